@@ -1,0 +1,1 @@
+"""The private machinery behind `xla_linalg`. Nothing here is public API."""

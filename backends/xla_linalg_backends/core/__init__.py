@@ -1,0 +1,1 @@
+"""Operations, their contract and their planning, for any array library."""

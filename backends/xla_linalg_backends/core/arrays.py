@@ -1,0 +1,72 @@
+"""Small array manipulations, for any library."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from .types import Array
+
+if TYPE_CHECKING:
+    from .backend import Backend
+
+_PRODUCT_ELEMENTS = 2**23  # 128 MiB of complex128
+
+
+def identity_like(xp: Any, x: Array) -> Array:
+    return xp.eye(*x.shape[-2:], dtype=x.dtype, device=x.device)
+
+
+def is_complex(xp: Any, x: Array) -> bool:
+    return bool(xp.isdtype(x.dtype, "complex floating"))
+
+
+def adjoint(xp: Any, x: Array) -> Array:
+    return xp.conj(x).mT if is_complex(xp, x) else x.mT
+
+
+def without_repeats(backend: Backend, x: Array, *, core_rank: int) -> Array:
+    """Cut each batch axis of stride 0 to length 1, so that its values are not copied per batch."""
+    strides = backend.strides(x)[: x.ndim - core_rank]
+    # Each repeat of a tracked array has a gradient of its own.
+    if 0 not in strides or backend.is_tracked(x):
+        return x
+    return x[tuple(slice(None if stride else 1) for stride in strides)]
+
+
+def converted(backend: Backend, x: Array, dtype: str) -> Array:
+    """Convert to a dtype, and leave what is broadcast so."""
+    distinct = without_repeats(backend, backend.adopt(x), core_rank=0)
+    return backend.xp.broadcast_to(backend.convert(distinct, dtype), x.shape)
+
+
+def largest_part(xp: Any, x: Array) -> Array:
+    """Return max(|re|, |im|), which unlike the modulus cannot overflow."""
+    return xp.maximum(xp.abs(x.real), xp.abs(x.imag)) if is_complex(xp, x) else xp.abs(x)
+
+
+def scaled(xp: Any, x: Array, factor: Array) -> Array:
+    """Multiply by a real factor. A complex product would turn inf times its zero part into NaN."""
+    if not is_complex(xp, x):
+        return x * factor
+    parts = xp.stack([x.real * factor, x.imag * factor], axis=-1)
+    return (
+        xp.view_as_complex(parts) if hasattr(xp, "view_as_complex") else parts.view(x.dtype)[..., 0]
+    )
+
+
+def power_of_two_below(xp: Any, magnitude: Array) -> Array:
+    """Round down to a power of two, by which scaling is exact. Zero, inf and NaN give 1."""
+    magnitude = xp.where(xp.isfinite(magnitude) & (magnitude > 0), magnitude, 1)
+    return magnitude / (2 * xp.frexp(magnitude)[0])
+
+
+def sum_of_products(xp: Any, a: Array, b: Array) -> Array:
+    """Contract the last axes elementwise, a slice at a time so that broadcasting stays small."""
+    outputs = math.prod(xp.broadcast_shapes(a.shape[:-1], b.shape[:-1]))
+    step = max(1, _PRODUCT_ELEMENTS // max(1, outputs))
+    total = xp.sum(a[..., :step] * b[..., :step], axis=-1, dtype=a.dtype)
+    for start in range(step, a.shape[-1], step):
+        part = slice(start, start + step)
+        total = total + xp.sum(a[..., part] * b[..., part], axis=-1, dtype=a.dtype)
+    return total

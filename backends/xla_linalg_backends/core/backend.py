@@ -1,0 +1,157 @@
+"""What an adapter provides for one array library."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+from .errors import LinAlgError
+from .operation import Operation, Primitive
+from .planning import Planner
+from .shapes import Problem
+from .types import Array, Layout, Options, Outcome, Route, Shape
+
+
+class Routines(Protocol):
+    """The library's own routines, on finite, non-empty matrices of a dtype computed in.
+
+    The factorisations return LAPACK's `info` in place of raising, or None if it is all zeros.
+    """
+
+    # What `xp.linalg` raises when an iteration does not converge.
+    convergence_error: type[Exception]
+
+    def inv(self, x: Array) -> Outcome: ...
+    def inv_slogdet(self, x: Array) -> Outcome: ...
+    def det(self, x: Array) -> Outcome: ...
+    def slogdet(self, x: Array) -> Outcome: ...
+
+    def solve(self, a: Array, b: Array) -> Outcome:
+        """Solve for operands of equal batch shape."""
+
+    def cholesky(self, x: Array) -> Outcome:
+        """Factor from the lower triangle."""
+
+    def spectral(self, name: str, x: Array, **options: object) -> Any:
+        """Call qr or one of the eigenvalue or singular value routines, by its standard name."""
+
+    def matmul(self, a: Array, b: Array) -> Array: ...
+
+    def vecdot(self, a: Array, b: Array) -> Array:
+        """Contract the last axes."""
+
+    def lowers_precision(self, x: Array) -> bool:
+        """Say whether a user's switch, TF32 or autocast, would affect `matmul` of this array."""
+
+    def batch_limit(self, routine: str, x: Array) -> int | None:
+        """Return the most matrices like those of `x` that one call may have, if limited."""
+
+    def blocks_host(self, routine: str, problem: Problem, dtype: str) -> bool:
+        """Say whether the routine, on a GPU, cannot be captured in a graph."""
+
+
+class Kernels(Protocol):
+    """Our own implementations of primitives, for one device."""
+
+    def route(
+        self,
+        backend: "Backend",
+        primitive: Primitive,
+        problem: Problem,
+        layouts: Sequence[Layout],
+        options: Options,
+    ) -> Route | str:
+        """Return the route to a kernel, or the reason that there is none."""
+
+
+class Backend(ABC):
+    """One array library."""
+
+    name: str
+    xp: Any  # its array-api-compat namespace
+    routines: Routines
+    error_type: type[LinAlgError] = LinAlgError
+
+    def __init__(self) -> None:
+        self.planner = Planner(self)
+
+    def run(self, operation: Operation, *arrays: Array) -> Outcome:
+        """Run one operation as part of another, which answers for its failures."""
+        return self.planner.plan(operation, arrays, ()).run(arrays, operation.can_fail)
+
+    # Describing arrays
+
+    @abstractmethod
+    def signature(self, x: Array) -> Hashable:
+        """Return, quickly, a key that is equal only for arrays with equal descriptions."""
+
+    @abstractmethod
+    def describe(self, x: Array) -> Layout:
+        """Return the layout, or raise TypeError for a kind of array that we do not take."""
+
+    @abstractmethod
+    def dtype_name(self, dtype: Any) -> str: ...
+
+    def dtype(self, name: str) -> Any:
+        return getattr(self.xp, name)
+
+    def default_float(self) -> str:
+        return "float64"
+
+    @abstractmethod
+    def can_read(self, x: Array) -> bool:
+        """Say whether looking at the values is free, as it is on the CPU."""
+
+    def is_tracked(self, x: Array) -> bool:
+        """Say whether derivatives may flow through it."""
+        return False
+
+    # Working on arrays
+
+    @abstractmethod
+    def scope(self, device: str) -> AbstractContextManager[object]:
+        """Return the context in which portable code runs."""
+
+    def adopt(self, x: Array) -> Array:
+        """Return an argument as the library's plain array type."""
+        return x
+
+    @abstractmethod
+    def convert(self, x: Array, dtype: str) -> Array:
+        """Return the values as an addressable array of this dtype."""
+
+    @abstractmethod
+    def finish(self, x: Array) -> Array:
+        """Return a result in C order."""
+
+    @abstractmethod
+    def strides(self, x: Array) -> Shape:
+        """Return the strides, in any unit."""
+
+    def detach(self, x: Array) -> Array:
+        return x
+
+    # Running kernels
+
+    @abstractmethod
+    def kernels(self, device: str) -> Kernels | str:
+        """Return our kernels for a device, or the reason that it has none."""
+
+    @abstractmethod
+    def allocator(self, shape: Shape, dtype: str, device: str) -> Callable[[], Array]:
+        """Return a function that makes uninitialised C-contiguous arrays."""
+
+    @staticmethod
+    @abstractmethod
+    def pointer(x: Array) -> int: ...
+
+    def stream_getter(self, device: str) -> Callable[[], int]:
+        """Return a function that gives the handle of the device's current stream."""
+        return int
+
+    def is_capturing(self, device: str) -> bool:
+        return False
+
+    def synchronize(self, device: str) -> None:
+        """Wait for all of the device's streams."""
+        return

@@ -1,0 +1,1 @@
+"""Operations that are written in terms of primitives and elementwise functions."""

@@ -1,0 +1,76 @@
+"""Vector and matrix norms."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ..arrays import power_of_two_below
+from ..backend import Backend
+from ..operation import Composite, Part
+from ..shapes import MATRIX, Problem, normalized_axes
+from ..spectral import SVDVALS
+from ..types import Array, Outcome, Shape
+
+Axes = tuple[int, ...]
+
+
+def _norm(backend: Backend, magnitudes: Array, axes: Axes, order: float) -> Array:
+    """Reduce non-negative numbers over at least one axis, and keep the axes."""
+    xp = backend.xp
+    if order == 0:
+        return xp.sum(xp.sign(magnitudes), axis=axes, keepdims=True)
+    if order == 1 or any(magnitudes.shape[axis] == 0 for axis in axes):
+        total = xp.sum(magnitudes, axis=axes, keepdims=True)
+        return total if order > 0 else total + math.inf
+    dominant = (xp.max if order > 0 else xp.min)(magnitudes, axis=axes, keepdims=True)
+    if math.isinf(order):
+        return dominant
+    # Scale so that no power overflows. A power of two is exact, but would not tame a high order.
+    dominant = backend.detach(dominant)
+    if order == 2:
+        scale = power_of_two_below(xp, dominant)
+    else:
+        scale = xp.where(xp.isfinite(dominant) & (dominant > 0), dominant, 1)
+    ratios = magnitudes / scale
+    if backend.is_tracked(ratios):  # The library's norm has the subgradient 0 at zero.
+        return scale * xp.linalg.vector_norm(ratios, axis=axes, keepdims=True, ord=order)
+    return scale * xp.sum(ratios**order, axis=axes, keepdims=True) ** (1 / order)
+
+
+def _vector_norm(
+    backend: Backend, x: Array, axes: Axes | None, keepdims: bool, order: float
+) -> Outcome:
+    xp = backend.xp
+    axes = tuple(range(x.ndim)) if axes is None else normalized_axes(axes, x.shape)
+    # One more axis, of length 1, gives a 0-d array and `axis=()` something to reduce.
+    norm = _norm(backend, xp.abs(x[..., None]), (*axes, x.ndim), order)
+    return (xp.squeeze(norm, axis=(x.ndim,) if keepdims else (*axes, x.ndim)),), None
+
+
+def _vector_norm_shapes(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Problem:
+    normalized_axes(options[0] or (), shapes[0])
+    return Problem((), {})
+
+
+def _entrywise_norm(backend: Backend, x: Array, keepdims: bool, order: float | str) -> Outcome:
+    magnitudes = backend.xp.abs(x)
+    if isinstance(order, str):
+        norm = _norm(backend, magnitudes, (-2, -1), 2)
+    else:
+        summed, compared = (-1, -2) if math.isinf(order) else (-2, -1)
+        sums = _norm(backend, magnitudes, (summed,), 1)
+        norm = _norm(backend, sums, (compared,), math.copysign(math.inf, order))
+    return (norm if keepdims else norm[..., 0, 0],), None
+
+
+def _spectral_norm(backend: Backend, x: Array, keepdims: bool, order: float | str) -> Outcome:
+    (values,), codes = backend.run(SVDVALS, x)
+    norm = _norm(backend, values, (-1,), 1 if isinstance(order, str) else order * math.inf)
+    return (norm[..., None] if keepdims else norm[..., 0],), codes
+
+
+VECTOR_NORM = Composite("vector_norm", _vector_norm_shapes, _vector_norm, can_fail=False)
+ENTRYWISE_NORM = Composite("matrix_norm", MATRIX, _entrywise_norm, can_fail=False)
+SPECTRAL_NORM = Composite(
+    "matrix_norm", MATRIX, _spectral_norm, parts=lambda shapes, options: [Part(SVDVALS, shapes)]
+)

@@ -1,0 +1,53 @@
+"""Failure codes, and the exception that reports them.
+
+A code is 0, the 1-based failing pivot, or one of the two below. n is the number of columns.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+_MOST_NAMED = 5
+
+
+def not_finite(n: int) -> int:
+    return n + 1
+
+
+def not_converged(n: int) -> int:
+    return n + 2
+
+
+class LinAlgError(np.linalg.LinAlgError):
+    """One or more matrices of a batch failed.
+
+    For torch tensors it is also a `torch.linalg.LinAlgError`.
+
+    Attributes
+    ----------
+    indices : tuple of tuple of int
+        The batch index of each failed matrix, in C order. A lone matrix has the index `()`.
+    """
+
+    __module__ = "xla_linalg"
+
+    def __init__(self, message: str = "", indices: Iterable[tuple[int, ...]] = ()) -> None:
+        super().__init__(message)
+        self.indices = tuple(indices)
+
+
+def describe_failures(
+    function: str, bad_pivot: str, n: int, codes: np.ndarray[Any, Any]
+) -> tuple[str, list[tuple[int, ...]]]:
+    """Return the message and the indices of an error for the nonzero `codes`."""
+    indices = [tuple(index) for index in np.argwhere(codes).tolist()]
+    code = int(codes[indices[0]])
+    causes = {not_finite(n): "holds NaN or inf.", not_converged(n): "did not converge."}
+    subject = f"matrix {list(indices[0])}" if indices[0] else "the matrix"
+    message = f"{function}: {subject} {causes.get(code) or bad_pivot.format(code)}"
+    if others := indices[1:]:
+        named = ", ".join(str(list(index)) for index in others[:_MOST_NAMED])
+        rest = ", ..." if len(others) > _MOST_NAMED else "."
+        message += f" {len(others)} more failed: {named}{rest}"
+    return message, indices

@@ -1,0 +1,142 @@
+"""What happens when a matrix fails."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, get_args
+
+import numpy as np
+
+from .backend import Backend
+from .errors import LinAlgError, describe_failures, not_finite
+from .operation import Operation
+from .planning import Plan
+from .types import Array
+
+Mode = Literal["auto", "nan", "raise", "defer"]
+
+_CODES_KEPT = 32  # calls of one kind whose codes wait on the device before they are merged
+
+
+@dataclass
+class _Tally:
+    """The failures of deferred calls to one function, with one shape, on one stream."""
+
+    backend: Backend
+    operation: Operation
+    plan: Plan
+    codes: list[Array] = field(default_factory=list)
+    merged: Array | None = None  # the greatest code so far at each batch index
+    count: Array = 0
+
+    def add(self, codes: Array) -> None:
+        self.codes.append(codes)
+        if len(self.codes) == _CODES_KEPT:
+            self._merge()
+
+    def _merge(self) -> None:
+        xp = self.backend.xp
+        with self.backend.scope(self.plan.device):
+            stacked = xp.stack(self.codes)
+            self.count = self.count + xp.sum(stacked != 0)
+            worst = xp.max(stacked, axis=0)
+            self.merged = worst if self.merged is None else xp.maximum(self.merged, worst)
+        self.codes.clear()
+
+    def settle(self) -> int:
+        """Return the number of failures. The device must be idle."""
+        if self.codes:
+            self._merge()
+        return int(self.count)
+
+
+class _State(NamedTuple):
+    mode: Mode
+    tallies: dict[Hashable, _Tally]
+
+
+_AUTO = _State("auto", {})
+state: ContextVar[_State] = ContextVar("xla_linalg_errstate", default=_AUTO)
+
+
+def errstate(mode: Mode) -> AbstractContextManager[None]:
+    """Choose what a failed matrix does, within a `with` block and for this thread.
+
+    A matrix fails if it has an exactly zero pivot, is not positive definite, does not converge,
+    or holds NaN or inf, as far as the function cares. Its neighbours are never affected.
+
+    Parameters
+    ----------
+    mode : {"auto", "nan", "raise", "defer"}
+        "nan" fills that matrix's results with NaN. "raise" raises `LinAlgError`, which on a GPU
+        waits for the result. "defer" gives NaN, and raises when the block is left, after one wait.
+        "auto", the default, is "nan" on a GPU and for non-finite input, and otherwise "raise".
+
+    Examples
+    --------
+    >>> with xla_linalg.errstate("nan"):
+    ...     linalg.inv(np.array([[[2.0]], [[0.0]]])).ravel()
+    array([0.5, nan])
+    """
+    if mode not in get_args(Mode):
+        raise ValueError(f"errstate: mode must be one of {get_args(Mode)}, but got {mode!r}.")
+    return _entered(mode)
+
+
+@contextmanager
+def _entered(mode: Mode) -> Iterator[None]:
+    entered = _State(mode, {})
+    token = state.set(entered)
+    try:
+        yield
+    finally:
+        state.reset(token)
+    _raise_deferred(list(entered.tallies.values()))
+
+
+def run_checked(
+    backend: Backend, operation: Operation, plan: Plan, arrays: Sequence[Array]
+) -> Sequence[Array]:
+    """Run a call under the current mode, and return its outputs."""
+    mode, tallies = state.get()
+    if mode == "nan" or not operation.can_fail or (mode == "auto" and not plan.on_host):
+        return plan.run(arrays, False)[0]
+    if backend.is_capturing(plan.device):
+        raise RuntimeError(
+            f"{operation.name}: errstate({mode!r}) waits for the device, which a graph capture "
+            "forbids. Use 'nan', or a function ending in _ex."
+        )
+    outputs, codes = plan.run(arrays, True)
+    if codes is None:
+        return outputs
+    if mode == "defer":
+        stream = backend.stream_getter(plan.device)()
+        key = (backend, operation, plan.device, stream, codes.shape, plan.columns)
+        tallies.setdefault(key, _Tally(backend, operation, plan)).add(codes)
+        return outputs
+    if mode == "auto":
+        codes = codes * (codes != not_finite(plan.columns))
+    if backend.xp.any(codes != 0):
+        raise _error(backend, operation, plan, codes)
+    return outputs
+
+
+def _error(
+    backend: Backend, operation: Operation, plan: Plan, codes: Array, postscript: str = ""
+) -> LinAlgError:
+    message, indices = describe_failures(
+        operation.name, operation.bad_pivot, plan.columns, np.array(codes.tolist())
+    )
+    return backend.error_type(message + postscript, indices)
+
+
+def _raise_deferred(tallies: Sequence[_Tally]) -> None:
+    for backend, device in {(tally.backend, tally.plan.device) for tally in tallies}:
+        backend.synchronize(device)
+    counts = [tally.settle() for tally in tallies]
+    if failed := [tally for tally, count in zip(tallies, counts, strict=True) if count]:
+        first = failed[0]
+        names = ", ".join(dict.fromkeys(tally.operation.name for tally in failed))
+        postscript = f" Failures in this errstate('defer') block: {sum(counts)}, in {names}."
+        raise _error(first.backend, first.operation, first.plan, first.merged, postscript)

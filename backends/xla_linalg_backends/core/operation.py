@@ -1,0 +1,57 @@
+"""How an operation is declared."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .dtypes import Domain
+from .shapes import Problem
+from .types import Options, Outcome, Shape
+
+
+class Output(NamedTuple):
+    """One output of a primitive."""
+
+    core: str  # its last axes, in the letters of the shape rule
+    dtype: Callable[[str], str] = str  # from the dtype computed in
+    when_empty: str = "zeros"  # "zeros", "ones" or "eye": its value for input with no entries
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    """A function of arrays, with all that is common to every library and route.
+
+    `portable(backend, *arrays, *options)` computes it from the library's routines and from other
+    operations. It gets arrays of the dtype computed in.
+    """
+
+    name: str
+    shapes: Callable[[Sequence[Shape], Options], Problem]
+    portable: Callable[..., Outcome]
+    domain: Domain = Domain.FLOATING
+    bad_pivot: str = ""  # how an error describes a failing pivot, whose number fills the {}
+    can_fail: bool = True
+    promoted_operands: int = 2  # any further operands do not affect the dtype
+    returns_view: bool = False
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Primitive(Operation):
+    """An operation that kernels may implement. `portable` never sees 1-D or empty operands."""
+
+    routine: str  # its key in routing tables; variants such as inv_ex share one
+    outputs: tuple[Output, ...]
+
+
+class Part(NamedTuple):
+    """A primitive that a composite calls."""
+
+    primitive: Primitive
+    shapes: Sequence[Shape]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Composite(Operation):
+    """An operation whose route is that of its parts."""
+
+    parts: Callable[[Sequence[Shape], Options], Sequence[Part]] = lambda shapes, options: ()

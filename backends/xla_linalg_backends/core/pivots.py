@@ -1,0 +1,74 @@
+"""What the pivots of a library's factors say: the determinant, and which of them failed."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+from .arrays import largest_part, power_of_two_below, scaled
+from .types import Array
+
+if TYPE_CHECKING:
+    from .backend import Backend
+
+_RUN = 32  # So many mantissas, each below 2 sqrt(2), multiply without overflow in float32.
+
+
+class Pivots(NamedTuple):
+    diagonal: Array  # of U, with ones for a singular matrix, whose own may hold NaN
+    parity: Array  # of the row exchanges: 1 or -1
+    singular: Array
+
+
+def pivots_of(backend: Backend, lu: Array, exchanges: Array, info: Array) -> Pivots:
+    """Read the results of LAPACK's getrf."""
+    xp = backend.xp
+    unmoved = xp.arange(1, lu.shape[-1] + 1, device=lu.device)
+    odd = xp.sum(exchanges != unmoved, axis=-1) % 2
+    singular = info != 0
+    diagonal = xp.where(singular[..., None], 1, xp.diagonal(lu, 0, -2, -1))
+    return Pivots(diagonal, xp.astype(1 - 2 * odd, lu.real.dtype), singular)
+
+
+def slogdet(backend: Backend, pivots: Pivots) -> tuple[Array, Array]:
+    xp = backend.xp
+    mantissa, exponent = _product(backend, pivots)
+    modulus = xp.abs(mantissa)
+    return (
+        xp.where(pivots.singular, 0, mantissa / modulus),
+        xp.where(pivots.singular, -math.inf, xp.log(modulus) + exponent * math.log(2)),
+    )
+
+
+def det(backend: Backend, pivots: Pivots) -> Array:
+    xp = backend.xp
+    mantissa, exponent = _product(backend, pivots)
+    # In two steps, since the power alone may be out of range where the determinant is not.
+    widest = math.frexp(xp.finfo(mantissa.dtype).max)[1] - 2
+    half = xp.floor(exponent / 2)
+    for part in (half, exponent - half):
+        mantissa = scaled(xp, mantissa, xp.exp2(xp.clip(part, -widest, widest)))
+    return xp.where(pivots.singular, 0, mantissa)
+
+
+def _product(backend: Backend, pivots: Pivots) -> tuple[Array, Array]:
+    """Return the determinant as a mantissa and a binary exponent, so that nothing overflows."""
+    xp = backend.xp
+    factors, exponent = pivots.diagonal, 0
+    while True:
+        largest = largest_part(xp, backend.detach(factors))
+        sizes = power_of_two_below(xp, xp.clip(largest, xp.finfo(factors.dtype).tiny))
+        exponent = exponent + xp.sum(xp.frexp(sizes)[1] - 1, axis=-1)
+        factors = factors * (1 / sizes)
+        if factors.shape[-1] == 1:
+            return factors[..., 0] * pivots.parity, xp.astype(exponent, pivots.parity.dtype)
+        starts = range(0, factors.shape[-1], _RUN)
+        factors = xp.stack([xp.prod(factors[..., i : i + _RUN], axis=-1) for i in starts], axis=-1)
+
+
+def cholesky_codes(backend: Backend, factor: Array, info: Array) -> Array:
+    """Complete LAPACK's `info`: some potrf let through a pivot that is zero or has become NaN."""
+    xp = backend.xp
+    bad = ~(xp.diagonal(backend.detach(factor), 0, -2, -1).real > 0)
+    first = xp.astype(xp.argmax(xp.astype(bad, xp.int8), axis=-1) + 1, info.dtype)
+    return xp.where((info == 0) & xp.any(bad, axis=-1), first, info)

@@ -1,0 +1,178 @@
+"""Validates a call, promotes it and picks its route, once for each kind of input."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from functools import partial, reduce
+from typing import TYPE_CHECKING, NamedTuple
+
+from . import dtypes
+from .arrays import converted
+from .dtypes import Domain
+from .operation import Composite, Operation, Primitive
+from .portable import run_composite, run_primitive
+from .shapes import Problem
+from .types import Array, Layout, Options, Outcome, Route, Runner, Shape
+
+if TYPE_CHECKING:
+    from .backend import Backend
+
+_MOST_PLANS = 4096
+
+
+class Plan(NamedTuple):
+    run: Runner
+    device: str
+    on_host: bool  # failure codes can be read without waiting
+    batch: Shape
+    columns: int  # the n that failure codes refer to
+
+
+class Planner:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._signature = backend.signature
+        self.plans: dict[Hashable, Plan] = {}
+
+    def plan(self, operation: Operation, arrays: Sequence[Array], options: Options) -> Plan:
+        key = (operation, options, *map(self._signature, arrays))
+        plan = self.plans.get(key)
+        if plan is None:
+            route, problem, layout = self.choose(operation, arrays, options)
+            on_host = layout.device == "cpu" and layout.concrete
+            columns = problem.sizes.get("n", 0)
+            plan = Plan(route.prepare(), layout.device, on_host, problem.batch, columns)
+            if len(self.plans) >= _MOST_PLANS:
+                self.plans.clear()
+            self.plans[key] = plan
+        return plan
+
+    def choose(
+        self, operation: Operation, arrays: Sequence[Array], options: Options
+    ) -> tuple[Route, Problem, Layout]:
+        """Return the route of a call, its sizes and its first operand's layout. Runs nothing."""
+        try:
+            layouts = [self._backend.describe(x) for x in arrays]
+            _require_one_device(layouts)
+            problem = operation.shapes([layout.shape for layout in layouts], options)
+            promoted = self._promoted(operation, layouts)
+            dtype = dtypes.computed_in(operation.domain, promoted, self._backend.default_float())
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{operation.name}: {error}") from None
+
+        operands = layouts[: operation.promoted_operands]
+        unfit = [
+            operation.domain is not Domain.ANY and (x.dtype != dtype or not x.addressable)
+            for x in operands
+        ]
+        for position, layout in enumerate(operands):
+            if unfit[position]:
+                layouts[position] = layout.as_dense(layout.shape, dtype)
+        route = self._route(operation, problem, layouts, options)
+        if any(unfit):
+            run = partial(
+                self._run_converted, operation, options, unfit, promoted, dtype, layouts[0]
+            )
+            route = route._replace(prepare=lambda: run)
+        return route, problem, layouts[0]
+
+    def _promoted(self, operation: Operation, layouts: Sequence[Layout]) -> str:
+        backend = self._backend
+        for layout in layouts:
+            if layout.dtype not in dtypes.SUPPORTED:
+                raise TypeError(
+                    "needs a boolean, integer, or floating dtype of up to double precision, "
+                    f"but got {layout.dtype}."
+                )
+        if any(
+            layout.dtype.startswith("complex") for layout in layouts[operation.promoted_operands :]
+        ):
+            raise TypeError("needs a real tolerance, but got a complex array.")
+        names = {layout.dtype for layout in layouts[: operation.promoted_operands]}
+        return backend.dtype_name(reduce(backend.xp.result_type, map(backend.dtype, names)))
+
+    def _route(
+        self, operation: Operation, problem: Problem, layouts: Sequence[Layout], options: Options
+    ) -> Route:
+        if isinstance(operation, Primitive):
+            return self._primitive_route(operation, problem, layouts, options)
+        assert isinstance(operation, Composite)
+        first = layouts[0]._replace(library_only=_library_only(layouts))
+        routes = []
+        for primitive, shapes in operation.parts([layout.shape for layout in layouts], options):
+            operands = [first.as_dense(shape, first.dtype) for shape in shapes]
+            routes.append(
+                self._primitive_route(primitive, primitive.shapes(shapes, ()), operands, ())
+            )
+        run = partial(run_composite, self._backend, operation, first.device, options)
+        return Route(
+            " + ".join(route.name for route in routes) or f"{self._backend.name}:elementwise",
+            "; ".join(dict.fromkeys(route.reason for route in routes))
+            or "it needs only views, elementwise functions and reductions",
+            first.device == "cpu" or any(route.blocks_host for route in routes),
+            lambda: run,
+        )
+
+    def _primitive_route(
+        self, primitive: Primitive, problem: Problem, layouts: Sequence[Layout], options: Options
+    ) -> Route:
+        backend, first = self._backend, layouts[0]
+        # A system with no right-hand sides is still factored, since it may fail.
+        needed = layouts[:1] if primitive.can_fail else layouts
+        empty = 0 in problem.batch or any(0 in layout.shape for layout in needed)
+        if empty:
+            reason = "there is nothing to compute"
+        elif primitive.domain is Domain.PRODUCT and first.autocast:
+            reason = "products follow the library's autocast"
+        elif not (reason := _library_only(layouts)):
+            kernels = backend.kernels(first.device)
+            found = (
+                kernels
+                if isinstance(kernels, str)
+                else kernels.route(backend, primitive, problem, layouts, options)
+            )
+            if isinstance(found, Route):
+                return found
+            reason = found
+        blocks_host = first.device == "cpu" or (
+            not empty and backend.routines.blocks_host(primitive.routine, problem, first.dtype)
+        )
+        run = partial(run_primitive, backend, primitive, first.device, problem, empty, options)
+        return Route(f"{backend.name}:{primitive.routine}", reason, blocks_host, lambda: run)
+
+    def _run_converted(
+        self,
+        operation: Operation,
+        options: Options,
+        unfit: Sequence[bool],
+        promoted: str,
+        dtype: str,
+        layout: Layout,
+        arrays: Sequence[Array],
+        with_codes: bool,
+    ) -> Outcome:
+        backend = self._backend
+        operands = list(arrays)
+        with backend.scope(layout.device):
+            for position, x in enumerate(arrays[: len(unfit)]):
+                if unfit[position]:
+                    operands[position] = converted(backend, x, dtype)
+            outputs, codes = self.plan(operation, operands, options).run(operands, with_codes)
+            if promoted in dtypes.SINGLE_OF_HALF and promoted != dtype:
+                narrow = dtypes.rounded_back(promoted)
+                names = [backend.dtype_name(y.dtype) for y in outputs]
+                outputs = [
+                    backend.finish(backend.convert(y, narrow.get(name, name)))
+                    for y, name in zip(outputs, names, strict=True)
+                ]
+        return outputs, codes
+
+
+def _library_only(layouts: Sequence[Layout]) -> str:
+    return max(layout.library_only for layout in layouts)
+
+
+def _require_one_device(layouts: Sequence[Layout]) -> None:
+    devices = dict.fromkeys(layout.device for layout in layouts)
+    if len(devices) > 1:
+        raise ValueError(f"needs all arrays on one device, but got {' and '.join(devices)}.")

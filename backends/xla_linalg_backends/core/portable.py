@@ -1,0 +1,102 @@
+"""Runs an operation's portable implementation, and gives its results their contractual form."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from .arrays import converted, is_complex
+from .dtypes import DOUBLE_OF_SINGLE, Domain
+from .operation import Composite, Output, Primitive
+from .shapes import Cores, Problem
+from .types import Array, Options, Outcome
+
+if TYPE_CHECKING:
+    from .backend import Backend
+
+
+def run_composite(
+    backend: Backend,
+    composite: Composite,
+    device: str,
+    options: Options,
+    arrays: Sequence[Array],
+    with_codes: bool,
+) -> Outcome:
+    with backend.scope(device):
+        outputs, codes = composite.portable(backend, *map(backend.adopt, arrays), *options)
+        return outputs if composite.returns_view else [backend.finish(y) for y in outputs], codes
+
+
+def run_primitive(
+    backend: Backend,
+    primitive: Primitive,
+    device: str,
+    problem: Problem,
+    empty: bool,
+    options: Options,
+    arrays: Sequence[Array],
+    with_codes: bool,
+) -> Outcome:
+    arrays = [backend.adopt(x) for x in arrays]
+    with backend.scope(device):
+        if empty:
+            return [_empty_result(backend, y, problem, arrays) for y in primitive.outputs], None
+        if problem.missing:
+            assert isinstance(primitive.shapes, Cores)
+            arrays = [
+                x[tuple(None if axis in problem.missing else slice(None) for axis in core)]
+                if x.ndim == 1
+                else x
+                for x, core in zip(arrays, primitive.shapes.operands, strict=True)
+            ]
+        # EXACT primitives are products. The others use products only in their backward pass.
+        guarded = primitive.domain is Domain.EXACT or (
+            primitive.domain is Domain.FLOATING and any(map(backend.is_tracked, arrays))
+        )
+
+        def routine(*operands: Array) -> Outcome:
+            return primitive.portable(backend, *operands, *options)
+
+        outputs, codes = (
+            at_full_precision(backend, routine, *arrays) if guarded else routine(*arrays)
+        )
+        if codes is not None:
+            outputs = [nan_where_failed(backend, y, codes) for y in outputs]
+            codes = backend.xp.astype(codes, backend.xp.int32, copy=False)
+        if problem.missing:
+            outputs = [backend.xp.reshape(outputs[0], problem.shape(primitive.outputs[0].core))]
+        return [backend.finish(y) for y in outputs], codes
+
+
+def at_full_precision(backend: Backend, routine: Callable[..., Outcome], *arrays: Array) -> Outcome:
+    """Run in double while TF32 or autocast is on. Neither affects double, and both stay as found."""
+    dtype = backend.dtype_name(arrays[0].dtype)
+    if dtype not in DOUBLE_OF_SINGLE or not backend.routines.lowers_precision(arrays[0]):
+        return routine(*arrays)
+    outputs, codes = routine(*(converted(backend, x, DOUBLE_OF_SINGLE[dtype]) for x in arrays))
+    singles = ["complex64" if is_complex(backend.xp, y) else "float32" for y in outputs]
+    return list(map(backend.convert, outputs, singles)), codes
+
+
+def nan_where_failed(backend: Backend, y: Array, codes: Array) -> Array:
+    xp = backend.xp
+    failed = xp.reshape(codes != 0, (*codes.shape, *[1] * (y.ndim - codes.ndim)))
+    return xp.where(failed, complex(math.nan, math.nan) if is_complex(xp, y) else math.nan, y)
+
+
+def _empty_result(
+    backend: Backend, output: Output, problem: Problem, arrays: Sequence[Array]
+) -> Array:
+    xp, first = backend.xp, arrays[0]
+    shape = problem.shape(output.core)
+    dtype = backend.dtype(output.dtype(backend.dtype_name(first.dtype)))
+    result = xp.zeros(shape, dtype=dtype, device=first.device)
+    if output.when_empty == "ones":
+        result = result + 1
+    elif output.when_empty == "eye":
+        result = result + xp.eye(*shape[-2:], dtype=dtype, device=first.device)
+    for x in filter(backend.is_tracked, arrays):
+        result = result + xp.real(xp.sum(x[..., :0]))  # Zero, but it keeps the graph whole.
+    return backend.finish(result)

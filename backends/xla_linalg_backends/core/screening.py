@@ -1,0 +1,99 @@
+"""Keeps from the library's routines the input on which they hang, crash, overflow or lose a NaN."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Literal
+
+from .arrays import identity_like, largest_part, power_of_two_below
+from .errors import not_converged, not_finite
+from .types import Array, Outcome
+
+if TYPE_CHECKING:
+    from .backend import Backend
+
+Routine = Callable[[Array], Outcome]
+
+_CHUNK_BYTES = 2**25  # Screening and the library together make up to eight copies of a chunk.
+
+
+def screened(
+    backend: Backend, routine: Routine, x: Array, read: Literal["all", "lower"] = "all"
+) -> Outcome:
+    """Run a routine with the identity in place of each matrix that is not finite where it is read."""
+    xp = backend.xp
+    finite = xp.isfinite(x)
+    if backend.can_read(x) and finite.all():
+        return routine(x)
+    if read == "lower":
+        passed = ~xp.any(xp.tril(~finite), axis=(-2, -1))
+        kept = finite & passed[..., None, None]
+    else:
+        passed = xp.all(finite, axis=(-2, -1))
+        kept = passed[..., None, None]
+    outputs, codes = routine(xp.where(kept, x, identity_like(xp, x)))
+    screen_codes = xp.astype(~passed, xp.int32) * not_finite(x.shape[-1])
+    return outputs, screen_codes if codes is None else screen_codes + codes
+
+
+def range_scale(backend: Backend, x: Array) -> Array | None:
+    """Return, for each matrix, the power of two that brings its largest entry into a safe range.
+
+    It scales as little as it can, to spare the small entries. LAPACK guards its own sums of
+    squares, so on the CPU the range is wide, and None says that every matrix is inside it.
+    """
+    xp = backend.xp
+    on_host = backend.can_read(x)
+    largest = xp.max(largest_part(xp, backend.detach(x)), axis=(-2, -1))
+    limit = 2.0 ** int(math.log2(xp.finfo(x.dtype).max) * (0.8 if on_host else 0.15))
+    if on_host and ((largest < limit) & ((largest > 1 / limit) | (largest == 0))).all():
+        return None
+    size = power_of_two_below(xp, largest)
+    # The upper bound keeps the factor finite for a matrix of subnormal numbers.
+    return xp.clip(xp.clip(size, 1 / limit, limit) / size, max=0.5 / xp.finfo(x.dtype).tiny)
+
+
+def in_chunks(backend: Backend, name: str, routine: Routine, x: Array) -> Outcome:
+    """Run a routine over a batch, in parts small enough to bound its scratch memory."""
+    batch = tuple(x.shape[:-2])
+    count = math.prod(batch)
+    matrix_bytes = x.shape[-2] * x.shape[-1] * x.itemsize
+    limit = max(1, _CHUNK_BYTES // matrix_bytes, count // 4)
+    limit = min(limit, backend.routines.batch_limit(name, x) or limit)
+    if count <= limit:
+        return routine(x)
+    return _split(backend, routine, x, limit)
+
+
+def isolated(backend: Backend, routine: Routine, x: Array) -> Outcome:
+    """Run a routine that raises if any matrix does not converge, and fail those matrices alone."""
+    xp = backend.xp
+    try:
+        return routine(x)
+    except backend.routines.convergence_error:
+        batch = x.shape[:-2]
+    count = math.prod(batch)
+    if count > 1:
+        return _split(backend, lambda half: isolated(backend, routine, half), x, (count + 1) // 2)
+    stand_ins, _ = routine(xp.zeros_like(x) + identity_like(xp, x))
+    return stand_ins, xp.full(batch, not_converged(x.shape[-1]), dtype=xp.int32, device=x.device)
+
+
+def _split(backend: Backend, routine: Routine, x: Array, step: int) -> Outcome:
+    xp = backend.xp
+    batch = x.shape[:-2]
+    flat = xp.reshape(x, (-1, *x.shape[-2:]))
+    outcomes = [routine(flat[start : start + step]) for start in range(0, len(flat), step)]
+
+    def joined(parts: Sequence[Array]) -> Array:
+        return xp.reshape(xp.concat(parts), (*batch, *parts[0].shape[1:]))
+
+    outputs = [joined(parts) for parts in zip(*(outputs for outputs, _ in outcomes), strict=True)]
+    if all(codes is None for _, codes in outcomes):
+        return outputs, None
+    all_codes = [
+        xp.zeros(len(ys[0]), dtype=xp.int32, device=x.device) if codes is None else codes
+        for ys, codes in outcomes
+    ]
+    return outputs, joined(all_codes)

@@ -1,0 +1,80 @@
+"""The primitives built on orthogonal transformations: QR, eigenvalues and singular values."""
+
+from functools import partial
+from typing import Literal
+
+from .arrays import scaled
+from .backend import Backend
+from .dtypes import complex_of, real_of
+from .operation import Output, Primitive
+from .screening import in_chunks, isolated, range_scale, screened
+from .shapes import MATRIX, SQUARE, Cores
+from .types import Array, Outcome
+
+
+def _declare(
+    name: str,
+    shapes: Cores,
+    *outputs: Output,
+    carries_scale: int = 0,
+    read: Literal["all", "lower"] = "all",
+    **arguments: object,
+) -> Primitive:
+    """Declare a call of the library's routine. Only output `carries_scale` grows with the input."""
+
+    def on_finite(backend: Backend, x: Array) -> Outcome:
+        xp = backend.xp
+        scale = range_scale(backend, xp.tril(x) if read == "lower" else x)
+        if scale is not None:
+            x = x * scale[..., None, None]
+        returned = backend.routines.spectral(name, x, **arguments)
+        dtype = backend.dtype_name(x.dtype)
+        results = [
+            backend.convert(y, output.dtype(dtype))
+            for y, output in zip(returned if len(outputs) > 1 else [returned], outputs, strict=True)
+        ]
+        if scale is not None:
+            per_matrix = (..., *[None] * len(outputs[carries_scale].core))
+            results[carries_scale] = scaled(xp, results[carries_scale], 1 / scale[per_matrix])
+        return results, None
+
+    def portable(backend: Backend, x: Array) -> Outcome:
+        routine = partial(isolated, backend, partial(on_finite, backend))
+        return in_chunks(backend, name, partial(screened, backend, routine, read=read), x)
+
+    return Primitive(name, shapes, portable, routine=name, outputs=outputs)
+
+
+def _unitary(core: str) -> Output:
+    return Output(core, when_empty="eye")
+
+
+_EIGENVALUES = Output("n", complex_of)
+_REAL_EIGENVALUES = Output("n", real_of)
+_SINGULAR_VALUES = Output("r", real_of)
+
+QR = {
+    "reduced": _declare(
+        "qr", MATRIX, _unitary("mr"), Output("rn"), carries_scale=1, mode="reduced"
+    ),
+    "complete": _declare(
+        "qr", MATRIX, _unitary("mm"), Output("mn"), carries_scale=1, mode="complete"
+    ),
+}
+EIGH = _declare("eigh", SQUARE, _REAL_EIGENVALUES, Output("nn"), read="lower")
+EIGVALSH = _declare("eigvalsh", SQUARE, _REAL_EIGENVALUES, read="lower")
+EIG = _declare("eig", SQUARE, _EIGENVALUES, Output("nn", complex_of))
+EIGVALS = _declare("eigvals", SQUARE, _EIGENVALUES)
+SVDVALS = _declare("svdvals", MATRIX, _SINGULAR_VALUES)
+FULL_SVD, REDUCED_SVD = (
+    _declare(
+        "svd",
+        MATRIX,
+        _unitary(u),
+        _SINGULAR_VALUES,
+        _unitary(vh),
+        carries_scale=1,
+        full_matrices=full,
+    )
+    for u, vh, full in (("mm", "nn", True), ("mr", "rn", False))
+)

@@ -1,0 +1,61 @@
+"""The plain data that planning works on."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+Array: TypeAlias = Any
+Shape: TypeAlias = tuple[int, ...]
+Options: TypeAlias = tuple[Hashable, ...]
+
+# The outputs, and a failure code for each matrix: see `errors`. None stands for all zeros.
+Outcome: TypeAlias = tuple[Sequence[Array], Array | None]
+
+# Runs a planned call. The flag says whether the caller will look at the failure codes.
+Runner: TypeAlias = Callable[[Sequence[Array], bool], Outcome]
+
+
+class Layout(NamedTuple):
+    """All that routing may know of an array."""
+
+    shape: Shape
+    strides: Shape  # in elements
+    dtype: str
+    device: str  # "cpu", "cuda:0", ...
+    alignment: int = 16  # of the first element, in bytes, up to 16
+    conjugated: bool = False  # memory holds the conjugates of the values
+    addressable: bool = True  # false if the values are not plain, aligned elements in memory
+    library_only: str = ""  # why no kernel of ours may read it, if so
+    autocast: bool = False  # the library would lower the precision of a product
+    concrete: bool = True  # false while tracing, when it has no values to look at
+
+    def as_dense(self, shape: Shape, dtype: str) -> "Layout":
+        """Return the layout of a new array that is computed from this one."""
+        return self._replace(
+            shape=shape,
+            strides=dense_strides(shape),
+            dtype=dtype,
+            alignment=16,
+            conjugated=False,
+            addressable=True,
+        )
+
+
+class Route(NamedTuple):
+    """A way to run one call. Choosing it costs little; `prepare` may compile."""
+
+    name: str
+    reason: str
+    blocks_host: bool
+    prepare: Callable[[], Runner]
+
+
+def dense_strides(shape: Shape) -> Shape:
+    strides = [1] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * shape[axis]
+    return tuple(strides)
+
+
+def pointer_alignment(pointer: int) -> int:
+    pointer |= 16
+    return pointer & -pointer

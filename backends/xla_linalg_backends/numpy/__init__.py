@@ -1,0 +1,5 @@
+"""The adapter for NumPy."""
+
+from .backend import NumpyBackend
+
+BACKEND = NumpyBackend()

@@ -1,0 +1,62 @@
+"""Describes and allocates NumPy arrays."""
+
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any
+
+import array_api_compat.numpy
+import numpy as np
+
+from ..core.backend import Backend, Kernels
+from ..core.strided import describe_strided
+from ..core.types import Array, Layout, Shape
+from .routines import NumpyRoutines
+
+
+class NumpyBackend(Backend):
+    name = "numpy"
+    xp = array_api_compat.numpy
+    routines = NumpyRoutines()
+
+    def signature(self, x: Array) -> Hashable:
+        return type(x), x.shape, x.strides, x.dtype, self.pointer(x) & 15
+
+    def describe(self, x: Array) -> Layout:
+        if isinstance(x, np.ma.MaskedArray):
+            raise TypeError("needs a plain array, but got a masked one. Call its filled method.")
+        return describe_strided(x, self.pointer(x), "cpu")
+
+    def dtype_name(self, dtype: Any) -> str:
+        return str(np.dtype(dtype).name)
+
+    def can_read(self, x: Array) -> bool:
+        return True
+
+    def scope(self, device: str) -> AbstractContextManager[object]:
+        return np.errstate(all="ignore")
+
+    def adopt(self, x: Array) -> Array:
+        return np.asarray(x)
+
+    def convert(self, x: Array, dtype: str) -> Array:
+        x = np.asarray(x, dtype)
+        return x if self.describe(x).addressable else x.copy()
+
+    def finish(self, x: Array) -> Array:
+        if not x.ndim:
+            return x[()]  # A scalar, as NumPy's own functions return.
+        return x if x.flags.c_contiguous and x.flags.writeable else x.copy()
+
+    def strides(self, x: Array) -> Shape:
+        return tuple(x.strides)
+
+    def kernels(self, device: str) -> Kernels | str:
+        return "we have no kernels for the CPU"
+
+    def allocator(self, shape: Shape, dtype: str, device: str) -> Callable[[], Array]:
+        return partial(np.empty, shape, dtype)
+
+    @staticmethod
+    def pointer(x: Array) -> int:
+        return int(x.__array_interface__["data"][0])
