@@ -1,0 +1,86 @@
+"""Loads and launches kernels through the CUDA driver, in the context that the libraries share."""
+
+import ctypes
+import struct
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from cuda.bindings import driver
+
+from .compiler import cubin
+from .launch_plan import Launch
+from .source import Source
+
+
+class CudaLauncher:
+    name = "cuda"
+
+    def __init__(self, index: int) -> None:
+        _checked(driver.cuInit(0))
+        device = _checked(driver.cuDeviceGet(index))
+        attribute = driver.CUdevice_attribute
+        major, minor = (
+            _checked(driver.cuDeviceGetAttribute(part, device))
+            for part in (
+                attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+            )
+        )
+        self.architecture: int = 10 * major + minor
+        self._context = _checked(driver.cuDevicePrimaryCtxRetain(device))
+        self._loaded: dict[Source, tuple[Any, int]] = {}
+        self._loading = threading.Lock()
+
+    def bind(self, launch: Launch) -> Callable[..., None]:
+        function, threads = self._load(launch.source)
+        blocks = -(-launch.warps * 32 // threads)
+        context = int(self._context)
+        # The first word is the driver's list of parameters, and points at the one that follows.
+        head = struct.Struct(f"{1 + launch.pointers}Q")
+        template = bytes(head.size) + struct.pack(f"{len(launch.sizes)}q", *launch.sizes)
+        new_buffer = (ctypes.c_char * len(template)).from_buffer_copy
+        pack, address_of = head.pack_into, ctypes.addressof
+        current_context, launch_kernel = driver.cuCtxGetCurrent, driver.cuLaunchKernel
+
+        def start(stream: int, *pointers: int) -> None:
+            if int(current_context()[1]) != context:  # Another device's, or a new thread.
+                with self._made_current():
+                    return start(stream, *pointers)
+            buffer = new_buffer(template)
+            address = address_of(buffer)
+            pack(buffer, 0, address + 8, *pointers)
+            result = launch_kernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, address, 0)
+            if result[0]:
+                _checked(result)
+
+        return start
+
+    def _load(self, source: Source) -> tuple[Any, int]:
+        """Return a kernel and its block size. It stays loaded, since a graph may refer to it."""
+        with self._loading, self._made_current():
+            if source not in self._loaded:
+                module = _checked(driver.cuModuleLoadData(cubin(source, self.architecture)))
+                function = _checked(driver.cuModuleGetFunction(module, source.entry.encode()))
+                bound = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
+                self._loaded[source] = (
+                    function,
+                    _checked(driver.cuFuncGetAttribute(bound, function)),
+                )
+            return self._loaded[source]
+
+    @contextmanager
+    def _made_current(self) -> Iterator[None]:
+        _checked(driver.cuCtxPushCurrent(self._context))
+        try:
+            yield
+        finally:
+            _checked(driver.cuCtxPopCurrent())
+
+
+def _checked(result: tuple[Any, ...]) -> Any:
+    status, *values = result
+    if status:
+        raise RuntimeError(f"xla_linalg: the CUDA driver reported {status.name}.")
+    return values[0] if values else None

@@ -1,0 +1,5 @@
+"""The adapter for CuPy."""
+
+from .backend import CupyBackend
+
+BACKEND = CupyBackend()

@@ -1,0 +1,90 @@
+"""Describes and allocates CuPy arrays."""
+
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import array_api_compat.cupy
+import cupy
+from cupy.cuda import Device, get_current_stream, runtime
+
+from ..core.backend import Backend, Kernels
+from ..core.strided import describe_strided
+from ..core.types import Array, Layout, Shape
+from ..cuda.availability import kernels_or_warn
+from .routines import CupyRoutines
+
+
+class CupyBackend(Backend):
+    name = "cupy"
+    xp = array_api_compat.cupy
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.routines = CupyRoutines(self)
+
+    def signature(self, x: Array) -> Hashable:
+        memory = x.data
+        return x.shape, x.strides, x.dtype, memory.device_id, memory.ptr & 15
+
+    def describe(self, x: Array) -> Layout:
+        return describe_strided(x, x.data.ptr, f"cuda:{x.data.device_id}")
+
+    def dtype_name(self, dtype: Any) -> str:
+        return str(cupy.dtype(dtype).name)
+
+    def dtype(self, name: str) -> Any:
+        return cupy.dtype(name)
+
+    def can_read(self, x: Array) -> bool:
+        return False
+
+    def scope(self, device: str) -> AbstractContextManager[object]:
+        context: AbstractContextManager[object] = Device(_index(device))
+        return context
+
+    def convert(self, x: Array, dtype: str) -> Array:
+        if not self.describe(x).addressable:  # CuPy's own kernels would fault on it.
+            x = x[..., None].view(cupy.uint8).copy().view(x.dtype)[..., 0]
+        return x.astype(dtype, copy=False)
+
+    def finish(self, x: Array) -> Array:
+        return x if x.flags.c_contiguous else x.copy()
+
+    def strides(self, x: Array) -> Shape:
+        return tuple(x.strides)
+
+    def kernels(self, device: str) -> Kernels | str:
+        if runtime.is_hip:
+            return "our kernels need an NVIDIA GPU"
+        return kernels_or_warn(_index(device), runtime.runtimeGetVersion() // 1000)
+
+    def allocator(self, shape: Shape, dtype: str, device: str) -> Callable[[], Array]:
+        index, element = _index(device), cupy.dtype(dtype)
+
+        def allocate() -> Array:
+            if runtime.getDevice() == index:
+                return cupy.ndarray(shape, element)
+            with Device(index):
+                return cupy.ndarray(shape, element)
+
+        return allocate
+
+    @staticmethod
+    def pointer(x: Array) -> int:
+        pointer: int = x.data.ptr
+        return pointer
+
+    def stream_getter(self, device: str) -> Callable[[], int]:
+        index = _index(device)
+        return lambda: get_current_stream(index).ptr
+
+    def is_capturing(self, device: str) -> bool:
+        return bool(get_current_stream(_index(device)).is_capturing())
+
+    def synchronize(self, device: str) -> None:
+        Device(_index(device)).synchronize()
+
+
+def _index(device: str) -> int:
+    return int(device.partition(":")[2])

@@ -1,0 +1,5 @@
+"""The adapter for torch."""
+
+from .backend import TorchBackend
+
+BACKEND = TorchBackend()
