@@ -1,0 +1,19 @@
+"""Fast, trustworthy batched linear algebra for NumPy, torch and CuPy."""
+
+from importlib import import_module as _import_module
+from types import ModuleType as _ModuleType
+
+from xla_linalg_backends.core.errors import LinAlgError
+from xla_linalg_backends.core.errstate import errstate
+
+from . import linalg
+from ._explain import explain
+from ._namespace import namespace
+
+__all__ = ["LinAlgError", "errstate", "explain", "linalg", "namespace"]
+
+
+def __getattr__(name: str) -> _ModuleType:
+    if name in ("numpy", "torch", "cupy"):
+        return _import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

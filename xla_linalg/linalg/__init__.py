@@ -1,0 +1,49 @@
+"""The Array API `linalg` extension and our additions to it, for NumPy, torch and CuPy.
+
+Every function takes leading batch axes, and returns arrays of its input's library and device.
+`xla_linalg.errstate` says what a failed matrix does.
+"""
+
+from xla_linalg_backends.core.errors import LinAlgError
+
+from ._cholesky import cholesky, cholesky_ex
+from ._eigen import eig, eigh, eigvals, eigvalsh
+from ._lu import det, inv, inv_ex, inv_slogdet, slogdet, solve, solve_ex
+from ._norms import matrix_norm, vector_norm
+from ._products import cross, matmul, matrix_power, outer, tensordot, vecdot
+from ._qr import qr
+from ._structure import diagonal, matrix_transpose, trace
+from ._svd import matrix_rank, pinv, svd, svdvals
+
+__all__ = [
+    "LinAlgError",
+    "cholesky",
+    "cholesky_ex",
+    "cross",
+    "det",
+    "diagonal",
+    "eig",
+    "eigh",
+    "eigvals",
+    "eigvalsh",
+    "inv",
+    "inv_ex",
+    "inv_slogdet",
+    "matmul",
+    "matrix_norm",
+    "matrix_power",
+    "matrix_rank",
+    "matrix_transpose",
+    "outer",
+    "pinv",
+    "qr",
+    "slogdet",
+    "solve",
+    "solve_ex",
+    "svd",
+    "svdvals",
+    "tensordot",
+    "trace",
+    "vecdot",
+    "vector_norm",
+]

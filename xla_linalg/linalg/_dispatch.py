@@ -1,0 +1,58 @@
+"""Hands a public call to its backend."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from xla_linalg_backends.core.backend import Backend
+from xla_linalg_backends.core.errstate import run_checked
+from xla_linalg_backends.core.operation import Operation
+from xla_linalg_backends.core.types import Array, Options, Route
+from xla_linalg_backends.registry import by_type, common_backend
+
+
+class Probe(NamedTuple):
+    """Wraps a call's first argument, to stop the call once its route is known."""
+
+    array: Array
+
+
+class Probed(Exception):
+    """Carries the route out of a probed call."""
+
+    def __init__(self, route: Route, checked: bool) -> None:
+        self.route = route
+        self.checked = checked  # `errstate` applies to the call
+
+
+class ResultWithInfo(NamedTuple):
+    result: Array
+    info: Array
+
+
+def call(operation: Operation, arrays: Sequence[Array], options: Options = ()) -> Sequence[Array]:
+    """Return an operation's outputs, with failures handled as `errstate` says."""
+    backend = _backend(operation, arrays, options, operation.can_fail)
+    return run_checked(backend, operation, backend.planner.plan(operation, arrays, options), arrays)
+
+
+def call_ex(operation: Operation, arrays: Sequence[Array], options: Options = ()) -> ResultWithInfo:
+    """Return an operation's one output and its failure codes."""
+    backend = _backend(operation, arrays, options, False)
+    plan = backend.planner.plan(operation, arrays, options)
+    (result,), codes = plan.run(arrays, True)
+    if codes is None:
+        codes = backend.xp.zeros(plan.batch, dtype=backend.xp.int32, device=result.device)
+    return ResultWithInfo(result, codes)
+
+
+def _backend(
+    operation: Operation, arrays: Sequence[Array], options: Options, checked: bool
+) -> Backend:
+    backend = by_type.get(type(arrays[0]))
+    if backend is not None and backend is by_type.get(type(arrays[-1])):  # There are at most two.
+        return backend
+    if isinstance(arrays[0], Probe):
+        arrays = (arrays[0].array, *arrays[1:])
+        planner = common_backend(operation.name, arrays).planner
+        raise Probed(planner.choose(operation, arrays, options)[0], checked)
+    return common_backend(operation.name, arrays)

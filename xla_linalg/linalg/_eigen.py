@@ -1,0 +1,61 @@
+"""Eigenvalues and eigenvectors."""
+
+from typing import NamedTuple
+
+from xla_linalg_backends.core.spectral import EIG, EIGH, EIGVALS, EIGVALSH
+from xla_linalg_backends.core.types import Array
+
+from ._dispatch import call
+
+
+class EigResult(NamedTuple):
+    eigenvalues: Array
+    eigenvectors: Array
+
+
+def eigh(x: Array, /) -> EigResult:
+    """Return `(eigenvalues, eigenvectors)` of Hermitian matrices, read from the lower triangle.
+
+    The eigenvalues are real and ascend. The eigenvectors are the orthonormal columns.
+
+    Examples
+    --------
+    >>> linalg.eigh(np.array([[2.0, 1.0], [1.0, 2.0]])).eigenvalues
+    array([1., 3.])
+    """
+    return EigResult(*call(EIGH, (x,)))
+
+
+def eigvalsh(x: Array, /) -> Array:
+    """Return the eigenvalues of `eigh` alone.
+
+    Examples
+    --------
+    >>> linalg.eigvalsh(np.array([[2.0, 1.0], [1.0, 2.0]]))
+    array([1., 3.])
+    """
+    return call(EIGVALSH, (x,))[0]
+
+
+def eig(x: Array, /) -> EigResult:
+    """Return `(eigenvalues, eigenvectors)` of square matrices, in no set order.
+
+    Both are always complex. The eigenvectors are the columns, of unit length.
+
+    Examples
+    --------
+    >>> linalg.eig(np.array([[2.0]]))
+    EigResult(eigenvalues=array([2.+0.j]), eigenvectors=array([[1.+0.j]]))
+    """
+    return EigResult(*call(EIG, (x,)))
+
+
+def eigvals(x: Array, /) -> Array:
+    """Return the eigenvalues of `eig` alone.
+
+    Examples
+    --------
+    >>> np.sort(linalg.eigvals(np.array([[0.0, -1.0], [1.0, 0.0]])).imag)
+    array([-1.,  1.])
+    """
+    return call(EIGVALS, (x,))[0]

@@ -1,0 +1,44 @@
+"""Checks on the arguments that are not arrays. Each returns a plain, hashable value."""
+
+import math
+import operator
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any, TypeVar
+
+import numpy as np
+
+_Choice = TypeVar("_Choice")
+
+
+def flag(function: str, name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{function}: {name} must be True or False, but got {value!r}.")
+    return bool(value)
+
+
+def integer(function: str, name: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{function}: {name} must be an integer, but got {value!r}.") from None
+
+
+def integers(function: str, name: str, value: object) -> tuple[int, ...]:
+    """Take one integer or a sequence of them."""
+    items = value if isinstance(value, Sequence) else (value,)
+    return tuple(integer(function, name, item) for item in items)
+
+
+def real(function: str, name: str, value: object) -> float:
+    if not isinstance(value, Real):
+        raise TypeError(f"{function}: {name} must be a real number, but got {value!r}.")
+    if math.isnan(value):
+        raise ValueError(f"{function}: {name} must be a number, but got NaN.")
+    return float(value)
+
+
+def one_of(function: str, name: str, value: object, choices: Sequence[_Choice]) -> _Choice:
+    if not isinstance(value, str | Real) or value not in choices:
+        raise ValueError(f"{function}: {name} must be one of {choices}, but got {value!r}.")
+    return choices[choices.index(value)]

@@ -1,0 +1,95 @@
+"""Products and powers. Integers stay integers, and NaN and inf follow IEEE rules."""
+
+from collections.abc import Sequence
+
+from xla_linalg_backends.core.composites.products import (
+    CROSS,
+    NEGATIVE_POWER,
+    OUTER,
+    POWER,
+    TENSORDOT,
+    VECDOT,
+)
+from xla_linalg_backends.core.direct import MATMUL
+from xla_linalg_backends.core.types import Array
+
+from ._dispatch import call
+from ._options import integer, integers
+
+
+def matmul(x1: Array, x2: Array, /) -> Array:
+    """Multiply matrices, as `@` does. A 1-D operand is a vector, and loses its axis in the result.
+
+    Examples
+    --------
+    >>> linalg.matmul(np.array([[1, 2], [3, 4]]), np.array([1, 1]))
+    array([3, 7])
+    """
+    return call(MATMUL, (x1, x2))[0]
+
+
+def matrix_power(x: Array, n: int, /) -> Array:
+    """Raise square matrices to an integer power. A negative one inverts, and fails as `inv` does.
+
+    Examples
+    --------
+    >>> linalg.matrix_power(np.array([[1, 1], [1, 0]]), 10)
+    array([[89, 55],
+           [55, 34]])
+    """
+    n = integer("matrix_power", "n", n)
+    return call(NEGATIVE_POWER if n < 0 else POWER, (x,), (n,))[0]
+
+
+def tensordot(
+    x1: Array, x2: Array, /, *, axes: int | tuple[Sequence[int], Sequence[int]] = 2
+) -> Array:
+    """Contract the last `axes` axes of `x1` with the first of `x2`, or the two lists of axes given.
+
+    Contracted axes must have equal sizes: they do not broadcast.
+
+    Examples
+    --------
+    >>> linalg.tensordot(np.ones((2, 3, 4)), np.ones((3, 5)), axes=([1], [0])).shape
+    (2, 4, 5)
+    """
+    if not isinstance(axes, Sequence):
+        return call(TENSORDOT, (x1, x2), (integer("tensordot", "axes", axes),))[0]
+    if len(axes) != 2:
+        raise ValueError(f"tensordot: axes must be an integer or two sequences, but got {axes!r}.")
+    pair = tuple(integers("tensordot", "axes", side) for side in axes)
+    return call(TENSORDOT, (x1, x2), (pair,))[0]
+
+
+def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
+    """Return `sum(conj(x1) * x2)` along an axis. The other axes broadcast.
+
+    Examples
+    --------
+    >>> linalg.vecdot(np.array([[1j, 2.0]]), np.array([1j, 3.0]))
+    array([7.+0.j])
+    """
+    return call(VECDOT, (x1, x2), (integer("vecdot", "axis", axis),))[0]
+
+
+def cross(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
+    """Return the cross products along an axis of length 3. The other axes broadcast.
+
+    Examples
+    --------
+    >>> linalg.cross(np.array([1, 0, 0]), np.array([0, 1, 0]))
+    array([0, 0, 1])
+    """
+    return call(CROSS, (x1, x2), (integer("cross", "axis", axis),))[0]
+
+
+def outer(x1: Array, x2: Array, /) -> Array:
+    """Return `x1[i] * x2[j]` for two 1-D arrays. Neither is conjugated.
+
+    Examples
+    --------
+    >>> linalg.outer(np.array([1, 2]), np.array([3, 4]))
+    array([[3, 4],
+           [6, 8]])
+    """
+    return call(OUTER, (x1, x2))[0]
