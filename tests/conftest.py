@@ -1,0 +1,35 @@
+import hypothesis
+import pytest
+
+from .support import targets
+from .support.host_launcher import HostLauncher
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=30,
+    suppress_health_check=[hypothesis.HealthCheck.function_scoped_fixture],
+)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--sanitize",
+        action="store_true",
+        help="build the host kernels with ASan and UBSan; libasan must be preloaded",
+    )
+
+
+@pytest.fixture(scope="session")
+def host_launcher(request):
+    return HostLauncher(request.config.cache.mkdir("host-kernels"), request.config.option.sanitize)
+
+
+@pytest.fixture(params=targets.parameters(targets.ALL))
+def target(request, monkeypatch, host_launcher):
+    """Every library and device, with each of its routes forced in turn."""
+    with targets.activated(request.param, monkeypatch, host_launcher) as active:
+        yield active

@@ -1,0 +1,75 @@
+"""A valid call of every public function, for tests that must hold for all of them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xla_linalg import linalg
+
+from .families import gaussian, invertible, well_conditioned
+
+
+class Call(NamedTuple):
+    name: str
+    operands: str = "a"  # a: general, h: positive definite, b: two columns, 3: 3-vectors, v: 1-D
+    extra: tuple = ()
+    options: Any = None
+    can_fail: bool = True
+
+    def __str__(self):
+        return "-".join(map(str, [self.name, *self.extra, *(self.options or {}).values()]))
+
+    @property
+    def function(self):
+        return getattr(linalg, self.name)
+
+    def arrays(self, batch, n, dtype, seed=0):
+        makers = {
+            "a": lambda seed: invertible((*batch, n, n), dtype, seed),
+            "h": lambda seed: well_conditioned((*batch, n, n), dtype, seed),
+            "b": lambda seed: gaussian((*batch, n, 2), dtype, seed),
+            "3": lambda seed: gaussian((*batch, n, 3), dtype, seed),
+            "v": lambda seed: gaussian(n, dtype, seed),
+        }
+        return [makers[kind](seed + i) for i, kind in enumerate(self.operands)]
+
+    def on(self, method, arrays):
+        """Make the call through `target.run`, `target.call`, `explain` or `directly`."""
+        return method(self.function, *arrays, *self.extra, **(self.options or {}))
+
+
+def directly(function, *args, **kwargs):
+    return function(*args, **kwargs)
+
+
+def outputs(result):
+    return list(result) if isinstance(result, tuple) else [result]
+
+
+def assert_close(result, expected, ulps=200):
+    for y, reference in zip(outputs(result), outputs(expected), strict=True):
+        assert (y.shape, y.dtype) == (reference.shape, reference.dtype)
+        unit = np.finfo(y.dtype).eps if y.dtype.kind in "fc" else 0
+        scale = max(1, abs(reference).max(initial=0))
+        np.testing.assert_allclose(y, reference, rtol=0, atol=ulps * unit * scale, equal_nan=False)
+
+
+CALLS = [
+    *(Call(name) for name in ("inv", "inv_ex", "inv_slogdet", "det", "slogdet")),
+    *(Call(name) for name in ("qr", "svd", "svdvals", "pinv", "matrix_rank", "eig", "eigvals")),
+    *(Call(name, "h") for name in ("cholesky", "cholesky_ex", "eigh", "eigvalsh")),
+    Call("cholesky", "h", options={"upper": True}),
+    Call("solve", "ab"),
+    Call("solve_ex", "av"),
+    Call("matrix_power", extra=(-2,)),
+    Call("matrix_norm", options={"ord": "nuc"}),
+    *(Call("matrix_power", extra=(n,), can_fail=False) for n in (0, 3)),
+    *(Call(name, can_fail=False) for name in ("matrix_norm", "vector_norm", "trace")),
+    *(Call(name, can_fail=False) for name in ("diagonal", "matrix_transpose")),
+    Call("matmul", "ab", can_fail=False),
+    Call("tensordot", "av", options={"axes": 1}, can_fail=False),
+    Call("vecdot", "aa", can_fail=False),
+    Call("cross", "33", can_fail=False),
+    Call("outer", "vv", can_fail=False),
+]
+FALLIBLE = [call for call in CALLS if call.can_fail]

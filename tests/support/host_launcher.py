@@ -1,0 +1,52 @@
+"""Runs the GPU kernels on the CPU, from the same source and the same launch plans."""
+
+import ctypes
+import hashlib
+import os
+import struct
+import subprocess
+
+from xla_linalg_backends.cuda.source import HEADERS
+
+FLAGS = [
+    *("-std=c++17", "-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-ffp-contract=off"),
+    *("-Wall", "-Werror", "-Wno-unknown-pragmas", "-Wno-maybe-uninitialized", "-Wno-sign-compare"),
+    "-U_FORTIFY_SOURCE",  # Its longjmp refuses to change stacks.
+]
+SANITIZERS = ["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+
+
+class HostLauncher:
+    name = "host"
+
+    def __init__(self, directory, sanitize):
+        self.directory = directory
+        self.flags = FLAGS + SANITIZERS * sanitize
+        self.headers = "".join(path.read_text() for path in sorted(HEADERS.rglob("*.hpp")))
+        self.reverse_lanes = False
+
+    def bind(self, launch):
+        entry = getattr(
+            ctypes.PyDLL(self._library(launch.source.text("host"))), launch.source.entry
+        )
+        entry.restype = ctypes.c_bool
+
+        def start(stream, *pointers):
+            arguments = struct.pack(
+                f"{len(pointers)}Q{len(launch.sizes)}q", *pointers, *launch.sizes
+            )
+            self.reverse_lanes ^= True  # A missing barrier shows in one order or the other.
+            assert entry(arguments, self.reverse_lanes), "lanes disagreed on their collective calls"
+
+        return start
+
+    def _library(self, text):
+        key = hashlib.sha256(f"{self.flags} {self.headers} {text}".encode()).hexdigest()
+        path = self.directory / f"{key}.so"
+        if not path.exists():
+            draft = path.with_suffix(f".{os.getpid()}")
+            command = ["g++", *self.flags, f"-I{HEADERS}", "-xc++", "-", "-o", draft]
+            environment = {**os.environ, "LD_PRELOAD": ""}
+            subprocess.run(command, input=text, text=True, check=True, env=environment)
+            draft.replace(path)
+        return str(path)

@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+
+from xla_linalg import errstate, explain, linalg
+from xla_linalg_backends import registry
+
+from .support import targets
+from .support.calls import CALLS
+
+
+@pytest.mark.parametrize("call", CALLS, ids=str)
+@pytest.mark.parametrize("n", [4, 33])
+def test_it_runs_nothing_and_names_the_route_that_runs(target, call, n):
+    arrays = [target.put(x) for x in call.arrays((2,), n, "complex64")]
+    explanation = call.on(explain, arrays)
+    assert registry.find(type(arrays[0])).planner.plans == {}
+    assert explanation.reason
+    call.on(target.call, arrays)
+    assert (f"{target.device}:" in explanation.route) == bool(target.launched)
+    assert explanation.blocks_host or target.device != "cpu"
+
+
+@targets.only(targets.KERNELS)
+def test_it_says_why_there_is_no_kernel(target):
+    assert "end at 32" in explain(linalg.inv, target.put(np.eye(33))).reason
+    assert "no kernel for qr" in explain(linalg.qr, target.put(np.eye(3))).reason
+
+
+@targets.only(targets.GPU_KERNELS)
+def test_raising_blocks_the_host(target):
+    x = target.put(np.eye(3))
+    assert not explain(linalg.inv, x).blocks_host
+    with errstate("raise"):
+        assert explain(linalg.inv, x).blocks_host
+        assert not explain(linalg.inv_ex, x).blocks_host
+        assert not explain(linalg.matmul, x, x).blocks_host

@@ -1,0 +1,156 @@
+"""Arrays as users have them give the results of clean copies."""
+
+import numpy as np
+import pytest
+
+from xla_linalg import linalg
+
+from .support import targets
+from .support.calls import CALLS, Call, assert_close, outputs
+from .support.families import gaussian, invertible
+
+
+def fortran(target, x):
+    return target.xp.permute_dims(target.put(x.T), tuple(reversed(range(x.ndim))))
+
+
+def transposed(target, x):
+    return target.put(x.mT).mT if x.ndim > 1 else target.put(x)
+
+
+def sliced(target, x):
+    inside = (slice(1, None, 2),) * x.ndim
+    padded = np.full([2 * extent + 1 for extent in x.shape], np.nan, x.dtype)
+    padded[inside] = x
+    return target.put(padded)[inside]
+
+
+def offset(target, x):
+    return target.put(np.r_[np.nan, x.ravel()].astype(x.dtype))[1:].reshape(x.shape)
+
+
+def expanded(target, x):
+    return target.xp.broadcast_to(target.put(x[:1]), x.shape) if x.ndim > 2 else target.put(x)
+
+
+def reversed_axes(target, x):
+    backwards = (slice(None, None, -1),) * x.ndim
+    return target.put(x[backwards])[backwards]
+
+
+def misaligned(target, x):
+    raw = target.put(np.frombuffer(b"\0" + x.tobytes(), np.uint8))
+    return raw[1:].view(x.dtype).reshape(x.shape)
+
+
+def record_field(target, x):
+    records = np.zeros(x.shape, [("x", x.dtype), ("tag", "i2")])
+    records["x"] = x
+    return records["x"]
+
+
+def byte_swapped(target, x):
+    return x.astype(x.dtype.newbyteorder())
+
+
+def read_only(target, x):
+    return np.frombuffer(x.tobytes(), x.dtype).reshape(x.shape)
+
+
+def conj_bit(target, x):
+    return target.put(x.conj()).conj()
+
+
+def hermitian_transpose(target, x):
+    return target.put(x.conj().mT).mH if x.ndim > 1 else conj_bit(target, x)
+
+
+def neg_bit(target, x):
+    return target.put(-1j * x.real).conj().imag
+
+
+COMMON = [fortran, transposed, sliced, offset, expanded]
+VIEWS = {
+    "numpy": [*COMMON, reversed_axes, misaligned, record_field, byte_swapped, read_only],
+    "torch": [*COMMON, conj_bit, hermitian_transpose, neg_bit],
+    "cupy": [*COMMON, reversed_axes, misaligned],
+}
+every_view = pytest.mark.parametrize(
+    ("target", "view"),
+    [targets.parameter(name, view) for name in targets.ALL for view in VIEWS[name.split("-")[0]]],
+    indirect=["target"],
+)
+
+
+def assert_as_clean_copy(target, view, call, n, dtype):
+    views = [view(target, x) for x in call.arrays((3, 5), n, dtype)]
+    copies = [np.array(target.get(x), order="C") for x in views]
+    copies = [x.astype(x.dtype.newbyteorder("=")) for x in copies]
+    result = call.on(target.call, views)
+    expected = call.on(target.run, copies)
+    for y, clean in zip(outputs(result), outputs(expected), strict=True):
+        assert_close(y.astype(y.dtype.newbyteorder("=")), clean)
+    for x, copy in zip(views, copies, strict=True):
+        np.testing.assert_array_equal(target.get(x), copy)
+
+
+@every_view
+def test_every_function(target, view):
+    for call in CALLS:
+        assert_as_clean_copy(target, view, call, 4, "complex64")
+
+
+@every_view
+@pytest.mark.parametrize(("n", "dtype"), [(12, "float32"), (33, "complex128")])
+def test_larger_matrices(target, view, n, dtype):
+    for call in (Call("inv"), Call("solve", "ab"), Call("cholesky", "h"), Call("matmul", "ab")):
+        assert_as_clean_copy(target, view, call, n, dtype)
+
+
+@targets.only(targets.KERNELS)
+@pytest.mark.parametrize("view", COMMON)
+def test_kernels_read_views_in_place(target, view):
+    x = view(target, invertible((3, 5, 4, 4), "complex64"))
+    target.call(linalg.inv, x)
+    (launch,) = target.launched
+    assert "Order::dense" not in launch.source.body
+
+
+@pytest.mark.parametrize("function", [linalg.solve, linalg.matmul])
+@pytest.mark.parametrize(
+    ("a_batch", "b_shape"),
+    [
+        ((3,), (3, 3)),  # A matrix, although it could be read as three vectors.
+        ((3,), (3,)),
+        ((), (3,)),
+        ((), (5, 3, 1)),
+        ((2, 1), (5, 3, 2)),
+        ((1, 4, 1), (2, 1, 3, 3, 1)),
+        ((1,) * 7, (2, 3, 3)),
+    ],
+)
+def test_batches_broadcast(target, function, a_batch, b_shape):
+    a, b = invertible((*a_batch, 3, 3), "float64"), gaussian(b_shape, "float64")
+    expected = np.asarray(getattr(np.linalg, function.__name__)(a, b))
+    assert_close(target.run(function, a, b), expected)
+
+
+@pytest.mark.parametrize("call", CALLS, ids=str)
+def test_results_are_new_arrays(target, call):
+    arrays = [target.put(x) for x in call.arrays((), 1, "float32")]
+    originals = [target.get(x).copy() for x in arrays]
+    result = call.function(*arrays, *call.extra, **(call.options or {}))
+    if call.name not in ("diagonal", "matrix_transpose"):
+        for y in outputs(result):
+            y *= 0
+    for x, original in zip(arrays, originals, strict=True):
+        np.testing.assert_array_equal(target.get(x), original)
+
+
+def test_numpy_subclasses_are_read_as_plain_arrays(tmp_path):
+    a = invertible((3, 3), "float64")
+    np.save(tmp_path / "a.npy", a)
+    for x in (np.load(tmp_path / "a.npy", mmap_mode="r"), a.view(np.matrix)):
+        for function in (linalg.inv, linalg.pinv, linalg.svdvals):
+            assert type(function(x)) is np.ndarray
+            assert_close(function(x), function(a))
