@@ -17,7 +17,8 @@ class QRResult(NamedTuple):
 def qr(x: Array, /, *, mode: Literal["reduced", "complete"] = "reduced") -> QRResult:
     """Factor matrices of shape (..., m, n) as `Q @ R`.
 
-    `Q` has orthonormal columns: min(m, n) of them, or m in mode "complete". `R` is upper triangular.
+    `Q` has orthonormal columns: min(m, n) of them, or m in mode "complete". `R` is upper
+    triangular.
 
     Examples
     --------

@@ -71,7 +71,7 @@ def run_primitive(
 
 
 def at_full_precision(backend: Backend, routine: Callable[..., Outcome], *arrays: Array) -> Outcome:
-    """Run in double while TF32 or autocast is on. Neither affects double, and both stay as found."""
+    """Run in double while TF32 or autocast is on: neither affects it, and both stay as found."""
     dtype = backend.dtype_name(arrays[0].dtype)
     if dtype not in DOUBLE_OF_SINGLE or not backend.routines.lowers_precision(arrays[0]):
         return routine(*arrays)

@@ -21,7 +21,7 @@ _CHUNK_BYTES = 2**25  # Screening and the library together make up to eight copi
 def screened(
     backend: Backend, routine: Routine, x: Array, read: Literal["all", "lower"] = "all"
 ) -> Outcome:
-    """Run a routine with the identity in place of each matrix that is not finite where it is read."""
+    """Run a routine with the identity in place of each matrix whose read part is not finite."""
     xp = backend.xp
     finite = xp.isfinite(x)
     if backend.can_read(x) and finite.all():
