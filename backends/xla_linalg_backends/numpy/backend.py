@@ -20,7 +20,7 @@ class NumpyBackend(Backend):
     routines = NumpyRoutines()
 
     def signature(self, x: Array) -> Hashable:
-        return type(x), x.shape, x.strides, x.dtype, self.pointer(x) & 15
+        return x.__class__, x.shape, x.strides, x.dtype, self.pointer(x) & 15
 
     def describe(self, x: Array) -> Layout:
         if isinstance(x, np.ma.MaskedArray):

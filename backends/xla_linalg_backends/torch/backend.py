@@ -18,7 +18,7 @@ from .tracing import has_values, is_traced, is_tracked
 _autocast_is_on = torch._C._is_any_autocast_enabled
 
 
-class TorchLinAlgError(LinAlgError, torch.linalg.LinAlgError):
+class TorchLinAlgError(LinAlgError, torch.linalg.LinAlgError):  # type: ignore[misc, name-defined]
     """A `LinAlgError` that torch's users catch too."""
 
 
@@ -108,7 +108,7 @@ class TorchBackend(Backend):
     def allocator(self, shape: Shape, dtype: str, device: str) -> Callable[[], Array]:
         return partial(torch.empty, shape, dtype=self.dtype(dtype), device=torch.device(device))
 
-    pointer = staticmethod(torch.Tensor.data_ptr)
+    pointer: Any = staticmethod(torch.Tensor.data_ptr)
 
     def stream_getter(self, device: str) -> Callable[[], int]:
         if not device.startswith("cuda"):

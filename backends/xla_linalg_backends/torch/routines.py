@@ -14,7 +14,7 @@ _SYEV_BATCH = 512  # cuSOLVER wants about 270 kB of workspace for even the small
 
 
 class TorchRoutines:
-    convergence_error: type[Exception] = torch.linalg.LinAlgError
+    convergence_error: type[Exception] = torch.linalg.LinAlgError  # type: ignore[attr-defined]
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
@@ -46,7 +46,13 @@ class TorchRoutines:
         return (inverse, *pivots.slogdet(backend, found)), self._unless_zero(info)
 
     def spectral(self, name: str, x: Array, **options: object) -> Any:
-        return getattr(torch.linalg, name)(x, **options)
+        routine = getattr(torch.linalg, name)
+        result = routine(x, **options)
+        # MKL's complex64 QR overflows on a column that has decayed to subnormal numbers.
+        suspect = name == "qr" and x.dtype == torch.complex64 and self._backend.can_read(x)
+        if suspect and not result.R.isfinite().all():
+            return routine(x.to(torch.complex128), **options)
+        return result
 
     def matmul(self, a: Array, b: Array) -> Array:
         if a.is_cpu or a.is_floating_point() or a.is_complex():
