@@ -1,0 +1,85 @@
+"""A call that does not block the host can be captured, and replayed on new data."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from xla_linalg import errstate, explain, linalg
+
+from ..support import targets
+from ..support.calls import CALLS, directly, outputs
+from ..support.processes import ENVIRONMENT, ROOT
+
+SPECTRAL = {"svd", "svdvals", "pinv", "matrix_rank", "eig", "eigvals", "eigh", "eigvalsh"}
+
+
+def needs_a_spectrum(call):
+    return call.name in SPECTRAL or call.options == {"ord": "nuc"}
+
+
+def assert_replays(target, gpu, call, batch, n, dtype):
+    arrays = [target.put(x) for x in call.arrays(batch, n, dtype)]
+    call.on(directly, arrays)
+    replay, result = gpu.capture(lambda: call.on(directly, arrays))
+    for seed in (10, 20):
+        for x, values in zip(arrays, call.arrays(batch, n, dtype, seed), strict=True):
+            x[...] = target.put(values)
+        if call.can_fail and seed == 20:
+            arrays[0][-1, 0, 0] = np.nan
+        replay()
+        expected = call.on(target.call, arrays)
+        for y, reference in zip(outputs(target.get(result)), outputs(expected), strict=True):
+            np.testing.assert_array_equal(y, reference, strict=True)
+
+
+@targets.only(targets.GPU)
+@pytest.mark.parametrize("call", CALLS, ids=str)
+@pytest.mark.parametrize(
+    ("count", "n", "dtype"), [(300, 4, "complex64"), (40, 32, "float32"), (20, 33, "float64")]
+)
+def test_what_is_said_not_to_block_replays(target, gpu, call, count, n, dtype):
+    blocks = call.on(explain, map(target.put, call.arrays((count,), n, dtype))).blocks_host
+    if target.has_kernels and n <= 32 and call.name != "qr":
+        assert blocks == needs_a_spectrum(call)
+    if not blocks:
+        assert_replays(target, gpu, call, (count,), n, dtype)
+
+
+@targets.only(targets.GPU_KERNELS)
+def test_what_is_said_to_block_cannot_be_captured(target):
+    """In a process of its own, since a failed capture may leave a library in any state."""
+    command = [sys.executable, "-m", "tests.gpu.failed_captures", target.library]
+    refused = subprocess.check_output(command, cwd=ROOT, env=ENVIRONMENT, text=True).split()
+    assert set(refused) >= {str(call) for call in CALLS if needs_a_spectrum(call)}
+
+
+@targets.only(targets.GPU_KERNELS)
+@pytest.mark.parametrize("dtype", ["float16", "int32"])
+@pytest.mark.parametrize("n", [4, 40])
+def test_other_dtypes_replay(target, gpu, dtype, n):
+    x = target.put(np.eye(n, dtype=dtype))
+    linalg.matrix_power(x, 3)
+    replay, cube = gpu.capture(lambda: linalg.matrix_power(x, 3))
+    x *= 2
+    replay()
+    np.testing.assert_array_equal(target.get(cube), 8 * np.eye(n, dtype=dtype), strict=True)
+
+
+@targets.only(targets.GPU_KERNELS)
+@pytest.mark.parametrize("mode", ["raise", "defer"])
+def test_modes_that_wait_are_refused_during_capture(target, gpu, mode):
+    x = target.put(np.eye(3))
+
+    def step():
+        with errstate(mode):
+            inverse = linalg.inv_ex(x).result
+            with pytest.raises(RuntimeError, match=f"inv: errstate.'{mode}'.*capture"):
+                linalg.inv(x)
+        return inverse
+
+    linalg.inv_ex(x)
+    replay, inverse = gpu.capture(step)
+    replay()
+    np.testing.assert_array_equal(target.get(inverse), np.eye(3))
