@@ -1,0 +1,1 @@
+"""Times our functions beside the installed peers."""

@@ -1,0 +1,78 @@
+"""The error of each matrix's result, scaled so that a stable method gives a few times epsilon.
+
+A check takes the inputs and then the outputs, in double precision. `_info` is what torch's `_ex`
+forms add.
+"""
+
+import numpy as np
+
+from ._inputs import Matrices, adjoint
+
+
+def inverse(a: Matrices, x: Matrices, *_info: Matrices) -> Matrices:
+    identity = np.eye(a.shape[-1])
+    # A stable method promises a small residual on one side only.
+    return _relative(np.minimum(_norm(a @ x - identity), _norm(x @ a - identity)), a, x)
+
+
+def solution(a: Matrices, b: Matrices, x: Matrices, *_info: Matrices) -> Matrices:
+    return _relative(_norm(a @ x - b), a, x)
+
+
+def product(a: Matrices, b: Matrices, c: Matrices) -> Matrices:
+    return _relative(_norm(a @ b - c), a, b)
+
+
+def log_determinant(a: Matrices, sign: Matrices, log: Matrices) -> Matrices:
+    """A forward error, over what the condition number allows."""
+    true_sign, true_log = np.linalg.slogdet(a)
+    error = abs(sign - true_sign) + abs(log - true_log)
+    return np.asarray(error / (np.linalg.cond(a, "fro") + abs(true_log)))
+
+
+def cholesky(a: Matrices, factor: Matrices, *_info: Matrices) -> Matrices:
+    return _relative(_norm(np.tril(factor) @ adjoint(factor) - a), a)
+
+
+def qr(a: Matrices, q: Matrices, r: Matrices) -> Matrices:
+    return _worst(_relative(_norm(q @ np.triu(r) - a), a), _orthonormality(q))
+
+
+def hermitian_eigenpairs(a: Matrices, values: Matrices, vectors: Matrices) -> Matrices:
+    return _worst(eigenpairs(a, values, vectors), _orthonormality(vectors))
+
+
+def hermitian_eigenvalues(a: Matrices, values: Matrices) -> Matrices:
+    return _relative(abs(values - np.linalg.eigvalsh(a)).max(axis=-1), a)
+
+
+def eigenpairs(a: Matrices, values: Matrices, vectors: Matrices) -> Matrices:
+    residual = _relative(_norm(a @ vectors - vectors * values[:, None, :]), a, vectors)
+    # One true pair, repeated, has a small residual too.
+    return _worst(residual, _relative(abs(values.sum(axis=-1) - np.linalg.trace(a)), a, vectors))
+
+
+def svd(a: Matrices, u: Matrices, s: Matrices, vh: Matrices) -> Matrices:
+    residual = _relative(_norm(u * s[:, None, :] @ vh - a), a)
+    return _worst(residual, _orthonormality(u), _orthonormality(vh))
+
+
+def pseudo_inverse(a: Matrices, x: Matrices) -> Matrices:
+    return _relative(_norm(a @ x @ a - a), a, x, a)
+
+
+def _norm(x: Matrices) -> Matrices:
+    return np.asarray(np.linalg.matrix_norm(x))
+
+
+def _relative(error: Matrices, *factors: Matrices) -> Matrices:
+    scale = factors[0].shape[-1] * np.prod([_norm(x) for x in factors], axis=0)
+    return np.asarray(error / scale)
+
+
+def _orthonormality(q: Matrices) -> Matrices:
+    return _relative(_norm(adjoint(q) @ q - np.eye(q.shape[-1])), q)
+
+
+def _worst(*errors: Matrices) -> Matrices:
+    return np.asarray(np.max(errors, axis=0))

@@ -1,0 +1,71 @@
+"""`xla-linalg bench`."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+
+from tqdm import tqdm
+
+from .. import _libraries
+from .._arguments import UsageError
+from .._libraries import Library
+from . import _csv, _grid, _latency, _table
+from ._measure import Result, measure
+
+
+def run(
+    device: str | None,
+    full: bool,
+    functions: Sequence[str],
+    dtypes: Sequence[str],
+    shapes: Sequence[_grid.BatchAndSize],
+    csv: Path | None,
+    plot: Path | None,
+    latency: bool,
+) -> int:
+    if latency and any((full, functions, dtypes, shapes, csv, plot)):
+        raise UsageError("--latency takes no other flag but --device.")
+    if csv and plot and csv.resolve() == plot.resolve():
+        raise UsageError(f"--csv and --plot both name {csv}.")
+    device = device or _libraries.best_device()
+    if not any(_libraries.backends(device)):
+        raise UsageError("neither torch nor CuPy finds a GPU. `xla-linalg info` says more.")
+    if latency:
+        return _report_latency(device)
+    if plot:
+        from . import _plot  # Slow to import, so only on request, but ahead of the long run.
+
+    libraries = list(_libraries.peers(device))
+    results = _measure_all(_grid.select(full, functions, dtypes, shapes), libraries, csv)
+    if plot:
+        _plot.save(results, libraries[0].device_name(), plot)
+    failures = sum(bool(cell.failure) for result in results for cell in result.of("ours"))
+    if failures:
+        print(f"xla_linalg failed in {failures} of its cells.", file=sys.stderr)
+    return int(failures > 0)
+
+
+def _report_latency(device: str) -> int:
+    for line in _latency.report(_libraries.backends(device) if device == "cuda" else ()):
+        print(line, flush=True)
+    if device == "cpu":
+        print("Python overhead and first calls are measured only on a GPU.")
+    return 0
+
+
+def _measure_all(
+    rows: Sequence[_grid.Row], libraries: Sequence[Library], csv: Path | None
+) -> list[Result]:
+    device_name, names = libraries[0].device_name(), [library.name for library in libraries]
+    versions = ", ".join(f"{library.name} {library.module.__version__}" for library in libraries)
+    print(f"{device_name}; {versions}\n{_table.LEGEND}\n\n{_table.header(names)}", flush=True)
+    results = []
+    with _csv.recording(csv, device_name) if csv else nullcontext() as record:
+        for row in tqdm(rows, unit="row", leave=False, disable=None):
+            results.append(measure(row, libraries))
+            tqdm.write("\n".join(_table.lines(results[-1], names)))
+            sys.stdout.flush()
+            if record:
+                record(results[-1])
+    return results

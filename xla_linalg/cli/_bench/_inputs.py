@@ -1,0 +1,47 @@
+"""Seeded inputs. Each maker takes a batch size, a matrix size and a dtype."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Matrices = NDArray[Any]
+
+# Drawing takes longer than the benchmark does, so large inputs cycle through a pool. Its length is
+# prime, so that each cycle cuts it into different matrices.
+_POOL_LENGTH = 4_194_319
+
+
+def adjoint(x: Matrices) -> Matrices:
+    return x.mT.conj()
+
+
+def general(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
+    return (_gaussian((batch, n, n), dtype, seed=0),)
+
+
+def positive_definite(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
+    (x,) = general(batch, n, dtype)
+    gram = x @ np.ascontiguousarray(adjoint(x))
+    # Rounding leaves the product only nearly Hermitian.
+    return (np.ascontiguousarray((gram + adjoint(gram)) / (2 * n) + np.eye(n, dtype=dtype)),)
+
+
+def system(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
+    return *general(batch, n, dtype), _gaussian((batch, n, 1), dtype, seed=1)
+
+
+def pair(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
+    return *general(batch, n, dtype), _gaussian((batch, n, n), dtype, seed=1)
+
+
+def _gaussian(shape: tuple[int, int, int], dtype: str, seed: int) -> Matrices:
+    parts = 2 if dtype.startswith("complex") else 1
+    draws = np.resize(_pool(seed), (*shape[:-1], parts * shape[-1]))
+    return draws.astype(np.finfo(dtype).dtype, copy=False).view(dtype)
+
+
+@cache
+def _pool(seed: int) -> NDArray[np.float32]:
+    return np.random.default_rng(seed).standard_normal(_POOL_LENGTH, dtype=np.float32)

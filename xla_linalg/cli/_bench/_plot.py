@@ -1,0 +1,79 @@
+"""The results as a picture: a panel for each function, and in it a line of dots for each row."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
+
+from ._measure import Cell, Result
+
+_COLOURS = {"numpy": "C0", "scipy": "C9", "torch": "C1", "cupy": "C2", "jax": "C4"}
+
+
+def save(results: Sequence[Result], title: str, path: Path) -> None:
+    panels: dict[str, list[Result]] = {}
+    for result in results:
+        panels.setdefault(result.row.function, []).append(result)
+    columns = 1 if len(results) <= 30 else min(len(panels), 3)
+    rows = -(-len(panels) // columns)
+    height = rows * (0.8 + 0.28 * max(map(len, panels.values()))) + 1.2
+    figure = Figure(figsize=(9 if columns == 1 else 7 * columns, height), layout="constrained")
+    for position, (function, panel) in enumerate(panels.items(), start=1):
+        _draw(figure.add_subplot(rows, columns, position), function, panel)
+    figure.suptitle(f"{title}: time of one call (left is faster)")
+    figure.legend(handles=_legend(results), loc="outside lower center", ncols=4, frameon=False)
+    with path.open("xb") as file:
+        figure.savefig(file, format=path.suffix[1:].lower(), dpi=120)
+
+
+def _draw(axes: Axes, function: str, results: Sequence[Result]) -> None:
+    for y, result in enumerate(results):
+        for cell in _drawn(result):
+            hollow: dict[str, Any] = {"markerfacecolor": "none"} if cell.scaled_from else {}
+            axes.plot([cell.seconds or 0], [y], **_style(cell), **hollow)
+    axes.set_title(function, loc="left", fontweight="bold")
+    axes.set_title("our speedup over the fastest peer", loc="right", fontsize="small", x=1.1)
+    axes.set(xscale="log", ylim=(len(results) - 0.5, -0.5))
+    low, high = axes.get_xlim()
+    axes.set_xlim(low / 1.5, high * 1.5)  # Room for two ticks, however close the times.
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 30 * low else (1,)))
+    axes.xaxis.set_major_formatter(EngFormatter("s"))
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    positions = range(len(results))
+    axes.set_yticks(positions, [f"{result.row.dtype} {result.row.shape}" for result in results])
+    axes.secondary_yaxis("right").set_yticks(positions, [_speedups(result) for result in results])
+    axes.grid(alpha=0.3)
+
+
+def _drawn(result: Result) -> list[Cell]:
+    cells = [*result.of("ours"), *result.of("peer"), result.fastest("copy")]
+    return [cell for cell in cells if cell and cell.seconds]
+
+
+def _style(cell: Cell) -> dict[str, Any]:
+    colour = _COLOURS[cell.library]
+    marker, size, colour, label = {
+        "ours": ("*", 13, colour, f"ours through {cell.library}"),
+        "peer": ("o", 6, colour, cell.library),
+        "copy": ("|", 12, "black", "plain copy"),
+    }[cell.role]
+    return {"marker": marker, "markersize": size, "color": colour, "label": label, "ls": ""}
+
+
+def _speedups(result: Result) -> str:
+    speedups = [result.speedup(cell) for cell in result.of("ours")]
+    return " / ".join(f"{speedup:,.1f}x" if speedup else "failed" for speedup in speedups)
+
+
+def _legend(results: Sequence[Result]) -> list[Line2D]:
+    cells = [cell for result in results for cell in _drawn(result)]
+    styles = {style["label"]: style for style in map(_style, cells)}
+    handles = [Line2D([], [], **style) for style in styles.values()]
+    if any(cell.scaled_from for cell in cells):
+        label = "hollow: scaled from a smaller batch"
+        handles.append(Line2D([], [], marker="o", color="grey", mfc="none", ls="", label=label))
+    return handles

@@ -1,0 +1,45 @@
+"""JAX, which is only ever a peer."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from numpy.typing import NDArray
+
+from xla_linalg_backends.core.types import Array
+
+from ._numpy import Library
+
+
+class Jax(Library):
+    name = "jax"
+    is_backend = False
+
+    def __init__(self, device: str) -> None:
+        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The GPU is shared.
+        super().__init__(device)
+        self.module.config.update("jax_enable_x64", True)
+        self.module.config.update("jax_default_matmul_precision", "highest")
+
+    def has_device(self) -> bool:
+        try:
+            return bool(self.module.devices(self.device))
+        except RuntimeError:
+            return False
+
+    def put(self, x: NDArray[Any]) -> Array:
+        return self.module.device_put(x, self.module.devices(self.device)[0])
+
+    def blocking(self, function: Callable[..., Any], *operands: Array) -> Callable[[], Any]:
+        jitted = self.module.jit(function)
+
+        def call() -> Any:
+            result = jitted(*operands)
+            # One program makes all the outputs, so they are ready together.
+            (result[0] if isinstance(result, tuple | list) else result).block_until_ready()
+            return result
+
+        return call
+
+    def peak_bytes(self, call: Callable[[], Any]) -> int | None:
+        return None  # Its allocator's peak cannot be reset.

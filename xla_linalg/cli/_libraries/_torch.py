@@ -1,0 +1,56 @@
+"""torch, on the CPU or a GPU."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xla_linalg_backends.core.types import Array
+
+from ._numpy import Library
+
+
+class Torch(Library):
+    name = "torch"
+
+    def __init__(self, device: str) -> None:
+        super().__init__(device)
+        self._on_gpu = device == "cuda"
+        if self._on_gpu and self.has_device():
+            self.module.set_float32_matmul_precision("highest")
+
+    def has_device(self) -> bool:
+        return not self._on_gpu or bool(self.module.cuda.is_available())
+
+    def device_name(self) -> str:
+        return str(self.module.cuda.get_device_name()) if self._on_gpu else super().device_name()
+
+    def put(self, x: NDArray[Any]) -> Array:
+        return self.module.from_numpy(x).to(self.device)
+
+    def get(self, x: Array) -> NDArray[Any]:
+        return np.asarray(x.numpy(force=True))
+
+    def copier(self, x: Array) -> Callable[[Array], Array]:
+        copy: Callable[[Array], Array] = type(x).clone
+        return copy
+
+    def synchronizer(self) -> Callable[[], object]:
+        if not self._on_gpu:
+            return super().synchronizer()
+        synchronize: Callable[[], object] = self.module.cuda.current_stream().synchronize
+        return synchronize
+
+    def peak_bytes(self, call: Callable[[], Any]) -> int | None:
+        if not self._on_gpu:
+            return None  # Its CPU allocator keeps no statistics.
+        cuda = self.module.cuda
+        cuda.reset_peak_memory_stats()
+        before = cuda.memory_allocated()
+        call()
+        return int(cuda.max_memory_allocated() - before)
+
+    def release_memory(self) -> None:
+        if self._on_gpu:
+            self.module.cuda.empty_cache()

@@ -1,0 +1,85 @@
+"""Parses the command line and runs a command."""
+
+from argparse import ArgumentParser
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+
+from ._arguments import UsageError, batch_and_size, new_file, new_plot
+from ._bench._cases import CASES
+from ._bench._grid import DTYPES
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    options = vars(parser.parse_args(argv))
+    command, module = options.pop("command"), options.pop("module")
+    try:
+        # Imported late, so that `info` and `--help` do not need the bench extra.
+        status: int = import_module(module, __package__).run(**options)
+    except UsageError as error:
+        parser.exit(2, f"{parser.prog} {command}: error: {error}\n")
+    return status
+
+
+def _parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        prog="xla-linalg", description="Batched linear algebra for NumPy, torch and CuPy."
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module, summary, add_arguments in (
+        ("demo", "._demo._command", "run a microphone-array beamformer", _demo_arguments),
+        ("bench", "._bench._command", "time our functions beside their peers", _bench_arguments),
+        ("info", "._info", "show the libraries, devices and fast routes", None),
+    ):
+        # An abbreviation that works today would break when a flag is added.
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        command.set_defaults(module=module)
+        if add_arguments:
+            add_arguments(command)
+    return parser
+
+
+def _demo_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "recording",
+        nargs="?",
+        type=Path,
+        metavar="FILE.wav",
+        help="a multichannel recording (default: a simulated one)",
+    )
+    parser.add_argument(
+        "--output", type=new_file, metavar="FILE.wav", help="write the result to a new file"
+    )
+
+
+def _bench_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--device", choices=("cpu", "cuda"), help="default: the best present")
+    parser.add_argument("--full", action="store_true", help="run the whole grid")
+    for name, kind, choices, metavar, summary in (
+        ("function", str, CASES, "NAME", "any of %(choices)s"),
+        ("dtype", str, DTYPES, "DTYPE", "any of %(choices)s"),
+        ("shape", batch_and_size, None, "BxNxN", "such as 100000x4x4; need not be in the grid"),
+    ):
+        parser.add_argument(
+            f"--{name}",
+            dest=f"{name}s",
+            nargs="+",
+            action="extend",
+            default=[],
+            type=kind,
+            choices=choices,
+            metavar=metavar,
+            help=summary,
+        )
+    parser.add_argument(
+        "--csv", type=new_file, metavar="FILE", help="write every measurement to a new file"
+    )
+    parser.add_argument(
+        "--plot", type=new_plot, metavar="FILE", help="draw the times in a new PNG, SVG or PDF"
+    )
+    parser.add_argument(
+        "--latency",
+        action="store_true",
+        help="instead, measure Python overhead, first calls and the import",
+    )
