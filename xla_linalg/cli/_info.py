@@ -60,9 +60,8 @@ def _torch_gpus() -> tuple[list[str], int]:
     if torch.version.cuda is None:
         return [], 0
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    return list(map(torch.cuda.get_device_name, range(count))), int(
-        torch.version.cuda.split(".")[0]
-    )
+    names = [torch.cuda.get_device_name(index) for index in range(count)]
+    return names, int(torch.version.cuda.split(".")[0])
 
 
 def _cupy_gpus() -> tuple[list[str], int]:

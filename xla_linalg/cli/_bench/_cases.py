@@ -22,8 +22,8 @@ class Case:
     check: Callable[..., Matrices]
     peers: Mapping[str, Spelling]  # A peer that lacks the function is left out.
     options: Mapping[str, object] = field(default_factory=dict)  # keywords for `ours`
-    # Ours and JAX's are never slow, so they skip the trial batches, which JAX would compile.
-    quick: bool = False
+    # Ours and JAX's then skip the trial batches, each of which JAX would have to compile.
+    quick_on_gpu: bool = False
 
 
 def spelled(path: str, **options: object) -> Spelling:
@@ -49,7 +49,7 @@ _TABLE = (
         _standard("linalg.inv")
         | _scipy("inv", assume_a="general")
         | {"torch": spelled("linalg.inv_ex")},
-        quick=True,
+        quick_on_gpu=True,
     ),
     Case(
         linalg.solve,
@@ -58,14 +58,14 @@ _TABLE = (
         _standard("linalg.solve")
         | _scipy("solve", assume_a="general")
         | {"torch": spelled("linalg.solve_ex")},
-        quick=True,
+        quick_on_gpu=True,
     ),
     Case(
         linalg.slogdet,
         inputs.general,
         checks.log_determinant,
         _standard("linalg.slogdet"),
-        quick=True,
+        quick_on_gpu=True,
     ),
     Case(
         linalg.cholesky,
@@ -75,9 +75,9 @@ _TABLE = (
         | _scipy("cholesky", lower=True)
         | {"torch": spelled("linalg.cholesky_ex")}
         | {"jax": spelled("numpy.linalg.cholesky", symmetrize_input=False)},
-        quick=True,
+        quick_on_gpu=True,
     ),
-    Case(linalg.matmul, inputs.pair, checks.product, _standard("matmul"), quick=True),
+    Case(linalg.matmul, inputs.pair, checks.product, _standard("matmul"), quick_on_gpu=True),
     Case(linalg.qr, inputs.general, checks.qr, _standard("linalg.qr") | _scipy("qr")),
     Case(
         linalg.eigh,

@@ -12,15 +12,15 @@ from ._inputs import Matrices, adjoint
 def inverse(a: Matrices, x: Matrices, *_info: Matrices) -> Matrices:
     identity = np.eye(a.shape[-1])
     # A stable method promises a small residual on one side only.
-    return _relative(np.minimum(_norm(a @ x - identity), _norm(x @ a - identity)), a, x)
+    return _over_norms(np.minimum(_norm(a @ x - identity), _norm(x @ a - identity)), a, x)
 
 
 def solution(a: Matrices, b: Matrices, x: Matrices, *_info: Matrices) -> Matrices:
-    return _relative(_norm(a @ x - b), a, x)
+    return _over_norms(_norm(a @ x - b), a, x)
 
 
 def product(a: Matrices, b: Matrices, c: Matrices) -> Matrices:
-    return _relative(_norm(a @ b - c), a, b)
+    return _over_norms(_norm(a @ b - c), a, b)
 
 
 def log_determinant(a: Matrices, sign: Matrices, log: Matrices) -> Matrices:
@@ -58,16 +58,20 @@ def svd(a: Matrices, u: Matrices, s: Matrices, vh: Matrices) -> Matrices:
 
 
 def pseudo_inverse(a: Matrices, x: Matrices) -> Matrices:
-    return _relative(_norm(a @ x @ a - a), a, x, a)
+    return _over_norms(_norm(a @ x @ a - a), a, x, a)
 
 
 def _norm(x: Matrices) -> Matrices:
     return np.asarray(np.linalg.matrix_norm(x))
 
 
+def _over_norms(error: Matrices, *factors: Matrices) -> Matrices:
+    return np.asarray(error / np.prod([_norm(x) for x in factors], axis=0))
+
+
 def _relative(error: Matrices, *factors: Matrices) -> Matrices:
-    scale = factors[0].shape[-1] * np.prod([_norm(x) for x in factors], axis=0)
-    return np.asarray(error / scale)
+    """For a factorisation, whose error may grow with the size."""
+    return np.asarray(_over_norms(error, *factors) / factors[0].shape[-1])
 
 
 def _orthonormality(q: Matrices) -> Matrices:

@@ -77,6 +77,7 @@ class _Contest:
     def __init__(self, row: Row, library: Library, inputs: Sequence[Matrices]) -> None:
         self._row, self._library, self._inputs = row, library, inputs
         self._case = CASES[row.function]
+        self._quick = self._case.quick_on_gpu and library.device == "cuda"
         self._operands: dict[int, list[Array]] = {}
 
     def cells(self) -> list[Cell]:
@@ -97,11 +98,11 @@ class _Contest:
         case = self._case
         route = explain(case.ours, *self._first(self._row.batch), **case.options).route
         function = partial(case.ours, **case.options) if case.options else case.ours
-        return self._timed(replace(cell, route=route), function, case.quick)
+        return self._timed(replace(cell, route=route), function, self._quick)
 
     def _peer(self, cell: Cell) -> Cell:
         function = self._case.peers[cell.library](self._library.module)
-        return self._timed(cell, function, self._case.quick and cell.library == "jax")
+        return self._timed(cell, function, self._quick and cell.library == "jax")
 
     def _timed(self, cell: Cell, function: Callable[..., Any], quick: bool) -> Cell:
         def trial_seconds(count: int) -> float:

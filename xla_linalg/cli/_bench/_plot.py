@@ -20,11 +20,15 @@ def save(results: Sequence[Result], title: str, path: Path) -> None:
         panels.setdefault(result.row.function, []).append(result)
     columns = 1 if len(results) <= 30 else min(len(panels), 3)
     rows = -(-len(panels) // columns)
-    height = rows * (0.8 + 0.28 * max(map(len, panels.values()))) + 1.2
+    height = rows * (0.8 + 0.28 * max(map(len, panels.values()))) + 1.4
     figure = Figure(figsize=(9 if columns == 1 else 7 * columns, height), layout="constrained")
     for position, (function, panel) in enumerate(panels.items(), start=1):
         _draw(figure.add_subplot(rows, columns, position), function, panel)
-    figure.suptitle(f"{title}: time of one call (left is faster)")
+    through = " / ".join(cell.library for cell in results[0].of("ours"))
+    figure.suptitle(
+        f"{title}: time of one call (left is faster)\n"
+        f"On the right: our speedup over the fastest peer, through {through}"
+    )
     figure.legend(handles=_legend(results), loc="outside lower center", ncols=4, frameon=False)
     with path.open("xb") as file:
         figure.savefig(file, format=path.suffix[1:].lower(), dpi=120)
@@ -32,11 +36,12 @@ def save(results: Sequence[Result], title: str, path: Path) -> None:
 
 def _draw(axes: Axes, function: str, results: Sequence[Result]) -> None:
     for y, result in enumerate(results):
+        # Ours take much the same time through each library, and would hide one another.
+        offsets = dict(zip(result.of("ours"), (-0.13, 0.13), strict=False))
         for cell in _drawn(result):
             hollow: dict[str, Any] = {"markerfacecolor": "none"} if cell.scaled_from else {}
-            axes.plot([cell.seconds or 0], [y], **_style(cell), **hollow)
+            axes.plot([cell.seconds or 0], [y + offsets.get(cell, 0)], **_style(cell), **hollow)
     axes.set_title(function, loc="left", fontweight="bold")
-    axes.set_title("our speedup over the fastest peer", loc="right", fontsize="small", x=1.1)
     axes.set(xscale="log", ylim=(len(results) - 0.5, -0.5))
     low, high = axes.get_xlim()
     axes.set_xlim(low / 1.5, high * 1.5)  # Room for two ticks, however close the times.
@@ -65,8 +70,17 @@ def _style(cell: Cell) -> dict[str, Any]:
 
 
 def _speedups(result: Result) -> str:
-    speedups = [result.speedup(cell) for cell in result.of("ours")]
-    return " / ".join(f"{speedup:,.1f}x" if speedup else "failed" for speedup in speedups)
+    best = result.fastest("peer")
+
+    def label(cell: Cell) -> str:
+        speedup = result.speedup(cell)
+        if best is None or speedup is None:
+            return "failed" if cell.failure else "no peer"
+        return (
+            f"{'~' * bool(cell.scaled_from or best.scaled_from)}{speedup:,.{int(speedup < 100)}f}x"
+        )
+
+    return " / ".join(map(label, result.of("ours")))
 
 
 def _legend(results: Sequence[Result]) -> list[Line2D]:
@@ -74,6 +88,6 @@ def _legend(results: Sequence[Result]) -> list[Line2D]:
     styles = {style["label"]: style for style in map(_style, cells)}
     handles = [Line2D([], [], **style) for style in styles.values()]
     if any(cell.scaled_from for cell in cells):
-        label = "hollow: scaled from a smaller batch"
+        label = "hollow or ~: scaled from a smaller batch"
         handles.append(Line2D([], [], marker="o", color="grey", mfc="none", ls="", label=label))
     return handles
