@@ -1,0 +1,1 @@
+"""An MVDR beamformer for a microphone array."""
