@@ -1,5 +1,4 @@
 import csv
-import itertools
 from dataclasses import replace
 from pathlib import Path
 
@@ -57,7 +56,8 @@ def test_a_check_notices_a_small_error_in_any_output(function):
         assert list(case.check(*inputs, *spoiled) > 1e-11) == [False, True, False]
 
 
-@pytest.mark.parametrize(("index", "factor"), itertools.product([0, 199], [1.01, np.nan]))
+@pytest.mark.parametrize("index", [0, 199])
+@pytest.mark.parametrize("factor", [1.01, np.nan])
 def test_a_wrong_result_of_ours_is_not_timed_and_fails_the_run(index, factor, monkeypatch, capsys):
     right = linalg.inv
 
