@@ -1,0 +1,1 @@
+"""Runs the official Array API test suite against our namespaces."""

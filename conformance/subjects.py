@@ -1,0 +1,50 @@
+"""The namespaces and devices that the suite runs on."""
+
+from importlib import import_module
+from importlib.util import find_spec
+from typing import NamedTuple
+
+import xla_linalg
+
+
+class Subject(NamedTuple):
+    library: str
+    device: str
+
+    @property
+    def skipped_dtypes(self) -> str:
+        """Torch has these dtypes, but hardly any kernels for them."""
+        return "uint16,uint32,uint64" if self.library == "torch" else ""
+
+    def why_absent(self) -> str:
+        if find_spec(self.library) is None:
+            return f"{self.library} is not installed"
+        if self.device == "cuda" and not import_module(self.library).cuda.is_available():
+            return f"{self.library} finds no GPU"
+        return ""
+
+    def version(self) -> str:
+        return f"{self.library} {import_module(self.library).__version__}"
+
+    def route(self) -> str:
+        """Return the route of a small inverse, which shows whether our kernels are under test."""
+        xp = import_module(f"xla_linalg.{self.library}")
+        x = xp.eye(2, device=self.device) if self.library == "torch" else xp.eye(2)
+        return xla_linalg.explain(xp.linalg.inv, x).route
+
+    def script(self, package: str) -> str:
+        """Return one line of Python that binds `xp` to this library's namespace in `package`."""
+        # Hypothesis draws constants from the modules that are loaded, so a seed gives us and
+        # array-api-compat the same examples only if both runs load the same modules.
+        statements = [f"import xla_linalg.{self.library}, xla_linalg_backends.{self.library}"]
+        if self.library == "torch":
+            statements.append(f'import torch; torch.set_default_device("{self.device}")')
+        return "; ".join([*statements, f"import {package}.{self.library} as xp"])
+
+
+SUBJECTS = {
+    "numpy": Subject("numpy", "cpu"),
+    "torch-cpu": Subject("torch", "cpu"),
+    "torch-cuda": Subject("torch", "cuda"),
+    "cupy": Subject("cupy", "cuda"),
+}
