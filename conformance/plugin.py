@@ -1,6 +1,7 @@
 """The pytest plugin that runs inside the suite: it selects tests and records their outcomes."""
 
 import json
+import random
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,6 +46,11 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     if config.option.only:
         kept = set(json.loads(Path(config.option.only).read_text()))
         items[:] = [item for item in items if item.nodeid in kept]
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    # The special cases call Hypothesis's `example`, which shuffles with the global generator.
+    random.seed(item.config.option.hypothesis_seed)
 
 
 @dataclass(eq=False)

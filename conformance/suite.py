@@ -70,7 +70,7 @@ class Suite:
 
 def _environment(subject: Subject, package: str) -> dict[str, str]:
     inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-    paths = [_ROOT, _ROOT / "backends", *inherited]
+    paths = [_ROOT, _ROOT / "backends", *map(Path, inherited)]
     return {
         **os.environ,
         "ARRAY_API_TESTS_MODULE": f"exec('{subject.script(package)}')",
@@ -79,5 +79,5 @@ def _environment(subject: Subject, package: str) -> dict[str, str]:
         "OMP_NUM_THREADS": "1",  # The arrays are tiny, and the workers need the cores.
         "PYTEST_ADDOPTS": "",
         "PYTHONHASHSEED": "0",
-        "PYTHONPATH": os.pathsep.join(map(os.path.abspath, paths)),
+        "PYTHONPATH": os.pathsep.join(str(path.absolute()) for path in paths),
     }
