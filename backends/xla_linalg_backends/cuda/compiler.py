@@ -1,6 +1,7 @@
 """Compiles a kernel with NVRTC, unless the disk cache has it."""
 
 import hashlib
+import threading
 from functools import cache
 from importlib.util import find_spec
 
@@ -20,6 +21,7 @@ _OPTIONS = {
     "minimal": True,
     "no_cache": True,  # NVRTC's own, which would keep a second copy.
 }
+_importing = threading.Lock()  # Another thread can see cuda.core half initialised.
 
 
 def architectures() -> list[int]:
@@ -37,7 +39,8 @@ def cubin(source: Source, architecture: int) -> bytes:
 
 
 def _compile(text: str, architecture: int) -> bytes:
-    from cuda.core import Program, ProgramOptions
+    with _importing:
+        from cuda.core import Program, ProgramOptions
 
     options = ProgramOptions(arch=f"sm_{architecture}", include_path=str(HEADERS), **_OPTIONS)
     return bytes(Program(text, "c++", options).compile("cubin").code)
