@@ -1,0 +1,100 @@
+"""Public calls that between them reach every kernel, and the launches that they plan."""
+
+from typing import Any, NamedTuple
+
+import pytest
+import torch
+
+from xla_linalg import errstate, linalg
+
+from ..support import targets
+
+VIEWS = {
+    "dense": lambda x: x,
+    "sliced": lambda x: x.repeat_interleave(2, -1)[..., ::2],
+    "transposed": lambda x: x.mT.contiguous().mT,
+    "conjugated": lambda x: x.conj(),
+    "adjoint": lambda x: x.mT.contiguous().mH,
+    "three_batch_axes": lambda x: torch.stack([x, x])[:, None].expand(2, 5, *x.shape),
+}
+
+
+class KernelCall(NamedTuple):
+    name: str
+    dtype: str
+    shapes: list  # of one matrix of each operand
+    view: str = "dense"
+    options: Any = None
+
+    def __str__(self):
+        shapes = ("x".join(map(str, shape)) for shape in self.shapes)
+        return "-".join([self.name, self.dtype, *shapes, self.view, *(self.options or {})])
+
+    def launches(self, launcher=None):
+        """Make the call through the real routing, with a launcher that runs nothing."""
+        arrays = [torch.ones(3, *shape, dtype=getattr(torch, self.dtype)) for shape in self.shapes]
+        with (
+            pytest.MonkeyPatch.context() as patch,
+            targets.activated("torch-host-kernels", patch, launcher or IdleLauncher()) as target,
+            errstate("nan"),  # Nothing writes the failure codes, so nothing may read them.
+        ):
+            getattr(linalg, self.name)(*map(VIEWS[self.view], arrays), **(self.options or {}))
+        assert target.launched, "the call reached no kernel"
+        return target.launched
+
+
+class IdleLauncher:
+    name = "idle"
+
+    def bind(self, launch):
+        return lambda stream, *pointers: None
+
+
+# A new kernel joins by a call here; a test fails until it has one.
+SPREAD = [
+    KernelCall("inv", "float32", [(1, 1)]),
+    KernelCall("inv", "complex64", [(4, 4)], "adjoint"),
+    KernelCall("inv", "float64", [(13, 13)], "three_batch_axes"),
+    KernelCall("inv", "complex128", [(17, 17)]),
+    KernelCall("inv_slogdet", "float32", [(32, 32)], "sliced"),
+    KernelCall("inv_slogdet", "complex128", [(3, 3)], "conjugated"),
+    KernelCall("det", "float32", [(32, 32)], "transposed"),
+    KernelCall("det", "complex128", [(2, 2)], "three_batch_axes"),
+    KernelCall("slogdet", "float64", [(3, 3)], "sliced"),
+    KernelCall("slogdet", "float32", [(6, 6)]),
+    KernelCall("slogdet", "complex64", [(17, 17)], "conjugated"),
+    KernelCall("solve", "float32", [(2, 2), (2, 1)], "three_batch_axes"),
+    KernelCall("solve", "float64", [(21, 21), (21, 1)], "sliced"),
+    KernelCall("solve", "complex64", [(7, 7), (7, 1)]),
+    KernelCall("solve", "complex128", [(9, 9), (9, 1)], "adjoint"),
+    KernelCall("solve", "float32", [(32, 32), (32, 300)]),
+    KernelCall("solve", "float64", [(1, 1), (1, 2)], "three_batch_axes"),
+    KernelCall("solve", "complex64", [(12, 12), (12, 3)], "adjoint"),
+    KernelCall("solve", "complex128", [(3, 3), (3, 40)], "sliced"),
+    KernelCall("cholesky", "float32", [(3, 3)], "transposed"),
+    KernelCall("cholesky", "float64", [(32, 32)], options={"upper": True}),
+    KernelCall("cholesky", "complex64", [(5, 5)], "three_batch_axes", {"upper": True}),
+    KernelCall("cholesky", "complex128", [(18, 18)], "conjugated"),
+    KernelCall("matmul", "float32", [(1, 1), (1, 1)], "three_batch_axes"),
+    KernelCall("matmul", "float64", [(19, 6), (6, 2)], "sliced"),
+    KernelCall("matmul", "complex64", [(4, 4), (4, 1)], "adjoint"),
+    KernelCall("matmul", "complex128", [(32, 32), (32, 32)]),
+]
+
+# The calls whose speed we publish.
+HEADLINE = [
+    KernelCall(name, dtype, [(n, n), *others])
+    for dtype, sizes in (
+        ("float32", (3, 4, 8, 16, 32)),
+        ("float64", (4, 8, 32)),
+        ("complex64", (4, 8, 32)),
+    )
+    for n in sizes
+    for name, others in (
+        ("inv", []),
+        ("slogdet", []),
+        ("cholesky", []),
+        ("solve", [(n, 1)]),
+        ("matmul", [(n, n)]),
+    )
+]

@@ -1,0 +1,79 @@
+"""NVRTC compiles the kernels that the routing asks for. It needs no GPU."""
+
+import re
+
+import pytest
+
+from xla_linalg_backends.cuda import compiler
+from xla_linalg_backends.cuda.availability import _OLDEST_ARCHITECTURE
+from xla_linalg_backends.cuda.source import HEADERS, Source
+
+from ..support.families import DTYPES
+from .spread import HEADLINE, SPREAD, IdleLauncher, KernelCall
+
+OLDEST = min(number for number in compiler.architectures() if number >= _OLDEST_ARCHITECTURE)
+
+
+def assert_compiles(source, architecture):
+    code = compiler.cubin(source, architecture)
+    assert code.startswith(b"\x7fELF")
+    assert f".text.{source.entry}\0".encode() in code
+    assert f"sm_{architecture}".encode() in code
+
+
+@pytest.mark.parametrize("call", SPREAD, ids=str)
+@pytest.mark.parametrize("architecture", [OLDEST, 90], ids="sm_{}".format)
+def test_the_spread_compiles(call, architecture):
+    for launch in call.launches():
+        assert_compiles(launch.source, architecture)
+
+
+@pytest.mark.parametrize("entry", sorted(path.name for path in HEADERS.glob("entries/*.hpp")))
+def test_the_spread_has_each_entry_in_every_dtype_and_access(entry):
+    reached = [
+        (call.dtype, launch.source.body)
+        for call in SPREAD
+        for launch in call.launches()
+        if f'"entries/{entry}"' in launch.source.body
+    ]
+    assert {dtype for dtype, _ in reached} == set(DTYPES)
+    bodies = "".join(body for _, body in reached)
+    for feature in ("Order::dense", "Order::by_", r"Access<\S+ 1>", "batch_rank = [2-9]"):
+        assert re.search(feature, bodies), feature
+
+
+@pytest.fixture
+def local_memory_forbidden(monkeypatch):
+    flags = ["--warn-on-local-memory-usage", "--warn-on-spills", "--warning-as-error"]
+    monkeypatch.setitem(compiler._OPTIONS, "ptxas_options", flags)
+
+
+@pytest.mark.usefixtures("local_memory_forbidden")
+@pytest.mark.parametrize("call", HEADLINE, ids=str)
+def test_headline_kernels_use_no_local_memory(call):
+    for launch in call.launches():
+        assert_compiles(launch.source, 90)
+
+
+@pytest.mark.usefixtures("local_memory_forbidden")
+def test_local_memory_would_be_noticed():
+    body = """extern "C" __global__ void ENTRY_NAME(int* x) {
+      int indexed_at_run_time[256] = {};
+      for (int i = 0; i < x[0]; ++i) ++indexed_at_run_time[x[i]];
+      x[0] = indexed_at_run_time[x[1]];
+    }"""
+    with pytest.raises(Exception, match="Local memory used"):
+        compiler.cubin(Source("histogram", body), 90)
+
+
+def test_a_kernel_that_does_not_compile_is_an_error(headers, cache_directory):
+    class CompilingLauncher(IdleLauncher):
+        def bind(self, launch):
+            compiler.cubin(launch.source, 90)
+            return super().bind(launch)
+
+    with (headers / "entries" / "inverse.hpp").open("a") as header:
+        header.write("#error a broken header\n")
+    with pytest.raises(Exception, match=r"inverse\.hpp.*a broken header"):
+        KernelCall("inv", "float32", [(2, 2)]).launches(CompilingLauncher())
+    assert list(cache_directory.glob("*")) == []

@@ -1,0 +1,79 @@
+"""Part of the battery, on the host kernels, under ASan and UBSan."""
+
+import subprocess
+import sys
+
+import pytest
+
+from xla_linalg_backends.cuda.source import HEADERS
+
+from ..support.processes import ENVIRONMENT, ROOT
+
+HOST = "numpy-host-kernels"
+
+# Their odd batch counts leave the last warp ragged, with one lane a matrix or with several.
+SELECTION = {
+    "test_failures.py::test_zero_pivot": [
+        f"{HOST}-{columns}-{size}"
+        for columns in (None, 1, 3)
+        for size in ("1-float32", "8-complex64", "17-float64")
+    ],
+    "test_failures.py::test_singular_is_no_failure_for_determinants": [
+        f"{HOST}-4-float32",
+        f"{HOST}-8-complex128",
+    ],
+    "test_failures.py::test_not_positive_definite": [
+        f"{HOST}-False-1-float64",
+        f"{HOST}-True-8-complex64",
+        f"{HOST}-False-17-float32",
+    ],
+    "test_accuracy_direct.py::test_inv": [f"{HOST}-complex128-32"],
+    "test_accuracy_direct.py::test_solve_any_number_of_columns": [f"{HOST}-129-float32"],
+    "test_accuracy_direct.py::test_matmul": [
+        f"{HOST}-{shape}" for shape in ("3-3-3-float32", "19-6-2-float64", "31-31-31-complex64")
+    ],
+    "test_views.py::test_larger_matrices": [
+        f"12-float32-{HOST}-{view}" for view in ("sliced", "fortran", "reversed_axes", "expanded")
+    ],
+    "test_views.py::test_batches_broadcast": [f"{HOST}-a_batch5-b_shape5-solve"],
+}
+
+
+def run_sanitized(tests, cache):
+    libasan = subprocess.check_output(["g++", "-print-file-name=libasan.so"], text=True).strip()
+    environment = {
+        **ENVIRONMENT,
+        "LD_PRELOAD": libasan,
+        "ASAN_OPTIONS": "detect_leaks=0",  # Python does not free everything at exit.
+        "PYTEST_ADDOPTS": "",
+    }
+    # A sanitizer's report would die with the process if pytest captured the file descriptors.
+    options = ["--sanitize", "--capture=sys", "-q", f"--override-ini=cache_dir={cache}"]
+    command = [sys.executable, "-m", "pytest", *options, *tests]
+    return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+
+
+def test_every_kernel_is_clean(tmp_path):
+    tests = [f"tests/{test}[{case}]" for test, cases in SELECTION.items() for case in cases]
+    result = run_sanitized(tests, tmp_path)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert f"{len(tests)} passed" in result.stdout
+    libraries = [path.read_bytes() for path in tmp_path.rglob("*.so")]
+    assert all(b"__asan_report" in code and b"__ubsan_handle" in code for code in libraries)
+    for entry in HEADERS.glob("entries/*.hpp"):
+        symbol = f"xla_linalg_{entry.stem}_".encode()
+        assert any(symbol in code for code in libraries), f"the selection misses {entry.name}"
+
+
+@pytest.mark.parametrize(
+    ("fault", "report"),
+    [
+        ("short", "AddressSanitizer: heap-buffer-overflow"),
+        ("misaligned", "runtime error: store to misaligned address"),
+    ],
+)
+def test_a_bad_buffer_is_caught(tmp_path, fault, report):
+    result = run_sanitized([f"tests/kernels/bad_buffers.py::test_{fault}"], tmp_path)
+    assert result.returncode != 0
+    assert report in result.stderr, result.stdout + result.stderr
+    assert "tile.hpp" in result.stderr
