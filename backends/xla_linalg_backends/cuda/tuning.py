@@ -13,7 +13,7 @@ LARGEST = 32  # rows or columns: a warp has so many lanes
 LANE_LIMITS = {
     "Inverse": {
         "float32": (5, 6, 8, 16, 16, 32),
-        "float64": (4, 4, 8, 8, 16, 32),
+        "float64": (4, 4, 7, 8, 16, 32),
         "complex64": (4, 4, 8, 8, 16, 32),
         "complex128": (3, 4, 4, 8, 16, 32),
     },
