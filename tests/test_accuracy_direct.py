@@ -4,29 +4,10 @@ import numpy as np
 import pytest
 
 from xla_linalg import linalg
-from xla_linalg_backends.cuda.tuning import LANE_LIMITS
 
 from .support import families, ratios, targets
+from .support.boundaries import at_boundaries
 from .support.families import DTYPES, adjoint, eps, gaussian
-
-
-def at_boundaries(kernel):
-    """Try both sides of each of a kernel's routing boundaries, and on a GPU every size it has."""
-
-    def sizes(name, dtype):
-        if name in targets.GPU_KERNELS:
-            return [*range(1, 34), 70]
-        if name in targets.HOST_KERNELS:
-            return sorted({1, *(n + step for n in LANE_LIMITS[kernel][dtype] for step in (0, 1))})
-        return [1, 2, 3, 16, 17, 32, 33, 70]
-
-    cases = [
-        targets.parameter(name, dtype, n)
-        for name in targets.ALL
-        for dtype in DTYPES
-        for n in sizes(name, dtype)
-    ]
-    return pytest.mark.parametrize(("target", "dtype", "n"), cases, indirect=["target"])
 
 
 def assert_slogdet(a, labels, sign, log):
@@ -138,7 +119,7 @@ def test_matrix_power(target, dtype, n, power):
     assert result.dtype == dtype
     ratios.assert_small(ratios.norm(result - expected) / (n * max(1, abs(power)) * eps(dtype)))
     launches = {-5: 4, -1: 1, 0: 0, 1: 0, 2: 1, 6: 3, 7: 4}[power]
-    assert len(target.launched) == launches * (target.has_kernels and n == 4)
+    assert len(target.launched) == (launches if n == 4 else 2 * (power < 0)) * target.has_kernels
 
 
 @targets.only(targets.KERNELS)

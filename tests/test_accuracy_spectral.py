@@ -1,4 +1,4 @@
-"""The battery for QR, eigenvalues and singular values, and what is composed from them."""
+"""The battery for eigenvalues and singular values, and what is composed from them."""
 
 import numpy as np
 import pytest
@@ -20,18 +20,6 @@ SHAPES = [*((n, n) for n in SIZES), (1, 5), (5, 1), (7, 3), (3, 7), (40, 12), (1
 def in_double(routine, a):
     unit, scale = ratios.unit_scaled(a)
     return routine(unit) * scale[:, None]
-
-
-@pytest.mark.parametrize(("m", "n"), SHAPES)
-@pytest.mark.parametrize("mode", ["reduced", "complete"])
-def test_qr(target, dtype, m, n, mode):
-    a, labels = families.rectangular(m, n, dtype)
-    q, r = target.run(linalg.qr, a, mode=mode)
-    assert q.shape[1:] == (m, m if mode == "complete" else min(m, n))
-    assert q.dtype == r.dtype == dtype
-    assert (np.tril(r, -1) == 0).all()
-    ratios.assert_small(ratios.orthonormality(q), labels)
-    ratios.assert_small(ratios.reconstruction(a, q, r), labels)
 
 
 @pytest.mark.parametrize(("m", "n"), SHAPES)

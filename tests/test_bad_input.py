@@ -26,6 +26,11 @@ SQUARE_ONLY = ["inv", "inv_ex", "inv_slogdet", "det", "slogdet", "cholesky", "ei
         ("solve", [(3, 3), (4, 2)], {}, r"\(3, 3\) and \(4, 2\): n is both 3 and 4"),
         ("solve", [(5, 3, 3), (5, 3)], {}, r"\(\.\.\., n, k\) or \(n,\).*n is both 3 and 5"),
         ("solve", [(2, 3, 3), (4, 3, 1)], {}, r"batch axes \(2,\) and \(4,\).*do not broadcast"),
+        ("cholesky_solve", [(4, 2), (3, 3)], {}, r"got \(3, 3\) for factor and \(4, 2\) for b"),
+        ("lu_solve", [(3, 3), (4,), (3, 1)], {}, r"\(4,\) for pivots: n is both 3 and 4"),
+        ("solve_triangular", [(3, 4), (3,)], {"upper": True}, "not square"),
+        ("orgqr", [(4, 2), (3,)], {}, r"at most min\(m, n\) entries of tau"),
+        ("ormqr", [(4, 2), (2,), (3, 4)], {}, "m is both 4 and 3"),
         ("matmul", [(2, 3), (4, 2)], {}, "k is both 3 and 4"),
         ("matmul", [(), (3,)], {}, "too few dimensions"),
         ("cross", [(2,), (2,)], {}, "needs length 3"),
@@ -117,3 +122,8 @@ def test_wrong_types(mistake, message):
     linalg.matrix_power(np.eye(2), 2)
     with pytest.raises(TypeError, match=f"^{message}"):
         mistake(np.eye(2))
+
+
+def test_pivots_must_be_integers():
+    with pytest.raises(TypeError, match=r"^lu_solve: needs integer pivots, but got float64"):
+        linalg.lu_solve(np.eye(2), np.array([1.0, 2.0]), np.ones(2))

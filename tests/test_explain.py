@@ -21,9 +21,10 @@ def test_it_runs_nothing_and_names_the_route_that_runs(target, call, n):
 
 
 @targets.only(targets.KERNELS)
-def test_it_says_why_there_is_no_kernel(target):
-    assert "end at 32" in explain(linalg.inv, target.put(np.eye(33))).reason
-    assert "no kernel for qr" in explain(linalg.qr, target.put(np.eye(3))).reason
+def test_it_says_why(target):
+    x = target.put(np.eye(33))
+    assert "block" in explain(linalg.inv, x).reason
+    assert "no kernel for eig" in explain(linalg.eig, x).reason
 
 
 @targets.only(targets.GPU_KERNELS)

@@ -7,21 +7,10 @@ from xla_linalg import LinAlgError, errstate, linalg
 from xla_linalg_backends import registry
 
 from .support import targets
-from .support.calls import FALLIBLE, assert_close, outputs
+from .support.calls import FALLIBLE, assert_all_nan, assert_close, assert_failed_alone, outputs
 from .support.families import DTYPES, gaussian, invertible, well_conditioned
 
 SIZES = [1, 4, 8, 17, 33]
-
-
-def assert_all_nan(y):
-    assert np.isnan(y.real).all()
-    assert y.dtype.kind != "c" or np.isnan(y.imag).all()
-
-
-def assert_failed_alone(result, clean, failed):
-    for y, expected in zip(outputs(result), outputs(clean), strict=True):
-        assert_all_nan(y[failed])
-        np.testing.assert_array_equal(y[~failed], expected[~failed])
 
 
 def with_zero_columns(a):
@@ -34,6 +23,7 @@ def with_zero_columns(a):
     return a, codes
 
 
+@targets.with_vendor
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("n", SIZES)
 @pytest.mark.parametrize("columns", [None, 0, 1, 3])
@@ -51,6 +41,7 @@ def test_zero_pivot(target, dtype, n, columns):
     assert_failed_alone(result, clean, codes != 0)
 
 
+@targets.with_vendor
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("n", SIZES)
 def test_singular_is_no_failure_for_determinants(target, dtype, n):
@@ -77,6 +68,7 @@ def test_equal_rows_cancel_exactly(target, dtype, n):
     assert (target.run(linalg.inv_ex, a).info > 0).all()
 
 
+@targets.with_vendor
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("n", SIZES)
 @pytest.mark.parametrize("upper", [False, True])
@@ -98,6 +90,7 @@ def test_an_indefinite_matrix_that_overflows_still_fails(target):
     assert_all_nan(result)
 
 
+@targets.with_vendor
 @pytest.mark.parametrize("call", FALLIBLE, ids=str)
 @pytest.mark.parametrize(("n", "dtype"), [(3, "float32"), (8, "complex64"), (33, "float64")])
 def test_non_finite_input_gives_nan_there_alone(target, call, n, dtype):
@@ -110,7 +103,9 @@ def test_non_finite_input_gives_nan_there_alone(target, call, n, dtype):
     failed = ~np.isfinite(bad).all(axis=(1, 2))
     result, clean = (call.on(target.run, [x, *others]) for x in (bad, good))
     for y, expected in zip(outputs(result), outputs(clean), strict=True):
-        if y.dtype.kind == "i":
+        if y.dtype.kind == "i" and call.name == "lu_factor":
+            assert (y[failed] == np.arange(1, n + 1)).all()
+        elif y.dtype.kind == "i":
             assert (y[failed] == (-1 if call.name == "matrix_rank" else n + 1)).all()
         else:
             assert_all_nan(y[failed])
@@ -130,6 +125,7 @@ def test_a_lone_non_finite_matrix(target, call, value):
     assert first == -1 if call.name == "matrix_rank" else np.isnan(first).all()
 
 
+@targets.with_vendor
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 @pytest.mark.parametrize("n", [4, 17, 33])
 @pytest.mark.parametrize("garbage", [np.nan, np.inf, 3e38])
@@ -149,6 +145,7 @@ def test_the_other_triangle_is_not_read(target, dtype, n, garbage):
                 np.testing.assert_array_equal(y, expected)
 
 
+@targets.with_vendor
 @pytest.mark.parametrize("n", [4, 17, 33])
 def test_a_non_finite_right_hand_side_spoils_its_own_column(target, n):
     a, good = invertible((3, n, n), "float32"), gaussian((3, n, 3), "float32")

@@ -52,6 +52,17 @@ def test_solve(target, data, pair, n, k, first, second):
     assert_like_numpy(data, target, "solve", [invertible((*pair[0], n, n), first), b])
 
 
+@pytest.mark.parametrize("n", [3, 34])
+@given(data=st.data(), pair=batch_pairs, k=sides, dtype=st.sampled_from(["float32", "complex128"]))
+def test_solves_with_factors(target, n, data, pair, k, dtype):
+    a, b = well_conditioned((*pair[0][-2:], n, n), dtype), gaussian((*pair[1][-2:], n, k), dtype)
+    lu, pivots = target.run(linalg.lu_factor, a)
+    factor, lu, sides = (strided(data, target, x) for x in (np.linalg.cholesky(a), lu, b))
+    expected = np.linalg.solve(a, b)
+    assert_close(target.call(linalg.lu_solve, lu, target.put(pivots), sides), expected)
+    assert_close(target.call(linalg.cholesky_solve, sides, factor), expected)
+
+
 @given(data=st.data(), pair=batch_pairs, m=st.none() | sides, k=sides, n=st.none() | sides)
 def test_matmul(target, data, pair, m, k, n):
     a = gaussian((k,) if m is None else (*pair[0], m, k), data.draw(dtypes))

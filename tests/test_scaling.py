@@ -15,6 +15,7 @@ def assert_to_rounding(result, expected, dtype):
     np.testing.assert_allclose(result, expected, rtol=8 * eps(dtype), equal_nan=False)
 
 
+@targets.with_vendor
 @pytest.mark.parametrize("n", [2, 34])
 def test_graded_diagonal(target, dtype, n):
     scale = extreme_scale(dtype)

@@ -28,13 +28,70 @@ def smooth_loss(call, *arrays):
     return sum((y.real**3 + (y * 1j).real).sum() for y in results)
 
 
-@pytest.mark.parametrize("call", DIFFERENTIABLE, ids=str)
+@pytest.mark.parametrize("call", [c for c in DIFFERENTIABLE if c.name != "geqrf"], ids=str)
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
 def test_gradients_are_right(target, call, dtype):
     arrays = [target.put(x).requires_grad_() for x in call.arrays((2,), 3, dtype)]
+    forward = call.name != "ormqr"
     assert torch.autograd.gradcheck(
-        lambda *arrays: smooth_loss(call, *arrays), arrays, check_forward_ad=True, fast_mode=True
+        lambda *arrays: smooth_loss(call, *arrays), arrays, check_forward_ad=forward, fast_mode=True
     )
+
+
+def test_derivatives_that_torch_lacks_raise(target):
+    a, tau = map(target.put, Call("orgqr", "ft").arrays((), 3, "float64"))
+    with pytest.raises(NotImplementedError, match="ormqr"):
+        torch.func.jvp(lambda c: linalg.ormqr(a, tau, c), (a,), (a,))
+    with pytest.raises(NotImplementedError, match="geqrf"):
+        linalg.geqrf(a.requires_grad_()).reflectors.sum().backward()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+@pytest.mark.parametrize(
+    ("a", "cofactors"),
+    [
+        ([[2, 6], [1, 3]], [[3, -1], [-6, 2]]),
+        ([[0, 0], [0, 0]], [[0, 0], [0, 0]]),
+        (np.eye(2) * 2.0**-100, np.eye(2) * 2.0**-100),
+        (np.eye(2) * 2.0**100, np.eye(2) * 2.0**100),
+    ],
+)
+def test_the_gradient_of_det_is_the_cofactors_even_where_det_is_not_in_range(
+    target, dtype, a, cofactors
+):
+    x = target.put(np.array([a, np.eye(2)], dtype)).requires_grad_()
+    (gradient,) = torch.autograd.grad(linalg.det(x).real.sum(), x)
+    scale = np.abs(cofactors).max() or 1
+    assert_close(target.get(gradient)[0] / float(scale), np.divide(cofactors, scale).astype(dtype))
+    assert_close(target.get(gradient)[1], np.eye(2, dtype=dtype))
+
+
+@pytest.mark.parametrize("a", [np.eye(3), np.ones((3, 3)), [[1, 2, 3], [0, 1, 5], [2, 4, 6]]])
+def test_the_hessian_of_det(target, a):
+    def triple_product(x):
+        return torch.linalg.cross(x[0], x[1]) @ x[2]
+
+    x = target.put(np.array(a, float))
+    expected = torch.func.hessian(triple_product)(x)
+    torch.testing.assert_close(torch.autograd.functional.hessian(linalg.det, x), expected)
+    torch.testing.assert_close(torch.func.hessian(linalg.det)(x), expected)
+    torch.testing.assert_close(torch.func.jacfwd(torch.func.jacfwd(linalg.det))(x), expected)
+
+
+@pytest.mark.parametrize("name", ["det", "slogdet", "solve"])
+def test_jvp_of_jvp(target, name):
+    a, v = (target.put(invertible((3, 3), "float64", seed)) for seed in (1, 2))
+    w = torch.linalg.solve(a, v)
+    function, expected = {
+        "det": (linalg.det, torch.det(a) * (w.trace() ** 2 - (w @ w).trace())),
+        "slogdet": (lambda x: linalg.slogdet(x).logabsdet, -(w @ w).trace()),
+        "solve": (lambda x: linalg.solve(x, v), 2 * w @ w @ w),
+    }[name]
+
+    def derivative(f):
+        return lambda x: torch.func.jvp(f, (x,), (v,))[1]
+
+    torch.testing.assert_close(derivative(derivative(function))(a), expected)
 
 
 @pytest.mark.parametrize("call", DIFFERENTIABLE, ids=str)

@@ -6,7 +6,7 @@ import pytest
 from xla_linalg import linalg
 
 from .support import targets
-from .support.calls import CALLS, Call, assert_close, outputs
+from .support.calls import CALLS, assert_close, directly, outputs
 from .support.families import gaussian, invertible
 
 
@@ -69,6 +69,7 @@ def neg_bit(target, x):
     return target.put(-1j * x.real).conj().imag
 
 
+FACTORS = ("qr", "ormqr", "lu_solve", "cholesky_inverse")
 COMMON = [fortran, transposed, sliced, offset, expanded]
 VIEWS = {
     "numpy": [*COMMON, reversed_axes, misaligned, record_field, byte_swapped, read_only],
@@ -77,7 +78,11 @@ VIEWS = {
 }
 every_view = pytest.mark.parametrize(
     ("target", "view"),
-    [targets.parameter(name, view) for name in targets.ALL for view in VIEWS[name.split("-")[0]]],
+    [
+        targets.parameter(name, view)
+        for name in targets.ALL + targets.VENDOR
+        for view in VIEWS[name.split("-")[0]]
+    ],
     indirect=["target"],
 )
 
@@ -103,8 +108,9 @@ def test_every_function(target, view):
 @every_view
 @pytest.mark.parametrize(("n", "dtype"), [(12, "float32"), (33, "complex128")])
 def test_larger_matrices(target, view, n, dtype):
-    for call in (Call("inv"), Call("solve", "ab"), Call("cholesky", "h"), Call("matmul", "ab")):
-        assert_as_clean_copy(target, view, call, n, dtype)
+    for call in CALLS:
+        if call.name in ("inv", "solve", "cholesky", "matmul") or (n > 32 and call.name in FACTORS):
+            assert_as_clean_copy(target, view, call, n, dtype)
 
 
 @targets.only(targets.KERNELS)
@@ -139,7 +145,7 @@ def test_batches_broadcast(target, function, a_batch, b_shape):
 def test_results_are_new_arrays(target, call):
     arrays = [target.put(x) for x in call.arrays((), 1, "float32")]
     originals = [target.get(x).copy() for x in arrays]
-    result = call.function(*arrays, *call.extra, **(call.options or {}))
+    result = call.on(directly, arrays)
     if call.name not in ("diagonal", "matrix_transpose"):
         for y in outputs(result):
             y *= 0

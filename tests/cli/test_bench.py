@@ -40,7 +40,8 @@ def test_every_spelling_passes_its_check(function, dtype):
     result = _measure.measure(Row(function, dtype, 3, 5), libraries)
     assert [cell.failure for cell in result.cells if not cell.seconds] == []
     assert [cell.library for cell in result.of("ours")] == ["numpy", "torch"]
-    assert {"numpy", "torch"} <= {cell.library for cell in result.of("peer")}
+    peers = {cell.library for cell in result.of("peer")}
+    assert peers >= {"scipy" if "solve" in function else "numpy", "torch"}
 
 
 @pytest.mark.parametrize("function", CASES)

@@ -1,5 +1,6 @@
-"""Tries to capture each call that `explain` says blocks. Prints it if that fails, as it must."""
+"""Tries to capture one call that `explain` says blocks, and exits with an error if that works."""
 
+import os
 import sys
 from functools import partial
 
@@ -9,19 +10,16 @@ from ..support.calls import CALLS, directly
 from ..support.gpu import gpu_of
 from ..support.targets import Target
 
-target = Target(sys.argv[1], "cuda", has_kernels=True)
+target = Target(sys.argv[1], "cuda", "kernels")
 gpu = gpu_of(target)
-for call in CALLS:
-    arrays = [target.put(x) for x in call.arrays((20,), 4, "float32")]
-    if not call.on(explain, arrays).blocks_host:
-        continue
-    call.on(directly, arrays)
-    try:
-        gpu.capture(partial(call.on, directly, arrays))
-    except Exception:
-        print(call)
-    else:
-        sys.exit(f"{call} was captured, though it is said to block.")
-    # A refusal means something only while captures still work at all.
-    linalg.det(arrays[0])
-    gpu.capture(partial(linalg.det, arrays[0]))
+(call,) = (call for call in CALLS if str(call) == sys.argv[2])
+arrays = [target.put(x) for x in call.arrays((20,), 4, "float32")]
+assert call.on(explain, arrays).blocks_host
+call.on(directly, arrays)
+linalg.det(arrays[0])
+gpu.capture(partial(linalg.det, arrays[0]))  # A refusal means something only if this works.
+try:
+    gpu.capture(partial(call.on, directly, arrays))
+except Exception:
+    os._exit(0)  # The library may no longer be able to shut down.
+sys.exit(f"{call} was captured, though it is said to block.")

@@ -9,7 +9,8 @@ import pytest
 from xla_linalg import errstate, explain, linalg
 
 from ..support import targets
-from ..support.calls import CALLS, directly, outputs
+from ..support.calls import CALLS, Call, directly, outputs
+from ..support.families import well_conditioned
 from ..support.processes import ENVIRONMENT, ROOT
 
 SPECTRAL = {"svd", "svdvals", "pinv", "matrix_rank", "eig", "eigvals", "eigh", "eigvalsh"}
@@ -19,14 +20,14 @@ def needs_a_spectrum(call):
     return call.name in SPECTRAL or call.options == {"ord": "nuc"}
 
 
-def assert_replays(target, gpu, call, batch, n, dtype):
-    arrays = [target.put(x) for x in call.arrays(batch, n, dtype)]
+def assert_replays(target, gpu, call, first):
+    arrays = [target.put(x) for x in first]
     call.on(directly, arrays)
     replay, result = gpu.capture(lambda: call.on(directly, arrays))
-    for seed in (10, 20):
-        for x, values in zip(arrays, call.arrays(batch, n, dtype, seed), strict=True):
-            x[...] = target.put(values)
-        if call.can_fail and seed == 20:
+    for scale in (0.7, 1.3):
+        for x, values in zip(arrays, first, strict=True):
+            x[...] = target.put(values * scale)
+        if call.can_fail and scale > 1:
             arrays[0][-1, 0, 0] = np.nan
         replay()
         expected = call.on(target.call, arrays)
@@ -34,25 +35,40 @@ def assert_replays(target, gpu, call, batch, n, dtype):
             np.testing.assert_array_equal(y, reference, strict=True)
 
 
-@targets.only(targets.GPU)
+@targets.only(targets.GPU + targets.GPU_VENDOR)
 @pytest.mark.parametrize("call", CALLS, ids=str)
 @pytest.mark.parametrize(
     ("count", "n", "dtype"), [(300, 4, "complex64"), (40, 32, "float32"), (20, 33, "float64")]
 )
 def test_what_is_said_not_to_block_replays(target, gpu, call, count, n, dtype):
     blocks = call.on(explain, map(target.put, call.arrays((count,), n, dtype))).blocks_host
-    if target.has_kernels and n <= 32 and call.name != "qr":
+    if target.has_kernels:
         assert blocks == needs_a_spectrum(call)
     if not blocks:
-        assert_replays(target, gpu, call, (count,), n, dtype)
+        assert_replays(target, gpu, call, call.arrays((count,), n, dtype))
+
+
+@targets.only(targets.BLOCKS + targets.GPU_VENDOR)
+@pytest.mark.parametrize(("n", "dtype"), [(300, "complex64"), (2048, "float32")])
+def test_large_matrices_replay(target, gpu, n, dtype):
+    a = well_conditioned((1, n, n), dtype)
+    for call in CALLS:
+        if not needs_a_spectrum(call):
+            given = {"a": a, "h": a, "f": a}
+            operands = [
+                given[kind] if kind in given else Call("", kind).arrays((1,), n, dtype)[0]
+                for kind in call.operands
+            ]
+            assert_replays(target, gpu, call, operands)
 
 
 @targets.only(targets.GPU_KERNELS)
-def test_what_is_said_to_block_cannot_be_captured(target):
+@pytest.mark.parametrize("call", [call for call in CALLS if needs_a_spectrum(call)], ids=str)
+def test_what_is_said_to_block_cannot_be_captured(target, call):
     """In a process of its own, since a failed capture may leave a library in any state."""
-    command = [sys.executable, "-m", "tests.gpu.failed_captures", target.library]
-    refused = subprocess.check_output(command, cwd=ROOT, env=ENVIRONMENT, text=True).split()
-    assert set(refused) >= {str(call) for call in CALLS if needs_a_spectrum(call)}
+    command = [sys.executable, "-m", "tests.gpu.failed_captures", target.library, str(call)]
+    result = subprocess.run(command, cwd=ROOT, env=ENVIRONMENT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
 
 
 @targets.only(targets.GPU_KERNELS)

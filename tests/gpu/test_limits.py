@@ -10,6 +10,8 @@ from ..support.calls import CALLS, FALLIBLE, Call, assert_close, directly, outpu
 from ..support.families import gaussian, invertible, well_conditioned
 
 PERIOD = 7
+# For the other functions the libraries loop over the batch, which would take minutes.
+BATCHED_BY_ALL = {*targets.LAUNCHES, "svdvals"} - {"qr", "geqrf", "orgqr", "ormqr"}
 
 
 def repeated(target, x, count):
@@ -29,22 +31,27 @@ def assert_ends_are_right(target, call, count, n):
 
 @targets.only(targets.GPU)
 @pytest.mark.parametrize("count", [70_001, 600_001])
-@pytest.mark.parametrize(
-    "call",
-    [call for call in CALLS if call.name in {*targets.KERNEL_FUNCTIONS, "svdvals"}],
-    ids=str,
-)
+@pytest.mark.parametrize("call", [call for call in CALLS if call.name in BATCHED_BY_ALL], ids=str)
 def test_large_batches(target, gpu, call, count):
     assert_ends_are_right(target, call, count, 3)
 
 
 @targets.only(targets.GPU_KERNELS)
-@pytest.mark.parametrize(("call", "n"), [(Call("inv"), 8), (Call("slogdet"), 32)], ids=str)
+@pytest.mark.parametrize(("count", "n"), [(600_001, 3), (70_001, 33)])
+@pytest.mark.parametrize("call", [call for call in CALLS if call.name in targets.LAUNCHES], ids=str)
+def test_large_batches_on_our_kernels(target, gpu, call, count, n):
+    assert_ends_are_right(target, call, count, n)
+
+
+@targets.only(targets.GPU_KERNELS)
+@pytest.mark.parametrize(
+    ("call", "n"), [(Call("inv"), 8), (Call("slogdet"), 32), (Call("inv"), 40)], ids=str
+)
 def test_more_than_2_to_the_31_elements(target, gpu, call, n):
     assert_ends_are_right(target, call, 2**31 // n**2 + 5, n)
 
 
-@targets.only(targets.GPU)
+@targets.only(targets.GPU + targets.GPU_VENDOR)
 @pytest.mark.parametrize("n", [3, 33])
 def test_600001_right_hand_sides(target, gpu, n):
     a, b = invertible((2, n, n), "float32"), gaussian((2, n, 1001), "float32")

@@ -12,7 +12,7 @@ from ..support import ratios, targets
 from ..support.calls import CALLS, assert_close, directly
 from ..support.families import invertible
 
-pytestmark = targets.only(targets.GPU_KERNELS)
+pytestmark = targets.only(targets.GPU_KERNELS + targets.GPU_VENDOR)
 
 SIZES = [5, 40]
 

@@ -8,6 +8,7 @@ import torch
 from xla_linalg import errstate, linalg
 
 from ..support import targets
+from ..support.families import DTYPES
 
 VIEWS = {
     "dense": lambda x: x,
@@ -25,29 +26,55 @@ class KernelCall(NamedTuple):
     shapes: list  # of one matrix of each operand
     view: str = "dense"
     options: Any = None
+    route: str = "kernels"
 
     def __str__(self):
         shapes = ("x".join(map(str, shape)) for shape in self.shapes)
-        return "-".join([self.name, self.dtype, *shapes, self.view, *(self.options or {})])
+        return "-".join(
+            [self.name, self.dtype, *shapes, self.view, self.route, *(self.options or {})]
+        )
 
     def launches(self, launcher=None):
         """Make the call through the real routing, with a launcher that runs nothing."""
-        arrays = [torch.ones(3, *shape, dtype=getattr(torch, self.dtype)) for shape in self.shapes]
+        dtype = getattr(torch, self.dtype)
+        arrays = [VIEWS[self.view](torch.ones(3, *shape, dtype=dtype)) for shape in self.shapes]
+        if self.name == "lu_solve":
+            arrays[1] = arrays[1].real.int()
         with (
             pytest.MonkeyPatch.context() as patch,
-            targets.activated("torch-host-kernels", patch, launcher or IdleLauncher()) as target,
+            targets.activated(
+                f"torch-host-{self.route}", patch, launcher or IdleLauncher()
+            ) as target,
             errstate("nan"),  # Nothing writes the failure codes, so nothing may read them.
         ):
-            getattr(linalg, self.name)(*map(VIEWS[self.view], arrays), **(self.options or {}))
+            patch.setattr(targets.LAPACK, IdleLapack)
+            getattr(linalg, self.name)(*arrays, **(self.options or {}))
         assert target.launched, "the call reached no kernel"
-        return target.launched
+        return [launch for launch in target.launched if launch != targets.VENDOR_CALL]
 
 
 class IdleLauncher:
     name = "idle"
+    shared_bytes = 227 * 1024
+    processors = 132
 
     def bind(self, launch):
         return lambda stream, *pointers: None
+
+
+class IdleLapack:
+    def __init__(self, handles, backend, device):
+        self.getrs = self.trsm = self.orgqr = lambda *arguments: None
+        self.geqrf = lambda x: x[..., 0]
+        self.getrf = self.potrf = lambda x: x[..., 0].real.int()
+
+
+def in_each_dtype(name, shapes_of, sizes, route="kernels", **options):
+    views = ("dense", "three_batch_axes", "adjoint", "sliced")
+    return [
+        KernelCall(name, dtype, shapes_of(n), view, options, route)
+        for dtype, n, view in zip(DTYPES, sizes, views, strict=True)
+    ]
 
 
 # A new kernel joins by a call here; a test fails until it has one.
@@ -79,6 +106,21 @@ SPREAD = [
     KernelCall("matmul", "float64", [(19, 6), (6, 2)], "sliced"),
     KernelCall("matmul", "complex64", [(4, 4), (4, 1)], "adjoint"),
     KernelCall("matmul", "complex128", [(32, 32), (32, 32)]),
+    *in_each_dtype("lu_factor", lambda n: [(n, n)], (16, 3, 9, 2)),
+    *in_each_dtype("lu_solve", lambda n: [(n, n), (n,), (n, 1)], (32, 4, 9, 1), adjoint=True),
+    *in_each_dtype("cholesky_solve", lambda n: [(n, 3), (n, n)], (17, 2, 5, 8)),
+    *in_each_dtype("qr", lambda n: [(n, 7)], (32, 7, 3, 20), mode="complete"),
+    *in_each_dtype("ormqr", lambda n: [(n, n), (n,), (2, n)], (4, 32, 9, 3), left=False),
+    *in_each_dtype("inv_slogdet", lambda n: [(n, n)], (64, 300, 33, 40)),
+    *in_each_dtype("lu_solve", lambda n: [(n, n), (n,), (n, 1)], (300, 40, 40, 40), adjoint=True),
+    *in_each_dtype("cholesky", lambda n: [(n, n)], (300, 33, 40, 200), upper=True),
+    *in_each_dtype("qr", lambda n: [(n, 9)], (33, 100, 40, 3000)),
+    KernelCall("lu_factor", "float32", [(40, 7)], "three_batch_axes"),
+    KernelCall("orgqr", "complex64", [(40, 7), (7,)], "conjugated"),
+    KernelCall("orgqr", "float64", [(40, 7), (7,)], "three_batch_axes"),
+    *in_each_dtype("qr", lambda n: [(n, n)], (33, 33, 33, 33), "vendor"),
+    KernelCall("solve", "complex64", [(33, 33), (33, 2)], route="vendor"),
+    KernelCall("cholesky", "float32", [(33, 33)], route="vendor"),
 ]
 
 # The calls whose speed we publish.
@@ -96,5 +138,6 @@ HEADLINE = [
         ("cholesky", []),
         ("solve", [(n, 1)]),
         ("matmul", [(n, n)]),
+        ("qr", []),
     )
 ]

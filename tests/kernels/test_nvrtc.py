@@ -38,7 +38,12 @@ def test_the_spread_has_each_entry_in_every_dtype_and_access(entry):
     ]
     assert {dtype for dtype, _ in reached} == set(DTYPES)
     bodies = "".join(body for _, body in reached)
-    for feature in ("Order::dense", "Order::by_", r"Access<\S+ 1>", "batch_rank = [2-9]"):
+    features = [r"Access<.*, 1>", "batch_rank = [2-9]", "Order::by_", "Order::dense"]
+    if entry.startswith("block_") or entry == "stage.hpp":  # These read by strides alone.
+        features.remove("Order::dense")
+    if entry in ("lu_det.hpp", "unstage.hpp"):  # These read only our own arrays.
+        features = ["Order::by_"]
+    for feature in features:
         assert re.search(feature, bodies), feature
 
 

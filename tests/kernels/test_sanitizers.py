@@ -9,23 +9,25 @@ from xla_linalg_backends.cuda.source import HEADERS
 
 from ..support.processes import ENVIRONMENT, ROOT
 
-HOST = "numpy-host-kernels"
+HOST, VENDOR = "numpy-host-kernels", "numpy-host-vendor"
 
 # Their odd batch counts leave the last warp ragged, with one lane a matrix or with several.
 SELECTION = {
     "test_failures.py::test_zero_pivot": [
-        f"{HOST}-{columns}-{size}"
+        f"{columns}-{size}-{HOST}"
         for columns in (None, 1, 3)
         for size in ("1-float32", "8-complex64", "17-float64")
     ],
     "test_failures.py::test_singular_is_no_failure_for_determinants": [
-        f"{HOST}-4-float32",
-        f"{HOST}-8-complex128",
+        f"4-float32-{HOST}",
+        f"8-complex128-{HOST}",
+        f"33-float32-{HOST}",
     ],
     "test_failures.py::test_not_positive_definite": [
-        f"{HOST}-False-1-float64",
-        f"{HOST}-True-8-complex64",
-        f"{HOST}-False-17-float32",
+        f"False-1-float64-{HOST}",
+        f"True-8-complex64-{HOST}",
+        f"False-17-float32-{HOST}",
+        f"True-33-complex64-{HOST}",
     ],
     "test_accuracy_direct.py::test_inv": [f"{HOST}-complex128-32"],
     "test_accuracy_direct.py::test_solve_any_number_of_columns": [f"{HOST}-129-float32"],
@@ -35,6 +37,18 @@ SELECTION = {
     "test_views.py::test_larger_matrices": [
         f"12-float32-{HOST}-{view}" for view in ("sliced", "fortran", "reversed_axes", "expanded")
     ],
+    "test_accuracy_factors.py::test_lu_solve_adjoint": [
+        *(f"{case}-{HOST}" for case in ("13-1-float32", "3-3-float64", "37-70-complex128")),
+        f"37-1-float32-{VENDOR}",
+    ],
+    "test_accuracy_factors.py::test_lu_factor_of_any_shape_and_rank": [f"19-40-float32-{HOST}"],
+    "test_accuracy_qr.py::test_qr_of_rectangles": [
+        *(f"complete-{case}-{HOST}" for case in ("7-3-complex64", "40-19-float32")),
+        f"complete-40-19-float64-{VENDOR}",
+    ],
+    "test_accuracy_qr.py::test_a_panel_too_tall_for_shared_memory": [f"complex128-{HOST}"],
+    "test_accuracy_qr.py::test_ormqr": [f"0-1-7-3-2-140-float32-{HOST}"],
+    "test_failed_factors.py::test_pivots_that_are_not_lapacks": [f"1-{HOST}-35-float64"],
     "test_views.py::test_batches_broadcast": [f"{HOST}-a_batch5-b_shape5-solve"],
 }
 

@@ -4,17 +4,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xla_linalg import linalg
+from xla_linalg import linalg, namespace
 
 from .families import gaussian, invertible, well_conditioned
 
 
 class Call(NamedTuple):
     name: str
-    operands: str = "a"  # a: general, h: positive definite, b: two columns, 3: 3-vectors, v: 1-D
+    # a: general, h: positive definite, f: a factor, t: tau, b: two columns, 3: 3-vectors, v: 1-D
+    operands: str = "a"
     extra: tuple = ()
     options: Any = None
-    can_fail: bool = True
+    can_fail: bool = True  # for a NaN anywhere in a triangle of its first operand
 
     def __str__(self):
         return "-".join(map(str, [self.name, *self.extra, *(self.options or {}).values()]))
@@ -27,6 +28,8 @@ class Call(NamedTuple):
         makers = {
             "a": lambda seed: invertible((*batch, n, n), dtype, seed),
             "h": lambda seed: well_conditioned((*batch, n, n), dtype, seed),
+            "f": lambda seed: well_conditioned((*batch, n, n), dtype, seed) / 2,
+            "t": lambda seed: gaussian((*batch, n), dtype, seed) / 8,
             "b": lambda seed: gaussian((*batch, n, 2), dtype, seed),
             "3": lambda seed: gaussian((*batch, n, 3), dtype, seed),
             "v": lambda seed: gaussian(n, dtype, seed),
@@ -35,7 +38,18 @@ class Call(NamedTuple):
 
     def on(self, method, arrays):
         """Make the call through `target.run`, `target.call`, `explain` or `directly`."""
+        arrays = list(arrays)
+        if self.name == "cholesky_solve":
+            arrays.reverse()
+        if self.name == "lu_solve":
+            arrays.insert(1, _swaps_with_the_last_row(arrays))
         return method(self.function, *arrays, *self.extra, **(self.options or {}))
+
+
+def _swaps_with_the_last_row(operands):
+    x = next(x for x in operands if hasattr(x, "device"))  # A test may have spoiled the other.
+    xp, n = namespace(x), x.shape[-2]
+    return xp.full((n,), n, dtype=xp.int32, device=x.device)
 
 
 def directly(function, *args, **kwargs):
@@ -54,6 +68,17 @@ def assert_close(result, expected, ulps=200):
         np.testing.assert_allclose(y, reference, rtol=0, atol=ulps * unit * scale, equal_nan=False)
 
 
+def assert_all_nan(y):
+    assert np.isnan(y.real).all()
+    assert y.dtype.kind != "c" or np.isnan(y.imag).all()
+
+
+def assert_failed_alone(result, clean, failed):
+    for y, expected in zip(outputs(result), outputs(clean), strict=True):
+        assert_all_nan(y[failed])
+        np.testing.assert_array_equal(y[~failed], expected[~failed])
+
+
 CALLS = [
     *(Call(name) for name in ("inv", "inv_ex", "inv_slogdet", "det", "slogdet")),
     *(Call(name) for name in ("qr", "svd", "svdvals", "pinv", "matrix_rank", "eig", "eigvals")),
@@ -61,6 +86,13 @@ CALLS = [
     Call("cholesky", "h", options={"upper": True}),
     Call("solve", "ab"),
     Call("solve_ex", "av"),
+    *(Call(name) for name in ("lu_factor", "geqrf")),
+    Call("lu_solve", "fb"),
+    Call("solve_triangular", "fb", options={"upper": False}),
+    Call("cholesky_solve", "fv"),
+    Call("cholesky_inverse", "f"),
+    Call("orgqr", "ft", can_fail=False),
+    Call("ormqr", "ftb", can_fail=False),
     Call("matrix_power", extra=(-2,)),
     Call("matrix_norm", options={"ord": "nuc"}),
     *(Call("matrix_power", extra=(n,), can_fail=False) for n in (0, 3)),

@@ -154,6 +154,9 @@ def rectangular(m, n, dtype):
             "zero": np.zeros((m, n)),
             "ones": np.ones((m, n)),
             "equal_columns": make.gaussian(m, 1),
+            # Elimination leaves eps of each of these columns, until they are subnormal.
+            "small_equal_columns": make.gaussian(m, 1) * 1e-10,
+            "tiny_equal_columns": make.gaussian(m, 1) / extreme_scale(dtype),
             "scaled_rotation": make.with_singular_values(2.0),
             "condition_max": make.with_singular_values(make.falling_to(10 * eps(dtype))),
             "values_to_1e-25": make.with_singular_values(make.falling_to(1e-25)),

@@ -18,6 +18,8 @@ SANITIZERS = ["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
 class HostLauncher:
     name = "host"
+    shared_bytes = 64 * 1024  # the least of any GPU that we support
+    processors = 8
 
     def __init__(self, directory, sanitize):
         self.directory = directory
@@ -36,7 +38,8 @@ class HostLauncher:
                 f"{len(pointers)}Q{len(launch.sizes)}q", *pointers, *launch.sizes
             )
             self.reverse_lanes ^= True  # A missing barrier shows in one order or the other.
-            assert entry(arguments, self.reverse_lanes), "lanes disagreed on their collective calls"
+            agreed = entry(arguments, launch.warps, launch.room_bytes, self.reverse_lanes)
+            assert agreed, "threads disagreed on their collective calls"
 
         return start
 

@@ -86,3 +86,22 @@ def exact_slogdet(a):
         sign *= np.where(chosen == k, 1, -1) * row[:, k] / abs(row[:, k])
         log += np.log(abs(row[:, k]))
     return sign, log
+
+
+def exchanged(a, pivots):
+    """Return P A for LAPACK's pivots."""
+    a, batch = a.copy(), np.arange(len(a))
+    for k, other in enumerate(pivots.T - 1):
+        a[:, k], a[batch, other] = a[batch, other], a[:, k].copy()
+    return a
+
+
+def unpacked_q(packed, tau):
+    """Multiply out LAPACK's reflectors, by their definition."""
+    m = packed.shape[-2]
+    vectors = np.tril(wide(packed), -1) + np.eye(*packed.shape[-2:])
+    q = np.eye(m) + np.zeros((*packed.shape[:-2], m, m), vectors.dtype)
+    for k in range(tau.shape[-1]):
+        v = vectors[..., k, None]
+        q -= (q @ v) * tau[..., k, None, None] * adjoint(v)
+    return q

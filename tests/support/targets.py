@@ -1,5 +1,6 @@
 """The libraries, devices and routes that a test can run on."""
 
+import re
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
@@ -10,14 +11,23 @@ import numpy as np
 import pytest
 
 import xla_linalg
-from xla_linalg_backends.cuda.launch_plan import WarpKernels
+from xla_linalg_backends.cuda import block_tuning
+from xla_linalg_backends.cuda.routing import CudaKernels
+from xla_linalg_backends.cuda.vendor.routes import VendorRoutes
 
 # Stated here and not read from the routing table, so that a route that is lost fails a test.
-KERNEL_FUNCTIONS = {
-    *("inv", "inv_ex", "inv_slogdet", "solve", "solve_ex", "det", "slogdet"),
-    *("cholesky", "cholesky_ex", "matmul"),
+# A function's launches for a matrix within a warp's reach, and for a larger one.
+LAUNCHES = {
+    **dict.fromkeys(("inv", "inv_ex", "solve", "solve_ex", "det", "slogdet", "qr"), (1, 2)),
+    **dict.fromkeys(("cholesky", "cholesky_ex", "lu_factor", "geqrf", "orgqr", "ormqr"), (1, 1)),
+    **dict.fromkeys(("solve_triangular", "lu_solve", "cholesky_solve"), (1, 1)),
+    "inv_slogdet": (1, 3),
+    "cholesky_inverse": (2, 1),
+    "matmul": (1, 0),
 }
-LARGEST_KERNEL = 32
+LARGEST_IN_A_WARP = 32
+VENDOR_CALL = "vendor"  # stands in `Target.launched` for a call of cuSOLVER
+LAPACK = "xla_linalg_backends.cuda.vendor.lapack.Lapack"
 
 # library-device-route. The "host" device runs the GPU's kernels on the CPU.
 CPU = ["numpy-cpu-library", "torch-cpu-library"]
@@ -27,6 +37,10 @@ GPU = [*GPU_KERNELS, "torch-cuda-library", "cupy-cuda-library"]
 KERNELS = HOST_KERNELS + GPU_KERNELS
 ALL = CPU + HOST_KERNELS + GPU
 TORCH = [name for name in ALL if name.startswith("torch")]
+# Each of these takes every matrix that is beyond a warp's reach. Below that they are GPU_KERNELS.
+GPU_VENDOR = ["torch-cuda-vendor", "cupy-cuda-vendor"]
+VENDOR = ["numpy-host-vendor", *GPU_VENDOR]
+BLOCKS = ["torch-cuda-blocks", "cupy-cuda-blocks"]
 
 
 @cache
@@ -54,16 +68,23 @@ def only(names):
     return pytest.mark.parametrize("target", parameters(names), indirect=True)
 
 
+with_vendor = only(ALL + VENDOR)
+
+
 @dataclass
 class Target:
     library: str
     device: str
-    has_kernels: bool
+    route: str
     launched: list = field(default_factory=list)
 
     @property
     def xp(self):
         return getattr(xla_linalg, self.library)
+
+    @property
+    def has_kernels(self):
+        return self.route != "library"
 
     @property
     def on_gpu(self):
@@ -86,8 +107,8 @@ class Target:
         """Call with this library's arrays. Check the route, and the results' kind and order."""
         before = len(self.launched)
         result = function(*args, **kwargs)
-        if function.__name__ in KERNEL_FUNCTIONS:
-            assert len(self.launched) - before == self._launches(function.__name__, args)
+        if function.__name__ in LAUNCHES:
+            self._check_route(function.__name__, args, self.launched[before:])
         for y in result if isinstance(result, tuple) else [result]:
             assert xla_linalg.namespace(y) is self.xp
             assert y.device == args[0].device
@@ -105,24 +126,34 @@ class Target:
                 assert self.get(x).tobytes() == original.tobytes()
         return result
 
-    def _launches(self, name, args):
-        shapes = [tuple(x.shape) for x in args]
+    def _check_route(self, name, args, launched):
+        shapes = [tuple(x.shape) for x in args][:: -1 if name == "cholesky_solve" else 1]
+        if name in ("lu_solve", "orgqr", "ormqr"):  # Pivots and tau are batches of vectors.
+            shapes[1] += (1,)
         batch = np.broadcast_shapes(*(shape[:-2] for shape in shapes))
         cores = shapes[0][-2:] + (shapes[1][-2:] if name == "matmul" else ())
-        served = 0 not in batch + cores and max(cores) <= LARGEST_KERNEL
+        served = self.has_kernels and 0 not in batch + cores
         if name == "matmul":
             promoted = str(self.xp.result_type(*(x.dtype for x in args)))
             served &= promoted.endswith(("float32", "float64", "complex64", "complex128"))
-        return int(self.has_kernels and served)
+        large = max(cores) > LARGEST_IN_A_WARP
+        if VENDOR_CALL in launched:  # It launches kernels to stage, and to repair an LU.
+            own = re.compile("stage|block_lu")
+            launched = [x for x in launched if x == VENDOR_CALL or not own.search(x.source.entry)]
+        assert len(launched) == LAUNCHES[name][large] * served
+        if launched and large and self.route in ("vendor", "blocks"):
+            assert (launched[0] == VENDOR_CALL) == (self.route == "vendor")
 
 
 @contextmanager
 def activated(name, monkeypatch, host_launcher):
     library, device, route = name.split("-")
-    target = Target(library, device, route == "kernels")
+    target = Target(library, device, route)
     backend = import_module(f"xla_linalg_backends.{library}").BACKEND
     if device == "host":
-        monkeypatch.setattr(backend, "kernels", lambda device: WarpKernels(host_launcher))
+        vendor = _host_vendor(monkeypatch) if route == "vendor" else None
+        kernels = {"cpu": CudaKernels(host_launcher, vendor), "meta": "it has no memory"}
+        monkeypatch.setattr(backend, "kernels", kernels.get)
         _record_launches(monkeypatch, type(host_launcher), target.launched)
     elif device == "cuda":
         from xla_linalg_backends.cuda.launcher import CudaLauncher
@@ -130,9 +161,21 @@ def activated(name, monkeypatch, host_launcher):
         _record_launches(monkeypatch, CudaLauncher, target.launched)
         if route == "library":
             monkeypatch.setattr(backend, "kernels", lambda device: "a test forces the library")
+    _record_vendor_calls(monkeypatch, target.launched)
+    if route in ("vendor", "blocks"):
+        monkeypatch.setattr(block_tuning, "vendor_is_faster", lambda call: route == "vendor")
     backend.planner.plans.clear()
     yield target
     backend.planner.plans.clear()
+
+
+def _host_vendor(monkeypatch):
+    from .host_lapack import HostLapack
+
+    monkeypatch.setattr(LAPACK, HostLapack)
+    vendor = VendorRoutes(in_context=None, missing=None)
+    vendor.product = lambda *arguments: "the host has no cuBLAS"
+    return vendor
 
 
 def _record_launches(monkeypatch, launcher_class, launched):
@@ -148,3 +191,18 @@ def _record_launches(monkeypatch, launcher_class, launched):
         return recording_start
 
     monkeypatch.setattr(launcher_class, "bind", recording_bind)
+
+
+def _record_vendor_calls(monkeypatch, launched):
+    factorisation = VendorRoutes.factorisation
+
+    def recording_factorisation(*arguments):
+        route = factorisation(*arguments)
+
+        def prepare():
+            run = route.prepare()
+            return lambda *operands: launched.append(VENDOR_CALL) or run(*operands)
+
+        return route._replace(prepare=prepare)
+
+    monkeypatch.setattr(VendorRoutes, "factorisation", recording_factorisation)

@@ -6,19 +6,22 @@ Every function takes leading batch axes, and returns arrays of its input's libra
 
 from xla_linalg_backends.core.errors import LinAlgError
 
-from ._cholesky import cholesky, cholesky_ex
+from ._cholesky import cholesky, cholesky_ex, cholesky_inverse, cholesky_solve
 from ._eigen import eig, eigh, eigvals, eigvalsh
-from ._lu import det, inv, inv_ex, inv_slogdet, slogdet, solve, solve_ex
+from ._lu import det, inv, inv_ex, inv_slogdet, lu_factor, lu_solve, slogdet, solve, solve_ex
 from ._norms import matrix_norm, vector_norm
 from ._products import cross, matmul, matrix_power, outer, tensordot, vecdot
-from ._qr import qr
+from ._qr import geqrf, orgqr, ormqr, qr
 from ._structure import diagonal, matrix_transpose, trace
 from ._svd import matrix_rank, pinv, svd, svdvals
+from ._triangular import solve_triangular
 
 __all__ = [
     "LinAlgError",
     "cholesky",
     "cholesky_ex",
+    "cholesky_inverse",
+    "cholesky_solve",
     "cross",
     "det",
     "diagonal",
@@ -26,20 +29,26 @@ __all__ = [
     "eigh",
     "eigvals",
     "eigvalsh",
+    "geqrf",
     "inv",
     "inv_ex",
     "inv_slogdet",
+    "lu_factor",
+    "lu_solve",
     "matmul",
     "matrix_norm",
     "matrix_power",
     "matrix_rank",
     "matrix_transpose",
+    "orgqr",
+    "ormqr",
     "outer",
     "pinv",
     "qr",
     "slogdet",
     "solve",
     "solve_ex",
+    "solve_triangular",
     "svd",
     "svdvals",
     "tensordot",

@@ -1,8 +1,9 @@
-"""The Cholesky factorisation."""
+"""The Cholesky factorisation and its uses."""
 
 from dataclasses import replace
 
-from xla_linalg_backends.core.direct import CHOLESKY
+from xla_linalg_backends.core.cholesky import CHOLESKY, CHOLESKY_INVERSE
+from xla_linalg_backends.core.triangular import CHOLESKY_SOLVE
 from xla_linalg_backends.core.types import Array
 
 from ._dispatch import ResultWithInfo, call, call_ex
@@ -42,3 +43,29 @@ def cholesky_ex(x: Array, /, *, upper: bool = False) -> ResultWithInfo:
     array([2], dtype=int32)
     """
     return call_ex(_CHOLESKY_EX, (x,), (flag("cholesky_ex", "upper", upper),))
+
+
+def cholesky_solve(b: Array, factor: Array, /, *, upper: bool = False) -> Array:
+    """Solve `A @ result = b`, given `cholesky(A, upper=upper)`. The argument order is torch's.
+
+    `b` is as for `solve`. Only the factor's triangle is read, and a zero on its diagonal fails.
+
+    Examples
+    --------
+    >>> factor = linalg.cholesky(np.array([[4.0, 2.0], [2.0, 2.0]]))
+    >>> linalg.cholesky_solve(np.array([6.0, 4.0]), factor)
+    array([1., 1.])
+    """
+    return call(CHOLESKY_SOLVE, (factor, b), (flag("cholesky_solve", "upper", upper),))[0]
+
+
+def cholesky_inverse(factor: Array, /, *, upper: bool = False) -> Array:
+    """Invert `A`, given `cholesky(A, upper=upper)`. It reads and fails as `cholesky_solve` does.
+
+    Examples
+    --------
+    >>> linalg.cholesky_inverse(np.array([[2.0, 0.0], [1.0, 1.0]]))
+    array([[ 0.5, -0.5],
+           [-0.5,  1. ]])
+    """
+    return call(CHOLESKY_INVERSE, (factor,), (flag("cholesky_inverse", "upper", upper),))[0]

@@ -49,10 +49,13 @@ def _backend(
     operation: Operation, arrays: Sequence[Array], options: Options, checked: bool
 ) -> Backend:
     backend = by_type.get(type(arrays[0]))
-    if backend is not None and backend is by_type.get(type(arrays[-1])):  # There are at most two.
+    for x in arrays[1:]:
+        if by_type.get(type(x)) is not backend:
+            backend = None
+    if backend is not None:
         return backend
-    if isinstance(arrays[0], Probe):
-        arrays = (arrays[0].array, *arrays[1:])
+    if any(isinstance(x, Probe) for x in arrays):
+        arrays = [x.array if isinstance(x, Probe) else x for x in arrays]
         planner = common_backend(operation.name, arrays).planner
         raise Probed(planner.choose(operation, arrays, options)[0], checked)
     return common_backend(operation.name, arrays)

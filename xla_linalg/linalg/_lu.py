@@ -3,10 +3,12 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from xla_linalg_backends.core.direct import DET, INV, INV_SLOGDET, SLOGDET, SOLVE
+from xla_linalg_backends.core.lu import DET, INV, INV_SLOGDET, LU_FACTOR, SLOGDET, SOLVE
+from xla_linalg_backends.core.triangular import LU_SOLVE
 from xla_linalg_backends.core.types import Array
 
 from ._dispatch import ResultWithInfo, call, call_ex
+from ._options import flag
 
 _INV_EX = replace(INV, name="inv_ex")
 _SOLVE_EX = replace(SOLVE, name="solve_ex")
@@ -21,6 +23,11 @@ class InvSlogdetResult(NamedTuple):
     inverse: Array
     sign: Array
     logabsdet: Array
+
+
+class LUFactorResult(NamedTuple):
+    lu: Array
+    pivots: Array
 
 
 def inv(x: Array, /) -> Array:
@@ -89,10 +96,45 @@ def solve_ex(x1: Array, x2: Array, /) -> ResultWithInfo:
 
     Examples
     --------
-    >>> linalg.solve_ex(np.zeros((2, 2)), np.ones(2))
-    ResultWithInfo(result=array([nan, nan]), info=array(1, dtype=int32))
+    >>> linalg.solve_ex(np.zeros((1, 2, 2)), np.ones(2))
+    ResultWithInfo(result=array([[nan, nan]]), info=array([1], dtype=int32))
     """
     return call_ex(_SOLVE_EX, (x1, x2))
+
+
+def lu_factor(x: Array, /) -> LUFactorResult:
+    """Factor matrices of shape (..., m, n) as `P @ x = L @ U`, in LAPACK's form, which is torch's.
+
+    A singular matrix is no failure here: `U` has a zero on its diagonal, and `lu_solve` fails.
+
+    Returns
+    -------
+    lu : array
+        `U` on and above the diagonal. Below it is `L`, whose diagonal of ones is not stored.
+    pivots : array
+        int32, of shape (..., min(m, n)). Step k swapped row k with row `pivots[k] - 1`.
+
+    Examples
+    --------
+    >>> linalg.lu_factor(np.array([[1.0, 2.0], [2.0, 2.0]])).pivots
+    array([2, 2], dtype=int32)
+    """
+    return LUFactorResult(*call(LU_FACTOR, (x,)))
+
+
+def lu_solve(lu: Array, pivots: Array, b: Array, /, *, adjoint: bool = False) -> Array:
+    """Solve `A @ result = b`, or with `adjoint` `A^H @ result = b`, given `lu_factor(A)`.
+
+    `b` is as for `solve`. A matrix fails if `U` has a zero on its diagonal, or if its pivots are
+    not in LAPACK's form: SciPy's count from 0, and need 1 added.
+
+    Examples
+    --------
+    >>> factors = linalg.lu_factor(np.array([[2.0, 1.0], [1.0, 1.0]]))
+    >>> linalg.lu_solve(*factors, np.array([3.0, 2.0]))
+    array([1., 1.])
+    """
+    return call(LU_SOLVE, (lu, b, pivots), (flag("lu_solve", "adjoint", adjoint),))[0]
 
 
 def det(x: Array, /) -> Array:

@@ -10,7 +10,7 @@ from xla_linalg_backends.core.composites.products import (
     TENSORDOT,
     VECDOT,
 )
-from xla_linalg_backends.core.direct import MATMUL
+from xla_linalg_backends.core.matmul import MATMUL
 from xla_linalg_backends.core.types import Array
 
 from ._dispatch import call

@@ -34,6 +34,13 @@ def without_repeats(backend: Backend, x: Array, *, core_rank: int) -> Array:
     return x[tuple(slice(None if stride else 1) for stride in strides)]
 
 
+def dense_copy(backend: Backend, x: Array, device: str) -> Array:
+    """Copy to new memory in C order, with no lazy conjugation left."""
+    copy = backend.allocator(tuple(x.shape), backend.dtype_name(x.dtype), device)()
+    copy[...] = x
+    return copy
+
+
 def converted(backend: Backend, x: Array, dtype: str) -> Array:
     """Convert to a dtype, and leave what is broadcast so."""
     distinct = without_repeats(backend, backend.adopt(x), core_rank=0)

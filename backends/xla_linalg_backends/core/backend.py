@@ -6,31 +6,43 @@ from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from .errors import LinAlgError
-from .operation import Operation, Primitive
+from .operation import Composed, Operation, Primitive
 from .planning import Planner
 from .shapes import Problem
 from .types import Array, Layout, Options, Outcome, Route, Shape
 
 
-class Routines(Protocol):
-    """The library's own routines, on finite, non-empty matrices of a dtype computed in.
+class Factors(Protocol):
+    """LAPACK's factorisations and their uses.
 
-    The factorisations return LAPACK's `info` in place of raising, or None if it is all zeros.
+    They get finite, non-empty matrices of one batch shape and of a dtype computed in. They leave
+    them unchanged, and do not raise for a bad pivot.
     """
+
+    def lu_factor(self, x: Array) -> tuple[Array, Array]: ...
+    def lu_solve(self, lu: Array, pivots: Array, b: Array, adjoint: bool) -> Array: ...
+    def solve_triangular(self, a: Array, b: Array, upper: bool, unit: bool) -> Array: ...
+
+    def cholesky(self, x: Array) -> Outcome:
+        """Factor from the lower triangle."""
+
+    def geqrf(self, x: Array) -> tuple[Array, Array]: ...
+
+    def orgqr(self, vectors: Array, tau: Array) -> Array:
+        """Return as many columns of Q as `vectors` has. It is zero from its diagonal up."""
+
+    def ormqr(self, vectors: Array, tau: Array, c: Array, adjoint: bool) -> Array:
+        """Multiply from the left."""
+
+
+class Routines(Protocol):
+    """The library's other routines, and what is known about all of them."""
 
     # What `xp.linalg` raises when an iteration does not converge.
     convergence_error: type[Exception]
 
-    def inv(self, x: Array) -> Outcome: ...
-    def inv_slogdet(self, x: Array) -> Outcome: ...
-    def det(self, x: Array) -> Outcome: ...
-    def slogdet(self, x: Array) -> Outcome: ...
-
-    def solve(self, a: Array, b: Array) -> Outcome:
-        """Solve for operands of equal batch shape."""
-
-    def cholesky(self, x: Array) -> Outcome:
-        """Factor from the lower triangle."""
+    def serves(self, routine: str, layout: Layout) -> bool:
+        """Say whether to use its routine for a primitive that could be composed from others."""
 
     def spectral(self, name: str, x: Array, **options: object) -> Any:
         """Call qr or one of the eigenvalue or singular value routines, by its standard name."""
@@ -60,8 +72,8 @@ class Kernels(Protocol):
         problem: Problem,
         layouts: Sequence[Layout],
         options: Options,
-    ) -> Route | str:
-        """Return the route to a kernel, or the reason that there is none."""
+    ) -> Route | Composed | str:
+        """Return the route to a kernel, or the way to several, or the reason that there is none."""
 
 
 class Backend(ABC):
@@ -69,15 +81,19 @@ class Backend(ABC):
 
     name: str
     xp: Any  # its array-api-compat namespace
+    factors: Factors
+    # Its inv, solve, det and so on, which factor by LU and go on in one call. They take input as
+    # `Factors` do, return an `Outcome`, and exist where `routines.serves` says so.
+    drivers: Any
     routines: Routines
     error_type: type[LinAlgError] = LinAlgError
 
     def __init__(self) -> None:
         self.planner = Planner(self)
 
-    def run(self, operation: Operation, *arrays: Array) -> Outcome:
+    def run(self, operation: Operation, *arrays: Array, options: Options = ()) -> Outcome:
         """Run one operation as part of another, which answers for its failures."""
-        return self.planner.plan(operation, arrays, ()).run(arrays, operation.can_fail)
+        return self.planner.plan(operation, arrays, options).run(arrays, operation.can_fail)
 
     # Describing arrays
 

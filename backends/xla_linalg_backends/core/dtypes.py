@@ -5,6 +5,7 @@ from enum import Enum, auto
 ITEM_BYTES = {"float32": 4, "float64": 8, "complex64": 8, "complex128": 16}
 SINGLE_OF_HALF = {"float16": "float32", "bfloat16": "float32", "complex32": "complex64"}
 DOUBLE_OF_SINGLE = {"float32": "float64", "complex64": "complex128"}
+SINGLE_OF_DOUBLE = {double: single for single, double in DOUBLE_OF_SINGLE.items()}
 INTEGERS = frozenset(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 SUPPORTED = frozenset({"bool", *INTEGERS, *SINGLE_OF_HALF, *ITEM_BYTES})
 
@@ -41,3 +42,7 @@ def computed_in(domain: Domain, promoted: str, default_float: str) -> str:
 def rounded_back(half: str) -> dict[str, str]:
     """Map the dtypes of results computed in single precision to those that `half` input gets."""
     return {"float32": real_of(half), SINGLE_OF_HALF[half]: half}
+
+
+def index_of(dtype: str) -> str:
+    return "int32"

@@ -1,6 +1,6 @@
 """Failure codes, and the exception that reports them.
 
-A code is 0, the 1-based failing pivot, or one of the two below. n is the number of columns.
+A code is 0, the 1-based failing pivot, or one of the three below. n is the number of columns.
 """
 
 from collections.abc import Iterable
@@ -17,6 +17,10 @@ def not_finite(n: int) -> int:
 
 def not_converged(n: int) -> int:
     return n + 2
+
+
+def bad_exchange(n: int) -> int:
+    return n + 3
 
 
 class LinAlgError(np.linalg.LinAlgError):
@@ -43,7 +47,11 @@ def describe_failures(
     """Return the message and the indices of an error for the nonzero `codes`."""
     indices = [tuple(index) for index in np.argwhere(codes).tolist()]
     code = int(codes[indices[0]])
-    causes = {not_finite(n): "holds NaN or inf.", not_converged(n): "did not converge."}
+    causes = {
+        not_finite(n): "holds NaN or inf.",
+        not_converged(n): "did not converge.",
+        bad_exchange(n): "has pivots that are not LAPACK's, which count from 1. Add 1 to SciPy's.",
+    }
     subject = f"matrix {list(indices[0])}" if indices[0] else "the matrix"
     message = f"{function}: {subject} {causes.get(code) or bad_pivot.format(code)}"
     if others := indices[1:]:

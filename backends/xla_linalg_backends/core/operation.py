@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from .dtypes import Domain
 from .shapes import Problem
@@ -14,7 +14,8 @@ class Output(NamedTuple):
 
     core: str  # its last axes, in the letters of the shape rule
     dtype: Callable[[str], str] = str  # from the dtype computed in
-    when_empty: str = "zeros"  # "zeros", "ones" or "eye": its value for input with no entries
+    # Its value for input with no entries. "operand" is the last one.
+    when_empty: Literal["zeros", "ones", "eye", "operand"] = "zeros"
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +33,26 @@ class Operation:
     bad_pivot: str = ""  # how an error describes a failing pivot, whose number fills the {}
     can_fail: bool = True
     promoted_operands: int = 2  # any further operands do not affect the dtype
+    unpromoted: Literal["tolerance", "pivots"] = "tolerance"  # what such an operand is
     returns_view: bool = False
+
+
+class Part(NamedTuple):
+    """A primitive that a composite calls."""
+
+    primitive: "Primitive"
+    shapes: Sequence[Shape]
+    options: Options = ()
+
+
+Parts = Callable[[Sequence[Shape], Options], Sequence[Part]]
+
+
+class Composed(NamedTuple):
+    """A primitive in terms of others, for where no one kernel or routine serves it."""
+
+    portable: Callable[..., Outcome]
+    parts: Parts
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -41,17 +61,11 @@ class Primitive(Operation):
 
     routine: str  # its key in routing tables; variants such as inv_ex share one
     outputs: tuple[Output, ...]
-
-
-class Part(NamedTuple):
-    """A primitive that a composite calls."""
-
-    primitive: Primitive
-    shapes: Sequence[Shape]
+    composed: Composed | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Composite(Operation):
     """An operation whose route is that of its parts."""
 
-    parts: Callable[[Sequence[Shape], Options], Sequence[Part]] = lambda shapes, options: ()
+    parts: Parts = lambda shapes, options: ()

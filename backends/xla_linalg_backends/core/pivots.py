@@ -15,18 +15,19 @@ _RUN = 32  # So many mantissas, each below 2 sqrt(2), multiply without overflow 
 
 
 class Pivots(NamedTuple):
-    diagonal: Array  # of U, with ones for a singular matrix, whose own may hold NaN
+    diagonal: Array  # of U, with ones for a singular matrix
     parity: Array  # of the row exchanges: 1 or -1
     singular: Array
 
 
-def pivots_of(backend: Backend, lu: Array, exchanges: Array, info: Array) -> Pivots:
+def pivots_of(backend: Backend, lu: Array, exchanges: Array) -> Pivots:
     """Read the results of LAPACK's getrf."""
     xp = backend.xp
     unmoved = xp.arange(1, lu.shape[-1] + 1, device=lu.device)
     odd = xp.sum(exchanges != unmoved, axis=-1) % 2
-    singular = info != 0
-    diagonal = xp.where(singular[..., None], 1, xp.diagonal(lu, 0, -2, -1))
+    diagonal = xp.diagonal(lu, 0, -2, -1)
+    singular = xp.any(diagonal == 0, axis=-1)
+    diagonal = xp.where(singular[..., None], 1, diagonal)
     return Pivots(diagonal, xp.astype(1 - 2 * odd, lu.real.dtype), singular)
 
 
@@ -40,7 +41,7 @@ def slogdet(backend: Backend, pivots: Pivots) -> tuple[Array, Array]:
     )
 
 
-def det(backend: Backend, pivots: Pivots) -> Array:
+def det(backend: Backend, pivots: Pivots) -> tuple[Array]:
     xp = backend.xp
     mantissa, exponent = _product(backend, pivots)
     # In two steps, since the power alone may be out of range where the determinant is not.
@@ -48,7 +49,7 @@ def det(backend: Backend, pivots: Pivots) -> Array:
     half = xp.floor(exponent / 2)
     for part in (half, exponent - half):
         mantissa = scaled(xp, mantissa, xp.exp2(xp.clip(part, -widest, widest)))
-    return xp.where(pivots.singular, 0, mantissa)
+    return (xp.where(pivots.singular, 0, mantissa),)
 
 
 def _product(backend: Backend, pivots: Pivots) -> tuple[Array, Array]:
@@ -66,9 +67,19 @@ def _product(backend: Backend, pivots: Pivots) -> tuple[Array, Array]:
         factors = xp.stack([xp.prod(factors[..., i : i + _RUN], axis=-1) for i in starts], axis=-1)
 
 
+def first_zero(backend: Backend, triangular: Array) -> Array:
+    """Return the 1-based place of the first zero on the diagonal, or 0."""
+    return _first(backend, backend.xp.diagonal(triangular, 0, -2, -1) == 0)
+
+
 def cholesky_codes(backend: Backend, factor: Array, info: Array) -> Array:
     """Complete LAPACK's `info`: some potrf let through a pivot that is zero or has become NaN."""
     xp = backend.xp
-    bad = ~(xp.diagonal(backend.detach(factor), 0, -2, -1).real > 0)
-    first = xp.astype(xp.argmax(xp.astype(bad, xp.int8), axis=-1) + 1, info.dtype)
-    return xp.where((info == 0) & xp.any(bad, axis=-1), first, info)
+    positive = xp.diagonal(backend.detach(factor), 0, -2, -1).real > 0
+    return xp.where(info == 0, _first(backend, ~positive), info)
+
+
+def _first(backend: Backend, marked: Array) -> Array:
+    xp = backend.xp
+    place = xp.argmax(xp.astype(marked, xp.int8), axis=-1) + 1
+    return xp.astype(place * xp.any(marked, axis=-1), xp.int32)

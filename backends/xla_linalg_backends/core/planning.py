@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import partial, reduce
 from typing import TYPE_CHECKING, NamedTuple
 
 from . import dtypes
 from .arrays import converted
 from .dtypes import Domain
-from .operation import Composite, Operation, Primitive
+from .operation import Composed, Composite, Operation, Primitive
 from .portable import run_composite, run_primitive
 from .shapes import Problem
 from .types import Array, Layout, Options, Outcome, Route, Runner, Shape
@@ -60,19 +60,14 @@ class Planner:
         except (TypeError, ValueError) as error:
             raise type(error)(f"{operation.name}: {error}") from None
 
-        operands = layouts[: operation.promoted_operands]
-        unfit = [
-            operation.domain is not Domain.ANY and (x.dtype != dtype or not x.addressable)
-            for x in operands
-        ]
-        for position, layout in enumerate(operands):
-            if unfit[position]:
-                layouts[position] = layout.as_dense(layout.shape, dtype)
+        conversions = _conversions(operation, layouts, dtype)
+        for position, wanted in conversions.items():
+            layouts[position] = layouts[position].as_dense(layouts[position].shape, wanted)
         route = self._route(operation, problem, layouts, options)
-        if any(unfit):
-            run = partial(
-                self._run_converted, operation, options, unfit, promoted, dtype, layouts[0]
-            )
+        if conversions:
+            half = promoted if promoted in dtypes.SINGLE_OF_HALF and promoted != dtype else None
+            device = layouts[0].device
+            run = partial(self._run_converted, operation, options, conversions, half, device)
             route = route._replace(prepare=lambda: run)
         return route, problem, layouts[0]
 
@@ -84,10 +79,11 @@ class Planner:
                     "needs a boolean, integer, or floating dtype of up to double precision, "
                     f"but got {layout.dtype}."
                 )
-        if any(
-            layout.dtype.startswith("complex") for layout in layouts[operation.promoted_operands :]
-        ):
-            raise TypeError("needs a real tolerance, but got a complex array.")
+        for layout in layouts[operation.promoted_operands :]:
+            if operation.unpromoted == "pivots" and layout.dtype not in dtypes.INTEGERS:
+                raise TypeError(f"needs integer pivots, but got {layout.dtype}.")
+            if layout.dtype.startswith("complex"):
+                raise TypeError("needs a real tolerance, but got a complex array.")
         names = {layout.dtype for layout in layouts[: operation.promoted_operands]}
         return backend.dtype_name(reduce(backend.xp.result_type, map(backend.dtype, names)))
 
@@ -97,14 +93,22 @@ class Planner:
         if isinstance(operation, Primitive):
             return self._primitive_route(operation, problem, layouts, options)
         assert isinstance(operation, Composite)
+        return self._composite_route(operation, [x.shape for x in layouts], layouts, options)
+
+    def _composite_route(
+        self,
+        composite: Composite | Composed,
+        shapes: Sequence[Shape],
+        layouts: Sequence[Layout],
+        options: Options,
+    ) -> Route:
         first = layouts[0]._replace(library_only=_library_only(layouts))
         routes = []
-        for primitive, shapes in operation.parts([layout.shape for layout in layouts], options):
-            operands = [first.as_dense(shape, first.dtype) for shape in shapes]
-            routes.append(
-                self._primitive_route(primitive, primitive.shapes(shapes, ()), operands, ())
-            )
-        run = partial(run_composite, self._backend, operation, first.device, options)
+        for part in composite.parts(shapes, options):
+            operands = [first.as_dense(shape, first.dtype) for shape in part.shapes]
+            problem = part.primitive.shapes(part.shapes, part.options)
+            routes.append(self._primitive_route(part.primitive, problem, operands, part.options))
+        run = partial(run_composite, self._backend, composite, first.device, options)
         return Route(
             " + ".join(route.name for route in routes) or f"{self._backend.name}:elementwise",
             "; ".join(dict.fromkeys(route.reason for route in routes))
@@ -120,52 +124,73 @@ class Planner:
         # A system with no right-hand sides is still factored, since it may fail.
         needed = layouts[:1] if primitive.can_fail else layouts
         empty = 0 in problem.batch or any(0 in layout.shape for layout in needed)
-        if empty:
-            reason = "there is nothing to compute"
-        elif primitive.domain is Domain.PRODUCT and first.autocast:
-            reason = "products follow the library's autocast"
-        elif not (reason := _library_only(layouts)):
-            kernels = backend.kernels(first.device)
-            found = (
-                kernels
-                if isinstance(kernels, str)
-                else kernels.route(backend, primitive, problem, layouts, options)
-            )
-            if isinstance(found, Route):
-                return found
-            reason = found
+        found = (
+            "there is nothing to compute"
+            if empty
+            else self._own_route(primitive, problem, layouts, options)
+        )
+        if isinstance(found, Route):
+            return found
+        if isinstance(found, Composed):
+            shapes = [first.distinct_shape(2), *(layout.shape for layout in layouts[1:])]
+            return self._composite_route(found, shapes, layouts, options)
         blocks_host = first.device == "cpu" or (
             not empty and backend.routines.blocks_host(primitive.routine, problem, first.dtype)
         )
         run = partial(run_primitive, backend, primitive, first.device, problem, empty, options)
-        return Route(f"{backend.name}:{primitive.routine}", reason, blocks_host, lambda: run)
+        return Route(f"{backend.name}:{primitive.routine}", found, blocks_host, lambda: run)
+
+    def _own_route(
+        self, primitive: Primitive, problem: Problem, layouts: Sequence[Layout], options: Options
+    ) -> Route | Composed | str:
+        """Return our way to run a primitive, or the reason that the library's routine runs."""
+        backend, first = self._backend, layouts[0]
+        if primitive.domain is Domain.PRODUCT and first.autocast:
+            return "products follow the library's autocast"
+        kernels = _library_only(layouts) or backend.kernels(first.device)
+        if not isinstance(kernels, str):
+            return kernels.route(backend, primitive, problem, layouts, options)
+        if primitive.composed and not backend.routines.serves(primitive.routine, first):
+            return primitive.composed
+        return kernels
 
     def _run_converted(
         self,
         operation: Operation,
         options: Options,
-        unfit: Sequence[bool],
-        promoted: str,
-        dtype: str,
-        layout: Layout,
+        conversions: Mapping[int, str],
+        half: str | None,
+        device: str,
         arrays: Sequence[Array],
         with_codes: bool,
     ) -> Outcome:
         backend = self._backend
         operands = list(arrays)
-        with backend.scope(layout.device):
-            for position, x in enumerate(arrays[: len(unfit)]):
-                if unfit[position]:
-                    operands[position] = converted(backend, x, dtype)
+        with backend.scope(device):
+            for position, dtype in conversions.items():
+                operands[position] = converted(backend, arrays[position], dtype)
             outputs, codes = self.plan(operation, operands, options).run(operands, with_codes)
-            if promoted in dtypes.SINGLE_OF_HALF and promoted != dtype:
-                narrow = dtypes.rounded_back(promoted)
+            if half:
+                narrow = dtypes.rounded_back(half)
                 names = [backend.dtype_name(y.dtype) for y in outputs]
                 outputs = [
                     backend.finish(backend.convert(y, narrow.get(name, name)))
                     for y, name in zip(outputs, names, strict=True)
                 ]
         return outputs, codes
+
+
+def _conversions(operation: Operation, layouts: Sequence[Layout], dtype: str) -> dict[int, str]:
+    """Return the dtype for each operand that cannot be used as it is, by position."""
+    conversions = {}
+    for position, layout in enumerate(layouts):
+        if position < operation.promoted_operands:
+            wanted = dtype
+        else:
+            wanted = "int32" if operation.unpromoted == "pivots" else layout.dtype
+        if layout.dtype != wanted or not layout.addressable:
+            conversions[position] = wanted
+    return conversions
 
 
 def _library_only(layouts: Sequence[Layout]) -> str:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from .arrays import converted, is_complex
-from .dtypes import DOUBLE_OF_SINGLE, Domain
-from .operation import Composite, Output, Primitive
+from .dtypes import DOUBLE_OF_SINGLE, SINGLE_OF_DOUBLE, Domain
+from .operation import Composed, Composite, Output, Primitive
 from .shapes import Cores, Problem
 from .types import Array, Options, Outcome
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 def run_composite(
     backend: Backend,
-    composite: Composite,
+    composite: Composite | Composed,
     device: str,
     options: Options,
     arrays: Sequence[Array],
@@ -26,7 +26,8 @@ def run_composite(
 ) -> Outcome:
     with backend.scope(device):
         outputs, codes = composite.portable(backend, *map(backend.adopt, arrays), *options)
-        return outputs if composite.returns_view else [backend.finish(y) for y in outputs], codes
+        is_view = isinstance(composite, Composite) and composite.returns_view
+        return outputs if is_view else [backend.finish(y) for y in outputs], codes
 
 
 def run_primitive(
@@ -39,10 +40,43 @@ def run_primitive(
     arrays: Sequence[Array],
     with_codes: bool,
 ) -> Outcome:
+    if empty:
+        arrays = [backend.adopt(x) for x in arrays]
+        with backend.scope(device):
+            return [_empty_result(backend, y, problem, arrays) for y in primitive.outputs], None
+    # EXACT primitives are products. The others use products only in their backward pass.
+    guarded = primitive.domain is Domain.EXACT or (
+        primitive.domain is Domain.FLOATING and any(map(backend.is_tracked, arrays))
+    )
+
+    def portable(*operands: Array) -> Outcome:
+        return primitive.portable(backend, *operands, *options)
+
+    def routine(*operands: Array) -> Outcome:
+        outputs, codes = (
+            at_full_precision(backend, portable, *operands) if guarded else portable(*operands)
+        )
+        if codes is None:
+            return outputs, None
+        outputs = [nan_where_failed(backend, y, codes) for y in outputs]
+        return outputs, backend.convert(codes, "int32")
+
+    return run_routine(backend, primitive, device, problem, routine, (), arrays, with_codes)
+
+
+def run_routine(
+    backend: Backend,
+    primitive: Primitive,
+    device: str,
+    problem: Problem,
+    routine: Callable[..., Outcome],
+    options: Options,
+    arrays: Sequence[Array],
+    with_codes: bool,
+) -> Outcome:
+    """Run a routine that takes a 1-D operand as a matrix, and returns its results in any layout."""
     arrays = [backend.adopt(x) for x in arrays]
     with backend.scope(device):
-        if empty:
-            return [_empty_result(backend, y, problem, arrays) for y in primitive.outputs], None
         if problem.missing:
             assert isinstance(primitive.shapes, Cores)
             arrays = [
@@ -51,23 +85,10 @@ def run_primitive(
                 else x
                 for x, core in zip(arrays, primitive.shapes.operands, strict=True)
             ]
-        # EXACT primitives are products. The others use products only in their backward pass.
-        guarded = primitive.domain is Domain.EXACT or (
-            primitive.domain is Domain.FLOATING and any(map(backend.is_tracked, arrays))
-        )
-
-        def routine(*operands: Array) -> Outcome:
-            return primitive.portable(backend, *operands, *options)
-
-        outputs, codes = (
-            at_full_precision(backend, routine, *arrays) if guarded else routine(*arrays)
-        )
-        if codes is not None:
-            outputs = [nan_where_failed(backend, y, codes) for y in outputs]
-            codes = backend.xp.astype(codes, backend.xp.int32, copy=False)
+        outputs, codes = routine(*arrays, *options)
         if problem.missing:
             outputs = [backend.xp.reshape(outputs[0], problem.shape(primitive.outputs[0].core))]
-        return [backend.finish(y) for y in outputs], codes
+        return [*map(backend.finish, outputs)], None if codes is None else backend.finish(codes)
 
 
 def at_full_precision(backend: Backend, routine: Callable[..., Outcome], *arrays: Array) -> Outcome:
@@ -75,13 +96,19 @@ def at_full_precision(backend: Backend, routine: Callable[..., Outcome], *arrays
     dtype = backend.dtype_name(arrays[0].dtype)
     if dtype not in DOUBLE_OF_SINGLE or not backend.routines.lowers_precision(arrays[0]):
         return routine(*arrays)
-    outputs, codes = routine(*(converted(backend, x, DOUBLE_OF_SINGLE[dtype]) for x in arrays))
-    singles = ["complex64" if is_complex(backend.xp, y) else "float32" for y in outputs]
+    double = DOUBLE_OF_SINGLE[dtype]
+    outputs, codes = routine(
+        *(converted(backend, x, double) if x.dtype == arrays[0].dtype else x for x in arrays)
+    )
+    names = [backend.dtype_name(y.dtype) for y in outputs]
+    singles = [SINGLE_OF_DOUBLE.get(name, name) for name in names]
     return list(map(backend.convert, outputs, singles)), codes
 
 
-def nan_where_failed(backend: Backend, y: Array, codes: Array) -> Array:
+def nan_where_failed(backend: Backend, y: Array, codes: Array | None) -> Array:
     xp = backend.xp
+    if codes is None or y.dtype == xp.int32:
+        return y
     failed = xp.reshape(codes != 0, (*codes.shape, *[1] * (y.ndim - codes.ndim)))
     return xp.where(failed, complex(math.nan, math.nan) if is_complex(xp, y) else math.nan, y)
 
@@ -97,6 +124,10 @@ def _empty_result(
         result = result + 1
     elif output.when_empty == "eye":
         result = result + xp.eye(*shape[-2:], dtype=dtype, device=first.device)
-    for x in filter(backend.is_tracked, arrays):
+    elif output.when_empty == "operand":
+        result = result + arrays[-1]
+    for x in arrays:
+        if not backend.is_tracked(x) or dtype == xp.int32 or x.dtype == xp.int32:
+            continue
         result = result + xp.real(xp.sum(x[..., :0]))  # Zero, but it keeps the graph whole.
     return backend.finish(result)

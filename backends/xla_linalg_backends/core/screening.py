@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from .arrays import identity_like, largest_part, power_of_two_below
+from .arrays import identity_like, is_complex, largest_part, power_of_two_below, scaled
 from .errors import not_converged, not_finite
 from .types import Array, Outcome
 
@@ -14,20 +14,27 @@ if TYPE_CHECKING:
     from .backend import Backend
 
 Routine = Callable[[Array], Outcome]
+LuFactor = Callable[[Array], tuple[Array, Array]]
+Read = Literal["all", "lower", "upper", "below", "above"]  # the last two omit the diagonal
 
+_TRIANGLES = {
+    "lower": ("tril", 0),
+    "upper": ("triu", 0),
+    "below": ("tril", -1),
+    "above": ("triu", 1),
+}
 _CHUNK_BYTES = 2**25  # Screening and the library together make up to eight copies of a chunk.
 
 
-def screened(
-    backend: Backend, routine: Routine, x: Array, read: Literal["all", "lower"] = "all"
-) -> Outcome:
+def screened(backend: Backend, routine: Routine, x: Array, read: Read = "all") -> Outcome:
     """Run a routine with the identity in place of each matrix whose read part is not finite."""
     xp = backend.xp
     finite = xp.isfinite(x)
     if backend.can_read(x) and finite.all():
         return routine(x)
-    if read == "lower":
-        passed = ~xp.any(xp.tril(~finite), axis=(-2, -1))
+    if read != "all":
+        triangle, offset = _TRIANGLES[read]
+        passed = ~xp.any(getattr(xp, triangle)(~finite, k=offset), axis=(-2, -1))
         kept = finite & passed[..., None, None]
     else:
         passed = xp.all(finite, axis=(-2, -1))
@@ -46,12 +53,41 @@ def range_scale(backend: Backend, x: Array) -> Array | None:
     xp = backend.xp
     on_host = backend.can_read(x)
     largest = xp.max(largest_part(xp, backend.detach(x)), axis=(-2, -1))
-    limit = 2.0 ** int(math.log2(xp.finfo(x.dtype).max) * (0.8 if on_host else 0.15))
+    limit = _share_of_range(xp, x, 0.8 if on_host else 0.15)
     if on_host and ((largest < limit) & ((largest > 1 / limit) | (largest == 0))).all():
         return None
-    size = power_of_two_below(xp, largest)
-    # The upper bound keeps the factor finite for a matrix of subnormal numbers.
-    return xp.clip(xp.clip(size, 1 / limit, limit) / size, max=0.5 / xp.finfo(x.dtype).tiny)
+    return _scale_within(xp, largest, limit)
+
+
+def guarded_lu(
+    backend: Backend, fast: LuFactor, careful: LuFactor, x: Array
+) -> tuple[Array, Array]:
+    """Call a GPU library's LU, and a slower one if that overflows. It waits for the device.
+
+    cuBLAS multiplies by a pivot's reciprocal, which a matrix of low rank can make infinite, and
+    squares a complex pivot unscaled. Scaling a column by a power of two changes no rounding.
+    """
+    xp = backend.xp
+    if is_complex(xp, x):
+        largest = xp.max(largest_part(xp, backend.detach(x)), axis=-2, keepdims=True)
+        scale = _scale_within(xp, largest, _share_of_range(xp, x, 0.05))
+        lu, pivots = fast(x * scale)
+        lu = xp.tril(lu, k=-1) + scaled(xp, xp.triu(lu), 1 / scale)
+    else:
+        lu, pivots = fast(x)
+    steps = xp.arange(pivots.shape[-1], device=x.device)
+    sound = xp.all(xp.isfinite(lu)) & xp.all((pivots > steps) & (pivots <= x.shape[-2]))
+    return (lu, pivots) if not backend.describe(x).concrete or sound else careful(x)
+
+
+def _share_of_range(xp: Any, x: Array, share: float) -> float:
+    return 2.0 ** int(math.log2(xp.finfo(x.dtype).max) * share)
+
+
+def _scale_within(xp: Any, magnitude: Array, limit: float) -> Array:
+    size = power_of_two_below(xp, magnitude)
+    # The upper bound keeps the factor finite for subnormal numbers. `xp.clip` would sync on CuPy.
+    return (size.clip(1 / limit, limit) / size).clip(None, 0.5 / xp.finfo(size.dtype).tiny)
 
 
 def in_chunks(backend: Backend, name: str, routine: Routine, x: Array) -> Outcome:
@@ -84,7 +120,10 @@ def _split(backend: Backend, routine: Routine, x: Array, step: int) -> Outcome:
     xp = backend.xp
     batch = x.shape[:-2]
     flat = xp.reshape(x, (-1, *x.shape[-2:]))
-    outcomes = [routine(flat[start : start + step]) for start in range(0, len(flat), step)]
+    if backend.is_tracked(x):  # The gradient of each slice would be as large as the whole.
+        outcomes = [routine(part) for part in flat.split(step)]
+    else:
+        outcomes = [routine(flat[start : start + step]) for start in range(0, len(flat), step)]
 
     def joined(parts: Sequence[Array]) -> Array:
         return xp.reshape(xp.concat(parts), (*batch, *parts[0].shape[1:]))

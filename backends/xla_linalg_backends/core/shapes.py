@@ -26,6 +26,7 @@ class Cores:
 
     operands: tuple[str, ...]
     optional: str = ""  # a 1-D operand goes without its axis of one of these letters
+    names: tuple[str, ...] = ()  # for errors, where users pass the operands in another order
 
     def __call__(self, shapes: Sequence[Shape], options: Options) -> Problem:
         sizes: dict[str, int] = {}
@@ -56,7 +57,13 @@ class Cores:
         for core in self.operands[: len(shapes)]:
             vector = self._as_vector(core)
             forms.append(f"({', '.join(['...', *core])})" + f" or ({vector},)" * (vector != core))
-        return ValueError(f"needs shape {' with '.join(forms)}, but got {listed(shapes)}: {cause}.")
+        got = listed(shapes)
+        if self.names:
+            forms = [f"{form} for {name}" for form, name in zip(forms, self.names, strict=True)]
+            got = " and ".join(
+                f"{x} for {name}" for x, name in zip(shapes, self.names, strict=True)
+            )
+        return ValueError(f"needs shape {' with '.join(forms)}, but got {got}: {cause}.")
 
 
 def listed(shapes: Sequence[Shape]) -> str:

@@ -1,23 +1,22 @@
-"""The primitives built on orthogonal transformations: QR, eigenvalues and singular values."""
+"""Eigenvalues and singular values."""
 
 from functools import partial
-from typing import Literal
 
 from .arrays import scaled
 from .backend import Backend
 from .dtypes import complex_of, real_of
 from .operation import Output, Primitive
-from .screening import in_chunks, isolated, range_scale, screened
+from .screening import Read, in_chunks, isolated, range_scale, screened
 from .shapes import MATRIX, SQUARE, Cores
 from .types import Array, Outcome
 
 
-def _declare(
+def declare_scaled(
     name: str,
     shapes: Cores,
     *outputs: Output,
     carries_scale: int = 0,
-    read: Literal["all", "lower"] = "all",
+    read: Read = "all",
     **arguments: object,
 ) -> Primitive:
     """Declare a call of the library's routine. Only output `carries_scale` grows with the input."""
@@ -45,7 +44,7 @@ def _declare(
     return Primitive(name, shapes, portable, routine=name, outputs=outputs)
 
 
-def _unitary(core: str) -> Output:
+def unitary(core: str) -> Output:
     return Output(core, when_empty="eye")
 
 
@@ -53,26 +52,18 @@ _EIGENVALUES = Output("n", complex_of)
 _REAL_EIGENVALUES = Output("n", real_of)
 _SINGULAR_VALUES = Output("r", real_of)
 
-QR = {
-    "reduced": _declare(
-        "qr", MATRIX, _unitary("mr"), Output("rn"), carries_scale=1, mode="reduced"
-    ),
-    "complete": _declare(
-        "qr", MATRIX, _unitary("mm"), Output("mn"), carries_scale=1, mode="complete"
-    ),
-}
-EIGH = _declare("eigh", SQUARE, _REAL_EIGENVALUES, Output("nn"), read="lower")
-EIGVALSH = _declare("eigvalsh", SQUARE, _REAL_EIGENVALUES, read="lower")
-EIG = _declare("eig", SQUARE, _EIGENVALUES, Output("nn", complex_of))
-EIGVALS = _declare("eigvals", SQUARE, _EIGENVALUES)
-SVDVALS = _declare("svdvals", MATRIX, _SINGULAR_VALUES)
+EIGH = declare_scaled("eigh", SQUARE, _REAL_EIGENVALUES, Output("nn"), read="lower")
+EIGVALSH = declare_scaled("eigvalsh", SQUARE, _REAL_EIGENVALUES, read="lower")
+EIG = declare_scaled("eig", SQUARE, _EIGENVALUES, Output("nn", complex_of))
+EIGVALS = declare_scaled("eigvals", SQUARE, _EIGENVALUES)
+SVDVALS = declare_scaled("svdvals", MATRIX, _SINGULAR_VALUES)
 FULL_SVD, REDUCED_SVD = (
-    _declare(
+    declare_scaled(
         "svd",
         MATRIX,
-        _unitary(u),
+        unitary(u),
         _SINGULAR_VALUES,
-        _unitary(vh),
+        unitary(vh),
         carries_scale=1,
         full_matrices=full,
     )

@@ -28,6 +28,11 @@ class Layout(NamedTuple):
     autocast: bool = False  # the library would lower the precision of a product
     concrete: bool = True  # false while tracing, when it has no values to look at
 
+    def distinct_shape(self, core_rank: int) -> Shape:
+        """Return the shape with 1 for each batch axis along which the values repeat."""
+        batch = zip(self.shape[:-core_rank], self.strides, strict=False)
+        return (*(extent if stride else 1 for extent, stride in batch), *self.shape[-core_rank:])
+
     def as_dense(self, shape: Shape, dtype: str) -> "Layout":
         """Return the layout of a new array that is computed from this one."""
         return self._replace(

@@ -1,11 +1,12 @@
 """Whether our CUDA kernels can run here, and what to install if not."""
 
 import warnings
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from ..core.backend import Kernels
-from .launch_plan import WarpKernels
+from .routing import CudaKernels
+from .vendor.routes import VendorRoutes
 
 _OLDEST_ARCHITECTURE = 70
 
@@ -35,15 +36,20 @@ def probe(index: int, cuda_major: int) -> Kernels | Unavailable:
         extra = "cuda12" if launcher.architecture < min(supported) else "cuda13"
         remedy = f"Install xla_linalg's {extra} extra, with the newest NVRTC that it allows."
         return Unavailable(f"this NVRTC cannot compile for {target}", remedy)
-    return WarpKernels(launcher)
+    without_nvmath = Unavailable("nvmath is not installed", f"{install} for large matrices.")
+    return CudaKernels(
+        launcher, VendorRoutes(launcher.in_context, partial(_reported, without_nvmath))
+    )
 
 
 def kernels_or_warn(index: int, cuda_major: int) -> Kernels | str:
     found = probe(index, cuda_major)
-    if not isinstance(found, Unavailable):
-        return found
+    return _reported(found) if isinstance(found, Unavailable) else found
+
+
+def _reported(found: Unavailable) -> str:
     if found.remedy:
-        _warn_once(f"xla_linalg runs the slower vendor routines: {found.reason}. {found.remedy}")
+        _warn_once(f"xla_linalg runs slower routines: {found.reason}. {found.remedy}")
     return found.reason
 
 

@@ -20,22 +20,26 @@ class CudaLauncher:
     def __init__(self, index: int) -> None:
         _checked(driver.cuInit(0))
         device = _checked(driver.cuDeviceGet(index))
-        attribute = driver.CUdevice_attribute
-        major, minor = (
-            _checked(driver.cuDeviceGetAttribute(part, device))
-            for part in (
-                attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
-                attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
-            )
-        )
-        self.architecture: int = 10 * major + minor
+
+        def attribute(name: str) -> int:
+            code = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+            return int(_checked(driver.cuDeviceGetAttribute(code, device)))
+
+        major, minor = attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")
+        self.architecture = 10 * major + minor
+        self.shared_bytes = attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        self.processors = attribute("MULTIPROCESSOR_COUNT")
         self._context = _checked(driver.cuDevicePrimaryCtxRetain(device))
         self._loaded: dict[Source, tuple[Any, int]] = {}
         self._loading = threading.Lock()
 
     def bind(self, launch: Launch) -> Callable[..., None]:
         function, threads = self._load(launch.source)
-        blocks = -(-launch.warps * 32 // threads)
+        if launch.warps:
+            blocks, threads = launch.tasks, 32 * launch.warps
+        else:
+            blocks = -(-launch.tasks * 32 // threads)
+        room = launch.room_bytes
         context = int(self._context)
         # The first word is the driver's list of parameters, and points at the one that follows.
         head = struct.Struct(f"{1 + launch.pointers}Q")
@@ -51,24 +55,34 @@ class CudaLauncher:
             buffer = new_buffer(template)
             address = address_of(buffer)
             pack(buffer, 0, address + 8, *pointers)
-            result = launch_kernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, address, 0)
+            result = launch_kernel(function, blocks, 1, 1, threads, 1, 1, room, stream, address, 0)
             if result[0]:
                 _checked(result)
 
         return start
 
     def _load(self, source: Source) -> tuple[Any, int]:
-        """Return a kernel and its block size. It stays loaded, since a graph may refer to it."""
+        """Return a kernel and its largest block. It stays loaded, since a graph may refer to it."""
         with self._loading, self._made_current():
             if source not in self._loaded:
                 module = _checked(driver.cuModuleLoadData(cubin(source, self.architecture)))
                 function = _checked(driver.cuModuleGetFunction(module, source.entry.encode()))
-                bound = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
-                self._loaded[source] = (
-                    function,
-                    _checked(driver.cuFuncGetAttribute(bound, function)),
+                threads, static_bytes = (
+                    _checked(driver.cuFuncGetAttribute(_function_attribute(name), function))
+                    for name in ("MAX_THREADS_PER_BLOCK", "SHARED_SIZE_BYTES")
                 )
+                room = _function_attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES")
+                _checked(
+                    driver.cuFuncSetAttribute(function, room, self.shared_bytes - static_bytes)
+                )
+                self._loaded[source] = function, threads
             return self._loaded[source]
+
+    def in_context(self, function: Callable[[], None]) -> None:
+        if int(driver.cuCtxGetCurrent()[1]) == int(self._context):
+            return function()
+        with self._made_current():
+            return function()
 
     @contextmanager
     def _made_current(self) -> Iterator[None]:
@@ -77,6 +91,10 @@ class CudaLauncher:
             yield
         finally:
             _checked(driver.cuCtxPopCurrent())
+
+
+def _function_attribute(name: str) -> Any:
+    return getattr(driver.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
 
 
 def _checked(result: tuple[Any, ...]) -> Any:

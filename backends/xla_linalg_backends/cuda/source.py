@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from .tuning import Kernel
+from .kernel import Kernel
 
 HEADERS = Path(__file__).parent.parent / "kernels"
 
 _TYPES = {
+    "int32": "int",
     "float32": "float",
     "float64": "double",
     "complex64": "Complex<float>",
@@ -20,6 +21,7 @@ _TYPES = {
 class Access(NamedTuple):
     """`Access` of batch.hpp."""
 
+    dtype: str
     order: str
     conjugated: bool
 
@@ -32,23 +34,30 @@ class Source(NamedTuple):
         return f'#define ENTRY_NAME {self.entry}\n#include "{platform}/platform.hpp"\n{self.body}'
 
 
-def instantiate(kernel: Kernel, dtype: str, batch_rank: int, accesses: Sequence[Access]) -> Source:
+def instantiate(
+    kernel: Kernel, batch_rank: int, accesses: Sequence[Access], outputs: int
+) -> Source:
     header = re.sub("(?<=.)([A-Z])", r"_\1", kernel.name).lower()
-    constants = {"lanes": kernel.lanes, "rounds": kernel.rounds, "batch_rank": batch_rank}
+    dtype = accesses[0].dtype
+    constants = {"batch_rank": batch_rank, "inputs": len(accesses), "outputs": outputs}
     constants |= kernel.constants
+    instance, includes = f"xla_linalg::{kernel.name}<xla_linalg::Config>", [f"entries/{header}"]
+    if kernel.scratch_bytes:
+        instance, includes = f"xla_linalg::WithScratch<{instance}>", [*includes, "block/scratch"]
     lines = [
-        f'#include "entries/{header}.hpp"',
+        *(f'#include "{name}.hpp"' for name in includes),
         "namespace xla_linalg {",
         "struct Config {",
         f"  using T = {_TYPES[dtype]};",
         *(f"  static constexpr int {name} = {value:d};" for name, value in constants.items()),
         *(
-            f"  using {operand} = Access<Order::{order}, {conjugated:d}>;"
-            for operand, (order, conjugated) in zip("AB", accesses, strict=False)
+            f"  using {name} = Access<{_TYPES[x.dtype]}, Order::{x.order}, {x.conjugated:d}>;"
+            for name, x in zip("ABC", accesses, strict=False)
         ),
         "};",
         "}",
-        f"using Instance = xla_linalg::{kernel.name}<xla_linalg::Config>;",
-        "DEFINE_ENTRY(Instance)",
+        f"using Instance = {instance};",
+        f"DEFINE_{'BLOCK' if kernel.warps else 'WARP'}_ENTRY(Instance)",
     ]
-    return Source(f"xla_linalg_{header}_{dtype}_{constants['n']}", "\n".join(lines) + "\n")
+    size = f"_{constants['n']}" if "n" in constants else ""
+    return Source(f"xla_linalg_{header}_{dtype}{size}", "\n".join(lines) + "\n")

@@ -12,6 +12,7 @@ from ..core.backend import Backend, Kernels
 from ..core.strided import describe_strided
 from ..core.types import Array, Layout, Shape
 from ..cuda.availability import kernels_or_warn
+from .factors import CupyFactors
 from .routines import CupyRoutines
 
 
@@ -21,6 +22,7 @@ class CupyBackend(Backend):
 
     def __init__(self) -> None:
         super().__init__()
+        self.factors = CupyFactors(self)
         self.routines = CupyRoutines(self)
 
     def signature(self, x: Array) -> Hashable:

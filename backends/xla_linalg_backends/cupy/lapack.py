@@ -12,11 +12,10 @@ from ..core.types import Array
 
 _PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}
 _LOOPED_FROM = 256  # cuSOLVER takes one matrix from this size, four from twice it, and so on.
-_MOST_COLUMNS = 65535  # getrsBatched may put them on a grid axis.
 
 
-def getrf(x: Array) -> tuple[Array, Array, Array]:
-    """Return the factors in column-major storage, the row exchanges, and `info`."""
+def getrf(x: Array) -> tuple[Array, Array]:
+    """Return the factors of square matrices, and the row exchanges."""
     lu, n = x.mT.copy(), x.shape[-1]
     exchanges = cupy.empty(x.shape[:-1], cupy.int32)
     info = cupy.empty(x.shape[:-2], cupy.int32)
@@ -34,21 +33,19 @@ def getrf(x: Array) -> tuple[Array, Array, Array]:
             device.get_cublas_handle(),
             *(n, matrices.data.ptr, n, exchanges.data.ptr, info.data.ptr, info.size),
         )
-    return lu.mT, exchanges, info
+    return lu.mT, exchanges
 
 
-def getrs(lu: Array, exchanges: Array, b: Array) -> Array:
-    """Solve with the results of `getrf`."""
-    x, (n, k) = b.mT.copy(), b.shape[-2:]
+def getrs(lu: Array, exchanges: Array, b: Array, adjoint: bool) -> Array:
+    lu, exchanges, x, (n, k) = lu.mT.copy(), exchanges.copy(), b.mT.copy(), b.shape[-2:]
     matrices, columns = _starts_on_device(lu), _starts_on_device(x)
+    operation = cublas.CUBLAS_OP_C if x.dtype.kind == "c" else cublas.CUBLAS_OP_T
     argument_check = np.empty((), np.int32)
-    for done in range(0, k, _MOST_COLUMNS):
-        rest = columns + done * n * x.itemsize
-        _routine(cublas, "getrsBatched", x)(
-            device.get_cublas_handle(),
-            *(cublas.CUBLAS_OP_N, n, min(k - done, _MOST_COLUMNS), matrices.data.ptr, n),
-            *(exchanges.data.ptr, rest.data.ptr, n, argument_check.ctypes.data, matrices.size),
-        )
+    _routine(cublas, "getrsBatched", x)(
+        device.get_cublas_handle(),
+        *(operation if adjoint else cublas.CUBLAS_OP_N, n, k, matrices.data.ptr, n),
+        *(exchanges.data.ptr, columns.data.ptr, n, argument_check.ctypes.data, matrices.size),
+    )
     return x.mT
 
 

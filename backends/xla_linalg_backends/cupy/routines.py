@@ -1,4 +1,4 @@
-"""CuPy's own routines."""
+"""CuPy's own routines, other than the factorisations."""
 
 from typing import Any
 
@@ -6,13 +6,13 @@ import cupy
 import cupyx
 import numpy as np
 
-from ..core import pivots
-from ..core.arrays import identity_like, is_complex, sum_of_products
+from ..core.arrays import is_complex, sum_of_products
 from ..core.backend import Backend
 from ..core.dtypes import INTEGERS
 from ..core.shapes import Problem
-from ..core.types import Array, Outcome
-from .lapack import getrf, getrs, potrf
+from ..core.types import Array, Layout
+
+_SYEVJ_BATCH = 2048  # cuSOLVER wants 17 kB of workspace for even a 3x3 matrix.
 
 
 class CupyRoutines:
@@ -21,28 +21,8 @@ class CupyRoutines:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
 
-    def inv(self, x: Array) -> Outcome:
-        return self.solve(x, self._identities(x))
-
-    def solve(self, a: Array, b: Array) -> Outcome:
-        lu, exchanges, info = getrf(a)
-        return (getrs(lu, exchanges, b),), info
-
-    def cholesky(self, x: Array) -> Outcome:
-        factor, info = potrf(x)
-        return (factor,), pivots.cholesky_codes(self._backend, factor, info)
-
-    def slogdet(self, x: Array) -> Outcome:
-        return pivots.slogdet(self._backend, pivots.pivots_of(self._backend, *getrf(x))), None
-
-    def det(self, x: Array) -> Outcome:
-        return (pivots.det(self._backend, pivots.pivots_of(self._backend, *getrf(x))),), None
-
-    def inv_slogdet(self, x: Array) -> Outcome:
-        lu, exchanges, info = getrf(x)
-        found = pivots.pivots_of(self._backend, lu, exchanges, info)
-        inverse = getrs(lu, exchanges, self._identities(x))
-        return (inverse, *pivots.slogdet(self._backend, found)), info
+    def serves(self, routine: str, layout: Layout) -> bool:
+        return routine == "qr"  # Its LU drivers do not say which matrix failed.
 
     def spectral(self, name: str, x: Array, **options: object) -> Any:
         # By default CuPy ignores a failure to converge.
@@ -64,11 +44,8 @@ class CupyRoutines:
         return linalg.get_compute_type(x.dtype) not in exact
 
     def batch_limit(self, routine: str, x: Array) -> int | None:
-        return None
+        return _SYEVJ_BATCH if routine in ("eigh", "eigvalsh") else None
 
     def blocks_host(self, routine: str, problem: Problem, dtype: str) -> bool:
         # CuPy refuses every cuBLAS and cuSOLVER call during a capture.
-        return dtype not in INTEGERS
-
-    def _identities(self, x: Array) -> Array:
-        return cupy.broadcast_to(identity_like(self._backend.xp, x), x.shape)
+        return dtype not in INTEGERS and routine not in ("lu_det", "lu_slogdet")

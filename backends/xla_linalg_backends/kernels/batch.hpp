@@ -12,8 +12,9 @@ enum class Order {
   by_columns,  // any strides, with the smaller one down a column
 };
 
-template <Order ReadOrder, bool Conjugated>
+template <class T, Order ReadOrder, bool Conjugated>
 struct Access {
+  using Element = T;
   static constexpr Order order = ReadOrder;
   static constexpr bool conjugated = Conjugated;
 };
@@ -25,21 +26,25 @@ struct Strides {
 };
 
 // Every field is eight bytes wide; cuda/launch_plan.py packs them in this order.
-template <class T, int Inputs, int Outputs, int BatchRank>
+template <class Config>
 struct LaunchArguments {
-  const T* inputs[Inputs];
-  void* outputs[Outputs];
+  const void* inputs[Config::inputs];
+  void* outputs[Config::outputs];
   int* info;  // may be null
-  Index warps;
-  Index count;                      // of matrices
-  Index columns, columns_per_warp;  // of right-hand sides
-  Index extents[BatchRank];
-  Strides<BatchRank> strides[Inputs];
+  Index tasks;
+  Index count;                  // of matrices
+  Index rows, columns;          // of the first input
+  Index reflectors;             // that it holds
+  Index sides, sides_per_task;  // the columns that a factorisation is applied to
+  Index scratch_per_task;       // in bytes: see block/scratch.hpp
+  Index extents[Config::batch_rank];
+  Strides<Config::batch_rank> strides[Config::inputs];
 };
 
-// One matrix of an input, in global memory.
-template <class T, class Access>
+// One matrix of an input, in global memory. A vector is a matrix of one row.
+template <class Access>
 struct GlobalMatrix {
+  using T = typename Access::Element;
   const T* data;
   Index row_stride, column_stride;
 
@@ -47,22 +52,59 @@ struct GlobalMatrix {
     const T value = data[i * row_stride + j * column_stride];
     return Access::conjugated ? conjugate(value) : value;
   }
+
+  INLINE GlobalMatrix transposed_if(bool transposed) const {
+    return transposed ? GlobalMatrix{data, column_stride, row_stride} : *this;
+  }
 };
 
-template <class Access, class T, int Inputs, int Outputs, int BatchRank>
-INLINE GlobalMatrix<T, Access> input_matrix(
-    const LaunchArguments<T, Inputs, Outputs, BatchRank>& arguments, int input, Index matrix) {
-  const Strides<BatchRank>& strides = arguments.strides[input];
+template <class Access, class Config>
+INLINE GlobalMatrix<Access> input_matrix(const LaunchArguments<Config>& arguments, int input,
+                                         Index matrix) {
+  const auto& strides = arguments.strides[input];
   Index offset = 0;
 #pragma unroll
-  for (int axis = BatchRank - 1; axis > 0; --axis) {
+  for (int axis = Config::batch_rank - 1; axis > 0; --axis) {
     const Index outer = matrix / arguments.extents[axis];
     offset += (matrix - outer * arguments.extents[axis]) * strides.batch[axis];
     matrix = outer;
   }
-  return {arguments.inputs[input] + offset + matrix * strides.batch[0], strides.row,
-          strides.column};
+  const auto* start = static_cast<const typename Access::Element*>(arguments.inputs[input]);
+  return {start + offset + matrix * strides.batch[0], strides.row, strides.column};
 }
+
+// One matrix of an output, or a part of it. Narrow strides halve the cost of an address.
+template <class T, class Stride = int>
+struct OutputMatrix {
+  T* data;
+  Stride row_stride, column_stride;
+
+  INLINE T& operator()(Stride i, Stride j) const {
+    return (data + Index(j) * column_stride)[Index(i) * row_stride];
+  }
+  INLINE OutputMatrix from(Stride i, Stride j) const {
+    return {&(*this)(i, j), row_stride, column_stride};
+  }
+};
+
+template <class T>
+INLINE OutputMatrix<T> output_matrix(void* output, Index matrix, int rows, int columns) {
+  return {static_cast<T*>(output) + matrix * rows * columns, columns, 1};
+}
+
+// Several tasks may apply the same matrices, each to its own run of columns.
+struct SideRun {
+  Index share, begin, end;
+
+  template <class Arguments>
+  INLINE SideRun(const Arguments& arguments, Index task, int matrices_per_task) {
+    const Index shares = (arguments.count + matrices_per_task - 1) / matrices_per_task;
+    share = task % shares;
+    begin = task / shares * arguments.sides_per_task;
+    end = begin + arguments.sides_per_task;
+    if (end > arguments.sides) end = arguments.sides;
+  }
+};
 
 // The consecutive matrices that one warp works on. Each group takes `Rounds` of them, one after
 // another, which keeps enough loads in flight when matrices are tiny.

@@ -18,6 +18,13 @@ struct Cholesky {
   // Collective. Leaves L in the rows, with zeros above the diagonal, or NaN if it failed.
   INLINE void factor() {
     const bool finite = lower_triangle_is_finite();
+    eliminate();
+    if (!finite) info = N + 1;
+    clean_up();
+  }
+
+  // Collective. The two steps of `factor`, for a block in which NaN or inf is just a bad pivot.
+  INLINE void eliminate() {
     info = 0;
 #pragma unroll
     for (int k = 0; k < N; ++k) {
@@ -26,7 +33,9 @@ struct Cholesky {
       scale_column(k, sqrt(pivot));
       update_trailing(k);
     }
-    if (!finite) info = N + 1;
+  }
+
+  INLINE void clean_up() {
 #pragma unroll
     for (int r = 0; r < held; ++r) {
 #pragma unroll

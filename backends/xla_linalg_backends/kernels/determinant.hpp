@@ -10,21 +10,44 @@ class Determinant {
  public:
   using Real = RealOf<T>;
 
+  INLINE Determinant() {}
+
   // Collective.
   template <int N, class Team>
-  INLINE explicit Determinant(const Lu<T, N, Team>& lu)
-      : mantissa_{1}, exponent_(0), finite_(lu.info <= N), regular_(lu.info == 0) {
+  INLINE explicit Determinant(const Lu<T, N, Team>& lu) {
 #pragma unroll
-    for (int r = 0; r < lu.held; ++r) {
-      const Split<T> pivot(lu.pivots[r]);
-      mantissa_ = multiply(mantissa_, pivot.mantissa);
-      exponent_ += pivot.exponent;
-      normalize();
-    }
-    mantissa_ = Team::reduce(mantissa_, [](T a, T b) { return multiply(a, b); });
-    exponent_ = Team::reduce(exponent_, [](int a, int b) { return a + b; });
+    for (int r = 0; r < lu.held; ++r) include(lu.pivots[r]);
+    combine<Team>(lu.exchanges, lu.info, N);
+  }
+
+  INLINE void include(T pivot) {
+    const Split<T> split(pivot);
+    mantissa_ = multiply(mantissa_, split.mantissa);
+    exponent_ += split.exponent;
     normalize();
-    if (lu.exchanges % 2 != 0) mantissa_ = negate(mantissa_);
+  }
+
+  // Collective. Joins the pivots that the lanes have included.
+  template <class Team>
+  INLINE void combine(int exchanges, int info, int n) {
+    mantissa_ = Team::reduce(mantissa_, [](T a, T b) { return multiply(a, b); });
+    exponent_ = Team::sum(exponent_);
+    normalize();
+    if (exchanges % 2 != 0) mantissa_ = negate(mantissa_);
+    finite_ = info <= n;
+    regular_ = info == 0;
+  }
+
+  // As det does, or with `Logarithmic` slogdet. Singular is no failure for either.
+  template <bool Logarithmic, class Share, class Arguments>
+  INLINE void write(const Share& share, int round, const Arguments& arguments, int info) const {
+    share.write_info(arguments.info, round, finite_ ? 0 : info);
+    if constexpr (Logarithmic) {
+      share.write(arguments.outputs[0], round, sign());
+      share.write(arguments.outputs[1], round, log_modulus());
+    } else {
+      share.write(arguments.outputs[0], round, value());
+    }
   }
 
   INLINE T value() const {
@@ -61,8 +84,8 @@ class Determinant {
     return choose(regular_, regular, choose(finite_, singular, not_a_number<Value>()));
   }
 
-  T mantissa_;
-  int exponent_;
+  T mantissa_{1};
+  int exponent_ = 0;
   bool finite_, regular_;
 };
 

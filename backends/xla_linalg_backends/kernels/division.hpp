@@ -5,24 +5,44 @@
 
 namespace xla_linalg {
 
-// x = mantissa 2^exponent. The larger part of the mantissa is in [1, 4), or less if x is subnormal.
-template <class T>
-struct Split {
-  T mantissa;
-  int exponent;
-  RealOf<T> factor;  // 2^-exponent
+template <class Real>
+struct Format {
+  static constexpr int shift = sizeof(Real) == 4 ? 23 : 20;  // of the exponent, in the high bits
+  static constexpr int bias = sizeof(Real) == 4 ? 127 : 1023;
+};
 
-  INLINE explicit Split(T x) {
-    constexpr int shift = sizeof(RealOf<T>) == 4 ? 23 : 20;
-    constexpr int bias = sizeof(RealOf<T>) == 4 ? 127 : 1023;
-    constexpr int field = (2 * bias + 1) << shift;
-    int bits = high_bits(real_part(x)) & field;
-    if constexpr (is_complex<T>) bits = max(bits, high_bits(x.im) & field);
-    bits = min(bits, (2 * bias - 1) << shift);
-    exponent = (bits >> shift) - bias;
-    set_high_bits(factor, ((2 * bias) << shift) - bits);
-    mantissa = scale(x, factor);
+// The exponent field of the larger part, in place. It orders numbers to within a factor of two.
+template <class T>
+INLINE int exponent_bits(T x) {
+  using F = Format<RealOf<T>>;
+  constexpr int field = (2 * F::bias + 1) << F::shift;
+  int bits = high_bits(real_part(x)) & field;
+  if constexpr (is_complex<T>) bits = max(bits, high_bits(x.im) & field);
+  return bits;
+}
+
+// The normal power of two that takes a number with these exponent bits into [1, 4), or below that
+// if it is subnormal.
+template <class Real>
+struct Scaling {
+  int exponent;
+  Real factor;  // 2^-exponent
+
+  INLINE explicit Scaling(int bits) {
+    using F = Format<Real>;
+    bits = min(bits, (2 * F::bias - 1) << F::shift);
+    exponent = (bits >> F::shift) - F::bias;
+    set_high_bits(factor, ((2 * F::bias) << F::shift) - bits);
   }
+};
+
+// x = mantissa 2^exponent
+template <class T>
+struct Split : Scaling<RealOf<T>> {
+  T mantissa;
+
+  INLINE explicit Split(T x)
+      : Scaling<RealOf<T>>(exponent_bits(x)), mantissa(scale(x, this->factor)) {}
 };
 
 // a / b, given 1 / b. The correction makes an exact quotient come out exact, so that equal rows
@@ -50,6 +70,10 @@ struct alignas(2 * sizeof(T) < 16 ? 2 * sizeof(T) : 16) Divisor {
   }
 
   INLINE T divide(T a) const { return multiply(scale(a, factor), inverse_mantissa); }
+
+  INLINE Divisor conjugated_if(bool condition) const {
+    return {conjugate_if(condition, inverse_mantissa), factor};
+  }
 
   // a / x, where x is the number that this divisor was made of and a is no larger.
   INLINE T multiplier(T a, T x) const {

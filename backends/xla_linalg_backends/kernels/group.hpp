@@ -58,6 +58,11 @@ struct Group {
     }
     return value;
   }
+
+  template <class T>
+  static INLINE T sum(T value) {
+    return reduce(value, [](T a, T b) { return add(a, b); });
+  }
 };
 
 }  // namespace xla_linalg

@@ -3,6 +3,7 @@
 
 #include "division.hpp"
 #include "group.hpp"
+#include "pivots.hpp"
 
 namespace xla_linalg {
 
@@ -36,7 +37,7 @@ struct Lu {
     }
   }
 
-  // Collective. After a zero pivot the factors hold garbage.
+  // Collective. A zero pivot leaves its column as it is, as in LAPACK.
   INLINE void factor() {
     FiniteCheck<T> finite;
 #pragma unroll
@@ -89,6 +90,24 @@ struct Lu {
     for (int r = 0; r < held; ++r) x[r] = divisors[r].divide(x[r]);
   }
 
+  // Collective. Calls `record(k, row)` for the exchanges, made one after another, that give P.
+  template <class Record>
+  INLINE void list_exchanges(Record record) const {
+    int places[held];
+#pragma unroll
+    for (int r = 0; r < held; ++r) places[r] = origins[r];
+#pragma unroll
+    for (int k = 0; k < N; ++k) {
+      int place = 0;
+#pragma unroll
+      for (int r = 0; r < held; ++r) place = positions[r] == k ? places[r] : place;
+      place = Team::maximum(place);
+#pragma unroll
+      for (int r = 0; r < held; ++r) places[r] = places[r] == k ? place : places[r];
+      record(k, place);
+    }
+  }
+
  private:
   // The row's number rides in the five lowest bits of its magnitude, so one integer maximum
   // finds the pivot. Magnitudes that agree to about five digits tie, and the first row wins.
@@ -96,8 +115,7 @@ struct Lu {
     int best = -1;
 #pragma unroll
     for (int r = 0; r < held; ++r) {
-      const RealOf<T> magnitude = taxicab_norm(rows[r][k]);
-      const int bits = max(high_bits(magnitude) & 0x7fffffe0, magnitude != 0 ? 32 : 0);
+      const int bits = pivot_rank(rows[r][k]) & ~31;
       if (positions[r] >= k) best = max(best, bits | (31 - Team::dealt(r)));
     }
     return 31 - (Team::maximum(best) & 31);
@@ -135,7 +153,7 @@ struct Lu {
     T multipliers[held];
 #pragma unroll
     for (int r = 0; r < held; ++r) {
-      const bool below = positions[r] > k;
+      const bool below = positions[r] > k && !is_zero(pivot);
       pivots[r] = choose(positions[r] == k, pivot, pivots[r]);
       multipliers[r] = choose(below, divisor.multiplier(rows[r][k], pivot), T{});
       rows[r][k] = choose(below, multipliers[r], rows[r][k]);
@@ -153,13 +171,11 @@ struct Lu {
   }
 
   INLINE void find_info(bool finite) {
-    int severity = finite ? 0 : N + 1;  // an earlier zero pivot is more severe
+    Verdict verdict(N);
+    verdict.require_finite(finite);
 #pragma unroll
-    for (int r = 0; r < held; ++r) {
-      if (taxicab_norm(pivots[r]) == 0) severity = max(severity, N - positions[r]);
-    }
-    severity = Team::maximum(severity);
-    info = severity == 0 || severity == N + 1 ? severity : N + 1 - severity;
+    for (int r = 0; r < held; ++r) verdict.require_nonzero(pivots[r], positions[r]);
+    info = verdict.code(Team::maximum(verdict.severity));
   }
 };
 

@@ -68,6 +68,11 @@ INLINE T conjugate(T x) {
 }
 
 template <class T>
+INLINE T conjugate_if(bool condition, T x) {
+  return condition ? conjugate(x) : x;
+}
+
+template <class T>
 INLINE T negate(T x) {
   return map_parts(x, [](RealOf<T> part) { return -part; });
 }
@@ -83,6 +88,15 @@ INLINE T multiply(T a, T b) {
     return {fma(a.re, b.re, -(a.im * b.im)), fma(a.re, b.im, a.im * b.re)};
   } else {
     return a * b;
+  }
+}
+
+template <class T>
+INLINE T add(T a, T b) {
+  if constexpr (is_complex<T>) {
+    return {a.re + b.re, a.im + b.im};
+  } else {
+    return a + b;
   }
 }
 
@@ -112,10 +126,19 @@ INLINE RealOf<T> taxicab_norm(T x) {
   }
 }
 
+template <class T>
+INLINE bool is_zero(T x) {
+  return taxicab_norm(x) == 0;
+}
+
 // Overflows unless x has been scaled.
-template <class R>
-INLINE R squared_modulus(Complex<R> x) {
-  return fma(x.re, x.re, x.im * x.im);
+template <class T>
+INLINE RealOf<T> squared_modulus(T x) {
+  if constexpr (is_complex<T>) {
+    return fma(x.re, x.re, x.im * x.im);
+  } else {
+    return x * x;
+  }
 }
 
 template <class T>

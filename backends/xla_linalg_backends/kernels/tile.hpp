@@ -67,7 +67,7 @@ struct Tile {
   INLINE void start_load(const Arguments& arguments, int input, const Share& share) {
     if constexpr (Access::order == Order::dense) {
       const Piece* source =
-          reinterpret_cast<const Piece*>(arguments.inputs[input]) + share.first * matrix_chunks;
+          static_cast<const Piece*>(arguments.inputs[input]) + share.first * matrix_chunks;
       for_each_chunk(share, [&](Piece& piece, int flat) { warp::start_copy(piece, source[flat]); });
     } else {
 #pragma unroll
@@ -100,7 +100,7 @@ struct Tile {
   }
 
   template <class Access>
-  INLINE void gather(int slot, const GlobalMatrix<T, Access>& matrix) {
+  INLINE void gather(int slot, const GlobalMatrix<Access>& matrix) {
     constexpr bool by_rows = Access::order == Order::by_rows;
     constexpr int passes = ceil_div(Rows * Columns, Team::size);
 #pragma unroll 16

@@ -11,13 +11,18 @@ import numpy as np
 from ..core.backend import Backend, Kernels
 from ..core.strided import describe_strided
 from ..core.types import Array, Layout, Shape
-from .routines import NumpyRoutines
+from .routines import NumpyDrivers, NumpyFactors, NumpyRoutines
 
 
 class NumpyBackend(Backend):
     name = "numpy"
     xp = array_api_compat.numpy
+    drivers = NumpyDrivers()
     routines = NumpyRoutines()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.factors = NumpyFactors(self)
 
     def signature(self, x: Array) -> Hashable:
         return x.__class__, x.shape, x.strides, x.dtype, self.pointer(x) & 15

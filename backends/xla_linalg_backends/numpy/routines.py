@@ -12,18 +12,28 @@ from typing import Any
 import numpy as np
 from numpy.linalg import _umath_linalg as ufuncs
 
+from ..core.array_factors import ArrayFactors
 from ..core.arrays import largest_part, scaled
 from ..core.shapes import Problem
-from ..core.types import Array, Outcome
+from ..core.types import Array, Layout, Outcome
 from .failing_pivots import first_nonpositive_pivot, first_zero_pivot
 
 _PLAIN_EXPONENT = 8  # Rows within 2^±8 need no scaling for det.
 _EXPONENT_RANGE = 1000  # A row is never scaled so far down that its least entry underflows.
 
 
-class NumpyRoutines:
-    convergence_error: type[Exception] = np.linalg.LinAlgError
+class NumpyFactors(ArrayFactors):
+    def cholesky(self, x: Array) -> Outcome:
+        try:
+            factor = np.linalg.cholesky(x)
+        except np.linalg.LinAlgError:
+            factor = _in_double(ufuncs.cholesky_lo, x)
+        # Some LAPACKs let through a NaN pivot, which an indefinite matrix can overflow into.
+        failed = np.isnan(factor[..., -1, -1])
+        return (factor,), _codes(x, failed, first_nonpositive_pivot) if failed.any() else None
 
+
+class NumpyDrivers:
     def inv(self, x: Array) -> Outcome:
         try:
             return (np.linalg.inv(x),), None
@@ -35,15 +45,6 @@ class NumpyRoutines:
             return (np.linalg.solve(a, b),), None
         except np.linalg.LinAlgError:
             return (_in_double(ufuncs.solve, a, b),), _singular_codes(a)
-
-    def cholesky(self, x: Array) -> Outcome:
-        try:
-            factor = np.linalg.cholesky(x)
-        except np.linalg.LinAlgError:
-            factor = _in_double(ufuncs.cholesky_lo, x)
-        # Some LAPACKs let through a NaN pivot, which an indefinite matrix can overflow into.
-        failed = np.isnan(factor[..., -1, -1])
-        return (factor,), _codes(x, failed, first_nonpositive_pivot) if failed.any() else None
 
     def slogdet(self, x: Array) -> Outcome:
         return np.linalg.slogdet(x), None
@@ -65,6 +66,13 @@ class NumpyRoutines:
         exponent = whole.astype(np.int64) + shifts.sum(axis=-1)
         parts = np.ldexp(mantissa[..., None].view(np.float64), exponent[..., None])
         return (parts.view(x.dtype)[..., 0],), None
+
+
+class NumpyRoutines:
+    convergence_error: type[Exception] = np.linalg.LinAlgError
+
+    def serves(self, routine: str, layout: Layout) -> bool:
+        return True
 
     def spectral(self, name: str, x: Array, **options: object) -> Any:
         return getattr(np.linalg, name)(x, **options)

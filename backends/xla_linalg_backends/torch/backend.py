@@ -10,10 +10,11 @@ import torch
 
 from ..core.backend import Backend, Kernels
 from ..core.errors import LinAlgError
-from ..core.types import Array, Layout, Shape, pointer_alignment
+from ..core.types import Array, Layout, Shape, dense_strides, pointer_alignment
 from ..cuda.availability import kernels_or_warn
+from .factors import TorchDrivers, TorchFactors
 from .routines import TorchRoutines, autocasts
-from .tracing import has_values, is_traced, is_tracked
+from .tracing import forward_mode_is_on, has_values, is_traced, is_tracked
 
 _autocast_is_on = torch._C._is_any_autocast_enabled
 
@@ -29,13 +30,14 @@ class TorchBackend(Backend):
 
     def __init__(self) -> None:
         super().__init__()
+        self.factors, self.drivers = TorchFactors(self), TorchDrivers(self)
         self.routines = TorchRoutines(self)
 
     def signature(self, x: Array) -> Hashable:
         if x.layout is not torch.strided or x.is_nested:
             return None  # No plan is ever stored for it, since `describe` refuses it.
         if is_traced(x):
-            return self.describe(x), self.default_float()
+            return self.describe(x), self.default_float(), forward_mode_is_on()
         return (
             x.shape,
             x.stride(),
@@ -106,7 +108,12 @@ class TorchBackend(Backend):
         return kernels_or_warn(torch.device(device).index, int(torch.version.cuda.split(".")[0]))
 
     def allocator(self, shape: Shape, dtype: str, device: str) -> Callable[[], Array]:
-        return partial(torch.empty, shape, dtype=self.dtype(dtype), device=torch.device(device))
+        element, place = self.dtype(dtype), torch.device(device)
+        if place.type == "cuda" and torch.cuda.device_count() == 1:
+            # What compiled graphs call, at a third of the cost. It takes no device.
+            on_current_device = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
+            return partial(on_current_device, shape, dense_strides(shape), element)
+        return partial(torch.empty, shape, dtype=element, device=place)
 
     pointer: Any = staticmethod(torch.Tensor.data_ptr)
 

@@ -1,16 +1,26 @@
-"""torch's own routines."""
+"""torch's own routines, other than the factorisations."""
 
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
-from ..core import pivots
-from ..core.arrays import identity_like, sum_of_products
+from ..core.arrays import sum_of_products
 from ..core.backend import Backend
 from ..core.shapes import Problem
-from ..core.types import Array, Outcome
+from ..core.types import Array, Layout
+from .factors import without_overflow
+from .tracing import forward_mode_is_on
 
-_SYEV_BATCH = 512  # cuSOLVER wants about 270 kB of workspace for even the smallest matrix.
+_BATCH_LIMITS = {
+    # cuSOLVER wants about 270 kB of workspace for even the smallest matrix.
+    "eigh": 512,
+    "eigvalsh": 512,
+    # A batch would go to cuBLAS, whose Q is not orthonormal for a matrix with equal columns.
+    "qr": 1,
+    "geqrf": 1,
+}
 
 
 class TorchRoutines:
@@ -19,44 +29,28 @@ class TorchRoutines:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
 
-    def inv(self, x: Array) -> Outcome:
-        inverse, info = torch.linalg.inv_ex(_column_major(x))
-        return (inverse,), self._unless_zero(info)
-
-    def solve(self, a: Array, b: Array) -> Outcome:
-        solution, info = torch.linalg.solve_ex(_column_major(a), b)
-        return (solution,), self._unless_zero(info)
-
-    def cholesky(self, x: Array) -> Outcome:
-        factor, info = torch.linalg.cholesky_ex(x)
-        return (factor,), self._unless_zero(pivots.cholesky_codes(self._backend, factor, info))
-
-    def slogdet(self, x: Array) -> Outcome:
-        return torch.linalg.slogdet(_column_major(x)), None
-
-    def det(self, x: Array) -> Outcome:
-        found = pivots.pivots_of(self._backend, *torch.linalg.lu_factor_ex(x))
-        return (pivots.det(self._backend, found),), None
-
-    def inv_slogdet(self, x: Array) -> Outcome:
-        backend = self._backend
-        lu, exchanges, info = torch.linalg.lu_factor_ex(x)
-        inverse = torch.linalg.lu_solve(lu, exchanges, identity_like(backend.xp, x).expand_as(x))
-        found = pivots.pivots_of(backend, lu, exchanges, info)
-        return (inverse, *pivots.slogdet(backend, found)), self._unless_zero(info)
+    def serves(self, routine: str, layout: Layout) -> bool:
+        # On CUDA these need the care of `guarded_lu`.
+        unsafe = layout.dtype.startswith("complex") or routine == "slogdet"
+        unsafe &= layout.device.startswith("cuda")
+        # These two keep their factors out of autograd's sight, and so get jvp of jvp wrong.
+        unsafe |= routine in ("solve", "slogdet") and forward_mode_is_on()
+        return routine == "qr" or not (unsafe or routine in ("det", "inv_slogdet"))
 
     def spectral(self, name: str, x: Array, **options: object) -> Any:
-        routine = getattr(torch.linalg, name)
-        result = routine(x, **options)
-        # MKL's complex64 QR overflows on a column that has decayed to subnormal numbers.
-        suspect = name == "qr" and x.dtype == torch.complex64 and self._backend.can_read(x)
-        if suspect and not result.R.isfinite().all():
-            return routine(x.to(torch.complex128), **options)
-        return result
+        routine = partial(getattr(torch.linalg, name), **options)
+        if name == "qr":
+            return without_overflow(routine, partial(np.linalg.qr, **options), x)
+        if x.is_cuda and name in ("eigh", "eigvalsh") and x.shape[-1] <= 512:
+            # In single precision cuSOLVER's Jacobi method fails on some matrices of rank one.
+            x = x.to(torch.promote_types(x.dtype, torch.float64))
+        return routine(x)
 
     def matmul(self, a: Array, b: Array) -> Array:
-        if a.is_cpu or a.is_floating_point() or a.is_complex():
-            return torch.matmul(a, b)
+        if a.is_floating_point() or a.is_complex() or a.is_cpu:
+            # matmul reaches bmm through several views, which cost more than a launch.
+            stacks = a.ndim == 3 == b.ndim and a.size(0) == b.size(0)
+            return torch.bmm(a, b) if stacks else torch.matmul(a, b)
         # torch multiplies integer matrices on the CPU only.
         return sum_of_products(self._backend.xp, a[..., None, :], b.mT[..., None, :, :])
 
@@ -71,20 +65,12 @@ class TorchRoutines:
         return lowered and not x.is_mps  # It has no double to compute in instead.
 
     def batch_limit(self, routine: str, x: Array) -> int | None:
-        return _SYEV_BATCH if x.is_cuda and routine in ("eigh", "eigvalsh") else None
+        return _BATCH_LIMITS.get(routine) if x.is_cuda else None
 
     def blocks_host(self, routine: str, problem: Problem, dtype: str) -> bool:
-        return routine not in ("matmul", "cholesky", "qr")
-
-    def _unless_zero(self, info: Array) -> Array | None:
-        return None if self._backend.can_read(info) and not info.any() else info
+        return routine not in ("matmul", "cholesky", "qr", "geqrf", "lu_det", "lu_slogdet")
 
 
 def autocasts(x: Array) -> bool:
     kind = x.device.type
     return torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
-
-
-def _column_major(x: Array) -> Array:
-    """Copy to Fortran order. torch may factor the transpose of a C array, whose `info` differs."""
-    return x.mT.contiguous().mT

@@ -24,6 +24,10 @@ def is_traced(x: Array) -> bool:
     )
 
 
+def forward_mode_is_on() -> bool:
+    return forward_ad._current_level >= 0
+
+
 def is_tracked(x: Array) -> bool:
     return (x.requires_grad and torch.is_grad_enabled()) or is_traced(x)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from importlib import import_module
 from operator import attrgetter
 from typing import Any
 
@@ -39,6 +40,37 @@ def _standard(path: str, **options: object) -> dict[str, Spelling]:
 
 def _scipy(name: str, **options: object) -> dict[str, Spelling]:
     return {"scipy": spelled(f"linalg.{name}", check_finite=False, **options)}
+
+
+def _raw_qr(path: str) -> Spelling:
+    def geqrf(qr: Callable[..., Any], x: Any) -> tuple[Any, Any]:
+        transposed, tau = qr(x, mode="raw")
+        return transposed.mT, tau
+
+    return lambda module: partial(geqrf, attrgetter(path)(module))
+
+
+def _cupy_triangular(cupy: Any) -> Callable[..., Any]:
+    return partial(import_module("cupyx.scipy.linalg").solve_triangular, lower=True)
+
+
+def _cupy_cholesky_solve(cupy: Any) -> Callable[..., Any]:
+    solve = _cupy_triangular(cupy)
+    return lambda b, factor: solve(factor, solve(factor, b), trans="C")
+
+
+def _cho_solve(path: str) -> Spelling:
+    def solve(routine: Callable[..., Any], b: Any, factor: Any) -> Any:
+        return routine((factor, True), b, check_finite=False)
+
+    return lambda module: partial(solve, attrgetter(f"{path}.cho_solve")(module))
+
+
+def _lu_solve(path: str) -> Spelling:
+    def solve(routine: Callable[..., Any], lu: Any, pivots: Any, b: Any) -> Any:
+        return routine((lu, pivots - 1), b, check_finite=False)
+
+    return lambda module: partial(solve, attrgetter(f"{path}.lu_solve")(module))
 
 
 _TABLE = (
@@ -78,7 +110,47 @@ _TABLE = (
         quick_on_gpu=True,
     ),
     Case(linalg.matmul, inputs.pair, checks.product, _standard("matmul"), quick_on_gpu=True),
-    Case(linalg.qr, inputs.general, checks.qr, _standard("linalg.qr") | _scipy("qr")),
+    Case(
+        linalg.qr,
+        inputs.general,
+        checks.qr,
+        _standard("linalg.qr") | _scipy("qr"),
+        quick_on_gpu=True,
+    ),
+    Case(
+        linalg.geqrf,
+        inputs.general,
+        checks.packed_qr,
+        dict.fromkeys(("numpy", "cupy"), _raw_qr("linalg.qr"))
+        | {"torch": spelled("geqrf"), "jax": _raw_qr("numpy.linalg.qr")},
+        quick_on_gpu=True,
+    ),
+    Case(
+        linalg.solve_triangular,
+        inputs.triangular_system,
+        checks.solution,
+        _scipy("solve_triangular", lower=True)
+        | {"torch": spelled("linalg.solve_triangular", upper=False), "cupy": _cupy_triangular}
+        | {"jax": spelled("lax.linalg.triangular_solve", left_side=True, lower=True)},
+        options={"upper": False},
+        quick_on_gpu=True,
+    ),
+    Case(
+        linalg.lu_solve,
+        inputs.lu_system,
+        checks.lu_solution,
+        {"torch": spelled("linalg.lu_solve")}
+        | {"scipy": _lu_solve("linalg"), "jax": _lu_solve("scipy.linalg")},
+        quick_on_gpu=True,
+    ),
+    Case(
+        linalg.cholesky_solve,
+        inputs.cholesky_system,
+        checks.cholesky_solution,
+        {"torch": spelled("cholesky_solve"), "cupy": _cupy_cholesky_solve}
+        | {"scipy": _cho_solve("linalg"), "jax": _cho_solve("scipy.linalg")},
+        quick_on_gpu=True,
+    ),
     Case(
         linalg.eigh,
         inputs.positive_definite,

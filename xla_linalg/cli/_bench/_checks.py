@@ -19,6 +19,17 @@ def solution(a: Matrices, b: Matrices, x: Matrices, *_info: Matrices) -> Matrice
     return _over_norms(_norm(a @ x - b), a, x)
 
 
+def cholesky_solution(b: Matrices, factor: Matrices, x: Matrices) -> Matrices:
+    return solution(factor @ adjoint(factor), b, x)
+
+
+def lu_solution(lu: Matrices, pivots: Matrices, b: Matrices, x: Matrices) -> Matrices:
+    batch, b = np.arange(len(b)), b.copy()
+    for k, other in enumerate(pivots.T - 1):
+        b[:, k], b[batch, other] = b[batch, other], b[:, k].copy()
+    return solution((np.tril(lu, -1) + np.eye(lu.shape[-1])) @ np.triu(lu), b, x)
+
+
 def product(a: Matrices, b: Matrices, c: Matrices) -> Matrices:
     return _over_norms(_norm(a @ b - c), a, b)
 
@@ -36,6 +47,17 @@ def cholesky(a: Matrices, factor: Matrices, *_info: Matrices) -> Matrices:
 
 def qr(a: Matrices, q: Matrices, r: Matrices) -> Matrices:
     return _worst(_relative(_norm(q @ np.triu(r) - a), a), _orthonormality(q))
+
+
+def packed_qr(a: Matrices, packed: Matrices, tau: Matrices) -> Matrices:
+    """Compare `Q @ R` with `a` on one vector, since forming Q would take too long."""
+    n = a.shape[-1]
+    probe = np.broadcast_to(np.cos(np.arange(n))[:, None], (len(a), n, 1))
+    vectors, y = np.tril(packed, -1) + np.eye(n), np.triu(packed) @ probe
+    for k in reversed(range(n)):
+        v = vectors[..., k, None]
+        y = y - v * tau[:, k, None, None] * (adjoint(v) @ y)
+    return _over_norms(_norm(y - a @ probe), a, probe)
 
 
 def hermitian_eigenpairs(a: Matrices, values: Matrices, vectors: Matrices) -> Matrices:

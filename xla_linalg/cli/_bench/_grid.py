@@ -1,11 +1,13 @@
 """Which functions, dtypes and shapes a run covers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from ._cases import CASES
 
 BatchAndSize = tuple[int, int]
+Grid = Mapping[str, Sequence[BatchAndSize]]  # by dtype
 
 DTYPES = ("float32", "complex64", "float64", "complex128")
 
@@ -15,6 +17,12 @@ _FLOAT32_SHAPES = (
     *((2000, 64), (500, 100), (32, 256), (32, 512)),
 )
 _FULL = {"float32": _FLOAT32_SHAPES, "complex64": _CORE_SHAPES, "float64": _CORE_SHAPES}
+
+_SOLVES = {"float32": ((100_000, 4), (10_000, 32))}
+_FULL_EXCEPTIONS: dict[str, Grid] = {
+    "geqrf": {"float64": tuple(product((1, 2, 32), (2, 8, 16, 32, 64, 128, 256, 512, 1024)))},
+    **dict.fromkeys(("solve_triangular", "lu_solve", "cholesky_solve"), _SOLVES),
+}
 
 _DEFAULT_FUNCTIONS = ("inv", "solve", "cholesky")
 _DEFAULT = dict.fromkeys(("float32", "complex64"), ((100_000, 4), (20_000, 16)))
@@ -35,10 +43,12 @@ def select(
     full: bool, functions: Sequence[str], dtypes: Sequence[str], shapes: Sequence[BatchAndSize]
 ) -> list[Row]:
     """Return the grid's rows that match the filters. What the grid lacks is run all the same."""
-    grid = _FULL if full else _DEFAULT
 
-    def shapes_of(dtype: str) -> Sequence[BatchAndSize]:
-        listed = grid.get(dtype, grid["complex64"])
+    def grid_of(function: str) -> Grid:
+        return _FULL_EXCEPTIONS.get(function, _FULL) if full else _DEFAULT
+
+    def shapes_of(grid: Grid, dtype: str) -> Sequence[BatchAndSize]:
+        listed = grid.get(dtype) or min(grid.values(), key=len)
         if dtypes:
             return shapes or listed
         unlisted = set(shapes).difference(*grid.values())
@@ -47,7 +57,7 @@ def select(
     rows = (
         Row(function, dtype, *shape)
         for function in functions or (CASES if full else _DEFAULT_FUNCTIONS)
-        for dtype in dtypes or grid
-        for shape in shapes_of(dtype)
+        for dtype in dtypes or grid_of(function)
+        for shape in shapes_of(grid_of(function), dtype)
     )
     return list(dict.fromkeys(rows))

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...linalg import lu_factor
+
 Matrices = NDArray[Any]
 
 # Drawing takes longer than the benchmark does, so large inputs cycle through a pool. Its length is
@@ -30,6 +32,20 @@ def positive_definite(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
 
 def system(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
     return *general(batch, n, dtype), _gaussian((batch, n, 1), dtype, seed=1)
+
+
+def cholesky_system(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
+    factor = np.linalg.cholesky(*positive_definite(batch, n, dtype))
+    return _gaussian((batch, n, 1), dtype, seed=1), factor
+
+
+def triangular_system(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
+    return cholesky_system(batch, n, dtype)[::-1]
+
+
+def lu_system(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
+    a, b = system(batch, n, dtype)
+    return *lu_factor(a), b
 
 
 def pair(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:

@@ -7,8 +7,9 @@ from typing import Any, TypeAlias
 
 from ..arrays import identity_like
 from ..backend import Backend
-from ..direct import EXACT_MATMUL, INV, MATMUL
 from ..dtypes import Domain
+from ..lu import INV
+from ..matmul import EXACT_MATMUL, MATMUL
 from ..operation import Composite, Part
 from ..shapes import SQUARE, Problem, broadcast, listed, normalized_axes
 from ..types import Array, Outcome, Shape

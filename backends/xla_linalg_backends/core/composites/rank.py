@@ -5,7 +5,7 @@ from functools import partial
 
 from ..arrays import adjoint, scaled
 from ..backend import Backend
-from ..direct import EXACT_MATMUL
+from ..matmul import EXACT_MATMUL
 from ..operation import Composite, Part
 from ..portable import at_full_precision, nan_where_failed
 from ..screening import range_scale, screened

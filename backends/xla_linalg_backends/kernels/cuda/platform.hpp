@@ -92,27 +92,53 @@ INLINE void finish_copies() {
 
 }  // namespace warp
 
-// Warps never talk to each other, so a block is only as many of them as suit its shared memory.
+// Every thread of the block must call `sync` and `any` together.
+namespace block {
+
+constexpr int most_warps = 16;
+
+INLINE int thread() { return threadIdx.x; }
+INLINE int warps() { return blockDim.x / 32; }
+INLINE void sync() { __syncthreads(); }
+INLINE bool any(bool vote) { return __syncthreads_or(vote); }
+
+}  // namespace block
+
+// In a warp kernel a task is one warp's, and a block is as many warps as suit its shared memory.
 template <class Kernel>
 constexpr int warps_per_block = sizeof(typename Kernel::Shared) <= 6144    ? 4
                                 : sizeof(typename Kernel::Shared) <= 12288 ? 2
                                                                            : 1;
 
 template <class Kernel>
-INLINE void run_block(const typename Kernel::Arguments& arguments) {
+INLINE void run_warp_tasks(const typename Kernel::Arguments& arguments) {
   constexpr int warps = warps_per_block<Kernel>;
   __shared__ typename Kernel::Shared shared[warps];
   // The shuffle tells the compiler that the index, and so the exit below, is uniform in the warp.
   const int warp_in_block = warp::shuffle<32>(threadIdx.x / 32, 0);
   const long long warp_index = static_cast<long long>(blockIdx.x) * warps + warp_in_block;
-  if (warp_index < arguments.warps) Kernel::run(arguments, shared[warp_in_block], warp_index);
+  if (warp_index < arguments.tasks) Kernel::run(arguments, shared[warp_in_block], warp_index);
+}
+
+// In a block kernel a task is one block's. The launch sets its size and the room for its panel.
+template <class Kernel>
+INLINE void run_block_task(const typename Kernel::Arguments& arguments) {
+  __shared__ typename Kernel::Shared shared;
+  extern __shared__ __align__(16) char room[];
+  Kernel::run(arguments, shared, room, blockIdx.x);
 }
 
 }  // namespace xla_linalg
 
 // The launcher reads the block size back from the launch bound.
-#define DEFINE_ENTRY(Kernel)                                                             \
+#define DEFINE_WARP_ENTRY(Kernel)                                                        \
   extern "C" __global__ void __launch_bounds__(32 * xla_linalg::warps_per_block<Kernel>) \
       ENTRY_NAME(const Kernel::Arguments arguments) {                                    \
-    xla_linalg::run_block<Kernel>(arguments);                                            \
+    xla_linalg::run_warp_tasks<Kernel>(arguments);                                       \
+  }
+
+#define DEFINE_BLOCK_ENTRY(Kernel)                                                 \
+  extern "C" __global__ void __launch_bounds__(32 * xla_linalg::block::most_warps) \
+      ENTRY_NAME(const Kernel::Arguments arguments) {                              \
+    xla_linalg::run_block_task<Kernel>(arguments);                                 \
   }

@@ -11,7 +11,7 @@ struct CholeskyFactor {
   using T = typename Config::T;
   using Share = WarpShare<Config::lanes, Config::rounds>;
   using Team = typename Share::Team;
-  using Arguments = LaunchArguments<T, 1, 1, Config::batch_rank>;
+  using Arguments = LaunchArguments<Config>;
   static constexpr int n = Config::n;
   using Shared = Tile<T, n, n, Share>;
 

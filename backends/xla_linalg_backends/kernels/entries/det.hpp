@@ -10,7 +10,7 @@ template <class Config>
 struct Det {
   using T = typename Config::T;
   using Share = WarpShare<Config::lanes, Config::rounds>;
-  using Arguments = LaunchArguments<T, 1, Config::logarithmic ? 2 : 1, Config::batch_rank>;
+  using Arguments = LaunchArguments<Config>;
   static constexpr int n = Config::n;
   using Shared = Tile<T, n, n, Share>;
 
@@ -22,15 +22,7 @@ struct Det {
       Lu<T, n, typename Share::Team> lu;
       lu.load(tile, Share::slot(round));
       lu.factor();
-      share.write_info(arguments.info, round,
-                       lu.info > n ? lu.info : 0);  // Singular is no failure.
-      const Determinant<T> determinant(lu);
-      if constexpr (Config::logarithmic) {
-        share.write(arguments.outputs[0], round, determinant.sign());
-        share.write(arguments.outputs[1], round, determinant.log_modulus());
-      } else {
-        share.write(arguments.outputs[0], round, determinant.value());
-      }
+      Determinant<T>(lu).template write<Config::logarithmic>(share, round, arguments, lu.info);
     }
   }
 };

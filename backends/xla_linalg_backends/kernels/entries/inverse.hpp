@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../determinant.hpp"
-#include "../substitution.hpp"
+#include "../factors.hpp"
 #include "../tile.hpp"
 
 namespace xla_linalg {
@@ -13,7 +13,7 @@ struct Inverse {
   using T = typename Config::T;
   using Share = WarpShare<Config::lanes, Config::rounds>;
   using Team = typename Share::Team;
-  using Arguments = LaunchArguments<T, 1, Config::with_slogdet ? 3 : 1, Config::batch_rank>;
+  using Arguments = LaunchArguments<Config>;
   static constexpr int n = Config::n;
 
   struct Shared {
@@ -54,7 +54,7 @@ struct Inverse {
       for (int i = 0; i < n; ++i) x[c][i] = choose(factors.origin(i) == Team::dealt(c), T{1}, T{});
       x[c][0] = choose(lu.info == 0, x[c][0], not_a_number<T>());
     }
-    factors.solve(x);
+    substitute<LuSweeps>(factors, x);
     Team::sync();
 #pragma unroll
     for (int c = 0; c < held; ++c) {

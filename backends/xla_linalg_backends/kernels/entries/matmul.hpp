@@ -11,7 +11,7 @@ template <class Config>
 struct Matmul {
   using T = typename Config::T;
   using Share = WarpShare<Config::lanes, Config::rounds>;
-  using Arguments = LaunchArguments<T, 2, 1, Config::batch_rank>;
+  using Arguments = LaunchArguments<Config>;
   static constexpr int m = Config::m, k = Config::k, n = Config::n, rows = Config::rows;
   using Left = Tile<T, m, k, Share>;
   using Right = Tile<T, k, n, Share>;

@@ -1,4 +1,4 @@
-// Runs the 32 lanes of a warp on one CPU thread, each on a stack of its own.
+// Runs the threads of a block on one CPU thread, each on a stack of its own.
 #pragma once
 
 #include <setjmp.h>
@@ -10,26 +10,33 @@
 
 namespace xla_linalg {
 
-// A lane runs alone until it yields, so it gets as far ahead of the others as a GPU would ever
-// let it. A missing barrier therefore gives a wrong result in one of the two orders.
+// A lane runs alone until it waits for its warp, and a warp until it waits for the block. Each so
+// gets as far ahead of the others as a GPU would ever let it, and a missing barrier gives a wrong
+// result in one of the two orders.
 class Fibers {
  public:
-  static constexpr int count = 32;
+  static constexpr int most = 512;
+  enum class Wait { warp, block, end, disagreement };
 
   int current() const { return current_; }
-  void yield() { transfer(current_, scheduler); }
+  int warps() const { return warps_; }
 
-  // Returns false if some lanes ended while others were waiting for them.
-  bool run(void (*body)(), bool reversed) {
+  void wait_for(Wait what) {
+    waiting_ = what;
+    transfer(current_, scheduler);
+  }
+
+  // Returns false if threads waited for different things.
+  bool run(void (*body)(), int warps, bool reversed) {
     body_ = body;
-    finished_ = 0;
-    while (finished_ == 0) {
-      for (int turn = 0; turn < count; ++turn) {
-        current_ = reversed ? count - 1 - turn : turn;
-        transfer(scheduler, current_);
-      }
-    }
-    return finished_ == count;
+    warps_ = warps;
+    const auto run_warp = [&](int warp) {
+      return take_turns(32, reversed, Wait::warp, [&](int lane) {
+        transfer(scheduler, current_ = 32 * warp + lane);
+        return waiting_;
+      });
+    };
+    return take_turns(warps, reversed, Wait::block, run_warp) == Wait::end;
   }
 
   static Fibers& instance() {
@@ -38,16 +45,29 @@ class Fibers {
   }
 
  private:
-  static constexpr int scheduler = count;
+  static constexpr int scheduler = most;
   static constexpr unsigned long stack_bytes = 128 * 1024;
+
+  // Runs each member in turn, and again for as long as they all wait for `each_other`.
+  template <class Run>
+  static Wait take_turns(int members, bool reversed, Wait each_other, Run run) {
+    Wait agreed = each_other;
+    while (agreed == each_other) {
+      for (int turn = 0; turn < members; ++turn) {
+        const Wait waiting = run(reversed ? members - 1 - turn : turn);
+        if (turn > 0 && waiting != agreed) return Wait::disagreement;
+        agreed = waiting;
+      }
+    }
+    return agreed;
+  }
 
   static void serve() {
     Fibers& self = instance();
     self.after_switch(self.current_);
     while (true) {
       self.body_();
-      ++self.finished_;
-      self.yield();
+      self.wait_for(Wait::end);
     }
   }
 
@@ -96,11 +116,12 @@ class Fibers {
 #endif
 
   void (*body_)();
-  int current_, finished_;
-  bool started_[count];
+  int current_, warps_;
+  Wait waiting_;
+  bool started_[most];
   ucontext_t context_;
-  jmp_buf resume_[count + 1];
-  alignas(16) char stacks_[count][stack_bytes];
+  jmp_buf resume_[most + 1];
+  alignas(16) char stacks_[most][stack_bytes];
 };
 
 }  // namespace xla_linalg

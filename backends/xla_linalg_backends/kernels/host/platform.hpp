@@ -37,15 +37,15 @@ Real reciprocal(Real x) {
 
 namespace warp {
 
-inline int lane() { return Fibers::instance().current(); }
-inline void sync() { Fibers::instance().yield(); }
+inline int lane() { return Fibers::instance().current() % 32; }
+inline void sync() { Fibers::instance().wait_for(Fibers::Wait::warp); }
 
 // The values of all lanes. Two buffers take turns, since a lane may post its next value before
 // the others have read its last.
 template <class Word>
 const Word* exchange(Word value) {
-  static Word posted[2][Fibers::count];
-  static int turn[Fibers::count];
+  static Word posted[2][32];
+  static int turn[32];
   Word* values = posted[turn[lane()] ^= 1];
   values[lane()] = value;
   sync();
@@ -55,7 +55,7 @@ const Word* exchange(Word value) {
 inline unsigned ballot(bool vote) {
   const bool* votes = exchange(vote);
   unsigned bits = 0;
-  for (int i = 0; i < Fibers::count; ++i) bits |= unsigned{votes[i]} << i;
+  for (int i = 0; i < 32; ++i) bits |= unsigned{votes[i]} << i;
   return bits;
 }
 
@@ -80,26 +80,62 @@ inline void finish_copies() { sync(); }
 
 }  // namespace warp
 
-// Returns false if the lanes of a warp disagreed on their collective calls.
-template <class Kernel>
-bool run_grid(const typename Kernel::Arguments& launched, bool reversed) {
+namespace block {
+
+constexpr int most_warps = Fibers::most / 32;
+
+inline int thread() { return Fibers::instance().current(); }
+inline int warps() { return Fibers::instance().warps(); }
+inline void sync() { Fibers::instance().wait_for(Fibers::Wait::block); }
+
+inline bool any(bool vote) {
+  static bool found;
+  found = false;
+  sync();
+  found |= vote;
+  sync();
+  const bool result = found;
+  sync();
+  return result;
+}
+
+}  // namespace block
+
+// Returns false if threads disagreed on their collective calls.
+template <class Kernel, bool WholeBlock>
+bool run_grid(const typename Kernel::Arguments& launched, int warps, int room_bytes,
+              bool reversed) {
   static typename Kernel::Arguments arguments;
   static typename Kernel::Shared shared;
-  static long long warp_index;
+  static char* room;
+  static long long task;
   arguments = launched;
-  for (warp_index = 0; warp_index < arguments.warps; ++warp_index) {
+  room = static_cast<char*>(__builtin_malloc(room_bytes + 1));
+  const auto body = [] {
+    if constexpr (WholeBlock) {
+      Kernel::run(arguments, shared, room, task);
+    } else {
+      Kernel::run(arguments, shared, task);
+    }
+  };
+  bool agreed = true;
+  for (task = 0; agreed && task < arguments.tasks; ++task) {
     // All ones is a NaN, which shows up any read of shared memory that nothing wrote.
     __builtin_memset(&shared, 0xff, sizeof shared);
-    const auto body = [] { Kernel::run(arguments, shared, warp_index); };
-    if (!Fibers::instance().run(body, reversed)) return false;
+    __builtin_memset(room, 0xff, room_bytes);
+    agreed = Fibers::instance().run(body, WholeBlock ? warps : 1, reversed);
   }
-  return true;
+  __builtin_free(room);
+  return agreed;
 }
 
 }  // namespace xla_linalg
 
-#define DEFINE_ENTRY(Kernel)                                         \
-  extern "C" __attribute__((visibility("default"))) bool ENTRY_NAME( \
-      const Kernel::Arguments* arguments, bool reversed) {           \
-    return xla_linalg::run_grid<Kernel>(*arguments, reversed);       \
+#define DEFINE_ENTRY(Kernel, whole_block)                                                      \
+  extern "C" __attribute__((visibility("default"))) bool ENTRY_NAME(                           \
+      const Kernel::Arguments* arguments, int warps, int room_bytes, bool reversed) {          \
+    return xla_linalg::run_grid<Kernel, whole_block>(*arguments, warps, room_bytes, reversed); \
   }
+
+#define DEFINE_WARP_ENTRY(Kernel) DEFINE_ENTRY(Kernel, false)
+#define DEFINE_BLOCK_ENTRY(Kernel) DEFINE_ENTRY(Kernel, true)

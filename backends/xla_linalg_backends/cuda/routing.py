@@ -1,0 +1,110 @@
+"""Chooses between our warp kernels, our block kernels and the vendor's libraries."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from ..core.backend import Backend
+from ..core.dtypes import INTEGERS, ITEM_BYTES, Domain
+from ..core.operation import Composed, Primitive
+from ..core.shapes import Problem
+from ..core.types import Array, Layout, Options, Outcome, Route, Runner
+from . import block_tuning, warp_tuning
+from .kernel import Call, Kernel
+from .launch_plan import Launcher, plan_launch, runner
+from .vendor import staging
+
+
+class Vendor(Protocol):
+    """cuBLAS and cuSOLVER on one device. Each method returns a route, or why there is none."""
+
+    def product(
+        self, backend: Backend, primitive: Primitive, problem: Problem, layouts: Sequence[Layout]
+    ) -> Route | str: ...
+
+    def factorisation(
+        self,
+        backend: Backend,
+        primitive: Primitive,
+        problem: Problem,
+        device: str,
+        options: Options,
+    ) -> Route | str: ...
+
+
+@dataclass(frozen=True)
+class CudaKernels:
+    launcher: Launcher
+    vendor: Vendor | None = None
+
+    def route(
+        self,
+        backend: Backend,
+        primitive: Primitive,
+        problem: Problem,
+        layouts: Sequence[Layout],
+        options: Options,
+    ) -> Route | Composed | str:
+        call = _call(primitive, problem, layouts[0], options)
+        select = staging.select if call.routine in staging.ROUTINES else warp_tuning.select
+        kernel = select(call) if call.dtype in ITEM_BYTES else None
+        if kernel is None and call.routine == "matmul":
+            return self._large_product(backend, primitive, problem, layouts)
+        if kernel is None and primitive.composed:
+            return primitive.composed
+        if kernel is None and call.routine in block_tuning.KERNELS:
+            kernel = block_tuning.select(call, self.launcher.shared_bytes, self.launcher.processors)
+            wanted = kernel is None or block_tuning.vendor_is_faster(call)
+            if self.vendor and wanted and call.routine != "lu_repair":
+                found = self.vendor.factorisation(
+                    backend, primitive, problem, layouts[0].device, options
+                )
+                if isinstance(found, Route) or kernel is None:
+                    return found
+        if kernel is None:
+            return f"we have no kernel for {call.routine} at this size"
+        return self._launched(kernel, call, backend, primitive, problem, layouts)
+
+    def _large_product(
+        self, backend: Backend, primitive: Primitive, problem: Problem, layouts: Sequence[Layout]
+    ) -> Route | str:
+        reason = "the library's product is as fast as any at this size and dtype"
+        dtype = layouts[0].dtype
+        if backend.routines.blocks_host("matmul", problem, dtype):
+            return (
+                self.vendor.product(backend, primitive, problem, layouts) if self.vendor else reason
+            )
+        plain = all(x.shape[:-2] == problem.batch and 0 not in x.strides for x in layouts)
+        if not plain or problem.missing or primitive.domain is Domain.EXACT or dtype in INTEGERS:
+            return reason
+
+        # Such a product needs none of the portable route's care, which takes as long as it does.
+        def run(arrays: Sequence[Array], with_codes: bool) -> Outcome:
+            return (backend.routines.matmul(*arrays),), None
+
+        return Route(f"{backend.name}:matmul", reason, False, lambda: run)
+
+    def _launched(
+        self,
+        kernel: Kernel,
+        call: Call,
+        backend: Backend,
+        primitive: Primitive,
+        problem: Problem,
+        layouts: Sequence[Layout],
+    ) -> Route:
+        def prepare() -> Runner:
+            launch = plan_launch(kernel, call, primitive, problem, layouts)
+            start = self.launcher.bind(launch)
+            return runner(backend, primitive, problem, layouts[0], start, launch.scratch_bytes)
+
+        return Route(f"{self.launcher.name}:{call.routine}", kernel.reason, False, prepare)
+
+
+def _call(primitive: Primitive, problem: Problem, first: Layout, options: Options) -> Call:
+    sizes, result = problem.sizes, primitive.outputs[0].core
+    sides = sizes.get("k", sizes[result[-1]] if result else 0)
+    distinct = math.prod(first.distinct_shape(2)[:-2])
+    count = math.prod(problem.batch)
+    return Call(primitive.routine, first.dtype, options, sizes, sides, count, distinct)

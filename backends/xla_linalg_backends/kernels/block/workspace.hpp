@@ -1,0 +1,41 @@
+// Where a block keeps the matrix that it works on.
+#pragma once
+
+#include "threads.hpp"
+
+namespace xla_linalg::block {
+
+// That is the output itself, or if `Resident` the start of the block's room in shared memory.
+template <class T, bool Resident>
+struct Workspace {
+  OutputMatrix<T> output, matrix;
+  int rows, columns;
+  char* rest;  // of the room
+
+  INLINE Workspace(OutputMatrix<T> target, int m, int n, char* room)
+      : output(target), matrix(target), rows(m), columns(n), rest(room) {
+    if constexpr (Resident) {
+      // Rows start in different banks. cuda/block_tuning.py has the same pitch.
+      const int pitch = n <= 8 ? n : (n + 7) / 16 * 16 + 8;
+      matrix = {reinterpret_cast<T*>(room), pitch, 1};
+      rest += (m * pitch * int(sizeof(T)) + 15) / 16 * 16;
+    }
+  }
+
+  // A barrier must come before it.
+  INLINE void finish(bool failed) const {
+    finish(failed, [](int j) { return j; });
+  }
+
+  // Column j of the output is column `source(j)` of a resident matrix.
+  template <class Source>
+  INLINE void finish(bool failed, Source source) const {
+    if (!Resident && !failed) return;
+    const auto entry = [&](int i, int j) {
+      return failed ? not_a_number<T>() : matrix(i, source(j));
+    };
+    transfer(rows, columns, entry, [&](int i, int j, T value) { output(i, j) = value; });
+  }
+};
+
+}  // namespace xla_linalg::block
