@@ -65,6 +65,12 @@ def test_vector_norm_is_as_exact_at_every_scale(target, dtype, order):
     assert_to_rounding(target.run(linalg.vector_norm, x, axis=1, ord=order), expected, dtype)
 
 
+def test_vector_norm_of_orders_beyond_the_range_of_the_dtype(target, dtype):
+    x = np.array([[3, 4], [0, 5]], dtype)
+    assert target.run(linalg.vector_norm, x, axis=1, ord=1e300).tolist() == [4, 5]
+    assert target.run(linalg.vector_norm, x[:, 1:], axis=1, ord=1e-300).tolist() == [4, 5]
+
+
 def test_frobenius_norm_does_not_overflow(target, dtype):
     scales = np.array([1 / extreme_scale(dtype), extreme_scale(dtype) * 1e5])
     a = (np.ones((2, 2, 2)) * scales[:, None, None]).astype(dtype)

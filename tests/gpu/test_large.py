@@ -89,7 +89,7 @@ def test_extreme_scales_at_a_size_that_cusolver_takes(target, dtype):
     factor = target.run(linalg.cholesky, definite)
     ratios.assert_small(ratios.solution(definite, b, target.run(linalg.cholesky_solve, b, factor)))
     q, r = target.run(linalg.qr, a)
-    assert_same_map([q, r / scale], [x], size(x))
+    assert_same_map([q, (r / scale).astype(dtype)], [x], size(x))
 
 
 @targets.only(targets.BLOCKS)

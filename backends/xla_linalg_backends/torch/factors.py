@@ -63,10 +63,10 @@ def without_overflow(
 ) -> list[Array]:
     """Call an LU or QR of torch, and one of NumPy's arrays for each matrix that it spoils.
 
-    MKL's complex ones overflow on a column that decays to subnormal numbers, as at low rank.
+    MKL's can overflow on a column that decays to subnormal numbers, as at low rank.
     """
     results = list(routine(x))
-    if not (x.is_cpu and x.is_complex()) or is_traced(x):
+    if not x.is_cpu or is_traced(x):
         return results
     sums = [y.detach().reshape(*x.shape[:-2], -1).sum(-1) for y in results]
     spoiled = torch.stack([total.isnan() for total in sums]).any(0) | sums[0].isinf()

@@ -14,9 +14,9 @@ from .factors import without_overflow
 from .tracing import forward_mode_is_on
 
 _BATCH_LIMITS = {
-    # cuSOLVER wants about 270 kB of workspace for even the smallest matrix.
-    "eigh": 512,
-    "eigvalsh": 512,
+    # cuSOLVER wants about 550 kB of workspace for even the smallest matrix, in double.
+    "eigh": 192,
+    "eigvalsh": 192,
     # A batch would go to cuBLAS, whose Q is not orthonormal for a matrix with equal columns.
     "qr": 1,
     "geqrf": 1,

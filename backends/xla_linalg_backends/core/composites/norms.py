@@ -34,7 +34,10 @@ def _norm(backend: Backend, magnitudes: Array, axes: Axes, order: float) -> Arra
     ratios = magnitudes / scale
     if backend.is_tracked(ratios):  # The library's norm has the subgradient 0 at zero.
         return scale * xp.linalg.vector_norm(ratios, axis=axes, keepdims=True, ord=order)
-    return scale * xp.sum(ratios**order, axis=axes, keepdims=True) ** (1 / order)
+    # torch refuses an exponent beyond the dtype's range, whose edge gives the same powers.
+    edge = float(xp.finfo(ratios.dtype).max)
+    power, root = (max(-edge, min(edge, exponent)) for exponent in (order, 1 / order))
+    return scale * xp.sum(ratios**power, axis=axes, keepdims=True) ** root
 
 
 def _vector_norm(
