@@ -35,7 +35,7 @@ def compilations():
 @pytest.fixture
 def run_clients(source, cache_directory):
     def run(processes=1, threads=1, largest_file=None):
-        request = json.dumps([*source, threads])
+        request = json.dumps([source.entry, source.body, threads])
         clients = [
             subprocess.Popen(
                 [sys.executable, "-B", "-m", "tests.kernels.cache_client", request],

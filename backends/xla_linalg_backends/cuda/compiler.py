@@ -29,21 +29,21 @@ def architectures() -> list[int]:
 
 
 def cubin(source: Source, architecture: int) -> bytes:
-    text = source.text("cuda")
-    key = hashlib.sha256(_toolchain_digest() + f"{architecture} {text}".encode()).hexdigest()
+    key = hashlib.sha256(_toolchain_digest() + f"{architecture} {source}".encode()).hexdigest()
     code = disk_cache.read(key)
     if code is None:
-        code = _compile(text, architecture)
+        code = _compile(source, architecture)
         disk_cache.write(key, code)
     return code
 
 
-def _compile(text: str, architecture: int) -> bytes:
+def _compile(source: Source, architecture: int) -> bytes:
     with _importing:
         from cuda.core import Program, ProgramOptions
 
-    options = ProgramOptions(arch=f"sm_{architecture}", include_path=str(HEADERS), **_OPTIONS)
-    return bytes(Program(text, "c++", options).compile("cubin").code)
+    chosen = _OPTIONS | ({"ptxas_options": "-O1"} if source.hurried else {})
+    options = ProgramOptions(arch=f"sm_{architecture}", include_path=str(HEADERS), **chosen)
+    return bytes(Program(source.text("cuda"), "c++", options).compile("cubin").code)
 
 
 @cache

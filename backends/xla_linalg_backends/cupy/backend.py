@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import array_api_compat.cupy
@@ -63,6 +65,8 @@ class CupyBackend(Backend):
 
     def allocator(self, shape: Shape, dtype: str, device: str) -> Callable[[], Array]:
         index, element = _index(device), cupy.dtype(dtype)
+        if runtime.getDeviceCount() == 1:
+            return partial(cupy.ndarray, shape, element)
 
         def allocate() -> Array:
             if runtime.getDevice() == index:
@@ -72,10 +76,7 @@ class CupyBackend(Backend):
 
         return allocate
 
-    @staticmethod
-    def pointer(x: Array) -> int:
-        pointer: int = x.data.ptr
-        return pointer
+    pointer: Any = attrgetter("data.ptr")
 
     def stream_getter(self, device: str) -> Callable[[], int]:
         index = _index(device)

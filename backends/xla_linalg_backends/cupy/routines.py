@@ -13,6 +13,8 @@ from ..core.shapes import Problem
 from ..core.types import Array, Layout
 
 _SYEVJ_BATCH = 2048  # cuSOLVER wants 17 kB of workspace for even a 3x3 matrix.
+_products = cupy._core._routines_linalg
+_EXACT = (_products.COMPUTE_TYPE_DEFAULT, _products.COMPUTE_TYPE_PEDANTIC)
 
 
 class CupyRoutines:
@@ -39,9 +41,7 @@ class CupyRoutines:
         return sum_of_products(xp, a.conj() if is_complex(xp, a) else a, b)
 
     def lowers_precision(self, x: Array) -> bool:
-        linalg = cupy._core._routines_linalg
-        exact = (linalg.COMPUTE_TYPE_DEFAULT, linalg.COMPUTE_TYPE_PEDANTIC)
-        return linalg.get_compute_type(x.dtype) not in exact
+        return _products.get_compute_type(x.dtype) not in _EXACT
 
     def batch_limit(self, routine: str, x: Array) -> int | None:
         return _SYEVJ_BATCH if routine in ("eigh", "eigvalsh") else None

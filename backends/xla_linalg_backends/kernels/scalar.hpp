@@ -113,7 +113,12 @@ INLINE T add_product(T sum, T a, T b) {
 // sum - a b
 template <class T>
 INLINE T subtract_product(T sum, T a, T b) {
-  return add_product(sum, negate(a), b);
+  if constexpr (sizeof(T) == 16) {
+    subtract_double_complex(sum, a, b);
+    return sum;
+  } else {
+    return add_product(sum, negate(a), b);
+  }
 }
 
 // |re| + |im|, by which LAPACK ranks pivots too.

@@ -10,7 +10,6 @@ from ..core.backend import Backend
 from ..core.pivots import cholesky_codes
 from ..core.screening import guarded_lu
 from ..core.types import Array, Outcome
-from ..numpy import BACKEND as NUMPY
 from .tracing import is_traced
 
 
@@ -32,7 +31,7 @@ class TorchFactors:
         return (factor,), _unless_zero(self._backend, cholesky_codes(self._backend, factor, info))
 
     def geqrf(self, x: Array) -> tuple[Array, Array]:
-        packed, tau = without_overflow(torch.geqrf, NUMPY.factors.geqrf, x)
+        packed, tau = without_overflow(torch.geqrf, _on_numpy("geqrf"), x)
         return packed, tau
 
     def orgqr(self, vectors: Array, tau: Array) -> Array:
@@ -79,9 +78,18 @@ def without_overflow(
     return results
 
 
+def _on_numpy(name: str) -> Callable[[Array], Any]:
+    def routine(x: Array) -> Any:
+        from ..numpy import BACKEND  # It is slow to import, and seldom needed.
+
+        return getattr(BACKEND.factors, name)(x)
+
+    return routine
+
+
 def _getrf(x: Array) -> tuple[Array, Array]:
     lu, pivots = without_overflow(
-        lambda x: torch.linalg.lu_factor_ex(x)[:2], NUMPY.factors.lu_factor, x
+        lambda x: torch.linalg.lu_factor_ex(x)[:2], _on_numpy("lu_factor"), x
     )
     return lu, pivots
 

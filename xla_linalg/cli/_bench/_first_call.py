@@ -3,7 +3,7 @@
 import sys
 from time import perf_counter
 
-from ... import linalg
+from ... import namespace
 from .._libraries import KINDS
 from ._inputs import general
 
@@ -14,7 +14,7 @@ def _seconds(name: str, device: str, dtype: str, n: str) -> float:
     library = KINDS[name](device)
     x = library.put(*general(_BATCH, int(n), dtype))
     library.blocking(library.copier(x), x)()  # The library's own start-up is not ours.
-    call = library.blocking(linalg.inv, x)
+    call = library.blocking(namespace(x).linalg.inv, x)
     start = perf_counter()
     call()
     return perf_counter() - start

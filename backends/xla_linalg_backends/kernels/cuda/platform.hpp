@@ -17,6 +17,16 @@ INLINE double fma(double a, double b, double c) {
   return c;
 }
 
+// sum -= a b for complex numbers. As one statement it compiles faster.
+template <class Complex>
+INLINE void subtract_double_complex(Complex& sum, Complex a, Complex b) {
+  asm("{.reg .f64 ar, ai, re, im; neg.f64 ar, %2; neg.f64 ai, %3;"
+      "fma.rn.f64 re, ar, %4, %0; fma.rn.f64 im, ar, %5, %1;"
+      "fma.rn.f64 im, ai, %4, im; fma.rn.f64 %0, %3, %5, re; mov.f64 %1, im;}"
+      : "+d"(sum.re), "+d"(sum.im)
+      : "d"(a.re), "d"(a.im), "d"(b.re), "d"(b.im));
+}
+
 INLINE int high_bits(float x) { return __float_as_int(x); }
 INLINE int high_bits(double x) { return __double2hiint(x); }
 INLINE void set_high_bits(float& x, int bits) { x = __int_as_float(bits); }

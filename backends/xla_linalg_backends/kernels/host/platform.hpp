@@ -21,6 +21,11 @@ inline double ldexp(double x, int exponent) { return __builtin_ldexp(x, exponent
 inline int max(int a, int b) { return a > b ? a : b; }
 inline int min(int a, int b) { return a < b ? a : b; }
 
+template <class Complex>
+void subtract_double_complex(Complex& sum, Complex a, Complex b) {
+  sum = {fma(a.im, b.im, fma(-a.re, b.re, sum.re)), fma(-a.im, b.re, fma(-a.re, b.im, sum.im))};
+}
+
 inline int high_bits(float x) { return __builtin_bit_cast(int, x); }
 inline int high_bits(double x) { return __builtin_bit_cast(long long, x) >> 32; }
 inline void set_high_bits(float& x, int bits) { x = __builtin_bit_cast(float, bits); }
