@@ -11,7 +11,8 @@ import torch
 from ..core.backend import Backend, Kernels
 from ..core.errors import LinAlgError
 from ..core.types import Array, Layout, Shape, dense_strides, pointer_alignment
-from ..cuda.availability import kernels_or_warn
+from ..cpu import availability as cpu
+from ..cuda import availability as cuda
 from .factors import TorchDrivers, TorchFactors
 from .routines import TorchRoutines, autocasts
 from .tracing import forward_mode_is_on, has_values, is_traced, is_tracked
@@ -102,10 +103,11 @@ class TorchBackend(Backend):
 
     def kernels(self, device: str) -> Kernels | str:
         if device == "cpu":
-            return "we have no kernels for the CPU"
+            return cpu.kernels_or_warn(torch.get_num_threads)
         if not device.startswith("cuda") or torch.version.cuda is None:
             return "our kernels need an NVIDIA GPU"
-        return kernels_or_warn(torch.device(device).index, int(torch.version.cuda.split(".")[0]))
+        cuda_major = int(torch.version.cuda.split(".")[0])
+        return cuda.kernels_or_warn(torch.device(device).index, cuda_major)
 
     def allocator(self, shape: Shape, dtype: str, device: str) -> Callable[[], Array]:
         element, place = self.dtype(dtype), torch.device(device)

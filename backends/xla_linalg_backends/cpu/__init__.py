@@ -1,0 +1,1 @@
+"""Our SIMD kernels, for NumPy arrays and torch CPU tensors."""
