@@ -119,10 +119,12 @@ def test_matrix_power(target, dtype, n, power):
     assert result.dtype == dtype
     ratios.assert_small(ratios.norm(result - expected) / (n * max(1, abs(power)) * eps(dtype)))
     launches = {-5: 4, -1: 1, 0: 0, 1: 0, 2: 1, 6: 3, 7: 4}[power]
-    assert len(target.launched) == (launches if n == 4 else 2 * (power < 0)) * target.has_kernels
+    if n == 33 and not target.is_simd:
+        launches = 2 * (power < 0)
+    assert len(target.launched) == launches * target.has_kernels
 
 
-@targets.only(targets.KERNELS)
+@targets.only(targets.KERNELS + targets.SIMD)
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 @pytest.mark.parametrize("n", [1, 4, 8, 16])
 @pytest.mark.parametrize(

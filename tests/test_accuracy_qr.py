@@ -75,7 +75,7 @@ def test_orgqr_of_fewer_reflectors(target, m, n, used):
     ratios.assert_small(ratios.reconstruction(result, expected, np.eye(min(m, n))))
 
 
-@targets.only(targets.KERNELS)
+@targets.only(targets.KERNELS + targets.SIMD)
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("m", [4, 40])
 def test_columns_of_very_different_sizes_each_keep_their_digits(target, dtype, m):

@@ -40,7 +40,7 @@ def test_one_matrix_against_many_right_hand_sides_is_not_copied(call):
     assert peak - x.nbytes < 4 * (a.nbytes + b.nbytes + x.nbytes)
 
 
-@targets.only(targets.CPU)
+@targets.only(targets.LIBRARY)
 def test_first_call_from_four_threads_at_once(target):
     batches = [invertible((50, 5, 5), "complex64", seed) for seed in range(4)]
     together = threading.Barrier(4)

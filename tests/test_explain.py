@@ -16,7 +16,7 @@ def test_it_runs_nothing_and_names_the_route_that_runs(target, call, n):
     assert registry.find(type(arrays[0])).planner.plans == {}
     assert explanation.reason
     call.on(target.call, arrays)
-    assert (f"{target.device}:" in explanation.route) == bool(target.launched)
+    assert (target.route_prefix in explanation.route) == bool(target.launched)
     assert explanation.blocks_host or target.device != "cpu"
 
 

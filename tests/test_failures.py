@@ -59,7 +59,7 @@ def test_singular_is_no_failure_for_determinants(target, dtype, n):
     assert_failed_alone(result, clean, singular)
 
 
-@targets.only(targets.KERNELS)
+@targets.only(targets.KERNELS + targets.SIMD)
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("n", [4, 8])
 def test_equal_rows_cancel_exactly(target, dtype, n):
@@ -158,7 +158,7 @@ def test_a_non_finite_right_hand_side_spoils_its_own_column(target, n):
     np.testing.assert_array_equal(x[~spoiled], target.run(linalg.solve, a, good)[~spoiled])
 
 
-@targets.only(targets.CPU + targets.GPU_KERNELS)
+@targets.only(targets.LIBRARY + targets.GPU_KERNELS)
 def test_a_matrix_that_does_not_converge_fails_alone(target, monkeypatch):
     """No known input defeats every LAPACK, so the routine is made to refuse marked matrices."""
     routines = registry.find(type(target.put(0.0))).routines

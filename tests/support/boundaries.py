@@ -9,6 +9,7 @@ from .families import DTYPES
 
 # Panels end before, at and after the last column, and a column outgrows a warp's lanes.
 _BLOCK_SIZES = [33, 48, 63, 70]
+BEST_SIMD = "torch-cpu-simd"
 
 
 def at_boundaries(kernel, every_size=True):
@@ -20,6 +21,8 @@ def at_boundaries(kernel, every_size=True):
             return sorted({*(range(1, 33) if every_size else edges), *_BLOCK_SIZES})
         if name in targets.HOST_KERNELS:
             return sorted({*edges, 70})
+        if name in targets.SIMD:  # Sizes from 2 to 4 are unrolled, and others end a register.
+            return [1, 2, 3, 4, 5, 16, 17, 33] + [targets.LARGEST_IN_A_LANE] * (name == BEST_SIMD)
         return [33, 70] if name in targets.VENDOR else [1, 2, 3, 16, 17, 32, 33, 70]
 
     cases = [

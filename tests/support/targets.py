@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import xla_linalg
+from xla_linalg_backends.cpu import extension, tuning
 from xla_linalg_backends.cuda import block_tuning
 from xla_linalg_backends.cuda.routing import CudaKernels
 from xla_linalg_backends.cuda.vendor.routes import VendorRoutes
@@ -25,16 +26,24 @@ LAUNCHES = {
     "cholesky_inverse": (2, 1),
     "matmul": (1, 0),
 }
+SIMD_CALLS = {
+    **dict.fromkeys((*LAUNCHES, "eigh", "eigvalsh", "svd", "svdvals"), 1),
+    "cholesky_inverse": 2,
+}
 LARGEST_IN_A_WARP = 32
+LARGEST_IN_A_LANE = 96
 VENDOR_CALL = "vendor"  # stands in `Target.launched` for a call of cuSOLVER
 LAPACK = "xla_linalg_backends.cuda.vendor.lapack.Lapack"
 
 # library-device-route. The "host" device runs the GPU's kernels on the CPU.
-CPU = ["numpy-cpu-library", "torch-cpu-library"]
+LIBRARY = ["numpy-cpu-library", "torch-cpu-library"]
+# Each takes every call that it has a kernel for. "simd" is the processor's best instruction set.
+SIMD = [*(f"numpy-cpu-{name}" for name in extension.VECTOR_BYTES), "torch-cpu-simd"]
+CPU = LIBRARY + SIMD
 HOST_KERNELS = ["numpy-host-kernels", "torch-host-kernels"]
 GPU_KERNELS = ["torch-cuda-kernels", "cupy-cuda-kernels"]
 GPU = [*GPU_KERNELS, "torch-cuda-library", "cupy-cuda-library"]
-KERNELS = HOST_KERNELS + GPU_KERNELS
+KERNELS = HOST_KERNELS + GPU_KERNELS  # the GPU's
 ALL = CPU + HOST_KERNELS + GPU
 TORCH = [name for name in ALL if name.startswith("torch")]
 # Each of these takes every matrix that is beyond a warp's reach. Below that they are GPU_KERNELS.
@@ -53,8 +62,11 @@ def why_not(library, device):
 
 
 def parameter(name, *values):
-    library, device, _ = name.split("-")
+    library, device, route = name.split("-")
     reason = why_not(library, device)
+    # tests/cpu fails if the extension lacks an instruction set that the processor has.
+    if name in SIMD and route not in (*extension.instruction_sets(), "simd"):
+        reason = f"this processor or build has no {route} kernels"
     marks = [pytest.mark.skipif(bool(reason), reason=reason)]
     return pytest.param(name, *values, marks=marks + [pytest.mark.gpu] * (device == "cuda"))
 
@@ -87,6 +99,17 @@ class Target:
         return self.route != "library"
 
     @property
+    def is_simd(self):
+        return self.device == "cpu" and self.has_kernels
+
+    @property
+    def route_prefix(self):
+        """What `explain` puts before the name of a kernel of ours."""
+        if self.route == "simd":
+            return f"{extension.instruction_sets()[0]}:"
+        return f"{self.route if self.is_simd else self.device}:"
+
+    @property
     def on_gpu(self):
         return self.device == "cuda"
 
@@ -107,7 +130,7 @@ class Target:
         """Call with this library's arrays. Check the route, and the results' kind and order."""
         before = len(self.launched)
         result = function(*args, **kwargs)
-        if function.__name__ in LAUNCHES:
+        if function.__name__ in (SIMD_CALLS if self.is_simd else LAUNCHES):
             self._check_route(function.__name__, args, self.launched[before:])
         for y in result if isinstance(result, tuple) else [result]:
             assert xla_linalg.namespace(y) is self.xp
@@ -136,6 +159,12 @@ class Target:
         if name == "matmul":
             promoted = str(self.xp.result_type(*(x.dtype for x in args)))
             served &= promoted.endswith(("float32", "float64", "complex64", "complex128"))
+        if self.is_simd:
+            served &= name != "lu_factor" or cores[0] == cores[1]
+            # Beyond this order it depends on the other sizes: see tests/cpu/test_routing.py.
+            if max(cores) <= LARGEST_IN_A_LANE:
+                assert len(launched) == SIMD_CALLS[name] * served
+            return
         large = max(cores) > LARGEST_IN_A_WARP
         if VENDOR_CALL in launched:  # It launches kernels to stage, and to repair an LU.
             own = re.compile("stage|block_lu")
@@ -159,8 +188,13 @@ def activated(name, monkeypatch, host_launcher):
         from xla_linalg_backends.cuda.launcher import CudaLauncher
 
         _record_launches(monkeypatch, CudaLauncher, target.launched)
-        if route == "library":
-            monkeypatch.setattr(backend, "kernels", lambda device: "a test forces the library")
+    elif route != "library":
+        monkeypatch.setattr(tuning, "library_is_faster", lambda call, instruction_set: False)
+        if route != "simd":
+            monkeypatch.setattr(extension, "instruction_sets", lambda: (route,))
+        record_simd_calls(monkeypatch, target.launched)
+    if route == "library":
+        monkeypatch.setattr(backend, "kernels", lambda device: "a test forces the library")
     _record_vendor_calls(monkeypatch, target.launched)
     if route in ("vendor", "blocks"):
         monkeypatch.setattr(block_tuning, "vendor_is_faster", lambda call: route == "vendor")
@@ -191,6 +225,19 @@ def _record_launches(monkeypatch, launcher_class, launched):
         return recording_start
 
     monkeypatch.setattr(launcher_class, "bind", recording_bind)
+
+
+def record_simd_calls(monkeypatch, launched):
+    """Note each call of the extension, by the number of threads that it is given."""
+    entry = extension.entry
+
+    def recording_entry(instruction_set, dtype):
+        run = entry(instruction_set, dtype)
+        return lambda job, threads, *pointers: (
+            launched.append(threads) or run(job, threads, *pointers)
+        )
+
+    monkeypatch.setattr(extension, "entry", recording_entry)
 
 
 def _record_vendor_calls(monkeypatch, launched):

@@ -6,6 +6,9 @@ from importlib import import_module
 from importlib.metadata import distributions
 from importlib.util import find_spec
 
+from xla_linalg_backends.cpu import extension
+from xla_linalg_backends.cpu.availability import MISSING, REMEDY
+from xla_linalg_backends.cpu.threads import default_thread_limit
 from xla_linalg_backends.cuda import availability, disk_cache
 
 from ._libraries import KINDS
@@ -18,7 +21,7 @@ def run() -> int:
     for name in ("array_api_compat", *KINDS):
         print(f"  {name:<17} {_version(name)}")
     print(f"\nDevices\n  cpu: {KINDS['numpy']('cpu').device_name()}")
-    print("    the libraries' own routines")
+    print(f"    {_cpu_kernels()}")
     for line in (*_gpus("torch"), *_gpus("cupy")):
         print(f"  {line}")
     print(f"\nKernel cache\n  {disk_cache.directory()}")
@@ -32,6 +35,12 @@ def _version(name: str) -> str:
         return str(import_module(name).__version__)
     except ImportError as error:  # Typically a CUDA library that is missing.
         return f"cannot be imported: {' '.join(str(error).split())}"
+
+
+def _cpu_kernels() -> str:
+    if supported := extension.instruction_sets():
+        return f"our kernels are on: {supported[0]}, on up to {default_thread_limit()} threads"
+    return f"our kernels are off: {MISSING}. {REMEDY}"
 
 
 def _gpus(name: str) -> Iterator[str]:

@@ -2,16 +2,9 @@
 
 from typing import NamedTuple
 
+from ..core.call import REFLECTIONS, SUBSTITUTIONS, Call, variant_constants
 from ..core.triangular import OF_IDENTITY
-from .kernel import (
-    REFLECTIONS,
-    SUBSTITUTIONS,
-    Call,
-    Kernel,
-    power_of_two_from,
-    rounded_up,
-    variant_constants,
-)
+from .kernel import Kernel, power_of_two_from, rounded_up
 
 KERNELS = {
     "lu_factor": "BlockLu",

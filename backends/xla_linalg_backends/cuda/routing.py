@@ -1,17 +1,17 @@
 """Chooses between our warp kernels, our block kernels and the vendor's libraries."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from ..core.backend import Backend
+from ..core.call import Call, describe_call
 from ..core.dtypes import INTEGERS, ITEM_BYTES, Domain
 from ..core.operation import Composed, Primitive
 from ..core.shapes import Problem
 from ..core.types import Array, Layout, Options, Outcome, Route, Runner
 from . import block_tuning, warp_tuning
-from .kernel import Call, Kernel
+from .kernel import Kernel
 from .launch_plan import Launcher, plan_launch, runner
 from .vendor import staging
 
@@ -46,7 +46,7 @@ class CudaKernels:
         layouts: Sequence[Layout],
         options: Options,
     ) -> Route | Composed | str:
-        call = _call(primitive, problem, layouts[0], options)
+        call = describe_call(primitive, problem, layouts[0], options)
         select = staging.select if call.routine in staging.ROUTINES else warp_tuning.select
         kernel = select(call) if call.dtype in ITEM_BYTES else None
         if kernel is None and call.routine == "matmul":
@@ -100,11 +100,3 @@ class CudaKernels:
             return runner(backend, primitive, problem, layouts[0], start, launch.scratch_bytes)
 
         return Route(f"{self.launcher.name}:{call.routine}", kernel.reason, False, prepare)
-
-
-def _call(primitive: Primitive, problem: Problem, first: Layout, options: Options) -> Call:
-    sizes, result = problem.sizes, primitive.outputs[0].core
-    sides = sizes.get("k", sizes[result[-1]] if result else 0)
-    distinct = math.prod(first.distinct_shape(2)[:-2])
-    count = math.prod(problem.batch)
-    return Call(primitive.routine, first.dtype, options, sizes, sides, count, distinct)

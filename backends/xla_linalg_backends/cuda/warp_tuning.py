@@ -2,7 +2,8 @@
 
 import math
 
-from .kernel import SUBSTITUTIONS, Call, Kernel, power_of_two_from, rounded_up, variant_constants
+from ..core.call import SUBSTITUTIONS, Call, variant_constants
+from .kernel import Kernel, power_of_two_from, rounded_up
 
 LARGEST = 32  # rows or columns: a warp has so many lanes
 

@@ -13,11 +13,11 @@ class Determinant {
   INLINE Determinant() {}
 
   // Collective.
-  template <int N, class Team>
-  INLINE explicit Determinant(const Lu<T, N, Team>& lu) {
+  template <int N, class Team, class Size>
+  INLINE explicit Determinant(const Lu<T, N, Team, 0, Size>& lu) {
 #pragma unroll
-    for (int r = 0; r < lu.held; ++r) include(lu.pivots[r]);
-    combine<Team>(lu.exchanges, lu.info, N);
+    for (int r = 0; r < Team::slots(lu.n); ++r) include(lu.pivots[r]);
+    combine<Team>(lu.exchanges, lu.info, lu.n);
   }
 
   INLINE void include(T pivot) {
@@ -29,11 +29,11 @@ class Determinant {
 
   // Collective. Joins the pivots that the lanes have included.
   template <class Team>
-  INLINE void combine(int exchanges, int info, int n) {
+  INLINE void combine(IntOf<T> exchanges, IntOf<T> info, int n) {
     mantissa_ = Team::reduce(mantissa_, [](T a, T b) { return multiply(a, b); });
     exponent_ = Team::sum(exponent_);
     normalize();
-    if (exchanges % 2 != 0) mantissa_ = negate(mantissa_);
+    mantissa_ = choose((exchanges & 1) != 0, negate(mantissa_), mantissa_);
     finite_ = info <= n;
     regular_ = info == 0;
   }
@@ -85,8 +85,8 @@ class Determinant {
   }
 
   T mantissa_{1};
-  int exponent_ = 0;
-  bool finite_, regular_;
+  IntOf<T> exponent_ = 0;
+  BoolOf<T> finite_, regular_;
 };
 
 }  // namespace xla_linalg

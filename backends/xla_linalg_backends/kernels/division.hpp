@@ -7,16 +7,16 @@ namespace xla_linalg {
 
 template <class Real>
 struct Format {
-  static constexpr int shift = sizeof(Real) == 4 ? 23 : 20;  // of the exponent, in the high bits
-  static constexpr int bias = sizeof(Real) == 4 ? 127 : 1023;
+  static constexpr int shift = is_single<Real> ? 23 : 20;  // of the exponent, in the high bits
+  static constexpr int bias = is_single<Real> ? 127 : 1023;
 };
 
 // The exponent field of the larger part, in place. It orders numbers to within a factor of two.
 template <class T>
-INLINE int exponent_bits(T x) {
+INLINE IntOf<T> exponent_bits(T x) {
   using F = Format<RealOf<T>>;
   constexpr int field = (2 * F::bias + 1) << F::shift;
-  int bits = high_bits(real_part(x)) & field;
+  IntOf<T> bits = high_bits(real_part(x)) & field;
   if constexpr (is_complex<T>) bits = max(bits, high_bits(x.im) & field);
   return bits;
 }
@@ -25,10 +25,10 @@ INLINE int exponent_bits(T x) {
 // if it is subnormal.
 template <class Real>
 struct Scaling {
-  int exponent;
+  IntOf<Real> exponent;
   Real factor;  // 2^-exponent
 
-  INLINE explicit Scaling(int bits) {
+  INLINE explicit Scaling(IntOf<Real> bits) {
     using F = Format<Real>;
     bits = min(bits, (2 * F::bias - 1) << F::shift);
     exponent = (bits >> F::shift) - F::bias;
@@ -55,7 +55,7 @@ INLINE Real corrected_quotient(Real a, Real b, Real inverse) {
 
 // A number prepared for many divisions. Its plain reciprocal could overflow, as could |x|^2.
 template <class T>
-struct alignas(2 * sizeof(T) < 16 ? 2 * sizeof(T) : 16) Divisor {
+struct alignas(sizeof(T) < 16 ? 2 * sizeof(T) : sizeof(T)) Divisor {
   T inverse_mantissa;
   RealOf<T> factor;
 

@@ -80,7 +80,7 @@ class Factors {
       // Substitution spreads a NaN in its first row to every entry of the column.
       T& first = x[0][Sweeps::forward == Sweep::none ? N - 1 : 0];
       first = choose(held_.info == 0, first, not_a_number<T>());
-      substitute<Sweeps>(*this, x);
+      substitute<Sweeps, 1>(*this, x);
 #pragma unroll
       for (int i = 0; i < N; ++i) {
         solution[(Adjoint ? origin(i) : i) * arguments.sides + column] = x[0][i];

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "scalar.hpp"
+#include "size.hpp"
 
 namespace xla_linalg {
 
@@ -16,6 +17,11 @@ struct Group {
 
   // Rows and columns are dealt to the lanes in turn. This is the one in a lane's given slot.
   static INLINE int dealt(int slot) { return slot * Size + rank(); }
+
+  template <int N>
+  static INLINE Exactly<ceil_div(N, Size)> slots(Exactly<N>) {
+    return {};
+  }
 
   // Whether that slot is in use when N are dealt. Only the last needs a test at run time.
   template <int N>
@@ -40,6 +46,8 @@ struct Group {
     if constexpr (Size > 1) value = warp::maximum<Size>(value);
     return value;
   }
+
+  static INLINE bool all(bool vote) { return maximum(!vote) == 0; }
 
   // The rank of the first lane that votes yes.
   static INLINE int first(bool vote) {

@@ -22,18 +22,13 @@ struct Reflectors {
     Team::sync();
     const T head = vectors(slot, k, k);
     T x[held];
-    int bits = exponent_bits(head);
 #pragma unroll
     for (int r = 0; r < held; ++r) {
       const bool in_tail = Team::dealt(r) > k && Team::template holds<M>(r);
       x[r] = in_tail ? vectors(slot, k, Team::dealt(r)) : T{};
-      bits = max(bits, exponent_bits(x[r]));
     }
-    const Scaling<RealOf<T>> scaling(Team::maximum(bits));
-    RealOf<T> tail = 0;
-#pragma unroll
-    for (int r = 0; r < held; ++r) tail += squared_modulus(scale(x[r], scaling.factor));
-    const auto reflector = Reflector<T>::of(head, Team::sum(tail), scaling.factor);
+    const auto reflector = Reflector<T>::template of_column<Team>(
+        head, [&](auto visit) { Exactly<held>{}.each_from(0, [&](int r) { visit(x[r]); }); });
     Team::sync();
 #pragma unroll
     for (int r = 0; r < held; ++r) {
@@ -50,23 +45,12 @@ struct Reflectors {
   // at compile time, and `first_row` may not exceed k.
   template <bool Adjoint, int Columns>
   INLINE void apply(int slot, int k, T (&x)[Columns][M], int first_column, int first_row) {
-    T w[Columns] = {};
-    for_entries(slot, k, first_row, [&](int i, T v) {
-#pragma unroll
-      for (int c = 0; c < Columns; ++c) {
-        if (c >= first_column) w[c] = add_product(w[c], conjugate(v), x[c][i]);
-      }
-    });
-    const T tau = conjugate_if(Adjoint, taus(slot, 0, k));
-#pragma unroll
-    for (int c = 0; c < Columns; ++c) w[c] = multiply(tau, w[c]);
-    // Reading v again is cheaper than the spills that keeping it would cause.
-    if constexpr (sizeof x + M * sizeof(T) > 384) forget_memory();
-    for_entries(slot, k, first_row, [&](int i, T v) {
-#pragma unroll
-      for (int c = 0; c < Columns; ++c) {
-        if (c >= first_column) x[c][i] = subtract_product(x[c][i], v, w[c]);
-      }
+    const auto each_entry = [&](auto visit) { for_entries(slot, k, first_row, visit); };
+    reflect<Columns, T>(x, first_column, each_entry, [&] {
+      const T tau = conjugate_if(Adjoint, taus(slot, 0, k));
+      // Reading v again is cheaper than the spills that keeping it would cause.
+      if constexpr (sizeof x + M * sizeof(T) > 384) forget_memory();
+      return tau;
     });
   }
 

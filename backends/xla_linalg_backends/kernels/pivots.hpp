@@ -8,48 +8,51 @@ namespace xla_linalg {
 // An integer that orders candidates for a pivot by their leading digits, and is 0 only for zero.
 // The second term spreads out the subnormal numbers, whose high bits alone would tie.
 template <class T>
-INLINE int pivot_rank(T x) {
+INLINE IntOf<T> pivot_rank(T x) {
   const RealOf<T> size = taxicab_norm(x);
   return max(high_bits(size), high_bits(size * RealOf<T>(0x1p52)) >> 6) & 0x7fffffff;
 }
 
 // The row that ends at `position`, once row k has been swapped with row `exchange(k)` >= k for
 // each k below `count`.
-template <class Exchange>
-INLINE int origin_of(int position, int count, Exchange exchange) {
-  int row = position;
+template <class Int = int, class Exchange>
+INLINE Int origin_of(int position, int count, Exchange exchange) {
+  Int row = position;
   for (int k = min(position, count - 1); k >= 0; --k) {
-    const int other = exchange(k);
-    row = row == k ? other : row == other ? k : row;
+    const Int other = exchange(k);
+    row = choose(row == k, other, choose(row == other, Int(k), row));
   }
   return row;
 }
 
 // Collects what one thread has seen. The greatest severity in a group gives the code of
 // core/errors.py.
+template <class Int = int>
 struct Verdict {
-  int n, severity = 0;
+  int n;
+  Int severity = 0;
 
   INLINE explicit Verdict(int columns) : n(columns) {}
 
   template <class T>
   INLINE void require_nonzero(T pivot, int k) {
-    if (is_zero(pivot)) severity = max(severity, n - k);  // An earlier one is more severe.
+    // An earlier one is more severe.
+    severity = choose(is_zero(pivot), max(severity, n - k), severity);
   }
 
-  INLINE void require_finite(bool finite) {
-    if (!finite) severity = max(severity, n + 1);
+  INLINE void require_finite(BoolOf<Int> finite) {
+    severity = choose(finite, severity, max(severity, n + 1));
   }
 
   // Takes entry k of LAPACK's 1-based pivots, and returns a 0-based row that is safe to use.
-  INLINE int require_exchange(int pivot, int k) {
-    if (pivot > k && pivot <= n) return pivot - 1;
-    severity = n + 3;
-    return k;
+  INLINE Int require_exchange(Int pivot, int k) {
+    const BoolOf<Int> valid = pivot > k && pivot <= n;
+    severity = choose(valid, severity, Int(n + 3));
+    return choose(valid, pivot - 1, Int(k));
   }
 
-  INLINE int code(int greatest) const {
-    return greatest == 0 || greatest > n ? greatest : n + 1 - greatest;
+  INLINE Int code(Int greatest) const {
+    return choose(greatest == 0 || greatest > n, greatest, n + 1 - greatest);
   }
 };
 

@@ -1,7 +1,10 @@
 // Real and complex arithmetic under one set of names.
 //
-// Every fused multiply-add is written out and the compiler may add none, so the bits of a result
-// do not depend on the kernel that an algorithm was inlined into.
+// A real number may be a SIMD pack that holds one entry of several matrices. Its comparisons give
+// masks, so code that serves packs has `choose` in place of a branch.
+//
+// Every fused multiply-add is written out, and on a GPU the compiler may add none. So the bits of
+// a result do not depend on the kernel that an algorithm was inlined into.
 #pragma once
 
 namespace xla_linalg {
@@ -18,12 +21,13 @@ struct alignas(2 * sizeof(R)) Complex {
 template <class T>
 struct ScalarTraits {
   using Real = T;
-  static constexpr bool is_complex = false;
+  using Int = int;
+  using Bool = bool;
+  static constexpr bool is_complex = false, is_single = sizeof(T) == 4;
 };
 
 template <class R>
-struct ScalarTraits<Complex<R>> {
-  using Real = R;
+struct ScalarTraits<Complex<R>> : ScalarTraits<R> {
   static constexpr bool is_complex = true;
 };
 
@@ -31,15 +35,36 @@ template <class T>
 using RealOf = typename ScalarTraits<T>::Real;
 
 template <class T>
+using IntOf = typename ScalarTraits<T>::Int;
+
+template <class T>
+using BoolOf = typename ScalarTraits<T>::Bool;
+
+template <class T>
 constexpr bool is_complex = ScalarTraits<T>::is_complex;
 
 template <class T>
-INLINE T choose(bool condition, T a, T b) {
+constexpr bool is_single = ScalarTraits<T>::is_single;
+
+// Whether it holds for some matrix of a pack.
+INLINE bool any(bool condition) { return condition; }
+
+template <class Bool, class T>
+INLINE T choose(Bool condition, T a, T b) {
   if constexpr (is_complex<T>) {
-    return {condition ? a.re : b.re, condition ? a.im : b.im};
-  } else {
+    return {choose(condition, a.re, b.re), choose(condition, a.im, b.im)};
+  } else if constexpr (sizeof(Bool) == sizeof(bool)) {
     return condition ? a : b;
+  } else {
+    return blend(condition, a, b);
   }
+}
+
+template <class Bool, class Value>
+INLINE void swap_if(Bool condition, Value& a, Value& b) {
+  const Value old_a = a;
+  a = choose(condition, b, a);
+  b = choose(condition, old_a, b);
 }
 
 // Applies a real function to each part.
@@ -113,7 +138,7 @@ INLINE T add_product(T sum, T a, T b) {
 // sum - a b
 template <class T>
 INLINE T subtract_product(T sum, T a, T b) {
-  if constexpr (sizeof(T) == 16) {
+  if constexpr (is_complex<T> && sizeof(T) == 16) {
     subtract_double_complex(sum, a, b);
     return sum;
   } else {
@@ -132,7 +157,7 @@ INLINE RealOf<T> taxicab_norm(T x) {
 }
 
 template <class T>
-INLINE bool is_zero(T x) {
+INLINE BoolOf<T> is_zero(T x) {
   return taxicab_norm(x) == 0;
 }
 
@@ -156,7 +181,7 @@ INLINE T not_a_number() {
 template <class Real>
 INLINE Real infinity() {
   Real value;
-  set_high_bits(value, sizeof(Real) == 4 ? 0x7f800000 : 0x7ff00000);
+  set_high_bits(value, is_single<Real> ? 0x7f800000 : 0x7ff00000);
   return value;
 }
 
@@ -170,7 +195,7 @@ struct FiniteCheck {
     if constexpr (is_complex<T>) sum = fma(x.im, RealOf<T>{0}, sum);
   }
 
-  INLINE bool passed() const { return sum == 0; }
+  INLINE BoolOf<T> passed() const { return sum == 0; }
 };
 
 }  // namespace xla_linalg

@@ -11,6 +11,8 @@ import numpy as np
 from ..core.backend import Backend, Kernels
 from ..core.strided import describe_strided
 from ..core.types import Array, Layout, Shape
+from ..cpu import availability as cpu
+from ..cpu.threads import default_thread_limit
 from .routines import NumpyDrivers, NumpyFactors, NumpyRoutines
 
 
@@ -57,7 +59,7 @@ class NumpyBackend(Backend):
         return tuple(x.strides)
 
     def kernels(self, device: str) -> Kernels | str:
-        return "we have no kernels for the CPU"
+        return cpu.kernels_or_warn(default_thread_limit)
 
     def allocator(self, shape: Shape, dtype: str, device: str) -> Callable[[], Array]:
         return partial(np.empty, shape, dtype)

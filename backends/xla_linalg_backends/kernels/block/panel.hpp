@@ -122,7 +122,7 @@ INLINE void eliminate(const Panel<T, Width>& panel, const Divisor<T>* divisors,
 #pragma unroll
       for (int i = 0; i < Width; ++i) y[s][i] = i < panel.width ? matrix(i, column.j(s)) : T{};
     }
-    substitute<Sweeps<Kind, Sweep::none>>(Head<T, Width>{panel, divisors}, y);
+    substitute<Sweeps<Kind, Sweep::none>, Span>(Head<T, Width>{panel, divisors}, y);
     warp::sync();
 #pragma unroll
     for (int s = 0; s < Span; ++s) {

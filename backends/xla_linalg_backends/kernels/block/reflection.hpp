@@ -39,7 +39,7 @@ struct Reflection {
     for_columns<Span>(columns, [&](const ColumnPart<Span>& column) {
       T y[Span][Width];
       project(v, matrix, column, y);
-      substitute<Order>(Head<T, Width, Tau>{gram, taus}, y);
+      substitute<Order, Span>(Head<T, Width, Tau>{gram, taus}, y);
       v.subtract(y, matrix, column, 0);
     });
   }

@@ -70,8 +70,8 @@ struct BlockCholesky {
     for (int i = width + block::thread(); i < panel.rows; i += block::size()) {
       T x[1][width];
       read_conjugated(panel, i, x[0]);
-      substitute<Sweeps<Sweep::general, Sweep::none>>(block::Head<T, width>{panel, shared.divisors},
-                                                      x);
+      substitute<Sweeps<Sweep::general, Sweep::none>, 1>(
+          block::Head<T, width>{panel, shared.divisors}, x);
 #pragma unroll
       for (int j = 0; j < width; ++j) x[0][j] = conjugate(x[0][j]);
       panel.write_row(i, x[0]);

@@ -72,7 +72,7 @@ struct BlockSubstitute {
   // Finds the row of A that each row of P A is, and the reverse.
   template <class Pivots>
   static INLINE void find_origins(const Pivots& pivots, int* origins, int* positions,
-                                  Verdict& verdict) {
+                                  Verdict<>& verdict) {
     int* exchanges = positions;
     for (int k = block::thread(); k < verdict.n; k += block::size()) {
       exchanges[k] = verdict.require_exchange(pivots(0, k), k);
@@ -87,7 +87,7 @@ struct BlockSubstitute {
 
   template <int Kind, bool Adjoint>
   static INLINE void sweep(const Factor& stored, Unknowns x, int sides, Panel& panel,
-                           Shared& shared, Verdict& verdict) {
+                           Shared& shared, Verdict<>& verdict) {
     if constexpr (Kind != Sweep::none) {
       const int n = verdict.n;
       const Factor a = stored.transposed_if(Adjoint);

@@ -54,7 +54,7 @@ struct Inverse {
       for (int i = 0; i < n; ++i) x[c][i] = choose(factors.origin(i) == Team::dealt(c), T{1}, T{});
       x[c][0] = choose(lu.info == 0, x[c][0], not_a_number<T>());
     }
-    substitute<LuSweeps>(factors, x);
+    substitute<LuSweeps, held>(factors, x);
     Team::sync();
 #pragma unroll
     for (int c = 0; c < held; ++c) {

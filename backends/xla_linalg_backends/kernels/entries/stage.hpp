@@ -61,7 +61,7 @@ struct Stage {
   }
 
   static INLINE void copy_companion(const Arguments& arguments, Index matrix, int j,
-                                    Verdict& verdict) {
+                                    Verdict<>& verdict) {
     auto value = input_matrix<typename Config::B>(arguments, 1, matrix)(0, j);
     if constexpr (Config::divides) {
       value = verdict.require_exchange(value, j) + 1;
@@ -71,7 +71,7 @@ struct Stage {
     static_cast<decltype(value)*>(arguments.outputs[3])[matrix * arguments.reflectors + j] = value;
   }
 
-  static INLINE T screened(T x, Verdict& verdict) {
+  static INLINE T screened(T x, Verdict<>& verdict) {
     const bool finite = is_zero(scale(x, 0));
     verdict.require_finite(finite);
     return choose(finite, x, T{});

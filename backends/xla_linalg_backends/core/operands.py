@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..core.operation import Primitive
-from ..core.shapes import Cores, Problem
-from ..core.types import Layout, Shape
+from .operation import Primitive
+from .shapes import Cores, Problem
+from .types import Layout, Shape
 
 
 class Operand(NamedTuple):

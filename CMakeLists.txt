@@ -1,0 +1,31 @@
+# The CPU kernels: one library for each instruction set, of which Python loads the best that runs.
+cmake_minimum_required(VERSION 3.18)
+project(xla_linalg LANGUAGES CXX)
+find_package(Threads REQUIRED)
+
+set(package ${CMAKE_CURRENT_SOURCE_DIR}/backends/xla_linalg_backends)
+set(sources float32.cpp float64.cpp complex64.cpp complex128.cpp)
+list(TRANSFORM sources PREPEND ${package}/cpu/native/)
+
+function(add_kernels name)
+  add_library(${name} MODULE ${sources})
+  # Named as extension modules are, so that Python's import system finds them.
+  set_target_properties(${name} PROPERTIES PREFIX _ SUFFIX .so CXX_VISIBILITY_PRESET hidden)
+  target_compile_features(${name} PRIVATE cxx_std_17)
+  target_include_directories(${name} PRIVATE ${package})
+  target_compile_options(
+    ${name} PRIVATE -include${package}/cpu/native/platform.hpp
+    # A -ffast-math among the user's flags would lose NaNs.
+    -O3 -fno-fast-math -fno-math-errno -ffp-contract=fast ${ARGN}
+    $<$<CXX_COMPILER_ID:GNU>:--param=max-completely-peeled-insns=4000>
+  )
+  target_link_libraries(${name} PRIVATE Threads::Threads)
+  install(TARGETS ${name} DESTINATION xla_linalg_backends/cpu)
+endfunction()
+
+add_kernels(baseline)
+target_sources(baseline PRIVATE ${package}/cpu/native/processor.cpp)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+  add_kernels(avx2 -mavx2 -mfma)
+  add_kernels(avx512 -mavx2 -mfma -mavx512f -mavx512dq -mavx512vl)
+endif()

@@ -1,0 +1,35 @@
+"""Loads the compiled kernels. They are plain libraries, so one build serves every Python."""
+
+import ctypes
+from collections.abc import Callable
+from functools import cache
+from importlib.util import find_spec
+
+VECTOR_BYTES = {"avx512": 64, "avx2": 32, "baseline": 16}  # by instruction set, the best first
+
+
+@cache
+def instruction_sets() -> tuple[str, ...]:
+    """Return those that were built and that this processor runs, the best first."""
+    return tuple(
+        name
+        for name in VECTOR_BYTES
+        if _path(name) and getattr(_library("baseline"), f"supports_{name}")()
+    )
+
+
+def entry(instruction_set: str, dtype: str) -> Callable[..., int]:
+    """Return `DEFINE_ENTRY` of driver.hpp. ctypes releases the GIL while it runs."""
+    function = _library(instruction_set)[f"run_{dtype}"]
+    function.argtypes = [ctypes.c_char_p, ctypes.c_int, *[ctypes.c_void_p] * 5]
+    return function
+
+
+def _path(instruction_set: str) -> str | None:
+    spec = find_spec(f"{__package__}._{instruction_set}")
+    return spec.origin if spec else None
+
+
+@cache
+def _library(instruction_set: str) -> ctypes.CDLL:
+    return ctypes.CDLL(_path(instruction_set))

@@ -1,0 +1,106 @@
+"""Works out, once for each kind of call, all that a kernel needs but its pointers."""
+
+import ctypes
+import operator
+from collections.abc import Callable, Sequence
+
+from ..core.backend import Backend
+from ..core.call import SUBSTITUTIONS, Call, variant_constants
+from ..core.operands import batched
+from ..core.operation import Primitive
+from ..core.shapes import Problem
+from ..core.types import Array, Layout, Outcome, Runner
+
+_SOME_FAILED, _OUT_OF_MEMORY = 1, 2  # `Status` of driver.hpp
+_MOST_ARRAYS = 4  # inputs and outputs together
+LEAST_PANEL = 16
+
+_Index = ctypes.c_int64
+_Axes = _Index * 64
+
+
+def _indices(names: str) -> list[tuple[str, type[_Index]]]:
+    return [(name, _Index) for name in names.split()]
+
+
+class _Operand(ctypes.Structure):
+    _fields_ = (*_indices("conjugated row_stride column_stride"), ("batch_strides", _Axes))
+
+
+class Job(ctypes.Structure):
+    """`Job` of job.hpp."""
+
+    _fields_ = (
+        ("routine", ctypes.c_char * 24),
+        *_indices("inputs count rows columns reflectors sides panel panels complete"),
+        *_indices("upper forward backward forward_adjoint backward_adjoint pivoted right adjoint"),
+        *_indices("with_slogdet logarithmic batch_rank"),
+        ("extents", _Axes),
+        ("operands", _Operand * 3),
+    )
+
+
+def plan_job(call: Call, primitive: Primitive, problem: Problem, layouts: Sequence[Layout]) -> Job:
+    extents, operands = batched(primitive, problem, layouts)
+    panels = panel_count(call)
+    return Job(
+        routine=call.routine.encode(),
+        inputs=len(operands),
+        count=call.count,
+        rows=call.rows,
+        columns=call.columns,
+        reflectors=call.sizes.get("t", 0),
+        sides=call.sides,
+        panel=-(-call.sides // panels),
+        panels=panels,
+        complete=primitive.outputs[0].core == "mm",
+        batch_rank=len(extents),
+        extents=extents,
+        operands=tuple(
+            _Operand(layout.conjugated, *operand.strides, operand.batch_strides)
+            for layout, operand in zip(layouts, operands, strict=True)
+        ),
+        **variant_constants(call),
+    )
+
+
+def panel_count(call: Call) -> int:
+    """Return the lanes that share a matrix's right-hand sides.
+
+    Each of them factors it, so each gets enough columns to pay for that.
+    """
+    if call.routine not in ("solve", "ormqr", *SUBSTITUTIONS):
+        return 1
+    return max(1, -(-call.sides // max(LEAST_PANEL, call.columns)))
+
+
+def runner(
+    backend: Backend,
+    primitive: Primitive,
+    problem: Problem,
+    dtype: str,
+    job: Job,
+    entry: Callable[..., int],
+    threads: Callable[[], int],
+) -> Runner:
+    allocators = [
+        backend.allocator(problem.shape(output.core), output.dtype(dtype), "cpu")
+        for output in primitive.outputs
+    ]
+    allocate_codes = backend.allocator(problem.batch, "int32", "cpu")
+    has_scalars = any(not problem.shape(output.core) for output in primitive.outputs)
+    padding = (None,) * (_MOST_ARRAYS - job.inputs - len(allocators))
+    pointer, packed = backend.pointer, bytes(job)
+
+    def run(arrays: Sequence[Array], with_codes: bool) -> Outcome:
+        outputs = [*map(operator.call, allocators)]
+        codes = allocate_codes() if with_codes else None
+        pointers = map(pointer, (*arrays, *outputs))
+        status = entry(packed, threads(), pointer(codes) if with_codes else 0, *pointers, *padding)
+        if status == _OUT_OF_MEMORY:
+            raise MemoryError(f"{primitive.name}: there is no memory for its workspace.")
+        if has_scalars:
+            outputs = [*map(backend.finish, outputs)]
+        return outputs, codes if status == _SOME_FAILED else None
+
+    return run

@@ -1,0 +1,3 @@
+#include "driver.hpp"
+
+DEFINE_ENTRY(run_complex128, Complex<Pack<double>>)

@@ -1,0 +1,89 @@
+// Shares a call's tiles among threads.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "selection.hpp"
+
+namespace xla_linalg {
+
+enum Status { all_passed, some_failed, out_of_memory };  // cpu/job.py has the same numbers.
+
+template <class T>
+class Driver {
+ public:
+  Driver(const Task& task, int threads)
+      : task_(task),
+        tiles_((task.job.count * task.job.panels - 1) / TileOf<T>::lanes + 1),
+        claim_(tiles_ / (claims_per_thread * threads) + 1) {}
+
+  // Threads last for one call, so there is no pool for a fork to leave in a bad state.
+  Status run(int threads) {
+    std::vector<std::unique_ptr<Kernel<T>>> kernels;
+    std::vector<std::thread> helpers;
+    helpers.reserve(threads - 1);
+    for (int i = 0; i < threads; ++i) kernels.emplace_back(new_kernel<T>(task_));
+    try {
+      for (int i = 1; i < threads; ++i) helpers.emplace_back([&, i] { work(*kernels[i]); });
+    } catch (const std::exception&) {
+      // The process may have no more threads. Those that it has take all the tiles.
+    }
+    work(*kernels[0]);
+    for (std::thread& helper : helpers) helper.join();
+    return failed_ ? some_failed : all_passed;
+  }
+
+ private:
+  // Enough that a thread which starts late or loses its core holds up no other.
+  static constexpr int claims_per_thread = 16;
+
+  void work(Kernel<T>& kernel) {
+    for (Index first; (first = next_.fetch_add(claim_)) < tiles_;) {
+      for (Index number = first; number < std::min(first + claim_, tiles_); ++number) {
+        const TileOf<T> tile{task_.job, number * TileOf<T>::lanes};
+        const Ints codes = kernel.run(tile);
+        if (task_.codes && any(codes != 0)) report(tile, codes);
+      }
+    }
+  }
+
+  // The codes stay unwritten until a matrix fails, which spares most calls their memory.
+  void report(const TileOf<T>& tile, Ints codes) {
+    const std::lock_guard<std::mutex> lock(reporting_);
+    if (!failed_) std::fill_n(task_.codes, task_.job.count, 0);
+    failed_ = true;
+    for (int lane = 0; lane < tile.lanes; ++lane) {
+      task_.codes[tile.matrix(lane)] = codes.get<ElementOf<T>>(lane);
+    }
+  }
+
+  const Task& task_;
+  const Index tiles_, claim_;
+  std::atomic<Index> next_{0};
+  std::mutex reporting_;
+  bool failed_ = false;
+};
+
+// `arrays` has the inputs, then the outputs.
+template <class T>
+Status run(const Job& job, int threads, int* codes, void* const (&arrays)[4]) try {
+  Task task{job, codes};
+  std::copy_n(arrays, job.inputs, task.inputs);
+  std::copy(arrays + job.inputs, std::end(arrays), task.outputs);
+  return Driver<T>(task, threads).run(threads);
+} catch (const std::bad_alloc&) {
+  return out_of_memory;
+}
+
+}  // namespace xla_linalg
+
+#define DEFINE_ENTRY(name, T)                                                                    \
+  extern "C" __attribute__((visibility("default"))) int name(                                    \
+      const xla_linalg::Job* job, int threads, int* codes, void* a, void* b, void* c, void* d) { \
+    using namespace xla_linalg;                                                                  \
+    return run<T>(*job, threads, codes, {a, b, c, d});                                           \
+  }

@@ -1,0 +1,122 @@
+// inv, det, slogdet, inv_slogdet and lu_factor.
+#pragma once
+
+#include <optional>
+
+#include "../factored.hpp"
+#include "kernels/determinant.hpp"
+
+namespace xla_linalg {
+
+template <class T>
+class SlogdetOutputs {
+ public:
+  SlogdetOutputs(const Task& task, int position)
+      : signs_(task, position, view_of_one(sign_)),
+        logs_(task, position + 1, view_of_one(log_modulus_)) {}
+
+  INLINE void store(const TileOf<T>& tile, const Determinant<T>& determinant, Mask failed) {
+    sign_ = determinant.sign();
+    log_modulus_ = determinant.log_modulus();
+    signs_.store(tile, failed);
+    logs_.store(tile, failed);
+  }
+
+ private:
+  T sign_;
+  RealOf<T> log_modulus_;
+  Output<T> signs_;
+  Output<RealOf<T>> logs_;
+};
+
+template <class T, class Size>
+class Inverse : public Kernel<T> {
+ public:
+  Inverse(const Task& task, Size n)
+      : lu_(task, n),
+        triangles_(lu_.rows, n),
+        output_(task, 0, view_of(columns_, n, n).transposed()) {
+    if (task.job.with_slogdet) slogdet_.emplace(task, 1);
+  }
+
+  ROUTINE Ints run(const TileOf<T>& tile) override {
+    if (lu_.update(tile)) invert();
+    output_.store(tile, lu_.info != 0);
+    if (slogdet_) slogdet_->store(tile, Determinant<T>(lu_), lu_.info != 0);
+    return lu_.info;
+  }
+
+ private:
+  INLINE void invert() {
+    const Size n = lu_.n;
+    for (int j = 0; j < n; ++j) {
+      for (int i = 0; i < n; ++i) columns_[j][i] = choose(lu_.origins[i] == j, T{1}, T{});
+    }
+    triangles_.prepare_divisors();
+    triangles_.template solve<LuSweeps>(columns_, n);
+  }
+
+  TileLu<T, Size> lu_;
+  Triangles<T, Size> triangles_;
+  T columns_[Size::most][Size::most];
+  Output<T> output_;
+  std::optional<SlogdetOutputs<T>> slogdet_;
+};
+
+// Singular is no failure for this kernel or the next.
+template <class T, class Size>
+class Det : public Kernel<T> {
+ public:
+  Det(const Task& task, Size n) : lu_(task, n), output_(task, 0, view_of_one(value_)) {
+    if (task.job.logarithmic) slogdet_.emplace(task, 0);
+  }
+
+  ROUTINE Ints run(const TileOf<T>& tile) override {
+    lu_.update(tile);
+    const Determinant<T> determinant(lu_);
+    const Mask failed = lu_.info > int(lu_.n);
+    if (slogdet_) {
+      slogdet_->store(tile, determinant, failed);
+    } else {
+      value_ = determinant.value();
+      output_.store(tile, failed);
+    }
+    return choose(failed, lu_.info, Ints(0));
+  }
+
+ private:
+  TileLu<T, Size> lu_;
+  T value_;
+  Output<T> output_;
+  std::optional<SlogdetOutputs<T>> slogdet_;
+};
+
+template <class T, class Size>
+class LuFactor : public Kernel<T> {
+ public:
+  LuFactor(const Task& task, Size n)
+      : lu_(task, n),
+        output_(task, 0, view_of(lu_.rows, n, n)),
+        pivots_(static_cast<int*>(task.outputs[1])) {}
+
+  ROUTINE Ints run(const TileOf<T>& tile) override {
+    const int n = lu_.n;
+    lu_.update(tile);
+    const Mask failed = lu_.info > n;
+    output_.store(tile, failed);
+    lu_.list_exchanges([&](int k, Ints row) {
+      const Ints pivot = choose(failed, Ints(k), row) + 1;
+      for (int lane = 0; lane < tile.lanes; ++lane) {
+        pivots_[tile.matrix(lane) * n + k] = pivot.get<ElementOf<T>>(lane);
+      }
+    });
+    return choose(failed, lu_.info, Ints(0));
+  }
+
+ private:
+  TileLu<T, Size> lu_;
+  Output<T> output_;
+  int* pivots_;
+};
+
+}  // namespace xla_linalg

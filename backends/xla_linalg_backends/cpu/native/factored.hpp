@@ -1,0 +1,70 @@
+// A tile's LU factorisation, and substitution with triangular factors.
+#pragma once
+
+#include "elementary.hpp"
+#include "operands.hpp"
+#include "kernels/lu.hpp"
+#include "kernels/serial/lone.hpp"
+#include "kernels/substitution.hpp"
+
+namespace xla_linalg {
+
+template <class T, class Size>
+using Rows = T (*)[Size::most];
+
+template <class T, int Most>
+View<T> view_of(T (*rows)[Most], int count, int length) {
+  return {rows[0], count, length, Most, 1};
+}
+
+template <class T, class Size>
+struct TileLu : Lu<T, Size::most, Lone, 0, Size> {
+  TileLu(const Task& task, Size n) : input(task, 0, view_of(this->rows, n, n)) { this->n = n; }
+
+  // Returns false, and keeps its factors, if the tile has the same matrices as the last.
+  ROUTINE bool update(const TileOf<T>& tile) {
+    if (!input.load_if_new(tile)) return false;
+    for (int r = 0; r < this->n; ++r) this->reset(r);
+    this->factor();
+    return true;
+  }
+
+  Input<T> input;
+};
+
+// What `substitute` reads.
+template <class T, class Size>
+class Triangles {
+ public:
+  Triangles(Rows<T, Size> rows, Size n) : rows_(rows), n_(n) {}
+
+  INLINE void prepare_divisors() {
+    for (int i = 0; i < n_; ++i) divisors_[i] = Divisor<T>::of(rows_[i][i]);
+  }
+
+  // Each row of x is a right-hand side. Taking several at once hides the latency of the sums.
+  template <class Sweeps>
+  ROUTINE void solve(Rows<T, Size> x, int sides) const {
+    constexpr int together = is_complex<T> ? 2 : 4;
+    int side = 0;
+    if constexpr (!Size::unrolls) {
+      for (; side + together <= sides; side += together)
+        substitute<Sweeps, together>(*this, x + side, n_);
+    }
+    for (; side < sides; ++side) substitute<Sweeps, 1>(*this, x + side, n_);
+  }
+
+  INLINE void read_row(int i, const T*& row) const { row = rows_[i]; }
+  INLINE void read_row(int i, T (&row)[Size::most]) const {
+    for (int j = 0; j < n_; ++j) row[j] = rows_[i][j];
+  }
+
+  INLINE const Divisor<T>& divisor(int i) const { return divisors_[i]; }
+
+ private:
+  Rows<T, Size> rows_;
+  Size n_;
+  Divisor<T> divisors_[Size::most];
+};
+
+}  // namespace xla_linalg

@@ -1,0 +1,33 @@
+// What Python says of a call. cpu/job.py has the same structures.
+#pragma once
+
+#include "pack.hpp"
+
+namespace xla_linalg {
+
+constexpr int most_batch_axes = 64;
+
+struct Operand {
+  Index conjugated, row_stride, column_stride, batch_strides[most_batch_axes];
+};
+
+struct Job {
+  char routine[24];
+  Index inputs, count, rows, columns, reflectors;
+  Index sides;          // the columns that a factorisation is applied to, or that Q has
+  Index panel, panels;  // A lane takes `panel` of the sides, so a matrix may fill several lanes.
+  Index complete;       // The SVD's factors are both square.
+  Index upper, forward, backward, forward_adjoint, backward_adjoint, pivoted, right, adjoint;
+  Index with_slogdet, logarithmic;
+  Index batch_rank, extents[most_batch_axes];
+  Operand operands[3];
+};
+
+struct Task {
+  const Job& job;
+  int* codes;  // or null
+  void* inputs[3];
+  void* outputs[3];
+};
+
+}  // namespace xla_linalg

@@ -1,0 +1,166 @@
+// A kernel's inputs and outputs, tied to the packs that it computes in.
+#pragma once
+
+#include <cstdlib>
+
+#include "kernels/serial/view.hpp"
+#include "tile.hpp"
+#include "transfer.hpp"
+
+namespace xla_linalg {
+
+enum class Part { all, lower, upper, below, above };  // The last two omit the diagonal.
+
+inline bool includes(Part part, int i, int j) {
+  if (i == j) return part != Part::below && part != Part::above;
+  if (i > j) return part != Part::upper && part != Part::above;
+  return part != Part::lower && part != Part::below;
+}
+
+template <class T>
+RealOf<T>* parts_of(T& x) {
+  return reinterpret_cast<RealOf<T>*>(&x);
+}
+
+inline Index batch_offset(const Job& job, const Operand& operand, Index matrix) {
+  Index offset = 0;
+  for (Index axis = job.batch_rank - 1; axis > 0; --axis) {
+    offset += matrix % job.extents[axis] * operand.batch_strides[axis];
+    matrix /= job.extents[axis];
+  }
+  return offset + matrix * operand.batch_strides[0];
+}
+
+// How an operand appears in its view.
+struct Reading {
+  Part part = Part::all;  // of the view. The rest of it is left alone.
+  bool transposed = false, conjugated = false;
+  bool in_panels = false;  // The view's columns are a tile's share of the sides.
+};
+
+template <class T>
+class Input {
+  using Element = ElementOf<T>;
+  static constexpr int parts = is_complex<T> ? 2 : 1;
+
+ public:
+  ROUTINE Input(const Task& task, int position, View<T> view, Reading reading = {})
+      : job_(task.job),
+        operand_(job_.operands[position]),
+        data_(static_cast<Element*>(task.inputs[position])) {
+    Index down = operand_.row_stride, across = operand_.column_stride;
+    if (reading.transposed) std::swap(down, across);
+    side_stride_ = reading.in_panels ? across : 0;
+    const bool conjugated = is_complex<T> && reading.conjugated != bool(operand_.conjugated);
+    const bool by_columns = std::abs(down) < std::abs(across);
+    for (int outer = 0; outer < (by_columns ? view.columns : view.rows); ++outer) {
+      for (int inner = 0; inner < (by_columns ? view.rows : view.columns); ++inner) {
+        int i = by_columns ? inner : outer, j = by_columns ? outer : inner;
+        if (down < 0) i = view.rows - 1 - i;
+        if (across < 0) j = view.columns - 1 - j;
+        if (!includes(reading.part, i, j)) continue;
+        for (int part = 0; part < parts; ++part) {
+          transfer_.add((i * down + j * across) * parts + part, parts_of(view(i, j)) + part);
+        }
+        if (conjugated) negated_.push_back(parts_of(view(i, j)) + 1);
+      }
+    }
+  }
+
+  ROUTINE void load(const TileOf<T>& tile) {
+    const Index stride = operand_.batch_strides[0] * parts;
+    if (tile.is_plain() && job_.batch_rank == 1) {
+      transfer_.load(EvenStarts<Element>{data_ + tile.first * stride, stride});
+    } else {
+      transfer_.load(locate(tile));
+    }
+    for (RealOf<T>* imaginary : negated_) *imaginary = -*imaginary;
+  }
+
+  // Loads nothing if a broadcast operand has the same matrices as in the last tile.
+  INLINE bool load_if_new(const TileOf<T>& tile) {
+    if (may_repeat_ && repeats(tile)) return false;
+    load(tile);
+    return true;
+  }
+
+ private:
+  ROUTINE AnyStarts<Element> locate(const TileOf<T>& tile) const {
+    AnyStarts<Element> starts;
+    for (int lane = 0; lane < tile.lanes; ++lane) {
+      const Index offset = batch_offset(job_, operand_, tile.matrix(lane));
+      starts[lane] = data_ + (offset + tile.first_side(lane) * side_stride_) * parts;
+    }
+    return starts;
+  }
+
+  ROUTINE bool repeats(const TileOf<T>& tile) {
+    const AnyStarts<Element> starts = locate(tile);
+    return std::exchange(last_starts_, starts) == starts;
+  }
+
+  const Job& job_;
+  const Operand& operand_;
+  Element* data_;
+  Index side_stride_;
+  bool may_repeat_ = job_.panels > 1 || operand_.batch_strides[job_.batch_rank - 1] == 0;
+  AnyStarts<Element> last_starts_ = {};
+  Transfer<Element> transfer_;
+  std::vector<RealOf<T>*> negated_;
+};
+
+// A C-contiguous result. It has zeros outside the part that is read from the view.
+template <class T>
+class Output {
+  using Element = ElementOf<T>;
+  static constexpr int parts = is_complex<T> ? 2 : 1;
+
+ public:
+  ROUTINE Output(const Task& task, int position, View<T> view, Reading reading = {})
+      : data_(static_cast<Element*>(task.outputs[position])) {
+    const Index columns = reading.in_panels ? task.job.sides : view.columns;
+    const Index down = reading.transposed ? 1 : columns;
+    const Index across = reading.transposed ? view.rows : 1;
+    matrix_stride_ = view.rows * columns * parts;
+    side_stride_ = reading.in_panels ? across * parts : 0;
+    for (int outer = 0; outer < (reading.transposed ? view.columns : view.rows); ++outer) {
+      for (int inner = 0; inner < (reading.transposed ? view.rows : view.columns); ++inner) {
+        const int i = reading.transposed ? inner : outer, j = reading.transposed ? outer : inner;
+        T& entry = includes(reading.part, i, j) ? view(i, j) : zero_;
+        for (int part = 0; part < parts; ++part) {
+          transfer_.add((i * down + j * across) * parts + part, parts_of(entry) + part);
+        }
+      }
+    }
+  }
+
+  ROUTINE void store(const TileOf<T>& tile, Mask failed) {
+    if (tile.is_plain()) {
+      Element* first = data_ + tile.first * matrix_stride_;
+      return transfer_.store(EvenStarts<Element>{first, matrix_stride_}, failed);
+    }
+    AnyStarts<Element> starts;
+    for (int lane = 0; lane < tile.lanes; ++lane) {
+      starts[lane] =
+          data_ + tile.matrix(lane) * matrix_stride_ + tile.first_side(lane) * side_stride_;
+    }
+    transfer_.store(starts, failed);
+  }
+
+ private:
+  Element* data_;
+  Index matrix_stride_, side_stride_;
+  Transfer<Element> transfer_;
+  T zero_{};
+};
+
+// A matrix of packs that owns its memory, column by column.
+template <class T>
+class Matrix : public View<T> {
+ public:
+  Matrix(int rows, int columns) : View<T>{new T[rows * columns], rows, columns, 1, rows} {}
+  Matrix(const Matrix&) = delete;
+  ~Matrix() { delete[] this->entries; }
+};
+
+}  // namespace xla_linalg

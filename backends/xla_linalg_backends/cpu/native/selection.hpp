@@ -1,0 +1,47 @@
+// The kernel for each routine and size.
+#pragma once
+
+#include <string_view>
+
+#include "entries/cholesky.hpp"
+#include "entries/eigh.hpp"
+#include "entries/lu.hpp"
+#include "entries/matmul.hpp"
+#include "entries/qr.hpp"
+#include "entries/solves.hpp"
+#include "entries/svd.hpp"
+
+namespace xla_linalg {
+
+// One more than cpu/tuning.py's largest order: an odd row length spreads a column over the cache.
+using AnyOrder = AtMost<97>;
+
+// In the smallest matrices, loops would take as long as the arithmetic.
+template <template <class, class> class Entry, class T>
+Kernel<T>* unrolled_if_small(const Task& task) {
+  const int n = task.job.columns;
+  if (n == 2) return new Entry<T, Exactly<2>>(task, {});
+  if (n == 3) return new Entry<T, Exactly<3>>(task, {});
+  if (n == 4) return new Entry<T, Exactly<4>>(task, {});
+  return new Entry<T, AnyOrder>(task, {n});
+}
+
+template <class T>
+Kernel<T>* new_kernel(const Task& task) {
+  const std::string_view routine = task.job.routine;
+  const AnyOrder n{int(task.job.columns)};
+  if (routine == "inv" || routine == "inv_slogdet") return unrolled_if_small<Inverse, T>(task);
+  if (routine == "det" || routine == "slogdet") return unrolled_if_small<Det, T>(task);
+  if (routine == "solve") return unrolled_if_small<Solve, T>(task);
+  if (routine == "cholesky") return unrolled_if_small<CholeskyFactor, T>(task);
+  if (routine == "lu_factor") return new LuFactor<T, AnyOrder>(task, n);
+  if (routine == "qr" || routine == "geqrf") return new Qr<T>(task, routine == "geqrf");
+  if (routine == "orgqr") return new Orgqr<T>(task);
+  if (routine == "ormqr") return new Ormqr<T>(task);
+  if (routine == "eigh" || routine == "eigvalsh") return new Eigh<T>(task, routine == "eigh");
+  if (routine == "svd" || routine == "svdvals") return new Svd<T>(task, routine == "svd");
+  if (routine == "matmul") return new Matmul<T>(task);
+  return new SolveWithFactors<T, AnyOrder>(task, n);
+}
+
+}  // namespace xla_linalg

@@ -1,0 +1,95 @@
+"""Where the SIMD kernels beat the library's routines, and how long they take.
+
+The limits are the largest of the orders 16, 24, 32, 48, 64 and 96 at which a kernel was faster than
+both NumPy 2.4 and torch 2.13. They were measured on one core of an Ice Lake Xeon, with full tiles,
+and with the libraries' BLAS held to the same instruction set as the kernel.
+"""
+
+import math
+from typing import NamedTuple
+
+from ..core.call import SUBSTITUTIONS, Call
+from ..core.dtypes import ITEM_BYTES, real_of
+from .extension import VECTOR_BYTES
+from .job import LEAST_PANEL
+
+LARGEST_ORDER = 96  # `AnyOrder` of selection.hpp holds no more.
+
+# Up to here the batch has no say in the route, and so none in the bits of a result.
+_ALWAYS_TO = 16
+# About what the Python around a library's routine takes.
+_LIBRARY_NANOSECONDS = 30_000
+
+
+class Family(NamedTuple):
+    """Routines that behave alike. The limits are for float32, float64, complex64 and complex128."""
+
+    routines: tuple[str, ...]
+    cost: float  # in the unit of `tile_nanoseconds`
+    avx512: tuple[int, ...]
+    avx2: tuple[int, ...]
+    baseline: tuple[int, ...]
+
+
+_LU = ("inv", "inv_slogdet", "solve", "det", "slogdet", "lu_factor")
+_FAMILIES = (
+    Family(_LU, 1.0, (96, 64, 64, 48), (96, 48, 48, 32), (64, 32, 64, 32)),
+    Family(("cholesky",), 0.5, (96, 96, 96, 96), (96, 48, 96, 96), (64, 32, 96, 32)),
+    Family(SUBSTITUTIONS, 0.5, (64, 48, 48, 32), (48, 32, 32, 32), (32, 32, 32, 32)),
+    Family(("qr", "geqrf", "orgqr"), 1.5, (96, 96, 96, 96), (96, 96, 96, 96), (96, 96, 96, 64)),
+    Family(("ormqr",), 1.5, (96, 64, 64, 64), (96, 64, 96, 64), (96, 96, 96, 96)),
+    Family(("eigh",), 3.5, (96, 96, 96, 96), (96, 64, 96, 96), (64, 64, 64, 64)),
+    Family(("svd",), 7.0, (96, 96, 96, 96), (64, 96, 64, 96), (64, 64, 64, 64)),
+    Family(("eigvalsh", "svdvals"), 2.0, (96, 96, 96, 96), (96, 96, 96, 96), (96, 96, 96, 96)),
+    # These limits, from the orders 2, 4, 5, 6, 8 and 12, bound the cube root of m k n.
+    Family(("matmul",), 1.0, (8, 5, 8, 6), (8, 6, 8, 5), (8, 5, 8, 5)),
+)
+_FAMILY_OF = {routine: family for family in _FAMILIES for routine in family.routines}
+_LONGEST_PRODUCT_AXIS = 12
+
+
+def lanes(dtype: str, instruction_set: str) -> int:
+    return VECTOR_BYTES[instruction_set] // ITEM_BYTES[real_of(dtype)]
+
+
+def has_kernel(call: Call) -> bool:
+    if call.routine not in _FAMILY_OF or call.dtype not in ITEM_BYTES:
+        return False
+    return _order(call) <= LARGEST_ORDER and (
+        call.routine != "lu_factor" or call.rows == call.columns
+    )
+
+
+def library_is_faster(call: Call, instruction_set: str) -> bool:
+    limits = getattr(_FAMILY_OF[call.routine], instruction_set)
+    limit: int = limits[list(ITEM_BYTES).index(call.dtype)]
+    if call.routine == "matmul":
+        axes = call.rows, call.sides, call.columns
+        return max(axes) > _LONGEST_PRODUCT_AXIS or math.prod(axes) > limit**3
+    width = lanes(call.dtype, instruction_set)
+    tiles = -(-call.count // width)
+    if (
+        _order(call) <= _ALWAYS_TO
+        or tiles * tile_nanoseconds(call, call.sides) < _LIBRARY_NANOSECONDS
+    ):
+        return False
+    # A kernel's lead falls about as 1 / order, and lanes that idle or repeat a matrix use it up.
+    return _order(call) > limit * call.distinct / (tiles * width)
+
+
+def tile_nanoseconds(call: Call, sides: int) -> float:
+    """Estimate a tile's time, to within a factor of about two."""
+    depth = max(min(call.rows, call.columns), sides)
+    if call.routine in SUBSTITUTIONS:
+        depth = sides
+    complexity = 2.5 if call.dtype.startswith("complex") else 1
+    return _FAMILY_OF[call.routine].cost * complexity * call.rows * call.columns * (8 + depth)
+
+
+def _order(call: Call) -> float:
+    """Return the order of a square matrix with as many entries as the largest that a lane holds."""
+    if call.routine == "matmul":
+        return max(call.rows, call.sides, call.columns)
+    if call.routine == "ormqr":
+        return math.sqrt(call.rows * max(call.columns, min(call.sides, LEAST_PANEL)))
+    return math.sqrt(max(call.rows * call.columns, call.square_order**2))

@@ -1,0 +1,106 @@
+// What the QR iterations on tridiagonal and bidiagonal matrices share.
+#pragma once
+
+#include "view.hpp"
+
+namespace xla_linalg {
+
+template <class Real>
+INLINE Real unit_roundoff() {
+  return Real(is_single<Real> ? 0x1p-24 : 0x1p-53);
+}
+
+// The last block that has not converged, from row `first` to row `last`. Each matrix of a pack has
+// its own, so the steps that it takes never depend on its neighbours.
+template <class Real>
+struct ActiveBlock {
+  IntOf<Real> first = 0, last = 0;
+  Real top = 0, corner = 0,
+       bottom = 0;  // its last two diagonal entries, and the one that joins them
+
+  // Whether a sweep rotates rows k and k + 1.
+  INLINE BoolOf<Real> spans(int k) const { return first <= k && last > k; }
+};
+
+// The diagonal d and the off-diagonal e, scaled to a norm near 1. e ends with a spare zero.
+template <class Real>
+struct Band {
+  Real *d, *e;
+  int n;
+
+  // Calls `sweep(block)` until the matrix is diagonal, and says whether it got there.
+  template <class Sweep>
+  INLINE BoolOf<Real> iterate(Sweep sweep) const {
+    // Small eigenvalues of a graded matrix keep their digits if the floor is as low as squaring
+    // allows. If that stalls, the floor rises to what backward stability allows.
+    Real floor = Real(is_single<Real> ? 0x1p-48 : 0x1p-480);
+    for (int round = 0;; ++round) {
+      if (round == patient_rounds * n) floor = max(floor, unit_roundoff<Real>() * largest());
+      const ActiveBlock<Real> block = deflate(floor);
+      if (round == most_rounds * n || !any(block.last > 0)) return block.last == 0;
+      sweep(block);
+    }
+  }
+
+  // Sorts d by Batcher's merge exchange, whose comparisons do not depend on the values.
+  // `exchange(i, j, where)` follows each swap.
+  template <bool Ascending, class Exchange>
+  INLINE void sort(Exchange exchange) const {
+    for (int run = 1; run < n; run *= 2) {
+      for (int gap = run; gap > 0; gap /= 2) {
+        for (int start = gap == run ? 0 : gap; start + gap < n; start += 2 * gap) {
+          for (int i = start, j = i + gap; i < start + gap && j < n; ++i, ++j) {
+            if ((i ^ j) >= 2 * run) continue;
+            const BoolOf<Real> reversed = Ascending ? d[i] > d[j] : d[i] < d[j];
+            swap_if(reversed, d[i], d[j]);
+            exchange(i, j, reversed);
+          }
+        }
+      }
+    }
+  }
+
+ private:
+  static constexpr int patient_rounds = 6, most_rounds = 30;  // for each row
+
+  INLINE Real largest() const {
+    Real size = 0;
+    for (int k = 0; k < n; ++k) size = max(size, max(fabs(d[k]), fabs(e[k])));
+    return size;
+  }
+
+  // Zeroes the entries of e that are negligible.
+  INLINE ActiveBlock<Real> deflate(Real floor) const {
+    ActiveBlock<Real> block;
+    IntOf<Real> start = 0;
+    for (int k = 0; k + 1 < n; ++k) {
+      const Real rounding = unit_roundoff<Real>() * (fabs(d[k]) + fabs(d[k + 1]));
+      const BoolOf<Real> coupled = fabs(e[k]) > max(floor, rounding);
+      e[k] = choose(coupled, e[k], Real(0));
+      start = choose(coupled, start, IntOf<Real>(k + 1));
+      block.first = choose(coupled, start, block.first);
+      block.last = choose(coupled, IntOf<Real>(k + 1), block.last);
+      block.top = choose(coupled, d[k], block.top);
+      block.corner = choose(coupled, e[k], block.corner);
+      block.bottom = choose(coupled, d[k + 1], block.bottom);
+    }
+    return block;
+  }
+};
+
+template <class Real>
+INLINE void swap_columns_if(BoolOf<Real> condition, View<Real> x, int a, int b) {
+  for (int i = 0; i < x.rows; ++i) swap_if(condition, x(i, a), x(i, b));
+}
+
+// Copies real vectors into the corner of an identity matrix. Adding zero clears the sign of a zero,
+// which a rotation by no angle, made for a neighbour's sake, can change.
+template <class T>
+INLINE void embed(View<RealOf<T>> vectors, View<T> x) {
+  x.each([&](int i, int j) {
+    const bool inside = i < vectors.rows && j < vectors.columns;
+    x(i, j) = inside ? T{vectors(i, j) + 0} : i == j ? T{1} : T{};
+  });
+}
+
+}  // namespace xla_linalg
