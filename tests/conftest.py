@@ -1,6 +1,8 @@
 import hypothesis
 import pytest
 
+from xla_linalg_backends.cpu import extension
+
 from .support import targets
 from .support.host_launcher import HostLauncher
 
@@ -21,6 +23,12 @@ def pytest_addoption(parser):
         action="store_true",
         help="build the host kernels with ASan and UBSan; libasan must be preloaded",
     )
+    parser.addoption("--extension", help="another build of the baseline CPU kernels to test")
+
+
+def pytest_configure(config):
+    if library := config.option.extension:
+        extension._path = {"baseline": library}.get
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ import pytest
 
 from xla_linalg_backends.cuda.source import HEADERS
 
-from ..support.processes import ENVIRONMENT, ROOT
+from ..support.processes import ROOT, sanitized_environment
 
 HOST, VENDOR = "numpy-host-kernels", "numpy-host-vendor"
 
@@ -54,13 +54,7 @@ SELECTION = {
 
 
 def run_sanitized(tests, cache):
-    libasan = subprocess.check_output(["g++", "-print-file-name=libasan.so"], text=True).strip()
-    environment = {
-        **ENVIRONMENT,
-        "LD_PRELOAD": libasan,
-        "ASAN_OPTIONS": "detect_leaks=0",  # Python does not free everything at exit.
-        "PYTEST_ADDOPTS": "",
-    }
+    environment = sanitized_environment()
     # A sanitizer's report would die with the process if pytest captured the file descriptors.
     options = ["--sanitize", "--capture=sys", "-q", f"--override-ini=cache_dir={cache}"]
     command = [sys.executable, "-m", "pytest", *options, *tests]

@@ -162,9 +162,10 @@ struct Lu {
   INLINE void eliminate(int k, int pivot_row) {
     const T pivot = fetch(pivot_row, k);
     const Divisor<T> divisor = Divisor<T>::of(pivot);
+    const BoolOf<T> regular = !is_zero(pivot);
     T multipliers[held];
     each_from(k, [&](int r) {
-      const BoolOf<T> below = position(r) > k && !is_zero(pivot);
+      const BoolOf<T> below = position(r) > k && regular;
       pivots[r] = choose(position(r) == k, pivot, pivots[r]);
       multipliers[r] = choose(below, divisor.multiplier(rows[r][k], pivot), T{});
       rows[r][k] = choose(below, multipliers[r], rows[r][k]);

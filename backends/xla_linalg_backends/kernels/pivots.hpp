@@ -37,11 +37,11 @@ struct Verdict {
   template <class T>
   INLINE void require_nonzero(T pivot, int k) {
     // An earlier one is more severe.
-    severity = choose(is_zero(pivot), max(severity, n - k), severity);
+    severity = max(severity, choose(is_zero(pivot), Int(n - k), Int(0)));
   }
 
   INLINE void require_finite(BoolOf<Int> finite) {
-    severity = choose(finite, severity, max(severity, n + 1));
+    severity = max(severity, choose(finite, Int(0), Int(n + 1)));
   }
 
   // Takes entry k of LAPACK's 1-based pivots, and returns a 0-based row that is safe to use.
