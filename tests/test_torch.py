@@ -39,9 +39,7 @@ def test_gradients_are_right(target, call, dtype):
 
 
 def test_derivatives_that_torch_lacks_raise(target):
-    a, tau = map(target.put, Call("orgqr", "ft").arrays((), 3, "float64"))
-    with pytest.raises(NotImplementedError, match="ormqr"):
-        torch.func.jvp(lambda c: linalg.ormqr(a, tau, c), (a,), (a,))
+    a, _ = map(target.put, Call("orgqr", "ft").arrays((), 3, "float64"))
     with pytest.raises(NotImplementedError, match="geqrf"):
         linalg.geqrf(a.requires_grad_()).reflectors.sum().backward()
 

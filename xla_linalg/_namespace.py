@@ -31,6 +31,8 @@ def namespace(*arrays: object, api_version: str | None = None) -> Any:
     array([[0.5 , 0.  ],
            [0.  , 0.25]])
     """
+    if registry.torch_is_compiling():
+        return _namespace_in_graph(arrays, api_version)
     backend = registry.by_type.get(type(arrays[0])) if len(arrays) == 1 else None
     if backend is None:
         found = [x for x in arrays if not _is_skipped(x)]
@@ -40,6 +42,19 @@ def namespace(*arrays: object, api_version: str | None = None) -> Any:
     if api_version is not None:  # It warns of an old version, and refuses an unknown one.
         array_api_compat.array_namespace(*arrays, api_version=api_version, use_compat=True)
     return _module(backend.name)
+
+
+def _namespace_in_graph(arrays: tuple[object, ...], api_version: str | None) -> Any:
+    from xla_linalg_backends.torch import compiling
+
+    found = [x for x in arrays if not _is_skipped(x)]
+    if not (found and compiling.are_tensors(found)):
+        return compiling.outside_the_graph(namespace, *arrays, api_version=api_version)
+    if api_version is not None:
+        compiling.require_version(api_version)
+    import xla_linalg.torch as tensors
+
+    return tensors
 
 
 def _is_skipped(x: object) -> bool:

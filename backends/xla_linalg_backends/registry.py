@@ -12,6 +12,11 @@ _ARRAY_CLASSES = {"numpy": ("ndarray", "generic"), "torch": ("Tensor",), "cupy":
 by_type: dict[type, Backend] = {}
 
 
+def torch_is_compiling() -> bool:
+    """Say whether torch.compile is reading the caller's code, in place of running it."""
+    return "torch.compiler" in sys.modules and sys.modules["torch.compiler"].is_dynamo_compiling()
+
+
 def find(kind: type) -> Backend | None:
     if kind not in by_type:
         for library, names in _ARRAY_CLASSES.items():

@@ -1,15 +1,11 @@
 """The Cholesky factorisation and its uses."""
 
-from dataclasses import replace
-
-from xla_linalg_backends.core.cholesky import CHOLESKY, CHOLESKY_INVERSE
+from xla_linalg_backends.core.cholesky import CHOLESKY, CHOLESKY_EX, CHOLESKY_INVERSE
 from xla_linalg_backends.core.triangular import CHOLESKY_SOLVE
 from xla_linalg_backends.core.types import Array
 
 from ._dispatch import ResultWithInfo, call, call_ex
 from ._options import flag
-
-_CHOLESKY_EX = replace(CHOLESKY, name="cholesky_ex")
 
 
 def cholesky(x: Array, /, *, upper: bool = False) -> Array:
@@ -42,7 +38,7 @@ def cholesky_ex(x: Array, /, *, upper: bool = False) -> ResultWithInfo:
     >>> linalg.cholesky_ex(np.array([[[1.0, 2.0], [2.0, 1.0]]])).info
     array([2], dtype=int32)
     """
-    return call_ex(_CHOLESKY_EX, (x,), (flag("cholesky_ex", "upper", upper),))
+    return call_ex(CHOLESKY_EX, (x,), (flag("cholesky_ex", "upper", upper),))
 
 
 def cholesky_solve(b: Array, factor: Array, /, *, upper: bool = False) -> Array:

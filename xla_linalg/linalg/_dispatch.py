@@ -7,7 +7,7 @@ from xla_linalg_backends.core.backend import Backend
 from xla_linalg_backends.core.errstate import run_checked
 from xla_linalg_backends.core.operation import Operation
 from xla_linalg_backends.core.types import Array, Options, Route
-from xla_linalg_backends.registry import by_type, common_backend
+from xla_linalg_backends.registry import by_type, common_backend, torch_is_compiling
 
 
 class Probe(NamedTuple):
@@ -31,18 +31,40 @@ class ResultWithInfo(NamedTuple):
 
 def call(operation: Operation, arrays: Sequence[Array], options: Options = ()) -> Sequence[Array]:
     """Return an operation's outputs, with failures handled as `errstate` says."""
+    if torch_is_compiling():
+        return _call_in_graph(operation, arrays, options, True)
     backend = _backend(operation, arrays, options, operation.can_fail)
-    return run_checked(backend, operation, backend.planner.plan(operation, arrays, options), arrays)
+    if backend.is_watched(arrays):
+        return backend.recorder(operation.name).run(operation, *arrays, options=options)[0]
+    plan = backend.planner.plan(operation, arrays, options)
+    return run_checked(backend, operation, plan, arrays)[0]
 
 
 def call_ex(operation: Operation, arrays: Sequence[Array], options: Options = ()) -> ResultWithInfo:
     """Return an operation's one output and its failure codes."""
+    if torch_is_compiling():
+        return ResultWithInfo(*_call_in_graph(operation, arrays, options, False))
     backend = _backend(operation, arrays, options, False)
+    if backend.is_watched(arrays):
+        backend = backend.recorder("")
     plan = backend.planner.plan(operation, arrays, options)
     (result,), codes = plan.run(arrays, True)
     if codes is None:
         codes = backend.xp.zeros(plan.batch, dtype=backend.xp.int32, device=result.device)
     return ResultWithInfo(result, codes)
+
+
+def _call_in_graph(
+    operation: Operation, arrays: Sequence[Array], options: Options, checked: bool
+) -> Sequence[Array]:
+    from xla_linalg_backends.torch import compiling
+
+    outputs: Sequence[Array] = (
+        compiling.call(operation.key, arrays, options, checked)
+        if compiling.are_tensors(arrays)
+        else compiling.outside_the_graph(call if checked else call_ex, operation, arrays, options)
+    )
+    return outputs
 
 
 def _backend(

@@ -1,17 +1,22 @@
 """Inverses, linear systems and determinants, by LU with partial pivoting."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
-from xla_linalg_backends.core.lu import DET, INV, INV_SLOGDET, LU_FACTOR, SLOGDET, SOLVE
+from xla_linalg_backends.core.lu import (
+    DET,
+    INV,
+    INV_EX,
+    INV_SLOGDET,
+    LU_FACTOR,
+    SLOGDET,
+    SOLVE,
+    SOLVE_EX,
+)
 from xla_linalg_backends.core.triangular import LU_SOLVE
 from xla_linalg_backends.core.types import Array
 
 from ._dispatch import ResultWithInfo, call, call_ex
 from ._options import flag
-
-_INV_EX = replace(INV, name="inv_ex")
-_SOLVE_EX = replace(SOLVE, name="solve_ex")
 
 
 class SlogdetResult(NamedTuple):
@@ -57,7 +62,7 @@ def inv_ex(x: Array, /) -> ResultWithInfo:
     >>> linalg.inv_ex(np.array([[[1.0, 0.0], [0.0, 1.0]], [[1.0, 2.0], [2.0, 4.0]]])).info
     array([0, 2], dtype=int32)
     """
-    return call_ex(_INV_EX, (x,))
+    return call_ex(INV_EX, (x,))
 
 
 def inv_slogdet(x: Array, /) -> InvSlogdetResult:
@@ -99,7 +104,7 @@ def solve_ex(x1: Array, x2: Array, /) -> ResultWithInfo:
     >>> linalg.solve_ex(np.zeros((1, 2, 2)), np.ones(2))
     ResultWithInfo(result=array([[nan, nan]]), info=array([1], dtype=int32))
     """
-    return call_ex(_SOLVE_EX, (x1, x2))
+    return call_ex(SOLVE_EX, (x1, x2))
 
 
 def lu_factor(x: Array, /) -> LUFactorResult:

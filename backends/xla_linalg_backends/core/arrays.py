@@ -28,8 +28,8 @@ def adjoint(xp: Any, x: Array) -> Array:
 def without_repeats(backend: Backend, x: Array, *, core_rank: int) -> Array:
     """Cut each batch axis of stride 0 to length 1, so that its values are not copied per batch."""
     strides = backend.strides(x)[: x.ndim - core_rank]
-    # Each repeat of a tracked array has a gradient of its own.
-    if 0 not in strides or backend.is_tracked(x):
+    # Each repeat of a watched array has a gradient of its own.
+    if 0 not in strides or backend.records:
         return x
     return x[tuple(slice(None if stride else 1) for stride in strides)]
 
@@ -71,6 +71,8 @@ def power_of_two_below(xp: Any, magnitude: Array) -> Array:
 def sum_of_products(xp: Any, a: Array, b: Array) -> Array:
     """Contract the last axes elementwise, a slice at a time so that broadcasting stays small."""
     outputs = math.prod(xp.broadcast_shapes(a.shape[:-1], b.shape[:-1]))
+    if outputs * a.shape[-1] <= _PRODUCT_ELEMENTS:  # A traced batch size stays symbolic.
+        return xp.sum(a * b, axis=-1, dtype=a.dtype)
     step = max(1, _PRODUCT_ELEMENTS // max(1, outputs))
     total = xp.sum(a[..., :step] * b[..., :step], axis=-1, dtype=a.dtype)
     for start in range(step, a.shape[-1], step):

@@ -87,6 +87,7 @@ class Backend(ABC):
     drivers: Any
     routines: Routines
     error_type: type[LinAlgError] = LinAlgError
+    records = False  # Derivatives may flow through its arrays: see `derivatives.recording`.
 
     def __init__(self) -> None:
         self.planner = Planner(self)
@@ -118,9 +119,21 @@ class Backend(ABC):
     def can_read(self, x: Array) -> bool:
         """Say whether looking at the values is free, as it is on the CPU."""
 
-    def is_tracked(self, x: Array) -> bool:
-        """Say whether derivatives may flow through it."""
+    # Derivatives and tracing
+
+    def is_watched(self, arrays: Sequence[Array]) -> bool:
+        """Say whether the library must see a call on these, to differentiate, map or trace it."""
         return False
+
+    def recorder(self, caller: str) -> "Backend":
+        """Return the backend for watched arrays. It reports failures as `caller`'s, if any."""
+        return self
+
+    def in_backward_pass(self) -> bool:
+        return False
+
+    def detach(self, x: Array) -> Array:
+        return x
 
     # Working on arrays
 
@@ -143,9 +156,6 @@ class Backend(ABC):
     @abstractmethod
     def strides(self, x: Array) -> Shape:
         """Return the strides, in any unit."""
-
-    def detach(self, x: Array) -> Array:
-        return x
 
     # Running kernels
 

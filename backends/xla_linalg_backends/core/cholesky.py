@@ -1,6 +1,7 @@
 """The Cholesky factorisation, and the inverse from its factor."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from .arrays import adjoint, identity_like
@@ -32,6 +33,7 @@ CHOLESKY = Primitive(
     routine="cholesky",
     outputs=(Output("nn"),),
 )
+CHOLESKY_EX = replace(CHOLESKY, name="cholesky_ex")
 
 
 def _inverse(backend: Backend, factor: Array, upper: bool) -> Outcome:

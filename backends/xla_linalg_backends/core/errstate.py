@@ -12,7 +12,7 @@ from .backend import Backend
 from .errors import LinAlgError, describe_failures, not_finite
 from .operation import Operation
 from .planning import Plan
-from .types import Array
+from .types import Array, Outcome
 
 Mode = Literal["auto", "nan", "raise", "defer"]
 
@@ -96,30 +96,36 @@ def _entered(mode: Mode) -> Iterator[None]:
 
 
 def run_checked(
-    backend: Backend, operation: Operation, plan: Plan, arrays: Sequence[Array]
-) -> Sequence[Array]:
-    """Run a call under the current mode, and return its outputs."""
+    backend: Backend,
+    operation: Operation,
+    plan: Plan,
+    arrays: Sequence[Array],
+    with_codes: bool = False,
+) -> Outcome:
+    """Run a call under the current mode. Its failures are reported as those of `operation`."""
     mode, tallies = state.get()
     if mode == "nan" or not operation.can_fail or (mode == "auto" and not plan.on_host):
-        return plan.run(arrays, False)[0]
+        return plan.run(arrays, with_codes)
     if backend.is_capturing(plan.device):
         raise RuntimeError(
             f"{operation.name}: errstate({mode!r}) waits for the device, which a graph capture "
             "forbids. Use 'nan', or a function ending in _ex."
         )
-    outputs, codes = plan.run(arrays, True)
+    outcome = _, codes = plan.run(arrays, True)
     if codes is None:
-        return outputs
+        return outcome
     if mode == "defer":
         stream = backend.stream_getter(plan.device)()
         key = (backend, operation, plan.device, stream, codes.shape, plan.columns)
         tallies.setdefault(key, _Tally(backend, operation, plan)).add(codes)
-        return outputs
+        return outcome
     if mode == "auto":
+        if backend.in_backward_pass():  # A checkpoint repeats a call, outside the block it was in.
+            return outcome
         codes = codes * (codes != not_finite(plan.columns))
     if backend.xp.any(codes != 0):
         raise _error(backend, operation, plan, codes)
-    return outputs
+    return outcome
 
 
 def _error(

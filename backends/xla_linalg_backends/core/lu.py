@@ -1,6 +1,7 @@
 """LU with partial pivoting, and the inverses, solutions and determinants that come from it."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from . import pivots
@@ -8,7 +9,6 @@ from .arrays import identity_like, without_repeats
 from .backend import Backend
 from .dtypes import index_of, real_of
 from .errors import not_finite
-from .extreme_det import with_exact_derivatives
 from .folding import folded
 from .operation import Composed, Output, Part, Primitive
 from .portable import nan_where_failed
@@ -55,8 +55,8 @@ def _from_factors(
     )
 
 
-_LU_DET = _from_factors("lu_det", pivots.det, *_DET_OUTPUTS)
-_LU_SLOGDET = _from_factors("lu_slogdet", pivots.slogdet, *_SLOGDET_OUTPUTS)
+LU_DET = _from_factors("lu_det", pivots.det, *_DET_OUTPUTS)
+LU_SLOGDET = _from_factors("lu_slogdet", pivots.slogdet, *_SLOGDET_OUTPUTS)
 
 
 def _factor_once(backend: Backend, x: Array) -> Sequence[Array]:
@@ -85,7 +85,7 @@ def _factor_and_invert(backend: Backend, x: Array) -> Outcome:
 def _factor_and_invert_with_slogdet(backend: Backend, x: Array) -> Outcome:
     lu, exchanges = _factor_once(backend, x)
     (inverse,), codes = _invert(backend, lu, exchanges)
-    determinant, _ = backend.run(_LU_SLOGDET, lu, exchanges)
+    determinant, _ = backend.run(LU_SLOGDET, lu, exchanges)
     return (inverse, *(nan_where_failed(backend, y, codes) for y in determinant)), codes
 
 
@@ -101,14 +101,11 @@ def _after_lu(portable: Callable[..., Outcome], *users: Primitive) -> Composed:
 
 
 def _factor_and_det(backend: Backend, x: Array) -> Outcome:
-    def det(x: Array) -> Outcome:
-        return backend.run(_LU_DET, *_factor_once(backend, x))
-
-    return with_exact_derivatives(backend, det, x) if backend.is_tracked(x) else det(x)
+    return backend.run(LU_DET, *_factor_once(backend, x))
 
 
 def _factor_and_slogdet(backend: Backend, x: Array) -> Outcome:
-    return backend.run(_LU_SLOGDET, *_factor_once(backend, x))
+    return backend.run(LU_SLOGDET, *_factor_once(backend, x))
 
 
 def _of_one_matrix(name: str, composed: Composed, *outputs: Output) -> Primitive:
@@ -124,12 +121,12 @@ def _of_one_matrix(name: str, composed: Composed, *outputs: Output) -> Primitive
 INV = _of_one_matrix("inv", _after_lu(_factor_and_invert, LU_SOLVE), Output("nn"))
 INV_SLOGDET = _of_one_matrix(
     "inv_slogdet",
-    _after_lu(_factor_and_invert_with_slogdet, LU_SOLVE, _LU_SLOGDET),
+    _after_lu(_factor_and_invert_with_slogdet, LU_SOLVE, LU_SLOGDET),
     Output("nn"),
     *_SLOGDET_OUTPUTS,
 )
-DET = _of_one_matrix("det", _after_lu(_factor_and_det, _LU_DET), *_DET_OUTPUTS)
-SLOGDET = _of_one_matrix("slogdet", _after_lu(_factor_and_slogdet, _LU_SLOGDET), *_SLOGDET_OUTPUTS)
+DET = _of_one_matrix("det", _after_lu(_factor_and_det, LU_DET), *_DET_OUTPUTS)
+SLOGDET = _of_one_matrix("slogdet", _after_lu(_factor_and_slogdet, LU_SLOGDET), *_SLOGDET_OUTPUTS)
 
 
 def _solve(backend: Backend, a: Array, b: Array) -> Outcome:
@@ -148,3 +145,6 @@ SOLVE = Primitive(
     outputs=(Output("nk"),),
     composed=_after_lu(_factor_and_solve, LU_SOLVE),
 )
+
+INV_EX = replace(INV, name="inv_ex")
+SOLVE_EX = replace(SOLVE, name="solve_ex")

@@ -1,12 +1,14 @@
 """How an operation is declared."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from .dtypes import Domain
 from .shapes import Problem
 from .types import Options, Outcome, Shape
+
+DECLARED: dict[str, "Operation"] = {}  # by key
 
 
 class Output(NamedTuple):
@@ -35,6 +37,11 @@ class Operation:
     promoted_operands: int = 2  # any further operands do not affect the dtype
     unpromoted: Literal["tolerance", "pivots"] = "tolerance"  # what such an operand is
     returns_view: bool = False
+    key: str = field(init=False)  # It stands for the operation where only constants may go.
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "key", f"{self.name}/{len(DECLARED)}")
+        DECLARED[self.key] = self
 
 
 class Part(NamedTuple):

@@ -57,7 +57,7 @@ def _product(backend: Backend, pivots: Pivots) -> tuple[Array, Array]:
     xp = backend.xp
     factors, exponent = pivots.diagonal, 0
     while True:
-        largest = largest_part(xp, backend.detach(factors))
+        largest = largest_part(xp, factors)
         sizes = power_of_two_below(xp, xp.clip(largest, xp.finfo(factors.dtype).tiny))
         exponent = exponent + xp.sum(xp.frexp(sizes)[1] - 1, axis=-1)
         factors = factors * (1 / sizes)
@@ -75,7 +75,7 @@ def first_zero(backend: Backend, triangular: Array) -> Array:
 def cholesky_codes(backend: Backend, factor: Array, info: Array) -> Array:
     """Complete LAPACK's `info`: some potrf let through a pivot that is zero or has become NaN."""
     xp = backend.xp
-    positive = xp.diagonal(backend.detach(factor), 0, -2, -1).real > 0
+    positive = xp.diagonal(factor, 0, -2, -1).real > 0
     return xp.where(info == 0, _first(backend, ~positive), info)
 
 

@@ -38,14 +38,16 @@ class Planner:
         key = (operation, options, *map(self._signature, arrays))
         plan = self.plans.get(key)
         if plan is None:
-            route, problem, layout = self.choose(operation, arrays, options)
-            on_host = layout.device == "cpu" and layout.concrete
-            columns = problem.sizes.get("n", 0)
-            plan = Plan(route.prepare(), layout.device, on_host, problem.batch, columns)
+            plan = self._new_plan(operation, arrays, options)
             if len(self.plans) >= _MOST_PLANS:
                 self.plans.clear()
             self.plans[key] = plan
         return plan
+
+    def _new_plan(self, operation: Operation, arrays: Sequence[Array], options: Options) -> Plan:
+        route, problem, layout = self.choose(operation, arrays, options)
+        columns = problem.sizes.get("n", 0)
+        return Plan(route.prepare(), layout.device, layout.device == "cpu", problem.batch, columns)
 
     def choose(
         self, operation: Operation, arrays: Sequence[Array], options: Options
@@ -102,7 +104,7 @@ class Planner:
         layouts: Sequence[Layout],
         options: Options,
     ) -> Route:
-        first = layouts[0]._replace(library_only=_library_only(layouts))
+        first = layouts[0]
         routes = []
         for part in composite.parts(shapes, options):
             operands = [first.as_dense(shape, first.dtype) for shape in part.shapes]
@@ -147,7 +149,7 @@ class Planner:
         backend, first = self._backend, layouts[0]
         if primitive.domain is Domain.PRODUCT and first.autocast:
             return "products follow the library's autocast"
-        kernels = _library_only(layouts) or backend.kernels(first.device)
+        kernels = backend.kernels(first.device)
         if not isinstance(kernels, str):
             return kernels.route(backend, primitive, problem, layouts, options)
         if primitive.composed and not backend.routines.serves(primitive.routine, first):
@@ -191,10 +193,6 @@ def _conversions(operation: Operation, layouts: Sequence[Layout], dtype: str) ->
         if layout.dtype != wanted or not layout.addressable:
             conversions[position] = wanted
     return conversions
-
-
-def _library_only(layouts: Sequence[Layout]) -> str:
-    return max(layout.library_only for layout in layouts)
 
 
 def _require_one_device(layouts: Sequence[Layout]) -> None:

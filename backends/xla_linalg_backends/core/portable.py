@@ -44,10 +44,7 @@ def run_primitive(
         arrays = [backend.adopt(x) for x in arrays]
         with backend.scope(device):
             return [_empty_result(backend, y, problem, arrays) for y in primitive.outputs], None
-    # EXACT primitives are products. The others use products only in their backward pass.
-    guarded = primitive.domain is Domain.EXACT or (
-        primitive.domain is Domain.FLOATING and any(map(backend.is_tracked, arrays))
-    )
+    guarded = primitive.domain is Domain.EXACT  # Only products are.
 
     def portable(*operands: Array) -> Outcome:
         return primitive.portable(backend, *operands, *options)
@@ -126,8 +123,4 @@ def _empty_result(
         result = result + xp.eye(*shape[-2:], dtype=dtype, device=first.device)
     elif output.when_empty == "operand":
         result = result + arrays[-1]
-    for x in arrays:
-        if not backend.is_tracked(x) or dtype == xp.int32 or x.dtype == xp.int32:
-            continue
-        result = result + xp.real(xp.sum(x[..., :0]))  # Zero, but it keeps the graph whole.
     return backend.finish(result)

@@ -52,7 +52,7 @@ def range_scale(backend: Backend, x: Array) -> Array | None:
     """
     xp = backend.xp
     on_host = backend.can_read(x)
-    largest = xp.max(largest_part(xp, backend.detach(x)), axis=(-2, -1))
+    largest = xp.max(largest_part(xp, x), axis=(-2, -1))
     limit = _share_of_range(xp, x, 0.8 if on_host else 0.15)
     if on_host and ((largest < limit) & ((largest > 1 / limit) | (largest == 0))).all():
         return None
@@ -69,7 +69,7 @@ def guarded_lu(
     """
     xp = backend.xp
     if is_complex(xp, x):
-        largest = xp.max(largest_part(xp, backend.detach(x)), axis=-2, keepdims=True)
+        largest = xp.max(largest_part(xp, x), axis=-2, keepdims=True)
         scale = _scale_within(xp, largest, _share_of_range(xp, x, 0.05))
         lu, pivots = fast(x * scale)
         lu = xp.tril(lu, k=-1) + scaled(xp, xp.triu(lu), 1 / scale)
@@ -77,7 +77,7 @@ def guarded_lu(
         lu, pivots = fast(x)
     steps = xp.arange(pivots.shape[-1], device=x.device)
     sound = xp.all(xp.isfinite(lu)) & xp.all((pivots > steps) & (pivots <= x.shape[-2]))
-    return (lu, pivots) if not backend.describe(x).concrete or sound else careful(x)
+    return (lu, pivots) if sound else careful(x)
 
 
 def _share_of_range(xp: Any, x: Array, share: float) -> float:
@@ -120,10 +120,7 @@ def _split(backend: Backend, routine: Routine, x: Array, step: int) -> Outcome:
     xp = backend.xp
     batch = x.shape[:-2]
     flat = xp.reshape(x, (-1, *x.shape[-2:]))
-    if backend.is_tracked(x):  # The gradient of each slice would be as large as the whole.
-        outcomes = [routine(part) for part in flat.split(step)]
-    else:
-        outcomes = [routine(flat[start : start + step]) for start in range(0, len(flat), step)]
+    outcomes = [routine(flat[start : start + step]) for start in range(0, len(flat), step)]
 
     def joined(parts: Sequence[Array]) -> Array:
         return xp.reshape(xp.concat(parts), (*batch, *parts[0].shape[1:]))

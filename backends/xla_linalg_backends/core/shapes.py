@@ -74,12 +74,12 @@ def broadcast(parts: Sequence[Shape], whole_shapes: Sequence[Shape]) -> Shape:
     """Broadcast `parts`, which were cut from the shapes that an error should show."""
     result = []
     for extents in zip_longest(*(reversed(part) for part in parts), fillvalue=1):
-        distinct = set(extents) - {1}
-        if len(distinct) > 1:
+        wide = [extent for extent in extents if extent != 1]  # A symbolic size has no hash.
+        if any(extent != wide[0] for extent in wide):
             raise ValueError(
                 f"the batch axes {listed(parts)} of shapes {listed(whole_shapes)} do not broadcast."
             )
-        result.append(distinct.pop() if distinct else 1)
+        result.append(wide[0] if wide else 1)
     return tuple(reversed(result))
 
 

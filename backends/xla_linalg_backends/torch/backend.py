@@ -15,7 +15,7 @@ from ..cpu import availability as cpu
 from ..cuda import availability as cuda
 from .factors import TorchDrivers, TorchFactors
 from .routines import TorchRoutines, autocasts
-from .tracing import forward_mode_is_on, has_values, is_traced, is_tracked
+from .tracing import in_memory, is_watched, sizes
 
 _autocast_is_on = torch._C._is_any_autocast_enabled
 
@@ -33,12 +33,11 @@ class TorchBackend(Backend):
         super().__init__()
         self.factors, self.drivers = TorchFactors(self), TorchDrivers(self)
         self.routines = TorchRoutines(self)
+        self._recorders: dict[str, Backend] = {}
 
     def signature(self, x: Array) -> Hashable:
         if x.layout is not torch.strided or x.is_nested:
             return None  # No plan is ever stored for it, since `describe` refuses it.
-        if is_traced(x):
-            return self.describe(x), self.default_float(), forward_mode_is_on()
         return (
             x.shape,
             x.stride(),
@@ -47,7 +46,6 @@ class TorchBackend(Backend):
             x.data_ptr() & 15,
             x.is_conj(),
             x.is_neg(),
-            x.requires_grad and torch.is_grad_enabled(),
             _autocast_is_on(),
             torch.get_default_dtype(),
         )
@@ -57,21 +55,15 @@ class TorchBackend(Backend):
             raise TypeError("needs a dense tensor, but got a nested one. Pad it or unbind it.")
         if x.layout is not torch.strided:
             raise TypeError(f"needs a dense tensor, but got {x.layout}. Call its to_dense method.")
-        layout = Layout(
-            tuple(map(int, x.shape)),
-            tuple(map(int, x.stride())),
+        return Layout(
+            sizes(x.shape),
+            sizes(x.stride()),
             self.dtype_name(x.dtype),
             str(x.device),
-            autocast=autocasts(x),
-        )
-        if is_traced(x):
-            reason = "torch must see the operations on a traced, dual or subclassed tensor"
-            return layout._replace(library_only=reason, concrete=has_values(x))
-        return layout._replace(
-            alignment=pointer_alignment(x.data_ptr()),
+            pointer_alignment(x.data_ptr() if in_memory(x) else 0),
             conjugated=x.is_conj(),
             addressable=not x.is_neg(),
-            library_only="the tensor needs a gradient" if is_tracked(x) else "",
+            autocast=autocasts(x),
         )
 
     def dtype_name(self, dtype: Any) -> str:
@@ -81,10 +73,22 @@ class TorchBackend(Backend):
         return self.dtype_name(torch.get_default_dtype())
 
     def can_read(self, x: Array) -> bool:
-        return x.is_cpu and has_values(x)
+        return bool(x.is_cpu)
 
-    def is_tracked(self, x: Array) -> bool:
-        return is_tracked(x)
+    is_watched: Any = staticmethod(is_watched)
+
+    def recorder(self, caller: str) -> Backend:
+        if caller not in self._recorders:
+            from .recorder import TorchRecorder  # It registers our operators, which takes a while.
+
+            self._recorders[caller] = TorchRecorder(caller)
+        return self._recorders[caller]
+
+    def in_backward_pass(self) -> bool:
+        return torch._C._current_graph_task_id() != -1
+
+    def detach(self, x: Array) -> Array:
+        return x.detach()
 
     def scope(self, device: str) -> AbstractContextManager[object]:
         return nullcontext()
@@ -97,9 +101,6 @@ class TorchBackend(Backend):
 
     def strides(self, x: Array) -> Shape:
         return tuple(x.stride())
-
-    def detach(self, x: Array) -> Array:
-        return x.detach()
 
     def kernels(self, device: str) -> Kernels | str:
         if device == "cpu":

@@ -10,7 +10,6 @@ from ..core.backend import Backend
 from ..core.pivots import cholesky_codes
 from ..core.screening import guarded_lu
 from ..core.types import Array, Outcome
-from .tracing import is_traced
 
 
 class TorchFactors:
@@ -65,9 +64,9 @@ def without_overflow(
     MKL's can overflow on a column that decays to subnormal numbers, as at low rank.
     """
     results = list(routine(x))
-    if not x.is_cpu or is_traced(x):
+    if not x.is_cpu:
         return results
-    sums = [y.detach().reshape(*x.shape[:-2], -1).sum(-1) for y in results]
+    sums = [y.reshape(*x.shape[:-2], -1).sum(-1) for y in results]
     spoiled = torch.stack([total.isnan() for total in sums]).any(0) | sums[0].isinf()
     if spoiled.any():
         with np.errstate(all="ignore"):

@@ -11,7 +11,6 @@ from ..core.backend import Backend
 from ..core.shapes import Problem
 from ..core.types import Array, Layout
 from .factors import without_overflow
-from .tracing import forward_mode_is_on
 
 _BATCH_LIMITS = {
     # cuSOLVER wants about 550 kB of workspace for even the smallest matrix, in double.
@@ -33,8 +32,6 @@ class TorchRoutines:
         # On CUDA these need the care of `guarded_lu`.
         unsafe = layout.dtype.startswith("complex") or routine == "slogdet"
         unsafe &= layout.device.startswith("cuda")
-        # These two keep their factors out of autograd's sight, and so get jvp of jvp wrong.
-        unsafe |= routine in ("solve", "slogdet") and forward_mode_is_on()
         return routine == "qr" or not (unsafe or routine in ("det", "inv_slogdet"))
 
     def spectral(self, name: str, x: Array, **options: object) -> Any:

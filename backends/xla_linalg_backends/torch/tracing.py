@@ -1,41 +1,58 @@
 """Asks whether torch needs to see what happens to a tensor, which it cannot inside our kernels."""
 
+from collections.abc import Sequence
+
 import torch
 from torch._C import _functorch
 from torch.autograd import forward_ad
 
-from ..core.types import Array
+from ..core.types import Array, Shape
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
-_transforms_active = torch._C._are_functorch_transforms_active
 _dispatch_modes = torch._C._len_torch_dispatch_stack
 _jit_tracing = torch._C._is_tracing
-_compiling = torch.compiler.is_compiling
+_has_storage = torch._C._has_storage
+transforms_are_active = torch._C._are_functorch_transforms_active
 
 
-def is_traced(x: Array) -> bool:
+def in_memory(x: Array) -> bool:
+    """Say whether its values lie behind its pointer. Those of a wrapper or a fake do not."""
+    return type(x) in _PLAIN_TYPES and _has_storage(x) and not (x.is_meta or x._is_zerotensor())
+
+
+def needs_the_dispatcher(arrays: Sequence[Array]) -> bool:
+    return bool(_dispatch_modes() or _jit_tracing()) or not all(map(in_memory, arrays))
+
+
+def is_watched(arrays: Sequence[Array]) -> bool:
+    for x in arrays:
+        if (x.requires_grad and torch.is_grad_enabled()) or not in_memory(x):
+            return True
     return bool(
-        _compiling()
-        or type(x) not in _PLAIN_TYPES
-        or forward_ad._current_level >= 0
-        or _transforms_active()
+        forward_ad._current_level >= 0
+        or transforms_are_active()
         or _dispatch_modes()
         or _jit_tracing()
     )
 
 
-def forward_mode_is_on() -> bool:
-    return forward_ad._current_level >= 0
+def expects_a_derivative(arrays: Sequence[Array]) -> bool:
+    """Say whether a derivative is likely to be taken. It misses dual tensors in compiled code."""
+    if forward_ad._current_level >= 0:
+        return True
+    if transforms_are_active():
+        kinds = [level.key() for level in _functorch.get_interpreter_stack()]
+        if _functorch.TransformType.Jvp in kinds:
+            return True
+    return torch.is_grad_enabled() and any(map(_requires_grad, arrays))
 
 
-def is_tracked(x: Array) -> bool:
-    return (x.requires_grad and torch.is_grad_enabled()) or is_traced(x)
+def _requires_grad(x: Array) -> bool:
+    while not x.requires_grad and _functorch.is_functorch_wrapped_tensor(x):
+        x = _functorch.get_unwrapped(x)
+    return bool(x.requires_grad)
 
 
-def has_values(x: Array) -> bool:
-    """Say whether Python may branch on the values without spoiling a trace."""
-    if _compiling() or _dispatch_modes() or _jit_tracing() or x.is_meta:
-        return False
-    transforms = _functorch.get_interpreter_stack() or ()
-    mapped = any(level.key() == _functorch.TransformType.Vmap for level in transforms)
-    return not mapped and not isinstance(x, torch._subclasses.FakeTensor)
+def sizes(extents: Sequence[int]) -> Shape:
+    """Return plain sizes. `torch.jit.trace` gives tensors; symbolic sizes must stay so."""
+    return tuple(map(int, extents)) if _jit_tracing() else tuple(extents)

@@ -32,7 +32,7 @@ def _norm(backend: Backend, magnitudes: Array, axes: Axes, order: float) -> Arra
     else:
         scale = xp.where(xp.isfinite(dominant) & (dominant > 0), dominant, 1)
     ratios = magnitudes / scale
-    if backend.is_tracked(ratios):  # The library's norm has the subgradient 0 at zero.
+    if backend.records:  # The library's norm has the subgradient 0 at zero.
         return scale * xp.linalg.vector_norm(ratios, axis=axes, keepdims=True, ord=order)
     # torch refuses an exponent beyond the dtype's range, whose edge gives the same powers.
     edge = float(xp.finfo(ratios.dtype).max)
@@ -68,7 +68,10 @@ def _entrywise_norm(backend: Backend, x: Array, keepdims: bool, order: float | s
 
 def _spectral_norm(backend: Backend, x: Array, keepdims: bool, order: float | str) -> Outcome:
     (values,), codes = backend.run(SVDVALS, x)
-    norm = _norm(backend, values, (-1,), 1 if isinstance(order, str) else order * math.inf)
+    if isinstance(order, str) or values.shape[-1] == 0:
+        norm = _norm(backend, values, (-1,), 1 if isinstance(order, str) else order)
+    else:
+        norm = values[..., :1] if order > 0 else values[..., -1:]
     return (norm[..., None] if keepdims else norm[..., 0],), codes
 
 

@@ -1,14 +1,12 @@
 """The pseudo-inverse and the rank, which both cut off small singular values."""
 
 from collections.abc import Sequence
-from functools import partial
 
 from ..arrays import adjoint, scaled
 from ..backend import Backend
 from ..matmul import EXACT_MATMUL
 from ..operation import Composite, Part
-from ..portable import at_full_precision, nan_where_failed
-from ..screening import range_scale, screened
+from ..screening import range_scale
 from ..shapes import Cores
 from ..spectral import REDUCED_SVD, SVDVALS
 from ..types import Array, Options, Outcome, Shape
@@ -23,14 +21,14 @@ def _in_range(backend: Backend, x: Array) -> tuple[Array, Array | None]:
     return (x, None) if scale is None else (x * scale[..., None, None], scale[..., None, None])
 
 
-def _tolerance(backend: Backend, x: Array, rtol: Array | float | None) -> Array | float:
+def tolerance(backend: Backend, x: Array, rtol: Array | float | None) -> Array | float:
     xp = backend.xp
     if rtol is None:
         return max(x.shape[-2:]) * float(xp.finfo(x.dtype).eps)
     return rtol if isinstance(rtol, float) else xp.astype(rtol, x.real.dtype)
 
 
-def _significant(values: Array, rtol: Array | float) -> Array:
+def significant(values: Array, rtol: Array | float) -> Array:
     return values > values[..., :1] * (rtol if isinstance(rtol, float) else rtol[..., None])
 
 
@@ -40,8 +38,8 @@ def _for_batch(backend: Backend, codes: Array | None, batch: Shape) -> Array | N
 
 def _matrix_rank(backend: Backend, x: Array, rtol: Array | float | None) -> Outcome:
     xp = backend.xp
-    (values,), codes = backend.run(SVDVALS, _in_range(backend, backend.detach(x))[0])
-    rank = xp.sum(_significant(values, _tolerance(backend, x, rtol)), axis=-1, dtype=xp.int64)
+    (values,), codes = backend.run(SVDVALS, _in_range(backend, x)[0])
+    rank = xp.sum(significant(values, tolerance(backend, x, rtol)), axis=-1, dtype=xp.int64)
     if codes is not None:
         rank = xp.where(codes != 0, -1, rank)
     return (rank,), _for_batch(backend, codes, rank.shape)
@@ -49,21 +47,14 @@ def _matrix_rank(backend: Backend, x: Array, rtol: Array | float | None) -> Outc
 
 def _pinv(backend: Backend, x: Array, rtol: Array | float | None) -> Outcome:
     xp = backend.xp
-    rtol = _tolerance(backend, x, rtol)
+    rtol = tolerance(backend, x, rtol)
     x, scale = _in_range(backend, x)
-    if backend.is_tracked(x) and 0 not in x.shape:
-        # A derivative taken through the SVD would be NaN wherever singular values repeat.
-        own = partial(screened, backend, lambda clean: ((xp.linalg.pinv(clean, rtol=rtol),), None))
-        (inverse,), codes = at_full_precision(backend, own, x)
-        if codes is not None:
-            inverse = nan_where_failed(backend, inverse, xp.broadcast_to(codes, inverse.shape[:-2]))
-    else:
-        (u, values, vh), codes = backend.run(REDUCED_SVD, x)
-        kept = _significant(values, rtol)
-        reciprocals = xp.where(kept, 1 / xp.where(kept, values, 1), 0)
-        (inverse,), _ = backend.run(
-            EXACT_MATMUL, adjoint(xp, vh) * reciprocals[..., None, :], adjoint(xp, u)
-        )
+    (u, values, vh), codes = backend.run(REDUCED_SVD, x)
+    kept = significant(values, rtol)
+    reciprocals = xp.where(kept, 1 / xp.where(kept, values, 1), 0)
+    (inverse,), _ = backend.run(
+        EXACT_MATMUL, adjoint(xp, vh) * reciprocals[..., None, :], adjoint(xp, u)
+    )
     if scale is not None:
         inverse = scaled(xp, inverse, scale)
     return (inverse,), _for_batch(backend, codes, inverse.shape[:-2])

@@ -1,0 +1,5 @@
+"""The derivatives of our operations, written with our operations.
+
+A `d` before a name is a tangent, and a `g` the gradient of a real loss, which torch defines so
+that the loss changes by Re sum(conj(gx) dx).
+"""

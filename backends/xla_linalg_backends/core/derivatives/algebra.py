@@ -1,0 +1,93 @@
+"""The terms in which derivatives are written."""
+
+import math
+from collections.abc import Sequence
+
+from ..arrays import identity_like
+from ..backend import Backend
+from ..matmul import EXACT_MATMUL
+from ..operation import Operation
+from ..triangular import SOLVE_TRIANGULAR
+from ..types import Array, Options, Shape
+
+
+class Algebra:
+    """Runs our operations on arrays that may be watched in turn. A failed matrix gives NaN."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self.xp = backend.xp
+        self.detach = backend.detach
+
+    def is_watched(self, x: Array) -> bool:
+        return self._backend.is_watched((x,))
+
+    def can_read(self, x: Array) -> bool:
+        return self._backend.can_read(x) and not self.is_watched(x)
+
+    def run(self, operation: Operation, *arrays: Array, options: Options = ()) -> Sequence[Array]:
+        backend = self._backend.recorder("") if self._backend.is_watched(arrays) else self._backend
+        return backend.planner.plan(operation, arrays, options).run(arrays, False)[0]
+
+    def product(self, first: Array, *others: Array) -> Array:
+        """Multiply from left to right."""
+        for other in others:
+            (first,) = self.run(EXACT_MATMUL, first, other)
+        return first
+
+    def summed_product(
+        self, a: Array, b: Array, shape: Shape, matmul: Operation = EXACT_MATMUL
+    ) -> Array:
+        """Sum `a @ b` down to the batch of `shape`, without forming a product for each repeat."""
+        xp = self.xp
+        batch = tuple(xp.broadcast_shapes(a.shape[:-2], b.shape[:-2]))
+        if axes := broadcast_axes(batch, shape[:-2]):
+            depth = math.prod([batch[axis] for axis in axes]) * a.shape[-1]
+            order = [axis for axis in range(len(batch)) if axis not in axes]
+            order += [*axes, len(batch), len(batch) + 1]
+            left, b = (
+                xp.permute_dims(xp.broadcast_to(x, (*batch, *x.shape[-2:])), order).reshape(
+                    (*shape[:-2], depth, x.shape[-1])
+                )
+                for x in (a.mT, b)
+            )
+            a = left.mT
+        return self.run(matmul, a, b)[0]
+
+    def divide(
+        self, a: Array, b: Array, *, upper: bool, unit: bool = False, adjoint: bool = False
+    ) -> Array:
+        """Return A^-1 B for a triangle of `a`, or with `adjoint` A^-H B."""
+        return self.run(SOLVE_TRIANGULAR, a, b, options=(upper, unit, adjoint))[0]
+
+    def divide_right(self, b: Array, a: Array, *, upper: bool, adjoint: bool = False) -> Array:
+        """Return B A^-1 for a triangle of `a`, or with `adjoint` B A^-H."""
+        return self.divide(a.mT, b.mT, upper=not upper, adjoint=adjoint).mT
+
+    def triangle(self, x: Array, *, upper: bool, strict: bool = False) -> Array:
+        return self.xp.triu(x, k=int(strict)) if upper else self.xp.tril(x, k=-int(strict))
+
+    def unit_lower(self, x: Array) -> Array:
+        return self.xp.tril(x, k=-1) + identity_like(self.xp, x)
+
+    def plus_diagonal(self, x: Array, values: Array) -> Array:
+        return x + identity_like(self.xp, x) * values[..., None, :]
+
+
+def adjoint(x: Array) -> Array:
+    return x.mT.conj()
+
+
+def hermitian_part(x: Array) -> Array:
+    return (x + adjoint(x)) * 0.5
+
+
+def diagonal(x: Array) -> Array:
+    return x.diagonal(0, -2, -1)
+
+
+def broadcast_axes(wide: Shape, shape: Shape) -> tuple[int, ...]:
+    """Return the axes of `wide` that broadcasting from `shape` has added or stretched."""
+    added = len(wide) - len(shape)
+    stretched = (added + i for i, size in enumerate(shape) if size == 1 and wide[added + i] != 1)
+    return (*range(added), *stretched)

@@ -1,0 +1,17 @@
+"""The rule of each operation that has one."""
+
+from ..cholesky import CHOLESKY, CHOLESKY_EX
+from ..composites.rank import MATRIX_RANK, PINV
+from ..lu import INV, INV_EX, SOLVE, SOLVE_EX
+from ..operation import Operation
+from . import determinant, eigen, factorisations, inverses, products, reflectors, singular, solves
+from .pseudo_inverse import PINV_RULE, RANK_RULE
+from .rule import Rule
+
+_FAMILIES = determinant, eigen, factorisations, inverses, products, reflectors, singular, solves
+
+RULES: dict[Operation, Rule] = {
+    rule.operation: rule for family in _FAMILIES for rule in family.RULES
+}
+RULES |= {PINV: PINV_RULE, MATRIX_RANK: RANK_RULE}
+RULES |= {INV_EX: RULES[INV], SOLVE_EX: RULES[SOLVE], CHOLESKY_EX: RULES[CHOLESKY]}

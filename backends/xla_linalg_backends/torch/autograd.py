@@ -1,0 +1,68 @@
+"""Turns a rule into a `torch.autograd.Function`.
+
+`torch.library.register_autograd` will not do: under `torch.func.jvp` it gives zeros.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from ..core.derivatives.algebra import Algebra
+from ..core.derivatives.flow import pull_back, push_forward
+from ..core.derivatives.rule import Point, Rule
+from ..core.types import Array
+from . import BACKEND
+
+_ALGEBRA = Algebra(BACKEND)
+# Dual levels do not nest, and compiled code does not say which one it is in.
+_DUAL_LEVEL = 0
+
+
+def has_tangent(x: Array) -> bool:
+    return torch._unpack_dual(x, _DUAL_LEVEL).tangent is not None
+
+
+def function_of(rule: Rule, compute: Callable[..., Any], mapped: Callable[..., Any]) -> Any:
+    """Return the function, whose arguments and results are those of the rule's operator."""
+    arity, count = len(rule.cores), len(rule.results)
+
+    def forward(*args: Any) -> Any:
+        return compute(*args)
+
+    def setup_context(ctx: Any, args: Sequence[Any], results: Sequence[Array]) -> None:
+        kept = [args[position] for position in rule.keeps]
+        kept += results[:count] if rule.keeps_results else ()
+        ctx.save_for_backward(*kept)
+        ctx.save_for_forward(*kept)
+        ctx.set_materialize_grads(False)
+        ctx.options = args[arity:-1]
+        ctx.shapes = [x.shape for x in args[:arity]]
+        ctx.dtypes = [x.dtype for x in args[:arity]]
+
+    def point(ctx: Any, kept: Sequence[Array], wanted: Sequence[bool]) -> Point:
+        operands = dict(zip(rule.keeps, kept, strict=False))
+        results = kept[len(rule.keeps) :]
+        return Point(operands, results, ctx.options, ctx.shapes, ctx.dtypes, wanted)
+
+    def backward(ctx: Any, *cotangents: Array | None) -> tuple[Array | None, ...]:
+        at = point(ctx, ctx.saved_tensors, ctx.needs_input_grad[:arity])
+        gradients = pull_back(_ALGEBRA, rule, at, cotangents[:count])
+        return *gradients, *[None] * (len(ctx.needs_input_grad) - len(gradients))
+
+    def jvp(ctx: Any, *tangents: Array | None) -> tuple[Array | None, ...]:
+        # torch switches forward mode off here, which would hide the rule from an outer jvp.
+        # With it on, the saved tensors must shed the tangents of this level.
+        with forward_ad._set_fwd_grad_enabled(True):
+            kept = [torch._unpack_dual(x, _DUAL_LEVEL).primal for x in ctx.saved_tensors]
+            at = point(ctx, kept, [tangent is not None for tangent in tangents[:arity]])
+            pushed = push_forward(_ALGEBRA, rule, at, tangents[:arity])
+        return *pushed, *[None] * (count + rule.operation.can_fail - len(pushed))
+
+    def vmap(info: object, axes: Sequence[int | None], *args: Any) -> tuple[Any, int]:
+        return mapped(axes, *args), 0
+
+    methods: list[Callable[..., Any]] = [forward, setup_context, backward, jvp, vmap]
+    name = "XlaLinalg" + rule.name.title().replace("_", "")  # as a result's `grad_fn` shows it
+    return type(name, (torch.autograd.Function,), {f.__name__: staticmethod(f) for f in methods})

@@ -1,0 +1,134 @@
+"""Registers each operation that has a rule as `torch.ops.xla_linalg.<name>`.
+
+An operator takes its operands, its flags, and the function to name in an error, or "" to report
+none. It returns its outputs and, if it can fail, the failure codes.
+"""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import torch
+
+from ..core.derivatives.rule import Rule
+from ..core.derivatives.table import RULES
+from ..core.errstate import run_checked
+from ..core.operation import Operation
+from ..core.types import Array
+from . import BACKEND
+from .autograd import function_of, has_tangent
+from .tracing import expects_a_derivative, needs_the_dispatcher, transforms_are_active
+
+Results = tuple[Array, ...]
+
+_LIBRARY = torch.library.Library("xla_linalg", "DEF")  # type: ignore[no-untyped-call]
+
+# These wait for a GPU, so torch.compile must leave them out of its CUDA graphs.
+_WAITING = {
+    *("eigh", "eigvalsh", "eig", "eigvals", "svd", "full_svd", "svdvals"),
+    *("pinv", "matrix_rank", "adjugate_derivative"),
+}
+
+
+class Operator:
+    def __init__(self, rule: Rule) -> None:
+        self._rule, self._arity = rule, len(rule.cores)
+        self._function = function_of(rule, self._below_autograd, self._mapped)
+        tags = [torch.Tag.pt2_compliant_tag] + [torch.Tag.cudagraph_unsafe] * (
+            rule.name in _WAITING
+        )
+        _LIBRARY.define(_schema(rule), tags=tags)  # type: ignore[no-untyped-call]
+        self.overload = getattr(torch.ops.xla_linalg, rule.name).default
+        for key, kernel in (
+            ("CompositeExplicitAutograd", self._compute),
+            ("Autograd", self._with_autograd),
+        ):
+            _LIBRARY.impl(rule.name, _unpacking(kernel), key)  # type: ignore[no-untyped-call]
+        torch.library.register_fake(self.overload, _unpacking(self._fake), lib=_LIBRARY)
+
+    def call(self, *args: Any) -> Results:
+        # torch.func cannot see a derivative that is registered with the dispatcher.
+        if transforms_are_active() or expects_a_derivative(args[: self._arity]):
+            return self._function.apply(*args)  # type: ignore[no-any-return]
+        return _packed(self.overload(*args))
+
+    def _with_autograd(self, *args: Any) -> Results:
+        arrays = args[: self._arity]
+        if expects_a_derivative(arrays) or any(map(has_tangent, arrays)):
+            return self._function.apply(*args)  # type: ignore[no-any-return]
+        return self._below_autograd(*args)
+
+    def _below_autograd(self, *args: Any) -> Results:
+        if not needs_the_dispatcher(args[: self._arity]):
+            return self._compute(*args)
+        with torch._C._AutoDispatchBelowAutograd():
+            return _packed(self.overload(*args))
+
+    def _compute(self, *args: Any) -> Results:
+        operation, arrays = self._rule.operation, args[: self._arity]
+        options, caller = args[self._arity : -1], args[-1]
+        with torch._C._DisableAutocast() if torch._C._is_any_autocast_enabled() else nullcontext():
+            plan = BACKEND.planner.plan(operation, arrays, options)
+            if caller and operation.can_fail:
+                outputs, codes = run_checked(BACKEND, _named(operation, caller), plan, arrays, True)
+            else:
+                outputs, codes = plan.run(arrays, operation.can_fail)
+        if operation.can_fail:
+            if codes is None:
+                codes = torch.zeros(plan.batch, dtype=torch.int32, device=plan.device)
+            outputs = [*outputs, codes.contiguous()]
+        # Autograd forbids writing to a view that a custom function returns.
+        return tuple(y.detach() if y._is_view() else y for y in outputs)
+
+    def _fake(self, *args: Any) -> Results:
+        operation, arrays = self._rule.operation, args[: self._arity]
+        problem = operation.shapes([x.shape for x in arrays], args[self._arity : -1])
+        first, dtype = arrays[0], BACKEND.dtype_name(arrays[0].dtype)
+        outputs = [
+            first.new_empty(problem.shape(y.core), dtype=BACKEND.dtype(y.dtype(dtype)))
+            for y in self._rule.results
+        ]
+        if operation.can_fail:
+            outputs.append(first.new_empty(problem.batch, dtype=torch.int32))
+        return tuple(outputs)
+
+    def _mapped(self, axes: Sequence[int | None], *args: Any) -> Results:
+        """Make the axes that vmap maps into one more batch axis, ahead of all the others."""
+        operands = list(zip(args, axes, self._rule.cores, strict=False))
+        ranks = [x.ndim - len(core) - (axis is not None) for x, axis, core in operands]
+        arrays = [
+            x if axis is None else x.movedim(axis, 0)[(slice(None), *[None] * (max(ranks) - rank))]
+            for (x, axis, _), rank in zip(operands, ranks, strict=True)
+        ]
+        return self.call(*arrays, *args[self._arity :])
+
+
+def _schema(rule: Rule) -> str:
+    operands = [f"Tensor x{position + 1}" for position in range(len(rule.cores))]
+    arguments = [*operands, *(f"bool {flag}" for flag in rule.flags), "str caller"]
+    results = ["Tensor"] * (len(rule.results) + rule.operation.can_fail)
+    return f"{rule.name}({', '.join(arguments)}) -> ({', '.join(results)})"
+
+
+def _packed(returned: Any) -> Results:
+    return returned if isinstance(returned, tuple) else (returned,)
+
+
+def _unpacking(kernel: Any) -> Any:
+    """Adapt a kernel to the dispatcher, which takes a lone result without its tuple."""
+
+    def adapted(*args: Any) -> Any:
+        results = kernel(*args)
+        return results if len(results) > 1 else results[0]
+
+    return adapted
+
+
+@cache
+def _named(operation: Operation, name: str) -> Operation:
+    return replace(operation, name=name)
+
+
+OPERATORS = {rule.name: Operator(rule) for rule in dict.fromkeys(RULES.values())}

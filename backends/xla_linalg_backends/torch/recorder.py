@@ -1,0 +1,40 @@
+"""The backend for tensors that torch is watching, which runs each operation as an operator."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import torch
+
+from ..core.derivatives.recording import RecordingPlanner
+from ..core.derivatives.rule import Recorder, Rule
+from ..core.types import Array, Options, Outcome
+from . import BACKEND
+from .backend import TorchBackend
+from .operators import OPERATORS
+from .tracing import expects_a_derivative
+
+
+class TorchRecorder(TorchBackend, Recorder):
+    def __init__(self, caller: str) -> None:
+        super().__init__()
+        self.planner = RecordingPlanner(self)
+        self.plain = BACKEND
+        self._caller = caller
+
+    def apply(self, rule: Rule, arrays: Sequence[Array], options: Options) -> Outcome:
+        results = OPERATORS[rule.name].call(*arrays, *options, self._caller)
+        return (results[:-1], results[-1]) if rule.operation.can_fail else (results, None)
+
+    expects_a_derivative: Any = staticmethod(expects_a_derivative)
+
+    def signature(self, x: Array) -> Hashable:
+        if x.layout is not torch.strided or x.is_nested:
+            return None
+        shape = x.shape
+        if not all(type(size) is int for size in shape):  # Each trace must check its own sizes.
+            return None
+        autocast = torch._C._is_any_autocast_enabled()
+        return shape, x.dtype, x.device, x.is_neg(), autocast, torch.get_default_dtype()
+
+    def can_read(self, x: Array) -> bool:
+        return False
