@@ -44,7 +44,8 @@ def dense_copy(backend: Backend, x: Array, device: str) -> Array:
 def converted(backend: Backend, x: Array, dtype: str) -> Array:
     """Convert to a dtype, and leave what is broadcast so."""
     distinct = without_repeats(backend, backend.adopt(x), core_rank=0)
-    return backend.xp.broadcast_to(backend.convert(distinct, dtype), x.shape)
+    result = backend.convert(distinct, dtype)
+    return result if result.shape == x.shape else backend.xp.broadcast_to(result, x.shape)
 
 
 def largest_part(xp: Any, x: Array) -> Array:

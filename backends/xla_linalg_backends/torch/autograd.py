@@ -3,7 +3,8 @@
 `torch.library.register_autograd` will not do: under `torch.func.jvp` it gives zeros.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -12,8 +13,10 @@ from torch.autograd import forward_ad
 from ..core.derivatives.algebra import Algebra
 from ..core.derivatives.flow import pull_back, push_forward
 from ..core.derivatives.rule import Point, Rule
+from ..core.errstate import state
 from ..core.types import Array
 from . import BACKEND
+from .tracing import values_are_fake
 
 _ALGEBRA = Algebra(BACKEND)
 # Dual levels do not nest, and compiled code does not say which one it is in.
@@ -22,6 +25,21 @@ _DUAL_LEVEL = 0
 
 def has_tangent(x: Array) -> bool:
     return torch._unpack_dual(x, _DUAL_LEVEL).tangent is not None
+
+
+@contextmanager
+def _algebra(ctx: Any) -> Iterator[Algebra]:
+    """Work under the `errstate` of the forward call, whose block and thread may have been left."""
+    # "auto" reports nothing here, since the loss may have masked the matrix that fails.
+    # A compiled graph is shared by all modes.
+    if not ctx.caller or ctx.errstate.mode in ("auto", "nan") or values_are_fake():
+        yield _ALGEBRA
+        return
+    token = state.set(ctx.errstate)
+    try:
+        yield Algebra(BACKEND, f"derivative of {ctx.caller}")
+    finally:
+        state.reset(token)
 
 
 def function_of(rule: Rule, compute: Callable[..., Any], mapped: Callable[..., Any]) -> Any:
@@ -37,7 +55,7 @@ def function_of(rule: Rule, compute: Callable[..., Any], mapped: Callable[..., A
         ctx.save_for_backward(*kept)
         ctx.save_for_forward(*kept)
         ctx.set_materialize_grads(False)
-        ctx.options = args[arity:-1]
+        ctx.options, ctx.caller, ctx.errstate = args[arity:-1], args[-1], state.get()
         ctx.shapes = [x.shape for x in args[:arity]]
         ctx.dtypes = [x.dtype for x in args[:arity]]
 
@@ -48,16 +66,17 @@ def function_of(rule: Rule, compute: Callable[..., Any], mapped: Callable[..., A
 
     def backward(ctx: Any, *cotangents: Array | None) -> tuple[Array | None, ...]:
         at = point(ctx, ctx.saved_tensors, ctx.needs_input_grad[:arity])
-        gradients = pull_back(_ALGEBRA, rule, at, cotangents[:count])
+        with _algebra(ctx) as algebra:
+            gradients = pull_back(algebra, rule, at, cotangents[:count])
         return *gradients, *[None] * (len(ctx.needs_input_grad) - len(gradients))
 
     def jvp(ctx: Any, *tangents: Array | None) -> tuple[Array | None, ...]:
         # torch switches forward mode off here, which would hide the rule from an outer jvp.
         # With it on, the saved tensors must shed the tangents of this level.
-        with forward_ad._set_fwd_grad_enabled(True):
+        with forward_ad._set_fwd_grad_enabled(True), _algebra(ctx) as algebra:
             kept = [torch._unpack_dual(x, _DUAL_LEVEL).primal for x in ctx.saved_tensors]
             at = point(ctx, kept, [tangent is not None for tangent in tangents[:arity]])
-            pushed = push_forward(_ALGEBRA, rule, at, tangents[:arity])
+            pushed = push_forward(algebra, rule, at, tangents[:arity])
         return *pushed, *[None] * (count + rule.operation.can_fail - len(pushed))
 
     def vmap(info: object, axes: Sequence[int | None], *args: Any) -> tuple[Any, int]:

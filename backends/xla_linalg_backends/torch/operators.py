@@ -19,7 +19,12 @@ from ..core.operation import Operation
 from ..core.types import Array
 from . import BACKEND
 from .autograd import function_of, has_tangent
-from .tracing import expects_a_derivative, needs_the_dispatcher, transforms_are_active
+from .tracing import (
+    expects_a_derivative,
+    is_batched_gradient,
+    needs_the_dispatcher,
+    transforms_are_active,
+)
 
 Results = tuple[Array, ...]
 
@@ -49,8 +54,12 @@ class Operator:
         torch.library.register_fake(self.overload, _unpacking(self._fake), lib=_LIBRARY)
 
     def call(self, *args: Any) -> Results:
-        # torch.func cannot see a derivative that is registered with the dispatcher.
-        if transforms_are_active() or expects_a_derivative(args[: self._arity]):
+        arrays = args[: self._arity]
+        # torch.func cannot see a derivative that is registered with the dispatcher, and the older
+        # vmap of batched gradients loses one that is not.
+        if transforms_are_active() or (
+            expects_a_derivative(arrays) and not any(map(is_batched_gradient, arrays))
+        ):
             return self._function.apply(*args)  # type: ignore[no-any-return]
         return _packed(self.overload(*args))
 

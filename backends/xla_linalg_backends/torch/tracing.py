@@ -12,12 +12,17 @@ _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _dispatch_modes = torch._C._len_torch_dispatch_stack
 _jit_tracing = torch._C._is_tracing
 _has_storage = torch._C._has_storage
+is_batched_gradient = _functorch.is_legacy_batchedtensor
 transforms_are_active = torch._C._are_functorch_transforms_active
 
 
 def in_memory(x: Array) -> bool:
     """Say whether its values lie behind its pointer. Those of a wrapper or a fake do not."""
     return type(x) in _PLAIN_TYPES and _has_storage(x) and not (x.is_meta or x._is_zerotensor())
+
+
+def values_are_fake() -> bool:
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
 
 
 def needs_the_dispatcher(arrays: Sequence[Array]) -> bool:

@@ -12,10 +12,13 @@ from ..types import Array, Options, Shape
 
 
 class Algebra:
-    """Runs our operations on arrays that may be watched in turn. A failed matrix gives NaN."""
+    """Runs our operations on arrays that may be watched in turn.
 
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    A failed matrix gives NaN. If there is a `caller`, `errstate` reports it under that name.
+    """
+
+    def __init__(self, backend: Backend, caller: str = "") -> None:
+        self._backend, self._caller = backend, caller
         self.xp = backend.xp
         self.detach = backend.detach
 
@@ -26,7 +29,9 @@ class Algebra:
         return self._backend.can_read(x) and not self.is_watched(x)
 
     def run(self, operation: Operation, *arrays: Array, options: Options = ()) -> Sequence[Array]:
-        backend = self._backend.recorder("") if self._backend.is_watched(arrays) else self._backend
+        backend = self._backend
+        if self._caller or backend.is_watched(arrays):
+            backend = backend.recorder(self._caller)
         return backend.planner.plan(operation, arrays, options).run(arrays, False)[0]
 
     def product(self, first: Array, *others: Array) -> Array:
@@ -46,9 +51,7 @@ class Algebra:
             order = [axis for axis in range(len(batch)) if axis not in axes]
             order += [*axes, len(batch), len(batch) + 1]
             left, b = (
-                xp.permute_dims(xp.broadcast_to(x, (*batch, *x.shape[-2:])), order).reshape(
-                    (*shape[:-2], depth, x.shape[-1])
-                )
+                x.expand(*batch, -1, -1).permute(order).reshape(*shape[:-2], depth, x.shape[-1])
                 for x in (a.mT, b)
             )
             a = left.mT
@@ -84,6 +87,10 @@ def hermitian_part(x: Array) -> Array:
 
 def diagonal(x: Array) -> Array:
     return x.diagonal(0, -2, -1)
+
+
+def first_columns(x: Array, count: int) -> Array:
+    return x.narrow(-1, 0, count)
 
 
 def broadcast_axes(wide: Shape, shape: Shape) -> tuple[int, ...]:

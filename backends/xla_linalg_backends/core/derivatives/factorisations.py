@@ -7,7 +7,7 @@ from ..cholesky import CHOLESKY
 from ..householder import QR
 from ..lu import LU_FACTOR
 from ..types import Array
-from .algebra import Algebra, adjoint, diagonal, hermitian_part
+from .algebra import Algebra, adjoint, diagonal, first_columns, hermitian_part
 from .rule import Derivatives, Point, Rule
 
 
@@ -42,20 +42,21 @@ def _origins(on: Algebra, pivots: Array, m: int) -> Array:
     maps = xp.where(rows == own, other, xp.where(rows == other, own, rows))
     while (count := maps.shape[-2]) > 1:
         pairs = xp.take_along_axis(maps[..., : count - 1 : 2, :], maps[..., 1::2, :], axis=-1)
-        maps = xp.concat([pairs, maps[..., count - count % 2 :, :]], axis=-2)
+        maps = xp.cat([pairs, maps[..., count - count % 2 :, :]], -2)
     return maps[..., 0, :, None]
 
 
 def _blocks(x: Array) -> tuple[Array, Array, Array]:
     """Return the leading square, and what is right of it and below it. One of those is empty."""
     r = min(x.shape[-2:])
-    return x[..., :r, :r], x[..., :r, r:], x[..., r:, :r]
+    top = x.narrow(-2, 0, r)
+    return first_columns(top, r), top[..., r:], first_columns(x, r)[..., r:, :]
 
 
 def _joined(on: Algebra, square: Array, right: Array, below: Array) -> Array:
     if right.shape[-1]:
-        return on.xp.concat([square, right], axis=-1)
-    return on.xp.concat([square, below], axis=-2)
+        return on.xp.cat([square, right], -1)
+    return on.xp.cat([square, below], -2)
 
 
 def _lu_jvp(on: Algebra, at: Point, da: Array) -> Derivatives:
@@ -104,7 +105,7 @@ def _reduced_factors(at: Point) -> tuple[Array, Array, int]:
 
 def _qr_jvp(on: Algebra, at: Point, da: Array) -> Derivatives:
     q, r, k = _reduced_factors(at)
-    divided = on.divide_right(da[..., :k], r[..., :k], upper=True)
+    divided = on.divide_right(first_columns(da, k), r[..., :k], upper=True)
     inner = on.product(adjoint(q), divided)
     half = _lower_half(on, inner)
     turn = half - adjoint(half)  # Q^H dQ. The diagonal of R stays real.
@@ -121,7 +122,7 @@ def _qr_vjp(on: Algebra, at: Point, gq: Array | None, gr: Array | None) -> Deriv
     inner = _lower_half(on, gturn - adjoint(gturn)) - along
     leading = on.divide_right(gq + on.product(q, inner), r[..., :k], upper=True, adjoint=True)
     if k < r.shape[-1]:
-        leading = xp.concat([leading, xp.zeros_like(r[..., k:])], axis=-1)
+        leading = xp.cat([leading, xp.zeros_like(r[..., k:])], -1)
     return (leading + on.product(q, gr),)
 
 

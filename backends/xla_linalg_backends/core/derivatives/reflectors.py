@@ -8,7 +8,7 @@ For Q^H C, tau is conjugated and S lies below the diagonal.
 from ..arrays import identity_like
 from ..householder import GEQRF, LEFT_ORMQR, ORGQR, RIGHT_ORMQR
 from ..types import Array
-from .algebra import Algebra, adjoint
+from .algebra import Algebra, adjoint, first_columns
 from .rule import Derivatives, Point, Rule, no_derivative
 
 
@@ -27,7 +27,7 @@ class _Reflection:
 
     def tangent(self, dpacked: Array, dtau: Array) -> Array:
         on, v, w = self._on, self._v, self._w
-        dv = on.triangle(dpacked[..., : v.shape[-1]], upper=False, strict=True)
+        dv = on.triangle(first_columns(dpacked, v.shape[-1]), upper=False, strict=True)
         half = on.product(adjoint(dv), v)
         change = on.product(adjoint(dv), self._c) - on.product(
             self._strict(half + adjoint(half)), w
@@ -46,7 +46,7 @@ class _Reflection:
         half = self._strict(on.summed_product(gprojections, adjoint(w), shape))
         gv = on.summed_product(self._c, adjoint(gprojections), shape)
         gv = gv - on.summed_product(g, adjoint(w), shape) - on.product(v, half + adjoint(half))
-        return xp.concat([xp.tril(gv, k=-1), xp.zeros_like(self._unused_columns)], axis=-1), gtau
+        return xp.cat([xp.tril(gv, k=-1), xp.zeros_like(self._unused_columns)], -1), gtau
 
     def _strict(self, x: Array) -> Array:
         return self._on.triangle(x, upper=self._upper, strict=True)

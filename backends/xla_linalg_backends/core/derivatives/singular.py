@@ -8,7 +8,7 @@ the others push them.
 
 from ..spectral import FULL_SVD, REDUCED_SVD, SVDVALS
 from ..types import Array
-from .algebra import Algebra, adjoint, diagonal
+from .algebra import Algebra, adjoint, diagonal, first_columns
 from .rule import Derivatives, Point, Rule
 from .spectra import inverse_gaps, reciprocals, values_only
 
@@ -29,7 +29,7 @@ def _jvp_when_tall(on: Algebra, whole_u: Array, s: Array, v: Array, da: Array) -
         du = du + outwards
         if whole_u.shape[-1] > n:
             pushed = on.product(u, on.product(adjoint(outwards), whole_u[..., n:]))
-            du = on.xp.concat([du, -pushed], axis=-1)
+            du = on.xp.cat([du, -pushed], -1)
     return [du, diagonal(inner).real, on.product(v, together - against)]
 
 
@@ -46,7 +46,7 @@ def _vjp_when_tall(
     on: Algebra, whole_u: Array, s: Array, v: Array, whole_gu: Array, gs: Array | None, gv: Array
 ) -> Array:
     n = s.shape[-1]
-    u, gu = whole_u[..., :n], whole_gu[..., :n]
+    u, gu = whole_u[..., :n], first_columns(whole_gu, n)
     of_u, of_v = on.product(adjoint(u), gu), on.product(adjoint(v), gv)
     skew_u, skew_v = of_u - adjoint(of_u), of_v - adjoint(of_v)
     gaps, sums = _halved_weights(on, s)

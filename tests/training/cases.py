@@ -1,0 +1,224 @@
+"""Smooth functions that between them reach every branch of every derivative."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from xla_linalg import linalg
+
+from ..support import targets
+from ..support.calls import outputs
+from ..support.families import gaussian
+
+# The host kernels are compiled for each layout that they meet, so few tests can afford them.
+on_devices = targets.only(["torch-cpu-library", "torch-cuda-kernels"])
+on_kernels = targets.only(["torch-host-kernels", "torch-cuda-kernels"])
+
+DOUBLES = ["float64", "complex128"]
+
+
+class Case(NamedTuple):
+    name: str  # the function, and after a hyphen the variant
+    function: Callable
+    shapes: tuple = ((2, 3, 3),)
+
+    def __str__(self):
+        return self.name
+
+    def __call__(self, *tensors):
+        """Return the results that have a derivative."""
+        results = outputs(self.function(*tensors))
+        return tuple(y for y in results if y.is_floating_point() or y.is_complex())
+
+    def loss(self, *tensors):
+        return sum(y.real.sin().sum() + (y * 1j).real.cos().sum() for y in self(*tensors))
+
+    def tensors(self, target, dtype, requires_grad=True, seed=0):
+        arrays = [_benign(shape, dtype, seed + i) for i, shape in enumerate(self.shapes)]
+        return tuple(target.put(x).requires_grad_(requires_grad) for x in arrays)
+
+
+def _benign(shape, dtype, seed):
+    """Give a matrix singular values that are well apart, and far from zero."""
+    x = gaussian(shape, dtype, seed)
+    if len(shape) < 2:
+        return x
+    u, s, vh = np.linalg.svd(x, full_matrices=False)
+    return (u * np.linspace(1.5, 0.7, s.shape[-1]) @ vh).astype(dtype)
+
+
+def _plus_identity(x, times):
+    return x + times * torch.eye(*x.shape[-2:], device=x.device)
+
+
+def _hermitian(function, **options):
+    # torch cannot batch the tangents of a lazy conjugate.
+    return lambda x: function(_plus_identity(x + x.mT.conj_physical(), 4), **options)
+
+
+def _projectors(vectors):
+    """Return what does not depend on the phase of each column."""
+    return vectors[..., None, :] * vectors[..., None, :, :].conj_physical()
+
+
+def _eigh(x):
+    values, vectors = _hermitian(linalg.eigh)(x)
+    return values, _projectors(vectors)
+
+
+def _eig(x):
+    values, vectors = linalg.eig(x)
+    weights = values.exp()  # Summing with these makes the order irrelevant.
+    return weights.sum(-1), (_projectors(vectors) * weights[..., None, None, :]).sum(-1)
+
+
+def _svd(x, full):
+    u, s, vh = linalg.svd(x, full_matrices=full)
+    r = s.shape[-1]
+    triplets = u[..., :, None, :r] * vh.mT[..., None, :, :r]
+    further = [y[..., r:] for y in (u, vh.mT) if y.shape[-1] > r]
+    return s, triplets, *(_projectors(y).sum(-1) for y in further)
+
+
+def _of_rank_two(function):
+    return lambda left, right: function((left[..., None] * right[..., None, :, :]).sum(-2))
+
+
+def _lu_solve(lu, b, adjoint=False):
+    pivots = torch.full((3,), 3, dtype=torch.int32, device=lu.device)
+    return linalg.lu_solve(_plus_identity(lu, 2), pivots, b, adjoint=adjoint)
+
+
+def _triangular(a, b, upper=False, unit=False, adjoint=False):
+    a = _plus_identity(a, 2)
+    return linalg.solve_triangular(a, b, upper=upper, unit_diagonal=unit, adjoint=adjoint)
+
+
+def _cholesky_solve(factor, b, upper=False):
+    return linalg.cholesky_solve(b, _plus_identity(factor, 2), upper=upper)
+
+
+def _cholesky_inverse(factor, upper=False):
+    return linalg.cholesky_inverse(_plus_identity(factor, 2), upper=upper)
+
+
+_SYSTEM = (2, 3, 3), (2, 3, 2)
+_TALL, _WIDE = ((2, 4, 2),), ((2, 2, 4),)
+_FORMS = {"square": ((2, 3, 3),), "tall": _TALL, "wide": _WIDE}
+_RIGHT_HAND_SIDES = {
+    "vector": ((2, 3, 3), (3,)),
+    "shared-matrix": ((3, 3), (2, 3, 2)),
+    "crossed-batches": ((2, 1, 3, 3), (2, 3, 1)),
+}
+_SOLVES = {
+    "solve": linalg.solve,
+    "lu_solve": _lu_solve,
+    "solve_triangular": _triangular,
+    "cholesky_solve": _cholesky_solve,
+    "matmul": linalg.matmul,
+}
+_BOTH = (False, True)
+
+# One for each function.
+PLAIN = [
+    *(
+        Case(name, getattr(linalg, name))
+        for name in (
+            *("inv", "inv_ex", "inv_slogdet", "det", "slogdet", "lu_factor", "qr", "svdvals"),
+            *("pinv", "matrix_norm", "vector_norm", "trace", "diagonal", "matrix_transpose"),
+        )
+    ),
+    *(Case(name, function, _SYSTEM) for name, function in _SOLVES.items()),
+    Case("solve_ex", linalg.solve_ex, _SYSTEM),
+    Case("cholesky", _hermitian(linalg.cholesky)),
+    Case("cholesky_ex", _hermitian(linalg.cholesky_ex)),
+    Case("cholesky_inverse", _cholesky_inverse),
+    Case("eigh", _eigh),
+    Case("eigvalsh", _hermitian(linalg.eigvalsh)),
+    Case("eig", _eig),
+    Case("eigvals", lambda x: linalg.eigvals(x).exp().sum(-1)),
+    Case("svd", partial(_svd, full=False)),
+    Case("orgqr", linalg.orgqr, ((2, 4, 3), (2, 3))),
+    Case("ormqr", linalg.ormqr, ((2, 4, 3), (2, 3), (2, 4, 2))),
+    Case("matrix_power", lambda x: linalg.matrix_power(x, -3)),
+    Case("tensordot", partial(linalg.tensordot, axes=([1], [0])), ((2, 3, 2), (3, 2))),
+    Case("vecdot", linalg.vecdot, ((2, 3), (3,))),
+    Case("cross", linalg.cross, ((2, 3), (3,))),
+    Case("outer", linalg.outer, ((2,), (3,))),
+]
+
+VARIANTS = [
+    *(
+        Case(f"{name}-{form}", function, shapes)
+        for (name, function), (form, shapes) in product(_SOLVES.items(), _RIGHT_HAND_SIDES.items())
+    ),
+    *(
+        Case(f"{name}-{form}", getattr(linalg, name), _FORMS[form])
+        for name, form in product(("lu_factor", "qr", "svdvals", "pinv"), ("tall", "wide"))
+    ),
+    *(
+        Case(f"svd-{form}-{full}", partial(_svd, full=full), _FORMS[form])
+        for form, full in product(("tall", "wide"), _BOTH)
+    ),
+    *(
+        Case(
+            f"solve_triangular-{u}-{d}-{a}",
+            partial(_triangular, upper=u, unit=d, adjoint=a),
+            _SYSTEM,
+        )
+        for u, d, a in ((True, False, False), (False, True, True), (True, False, True))
+    ),
+    Case("lu_solve-adjoint", partial(_lu_solve, adjoint=True), _SYSTEM),
+    Case("cholesky-upper", _hermitian(linalg.cholesky, upper=True)),
+    Case("cholesky_solve-upper", partial(_cholesky_solve, upper=True), _SYSTEM),
+    Case("cholesky_inverse-upper", partial(_cholesky_inverse, upper=True)),
+    Case("qr-complete", partial(linalg.qr, mode="complete"), _WIDE),
+    Case("det-1x1", linalg.det, ((2, 1, 1),)),
+    Case("det-singular", _of_rank_two(linalg.det), ((3, 2), (2, 3))),
+    Case("pinv-deficient", _of_rank_two(linalg.pinv), ((4, 2), (2, 3))),
+    *(
+        Case(f"pinv-truncated-{form}", partial(linalg.pinv, rtol=0.6), shapes)
+        for form, shapes in _FORMS.items()
+    ),
+    Case("orgqr-short-tau", linalg.orgqr, ((2, 4, 3), (2,))),
+    Case("orgqr-shared-reflectors", linalg.orgqr, ((2, 4), (3, 2))),
+    Case("ormqr-adjoint", partial(linalg.ormqr, adjoint=True), ((4, 3), (2,), (2, 4, 2))),
+    Case("ormqr-vector", linalg.ormqr, ((2, 4, 3), (2, 3), (4,))),
+    *(
+        Case(
+            f"ormqr-right-{adjoint}",
+            partial(linalg.ormqr, left=False, adjoint=adjoint),
+            ((2, 4, 3), (2, 3), (2, 4)),
+        )
+        for adjoint in _BOTH
+    ),
+    Case("matmul-two-vectors", linalg.matmul, ((3,), (3,))),
+    *(Case(f"matrix_power-{n}", lambda x, n=n: linalg.matrix_power(x, n)) for n in (0, 1, 5)),
+    *(
+        Case(f"matrix_norm-{order}", partial(linalg.matrix_norm, ord=order))
+        for order in ("nuc", 2, -2, 1, -np.inf)
+    ),
+    *(
+        Case(f"vector_norm-{order}", partial(linalg.vector_norm, axis=-1, ord=order))
+        for order in (1, 3, -1.5, np.inf)
+    ),
+]
+
+# Beyond 32x32, these keep the forward pass's factors.
+LARGE = [
+    Case("det-large", linalg.det, ((2, 33, 33),)),
+    Case("slogdet-large", linalg.slogdet, ((2, 33, 33),)),
+    Case("solve-large", linalg.solve, ((2, 33, 33), (2, 33, 2))),
+    Case("solve-large-shared", linalg.solve, ((33, 33), (2, 33, 1))),
+]
+
+CASES = PLAIN + VARIANTS + LARGE
+
+
+def named(*names):
+    by_name = {case.name: case for case in CASES}
+    return [by_name[name] for name in names]

@@ -1,0 +1,66 @@
+"""Every derivative against finite differences."""
+
+import pytest
+import torch
+from torch.autograd import gradcheck, gradgradcheck
+
+from xla_linalg import linalg
+
+from .cases import CASES, DOUBLES, PLAIN, named, on_devices
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+def test_every_differentiable_function_has_a_case():
+    others = {"LinAlgError", "geqrf", "matrix_rank"}
+    assert {case.name for case in PLAIN} == set(linalg.__all__) - others
+
+
+@on_devices
+@pytest.mark.parametrize("dtype", DOUBLES)
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_first_derivatives(target, case, dtype):
+    assert gradcheck(
+        case,
+        case.tensors(target, dtype),
+        check_forward_ad=True,
+        check_batched_grad=True,
+        check_batched_forward_grad=True,
+        fast_mode=True,
+    )
+
+
+@on_devices
+@pytest.mark.parametrize("dtype", DOUBLES)
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_second_derivatives(target, case, dtype):
+    assert gradgradcheck(
+        case,
+        case.tensors(target, dtype),
+        check_fwd_over_rev=True,
+        check_batched_grad=True,
+        fast_mode=True,
+    )
+
+
+@on_devices
+@pytest.mark.parametrize("dtype", DOUBLES)
+@pytest.mark.parametrize("case", named("det", "slogdet", "solve-large"), ids=str)
+def test_third_derivatives(target, case, dtype):
+    def gradient(*tensors):
+        return torch.autograd.grad(case.loss(*tensors), tensors, create_graph=True)
+
+    tensors = case.tensors(target, dtype)
+    assert gradgradcheck(gradient, tensors, check_fwd_over_rev=True, fast_mode=True)
+
+
+@on_devices
+@pytest.mark.parametrize("case", [case for case in PLAIN if len(case.shapes) > 1], ids=str)
+def test_one_operand_at_a_time(target, case):
+    for position in range(len(case.shapes)):
+        tensors = case.tensors(target, "complex128", requires_grad=False)
+        tensors[position].requires_grad_()
+        assert gradcheck(case, tensors, check_forward_ad=True, fast_mode=True)
