@@ -17,7 +17,8 @@ SPECTRAL = {"svd", "svdvals", "pinv", "matrix_rank", "eig", "eigvals", "eigh", "
 
 
 def needs_a_spectrum(call):
-    return call.name in SPECTRAL or call.options == {"ord": "nuc"}
+    by_order = (call.options or {}).get("ord") in ("nuc", 2) or str(call) == "cond"
+    return call.name in SPECTRAL or call.name == "lstsq" or by_order
 
 
 def assert_replays(target, gpu, call, first):

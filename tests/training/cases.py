@@ -130,9 +130,11 @@ PLAIN = [
         for name in (
             *("inv", "inv_ex", "inv_slogdet", "det", "slogdet", "lu_factor", "qr", "svdvals"),
             *("pinv", "matrix_norm", "vector_norm", "trace", "diagonal", "matrix_transpose"),
+            *("cond", "norm"),
         )
     ),
     *(Case(name, function, _SYSTEM) for name, function in _SOLVES.items()),
+    Case("lstsq", linalg.lstsq, ((2, 4, 3), (2, 4, 2))),
     Case("solve_ex", linalg.solve_ex, _SYSTEM),
     Case("cholesky", _hermitian(linalg.cholesky)),
     Case("cholesky_ex", _hermitian(linalg.cholesky_ex)),
@@ -184,6 +186,16 @@ VARIANTS = [
         Case(f"pinv-truncated-{form}", partial(linalg.pinv, rtol=0.6), shapes)
         for form, shapes in _FORMS.items()
     ),
+    Case("lstsq-wide", linalg.lstsq, ((2, 2, 4), (2,))),
+    Case("lstsq-shared-matrix", linalg.lstsq, ((4, 2), (2, 4, 1))),
+    Case("lstsq-truncated", partial(linalg.lstsq, rtol=0.6), _SYSTEM),
+    Case(
+        "lstsq-deficient",
+        lambda left, right, b: _of_rank_two(lambda a: linalg.lstsq(a, b)[:2])(left, right),
+        ((4, 2), (2, 3), (4, 2)),
+    ),
+    *(Case(f"cond-{p}", partial(linalg.cond, p=p)) for p in ("fro", "nuc", 1, -2)),
+    Case("norm-nuc", partial(linalg.norm, ord="nuc", axis=(2, 0), keepdims=True)),
     Case("orgqr-short-tau", linalg.orgqr, ((2, 4, 3), (2,))),
     Case("orgqr-shared-reflectors", linalg.orgqr, ((2, 4), (3, 2))),
     Case("ormqr-adjoint", partial(linalg.ormqr, adjoint=True), ((4, 3), (2,), (2, 4, 2))),

@@ -9,11 +9,11 @@ from xla_linalg_backends.core.errors import LinAlgError
 from ._cholesky import cholesky, cholesky_ex, cholesky_inverse, cholesky_solve
 from ._eigen import eig, eigh, eigvals, eigvalsh
 from ._lu import det, inv, inv_ex, inv_slogdet, lu_factor, lu_solve, slogdet, solve, solve_ex
-from ._norms import matrix_norm, vector_norm
+from ._norms import cond, matrix_norm, norm, vector_norm
 from ._products import cross, matmul, matrix_power, outer, tensordot, vecdot
 from ._qr import geqrf, orgqr, ormqr, qr
 from ._structure import diagonal, matrix_transpose, trace
-from ._svd import matrix_rank, pinv, svd, svdvals
+from ._svd import lstsq, matrix_rank, pinv, svd, svdvals
 from ._triangular import solve_triangular
 
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "cholesky_ex",
     "cholesky_inverse",
     "cholesky_solve",
+    "cond",
     "cross",
     "det",
     "diagonal",
@@ -33,6 +34,7 @@ __all__ = [
     "inv",
     "inv_ex",
     "inv_slogdet",
+    "lstsq",
     "lu_factor",
     "lu_solve",
     "matmul",
@@ -40,6 +42,7 @@ __all__ = [
     "matrix_power",
     "matrix_rank",
     "matrix_transpose",
+    "norm",
     "orgqr",
     "ormqr",
     "outer",

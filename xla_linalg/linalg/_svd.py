@@ -1,8 +1,10 @@
 """The singular value decomposition, and what follows from it."""
 
+from collections.abc import Sequence
 from numbers import Number
 from typing import NamedTuple
 
+from xla_linalg_backends.core.composites.least_squares import LSTSQ
 from xla_linalg_backends.core.composites.rank import MATRIX_RANK, PINV
 from xla_linalg_backends.core.operation import Operation
 from xla_linalg_backends.core.spectral import FULL_SVD, REDUCED_SVD, SVDVALS
@@ -16,6 +18,13 @@ class SVDResult(NamedTuple):
     U: Array
     S: Array
     Vh: Array
+
+
+class LstsqResult(NamedTuple):
+    solution: Array
+    residuals: Array
+    rank: Array
+    singular_values: Array
 
 
 def svd(x: Array, /, *, full_matrices: bool = True) -> SVDResult:
@@ -59,7 +68,7 @@ def pinv(x: Array, /, *, rtol: float | Array | None = None) -> Array:
     array([[0.5, 0. ],
            [0. , 0. ]])
     """
-    return _with_tolerance(PINV, x, rtol)
+    return _with_tolerance(PINV, (x,), rtol)[0]
 
 
 def matrix_rank(x: Array, /, *, rtol: float | Array | None = None) -> Array:
@@ -70,13 +79,51 @@ def matrix_rank(x: Array, /, *, rtol: float | Array | None = None) -> Array:
     >>> linalg.matrix_rank(np.array([[[1.0, 2.0], [2.0, 4.0]]]))
     array([1])
     """
-    return _with_tolerance(MATRIX_RANK, x, rtol)
+    return _with_tolerance(MATRIX_RANK, (x,), rtol)[0]
 
 
-def _with_tolerance(operation: Operation, x: Array, rtol: float | Array | None) -> Array:
+def lstsq(
+    a: Array, b: Array, /, *, rtol: float | Array | None = None, rcond: float | Array | None = None
+) -> LstsqResult:
+    """Minimise the norm of `a @ solution - b`, and among such solutions take the shortest.
+
+    Parameters
+    ----------
+    a : array
+        Shape (..., m, n), of any rank.
+    b : array
+        Shape (..., m, k), whose batch axes broadcast with those of `a`, or (m,).
+    rtol, rcond : float or array, optional
+        Two names for the tolerance of `pinv`. Give at most one.
+
+    Returns
+    -------
+    solution : array
+        Shape (..., n, k), or (..., n) for a 1-D `b`.
+    residuals : array
+        The squared norm of each column of `a @ solution - b`, at any rank. A 1-D `b` is one column.
+    rank, singular_values : array
+        As from `matrix_rank` and `svdvals`, over the whole batch.
+
+    Examples
+    --------
+    >>> result = linalg.lstsq(np.array([[1.0, 2.0], [2.0, 4.0]]), np.array([5.0, 10.0]))
+    >>> result.solution, result.rank.item()
+    (array([1., 2.]), 1)
+    """
+    if rcond is None:
+        return LstsqResult(*_with_tolerance(LSTSQ, (a, b), rtol))
+    if rtol is not None:
+        raise TypeError("lstsq: rtol and rcond are the same tolerance, but got both. Give one.")
+    return LstsqResult(*_with_tolerance(LSTSQ, (a, b), rcond, "rcond"))
+
+
+def _with_tolerance(
+    operation: Operation, arrays: Sequence[Array], rtol: float | Array | None, name: str = "rtol"
+) -> Sequence[Array]:
     if rtol is not None and not isinstance(rtol, Number):
-        return call(operation, (x, rtol))[0]
-    tolerance = None if rtol is None else real(operation.name, "rtol", rtol)
+        return call(operation, (*arrays, rtol))
+    tolerance = None if rtol is None else real(operation.name, name, rtol)
     if tolerance is not None and tolerance < 0:
-        raise ValueError(f"{operation.name}: rtol must not be negative, but got {rtol}.")
-    return call(operation, (x,), (tolerance,))[0]
+        raise ValueError(f"{operation.name}: {name} must not be negative, but got {rtol}.")
+    return call(operation, arrays, (tolerance,))

@@ -13,6 +13,9 @@ from ..types import Array, Outcome, Shape
 
 Axes = tuple[int, ...]
 
+SPECTRAL_ORDERS = ("nuc", 2, -2)
+MATRIX_ORDERS = ("fro", 1, -1, math.inf, -math.inf, *SPECTRAL_ORDERS)
+
 
 def _norm(backend: Backend, magnitudes: Array, axes: Axes, order: float) -> Array:
     """Reduce non-negative numbers over at least one axis, and keep the axes."""

@@ -15,17 +15,24 @@ from ..types import Array, Options, Outcome, Shape
 _MATRIX_AND_TOLERANCE = Cores(("mn", ""))
 
 
-def _in_range(backend: Backend, x: Array) -> tuple[Array, Array | None]:
+def in_range(backend: Backend, x: Array) -> tuple[Array, Array | None]:
     """Scale so that the largest singular value, and so the cut-off, cannot overflow."""
-    scale = None if 0 in x.shape else range_scale(backend, x)
+    scale = None if 0 in x.shape else range_scale(backend, backend.detach(x))
     return (x, None) if scale is None else (x * scale[..., None, None], scale[..., None, None])
 
 
-def tolerance(backend: Backend, x: Array, rtol: Array | float | None) -> Array | float:
+def _tolerance(backend: Backend, x: Array, rtol: Array | float | None) -> Array | float:
     xp = backend.xp
     if rtol is None:
         return max(x.shape[-2:]) * float(xp.finfo(x.dtype).eps)
     return rtol if isinstance(rtol, float) else xp.astype(rtol, x.real.dtype)
+
+
+def tolerance_array(backend: Backend, x: Array, rtol: Array | float | None) -> Array:
+    rtol = _tolerance(backend, x, rtol)
+    if isinstance(rtol, float):
+        return backend.xp.full((), rtol, dtype=x.real.dtype, device=x.device)
+    return backend.detach(rtol)
 
 
 def significant(values: Array, rtol: Array | float) -> Array:
@@ -36,25 +43,30 @@ def _for_batch(backend: Backend, codes: Array | None, batch: Shape) -> Array | N
     return None if codes is None else backend.xp.broadcast_to(codes, batch)
 
 
-def _matrix_rank(backend: Backend, x: Array, rtol: Array | float | None) -> Outcome:
+def rank_of(backend: Backend, kept: Array, codes: Array | None) -> Array:
     xp = backend.xp
-    (values,), codes = backend.run(SVDVALS, _in_range(backend, x)[0])
-    rank = xp.sum(significant(values, tolerance(backend, x, rtol)), axis=-1, dtype=xp.int64)
-    if codes is not None:
-        rank = xp.where(codes != 0, -1, rank)
+    rank = xp.sum(kept, axis=-1, dtype=xp.int64)
+    return rank if codes is None else xp.where(codes != 0, -1, rank)
+
+
+def _matrix_rank(backend: Backend, x: Array, rtol: Array | float | None) -> Outcome:
+    (values,), codes = backend.run(SVDVALS, in_range(backend, x)[0])
+    rank = rank_of(backend, significant(values, _tolerance(backend, x, rtol)), codes)
     return (rank,), _for_batch(backend, codes, rank.shape)
+
+
+def _inverted(backend: Backend, u: Array, vh: Array, values: Array, rtol: Array | float) -> Outcome:
+    xp, kept = backend.xp, significant(values, rtol)
+    reciprocals = xp.where(kept, 1 / xp.where(kept, values, 1), 0)
+    return backend.run(EXACT_MATMUL, adjoint(xp, vh) * reciprocals[..., None, :], adjoint(xp, u))
 
 
 def _pinv(backend: Backend, x: Array, rtol: Array | float | None) -> Outcome:
     xp = backend.xp
-    rtol = tolerance(backend, x, rtol)
-    x, scale = _in_range(backend, x)
+    rtol = _tolerance(backend, x, rtol)
+    x, scale = in_range(backend, x)
     (u, values, vh), codes = backend.run(REDUCED_SVD, x)
-    kept = significant(values, rtol)
-    reciprocals = xp.where(kept, 1 / xp.where(kept, values, 1), 0)
-    (inverse,), _ = backend.run(
-        EXACT_MATMUL, adjoint(xp, vh) * reciprocals[..., None, :], adjoint(xp, u)
-    )
+    (inverse,), _ = _inverted(backend, u, vh, values, rtol)
     if scale is not None:
         inverse = scaled(xp, inverse, scale)
     return (inverse,), _for_batch(backend, codes, inverse.shape[:-2])
@@ -74,3 +86,11 @@ MATRIX_RANK = Composite(
     parts=lambda shapes, options: [Part(SVDVALS, shapes[:1])],
 )
 PINV = Composite("pinv", _MATRIX_AND_TOLERANCE, _pinv, promoted_operands=1, parts=_pinv_parts)
+# The factors only serve the computation. Derivatives are with respect to the matrix.
+PINV_WITH_FACTORS = Composite(
+    "pinv",
+    Cores(("mn", "mr", "rn", "r", "")),
+    lambda backend, x, u, vh, values, rtol, truncates: _inverted(backend, u, vh, values, rtol),
+    can_fail=False,
+    promoted_operands=3,
+)

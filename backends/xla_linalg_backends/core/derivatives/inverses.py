@@ -1,6 +1,7 @@
 """Derivatives of inv and slogdet. With Y = A^-1: dY = -Y dA Y, and d log det = tr(Y dA)."""
 
 from ..arrays import identity_like, is_complex
+from ..composites.condition import INV_OR_NAN
 from ..lu import INV, INV_SLOGDET, SLOGDET
 from ..types import Array, Outcome
 from .algebra import Algebra, adjoint
@@ -75,6 +76,7 @@ _SLOGDET_WITH_FACTORS = Rule(
 )
 RULES = [
     Rule("inv", INV, _inv_jvp, _inv_vjp),
+    Rule("inv_or_nan", INV_OR_NAN, _inv_jvp, _inv_vjp, outputs=INV.outputs),
     Rule("inv_slogdet", INV_SLOGDET, _both_jvp, _both_vjp),
     _SLOGDET,
     _SLOGDET_WITH_FACTORS,

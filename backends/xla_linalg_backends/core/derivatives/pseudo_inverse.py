@@ -8,7 +8,7 @@ It takes the values that are cut off to be zero, which a tolerance of the user's
 from dataclasses import replace
 
 from ..backend import Backend
-from ..composites.rank import MATRIX_RANK, PINV, significant, tolerance
+from ..composites.rank import MATRIX_RANK, PINV, PINV_WITH_FACTORS, significant, tolerance_array
 from ..operation import Output
 from ..spectral import REDUCED_SVD
 from ..types import Array, Outcome
@@ -39,7 +39,7 @@ def _for_values_cut_off(on: Algebra, at: Point, change: Array) -> Array:
     return on.product(u, hermitian * (even + even.mT) - skew * (odd + odd.mT), vh)
 
 
-def _jvp(on: Algebra, at: Point, da: Array, drtol: Array) -> Derivatives:
+def _jvp(on: Algebra, at: Point, da: Array, *_: Array) -> Derivatives:
     dx = _at_constant_rank(on, at.operands[0], at.results[0], da)
     return (dx + adjoint(_for_values_cut_off(on, at, da)) if at.options[0] else dx,)
 
@@ -49,19 +49,12 @@ def _vjp(on: Algebra, at: Point, gx: Array) -> Derivatives:
     return (ga + _for_values_cut_off(on, at, adjoint(gx)) if at.options[0] else ga,)
 
 
-def _as_operand(recorder: Recorder, a: Array, rtol: Array | float | None) -> Array:
-    rtol = tolerance(recorder, a, rtol)
-    if isinstance(rtol, float):
-        return recorder.xp.full((), rtol, dtype=a.real.dtype, device=a.device)
-    return recorder.detach(rtol)
-
-
 def _record_pinv(recorder: Recorder, a: Array, rtol: Array | float | None) -> Outcome:
-    return recorder.apply(PINV_RULE, (a, _as_operand(recorder, a, rtol)), (rtol is not None,))
+    return recorder.apply(PINV_RULE, (a, tolerance_array(recorder, a, rtol)), (rtol is not None,))
 
 
 def _record_rank(recorder: Recorder, a: Array, rtol: Array | float | None) -> Outcome:
-    return recorder.apply(RANK_RULE, (recorder.detach(a), _as_operand(recorder, a, rtol)), ())
+    return recorder.apply(RANK_RULE, (recorder.detach(a), tolerance_array(recorder, a, rtol)), ())
 
 
 def _pinv(backend: Backend, a: Array, rtol: Array, truncates: bool) -> Outcome:
@@ -81,6 +74,9 @@ PINV_RULE = Rule(
     keeps=(0, 1),
     outputs=(Output("nm"),),
     record=_record_pinv,
+)
+WITH_FACTORS_RULE = replace(
+    PINV_RULE, name="pinv_with_factors", operation=PINV_WITH_FACTORS, keeps=(0, 4), record=None
 )
 RANK_RULE = Rule(
     "matrix_rank",

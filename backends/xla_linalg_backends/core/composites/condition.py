@@ -1,0 +1,68 @@
+"""Condition numbers."""
+
+import math
+from collections.abc import Sequence
+
+from ..backend import Backend
+from ..errors import not_finite
+from ..lu import INV
+from ..operation import Composite, Part
+from ..portable import nan_where_failed
+from ..shapes import MATRIX, SQUARE, Problem
+from ..spectral import SVDVALS
+from ..types import Array, Options, Outcome, Shape
+from .norms import ENTRYWISE_NORM, SPECTRAL_ORDERS
+from .rank import in_range
+
+
+def _inv_or_nan(backend: Backend, x: Array) -> Outcome:
+    outputs, codes = backend.run(INV, x)
+    return outputs, None if codes is None else codes * (codes == not_finite(x.shape[-1]))
+
+
+# A singular matrix gives NaN, but is no failure.
+INV_OR_NAN = Composite("inv_or_nan", SQUARE, _inv_or_nan)
+
+
+def _from_inverse(backend: Backend, x: Array, order: float | str) -> Outcome:
+    xp = backend.xp
+    (inverse,), codes = backend.run(INV_OR_NAN, x)
+    finite = xp.all(xp.isfinite(inverse), axis=(-2, -1))
+    first, second = (
+        ENTRYWISE_NORM.portable(backend, xp.where(finite[..., None, None], y, 1), False, order)[0][
+            0
+        ]
+        for y in (x, inverse)
+    )
+    return (xp.where(finite, first * second, math.inf),), codes
+
+
+def _from_values(backend: Backend, x: Array, order: float | str) -> Outcome:
+    xp = backend.xp
+    (s,), codes = backend.run(SVDVALS, x)
+    finite = s[..., 0 if order == -2 else -1] > 0
+    s = xp.where(finite[..., None], s, 1)
+    if order == "nuc":
+        ratio = xp.sum(s, axis=-1) * xp.sum(1 / s, axis=-1)
+    else:
+        ratio = s[..., 0] / s[..., -1] if order == 2 else s[..., -1] / s[..., 0]
+    return (xp.where(finite, ratio, math.inf),), codes
+
+
+def _cond(backend: Backend, x: Array, order: float | str) -> Outcome:
+    if 0 in x.shape[-2:]:
+        return ENTRYWISE_NORM.portable(backend, x, False, 1)
+    compute = _from_values if order in SPECTRAL_ORDERS else _from_inverse
+    (result,), codes = compute(backend, in_range(backend, x)[0], order)
+    return (nan_where_failed(backend, result, codes),), codes
+
+
+def _shapes(shapes: Sequence[Shape], options: Options) -> Problem:
+    return (MATRIX if options[0] in (2, -2) else SQUARE)(shapes, options)
+
+
+def _parts(shapes: Sequence[Shape], options: Options) -> list[Part]:
+    return [Part(SVDVALS if options[0] in SPECTRAL_ORDERS else INV, shapes)]
+
+
+COND = Composite("cond", _shapes, _cond, parts=_parts)

@@ -1,0 +1,65 @@
+"""Least squares of minimum norm, from the singular value decomposition."""
+
+from collections.abc import Sequence
+
+from ..arrays import adjoint, scaled
+from ..backend import Backend
+from ..matmul import EXACT_MATMUL
+from ..operation import Composite, Part
+from ..portable import nan_where_failed
+from ..shapes import Cores
+from ..spectral import REDUCED_SVD
+from ..types import Array, Options, Outcome, Shape
+from .rank import PINV_WITH_FACTORS, in_range, rank_of, significant, tolerance_array
+
+
+def _product(backend: Backend, a: Array, b: Array) -> Array:
+    return backend.run(EXACT_MATMUL, a, b)[0][0]
+
+
+def _solution(backend: Backend, u: Array, vh: Array, s: Array, kept: Array, b: Array) -> Array:
+    """Apply one factor after another. A product with the pseudo-inverse is not backward stable."""
+    xp = backend.xp
+    weights = xp.where(kept, 1 / xp.where(kept, s, 1), 0)[..., None]
+    return _product(backend, adjoint(xp, vh), _product(backend, adjoint(xp, u), b) * weights)
+
+
+def _squared_norms(backend: Backend, residual: Array, codes: Array | None) -> Array:
+    xp = backend.xp
+    if codes is not None:  # Squaring a NaN would spoil a gradient of zero.
+        residual = xp.where(codes[..., None, None] != 0, 0, residual)
+    return nan_where_failed(backend, xp.sum(xp.real(residual * xp.conj(residual)), axis=-2), codes)
+
+
+def _lstsq(backend: Backend, a: Array, b: Array, rtol: Array | float | None) -> Outcome:
+    xp, columns = backend.xp, b[:, None] if b.ndim == 1 else b
+    cut = tolerance_array(backend, a, rtol)
+    a, scale = in_range(backend, a)
+    (u, values, vh), codes = backend.run(REDUCED_SVD, a)
+    u, vh, s = map(backend.detach, (u, vh, values))
+    kept = significant(s, cut)
+    x = _solution(backend, u, vh, s, kept, backend.detach(columns))
+    if backend.records:
+        # Keep that value, with the derivatives of pinv(a) @ b, which hold where values repeat.
+        options = (rtol is not None,)
+        (inverse,), _ = backend.run(PINV_WITH_FACTORS, a, u, vh, s, cut, options=options)
+        same = _product(backend, inverse, columns)
+        x = x + (same - backend.detach(same))
+
+    batch, rank = x.shape[:-2], rank_of(backend, kept, codes)
+    codes = None if codes is None else xp.broadcast_to(codes, batch)
+    residuals = _squared_norms(backend, columns - _product(backend, a, x), codes)
+    if scale is not None:
+        x, values = scaled(xp, x, scale), values / scale[..., 0]
+    if values.shape[:-1] != batch:
+        rank = xp.broadcast_to(rank, batch)
+        values = xp.broadcast_to(values, (*batch, values.shape[-1]))
+    return (x[..., 0] if b.ndim == 1 else x, residuals, rank, values), codes
+
+
+def _parts(shapes: Sequence[Shape], options: Options) -> list[Part]:
+    (*batch, m, n), b = shapes[:2]
+    return [Part(REDUCED_SVD, shapes[:1]), Part(EXACT_MATMUL, [(*batch, min(m, n), m), b])]
+
+
+LSTSQ = Composite("lstsq", Cores(("mn", "mk", ""), optional="k"), _lstsq, parts=_parts)
