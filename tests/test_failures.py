@@ -106,7 +106,7 @@ def test_non_finite_input_gives_nan_there_alone(target, call, n, dtype):
         if y.dtype.kind == "i" and call.name == "lu_factor":
             assert (y[failed] == np.arange(1, n + 1)).all()
         elif y.dtype.kind == "i":
-            assert (y[failed] == (-1 if call.name == "matrix_rank" else n + 1)).all()
+            assert (y[failed] == (-1 if call.name in ("matrix_rank", "lstsq") else n + 1)).all()
         else:
             assert_all_nan(y[failed])
         assert_close(y[~failed], expected[~failed])
