@@ -55,14 +55,18 @@ def _plus_identity(x, times):
     return x + times * torch.eye(*x.shape[-2:], device=x.device)
 
 
+def _conjugate(x):
+    """Each of torch's own two fails under one of its two vmaps."""
+    return 2 * x.real - x
+
+
 def _hermitian(function, **options):
-    # torch cannot batch the tangents of a lazy conjugate.
-    return lambda x: function(_plus_identity(x + x.mT.conj_physical(), 4), **options)
+    return lambda x: function(_plus_identity(x + _conjugate(x.mT), 4), **options)
 
 
 def _projectors(vectors):
     """Return what does not depend on the phase of each column."""
-    return vectors[..., None, :] * vectors[..., None, :, :].conj_physical()
+    return vectors[..., None, :] * _conjugate(vectors)[..., None, :, :]
 
 
 def _eigh(x):

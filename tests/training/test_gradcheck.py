@@ -8,6 +8,13 @@ from xla_linalg import linalg
 
 from .cases import CASES, DOUBLES, PLAIN, named, on_devices
 
+# A formula that holds for complex input holds for real, which only adds a few branches.
+every_case = pytest.mark.parametrize(
+    ("case", "dtype"),
+    [(case, "complex128") for case in CASES] + [(case, "float64") for case in PLAIN],
+    ids=str,
+)
+
 
 @pytest.fixture(autouse=True)
 def _seeded():
@@ -20,8 +27,7 @@ def test_every_differentiable_function_has_a_case():
 
 
 @on_devices
-@pytest.mark.parametrize("dtype", DOUBLES)
-@pytest.mark.parametrize("case", CASES, ids=str)
+@every_case
 def test_first_derivatives(target, case, dtype):
     assert gradcheck(
         case,
@@ -34,8 +40,7 @@ def test_first_derivatives(target, case, dtype):
 
 
 @on_devices
-@pytest.mark.parametrize("dtype", DOUBLES)
-@pytest.mark.parametrize("case", CASES, ids=str)
+@every_case
 def test_second_derivatives(target, case, dtype):
     assert gradgradcheck(
         case,

@@ -16,9 +16,10 @@ from ..core.derivatives.rule import Point, Rule
 from ..core.errstate import state
 from ..core.types import Array
 from . import BACKEND
+from .traceable import XP
 from .tracing import values_are_fake
 
-_ALGEBRA = Algebra(BACKEND)
+_ALGEBRA = Algebra(BACKEND, xp=XP)
 # Dual levels do not nest, and compiled code does not say which one it is in.
 _DUAL_LEVEL = 0
 
@@ -37,7 +38,7 @@ def _algebra(ctx: Any) -> Iterator[Algebra]:
         return
     token = state.set(ctx.errstate)
     try:
-        yield Algebra(BACKEND, f"derivative of {ctx.caller}")
+        yield Algebra(BACKEND, f"derivative of {ctx.caller}", XP)
     finally:
         state.reset(token)
 

@@ -11,10 +11,13 @@ from ..core.types import Array, Options, Outcome
 from . import BACKEND
 from .backend import TorchBackend
 from .operators import OPERATORS
+from .traceable import XP
 from .tracing import expects_a_derivative
 
 
 class TorchRecorder(TorchBackend, Recorder):
+    xp = XP
+
     def __init__(self, caller: str) -> None:
         super().__init__()
         self.planner = RecordingPlanner(self)

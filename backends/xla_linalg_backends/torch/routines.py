@@ -54,7 +54,7 @@ class TorchRoutines:
     def vecdot(self, a: Array, b: Array) -> Array:
         if a.shape == b.shape and (a.is_floating_point() or a.is_complex()) and a.ndim > 1:
             return torch.linalg.vecdot(a, b)
-        return sum_of_products(self._backend.xp, a.conj_physical(), b)
+        return sum_of_products(self._backend.xp, self._backend.xp.conj(a), b)
 
     def lowers_precision(self, x: Array) -> bool:
         library = torch.backends.cuda if x.is_cuda else torch.backends.mkldnn

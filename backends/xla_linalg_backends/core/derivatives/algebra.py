@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from ..arrays import identity_like
 from ..backend import Backend
@@ -17,9 +18,9 @@ class Algebra:
     A failed matrix gives NaN. If there is a `caller`, `errstate` reports it under that name.
     """
 
-    def __init__(self, backend: Backend, caller: str = "") -> None:
+    def __init__(self, backend: Backend, caller: str = "", xp: Any = None) -> None:
         self._backend, self._caller = backend, caller
-        self.xp = backend.xp
+        self.xp = xp or backend.xp
         self.detach = backend.detach
 
     def is_watched(self, x: Array) -> bool:
@@ -44,8 +45,7 @@ class Algebra:
         self, a: Array, b: Array, shape: Shape, matmul: Operation = EXACT_MATMUL
     ) -> Array:
         """Sum `a @ b` down to the batch of `shape`, without forming a product for each repeat."""
-        xp = self.xp
-        batch = tuple(xp.broadcast_shapes(a.shape[:-2], b.shape[:-2]))
+        batch = tuple(self.xp.broadcast_shapes(a.shape[:-2], b.shape[:-2]))
         if axes := broadcast_axes(batch, shape[:-2]):
             depth = math.prod([batch[axis] for axis in axes]) * a.shape[-1]
             order = [axis for axis in range(len(batch)) if axis not in axes]

@@ -41,7 +41,7 @@ def _origins(on: Algebra, pivots: Array, m: int) -> Array:
     own, other = rows[: pivots.shape[-1], None], pivots[..., None] - 1
     maps = xp.where(rows == own, other, xp.where(rows == other, own, rows))
     while (count := maps.shape[-2]) > 1:
-        pairs = xp.take_along_axis(maps[..., : count - 1 : 2, :], maps[..., 1::2, :], axis=-1)
+        pairs = maps[..., : count - 1 : 2, :].gather(-1, maps[..., 1::2, :])
         maps = xp.cat([pairs, maps[..., count - count % 2 :, :]], -2)
     return maps[..., 0, :, None]
 
@@ -64,7 +64,7 @@ def _lu_jvp(on: Algebra, at: Point, da: Array) -> Derivatives:
     if 0 in lu.shape[-2:]:
         return (da.clone(),)
     square, u12, l21 = _blocks(lu)
-    da = on.xp.take_along_axis(da, _origins(on, pivots, lu.shape[-2]), axis=-2)
+    da = da.gather(-2, _origins(on, pivots, lu.shape[-2]).expand(lu.shape))
     da11, da12, da21 = _blocks(da)
     inner = on.divide_right(on.divide(square, da11, upper=False, unit=True), square, upper=True)
     of_l, of_u = on.triangle(inner, upper=False, strict=True), on.triangle(inner, upper=True)
@@ -91,7 +91,7 @@ def _lu_vjp(on: Algebra, at: Point, glu: Array, gpivots: None) -> Derivatives:
         ga12 = on.divide(square, g12, upper=False, unit=True, adjoint=True)
         ga = _joined(on, ga, ga12, on.divide_right(g21, square, upper=True, adjoint=True))
     places = xp.argsort(_origins(on, pivots, lu.shape[-2]), axis=-2)
-    return (xp.take_along_axis(ga, places, axis=-2),)
+    return (ga.gather(-2, places.expand(lu.shape)),)
 
 
 def _reduced_factors(at: Point) -> tuple[Array, Array, int]:

@@ -1,0 +1,56 @@
+"""The operators that we register with torch keep torch's rules."""
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from xla_linalg import linalg
+from xla_linalg_backends.torch.operators import OPERATORS
+
+from .cases import CASES, named, on_devices
+
+
+class FirstCalls(TorchDispatchMode):
+    """Keeps the arguments of the first call of each operator of ours."""
+
+    def __init__(self):
+        super().__init__()
+        self.arguments = {}
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        if function.namespace == "xla_linalg":
+            self.arguments.setdefault(function.overloadpacket.__name__, args)
+        return function(*args, **(kwargs or {}))
+
+
+def first_calls(target):
+    with FirstCalls() as seen:
+        for case in CASES:
+            case(*case.tensors(target, "complex128", False))
+        for case in named("det", "det-large", "slogdet-large", "solve-large"):
+            tensors = case.tensors(target, "complex128")
+            gradients = torch.autograd.grad(case.loss(*tensors), tensors, create_graph=True)
+            gradients[0].abs().sum().backward()
+        (x,) = named("inv")[0].tensors(target, "complex128", False)
+        linalg.geqrf(x), linalg.matrix_rank(x)
+    return seen.arguments
+
+
+@pytest.fixture(scope="module")
+def calls_by_device():
+    return {}
+
+
+@on_devices
+@pytest.mark.parametrize("name", OPERATORS)
+def test_opcheck(target, calls_by_device, name):
+    if target.device not in calls_by_device:
+        calls_by_device[target.device] = first_calls(target)
+    arguments = [
+        x.detach().clone().requires_grad_(x.is_complex() and name != "geqrf")
+        if isinstance(x, torch.Tensor)
+        else x
+        for x in calls_by_device[target.device][name]
+    ]
+    results = torch.library.opcheck(OPERATORS[name].overload, arguments)
+    assert set(results.values()) == {"SUCCESS"}
