@@ -16,6 +16,7 @@ from xla_linalg.cli._main import main
 from ..support import targets
 
 SMALL = "bench --device cpu --function inv --dtype float32 --shape 200x4x4"
+TRAINING = [name for name, case in CASES.items() if case.differentiated]
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +35,7 @@ def plant(monkeypatch, **changes):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("function", CASES)
+@pytest.mark.parametrize("function", [name for name in CASES if name not in TRAINING])
 def test_every_spelling_passes_its_check(function, dtype):
     libraries = [KINDS[name]("cpu") for name in ("numpy", "scipy", "torch")]
     result = _measure.measure(Row(function, dtype, 3, 5), libraries)
@@ -44,11 +45,26 @@ def test_every_spelling_passes_its_check(function, dtype):
     assert peers >= {"scipy" if "solve" in function else "numpy", "torch"}
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("function", TRAINING)
+def test_a_backward_pass_is_timed_where_a_library_has_one(function, dtype):
+    libraries = [KINDS[name]("cpu") for name in ("numpy", "scipy", "torch")]
+    result = _measure.measure(Row(function, dtype, 3, 5), libraries)
+    assert [(cell.role, cell.library, cell.failure) for cell in result.cells] == [
+        (role, "torch", "") for role in ("copy", "ours", "peer")
+    ]
+
+
 @pytest.mark.parametrize("function", CASES)
 def test_a_check_notices_a_small_error_in_any_output(function):
     case = CASES[function]
     inputs = case.inputs(3, 5, "complex128")
-    result = case.ours(*inputs, **case.options)
+    if case.differentiated:
+        torch = KINDS["torch"]("cpu")
+        both_passes = torch.with_gradients(case.ours, case.differentiated)
+        result = tuple(map(torch.get, both_passes(*map(torch.put, inputs))))
+    else:
+        result = case.ours(*inputs, **case.options)
     outputs = list(result) if isinstance(result, tuple) else [result]
     assert (case.check(*inputs, *outputs) < 1e-14).all()
     for position in range(len(outputs)):
@@ -142,6 +158,11 @@ def test_bad_flags_are_refused_before_the_run(flags, cause, refused):
     Path("kept.png").write_text("kept")
     assert cause in refused(f"bench {flags}")
     assert {path.name: path.read_text() for path in Path().iterdir()} == {"kept.png": "kept"}
+
+
+def test_a_backward_pass_is_refused_without_torch(refused, monkeypatch):
+    monkeypatch.setattr(KINDS["torch"], "has_device", lambda self: False)
+    assert "need torch" in refused("bench --device cpu --function solve+grad")
 
 
 def test_a_missing_gpu_is_refused(refused):

@@ -25,6 +25,12 @@ class Case:
     options: Mapping[str, object] = field(default_factory=dict)  # keywords for `ours`
     # Ours and JAX's then skip the trial batches, each of which JAX would have to compile.
     quick_on_gpu: bool = False
+    # The places of the results that a backward pass starts from, if the case has one.
+    differentiated: tuple[int, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.ours.__name__ + "+grad" * bool(self.differentiated)
 
 
 def spelled(path: str, **options: object) -> Spelling:
@@ -71,6 +77,13 @@ def _lu_solve(path: str) -> Spelling:
         return routine((lu, pivots - 1), b, check_finite=False)
 
     return lambda module: partial(solve, attrgetter(f"{path}.lu_solve")(module))
+
+
+def _inv_and_slogdet(path: str, inv: Callable[[Any, Any], Any]) -> Spelling:
+    def both(routines: Any, x: Any) -> tuple[Any, ...]:
+        return inv(routines, x), *routines.slogdet(x)
+
+    return lambda module: partial(both, attrgetter(path)(module))
 
 
 _TABLE = (
@@ -181,6 +194,38 @@ _TABLE = (
         _standard("linalg.pinv") | _scipy("pinv"),
     ),
     Case(linalg.eig, inputs.general, checks.eigenpairs, _standard("linalg.eig") | _scipy("eig")),
+    Case(
+        linalg.inv_slogdet,
+        inputs.positive_definite,
+        checks.inverse_with_gradient,
+        {
+            "torch": _inv_and_slogdet("linalg", lambda routines, x: routines.inv_ex(x)[0]),
+            "jax": _inv_and_slogdet("numpy.linalg", lambda routines, x: routines.inv(x)),
+        },
+        quick_on_gpu=True,
+        differentiated=(0, 2),
+    ),
+    Case(
+        linalg.solve,
+        inputs.positive_definite_system,
+        checks.solution_with_gradients,
+        {
+            "torch": lambda torch: lambda a, b: torch.linalg.solve_ex(a, b)[0],
+            "jax": spelled("numpy.linalg.solve"),
+        },
+        quick_on_gpu=True,
+        differentiated=(0,),
+    ),
+    Case(
+        linalg.eigvalsh,
+        inputs.positive_definite,
+        checks.eigenvalues_with_gradient,
+        {
+            "torch": spelled("linalg.eigvalsh"),
+            "jax": spelled("numpy.linalg.eigvalsh", symmetrize_input=False),
+        },
+        differentiated=(0,),
+    ),
 )
 
-CASES = {case.ours.__name__: case for case in _TABLE}
+CASES = {case.name: case for case in _TABLE}

@@ -1,7 +1,7 @@
 """The error of each matrix's result, scaled so that a stable method gives a few times epsilon.
 
 A check takes the inputs and then the outputs, in double precision. `_info` is what torch's `_ex`
-forms add.
+forms add. Gradients come last, and are those of half the sum of the squared results.
 """
 
 import numpy as np
@@ -81,6 +81,25 @@ def svd(a: Matrices, u: Matrices, s: Matrices, vh: Matrices) -> Matrices:
 
 def pseudo_inverse(a: Matrices, x: Matrices) -> Matrices:
     return _over_norms(_norm(a @ x @ a - a), a, x, a)
+
+
+def inverse_with_gradient(
+    a: Matrices, x: Matrices, sign: Matrices, log: Matrices, ga: Matrices
+) -> Matrices:
+    xh, weight = adjoint(x), log[:, None, None]
+    error = _over_norms(_norm(ga - weight * xh + xh @ x @ xh), x) / (abs(log) + _norm(x) ** 2)
+    return _worst(inverse(a, x), log_determinant(a, sign, log), error)
+
+
+def solution_with_gradients(
+    a: Matrices, b: Matrices, x: Matrices, ga: Matrices, gb: Matrices
+) -> Matrices:
+    error = _over_norms(_norm(ga + gb @ adjoint(x)), gb, x)
+    return _worst(solution(a, b, x), solution(adjoint(a), x, gb), error)
+
+
+def eigenvalues_with_gradient(a: Matrices, values: Matrices, ga: Matrices) -> Matrices:
+    return _worst(hermitian_eigenvalues(a, values), _relative(_norm(ga - a), a))
 
 
 def _norm(x: Matrices) -> Matrices:

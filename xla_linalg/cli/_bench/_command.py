@@ -11,6 +11,7 @@ from .. import _libraries
 from .._arguments import UsageError
 from .._libraries import Library
 from . import _csv, _grid, _latency, _table
+from ._cases import CASES
 from ._measure import Result, measure
 
 
@@ -37,7 +38,12 @@ def run(
         from . import _plot  # Slow to import, so only on request, but ahead of the long run.
 
     libraries = list(_libraries.peers(device))
-    results = _measure_all(_grid.select(full, functions, dtypes, shapes), libraries, csv)
+    rows = _grid.select(full, functions, dtypes, shapes)
+    if not any(library.is_backend and library.differentiates for library in libraries):
+        if any(CASES[name].differentiated for name in functions):
+            raise UsageError(f"the +grad rows need torch, on the device {device}.")
+        rows = [row for row in rows if not CASES[row.function].differentiated]
+    results = _measure_all(rows, libraries, csv)
     if plot:
         _plot.save(results, libraries[0].device_name(), plot)
     failures = sum(bool(cell.failure) for result in results for cell in result.of("ours"))

@@ -22,6 +22,9 @@ _SOLVES = {"float32": ((100_000, 4), (10_000, 32))}
 _FULL_EXCEPTIONS: dict[str, Grid] = {
     "geqrf": {"float64": tuple(product((1, 2, 32), (2, 8, 16, 32, 64, 128, 256, 512, 1024)))},
     **dict.fromkeys(("solve_triangular", "lu_solve", "cholesky_solve"), _SOLVES),
+    "inv_slogdet+grad": {"complex64": ((100_000, 4),), "float32": ((10_000, 32),)},
+    "solve+grad": {"complex64": ((100_000, 4),), "float32": ((500, 100),)},
+    "eigvalsh+grad": {"float32": ((100_000, 4), (500, 100))},
 }
 
 _DEFAULT_FUNCTIONS = ("inv", "solve", "cholesky")

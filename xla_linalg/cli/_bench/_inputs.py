@@ -34,6 +34,10 @@ def system(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
     return *general(batch, n, dtype), _gaussian((batch, n, 1), dtype, seed=1)
 
 
+def positive_definite_system(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
+    return *positive_definite(batch, n, dtype), _gaussian((batch, n, 1), dtype, seed=1)
+
+
 def cholesky_system(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
     factor = np.linalg.cholesky(*positive_definite(batch, n, dtype))
     return _gaussian((batch, n, 1), dtype, seed=1), factor

@@ -82,7 +82,8 @@ class _Contest:
 
     def cells(self) -> list[Cell]:
         runs: dict[Role, Callable[[Cell], Cell]] = {}
-        if self._library.is_backend:
+        able = self._library.differentiates or not self._case.differentiated
+        if self._library.is_backend and able:
             runs |= {"copy": self._copy, "ours": self._ours}
         if self._library.name in self._case.peers:
             runs["peer"] = self._peer
@@ -108,6 +109,8 @@ class _Contest:
         def trial_seconds(count: int) -> float:
             return median_seconds(self._checked_call(function, count), _TRIAL_SECONDS)
 
+        if self._case.differentiated:
+            function = self._library.with_gradients(function, self._case.differentiated)
         batch = self._row.batch
         if not quick and (trial := slow_trial(trial_seconds, batch)):
             count, seconds = trial

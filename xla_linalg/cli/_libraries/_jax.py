@@ -1,7 +1,7 @@
 """JAX, which is only ever a peer."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from ._numpy import Library
 class Jax(Library):
     name = "jax"
     is_backend = False
+    differentiates = True
 
     def __init__(self, device: str) -> None:
         os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The GPU is shared.
@@ -40,6 +41,21 @@ class Jax(Library):
             return result
 
         return call
+
+    def with_gradients(
+        self, function: Callable[..., Any], places: Sequence[int]
+    ) -> Callable[..., Any]:
+        def forward(*operands: Array) -> tuple[list[Array], tuple[Array, ...]]:
+            returned = function(*operands)
+            results = returned if isinstance(returned, tuple) else (returned,)
+            return [results[place] for place in places], results
+
+        def both_passes(*operands: Array) -> tuple[Array, ...]:
+            used, pull_back, results = self.module.vjp(forward, *operands, has_aux=True)
+            # Its complex gradients are the conjugates of torch's.
+            return *results, *(g.conj() for g in pull_back([y.conj() for y in used]))
+
+        return both_passes
 
     def peak_bytes(self, call: Callable[[], Any]) -> int | None:
         return None  # Its allocator's peak cannot be reset.

@@ -3,7 +3,7 @@
 import os
 import platform
 import tracemalloc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -18,6 +18,7 @@ class Library:
 
     name = "numpy"
     is_backend = True  # xla_linalg takes its arrays
+    differentiates = False
 
     def __init__(self, device: str) -> None:
         self.device = device
@@ -53,6 +54,16 @@ class Library:
             return result
 
         return call
+
+    def with_gradients(
+        self, function: Callable[..., Any], places: Sequence[int]
+    ) -> Callable[..., Any]:
+        """Return a function that gives the results, and then a gradient for each operand.
+
+        The loss is half the sum of the squares of the results in these places. Each is then its
+        own gradient, so the loss adds no work.
+        """
+        raise TypeError(f"{self.name} has no gradients")
 
     def peak_bytes(self, call: Callable[[], Any]) -> int | None:
         """Return the most memory that the call holds at once, if it can be known."""

@@ -1,6 +1,6 @@
 """torch, on the CPU or a GPU."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from ._numpy import Library
 
 class Torch(Library):
     name = "torch"
+    differentiates = True
 
     def __init__(self, device: str) -> None:
         super().__init__(device)
@@ -41,6 +42,18 @@ class Torch(Library):
             return super().synchronizer()
         synchronize: Callable[[], object] = self.module.cuda.current_stream().synchronize
         return synchronize
+
+    def with_gradients(
+        self, function: Callable[..., Any], places: Sequence[int]
+    ) -> Callable[..., Any]:
+        def both_passes(*operands: Array) -> tuple[Array, ...]:
+            leaves = [x.detach().requires_grad_() for x in operands]
+            returned = function(*leaves)
+            results = returned if isinstance(returned, tuple) else (returned,)
+            used = [results[place] for place in places]
+            return *results, *self.module.autograd.grad(used, leaves, used)
+
+        return both_passes
 
     def peak_bytes(self, call: Callable[[], Any]) -> int | None:
         if not self._on_gpu:
