@@ -5,6 +5,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,7 +18,7 @@ from ..core.errstate import state
 from ..core.types import Array
 from . import BACKEND
 from .traceable import XP
-from .tracing import values_are_fake
+from .tracing import transforms_are_active, values_are_fake
 
 _ALGEBRA = Algebra(BACKEND, xp=XP)
 # Dual levels do not nest, and compiled code does not say which one it is in.
@@ -43,8 +44,10 @@ def _algebra(ctx: Any) -> Iterator[Algebra]:
         state.reset(token)
 
 
-def function_of(rule: Rule, compute: Callable[..., Any], mapped: Callable[..., Any]) -> Any:
-    """Return the function, whose arguments and results are those of the rule's operator."""
+def differentiable(
+    rule: Rule, compute: Callable[..., Any], mapped: Callable[..., Any]
+) -> Callable[..., tuple[Array, ...]]:
+    """Return `compute` with the rule's derivatives. It takes the arguments of its operator."""
     arity, count = len(rule.cores), len(rule.results)
 
     def forward(*args: Any) -> Any:
@@ -83,6 +86,20 @@ def function_of(rule: Rule, compute: Callable[..., Any], mapped: Callable[..., A
     def vmap(info: object, axes: Sequence[int | None], *args: Any) -> tuple[Any, int]:
         return mapped(axes, *args), 0
 
-    methods: list[Callable[..., Any]] = [forward, setup_context, backward, jvp, vmap]
+    def forward_and_setup(ctx: Any, *args: Any) -> Any:
+        results = compute(*args)
+        setup_context(ctx, args, results)
+        return results
+
     name = "XlaLinalg" + rule.name.title().replace("_", "")  # as a result's `grad_fn` shows it
-    return type(name, (torch.autograd.Function,), {f.__name__: staticmethod(f) for f in methods})
+    declare = partial(_apply_of, name, backward=backward, jvp=jvp)
+    # torch.func needs `setup_context` apart, for which torch inspects a signature on every call.
+    transformed = declare(forward=forward, setup_context=setup_context, vmap=vmap)
+    plain = declare(forward=forward_and_setup)
+    return lambda *args: (transformed if transforms_are_active() else plain)(*args)
+
+
+def _apply_of(name: str, **methods: Callable[..., Any]) -> Any:
+    members = {key: staticmethod(method) for key, method in methods.items()}
+    function: Any = type(name, (torch.autograd.Function,), members)
+    return function.apply

@@ -18,7 +18,7 @@ from ..core.errstate import run_checked
 from ..core.operation import Operation
 from ..core.types import Array
 from . import BACKEND
-from .autograd import function_of, has_tangent
+from .autograd import differentiable, has_tangent
 from .tracing import (
     expects_a_derivative,
     is_batched_gradient,
@@ -40,10 +40,10 @@ _WAITING = {
 class Operator:
     def __init__(self, rule: Rule) -> None:
         self._rule, self._arity = rule, len(rule.cores)
-        self._function = function_of(rule, self._below_autograd, self._mapped)
-        tags = [torch.Tag.pt2_compliant_tag] + [torch.Tag.cudagraph_unsafe] * (
-            rule.name in _WAITING
-        )
+        self._differentiable = differentiable(rule, self._below_autograd, self._mapped)
+        tags = [torch.Tag.pt2_compliant_tag]
+        if rule.name in _WAITING:
+            tags.append(torch.Tag.cudagraph_unsafe)
         _LIBRARY.define(_schema(rule), tags=tags)  # type: ignore[no-untyped-call]
         self.overload = getattr(torch.ops.xla_linalg, rule.name).default
         for key, kernel in (
@@ -60,13 +60,13 @@ class Operator:
         if transforms_are_active() or (
             expects_a_derivative(arrays) and not any(map(is_batched_gradient, arrays))
         ):
-            return self._function.apply(*args)  # type: ignore[no-any-return]
+            return self._differentiable(*args)
         return _packed(self.overload(*args))
 
     def _with_autograd(self, *args: Any) -> Results:
         arrays = args[: self._arity]
         if expects_a_derivative(arrays) or any(map(has_tangent, arrays)):
-            return self._function.apply(*args)  # type: ignore[no-any-return]
+            return self._differentiable(*args)
         return self._below_autograd(*args)
 
     def _below_autograd(self, *args: Any) -> Results:

@@ -56,7 +56,7 @@ def _zero_unless(algebra: Algebra, used: Array, gradient: Array, rank: int) -> A
     kept = used[(..., *[None] * rank)]
     if algebra.is_watched(gradient):  # A sound zero has derivatives, which need not be zero.
         kept = kept | ~algebra.xp.isnan(gradient)
-    return algebra.xp.where(kept, gradient, 0)
+    return gradient.where(kept, 0)
 
 
 def _summed_to(x: Array, shape: Shape) -> Array:

@@ -58,11 +58,9 @@ def _both_jvp(on: Algebra, at: Point, da: Array) -> Derivatives:
 
 
 def _both_vjp(on: Algebra, at: Point, ginverse: Array | None, *glogs: Array | None) -> Derivatives:
-    inverse, glog = adjoint(at.results[0]), _log_gradient(on, at.results[1], *glogs)
-    if ginverse is None:
-        return (glog * inverse,)
-    factor = glog * identity_like(on.xp, inverse) - on.product(inverse, ginverse)
-    return (on.product(factor, inverse),)
+    inverse = adjoint(at.results[0])
+    ga = _log_gradient(on, at.results[1], *glogs) * inverse
+    return (ga if ginverse is None else ga - on.product(inverse, ginverse, inverse),)
 
 
 _SLOGDET = Rule("slogdet", SLOGDET, _slogdet_jvp, _slogdet_vjp, keeps=(0,), record=_record_slogdet)
