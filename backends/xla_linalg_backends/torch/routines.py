@@ -11,7 +11,6 @@ from ..core.backend import Backend
 from ..core.shapes import Problem
 from ..core.types import Array, Layout
 from .factors import without_overflow
-from .tracing import forward_mode_is_on
 
 _BATCH_LIMITS = {
     # cuSOLVER wants about 550 kB of workspace for even the smallest matrix, in double.
@@ -33,8 +32,6 @@ class TorchRoutines:
         # On CUDA these need the care of `guarded_lu`.
         unsafe = layout.dtype.startswith("complex") or routine == "slogdet"
         unsafe &= layout.device.startswith("cuda")
-        # These two keep their factors out of autograd's sight, and so get jvp of jvp wrong.
-        unsafe |= routine in ("solve", "slogdet") and forward_mode_is_on()
         return routine == "qr" or not (unsafe or routine in ("det", "inv_slogdet"))
 
     def spectral(self, name: str, x: Array, **options: object) -> Any:
@@ -57,7 +54,7 @@ class TorchRoutines:
     def vecdot(self, a: Array, b: Array) -> Array:
         if a.shape == b.shape and (a.is_floating_point() or a.is_complex()) and a.ndim > 1:
             return torch.linalg.vecdot(a, b)
-        return sum_of_products(self._backend.xp, a.conj(), b)
+        return sum_of_products(self._backend.xp, self._backend.xp.conj(a), b)
 
     def lowers_precision(self, x: Array) -> bool:
         library = torch.backends.cuda if x.is_cuda else torch.backends.mkldnn
