@@ -1,11 +1,13 @@
 """Works out, once for each kind of call, all that a kernel needs but its pointers."""
 
 import ctypes
+import math
 import operator
 from collections.abc import Callable, Sequence
 
 from ..core.backend import Backend
 from ..core.call import SUBSTITUTIONS, Call, variant_constants
+from ..core.dtypes import ITEM_BYTES
 from ..core.operands import batched
 from ..core.operation import Primitive
 from ..core.shapes import Problem
@@ -13,6 +15,7 @@ from ..core.types import Array, Layout, Outcome, Runner
 
 _SOME_FAILED, _OUT_OF_MEMORY = 1, 2  # `Status` of driver.hpp
 _MOST_ARRAYS = 4  # inputs and outputs together
+_PIVOT_BYTES = 4
 LEAST_PANEL = 16
 
 _Index = ctypes.c_int64
@@ -36,6 +39,7 @@ class Job(ctypes.Structure):
         *_indices("upper forward backward forward_adjoint backward_adjoint pivoted right adjoint"),
         *_indices("with_slogdet logarithmic batch_rank"),
         ("extents", _Axes),
+        ("output_bytes", _Index * 3),
         ("operands", _Operand * 3),
     )
 
@@ -56,6 +60,10 @@ def plan_job(call: Call, primitive: Primitive, problem: Problem, layouts: Sequen
         complete=primitive.outputs[0].core == "mm",
         batch_rank=len(extents),
         extents=extents,
+        output_bytes=tuple(
+            math.prod(problem.shape(y.core)) * ITEM_BYTES.get(y.dtype(call.dtype), _PIVOT_BYTES)
+            for y in primitive.outputs
+        ),
         operands=tuple(
             _Operand(layout.conjugated, *operand.strides, operand.batch_strides)
             for layout, operand in zip(layouts, operands, strict=True)

@@ -7,6 +7,7 @@
 #include <thread>
 #include <vector>
 
+#include "pages.hpp"
 #include "selection.hpp"
 
 namespace xla_linalg {
@@ -74,6 +75,7 @@ Status run(const Job& job, int threads, int* codes, void* const (&arrays)[4]) tr
   Task task{job, codes};
   std::copy_n(arrays, job.inputs, task.inputs);
   std::copy(arrays + job.inputs, std::end(arrays), task.outputs);
+  for (int i = 0; i < 3; ++i) prefer_huge_pages(task.outputs[i], job.output_bytes[i]);
   return Driver<T>(task, threads).run(threads);
 } catch (const std::bad_alloc&) {
   return out_of_memory;

@@ -35,6 +35,10 @@ Kernel<T>* new_kernel(const Task& task) {
   if (routine == "solve") return unrolled_if_small<Solve, T>(task);
   if (routine == "cholesky") return unrolled_if_small<CholeskyFactor, T>(task);
   if (routine == "lu_factor") return new LuFactor<T, AnyOrder>(task, n);
+  if (routine == "qr" && task.job.rows == n) {
+    if (n == 3) return new SmallQr<T, Exactly<3>>(task, {});
+    if (n == 4) return new SmallQr<T, Exactly<4>>(task, {});
+  }
   if (routine == "qr" || routine == "geqrf") return new Qr<T>(task, routine == "geqrf");
   if (routine == "orgqr") return new Orgqr<T>(task);
   if (routine == "ormqr") return new Ormqr<T>(task);

@@ -15,8 +15,9 @@ struct Reflections {
   int count;
 
   // Makes H_k from column k, and leaves its beta on the diagonal.
-  ROUTINE void make(int k) const {
+  INLINE void make(int k) const {
     const View<T> x = packed.from(k, k);
+    if (!is_complex<T> && x.rows == 1) return void(taus[k] = T{});  // Nothing lies below it.
     const auto reflector = Reflector<T>::template of_column<Lone>(x(0, 0), [&](auto visit) {
       for (int i = 1; i < x.rows; ++i) visit(x(i, 0));
     });
@@ -46,7 +47,7 @@ struct Reflections {
   }
 
   // x starts at row k. Taking several columns at once hides the latency of the sums.
-  ROUTINE void apply_one(int k, T tau, View<T> x) const {
+  INLINE void apply_one(int k, T tau, View<T> x) const {
     constexpr int together = is_complex<T> ? 2 : 4;
     const auto v = packed.from(k, k)[0];
     const auto each_entry = [&](auto visit) {

@@ -37,6 +37,39 @@ class Qr : public Kernel<T> {
   Output<T> first_, second_;
 };
 
+// qr of a square matrix, with its loops unrolled, so that the long chains of one step and the next
+// overlap.
+template <class T, class Size>
+class SmallQr : public Kernel<T> {
+  static constexpr int n = Size::most;
+
+ public:
+  SmallQr(const Task& task, Size)
+      : input_(task, 0, square(a_)),
+        q_output_(task, 0, square(q_)),
+        r_output_(task, 1, square(a_), {Part::upper}) {}
+
+  ROUTINE Ints run(const TileOf<T>& tile) override {
+    input_.load(tile);
+    const Mask failed = !is_finite<T>(square(a_));
+    T taus[n];
+    const Reflections<T> q{square(a_), taus, n};
+#pragma GCC unroll 4
+    for (int k = 0; k < n; ++k) q.eliminate_column(k);
+    q.form(square(q_));
+    q_output_.store(tile, failed);
+    r_output_.store(tile, failed);
+    return choose(failed, Ints(n + 1), Ints(0));
+  }
+
+ private:
+  static INLINE View<T> square(T* entries) { return {entries, n, n, 1, n}; }
+
+  T a_[n * n], q_[n * n];
+  Input<T> input_;
+  Output<T> q_output_, r_output_;
+};
+
 // The reflectors that a caller supplies, in inputs 0 and 1.
 template <class T>
 class GivenReflections {
