@@ -15,7 +15,7 @@ from ..support.calls import outputs
 from ..support.families import gaussian
 
 # The host kernels are compiled for each layout that they meet, so few tests can afford them.
-on_devices = targets.only(["torch-cpu-library", "torch-cuda-kernels"])
+on_devices = targets.only(["torch-cpu-library", "torch-cpu-simd", "torch-cuda-kernels"])
 on_kernels = targets.only(["torch-host-kernels", "torch-cuda-kernels"])
 
 DOUBLES = ["float64", "complex128"]

@@ -1,5 +1,6 @@
 """What an adapter provides for one array library."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
@@ -118,6 +119,13 @@ class Backend(ABC):
     @abstractmethod
     def can_read(self, x: Array) -> bool:
         """Say whether looking at the values is free, as it is on the CPU."""
+
+    def norm_bounds(self, x: Array) -> tuple[float, float]:
+        """Return the least and greatest Frobenius norm in a batch that `can_read` allows.
+
+        It is one fast pass, so a norm may overflow or underflow. NaN spreads to both.
+        """
+        return 0.0, math.inf
 
     # Derivatives and tracing
 

@@ -48,7 +48,7 @@ def det(backend: Backend, pivots: Pivots) -> tuple[Array]:
     widest = math.frexp(xp.finfo(mantissa.dtype).max)[1] - 2
     half = xp.floor(exponent / 2)
     for part in (half, exponent - half):
-        mantissa = scaled(xp, mantissa, xp.exp2(xp.clip(part, -widest, widest)))
+        mantissa = scaled(xp, mantissa, xp.exp2(part.clip(-widest, widest)))
     return (xp.where(pivots.singular, 0, mantissa),)
 
 
@@ -58,13 +58,15 @@ def _product(backend: Backend, pivots: Pivots) -> tuple[Array, Array]:
     factors, exponent = pivots.diagonal, 0
     while True:
         largest = largest_part(xp, factors)
-        sizes = power_of_two_below(xp, xp.clip(largest, xp.finfo(factors.dtype).tiny))
+        sizes = power_of_two_below(xp, largest.clip(xp.finfo(factors.dtype).tiny, None))
         exponent = exponent + xp.sum(xp.frexp(sizes)[1] - 1, axis=-1)
         factors = factors * (1 / sizes)
         if factors.shape[-1] == 1:
             return factors[..., 0] * pivots.parity, xp.astype(exponent, pivots.parity.dtype)
-        starts = range(0, factors.shape[-1], _RUN)
-        factors = xp.stack([xp.prod(factors[..., i : i + _RUN], axis=-1) for i in starts], axis=-1)
+        *batch, count = factors.shape
+        ones = xp.ones((*batch, -count % _RUN), dtype=factors.dtype, device=factors.device)
+        runs = xp.reshape(xp.concat([factors, ones], axis=-1), (*batch, -(-count // _RUN), _RUN))
+        factors = runs.prod(-1)
 
 
 def first_zero(backend: Backend, triangular: Array) -> Array:
@@ -76,6 +78,8 @@ def cholesky_codes(backend: Backend, factor: Array, info: Array) -> Array:
     """Complete LAPACK's `info`: some potrf let through a pivot that is zero or has become NaN."""
     xp = backend.xp
     positive = xp.diagonal(factor, 0, -2, -1).real > 0
+    if backend.can_read(factor) and positive.all():
+        return info
     return xp.where(info == 0, _first(backend, ~positive), info)
 
 

@@ -23,15 +23,16 @@ _TRIANGLES = {
     "below": ("tril", -1),
     "above": ("triu", 1),
 }
+_ORDINARY_NORM = 2.0**60
 _CHUNK_BYTES = 2**25  # Screening and the library together make up to eight copies of a chunk.
 
 
 def screened(backend: Backend, routine: Routine, x: Array, read: Read = "all") -> Outcome:
     """Run a routine with the identity in place of each matrix whose read part is not finite."""
     xp = backend.xp
-    finite = xp.isfinite(x)
-    if backend.can_read(x) and finite.all():
+    if backend.can_read(x) and backend.norm_bounds(x)[1] < math.inf:
         return routine(x)
+    finite = xp.isfinite(x)
     if read != "all":
         triangle, offset = _TRIANGLES[read]
         passed = ~xp.any(getattr(xp, triangle)(~finite, k=offset), axis=(-2, -1))
@@ -44,12 +45,24 @@ def screened(backend: Backend, routine: Routine, x: Array, read: Read = "all") -
     return outputs, screen_codes if codes is None else screen_codes + codes
 
 
+def is_ordinary(backend: Backend, x: Array, read: Read = "all") -> bool:
+    """Say, from one pass, that no matrix needs screening or scaling. False only means: look."""
+    if not backend.can_read(x):
+        return False
+    least, greatest = backend.norm_bounds(x)
+    if read != "all":  # The other triangle may be far larger.
+        least, _ = backend.norm_bounds(x.diagonal(0, -2, -1)[..., None])
+    return least > 1 / _ORDINARY_NORM and greatest < _ORDINARY_NORM
+
+
 def range_scale(backend: Backend, x: Array) -> Array | None:
     """Return, for each matrix, the power of two that brings its largest entry into a safe range.
 
     It scales as little as it can, to spare the small entries. LAPACK guards its own sums of
     squares, so on the CPU the range is wide, and None says that every matrix is inside it.
     """
+    if is_ordinary(backend, x):
+        return None
     xp = backend.xp
     on_host = backend.can_read(x)
     largest = xp.max(largest_part(xp, x), axis=(-2, -1))

@@ -6,7 +6,7 @@ from .arrays import scaled
 from .backend import Backend
 from .dtypes import complex_of, real_of
 from .operation import Output, Primitive
-from .screening import Read, in_chunks, isolated, range_scale, screened
+from .screening import Read, in_chunks, is_ordinary, isolated, range_scale, screened
 from .shapes import MATRIX, SQUARE, Cores
 from .types import Array, Outcome
 
@@ -21,25 +21,32 @@ def declare_scaled(
 ) -> Primitive:
     """Declare a call of the library's routine. Only output `carries_scale` grows with the input."""
 
-    def on_finite(backend: Backend, x: Array) -> Outcome:
-        xp = backend.xp
-        scale = range_scale(backend, xp.tril(x) if read == "lower" else x)
-        if scale is not None:
-            x = x * scale[..., None, None]
+    def in_range(backend: Backend, x: Array) -> tuple[list[Array], None]:
         returned = backend.routines.spectral(name, x, **arguments)
         dtype = backend.dtype_name(x.dtype)
         results = [
             backend.convert(y, output.dtype(dtype))
             for y, output in zip(returned if len(outputs) > 1 else [returned], outputs, strict=True)
         ]
-        if scale is not None:
-            per_matrix = (..., *[None] * len(outputs[carries_scale].core))
-            results[carries_scale] = scaled(xp, results[carries_scale], 1 / scale[per_matrix])
         return results, None
 
+    def on_finite(backend: Backend, x: Array) -> Outcome:
+        xp = backend.xp
+        scale = range_scale(backend, xp.tril(x) if read == "lower" else x)
+        if scale is None:
+            return in_range(backend, x)
+        results, _ = in_range(backend, x * scale[..., None, None])
+        per_matrix = (..., *[None] * len(outputs[carries_scale].core))
+        results[carries_scale] = scaled(xp, results[carries_scale], 1 / scale[per_matrix])
+        return results, None
+
+    def on_chunk(backend: Backend, x: Array) -> Outcome:
+        if is_ordinary(backend, x, read):
+            return isolated(backend, partial(in_range, backend), x)
+        return screened(backend, partial(isolated, backend, partial(on_finite, backend)), x, read)
+
     def portable(backend: Backend, x: Array) -> Outcome:
-        routine = partial(isolated, backend, partial(on_finite, backend))
-        return in_chunks(backend, name, partial(screened, backend, routine, read=read), x)
+        return in_chunks(backend, name, partial(on_chunk, backend), x)
 
     return Primitive(name, shapes, portable, routine=name, outputs=outputs)
 

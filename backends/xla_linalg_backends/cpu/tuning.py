@@ -35,7 +35,8 @@ _LU = ("inv", "inv_slogdet", "solve", "det", "slogdet", "lu_factor")
 _FAMILIES = (
     Family(_LU, 1.0, (96, 64, 64, 48), (96, 48, 48, 32), (64, 32, 64, 32)),
     Family(("cholesky",), 0.5, (96, 96, 96, 96), (96, 48, 96, 96), (64, 32, 96, 32)),
-    Family(SUBSTITUTIONS, 0.5, (64, 48, 48, 32), (48, 32, 32, 32), (32, 32, 32, 32)),
+    # On a Zen 5 EPYC, against torch's AVX-512 routines and their screening. NumPy has none.
+    Family(SUBSTITUTIONS, 0.5, (96, 96, 96, 96), (96, 96, 96, 96), (64, 32, 48, 32)),
     Family(("qr", "geqrf", "orgqr"), 1.5, (96, 96, 96, 96), (96, 96, 96, 96), (96, 96, 96, 64)),
     Family(("ormqr",), 1.5, (96, 64, 64, 64), (96, 64, 96, 64), (96, 96, 96, 96)),
     Family(("eigh",), 3.5, (96, 96, 96, 96), (96, 64, 96, 96), (64, 64, 64, 64)),

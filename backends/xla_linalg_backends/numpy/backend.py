@@ -1,5 +1,7 @@
 """Describes and allocates NumPy arrays."""
 
+import ctypes
+import math
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
 from functools import partial
@@ -14,6 +16,11 @@ from ..core.types import Array, Layout, Shape
 from ..cpu import availability as cpu
 from ..cpu.threads import default_thread_limit
 from .routines import NumpyDrivers, NumpyFactors, NumpyRoutines
+
+# `PyArray_DATA`, which every extension module compiles in, reads the field after the object's
+# header. Each way to ask from Python takes a microsecond, and a small call asks five times.
+_DATA_FIELD = object.__basicsize__
+_read_address = ctypes.c_size_t.from_address
 
 
 class NumpyBackend(Backend):
@@ -39,6 +46,14 @@ class NumpyBackend(Backend):
 
     def can_read(self, x: Array) -> bool:
         return True
+
+    def norm_bounds(self, x: Array) -> tuple[float, float]:
+        if x.ndim == 2:
+            entries = x.ravel("K")
+            norm = math.sqrt(np.vdot(entries, entries).real)
+            return norm, norm
+        squares = np.vecdot(x, x).real.sum(axis=-1)
+        return math.sqrt(squares.min()), math.sqrt(squares.max())
 
     def scope(self, device: str) -> AbstractContextManager[object]:
         return np.errstate(all="ignore")
@@ -66,4 +81,6 @@ class NumpyBackend(Backend):
 
     @staticmethod
     def pointer(x: Array) -> int:
+        if isinstance(x, np.ndarray):
+            return _read_address(id(x) + _DATA_FIELD).value
         return int(x.__array_interface__["data"][0])

@@ -60,7 +60,7 @@ class NumpyDrivers:
             sign, log = np.linalg.slogdet(x.astype(np.result_type(x, np.float64)))
             return (scaled(np, sign, np.exp(log)).astype(x.dtype),), None
         shifts = _row_exponents(x)
-        sign, log = np.linalg.slogdet(x * np.ldexp(1.0, -shifts)[..., None])
+        sign, log = np.linalg.slogdet(x * np.ldexp(1.0, -shifts)[..., None] if shifts.any() else x)
         whole = np.where(np.isfinite(log) & (abs(log) > 500), np.rint(log / math.log(2)), 0)
         mantissa = np.asarray(sign * np.exp(log - whole * math.log(2)))
         exponent = whole.astype(np.int64) + shifts.sum(axis=-1)
@@ -110,6 +110,9 @@ def _codes(x: Array, failed: Array, find_pivots: Callable[[Array], Array]) -> Ar
 
 
 def _row_exponents(x: Array) -> Array:
+    squares = np.vecdot(x, x).real
+    if squares.min() > 4.0**-_PLAIN_EXPONENT and squares.max() < 4.0**_PLAIN_EXPONENT:
+        return np.zeros(x.shape[:-1], np.int32)
     magnitudes = largest_part(np, x)
     highest = np.frexp(magnitudes.max(axis=-1))[1]
     extreme = abs(highest) > _PLAIN_EXPONENT

@@ -75,6 +75,16 @@ class TorchBackend(Backend):
     def can_read(self, x: Array) -> bool:
         return bool(x.is_cpu)
 
+    def norm_bounds(self, x: Array) -> tuple[float, float]:
+        if x.is_complex():  # The norm of complex entries takes a square root for each.
+            norms = torch.linalg.vector_norm(torch.view_as_real(x.resolve_conj()), dim=(-3, -2, -1))
+        else:
+            norms = torch.linalg.vector_norm(x, dim=(-2, -1))
+        if x.ndim == 2:
+            return (norm := norms.item()), norm
+        least, greatest = norms.aminmax()
+        return least.item(), greatest.item()
+
     is_watched: Any = staticmethod(is_watched)
 
     def recorder(self, caller: str) -> Backend:

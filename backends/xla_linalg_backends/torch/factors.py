@@ -1,5 +1,6 @@
 """torch's own factorisations and solvers."""
 
+import cmath
 from collections.abc import Callable
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 import torch
 
 from ..core.backend import Backend
-from ..core.pivots import cholesky_codes
+from ..core.pivots import cholesky_codes, det, pivots_of
 from ..core.screening import guarded_lu
 from ..core.types import Array, Outcome
 
@@ -27,7 +28,8 @@ class TorchFactors:
 
     def cholesky(self, x: Array) -> Outcome:
         factor, info = torch.linalg.cholesky_ex(x)
-        return (factor,), _unless_zero(self._backend, cholesky_codes(self._backend, factor, info))
+        codes = cholesky_codes(self._backend, factor, info)
+        return (factor,), _unless_zero(self._backend, codes)
 
     def geqrf(self, x: Array) -> tuple[Array, Array]:
         packed, tau = without_overflow(torch.geqrf, _on_numpy("geqrf"), x)
@@ -45,15 +47,28 @@ class TorchDrivers:
         self._backend = backend
 
     def inv(self, x: Array) -> Outcome:
-        inverse, info = torch.linalg.inv_ex(_column_major(x))
-        return (inverse,), _unless_zero(self._backend, info)
+        return self._with_info(torch.linalg.inv_ex, x)
 
     def solve(self, a: Array, b: Array) -> Outcome:
-        solution, info = torch.linalg.solve_ex(_column_major(a), b)
-        return (solution,), _unless_zero(self._backend, info)
+        return self._with_info(torch.linalg.solve_ex, a, b)
+
+    def det(self, x: Array) -> Outcome:
+        factors = _getrf(x.mT if _may_transpose(x) and x.is_contiguous() else x)
+        return det(self._backend, pivots_of(self._backend, *factors)), None
 
     def slogdet(self, x: Array) -> Outcome:
-        return without_overflow(torch.linalg.slogdet, np.linalg.slogdet, _column_major(x)), None
+        x = x if _may_transpose(x) else _column_major(x)
+        return without_overflow(torch.linalg.slogdet, np.linalg.slogdet, x), None
+
+    def _with_info(self, routine: Callable[..., Any], a: Array, *others: Array) -> Outcome:
+        if not _may_transpose(a):
+            result, info = routine(_column_major(a), *others)
+            return (result,), _unless_zero(self._backend, info)
+        result, info = routine(a, *others)
+        if not info.any():
+            return (result,), None
+        by_columns = torch.linalg.lu_factor_ex(a).info
+        return (result,), by_columns.where((info != 0) & (by_columns != 0), info)
 
 
 def without_overflow(
@@ -64,7 +79,7 @@ def without_overflow(
     MKL's can overflow on a column that decays to subnormal numbers, as at low rank.
     """
     results = list(routine(x))
-    if not x.is_cpu:
+    if not x.is_cpu or all(cmath.isfinite(y.sum().item()) for y in results):
         return results
     sums = [y.reshape(*x.shape[:-2], -1).sum(-1) for y in results]
     spoiled = torch.stack([total.isnan() for total in sums]).any(0) | sums[0].isinf()
@@ -100,6 +115,14 @@ def _getrf_on_host(x: Array) -> tuple[Array, Array]:
 
 def _unless_zero(backend: Backend, info: Array) -> Array | None:
     return None if backend.can_read(info) and not info.any() else info
+
+
+def _may_transpose(x: Array) -> bool:
+    """Say whether to spare a copy by factoring the transpose.
+
+    At this size blocking, too, decides whether a singular matrix meets an exact zero.
+    """
+    return bool(x.is_cpu) and x.shape[-1] > 128
 
 
 def _column_major(x: Array) -> Array:
