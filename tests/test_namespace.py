@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import xla_linalg
-from xla_linalg import errstate, explain, linalg, namespace
+from xla_linalg import accelerate, errstate, explain, linalg, namespace
 
 from .support import targets
 from .support.calls import CALLS
@@ -57,7 +57,8 @@ def test_numpy_users_import_nothing_heavy():
 
 
 @pytest.mark.parametrize(
-    "function", [namespace, errstate, explain, *(getattr(linalg, name) for name in FUNCTIONS)]
+    "function",
+    [namespace, errstate, explain, accelerate, *(getattr(linalg, name) for name in FUNCTIONS)],
 )
 def test_docstring_examples(function):
     names = {"np": np, "linalg": linalg, "xla_linalg": xla_linalg}

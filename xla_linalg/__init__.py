@@ -7,10 +7,11 @@ from xla_linalg_backends.core.errors import LinAlgError
 from xla_linalg_backends.core.errstate import errstate
 
 from . import linalg
+from ._accelerate import accelerate
 from ._explain import explain
 from ._namespace import namespace
 
-__all__ = ["LinAlgError", "errstate", "explain", "linalg", "namespace"]
+__all__ = ["LinAlgError", "accelerate", "errstate", "explain", "linalg", "namespace"]
 
 
 def __getattr__(name: str) -> _ModuleType:

@@ -1,6 +1,6 @@
 """Parses the command line and runs a command."""
 
-from argparse import ArgumentParser
+from argparse import REMAINDER, ArgumentParser
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
@@ -31,6 +31,7 @@ def _parser() -> ArgumentParser:
         ("demo", "._demo._command", "run a microphone-array beamformer", _demo_arguments),
         ("bench", "._bench._command", "time our functions beside their peers", _bench_arguments),
         ("info", "._info", "show the libraries, devices and fast routes", None),
+        ("run", "._run", "run a script with our routines serving its libraries", _run_arguments),
     ):
         # An abbreviation that works today would break when a flag is added.
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
@@ -38,6 +39,20 @@ def _parser() -> ArgumentParser:
         if add_arguments:
             add_arguments(command)
     return parser
+
+
+def _run_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--target",
+        dest="targets",
+        action="append",
+        default=[],
+        choices=("sklearn", "scipy", "torch"),
+        help="may be repeated (default: sklearn and scipy, where installed)",
+    )
+    parser.add_argument("--report", action="store_true", help="print the calls served, at the end")
+    parser.add_argument("script", metavar="SCRIPT.py")
+    parser.add_argument("arguments", nargs=REMAINDER, metavar="...", help="the script's arguments")
 
 
 def _demo_arguments(parser: ArgumentParser) -> None:

@@ -120,11 +120,16 @@ class Backend(ABC):
     def can_read(self, x: Array) -> bool:
         """Say whether looking at the values is free, as it is on the CPU."""
 
-    def norm_bounds(self, x: Array) -> tuple[float, float]:
-        """Return the least and greatest Frobenius norm in a batch that `can_read` allows.
+    def is_plain(self, x: Array) -> bool:
+        """Say whether it is the library's own dense array, whose values are computed at once."""
+        return False
 
-        It is one fast pass, so a norm may overflow or underflow. NaN spreads to both.
-        """
+    def frobenius(self, x: Array) -> Array:
+        """Return each matrix's norm in one fast pass, so that it may overflow or underflow."""
+        return self.xp.linalg.vector_norm(x, axis=(-2, -1))
+
+    def norm_bounds(self, x: Array) -> tuple[float, float]:
+        """Return the least and greatest `frobenius` of what `can_read`. NaN spreads to both."""
         return 0.0, math.inf
 
     # Derivatives and tracing

@@ -55,8 +55,14 @@ class _State(NamedTuple):
     mode: Mode
     tallies: dict[Hashable, _Tally]
 
+    @property
+    def reports_in_backward(self) -> bool:
+        """Under "auto" it does not, since the loss may have masked the matrix that fails."""
+        return self.mode in ("raise", "defer") and self is not _RAISE_FORWARD
+
 
 _AUTO = _State("auto", {})
+_RAISE_FORWARD = _State("raise", {})
 state: ContextVar[_State] = ContextVar("xla_linalg_errstate", default=_AUTO)
 
 
@@ -93,6 +99,21 @@ def _entered(mode: Mode) -> Iterator[None]:
     finally:
         state.reset(token)
     _raise_deferred(list(entered.tallies.values()))
+
+
+def was_chosen() -> bool:
+    """Say whether the caller is within an `errstate`, even one of "auto"."""
+    return state.get() is not _AUTO
+
+
+@contextmanager
+def raising_forward() -> Iterator[None]:
+    """Act as "raise", but leave the backward pass as under "auto"."""
+    token = state.set(_RAISE_FORWARD)
+    try:
+        yield
+    finally:
+        state.reset(token)
 
 
 def run_checked(

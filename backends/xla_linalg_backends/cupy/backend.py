@@ -43,6 +43,9 @@ class CupyBackend(Backend):
     def can_read(self, x: Array) -> bool:
         return False
 
+    def is_plain(self, x: Array) -> bool:
+        return type(x) is cupy.ndarray
+
     def scope(self, device: str) -> AbstractContextManager[object]:
         context: AbstractContextManager[object] = Device(_index(device))
         return context

@@ -47,13 +47,22 @@ class NumpyBackend(Backend):
     def can_read(self, x: Array) -> bool:
         return True
 
+    def is_plain(self, x: Array) -> bool:
+        return type(x) is np.ndarray
+
+    def frobenius(self, x: Array) -> Array:
+        if x.flags.c_contiguous:  # Each dot product has a fixed cost.
+            entries = x.reshape(*x.shape[:-2], -1)
+            return np.sqrt(np.vecdot(entries, entries).real)
+        return np.sqrt(np.vecdot(x, x).real.sum(axis=-1))
+
     def norm_bounds(self, x: Array) -> tuple[float, float]:
         if x.ndim == 2:
             entries = x.ravel("K")
             norm = math.sqrt(np.vdot(entries, entries).real)
             return norm, norm
-        squares = np.vecdot(x, x).real.sum(axis=-1)
-        return math.sqrt(squares.min()), math.sqrt(squares.max())
+        norms = self.frobenius(x)
+        return float(norms.min()), float(norms.max())
 
     def scope(self, device: str) -> AbstractContextManager[object]:
         return np.errstate(all="ignore")

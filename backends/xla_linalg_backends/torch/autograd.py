@@ -32,9 +32,8 @@ def has_tangent(x: Array) -> bool:
 @contextmanager
 def _algebra(ctx: Any) -> Iterator[Algebra]:
     """Work under the `errstate` of the forward call, whose block and thread may have been left."""
-    # "auto" reports nothing here, since the loss may have masked the matrix that fails.
     # A compiled graph is shared by all modes.
-    if not ctx.caller or ctx.errstate.mode in ("auto", "nan") or values_are_fake():
+    if not ctx.caller or not ctx.errstate.reports_in_backward or values_are_fake():
         yield _ALGEBRA
         return
     token = state.set(ctx.errstate)

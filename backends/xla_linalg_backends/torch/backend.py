@@ -8,6 +8,7 @@ from typing import Any
 import array_api_compat.torch
 import torch
 
+from ..core import own_work
 from ..core.backend import Backend, Kernels
 from ..core.errors import LinAlgError
 from ..core.types import Array, Layout, Shape, dense_strides, pointer_alignment
@@ -15,9 +16,10 @@ from ..cpu import availability as cpu
 from ..cuda import availability as cuda
 from .factors import TorchDrivers, TorchFactors
 from .routines import TorchRoutines, autocasts
-from .tracing import in_memory, is_watched, sizes
+from .tracing import in_memory, is_plain, is_watched, sizes
 
 _autocast_is_on = torch._C._is_any_autocast_enabled
+_function_mode_is_on = torch._C._is_torch_function_mode_enabled
 
 
 class TorchLinAlgError(LinAlgError, torch.linalg.LinAlgError):  # type: ignore[misc, name-defined]
@@ -75,11 +77,15 @@ class TorchBackend(Backend):
     def can_read(self, x: Array) -> bool:
         return bool(x.is_cpu)
 
-    def norm_bounds(self, x: Array) -> tuple[float, float]:
+    is_plain: Any = staticmethod(is_plain)
+
+    def frobenius(self, x: Array) -> Array:
         if x.is_complex():  # The norm of complex entries takes a square root for each.
-            norms = torch.linalg.vector_norm(torch.view_as_real(x.resolve_conj()), dim=(-3, -2, -1))
-        else:
-            norms = torch.linalg.vector_norm(x, dim=(-2, -1))
+            return torch.linalg.vector_norm(torch.view_as_real(x.resolve_conj()), dim=(-3, -2, -1))
+        return torch.linalg.vector_norm(x, dim=(-2, -1))
+
+    def norm_bounds(self, x: Array) -> tuple[float, float]:
+        norms = self.frobenius(x)
         if x.ndim == 2:
             return (norm := norms.item()), norm
         least, greatest = norms.aminmax()
@@ -101,7 +107,7 @@ class TorchBackend(Backend):
         return x.detach()
 
     def scope(self, device: str) -> AbstractContextManager[object]:
-        return nullcontext()
+        return own_work.under_way() if _function_mode_is_on() else nullcontext()
 
     def convert(self, x: Array, dtype: str) -> Array:
         return x.to(self.dtype(dtype)).resolve_neg()

@@ -21,6 +21,15 @@ def in_memory(x: Array) -> bool:
     return type(x) in _PLAIN_TYPES and _has_storage(x) and not (x.is_meta or x._is_zerotensor())
 
 
+def is_plain(x: Array) -> bool:
+    return (
+        not (needs_the_dispatcher([x]) or x.is_nested or transforms_are_active())
+        and (x.is_cpu or x.is_cuda)
+        # A checkpoint repeats its calls where no function mode applies, and needs the same graph.
+        and torch._C._autograd._top_saved_tensors_default_hooks(False) is None
+    )
+
+
 def values_are_fake() -> bool:
     return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
 

@@ -1,0 +1,148 @@
+"""The "torch" target beside threads, other modes, transforms and `errstate`."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from torch.utils.checkpoint import checkpoint
+
+from xla_linalg import LinAlgError, accelerate, errstate, linalg
+
+from ..support import targets
+from ..support.gpu import TorchGpu
+
+EYE = torch.eye(3)
+
+
+def modes():
+    return torch._C._len_torch_function_stack()
+
+
+def test_handles_nest_and_each_counts_what_it_covers():
+    with accelerate("torch") as outer:
+        torch.linalg.inv(EYE)
+        with accelerate("torch") as inner:
+            torch.linalg.det(EYE)
+        torch.linalg.inv(EYE)
+    torch.linalg.inv(EYE)
+    assert (outer.calls, inner.calls) == ({"inv": 2, "det": 1}, {"det": 1})
+    assert modes() == 0
+
+
+def test_handles_are_restored_in_any_order_and_leave_other_modes_alone():
+    first = accelerate("torch")
+    with torch.device("meta"):
+        second = accelerate("torch")
+        first.restore()
+        first.restore()
+        torch.linalg.inv(EYE)
+        second.restore()
+        torch.linalg.inv(EYE)
+        assert torch.ones(1).is_meta
+    assert (first.calls, second.calls, modes()) == ({}, {"inv": 1}, 0)
+
+
+def test_an_exception_restores():
+    with pytest.raises(KeyError), accelerate("torch"):
+        raise KeyError
+    assert modes() == 0
+
+
+def test_other_threads_are_not_covered():
+    with accelerate("torch") as served, ThreadPoolExecutor(1) as pool:
+        pool.submit(torch.linalg.inv, EYE).result()
+    assert not served.calls
+
+
+def test_a_handle_is_restored_from_another_thread():
+    with ThreadPoolExecutor(1) as pool:
+        served = pool.submit(accelerate, "torch").result()
+        pool.submit(torch.linalg.inv, EYE).result()
+        served.restore()
+        pool.submit(torch.linalg.inv, EYE).result()
+    assert served.calls == {"inv": 1}
+
+
+def test_our_own_calls_to_torch_are_not_served():
+    x = torch.eye(200, requires_grad=True)
+    with accelerate("torch") as served:
+        linalg.pinv(x).sum().backward()
+        linalg.inv(x.detach())
+    assert not served.calls
+
+
+def test_a_chosen_errstate_applies(device):
+    x = torch.stack([EYE, 0 * EYE]).to(device)
+    with accelerate("torch") as served:
+        with errstate("nan"):
+            inverse = torch.linalg.inv(x)
+        with errstate("raise"), pytest.raises(LinAlgError) as raised:
+            torch.linalg.inv(x)
+    assert served.calls == {"inv": 2}
+    assert torch.equal(inverse[0], x[0])
+    assert inverse[1].isnan().all()
+    assert raised.value.indices == ((1,),)
+
+
+def test_the_backward_pass_of_a_masked_matrix_does_not_raise(device):
+    x = torch.stack([EYE, 2 * EYE]).to(device).requires_grad_()
+    with accelerate("torch") as served:
+        inverse = torch.linalg.inv(x)
+    inverse.backward(torch.stack([EYE, torch.nan * EYE]).to(device))
+    assert served.calls == {"inv": 1}
+    assert torch.equal(x.grad[0].cpu(), -EYE)
+
+
+def loss(x):
+    return torch.linalg.inv(x).square().sum() + torch.linalg.slogdet(x).logabsdet.sum()
+
+
+def gradient_of(function):
+    return lambda x: torch.autograd.grad(function(x), x)[0]
+
+
+TRANSFORMED = {
+    "grad": torch.func.grad(loss),
+    "vmap": torch.func.vmap(torch.func.grad(loss)),
+    "checkpoint": gradient_of(lambda x: checkpoint(loss, x, use_reentrant=False)),
+    "compile": lambda x: gradient_of(torch.compile(loss, fullgraph=True, backend="aot_eager"))(x),
+}
+
+
+@pytest.mark.parametrize("name", TRANSFORMED)
+def test_transformed_code_stays_with_torch(name):
+    x = (torch.stack([EYE, 2 * EYE]) + 0.25).requires_grad_()
+    expected = gradient_of(loss)(x)
+    with accelerate("torch") as served:
+        torch.testing.assert_close(TRANSFORMED[name](x), expected)
+    assert not served.calls
+
+
+def test_subclasses_sparse_and_meta_tensors_stay_with_torch():
+    class Tagged(torch.Tensor):
+        pass
+
+    with accelerate("torch") as served:
+        assert type(torch.linalg.inv(EYE.as_subclass(Tagged))) is Tagged
+        assert torch.linalg.inv(EYE.to("meta")).is_meta
+        many = EYE.repeat(1024, 1, 1)
+        assert torch.equal(torch.bmm(many.to_sparse(), many), many)
+    assert not served.calls
+
+
+def test_a_product_follows_autocast():
+    many = EYE.repeat(1024, 1, 1)
+    with accelerate("torch"), torch.autocast("cpu"):
+        assert (many @ many).dtype == torch.bfloat16
+
+
+@pytest.mark.parametrize("device", [targets.parameter("torch-cuda-shipped")], indirect=True)
+def test_under_a_chosen_errstate_a_call_is_captured(device):
+    x = EYE.repeat(5, 1, 1).to(device)
+    with accelerate("torch") as served, errstate("nan"):
+        torch.linalg.inv(x)
+        replay, inverse = TorchGpu().capture(lambda: torch.linalg.inv(x))
+    x *= 2
+    replay()
+    assert torch.equal(inverse, x / 4)
+    assert served.calls == {"inv": 2}

@@ -1,0 +1,37 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+
+def run(*arguments):
+    environment = {name: value for name, value in os.environ.items() if name != "SCIPY_ARRAY_API"}
+    command = [sys.executable, "-m", "xla_linalg", "run", *arguments]
+    return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+
+def test_a_script_runs_as_python_would_run_it_and_is_served():
+    Path("project").mkdir()
+    Path("project/neighbour.py").write_text("SCALE = 2.0")
+    Path("project/fit.py").write_text(
+        "import sys, numpy, neighbour\n"
+        "from scipy._lib._array_api import array_namespace\n"
+        "x = neighbour.SCALE * numpy.eye(2)\n"
+        "print(__name__, sys.argv, array_namespace(x).linalg.det(x))\n"
+        "sys.exit(3)"
+    )
+    finished = run("--report", "project/fit.py", "--report", "-h", "a b")
+    assert finished.stdout == "__main__ ['project/fit.py', '--report', '-h', 'a b'] 4.0\n"
+    assert (finished.stderr, finished.returncode) == ("xla_linalg served: det 1\n", 3)
+
+
+def test_the_torch_target_and_a_script_that_fails():
+    Path("fail.py").write_text("import torch; torch.eye(2).inverse(); raise KeyError('mine')")
+    finished = run("--target", "torch", "--report", "fail.py")
+    assert finished.stderr.startswith("xla_linalg served: inv 1\n")
+    assert finished.stderr.endswith("KeyError: 'mine'\n")
+    assert finished.returncode == 1
+
+
+def test_a_missing_script_is_refused(refused):
+    assert "there is no file absent.py" in refused("run absent.py")

@@ -1,0 +1,45 @@
+"""Acts on a module once it has been imported."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+from typing import Any
+
+
+class _Watcher:
+    def __init__(self, name: str, action: Callable[[ModuleType], None]) -> None:
+        self._name, self._action = name, action
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name == self._name else None
+        if spec:
+            loader: Any = spec.loader
+            execute = loader.exec_module
+
+            def execute_and_act(module: ModuleType) -> None:
+                execute(module)
+                if self in sys.meta_path:
+                    self._action(module)
+
+            loader.exec_module = execute_and_act
+        return spec
+
+
+@contextmanager
+def after_import(name: str, action: Callable[[ModuleType], None]) -> Iterator[None]:
+    """Call `action` with a package's submodule: now, or when it is imported within the block."""
+    if name in sys.modules:
+        action(import_module(name))  # It waits for another thread that is still importing.
+        yield
+        return
+    watcher = _Watcher(name, action)
+    sys.meta_path.insert(0, watcher)
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(watcher)

@@ -1,0 +1,25 @@
+"""Lets several handles hold one process-wide change, and let go in any order."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+
+
+class Shared:
+    """A context that the first holder enters, and the last one leaves."""
+
+    def __init__(self, make: Callable[[], AbstractContextManager[object]]) -> None:
+        self._make = make
+        self._entered = ExitStack()
+        self._holders = 0
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        if not self._holders:
+            self._entered.enter_context(self._make())
+        self._holders += 1
+        try:
+            yield
+        finally:
+            self._holders -= 1
+            if not self._holders:
+                self._entered.close()

@@ -1,0 +1,54 @@
+"""torch's Cholesky factors and triangular systems."""
+
+from typing import Any
+
+from torch import Tensor
+
+from ... import linalg
+from .._serving import Ours
+from ._table import is_matrix, older, require, result_types, serves, theirs
+
+
+@serves(theirs.cholesky)
+def _linalg_cholesky(ours: Ours, input: Tensor, *, upper: bool = False) -> Any:
+    return ours(linalg.cholesky, input, upper=upper)
+
+
+@serves(*older("cholesky"))
+def _cholesky(ours: Ours, input: Tensor, upper: bool = False) -> Any:
+    return ours(linalg.cholesky, input, upper=upper)
+
+
+@serves(theirs.cholesky_ex)
+def _cholesky_ex(
+    ours: Ours, input: Tensor, *, upper: bool = False, check_errors: bool = False
+) -> Any:
+    require(not check_errors)
+    return result_types.linalg_cholesky_ex(ours(linalg.cholesky_ex, input, upper=upper))
+
+
+@serves(*older("cholesky_solve"))
+def _cholesky_solve(ours: Ours, input: Tensor, input2: Tensor, upper: bool = False) -> Any:
+    require(is_matrix(input))
+    return ours(linalg.cholesky_solve, input, input2, upper=upper)
+
+
+@serves(*older("cholesky_inverse"))
+def _cholesky_inverse(ours: Ours, input: Tensor, upper: bool = False) -> Any:
+    return ours(linalg.cholesky_inverse, input, upper=upper)
+
+
+@serves(theirs.solve_triangular)
+def _solve_triangular(
+    ours: Ours,
+    input: Tensor,
+    B: Tensor,
+    *,
+    upper: bool,
+    left: bool = True,
+    unitriangular: bool = False,
+) -> Any:
+    require(is_matrix(input) and is_matrix(B))
+    if left:
+        return ours(linalg.solve_triangular, input, B, upper=upper, unit_diagonal=unitriangular)
+    return _solve_triangular(ours, input.mT, B.mT, upper=not upper, unitriangular=unitriangular).mT

@@ -1,0 +1,85 @@
+"""torch's norms and products."""
+
+import math
+from typing import Any
+
+from torch import Tensor
+
+from xla_linalg_backends.core.composites.norms import MATRIX_ORDERS
+
+from ... import linalg
+from .._serving import Ours
+from ._table import older, require, serves, theirs
+
+# By device: the least batch and the longest axis at which our product is the faster.
+_SMALL_PRODUCTS = {"cpu": (256, 8), "cuda": (1024, 16)}
+
+
+@serves(theirs.cond)
+def _cond(ours: Ours, input: Tensor, p: float | str | None = None) -> Any:
+    return ours(linalg.cond, input, p=p)
+
+
+@serves(theirs.vector_norm)
+def _vector_norm(
+    ours: Ours, x: Tensor, ord: float = 2, dim: Any = None, keepdim: bool = False
+) -> Any:
+    require(dim not in ((), []))  # To torch, no axes are all of them.
+    return ours(linalg.vector_norm, x, ord=ord, axis=dim, keepdims=keepdim)
+
+
+@serves(theirs.matrix_norm)
+def _matrix_norm(
+    ours: Ours, input: Tensor, ord: float | str = "fro", dim: Any = (-2, -1), keepdim: bool = False
+) -> Any:
+    require(ord in MATRIX_ORDERS and len(dim) == 2)
+    if tuple(dim) == (-2, -1):
+        return ours(linalg.matrix_norm, input, ord=ord, keepdims=keepdim)
+    return ours(linalg.norm, input, ord=ord, axis=dim, keepdims=keepdim)
+
+
+@serves(theirs.norm)
+def _norm(
+    ours: Ours, input: Tensor, ord: Any = None, dim: Any = None, keepdim: bool = False
+) -> Any:
+    return ours(linalg.norm, input, ord=ord, axis=dim, keepdims=keepdim)
+
+
+@serves(theirs.matrix_power, *older("matrix_power"))
+def _matrix_power(ours: Ours, input: Tensor, n: int) -> Any:
+    return ours(linalg.matrix_power, input, n)
+
+
+@serves(theirs.cross)
+def _cross(ours: Ours, input: Tensor, other: Tensor, *, dim: int = -1) -> Any:
+    require(input.ndim == other.ndim and dim < input.ndim)
+    return ours(linalg.cross, input, other, axis=dim - input.ndim * (dim >= 0))
+
+
+@serves(theirs.vecdot)
+def _vecdot(ours: Ours, x: Tensor, y: Tensor, *, dim: int = -1) -> Any:
+    rank = max(x.ndim, y.ndim)
+    require(dim < rank)
+    return ours(linalg.vecdot, x, y, axis=dim - rank * (dim >= 0))
+
+
+@serves(theirs.diagonal)
+def _diagonal(ours: Ours, A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Any:
+    require((dim1, dim2) == (-2, -1))
+    return ours(linalg.diagonal, A, offset=offset)
+
+
+@serves(theirs.matmul, *older("matmul"), Tensor.__matmul__)
+def _matmul(ours: Ours, input: Tensor, other: Tensor) -> Any:
+    # Against a lone matrix, torch folds the batch into one large product.
+    require(isinstance(other, Tensor) and input.ndim > 2 and other.ndim > 2)
+    least_batch, longest_axis = _SMALL_PRODUCTS.get(input.device.type, (0, 0))
+    require(max(*input.shape[-2:], other.shape[-1]) <= longest_axis)
+    require(max(math.prod(x.shape[:-2]) for x in (input, other)) >= least_batch)
+    return ours(linalg.matmul, input, other)
+
+
+@serves(*older("bmm"))
+def _bmm(ours: Ours, input: Tensor, mat2: Tensor) -> Any:
+    require(input.ndim == mat2.ndim == 3 and len(input) == len(mat2))
+    return _matmul(ours, input, mat2)

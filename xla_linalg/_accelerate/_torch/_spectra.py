@@ -1,0 +1,106 @@
+"""torch's eigenvalues and singular values, and what is built on them."""
+
+from typing import Any
+
+from torch import Tensor
+
+from ... import linalg
+from .._serving import Ours
+from ._table import is_matrix, is_vectors, older, require, result_types, serves, theirs
+
+
+@serves(theirs.eigh)
+def _eigh(ours: Ours, input: Tensor, UPLO: str = "L") -> Any:
+    return result_types.linalg_eigh(ours(linalg.eigh, _lower(input, UPLO)))
+
+
+@serves(theirs.eigvalsh)
+def _eigvalsh(ours: Ours, input: Tensor, UPLO: str = "L") -> Any:
+    return ours(linalg.eigvalsh, _lower(input, UPLO))
+
+
+def _lower(x: Tensor, triangle: str) -> Tensor:
+    require(is_matrix(x) and triangle.upper() in ("L", "U"))
+    return x if triangle.upper() == "L" else x.mH
+
+
+@serves(theirs.eig)
+def _eig(ours: Ours, input: Tensor) -> Any:
+    return result_types.linalg_eig(ours(linalg.eig, input))
+
+
+@serves(theirs.eigvals)
+def _eigvals(ours: Ours, input: Tensor) -> Any:
+    return ours(linalg.eigvals, input)
+
+
+@serves(theirs.svd)
+def _linalg_svd(ours: Ours, A: Tensor, full_matrices: bool = True) -> Any:
+    return result_types.linalg_svd(ours(linalg.svd, A, full_matrices=full_matrices))
+
+
+@serves(*older("svd"))
+def _svd(ours: Ours, input: Tensor, some: bool = True, compute_uv: bool = True) -> Any:
+    require(compute_uv)
+    u, s, vh = ours(linalg.svd, input, full_matrices=not some)
+    return result_types.svd((u, s, vh.mH))
+
+
+@serves(theirs.svdvals)
+def _svdvals(ours: Ours, A: Tensor) -> Any:
+    return ours(linalg.svdvals, A)
+
+
+@serves(theirs.pinv)
+def _pinv(
+    ours: Ours,
+    input: Tensor,
+    rcond: float | None = None,
+    hermitian: bool = False,
+    *,
+    atol: float | None = None,
+    rtol: float | None = None,
+) -> Any:
+    require(not hermitian and atol is None)
+    return ours(linalg.pinv, input, rtol=_number(rtol if rcond is None else rcond))
+
+
+@serves(*older("pinverse"))
+def _pinverse(ours: Ours, input: Tensor, rcond: float = 1e-15) -> Any:
+    return ours(linalg.pinv, input, rtol=rcond)
+
+
+@serves(theirs.matrix_rank)
+def _matrix_rank(
+    ours: Ours,
+    input: Tensor,
+    *,
+    atol: float | None = None,
+    rtol: float | None = None,
+    hermitian: bool = False,
+) -> Any:
+    require(not hermitian and atol is None)
+    return ours(linalg.matrix_rank, input, rtol=_number(rtol))
+
+
+def _number(tolerance: object) -> object:
+    """A tensor of tolerances broadcasts by other rules."""
+    require(not isinstance(tolerance, Tensor))
+    return tolerance
+
+
+@serves(theirs.lstsq)
+def _lstsq(ours: Ours, input: Tensor, b: Tensor, rcond: float | None = None) -> Any:
+    """torch's default drivers leave some results empty: gelsy on the CPU, and gels on a GPU."""
+    vectors = is_vectors(input, b)
+    columns = b[..., None] if vectors else b
+    require(is_matrix(input) and input.shape[:-1] == columns.shape[:-1])
+    solution, residuals, rank, values = ours(linalg.lstsq, input, columns, rcond=rcond)
+    has_residuals = input.is_cuda and input.shape[-2] > input.shape[-1]
+    results = (
+        solution[..., 0] if vectors else solution,
+        residuals if has_residuals else residuals.new_empty(0),
+        rank.new_empty(0) if input.is_cuda else rank,
+        values.new_empty(0),
+    )
+    return result_types.linalg_lstsq(results)
