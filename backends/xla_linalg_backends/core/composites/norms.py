@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ..arrays import power_of_two_below
+from ..arrays import is_complex, power_of_two_below
 from ..backend import Backend
 from ..operation import Composite, Part
 from ..shapes import MATRIX, Problem, normalized_axes
@@ -15,6 +15,9 @@ Axes = tuple[int, ...]
 
 SPECTRAL_ORDERS = ("nuc", 2, -2)
 MATRIX_ORDERS = ("fro", 1, -1, math.inf, -math.inf, *SPECTRAL_ORDERS)
+
+# torch's own norm adds up in order, so its error grows with the length. `sum` adds in pairs.
+_LONGEST_RUNNING_SUM = 256
 
 
 def _norm(backend: Backend, magnitudes: Array, axes: Axes, order: float) -> Array:
@@ -43,14 +46,35 @@ def _norm(backend: Backend, magnitudes: Array, axes: Axes, order: float) -> Arra
     return scale * xp.sum(ratios**power, axis=axes, keepdims=True) ** root
 
 
+def _norm_of_entries(backend: Backend, x: Array, axes: Axes, order: float) -> Array:
+    xp = backend.xp
+    if order != 2 or not backend.can_read(x) or 0 in x.shape:
+        return _norm(backend, xp.abs(x), axes, order)
+    # Where looking is free, scale only the vectors that need it.
+    if math.prod(x.shape[axis] for axis in axes) <= _LONGEST_RUNNING_SUM:
+        norm = xp.linalg.vector_norm(x, axis=axes, keepdims=True)
+    else:
+        squares = x.real * x.real + x.imag * x.imag if is_complex(xp, x) else x * x
+        norm = xp.sqrt(xp.sum(squares, axis=axes, keepdims=True))
+    limits = xp.finfo(norm.dtype)
+    least = math.sqrt(limits.smallest_normal) / limits.eps
+    if not least < norm.min() <= norm.max() < math.inf:
+        doubtful = xp.squeeze(~(norm > least) | (norm == math.inf), axis=axes)
+        last = tuple(range(-len(axes), 0))
+        vectors = xp.moveaxis(x, axes, last)[doubtful]
+        xp.moveaxis(norm, axes, last)[doubtful] = _norm(backend, xp.abs(vectors), last, 2)
+    return norm
+
+
 def _vector_norm(
     backend: Backend, x: Array, axes: Axes | None, keepdims: bool, order: float
 ) -> Outcome:
     xp = backend.xp
     axes = tuple(range(x.ndim)) if axes is None else normalized_axes(axes, x.shape)
-    # One more axis, of length 1, gives a 0-d array and `axis=()` something to reduce.
-    norm = _norm(backend, xp.abs(x[..., None]), (*axes, x.ndim), order)
-    return (xp.squeeze(norm, axis=(x.ndim,) if keepdims else (*axes, x.ndim)),), None
+    if not axes:  # Each entry is a vector.
+        return (_norm(backend, xp.abs(x[..., None]), (-1,), order)[..., 0],), None
+    norm = _norm_of_entries(backend, x, axes, order)
+    return (norm if keepdims else xp.squeeze(norm, axis=axes),), None
 
 
 def _vector_norm_shapes(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Problem:
@@ -59,12 +83,11 @@ def _vector_norm_shapes(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Pr
 
 
 def _entrywise_norm(backend: Backend, x: Array, keepdims: bool, order: float | str) -> Outcome:
-    magnitudes = backend.xp.abs(x)
     if isinstance(order, str):
-        norm = _norm(backend, magnitudes, (-2, -1), 2)
+        norm = _norm_of_entries(backend, x, (x.ndim - 2, x.ndim - 1), 2)
     else:
         summed, compared = (-1, -2) if math.isinf(order) else (-2, -1)
-        sums = _norm(backend, magnitudes, (summed,), 1)
+        sums = _norm(backend, backend.xp.abs(x), (summed,), 1)
         norm = _norm(backend, sums, (compared,), math.copysign(math.inf, order))
     return (norm if keepdims else norm[..., 0, 0],), None
 
