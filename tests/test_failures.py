@@ -62,9 +62,9 @@ def test_singular_is_no_failure_for_determinants(target, dtype, n):
 @targets.only(targets.KERNELS + targets.SIMD)
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("n", [4, 8])
-def test_equal_rows_cancel_exactly(target, dtype, n):
+def test_proportional_rows_cancel_exactly(target, dtype, n):
     a = gaussian((50, n, n), dtype)
-    a[:, 1] = a[:, -1]
+    a[:, 1] = a[:, -1] * np.resize([1, -1, 2, -0.5, 8], (50, 1))
     assert (target.run(linalg.inv_ex, a).info > 0).all()
 
 

@@ -45,8 +45,8 @@ struct Split : Scaling<RealOf<T>> {
       : Scaling<RealOf<T>>(exponent_bits(x)), mantissa(scale(x, this->factor)) {}
 };
 
-// a / b, given 1 / b. The correction makes an exact quotient come out exact, so that equal rows
-// cancel to a zero pivot. It would turn an infinite quotient into NaN.
+// a / b, given 1 / b. The correction makes an exact quotient come out exact. It would turn an
+// infinite quotient into NaN.
 template <class Real>
 INLINE Real corrected_quotient(Real a, Real b, Real inverse) {
   const Real quotient = a * inverse;
@@ -75,10 +75,18 @@ struct alignas(sizeof(T) < 16 ? 2 * sizeof(T) : sizeof(T)) Divisor {
     return {conjugate_if(condition, inverse_mantissa), factor};
   }
 
-  // a / x, where x is the number that this divisor was made of and a is no larger.
+  // a / x, where x is the number that this divisor was made of and a is no larger. It is exact if
+  // that is plus or minus a power of two, so that proportional rows cancel to a zero pivot.
   INLINE T multiplier(T a, T x) const {
     if constexpr (is_complex<T>) {
-      return choose(a.re == x.re && a.im == x.im, T{1}, divide(a));
+      using Real = RealOf<T>;
+      const T top = scale(a, factor), bottom = scale(x, factor);
+      const Real square = squared_modulus(bottom), inverse = reciprocal(square);
+      const Real along = fma(top.re, bottom.re, top.im * bottom.im);
+      // Compared, since their difference may be fused, and would then be a rounding error.
+      const Real ahead = top.im * bottom.re, behind = top.re * bottom.im;
+      return {corrected_quotient(along, square, inverse),
+              choose(ahead == behind, Real(0), (ahead - behind) * inverse)};
     } else {
       return corrected_quotient(a * factor, x * factor, inverse_mantissa);
     }
