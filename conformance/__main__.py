@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from . import checkout
+from .child import SuiteError
 from .subjects import SUBJECTS, Subject
-from .suite import Suite, SuiteError
-from .verdicts import Verdict, judge_linalg, judge_rest
+from .suite import Suite
+from .verdicts import Verdict, judge_linalg, judge_rest, report
 
 _JUDGES = {"linalg": judge_linalg, "rest": judge_rest}
 _HEADINGS = ["Namespace", "Device", "Library", "Route", "Part", "Examples", "Result", "Seconds"]
@@ -37,8 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             seconds = f"{time.monotonic() - start:.0f}"
             rows.append([*heading, part, str(suite.examples), verdict.summary, seconds])
             faults += [f"{name}: {fault}" for fault in verdict.faults]
-    print("", *faults, "", _table(rows), "", "FAILED" if faults else "PASSED", sep="\n")
-    return int(bool(faults))
+    return report(rows, faults)
 
 
 def _judge(suite: Suite, subject: Subject, part: str) -> Verdict:
@@ -46,12 +46,6 @@ def _judge(suite: Suite, subject: Subject, part: str) -> Verdict:
         return _JUDGES[part](suite, subject)
     except SuiteError as error:
         return Verdict(str(error), [f"{error}; its output is above"])
-
-
-def _table(rows: list[list[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    ruled = [rows[0], ["-" * width for width in widths], *rows[1:]]
-    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in ruled)
 
 
 def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:

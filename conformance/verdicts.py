@@ -1,5 +1,7 @@
-"""Decides whether a namespace conforms."""
+"""Decides whether a run of tests conforms, and reports it."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from .checkout import COMMIT
@@ -26,18 +28,33 @@ def judge_linalg(suite: Suite, subject: Subject) -> Verdict:
 
 
 def judge_rest(suite: Suite, subject: Subject) -> Verdict:
-    """Require a pass wherever array-api-compat has one, so it need run only what we do not pass."""
-    ours = suite.run(subject, "rest")
+    rerun = partial(suite.run, subject, "rest", "array_api_compat")
+    return compare(suite.run(subject, "rest"), rerun, "array-api-compat")
+
+
+def compare(
+    ours: dict[str, Outcome], rerun: Callable[[Sequence[str]], dict[str, Outcome]], peer: str
+) -> Verdict:
+    """Require a pass wherever the peer has one, so it need run only what we do not pass."""
     doubtful = [test for test, outcome in ours.items() if not outcome.passed]
-    theirs = suite.run(subject, "rest", "array_api_compat", doubtful) if doubtful else {}
+    theirs = rerun(doubtful) if doubtful else {}
     worse = [ours[test] for test in doubtful if test not in theirs or theirs[test].passed]
     for outcome in worse:
-        print(f"\nWORSE THAN array-api-compat: {outcome.test}\n{outcome.traceback}")
+        print(f"\nWORSE THAN {peer}: {outcome.test}\n{outcome.traceback}")
     summary = (
         f"{len(ours) - len(doubtful)} passed, {len(doubtful) - len(worse)} not passed by "
-        f"array-api-compat either, {len(worse)} worse"
+        f"{peer} either, {len(worse)} worse"
     )
     return Verdict(summary, [_line(outcome) for outcome in worse])
+
+
+def report(rows: list[list[str]], faults: list[str]) -> int:
+    """Print the faults and a table whose first row is its headings. Return the exit status."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    ruled = [rows[0], ["-" * width for width in widths], *rows[1:]]
+    table = (f"| {' | '.join(map(str.ljust, row, widths))} |" for row in ruled)
+    print("", *faults, "", *table, "", "FAILED" if faults else "PASSED", sep="\n")
+    return int(bool(faults))
 
 
 def _line(outcome: Outcome) -> str:

@@ -161,6 +161,16 @@ def test_the_users_own_settings_last():
     assert os.environ["SCIPY_ARRAY_API"] == "1"
 
 
+def test_another_value_of_scipys_variable_is_kept(monkeypatch):
+    monkeypatch.setenv("SCIPY_ARRAY_API", "true")
+    with accelerate("scipy"):
+        assert os.environ["SCIPY_ARRAY_API"] == "true"
+    with pytest.raises(
+        RuntimeError, match="scikit-learn needs SCIPY_ARRAY_API=1, but it is 'true'"
+    ):
+        accelerate("sklearn")
+
+
 def test_with_the_torch_target_a_call_counts_once():
     with accelerate("sklearn", "torch") as served:
         PCA(svd_solver="full").fit(torch.asarray(SAMPLES))

@@ -64,7 +64,7 @@ def accelerate(*targets: str) -> Acceleration:
     calls: Counter[str] = Counter()
     with _lock, ExitStack() as undo:
         if "sklearn" in chosen or "scipy" in chosen:
-            undo.enter_context(_switches.scipy_array_api())
+            undo.enter_context(_switches.scipy_array_api("sklearn" in chosen))
         for target in chosen:
             if target == "torch":
                 from ._torch import serving_torch

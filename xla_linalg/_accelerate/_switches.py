@@ -13,7 +13,7 @@ _VARIABLE = "SCIPY_ARRAY_API"
 _DISPATCH = "array_api_dispatch"
 
 
-def scipy_array_api() -> AbstractContextManager[None]:
+def scipy_array_api(for_sklearn: bool) -> AbstractContextManager[None]:
     reader = sys.modules.get("scipy._lib._array_api")
     if reader and not getattr(reader, _VARIABLE):
         raise RuntimeError(
@@ -21,6 +21,8 @@ def scipy_array_api() -> AbstractContextManager[None]:
             "imported, and which scikit-learn needs too. Call accelerate before importing either, "
             "set the variable, or start the script with `xla-linalg run`."
         )
+    if for_sklearn and (value := os.environ.get(_VARIABLE) or "1") != "1":
+        raise RuntimeError(f"accelerate: scikit-learn needs {_VARIABLE}=1, but it is {value!r}.")
     return _variable_set()
 
 
@@ -28,7 +30,7 @@ def scipy_array_api() -> AbstractContextManager[None]:
 @contextmanager
 def _variable_set() -> Iterator[None]:
     before = os.environ.get(_VARIABLE)
-    os.environ[_VARIABLE] = "1"
+    os.environ[_VARIABLE] = before or "1"
     try:
         yield
     finally:

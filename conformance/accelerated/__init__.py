@@ -1,0 +1,1 @@
+"""Runs the installed tests of scikit-learn and SciPy under `accelerate`."""

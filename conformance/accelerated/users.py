@@ -1,0 +1,45 @@
+"""A small use of each estimator and class that calls a function of the standard's `linalg`.
+
+SciPy's `procrustes` converts to NumPy, and `savgol_filter` calls only `lstsq`.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+import torch
+
+import xla_linalg
+
+# By the module and name of each, what to do with it and 30 samples of 3 features.
+USES: dict[str, Callable[[Any, torch.Tensor], object]] = {
+    "sklearn.decomposition.PCA": lambda pca, x: pca(svd_solver="full").fit(x),
+    "sklearn.linear_model.Ridge": lambda ridge, x: ridge(solver="svd").fit(x, x[:, 0]),
+    "sklearn.discriminant_analysis.LinearDiscriminantAnalysis": lambda lda, x: lda().fit(
+        x, (x[:, 0] > 0).long()
+    ),
+    "sklearn.mixture.GaussianMixture": lambda mixture, x: mixture(init_params="random").fit(x),
+    "sklearn.kernel_approximation.Nystroem": lambda nystroem, x: nystroem(n_components=5).fit(x),
+    "sklearn.utils.extmath.randomized_svd": lambda svd, x: svd(x, 2, n_iter=1),
+    "scipy.spatial.transform.Rotation": lambda rotation, x: rotation.from_matrix(_noisy(x, 3)),
+    "scipy.spatial.transform.RigidTransform": lambda rigid, x: rigid.from_matrix(_noisy(x, 4)),
+    "scipy.interpolate.RBFInterpolator": lambda interpolator, x: interpolator(x, x[:, 0])(x),
+    "scipy.cluster.vq.kmeans2": lambda kmeans, x: kmeans(x, 1, minit="random"),
+}
+
+
+def served(name: str, device: str) -> Counter[str]:
+    """Return the calls that we serve when it is given tensors."""
+    generator = torch.Generator().manual_seed(0)
+    samples = torch.randn(30, 3, dtype=torch.float64, generator=generator).to(device)
+    module, _, member = name.rpartition(".")
+    with xla_linalg.accelerate() as handle:
+        USES[name](getattr(import_module(module), member), samples)
+    return handle.calls
+
+
+def _noisy(x: torch.Tensor, order: int) -> torch.Tensor:
+    matrix = torch.eye(order, dtype=x.dtype, device=x.device)
+    matrix[:3, :3] += 0.01 * x[:3]
+    return matrix
