@@ -54,7 +54,7 @@ def pytest_addoption(parser):
 PREAMBLE = """
 import os, pytest
 exec(os.environ["ARRAY_API_TESTS_MODULE"])
-OURS = xp.__name__.startswith("xla_linalg")
+OURS = xp.linalg.__name__.startswith("xla_linalg")
 """
 
 

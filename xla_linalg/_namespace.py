@@ -1,6 +1,7 @@
 """The Array API namespaces that carry our `linalg`."""
 
-from functools import cache
+import sys
+from functools import cache, partial
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -9,8 +10,12 @@ import array_api_compat
 import numpy as np
 
 from xla_linalg_backends import registry
+from xla_linalg_backends.core.backend import Backend
 
 from . import linalg
+
+_AT_TOP_LEVEL = ("matmul", "matrix_transpose", "tensordot", "vecdot")
+_OURS = {"linalg": linalg} | {name: getattr(linalg, name) for name in _AT_TOP_LEVEL}
 
 
 def namespace(*arrays: object, api_version: str | None = None) -> Any:
@@ -19,9 +24,11 @@ def namespace(*arrays: object, api_version: str | None = None) -> Any:
     Parameters
     ----------
     *arrays
-        Arrays of one library: NumPy, torch or CuPy. Python scalars and None are skipped.
+        Arrays of one library: NumPy, torch, CuPy, Dask, or any other that follows the standard.
+        Python scalars and None are skipped.
     api_version : str, optional
-        The version of the standard that the caller needs. The namespace implements 2025.12.
+        The version of the standard that the caller needs. The namespace implements 2025.12, or
+        for a library that array-api-compat does not wrap, the version that the library does.
 
     Examples
     --------
@@ -38,7 +45,13 @@ def namespace(*arrays: object, api_version: str | None = None) -> Any:
         found = [x for x in arrays if not _is_skipped(x)]
         if not found:
             raise TypeError("namespace: needs at least one array, but got only scalars or None.")
-        backend = registry.common_backend("namespace", found)
+        library = registry.common_library("namespace", found)
+        if not isinstance(library, Backend):
+            if api_version is not None:
+                own = [x for x in found if registry.find(type(x)) is None]
+                array_api_compat.array_namespace(*own, api_version=api_version)
+            return _over(library.xp)
+        backend = library
     if api_version is not None:  # It warns of an old version, and refuses an unknown one.
         array_api_compat.array_namespace(*arrays, api_version=api_version, use_compat=True)
     return _module(backend.name)
@@ -67,10 +80,38 @@ def _module(library: str) -> ModuleType:
     return import_module(f"xla_linalg.{library}")
 
 
-def members(library: str) -> dict[str, Any]:
-    """Return the contents of a library's namespace."""
-    compat = import_module(f"array_api_compat.{library}")
-    contents = {name: getattr(compat, name) for name in compat.__all__}
-    for name in ("matmul", "matrix_transpose", "tensordot", "vecdot"):
-        contents[name] = getattr(linalg, name)
-    return {**contents, "linalg": linalg, "__all__": sorted(contents)}
+class _Namespace(ModuleType):
+    """A namespace that has the `__name__` of the one that it extends.
+
+    That name is how array-api-compat's `is_torch_namespace` and its kin tell libraries apart.
+    """
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Dask pickles a module as its name, which would bring back the library's own `linalg`.
+        return _extending, (self.__name__,)
+
+
+def _extending(name: str) -> ModuleType:
+    package, _, library = name.partition(".")
+    if package == "array_api_compat" and library in ("numpy", "torch", "cupy"):
+        return _module(library)
+    return _over(import_module(name))
+
+
+@cache
+def _over(xp: Any) -> ModuleType:
+    """Extend a namespace. Its names are looked up late, since some depend on its settings."""
+    module = _Namespace(xp.__name__)
+    vars(module).update(
+        _OURS, __getattr__=partial(getattr, xp), __dir__=lambda: sorted({*dir(xp), *_OURS})
+    )
+    return module
+
+
+def populate(name: str) -> None:
+    """Make the module `xla_linalg.<library>` that library's namespace."""
+    module = sys.modules[name]
+    compat = import_module(name.replace("xla_linalg", "array_api_compat"))
+    contents = {member: getattr(compat, member) for member in compat.__all__} | _OURS
+    vars(module).update(contents, __all__=sorted(contents), __name__=compat.__name__)
+    module.__class__ = _Namespace

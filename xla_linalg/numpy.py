@@ -2,11 +2,11 @@
 
 import typing as _typing
 
-from ._namespace import members as _members
+from ._namespace import populate as _populate
 
 if _typing.TYPE_CHECKING:
 
     def __getattr__(name: str) -> _typing.Any: ...
 
 
-globals().update(_members("numpy"))
+_populate(__name__)

@@ -4,10 +4,14 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+from array_api_compat import array_namespace, is_dask_array
+
 from .core.backend import Backend
+from .core.delegate import Delegate
 
 # The array classes of each library. Its adapter is the sibling package of the same name.
 _ARRAY_CLASSES = {"numpy": ("ndarray", "generic"), "torch": ("Tensor",), "cupy": ("ndarray",)}
+DASK_BLOCKS = ("numpy", "cupy")
 
 by_type: dict[type, Backend] = {}
 
@@ -26,21 +30,31 @@ def find(kind: type) -> Backend | None:
     return by_type.get(kind)
 
 
-def common_backend(function: str, arrays: Sequence[object]) -> Backend:
-    backends = []
-    for x in arrays:
-        kind = type(x)
-        backend = find(kind)
-        if backend is None:
-            name = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
-            advice = (
-                "Make this sparse array dense." if "sparse" in name else "Convert it with asarray."
-            )
-            raise TypeError(
-                f"{function}: needs a NumPy, torch or CuPy array, but got {name}. {advice}"
-            )
-        backends.append(backend)
-    names = dict.fromkeys(backend.name for backend in backends)
-    if len(names) > 1:
+def common_library(function: str, arrays: Sequence[object]) -> Backend | Delegate:
+    libraries = dict.fromkeys(_library(function, x) for x in arrays)
+    names = [library.name for library in libraries]
+    if "dask" in names:  # Arrays of the kinds that its blocks may be can stand beside its own.
+        libraries = {x: None for x in libraries if x.name not in DASK_BLOCKS}
+    if len(libraries) > 1:
         raise TypeError(f"{function}: needs arrays of one library, but got {' and '.join(names)}.")
-    return backends[0]
+    return next(iter(libraries))
+
+
+def _library(function: str, x: object) -> Backend | Delegate:
+    library: Backend | Delegate | None = find(type(x))
+    if library is None and is_dask_array(x):
+        library = import_module(f"{__package__}.dask").DELEGATE
+    if library is None and hasattr(x, "__array_namespace__"):
+        library = import_module(f"{__package__}.standard").delegate_for(array_namespace(x))
+    if library is None:
+        name = class_name(x)
+        advice = "Make this sparse array dense." if "sparse" in name else "Convert it with asarray."
+        raise TypeError(
+            f"{function}: needs an array of NumPy, torch, CuPy, Dask or another Array API library, "
+            f"but got {name}. {advice}"
+        )
+    return library
+
+
+def class_name(x: object) -> str:
+    return f"{type(x).__module__}.{type(x).__qualname__}".removeprefix("builtins.")

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from xla_linalg_backends.core.backend import Backend
+from xla_linalg_backends.core.delegate import Delegate, Summary
 from xla_linalg_backends.core.errstate import run_checked
 from xla_linalg_backends.core.operation import Operation
 from xla_linalg_backends.core.types import Array, Options, Route
-from xla_linalg_backends.registry import by_type, common_backend, torch_is_compiling
+from xla_linalg_backends.registry import by_type, common_library, torch_is_compiling
 
 
 class Probe(NamedTuple):
@@ -19,9 +20,9 @@ class Probe(NamedTuple):
 class Probed(Exception):
     """Carries the route out of a probed call."""
 
-    def __init__(self, route: Route, checked: bool) -> None:
+    def __init__(self, route: Route | Summary, checked: bool) -> None:
         self.route = route
-        self.checked = checked  # `errstate` applies to the call
+        self.checked = checked  # `errstate` may make the call wait
 
 
 class ResultWithInfo(NamedTuple):
@@ -33,7 +34,12 @@ def call(operation: Operation, arrays: Sequence[Array], options: Options = ()) -
     """Return an operation's outputs, with failures handled as `errstate` says."""
     if torch_is_compiling():
         return _call_in_graph(operation, arrays, options, True)
-    backend = _backend(operation, arrays, options, operation.can_fail)
+    backend = _known_backend(arrays)
+    if backend is None:
+        library = _library(operation, arrays, options, operation.can_fail)
+        if not isinstance(library, Backend):
+            return library.call(operation, arrays, options)
+        backend = library
     if backend.is_watched(arrays):
         return backend.recorder(operation.name).run(operation, *arrays, options=options)[0]
     plan = backend.planner.plan(operation, arrays, options)
@@ -44,7 +50,12 @@ def call_ex(operation: Operation, arrays: Sequence[Array], options: Options = ()
     """Return an operation's one output and its failure codes."""
     if torch_is_compiling():
         return ResultWithInfo(*_call_in_graph(operation, arrays, options, False))
-    backend = _backend(operation, arrays, options, False)
+    backend = _known_backend(arrays)
+    if backend is None:
+        library = _library(operation, arrays, options, False)
+        if not isinstance(library, Backend):
+            return ResultWithInfo(*library.call_ex(operation, arrays, options))
+        backend = library
     if backend.is_watched(arrays):
         backend = backend.recorder("")
     plan = backend.planner.plan(operation, arrays, options)
@@ -67,17 +78,21 @@ def _call_in_graph(
     return outputs
 
 
-def _backend(
-    operation: Operation, arrays: Sequence[Array], options: Options, checked: bool
-) -> Backend:
+def _known_backend(arrays: Sequence[Array]) -> Backend | None:
     backend = by_type.get(type(arrays[0]))
     for x in arrays[1:]:
         if by_type.get(type(x)) is not backend:
-            backend = None
-    if backend is not None:
-        return backend
-    if any(isinstance(x, Probe) for x in arrays):
-        arrays = [x.array if isinstance(x, Probe) else x for x in arrays]
-        planner = common_backend(operation.name, arrays).planner
-        raise Probed(planner.choose(operation, arrays, options)[0], checked)
-    return common_backend(operation.name, arrays)
+            return None
+    return backend
+
+
+def _library(
+    operation: Operation, arrays: Sequence[Array], options: Options, checked: bool
+) -> Backend | Delegate:
+    if not any(isinstance(x, Probe) for x in arrays):
+        return common_library(operation.name, arrays)
+    arrays = [x.array if isinstance(x, Probe) else x for x in arrays]
+    library = common_library(operation.name, arrays)
+    if isinstance(library, Backend):
+        raise Probed(library.planner.choose(operation, arrays, options)[0], checked)
+    raise Probed(library.explain(operation, arrays, options), False)

@@ -3,7 +3,8 @@
 A code is 0, the 1-based failing pivot, or one of the three below. n is the number of columns.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,13 @@ def describe_failures(
 ) -> tuple[str, list[tuple[int, ...]]]:
     """Return the message and the indices of an error for the nonzero `codes`."""
     indices = [tuple(index) for index in np.argwhere(codes).tolist()]
-    code = int(codes[indices[0]])
+    return failure_message(function, bad_pivot, n, int(codes[indices[0]]), indices), indices
+
+
+def failure_message(
+    function: str, bad_pivot: str, n: int, code: int, indices: Sequence[tuple[int, ...]]
+) -> str:
+    """Describe failed matrices, of which the first has this code."""
     causes = {
         not_finite(n): "holds NaN or inf.",
         not_converged(n): "did not converge.",
@@ -58,4 +65,13 @@ def describe_failures(
         named = ", ".join(str(list(index)) for index in others[:_MOST_NAMED])
         rest = ", ..." if len(others) > _MOST_NAMED else "."
         message += f" {len(others)} more failed: {named}{rest}"
-    return message, indices
+    return message
+
+
+@contextmanager
+def blamed_on(function: str) -> Iterator[None]:
+    """Put a function's name before the message of an error for bad input."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{function}: {error}") from None

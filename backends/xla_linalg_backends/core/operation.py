@@ -37,10 +37,13 @@ class Operation:
     promoted_operands: int = 2  # any further operands do not affect the dtype
     unpromoted: Literal["tolerance", "pivots"] = "tolerance"  # what such an operand is
     returns_view: bool = False
-    key: str = field(init=False)  # It stands for the operation where only constants may go.
+    # It stands for the operation where only constants may go, and in other processes. So it counts
+    # only the variants of one name, whose order does not depend on that of the imports.
+    key: str = field(init=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "key", f"{self.name}/{len(DECLARED)}")
+        variant = sum(other.name == self.name for other in DECLARED.values())
+        object.__setattr__(self, "key", f"{self.name}/{variant}")
         DECLARED[self.key] = self
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from . import dtypes
 from .arrays import converted
 from .dtypes import Domain
+from .errors import blamed_on
 from .operation import Composed, Composite, Operation, Primitive
 from .portable import run_composite, run_primitive
 from .shapes import Problem
@@ -53,15 +54,25 @@ class Planner:
         self, operation: Operation, arrays: Sequence[Array], options: Options
     ) -> tuple[Route, Problem, Layout]:
         """Return the route of a call, its sizes and its first operand's layout. Runs nothing."""
-        try:
+        with blamed_on(operation.name):
             layouts = [self._backend.describe(x) for x in arrays]
+        return self.choose_by_layout(operation, layouts, options)
+
+    def check(
+        self, operation: Operation, layouts: Sequence[Layout], options: Options
+    ) -> tuple[Problem, str, str]:
+        """Return a valid call's sizes, its promoted dtype and the dtype that it is computed in."""
+        with blamed_on(operation.name):
             _require_one_device(layouts)
             problem = operation.shapes([layout.shape for layout in layouts], options)
             promoted = self._promoted(operation, layouts)
             dtype = dtypes.computed_in(operation.domain, promoted, self._backend.default_float())
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"{operation.name}: {error}") from None
+        return problem, promoted, dtype
 
+    def choose_by_layout(
+        self, operation: Operation, layouts: list[Layout], options: Options
+    ) -> tuple[Route, Problem, Layout]:
+        problem, promoted, dtype = self.check(operation, layouts, options)
         conversions = _conversions(operation, layouts, dtype)
         for position, wanted in conversions.items():
             layouts[position] = layouts[position].as_dense(layouts[position].shape, wanted)
@@ -75,17 +86,7 @@ class Planner:
 
     def _promoted(self, operation: Operation, layouts: Sequence[Layout]) -> str:
         backend = self._backend
-        for layout in layouts:
-            if layout.dtype not in dtypes.SUPPORTED:
-                raise TypeError(
-                    "needs a boolean, integer, or floating dtype of up to double precision, "
-                    f"but got {layout.dtype}."
-                )
-        for layout in layouts[operation.promoted_operands :]:
-            if operation.unpromoted == "pivots" and layout.dtype not in dtypes.INTEGERS:
-                raise TypeError(f"needs integer pivots, but got {layout.dtype}.")
-            if layout.dtype.startswith("complex"):
-                raise TypeError("needs a real tolerance, but got a complex array.")
+        require_dtypes(operation, [layout.dtype for layout in layouts])
         names = {layout.dtype for layout in layouts[: operation.promoted_operands]}
         return backend.dtype_name(reduce(backend.xp.result_type, map(backend.dtype, names)))
 
@@ -180,6 +181,20 @@ class Planner:
                     for y, name in zip(outputs, names, strict=True)
                 ]
         return outputs, codes
+
+
+def require_dtypes(operation: Operation, names: Sequence[str]) -> None:
+    for name in names:
+        if name not in dtypes.SUPPORTED:
+            raise TypeError(
+                "needs a boolean, integer, or floating dtype of up to double precision, "
+                f"but got {name}."
+            )
+    for name in names[operation.promoted_operands :]:
+        if operation.unpromoted == "pivots" and name not in dtypes.INTEGERS:
+            raise TypeError(f"needs integer pivots, but got {name}.")
+        if name.startswith("complex"):
+            raise TypeError("needs a real tolerance, but got a complex array.")
 
 
 def _conversions(operation: Operation, layouts: Sequence[Layout], dtype: str) -> dict[int, str]:

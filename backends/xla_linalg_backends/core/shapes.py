@@ -14,6 +14,8 @@ class Problem(NamedTuple):
     batch: Shape
     sizes: dict[str, int]  # by axis letter; "r" is the lesser of "m" and "n"
     missing: str = ""  # letters of the axes that 1-D operands lack; their size is 1
+    # How many last axes of each operand are not batch axes. Empty unless all batch axes lead.
+    core_ranks: tuple[int, ...] = ()
 
     def shape(self, core: str) -> Shape:
         """Return the shape of an output with these core axes."""
@@ -47,7 +49,8 @@ class Cores:
         sizes.update(dict.fromkeys(missing, 1))
         if "m" in sizes:
             sizes["r"] = min(sizes["m"], sizes["n"])
-        return Problem(broadcast(batches, shapes), sizes, missing)
+        ranks = tuple(len(shape) - len(own) for shape, own in zip(shapes, batches, strict=False))
+        return Problem(broadcast(batches, shapes), sizes, missing, ranks)
 
     def _as_vector(self, core: str) -> str:
         return "".join(axis for axis in core if axis not in self.optional)

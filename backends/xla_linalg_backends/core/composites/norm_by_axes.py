@@ -14,7 +14,7 @@ from .norms import ENTRYWISE_NORM, MATRIX_ORDERS, SPECTRAL_NORM, SPECTRAL_ORDERS
 Order = float | str | None
 
 
-def _matrix_axes(shape: Shape, axes: Axes | None, order: Order) -> Axes:
+def matrix_axes(shape: Shape, axes: Axes | None, order: Order) -> Axes:
     """Return the axes of the rows and the columns, or none if it is a vector norm."""
     if axes is None and order is None:
         return ()
@@ -31,18 +31,18 @@ def _matrix_axes(shape: Shape, axes: Axes | None, order: Order) -> Axes:
 def _matrices(shapes: Sequence[Shape], options: tuple[Any, ...]) -> list[Shape]:
     """Return the operand's shape with its matrix axes last, or nothing for a vector norm."""
     (shape,), (axes, _, order) = shapes, options
-    pair = _matrix_axes(shape, axes, order)
+    pair = matrix_axes(shape, axes, order)
     batch = [size for axis, size in enumerate(shape) if axis not in pair]
     return [(*batch, *(shape[axis] for axis in pair))] if pair else []
 
 
 def _shapes(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Problem:
     matrices = _matrices(shapes, options)
-    return MATRIX(matrices, ()) if matrices else Problem((), {})
+    return MATRIX(matrices, ())._replace(core_ranks=()) if matrices else Problem((), {})
 
 
 def _norm(backend: Backend, x: Array, axes: Axes | None, keepdims: bool, order: Order) -> Outcome:
-    xp, pair = backend.xp, _matrix_axes(tuple(x.shape), axes, order)
+    xp, pair = backend.xp, matrix_axes(tuple(x.shape), axes, order)
     if not pair:
         return VECTOR_NORM.portable(backend, x, axes, keepdims, 2.0 if order is None else order)
     kind = SPECTRAL_NORM if order in SPECTRAL_ORDERS else ENTRYWISE_NORM

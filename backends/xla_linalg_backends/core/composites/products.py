@@ -41,7 +41,7 @@ POWER = Composite("matrix_power", SQUARE, _power, Domain.EXACT, can_fail=False, 
 NEGATIVE_POWER = replace(POWER, domain=Domain.FLOATING, can_fail=True, bad_pivot=INV.bad_pivot)
 
 
-def _contracted_axes(shapes: Sequence[Shape], axes: int | tuple[Axes, Axes]) -> tuple[Axes, Axes]:
+def contracted_axes(shapes: Sequence[Shape], axes: int | tuple[Axes, Axes]) -> tuple[Axes, Axes]:
     first, second = shapes
     if isinstance(axes, int):
         if not 0 <= axes <= min(len(first), len(second)):
@@ -63,7 +63,7 @@ def _free_axes(shape: Shape, contracted: Axes) -> Axes:
 
 def _as_matrices(shapes: Sequence[Shape], options: tuple[Any, ...]) -> tuple[Shape, Shape]:
     """Return the shapes of the matrix product that a tensordot is."""
-    contracted = _contracted_axes(shapes, options[0])
+    contracted = contracted_axes(shapes, options[0])
     m, n = (
         math.prod(shape[axis] for axis in _free_axes(shape, axes))
         for shape, axes in zip(shapes, contracted, strict=True)
@@ -74,7 +74,7 @@ def _as_matrices(shapes: Sequence[Shape], options: tuple[Any, ...]) -> tuple[Sha
 
 def _tensordot(backend: Backend, a: Array, b: Array, axes: int | tuple[Axes, Axes]) -> Outcome:
     xp = backend.xp
-    left, right = _contracted_axes((a.shape, b.shape), axes)
+    left, right = contracted_axes((a.shape, b.shape), axes)
     rows, columns = _free_axes(a.shape, left), _free_axes(b.shape, right)
     a_shape, b_shape = _as_matrices((a.shape, b.shape), (axes,))
     (product,), _ = backend.run(
@@ -88,7 +88,9 @@ def _tensordot(backend: Backend, a: Array, b: Array, axes: int | tuple[Axes, Axe
 
 TENSORDOT = Composite(
     "tensordot",
-    lambda shapes, options: MATMUL.shapes(_as_matrices(shapes, options), ()),
+    lambda shapes, options: MATMUL.shapes(_as_matrices(shapes, options), ())._replace(
+        core_ranks=()
+    ),
     _tensordot,
     Domain.PRODUCT,
     can_fail=False,

@@ -1,0 +1,90 @@
+"""Checks a call's shapes and dtypes at once, and foresees those of its results."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import dask.array as da
+import numpy as np
+
+from .. import registry
+from ..core.backend import Backend
+from ..core.errors import blamed_on
+from ..core.operation import Operation
+from ..core.shapes import Problem
+from ..core.types import Array, Layout, Options, Shape
+from ..numpy import BACKEND as NUMPY
+
+ADVICE_FOR_UNKNOWN = "Call compute_chunk_sizes first."
+
+
+class _Unknown(int):
+    """A size that a shape rule takes for 1, so that it broadcasts, and shows as Dask does."""
+
+    def __repr__(self) -> str:
+        return "nan"
+
+
+class Request(NamedTuple):
+    """A valid call."""
+
+    operation: Operation
+    operands: Sequence[Array]  # Dask arrays, and perhaps some of the kind that their blocks are
+    options: Options
+    problem: Problem
+    backend: Backend  # of the blocks
+
+    def rehearsed(self, shapes: Sequence[Shape]) -> Sequence[Array]:
+        """Return NumPy's outputs for zeros of these shapes, since a composite declares none."""
+        zeros = [
+            np.broadcast_to(np.zeros((), x.dtype), shape)
+            for x, shape in zip(self.operands, shapes, strict=True)
+        ]
+        return NUMPY.run(self.operation, *zeros, options=self.options)[0]
+
+    def meta(self, rank: int, dtype: object) -> Array:
+        """Return the sample of a result's blocks that Dask asks for."""
+        return self.backend.xp.zeros((0,) * rank, dtype=dtype)
+
+
+def checked(operation: Operation, operands: Sequence[Array], options: Options) -> Request:
+    with blamed_on(operation.name):
+        backend = _backend_of_blocks(operands)
+        layouts = [layout(backend, x, x.shape) for x in operands]
+    try:
+        problem, _, _ = backend.planner.check(operation, layouts, options)
+    except ValueError as error:
+        if any(is_unknown(x.shape) for x in operands):
+            raise ValueError(f"{error} Some sizes are unknown. {ADVICE_FOR_UNKNOWN}") from None
+        raise
+    return Request(operation, operands, options, problem, backend)
+
+
+def is_unknown(sizes: Sequence[float]) -> bool:
+    return any(map(math.isnan, sizes))
+
+
+def layout(backend: Backend, x: Array, shape: Shape) -> Layout:
+    """Describe a dense array of this shape that is otherwise like the blocks of `x`."""
+    sample = backend.describe(_sample(x))
+    sizes = tuple(_Unknown(1) if math.isnan(size) else int(size) for size in shape)
+    return sample.as_dense(sizes, sample.dtype)
+
+
+def _sample(x: Array) -> Array:
+    return x._meta if isinstance(x, da.Array) else x
+
+
+def _backend_of_blocks(operands: Sequence[Array]) -> Backend:
+    backends = {}
+    for sample in map(_sample, operands):
+        backend = registry.find(type(sample))
+        if backend is None or backend.name not in registry.DASK_BLOCKS:
+            raise TypeError(
+                f"needs NumPy or CuPy blocks, but got {registry.class_name(sample)}. "
+                "Convert them with map_blocks."
+            )
+        backends[backend.name] = backend
+    if len(backends) > 1:
+        raise TypeError(f"needs blocks of one library, but got {' and '.join(backends)}.")
+    return next(iter(backends.values()))

@@ -1,0 +1,76 @@
+"""How each operation is computed from the standard's functions. One that is not here is refused."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ..core.cholesky import CHOLESKY, CHOLESKY_INVERSE
+from ..core.composites.condition import COND
+from ..core.composites.least_squares import LSTSQ
+from ..core.composites.norm_by_axes import FALLIBLE_NORM, NORM
+from ..core.composites.norms import ENTRYWISE_NORM, SPECTRAL_NORM, VECTOR_NORM
+from ..core.composites.products import CROSS, NEGATIVE_POWER, OUTER, POWER, TENSORDOT, VECDOT
+from ..core.composites.rank import MATRIX_RANK, PINV
+from ..core.composites.structure import DIAGONAL, TRACE, TRANSPOSE
+from ..core.householder import QR
+from ..core.lu import DET, INV, INV_SLOGDET, SLOGDET, SOLVE
+from ..core.matmul import MATMUL
+from ..core.operation import Operation
+from ..core.spectral import EIG, EIGH, EIGVALS, EIGVALSH, FULL_SVD, REDUCED_SVD, SVDVALS
+from ..core.triangular import CHOLESKY_SOLVE, SOLVE_TRIANGULAR
+from ..core.types import Array
+from . import composed, triangles
+from .library import Library
+
+
+class Way(NamedTuple):
+    function: Callable[..., Any]  # of the library, the operands and the options
+    # The first operand without the entries that must not be read.
+    read: Callable[..., Array] = lambda library, x, *options: x
+
+
+def _own(name: str, *keywords: str, **fixed: object) -> Callable[..., Any]:
+    """Call the library's function. The last arguments go by these keywords."""
+
+    def function(library: Library, *args: Any) -> Any:
+        # These four are there even without `linalg`.
+        at_top_level = name in ("matmul", "matrix_transpose", "tensordot", "vecdot")
+        routine = getattr(library.xp, name) if at_top_level else library.linalg(name)
+        split = len(args) - len(keywords)
+        return routine(*args[:split], **dict(zip(keywords, args[split:], strict=True)), **fixed)
+
+    return function
+
+
+WAYS: dict[Operation, Way] = {
+    **{
+        operation: Way(_own(operation.name))
+        for operation in (
+            *(INV, SOLVE, DET, SLOGDET, EIG, EIGVALS, SVDVALS),
+            *(MATMUL, OUTER, POWER, NEGATIVE_POWER, TRANSPOSE),
+        )
+    },
+    **{operation: Way(_own("qr", mode=mode)) for mode, operation in QR.items()},
+    FULL_SVD: Way(_own("svd", full_matrices=True)),
+    REDUCED_SVD: Way(_own("svd", full_matrices=False)),
+    CHOLESKY: Way(_own("cholesky", "upper"), triangles.hermitian),
+    EIGH: Way(_own("eigh"), triangles.hermitian),
+    EIGVALSH: Way(_own("eigvalsh"), triangles.hermitian),
+    TENSORDOT: Way(_own("tensordot", "axes")),
+    VECDOT: Way(_own("vecdot", "axis")),
+    CROSS: Way(_own("cross", "axis")),
+    DIAGONAL: Way(_own("diagonal", "offset")),
+    TRACE: Way(_own("trace", "offset", "dtype")),
+    VECTOR_NORM: Way(_own("vector_norm", "axis", "keepdims", "ord")),
+    ENTRYWISE_NORM: Way(_own("matrix_norm", "keepdims", "ord")),
+    SPECTRAL_NORM: Way(_own("matrix_norm", "keepdims", "ord")),
+    PINV: Way(composed.pinv),
+    MATRIX_RANK: Way(composed.matrix_rank),
+    LSTSQ: Way(composed.lstsq),
+    COND: Way(composed.cond),
+    NORM: Way(composed.norm),
+    FALLIBLE_NORM: Way(composed.norm),
+    INV_SLOGDET: Way(composed.inv_slogdet),
+    SOLVE_TRIANGULAR: Way(triangles.solve, triangles.triangle),
+    CHOLESKY_SOLVE: Way(triangles.cholesky_solve, triangles.triangle),
+    CHOLESKY_INVERSE: Way(triangles.cholesky_inverse, triangles.triangle),
+}
