@@ -38,13 +38,8 @@ def explain(request: Request) -> Summary:
     return Summary(f"dask:blocks of {route.name}", reason, False)
 
 
-def _core_ranks(request: Request) -> Sequence[int]:
-    """An operation that declares no batch axes gets its operands whole."""
-    return request.problem.core_ranks or [x.ndim for x in request.operands]
-
-
 def _grid(request: Request) -> Grid:
-    cores = list(zip(request.operands, _core_ranks(request), strict=True))
+    cores = list(zip(request.operands, request.problem.core_ranks, strict=True))
     with blamed_on(request.operation.name):
         operands = [with_whole_cores(x, rank) for x, rank in cores]
     labels = [
@@ -56,19 +51,21 @@ def _grid(request: Request) -> Grid:
 
 def _done(request: Request, task: Callable[..., tasks.Done]) -> Array:
     """Return an array over the batch, whose blocks are not arrays but `Done`."""
-    rank = len(request.problem.batch) if request.problem.core_ranks else 0
+    rank = len(request.problem.batch)
     return _grid(request).map(task, batch_labels(rank), np.empty((0,) * rank))
 
 
 def _forms(request: Request) -> list[tuple[Shape, object]]:
     """Return each output's core shape and dtype, from a call on a batch of no matrices."""
-    problem, shapes, batch_rank = request.problem, [], 0
-    for x, rank in zip(request.operands, _core_ranks(request), strict=True):
+    problem = request.problem
+    # Even that call may make an identity. So small sizes, in the same order, stand for the real.
+    sizes = sorted({0, 1, *problem.sizes.values()})
+    shapes = []
+    for x, rank in zip(request.operands, problem.core_ranks, strict=True):
+        core = tuple(map(sizes.index, x.shape[x.ndim - rank :]))
         # One more axis would turn a vector into a matrix.
-        batched = bool(problem.core_ranks) and not (problem.missing and x.ndim == rank == 1)
-        shapes.append((0,) * batched + x.shape[x.ndim - rank :])
-        batch_rank |= batched
-    return [(y.shape[batch_rank:], y.dtype) for y in request.rehearsed(shapes)]
+        shapes.append(core if problem.missing and x.ndim == rank == 1 else (0, *core))
+    return [(tuple(sizes[i] for i in y.shape[1:]), y.dtype) for y in request.rehearsed(shapes)]
 
 
 def _picked(request: Request, done: Array, forms: Sequence[tuple[Shape, object]]) -> list[Array]:

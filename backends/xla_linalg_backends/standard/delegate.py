@@ -15,6 +15,8 @@ from ..core.types import Array, Options
 from .library import Library
 from .ways import WAYS, Way
 
+_BEYOND_THE_STANDARD = "we have no way to compute it from the standard's functions"
+
 
 class _Checked(NamedTuple):
     way: Way
@@ -33,24 +35,26 @@ class StandardDelegate:
         library = Library(self.xp, operation.name)
         way, problem, promoted, dtype = _checked(library, operation, arrays, options)
         count = operation.promoted_operands
-        first, *others = *(library.converted(x, dtype) for x in arrays[:count]), *arrays[count:]
+        first, *others = [library.converted(x, dtype) for x in arrays[:count]]
 
         def routine(x: Array) -> Sequence[Array]:
-            returned = way.function(library, x, *others, *options)
+            returned = way.function(library, x, *others, *arrays[count:], *options)
             return returned if isinstance(returned, tuple) else [returned]
 
         first = way.read(library, first, *options)
+        # `norm` has no leading batch axes, and screens once it has moved them there.
         if operation.can_fail and problem.core_ranks:
             outputs: Sequence[Array] = library.screened(routine, first, len(problem.batch))
         else:
             outputs = routine(first)
         if promoted == dtype or promoted not in dtypes.SINGLE_OF_HALF:
             return outputs
-        narrow, names = (
-            dtypes.rounded_back(promoted),
-            [library.dtype_name(y.dtype) for y in outputs],
-        )
-        return [library.converted(y, narrow.get(x, x)) for y, x in zip(outputs, names, strict=True)]
+        narrow = dtypes.rounded_back(promoted)
+        names = [library.dtype_name(y.dtype) for y in outputs]
+        return [
+            library.converted(y, narrow.get(name, name))
+            for y, name in zip(outputs, names, strict=True)
+        ]
 
     def call_ex(
         self, operation: Operation, arrays: Sequence[Array], options: Options
@@ -61,9 +65,6 @@ class StandardDelegate:
         _checked(Library(self.xp, operation.name), operation, arrays, options)
         reason = "the library's own functions run, and we cannot know that they do not wait"
         return Summary(f"{self.name}:{operation.name}", reason, True)
-
-
-_BEYOND_THE_STANDARD = "we have no way to compute it from the standard's functions"
 
 
 def _checked(
