@@ -1,0 +1,210 @@
+"""JAX and array-api-strict, which we know only through the standard."""
+
+import math
+from functools import partial
+from types import ModuleType
+
+import array_api_strict as strict
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from xla_linalg import errstate, explain, linalg, namespace
+
+from ..support import ratios
+from ..support.calls import CALLS, FALLIBLE, assert_close, directly, outputs
+from ..support.families import gaussian, invertible, well_conditioned
+
+UNAVAILABLE = {"lu_factor", "lu_solve", "geqrf", "orgqr", "ormqr"}
+UNAVAILABLE |= {"inv_ex", "solve_ex", "cholesky_ex"}
+# Their vectors have a free phase, so they are judged by their residuals.
+NOT_UNIQUE = {"eigh", "eig", "svd"}
+AVAILABLE = [call for call in CALLS if call.name not in UNAVAILABLE]
+DEVICE = strict.Device("device1")  # It refuses to mix with the default one.
+
+
+def on_strict(function, *args, **kwargs):
+    moved = [strict.asarray(x, device=DEVICE) if isinstance(x, np.ndarray) else x for x in args]
+    results = outputs(function(*moved, **kwargs))
+    assert all(y.device == DEVICE for y in results)
+    return tuple(np.from_dlpack(y.to_device(strict.Device())) for y in results)
+
+
+def on_jax(function, *args, **kwargs):
+    """Under `jit`, which shows that no value is read."""
+    constants = [i for i, x in enumerate(args) if not isinstance(x, np.ndarray)]
+    with jax.enable_x64(True):
+        compiled = jax.jit(partial(function, **kwargs), static_argnums=constants)
+        return tuple(map(np.asarray, outputs(compiled(*args))))
+
+
+on_both = pytest.mark.parametrize("method", [on_strict, on_jax])
+
+
+@on_both
+@pytest.mark.parametrize("call", [x for x in AVAILABLE if x.name not in NOT_UNIQUE], ids=str)
+def test_results_are_those_for_numpy(method, call):
+    arrays = call.arrays((2,), 3, "complex128")
+    result, expected = call.on(method, arrays), call.on(directly, arrays)
+    if call.name == "eigvals":
+        result, expected = np.sort(result[0]), np.sort(expected)
+    assert_close(result, expected)
+
+
+@on_both
+def test_spectral_factors(method):
+    a, h = gaussian((2, 3, 3), "complex128"), well_conditioned((2, 3, 3), "complex128")
+    ratios.assert_small(ratios.eigenpairs(a, *method(linalg.eig, a)))
+    ratios.assert_small(ratios.eigenpairs(h, *method(linalg.eigh, h)))
+    u, s, vh = method(linalg.svd, a[:, :2], full_matrices=False)
+    ratios.assert_small(ratios.reconstruction(a[:, :2], u * s[:, None], vh))
+
+
+@pytest.mark.parametrize("call", AVAILABLE, ids=str)
+@pytest.mark.parametrize(("batch", "n"), [((0,), 3), ((2,), 0)])
+def test_empty_axes(call, batch, n):
+    arrays = call.arrays(batch, n, "float32")
+    assert_close(call.on(on_strict, arrays), call.on(directly, arrays))
+
+
+@pytest.mark.parametrize("name", ["inv", "det", "eigh", "svd", "matrix_norm", "trace"])
+def test_the_librarys_own_function_runs(monkeypatch, name):
+    own, calls = getattr(strict.linalg, name), []
+    monkeypatch.setattr(strict.linalg, name, lambda *a, **k: calls.append(a) or own(*a, **k))
+    result = getattr(linalg, name)(strict.eye(2))
+    assert len(calls) == 1
+    assert getattr(result, "_fields", None) == getattr(own(strict.eye(2)), "_fields", None)
+    assert explain(getattr(linalg, name), strict.eye(2)).route == f"array_api_strict:{name}"
+
+
+@on_both
+@pytest.mark.parametrize("call", [x for x in CALLS if x.name in UNAVAILABLE], ids=str)
+def test_an_extension_says_that_it_is_not_available(method, call):
+    message = f"^{call.name}: is not available for arrays of (jax.numpy|array_api_strict)"
+    with pytest.raises(NotImplementedError, match=message):
+        call.on(method, call.arrays((), 2, "float64"))
+
+
+def test_a_library_without_linalg():
+    with strict.ArrayAPIStrictFlags(enabled_extensions=()):
+        x = strict.eye(2)
+        assert strict.all(linalg.matmul(x, x) == x)
+        with pytest.raises(NotImplementedError, match=r"^inv: .* it has no linalg\.inv"):
+            linalg.inv(x)
+
+
+@pytest.mark.parametrize("call", [x for x in FALLIBLE if x in AVAILABLE], ids=str)
+def test_a_matrix_with_inf_fails_alone(call):
+    arrays = call.arrays((2,), 3, "float64")
+    clean = call.on(on_strict, arrays)
+    arrays[0][1, 1, 1] = math.inf
+    expected = outputs(call.on(directly, arrays))
+    for y, good, bad in zip(call.on(on_strict, arrays), clean, expected, strict=True):
+        assert_close(y[0], good[0])
+        np.testing.assert_array_equal(y[1], bad[1])
+
+
+@pytest.mark.parametrize("mode", ["nan", "raise", "defer"])
+def test_a_mode_that_cannot_be_kept_is_refused(mode):
+    x = strict.eye(2)
+    with errstate(mode):
+        assert linalg.trace(x) == 2
+        with pytest.raises(NotImplementedError, match=rf"^inv: errstate\('{mode}'\) is not avail"):
+            linalg.inv(x)
+
+
+@pytest.mark.parametrize(
+    ("name", "upper"), [("eigvalsh", False), ("cholesky", False), ("cholesky", True)]
+)
+def test_jax_reads_one_triangle(name, upper):
+    function = partial(getattr(linalg, name), **({"upper": True} if upper else {}))
+    x = well_conditioned((3, 3), "complex128")
+    spoiled = x.copy()
+    spoiled[(2, 0) if upper else (0, 2)] = math.nan
+    assert_close(on_jax(function, spoiled), function(x))
+
+
+@pytest.mark.parametrize("upper", [False, True])
+@pytest.mark.parametrize("unit_diagonal", [False, True])
+@pytest.mark.parametrize("adjoint", [False, True])
+@pytest.mark.parametrize("shape", [(3,), (4, 1, 3, 2)])
+def test_triangular_solves(upper, unit_diagonal, adjoint, shape):
+    a, b = well_conditioned((2, 3, 3), "complex128"), gaussian(shape, "float64")
+    for function in (
+        partial(linalg.solve_triangular, upper=upper, unit_diagonal=unit_diagonal, adjoint=adjoint),
+        lambda a, b: linalg.cholesky_solve(b, a, upper=upper),
+        lambda a, b: linalg.cholesky_inverse(a, upper=upper),
+    ):
+        assert_close(on_strict(function, a, b), function(a, b))
+
+
+@on_both
+def test_tolerances_are_relative(method):
+    x, rtol = np.diag([1000, 100, 10.0]), np.array([0.5, 0.05, 0.005])
+
+    def cut(x, rtol):
+        solved = linalg.lstsq(x, x[0, :] + 1, rtol=rtol)
+        return linalg.matrix_rank(x, rtol=rtol), linalg.pinv(x, rtol=rtol), *solved
+
+    assert_close(method(cut, x, rtol), cut(x, rtol))
+
+
+@pytest.mark.parametrize("p", [None, 1, "nuc"])
+def test_a_singular_matrix_has_an_infinite_condition(p):
+    (y,) = on_strict(linalg.cond, np.diag([1.0, 0.0]), p)
+    assert y == math.inf
+
+
+@pytest.mark.parametrize("dtype", ["int32", "float16"])
+def test_other_dtypes(dtype):
+    x = (8 * invertible((3, 3), "float64")).astype(dtype)
+    assert_close(on_jax(linalg.inv, x), linalg.inv(x), ulps=4)
+
+
+def test_integers_become_jaxs_default_float():
+    with jax.enable_x64(False):
+        assert jax.eval_shape(linalg.inv, np.eye(2, dtype="int32")).dtype == "float32"
+
+
+def test_jax_differentiates_and_maps():
+    def logabsdet(x):
+        return namespace(x).linalg.slogdet(x).logabsdet
+
+    x = invertible((2, 3, 3), "float64")
+    assert_close(on_jax(jax.vmap(jax.grad(logabsdet)), x), linalg.inv(x).mT)
+
+
+@on_both
+def test_a_wrong_shape_gets_our_error(method):
+    with pytest.raises(ValueError, match=r"^inv: .*\(2, 3\): not square"):
+        method(linalg.inv, np.ones((2, 3)))
+
+
+def test_mixed_libraries():
+    with pytest.raises(TypeError, match=r"^solve: .*one library, but got jax\.numpy and numpy"):
+        linalg.solve(jnp.asarray(np.eye(2)), np.eye(2))
+
+
+def test_a_library_that_we_have_never_heard_of():
+    library = ModuleType("unheard_of")
+    library.__getattr__ = partial(getattr, np)
+
+    class Array:
+        def __init__(self, values):
+            self.values, self.shape, self.dtype, self.device = (
+                values,
+                values.shape,
+                values.dtype,
+                "cpu",
+            )
+
+        def __array_namespace__(self, api_version=None):
+            return library
+
+    library.matmul = lambda a, b: Array(a.values @ b.values)
+    x = Array(np.full((2, 2), 3.0))
+    assert namespace(x).matmul(x, x).values.tolist() == [[18, 18], [18, 18]]
+    x.shape = (None, 2)
+    with pytest.raises(ValueError, match=r"^matmul: needs known sizes"):
+        linalg.matmul(x, x)
