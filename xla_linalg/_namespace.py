@@ -40,7 +40,7 @@ def namespace(*arrays: object, api_version: str | None = None) -> Any:
     """
     if registry.torch_is_compiling():
         return _namespace_in_graph(arrays, api_version)
-    backend = registry.by_type.get(type(arrays[0])) if len(arrays) == 1 else None
+    backend = registry.known_backend(arrays) if arrays else None
     if backend is None:
         found = [x for x in arrays if not _is_skipped(x)]
         if not found:

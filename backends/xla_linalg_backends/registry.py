@@ -30,6 +30,15 @@ def find(kind: type) -> Backend | None:
     return by_type.get(kind)
 
 
+def known_backend(arrays: Sequence[object]) -> Backend | None:
+    """The quick way, for arrays of one backend whose types have been seen before."""
+    backend = by_type.get(type(arrays[0]))
+    for x in arrays[1:]:
+        if by_type.get(type(x)) is not backend:
+            return None
+    return backend
+
+
 def common_library(function: str, arrays: Sequence[object]) -> Backend | Delegate:
     libraries = dict.fromkeys(_library(function, x) for x in arrays)
     names = [library.name for library in libraries]

@@ -8,7 +8,7 @@ from xla_linalg_backends.core.delegate import Delegate, Summary
 from xla_linalg_backends.core.errstate import run_checked
 from xla_linalg_backends.core.operation import Operation
 from xla_linalg_backends.core.types import Array, Options, Route
-from xla_linalg_backends.registry import by_type, common_library, torch_is_compiling
+from xla_linalg_backends.registry import common_library, known_backend, torch_is_compiling
 
 
 class Probe(NamedTuple):
@@ -34,7 +34,7 @@ def call(operation: Operation, arrays: Sequence[Array], options: Options = ()) -
     """Return an operation's outputs, with failures handled as `errstate` says."""
     if torch_is_compiling():
         return _call_in_graph(operation, arrays, options, True)
-    backend = _known_backend(arrays)
+    backend = known_backend(arrays)
     if backend is None:
         library = _library(operation, arrays, options, operation.can_fail)
         if not isinstance(library, Backend):
@@ -50,7 +50,7 @@ def call_ex(operation: Operation, arrays: Sequence[Array], options: Options = ()
     """Return an operation's one output and its failure codes."""
     if torch_is_compiling():
         return ResultWithInfo(*_call_in_graph(operation, arrays, options, False))
-    backend = _known_backend(arrays)
+    backend = known_backend(arrays)
     if backend is None:
         library = _library(operation, arrays, options, False)
         if not isinstance(library, Backend):
@@ -76,14 +76,6 @@ def _call_in_graph(
         else compiling.outside_the_graph(call if checked else call_ex, operation, arrays, options)
     )
     return outputs
-
-
-def _known_backend(arrays: Sequence[Array]) -> Backend | None:
-    backend = by_type.get(type(arrays[0]))
-    for x in arrays[1:]:
-        if by_type.get(type(x)) is not backend:
-            return None
-    return backend
 
 
 def _library(
