@@ -3,6 +3,7 @@ import subprocess
 import sys
 from importlib import import_module
 
+import array_api_compat
 import numpy as np
 import pytest
 
@@ -24,6 +25,7 @@ def test_the_namespace_is_complete_and_has_our_functions(target):
     assert xp is namespace(1, x, None, 2.0, x, api_version="2025.12")
     assert xp.__array_api_version__ == "2025.12"
     assert xp.linalg is linalg
+    assert getattr(array_api_compat, f"is_{target.library}_namespace")(xp)
     compat = import_module(f"array_api_compat.{target.library}")
     ours = {name for name in compat.__all__ if getattr(xp, name) is not getattr(compat, name)}
     assert ours == {"linalg", "matmul", "tensordot", "vecdot", "matrix_transpose"}
@@ -51,7 +53,7 @@ def test_nothing_else_is_public():
 def test_numpy_users_import_nothing_heavy():
     script = (
         "import sys, numpy, xla_linalg; xla_linalg.linalg.inv(numpy.eye(2));"
-        "print(*{'torch', 'cupy', 'cuda', 'scipy'} & set(sys.modules))"
+        "print(*{'torch', 'cupy', 'cuda', 'scipy', 'dask', 'jax'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], env=ENVIRONMENT) == b"\n"
 
