@@ -12,6 +12,7 @@ from xla_linalg.cli._bench._cases import CASES
 from xla_linalg.cli._bench._grid import DTYPES, Row
 from xla_linalg.cli._libraries import KINDS, best_device
 from xla_linalg.cli._main import main
+from xla_linalg_backends.cpu.extension import instruction_sets
 
 from ..support import targets
 
@@ -131,7 +132,11 @@ def test_a_real_run_writes_its_csv_and_plot(fresh_process):
     printed = fresh_process(f"{SMALL} 1x3x3 --csv out.csv --plot out.png")
     assert "200x4x4" in printed
     large, single = records("ours", "numpy")
-    assert (single["batch"], single["n"], single["route"]) == ("1", "3", "numpy:inv")
+    assert (single["batch"], single["n"], single["route"]) == (
+        "1",
+        "3",
+        f"{instruction_sets()[0]}:inv",
+    )
     assert int(large["peak_bytes"]) >= 200 * 4 * 4 * 4
     for role, column, power in (("peer", "speedup", -1), ("copy", "copy_ratio", 1)):
         best = min(float(r["microseconds"]) for r in records(role) if r["n"] == "4")

@@ -33,7 +33,7 @@ def test_the_printed_gain_is_the_real_one(monkeypatch, capsys):
     monkeypatch.setattr(_scene, "simulate", partial(_scene.simulate, seconds=20))
     assert main(["demo", "--output", "out.wav"]) == 0
     printed = capsys.readouterr().out
-    assert re.search(r"route +(numpy|cuda):solve", printed)
+    assert re.search(r"route +(avx512|avx2|baseline|cuda):solve", printed)
     # Summing four microphones gains 6 dB on noise, so more shows a null on the interferer. Removing
     # all of it would gain 40 dB, and the sum 6 more.
     assert 15 < float(re.search(r"gain +(\S+) dB", printed)[1]) < 46

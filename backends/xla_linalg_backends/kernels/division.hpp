@@ -86,7 +86,7 @@ struct alignas(sizeof(T) < 16 ? 2 * sizeof(T) : sizeof(T)) Divisor {
       // Compared, since their difference may be fused, and would then be a rounding error.
       const Real ahead = top.im * bottom.re, behind = top.re * bottom.im;
       return {corrected_quotient(along, square, inverse),
-              choose(ahead == behind, Real(0), (ahead - behind) * inverse)};
+              (ahead - behind) * choose(ahead == behind, Real(0), inverse)};
     } else {
       return corrected_quotient(a * factor, x * factor, inverse_mantissa);
     }
