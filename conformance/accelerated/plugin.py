@@ -3,10 +3,13 @@
 import os
 
 import pytest
+import sklearn
 
 import xla_linalg
 
 _HANDLE = xla_linalg.accelerate(os.environ["CONFORMANCE_TARGET"])
+# Its tests switch dispatch on themselves, and compare with what they got while it was off.
+sklearn.set_config(array_api_dispatch=False)
 
 
 def pytest_sessionfinish(session: pytest.Session) -> None:

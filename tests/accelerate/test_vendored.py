@@ -94,6 +94,16 @@ def test_we_never_answer_where_the_library_would_raise(dtype, n):
     assert refused > 0
 
 
+@pytest.mark.parametrize("name", ["eigh", "svd"])
+def test_a_lone_matrix_keeps_the_librarys_signs(name):
+    x = np.random.default_rng(0).normal(size=(12, 12))
+    with accelerate("sklearn") as served:
+        found = getattr(sklearn_numpy.linalg, name)(x)
+    assert served.calls == {name: 1}
+    for y, expected in zip(found, getattr(np.linalg, name)(x), strict=True):
+        np.testing.assert_array_equal(y, expected)
+
+
 def test_a_chosen_errstate_applies():
     with accelerate("sklearn") as served, errstate("nan"):
         assert np.isnan(sklearn_numpy.linalg.inv(np.zeros((2, 2)))).all()
@@ -202,6 +212,14 @@ def test_it_sets_scipys_variable_in_time_and_serves_torch_imported_later():
         "print(served.calls['svd'], 'SCIPY_ARRAY_API' in os.environ)"
     )
     assert finished.stdout == "1 False\n", finished.stderr
+
+
+def test_a_handle_that_is_dropped_stays_in_force_and_python_exits_quietly():
+    finished = fresh_python(
+        "import gc, xla_linalg; xla_linalg.accelerate(); gc.collect()\n"
+        "import sklearn; print(sklearn.get_config()['array_api_dispatch'])"
+    )
+    assert (finished.stdout, finished.stderr) == ("True\n", "")
 
 
 def test_it_says_when_it_is_too_late_for_scipys_variable():

@@ -1,5 +1,6 @@
 """Lets unmodified scikit-learn, SciPy and torch code use our routines."""
 
+import atexit
 import threading
 from collections import Counter
 from contextlib import ExitStack
@@ -25,11 +26,14 @@ class Acceleration:
     def __init__(self, calls: Counter[str], undo: ExitStack) -> None:
         self.calls = calls
         self._undo = undo
+        # This also keeps it alive: collecting a handle that the caller dropped would restore it.
+        atexit.register(self.restore)
 
     def restore(self) -> None:
         """Undo this `accelerate`. Any others stay in force, and a second call does nothing."""
         with _lock:
             self._undo.close()
+        atexit.unregister(self.restore)
 
     def __enter__(self) -> Self:
         return self

@@ -12,6 +12,7 @@ from xla_linalg_backends.core.backend import Backend
 from xla_linalg_backends.core.dtypes import ITEM_BYTES
 from xla_linalg_backends.core.errors import LinAlgError
 
+from ..linalg._dispatch import ForLibraryRoutine
 from ._singular import is_singular
 
 # Calls `function(*args, **kwargs)` of `xla_linalg.linalg` on behalf of a library's call.
@@ -21,6 +22,9 @@ _NEVER_FAIL = {
     *("cross", "diagonal", "matmul", "matrix_transpose", "outer", "tensordot", "trace"),
     *("vecdot", "vector_norm"),
 }
+# Seeded estimators draw along these vectors, so their signs show. For a lone matrix on the CPU,
+# a kernel gains too little to be worth changing them.
+_FREE_SIGNS = ("eigh", "svd")
 
 
 class NotCovered(Exception):
@@ -91,14 +95,17 @@ def _checked(
 ) -> Any:
     name = function.__name__
     backend = _backend(name, operands)
+    first, *others = operands
+    if name in _FREE_SIGNS and first.ndim == 2 and backend.can_read(first):
+        first = ForLibraryRoutine(first, backend)
     if name in _NEVER_FAIL or errstate.was_chosen():
-        return function(*operands, **options)
+        return function(first, *others, **options)
     device = backend.describe(operands[0]).device
     if backend.is_capturing(device):  # We could not wait to see whether a matrix fails.
         raise NotCovered
     try:
         with errstate.raising_forward():
-            result = function(*operands, **options)
+            result = function(first, *others, **options)
     except LinAlgError:
         raise NotCovered from None
     with backend.scope(device):

@@ -15,7 +15,7 @@ def run(script: str, arguments: list[str], targets: list[str], report: bool) -> 
         handle = accelerate(*targets)
     except (ModuleNotFoundError, RuntimeError) as error:
         raise UsageError(str(error).removeprefix("accelerate: ")) from None
-    # It is never restored: the script's threads and exit handlers outlast this function.
+    # It lasts until Python exits: the script's threads and exit handlers outlast this function.
     sys.argv = [script, *arguments]
     sys.path[0] = str(Path(script).resolve().parent)
     try:

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
+from functools import cached_property
 from typing import Any, Protocol
 
 from .errors import LinAlgError
@@ -96,6 +97,13 @@ class Backend(ABC):
     def run(self, operation: Operation, *arrays: Array, options: Options = ()) -> Outcome:
         """Run one operation as part of another, which answers for its failures."""
         return self.planner.plan(operation, arrays, options).run(arrays, operation.can_fail)
+
+    @cached_property
+    def without_kernels(self) -> "Backend":
+        """A twin on which every call takes the library's routine."""
+        twin = type(self)()
+        twin.kernels = lambda device: "the library's routine was asked for"  # type: ignore[method-assign]
+        return twin
 
     # Describing arrays
 
