@@ -14,7 +14,7 @@ _ESTIMATORS = "PCA or Ridge or LinearDiscriminantAnalysis or GaussianMixture or 
 
 class Project(NamedTuple):
     package: str
-    files: tuple[str, ...]
+    files: tuple[str, ...]  # patterns, since a file may move between versions
     selection: str = ""  # for pytest's -k
 
     def version(self) -> str:
@@ -26,7 +26,7 @@ class Project(NamedTuple):
         )
         root = Path(import_module(self.package).__path__[0])
         arguments = [
-            *(str(root / name) for name in self.files),
+            *(str(min(root.glob(name), default=root / name)) for name in self.files),
             *(f"--rootdir={root}", "-k", self.selection),
             *["-p", "conformance.accelerated.plugin"] * accelerated,
         ]
@@ -53,7 +53,7 @@ PROJECTS = {
     "scipy": Project(
         "scipy",
         (
-            "cluster/tests/test_vq.py",
+            "cluster/**/test_vq.py",
             "interpolate/tests/test_rbfinterp.py",
             "signal/tests/test_savitzky_golay.py",
             "spatial/tests/test__procrustes.py",

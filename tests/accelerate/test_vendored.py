@@ -118,6 +118,7 @@ def test_other_names_arguments_and_arrays_go_to_the_original():
         assert dir(proxy) == dir(original)
         assert proxy.pinv(np.eye(2), hermitian=True).shape == (2, 2)
         assert proxy.det([[2.0]]) == 2
+        assert proxy.svdvals(np.ones((2**20, 1))) == 2**10
         assert proxy.inv(np.eye(2, dtype=int)).dtype == np.float64
     assert not served.calls
 

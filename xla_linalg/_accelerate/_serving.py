@@ -1,5 +1,6 @@
 """Runs another library's call on our routine, or else on its own."""
 
+import math
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -25,6 +26,8 @@ _NEVER_FAIL = {
 # Seeded estimators draw along these vectors, so their signs show. For a lone matrix on the CPU,
 # a kernel gains too little to be worth changing them.
 _FREE_SIGNS = ("eigh", "svd")
+# Such a lone matrix would reach the library's routine anyway, after passes that cost about 6%.
+_LARGE_ENTRIES = 2**20
 
 
 class NotCovered(Exception):
@@ -100,7 +103,10 @@ def _checked(
         first = ForLibraryRoutine(first, backend)
     if name in _NEVER_FAIL or errstate.was_chosen():
         return function(first, *others, **options)
-    device = backend.describe(operands[0]).device
+    layout = backend.describe(operands[0])
+    device = layout.device
+    if len(layout.shape) == 2 and math.prod(layout.shape) >= _LARGE_ENTRIES:
+        raise NotCovered
     if backend.is_capturing(device):  # We could not wait to see whether a matrix fails.
         raise NotCovered
     try:
