@@ -1,5 +1,8 @@
 """The mode is that of the call. Errors come at compute time, with indices in the whole array."""
 
+import subprocess
+import sys
+
 import dask
 import dask.array as da
 import numpy as np
@@ -9,6 +12,7 @@ from xla_linalg import LinAlgError, errstate, linalg
 
 from ..support.calls import FALLIBLE, assert_all_nan, assert_close, directly, outputs
 from ..support.families import invertible
+from ..support.processes import ENVIRONMENT
 from .lazy import computed, lazily
 
 
@@ -112,3 +116,15 @@ def test_indices_in_a_batch_of_unknown_size(mode):
     with errstate(mode):
         y = linalg.inv(x)
     assert error_of(y).indices == ((2, 4),)
+
+
+def test_a_worker_sends_an_error_without_importing_the_package():
+    """A first import in a task's thread can deadlock with one in the thread that unpickles."""
+    script = """
+import pickle, sys
+from xla_linalg_backends.core.errors import LinAlgError
+error = pickle.loads(pickle.dumps(LinAlgError("failed", [(5,)])))
+print(type(error) is LinAlgError, error, error.indices, "xla_linalg" in sys.modules)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], env=ENVIRONMENT, text=True)
+    assert printed == "True failed ((5,),) False\n"

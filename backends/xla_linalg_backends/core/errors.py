@@ -41,6 +41,15 @@ class LinAlgError(np.linalg.LinAlgError):
         super().__init__(message)
         self.indices = tuple(indices)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickling the class would import `xla_linalg` in a Dask worker's task thread. That
+        # deadlocks if the worker is just then unpickling something from one of its submodules.
+        return _new_error if type(self) is LinAlgError else type(self), self.args, vars(self)
+
+
+def _new_error(*arguments: Any) -> LinAlgError:
+    return LinAlgError(*arguments)
+
 
 def describe_failures(
     function: str, bad_pivot: str, n: int, codes: np.ndarray[Any, Any]
