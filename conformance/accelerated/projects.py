@@ -1,6 +1,7 @@
 """The tests that each project installs with itself."""
 
 import json
+import os
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
@@ -28,6 +29,7 @@ class Project(NamedTuple):
         arguments = [
             *(str(min(root.glob(name), default=root / name)) for name in self.files),
             *(f"--rootdir={root}", "-k", self.selection),
+            *("-c", os.devnull),  # Or the settings of a project around the environment would apply.
             *["-p", "conformance.accelerated.plugin"] * accelerated,
         ]
         # SciPy takes a list in place of "1", which scikit-learn insists on.
