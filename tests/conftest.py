@@ -1,3 +1,5 @@
+import gc
+
 import hypothesis
 import pytest
 
@@ -29,6 +31,10 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if library := config.option.extension:
         extension._path = {"baseline": library}.get
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection would walk the tens of thousands of tests.
 
 
 @pytest.fixture(scope="session")

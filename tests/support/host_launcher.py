@@ -13,7 +13,9 @@ FLAGS = [
     *("-Wall", "-Werror", "-Wno-unknown-pragmas", "-Wno-maybe-uninitialized", "-Wno-sign-compare"),
     "-U_FORTIFY_SOURCE",  # Its longjmp refuses to change stacks.
 ]
-SANITIZERS = ["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+SANITIZERS = ["-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+# The tests build some 1500 kernels, and these save a fifth of that time. Python has loaded libc.
+LEAN = ["-nostdlib", "-fno-exceptions", "-fno-asynchronous-unwind-tables"]
 
 
 class HostLauncher:
@@ -23,7 +25,7 @@ class HostLauncher:
 
     def __init__(self, directory, sanitize):
         self.directory = directory
-        self.flags = FLAGS + SANITIZERS * sanitize
+        self.flags = FLAGS + (SANITIZERS if sanitize else LEAN)
         self.headers = "".join(path.read_text() for path in sorted(HEADERS.rglob("*.hpp")))
         self.reverse_lanes = False
 
@@ -48,7 +50,7 @@ class HostLauncher:
         path = self.directory / f"{key}.so"
         if not path.exists():
             draft = path.with_suffix(f".{os.getpid()}")
-            command = ["g++", *self.flags, f"-I{HEADERS}", "-xc++", "-", "-o", draft]
+            command = ["g++", *self.flags, f"-I{HEADERS}", "-xc++", "-", "-lgcc", "-o", draft]
             environment = {**os.environ, "LD_PRELOAD": ""}
             subprocess.run(command, input=text, text=True, check=True, env=environment)
             draft.replace(path)
