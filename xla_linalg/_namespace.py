@@ -11,11 +11,11 @@ import numpy as np
 
 from xla_linalg_backends import registry
 from xla_linalg_backends.core.backend import Backend
+from xla_linalg_backends.core.operation import AT_TOP_LEVEL
 
 from . import linalg
 
-_AT_TOP_LEVEL = ("matmul", "matrix_transpose", "tensordot", "vecdot")
-_OURS = {"linalg": linalg} | {name: getattr(linalg, name) for name in _AT_TOP_LEVEL}
+_OURS = {"linalg": linalg} | {name: getattr(linalg, name) for name in AT_TOP_LEVEL}
 
 
 def namespace(*arrays: object, api_version: str | None = None) -> Any:

@@ -8,6 +8,9 @@ from .dtypes import Domain
 from .shapes import Problem
 from .types import Options, Outcome, Shape
 
+# The standard has these in the main namespace too, where they exist even without `linalg`.
+AT_TOP_LEVEL = ("matmul", "matrix_transpose", "tensordot", "vecdot")
+
 DECLARED: dict[str, "Operation"] = {}  # by key
 
 

@@ -10,7 +10,7 @@ from ..core.composites.norms import SPECTRAL_ORDERS, VECTOR_NORM, Axes
 from ..core.shapes import MATRIX, normalized_axes
 from ..core.types import Array
 from . import stacked
-from .request import Request, layout
+from .request import Request, layout, widened
 from .tasks import Job, lone_output
 
 
@@ -18,14 +18,14 @@ def vector_norm(
     request: Request, x: Array, axes: Axes | None, keepdims: bool, order: float
 ) -> Array:
     axes = tuple(range(x.ndim)) if axes is None else normalized_axes(axes, x.shape)
-    return _reduced(request, _widened(x), axes, keepdims, order).astype(_dtype(request, x))
+    return _reduced(request, widened(x), axes, keepdims, order).astype(_dtype(request, x))
 
 
 def entrywise_norm(request: Request, x: Array, keepdims: bool, order: float | str) -> Array:
     rows, columns = x.ndim - 2, x.ndim - 1
     if isinstance(order, str):
         return vector_norm(request, x, (rows, columns), keepdims, 2.0)
-    sums = _reduced(request, _widened(x), (columns if math.isinf(order) else rows,), True, 1.0)
+    sums = _reduced(request, widened(x), (columns if math.isinf(order) else rows,), True, 1.0)
     extreme = _reduced(request, sums, (rows, columns), keepdims, math.copysign(math.inf, order))
     return extreme.astype(_dtype(request, x))
 
@@ -42,11 +42,6 @@ def norm(request: Request, x: Array, axes: Axes | None, keepdims: bool, order: O
     else:
         y = entrywise_norm(request, x, keepdims, order or "fro")
     return da.moveaxis(y, (-2, -1), pair) if keepdims else y
-
-
-def _widened(x: Array) -> Array:
-    """Half precision is rounded once, at the end."""
-    return x.astype("float32") if x.dtype.name == "float16" else x
 
 
 def _dtype(request: Request, x: Array) -> object:

@@ -8,7 +8,7 @@ from ..core.errors import blamed_on
 from ..core.types import Array
 from .chunks import chunks_of, rechunked, require_known
 from .grid import Labels, aligned, batch_labels, own_labels
-from .request import Request
+from .request import Request, widened
 from .tasks import lone_output
 
 
@@ -82,8 +82,7 @@ def _summed(request: Request, labels: Sequence[Labels], result: Labels) -> Array
     dtype = _dtype(request)
     if not split:
         return grid.map(lone_output, result, request.meta(len(result), dtype))
-    # Half precision is rounded once, after the sum.
-    wide = [x.astype("float32") if x.dtype.name == "float16" else x for x in grid.operands]
+    wide = [widened(x) for x in grid.operands]
     meta = request.meta(len(result + split), _dtype(request._replace(operands=wide)))
     task = partial(lone_output, new_axes=len(split))
     terms = grid._replace(operands=wide).map(task, result, meta, split)

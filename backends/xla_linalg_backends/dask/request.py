@@ -71,6 +71,11 @@ def layout(backend: Backend, x: Array, shape: Shape) -> Layout:
     return sample.as_dense(sizes, sample.dtype)
 
 
+def widened(x: Array) -> Array:
+    """Let a sum over blocks in half precision be rounded once, at the end."""
+    return x.astype("float32") if x.dtype.name == "float16" else x
+
+
 def _sample(x: Array) -> Array:
     return x._meta if isinstance(x, da.Array) else x
 

@@ -3,6 +3,7 @@
 import math
 
 from ..core.arrays import adjoint
+from ..core.composites.condition import cond_of_singular_values
 from ..core.composites.norm_by_axes import Order, matrix_axes
 from ..core.composites.norms import SPECTRAL_ORDERS, Axes
 from ..core.composites.rank import PINV
@@ -65,18 +66,11 @@ def cond(library: Library, x: Array, order: float | str) -> Array:
     if 0 in x.shape[-2:]:
         return xp.sum(xp.abs(x), axis=(-2, -1))
     if order in SPECTRAL_ORDERS:
-        s = library.linalg("svdvals")(x)
-        finite = s[..., 0 if order == -2 else -1] > 0
-        s = xp.where(finite[..., None], s, 1)
-        if order == "nuc":
-            ratio = xp.sum(s, axis=-1) * xp.sum(1 / s, axis=-1)
-        else:
-            ratio = s[..., 0] / s[..., -1] if order == 2 else s[..., -1] / s[..., 0]
-    else:
-        finite = library.linalg("slogdet")(x)[1] > -math.inf  # Its inv may raise for the others.
-        x = xp.where(finite[..., None, None], x, library.identity_like(x))
-        size = library.linalg("matrix_norm")
-        ratio = size(x, ord=order) * size(library.linalg("inv")(x), ord=order)
+        return cond_of_singular_values(xp, library.linalg("svdvals")(x), order)
+    finite = library.linalg("slogdet")(x)[1] > -math.inf  # Its inv may raise for the others.
+    x = xp.where(finite[..., None, None], x, library.identity_like(x))
+    size = library.linalg("matrix_norm")
+    ratio = size(x, ord=order) * size(library.linalg("inv")(x), ord=order)
     return xp.where(finite, ratio, math.inf)
 
 

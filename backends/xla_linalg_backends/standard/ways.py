@@ -14,7 +14,7 @@ from ..core.composites.structure import DIAGONAL, TRACE, TRANSPOSE
 from ..core.householder import QR
 from ..core.lu import DET, INV, INV_SLOGDET, SLOGDET, SOLVE
 from ..core.matmul import MATMUL
-from ..core.operation import Operation
+from ..core.operation import AT_TOP_LEVEL, Operation
 from ..core.spectral import EIG, EIGH, EIGVALS, EIGVALSH, FULL_SVD, REDUCED_SVD, SVDVALS
 from ..core.triangular import CHOLESKY_SOLVE, SOLVE_TRIANGULAR
 from ..core.types import Array
@@ -32,9 +32,7 @@ def _own(name: str, *keywords: str, **fixed: object) -> Callable[..., Any]:
     """Call the library's function. The last arguments go by these keywords."""
 
     def function(library: Library, *args: Any) -> Any:
-        # These four are there even without `linalg`.
-        at_top_level = name in ("matmul", "matrix_transpose", "tensordot", "vecdot")
-        routine = getattr(library.xp, name) if at_top_level else library.linalg(name)
+        routine = getattr(library.xp, name) if name in AT_TOP_LEVEL else library.linalg(name)
         split = len(args) - len(keywords)
         return routine(*args[:split], **dict(zip(keywords, args[split:], strict=True)), **fixed)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from ..backend import Backend
 from ..errors import not_finite
@@ -37,16 +38,19 @@ def _from_inverse(backend: Backend, x: Array, order: float | str) -> Outcome:
     return (xp.where(finite, first * second, math.inf),), codes
 
 
-def _from_values(backend: Backend, x: Array, order: float | str) -> Outcome:
-    xp = backend.xp
-    (s,), codes = backend.run(SVDVALS, x)
+def cond_of_singular_values(xp: Any, s: Array, order: float | str) -> Array:
     finite = s[..., 0 if order == -2 else -1] > 0
     s = xp.where(finite[..., None], s, 1)
     if order == "nuc":
         ratio = xp.sum(s, axis=-1) * xp.sum(1 / s, axis=-1)
     else:
         ratio = s[..., 0] / s[..., -1] if order == 2 else s[..., -1] / s[..., 0]
-    return (xp.where(finite, ratio, math.inf),), codes
+    return xp.where(finite, ratio, math.inf)
+
+
+def _from_values(backend: Backend, x: Array, order: float | str) -> Outcome:
+    (s,), codes = backend.run(SVDVALS, x)
+    return (cond_of_singular_values(backend.xp, s, order),), codes
 
 
 def _cond(backend: Backend, x: Array, order: float | str) -> Outcome:
