@@ -6,15 +6,13 @@ import pytest
 from xla_linalg import linalg
 
 from .support import families, ratios, targets
+from .support.boundaries import at_spectral_boundaries
 from .support.families import DTYPES, adjoint, eps
 
-pytestmark = [
-    targets.only(targets.CPU + targets.GPU_KERNELS),
-    pytest.mark.parametrize("dtype", DTYPES),
-]
 
-SIZES = [1, 2, 3, 9, 32, 33]  # cuSOLVER changes its algorithms after 32.
-SHAPES = [*((n, n) for n in SIZES), (1, 5), (5, 1), (7, 3), (3, 7), (40, 12), (12, 40)]
+def in_each_dtype(test):
+    on_each_target = targets.only(targets.CPU + targets.GPU_KERNELS)
+    return on_each_target(pytest.mark.parametrize("dtype", DTYPES)(test))
 
 
 def in_double(routine, a):
@@ -22,10 +20,14 @@ def in_double(routine, a):
     return routine(unit) * scale[:, None]
 
 
-@pytest.mark.parametrize(("m", "n"), SHAPES)
-@pytest.mark.parametrize("full", [False, True])
-def test_svd(target, dtype, m, n, full):
-    a, labels = families.rectangular(m, n, dtype)
+@at_spectral_boundaries("svd")
+def test_svd(target, dtype, m, n):
+    for full in {False, m != n}:
+        assert_svd(target, *families.rectangular(m, n, dtype), full)
+
+
+def assert_svd(target, a, labels, full):
+    (m, n), dtype = a.shape[1:], a.dtype
     u, s, vh = target.run(linalg.svd, a, full_matrices=full)
     rank = min(m, n)
     assert (u.shape[1:], vh.shape[1:]) == (((m, m), (n, n)) if full else ((m, rank), (rank, n)))
@@ -38,7 +40,7 @@ def test_svd(target, dtype, m, n, full):
     ratios.assert_small(ratios.reconstruction(a, left, vh[:, :rank]), labels)
 
 
-@pytest.mark.parametrize(("m", "n"), SHAPES)
+@at_spectral_boundaries("svd")
 def test_svdvals_and_spectral_norms(target, dtype, m, n):
     a, labels = families.rectangular(m, n, dtype)
     s = in_double(np.linalg.svdvals, a)
@@ -48,8 +50,8 @@ def test_svdvals_and_spectral_norms(target, dtype, m, n):
         ratios.assert_small(ratios.values(a, norm[:, None], expected), labels)
 
 
-@pytest.mark.parametrize("n", SIZES)
-def test_eigh_and_eigvalsh(target, dtype, n):
+@at_spectral_boundaries("eigh")
+def test_eigh_and_eigvalsh(target, dtype, m, n):
     a, labels = families.hermitian(n, dtype)
     values, vectors = target.run(linalg.eigh, a)
     assert (values.dtype, vectors.dtype) == (a.real.dtype, dtype)
@@ -61,7 +63,8 @@ def test_eigh_and_eigvalsh(target, dtype, n):
     ratios.assert_small(ratios.values(a, target.run(linalg.eigvalsh, a), expected), labels)
 
 
-@pytest.mark.parametrize("n", SIZES)
+@in_each_dtype
+@pytest.mark.parametrize("n", [1, 2, 3, 9, 32, 33])
 def test_eig_and_eigvals(target, dtype, n):
     a, labels = families.nonsymmetric(n, dtype)
     values, vectors = target.run(linalg.eig, a)
@@ -80,7 +83,7 @@ def test_eig_and_eigvals(target, dtype, n):
     ratios.assert_small(missing / (n * eps(dtype)), labels)
 
 
-@pytest.mark.parametrize(("m", "n"), SHAPES)
+@at_spectral_boundaries("svd")
 def test_pinv_and_matrix_rank(target, dtype, m, n):
     a, labels = families.rectangular(m, n, dtype)
     unit, scale = ratios.unit_scaled(a)
@@ -104,6 +107,7 @@ def _middle_of_a_gap(values):
     return candidates[abs(np.log(relative / candidates[:, None])).min(axis=1).argmax()]
 
 
+@in_each_dtype
 def test_default_rank_cutoff_is_the_longer_side_times_eps(target, dtype):
     a = np.zeros((2, 10, 2), dtype)
     a[:, 0, 0], a[:, 1, 1] = 1, [8 * eps(dtype), 12 * eps(dtype)]
@@ -113,12 +117,14 @@ def test_default_rank_cutoff_is_the_longer_side_times_eps(target, dtype):
     assert (target.run(linalg.matrix_rank, low_rank) == 2).all()
 
 
+@in_each_dtype
 def test_pinv_gives_the_least_norm_solution(target, dtype):
     c = np.array([[1], [2], [-3]], dtype)
     solution = target.run(linalg.pinv, np.hstack([c, 2 * c])) @ (5 * c)
     np.testing.assert_allclose(solution, [[1], [2]], rtol=30 * eps(dtype))
 
 
+@in_each_dtype
 def test_rank_at_the_edge_of_the_range(target, dtype):
     a = np.array([[1, 1], [1, -1]], dtype) * np.finfo(dtype).max
     assert target.run(linalg.matrix_rank, a) == 2

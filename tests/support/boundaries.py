@@ -2,6 +2,7 @@
 
 import pytest
 
+from xla_linalg_backends.cuda import spectral_tuning
 from xla_linalg_backends.cuda.warp_tuning import LANE_LIMITS
 
 from . import targets
@@ -9,6 +10,7 @@ from .families import DTYPES
 
 # Panels end before, at and after the last column, and a column outgrows a warp's lanes.
 _BLOCK_SIZES = [33, 48, 63, 70]
+_RECTANGLES = [(1, 5), (5, 1), (4, 3), (2, 4), (7, 3), (3, 7), (40, 12), (12, 40)]
 BEST_SIMD = "torch-cpu-simd"
 
 
@@ -32,3 +34,30 @@ def at_boundaries(kernel, every_size=True):
         for n in sizes(name, dtype)
     ]
     return pytest.mark.parametrize(("target", "dtype", "n"), cases, indirect=["target"])
+
+
+def at_spectral_boundaries(family):
+    """The same for "eigh" or "svd", with rectangles for the latter. It gives m and n."""
+
+    def shapes(name, dtype):
+        limits = spectral_tuning.LANE_LIMITS[family][dtype]
+        edges = sorted({n + step for n in limits for step in (0, 1)})
+        if name in targets.VENDOR:
+            return [(33, 33), (70, 70)] * (family == "eigh")
+        if name in targets.GPU_KERNELS:  # From 130 or 250, a matrix outgrows shared memory.
+            sizes, rectangles = [1, 2, 3, *edges, 64, 100, 130, 250], [*_RECTANGLES, (200, 70)]
+        elif name in targets.CPU:  # cuSOLVER and LAPACK change their algorithms after 32.
+            sizes, rectangles = [1, 2, 3, 9, 32, 33], _RECTANGLES
+        elif dtype == "float32":
+            sizes, rectangles = [1, *edges], [(2, 3), (3, 7), (40, 12)]
+        else:  # The host has less shared memory.
+            sizes, rectangles = {"float64": [2, 9], "complex64": [3, 9]}.get(dtype, [65]), [(7, 3)]
+        return [(n, n) for n in sorted(set(sizes))] + rectangles * (family == "svd")
+
+    cases = [
+        targets.parameter(name, dtype, m, n)
+        for name in [*targets.CPU, "numpy-host-kernels", *targets.GPU_KERNELS, *targets.VENDOR]
+        for dtype in DTYPES
+        for m, n in shapes(name, dtype)
+    ]
+    return pytest.mark.parametrize(("target", "dtype", "m", "n"), cases, indirect=["target"])

@@ -49,6 +49,16 @@ class HostLapack:
             a[...], tau[index], *_ = geqrf(a)
         return tau
 
+    def syev(self, a, with_vectors):
+        assert abs(a).max() < 8
+        assert not np.diagonal(a, 0, -2, -1).imag.any()
+        values, a.mT[...] = np.linalg.eigh(a.mT)
+        return values, np.zeros((*a.shape[:-2], 1), np.int32)
+
+    @staticmethod
+    def has_syev():
+        return True
+
     def orgqr(self, q, tau):
         vectors, q[...] = q.copy(), np.eye(*q.shape[-2:])
         self.ormqr(q, vectors, tau, adjoint=False)

@@ -12,10 +12,11 @@ import pytest
 
 import xla_linalg
 from xla_linalg_backends.cpu import extension, tuning
-from xla_linalg_backends.cuda import block_tuning
+from xla_linalg_backends.cuda import block_tuning, spectral_tuning
 from xla_linalg_backends.cuda.routing import CudaKernels
 from xla_linalg_backends.cuda.vendor.routes import VendorRoutes
 
+SPECTRA = ("eigh", "eigvalsh", "svd", "svdvals")
 # Stated here and not read from the routing table, so that a route that is lost fails a test.
 # A function's launches for a matrix within a warp's reach, and for a larger one.
 LAUNCHES = {
@@ -25,13 +26,15 @@ LAUNCHES = {
     "inv_slogdet": (1, 3),
     "cholesky_inverse": (2, 1),
     "matmul": (1, 0),
+    **dict.fromkeys(SPECTRA, (1, 1)),
 }
 SIMD_CALLS = {
-    **dict.fromkeys((*LAUNCHES, "eigh", "eigvalsh", "svd", "svdvals"), 1),
+    **dict.fromkeys(LAUNCHES, 1),
     "cholesky_inverse": 2,
 }
 LARGEST_IN_A_WARP = 32
 LARGEST_IN_A_LANE = 96
+LARGEST_IN_A_TEAM = 512
 VENDOR_CALL = "vendor"  # stands in `Target.launched` for a call of cuSOLVER
 LAPACK = "xla_linalg_backends.cuda.vendor.lapack.Lapack"
 
@@ -165,13 +168,16 @@ class Target:
             if max(cores) <= LARGEST_IN_A_LANE:
                 assert len(launched) == SIMD_CALLS[name] * served
             return
+        if name in SPECTRA and max(cores) > LARGEST_IN_A_TEAM:
+            return  # See test_accuracy_large_spectra.py.
         large = max(cores) > LARGEST_IN_A_WARP
         if VENDOR_CALL in launched:  # It launches kernels to stage, and to repair an LU.
             own = re.compile("stage|block_lu")
             launched = [x for x in launched if x == VENDOR_CALL or not own.search(x.source.entry)]
         assert len(launched) == LAUNCHES[name][large] * served
         if launched and large and self.route in ("vendor", "blocks"):
-            assert (launched[0] == VENDOR_CALL) == (self.route == "vendor")
+            by_vendor = self.route == "vendor" and not name.startswith("svd")
+            assert (launched[0] == VENDOR_CALL) == by_vendor
 
 
 @contextmanager
@@ -198,6 +204,11 @@ def activated(name, monkeypatch, host_launcher):
     _record_vendor_calls(monkeypatch, target.launched)
     if route in ("vendor", "blocks"):
         monkeypatch.setattr(block_tuning, "vendor_is_faster", lambda call: route == "vendor")
+        monkeypatch.setattr(
+            spectral_tuning,
+            "vendor_is_faster",
+            lambda call: route == "vendor" and call.columns > LARGEST_IN_A_WARP,
+        )
     backend.planner.plans.clear()
     yield target
     backend.planner.plans.clear()

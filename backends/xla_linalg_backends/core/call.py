@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from .dtypes import ITEM_BYTES
 from .operation import Primitive
 from .shapes import Problem
@@ -36,6 +38,13 @@ class Call:
     @property
     def columns(self) -> int:
         return self.sizes["n"]
+
+    @property
+    def tolerance(self) -> float:
+        """Return the cut-off of a pinv or lstsq, relative to the greatest singular value."""
+        rtol = self.options[0] if self.routine in ("pinv", "lstsq") else 0.0
+        epsilon = float(np.finfo(self.dtype).eps)
+        return rtol if isinstance(rtol, float) else max(self.rows, self.columns) * epsilon
 
 
 def describe_call(primitive: Primitive, problem: Problem, first: Layout, options: Options) -> Call:

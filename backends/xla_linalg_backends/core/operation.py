@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, NoReturn
 
 from .dtypes import Domain
 from .shapes import Problem
@@ -82,3 +82,10 @@ class Composite(Operation):
     """An operation whose route is that of its parts."""
 
     parts: Parts = lambda shapes, options: ()
+    # Takes the calls that have just its operands, where a kernel does the whole in one launch.
+    fused: Primitive | None = None
+
+
+def only_as_kernel(*arguments: object) -> NoReturn:
+    """The `portable` of a primitive that is called only where it has a kernel."""
+    raise NotImplementedError("this primitive has no portable implementation")

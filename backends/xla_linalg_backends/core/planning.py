@@ -12,7 +12,7 @@ from .dtypes import Domain
 from .errors import blamed_on
 from .operation import Composed, Composite, Operation, Primitive
 from .portable import run_composite, run_primitive
-from .shapes import Problem
+from .shapes import Cores, Problem
 from .types import Array, Layout, Options, Outcome, Route, Runner, Shape
 
 if TYPE_CHECKING:
@@ -96,6 +96,10 @@ class Planner:
         if isinstance(operation, Primitive):
             return self._primitive_route(operation, problem, layouts, options)
         assert isinstance(operation, Composite)
+        if operation.fused and _suits(operation.fused, problem, layouts):
+            found = self._own_route(operation.fused, problem, layouts, options)
+            if isinstance(found, Route):
+                return found
         return self._composite_route(operation, [x.shape for x in layouts], layouts, options)
 
     def _composite_route(
@@ -208,6 +212,12 @@ def _conversions(operation: Operation, layouts: Sequence[Layout], dtype: str) ->
         if layout.dtype != wanted or not layout.addressable:
             conversions[position] = wanted
     return conversions
+
+
+def _suits(fused: Primitive, problem: Problem, layouts: Sequence[Layout]) -> bool:
+    assert isinstance(fused.shapes, Cores)
+    whole = not problem.missing and all(0 not in layout.shape for layout in layouts)
+    return whole and len(layouts) == len(fused.shapes.operands)
 
 
 def _require_one_device(layouts: Sequence[Layout]) -> None:

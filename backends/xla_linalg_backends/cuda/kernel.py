@@ -13,8 +13,8 @@ class Kernel(NamedTuple):
     sides_per_task: int = 0  # 0 if a task takes them all
     untiled: tuple[int, ...] = ()  # the operands that it reads by their strides in any case
     warps: int = 0  # of a task that is a whole block
-    room_bytes: int = 0  # of shared memory, for such a task's panel
-    scratch_bytes: int = 0  # of global memory, for a panel that is too tall for that
+    room_bytes: int = 0  # of shared memory, for such a task
+    scratch_bytes: int = 0  # of global memory. It stands in for the room if there is none.
 
 
 def power_of_two_from(least: int) -> int:

@@ -1,6 +1,7 @@
 """Works out, once for each kind of call, all of a launch but its pointers."""
 
 import operator
+import struct
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
@@ -51,6 +52,9 @@ def plan_launch(
     sizes = call.rows, call.columns, call.sizes.get("t", 0), call.sides, kernel.sides_per_task
     strides = [stride for x in operands for stride in x.batch_strides + x.strides]
     outputs = len(primitive.outputs) + bool(kernel.scratch_bytes)
+    memory = kernel.scratch_bytes, kernel.room_bytes // kernel.matrices_per_task
+    (tolerance_bits,) = struct.unpack("q", struct.pack("d", call.tolerance))
+    variant = bool(call.square_order), tolerance_bits
     return Launch(
         instantiate(kernel, len(extents), accesses, outputs),
         tasks,
@@ -58,7 +62,7 @@ def plan_launch(
         kernel.room_bytes,
         kernel.scratch_bytes * tasks,
         len(operands) + outputs + 1,
-        (tasks, call.count, *sizes, kernel.scratch_bytes, *extents, *strides),
+        (tasks, call.count, *sizes, *memory, *variant, *extents, *strides),
     )
 
 

@@ -6,11 +6,12 @@ from typing import Protocol
 
 from ..core.backend import Backend
 from ..core.call import Call, describe_call
+from ..core.composites.elongated import AFTER_QR
 from ..core.dtypes import INTEGERS, ITEM_BYTES, Domain
 from ..core.operation import Composed, Primitive
 from ..core.shapes import Problem
 from ..core.types import Array, Layout, Options, Outcome, Route, Runner
-from . import block_tuning, warp_tuning
+from . import block_tuning, spectral_tuning, warp_tuning
 from .kernel import Kernel
 from .launch_plan import Launcher, plan_launch, runner
 from .vendor import staging
@@ -47,6 +48,8 @@ class CudaKernels:
         options: Options,
     ) -> Route | Composed | str:
         call = describe_call(primitive, problem, layouts[0], options)
+        if call.routine in spectral_tuning.ROUTINES:
+            return self._spectrum(call, backend, primitive, problem, layouts)
         select = staging.select if call.routine in staging.ROUTINES else warp_tuning.select
         kernel = select(call) if call.dtype in ITEM_BYTES else None
         if kernel is None and call.routine == "matmul":
@@ -65,6 +68,26 @@ class CudaKernels:
         if kernel is None:
             return f"we have no kernel for {call.routine} at this size"
         return self._launched(kernel, call, backend, primitive, problem, layouts)
+
+    def _spectrum(
+        self,
+        call: Call,
+        backend: Backend,
+        primitive: Primitive,
+        problem: Problem,
+        layouts: Sequence[Layout],
+    ) -> Route | Composed | str:
+        kernel = spectral_tuning.select(call, self.launcher.shared_bytes, self.launcher.processors)
+        wanted = kernel is None or spectral_tuning.vendor_is_faster(call)
+        if self.vendor and wanted and call.routine in spectral_tuning.HERMITIAN:
+            found = self.vendor.factorisation(backend, primitive, problem, layouts[0].device, ())
+            if isinstance(found, Route) or kernel is None:
+                return found
+        if kernel:
+            return self._launched(kernel, call, backend, primitive, problem, layouts)
+        if primitive in AFTER_QR and spectral_tuning.starts_with_qr(call):
+            return AFTER_QR[primitive]
+        return f"we have no kernel for {call.routine} at this size"
 
     def _large_product(
         self, backend: Backend, primitive: Primitive, problem: Problem, layouts: Sequence[Layout]

@@ -47,7 +47,7 @@ def instantiate(
     constants = {"batch_rank": batch_rank, "inputs": len(accesses), "outputs": outputs}
     constants |= kernel.constants
     instance, includes = f"xla_linalg::{kernel.name}<xla_linalg::Config>", [f"entries/{header}"]
-    if kernel.scratch_bytes:
+    if kernel.scratch_bytes and not kernel.room_bytes:
         instance, includes = f"xla_linalg::WithScratch<{instance}>", [*includes, "block/scratch"]
     lines = [
         *(f'#include "{name}.hpp"' for name in includes),

@@ -46,6 +46,9 @@ constexpr bool is_complex = ScalarTraits<T>::is_complex;
 template <class T>
 constexpr bool is_single = ScalarTraits<T>::is_single;
 
+template <class T>
+constexpr bool is_pack = sizeof(BoolOf<T>) != sizeof(bool);
+
 // Whether it holds for some matrix of a pack.
 INLINE bool any(bool condition) { return condition; }
 
@@ -97,6 +100,13 @@ INLINE T conjugate_if(bool condition, T x) {
   return condition ? conjugate(x) : x;
 }
 
+// The imaginary parts on a Hermitian matrix's diagonal matter only if they are not finite.
+template <class T>
+INLINE T as_diagonal_entry(T x) {
+  if constexpr (is_complex<T>) x.im = x.im * 0;
+  return x;
+}
+
 template <class T>
 INLINE T negate(T x) {
   return map_parts(x, [](RealOf<T> part) { return -part; });
@@ -132,6 +142,16 @@ INLINE T add_product(T sum, T a, T b) {
     return {fma(-a.im, b.im, fma(a.re, b.re, sum.re)), fma(a.im, b.re, fma(a.re, b.im, sum.im))};
   } else {
     return fma(a, b, sum);
+  }
+}
+
+// sum + x factor
+template <class T>
+INLINE T add_scaled(T sum, T x, RealOf<T> factor) {
+  if constexpr (is_complex<T>) {
+    return {fma(x.re, factor, sum.re), fma(x.im, factor, sum.im)};
+  } else {
+    return fma(x, factor, sum);
   }
 }
 

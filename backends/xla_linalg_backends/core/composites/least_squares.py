@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from ..arrays import adjoint, scaled
 from ..backend import Backend
+from ..dtypes import real_of
 from ..matmul import EXACT_MATMUL
-from ..operation import Composite, Part
+from ..operation import Composite, Output, Part, Primitive, only_as_kernel
 from ..portable import nan_where_failed
 from ..shapes import Cores
 from ..spectral import REDUCED_SVD
@@ -62,4 +63,8 @@ def _parts(shapes: Sequence[Shape], options: Options) -> list[Part]:
     return [Part(REDUCED_SVD, shapes[:1]), Part(EXACT_MATMUL, [(*batch, min(m, n), m), b])]
 
 
-LSTSQ = Composite("lstsq", Cores(("mn", "mk", ""), optional="k"), _lstsq, parts=_parts)
+_OUTPUTS = Output("nk"), Output("k", real_of), Output("", lambda _: "int64"), Output("r", real_of)
+_FUSED = Primitive("lstsq", Cores(("mn", "mk")), only_as_kernel, routine="lstsq", outputs=_OUTPUTS)
+LSTSQ = Composite(
+    "lstsq", Cores(("mn", "mk", ""), optional="k"), _lstsq, parts=_parts, fused=_FUSED
+)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from ..arrays import adjoint, scaled
 from ..backend import Backend
 from ..matmul import EXACT_MATMUL
-from ..operation import Composite, Part
+from ..operation import Composite, Output, Part, Primitive, only_as_kernel
 from ..screening import range_scale
-from ..shapes import Cores
+from ..shapes import MATRIX, Cores
 from ..spectral import REDUCED_SVD, SVDVALS
 from ..types import Array, Options, Outcome, Shape
 
@@ -85,7 +85,10 @@ MATRIX_RANK = Composite(
     promoted_operands=1,
     parts=lambda shapes, options: [Part(SVDVALS, shapes[:1])],
 )
-PINV = Composite("pinv", _MATRIX_AND_TOLERANCE, _pinv, promoted_operands=1, parts=_pinv_parts)
+_FUSED_PINV = Primitive("pinv", MATRIX, only_as_kernel, routine="pinv", outputs=(Output("nm"),))
+PINV = Composite(
+    "pinv", _MATRIX_AND_TOLERANCE, _pinv, promoted_operands=1, parts=_pinv_parts, fused=_FUSED_PINV
+)
 # The factors only serve the computation. Derivatives are with respect to the matrix.
 PINV_WITH_FACTORS = Composite(
     "pinv",

@@ -58,7 +58,7 @@ def _record_rank(recorder: Recorder, a: Array, rtol: Array | float | None) -> Ou
 
 
 def _pinv(backend: Backend, a: Array, rtol: Array, truncates: bool) -> Outcome:
-    return PINV.portable(backend, a, rtol)
+    return backend.run(PINV, a, rtol) if truncates else backend.run(PINV, a, options=(None,))
 
 
 def _constant(*arguments: object) -> Derivatives:

@@ -31,11 +31,12 @@ struct Maximum {
 // Calls `store(i, j, load(i, j))` for each entry, with neighbouring threads along a row. Several
 // loads come before their stores, since the compiler must assume that the two overlap.
 template <class Load, class Store>
-INLINE void transfer(int rows, int columns, Load load, Store store) {
+INLINE void transfer(int rows, int columns, Load load, Store store, int rank = thread(),
+                     int threads = size()) {
   using Value = decltype(load(0, 0));
   constexpr int depth = sizeof(Value) == 4 ? 8 : 4;
   if (columns == 0) return;
-  const int row_step = size() / columns, column_step = size() % columns;
+  const int row_step = threads / columns, column_step = threads % columns;
   const auto advance = [&](int& i, int& j) {
     j += column_step;
     const bool wraps = column_step != 0 && j >= columns;
@@ -43,7 +44,7 @@ INLINE void transfer(int rows, int columns, Load load, Store store) {
     j -= wraps ? columns : 0;
   };
 #pragma unroll 1
-  for (int i = thread() / columns, j = thread() % columns; i < rows;) {
+  for (int i = rank / columns, j = rank % columns; i < rows;) {
     Value values[depth];
     int ahead_i = i, ahead_j = j;
 #pragma unroll

@@ -3,6 +3,7 @@
 
 // Everything is inlined, or the register arrays that it is handed would move to local memory.
 #define INLINE __forceinline__
+#define ROUTINE INLINE
 
 namespace xla_linalg {
 
@@ -47,6 +48,33 @@ INLINE double reciprocal(double x) {
   const double error = fma(-x, r, 1.0);
   r = fma(r, fma(error, error, error), r);
   return fma(r, fma(-x, r, 1.0), r);
+}
+
+// The same to an ulp or two.
+INLINE float rough_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+INLINE double rough_reciprocal(double x) {
+  double r;
+  asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(r) : "d"(x));
+  const double error = fma(-x, r, 1.0);
+  return fma(r, fma(error, error, error), r);
+}
+
+// 1 / sqrt(x) to rounding, for x in the normal range.
+INLINE float reciprocal_root(float x) {
+  float r;
+  asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x));
+  return fma(0.5f * r, fma(-(x * r), r, 1.0f), r);
+}
+
+INLINE double reciprocal_root(double x) {
+  double r;
+  asm("rsqrt.approx.ftz.f64 %0, %1;" : "=d"(r) : "d"(x));
+  const double error = fma(-(x * r), r, 1.0);
+  return fma(r * error, fma(0.375, error, 0.5), r);
 }
 
 // Every lane of the warp must make the same calls, in the same order.

@@ -30,11 +30,9 @@ struct Stage {
     const auto a = input_matrix<typename Config::A>(arguments, 0, matrix);
     const bool used = Config::inputs == 1 || j < arguments.reflectors;
     const auto entry = [&](int i, int) {
-      return used && (i > j    ? Config::below
-                      : i == j ? Config::diagonal
-                               : Config::above)
-                 ? a(i, j)
-                 : T{};
+      const bool read = i > j ? Config::below : i == j ? Config::diagonal : Config::above;
+      const T x = used && read ? a(i, j) : T{};
+      return Config::hermitian && i == j ? as_diagonal_entry(x) : x;
     };
     Real factor = 1;
     if constexpr (Config::scales) {

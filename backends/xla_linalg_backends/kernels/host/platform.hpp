@@ -4,6 +4,7 @@
 #include "fibers.hpp"
 
 #define INLINE inline
+#define ROUTINE inline
 
 namespace xla_linalg {
 
@@ -18,8 +19,14 @@ inline float log(float x) { return __builtin_logf(x); }
 inline double log(double x) { return __builtin_log(x); }
 inline float ldexp(float x, int exponent) { return __builtin_ldexpf(x, exponent); }
 inline double ldexp(double x, int exponent) { return __builtin_ldexp(x, exponent); }
+inline float copysign(float x, float sign) { return __builtin_copysignf(x, sign); }
+inline double copysign(double x, double sign) { return __builtin_copysign(x, sign); }
 inline int max(int a, int b) { return a > b ? a : b; }
 inline int min(int a, int b) { return a < b ? a : b; }
+inline float max(float a, float b) { return a > b ? a : b; }
+inline float min(float a, float b) { return a < b ? a : b; }
+inline double max(double a, double b) { return a > b ? a : b; }
+inline double min(double a, double b) { return a < b ? a : b; }
 
 template <class Complex>
 void subtract_double_complex(Complex& sum, Complex a, Complex b) {
@@ -38,6 +45,16 @@ inline int lowest_one(unsigned bits) { return __builtin_ffs(bits) - 1; }
 template <class Real>
 Real reciprocal(Real x) {
   return 1 / x;
+}
+
+template <class Real>
+Real rough_reciprocal(Real x) {
+  return 1 / x;
+}
+
+template <class Real>
+Real reciprocal_root(Real x) {
+  return 1 / sqrt(x);
 }
 
 namespace warp {

@@ -10,6 +10,22 @@ INLINE Real unit_roundoff() {
   return Real(is_single<Real> ? 0x1p-24 : 0x1p-53);
 }
 
+// When an entry beside the diagonal counts as zero, in a matrix whose norm is near 1.
+template <class Real>
+struct Deflation {
+  static constexpr int patient_rounds = 6, most_rounds = 30;  // for each row
+
+  // Small eigenvalues of a graded matrix keep their digits if the floor is as low as squaring
+  // allows. If that stalls, the floor rises to what backward stability allows.
+  Real floor = Real(is_single<Real> ? 0x1p-48 : 0x1p-480);
+
+  INLINE void raise_floor(Real largest) { floor = max(floor, unit_roundoff<Real>() * largest); }
+
+  INLINE BoolOf<Real> couples(Real above, Real between, Real below) const {
+    return fabs(between) > max(floor, unit_roundoff<Real>() * (fabs(above) + fabs(below)));
+  }
+};
+
 // The last block that has not converged, from row `first` to row `last`. Each matrix of a pack has
 // its own, so the steps that it takes never depend on its neighbours.
 template <class Real>
@@ -31,13 +47,11 @@ struct Band {
   // Calls `sweep(block)` until the matrix is diagonal, and says whether it got there.
   template <class Sweep>
   INLINE BoolOf<Real> iterate(Sweep sweep) const {
-    // Small eigenvalues of a graded matrix keep their digits if the floor is as low as squaring
-    // allows. If that stalls, the floor rises to what backward stability allows.
-    Real floor = Real(is_single<Real> ? 0x1p-48 : 0x1p-480);
+    Deflation<Real> deflation;
     for (int round = 0;; ++round) {
-      if (round == patient_rounds * n) floor = max(floor, unit_roundoff<Real>() * largest());
-      const ActiveBlock<Real> block = deflate(floor);
-      if (round == most_rounds * n || !any(block.last > 0)) return block.last == 0;
+      if (round == deflation.patient_rounds * n) deflation.raise_floor(largest());
+      const ActiveBlock<Real> block = deflate(deflation);
+      if (round == deflation.most_rounds * n || !any(block.last > 0)) return block.last == 0;
       sweep(block);
     }
   }
@@ -46,36 +60,41 @@ struct Band {
   // `exchange(i, j, where)` follows each swap.
   template <bool Ascending, class Exchange>
   INLINE void sort(Exchange exchange) const {
-    for (int run = 1; run < n; run *= 2) {
-      for (int gap = run; gap > 0; gap /= 2) {
-        for (int start = gap == run ? 0 : gap; start + gap < n; start += 2 * gap) {
-          for (int i = start, j = i + gap; i < start + gap && j < n; ++i, ++j) {
-            if ((i ^ j) >= 2 * run) continue;
-            const BoolOf<Real> reversed = Ascending ? d[i] > d[j] : d[i] < d[j];
-            swap_if(reversed, d[i], d[j]);
-            exchange(i, j, reversed);
-          }
+#pragma unroll
+    for (int merge = 0; merge < most_merges; ++merge) {
+#pragma unroll
+      for (int level = most_merges - 1; level >= 0; --level) {
+        const int run = 1 << merge, gap = 1 << level;
+        if (run >= n || gap > run) continue;
+#pragma unroll
+        for (int i = 0; i < n; ++i) {
+          const int j = i + gap;
+          if (j >= n || (i & gap) != (gap == run ? 0 : gap) || (i ^ j) >= 2 * run) continue;
+          const BoolOf<Real> reversed = Ascending ? d[i] > d[j] : d[i] < d[j];
+          swap_if(reversed, d[i], d[j]);
+          exchange(i, j, reversed);
         }
       }
     }
   }
 
  private:
-  static constexpr int patient_rounds = 6, most_rounds = 30;  // for each row
+  static constexpr int most_merges = is_pack<Real> ? 7 : 3;  // for 128 rows, or a thread's 8
 
   INLINE Real largest() const {
     Real size = 0;
+#pragma unroll
     for (int k = 0; k < n; ++k) size = max(size, max(fabs(d[k]), fabs(e[k])));
     return size;
   }
 
   // Zeroes the entries of e that are negligible.
-  INLINE ActiveBlock<Real> deflate(Real floor) const {
+  INLINE ActiveBlock<Real> deflate(const Deflation<Real>& deflation) const {
     ActiveBlock<Real> block;
     IntOf<Real> start = 0;
+#pragma unroll
     for (int k = 0; k + 1 < n; ++k) {
-      const Real rounding = unit_roundoff<Real>() * (fabs(d[k]) + fabs(d[k + 1]));
-      const BoolOf<Real> coupled = fabs(e[k]) > max(floor, rounding);
+      const BoolOf<Real> coupled = deflation.couples(d[k], e[k], d[k + 1]);
       e[k] = choose(coupled, e[k], Real(0));
       start = choose(coupled, start, IntOf<Real>(k + 1));
       block.first = choose(coupled, start, block.first);
@@ -90,6 +109,7 @@ struct Band {
 
 template <class Real>
 INLINE void swap_columns_if(BoolOf<Real> condition, View<Real> x, int a, int b) {
+#pragma unroll
   for (int i = 0; i < x.rows; ++i) swap_if(condition, x(i, a), x(i, b));
 }
 

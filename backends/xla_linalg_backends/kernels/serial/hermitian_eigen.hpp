@@ -2,10 +2,9 @@
 // iteration. See Golub and Van Loan, Matrix Computations, section 8.3.
 #pragma once
 
-#include "band.hpp"
+#include "chase.hpp"
 #include "normalization.hpp"
 #include "reflections.hpp"
-#include "rotation.hpp"
 
 namespace xla_linalg {
 
@@ -22,16 +21,18 @@ struct HermitianEigen {
   // Returns the failure code.
   ROUTINE IntOf<T> solve() const {
     const int n = a.rows;
-    if constexpr (is_complex<T>) {  // The diagonal's imaginary parts matter only if not finite.
-      for (int k = 0; k < n; ++k) a(k, k).im = a(k, k).im * 0;
-    }
-    const Normalization<T> normalization([&](auto visit) {
+#pragma unroll
+    for (int k = 0; k < n; ++k) a(k, k) = as_diagonal_entry(a(k, k));
+    const auto normalization = Normalization<T>::of([&](auto visit) {
+#pragma unroll
       for (int j = 0; j < n; ++j) {
+#pragma unroll
         for (int i = j; i < n; ++i) visit(a(i, j));
       }
     });
     const Reflections<T> q{a.from(1, 0), &scratch(0, 0), n - 1};
     const Band<Real> band{&diagonals(0, 0), &diagonals(0, 1), n};
+#pragma unroll
     for (int k = 0; k < n; ++k) {
       if (k < q.count) reflect_both_sides(q, k);
       band.d[k] = real_part(a(k, k));
@@ -42,6 +43,7 @@ struct HermitianEigen {
     const auto converged = band.iterate([&](const auto& block) { sweep(band, block); });
     band.template sort<true>(
         [&](int i, int j, BoolOf<T> where) { swap_columns_if(where, rotations, i, j); });
+#pragma unroll
     for (int k = 0; k < n; ++k) band.d[k] = band.d[k] / normalization.factor + 0;
     if (vectors.columns > 0) {
       embed(rotations, vectors);
@@ -57,11 +59,14 @@ struct HermitianEigen {
     const auto v = a.from(k + 1, k)[0], w = scratch[1];
     const T beta = v[0], tau = q.taus[k];
     v[0] = T{1};
+#pragma unroll
     for (int i = 0; i < b.rows; ++i) w[i] = T{};
     Real form = 0;  // v^H B v
+#pragma unroll
     for (int j = 0; j < b.rows; ++j) {
       const T v_j = v[j];
       T sum = add(w[j], scale(v_j, real_part(b(j, j))));
+#pragma unroll
       for (int i = j + 1; i < b.rows; ++i) {
         w[i] = add_product(w[i], b(i, j), v_j);
         sum = add_product(sum, conjugate(b(i, j)), v[i]);
@@ -70,9 +75,12 @@ struct HermitianEigen {
       w[j] = multiply(tau, sum);
     }
     const Real correction = Real(-0.5) * squared_modulus(tau) * form;
+#pragma unroll
     for (int i = 0; i < b.rows; ++i) w[i] = add(w[i], scale(v[i], correction));
+#pragma unroll
     for (int j = 0; j < b.rows; ++j) {
       const T v_j = conjugate(v[j]), w_j = conjugate(w[j]);
+#pragma unroll
       for (int i = j; i < b.rows; ++i) {
         b(i, j) = subtract_product(subtract_product(b(i, j), v[i], w_j), w[i], v_j);
       }
@@ -80,14 +88,11 @@ struct HermitianEigen {
     v[0] = beta;
   }
 
-  // One implicit step, shifted by the eigenvalue of the last 2 x 2 block that is nearer its end.
   INLINE void sweep(const Band<Real>& band, const ActiveBlock<Real>& block) const {
     Real *d = band.d, *e = band.e;
-    const Real gap = (block.top - block.bottom) * Real(0.5);
-    const Real coupling = block.corner * block.corner;
-    const Real radius = sqrt(fma(gap, gap, coupling));
-    const Real shift = block.bottom - coupling / (gap + choose(gap < 0, -radius, radius));
+    const Real shift = tridiagonal_shift(block);
     Real bulge = 0;
+#pragma unroll
     for (int k = 0; k + 1 < band.n; ++k) {
       const BoolOf<T> active = block.spans(k), chasing = active && block.first != k;
       if (!any(active)) continue;
@@ -95,12 +100,7 @@ struct HermitianEigen {
       const Rotation<Real> rotation(choose(chasing, above, d[k] - shift),
                                     choose(chasing, bulge, e[k]), active);
       above = choose(chasing, rotation.length, above);
-      const Real mixed = fma(rotation.sine, d[k + 1] - d[k], 2 * rotation.cosine * e[k]);
-      d[k] = fma(rotation.sine, mixed, d[k]);
-      d[k + 1] = fma(-rotation.sine, mixed, d[k + 1]);
-      e[k] = fma(rotation.cosine, mixed, -e[k]);
-      bulge = rotation.sine * e[k + 1];
-      e[k + 1] = rotation.cosine * e[k + 1];
+      chase_in_tridiagonal(rotation, d[k], e[k], d[k + 1], e[k + 1], bulge);
       rotation.turn(rotations, k);
     }
   }

@@ -14,13 +14,20 @@ struct Normalization {
 
   // `each_entry(visit)` passes each entry by reference.
   template <class Entries>
-  INLINE explicit Normalization(Entries each_entry) {
+  static INLINE Normalization of(Entries each_entry) {
     IntOf<T> bits = 0;
     each_entry([&](T x) { bits = max(bits, exponent_bits(x)); });
-    finite = bits != exponent_bits(infinity<RealOf<T>>());
-    factor = Scaling<RealOf<T>>(bits).factor;
-    each_entry([&](T& x) { x = choose(finite, scale(x, factor), T{}); });
+    const Normalization result = for_exponent(bits);
+    each_entry([&](T& x) { x = result.applied_to(x); });
+    return result;
   }
+
+  // From the greatest `exponent_bits` of the entries.
+  static INLINE Normalization for_exponent(IntOf<T> bits) {
+    return {bits != exponent_bits(infinity<RealOf<T>>()), Scaling<RealOf<T>>(bits).factor};
+  }
+
+  INLINE T applied_to(T x) const { return choose(finite, scale(x, factor), T{}); }
 
   // The failure code of core/errors.py.
   INLINE IntOf<T> code(BoolOf<T> converged, int columns) const {

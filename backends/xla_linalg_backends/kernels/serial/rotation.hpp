@@ -8,17 +8,24 @@ namespace xla_linalg {
 // Takes (x, y) to (length, 0).
 template <class Real>
 struct Rotation {
-  Real cosine, sine, length;
+  Real cosine = 1, sine = 0, length = 0;
+
+  Rotation() = default;
 
   // The identity where it is not wanted. So it is where the squares would underflow, and y is
   // then far too small to matter.
   INLINE Rotation(Real x, Real y, BoolOf<Real> wanted) {
     const Real square = fma(x, x, y * y);
-    const Real root = sqrt(square);
+    if constexpr (is_pack<Real>) {
+      length = sqrt(square), cosine = x / length, sine = y / length;
+    } else {
+      const Real inverse = reciprocal_root(square);
+      length = square * inverse, cosine = x * inverse, sine = y * inverse;
+    }
     wanted = wanted && square > Real(is_single<Real> ? 0x1p-120 : 0x1p-1000);
-    cosine = choose(wanted, x / root, Real(1));
-    sine = choose(wanted, y / root, Real(0));
-    length = choose(wanted, root, x);
+    cosine = choose(wanted, cosine, Real(1));
+    sine = choose(wanted, sine, Real(0));
+    length = choose(wanted, length, x);
   }
 
   INLINE void turn(Real& x, Real& y) const {
@@ -29,6 +36,7 @@ struct Rotation {
 
   // Turns columns k and k + 1.
   INLINE void turn(View<Real> vectors, int k) const {
+#pragma unroll
     for (int i = 0; i < vectors.rows; ++i) turn(vectors(i, k), vectors(i, k + 1));
   }
 };

@@ -2,10 +2,9 @@
 // Golub and Kahan, with the zero shift of Demmel and Kahan for blocks that are nearly singular.
 #pragma once
 
-#include "band.hpp"
+#include "chase.hpp"
 #include "normalization.hpp"
 #include "reflections.hpp"
-#include "rotation.hpp"
 
 namespace xla_linalg {
 
@@ -23,10 +22,11 @@ struct SingularValues {
   // Returns the failure code, which counts the columns that the caller's matrix has.
   ROUTINE IntOf<T> solve(int columns) const {
     const int n = a.columns;
-    const Normalization<T> normalization(
-        [&](auto visit) { a.each([&](int i, int j) { visit(a(i, j)); }); });
+    const auto normalization =
+        Normalization<T>::of([&](auto visit) { a.each([&](int i, int j) { visit(a(i, j)); }); });
     const Reflections<T> q{a, &taus(0, 0), n}, p{a.transposed().from(1, 0), &taus(0, 1), n - 1};
     const Band<Real> band{&diagonals(0, 0), &diagonals(0, 1), n};
+#pragma unroll
     for (int k = 0; k < n; ++k) {
       q.eliminate_column(k);
       if (k < p.count) p.eliminate_column(k);
@@ -38,6 +38,7 @@ struct SingularValues {
     set_identity(right_rotations);
     const auto converged = band.iterate([&](const auto& block) { sweep(band, block); });
     put_in_order(band);
+#pragma unroll
     for (int k = 0; k < n; ++k) band.d[k] = band.d[k] / normalization.factor;
     if (left.columns > 0) {
       embed(left_rotations, left);
@@ -50,71 +51,56 @@ struct SingularValues {
 
   INLINE void sweep(const Band<Real>& band, const ActiveBlock<Real>& block) const {
     Real least = fabs(block.bottom), greatest = least;
+#pragma unroll
     for (int k = 0; k + 1 < band.n; ++k) {
       const Real size = fabs(band.d[k]);
       least = choose(block.spans(k), min(least, size), least);
       greatest = choose(block.spans(k), max(greatest, max(size, fabs(band.e[k]))), greatest);
     }
-    const BoolOf<T> singular = least <= unit_roundoff<Real>() * greatest;
+    const BoolOf<T> singular = is_nearly_singular(least, greatest);
     if (any(singular && block.last > 0)) sweep_without_shift(band, block, singular);
     sweep_with_shift(band, block, !singular);
   }
 
-  // The shift is the lesser singular value of the last 2 x 2 block.
   INLINE void sweep_with_shift(const Band<Real>& band, const ActiveBlock<Real>& block,
                                BoolOf<T> wanted) const {
     Real *d = band.d, *e = band.e;
-    const Real top = fabs(block.top), bottom = fabs(block.bottom);
-    const auto with_corner = [&](Real x) { return sqrt(fma(x, x, block.corner * block.corner)); };
-    const Real shift = 2 * top * (bottom / (with_corner(top + bottom) + with_corner(top - bottom)));
+    const Real shift = bidiagonal_shift(block);
     Real bulge = 0;
+#pragma unroll
     for (int k = 0; k + 1 < band.n; ++k) {
       const BoolOf<T> active = wanted && block.spans(k), chasing = active && block.first != k;
       if (!any(active)) continue;
       Real& above = e[k > 0 ? k - 1 : band.n - 1];
       Real x = above;
-      if (any(active && !chasing)) {
-        x = choose(chasing, x, (d[k] - shift) * ((d[k] + shift) / d[k]));
-      }
+      if (any(active && !chasing)) x = choose(chasing, x, shifted_square(d[k], shift));
       const Rotation<Real> of_columns(x, choose(chasing, bulge, e[k]), active);
       above = choose(chasing, of_columns.length, above);
-      of_columns.turn(d[k], e[k]);
-      const Rotation<Real> of_rows(d[k], of_columns.sine * d[k + 1], active);
-      d[k] = of_rows.length;
-      d[k + 1] = of_columns.cosine * d[k + 1];
-      of_rows.turn(e[k], d[k + 1]);
-      bulge = of_rows.sine * e[k + 1];
-      e[k + 1] = of_rows.cosine * e[k + 1];
+      const Rotation<Real> of_rows =
+          chase_in_bidiagonal(of_columns, d[k], e[k], d[k + 1], e[k + 1], bulge, active);
       of_columns.turn(right_rotations, k);
       of_rows.turn(left_rotations, k);
     }
   }
 
-  // It subtracts nothing, so a zero on the diagonal moves to the end exactly.
   INLINE void sweep_without_shift(const Band<Real>& band, const ActiveBlock<Real>& block,
                                   BoolOf<T> wanted) const {
     Real *d = band.d, *e = band.e;
-    // A rotation that is not wanted leaves these as a block's first step needs them.
-    Real column_cosine = 1, row_cosine = 1, row_sine = 0;
+    UnshiftedChase<Real> chase;
+#pragma unroll
     for (int k = 0; k + 1 < band.n; ++k) {
       const BoolOf<T> active = wanted && block.spans(k), ends = active && block.last == k + 1;
-      const Rotation<Real> of_columns(d[k] * column_cosine, e[k], active);
-      if (k > 0) e[k - 1] = choose(active, row_sine * of_columns.length, e[k - 1]);
-      const Rotation<Real> of_rows(row_cosine * of_columns.length, d[k + 1] * of_columns.sine,
-                                   active);
-      column_cosine = of_columns.cosine, row_cosine = of_rows.cosine, row_sine = of_rows.sine;
-      d[k] = choose(active, of_rows.length, d[k]);
-      const Real remainder = d[k + 1] * column_cosine;
-      e[k] = choose(ends, remainder * row_sine, e[k]);
-      d[k + 1] = choose(ends, remainder * row_cosine, d[k + 1]);
-      of_columns.turn(right_rotations, k);
-      of_rows.turn(left_rotations, k);
+      chase.step(e[k > 0 ? k - 1 : band.n - 1], d[k], e[k], d[k + 1], active, ends);
+      chase.of_columns.turn(right_rotations, k);
+      chase.of_rows.turn(left_rotations, k);
     }
   }
 
   INLINE void put_in_order(const Band<Real>& band) const {
+#pragma unroll
     for (int k = 0; k < band.n; ++k) {
       const auto v = right_rotations[k];
+#pragma unroll
       for (int i = 0; i < right_rotations.rows; ++i) v[i] = choose(band.d[k] < 0, -v[i], v[i]);
       band.d[k] = fabs(band.d[k]);
     }

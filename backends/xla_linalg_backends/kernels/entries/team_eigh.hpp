@@ -1,0 +1,74 @@
+// eigh and eigvalsh, a team to a matrix: reflections to a real tridiagonal, then the QR iteration,
+// or bisection if no vectors are wanted.
+#pragma once
+
+#include "../team/bisection.hpp"
+#include "../team/iteration.hpp"
+#include "../team/reflections.hpp"
+
+namespace xla_linalg {
+
+template <class Config>
+struct TeamEigh {
+  using T = typename Config::T;
+  using Real = RealOf<T>;
+  using Place = team::Place<Config>;
+  using Threads = typename Place::Threads;
+  using Arguments = LaunchArguments<Config>;
+  using Shared = typename Place::Shared;
+
+  static INLINE void run(const Arguments& arguments, Shared& shared, char* room, Index task) {
+    const int n = arguments.columns;
+    Place place(arguments, shared, room, task);
+    const View<T> a = place.new_matrix(n, n);
+    const team::Reflections<Place> reflections{place, place.template new_vector<T>(n)};
+    T* products = place.template new_vector<T>(n);
+    T* taus = place.template new_vector<T>(n);
+    auto* rows = place.template new_vector<team::Row<Real>>(n + 1);
+
+    const auto normalization = load(place, a);
+#pragma unroll 1
+    for (int k = 0; k < n; ++k) {
+      const auto reflector =
+          k + 1 < n ? reflections.reflect_both_sides(a.from(k, k), products) : Reflector<T>{};
+      if (Threads::rank() == 0) rows[k] = {real_part(a(k, k)), reflector.beta};
+      if (Threads::rank() == 0) taus[k] = reflector.tau;
+    }
+    Threads::sync();
+
+    int code = normalization.code(true, n);
+    if constexpr (Config::vectors) {
+      reflections.form(a.from(1, 0), taus, n - 1, a.from(1, 1));
+      Threads::each(0, n, [&](int i) { a(i, 0) = a(0, i) = i == 0 ? T{1} : T{}; });
+      Threads::sync();
+      const team::Iteration<Place, 1> iteration(place, rows, n);
+      code = normalization.code(iteration.run(a, a), n);
+      iteration.sort([](Real d) { return d; });
+      place.write(0, 1, n, code,
+                  [&](int, int k) { return rows[iteration.order[k]].d / normalization.factor; });
+      place.write(1, n, n, code, [&](int i, int k) { return a(i, iteration.order[k]); });
+    } else {
+      Real* values = reinterpret_cast<Real*>(products);
+      Threads::each(0, n, [&](int k) { values[k] = team::eigenvalue(rows, n, k); });
+      Threads::sync();
+      place.write(0, 1, n, code, [&](int, int k) { return values[k] / normalization.factor; });
+    }
+    place.write_one(arguments.info, code);
+  }
+
+  // Both triangles are kept, so that a thread always works down a column.
+  static INLINE Normalization<T> load(const Place& place, View<T> a) {
+    const auto input = input_matrix<typename Config::A>(place.arguments, 0, place.matrix);
+    return place.load_normalized(
+        a,
+        [&](int i, int j) {
+          const T x = j <= i ? input(i, j) : T{};
+          return i == j ? as_diagonal_entry(x) : x;
+        },
+        [&](int i, int j, T x) {
+          if (j <= i) a(j, i) = conjugate(x), a(i, j) = x;
+        });
+  }
+};
+
+}  // namespace xla_linalg

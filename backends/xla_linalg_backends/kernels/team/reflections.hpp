@@ -1,0 +1,140 @@
+// Householder reflectors, made and applied by a team, for a matrix whose norm is near 1.
+#pragma once
+
+#include "../reflector.hpp"
+#include "place.hpp"
+
+namespace xla_linalg::team {
+
+template <class T>
+struct Pair {
+  T first, second;
+};
+
+// Every function here is collective, and ends with a barrier.
+template <class Place>
+struct Reflections {
+  using T = typename Place::T;
+  using Real = RealOf<T>;
+  using Threads = typename Place::Threads;
+
+  const Place& place;
+  T* v;  // of the reflector in hand, with its leading 1
+
+  // Makes the reflector of x's first column, and leaves v below its head and in `v`.
+  INLINE Reflector<T> make(View<T> x) const {
+    const T head = x(0, 0);
+    Real tail = 0;
+    Threads::each(1, x.rows, [&](int i) { tail += squared_modulus(x(i, 0)); });
+    tail = Threads::sum(tail, place.shared.sums);
+    // Where the squares would underflow, all but the head is far too small to matter.
+    const bool negligible = squared_modulus(head) + tail < Real(is_single<T> ? 0x1p-100 : 0x1p-900);
+    const Real scaling = negligible ? Scaling<Real>(exponent_bits(head)).factor : 1;
+    const auto reflector = Reflector<T>::of(head, negligible ? 0 : tail, scaling);
+    Threads::each(1, x.rows,
+                  [&](int i) { v[i] = x(i, 0) = negligible ? T{} : reflector.entry(x(i, 0)); });
+    if (Threads::rank() == 0) v[0] = T{1};
+    Threads::sync();
+    return reflector;
+  }
+
+  // Multiplies x by I - tau v v^H.
+  INLINE void apply(T tau, View<T> x) const {
+    each_column(x, [&](auto column, const Part& part) {
+      const T y = multiply(tau, project(column, part));
+      stream<Place::depth>(
+          part.begin, part.end, part.step,
+          [&](int i) { return subtract_product(column[i], v[i], y); },
+          [&](int i, T value) { column[i] = value; });
+    });
+  }
+
+  // Makes H from the first column of a Hermitian matrix, below its diagonal. Then replaces the
+  // trailing matrix B by H^H B H = B - v p^H - p v^H + |tau|^2 (v^H B v) v v^H, for p = tau B v.
+  INLINE Reflector<T> reflect_both_sides(View<T> a, T* p) const {
+    const auto reflector = make(a.from(1, 0));
+    const View<T> b = a.from(1, 1);
+    each_column(b, [&](auto column, const Part& part) {
+      const T product = conjugate(project(column, part));
+      if (part.leads()) p[part.column] = multiply(reflector.tau, product);
+    });
+    // Each warp sums for itself, which spares a barrier.
+    T form{};
+#pragma unroll 1
+    for (int i = Threads::Warp::rank(); i < b.rows; i += Threads::Warp::size) {
+      form = add_product(form, conjugate(v[i]), p[i]);
+    }
+    const Real weight = Threads::Warp::sum(real_part(multiply(conjugate(reflector.tau), form)));
+    each_column(b, [&](auto column, const Part& part) {
+      const T v_j = conjugate(v[part.column]);
+      const T w_j = add(conjugate(p[part.column]), scale(v_j, -weight));
+      stream<Place::depth>(
+          part.begin, part.end, part.step,
+          [&](int i) {
+            return subtract_product(subtract_product(column[i], v[i], w_j), p[i], v_j);
+          },
+          [&](int i, T value) { column[i] = value; });
+    });
+    return reflector;
+  }
+
+  // Writes the first columns of H_0 H_1 ..., whose vectors lie below the diagonal of `packed`.
+  // That may be `q` itself, or start one column before it.
+  INLINE void form(View<T> packed, const T* taus, int count, View<T> q) const {
+    const View<T> rest = q.from(count, count);
+    Threads::transfer(
+        rest.columns, rest.rows, [](int j, int i) { return i == j ? T{1} : T{}; },
+        [&](int j, int i, T value) { rest(i, j) = value; });
+#pragma unroll 1
+    for (int k = count - 1; k >= 0; --k) {
+      Threads::each(k, q.rows, [&](int i) {
+        const T entry = i == k ? T{1} : packed(i, k);
+        v[i - k] = entry;
+        q(i, k) = subtract_product(i == k ? T{1} : T{}, entry, taus[k]);
+      });
+      Threads::each(k + 1, q.columns, [&](int j) { q(k, j) = T{}; });
+      Threads::sync();
+      apply(taus[k], q.from(k, k + 1));
+    }
+  }
+
+ private:
+  // A thread's rows of a column, which it shares with `step` neighbouring lanes.
+  struct Part {
+    int column, begin, end, step;
+
+    INLINE bool leads() const { return begin == 0 && end > 0; }
+  };
+
+  // Past the last column, a thread gets no rows of it.
+  template <class Visit>
+  static INLINE void each_column(View<T> x, Visit visit) {
+    constexpr int lanes = Threads::Warp::size;
+    const bool coalesces = !Place::resident && x.down == 1;
+    int shift = 0;
+    while (2 << shift <= lanes && (coalesces || x.columns * 2 << shift <= Threads::size())) ++shift;
+#pragma unroll 1
+    for (int first = 0; first < x.columns; first += Threads::size() >> shift) {
+      const int j = first + (Threads::rank() >> shift), column = min(j, x.columns - 1);
+      const int begin = Threads::rank() & ((1 << shift) - 1);
+      visit(x[column], Part{column, begin, j == column ? x.rows : 0, 1 << shift});
+    }
+    Threads::sync();
+  }
+
+  // v^H column
+  template <class Column>
+  INLINE T project(Column column, const Part& part) const {
+    T sum{};
+    stream<Place::depth>(
+        part.begin, part.end, part.step, [&](int i) { return Pair<T>{v[i], column[i]}; },
+        [&](int, Pair<T> x) { sum = add_product(sum, conjugate(x.first), x.second); });
+#pragma unroll 1
+    for (int distance = 1; distance < part.step; distance *= 2) {
+      sum = add(sum, Group<32>::broadcast(sum, warp::lane() ^ distance));
+    }
+    return sum;
+  }
+};
+
+}  // namespace xla_linalg::team

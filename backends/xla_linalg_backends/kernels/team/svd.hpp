@@ -1,0 +1,105 @@
+// The SVD of a team: reflections to a real bidiagonal, then the QR iteration or bisection.
+#pragma once
+
+#include "bisection.hpp"
+#include "iteration.hpp"
+#include "reflections.hpp"
+
+namespace xla_linalg::team {
+
+// The scaled input is u diag(values) v^T, without a conjugate. A wide one is worked on as its
+// transpose, which exchanges the two. Each function is collective, and ends with a barrier.
+template <class Config>
+struct Svd {
+  using T = typename Config::T;
+  using Real = RealOf<T>;
+  using Place = team::Place<Config>;
+  using Threads = typename Place::Threads;
+
+  Place& place;
+  bool wide;
+  int m, n;  // the greater size, and the lesser
+  View<T> left, right;
+  Reflections<Place> reflections;
+  T *left_taus, *right_taus;
+  Row<Real>* rows;
+  Real* values;  // in falling order
+  Real factor;   // that the input was scaled by
+  int code;
+
+  // `complete` asks for all m vectors on the long side.
+  INLINE Svd(Place& where, bool complete)
+      : place(where),
+        wide(place.arguments.rows < place.arguments.columns),
+        m(wide ? place.arguments.columns : place.arguments.rows),
+        n(wide ? place.arguments.rows : place.arguments.columns),
+        left(place.new_matrix(m, complete ? m : n)),
+        right(place.new_matrix(n, Config::vectors ? n : 0)),
+        reflections{place, place.template new_vector<T>(m)},
+        left_taus(place.template new_vector<T>(n)),
+        right_taus(place.template new_vector<T>(n)),
+        rows(place.template new_vector<Row<Real>>(n + 1)),
+        values(place.template new_vector<Real>(n)) {}
+
+  INLINE void solve() {
+    const View<T> a{left.entries, m, n, 1, left.across};
+    const auto normalization =
+        place.load_normalized(a, input_matrix<typename Config::A>(place.arguments, 0, place.matrix),
+                              [&](int i, int j, T x) { (wide ? a(j, i) : a(i, j)) = x; });
+    bidiagonalize(a);
+    bool converged = true;
+    if constexpr (Config::vectors) {
+      converged = find_vectors(a);
+    } else {
+      Threads::each(0, n, [&](int k) { values[k] = singular_value(rows, n, k); });
+    }
+    Threads::sync();
+    factor = normalization.factor;
+    code = normalization.code(converged, place.arguments.columns);
+  }
+
+  INLINE T u(int i, int k) const { return wide ? on_right(i, k) : on_left(i, k); }
+  INLINE T v(int i, int k) const { return wide ? on_left(i, k) : on_right(i, k); }
+
+ private:
+  const int* order_;
+
+  INLINE T on_left(int i, int k) const { return left(i, k < n ? order_[k] : k); }
+  INLINE T on_right(int i, int k) const { return right(i, order_[k]); }
+
+  INLINE void bidiagonalize(View<T> a) const {
+#pragma unroll 1
+    for (int k = 0; k < n; ++k) {
+      const Reflector<T> of_column = eliminate(a.from(k, k));
+      const auto of_row = k + 1 < n ? eliminate(a.from(k, k + 1).transposed()) : Reflector<T>{};
+      if (Threads::rank() != 0) continue;
+      rows[k] = {of_column.beta, of_row.beta};
+      left_taus[k] = of_column.tau, right_taus[k] = of_row.tau;
+    }
+    Threads::sync();
+  }
+
+  INLINE Reflector<T> eliminate(View<T> x) const {
+    const auto reflector = reflections.make(x);
+    reflections.apply(conjugate(reflector.tau), x.from(0, 1));
+    return reflector;
+  }
+
+  INLINE bool find_vectors(View<T> a) {
+    Threads::each(0, n, [&](int i) { right(i, 0) = right(0, i) = i == 0 ? T{1} : T{}; });
+    reflections.form(a.transposed().from(1, 0), right_taus, n - 1, right.from(1, 1));
+    reflections.form(a, left_taus, n, left);
+    const Iteration<Place, 2> iteration(place, rows, n);
+    const bool converged = iteration.run(left, right);
+    iteration.sort([](Real d) { return -fabs(d); });
+    order_ = iteration.order;
+    Threads::each(0, n, [&](int k) {
+      values[k] = fabs(rows[order_[k]].d);
+      if (rows[k].d >= 0) return;
+      for (int i = 0; i < n; ++i) right(i, k) = negate(right(i, k));
+    });
+    return converged;
+  }
+};
+
+}  // namespace xla_linalg::team
