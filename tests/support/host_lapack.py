@@ -55,6 +55,13 @@ class HostLapack:
         values, a.mT[...] = np.linalg.eigh(a.mT)
         return values, np.zeros((*a.shape[:-2], 1), np.int32)
 
+    def gesvdp(self, a, complete):
+        """Like cuSOLVER's, it perturbs a matrix that is nearly singular."""
+        u, s, vh = np.linalg.svd(a.mT, full_matrices=complete)
+        a[...] = np.nan
+        s += (s[..., -1:] < 1e-6 * s[..., :1]) * s[..., :1] / 10
+        return u.mT.copy(), s, vh.conj()
+
     @staticmethod
     def has_syev():
         return True

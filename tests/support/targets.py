@@ -207,7 +207,9 @@ def activated(name, monkeypatch, host_launcher):
         monkeypatch.setattr(
             spectral_tuning,
             "vendor_is_faster",
-            lambda call: route == "vendor" and call.columns > LARGEST_IN_A_WARP,
+            lambda call: (
+                route == "vendor" and "eig" in call.routine and call.columns > LARGEST_IN_A_WARP
+            ),
         )
     backend.planner.plans.clear()
     yield target
@@ -252,15 +254,15 @@ def record_simd_calls(monkeypatch, launched):
 
 
 def _record_vendor_calls(monkeypatch, launched):
-    factorisation = VendorRoutes.factorisation
-
-    def recording_factorisation(*arguments):
-        route = factorisation(*arguments)
+    def recording_route(find, *arguments):
+        route = find(*arguments)
 
         def prepare():
             run = route.prepare()
             return lambda *operands: launched.append(VENDOR_CALL) or run(*operands)
 
-        return route._replace(prepare=prepare)
+        return route if isinstance(route, str) else route._replace(prepare=prepare)
 
-    monkeypatch.setattr(VendorRoutes, "factorisation", recording_factorisation)
+    for name in ("factorisation", "spectrum"):
+        find = getattr(VendorRoutes, name)
+        monkeypatch.setattr(VendorRoutes, name, lambda *a, find=find: recording_route(find, *a))

@@ -33,6 +33,10 @@ class Vendor(Protocol):
         options: Options,
     ) -> Route | str: ...
 
+    def spectrum(
+        self, backend: Backend, primitive: Primitive, problem: Problem, device: str
+    ) -> Route | str: ...
+
 
 @dataclass(frozen=True)
 class CudaKernels:
@@ -78,16 +82,16 @@ class CudaKernels:
         layouts: Sequence[Layout],
     ) -> Route | Composed | str:
         kernel = spectral_tuning.select(call, self.launcher.shared_bytes, self.launcher.processors)
+        if kernel is None and primitive in AFTER_QR and spectral_tuning.starts_with_qr(call):
+            return AFTER_QR[primitive]
         wanted = kernel is None or spectral_tuning.vendor_is_faster(call)
-        if self.vendor and wanted and call.routine in spectral_tuning.HERMITIAN:
-            found = self.vendor.factorisation(backend, primitive, problem, layouts[0].device, ())
+        if self.vendor and wanted and call.routine not in spectral_tuning.FUSED:
+            found = self.vendor.spectrum(backend, primitive, problem, layouts[0].device)
             if isinstance(found, Route) or kernel is None:
                 return found
-        if kernel:
-            return self._launched(kernel, call, backend, primitive, problem, layouts)
-        if primitive in AFTER_QR and spectral_tuning.starts_with_qr(call):
-            return AFTER_QR[primitive]
-        return f"we have no kernel for {call.routine} at this size"
+        if kernel is None:
+            return f"we have no kernel for {call.routine} at this size"
+        return self._launched(kernel, call, backend, primitive, problem, layouts)
 
     def _large_product(
         self, backend: Backend, primitive: Primitive, problem: Problem, layouts: Sequence[Layout]

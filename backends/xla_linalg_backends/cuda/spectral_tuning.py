@@ -8,32 +8,31 @@ from .kernel import Kernel, rounded_up
 
 HERMITIAN = ("eigh", "eigvalsh")
 DECOMPOSITIONS = ("svd", "svdvals")
-_FUSED = ("pinv", "lstsq")  # Without a kernel they are composed from the SVD.
-ROUTINES = HERMITIAN + DECOMPOSITIONS + _FUSED
+FUSED = ("pinv", "lstsq")  # Without a kernel they are composed from the SVD.
+ROUTINES = HERMITIAN + DECOMPOSITIONS + FUSED
 
 LARGEST = 512  # rows or columns
 
-# For each family and dtype, the longest side that 1, 4, 8, 16 and 32 lanes a matrix serve. One lane
-# keeps the matrix in registers. Past the last limit a matrix has several warps.
+# For each routine and dtype, the longest side that 1, 2, 4, 8 and 16 lanes keep in registers.
 LANE_LIMITS = {
     "eigh": {
-        "float32": (6, 8, 16, 24, 32),
-        "float64": (4, 8, 16, 24, 32),
-        "complex64": (4, 8, 16, 24, 32),
-        "complex128": (4, 8, 16, 24, 32),
+        "float32": (8, 12, 16, 24, 32),
+        "float64": (6, 8, 12, 16, 16),
+        "complex64": (6, 8, 12, 16, 16),
+        "complex128": (4, 6, 8, 8, 16),
     },
     "svd": {
-        "float32": (5, 8, 16, 24, 32),
-        "float64": (4, 8, 16, 24, 32),
-        "complex64": (4, 8, 16, 24, 32),
-        "complex128": (4, 8, 16, 24, 32),
+        "float32": (7, 10, 12, 16, 16),
+        "float64": (5, 6, 8, 8, 16),
+        "complex64": (5, 6, 8, 8, 16),
+        "complex128": (3, 4, 4, 8, 12),
     },
 }
 
-_LANES = (1, 4, 8, 16, 32)
 _MOST_WARPS = 16  # `block::most_warps`
 _STATIC_BYTES = 1024  # the most shared memory that a kernel has beside its room
 _SAME_BITS_UP_TO = 16  # values: the batch may not affect the team, and so the order of its sums
+_FEW = 4  # matrices
 _MOST_FUSED_SIDES = 8  # lstsq takes them one after another.
 
 
@@ -49,20 +48,27 @@ def select(call: Call, shared_bytes: int, processors: int) -> Kernel | None:
     if call.routine == "lstsq" and (call.sides > _MOST_FUSED_SIDES or call.distinct < call.count):
         return None
     hermitian, vectors = call.routine in HERMITIAN, _has_vectors(call)
-    constants = {"vectors": vectors} | ({} if hermitian else {"inverts": call.routine == "pinv"})
+    constants: dict[str, int] = {"vectors": vectors}
+    constants |= {} if hermitian else {"inverts": call.routine == "pinv"}
     family = "Eigh" if hermitian else "Svd"
-    lanes, warps, resident = _arrange(call, processors)
-    if lanes == 1:
+    if lanes := _lanes_in_registers(call, processors):
         complete = bool(call.square_order) and call.rows != call.columns
-        sizes = {"m": call.rows, "n": call.columns, "complete": complete}
-        reason = "each matrix fits our kernel, in one thread"
-        return Kernel(f"Thread{family}", constants | sizes, reason, 32)
+        constants |= {"lanes": lanes, "m": call.rows, "n": call.columns, "complete": complete}
+        reason = (
+            f"each matrix fits our kernel, in {f'{lanes} lanes' if lanes > 1 else 'one thread'}"
+        )
+        return Kernel(f"Warp{family}", constants, reason, 32 // lanes)
 
+    lanes, warps, resident = _arrange(call, processors)
     matrices, room = _matrix_bytes(call, resident=True), _vector_bytes(call)
-    while lanes < 32 and 32 // lanes * (room + matrices) > shared_bytes - _STATIC_BYTES:
+    while lanes < 32 and 32 // lanes * (room + matrices + 256) > shared_bytes - _STATIC_BYTES:
         lanes *= 2
     resident &= room + matrices <= shared_bytes - _STATIC_BYTES
-    if call.routine in _FUSED and not resident:
+    room += resident * matrices
+    if lanes < 32:  # The teams of a warp start in different banks.
+        run = min(64, lanes * call.item_bytes)
+        room = (-(-room // run) | 1) * run
+    if call.routine in FUSED and not resident:
         return None
     team = f"{lanes} lanes" if warps == 1 else f"{warps} warps"
     return Kernel(
@@ -72,17 +78,28 @@ def select(call: Call, shared_bytes: int, processors: int) -> Kernel | None:
         matrices_per_task=32 // lanes,
         untiled=(0, 1),
         warps=warps,
-        room_bytes=32 // lanes * (room + resident * matrices),
+        room_bytes=32 // lanes * room,
         scratch_bytes=0 if resident else _matrix_bytes(call, resident=False),
     )
 
 
 def vendor_is_faster(call: Call) -> bool:
-    return call.routine == "eigh" and call.columns > 192
+    """Only in float32 does the vendor's eigh gain much from a batch. Its SVD would block.
+
+    On an H200, our time in us to the vendor's. For eigh, float32: 1x100: 723 to 1934; 1x160: 1658
+    to 1253; 32x192: 2411 to 2734; 32x256: 7462 to 3557. float64: 32x256: 11420 to 17199; 32x512:
+    86271 to 54531. For eigvalsh, float32: 1x256: 2953 to 2131; 32x512: 18730 to 32039.
+    """
+    if call.routine not in HERMITIAN:
+        return False
+    single = call.dtype == "float32"
+    if call.count <= _FEW:
+        return call.columns > (128 if _has_vectors(call) else 224 if single else 160)
+    return _has_vectors(call) and call.columns > (224 if single else 320)
 
 
 def starts_with_qr(call: Call) -> bool:
-    """For a matrix that is too long for a kernel. The library is faster on a few broad ones."""
+    """For a matrix that is too long for a kernel. The vendor is faster on a few broad ones."""
     return min(call.rows, call.columns) <= min(LARGEST, 64 * call.count)
 
 
@@ -90,20 +107,32 @@ def _has_vectors(call: Call) -> bool:
     return call.routine not in ("eigvalsh", "svdvals")
 
 
+def _is_crowded(call: Call, processors: int) -> bool:
+    return min(call.rows, call.columns) <= _SAME_BITS_UP_TO or call.count > 4 * processors
+
+
+def _lanes_in_registers(call: Call, processors: int) -> int:
+    """Return 0 for a matrix that is better kept in memory."""
+    longer, shorter = max(call.rows, call.columns), min(call.rows, call.columns)
+    limits = LANE_LIMITS["eigh" if call.routine in HERMITIAN else "svd"][call.dtype]
+    # All of a tall matrix's left vectors are formed, wanted or not.
+    too_long = longer > max(limits[1], 2 * shorter) or longer > limits[-1]
+    if too_long or call.routine == "lstsq" or not _is_crowded(call, processors):
+        return 0
+    return 1 << next(step for step, limit in enumerate(limits) if longer <= limit)
+
+
 def _arrange(call: Call, processors: int) -> Arrangement:
     longer, shorter = max(call.rows, call.columns), min(call.rows, call.columns)
-    hermitian = call.routine in HERMITIAN
-    limits = LANE_LIMITS["eigh" if hermitian else "svd"][call.dtype]
     # A narrow matrix has less work for its lanes than its longer side suggests.
     size = max(shorter, longer // 4)
-    if longer <= limits[0] and call.routine != "lstsq":
-        return Arrangement(1, 0, False)
-    crowded = shorter <= _SAME_BITS_UP_TO or call.count > 4 * processors
-    if crowded and size <= limits[-1]:
-        lanes = next(x for x, most in zip(_LANES[1:], limits[1:], strict=True) if size <= most)
-        return Arrangement(lanes, 1, True)
-    rows = longer + shorter * (_has_vectors(call) and not hermitian)
-    return Arrangement(32, min(_MOST_WARPS, -(-rows // 32) + _has_vectors(call)), True)
+    if _is_crowded(call, processors) and size <= 32:
+        return Arrangement(8 if size <= 12 else 16 if size <= 24 else 32, 1, True)
+    if _matrix_bytes(call, resident=True) > 200_000:
+        return Arrangement(32, _MOST_WARPS, True)
+    return Arrangement(
+        32, min(8, -(-longer // 32)) * (1 + (call.count <= 2 * processors and longer <= 128)), True
+    )
 
 
 def _matrix_bytes(call: Call, resident: bool) -> int:

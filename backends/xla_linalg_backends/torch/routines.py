@@ -42,6 +42,9 @@ class TorchRoutines:
         if x.is_cuda and name in ("eigh", "eigvalsh") and x.shape[-1] <= 512:
             # In single precision cuSOLVER's Jacobi method fails on some matrices of rank one.
             x = x.to(torch.promote_types(x.dtype, torch.float64))
+        if x.is_cuda and torch.version.cuda and name.startswith("svd") and min(x.shape[-2:]) > 512:
+            # The default, Jacobi's method, loses orthogonality on large graded matrices.
+            return routine(x, driver="gesvd")
         return routine(x)
 
     def matmul(self, a: Array, b: Array) -> Array:

@@ -12,16 +12,16 @@ from ..spectral import FULL_SVD, REDUCED_SVD, SVDVALS
 from ..types import Array, Options, Outcome, Shape
 
 
-def _for_columns(codes: Array, x: Array) -> Array:
-    """Failure codes count the columns, of which the triangle may have fewer."""
-    return codes + (codes != 0) * (x.shape[-1] - min(x.shape[-2:]))
+def counting_columns(backend: Backend, codes: Array, x: Array) -> Array:
+    """Turn failure codes that count the lesser side of x into ones that count its columns."""
+    return backend.convert(codes + (codes != 0) * (x.shape[-1] - min(x.shape[-2:])), "int32")
 
 
 def _values(backend: Backend, x: Array) -> Outcome:
     tall = x.mT if x.shape[-2] < x.shape[-1] else x
     (packed, _), _ = backend.run(GEQRF, tall)
     values, codes = backend.run(SVDVALS, backend.xp.triu(packed[..., : tall.shape[-1], :]))
-    return values, backend.convert(_for_columns(codes, x), "int32")
+    return values, counting_columns(backend, codes, x)
 
 
 def _factors(mode: str, backend: Backend, x: Array) -> Outcome:
@@ -32,7 +32,7 @@ def _factors(mode: str, backend: Backend, x: Array) -> Outcome:
     if mode == "complete":
         u = backend.xp.concat([u, nan_where_failed(backend, q[..., n:], codes)], axis=-1)
     outputs = (vh.mT, values, u.mT) if wide else (u, values, vh)
-    return outputs, backend.convert(_for_columns(codes, x), "int32")
+    return outputs, counting_columns(backend, codes, x)
 
 
 def _parts(mode: str | None, shapes: Sequence[Shape], options: Options) -> list[Part]:

@@ -3,7 +3,6 @@
 
 // Everything is inlined, or the register arrays that it is handed would move to local memory.
 #define INLINE __forceinline__
-#define ROUTINE INLINE
 
 namespace xla_linalg {
 

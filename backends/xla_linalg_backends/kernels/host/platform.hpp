@@ -4,7 +4,6 @@
 #include "fibers.hpp"
 
 #define INLINE inline
-#define ROUTINE inline
 
 namespace xla_linalg {
 

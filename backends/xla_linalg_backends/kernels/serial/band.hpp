@@ -79,7 +79,7 @@ struct Band {
   }
 
  private:
-  static constexpr int most_merges = is_pack<Real> ? 7 : 3;  // for 128 rows, or a thread's 8
+  static constexpr int most_merges = is_pack<Real> ? 7 : 5;  // for 128 rows, or 32
 
   INLINE Real largest() const {
     Real size = 0;

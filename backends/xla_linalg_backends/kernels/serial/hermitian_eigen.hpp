@@ -2,9 +2,9 @@
 // iteration. See Golub and Van Loan, Matrix Computations, section 8.3.
 #pragma once
 
-#include "chase.hpp"
 #include "normalization.hpp"
 #include "reflections.hpp"
+#include "tridiagonal_qr.hpp"
 
 namespace xla_linalg {
 
@@ -21,18 +21,14 @@ struct HermitianEigen {
   // Returns the failure code.
   ROUTINE IntOf<T> solve() const {
     const int n = a.rows;
-#pragma unroll
     for (int k = 0; k < n; ++k) a(k, k) = as_diagonal_entry(a(k, k));
     const auto normalization = Normalization<T>::of([&](auto visit) {
-#pragma unroll
       for (int j = 0; j < n; ++j) {
-#pragma unroll
         for (int i = j; i < n; ++i) visit(a(i, j));
       }
     });
     const Reflections<T> q{a.from(1, 0), &scratch(0, 0), n - 1};
     const Band<Real> band{&diagonals(0, 0), &diagonals(0, 1), n};
-#pragma unroll
     for (int k = 0; k < n; ++k) {
       if (k < q.count) reflect_both_sides(q, k);
       band.d[k] = real_part(a(k, k));
@@ -40,10 +36,7 @@ struct HermitianEigen {
     }
 
     set_identity(rotations);
-    const auto converged = band.iterate([&](const auto& block) { sweep(band, block); });
-    band.template sort<true>(
-        [&](int i, int j, BoolOf<T> where) { swap_columns_if(where, rotations, i, j); });
-#pragma unroll
+    const auto converged = TridiagonalQr<Real>{band, rotations}.run();
     for (int k = 0; k < n; ++k) band.d[k] = band.d[k] / normalization.factor + 0;
     if (vectors.columns > 0) {
       embed(rotations, vectors);
@@ -59,14 +52,11 @@ struct HermitianEigen {
     const auto v = a.from(k + 1, k)[0], w = scratch[1];
     const T beta = v[0], tau = q.taus[k];
     v[0] = T{1};
-#pragma unroll
     for (int i = 0; i < b.rows; ++i) w[i] = T{};
     Real form = 0;  // v^H B v
-#pragma unroll
     for (int j = 0; j < b.rows; ++j) {
       const T v_j = v[j];
       T sum = add(w[j], scale(v_j, real_part(b(j, j))));
-#pragma unroll
       for (int i = j + 1; i < b.rows; ++i) {
         w[i] = add_product(w[i], b(i, j), v_j);
         sum = add_product(sum, conjugate(b(i, j)), v[i]);
@@ -75,34 +65,14 @@ struct HermitianEigen {
       w[j] = multiply(tau, sum);
     }
     const Real correction = Real(-0.5) * squared_modulus(tau) * form;
-#pragma unroll
     for (int i = 0; i < b.rows; ++i) w[i] = add(w[i], scale(v[i], correction));
-#pragma unroll
     for (int j = 0; j < b.rows; ++j) {
       const T v_j = conjugate(v[j]), w_j = conjugate(w[j]);
-#pragma unroll
       for (int i = j; i < b.rows; ++i) {
         b(i, j) = subtract_product(subtract_product(b(i, j), v[i], w_j), w[i], v_j);
       }
     }
     v[0] = beta;
-  }
-
-  INLINE void sweep(const Band<Real>& band, const ActiveBlock<Real>& block) const {
-    Real *d = band.d, *e = band.e;
-    const Real shift = tridiagonal_shift(block);
-    Real bulge = 0;
-#pragma unroll
-    for (int k = 0; k + 1 < band.n; ++k) {
-      const BoolOf<T> active = block.spans(k), chasing = active && block.first != k;
-      if (!any(active)) continue;
-      Real& above = e[k > 0 ? k - 1 : band.n - 1];
-      const Rotation<Real> rotation(choose(chasing, above, d[k] - shift),
-                                    choose(chasing, bulge, e[k]), active);
-      above = choose(chasing, rotation.length, above);
-      chase_in_tridiagonal(rotation, d[k], e[k], d[k + 1], e[k + 1], bulge);
-      rotation.turn(rotations, k);
-    }
   }
 };
 

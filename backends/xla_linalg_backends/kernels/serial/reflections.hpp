@@ -19,10 +19,8 @@ struct Reflections {
     const View<T> x = packed.from(k, k);
     if (!is_complex<T> && x.rows == 1) return void(taus[k] = T{});  // Nothing lies below it.
     const auto reflector = Reflector<T>::template of_column<Lone>(x(0, 0), [&](auto visit) {
-#pragma unroll
       for (int i = 1; i < x.rows; ++i) visit(x(i, 0));
     });
-#pragma unroll
     for (int i = 1; i < x.rows; ++i) x(i, 0) = reflector.entry(x(i, 0));
     x(0, 0) = T{reflector.beta};
     taus[k] = reflector.tau;
@@ -37,17 +35,14 @@ struct Reflections {
   // Writes Q's first columns.
   INLINE void form(View<T> q) const {
     set_identity(q);
-#pragma unroll
     for (int k = count - 1; k >= 0; --k) apply_one(k, taus[k], q.from(k, k));
   }
 
   INLINE void apply(View<T> x) const {
-#pragma unroll
     for (int k = count - 1; k >= 0; --k) apply_one(k, taus[k], x.from(k, 0));
   }
 
   INLINE void apply_adjoint(View<T> x) const {
-#pragma unroll
     for (int k = 0; k < count; ++k) apply_one(k, conjugate(taus[k]), x.from(k, 0));
   }
 
@@ -57,15 +52,12 @@ struct Reflections {
     const auto v = packed.from(k, k)[0];
     const auto each_entry = [&](auto visit) {
       visit(0, T{1});
-#pragma unroll
       for (int i = 1; i < x.rows; ++i) visit(i, v[i]);
     };
     const auto factor = [&] { return tau; };
-#pragma unroll
     for (; x.columns >= together; x = x.from(0, together)) {
       reflect<together, T>(x, 0, each_entry, factor);
     }
-#pragma unroll
     for (; x.columns > 0; x = x.from(0, 1)) reflect<1, T>(x, 0, each_entry, factor);
   }
 };

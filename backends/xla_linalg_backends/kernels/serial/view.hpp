@@ -31,9 +31,7 @@ struct View {
 
   template <class Visit>
   INLINE void each(Visit visit) const {
-#pragma unroll
     for (int j = 0; j < columns; ++j) {
-#pragma unroll
       for (int i = 0; i < rows; ++i) visit(i, j);
     }
   }

@@ -128,16 +128,13 @@ struct Iteration {
   }
 
   static INLINE void turn_row(T* row, int step, const Turn<Real>* turns, Span span) {
-    struct Next {
-      T entry;
-      Turn<Real> turn;
-    };
     T held = row[span.first * step];
-    stream<Place::depth>(
-        span.first, span.last, 1, [&](int k) { return Next{row[(k + 1) * step], turns[k]}; },
-        [&](int k, Next next) {
-          row[k * step] = add_scaled(scale(next.entry, next.turn.sine), held, next.turn.cosine);
-          held = add_scaled(scale(next.entry, next.turn.cosine), held, -next.turn.sine);
+    Place::for_entries(
+        span.first, span.last, 1, [&](int k) { return row[(k + 1) * step]; },
+        [&](int k) { return turns[k]; },
+        [&](int k, T next, Turn<Real> turn) {
+          row[k * step] = add_scaled(scale(next, turn.sine), held, turn.cosine);
+          held = add_scaled(scale(next, turn.cosine), held, -turn.sine);
         });
     row[span.last * step] = held;
   }

@@ -17,7 +17,7 @@ struct Place {
   using Shared = typename Threads::template Shared<Real>;
   using Arguments = LaunchArguments<Config>;
   static constexpr bool resident = Config::resident;
-  static constexpr int depth = resident || sizeof(T) == 16 ? 4 : 8;  // of loads in flight
+  static constexpr int depth = resident ? 4 : sizeof(T) == 4 ? 12 : 64 / sizeof(T);  // of loads in flight
 
   const Arguments& arguments;
   Shared& shared;
@@ -43,6 +43,20 @@ struct Place {
   INLINE View<T> new_matrix(int rows, int columns) {
     const int pitch = resident ? rows | 1 : (rows + 7) / 8 * 8;
     return {take<T>(resident ? room_ : scratch_, pitch * columns), rows, columns, 1, pitch};
+  }
+
+  // Calls `store(i, entries(i), extra(i))` for i = begin, begin + step and so on. `extra` reads
+  // shared memory, which is worth doing early only if the entries lie there too.
+  template <class Entries, class Extra, class Store>
+  static INLINE void for_entries(int begin, int end, int step, Entries entries, Extra extra,
+                                 Store store) {
+    struct Both {
+      T entry;
+      decltype(extra(0)) other;
+    };
+    stream<resident, depth>(
+        begin, end, step, [&](int i) { return Both{entries(i), extra(resident ? i : begin)}; },
+        [&](int i, Both x) { store(i, x.entry, resident ? x.other : extra(i)); });
   }
 
   // Collective, and ends with a barrier. `store(i, j, x)` places the input's entry in `a`.

@@ -42,10 +42,9 @@ struct Reflections {
   INLINE void apply(T tau, View<T> x) const {
     each_column(x, [&](auto column, const Part& part) {
       const T y = multiply(tau, project(column, part));
-      stream<Place::depth>(
-          part.begin, part.end, part.step,
-          [&](int i) { return subtract_product(column[i], v[i], y); },
-          [&](int i, T value) { column[i] = value; });
+      part.each(
+          column, [&](int i) { return v[i]; },
+          [&](int i, T entry, T v_i) { column[i] = subtract_product(entry, v_i, y); });
     });
   }
 
@@ -68,12 +67,11 @@ struct Reflections {
     each_column(b, [&](auto column, const Part& part) {
       const T v_j = conjugate(v[part.column]);
       const T w_j = add(conjugate(p[part.column]), scale(v_j, -weight));
-      stream<Place::depth>(
-          part.begin, part.end, part.step,
-          [&](int i) {
-            return subtract_product(subtract_product(column[i], v[i], w_j), p[i], v_j);
-          },
-          [&](int i, T value) { column[i] = value; });
+      part.each(
+          column, [&](int i) { return Pair<T>{v[i], p[i]}; },
+          [&](int i, T entry, Pair<T> x) {
+            column[i] = subtract_product(subtract_product(entry, x.first, w_j), x.second, v_j);
+          });
     });
     return reflector;
   }
@@ -104,15 +102,20 @@ struct Reflections {
     int column, begin, end, step;
 
     INLINE bool leads() const { return begin == 0 && end > 0; }
+
+    template <class Column, class Extra, class Visit>
+    INLINE void each(Column entries, Extra extra, Visit visit) const {
+      Place::for_entries(begin, end, step, [&](int i) { return entries[i]; }, extra, visit);
+    }
   };
 
   // Past the last column, a thread gets no rows of it.
   template <class Visit>
   static INLINE void each_column(View<T> x, Visit visit) {
     constexpr int lanes = Threads::Warp::size;
-    const bool coalesces = !Place::resident && x.down == 1;
-    int shift = 0;
-    while (2 << shift <= lanes && (coalesces || x.columns * 2 << shift <= Threads::size())) ++shift;
+    // In global memory, eight lanes down a column read whole sectors.
+    int shift = !Place::resident && x.down == 1 ? 3 : 0;
+    while (2 << shift <= lanes && x.columns * 2 << shift <= Threads::size()) ++shift;
 #pragma unroll 1
     for (int first = 0; first < x.columns; first += Threads::size() >> shift) {
       const int j = first + (Threads::rank() >> shift), column = min(j, x.columns - 1);
@@ -126,9 +129,9 @@ struct Reflections {
   template <class Column>
   INLINE T project(Column column, const Part& part) const {
     T sum{};
-    stream<Place::depth>(
-        part.begin, part.end, part.step, [&](int i) { return Pair<T>{v[i], column[i]}; },
-        [&](int, Pair<T> x) { sum = add_product(sum, conjugate(x.first), x.second); });
+    part.each(
+        column, [&](int i) { return v[i]; },
+        [&](int, T entry, T v_i) { sum = add_product(sum, conjugate(v_i), entry); });
 #pragma unroll 1
     for (int distance = 1; distance < part.step; distance *= 2) {
       sum = add(sum, Group<32>::broadcast(sum, warp::lane() ^ distance));

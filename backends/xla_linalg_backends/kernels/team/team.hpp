@@ -54,18 +54,24 @@ struct Team {
 };
 
 // Calls `store(i, load(i))` for i = begin, begin + step and so on, with `Depth` loads in flight.
-template <int Depth, class Load, class Store>
+// From shared memory the last few come in smaller sets. A wait for global memory costs far more
+// than idle loads do.
+template <bool Resident, int Depth, class Load, class Store>
 INLINE void stream(int begin, int end, int step, Load load, Store store) {
   int i = begin;
 #pragma unroll 1
-  for (; i + (Depth - 1) * step < end; i += Depth * step) {
+  for (; i + Resident * (Depth - 1) * step < end; i += Depth * step) {
     decltype(load(0)) values[Depth];
 #pragma unroll
-    for (int d = 0; d < Depth; ++d) values[d] = load(i + d * step);
+    for (int d = 0; d < Depth; ++d) {
+      if (Resident || i + d * step < end) values[d] = load(i + d * step);
+    }
 #pragma unroll
-    for (int d = 0; d < Depth; ++d) store(i + d * step, values[d]);
+    for (int d = 0; d < Depth; ++d) {
+      if (Resident || i + d * step < end) store(i + d * step, values[d]);
+    }
   }
-  if constexpr (Depth > 1) stream<Depth / 4 + (Depth < 4)>(i, end, step, load, store);
+  if constexpr (Resident && Depth > 1) stream<true, 1>(i, end, step, load, store);
 }
 
 }  // namespace xla_linalg::team
