@@ -5,8 +5,10 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from xla_linalg import linalg
+from xla_linalg_backends.torch import BACKEND
 from xla_linalg_backends.torch.operators import OPERATORS
 
+from ..support.families import gaussian
 from .cases import CASES, named, on_devices
 
 
@@ -54,3 +56,16 @@ def test_opcheck(target, calls_by_device, name):
     ]
     results = torch.library.opcheck(OPERATORS[name].overload, arguments)
     assert set(results.values()) == {"SUCCESS"}
+
+
+@on_devices
+@pytest.mark.parametrize("view", [torch.conj, lambda x: x.conj().imag], ids=["conj", "neg"])
+def test_lazy_views_within_an_operator_survive_a_dispatch_mode(target, monkeypatch, view):
+    """torch's svd returns such a view on CUDA."""
+    x = target.put(gaussian((2, 3, 3), "complex128"))
+    plan = BACKEND.planner.plan(OPERATORS["inv"]._rule.operation, [x], ())
+    lazy = plan._replace(run=lambda arrays, with_codes: ([view(*arrays) + 0], None))
+    monkeypatch.setattr(BACKEND.planner, "plan", lambda *arguments: lazy)
+    with FirstCalls():
+        found, _ = OPERATORS["inv"].overload(x, "")
+    assert torch.equal(found, view(x))

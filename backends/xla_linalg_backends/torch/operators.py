@@ -30,6 +30,9 @@ Results = tuple[Array, ...]
 
 _LIBRARY = torch.library.Library("xla_linalg", "DEF")  # type: ignore[no-untyped-call]
 
+_KEYS = torch._C.DispatchKey
+_excluding = torch._C._SetExcludeDispatchKeyGuard
+
 # These wait for a GPU, so torch.compile must leave them out of its CUDA graphs.
 _WAITING = {
     *("eigh", "eigvalsh", "eig", "eigvals", "svd", "full_svd", "svdvals"),
@@ -47,7 +50,7 @@ class Operator:
         _LIBRARY.define(_schema(rule), tags=tags)  # type: ignore[no-untyped-call]
         self.overload = getattr(torch.ops.xla_linalg, rule.name).default
         for key, kernel in (
-            ("CompositeExplicitAutograd", self._compute),
+            ("CompositeExplicitAutograd", self._dispatched),
             ("Autograd", self._with_autograd),
         ):
             _LIBRARY.impl(rule.name, _unpacking(kernel), key)  # type: ignore[no-untyped-call]
@@ -74,6 +77,12 @@ class Operator:
             return self._compute(*args)
         with torch._C._AutoDispatchBelowAutograd():
             return _packed(self.overload(*args))
+
+    def _dispatched(self, *args: Any) -> Results:
+        # A dispatch mode or a subclass calls us with these keys off. A lazy conjugate or negative
+        # that is made in here would then be read as if it were neither.
+        with _excluding(_KEYS.Conjugate, False), _excluding(_KEYS.Negative, False):
+            return self._compute(*args)
 
     def _compute(self, *args: Any) -> Results:
         operation, arrays = self._rule.operation, args[: self._arity]
