@@ -14,7 +14,7 @@ from .cases import on_devices
 pytestmark = on_devices
 
 
-def assert_gradient(target, loss, x, expected):
+def assert_gradient(target, loss, x, expected, cancels=False):
     """Check reverse mode, and forward mode along a Hermitian direction if `x` is Hermitian."""
     expected = np.asarray(expected).astype(x.dtype)
     assert_close(target.get(grad(loss)(target.put(x))), expected)
@@ -22,7 +22,9 @@ def assert_gradient(target, loss, x, expected):
     if x.shape == x.mT.shape and np.array_equal(x, adjoint(x)):
         direction = direction + adjoint(direction)
     _, change = jvp(loss, (target.put(x),), (target.put(direction),))
-    assert_close(target.get(change), np.vdot(expected, direction).real)
+    # A sum whose terms cancel keeps their errors, which add in quadrature.
+    scale = max(1, np.linalg.norm(expected * direction)) if cancels else 1
+    assert_close(target.get(change) / scale, np.vdot(expected, direction).real / scale)
 
 
 def unitary(n, dtype, seed=0):
@@ -62,7 +64,16 @@ def test_the_gradient_of_det_is_the_cofactors_even_where_det_is_not_in_range(
 def test_the_gradient_of_det_near_and_at_low_rank(target, dtype, n, least):
     a = (unitary(n, dtype) * np.r_[np.ones(n - 2), least] @ unitary(n, dtype, 1)).astype(dtype)
     expected = cofactors_of(a.astype(np.result_type(dtype, float))).conj()
-    assert_gradient(target, lambda x: linalg.det(x).real, a, expected)
+    assert_gradient(target, lambda x: linalg.det(x).real, a, expected, cancels=True)
+
+
+@pytest.mark.parametrize("function", [linalg.slogdet, linalg.inv_slogdet])
+@pytest.mark.parametrize("n", [3, 34])
+def test_logabsdet_may_be_overwritten_before_the_backward_pass(target, function, n):
+    a = unitary(n, "complex128")
+    x = target.put(a).requires_grad_()
+    function(x).logabsdet.mul_(0.5).backward()
+    assert_close(target.get(x.grad), a / 2)
 
 
 @pytest.mark.parametrize("a", [np.eye(3), np.ones((3, 3)), [[1, 2, 3], [0, 1, 5], [2, 4, 6]]])

@@ -54,7 +54,7 @@ def differentiable(
 
     def setup_context(ctx: Any, args: Sequence[Any], results: Sequence[Array]) -> None:
         kept = [args[position] for position in rule.keeps]
-        kept += results[:count] if rule.keeps_results else ()
+        kept += results[: count - rule.unread_results] if rule.keeps_results else ()
         ctx.save_for_backward(*kept)
         ctx.save_for_forward(*kept)
         ctx.set_materialize_grads(False)

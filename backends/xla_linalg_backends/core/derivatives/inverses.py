@@ -53,7 +53,7 @@ def _record_slogdet(recorder: Recorder, a: Array) -> Outcome:
 
 
 def _both_jvp(on: Algebra, at: Point, da: Array) -> Derivatives:
-    inverse, sign, _ = at.results
+    inverse, sign = at.results
     return *_inv_jvp(on, at, da), *_log_tangents(on, inverse, sign, da)
 
 
@@ -63,19 +63,28 @@ def _both_vjp(on: Algebra, at: Point, ginverse: Array | None, *glogs: Array | No
     return (ga if ginverse is None else ga - on.product(inverse, ginverse, inverse),)
 
 
-_SLOGDET = Rule("slogdet", SLOGDET, _slogdet_jvp, _slogdet_vjp, keeps=(0,), record=_record_slogdet)
+_SLOGDET = Rule(
+    "slogdet",
+    SLOGDET,
+    _slogdet_jvp,
+    _slogdet_vjp,
+    keeps=(0,),
+    unread_results=1,
+    record=_record_slogdet,
+)
 _SLOGDET_WITH_FACTORS = Rule(
     "slogdet_with_factors",
     SLOGDET_WITH_FACTORS,
     _slogdet_jvp,
     _slogdet_vjp,
     keeps=(0, 1, 2),
+    unread_results=1,
     outputs=SLOGDET.outputs,
 )
 RULES = [
     Rule("inv", INV, _inv_jvp, _inv_vjp),
     Rule("inv_or_nan", INV_OR_NAN, _inv_jvp, _inv_vjp, outputs=INV.outputs),
-    Rule("inv_slogdet", INV_SLOGDET, _both_jvp, _both_vjp),
+    Rule("inv_slogdet", INV_SLOGDET, _both_jvp, _both_vjp, unread_results=1),
     _SLOGDET,
     _SLOGDET_WITH_FACTORS,
 ]

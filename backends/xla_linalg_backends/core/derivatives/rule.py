@@ -41,6 +41,7 @@ class Rule:
     flags: tuple[str, ...] = ()  # the names of its options, which are all boolean
     keeps: tuple[int, ...] = ()  # the operands that the formulas read
     keeps_results: bool = True
+    unread_results: int = 0  # how many of the last they do not read, which a caller may overwrite
     outputs: tuple[Output, ...] = ()  # of a composite; a primitive has its own
     # `record(recorder, *arrays, *options)` takes the place of one plain `recorder.apply`.
     record: Callable[..., Outcome] | None = None
