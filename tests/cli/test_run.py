@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 
 def run(*arguments):
     environment = {name: value for name, value in os.environ.items() if name != "SCIPY_ARRAY_API"}
@@ -35,3 +37,19 @@ def test_the_torch_target_and_a_script_that_fails():
 
 def test_a_missing_script_is_refused(refused):
     assert "there is no file absent.py" in refused("run absent.py")
+
+
+@pytest.mark.parametrize("safe_path", ["", "1"])
+def test_arguments_paths_and_exit_handlers_are_as_under_python(monkeypatch, safe_path):
+    monkeypatch.setenv("PYTHONSAFEPATH", safe_path)
+    Path("own").mkdir()
+    Path("own/save.py").write_text(
+        "import atexit, pickle, sys\n"
+        "class Model: pass\n"
+        "atexit.register(lambda: print(pickle.dumps(Model())))\n"
+        "print(sys.argv, __file__, __spec__, sys.path)"
+    )
+    words = ["own/save.py", "--", "-a", "--"]
+    expected = subprocess.run([sys.executable, *words], capture_output=True, text=True, check=True)
+    finished = run("--target", "scipy", *["--"] * bool(safe_path), *words)
+    assert (finished.stdout, finished.stderr) == (expected.stdout, "")

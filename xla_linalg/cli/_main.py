@@ -1,6 +1,6 @@
 """Parses the command line and runs a command."""
 
-from argparse import REMAINDER, ArgumentParser
+from argparse import PARSER, ArgumentParser
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
@@ -51,8 +51,8 @@ def _run_arguments(parser: ArgumentParser) -> None:
         help="may be repeated (default: sklearn and scipy, where installed)",
     )
     parser.add_argument("--report", action="store_true", help="print the calls served, at the end")
-    parser.add_argument("script", metavar="SCRIPT.py")
-    parser.add_argument("arguments", nargs=REMAINDER, metavar="...", help="the script's arguments")
+    # As one argument: a positional of its own would swallow a `--` that follows the script.
+    parser.add_argument("words", nargs=PARSER, metavar="SCRIPT.py", help="and its arguments")
 
 
 def _demo_arguments(parser: ArgumentParser) -> None:
