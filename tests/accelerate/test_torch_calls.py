@@ -1,10 +1,14 @@
 """Under `accelerate`, a torch call gives what it gave without."""
 
+from collections import Counter
+
 import pytest
 import torch
 from torch import linalg as la
+from torch.overrides import TorchFunctionMode
 
-from xla_linalg import accelerate
+from xla_linalg import accelerate, errstate
+from xla_linalg._accelerate._torch import _Mode
 from xla_linalg._accelerate._torch._table import TRANSLATIONS
 
 from .torch_calls import LEFT_TO_TORCH, SERVED, operand
@@ -91,21 +95,54 @@ REFUSED = {
     "bad-order": lambda a: la.matrix_norm(a, 3),
     "bad-axis": lambda a: la.vecdot(a, a, dim=3),
     "bad-negative-axis": lambda a: la.cross(a, a, dim=-4),
-    "pivots-out-of-range": lambda a: la.lu_solve(a, a.new_zeros(2, 3, dtype=torch.int32), a),
     "unbroadcast-bmm": lambda a: torch.bmm(a[:1], a.repeat(512, 1, 1)),
 }
+
+
+def assert_left_to_torch(function, *operands):
+    """Return the error that it raises with us and without, if any."""
+
+    def attempt():
+        try:
+            return function(*operands), None
+        except (RuntimeError, IndexError) as error:
+            return None, (type(error), str(error))
+
+    expected, expected_error = attempt()
+    with accelerate("torch") as served:
+        result, error = attempt()
+    assert not served.calls
+    assert error == expected_error
+    torch.testing.assert_close(result, expected, rtol=0, atol=0, equal_nan=True)
+    return error
 
 
 @DTYPES
 @pytest.mark.parametrize("name", REFUSED)
 def test_errors_are_torchs_own(name, dtype, device):
-    a = operand("square", dtype, device)
-    with pytest.raises((RuntimeError, IndexError)) as expected:
-        REFUSED[name](a)
-    with accelerate("torch") as served, pytest.raises(expected.type) as raised:
-        REFUSED[name](a)
-    assert (raised.type, str(raised.value)) == (expected.type, str(expected.value))
-    assert not served.calls
+    error = assert_left_to_torch(REFUSED[name], operand("square", dtype, device))
+    # CUDA's rounding leaves equal columns a pivot that is not quite zero.
+    assert error or (name, device) == ("equal-columns", "cuda")
+
+
+@DTYPES
+def test_pivots_out_of_range_go_to_torch(dtype, device):
+    """On CUDA torch does not check them and would read out of bounds, so a mode stands in."""
+
+    class Refusing(TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            if func is la.lu_solve:
+                raise IndexError("torch was called")
+            return func(*args, **(kwargs or {}))
+
+    a, mode = operand("square", dtype, device), _Mode()
+    pivots = a.new_zeros(2, 3, dtype=torch.int32)
+    calls, refused = Counter(), pytest.raises(IndexError, match="torch was called")
+    with Refusing(), mode, mode.counters.including(calls), refused:
+        la.lu_solve(a, pivots, a)
+    assert not calls
+    if device == "cpu":
+        assert assert_left_to_torch(la.lu_solve, a, pivots, a)
 
 
 FAILURES_WITHOUT_AN_ERROR = {
@@ -128,3 +165,101 @@ def test_a_singular_matrix_gives_torchs_own_result(name, device):
         result = FAILURES_WITHOUT_AN_ERROR[name](a)
     assert not served.calls
     torch.testing.assert_close(result, expected, rtol=0, atol=0, equal_nan=True)
+
+
+NEARLY_SINGULAR = {
+    "solve": lambda a: la.solve(a, a.sum(-1)),
+    "solve_ex": lambda a: la.solve_ex(a, a.sum(-1)),
+    "matrix_power": lambda a: la.matrix_power(a, -1),
+    "det": la.det,
+    "slogdet": la.slogdet,
+    **{f"cond-{p}": lambda a, p=p: la.cond(a, p) for p in (1, -1, 2, -2)},
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex128], ids=["real", "complex"])
+@pytest.mark.parametrize(("n", "scale"), [(3, 1), (3, 2.0**-80), (33, 1)])
+@pytest.mark.parametrize("name", NEARLY_SINGULAR)
+def test_a_matrix_that_is_singular_but_for_rounding_goes_to_torch(name, n, scale, dtype, device):
+    a = torch.eye(n, dtype=dtype, device=device).repeat(9, 1, 1)
+    a[4, :3, :3] = torch.arange(1, 10).view(3, 3)
+    assert_left_to_torch(NEARLY_SINGULAR[name], a * scale)
+
+
+@pytest.mark.parametrize("function", [la.solve, la.solve_ex, la.det, la.slogdet])
+@pytest.mark.parametrize("b_shape", [(33,), (2, 33, 2)])
+def test_the_factors_that_judged_a_large_matrix_serve_it(function, b_shape, device):
+    generator = torch.Generator().manual_seed(0)
+    a, b = (torch.randn(x, dtype=torch.float64, generator=generator) for x in ((33, 33), b_shape))
+    operands = [x.to(device).requires_grad_() for x in (torch.eye(33) + a / 20, b)]
+
+    def step():
+        a, b = operands
+        a = a.expand(2, -1, -1)
+        result = parts(function(a, b) if "solve" in function.__name__ else function(a))
+        loss = sum(y.sum() for y in result if y.requires_grad)
+        return result, torch.autograd.grad(loss, operands, allow_unused=True)
+
+    expected = step()
+    with accelerate("torch") as served:
+        torch.testing.assert_close(step(), expected, rtol=1e-10, atol=1e-10)
+    assert served.calls.total() == 1
+
+
+def polynomial_fit(device):
+    t = torch.linspace(0, 100, 2000, device=device)
+    x = torch.stack([t**0, t, t**2], -1)
+    return x, x @ x.new_tensor([[50], [-2], [0.01]])
+
+
+def test_lstsq_truncates_no_more_than_torch(device):
+    x, y = polynomial_fit(device)
+    with accelerate("torch") as served:
+        result = la.lstsq(x, y)
+    assert served.calls.total() == (device == "cuda")  # The CPU's driver finds a rank of 2.
+    if device == "cuda":
+        torch.testing.assert_close(result.solution, la.lstsq(x, y).solution, rtol=1e-2, atol=0)
+
+
+def test_lstsq_ignores_rcond_as_gels_does(monkeypatch):
+    """Also where a chosen `errstate` leaves no way back to torch."""
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    x, y = polynomial_fit("cpu")
+    with accelerate("torch"), errstate("nan"):
+        solution = la.lstsq(x, y, rcond=0.1).solution
+    torch.testing.assert_close(solution, torch.tensor([[50], [-2], [0.01]]), rtol=1e-2, atol=0)
+
+
+def with_autocast(function):
+    return lambda a: torch.autocast(a.device.type)(function)(a)
+
+
+DIFFERENT_IN_TORCH = {
+    "vector_norm-0": lambda a: la.vector_norm(a * torch.nan, 0),
+    "norm-0": lambda a: la.norm(a * torch.nan, 0, -1),
+    "pinv": with_autocast(la.pinv),
+    "pinverse": with_autocast(torch.pinverse),
+    "matrix_power": with_autocast(lambda a: la.matrix_power(a, 3)),
+    "lone-upper-eigh": lambda a: la.eigh(a[0].cpu(), "U"),
+}
+
+
+@pytest.mark.parametrize("name", DIFFERENT_IN_TORCH)
+def test_what_torch_defines_otherwise_stays_with_it(name, device):
+    assert_left_to_torch(DIFFERENT_IN_TORCH[name], operand("square", torch.float32, device))
+
+
+@DTYPES
+@each([call for call in SERVED if "right" in call.name or call.name == "svd"])
+def test_results_that_we_transpose_are_in_c_order(call, dtype, device):
+    with accelerate("torch"):
+        result = call.function(*(operand(x, dtype, device) for x in call.operands.split()))
+    assert all(y.is_contiguous() and not y.is_conj() for y in parts(result))
+
+
+def test_a_product_is_served_from_its_least_batch(device):
+    many = operand("many", torch.float32, device)
+    assert_left_to_torch(torch.matmul, many[1:], many[1:])
+    with accelerate("torch") as served:
+        many @ many
+    assert served.calls == {"matmul": 1}

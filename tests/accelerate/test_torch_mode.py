@@ -42,6 +42,19 @@ def test_handles_are_restored_in_any_order_and_leave_other_modes_alone():
     assert (first.calls, second.calls, modes()) == ({}, {"inv": 1}, 0)
 
 
+@pytest.mark.parametrize("default", [None, "cpu"])
+def test_a_handle_outlasts_the_block_of_another_mode(default):
+    torch.set_default_device(default)
+    try:
+        with torch.device("meta"):
+            served = accelerate("torch")
+        torch.linalg.inv(torch.eye(2))
+    finally:
+        torch.set_default_device(None)
+        served.restore()
+    assert (served.calls, modes()) == ({"inv": 1}, 0)
+
+
 def test_an_exception_restores():
     with pytest.raises(KeyError), accelerate("torch"):
         raise KeyError
@@ -128,6 +141,31 @@ def test_subclasses_sparse_and_meta_tensors_stay_with_torch():
         many = EYE.repeat(1024, 1, 1)
         assert torch.equal(torch.bmm(many.to_sparse(), many), many)
     assert not served.calls
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_nested_tensors_stay_with_torch():
+    nested = torch.nested.nested_tensor([EYE, EYE[:2]])
+    with accelerate("torch") as served:
+        products = nested @ nested.transpose(1, 2), torch.bmm(nested, mat2=nested.transpose(1, 2))
+    assert all(torch.equal(product[1], torch.eye(2)) for product in products)
+    assert not served.calls
+
+
+def test_objects_that_stand_for_tensors_are_not_inspected():
+    class Symbol:
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            return func
+
+    def traced():
+        return torch.fx.symbolic_trace(lambda a, b: torch.linalg.solve(a, torch.bmm(a, b))).code
+
+    expected = traced()
+    with accelerate("torch"):
+        assert torch.bmm(Symbol(), Symbol()) is torch.bmm
+        assert torch.linalg.solve(EYE, B=Symbol()) is torch.linalg.solve
+        assert traced() == expected
 
 
 def test_a_product_follows_autocast():

@@ -63,11 +63,19 @@ def test_a_collapsed_mixture_is_refused_as_it_is_without_us(device):
 
 def test_repeated_interpolation_points_are_refused_as_they_are_without_us(device):
     points = torch.asarray(SAMPLES[[0, 0, *range(1, 9)]], device=device)
-    with pytest.raises(np.linalg.LinAlgError, match="Singular matrix") as expected:
-        RBFInterpolator(points, points[:, 0])
-    with accelerate(), pytest.raises(expected.type) as raised:
-        RBFInterpolator(points, points[:, 0])
-    assert (raised.type, str(raised.value)) == (expected.type, str(expected.value))
+
+    def refusal():
+        try:
+            with torch.device(device):  # SciPy makes its table of powers on the default device.
+                RBFInterpolator(points, points[:, 0])
+        except np.linalg.LinAlgError as error:
+            return type(error), str(error)
+
+    expected = refusal()
+    with accelerate() as served:
+        assert refusal() == expected
+    assert not served.calls["solve"]
+    assert expected or device == "cuda"  # Its rounding may leave a pivot that is not quite zero.
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex64", "float64", "complex128"])
@@ -83,7 +91,8 @@ def test_we_never_answer_where_the_library_would_raise(dtype, n):
             x = (x if "c" in dtype else x.real).astype(dtype)
             x[:, -1] = x[:, 0]
             gram = x.conj().T @ x
-            for name, operands in [("inv", [x]), ("solve", [x, x[0]]), ("cholesky", [gram])]:
+            solves = [("solve", [x, b]) for b in (x[0], x[:, 0])]  # The second is in its range.
+            for name, operands in [("inv", [x]), *solves, ("cholesky", [gram])]:
                 try:
                     getattr(original, name)(*operands)
                 except np.linalg.LinAlgError:

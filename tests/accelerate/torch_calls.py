@@ -25,6 +25,7 @@ def operand(kind, dtype, device):
 
     square = normal(2, 3, 3) + 3 * torch.eye(3)
     definite = square @ square.mH
+    many = 16384 if device == "cuda" else 256  # the least batch of a served product
     made = {
         "square": lambda: square,
         "lone": lambda: square[0],
@@ -41,8 +42,8 @@ def operand(kind, dtype, device):
         "tall_vectors": lambda: normal(2, 5),
         "vector": lambda: normal(3),
         "vectors": lambda: normal(2, 3),
-        "many": lambda: normal(1024, 3, 3),
-        "others": lambda: normal(1024, 3, 2),
+        "many": lambda: normal(many, 3, 3),
+        "others": lambda: normal(many, 3, 2),
     }
     return made[kind]().to(device)
 

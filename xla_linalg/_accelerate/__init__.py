@@ -48,6 +48,9 @@ def accelerate(*targets: str) -> Acceleration:
     A call with a failed or singular matrix runs again in the library, so that the caller gets the
     exception that it expects. Within an `errstate`, that mode applies instead.
 
+    SciPy cannot be switched back: once imported under "sklearn" or "scipy", it stays in Array API
+    mode for the rest of the process, and refuses masked arrays.
+
     Parameters
     ----------
     *targets : {"sklearn", "scipy", "torch"}

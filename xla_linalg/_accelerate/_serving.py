@@ -1,20 +1,24 @@
 """Runs another library's call on our routine, or else on its own."""
 
-import math
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 from xla_linalg_backends import registry
-from xla_linalg_backends.core import errstate, own_work
+from xla_linalg_backends.core import errstate
+from xla_linalg_backends.core.arrays import without_repeats
 from xla_linalg_backends.core.backend import Backend
 from xla_linalg_backends.core.dtypes import ITEM_BYTES
 from xla_linalg_backends.core.errors import LinAlgError
+from xla_linalg_backends.core.lu import LU_FACTOR
+from xla_linalg_backends.core.types import Array
 
 from ..linalg._dispatch import ForLibraryRoutine
-from ._singular import is_singular
+from ._factored import FROM_FACTORS, LARGEST_REFACTORED
+from ._singular import SHOW_IN_RESULT, has_lost_pivot, is_singular, needs_pivots
 
 # Calls `function(*args, **kwargs)` of `xla_linalg.linalg` on behalf of a library's call.
 Ours = Callable[..., Any]
@@ -28,6 +32,8 @@ _NEVER_FAIL = {
 _FREE_SIGNS = ("eigh", "svd")
 # Such a lone matrix would reach the library's routine anyway, after passes that cost about 6%.
 _LARGE_ENTRIES = 2**20
+
+_devices: dict[tuple[Backend, str], str] = {}
 
 
 class NotCovered(Exception):
@@ -71,64 +77,104 @@ def served(
 
     Arguments that we refuse go to the original too, which takes them or raises its own error.
     """
-    if registry.torch_is_compiling() or not counters or own_work.is_under_way():
-        return original(*args, **kwargs)
     called = []
 
     def ours(function: Callable[..., Any], /, *operands: Any, **options: Any) -> Any:
         called.append(function.__name__)
         return _checked(function, operands, options)
 
-    with own_work.under_way():
-        try:
-            result = translation(ours, *args, **kwargs)
-        except LinAlgError:
-            counters.count(called[0])
-            raise
-        except (NotCovered, TypeError, ValueError):
-            pass
-        else:
-            counters.count(called[0])
-            return result
-        return original(*args, **kwargs)
+    try:
+        result = translation(ours, *args, **kwargs)
+    except LinAlgError:
+        counters.count(called[0])
+        raise
+    except (NotCovered, TypeError, ValueError):
+        pass
+    else:
+        counters.count(called[0])
+        return result
+    return original(*args, **kwargs)
 
 
 def _checked(
     function: Callable[..., Any], operands: Sequence[Any], options: Mapping[str, Any]
 ) -> Any:
     name = function.__name__
-    backend = _backend(name, operands)
-    first, *others = operands
-    if name in _FREE_SIGNS and first.ndim == 2 and backend.can_read(first):
-        first = ForLibraryRoutine(first, backend)
-    if name in _NEVER_FAIL or errstate.was_chosen():
-        return function(first, *others, **options)
-    layout = backend.describe(operands[0])
-    device = layout.device
-    if len(layout.shape) == 2 and math.prod(layout.shape) >= _LARGE_ENTRIES:
+    backend, a = _backend(name, operands), operands[0]
+    if name in _NEVER_FAIL:
+        return function(*operands, **options)
+    if name in _FREE_SIGNS and a.ndim == 2 and backend.can_read(a):
+        operands = ForLibraryRoutine(a, backend), *operands[1:]
+    if errstate.was_chosen():
+        return function(*operands, **options)
+    shape, device = a.shape, _device(backend, a)
+    if len(shape) < 2 or (len(shape) == 2 and shape[0] * shape[1] >= _LARGE_ENTRIES):
         raise NotCovered
     if backend.is_capturing(device):  # We could not wait to see whether a matrix fails.
         raise NotCovered
     try:
-        with errstate.raising_forward():
-            result = function(first, *others, **options)
+        if needs_pivots(name, operands, options):
+            return _after_pivots(backend, device, function, operands, options)
+        if name not in SHOW_IN_RESULT:
+            with errstate.raising_forward():
+                return function(*operands, **options)
+        result = function(*operands, **options)
     except LinAlgError:
         raise NotCovered from None
     with backend.scope(device):
-        if is_singular(backend, name, operands, result):
+        if is_singular(backend, name, a, result):
             raise NotCovered
     return result
 
 
+def _after_pivots(
+    backend: Backend,
+    device: str,
+    function: Callable[..., Any],
+    operands: Sequence[Any],
+    options: Mapping[str, Any],
+) -> Any:
+    """Wait for the pivots first, so that the call itself runs while the host goes on."""
+    a = without_repeats(backend, backend.detach(operands[0]), core_rank=2)
+    rows, columns = a.shape[-2:]
+    if rows != columns:
+        raise NotCovered
+    reuse = FROM_FACTORS.get(function.__name__) if rows > LARGEST_REFACTORED else None
+    with backend.scope(device):
+        factors = backend.run(LU_FACTOR, a)[0] if reuse else ()
+        if has_lost_pivot(backend, a, *factors[:1]):
+            raise NotCovered
+    if reuse is None:
+        return function(*operands, **options)
+    (lu, pivots), shape, repeated = factors, operands[0].shape, backend.xp.broadcast_to
+    return reuse((repeated(lu, shape), repeated(pivots, shape[:-1])), *operands, **options)
+
+
 def _backend(name: str, operands: Sequence[Any]) -> Backend:
     """Cover only arrays on which all agree: libraries differ on promotion, and on empty axes."""
-    arrays = [x for x in operands if not isinstance(x, int)]
-    backend = registry.find(type(arrays[0])) if arrays else None
-    if backend is None or not all(backend.is_plain(x) and 0 not in x.shape for x in arrays):
+    backend = registry.find(type(operands[0])) if operands else None
+    if backend is None:
         raise NotCovered
-    if name == "lu_solve" and backend.dtype_name(arrays.pop(1).dtype) != "int32":
+    dtype = operands[0].dtype
+    if not _is_covered(backend, dtype):
         raise NotCovered
-    dtype = arrays[0].dtype
-    if backend.dtype_name(dtype) not in ITEM_BYTES or any(x.dtype != dtype for x in arrays):
-        raise NotCovered
+    for position, x in enumerate(operands):
+        if isinstance(x, int):
+            continue
+        wanted = backend.dtype("int32") if name == "lu_solve" and position == 1 else dtype
+        if not backend.is_plain(x) or x.dtype != wanted or 0 in x.shape:
+            raise NotCovered
     return backend
+
+
+@cache
+def _is_covered(backend: Backend, dtype: object) -> bool:
+    return backend.dtype_name(dtype) in ITEM_BYTES
+
+
+def _device(backend: Backend, x: Array) -> str:
+    """Describing an array takes as long as a launch, so do it once for each device."""
+    key = backend, str(x.device)
+    if key not in _devices:
+        _devices[key] = backend.describe(x).device
+    return _devices[key]

@@ -12,6 +12,9 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
+from xla_linalg_backends import registry
+from xla_linalg_backends.core import own_work
+
 from .. import linalg
 from ._imports import after_import
 from ._serving import Counters, Ours, served
@@ -51,7 +54,10 @@ def _serving_function(name: str, original: Callable[..., Any], counters: Counter
 
     @wraps(original)
     def function(*args: Any, **kwargs: Any) -> Any:
-        return served(translation, original, args, kwargs, counters)
+        if registry.torch_is_compiling() or not counters or own_work.is_under_way():
+            return original(*args, **kwargs)
+        with own_work.under_way():  # The "torch" target must not serve it again.
+            return served(translation, original, args, kwargs, counters)
 
     return function
 

@@ -1,18 +1,22 @@
 """The `TorchFunctionMode` through which torch's calls come to us."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.overrides import TorchFunctionMode
+
+from xla_linalg_backends.core import own_work
 
 from .._serving import Counters, served
 from . import _cholesky, _lu, _products, _qr, _spectra  # noqa: F401  They fill the table.
 from ._table import TRANSLATIONS
 
 _UNSET_IS_COVERED = ("out", "driver", "dtype")
+_PLAIN_TYPES = frozenset((torch.Tensor, torch.nn.Parameter))
 
 
 class _Mode(TorchFunctionMode):
@@ -22,13 +26,22 @@ class _Mode(TorchFunctionMode):
     def __torch_function__(
         self,
         func: Callable[..., Any],
-        types: object,
+        types: Iterable[type],
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
+        # Every call and attribute of a tensor comes this way.
+        if is_dynamo_compiling() or func not in TRANSLATIONS:
+            return func(*args, **kwargs) if kwargs else func(*args)
         kwargs = kwargs or {}
-        if torch.compiler.is_compiling() or func not in TRANSLATIONS:
+        if is_compiling() or not self.counters or own_work.is_under_way():
             return func(*args, **kwargs)
+        # A translation reads shapes, which other kinds of operand may lack, or record.
+        if not _PLAIN_TYPES.issuperset(types):
+            return func(*args, **kwargs)
+        for x in (*args, *kwargs.values()):
+            if type(x) in _PLAIN_TYPES and x.is_nested:
+                return func(*args, **kwargs)
         given = {k: v for k, v in kwargs.items() if v is not None or k not in _UNSET_IS_COVERED}
         return served(TRANSLATIONS[func], func, args, given, self.counters)
 
@@ -39,25 +52,34 @@ def serving_torch(calls: Counter[str]) -> Iterator[None]:
     ours = [mode for mode in _modes() if isinstance(mode, _Mode)]
     mode = ours[0] if ours else _Mode()
     if not ours:
-        torch._C._push_on_torch_function_stack(mode)
+        _insert(mode)
     try:
         with mode.counters.including(calls):
             yield
     finally:
         # From another thread the mode cannot be removed. It stays, and serves nothing.
         if not mode.counters:
-            _remove(mode)
+            _set_modes([other for other in _modes() if other is not mode])
 
 
 def _modes() -> list[TorchFunctionMode]:
     return list(map(torch._C._get_function_stack_at, range(torch._C._len_torch_function_stack())))
 
 
-def _remove(mode: TorchFunctionMode) -> None:
-    """Modes that were entered since, such as `torch.device`, stay in force."""
+def _insert(mode: TorchFunctionMode) -> None:
+    """Go below the modes in force, since each pops the top one as its block is left."""
     modes = _modes()
-    for _ in modes:
+    # The exception is that of `set_default_device`, which must find itself at the bottom.
+    modes.insert(int(bool(modes) and _stays_at_the_bottom(modes[0])), mode)
+    _set_modes(modes)
+
+
+def _stays_at_the_bottom(mode: TorchFunctionMode) -> bool:
+    return mode is getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)
+
+
+def _set_modes(modes: Sequence[TorchFunctionMode]) -> None:
+    for _ in _modes():
         torch._C._pop_torch_function_stack()
-    for other in modes:
-        if other is not mode:
-            torch._C._push_on_torch_function_stack(other)
+    for mode in modes:
+        torch._C._push_on_torch_function_stack(mode)

@@ -51,4 +51,5 @@ def _solve_triangular(
     require(is_matrix(input) and is_matrix(B))
     if left:
         return ours(linalg.solve_triangular, input, B, upper=upper, unit_diagonal=unitriangular)
-    return _solve_triangular(ours, input.mT, B.mT, upper=not upper, unitriangular=unitriangular).mT
+    x = _solve_triangular(ours, input.mT, B.mT, upper=not upper, unitriangular=unitriangular)
+    return x.mT.contiguous()

@@ -53,7 +53,7 @@ def _system(a: Tensor, b: Tensor, left: bool) -> tuple[Tensor, Tensor, Callable[
         require(left)
         return a, b[..., None], lambda x: x[..., 0]
     require(is_matrix(a) and is_matrix(b))
-    return (a, b, lambda x: x) if left else (a.mT, b.mT, lambda x: x.mT)
+    return (a, b, lambda x: x) if left else (a.mT, b.mT, lambda x: x.mT.contiguous())
 
 
 @serves(theirs.det)
@@ -105,7 +105,8 @@ def _linalg_lu_solve(
     require(is_matrix(B) and pivots.shape == LU.shape[:-1])
     if left:
         return ours(linalg.lu_solve, LU, pivots, B, adjoint=adjoint)
-    return ours(linalg.lu_solve, LU, pivots, B.mH, adjoint=not adjoint).mH.resolve_conj()
+    x = ours(linalg.lu_solve, LU, pivots, B.mH, adjoint=not adjoint)
+    return x.mH.contiguous().resolve_conj()
 
 
 @serves(*older("lu_solve"))

@@ -6,13 +6,17 @@ from typing import Any
 from torch import Tensor
 
 from xla_linalg_backends.core.composites.norms import MATRIX_ORDERS
+from xla_linalg_backends.torch.routines import autocasts
 
 from ... import linalg
 from .._serving import Ours
 from ._table import older, require, serves, theirs
 
-# By device: the least batch and the longest axis at which our product is the faster.
-_SMALL_PRODUCTS = {"cpu": (256, 8), "cuda": (1024, 16)}
+# The least batch and the longest axis at which our product is the faster.
+_SMALL_ON_CPU = 256, 8
+# H100, us for x @ x without and with us, at a batch of 16384 and of 65536. float32, n = 4: 59/71,
+# 110/68; n = 8: 73/69, 156/72; n = 16: 69/69, 195/112. complex64, n = 4 or 8: 90/69 (4096: 44/68).
+_SMALL_ON_CUDA = 16384, 16
 
 
 @serves(theirs.cond)
@@ -25,6 +29,7 @@ def _vector_norm(
     ours: Ours, x: Tensor, ord: float = 2, dim: Any = None, keepdim: bool = False
 ) -> Any:
     require(dim not in ((), []))  # To torch, no axes are all of them.
+    require(ord != 0)  # torch counts a NaN, where we return it.
     return ours(linalg.vector_norm, x, ord=ord, axis=dim, keepdims=keepdim)
 
 
@@ -42,11 +47,13 @@ def _matrix_norm(
 def _norm(
     ours: Ours, input: Tensor, ord: Any = None, dim: Any = None, keepdim: bool = False
 ) -> Any:
+    require(ord != 0)
     return ours(linalg.norm, input, ord=ord, axis=dim, keepdims=keepdim)
 
 
 @serves(theirs.matrix_power, *older("matrix_power"))
 def _matrix_power(ours: Ours, input: Tensor, n: int) -> Any:
+    require(not autocasts(input))  # torch lowers the precision of the products within it.
     return ours(linalg.matrix_power, input, n)
 
 
@@ -73,9 +80,9 @@ def _diagonal(ours: Ours, A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: i
 def _matmul(ours: Ours, input: Tensor, other: Tensor) -> Any:
     # Against a lone matrix, torch folds the batch into one large product.
     require(isinstance(other, Tensor) and input.ndim > 2 and other.ndim > 2)
-    least_batch, longest_axis = _SMALL_PRODUCTS.get(input.device.type, (0, 0))
-    require(max(*input.shape[-2:], other.shape[-1]) <= longest_axis)
-    require(max(math.prod(x.shape[:-2]) for x in (input, other)) >= least_batch)
+    (*left, m, k), (*right, _, n) = input.shape, other.shape
+    least_batch, longest_axis = _SMALL_ON_CUDA if input.is_cuda else _SMALL_ON_CPU
+    require(max(m, k, n) <= longest_axis and max(math.prod(left), math.prod(right)) >= least_batch)
     return ours(linalg.matmul, input, other)
 
 

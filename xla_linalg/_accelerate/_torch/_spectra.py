@@ -4,6 +4,8 @@ from typing import Any
 
 from torch import Tensor
 
+from xla_linalg_backends.torch.routines import autocasts
+
 from ... import linalg
 from .._serving import Ours
 from ._table import is_matrix, is_vectors, older, require, result_types, serves, theirs
@@ -11,6 +13,8 @@ from ._table import is_matrix, is_vectors, older, require, result_types, serves,
 
 @serves(theirs.eigh)
 def _eigh(ours: Ours, input: Tensor, UPLO: str = "L") -> Any:
+    # A lone matrix is to keep torch's phases, and those depend on the triangle.
+    require(UPLO in ("L", "l") or input.ndim > 2 or not input.is_cpu)
     return result_types.linalg_eigh(ours(linalg.eigh, _lower(input, UPLO)))
 
 
@@ -43,7 +47,7 @@ def _linalg_svd(ours: Ours, A: Tensor, full_matrices: bool = True) -> Any:
 def _svd(ours: Ours, input: Tensor, some: bool = True, compute_uv: bool = True) -> Any:
     require(compute_uv)
     u, s, vh = ours(linalg.svd, input, full_matrices=not some)
-    return result_types.svd((u, s, vh.mH))
+    return result_types.svd((u, s, vh.mH.contiguous().resolve_conj()))
 
 
 @serves(theirs.svdvals)
@@ -62,11 +66,13 @@ def _pinv(
     rtol: float | None = None,
 ) -> Any:
     require(not hermitian and atol is None)
+    require(not autocasts(input))  # torch lowers the precision of the product within it.
     return ours(linalg.pinv, input, rtol=_number(rtol if rcond is None else rcond))
 
 
 @serves(*older("pinverse"))
 def _pinverse(ours: Ours, input: Tensor, rcond: float = 1e-15) -> Any:
+    require(not autocasts(input))
     return ours(linalg.pinv, input, rtol=rcond)
 
 
@@ -95,6 +101,7 @@ def _lstsq(ours: Ours, input: Tensor, b: Tensor, rcond: float | None = None) -> 
     vectors = is_vectors(input, b)
     columns = b[..., None] if vectors else b
     require(is_matrix(input) and input.shape[:-1] == columns.shape[:-1])
+    rcond = 0.0 if input.is_cuda else rcond  # gels ignores it, and never truncates.
     solution, residuals, rank, values = ours(linalg.lstsq, input, columns, rcond=rcond)
     has_residuals = input.is_cuda and input.shape[-2] > input.shape[-1]
     results = (
