@@ -43,7 +43,8 @@ def test_every_spelling_passes_its_check(function, dtype):
     assert [cell.failure for cell in result.cells if not cell.seconds] == []
     assert [cell.library for cell in result.of("ours")] == ["numpy", "torch"]
     peers = {cell.library for cell in result.of("peer")}
-    assert peers >= {"scipy" if "solve" in function else "numpy", "torch"}
+    not_in_numpy = "solve" in function or function == "matrix_exp"
+    assert peers >= {"scipy" if not_in_numpy else "numpy", "torch"}
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

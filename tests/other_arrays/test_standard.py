@@ -19,7 +19,7 @@ from ..support.families import gaussian, invertible, well_conditioned
 UNAVAILABLE = {"lu_factor", "lu_solve", "geqrf", "orgqr", "ormqr"}
 UNAVAILABLE |= {"inv_ex", "solve_ex", "cholesky_ex"}
 # Their vectors have a free phase, so they are judged by their residuals.
-NOT_UNIQUE = {"eigh", "eig", "svd"}
+NOT_UNIQUE = {"eigh", "eigh_generalized", "eig", "svd"}
 AVAILABLE = [call for call in CALLS if call.name not in UNAVAILABLE]
 DEVICE = strict.Device("device1")  # It refuses to mix with the default one.
 

@@ -11,7 +11,8 @@ from .families import gaussian, invertible, well_conditioned
 
 class Call(NamedTuple):
     name: str
-    # a: general, h: positive definite, f: a factor, t: tau, b: two columns, 3: 3-vectors, v: 1-D
+    # a: general, h: positive definite, f: a factor, t: tau, b: two columns, 3: 3-vectors, v: 1-D,
+    # s: small enough that the exponential of ten times it is finite
     operands: str = "a"
     extra: tuple = ()
     options: Any = None
@@ -29,6 +30,7 @@ class Call(NamedTuple):
             "a": lambda seed: invertible((*batch, n, n), dtype, seed),
             "h": lambda seed: well_conditioned((*batch, n, n), dtype, seed),
             "f": lambda seed: well_conditioned((*batch, n, n), dtype, seed) / 2,
+            "s": lambda seed: invertible((*batch, n, n), dtype, seed) / 4,
             "t": lambda seed: gaussian((*batch, n), dtype, seed) / 8,
             "b": lambda seed: gaussian((*batch, n, 2), dtype, seed),
             "3": lambda seed: gaussian((*batch, n, 3), dtype, seed),
@@ -96,6 +98,11 @@ CALLS = [
     Call("matrix_power", extra=(-2,)),
     Call("matrix_norm", options={"ord": "nuc"}),
     Call("lstsq", "ab"),
+    *(Call(name, "hh") for name in ("eigh_generalized", "eigvalsh_generalized")),
+    *(Call(name) for name in ("polar", "nearest_rotation")),
+    *(Call(name, "h") for name in ("sqrtmh", "logmh")),
+    Call("powmh", "h", extra=(-0.3,), options={"floor": 1.5}),
+    *(Call(name, "s") for name in ("expmh", "matrix_exp")),
     Call("cond"),
     Call("cond", extra=(1,)),
     Call("norm", can_fail=False),

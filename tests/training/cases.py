@@ -74,6 +74,15 @@ def _eigh(x):
     return values, _projectors(vectors)
 
 
+def _pencil(function):
+    return lambda a, b: function(_hermitian(torch.clone)(a), _hermitian(torch.clone)(b / 2))
+
+
+def _eigh_generalized(a, b):
+    values, vectors = _pencil(linalg.eigh_generalized)(a, b)
+    return values, _projectors(vectors)
+
+
 def _eig(x):
     values, vectors = linalg.eig(x)
     weights = values.exp()  # Summing with these makes the order irrelevant.
@@ -127,14 +136,14 @@ _SOLVES = {
 }
 _BOTH = (False, True)
 
-# One for each function.
+# With SIBLINGS, one for each function.
 PLAIN = [
     *(
         Case(name, getattr(linalg, name))
         for name in (
             *("inv", "inv_ex", "inv_slogdet", "det", "slogdet", "lu_factor", "qr", "svdvals"),
             *("pinv", "matrix_norm", "vector_norm", "trace", "diagonal", "matrix_transpose"),
-            *("cond", "norm"),
+            *("cond", "norm", "polar", "matrix_exp"),
         )
     ),
     *(Case(name, function, _SYSTEM) for name, function in _SOLVES.items()),
@@ -145,6 +154,8 @@ PLAIN = [
     Case("cholesky_inverse", _cholesky_inverse),
     Case("eigh", _eigh),
     Case("eigvalsh", _hermitian(linalg.eigvalsh)),
+    Case("eigh_generalized", _eigh_generalized, ((2, 3, 3), (3, 3))),
+    Case("powmh", _hermitian(lambda x: linalg.powmh(x, -0.7, floor=3.5))),
     Case("eig", _eig),
     Case("eigvals", lambda x: linalg.eigvals(x).exp().sum(-1)),
     Case("svd", partial(_svd, full=False)),
@@ -157,6 +168,14 @@ PLAIN = [
     Case("outer", linalg.outer, ((2,), (3,))),
 ]
 
+# Functions whose rule is that of one above.
+SIBLINGS = [
+    Case("eigvalsh_generalized", _pencil(linalg.eigvalsh_generalized), ((2, 3, 3), (2, 3, 3))),
+    *(Case(name, _hermitian(getattr(linalg, name))) for name in ("sqrtmh", "logmh")),
+    Case("expmh", _hermitian(lambda x: linalg.expmh(x / 4))),
+    Case("nearest_rotation", linalg.nearest_rotation),
+]
+
 VARIANTS = [
     *(
         Case(f"{name}-{form}", function, shapes)
@@ -164,7 +183,7 @@ VARIANTS = [
     ),
     *(
         Case(f"{name}-{form}", getattr(linalg, name), _FORMS[form])
-        for name, form in product(("lu_factor", "qr", "svdvals", "pinv"), ("tall", "wide"))
+        for name, form in product(("lu_factor", "qr", "svdvals", "pinv", "polar"), ("tall", "wide"))
     ),
     *(
         Case(f"svd-{form}-{full}", partial(_svd, full=full), _FORMS[form])
@@ -232,7 +251,7 @@ LARGE = [
     Case("solve-large-shared", linalg.solve, ((33, 33), (2, 33, 1))),
 ]
 
-CASES = PLAIN + VARIANTS + LARGE
+CASES = PLAIN + SIBLINGS + VARIANTS + LARGE
 
 
 def named(*names):

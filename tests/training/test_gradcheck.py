@@ -6,7 +6,7 @@ from torch.autograd import gradcheck, gradgradcheck
 
 from xla_linalg import linalg
 
-from .cases import CASES, DOUBLES, PLAIN, named, on_devices
+from .cases import CASES, DOUBLES, PLAIN, SIBLINGS, named, on_devices
 
 # A formula that holds for complex input holds for real, which only adds a few branches.
 every_case = pytest.mark.parametrize(
@@ -23,7 +23,7 @@ def _seeded():
 
 def test_every_differentiable_function_has_a_case():
     others = {"LinAlgError", "geqrf", "matrix_rank"}
-    assert {case.name for case in PLAIN} == set(linalg.__all__) - others
+    assert {case.name for case in PLAIN + SIBLINGS} == set(linalg.__all__) - others
 
 
 @on_devices

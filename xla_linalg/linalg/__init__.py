@@ -7,9 +7,11 @@ Every function takes leading batch axes, and returns arrays of its input's libra
 from xla_linalg_backends.core.errors import LinAlgError
 
 from ._cholesky import cholesky, cholesky_ex, cholesky_inverse, cholesky_solve
-from ._eigen import eig, eigh, eigvals, eigvalsh
+from ._eigen import eig, eigh, eigh_generalized, eigvals, eigvalsh, eigvalsh_generalized
+from ._functions import expmh, logmh, matrix_exp, powmh, sqrtmh
 from ._lu import det, inv, inv_ex, inv_slogdet, lu_factor, lu_solve, slogdet, solve, solve_ex
 from ._norms import cond, matrix_norm, norm, vector_norm
+from ._polar import nearest_rotation, polar
 from ._products import cross, matmul, matrix_power, outer, tensordot, vecdot
 from ._qr import geqrf, orgqr, ormqr, qr
 from ._structure import diagonal, matrix_transpose, trace
@@ -28,30 +30,39 @@ __all__ = [
     "diagonal",
     "eig",
     "eigh",
+    "eigh_generalized",
     "eigvals",
     "eigvalsh",
+    "eigvalsh_generalized",
+    "expmh",
     "geqrf",
     "inv",
     "inv_ex",
     "inv_slogdet",
+    "logmh",
     "lstsq",
     "lu_factor",
     "lu_solve",
     "matmul",
+    "matrix_exp",
     "matrix_norm",
     "matrix_power",
     "matrix_rank",
     "matrix_transpose",
+    "nearest_rotation",
     "norm",
     "orgqr",
     "ormqr",
     "outer",
     "pinv",
+    "polar",
+    "powmh",
     "qr",
     "slogdet",
     "solve",
     "solve_ex",
     "solve_triangular",
+    "sqrtmh",
     "svd",
     "svdvals",
     "tensordot",

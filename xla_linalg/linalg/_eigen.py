@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from xla_linalg_backends.core.composites.generalized import EIGH_GENERALIZED, EIGVALSH_GENERALIZED
 from xla_linalg_backends.core.spectral import EIG, EIGH, EIGVALS, EIGVALSH
 from xla_linalg_backends.core.types import Array
 
@@ -35,6 +36,32 @@ def eigvalsh(x: Array, /) -> Array:
     array([1., 3.])
     """
     return call(EIGVALSH, (x,))[0]
+
+
+def eigh_generalized(a: Array, b: Array, /) -> EigResult:
+    """Solve `a @ v = w * b @ v` for Hermitian `a` and positive definite `b`, as `eigh` would.
+
+    Only the lower triangles are read, and the batch axes broadcast. The eigenvalues ascend. The
+    eigenvectors are the columns of a `V` with `V^H @ b @ V = I`.
+
+    Examples
+    --------
+    >>> linalg.eigh_generalized(np.diag([8.0, 3.0]), np.diag([4.0, 1.0])).eigenvectors
+    array([[0.5, 0. ],
+           [0. , 1. ]])
+    """
+    return EigResult(*call(EIGH_GENERALIZED, (a, b)))
+
+
+def eigvalsh_generalized(a: Array, b: Array, /) -> Array:
+    """Return the eigenvalues of `eigh_generalized` alone.
+
+    Examples
+    --------
+    >>> linalg.eigvalsh_generalized(np.diag([8.0, 3.0]), np.diag([4.0, 1.0]))
+    array([2., 3.])
+    """
+    return call(EIGVALSH_GENERALIZED, (a, b))[0]
 
 
 def eig(x: Array, /) -> EigResult:

@@ -25,6 +25,16 @@ def adjoint(xp: Any, x: Array) -> Array:
     return xp.conj(x).mT if is_complex(xp, x) else x.mT
 
 
+def hermitian_part(xp: Any, x: Array) -> Array:
+    half = x * 0.5
+    return half + adjoint(xp, half)
+
+
+def at_least(xp: Any, x: Array, bound: float) -> Array:
+    """Raise smaller entries to a bound, and keep NaN. `xp.clip` would sync on CuPy."""
+    return x.clip(bound, None) if hasattr(x, "clip") else xp.clip(x, min=bound)
+
+
 def without_repeats(backend: Backend, x: Array, *, core_rank: int) -> Array:
     """Cut each batch axis of stride 0 to length 1, so that its values are not copied per batch."""
     strides = backend.strides(x)[: x.ndim - core_rank]
@@ -50,7 +60,7 @@ def converted(backend: Backend, x: Array, dtype: str) -> Array:
 
 def largest_part(xp: Any, x: Array) -> Array:
     """Return max(|re|, |im|), which unlike the modulus cannot overflow."""
-    return xp.maximum(xp.abs(x.real), xp.abs(x.imag)) if is_complex(xp, x) else xp.abs(x)
+    return xp.maximum(xp.abs(xp.real(x)), xp.abs(xp.imag(x))) if is_complex(xp, x) else xp.abs(x)
 
 
 def scaled(xp: Any, x: Array, factor: Array) -> Array:

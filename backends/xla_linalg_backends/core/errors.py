@@ -1,6 +1,6 @@
 """Failure codes, and the exception that reports them.
 
-A code is 0, the 1-based failing pivot, or one of the three below. n is the number of columns.
+A code is 0, the 1-based failing pivot, or one of those below. n is the number of columns.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 _MOST_NAMED = 5
+_SHIFT = "Add a small multiple of the identity, or give powmh a positive floor."
 
 
 def not_finite(n: int) -> int:
@@ -22,6 +23,18 @@ def not_converged(n: int) -> int:
 
 def bad_exchange(n: int) -> int:
     return n + 3
+
+
+def not_semidefinite(n: int) -> int:
+    return n + 4
+
+
+def not_definite(n: int) -> int:
+    return n + 5
+
+
+def zero_eigenvalue(n: int) -> int:
+    return n + 6
 
 
 class LinAlgError(np.linalg.LinAlgError):
@@ -67,6 +80,10 @@ def failure_message(
         not_finite(n): "holds NaN or inf.",
         not_converged(n): "did not converge.",
         bad_exchange(n): "has pivots that are not LAPACK's, which count from 1. Add 1 to SciPy's.",
+        not_semidefinite(n): "is not positive semidefinite: an eigenvalue is negative, beyond "
+        "rounding. powmh with floor=0 takes it for zero.",
+        not_definite(n): f"is not positive definite: an eigenvalue is zero or negative. {_SHIFT}",
+        zero_eigenvalue(n): f"is singular: an eigenvalue is zero. {_SHIFT}",
     }
     subject = f"matrix {list(indices[0])}" if indices[0] else "the matrix"
     message = f"{function}: {subject} {causes.get(code) or bad_pivot.format(code)}"

@@ -79,6 +79,10 @@ class Primitive(Operation):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Composite(Operation):
-    """An operation whose route is that of its parts."""
+    """An operation whose route is that of its parts.
+
+    In place of its failure codes it may return a function that computes them, which spares a GPU
+    those launches when nobody looks.
+    """
 
     parts: Parts = lambda shapes, options: ()

@@ -26,6 +26,8 @@ def run_composite(
 ) -> Outcome:
     with backend.scope(device):
         outputs, codes = composite.portable(backend, *map(backend.adopt, arrays), *options)
+        if callable(codes):
+            codes = codes() if with_codes else None
         is_view = isinstance(composite, Composite) and composite.returns_view
         return outputs if is_view else [backend.finish(y) for y in outputs], codes
 

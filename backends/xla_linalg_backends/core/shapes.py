@@ -43,7 +43,7 @@ class Cores:
             batches.append(shape[:split])
             for axis, size in zip(present, shape[split:], strict=True):
                 if sizes.setdefault(axis, size) != size:
-                    square = core == axis * 2
+                    square = core == axis * 2 and shape[-2] != shape[-1]
                     cause = f"{axis} is both {sizes[axis]} and {size}"
                     raise self._mismatch(shapes, "not square" if square else cause)
         sizes.update(dict.fromkeys(missing, 1))

@@ -1,16 +1,21 @@
 """How each operation is computed from the standard's functions. One that is not here is refused."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from ..core.cholesky import CHOLESKY, CHOLESKY_INVERSE
 from ..core.composites.condition import COND
+from ..core.composites.generalized import EIGH_GENERALIZED, EIGVALSH_GENERALIZED
+from ..core.composites.hermitian_functions import HERMITIAN_FUNCTIONS
 from ..core.composites.least_squares import LSTSQ
 from ..core.composites.norm_by_axes import FALLIBLE_NORM, NORM
 from ..core.composites.norms import ENTRYWISE_NORM, SPECTRAL_NORM, VECTOR_NORM
+from ..core.composites.polar import NEAREST_ROTATION, POLAR
 from ..core.composites.products import CROSS, NEGATIVE_POWER, OUTER, POWER, TENSORDOT, VECDOT
 from ..core.composites.rank import MATRIX_RANK, PINV
 from ..core.composites.structure import DIAGONAL, TRACE, TRANSPOSE
+from ..core.exponential import MATRIX_EXP
 from ..core.householder import QR
 from ..core.lu import DET, INV, INV_SLOGDET, SLOGDET, SOLVE
 from ..core.matmul import MATMUL
@@ -18,7 +23,7 @@ from ..core.operation import AT_TOP_LEVEL, Operation
 from ..core.spectral import EIG, EIGH, EIGVALS, EIGVALSH, FULL_SVD, REDUCED_SVD, SVDVALS
 from ..core.triangular import CHOLESKY_SOLVE, SOLVE_TRIANGULAR
 from ..core.types import Array
-from . import composed, triangles
+from . import composed, functions, triangles
 from .library import Library
 
 
@@ -71,4 +76,13 @@ WAYS: dict[Operation, Way] = {
     SOLVE_TRIANGULAR: Way(triangles.solve, triangles.triangle),
     CHOLESKY_SOLVE: Way(triangles.cholesky_solve, triangles.triangle),
     CHOLESKY_INVERSE: Way(triangles.cholesky_inverse, triangles.triangle),
+    EIGH_GENERALIZED: Way(partial(functions.generalized, "eigh"), triangles.hermitian),
+    EIGVALSH_GENERALIZED: Way(partial(functions.generalized, "eigvalsh"), triangles.hermitian),
+    POLAR: Way(functions.polar),
+    NEAREST_ROTATION: Way(functions.nearest_rotation),
+    **dict.fromkeys(
+        HERMITIAN_FUNCTIONS,
+        Way(functions.of_hermitian, lambda library, x, *options: triangles.hermitian(library, x)),
+    ),
+    MATRIX_EXP: Way(functions.matrix_exp),
 }

@@ -48,6 +48,7 @@ def differentiable(
 ) -> Callable[..., tuple[Array, ...]]:
     """Return `compute` with the rule's derivatives. It takes the arguments of its operator."""
     arity, count = len(rule.cores), len(rule.results)
+    derived = count - rule.by_products
 
     def forward(*args: Any) -> Any:
         return compute(*args)
@@ -58,6 +59,8 @@ def differentiable(
         ctx.save_for_backward(*kept)
         ctx.save_for_forward(*kept)
         ctx.set_materialize_grads(False)
+        if rule.by_products:
+            ctx.mark_non_differentiable(*results[derived:count])
         ctx.options, ctx.caller, ctx.errstate = args[arity:-1], args[-1], state.get()
         ctx.shapes = [x.shape for x in args[:arity]]
         ctx.dtypes = [x.dtype for x in args[:arity]]
@@ -70,7 +73,7 @@ def differentiable(
     def backward(ctx: Any, *cotangents: Array | None) -> tuple[Array | None, ...]:
         at = point(ctx, ctx.saved_tensors, ctx.needs_input_grad[:arity])
         with _algebra(ctx) as algebra:
-            gradients = pull_back(algebra, rule, at, cotangents[:count])
+            gradients = pull_back(algebra, rule, at, cotangents[:derived])
         return *gradients, *[None] * (len(ctx.needs_input_grad) - len(gradients))
 
     def jvp(ctx: Any, *tangents: Array | None) -> tuple[Array | None, ...]:

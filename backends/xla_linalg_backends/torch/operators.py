@@ -1,6 +1,6 @@
 """Registers each operation that has a rule as `torch.ops.xla_linalg.<name>`.
 
-An operator takes its operands, its flags, and the function to name in an error, or "" to report
+An operator takes its operands, its options, and the function to name in an error, or "" to report
 none. It returns its outputs and, if it can fail, the failure codes.
 """
 
@@ -34,6 +34,7 @@ _LIBRARY = torch.library.Library("xla_linalg", "DEF")  # type: ignore[no-untyped
 _WAITING = {
     *("eigh", "eigvalsh", "eig", "eigvals", "svd", "full_svd", "svdvals"),
     *("pinv", "matrix_rank", "adjugate_derivative"),
+    *("hermitian_function", "polar_factor", "eigh_generalized", "eigvalsh_generalized"),
 }
 
 
@@ -116,7 +117,8 @@ class Operator:
 
 def _schema(rule: Rule) -> str:
     operands = [f"Tensor x{position + 1}" for position in range(len(rule.cores))]
-    arguments = [*operands, *(f"bool {flag}" for flag in rule.flags), "str caller"]
+    arguments = [*operands, *(f"bool {flag}" for flag in rule.flags), *rule.parameters]
+    arguments.append("str caller")
     results = ["Tensor"] * (len(rule.results) + rule.operation.can_fail)
     return f"{rule.name}({', '.join(arguments)}) -> ({', '.join(results)})"
 

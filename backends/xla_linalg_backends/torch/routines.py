@@ -32,7 +32,8 @@ class TorchRoutines:
         # On CUDA these need the care of `guarded_lu`.
         unsafe = layout.dtype.startswith("complex") or routine == "slogdet"
         unsafe &= layout.device.startswith("cuda")
-        lacking = routine == "inv_slogdet" or (routine == "det" and layout.device != "cpu")
+        lacking = routine in ("inv_slogdet", "matrix_exp")
+        lacking |= routine == "det" and layout.device != "cpu"
         return routine == "qr" or not (unsafe or lacking)
 
     def spectral(self, name: str, x: Array, **options: object) -> Any:

@@ -50,6 +50,11 @@ def _matrix_power(ours: Ours, input: Tensor, n: int) -> Any:
     return ours(linalg.matrix_power, input, n)
 
 
+@serves(theirs.matrix_exp, *older("matrix_exp"))
+def _matrix_exp(ours: Ours, input: Tensor) -> Any:
+    return ours(linalg.matrix_exp, input)
+
+
 @serves(theirs.cross)
 def _cross(ours: Ours, input: Tensor, other: Tensor, *, dim: int = -1) -> Any:
     require(input.ndim == other.ndim and dim < input.ndim)

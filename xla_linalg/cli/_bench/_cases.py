@@ -1,13 +1,16 @@
 """What is timed: for each function its inputs, its check, and each peer's fastest spelling."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib import import_module
 from operator import attrgetter
 from typing import Any
 
+import numpy as np
+
 from ... import linalg
+from . import _by_hand as by_hand
 from . import _checks as checks
 from . import _inputs as inputs
 from ._inputs import Matrices
@@ -84,6 +87,16 @@ def _inv_and_slogdet(path: str, inv: Callable[[Any, Any], Any]) -> Spelling:
         return inv(routines, x), *routines.slogdet(x)
 
     return lambda module: partial(both, attrgetter(path)(module))
+
+
+def _written(function: Callable[..., Any], *arguments: object) -> dict[str, Spelling]:
+    """The peers lack the function, so this is what their users write in its place."""
+    return dict.fromkeys(("numpy", "torch"), lambda module: partial(function, module, *arguments))
+
+
+def _of_hermitian(ours: Callable[..., Any], function: Callable[[Any, Any], Any]) -> Case:
+    check = checks.of_eigenvalues(partial(function, np))
+    return Case(ours, inputs.positive_definite, check, _written(by_hand.of_eigenvalues, function))
 
 
 _TABLE = (
@@ -194,6 +207,33 @@ _TABLE = (
         _standard("linalg.pinv") | _scipy("pinv"),
     ),
     Case(linalg.eig, inputs.general, checks.eigenpairs, _standard("linalg.eig") | _scipy("eig")),
+    Case(
+        linalg.eigh_generalized,
+        inputs.pencil,
+        checks.generalized_eigenpairs,
+        _written(by_hand.eigh_generalized) | _scipy("eigh"),
+    ),
+    Case(
+        linalg.eigvalsh_generalized,
+        inputs.pencil,
+        checks.generalized_eigenvalues,
+        _written(by_hand.eigvalsh_generalized) | _scipy("eigvalsh"),
+    ),
+    Case(linalg.polar, inputs.general, checks.polar, _written(by_hand.polar)),
+    Case(
+        linalg.nearest_rotation, inputs.general, checks.rotation, _written(by_hand.nearest_rotation)
+    ),
+    _of_hermitian(linalg.sqrtmh, lambda xp, w: xp.sqrt(w)),
+    _of_hermitian(linalg.logmh, lambda xp, w: xp.log(w)),
+    _of_hermitian(linalg.expmh, lambda xp, w: xp.exp(w)),
+    replace(_of_hermitian(linalg.powmh, lambda xp, w: w**-0.25), options={"p": -0.25}),
+    Case(
+        linalg.matrix_exp,
+        inputs.unit_radius,
+        checks.exponential,
+        {"torch": spelled("linalg.matrix_exp"), "scipy": spelled("linalg.expm")},
+        quick_on_gpu=True,
+    ),
     Case(
         linalg.inv_slogdet,
         inputs.positive_definite,

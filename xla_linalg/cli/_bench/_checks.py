@@ -4,6 +4,8 @@ A check takes the inputs and then the outputs, in double precision. `_info` is w
 forms add. Gradients come last, and are those of half the sum of the squared results.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ._inputs import Matrices, adjoint
@@ -81,6 +83,53 @@ def svd(a: Matrices, u: Matrices, s: Matrices, vh: Matrices) -> Matrices:
 
 def pseudo_inverse(a: Matrices, x: Matrices) -> Matrices:
     return _over_norms(_norm(a @ x @ a - a), a, x, a)
+
+
+def generalized_eigenpairs(
+    a: Matrices, b: Matrices, values: Matrices, vectors: Matrices
+) -> Matrices:
+    residual = _relative(_norm(a @ vectors - b @ vectors * values[:, None, :]), a, vectors)
+    gram = adjoint(vectors) @ b @ vectors
+    return _worst(residual, _relative(_norm(gram - np.eye(a.shape[-1])), gram))
+
+
+def generalized_eigenvalues(a: Matrices, b: Matrices, values: Matrices) -> Matrices:
+    inverse_factor = np.linalg.inv(np.linalg.cholesky(b))
+    return hermitian_eigenvalues(inverse_factor @ a @ adjoint(inverse_factor), values)
+
+
+def polar(a: Matrices, u: Matrices, h: Matrices) -> Matrices:
+    _, s, vh = np.linalg.svd(a)
+    error = _norm(u @ h - a) + _norm(h - adjoint(vh) * s[:, None, :] @ vh)
+    return _worst(_relative(error, a), _orthonormality(u))
+
+
+def rotation(a: Matrices, r: Matrices) -> Matrices:
+    """R^T A is symmetric, and its trace is the greatest that a rotation can give."""
+    h, s = r.mT @ a.real, np.linalg.svdvals(a.real)
+    s[:, -1] *= np.linalg.slogdet(a.real).sign
+    error = _norm(h - h.mT) + abs(np.linalg.trace(h) - s.sum(axis=-1))
+    return _worst(_relative(error, a), _orthonormality(r))
+
+
+def of_eigenvalues(function: Callable[[Matrices], Matrices]) -> Callable[..., Matrices]:
+    """A forward error, since the input is well conditioned."""
+
+    def check(a: Matrices, y: Matrices) -> Matrices:
+        values, vectors = np.linalg.eigh(a)
+        expected = vectors * function(values)[:, None, :] @ adjoint(vectors)
+        return np.asarray(_norm(y - expected) / (a.shape[-1] * (_norm(a) + _norm(expected))))
+
+    return check
+
+
+def exponential(a: Matrices, y: Matrices) -> Matrices:
+    """A forward error. The input is small enough for the plain series, in double precision."""
+    term = expected = np.eye(a.shape[-1])
+    for k in range(1, 60):
+        term = term @ a / k
+        expected = expected + term
+    return np.asarray(_relative(_norm(y - expected), expected) / (1 + _norm(a)))
 
 
 def inverse_with_gradient(

@@ -19,9 +19,14 @@ _FLOAT32_SHAPES = (
 _FULL = {"float32": _FLOAT32_SHAPES, "complex64": _CORE_SHAPES, "float64": _CORE_SHAPES}
 
 _SOLVES = {"float32": ((100_000, 4), (10_000, 32))}
+_COMPOSED = (
+    *("eigh_generalized", "eigvalsh_generalized", "polar", "nearest_rotation"),
+    *("sqrtmh", "logmh", "expmh", "powmh", "matrix_exp"),
+)
 _FULL_EXCEPTIONS: dict[str, Grid] = {
     "geqrf": {"float64": tuple(product((1, 2, 32), (2, 8, 16, 32, 64, 128, 256, 512, 1024)))},
     **dict.fromkeys(("solve_triangular", "lu_solve", "cholesky_solve"), _SOLVES),
+    **{name: {"float32": ((100_000, 3), (10_000, 16))} for name in _COMPOSED},
     "inv_slogdet+grad": {"complex64": ((100_000, 4),), "float32": ((10_000, 32),)},
     "solve+grad": {"complex64": ((100_000, 4),), "float32": ((500, 100),)},
     "eigvalsh+grad": {"float32": ((100_000, 4), (500, 100))},

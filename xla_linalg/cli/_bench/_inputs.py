@@ -30,6 +30,16 @@ def positive_definite(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
     return (np.ascontiguousarray((gram + adjoint(gram)) / (2 * n) + np.eye(n, dtype=dtype)),)
 
 
+def pencil(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
+    x = _gaussian((batch, n, n), dtype, seed=1)
+    return np.ascontiguousarray(x + adjoint(x)), *positive_definite(batch, n, dtype)
+
+
+def unit_radius(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
+    """The eigenvalues fill about the unit disc, so that an exponential is finite at any size."""
+    return (general(batch, n, dtype)[0] / n**0.5,)
+
+
 def system(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
     return *general(batch, n, dtype), _gaussian((batch, n, 1), dtype, seed=1)
 

@@ -22,7 +22,8 @@ def push_forward(algebra: Algebra, rule: Rule, at: Point, tangents: Derivatives)
 
 def pull_back(algebra: Algebra, rule: Rule, at: Point, incoming: Derivatives) -> Derivatives:
     """Return the gradient of each operand. A matrix that the loss does not use gets zero."""
-    given = [(g, len(y.core)) for g, y in zip(incoming, rule.results, strict=True) if g is not None]
+    pairs = zip(incoming, rule.results, strict=False)  # By-products come last, and have none.
+    given = [(g, len(y.core)) for g, y in pairs if g is not None]
     if not given:
         return ()
     used = None

@@ -44,7 +44,8 @@ class RecordingPlanner(Planner):
         def step(*arrays: Array) -> Outcome:
             if rule.record:
                 return rule.record(recorder, *arrays, *options)
-            return recorder.apply(rule, arrays, options)
+            outputs, codes = recorder.apply(rule, arrays, options)
+            return outputs[: len(outputs) - rule.by_products], codes
 
         if isinstance(operation, Primitive):
             if operation.domain is Domain.PRODUCT and first.autocast:

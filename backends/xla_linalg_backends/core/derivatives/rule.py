@@ -38,10 +38,12 @@ class Rule:
     operation: Operation
     jvp: Callable[..., Derivatives]
     vjp: Callable[..., Derivatives]
-    flags: tuple[str, ...] = ()  # the names of its options, which are all boolean
+    flags: tuple[str, ...] = ()  # the names of its boolean options
     keeps: tuple[int, ...] = ()  # the operands that the formulas read
     keeps_results: bool = True
     outputs: tuple[Output, ...] = ()  # of a composite; a primitive has its own
+    parameters: tuple[str, ...] = ()  # the options after the flags, with their types: "float p"
+    by_products: int = 0  # how many last results only serve the formulas, and have no derivative
     # `record(recorder, *arrays, *options)` takes the place of one plain `recorder.apply`.
     record: Callable[..., Outcome] | None = None
 

@@ -1,0 +1,43 @@
+"""Which kernel computes a matrix exponential. No limit here has been timed against another."""
+
+from ..core.call import Call
+from .kernel import Kernel, power_of_two_from, rounded_up
+
+ROUTINES = ("matrix_exp", "squarings")
+
+_LANE_BYTES = 128  # of the rows that a lane holds. It keeps four such sets in registers.
+# By the bytes of an element. Beyond this order cuBLAS, which has the whole GPU, does the products.
+_LARGEST_IN_A_BLOCK = {4: 160, 8: 128, 16: 96}
+_PATCH = 4  # `side` of block/padded.hpp
+_MOST_WARPS = 16  # `block::most_warps`
+_STATIC_BYTES = 1024  # the shared memory that the kernel has beside its room, at most
+
+
+def select(call: Call, shared_bytes: int) -> Kernel | None:
+    """Return the kernel for a call, if there is one. The batch has no say in it."""
+    n, item_bytes = call.columns, call.item_bytes
+    if call.routine == "squarings":
+        return _in_a_block(call, shared_bytes, squares_only=True)
+    if n * item_bytes <= _LANE_BYTES:
+        lanes = 1 if n * n * item_bytes <= _LANE_BYTES else power_of_two_from(n)
+        team = "one thread" if lanes == 1 else f"{lanes} lanes"
+        reason = f"each matrix fits our kernel, in {team}"
+        return Kernel("Exponential", {"lanes": lanes, "n": n}, reason, 32 // lanes)
+    if n <= _LARGEST_IN_A_BLOCK[item_bytes]:
+        return _in_a_block(call, shared_bytes, squares_only=False)
+    return None
+
+
+def _in_a_block(call: Call, shared_bytes: int, squares_only: bool) -> Kernel:
+    order = rounded_up(call.columns, _PATCH)
+    room = (2 if squares_only else 5) * order**2 * call.item_bytes
+    fits = room <= shared_bytes - _STATIC_BYTES
+    return Kernel(
+        "BlockExponential",
+        {"squares_only": squares_only},
+        "our kernel gives each matrix a block, which squares it as often as it needs",
+        untiled=(0, 1),
+        warps=min(_MOST_WARPS, -(-((order // _PATCH) ** 2) // 32)),
+        room_bytes=room * fits,
+        scratch_bytes=0 if fits else room,
+    )

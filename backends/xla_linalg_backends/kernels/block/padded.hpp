@@ -1,0 +1,95 @@
+// A square matrix in a block's room, padded with zeros so that its products need no bounds.
+#pragma once
+
+#include "../division.hpp"
+#include "../tile.hpp"
+#include "threads.hpp"
+
+namespace xla_linalg::block {
+
+// Every thread of the block must make each call.
+template <class T>
+struct Padded {
+  static constexpr int side = 4;  // of the patch of a product that a thread sums
+  static constexpr int width = 16 / sizeof(T);
+  using Piece = Chunk<T, width>;
+
+  Piece* pieces;
+  int order;  // with the padding, as cuda/exponential_tuning.py has it
+
+  // The room's matrix at this place.
+  INLINE Padded(char* room, int n, int place) : order(ceil_div(n, side) * side) {
+    pieces = reinterpret_cast<Piece*>(room) + Index(place) * order * (order / width);
+  }
+
+  INLINE Piece& piece(int i, int j) const { return pieces[(Index(i) * order + j) / width]; }
+  INLINE T& operator()(int i, int j) const { return piece(i, j).at[unsigned(j) % width]; }
+
+  // Sets each entry to `entry(i, j)`, and ends with a barrier.
+  template <class Entry>
+  INLINE void assign(Entry entry) const {
+    transfer(order, order, entry, [&](int i, int j, T value) { (*this)(i, j) = value; });
+    sync();
+  }
+
+  // The `exponent_bits` of the 1-norm, as far as this thread's columns go.
+  INLINE int norm_bits() const {
+    int bits = 0;
+#pragma unroll 1
+    for (int j = thread(); j < order; j += size()) {
+      RealOf<T> sum = 0;
+#pragma unroll 4
+      for (int i = 0; i < order; ++i) sum += taxicab_norm((*this)(i, j));
+      bits = max(bits, exponent_bits(sum));
+    }
+    return bits;
+  }
+
+  // Becomes the product of two other matrices, and ends with a barrier.
+  INLINE void assign_product(const Padded& left, const Padded& right) const {
+    const int across = order / side;
+#pragma unroll 1
+    for (Index patch = thread(); patch < Index(across) * across; patch += size()) {
+      sum_patch(left, right, patch / across * side, patch % across * side);
+    }
+    sync();
+  }
+
+ private:
+  INLINE void sum_patch(const Padded& left, const Padded& right, int top, int first) const {
+    constexpr int span = side / width;
+    const int pitch = order / width;
+    const Piece *rows = &left.piece(top, 0), *columns = &right.piece(0, first);
+    Piece sums[side][span] = {};
+#pragma unroll 1
+    for (int c = 0; c < pitch; ++c) {
+      Piece a[side];
+#pragma unroll
+      for (int r = 0; r < side; ++r) a[r] = rows[r * pitch + c];
+#pragma unroll
+      for (int k = 0; k < width; ++k, columns += pitch) {
+#pragma unroll
+        for (int s = 0; s < span; ++s) add_products(sums, s, a, k, columns[s]);
+      }
+    }
+#pragma unroll
+    for (int r = 0; r < side; ++r) {
+#pragma unroll
+      for (int s = 0; s < span; ++s) (&piece(top + r, first))[s] = sums[r][s];
+    }
+  }
+
+  template <int Span>
+  static INLINE void add_products(Piece (&sums)[side][Span], int s, const Piece (&a)[side], int k,
+                                  Piece b) {
+#pragma unroll
+    for (int r = 0; r < side; ++r) {
+#pragma unroll
+      for (int e = 0; e < width; ++e) {
+        sums[r][s].at[e] = add_product(sums[r][s].at[e], a[r].at[k], b.at[e]);
+      }
+    }
+  }
+};
+
+}  // namespace xla_linalg::block

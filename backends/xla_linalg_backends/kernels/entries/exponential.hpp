@@ -1,0 +1,123 @@
+// matrix_exp, for matrices whose rows fit a lane's registers four times over.
+#pragma once
+
+#include "../exponential.hpp"
+#include "../tile.hpp"
+
+namespace xla_linalg {
+
+// A lane holds the same rows of X, X^2 and the sum. The tile holds each product's right factor.
+template <class Config>
+struct Exponential {
+  using T = typename Config::T;
+  using Real = RealOf<T>;
+  using Share = WarpShare<Config::lanes, 1>;
+  using Team = typename Share::Team;
+  using Arguments = LaunchArguments<Config>;
+  static constexpr int n = Config::n, held = ceil_div(n, Team::size);
+  using Shared = Tile<T, n, n, Share>;
+
+  // Rows beyond the matrix repeat the first, and are never written.
+  struct Rows {
+    T at[held][n];
+
+    template <class Visit>
+    static INLINE void each(Visit visit) {
+#pragma unroll
+      for (int r = 0; r < held; ++r) {
+#pragma unroll
+        for (int j = 0; j < n; ++j) visit(r, j);
+      }
+    }
+
+    static INLINE int row(int r) { return Team::template holds<n>(r) ? Team::dealt(r) : 0; }
+
+    INLINE void scale_by(Real factor) {
+      each([&](int r, int j) { at[r][j] = scale(at[r][j], factor); });
+    }
+
+    INLINE int largest_bits() const {
+      int bits = 0;
+      each([&](int r, int j) { bits = max(bits, exponent_bits(at[r][j])); });
+      return Team::maximum(bits);
+    }
+
+    INLINE int norm_bits() const {
+      Real sums[held] = {};
+      each([&](int r, int j) { sums[r] += taxicab_norm(at[r][j]); });
+      int bits = 0;
+#pragma unroll
+      for (int r = 0; r < held; ++r) bits = max(bits, exponent_bits(sums[r]));
+      return Team::maximum(bits);
+    }
+
+    INLINE void publish(Shared& tile) const {
+      Team::sync();
+#pragma unroll
+      for (int r = 0; r < held; ++r) {
+        if (Team::template holds<n>(r)) tile.write_row(Share::slot(0), Team::dealt(r), at[r]);
+      }
+      Team::sync();
+    }
+
+    INLINE Rows times(Shared& tile) const {
+      Rows product = {};
+#pragma unroll
+      for (int k = 0; k < n; ++k) {
+        T right[n];
+        tile.read_row(Share::slot(0), k, right);
+        each([&](int r, int j) {
+          product.at[r][j] = add_product(product.at[r][j], at[r][k], right[j]);
+        });
+      }
+      return product;
+    }
+  };
+
+  static INLINE void run(const Arguments& arguments, Shared& tile, Index warp_index) {
+    const Share share(warp_index, arguments.count);
+    tile.template start_load<typename Config::A>(arguments, 0, share);
+    warp::finish_copies();
+    Rows x;
+#pragma unroll
+    for (int r = 0; r < held; ++r) tile.read_row(Share::slot(0), Rows::row(r), x.at[r]);
+    Halvings<T> halvings(x.largest_bits());
+    Rows sum = polynomial(x, halvings, tile);
+    if (!halvings.finite) Rows::each([&](int r, int j) { sum.at[r][j] = not_a_number<T>(); });
+    share.write_info(arguments.info, 0, halvings.finite ? 0 : n + 1);
+
+    const int squarings = share.has(0) ? halvings.count : 0;
+    const int most = warp::maximum<32>(squarings);
+    sum.publish(tile);
+#pragma unroll 1
+    for (int step = 0; step < most; ++step) {
+      if (step < squarings) sum = sum.times(tile);
+      sum.publish(tile);
+    }
+    tile.store(arguments.outputs[0], share);
+  }
+
+  static INLINE Rows polynomial(Rows& x, Halvings<T>& halvings, Shared& tile) {
+    x.scale_by(halvings.factor);
+    x.publish(tile);
+    Rows square = x.times(tile), sum = square.times(tile);
+    halvings.refine(square.norm_bits(), sum.norm_bits());
+    const Real factor = halvings.factor;
+    x.scale_by(factor);
+    square.scale_by(factor * factor);
+    sum.scale_by(factor * factor * factor);
+    sum.publish(tile);
+    sum.scale_by(Taylor<T>::leading);
+#pragma unroll 1
+    for (int k = Taylor<T>::degree - 3;; k -= 3) {
+      const auto terms = Taylor<T>::terms(k);
+      Rows::each([&](int r, int j) {
+        sum.at[r][j] = terms.add_to(sum.at[r][j], Rows::row(r) == j, x.at[r][j], square.at[r][j]);
+      });
+      if (k == 0) return sum;
+      sum = sum.times(tile);
+    }
+  }
+};
+
+}  // namespace xla_linalg

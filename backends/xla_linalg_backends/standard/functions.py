@@ -1,0 +1,65 @@
+"""Functions of a matrix, polar factors and generalized eigenproblems, from the standard's."""
+
+import math
+import operator
+from collections.abc import Sequence
+
+from ..core.arrays import adjoint, hermitian_part
+from ..core.composites.polar import real_part_or_nan
+from ..core.exponential import scaled_exponential
+from ..core.scalar_functions import raised, scalar_function
+from ..core.types import Array
+from . import triangles
+from .library import Library
+
+
+def of_hermitian(library: Library, x: Array, kind: str, p: float, floor: float | None) -> Array:
+    xp, function = library.xp, scalar_function(kind, p)
+    values, vectors = library.linalg("eigh")(x)
+    mapped = function.value(xp, function.admitted(xp, raised(xp, values, floor)))
+    return hermitian_part(xp, vectors * mapped[..., None, :] @ adjoint(xp, vectors))
+
+
+def generalized(standard: str, library: Library, a: Array, b: Array) -> tuple[Array, ...]:
+    xp = library.xp
+
+    def routine(b: Array) -> Sequence[Array]:
+        lower = library.linalg("cholesky")(b)
+
+        def divided(x: Array, conjugated: bool = False) -> Array:
+            return triangles.solve(library, lower, x, False, False, conjugated)
+
+        returned = library.linalg(standard)(divided(adjoint(xp, divided(a))))
+        return [returned[0], divided(returned[1], True)] if standard == "eigh" else [returned]
+
+    a, b = xp.broadcast_arrays(a, triangles.hermitian(library, b))
+    return tuple(library.screened(routine, b, b.ndim - 2))
+
+
+def polar(library: Library, x: Array) -> tuple[Array, Array]:
+    u, _, vh = library.linalg("svd")(x, full_matrices=False)
+    unitary = u @ vh
+    return unitary, hermitian_part(library.xp, adjoint(library.xp, unitary) @ x)
+
+
+def nearest_rotation(library: Library, x: Array) -> Array:
+    xp = library.xp
+    u, _, vh = library.linalg("svd")(real_part_or_nan(xp, x), full_matrices=False)
+    if x.shape[-1] == 0:
+        return u
+    sign = xp.round(library.linalg("det")(u @ vh))[..., None, None]
+    return xp.concat([u[..., :-1], u[..., -1:] * sign], axis=-1) @ vh
+
+
+def matrix_exp(library: Library, x: Array) -> Array:
+    """No value may be read, so all square as often as a matrix with a certain digit could need."""
+    xp = library.xp
+    if x.shape[-1] == 0:
+        return x
+    frobenius, identity = library.linalg("matrix_norm"), library.identity_like(x)
+    y, squarings = scaled_exponential(xp, operator.matmul, frobenius, x, identity)
+    most, squarings = round(-math.log2(xp.finfo(x.dtype).eps)), squarings[..., None, None]
+    for step in range(most):
+        unfinished = xp.where(squarings > step, y, 0)  # An overflow would spoil the gradient.
+        y = xp.where(squarings > step, unfinished @ unfinished, y)
+    return xp.where(squarings > most, y * math.nan, y)

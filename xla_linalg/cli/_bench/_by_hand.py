@@ -1,0 +1,64 @@
+"""What users of NumPy and torch write for the functions that those lack. `xp` is the module."""
+
+from collections.abc import Callable
+from typing import Any
+
+from xla_linalg_backends.core.types import Array
+
+# On a GPU torch's eigh fails for a batch of 100000, and wants some 270 kB for each small matrix.
+_EIGH_CHUNK = 25_000
+
+
+def of_eigenvalues(xp: Any, function: Callable[[Any, Array], Array], a: Array) -> Array:
+    values, vectors = _eigh(xp, a)
+    return vectors * function(xp, values)[..., None, :] @ _adjoint(vectors)
+
+
+def eigh_generalized(xp: Any, a: Array, b: Array) -> tuple[Array, Array]:
+    lower, reduced = _reduced(xp, a, b)
+    values, vectors = _eigh(xp, reduced)
+    return values, _divided(xp, _adjoint(lower), vectors, upper=True)
+
+
+def eigvalsh_generalized(xp: Any, a: Array, b: Array) -> Array:
+    return _joined(xp, [xp.linalg.eigvalsh(x) for x in _chunks(_reduced(xp, a, b)[1])])
+
+
+def polar(xp: Any, a: Array) -> tuple[Array, Array]:
+    u, s, vh = xp.linalg.svd(a, full_matrices=False)
+    return u @ vh, _adjoint(vh) * s[..., None, :] @ vh
+
+
+def nearest_rotation(xp: Any, a: Array) -> Array:
+    u, _, vh = xp.linalg.svd(a.real)
+    u[..., -1] *= xp.sign(xp.linalg.det(u @ vh))[..., None]
+    return u @ vh
+
+
+def _adjoint(x: Array) -> Array:
+    return x.mT.conj()
+
+
+def _chunks(a: Array) -> list[Array]:
+    step = _EIGH_CHUNK if getattr(a, "is_cuda", False) else len(a)
+    return [a[start : start + step] for start in range(0, len(a), step)]
+
+
+def _joined(xp: Any, parts: list[Array]) -> Array:
+    return xp.concat(parts) if len(parts) > 1 else parts[0]
+
+
+def _eigh(xp: Any, a: Array) -> tuple[Array, Array]:
+    values, vectors = zip(*map(xp.linalg.eigh, _chunks(a)), strict=True)
+    return _joined(xp, list(values)), _joined(xp, list(vectors))
+
+
+def _divided(xp: Any, a: Array, b: Array, upper: bool = False) -> Array:
+    if xp.__name__ == "torch":
+        return xp.linalg.solve_triangular(a, b, upper=upper)
+    return xp.linalg.solve(a, b)
+
+
+def _reduced(xp: Any, a: Array, b: Array) -> tuple[Array, Array]:
+    lower = xp.linalg.cholesky_ex(b).L if xp.__name__ == "torch" else xp.linalg.cholesky(b)
+    return lower, _divided(xp, lower, _adjoint(_divided(xp, lower, a)))
