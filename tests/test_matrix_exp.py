@@ -17,13 +17,13 @@ on_every_route = targets.only(
     ["numpy-cpu-library", "torch-cpu-simd", "torch-cuda-library", *WITH_KERNELS]
 )
 
-# A thread, some lanes, a whole warp, a block in shared memory, and a block in global memory.
+# A thread, some lanes, a block in shared memory, and a block in global memory.
 KERNELS = {
     (3, "float32"): "exponential",
     (3, "float64"): "exponential",
     (8, "complex64"): "exponential",
     (3, "complex128"): "exponential",
-    (19, "float32"): "exponential",
+    (13, "float32"): "exponential",
     (9, "complex128"): "block_exponential",
     (33, "float64"): "block_exponential",
     (61, "float32"): "block_exponential",

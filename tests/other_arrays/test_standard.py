@@ -61,6 +61,30 @@ def test_spectral_factors(method):
     ratios.assert_small(ratios.reconstruction(a[:, :2], u * s[:, None], vh))
 
 
+@pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning")
+def test_matrix_functions_give_nan_where_they_cannot_answer():
+    x = np.array([[[2.0, 1.0], [1.0, 2.0]], [[1.0, 2.0], [2.0, 1.0]], -1e20 * np.eye(2)])
+    for function, failed in ((linalg.sqrtmh, [1, 2]), (linalg.matrix_exp, [2])):
+        (y,) = on_strict(function, x)
+        assert np.isnan(y[failed]).all()
+        assert_close(y[: failed[0]], function(x[: failed[0]]))
+
+
+def test_jax_differentiates_matrix_exp():
+    gradient = jax.jit(jax.grad(lambda x: linalg.matrix_exp(x).sum()))(np.zeros((2, 2), "f4"))
+    np.testing.assert_array_equal(gradient, np.ones((2, 2)))
+
+
+def test_generalized_eigenvectors_and_a_b_with_inf():
+    a, b = (well_conditioned((2, 3, 3), "complex128", seed) for seed in (0, 1))
+    b[1, 2, 0] = math.inf
+    w, v = on_strict(linalg.eigh_generalized, a[0], b)
+    assert_close(a[0] @ v[0], b[0] @ v[0] * w[0])
+    assert_close(v[0].conj().T @ b[0] @ v[0], np.eye(3, dtype=complex))
+    assert np.isnan(w[1]).all()
+    assert np.isnan(v[1]).all()
+
+
 @pytest.mark.parametrize("call", AVAILABLE, ids=str)
 @pytest.mark.parametrize(("batch", "n"), [((0,), 3), ((2,), 0)])
 def test_empty_axes(call, batch, n):

@@ -50,6 +50,7 @@ FUNCTIONS = {
     "expmh": (linalg.expmh, REPEATED + INDEFINITE),
     "inverse_root": (lambda x: linalg.powmh(x, -0.5), REPEATED),
     "square": (lambda x: linalg.powmh(x, 2), INDEFINITE),
+    "constant": (lambda x: linalg.powmh(x * torch.tensor([1, 0, 0]).diag().to(x), 0) * x, REPEATED),
     "inverse": (lambda x: linalg.powmh(x, -1), [[-2, -2, 2], [-1, -1, -1]]),
     "positive_part": (lambda x: linalg.powmh(x, 1, floor=0), [[-2, -2, 2], [-1, 3, 3]]),
     "floored": (lambda x: linalg.powmh(x, -0.5, floor=1.2), [*REPEATED, *INDEFINITE]),
@@ -145,6 +146,15 @@ def test_where_a_function_is_not_smooth_its_gradient_is_finite(target):
     # Along a path of constant rank it is exact.
     expected = torch.tensor([[0.25, 0.5, 0.5], [0.5, 0, 0], [0.5, 0, 0]]).to(x)
     assert_close(grad(linalg.sqrtmh(x).sum(), x)[0][0], expected)
+
+
+@on_devices
+def test_a_compiled_power_follows_its_arguments(target):
+    torch.compiler.reset()
+    compiled = torch.compile(linalg.powmh, fullgraph=True, dynamic=True, backend="eager")
+    x = target.put(with_eigenvalues(REPEATED))
+    for p, floor in ((0.3, 1.5), (-0.5, 1.5), (-0.5, 2.5)):
+        assert_close(compiled(x, p, floor=floor), linalg.powmh(x, p, floor=floor))
 
 
 @on_devices

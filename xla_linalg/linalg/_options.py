@@ -1,6 +1,5 @@
 """Checks on the arguments that are not arrays. Each returns a plain, hashable value."""
 
-import math
 import operator
 from collections.abc import Sequence
 from numbers import Real
@@ -33,7 +32,7 @@ def integers(function: str, name: str, value: object) -> tuple[int, ...]:
 def real(function: str, name: str, value: object) -> float:
     if not isinstance(value, Real):
         raise TypeError(f"{function}: {name} must be a real number, but got {value!r}.")
-    if math.isnan(value):
+    if value != value:  # With dynamic shapes, torch.compile cannot trace math.isnan.
         raise ValueError(f"{function}: {name} must be a number, but got NaN.")
     return float(value)
 

@@ -42,16 +42,16 @@ def scaled_exponential(
     more = xp.ceil(xp.log2(at_least(xp, growth, 2.0**-_MOST_SPARED)))
     squarings = at_least(xp, first + more, 0.0)
     rescale = (2.0 ** (first - squarings))[..., None, None]
-    x, square, cube = x * rescale, square * rescale**2, cube * rescale**3
-
-    def three_terms(k: int) -> Array:
-        low, middle, high = (1 / math.factorial(k + j) for j in range(3))
-        return square * high + x * middle + identity * low
-
+    # One array at a time, which bounds the scratch memory.
+    x = x * rescale
+    square = square * rescale**2
+    cube = cube * rescale**3
     degree = _DEGREE[limits.bits]
-    total = cube * (1 / math.factorial(degree)) + three_terms(degree - 3)
-    for k in range(degree - 6, -1, -3):
-        total = product(total, cube) + three_terms(k)
+    total = cube * (1 / math.factorial(degree))
+    for k in reversed(range(degree)):
+        total = total + (identity, x, square)[k % 3] * (1 / math.factorial(k))
+        if k and k % 3 == 0:
+            total = product(total, cube)
     return total, squarings
 
 

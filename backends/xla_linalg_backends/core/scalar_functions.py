@@ -110,6 +110,8 @@ class Power(ScalarFunction):
         return xp.sqrt(x) if self.p == 0.5 else x**self.p
 
     def slope(self, xp: Any, low: Array, high: Array) -> Array:
+        if self.p == 0:
+            return low * 0
         if self.p == 0.5:
             roots = xp.sqrt(low) + xp.sqrt(high)
             return xp.where(roots == 0, 0, 1 / roots)

@@ -6,6 +6,7 @@ from .kernel import Kernel, power_of_two_from, rounded_up
 ROUTINES = ("matrix_exp", "squarings")
 
 _LANE_BYTES = 128  # of the rows that a lane holds. It keeps four such sets in registers.
+_MOST_LANES = 16  # Unrolled for 32x32, the kernel takes five seconds to compile.
 # By the bytes of an element. Beyond this order cuBLAS, which has the whole GPU, does the products.
 _LARGEST_IN_A_BLOCK = {4: 160, 8: 128, 16: 96}
 _PATCH = 4  # `side` of block/padded.hpp
@@ -18,7 +19,7 @@ def select(call: Call, shared_bytes: int) -> Kernel | None:
     n, item_bytes = call.columns, call.item_bytes
     if call.routine == "squarings":
         return _in_a_block(call, shared_bytes, squares_only=True)
-    if n * item_bytes <= _LANE_BYTES:
+    if n <= _MOST_LANES and n * item_bytes <= _LANE_BYTES:
         lanes = 1 if n * n * item_bytes <= _LANE_BYTES else power_of_two_from(n)
         team = "one thread" if lanes == 1 else f"{lanes} lanes"
         reason = f"each matrix fits our kernel, in {team}"

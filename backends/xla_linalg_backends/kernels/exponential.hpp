@@ -21,6 +21,10 @@ struct Taylor {
   struct Terms {
     Real low, middle, high;
 
+    INLINE Terms for_multiple(Real factor) const {
+      return {low, middle * factor, high * factor * factor};
+    }
+
     INLINE T add_to(T sum, bool on_diagonal, T x, T square) const {
       sum = add_scaled(add_scaled(sum, square, high), x, middle);
       return add(sum, T{on_diagonal ? low : Real(0)});
@@ -60,13 +64,13 @@ struct Halvings {
 
   bool finite;
   int count;
-  Real factor;  // of the latest step
+  Real factor;  // of the latest step. The first turns a matrix that is not finite to NaN.
 
   // From the `exponent_bits` of the largest entry.
   INLINE explicit Halvings(int bits) : finite(bits != exponent_bits(infinity<Real>())) {
     const Scaling<Real> scaling(max(bits, exponent_bits(Real(1))));
     count = finite ? scaling.exponent : 0;
-    factor = scaling.factor;
+    factor = finite ? scaling.factor : not_a_number<Real>();
   }
 
   // From the `exponent_bits` of the two norms.

@@ -62,4 +62,4 @@ def matrix_exp(library: Library, x: Array) -> Array:
     for step in range(most):
         unfinished = xp.where(squarings > step, y, 0)  # An overflow would spoil the gradient.
         y = xp.where(squarings > step, unfinished @ unfinished, y)
-    return xp.where(squarings > most, y * math.nan, y)
+    return y * xp.where(squarings > most, math.nan, xp.ones_like(squarings))

@@ -13,6 +13,8 @@ from ._table import older, require, serves, theirs
 
 # By device: the least batch and the longest axis at which our product is the faster.
 _SMALL_PRODUCTS = {"cpu": (256, 8), "cuda": (1024, 16)}
+# The same for matrix_exp, which has a kernel of its own only on a GPU.
+_EXPONENTIALS = {"cpu": (4096, 64), "cuda": (1, 64)}
 
 
 @serves(theirs.cond)
@@ -52,6 +54,9 @@ def _matrix_power(ours: Ours, input: Tensor, n: int) -> Any:
 
 @serves(theirs.matrix_exp, *older("matrix_exp"))
 def _matrix_exp(ours: Ours, input: Tensor) -> Any:
+    least_batch, largest = _EXPONENTIALS.get(input.device.type, (0, 0))
+    require(input.ndim >= 2 and input.shape[-1] <= largest)
+    require(math.prod(input.shape[:-2]) >= least_batch)
     return ours(linalg.matrix_exp, input)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from ..arrays import adjoint, identity_like, is_complex, without_repeats
+from ..arrays import adjoint, hermitian_part, is_complex, without_repeats
 from ..backend import Backend
 from ..cholesky import CHOLESKY
 from ..operation import Composite, Part, Primitive
@@ -21,11 +21,9 @@ _WITH_L, _WITH_ADJOINT = (False, False, False), (False, False, True)
 
 def _mirrored(backend: Backend, a: Array) -> Array:
     xp, distinct = backend.xp, without_repeats(backend, a, core_rank=2)
-    strict = xp.tril(distinct, k=-1)
-    if is_complex(xp, a):
-        whole = xp.where(identity_like(xp, a) == 1, distinct.real, strict + adjoint(xp, strict))
-    else:
-        whole = xp.tril(distinct) + strict.mT
+    lower, strict = xp.tril(distinct), xp.tril(distinct, k=-1)
+    # The longer way also drops the imaginary parts on the diagonal.
+    whole = hermitian_part(xp, lower + strict) if is_complex(xp, a) else lower + strict.mT
     return whole if distinct is a else xp.broadcast_to(whole, a.shape)
 
 

@@ -19,16 +19,23 @@ struct Padded {
 
   // The room's matrix at this place.
   INLINE Padded(char* room, int n, int place) : order(ceil_div(n, side) * side) {
-    pieces = reinterpret_cast<Piece*>(room) + Index(place) * order * (order / width);
+    pieces = reinterpret_cast<Piece*>(room) + Index(place) * order * pitch();
   }
 
-  INLINE Piece& piece(int i, int j) const { return pieces[(Index(i) * order + j) / width]; }
+  INLINE int pitch() const { return unsigned(order) / width; }
+  INLINE Piece& piece(int i, int j) const {
+    return pieces[Index(i) * pitch() + unsigned(j) / width];
+  }
   INLINE T& operator()(int i, int j) const { return piece(i, j).at[unsigned(j) % width]; }
 
   // Sets each entry to `entry(i, j)`, and ends with a barrier.
   template <class Entry>
   INLINE void assign(Entry entry) const {
-    transfer(order, order, entry, [&](int i, int j, T value) { (*this)(i, j) = value; });
+#pragma unroll 1
+    for (int i = warp_index(); i < order; i += warps()) {
+#pragma unroll 1
+      for (int j = warp::lane(); j < order; j += 32) (*this)(i, j) = entry(i, j);
+    }
     sync();
   }
 
@@ -47,9 +54,9 @@ struct Padded {
 
   // Becomes the product of two other matrices, and ends with a barrier.
   INLINE void assign_product(const Padded& left, const Padded& right) const {
-    const int across = order / side;
+    const unsigned across = order / side;
 #pragma unroll 1
-    for (Index patch = thread(); patch < Index(across) * across; patch += size()) {
+    for (unsigned patch = thread(); patch < across * across; patch += size()) {
       sum_patch(left, right, patch / across * side, patch % across * side);
     }
     sync();
@@ -58,16 +65,15 @@ struct Padded {
  private:
   INLINE void sum_patch(const Padded& left, const Padded& right, int top, int first) const {
     constexpr int span = side / width;
-    const int pitch = order / width;
     const Piece *rows = &left.piece(top, 0), *columns = &right.piece(0, first);
     Piece sums[side][span] = {};
 #pragma unroll 1
-    for (int c = 0; c < pitch; ++c) {
+    for (int c = 0; c < pitch(); ++c) {
       Piece a[side];
 #pragma unroll
-      for (int r = 0; r < side; ++r) a[r] = rows[r * pitch + c];
+      for (int r = 0; r < side; ++r) a[r] = rows[r * pitch() + c];
 #pragma unroll
-      for (int k = 0; k < width; ++k, columns += pitch) {
+      for (int k = 0; k < width; ++k, columns += pitch()) {
 #pragma unroll
         for (int s = 0; s < span; ++s) add_products(sums, s, a, k, columns[s]);
       }

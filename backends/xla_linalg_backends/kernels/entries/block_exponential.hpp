@@ -66,9 +66,7 @@ struct BlockExponential {
     cube.assign([&](int i, int j) { return scale(cube(i, j), factor * factor * factor); });
 #pragma unroll 1
     for (int k = Taylor<T>::degree - 3;; k -= 3) {
-      auto terms = Taylor<T>::terms(k);
-      terms.middle *= factor;
-      terms.high *= factor * factor;
+      const auto terms = Taylor<T>::terms(k).for_multiple(factor);
       const bool first = k == Taylor<T>::degree - 3;
       const Matrix before = first ? cube : pair.sum;
       const Real weight = first ? Taylor<T>::leading : Real(1);

@@ -83,7 +83,6 @@ struct Exponential {
     for (int r = 0; r < held; ++r) tile.read_row(Share::slot(0), Rows::row(r), x.at[r]);
     Halvings<T> halvings(x.largest_bits());
     Rows sum = polynomial(x, halvings, tile);
-    if (!halvings.finite) Rows::each([&](int r, int j) { sum.at[r][j] = not_a_number<T>(); });
     share.write_info(arguments.info, 0, halvings.finite ? 0 : n + 1);
 
     const int squarings = share.has(0) ? halvings.count : 0;
@@ -100,17 +99,17 @@ struct Exponential {
   static INLINE Rows polynomial(Rows& x, Halvings<T>& halvings, Shared& tile) {
     x.scale_by(halvings.factor);
     x.publish(tile);
-    Rows square = x.times(tile), sum = square.times(tile);
+    Rows square = x.times(tile);
+    Team::sync();  // Or the compiler would keep the whole tile in registers for the next product.
+    Rows sum = square.times(tile);
     halvings.refine(square.norm_bits(), sum.norm_bits());
     const Real factor = halvings.factor;
-    x.scale_by(factor);
-    square.scale_by(factor * factor);
     sum.scale_by(factor * factor * factor);
     sum.publish(tile);
     sum.scale_by(Taylor<T>::leading);
 #pragma unroll 1
     for (int k = Taylor<T>::degree - 3;; k -= 3) {
-      const auto terms = Taylor<T>::terms(k);
+      const auto terms = Taylor<T>::terms(k).for_multiple(factor);
       Rows::each([&](int r, int j) {
         sum.at[r][j] = terms.add_to(sum.at[r][j], Rows::row(r) == j, x.at[r][j], square.at[r][j]);
       });
