@@ -43,15 +43,6 @@ struct Taylor {
       return k == K ? these : terms<K - 3>(k);
     }
   }
-
- private:
-  static INLINE T add_scaled(T sum, T x, Real factor) {
-    if constexpr (is_complex<T>) {
-      return {fma(x.re, factor, sum.re), fma(x.im, factor, sum.im)};
-    } else {
-      return fma(x, factor, sum);
-    }
-  }
 };
 
 // Scales a matrix in two steps: first so that its cube cannot overflow, and then by what the norms
