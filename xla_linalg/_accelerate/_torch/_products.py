@@ -17,6 +17,8 @@ _SMALL_ON_CPU = 256, 8
 # H100, us for x @ x without and with us, at a batch of 16384 and of 65536. float32, n = 4: 59/71,
 # 110/68; n = 8: 73/69, 156/72; n = 16: 69/69, 195/112. complex64, n = 4 or 8: 90/69 (4096: 44/68).
 _SMALL_ON_CUDA = 16384, 16
+# The same by device for matrix_exp, which has a kernel of its own only on a GPU.
+_EXPONENTIALS = {"cpu": (4096, 64), "cuda": (1, 64)}
 
 
 @serves(theirs.cond)
@@ -55,6 +57,14 @@ def _norm(
 def _matrix_power(ours: Ours, input: Tensor, n: int) -> Any:
     require(not autocasts(input))  # torch lowers the precision of the products within it.
     return ours(linalg.matrix_power, input, n)
+
+
+@serves(theirs.matrix_exp, *older("matrix_exp"))
+def _matrix_exp(ours: Ours, input: Tensor) -> Any:
+    least_batch, largest = _EXPONENTIALS.get(input.device.type, (0, 0))
+    require(input.ndim >= 2 and input.shape[-1] <= largest)
+    require(math.prod(input.shape[:-2]) >= least_batch)
+    return ours(linalg.matrix_exp, input)
 
 
 @serves(theirs.cross)
