@@ -6,6 +6,8 @@ import pytest
 import torch
 
 from xla_linalg import errstate, linalg
+from xla_linalg_backends.core.pivot_ratio import PIVOT_RATIO
+from xla_linalg_backends.torch import BACKEND
 
 from ..support import targets
 from ..support.families import DTYPES
@@ -48,7 +50,10 @@ class KernelCall(NamedTuple):
             errstate("nan"),  # Nothing writes the failure codes, so nothing may read them.
         ):
             patch.setattr(targets.LAPACK, IdleLapack)
-            getattr(linalg, self.name)(*arrays, **(self.options or {}))
+            if self.name == "pivot_ratio":  # Only `accelerate` calls it.
+                BACKEND.run(PIVOT_RATIO, *arrays)
+            else:
+                getattr(linalg, self.name)(*arrays, **(self.options or {}))
         assert target.launched, "the call reached no kernel"
         return [launch for launch in target.launched if launch != targets.VENDOR_CALL]
 
@@ -108,6 +113,7 @@ SPREAD = [
     KernelCall("matmul", "complex128", [(32, 32), (32, 32)]),
     *in_each_dtype("lu_factor", lambda n: [(n, n)], (16, 3, 9, 2)),
     *in_each_dtype("lu_solve", lambda n: [(n, n), (n,), (n, 1)], (32, 4, 9, 1), adjoint=True),
+    *in_each_dtype("pivot_ratio", lambda n: [(n, n)], (13, 3, 4, 2)),
     *in_each_dtype("cholesky_solve", lambda n: [(n, 3), (n, n)], (17, 2, 5, 8)),
     *in_each_dtype("qr", lambda n: [(n, 7)], (32, 7, 3, 20), mode="complete"),
     *in_each_dtype("ormqr", lambda n: [(n, n), (n,), (2, n)], (4, 32, 9, 3), left=False),

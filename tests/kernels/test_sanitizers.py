@@ -29,6 +29,7 @@ SELECTION = {
         f"False-17-float32-{HOST}",
         f"True-33-complex64-{HOST}",
     ],
+    "accelerate/test_pivot_ratio.py::test_ratios": [f"13-float64-{HOST}"],
     "test_accuracy_direct.py::test_inv": [f"{HOST}-complex128-32"],
     "test_accuracy_direct.py::test_solve_any_number_of_columns": [f"{HOST}-129-float32"],
     "test_accuracy_direct.py::test_matmul": [

@@ -74,6 +74,8 @@ def select(call: Call) -> Kernel | None:
             return _square("Det", call)
         case "lu_factor" if m == n:
             return _square("LuFactor", call, like="Det")
+        case "pivot_ratio":
+            return _square("PivotRatio", call, like="Det")
         case "cholesky":
             return _square("CholeskyFactor", call)
         case "solve" if call.sides == 1:
