@@ -14,6 +14,8 @@ from ..support.families import well_conditioned
 from ..support.processes import ENVIRONMENT, ROOT
 
 SPECTRAL = {"svd", "svdvals", "pinv", "matrix_rank", "eig", "eigvals", "eigh", "eigvalsh"}
+SPECTRAL |= {"eigh_generalized", "eigvalsh_generalized", "polar", "nearest_rotation"}
+SPECTRAL |= {"sqrtmh", "logmh", "expmh", "powmh"}
 
 
 def needs_a_spectrum(call):
@@ -55,7 +57,7 @@ def test_large_matrices_replay(target, gpu, n, dtype):
     a = well_conditioned((1, n, n), dtype)
     for call in CALLS:
         if not needs_a_spectrum(call):
-            given = {"a": a, "h": a, "f": a}
+            given = {"a": a, "h": a, "f": a, "s": a}
             operands = [
                 given[kind] if kind in given else Call("", kind).arrays((1,), n, dtype)[0]
                 for kind in call.operands

@@ -13,6 +13,7 @@ pytestmark = targets.only(["torch-cuda-kernels"])
 # These take a spectrum, and so wait for the device: see test_graphs.py.
 SPECTRAL = ("eig", "svd", "pinv", "lstsq", "norm-nuc", "matrix_norm-nuc", "matrix_norm-2")
 SPECTRAL += ("matrix_norm--2", "cond-nuc", "cond--2")
+SPECTRAL += ("polar", "nearest_rotation", "sqrtmh", "logmh", "expmh", "powmh")
 SYNC_FREE = [case for case in CASES if not case.name.startswith(SPECTRAL) and case.name != "cond"]
 
 

@@ -11,7 +11,7 @@ from ..core.dtypes import INTEGERS, ITEM_BYTES, Domain
 from ..core.operation import Composed, Primitive
 from ..core.shapes import Problem
 from ..core.types import Array, Layout, Options, Outcome, Route, Runner
-from . import block_tuning, spectral_tuning, warp_tuning
+from . import block_tuning, exponential_tuning, spectral_tuning, warp_tuning
 from .kernel import Kernel
 from .launch_plan import Launcher, plan_launch, runner
 from .vendor import staging
@@ -56,6 +56,8 @@ class CudaKernels:
             return self._spectrum(call, backend, primitive, problem, layouts)
         select = staging.select if call.routine in staging.ROUTINES else warp_tuning.select
         kernel = select(call) if call.dtype in ITEM_BYTES else None
+        if call.routine in exponential_tuning.ROUTINES:
+            kernel = exponential_tuning.select(call, self.launcher.shared_bytes)
         if kernel is None and call.routine == "matmul":
             return self._large_product(backend, primitive, problem, layouts)
         if kernel is None and primitive.composed:
