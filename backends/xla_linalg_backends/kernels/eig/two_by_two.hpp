@@ -1,0 +1,44 @@
+// The eigenvalues of a block on the diagonal.
+#pragma once
+
+#include "numbers.hpp"
+
+namespace xla_linalg::eig {
+
+// Of [[a, b], [c, d]], where c is not tiny, so that no underflow matters.
+template <class T>
+struct TwoByTwo {
+  using Real = RealOf<T>;
+
+  // `nearer` is the one nearer d. Of a real block's conjugate pair, it is the one below the axis.
+  ComplexOf<T> farther, nearer;
+  // farther - d, free of cancellation. With c below it, it is the eigenvector of `farther`.
+  ComplexOf<T> offset;
+
+  INLINE TwoByTwo(T a, T b, T c, T d) {
+    const T half_gap = scale(subtract(a, d), Real(0.5)), coupling = multiply(b, c);
+    const T discriminant = add_product(coupling, half_gap, half_gap);
+    if constexpr (is_complex<T>) {
+      const T root = square_root(discriminant);
+      const auto opposed = real_part(multiply(conjugate(half_gap), root)) < 0;
+      offset = add(half_gap, choose(opposed, negate(root), root));
+      nearer = subtract(d, quotient_or_zero(coupling, offset));
+      farther = add(d, offset);
+    } else {
+      const Real root = sqrt(fabs(discriminant));
+      const auto paired = discriminant < 0;
+      const Real apart = half_gap + choose(half_gap < 0, -root, root);
+      offset = {choose(paired, half_gap, apart), choose(paired, root, Real(0))};
+      farther = {d + offset.re, offset.im};
+      nearer = {choose(paired, farther.re, d - quotient_or_zero(coupling, apart)), -offset.im};
+    }
+  }
+
+  // The block that ends at entry (k, k).
+  template <class Matrix>
+  static INLINE TwoByTwo ending_at(Matrix h, int k) {
+    return {h(k - 1, k - 1), h(k - 1, k), h(k, k - 1), h(k, k)};
+  }
+};
+
+}  // namespace xla_linalg::eig

@@ -1,0 +1,157 @@
+// Eigenvectors from a Schur form, a thread to a vector.
+#pragma once
+
+#include "packed_vector.hpp"
+#include "two_by_two.hpp"
+
+namespace xla_linalg::eig {
+
+constexpr int spare_rows = 2;
+
+// The Schur form t must have `spare_rows` more rows in memory. Its eigenvectors make an upper
+// triangle, whose transpose then fits below the subdiagonal.
+template <class T, class Team>
+struct Eigenvectors {
+  using Real = RealOf<T>;
+  using Int = IntOf<T>;
+  using Bool = BoolOf<T>;
+  using Value = ComplexOf<T>;
+
+  View<T> t, z;
+  const Value* values;
+
+  // Replaces the Schur vectors z by packed unit eigenvectors. Collective, between barriers.
+  INLINE void compute() const {
+    const View<T> x = t.from(spare_rows, 0).transposed();
+    Team::share(0, t.rows, [&](int j) { substitute({x, values, j}); });
+    Team::sync();
+    Team::share(0, t.rows, [&](int i) { multiply_row(i, x); });
+    Team::sync();
+    Team::share(0, t.rows, [&](int j) { normalize({z, values, j}); });
+    Team::sync();
+  }
+
+ private:
+  // pivot x[i] = side
+  struct Equation {
+    Value pivot, side;
+  };
+
+  static INLINE Equation either(Bool condition, const Equation& a, const Equation& b) {
+    return {choose(condition, a.pivot, b.pivot), choose(condition, a.side, b.side)};
+  }
+
+  // Solves (t - value) x = 0 from the bottom. No pivot is below `tiny`, and x is scaled down
+  // whenever an entry passes 2^20, so no quotient comes near overflow.
+  INLINE void substitute(const PackedVector<T>& x) const {
+    if (!any(x.stored)) return;
+    const int j = x.j;
+    const Value value = values[j];
+    const Real least_pivot = larger(epsilon<Real>() * taxicab_norm(value), tiny<Real>());
+
+    Real last = 1;  // x[j], which is real
+    Value before_last{};
+    if constexpr (!is_complex<T>) {
+      if (any(x.paired)) {
+        const Value offset = TwoByTwo<T>::ending_at(t, j).offset;
+        const Real factor = Split<Real>(taxicab_norm(offset) + fabs(t(j, j - 1))).factor;
+        last = choose(x.paired, t(j, j - 1) * factor, last);
+        before_last = scale(conjugate(offset), factor);
+      }
+    }
+
+    // Row i, with the entries from `known` on moved to the right.
+    const auto row = [&](int i, int known) {
+      Value sum = as_complex(scale(t(i, j), last));
+#pragma unroll 2
+      for (int k = known; k < j; ++k) sum = add_multiple(sum, t(i, k), x[k]);
+      return Equation{subtract(as_complex(t(i, i)), value), negate(sum)};
+    };
+
+    // The pivot row of a 2 x 2 block waits a step, and has the block's lower unknown times `link`.
+    Bool waits = false;
+    Equation waiting{};
+    Value link{};
+    // Starting from the last row keeps a team's threads on the same one.
+    for (int i = t.rows - 2; i >= 0; --i) {
+      if (i >= j) continue;
+      Equation equation = waiting;
+      if (any(!waits)) equation = either(waits, waiting, row(i, i + 1));
+      if constexpr (!is_complex<T>) {
+        waits = i > 0 ? t(i, i - 1) != 0 : Bool(false);
+        if (any(waits)) {
+          waiting = row(i - 1, i + 1);
+          equation = either(waits, eliminate(i, equation, waiting, link), equation);
+        }
+      }
+      const Bool too_small = taxicab_norm(equation.pivot) < least_pivot;
+      const Value pivot = choose(too_small, as_complex(least_pivot), equation.pivot);
+      Value entry = Divisor<Value>::of(pivot).divide(equation.side);
+      if (i == j - 1) entry = choose(x.paired, before_last, entry);
+
+      const Bool too_large = taxicab_norm(entry) > Real(0x1p20);
+      if (any(too_large)) {
+        const Real factor = choose(too_large, Split<Value>(entry).factor, Real(1));
+        for (int k = i + 1; k < j; ++k) x.set(k, scale(x[k], factor));
+        last = last * factor;
+        entry = scale(entry, factor);
+        waiting.side = scale(waiting.side, factor);
+      }
+      x.set(i, entry);
+      waiting.side = subtract_product(waiting.side, link, entry);
+    }
+    store_if(x.stored, x.columns(j, j), T{last});
+  }
+
+  // Gaussian elimination with row pivoting in the block that ends at row i. Returns the equation of
+  // x[i], and leaves the pivot row in `upper` and `link`.
+  INLINE Equation eliminate(int i, Equation lower, Equation& upper, Value& link) const {
+    Value below = as_complex(t(i, i - 1));
+    link = as_complex(t(i - 1, i));
+    const Bool exchanged = taxicab_norm(below) > taxicab_norm(upper.pivot);
+    swap_if(exchanged, upper.pivot, below);
+    swap_if(exchanged, link, lower.pivot);
+    swap_if(exchanged, upper.side, lower.side);
+    const Value multiplier = Divisor<Value>::of(upper.pivot).divide(below);
+    return {subtract_product(lower.pivot, multiplier, link),
+            subtract_product(lower.side, multiplier, upper.side)};
+  }
+
+  // Row i of z x, in place.
+  INLINE void multiply_row(int i, View<T> x) const {
+    for (int j = t.rows - 1; j >= 0; --j) {
+      T sum{};
+#pragma unroll 4
+      for (int k = 0; k <= j; ++k) sum = add_product(sum, z(i, k), x(k, j));
+      z(i, j) = sum;
+    }
+  }
+
+  // To length 1, with its largest entry real and positive.
+  INLINE void normalize(const PackedVector<T>& v) const {
+    if (!any(v.stored)) return;
+    const int n = t.rows;
+    Int bits = 0;
+    for (int i = 0; i < n; ++i) bits = max(bits, exponent_bits(v[i]));
+    const Real factor = Scaling<Real>(bits).factor;
+    Real squares = 0, peak_square = 0;
+    Value peak{};
+    Int peak_row = 0;
+    for (int i = 0; i < n; ++i) {
+      const Value entry = scale(v[i], factor);
+      const Real square = squared_modulus(entry);
+      const Bool higher = square > peak_square;
+      squares += square;
+      peak_square = choose(higher, square, peak_square);
+      peak = choose(higher, entry, peak);
+      peak_row = choose(higher, Int(i), peak_row);
+    }
+    const Value turn = scale(conjugate(peak), Real(1) / sqrt(squares * peak_square));
+    const Value turned_peak = as_complex(sqrt(peak_square / squares));
+    for (int i = 0; i < n; ++i) {
+      v.set(i, choose(peak_row == i, turned_peak, multiply(scale(v[i], factor), turn)));
+    }
+  }
+};
+
+}  // namespace xla_linalg::eig
