@@ -71,37 +71,22 @@ struct Schur {
     return block.last == 0;
   }
 
-  // A conjugate pair has the positive imaginary part first.
-  INLINE void read_values(Value* values) const {
+  // Reads the eigenvalues, and splits each 2 x 2 block in which they are real. A conjugate pair has
+  // the positive imaginary part first.
+  INLINE void finish(Value* values) const {
     Team::share(0, h.rows, [&](int k) { values[k] = as_complex(h(k, k)); });
     Team::sync();
     if constexpr (!is_complex<T>) {
-      Team::share(1, h.rows, [&](int k) {
-        const Bool coupled = h(k, k - 1) != 0;
-        if (!any(coupled)) return;
-        const auto block = TwoByTwo<T>::ending_at(h, k);
-        store_if(coupled, values[k - 1], block.farther);
-        store_if(coupled, values[k], block.nearer);
-      });
-      Team::sync();
-    }
-  }
-
-  // Makes each block triangular whose eigenvalues are real.
-  INLINE void split_real_blocks(const Value* values) const {
-    for (int k = 0; k + 1 < h.rows; ++k) {
-      const Bool splits = h(k + 1, k) != 0 && values[k].im == 0;
-      if (!Team::anywhere(splits)) continue;
-      const T offset = TwoByTwo<T>::ending_at(h, k + 1).offset.re;
-      const auto reflector =
-          ShortReflector<T>::of(choose(splits, offset, T{}), choose(splits, h(k + 1, k), T{}), T{});
-      Team::sync();
-      transform(reflector, k, 0, h.rows);
-      Team::sync();
-      if (Team::leads()) {
-        store_if(splits, h(k, k), values[k].re);
-        store_if(splits, h(k + 1, k), T{});
-        store_if(splits, h(k + 1, k + 1), values[k + 1].re);
+      for (int k = 0; k + 1 < h.rows; ++k) {
+        const Bool coupled = h(k + 1, k) != 0;
+        if (!Team::anywhere(coupled)) continue;
+        const TwoByTwo<T> block(h(k, k), h(k, k + 1), h(k + 1, k), h(k + 1, k + 1));
+        if (Team::leads()) {
+          store_if(coupled, values[k], block.farther);
+          store_if(coupled, values[k + 1], block.nearer);
+        }
+        const Bool splits = coupled && block.offset.im == 0;
+        if (z.rows > 0 && Team::anywhere(splits)) split(k, block, splits);
       }
       Team::sync();
     }
@@ -203,6 +188,20 @@ struct Schur {
       }
       Team::sync();
     }
+  }
+
+  INLINE void split(int k, const TwoByTwo<T>& block, Bool wanted) const {
+    const auto reflector = ShortReflector<T>::of(choose(wanted, block.offset.re, T{}),
+                                                 choose(wanted, h(k + 1, k), T{}), T{});
+    Team::sync();
+    transform(reflector, k, 0, h.rows);
+    Team::sync();
+    if (Team::leads()) {
+      store_if(wanted, h(k, k), block.farther.re);
+      store_if(wanted, h(k + 1, k), T{});
+      store_if(wanted, h(k + 1, k + 1), block.nearer.re);
+    }
+    Team::sync();
   }
 
   // Reflects the rows from k on, and after a barrier the columns, between `begin` and `end`.

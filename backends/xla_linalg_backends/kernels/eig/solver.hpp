@@ -100,11 +100,8 @@ class Solver {
     reduce_to_hessenberg<Team>(h_, z_);
     const Schur<T, Team> schur{h_, z_};
     const Bool converged = schur.iterate();
-    schur.read_values(values_);
-    if (z_.rows > 0) {
-      if constexpr (!is_complex<T>) schur.split_real_blocks(values_);
-      Eigenvectors<T, Team>{h_, z_, values_}.compute();
-    }
+    schur.finish(values_);
+    if (z_.rows > 0) Eigenvectors<T, Team>{h_, z_, values_}.compute();
     return converged;
   }
 

@@ -5,7 +5,8 @@
 
 namespace xla_linalg::eig {
 
-// Of [[a, b], [c, d]], where c is not tiny, so that no underflow matters.
+// Of [[a, b], [c, d]], where c is not tiny, so that no underflow matters. Near a double root, a
+// compiler that fuses other products gets another half of the digits: never mix two evaluations.
 template <class T>
 struct TwoByTwo {
   using Real = RealOf<T>;
@@ -32,12 +33,6 @@ struct TwoByTwo {
       farther = {d + offset.re, offset.im};
       nearer = {choose(paired, farther.re, d - quotient_or_zero(coupling, apart)), -offset.im};
     }
-  }
-
-  // The block that ends at entry (k, k).
-  template <class Matrix>
-  static INLINE TwoByTwo ending_at(Matrix h, int k) {
-    return {h(k - 1, k - 1), h(k - 1, k), h(k, k - 1), h(k, k)};
   }
 };
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "packed_vector.hpp"
-#include "two_by_two.hpp"
 
 namespace xla_linalg::eig {
 
@@ -53,10 +52,10 @@ struct Eigenvectors {
     Value before_last{};
     if constexpr (!is_complex<T>) {
       if (any(x.paired)) {
-        const Value offset = TwoByTwo<T>::ending_at(t, j).offset;
+        const Value offset{(t(j - 1, j - 1) - t(j, j)) * Real(0.5), value.im};  // value - t(j, j)
         const Real factor = Split<Real>(taxicab_norm(offset) + fabs(t(j, j - 1))).factor;
         last = choose(x.paired, t(j, j - 1) * factor, last);
-        before_last = scale(conjugate(offset), factor);
+        before_last = scale(offset, factor);
       }
     }
 
