@@ -69,7 +69,7 @@ def test_running_out_of_rounds_fails_that_matrix_alone(target, monkeypatch, impa
     """No known input needs all the rounds, so this build allows none."""
     monkeypatch.setattr(extension, "_library", lambda instruction_set: impatient_library)
     a = np.stack([np.diag([3, 1, 2]), np.ones((3, 3)) + np.eye(3), np.eye(3)]).astype("float32")
-    for function in (linalg.eigh, linalg.svd):
+    for function in (linalg.eigh, linalg.svd, linalg.eig):
         with errstate("nan"):
             for y in target.run(function, a):
                 assert_all_nan(y[1])
@@ -81,6 +81,6 @@ def test_running_out_of_rounds_fails_that_matrix_alone(target, monkeypatch, impa
 @pytest.fixture
 def impatient_library(tmp_path):
     package = shutil.copytree(PACKAGE, tmp_path / "package", ignore=shutil.ignore_patterns("*.so"))
-    band = package / "kernels" / "serial" / "band.hpp"
-    band.write_text(band.read_text().replace("most_rounds = 30", "most_rounds = 0"))
+    for header in (package / "kernels" / name for name in ("serial/band.hpp", "eig/schur.hpp")):
+        header.write_text(header.read_text().replace("most_rounds = 30", "most_rounds = 0"))
     return ctypes.CDLL(build_baseline(tmp_path / "impatient.so", ["float32"], ["-O0"], package))

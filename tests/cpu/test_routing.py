@@ -23,7 +23,10 @@ def is_ours(request, monkeypatch):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(
     "name",
-    ["inv", "det", "slogdet", "cholesky", "qr", "eigh", "eigvalsh", "svd", "svdvals", "pinv"],
+    [
+        *("inv", "det", "slogdet", "cholesky", "qr"),
+        *("eigh", "eigvalsh", "eig", "eigvals", "svd", "svdvals", "pinv"),
+    ],
 )
 @pytest.mark.parametrize(
     ("count", "n", "expected"),

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "entries/cholesky.hpp"
+#include "entries/eig.hpp"
 #include "entries/eigh.hpp"
 #include "entries/lu.hpp"
 #include "entries/matmul.hpp"
@@ -42,6 +43,7 @@ Kernel<T>* new_kernel(const Task& task) {
   if (routine == "qr" || routine == "geqrf") return new Qr<T>(task, routine == "geqrf");
   if (routine == "orgqr") return new Orgqr<T>(task);
   if (routine == "ormqr") return new Ormqr<T>(task);
+  if (routine == "eig" || routine == "eigvals") return new Eig<T>(task, routine == "eig");
   if (routine == "eigh" || routine == "eigvalsh") return new Eigh<T>(task, routine == "eigh");
   if (routine == "svd" || routine == "svdvals") return new Svd<T>(task, routine == "svd");
   if (routine == "matmul") return new Matmul<T>(task);

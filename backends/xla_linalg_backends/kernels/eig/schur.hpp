@@ -61,7 +61,7 @@ struct Schur {
       stalled = choose(next.last == block.last, stalled + 1, Int(0));
       block = next;
       if (round == most_rounds * max(n, 10) || !Team::anywhere(block.last > 0)) break;
-      while (!Team::anywhere(block.last == end - 1)) --end;
+      while (end > 1 && !Team::anywhere(block.last == end - 1)) --end;
       sweep(block, end, shift(block, end, stalled, round));
     }
     // What follows may count on the form even of a matrix that has failed.
@@ -162,7 +162,7 @@ struct Schur {
   // Makes a bulge at the top of the block, and chases it out at the bottom.
   INLINE void sweep(const Block& block, int end, Value shift) const {
     int begin = 0;
-    while (!Team::anywhere(block.first == begin && block.last > 0)) ++begin;
+    while (begin < end && !Team::anywhere(block.first == begin && block.last > 0)) ++begin;
     const bool whole = z.rows > 0;
 #pragma unroll 1
     for (int k = begin; k + 1 < end; ++k) {

@@ -56,7 +56,7 @@ class Solver {
   }
 
  private:
-  // Of n eps |A| |v|. A solution without scales has up to about 3.
+  // Of n eps |A| |v|. Rounding alone seldom reaches it.
   static constexpr int largest_residual = 5;
 
   // A large matrix is scaled down only once it is balanced, or its small entries might be lost.
