@@ -24,7 +24,7 @@ def test_it_runs_nothing_and_names_the_route_that_runs(target, call, n):
 def test_it_says_why(target):
     x = target.put(np.eye(33))
     assert "block" in explain(linalg.inv, x).reason
-    assert "no kernel for eig" in explain(linalg.eig, x).reason
+    assert "no kernel for eig" in explain(linalg.eig, target.put(np.eye(129))).reason
 
 
 @targets.only(targets.GPU_KERNELS)

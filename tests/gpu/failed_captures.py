@@ -13,7 +13,7 @@ from ..support.targets import Target
 target = Target(sys.argv[1], "cuda", "kernels")
 gpu = gpu_of(target)
 (call,) = (call for call in CALLS if str(call) == sys.argv[2])
-arrays = [target.put(x) for x in call.arrays((20,), 4, "float32")]
+arrays = [target.put(x) for x in call.arrays((1,), int(sys.argv[3]), "float32")]
 assert call.on(explain, arrays).blocks_host
 call.on(directly, arrays)
 linalg.det(arrays[0])

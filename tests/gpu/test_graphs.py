@@ -13,14 +13,12 @@ from ..support.calls import CALLS, Call, directly, outputs
 from ..support.families import well_conditioned
 from ..support.processes import ENVIRONMENT, ROOT
 
-SPECTRAL = {"svd", "svdvals", "pinv", "matrix_rank", "eig", "eigvals", "eigh", "eigvalsh"}
-SPECTRAL |= {"eigh_generalized", "eigvalsh_generalized", "polar", "nearest_rotation"}
-SPECTRAL |= {"sqrtmh", "logmh", "expmh", "powmh"}
+BY_SVD = {"svd", "svdvals", "pinv", "matrix_rank", "lstsq", "polar", "nearest_rotation"}
 
 
-def needs_a_spectrum(call):
+def may_block(call, n):
     by_order = (call.options or {}).get("ord") in ("nuc", 2) or str(call) == "cond"
-    return call.name in SPECTRAL or call.name == "lstsq" or by_order
+    return n > 128 if call.name in ("eig", "eigvals") else n > 512 and (call.name in BY_SVD or by_order)
 
 
 def assert_replays(target, gpu, call, first):
@@ -46,30 +44,30 @@ def assert_replays(target, gpu, call, first):
 def test_what_is_said_not_to_block_replays(target, gpu, call, count, n, dtype):
     blocks = call.on(explain, map(target.put, call.arrays((count,), n, dtype))).blocks_host
     if target.has_kernels:
-        assert blocks == needs_a_spectrum(call)
+        assert not blocks
     if not blocks:
         assert_replays(target, gpu, call, call.arrays((count,), n, dtype))
 
 
 @targets.only(targets.BLOCKS + targets.GPU_VENDOR)
-@pytest.mark.parametrize(("n", "dtype"), [(300, "complex64"), (2048, "float32")])
+@pytest.mark.parametrize(("n", "dtype"), [(300, "complex64"), (512, "float32"), (2048, "float32")])
 def test_large_matrices_replay(target, gpu, n, dtype):
     a = well_conditioned((1, n, n), dtype)
     for call in CALLS:
-        if not needs_a_spectrum(call):
-            given = {"a": a, "h": a, "f": a, "s": a}
-            operands = [
-                given[kind] if kind in given else Call("", kind).arrays((1,), n, dtype)[0]
-                for kind in call.operands
-            ]
+        operands = [
+            a if kind in "ahfs" else Call("", kind).arrays((1,), n, dtype)[0]
+            for kind in call.operands
+        ]
+        assert call.on(explain, map(target.put, operands)).blocks_host == may_block(call, n), call
+        if not may_block(call, n):
             assert_replays(target, gpu, call, operands)
 
 
 @targets.only(targets.GPU_KERNELS)
-@pytest.mark.parametrize("call", [call for call in CALLS if needs_a_spectrum(call)], ids=str)
-def test_what_is_said_to_block_cannot_be_captured(target, call):
+@pytest.mark.parametrize(("name", "n"), [("eig", 129), ("svd", 513)])
+def test_what_is_said_to_block_cannot_be_captured(target, name, n):
     """In a process of its own, since a failed capture may leave a library in any state."""
-    command = [sys.executable, "-m", "tests.gpu.failed_captures", target.library, str(call)]
+    command = [sys.executable, "-m", "tests.gpu.failed_captures", target.library, name, str(n)]
     result = subprocess.run(command, cwd=ROOT, env=ENVIRONMENT, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
 

@@ -11,7 +11,8 @@ from ..support.families import gaussian, invertible, well_conditioned
 
 PERIOD = 7
 # For the other functions the libraries loop over the batch, which would take minutes.
-BATCHED_BY_ALL = {*targets.LAUNCHES, "svdvals"} - {"qr", "geqrf", "orgqr", "ormqr"}
+LOOPED = {"qr", "geqrf", "orgqr", "ormqr", "eig", "eigvals", "eigh", "eigvalsh", "svd"}
+BATCHED_BY_ALL = {*targets.LAUNCHES} - LOOPED
 
 
 def repeated(target, x, count):
@@ -94,9 +95,13 @@ def test_one_matrix_against_many_right_hand_sides_is_not_copied(target, gpu, n):
 
 
 @targets.only(targets.GPU_KERNELS)
-def test_workspace_of_many_small_eigh(target, gpu):
-    x = repeated(target, well_conditioned((PERIOD, 3, 3), "float32"), 500_000)
+@pytest.mark.parametrize(("count", "n"), [(2_000_000, 4), (500, 100), (300, 256), (40, 512)])
+def test_workspace_of_eigh(target, gpu, count, n):
+    x = repeated(target, well_conditioned((PERIOD, n, n), "float32"), count)
     assert_bounded(gpu, linalg.eigh, x)
+    values = target.get(linalg.eigh(x).eigenvalues[-PERIOD:])
+    expected = np.linalg.eigvalsh(target.get(x[-PERIOD:]))
+    ratios.assert_small(ratios.values(target.get(x[-PERIOD:]), values, expected))
 
 
 @targets.only(targets.GPU_KERNELS)

@@ -1,5 +1,7 @@
 """A training step can be captured whole, and replayed on new data."""
 
+from functools import partial
+
 import pytest
 import torch
 
@@ -10,12 +12,6 @@ from ..training.cases import CASES
 
 pytestmark = targets.only(["torch-cuda-kernels"])
 
-# These take a spectrum, and so wait for the device: see test_graphs.py.
-SPECTRAL = ("eig", "svd", "pinv", "lstsq", "norm-nuc", "matrix_norm-nuc", "matrix_norm-2")
-SPECTRAL += ("matrix_norm--2", "cond-nuc", "cond--2")
-SPECTRAL += ("polar", "nearest_rotation", "sqrtmh", "logmh", "expmh", "powmh")
-SYNC_FREE = [case for case in CASES if not case.name.startswith(SPECTRAL) and case.name != "cond"]
-
 
 def warm_up(gpu, step):
     gpu.synchronize()
@@ -25,7 +21,7 @@ def warm_up(gpu, step):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
-@pytest.mark.parametrize("case", SYNC_FREE, ids=str)
+@pytest.mark.parametrize("case", CASES, ids=str)
 def test_forward_and_backward_replay(target, gpu, case, dtype):
     static = case.tensors(target, dtype, requires_grad=False)
 
@@ -56,6 +52,26 @@ def covariances(count, seed):
     return result
 
 
+def eigenvalue_loss(log_gain, covariances):
+    return (linalg.eigvalsh(covariances * log_gain.exp()) - 3).square().mean()
+
+
+def wide_covariances(count, seed):
+    generator = torch.Generator("cuda").manual_seed(seed)
+    x = torch.randn(count, 100, 100, device="cuda", generator=generator)
+    return x @ x.mT / 100
+
+
+each_workload = pytest.mark.parametrize(
+    ("loss", "batch", "launches"),
+    [
+        (covariance_loss, partial(covariances, 100_000), 3),
+        (eigenvalue_loss, partial(wide_covariances, 500), 1),
+    ],
+    ids=["inverses", "eigenvalues"],
+)
+
+
 def trainer(loss):
     log_gain = torch.zeros((), device="cuda", requires_grad=True)
     optimizer = torch.optim.SGD([log_gain], lr=0.01)
@@ -68,31 +84,41 @@ def trainer(loss):
     return log_gain, step
 
 
-def test_a_step_with_its_optimizer_replays(target, gpu):
-    (log_gain, step), (expected, eager_step) = trainer(covariance_loss), trainer(covariance_loss)
-    data = covariances(100_000, 0)
+@each_workload
+def test_a_step_with_its_optimizer_replays(target, gpu, loss, batch, launches):
+    (log_gain, step), (expected, eager_step) = trainer(loss), trainer(loss)
+    data = batch(0)
     warm_up(gpu, lambda: step(data))
     eager_step(data)
     target.launched.clear()
     replay, _ = gpu.capture(lambda: step(data))
-    assert len(target.launched) == 3
+    assert len(target.launched) == launches
     for seed in (1, 2, 3):
-        data.copy_(covariances(100_000, seed))
+        data.copy_(batch(seed))
         replay()
         eager_step(data)
     assert log_gain > 0
     torch.testing.assert_close(log_gain, expected)
 
 
-def test_reduce_overhead_replays_our_kernels(target, gpu):
+@each_workload
+def test_reduce_overhead_replays_our_kernels(target, gpu, loss, batch, launches):
     torch.compiler.reset()
-    compiled = torch.compile(covariance_loss, fullgraph=True, mode="reduce-overhead")
-    (log_gain, step), (expected, eager_step) = trainer(compiled), trainer(covariance_loss)
+    compiled = torch.compile(loss, fullgraph=True, mode="reduce-overhead")
+    (log_gain, step), (expected, eager_step) = trainer(compiled), trainer(loss)
     for seed in range(5):
-        data = covariances(1000, seed)
+        data = batch(seed)
         eager_step(data)
         target.launched.clear()
         torch.compiler.cudagraph_mark_step_begin()
         step(data)
     assert not target.launched  # By now a graph launches them, and Python does not.
     torch.testing.assert_close(log_gain, expected)
+
+
+def test_reduce_overhead_leaves_out_what_waits(target, gpu):
+    torch.compiler.reset()
+    compiled = torch.compile(lambda x: linalg.svdvals(2 * x) + 1, mode="reduce-overhead")
+    for _ in range(4):
+        x = torch.randn(513, 513, device="cuda")
+        torch.testing.assert_close(compiled(x), linalg.svdvals(2 * x) + 1)

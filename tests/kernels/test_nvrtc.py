@@ -39,7 +39,7 @@ def test_the_spread_has_each_entry_in_every_dtype_and_access(entry):
     assert {dtype for dtype, _ in reached} == set(DTYPES)
     bodies = "".join(body for _, body in reached)
     features = [r"Access<.*, 1>", "batch_rank = [2-9]", "Order::by_", "Order::dense"]
-    if entry.startswith("block_") or entry == "stage.hpp":  # These read by strides alone.
+    if entry.startswith(("block_", "team_", "stage", "eig")):  # These read by strides alone.
         features.remove("Order::dense")
     if entry in ("lu_det.hpp", "unstage.hpp"):  # These read only our own arrays.
         features = ["Order::by_"]

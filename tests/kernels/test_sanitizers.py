@@ -49,6 +49,8 @@ SELECTION = {
     ],
     "test_accuracy_qr.py::test_a_panel_too_tall_for_shared_memory": [f"complex128-{HOST}"],
     "test_accuracy_qr.py::test_ormqr": [f"0-1-7-3-2-140-float32-{HOST}"],
+    "test_accuracy_eig.py::test_hard_matrices": [f"{HOST}-float32-7"],
+    "test_accuracy_eig.py::test_too_little_shared_memory": [f"complex64-33-4-{HOST}"],
     "test_failed_factors.py::test_pivots_that_are_not_lapacks": [f"1-{HOST}-35-float64"],
     "test_matrix_exp.py::test_values": [f"13-float32-{HOST}", f"9-complex128-{HOST}"],
     "test_views.py::test_batches_broadcast": [f"{HOST}-a_batch5-b_shape5-solve"],

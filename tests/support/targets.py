@@ -23,6 +23,7 @@ LAUNCHES = {
     **dict.fromkeys(("inv", "inv_ex", "solve", "solve_ex", "det", "slogdet", "qr"), (1, 2)),
     **dict.fromkeys(("cholesky", "cholesky_ex", "lu_factor", "geqrf", "orgqr", "ormqr"), (1, 1)),
     **dict.fromkeys(("solve_triangular", "lu_solve", "cholesky_solve"), (1, 1)),
+    **dict.fromkeys(("eig", "eigvals"), (1, 1)),
     "inv_slogdet": (1, 3),
     "cholesky_inverse": (2, 1),
     "matmul": (1, 0),
@@ -34,7 +35,6 @@ SIMD_CALLS = {
 }
 LARGEST_IN_A_WARP = 32
 LARGEST_IN_A_LANE = 96
-LARGEST_IN_A_TEAM = 512
 VENDOR_CALL = "vendor"  # stands in `Target.launched` for a call of cuSOLVER
 LAPACK = "xla_linalg_backends.cuda.vendor.lapack.Lapack"
 
@@ -168,16 +168,16 @@ class Target:
             if max(cores) <= LARGEST_IN_A_LANE:
                 assert len(launched) == SIMD_CALLS[name] * served
             return
-        if name in SPECTRA and max(cores) > LARGEST_IN_A_TEAM:
-            return  # See test_accuracy_large_spectra.py.
+        if name in SPECTRA and max(cores) > spectral_tuning.LARGEST:
+            return  # Their tests check these routes by name.
         large = max(cores) > LARGEST_IN_A_WARP
         if VENDOR_CALL in launched:  # It launches kernels to stage, and to repair an LU.
             own = re.compile("stage|block_lu")
             launched = [x for x in launched if x == VENDOR_CALL or not own.search(x.source.entry)]
         assert len(launched) == LAUNCHES[name][large] * served
         if launched and large and self.route in ("vendor", "blocks"):
-            by_vendor = self.route == "vendor" and not name.startswith("svd")
-            assert (launched[0] == VENDOR_CALL) == by_vendor
+            has_vendor = name not in ("eig", "eigvals", "svd", "svdvals")
+            assert (launched[0] == VENDOR_CALL) == (has_vendor and self.route == "vendor")
 
 
 @contextmanager

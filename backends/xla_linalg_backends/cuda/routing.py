@@ -11,7 +11,7 @@ from ..core.dtypes import INTEGERS, ITEM_BYTES, Domain
 from ..core.operation import Composed, Primitive
 from ..core.shapes import Problem
 from ..core.types import Array, Layout, Options, Outcome, Route, Runner
-from . import block_tuning, exponential_tuning, spectral_tuning, warp_tuning
+from . import block_tuning, eig_tuning, exponential_tuning, spectral_tuning, warp_tuning
 from .kernel import Kernel
 from .launch_plan import Launcher, plan_launch, runner
 from .vendor import staging
@@ -54,10 +54,7 @@ class CudaKernels:
         call = describe_call(primitive, problem, layouts[0], options)
         if call.routine in spectral_tuning.ROUTINES:
             return self._spectrum(call, backend, primitive, problem, layouts)
-        select = staging.select if call.routine in staging.ROUTINES else warp_tuning.select
-        kernel = select(call) if call.dtype in ITEM_BYTES else None
-        if call.routine in exponential_tuning.ROUTINES:
-            kernel = exponential_tuning.select(call, self.launcher.shared_bytes)
+        kernel = self._first_choice(call)
         if kernel is None and call.routine == "matmul":
             return self._large_product(backend, primitive, problem, layouts)
         if kernel is None and primitive.composed:
@@ -74,6 +71,15 @@ class CudaKernels:
         if kernel is None:
             return f"we have no kernel for {call.routine} at this size"
         return self._launched(kernel, call, backend, primitive, problem, layouts)
+
+    def _first_choice(self, call: Call) -> Kernel | None:
+        if call.routine in staging.ROUTINES:
+            return staging.select(call)
+        if call.routine in eig_tuning.ROUTINES:
+            return eig_tuning.select(call, self.launcher.shared_bytes, self.launcher.processors)
+        if call.routine in exponential_tuning.ROUTINES:
+            return exponential_tuning.select(call, self.launcher.shared_bytes)
+        return warp_tuning.select(call) if call.dtype in ITEM_BYTES else None
 
     def _spectrum(
         self,

@@ -17,6 +17,7 @@ from ..core.derivatives.table import RULES
 from ..core.errstate import run_checked
 from ..core.operation import Operation
 from ..core.types import Array
+from ..cuda import eig_tuning, spectral_tuning
 from . import BACKEND
 from .autograd import differentiable, has_tangent
 from .tracing import (
@@ -33,11 +34,18 @@ _LIBRARY = torch.library.Library("xla_linalg", "DEF")  # type: ignore[no-untyped
 _KEYS = torch._C.DispatchKey
 _excluding = torch._C._SetExcludeDispatchKeyGuard
 
-# These wait for a GPU, so torch.compile must leave them out of its CUDA graphs.
-_WAITING = {
-    *("eigh", "eigvalsh", "eig", "eigvals", "svd", "full_svd", "svdvals"),
-    *("pinv", "matrix_rank", "adjugate_derivative"),
-    *("hermitian_function", "polar_factor", "eigh_generalized", "eigvalsh_generalized"),
+# Beyond these sizes they may wait for a GPU, so torch.compile must leave them out of its CUDA
+# graphs. The tag that tells it so belongs to an overload.
+_WAITS_BEYOND = {
+    **dict.fromkeys(("eig", "eigvals"), eig_tuning.LARGEST),
+    **dict.fromkeys(
+        (
+            *("eigh", "eigvalsh", "svd", "full_svd", "svdvals", "pinv", "matrix_rank"),
+            *("adjugate_derivative", "hermitian_function", "polar_factor"),
+            *("eigh_generalized", "eigvalsh_generalized"),
+        ),
+        spectral_tuning.LARGEST,
+    ),
 }
 
 
@@ -45,17 +53,26 @@ class Operator:
     def __init__(self, rule: Rule) -> None:
         self._rule, self._arity = rule, len(rule.cores)
         self._differentiable = differentiable(rule, self._below_autograd, self._mapped)
-        tags = [torch.Tag.pt2_compliant_tag]
-        if rule.name in _WAITING:
-            tags.append(torch.Tag.cudagraph_unsafe)
-        _LIBRARY.define(_schema(rule), tags=tags)  # type: ignore[no-untyped-call]
-        self.overload = getattr(torch.ops.xla_linalg, rule.name).default
+        self._limit = _WAITS_BEYOND.get(rule.name)
+        self.overload = self._register("")
+        self._waiting = self._register("waiting", torch.Tag.cudagraph_unsafe) if self._limit else None
+
+    def _register(self, overload_name: str, *tags: torch.Tag) -> Any:
+        name = ".".join(filter(None, (self._rule.name, overload_name)))
+        schema = name + _signature(self._rule)
+        _LIBRARY.define(schema, tags=[torch.Tag.pt2_compliant_tag, *tags])  # type: ignore[no-untyped-call]
+        overload = getattr(getattr(torch.ops.xla_linalg, self._rule.name), overload_name or "default")
         for key, kernel in (
             ("CompositeExplicitAutograd", self._dispatched),
             ("Autograd", self._with_autograd),
         ):
-            _LIBRARY.impl(rule.name, _unpacking(kernel), key)  # type: ignore[no-untyped-call]
-        torch.library.register_fake(self.overload, _unpacking(self._fake), lib=_LIBRARY)
+            _LIBRARY.impl(name, _unpacking(kernel), key)  # type: ignore[no-untyped-call]
+        torch.library.register_fake(overload, _unpacking(self._fake), lib=_LIBRARY)
+        return overload
+
+    def _dispatch(self, *args: Any) -> Results:
+        waits = self._limit and any(size > self._limit for size in args[0].shape[-2:])
+        return _packed((self._waiting if waits else self.overload)(*args))
 
     def call(self, *args: Any) -> Results:
         arrays = args[: self._arity]
@@ -65,7 +82,7 @@ class Operator:
             expects_a_derivative(arrays) and not any(map(is_batched_gradient, arrays))
         ):
             return self._differentiable(*args)
-        return _packed(self.overload(*args))
+        return self._dispatch(*args)
 
     def _with_autograd(self, *args: Any) -> Results:
         arrays = args[: self._arity]
@@ -77,7 +94,7 @@ class Operator:
         if not needs_the_dispatcher(args[: self._arity]):
             return self._compute(*args)
         with torch._C._AutoDispatchBelowAutograd():
-            return _packed(self.overload(*args))
+            return self._dispatch(*args)
 
     def _dispatched(self, *args: Any) -> Results:
         # A dispatch mode or a subclass calls us with these keys off. A lazy conjugate or negative
@@ -124,12 +141,12 @@ class Operator:
         return self.call(*arrays, *args[self._arity :])
 
 
-def _schema(rule: Rule) -> str:
+def _signature(rule: Rule) -> str:
     operands = [f"Tensor x{position + 1}" for position in range(len(rule.cores))]
     arguments = [*operands, *(f"bool {flag}" for flag in rule.flags), *rule.parameters]
     arguments.append("str caller")
     results = ["Tensor"] * (len(rule.results) + rule.operation.can_fail)
-    return f"{rule.name}({', '.join(arguments)}) -> ({', '.join(results)})"
+    return f"({', '.join(arguments)}) -> ({', '.join(results)})"
 
 
 def _packed(returned: Any) -> Results:
