@@ -1,12 +1,13 @@
 import gc
+import shutil
 
 import hypothesis
 import pytest
 
 from xla_linalg_backends.cpu import extension
 
+from .support import host_launcher as host
 from .support import targets
-from .support.host_launcher import HostLauncher
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -39,7 +40,9 @@ def pytest_collection_finish():
 
 @pytest.fixture(scope="session")
 def host_launcher(request):
-    return HostLauncher(request.config.cache.mkdir("host-kernels"), request.config.option.sanitize)
+    return host.HostLauncher(
+        request.config.cache.mkdir("host-kernels"), request.config.option.sanitize
+    )
 
 
 @pytest.fixture(params=targets.parameters(targets.ALL))
@@ -47,3 +50,13 @@ def target(request, monkeypatch, host_launcher):
     """Every library and device, with each of its routes forced in turn."""
     with targets.activated(request.param, monkeypatch, host_launcher) as active:
         yield active
+
+
+@pytest.fixture
+def impatient_kernels(monkeypatch, host_launcher, tmp_path):
+    """No known input needs all the rounds of a QR iteration, so these host kernels allow none."""
+    headers = shutil.copytree(host.HEADERS, tmp_path / "kernels")
+    for header in (headers / "eig" / "schur.hpp", headers / "serial" / "band.hpp"):
+        header.write_text(header.read_text().replace("most_rounds = 30", "most_rounds = 0"))
+    monkeypatch.setattr(host, "HEADERS", headers)
+    monkeypatch.setattr(host_launcher, "directory", tmp_path)

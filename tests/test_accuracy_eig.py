@@ -1,15 +1,11 @@
 """Our kernels for eig and eigvals, on matrices that each need one part of the algorithm."""
 
-import shutil
-
 import numpy as np
 import pytest
 
 from xla_linalg import LinAlgError, errstate, explain, linalg
 from xla_linalg_backends.cuda import eig_tuning
-from xla_linalg_backends.cuda.source import HEADERS
 
-from .support import host_launcher as host
 from .support import ratios, targets
 from .support.calls import assert_all_nan, assert_failed_alone, outputs
 from .support.families import DTYPES, eps, extreme_scale, gaussian
@@ -217,14 +213,7 @@ def test_a_matrix_that_is_not_finite_fails_alone(target, dtype, n):
 
 
 @targets.only([HOST])
-def test_running_out_of_rounds_fails_that_matrix_alone(
-    target, monkeypatch, host_launcher, tmp_path
-):
-    """No known input needs all the rounds, so this build allows none."""
-    schur = shutil.copytree(HEADERS, tmp_path / "kernels") / "eig" / "schur.hpp"
-    schur.write_text(schur.read_text().replace("most_rounds = 30", "most_rounds = 0"))
-    monkeypatch.setattr(host, "HEADERS", tmp_path / "kernels")
-    monkeypatch.setattr(host_launcher, "directory", tmp_path)
+def test_running_out_of_rounds_fails_that_matrix_alone(target, impatient_kernels):
     a = gaussian((3, 8, 8), "float32")
     a[::2] = np.triu(a[::2])
     with errstate("nan"):

@@ -1,4 +1,4 @@
-"""The QR iterations: matrices that stall them, neighbours that differ, and too few rounds."""
+"""A QR iteration that runs out of rounds."""
 
 import ctypes
 import shutil
@@ -9,59 +9,9 @@ import pytest
 from xla_linalg import LinAlgError, errstate, linalg
 from xla_linalg_backends.cpu import extension
 
-from ..support import families, ratios, targets
-from ..support.calls import assert_all_nan, outputs
-from ..support.families import DTYPES, adjoint, gaussian
+from ..support import targets
+from ..support.calls import assert_all_nan
 from .builds import PACKAGE, build_baseline
-
-
-def hard_bands(n, dtype):
-    """Return bidiagonal matrices, which reach the iteration as they are, and their labels."""
-    rng, count = np.random.default_rng(n), 20
-    band = np.eye(n) + np.eye(n, k=1)
-    random = gaussian((count, n, n), dtype) * band
-    decades = rng.uniform(0, np.log10(families.extreme_scale(dtype)), (count, 1, 1))
-    rising = 10.0 ** (-np.linspace(1, 0, n) * decades)
-    kinds = {
-        "rising": random * rising,
-        "falling": random * rising[..., ::-1],
-        "valley": random * np.maximum(rising, rising[..., ::-1]),
-        "scattered": random * 10.0 ** (-rng.uniform(size=random.shape) * decades),
-        "exact_zeros": rng.integers(0, 3, random.shape) * band,
-        "no_diagonal": random * (1 - np.eye(n)),
-        "near_identity": np.eye(n) + random * 10.0**-decades,
-        "wilkinson": np.diag(abs(np.arange(n) - n // 2)) + np.eye(n, k=1) + 0 * random,
-    }
-    return np.concatenate(list(kinds.values())).astype(dtype), np.repeat(list(kinds), count)
-
-
-@targets.only(targets.SIMD)
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("n", [2, 3, 6, 21])
-def test_graded_and_degenerate_bands(target, dtype, n):
-    a, labels = hard_bands(n, dtype)
-    u, s, vh = target.run(linalg.svd, a)
-    ratios.assert_small(ratios.reconstruction(a, ratios.wide(u) * s[:, None], vh), labels)
-    h = a + adjoint(a)
-    values, vectors = target.run(linalg.eigh, h)
-    left = ratios.wide(vectors) * values[:, None]
-    ratios.assert_small(ratios.reconstruction(h, left, adjoint(vectors)), labels)
-    for q in (u, adjoint(vh), vectors):
-        ratios.assert_small(ratios.orthonormality(q), labels)
-
-
-@targets.only(targets.SIMD)
-@pytest.mark.parametrize("dtype", ["float32", "complex128"])
-@pytest.mark.parametrize("n", [3, 16])
-@pytest.mark.parametrize("function", [linalg.eigh, linalg.svd, linalg.svdvals, linalg.qr])
-def test_bits_do_not_depend_on_the_neighbours(target, dtype, n, function):
-    a = np.concatenate([hard_bands(n, dtype)[0][::4], families.rectangular(n, n, dtype).matrices])
-    a = a + adjoint(a) * (function is linalg.eigh)
-    whole = outputs(target.run(function, a))
-    order = np.random.default_rng(0).permutation(len(a))
-    for part in (order, *order[:9]):
-        for y, expected in zip(outputs(target.run(function, a[part])), whole, strict=True):
-            assert y.tobytes() == expected[part].tobytes()
 
 
 @targets.only(["numpy-cpu-baseline"])

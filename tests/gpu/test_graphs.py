@@ -18,7 +18,11 @@ BY_SVD = {"svd", "svdvals", "pinv", "matrix_rank", "lstsq", "polar", "nearest_ro
 
 def may_block(call, n):
     by_order = (call.options or {}).get("ord") in ("nuc", 2) or str(call) == "cond"
-    return n > 128 if call.name in ("eig", "eigvals") else n > 512 and (call.name in BY_SVD or by_order)
+    return (
+        n > 128
+        if call.name in ("eig", "eigvals")
+        else n > 512 and (call.name in BY_SVD or by_order)
+    )
 
 
 def assert_replays(target, gpu, call, first):

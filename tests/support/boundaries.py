@@ -11,6 +11,13 @@ from .families import DTYPES
 # Panels end before, at and after the last column, and a column outgrows a warp's lanes.
 _BLOCK_SIZES = [33, 48, 63, 70]
 _RECTANGLES = [(1, 5), (5, 1), (4, 3), (2, 4), (7, 3), (3, 7), (40, 12), (12, 40)]
+# One lane, several with a slot to spare, and teams. Each size in registers costs a build.
+_ON_THE_HOST = {
+    "float32": ([1, 9, 33], [(2, 3), (40, 12)]),
+    "float64": ([2], [(12, 40)]),
+    "complex64": ([3], [(7, 5)]),
+    "complex128": ([5, 33], [(5, 20)]),
+}
 BEST_SIMD = "torch-cpu-simd"
 
 
@@ -44,14 +51,12 @@ def at_spectral_boundaries(family):
         edges = sorted({n + step for n in limits for step in (0, 1)})
         if name in targets.VENDOR:
             return [(33, 33), (70, 70)] * (family == "eigh")
-        if name in targets.GPU_KERNELS:  # From 130 or 250, a matrix outgrows shared memory.
-            sizes, rectangles = [1, 2, 3, *edges, 64, 100, 130, 250], [*_RECTANGLES, (200, 70)]
+        if name in targets.GPU_KERNELS:  # See gpu/test_large_spectra.py for the largest.
+            sizes, rectangles = [1, 2, 3, *edges, 33, 70], _RECTANGLES
         elif name in targets.CPU:  # cuSOLVER and LAPACK change their algorithms after 32.
             sizes, rectangles = [1, 2, 3, 9, 32, 33], _RECTANGLES
-        elif dtype == "float32":
-            sizes, rectangles = [1, *edges], [(2, 3), (3, 7), (40, 12)]
-        else:  # The host has less shared memory.
-            sizes, rectangles = {"float64": [2, 9], "complex64": [3, 9]}.get(dtype, [65]), [(7, 3)]
+        else:
+            sizes, rectangles = _ON_THE_HOST[dtype]
         return [(n, n) for n in sorted(set(sizes))] + rectangles * (family == "svd")
 
     cases = [

@@ -177,3 +177,23 @@ def nonsymmetric(n, dtype):
             "triangular": np.triu(make.gaussian()),
         }
     )
+
+
+def hard_bands(n, dtype):
+    """Return bidiagonal matrices, which reach the iteration as they are, and their labels."""
+    rng, count = np.random.default_rng(n), 20
+    band = np.eye(n) + np.eye(n, k=1)
+    random = gaussian((count, n, n), dtype) * band
+    decades = rng.uniform(0, np.log10(extreme_scale(dtype)), (count, 1, 1))
+    rising = 10.0 ** (-np.linspace(1, 0, n) * decades)
+    kinds = {
+        "rising": random * rising,
+        "falling": random * rising[..., ::-1],
+        "valley": random * np.maximum(rising, rising[..., ::-1]),
+        "scattered": random * 10.0 ** (-rng.uniform(size=random.shape) * decades),
+        "exact_zeros": rng.integers(0, 3, random.shape) * band,
+        "no_diagonal": random * (1 - np.eye(n)),
+        "near_identity": np.eye(n) + random * 10.0**-decades,
+        "wilkinson": np.diag(abs(np.arange(n) - n // 2)) + np.eye(n, k=1) + 0 * random,
+    }
+    return np.concatenate(list(kinds.values())).astype(dtype), np.repeat(list(kinds), count)

@@ -55,13 +55,17 @@ class Operator:
         self._differentiable = differentiable(rule, self._below_autograd, self._mapped)
         self._limit = _WAITS_BEYOND.get(rule.name)
         self.overload = self._register("")
-        self._waiting = self._register("waiting", torch.Tag.cudagraph_unsafe) if self._limit else None
+        self._waiting = (
+            self._register("waiting", torch.Tag.cudagraph_unsafe) if self._limit else None
+        )
 
     def _register(self, overload_name: str, *tags: torch.Tag) -> Any:
         name = ".".join(filter(None, (self._rule.name, overload_name)))
         schema = name + _signature(self._rule)
         _LIBRARY.define(schema, tags=[torch.Tag.pt2_compliant_tag, *tags])  # type: ignore[no-untyped-call]
-        overload = getattr(getattr(torch.ops.xla_linalg, self._rule.name), overload_name or "default")
+        overload = getattr(
+            getattr(torch.ops.xla_linalg, self._rule.name), overload_name or "default"
+        )
         for key, kernel in (
             ("CompositeExplicitAutograd", self._dispatched),
             ("Autograd", self._with_autograd),
@@ -70,7 +74,7 @@ class Operator:
         torch.library.register_fake(overload, _unpacking(self._fake), lib=_LIBRARY)
         return overload
 
-    def _dispatch(self, *args: Any) -> Results:
+    def _through_dispatcher(self, *args: Any) -> Results:
         waits = self._limit and any(size > self._limit for size in args[0].shape[-2:])
         return _packed((self._waiting if waits else self.overload)(*args))
 
@@ -82,7 +86,7 @@ class Operator:
             expects_a_derivative(arrays) and not any(map(is_batched_gradient, arrays))
         ):
             return self._differentiable(*args)
-        return self._dispatch(*args)
+        return self._through_dispatcher(*args)
 
     def _with_autograd(self, *args: Any) -> Results:
         arrays = args[: self._arity]
@@ -94,7 +98,7 @@ class Operator:
         if not needs_the_dispatcher(args[: self._arity]):
             return self._compute(*args)
         with torch._C._AutoDispatchBelowAutograd():
-            return self._dispatch(*args)
+            return self._through_dispatcher(*args)
 
     def _dispatched(self, *args: Any) -> Results:
         # A dispatch mode or a subclass calls us with these keys off. A lazy conjugate or negative

@@ -1,0 +1,82 @@
+"""The GPU's routes for pinv and lstsq in one launch, and for matrices that outgrow a kernel."""
+
+import numpy as np
+import pytest
+
+from xla_linalg import LinAlgError, errstate, explain, linalg
+from xla_linalg_backends.cuda import spectral_tuning
+
+from .support import families, ratios, targets
+from .support.calls import assert_all_nan, assert_close
+from .support.families import adjoint, eps, gaussian
+from .test_accuracy_spectral import assert_svd
+
+HOST = "numpy-host-kernels"
+
+
+@targets.only([HOST, *targets.GPU_KERNELS])
+@pytest.mark.parametrize(
+    ("dtype", "m", "n"), [("float32", 9, 7), ("complex64", 2, 3), ("complex128", 5, 20)]
+)
+def test_pinv_in_one_launch(target, dtype, m, n):
+    a, labels = families.rectangular(m, n, dtype)
+    a = np.concatenate([a, a[labels == "ones"] * np.finfo(dtype).max / 2])
+    unit, scale = ratios.unit_scaled(a)
+    s = np.linalg.svdvals(unit)
+    clear = ~((s > 5e-4 * s[:, :1]) & (s < 2e-3 * s[:, :1])).any(axis=1)
+    result = target.run(linalg.pinv, a, rtol=1e-3)
+    assert len(target.launched) == 1
+    expected = np.linalg.pinv(unit, rtol=1e-3)
+    error = ratios.norm(result * scale[:, None, None] - expected)
+    bound = max(m, n) * eps(dtype) * np.maximum(1, ratios.norm(expected) ** 2)
+    ratios.assert_small((error / bound)[clear])
+
+
+@targets.only([HOST, *targets.GPU_KERNELS])
+@pytest.mark.parametrize(("m", "n"), [(20, 5), (5, 20)])
+def test_lstsq_in_one_launch_agrees_with_its_parts(target, m, n):
+    a, b = gaussian((5, m, n), "complex128"), gaussian((5, m, 3), "complex128", seed=1)
+    a[1, :, 1], a[2], a[3, 1] = a[1, :, 0], 0, a[3, 0]
+    fused = target.run(linalg.lstsq, a, b, rtol=1e-9)
+    assert len(target.launched) == 1
+    assert_close(fused, target.run(linalg.lstsq, a, b, rtol=np.array(1e-9)))
+
+
+@targets.only([HOST])
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_too_little_shared_memory(target, monkeypatch, host_launcher, dtype):
+    monkeypatch.setattr(host_launcher, "shared_bytes", 5000 if dtype == "float32" else 12_000)
+    a = gaussian((2, 37, 34), dtype)
+    assert_svd(target, a, None, full=True)
+    h = a @ adjoint(a)
+    values, vectors = target.run(linalg.eigh, h)
+    ratios.assert_small(ratios.reconstruction(h, vectors * values[:, None], adjoint(vectors)))
+    assert all(launch.scratch_bytes for launch in target.launched)
+
+
+@targets.only(["numpy-host-vendor"])
+@pytest.mark.parametrize("shape", [(40, 3), (3, 40), (70, 66), (66, 70)])
+@pytest.mark.parametrize("singular", [False, True])
+def test_beyond_the_kernels(target, monkeypatch, shape, singular):
+    """With their limit lowered, since the host takes minutes over the real one."""
+    monkeypatch.setattr(spectral_tuning, "LARGEST", 35)
+    a = gaussian((3, *shape), "complex64") * np.float32([1e-25, 1, 1e25])[:, None, None]
+    a[1] = 1 if singular else a[1]
+    explanation = explain(linalg.svd, a)
+    assert ("cusolver:svd" if min(shape) > 35 else "host:svd") in explanation.route
+    for full in (False, True):
+        assert_svd(target, a, None, full)
+    a[2, -1, 0] = np.inf
+    with errstate("nan"):
+        for y in (*target.run(linalg.svd, a), target.run(linalg.svdvals, a)):
+            assert_all_nan(y[2])
+            assert np.isfinite(y[:2]).all()
+    with errstate("raise"), pytest.raises(LinAlgError, match=r"matrix \[2\] holds NaN"):
+        target.run(linalg.svdvals, a)
+
+
+@targets.only(["numpy-host-vendor"])
+def test_without_the_vendors_batched_routine(target, monkeypatch):
+    monkeypatch.setattr(f"{targets.LAPACK}.has_syev", lambda: False)
+    assert explain(linalg.eigh, np.eye(40)).route == "host:eigh"
+    assert explain(linalg.eigh, np.eye(513)).route == "numpy:eigh"
