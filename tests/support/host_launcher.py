@@ -11,7 +11,6 @@ from xla_linalg_backends.cuda.source import HEADERS
 FLAGS = [
     *("-std=c++17", "-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-ffp-contract=off"),
     *("-Wall", "-Werror", "-Wno-unknown-pragmas", "-Wno-maybe-uninitialized", "-Wno-sign-compare"),
-    "-U_FORTIFY_SOURCE",  # Its longjmp refuses to change stacks.
 ]
 SANITIZERS = ["-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 # The tests build some 1500 kernels, and these save a fifth of that time. Python has loaded libc.
@@ -26,13 +25,15 @@ class HostLauncher:
     def __init__(self, directory, sanitize):
         self.directory = directory
         self.flags = FLAGS + (SANITIZERS if sanitize else LEAN)
-        self.headers = "".join(path.read_text() for path in sorted(HEADERS.rglob("*.hpp")))
+        sources = b"".join(path.read_bytes() for path in sorted(HEADERS.rglob("*.[ch]pp")))
+        self.digest = hashlib.sha256(sources).hexdigest()
         self.reverse_lanes = False
+        self.fibers = None
 
     def bind(self, launch):
-        entry = getattr(
-            ctypes.PyDLL(self._library(launch.source.text("host"))), launch.source.entry
-        )
+        if self.fibers is None:
+            self.fibers = ctypes.PyDLL(self._library('#include "host/fibers.cpp"'), os.RTLD_GLOBAL)
+        entry = ctypes.PyDLL(self._library(launch.source.text("host")))[launch.source.entry]
         entry.restype = ctypes.c_bool
 
         def start(stream, *pointers):
@@ -46,7 +47,7 @@ class HostLauncher:
         return start
 
     def _library(self, text):
-        key = hashlib.sha256(f"{self.flags} {self.headers} {text}".encode()).hexdigest()
+        key = hashlib.sha256(f"{self.flags} {self.digest} {text}".encode()).hexdigest()
         path = self.directory / f"{key}.so"
         if not path.exists():
             draft = path.with_suffix(f".{os.getpid()}")

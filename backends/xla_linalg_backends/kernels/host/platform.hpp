@@ -58,8 +58,8 @@ Real reciprocal_root(Real x) {
 
 namespace warp {
 
-inline int lane() { return Fibers::instance().current() % 32; }
-inline void sync() { Fibers::instance().wait_for(Fibers::Wait::warp); }
+inline int lane() { return fibers::current % 32; }
+inline void sync() { fibers::wait_for(fibers::Wait::warp); }
 
 // The values of all lanes. Two buffers take turns, since a lane may post its next value before
 // the others have read its last.
@@ -103,11 +103,11 @@ inline void finish_copies() { sync(); }
 
 namespace block {
 
-constexpr int most_warps = Fibers::most / 32;
+constexpr int most_warps = fibers::most / 32;
 
-inline int thread() { return Fibers::instance().current(); }
-inline int warps() { return Fibers::instance().warps(); }
-inline void sync() { Fibers::instance().wait_for(Fibers::Wait::block); }
+inline int thread() { return fibers::current; }
+inline int warps() { return fibers::warps; }
+inline void sync() { fibers::wait_for(fibers::Wait::block); }
 
 inline bool any(bool vote) {
   static bool found;
@@ -144,7 +144,7 @@ bool run_grid(const typename Kernel::Arguments& launched, int warps, int room_by
     // All ones is a NaN, which shows up any read of shared memory that nothing wrote.
     __builtin_memset(&shared, 0xff, sizeof shared);
     __builtin_memset(room, 0xff, room_bytes);
-    agreed = Fibers::instance().run(body, WholeBlock ? warps : 1, reversed);
+    agreed = fibers::run(body, WholeBlock ? warps : 1, reversed);
   }
   __builtin_free(room);
   return agreed;
