@@ -1,11 +1,12 @@
 """Times unmodified SciPy, scikit-learn and torchaudio code, without `accelerate` and with it.
 
-python examples/accelerated_libraries.py [cpu|cuda] [rotation pca ridge mvdr]
+python examples/accelerated_libraries.py [cpu|cuda] [rotation pca ridge mvdr4 mvdr8]
 """
 
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from statistics import median
 from time import perf_counter
 
@@ -37,28 +38,33 @@ def ridge(device: str) -> Work:
     return lambda: Ridge(solver="svd").fit(x, x.sum(1))
 
 
-def mvdr(device: str) -> Work:
-    """The weights for 4 microphones, in each of 257 bins of 400 recordings."""
+def mvdr(device: str, microphones: int) -> Work:
+    """The weights in each of 257 bins of 400 recordings."""
     from torchaudio.functional import mvdr_weights_souden
 
-    spectra = torch.randn(2, 400, 257, 4, 16, dtype=torch.complex64, device=device)
+    spectra = torch.randn(2, 400, 257, microphones, 16, dtype=torch.complex64, device=device)
     speech, noise = spectra @ spectra.mH
     return lambda: mvdr_weights_souden(speech, noise, 0)
 
 
-CASES = {
+CASES: dict[str, tuple[Callable[[str], Work], str]] = {
     "rotation": (rotation, "scipy"),
     "pca": (pca, "sklearn"),
     "ridge": (ridge, "sklearn"),
-    "mvdr": (mvdr, "torch"),
+    "mvdr4": (partial(mvdr, microphones=4), "torch"),
+    "mvdr8": (partial(mvdr, microphones=8), "torch"),
 }
 
 
 def milliseconds(work: Work, device: str) -> float:
-    start = perf_counter()
-    work()
-    torch.get_device_module(device).synchronize()
-    return 1000 * (perf_counter() - start)
+    """Return the median of as many calls as take 30 ms."""
+    times: list[float] = []
+    while sum(times) < 30:
+        start = perf_counter()
+        work()
+        torch.get_device_module(device).synchronize()
+        times.append(1000 * (perf_counter() - start))
+    return median(times)
 
 
 def main(device: str = "cpu", *names: str) -> None:

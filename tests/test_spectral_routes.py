@@ -9,6 +9,7 @@ from xla_linalg_backends.cuda import spectral_tuning
 from .support import families, ratios, targets
 from .support.calls import assert_all_nan, assert_close
 from .support.families import adjoint, eps, gaussian
+from .support.host_lapack import HostLapack
 from .test_accuracy_spectral import assert_svd
 
 HOST = "numpy-host-kernels"
@@ -80,3 +81,22 @@ def test_without_the_vendors_batched_routine(target, monkeypatch):
     monkeypatch.setattr(f"{targets.LAPACK}.has_syev", lambda: False)
     assert explain(linalg.eigh, np.eye(40)).route == "host:eigh"
     assert explain(linalg.eigh, np.eye(513)).route == "numpy:eigh"
+
+
+@targets.only(["numpy-host-vendor"])
+@pytest.mark.parametrize("largest", [512, 35])
+def test_vectors_that_the_vendor_spoils_are_found_again(target, monkeypatch, largest):
+    syev = HostLapack.syev
+
+    def spoiling(self, a, with_vectors):
+        result = syev(self, a, with_vectors)
+        a[1, 0] += 1e-2 * a[1, 1]
+        return result
+
+    monkeypatch.setattr(HostLapack, "syev", spoiling)
+    monkeypatch.setattr(spectral_tuning, "LARGEST", largest)
+    a = families.well_conditioned((3, 36, 36), "float32")
+    values, vectors = linalg.eigh(a)
+    assert target.launched[0] == targets.VENDOR_CALL
+    ratios.assert_small(ratios.orthonormality(vectors))
+    ratios.assert_small(ratios.reconstruction(a, vectors * values[:, None], adjoint(vectors)))

@@ -14,15 +14,14 @@ from ..support.families import well_conditioned
 from ..support.processes import ENVIRONMENT, ROOT
 
 BY_SVD = {"svd", "svdvals", "pinv", "matrix_rank", "lstsq", "polar", "nearest_rotation"}
+BY_EIGH = {"eigh", "eigh_generalized", "sqrtmh", "logmh", "expmh", "powmh"}
 
 
 def may_block(call, n):
     by_order = (call.options or {}).get("ord") in ("nuc", 2) or str(call) == "cond"
-    return (
-        n > 128
-        if call.name in ("eig", "eigvals")
-        else n > 512 and (call.name in BY_SVD or by_order)
-    )
+    if call.name in ("eig", "eigvals"):
+        return n > 128
+    return n > 512 and (call.name in BY_SVD | BY_EIGH or by_order)
 
 
 def assert_replays(target, gpu, call, first):

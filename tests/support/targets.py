@@ -171,8 +171,8 @@ class Target:
         if name in SPECTRA and max(cores) > spectral_tuning.LARGEST:
             return  # Their tests check these routes by name.
         large = max(cores) > LARGEST_IN_A_WARP
-        if VENDOR_CALL in launched:  # It launches kernels to stage, and to repair an LU.
-            own = re.compile("stage|block_lu")
+        if VENDOR_CALL in launched:  # It launches kernels to stage, and to repair its results.
+            own = re.compile("stage|block_lu" + "|team_eigh" * (name == "eigh"))
             launched = [x for x in launched if x == VENDOR_CALL or not own.search(x.source.entry)]
         assert len(launched) == LAUNCHES[name][large] * served
         if launched and large and self.route in ("vendor", "blocks"):

@@ -8,12 +8,12 @@ ROUTINES = ("eig", "eigvals")
 LARGEST = 128
 
 # By the bytes of an element, the largest n that so many lanes a matrix serve. A larger one gets a
-# block. Every lane repeats the making of each reflector, so these are the fewest lanes that leave
-# a processor shared memory for about a dozen warps. They are reasoned, not measured.
+# block. Every lane repeats the making of each reflector, but fewer leave less shared memory for
+# other warps. The comments give a size, and on an H100 the ns a matrix for the choice and the next.
 LANE_LIMITS = {
-    4: {1: 6, 4: 12, 8: 20},
-    8: {1: 5, 4: 10, 8: 16},
-    16: {1: 4, 4: 8, 16: 16},
+    4: {1: 6, 4: 12, 8: 24},  # 6: 3.8 to 3.9; 12: 21 to 24; 24: 144 to 152; 32: 306 to 333
+    8: {1: 5, 4: 12, 8: 16},  # float64, 4: 2.1 to 2.6; 12: 41 to 46; 16: 85, a tie; 24: 288 to 307
+    16: {1: 4, 4: 12, 16: 16},  # 4: 3.0 to 3.5; 12: 83 to 85; 16: 184 to 218; 24: 741 to 838
 }
 ROWS_PER_WARP = 32  # of a block
 

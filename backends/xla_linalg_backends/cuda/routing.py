@@ -93,7 +93,7 @@ class CudaKernels:
         if kernel is None and primitive in AFTER_QR and spectral_tuning.starts_with_qr(call):
             return AFTER_QR[primitive]
         wanted = kernel is None or spectral_tuning.vendor_is_faster(call)
-        if self.vendor and wanted and call.routine not in spectral_tuning.FUSED:
+        if self.vendor and wanted and call.routine not in (*spectral_tuning.FUSED, "eigh_repair"):
             found = self.vendor.spectrum(backend, primitive, problem, layouts[0].device)
             if isinstance(found, Route) or kernel is None:
                 return found

@@ -6,26 +6,40 @@ from ..core.call import Call
 from ..core.dtypes import ITEM_BYTES, real_of
 from .kernel import Kernel, rounded_up
 
-HERMITIAN = ("eigh", "eigvalsh")
+HERMITIAN = ("eigh", "eigvalsh", "eigh_repair")
 DECOMPOSITIONS = ("svd", "svdvals")
 FUSED = ("pinv", "lstsq")  # Without a kernel they are composed from the SVD.
 ROUTINES = HERMITIAN + DECOMPOSITIONS + FUSED
 
 LARGEST = 512  # rows or columns
 
-# For each routine and dtype, the longest side that 1, 2, 4, 8 and 16 lanes keep in registers.
-LANE_LIMITS = {
+# For each routine and dtype, the longest side that 1, 2, 4 and 8 lanes keep in registers. Each lane
+# repeats the iteration, so the fewest that have registers enough are the fastest. The comments give
+# a size, and on an H100 the ns a matrix for the choice and for its runner-up.
+LANE_LIMITS: dict[str, dict[str, tuple[int, ...]]] = {
     "eigh": {
-        "float32": (8, 12, 16, 24, 32),
-        "float64": (6, 8, 12, 16, 16),
-        "complex64": (6, 8, 12, 16, 16),
-        "complex128": (4, 6, 8, 8, 16),
+        "float32": (8, 14, 20, 24),  # 8: 0.55 to 0.67; 16: 7.1 to 7.9; 24: 33 to 40
+        "float64": (8, 10, 14),  # 8: 1.1 to 1.4; 10: 2.9 to 4.4; 14: 11 to 15
+        "complex64": (8, 10, 14),  # as float64, which takes as many registers
+        "complex128": (6, 8, 10),  # 6: 0.96 to 1.3; 8: 2.5 to 3.4; 10: 7.2 to 10
+    },
+    "eigvalsh": {
+        "float32": (16, 20, 28),  # 16: 2.6 to 2.9; 20: 6.4 to 6.9; 28: 24 to 27
+        "float64": (10, 14, 20, 24),  # 10: 1.5 to 1.8; 20: 19 to 31; 24: 50 to 63
+        "complex64": (10, 14, 18),
+        "complex128": (8, 10, 12, 16),  # 8: 1.2 to 1.5; 12: 6.7 to 11; 16: 22 to 27
     },
     "svd": {
-        "float32": (7, 10, 12, 16, 16),
-        "float64": (5, 6, 8, 8, 16),
-        "complex64": (5, 6, 8, 8, 16),
-        "complex128": (3, 4, 4, 8, 12),
+        "float32": (8, 12, 16),  # 8: 1.2 to 1.5; 12: 4.6 to 7.0; 16: 16 to 20
+        "float64": (7, 8, 12),  # 6: 1.3 to 1.8; 8: 4.0 to 5.4; 12: 17 to 24
+        "complex64": (7, 8, 12),
+        "complex128": (5, 6, 8),  # 6: 3.0 to 4.3; 8: 8.6 to 11
+    },
+    "svdvals": {
+        "float32": (12, 16, 22),
+        "float64": (8, 12, 16),
+        "complex64": (8, 12, 14),
+        "complex128": (6, 8, 12),
     },
 }
 
@@ -39,7 +53,6 @@ _MOST_FUSED_SIDES = 8  # lstsq takes them one after another.
 class Arrangement(NamedTuple):
     lanes: int
     warps: int
-    resident: bool  # the matrices are kept in shared memory, if they fit
 
 
 def select(call: Call, shared_bytes: int, processors: int) -> Kernel | None:
@@ -54,16 +67,17 @@ def select(call: Call, shared_bytes: int, processors: int) -> Kernel | None:
     if lanes := _lanes_in_registers(call, processors):
         complete = bool(call.square_order) and call.rows != call.columns
         constants |= {"lanes": lanes, "m": call.rows, "n": call.columns, "complete": complete}
-        reason = (
-            f"each matrix fits our kernel, in {f'{lanes} lanes' if lanes > 1 else 'one thread'}"
-        )
+        team = "one thread" if lanes == 1 else f"{lanes} lanes"
+        reason = f"each matrix fits our kernel, in {team}"
         return Kernel(f"Warp{family}", constants, reason, 32 // lanes)
 
-    lanes, warps, resident = _arrange(call, processors)
+    lanes, warps = _arrange(call, processors)
     matrices, room = _matrix_bytes(call, resident=True), _vector_bytes(call)
     while lanes < 32 and 32 // lanes * (room + matrices + 256) > shared_bytes - _STATIC_BYTES:
         lanes *= 2
-    resident &= room + matrices <= shared_bytes - _STATIC_BYTES
+    resident = room + matrices <= shared_bytes - _STATIC_BYTES
+    if not resident:  # More loads in flight. eigh of 32x256x256 float32, on an H200: 7462 to 13071
+        warps = _MOST_WARPS
     room += resident * matrices
     if lanes < 32:  # The teams of a warp start in different banks.
         run = min(64, lanes * call.item_bytes)
@@ -90,7 +104,7 @@ def vendor_is_faster(call: Call) -> bool:
     to 1253; 32x192: 2411 to 2734; 32x256: 7462 to 3557. float64: 32x256: 11420 to 17199; 32x512:
     86271 to 54531. For eigvalsh, float32: 1x256: 2953 to 2131; 32x512: 18730 to 32039.
     """
-    if call.routine not in HERMITIAN:
+    if call.routine not in ("eigh", "eigvalsh"):
         return False
     single = call.dtype == "float32"
     if call.count <= _FEW:
@@ -114,25 +128,27 @@ def _is_crowded(call: Call, processors: int) -> bool:
 def _lanes_in_registers(call: Call, processors: int) -> int:
     """Return 0 for a matrix that is better kept in memory."""
     longer, shorter = max(call.rows, call.columns), min(call.rows, call.columns)
-    limits = LANE_LIMITS["eigh" if call.routine in HERMITIAN else "svd"][call.dtype]
+    if call.routine in ("lstsq", "eigh_repair") or not _is_crowded(call, processors):
+        return 0
+    limits = LANE_LIMITS["svd" if call.routine == "pinv" else call.routine][call.dtype]
     # All of a tall matrix's left vectors are formed, wanted or not.
-    too_long = longer > max(limits[1], 2 * shorter) or longer > limits[-1]
-    if too_long or call.routine == "lstsq" or not _is_crowded(call, processors):
+    if longer > max(limits[1], 2 * shorter) or longer > limits[-1]:
         return 0
     return 1 << next(step for step, limit in enumerate(limits) if longer <= limit)
 
 
 def _arrange(call: Call, processors: int) -> Arrangement:
+    """The comments give a float32 eigh, and the us for the choice and for its runner-up."""
     longer, shorter = max(call.rows, call.columns), min(call.rows, call.columns)
     # A narrow matrix has less work for its lanes than its longer side suggests.
     size = max(shorter, longer // 4)
-    if _is_crowded(call, processors) and size <= 32:
-        return Arrangement(8 if size <= 12 else 16 if size <= 24 else 32, 1, True)
-    if _matrix_bytes(call, resident=True) > 200_000:
-        return Arrangement(32, _MOST_WARPS, True)
-    return Arrangement(
-        32, min(8, -(-longer // 32)) * (1 + (call.count <= 2 * processors and longer <= 128)), True
-    )
+    if _is_crowded(call, processors) and size <= 32 and call.routine != "eigh_repair":
+        most_for_8, most_for_16 = (20, 32) if call.dtype == "float32" else (14, 22)
+        lanes = 8 if size <= most_for_8 else 16 if size <= most_for_16 else 32
+        return Arrangement(lanes, 1)  # 10000x32x32, H100: 736 to 877
+    # A thread for each row (500x100x100, H200: 1016 to 1181), or two if there are few blocks.
+    roomy = call.count <= 2 * processors and shorter > _SAME_BITS_UP_TO
+    return Arrangement(32, min(8, -(-longer // 32) * (1 + roomy)))
 
 
 def _matrix_bytes(call: Call, resident: bool) -> int:

@@ -55,9 +55,8 @@ class Operator:
         self._differentiable = differentiable(rule, self._below_autograd, self._mapped)
         self._limit = _WAITS_BEYOND.get(rule.name)
         self.overload = self._register("")
-        self._waiting = (
-            self._register("waiting", torch.Tag.cudagraph_unsafe) if self._limit else None
-        )
+        if self._limit:
+            self._waiting = self._register("waiting", torch.Tag.cudagraph_unsafe)
 
     def _register(self, overload_name: str, *tags: torch.Tag) -> Any:
         name = ".".join(filter(None, (self._rule.name, overload_name)))

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from xla_linalg_backends.core.types import Array
 
 # On a GPU torch's eigh fails for a batch of 100000, and wants some 270 kB for each small matrix.
@@ -33,6 +35,11 @@ def nearest_rotation(xp: Any, a: Array) -> Array:
     u, _, vh = xp.linalg.svd(a.real)
     u[..., -1] *= xp.sign(xp.linalg.det(u @ vh))[..., None]
     return u @ vh
+
+
+def eig_on_the_host(torch: Any, a: Array) -> tuple[Array, ...]:
+    """By NumPy, with both copies."""
+    return tuple(torch.from_numpy(y).to(a.device) for y in np.linalg.eig(a.numpy(force=True)))
 
 
 def _adjoint(x: Array) -> Array:

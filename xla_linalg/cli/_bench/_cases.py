@@ -30,10 +30,12 @@ class Case:
     quick_on_gpu: bool = False
     # The places of the results that a backward pass starts from, if the case has one.
     differentiated: tuple[int, ...] = ()
+    suffix: str = ""  # tells it from another case of the same function
+    rows_per_column: int = 1  # of the first input
 
     @property
     def name(self) -> str:
-        return self.ours.__name__ + "+grad" * bool(self.differentiated)
+        return self.ours.__name__ + "+grad" * bool(self.differentiated) + self.suffix
 
 
 def spelled(path: str, **options: object) -> Spelling:
@@ -207,6 +209,24 @@ _TABLE = (
         _standard("linalg.pinv") | _scipy("pinv"),
     ),
     Case(linalg.eig, inputs.general, checks.eigenpairs, _standard("linalg.eig") | _scipy("eig")),
+    Case(
+        linalg.eig,
+        inputs.general,
+        checks.eigenpairs,
+        {"torch": lambda torch: partial(by_hand.eig_on_the_host, torch)},
+        suffix="+host",
+    ),
+    Case(
+        linalg.lstsq,
+        inputs.overdetermined,
+        checks.least_squares,
+        {
+            "torch": spelled("linalg.lstsq"),
+            "jax": lambda jax: jax.vmap(jax.numpy.linalg.lstsq),
+        },
+        quick_on_gpu=True,
+        rows_per_column=inputs.ROWS_PER_UNKNOWN,
+    ),
     Case(
         linalg.eigh_generalized,
         inputs.pencil,

@@ -32,6 +32,12 @@ def lu_solution(lu: Matrices, pivots: Matrices, b: Matrices, x: Matrices) -> Mat
     return solution((np.tril(lu, -1) + np.eye(lu.shape[-1])) @ np.triu(lu), b, x)
 
 
+def least_squares(a: Matrices, b: Matrices, x: Matrices, *_others: Matrices) -> Matrices:
+    """The residual is orthogonal to the columns."""
+    error = _norm(adjoint(a) @ (a @ x - b))
+    return _over_norms(error / (_norm(a) * _norm(x) + _norm(b)), a)
+
+
 def product(a: Matrices, b: Matrices, c: Matrices) -> Matrices:
     return _over_norms(_norm(a @ b - c), a, b)
 

@@ -27,6 +27,8 @@ _FULL_EXCEPTIONS: dict[str, Grid] = {
     "geqrf": {"float64": tuple(product((1, 2, 32), (2, 8, 16, 32, 64, 128, 256, 512, 1024)))},
     **dict.fromkeys(("solve_triangular", "lu_solve", "cholesky_solve"), _SOLVES),
     **{name: {"float32": ((100_000, 3), (10_000, 16))} for name in _COMPOSED},
+    "lstsq": {"float32": ((10_000, 8),)},
+    "eig+host": {"float32": ((100_000, 4), (10_000, 32), (500, 100))},
     "inv_slogdet+grad": {"complex64": ((100_000, 4),), "float32": ((10_000, 32),)},
     "solve+grad": {"complex64": ((100_000, 4),), "float32": ((500, 100),)},
     "eigvalsh+grad": {"float32": ((100_000, 4), (500, 100))},
@@ -44,7 +46,7 @@ class Row(NamedTuple):
 
     @property
     def shape(self) -> str:
-        return f"{self.batch}x{self.n}x{self.n}"
+        return f"{self.batch}x{self.n * CASES[self.function].rows_per_column}x{self.n}"
 
 
 def select(

@@ -10,6 +10,8 @@ from ...linalg import lu_factor
 
 Matrices = NDArray[Any]
 
+ROWS_PER_UNKNOWN = 4  # of a least-squares problem
+
 # Drawing takes longer than the benchmark does, so large inputs cycle through a pool. Its length is
 # prime, so that each cycle cuts it into different matrices.
 _POOL_LENGTH = 4_194_319
@@ -42,6 +44,11 @@ def unit_radius(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
 
 def system(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
     return *general(batch, n, dtype), _gaussian((batch, n, 1), dtype, seed=1)
+
+
+def overdetermined(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
+    m = ROWS_PER_UNKNOWN * n
+    return _gaussian((batch, m, n), dtype, seed=0), _gaussian((batch, m, 1), dtype, seed=1)
 
 
 def positive_definite_system(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:

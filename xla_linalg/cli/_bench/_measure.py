@@ -127,7 +127,9 @@ class _Contest:
         samples = min(count, 64, max(2, _SAMPLED_ENTRIES // self._row.n**2))
         sample = np.linspace(0, count - 1, samples).round().astype(int)
         with np.errstate(all="ignore"):
-            errors = self._case.check(*(_double(x[sample]) for x in (*self._inputs, *outputs)))
+            # torch's lstsq leaves empty the results that it does not compute.
+            given = [x for x in (*self._inputs, *outputs) if len(x)]
+            errors = self._case.check(*(_double(x[sample]) for x in given))
         errors = errors / np.finfo(self._row.dtype).eps
         worst = errors.argmax()  # NaN counts as the largest.
         if not errors[worst] < _TOLERANCE:

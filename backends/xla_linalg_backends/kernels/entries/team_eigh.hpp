@@ -20,6 +20,9 @@ struct TeamEigh {
   static INLINE void run(const Arguments& arguments, Shared& shared, char* room, Index task) {
     const int n = arguments.columns;
     Place place(arguments, shared, room, task);
+    if constexpr (Config::inputs == 2) {  // A block then solves its matrix only if it is marked.
+      if (input_matrix<typename Config::B>(arguments, 1, place.matrix)(0, 0) == 0) return;
+    }
     const View<T> a = place.new_matrix(n, n);
     const team::Reflections<Place> reflections{place, place.template new_vector<T>(n)};
     T* products = place.template new_vector<T>(n);
