@@ -34,12 +34,15 @@ def test_pinv_in_one_launch(target, dtype, m, n):
 
 
 @targets.only([HOST, *targets.GPU_KERNELS])
-@pytest.mark.parametrize(("m", "n"), [(20, 5), (5, 20)])
-def test_lstsq_in_one_launch_agrees_with_its_parts(target, m, n):
-    a, b = gaussian((5, m, n), "complex128"), gaussian((5, m, 3), "complex128", seed=1)
+@pytest.mark.parametrize(
+    ("m", "n", "sides", "kernel"), [(20, 5, 3, "team"), (5, 20, 3, "team"), (13, 3, 2, "warp")]
+)
+def test_lstsq_in_one_launch_agrees_with_its_parts(target, m, n, sides, kernel):
+    a, b = gaussian((5, m, n), "complex128"), gaussian((5, m, sides), "complex128", seed=1)
     a[1, :, 1], a[2], a[3, 1] = a[1, :, 0], 0, a[3, 0]
     fused = target.run(linalg.lstsq, a, b, rtol=1e-9)
-    assert len(target.launched) == 1
+    (launch,) = target.launched
+    assert kernel in launch.source.entry
     assert_close(fused, target.run(linalg.lstsq, a, b, rtol=np.array(1e-9)))
 
 

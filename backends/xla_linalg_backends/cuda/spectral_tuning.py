@@ -32,12 +32,12 @@ LANE_LIMITS: dict[str, dict[str, tuple[int, ...]]] = {
     "svd": {
         "float32": (8, 12, 16),  # 8: 1.2 to 1.5; 12: 4.6 to 7.0; 16: 16 to 20
         "float64": (7, 8, 12),  # 6: 1.3 to 1.8; 8: 4.0 to 5.4; 12: 17 to 24
-        "complex64": (7, 8, 12),
+        "complex64": (6, 8, 12),
         "complex128": (5, 6, 8),  # 6: 3.0 to 4.3; 8: 8.6 to 11
     },
     "svdvals": {
         "float32": (12, 16, 22),
-        "float64": (8, 12, 16),
+        "float64": (8, 12, 16, 20),
         "complex64": (8, 12, 14),
         "complex128": (6, 8, 12),
     },
@@ -47,7 +47,9 @@ _MOST_WARPS = 16  # `block::most_warps`
 _STATIC_BYTES = 1024  # the most shared memory that a kernel has beside its room
 _SAME_BITS_UP_TO = 16  # values: the batch may not affect the team, and so the order of its sums
 _FEW = 4  # matrices
-_MOST_FUSED_SIDES = 8  # lstsq takes them one after another.
+_MOST_FUSED_SIDES = 8  # A team takes those of lstsq one after another.
+_MOST_SIDES_IN_REGISTERS = 2
+_LANE_BYTES = 512  # of lstsq's operands and right vectors
 
 
 class Arrangement(NamedTuple):
@@ -60,6 +62,8 @@ def select(call: Call, shared_bytes: int, processors: int) -> Kernel | None:
         return None
     if call.routine == "lstsq" and (call.sides > _MOST_FUSED_SIDES or call.distinct < call.count):
         return None
+    if call.routine == "lstsq" and (kernel := _least_squares_in_registers(call)):
+        return kernel
     hermitian, vectors = call.routine in HERMITIAN, _has_vectors(call)
     constants: dict[str, int] = {"vectors": vectors}
     constants |= {} if hermitian else {"inverts": call.routine == "pinv"}
@@ -67,9 +71,7 @@ def select(call: Call, shared_bytes: int, processors: int) -> Kernel | None:
     if lanes := _lanes_in_registers(call, processors):
         complete = bool(call.square_order) and call.rows != call.columns
         constants |= {"lanes": lanes, "m": call.rows, "n": call.columns, "complete": complete}
-        team = "one thread" if lanes == 1 else f"{lanes} lanes"
-        reason = f"each matrix fits our kernel, in {team}"
-        return Kernel(f"Warp{family}", constants, reason, 32 // lanes)
+        return Kernel(f"Warp{family}", constants, _fits_in(lanes), 32 // lanes)
 
     lanes, warps = _arrange(call, processors)
     matrices, room = _matrix_bytes(call, resident=True), _vector_bytes(call)
@@ -100,15 +102,16 @@ def select(call: Call, shared_bytes: int, processors: int) -> Kernel | None:
 def vendor_is_faster(call: Call) -> bool:
     """Only in float32 does the vendor's eigh gain much from a batch. Its SVD would block.
 
-    On an H200, our time in us to the vendor's. For eigh, float32: 1x100: 723 to 1934; 1x160: 1658
-    to 1253; 32x192: 2411 to 2734; 32x256: 7462 to 3557. float64: 32x256: 11420 to 17199; 32x512:
-    86271 to 54531. For eigvalsh, float32: 1x256: 2953 to 2131; 32x512: 18730 to 32039.
+    On an H200, our time in us to the vendor's, to which the check of eigenvectors adds up to 900.
+    eigh, float32: 1x160: 1658 to 1253; 32x192: 2411 to 2734; 32x256: 7462 to 3557. float64: 32x256:
+    11420 to 17199; 32x512: 86271 to 54531. eigvalsh, float32: 1x256: 2953 to 2131; 32x512: 18730 to
+    32039.
     """
     if call.routine not in ("eigh", "eigvalsh"):
         return False
     single = call.dtype == "float32"
     if call.count <= _FEW:
-        return call.columns > (128 if _has_vectors(call) else 224 if single else 160)
+        return call.columns > (160 if _has_vectors(call) or not single else 224)
     return _has_vectors(call) and call.columns > (224 if single else 320)
 
 
@@ -135,6 +138,22 @@ def _lanes_in_registers(call: Call, processors: int) -> int:
     if longer > max(limits[1], 2 * shorter) or longer > limits[-1]:
         return 0
     return 1 << next(step for step, limit in enumerate(limits) if longer <= limit)
+
+
+def _least_squares_in_registers(call: Call) -> Kernel | None:
+    m, n, sides = call.rows, call.columns, call.sides
+    if m < n or n > LANE_LIMITS["svd"][call.dtype][1] or sides > _MOST_SIDES_IN_REGISTERS:
+        return None
+    for lanes in (1, 2, 4, 8):
+        rows = -(-m // lanes) * (n + sides) + -(-n // lanes) * n
+        if rows * call.item_bytes <= _LANE_BYTES:
+            constants = {"lanes": lanes, "m": m, "n": n, "sides": sides}
+            return Kernel("WarpLstsq", constants, _fits_in(lanes), 32 // lanes)
+    return None
+
+
+def _fits_in(lanes: int) -> str:
+    return f"each matrix fits our kernel, in {'one thread' if lanes == 1 else f'{lanes} lanes'}"
 
 
 def _arrange(call: Call, processors: int) -> Arrangement:

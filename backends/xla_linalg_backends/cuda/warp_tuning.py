@@ -43,6 +43,7 @@ LANE_LIMITS = {
     },
 }
 
+_LARGEST_GRADIENT = 16  # Beyond it, the products outlast their launches.
 _LEAST_BYTES_PER_LANE = 32  # Fewer leave too few loads in flight to fill the memory bus.
 _PRODUCT_TILE_BYTES = 4096  # for both operands of a warp's products
 _MOST_ROWS_PER_LANE = 16  # of a product; each takes four registers
@@ -76,6 +77,9 @@ def select(call: Call) -> Kernel | None:
             return _square("LuFactor", call, like="Det")
         case "pivot_ratio":
             return _square("PivotRatio", call, like="Det")
+        case "inverse_gradient" if n <= _LARGEST_GRADIENT:
+            kernel = _kernel("InverseGradient", call, 1 if n <= 4 else power_of_two_from(n))
+            return kernel._replace(untiled=(2,))
         case "cholesky":
             return _square("CholeskyFactor", call)
         case "solve" if call.sides == 1:

@@ -26,6 +26,8 @@ def pull_back(algebra: Algebra, rule: Rule, at: Point, incoming: Derivatives) ->
     given = [(g, len(y.core)) for g, y in pairs if g is not None]
     if not given:
         return ()
+    if rule.fused_vjp and (fused := rule.fused_vjp(algebra, at, *incoming)):
+        return fused
     used = None
     gradients = list(rule.vjp(algebra, at, *incoming))
     for position, gradient in enumerate(gradients):

@@ -3,6 +3,8 @@
 from ..arrays import identity_like, is_complex
 from ..composites.condition import INV_OR_NAN
 from ..lu import INV, INV_SLOGDET, SLOGDET
+from ..operation import Composite, Output, Primitive, only_as_kernel
+from ..shapes import Cores
 from ..types import Array, Outcome
 from .algebra import Algebra, adjoint
 from .kept_factors import SLOGDET_WITH_FACTORS, SOLVE_WITH_FACTORS, factors_to_keep
@@ -63,6 +65,29 @@ def _both_vjp(on: Algebra, at: Point, ginverse: Array | None, *glogs: Array | No
     return (ga if ginverse is None else ga - on.product(inverse, ginverse, inverse),)
 
 
+def _declare_gradient(*cores: str) -> Composite:
+    name, shapes = "inverse_gradient", Cores(cores)
+    kernel = Primitive(name, shapes, only_as_kernel, routine=name, outputs=(Output("nn"),))
+    return Composite(name, shapes, lambda *arguments: ((), None), can_fail=False, fused=kernel)
+
+
+_GRADIENT, _GRADIENT_WITH_LOG = _declare_gradient("nn", "nn"), _declare_gradient("nn", "nn", "t")
+
+
+def _fused_vjp(
+    on: Algebra,
+    at: Point,
+    ginverse: Array | None,
+    gsign: Array | None = None,
+    gabs: Array | None = None,
+) -> Derivatives:
+    if ginverse is None or gsign is not None:
+        return ()
+    if gabs is None:
+        return on.run_fused(_GRADIENT, at.results[0], ginverse)
+    return on.run_fused(_GRADIENT_WITH_LOG, at.results[0], ginverse, gabs[..., None])
+
+
 _SLOGDET = Rule(
     "slogdet",
     SLOGDET,
@@ -82,9 +107,9 @@ _SLOGDET_WITH_FACTORS = Rule(
     outputs=SLOGDET.outputs,
 )
 RULES = [
-    Rule("inv", INV, _inv_jvp, _inv_vjp),
+    Rule("inv", INV, _inv_jvp, _inv_vjp, fused_vjp=_fused_vjp),
     Rule("inv_or_nan", INV_OR_NAN, _inv_jvp, _inv_vjp, outputs=INV.outputs),
-    Rule("inv_slogdet", INV_SLOGDET, _both_jvp, _both_vjp, unread_results=1),
+    Rule("inv_slogdet", INV_SLOGDET, _both_jvp, _both_vjp, unread_results=1, fused_vjp=_fused_vjp),
     _SLOGDET,
     _SLOGDET_WITH_FACTORS,
 ]

@@ -45,6 +45,9 @@ class Rule:
     outputs: tuple[Output, ...] = ()  # of a composite; a primitive has its own
     parameters: tuple[str, ...] = ()  # the options after the flags, with their types: "float p"
     by_products: int = 0  # how many last results only serve the formulas, and have no derivative
+    # Takes the arguments of `vjp`, and does all of `pull_back` in one launch.
+    # It returns nothing where it has no kernel, or a higher derivative may follow.
+    fused_vjp: Callable[..., Derivatives] | None = None
     # `record(recorder, *arrays, *options)` takes the place of one plain `recorder.apply`.
     record: Callable[..., Outcome] | None = None
 

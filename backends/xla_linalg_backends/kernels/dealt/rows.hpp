@@ -83,9 +83,9 @@ template <class T, int Rows, class Team>
 struct Column {
   T at[ceil_div(Rows, Team::size)];
 
-  // Collective, as is the next. Becomes v for column k of a matrix, from row `first` down.
-  template <class Matrix>
-  INLINE Reflector<T> reflect(const Matrix& a, int k, int first) {
+  // Collective, as are the others. Becomes v for column k of a matrix, from row `first` down.
+  template <class Source>
+  INLINE Reflector<T> make(const Source& a, int k, int first) {
     const auto reflector =
         Reflector<T>::template of_column<Team>(a.entry(first, k), [&](auto visit) {
           a.slots_from(first + 1,
@@ -96,6 +96,17 @@ struct Column {
       at[r] = choose(i > first, reflector.entry(a.at[r][k]), choose(i == first, T{1}, T{}));
     });
     return reflector;
+  }
+
+  // Multiplies a matrix's columns from `first_column` on by I - tau v v^H.
+  template <int Columns>
+  INLINE void apply(Matrix<T, Rows, Columns, Team>& x, int first, int first_column, T tau) const {
+    from<Columns>(first_column, [&](int j) {
+      T sum{};
+      x.slots_from(first, [&](int r) { sum = add_product(sum, conjugate(at[r]), x.at[r][j]); });
+      const T y = multiply(tau, Team::sum(sum));
+      x.slots_from(first, [&](int r) { x.at[r][j] = subtract_product(x.at[r][j], at[r], y); });
+    });
   }
 
   INLINE Whole<T, Rows> gathered(int first) const {

@@ -57,7 +57,7 @@ struct WarpEigh {
   // H^H B H = B - v w^H - w v^H, and returns H's beta.
   static INLINE Real reflect_both_sides(Matrix& a, Matrix& vectors, int first) {
     Column v, w;
-    const Reflector<T> reflector = v.reflect(a, first - 1, first);
+    const Reflector<T> reflector = v.make(a, first - 1, first);
     const auto whole_v = v.gathered(first);
     Real form = 0;  // v^H B v
     a.slots_from(first, [&](int r) {

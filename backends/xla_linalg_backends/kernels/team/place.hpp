@@ -17,7 +17,9 @@ struct Place {
   using Shared = typename Threads::template Shared<Real>;
   using Arguments = LaunchArguments<Config>;
   static constexpr bool resident = Config::resident;
-  static constexpr int depth = resident ? 4 : sizeof(T) == 4 ? 12 : 64 / sizeof(T);  // of loads in flight
+  static constexpr int depth = resident         ? 4
+                               : sizeof(T) == 4 ? 12
+                                                : 64 / sizeof(T);  // of loads in flight
 
   const Arguments& arguments;
   Shared& shared;

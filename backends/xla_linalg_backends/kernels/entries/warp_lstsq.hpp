@@ -1,0 +1,79 @@
+// lstsq in registers, for a matrix that is not wide. The reflectors and rotations that would form
+// the left singular vectors act on b instead.
+#pragma once
+
+#include "../cutoff.hpp"
+#include "../dealt/bidiagonal.hpp"
+#include "../dealt/output.hpp"
+
+namespace xla_linalg {
+
+template <class Config>
+struct WarpLstsq {
+  using T = typename Config::T;
+  using Real = RealOf<T>;
+  using Share = WarpShare<Config::lanes, 1>;
+  using Team = typename Share::Team;
+  using Arguments = LaunchArguments<Config>;
+  static constexpr int m = Config::m, n = Config::n, sides = Config::sides;
+
+  union Shared {
+    struct {
+      Tile<T, m, n, Share> a;
+      Tile<T, m, sides, Share> b;
+    } inputs;
+    Tile<T, n, sides, Share> solution;
+    Tile<Real, 1, sides, Share> residuals;
+    Tile<Real, 1, n, Share> values;
+  };
+
+  static INLINE void run(const Arguments& arguments, Shared& tiles, Index warp_index) {
+    const Share share(warp_index, arguments.count);
+    tiles.inputs.a.template start_load<typename Config::A>(arguments, 0, share);
+    tiles.inputs.b.template start_load<typename Config::B>(arguments, 1, share);
+    warp::finish_copies();
+    dealt::Bidiagonal<T, m, n, Team, true> svd;
+    dealt::Matrix<T, m, sides, Team> b;
+    svd.a.fill([&](int i, int j) { return tiles.inputs.a(Share::slot(0), i, j); });
+    b.fill([&](int i, int j) { return tiles.inputs.b(Share::slot(0), i, j); });
+    const auto normalization = svd.a.normalize();
+    svd.reduce([&](const auto& v, int k, T tau) { v.apply(b, k, 0, conjugate(tau)); });
+
+    // Every lane gets the transpose of b's first n rows. No solution can reduce the others.
+    dealt::Matrix<T, sides, n, Group<1>> along;
+    along.fill([&](int side, int k) { return b.entry(k, side); });
+    Real residuals[sides] = {};
+    b.each([&](int i, int side, T x) { residuals[side] += i < n ? 0 : squared_modulus(x); });
+    dealt::from<sides>(0, [&](int side) { residuals[side] = Team::sum(residuals[side]); });
+    const int code = normalization.code(svd.iterate(along), n);
+
+    Index rank = 0;
+    dealt::from<n>(0, [&](int k) {
+      const Real weight = inverse_if_kept(svd.d[k], svd.d[0], arguments.tolerance);
+      rank += weight != 0;
+      dealt::from<sides>(0, [&](int side) {
+        T& x = along.at[side][k];
+        residuals[side] += squared_modulus(scale(x, Real(weight == 0)));  // A NaN still shows.
+        x = scale(conjugate(x), weight);
+      });
+    });
+
+    void* const* outputs = arguments.outputs;
+    dealt::store(tiles.solution, outputs[0], share, code, [&](auto put) {
+      dealt::from<sides>(0, [&](int side) {
+        dealt::Whole<T, n> y;
+        dealt::from<n>(0, [&](int k) { y.at[k] = along.at[side][k]; });
+        svd.right.slots_from(0, [&](int r) {
+          const T x = conjugate(svd.right.product(r, y, 0));
+          put(Team::dealt(r), side, scale(x, normalization.factor));
+        });
+      });
+    });
+    dealt::store_values(tiles.residuals, outputs[1], share, code, residuals, Real(1));
+    share.write(outputs[2], 0, code ? -1 : rank);
+    dealt::store_values(tiles.values, outputs[3], share, code, svd.d, normalization.factor);
+    share.write_info(arguments.info, 0, code);
+  }
+};
+
+}  // namespace xla_linalg
