@@ -1,4 +1,4 @@
-"""The GPU's routes for pinv and lstsq in one launch, and for matrices that outgrow a kernel."""
+"""pinv and lstsq in one launch, and the GPU's routes for matrices that outgrow a kernel."""
 
 import numpy as np
 import pytest
@@ -15,7 +15,7 @@ from .test_accuracy_spectral import assert_svd
 HOST = "numpy-host-kernels"
 
 
-@targets.only([HOST, *targets.GPU_KERNELS])
+@targets.only([HOST, *targets.SIMD, *targets.GPU_KERNELS])
 @pytest.mark.parametrize(
     ("dtype", "m", "n"), [("float32", 9, 7), ("complex64", 2, 3), ("complex128", 5, 20)]
 )

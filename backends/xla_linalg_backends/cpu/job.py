@@ -39,6 +39,7 @@ class Job(ctypes.Structure):
         *_indices("upper forward backward forward_adjoint backward_adjoint pivoted right adjoint"),
         *_indices("with_slogdet logarithmic batch_rank"),
         ("extents", _Axes),
+        ("tolerance", ctypes.c_double),
         ("output_bytes", _Index * 3),
         ("operands", _Operand * 3),
     )
@@ -60,6 +61,7 @@ def plan_job(call: Call, primitive: Primitive, problem: Problem, layouts: Sequen
         complete=primitive.outputs[0].core == "mm",
         batch_rank=len(extents),
         extents=extents,
+        tolerance=call.tolerance,
         output_bytes=tuple(
             math.prod(problem.shape(y.core)) * ITEM_BYTES.get(y.dtype(call.dtype), _PIVOT_BYTES)
             for y in primitive.outputs

@@ -20,6 +20,7 @@ struct Job {
   Index upper, forward, backward, forward_adjoint, backward_adjoint, pivoted, right, adjoint;
   Index with_slogdet, logarithmic;
   Index batch_rank, extents[most_batch_axes];
+  double tolerance;  // of pinv
   Index output_bytes[3];
   Operand operands[3];
 };

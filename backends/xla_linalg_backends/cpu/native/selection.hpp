@@ -8,6 +8,7 @@
 #include "entries/eigh.hpp"
 #include "entries/lu.hpp"
 #include "entries/matmul.hpp"
+#include "entries/pinv.hpp"
 #include "entries/qr.hpp"
 #include "entries/solves.hpp"
 #include "entries/svd.hpp"
@@ -46,6 +47,7 @@ Kernel<T>* new_kernel(const Task& task) {
   if (routine == "eig" || routine == "eigvals") return new Eig<T>(task, routine == "eig");
   if (routine == "eigh" || routine == "eigvalsh") return new Eigh<T>(task, routine == "eigh");
   if (routine == "svd" || routine == "svdvals") return new Svd<T>(task, routine == "svd");
+  if (routine == "pinv") return new Pinv<T>(task);
   if (routine == "matmul") return new Matmul<T>(task);
   return new SolveWithFactors<T, AnyOrder>(task, n);
 }
