@@ -1,4 +1,4 @@
-"""The GPU's routes for pinv and lstsq in one launch, and for matrices that outgrow a kernel."""
+"""pinv and lstsq in one launch, and the GPU's routes for matrices that outgrow a kernel."""
 
 import numpy as np
 import pytest
@@ -9,12 +9,13 @@ from xla_linalg_backends.cuda import spectral_tuning
 from .support import families, ratios, targets
 from .support.calls import assert_all_nan, assert_close
 from .support.families import adjoint, eps, gaussian
+from .support.host_lapack import HostLapack
 from .test_accuracy_spectral import assert_svd
 
 HOST = "numpy-host-kernels"
 
 
-@targets.only([HOST, *targets.GPU_KERNELS])
+@targets.only([HOST, *targets.SIMD, *targets.GPU_KERNELS])
 @pytest.mark.parametrize(
     ("dtype", "m", "n"), [("float32", 9, 7), ("complex64", 2, 3), ("complex128", 5, 20)]
 )
@@ -33,12 +34,15 @@ def test_pinv_in_one_launch(target, dtype, m, n):
 
 
 @targets.only([HOST, *targets.GPU_KERNELS])
-@pytest.mark.parametrize(("m", "n"), [(20, 5), (5, 20)])
-def test_lstsq_in_one_launch_agrees_with_its_parts(target, m, n):
-    a, b = gaussian((5, m, n), "complex128"), gaussian((5, m, 3), "complex128", seed=1)
+@pytest.mark.parametrize(
+    ("m", "n", "sides", "kernel"), [(20, 5, 3, "team"), (5, 20, 3, "team"), (13, 3, 2, "warp")]
+)
+def test_lstsq_in_one_launch_agrees_with_its_parts(target, m, n, sides, kernel):
+    a, b = gaussian((5, m, n), "complex128"), gaussian((5, m, sides), "complex128", seed=1)
     a[1, :, 1], a[2], a[3, 1] = a[1, :, 0], 0, a[3, 0]
     fused = target.run(linalg.lstsq, a, b, rtol=1e-9)
-    assert len(target.launched) == 1
+    (launch,) = target.launched
+    assert kernel in launch.source.entry
     assert_close(fused, target.run(linalg.lstsq, a, b, rtol=np.array(1e-9)))
 
 
@@ -80,3 +84,22 @@ def test_without_the_vendors_batched_routine(target, monkeypatch):
     monkeypatch.setattr(f"{targets.LAPACK}.has_syev", lambda: False)
     assert explain(linalg.eigh, np.eye(40)).route == "host:eigh"
     assert explain(linalg.eigh, np.eye(513)).route == "numpy:eigh"
+
+
+@targets.only(["numpy-host-vendor"])
+@pytest.mark.parametrize("largest", [512, 35])
+def test_vectors_that_the_vendor_spoils_are_found_again(target, monkeypatch, largest):
+    syev = HostLapack.syev
+
+    def spoiling(self, a, with_vectors):
+        result = syev(self, a, with_vectors)
+        a[1, 0] += 1e-2 * a[1, 1]
+        return result
+
+    monkeypatch.setattr(HostLapack, "syev", spoiling)
+    monkeypatch.setattr(spectral_tuning, "LARGEST", largest)
+    a = families.well_conditioned((3, 36, 36), "float32")
+    values, vectors = linalg.eigh(a)
+    assert target.launched[0] == targets.VENDOR_CALL
+    ratios.assert_small(ratios.orthonormality(vectors))
+    ratios.assert_small(ratios.reconstruction(a, vectors * values[:, None], adjoint(vectors)))
