@@ -164,7 +164,7 @@ SERVED = [
     Call("matrix_norm-dim", "norm", lambda a: la.matrix_norm(a, 2, (2, 0)), "tall"),
     Call("norm", "norm", lambda a: la.norm(a, -2), "lone"),
     Call("matrix_power", "matrix_power", lambda a: la.matrix_power(a, -2), "square"),
-    Call("matrix_exp", "matrix_exp", lambda a: la.matrix_exp(a.expand(4, -1, -1, -1) / 4), "many"),
+    Call("matrix_exp", "matrix_exp", lambda a: la.matrix_exp(a.expand(16, -1, -1, -1) / 4), "many"),
     Call("matrix_power-method", "matrix_power", lambda a: a.matrix_power(n=3), "square"),
     Call("vector_norm", "vector_norm", lambda a: la.vector_norm(a, 3, (0, 2), True), "tall"),
     Call("cross", "cross", lambda a, b: la.cross(a, b, dim=1), "square definite"),
