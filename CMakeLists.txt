@@ -17,6 +17,7 @@ function(add_kernels name)
     ${name} PRIVATE -include${package}/cpu/native/platform.hpp
     # A -ffast-math among the user's flags would lose NaNs.
     -O3 -fno-fast-math -fno-math-errno -ffp-contract=fast ${ARGN}
+    -Wno-psabi  # No vector is passed across a library's boundary.
     $<$<CXX_COMPILER_ID:GNU>:--param=max-completely-peeled-insns=4000>
   )
   target_link_libraries(${name} PRIVATE Threads::Threads)
