@@ -73,7 +73,7 @@ def test_offsets_past_32_bits(target):
 
 
 def test_the_battery_is_clean_under_the_sanitizers(tmp_path):
-    library = build_baseline(tmp_path / "sanitized.so", DTYPES, ["-O0", *SANITIZERS])
+    library = build_baseline(tmp_path / "sanitized.so", DTYPES, SANITIZERS)
     files = ["failures", "failed_factors", "views", "empty", "accuracy_qr", "accuracy_spectral"]
     command = [sys.executable, "-m", "pytest", "-q", "--capture=sys", f"--extension={library}"]
     command += [

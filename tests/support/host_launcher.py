@@ -3,6 +3,7 @@
 import ctypes
 import hashlib
 import os
+import shutil
 import struct
 import subprocess
 
@@ -11,8 +12,11 @@ from xla_linalg_backends.cuda.source import HEADERS
 FLAGS = [
     *("-std=c++17", "-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-ffp-contract=off"),
     *("-Wall", "-Werror", "-Wno-unknown-pragmas", "-Wno-maybe-uninitialized", "-Wno-sign-compare"),
+    *["-fuse-ld=gold"] * bool(shutil.which("ld.gold")),
+    *("-pipe", "-fno-use-linker-plugin"),
 ]
-SANITIZERS = ["-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+# Unoptimised code builds sooner, and keeps every access for them to check.
+SANITIZERS = ["-O0", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 # The tests build some 1500 kernels, and these save a fifth of that time. Python has loaded libc.
 LEAN = ["-nostdlib", "-fno-exceptions", "-fno-asynchronous-unwind-tables"]
 

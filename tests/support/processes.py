@@ -18,6 +18,9 @@ def sanitized_environment():
     return {
         **ENVIRONMENT,
         "LD_PRELOAD": " ".join(libraries),
-        "ASAN_OPTIONS": "detect_leaks=0",  # Python does not free everything at exit.
+        # Python does not free everything at exit, and its allocations' stacks say nothing.
+        "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0",
+        "CUDA_VISIBLE_DEVICES": "",
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         "PYTEST_ADDOPTS": "",
     }

@@ -1,5 +1,6 @@
 """The libraries, devices and routes that a test can run on."""
 
+import os
 import re
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -59,6 +60,8 @@ BLOCKS = ["torch-cuda-blocks", "cupy-cuda-blocks"]
 def why_not(library, device):
     if find_spec(library) is None:
         return f"{library} is not installed" + " (it needs a GPU)" * (device == "cuda")
+    if device == "cuda" and os.environ.get("CUDA_VISIBLE_DEVICES") == "":
+        return "no GPU is visible"  # This spares a child process the import.
     if device == "cuda" and not import_module(library).cuda.is_available():
         return f"{library} finds no GPU"
     return ""

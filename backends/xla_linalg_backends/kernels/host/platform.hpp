@@ -144,7 +144,7 @@ bool run_grid(const typename Kernel::Arguments& launched, int warps, int room_by
     // All ones is a NaN, which shows up any read of shared memory that nothing wrote.
     __builtin_memset(&shared, 0xff, sizeof shared);
     __builtin_memset(room, 0xff, room_bytes);
-    agreed = fibers::run(body, WholeBlock ? warps : 1, reversed);
+    agreed = fibers::run(body, WholeBlock ? warps : 1, reversed ^ (task & 1));
   }
   __builtin_free(room);
   return agreed;
