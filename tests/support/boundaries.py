@@ -36,7 +36,7 @@ def at_boundaries(kernel, every_size=True):
 
     cases = [
         targets.parameter(name, dtype, n)
-        for name in targets.ALL + targets.VENDOR
+        for name in targets.ARITHMETIC + targets.VENDOR
         for dtype in DTYPES
         for n in sizes(name, dtype)
     ]

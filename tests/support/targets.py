@@ -49,6 +49,8 @@ GPU_KERNELS = ["torch-cuda-kernels", "cupy-cuda-kernels"]
 GPU = [*GPU_KERNELS, "torch-cuda-library", "cupy-cuda-library"]
 KERNELS = HOST_KERNELS + GPU_KERNELS  # the GPU's
 ALL = CPU + HOST_KERNELS + GPU
+# A kernel computes the same for either library, so tests of its arithmetic take one host.
+ARITHMETIC = [name for name in ALL if name != "torch-host-kernels"]
 TORCH = [name for name in ALL if name.startswith("torch")]
 # Each of these takes every matrix that is beyond a warp's reach. Below that they are GPU_KERNELS.
 GPU_VENDOR = ["torch-cuda-vendor", "cupy-cuda-vendor"]
@@ -86,7 +88,7 @@ def only(names):
     return pytest.mark.parametrize("target", parameters(names), indirect=True)
 
 
-with_vendor = only(ALL + VENDOR)
+with_vendor = only(ARITHMETIC + VENDOR)
 
 
 @dataclass
