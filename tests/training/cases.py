@@ -16,6 +16,8 @@ from ..support.families import gaussian
 
 # The host kernels are compiled for each layout that they meet, so few tests can afford them.
 on_devices = targets.only(["torch-cpu-library", "torch-cpu-simd", "torch-cuda-kernels"])
+# Tracing sees our operators and not their routes, so one route on each device is enough.
+ONE_ROUTE = ["torch-cpu-simd", "torch-cuda-kernels"]
 on_kernels = targets.only(["torch-host-kernels", "torch-cuda-kernels"])
 
 DOUBLES = ["float64", "complex128"]

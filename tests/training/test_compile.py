@@ -12,11 +12,12 @@ from torch.testing import assert_close
 import xla_linalg
 from xla_linalg import LinAlgError, errstate, linalg
 
+from ..support import targets
 from ..support.calls import CALLS, directly
 from ..support.processes import ENVIRONMENT
-from .cases import LARGE, PLAIN, named, on_devices
+from .cases import LARGE, ONE_ROUTE, PLAIN, named
 
-pytestmark = on_devices
+pytestmark = targets.only(ONE_ROUTE)
 
 
 @pytest.fixture(autouse=True)

@@ -6,14 +6,12 @@ from torch.autograd import gradcheck, gradgradcheck
 
 from xla_linalg import linalg
 
-from .cases import CASES, DOUBLES, PLAIN, SIBLINGS, named, on_devices
+from ..support import targets
+from .cases import CASES, DOUBLES, LARGE, ONE_ROUTE, PLAIN, SIBLINGS, named, on_devices
 
 # A formula that holds for complex input holds for real, which only adds a few branches.
-every_case = pytest.mark.parametrize(
-    ("case", "dtype"),
-    [(case, "complex128") for case in CASES] + [(case, "float64") for case in PLAIN],
-    ids=str,
-)
+REAL = [(case, "float64") for case in PLAIN]
+EVERY_CASE = [(case, "complex128") for case in CASES] + REAL
 
 
 @pytest.fixture(autouse=True)
@@ -27,7 +25,7 @@ def test_every_differentiable_function_has_a_case():
 
 
 @on_devices
-@every_case
+@pytest.mark.parametrize(("case", "dtype"), EVERY_CASE, ids=str)
 def test_first_derivatives(target, case, dtype):
     assert gradcheck(
         case,
@@ -39,8 +37,15 @@ def test_first_derivatives(target, case, dtype):
     )
 
 
-@on_devices
-@every_case
+# The formulas are the same on each route, so the library's takes only one case of each function.
+@pytest.mark.parametrize(
+    ("target", "case", "dtype"),
+    [targets.parameter(name, *case) for name in ONE_ROUTE for case in EVERY_CASE]
+    + [targets.parameter("torch-cpu-library", *case) for case in REAL]
+    + [targets.parameter("torch-cpu-library", case, "complex128") for case in LARGE],
+    indirect=["target"],
+    ids=str,
+)
 def test_second_derivatives(target, case, dtype):
     assert gradgradcheck(
         case,

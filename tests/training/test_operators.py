@@ -54,7 +54,9 @@ def test_opcheck(target, calls_by_device, name):
         else x
         for x in calls_by_device[target.device][name]
     ]
-    results = torch.library.opcheck(OPERATORS[name].overload, arguments)
+    checks = ["test_schema", "test_autograd_registration", "test_faketensor"]
+    checks += ["test_aot_dispatch_dynamic"] * target.has_kernels  # Tracing sees no route.
+    results = torch.library.opcheck(OPERATORS[name].overload, arguments, test_utils=checks)
     assert set(results.values()) == {"SUCCESS"}
 
 
