@@ -34,6 +34,19 @@ def pytest_configure(config):
         extension._path = {"baseline": library}.get
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """Report one skipped case for each test and reason. There would be some 20,000."""
+    kept, repeats, reported = [], [], set()
+    for item in items:
+        reasons = [x.kwargs["reason"] for x in item.iter_markers("skipif") if x.args[0] is True]
+        skip = (item.nodeid.partition("[")[0], *reasons)
+        (repeats if reasons and skip in reported else kept).append(item)
+        reported.add(skip)
+    items[:] = kept
+    config.hook.pytest_deselected(items=repeats)
+
+
 def pytest_collection_finish():
     gc.freeze()  # Or every full collection would walk the tens of thousands of tests.
 
