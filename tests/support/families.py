@@ -1,5 +1,6 @@
 """Seeded generators of named matrix families, after LAPACK's test suite."""
 
+from functools import cache, wraps
 from typing import NamedTuple
 
 import numpy as np
@@ -94,6 +95,12 @@ def _hermitian_part(x):
     return x / 2 + adjoint(x) / 2
 
 
+def _made_once(family):
+    cached = cache(family)
+    return wraps(family)(lambda *arguments: Batch(*(x.copy() for x in cached(*arguments))))
+
+
+@_made_once
 def nonsingular(n, dtype):
     make = _Maker(n, n, dtype)
     benign = make.with_singular_values(make.falling_to(0.5))
@@ -114,6 +121,7 @@ def nonsingular(n, dtype):
     )
 
 
+@_made_once
 def positive_definite(n, dtype):
     make = _Maker(n, n, dtype)
     benign = make.with_eigenvalues(make.falling_to(0.5))
@@ -128,6 +136,7 @@ def positive_definite(n, dtype):
     return make.batch(families, hermitian=True)
 
 
+@_made_once
 def hermitian(n, dtype):
     make = _Maker(n, n, dtype)
     v = make.gaussian(n, 1) * np.geomspace(1e-7, 1e7, n)[:, None] * (np.arange(n) % 3 != 1)[:, None]
@@ -146,6 +155,7 @@ def hermitian(n, dtype):
     return make.batch(families, hermitian=True)
 
 
+@_made_once
 def rectangular(m, n, dtype):
     make = _Maker(m, n, dtype)
     return make.batch(

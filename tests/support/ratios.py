@@ -1,5 +1,9 @@
 """LAPACK's test ratios, for each matrix, in extended precision and so free of overflow."""
 
+import copy
+import hashlib
+from functools import wraps
+
 import numpy as np
 
 from .families import adjoint, eps
@@ -17,11 +21,38 @@ def assert_small(ratios, labels=None):
 
 
 def wide(x):
-    return x.astype(np.clongdouble if x.dtype.kind == "c" else np.longdouble)
+    """Double has more digits and range to spare for single than long double has for double."""
+    single = x.dtype in (np.float32, np.complex64)
+    return x.astype(np.result_type(x, np.float64 if single else np.longdouble))
+
+
+def _times(a, b):
+    a, b = wide(a), wide(b)
+    if np.finfo(np.result_type(a, b)).bits == 64:
+        return a @ b
+    # In long double, this is several times as fast as matmul.
+    return np.vecdot(a.conj()[..., None, :], b.mT.copy()[..., None, :, :])
+
+
+def _remembered(function):
+    """Several tests on every target ask about the same matrices."""
+    results = {}
+
+    @wraps(function)
+    def remembering(a):
+        key = a.shape, a.dtype, hashlib.sha1(a.tobytes()).digest()
+        if key not in results:
+            results[key] = function(a)
+        return copy.deepcopy(results[key])
+
+    return remembering
 
 
 def norm(x):
-    return abs(wide(x)).sum(axis=-2).max(axis=-1)
+    x = wide(x)
+    # hypot is slow, and these squares are far within range.
+    moduli = np.sqrt(x.real**2 + x.imag**2) if x.dtype == np.clongdouble else abs(x)
+    return moduli.sum(axis=-2).max(axis=-1).astype(np.longdouble)
 
 
 def _over(error, scale, dtype):
@@ -31,26 +62,26 @@ def _over(error, scale, dtype):
 
 def inverse(a, x):
     n = a.shape[-1]
-    return _over(norm(np.eye(n) - wide(a) @ wide(x)), n * norm(a) * norm(x), a.dtype)
+    return _over(norm(np.eye(n) - _times(a, x)), n * norm(a) * norm(x), a.dtype)
 
 
 def solution(a, b, x):
     """Return the worst column's ratio. LAPACK does not divide this one by n."""
-    residuals = abs(wide(b) - wide(a) @ wide(x)).sum(axis=-2)
+    residuals = abs(wide(b) - _times(a, x)).sum(axis=-2)
     return _over(residuals, norm(a)[..., None] * abs(wide(x)).sum(axis=-2), a.dtype).max(axis=-1)
 
 
 def reconstruction(a, left, right):
-    return _over(norm(wide(left) @ wide(right) - wide(a)), max(a.shape[-2:]) * norm(a), a.dtype)
+    return _over(norm(_times(left, right) - wide(a)), max(a.shape[-2:]) * norm(a), a.dtype)
 
 
 def orthonormality(q):
-    error = norm(np.eye(q.shape[-1]) - adjoint(wide(q)) @ wide(q))
+    error = norm(np.eye(q.shape[-1]) - _times(adjoint(q), q))
     return _over(error, q.shape[-2], q.dtype)
 
 
 def eigenpairs(a, values, vectors):
-    error = norm(wide(a) @ wide(vectors) - wide(vectors) * wide(values)[..., None, :])
+    error = norm(_times(a, vectors) - wide(vectors) * wide(values)[..., None, :])
     return _over(error, a.shape[-1] * norm(a) * norm(vectors), a.dtype)
 
 
@@ -61,7 +92,7 @@ def values(a, computed, expected):
 
 def product(a, b, c):
     bound = a.shape[-1] * (abs(wide(a)) @ abs(wide(b)))
-    return _over(abs(wide(c) - wide(a) @ wide(b)), bound, c.dtype).max(axis=(-2, -1))
+    return _over(abs(wide(c) - _times(a, b)), bound, c.dtype).max(axis=(-2, -1))
 
 
 def unit_scaled(a):
@@ -70,10 +101,16 @@ def unit_scaled(a):
     return (wide(a) / scale[..., None, None]).astype(np.result_type(a, np.float64)), scale
 
 
+@_remembered
+def _condition(a):
+    return np.linalg.cond(unit_scaled(a)[0])
+
+
 def forward(a, relative_error):
-    return _over(relative_error, a.shape[-1] * np.linalg.cond(unit_scaled(a)[0]), a.dtype)
+    return _over(relative_error, a.shape[-1] * _condition(a), a.dtype)
 
 
+@_remembered
 def exact_slogdet(a):
     """Eliminate in extended precision, which NumPy's own routines lack."""
     a, batch = wide(a), np.arange(len(a))
@@ -102,6 +139,6 @@ def unpacked_q(packed, tau):
     vectors = np.tril(wide(packed), -1) + np.eye(*packed.shape[-2:])
     q = np.eye(m) + np.zeros((*packed.shape[:-2], m, m), vectors.dtype)
     for k in range(tau.shape[-1]):
-        v = vectors[..., k, None]
-        q -= (q @ v) * tau[..., k, None, None] * adjoint(v)
+        row, rest = vectors[..., None, k:, k].conj(), q[..., k:]
+        rest -= np.vecdot(row, rest)[..., None] * (tau[..., k, None, None] * row)
     return q
