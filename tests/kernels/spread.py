@@ -18,6 +18,7 @@ VIEWS = {
     "transposed": lambda x: x.mT.contiguous().mT,
     "conjugated": lambda x: x.conj(),
     "adjoint": lambda x: x.mT.contiguous().mH,
+    "two_batch_axes": lambda x: torch.stack([x, x], 1).transpose(0, 1),
     "three_batch_axes": lambda x: torch.stack([x, x])[:, None].expand(2, 5, *x.shape),
 }
 
@@ -52,6 +53,11 @@ class KernelCall(NamedTuple):
             patch.setattr(targets.LAPACK, IdleLapack)
             if self.name == "pivot_ratio":  # Only `accelerate` calls it.
                 BACKEND.run(PIVOT_RATIO, *arrays)
+            elif self.name == "inverse_gradient":
+                x = torch.ones(arrays[0].shape, dtype=dtype, requires_grad=True)
+                inverse, _, log = linalg.inv_slogdet(x)
+                target.launched.clear()
+                torch.autograd.grad([inverse, log], x, [*arrays, torch.ones_like(log)])
             else:
                 getattr(linalg, self.name)(*arrays, **(self.options or {}))
         assert target.launched, "the call reached no kernel"
@@ -111,6 +117,7 @@ SPREAD = [
     KernelCall("matmul", "float64", [(19, 6), (6, 2)], "sliced"),
     KernelCall("matmul", "complex64", [(4, 4), (4, 1)], "adjoint"),
     KernelCall("matmul", "complex128", [(32, 32), (32, 32)]),
+    *in_each_dtype("inverse_gradient", lambda n: [(n, n)], (16, 3, 5, 2)),
     *in_each_dtype("lu_factor", lambda n: [(n, n)], (16, 3, 9, 2)),
     *in_each_dtype("lu_solve", lambda n: [(n, n), (n,), (n, 1)], (32, 4, 9, 1), adjoint=True),
     *in_each_dtype("pivot_ratio", lambda n: [(n, n)], (13, 3, 4, 2)),
@@ -134,6 +141,10 @@ SPREAD = [
     *in_each_dtype("pinv", lambda n: [(n, 2)], (3, 1, 2, 2)),
     *in_each_dtype("svdvals", lambda n: [(n, 20)], (512, 3, 100, 40)),
     KernelCall("lstsq", "float32", [(32, 8), (32, 1)]),
+    KernelCall("lstsq", "float64", [(3, 2), (3, 2)], "two_batch_axes"),
+    KernelCall("lstsq", "complex64", [(2, 2), (2, 1)], "adjoint"),
+    KernelCall("lstsq", "complex128", [(4, 2), (4, 1)], "sliced"),
+    KernelCall("lstsq", "float32", [(32, 8), (32, 3)]),
     KernelCall("lu_factor", "float32", [(40, 7)], "three_batch_axes"),
     KernelCall("orgqr", "complex64", [(40, 7), (7,)], "conjugated"),
     KernelCall("orgqr", "float64", [(40, 7), (7,)], "three_batch_axes"),

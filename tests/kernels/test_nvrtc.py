@@ -1,6 +1,7 @@
 """NVRTC compiles the kernels that the routing asks for. It needs no GPU."""
 
 import re
+from functools import cache
 
 import pytest
 
@@ -12,6 +13,8 @@ from ..support.families import DTYPES
 from .spread import HEADLINE, SPREAD, IdleLauncher, KernelCall
 
 OLDEST = min(number for number in compiler.architectures() if number >= _OLDEST_ARCHITECTURE)
+ENTRIES = sorted(path.name for path in HEADERS.glob("entries/*.hpp"))
+every_entry = pytest.mark.parametrize("entry", ENTRIES)
 
 
 def assert_compiles(source, architecture):
@@ -21,23 +24,38 @@ def assert_compiles(source, architecture):
     assert f"sm_{architecture}".encode() in code
 
 
+@cache
+def first_calls():
+    """Return each source of the spread, with the first call that reaches it."""
+    found = {}
+    for call in SPREAD:
+        for launch in call.launches():
+            found.setdefault(launch.source, call)
+    return found
+
+
+def sources_of(entry):
+    return [source for source in first_calls() if f'"entries/{entry}"' in source.body]
+
+
 @pytest.mark.parametrize("call", SPREAD, ids=str)
-@pytest.mark.parametrize("architecture", [OLDEST, 90], ids="sm_{}".format)
-def test_the_spread_compiles(call, architecture):
-    for launch in call.launches():
-        assert_compiles(launch.source, architecture)
+def test_the_spread_compiles(call):
+    for source, first in first_calls().items():
+        if first is call:
+            assert_compiles(source, 90)
 
 
-@pytest.mark.parametrize("entry", sorted(path.name for path in HEADERS.glob("entries/*.hpp")))
+@every_entry
+def test_each_entry_compiles_for_the_oldest_architecture(entry):
+    """Only cuda/platform.hpp tells architectures apart, so the entries take the dtypes in turn."""
+    dtype = DTYPES[ENTRIES.index(entry) % len(DTYPES)]
+    assert_compiles(next(x for x in sources_of(entry) if first_calls()[x].dtype == dtype), OLDEST)
+
+
+@every_entry
 def test_the_spread_has_each_entry_in_every_dtype_and_access(entry):
-    reached = [
-        (call.dtype, launch.source.body)
-        for call in SPREAD
-        for launch in call.launches()
-        if f'"entries/{entry}"' in launch.source.body
-    ]
-    assert {dtype for dtype, _ in reached} == set(DTYPES)
-    bodies = "".join(body for _, body in reached)
+    assert {first_calls()[source].dtype for source in sources_of(entry)} == set(DTYPES)
+    bodies = "".join(source.body for source in sources_of(entry))
     features = [r"Access<.*, 1>", "batch_rank = [2-9]", "Order::by_", "Order::dense"]
     if entry.startswith(("block_", "team_", "stage", "eig")):  # These read by strides alone.
         features.remove("Order::dense")

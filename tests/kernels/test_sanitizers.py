@@ -55,8 +55,13 @@ SELECTION = {
         f"{HOST}-float32-{n}-{n}" for n in (9, 33)
     ],
     "test_accuracy_spectral.py::test_svd": [f"{HOST}-float32-2-3"],
-    "test_spectral_routes.py::test_lstsq_in_one_launch_agrees_with_its_parts": [f"{HOST}-5-20"],
-    "test_spectral_routes.py::test_too_little_shared_memory": [f"{HOST}-float32"],
+    "test_spectral_routes.py::test_lstsq_in_one_launch_agrees_with_its_parts": [
+        f"{case}-{HOST}" for case in ("5-20-3-team", "13-3-2-warp")
+    ],
+    "test_spectral_routes.py::test_too_little_shared_memory": [f"float32-{HOST}"],
+    "training/test_fused_gradient.py::test_it_agrees_with_the_formula": [
+        "complex64-4-True-torch-host-kernels"
+    ],
     "test_failed_factors.py::test_pivots_that_are_not_lapacks": [f"1-{HOST}-35-float64"],
     "test_matrix_exp.py::test_values": [f"13-float32-{HOST}", f"9-complex128-{HOST}"],
     "test_views.py::test_batches_broadcast": [f"{HOST}-a_batch5-b_shape5-solve"],
