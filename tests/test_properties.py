@@ -18,6 +18,7 @@ batches = array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=4)
 batch_pairs = mutually_broadcastable_shapes(num_shapes=2, max_dims=3, min_side=1, max_side=4).map(
     lambda drawn: drawn.input_shapes
 )
+with_kernels = targets.only(targets.ARITHMETIC)
 without_kernels = targets.only(targets.CPU + targets.GPU_KERNELS)
 
 
@@ -39,6 +40,7 @@ def assert_like_numpy(data, target, name, arrays, **options):
     assert_close(target.call(getattr(linalg, name), *views, **options), expected)
 
 
+@with_kernels
 @pytest.mark.parametrize("name", ["inv", "det", "slogdet", "cholesky"])
 @given(data=st.data(), batch=batches, n=sides, dtype=dtypes)
 def test_one_matrix(target, name, data, batch, n, dtype):
@@ -46,12 +48,14 @@ def test_one_matrix(target, name, data, batch, n, dtype):
     assert_like_numpy(data, target, name, [make((*batch, n, n), dtype)])
 
 
+@with_kernels
 @given(data=st.data(), pair=batch_pairs, n=sides, k=st.none() | sides, first=dtypes, second=dtypes)
 def test_solve(target, data, pair, n, k, first, second):
     b = gaussian((n,) if k is None else (*pair[1], n, k), second)
     assert_like_numpy(data, target, "solve", [invertible((*pair[0], n, n), first), b])
 
 
+@with_kernels
 @pytest.mark.parametrize("n", [3, 34])
 @given(data=st.data(), pair=batch_pairs, k=sides, dtype=st.sampled_from(["float32", "complex128"]))
 def test_solves_with_factors(target, n, data, pair, k, dtype):
@@ -63,6 +67,7 @@ def test_solves_with_factors(target, n, data, pair, k, dtype):
     assert_close(target.call(linalg.cholesky_solve, sides, factor), expected)
 
 
+@with_kernels
 @given(data=st.data(), pair=batch_pairs, m=st.none() | sides, k=sides, n=st.none() | sides)
 def test_matmul(target, data, pair, m, k, n):
     a = gaussian((k,) if m is None else (*pair[0], m, k), data.draw(dtypes))

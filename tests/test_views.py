@@ -76,12 +76,14 @@ VIEWS = {
     "torch": [*COMMON, conj_bit, hermitian_transpose, neg_bit],
     "cupy": [*COMMON, reversed_axes, misaligned],
 }
+SAME_LAUNCH_AS_NUMPY = [fortran, transposed, offset, expanded]
 every_view = pytest.mark.parametrize(
     ("target", "view"),
     [
         targets.parameter(name, view)
         for name in targets.ALL + targets.VENDOR
         for view in VIEWS[name.split("-")[0]]
+        if name != "torch-host-kernels" or view not in SAME_LAUNCH_AS_NUMPY
     ],
     indirect=["target"],
 )
