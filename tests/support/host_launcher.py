@@ -7,6 +7,8 @@ import shutil
 import struct
 import subprocess
 
+from numpy._core._multiarray_umath import __cpu_features__ as features
+
 from xla_linalg_backends.cuda.source import HEADERS
 
 FLAGS = [
@@ -19,6 +21,8 @@ FLAGS = [
 SANITIZERS = ["-O0", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 # The tests build some 1500 kernels, and these save a fifth of that time. Python has loaded libc.
 LEAN = ["-nostdlib", "-fno-exceptions", "-fno-asynchronous-unwind-tables"]
+# The same bits as from libm, without a call for each product and root.
+LEAN += ["-fno-math-errno", *["-mfma"] * features.get("FMA3", False)]
 
 
 class HostLauncher:
