@@ -28,7 +28,7 @@ def test_inv(target, dtype, n):
     ratios.assert_small(ratios.inverse(a, x), labels)
 
 
-@at_boundaries("Inverse")
+@at_boundaries("Inverse", borrowed=True)
 def test_inv_slogdet(target, dtype, n):
     a, labels = families.nonsingular(n, dtype)
     result = target.run(linalg.inv_slogdet, a)
@@ -67,7 +67,7 @@ def test_slogdet(target, dtype, n):
     assert_slogdet(a, labels, *target.run(linalg.slogdet, a))
 
 
-@at_boundaries("Det")
+@at_boundaries("Det", borrowed=True)
 def test_det(target, dtype, n):
     a, labels = families.nonsingular(n, dtype)
     sign, log = ratios.exact_slogdet(a)

@@ -47,7 +47,7 @@ def lu_solves(target, dtype, n, columns, conjugated=False):
     )
 
 
-@at_boundaries("Det", every_size=False)
+@at_boundaries("Det", every_size=False, borrowed=True)
 def test_lu_factor(target, dtype, n):
     assert_lu(target, *families.nonsingular(n, dtype))
 
@@ -84,12 +84,12 @@ def test_only_spoiled_factors_are_repaired(target):
         np.testing.assert_array_equal(target.get(y), [given[0], own[1], given[2]])
 
 
-@at_boundaries("SolveVector", every_size=False)
+@at_boundaries("SolveVector", every_size=False, borrowed=True)
 def test_lu_solve_one_column(target, dtype, n):
     lu_solves(target, dtype, n, 1)
 
 
-@at_boundaries("Inverse", every_size=False)
+@at_boundaries("Inverse", every_size=False, borrowed=True)
 def test_lu_solve_several_columns(target, dtype, n):
     lu_solves(target, dtype, n, 3)
 

@@ -25,7 +25,7 @@ def test_qr(target, dtype, n):
     assert_factors(a, labels, *target.run(linalg.qr, a))
 
 
-@at_boundaries("Qr", every_size=False)
+@at_boundaries("Qr", every_size=False, borrowed=True)
 def test_geqrf_and_orgqr(target, dtype, n):
     a, labels = families.rectangular(n, n, dtype)
     packed, tau = target.run(linalg.geqrf, a)

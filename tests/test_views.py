@@ -77,20 +77,22 @@ VIEWS = {
     "cupy": [*COMMON, reversed_axes, misaligned],
 }
 SAME_LAUNCH_AS_NUMPY = [fortran, transposed, offset, expanded]
-every_view = pytest.mark.parametrize(
-    ("target", "view"),
-    [
+
+
+def every_view(not_on_the_host=()):
+    cases = [
         targets.parameter(name, view)
         for name in targets.ALL + targets.VENDOR
         for view in VIEWS[name.split("-")[0]]
         if name != "torch-host-kernels" or view not in SAME_LAUNCH_AS_NUMPY
-    ],
-    indirect=["target"],
-)
+        if "host" not in name or view not in not_on_the_host
+    ]
+    return pytest.mark.parametrize(("target", "view"), cases, indirect=["target"])
 
 
 def assert_as_clean_copy(target, view, call, n, dtype):
-    views = [view(target, x) for x in call.arrays((3, 5), n, dtype)]
+    batch = (3, 2) if n > 32 and target.device == "host" else (3, 5)  # Each has a block to itself.
+    views = [view(target, x) for x in call.arrays(batch, n, dtype)]
     copies = [np.array(target.get(x), order="C") for x in views]
     copies = [x.astype(x.dtype.newbyteorder("=")) for x in copies]
     result = call.on(target.call, views)
@@ -101,13 +103,14 @@ def assert_as_clean_copy(target, view, call, n, dtype):
         np.testing.assert_array_equal(target.get(x), copy)
 
 
-@every_view
+# The views that remain read in the same orders, and each of these costs a build of every kernel.
+@every_view(not_on_the_host=[transposed, offset, conj_bit])
 def test_every_function(target, view):
     for call in CALLS:
         assert_as_clean_copy(target, view, call, 4, "complex64")
 
 
-@every_view
+@every_view()
 @pytest.mark.parametrize(("n", "dtype"), [(12, "float32"), (33, "complex128")])
 def test_larger_matrices(target, view, n, dtype):
     for call in CALLS:

@@ -21,15 +21,19 @@ _ON_THE_HOST = {
 BEST_SIMD = "torch-cpu-simd"
 
 
-def at_boundaries(kernel, every_size=True):
-    """Try both sides of each of a kernel's routing boundaries, and on a GPU every size it has."""
+def at_boundaries(kernel, every_size=True, borrowed=False):
+    """Try both sides of each of a kernel's routing boundaries, and on a GPU every size it has.
+
+    A function that has `borrowed` another's boundaries tries them on the host in two dtypes.
+    """
 
     def sizes(name, dtype):
         edges = {1, *(n + step for n in LANE_LIMITS[kernel][dtype] for step in (0, 1))}
         if name in targets.GPU_KERNELS:
             return sorted({*(range(1, 33) if every_size else edges), *_BLOCK_SIZES})
         if name in targets.HOST_KERNELS:
-            return sorted({*edges, 70})
+            spared = borrowed and dtype in ("float64", "complex64")
+            return [4, 70] if spared else sorted({*edges, 70})
         if name in targets.SIMD:  # Sizes from 2 to 4 are unrolled, and others end a register.
             return [1, 2, 3, 4, 5, 16, 17, 33] + [targets.LARGEST_IN_A_LANE] * (name == BEST_SIMD)
         return [33, 70] if name in targets.VENDOR else [1, 2, 3, 16, 17, 32, 33, 70]
