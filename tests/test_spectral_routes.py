@@ -103,3 +103,13 @@ def test_vectors_that_the_vendor_spoils_are_found_again(target, monkeypatch, lar
     assert target.launched[0] == targets.VENDOR_CALL
     ratios.assert_small(ratios.orthonormality(vectors))
     ratios.assert_small(ratios.reconstruction(a, vectors * values[:, None], adjoint(vectors)))
+
+
+@targets.only([HOST, *targets.GPU_KERNELS])
+@pytest.mark.parametrize(("m", "n", "sides"), [(13, 3, 2), (20, 5, 3)])
+def test_lstsq_at_the_top_of_the_range_and_with_a_repeated_matrix(target, m, n, sides):
+    a = gaussian((m, n), "complex128") * np.geomspace(1e305, 1e298, n)
+    b = gaussian((3, m, sides), "complex128", seed=1) * 1e305
+    solution = target.run(linalg.lstsq, a, b).solution
+    assert_close(solution, np.linalg.pinv(a / 1e305) @ (b / 1e305), ulps=1e4)
+    assert target.run(linalg.lstsq, a, b[1]).solution.tobytes() == solution[1].tobytes()

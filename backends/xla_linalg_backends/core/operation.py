@@ -40,6 +40,8 @@ class Operation:
     promoted_operands: int = 2  # any further operands do not affect the dtype
     unpromoted: Literal["tolerance", "pivots"] = "tolerance"  # what such an operand is
     returns_view: bool = False
+    # A matrix that its first operand repeats is worked on once, since some route would copy it.
+    skips_repeats: bool = False
     # It stands for the operation where only constants may go, and in other processes. So it counts
     # only the variants of one name, whose order does not depend on that of the imports.
     key: str = field(init=False)

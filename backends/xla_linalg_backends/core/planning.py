@@ -7,7 +7,7 @@ from functools import partial, reduce
 from typing import TYPE_CHECKING, NamedTuple
 
 from . import dtypes
-from .arrays import converted
+from .arrays import converted, without_repeats
 from .dtypes import Domain
 from .errors import blamed_on
 from .operation import Composed, Composite, Operation, Primitive
@@ -93,6 +93,15 @@ class Planner:
     def _route(
         self, operation: Operation, problem: Problem, layouts: Sequence[Layout], options: Options
     ) -> Route:
+        first = layouts[0]
+        if (
+            operation.skips_repeats
+            and (distinct := first.distinct_shape(2)) != first.shape
+            and 0 not in first.shape
+        ):
+            once = [first._replace(shape=distinct), *layouts[1:]]
+            run = partial(self._run_once_each, operation, options, problem.batch, first.device)
+            return self.choose_by_layout(operation, once, options)[0]._replace(prepare=lambda: run)
         if isinstance(operation, Primitive):
             return self._primitive_route(operation, problem, layouts, options)
         assert isinstance(operation, Composite)
@@ -160,6 +169,25 @@ class Planner:
         if primitive.composed and not backend.routines.serves(primitive.routine, first):
             return primitive.composed
         return kernels
+
+    def _run_once_each(
+        self,
+        operation: Operation,
+        options: Options,
+        batch: Shape,
+        device: str,
+        arrays: Sequence[Array],
+        with_codes: bool,
+    ) -> Outcome:
+        backend = self._backend
+
+        def repeated(y: Array) -> Array:
+            return backend.finish(backend.xp.broadcast_to(y, (*batch, *y.shape[len(batch) :])))
+
+        with backend.scope(device):
+            operands = without_repeats(backend, arrays[0], core_rank=2), *arrays[1:]
+            outputs, codes = self.plan(operation, operands, options).run(operands, with_codes)
+            return [*map(repeated, outputs)], None if codes is None else repeated(codes)
 
     def _run_converted(
         self,

@@ -48,7 +48,9 @@ def declare_scaled(
     def portable(backend: Backend, x: Array) -> Outcome:
         return in_chunks(backend, name, partial(on_chunk, backend), x)
 
-    return Primitive(name, shapes, portable, routine=name, outputs=outputs)
+    return Primitive(
+        name, shapes, portable, skips_repeats=name != "qr", routine=name, outputs=outputs
+    )
 
 
 def unitary(core: str) -> Output:

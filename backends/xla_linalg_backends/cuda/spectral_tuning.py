@@ -60,7 +60,8 @@ class Arrangement(NamedTuple):
 def select(call: Call, shared_bytes: int, processors: int) -> Kernel | None:
     if max(call.rows, call.columns) > LARGEST:
         return None
-    if call.routine == "lstsq" and (call.sides > _MOST_FUSED_SIDES or call.distinct < call.count):
+    factor_once = call.distinct < call.count and min(call.rows, call.columns) > _SAME_BITS_UP_TO
+    if call.routine == "lstsq" and (call.sides > _MOST_FUSED_SIDES or factor_once):
         return None
     if call.routine == "lstsq" and (kernel := _least_squares_in_registers(call)):
         return kernel

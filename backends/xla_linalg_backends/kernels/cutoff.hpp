@@ -1,14 +1,22 @@
-// Which singular values a pseudo-inverse keeps.
+// Inverts the singular values of a matrix that was scaled, and cuts off the small ones.
 #pragma once
 
 #include "scalar.hpp"
 
 namespace xla_linalg {
 
-// 1 / value, or zero for one that is cut off.
+// The result is due the matrix's factor too. It comes early if it shrinks, and late if it grows, so
+// that nothing overflows on the way.
 template <class Real>
-INLINE Real inverse_if_kept(Real value, Real greatest, double tolerance) {
-  return choose(value > greatest * Real(tolerance), 1 / value, Real(0));
-}
+struct Cutoff {
+  Real limit, early, late;
+
+  INLINE Cutoff(Real greatest, double tolerance, Real factor)
+      : limit(greatest * Real(tolerance)),
+        early(min(factor, Real(1))),
+        late(max(factor, Real(1))) {}
+
+  INLINE Real inverse(Real value) const { return choose(value > limit, early / value, Real(0)); }
+};
 
 }  // namespace xla_linalg

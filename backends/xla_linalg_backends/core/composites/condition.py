@@ -69,4 +69,4 @@ def _parts(shapes: Sequence[Shape], options: Options) -> list[Part]:
     return [Part(SVDVALS if options[0] in SPECTRAL_ORDERS else INV, shapes)]
 
 
-COND = Composite("cond", _shapes, _cond, parts=_parts)
+COND = Composite("cond", _shapes, _cond, skips_repeats=True, parts=_parts)

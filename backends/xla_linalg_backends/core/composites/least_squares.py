@@ -1,6 +1,10 @@
 """Least squares of minimum norm, from the singular value decomposition."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from ..arrays import adjoint, scaled
 from ..backend import Backend
@@ -12,6 +16,8 @@ from ..shapes import Cores
 from ..spectral import REDUCED_SVD
 from ..types import Array, Options, Outcome, Shape
 from .rank import PINV_WITH_FACTORS, in_range, rank_of, significant, tolerance_array
+
+_SCRATCH_BYTES = 2**27
 
 
 def _product(backend: Backend, a: Array, b: Array) -> Array:
@@ -58,6 +64,37 @@ def _lstsq(backend: Backend, a: Array, b: Array, rtol: Array | float | None) -> 
     return (x[..., 0] if b.ndim == 1 else x, residuals, rank, values), codes
 
 
+def _in_pieces(backend: Backend, a: Array, b: Array, rtol: Array | float | None) -> Outcome:
+    """Halve the batch until the factors and residuals fit the bound on scratch memory."""
+    if backend.records:
+        return _lstsq(backend, a, b, rtol)
+    xp, sides = backend.xp, b.shape[-1] if b.ndim > 1 else 1
+    most_bytes = max(_SCRATCH_BYTES, a.nbytes + b.nbytes)
+
+    def solve(*operands: Any) -> Outcome:
+        own = [tuple(getattr(x, "shape", ())) for x in operands]
+        batches = own[0][:-2], own[1][:-2], own[2]
+        batch = np.broadcast_shapes(*batches)
+        entries = 6 * math.prod(own[0]) + 3 * math.prod(batch) * max(a.shape[-2:]) * sides
+        if entries * a.itemsize <= most_bytes or math.prod(batch) < 2:
+            return _lstsq(backend, *operands)
+        axis = max(range(len(batch)), key=batch.__getitem__)
+        halves = []
+        for half in (slice(batch[axis] // 2), slice(batch[axis] // 2, None)):
+            places = [axis - len(batch) + len(shape) for shape in batches]
+            cut = [
+                x[(*[slice(None)] * place, half)] if place >= 0 and shape[place] > 1 else x
+                for x, shape, place in zip(operands, batches, places, strict=True)
+            ]
+            outputs, codes = solve(*cut)
+            none_failed = xp.zeros_like(outputs[2], dtype=xp.int32)
+            halves.append([*outputs, none_failed if codes is None else codes])
+        *outputs, codes = (xp.concat(pair, axis=axis) for pair in zip(*halves, strict=True))
+        return outputs, codes
+
+    return solve(a, b, rtol)
+
+
 def _parts(shapes: Sequence[Shape], options: Options) -> list[Part]:
     (*batch, m, n), b = shapes[:2]
     return [Part(REDUCED_SVD, shapes[:1]), Part(EXACT_MATMUL, [(*batch, min(m, n), m), b])]
@@ -66,5 +103,10 @@ def _parts(shapes: Sequence[Shape], options: Options) -> list[Part]:
 _OUTPUTS = Output("nk"), Output("k", real_of), Output("", lambda _: "int64"), Output("r", real_of)
 _FUSED = Primitive("lstsq", Cores(("mn", "mk")), only_as_kernel, routine="lstsq", outputs=_OUTPUTS)
 LSTSQ = Composite(
-    "lstsq", Cores(("mn", "mk", ""), optional="k"), _lstsq, parts=_parts, fused=_FUSED
+    "lstsq",
+    Cores(("mn", "mk", ""), optional="k"),
+    _in_pieces,
+    skips_repeats=True,
+    parts=_parts,
+    fused=_FUSED,
 )

@@ -83,11 +83,18 @@ MATRIX_RANK = Composite(
     _MATRIX_AND_TOLERANCE,
     _matrix_rank,
     promoted_operands=1,
+    skips_repeats=True,
     parts=lambda shapes, options: [Part(SVDVALS, shapes[:1])],
 )
 _FUSED_PINV = Primitive("pinv", MATRIX, only_as_kernel, routine="pinv", outputs=(Output("nm"),))
 PINV = Composite(
-    "pinv", _MATRIX_AND_TOLERANCE, _pinv, promoted_operands=1, parts=_pinv_parts, fused=_FUSED_PINV
+    "pinv",
+    _MATRIX_AND_TOLERANCE,
+    _pinv,
+    promoted_operands=1,
+    skips_repeats=True,
+    parts=_pinv_parts,
+    fused=_FUSED_PINV,
 )
 # The factors only serve the computation. Derivatives are with respect to the matrix.
 PINV_WITH_FACTORS = Composite(

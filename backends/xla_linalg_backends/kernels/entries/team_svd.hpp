@@ -46,30 +46,29 @@ struct TeamSvd {
                     [&](int k, int j) { return svd.v(j, k); });
   }
 
-  // Collective. Replaces the band's diagonal by its pseudo-inverse.
-  static INLINE void invert_values(const Svd& svd) {
-    Threads::each(0, svd.n, [&](int k) {
-      Real& d = svd.rows[k].d;
-      d = inverse_if_kept(fabs(d), svd.values[0], svd.place.arguments.tolerance);
-    });
+  // Collective. Replaces the band's diagonal by its pseudo-inverse, and returns the late factor.
+  static INLINE Real invert_values(const Svd& svd) {
+    const Cutoff<Real> cutoff(svd.values[0], svd.place.arguments.tolerance, svd.factor);
+    Threads::each(0, svd.n, [&](int k) { svd.rows[k].d = cutoff.inverse(fabs(svd.rows[k].d)); });
     Threads::sync();
+    return cutoff.late;
   }
 
   static INLINE void write_pseudo_inverse(const Svd& svd) {
-    invert_values(svd);
+    const Real factor = invert_values(svd);
     const View<T> u = svd.wide ? svd.right : svd.left, v = svd.wide ? svd.left : svd.right;
     svd.place.write(0, v.rows, u.rows, svd.code, [&](int i, int j) {
       T sum{};
 #pragma unroll 4
       for (int k = 0; k < svd.n; ++k)
         sum = add_product(sum, scale(v(i, k), svd.rows[k].d), u(j, k));
-      return scale(conjugate(sum), svd.factor);
+      return scale(conjugate(sum), factor);
     });
   }
 
   // Applies one factor after another, to one column of b after another.
   static INLINE void write_least_squares(const Svd& svd) {
-    invert_values(svd);
+    const Real factor = invert_values(svd);
     const Place& place = svd.place;
     const Arguments& arguments = place.arguments;
     const View<T> u = svd.wide ? svd.right : svd.left, v = svd.wide ? svd.left : svd.right;
@@ -96,14 +95,13 @@ struct TeamSvd {
       Threads::each(0, v.rows, [&](int j) {
         x[j] =
             dot(svd.n, T{}, [&](int k) { return conjugate(v(j, k)); }, [&](int k) { return y[k]; });
-        if (place.writes)
-          solution(j, side) = svd.code ? not_a_number<T>() : scale(x[j], svd.factor);
+        if (place.writes) solution(j, side) = svd.code ? not_a_number<T>() : scale(x[j], factor);
       });
       Threads::sync();
       Real square = 0;
       Threads::each(0, u.rows, [&](int i) {
         square += squared_modulus(dot(
-            v.rows, b(i, side), [&](int j) { return scale(a(i, j), -svd.factor); },
+            v.rows, b(i, side), [&](int j) { return scale(a(i, j), -factor); },
             [&](int j) { return x[j]; }));
       });
       square = Threads::sum(square, place.shared.sums);

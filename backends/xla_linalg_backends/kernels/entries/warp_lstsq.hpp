@@ -47,9 +47,10 @@ struct WarpLstsq {
     dealt::from<sides>(0, [&](int side) { residuals[side] = Team::sum(residuals[side]); });
     const int code = normalization.code(svd.iterate(along), n);
 
+    const Cutoff<Real> cutoff(svd.d[0], arguments.tolerance, normalization.factor);
     Index rank = 0;
     dealt::from<n>(0, [&](int k) {
-      const Real weight = inverse_if_kept(svd.d[k], svd.d[0], arguments.tolerance);
+      const Real weight = cutoff.inverse(svd.d[k]);
       rank += weight != 0;
       dealt::from<sides>(0, [&](int side) {
         T& x = along.at[side][k];
@@ -65,7 +66,7 @@ struct WarpLstsq {
         dealt::from<n>(0, [&](int k) { y.at[k] = along.at[side][k]; });
         svd.right.slots_from(0, [&](int r) {
           const T x = conjugate(svd.right.product(r, y, 0));
-          put(Team::dealt(r), side, scale(x, normalization.factor));
+          put(Team::dealt(r), side, scale(x, cutoff.late));
         });
       });
     });

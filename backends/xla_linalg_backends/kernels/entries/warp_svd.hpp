@@ -46,10 +46,10 @@ struct WarpSvd {
     share.write_info(arguments.info, 0, code);
     void* const* outputs = arguments.outputs;
     if constexpr (Config::inverts) {
+      const Cutoff<Real> cutoff(svd.d[0], arguments.tolerance, normalization.factor);
       dealt::store(tiles.inverse, outputs[0], share, code, [&](auto put) {
-        invert(left, svd.d, right, arguments.tolerance, [&](int i, int j, T x) {
-          put(wide ? j : i, wide ? i : j, scale(x, normalization.factor));
-        });
+        invert(left, svd.d, right, cutoff,
+               [&](int i, int j, T x) { put(wide ? j : i, wide ? i : j, scale(x, cutoff.late)); });
       });
     } else {
       dealt::store_values(tiles.values, outputs[Config::vectors], share, code, svd.d,
@@ -67,10 +67,10 @@ struct WarpSvd {
 
   // Collective. Calls `put(i, j, entry)` for this lane's rows of the pseudo-inverse.
   template <class Put>
-  static INLINE void invert(const Left& left, const Real (&d)[n], Right& right, double tolerance,
-                            Put put) {
+  static INLINE void invert(const Left& left, const Real (&d)[n], Right& right,
+                            const Cutoff<Real>& cutoff, Put put) {
     Real weights[n];
-    dealt::from<n>(0, [&](int k) { weights[k] = inverse_if_kept(d[k], d[0], tolerance); });
+    dealt::from<n>(0, [&](int k) { weights[k] = cutoff.inverse(d[k]); });
     right.each([&](int, int k, T& x) { x = scale(x, weights[k]); });
     dealt::from<m>(0, [&](int j) {
       dealt::Whole<T, n> row;

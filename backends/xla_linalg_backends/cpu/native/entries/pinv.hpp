@@ -33,14 +33,15 @@ class Pinv : public Kernel<T> {
         Normalization<T>::of([&](auto visit) { a_.each([&](int i, int j) { visit(a_(i, j)); }); });
     const SingularValues<T> svd{a_, taus_, band_, left_rotations_, right_rotations_, left_, right_};
     const Ints codes = normalization.code(svd.solve(job_.columns) == 0, job_.columns);
+    const Cutoff<Real> cutoff(band_(0, 0), job_.tolerance, normalization.factor);
     for (int k = 0; k < n_; ++k) {
-      const Real weight = inverse_if_kept(band_(k, 0), band_(0, 0), job_.tolerance);
+      const Real weight = cutoff.inverse(band_(k, 0));
       for (int j = 0; j < n_; ++j) right_(j, k) = scale(right_(j, k), weight);
     }
     a_.each([&](int i, int j) {
       T sum{};
       for (int k = 0; k < n_; ++k) sum = add_product(sum, left_(i, k), right_(j, k));
-      a_(i, j) = scale(conjugate(sum), normalization.factor);
+      a_(i, j) = scale(conjugate(sum), cutoff.late);
     });
     output_.store(tile, codes != 0);
     return codes;
