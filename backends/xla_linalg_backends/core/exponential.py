@@ -20,7 +20,7 @@ from .types import Array, Options, Outcome, Shape
 Product = Callable[[Array, Array], Array]
 
 _DEGREE = {32: 12, 64: 18}  # by the bits of a real number
-_MOST_SPARED = 20
+_MOST_SPARED = {32: 20, 64: 280}
 
 # On a GPU so many squarings are whole products, of which each matrix keeps those that it needs.
 # Any further ones fall to a kernel that gives a matrix only one block.
@@ -39,7 +39,7 @@ def scaled_exponential(
     square = product(x, x)
     cube = product(square, x)
     growth = xp.maximum(frobenius(square) ** (1 / 2), frobenius(cube) ** (1 / 3))
-    more = xp.ceil(xp.log2(at_least(xp, growth, 2.0**-_MOST_SPARED)))
+    more = xp.ceil(xp.log2(at_least(xp, growth, 2.0**-_MOST_SPARED[limits.bits])))
     squarings = at_least(xp, first + more, 0.0)
     rescale = (2.0 ** (first - squarings))[..., None, None]
     # One array at a time, which bounds the scratch memory.

@@ -138,4 +138,8 @@ def scalar_function(kind: str, p: float) -> ScalarFunction:
 
 
 def raised(xp: Any, values: Array, floor: float | None) -> Array:
-    return values if floor is None else at_least(xp, values, floor)
+    if floor is None:
+        return values
+    limits = xp.finfo(values.dtype)
+    size = min(max(abs(floor), float(limits.tiny)), float(limits.max))  # It may not round to zero.
+    return at_least(xp, values, math.copysign(size, floor) if floor else floor)

@@ -24,7 +24,7 @@ class Launch(NamedTuple):
     room_bytes: int  # of dynamic shared memory
     scratch_bytes: int  # of global memory, whose pointer follows those of the outputs
     pointers: int  # how many lead the arguments
-    sizes: tuple[int, ...]  # the rest of `LaunchArguments` in batch.hpp
+    sizes: tuple[int, ...]  # the rest of `SpectralArguments` in batch.hpp
 
 
 class Launcher(Protocol):
@@ -52,9 +52,8 @@ def plan_launch(
     sizes = call.rows, call.columns, call.sizes.get("t", 0), call.sides, kernel.sides_per_task
     strides = [stride for x in operands for stride in x.batch_strides + x.strides]
     outputs = len(primitive.outputs) + bool(kernel.scratch_bytes)
-    memory = kernel.scratch_bytes, kernel.room_bytes // kernel.matrices_per_task
     (tolerance_bits,) = struct.unpack("q", struct.pack("d", call.tolerance))
-    variant = bool(call.square_order), tolerance_bits
+    of_spectra = kernel.room_bytes // kernel.matrices_per_task, bool(call.square_order), tolerance_bits
     return Launch(
         instantiate(kernel, len(extents), accesses, outputs),
         tasks,
@@ -62,7 +61,7 @@ def plan_launch(
         kernel.room_bytes,
         kernel.scratch_bytes * tasks,
         len(operands) + outputs + 1,
-        (tasks, call.count, *sizes, *memory, *variant, *extents, *strides),
+        (tasks, call.count, *sizes, kernel.scratch_bytes, *extents, *strides, *of_spectra),
     )
 
 

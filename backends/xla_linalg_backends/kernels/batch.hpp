@@ -37,11 +37,17 @@ struct LaunchArguments {
   Index reflectors;             // that it holds
   Index sides, sides_per_task;  // the columns that a factorisation is applied to
   Index scratch_per_task;       // in bytes: see block/scratch.hpp
-  Index room_per_matrix;        // in bytes of shared memory
-  Index complete;               // whether an SVD has square factors
-  double tolerance;             // below which singular values count as zero, relative to the first
   Index extents[Config::batch_rank];
   Strides<Config::batch_rank> strides[Config::inputs];
+};
+
+// Every launch packs these too. Other kernels leave them out, which changes how their arguments are
+// loaded, and spares some of them a spill.
+template <class Config>
+struct SpectralArguments : LaunchArguments<Config> {
+  Index room_per_matrix;  // in bytes of shared memory
+  Index complete;         // whether an SVD has square factors
+  double tolerance;       // below which singular values count as zero, relative to the first
 };
 
 // One matrix of an input, in global memory. A vector is a matrix of one row.

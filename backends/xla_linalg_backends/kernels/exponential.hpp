@@ -51,7 +51,7 @@ template <class T>
 struct Halvings {
   using Real = RealOf<T>;
   // Below the first scaling. Beyond that the cube's small entries could have underflowed.
-  static constexpr int most_spared = 20;
+  static constexpr int most_spared = is_single<T> ? 20 : 280;
 
   bool finite;
   int count;

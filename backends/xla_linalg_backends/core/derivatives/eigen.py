@@ -1,7 +1,8 @@
 """Derivatives of eigenvalues and eigenvectors.
 
 In the basis of the eigenvectors, the diagonal of dA moves the values, and each other entry turns
-one vector towards another. No vector changes its own phase, so a loss must not depend on that.
+one vector towards another. No vector of eigh changes its own phase, so a loss must not depend on
+that. One of eig keeps its largest entry real, as the forward pass does.
 """
 
 from ..lu import SOLVE
@@ -36,10 +37,20 @@ def _across(v: Array, x: Array) -> Array:
     return x - v * (v.conj() * x).sum(-2)[..., None, :]
 
 
+def _at_peaks(on: Algebra, v: Array) -> Array:
+    """Return the reciprocal of each column's largest entry, in its place among zeros."""
+    if v.shape[-1] == 0:
+        return v
+    rows = on.xp.arange(v.shape[-2], device=v.device)[:, None]
+    peaks = rows == on.detach(v).real.abs().argmax(-2)[..., None, :]
+    return on.xp.where(peaks, 1 / on.xp.where(peaks, v, 1), 0)
+
+
 def _eig_jvp(on: Algebra, at: Point, da: Array) -> Derivatives:
     values, v = at.results
     (inner,) = on.run(SOLVE, v, on.product(da, v))
-    return diagonal(inner), _across(v, on.product(v, inner * inverse_gaps(on, values)))
+    dv = _across(v, on.product(v, inner * inverse_gaps(on, values)))
+    return diagonal(inner), dv - 1j * v * (dv * _at_peaks(on, v)).sum(-2).imag[..., None, :]
 
 
 def _eig_vjp(on: Algebra, at: Point, gvalues: Array | None, gv: Array | None) -> Derivatives:
@@ -47,6 +58,7 @@ def _eig_vjp(on: Algebra, at: Point, gvalues: Array | None, gv: Array | None) ->
     if gv is None:
         inner = on.xp.zeros_like(v)
     else:
+        gv = gv + 1j * _at_peaks(on, v).conj() * (gv.conj() * v).sum(-2).imag[..., None, :]
         inner = on.product(adjoint(v), _across(v, gv)) * inverse_gaps(on, values).conj()
     if gvalues is not None:
         inner = on.plus_diagonal(inner, gvalues)

@@ -106,13 +106,17 @@ struct Schur {
   // digits of small eigenvalues. If that stalls, anything goes that backward stability allows.
   INLINE void deflate(Int last, int end, Bool impatient) const {
     const Real floor = choose(impatient, epsilon<Real>(), tiny<Real>());
+    const Real noise_level = epsilon<Real>() * Real(z.rows > 0 ? 4 : 0);
     Team::share(1, end, [&](int k) {
       const T top = h(k - 1, k - 1), bottom = h(k, k);
       const Real below = taxicab_norm(h(k, k - 1)), above = taxicab_norm(h(k - 1, k));
       const Real rounding = epsilon<Real>() * taxicab_norm(bottom);
       const Bool small = below <= fma(epsilon<Real>(), taxicab_norm(top), rounding);
-      const Bool harmless = below * above <= rounding * taxicab_norm(subtract(top, bottom));
-      const Bool negligible = below <= floor || (small && (harmless || impatient));
+      const Real gap = taxicab_norm(subtract(top, bottom));
+      const Bool harmless = below * above <= rounding * gap;
+      // A block of mere rounding errors may be defective, and would give parallel vectors.
+      const Bool noise = below + above + gap <= noise_level;
+      const Bool negligible = below <= floor || noise || (small && (harmless || impatient));
       store_if(negligible && last >= k, h(k, k - 1), T{});
     });
     Team::sync();

@@ -40,13 +40,15 @@ struct Eigenvectors {
     return {choose(condition, a.pivot, b.pivot), choose(condition, a.side, b.side)};
   }
 
-  // Solves (t - value) x = 0 from the bottom. No pivot is below `tiny`, and x is scaled down
+  // Solves (t - value) x = 0 from the bottom. No pivot is below epsilon, and x is scaled down
   // whenever an entry passes 2^20, so no quotient comes near overflow.
   INLINE void substitute(const PackedVector<T>& x) const {
     if (!any(x.stored)) return;
     const int j = x.j;
     const Value value = values[j];
-    const Real least_pivot = larger(epsilon<Real>() * taxicab_norm(value), tiny<Real>());
+    // Rounding errors are relative to the norm. Divided by less, they would make the vectors of a
+    // repeated zero parallel.
+    const Real least_pivot = epsilon<Real>() * larger(taxicab_norm(value), Real(1));
 
     Real last = 1;  // x[j], which is real
     Value before_last{};

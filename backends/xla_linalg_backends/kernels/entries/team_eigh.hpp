@@ -14,7 +14,7 @@ struct TeamEigh {
   using Real = RealOf<T>;
   using Place = team::Place<Config>;
   using Threads = typename Place::Threads;
-  using Arguments = LaunchArguments<Config>;
+  using Arguments = SpectralArguments<Config>;
   using Shared = typename Place::Shared;
 
   static INLINE void run(const Arguments& arguments, Shared& shared, char* room, Index task) {

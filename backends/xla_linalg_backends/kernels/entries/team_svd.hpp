@@ -13,7 +13,7 @@ struct TeamSvd {
   using Svd = team::Svd<Config>;
   using Place = typename Svd::Place;
   using Threads = typename Place::Threads;
-  using Arguments = LaunchArguments<Config>;
+  using Arguments = SpectralArguments<Config>;
   using Shared = typename Place::Shared;
 
   static INLINE void run(const Arguments& arguments, Shared& shared, char* room, Index task) {

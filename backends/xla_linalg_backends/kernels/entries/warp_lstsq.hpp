@@ -14,7 +14,7 @@ struct WarpLstsq {
   using Real = RealOf<T>;
   using Share = WarpShare<Config::lanes, 1>;
   using Team = typename Share::Team;
-  using Arguments = LaunchArguments<Config>;
+  using Arguments = SpectralArguments<Config>;
   static constexpr int m = Config::m, n = Config::n, sides = Config::sides;
 
   union Shared {

@@ -13,7 +13,7 @@ struct WarpSvd {
   using Real = RealOf<T>;
   using Share = WarpShare<Config::lanes, 1>;
   using Team = typename Share::Team;
-  using Arguments = LaunchArguments<Config>;
+  using Arguments = SpectralArguments<Config>;
   static constexpr bool wide = Config::m < Config::n;
   static constexpr int m = wide ? Config::n : Config::m, n = wide ? Config::m : Config::n;
   using Left = dealt::Matrix<T, m, m, Team>;

@@ -15,7 +15,7 @@ struct Place {
   using Real = RealOf<T>;
   using Threads = Team<Config::lanes>;
   using Shared = typename Threads::template Shared<Real>;
-  using Arguments = LaunchArguments<Config>;
+  using Arguments = SpectralArguments<Config>;
   static constexpr bool resident = Config::resident;
   static constexpr int depth = resident         ? 4
                                : sizeof(T) == 4 ? 12
