@@ -1,5 +1,6 @@
 """The libraries, devices and routes that a test can run on."""
 
+import os
 import re
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -48,6 +49,8 @@ GPU_KERNELS = ["torch-cuda-kernels", "cupy-cuda-kernels"]
 GPU = [*GPU_KERNELS, "torch-cuda-library", "cupy-cuda-library"]
 KERNELS = HOST_KERNELS + GPU_KERNELS  # the GPU's
 ALL = CPU + HOST_KERNELS + GPU
+# A kernel computes the same for either library, so tests of its arithmetic take one host.
+ARITHMETIC = [name for name in ALL if name != "torch-host-kernels"]
 TORCH = [name for name in ALL if name.startswith("torch")]
 # Each of these takes every matrix that is beyond a warp's reach. Below that they are GPU_KERNELS.
 GPU_VENDOR = ["torch-cuda-vendor", "cupy-cuda-vendor"]
@@ -59,6 +62,8 @@ BLOCKS = ["torch-cuda-blocks", "cupy-cuda-blocks"]
 def why_not(library, device):
     if find_spec(library) is None:
         return f"{library} is not installed" + " (it needs a GPU)" * (device == "cuda")
+    if device == "cuda" and os.environ.get("CUDA_VISIBLE_DEVICES") == "":
+        return "no GPU is visible"  # This spares a child process the import.
     if device == "cuda" and not import_module(library).cuda.is_available():
         return f"{library} finds no GPU"
     return ""
@@ -83,7 +88,7 @@ def only(names):
     return pytest.mark.parametrize("target", parameters(names), indirect=True)
 
 
-with_vendor = only(ALL + VENDOR)
+with_vendor = only(ARITHMETIC + VENDOR)
 
 
 @dataclass
