@@ -39,7 +39,7 @@ def scaled_exponential(
     square = product(x, x)
     cube = product(square, x)
     growth = xp.maximum(frobenius(square) ** (1 / 2), frobenius(cube) ** (1 / 3))
-    more = xp.ceil(xp.log2(at_least(xp, growth, 2.0**-_MOST_SPARED[limits.bits])))
+    more = xp.ceil(xp.log2(at_least(xp, growth, 2.0 ** -_MOST_SPARED[limits.bits])))
     squarings = at_least(xp, first + more, 0.0)
     rescale = (2.0 ** (first - squarings))[..., None, None]
     # One array at a time, which bounds the scratch memory.

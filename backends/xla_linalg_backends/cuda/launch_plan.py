@@ -53,7 +53,8 @@ def plan_launch(
     strides = [stride for x in operands for stride in x.batch_strides + x.strides]
     outputs = len(primitive.outputs) + bool(kernel.scratch_bytes)
     (tolerance_bits,) = struct.unpack("q", struct.pack("d", call.tolerance))
-    of_spectra = kernel.room_bytes // kernel.matrices_per_task, bool(call.square_order), tolerance_bits
+    room_per_matrix = kernel.room_bytes // kernel.matrices_per_task
+    of_spectra = room_per_matrix, bool(call.square_order), tolerance_bits
     return Launch(
         instantiate(kernel, len(extents), accesses, outputs),
         tasks,
