@@ -18,6 +18,7 @@ from ..support import targets
 
 SMALL = "bench --device cpu --function inv --dtype float32 --shape 200x4x4"
 TRAINING = [name for name, case in CASES.items() if case.differentiated]
+ONLY_IN_TORCH = ("lstsq", "eig+host")  # NumPy's lstsq takes no batch.
 
 
 @pytest.fixture(autouse=True)
@@ -44,7 +45,8 @@ def test_every_spelling_passes_its_check(function, dtype):
     assert [cell.library for cell in result.of("ours")] == ["numpy", "torch"]
     peers = {cell.library for cell in result.of("peer")}
     not_in_numpy = "solve" in function or function == "matrix_exp"
-    assert peers >= {"scipy" if not_in_numpy else "numpy", "torch"}
+    assert "torch" in peers
+    assert function in ONLY_IN_TORCH or ("scipy" if not_in_numpy else "numpy") in peers
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -71,7 +73,7 @@ def test_a_check_notices_a_small_error_in_any_output(function):
     assert (case.check(*inputs, *outputs) < 1e-14).all()
     for position in range(len(outputs)):
         spoiled = [x.copy() for x in outputs]
-        spoiled[position][1] += 1e-6
+        spoiled[position][1] += 1 if outputs[position].dtype.kind == "i" else 1e-6
         assert list(case.check(*inputs, *spoiled) > 1e-11) == [False, True, False]
 
 

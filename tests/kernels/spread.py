@@ -19,7 +19,7 @@ VIEWS = {
     "conjugated": lambda x: x.conj(),
     "adjoint": lambda x: x.mT.contiguous().mH,
     "two_batch_axes": lambda x: torch.stack([x, x], 1).transpose(0, 1),
-    "three_batch_axes": lambda x: torch.stack([x, x])[:, None].expand(2, 5, *x.shape),
+    "three_batch_axes": lambda x: torch.stack([x] * 4).unflatten(0, (2, 2)).transpose(0, 1),
 }
 
 

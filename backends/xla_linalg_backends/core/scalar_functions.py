@@ -141,5 +141,6 @@ def raised(xp: Any, values: Array, floor: float | None) -> Array:
     if floor is None:
         return values
     limits = xp.finfo(values.dtype)
-    size = min(max(abs(floor), float(limits.tiny)), float(limits.max))  # It may not round to zero.
+    # It may not round to zero.
+    size = min(max(abs(floor), float(limits.smallest_normal)), float(limits.max))
     return at_least(xp, values, math.copysign(size, floor) if floor else floor)

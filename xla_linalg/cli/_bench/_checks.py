@@ -32,10 +32,19 @@ def lu_solution(lu: Matrices, pivots: Matrices, b: Matrices, x: Matrices) -> Mat
     return solution((np.tril(lu, -1) + np.eye(lu.shape[-1])) @ np.triu(lu), b, x)
 
 
-def least_squares(a: Matrices, b: Matrices, x: Matrices, *_others: Matrices) -> Matrices:
-    """The residual is orthogonal to the columns."""
-    error = _norm(adjoint(a) @ (a @ x - b))
-    return _over_norms(error / (_norm(a) * _norm(x) + _norm(b)), a)
+def least_squares(a: Matrices, b: Matrices, x: Matrices, *others: Matrices) -> Matrices:
+    """The residual is orthogonal to the columns, which are independent."""
+    residual, scale = a @ x - b, _norm(a) * _norm(x) + _norm(b)
+    error = _over_norms(_norm(adjoint(a) @ residual) / scale, a)
+    if len(others) < 3:  # torch computes only some of them.
+        return error
+    squares, rank, values = others
+    return _worst(
+        error,
+        abs(squares[:, 0] - _norm(residual) ** 2) / scale**2,
+        abs(rank - a.shape[-1]),
+        _over_norms(abs(values - np.linalg.svdvals(a)).max(axis=-1), a),
+    )
 
 
 def product(a: Matrices, b: Matrices, c: Matrices) -> Matrices:
