@@ -101,6 +101,15 @@ def test_the_largest_orders(target, dtype, n):
     np.testing.assert_array_equal(crowded.eigenvectors[-len(a) :], vectors)
 
 
+@targets.only(targets.LIBRARY)
+@pytest.mark.parametrize("n", [30, 100])
+def test_a_matrix_that_stalls_mkl(target, n):
+    a, labels = hard_eigenproblems(n, "float64")
+    a = a[np.isin(labels, ["gaussian", "falling"])]
+    assert_eigenpairs(a, *target.run(linalg.eig, a))
+    assert_eigenvalues(a, target.run(linalg.eigvals, a))
+
+
 @targets.only([HOST])
 @pytest.mark.parametrize(("dtype", "n", "shared_kib"), [("float32", 35, 8), ("complex64", 33, 4)])
 def test_too_little_shared_memory(target, monkeypatch, host_launcher, dtype, n, shared_kib):

@@ -40,6 +40,8 @@ class TorchRoutines:
         routine = partial(getattr(torch.linalg, name), **options)
         if name == "qr":
             return without_overflow(routine, partial(np.linalg.qr, **options), x)
+        if name in ("eig", "eigvals") and x.is_cpu and not x.is_complex() and _is_graded(x):
+            return _by_numpy(name, x)
         if x.is_cuda and name in ("eigh", "eigvalsh") and x.shape[-1] <= 512:
             # In single precision cuSOLVER's Jacobi method fails on some matrices of rank one.
             x = x.to(torch.promote_types(x.dtype, torch.float64))
@@ -76,3 +78,18 @@ class TorchRoutines:
 def autocasts(x: Array) -> bool:
     kind = x.device.type
     return torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+
+
+def _is_graded(x: Array) -> bool:
+    """MKL's real iteration can stall on such a matrix, and torch's eig then corrupts the heap."""
+    size = x.abs()
+    least = size.amax((-2, -1), keepdim=True) * torch.finfo(x.dtype).eps ** 2
+    return bool(((size > 0) & (size < least)).any())
+
+
+def _by_numpy(name: str, x: Array) -> Any:
+    try:
+        result = getattr(np.linalg, name)(x.numpy(force=True))
+    except np.linalg.LinAlgError as error:
+        raise TorchRoutines.convergence_error(*error.args) from error
+    return torch.from_numpy(result) if name == "eigvals" else [*map(torch.from_numpy, result)]
