@@ -33,10 +33,10 @@ def test_input_that_a_side_stream_is_still_writing(target, gpu, n):
 
 
 @pytest.mark.parametrize("n", [n + 6 for n in SIZES])
-def test_first_call_from_four_threads_at_once(target, gpu, n):
-    batches = [invertible((2, n, n), "complex64", seed) for seed in range(4)]
+def test_first_call_from_eight_threads_at_once(target, gpu, n):
+    batches = [invertible((2, n, n), "complex64", seed) for seed in range(8)]
     inputs = [target.put(a) for a in batches]
-    together = threading.Barrier(4)
+    together = threading.Barrier(8)
     gpu.synchronize()
 
     def work(x):
@@ -45,7 +45,7 @@ def test_first_call_from_four_threads_at_once(target, gpu, n):
         with gpu.stream():
             return [first, *(linalg.inv(x) for _ in range(20))]
 
-    with ThreadPoolExecutor(4) as pool:
+    with ThreadPoolExecutor(8) as pool:
         results = list(pool.map(work, inputs))
     gpu.synchronize()
     for a, inverses in zip(batches, results, strict=True):

@@ -8,6 +8,7 @@ class TorchGpu:
         import torch
 
         self.cuda = torch.cuda
+        self.out_of_memory = torch.OutOfMemoryError
 
     def stream(self):
         return self.cuda.Stream()
@@ -17,6 +18,9 @@ class TorchGpu:
 
     def release_memory(self):
         self.cuda.empty_cache()
+
+    def held_bytes(self):
+        return self.cuda.memory_allocated()
 
     def capture(self, function):
         """Return a function that replays the call, and the arrays that it writes."""
@@ -42,6 +46,7 @@ class CupyGpu:
         import cupy
 
         self.cupy, self.cuda = cupy, cupy.cuda
+        self.out_of_memory = cupy.cuda.memory.OutOfMemoryError
 
     def stream(self):
         return self.cuda.Stream(non_blocking=True)
@@ -51,6 +56,9 @@ class CupyGpu:
 
     def release_memory(self):
         self.cupy.get_default_memory_pool().free_all_blocks()
+
+    def held_bytes(self):
+        return self.cupy.get_default_memory_pool().used_bytes()
 
     def capture(self, function):
         self.synchronize()

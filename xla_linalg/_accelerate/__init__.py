@@ -53,9 +53,9 @@ def accelerate(*targets: str) -> Acceleration:
 
     Parameters
     ----------
-    *targets : {"sklearn", "scipy", "torch"}
-        The first two cover what those libraries compute through the Array API, in all threads.
-        They are the default, where installed. Call this before either is imported, or set
+    *targets : str
+        "sklearn" and "scipy" cover what those libraries compute through the Array API, in all
+        threads. They are the default, where installed. Call this before either is imported, or set
         SCIPY_ARRAY_API=1. "torch" covers `torch.linalg` and small batched products in this thread.
 
     Examples
