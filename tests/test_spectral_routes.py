@@ -105,6 +105,24 @@ def test_vectors_that_the_vendor_spoils_are_found_again(target, monkeypatch, lar
     ratios.assert_small(ratios.reconstruction(a, vectors * values[:, None], adjoint(vectors)))
 
 
+@targets.only(["numpy-host-vendor"])
+def test_values_that_the_vendor_leaves_out_of_order(target, monkeypatch):
+    syev = HostLapack.syev
+
+    def shuffling(self, a, with_vectors):
+        values, info = syev(self, a, with_vectors)
+        values[1], a[1] = np.roll(values[1], 5), np.roll(a[1], 5, axis=0)
+        return values, info
+
+    monkeypatch.setattr(HostLapack, "syev", shuffling)
+    expected = np.tile(np.arange(36, dtype="float32") // 3 - 4, (3, 1))
+    a = expected[:, None] * np.eye(36, dtype="float32")
+    values, vectors = target.run(linalg.eigh, a)
+    np.testing.assert_array_equal(values, expected)
+    np.testing.assert_array_equal(a @ vectors, vectors * values[:, None])
+    np.testing.assert_array_equal(target.run(linalg.eigvalsh, a), expected)
+
+
 @targets.only([HOST, *targets.GPU_KERNELS])
 @pytest.mark.parametrize(("m", "n", "sides"), [(13, 3, 2), (20, 5, 3)])
 def test_lstsq_at_the_top_of_the_range_and_with_a_repeated_matrix(target, m, n, sides):

@@ -37,6 +37,7 @@ def test_100000_calls_over_changing_shapes_leave_memory_flat(target, gpu):
         target.launched.clear()
         plans.clear()
         gc.collect()
+        gpu.release_memory()  # CuPy's pool keeps Python objects for each size that it has seen.
         return sys.getallocatedblocks(), gpu.held_bytes()
 
     blocks, device_bytes = memory_after(range(1, 500))

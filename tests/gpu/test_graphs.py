@@ -15,6 +15,7 @@ from ..support.processes import ENVIRONMENT, ROOT
 
 BY_SVD = {"svd", "svdvals", "pinv", "matrix_rank", "lstsq", "polar", "nearest_rotation"}
 BY_EIGH = {"eigh", "eigh_generalized", "sqrtmh", "logmh", "expmh", "powmh"}
+BY_EIGH |= {"eigvalsh", "eigvalsh_generalized"}
 
 
 def may_block(call, n):
@@ -67,7 +68,7 @@ def test_large_matrices_replay(target, gpu, n, dtype):
 
 
 @targets.only(targets.GPU_KERNELS)
-@pytest.mark.parametrize(("name", "n"), [("eig", 129), ("svd", 513)])
+@pytest.mark.parametrize(("name", "n"), [("eig", 129), ("svd", 513), ("eigvalsh", 2048)])
 def test_what_is_said_to_block_cannot_be_captured(target, name, n):
     """In a process of its own, since a failed capture may leave a library in any state."""
     command = [sys.executable, "-m", "tests.gpu.failed_captures", target.library, name, str(n)]

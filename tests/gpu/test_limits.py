@@ -21,13 +21,26 @@ def repeated(target, x, count):
     return x if x.ndim == 1 else x[target.xp.arange(count, device=x.device) % len(x)]
 
 
+def determined(call, results):
+    """The batch sets a large matrix's order of sums, and so the signs of its vectors."""
+    if call.name == "eigh":
+        values, v = results
+        return [values, v * values[:, None] @ v.mT, v.mT @ v]
+    if call.name == "svd":
+        u, values, vh = results
+        return [values, u * values[:, None] @ vh, u.mT @ u, vh @ vh.mT]
+    return results
+
+
 def assert_ends_are_right(target, call, count, n):
     few = call.arrays((PERIOD,), n, "float32")
     expected = call.on(target.run, few)
     result = call.on(directly, [repeated(target, x, count) for x in few])
     ends = np.r_[0:PERIOD, count // 2, count - PERIOD : count]
-    for y, reference in zip(outputs(result), outputs(expected), strict=True):
-        assert_close(target.get(y[target.put(ends)]), reference[ends % PERIOD])
+    found = [target.get(y[target.put(ends)]) for y in outputs(result)]
+    wanted = [y[ends % PERIOD] for y in outputs(expected)]
+    for y, reference in zip(determined(call, found), determined(call, wanted), strict=True):
+        assert_close(y, reference)
 
 
 @targets.only(targets.GPU)

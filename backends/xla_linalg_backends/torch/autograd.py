@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -20,7 +20,7 @@ from . import BACKEND
 from .traceable import XP
 from .tracing import transforms_are_active, values_are_fake
 
-_ALGEBRA = Algebra(BACKEND, xp=XP)
+_SILENT = nullcontext(Algebra(BACKEND, xp=XP))
 # Dual levels do not nest, and compiled code does not say which one it is in.
 _DUAL_LEVEL = 0
 
@@ -29,13 +29,15 @@ def has_tangent(x: Array) -> bool:
     return torch._unpack_dual(x, _DUAL_LEVEL).tangent is not None
 
 
-@contextmanager
-def _algebra(ctx: Any) -> Iterator[Algebra]:
-    """Work under the `errstate` of the forward call, whose block and thread may have been left."""
+def _algebra(ctx: Any) -> AbstractContextManager[Algebra]:
     # A compiled graph is shared by all modes.
-    if not ctx.caller or not ctx.errstate.reports_in_backward or values_are_fake():
-        yield _ALGEBRA
-        return
+    reports = ctx.caller and ctx.errstate.reports_in_backward and not values_are_fake()
+    return _reporting(ctx) if reports else _SILENT
+
+
+@contextmanager
+def _reporting(ctx: Any) -> Iterator[Algebra]:
+    """Work under the `errstate` of the forward call, whose block and thread may have been left."""
     token = state.set(ctx.errstate)
     try:
         yield Algebra(BACKEND, f"derivative of {ctx.caller}", XP)

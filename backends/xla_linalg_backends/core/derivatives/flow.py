@@ -22,12 +22,12 @@ def push_forward(algebra: Algebra, rule: Rule, at: Point, tangents: Derivatives)
 
 def pull_back(algebra: Algebra, rule: Rule, at: Point, incoming: Derivatives) -> Derivatives:
     """Return the gradient of each operand. A matrix that the loss does not use gets zero."""
+    if rule.fused_vjp and (fused := rule.fused_vjp(algebra, at, *incoming)):
+        return fused
     pairs = zip(incoming, rule.results, strict=False)  # By-products come last, and have none.
     given = [(g, len(y.core)) for g, y in pairs if g is not None]
     if not given:
         return ()
-    if rule.fused_vjp and (fused := rule.fused_vjp(algebra, at, *incoming)):
-        return fused
     used = None
     gradients = list(rule.vjp(algebra, at, *incoming))
     for position, gradient in enumerate(gradients):
