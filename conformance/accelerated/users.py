@@ -34,7 +34,8 @@ def served(name: str, device: str) -> Counter[str]:
     generator = torch.Generator().manual_seed(0)
     samples = torch.randn(30, 3, dtype=torch.float64, generator=generator).to(device)
     module, _, member = name.rpartition(".")
-    with xla_linalg.accelerate() as handle:
+    # RBFInterpolator makes some of its arrays on the default device.
+    with torch.device(device), xla_linalg.accelerate() as handle:
         USES[name](getattr(import_module(module), member), samples)
     return handle.calls
 

@@ -27,8 +27,8 @@ _NEVER_FAIL = {
     *("cross", "diagonal", "matmul", "matrix_transpose", "outer", "tensordot", "trace"),
     *("vecdot", "vector_norm"),
 }
-# Seeded estimators draw along these vectors, so their signs show. For a lone matrix on the CPU,
-# a kernel gains too little to be worth changing them.
+# Seeded estimators draw along these vectors, so their signs show, and SciPy takes the root of a
+# rounding error in the values. For a lone matrix, a kernel gains too little to change them.
 _FREE_SIGNS = ("eigh", "svd")
 # Such a lone matrix would reach the library's routine anyway, after passes that cost about 6%.
 _LARGE_ENTRIES = 2**20
@@ -103,7 +103,8 @@ def _checked(
     backend, a = _backend(name, operands), operands[0]
     if name in _NEVER_FAIL:
         return function(*operands, **options)
-    if name in _FREE_SIGNS and a.ndim == 2 and backend.can_read(a):
+    may_wait = backend.can_read(a) or not errstate.was_chosen()
+    if name in _FREE_SIGNS and a.ndim == 2 and may_wait:
         operands = ForLibraryRoutine(a, backend), *operands[1:]
     if errstate.was_chosen():
         return function(*operands, **options)

@@ -51,7 +51,9 @@ class Torch(Library):
             returned = function(*leaves)
             results = returned if isinstance(returned, tuple) else (returned,)
             used = [results[place] for place in places]
-            return *results, *self.module.autograd.grad(used, leaves, used)
+            # Handing a GPU's backward pass to another thread can take longer than the pass does.
+            with self.module.autograd.set_multithreading_enabled(False):
+                return *results, *self.module.autograd.grad(used, leaves, used)
 
         return both_passes
 
