@@ -21,7 +21,7 @@ def assert_compiles(source, architecture):
     code = compiler.cubin(source, architecture)
     assert code.startswith(b"\x7fELF")
     assert f".text.{source.entry}\0".encode() in code
-    assert f"sm_{architecture}".encode() in code
+    assert architecture in code[48:50]  # ELF flags: the first byte in CUDA 12, the second in 13
 
 
 @cache
