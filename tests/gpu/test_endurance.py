@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from xla_linalg import linalg
+from xla_linalg_backends import registry
 
 from ..support import ratios, targets
 from ..support.families import invertible, well_conditioned
@@ -25,7 +26,7 @@ def test_a_call_works_after_running_out_of_memory(target, gpu, n):
 
 def test_100000_calls_over_changing_shapes_leave_memory_flat(target, gpu):
     x = target.xp.tile(target.put(well_conditioned((6, 4, 4), "float32")), (1100, 1, 1))
-    plans = sys.modules[f"xla_linalg_backends.{target.library}"].BACKEND.planner.plans
+    plans = registry.find(type(x)).planner.plans
 
     def memory_after(counts):
         for count in counts:

@@ -39,7 +39,9 @@ def assert_ends_are_right(target, call, count, n):
     ends = np.r_[0:PERIOD, count // 2, count - PERIOD : count]
     found = [target.get(y[target.put(ends)]) for y in outputs(result)]
     wanted = [y[ends % PERIOD] for y in outputs(expected)]
-    for y, reference in zip(determined(call, found), determined(call, wanted), strict=True):
+    if n > 16:
+        found, wanted = determined(call, found), determined(call, wanted)
+    for y, reference in zip(found, wanted, strict=True):
         assert_close(y, reference)
 
 
