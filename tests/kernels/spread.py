@@ -70,7 +70,7 @@ class IdleLauncher:
     processors = 132
 
     def bind(self, launch):
-        return lambda stream, *pointers: None
+        return lambda stream, pointers: None
 
 
 class IdleLapack:

@@ -25,7 +25,7 @@ DEFINE_BLOCK_ENTRY(Instance)
 def every_post_is_seen(launcher, barrier, stride):
     body = KERNEL.replace("BARRIER", barrier).replace("STRIDE", str(stride))
     seen = np.zeros((2, 64), np.int32)
-    launcher.bind(Launch(Source("posts", body), 2, 2, 0, 0, 1, (2,)))(None, seen.ctypes.data)
+    launcher.bind(Launch(Source("posts", body), 2, 2, 0, 0, 1, (2,)))(None, [seen.ctypes.data])
     return (seen == 1).all()
 
 

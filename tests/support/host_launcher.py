@@ -44,7 +44,7 @@ class HostLauncher:
         entry = ctypes.PyDLL(self._library(launch.source.text("host")))[launch.source.entry]
         entry.restype = ctypes.c_bool
 
-        def start(stream, *pointers):
+        def start(stream, pointers):
             arguments = struct.pack(
                 f"{len(pointers)}Q{len(launch.sizes)}q", *pointers, *launch.sizes
             )

@@ -108,7 +108,7 @@ class Backend(ABC):
     # Describing arrays
 
     @abstractmethod
-    def signature(self, x: Array) -> Hashable:
+    def signature(self, arrays: Sequence[Array]) -> Hashable:
         """Return, quickly, a key that is equal only for arrays with equal descriptions."""
 
     @abstractmethod

@@ -36,7 +36,7 @@ class Planner:
         self.plans: dict[Hashable, Plan] = {}
 
     def plan(self, operation: Operation, arrays: Sequence[Array], options: Options) -> Plan:
-        key = (operation, options, *map(self._signature, arrays))
+        key = operation, options, self._signature(arrays)
         plan = self.plans.get(key)
         if plan is None:
             plan = self._new_plan(operation, arrays, options)

@@ -1,6 +1,5 @@
 """Works out, once for each kind of call, all of a launch but its pointers."""
 
-import operator
 import struct
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
@@ -27,6 +26,9 @@ class Launch(NamedTuple):
     sizes: tuple[int, ...]  # the rest of `SpectralArguments` in batch.hpp
 
 
+Start = Callable[[int, Sequence[int]], None]  # launches on a stream, with these pointers
+
+
 class Launcher(Protocol):
     """Runs kernels on one device."""
 
@@ -34,8 +36,8 @@ class Launcher(Protocol):
     shared_bytes: int  # the most that a block may have
     processors: int
 
-    def bind(self, launch: Launch) -> Callable[..., None]:
-        """Load a kernel, and return the function of a stream and the pointers that launches it."""
+    def bind(self, launch: Launch) -> Start:
+        """Load a kernel."""
 
 
 def plan_launch(
@@ -71,7 +73,7 @@ def runner(
     primitive: Primitive,
     problem: Problem,
     layout: Layout,
-    start: Callable[..., None],
+    start: Start,
     scratch_bytes: int,
 ) -> Runner:
     allocators = [
@@ -82,9 +84,16 @@ def runner(
     pointer, stream = backend.pointer, backend.stream_getter(layout.device)
 
     def run(arrays: Sequence[Array], with_codes: bool) -> Outcome:
-        outputs = [*map(operator.call, allocators)]
+        # For so few arrays, plain loops are quicker than `map` or comprehensions.
+        outputs, pointers = [], []
+        for x in arrays:
+            pointers.append(pointer(x))
+        for allocate in allocators:
+            outputs.append(y := allocate())
+            pointers.append(pointer(y))
         codes = allocate_codes() if with_codes else None
-        start(stream(), *map(pointer, (*arrays, *outputs)), pointer(codes) if with_codes else 0)
+        pointers.append(pointer(codes) if with_codes else 0)
+        start(stream(), pointers)
         return outputs, codes
 
     if not scratch_bytes:

@@ -3,14 +3,14 @@
 import ctypes
 import struct
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from cuda.bindings import driver
 
 from .compiler import cubin
-from .launch_plan import Launch
+from .launch_plan import Launch, Start
 from .source import Source
 
 
@@ -33,7 +33,7 @@ class CudaLauncher:
         self._loaded: dict[Source, tuple[Any, int]] = {}
         self._loading = threading.Lock()
 
-    def bind(self, launch: Launch) -> Callable[..., None]:
+    def bind(self, launch: Launch) -> Start:
         function, threads = self._load(launch.source)
         if launch.warps:
             blocks, threads = launch.tasks, 32 * launch.warps
@@ -41,21 +41,21 @@ class CudaLauncher:
             blocks = -(-launch.tasks * 32 // threads)
         room = launch.room_bytes
         context = int(self._context)
-        # The first word is the driver's list of parameters, and points at the one that follows.
-        head = struct.Struct(f"{1 + launch.pointers}Q")
-        template = bytes(head.size) + struct.pack(f"{len(launch.sizes)}q", *launch.sizes)
-        new_buffer = (ctypes.c_char * len(template)).from_buffer_copy
-        pack, address_of = head.pack_into, ctypes.addressof
+        pack = struct.Struct(f"{launch.pointers}Q").pack_into
+        idle: list[tuple[Any, int]] = []  # buffers of arguments: each thread needs its own
         current_context, launch_kernel = driver.cuCtxGetCurrent, driver.cuLaunchKernel
 
-        def start(stream: int, *pointers: int) -> None:
+        def start(stream: int, pointers: Sequence[int]) -> None:
             if int(current_context()[1]) != context:  # Another device's, or a new thread.
                 with self._made_current():
-                    return start(stream, *pointers)
-            buffer = new_buffer(template)
-            address = address_of(buffer)
-            pack(buffer, 0, address + 8, *pointers)
+                    return start(stream, pointers)
+            try:
+                buffer, address = held = idle.pop()
+            except IndexError:
+                buffer, address = held = _new_arguments(launch)
+            pack(buffer, 8, *pointers)
             result = launch_kernel(function, blocks, 1, 1, threads, 1, 1, room, stream, address, 0)
+            idle.append(held)
             if result[0]:
                 _checked(result)
 
@@ -91,6 +91,14 @@ class CudaLauncher:
             yield
         finally:
             _checked(driver.cuCtxPopCurrent())
+
+
+def _new_arguments(launch: Launch) -> tuple[Any, int]:
+    """The first word is the driver's list of parameters, and points at the one that follows."""
+    buffer = (ctypes.c_int64 * (1 + launch.pointers + len(launch.sizes)))()
+    address = ctypes.addressof(buffer)
+    buffer[:] = address + 8, *[0] * launch.pointers, *launch.sizes
+    return buffer, address
 
 
 def _function_attribute(name: str) -> Any:

@@ -75,13 +75,13 @@ def select(call: Call, shared_bytes: int, processors: int) -> Kernel | None:
         return Kernel(f"Warp{family}", constants, _fits_in(lanes), 32 // lanes)
 
     lanes, warps = _arrange(call, processors)
-    matrices, room = _matrix_bytes(call, resident=True), _vector_bytes(call)
-    while lanes < 32 and 32 // lanes * (room + matrices + 256) > shared_bytes - _STATIC_BYTES:
+    free_bytes = shared_bytes - _STATIC_BYTES
+    while lanes < 32 and 32 // lanes * (_room_bytes(call, lanes, True) + 256) > free_bytes:
         lanes *= 2
-    resident = room + matrices <= shared_bytes - _STATIC_BYTES
+    resident = _room_bytes(call, lanes * warps, True) <= free_bytes
     if not resident:  # More loads in flight. eigh of 32x256x256 float32, on an H200: 7462 to 13071
         warps = _MOST_WARPS
-    room += resident * matrices
+    room = _room_bytes(call, lanes * warps, resident)
     if lanes < 32:  # The teams of a warp start in different banks.
         run = min(64, lanes * call.item_bytes)
         room = (-(-room // run) | 1) * run
@@ -171,21 +171,33 @@ def _arrange(call: Call, processors: int) -> Arrangement:
     return Arrangement(32, min(8, -(-longer // 32) * (1 + roomy)))
 
 
+def _chunk_rows(call: Call, resident: bool) -> int:
+    """Return `width` of entries/team_eigh.hpp."""
+    in_chunks = call.routine in HERMITIAN and not (resident and _has_vectors(call))
+    return 16 // call.item_bytes if in_chunks else 1
+
+
 def _matrix_bytes(call: Call, resident: bool) -> int:
     """See team/place.hpp, as for the next."""
     m, n = max(call.rows, call.columns), min(call.rows, call.columns)
     shapes = [(m, m if call.square_order else n)]
     shapes += [(n, n)] * (call.routine not in HERMITIAN and _has_vectors(call))
-    return sum(
-        rounded_up((rows | 1 if resident else rounded_up(rows, 8)) * columns * call.item_bytes, 16)
-        for rows, columns in shapes
-    )
+    width = _chunk_rows(call, resident)
+
+    def pitch(rows: int) -> int:
+        return (-(-rows // width) | 1) * width if resident else rounded_up(rows, 8)
+
+    return sum(rounded_up(pitch(rows) * columns * call.item_bytes, 16) for rows, columns in shapes)
 
 
-def _vector_bytes(call: Call) -> int:
+def _room_bytes(call: Call, threads: int, resident: bool) -> int:
     m, n = max(call.rows, call.columns), min(call.rows, call.columns)
     item, real = call.item_bytes, ITEM_BYTES[real_of(call.dtype)]
     sides = 1 if call.routine in HERMITIAN else 2
     sizes = [m * item, n * item, n * item, (n + 1) * 2 * real, (sides - 1) * n * real]
     sizes += [4 * n, 16, 4 * sides * n * real] * _has_vectors(call)
-    return sum(rounded_up(size, 16) for size in sizes)
+    if call.routine in HERMITIAN:
+        width = _chunk_rows(call, resident)
+        padded = rounded_up(n, width)
+        sizes += [2 * padded * item, max(padded, threads * width) * item]
+    return sum(rounded_up(size, 16) for size in sizes) + resident * _matrix_bytes(call, resident)

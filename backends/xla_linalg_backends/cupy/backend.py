@@ -1,6 +1,6 @@
 """Describes and allocates CuPy arrays."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from operator import attrgetter
@@ -27,9 +27,12 @@ class CupyBackend(Backend):
         self.factors = CupyFactors(self)
         self.routines = CupyRoutines(self)
 
-    def signature(self, x: Array) -> Hashable:
-        memory = x.data
-        return x.shape, x.strides, x.dtype, memory.device_id, memory.ptr & 15
+    def signature(self, arrays: Sequence[Array]) -> Hashable:
+        key: tuple[object, ...] = ()
+        for x in arrays:
+            memory = x.data
+            key += x.shape, x.strides, x.dtype, memory.device_id, memory.ptr & 15
+        return key
 
     def describe(self, x: Array) -> Layout:
         return describe_strided(x, x.data.ptr, f"cuda:{x.data.device_id}")

@@ -2,7 +2,7 @@
 
 import ctypes
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
@@ -33,8 +33,11 @@ class NumpyBackend(Backend):
         super().__init__()
         self.factors = NumpyFactors(self)
 
-    def signature(self, x: Array) -> Hashable:
-        return x.__class__, x.shape, x.strides, x.dtype, self.pointer(x) & 15
+    def signature(self, arrays: Sequence[Array]) -> Hashable:
+        key: tuple[object, ...] = ()
+        for x in arrays:
+            key += x.__class__, x.shape, x.strides, x.dtype, self.pointer(x) & 15
+        return key
 
     def describe(self, x: Array) -> Layout:
         if isinstance(x, np.ma.MaskedArray):

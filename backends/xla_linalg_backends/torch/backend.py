@@ -1,6 +1,6 @@
 """Describes and allocates torch tensors."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
@@ -37,20 +37,21 @@ class TorchBackend(Backend):
         self.routines = TorchRoutines(self)
         self._recorders: dict[str, Backend] = {}
 
-    def signature(self, x: Array) -> Hashable:
-        if x.layout is not torch.strided or x.is_nested:
-            return None  # No plan is ever stored for it, since `describe` refuses it.
-        return (
-            x.shape,
-            x.stride(),
-            x.dtype,
-            x.device,
-            x.data_ptr() & 15,
-            x.is_conj(),
-            x.is_neg(),
-            _autocast_is_on(),
-            torch.get_default_dtype(),
-        )
+    def signature(self, arrays: Sequence[Array]) -> Hashable:
+        key: tuple[object, ...] = _autocast_is_on(), torch.get_default_dtype()
+        for x in arrays:
+            if x.layout is not torch.strided or x.is_nested:
+                return None  # No plan is ever stored for it, since `describe` refuses it.
+            key += (
+                x.shape,
+                x.stride(),
+                x.dtype,
+                x.device,
+                x.data_ptr() & 15,
+                x.is_conj(),
+                x.is_neg(),
+            )
+        return key
 
     def describe(self, x: Array) -> Layout:
         if x.is_nested:

@@ -30,14 +30,16 @@ class TorchRecorder(TorchBackend, Recorder):
 
     expects_a_derivative: Any = staticmethod(expects_a_derivative)
 
-    def signature(self, x: Array) -> Hashable:
-        if x.layout is not torch.strided or x.is_nested:
-            return None
-        shape = x.shape
-        if not all(type(size) is int for size in shape):  # Each trace must check its own sizes.
-            return None
-        autocast = torch._C._is_any_autocast_enabled()
-        return shape, x.dtype, x.device, x.is_neg(), autocast, torch.get_default_dtype()
+    def signature(self, arrays: Sequence[Array]) -> Hashable:
+        key: tuple[object, ...] = torch._C._is_any_autocast_enabled(), torch.get_default_dtype()
+        for x in arrays:
+            if x.layout is not torch.strided or x.is_nested:
+                return None
+            shape = x.shape
+            if not all(type(size) is int for size in shape):  # Each trace must check its own sizes.
+                return None
+            key += shape, x.dtype, x.device, x.is_neg()
+        return key
 
     def can_read(self, x: Array) -> bool:
         return False

@@ -23,7 +23,7 @@ class RecordingPlanner(Planner):
         self._recorder = recorder
 
     def plan(self, operation: Operation, arrays: Sequence[Array], options: Options) -> Plan:
-        if None in map(self._signature, arrays):
+        if self._signature(arrays) is None:
             return self._new_plan(operation, arrays, options)
         return super().plan(operation, arrays, options)
 

@@ -4,7 +4,7 @@
 
 #include "../team/bisection.hpp"
 #include "../team/iteration.hpp"
-#include "../team/reflections.hpp"
+#include "../team/tridiagonalization.hpp"
 
 namespace xla_linalg {
 
@@ -16,6 +16,8 @@ struct TeamEigh {
   using Threads = typename Place::Threads;
   using Arguments = SpectralArguments<Config>;
   using Shared = typename Place::Shared;
+  // Forming the vectors in shared memory needs an odd pitch.
+  static constexpr int width = Config::resident && Config::vectors ? 1 : 16 / sizeof(T);
 
   static INLINE void run(const Arguments& arguments, Shared& shared, char* room, Index task) {
     const int n = arguments.columns;
@@ -23,19 +25,21 @@ struct TeamEigh {
     if constexpr (Config::inputs == 2) {  // A block then solves its matrix only if it is marked.
       if (input_matrix<typename Config::B>(arguments, 1, place.matrix)(0, 0) == 0) return;
     }
-    const View<T> a = place.new_matrix(n, n);
+    const View<T> a = place.new_matrix(n, n, width);
     const team::Reflections<Place> reflections{place, place.template new_vector<T>(n)};
-    T* products = place.template new_vector<T>(n);
     T* taus = place.template new_vector<T>(n);
     auto* rows = place.template new_vector<team::Row<Real>>(n + 1);
 
     const auto normalization = load(place, a);
+    team::Tridiagonalization<Place, width> reduction(place, a, reflections.v);
 #pragma unroll 1
     for (int k = 0; k < n; ++k) {
-      const auto reflector =
-          k + 1 < n ? reflections.reflect_both_sides(a.from(k, k), products) : Reflector<T>{};
-      if (Threads::rank() == 0) rows[k] = {real_part(a(k, k)), reflector.beta};
-      if (Threads::rank() == 0) taus[k] = reflector.tau;
+      const auto reflector = reduction.step(k);
+      if (Threads::rank() == 0) rows[k] = {real_part(reduction.column[k]), reflector.beta};
+      if constexpr (Config::vectors) {
+        if (Threads::rank() == 0) taus[k] = reflector.tau;
+        Threads::each(k + 2, n, [&](int i) { a(i, k) = reflections.v[i]; });
+      }
     }
     Threads::sync();
 
@@ -51,7 +55,7 @@ struct TeamEigh {
                   [&](int, int k) { return rows[iteration.order[k]].d / normalization.factor; });
       place.write(1, n, n, code, [&](int i, int k) { return a(i, iteration.order[k]); });
     } else {
-      Real* values = reinterpret_cast<Real*>(products);
+      Real* values = reinterpret_cast<Real*>(taus);
       Threads::each(0, n, [&](int k) { values[k] = team::eigenvalue(rows, n, k); });
       Threads::sync();
       place.write(0, 1, n, code, [&](int, int k) { return values[k] / normalization.factor; });
@@ -59,7 +63,7 @@ struct TeamEigh {
     place.write_one(arguments.info, code);
   }
 
-  // Both triangles are kept, so that a thread always works down a column.
+  // Both triangles are kept, so that a thread can sum along a whole row.
   static INLINE Normalization<T> load(const Place& place, View<T> a) {
     const auto input = input_matrix<typename Config::A>(place.arguments, 0, place.matrix);
     return place.load_normalized(

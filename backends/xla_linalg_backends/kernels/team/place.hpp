@@ -17,9 +17,6 @@ struct Place {
   using Shared = typename Threads::template Shared<Real>;
   using Arguments = SpectralArguments<Config>;
   static constexpr bool resident = Config::resident;
-  static constexpr int depth = resident         ? 4
-                               : sizeof(T) == 4 ? 12
-                                                : 64 / sizeof(T);  // of loads in flight
 
   const Arguments& arguments;
   Shared& shared;
@@ -41,9 +38,10 @@ struct Place {
     return take<Value>(room_, count);
   }
 
-  // By columns. With an odd pitch, banks conflict neither along a row nor down a column.
-  INLINE View<T> new_matrix(int rows, int columns) {
-    const int pitch = resident ? rows | 1 : (rows + 7) / 8 * 8;
+  // By columns, for reading `width` rows at once. If the pitch is an odd number of such chunks,
+  // banks conflict neither along a row nor down a column.
+  INLINE View<T> new_matrix(int rows, int columns, int width = 1) {
+    const int pitch = resident ? (ceil_div(rows, width) | 1) * width : (rows + 7) / 8 * 8;
     return {take<T>(resident ? room_ : scratch_, pitch * columns), rows, columns, 1, pitch};
   }
 
@@ -53,9 +51,11 @@ struct Place {
   static INLINE void for_entries(int begin, int end, int step, Entries entries, Extra extra,
                                  Store store) {
     struct Both {
-      T entry;
+      decltype(entries(0)) entry;
       decltype(extra(0)) other;
     };
+    constexpr int bytes = sizeof(Both::entry);
+    constexpr int depth = resident ? 4 : bytes == 4 ? 12 : sizeof(T) == 16 ? 4 : 8;  // in flight
     stream<resident, depth>(
         begin, end, step, [&](int i) { return Both{entries(i), extra(resident ? i : begin)}; },
         [&](int i, Both x) { store(i, x.entry, resident ? x.other : extra(i)); });

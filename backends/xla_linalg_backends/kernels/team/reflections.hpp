@@ -6,11 +6,6 @@
 
 namespace xla_linalg::team {
 
-template <class T>
-struct Pair {
-  T first, second;
-};
-
 // Every function here is collective, and ends with a barrier.
 template <class Place>
 struct Reflections {
@@ -46,34 +41,6 @@ struct Reflections {
           column, [&](int i) { return v[i]; },
           [&](int i, T entry, T v_i) { column[i] = subtract_product(entry, v_i, y); });
     });
-  }
-
-  // Makes H from the first column of a Hermitian matrix, below its diagonal. Then replaces the
-  // trailing matrix B by H^H B H = B - v p^H - p v^H + |tau|^2 (v^H B v) v v^H, for p = tau B v.
-  INLINE Reflector<T> reflect_both_sides(View<T> a, T* p) const {
-    const auto reflector = make(a.from(1, 0));
-    const View<T> b = a.from(1, 1);
-    each_column(b, [&](auto column, const Part& part) {
-      const T product = conjugate(project(column, part));
-      if (part.leads()) p[part.column] = multiply(reflector.tau, product);
-    });
-    // Each warp sums for itself, which spares a barrier.
-    T form{};
-#pragma unroll 1
-    for (int i = Threads::Warp::rank(); i < b.rows; i += Threads::Warp::size) {
-      form = add_product(form, conjugate(v[i]), p[i]);
-    }
-    const Real weight = Threads::Warp::sum(real_part(multiply(conjugate(reflector.tau), form)));
-    each_column(b, [&](auto column, const Part& part) {
-      const T v_j = conjugate(v[part.column]);
-      const T w_j = add(conjugate(p[part.column]), scale(v_j, -weight));
-      part.each(
-          column, [&](int i) { return Pair<T>{v[i], p[i]}; },
-          [&](int i, T entry, Pair<T> x) {
-            column[i] = subtract_product(subtract_product(entry, x.first, w_j), x.second, v_j);
-          });
-    });
-    return reflector;
   }
 
   // Writes the first columns of H_0 H_1 ..., whose vectors lie below the diagonal of `packed`.
