@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import pytest
 import torch
 
@@ -10,7 +11,8 @@ from xla_linalg_backends.core.pivot_ratio import PIVOT_RATIO
 from xla_linalg_backends.torch import BACKEND
 
 from ..support import targets
-from ..support.families import DTYPES
+from ..support.calls import outputs
+from ..support.families import DTYPES, gaussian
 
 VIEWS = {
     "dense": lambda x: x,
@@ -39,10 +41,7 @@ class KernelCall(NamedTuple):
 
     def launches(self, launcher=None):
         """Make the call through the real routing, with a launcher that runs nothing."""
-        dtype = getattr(torch, self.dtype)
-        arrays = [VIEWS[self.view](torch.ones(3, *shape, dtype=dtype)) for shape in self.shapes]
-        if self.name == "lu_solve":
-            arrays[1] = arrays[1].real.int()
+        arrays = self.operands(3, "cpu")
         with (
             pytest.MonkeyPatch.context() as patch,
             targets.activated(
@@ -51,17 +50,30 @@ class KernelCall(NamedTuple):
             errstate("nan"),  # Nothing writes the failure codes, so nothing may read them.
         ):
             patch.setattr(targets.LAPACK, IdleLapack)
-            if self.name == "pivot_ratio":  # Only `accelerate` calls it.
-                BACKEND.run(PIVOT_RATIO, *arrays)
-            elif self.name == "inverse_gradient":
-                x = torch.ones(arrays[0].shape, dtype=dtype, requires_grad=True)
-                inverse, _, log = linalg.inv_slogdet(x)
-                target.launched.clear()
-                torch.autograd.grad([inverse, log], x, [*arrays, torch.ones_like(log)])
-            else:
-                getattr(linalg, self.name)(*arrays, **(self.options or {}))
+            self.run(target, arrays)
         assert target.launched, "the call reached no kernel"
         return [launch for launch in target.launched if launch != targets.VENDOR_CALL]
+
+    def operands(self, count, device):
+        """The second matrix fails."""
+        arrays = [gaussian((count, *shape), self.dtype) for shape in self.shapes]
+        n = self.shapes[0][-1]
+        arrays[0][1] = np.nan
+        if self.name == "cholesky":
+            arrays[0] += 3 * n * np.eye(n)
+        if self.name == "lu_solve":
+            arrays[1] = np.full((count, n), n, "int32")
+        return [VIEWS[self.view](torch.from_numpy(x).to(device)) for x in arrays]
+
+    def run(self, target, arrays):
+        if self.name == "pivot_ratio":  # Only `accelerate` calls it.
+            return BACKEND.run(PIVOT_RATIO, *arrays)[0]
+        if self.name == "inverse_gradient":
+            x = arrays[0].resolve_conj().clone(memory_format=torch.contiguous_format)
+            inverse, _, log = linalg.inv_slogdet(x.requires_grad_())
+            target.launched.clear()
+            return torch.autograd.grad([inverse, log], x, [*arrays, torch.ones_like(log)])
+        return outputs(getattr(linalg, self.name)(*arrays, **(self.options or {})))
 
 
 class IdleLauncher:
