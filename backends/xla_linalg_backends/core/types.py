@@ -24,9 +24,7 @@ class Layout(NamedTuple):
     alignment: int = 16  # of the first element, in bytes, up to 16
     conjugated: bool = False  # memory holds the conjugates of the values
     addressable: bool = True  # false if the values are not plain, aligned elements in memory
-    library_only: str = ""  # why no kernel of ours may read it, if so
     autocast: bool = False  # the library would lower the precision of a product
-    concrete: bool = True  # false while tracing, when it has no values to look at
 
     def distinct_shape(self, core_rank: int) -> Shape:
         """Return the shape with 1 for each batch axis along which the values repeat."""
