@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 Array: TypeAlias = Any
 Shape: TypeAlias = tuple[int, ...]
+Axes: TypeAlias = tuple[int, ...]
 Options: TypeAlias = tuple[Hashable, ...]
 
 # The outputs, and a failure code for each matrix: see `errors`. None stands for all zeros.

@@ -6,9 +6,9 @@ from functools import partial
 import dask.array as da
 
 from ..core.composites.norm_by_axes import Order, matrix_axes
-from ..core.composites.norms import SPECTRAL_ORDERS, VECTOR_NORM, Axes
+from ..core.composites.norms import SPECTRAL_ORDERS, VECTOR_NORM
 from ..core.shapes import MATRIX, normalized_axes
-from ..core.types import Array
+from ..core.types import Array, Axes
 from . import stacked
 from .request import Request, layout, widened
 from .tasks import Job, lone_output

@@ -5,9 +5,9 @@ import math
 from ..core.arrays import adjoint
 from ..core.composites.condition import cond_of_singular_values
 from ..core.composites.norm_by_axes import Order, matrix_axes
-from ..core.composites.norms import SPECTRAL_ORDERS, Axes
+from ..core.composites.norms import SPECTRAL_ORDERS
 from ..core.composites.rank import PINV
-from ..core.types import Array
+from ..core.types import Array, Axes
 from .library import Library
 
 Tolerance = Array | float | None

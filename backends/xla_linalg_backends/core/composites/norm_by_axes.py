@@ -8,8 +8,8 @@ from ..backend import Backend
 from ..operation import Composite, Part
 from ..shapes import MATRIX, Problem, normalized_axes
 from ..spectral import SVDVALS
-from ..types import Array, Outcome, Shape
-from .norms import ENTRYWISE_NORM, MATRIX_ORDERS, SPECTRAL_NORM, SPECTRAL_ORDERS, VECTOR_NORM, Axes
+from ..types import Array, Axes, Outcome, Shape
+from .norms import ENTRYWISE_NORM, MATRIX_ORDERS, SPECTRAL_NORM, SPECTRAL_ORDERS, VECTOR_NORM
 
 Order = float | str | None
 

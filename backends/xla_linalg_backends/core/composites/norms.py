@@ -9,9 +9,7 @@ from ..backend import Backend
 from ..operation import Composite, Part
 from ..shapes import MATRIX, Problem, normalized_axes
 from ..spectral import SVDVALS
-from ..types import Array, Outcome, Shape
-
-Axes = tuple[int, ...]
+from ..types import Array, Axes, Outcome, Shape
 
 SPECTRAL_ORDERS = ("nuc", 2, -2)
 MATRIX_ORDERS = ("fro", 1, -1, math.inf, -math.inf, *SPECTRAL_ORDERS)

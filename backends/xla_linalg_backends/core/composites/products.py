@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 from ..arrays import identity_like
 from ..backend import Backend
@@ -12,9 +12,7 @@ from ..lu import INV
 from ..matmul import EXACT_MATMUL, MATMUL
 from ..operation import Composite, Part
 from ..shapes import SQUARE, Problem, broadcast, listed, normalized_axes
-from ..types import Array, Outcome, Shape
-
-Axes: TypeAlias = tuple[int, ...]
+from ..types import Array, Axes, Outcome, Shape
 
 
 def _power(backend: Backend, x: Array, n: int) -> Outcome:
