@@ -6,7 +6,7 @@ from functools import partial
 
 from .arrays import adjoint, identity_like
 from .backend import Backend
-from .matmul import EXACT_MATMUL
+from .matmul import EXACT_MATMUL, exact_product
 from .operation import Composite, Output, Part, Primitive
 from .screening import in_chunks, screened
 from .shapes import SQUARE
@@ -40,7 +40,7 @@ def _inverse(backend: Backend, factor: Array, upper: bool) -> Outcome:
     """Return V V^H for U V = I. Solving with L instead would not bound the residual."""
     identity = identity_like(backend.xp, factor)
     (v,), codes = backend.run(SOLVE_TRIANGULAR, factor, identity, options=_with_u(upper))
-    return backend.run(EXACT_MATMUL, v, adjoint(backend.xp, v))[0], codes
+    return (exact_product(backend, v, adjoint(backend.xp, v)),), codes
 
 
 def _with_u(upper: object) -> Options:

@@ -11,7 +11,7 @@ from typing import Any
 from .arrays import at_least, identity_like, largest_part
 from .backend import Backend
 from .errors import not_finite
-from .matmul import EXACT_MATMUL
+from .matmul import EXACT_MATMUL, exact_product
 from .operation import Composed, Output, Part, Primitive
 from .screening import in_chunks
 from .shapes import SQUARE, Cores
@@ -55,22 +55,18 @@ def scaled_exponential(
     return total, squarings
 
 
-def _product(backend: Backend, a: Array, b: Array) -> Array:
-    return backend.run(EXACT_MATMUL, a, b)[0][0]
-
-
 def _square_repeatedly(backend: Backend, x: Array, counts: Array) -> Outcome:
     """This reads the counts, and so waits for a GPU."""
     xp, counts = backend.xp, counts[..., 0]
     common, most = max(0, int(xp.min(counts))), int(xp.max(counts))
     for _ in range(common):
-        x = _product(backend, x, x)
+        x = exact_product(backend, x, x)
     if not common:
         x = xp.asarray(x, copy=True)
     for step in range(common, most):
         unfinished = counts > step
         chosen = x[unfinished]
-        x[unfinished] = _product(backend, chosen, chosen)
+        x[unfinished] = exact_product(backend, chosen, chosen)
     return (x,), None
 
 
@@ -88,7 +84,7 @@ SQUARINGS = Primitive(
 
 
 def _of_chunk(backend: Backend, x: Array) -> Outcome:
-    xp, product = backend.xp, partial(_product, backend)
+    xp, product = backend.xp, partial(exact_product, backend)
     y, squarings = scaled_exponential(xp, product, backend.frobenius, x, identity_like(xp, x))
     failed = xp.isnan(squarings)
     counts = xp.astype(xp.where(failed, 0, squarings), xp.int32)[..., None]

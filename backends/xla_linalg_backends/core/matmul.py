@@ -33,3 +33,7 @@ MATMUL = Primitive(
 
 # For composites, which keep their precision whatever the user's switches say.
 EXACT_MATMUL = replace(MATMUL, domain=Domain.EXACT)
+
+
+def exact_product(backend: Backend, a: Array, b: Array) -> Array:
+    return backend.run(EXACT_MATMUL, a, b)[0][0]

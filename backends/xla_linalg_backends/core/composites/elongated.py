@@ -5,7 +5,7 @@ from functools import partial
 
 from ..backend import Backend
 from ..householder import GEQRF, QR
-from ..matmul import EXACT_MATMUL
+from ..matmul import EXACT_MATMUL, exact_product
 from ..operation import Composed, Part
 from ..portable import nan_where_failed
 from ..spectral import FULL_SVD, REDUCED_SVD, SVDVALS
@@ -28,7 +28,7 @@ def _factors(mode: str, backend: Backend, x: Array) -> Outcome:
     wide, n = x.shape[-2] < x.shape[-1], min(x.shape[-2:])
     (q, r), _ = backend.run(QR[mode], x.mT if wide else x)
     (u, values, vh), codes = backend.run(REDUCED_SVD, r[..., :n, :])
-    (u,), _ = backend.run(EXACT_MATMUL, q[..., :n], u)
+    u = exact_product(backend, q[..., :n], u)
     if mode == "complete":
         u = backend.xp.concat([u, nan_where_failed(backend, q[..., n:], codes)], axis=-1)
     outputs = (vh.mT, values, u.mT) if wide else (u, values, vh)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from ..arrays import adjoint
 from ..backend import Backend
-from ..matmul import EXACT_MATMUL
+from ..matmul import EXACT_MATMUL, exact_product
 from ..operation import Composite, Part
 from ..scalar_functions import raised, scalar_function
 from ..shapes import SQUARE
@@ -21,7 +21,7 @@ def _with_factors(backend: Backend, x: Array, kind: str, p: float, floor: float 
     admitted = function.admitted(xp, raised(xp, values, floor))
     # One NaN among these spreads to the whole matrix.
     weighted = vectors * (function.value(xp, admitted) * 0.5)[..., None, :]
-    (half,), _ = backend.run(EXACT_MATMUL, weighted, adjoint(xp, vectors))
+    half = exact_product(backend, weighted, adjoint(xp, vectors))
 
     def all_codes() -> Array:
         outside = xp.astype(xp.any(xp.isnan(admitted), axis=-1), xp.int32)

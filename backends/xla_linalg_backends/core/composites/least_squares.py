@@ -9,7 +9,7 @@ import numpy as np
 from ..arrays import adjoint, scaled
 from ..backend import Backend
 from ..dtypes import real_of
-from ..matmul import EXACT_MATMUL
+from ..matmul import EXACT_MATMUL, exact_product
 from ..operation import Composite, Output, Part, Primitive, only_as_kernel
 from ..portable import nan_where_failed
 from ..shapes import Cores
@@ -20,15 +20,13 @@ from .rank import PINV_WITH_FACTORS, in_range, rank_of, significant, tolerance_a
 _SCRATCH_BYTES = 2**27
 
 
-def _product(backend: Backend, a: Array, b: Array) -> Array:
-    return backend.run(EXACT_MATMUL, a, b)[0][0]
-
-
 def _solution(backend: Backend, u: Array, vh: Array, s: Array, kept: Array, b: Array) -> Array:
     """Apply one factor after another. A product with the pseudo-inverse is not backward stable."""
     xp = backend.xp
     weights = xp.where(kept, 1 / xp.where(kept, s, 1), 0)[..., None]
-    return _product(backend, adjoint(xp, vh), _product(backend, adjoint(xp, u), b) * weights)
+    return exact_product(
+        backend, adjoint(xp, vh), exact_product(backend, adjoint(xp, u), b) * weights
+    )
 
 
 def _squared_norms(backend: Backend, residual: Array, codes: Array | None) -> Array:
@@ -50,12 +48,12 @@ def _lstsq(backend: Backend, a: Array, b: Array, rtol: Array | float | None) -> 
         # Keep that value, with the derivatives of pinv(a) @ b, which hold where values repeat.
         options = (rtol is not None,)
         (inverse,), _ = backend.run(PINV_WITH_FACTORS, a, u, vh, s, cut, options=options)
-        same = _product(backend, inverse, columns)
+        same = exact_product(backend, inverse, columns)
         x = x + (same - backend.detach(same))
 
     batch, rank = x.shape[:-2], rank_of(backend, kept, codes)
     codes = None if codes is None else xp.broadcast_to(codes, batch)
-    residuals = _squared_norms(backend, columns - _product(backend, a, x), codes)
+    residuals = _squared_norms(backend, columns - exact_product(backend, a, x), codes)
     if scale is not None:
         x, values = scaled(xp, x, scale), values / scale[..., 0]
     if values.shape[:-1] != batch:

@@ -6,7 +6,7 @@ from typing import Any
 from ..arrays import adjoint, hermitian_part, is_complex
 from ..backend import Backend
 from ..lu import DET
-from ..matmul import EXACT_MATMUL
+from ..matmul import EXACT_MATMUL, exact_product
 from ..operation import Composite, Part
 from ..shapes import MATRIX, SQUARE
 from ..spectral import REDUCED_SVD
@@ -16,14 +16,14 @@ from ..types import Array, Options, Outcome, Shape
 def _factors(backend: Backend, x: Array, proper: bool) -> Outcome:
     """Return U V^H and the SVD. If `proper`, the least value takes the determinant's sign."""
     (u, values, vh), codes = backend.run(REDUCED_SVD, x)
-    (unitary,), _ = backend.run(EXACT_MATMUL, u, vh)
+    unitary = exact_product(backend, u, vh)
     if proper and 0 not in x.shape:
         (determinant,), _ = backend.run(DET, unitary)
         sign = backend.xp.round(determinant)[..., None]
         last_vector, last_value = u[..., -1], values[..., -1:]
         last_vector *= sign
         last_value *= sign
-        (unitary,), _ = backend.run(EXACT_MATMUL, u, vh)
+        unitary = exact_product(backend, u, vh)
     return (unitary, u, values, vh), codes
 
 
@@ -44,7 +44,7 @@ POLAR_FACTOR_WITH_FACTORS = Composite("polar_factor", MATRIX, _with_factors)
 
 def _polar(backend: Backend, x: Array) -> Outcome:
     (unitary,), codes = backend.run(POLAR_FACTOR, x, options=(False,))
-    (rest,), _ = backend.run(EXACT_MATMUL, adjoint(backend.xp, unitary), x)
+    rest = exact_product(backend, adjoint(backend.xp, unitary), x)
     return (unitary, hermitian_part(backend.xp, rest)), codes
 
 

@@ -9,7 +9,7 @@ from ..arrays import identity_like
 from ..backend import Backend
 from ..dtypes import Domain
 from ..lu import INV
-from ..matmul import EXACT_MATMUL, MATMUL
+from ..matmul import EXACT_MATMUL, MATMUL, exact_product
 from ..operation import Composite, Part
 from ..shapes import SQUARE, Problem, broadcast, listed, normalized_axes
 from ..types import Array, Axes, Outcome, Shape
@@ -24,9 +24,9 @@ def _power(backend: Backend, x: Array, n: int) -> Outcome:
         (x,), codes = backend.run(INV, x)
     result = x
     for bit in f"{abs(n):b}"[1:]:
-        (result,), _ = backend.run(EXACT_MATMUL, result, result)
+        result = exact_product(backend, result, result)
         if bit == "1":
-            (result,), _ = backend.run(EXACT_MATMUL, result, x)
+            result = exact_product(backend, result, x)
     return (result,), codes
 
 
