@@ -73,6 +73,15 @@ def scaled(xp: Any, x: Array, factor: Array) -> Array:
     )
 
 
+def times_power_of_two(xp: Any, x: Array, exponent: Array) -> Array:
+    """Multiply in two steps, since the power alone may be out of range where the result is not."""
+    widest = math.frexp(xp.finfo(x.dtype).max)[1] - 2
+    half = xp.floor(exponent * 0.5)
+    for part in (half, exponent - half):
+        x = scaled(xp, x, xp.exp2(part.clip(-widest, widest)))
+    return x
+
+
 def power_of_two_below(xp: Any, magnitude: Array) -> Array:
     """Round down to a power of two, by which scaling is exact. Zero, inf and NaN give 1."""
     magnitude = xp.where(xp.isfinite(magnitude) & (magnitude > 0), magnitude, 1)

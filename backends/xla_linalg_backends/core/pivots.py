@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, NamedTuple
 
-from .arrays import largest_part, power_of_two_below, scaled
+from .arrays import largest_part, power_of_two_below, times_power_of_two
 from .types import Array
 
 if TYPE_CHECKING:
@@ -44,12 +44,7 @@ def slogdet(backend: Backend, pivots: Pivots) -> tuple[Array, Array]:
 def det(backend: Backend, pivots: Pivots) -> tuple[Array]:
     xp = backend.xp
     mantissa, exponent = _product(backend, pivots)
-    # In two steps, since the power alone may be out of range where the determinant is not.
-    widest = math.frexp(xp.finfo(mantissa.dtype).max)[1] - 2
-    half = xp.floor(exponent / 2)
-    for part in (half, exponent - half):
-        mantissa = scaled(xp, mantissa, xp.exp2(part.clip(-widest, widest)))
-    return (xp.where(pivots.singular, 0, mantissa),)
+    return (xp.where(pivots.singular, 0, times_power_of_two(xp, mantissa, exponent)),)
 
 
 def _product(backend: Backend, pivots: Pivots) -> tuple[Array, Array]:

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from ..arrays import adjoint, identity_like, largest_part, scaled
+from ..arrays import adjoint, identity_like, largest_part, times_power_of_two
 from ..backend import Backend
 from ..lu import DET
 from ..operation import Composite
@@ -47,7 +47,7 @@ def _triangular_adjugate(on: Algebra, u: Array, sign: Array) -> Array:
     columns = mantissas[1] * xp.flip(mantissas[2], axis=-1)
     exponent = (exponents[0] - exponents[1])[..., None]
     exponent = exponent + (exponents[1] + xp.flip(exponents[2], axis=-1))[..., None, :]
-    return _times_power_of_two(xp, inverse * rows[..., None] * columns[..., None, :], exponent)
+    return times_power_of_two(xp, inverse * rows[..., None] * columns[..., None, :], exponent)
 
 
 def _products_before(xp: Any, x: Array) -> Array:
@@ -58,17 +58,8 @@ def _split_products_before(xp: Any, x: Array) -> tuple[Array, Array]:
     """Return `_products_before` as mantissas and binary exponents, so that none overflows."""
     logs = xp.log2(xp.where(x == 0, 1, xp.abs(x)))
     exponents = xp.round(xp.cumulative_sum(logs, axis=-1, include_initial=True))
-    balanced = _times_power_of_two(xp, x, exponents[..., :-1] - exponents[..., 1:])
+    balanced = times_power_of_two(xp, x, exponents[..., :-1] - exponents[..., 1:])
     return _products_before(xp, balanced), exponents[..., :-1]
-
-
-def _times_power_of_two(xp: Any, x: Array, exponent: Array) -> Array:
-    """Multiply in two steps, since the power alone may be out of range where the result is not."""
-    widest = math.frexp(xp.finfo(x.dtype).max)[1] - 2
-    half = xp.floor(exponent * 0.5)
-    for part in (half, exponent - half):
-        x = scaled(xp, x, xp.exp2(part.clip(-widest, widest)))
-    return x
 
 
 def _adjugate_derivative(backend: Backend, a: Array, da: Array) -> Outcome:
@@ -84,7 +75,7 @@ def _adjugate_derivative(backend: Backend, a: Array, da: Array) -> Outcome:
         _split_products_before(xp, x) for x in (others, xp.flip(others, axis=-1))
     )
     mantissas, exponents = before * xp.flip(after, axis=-1), low + xp.flip(high, axis=-1)
-    weights = xp.where(same, 0, _times_power_of_two(xp, mantissas, exponents))
+    weights = xp.where(same, 0, times_power_of_two(xp, mantissas, exponents))
     change = on.product(uh, da, v)
     inner = on.plus_diagonal(-weights * change, (weights * diagonal(change)[..., None, :]).sum(-1))
     (phase,) = on.run(DET, on.product(u, vh))
