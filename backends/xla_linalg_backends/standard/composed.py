@@ -6,7 +6,7 @@ from ..core.arrays import adjoint
 from ..core.composites.condition import cond_of_singular_values
 from ..core.composites.norm_by_axes import Order, matrix_axes
 from ..core.composites.norms import SPECTRAL_ORDERS
-from ..core.composites.rank import PINV
+from ..core.composites.rank import PINV, kept_reciprocals
 from ..core.types import Array, Axes
 from .library import Library
 
@@ -50,7 +50,7 @@ def lstsq(library: Library, a: Array, b: Array, rtol: Tolerance) -> tuple[Array,
     xp, columns = library.xp, b[:, None] if b.ndim == 1 else b
     u, values, vh = library.linalg("svd")(a, full_matrices=False)
     kept = _significant(library, a, values, rtol)
-    weights = xp.where(kept, 1 / xp.where(kept, values, 1), 0)[..., None]
+    weights = kept_reciprocals(xp, values, kept)[..., None]
     x = adjoint(xp, vh) @ ((adjoint(xp, u) @ columns) * weights)
     residual, batch = columns - a @ x, x.shape[:-2]
     return (

@@ -15,7 +15,15 @@ from ..portable import nan_where_failed
 from ..shapes import Cores
 from ..spectral import REDUCED_SVD
 from ..types import Array, Options, Outcome, Shape
-from .rank import PINV_WITH_FACTORS, in_range, rank_of, significant, tolerance_array
+from .rank import (
+    PINV_WITH_FACTORS,
+    codes_for_batch,
+    in_range,
+    kept_reciprocals,
+    rank_of,
+    significant,
+    tolerance_array,
+)
 
 _SCRATCH_BYTES = 2**27
 
@@ -23,10 +31,8 @@ _SCRATCH_BYTES = 2**27
 def _solution(backend: Backend, u: Array, vh: Array, s: Array, kept: Array, b: Array) -> Array:
     """Apply one factor after another. A product with the pseudo-inverse is not backward stable."""
     xp = backend.xp
-    weights = xp.where(kept, 1 / xp.where(kept, s, 1), 0)[..., None]
-    return exact_product(
-        backend, adjoint(xp, vh), exact_product(backend, adjoint(xp, u), b) * weights
-    )
+    weighted = exact_product(backend, adjoint(xp, u), b) * kept_reciprocals(xp, s, kept)[..., None]
+    return exact_product(backend, adjoint(xp, vh), weighted)
 
 
 def _squared_norms(backend: Backend, residual: Array, codes: Array | None) -> Array:
@@ -52,7 +58,7 @@ def _lstsq(backend: Backend, a: Array, b: Array, rtol: Array | float | None) -> 
         x = x + (same - backend.detach(same))
 
     batch, rank = x.shape[:-2], rank_of(backend, kept, codes)
-    codes = None if codes is None else xp.broadcast_to(codes, batch)
+    codes = codes_for_batch(backend, codes, batch)
     residuals = _squared_norms(backend, columns - exact_product(backend, a, x), codes)
     if scale is not None:
         x, values = scaled(xp, x, scale), values / scale[..., 0]

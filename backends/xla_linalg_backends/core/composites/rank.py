@@ -1,6 +1,7 @@
 """The pseudo-inverse and the rank, which both cut off small singular values."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from ..arrays import adjoint, scaled
 from ..backend import Backend
@@ -39,7 +40,11 @@ def significant(values: Array, rtol: Array | float) -> Array:
     return values > values[..., :1] * (rtol if isinstance(rtol, float) else rtol[..., None])
 
 
-def _for_batch(backend: Backend, codes: Array | None, batch: Shape) -> Array | None:
+def kept_reciprocals(xp: Any, values: Array, kept: Array) -> Array:
+    return xp.where(kept, 1 / xp.where(kept, values, 1), 0)
+
+
+def codes_for_batch(backend: Backend, codes: Array | None, batch: Shape) -> Array | None:
     return None if codes is None else backend.xp.broadcast_to(codes, batch)
 
 
@@ -52,12 +57,12 @@ def rank_of(backend: Backend, kept: Array, codes: Array | None) -> Array:
 def _matrix_rank(backend: Backend, x: Array, rtol: Array | float | None) -> Outcome:
     (values,), codes = backend.run(SVDVALS, in_range(backend, x)[0])
     rank = rank_of(backend, significant(values, _tolerance(backend, x, rtol)), codes)
-    return (rank,), _for_batch(backend, codes, rank.shape)
+    return (rank,), codes_for_batch(backend, codes, rank.shape)
 
 
 def _inverted(backend: Backend, u: Array, vh: Array, values: Array, rtol: Array | float) -> Outcome:
-    xp, kept = backend.xp, significant(values, rtol)
-    reciprocals = xp.where(kept, 1 / xp.where(kept, values, 1), 0)
+    xp = backend.xp
+    reciprocals = kept_reciprocals(xp, values, significant(values, rtol))
     return backend.run(EXACT_MATMUL, adjoint(xp, vh) * reciprocals[..., None, :], adjoint(xp, u))
 
 
@@ -69,7 +74,7 @@ def _pinv(backend: Backend, x: Array, rtol: Array | float | None) -> Outcome:
     (inverse,), _ = _inverted(backend, u, vh, values, rtol)
     if scale is not None:
         inverse = scaled(xp, inverse, scale)
-    return (inverse,), _for_batch(backend, codes, inverse.shape[:-2])
+    return (inverse,), codes_for_batch(backend, codes, inverse.shape[:-2])
 
 
 def _pinv_parts(shapes: Sequence[Shape], options: Options) -> list[Part]:
