@@ -29,13 +29,12 @@ def _from_inverse(backend: Backend, x: Array, order: float | str) -> Outcome:
     xp = backend.xp
     (inverse,), codes = backend.run(INV_OR_NAN, x)
     finite = xp.all(xp.isfinite(inverse), axis=(-2, -1))
-    first, second = (
-        ENTRYWISE_NORM.portable(backend, xp.where(finite[..., None, None], y, 1), False, order)[0][
-            0
-        ]
-        for y in (x, inverse)
-    )
-    return (xp.where(finite, first * second, math.inf),), codes
+
+    def norm(y: Array) -> Array:
+        y = xp.where(finite[..., None, None], y, 1)
+        return ENTRYWISE_NORM.portable(backend, y, False, order)[0][0]
+
+    return (xp.where(finite, norm(x) * norm(inverse), math.inf),), codes
 
 
 def cond_of_singular_values(xp: Any, s: Array, order: float | str) -> Array:

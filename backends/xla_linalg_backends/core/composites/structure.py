@@ -24,9 +24,9 @@ def _trace(backend: Backend, x: Array, offset: int, dtype: Any) -> Outcome:
     name = backend.dtype_name(x.dtype)
     diagonal = backend.convert(diagonal, SINGLE_OF_HALF.get(name, name))
     total = xp.sum(diagonal, axis=-1, dtype=dtype)
-    return (
-        backend.convert(total, name) if dtype is None and name in SINGLE_OF_HALF else total,
-    ), None
+    if dtype is None and name in SINGLE_OF_HALF:
+        total = backend.convert(total, name)
+    return (total,), None
 
 
 TRANSPOSE = Composite(
