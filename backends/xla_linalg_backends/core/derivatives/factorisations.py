@@ -3,7 +3,7 @@
 Dividing dA by both factors leaves a sum of two triangles, one from each factor's tangent.
 """
 
-from ..cholesky import CHOLESKY
+from ..cholesky import CHOLESKY, CHOLESKY_EX
 from ..householder import QR
 from ..lu import LU_FACTOR
 from ..types import Array
@@ -127,7 +127,14 @@ def _qr_vjp(on: Algebra, at: Point, gq: Array | None, gr: Array | None) -> Deriv
 
 
 RULES = [
-    Rule("cholesky", CHOLESKY, _cholesky_jvp, _cholesky_vjp, flags=("upper",)),
+    Rule(
+        "cholesky",
+        CHOLESKY,
+        _cholesky_jvp,
+        _cholesky_vjp,
+        flags=("upper",),
+        serves=(CHOLESKY, CHOLESKY_EX),
+    ),
     Rule("lu_factor", LU_FACTOR, _lu_jvp, _lu_vjp),
     Rule("qr", QR["reduced"], _qr_jvp, _qr_vjp),
     Rule("complete_qr", QR["complete"], _qr_jvp, _qr_vjp),

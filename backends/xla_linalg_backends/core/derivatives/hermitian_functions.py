@@ -128,9 +128,9 @@ _FUNCTION = Rule(
     keeps=(0,),
     outputs=(Output("nn"), Output("nn"), Output("n", real_of)),
     by_products=2,
+    serves=HERMITIAN_FUNCTIONS,
 )
-RULE_OF = dict.fromkeys(HERMITIAN_FUNCTIONS, _FUNCTION)
-RULE_OF[CHAIN] = Rule(
+_CHAIN = Rule(
     CHAIN.name,
     CHAIN,
     _chain_jvp,
@@ -140,3 +140,4 @@ RULE_OF[CHAIN] = Rule(
     keeps_results=False,
     outputs=(Output("nn"),),
 )
+RULES = [_FUNCTION, _CHAIN]

@@ -2,7 +2,7 @@
 
 from ..arrays import identity_like, is_complex
 from ..composites.condition import INV_OR_NAN
-from ..lu import INV, INV_SLOGDET, SLOGDET
+from ..lu import INV, INV_EX, INV_SLOGDET, SLOGDET
 from ..operation import Composite, Output, Primitive, only_as_kernel
 from ..shapes import Cores
 from ..types import Array, Outcome
@@ -107,7 +107,7 @@ _SLOGDET_WITH_FACTORS = Rule(
     outputs=SLOGDET.outputs,
 )
 RULES = [
-    Rule("inv", INV, _inv_jvp, _inv_vjp, fused_vjp=_fused_vjp),
+    Rule("inv", INV, _inv_jvp, _inv_vjp, fused_vjp=_fused_vjp, serves=(INV, INV_EX)),
     Rule("inv_or_nan", INV_OR_NAN, _inv_jvp, _inv_vjp, outputs=INV.outputs),
     Rule("inv_slogdet", INV_SLOGDET, _both_jvp, _both_vjp, unread_results=1, fused_vjp=_fused_vjp),
     _SLOGDET,

@@ -60,8 +60,8 @@ def _derivative(on: Algebra, at: Point, change: Array) -> Derivatives:
     return (adjoint(_when_tall(on, adjoint(a), adjoint(u), v, w, adjoint(change))),)
 
 
-RULE_OF = {
-    POLAR_FACTOR: Rule(
+RULES = [
+    Rule(
         POLAR_FACTOR.name,
         POLAR_FACTOR_WITH_FACTORS,
         _derivative,
@@ -70,8 +70,9 @@ RULE_OF = {
         keeps=(0,),
         outputs=(Output("mn"), Output("rr"), Output("r", real_of)),
         by_products=2,
+        serves=(POLAR_FACTOR,),
     ),
-    LYAPUNOV: Rule(
+    Rule(
         LYAPUNOV.name,
         LYAPUNOV,
         _lyapunov_jvp,
@@ -79,4 +80,4 @@ RULE_OF = {
         keeps=(0, 2, 3),
         outputs=(Output("nn"),),
     ),
-}
+]

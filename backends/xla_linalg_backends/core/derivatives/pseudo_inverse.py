@@ -50,11 +50,11 @@ def _vjp(on: Algebra, at: Point, gx: Array) -> Derivatives:
 
 
 def _record_pinv(recorder: Recorder, a: Array, rtol: Array | float | None) -> Outcome:
-    return recorder.apply(PINV_RULE, (a, tolerance_array(recorder, a, rtol)), (rtol is not None,))
+    return recorder.apply(_PINV, (a, tolerance_array(recorder, a, rtol)), (rtol is not None,))
 
 
 def _record_rank(recorder: Recorder, a: Array, rtol: Array | float | None) -> Outcome:
-    return recorder.apply(RANK_RULE, (recorder.detach(a), tolerance_array(recorder, a, rtol)), ())
+    return recorder.apply(_RANK, (recorder.detach(a), tolerance_array(recorder, a, rtol)), ())
 
 
 def _pinv(backend: Backend, a: Array, rtol: Array, truncates: bool) -> Outcome:
@@ -65,7 +65,7 @@ def _constant(*arguments: object) -> Derivatives:
     return ()
 
 
-PINV_RULE = Rule(
+_PINV = Rule(
     "pinv",
     replace(PINV, portable=_pinv),
     _jvp,
@@ -74,11 +74,17 @@ PINV_RULE = Rule(
     keeps=(0, 1),
     outputs=(Output("nm"),),
     record=_record_pinv,
+    serves=(PINV,),
 )
-WITH_FACTORS_RULE = replace(
-    PINV_RULE, name="pinv_with_factors", operation=PINV_WITH_FACTORS, keeps=(0, 4), record=None
+_WITH_FACTORS = replace(
+    _PINV,
+    name="pinv_with_factors",
+    operation=PINV_WITH_FACTORS,
+    keeps=(0, 4),
+    record=None,
+    serves=(),
 )
-RANK_RULE = Rule(
+_RANK = Rule(
     "matrix_rank",
     MATRIX_RANK,
     _constant,
@@ -87,3 +93,4 @@ RANK_RULE = Rule(
     outputs=(Output("", lambda dtype: "int64"),),
     record=_record_rank,
 )
+RULES = [_PINV, _WITH_FACTORS, _RANK]

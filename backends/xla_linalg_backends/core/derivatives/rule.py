@@ -50,6 +50,7 @@ class Rule:
     fused_vjp: Callable[..., Derivatives] | None = None
     # `record(recorder, *arrays, *options)` takes the place of one plain `recorder.apply`.
     record: Callable[..., Outcome] | None = None
+    serves: tuple[Operation, ...] = ()  # the operations that it stands for, if not just its own
 
     @cached_property
     def cores(self) -> tuple[str, ...]:

@@ -1,6 +1,6 @@
 """Derivatives of the solves. For A X = B: dX = A^-1 (dB - dA X), gB = A^-H gX, gA = -gB X^H."""
 
-from ..lu import SOLVE
+from ..lu import SOLVE, SOLVE_EX
 from ..triangular import CHOLESKY_SOLVE, LU_SOLVE, SOLVE_TRIANGULAR
 from ..types import Array, Outcome
 from .algebra import Algebra, adjoint
@@ -113,7 +113,15 @@ def _halfway_through_adjoint(on: Algebra, lu: Array, b: Array) -> tuple[Array, A
     return y, on.divide(lu, y, upper=False, unit=True, adjoint=True)
 
 
-_SOLVE = Rule("solve", SOLVE, _solve_jvp, _solve_vjp, keeps=(0,), record=_record_solve)
+_SOLVE = Rule(
+    "solve",
+    SOLVE,
+    _solve_jvp,
+    _solve_vjp,
+    keeps=(0,),
+    record=_record_solve,
+    serves=(SOLVE, SOLVE_EX),
+)
 _WITH_FACTORS = Rule(
     "solve_with_factors",
     SOLVE_WITH_FACTORS,
