@@ -13,9 +13,6 @@ from xla_linalg_backends.core.types import Array
 from ..linalg._dispatch import ResultWithInfo, call, call_ex
 from ..linalg._lu import SlogdetResult
 
-# Up to this size one kernel starts afresh sooner than another loads the factors.
-LARGEST_REFACTORED = 32
-
 
 def _solve_ex(factors: Sequence[Array], a: Array, b: Array, /) -> ResultWithInfo:
     columns = b[:, None] if b.ndim == 1 else b

@@ -11,13 +11,14 @@ from xla_linalg_backends import registry
 from xla_linalg_backends.core import errstate
 from xla_linalg_backends.core.arrays import without_repeats
 from xla_linalg_backends.core.backend import Backend
+from xla_linalg_backends.core.derivatives.kept_factors import LARGEST_FUSED
 from xla_linalg_backends.core.dtypes import ITEM_BYTES
 from xla_linalg_backends.core.errors import LinAlgError
 from xla_linalg_backends.core.lu import LU_FACTOR
 from xla_linalg_backends.core.types import Array
 
 from ..linalg._dispatch import ForLibraryRoutine
-from ._factored import FROM_FACTORS, LARGEST_REFACTORED
+from ._factored import FROM_FACTORS
 from ._singular import SHOW_IN_RESULT, has_lost_pivot, is_singular, needs_pivots
 
 # Calls `function(*args, **kwargs)` of `xla_linalg.linalg` on behalf of a library's call.
@@ -140,7 +141,7 @@ def _after_pivots(
     rows, columns = a.shape[-2:]
     if rows != columns:
         raise NotCovered
-    reuse = FROM_FACTORS.get(function.__name__) if rows > LARGEST_REFACTORED else None
+    reuse = FROM_FACTORS.get(function.__name__) if rows > LARGEST_FUSED else None
     with backend.scope(device):
         factors = backend.run(LU_FACTOR, a)[0] if reuse else ()
         if has_lost_pivot(backend, a, *factors[:1]):

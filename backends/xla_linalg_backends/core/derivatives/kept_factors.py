@@ -15,7 +15,7 @@ from .algebra import Algebra
 from .rule import Recorder
 
 # Up to this size one kernel factors and solves, which is quicker than storing and loading factors.
-_LARGEST_FUSED = 32
+LARGEST_FUSED = 32
 
 
 def factors_of(on: Algebra, a: Array) -> Sequence[Array]:
@@ -26,7 +26,7 @@ def factors_to_keep(recorder: Recorder, a: Array, *others: Array) -> Sequence[Ar
     """Return the factors of `a`, or nothing if they are not worth keeping."""
     worthwhile = (
         recorder.expects_a_derivative((a, *others))
-        and a.shape[-1] > _LARGEST_FUSED
+        and a.shape[-1] > LARGEST_FUSED
         and 0 not in recorder.strides(a)  # The factors would be stored for each repeat.
     )
     return factors_of(Algebra(recorder.plain), a) if worthwhile else ()
