@@ -1,12 +1,16 @@
 """The operators that we register with torch keep torch's rules."""
 
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from xla_linalg import linalg
 from xla_linalg_backends.torch import BACKEND
-from xla_linalg_backends.torch.operators import OPERATORS
+from xla_linalg_backends.torch.operators import OPERATORS, _named
 
 from ..support.families import gaussian
 from .cases import CASES, named, on_devices
@@ -71,3 +75,23 @@ def test_lazy_views_within_an_operator_survive_a_dispatch_mode(target, monkeypat
     with FirstCalls():
         found, _ = OPERATORS["inv"].overload(x, "")
     assert torch.equal(found, view(x))
+
+
+def test_threads_may_make_their_first_calls_together():
+    """Each function's first call declares an operation under the name that its errors carry."""
+    names = ("inv", "det", "slogdet", "qr", "svd", "eigh", "cholesky", "pinv", "polar", "sqrtmh")
+    x, together = torch.eye(3, requires_grad=True), threading.Barrier(len(names))
+
+    def call(name):
+        together.wait()
+        getattr(linalg, name)(x)
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(len(names)) as pool:
+            for _ in range(20):
+                _named.cache_clear()
+                list(pool.map(call, names))
+    finally:
+        sys.setswitchinterval(interval)

@@ -1,5 +1,6 @@
 """How an operation is declared."""
 
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, NoReturn
@@ -12,6 +13,7 @@ from .types import Options, Outcome, Shape
 AT_TOP_LEVEL = ("matmul", "matrix_transpose", "tensordot", "vecdot")
 
 DECLARED: dict[str, "Operation"] = {}  # by key
+_declaring = threading.Lock()  # Some are declared on a first call, in whichever thread makes it.
 
 
 class Output(NamedTuple):
@@ -47,9 +49,10 @@ class Operation:
     key: str = field(init=False)
 
     def __post_init__(self) -> None:
-        variant = sum(other.name == self.name for other in DECLARED.values())
-        object.__setattr__(self, "key", f"{self.name}/{variant}")
-        DECLARED[self.key] = self
+        with _declaring:
+            variant = sum(other.name == self.name for other in DECLARED.values())
+            object.__setattr__(self, "key", f"{self.name}/{variant}")
+            DECLARED[self.key] = self
 
 
 class Part(NamedTuple):
