@@ -79,7 +79,7 @@ def test_each_translation_is_tested(monkeypatch):
 
 REFUSED = {
     "singular": lambda a: la.inv(a * 0),
-    "equal-columns": lambda a: la.solve(a[..., [0, 0, 0]], a),
+    "equal-columns": lambda a: la.solve(torch.ones_like(a), a),
     "indefinite": lambda a: la.cholesky(-a @ a.mH),
     "zero-pivot": lambda a: la.lu_factor(a * 0),
     "negative-power": lambda a: la.matrix_power(a * 0, -1),
@@ -120,9 +120,14 @@ def assert_left_to_torch(function, *operands):
 @DTYPES
 @pytest.mark.parametrize("name", REFUSED)
 def test_errors_are_torchs_own(name, dtype, device):
-    error = assert_left_to_torch(REFUSED[name], operand("square", dtype, device))
-    # CUDA's rounding leaves equal columns a pivot that is not quite zero.
-    assert error or (name, device) == ("equal-columns", "cuda")
+    assert assert_left_to_torch(REFUSED[name], operand("square", dtype, device))
+
+
+@DTYPES
+def test_a_system_that_is_singular_to_rounding_goes_to_torch(dtype, device):
+    """Whether torch meets an exactly zero pivot here, and raises, depends on the processor."""
+    a = operand("square", dtype, device)
+    assert_left_to_torch(la.solve, a[..., [0, 0, 0]], a)
 
 
 @DTYPES
