@@ -15,6 +15,9 @@ _NONE, _UNIT, _GENERAL = range(3)  # `Sweep` of substitution.hpp
 SUBSTITUTIONS = ("solve_triangular", "lu_solve", "cholesky_solve")
 REFLECTIONS = ("orgqr", "ormqr")
 
+# Up to this order a matrix gives the same bits in any batch, so the batch may not affect its sums.
+SAME_BITS_UP_TO = 16
+
 
 @dataclass(frozen=True)
 class Call:

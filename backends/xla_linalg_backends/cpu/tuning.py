@@ -8,15 +8,13 @@ and with the libraries' BLAS held to the same instruction set as the kernel.
 import math
 from typing import NamedTuple
 
-from ..core.call import SUBSTITUTIONS, Call
+from ..core.call import SAME_BITS_UP_TO, SUBSTITUTIONS, Call
 from ..core.dtypes import ITEM_BYTES, real_of
 from .extension import VECTOR_BYTES
 from .job import LEAST_PANEL
 
 LARGEST_ORDER = 96  # `AnyOrder` of selection.hpp holds no more.
 
-# Up to here the batch has no say in the route, and so none in the bits of a result.
-_ALWAYS_TO = 16
 # About what the Python around a library's routine takes.
 _LIBRARY_NANOSECONDS = 30_000
 
@@ -73,7 +71,7 @@ def library_is_faster(call: Call, instruction_set: str) -> bool:
     width = lanes(call.dtype, instruction_set)
     tiles = -(-call.count // width)
     if (
-        _order(call) <= _ALWAYS_TO
+        _order(call) <= SAME_BITS_UP_TO
         or tiles * tile_nanoseconds(call, call.sides) < _LIBRARY_NANOSECONDS
     ):
         return False

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from ..core.call import REFLECTIONS, SUBSTITUTIONS, Call, variant_constants
+from ..core.call import REFLECTIONS, SAME_BITS_UP_TO, SUBSTITUTIONS, Call, variant_constants
 from ..core.triangular import OF_IDENTITY
-from .kernel import Kernel, power_of_two_from, rounded_up
+from .kernel import MOST_WARPS, Kernel, power_of_two_from, rounded_up
 
 KERNELS = {
     "lu_factor": "BlockLu",
@@ -28,10 +28,8 @@ VENDOR_FROM = {
 
 _NARROWEST = 4
 _MOST_ROWS, _MOST_COLUMNS = 2**27, 2**30  # The kernels index them, and a panel, in 32 bits.
-_MOST_WARPS = 16  # `block::most_warps`
 _STATIC_BYTES = 10 * 1024  # the most shared memory that a kernel has beside its room
 _MOST_SIDES, _LEAST_SIDES = 512, 32  # of one task
-_SAME_BITS_UP_TO = 16  # columns: the batch may not affect the order of their sums
 
 
 class Arrangement(NamedTuple):
@@ -46,7 +44,7 @@ def select(call: Call, shared_bytes: int, processors: int) -> Kernel | None:
     if call.rows >= _MOST_ROWS or max(call.columns, call.sides) >= _MOST_COLUMNS:
         return None
     steps = min(call.rows, call.columns)
-    count = processors if steps <= _SAME_BITS_UP_TO else call.count
+    count = processors if steps <= SAME_BITS_UP_TO else call.count
     sides, columns = 0, call.columns
     if call.routine in SUBSTITUTIONS + REFLECTIONS:
         # A small batch fills the GPU by sharing out its columns.
@@ -113,8 +111,8 @@ def _arrange(call: Call, columns: int, load: float) -> Arrangement:
     elif kernel == "BlockSubstitute" and item_bytes > 4 and columns > 32:
         needed *= 2  # These fill shared memory with fewer blocks.
     narrow = size <= 256 if kernel == "BlockQr" else kernel != "BlockLu" and 1 < columns <= 64
-    most_warps = _MOST_WARPS // 2 if narrow else _MOST_WARPS
-    warps = min(most_warps, max(needed, min(int(_MOST_WARPS / load), 4 * needed)))
+    most_warps = MOST_WARPS // 2 if narrow else MOST_WARPS
+    warps = min(most_warps, max(needed, min(int(MOST_WARPS / load), 4 * needed)))
     return Arrangement(width, 1 + doubled, warps, resident)
 
 

@@ -1,7 +1,7 @@
 """Which kernel computes a matrix exponential."""
 
 from ..core.call import Call
-from .kernel import Kernel, power_of_two_from, rounded_up
+from .kernel import MOST_WARPS, Kernel, fits_in, power_of_two_from, rounded_up
 
 ROUTINES = ("matrix_exp", "squarings")
 
@@ -12,7 +12,6 @@ _MOST_LANES = 16  # Unrolled for 32x32, the kernel takes five seconds to compile
 # take 4.1 ms from there to order 256 at least, so these limits are low.
 _LARGEST_IN_A_BLOCK = {4: 160, 8: 128, 16: 96}
 _PATCH = 4  # `side` of block/padded.hpp
-_MOST_WARPS = 16  # `block::most_warps`
 _STATIC_BYTES = 1024  # the shared memory that the kernel has beside its room, at most
 
 
@@ -23,9 +22,7 @@ def select(call: Call, shared_bytes: int) -> Kernel | None:
         return _in_a_block(call, shared_bytes, squares_only=True)
     if n <= _MOST_LANES and n * item_bytes <= _LANE_BYTES:
         lanes = 1 if n * n * item_bytes <= _LANE_BYTES else power_of_two_from(n)
-        team = "one thread" if lanes == 1 else f"{lanes} lanes"
-        reason = f"each matrix fits our kernel, in {team}"
-        return Kernel("Exponential", {"lanes": lanes, "n": n}, reason, 32 // lanes)
+        return Kernel("Exponential", {"lanes": lanes, "n": n}, fits_in(lanes), 32 // lanes)
     if n <= _LARGEST_IN_A_BLOCK[item_bytes]:
         return _in_a_block(call, shared_bytes, squares_only=False)
     return None
@@ -40,7 +37,7 @@ def _in_a_block(call: Call, shared_bytes: int, squares_only: bool) -> Kernel:
         {"squares_only": squares_only},
         "our kernel gives each matrix a block, which squares it as often as it needs",
         untiled=(0, 1),
-        warps=min(_MOST_WARPS, -(-((order // _PATCH) ** 2) // 32)),
+        warps=min(MOST_WARPS, -(-((order // _PATCH) ** 2) // 32)),
         room_bytes=room * fits,
         scratch_bytes=0 if fits else room,
     )

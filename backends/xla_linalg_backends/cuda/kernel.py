@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+MOST_WARPS = 16  # `block::most_warps`
+
 
 class Kernel(NamedTuple):
     """A C++ class of `kernels/entries`, the constants that it is compiled with, and its tasks."""
@@ -15,6 +17,10 @@ class Kernel(NamedTuple):
     warps: int = 0  # of a task that is a whole block
     room_bytes: int = 0  # of shared memory, for such a task
     scratch_bytes: int = 0  # of global memory. It stands in for the room if there is none.
+
+
+def fits_in(lanes: int) -> str:
+    return f"each matrix fits our kernel, in {'one thread' if lanes == 1 else f'{lanes} lanes'}"
 
 
 def power_of_two_from(least: int) -> int:

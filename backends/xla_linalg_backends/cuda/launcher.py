@@ -97,7 +97,7 @@ def _new_arguments(launch: Launch) -> tuple[Any, int]:
     """The first word is the driver's list of parameters, and points at the one that follows."""
     buffer = (ctypes.c_int64 * (1 + launch.pointers + len(launch.sizes)))()
     address = ctypes.addressof(buffer)
-    buffer[:] = address + 8, *[0] * launch.pointers, *launch.sizes
+    buffer[:] = [address + 8, *[0] * launch.pointers, *launch.sizes]
     return buffer, address
 
 

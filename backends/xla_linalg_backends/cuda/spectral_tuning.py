@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from ..core.call import Call
+from ..core.call import SAME_BITS_UP_TO, Call
 from ..core.dtypes import ITEM_BYTES, real_of
-from .kernel import Kernel, rounded_up
+from .kernel import MOST_WARPS, Kernel, fits_in, rounded_up
 
 HERMITIAN = ("eigh", "eigvalsh", "eigh_repair")
 DECOMPOSITIONS = ("svd", "svdvals")
@@ -43,9 +43,7 @@ LANE_LIMITS: dict[str, dict[str, tuple[int, ...]]] = {
     },
 }
 
-_MOST_WARPS = 16  # `block::most_warps`
 _STATIC_BYTES = 1024  # the most shared memory that a kernel has beside its room
-_SAME_BITS_UP_TO = 16  # values: the batch may not affect the team, and so the order of its sums
 _FEW = 4  # matrices
 _MOST_FUSED_SIDES = 8  # A team takes those of lstsq one after another.
 _MOST_SIDES_IN_REGISTERS = 2
@@ -60,7 +58,7 @@ class Arrangement(NamedTuple):
 def select(call: Call, shared_bytes: int, processors: int) -> Kernel | None:
     if max(call.rows, call.columns) > LARGEST:
         return None
-    factor_once = call.distinct < call.count and min(call.rows, call.columns) > _SAME_BITS_UP_TO
+    factor_once = call.distinct < call.count and min(call.rows, call.columns) > SAME_BITS_UP_TO
     if call.routine == "lstsq" and (call.sides > _MOST_FUSED_SIDES or factor_once):
         return None
     if call.routine == "lstsq" and (kernel := _least_squares_in_registers(call)):
@@ -72,7 +70,7 @@ def select(call: Call, shared_bytes: int, processors: int) -> Kernel | None:
     if lanes := _lanes_in_registers(call, processors):
         complete = bool(call.square_order) and call.rows != call.columns
         constants |= {"lanes": lanes, "m": call.rows, "n": call.columns, "complete": complete}
-        return Kernel(f"Warp{family}", constants, _fits_in(lanes), 32 // lanes)
+        return Kernel(f"Warp{family}", constants, fits_in(lanes), 32 // lanes)
 
     lanes, warps = _arrange(call, processors)
     free_bytes = shared_bytes - _STATIC_BYTES
@@ -80,7 +78,7 @@ def select(call: Call, shared_bytes: int, processors: int) -> Kernel | None:
         lanes *= 2
     resident = _room_bytes(call, lanes * warps, True) <= free_bytes
     if not resident:  # More loads in flight. eigh of 32x256x256 float32, on an H200: 7462 to 13071
-        warps = _MOST_WARPS
+        warps = MOST_WARPS
     room = _room_bytes(call, lanes * warps, resident)
     if lanes < 32:  # The teams of a warp start in different banks.
         run = min(64, lanes * call.item_bytes)
@@ -126,7 +124,7 @@ def _has_vectors(call: Call) -> bool:
 
 
 def _is_crowded(call: Call, processors: int) -> bool:
-    return min(call.rows, call.columns) <= _SAME_BITS_UP_TO or call.count > 4 * processors
+    return min(call.rows, call.columns) <= SAME_BITS_UP_TO or call.count > 4 * processors
 
 
 def _lanes_in_registers(call: Call, processors: int) -> int:
@@ -149,12 +147,8 @@ def _least_squares_in_registers(call: Call) -> Kernel | None:
         rows = -(-m // lanes) * (n + sides) + -(-n // lanes) * n
         if rows * call.item_bytes <= _LANE_BYTES:
             constants = {"lanes": lanes, "m": m, "n": n, "sides": sides}
-            return Kernel("WarpLstsq", constants, _fits_in(lanes), 32 // lanes)
+            return Kernel("WarpLstsq", constants, fits_in(lanes), 32 // lanes)
     return None
-
-
-def _fits_in(lanes: int) -> str:
-    return f"each matrix fits our kernel, in {'one thread' if lanes == 1 else f'{lanes} lanes'}"
 
 
 def _arrange(call: Call, processors: int) -> Arrangement:
@@ -167,7 +161,7 @@ def _arrange(call: Call, processors: int) -> Arrangement:
         lanes = 8 if size <= most_for_8 else 16 if size <= most_for_16 else 32
         return Arrangement(lanes, 1)  # 10000x32x32, H100: 736 to 877
     # A thread for each row (500x100x100, H200: 1016 to 1181), or two if there are few blocks.
-    roomy = call.count <= 2 * processors and shorter > _SAME_BITS_UP_TO
+    roomy = call.count <= 2 * processors and shorter > SAME_BITS_UP_TO
     return Arrangement(32, min(8, -(-longer // 32) * (1 + roomy)))
 
 

@@ -3,7 +3,7 @@
 import math
 
 from ..core.call import SUBSTITUTIONS, Call, variant_constants
-from .kernel import Kernel, power_of_two_from, rounded_up
+from .kernel import Kernel, fits_in, power_of_two_from, rounded_up
 
 LARGEST = 32  # rows or columns: a warp has so many lanes
 
@@ -113,9 +113,7 @@ def _lanes(table: str, call: Call) -> int:
 
 def _kernel(name: str, call: Call, lanes: int, rounds: int = 1, **constants: int) -> Kernel:
     constants = {"lanes": lanes, "rounds": rounds, "n": call.columns, **constants}
-    team = "one thread" if lanes == 1 else f"{lanes} lanes"
-    reason = f"each matrix fits our kernel, in {team}"
-    return Kernel(name, constants | variant_constants(call), reason, 32 // lanes * rounds)
+    return Kernel(name, constants | variant_constants(call), fits_in(lanes), 32 // lanes * rounds)
 
 
 def _square(name: str, call: Call, like: str = "") -> Kernel:
