@@ -7,6 +7,7 @@ import scipy.linalg
 
 from xla_linalg import errstate, linalg
 from xla_linalg_backends import registry
+from xla_linalg_backends.cuda import exponential_tuning
 
 from .support import ratios, targets
 from .support.calls import assert_failed_alone
@@ -24,7 +25,8 @@ KERNELS = {
     (8, "complex64"): "exponential",
     (3, "complex128"): "exponential",
     (13, "float32"): "exponential",
-    (9, "complex128"): "block_exponential",
+    (17, "float64"): "exponential",
+    (13, "complex128"): "block_exponential",
     (33, "float64"): "block_exponential",
     (61, "float32"): "block_exponential",
 }
@@ -83,7 +85,7 @@ def test_values(target, n, dtype):
 
 
 @on_every_route
-@pytest.mark.parametrize(("n", "dtype"), [(3, "float32"), (8, "complex64"), (9, "complex128")])
+@pytest.mark.parametrize(("n", "dtype"), [(3, "float32"), (8, "complex64"), (13, "complex128")])
 def test_each_matrix_has_its_own_scaling(target, n, dtype):
     a, _ = families(n, dtype)
     mixed = a.copy()
@@ -116,6 +118,7 @@ def test_an_overflow_is_no_failure(target):
 def test_beyond_a_block_no_value_is_read(target, monkeypatch):
     """The last matrix needs more squarings than the whole products give it."""
     monkeypatch.setattr(registry.find(type(target.put(0.0))), "can_read", lambda x: False)
+    monkeypatch.setitem(exponential_tuning._LARGEST_IN_A_BLOCK, 16, 96)
     a = families(97, "complex128")[0][[1, 3, 2]]
     a[2] *= 10
     ratios.assert_small(forward_ratios(a, target.run(linalg.matrix_exp, a)))

@@ -31,6 +31,8 @@ USES: dict[str, Callable[[Any, torch.Tensor], object]] = {
 
 def served(name: str, device: str) -> Counter[str]:
     """Return the calls that we serve when it is given tensors."""
+    if name.endswith("kmeans2"):  # SciPy has it only for the CPU.
+        device = "cpu"
     generator = torch.Generator().manual_seed(0)
     samples = torch.randn(30, 3, dtype=torch.float64, generator=generator).to(device)
     module, _, member = name.rpartition(".")

@@ -18,8 +18,11 @@ pytestmark = [
 ]
 
 _OURS = "--kernel-name=kns=xla_linalg"
-# initcheck must see the other libraries' kernels, since they write what ours read.
-OPTIONS = {"memcheck": [_OURS], "racecheck": [_OURS], "initcheck": []}
+OPTIONS = {
+    "memcheck": [_OURS, "--report-api-errors=no"],  # NVIDIA's bindings probe for absent functions.
+    "racecheck": [_OURS],
+    "initcheck": [],  # It must see the other libraries' kernels, which write what ours read.
+}
 
 
 def sanitized(tool, argument):

@@ -97,6 +97,7 @@ class Target:
     device: str
     route: str
     launched: list = field(default_factory=list)
+    largest_in_a_warp: int = LARGEST_IN_A_WARP
 
     @property
     def xp(self):
@@ -175,7 +176,8 @@ class Target:
             return
         if name in SPECTRA and max(cores) > spectral_tuning.LARGEST:
             return  # Their tests check these routes by name.
-        large = max(cores) > LARGEST_IN_A_WARP
+        large = max(cores) > self.largest_in_a_warp
+        large |= name == "matmul" and promoted.endswith("complex128") and min(cores) > 28
         if VENDOR_CALL in launched:  # It launches kernels to stage, and to repair its results.
             own = re.compile("stage|block_lu" + "|team_eigh" * (name == "eigh"))
             launched = [x for x in launched if x == VENDOR_CALL or not own.search(x.source.entry)]

@@ -98,6 +98,13 @@ class Backend(ABC):
         """Run one operation as part of another, which answers for its failures."""
         return self.planner.plan(operation, arrays, options).run(arrays, operation.can_fail)
 
+    def overwrite(
+        self, primitive: Primitive, operands: Sequence[Array], outputs: Sequence[Array]
+    ) -> Array | None:
+        """Run a kernel that writes into C-contiguous arrays of ours, and return its codes."""
+        plan = self.planner.plan(primitive, operands, ())
+        return plan.run((*operands, *outputs), primitive.can_fail)[1]
+
     @cached_property
     def without_kernels(self) -> "Backend":
         """A twin on which every call takes the library's routine."""
@@ -187,6 +194,10 @@ class Backend(ABC):
     @abstractmethod
     def allocator(self, shape: Shape, dtype: str, device: str) -> Callable[[], Array]:
         """Return a function that makes uninitialised C-contiguous arrays."""
+
+    def scratch_allocator(self, size: int, device: str) -> Callable[[], Array]:
+        """The same for so many bytes, of which only the `pointer` is taken."""
+        return self.allocator((size,), "uint8", device)
 
     @staticmethod
     @abstractmethod

@@ -75,7 +75,9 @@ def variant_constants(call: Call) -> dict[str, int]:
             sweep = _UNIT if unit else _GENERAL
             sweeps = (sweep, _NONE) if upper == adjoint else (_NONE, sweep)
             return _system(sweeps, (adjoint, adjoint))
-        case "lu_solve", (adjoint, *_):
+        case "lu_inverse", _:
+            return _system((_UNIT, _GENERAL), (False, False), pivoted=True)
+        case "lu_solve", (adjoint,):
             sweeps = (_GENERAL, _UNIT) if adjoint else (_UNIT, _GENERAL)
             return _system(sweeps, (adjoint, adjoint), pivoted=True)
         case "cholesky_solve", (upper,):

@@ -10,11 +10,11 @@ from .backend import Backend
 from .dtypes import index_of, real_of
 from .errors import not_finite
 from .folding import folded
-from .operation import Composed, Output, Part, Primitive
+from .operation import Composed, Output, Part, Primitive, only_as_kernel
 from .portable import nan_where_failed
 from .screening import in_chunks, screened
 from .shapes import MATRIX, SQUARE, Cores
-from .triangular import LU_SOLVE, OF_IDENTITY, SINGULAR
+from .triangular import LU_SOLVE, SINGULAR
 from .types import Array, Options, Outcome, Shape
 
 _DET_OUTPUTS = (Output("", when_empty="ones"),)
@@ -73,18 +73,32 @@ def _factor_and_solve(backend: Backend, a: Array, b: Array) -> Outcome:
     return backend.run(LU_SOLVE, lu, b, exchanges, options=(False,))
 
 
-def _invert(backend: Backend, lu: Array, exchanges: Array) -> Outcome:
-    identity = identity_like(backend.xp, lu)
-    return backend.run(LU_SOLVE, lu, identity, exchanges, options=(False, OF_IDENTITY))
+def _solve_for_identity(backend: Backend, lu: Array, exchanges: Array) -> Outcome:
+    return backend.run(LU_SOLVE, lu, identity_like(backend.xp, lu), exchanges, options=(False,))
+
+
+# Its kernel needs no identity in memory, and skips its zeros.
+LU_INVERSE = Primitive(
+    "lu_inverse",
+    Cores(("nn", "n")),
+    only_as_kernel,
+    promoted_operands=1,
+    unpromoted="pivots",
+    routine="lu_inverse",
+    outputs=(Output("nn"),),
+    composed=Composed(
+        _solve_for_identity, lambda shapes, _: [Part(LU_SOLVE, [shapes[0], *shapes], (False,))]
+    ),
+)
 
 
 def _factor_and_invert(backend: Backend, x: Array) -> Outcome:
-    return _invert(backend, *_factor_once(backend, x))
+    return backend.run(LU_INVERSE, *_factor_once(backend, x))
 
 
 def _factor_and_invert_with_slogdet(backend: Backend, x: Array) -> Outcome:
     lu, exchanges = _factor_once(backend, x)
-    (inverse,), codes = _invert(backend, lu, exchanges)
+    (inverse,), codes = backend.run(LU_INVERSE, lu, exchanges)
     determinant, _ = backend.run(LU_SLOGDET, lu, exchanges)
     return (inverse, *(nan_where_failed(backend, y, codes) for y in determinant)), codes
 
@@ -118,10 +132,10 @@ def _of_one_matrix(name: str, composed: Composed, *outputs: Output) -> Primitive
     )
 
 
-INV = _of_one_matrix("inv", _after_lu(_factor_and_invert, LU_SOLVE), Output("nn"))
+INV = _of_one_matrix("inv", _after_lu(_factor_and_invert, LU_INVERSE), Output("nn"))
 INV_SLOGDET = _of_one_matrix(
     "inv_slogdet",
-    _after_lu(_factor_and_invert_with_slogdet, LU_SOLVE, LU_SLOGDET),
+    _after_lu(_factor_and_invert_with_slogdet, LU_INVERSE, LU_SLOGDET),
     Output("nn"),
     *_SLOGDET_OUTPUTS,
 )

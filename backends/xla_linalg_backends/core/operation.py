@@ -80,6 +80,7 @@ class Primitive(Operation):
     routine: str  # its key in routing tables; variants such as inv_ex share one
     outputs: tuple[Output, ...]
     composed: Composed | None = None
+    in_place: bool = False  # Its GPU kernel is given its outputs: see `Backend.overwrite`.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

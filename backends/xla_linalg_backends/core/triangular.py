@@ -15,9 +15,6 @@ from .types import Array, Outcome
 
 SINGULAR = "is singular (pivot {} is zero). Add a small multiple of the identity, or use pinv."
 
-# A further option of LU_SOLVE, by which a kernel may skip the zeros of its right-hand side.
-OF_IDENTITY = "of the identity"
-
 
 def _checked(backend: Backend, solve: Callable[[Array], Array], a: Array, read: Read) -> Outcome:
     def routine(clean: Array) -> Outcome:
@@ -52,9 +49,7 @@ def _cholesky_solve(backend: Backend, factor: Array, b: Array, upper: bool) -> O
     return folded(backend, routine, factor, b)
 
 
-def _lu_solve(
-    backend: Backend, lu: Array, b: Array, pivots: Array, adjoint: bool, *hints: str
-) -> Outcome:
+def _lu_solve(backend: Backend, lu: Array, b: Array, pivots: Array, adjoint: bool) -> Outcome:
     xp, n = backend.xp, lu.shape[-1]
 
     def routine(lu: Array, b: Array, pivots: Array) -> Outcome:

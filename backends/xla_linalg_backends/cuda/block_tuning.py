@@ -3,15 +3,16 @@
 from typing import NamedTuple
 
 from ..core.call import REFLECTIONS, SAME_BITS_UP_TO, SUBSTITUTIONS, Call, variant_constants
-from ..core.triangular import OF_IDENTITY
 from .kernel import MOST_WARPS, Kernel, power_of_two_from, rounded_up
+
+_SOLVES = (*SUBSTITUTIONS, "lu_inverse")
 
 KERNELS = {
     "lu_factor": "BlockLu",
     "lu_repair": "BlockLu",
     "cholesky": "BlockCholesky",
     "geqrf": "BlockQr",
-    **dict.fromkeys(SUBSTITUTIONS, "BlockSubstitute"),
+    **dict.fromkeys(_SOLVES, "BlockSubstitute"),
     **dict.fromkeys(REFLECTIONS, "BlockReflect"),
 }
 
@@ -20,14 +21,14 @@ KERNELS = {
 # The comments give a batch and a size in float64, and on an H200 our time in us to the vendor's.
 VENDOR_FROM = {
     "BlockLu": {4: 384, 8: 272, 16: 192},  # 1x256: 531 to 545; 2x512: 2116 to 2040
-    "BlockCholesky": {4: 272, 8: 224, 16: 128},  # 1x256: 213 to 171; 2x384: 481 to 388
+    "BlockCholesky": {4: 272, 8: 224, 16: 136},  # 1x256: 213 to 171; 2x384: 481 to 388
     "BlockQr": {4: 384, 8: 288, 16: 192},  # 1x256: a tie; 1x384: 1723 to 1261; 2x512: 3224 to 3412
     "BlockSubstitute": {4: 448, 8: 448, 16: 320},  # one column, 1x512: 268 to 246
     "BlockReflect": {4: 448, 8: 384, 16: 192},  # 1x384: 641 to 427; 2x512: 1011 to 961
 }
 
 _NARROWEST = 4
-_MOST_ROWS, _MOST_COLUMNS = 2**27, 2**30  # The kernels index them, and a panel, in 32 bits.
+MOST_ROWS, MOST_COLUMNS = 2**27, 2**30  # The kernels index them, and a panel, in 32 bits.
 _STATIC_BYTES = 10 * 1024  # the most shared memory that a kernel has beside its room
 _MOST_SIDES, _LEAST_SIDES = 512, 32  # of one task
 
@@ -41,12 +42,12 @@ class Arrangement(NamedTuple):
 
 def select(call: Call, shared_bytes: int, processors: int) -> Kernel | None:
     """Return the kernel for a call, unless the matrix has too many rows or columns to count."""
-    if call.rows >= _MOST_ROWS or max(call.columns, call.sides) >= _MOST_COLUMNS:
+    if call.rows >= MOST_ROWS or max(call.columns, call.sides) >= MOST_COLUMNS:
         return None
     steps = min(call.rows, call.columns)
     count = processors if steps <= SAME_BITS_UP_TO else call.count
     sides, columns = 0, call.columns
-    if call.routine in SUBSTITUTIONS + REFLECTIONS:
+    if call.routine in _SOLVES + REFLECTIONS:
         # A small batch fills the GPU by sharing out its columns.
         tasks = max(1, processors // count, -(-call.sides // _MOST_SIDES))
         sides = rounded_up(max(1, -(-call.sides // tasks)), _LEAST_SIDES)
@@ -60,8 +61,9 @@ def select(call: Call, shared_bytes: int, processors: int) -> Kernel | None:
     room = _panel_bytes(call, width)
     resident &= room + _matrix_bytes(call, columns) <= free_bytes
     constants = {"width": width, "span": span, "resident": resident, **variant_constants(call)}
-    if call.routine in SUBSTITUTIONS:
-        constants["inverts"] = OF_IDENTITY in call.options and resident and columns == call.sides
+    if call.routine in _SOLVES:
+        constants["inverts"] = call.routine == "lu_inverse"
+        constants["permutes_last"] = constants["inverts"] and resident and columns == call.sides
     return Kernel(
         KERNELS[call.routine],
         constants,
@@ -76,7 +78,7 @@ def select(call: Call, shared_bytes: int, processors: int) -> Kernel | None:
 
 def vendor_is_faster(call: Call) -> bool:
     # It applies a repeated matrix to all of its columns in one call.
-    calls = call.distinct if call.routine in (*SUBSTITUTIONS, "ormqr") else call.count
+    calls = call.distinct if call.routine in (*_SOLVES, "ormqr") else call.count
     area = call.rows * min(call.rows, call.columns)
     size: float = VENDOR_FROM[KERNELS[call.routine]][call.item_bytes] * calls**0.6
     return area >= size**2
@@ -89,6 +91,9 @@ def _arrange(call: Call, columns: int, load: float) -> Arrangement:
     """
     kernel, item_bytes, size = KERNELS[call.routine], call.item_bytes, max(call.rows, columns)
     reflects, crowded = kernel in ("BlockQr", "BlockReflect"), load > 2
+
+    if kernel == "BlockSubstitute" and item_bytes == 16 and columns >= 96:
+        return Arrangement(16, 1, MOST_WARPS, True)  # complex128, H100, 1000x113x113: 944 to 1569
 
     if item_bytes == 16 or (crowded and (size <= 48 or kernel == "BlockQr")):
         width = 8  # LU of 5000x40x40: 109 to 137
@@ -119,7 +124,9 @@ def _arrange(call: Call, columns: int, load: float) -> Arrangement:
 def _panel_bytes(call: Call, width: int) -> int:
     """See block/panel.hpp. An LU solve keeps two lists of rows behind the panel."""
     pitch = 16 * (width * call.item_bytes // 16 | 1)
-    return max(call.rows, width) * pitch + 8 * call.rows * (call.routine == "lu_solve")
+    return max(call.rows, width) * pitch + 8 * call.rows * (
+        call.routine in ("lu_solve", "lu_inverse")
+    )
 
 
 def _matrix_bytes(call: Call, columns: int) -> int:

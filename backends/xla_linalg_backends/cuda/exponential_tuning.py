@@ -5,12 +5,13 @@ from .kernel import MOST_WARPS, Kernel, fits_in, power_of_two_from, rounded_up
 
 ROUTINES = ("matrix_exp", "squarings")
 
-_LANE_BYTES = 128  # of the rows that a lane holds. It keeps four such sets in registers.
-_MOST_LANES = 16  # Unrolled for 32x32, the kernel takes five seconds to compile.
+# A lane keeps four sets of its rows in registers. On an H100, 20000 float64 matrices of order 24
+# take 477 us so, and 914 in blocks.
+_LANE_BYTES, _ROW_BYTES = 128, 192  # of a set: a whole matrix, or one row
+_LARGEST_IN_REGISTERS = 24  # Unrolled for 32x32, the kernel takes five seconds to compile.
 # By the bytes of an element. Beyond this order cuBLAS, which has the whole GPU, does the products.
-# On an H100, 32 float32 matrices of order 160 take 0.48 ms. The products, in some 200 launches,
-# take 4.1 ms from there to order 256 at least, so these limits are low.
-_LARGEST_IN_A_BLOCK = {4: 160, 8: 128, 16: 96}
+# Their 200 launches take an H100 2.1 ms, as blocks do for 32 matrices of these orders.
+_LARGEST_IN_A_BLOCK = {4: 248, 8: 192, 16: 128}
 _PATCH = 4  # `side` of block/padded.hpp
 _STATIC_BYTES = 1024  # the shared memory that the kernel has beside its room, at most
 
@@ -20,7 +21,7 @@ def select(call: Call, shared_bytes: int) -> Kernel | None:
     n, item_bytes = call.columns, call.item_bytes
     if call.routine == "squarings":
         return _in_a_block(call, shared_bytes, squares_only=True)
-    if n <= _MOST_LANES and n * item_bytes <= _LANE_BYTES:
+    if n <= _LARGEST_IN_REGISTERS and n * item_bytes <= _ROW_BYTES:
         lanes = 1 if n * n * item_bytes <= _LANE_BYTES else power_of_two_from(n)
         return Kernel("Exponential", {"lanes": lanes, "n": n}, fits_in(lanes), 32 // lanes)
     if n <= _LARGEST_IN_A_BLOCK[item_bytes]:

@@ -79,6 +79,7 @@ def runner(
     allocators = [
         backend.allocator(problem.shape(output.core), output.dtype(layout.dtype), layout.device)
         for output in primitive.outputs
+        if not primitive.in_place
     ]
     allocate_codes = backend.allocator(problem.batch, "int32", layout.device)
     pointer, stream = backend.pointer, backend.stream_getter(layout.device)
@@ -98,7 +99,7 @@ def runner(
 
     if not scratch_bytes:
         return run
-    allocators.append(backend.allocator((scratch_bytes,), "uint8", layout.device))
+    allocators.append(backend.scratch_allocator(scratch_bytes, layout.device))
 
     def run_with_scratch(arrays: Sequence[Array], with_codes: bool) -> Outcome:
         outputs, codes = run(arrays, with_codes)

@@ -78,11 +78,11 @@ class CudaLauncher:
                 self._loaded[source] = function, threads
             return self._loaded[source]
 
-    def in_context(self, function: Callable[[], None]) -> None:
-        if int(driver.cuCtxGetCurrent()[1]) == int(self._context):
-            return function()
+    def in_context(self, function: Callable[[Any], None], argument: Any) -> None:
+        if driver.cuCtxGetCurrent()[1] == self._context:
+            return function(argument)
         with self._made_current():
-            return function()
+            return function(argument)
 
     @contextmanager
     def _made_current(self) -> Iterator[None]:

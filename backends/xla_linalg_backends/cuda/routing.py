@@ -57,6 +57,10 @@ class CudaKernels:
         kernel = self._first_choice(call)
         if kernel is None and call.routine == "matmul":
             return self._large_product(backend, primitive, problem, layouts)
+        if call.routine == "lu_inverse" and not (
+            self.vendor and block_tuning.vendor_is_faster(call)
+        ):
+            kernel = block_tuning.select(call, self.launcher.shared_bytes, self.launcher.processors)
         if kernel is None and primitive.composed:
             return primitive.composed
         if kernel is None and call.routine in block_tuning.KERNELS:

@@ -43,8 +43,34 @@ LANE_LIMITS: dict[str, dict[str, tuple[int, ...]]] = {
     },
 }
 
+# The order above which cuSOLVER is faster, for a lone matrix and for a crowd. The comments give a
+# batch and an order, and on an H100 our time in us to the vendor's with its checks.
+_VENDOR_ABOVE = {
+    "eigh": {
+        "float32": (
+            168,
+            448,
+        ),  # 1x200: 2700 to 1919; 32x384: 16737 to 23675; 32x512: 40112 to 23827
+        "float64": (136, 368),  # 1x160: 2908 to 2175; 32x384: 27640 to 24114
+        "complex64": (168, 392),  # 1x160: 2019 to 2260; 1x200: 4310 to 2350; 32x384: 25699 to 27279
+        "complex128": (120, 320),  # 1x160: 4322 to 2457; 32x256: 14823 to 23933
+    },
+    "eigvalsh": {
+        "float32": (
+            464,
+            LARGEST,
+        ),  # 1x384: 2822 to 3547; 1x512: 5608 to 4813; 32x512: 5774 to 22110
+        "float64": (232, LARGEST),  # 1x200: 1612 to 1849; 1x256: 2445 to 2205
+        "complex64": (296, LARGEST),  # 1x256: 1775 to 2157; 1x384: 4626 to 3465
+        "complex128": (200, LARGEST),  # 1x200: a tie; 32x512: 35182 to 66055
+    },
+}
+_FEW = 5  # So many matrices take the vendor less time in turn. 2x256 float64: 4200 to 13300
+_GROWTH = {"eigh": 0.4, "eigvalsh": 1.0}  # of the lone order, as a power of their number
+_QUICK_FLOAT32 = 256  # Up to here its batches of float32 are quick. eigh of 32x256: 6164 to 3524
+_QUICK_ABOVE = 224  # eigh of 32x224: a tie
+
 _STATIC_BYTES = 1024  # the most shared memory that a kernel has beside its room
-_FEW = 4  # matrices
 _MOST_FUSED_SIDES = 8  # A team takes those of lstsq one after another.
 _MOST_SIDES_IN_REGISTERS = 2
 _LANE_BYTES = 512  # of lstsq's operands and right vectors
@@ -99,19 +125,18 @@ def select(call: Call, shared_bytes: int, processors: int) -> Kernel | None:
 
 
 def vendor_is_faster(call: Call) -> bool:
-    """Only in float32 does the vendor's eigh gain much from a batch. Its SVD would block.
-
-    On an H200, our time in us to the vendor's, to which the check of eigenvectors adds up to 900.
-    eigh, float32: 1x160: 1658 to 1253; 32x192: 2411 to 2734; 32x256: 7462 to 3557. float64: 32x256:
-    11420 to 17199; 32x512: 86271 to 54531. eigvalsh, float32: 1x256: 2953 to 2131; 32x512: 18730 to
-    32039.
-    """
-    if call.routine not in ("eigh", "eigvalsh"):
+    """Its SVD would block."""
+    if call.routine not in _VENDOR_ABOVE:
         return False
-    single = call.dtype == "float32"
-    if call.count <= _FEW:
-        return call.columns > (160 if _has_vectors(call) or not single else 224)
-    return _has_vectors(call) and call.columns > (224 if single else 320)
+    n, (lone, crowd) = call.columns, _VENDOR_ABOVE[call.routine][call.dtype]
+    if (call.routine, call.dtype) == ("eigh", "float32") and _QUICK_ABOVE < n <= _QUICK_FLOAT32:
+        return True
+    in_turn: float = lone * call.count ** _GROWTH[call.routine]
+    return n > (in_turn if call.count <= _FEW else crowd)
+
+
+def vendor_takes_turns(count: int, n: int, dtype: str) -> bool:
+    return count <= _FEW and not (dtype == "float32" and n <= _QUICK_FLOAT32)
 
 
 def starts_with_qr(call: Call) -> bool:
@@ -165,33 +190,30 @@ def _arrange(call: Call, processors: int) -> Arrangement:
     return Arrangement(32, min(8, -(-longer // 32) * (1 + roomy)))
 
 
-def _chunk_rows(call: Call, resident: bool) -> int:
-    """Return `width` of entries/team_eigh.hpp."""
-    in_chunks = call.routine in HERMITIAN and not (resident and _has_vectors(call))
-    return 16 // call.item_bytes if in_chunks else 1
-
-
 def _matrix_bytes(call: Call, resident: bool) -> int:
     """See team/place.hpp, as for the next."""
     m, n = max(call.rows, call.columns), min(call.rows, call.columns)
     shapes = [(m, m if call.square_order else n)]
     shapes += [(n, n)] * (call.routine not in HERMITIAN and _has_vectors(call))
-    width = _chunk_rows(call, resident)
-
-    def pitch(rows: int) -> int:
-        return (-(-rows // width) | 1) * width if resident else rounded_up(rows, 8)
-
-    return sum(rounded_up(pitch(rows) * columns * call.item_bytes, 16) for rows, columns in shapes)
+    if resident and call.routine in HERMITIAN:
+        return rounded_up(n * call.item_bytes, 16) * (n + _has_vectors(call))
+    return sum(
+        rounded_up((rows | 1 if resident else rounded_up(rows, 8)) * columns * call.item_bytes, 16)
+        for rows, columns in shapes
+    )
 
 
 def _room_bytes(call: Call, threads: int, resident: bool) -> int:
     m, n = max(call.rows, call.columns), min(call.rows, call.columns)
     item, real = call.item_bytes, ITEM_BYTES[real_of(call.dtype)]
     sides = 1 if call.routine in HERMITIAN else 2
-    sizes = [m * item, n * item, n * item, (n + 1) * 2 * real, (sides - 1) * n * real]
-    sizes += [4 * n, 16, 4 * sides * n * real] * _has_vectors(call)
-    if call.routine in HERMITIAN:
-        width = _chunk_rows(call, resident)
-        padded = rounded_up(n, width)
-        sizes += [2 * padded * item, max(padded, threads * width) * item]
-    return sum(rounded_up(size, 16) for size in sizes) + resident * _matrix_bytes(call, resident)
+
+    def total(*sizes: int) -> int:
+        return sum(rounded_up(size, 16) for size in sizes)
+
+    room = resident * _matrix_bytes(call, resident) + total(m * item, n * item, (n + 1) * 2 * real)
+    iteration = _has_vectors(call) * total(4 * n, 16, 4 * sides * n * real)
+    if call.routine in HERMITIAN:  # The iteration's vectors lie over the tridiagonalization's.
+        column = total(n * item)
+        return room + max(iteration, 3 * column + max(column, 16 * threads))
+    return room + total(n * item, n * real) + iteration

@@ -43,9 +43,24 @@ LANE_LIMITS = {
     },
 }
 
+# A lane can also hold two rows of a square matrix, up to these orders. Such a kernel takes seconds
+# to compile, so it is kept for a crowd. The comments give an order, and on an H100 the us for 10000
+# matrices with it and with a block for each.
+_CROWD = 512
+TWO_ROW_LIMITS = {
+    "Inverse": {"float32": 48, "float64": 34},  # float32, 33: 150 to 422; 48: 489 to 648
+    "SolveVector": {"float32": 48, "float64": 36},  # float64, 33: 167 to 396; 40: 523 to 484
+    "Det": {"float32": 48, "float64": 40},  # float32, 33: 94 to 252; float64, 40: 252 to 367
+    "CholeskyFactor": {"float32": 48, "float64": 40},  # 48: 138 to 217; float64, 40: a tie
+    "Qr": {"float32": 48, "float64": 40, "complex64": 40},  # 48: 481 to 979; complex64: 908 to 1145
+}
+
 _LARGEST_GRADIENT = 16  # Beyond it, the products outlast their launches.
 _LEAST_BYTES_PER_LANE = 32  # Fewer leave too few loads in flight to fill the memory bus.
 _PRODUCT_TILE_BYTES = 4096  # for both operands of a warp's products
+# Square ones differ, by the bytes of a row. On an H100, the kernel's us for 100000 in float32:
+_SQUARE_TILE_BYTES = {16: 1024, 32: 16384}  # 4x4: 4.0 to 6.1; 8x8: 28.8 to 33.1
+_LARGEST_DOUBLE_COMPLEX_PRODUCT = 28  # 10000 of order 29: 196 us to cuBLAS's 160
 _MOST_ROWS_PER_LANE = 16  # of a product; each takes four registers
 _WARPS_TO_FILL_A_GPU = 8192
 _LEAST_SIDES_PER_WARP = 128  # Each warp that shares a matrix's columns prepares it again.
@@ -63,7 +78,9 @@ def select(call: Call) -> Kernel | None:
     m, n, routine = call.rows, call.columns, call.routine
     if routine in ("lu_det", "lu_slogdet"):
         return Kernel("LuDet", variant_constants(call), "a warp reads the pivots", untiled=(0, 1))
-    if max(call.sizes.values() if routine == "matmul" else (m, n)) > LARGEST:
+    if routine == "matmul":
+        return _matmul(call)
+    if max(m, n) > _largest(call):
         return None
     repeats = call.count - call.distinct
     if routine == "solve" and n >= _FACTOR_ONCE_ROWS and repeats >= _FACTOR_ONCE_REPEATS:
@@ -96,8 +113,6 @@ def select(call: Call) -> Kernel | None:
         case "orgqr" | "ormqr" if call.sizes["t"]:
             lanes, count = _lanes("Qr", call), call.sizes["t"]
             return _by_columns("ReflectColumns", call, lanes, untiled=2, m=m, reflectors=count)
-        case "matmul":
-            return _matmul(call)
     return None
 
 
@@ -106,9 +121,22 @@ def chunk_bytes(columns: int, item_bytes: int) -> int:
     return math.gcd(columns * item_bytes, 16)
 
 
+def _largest(call: Call) -> int:
+    table = {
+        **dict.fromkeys(("inv", "inv_slogdet"), "Inverse"),
+        **dict.fromkeys(("det", "slogdet"), "Det"),
+        **dict.fromkeys(("qr", "geqrf"), "Qr"),
+        "solve": "SolveVector" if call.sides == 1 else "Inverse",
+        "cholesky": "CholeskyFactor",
+    }.get(call.routine)
+    if table is None or call.rows != call.columns or call.distinct < _CROWD:
+        return LARGEST
+    return TWO_ROW_LIMITS[table].get(call.dtype, LARGEST)
+
+
 def _lanes(table: str, call: Call) -> int:
     size, limits = max(call.rows, call.columns), LANE_LIMITS[table][call.dtype]
-    return 1 << next(step for step, limit in enumerate(limits) if size <= limit)
+    return next((1 << step for step, limit in enumerate(limits) if size <= limit), 32)
 
 
 def _kernel(name: str, call: Call, lanes: int, rounds: int = 1, **constants: int) -> Kernel:
@@ -131,9 +159,16 @@ def _by_columns(name: str, call: Call, least_lanes: int, untiled: int, **constan
     return kernel._replace(sides_per_task=sides, untiled=(untiled,))
 
 
-def _matmul(call: Call) -> Kernel:
+def _matmul(call: Call) -> Kernel | None:
     m, k, n, item_bytes = call.rows, call.sizes["k"], call.columns, call.item_bytes
-    fitting = _PRODUCT_TILE_BYTES / ((m + n) * k * item_bytes)
+    if max(m, k, n) > LARGEST or (
+        item_bytes == 16 and min(m, k, n) > _LARGEST_DOUBLE_COMPLEX_PRODUCT
+    ):
+        return None
+    tile_bytes = _PRODUCT_TILE_BYTES
+    if m == k == n and item_bytes < 16:
+        tile_bytes = _SQUARE_TILE_BYTES.get(n * item_bytes, tile_bytes)
+    fitting = tile_bytes / ((m + n) * k * item_bytes)
     matrices = min(256, power_of_two_from(math.floor(fitting) + 1) // 2 or 1)
     chunks = n * item_bytes // chunk_bytes(n, item_bytes)
     # Enough lanes down a column to store 128 bytes together, and to keep the warp busy.

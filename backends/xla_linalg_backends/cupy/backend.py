@@ -4,11 +4,12 @@ from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from operator import attrgetter
+from types import SimpleNamespace
 from typing import Any
 
 import array_api_compat.cupy
 import cupy
-from cupy.cuda import Device, get_current_stream, runtime
+from cupy.cuda import Device, alloc, get_current_stream, runtime
 
 from ..core.backend import Backend, Kernels
 from ..core.strided import describe_strided
@@ -81,6 +82,11 @@ class CupyBackend(Backend):
                 return cupy.ndarray(shape, element)
 
         return allocate
+
+    def scratch_allocator(self, size: int, device: str) -> Callable[[], Array]:
+        if runtime.getDeviceCount() > 1:
+            return super().scratch_allocator(size, device)
+        return lambda: SimpleNamespace(data=alloc(size))  # An array takes twice as long.
 
     pointer: Any = attrgetter("data.ptr")
 

@@ -52,7 +52,6 @@ struct Lu {
       for (int j = 0; j < n; ++j) finite.add(rows[r][j]);
     }
     exchanges = 0;
-    [[maybe_unused]] unsigned remaining = ~0u;
 #pragma unroll
     for (int k = 0; k < n; ++k) {
       const Int chosen = largest_in_column(k);
@@ -60,14 +59,15 @@ struct Lu {
         swap_into_place(k, chosen);
         eliminate(k, k);
       } else {
-        exchanges += count_ones(remaining & ((1u << chosen) - 1));
-        remaining &= ~(1u << chosen);
 #pragma unroll
-        for (int r = 0; r < Team::slots(n); ++r)
+        for (int r = 0; r < Team::slots(n); ++r) {
+          exchanges += positions[r] == waiting && origins[r] < chosen;  // It is overtaken.
           positions[r] = origins[r] == chosen ? k : positions[r];
+        }
         eliminate(k, chosen);
       }
     }
+    if constexpr (!alone) exchanges = Team::sum(exchanges);
     find_info(finite.passed());
   }
 

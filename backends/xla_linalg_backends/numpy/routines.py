@@ -72,7 +72,7 @@ class NumpyRoutines:
     convergence_error: type[Exception] = np.linalg.LinAlgError
 
     def serves(self, routine: str, layout: Layout) -> bool:
-        return routine != "matrix_exp"
+        return routine not in ("lu_inverse", "matrix_exp")
 
     def spectral(self, name: str, x: Array, **options: object) -> Any:
         return getattr(np.linalg, name)(x, **options)

@@ -32,7 +32,7 @@ class TorchRoutines:
         # On CUDA these need the care of `guarded_lu`.
         unsafe = layout.dtype.startswith("complex") or routine == "slogdet"
         unsafe &= layout.device.startswith("cuda")
-        lacking = routine in ("inv_slogdet", "matrix_exp")
+        lacking = routine in ("inv_slogdet", "lu_inverse", "matrix_exp")
         lacking |= routine == "det" and layout.device != "cpu"
         return routine == "qr" or not (unsafe or lacking)
 

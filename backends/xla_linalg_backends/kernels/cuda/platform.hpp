@@ -31,7 +31,6 @@ INLINE int high_bits(float x) { return __float_as_int(x); }
 INLINE int high_bits(double x) { return __double2hiint(x); }
 INLINE void set_high_bits(float& x, int bits) { x = __int_as_float(bits); }
 INLINE void set_high_bits(double& x, int bits) { x = __hiloint2double(bits, 0); }
-INLINE int count_ones(unsigned bits) { return __popc(bits); }
 INLINE int lowest_one(unsigned bits) { return __ffs(bits) - 1; }
 
 // 1 / x to rounding, for x and 1 / x in the normal range. That spares a division its slow path.

@@ -6,8 +6,8 @@
 
 namespace xla_linalg {
 
-// `Config` is as for given_factors.hpp. With `Config::inverts` the right-hand side is the identity.
-// Its columns are then permuted last, which keeps it triangular during the forward sweep.
+// `Config` is as for given_factors.hpp. With `Config::inverts` the right-hand side is the identity,
+// and no input. `Config::permutes_last` then keeps it triangular during the forward sweep.
 template <class Config>
 struct BlockSubstitute {
   using T = typename Config::T;
@@ -46,14 +46,21 @@ struct BlockSubstitute {
     int* origins = static_cast<int*>(panel.end(n));
     int* positions = origins + n;
     Verdict verdict(n);
-    if constexpr (Config::pivoted) {
+    if constexpr (Config::inverts) {
+      find_origins(b, origins, positions, verdict);
+    } else if constexpr (Config::pivoted) {
       const auto pivots = input_matrix<typename Config::C>(arguments, 2, run.share);
       find_origins(pivots, origins, positions, verdict);
     }
     const Unknowns x{solution, origins, 0, 1};
     const auto side = [&](int i, int j) {
-      if constexpr (Config::inverts) return choose(i == j, T{1}, T{});
-      return b(Config::pivoted && !permutes_solution ? origins[i] : i, run.begin + j);
+      const int row =
+          Config::pivoted && !permutes_solution && !Config::permutes_last ? origins[i] : i;
+      if constexpr (Config::inverts) {
+        return choose(row == run.begin + j, T{1}, T{});
+      } else {
+        return b(row, run.begin + j);
+      }
     };
     block::transfer(n, sides, side, [&](int i, int j, T value) { x(i, j) = value; });
 
@@ -66,7 +73,7 @@ struct BlockSubstitute {
 
     const int info = verdict.code(shared.severity.of(verdict.severity));
     if (run.begin == 0) block::write_info(arguments.info, run.share, info);
-    work.finish(info != 0, [&](int j) { return Config::inverts ? positions[j] : j; });
+    work.finish(info != 0, [&](int j) { return Config::permutes_last ? positions[j] : j; });
   }
 
   // Finds the row of A that each row of P A is, and the reverse.
@@ -101,7 +108,8 @@ struct BlockSubstitute {
         verdict.require_nonzero(pivot, x.first + x.step * own);
         if (own < width) shared.divisors[own] = Divisor<T>::of(pivot);
         block::sync();
-        const int nonzero = Config::inverts && Kind == Sweep::unit ? min(sides, k + width) : sides;
+        const int nonzero =
+            Config::permutes_last && Kind == Sweep::unit ? min(sides, k + width) : sides;
         block::eliminate<Kind, Config::span>(panel, shared.divisors, x, nonzero);
         block::sync();
       }

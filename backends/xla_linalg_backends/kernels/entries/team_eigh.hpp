@@ -16,44 +16,48 @@ struct TeamEigh {
   using Threads = typename Place::Threads;
   using Arguments = SpectralArguments<Config>;
   using Shared = typename Place::Shared;
-  // Forming the vectors in shared memory needs an odd pitch.
-  static constexpr int width = Config::resident && Config::vectors ? 1 : 16 / sizeof(T);
+  // In shared memory the eigenvectors need an odd pitch. With a column's start on the matrix, they
+  // take its place as it shrinks.
+  static constexpr bool repitches = Config::resident && Config::vectors;
 
   static INLINE void run(const Arguments& arguments, Shared& shared, char* room, Index task) {
     const int n = arguments.columns;
     Place place(arguments, shared, room, task);
     if constexpr (Config::inputs == 2) {  // A block then solves its matrix only if it is marked.
-      if (input_matrix<typename Config::B>(arguments, 1, place.matrix)(0, 0) == 0) return;
+      if (input_matrix<typename Config::B>(arguments, 1, place.matrix)(0, 0) == 0)
+        return place.write_one(arguments.info, 0);
     }
-    const View<T> a = place.new_matrix(n, n, width);
+    const View<T> storage = place.new_aligned_matrix(n, n + repitches);
+    const View<T> a = storage.from(0, repitches);
+    const View<T> q{storage.entries, n, n, 1, repitches ? n | 1 : storage.across};
     const team::Reflections<Place> reflections{place, place.template new_vector<T>(n)};
     T* taus = place.template new_vector<T>(n);
     auto* rows = place.template new_vector<team::Row<Real>>(n + 1);
 
     const auto normalization = load(place, a);
-    team::Tridiagonalization<Place, width> reduction(place, a, reflections.v);
+    team::Tridiagonalization<Place> reduction(place, a, reflections.v);
 #pragma unroll 1
     for (int k = 0; k < n; ++k) {
       const auto reflector = reduction.step(k);
       if (Threads::rank() == 0) rows[k] = {real_part(reduction.column[k]), reflector.beta};
       if constexpr (Config::vectors) {
         if (Threads::rank() == 0) taus[k] = reflector.tau;
-        Threads::each(k + 2, n, [&](int i) { a(i, k) = reflections.v[i]; });
+        Threads::each(k + 2, n, [&](int i) { q(i, k) = reflections.v[i]; });
       }
     }
     Threads::sync();
 
     int code = normalization.code(true, n);
     if constexpr (Config::vectors) {
-      reflections.form(a.from(1, 0), taus, n - 1, a.from(1, 1));
-      Threads::each(0, n, [&](int i) { a(i, 0) = a(0, i) = i == 0 ? T{1} : T{}; });
+      reflections.form(q.from(1, 0), taus, n - 1, q.from(1, 1));
+      Threads::each(0, n, [&](int i) { q(i, 0) = q(0, i) = i == 0 ? T{1} : T{}; });
       Threads::sync();
       const team::Iteration<Place, 1> iteration(place, rows, n);
-      code = normalization.code(iteration.run(a, a), n);
+      code = normalization.code(iteration.run(q, q), n);
       iteration.sort([](Real d) { return d; });
       place.write(0, 1, n, code,
                   [&](int, int k) { return rows[iteration.order[k]].d / normalization.factor; });
-      place.write(1, n, n, code, [&](int i, int k) { return a(i, iteration.order[k]); });
+      place.write(1, n, n, code, [&](int i, int k) { return q(i, iteration.order[k]); });
     } else {
       Real* values = reinterpret_cast<Real*>(taus);
       Threads::each(0, n, [&](int k) { values[k] = team::eigenvalue(rows, n, k); });

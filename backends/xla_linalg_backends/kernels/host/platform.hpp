@@ -38,7 +38,6 @@ inline void set_high_bits(float& x, int bits) { x = __builtin_bit_cast(float, bi
 inline void set_high_bits(double& x, int bits) {
   x = __builtin_bit_cast(double, static_cast<unsigned long long>(bits) << 32);
 }
-inline int count_ones(unsigned bits) { return __builtin_popcount(bits); }
 inline int lowest_one(unsigned bits) { return __builtin_ffs(bits) - 1; }
 
 template <class Real>

@@ -38,11 +38,15 @@ struct Place {
     return take<Value>(room_, count);
   }
 
-  // By columns, for reading `width` rows at once. If the pitch is an odd number of such chunks,
-  // banks conflict neither along a row nor down a column.
-  INLINE View<T> new_matrix(int rows, int columns, int width = 1) {
-    const int pitch = resident ? (ceil_div(rows, width) | 1) * width : (rows + 7) / 8 * 8;
-    return {take<T>(resident ? room_ : scratch_, pitch * columns), rows, columns, 1, pitch};
+  // By columns. With an odd pitch, banks conflict neither along a row nor down a column.
+  INLINE View<T> new_matrix(int rows, int columns) {
+    return new_matrix(rows, columns, resident ? rows | 1 : ceil_div(rows, 8) * 8);
+  }
+
+  // Each column starts on a boundary of 16 bytes.
+  INLINE View<T> new_aligned_matrix(int rows, int columns) {
+    constexpr int unit = resident ? 16 / sizeof(T) : 8;
+    return new_matrix(rows, columns, ceil_div(rows, unit) * unit);
   }
 
   // Calls `store(i, entries(i), extra(i))` for i = begin, begin + step and so on. `extra` reads
@@ -55,7 +59,9 @@ struct Place {
       decltype(extra(0)) other;
     };
     constexpr int bytes = sizeof(Both::entry);
-    constexpr int depth = resident ? 4 : bytes == 4 ? 12 : sizeof(T) == 16 ? 4 : 8;  // in flight
+    constexpr int from_shared = bytes > sizeof(T) ? 2 : 4;
+    constexpr int from_global = bytes == 4 ? 12 : sizeof(T) == 16 ? 4 : 8;
+    constexpr int depth = resident ? from_shared : from_global;  // of loads in flight
     stream<resident, depth>(
         begin, end, step, [&](int i) { return Both{entries(i), extra(resident ? i : begin)}; },
         [&](int i, Both x) { store(i, x.entry, resident ? x.other : extra(i)); });
@@ -97,6 +103,10 @@ struct Place {
 
  private:
   char *room_, *scratch_;
+
+  INLINE View<T> new_matrix(int rows, int columns, int pitch) {
+    return {take<T>(resident ? room_ : scratch_, pitch * columns), rows, columns, 1, pitch};
+  }
 
   template <class Value>
   static INLINE Value* take(char*& free, int count) {

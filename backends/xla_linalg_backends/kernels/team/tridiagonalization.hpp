@@ -10,8 +10,8 @@
 
 namespace xla_linalg::team {
 
-// A thread takes `Width` rows at once. cuda/spectral_tuning.py adds up the vectors' sizes.
-template <class Place, int Width>
+// A thread takes 16 bytes of a column at once, so `a` is from `new_aligned_matrix`.
+template <class Place>
 struct Tridiagonalization {
   using T = typename Place::T;
   using Real = RealOf<T>;
@@ -19,14 +19,15 @@ struct Tridiagonalization {
 
   T* column;  // the one in hand. The diagonal collects here.
 
-  // Collective, and ends with a barrier.
-  INLINE Tridiagonalization(Place& place, View<T> a, T* v)
-      : place_(place), a_(a), n_(a.rows), chunks_(ceil_div(n_, Width)), v_(v) {
-    column = place.template new_vector<T>(n_);
-    updates_ = place.template new_vector<Update>(chunks_ * Width);
-    sums_ = place.template new_vector<Piece>(max(chunks_, Threads::size()));
-    Threads::each(0, chunks_ * Width, [&](int i) { updates_[i] = {}; });
-    for (int i = n_; i < chunks_ * Width; ++i) Threads::each(0, n_, [&](int j) { a(i, j) = T{}; });
+  // Collective, and ends with a barrier. Its vectors come from a copy of the place, so that later
+  // ones lie over them.
+  INLINE Tridiagonalization(Place place, View<T> a, T* v)
+      : place_(place), a_(a), n_(a.rows), chunks_(ceil_div(n_, width)), v_(v) {
+    column = place_.template new_vector<T>(n_);
+    updates_ = place_.template new_vector<Update>(chunks_ * width);
+    sums_ = place_.template new_vector<Piece>(max(chunks_, Threads::size()));
+    Threads::each(0, chunks_ * width, [&](int i) { updates_[i] = {}; });
+    for (int i = n_; i < chunks_ * width; ++i) Threads::each(0, n_, [&](int j) { a(i, j) = T{}; });
     Threads::sync();
   }
 
@@ -37,7 +38,7 @@ struct Tridiagonalization {
     if (k + 1 == n_) return {};
     const Reflections<Place> reflections{place_, v_ + k + 1};
     const auto reflector = reflections.make({column + k + 1, n_ - k - 1, 1, 1, 1});
-    const int first = (k + 1) / Width, count = chunks_ - first;
+    const int first = (k + 1) / width, count = chunks_ - first;
     const int parts = max(1, min(most_parts, Threads::size() / count));
     Threads::each(0, parts * count, [&](int task) {
       sums_[task] = update_and_multiply(first + task % count, k + 1 + task / count, parts);
@@ -45,10 +46,10 @@ struct Tridiagonalization {
     Threads::sync();
     Real form = 0;
     Threads::each(k + 1, n_, [&](int i) {
-      const T* sums = reinterpret_cast<const T*>(sums_) + (i - first * Width);
+      const T* sums = reinterpret_cast<const T*>(sums_) + (i - first * width);
       T product = sums[0];
 #pragma unroll 4
-      for (int part = 1; part < parts; ++part) product = add(product, sums[part * count * Width]);
+      for (int part = 1; part < parts; ++part) product = add(product, sums[part * count * width]);
       updates_[i] = {v_[i], multiply(reflector.tau, product)};
       form += real_part(multiply(conjugate(v_[i]), product));
     });
@@ -58,7 +59,8 @@ struct Tridiagonalization {
   }
 
  private:
-  using Piece = Chunk<T, Width>;
+  static constexpr int width = 16 / sizeof(T);
+  using Piece = Chunk<T, width>;
   static constexpr int most_parts = Place::resident ? 8 : 16;  // that share the columns
 
   struct alignas(sizeof(T) == 4 ? 8 : 16) Update {
@@ -70,7 +72,7 @@ struct Tridiagonalization {
     }
   };
 
-  const Place& place_;
+  Place place_;
   View<T> a_;
   int n_, chunks_;
   T* v_;
@@ -96,18 +98,18 @@ struct Tridiagonalization {
       Update update;
       T v;
     };
-    Update own[Width];
+    Update own[width];
 #pragma unroll
-    for (int e = 0; e < Width; ++e) own[e] = updates_[chunk * Width + e];
+    for (int e = 0; e < width; ++e) own[e] = updates_[chunk * width + e];
     Piece* pieces = reinterpret_cast<Piece*>(a_.entries) + chunk;
-    const int pitch = int(a_.across) / Width;
+    const int pitch = int(a_.across) / width;
     Piece sum{};
     Place::for_entries(
         begin, n_, step, [&](int j) { return pieces[j * pitch]; },
         [&](int j) { return OfColumn{updates_[j], v_[j]}; },
         [&](int j, Piece piece, OfColumn x) {
 #pragma unroll
-          for (int e = 0; e < Width; ++e) {
+          for (int e = 0; e < width; ++e) {
             piece.at[e] = own[e].applied(piece.at[e], x.update);
             sum.at[e] = add_product(sum.at[e], piece.at[e], x.v);
           }
