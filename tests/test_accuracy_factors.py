@@ -5,7 +5,7 @@ import pytest
 
 from xla_linalg import linalg
 from xla_linalg_backends import registry
-from xla_linalg_backends.cuda.vendor.lu_repair import repaired
+from xla_linalg_backends.cuda.vendor import lu_repair
 
 from .support import families, ratios, targets
 from .support.boundaries import at_boundaries
@@ -78,10 +78,19 @@ def test_only_spoiled_factors_are_repaired(target):
     lu, pivots = target.run(linalg.lu_factor, a)
     given_lu, given_pivots = 2 * lu, pivots[:, ::-1]
     given_lu[1, 20, 9] = np.inf
-    x = target.put(a)
-    result = repaired(registry.find(type(x)), x, target.put(given_lu), target.put(given_pivots))
+    x, *result = map(target.put, (a, given_lu, given_pivots))
+    lu_repair.repair(registry.find(type(x)), x, *result)
     for y, given, own in zip(result, (given_lu, given_pivots), (lu, pivots), strict=True):
         np.testing.assert_array_equal(target.get(y), [given[0], own[1], given[2]])
+
+
+@targets.only(targets.HOST_KERNELS + targets.GPU_KERNELS)
+def test_spoiled_factors_that_are_too_tall_to_repair_are_nan(target, monkeypatch):
+    monkeypatch.setattr(lu_repair, "MOST_ROWS", 3)
+    x, lu = target.put(np.ones((2, 3, 3))), target.put(np.ones((2, 3, 3)))
+    lu[1, 2, 2] = np.inf
+    lu_repair.repair(registry.find(type(x)), x, lu, None)
+    np.testing.assert_array_equal(target.get(lu), np.ones((2, 3, 3)) * [[[1]], [[np.nan]]])
 
 
 @at_boundaries("SolveVector", every_size=False, borrowed=True)

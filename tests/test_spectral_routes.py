@@ -6,6 +6,7 @@ import pytest
 from xla_linalg import LinAlgError, errstate, explain, linalg
 from xla_linalg_backends.cuda import spectral_tuning
 
+from .kernels.spread import IdleLauncher, KernelCall
 from .support import families, ratios, targets
 from .support.calls import assert_all_nan, assert_close
 from .support.families import adjoint, eps, gaussian
@@ -56,6 +57,13 @@ def test_too_little_shared_memory(target, monkeypatch, host_launcher, dtype):
     values, vectors = target.run(linalg.eigh, h)
     ratios.assert_small(ratios.reconstruction(h, vectors * values[:, None], adjoint(vectors)))
     assert all(launch.scratch_bytes for launch in target.launched)
+
+
+@pytest.mark.parametrize("name", ["eigh", "svd"])
+def test_the_largest_order_fits_the_least_shared_memory(monkeypatch, name):
+    monkeypatch.setattr(IdleLauncher, "shared_bytes", 64 * 1024)
+    (launch,) = KernelCall(name, "complex128", [(512, 512)]).launches()
+    assert launch.room_bytes <= 63 * 1024
 
 
 @targets.only(["numpy-host-vendor"])

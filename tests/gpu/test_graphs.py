@@ -68,6 +68,13 @@ def test_large_matrices_replay(target, gpu, n, dtype):
 
 
 @targets.only(targets.GPU_KERNELS)
+def test_eigenproblems_that_the_vendor_takes_in_turn_replay(target, gpu):
+    call = Call("eigh", "h")
+    assert_replays(target, gpu, call, call.arrays((3,), 301, "float64"))
+    assert target.launched[0] == targets.VENDOR_CALL
+
+
+@targets.only(targets.GPU_KERNELS)
 @pytest.mark.parametrize(("name", "n"), [("eig", 129), ("svd", 513), ("eigvalsh", 2048)])
 def test_what_is_said_to_block_cannot_be_captured(target, name, n):
     """In a process of its own, since a failed capture may leave a library in any state."""

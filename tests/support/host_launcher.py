@@ -39,6 +39,7 @@ class HostLauncher:
         self.fibers = None
 
     def bind(self, launch):
+        assert launch.room_bytes < type(self).shared_bytes
         if self.fibers is None:
             self.fibers = ctypes.PyDLL(self._library('#include "host/fibers.cpp"'), os.RTLD_GLOBAL)
         entry = ctypes.PyDLL(self._library(launch.source.text("host")))[launch.source.entry]

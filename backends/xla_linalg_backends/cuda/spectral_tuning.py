@@ -47,19 +47,13 @@ LANE_LIMITS: dict[str, dict[str, tuple[int, ...]]] = {
 # batch and an order, and on an H100 our time in us to the vendor's with its checks.
 _VENDOR_ABOVE = {
     "eigh": {
-        "float32": (
-            168,
-            448,
-        ),  # 1x200: 2700 to 1919; 32x384: 16737 to 23675; 32x512: 40112 to 23827
+        "float32": (168, 448),  # 1x200: 2700 to 1919; 32x384: 16737 to 23675
         "float64": (136, 368),  # 1x160: 2908 to 2175; 32x384: 27640 to 24114
         "complex64": (168, 392),  # 1x160: 2019 to 2260; 1x200: 4310 to 2350; 32x384: 25699 to 27279
         "complex128": (120, 320),  # 1x160: 4322 to 2457; 32x256: 14823 to 23933
     },
     "eigvalsh": {
-        "float32": (
-            464,
-            LARGEST,
-        ),  # 1x384: 2822 to 3547; 1x512: 5608 to 4813; 32x512: 5774 to 22110
+        "float32": (464, LARGEST),  # 1x384: 2822 to 3547; 1x512: 5608 to 4813
         "float64": (232, LARGEST),  # 1x200: 1612 to 1849; 1x256: 2445 to 2205
         "complex64": (296, LARGEST),  # 1x256: 1775 to 2157; 1x384: 4626 to 3465
         "complex128": (200, LARGEST),  # 1x200: a tie; 32x512: 35182 to 66055
@@ -211,9 +205,11 @@ def _room_bytes(call: Call, threads: int, resident: bool) -> int:
     def total(*sizes: int) -> int:
         return sum(rounded_up(size, 16) for size in sizes)
 
-    room = resident * _matrix_bytes(call, resident) + total(m * item, n * item, (n + 1) * 2 * real)
+    column, reflectors = total(n * item), total(m * item, n * item)
+    if call.routine in HERMITIAN:
+        kept, reduction = reflectors, 3 * column + max(column, 16 * threads)
+    else:
+        kept, reduction = total(n * real), reflectors + column
+    kept += resident * _matrix_bytes(call, resident) + total((n + 1) * 2 * real)
     iteration = _has_vectors(call) * total(4 * n, 16, 4 * sides * n * real)
-    if call.routine in HERMITIAN:  # The iteration's vectors lie over the tridiagonalization's.
-        column = total(n * item)
-        return room + max(iteration, 3 * column + max(column, 16 * threads))
-    return room + total(n * item, n * real) + iteration
+    return kept + max(reduction, iteration)  # The one's vectors lie over the other's.

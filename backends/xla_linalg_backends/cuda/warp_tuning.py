@@ -73,7 +73,7 @@ _FACTOR_ONCE_ROWS, _FACTOR_ONCE_REPEATS = 9, 4096
 def select(call: Call) -> Kernel | None:
     """Return the kernel for a call, if there is one.
 
-    The batch does not affect the arithmetic, so a matrix gives the same bits in any batch.
+    Up to 32x32 the batch does not affect the arithmetic, and so not the bits of a result.
     """
     m, n, routine = call.rows, call.columns, call.routine
     if routine in ("lu_det", "lu_slogdet"):

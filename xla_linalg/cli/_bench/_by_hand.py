@@ -7,19 +7,21 @@ import numpy as np
 
 from xla_linalg_backends.core.types import Array
 
+from ._inputs import adjoint
+
 # On a GPU torch's eigh fails for a batch of 100000, and wants some 270 kB for each small matrix.
 _EIGH_CHUNK = 25_000
 
 
 def of_eigenvalues(xp: Any, function: Callable[[Any, Array], Array], a: Array) -> Array:
     values, vectors = _eigh(xp, a)
-    return vectors * function(xp, values)[..., None, :] @ _adjoint(vectors)
+    return vectors * function(xp, values)[..., None, :] @ adjoint(vectors)
 
 
 def eigh_generalized(xp: Any, a: Array, b: Array) -> tuple[Array, Array]:
     lower, reduced = _reduced(xp, a, b)
     values, vectors = _eigh(xp, reduced)
-    return values, _divided(xp, _adjoint(lower), vectors, upper=True)
+    return values, _divided(xp, adjoint(lower), vectors, upper=True)
 
 
 def eigvalsh_generalized(xp: Any, a: Array, b: Array) -> Array:
@@ -28,7 +30,7 @@ def eigvalsh_generalized(xp: Any, a: Array, b: Array) -> Array:
 
 def polar(xp: Any, a: Array) -> tuple[Array, Array]:
     u, s, vh = xp.linalg.svd(a, full_matrices=False)
-    return u @ vh, _adjoint(vh) * s[..., None, :] @ vh
+    return u @ vh, adjoint(vh) * s[..., None, :] @ vh
 
 
 def nearest_rotation(xp: Any, a: Array) -> Array:
@@ -40,10 +42,6 @@ def nearest_rotation(xp: Any, a: Array) -> Array:
 def eig_on_the_host(torch: Any, a: Array) -> tuple[Array, ...]:
     """By NumPy, with both copies."""
     return tuple(torch.from_numpy(y).to(a.device) for y in np.linalg.eig(a.numpy(force=True)))
-
-
-def _adjoint(x: Array) -> Array:
-    return x.mT.conj()
 
 
 def _chunks(a: Array) -> list[Array]:
@@ -68,4 +66,4 @@ def _divided(xp: Any, a: Array, b: Array, upper: bool = False) -> Array:
 
 def _reduced(xp: Any, a: Array, b: Array) -> tuple[Array, Array]:
     lower = xp.linalg.cholesky_ex(b).L if xp.__name__ == "torch" else xp.linalg.cholesky(b)
-    return lower, _divided(xp, lower, _adjoint(_divided(xp, lower, a)))
+    return lower, _divided(xp, lower, adjoint(_divided(xp, lower, a)))

@@ -12,7 +12,8 @@ from .._arguments import UsageError
 from .._libraries import Library
 from . import _csv, _grid, _latency, _table
 from ._cases import CASES
-from ._measure import Result, measure
+from ._measure import measure
+from ._results import Result
 
 
 def run(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ._measure import Cell, Result
+from ._results import Cell, Result
 
 _COLUMNS = (
     *("device", "function", "dtype", "batch", "n", "role", "library"),

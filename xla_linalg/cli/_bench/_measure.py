@@ -2,9 +2,9 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -16,43 +16,12 @@ from .._timing import median_seconds
 from ._cases import CASES
 from ._grid import Row
 from ._inputs import Matrices
+from ._results import Cell, Result, Role
 from ._scaling import slow_trial
-
-Role = Literal["ours", "peer", "copy"]
 
 _TOLERANCE = 100  # epsilons. Above LAPACK's 30, so that a peer is not dropped for a near miss.
 _SAMPLED_ENTRIES = 2**16
 _TRIAL_SECONDS = 0.002
-
-
-@dataclass(frozen=True)
-class Cell:
-    role: Role
-    library: str
-    seconds: float | None = None  # for the whole batch
-    scaled_from: int | None = None  # the smaller batch that was timed
-    peak_bytes: int | None = None
-    route: str = ""
-    failure: str = ""
-
-
-@dataclass(frozen=True)
-class Result:
-    row: Row
-    cells: Sequence[Cell]
-
-    def of(self, role: Role) -> list[Cell]:
-        return [cell for cell in self.cells if cell.role == role]
-
-    def fastest(self, role: Role) -> Cell | None:
-        timed = [cell for cell in self.of(role) if cell.seconds]
-        return min(timed, key=lambda cell: cell.seconds or 0, default=None)
-
-    def speedup(self, cell: Cell) -> float | None:
-        return _ratio(self.fastest("peer"), cell)
-
-    def copies(self, cell: Cell) -> float | None:
-        return _ratio(cell, self.fastest("copy"))
 
 
 class _WrongResultError(Exception):
@@ -154,9 +123,3 @@ def _guarded(run: Callable[[Cell], Cell], cell: Cell) -> Cell:
 
 def _double(x: Matrices) -> Matrices:
     return x if x.dtype.kind in "iu" else x.astype(np.result_type(x, np.float64))
-
-
-def _ratio(numerator: Cell | None, denominator: Cell | None) -> float | None:
-    if numerator and denominator and numerator.seconds and denominator.seconds:
-        return numerator.seconds / denominator.seconds
-    return None

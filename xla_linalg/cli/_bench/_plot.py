@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
-from ._measure import Cell, Result
+from ._results import Cell, Result
 
 _COLOURS = {"numpy": "C0", "scipy": "C9", "torch": "C1", "cupy": "C2", "jax": "C4"}
 

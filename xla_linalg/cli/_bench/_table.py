@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from ._measure import Cell, Result
+from ._results import Cell, Result
 
 LEGEND = (
     "Times are in microseconds; ~ marks what is scaled up from a smaller batch.\n"

@@ -14,7 +14,7 @@ from ..types import Array, Outcome
 from .algebra import Algebra
 from .rule import Recorder
 
-# Up to this size one kernel factors and solves, which is quicker than storing and loading factors.
+# Up to this size one kernel factors and solves any batch, sooner than it could store the factors.
 LARGEST_FUSED = 32
 
 

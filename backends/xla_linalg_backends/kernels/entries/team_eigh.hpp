@@ -16,8 +16,8 @@ struct TeamEigh {
   using Threads = typename Place::Threads;
   using Arguments = SpectralArguments<Config>;
   using Shared = typename Place::Shared;
-  // In shared memory the eigenvectors need an odd pitch. With a column's start on the matrix, they
-  // take its place as it shrinks.
+  // In shared memory the eigenvectors need an odd pitch. The matrix then starts a column later, so
+  // that they overwrite only columns that are reduced.
   static constexpr bool repitches = Config::resident && Config::vectors;
 
   static INLINE void run(const Arguments& arguments, Shared& shared, char* room, Index task) {

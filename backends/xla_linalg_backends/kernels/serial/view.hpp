@@ -1,4 +1,4 @@
-// A matrix in memory that one thread works on, with its size and strides known at run time.
+// A matrix in memory, with its size and strides known at run time.
 #pragma once
 
 #include "../scalar.hpp"

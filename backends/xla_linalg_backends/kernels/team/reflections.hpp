@@ -68,8 +68,6 @@ struct Reflections {
   struct Part {
     int column, begin, end, step;
 
-    INLINE bool leads() const { return begin == 0 && end > 0; }
-
     template <class Column, class Extra, class Visit>
     INLINE void each(Column entries, Extra extra, Visit visit) const {
       Place::for_entries(begin, end, step, [&](int i) { return entries[i]; }, extra, visit);

@@ -20,11 +20,12 @@ struct Svd {
   bool wide;
   int m, n;  // the greater size, and the lesser
   View<T> left, right;
-  Reflections<Place> reflections;
-  T *left_taus, *right_taus;
   Row<Real>* rows;
   Real* values;  // in falling order
-  Real factor;   // that the input was scaled by
+  Place later;   // Its vectors lie over the next three.
+  Reflections<Place> reflections;
+  T *left_taus, *right_taus;
+  Real factor;  // that the input was scaled by
   int code;
 
   // `complete` asks for all m vectors on the long side.
@@ -35,11 +36,12 @@ struct Svd {
         n(wide ? place.arguments.rows : place.arguments.columns),
         left(place.new_matrix(m, complete ? m : n)),
         right(place.new_matrix(n, Config::vectors ? n : 0)),
+        rows(place.template new_vector<Row<Real>>(n + 1)),
+        values(place.template new_vector<Real>(n)),
+        later(place),
         reflections{place, place.template new_vector<T>(m)},
         left_taus(place.template new_vector<T>(n)),
-        right_taus(place.template new_vector<T>(n)),
-        rows(place.template new_vector<Row<Real>>(n + 1)),
-        values(place.template new_vector<Real>(n)) {}
+        right_taus(place.template new_vector<T>(n)) {}
 
   INLINE void solve() {
     const View<T> a{left.entries, m, n, 1, left.across};
@@ -89,7 +91,7 @@ struct Svd {
     Threads::each(0, n, [&](int i) { right(i, 0) = right(0, i) = i == 0 ? T{1} : T{}; });
     reflections.form(a.transposed().from(1, 0), right_taus, n - 1, right.from(1, 1));
     reflections.form(a, left_taus, n, left);
-    const Iteration<Place, 2> iteration(place, rows, n);
+    const Iteration<Place, 2> iteration(later, rows, n);
     const bool converged = iteration.run(left, right);
     iteration.sort([](Real d) { return -fabs(d); });
     order_ = iteration.order;
