@@ -2,18 +2,14 @@
 #pragma once
 
 #include "batch.hpp"
+#include "chunk.hpp"
 
 namespace xla_linalg {
-
-template <class T, int Width>
-struct alignas(Width * sizeof(T)) Chunk {
-  T at[Width];
-};
 
 // The most elements, up to 16 bytes, into which a row divides evenly.
 template <class T>
 constexpr int chunk_width(int columns) {
-  int width = 16 / sizeof(T);
+  int width = widest_chunk<T>;
   while (columns % width != 0) width /= 2;
   return width;
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../division.hpp"
-#include "../tile.hpp"
+#include "../chunk.hpp"
 #include "threads.hpp"
 
 namespace xla_linalg::block {
@@ -11,7 +11,7 @@ namespace xla_linalg::block {
 template <class T>
 struct Padded {
   static constexpr int side = 4;  // of the patch of a product that a thread sums
-  static constexpr int width = 16 / sizeof(T);
+  static constexpr int width = widest_chunk<T>;
   using Piece = Chunk<T, width>;
 
   Piece* pieces;

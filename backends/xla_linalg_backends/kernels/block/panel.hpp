@@ -5,7 +5,7 @@
 #pragma once
 
 #include "../substitution.hpp"
-#include "../tile.hpp"
+#include "../chunk.hpp"
 #include "columns.hpp"
 #include "workspace.hpp"
 
@@ -13,7 +13,7 @@ namespace xla_linalg::block {
 
 template <class T, int Width>
 struct Panel {
-  static constexpr int per_chunk = 16 / sizeof(T), row_chunks = Width / per_chunk;
+  static constexpr int per_chunk = widest_chunk<T>, row_chunks = Width / per_chunk;
   static constexpr int pitch = row_chunks | 1;  // as cuda/block_tuning.py has it
   using Piece = Chunk<T, per_chunk>;
 

@@ -17,7 +17,7 @@ struct Reflection {
     INLINE Tau conjugated_if(bool condition) const { return {conjugate_if(condition, value)}; }
   };
 
-  Chunk<T, 16 / sizeof(T)> gram_room[Width * Panel<T, Width>::pitch];
+  Chunk<T, widest_chunk<T>> gram_room[Width * Panel<T, Width>::pitch];
   Tau taus[Width];  // conjugated for an adjoint
 
   // Collective. A barrier must come before it, and after.

@@ -53,7 +53,7 @@ struct Qr {
         check.add(x[c][i]);
       }
     }
-    const bool finite = Team::maximum(!check.passed()) == 0;
+    const bool finite = Team::all(check.passed());
 #pragma unroll
     for (int c = 0; c < held; ++c) {
 #pragma unroll 1

@@ -65,7 +65,7 @@ struct ReflectColumns {
       finite.add(tau);
     }
     Team::sync();
-    return Team::maximum(!finite.passed()) == 0;
+    return Team::all(finite.passed());
   }
 };
 

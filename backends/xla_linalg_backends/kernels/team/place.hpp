@@ -1,6 +1,7 @@
 // A team's matrix of the batch, and the memory that it works in.
 #pragma once
 
+#include "../chunk.hpp"
 #include "../serial/normalization.hpp"
 #include "../serial/view.hpp"
 #include "team.hpp"
@@ -45,7 +46,7 @@ struct Place {
 
   // Each column starts on a boundary of 16 bytes.
   INLINE View<T> new_aligned_matrix(int rows, int columns) {
-    constexpr int unit = resident ? 16 / sizeof(T) : 8;
+    constexpr int unit = resident ? widest_chunk<T> : 8;
     return new_matrix(rows, columns, ceil_div(rows, unit) * unit);
   }
 

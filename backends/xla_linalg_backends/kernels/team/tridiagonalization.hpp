@@ -5,7 +5,6 @@
 // known, so that one pass over B makes it and finds the next B v.
 #pragma once
 
-#include "../tile.hpp"
 #include "reflections.hpp"
 
 namespace xla_linalg::team {
@@ -59,7 +58,7 @@ struct Tridiagonalization {
   }
 
  private:
-  static constexpr int width = 16 / sizeof(T);
+  static constexpr int width = widest_chunk<T>;
   using Piece = Chunk<T, width>;
   static constexpr int most_parts = Place::resident ? 8 : 16;  // that share the columns
 
