@@ -38,18 +38,18 @@ def sources_of(entry):
     return [source for source in first_calls() if f'"entries/{entry}"' in source.body]
 
 
+@cache
+def for_the_oldest(entry):
+    """Only cuda/platform.hpp tells architectures apart, so the entries take the dtypes in turn."""
+    dtype = DTYPES[ENTRIES.index(entry) % len(DTYPES)]
+    return next(x for x in sources_of(entry) if first_calls()[x].dtype == dtype)
+
+
 @pytest.mark.parametrize("call", SPREAD, ids=str)
 def test_the_spread_compiles(call):
     for source, first in first_calls().items():
         if first is call:
-            assert_compiles(source, 90)
-
-
-@every_entry
-def test_each_entry_compiles_for_the_oldest_architecture(entry):
-    """Only cuda/platform.hpp tells architectures apart, so the entries take the dtypes in turn."""
-    dtype = DTYPES[ENTRIES.index(entry) % len(DTYPES)]
-    assert_compiles(next(x for x in sources_of(entry) if first_calls()[x].dtype == dtype), OLDEST)
+            assert_compiles(source, OLDEST if source in map(for_the_oldest, ENTRIES) else 90)
 
 
 @every_entry

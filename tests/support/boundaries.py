@@ -44,7 +44,9 @@ def at_boundaries(kernel, every_size=True, borrowed=False):
         for dtype in DTYPES
         for n in sizes(name, dtype)
     ]
-    return pytest.mark.parametrize(("target", "dtype", "n"), cases, indirect=["target"])
+    return pytest.mark.parametrize(
+        ("target", "dtype", "n"), targets.collected(cases), indirect=["target"]
+    )
 
 
 def at_spectral_boundaries(family):
@@ -69,4 +71,6 @@ def at_spectral_boundaries(family):
         for dtype in DTYPES
         for m, n in shapes(name, dtype)
     ]
-    return pytest.mark.parametrize(("target", "dtype", "m", "n"), cases, indirect=["target"])
+    return pytest.mark.parametrize(
+        ("target", "dtype", "m", "n"), targets.collected(cases), indirect=["target"]
+    )

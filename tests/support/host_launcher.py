@@ -42,7 +42,9 @@ class HostLauncher:
         assert launch.room_bytes < type(self).shared_bytes
         if self.fibers is None:
             self.fibers = ctypes.PyDLL(self._library('#include "host/fibers.cpp"'), os.RTLD_GLOBAL)
-        entry = ctypes.PyDLL(self._library(launch.source.text("host")))[launch.source.entry]
+        # A warp kernel runs too briefly to repay its optimisation.
+        library = self._library(launch.source.text("host"), *["-O0"] * (not launch.warps))
+        entry = ctypes.PyDLL(library)[launch.source.entry]
         entry.restype = ctypes.c_bool
 
         def start(stream, pointers):
@@ -55,12 +57,13 @@ class HostLauncher:
 
         return start
 
-    def _library(self, text):
-        key = hashlib.sha256(f"{self.flags} {self.digest} {text}".encode()).hexdigest()
+    def _library(self, text, *more_flags):
+        flags = [*self.flags, *more_flags]
+        key = hashlib.sha256(f"{flags} {self.digest} {text}".encode()).hexdigest()
         path = self.directory / f"{key}.so"
         if not path.exists():
             draft = path.with_suffix(f".{os.getpid()}")
-            command = ["g++", *self.flags, f"-I{HEADERS}", "-xc++", "-", "-lgcc", "-o", draft]
+            command = ["g++", *flags, f"-I{HEADERS}", "-xc++", "-", "-lgcc", "-o", draft]
             environment = {**os.environ, "LD_PRELOAD": ""}
             subprocess.run(command, input=text, text=True, check=True, env=environment)
             draft.replace(path)

@@ -79,8 +79,15 @@ def parameter(name, *values):
     return pytest.param(name, *values, marks=marks + [pytest.mark.gpu] * (device == "cuda"))
 
 
+def collected(cases):
+    """Keep one skipped case for each reason. Collecting them all takes a while."""
+    reasons = [case.marks[0].kwargs["reason"] for case in cases]
+    first = {reason: reasons.index(reason) for reason in set(reasons)}
+    return [case for i, case in enumerate(cases) if not reasons[i] or i == first[reasons[i]]]
+
+
 def parameters(names):
-    return [parameter(name) for name in names]
+    return collected([parameter(name) for name in names])
 
 
 def only(names):
