@@ -56,7 +56,9 @@ def cell(results: Results, row: Row) -> str:
     if row not in results:
         return ""
     ours, peer = max(results[row]["ours"].values()), min(results[row]["peer"].values())
-    speedup = float(f"{peer.microseconds / ours.microseconds:.3g}")
+    speedup = peer.microseconds / ours.microseconds
+    if speedup >= 1000:
+        speedup = float(f"{speedup:.3g}")
     decimals = 0 if speedup >= 20 else 1 if speedup >= 1.5 else 2
     scaled = "~" * (ours.scaled or peer.scaled)
     return f"{'~' * ours.scaled}{ours.microseconds:,.0f} ({scaled}{speedup:,.{decimals}f}x)"
