@@ -6,9 +6,10 @@ from functools import partial
 
 from .arrays import adjoint, identity_like
 from .backend import Backend
+from .chunking import in_chunks
 from .matmul import EXACT_MATMUL, exact_product
 from .operation import Composite, Output, Part, Primitive
-from .screening import in_chunks, screened
+from .screening import screened
 from .shapes import SQUARE
 from .triangular import SINGULAR, SOLVE_TRIANGULAR
 from .types import Array, Options, Outcome, Shape

@@ -10,10 +10,10 @@ from typing import Any
 
 from .arrays import at_least, identity_like, largest_part
 from .backend import Backend
+from .chunking import in_chunks
 from .errors import not_finite
 from .matmul import EXACT_MATMUL, exact_product
 from .operation import Composed, Output, Part, Primitive
-from .screening import in_chunks
 from .shapes import SQUARE, Cores
 from .types import Array, Options, Outcome, Shape
 

@@ -6,11 +6,13 @@ from functools import partial
 
 from .arrays import adjoint, scaled
 from .backend import Backend
+from .chunking import in_chunks
 from .errors import not_finite
 from .folding import folded
 from .operation import Composed, Output, Part, Primitive
 from .portable import nan_where_failed
-from .screening import in_chunks, range_scale, screened
+from .scaling import range_scale
+from .screening import screened
 from .shapes import MATRIX, Cores, Problem, listed
 from .spectral import declare_scaled, unitary
 from .types import Array, Options, Outcome, Shape

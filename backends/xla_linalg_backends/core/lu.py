@@ -7,12 +7,13 @@ from functools import partial
 from . import pivots
 from .arrays import identity_like, without_repeats
 from .backend import Backend
+from .chunking import in_chunks
 from .dtypes import index_of, real_of
 from .errors import not_finite
 from .folding import folded
 from .operation import Composed, Output, Part, Primitive, only_as_kernel
 from .portable import nan_where_failed
-from .screening import in_chunks, screened
+from .screening import screened
 from .shapes import MATRIX, SQUARE, Cores
 from .triangular import LU_SOLVE, SINGULAR
 from .types import Array, Options, Outcome, Shape

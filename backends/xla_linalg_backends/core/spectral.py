@@ -4,9 +4,11 @@ from functools import partial
 
 from .arrays import scaled
 from .backend import Backend
+from .chunking import in_chunks, isolated
 from .dtypes import complex_of, real_of
 from .operation import Output, Primitive
-from .screening import Read, in_chunks, is_ordinary, isolated, range_scale, screened
+from .scaling import is_ordinary, range_scale
+from .screening import Read, screened
 from .shapes import MATRIX, SQUARE, Cores
 from .types import Array, Outcome
 

@@ -2,7 +2,7 @@
 
 from ..core.array_factors import ArrayFactors
 from ..core.pivots import cholesky_codes
-from ..core.screening import guarded_lu
+from ..core.scaling import guarded_lu
 from ..core.types import Array, Outcome
 from .lapack import getrf, getrs, potrf
 

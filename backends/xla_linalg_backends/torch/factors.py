@@ -9,7 +9,7 @@ import torch
 
 from ..core.backend import Backend
 from ..core.pivots import cholesky_codes, det, pivots_of
-from ..core.screening import guarded_lu
+from ..core.scaling import guarded_lu
 from ..core.types import Array, Outcome
 
 

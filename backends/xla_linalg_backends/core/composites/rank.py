@@ -7,7 +7,7 @@ from ..arrays import adjoint, scaled
 from ..backend import Backend
 from ..matmul import EXACT_MATMUL
 from ..operation import Composite, Output, Part, Primitive, only_as_kernel
-from ..screening import range_scale
+from ..scaling import range_scale
 from ..shapes import MATRIX, Cores
 from ..spectral import REDUCED_SVD, SVDVALS
 from ..types import Array, Options, Outcome, Shape
