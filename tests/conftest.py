@@ -36,7 +36,7 @@ def pytest_configure(config):
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
-    """Report one skipped case for each test and reason. There would be some 20,000."""
+    """Report one skipped case for each test and reason. There would be thousands."""
     kept, repeats, reported = [], [], set()
     for item in items:
         reasons = [x.kwargs["reason"] for x in item.iter_markers("skipif") if x.args[0] is True]

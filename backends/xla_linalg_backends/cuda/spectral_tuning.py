@@ -59,7 +59,7 @@ _VENDOR_ABOVE = {
         "complex128": (200, LARGEST),  # 1x200: a tie; 32x512: 35182 to 66055
     },
 }
-_FEW = 5  # So many matrices take the vendor less time in turn. 2x256 float64: 4200 to 13300
+_FEW = 5  # So many matrices take the vendor less time in turn. 2x256 float64: 4686 to 13281
 _GROWTH = {"eigh": 0.4, "eigvalsh": 1.0}  # of the lone order, as a power of their number
 _QUICK_FLOAT32 = 256  # Up to here its batches of float32 are quick. eigh of 32x256: 6164 to 3524
 _QUICK_ABOVE = 224  # eigh of 32x224: a tie
