@@ -1,3 +1,5 @@
+import asyncio
+import contextvars
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -109,6 +111,28 @@ def test_modes_nest_and_stay_in_their_thread(batch):
         with ThreadPoolExecutor(1) as pool, pytest.raises(LinAlgError):
             pool.submit(linalg.inv, batch).result()
         assert failed(linalg.inv(batch)) == [[1, 2]]
+
+
+def test_a_thread_that_inherits_the_context_starts_from_auto(batch):
+    """Every thread does so on free-threaded Python."""
+    with errstate("nan"), ThreadPoolExecutor(1) as pool, pytest.raises(LinAlgError):
+        pool.submit(contextvars.copy_context().run, linalg.inv, batch).result()
+
+
+def test_a_mode_stays_in_its_asyncio_task(batch):
+    async def lenient():
+        with errstate("nan"):
+            await asyncio.sleep(0)
+            assert failed(linalg.inv(batch)) == [[1, 2]]
+
+    async def strict():
+        with pytest.raises(LinAlgError):
+            linalg.inv(batch)
+
+    async def both():
+        await asyncio.gather(lenient(), strict())
+
+    asyncio.run(both())
 
 
 def test_an_unknown_mode_is_refused():

@@ -4,6 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 from xla_linalg import explain, linalg
 
@@ -29,6 +30,48 @@ def test_no_input_loses_its_gradient(target, call, batch, n, dtype):
     if call.name != "geqrf":
         gradients = torch.autograd.grad(result.real.sum(), arrays)
         assert [(g.shape, g.dtype) for g in gradients] == [(x.shape, x.dtype) for x in arrays]
+
+
+class Tagged(torch.Tensor):
+    pass
+
+
+class Dispatching(torch.Tensor):
+    """It has memory of its own, like a plain tensor, but sees every operator."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    @classmethod
+    def __torch_dispatch__(cls, operator, types, args=(), kwargs=None):
+        with torch._C._DisableTorchDispatch():
+            return operator(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("kind", [Tagged, Dispatching, torch.nn.Parameter])
+@pytest.mark.parametrize("offset", [0, 1, 2])
+def test_a_subclass_at_any_offset(target, kind, offset):
+    a = invertible((5, 4, 4), "float32")
+    x = target.put(a).new_empty(offset + a.size)[offset:].view(a.shape).copy_(target.put(a))
+    inverse = linalg.inv(torch.Tensor._make_subclass(kind, x))
+    if target.has_kernels and (offset or kind is not Dispatching):
+        (launch,) = target.launched
+        assert ("Order::dense" in launch.source.body) == (offset == 0)  # It loads 16 bytes at once.
+    assert inverse.tolist() == linalg.inv(x).tolist()
+
+
+def test_products_count_as_many_flops_as_torchs(target):
+    a, b = (target.put(invertible((7, 4, 4), "float32")).requires_grad_() for _ in "ab")
+
+    def flops(library, tensordot):
+        with FlopCounterMode(display=False) as counter:
+            product = library.matmul(library.matrix_power(a, 2), b[..., :3])
+            tensordot(product[0].mT, b[0], 1).sum().backward()
+            library.matmul(a.detach(), b.detach()[0, 0])
+        return counter.get_total_flops()
+
+    ours = flops(linalg, lambda x, y, axes: linalg.tensordot(x, y, axes=axes))
+    matrix_by_vector = 2 * 7 * 4 * 4  # torch leaves it out.
+    assert ours == flops(torch.linalg, torch.tensordot) + matrix_by_vector > 5000
 
 
 def test_each_repeat_of_an_expanded_tensor_gets_its_gradient(target):

@@ -1,12 +1,14 @@
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
 
-from xla_linalg.cli import _info
+from xla_linalg import explain, linalg
+from xla_linalg.cli import _check, _info
 from xla_linalg.cli._main import main
-from xla_linalg_backends.cuda import availability
+from xla_linalg_backends.cuda import availability, compiler, libcuda
 
 from ..support import targets
 
@@ -20,7 +22,7 @@ def test_info_names_the_libraries_and_the_cache(fresh_process, monkeypatch, tmp_
 
 def test_info_says_what_to_install(monkeypatch, capsys):
     missing = availability.Unavailable("NVRTC is not installed", "Install the cuda12 extra.")
-    monkeypatch.setattr(_info, "_torch_gpus", lambda: (["A GPU"], 12))
+    monkeypatch.setattr(_info, "gpus_of", lambda library: (["A GPU"], 12))
     monkeypatch.setattr(availability, "probe", lambda index, cuda_major: missing)
     assert main(["info"]) == 0
     printed = capsys.readouterr().out
@@ -28,10 +30,52 @@ def test_info_says_what_to_install(monkeypatch, capsys):
     assert "off: NVRTC is not installed. Install the cuda12 extra." in printed
 
 
+def test_check_compiles_a_kernel_whatever_the_cache_holds(capsys):
+    with mock.patch.object(compiler, "compile_afresh", wraps=compiler.compile_afresh) as spy:
+        assert [main(["info", "--check"]) for _ in range(2)] == [0, 0]
+    assert [call.args[1] for call in spy.call_args_list].count(80) == 2
+    printed = capsys.readouterr().out
+    assert "ok      compile for sm_80" in printed
+    assert "ok      invert on the CPU" in printed
+
+
+def break_the_compiler(monkeypatch):
+    monkeypatch.setattr(compiler, "_OPTIONS", ("--an-unknown-option",))
+    return "FAILED  compile for sm_80", "an-unknown-option", "extra again"
+
+
+def age_the_driver(monkeypatch):
+    monkeypatch.setattr(libcuda, "version", lambda: (11, 4))
+    return "FAILED  compile for sm_80", "supports CUDA 11.4", "Update the driver"
+
+
+def break_nvmath(monkeypatch):
+    monkeypatch.setitem(sys.modules, "nvmath.bindings.cublas", None)
+    return "FAILED  import nvmath", "extra again"
+
+
+def spoil_the_result(monkeypatch):
+    monkeypatch.setattr(_check, "explain", lambda function, x: explain(linalg.inv, x))
+    monkeypatch.setattr(_check, "linalg", mock.Mock(inv=lambda x: 1.01 * linalg.inv(x)))
+    return "FAILED  invert on the CPU: the result is wrong", "install xla_linalg again"
+
+
+@pytest.mark.parametrize(
+    "fault", [break_the_compiler, age_the_driver, break_nvmath, spoil_the_result]
+)
+def test_check_fails_with_the_remedy(monkeypatch, capsys, fault):
+    phrases = fault(monkeypatch)
+    assert main(["info", "--check"]) == 1
+    printed = capsys.readouterr().out
+    assert [phrase for phrase in phrases if phrase not in printed] == []
+
+
 @pytest.mark.parametrize("name", targets.parameters(targets.GPU_KERNELS))
 def test_info_finds_our_kernels_on_a_gpu(name, capsys):
-    assert main(["info"]) == 0
-    after = capsys.readouterr().out.partition(f"cuda:0 through {name.partition('-')[0]}")[2]
+    assert main(["info", "--check"]) == 0
+    library = name.partition("-")[0]
+    after = capsys.readouterr().out.partition(f"cuda:0 through {library}")[2]
+    assert f"ok      invert on cuda:0 through {library}, by cuSOLVER" in after
     assert after.splitlines()[1].strip() == "our kernels are on"
 
 

@@ -21,7 +21,7 @@ def main(entry, body, threads):
     print("ready", flush=True)
     sys.stdin.read()  # The test releases all of its processes together.
     with (
-        mock.patch.object(compiler, "_compile", wraps=compiler._compile) as compile_,
+        mock.patch.object(compiler, "compile_afresh", wraps=compiler.compile_afresh) as compile_,
         ThreadPoolExecutor(threads) as pool,
     ):
         digests = list(pool.map(fetch, range(threads)))

@@ -28,7 +28,7 @@ def source():
 
 @pytest.fixture
 def compilations():
-    with mock.patch.object(compiler, "_compile", wraps=compiler._compile) as spy:
+    with mock.patch.object(compiler, "compile_afresh", wraps=compiler.compile_afresh) as spy:
         yield spy
 
 
@@ -113,10 +113,10 @@ def test_the_key_has_the_headers(source, headers, compilations, header):
 
 def test_the_key_has_the_options_and_the_compiler(source, compilations, monkeypatch):
     compiler.cubin(source, 90)
-    monkeypatch.setitem(compiler._OPTIONS, "fma", True)
+    monkeypatch.setattr(compiler, "_OPTIONS", (*compiler._OPTIONS, "--restrict"))
     compiler._toolchain_digest.cache_clear()
     compiler.cubin(source, 90)
-    monkeypatch.setattr(compiler, "nvrtc", mock.Mock(nvrtcVersion=lambda: (0, 99, 0)))
+    monkeypatch.setattr(compiler, "version", lambda: (99, 0))
     compiler._toolchain_digest.cache_clear()
     compiler.cubin(source, 90)
     assert compilations.call_count == 3

@@ -68,7 +68,8 @@ def test_the_spread_has_each_entry_in_every_dtype_and_access(entry):
 @pytest.fixture
 def local_memory_forbidden(monkeypatch):
     flags = ["--warn-on-local-memory-usage", "--warn-on-spills", "--warning-as-error"]
-    monkeypatch.setitem(compiler._OPTIONS, "ptxas_options", flags)
+    options = *compiler._OPTIONS, *(f"--ptxas-options={flag}" for flag in flags)
+    monkeypatch.setattr(compiler, "_OPTIONS", options)
 
 
 @pytest.mark.usefixtures("local_memory_forbidden")

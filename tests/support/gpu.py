@@ -1,6 +1,6 @@
 """Streams, graphs and memory statistics, under one set of names for torch and CuPy."""
 
-from contextlib import contextmanager
+_DELAY_CYCLES = 200_000_000
 
 
 class TorchGpu:
@@ -22,11 +22,18 @@ class TorchGpu:
     def held_bytes(self):
         return self.cuda.memory_allocated()
 
-    def capture(self, function):
+    def event_on(self, stream):
+        return stream.record_event()
+
+    def delay(self):
+        """Keep the current stream busy while the host queues more."""
+        self.cuda._sleep(_DELAY_CYCLES)
+
+    def capture(self, function, stream=None):
         """Return a function that replays the call, and the arrays that it writes."""
         graph = self.cuda.CUDAGraph()
         self.synchronize()
-        with self.stream():
+        with stream or self.stream():
             graph.capture_begin()
             try:
                 result = function()
@@ -60,16 +67,24 @@ class CupyGpu:
     def held_bytes(self):
         return self.cupy.get_default_memory_pool().used_bytes()
 
-    def capture(self, function):
+    def event_on(self, stream):
+        return stream.record()
+
+    def delay(self):
+        body = f"for (auto end = clock64() + {_DELAY_CYCLES}; clock64() < end;);"
+        self.cupy.RawKernel(f'extern "C" __global__ void delay() {{ {body} }}', "delay")(
+            (1,), (1,), ()
+        )
+
+    def capture(self, function, stream=None):
         self.synchronize()
-        with self._own_pool() as pool, self.stream() as stream:
+        with stream or self.stream() as stream:
             stream.begin_capture()
             try:
                 result = function()
             finally:
                 graph = stream.end_capture()
-        # The graph's scratch memory must outlive it.
-        return lambda pool=pool, stream=stream: graph.launch(), result
+        return graph.launch, result
 
     def peak_bytes(self, function):
         peak = 0
@@ -85,12 +100,6 @@ class CupyGpu:
             function()
         self.synchronize()
         return peak
-
-    @contextmanager
-    def _own_pool(self):
-        pool = self.cuda.MemoryPool()
-        with self.cuda.using_allocator(pool.malloc):
-            yield pool
 
 
 def gpu_of(target):

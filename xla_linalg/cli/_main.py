@@ -30,15 +30,22 @@ def _parser() -> ArgumentParser:
     for name, module, summary, add_arguments in (
         ("demo", "._demo._command", "run a microphone-array beamformer", _demo_arguments),
         ("bench", "._bench._command", "time our functions beside their peers", _bench_arguments),
-        ("info", "._info", "show the libraries, devices and fast routes", None),
+        ("info", "._info", "show the libraries, devices and fast routes", _info_arguments),
         ("run", "._run", "run a script with our routines serving its libraries", _run_arguments),
     ):
         # An abbreviation that works today would break when a flag is added.
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         command.set_defaults(module=module)
-        if add_arguments:
-            add_arguments(command)
+        add_arguments(command)
     return parser
+
+
+def _info_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--check",
+        action="store_true",
+        help="compile and run a kernel too, and fail if an installed part does not work",
+    )
 
 
 def _run_arguments(parser: ArgumentParser) -> None:

@@ -11,7 +11,7 @@ from .errors import LinAlgError
 from .operation import Composed, Operation, Primitive
 from .planning import Planner
 from .shapes import Problem
-from .types import Array, Layout, Options, Outcome, Route, Shape
+from .types import Array, Layout, Options, Outcome, Route, Runner, Shape
 
 
 class Factors(Protocol):
@@ -206,6 +206,14 @@ class Backend(ABC):
     def stream_getter(self, device: str) -> Callable[[], int]:
         """Return a function that gives the handle of the device's current stream."""
         return int
+
+    def safe_in_graphs(self, run: Runner, device: str) -> Runner:
+        """Return a runner whose memory nothing else gets while a captured graph refers to it."""
+        return run
+
+    def ordered_across_streams(self, run: Runner, device: str) -> Runner:
+        """Return a runner whose calls of the library's cuSOLVER routines never overlap."""
+        return run
 
     def is_capturing(self, device: str) -> bool:
         return False

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, get_args
 
@@ -12,6 +11,7 @@ from .backend import Backend
 from .errors import LinAlgError, describe_failures, not_finite
 from .operation import Operation
 from .planning import Plan
+from .thread_variable import ThreadVariable
 from .types import Array, Outcome
 
 Mode = Literal["auto", "nan", "raise", "defer"]
@@ -63,7 +63,7 @@ class _State(NamedTuple):
 
 _AUTO = _State("auto", {})
 _RAISE_FORWARD = _State("raise", {})
-state: ContextVar[_State] = ContextVar("xla_linalg_errstate", default=_AUTO)
+state = ThreadVariable("xla_linalg_errstate", _AUTO)
 
 
 def errstate(mode: Mode) -> AbstractContextManager[None]:

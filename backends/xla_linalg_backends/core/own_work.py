@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 
-_marked: ContextVar[bool] = ContextVar("xla_linalg_own_work", default=False)
+from .thread_variable import ThreadVariable
+
+_marked = ThreadVariable("xla_linalg_own_work", False)
 is_under_way = _marked.get
 
 

@@ -48,7 +48,8 @@ class Planner:
     def _new_plan(self, operation: Operation, arrays: Sequence[Array], options: Options) -> Plan:
         route, problem, layout = self.choose(operation, arrays, options)
         columns = problem.sizes.get("n", 0)
-        return Plan(route.prepare(), layout.device, layout.device == "cpu", problem.batch, columns)
+        run = self._backend.safe_in_graphs(route.prepare(), layout.device)
+        return Plan(run, layout.device, layout.device == "cpu", problem.batch, columns)
 
     def choose(
         self, operation: Operation, arrays: Sequence[Array], options: Options
@@ -153,7 +154,11 @@ class Planner:
         blocks_host = first.device == "cpu" or (
             not empty and backend.routines.blocks_host(primitive.routine, problem, first.dtype)
         )
-        run = partial(run_primitive, backend, primitive, first.device, problem, empty, options)
+        run: Runner = partial(
+            run_primitive, backend, primitive, first.device, problem, empty, options
+        )
+        if first.device.startswith("cuda") and primitive.routine != "matmul":
+            run = backend.ordered_across_streams(run, first.device)
         return Route(f"{backend.name}:{primitive.routine}", found, blocks_host, lambda: run)
 
     def _own_route(

@@ -45,7 +45,12 @@ def run_primitive(
     if empty:
         arrays = [backend.adopt(x) for x in arrays]
         with backend.scope(device):
-            return [_empty_result(backend, y, problem, arrays) for y in primitive.outputs], None
+            outputs = [_empty_result(backend, y, problem, arrays) for y in primitive.outputs]
+            xp, place = backend.xp, arrays[0].device
+            wanted = with_codes and primitive.can_fail
+            return outputs, xp.zeros(
+                problem.batch, dtype=xp.int32, device=place
+            ) if wanted else None
     guarded = primitive.domain is Domain.EXACT  # Only products are.
 
     def portable(*operands: Array) -> Outcome:

@@ -18,6 +18,10 @@ def instruction_sets() -> tuple[str, ...]:
     )
 
 
+def is_built() -> bool:
+    return _path("baseline") is not None
+
+
 def entry(instruction_set: str, dtype: str) -> Callable[..., int]:
     """Return `DEFINE_ENTRY` of driver.hpp. ctypes releases the GIL while it runs."""
     function = _library(instruction_set)[f"run_{dtype}"]

@@ -4,11 +4,12 @@ import warnings
 from functools import cache, partial
 from typing import NamedTuple
 
-from ..core.backend import Kernels
+from . import libcuda
 from .routing import CudaKernels
 from .vendor.routes import VendorRoutes
 
 _OLDEST_ARCHITECTURE = 70
+_OLDEST_NVRTC = (12, 6)
 
 
 class Unavailable(NamedTuple):
@@ -17,34 +18,73 @@ class Unavailable(NamedTuple):
 
 
 @cache
-def probe(index: int, cuda_major: int) -> Kernels | Unavailable:
+def probe(index: int, cuda_major: int) -> CudaKernels | Unavailable:
     """Return the kernels for a device. `cuda_major` is the array library's, for the advice."""
-    install = f"Install xla_linalg's cuda{cuda_major} extra"
-    try:
-        from .compiler import architectures
-        from .launcher import CudaLauncher
+    if fault := compiler_fault(f"cuda{cuda_major}"):
+        return fault
+    from . import compiler, launcher
 
-        supported = architectures()
-    except (ImportError, RuntimeError) as error:  # The latter if NVRTC's library is not found.
-        missing = getattr(error, "name", None) or "NVRTC"
-        return Unavailable(f"{missing} is not installed", f"{install} to switch our kernels on.")
-    launcher = CudaLauncher(index)
-    target = f"sm_{launcher.architecture}"
-    if launcher.architecture < _OLDEST_ARCHITECTURE:
-        return Unavailable(f"our kernels need sm_{_OLDEST_ARCHITECTURE} or later, not {target}")
-    if launcher.architecture not in supported:
-        extra = "cuda12" if launcher.architecture < min(supported) else "cuda13"
+    if fault := driver_fault("NVRTC", compiler.version()[0]):
+        return fault
+    capability, supported = launcher.compute_capability(index), compiler.architectures()
+    if capability < _OLDEST_ARCHITECTURE:
+        return Unavailable(
+            f"our kernels need sm_{_OLDEST_ARCHITECTURE} or later, not sm_{capability}"
+        )
+    # A cubin also runs on the later devices of its major version.
+    usable = [number for number in supported if capability // 10 * 10 <= number <= capability]
+    if not usable:
+        extra = "cuda12" if capability < min(supported) else "cuda13"
         remedy = f"Install xla_linalg's {extra} extra, with the newest NVRTC that it allows."
-        return Unavailable(f"this NVRTC cannot compile for {target}", remedy)
-    without_nvmath = Unavailable("nvmath is not installed", f"{install} for large matrices.")
-    return CudaKernels(
-        launcher, VendorRoutes(launcher.in_context, partial(_reported, without_nvmath))
+        return Unavailable(f"this NVRTC cannot compile for sm_{capability}", remedy)
+    device = launcher.CudaLauncher(index, max(usable))
+    remedy = f"Install xla_linalg's cuda{cuda_major} extra for large matrices."
+    without_nvmath = partial(_reported, Unavailable("nvmath is not installed", remedy))
+    return CudaKernels(device, VendorRoutes(device.in_context, without_nvmath))
+
+
+def compiler_fault(extra: str) -> Unavailable | None:
+    remedy = f"Install xla_linalg's {extra} extra to switch our kernels on."
+    try:
+        from . import compiler
+
+        found = compiler.version()
+    except ModuleNotFoundError:
+        return Unavailable("cuda-bindings is not installed", remedy)
+    except ImportError as error:
+        return Unavailable(f"cuda-bindings cannot be imported ({error})", remedy)
+    except RuntimeError:  # Its library was not found.
+        return Unavailable("NVRTC is not installed", remedy)
+    if found < _OLDEST_NVRTC:
+        reason = f"our kernels need NVRTC {_dotted(_OLDEST_NVRTC)} or later, not {_dotted(found)}"
+        return Unavailable(reason, remedy)
+    return None
+
+
+def driver_fault(part: str, cuda_major: int) -> Unavailable | None:
+    """A driver runs the cubins and libraries of any toolkit up to its own major version."""
+    found = libcuda.version()
+    if found is None or found[0] >= cuda_major:
+        return None
+    remedy = f"Update the driver to one for CUDA {cuda_major}"
+    if found[0] >= _OLDEST_NVRTC[0]:
+        remedy += (
+            f", or install a build of torch or CuPy for CUDA {found[0]} "
+            f"and xla_linalg's cuda{found[0]} extra"
+        )
+    return Unavailable(
+        f"the NVIDIA driver supports CUDA {_dotted(found)}, but {part} is for CUDA {cuda_major}",
+        f"{remedy}.",
     )
 
 
-def kernels_or_warn(index: int, cuda_major: int) -> Kernels | str:
+def kernels_or_warn(index: int, cuda_major: int) -> CudaKernels | str:
     found = probe(index, cuda_major)
     return _reported(found) if isinstance(found, Unavailable) else found
+
+
+def _dotted(version: tuple[int, int]) -> str:
+    return f"{version[0]}.{version[1]}"
 
 
 def _reported(found: Unavailable) -> str:

@@ -1,54 +1,64 @@
 """Compiles a kernel with NVRTC, unless the disk cache has it."""
 
 import hashlib
-import threading
+import os
 from functools import cache
-from importlib.util import find_spec
 
 from cuda.bindings import nvrtc
 
 from . import disk_cache
 from .source import HEADERS, Source
+from .status import checked
 
-# cuda.core takes longer to import than a cached kernel does to load, so that waits for a miss.
-if find_spec("cuda.core") is None:
-    raise ModuleNotFoundError("No module named 'cuda.core'", name="cuda.core")
+_OPTIONS = (
+    "--std=c++17",
+    "--fmad=false",  # See scalar.hpp.
+    "--device-as-default-execution-space",
+    "--minimal",
+)
+_FIRST_WITH_A_CACHE = (12, 9)  # NVRTC's own, which would keep a second copy.
 
-_OPTIONS = {
-    "std": "c++17",
-    "fma": False,  # See scalar.hpp.
-    "device_as_default_execution_space": True,
-    "minimal": True,
-    "no_cache": True,  # NVRTC's own, which would keep a second copy.
-}
-_importing = threading.Lock()  # Another thread can see cuda.core half initialised.
+
+def version() -> tuple[int, int]:
+    _, major, minor = nvrtc.nvrtcVersion()
+    return major, minor
 
 
 def architectures() -> list[int]:
-    return list(nvrtc.nvrtcGetSupportedArchs()[1])
+    return list(checked(nvrtc.nvrtcGetSupportedArchs()))
 
 
 def cubin(source: Source, architecture: int) -> bytes:
     key = hashlib.sha256(_toolchain_digest() + f"{architecture} {source}".encode()).hexdigest()
     code = disk_cache.read(key)
     if code is None:
-        code = _compile(source, architecture)
+        code = compile_afresh(source, architecture)
         disk_cache.write(key, code)
     return code
 
 
-def _compile(source: Source, architecture: int) -> bytes:
-    with _importing:
-        from cuda.core import Program, ProgramOptions
-
-    chosen = _OPTIONS | ({"ptxas_options": "-O1"} if source.hurried else {})
-    options = ProgramOptions(arch=f"sm_{architecture}", include_path=str(HEADERS), **chosen)
-    return bytes(Program(source.text("cuda"), "c++", options).compile("cubin").code)
+def compile_afresh(source: Source, architecture: int) -> bytes:
+    options = [*_OPTIONS, f"--gpu-architecture=sm_{architecture}", f"--include-path={HEADERS}"]
+    options += ["--no-cache"] * (version() >= _FIRST_WITH_A_CACHE)
+    options += ["--ptxas-options=-O1"] * source.hurried
+    text, name = source.text("cuda").encode(), f"{source.entry}.cu".encode()
+    program = checked(nvrtc.nvrtcCreateProgram(text, name, 0, [], []))
+    try:
+        if nvrtc.nvrtcCompileProgram(program, len(options), [*map(os.fsencode, options)])[0]:
+            log = bytearray(checked(nvrtc.nvrtcGetProgramLogSize(program)))
+            checked(nvrtc.nvrtcGetProgramLog(program, log))
+            details = log.rstrip(b"\0").decode(errors="replace")
+            raise RuntimeError(f"xla_linalg: NVRTC could not compile {source.entry}:\n{details}")
+        code = bytearray(checked(nvrtc.nvrtcGetCUBINSize(program)))
+        checked(nvrtc.nvrtcGetCUBIN(program, code))
+        return bytes(code)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
 
 
 @cache
 def _toolchain_digest() -> bytes:
-    digest = hashlib.sha256(f"{nvrtc.nvrtcVersion()[1:]} {_OPTIONS}".encode())
+    digest = hashlib.sha256(f"{version()} {_OPTIONS}".encode())
     for header in sorted(HEADERS.rglob("*.hpp")):
         digest.update(header.read_bytes())
     return digest.digest()

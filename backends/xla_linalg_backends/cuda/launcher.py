@@ -12,24 +12,25 @@ from cuda.bindings import driver
 from .compiler import cubin
 from .launch_plan import Launch, Start
 from .source import Source
+from .status import checked
+
+# A switch of cuda-bindings can make 0 mean the thread's own stream, which it is not to torch.
+LEGACY_STREAM = 1
+
+
+def compute_capability(index: int) -> int:
+    major, minor = (_attribute(index, f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
+    return 10 * major + minor
 
 
 class CudaLauncher:
     name = "cuda"
 
-    def __init__(self, index: int) -> None:
-        _checked(driver.cuInit(0))
-        device = _checked(driver.cuDeviceGet(index))
-
-        def attribute(name: str) -> int:
-            code = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-            return int(_checked(driver.cuDeviceGetAttribute(code, device)))
-
-        major, minor = attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")
-        self.architecture = 10 * major + minor
-        self.shared_bytes = attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
-        self.processors = attribute("MULTIPROCESSOR_COUNT")
-        self._context = _checked(driver.cuDevicePrimaryCtxRetain(device))
+    def __init__(self, index: int, architecture: int) -> None:
+        self.architecture = architecture  # that its kernels are compiled for
+        self.shared_bytes = _attribute(index, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        self.processors = _attribute(index, "MULTIPROCESSOR_COUNT")
+        self._context = checked(driver.cuDevicePrimaryCtxRetain(checked(driver.cuDeviceGet(index))))
         self._loaded: dict[Source, tuple[Any, int]] = {}
         self._loading = threading.Lock()
 
@@ -54,10 +55,11 @@ class CudaLauncher:
             except IndexError:
                 buffer, address = held = _new_arguments(launch)
             pack(buffer, 8, *pointers)
+            stream = stream or LEGACY_STREAM
             result = launch_kernel(function, blocks, 1, 1, threads, 1, 1, room, stream, address, 0)
             idle.append(held)
             if result[0]:
-                _checked(result)
+                checked(result)
 
         return start
 
@@ -65,16 +67,14 @@ class CudaLauncher:
         """Return a kernel and its largest block. It stays loaded, since a graph may refer to it."""
         with self._loading, self._made_current():
             if source not in self._loaded:
-                module = _checked(driver.cuModuleLoadData(cubin(source, self.architecture)))
-                function = _checked(driver.cuModuleGetFunction(module, source.entry.encode()))
+                module = checked(driver.cuModuleLoadData(cubin(source, self.architecture)))
+                function = checked(driver.cuModuleGetFunction(module, source.entry.encode()))
                 threads, static_bytes = (
-                    _checked(driver.cuFuncGetAttribute(_function_attribute(name), function))
+                    checked(driver.cuFuncGetAttribute(_function_attribute(name), function))
                     for name in ("MAX_THREADS_PER_BLOCK", "SHARED_SIZE_BYTES")
                 )
                 room = _function_attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES")
-                _checked(
-                    driver.cuFuncSetAttribute(function, room, self.shared_bytes - static_bytes)
-                )
+                checked(driver.cuFuncSetAttribute(function, room, self.shared_bytes - static_bytes))
                 self._loaded[source] = function, threads
             return self._loaded[source]
 
@@ -86,11 +86,11 @@ class CudaLauncher:
 
     @contextmanager
     def _made_current(self) -> Iterator[None]:
-        _checked(driver.cuCtxPushCurrent(self._context))
+        checked(driver.cuCtxPushCurrent(self._context))
         try:
             yield
         finally:
-            _checked(driver.cuCtxPopCurrent())
+            checked(driver.cuCtxPopCurrent())
 
 
 def _new_arguments(launch: Launch) -> tuple[Any, int]:
@@ -101,12 +101,11 @@ def _new_arguments(launch: Launch) -> tuple[Any, int]:
     return buffer, address
 
 
+def _attribute(index: int, name: str) -> int:
+    checked(driver.cuInit(0))
+    code = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return int(checked(driver.cuDeviceGetAttribute(code, checked(driver.cuDeviceGet(index)))))
+
+
 def _function_attribute(name: str) -> Any:
     return getattr(driver.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
-
-
-def _checked(result: tuple[Any, ...]) -> Any:
-    status, *values = result
-    if status:
-        raise RuntimeError(f"xla_linalg: the CUDA driver reported {status.name}.")
-    return values[0] if values else None

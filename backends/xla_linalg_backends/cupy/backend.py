@@ -9,13 +9,16 @@ from typing import Any
 
 import array_api_compat.cupy
 import cupy
-from cupy.cuda import Device, alloc, get_current_stream, runtime
+from cupy.cuda import Device, Event, alloc, get_current_stream, runtime
+from cupy_backends.cuda.stream import get_default_stream_ptr
 
 from ..core.backend import Backend, Kernels
 from ..core.strided import describe_strided
-from ..core.types import Array, Layout, Shape
+from ..core.types import Array, Layout, Runner, Shape
 from ..cuda.availability import kernels_or_warn
+from ..cuda.stream_order import after_the_last_call
 from .factors import CupyFactors
+from .graph_memory import safe_in_graphs
 from .routines import CupyRoutines
 
 
@@ -91,11 +94,21 @@ class CupyBackend(Backend):
     pointer: Any = attrgetter("data.ptr")
 
     def stream_getter(self, device: str) -> Callable[[], int]:
-        index = _index(device)
-        return lambda: get_current_stream(index).ptr
+        # With CUPY_CUDA_PER_THREAD_DEFAULT_STREAM, the null stream stands for the thread's own.
+        index, default = _index(device), get_default_stream_ptr()
+        return lambda: get_current_stream(index).ptr or default
+
+    def safe_in_graphs(self, run: Runner, device: str) -> Runner:
+        return run if runtime.is_hip else safe_in_graphs(run, _index(device))
+
+    def ordered_across_streams(self, run: Runner, device: str) -> Runner:
+        stream = partial(get_current_stream, _index(device))
+        event = partial(Event, disable_timing=True)
+        return after_the_last_call(run, self, device, stream, event)
 
     def is_capturing(self, device: str) -> bool:
-        return bool(get_current_stream(_index(device)).is_capturing())
+        stream = get_current_stream(_index(device))
+        return bool(stream.ptr and not runtime.is_hip and stream.is_capturing())
 
     def synchronize(self, device: str) -> None:
         Device(_index(device)).synchronize()

@@ -11,12 +11,13 @@ import torch
 from ..core import own_work
 from ..core.backend import Backend, Kernels
 from ..core.errors import LinAlgError
-from ..core.types import Array, Layout, Shape, dense_strides, pointer_alignment
+from ..core.types import Array, Layout, Runner, Shape, dense_strides, pointer_alignment
 from ..cpu import availability as cpu
 from ..cuda import availability as cuda
+from ..cuda.stream_order import after_the_last_call
 from .factors import TorchDrivers, TorchFactors
 from .routines import TorchRoutines, autocasts
-from .tracing import in_memory, is_plain, is_watched, sizes
+from .tracing import has_pointer, is_plain, is_watched, sizes
 
 _autocast_is_on = torch._C._is_any_autocast_enabled
 _function_mode_is_on = torch._C._is_torch_function_mode_enabled
@@ -63,7 +64,7 @@ class TorchBackend(Backend):
             sizes(x.stride()),
             self.dtype_name(x.dtype),
             str(x.device),
-            pointer_alignment(x.data_ptr() if in_memory(x) else 0),
+            pointer_alignment(x.data_ptr() if has_pointer(x) else x.element_size()),
             conjugated=x.is_conj(),
             addressable=not x.is_neg(),
             autocast=autocasts(x),
@@ -143,8 +144,15 @@ class TorchBackend(Backend):
         # The public torch.cuda.current_stream takes longer than the launch does.
         return partial(torch._C._cuda_getCurrentRawStream, torch.device(device).index)
 
+    def ordered_across_streams(self, run: Runner, device: str) -> Runner:
+        stream = partial(torch.cuda.current_stream, device)
+        return after_the_last_call(run, self, device, stream, torch.cuda.Event)
+
     def is_capturing(self, device: str) -> bool:
-        return device.startswith("cuda") and torch.cuda.is_current_stream_capturing()
+        if not device.startswith("cuda"):
+            return False
+        with torch.cuda.device(device):
+            return torch.cuda.is_current_stream_capturing()
 
     def synchronize(self, device: str) -> None:
         if device.startswith("cuda"):

@@ -20,6 +20,7 @@ from ..core.types import Array
 from ..cuda import eig_tuning, spectral_tuning
 from . import BACKEND
 from .autograd import differentiable, has_tangent
+from .flops import count_as_product
 from .tracing import (
     expects_a_derivative,
     is_batched_gradient,
@@ -54,6 +55,7 @@ class Operator:
         self._rule, self._arity = rule, len(rule.cores)
         self._differentiable = differentiable(rule, self._below_autograd, self._mapped)
         self._limit = _WAITS_BEYOND.get(rule.name)
+        self._is_product = rule.operation.name == "matmul"
         self.overload = self._register("")
         if self._limit:
             self._waiting = self._register("waiting", torch.Tag.cudagraph_unsafe)
@@ -74,6 +76,8 @@ class Operator:
         return overload
 
     def _through_dispatcher(self, *args: Any) -> Results:
+        if self._is_product:
+            count_as_product(self.overload.overloadpacket)
         waits = self._limit and any(size > self._limit for size in args[0].shape[-2:])
         return _packed((self._waiting if waits else self.overload)(*args))
 

@@ -7,12 +7,23 @@ import torch
 
 from ..core.derivatives.recording import RecordingPlanner
 from ..core.derivatives.rule import Recorder, Rule
+from ..core.operation import Operation
+from ..core.planning import Plan
 from ..core.types import Array, Options, Outcome
 from . import BACKEND
 from .backend import TorchBackend
 from .operators import OPERATORS
 from .traceable import XP
-from .tracing import expects_a_derivative
+from .tracing import any_distributed, expects_a_derivative
+
+
+class _Planner(RecordingPlanner):
+    def plan(self, operation: Operation, arrays: Sequence[Array], options: Options) -> Plan:
+        if any_distributed(arrays):
+            from . import sharded
+
+            return sharded.plan(self, operation, arrays, options)
+        return super().plan(operation, arrays, options)
 
 
 class TorchRecorder(TorchBackend, Recorder):
@@ -20,7 +31,7 @@ class TorchRecorder(TorchBackend, Recorder):
 
     def __init__(self, caller: str) -> None:
         super().__init__()
-        self.planner = RecordingPlanner(self)
+        self.planner = _Planner(self)
         self.plain = BACKEND
         self._caller = caller
 

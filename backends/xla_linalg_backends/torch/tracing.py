@@ -1,5 +1,6 @@
 """Asks whether torch needs to see what happens to a tensor, which it cannot inside our kernels."""
 
+import sys
 from collections.abc import Sequence
 
 import torch
@@ -19,6 +20,19 @@ transforms_are_active = torch._C._are_functorch_transforms_active
 def in_memory(x: Array) -> bool:
     """Say whether its values lie behind its pointer. Those of a wrapper or a fake do not."""
     return type(x) in _PLAIN_TYPES and _has_storage(x) and not (x.is_meta or x._is_zerotensor())
+
+
+def has_pointer(x: Array) -> bool:
+    """Say whether it has a `data_ptr`. A subclass has one, unless it does its own dispatch."""
+    if type(x) in _PLAIN_TYPES:
+        return in_memory(x)
+    return _has_storage(x) and not torch._C._dispatch_keys(x).has(torch._C.DispatchKey.Python)
+
+
+def any_distributed(arrays: Sequence[Array]) -> bool:
+    """torch.distributed is slow to import, and no DTensor exists until it has been."""
+    kind = getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", None)
+    return kind is not None and any(isinstance(x, kind) for x in arrays)
 
 
 def is_plain(x: Array) -> bool:

@@ -1,0 +1,32 @@
+"""A context variable that stays in the thread that set it."""
+
+import threading
+from contextvars import ContextVar, Token
+from typing import Generic, TypeVar
+
+_Value = TypeVar("_Value")
+_Setting = tuple[_Value, threading.Thread] | None
+
+
+class ThreadVariable(Generic[_Value]):
+    """Each asyncio task has its own value, as with a `ContextVar`.
+
+    A thread that runs in a copy of another's context, as every new one does on free-threaded
+    Python, still starts from the default.
+    """
+
+    def __init__(self, name: str, default: _Value) -> None:
+        self._setting: ContextVar[_Setting[_Value]] = ContextVar(name, default=None)
+        self._default = default
+
+    def get(self) -> _Value:
+        setting = self._setting.get()
+        if setting is None or setting[1] is not threading.current_thread():
+            return self._default
+        return setting[0]
+
+    def set(self, value: _Value) -> Token[_Setting[_Value]]:
+        return self._setting.set((value, threading.current_thread()))
+
+    def reset(self, token: Token[_Setting[_Value]]) -> None:
+        self._setting.reset(token)

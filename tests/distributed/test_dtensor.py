@@ -1,0 +1,14 @@
+"""DTensors on four CPU processes. The cases are in worker.py."""
+
+import subprocess
+import sys
+
+from ..support.processes import ENVIRONMENT, ROOT
+
+
+def test_sharded_calls_and_gradients_match_plain_ones(tmp_path):
+    command = [sys.executable, "-m", "tests.distributed.worker", str(tmp_path / "store")]
+    environment = {**ENVIRONMENT, "CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}
+    result = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("passed") == 4
