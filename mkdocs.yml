@@ -17,6 +17,7 @@ nav:
   - cli.md
   - reference.md
   - architecture.md
+  - changelog.md
 
 extra_css: [tables.css]
 

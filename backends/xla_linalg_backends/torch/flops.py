@@ -11,7 +11,7 @@ from ..core.types import Array
 
 def count_as_product(operator: Any) -> None:
     """A counter copies torch's registry when it is made, which may be before our first call."""
-    for mode in _get_current_dispatch_mode_stack():  # type: ignore[no-untyped-call]
+    for mode in _get_current_dispatch_mode_stack():
         if formulas := getattr(getattr(mode, "counter", None), "flop_registry", None):
             formulas.setdefault(operator, _product_flops)
 

@@ -9,6 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 import torch
+from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
 from ..core.batch_axes import BatchAxes, batch_axes
@@ -45,7 +46,7 @@ def _run(
     operation: Operation,
     options: Options,
     axes: Sequence[BatchAxes],
-    mesh: torch.distributed.DeviceMesh,
+    mesh: DeviceMesh,
     arrays: Sequence[Array],
     with_codes: bool,
 ) -> Outcome:
