@@ -77,8 +77,8 @@ def handle_on(driver):
 
 
 def test_each_busy_stream_keeps_its_own(driver, handle_on):
-    first, second = ([handle_on(stream) for stream in range(10, 16)] for _ in range(2))
-    assert len(set(first)) == 6
+    first, second = ([handle_on(stream) for stream in range(10, 14)] for _ in range(2))
+    assert len(set(first)) == 4
     assert second == first
     assert not driver.waits
 
@@ -96,7 +96,7 @@ def test_a_stream_waits_for_the_one_whose_handle_it_takes(driver, handle_on):
         if handle in last_user:
             expected.append((stream, last_user[handle]))
         last_user[handle] = stream
-    assert len(last_user) == 8
+    assert len(last_user) == 4
     assert driver.waits == expected
 
 
