@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from ..support import targets
-from ..support.calls import Call, directly, outputs
+from ..support.calls import Call, assert_close, directly, outputs
 
 STREAMS = 6
 CASES = [
@@ -30,10 +30,14 @@ def prepared(target, gpu, call, n, count):
     return calls, expected
 
 
-def assert_same(target, results, expected):
+def assert_same(target, results, expected, same_bits=True):
+    """cuBLAS may round differently on a handle that busy streams share, as the library's is."""
     for result, reference in zip(results, expected, strict=True):
         for y, values in zip(outputs(target.get(result)), outputs(reference), strict=True):
-            np.testing.assert_array_equal(y, values)
+            if same_bits and target.has_kernels:
+                np.testing.assert_array_equal(y, values)
+            else:
+                assert_close(y, values, ulps=max(y.shape))
 
 
 def released_together(gpu, streams, functions):
@@ -60,6 +64,13 @@ def test_streams(target, gpu, call, n, count):
         assert_same(target, released_together(gpu, streams, calls), expected)
     if target.has_kernels and call.name != "matmul":
         assert targets.VENDOR_CALL in target.launched
+
+
+@targets.only(["cupy-cuda-kernels"])
+def test_more_streams_than_handles(target, gpu):
+    calls, expected = prepared(target, gpu, Call("qr"), 1024, 50)
+    results = released_together(gpu, [gpu.stream() for _ in calls], calls)
+    assert_same(target, results, expected, same_bits=False)
 
 
 @targets.only(targets.GPU_KERNELS)
@@ -126,3 +137,26 @@ def test_graphs_of_long_sums(target, gpu):
         released_together(gpu, streams, replays)
         for turn in zip(*captured, strict=True):
             assert_same(target, turn, expected)
+
+
+@targets.only(["torch-cuda-kernels"])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64", "complex64"])
+@pytest.mark.parametrize("switch", ["none", "autocast", "tf32"])
+def test_a_captured_product_is_like_torchs(target, gpu, dtype, switch, monkeypatch):
+    import torch
+
+    torch.manual_seed(0)
+    a, b = torch.randn(2, 3, 2, 80, 80, dtype=getattr(torch, dtype), device="cuda")
+    pairs = [(a, b), (a.mH, b[0, 0]), (a[..., ::2], b[:1, :, ::2]), (a, b[0, 0, 0]), (a[0, 0], b)]
+    if switch == "tf32":
+        monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+    with torch.autocast("cuda", enabled=switch == "autocast"):
+        expected = [target.xp.linalg.matmul(*pair) for pair in pairs]
+        replay, results = gpu.capture(lambda: [target.xp.linalg.matmul(*pair) for pair in pairs])
+    replay()
+    for y, reference in zip(results, expected, strict=True):
+        lowered = switch == "tf32" and y.dtype in (torch.float32, torch.complex64)
+        eps = torch.finfo(torch.float16 if lowered else y.dtype).eps
+        torch.testing.assert_close(
+            y, reference, rtol=0, atol=8 * eps * float(reference.abs().max())
+        )

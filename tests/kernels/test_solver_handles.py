@@ -91,12 +91,12 @@ def test_a_finished_stream_passes_its_handle_on(driver, handle_on):
 
 def test_a_stream_waits_for_the_one_whose_handle_it_takes(driver, handle_on):
     last_user, expected = {}, []
-    for stream in range(10, 40):
+    for stream in range(10, 80):
         handle = handle_on(stream)
         if handle in last_user:
             expected.append((stream, last_user[handle]))
         last_user[handle] = stream
-    assert len(last_user) == 4
+    assert len(last_user) == 32
     assert driver.waits == expected
 
 

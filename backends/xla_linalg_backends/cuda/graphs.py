@@ -72,7 +72,8 @@ def relaxed_capture() -> Iterator[None]:
 
 def _forget_destroyed() -> None:
     for number in [number for number, graph in _live.items() if _acquire(graph.lock, 0)]:
-        _free_lock(_live.pop(number).lock)
+        with relaxed_capture():  # Its memory may be freed here.
+            _free_lock(_live.pop(number).lock)
 
 
 def _before_collecting(phase: str, info: dict[str, int]) -> None:

@@ -10,6 +10,7 @@ from ..core.arrays import sum_of_products
 from ..core.backend import Backend
 from ..core.shapes import Problem
 from ..core.types import Array, Layout
+from .captured_product import captured_product
 from .factors import without_overflow
 
 _BATCH_LIMITS = {
@@ -52,6 +53,8 @@ class TorchRoutines:
 
     def matmul(self, a: Array, b: Array) -> Array:
         if a.is_floating_point() or a.is_complex() or a.is_cpu:
+            if a.is_cuda and torch.cuda.is_current_stream_capturing():
+                return captured_product(self._backend, a, b)
             # matmul reaches bmm through several views, which cost more than a launch.
             stacks = a.ndim == 3 == b.ndim and a.size(0) == b.size(0)
             return torch.bmm(a, b) if stacks else torch.matmul(a, b)
