@@ -30,6 +30,15 @@ def hermitian_part(xp: Any, x: Array) -> Array:
     return half + adjoint(xp, half)
 
 
+def mirrored(xp: Any, x: Array) -> Array:
+    """Return the Hermitian matrix that has this lower triangle."""
+    lower, strict = xp.tril(x), xp.tril(x, k=-1)
+    if not is_complex(xp, x):
+        return lower + strict.mT
+    # The imaginary parts on the diagonal go, unless they are not finite.
+    return strict + adjoint(xp, strict) + hermitian_part(xp, lower - strict)
+
+
 def at_least(xp: Any, x: Array, bound: float) -> Array:
     """Raise smaller entries to a bound, and keep NaN. `xp.clip` would sync on CuPy."""
     return x.clip(bound, None) if hasattr(x, "clip") else xp.clip(x, min=bound)

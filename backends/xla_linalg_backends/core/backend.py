@@ -49,6 +49,12 @@ class Routines(Protocol):
     def spectral(self, name: str, x: Array, **options: object) -> Any:
         """Call qr or one of the eigenvalue or singular value routines, by its standard name."""
 
+    def by_numpy(self, name: str, x: Array, **options: object) -> Any:
+        """Call NumPy's routine of that name instead, on the host."""
+
+    def has_double(self, x: Array) -> bool:
+        """Say whether its device computes in double precision."""
+
     def matmul(self, a: Array, b: Array) -> Array: ...
 
     def vecdot(self, a: Array, b: Array) -> Array:

@@ -2,11 +2,13 @@
 
 from functools import partial
 
+from . import graded_eigh
 from .arrays import scaled
 from .backend import Backend
 from .chunking import in_chunks, isolated
 from .dtypes import complex_of, real_of
 from .operation import Output, Primitive
+from .retrying import with_retries
 from .scaling import is_ordinary, range_scale
 from .screening import Read, screened
 from .shapes import MATRIX, SQUARE, Cores
@@ -23,29 +25,35 @@ def declare_scaled(
 ) -> Primitive:
     """Declare a call of the library's routine. Only output `carries_scale` grows with the input."""
 
-    def in_range(backend: Backend, x: Array) -> tuple[list[Array], None]:
-        returned = backend.routines.spectral(name, x, **arguments)
+    def in_range(backend: Backend, x: Array) -> list[Array]:
+        if name == "qr":  # It does not iterate, and does not wait for the device.
+            returned = backend.routines.spectral(name, x, **arguments)
+            returned = returned if len(outputs) > 1 else [returned]
+        else:
+            returned = with_retries(backend, name, x, **arguments)
         dtype = backend.dtype_name(x.dtype)
-        results = [
+        return [
             backend.convert(y, output.dtype(dtype))
-            for y, output in zip(returned if len(outputs) > 1 else [returned], outputs, strict=True)
+            for y, output in zip(returned, outputs, strict=True)
         ]
-        return results, None
 
-    def on_finite(backend: Backend, x: Array) -> Outcome:
+    def on_finite(backend: Backend, x: Array) -> list[Array]:
         xp = backend.xp
         scale = range_scale(backend, xp.tril(x) if read == "lower" else x)
         if scale is None:
             return in_range(backend, x)
-        results, _ = in_range(backend, x * scale[..., None, None])
+        results = in_range(backend, x * scale[..., None, None])
         per_matrix = (..., *[None] * len(outputs[carries_scale].core))
         results[carries_scale] = scaled(xp, results[carries_scale], 1 / scale[per_matrix])
-        return results, None
+        return results
 
     def on_chunk(backend: Backend, x: Array) -> Outcome:
-        if is_ordinary(backend, x, read):
-            return isolated(backend, partial(in_range, backend), x)
-        return screened(backend, partial(isolated, backend, partial(on_finite, backend)), x, read)
+        ordinary = is_ordinary(backend, x, read)
+        solver: graded_eigh.Solver = partial(in_range if ordinary else on_finite, backend)
+        if name in ("eigh", "eigvalsh"):
+            solver = partial(graded_eigh.solve, backend, solver, name == "eigh")
+        routine = partial(isolated, backend, lambda x: (solver(x), None))
+        return routine(x) if ordinary else screened(backend, routine, x, read)
 
     def portable(backend: Backend, x: Array) -> Outcome:
         return in_chunks(backend, name, partial(on_chunk, backend), x)

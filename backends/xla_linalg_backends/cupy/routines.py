@@ -31,6 +31,13 @@ class CupyRoutines:
         with cupyx.errstate(linalg="raise"):
             return getattr(self._backend.xp.linalg, name)(x, **options)
 
+    def by_numpy(self, name: str, x: Array, **options: object) -> Any:
+        result = getattr(np.linalg, name)(x.get(), **options)
+        return [*map(cupy.asarray, result)] if isinstance(result, tuple) else cupy.asarray(result)
+
+    def has_double(self, x: Array) -> bool:
+        return True
+
     def matmul(self, a: Array, b: Array) -> Array:
         if a.dtype.name in INTEGERS:  # CuPy's own broadcasts the whole product in memory.
             return sum_of_products(self._backend.xp, a[..., None, :], b.mT[..., None, :, :])

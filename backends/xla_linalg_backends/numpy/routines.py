@@ -77,6 +77,12 @@ class NumpyRoutines:
     def spectral(self, name: str, x: Array, **options: object) -> Any:
         return getattr(np.linalg, name)(x, **options)
 
+    def by_numpy(self, name: str, x: Array, **options: object) -> Any:
+        return self.spectral(name, x, **options)
+
+    def has_double(self, x: Array) -> bool:
+        return True
+
     def matmul(self, a: Array, b: Array) -> Array:
         return np.matmul(a, b)
 

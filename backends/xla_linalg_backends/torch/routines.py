@@ -42,7 +42,7 @@ class TorchRoutines:
         if name == "qr":
             return without_overflow(routine, partial(np.linalg.qr, **options), x)
         if name in ("eig", "eigvals") and x.is_cpu and not x.is_complex() and _is_graded(x):
-            return _by_numpy(name, x)
+            return self.by_numpy(name, x)
         if x.is_cuda and name in ("eigh", "eigvalsh") and x.shape[-1] <= 512:
             # In single precision cuSOLVER's Jacobi method fails on some matrices of rank one.
             x = x.to(torch.promote_types(x.dtype, torch.float64))
@@ -50,6 +50,17 @@ class TorchRoutines:
             # The default, Jacobi's method, loses orthogonality on large graded matrices.
             return routine(x, driver="gesvd")
         return routine(x)
+
+    def by_numpy(self, name: str, x: Array, **options: object) -> Any:
+        try:
+            result = getattr(np.linalg, name)(x.numpy(force=True), **options)
+        except np.linalg.LinAlgError as error:
+            raise self.convergence_error(*error.args) from error
+        moved = partial(torch.as_tensor, device=x.device)
+        return [*map(moved, result)] if isinstance(result, tuple) else moved(result)
+
+    def has_double(self, x: Array) -> bool:
+        return not x.is_mps
 
     def matmul(self, a: Array, b: Array) -> Array:
         if a.is_floating_point() or a.is_complex() or a.is_cpu:
@@ -69,7 +80,7 @@ class TorchRoutines:
     def lowers_precision(self, x: Array) -> bool:
         library = torch.backends.cuda if x.is_cuda else torch.backends.mkldnn
         lowered = autocasts(x) or library.matmul.fp32_precision not in ("ieee", "none")
-        return lowered and not x.is_mps  # It has no double to compute in instead.
+        return lowered and self.has_double(x)  # to compute in instead
 
     def batch_limit(self, routine: str, x: Array) -> int | None:
         return _BATCH_LIMITS.get(routine) if x.is_cuda else None
@@ -88,11 +99,3 @@ def _is_graded(x: Array) -> bool:
     size = x.abs()
     least = size.amax((-2, -1), keepdim=True) * torch.finfo(x.dtype).eps ** 2
     return bool(((size > 0) & (size < least)).any())
-
-
-def _by_numpy(name: str, x: Array) -> Any:
-    try:
-        result = getattr(np.linalg, name)(x.numpy(force=True))
-    except np.linalg.LinAlgError as error:
-        raise TorchRoutines.convergence_error(*error.args) from error
-    return torch.from_numpy(result) if name == "eigvals" else [*map(torch.from_numpy, result)]

@@ -1,7 +1,8 @@
 // eigh and eigvalsh, a team to a matrix: reflections to a real tridiagonal, then the QR iteration,
-// or bisection if no vectors are wanted.
+// or bisection if no vectors are wanted. A graded matrix takes Jacobi's method.
 #pragma once
 
+#include "../graded/team_solver.hpp"
 #include "../team/bisection.hpp"
 #include "../team/iteration.hpp"
 #include "../team/tridiagonalization.hpp"
@@ -23,18 +24,27 @@ struct TeamEigh {
   static INLINE void run(const Arguments& arguments, Shared& shared, char* room, Index task) {
     const int n = arguments.columns;
     Place place(arguments, shared, room, task);
-    if constexpr (Config::inputs == 2) {  // A block then solves its matrix only if it is marked.
-      if (input_matrix<typename Config::B>(arguments, 1, place.matrix)(0, 0) == 0)
+    if constexpr (Config::inputs == 2) {  // A block then solves only a marked or graded matrix.
+      const bool marked = input_matrix<typename Config::B>(arguments, 1, place.matrix)(0, 0) != 0;
+      if (!marked && !is_graded(place, largest_exponent(place)))
         return place.write_one(arguments.info, 0);
     }
     const View<T> storage = place.new_aligned_matrix(n, n + repitches);
+    const auto normalization = load(place, storage.from(0, repitches));
+    const Real largest = normalization.finite ? 1 / normalization.factor : infinity<Real>();
+    const bool graded = is_graded(place, exponent_bits(largest));
+    if (warp::ballot(!graded)) solve(place, storage, normalization);
+    if (warp::ballot(graded)) solve_graded(Place(arguments, shared, room, task), graded);
+  }
+
+  static INLINE void solve(Place& place, View<T> storage, Normalization<T> normalization) {
+    const int n = storage.rows;
     const View<T> a = storage.from(0, repitches);
     const View<T> q{storage.entries, n, n, 1, repitches ? n | 1 : storage.across};
     const team::Reflections<Place> reflections{place, place.template new_vector<T>(n)};
     T* taus = place.template new_vector<T>(n);
     auto* rows = place.template new_vector<team::Row<Real>>(n + 1);
 
-    const auto normalization = load(place, a);
     team::Tridiagonalization<Place> reduction(place, a, reflections.v);
 #pragma unroll 1
     for (int k = 0; k < n; ++k) {
@@ -64,12 +74,64 @@ struct TeamEigh {
       Threads::sync();
       place.write(0, 1, n, code, [&](int, int k) { return values[k] / normalization.factor; });
     }
-    place.write_one(arguments.info, code);
+    place.write_one(place.arguments.info, code);
+  }
+
+  // The room holds one matrix, so the vectors are turned in their output.
+  static INLINE void solve_graded(Place place, bool graded) {
+    const int n = place.arguments.columns;
+    T* vectors = nullptr;
+    if constexpr (Config::vectors) {
+      vectors = output_matrix<T>(place.arguments.outputs[1], place.matrix, n, n).data;
+    }
+    const GradedTeamSolver<Config, Threads> solver{
+        place.new_aligned_matrix(n, n),
+        {vectors, n, n, 1, n},
+        place.template new_vector<JacobiRotation<T>>(n / 2 + 1),
+        place.template new_vector<Real>(n),
+        place.template new_vector<int>(n)};
+    solver.solve(place.arguments, place.matrix, graded && place.writes);
+  }
+
+  static INLINE GlobalMatrix<typename Config::A> input_of(const Place& place) {
+    return input_matrix<typename Config::A>(place.arguments, 0, place.matrix);
+  }
+
+  // Collective, and ends with a barrier.
+  static INLINE int largest_exponent(const Place& place) {
+    const auto input = input_of(place);
+    int bits = 0;
+    Threads::transfer(
+        place.arguments.rows, place.arguments.columns,
+        [&](int i, int j) { return j <= i ? hermitian_entry(input, i, j) : T{}; },
+        [&](int, int, T x) { bits = max(bits, exponent_bits(x)); });
+    bits = Threads::maximum(bits, place.shared.exponents);
+    Threads::sync();
+    return bits;
+  }
+
+  // Collective. It reads the input, since a small row may underflow in the normalized copy.
+  static INLINE bool is_graded(const Place& place, int largest) {
+    const int n = place.arguments.columns;
+    const auto input = input_of(place);
+    const Grading<T> grading(largest, n);
+    bool graded = false;
+    Threads::each(0, n, [&](int i) {
+      const int diagonal = exponent_bits(real_part(input(i, i)));
+      if (graded || !grading.is_small_diagonal(diagonal)) return;
+      int row = 0;
+#pragma unroll 1
+      for (int j = 0; j < n && grading.is_small_entry(row); ++j) {
+        row = max(row, exponent_bits(hermitian_entry(input, i, j)));
+      }
+      graded = grading.is_small_row(diagonal, row);
+    });
+    return Threads::any(graded);
   }
 
   // Both triangles are kept, so that a thread can sum along a whole row.
   static INLINE Normalization<T> load(const Place& place, View<T> a) {
-    const auto input = input_matrix<typename Config::A>(place.arguments, 0, place.matrix);
+    const auto input = input_of(place);
     return place.load_normalized(
         a,
         [&](int i, int j) {

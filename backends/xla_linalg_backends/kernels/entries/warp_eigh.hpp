@@ -1,8 +1,10 @@
 // eigh and eigvalsh in registers: reflections to a real tridiagonal, then the QR iteration. Every
-// lane of a group runs the same iteration, and turns its own rows of the vectors.
+// lane of a group runs the same iteration, and turns its own rows of the vectors. Graded matrices
+// are then solved again, in shared memory.
 #pragma once
 
 #include "../dealt/output.hpp"
+#include "../graded/team_solver.hpp"
 #include "../serial/tridiagonal_qr.hpp"
 
 namespace xla_linalg {
@@ -18,9 +20,21 @@ struct WarpEigh {
   using Matrix = dealt::Matrix<T, n, n, Team>;
   using Column = dealt::Column<T, n, Team>;
 
+  // Four groups join for a graded matrix, so that their part of the tile holds its workspace.
+  using WideTeam = team::Team<4 * Config::lanes, false>;
+
+  struct Workspace {
+    static constexpr int pitch = n > 2 ? n | 1 : n;
+    T a[n * pitch], vectors[Config::vectors ? n * pitch : 1];
+    JacobiRotation<T> rotations[n / 2 + 1];
+    Real keys[n];
+    int order[n];
+  };
+
   union Shared {
     Tile<T, n, n, Share> matrix;
     Tile<Real, 1, n, Share> values;
+    Workspace workspaces[WideTeam::Warp::per_warp];
   };
 
   static INLINE void run(const Arguments& arguments, Shared& tiles, Index warp_index) {
@@ -28,11 +42,24 @@ struct WarpEigh {
     tiles.matrix.template start_load<typename Config::A>(arguments, 0, share);
     warp::finish_copies();
     Matrix a, vectors;
-    a.fill([&](int i, int j) {
-      const T x = tiles.matrix(Share::slot(0), max(i, j), min(i, j));
-      return i == j ? as_diagonal_entry(x) : conjugate_if(i < j, x);
+    const auto lower = [&](int i, int j) { return tiles.matrix(Share::slot(0), i, j); };
+    a.fill([&](int i, int j) { return hermitian_entry(lower, i, j); });
+
+    int row_bits[Matrix::held] = {}, bits = 0;
+    a.slots_from(0, [&](int r) {
+      dealt::from<n>(0, [&](int j) { row_bits[r] = max(row_bits[r], exponent_bits(a.at[r][j])); });
+      bits = max(bits, row_bits[r]);
     });
-    const auto normalization = a.normalize();
+    bits = Team::maximum(bits);
+    const Grading<T> grading(bits, n);
+    bool graded = false;
+    a.slots_from(0, [&](int r) {
+      const int i = min(Team::dealt(r), n - 1);
+      graded |= grading.is_small_row(exponent_bits(real_part(lower(i, i))), row_bits[r]);
+    });
+    const unsigned marks = warp::ballot(!Team::all(!graded) && share.has(0) && Team::rank() == 0);
+    const auto normalization = Normalization<T>::for_exponent(bits);
+    a.each([&](int, int, T& x) { x = normalization.applied_to(x); });
 
     Real d[n], e[n] = {};
     vectors.set_identity();
@@ -50,6 +77,28 @@ struct WarpEigh {
     if constexpr (Config::vectors) {
       dealt::store(tiles.matrix, arguments.outputs[1], share, code,
                    [&](auto put) { vectors.each(put); });
+    }
+    if constexpr (n > 1) solve_graded(arguments, tiles, share.first, marks);
+  }
+
+  // `marks` has a bit for the first lane of each group whose matrix is graded.
+  static INLINE void solve_graded(const Arguments& arguments, Shared& tiles, Index first,
+                                  unsigned marks) {
+    using Wide = typename WideTeam::Warp;
+#pragma unroll 1
+    while (marks != 0) {
+      unsigned own = 0;
+#pragma unroll 1
+      for (int team = 0; team < Wide::per_warp; ++team, marks &= marks - 1) {
+        if (team == Wide::index()) own = marks;
+      }
+      Workspace& work = tiles.workspaces[Wide::index()];
+      const GradedTeamSolver<Config, WideTeam> solver{{work.a, n, n, 1, work.pitch},
+                                                      {work.vectors, n, n, 1, work.pitch},
+                                                      work.rotations,
+                                                      work.keys,
+                                                      work.order};
+      solver.solve(arguments, first + (own ? lowest_one(own) / Config::lanes : 0), own != 0);
     }
   }
 

@@ -7,10 +7,10 @@ namespace xla_linalg::team {
 
 // A team of 32 lanes takes in all the warps of its block. Narrower teams share a block of one warp,
 // so they must make their collective calls together.
-template <int Lanes>
+template <int Lanes, bool IsBlock = Lanes == 32>
 struct Team {
   using Warp = Group<Lanes>;  // the team's part of a warp
-  static constexpr bool is_block = Lanes == 32;
+  static constexpr bool is_block = IsBlock;
 
   // What the warps of a block tell each other. A barrier must come between two uses of one.
   template <class Real>
@@ -23,6 +23,8 @@ struct Team {
   static INLINE int rank() { return is_block ? block::thread() : Warp::rank(); }
   static INLINE bool has_several_warps() { return is_block && block::warps() > 1; }
   static INLINE void sync() { is_block ? block::sync() : warp::sync(); }
+
+  static INLINE bool any(bool vote) { return is_block ? block::any(vote) : !Warp::all(!vote); }
 
   static INLINE int maximum(int value, block::Maximum& posted) {
     return has_several_warps() ? posted.of(value) : Warp::maximum(value);
@@ -40,11 +42,29 @@ struct Team {
     return value;
   }
 
+  // Of all the teams that make their calls together.
+  static INLINE bool any_thread(bool vote) {
+    return is_block ? block::any(vote) : warp::ballot(vote) != 0;
+  }
+
   // Visits this thread's share of the indices from `begin` to `end`.
   template <class Visit>
   static INLINE void each(int begin, int end, Visit visit) {
 #pragma unroll 1
     for (int i = begin + rank(); i < end; i += size()) visit(i);
+  }
+
+  // The same for a matrix, with neighbouring threads down a column.
+  template <class Visit>
+  static INLINE void each_entry(int rows, int columns, Visit visit) {
+    if (rows == 0) return;
+    const int down = size() % rows, across = size() / rows;
+#pragma unroll 1
+    for (int i = rank() % rows, j = rank() / rows; j < columns;) {
+      visit(i, j);
+      i += down, j += across;
+      if (i >= rows) i -= rows, ++j;
+    }
   }
 
   template <class Load, class Store>

@@ -1,0 +1,63 @@
+// Whether the rows of a Hermitian matrix differ in scale, as those of a covariance in mixed units
+// do. Reflections mix such rows, and so lose the small eigenvalues. core/grading.py has the same
+// rules for whole arrays.
+#pragma once
+
+#include "../division.hpp"
+
+namespace xla_linalg {
+
+// Row i of D A D has d[i]^2 on its diagonal, and at most d[i] max(d) beside it. A matrix is graded
+// if some row is about 2 max(n, 16) times smaller than the largest, by both signs. The diagonal
+// alone would mark many an indefinite matrix. Every argument is from `exponent_bits`.
+template <class T>
+class Grading {
+  using Int = IntOf<T>;
+  using Real = RealOf<T>;
+
+ public:
+  INLINE Grading(Int largest, int n) {
+    const int binades = 5 + (n > 16) + (n > 32) + (n > 64) + (n > 128) + (n > 256);
+    const BoolOf<T> finite = largest != exponent_bits(infinity<Real>());
+    diagonal_bound_ = choose(finite, largest - (binades << Format<Real>::shift), Int(-1));
+    row_bound_ = largest - ((binades + 1) / 2 << Format<Real>::shift);
+  }
+
+  INLINE BoolOf<T> is_small_diagonal(Int entry) const { return entry <= diagonal_bound_; }
+  INLINE BoolOf<T> is_small_entry(Int entry) const { return entry <= row_bound_; }
+
+  // A row of zeros has no digits to lose.
+  INLINE BoolOf<T> is_small_row(Int diagonal, Int row) const {
+    return is_small_diagonal(diagonal) && is_small_entry(row) && row > 0;
+  }
+
+ private:
+  Int diagonal_bound_, row_bound_;
+};
+
+// Unlike the modulus, it cannot overflow.
+template <class T>
+INLINE RealOf<T> largest_part(T x) {
+  if constexpr (is_complex<T>) {
+    return max(fabs(x.re), fabs(x.im));
+  } else {
+    return fabs(x);
+  }
+}
+
+// Estimates d[i]^2 from the largest entries of its row and of the matrix. For a definite matrix
+// it is the diagonal entry.
+template <class Real>
+INLINE Real row_scale(Real diagonal, Real row, Real largest) {
+  const Real share = row * Scaling<Real>(exponent_bits(largest)).factor;
+  return max(fabs(diagonal), row * (share * Real(0.25)));
+}
+
+// An entry of the Hermitian matrix whose lower triangle is given.
+template <class Lower>
+INLINE auto hermitian_entry(const Lower& lower, int i, int j) {
+  const auto x = lower(max(i, j), min(i, j));
+  return i == j ? as_diagonal_entry(x) : conjugate_if(i < j, x);
+}
+
+}  // namespace xla_linalg

@@ -1,0 +1,101 @@
+// One thread's eigh or eigvalsh of the graded matrices of a pack.
+#pragma once
+
+#include "../serial/band.hpp"
+#include "../serial/normalization.hpp"
+#include "jacobi.hpp"
+
+namespace xla_linalg {
+
+// What Jacobi's method asks of a team.
+struct OneThread {
+  static INLINE void sync() {}
+  static INLINE bool any_thread(bool vote) { return vote; }
+
+  template <class Visit>
+  static INLINE void each(int begin, int end, Visit visit) {
+    for (int i = begin; i < end; ++i) visit(i);
+  }
+
+  template <class Visit>
+  static INLINE void each_entry(int rows, int columns, Visit visit) {
+    for (int j = 0; j < columns; ++j) {
+      for (int i = 0; i < rows; ++i) visit(i, j);
+    }
+  }
+};
+
+// From the lower triangle.
+template <class T>
+INLINE BoolOf<T> is_graded(View<T> lower) {
+  const int n = lower.rows;
+  IntOf<T> largest = 0, least_diagonal = exponent_bits(infinity<RealOf<T>>());
+  for (int j = 0; j < n; ++j) {
+    const IntOf<T> diagonal = exponent_bits(as_diagonal_entry(lower(j, j)));
+    least_diagonal = min(least_diagonal, diagonal), largest = max(largest, diagonal);
+    for (int i = j + 1; i < n; ++i) largest = max(largest, exponent_bits(lower(i, j)));
+  }
+  const Grading<T> grading(largest, n);
+  BoolOf<T> graded = false;
+  if (!any(grading.is_small_diagonal(least_diagonal))) return graded;
+  for (int i = 0; i < n; ++i) {
+    IntOf<T> row = 0;
+    for (int j = 0; j < n; ++j) row = max(row, exponent_bits(hermitian_entry(lower, i, j)));
+    graded = graded || grading.is_small_row(exponent_bits(real_part(lower(i, i))), row);
+  }
+  return graded;
+}
+
+// Gives each row's `row_scale`, and returns the largest entry.
+template <class Real, class Entry>
+INLINE Real find_row_scales(Entry entry, Real* scales, int n) {
+  Real largest = 0;
+  for (int i = 0; i < n; ++i) {
+    scales[i] = 0;
+    for (int j = 0; j < n; ++j) scales[i] = max(scales[i], largest_part(entry(i, j)));
+    largest = max(largest, scales[i]);
+  }
+  for (int i = 0; i < n; ++i) scales[i] = row_scale(real_part(entry(i, i)), scales[i], largest);
+  return largest;
+}
+
+template <class T>
+INLINE void exchange_columns_if(BoolOf<T> condition, View<T> x, int p, int q) {
+  if (!any(condition)) return;
+  for (int i = 0; i < x.rows; ++i) swap_if(condition, x(i, p), x(i, q));
+}
+
+template <class T>
+struct GradedSerialSolver {
+  using Real = RealOf<T>;
+
+  View<T> a;                     // n x n
+  View<T> vectors;               // n x n, or 0 x n if none are wanted
+  JacobiRotation<T>* rotations;  // n / 2 + 1
+  Real* values;                  // n, which end in rising order
+
+  // Returns the failure code. A matrix that is not wanted becomes zero, and so costs no sweeps.
+  INLINE IntOf<T> solve(View<T> lower, BoolOf<T> wanted) const {
+    const int n = a.columns;
+    a.each([&](int i, int j) { a(i, j) = choose(wanted, hermitian_entry(lower, i, j), T{}); });
+    const Real largest = find_row_scales(a, values, n);
+    const Real factor = Jacobi<T, OneThread>::factor_for(largest);
+    a.each([&](int i, int j) { a(i, j) = scale(a(i, j), factor); });
+    set_identity(vectors);
+    const Band<Real> keys{values, nullptr, n};
+    keys.template sort<false>([&](int p, int q, BoolOf<T> where) {
+      for (const View<T>& x : {a, a.transposed(), vectors}) exchange_columns_if(where, x, p, q);
+    });
+
+    const auto converged = Jacobi<T, OneThread>{a, vectors, rotations}.run(largest * factor);
+    for (int k = 0; k < n; ++k) values[k] = real_part(a(k, k));
+    keys.template sort<true>(
+        [&](int p, int q, BoolOf<T> where) { exchange_columns_if(where, vectors, p, q); });
+    // Adding zero clears the sign of a zero, which a neighbour's rotation can change.
+    for (int k = 0; k < n; ++k) values[k] = values[k] / factor + 0;
+    vectors.each([&](int i, int j) { vectors(i, j) = add(vectors(i, j), T{}); });
+    return Normalization<T>{true, factor}.code(converged, n);
+  }
+};
+
+}  // namespace xla_linalg
