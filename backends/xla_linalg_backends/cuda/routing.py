@@ -11,7 +11,14 @@ from ..core.dtypes import INTEGERS, ITEM_BYTES, Domain
 from ..core.operation import Composed, Primitive
 from ..core.shapes import Problem
 from ..core.types import Array, Layout, Options, Outcome, Route, Runner
-from . import block_tuning, eig_tuning, exponential_tuning, spectral_tuning, warp_tuning
+from . import (
+    block_tuning,
+    eig_tuning,
+    exponential_tuning,
+    pencil_tuning,
+    spectral_tuning,
+    warp_tuning,
+)
 from .kernel import Kernel
 from .launch_plan import Launcher, plan_launch, runner
 from .vendor import staging
@@ -83,6 +90,8 @@ class CudaKernels:
             return eig_tuning.select(call, self.launcher.shared_bytes, self.launcher.processors)
         if call.routine in exponential_tuning.ROUTINES:
             return exponential_tuning.select(call, self.launcher.shared_bytes)
+        if call.routine in pencil_tuning.ROUTINES:
+            return pencil_tuning.select(call, self.launcher.shared_bytes)
         return warp_tuning.select(call) if call.dtype in ITEM_BYTES else None
 
     def _spectrum(

@@ -2,38 +2,21 @@
 
 import math
 import operator
-from collections.abc import Sequence
 
 from ..core.arrays import adjoint, hermitian_part
 from ..core.composites.polar import real_part_or_nan
 from ..core.exponential import scaled_exponential
 from ..core.scalar_functions import raised, scalar_function
 from ..core.types import Array
-from . import triangles
+from .hermitian import eigh
 from .library import Library
 
 
 def of_hermitian(library: Library, x: Array, kind: str, p: float, floor: float | None) -> Array:
     xp, function = library.xp, scalar_function(kind, p)
-    values, vectors = library.linalg("eigh")(x)
+    values, vectors = eigh(library, x)
     mapped = function.value(xp, function.admitted(xp, raised(xp, values, floor)))
     return hermitian_part(xp, vectors * mapped[..., None, :] @ adjoint(xp, vectors))
-
-
-def generalized(standard: str, library: Library, a: Array, b: Array) -> tuple[Array, ...]:
-    xp = library.xp
-
-    def routine(b: Array) -> Sequence[Array]:
-        lower = library.linalg("cholesky")(b)
-
-        def divided(x: Array, conjugated: bool = False) -> Array:
-            return triangles.solve(library, lower, x, False, False, conjugated)
-
-        returned = library.linalg(standard)(divided(adjoint(xp, divided(a))))
-        return [returned[0], divided(returned[1], True)] if standard == "eigh" else [returned]
-
-    a, b = xp.broadcast_arrays(a, triangles.hermitian(library, b))
-    return tuple(library.screened(routine, b, b.ndim - 2))
 
 
 def polar(library: Library, x: Array) -> tuple[Array, Array]:

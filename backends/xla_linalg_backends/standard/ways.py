@@ -23,7 +23,7 @@ from ..core.operation import AT_TOP_LEVEL, Operation
 from ..core.spectral import EIG, EIGH, EIGVALS, EIGVALSH, FULL_SVD, REDUCED_SVD, SVDVALS
 from ..core.triangular import CHOLESKY_SOLVE, SOLVE_TRIANGULAR
 from ..core.types import Array
-from . import composed, functions, triangles
+from . import composed, functions, hermitian, triangles
 from .library import Library
 
 
@@ -56,8 +56,8 @@ WAYS: dict[Operation, Way] = {
     FULL_SVD: Way(_own("svd", full_matrices=True)),
     REDUCED_SVD: Way(_own("svd", full_matrices=False)),
     CHOLESKY: Way(_own("cholesky", "upper"), triangles.hermitian),
-    EIGH: Way(_own("eigh"), triangles.hermitian),
-    EIGVALSH: Way(_own("eigvalsh"), triangles.hermitian),
+    EIGH: Way(hermitian.eigh, triangles.hermitian),
+    EIGVALSH: Way(hermitian.eigvalsh, triangles.hermitian),
     TENSORDOT: Way(_own("tensordot", "axes")),
     VECDOT: Way(_own("vecdot", "axis")),
     CROSS: Way(_own("cross", "axis")),
@@ -76,8 +76,8 @@ WAYS: dict[Operation, Way] = {
     SOLVE_TRIANGULAR: Way(triangles.solve, triangles.triangle),
     CHOLESKY_SOLVE: Way(triangles.cholesky_solve, triangles.triangle),
     CHOLESKY_INVERSE: Way(triangles.cholesky_inverse, triangles.triangle),
-    EIGH_GENERALIZED: Way(partial(functions.generalized, "eigh"), triangles.hermitian),
-    EIGVALSH_GENERALIZED: Way(partial(functions.generalized, "eigvalsh"), triangles.hermitian),
+    EIGH_GENERALIZED: Way(partial(hermitian.generalized, True), triangles.hermitian),
+    EIGVALSH_GENERALIZED: Way(partial(hermitian.generalized, False), triangles.hermitian),
     POLAR: Way(functions.polar),
     NEAREST_ROTATION: Way(functions.nearest_rotation),
     **dict.fromkeys(

@@ -40,7 +40,8 @@ class Eigh : public Kernel<T> {
   Ints solve() { return HermitianEigen<T>{a_, scratch_, band_, rotations_, vectors_}.solve(); }
 
   ROUTINE Ints solve_some_graded(Mask graded) {
-    const GradedSerialSolver<T> solver{graded_a_, graded_vectors_, graded_rotations_.entries, graded_values_.entries};
+    const GradedSerialSolver<T> solver{graded_a_, graded_vectors_, graded_rotations_.entries,
+                                       graded_values_.entries};
     const Ints own_codes = solver.solve(a_, graded);
     const Ints codes = any(!graded) ? solve() : own_codes;
     for (int k = 0; k < n_; ++k) band_(k, 0) = choose(graded, graded_values_(k, 0), band_(k, 0));

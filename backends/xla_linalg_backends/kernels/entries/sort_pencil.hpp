@@ -1,0 +1,51 @@
+// Copies a pencil from its lower triangles to whole matrices, a team to a pencil. If it is graded,
+// its rows and columns are sorted: see core/pencil_sorting.py. The last output gets their places.
+#pragma once
+
+#include "../graded/team_sorting.hpp"
+#include "../team/place.hpp"
+
+namespace xla_linalg {
+
+template <class Config>
+struct SortPencil {
+  using T = typename Config::T;
+  using Real = RealOf<T>;
+  using Place = team::Place<Config>;
+  using Threads = typename Place::Threads;
+  using Arguments = SpectralArguments<Config>;
+  using Shared = typename Place::Shared;
+
+  static INLINE void run(const Arguments& arguments, Shared& shared, char* room, Index task) {
+    const int n = arguments.columns;
+    Place place(arguments, shared, room, task);
+    const auto a = input_matrix<typename Config::A>(arguments, 0, place.matrix);
+    const auto b = input_matrix<typename Config::B>(arguments, 1, place.matrix);
+    Real* units = place.template new_vector<Real>(n);
+    Real* keys = place.template new_vector<Real>(n);
+    int* order = place.template new_vector<int>(n);
+
+    Threads::each(0, n, [&](int i) { units[i] = 1 / sqrt(real_part(b(i, i))); });
+    Threads::sync();
+    // NaN counts as inf, so that such a pencil is not graded.
+    const auto size = [&](int i, int j) {
+      const Real x = largest_part(hermitian_entry(a, i, j)) * units[i] * units[j];
+      return x < infinity<Real>() ? x : infinity<Real>();
+    };
+    const Grading<T> grading(exponent_bits(find_row_scales<Threads>(size, keys, n)), n);
+    bool graded = false;
+    Threads::each(0, n,
+                  [&](int i) { graded |= grading.is_small_diagonal(exponent_bits(keys[i])); });
+    graded = Threads::any(graded);
+    Threads::each(0, n, [&](int i) { keys[i] = graded ? keys[i] : 0; });
+    Threads::sync();
+    sort_indices<Threads>(keys, order, n);
+
+    place.write(0, n, n, 0, [&](int i, int j) { return hermitian_entry(a, order[i], order[j]); });
+    place.write(1, n, n, 0, [&](int i, int j) { return hermitian_entry(b, order[i], order[j]); });
+    const auto places = output_matrix<int>(arguments.outputs[2], place.matrix, 1, n);
+    if (place.writes) Threads::each(0, n, [&](int k) { places(0, order[k]) = k; });
+  }
+};
+
+}  // namespace xla_linalg
