@@ -12,7 +12,7 @@ from .arrays import adjoint, mirrored
 from .backend import Backend
 from .cholesky import CHOLESKY
 from .dtypes import DOUBLE_OF_SINGLE
-from .grading import is_graded, order_for_reflections, permuted, restored_rows, tolerated_ratio
+from .grading import is_graded, order_for_reflections, permuted, ratio_for_care, restored_rows
 from .jacobi import jacobi
 from .retrying import with_retries
 from .scaling import range_scale
@@ -27,7 +27,7 @@ _GAIN_OF_DOUBLE = 2.0**24  # It leaves five bits to spare.
 def solve(backend: Backend, plain: Solver, with_vectors: bool, x: Array) -> Sequence[Array]:
     """Take finite matrices, of which `plain` serves those that are not graded."""
     xp, n = backend.xp, x.shape[-1]
-    ratio = tolerated_ratio(n)
+    ratio = ratio_for_care(xp, x)
     if _has_even_diagonals(x, ratio):
         return plain(x)
     careful = partial(_carefully, backend, with_vectors)

@@ -16,6 +16,12 @@ def tolerated_ratio(n: int) -> float:
     return 2.0 * min(max(n, 16), 512)
 
 
+def ratio_for_care(xp: Any, x: Array) -> float:
+    """Care is slow for a large matrix with no wider type, so half its digits must be at stake."""
+    n = x.shape[-1]
+    return 2.0**26 if n > 64 and xp.finfo(x.dtype).bits == 64 else tolerated_ratio(n)
+
+
 def row_scales(xp: Any, sizes: Array) -> Array:
     """Estimate d^2 for a matrix D A D. For a definite one it is the diagonal."""
     rows = xp.max(sizes, axis=-1)

@@ -32,7 +32,8 @@ struct SortPencil {
       const Real x = largest_part(hermitian_entry(a, i, j)) * units[i] * units[j];
       return x < infinity<Real>() ? x : infinity<Real>();
     };
-    const Grading<T> grading(exponent_bits(find_row_scales<Threads>(size, keys, n)), n);
+    const Real largest = find_row_scales<Threads>(size, keys, n);
+    const Grading<T> grading(exponent_bits(largest), tolerated_binades(n));
     bool graded = false;
     Threads::each(0, n,
                   [&](int i) { graded |= grading.is_small_diagonal(exponent_bits(keys[i])); });

@@ -26,15 +26,19 @@ struct TeamEigh {
     Place place(arguments, shared, room, task);
     if constexpr (Config::inputs == 2) {  // A block then solves only a marked or graded matrix.
       const bool marked = input_matrix<typename Config::B>(arguments, 1, place.matrix)(0, 0) != 0;
-      if (!marked && !is_graded(place, largest_exponent(place)))
+      if (!marked && !is_graded(place, {largest_exponent(place), tolerated_binades(n)})) {
         return place.write_one(arguments.info, 0);
+      }
     }
     const View<T> storage = place.new_aligned_matrix(n, n + repitches);
     const auto normalization = load(place, storage.from(0, repitches));
     const Real largest = normalization.finite ? 1 / normalization.factor : infinity<Real>();
-    const bool graded = is_graded(place, exponent_bits(largest));
-    if (warp::ballot(!graded)) solve(place, storage, normalization);
-    if (warp::ballot(graded)) solve_graded(Place(arguments, shared, room, task), graded);
+    const bool graded = is_graded(place, {exponent_bits(largest), binades_for_jacobi<T>(n)});
+    // The teams of a warp keep each other company on both ways.
+    if (Threads::is_block ? !graded : warp::ballot(!graded)) solve(place, storage, normalization);
+    if (Threads::is_block ? graded : warp::ballot(graded)) {
+      solve_graded(Place(arguments, shared, room, task), graded);
+    }
   }
 
   static INLINE void solve(Place& place, View<T> storage, Normalization<T> normalization) {
@@ -111,10 +115,9 @@ struct TeamEigh {
   }
 
   // Collective. It reads the input, since a small row may underflow in the normalized copy.
-  static INLINE bool is_graded(const Place& place, int largest) {
+  static INLINE bool is_graded(const Place& place, Grading<T> grading) {
     const int n = place.arguments.columns;
     const auto input = input_of(place);
-    const Grading<T> grading(largest, n);
     bool graded = false;
     Threads::each(0, n, [&](int i) {
       const int diagonal = exponent_bits(real_part(input(i, i)));

@@ -51,7 +51,7 @@ struct WarpEigh {
       bits = max(bits, row_bits[r]);
     });
     bits = Team::maximum(bits);
-    const Grading<T> grading(bits, n);
+    const Grading<T> grading(bits, binades_for_jacobi<T>(n));
     bool graded = false;
     a.slots_from(0, [&](int r) {
       const int i = min(Team::dealt(r), n - 1);

@@ -7,17 +7,28 @@
 
 namespace xla_linalg {
 
+// Scales that differ by a factor under 2 max(n, 16) cost about a digit. This is its logarithm.
+INLINE int tolerated_binades(int n) {
+  return 5 + (n > 16) + (n > 32) + (n > 64) + (n > 128) + (n > 256);
+}
+
+// Jacobi's method is slow for a large matrix, which takes it only if half of its digits are at
+// stake. Short of that, our reflections keep as many as LAPACK's do.
+template <class T>
+INLINE int binades_for_jacobi(int n) {
+  return n <= 64 ? tolerated_binades(n) : is_single<T> ? 12 : 26;
+}
+
 // Row i of D A D has d[i]^2 on its diagonal, and at most d[i] max(d) beside it. A matrix is graded
-// if some row is about 2 max(n, 16) times smaller than the largest, by both signs. The diagonal
-// alone would mark many an indefinite matrix. Every argument is from `exponent_bits`.
+// if some row's d[i]^2 is so many binades below the largest entry, by both signs. The diagonal
+// alone would mark many an indefinite matrix. Entries are given by their `exponent_bits`.
 template <class T>
 class Grading {
   using Int = IntOf<T>;
   using Real = RealOf<T>;
 
  public:
-  INLINE Grading(Int largest, int n) {
-    const int binades = 5 + (n > 16) + (n > 32) + (n > 64) + (n > 128) + (n > 256);
+  INLINE Grading(Int largest, int binades) {
     const BoolOf<T> finite = largest != exponent_bits(infinity<Real>());
     diagonal_bound_ = choose(finite, largest - (binades << Format<Real>::shift), Int(-1));
     row_bound_ = largest - ((binades + 1) / 2 << Format<Real>::shift);

@@ -35,7 +35,7 @@ INLINE BoolOf<T> is_graded(View<T> lower) {
     least_diagonal = min(least_diagonal, diagonal), largest = max(largest, diagonal);
     for (int i = j + 1; i < n; ++i) largest = max(largest, exponent_bits(lower(i, j)));
   }
-  const Grading<T> grading(largest, n);
+  const Grading<T> grading(largest, binades_for_jacobi<T>(n));
   BoolOf<T> graded = false;
   if (!any(grading.is_small_diagonal(least_diagonal))) return graded;
   for (int i = 0; i < n; ++i) {
