@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from xla_linalg import errstate, linalg
+from xla_linalg_backends.core.pencil_sorting import SORT_PENCIL, TAKE_ROWS
 from xla_linalg_backends.core.pivot_ratio import PIVOT_RATIO
 from xla_linalg_backends.torch import BACKEND
 
@@ -61,6 +62,10 @@ class KernelCall(NamedTuple):
         arrays[0][1] = np.nan
         if self.name == "cholesky":
             arrays[0] += 3 * n * np.eye(n)
+        if self.name in ("eigh", "eigvalsh") and n <= 128:  # Every third takes Jacobi's method.
+            arrays[0][2::3] *= np.outer(*[np.geomspace(1e-4, 1e4, n)] * 2)
+        if self.name == "sort_pencil":
+            arrays[1] += 9 * np.eye(n)
         if self.name == "lu_solve":
             arrays[1] = np.full((count, n), n, "int32")
         return [VIEWS[self.view](torch.from_numpy(x).to(device)) for x in arrays]
@@ -68,6 +73,9 @@ class KernelCall(NamedTuple):
     def run(self, target, arrays):
         if self.name == "pivot_ratio":  # Only `accelerate` calls it.
             return BACKEND.run(PIVOT_RATIO, *arrays)[0]
+        if self.name == "sort_pencil":  # Generalized eigenproblems begin and end with these.
+            *pencil, places = BACKEND.run(SORT_PENCIL, *arrays)[0]
+            return [*pencil, *BACKEND.run(TAKE_ROWS, arrays[0], places)[0]]
         if self.name == "inverse_gradient":
             x = arrays[0].resolve_conj().clone(memory_format=torch.contiguous_format)
             inverse, _, log = linalg.inv_slogdet(x.requires_grad_())
@@ -150,6 +158,7 @@ SPREAD = [
     *in_each_dtype("eigh", lambda n: [(n, n)], (9, 2, 3, 1)),
     *in_each_dtype("eigvalsh", lambda n: [(n, n)], (200, 33, 100, 120)),
     KernelCall("eigh", "float32", [(100, 100)]),
+    *in_each_dtype("sort_pencil", lambda n: [(n, n)] * 2, (3, 9, 40, 4)),
     *in_each_dtype("pinv", lambda n: [(n, 2)], (3, 1, 2, 2)),
     *in_each_dtype("svdvals", lambda n: [(n, 20)], (512, 3, 100, 40)),
     KernelCall("lstsq", "float32", [(32, 8), (32, 1)]),

@@ -54,6 +54,12 @@ SELECTION = {
     "test_accuracy_spectral.py::test_eigh_and_eigvalsh": [
         f"{HOST}-float32-{n}-{n}" for n in (9, 33)
     ],
+    "digits/test_hermitian.py::test_each_value_of_a_definite_pencil_is_right": [
+        f"{HOST}-float32-9"
+    ],
+    "digits/test_hermitian.py::test_the_values_of_a_larger_one_are_positive": [
+        f"{HOST}-float32-33"
+    ],
     "test_accuracy_spectral.py::test_svd": [f"{HOST}-float32-2-3"],
     "test_spectral_routes.py::test_lstsq_in_one_launch_agrees_with_its_parts": [
         f"{case}-{HOST}" for case in ("5-20-3-team", "13-3-2-warp")
