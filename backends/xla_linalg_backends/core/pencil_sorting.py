@@ -14,7 +14,6 @@ from .types import Array, Outcome
 
 PENCIL = Cores(("nn", "nn"), names=("a", "b"))
 _ROWS_AND_PLACES = Cores(("nn", "n"))
-_EVEN_SUMS = 5.0  # The sums go as the roots of the diagonal entries.
 
 
 def _whole(backend: Backend, x: Array) -> Array:
@@ -23,48 +22,21 @@ def _whole(backend: Backend, x: Array) -> Array:
     return whole if distinct is x else backend.xp.broadcast_to(whole, x.shape)
 
 
-def _may_be_graded(backend: Backend, a: Array, b: Array) -> Array:
-    """A quick test, by the sums of the rows. Overflow and NaN make it true."""
-    xp = backend.xp
-    units = xp.real(xp.linalg.diagonal(b)) ** -0.5
-    sums = backend.routines.vecdot(xp.abs(a), units[..., None, :]) * units
-    # NumPy is slow to reduce a short last axis.
-    sums = backend.finish(xp.moveaxis(sums, -1, 0))
-    return ~(xp.min(sums, axis=0) * _EVEN_SUMS > xp.max(sums, axis=0))
-
-
-def _sorted(backend: Backend, a: Array, b: Array) -> list[Array]:
-    xp = backend.xp
-    order = order_for_pencil(xp, a, b)
-    places = xp.astype(xp.argsort(order, axis=-1), xp.int32)
-    return [permuted(xp, a, order), permuted(xp, mirrored(xp, b), order), places]
-
-
 def _sort(backend: Backend, a: Array, b: Array) -> Outcome:
     xp, a = backend.xp, _whole(backend, a)
     if 0 in a.shape or 0 in b.shape:
         return (a, b), None
-    if not backend.can_read(a):
-        return _sorted(backend, *xp.broadcast_arrays(a, b)), None
-    chosen = _may_be_graded(backend, a, b)
-    if not xp.any(chosen):
+    order = order_for_pencil(xp, a, b)
+    if backend.can_read(a) and xp.all(order[..., 1:] > order[..., :-1]):
         return (a, b), None
-    a, b = xp.broadcast_arrays(a, b)
-    steps = xp.arange(a.shape[-1], dtype=xp.int32, device=a.device)
-    outputs = [xp.asarray(x, copy=True) for x in (a, b, xp.broadcast_to(steps, a.shape[:-1]))]
-    for y, part in zip(outputs, _sorted(backend, a[chosen], b[chosen]), strict=True):
-        y[chosen] = part
-    return outputs, None
+    whole = xp.broadcast_arrays(a, _whole(backend, b))
+    places = xp.astype(xp.argsort(order, axis=-1), xp.int32)
+    return (*(permuted(xp, x, order) for x in whole), places), None
 
 
 def _take_rows(backend: Backend, x: Array, places: Array) -> Outcome:
     xp = backend.xp
-    if not backend.can_read(x):
-        return (taken_rows(xp, x, xp.astype(places, xp.int64)),), None
-    moved = xp.any(places[..., 1:] < places[..., :-1], axis=-1)
-    y = xp.asarray(x, copy=True)
-    y[moved] = taken_rows(xp, x[moved], xp.astype(places[moved], xp.int64))
-    return (y,), None
+    return (taken_rows(xp, x, xp.astype(places, xp.int64)),), None
 
 
 # Gives all of A, the lower triangle of B, and the place to which each row went. It may leave out

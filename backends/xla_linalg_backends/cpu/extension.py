@@ -25,7 +25,7 @@ def is_built() -> bool:
 def entry(instruction_set: str, dtype: str) -> Callable[..., int]:
     """Return `DEFINE_ENTRY` of driver.hpp. ctypes releases the GIL while it runs."""
     function = _library(instruction_set)[f"run_{dtype}"]
-    function.argtypes = [ctypes.c_char_p, ctypes.c_int, *[ctypes.c_void_p] * 5]
+    function.argtypes = [ctypes.c_char_p, ctypes.c_int, *[ctypes.c_void_p] * 6]
     return function
 
 

@@ -14,7 +14,7 @@ from ..core.shapes import Problem
 from ..core.types import Array, Layout, Outcome, Runner
 
 _SOME_FAILED, _OUT_OF_MEMORY = 1, 2  # `Status` of driver.hpp
-_MOST_ARRAYS = 4  # inputs and outputs together
+_MOST_ARRAYS = 5  # inputs and outputs together
 _PIVOT_BYTES = 4
 LEAST_PANEL = 16
 

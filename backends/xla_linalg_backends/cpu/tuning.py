@@ -43,6 +43,8 @@ _FAMILIES = (
     # On an EPYC without AVX-512, so AVX2's limits stand in. A 64 keeps half a tile from losing.
     Family(("eig",), 10.0, (96, 96, 96, 96), (96, 96, 96, 96), (96, 64, 96, 64)),
     Family(("eigvals",), 5.0, (96, 96, 96, 96), (96, 96, 96, 96), (96, 96, 96, 96)),
+    # They take the place of some dozens of array operations.
+    Family(("sort_pencil", "take_rows"), 0.3, (96,) * 4, (96,) * 4, (96,) * 4),
     # These limits, from the orders 2, 4, 5, 6, 8 and 12, bound the cube root of m k n.
     Family(("matmul",), 1.0, (8, 5, 8, 6), (8, 6, 8, 5), (8, 5, 8, 5)),
 )

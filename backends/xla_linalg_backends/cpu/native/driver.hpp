@@ -71,10 +71,10 @@ class Driver {
 
 // `arrays` has the inputs, then the outputs.
 template <class T>
-Status run(const Job& job, int threads, int* codes, void* const (&arrays)[4]) try {
+Status run(const Job& job, int threads, int* codes, void* const (&arrays)[5]) try {
   Task task{job, codes};
   std::copy_n(arrays, job.inputs, task.inputs);
-  std::copy(arrays + job.inputs, std::end(arrays), task.outputs);
+  std::copy_n(arrays + job.inputs, std::min<Index>(3, 5 - job.inputs), task.outputs);
   for (int i = 0; i < 3; ++i) prefer_huge_pages(task.outputs[i], job.output_bytes[i]);
   return Driver<T>(task, threads).run(threads);
 } catch (const std::bad_alloc&) {
@@ -83,9 +83,10 @@ Status run(const Job& job, int threads, int* codes, void* const (&arrays)[4]) tr
 
 }  // namespace xla_linalg
 
-#define DEFINE_ENTRY(name, T)                                                                    \
-  extern "C" __attribute__((visibility("default"))) int name(                                    \
-      const xla_linalg::Job* job, int threads, int* codes, void* a, void* b, void* c, void* d) { \
-    using namespace xla_linalg;                                                                  \
-    return run<T>(*job, threads, codes, {a, b, c, d});                                           \
+#define DEFINE_ENTRY(name, T)                                                                      \
+  extern "C" __attribute__((visibility("default"))) int name(const xla_linalg::Job* job,           \
+                                                             int threads, int* codes, void* a,     \
+                                                             void* b, void* c, void* d, void* e) { \
+    using namespace xla_linalg;                                                                    \
+    return run<T>(*job, threads, codes, {a, b, c, d, e});                                          \
   }

@@ -8,6 +8,7 @@
 #include "entries/eigh.hpp"
 #include "entries/lu.hpp"
 #include "entries/matmul.hpp"
+#include "entries/pencil.hpp"
 #include "entries/pinv.hpp"
 #include "entries/qr.hpp"
 #include "entries/solves.hpp"
@@ -46,6 +47,8 @@ Kernel<T>* new_kernel(const Task& task) {
   if (routine == "ormqr") return new Ormqr<T>(task);
   if (routine == "eig" || routine == "eigvals") return new Eig<T>(task, routine == "eig");
   if (routine == "eigh" || routine == "eigvalsh") return new Eigh<T>(task, routine == "eigh");
+  if (routine == "sort_pencil") return new SortPencil<T>(task);
+  if (routine == "take_rows") return new TakeRows<T>(task);
   if (routine == "svd" || routine == "svdvals") return new Svd<T>(task, routine == "svd");
   if (routine == "pinv") return new Pinv<T>(task);
   if (routine == "matmul") return new Matmul<T>(task);

@@ -27,10 +27,8 @@ struct SortPencil {
 
     Threads::each(0, n, [&](int i) { units[i] = 1 / sqrt(real_part(b(i, i))); });
     Threads::sync();
-    // NaN counts as inf, so that such a pencil is not graded.
     const auto size = [&](int i, int j) {
-      const Real x = largest_part(hermitian_entry(a, i, j)) * units[i] * units[j];
-      return x < infinity<Real>() ? x : infinity<Real>();
+      return size_in_units(hermitian_entry(a, i, j), units[i], units[j]);
     };
     const Real largest = find_row_scales<Threads>(size, keys, n);
     const Grading<T> grading(exponent_bits(largest), tolerated_binades(n));

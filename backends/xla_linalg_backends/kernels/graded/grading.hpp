@@ -64,6 +64,14 @@ INLINE Real row_scale(Real diagonal, Real row, Real largest) {
   return max(fabs(diagonal), row * (share * Real(0.25)));
 }
 
+// Of an entry of a pencil's A, given 1 / sqrt(B[i, i]) for its row and column. NaN counts as inf,
+// so that such a pencil is not graded.
+template <class T>
+INLINE RealOf<T> size_in_units(T entry, RealOf<T> of_row, RealOf<T> of_column) {
+  const RealOf<T> size = largest_part(entry) * of_row * of_column, most = infinity<RealOf<T>>();
+  return choose(size < most, size, most);
+}
+
 // An entry of the Hermitian matrix whose lower triangle is given.
 template <class Lower>
 INLINE auto hermitian_entry(const Lower& lower, int i, int j) {

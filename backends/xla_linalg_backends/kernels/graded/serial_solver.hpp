@@ -39,9 +39,12 @@ INLINE BoolOf<T> is_graded(View<T> lower) {
   BoolOf<T> graded = false;
   if (!any(grading.is_small_diagonal(least_diagonal))) return graded;
   for (int i = 0; i < n; ++i) {
-    IntOf<T> row = 0;
-    for (int j = 0; j < n; ++j) row = max(row, exponent_bits(hermitian_entry(lower, i, j)));
-    graded = graded || grading.is_small_row(exponent_bits(real_part(lower(i, i))), row);
+    const IntOf<T> diagonal = exponent_bits(real_part(lower(i, i)));
+    if (!any(grading.is_small_diagonal(diagonal))) continue;
+    IntOf<T> row = diagonal;
+    for (int j = 0; j < i; ++j) row = max(row, exponent_bits(lower(i, j)));
+    for (int j = i + 1; j < n; ++j) row = max(row, exponent_bits(lower(j, i)));
+    graded = graded || grading.is_small_row(diagonal, row);
   }
   return graded;
 }
@@ -66,6 +69,12 @@ INLINE void exchange_columns_if(BoolOf<T> condition, View<T> x, int p, int q) {
 }
 
 template <class T>
+INLINE void exchange_rows_and_columns_if(BoolOf<T> condition, View<T> x, int p, int q) {
+  exchange_columns_if(condition, x, p, q);
+  exchange_columns_if(condition, x.transposed(), p, q);
+}
+
+template <class T>
 struct GradedSerialSolver {
   using Real = RealOf<T>;
 
@@ -84,7 +93,8 @@ struct GradedSerialSolver {
     set_identity(vectors);
     const Band<Real> keys{values, nullptr, n};
     keys.template sort<false>([&](int p, int q, BoolOf<T> where) {
-      for (const View<T>& x : {a, a.transposed(), vectors}) exchange_columns_if(where, x, p, q);
+      exchange_rows_and_columns_if(where, a, p, q);
+      exchange_columns_if(where, vectors, p, q);
     });
 
     const auto converged = Jacobi<T, OneThread>{a, vectors, rotations}.run(largest * factor);
