@@ -33,7 +33,9 @@ struct TeamEigh {
     const View<T> storage = place.new_aligned_matrix(n, n + repitches);
     const auto normalization = load(place, storage.from(0, repitches));
     const Real largest = normalization.finite ? 1 / normalization.factor : infinity<Real>();
-    const bool graded = is_graded(place, {exponent_bits(largest), binades_for_jacobi<T>(n)});
+    const int binades = binades_for_jacobi<T>(n, has_both_signs(storage.from(0, repitches)));
+    const bool graded = is_graded(place, {exponent_bits(largest), binades});
+    Threads::sync();
     // The teams of a warp keep each other company on both ways.
     if (Threads::is_block ? !graded : warp::ballot(!graded)) solve(place, storage, normalization);
     if (Threads::is_block ? graded : warp::ballot(graded)) {
@@ -112,6 +114,13 @@ struct TeamEigh {
     bits = Threads::maximum(bits, place.shared.exponents);
     Threads::sync();
     return bits;
+  }
+
+  // Collective.
+  static INLINE bool has_both_signs(View<T> a) {
+    bool differs = false;
+    Threads::each(1, a.rows, [&](int i) { differs |= differ_in_sign(a(i, i), a(0, 0)); });
+    return Threads::any(differs);
   }
 
   // Collective. It reads the input, since a small row may underflow in the normalized copy.

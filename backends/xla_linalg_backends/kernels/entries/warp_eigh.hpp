@@ -46,17 +46,21 @@ struct WarpEigh {
     a.fill([&](int i, int j) { return hermitian_entry(lower, i, j); });
 
     int row_bits[Matrix::held] = {}, bits = 0;
+    bool one_sign = true;
+    const auto diagonal = [&](int r) {
+      const int i = min(Team::dealt(r), n - 1);
+      return real_part(lower(i, i));
+    };
     a.slots_from(0, [&](int r) {
       dealt::from<n>(0, [&](int j) { row_bits[r] = max(row_bits[r], exponent_bits(a.at[r][j])); });
       bits = max(bits, row_bits[r]);
+      one_sign &= !differ_in_sign(diagonal(r), real_part(lower(0, 0)));
     });
     bits = Team::maximum(bits);
-    const Grading<T> grading(bits, binades_for_jacobi<T>(n));
+    const Grading<T> grading(bits, binades_for_jacobi<T>(n, !Team::all(one_sign)));
     bool graded = false;
-    a.slots_from(0, [&](int r) {
-      const int i = min(Team::dealt(r), n - 1);
-      graded |= grading.is_small_row(exponent_bits(real_part(lower(i, i))), row_bits[r]);
-    });
+    a.slots_from(
+        0, [&](int r) { graded |= grading.is_small_row(exponent_bits(diagonal(r)), row_bits[r]); });
     const unsigned marks = warp::ballot(!Team::all(!graded) && share.has(0) && Team::rank() == 0);
     const auto normalization = Normalization<T>::for_exponent(bits);
     a.each([&](int, int, T& x) { x = normalization.applied_to(x); });

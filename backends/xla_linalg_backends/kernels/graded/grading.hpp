@@ -1,6 +1,6 @@
 // Whether the rows of a Hermitian matrix differ in scale, as those of a covariance in mixed units
-// do. Reflections mix such rows, and so lose the small eigenvalues. core/grading.py has the same
-// rules for whole arrays.
+// do. Reflections mix such rows, and so lose the small eigenvalues. core/grading.py has much the
+// same rules for whole arrays.
 #pragma once
 
 #include "../division.hpp"
@@ -12,11 +12,19 @@ INLINE int tolerated_binades(int n) {
   return 5 + (n > 16) + (n > 32) + (n > 64) + (n > 128) + (n > 256);
 }
 
-// Jacobi's method is slow for a large matrix, which takes it only if half of its digits are at
-// stake. Short of that, our reflections keep as many as LAPACK's do.
+// Short of this, our reflections keep as many digits as LAPACK's do. Jacobi's method is slow for a
+// large matrix, which takes it only if half of its digits are at stake. With `both_signs` on its
+// diagonal a matrix is indefinite, and a hundredth of random ones have a somewhat small row.
 template <class T>
-INLINE int binades_for_jacobi(int n) {
-  return n <= 64 ? tolerated_binades(n) : is_single<T> ? 12 : 26;
+INLINE IntOf<T> binades_for_jacobi(int n, BoolOf<T> both_signs) {
+  if (n > 64) return is_single<T> ? 12 : 26;
+  return choose(both_signs, IntOf<T>(12), IntOf<T>(tolerated_binades(n)));
+}
+
+template <class T>
+INLINE BoolOf<T> differ_in_sign(T x, T y) {
+  const BoolOf<T> first = real_part(x) < 0, second = real_part(y) < 0;
+  return (first && !second) || (second && !first);
 }
 
 // Row i of D A D has d[i]^2 on its diagonal, and at most d[i] max(d) beside it. A matrix is graded
@@ -28,10 +36,10 @@ class Grading {
   using Real = RealOf<T>;
 
  public:
-  INLINE Grading(Int largest, int binades) {
+  INLINE Grading(Int largest, Int binades) {
     const BoolOf<T> finite = largest != exponent_bits(infinity<Real>());
     diagonal_bound_ = choose(finite, largest - (binades << Format<Real>::shift), Int(-1));
-    row_bound_ = largest - ((binades + 1) / 2 << Format<Real>::shift);
+    row_bound_ = largest - ((binades + 1) >> 1 << Format<Real>::shift);
   }
 
   INLINE BoolOf<T> is_small_diagonal(Int entry) const { return entry <= diagonal_bound_; }

@@ -30,12 +30,14 @@ template <class T>
 INLINE BoolOf<T> is_graded(View<T> lower) {
   const int n = lower.rows;
   IntOf<T> largest = 0, least_diagonal = exponent_bits(infinity<RealOf<T>>());
+  BoolOf<T> both_signs = false;
   for (int j = 0; j < n; ++j) {
+    both_signs = both_signs || differ_in_sign(lower(j, j), lower(0, 0));
     const IntOf<T> diagonal = exponent_bits(as_diagonal_entry(lower(j, j)));
     least_diagonal = min(least_diagonal, diagonal), largest = max(largest, diagonal);
     for (int i = j + 1; i < n; ++i) largest = max(largest, exponent_bits(lower(i, j)));
   }
-  const Grading<T> grading(largest, binades_for_jacobi<T>(n));
+  const Grading<T> grading(largest, binades_for_jacobi<T>(n, both_signs));
   BoolOf<T> graded = false;
   if (!any(grading.is_small_diagonal(least_diagonal))) return graded;
   for (int i = 0; i < n; ++i) {
