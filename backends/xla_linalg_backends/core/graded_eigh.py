@@ -28,20 +28,20 @@ def solve(backend: Backend, plain: Solver, with_vectors: bool, x: Array) -> Sequ
     """Take finite matrices, of which `plain` serves those that are not graded."""
     xp, n = backend.xp, x.shape[-1]
     ratio = ratio_for_care(xp, x)
-    if _has_even_diagonals(x, ratio):
+    if _has_even_diagonals(x, ratio) or not (graded := is_graded(xp, x, ratio)).any():
         return plain(x)
     careful = partial(_carefully, backend, with_vectors)
     dtype = backend.dtype_name(x.dtype)
 
     def in_double(x: Array) -> Sequence[Array]:
         wide = backend.convert(x, DOUBLE_OF_SINGLE[dtype])
-        graded = is_graded(xp, xp.abs(wide), ratio * _GAIN_OF_DOUBLE)
-        values, *vectors = _by_parts(backend, graded, careful, plain, wide)
+        still = is_graded(xp, wide, ratio * _GAIN_OF_DOUBLE)
+        values, *vectors = _by_parts(backend, still, careful, plain, wide)
         return [xp.astype(values, xp.float32), *(backend.convert(y, dtype) for y in vectors)]
 
     widens = dtype in DOUBLE_OF_SINGLE and backend.routines.has_double(x)
     stack = mirrored(xp, xp.reshape(x, (-1, n, n)))
-    graded = is_graded(xp, xp.abs(stack * 0.5), ratio)  # A complex modulus could overflow.
+    graded = xp.reshape(graded, (-1,))
     results = _by_parts(backend, graded, in_double if widens else careful, plain, stack)
     return [xp.reshape(y, (*x.shape[:-2], *y.shape[1:])) for y in results]
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from array_api_compat import device
 
+from .arrays import largest_part
 from .types import Array
 
 
@@ -30,8 +31,10 @@ def row_scales(xp: Any, sizes: Array) -> Array:
     return xp.maximum(xp.linalg.diagonal(sizes), rows * shares * 0.5)
 
 
-def is_graded(xp: Any, sizes: Array, ratio: float) -> Array:
-    rows = xp.max(sizes, axis=-1)
+def is_graded(xp: Any, x: Array, ratio: float) -> Array:
+    """It reads the lower triangle."""
+    sizes = xp.tril(largest_part(xp, x))
+    rows = xp.maximum(xp.max(sizes, axis=-1), xp.max(sizes, axis=-2))
     largest = xp.max(rows, axis=-1, keepdims=True)
     small = (xp.linalg.diagonal(sizes) < largest / ratio) & (rows < largest / ratio**0.5)
     return xp.any(small & (rows > 0), axis=-1)

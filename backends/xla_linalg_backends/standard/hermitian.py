@@ -45,6 +45,5 @@ def _order(library: Library, x: Array) -> Array:
     steps = xp.broadcast_to(xp.arange(n, device=device(x)), x.shape[:-1])
     if n == 0:
         return steps
-    sizes = xp.abs(x)
-    graded = grading.is_graded(xp, sizes, grading.tolerated_ratio(n))
-    return xp.where(graded[..., None], grading.order_for_reflections(xp, sizes), steps)
+    graded = grading.is_graded(xp, x, grading.tolerated_ratio(n))
+    return xp.where(graded[..., None], grading.order_for_reflections(xp, xp.abs(x)), steps)

@@ -32,9 +32,12 @@ def _generalized(standard: Primitive, backend: Backend, a: Array, b: Array) -> O
     def divided(x: Array, options: Options = _WITH_L) -> Array:
         return backend.run(SOLVE_TRIANGULAR, lower, x, options=options)[0][0]
 
+    del b  # Like `a`, it may be a copy as large as the batch.
     # A failed factor is NaN, and so then is all that follows.
-    reduced = divided(adjoint(xp, divided(a)))
-    (values, *vectors), codes = backend.run(standard, reduced)
+    a = divided(a)
+    a = divided(adjoint(xp, a))
+    (values, *vectors), codes = backend.run(standard, a)
+    del a
 
     def all_codes() -> Array | None:
         if of_b is None or codes is None:
