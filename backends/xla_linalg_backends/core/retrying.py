@@ -46,7 +46,9 @@ def _other_ways(
     backend: Backend, name: str, widens: bool, options: dict[str, object]
 ) -> Iterator[Callable[[Array], Any]]:
     xp = backend.xp
-    by_numpy = partial(backend.routines.by_numpy, name, **options)
+
+    def by_numpy(x: Array) -> Any:
+        return backend.routines.by_numpy(name, x, **options)
 
     def reversed_by_numpy(x: Array) -> list[Array]:
         x = adjoint(xp, x) if name in ("eigh", "eigvalsh") else x  # The same triangle is read.
