@@ -1,82 +1,95 @@
-"""The matrix exponential: Taylor's polynomial of A / 2^s, squared s times.
+"""The matrix exponential, where no one kernel computes it."""
 
-Each matrix has its own s. kernels/exponential.hpp explains the choice, and has the same constants.
-"""
-
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
-from .arrays import at_least, identity_like, largest_part
+from .arrays import identity_like
 from .backend import Backend
 from .chunking import in_chunks
 from .errors import not_finite
 from .matmul import EXACT_MATMUL, exact_product
 from .operation import Composed, Output, Part, Primitive
+from .scaling_and_squaring import MOST_PLAIN_SQUARINGS, ScalingAndSquaring, Stage
 from .shapes import SQUARE, Cores
 from .types import Array, Options, Outcome, Shape
-
-Product = Callable[[Array, Array], Array]
-
-_DEGREE = {32: 12, 64: 18}  # by the bits of a real number
-_MOST_SPARED = {32: 20, 64: 280}
 
 # On a GPU so many squarings are whole products, of which each matrix keeps those that it needs.
 # Any further ones fall to a kernel that gives a matrix only one block.
 _SQUARINGS_BY_PRODUCTS = 12
 
 
-def scaled_exponential(
-    xp: Any, product: Product, frobenius: Callable[[Array], Array], x: Array, identity: Array
-) -> tuple[Array, Array]:
-    """Return exp(x / 2^s) and s, from the standard's functions. NaN or inf makes both all NaN."""
-    limits = xp.finfo(x.dtype)
-    largest = xp.max(largest_part(xp, x), axis=(-2, -1))
-    # The quarter keeps 2^-first in the normal range.
-    first = xp.floor(xp.log2(at_least(xp, largest * 0.25, 1.0)))
-    x = x * (2.0**-first)[..., None, None]
-    square = product(x, x)
-    cube = product(square, x)
-    growth = xp.maximum(frobenius(square) ** (1 / 2), frobenius(cube) ** (1 / 3))
-    more = xp.ceil(xp.log2(at_least(xp, growth, 2.0 ** -_MOST_SPARED[limits.bits])))
-    squarings = at_least(xp, first + more, 0.0)
-    rescale = (2.0 ** (first - squarings))[..., None, None]
-    # One array at a time, which bounds the scratch memory.
-    x = x * rescale
-    square = square * rescale**2
-    cube = cube * rescale**3
-    degree = _DEGREE[limits.bits]
-    total = cube * (1 / math.factorial(degree))
-    for k in reversed(range(degree)):
-        total = total + (identity, x, square)[k % 3] * (1 / math.factorial(k))
-        if k and k % 3 == 0:
-            total = product(total, cube)
-    return total, squarings
+def _steps(backend: Backend, x: Array) -> ScalingAndSquaring:
+    xp, product = backend.xp, partial(exact_product, backend)
+    return ScalingAndSquaring(
+        xp, product, backend.frobenius, identity_like(xp, x), backend.can_read(x)
+    )
 
 
-def _square_repeatedly(backend: Backend, x: Array, counts: Array) -> Outcome:
+def _keep_square(
+    backend: Backend, y: Array, square: Array, diagonals: Array, counts: Array
+) -> Outcome:
+    steps, stage = _steps(backend, y), Stage(y, diagonals)
+    return steps.either(counts[..., None] > 0, steps.squared(stage, square), stage), None
+
+
+def _square_repeatedly(backend: Backend, y: Array, diagonals: Array, counts: Array) -> Outcome:
     """This reads the counts, and so waits for a GPU."""
     xp, counts = backend.xp, counts[..., 0]
+    careful = counts > MOST_PLAIN_SQUARINGS
+    if not xp.any(careful):
+        return (_square_plainly(backend, y, counts),), None
+    result = _square_plainly(backend, y, xp.where(careful, 0, counts))
+    result[careful] = _square_carefully(
+        backend, Stage(y[careful], diagonals[careful]), counts[careful]
+    )
+    return (result,), None
+
+
+def _square_plainly(backend: Backend, y: Array, counts: Array) -> Array:
+    xp = backend.xp
     common, most = max(0, int(xp.min(counts))), int(xp.max(counts))
     for _ in range(common):
-        x = exact_product(backend, x, x)
+        y = exact_product(backend, y, y)
     if not common:
-        x = xp.asarray(x, copy=True)
+        y = xp.asarray(y, copy=True)
     for step in range(common, most):
         unfinished = counts > step
-        chosen = x[unfinished]
-        x[unfinished] = exact_product(backend, chosen, chosen)
-    return (x,), None
+        chosen = y[unfinished]
+        y[unfinished] = exact_product(backend, chosen, chosen)
+    return y
 
 
-# Its second operand holds one count for each matrix.
+def _square_carefully(backend: Backend, stage: Stage, counts: Array) -> Array:
+    """It may overwrite the stage."""
+    xp, steps = backend.xp, _steps(backend, stage.matrix)
+    common, most = int(xp.min(counts)), int(xp.max(counts))
+    for _ in range(common):
+        stage = steps.squared(stage, steps.product(stage.matrix, stage.matrix))
+    y, diagonals = stage
+    for step in range(common, most):
+        unfinished = counts > step
+        chosen = Stage(y[unfinished], diagonals[unfinished])
+        square = steps.product(chosen.matrix, chosen.matrix)
+        y[unfinished], diagonals[unfinished] = steps.squared(chosen, square)
+    return y
+
+
+# Both take a `Stage`, and last one count for each matrix: the squarings that it still needs.
+KEEP_SQUARE = Primitive(
+    "keep_square",
+    Cores(("nn", "nn", "dn", "t")),
+    _keep_square,
+    can_fail=False,
+    promoted_operands=3,
+    unpromoted="pivots",
+    routine="keep_square",
+    outputs=(Output("nn"), Output("dn")),
+)
 SQUARINGS = Primitive(
     "squarings",
-    Cores(("nn", "t")),
+    Cores(("nn", "dn", "t")),
     _square_repeatedly,
     can_fail=False,
-    promoted_operands=1,
     unpromoted="pivots",
     routine="squarings",
     outputs=(Output("nn"),),
@@ -84,15 +97,16 @@ SQUARINGS = Primitive(
 
 
 def _of_chunk(backend: Backend, x: Array) -> Outcome:
-    xp, product = backend.xp, partial(exact_product, backend)
-    y, squarings = scaled_exponential(xp, product, backend.frobenius, x, identity_like(xp, x))
+    xp = backend.xp
+    (y, diagonals), squarings = _steps(backend, x).start(x)
     failed = xp.isnan(squarings)
     counts = xp.astype(xp.where(failed, 0, squarings), xp.int32)[..., None]
     if not backend.can_read(x):
         for step in range(_SQUARINGS_BY_PRODUCTS):
-            y = xp.where(counts[..., None] > step, product(y, y), y)
+            square = exact_product(backend, y, y)
+            (y, diagonals), _ = backend.run(KEEP_SQUARE, y, square, diagonals, counts - step)
         counts = counts - _SQUARINGS_BY_PRODUCTS
-    outputs, _ = backend.run(SQUARINGS, y, counts)
+    outputs, _ = backend.run(SQUARINGS, y, diagonals, counts)
     return outputs, xp.astype(failed, xp.int32) * not_finite(x.shape[-1])
 
 
@@ -102,7 +116,8 @@ def _matrix_exp(backend: Backend, x: Array) -> Outcome:
 
 def _parts(shapes: Sequence[Shape], options: Options) -> list[Part]:
     (shape,) = shapes
-    return [Part(EXACT_MATMUL, [shape, shape]), Part(SQUARINGS, [shape, (*shape[:-2], 1)])]
+    diagonals, counts = (*shape[:-2], 2, shape[-1]), (*shape[:-2], 1)
+    return [Part(EXACT_MATMUL, [shape, shape]), Part(SQUARINGS, [shape, diagonals, counts])]
 
 
 MATRIX_EXP = Primitive(

@@ -1,11 +1,8 @@
 """Functions of a matrix, polar factors and generalized eigenproblems, from the standard's."""
 
-import math
-import operator
 
 from ..core.arrays import adjoint, hermitian_part
 from ..core.composites.polar import real_part_or_nan
-from ..core.exponential import scaled_exponential
 from ..core.scalar_functions import raised, scalar_function
 from ..core.types import Array
 from .hermitian import eigh
@@ -32,17 +29,3 @@ def nearest_rotation(library: Library, x: Array) -> Array:
         return u
     sign = xp.round(library.linalg("det")(u @ vh))[..., None, None]
     return xp.concat([u[..., :-1], u[..., -1:] * sign], axis=-1) @ vh
-
-
-def matrix_exp(library: Library, x: Array) -> Array:
-    """No value may be read, so all square as often as a matrix with a certain digit could need."""
-    xp = library.xp
-    if x.shape[-1] == 0:
-        return x
-    frobenius, identity = library.linalg("matrix_norm"), library.identity_like(x)
-    y, squarings = scaled_exponential(xp, operator.matmul, frobenius, x, identity)
-    most, squarings = round(-math.log2(xp.finfo(x.dtype).eps)), squarings[..., None, None]
-    for step in range(most):
-        unfinished = xp.where(squarings > step, y, 0)  # An overflow would spoil the gradient.
-        y = xp.where(squarings > step, unfinished @ unfinished, y)
-    return y * xp.where(squarings > most, math.nan, xp.ones_like(squarings))

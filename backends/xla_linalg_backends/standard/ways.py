@@ -23,7 +23,7 @@ from ..core.operation import AT_TOP_LEVEL, Operation
 from ..core.spectral import EIG, EIGH, EIGVALS, EIGVALSH, FULL_SVD, REDUCED_SVD, SVDVALS
 from ..core.triangular import CHOLESKY_SOLVE, SOLVE_TRIANGULAR
 from ..core.types import Array
-from . import composed, functions, hermitian, triangles
+from . import composed, exponential, functions, hermitian, triangles
 from .library import Library
 
 
@@ -84,5 +84,5 @@ WAYS: dict[Operation, Way] = {
         HERMITIAN_FUNCTIONS,
         Way(functions.of_hermitian, lambda library, x, *options: triangles.hermitian(library, x)),
     ),
-    MATRIX_EXP: Way(functions.matrix_exp),
+    MATRIX_EXP: Way(exponential.matrix_exp),
 }

@@ -10,9 +10,11 @@ def _along(on: Algebra, a: Array, direction: Array) -> Array:
     xp, n = on.xp, a.shape[-1]
     if n == 0:
         return direction.clone()
-    # The block is linear in E, so a large E need not cost squarings, and with them digits.
+    # The block is linear in E, so a large E need not cost squarings, nor a small one underflow.
     # `floor` makes the size a constant: the older vmap cannot detach.
-    size = direction.abs().amax((-2, -1), True).floor().clamp(1)
+    limits = xp.finfo(direction.dtype)
+    largest = direction.abs().amax((-2, -1), True).clamp(limits.tiny, limits.max / 4)
+    size = largest.log2().floor().exp2()
     top, bottom = xp.cat([a, direction / size], -1), xp.cat([xp.zeros_like(a), a], -1)
     (whole,) = on.run(MATRIX_EXP, xp.cat([top, bottom], -2))
     return whole.narrow(-2, 0, n).narrow(-1, n, n) * size

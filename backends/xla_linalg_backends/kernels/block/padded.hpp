@@ -28,14 +28,20 @@ struct Padded {
   }
   INLINE T& operator()(int i, int j) const { return piece(i, j).at[unsigned(j) % width]; }
 
-  // Sets each entry to `entry(i, j)`, and ends with a barrier.
-  template <class Entry>
-  INLINE void assign(Entry entry) const {
+  // One thread visits each entry.
+  template <class Visit>
+  INLINE void each(Visit visit) const {
 #pragma unroll 1
     for (int i = warp_index(); i < order; i += warps()) {
 #pragma unroll 1
-      for (int j = warp::lane(); j < order; j += 32) (*this)(i, j) = entry(i, j);
+      for (int j = warp::lane(); j < order; j += 32) visit(i, j);
     }
+  }
+
+  // Sets each entry to `entry(i, j)`, and ends with a barrier.
+  template <class Entry>
+  INLINE void assign(Entry entry) const {
+    each([&](int i, int j) { (*this)(i, j) = entry(i, j); });
     sync();
   }
 

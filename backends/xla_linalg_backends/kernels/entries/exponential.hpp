@@ -1,7 +1,8 @@
 // matrix_exp, for matrices whose rows fit a lane's registers four times over.
 #pragma once
 
-#include "../exponential.hpp"
+#include "../exponential/diagonal.hpp"
+#include "../exponential/scaling.hpp"
 #include "../tile.hpp"
 
 namespace xla_linalg {
@@ -34,6 +35,18 @@ struct Exponential {
 
     INLINE void scale_by(Real factor) {
       each([&](int r, int j) { at[r][j] = scale(at[r][j], factor); });
+    }
+
+    INLINE T diagonal(int r) const {
+      T entry = at[r][0];
+#pragma unroll
+      for (int j = 1; j < n; ++j) entry = choose(row(r) == j, at[r][j], entry);
+      return entry;
+    }
+
+    INLINE void set_diagonal(int r, T entry) {
+#pragma unroll
+      for (int j = 0; j < n; ++j) at[r][j] = choose(row(r) == j, entry, at[r][j]);
     }
 
     INLINE int largest_bits() const {
@@ -82,8 +95,16 @@ struct Exponential {
 #pragma unroll
     for (int r = 0; r < held; ++r) tile.read_row(Share::slot(0), Rows::row(r), x.at[r]);
     Halvings<T> halvings(x.largest_bits());
+    const auto published = [&](int i, int j) { return tile(Share::slot(0), i, j); };
+    halvings.limit(Team::maximum(halvings.wants_balancing() ? balanced_bits(published) : 0));
     Rows sum = polynomial(x, halvings, tile);
     share.write_info(arguments.info, 0, halvings.finite ? 0 : n + 1);
+    Diagonal<T> diagonals[held];
+#pragma unroll
+    for (int r = 0; r < held; ++r) {
+      diagonals[r] = {scale(x.diagonal(r), halvings.factor), sum.diagonal(r)};
+      sum.set_diagonal(r, add(diagonals[r].excess, T{1}));
+    }
 
     const int squarings = share.has(0) ? halvings.count : 0;
     const int most = warp::maximum<32>(squarings);
@@ -91,18 +112,45 @@ struct Exponential {
 #pragma unroll 1
     for (int step = 0; step < most; ++step) {
       if (step < squarings) sum = sum.times(tile);
+      if (step < squarings && squarings > most_plain_squarings) {
+#pragma unroll
+        for (int r = 0; r < held; ++r) {
+          const T cycles = cycles_through(n, Rows::row(r), published);
+          sum.set_diagonal(r, diagonals[r].advance(sum.diagonal(r), cycles));
+        }
+      }
       sum.publish(tile);
     }
     tile.store(arguments.outputs[0], share);
   }
 
+  // As far as this lane's rows go. There is no room to keep the scales.
+  template <class Matrix>
+  static INLINE int balanced_bits(const Matrix& a) {
+    const auto scales = [&](int k) { return Balancing<T>::scale_of(n, k, a); };
+    int bits = 0;
+#pragma unroll 1
+    for (int r = 0; r < held; ++r) {
+      bits = max(bits, Balancing<T>::row_bits(n, Rows::row(r), a, scales));
+    }
+    return bits;
+  }
+
+  // Returns T - I, and leaves x as the first scaling made it.
   static INLINE Rows polynomial(Rows& x, Halvings<T>& halvings, Shared& tile) {
     x.scale_by(halvings.factor);
     x.publish(tile);
     Rows square = x.times(tile);
     Team::sync();  // Or the compiler would keep the whole tile in registers for the next product.
     Rows sum = square.times(tile);
-    halvings.refine(square.norm_bits(), sum.norm_bits());
+    bool long_paths = false;
+    if constexpr (n > 3) {
+      Rows::each([&](int r, int j) {
+        long_paths |= is_long_path(x.at[r][j], square.at[r][j], sum.at[r][j]);
+      });
+      long_paths = !Team::all(!long_paths);
+    }
+    halvings.refine(square.norm_bits(), sum.norm_bits(), long_paths);
     const Real factor = halvings.factor;
     sum.scale_by(factor * factor * factor);
     sum.publish(tile);

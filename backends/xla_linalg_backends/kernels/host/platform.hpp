@@ -16,6 +16,12 @@ inline float sqrt(float x) { return __builtin_sqrtf(x); }
 inline double sqrt(double x) { return __builtin_sqrt(x); }
 inline float log(float x) { return __builtin_logf(x); }
 inline double log(double x) { return __builtin_log(x); }
+inline float exp(float x) { return __builtin_expf(x); }
+inline double exp(double x) { return __builtin_exp(x); }
+inline float sin(float x) { return __builtin_sinf(x); }
+inline double sin(double x) { return __builtin_sin(x); }
+inline float cos(float x) { return __builtin_cosf(x); }
+inline double cos(double x) { return __builtin_cos(x); }
 inline float ldexp(float x, int exponent) { return __builtin_ldexpf(x, exponent); }
 inline double ldexp(double x, int exponent) { return __builtin_ldexp(x, exponent); }
 inline float copysign(float x, float sign) { return __builtin_copysignf(x, sign); }
