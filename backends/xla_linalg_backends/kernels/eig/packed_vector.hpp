@@ -10,6 +10,7 @@ namespace xla_linalg::eig {
 // and its imaginary part in the one before. The first is not stored.
 template <class T>
 struct PackedVector {
+  using Real = RealOf<T>;
   using Value = ComplexOf<T>;
 
   View<T> columns;
@@ -32,7 +33,7 @@ struct PackedVector {
 
   INLINE void set(int i, Value x) const {
     if constexpr (is_complex<T>) {
-      columns(i, j) = x;
+      store_if(stored, columns(i, j), x);
     } else {
       store_if(stored, columns(i, j), x.re);
       if (j > 0) store_if(paired, columns(i, j - 1), x.im);
@@ -45,6 +46,41 @@ struct PackedVector {
       if (any(!stored)) return choose(stored, (*this)[i], Value{columns(i, j + 1), -columns(i, j)});
     }
     return (*this)[i];
+  }
+
+  // The same vector, which counts as not stored where the condition is false.
+  INLINE PackedVector masked(BoolOf<T> condition) const {
+    PackedVector v = *this;
+    v.stored = stored && condition;
+    v.paired = paired && condition;
+    return v;
+  }
+
+  // To length 1, with its largest entry real and positive.
+  INLINE void normalize() const {
+    const PackedVector& v = *this;
+    if (!any(v.stored)) return;
+    const int n = columns.rows;
+    IntOf<T> bits = 0;
+    for (int i = 0; i < n; ++i) bits = max(bits, exponent_bits(v[i]));
+    const Real factor = Scaling<Real>(bits).factor;
+    Real squares = 0, peak_square = 0;
+    Value peak{};
+    IntOf<T> peak_row = 0;
+    for (int i = 0; i < n; ++i) {
+      const Value entry = scale(v[i], factor);
+      const Real square = squared_modulus(entry);
+      const BoolOf<T> higher = square > peak_square;
+      squares += square;
+      peak_square = choose(higher, square, peak_square);
+      peak = choose(higher, entry, peak);
+      peak_row = choose(higher, IntOf<T>(i), peak_row);
+    }
+    const Value turn = scale(conjugate(peak), Real(1) / sqrt(squares * peak_square));
+    const Value turned_peak = as_complex(sqrt(peak_square / squares));
+    for (int i = 0; i < n; ++i) {
+      v.set(i, choose(peak_row == i, turned_peak, multiply(scale(v[i], factor), turn)));
+    }
   }
 };
 

@@ -48,6 +48,7 @@ struct Schur {
   using Value = ComplexOf<T>;
 
   View<T> h, z;
+  Real noise;  // the size of the rounding errors in h
 
   // Leaves h triangular, but for 2 x 2 blocks if it is real. Returns whether it converged.
   INLINE Bool iterate() const {
@@ -56,7 +57,7 @@ struct Schur {
     Int stalled = 0;  // rounds since an eigenvalue was found
     int end = n;      // No block of the matrices that are in step reaches this row.
     for (int round = 0;; ++round) {
-      deflate(block.last, end, stalled >= patient_rounds);
+      deflate(block.last, end, stalled);
       const Block next = last_block(end);
       stalled = choose(next.last == block.last, stalled + 1, Int(0));
       block = next;
@@ -95,7 +96,7 @@ struct Schur {
  private:
   static constexpr int shifts = is_complex<T> ? 1 : 2;
   static constexpr int most_rounds = 30;  // for each row
-  static constexpr int patient_rounds = 6, rounds_between_exceptions = 8;
+  static constexpr int patient_rounds = 6, hopeless_rounds = 30, rounds_between_exceptions = 8;
 
   // The rows that a sweep works on. `last` is 0 if there are none.
   struct Block {
@@ -103,10 +104,12 @@ struct Schur {
   };
 
   // Zeroes the negligible entries of the subdiagonal. The test of Ahues and Tisseur keeps the
-  // digits of small eigenvalues. If that stalls, anything goes that backward stability allows.
-  INLINE void deflate(Int last, int end, Bool impatient) const {
-    const Real floor = choose(impatient, epsilon<Real>(), tiny<Real>());
-    const Real noise_level = epsilon<Real>() * Real(z.rows > 0 ? 4 : 0);
+  // digits of small eigenvalues. If that stalls, what is below the noise goes too, and in the end
+  // anything that backward stability allows.
+  INLINE void deflate(Int last, int end, Int stalled) const {
+    const Bool impatient = stalled >= patient_rounds;
+    const Real floor = choose(stalled >= hopeless_rounds, epsilon<Real>(),
+                              choose(impatient, noise, tiny<Real>()));
     Team::share(1, end, [&](int k) {
       const T top = h(k - 1, k - 1), bottom = h(k, k);
       const Real below = taxicab_norm(h(k, k - 1)), above = taxicab_norm(h(k - 1, k));
@@ -115,8 +118,8 @@ struct Schur {
       const Real gap = taxicab_norm(subtract(top, bottom));
       const Bool harmless = below * above <= rounding * gap;
       // A block of mere rounding errors may be defective, and would give parallel vectors.
-      const Bool noise = below + above + gap <= noise_level;
-      const Bool negligible = below <= floor || noise || (small && (harmless || impatient));
+      const Bool is_noise = below + above + gap <= noise * Real(4);
+      const Bool negligible = below <= floor || is_noise || (small && (harmless || impatient));
       store_if(negligible && last >= k, h(k, k - 1), T{});
     });
     Team::sync();

@@ -3,6 +3,7 @@
 
 #include "balance.hpp"
 #include "hessenberg.hpp"
+#include "refinement.hpp"
 #include "schur.hpp"
 #include "vectors.hpp"
 
@@ -22,10 +23,10 @@ class Solver {
 
   // Collective, and ends with a barrier. Returns the failure code of core/errors.py.
   //
-  // Uneven scales can magnify the error of an eigenvector beyond any bound (Watkins, A case where
-  // balancing is harmful). So the result is checked against `a`, and if need be found without them.
-  template <class Input>
-  INLINE Int solve(const Input& a) {
+  // `scratch()` gives n x n more numbers to correct vectors in, or no rows if they will not be read.
+  // Only a matrix whose values prove wrong once it is scaled is solved again without scales.
+  template <class Input, class Scratch>
+  INLINE Int solve(const Input& a, Scratch scratch) {
     Bool may_scale = true, converged = false;
 #pragma unroll 1
     for (int attempt = 0; attempt < 2; ++attempt) {
@@ -33,11 +34,12 @@ class Solver {
       const Balance<T, Team> balance{h_, z_};
       balance.isolate_eigenvalues();
       const Bool scaled = balance.even_out(may_scale, reinterpret_cast<Real*>(values_));
-      final_factor_ = Scaling<Real>(largest_exponent()).factor;
+      const Exponents rows = row_exponents();
+      final_factor_ = Scaling<Real>(rows.largest).factor;
       change_entries([&](T x) { return scale(x, final_factor_); });
-      converged = decompose();
-      if (z_.rows == 0 || attempt > 0 || !Team::anywhere(scaled)) break;
-      const Bool accurate = has_small_residuals(a);
+      converged = decompose(noise(rows));
+      if (z_.rows == 0 || !Team::anywhere(scaled)) break;
+      const Bool accurate = refine(a, scratch, scaled && converged);
       may_scale = !scaled || (converged && accurate);
       Team::sync();
       if (!Team::anywhere(!may_scale)) break;
@@ -56,8 +58,8 @@ class Solver {
   }
 
  private:
-  // Of n eps |A| |v|. Rounding alone seldom reaches it.
-  static constexpr int largest_residual = 5;
+  // Rows within so many powers of two of the largest share its rounding errors.
+  static constexpr int mixing_exponent = 8;
 
   // A large matrix is scaled down only once it is balanced, or its small entries might be lost.
   INLINE Real raising() const { return larger(input_factor_, Real(1)); }
@@ -73,18 +75,34 @@ class Solver {
       for (int j = 0; j < n_; ++j) z_(i, j) = i == j ? T{1} : T{};
     });
     Team::sync();
-    const Int bits = largest_exponent();
+    const Int bits = row_exponents().largest;
     finite_ = bits != exponent_bits(infinity<Real>());
     input_factor_ = Scaling<Real>(bits).factor;
     change_entries([&](T x) { return choose(finite_, scale(x, raising()), T{}); });
   }
 
-  INLINE Int largest_exponent() const {
-    return Team::maximum(Int(0), 0, n_, [&](int i) {
+  // The `exponent_bits` of the largest row, and of the smallest that is not zero.
+  struct Exponents {
+    Int largest, smallest;
+  };
+
+  INLINE Exponents row_exponents() const {
+    Int negated = -exponent_bits(infinity<Real>());
+    const Int largest = Team::maximum(Int(0), 0, n_, [&](int i) {
       Int bits = 0;
       for (int j = 0; j < n_; ++j) bits = max(bits, exponent_bits(h_(i, j)));
+      negated = choose(bits == 0, negated, max(negated, -bits));
       return bits;
     });
+    return {largest, -Team::Readers::maximum(negated)};
+  }
+
+  // The size of rounding errors, beside a largest entry near 1. A graded matrix has smaller ones in
+  // its small rows, and eigenvalues far below epsilon that are no noise.
+  static INLINE Real noise(const Exponents& rows) {
+    const Int spread = (rows.largest - rows.smallest) >> Format<Real>::shift;
+    const Int exponent = max(Int(1 - Format<Real>::bias), min(mixing_exponent - spread, Int(0)));
+    return larger(epsilon<Real>() * power_of_two<Real>(exponent), tiny<Real>());
   }
 
   template <class Change>
@@ -96,43 +114,35 @@ class Solver {
     Team::sync();
   }
 
-  INLINE Bool decompose() const {
+  INLINE Bool decompose(Real noise) const {
     reduce_to_hessenberg<Team>(h_, z_);
-    const Schur<T, Team> schur{h_, z_};
+    const Schur<T, Team> schur{h_, z_, noise};
     const Bool converged = schur.iterate();
     schur.finish(values_);
-    if (z_.rows > 0) Eigenvectors<T, Team>{h_, z_, values_}.compute();
+    if (z_.rows > 0) Eigenvectors<T, Team>{h_, z_, values_, noise}.compute();
     return converged;
   }
 
-  // Overwrites h with the input, scaled to a largest entry near 1.
-  template <class Input>
-  INLINE Bool has_small_residuals(const Input& a) const {
-    Team::share(0, n_, [&](int j) {
-      for (int i = 0; i < n_; ++i) h_(i, j) = scale(a(i, j), input_factor_);
-    });
-    Team::sync();
-    Real norm = 0;
-    Team::scan(0, n_, [&](int j) {
-      Real sum = 0;
-      for (int i = 0; i < n_; ++i) sum += taxicab_norm(h_(i, j));
-      norm = larger(norm, sum);
-    });
-    norm = Team::Readers::reduce(norm, [](Real x, Real y) { return larger(x, y); });
-    const Real bound = Real(largest_residual * n_) * epsilon<Real>() * norm;
+  // Returns whether each value has a vector with a small residual, where that is `wanted`.
+  template <class Input, class Scratch>
+  INLINE Bool refine(const Input& a, Scratch scratch, Bool wanted) const {
+    const auto entry = [&](int i, int j) { return scale(a(i, j), input_factor_); };
+    const auto shift = [&](int j) { return scale(value(j), input_factor_); };
+    const Refinement<T, Team> refinement(h_, entry);
     const Int spoiled = Team::maximum(Int(0), 0, n_, [&](int j) {
-      const PackedVector<T> v(z_, values_, j);
-      const Value shift = scale(value(j), -input_factor_);
-      Real residual = 0, length = 0;
-      for (int i = 0; i < n_ && any(v.stored); ++i) {
-        Value sum = multiply(shift, v[i]);
-        for (int k = 0; k < n_; ++k) sum = add_multiple(sum, h_(i, k), v[k]);
-        residual += taxicab_norm(sum);
-        length += taxicab_norm(v[i]);
-      }
-      return choose(!v.stored || residual <= bound * length, Int(0), Int(1));
+      return choose(refinement.has_small_residual({z_, values_, j}, shift(j)), Int(0), Int(1));
     });
-    return spoiled == 0;
+    wanted = wanted && spoiled != 0;
+    if (!Team::anywhere(wanted)) return true;
+    const View<Real> room = scratch();
+    wanted = wanted && Bool(room.rows > 0);
+    Bool accurate = true;
+#pragma unroll 1
+    for (int j = 0; j < n_; ++j) {
+      const Bool found = refinement.correct(entry, room, {z_, values_, j}, shift(j), wanted && accurate);
+      accurate = accurate && found;
+    }
+    return accurate;
   }
 
   int n_;

@@ -12,12 +12,12 @@ constexpr int spare_rows = 2;
 template <class T, class Team>
 struct Eigenvectors {
   using Real = RealOf<T>;
-  using Int = IntOf<T>;
   using Bool = BoolOf<T>;
   using Value = ComplexOf<T>;
 
   View<T> t, z;
   const Value* values;
+  Real noise;  // the size of the rounding errors in t
 
   // Replaces the Schur vectors z by packed unit eigenvectors. Collective, between barriers.
   INLINE void compute() const {
@@ -26,7 +26,7 @@ struct Eigenvectors {
     Team::sync();
     Team::share(0, t.rows, [&](int i) { multiply_row(i, x); });
     Team::sync();
-    Team::share(0, t.rows, [&](int j) { normalize({z, values, j}); });
+    Team::share(0, t.rows, [&](int j) { PackedVector<T>(z, values, j).normalize(); });
     Team::sync();
   }
 
@@ -40,15 +40,14 @@ struct Eigenvectors {
     return {choose(condition, a.pivot, b.pivot), choose(condition, a.side, b.side)};
   }
 
-  // Solves (t - value) x = 0 from the bottom. No pivot is below epsilon, and x is scaled down
+  // Solves (t - value) x = 0 from the bottom. No pivot is below `tiny`, and x is scaled down
   // whenever an entry passes 2^20, so no quotient comes near overflow.
   INLINE void substitute(const PackedVector<T>& x) const {
     if (!any(x.stored)) return;
     const int j = x.j;
     const Value value = values[j];
-    // Rounding errors are relative to the norm. Divided by less, they would make the vectors of a
-    // repeated zero parallel.
-    const Real least_pivot = epsilon<Real>() * larger(taxicab_norm(value), Real(1));
+    // Divided by less, rounding errors would make the vectors of a repeated zero parallel.
+    const Real least_pivot = larger(epsilon<Real>() * taxicab_norm(value), noise);
 
     Real last = 1;  // x[j], which is real
     Value before_last{};
@@ -125,32 +124,6 @@ struct Eigenvectors {
 #pragma unroll 4
       for (int k = 0; k <= j; ++k) sum = add_product(sum, z(i, k), x(k, j));
       z(i, j) = sum;
-    }
-  }
-
-  // To length 1, with its largest entry real and positive.
-  INLINE void normalize(const PackedVector<T>& v) const {
-    if (!any(v.stored)) return;
-    const int n = t.rows;
-    Int bits = 0;
-    for (int i = 0; i < n; ++i) bits = max(bits, exponent_bits(v[i]));
-    const Real factor = Scaling<Real>(bits).factor;
-    Real squares = 0, peak_square = 0;
-    Value peak{};
-    Int peak_row = 0;
-    for (int i = 0; i < n; ++i) {
-      const Value entry = scale(v[i], factor);
-      const Real square = squared_modulus(entry);
-      const Bool higher = square > peak_square;
-      squares += square;
-      peak_square = choose(higher, square, peak_square);
-      peak = choose(higher, entry, peak);
-      peak_row = choose(higher, Int(i), peak_row);
-    }
-    const Value turn = scale(conjugate(peak), Real(1) / sqrt(squares * peak_square));
-    const Value turned_peak = as_complex(sqrt(peak_square / squares));
-    for (int i = 0; i < n; ++i) {
-      v.set(i, choose(peak_row == i, turned_peak, multiply(scale(v[i], factor), turn)));
     }
   }
 };

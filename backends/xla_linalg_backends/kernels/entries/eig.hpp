@@ -12,6 +12,7 @@ namespace xla_linalg {
 template <class Config>
 struct Eig {
   using T = typename Config::T;
+  using Real = RealOf<T>;
   using Value = eig::ComplexOf<T>;
   using Team = eig::GpuTeam<Config::lanes>;
   using Solver = eig::Solver<T, Team>;
@@ -43,7 +44,13 @@ struct Eig {
     }
 
     Solver solver(h, z, values + Team::index() * pitch);
-    const int code = solver.solve(input_matrix<typename Config::A>(arguments, 0, matrix));
+    // The second half of the output. The Schur vectors of a real matrix take the first at most, and
+    // a complex matrix leaves this alone.
+    const auto scratch = [&]() -> View<Real> {
+      if (!with_vectors || idle) return {};
+      return {reinterpret_cast<Real*>(vector_output(arguments, matrix).data) + n * n, n, n, 1, n};
+    };
+    const int code = solver.solve(input_matrix<typename Config::A>(arguments, 0, matrix), scratch);
     if constexpr (with_vectors && !resident) {
       Team::share(0, n, [&](int i) {
         for (int j = 0; j < n; ++j) h(i, j) = z(i, j);
