@@ -16,17 +16,23 @@ struct Balance {
 
   View<T> a, z;
 
+  struct Range {
+    Int begin, end;
+  };
+
   // Moves to the bottom each row that is zero but for its diagonal entry, which is an eigenvalue,
   // and then to the top each such column. A matrix that can be made triangular so needs no
-  // rounding.
-  INLINE void isolate_eigenvalues() const {
+  // rounding. Returns the rows that remain.
+  INLINE Range isolate_eigenvalues() const {
     const int n = a.rows;
     Int first = 0;  // Lines before it were isolated as rows.
+    Int isolated = 0;
 #pragma unroll 1
     for (int by_columns = 0; by_columns < 2; ++by_columns) {
       // Mirrored in its antidiagonal, the first columns of a matrix are its last rows.
       const View<T> lines = by_columns ? View<T>{&a(n - 1, n - 1), n, n, -a.across, -a.down} : a;
-      Int isolated = 0;
+      first = isolated;
+      isolated = 0;
       Bool searching = true;
       for (int last = n - 1; last > 0; --last) {
         const Int found = Team::maximum(Int(-1), 0, last + 1, [&](int i) {
@@ -41,8 +47,8 @@ struct Balance {
           exchange(by_columns ? n - 1 - i : i, by_columns ? n - 1 - last : last, here);
         }
       }
-      first = isolated;
     }
+    return {isolated, n - first};
   }
 
   // Osborne's iteration, on the exponents of the largest entries, so that nothing can overflow. The
@@ -64,6 +70,32 @@ struct Balance {
       changed = changed || moved;
     }
     return changed;
+  }
+
+  // Puts larger rows first. The reflections then keep the digits of a graded matrix's small
+  // eigenvalues, which in another order they would mix with the errors of the large ones.
+  INLINE void sort(const Range& range, Bool wanted) const {
+    const int n = a.rows;
+#pragma unroll 1
+    for (int top = 0; top + 1 < n; ++top) {
+      const Int best = Team::maximum(Int(0), top, n, [&](int i) {
+        Int row = 0, column = 0;
+#pragma unroll 1
+        for (int k = 0; k < n; ++k) {
+          const Bool inside = range.begin <= k && range.end > k;
+          row = choose(inside, max(row, exponent_bits(a(i, k))), row);
+          column = choose(inside, max(column, exponent_bits(a(k, i))), column);
+        }
+        // The low bits hold the index, and make the first of equals win.
+        return choose(range.end > i, (row >> 1) + (column >> 1) + (index_mask - i), Int(0));
+      });
+      const Bool moves = wanted && range.begin <= top && range.end > top;
+#pragma unroll 1
+      for (int i = top + 1; i < n; ++i) {
+        const Bool here = moves && (best & index_mask) == index_mask - i;
+        if (Team::anywhere(here)) exchange(i, top, here);
+      }
+    }
   }
 
  private:

@@ -90,7 +90,6 @@ class Refinement {
   static constexpr int largest_residual = 5;
   // A corrected vector may exceed that so many times, and still has a test ratio under 30.
   static constexpr int slack = 3;
-  static constexpr int index_mask = 1023;
 
   // Of A - value.
   struct Rows {

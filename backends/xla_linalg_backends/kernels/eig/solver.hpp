@@ -32,12 +32,13 @@ class Solver {
     for (int attempt = 0; attempt < 2; ++attempt) {
       load(a);
       const Balance<T, Team> balance{h_, z_};
-      balance.isolate_eigenvalues();
+      const auto remaining = balance.isolate_eigenvalues();
       const Bool scaled = balance.even_out(may_scale, reinterpret_cast<Real*>(values_));
       const Exponents rows = row_exponents();
+      if (Team::anywhere(rows.graded())) balance.sort(remaining, rows.graded());
       final_factor_ = Scaling<Real>(rows.largest).factor;
       change_entries([&](T x) { return scale(x, final_factor_); });
-      converged = decompose(noise(rows));
+      converged = decompose(rows.noise());
       if (z_.rows == 0 || !Team::anywhere(scaled)) break;
       const Bool accurate = refine(a, scratch, scaled && converged);
       may_scale = !scaled || (converged && accurate);
@@ -58,9 +59,6 @@ class Solver {
   }
 
  private:
-  // Rows within so many powers of two of the largest share its rounding errors.
-  static constexpr int mixing_exponent = 8;
-
   // A large matrix is scaled down only once it is balanced, or its small entries might be lost.
   INLINE Real raising() const { return larger(input_factor_, Real(1)); }
 
@@ -84,6 +82,16 @@ class Solver {
   // The `exponent_bits` of the largest row, and of the smallest that is not zero.
   struct Exponents {
     Int largest, smallest;
+
+    INLINE Int spread() const { return (largest - smallest) >> Format<Real>::shift; }
+    INLINE Bool graded() const { return spread() > 8; }
+
+    // The size of rounding errors, beside a largest entry near 1. A graded matrix has smaller ones
+    // in its small rows, and eigenvalues far below epsilon that are no noise.
+    INLINE Real noise() const {
+      const Int exponent = choose(graded(), max(-spread(), Int(1 - Format<Real>::bias)), Int(0));
+      return larger(epsilon<Real>() * power_of_two<Real>(exponent), tiny<Real>());
+    }
   };
 
   INLINE Exponents row_exponents() const {
@@ -95,14 +103,6 @@ class Solver {
       return bits;
     });
     return {largest, -Team::Readers::maximum(negated)};
-  }
-
-  // The size of rounding errors, beside a largest entry near 1. A graded matrix has smaller ones in
-  // its small rows, and eigenvalues far below epsilon that are no noise.
-  static INLINE Real noise(const Exponents& rows) {
-    const Int spread = (rows.largest - rows.smallest) >> Format<Real>::shift;
-    const Int exponent = max(Int(1 - Format<Real>::bias), min(mixing_exponent - spread, Int(0)));
-    return larger(epsilon<Real>() * power_of_two<Real>(exponent), tiny<Real>());
   }
 
   template <class Change>

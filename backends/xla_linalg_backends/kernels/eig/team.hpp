@@ -53,6 +53,9 @@ struct OneThread {
   }
 };
 
+// A maximum tells where it was found if these low bits of each value hold its index.
+constexpr int index_mask = 1023;
+
 // A thread whose condition is false does not touch the target, which another may then own.
 template <class Bool, class Value>
 INLINE void store_if(Bool condition, Value& target, Value value) {
