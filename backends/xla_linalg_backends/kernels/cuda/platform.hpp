@@ -156,6 +156,14 @@ INLINE void run_warp_tasks(const typename Kernel::Arguments& arguments) {
   if (warp_index < arguments.tasks) Kernel::run(arguments, shared[warp_in_block], warp_index);
 }
 
+// The compiler limits a block kernel's registers so that this many warps fit a multiprocessor.
+template <class Kernel, class = void>
+constexpr int resident_warps = block::most_warps;
+
+template <class Kernel>
+constexpr int resident_warps<Kernel, decltype(void(Kernel::resident_warps))> =
+    Kernel::resident_warps;
+
 // In a block kernel a task is one block's. The launch sets its size and the room for its panel.
 template <class Kernel>
 INLINE void run_block_task(const typename Kernel::Arguments& arguments) {
@@ -173,8 +181,8 @@ INLINE void run_block_task(const typename Kernel::Arguments& arguments) {
     xla_linalg::run_warp_tasks<Kernel>(arguments);                                       \
   }
 
-#define DEFINE_BLOCK_ENTRY(Kernel)                                                 \
-  extern "C" __global__ void __launch_bounds__(32 * xla_linalg::block::most_warps) \
-      ENTRY_NAME(const Kernel::Arguments arguments) {                              \
-    xla_linalg::run_block_task<Kernel>(arguments);                                 \
+#define DEFINE_BLOCK_ENTRY(Kernel)                                                      \
+  extern "C" __global__ void __launch_bounds__(32 * xla_linalg::resident_warps<Kernel>) \
+      ENTRY_NAME(const Kernel::Arguments arguments) {                                   \
+    xla_linalg::run_block_task<Kernel>(arguments);                                      \
   }

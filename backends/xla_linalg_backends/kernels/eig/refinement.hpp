@@ -1,9 +1,10 @@
 // Checks eigenvectors against the matrix as it was before balancing, and corrects those that fail.
 //
 // Uneven scales can magnify the error of a vector beyond any bound (Watkins, A case where balancing
-// is harmful), while the values owe their digits to those scales. So the value stays, and its vector
-// is made orthogonal to the largest rows of A - value, one after another, until the residual is
-// small. That is Gram-Schmidt with pivoting, and it moves a vector by little more than its error.
+// is harmful), while the values owe their digits to those scales. So the value stays, and its
+// vector is made orthogonal to the largest rows of A - value, one after another, until the residual
+// is small. That is Gram-Schmidt with pivoting, and it moves a vector by little more than its
+// error.
 #pragma once
 
 #include "packed_vector.hpp"

@@ -108,8 +108,8 @@ struct Schur {
   // anything that backward stability allows.
   INLINE void deflate(Int last, int end, Int stalled) const {
     const Bool impatient = stalled >= patient_rounds;
-    const Real floor = choose(stalled >= hopeless_rounds, epsilon<Real>(),
-                              choose(impatient, noise, tiny<Real>()));
+    const Real floor =
+        choose(stalled >= hopeless_rounds, epsilon<Real>(), choose(impatient, noise, tiny<Real>()));
     Team::share(1, end, [&](int k) {
       const T top = h(k - 1, k - 1), bottom = h(k, k);
       const Real below = taxicab_norm(h(k, k - 1)), above = taxicab_norm(h(k - 1, k));

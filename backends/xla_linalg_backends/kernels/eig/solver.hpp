@@ -23,8 +23,8 @@ class Solver {
 
   // Collective, and ends with a barrier. Returns the failure code of core/errors.py.
   //
-  // `scratch()` gives n x n more numbers to correct vectors in, or no rows if they will not be read.
-  // Only a matrix whose values prove wrong once it is scaled is solved again without scales.
+  // `scratch()` gives n x n more numbers to correct vectors in, or no rows if they will not be
+  // read. Only a matrix whose values prove wrong once it is scaled is solved again without scales.
   template <class Input, class Scratch>
   INLINE Int solve(const Input& a, Scratch scratch) {
     Bool may_scale = true, converged = false;
@@ -139,7 +139,8 @@ class Solver {
     Bool accurate = true;
 #pragma unroll 1
     for (int j = 0; j < n_; ++j) {
-      const Bool found = refinement.correct(entry, room, {z_, values_, j}, shift(j), wanted && accurate);
+      const Bool found =
+          refinement.correct(entry, room, {z_, values_, j}, shift(j), wanted && accurate);
       accurate = accurate && found;
     }
     return accurate;

@@ -19,6 +19,8 @@ struct Eig {
   using Arguments = LaunchArguments<Config>;
   static constexpr bool with_vectors = Config::with_vectors, resident = Config::resident;
   static_assert(resident || Team::per_block == 1, "An idle team has no output to work in.");
+  // The rare correction of vectors would otherwise take registers that cost every matrix occupancy.
+  static constexpr int resident_warps = with_vectors && sizeof(T) == 8 && !is_single<T> ? 20 : 16;
 
   struct Shared {};
 
