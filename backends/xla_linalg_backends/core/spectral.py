@@ -7,6 +7,7 @@ from .arrays import scaled
 from .backend import Backend
 from .chunking import in_chunks, isolated
 from .dtypes import complex_of, real_of
+from .eigenvector_refinement import refine
 from .operation import Output, Primitive
 from .retrying import with_retries
 from .scaling import is_ordinary, range_scale
@@ -32,10 +33,13 @@ def declare_scaled(
         else:
             returned = with_retries(backend, name, x, **arguments)
         dtype = backend.dtype_name(x.dtype)
-        return [
+        results = [
             backend.convert(y, output.dtype(dtype))
             for y, output in zip(returned, outputs, strict=True)
         ]
+        if name == "eig":
+            results[1] = refine(backend, x, *results)
+        return results
 
     def on_finite(backend: Backend, x: Array) -> list[Array]:
         xp = backend.xp
