@@ -16,6 +16,7 @@ from .types import Array, Options, Outcome, Shape
 # On a GPU so many squarings are whole products, of which each matrix keeps those that it needs.
 # Any further ones fall to a kernel that gives a matrix only one block.
 _SQUARINGS_BY_PRODUCTS = 12
+_SLOW_ROW = 1 / 16  # the sum of a row of |exp(A / 2^s) - I|
 
 
 def _steps(backend: Backend, x: Array) -> ScalingAndSquaring:
@@ -36,7 +37,12 @@ def _square_repeatedly(backend: Backend, y: Array, diagonals: Array, counts: Arr
     """This reads the counts, and so waits for a GPU."""
     xp, counts = backend.xp, counts[..., 0]
     careful = counts > MOST_PLAIN_SQUARINGS
-    if not xp.any(careful):
+    if careful.any():
+        # A full matrix without a slow row has nothing on its diagonal to lose.
+        moves = abs(y - identity_like(xp, y))
+        has_slow_row = xp.any(xp.einsum("...j->...", moves) < _SLOW_ROW, axis=-1)
+        careful = careful & (has_slow_row | xp.any(moves == 0, axis=(-2, -1)))
+    if not careful.any():
         return (_square_plainly(backend, y, counts),), None
     result = _square_plainly(backend, y, xp.where(careful, 0, counts))
     result[careful] = _square_carefully(
@@ -102,10 +108,12 @@ def _of_chunk(backend: Backend, x: Array) -> Outcome:
     failed = xp.isnan(squarings)
     counts = xp.astype(xp.where(failed, 0, squarings), xp.int32)[..., None]
     if not backend.can_read(x):
+        left = counts - xp.arange(_SQUARINGS_BY_PRODUCTS + 1, dtype=xp.int32, device=x.device)
         for step in range(_SQUARINGS_BY_PRODUCTS):
+            counts = left[..., step : step + 1]
             square = exact_product(backend, y, y)
-            (y, diagonals), _ = backend.run(KEEP_SQUARE, y, square, diagonals, counts - step)
-        counts = counts - _SQUARINGS_BY_PRODUCTS
+            (y, diagonals), _ = backend.run(KEEP_SQUARE, y, square, diagonals, counts)
+        counts = left[..., -1:]
     outputs, _ = backend.run(SQUARINGS, y, diagonals, counts)
     return outputs, xp.astype(failed, xp.int32) * not_finite(x.shape[-1])
 
