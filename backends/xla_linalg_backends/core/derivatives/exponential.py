@@ -11,9 +11,10 @@ def _along(on: Algebra, a: Array, direction: Array) -> Array:
     if n == 0:
         return direction.clone()
     # The block is linear in E, so a large E need not cost squarings, nor a small one underflow.
-    # `floor` makes the size a constant: the older vmap cannot detach.
+    # `floor` makes the size a constant: the older vmap cannot detach. Its lower limit keeps a
+    # second derivative at E = 0 from underflow.
     limits = xp.finfo(direction.dtype)
-    largest = direction.abs().amax((-2, -1), True).clamp(limits.tiny, limits.max / 4)
+    largest = direction.abs().amax((-2, -1), True).clamp(limits.tiny**0.25, limits.max / 4)
     size = largest.log2().floor().exp2()
     top, bottom = xp.cat([a, direction / size], -1), xp.cat([xp.zeros_like(a), a], -1)
     (whole,) = on.run(MATRIX_EXP, xp.cat([top, bottom], -2))

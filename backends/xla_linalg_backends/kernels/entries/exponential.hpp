@@ -49,6 +49,13 @@ struct Exponential {
       for (int j = 0; j < n; ++j) at[r][j] = choose(row(r) == j, entry, at[r][j]);
     }
 
+    // In this lane's rows.
+    INLINE bool has_zero() const {
+      bool found = false;
+      each([&](int r, int j) { found |= is_zero(at[r][j]); });
+      return found;
+    }
+
     INLINE int largest_bits() const {
       int bits = 0;
       each([&](int r, int j) { bits = max(bits, exponent_bits(at[r][j])); });
@@ -143,14 +150,14 @@ struct Exponential {
     Rows square = x.times(tile);
     Team::sync();  // Or the compiler would keep the whole tile in registers for the next product.
     Rows sum = square.times(tile);
+    const int square_bits = square.norm_bits(), cube_bits = sum.norm_bits();
     bool long_paths = false;
-    if constexpr (n > 3) {
+    if (n > 3 && square.has_zero()) {
       Rows::each([&](int r, int j) {
         long_paths |= is_long_path(x.at[r][j], square.at[r][j], sum.at[r][j]);
       });
-      long_paths = !Team::all(!long_paths);
     }
-    halvings.refine(square.norm_bits(), sum.norm_bits(), long_paths);
+    halvings.refine(square_bits, cube_bits, n > 3 && !Team::all(!long_paths));
     const Real factor = halvings.factor;
     sum.scale_by(factor * factor * factor);
     sum.publish(tile);
