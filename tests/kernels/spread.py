@@ -8,6 +8,7 @@ import torch
 
 from xla_linalg import errstate, linalg
 from xla_linalg_backends.core.pencil_sorting import SORT_PENCIL, TAKE_ROWS
+from xla_linalg_backends.core.exponential import KEEP_SQUARE
 from xla_linalg_backends.core.pivot_ratio import PIVOT_RATIO
 from xla_linalg_backends.torch import BACKEND
 
@@ -68,6 +69,8 @@ class KernelCall(NamedTuple):
             arrays[1] += 9 * np.eye(n)
         if self.name == "lu_solve":
             arrays[1] = np.full((count, n), n, "int32")
+        if self.name == "keep_square":
+            arrays[3] = np.arange(count, dtype="int32")[:, None] % 3
         return [VIEWS[self.view](torch.from_numpy(x).to(device)) for x in arrays]
 
     def run(self, target, arrays):
@@ -76,6 +79,8 @@ class KernelCall(NamedTuple):
         if self.name == "sort_pencil":  # Generalized eigenproblems begin and end with these.
             *pencil, places = BACKEND.run(SORT_PENCIL, *arrays)[0]
             return [*pencil, *BACKEND.run(TAKE_ROWS, arrays[0], places)[0]]
+        if self.name == "keep_square":  # matrix_exp calls it only on a GPU.
+            return BACKEND.run(KEEP_SQUARE, *arrays)[0]
         if self.name == "inverse_gradient":
             x = arrays[0].resolve_conj().clone(memory_format=torch.contiguous_format)
             inverse, _, log = linalg.inv_slogdet(x.requires_grad_())
@@ -153,6 +158,7 @@ SPREAD = [
     KernelCall("matrix_exp", "float64", [(193, 193)]),
     KernelCall("matrix_exp", "complex128", [(129, 129)]),
     KernelCall("matrix_exp", "complex64", [(25, 25)], "conjugated"),
+    *(KernelCall("keep_square", x, [(40, 40), (40, 40), (2, 40), (1,)]) for x in DTYPES),
     *in_each_dtype("eigvals", lambda n: [(n, n)], (4, 8, 40, 128)),
     KernelCall("eig", "float32", [(8, 8)]),
     *in_each_dtype("eigh", lambda n: [(n, n)], (9, 2, 3, 1)),

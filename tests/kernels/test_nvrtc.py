@@ -60,7 +60,7 @@ def test_the_spread_has_each_entry_in_every_dtype_and_access(entry):
     by_strides_alone = "block_", "team_", "stage", "eig", "sort_pencil", "take_rows"
     if entry.startswith(by_strides_alone):
         features.remove("Order::dense")
-    if entry in ("lu_det.hpp", "unstage.hpp"):  # These read only our own arrays.
+    if entry in ("keep_square.hpp", "lu_det.hpp", "unstage.hpp"):  # These read only our own arrays.
         features = ["Order::by_"]
     for feature in features:
         assert re.search(feature, bodies), feature

@@ -29,8 +29,9 @@ def _steps(backend: Backend, x: Array) -> ScalingAndSquaring:
 def _keep_square(
     backend: Backend, y: Array, square: Array, diagonals: Array, counts: Array
 ) -> Outcome:
-    steps, stage = _steps(backend, y), Stage(y, diagonals)
-    return steps.either(counts[..., None] > 0, steps.squared(stage, square), stage), None
+    stage, wanted = Stage(y, diagonals), counts[..., None] > 0
+    pairs = zip(_steps(backend, y).squared(stage, square), stage, strict=True)
+    return [backend.xp.where(wanted, new, old) for new, old in pairs], None
 
 
 def _square_repeatedly(backend: Backend, y: Array, diagonals: Array, counts: Array) -> Outcome:
@@ -44,6 +45,8 @@ def _square_repeatedly(backend: Backend, y: Array, diagonals: Array, counts: Arr
         careful = careful & (has_slow_row | xp.any(moves == 0, axis=(-2, -1)))
     if not careful.any():
         return (_square_plainly(backend, y, counts),), None
+    if careful.all():
+        return (_square_carefully(backend, Stage(y, diagonals), counts),), None
     result = _square_plainly(backend, y, xp.where(careful, 0, counts))
     result[careful] = _square_carefully(
         backend, Stage(y[careful], diagonals[careful]), counts[careful]

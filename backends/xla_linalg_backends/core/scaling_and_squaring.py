@@ -13,12 +13,12 @@ from .arrays import at_least, largest_part
 from .types import Array
 
 MOST_PLAIN_SQUARINGS = 2
+DRIFT = 64  # in eps
 
 _DEGREE = {32: 12, 64: 18}  # by the bits of a real number
 _MOST_SPARED = {32: 20, 64: 280}
 _LEAST_TO_BALANCE = 2.0**8
 _LEAST_FOR_LONG_PATHS = 4.0
-_DRIFT = 64  # in eps
 
 
 class Stage(NamedTuple):
@@ -75,19 +75,12 @@ class ScalingAndSquaring:
         entry = xp.where(near_one, excess + 1, self._diagonal(square))
         if self._may_hold(isolated := cycles == 0):
             exact = xp.exp(exponent)
-            drift = xp.abs(entry) * (_DRIFT * float(xp.finfo(y.dtype).eps))
+            drift = xp.abs(entry) * (DRIFT * float(xp.finfo(y.dtype).eps))
             isolated = isolated & (xp.abs(exponent) >= 0.5) & (xp.abs(entry - exact) < drift)
-            entry = self.corrected(entry, xp.where(isolated, exact, entry))
+            entry = xp.where(isolated, exact, entry)
             near_one = near_one & ~isolated
         diagonals = xp.stack([exponent, xp.where(near_one, excess, entry - 1)], axis=-2)
         return Stage(xp.where(on_diagonal, entry[..., None], square), diagonals)
-
-    def either(self, condition: Array, stage: Stage, other: Stage) -> Stage:
-        return Stage(*(self.xp.where(condition, x, y) for x, y in zip(stage, other, strict=True)))
-
-    def corrected(self, rounded: Array, exact: Array) -> Array:
-        """Replace numbers by others that differ only in rounding errors."""
-        return exact
 
     def _halvings(self, a: Array) -> tuple[Array, Array | None]:
         """Return so many that the cube cannot overflow, and the most that are needed, if known."""
