@@ -32,7 +32,9 @@ def graded_families(n, dtype):
     rng = np.random.default_rng(n)
     decades = 12 if dtype == "float64" else 6
     sizes = np.logspace(0, -decades, n) * rng.uniform(1, 1.5, (COUNT, n))
-    random = gaussian((COUNT, n, n), np.result_type(dtype, np.float64), rng) + 3 * np.eye(n)
+    # The diagonal parts the eigenvalues, so that the errors are the grading's and not luck's.
+    apart = np.diag(np.arange(n, 0, -1) * 5)
+    random = gaussian((COUNT, n, n), np.result_type(dtype, np.float64), rng) + apart
     is_fast = np.arange(n) < n // 2
     roots = sizes.astype(complex)
     roots[:, -2:] = sizes[:, -1:] * np.array([1 + 2j, 1 - 2j])

@@ -70,6 +70,7 @@ SELECTION = {
     ],
     "test_failed_factors.py::test_pivots_that_are_not_lapacks": [f"1-{HOST}-35-float64"],
     "test_matrix_exp.py::test_values": [f"13-float32-{HOST}", f"13-complex128-{HOST}"],
+    "digits/test_eig.py::test_the_roots_of_a_polynomial": [HOST],
     "digits/test_exponential.py::test_beyond_a_block": [HOST],
     "test_two_rows_a_lane.py::test_failures": [f"{HOST}-float32-33"],
     "test_views.py::test_batches_broadcast": [f"{HOST}-a_batch5-b_shape5-solve"],
