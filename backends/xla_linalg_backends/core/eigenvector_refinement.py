@@ -8,6 +8,7 @@ import math
 from .arrays import adjoint, identity_like, power_of_two_below
 from .backend import Backend
 from .matmul import exact_product
+from .retrying import with_retries
 from .types import Array
 
 _LARGEST_RESIDUAL = 5  # of sqrt(n) eps |A|. Rounding alone seldom reaches it.
@@ -56,7 +57,7 @@ def _corrected(backend: Backend, a: Array, value: Array, vector: Array) -> Array
     value, x = (xp.where(mirrored, xp.conj(y), y) for y in (value, x))
     size = power_of_two_below(xp, xp.max(xp.abs(a), axis=(-2, -1), keepdims=True))
     shifted = (a - value * identity_like(xp, a)) / size
-    u, singular_values, vh = backend.routines.spectral("svd", shifted, full_matrices=False)
+    u, singular_values, vh = with_retries(backend, "svd", shifted, full_matrices=False)
     singular_values = singular_values[..., :-1, None]
     u, vh = u[..., :-1], vh[..., :-1, :]
     least = singular_values[:, :1] * (2 * eps)

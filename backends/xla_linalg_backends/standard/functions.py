@@ -1,6 +1,5 @@
 """Functions of a matrix, polar factors and generalized eigenproblems, from the standard's."""
 
-
 from ..core.arrays import adjoint, hermitian_part
 from ..core.composites.polar import real_part_or_nan
 from ..core.scalar_functions import raised, scalar_function
