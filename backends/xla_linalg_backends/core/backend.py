@@ -166,6 +166,14 @@ class Backend(ABC):
     def in_backward_pass(self) -> bool:
         return False
 
+    def is_traced(self) -> bool:
+        """Say whether calls are being compiled into a graph, and not run."""
+        return False
+
+    def beneath(self, x: Array) -> Array | None:
+        """Return the plain array that transforms have wrapped, if `can_read` it."""
+        return x if self.can_read(x) else None
+
     def detach(self, x: Array) -> Array:
         return x
 

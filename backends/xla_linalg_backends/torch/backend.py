@@ -17,7 +17,15 @@ from ..cuda import availability as cuda
 from ..cuda.stream_order import after_the_last_call
 from .factors import TorchDrivers, TorchFactors
 from .routines import TorchRoutines, autocasts
-from .tracing import has_pointer, is_plain, is_watched, sizes
+from .tracing import (
+    beneath,
+    has_pointer,
+    is_batched_gradient,
+    is_plain,
+    is_watched,
+    sizes,
+    values_are_fake,
+)
 
 _autocast_is_on = torch._C._is_any_autocast_enabled
 _function_mode_is_on = torch._C._is_torch_function_mode_enabled
@@ -105,8 +113,12 @@ class TorchBackend(Backend):
     def in_backward_pass(self) -> bool:
         return torch._C._current_graph_task_id() != -1
 
+    is_traced: Any = staticmethod(values_are_fake)
+    beneath: Any = staticmethod(beneath)
+
     def detach(self, x: Array) -> Array:
-        return x.detach()
+        # The older vmap cannot detach. What it wraps meets only operations with no derivative.
+        return x if is_batched_gradient(x) else x.detach()
 
     def scope(self, device: str) -> AbstractContextManager[object]:
         return own_work.under_way() if _function_mode_is_on() else nullcontext()

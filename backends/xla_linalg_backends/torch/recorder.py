@@ -14,7 +14,7 @@ from . import BACKEND
 from .backend import TorchBackend
 from .operators import OPERATORS
 from .traceable import XP
-from .tracing import any_distributed, expects_a_derivative
+from .tracing import any_distributed, expects_a_derivative, tangent
 
 
 class _Planner(RecordingPlanner):
@@ -40,6 +40,7 @@ class TorchRecorder(TorchBackend, Recorder):
         return (results[:-1], results[-1]) if rule.operation.can_fail else (results, None)
 
     expects_a_derivative: Any = staticmethod(expects_a_derivative)
+    tangent: Any = staticmethod(tangent)
 
     def signature(self, arrays: Sequence[Array]) -> Hashable:
         key: tuple[object, ...] = torch._C._is_any_autocast_enabled(), torch.get_default_dtype()

@@ -81,6 +81,21 @@ def _requires_grad(x: Array) -> bool:
     return bool(x.requires_grad)
 
 
+def beneath(x: Array) -> Array | None:
+    while _functorch.is_functorch_wrapped_tensor(x):
+        x = _functorch.get_unwrapped(x)
+    return x if x.is_cpu and not needs_the_dispatcher([x]) else None
+
+
+def tangent(x: Array) -> Array | None:
+    if transforms_are_active():
+        if _functorch.peek_interpreter_stack().key() != _functorch.TransformType.Jvp:
+            return None
+    elif forward_ad._current_level < 0:
+        return None
+    return torch._unpack_dual(x, 0).tangent
+
+
 def sizes(extents: Sequence[int]) -> Shape:
     """Return plain sizes. `torch.jit.trace` gives tensors; symbolic sizes must stay so."""
     return tuple(map(int, extents)) if _jit_tracing() else tuple(extents)

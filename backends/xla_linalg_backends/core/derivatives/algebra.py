@@ -20,6 +20,7 @@ class Algebra:
 
     def __init__(self, backend: Backend, caller: str = "", xp: Any = None) -> None:
         self._backend, self._caller = backend, caller
+        self.reports = bool(caller)
         self.xp = xp or backend.xp
         self.detach = backend.detach
 
@@ -28,6 +29,22 @@ class Algebra:
 
     def can_read(self, x: Array) -> bool:
         return self._backend.can_read(x) and not self.is_watched(x)
+
+    def can_peek(self, x: Array) -> bool:
+        """Say whether its values can be seen with no wait, to spare work that changes nothing."""
+        return self._backend.beneath(x) is not None
+
+    def may_hold(self, marks: Array) -> bool:
+        """Say False only if it is known that none of these marks is set."""
+        plain = self._backend.beneath(marks)
+        return plain is None or bool(plain.any())
+
+    def silently(self) -> "Algebra":
+        return Algebra(self._backend, xp=self.xp)
+
+    @property
+    def is_traced(self) -> bool:
+        return self._backend.is_traced()
 
     def run(self, operation: Operation, *arrays: Array, options: Options = ()) -> Sequence[Array]:
         backend = self._backend

@@ -5,28 +5,63 @@ one vector towards another. No vector of eigh changes its own phase, so a loss m
 that. One of eig keeps its largest entry real, as the forward pass does.
 """
 
-from ..lu import SOLVE
+import math
+from collections.abc import Sequence
+
+from ..gap_weights import largest
+from ..lu import INV
 from ..spectral import EIG, EIGH, EIGVALS, EIGVALSH
 from ..types import Array
 from .algebra import Algebra, adjoint, diagonal, hermitian_part
+from .basis import turned, with_choice_of_basis
+from .gaps import (
+    Spectrum,
+    are_apart,
+    gradient_terms,
+    scales_of,
+    sizes_of,
+    tangent_terms,
+    unresolved_pairs,
+    weighted_sum,
+)
 from .rule import Derivatives, Point, Rule
-from .spectra import inverse_gaps, values_only
+from .spectra import values_only
+from .unknown import DEFECTIVE, nan_where
+
+
+def _spectrum(values: Array, v: Array) -> Spectrum:
+    return Spectrum(values, lambda: scales_of(v, values))
+
+
+def _eigh_turn(
+    on: Algebra, operands: Sequence[Array], results: Sequence[Array], tangents: Sequence[Array]
+) -> Sequence[Array]:
+    values, v = results
+
+    def inner() -> Array:
+        return on.product(adjoint(v), hermitian_part(tangents[0]), v)
+
+    return values, *turned(on, _spectrum(values, v), inner, v)
 
 
 def _eigh_jvp(on: Algebra, at: Point, da: Array) -> Derivatives:
     values, v = at.results
     inner = on.product(adjoint(v), hermitian_part(da), v)
-    return diagonal(inner).real, on.product(v, inner * inverse_gaps(on, values))
+    terms = tangent_terms(on, _spectrum(values, v), inner)
+    return diagonal(inner).real, on.product(v, terms.product())
 
 
 def _eigh_vjp(on: Algebra, at: Point, gvalues: Array | None, gv: Array | None) -> Derivatives:
     values, v = at.results
+    spectrum = _spectrum(values, v)
     if gv is None:
         assert gvalues is not None
-        return (on.product(v * gvalues[..., None, :], adjoint(v)),)
-    # Taking the Hermitian part first cancels, before any division, what a subspace leaves free.
+        return (weighted_sum(on, spectrum, v, gvalues, adjoint(v)),)
+    # Taking the skew part first cancels, before any division, what a subspace leaves free.
     turns = on.product(adjoint(v), gv)
-    inner = (turns - adjoint(turns)) * (0.5 * inverse_gaps(on, values))
+    numerators = (turns - adjoint(turns)) * 0.5
+    terms = gradient_terms(on, spectrum, numerators, turns, gvalues, lambda: sizes_of(on, v, gv))
+    inner = terms.product()
     if gvalues is not None:
         inner = on.plus_diagonal(inner, gvalues)
     return (on.product(v, inner, adjoint(v)),)
@@ -46,26 +81,90 @@ def _at_peaks(on: Algebra, v: Array) -> Array:
     return on.xp.where(peaks, 1 / on.xp.where(peaks, v, 1), 0)
 
 
+def _general_spectrum(values: Array, v: Array, inverse: Array) -> Spectrum:
+    """A diagonal similarity changes neither the values nor these scales."""
+
+    def scales() -> Array:
+        shares, w = (v * inverse.mT).detach(), values.detach()
+        entries = (shares * w[..., None, :]).sum(-1, True)  # the matrix's diagonal
+        return (shares * entries).abs().sum(-2).maximum(w.abs())
+
+    return Spectrum(values, scales, normal=False)
+
+
+def _left_vectors(on: Algebra, v: Array) -> tuple[Array, Array]:
+    """Return V^-1, and the values' condition numbers as a column: inf if V is singular."""
+    (inverse,) = on.silently().run(INV, v)
+    conditions = inverse.detach().abs().sum(-1, True)
+    return inverse, conditions.where(conditions.isfinite() | v.isnan().any(-1, True), math.inf)
+
+
 def _eig_jvp(on: Algebra, at: Point, da: Array) -> Derivatives:
     values, v = at.results
-    (inner,) = on.run(SOLVE, v, on.product(da, v))
-    dv = _across(v, on.product(v, inner * inverse_gaps(on, values)))
-    return diagonal(inner), dv - 1j * v * (dv * _at_peaks(on, v)).sum(-2).imag[..., None, :]
+    inverse, conditions = _left_vectors(on, v)
+    spectrum, inner = _general_spectrum(values, v, inverse), on.product(inverse, on.product(da, v))
+    dv = _across(v, on.product(v, tangent_terms(on, spectrum, inner).product()))
+    dv = dv - 1j * v * (dv * _at_peaks(on, v)).sum(-2).imag[..., None, :]
+    if are_apart(on, spectrum, v):
+        return diagonal(inner), dv
+    parallel = conditions > on.xp.finfo(conditions.dtype).eps ** -0.75
+    defective = (unresolved_pairs(on, spectrum, v) & parallel).any(-1)
+    return on.xp.where(defective, math.nan, diagonal(inner)), dv
+
+
+def _spoiled_by_defect(
+    on: Algebra, spectrum: Spectrum, conditions: Array, gvalues: Array, ga: Array
+) -> Array:
+    """Near a Jordan block, the gradient is a sum of huge terms, one for each value."""
+    eps, slopes = on.xp.finfo(conditions.dtype).eps, gvalues.abs()[..., None]
+    # They cancel for a symmetric function, and their rounding may be all that is left.
+    marks = (conditions * slopes * eps**0.75 > 2 * largest(ga.abs())) | (conditions == math.inf)
+    if not are_apart(on, spectrum, ga):
+        # For another loss they stay, and their size depends on how rounding has split the block.
+        pairs = unresolved_pairs(on, spectrum, ga) & (conditions > eps**-0.25)
+        marks = marks | pairs & (slopes > 3 * slopes.mT)
+    if not on.may_hold(marks):
+        return ga
+    return nan_where(on, marks & (slopes > 0), DEFECTIVE, ga)
 
 
 def _eig_vjp(on: Algebra, at: Point, gvalues: Array | None, gv: Array | None) -> Derivatives:
     values, v = at.results
+    inverse, conditions = _left_vectors(on, v)
+    spectrum = _general_spectrum(values, v, inverse)
     if gv is None:
-        inner = on.xp.zeros_like(v)
+        assert gvalues is not None
+        ga = adjoint(weighted_sum(on, spectrum, v, gvalues.conj(), inverse))
     else:
-        gv = gv + 1j * _at_peaks(on, v).conj() * (gv.conj() * v).sum(-2).imag[..., None, :]
-        inner = on.product(adjoint(v), _across(v, gv)) * inverse_gaps(on, values).conj()
+        inner = _eig_terms(on, spectrum, v, gvalues, gv)
+        if gvalues is not None:
+            inner = on.plus_diagonal(inner, gvalues)
+        ga = on.product(adjoint(inverse), on.product(inner, adjoint(v)))
     if gvalues is not None:
-        inner = on.plus_diagonal(inner, gvalues)
-    (ga,) = on.run(SOLVE, adjoint(v), on.product(inner, adjoint(v)))
+        ga = _spoiled_by_defect(on, spectrum, conditions, gvalues, ga)
     return (ga if at.dtypes[0] == ga.dtype else ga.real,)
+
+
+def _eig_terms(
+    on: Algebra, spectrum: Spectrum, v: Array, gvalues: Array | None, gv: Array
+) -> Array:
+    phased = gv + 1j * _at_peaks(on, v).conj() * (gv.conj() * v).sum(-2).imag[..., None, :]
+    numerators = on.product(adjoint(v), _across(v, phased))
+    # For V f(W) V^-1, terms of about this size have cancelled before gV reaches us.
+    cancelled = on.xp.zeros_like(numerators.real)
+    if gvalues is not None:
+        cancelled = cancelled + (gvalues * spectrum.values).abs()[..., None, :] * gv.any(-2, True)
+    conjugate = spectrum._replace(values=spectrum.values.conj())
+    return gradient_terms(
+        on, conjugate, numerators, cancelled, gvalues, lambda: sizes_of(on, v, gv) + cancelled
+    ).product()
 
 
 _EIGH = Rule("eigh", EIGH, _eigh_jvp, _eigh_vjp)
 _EIG = Rule("eig", EIG, _eig_jvp, _eig_vjp)
-RULES = [_EIGH, _EIG, values_only(EIGVALSH, _EIGH, 0), values_only(EIGVALS, _EIG, 0)]
+RULES = [
+    *with_choice_of_basis(_EIGH, 0, _eigh_turn),
+    values_only(EIGVALSH, _EIGH, 0),
+    _EIG,
+    values_only(EIGVALS, _EIG, 0),
+]

@@ -4,12 +4,16 @@ In the basis of the eigenvectors, dA - dB (w[i] + w[j]) / 2 does what dA does fo
 V moves by -V dB / 2, which keeps it orthonormal and needs no gap between the values.
 """
 
+from collections.abc import Sequence
+
 from ..composites.generalized import EIGH_GENERALIZED, EIGVALSH_GENERALIZED
 from ..spectral import EIGH
 from ..types import Array
 from .algebra import Algebra, adjoint, diagonal, hermitian_part
+from .basis import turned, with_choice_of_basis
+from .gaps import Spectrum, gradient_terms, sizes_of, tangent_terms, weighted_sum
 from .rule import Derivatives, Point, Rule
-from .spectra import inverse_gaps, values_only
+from .spectra import values_only
 
 
 def _means(values: Array) -> Array:
@@ -17,30 +21,61 @@ def _means(values: Array) -> Array:
     return halves[..., None] + halves[..., None, :]
 
 
+def _spectrum(a: Array, b: Array, values: Array, v: Array) -> Spectrum:
+    def scales() -> Array:
+        shares, sizes = v.detach().abs().square(), values.detach().abs()
+        of_a, of_b = ((shares * diagonal(x.detach()).abs()[..., None]).sum(-2) for x in (a, b))
+        return of_a.maximum(sizes * of_b.clip(1))
+
+    return Spectrum(values, scales, normal=False)
+
+
+def _in_basis(on: Algebra, values: Array, v: Array, da: Array, db: Array) -> tuple[Array, Array]:
+    of_a, of_b = (on.product(adjoint(v), hermitian_part(d), v) for d in (da, db))
+    return of_a - of_b * _means(values), of_b
+
+
+def _turn(
+    on: Algebra, operands: Sequence[Array], results: Sequence[Array], tangents: Sequence[Array]
+) -> Sequence[Array]:
+    (a, b), (values, v), (da, db) = operands, results, tangents
+    spectrum = _spectrum(a, b, values, v)
+    return values, *turned(on, spectrum, lambda: _in_basis(on, values, v, da, db)[0], v)
+
+
 def _jvp(on: Algebra, at: Point, da: Array, db: Array) -> Derivatives:
     values, v = at.results
-    of_a, of_b = (on.product(adjoint(v), hermitian_part(d), v) for d in (da, db))
-    inner = of_a - of_b * _means(values)
-    return diagonal(inner).real, on.product(v, inner * inverse_gaps(on, values) - of_b * 0.5)
+    inner, of_b = _in_basis(on, values, v, da, db)
+    terms = tangent_terms(on, _spectrum(at.operands[0], at.operands[1], values, v), inner)
+    return diagonal(inner).real, on.product(v, terms.product() - of_b * 0.5)
 
 
 def _vjp(on: Algebra, at: Point, gvalues: Array | None, gv: Array | None) -> Derivatives:
     values, v = at.results
+    spectrum, (wants_a, wants_b, *_) = (
+        _spectrum(at.operands[0], at.operands[1], values, v),
+        at.wanted,
+    )
     if gv is None:
         assert gvalues is not None
-        lefts = v * gvalues[..., None, :], v * (-gvalues * values)[..., None, :]
-    else:
-        turns = on.product(adjoint(v), gv)
-        of_a = (turns - adjoint(turns)) * (0.5 * inverse_gaps(on, values))
-        if gvalues is not None:
-            of_a = on.plus_diagonal(of_a, gvalues)
-        of_b = -of_a * _means(values) - hermitian_part(turns) * 0.5
-        lefts = on.product(v, of_a), on.product(v, of_b)
-    return [
-        on.product(left, adjoint(v)) if wanted else None
-        for left, wanted in zip(lefts, at.wanted, strict=True)
-    ]
+        return (
+            weighted_sum(on, spectrum, v, gvalues, adjoint(v)) if wants_a else None,
+            weighted_sum(on, spectrum, v, -gvalues * values, adjoint(v)) if wants_b else None,
+        )
+    turns = on.product(adjoint(v), gv)
+    numerators = (turns - adjoint(turns)) * 0.5
+    terms = gradient_terms(on, spectrum, numerators, turns, gvalues, lambda: sizes_of(on, v, gv))
+    of_a = terms.product()
+    if gvalues is not None:
+        of_a = on.plus_diagonal(of_a, gvalues)
+    of_b = -of_a * _means(values) - hermitian_part(turns) * 0.5
+    return (
+        on.product(v, of_a, adjoint(v)) if wants_a else None,
+        on.product(v, of_b, adjoint(v)) if wants_b else None,
+    )
 
 
-_WHOLE = Rule(EIGH_GENERALIZED.name, EIGH_GENERALIZED, _jvp, _vjp, outputs=EIGH.outputs)
-RULES = [_WHOLE, values_only(EIGVALSH_GENERALIZED, _WHOLE, 0)]
+_WHOLE = Rule(
+    EIGH_GENERALIZED.name, EIGH_GENERALIZED, _jvp, _vjp, keeps=(0, 1), outputs=EIGH.outputs
+)
+RULES = [*with_choice_of_basis(_WHOLE, 0, _turn), values_only(EIGVALSH_GENERALIZED, _WHOLE, 0)]

@@ -4,33 +4,53 @@ U^H dU is the solution Y of H Y + Y H = U^H dA - dA^H U, and so divides only by 
 eigenvalues. The derivatives of Y solve that equation again, with other right-hand sides.
 """
 
+import math
+
 from ..arrays import identity_like
 from ..backend import Backend
 from ..composites.polar import POLAR_FACTOR, POLAR_FACTOR_WITH_FACTORS
 from ..dtypes import real_of
+from ..gap_weights import is_unresolved, largest, sums_of
 from ..operation import Composite, Output
 from ..shapes import Cores
 from ..types import Array, Outcome
 from .algebra import Algebra, adjoint
+from .gaps import scales_of
 from .rule import Derivatives, Point, Rule
-from .spectra import reciprocals
+
+_NOT_UNIQUE = (
+    "has a unitary factor that is not unique, to within rounding, and so has no derivative. Add a "
+    "small multiple of the identity."
+)
 
 
-def _lyapunov(backend: Backend, h: Array, b: Array, v: Array, w: Array) -> Outcome:
-    on = Algebra(backend)
-    weights = reciprocals(on, w[..., None] + w[..., None, :], w)
-    return (on.product(v, on.product(adjoint(v), b, v) * weights, adjoint(v)),), None
+def _lyapunov(backend: Backend, h: Array, b: Array, v: Array, w: Array, skew: bool) -> Outcome:
+    """If `skew`, solve for the skew part of b, whose real diagonal is then zero exactly."""
+    xp, on = backend.xp, Algebra(backend)
+    inner, sums = on.product(adjoint(v), b, v), w[..., None] + w[..., None, :]
+    if skew:
+        inner = (inner - adjoint(inner)) * 0.5
+    amounts = inner.abs()
+    lost = is_unresolved(xp, sums.abs(), sums_of(xp, scales_of(v, w), w.shape[-1]))
+    noise = largest(amounts) * (16 * xp.finfo(w.dtype).eps)
+    codes = (lost & (amounts > noise)).any((-2, -1))
+    weights = xp.where(codes[..., None, None], math.nan, xp.where(lost, 0, 1 / sums))
+    return (on.product(v, inner * weights, adjoint(v)),), lambda: codes.to(xp.int32)
 
 
 # The eigenvectors and eigenvalues of H only serve the computation.
 LYAPUNOV = Composite(
-    "lyapunov", Cores(("nn", "nn", "nn", "n")), _lyapunov, can_fail=False, promoted_operands=3
+    "lyapunov",
+    Cores(("nn", "nn", "nn", "n")),
+    _lyapunov,
+    bad_pivot=_NOT_UNIQUE,
+    promoted_operands=3,
 )
 
 
 def _solved(on: Algebra, at: Point, b: Array) -> Array:
     h, v, w = at.operands.values()
-    return on.run(LYAPUNOV, h, b, v, w)[0]
+    return on.run(LYAPUNOV, h, b, v, w, options=at.options)[0]
 
 
 def _lyapunov_jvp(on: Algebra, at: Point, dh: Array, db: Array, *_: Array) -> Derivatives:
@@ -45,10 +65,10 @@ def _lyapunov_vjp(on: Algebra, at: Point, gy: Array) -> Derivatives:
 
 def _when_tall(on: Algebra, a: Array, u: Array, v: Array, w: Array, da: Array) -> Array:
     h, along = on.product(adjoint(u), a), on.product(adjoint(u), da)
-    du = on.product(u, *on.run(LYAPUNOV, h, along - adjoint(along), v, w))
+    du = on.product(u, *on.run(LYAPUNOV, h, along - adjoint(along), v, w, options=(True,)))
     if a.shape[-2] == a.shape[-1]:
         return du
-    (inverse,) = on.run(LYAPUNOV, h, 2 * identity_like(on.xp, h), v, w)
+    (inverse,) = on.run(LYAPUNOV, h, 2 * identity_like(on.xp, h), v, w, options=(False,))
     return du + on.product(da - on.product(u, along), inverse)
 
 
@@ -77,6 +97,7 @@ RULES = [
         LYAPUNOV,
         _lyapunov_jvp,
         _lyapunov_vjp,
+        flags=("skew",),
         keeps=(0, 2, 3),
         outputs=(Output("nn"),),
     ),

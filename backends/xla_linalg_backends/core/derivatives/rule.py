@@ -76,6 +76,14 @@ class Recorder(Backend):
     def expects_a_derivative(self, arrays: Sequence[Array]) -> bool:
         """Say whether to spend work now that a derivative would otherwise have to repeat."""
 
+    @abstractmethod
+    def tangent(self, x: Array) -> Array | None:
+        """Return the tangent of x, if the innermost transform is forward mode."""
+
+
+def constant(*arguments: object) -> Derivatives:
+    return ()
+
 
 def no_derivative(reason: str) -> Callable[..., Derivatives]:
     def formula(*arguments: object) -> Derivatives:

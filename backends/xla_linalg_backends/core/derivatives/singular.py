@@ -6,30 +6,67 @@ stays exact where singular values repeat. The further columns of a full U or V t
 the others push them.
 """
 
+from collections.abc import Sequence
+
 from ..spectral import FULL_SVD, REDUCED_SVD, SVDVALS
 from ..types import Array
-from .algebra import Algebra, adjoint, diagonal, first_columns
+from .algebra import Algebra, adjoint, diagonal, first_columns, hermitian_part
+from .basis import turned, with_choice_of_basis
+from .gaps import Spectrum, Terms, gradient_terms, scales_of, sizes_of, tangent_terms, weighted_sum
 from .rule import Derivatives, Point, Rule
-from .spectra import inverse_gaps, reciprocals, values_only
+from .spectra import values_only
 
 
-def _halved_weights(on: Algebra, s: Array) -> tuple[Array, Array]:
-    return 0.5 * inverse_gaps(on, s), 0.5 * reciprocals(on, s[..., None, :] + s[..., None], s)
+def _spectrum(u: Array, s: Array, v: Array) -> Spectrum:
+    """Graded rows show in U, and graded columns in V."""
+    return Spectrum(s, lambda: scales_of(u, s).minimum(scales_of(v, s)))
+
+
+def _table(on: Algebra, together: Array, against: Array, outwards: Array | None) -> Array:
+    """Stack the numerators that are divided by the gaps, by the sums, and by the values."""
+    if outwards is None:
+        return on.xp.cat([together, against], -2) * 0.5
+    peaks = on.detach(outwards).abs().amax(-2, True)  # One row stands for whole columns.
+    return on.xp.cat([together * 0.5, against * 0.5, peaks.to(against.dtype)], -2)
+
+
+def _divided(terms: Terms, outwards: Array | None) -> tuple[Array, Array, Array | None]:
+    """Return the three parts of `_table`, each divided as it should be."""
+    table, n = terms.product(), terms.weights.shape[-1]
+    if outwards is not None:
+        outwards = outwards * terms.weights.narrow(-2, 2 * n, 1)
+    return table.narrow(-2, 0, n), table.narrow(-2, n, n), outwards
+
+
+def _turn(
+    on: Algebra, operands: Sequence[Array], results: Sequence[Array], tangents: Sequence[Array]
+) -> Sequence[Array]:
+    whole_u, s, whole_vh = results
+    n = s.shape[-1]
+    u, v = whole_u[..., :n], adjoint(whole_vh)[..., :n]
+
+    def inner() -> Array:
+        return hermitian_part(on.product(adjoint(u), tangents[0], v))
+
+    new_u, new_v = turned(on, _spectrum(u, s, v), inner, u, v)
+    further_u, further_vh = whole_u[..., n:], whole_vh[..., n:, :]
+    return on.xp.cat([new_u, further_u], -1), s, on.xp.cat([adjoint(new_v), further_vh], -2)
 
 
 def _jvp_when_tall(on: Algebra, whole_u: Array, s: Array, v: Array, da: Array) -> list[Array]:
     n = s.shape[-1]
     u, moved = whole_u[..., :n], on.product(da, v)
     inner = on.product(adjoint(u), moved)
-    gaps, sums = _halved_weights(on, s)
-    together, against = (inner + adjoint(inner)) * gaps, (inner - adjoint(inner)) * sums
+    outwards = moved - on.product(u, inner) if u.shape[-2] > n > 0 else None
+    table = _table(on, inner + adjoint(inner), inner - adjoint(inner), outwards)
+    terms = tangent_terms(on, _spectrum(u, s, v), table)
+    together, against, outwards = _divided(terms, outwards)
     du = on.product(u, together + against)
-    if u.shape[-2] > n:
-        outwards = (moved - on.product(u, inner)) * reciprocals(on, s[..., None, :], s)
+    if outwards is not None:
         du = du + outwards
-        if whole_u.shape[-1] > n:
-            pushed = on.product(u, on.product(adjoint(outwards), whole_u[..., n:]))
-            du = on.xp.cat([du, -pushed], -1)
+    if whole_u.shape[-1] > n:
+        across = adjoint(du if outwards is None else outwards)
+        du = on.xp.cat([du, -on.product(u, on.product(across, whole_u[..., n:]))], -1)
     return [du, diagonal(inner).real, on.product(v, together - against)]
 
 
@@ -49,15 +86,21 @@ def _vjp_when_tall(
     u, gu = whole_u[..., :n], first_columns(whole_gu, n)
     of_u, of_v = on.product(adjoint(u), gu), on.product(adjoint(v), gv)
     skew_u, skew_v = of_u - adjoint(of_u), of_v - adjoint(of_v)
-    gaps, sums = _halved_weights(on, s)
-    inner = (skew_u + skew_v) * gaps + (skew_u - skew_v) * sums
+    outwards = gu - on.product(u, of_u) if u.shape[-2] > n > 0 else None
+    if outwards is not None and whole_u.shape[-1] > n:
+        pushed = on.product(whole_u[..., n:], on.product(adjoint(whole_gu[..., n:]), u))
+        outwards = outwards - pushed
+
+    def sizes() -> Array:
+        return sizes_of(on, u, gu) + sizes_of(on, v, gv)
+
+    table = _table(on, skew_u + skew_v, skew_u - skew_v, outwards)
+    terms = gradient_terms(on, _spectrum(u, s, v), table, of_u + of_v, gs, sizes)
+    together, against, outwards = _divided(terms, outwards)
+    inner = together + against
     left = on.product(u, inner if gs is None else on.plus_diagonal(inner, gs))
-    if u.shape[-2] > n:
-        outwards = gu - on.product(u, of_u)
-        if whole_u.shape[-1] > n:
-            pushed = on.product(whole_u[..., n:], on.product(adjoint(whole_gu[..., n:]), u))
-            outwards = outwards - pushed
-        left = left + outwards * reciprocals(on, s[..., None, :], s)
+    if outwards is not None:
+        left = left + outwards
     return on.product(left, adjoint(v))
 
 
@@ -68,7 +111,8 @@ def _vjp(
     if gu is None and gvh is None:
         assert gs is not None
         n = s.shape[-1]
-        return (on.product(u[..., :n] * gs[..., None, :], vh[..., :n, :]),)
+        rows, u, vh = 2 * n + (at.shapes[0][-2] != at.shapes[0][-1]), u[..., :n], vh[..., :n, :]
+        return (weighted_sum(on, _spectrum(u, s, vh.mT), u, gs, vh, rows),)
     gu = on.xp.zeros_like(u) if gu is None else gu
     gv = adjoint(on.xp.zeros_like(vh) if gvh is None else gvh)
     if u.shape[-2] >= vh.shape[-1]:
@@ -77,4 +121,8 @@ def _vjp(
 
 
 _REDUCED = Rule("svd", REDUCED_SVD, _jvp, _vjp)
-RULES = [_REDUCED, Rule("full_svd", FULL_SVD, _jvp, _vjp), values_only(SVDVALS, _REDUCED, 1)]
+RULES = [
+    *with_choice_of_basis(_REDUCED, 1, _turn),
+    *with_choice_of_basis(Rule("full_svd", FULL_SVD, _jvp, _vjp), 1, _turn),
+    values_only(SVDVALS, _REDUCED, 1),
+]

@@ -6,6 +6,7 @@ from . import (
     eigen,
     exponential,
     factorisations,
+    gaps,
     generalized,
     hermitian_functions,
     inverses,
@@ -15,12 +16,13 @@ from . import (
     reflectors,
     singular,
     solves,
+    unknown,
 )
 from .rule import Rule
 
 _FAMILIES = (
     *(determinant, eigen, exponential, factorisations, generalized, hermitian_functions),
-    *(inverses, polar, products, pseudo_inverse, reflectors, singular, solves),
+    *(inverses, polar, products, pseudo_inverse, reflectors, singular, solves, gaps, unknown),
 )
 
 RULES: dict[Operation, Rule] = {

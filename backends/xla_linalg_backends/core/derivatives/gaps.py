@@ -1,0 +1,157 @@
+"""Division by the gaps between values, which rounding may blur. See also `core.gap_weights`."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ..dtypes import real_of
+from ..gap_weights import (
+    COMPLEX_GAP_WEIGHTS,
+    GAP_WEIGHTS,
+    gaps_of,
+    is_close,
+    is_unresolved,
+    largest,
+    sums_of,
+    without_term,
+)
+from ..operation import Output
+from ..types import Array
+from .algebra import Algebra
+from .rule import Rule, constant
+from .unknown import taken_for_constant, with_unknown_derivative
+
+
+class Spectrum(NamedTuple):
+    """Values, and a function that estimates how far rounding has moved each of them, over eps."""
+
+    values: Array
+    scales: Callable[[], Array]
+    normal: bool = True  # No scale is much above the largest value.
+
+
+class Terms(NamedTuple):
+    numerators: Array
+    weights: Array  # 1 / gap, or 0 for a term that is dropped, or NaN for one that is unknown
+
+    def product(self) -> Array:
+        return self.numerators * self.weights
+
+
+def scales_of(vectors: Array, values: Array) -> Array:
+    """They are about the mean of the values for a full matrix, and each value for a graded one."""
+    vectors, sizes = vectors.detach(), values.detach().abs()
+    shares = (vectors.abs() if vectors.is_complex() else vectors).square()
+    diagonal = (shares * sizes[..., None, :]).sum(-1, True)
+    rows, columns = vectors.shape[-2:]
+    scales = (shares * diagonal).sum(-2)
+    return (scales * (rows / columns) if rows > columns else scales).maximum(sizes)
+
+
+def sizes_of(on: Algebra, vectors: Array, gvectors: Array) -> Array:
+    """Return the sizes of the products that V^H gV is summed from, which bound its rounding."""
+    return on.product(vectors.detach().abs().mT, on.detach(gvectors).abs())
+
+
+def reciprocals(on: Algebra, x: Array, left_out: Array) -> Array:
+    return on.xp.where(left_out, 0, 1 / on.xp.where(left_out, 1, x))
+
+
+def are_apart(on: Algebra, spectrum: Spectrum, table: Array) -> bool:
+    """Say whether no pair of such a table is close, if looking costs no wait."""
+    values = on.detach(spectrum.values)
+    if 0 in table.shape[-2:] or not on.can_peek(values):
+        return 0 in table.shape[-2:]
+    extent = values.abs() if spectrum.normal else spectrum.scales()
+    close = is_close(on.xp, gaps_of(on.xp, values, table.shape[-2]).abs(), extent)
+    return not on.may_hold(close & ~without_term(on.xp, table))
+
+
+def unresolved_pairs(on: Algebra, spectrum: Spectrum, table: Array) -> Array:
+    xp, rows = on.xp, table.shape[-2]
+    widths = gaps_of(xp, on.detach(spectrum.values), rows).abs()
+    unresolved = is_unresolved(xp, widths, sums_of(xp, spectrum.scales(), rows))
+    return unresolved & ~without_term(xp, table)
+
+
+def _inverse_gaps(on: Algebra, spectrum: Spectrum, table: Array, also: Array = None) -> Array:
+    left_out = without_term(on.xp, table)
+    gaps = gaps_of(on.xp, spectrum.values, table.shape[-2])
+    return reciprocals(on, gaps, left_out if also is None else left_out | also)
+
+
+def tangent_terms(on: Algebra, spectrum: Spectrum, numerators: Array) -> Terms:
+    """Divide by the gaps. An unresolved pair gives NaN, unless the tangent does not couple it."""
+    if are_apart(on, spectrum, numerators):
+        return Terms(numerators, _inverse_gaps(on, spectrum, numerators))
+    unresolved, amounts = unresolved_pairs(on, spectrum, numerators), numerators.abs()
+    coupled = amounts > largest(amounts) * math.sqrt(on.xp.finfo(amounts.dtype).eps)
+    weights = _inverse_gaps(on, spectrum, numerators, unresolved)
+    weights = on.xp.where(unresolved & coupled, math.nan, weights)
+    return Terms(with_unknown_derivative(on, numerators, unresolved), weights)
+
+
+def weighted_sum(
+    on: Algebra, spectrum: Spectrum, left: Array, gvalues: Array, right: Array, rows: int = 0
+) -> Array:
+    """Return left diag(gvalues) right, the gradient of a loss of the values alone.
+
+    It needs no gap, but its derivative does, for the values that the loss uses.
+    """
+    weights, n = gvalues[..., None, :], gvalues.shape[-1]
+    table = left.new_empty(rows or n, n) if on.is_watched(left) else None
+    if table is None or are_apart(on, spectrum, table):
+        return on.product(left * weights, right)
+    repeated = unresolved_pairs(on, spectrum, table).any(-2, True)
+    gaps = gaps_of(on.xp, on.detach(spectrum.values), rows or n)
+    equal = ((gaps == 0) & ~without_term(on.xp, table)).any(-2, True)
+    unused = repeated & (weights == 0)
+    left, right = left.where(~unused, left.detach()), right.where(~unused.mT, right.detach())
+    # At equal values, a gradient of zero may also be that of a minimum. The derivative of gvalues
+    # tells them apart, unless the vectors are so sparse that a direction leaves the values alone.
+    weighted = left * taken_for_constant(on, weights, equal & unused)
+    sparse = equal & (left == 0).any(-2, True)
+    return on.product(with_unknown_derivative(on, weighted, sparse.expand_as(left)), right)
+
+
+def gradient_terms(
+    on: Algebra,
+    spectrum: Spectrum,
+    numerators: Array,
+    turns: Array,
+    gvalues: Array | None,
+    sizes: Callable[[], Array],
+) -> Terms:
+    """Divide by the gaps. A matrix whose gradient cannot be known gives NaN."""
+    if are_apart(on, spectrum, numerators):
+        return Terms(numerators, _inverse_gaps(on, spectrum, numerators))
+    xp, values, scales = on.xp, spectrum.values, spectrum.scales()
+    operands = numerators, turns, values, xp.zeros_like(values) if gvalues is None else gvalues
+    # A compiled graph gets zeros as the gradient of vectors that it returns and nobody uses.
+    (weights,) = on.run(
+        COMPLEX_GAP_WEIGHTS if values.is_complex() else GAP_WEIGHTS,
+        *(on.detach(x) for x in (*operands, scales, sizes())),
+        options=(gvalues is not None, not on.is_traced),
+    )
+    if not on.is_watched(numerators):
+        return Terms(numerators, weights)
+    # A term that is zero still has a derivative, which only a resolved gap can give.
+    unresolved = unresolved_pairs(on, spectrum._replace(scales=lambda: scales), numerators)
+    dropped = (weights == 0) & ~without_term(xp, numerators)
+    numerators = numerators - xp.where(dropped, on.detach(numerators), 0)
+    weights = _inverse_gaps(on, spectrum, numerators, dropped & unresolved) + weights * 0
+    return Terms(with_unknown_derivative(on, numerators, unresolved), weights)
+
+
+RULES = [
+    Rule(
+        operation.name,
+        operation,
+        constant,
+        constant,
+        flags=("uses_values", "uses_vectors"),
+        keeps_results=False,
+        outputs=(Output("kn", dtype),),
+    )
+    for operation, dtype in ((GAP_WEIGHTS, real_of), (COMPLEX_GAP_WEIGHTS, str))
+]

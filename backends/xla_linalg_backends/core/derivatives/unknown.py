@@ -1,0 +1,89 @@
+"""Turns a derivative that cannot be known into NaN, and reports it as `errstate` says."""
+
+import math
+
+from ..backend import Backend
+from ..gap_weights import UNKNOWN
+from ..operation import Composite, Output
+from ..shapes import Cores
+from ..types import Array, Outcome
+from .algebra import Algebra
+from .rule import Derivatives, Point, Rule, constant
+
+
+def _as_codes(backend: Backend, marks: Array) -> Outcome:
+    return (marks + 0,), backend.xp.astype(marks[..., 0] != 0, backend.xp.int32)
+
+
+def _cause(name: str, text: str) -> Composite:
+    return Composite(name, Cores(("n",)), _as_codes, bad_pivot=text)
+
+
+REPEATED = _cause("repeated_values", UNKNOWN)
+DEFECTIVE = _cause(
+    "defective_matrix",
+    "is defective to within rounding, so that its eigenvalues have no derivative. Use matrix_exp "
+    "or matrix_power, or funmh(x, f) if it is Hermitian.",
+)
+NOT_SMOOTH = _cause(
+    "not_smooth",
+    "has an eigenvalue of zero, where this power has an infinite derivative. Give powmh a floor, "
+    "which may be 0, or give funmh a smooth function.",
+)
+
+
+def nan_where(on: Algebra, marks: Array, cause: Composite, x: Array) -> Array:
+    """Fill each matrix that has a mark with NaN, as a factor, so that its derivatives have it."""
+    failed = marks.any((-2, -1))[..., None]
+    if on.reports:
+        on.run(cause, failed.to(on.xp.float32))
+    return x * on.xp.where(failed[..., None], math.nan, 1.0).to(x.dtype)
+
+
+def _unchanged(backend: Backend, x: Array, marks: Array, if_varying: bool) -> Outcome:
+    return (x + 0 * marks,), None
+
+
+_IDENTITY = Composite("unknown_derivative", Cores(("kn", "kn")), _unchanged, can_fail=False)
+
+
+def with_unknown_derivative(on: Algebra, x: Array, marks: Array) -> Array:
+    """Return x. Any derivative through its marked entries is NaN."""
+    return on.run(_IDENTITY, x, marks.to(x.dtype), options=(False,))[0]
+
+
+def taken_for_constant(on: Algebra, x: Array, marks: Array) -> Array:
+    """Return x. Should its marked entries vary after all, their derivatives are NaN."""
+    return on.run(_IDENTITY, x, marks.to(x.dtype), options=(True,))[0]
+
+
+def _jvp(on: Algebra, at: Point, dx: Array, _: Array) -> Derivatives:
+    marks = at.operands[1] != 0
+    if at.options[0]:
+        return (on.xp.where(marks & (dx != 0), math.nan, dx),)
+    return (nan_where(on, marks, REPEATED, dx),)
+
+
+def _vjp(on: Algebra, at: Point, g: Array) -> Derivatives:
+    marks = at.operands[1] != 0
+    if at.options[0]:
+        return (on.xp.where(marks & (g != 0), math.nan, g),)
+    return (nan_where(on, marks & g.any((-2, -1), True), REPEATED, g),)
+
+
+RULES = [
+    Rule(
+        _IDENTITY.name,
+        _IDENTITY,
+        _jvp,
+        _vjp,
+        flags=("if_varying",),
+        keeps=(1,),
+        keeps_results=False,
+        outputs=(Output("kn"),),
+    ),
+    *(
+        Rule(cause.name, cause, constant, constant, keeps_results=False, outputs=(Output("n"),))
+        for cause in (REPEATED, DEFECTIVE, NOT_SMOOTH)
+    ),
+]

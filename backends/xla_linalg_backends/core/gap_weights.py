@@ -1,0 +1,137 @@
+"""Decides which terms of a gradient to divide by the gap between two close values.
+
+Each pair of eigenvalues, or of singular values, gives the gradient a term numerator / gap. Between
+close values it is:
+- zero, if the loss does not care how their two vectors turn. The numerator is then all rounding.
+- what it seems, if the numerator and the gap both keep some digits.
+- unknown otherwise, as for V f(W) V^H at a repeated value, where it is 0 / 0.
+So we estimate the errors of keeping and of dropping each such term, and take the smaller. A matrix
+fails if these errors are not small beside its gradient.
+
+The columns of a table of pairs stand for the values w, and its rows for as many of (w, -w, 0) as it
+has room for: the SVD's terms divide by the sums of its values too, and by the values alone.
+"""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from .arrays import is_complex
+from .backend import Backend
+from .operation import Composite
+from .portable import nan_where_failed
+from .shapes import Cores
+from .types import Array, Outcome
+
+# In sqrt(n) eps of the largest value. Over a wider gap, a term keeps about two digits or more.
+_CLOSE = 64
+# In eps of the sum of two values' scales. Rounding may have made a gap that is no wider.
+_RESOLUTION = 8
+
+UNKNOWN = (
+    "has values that are equal to within rounding, so that this derivative cannot be known from "
+    "their vectors. Write V f(w) V^H as funmh(x, f), and U @ Vh as polar(x)."
+)
+
+
+def largest(x: Array) -> Array:
+    """Return each matrix's greatest entry, with both axes kept."""
+    return x.amax((-2, -1), True) if 0 not in x.shape[-2:] else x.sum((-2, -1), True)
+
+
+def of_rows(xp: Any, x: Array, rows: int, sign: int = -1) -> Array:
+    """Spread a quantity of each value over the rows of a table, as a column."""
+    if rows > x.shape[-1]:
+        x = xp.cat([x, sign * x, xp.zeros_like(x[..., :1])], -1).narrow(-1, 0, rows)
+    return x[..., None]
+
+
+def gaps_of(xp: Any, values: Array, rows: int) -> Array:
+    return values[..., None, :] - of_rows(xp, values, rows)
+
+
+def without_term(xp: Any, table: Array) -> Array:
+    """Mark each value with itself. A real pair of singular vectors has no phase to turn either."""
+    rows, n = table.shape[-2:]
+    offsets = xp.arange(rows, device=table.device)[:, None] - xp.arange(n, device=table.device)
+    own = offsets == 0
+    return own if rows == n or is_complex(xp, table) else own | (offsets == n)
+
+
+def is_close(xp: Any, widths: Array, extent: Array) -> Array:
+    limits = xp.finfo(widths.dtype)
+    reach = largest(extent[..., None, :]) * (_CLOSE * math.sqrt(widths.shape[-1]) * limits.eps)
+    return widths <= reach.clip(limits.tiny)
+
+
+def is_unresolved(xp: Any, widths: Array, scale_sums: Array) -> Array:
+    limits = xp.finfo(widths.dtype)
+    return widths <= (scale_sums * (_RESOLUTION * limits.eps)).clip(limits.tiny)
+
+
+def sums_of(xp: Any, x: Array, rows: int) -> Array:
+    return x[..., None, :] + of_rows(xp, x, rows, 1)
+
+
+def _weights(
+    backend: Backend,
+    numerators: Array,
+    turns: Array,
+    values: Array,
+    gvalues: Array,
+    scales: Array,
+    sizes: Array,
+    uses_values: bool,
+    uses_vectors: bool,
+) -> Outcome:
+    xp, (rows, n) = backend.xp, numerators.shape[-2:]
+    scales, sizes = scales.real, sizes.real
+    limits = xp.finfo(scales.dtype)
+    eps, cancelled, tolerance = limits.eps, 2 * limits.eps ** (2 / 3), 2 * limits.eps**0.25
+    gaps, own = gaps_of(xp, values, rows), without_term(xp, numerators)
+    widths, amounts, scale_sums = gaps.abs(), numerators.abs(), sums_of(xp, scales, rows)
+    close = is_close(xp, widths, xp.maximum(values.abs(), scales)) & ~own
+    equal, unresolved = widths <= limits.tiny, is_unresolved(xp, widths, scale_sums)
+
+    size, whole = sizes + sizes.mT, largest(sizes)
+    mixing = (turns + turns.mH).abs()
+    if rows > n:
+        size = xp.cat([size, size, size.diagonal(0, -2, -1)[..., None, :]], -2)[..., :rows, :]
+        mixing = xp.cat([mixing, xp.zeros_like(size[..., n:, :])], -2)
+    noise = xp.where(unresolved, size * cancelled + whole * (8 * eps), size * (2 * eps))
+
+    # For a loss of V f(W) V^H whose gradient in the basis V is G, the term is f' G[i, j]. The
+    # values' gradients are f' G[i, i], the turns' diagonal 2 f G[i, i], and the mixing 4 f G[i, j].
+    slopes, slope = sums_of(xp, gvalues.abs(), rows), largest(gvalues.abs()[..., None, :])
+    missing = gaps_of(xp, gvalues, rows).abs()
+    if uses_values:
+        levels = turns.diagonal(0, -2, -1)
+        spread = gaps_of(xp, levels, rows).abs() + eps * sums_of(xp, levels.abs(), rows)
+        ratio = xp.where(spread > 0, (missing + eps * slopes) / (2 * spread), math.inf)
+        missing = xp.where(mixing > noise, xp.maximum(missing, ratio * mixing), missing)
+        if uses_vectors:  # They have no gradient all the same, so f is zero.
+            missing = xp.where(equal & (whole == 0), slopes, missing)
+    missing = xp.where(equal & (missing > slopes * cancelled), math.inf, missing)
+    if_dropped = xp.where(amounts <= noise, missing, math.inf)
+
+    # A term no larger than the values' gradients is a divided difference, and needs no true gap.
+    terms = amounts / widths
+    blurred = xp.where(terms * tolerance > slope, terms, 0) * scale_sums
+    if_kept = (size + blurred) * (eps / 4) / widths
+    dropped = own | close & (equal | (if_dropped < if_kept))
+
+    errors = xp.where(close, xp.where(dropped, if_dropped, if_kept), 0)
+    terms = xp.where(dropped, 0, terms)
+    unit = xp.maximum(largest(terms), slope).clip(limits.tiny)
+    diagonal = (gvalues.abs()[..., None, :] / unit).square().sum((-2, -1))
+    allowed = ((terms / unit).square().sum((-2, -1)) + diagonal) * tolerance**2
+    codes = ((errors / unit).square().sum((-2, -1)) > allowed).to(xp.int32)
+    return (nan_where_failed(backend, xp.where(dropped, 0, 1 / gaps), codes),), codes
+
+
+# Returns 1 / gap or 0 for each pair. It takes the numerators, the turns V^H gV, the values, their
+# gradients, the scales by whose eps rounding moves them, and the sizes |V|^H |gV|.
+GAP_WEIGHTS = Composite(
+    "gap_weights", Cores(("kn", "nn", "n", "n", "n", "nn")), _weights, bad_pivot=UNKNOWN
+)
+COMPLEX_GAP_WEIGHTS = replace(GAP_WEIGHTS, name="complex_gap_weights", promoted_operands=6)
