@@ -14,7 +14,7 @@ from ..support.families import well_conditioned
 from ..support.processes import ENVIRONMENT, ROOT
 
 BY_SVD = {"svd", "svdvals", "pinv", "matrix_rank", "lstsq", "polar", "nearest_rotation"}
-BY_EIGH = {"eigh", "eigh_generalized", "sqrtmh", "logmh", "expmh", "powmh"}
+BY_EIGH = {"eigh", "eigh_generalized", "sqrtmh", "logmh", "expmh", "powmh", "funmh"}
 BY_EIGH |= {"eigvalsh", "eigvalsh_generalized"}
 
 

@@ -19,7 +19,8 @@ class Call(NamedTuple):
     can_fail: bool = True  # for a NaN anywhere in a triangle of its first operand
 
     def __str__(self):
-        return "-".join(map(str, [self.name, *self.extra, *(self.options or {}).values()]))
+        parts = [self.name, *self.extra, *(self.options or {}).values()]
+        return "-".join(str(part) for part in parts if not callable(part))
 
     @property
     def function(self):
@@ -81,6 +82,10 @@ def assert_failed_alone(result, clean, failed):
         np.testing.assert_array_equal(y[~failed], expected[~failed])
 
 
+def _softsign(w):
+    return w / (1 + abs(w))
+
+
 CALLS = [
     *(Call(name) for name in ("inv", "inv_ex", "inv_slogdet", "det", "slogdet")),
     *(Call(name) for name in ("qr", "svd", "svdvals", "pinv", "matrix_rank", "eig", "eigvals")),
@@ -101,6 +106,7 @@ CALLS = [
     *(Call(name, "hh") for name in ("eigh_generalized", "eigvalsh_generalized")),
     *(Call(name) for name in ("polar", "nearest_rotation")),
     *(Call(name, "h") for name in ("sqrtmh", "logmh")),
+    Call("funmh", "h", extra=(_softsign,)),
     Call("powmh", "h", extra=(-0.3,), options={"floor": 1.5}),
     *(Call(name, "s") for name in ("expmh", "matrix_exp")),
     Call("cond"),

@@ -158,6 +158,7 @@ PLAIN = [
     Case("eigvalsh", _hermitian(linalg.eigvalsh)),
     Case("eigh_generalized", _eigh_generalized, ((2, 3, 3), (3, 3))),
     Case("powmh", _hermitian(lambda x: linalg.powmh(x, -0.7, floor=3.5))),
+    Case("funmh", _hermitian(lambda x: linalg.funmh(x, lambda w: w.sin() / w))),
     Case("eig", _eig),
     Case("eigvals", lambda x: linalg.eigvals(x).exp().sum(-1)),
     Case("svd", partial(_svd, full=False)),

@@ -9,6 +9,7 @@ from xla_linalg_backends.core.errors import LinAlgError
 from ._cholesky import cholesky, cholesky_ex, cholesky_inverse, cholesky_solve
 from ._eigen import eig, eigh, eigh_generalized, eigvals, eigvalsh, eigvalsh_generalized
 from ._functions import expmh, logmh, matrix_exp, powmh, sqrtmh
+from ._funmh import funmh
 from ._lu import det, inv, inv_ex, inv_slogdet, lu_factor, lu_solve, slogdet, solve, solve_ex
 from ._norms import cond, matrix_norm, norm, vector_norm
 from ._polar import nearest_rotation, polar
@@ -35,6 +36,7 @@ __all__ = [
     "eigvalsh",
     "eigvalsh_generalized",
     "expmh",
+    "funmh",
     "geqrf",
     "inv",
     "inv_ex",

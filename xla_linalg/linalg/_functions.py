@@ -7,14 +7,17 @@ from xla_linalg_backends.core.exponential import MATRIX_EXP
 from xla_linalg_backends.core.types import Array
 
 from ._dispatch import call
-from ._options import real
+from ._options import dtype_name, real
+
+_HALF_EPS = {"float16": 2.0**-10, "complex32": 2.0**-10, "bfloat16": 2.0**-7}
 
 
 def sqrtmh(x: Array, /) -> Array:
     """Return the positive semidefinite square roots of Hermitian matrices.
 
     Only the lower triangle is read. A negative eigenvalue counts as zero if it is within 8 n eps
-    of the largest, and otherwise the matrix fails.
+    of the largest, or in half precision 2 sqrt(n) of that precision's eps. Otherwise the matrix
+    fails.
 
     Examples
     --------
@@ -22,7 +25,7 @@ def sqrtmh(x: Array, /) -> Array:
     array([[2., 1.],
            [1., 2.]])
     """
-    return call(SQRTMH, (x,), ("power", 0.5, None))[0]
+    return call(SQRTMH, (x,), ("power", 0.5, None, _rounding(x)))[0]
 
 
 def logmh(x: Array, /) -> Array:
@@ -34,7 +37,7 @@ def logmh(x: Array, /) -> Array:
     array([[0., 0.],
            [0., 1.]])
     """
-    return call(LOGMH, (x,), ("log", 1.0, None))[0]
+    return call(LOGMH, (x,), ("log", 1.0, None, 0.0))[0]
 
 
 def expmh(x: Array, /) -> Array:
@@ -46,7 +49,7 @@ def expmh(x: Array, /) -> Array:
     array([[1.543, 1.175],
            [1.175, 1.543]])
     """
-    return call(EXPMH, (x,), ("exp", 1.0, None))[0]
+    return call(EXPMH, (x,), ("exp", 1.0, None, 0.0))[0]
 
 
 def powmh(x: Array, /, p: float, *, floor: float | None = None) -> Array:
@@ -67,7 +70,7 @@ def powmh(x: Array, /, p: float, *, floor: float | None = None) -> Array:
            [ 0. , 10. ]])
     """
     least = None if floor is None else _finite("floor", floor)
-    return call(POWMH, (x,), ("power", _finite("p", p), least))[0]
+    return call(POWMH, (x,), ("power", _finite("p", p), least, _rounding(x)))[0]
 
 
 def matrix_exp(x: Array, /) -> Array:
@@ -80,6 +83,11 @@ def matrix_exp(x: Array, /) -> Array:
            [0., 1.]])
     """
     return call(MATRIX_EXP, (x,))[0]
+
+
+def _rounding(x: Array) -> float:
+    """Return the eps of an input that is coarser than the precision we compute in, or 0."""
+    return _HALF_EPS.get(dtype_name(x), 0.0)
 
 
 def _finite(name: str, value: object) -> float:

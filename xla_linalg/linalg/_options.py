@@ -41,3 +41,8 @@ def one_of(function: str, name: str, value: object, choices: Sequence[_Choice]) 
     if not isinstance(value, str | Real) or value not in choices:
         raise ValueError(f"{function}: {name} must be one of {choices}, but got {value!r}.")
     return choices[choices.index(value)]
+
+
+def dtype_name(x: object) -> str:
+    """Return NumPy's name for the dtype of any library's array, or "" for anything else."""
+    return str(getattr(x, "dtype", "")).rpartition(".")[2]

@@ -28,6 +28,10 @@ class ScalarFunction(ABC):
         """Return that of a matrix with an eigenvalue outside the domain."""
         return not_definite(n)
 
+    def is_smooth_at_zero(self, order: int) -> bool:
+        """Say whether its derivative of this order is finite there, if zero is in its domain."""
+        return True
+
     @abstractmethod
     def value(self, xp: Any, x: Array) -> Array: ...
 
@@ -88,6 +92,7 @@ class Logarithm(ScalarFunction):
 @dataclass
 class Power(ScalarFunction):
     p: float
+    input_eps: float = 0.0  # of half precision, if the matrix came in it
 
     def __post_init__(self) -> None:
         self.radius /= max(1, abs(self.p))
@@ -98,13 +103,18 @@ class Power(ScalarFunction):
         if self.p.is_integer():
             return values
         n = values.shape[-1]
-        least = values[..., max(0, n - 1) :] * (-_ROUNDED_ZERO * n * xp.finfo(values.dtype).eps)
+        # Rounding the entries moves an eigenvalue by at most half an eps of the Frobenius norm.
+        rounded = _ROUNDED_ZERO * n * xp.finfo(values.dtype).eps + 2 * n**0.5 * self.input_eps
+        least = values[..., max(0, n - 1) :] * -rounded
         return xp.where(values < least, math.nan, at_least(xp, values, 0.0))
 
     def failure_code(self, n: int) -> int:
         if self.p > 0:
             return not_semidefinite(n)
         return zero_eigenvalue(n) if self.p.is_integer() else not_definite(n)
+
+    def is_smooth_at_zero(self, order: int) -> bool:
+        return self.p.is_integer() or not 0 < self.p < order
 
     def value(self, xp: Any, x: Array) -> Array:
         return xp.sqrt(x) if self.p == 0.5 else x**self.p
@@ -133,8 +143,10 @@ class Power(ScalarFunction):
         return math.prod((self.p - k) / (k + 1) for k in range(order))
 
 
-def scalar_function(kind: str, p: float) -> ScalarFunction:
-    return Power(p) if kind == "power" else {"exp": Exponential, "log": Logarithm}[kind]()
+def scalar_function(kind: str, p: float, input_eps: float = 0.0) -> ScalarFunction:
+    return (
+        Power(p, input_eps) if kind == "power" else {"exp": Exponential, "log": Logarithm}[kind]()
+    )
 
 
 def raised(xp: Any, values: Array, floor: float | None) -> Array:

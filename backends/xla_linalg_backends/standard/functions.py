@@ -12,11 +12,19 @@ from .hermitian import eigh
 from .library import Library
 
 
-def of_hermitian(library: Library, x: Array, kind: str, p: float, floor: float | None) -> Array:
-    xp, function = library.xp, scalar_function(kind, p)
+def of_hermitian(
+    library: Library, x: Array, kind: str, p: float, floor: float | None, input_eps: float
+) -> Array:
+    xp, function = library.xp, scalar_function(kind, p, input_eps)
     values, vectors = eigh(library, x)
     mapped = function.value(xp, function.admitted(xp, raised(xp, values, floor)))
-    return hermitian_part(xp, vectors * mapped[..., None, :] @ adjoint(xp, vectors))
+    return recomposed(library, vectors, mapped)
+
+
+def recomposed(library: Library, vectors: Array, values: Array) -> Array:
+    xp = library.xp
+    weights = xp.astype(values, vectors.dtype)[..., None, :]
+    return hermitian_part(xp, vectors * weights @ adjoint(xp, vectors))
 
 
 def polar(library: Library, x: Array) -> tuple[Array, Array]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ..core.cholesky import CHOLESKY, CHOLESKY_INVERSE
 from ..core.composites.condition import COND
 from ..core.composites.generalized import EIGH_GENERALIZED, EIGVALSH_GENERALIZED
-from ..core.composites.hermitian_functions import HERMITIAN_FUNCTIONS
+from ..core.composites.hermitian_functions import FUNMH_FACTORS, FUNMH_PRODUCT, HERMITIAN_FUNCTIONS
 from ..core.composites.least_squares import LSTSQ
 from ..core.composites.norm_by_axes import FALLIBLE_NORM, NORM
 from ..core.composites.norms import ENTRYWISE_NORM, SPECTRAL_NORM, VECTOR_NORM
@@ -84,5 +84,7 @@ WAYS: dict[Operation, Way] = {
         HERMITIAN_FUNCTIONS,
         Way(functions.of_hermitian, lambda library, x, *options: triangles.hermitian(library, x)),
     ),
+    FUNMH_FACTORS: Way(_own("eigh"), triangles.hermitian),
+    FUNMH_PRODUCT: Way(functions.recomposed),
     MATRIX_EXP: Way(functions.matrix_exp),
 }

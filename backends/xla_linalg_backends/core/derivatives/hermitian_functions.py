@@ -11,18 +11,22 @@ import math
 from collections.abc import Sequence
 
 from ..backend import Backend
-from ..composites.hermitian_functions import HERMITIAN_FUNCTIONS, WITH_FACTORS
+from ..composites.hermitian_functions import (
+    FUNMH_PRODUCT_WITH_SLOPES,
+    HERMITIAN_FUNCTIONS,
+    WITH_FACTORS,
+)
 from ..dtypes import real_of
 from ..operation import Composite, Output
 from ..scalar_functions import scalar_function
 from ..shapes import Cores
 from ..types import Array, Outcome
-from .algebra import Algebra, adjoint, hermitian_part
+from .algebra import Algebra, adjoint, diagonal, hermitian_part
 from .divided_differences import DividedDifferences
 from .rule import Derivatives, Point, Rule
 
 _TABLE_ENTRIES = 2**20  # A table of higher differences is made in parts, each with some 20 arrays.
-_PARAMETERS = ("str kind", "float p", "float? floor")
+_PARAMETERS = ("str kind", "float p", "float? floor", "float input_eps")
 
 
 def _rows(differences: DividedDifferences, w: Array, links: Sequence[Array], rows: slice) -> Array:
@@ -50,9 +54,10 @@ def _chain(
     kind: str,
     p: float,
     floor: float | None,
+    input_eps: float,
 ) -> Outcome:
     xp, on, n = backend.xp, Algebra(backend), a.shape[-1]
-    differences = DividedDifferences(xp, scalar_function(kind, p), floor)
+    differences = DividedDifferences(xp, scalar_function(kind, p, input_eps), floor)
     w, order = differences.points(eigenvalues), directions.shape[-3]
     links = [on.product(adjoint(v), directions[..., k, :, :], v) for k in range(order)]
     if order == 1 or 0 in links[0].shape:
@@ -61,7 +66,17 @@ def _chain(
         step = max(1, _TABLE_ENTRIES // (math.prod(links[0].shape[:-2]) * n**order))
         parts = [_rows(differences, w, links, slice(i, i + step)) for i in range(0, n, step)]
         inner = xp.concat(parts, axis=-2)
-    return (on.product(v, inner, adjoint(v)),), None
+    if floor is not None or differences.function.is_smooth_at_zero(order):
+        return (on.product(v, inner, adjoint(v)),), None
+    # The terms within the null space are infinite. A negative eigenvalue was rounded up to zero,
+    # and so has none.
+    null = eigenvalues == 0
+    infinite = null[..., None] & null[..., None, :]
+    for link in links:
+        infinite = infinite & ((link != 0) if order == 1 else link.any((-2, -1), True))
+    failed = infinite.any((-2, -1))
+    inner = xp.where(failed[..., None, None], math.nan, inner)
+    return (on.product(v, inner, adjoint(v)),), lambda: failed.to(xp.int32)
 
 
 # The factors only serve the computation. Derivatives are with respect to the first two operands.
@@ -69,7 +84,8 @@ CHAIN = Composite(
     "hermitian_chain",
     Cores(("nn", "knn", "nn", "n")),
     _chain,
-    can_fail=False,
+    bad_pivot="has an eigenvalue of zero, where this power has an infinite derivative. Give powmh "
+    "a floor, which may be 0.",
     promoted_operands=3,
 )
 
@@ -140,4 +156,31 @@ _CHAIN = Rule(
     keeps_results=False,
     outputs=(Output("nn"),),
 )
-RULES = [_FUNCTION, _CHAIN]
+
+
+def _funmh_jvp(
+    on: Algebra, at: Point, dv: Array, dx: Array, dvalues: Array, *_: Array
+) -> Derivatives:
+    """The tangent of V, which a repeated value may lack, has no part in it."""
+    v, slopes = at.operands.values()
+    inner = on.product(adjoint(v), hermitian_part(dx), v) * slopes
+    return (on.product(v, on.plus_diagonal(inner, dvalues), adjoint(v)),)
+
+
+def _funmh_vjp(on: Algebra, at: Point, g: Array) -> Derivatives:
+    v, slopes = at.operands.values()
+    inner = on.product(adjoint(v), hermitian_part(g), v)
+    gx = on.product(v, inner * slopes, adjoint(v)) if at.wanted[1] else None
+    return None, gx, diagonal(inner).real
+
+
+_FUNMH = Rule(
+    "funmh_product",
+    FUNMH_PRODUCT_WITH_SLOPES,
+    _funmh_jvp,
+    _funmh_vjp,
+    keeps=(0, 3),
+    keeps_results=False,
+    outputs=(Output("nn"),),
+)
+RULES = [_FUNCTION, _CHAIN, _FUNMH]

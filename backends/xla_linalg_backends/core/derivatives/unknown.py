@@ -25,11 +25,6 @@ DEFECTIVE = _cause(
     "is defective to within rounding, so that its eigenvalues have no derivative. Use matrix_exp "
     "or matrix_power, or funmh(x, f) if it is Hermitian.",
 )
-NOT_SMOOTH = _cause(
-    "not_smooth",
-    "has an eigenvalue of zero, where this power has an infinite derivative. Give powmh a floor, "
-    "which may be 0, or give funmh a smooth function.",
-)
 
 
 def nan_where(on: Algebra, marks: Array, cause: Composite, x: Array) -> Array:
@@ -84,6 +79,6 @@ RULES = [
     ),
     *(
         Rule(cause.name, cause, constant, constant, keeps_results=False, outputs=(Output("n"),))
-        for cause in (REPEATED, DEFECTIVE, NOT_SMOOTH)
+        for cause in (REPEATED, DEFECTIVE)
     ),
 ]

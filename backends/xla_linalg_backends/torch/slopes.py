@@ -1,0 +1,64 @@
+"""The divided differences of a user's elementwise function, from its derivative by autograd.
+
+torch.compile reads this code, since it has to read the function.
+"""
+
+import math
+from collections.abc import Callable
+
+import torch
+
+from ..core.types import Array
+from .tracing import expects_a_derivative, transforms_are_active
+
+Function = Callable[[Array], Array]
+
+
+def needs_a_derivative(x: Array) -> bool:
+    if torch.compiler.is_compiling():
+        return x.requires_grad or transforms_are_active()
+    return expects_a_derivative([x])
+
+
+def divided_differences(f: Function, w: Array, values: Array) -> Array:
+    """Return (f(w[j]) - f(w[i])) / (w[j] - w[i]) or its limit, and zero on the diagonal.
+
+    Where the quotient cancels, the mean of f' between the two, by Simpson's rule, is better.
+    """
+    eps, halves = torch.finfo(w.dtype).eps, w * 0.5
+    # The new axis leads, so that the tensors which f closes over broadcast as they did.
+    middles = _slopes(f, halves.movedim(-1, 0)[..., None] + halves).movedim(0, -2)
+    ends = middles.diagonal(0, -2, -1)
+    bend = _sums(ends * 0.5) - middles
+    simpson = middles + bend / 3
+    gaps, rises = _differences(w), _differences(values)
+    # The rule may step over a kink, so it must agree with the quotient as far as that has digits.
+    agrees = (simpson * gaps - rises).abs() <= _sums((values.abs() + (w * ends).abs()) * eps)
+    # f may have lost more than that, by cancellation of its own.
+    close = gaps.abs() < w.abs().amax(-1)[..., None, None] * math.sqrt(eps)
+    straight = close & (bend.abs() < simpson.abs() * math.sqrt(eps))
+    by_rule = (gaps == 0) | agrees | straight
+    table = torch.where(by_rule, simpson, rises / torch.where(by_rule, 1, gaps))
+    return table.masked_fill(torch.eye(w.shape[-1], dtype=torch.bool, device=w.device), 0)
+
+
+def _slopes(f: Function, points: Array) -> Array:
+    if torch.compiler.is_compiling() or transforms_are_active():
+        values, pull_back = torch.func.vjp(f, points)[:2]
+        return pull_back(torch.ones_like(values))[0]
+    # torch.func refuses to run within a checkpoint.
+    recorded = torch.is_grad_enabled()
+    with torch.enable_grad():  # type: ignore[no-untyped-call]
+        points = points if points.requires_grad else points.detach().requires_grad_()
+        total = f(points).sum()
+    if not total.requires_grad:
+        return torch.zeros_like(points)
+    return torch.autograd.grad(total, points, create_graph=recorded, materialize_grads=True)[0]
+
+
+def _sums(x: Array) -> Array:
+    return x[..., None, :] + x[..., None]
+
+
+def _differences(x: Array) -> Array:
+    return x[..., None, :] - x[..., None]

@@ -1,0 +1,93 @@
+"""Any elementwise function of the eigenvalues of a Hermitian matrix."""
+
+from collections.abc import Callable
+from functools import partial
+
+import array_api_compat
+
+from xla_linalg_backends.core.composites.hermitian_functions import (
+    FUNMH_FACTORS,
+    FUNMH_PRODUCT,
+    FUNMH_PRODUCT_WITH_SLOPES,
+)
+from xla_linalg_backends.core.dtypes import SINGLE_OF_HALF
+from xla_linalg_backends.core.types import Array
+
+from ._dispatch import call
+from ._options import dtype_name
+
+Function = Callable[[Array], Array]
+
+
+def funmh(x: Array, f: Function, /) -> Array:
+    """Return `V f(w) V^H`, from the eigenvalues `w` and eigenvectors `V` of Hermitian matrices.
+
+    Only the lower triangle is read. For torch tensors, the derivative is exact where eigenvalues
+    repeat, also with respect to the tensors that `f` closes over.
+
+    Parameters
+    ----------
+    f : callable
+        Maps an array of real eigenvalues, of shape (..., n), to a real or complex one of the same
+        shape, entry by entry. For a derivative it is called again, with one more leading axis. A
+        matrix fails if `f` is not finite at one of its eigenvalues.
+
+    Examples
+    --------
+    >>> linalg.funmh(np.array([[1.0, 3.0], [3.0, 1.0]]), abs)
+    array([[3., 1.],
+           [1., 3.]])
+    """
+    if not callable(f):
+        raise TypeError(f"funmh: f must be callable, but got {f!r}.")
+    given = dtype_name(x)
+    if given in SINGLE_OF_HALF:  # The factors and f keep single precision.
+        result = funmh(_converted(x, SINGLE_OF_HALF[given]), f)
+        return _converted(result, given) if dtype_name(result) == SINGLE_OF_HALF[given] else result
+    w, v = call(FUNMH_FACTORS, (x,))
+    if _is_tensor(w):
+        # The NaN of a failed matrix would reach the gradients of what f closes over.
+        w = w.where(w == w, 1)
+    values = f(w + 0)  # It may write to its argument.
+    if getattr(values, "shape", None) != w.shape:
+        raise ValueError(
+            f"funmh: f must return an array of its argument's shape, {tuple(w.shape)}, but "
+            f"returned {getattr(values, 'shape', values)!r}."
+        )
+    if not dtype_name(values).startswith("complex"):
+        return _product(x, w, v, f, values)
+    real, imaginary = (partial(_part, name) for name in ("real", "imag"))
+    hermitian = _product(x, w, v, lambda t: real(f(t)), real(values))
+    return hermitian + 1j * _product(x, w, v, lambda t: imaginary(f(t)), imaginary(values))
+
+
+def _part(name: str, z: Array) -> Array:
+    """The standard's arrays need not have these attributes."""
+    if hasattr(z, name):
+        return getattr(z, name)
+    return getattr(array_api_compat.array_namespace(z), name)(z)
+
+
+def _product(x: Array, w: Array, v: Array, f: Function, values: Array) -> Array:
+    if _is_tensor(w) and w.shape[-1] > 0:
+        from xla_linalg_backends.torch.slopes import divided_differences, needs_a_derivative
+
+        values = values.to(w.dtype)
+        if needs_a_derivative(w):
+            slopes = divided_differences(lambda t: f(t + 0).to(w.dtype), w, values)
+            return call(FUNMH_PRODUCT_WITH_SLOPES, (v, x, values, slopes))[0]
+        if needs_a_derivative(values):
+            return call(FUNMH_PRODUCT_WITH_SLOPES, (v, x, values, v.real.new_zeros(v.shape)))[0]
+    return call(FUNMH_PRODUCT, (v, values))[0]
+
+
+def _is_tensor(x: Array) -> bool:
+    return hasattr(x, "requires_grad")
+
+
+def _converted(x: Array, dtype: str) -> Array:
+    if not _is_tensor(x):
+        return x.astype(dtype)
+    import torch
+
+    return x.to(getattr(torch, dtype))
