@@ -8,6 +8,7 @@ import torch
 
 from xla_linalg import errstate, linalg
 from xla_linalg_backends.core.pencil_sorting import SORT_PENCIL, TAKE_ROWS
+from xla_linalg_backends.core.gap_weights import GAP_WEIGHTS
 from xla_linalg_backends.core.pivot_ratio import PIVOT_RATIO
 from xla_linalg_backends.torch import BACKEND
 
@@ -76,6 +77,11 @@ class KernelCall(NamedTuple):
         if self.name == "sort_pencil":  # Generalized eigenproblems begin and end with these.
             *pencil, places = BACKEND.run(SORT_PENCIL, *arrays)[0]
             return [*pencil, *BACKEND.run(TAKE_ROWS, arrays[0], places)[0]]
+        if self.name == "gap_weights":  # Rounded values repeat.
+            (x,) = arrays
+            values, sizes = x.real[..., 0, :].round(), x.real.abs()
+            operands = x, x, values, values * 2, values.abs(), sizes
+            return BACKEND.run(GAP_WEIGHTS, *operands, options=(True, True))[0]
         if self.name == "inverse_gradient":
             x = arrays[0].resolve_conj().clone(memory_format=torch.contiguous_format)
             inverse, _, log = linalg.inv_slogdet(x.requires_grad_())
@@ -138,6 +144,8 @@ SPREAD = [
     KernelCall("matmul", "complex64", [(4, 4), (4, 1)], "adjoint"),
     KernelCall("matmul", "complex128", [(28, 32), (32, 32)]),
     *in_each_dtype("inverse_gradient", lambda n: [(n, n)], (16, 3, 5, 2)),
+    *in_each_dtype("gap_weights", lambda n: [(n, n)], (3, 9, 2, 4)),
+    *in_each_dtype("gap_weights", lambda n: [(n, n)], (33, 40, 33, 70)),
     *in_each_dtype("lu_factor", lambda n: [(n, n)], (16, 3, 9, 2)),
     *in_each_dtype("lu_solve", lambda n: [(n, n), (n,), (n, 1)], (32, 4, 9, 1), adjoint=True),
     *in_each_dtype("pivot_ratio", lambda n: [(n, n)], (13, 3, 4, 2)),

@@ -57,7 +57,7 @@ def test_the_spread_has_each_entry_in_every_dtype_and_access(entry):
     assert {first_calls()[source].dtype for source in sources_of(entry)} == set(DTYPES)
     bodies = "".join(source.body for source in sources_of(entry))
     features = [r"Access<.*, 1>", "batch_rank = [2-9]", "Order::by_", "Order::dense"]
-    by_strides_alone = "block_", "team_", "stage", "eig", "sort_pencil", "take_rows"
+    by_strides_alone = "block_", "team_", "stage", "eig", "sort_pencil", "take_rows", "gap_"
     if entry.startswith(by_strides_alone):
         features.remove("Order::dense")
     if entry in ("lu_det.hpp", "unstage.hpp"):  # These read only our own arrays.

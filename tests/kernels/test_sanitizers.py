@@ -65,6 +65,10 @@ SELECTION = {
         f"{case}-{HOST}" for case in ("5-20-3-team", "13-3-2-warp")
     ],
     "test_spectral_routes.py::test_too_little_shared_memory": [f"float32-{HOST}"],
+    "training/test_gap_weights.py::test_it_agrees_with_the_portable_rule": [
+        "float32-7-3-options1-gap_weights-torch-host-kernels",
+        "complex64-33-33-options4-block_gap_weights-torch-host-kernels",
+    ],
     "training/test_fused_gradient.py::test_it_agrees_with_the_formula": [
         "complex64-4-True-torch-host-kernels"
     ],

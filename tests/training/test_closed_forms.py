@@ -162,12 +162,6 @@ class TestRepeatedValues:
         for inverse in (linalg.pinv, lambda x: linalg.lstsq(x, identity).solution):
             assert_gradient(target, lambda x, f=inverse: f(x).trace().real, a, -q @ q)
 
-    def test_any_other_loss_has_a_finite_gradient(self, target, dtype, q):
-        for values in ([1, 5, 5], [0, 0, 0]):
-            x = target.put(self.hermitian(q, values, dtype))
-            for vectors in (lambda x: linalg.eigh(x)[1], lambda x: linalg.svd(x)[0]):
-                assert grad(lambda x, f=vectors: f(x)[0, 1].real)(x).isfinite().all()
-
 
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 @pytest.mark.parametrize("name", ["eigh", "svd", "qr"])

@@ -139,13 +139,18 @@ def test_a_large_gradient_costs_matrix_exp_no_digits(target):
 
 
 @on_devices
-def test_where_a_function_is_not_smooth_its_gradient_is_finite(target):
-    x = target.put(np.array([np.diag([4.0, 0, 0]), np.zeros((3, 3))])).requires_grad_()
+def test_where_a_function_has_no_derivative_it_is_nan(target):
+    matrices = [np.diag([4.0, 0, 0]), np.zeros((3, 3)), np.eye(3)]
+    x = target.put(np.array(matrices)).requires_grad_()
     for function in (linalg.sqrtmh, linalg.nearest_rotation, lambda x: linalg.polar(x).unitary):
-        assert grad(function(x).sum(), x)[0].isfinite().all()
-    # Along a path of constant rank it is exact.
+        (gradient,) = grad(function(x)[:, 1, 2].sum(), x)
+        assert gradient.isnan().any((1, 2)).tolist() == [True, True, False]
+        with pytest.raises(LinAlgError, match=r"^derivative of .*\[0\] has"), errstate("raise"):
+            function(x)[:, 1, 2].sum().backward()
+    # Along a path of constant rank it is exact, and a floor leaves out the null space.
     expected = torch.tensor([[0.25, 0.5, 0.5], [0.5, 0, 0], [0.5, 0, 0]]).to(x)
-    assert_close(grad(linalg.sqrtmh(x).sum(), x)[0][0], expected)
+    assert_close(jvp(linalg.sqrtmh, (x[0],), ((expected != 0).to(x),))[1], expected)
+    assert_close(grad(linalg.powmh(x, 0.5, floor=0).sum(), x)[0][0], expected)
 
 
 @on_devices

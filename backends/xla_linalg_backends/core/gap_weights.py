@@ -10,6 +10,8 @@ fails if these errors are not small beside its gradient.
 
 The columns of a table of pairs stand for the values w, and its rows for as many of (w, -w, 0) as it
 has room for: the SVD's terms divide by the sums of its values too, and by the values alone.
+
+kernels/gap_weights.hpp does the same in one launch.
 """
 
 import math
@@ -18,7 +20,8 @@ from typing import Any
 
 from .arrays import is_complex
 from .backend import Backend
-from .operation import Composite
+from .dtypes import real_of
+from .operation import Composite, Output, Primitive, only_as_kernel
 from .portable import nan_where_failed
 from .shapes import Cores
 from .types import Array, Outcome
@@ -27,6 +30,8 @@ from .types import Array, Outcome
 _CLOSE = 64
 # In eps of the sum of two values' scales. Rounding may have made a gap that is no wider.
 _RESOLUTION = 8
+# Over a resolved gap, an error is the problem's own, and must be this large to fail a matrix.
+_RESOLVED_TOLERANCE = 1 / 8
 
 UNKNOWN = (
     "has values that are equal to within rounding, so that this derivative cannot be known from "
@@ -121,17 +126,22 @@ def _weights(
     dropped = own | close & (equal | (if_dropped < if_kept))
 
     errors = xp.where(close, xp.where(dropped, if_dropped, if_kept), 0)
+    errors = xp.where(unresolved, errors / tolerance, errors / _RESOLVED_TOLERANCE)
     terms = xp.where(dropped, 0, terms)
     unit = xp.maximum(largest(terms), slope).clip(limits.tiny)
     diagonal = (gvalues.abs()[..., None, :] / unit).square().sum((-2, -1))
-    allowed = ((terms / unit).square().sum((-2, -1)) + diagonal) * tolerance**2
+    allowed = (terms / unit).square().sum((-2, -1)) + diagonal
     codes = ((errors / unit).square().sum((-2, -1)) > allowed).to(xp.int32)
     return (nan_where_failed(backend, xp.where(dropped, 0, 1 / gaps), codes),), codes
 
 
 # Returns 1 / gap or 0 for each pair. It takes the numerators, the turns V^H gV, the values, their
 # gradients, the scales by whose eps rounding moves them, and the sizes |V|^H |gV|.
-GAP_WEIGHTS = Composite(
-    "gap_weights", Cores(("kn", "nn", "n", "n", "n", "nn")), _weights, bad_pivot=UNKNOWN
+_SHAPES = Cores(("mn", "nn", "n", "n", "n", "nn"))
+_KERNEL = Primitive(
+    "gap_weights", _SHAPES, only_as_kernel, routine="gap_weights", outputs=(Output("mn", real_of),)
 )
-COMPLEX_GAP_WEIGHTS = replace(GAP_WEIGHTS, name="complex_gap_weights", promoted_operands=6)
+GAP_WEIGHTS = Composite("gap_weights", _SHAPES, _weights, bad_pivot=UNKNOWN, fused=_KERNEL)
+COMPLEX_GAP_WEIGHTS = replace(
+    GAP_WEIGHTS, name="complex_gap_weights", promoted_operands=6, fused=None
+)

@@ -15,6 +15,7 @@ from . import (
     block_tuning,
     eig_tuning,
     exponential_tuning,
+    gap_tuning,
     pencil_tuning,
     spectral_tuning,
     warp_tuning,
@@ -86,6 +87,8 @@ class CudaKernels:
     def _first_choice(self, call: Call) -> Kernel | None:
         if call.routine in staging.ROUTINES:
             return staging.select(call)
+        if call.routine == "gap_weights":
+            return gap_tuning.select(call)
         if call.routine in eig_tuning.ROUTINES:
             return eig_tuning.select(call, self.launcher.shared_bytes, self.launcher.processors)
         if call.routine in exponential_tuning.ROUTINES:

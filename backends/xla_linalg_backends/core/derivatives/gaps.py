@@ -151,7 +151,7 @@ RULES = [
         constant,
         flags=("uses_values", "uses_vectors"),
         keeps_results=False,
-        outputs=(Output("kn", dtype),),
+        outputs=(Output("mn", dtype),),
     )
     for operation, dtype in ((GAP_WEIGHTS, real_of), (COMPLEX_GAP_WEIGHTS, str))
 ]

@@ -1,0 +1,261 @@
+"""Derivatives through eigenvectors and singular vectors are right or NaN."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+import torch
+from torch.func import grad, jacfwd, jacrev, jvp
+from torch.testing import assert_close
+
+from xla_linalg import LinAlgError, errstate, linalg
+from xla_linalg_backends.torch import BACKEND
+
+from ..support import targets
+from ..support.families import adjoint, eps, gaussian
+from .reference import assert_within_a_digit
+
+pytestmark = targets.only(["torch-cpu-library", "torch-cpu-simd", "torch-cuda-kernels"])
+KINDS = ["eigh", "svd", "eig", "eigh_generalized"]
+
+
+@pytest.fixture(autouse=True)
+def _as_on_a_gpu(target, monkeypatch):
+    """One route on the CPU takes none of the shortcuts that looking at the values allows."""
+    if not target.has_kernels:
+        monkeypatch.setattr(BACKEND, "beneath", lambda x: None)
+
+
+def hermitian(values, dtype, count=1, rotated=True):
+    n = len(values)
+    q = np.linalg.qr(gaussian((count, n, n), np.result_type(dtype, float))).Q
+    q = q if rotated else np.broadcast_to(np.eye(n), q.shape)
+    a = (q * np.array(values) @ adjoint(q)).astype(dtype)
+    return (a + adjoint(a)) / 2
+
+
+def factors(library, kind, x):
+    """Return left, w and right, whose product is the positive definite x."""
+    if kind == "svd":
+        return library.svd(x)
+    if kind == "eig":
+        w, v = library.eig(x)
+        return v, w, library.inv(v)
+    identity = torch.eye(x.shape[-1]).to(x)
+    w, v = library.eigh(x) if kind == "eigh" else library.eigh_generalized(x, identity)
+    return v, w, v.mH
+
+
+def spelled_out(library, kind, f):
+    def function(x):
+        left, w, right = factors(library, kind, (x + x.mH) / 2)
+        return left * f(w)[..., None, :] @ right
+
+    return function
+
+
+def weighted(function, weights=None):
+    def loss(x):
+        y = function(x)
+        given = gaussian(y.shape[-2:], "float32", seed=3) if weights is None else weights
+        return (y.real * torch.from_numpy(given).to(y.real)).sum()
+
+    return loss
+
+
+def errors(computed, exact):
+    return ((computed - exact).abs().square().sum((-2, -1)) ** 0.5 / exact.norm(dim=(-2, -1))).cpu()
+
+
+def wide(x):
+    return x.to(torch.complex128 if x.is_complex() else torch.float64)
+
+
+def compared(loss_of, x):
+    """Return our errors and torch's, against torch's gradient in double precision."""
+    exact = grad(loss_of(torch.linalg))(wide(x))
+    return [errors(grad(loss_of(library))(x), exact).numpy() for library in (linalg, torch.linalg)]
+
+
+@pytest.mark.parametrize("large", [1e6, 1e12])
+@pytest.mark.parametrize("kind", ["eigh", "svd", "eigh_generalized"])
+def test_a_large_value_hides_no_gap(target, kind, large):
+    x = target.put(np.array([[large, 0, 0], [0, 2, 0.5], [0, 0.5, 1]], "float32"))
+
+    def loss(x):
+        return factors(linalg, kind, x)[0][1, -1 if kind == "svd" else 0] ** 2
+
+    for transform in (jacrev, jacfwd):
+        assert transform(loss)(x)[1, 1].item() == pytest.approx(-(2**0.5) / 8, rel=1e-5)
+
+
+def test_a_large_value_hides_no_term_of_polar_or_eig(target):
+    x = target.put(np.array([[1e8, 0, 0], [0, 2, 0.5], [0, -0.3, 1]], "float32"))
+
+    def unitary(library):
+        return weighted(lambda x: library.svd(x)[0] @ library.svd(x)[2])
+
+    found = grad(weighted(lambda x: linalg.polar(x).unitary))(x)
+    assert errors(found, grad(unitary(torch.linalg))(wide(x))) < 10 * eps("float32")
+    ours, theirs = compared(lambda library: lambda x: library.eig(x)[1].abs().pow(4).sum(), x)
+    assert_within_a_digit(ours, theirs, "float32")
+
+
+@pytest.mark.parametrize("kind", ["eigh", "svd"])
+def test_whitening_by_hand(target, kind):
+    x = target.put(hermitian(np.geomspace(1, 5e-5, 128), "float32"))
+    ours, theirs = compared(lambda library: weighted(spelled_out(library, kind, torch.rsqrt)), x)
+    assert ours < 0.01
+    assert_within_a_digit(ours, theirs, "float32")
+
+
+def test_the_eight_point_algorithm(target):
+    rng = np.random.default_rng(0)
+    points = rng.standard_normal((2000, 8, 3)) + np.array([0, 0, 6])
+    moved = points @ (np.eye(3) + 0.1 * rng.standard_normal((2000, 3, 3))) + 0.5
+    first, second = (p / p[..., 2:] * [500, 500, 1] + [300, 300, 0] for p in (points, moved))
+    rows = (first[..., None] * second[..., None, :]).reshape(2000, 8, 9)
+    x = target.put(np.pad(rows, ((0, 0), (0, 1), (0, 0))).astype("float32"))
+
+    def loss_of(library):
+        return lambda x: (library.svd(x)[2][:, -1] @ torch.arange(9).to(x).cos()).square().sum()
+
+    ours, theirs = compared(loss_of, x)
+    assert (~(ours < 0.5)).sum() <= max(5, 2 * (~(theirs < 0.5)).sum())
+    assert_within_a_digit(np.median(ours), np.median(theirs), "float32")
+
+
+@pytest.mark.parametrize(
+    ("kind", "f", "weights"),
+    [
+        *product(KINDS, [torch.rsqrt, torch.log], [None, np.ones((3, 3))]),
+        *product(["eigh", "svd"], [torch.rsqrt], [1 - np.eye(3)]),
+    ],
+)
+def test_a_function_spelled_out_at_the_identity_is_nan_alone(target, kind, f, weights):
+    x = target.put(np.array([np.eye(3), np.diag([1, 2, 3])], "float32")).requires_grad_()
+    loss = weighted(spelled_out(linalg, kind, f), weights)
+    (gradient,) = torch.autograd.grad(loss(x), x)
+    assert gradient[0].isnan().all()
+    assert_close(gradient[1], grad(loss)(x[1]))
+    with pytest.raises(LinAlgError, match=rf"of {kind}: matrix \[0\] .*funmh"), errstate("raise"):
+        loss(x).backward()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+@pytest.mark.parametrize("ulps", [0, 3, 100, 1e4])
+def test_a_function_spelled_out_near_a_repeated_value(target, kind, dtype, ulps):
+    x = target.put(hermitian([0.5, 1, 1 + ulps * eps(dtype)], dtype, 20))
+    direction = target.put(gaussian(x.shape, dtype, seed=4))
+    function = spelled_out(linalg, kind, torch.rsqrt)
+
+    def exact(x):
+        return linalg.powmh((x + x.mH) / 2, -0.5)
+
+    found = errors(grad(weighted(function))(x), grad(weighted(exact))(wide(x)))
+    tangent = jvp(function, (x,), (direction,))[1]
+    forward = errors(tangent, jvp(exact, (wide(x),), (wide(direction),))[1])
+    if ulps >= 100:
+        assert (torch.cat([found, forward]) < 10 / ulps).all()
+    else:
+        assert not (found > (0.25 if dtype == "float32" else 1e-3)).any()
+        assert forward.isnan().all() if kind == "eig" else (forward < 100 * eps(dtype)).all()
+
+
+@pytest.mark.parametrize("kind", ["eigh", "svd", "eigh_generalized"])
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+@pytest.mark.parametrize("rotated", [False, True])
+def test_a_subspace_with_a_function_of_all_values(target, kind, dtype, rotated):
+    x = target.put(hermitian([1, 1, 1, 2, 2, 5], dtype, 10, rotated))
+
+    def ours(x):
+        left, w, right = factors(linalg, kind, (x + x.mH) / 2)
+        return left * (w < 1.5)[..., None, :] @ right + w.log().sum(-1)[..., None, None]
+
+    def exact(x):
+        x = (x + x.mH) / 2
+        return linalg.funmh(x, lambda w: w < 1.5) + torch.logdet(x).real[..., None, None]
+
+    expected = grad(weighted(exact))(wide(x))
+    assert (errors(grad(weighted(ours))(x), expected) < 100 * eps(dtype)).all()
+    direction = target.put(gaussian(x.shape, dtype, seed=4))
+    expected = jvp(exact, (wide(x),), (wide(direction),))[1]
+    assert (errors(jvp(ours, (x,), (direction,))[1], expected) < 100 * eps(dtype)).all()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_one_vector_of_a_repeated_value_has_nan_and_one_value_a_subgradient(target, kind):
+    x = target.put(hermitian([5, 5, 5], "float64", 5))
+    assert grad(lambda x: factors(linalg, kind, x)[0][..., 1].real.sum())(x).isnan().all()
+    assert grad(lambda x: factors(linalg, kind, x)[1][:, 1].real.sum())(x).isfinite().all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("n", [2, 3])
+@pytest.mark.parametrize("rotated", [False, True])
+def test_eig_of_a_jordan_block(target, dtype, n, rotated):
+    q = np.linalg.qr(gaussian((10, n, n), "float64")).Q if rotated else np.eye(n)[None]
+    x = target.put((q @ (np.eye(n) + np.eye(n, k=1)) @ q.mT).astype(dtype))
+
+    def loss(x):
+        return linalg.eigvals(x).exp().sum().real
+
+    expected = torch.linalg.matrix_exp(wide(x)).mT
+    for transform in (jacrev, jacfwd):
+        assert not (errors(transform(loss)(x), expected) > 0.05).any()
+    if not rotated:
+        with pytest.raises(LinAlgError, match="is defective"), errstate("raise"):
+            grad(loss)(x)
+
+
+def second_derivatives(loss, x):
+    for outer, inner in product((jacrev, jacfwd), repeat=2):
+        yield outer(inner(lambda x: loss((x + x.mT) / 2)))(x)
+
+
+@pytest.mark.parametrize("rotated", [False, True])
+@pytest.mark.parametrize(
+    ("ours", "exact"),
+    [
+        (lambda x: linalg.eigvalsh(x).exp().sum(), lambda x: linalg.matrix_exp(x).trace()),
+        (lambda x: linalg.svdvals(x).log().sum(), torch.logdet),
+        (lambda x: linalg.eigvals(x).log().sum().real, torch.logdet),
+        (lambda x: linalg.eigh(x)[1][0, 0] ** 2, None),
+        (weighted(lambda x: linalg.svd(x)[0] @ linalg.svd(x)[2]), lambda x: x.square().sum() * 0),
+        (weighted(lambda x: linalg.funmh(x, torch.exp)), weighted(linalg.matrix_exp)),
+    ],
+)
+def test_second_derivatives_at_a_repeated_value(target, ours, exact, rotated):
+    x = target.put(hermitian([1, 2, 2], "float64", rotated=rotated)[0])
+
+    def first_projector(x):  # by inverse iteration
+        power = torch.linalg.matrix_power(torch.linalg.inv(x), 64)
+        return power[0, 0] / power.trace()
+
+    expected = next(second_derivatives(exact or first_projector, x))
+    for found in second_derivatives(ours, x):
+        assert found.isnan().any() or torch.allclose(found, expected, atol=1e-8)
+
+
+def test_the_second_derivative_of_an_isolated_value_beside_repeated_ones(target):
+    for x in target.put(hermitian([1, 1, 5], "float64", 4)):
+
+        def by_iteration(x):
+            power = torch.linalg.matrix_power(x / 5, 32)
+            return (power @ x).trace() / power.trace()
+
+        expected = next(second_derivatives(by_iteration, x))
+        for outer in (jacrev, jacfwd):
+            assert_close(outer(jacrev(lambda x: linalg.eigvalsh((x + x.mT) / 2)[-1]))(x), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_semidefinite_matrix_in_half_precision_has_a_root(target, dtype):
+    factor = gaussian((20, 6, 2), "float32")
+    x, unit = target.put(factor @ factor.mT).to(dtype), torch.finfo(dtype).eps
+    with errstate("raise"):
+        roots = wide(linalg.sqrtmh(x)), wide(linalg.powmh(x, 0.5))
+        with pytest.raises(LinAlgError, match="not positive semidefinite"):
+            linalg.sqrtmh(torch.tensor([1, -0.1]).diag().to(x))
+    assert all((errors(root @ root, wide(x)) < 2 * unit).all() for root in roots)
