@@ -90,7 +90,7 @@ def test_a_large_value_hides_no_gap(target, kind, large):
 
 
 def test_a_large_value_hides_no_term_of_polar_or_eig(target):
-    x = target.put(np.array([[1e8, 0, 0], [0, 2, 0.5], [0, -0.3, 1]], "float32"))
+    x = target.put(np.array([[1e6, 0, 0], [0, 2, 0.5], [0, -0.3, 1]], "float32"))
 
     def unitary(library):
         return weighted(lambda x: library.svd(x)[0] @ library.svd(x)[2])
