@@ -238,6 +238,55 @@ def test_second_derivatives_at_a_repeated_value(target, ours, exact, rotated):
         assert found.isnan().any() or torch.allclose(found, expected, atol=1e-8)
 
 
+@pytest.mark.parametrize("gap", [1e-5, 1e-1])
+def test_second_derivatives_near_a_repeated_value(target, gap):
+    x = target.put(hermitian([0.5, 1, 1 + gap], "float32")[0])
+    expected = next(second_derivatives(weighted(linalg.expmh), wide(x)))
+    by_hand, by_funmh = spelled_out(linalg, "eigh", torch.exp), lambda x: linalg.funmh(x, torch.exp)
+    for outer in (jacrev, jacfwd):
+        found = outer(jacrev(weighted(by_hand)))(x)
+        assert found.isnan().all() if gap < 1e-3 else (found - expected).abs().max() < 1e-3
+        found = outer(jacrev(lambda x: weighted(by_funmh)((x + x.mT) / 2)))(x)
+        assert (found - expected).abs().max() < 20 * eps("float32") / gap
+
+
+@pytest.mark.parametrize("length", [0, 1])
+def test_the_second_derivative_at_a_minimum(target, length):
+    x = target.put(np.diag([1.0, 2, 4]))
+
+    def loss_of(library):
+        return lambda x: (library.eigh(x)[1][0, 0] ** 2 - length) ** 2
+
+    expected = next(second_derivatives(loss_of(torch.linalg), x))
+    for found in second_derivatives(loss_of(linalg), x):
+        assert_close(found, expected)
+
+
+@pytest.mark.parametrize("shape", [(5, 5), (6, 4), (4, 6), (4, 3)])
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_the_svd_at_low_rank(target, shape, dtype):
+    (m, n), rank = shape, 2
+    x = target.put(gaussian((8, m, rank), dtype) @ gaussian((8, rank, n), dtype, seed=1))
+    direction = target.put(gaussian(x.shape, dtype, seed=2))
+
+    def rebuilt(x):
+        u, s, vh = linalg.svd(x, full_matrices=False)
+        return u * s[..., None, :] @ vh
+
+    def null_space(x):
+        vh = linalg.svd(x)[2][..., rank:, :]
+        return vh.mH @ vh
+
+    def exact(x):
+        return linalg.funmh(x.mH @ x, lambda w: w < 1e-6)
+
+    bound = 300 * eps(dtype)
+    assert (errors(jvp(rebuilt, (x,), (direction,))[1], direction) < bound).all()
+    expected = jvp(exact, (wide(x),), (wide(direction),))[1]
+    assert (errors(jvp(null_space, (x,), (direction,))[1], expected) < bound).all()
+    assert (errors(grad(weighted(null_space))(x), grad(weighted(exact))(wide(x))) < bound).all()
+
+
 def test_the_second_derivative_of_an_isolated_value_beside_repeated_ones(target):
     for x in target.put(hermitian([1, 1, 5], "float64", 4)):
 

@@ -30,6 +30,13 @@ class Algebra:
     def can_read(self, x: Array) -> bool:
         return self._backend.can_read(x) and not self.is_watched(x)
 
+    def expects_a_derivative(self, *arrays: Array) -> bool:
+        """Say whether what is computed from these may be differentiated in turn."""
+        backend: Any = self._backend
+        return bool(
+            backend.is_watched(arrays) and backend.recorder("").expects_a_derivative(arrays)
+        )
+
     def can_peek(self, x: Array) -> bool:
         """Say whether its values can be seen with no wait, to spare work that changes nothing."""
         return self._backend.beneath(x) is not None

@@ -22,6 +22,14 @@ from .rule import Derivatives, Point, Recorder, Rule
 Turn = Callable[[Algebra, Sequence[Array], Sequence[Array], Sequence[Array]], Sequence[Array]]
 
 
+def shrunk(on: Algebra, x: Array) -> Array:
+    """Scale each matrix to a 2-norm under a half. Entries that are not finite count as zero."""
+    x = on.xp.where(x.isfinite(), x, 0)
+    sizes = x.abs()
+    norm = largest(sizes.sum(-1, True)).maximum(largest(sizes.sum(-2, True)))
+    return x / norm.clip(on.xp.finfo(norm.dtype).tiny) * 0.45
+
+
 def turned(
     on: Algebra, spectrum: Spectrum, tangent: Callable[[], Array], *bases: Array
 ) -> Sequence[Array]:
@@ -35,11 +43,9 @@ def turned(
     labels = xp.cat([xp.zeros_like(steps[..., :1]), steps], -1).cumsum(-1)
     same = labels[..., None] == labels[..., None, :]
     repeated = same & (same.sum(-1, True) > 1)
-    blocks = xp.where(repeated, tangent(), 0)
-    blocks = xp.where(blocks.isfinite(), blocks, 0)
-    # With norms under a half and their labels on the diagonal, the blocks keep their order.
-    norm = largest(blocks.abs().sum(-1, True)).clip(xp.finfo(values.dtype).tiny)
-    _, turn = on.run(EIGH, on.plus_diagonal(blocks / norm * 0.45, labels))
+    # With their labels on the diagonal, the blocks keep their order.
+    blocks = shrunk(on, xp.where(repeated, tangent(), 0))
+    _, turn = on.run(EIGH, on.plus_diagonal(blocks, labels))
     turn = xp.where(repeated, turn, same.to(turn.dtype))
     return [on.product(basis, turn) for basis in bases]
 

@@ -21,6 +21,11 @@ from .algebra import Algebra
 from .rule import Rule, constant
 from .unknown import taken_for_constant, with_unknown_derivative
 
+# Rounding is typically so many times smaller than the bound on it, beside a second derivative.
+_SLACK = 16
+# A value's error is up to so many eps of the diagonal entries where its vector lies.
+_SPREAD = 3
+
 
 class Spectrum(NamedTuple):
     """Values, and a function that estimates how far rounding has moved each of them, over eps."""
@@ -39,13 +44,12 @@ class Terms(NamedTuple):
 
 
 def scales_of(vectors: Array, values: Array) -> Array:
-    """They are about the mean of the values for a full matrix, and each value for a graded one."""
-    vectors, sizes = vectors.detach(), values.detach().abs()
-    shares = (vectors.abs() if vectors.is_complex() else vectors).square()
-    diagonal = (shares * sizes[..., None, :]).sum(-1, True)
+    """They are near the largest value for a full matrix, and near each value for a graded one."""
+    vectors, sizes = vectors.detach(), values.detach().abs()[..., None, :]
     rows, columns = vectors.shape[-2:]
-    scales = (shares * diagonal).sum(-2)
-    return (scales * (rows / columns) if rows > columns else scales).maximum(sizes)
+    shares = (vectors.abs() if vectors.is_complex() else vectors).square()
+    diagonal = (shares * sizes).sum(-1, True) * (_SPREAD * rows / max(1, columns))
+    return (shares * diagonal).sum(-2, True).clamp(sizes, largest(sizes))[..., 0, :]
 
 
 def sizes_of(on: Algebra, vectors: Array, gvectors: Array) -> Array:
@@ -57,21 +61,26 @@ def reciprocals(on: Algebra, x: Array, left_out: Array) -> Array:
     return on.xp.where(left_out, 0, 1 / on.xp.where(left_out, 1, x))
 
 
-def are_apart(on: Algebra, spectrum: Spectrum, table: Array) -> bool:
+def are_apart(on: Algebra, spectrum: Spectrum, table: Array, margin: float = 1) -> bool:
     """Say whether no pair of such a table is close, if looking costs no wait."""
     values = on.detach(spectrum.values)
     if 0 in table.shape[-2:] or not on.can_peek(values):
         return 0 in table.shape[-2:]
     extent = values.abs() if spectrum.normal else spectrum.scales()
-    close = is_close(on.xp, gaps_of(on.xp, values, table.shape[-2]).abs(), extent)
+    close = is_close(on.xp, gaps_of(on.xp, values, table.shape[-2]).abs(), extent * margin)
     return not on.may_hold(close & ~without_term(on.xp, table))
 
 
-def unresolved_pairs(on: Algebra, spectrum: Spectrum, table: Array) -> Array:
+def unresolved_pairs(on: Algebra, spectrum: Spectrum, table: Array, margin: float = 1) -> Array:
     xp, rows = on.xp, table.shape[-2]
     widths = gaps_of(xp, on.detach(spectrum.values), rows).abs()
-    unresolved = is_unresolved(xp, widths, sums_of(xp, spectrum.scales(), rows))
+    unresolved = is_unresolved(xp, widths, sums_of(xp, spectrum.scales() * margin, rows))
     return unresolved & ~without_term(xp, table)
+
+
+def _with_scales_kept(spectrum: Spectrum) -> Spectrum:
+    scales = spectrum.scales()
+    return spectrum._replace(scales=lambda: scales)
 
 
 def _inverse_gaps(on: Algebra, spectrum: Spectrum, table: Array, also: Array = None) -> Array:
@@ -84,10 +93,13 @@ def tangent_terms(on: Algebra, spectrum: Spectrum, numerators: Array) -> Terms:
     """Divide by the gaps. An unresolved pair gives NaN, unless the tangent does not couple it."""
     if are_apart(on, spectrum, numerators):
         return Terms(numerators, _inverse_gaps(on, spectrum, numerators))
-    unresolved, amounts = unresolved_pairs(on, spectrum, numerators), numerators.abs()
+    spectrum, amounts = _with_scales_kept(spectrum), numerators.abs()
+    unresolved = unresolved_pairs(on, spectrum, numerators)
     coupled = amounts > largest(amounts) * math.sqrt(on.xp.finfo(amounts.dtype).eps)
-    weights = _inverse_gaps(on, spectrum, numerators, unresolved)
-    weights = on.xp.where(unresolved & coupled, math.nan, weights)
+    # A change of basis moves the scales, so a pair at the limit may not have been turned.
+    unknown = coupled & unresolved_pairs(on, spectrum, numerators, margin=0.5)
+    weights = _inverse_gaps(on, spectrum, numerators, unresolved & ~coupled | unknown)
+    weights = on.xp.where(unknown, math.nan, weights)
     return Terms(with_unknown_derivative(on, numerators, unresolved), weights)
 
 
@@ -99,7 +111,7 @@ def weighted_sum(
     It needs no gap, but its derivative does, for the values that the loss uses.
     """
     weights, n = gvalues[..., None, :], gvalues.shape[-1]
-    table = left.new_empty(rows or n, n) if on.is_watched(left) else None
+    table = left.new_empty(rows or n, n) if on.expects_a_derivative(left, gvalues) else None
     if table is None or are_apart(on, spectrum, table):
         return on.product(left * weights, right)
     repeated = unresolved_pairs(on, spectrum, table).any(-2, True)
@@ -123,24 +135,47 @@ def gradient_terms(
     sizes: Callable[[], Array],
 ) -> Terms:
     """Divide by the gaps. A matrix whose gradient cannot be known gives NaN."""
-    if are_apart(on, spectrum, numerators):
+    xp, values = on.xp, spectrum.values
+    higher = on.expects_a_derivative(values, numerators)
+    # The next derivative divides by each gap once more.
+    margin = xp.finfo(values.dtype).eps ** -0.5 / 16 if higher else 1
+    if are_apart(on, spectrum, numerators, margin):
         return Terms(numerators, _inverse_gaps(on, spectrum, numerators))
-    xp, values, scales = on.xp, spectrum.values, spectrum.scales()
+    spectrum, bounds = _with_scales_kept(spectrum), sizes()
     operands = numerators, turns, values, xp.zeros_like(values) if gvalues is None else gvalues
     # A compiled graph gets zeros as the gradient of vectors that it returns and nobody uses.
     (weights,) = on.run(
         COMPLEX_GAP_WEIGHTS if values.is_complex() else GAP_WEIGHTS,
-        *(on.detach(x) for x in (*operands, scales, sizes())),
+        *(on.detach(x) for x in (*operands, spectrum.scales(), bounds)),
         options=(gvalues is not None, not on.is_traced),
     )
-    if not on.is_watched(numerators):
+    if not higher:
         return Terms(numerators, weights)
     # A term that is zero still has a derivative, which only a resolved gap can give.
-    unresolved = unresolved_pairs(on, spectrum._replace(scales=lambda: scales), numerators)
+    unresolved = unresolved_pairs(on, spectrum, numerators)
     dropped = (weights == 0) & ~without_term(xp, numerators)
+    inverses = _inverse_gaps(on, spectrum, numerators, dropped & unresolved)
+    unknown = unresolved | _cancels_twice(on, spectrum, numerators, inverses, bounds)
     numerators = numerators - xp.where(dropped, on.detach(numerators), 0)
-    weights = _inverse_gaps(on, spectrum, numerators, dropped & unresolved) + weights * 0
-    return Terms(with_unknown_derivative(on, numerators, unresolved), weights)
+    return Terms(with_unknown_derivative(on, numerators, unknown), inverses + weights * 0)
+
+
+def _cancels_twice(
+    on: Algebra, spectrum: Spectrum, numerators: Array, inverses: Array, sizes: Array
+) -> Array:
+    """Mark the matrices in which rounding would outweigh the derivative of the terms.
+
+    A term's derivative is a sum of parts as large as size / gap^2. If its numerator has cancelled
+    to a fraction of its size, that sum cancels to the square of the fraction.
+    """
+    xp, n, limits = on.xp, sizes.shape[-1], on.xp.finfo(sizes.dtype)
+    sizes = on.detach(sizes + sizes.mT)
+    amounts, inverses = (on.detach(x).narrow(-2, 0, n).abs() for x in (numerators, inverses))
+    parts = sizes / largest(sizes).clip(limits.tiny) * (inverses / largest(inverses)).square()
+    near = unresolved_pairs(on, spectrum, sizes, margin=limits.eps**-0.5 / 8)
+    errors = xp.where(near, parts, 0)
+    derivatives = parts * (amounts / sizes.clip(limits.tiny)).square() * (_SLACK / limits.eps)
+    return errors.square().sum((-2, -1), True) > derivatives.square().sum((-2, -1), True)
 
 
 RULES = [

@@ -8,11 +8,21 @@ the others push them.
 
 from collections.abc import Sequence
 
+from ..gap_weights import is_unresolved
 from ..spectral import FULL_SVD, REDUCED_SVD, SVDVALS
 from ..types import Array
 from .algebra import Algebra, adjoint, diagonal, first_columns, hermitian_part
-from .basis import turned, with_choice_of_basis
-from .gaps import Spectrum, Terms, gradient_terms, scales_of, sizes_of, tangent_terms, weighted_sum
+from .basis import shrunk, turned, with_choice_of_basis
+from .gaps import (
+    Spectrum,
+    Terms,
+    are_apart,
+    gradient_terms,
+    scales_of,
+    sizes_of,
+    tangent_terms,
+    weighted_sum,
+)
 from .rule import Derivatives, Point, Rule
 from .spectra import values_only
 
@@ -41,16 +51,46 @@ def _divided(terms: Terms, outwards: Array | None) -> tuple[Array, Array, Array 
 def _turn(
     on: Algebra, operands: Sequence[Array], results: Sequence[Array], tangents: Sequence[Array]
 ) -> Sequence[Array]:
-    whole_u, s, whole_vh = results
-    n = s.shape[-1]
-    u, v = whole_u[..., :n], adjoint(whole_vh)[..., :n]
+    (da,), (u, s, vh) = tangents, results
+    if da.shape[-2] >= da.shape[-1]:
+        u, v = _turn_when_tall(on, u, s, adjoint(vh), da)
+    else:
+        v, u = _turn_when_tall(on, adjoint(vh), s, u, adjoint(da))
+    return u, s, adjoint(v)
 
-    def inner() -> Array:
-        return hermitian_part(on.product(adjoint(u), tangents[0], v))
 
-    new_u, new_v = turned(on, _spectrum(u, s, v), inner, u, v)
-    further_u, further_vh = whole_u[..., n:], whole_vh[..., n:, :]
-    return on.xp.cat([new_u, further_u], -1), s, on.xp.cat([adjoint(new_v), further_vh], -2)
+def _turn_when_tall(on: Algebra, whole_u: Array, s: Array, v: Array, da: Array) -> Sequence[Array]:
+    xp, n = on.xp, s.shape[-1]
+    u, spectrum = whole_u[..., :n], _spectrum(whole_u[..., :n], s, v)
+    if are_apart(on, spectrum, s.new_empty(2 * n + 1, n)):
+        return whole_u, v
+    u, v = turned(on, spectrum, lambda: hermitian_part(on.product(adjoint(u), da, v)), u, v)
+    whole_u = xp.cat([u, whole_u[..., n:]], -1)
+    null = is_unresolved(xp, s, 2 * spectrum.scales()).flip(-1).int().cumprod(-1).flip(-1) > 0
+    if u.shape[-2] == n and not u.is_complex():  # One such pair of vectors has nowhere to turn.
+        null = null & (null.sum(-1, True) > 1)
+    return (
+        _turn_null_spaces(on, whole_u, v, da, null[..., None, :])
+        if on.may_hold(null)
+        else (whole_u, v)
+    )
+
+
+def _turn_null_spaces(
+    on: Algebra, whole_u: Array, v: Array, da: Array, null: Array
+) -> Sequence[Array]:
+    """The vectors of the value zero become those of the tangent between the two null spaces."""
+    xp, n = on.xp, v.shape[-1]
+    further = whole_u.shape[-1] - n
+    kept, moved = xp.where(null, 0, whole_u[..., :n]), on.product(da, xp.where(null, v, 0))
+    moved = shrunk(on, moved - on.product(kept, on.product(adjoint(kept), moved)))
+    u, _, vh = on.run(FULL_SVD if further else REDUCED_SVD, kept + moved)
+    new_v = on.product(v, adjoint(vh))
+    phases = diagonal(vh).sgn()[..., None, :]  # A lone null vector stays as it is.
+    phases = xp.where(phases == 0, 1, phases)
+    new_u = xp.cat([u[..., :n] * phases, u[..., n:]], -1)
+    columns = xp.cat([null, null[..., -1:].expand(*null.shape[:-1], further)], -1)
+    return xp.where(columns, new_u, whole_u), xp.where(null, new_v * phases, v)
 
 
 def _jvp_when_tall(on: Algebra, whole_u: Array, s: Array, v: Array, da: Array) -> list[Array]:
