@@ -44,6 +44,12 @@ def largest(x: Array) -> Array:
     return x.amax((-2, -1), True) if 0 not in x.shape[-2:] else x.sum((-2, -1), True)
 
 
+def taxicab(x: Array) -> Array:
+    """Return |re| + |im|, which is much quicker to find than the modulus."""
+    x = x.conj() if x.is_conj() else x  # vmap cannot take the imaginary part of such a view.
+    return x.real.abs() + x.imag.abs() if x.is_complex() else x.abs()
+
+
 def of_rows(xp: Any, x: Array, rows: int, sign: int = -1) -> Array:
     """Spread a quantity of each value over the rows of a table, as a column."""
     if rows > x.shape[-1]:
@@ -64,9 +70,26 @@ def without_term(xp: Any, table: Array) -> Array:
 
 
 def is_close(xp: Any, widths: Array, extent: Array) -> Array:
+    """`extent` has an entry for each value, of which the largest counts."""
     limits = xp.finfo(widths.dtype)
-    reach = largest(extent[..., None, :]) * (_CLOSE * math.sqrt(widths.shape[-1]) * limits.eps)
+    reach = largest(extent[..., None, :]) * (_CLOSE * math.sqrt(extent.shape[-1]) * limits.eps)
     return widths <= reach.clip(limits.tiny)
+
+
+def close_pairs(xp: Any, values: Array, extent: Array, table: Array) -> Array:
+    """Give a mark to each matrix whose table has a close pair. Real values must be sorted."""
+    rows, n = table.shape[-2:]
+    if values.is_complex():
+        return is_close(xp, taxicab(gaps_of(xp, values, n)) / 2, extent) & ~without_term(xp, table)
+    widths = values.diff() if rows == n else xp.cat([values.diff(), values], -1)
+    return is_close(xp, widths.abs()[..., None, :], extent)
+
+
+def inverse_gaps(xp: Any, values: Array, left_out: Array) -> Array:
+    gaps = gaps_of(xp, values, left_out.shape[-2])
+    if values.is_complex():
+        return xp.where(left_out, 0, 1 / xp.where(left_out, 1, gaps))
+    return xp.where(left_out, math.inf, gaps).reciprocal()
 
 
 def is_unresolved(xp: Any, widths: Array, scale_sums: Array) -> Array:
@@ -78,7 +101,25 @@ def sums_of(xp: Any, x: Array, rows: int) -> Array:
     return x[..., None, :] + of_rows(xp, x, rows, 1)
 
 
-def _weights(
+def _weights(backend: Backend, numerators: Array, *others: Any) -> Outcome:
+    """Where looking is free, only the matrices that have a close pair are judged."""
+    xp, (*operands, uses_values, uses_vectors) = backend.xp, others
+    _, values, _, scales, _ = operands
+    batch = numerators.shape[:-2]
+    ranks = 2, 1, 1, 1, 2
+    alike = all(x.shape[:-rank] == batch for x, rank in zip(operands, ranks, strict=True))
+    if not (batch and alike and backend.can_read(values)):
+        return _judged(backend, numerators, *others)
+    extent = xp.maximum(taxicab(values), scales.real)
+    chosen = close_pairs(xp, values, extent, numerators).any((-2, -1)).nonzero(as_tuple=True)
+    weights = inverse_gaps(xp, values, without_term(xp, numerators))
+    codes = xp.zeros(batch, dtype=xp.int32, device=values.device)
+    few = [x[chosen] for x in (numerators, *operands)]
+    (weights[chosen],), codes[chosen] = _judged(backend, *few, uses_values, uses_vectors)
+    return (weights,), codes
+
+
+def _judged(
     backend: Backend,
     numerators: Array,
     turns: Array,
@@ -88,7 +129,7 @@ def _weights(
     sizes: Array,
     uses_values: bool,
     uses_vectors: bool,
-) -> Outcome:
+) -> tuple[tuple[Array], Array]:
     xp, (rows, n) = backend.xp, numerators.shape[-2:]
     scales, sizes = scales.real, sizes.real
     limits = xp.finfo(scales.dtype)

@@ -38,7 +38,7 @@ def turned(
     n = values.shape[-1]
     if n < 2 or are_apart(on, spectrum, values.new_empty(n, n)):
         return bases
-    scales = spectrum.scales()
+    scales = spectrum.scales
     steps = ~is_unresolved(xp, values.diff().abs(), scales[..., 1:] + scales[..., :-1])
     labels = xp.cat([xp.zeros_like(steps[..., :1]), steps], -1).cumsum(-1)
     same = labels[..., None] == labels[..., None, :]

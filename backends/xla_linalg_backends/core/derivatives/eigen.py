@@ -8,7 +8,7 @@ that. One of eig keeps its largest entry real, as the forward pass does.
 import math
 from collections.abc import Sequence
 
-from ..gap_weights import largest
+from ..gap_weights import largest, taxicab
 from ..lu import INV
 from ..spectral import EIG, EIGH, EIGVALS, EIGVALSH
 from ..types import Array
@@ -87,16 +87,15 @@ def _general_spectrum(values: Array, v: Array, inverse: Array) -> Spectrum:
     def scales() -> Array:
         shares, w = (v * inverse.mT).detach(), values.detach()
         entries = (shares * w[..., None, :]).sum(-1, True)  # the matrix's diagonal
-        return (shares * entries).abs().sum(-2).maximum(w.abs())
+        return taxicab(shares * entries).sum(-2).maximum(taxicab(w)) * 1.5
 
     return Spectrum(values, scales, normal=False)
 
 
 def _left_vectors(on: Algebra, v: Array) -> tuple[Array, Array]:
-    """Return V^-1, and the values' condition numbers as a column: inf if V is singular."""
+    """Return V^-1, and the values' condition numbers as a column: NaN if V is singular."""
     (inverse,) = on.silently().run(INV, v)
-    conditions = inverse.detach().abs().sum(-1, True)
-    return inverse, conditions.where(conditions.isfinite() | v.isnan().any(-1, True), math.inf)
+    return inverse, taxicab(inverse.detach()).sum(-1, True)
 
 
 def _eig_jvp(on: Algebra, at: Point, da: Array) -> Derivatives:
@@ -116,16 +115,16 @@ def _spoiled_by_defect(
     on: Algebra, spectrum: Spectrum, conditions: Array, gvalues: Array, ga: Array
 ) -> Array:
     """Near a Jordan block, the gradient is a sum of huge terms, one for each value."""
-    eps, slopes = on.xp.finfo(conditions.dtype).eps, gvalues.abs()[..., None]
-    # They cancel for a symmetric function, and their rounding may be all that is left.
-    marks = (conditions * slopes * eps**0.75 > 2 * largest(ga.abs())) | (conditions == math.inf)
-    if not are_apart(on, spectrum, ga):
-        # For another loss they stay, and their size depends on how rounding has split the block.
-        pairs = unresolved_pairs(on, spectrum, ga) & (conditions > eps**-0.25)
-        marks = marks | pairs & (slopes > 3 * slopes.mT)
-    if not on.may_hold(marks):
+    eps = on.xp.finfo(conditions.dtype).eps
+    ill = ~(conditions <= eps**-0.375)
+    if not on.may_hold(ill):
         return ga
-    return nan_where(on, marks & (slopes > 0), DEFECTIVE, ga)
+    slopes = gvalues.abs()[..., None]
+    # They cancel for a symmetric function, and their rounding may be all that is left.
+    lost = ~(conditions * slopes * (eps**0.75 / 4) <= largest(taxicab(ga)))
+    # For another loss they stay, and their size depends on how rounding has split the block.
+    split = unresolved_pairs(on, spectrum, ga) & (slopes > 3 * slopes.mT)
+    return nan_where(on, (lost | split) & ill & (slopes > 0), DEFECTIVE, ga)
 
 
 def _eig_vjp(on: Algebra, at: Point, gvalues: Array | None, gv: Array | None) -> Derivatives:
@@ -154,7 +153,7 @@ def _eig_terms(
     cancelled = on.xp.zeros_like(numerators.real)
     if gvalues is not None:
         cancelled = cancelled + (gvalues * spectrum.values).abs()[..., None, :] * gv.any(-2, True)
-    conjugate = spectrum._replace(values=spectrum.values.conj())
+    conjugate = Spectrum(spectrum.values.conj(), lambda: spectrum.scales, normal=False)
     return gradient_terms(
         on, conjugate, numerators, cancelled, gvalues, lambda: sizes_of(on, v, gv) + cancelled
     ).product()

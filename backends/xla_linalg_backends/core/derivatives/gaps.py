@@ -2,17 +2,21 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from ..dtypes import real_of
 from ..gap_weights import (
     COMPLEX_GAP_WEIGHTS,
     GAP_WEIGHTS,
+    close_pairs,
     gaps_of,
-    is_close,
+    inverse_gaps,
     is_unresolved,
     largest,
     sums_of,
+    taxicab,
     without_term,
 )
 from ..operation import Output
@@ -27,12 +31,16 @@ _SLACK = 16
 _SPREAD = 3
 
 
-class Spectrum(NamedTuple):
-    """Values, and a function that estimates how far rounding has moved each of them, over eps."""
-
+@dataclass
+class Spectrum:
     values: Array
-    scales: Callable[[], Array]
-    normal: bool = True  # No scale is much above the largest value.
+    estimate: Callable[[], Array]  # of the scales, which few matrices need
+    normal: bool = True  # No scale is above the largest value.
+
+    @cached_property
+    def scales(self) -> Array:
+        """How far rounding may have moved each value, over eps."""
+        return self.estimate()
 
 
 class Terms(NamedTuple):
@@ -47,18 +55,14 @@ def scales_of(vectors: Array, values: Array) -> Array:
     """They are near the largest value for a full matrix, and near each value for a graded one."""
     vectors, sizes = vectors.detach(), values.detach().abs()[..., None, :]
     rows, columns = vectors.shape[-2:]
-    shares = (vectors.abs() if vectors.is_complex() else vectors).square()
+    shares = (vectors * vectors.conj()).real
     diagonal = (shares * sizes).sum(-1, True) * (_SPREAD * rows / max(1, columns))
     return (shares * diagonal).sum(-2, True).clamp(sizes, largest(sizes))[..., 0, :]
 
 
 def sizes_of(on: Algebra, vectors: Array, gvectors: Array) -> Array:
     """Return the sizes of the products that V^H gV is summed from, which bound its rounding."""
-    return on.product(vectors.detach().abs().mT, on.detach(gvectors).abs())
-
-
-def reciprocals(on: Algebra, x: Array, left_out: Array) -> Array:
-    return on.xp.where(left_out, 0, 1 / on.xp.where(left_out, 1, x))
+    return on.product(taxicab(vectors.detach()).mT, taxicab(on.detach(gvectors)))
 
 
 def are_apart(on: Algebra, spectrum: Spectrum, table: Array, margin: float = 1) -> bool:
@@ -66,34 +70,27 @@ def are_apart(on: Algebra, spectrum: Spectrum, table: Array, margin: float = 1) 
     values = on.detach(spectrum.values)
     if 0 in table.shape[-2:] or not on.can_peek(values):
         return 0 in table.shape[-2:]
-    extent = values.abs() if spectrum.normal else spectrum.scales()
-    close = is_close(on.xp, gaps_of(on.xp, values, table.shape[-2]).abs(), extent * margin)
-    return not on.may_hold(close & ~without_term(on.xp, table))
+    extent = values.abs() if spectrum.normal else spectrum.scales
+    return not on.may_hold(close_pairs(on.xp, values, extent * margin, table))
 
 
 def unresolved_pairs(on: Algebra, spectrum: Spectrum, table: Array, margin: float = 1) -> Array:
     xp, rows = on.xp, table.shape[-2]
     widths = gaps_of(xp, on.detach(spectrum.values), rows).abs()
-    unresolved = is_unresolved(xp, widths, sums_of(xp, spectrum.scales() * margin, rows))
+    unresolved = is_unresolved(xp, widths, sums_of(xp, spectrum.scales * margin, rows))
     return unresolved & ~without_term(xp, table)
-
-
-def _with_scales_kept(spectrum: Spectrum) -> Spectrum:
-    scales = spectrum.scales()
-    return spectrum._replace(scales=lambda: scales)
 
 
 def _inverse_gaps(on: Algebra, spectrum: Spectrum, table: Array, also: Array = None) -> Array:
     left_out = without_term(on.xp, table)
-    gaps = gaps_of(on.xp, spectrum.values, table.shape[-2])
-    return reciprocals(on, gaps, left_out if also is None else left_out | also)
+    return inverse_gaps(on.xp, spectrum.values, left_out if also is None else left_out | also)
 
 
 def tangent_terms(on: Algebra, spectrum: Spectrum, numerators: Array) -> Terms:
     """Divide by the gaps. An unresolved pair gives NaN, unless the tangent does not couple it."""
     if are_apart(on, spectrum, numerators):
         return Terms(numerators, _inverse_gaps(on, spectrum, numerators))
-    spectrum, amounts = _with_scales_kept(spectrum), numerators.abs()
+    amounts = taxicab(numerators)
     unresolved = unresolved_pairs(on, spectrum, numerators)
     coupled = amounts > largest(amounts) * math.sqrt(on.xp.finfo(amounts.dtype).eps)
     # A change of basis moves the scales, so a pair at the limit may not have been turned.
@@ -141,12 +138,12 @@ def gradient_terms(
     margin = xp.finfo(values.dtype).eps ** -0.5 / 16 if higher else 1
     if are_apart(on, spectrum, numerators, margin):
         return Terms(numerators, _inverse_gaps(on, spectrum, numerators))
-    spectrum, bounds = _with_scales_kept(spectrum), sizes()
+    bounds = sizes()
     operands = numerators, turns, values, xp.zeros_like(values) if gvalues is None else gvalues
     # A compiled graph gets zeros as the gradient of vectors that it returns and nobody uses.
     (weights,) = on.run(
         COMPLEX_GAP_WEIGHTS if values.is_complex() else GAP_WEIGHTS,
-        *(on.detach(x) for x in (*operands, spectrum.scales(), bounds)),
+        *(on.detach(x) for x in (*operands, spectrum.scales, bounds)),
         options=(gvalues is not None, not on.is_traced),
     )
     if not higher:

@@ -23,7 +23,7 @@ def _means(values: Array) -> Array:
 
 def _spectrum(a: Array, b: Array, values: Array, v: Array) -> Spectrum:
     def scales() -> Array:
-        shares, sizes = v.detach().abs().square(), values.detach().abs()
+        shares, sizes = (v * v.conj()).real.detach(), values.detach().abs()
         of_a, of_b = ((shares * diagonal(x.detach()).abs()[..., None]).sum(-2) for x in (a, b))
         return of_a.maximum(sizes * of_b.clip(1))
 

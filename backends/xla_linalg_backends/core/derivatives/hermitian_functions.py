@@ -66,7 +66,8 @@ def _chain(
         step = max(1, _TABLE_ENTRIES // (math.prod(links[0].shape[:-2]) * n**order))
         parts = [_rows(differences, w, links, slice(i, i + step)) for i in range(0, n, step)]
         inner = xp.concat(parts, axis=-2)
-    if floor is not None or differences.function.is_smooth_at_zero(order):
+    smooth = floor is not None or differences.function.is_smooth_at_zero(order)
+    if smooth or (backend.can_read(eigenvalues) and eigenvalues.all()):
         return (on.product(v, inner, adjoint(v)),), None
     # The terms within the null space are infinite. A negative eigenvalue was rounded up to zero,
     # and so has none.

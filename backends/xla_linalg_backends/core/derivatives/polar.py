@@ -10,7 +10,7 @@ from ..arrays import identity_like
 from ..backend import Backend
 from ..composites.polar import POLAR_FACTOR, POLAR_FACTOR_WITH_FACTORS
 from ..dtypes import real_of
-from ..gap_weights import is_unresolved, largest, sums_of
+from ..gap_weights import is_close, is_unresolved, largest, sums_of
 from ..operation import Composite, Output
 from ..shapes import Cores
 from ..types import Array, Outcome
@@ -30,12 +30,14 @@ def _lyapunov(backend: Backend, h: Array, b: Array, v: Array, w: Array, skew: bo
     inner, sums = on.product(adjoint(v), b, v), w[..., None] + w[..., None, :]
     if skew:
         inner = (inner - adjoint(inner)) * 0.5
+    if backend.can_read(w) and not is_close(xp, sums.abs(), w.abs()).any():
+        return (on.product(v, inner * sums.reciprocal(), adjoint(v)),), None
     amounts = inner.abs()
     lost = is_unresolved(xp, sums.abs(), sums_of(xp, scales_of(v, w), w.shape[-1]))
     noise = largest(amounts) * (16 * xp.finfo(w.dtype).eps)
     codes = (lost & (amounts > noise)).any((-2, -1))
-    weights = xp.where(codes[..., None, None], math.nan, xp.where(lost, 0, 1 / sums))
-    return (on.product(v, inner * weights, adjoint(v)),), lambda: codes.to(xp.int32)
+    divisors = xp.where(codes[..., None, None], math.nan, xp.where(lost, math.inf, sums))
+    return (on.product(v, inner * divisors.reciprocal(), adjoint(v)),), lambda: codes.to(xp.int32)
 
 
 # The eigenvectors and eigenvalues of H only serve the computation.

@@ -66,7 +66,7 @@ def _turn_when_tall(on: Algebra, whole_u: Array, s: Array, v: Array, da: Array) 
         return whole_u, v
     u, v = turned(on, spectrum, lambda: hermitian_part(on.product(adjoint(u), da, v)), u, v)
     whole_u = xp.cat([u, whole_u[..., n:]], -1)
-    null = is_unresolved(xp, s, 2 * spectrum.scales()).flip(-1).int().cumprod(-1).flip(-1) > 0
+    null = is_unresolved(xp, s, 2 * spectrum.scales).flip(-1).int().cumprod(-1).flip(-1) > 0
     if u.shape[-2] == n and not u.is_complex():  # One such pair of vectors has nowhere to turn.
         null = null & (null.sum(-1, True) > 1)
     return (
