@@ -6,14 +6,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from xla_linalg import linalg
+from xla_linalg import errstate, linalg
 from xla_linalg_backends.torch import BACKEND
 from xla_linalg_backends.torch.operators import OPERATORS, _named
 
 from ..support.families import gaussian
 from .cases import CASES, named, on_devices
+
+WITHOUT_DERIVATIVE = "geqrf", "gap_weights", "complex_gap_weights"
 
 
 class FirstCalls(TorchDispatchMode):
@@ -37,6 +40,13 @@ def first_calls(target):
             tensors = case.tensors(target, "complex128")
             gradients = torch.autograd.grad(case.loss(*tensors), tensors, create_graph=True)
             gradients[0].abs().sum().backward()
+        for case in named("eigh", "eigh_generalized", "eig", "funmh", "svd", "svd-tall-True"):
+            tensors = case.tensors(target, "complex128")
+            with errstate("raise"):
+                gradients = torch.autograd.grad(case.loss(*tensors), tensors, create_graph=True)
+                gradients[0].abs().sum().backward()
+            with forward_ad.dual_level():
+                case(*(forward_ad.make_dual(x, x) for x in tensors))
         (x,) = named("inv")[0].tensors(target, "complex128", False)
         linalg.geqrf(x), linalg.matrix_rank(x)
     return seen.arguments
@@ -53,7 +63,7 @@ def test_opcheck(target, calls_by_device, name):
     if target.device not in calls_by_device:
         calls_by_device[target.device] = first_calls(target)
     arguments = [
-        x.detach().clone().requires_grad_(x.is_complex() and name != "geqrf")
+        x.detach().clone().requires_grad_(x.is_complex() and name not in WITHOUT_DERIVATIVE)
         if isinstance(x, torch.Tensor)
         else x
         for x in calls_by_device[target.device][name]

@@ -93,7 +93,9 @@ def tangent(x: Array) -> Array | None:
             return None
     elif forward_ad._current_level < 0:
         return None
-    return torch._unpack_dual(x, 0).tangent
+    # The older vmap cannot unpack what it wraps, nor let a result depend on its tangent.
+    found = None if is_batched_gradient(x) else torch._unpack_dual(x, 0).tangent
+    return None if found is None or is_batched_gradient(found) else found
 
 
 def sizes(extents: Sequence[int]) -> Shape:
