@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from xla_linalg import linalg
 from xla_linalg_backends.core.gap_weights import GAP_WEIGHTS
 from xla_linalg_backends.torch import BACKEND
 
@@ -51,3 +52,14 @@ def test_it_agrees_with_the_portable_rule(target, dtype, rows, n, options, entry
     torch.testing.assert_close(weights, expected, equal_nan=True, atol=0, rtol=4 * eps(dtype))
     pair = weights[:, 0, 1]
     assert all(kind.any() for kind in (pair.isnan(), pair == 0, pair > 0))
+
+
+@on_kernels
+def test_a_backward_pass_takes_the_kernel(target):
+    x = target.put(np.array([np.diag([1, 5, 5]), np.eye(3)], "float32")).requires_grad_()
+    values, vectors = linalg.eigh(x)
+    (gradient,) = torch.autograd.grad((vectors[..., 0].sum(-1) ** 2 + values.sum(-1)).sum(), x)
+    assert sum("gap_weights" in launch.source.entry for launch in target.launched) == 1
+    expected = [[1, -0.25, -0.25], [-0.25, 1, 0], [-0.25, 0, 1]]
+    np.testing.assert_allclose(target.get(gradient[0]), expected, atol=4 * eps("float32"))
+    assert gradient[1].isnan().all()

@@ -103,7 +103,7 @@ def sums_of(xp: Any, x: Array, rows: int) -> Array:
 
 def _weights(backend: Backend, numerators: Array, *others: Any) -> Outcome:
     """Where looking is free, only the matrices that have a close pair are judged."""
-    xp, (*operands, uses_values, uses_vectors) = backend.xp, others
+    xp, operands, flags = backend.xp, others[:-2], others[-2:]
     _, values, _, scales, _ = operands
     batch = numerators.shape[:-2]
     ranks = 2, 1, 1, 1, 2
@@ -115,7 +115,7 @@ def _weights(backend: Backend, numerators: Array, *others: Any) -> Outcome:
     weights = inverse_gaps(xp, values, without_term(xp, numerators))
     codes = xp.zeros(batch, dtype=xp.int32, device=values.device)
     few = [x[chosen] for x in (numerators, *operands)]
-    (weights[chosen],), codes[chosen] = _judged(backend, *few, uses_values, uses_vectors)
+    (weights[chosen],), codes[chosen] = _judged(backend, *few, *flags)
     return (weights,), codes
 
 

@@ -48,7 +48,7 @@ def _slopes(f: Function, points: Array) -> Array:
         return pull_back(torch.ones_like(values))[0]
     # torch.func refuses to run within a checkpoint.
     recorded = torch.is_grad_enabled()
-    with torch.enable_grad():  # type: ignore[no-untyped-call]
+    with torch.enable_grad():
         points = points if points.requires_grad else points.detach().requires_grad_()
         total = f(points).sum()
     if not total.requires_grad:
