@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from xla_linalg import errstate, linalg
-from xla_linalg_backends.core.pencil_sorting import SORT_PENCIL, TAKE_ROWS
 from xla_linalg_backends.core.gap_weights import GAP_WEIGHTS
+from xla_linalg_backends.core.pencil_sorting import SORT_PENCIL, TAKE_ROWS
 from xla_linalg_backends.core.pivot_ratio import PIVOT_RATIO
 from xla_linalg_backends.torch import BACKEND
 

@@ -84,7 +84,7 @@ WAYS: dict[Operation, Way] = {
         HERMITIAN_FUNCTIONS,
         Way(functions.of_hermitian, lambda library, x, *options: triangles.hermitian(library, x)),
     ),
-    FUNMH_FACTORS: Way(_own("eigh"), triangles.hermitian),
+    FUNMH_FACTORS: Way(hermitian.eigh, triangles.hermitian),
     FUNMH_PRODUCT: Way(functions.recomposed),
     MATRIX_EXP: Way(functions.matrix_exp),
 }
