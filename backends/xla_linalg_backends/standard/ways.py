@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ..core.cholesky import CHOLESKY, CHOLESKY_INVERSE
 from ..core.composites.condition import COND
 from ..core.composites.generalized import EIGH_GENERALIZED, EIGVALSH_GENERALIZED
-from ..core.composites.hermitian_functions import HERMITIAN_FUNCTIONS
+from ..core.composites.hermitian_functions import FUNMH_FACTORS, FUNMH_PRODUCT, HERMITIAN_FUNCTIONS
 from ..core.composites.least_squares import LSTSQ
 from ..core.composites.norm_by_axes import FALLIBLE_NORM, NORM
 from ..core.composites.norms import ENTRYWISE_NORM, SPECTRAL_NORM, VECTOR_NORM
@@ -85,4 +85,6 @@ WAYS: dict[Operation, Way] = {
         Way(functions.of_hermitian, lambda library, x, *options: triangles.hermitian(library, x)),
     ),
     MATRIX_EXP: Way(exponential.matrix_exp),
+    FUNMH_FACTORS: Way(hermitian.eigh, triangles.hermitian),
+    FUNMH_PRODUCT: Way(functions.recomposed),
 }
