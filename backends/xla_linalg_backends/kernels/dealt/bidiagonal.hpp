@@ -17,11 +17,13 @@ struct Bidiagonal {
   Matrix<T, M, N, Team> a;
   Right right;
   Real d[N], e[N] = {};
+  bool sparse;
 
   // `on_left(v, k, tau)` is told of each reflector that acts on the rows from k down.
   template <class OnLeft>
   INLINE void reduce(OnLeft on_left) {
     right.set_identity();
+    sparse = is_zero(a.entry(M - 1, 0));
     from<N>(0, [&](int k) {
       d[k] = eliminate_column(k, on_left);
       if (k + 1 < N) e[k] = eliminate_row(k);
@@ -37,7 +39,7 @@ struct Bidiagonal {
         BidiagonalQr<Real>{{d, e, N},
                            left_rows.take(left).first_rows(Vectors * left_rows.count),
                            right_rows.take(right).first_rows(Vectors * right_rows.count)}
-            .run();
+            .run(sparse);
     left_rows.give_back(left);
     right_rows.give_back(right);
     return converged;

@@ -1,30 +1,13 @@
 // What the QR iterations on tridiagonal and bidiagonal matrices share.
 #pragma once
 
+#include "deflation.hpp"
 #include "view.hpp"
 
 namespace xla_linalg {
 
-template <class Real>
-INLINE Real unit_roundoff() {
-  return Real(is_single<Real> ? 0x1p-24 : 0x1p-53);
-}
-
-// When an entry beside the diagonal counts as zero, in a matrix whose norm is near 1.
-template <class Real>
-struct Deflation {
-  static constexpr int patient_rounds = 6, most_rounds = 30;  // for each row
-
-  // Small eigenvalues of a graded matrix keep their digits if the floor is as low as squaring
-  // allows. If that stalls, the floor rises to what backward stability allows.
-  Real floor = Real(is_single<Real> ? 0x1p-48 : 0x1p-480);
-
-  INLINE void raise_floor(Real largest) { floor = max(floor, unit_roundoff<Real>() * largest); }
-
-  INLINE BoolOf<Real> couples(Real above, Real between, Real below) const {
-    return fabs(between) > max(floor, unit_roundoff<Real>() * (fabs(above) + fabs(below)));
-  }
-};
+// For each row: the rounds before the floor of the deflation rises, and before a matrix fails.
+constexpr int patient_rounds = 12, most_rounds = 30;
 
 // The last block that has not converged, from row `first` to row `last`. Each matrix of a pack has
 // its own, so the steps that it takes never depend on its neighbours.
@@ -44,16 +27,29 @@ struct Band {
   Real *d, *e;
   int n;
 
+  INLINE Real& diagonal(int k) const { return d[k]; }
+  INLINE Real& beside(int k) const { return e[k]; }
+
+  template <class Visit>
+  INLINE void each_coupling(Visit visit) const {
+#pragma unroll
+    for (int k = 0; k + 1 < n; ++k) visit(k);
+  }
+
   // Calls `sweep(block)` until the matrix is diagonal, and says whether it got there.
-  template <class Sweep>
-  INLINE BoolOf<Real> iterate(Sweep sweep) const {
-    Deflation<Real> deflation;
+  template <class Sweep, class Deflation = TridiagonalDeflation<Real>>
+  INLINE BoolOf<Real> iterate(Sweep sweep, Deflation&& deflation = {}) const {
+    multiply(working_scale<Real>());
+    ActiveBlock<Real> block;
     for (int round = 0;; ++round) {
-      if (round == deflation.patient_rounds * n) deflation.raise_floor(largest());
-      const ActiveBlock<Real> block = deflate(deflation);
-      if (round == deflation.most_rounds * n || !any(block.last > 0)) return block.last == 0;
+      if (round == patient_rounds * n) deflation.raise_floor(unit_roundoff<Real>() * largest());
+      if (any(deflation.is_wary())) deflation.examine(*this);
+      block = deflate(deflation);
+      if (round == most_rounds * n || !any(block.last > 0)) break;
       sweep(block);
     }
+    multiply(1 / working_scale<Real>());
+    return block.last == 0;
   }
 
   // Sorts d by Batcher's merge exchange, whose comparisons do not depend on the values.
@@ -81,6 +77,11 @@ struct Band {
  private:
   static constexpr int most_merges = is_pack<Real> ? 7 : 5;  // for 128 rows, or 32
 
+  INLINE void multiply(Real factor) const {
+#pragma unroll
+    for (int k = 0; k < n; ++k) d[k] = d[k] * factor, e[k] = e[k] * factor;
+  }
+
   INLINE Real largest() const {
     Real size = 0;
 #pragma unroll
@@ -89,12 +90,13 @@ struct Band {
   }
 
   // Zeroes the entries of e that are negligible.
-  INLINE ActiveBlock<Real> deflate(const Deflation<Real>& deflation) const {
+  template <class Deflation>
+  INLINE ActiveBlock<Real> deflate(const Deflation& deflation) const {
     ActiveBlock<Real> block;
     IntOf<Real> start = 0;
 #pragma unroll
     for (int k = 0; k + 1 < n; ++k) {
-      const BoolOf<Real> coupled = deflation.couples(d[k], e[k], d[k + 1]);
+      const BoolOf<Real> coupled = deflation.couples(k, d[k], e[k], d[k + 1]);
       e[k] = choose(coupled, e[k], Real(0));
       start = choose(coupled, start, IntOf<Real>(k + 1));
       block.first = choose(coupled, start, block.first);

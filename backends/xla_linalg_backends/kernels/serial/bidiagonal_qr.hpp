@@ -1,5 +1,5 @@
 // The QR iteration of Golub and Kahan on a real bidiagonal matrix, with the zero shift of Demmel
-// and Kahan for blocks that are nearly singular.
+// and Kahan for blocks that are ill conditioned.
 #pragma once
 
 #include "chase.hpp"
@@ -13,23 +13,17 @@ struct BidiagonalQr {
   View<Real> left_rotations, right_rotations;
 
   // Leaves the singular values in d, in falling order, and says whether they converged.
-  INLINE BoolOf<Real> run() const {
-    const auto converged = band.iterate([&](const auto& block) { sweep(block); });
+  // For `sparse`, see `BidiagonalDeflation`.
+  INLINE BoolOf<Real> run(BoolOf<Real> sparse) const {
+    BidiagonalDeflation<Real> deflation(band.n, sparse);
+    const auto sweep = [&](const ActiveBlock<Real>& block) {
+      const BoolOf<Real> shifts = deflation.allows_shift(block.first);
+      if (any(!shifts && block.last > 0)) sweep_without_shift(block, !shifts);
+      sweep_with_shift(block, shifts);
+    };
+    const auto converged = band.iterate(sweep, deflation);
     put_in_order();
     return converged;
-  }
-
-  INLINE void sweep(const ActiveBlock<Real>& block) const {
-    Real least = fabs(block.bottom), greatest = least;
-#pragma unroll
-    for (int k = 0; k + 1 < band.n; ++k) {
-      const Real size = fabs(band.d[k]);
-      least = choose(block.spans(k), min(least, size), least);
-      greatest = choose(block.spans(k), max(greatest, max(size, fabs(band.e[k]))), greatest);
-    }
-    const BoolOf<Real> singular = is_nearly_singular(least, greatest);
-    if (any(singular && block.last > 0)) sweep_without_shift(block, singular);
-    sweep_with_shift(block, !singular);
   }
 
   INLINE void sweep_with_shift(const ActiveBlock<Real>& block, BoolOf<Real> wanted) const {
@@ -41,9 +35,12 @@ struct BidiagonalQr {
       const BoolOf<Real> active = wanted && block.spans(k), chasing = active && block.first != k;
       if (!any(active)) continue;
       Real& above = e[k > 0 ? k - 1 : band.n - 1];
-      Real x = above;
-      if (any(active && !chasing)) x = choose(chasing, x, shifted_square(d[k], shift));
-      const Rotation<Real> of_columns(x, choose(chasing, bulge, e[k]), active);
+      Real x = above, y = bulge;
+      if (any(active && !chasing)) {
+        const FirstColumn<Real> start(d[k], e[k], shift);
+        x = choose(chasing, x, start.x), y = choose(chasing, y, start.y);
+      }
+      const Rotation<Real> of_columns(x, y, active);
       above = choose(chasing, of_columns.length, above);
       const Rotation<Real> of_rows =
           chase_in_bidiagonal(of_columns, d[k], e[k], d[k + 1], e[k + 1], bulge, active);

@@ -36,11 +36,14 @@ INLINE Real bidiagonal_shift(const ActiveBlock<Real>& block) {
   return 2 * top * (bottom / (with_corner(top + bottom) + with_corner(top - bottom)));
 }
 
-// (d^2 - shift^2) / d, with which a sweep starts.
+// A sweep starts by turning (d^2 - shift^2, d e), which is divided here by |d| + shift.
 template <class Real>
-INLINE Real shifted_square(Real d, Real shift) {
-  return (d - shift) * ((d + shift) / d);
-}
+struct FirstColumn {
+  Real x, y;
+
+  INLINE FirstColumn(Real d, Real e, Real shift)
+      : x(fabs(d) - shift), y(e * (d / (fabs(d) + shift))) {}
+};
 
 // Turns the columns, and returns the rotation of the rows that restores the diagonal.
 template <class Real>
@@ -54,12 +57,6 @@ INLINE Rotation<Real> chase_in_bidiagonal(const Rotation<Real>& of_columns, Real
   bulge = of_rows.sine * e1;
   e1 = of_rows.cosine * e1;
   return of_rows;
-}
-
-// From a block's least diagonal entry and its greatest entry. A shift would be lost on it.
-template <class Real>
-INLINE BoolOf<Real> is_nearly_singular(Real least, Real greatest) {
-  return least <= unit_roundoff<Real>() * greatest;
 }
 
 // Demmel and Kahan's sweep. It subtracts nothing, so a zero on the diagonal moves to the end

@@ -1,4 +1,4 @@
-// Plane rotations of a matrix whose norm is near 1.
+// Plane rotations of a matrix whose entries can be squared.
 #pragma once
 
 #include "view.hpp"

@@ -23,6 +23,7 @@ struct SingularValues {
     const int n = a.columns;
     const auto normalization =
         Normalization<T>::of([&](auto visit) { a.each([&](int i, int j) { visit(a(i, j)); }); });
+    const BoolOf<T> sparse = is_zero(a(a.rows - 1, 0));
     const Reflections<T> q{a, &taus(0, 0), n}, p{a.transposed().from(1, 0), &taus(0, 1), n - 1};
     const Band<Real> band{&diagonals(0, 0), &diagonals(0, 1), n};
     for (int k = 0; k < n; ++k) {
@@ -34,7 +35,7 @@ struct SingularValues {
 
     set_identity(left_rotations);
     set_identity(right_rotations);
-    const auto converged = BidiagonalQr<Real>{band, left_rotations, right_rotations}.run();
+    const auto converged = BidiagonalQr<Real>{band, left_rotations, right_rotations}.run(sparse);
     for (int k = 0; k < n; ++k) band.d[k] = band.d[k] / normalization.factor;
     if (left.columns > 0) {
       embed(left_rotations, left);

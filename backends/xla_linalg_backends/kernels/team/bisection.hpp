@@ -18,7 +18,7 @@ struct Pivots {
     const Real pivot = diagonal - eliminated;
     negative += unsigned(high_bits(pivot)) >> 31;
     const Real safe =
-        copysign(max(fabs(pivot), Real(is_single<Real> ? 0x1p-100 : 0x1p-900)), pivot);
+        copysign(max(fabs(pivot), Real(is_single<Real> ? 0x1p-120 : 0x1p-990)), pivot);
     eliminated = coupling * (coupling * rough_reciprocal(safe));
   }
 };

@@ -27,28 +27,21 @@ struct Iteration {
         turns_(place.template new_vector<Turn<Real>>(2 * Sides * n)) {}
 
   // Collective, between barriers. Returns whether it converged.
-  INLINE bool run(View<T> left, View<T> right) const {
-    const int leaders = Threads::has_several_warps() ? 32 : 0;
-    Deflation<Real> deflation;
+  template <class Deflation = TridiagonalDeflation<Real>>
+  INLINE bool run(View<T> left, View<T> right, Deflation deflation = {}) const {
+    multiply(working_scale<Real>());
+    const bool converged = iterate(left, right, deflation);
+    multiply(1 / working_scale<Real>());
+    return converged;
+  }
+
+  INLINE Real& diagonal(int k) const { return rows[k].d; }
+  INLINE Real& beside(int k) const { return rows[k].e; }
+
+  template <class Visit>
+  INLINE void each_coupling(Visit visit) const {
 #pragma unroll 1
-    for (int round = 0;; ++round) {
-      Turn<Real>* turns = turns_ + round % 2 * Sides * n;
-      if (!Threads::is_block || Threads::rank() < 32) {
-        if (round == deflation.patient_rounds * n) deflation.raise_floor(extent(0, n - 1).greatest);
-        sweep(deflation, spans_[round % 2], turns);
-      }
-      Threads::sync();
-      const Span span = spans_[round % 2];
-      if (round == deflation.most_rounds * n || !warp::ballot(span.last > 0)) return span.last == 0;
-      if (Threads::rank() < leaders || span.last == 0) continue;
-#pragma unroll 1
-      for (int i = Threads::rank() - leaders; i < left.rows + (Sides - 1) * right.rows;
-           i += Threads::size() - leaders) {
-        const bool on_left = Sides == 1 || i < left.rows;
-        turn_row(on_left ? &left(i, 0) : &right(i - left.rows, 0),
-                 on_left ? left.across : right.across, on_left ? turns : turns + n, span);
-      }
-    }
+    for (int k = 0; k + 1 < n; ++k) visit(k);
   }
 
   // Collective, and ends with a barrier. Sorts by rising `key(d)`.
@@ -69,36 +62,71 @@ struct Iteration {
     int first, last;
   };
 
-  struct Extent {
-    Real least, greatest;  // on the diagonal, and anywhere
-  };
-
   Span* spans_;
   Turn<Real>* turns_;  // for two sweeps
 
+  // Collective, and ends with a barrier.
+  INLINE void multiply(Real factor) const {
+    Threads::each(0, n, [&](int k) { rows[k] = {rows[k].d * factor, rows[k].e * factor}; });
+    Threads::sync();
+  }
+
+  template <class Deflation>
+  INLINE bool iterate(View<T> left, View<T> right, Deflation& deflation) const {
+    const int leaders = Threads::has_several_warps() ? 32 : 0;
+#pragma unroll 1
+    for (int round = 0;; ++round) {
+      Turn<Real>* turns = turns_ + round % 2 * Sides * n;
+      if (!Threads::is_block || Threads::rank() < 32) {
+        if (round == patient_rounds * n) deflation.raise_floor(unit_roundoff<Real>() * largest());
+        sweep(deflation, spans_[round % 2], turns);
+      }
+      Threads::sync();
+      const Span span = spans_[round % 2];
+      if (round == most_rounds * n || !warp::ballot(span.last > 0)) return span.last == 0;
+      if (Threads::rank() < leaders || span.last == 0) continue;
+#pragma unroll 1
+      for (int i = Threads::rank() - leaders; i < left.rows + (Sides - 1) * right.rows;
+           i += Threads::size() - leaders) {
+        const bool on_left = Sides == 1 || i < left.rows;
+        turn_row(on_left ? &left(i, 0) : &right(i - left.rows, 0),
+                 on_left ? left.across : right.across, on_left ? turns : turns + n, span);
+      }
+    }
+  }
+
   // Collective in the first warp, as are the next two.
-  INLINE void sweep(const Deflation<Real>& deflation, Span& span, Turn<Real>* turns) const {
+  template <class Deflation>
+  INLINE void sweep(Deflation& deflation, Span& span, Turn<Real>* turns) const {
+    if constexpr (Sides == 2) {
+      if (warp::ballot(deflation.is_wary())) {
+        Warp::sync();
+        if (Warp::rank() == 0) deflation.examine(*this);
+        Warp::sync();
+        deflation.trusted = Warp::broadcast(deflation.trusted, 0);
+      }
+    }
     const ActiveBlock<Real> block = deflate(deflation);
-    const Extent sizes = Sides == 2 ? extent(block.first, block.last) : Extent{};
     Warp::sync();
     if (Warp::rank() != 0) return;
     span = {block.first, block.last};
     if (block.last == 0) return;
     if constexpr (Sides == 1) {
       sweep_tridiagonal(rows, block, turns);
-    } else if (is_nearly_singular(sizes.least, sizes.greatest)) {
-      sweep_without_shift(rows, block, turns, turns + n);
-    } else {
+    } else if (deflation.allows_shift(block.first)) {
       sweep_bidiagonal(rows, block, turns, turns + n);
+    } else {
+      sweep_without_shift(rows, block, turns, turns + n);
     }
   }
 
   // Zeroes the entries of e that are negligible. A lane reads only those that it writes.
-  INLINE ActiveBlock<Real> deflate(const Deflation<Real>& deflation) const {
+  template <class Deflation>
+  INLINE ActiveBlock<Real> deflate(const Deflation& deflation) const {
     int first = 0, last = 0;
 #pragma unroll 1
     for (int k = Warp::rank(); k + 1 < n; k += Warp::size) {
-      if (deflation.couples(rows[k].d, rows[k].e, rows[k + 1].d)) {
+      if (deflation.couples(k, rows[k].d, rows[k].e, rows[k + 1].d)) {
         last = k + 1;
       } else {
         rows[k].e = 0;
@@ -114,17 +142,15 @@ struct Iteration {
   }
 
   // The leading bits are enough, and order as the numbers do.
-  INLINE Extent extent(int first, int last) const {
-    int least = high_bits(infinity<Real>()), greatest = 0;
+  INLINE Real largest() const {
+    int bits = 0;
 #pragma unroll 1
-    for (int k = first + Warp::rank(); k <= last; k += Warp::size) {
-      least = min(least, high_bits(fabs(rows[k].d)));
-      greatest = max(greatest, high_bits(max(fabs(rows[k].d), fabs(rows[k].e))));
+    for (int k = Warp::rank(); k < n; k += Warp::size) {
+      bits = max(bits, high_bits(max(fabs(rows[k].d), fabs(rows[k].e))));
     }
-    Extent sizes;
-    set_high_bits(sizes.least, -Warp::maximum(-least));
-    set_high_bits(sizes.greatest, Warp::maximum(greatest));
-    return sizes;
+    Real size;
+    set_high_bits(size, Warp::maximum(bits));
+    return size;
   }
 
   static INLINE void turn_row(T* row, int step, const Turn<Real>* turns, Span span) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../reflector.hpp"
+#include "../serial/deflation.hpp"
 #include "place.hpp"
 
 namespace xla_linalg::team {
@@ -19,12 +20,14 @@ struct Reflections {
   // Makes the reflector of x's first column, and leaves v below its head and in `v`.
   INLINE Reflector<T> make(View<T> x) const {
     const T head = x(0, 0);
+    const Real raised = working_scale<Real>();
     Real tail = 0;
-    Threads::each(1, x.rows, [&](int i) { tail += squared_modulus(x(i, 0)); });
+    Threads::each(1, x.rows, [&](int i) { tail += squared_modulus(scale(x(i, 0), raised)); });
     tail = Threads::sum(tail, place.shared.sums);
     // Where the squares would underflow, all but the head is far too small to matter.
-    const bool negligible = squared_modulus(head) + tail < Real(is_single<T> ? 0x1p-100 : 0x1p-900);
-    const Real scaling = negligible ? Scaling<Real>(exponent_bits(head)).factor : 1;
+    const bool negligible =
+        squared_modulus(scale(head, raised)) + tail < Real(is_single<T> ? 0x1p-120 : 0x1p-990);
+    const Real scaling = negligible ? Scaling<Real>(exponent_bits(head)).factor : raised;
     const auto reflector = Reflector<T>::of(head, negligible ? 0 : tail, scaling);
     Threads::each(1, x.rows,
                   [&](int i) { v[i] = x(i, 0) = negligible ? T{} : reflector.entry(x(i, 0)); });

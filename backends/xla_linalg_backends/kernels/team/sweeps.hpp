@@ -14,11 +14,12 @@ struct alignas(2 * sizeof(Real)) Turn {
   Real cosine, sine;
 };
 
-// `step(k, rotation, row, next, bulge)` follows each rotation. The first takes `x` to its length.
+// `step(k, rotation, row, next, bulge)` follows each rotation. The first takes (x, bulge) to its
+// length.
 template <class Real, class Step>
-INLINE void chase(Row<Real>* rows, const ActiveBlock<Real>& block, Real x, Step step) {
+INLINE void chase(Row<Real>* rows, const ActiveBlock<Real>& block, Real x, Real bulge, Step step) {
   Row<Real> row = rows[block.first], ahead = rows[block.first + 1];
-  Real bulge = row.e, done = 0;
+  Real done = 0;
 #pragma unroll 2
   for (int k = block.first; k < block.last; ++k) {
     Row<Real> next = ahead;
@@ -34,7 +35,7 @@ INLINE void chase(Row<Real>* rows, const ActiveBlock<Real>& block, Real x, Step 
 
 template <class Real>
 INLINE void sweep_tridiagonal(Row<Real>* rows, const ActiveBlock<Real>& block, Turn<Real>* turns) {
-  chase(rows, block, rows[block.first].d - tridiagonal_shift(block),
+  chase(rows, block, rows[block.first].d - tridiagonal_shift(block), rows[block.first].e,
         [&](int k, const Rotation<Real>& rotation, Row<Real>& row, Row<Real>& next, Real& bulge) {
           chase_in_tridiagonal(rotation, row.d, row.e, next.d, next.e, bulge);
           turns[k] = {rotation.cosine, rotation.sine};
@@ -44,7 +45,8 @@ INLINE void sweep_tridiagonal(Row<Real>* rows, const ActiveBlock<Real>& block, T
 template <class Real>
 INLINE void sweep_bidiagonal(Row<Real>* rows, const ActiveBlock<Real>& block, Turn<Real>* left,
                              Turn<Real>* right) {
-  chase(rows, block, shifted_square(rows[block.first].d, bidiagonal_shift(block)),
+  const FirstColumn<Real> start(rows[block.first].d, rows[block.first].e, bidiagonal_shift(block));
+  chase(rows, block, start.x, start.y,
         [&](int k, const Rotation<Real>& of_columns, Row<Real>& row, Row<Real>& next, Real& bulge) {
           const auto of_rows =
               chase_in_bidiagonal(of_columns, row.d, row.e, next.d, next.e, bulge, true);
