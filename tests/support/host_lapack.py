@@ -59,6 +59,7 @@ class HostLapack:
         """Like cuSOLVER's, it perturbs a matrix that is nearly singular."""
         u, s, vh = np.linalg.svd(a.mT, full_matrices=complete)
         a[...] = np.nan
+        s += s[..., :1] * np.finfo(s.dtype).eps  # Its errors are relative to the largest value.
         s += (s[..., -1:] < 1e-6 * s[..., :1]) * s[..., :1] / 10
         return u.mT.copy(), s, vh.conj()
 

@@ -15,7 +15,7 @@ struct BidiagonalQr {
   // Leaves the singular values in d, in falling order, and says whether they converged.
   // For `sparse`, see `BidiagonalDeflation`.
   INLINE BoolOf<Real> run(BoolOf<Real> sparse) const {
-    BidiagonalDeflation<Real> deflation(band.n, sparse);
+    BidiagonalDeflation<Real> deflation(band.n, sparse, band.d[0]);
     const auto sweep = [&](const ActiveBlock<Real>& block) {
       const BoolOf<Real> shifts = deflation.allows_shift(block.first);
       if (any(!shifts && block.last > 0)) sweep_without_shift(block, !shifts);

@@ -55,9 +55,12 @@ struct BidiagonalDeflation {
   IntOf<Real> trusted;  // The blocks from this row on are well conditioned, as their parts will be.
 
   // The reflections that reduce a dense matrix already cost eps times its condition number, unless
-  // it is graded downwards, and then a shift does no harm. A `sparse` one may have lost nothing.
-  INLINE BidiagonalDeflation(int n, BoolOf<Real> sparse)
-      : most_condition(choose(sparse, Real(4), Real(4096)) * Real(n)), trusted(n) {}
+  // it is graded downwards, and then a shift does no harm. They may cost nothing if it is
+  // `sparse`, for which a zero in the lower left corner is taken as the sign, or if the norm of its
+  // first column, `first`, is small beside its largest entry of about 1.
+  INLINE BidiagonalDeflation(int n, BoolOf<Real> sparse, Real first)
+      : most_condition(choose(sparse || fabs(first) < Real(0.0625), Real(4), Real(4096)) * Real(n)),
+        trusted(n) {}
 
   INLINE void raise_floor(Real raised) { floor = max(floor, raised); }
 

@@ -46,13 +46,12 @@ struct Svd {
   INLINE void solve() {
     const View<T> a{left.entries, m, n, 1, left.across};
     const auto input = input_matrix<typename Config::A>(place.arguments, 0, place.matrix);
-    const bool sparse = is_zero(wide ? input(0, m - 1) : input(m - 1, 0));
     const auto normalization =
         place.load_normalized(a, input, [&](int i, int j, T x) { (wide ? a(j, i) : a(i, j)) = x; });
     bidiagonalize(a);
     bool converged = true;
     if constexpr (Config::vectors) {
-      converged = find_vectors(a, sparse);
+      converged = find_vectors(a);
     } else {
       Threads::each(0, n, [&](int k) { values[k] = singular_value(rows, n, k); });
     }
@@ -88,12 +87,15 @@ struct Svd {
     return reflector;
   }
 
-  INLINE bool find_vectors(View<T> a, bool sparse) {
+  INLINE bool find_vectors(View<T> a) {
     Threads::each(0, n, [&](int i) { right(i, 0) = right(0, i) = i == 0 ? T{1} : T{}; });
     reflections.form(a.transposed().from(1, 0), right_taus, n - 1, right.from(1, 1));
     reflections.form(a, left_taus, n, left);
     const Iteration<Place, 2> iteration(later, rows, n);
-    const bool converged = iteration.run(left, right, BidiagonalDeflation<Real>(n, sparse));
+    const auto input = input_matrix<typename Config::A>(place.arguments, 0, place.matrix);
+    const bool sparse = is_zero(wide ? input(0, m - 1) : input(m - 1, 0));
+    const bool converged =
+        iteration.run(left, right, BidiagonalDeflation<Real>(n, sparse, rows[0].d));
     iteration.sort([](Real d) { return -fabs(d); });
     order_ = iteration.order;
     Threads::each(0, n, [&](int k) {
