@@ -157,6 +157,7 @@ SPREAD = [
     KernelCall("lstsq", "complex64", [(2, 2), (2, 1)], "adjoint"),
     KernelCall("lstsq", "complex128", [(4, 2), (4, 1)], "sliced"),
     KernelCall("lstsq", "float32", [(32, 8), (32, 3)]),
+    KernelCall("lstsq", "complex64", [(5, 3), (5, 9)]),
     KernelCall("lu_factor", "float32", [(40, 7)], "three_batch_axes"),
     KernelCall("orgqr", "complex64", [(40, 7), (7,)], "conjugated"),
     KernelCall("orgqr", "float64", [(40, 7), (7,)], "three_batch_axes"),

@@ -60,7 +60,8 @@ def pinv(x: Array, /, *, rtol: float | Array | None = None) -> Array:
     ----------
     rtol : float or array, optional
         Singular values up to `rtol` times the largest count as zero. An array gives one tolerance
-        for each matrix, and broadcasts with the batch. The default is max(m, n) times eps.
+        for each matrix, and broadcasts with the batch. The default is max(m, n) times eps. In
+        half precision that is its own eps, and the product is limited to 1/16.
 
     Examples
     --------
@@ -94,7 +95,10 @@ def lstsq(
     b : array
         Shape (..., m, k), whose batch axes broadcast with those of `a`, or (m,).
     rtol, rcond : float or array, optional
-        Two names for the tolerance of `pinv`. Give at most one.
+        Two names for the tolerance of `pinv`. Give at most one. The default differs from that of
+        `pinv`, and depends neither on the number of rows nor on the units of the columns. It is
+        (10 + n / 2) eps for the matrix with its columns scaled to one size. A column whose norm is
+        at most 2 eps times the largest counts as zero.
 
     Returns
     -------
@@ -103,7 +107,7 @@ def lstsq(
     residuals : array
         The squared norm of each column of `a @ solution - b`, at any rank. A 1-D `b` is one column.
     rank, singular_values : array
-        As from `matrix_rank` and `svdvals`, over the whole batch.
+        The rank that the solution takes `a` to have, and its `svdvals`, over the whole batch.
 
     Examples
     --------

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from . import cutoffs
 from .dtypes import ITEM_BYTES
 from .operation import Primitive
 from .shapes import Problem
@@ -46,8 +47,12 @@ class Call:
     def tolerance(self) -> float:
         """Return the cut-off of a pinv or lstsq, relative to the greatest singular value."""
         rtol = self.options[0] if self.routine in ("pinv", "lstsq") else 0.0
-        epsilon = float(np.finfo(self.dtype).eps)
-        return rtol if isinstance(rtol, float) else max(self.rows, self.columns) * epsilon
+        if isinstance(rtol, float):
+            return rtol
+        default = (
+            cutoffs.least_squares_default if self.routine == "lstsq" else cutoffs.standard_default
+        )
+        return default((self.rows, self.columns), float(np.finfo(self.dtype).eps), rtol)
 
 
 def describe_call(primitive: Primitive, problem: Problem, first: Layout, options: Options) -> Call:

@@ -44,6 +44,8 @@ class Operation:
     returns_view: bool = False
     # A matrix that its first operand repeats is worked on once, since some route would copy it.
     skips_repeats: bool = False
+    # Gives the options for a first operand that comes in this dtype of half precision.
+    for_half: Callable[[Options, str], Options] = lambda options, dtype: options
     # It stands for the operation where only constants may go, and in other processes. So it counts
     # only the variants of one name, whose order does not depend on that of the imports.
     key: str = field(init=False)

@@ -74,6 +74,8 @@ class Planner:
         self, operation: Operation, layouts: list[Layout], options: Options
     ) -> tuple[Route, Problem, Layout]:
         problem, promoted, dtype = self.check(operation, layouts, options)
+        if layouts[0].dtype in dtypes.SINGLE_OF_HALF:
+            options = operation.for_half(options, layouts[0].dtype)
         conversions = _conversions(operation, layouts, dtype)
         for position, wanted in conversions.items():
             layouts[position] = layouts[position].as_dense(layouts[position].shape, wanted)

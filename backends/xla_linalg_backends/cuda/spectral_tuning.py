@@ -3,12 +3,13 @@
 from typing import NamedTuple
 
 from ..core.call import SAME_BITS_UP_TO, Call
+from ..core.cutoffs import is_default
 from ..core.dtypes import ITEM_BYTES, real_of
 from .kernel import MOST_WARPS, Kernel, fits_in, rounded_up
 
 HERMITIAN = ("eigh", "eigvalsh", "eigh_repair")
 DECOMPOSITIONS = ("svd", "svdvals")
-FUSED = ("pinv", "lstsq")  # Without a kernel they are composed from the SVD.
+FUSED = ("pinv", "lstsq", "lstsq_factors")  # Without a kernel they are composed from the SVD.
 ROUTINES = HERMITIAN + DECOMPOSITIONS + FUSED
 
 LARGEST = 512  # rows or columns
@@ -86,6 +87,7 @@ def select(call: Call, shared_bytes: int, processors: int) -> Kernel | None:
     hermitian, vectors = call.routine in HERMITIAN, _has_vectors(call)
     constants: dict[str, int] = {"vectors": vectors}
     constants |= {} if hermitian else {"inverts": call.routine == "pinv"}
+    constants |= _cutoff_constants(call)
     family = "Eigh" if hermitian else "Svd"
     if lanes := _lanes_in_registers(call, processors):
         complete = bool(call.square_order) and call.rows != call.columns
@@ -142,6 +144,14 @@ def _has_vectors(call: Call) -> bool:
     return call.routine not in ("eigvalsh", "svdvals")
 
 
+def _cutoff_constants(call: Call) -> dict[str, int]:
+    if call.routine == "lstsq_factors":
+        return {"solves": False, "default_cutoff": bool(call.options[0])}
+    if call.routine == "lstsq":
+        return {"solves": True, "default_cutoff": is_default(call.options[0])}
+    return {}
+
+
 def _is_crowded(call: Call, processors: int) -> bool:
     return min(call.rows, call.columns) <= SAME_BITS_UP_TO or call.count > 4 * processors
 
@@ -149,7 +159,9 @@ def _is_crowded(call: Call, processors: int) -> bool:
 def _lanes_in_registers(call: Call, processors: int) -> int:
     """Return 0 for a matrix that is better kept in memory."""
     longer, shorter = max(call.rows, call.columns), min(call.rows, call.columns)
-    if call.routine in ("lstsq", "eigh_repair") or not _is_crowded(call, processors):
+    if call.routine in ("lstsq", "lstsq_factors", "eigh_repair") or not _is_crowded(
+        call, processors
+    ):
         return 0
     limits = LANE_LIMITS["svd" if call.routine == "pinv" else call.routine][call.dtype]
     # All of a tall matrix's left vectors are formed, wanted or not.
@@ -165,7 +177,7 @@ def _least_squares_in_registers(call: Call) -> Kernel | None:
     for lanes in (1, 2, 4, 8):
         rows = -(-m // lanes) * (n + sides) + -(-n // lanes) * n
         if rows * call.item_bytes <= _LANE_BYTES:
-            constants = {"lanes": lanes, "m": m, "n": n, "sides": sides}
+            constants = {"lanes": lanes, "m": m, "n": n, "sides": sides} | _cutoff_constants(call)
             return Kernel("WarpLstsq", constants, fits_in(lanes), 32 // lanes)
     return None
 

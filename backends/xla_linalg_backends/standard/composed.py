@@ -1,39 +1,72 @@
 """Functions that the standard lacks, or on whose cut-off libraries disagree."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
-from ..core.arrays import adjoint
+from array_api_compat import device
+
 from ..core.composites.condition import cond_of_singular_values
+from ..core.composites.equilibration import (
+    Amendment,
+    amended_by_masks,
+    least_squares_factors,
+    significant,
+    solution,
+)
 from ..core.composites.norm_by_axes import Order, matrix_axes
 from ..core.composites.norms import SPECTRAL_ORDERS
-from ..core.composites.rank import PINV, kept_reciprocals
+from ..core.composites.rank import PINV
+from ..core.cutoffs import Default, Tolerance, is_default, least_squares_default, standard_default
 from ..core.types import Array, Axes
 from .library import Library
 
-Tolerance = Array | float | None
+
+class _Toolkit:
+    def __init__(self, library: Library) -> None:
+        self._library, self.xp = library, library.xp
+
+    def device(self, x: Array) -> Any:
+        return device(x)
+
+    def svd(self, x: Array) -> Sequence[Array]:
+        return tuple(self._library.linalg("svd")(x, full_matrices=False))
+
+    def qr(self, x: Array) -> Sequence[Array]:
+        return tuple(self._library.linalg("qr")(x))
+
+    def product(self, a: Array, b: Array) -> Array:
+        return a @ b
+
+    def solve_upper(self, a: Array, b: Array) -> Array:
+        return self._library.linalg("solve")(a, b)
+
+    def may_hold(self, condition: Array) -> bool:
+        return True
+
+    def amended(
+        self, marks: Array, outputs: Sequence[Array], function: Amendment, *matrices: Array
+    ) -> Sequence[Array]:
+        return amended_by_masks(self.xp, marks, outputs, function, *matrices)
 
 
 def inv_slogdet(library: Library, x: Array) -> tuple[Array, ...]:
     return library.linalg("inv")(x), *library.linalg("slogdet")(x)
 
 
-def _tolerance(library: Library, x: Array, rtol: Tolerance) -> Array | float:
+def _tolerance(
+    library: Library, x: Array, rtol: Tolerance, default: Default = standard_default
+) -> Array | float:
     """Never leave it to the library: the default of JAX's pinv is ten times the standard's."""
     precision = library.xp.finfo(x.dtype)
-    if rtol is None:
-        return max(x.shape[-2:]) * float(precision.eps)
+    if is_default(rtol):
+        return default(x.shape, float(precision.eps), rtol)
     return rtol if isinstance(rtol, float) else library.xp.astype(rtol, precision.dtype)
-
-
-def _significant(library: Library, x: Array, values: Array, rtol: Tolerance) -> Array:
-    rtol = _tolerance(library, x, rtol)
-    largest = values[..., : min(1, values.shape[-1])]
-    return values > largest * (rtol if isinstance(rtol, float) else rtol[..., None])
 
 
 def matrix_rank(library: Library, x: Array, rtol: Tolerance) -> Array:
     """JAX's own takes `rtol` for an absolute tolerance."""
-    kept = _significant(library, x, library.linalg("svdvals")(x), rtol)
+    kept = significant(library.linalg("svdvals")(x), _tolerance(library, x, rtol))
     return library.xp.count_nonzero(kept, axis=-1)
 
 
@@ -48,15 +81,17 @@ def pinv(library: Library, x: Array, rtol: Tolerance) -> Array:
 
 def lstsq(library: Library, a: Array, b: Array, rtol: Tolerance) -> tuple[Array, ...]:
     xp, columns = library.xp, b[:, None] if b.ndim == 1 else b
-    u, values, vh = library.linalg("svd")(a, full_matrices=False)
-    kept = _significant(library, a, values, rtol)
-    weights = kept_reciprocals(xp, values, kept)[..., None]
-    x = adjoint(xp, vh) @ ((adjoint(xp, u) @ columns) * weights)
+    kit = _Toolkit(library)
+    cut = _tolerance(library, a, rtol, least_squares_default)
+    if isinstance(cut, float):
+        cut = xp.asarray(cut, dtype=xp.finfo(a.dtype).dtype, device=device(a))
+    factors, values = least_squares_factors(kit, a, cut, is_default(rtol))
+    x = solution(kit, a, factors, values, columns)
     residual, batch = columns - a @ x, x.shape[:-2]
     return (
         x[..., 0] if b.ndim == 1 else x,
         xp.sum(xp.real(residual * xp.conj(residual)), axis=-2),
-        xp.broadcast_to(xp.count_nonzero(kept, axis=-1), batch),
+        xp.broadcast_to(factors.rank, batch),
         xp.broadcast_to(values, (*batch, values.shape[-1])),
     )
 

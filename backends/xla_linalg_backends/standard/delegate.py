@@ -34,6 +34,8 @@ class StandardDelegate:
     ) -> Sequence[Array]:
         library = Library(self.xp, operation.name)
         way, problem, promoted, dtype = _checked(library, operation, arrays, options)
+        if (given := library.dtype_name(arrays[0].dtype)) in dtypes.SINGLE_OF_HALF:
+            options = operation.for_half(options, given)
         count = operation.promoted_operands
         first, *others = [library.converted(x, dtype) for x in arrays[:count]]
 

@@ -41,8 +41,8 @@ _WAITS_BEYOND = {
     **dict.fromkeys(("eig", "eigvals"), eig_tuning.LARGEST),
     **dict.fromkeys(
         (
-            *("eigh", "eigvalsh", "svd", "full_svd", "svdvals", "pinv", "matrix_rank"),
-            *("adjugate_derivative", "hermitian_function", "polar_factor"),
+            *("eigh", "eigvalsh", "svd", "full_svd", "svdvals", "pinv", "pinv_with_factors"),
+            *("matrix_rank", "adjugate_derivative", "hermitian_function", "polar_factor"),
             *("eigh_generalized", "eigvalsh_generalized"),
         ),
         spectral_tuning.LARGEST,

@@ -1,16 +1,17 @@
 """The pseudo-inverse and the rank, which both cut off small singular values."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from ..arrays import adjoint, scaled
 from ..backend import Backend
-from ..matmul import EXACT_MATMUL
+from ..cutoffs import Default, Tolerance, for_half, is_default, standard_default
+from ..matmul import EXACT_MATMUL, exact_product
 from ..operation import Composite, Output, Part, Primitive, only_as_kernel
 from ..scaling import range_scale
 from ..shapes import MATRIX, Cores
 from ..spectral import REDUCED_SVD, SVDVALS
 from ..types import Array, Options, Outcome, Shape
+from .equilibration import kept_reciprocals, significant
 
 # A tolerance comes as a second operand if it is an array, and otherwise as an option.
 _MATRIX_AND_TOLERANCE = Cores(("mn", ""))
@@ -22,56 +23,48 @@ def in_range(backend: Backend, x: Array) -> tuple[Array, Array | None]:
     return (x, None) if scale is None else (x * scale[..., None, None], scale[..., None, None])
 
 
-def _tolerance(backend: Backend, x: Array, rtol: Array | float | None) -> Array | float:
+def tolerance(
+    backend: Backend, x: Array, rtol: Tolerance, default: Default = standard_default
+) -> Array | float:
     xp = backend.xp
-    if rtol is None:
-        return max(x.shape[-2:]) * float(xp.finfo(x.dtype).eps)
+    if is_default(rtol):
+        return default(x.shape, float(xp.finfo(x.dtype).eps), rtol)
     return rtol if isinstance(rtol, float) else xp.astype(rtol, x.real.dtype)
 
 
-def tolerance_array(backend: Backend, x: Array, rtol: Array | float | None) -> Array:
-    rtol = _tolerance(backend, x, rtol)
+def tolerance_array(
+    backend: Backend, x: Array, rtol: Tolerance, default: Default = standard_default
+) -> Array:
+    rtol = tolerance(backend, x, rtol, default)
     if isinstance(rtol, float):
         return backend.xp.full((), rtol, dtype=x.real.dtype, device=x.device)
     return backend.detach(rtol)
-
-
-def significant(values: Array, rtol: Array | float) -> Array:
-    return values > values[..., :1] * (rtol if isinstance(rtol, float) else rtol[..., None])
-
-
-def kept_reciprocals(xp: Any, values: Array, kept: Array) -> Array:
-    return xp.where(kept, 1 / xp.where(kept, values, 1), 0)
 
 
 def codes_for_batch(backend: Backend, codes: Array | None, batch: Shape) -> Array | None:
     return None if codes is None else backend.xp.broadcast_to(codes, batch)
 
 
-def rank_of(backend: Backend, kept: Array, codes: Array | None) -> Array:
+def rank_or_failure(backend: Backend, count: Array, codes: Array | None) -> Array:
     xp = backend.xp
-    rank = xp.sum(kept, axis=-1, dtype=xp.int64)
+    rank = xp.astype(count, xp.int64)
     return rank if codes is None else xp.where(codes != 0, -1, rank)
 
 
-def _matrix_rank(backend: Backend, x: Array, rtol: Array | float | None) -> Outcome:
+def _matrix_rank(backend: Backend, x: Array, rtol: Tolerance) -> Outcome:
     (values,), codes = backend.run(SVDVALS, in_range(backend, x)[0])
-    rank = rank_of(backend, significant(values, _tolerance(backend, x, rtol)), codes)
+    kept = significant(values, tolerance(backend, x, rtol))
+    rank = rank_or_failure(backend, backend.xp.sum(kept, axis=-1), codes)
     return (rank,), codes_for_batch(backend, codes, rank.shape)
 
 
-def _inverted(backend: Backend, u: Array, vh: Array, values: Array, rtol: Array | float) -> Outcome:
+def _pinv(backend: Backend, x: Array, rtol: Tolerance) -> Outcome:
     xp = backend.xp
-    reciprocals = kept_reciprocals(xp, values, significant(values, rtol))
-    return backend.run(EXACT_MATMUL, adjoint(xp, vh) * reciprocals[..., None, :], adjoint(xp, u))
-
-
-def _pinv(backend: Backend, x: Array, rtol: Array | float | None) -> Outcome:
-    xp = backend.xp
-    rtol = _tolerance(backend, x, rtol)
+    rtol = tolerance(backend, x, rtol)
     x, scale = in_range(backend, x)
     (u, values, vh), codes = backend.run(REDUCED_SVD, x)
-    (inverse,), _ = _inverted(backend, u, vh, values, rtol)
+    reciprocals = kept_reciprocals(xp, values, significant(values, rtol))
+    inverse = exact_product(backend, adjoint(xp, vh) * reciprocals[..., None, :], adjoint(xp, u))
     if scale is not None:
         inverse = scaled(xp, inverse, scale)
     return (inverse,), codes_for_batch(backend, codes, inverse.shape[:-2])
@@ -89,6 +82,7 @@ MATRIX_RANK = Composite(
     _matrix_rank,
     promoted_operands=1,
     skips_repeats=True,
+    for_half=for_half,
     parts=lambda shapes, options: [Part(SVDVALS, shapes[:1])],
 )
 _FUSED_PINV = Primitive("pinv", MATRIX, only_as_kernel, routine="pinv", outputs=(Output("nm"),))
@@ -98,14 +92,7 @@ PINV = Composite(
     _pinv,
     promoted_operands=1,
     skips_repeats=True,
+    for_half=for_half,
     parts=_pinv_parts,
     fused=_FUSED_PINV,
-)
-# The factors only serve the computation. Derivatives are with respect to the matrix.
-PINV_WITH_FACTORS = Composite(
-    "pinv",
-    Cores(("mn", "mr", "rn", "r", "")),
-    lambda backend, x, u, vh, values, rtol, truncates: _inverted(backend, u, vh, values, rtol),
-    can_fail=False,
-    promoted_operands=3,
 )

@@ -3,27 +3,68 @@
 Golub and Pereyra's formula (1973) needs no singular vectors, so it holds where values repeat:
 dX = -X dA X + X X^H dA^H (I - A X) + (I - X A) dA^H X^H X.
 It takes the values that are cut off to be zero, which a tolerance of the user's need not make them.
+
+The two projectors come from orthonormal bases. Formed from A and X they would err by eps times the
+condition number, and the terms that they multiply are as large as its square.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from ..backend import Backend
-from ..composites.rank import MATRIX_RANK, PINV, PINV_WITH_FACTORS, significant, tolerance_array
+from ..composites.equilibration import Factors, significant
+from ..composites.least_squares import FACTOR_OUTPUTS, PINV_WITH_FACTORS, RANK, VALUES
+from ..composites.rank import MATRIX_RANK, PINV, tolerance_array
+from ..cutoffs import Tolerance
 from ..operation import Output
 from ..spectral import REDUCED_SVD
 from ..types import Array, Outcome
 from .algebra import Algebra, adjoint
+from .kept_factors import LARGEST_FUSED
 from .rule import Derivatives, Point, Recorder, Rule
 
 
-def _at_constant_rank(on: Algebra, a: Array, x: Array, da: Array) -> Array:
-    """Differentiate X along dA. With the adjoints of A, X and gX, it gives that of gA."""
-    if a.shape[-2] < a.shape[-1]:  # Only the smaller square is ever formed.
-        return adjoint(_at_constant_rank(on, adjoint(a), adjoint(x), adjoint(da)))
+class _Complement(NamedTuple):
+    """The projector I - `first` @ `second`. The basis, a constant, gives its value."""
+
+    first: Array
+    second: Array
+    basis: Array
+    nonzero: Array  # marks its rows and columns that are not exactly zero
+
+    def times(self, on: Algebra, y: Array) -> Array:
+        y = y.where(self.nonzero, 0)
+        projected = y - on.product(self.basis, on.product(adjoint(self.basis), y))
+        if on.is_watched(self.first) or on.is_watched(self.second):
+            moving = on.product(self.first, on.product(self.second, y))
+            fixed = on.product(on.detach(self.first), on.product(on.detach(self.second), y))
+            projected = projected - (moving - fixed)
+        return projected.where(self.nonzero, 0)
+
+
+def _complements(on: Algebra, at: Point) -> Sequence[_Complement]:
+    """Return I - A X and I - X A."""
+    (a, rtol), (x, *others) = at.operands.values(), at.results
+    if not others:
+        _, *others = on.run(PINV_WITH_FACTORS, on.detach(a), rtol, options=(at.options[0], False))
+    factors = Factors(*others[1:])
+    return (
+        _Complement(a, x, factors.left, (factors.rank < a.shape[-2])[..., None, None]),
+        _Complement(x, a, factors.row_basis, factors.free[..., None]),
+    )
+
+
+def _at_constant_rank(
+    on: Algebra, x: Array, da: Array, of_range: _Complement, of_rows: _Complement
+) -> Array:
+    """Differentiate X along dA. Along gX^H, it gives gA^H."""
+    if x.shape[-1] < x.shape[-2]:  # Only the smaller square is ever formed.
+        return adjoint(_at_constant_rank(on, adjoint(x), adjoint(da), of_rows, of_range))
     moved = on.product(x, da)
-    outwards = adjoint(da) - on.product(adjoint(da), a, x)
-    inwards = adjoint(moved) - on.product(x, a, adjoint(moved))
-    return on.product(inwards - moved, x) + on.product(x, adjoint(x), outwards)
+    outwards = adjoint(of_range.times(on, da))
+    inwards = of_rows.times(on, adjoint(moved))
+    return on.product(inwards - moved, x) + on.product(x, on.product(adjoint(x), outwards))
 
 
 def _for_values_cut_off(on: Algebra, at: Point, change: Array) -> Array:
@@ -40,20 +81,45 @@ def _for_values_cut_off(on: Algebra, at: Point, change: Array) -> Array:
 
 
 def _jvp(on: Algebra, at: Point, da: Array, *_: Array) -> Derivatives:
-    dx = _at_constant_rank(on, at.operands[0], at.results[0], da)
+    dx = _at_constant_rank(on, at.results[0], da, *_complements(on, at))
     return (dx + adjoint(_for_values_cut_off(on, at, da)) if at.options[0] else dx,)
 
 
 def _vjp(on: Algebra, at: Point, gx: Array) -> Derivatives:
-    ga = adjoint(_at_constant_rank(on, at.operands[0], at.results[0], adjoint(gx)))
+    ga = adjoint(_at_constant_rank(on, at.results[0], adjoint(gx), *_complements(on, at)))
     return (ga + _for_values_cut_off(on, at, adjoint(gx)) if at.options[0] else ga,)
 
 
-def _record_pinv(recorder: Recorder, a: Array, rtol: Array | float | None) -> Outcome:
-    return recorder.apply(_PINV, (a, tolerance_array(recorder, a, rtol)), (rtol is not None,))
+def _jvp_with_values(on: Algebra, at: Point, da: Array, *_: Array) -> Derivatives:
+    u, _, vh = on.run(REDUCED_SVD, at.operands[0])
+    dvalues = (u.conj() * on.product(da, adjoint(vh))).sum(-2).real
+    return *_jvp(on, at, da), dvalues.expand(at.results[1].shape)
 
 
-def _record_rank(recorder: Recorder, a: Array, rtol: Array | float | None) -> Outcome:
+def _vjp_with_values(
+    on: Algebra, at: Point, gx: Array | None, gvalues: Array | None
+) -> Derivatives:
+    if gvalues is None:
+        return _vjp(on, at, gx)
+    u, _, vh = on.run(REDUCED_SVD, at.operands[0])
+    ga = on.product(u * gvalues[..., None, :], vh)
+    return (ga if gx is None else ga + _vjp(on, at, gx)[0],)
+
+
+def _record_pinv(recorder: Recorder, a: Array, rtol: Tolerance) -> Outcome:
+    operands, truncates = (a, tolerance_array(recorder, a, rtol)), rtol is not None
+    # A derivative would have to factor a matrix again, which is quick only for a small one.
+    if min(a.shape[-2:]) > LARGEST_FUSED and recorder.expects_a_derivative((a,)):
+        outputs, codes = recorder.apply(_WITH_FACTORS, operands, (truncates, False))
+        return outputs[:1], codes
+    return recorder.apply(_PINV, operands, (truncates,))
+
+
+def _record_with_factors(recorder: Recorder, a: Array, rtol: Array, *options: bool) -> Outcome:
+    return recorder.apply(_WITH_FACTORS, (a, rtol), options)
+
+
+def _record_rank(recorder: Recorder, a: Array, rtol: Tolerance) -> Outcome:
     return recorder.apply(_RANK, (recorder.detach(a), tolerance_array(recorder, a, rtol)), ())
 
 
@@ -76,13 +142,16 @@ _PINV = Rule(
     record=_record_pinv,
     serves=(PINV,),
 )
-_WITH_FACTORS = replace(
-    _PINV,
-    name="pinv_with_factors",
-    operation=PINV_WITH_FACTORS,
-    keeps=(0, 4),
-    record=None,
-    serves=(),
+_WITH_FACTORS = Rule(
+    "pinv_with_factors",
+    PINV_WITH_FACTORS,
+    _jvp_with_values,
+    _vjp_with_values,
+    flags=("truncates", "equilibrates"),
+    keeps=(0, 1),
+    outputs=(Output("nm"), VALUES, *FACTOR_OUTPUTS),
+    by_products=len(FACTOR_OUTPUTS),
+    record=_record_with_factors,
 )
 _RANK = Rule(
     "matrix_rank",
@@ -90,7 +159,7 @@ _RANK = Rule(
     _constant,
     _constant,
     keeps_results=False,
-    outputs=(Output("", lambda dtype: "int64"),),
+    outputs=(RANK,),
     record=_record_rank,
 )
 RULES = [_PINV, _WITH_FACTORS, _RANK]

@@ -1,10 +1,12 @@
 // lstsq in registers, for a matrix that is not wide. The reflectors and rotations that would form
-// the left singular vectors act on b instead.
+// the left singular vectors act on b instead. A matrix that needs more care is then solved again,
+// in shared memory.
 #pragma once
 
 #include "../cutoff.hpp"
 #include "../dealt/bidiagonal.hpp"
 #include "../dealt/output.hpp"
+#include "../team/least_squares.hpp"
 
 namespace xla_linalg {
 
@@ -16,6 +18,9 @@ struct WarpLstsq {
   using Team = typename Share::Team;
   using Arguments = SpectralArguments<Config>;
   static constexpr int m = Config::m, n = Config::n, sides = Config::sides;
+  // What `solve_again` needs for a matrix. With odd sizes, fewer banks conflict.
+  static constexpr int left_pitch = m | 1, right_pitch = n | 1;
+  static constexpr int workspace = (left_pitch + right_pitch + 3) * n | 1;
 
   union Shared {
     struct {
@@ -25,6 +30,7 @@ struct WarpLstsq {
     Tile<T, n, sides, Share> solution;
     Tile<Real, 1, sides, Share> residuals;
     Tile<Real, 1, n, Share> values;
+    T again[Share::capacity][workspace];
   };
 
   static INLINE void run(const Arguments& arguments, Shared& tiles, Index warp_index) {
@@ -74,6 +80,29 @@ struct WarpLstsq {
     share.write(outputs[2], 0, code ? -1 : rank);
     dealt::store_values(tiles.values, outputs[3], share, code, svd.d, normalization.factor);
     share.write_info(arguments.info, 0, code);
+    const Real greatest = share.has(0) && code == 0 ? svd.d[0] : 0;
+    solve_again(arguments, tiles, share, normalization.factor, greatest, svd.d[n - 1]);
+  }
+
+  // Collective in the warp. It overwrites the results, other than the singular values.
+  static INLINE void solve_again(const Arguments& arguments, Shared& tiles, const Share& share,
+                                 Real factor, Real greatest, Real least) {
+    T *left = tiles.again[Share::slot(0)], *right = left + left_pitch * n;
+    T* vectors = right + right_pitch * n;
+    const team::LeastSquares<Config, team::Team<Config::lanes>> problem{
+        arguments,
+        share.has(0) ? share.matrix(0) : share.first,
+        factor,
+        {left, m, n, 1, left_pitch},
+        {right, n, n, 1, right_pitch},
+        reinterpret_cast<Real*>(vectors),
+        vectors + n,
+        vectors + 2 * n};
+    warp::sync();
+    const bool careful = problem.needs_care(greatest, least);
+    if (!warp::ballot(careful)) return;
+    const int code = problem.refactor(careful);
+    problem.solve(careful, careful, code, nullptr);
   }
 };
 

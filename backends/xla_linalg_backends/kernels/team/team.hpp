@@ -24,6 +24,8 @@ struct Team {
   static INLINE bool has_several_warps() { return is_block && block::warps() > 1; }
   static INLINE void sync() { is_block ? block::sync() : warp::sync(); }
 
+  static INLINE bool any(bool vote) { return is_block ? block::any(vote) : !Warp::all(!vote); }
+
   static INLINE int maximum(int value, block::Maximum& posted) {
     return has_several_warps() ? posted.of(value) : Warp::maximum(value);
   }
