@@ -224,6 +224,23 @@ def test_derivatives_lose_eps_times_the_condition(target, solve, dtype, m, n):
         ).all()
 
 
+@with_torch
+@pytest.mark.parametrize("solve", [through_pinv, through_lstsq])
+@pytest.mark.parametrize(("m", "n"), [(20, 4), (4, 20)])
+def test_second_derivatives_lose_no_more(target, solve, m, n):
+    u, v = (np.linalg.qr(gaussian((3, k, 4), "float32", k)).Q for k in (m, n))
+    a = (u * np.geomspace(1, 1e-4, 4, dtype="float32")) @ v.mT
+    arrays = a, a @ gaussian((3, n, 1), "float32"), gaussian(a.shape, "float32", 1)
+
+    def curvature(solve, a, b, direction):
+        return torch.func.jvp(torch.func.grad(lambda a: solve(a, b).sum()), (a,), (direction,))[1]
+
+    wide = (torch.tensor(x).double() for x in arrays)
+    exact = curvature(lambda a, b: torch.linalg.pinv(a) @ b, *wide).numpy()
+    error = np.linalg.matrix_norm(target.get(curvature(solve, *map(target.put, arrays))) - exact)
+    assert (error < 10 * eps("float32") * 1e4 * np.linalg.matrix_norm(exact)).all()
+
+
 @targets.only(targets.TORCH)
 def test_gradients_at_a_deficient_rank(target):
     c, t, b = gaussian((3, 13), "float32")

@@ -49,10 +49,11 @@ class Call:
         rtol = self.options[0] if self.routine in ("pinv", "lstsq") else 0.0
         if isinstance(rtol, float):
             return rtol
+        half = rtol if isinstance(rtol, cutoffs.HalfDefault) else None
         default = (
             cutoffs.least_squares_default if self.routine == "lstsq" else cutoffs.standard_default
         )
-        return default((self.rows, self.columns), float(np.finfo(self.dtype).eps), rtol)
+        return default((self.rows, self.columns), float(np.finfo(self.dtype).eps), half)
 
 
 def describe_call(primitive: Primitive, problem: Problem, first: Layout, options: Options) -> Call:

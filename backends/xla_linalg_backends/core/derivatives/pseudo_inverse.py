@@ -26,32 +26,44 @@ from .rule import Derivatives, Point, Recorder, Rule
 
 
 class _Complement(NamedTuple):
-    """The projector I - `first` @ `second`. The basis, a constant, gives its value."""
+    """The projector P = I - A X. Its value comes from a constant basis of the range of A."""
 
-    first: Array
-    second: Array
+    a: Array
+    x: Array
     basis: Array
-    nonzero: Array  # marks its rows and columns that are not exactly zero
+    nonzero: Array  # marks the rows and columns of P that are not exactly zero
+    annihilates: Array | None  # marks the matrices for which P A = 0, unless all do
 
     def times(self, on: Algebra, y: Array) -> Array:
+        if not (on.is_watched(self.a) or on.is_watched(self.x)):
+            return self._as_it_is(on, y)
+        # A higher derivative needs to see P move. Terms whose value is zero show it.
+        a, x, solved = on.detach(self.a), on.detach(self.x), on.product(self.x, y)
+        moved = on.product(self.a, solved) - on.product(a, on.product(x, y))
+        plain = self._as_it_is(on, y) - moved
+        # That squares the condition number. With P A = 0, the large terms cancel on paper instead.
+        change = self.a - a
+        inside = on.product(adjoint(x), on.product(adjoint(change), plain))
+        stable = self._as_it_is(on, y - on.product(change, solved)) - inside
+        return stable if self.annihilates is None else stable.where(self.annihilates, plain)
+
+    def _as_it_is(self, on: Algebra, y: Array) -> Array:
         y = y.where(self.nonzero, 0)
         projected = y - on.product(self.basis, on.product(adjoint(self.basis), y))
-        if on.is_watched(self.first) or on.is_watched(self.second):
-            moving = on.product(self.first, on.product(self.second, y))
-            fixed = on.product(on.detach(self.first), on.product(on.detach(self.second), y))
-            projected = projected - (moving - fixed)
         return projected.where(self.nonzero, 0)
 
 
 def _complements(on: Algebra, at: Point) -> Sequence[_Complement]:
     """Return I - A X and I - X A."""
-    (a, rtol), (x, *others) = at.operands.values(), at.results
+    (a, rtol), (x, *others), truncates = at.operands.values(), at.results, at.options[0]
     if not others:
-        _, *others = on.run(PINV_WITH_FACTORS, on.detach(a), rtol, options=(at.options[0], False))
-    factors = Factors(*others[1:])
+        _, *others = on.run(PINV_WITH_FACTORS, on.detach(a), rtol, options=(truncates, False))
+    left, _, row_basis, free, rank = Factors(*others[1:])
+    rank = rank[..., None, None]
+    whole = rank == min(a.shape[-2:]) if truncates else None
     return (
-        _Complement(a, x, factors.left, (factors.rank < a.shape[-2])[..., None, None]),
-        _Complement(x, a, factors.row_basis, factors.free[..., None]),
+        _Complement(a, x, left, rank < a.shape[-2], whole),
+        _Complement(adjoint(a), adjoint(x), row_basis, free[..., None], whole),
     )
 
 
