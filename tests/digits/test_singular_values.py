@@ -134,6 +134,19 @@ def test_a_small_first_column(target):
     assert_singular_values(target, rising, np.linalg.svdvals(rising.astype(float)))
 
 
+@targets.only(["numpy-host-kernels", *targets.SIMD, *targets.GPU_KERNELS])
+@pytest.mark.parametrize(("dtype", "m", "n"), [("float32", 6, 3), ("complex64", 50, 4)])
+def test_a_tall_matrix_whose_columns_fall_in_size(target, dtype, m, n):
+    """A direct reduction loses digits if the first two columns are nearly orthogonal."""
+    x = np.linalg.qr(gaussian((8, m, n), dtype)).Q
+    x[..., 2:] += x[..., :1]
+    x[..., 1:2] += x[..., :1] / 1000
+    a = (x * np.geomspace(1, 1e-12, n)).astype(dtype)
+    exact = np.linalg.svdvals(a.astype(complex))
+    assert_singular_values(target, a, exact)
+    assert_singular_values(target, a.mT, exact)
+
+
 @targets.only(targets.VENDOR)
 def test_graded_matrices_beyond_the_kernels(target, monkeypatch):
     """The polar method serves the first matrix alone. The kernels' limit is lowered."""

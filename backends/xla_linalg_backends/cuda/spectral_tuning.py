@@ -87,6 +87,7 @@ def select(call: Call, shared_bytes: int, processors: int) -> Kernel | None:
     hermitian, vectors = call.routine in HERMITIAN, _has_vectors(call)
     constants: dict[str, int] = {"vectors": vectors}
     constants |= {} if hermitian else {"inverts": call.routine == "pinv"}
+    constants |= {} if hermitian else {"triangle": _starts_with_triangle(call)}
     constants |= _cutoff_constants(call)
     family = "Eigh" if hermitian else "Svd"
     if lanes := _lanes_in_registers(call, processors):
@@ -142,6 +143,12 @@ def starts_with_qr(call: Call) -> bool:
 
 def _has_vectors(call: Call) -> bool:
     return call.routine not in ("eigvalsh", "svdvals")
+
+
+def _starts_with_triangle(call: Call) -> bool:
+    """See serial/singular_values.hpp. Only a decomposition shows its small singular values."""
+    n, m = sorted((call.rows, call.columns))
+    return call.routine in DECOMPOSITIONS and n > 2 and m >= 8 * n // 5
 
 
 def _cutoff_constants(call: Call) -> dict[str, int]:

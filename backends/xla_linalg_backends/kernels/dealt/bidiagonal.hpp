@@ -25,9 +25,24 @@ struct Bidiagonal {
     right.set_identity();
     sparse = is_zero(a.entry(M - 1, 0));
     from<N>(0, [&](int k) {
-      d[k] = eliminate_column(k, on_left);
+      d[k] = eliminate_column(a, k, on_left);
       if (k + 1 < N) e[k] = eliminate_row(k);
     });
+  }
+
+  // The same for a taller matrix, by way of the triangle of its QR factorisation. M must be N.
+  template <int Rows, class OnLeft>
+  INLINE void reduce(Matrix<T, Rows, N, Team>& tall, OnLeft on_left) {
+    const bool has_empty_corner = is_zero(tall.entry(Rows - 1, 0));
+    from<N>(0, [&](int k) {
+      const T beta{eliminate_column(tall, k, on_left)};
+      a.slots_from(0, [&](int r) {
+        const int i = Team::dealt(r);
+        a.at[r][k] = choose(i < k, tall.at[r][k], choose(i == k, beta, T{}));
+      });
+    });
+    reduce(on_left);
+    sparse = has_empty_corner;
   }
 
   // Turns the first N columns of `left` too, and says whether it converged.
@@ -47,12 +62,12 @@ struct Bidiagonal {
 
  private:
   // Each of these two returns its reflector's beta.
-  template <class OnLeft>
-  INLINE Real eliminate_column(int k, OnLeft on_left) {
-    if (!is_complex<T> && k + 1 == M) return real_part(a.entry(k, k));
-    Column<T, M, Team> v;
-    const Reflector<T> reflector = v.make(a, k, k);
-    v.apply(a, k, k + 1, conjugate(reflector.tau));
+  template <int Rows, class OnLeft>
+  static INLINE Real eliminate_column(Matrix<T, Rows, N, Team>& x, int k, OnLeft on_left) {
+    if (!is_complex<T> && k + 1 == Rows) return real_part(x.entry(k, k));
+    Column<T, Rows, Team> v;
+    const Reflector<T> reflector = v.make(x, k, k);
+    v.apply(x, k, k + 1, conjugate(reflector.tau));
     on_left(v, k, reflector.tau);
     return reflector.beta;
   }

@@ -62,18 +62,21 @@ struct Matrix {
     return Team::broadcast(at[i / Team::size][j], i % Team::size);
   }
 
-  // Multiplies the rows from `first_row` on, and maybe a few before, by I - tau v v^H.
-  INLINE void reflect(int first_row, const Whole<T, Columns>& v, int first, T tau) {
+  // Multiplies the rows from `first_row` on, and maybe a few before, by I - tau v v^H. Columns past
+  // the end of v stay as they are.
+  template <int Size>
+  INLINE void reflect(int first_row, const Whole<T, Size>& v, int first, T tau) {
     slots_from(first_row, [&](int r) {
       const T y = multiply(tau, product(r, v, first));
-      from<Columns>(first,
-                    [&](int j) { at[r][j] = subtract_product(at[r][j], y, conjugate(v.at[j])); });
+      from<Size>(first,
+                 [&](int j) { at[r][j] = subtract_product(at[r][j], y, conjugate(v.at[j])); });
     });
   }
 
-  INLINE T product(int r, const Whole<T, Columns>& v, int first) const {
+  template <int Size>
+  INLINE T product(int r, const Whole<T, Size>& v, int first) const {
     T sum{};
-    from<Columns>(first, [&](int j) { sum = add_product(sum, at[r][j], v.at[j]); });
+    from<Size>(first, [&](int j) { sum = add_product(sum, at[r][j], v.at[j]); });
     return sum;
   }
 };

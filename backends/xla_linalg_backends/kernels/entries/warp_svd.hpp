@@ -31,15 +31,21 @@ struct WarpSvd {
     const Share share(warp_index, arguments.count);
     tiles.input.template start_load<typename Config::A>(arguments, 0, share);
     warp::finish_copies();
-    dealt::Bidiagonal<T, m, n, Team, Config::vectors> svd;
-    svd.a.fill(
-        [&](int i, int j) { return tiles.input(Share::slot(0), wide ? j : i, wide ? i : j); });
-    const auto normalization = svd.a.normalize();
+    dealt::Matrix<T, m, n, Team> a;
+    a.fill([&](int i, int j) { return tiles.input(Share::slot(0), wide ? j : i, wide ? i : j); });
+    const auto normalization = a.normalize();
     Left left;
     left.set_identity();
-    svd.reduce([&](const auto& v, int k, T tau) {
+    const auto on_left = [&](const auto& v, int k, T tau) {
       if constexpr (Config::vectors) left.reflect(0, v.gathered(k), k, tau);
-    });
+    };
+    dealt::Bidiagonal<T, Config::triangle ? n : m, n, Team, Config::vectors> svd;
+    if constexpr (Config::triangle) {
+      svd.reduce(a, on_left);
+    } else {
+      svd.a = a;
+      svd.reduce(on_left);
+    }
     const int code = normalization.code(svd.iterate(left), Config::n);
 
     Right& right = svd.right;

@@ -48,10 +48,11 @@ struct Svd {
     const auto input = input_matrix<typename Config::A>(place.arguments, 0, place.matrix);
     const auto normalization =
         place.load_normalized(a, input, [&](int i, int j, T x) { (wide ? a(j, i) : a(i, j)) = x; });
-    bidiagonalize(a);
+    const View<T> reduced = Config::triangle ? triangularize(a) : a;
+    bidiagonalize(reduced);
     bool converged = true;
     if constexpr (Config::vectors) {
-      converged = find_vectors(a);
+      converged = find_vectors(reduced);
     } else {
       Threads::each(0, n, [&](int k) { values[k] = singular_value(rows, n, k); });
     }
@@ -69,10 +70,38 @@ struct Svd {
   INLINE T on_left(int i, int k) const { return left(i, k < n ? order_[k] : k); }
   INLINE T on_right(int i, int k) const { return right(i, order_[k]); }
 
+  // Returns R of a QR factorisation, and leaves Q in `left`. R lies transposed in `right`, where
+  // the right vectors can be formed over it.
+  INLINE View<T> triangularize(View<T> a) const {
+#pragma unroll 1
+    for (int k = 0; k < n; ++k) {
+      const Reflector<T> reflector = eliminate(a.from(k, k));
+      if (Threads::rank() == 0) values[k] = reflector.beta, left_taus[k] = reflector.tau;
+    }
+    Threads::sync();
+    const View<T> r = Config::vectors ? right.transposed() : a.first_rows(n);
+    Threads::transfer(
+        n, n, [&](int j, int i) { return i < j ? a(i, j) : T{i == j ? values[j] : 0}; },
+        [&](int j, int i, T x) { r(i, j) = x; });
+    Threads::sync();
+    if constexpr (Config::vectors) reflections.form(a, left_taus, n, left);
+    return r;
+  }
+
+  // Multiplies `left` by the reflector in hand, which starts at column k.
+  INLINE void reflect_left(int k, T tau) const {
+    if constexpr (is_complex<T>) {
+      Threads::each(0, n - k, [&](int i) { reflections.v[i] = conjugate(reflections.v[i]); });
+      Threads::sync();
+    }
+    reflections.apply(tau, left.transposed().first_rows(n).from(k, 0));
+  }
+
   INLINE void bidiagonalize(View<T> a) const {
 #pragma unroll 1
     for (int k = 0; k < n; ++k) {
       const Reflector<T> of_column = eliminate(a.from(k, k));
+      if constexpr (Config::triangle && Config::vectors) reflect_left(k, of_column.tau);
       const auto of_row = k + 1 < n ? eliminate(a.from(k, k + 1).transposed()) : Reflector<T>{};
       if (Threads::rank() != 0) continue;
       rows[k] = {of_column.beta, of_row.beta};
@@ -88,9 +117,9 @@ struct Svd {
   }
 
   INLINE bool find_vectors(View<T> a) {
-    Threads::each(0, n, [&](int i) { right(i, 0) = right(0, i) = i == 0 ? T{1} : T{}; });
     reflections.form(a.transposed().from(1, 0), right_taus, n - 1, right.from(1, 1));
-    reflections.form(a, left_taus, n, left);
+    Threads::each(0, n, [&](int i) { right(i, 0) = right(0, i) = i == 0 ? T{1} : T{}; });
+    if constexpr (!Config::triangle) reflections.form(a, left_taus, n, left);
     const Iteration<Place, 2> iteration(later, rows, n);
     const auto input = input_matrix<typename Config::A>(place.arguments, 0, place.matrix);
     const bool sparse = is_zero(wide ? input(0, m - 1) : input(m - 1, 0));

@@ -17,7 +17,8 @@ class Svd : public Kernel<T> {
         m_(max(task.job.rows, columns_)),
         n_(min(task.job.rows, columns_)),
         a_(m_, n_),
-        taus_(n_, 2),
+        triangle_(n_, starts_with_triangle(m_, n_) * n_),
+        taus_(n_, 3),
         left_(m_, with_vectors * (task.job.complete ? m_ : n_)),
         right_(n_, with_vectors * n_),
         band_(n_, 2),
@@ -30,9 +31,9 @@ class Svd : public Kernel<T> {
 
   Ints run(const TileOf<T>& tile) override {
     input_.load(tile);
-    const Ints codes =
-        SingularValues<T>{a_, taus_, band_, left_rotations_, right_rotations_, left_, right_}.solve(
-            columns_);
+    const Ints codes = SingularValues<T>{a_,    taus_,  band_,    left_rotations_, right_rotations_,
+                                         left_, right_, triangle_}
+                           .solve(columns_);
     value_output_.store(tile, codes != 0);
     u_output_.store(tile, codes != 0);
     vh_output_.store(tile, codes != 0);
@@ -43,7 +44,7 @@ class Svd : public Kernel<T> {
   int columns_;
   bool wide_;
   int m_, n_;
-  Matrix<T> a_, taus_, left_, right_;
+  Matrix<T> a_, triangle_, taus_, left_, right_;
   Matrix<Real> band_, left_rotations_, right_rotations_;
   Input<T> input_;
   Output<Real> value_output_;
