@@ -59,6 +59,13 @@ def test_too_little_shared_memory(target, monkeypatch, host_launcher, dtype):
     assert all(launch.scratch_bytes for launch in target.launched)
 
 
+@targets.only([HOST])
+def test_a_tall_matrix_with_too_little_shared_memory(target, monkeypatch, host_launcher):
+    monkeypatch.setattr(host_launcher, "shared_bytes", 12_000)
+    assert_svd(target, gaussian((2, 57, 34), "complex128"), None, full=True)
+    assert all(launch.scratch_bytes for launch in target.launched)
+
+
 @pytest.mark.parametrize("name", ["eigh", "svd"])
 def test_the_largest_order_fits_the_least_shared_memory(monkeypatch, name):
     monkeypatch.setattr(IdleLauncher, "shared_bytes", 64 * 1024)

@@ -118,13 +118,15 @@ def test_eigenvalues_of_diagonal_and_block_diagonal_matrices(target, dtype, n):
         assert_keeps_digits(values, peer, exact, dtype)
 
 
-@on_kernels([9], [("float32", 9)], [9])
-def test_three_blocks_joined_by_large_entries(target, dtype, n):
+@targets.only([*targets.CPU, "numpy-host-kernels", *targets.GPU_KERNELS])
+def test_three_blocks_joined_by_large_entries(target):
+    n, dtype = 9, "float32"
     d, e = np.random.default_rng(0).uniform(0.5, 2, (2, 16, n)).astype(dtype)
     e[:, 2::3] = 1e10
     a = d[:, None] * np.eye(n, dtype=dtype) + e[..., None] * np.eye(n, k=1, dtype=dtype)
     exact = bisected(d, e[:, :-1])
-    for values in (target.run(linalg.svdvals, a), target.run(linalg.svd, a).S):
+    lone = np.array([target.run(linalg.svdvals, x) for x in a])
+    for values in (lone, target.run(linalg.svdvals, a), target.run(linalg.svd, a).S):
         assert relative_error(values, exact).max() < 10 * eps(dtype)
 
 

@@ -58,6 +58,10 @@ SELECTION = {
     "test_spectral_routes.py::test_lstsq_in_one_launch_agrees_with_its_parts": [
         f"{case}-{HOST}" for case in ("5-20-3-team", "13-3-2-warp")
     ],
+    "digits/test_least_squares.py::test_columns_in_mixed_units": [f"float32-13-3-None-{HOST}"],
+    "digits/test_least_squares.py::test_many_right_hand_sides_in_mixed_units": [
+        f"complex128-20-5-{HOST}"
+    ],
     "test_spectral_routes.py::test_too_little_shared_memory": [f"float32-{HOST}"],
     "training/test_fused_gradient.py::test_it_agrees_with_the_formula": [
         "complex64-4-True-torch-host-kernels"
