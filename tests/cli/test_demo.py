@@ -1,15 +1,19 @@
 import re
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy.io import wavfile
 
+from xla_linalg.cli._arguments import UsageError
 from xla_linalg.cli._demo import _mvdr, _scene, _stft, _wav
 from xla_linalg.cli._main import main
 
 from ..support import targets
+
+TONE = np.sin(np.arange(9000) * np.pi / 8)
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +79,7 @@ def test_every_sample_format_has_full_scale_one(dtype, zero, full):
     np.testing.assert_array_equal(_wav.read(Path("in.wav"))[1], signals)
 
 
-@pytest.mark.parametrize("level", [0, 1e-30, 1e30])
+@pytest.mark.parametrize("level", [1e-30, 1e30])
 def test_silence_and_a_dead_microphone_give_no_nan(level):
     samples = np.zeros((40_000, 3), np.float32)
     samples[:4000, :2] = level * np.sin(np.arange(4000) * np.pi / 8)[:, None]
@@ -88,6 +92,10 @@ def test_silence_and_a_dead_microphone_give_no_nan(level):
         (np.zeros(9000), "one channel"),
         (np.zeros((100, 2)), "too short"),
         (np.full((9000, 2), np.nan), "NaN"),
+        (np.zeros((9000, 2)), "first channel of in.wav is silent"),
+        (np.outer(TONE, [0, 1, 1]), "first channel of in.wav is silent"),
+        (np.outer(TONE, [1e-5, 1]) + 0.1, "first channel of in.wav is silent"),
+        ((128 + np.outer(TONE, [0, 100])).astype("uint8"), "first channel of in.wav is silent"),
     ],
 )
 def test_an_unusable_recording_is_refused(samples, cause, refused):
@@ -96,12 +104,59 @@ def test_an_unusable_recording_is_refused(samples, cause, refused):
     assert not Path("out.wav").exists()
 
 
-@pytest.mark.filterwarnings("ignore::scipy.io.wavfile.WavFileWarning")
-@pytest.mark.parametrize("length", [0, 6, 12, 30, 36, 42])
+@pytest.mark.parametrize("length", [0, 6, 12, 30, 36, 42, 44, 20_044, 20_045])
 def test_a_file_that_is_cut_short_is_refused(length, refused):
     wavfile.write("in.wav", 8000, np.zeros((9000, 2), np.int16))
     Path("in.wav").write_bytes(Path("in.wav").read_bytes()[:length])
-    assert "in.wav is not a readable WAV file" in refused("demo in.wav")
+    message = refused("demo in.wav --output out.wav")
+    assert re.search("in.wav is not a readable WAV file: .*cut short", message)
+    assert not Path("out.wav").exists()
+
+
+def with_bytes(changes, dtype="int16"):
+    wavfile.write("in.wav", 8000, np.outer(TONE, [100, 50]).astype(dtype))
+    content = bytearray(Path("in.wav").read_bytes())
+    for offset, new in changes.items():
+        content[offset : offset + len(new)] = new
+    Path("in.wav").write_bytes(content)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({0: b"OggS"}, "another format"),
+        ({8: b"AVI "}, "another format"),
+        ({4: bytes(4)}, "lists no samples"),
+        ({36: b"JUNK"}, "lists no samples"),
+        ({20: b"\x55\0"}, "neither PCM nor floating point"),
+        ({22: bytes(2)}, "0 channels"),
+        ({24: bytes(8)}, "0 Hz"),
+        ({22: b"\x09\0"}, "4 bytes for 9 samples"),
+        ({20: b"\x03\0"}, "4 bytes for 2 samples"),
+        ({34: b"\x08\0"}, "of 8 bits"),
+    ],
+)
+def test_a_foreign_header_is_refused(changes, cause, refused):
+    with_bytes(changes)
+    assert cause in refused("demo in.wav --output out.wav")
+    assert not Path("out.wav").exists()
+
+
+@pytest.mark.parametrize("dtype", ["int16", "float32"])
+def test_no_byte_of_a_header_leads_to_a_traceback(dtype):
+    refusals = 0
+    for offset, value in product(range(58), (0, 1, 3, 255)):
+        with_bytes({offset: bytes([value])}, dtype)
+        try:
+            _wav.read(Path("in.wav"))
+        except UsageError:
+            refusals += 1
+    assert refusals > 100
+
+
+def test_a_streamed_file_need_not_state_its_size():
+    with_bytes({4: b"\xff" * 4, 40: b"\xff" * 4})
+    assert _wav.read(Path("in.wav"))[1].shape == (2, len(TONE))
 
 
 def test_bad_paths_are_refused(refused):

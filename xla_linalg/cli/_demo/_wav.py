@@ -1,6 +1,8 @@
 """Reads and writes recordings."""
 
+import io
 import struct
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -9,17 +11,24 @@ from numpy.typing import NDArray
 from scipy.io import wavfile
 
 from .._arguments import UsageError
+from ._riff import check_header
 from ._stft import BLOCK
+
+_SILENT = 1e-3  # of the loudest channel's range, which a dead microphone's noise stays under
 
 
 def read(path: Path) -> tuple[int, NDArray[np.float64]]:
     """Return the sampling rate and the (channel, sample) array, with full scale at 1."""
     try:
-        rate, samples = wavfile.read(path)
+        content = path.read_bytes()
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}.") from None
-    # SciPy raises the last two for a header that is cut short or has no data after it.
-    except (ValueError, struct.error, UnboundLocalError) as error:
+    try:
+        check_header(content)
+        with warnings.catch_warnings(action="ignore", category=wavfile.WavFileWarning):
+            rate, samples = wavfile.read(io.BytesIO(content))
+    # SciPy raises the last three for wrong sizes in the 64-bit form of the header.
+    except (ValueError, OverflowError, UnboundLocalError, struct.error) as error:
         raise UsageError(f"{path} is not a readable WAV file: {error}") from None
     if samples.ndim == 1:
         raise UsageError(f"{path} has one channel, but a beamformer needs at least two.")
@@ -28,6 +37,12 @@ def read(path: Path) -> tuple[int, NDArray[np.float64]]:
     if not np.isfinite(samples).all():
         raise UsageError(f"{path} has samples that are NaN or infinite.")
     signals = samples.T.astype(np.float64)
+    levels = np.ptp(signals, axis=1)
+    if levels[0] <= _SILENT * levels.max():
+        raise UsageError(
+            f"the first channel of {path} is silent. The result is the source as that microphone "
+            "hears it, so put one that works first."
+        )
     if samples.dtype.kind == "f":
         return rate, signals
     full_scale = 2.0 ** (8 * samples.itemsize - 1)
