@@ -245,7 +245,6 @@ DIFFERENT_IN_TORCH = {
     "pinv": with_autocast(la.pinv),
     "pinverse": with_autocast(torch.pinverse),
     "matrix_power": with_autocast(lambda a: la.matrix_power(a, 3)),
-    "lone-upper-eigh": lambda a: la.eigh(a[0].cpu(), "U"),
 }
 
 

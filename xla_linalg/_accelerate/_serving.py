@@ -1,5 +1,6 @@
 """Runs another library's call on our routine, or else on its own."""
 
+import math
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -19,6 +20,7 @@ from xla_linalg_backends.core.types import Array
 
 from ..linalg._dispatch import ForLibraryRoutine
 from ._factored import FROM_FACTORS
+from ._signs import HAVE_FREE_SIGNS, with_fixed_signs
 from ._singular import SHOW_IN_RESULT, has_lost_pivot, is_singular, needs_pivots
 
 # Calls `function(*args, **kwargs)` of `xla_linalg.linalg` on behalf of a library's call.
@@ -28,9 +30,7 @@ _NEVER_FAIL = {
     *("cross", "diagonal", "matmul", "matrix_transpose", "outer", "tensordot", "trace"),
     *("vecdot", "vector_norm"),
 }
-# Seeded estimators draw along these vectors, so their signs show, and SciPy takes the root of a
-# rounding error in the values. For a lone matrix, a kernel gains too little to change them.
-_FREE_SIGNS = ("eigh", "svd")
+_RETURN_VIEWS = ("diagonal", "matrix_transpose")
 # Such a lone matrix would reach the library's routine anyway, after passes that cost about 6%.
 _LARGE_ENTRIES = 2**20
 
@@ -68,6 +68,7 @@ class Counters:
 
 
 def served(
+    target: str,
     translation: Callable[..., Any],
     original: Callable[..., Any],
     args: Sequence[Any],
@@ -82,6 +83,8 @@ def served(
 
     def ours(function: Callable[..., Any], /, *operands: Any, **options: Any) -> Any:
         called.append(function.__name__)
+        if function.__name__ in HAVE_FREE_SIGNS:
+            return _with_one_sign(target, function, operands, options)
         return _checked(function, operands, options)
 
     try:
@@ -93,24 +96,54 @@ def served(
         pass
     else:
         counters.count(called[0])
-        return result
+        return result if called[0] in _RETURN_VIEWS else _without_views(result)
     return original(*args, **kwargs)
 
 
+def _without_views(result: Any) -> Any:
+    """Copy a tensor that is a view, since torch restricts what may be done to one in place."""
+    if not isinstance(result, tuple):
+        return result if getattr(result, "_base", None) is None else result.clone()
+    fresh = [_without_views(y) for y in result]
+    return getattr(result, "_make", type(result))(fresh)
+
+
+def _with_one_sign(
+    target: str, function: Callable[..., Any], operands: Sequence[Any], options: Mapping[str, Any]
+) -> Any:
+    name = function.__name__
+    backend, a = _backend(name, operands), operands[0]
+    may_wait = backend.can_read(a) or not errstate.was_chosen()
+    # scikit-learn's seeded estimators draw along these vectors, so it keeps the library's signs. It
+    # passes no batches, which alone would gain.
+    if target == "sklearn" and may_wait:
+        if backend.is_watched(operands) or math.prod(a.shape[-2:]) >= _LARGE_ENTRIES:
+            raise NotCovered
+        return _checked(function, operands, options, by_library=True)
+    # SciPy takes the root of a rounding error in a lone matrix's values.
+    by_library = target == "scipy" and a.ndim == 2 and may_wait
+    result = _checked(function, operands, options, by_library=by_library)
+    with backend.scope(_device(backend, a)):
+        return with_fixed_signs(backend, name, result)
+
+
 def _checked(
-    function: Callable[..., Any], operands: Sequence[Any], options: Mapping[str, Any]
+    function: Callable[..., Any],
+    operands: Sequence[Any],
+    options: Mapping[str, Any],
+    by_library: bool = False,
 ) -> Any:
     name = function.__name__
     backend, a = _backend(name, operands), operands[0]
     if name in _NEVER_FAIL:
         return function(*operands, **options)
-    may_wait = backend.can_read(a) or not errstate.was_chosen()
-    if name in _FREE_SIGNS and a.ndim == 2 and may_wait:
+    if by_library:
         operands = ForLibraryRoutine(a, backend), *operands[1:]
     if errstate.was_chosen():
         return function(*operands, **options)
     shape, device = a.shape, _device(backend, a)
-    if len(shape) < 2 or (len(shape) == 2 and shape[0] * shape[1] >= _LARGE_ENTRIES):
+    is_large = len(shape) == 2 and shape[0] * shape[1] >= _LARGE_ENTRIES
+    if len(shape) < 2 or (is_large and name not in HAVE_FREE_SIGNS):
         raise NotCovered
     if backend.is_capturing(device):  # We could not wait to see whether a matrix fails.
         raise NotCovered

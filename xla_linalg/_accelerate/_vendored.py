@@ -34,12 +34,12 @@ _SINCE_2025 = ("eig", "eigvals")
 class _Proxy(ModuleType):
     """Serves the standard's functions, and passes every other name to the original."""
 
-    def __init__(self, namespace: ModuleType, counters: Counters) -> None:
+    def __init__(self, target: str, namespace: ModuleType, counters: Counters) -> None:
         original = self._original = namespace.linalg
         super().__init__(original.__name__)
         names = _STANDARD + _SINCE_2025 * (namespace.__array_api_version__ >= "2025.12")
         for name in names:
-            setattr(self, name, _serving_function(name, getattr(original, name), counters))
+            setattr(self, name, _serving_function(target, name, getattr(original, name), counters))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._original, name)
@@ -48,7 +48,9 @@ class _Proxy(ModuleType):
         return dir(self._original)
 
 
-def _serving_function(name: str, original: Callable[..., Any], counters: Counters) -> Any:
+def _serving_function(
+    target: str, name: str, original: Callable[..., Any], counters: Counters
+) -> Any:
     def translation(ours: Ours, /, *args: Any, **kwargs: Any) -> Any:
         return ours(getattr(linalg, name), *args, **kwargs)
 
@@ -57,7 +59,7 @@ def _serving_function(name: str, original: Callable[..., Any], counters: Counter
         if registry.torch_is_compiling() or not counters or own_work.is_under_way():
             return original(*args, **kwargs)
         with own_work.under_way():  # The "torch" target must not serve it again.
-            return served(translation, original, args, kwargs, counters)
+            return served(target, translation, original, args, kwargs, counters)
 
     return function
 
@@ -82,7 +84,7 @@ def _patched(target: str, counters: Counters) -> Iterator[None]:
 
         def patch(namespace: ModuleType) -> None:
             undo.callback(setattr, namespace, "linalg", namespace.linalg)
-            namespace.linalg = _Proxy(namespace, counters)  # type: ignore[attr-defined]
+            namespace.linalg = _Proxy(target, namespace, counters)  # type: ignore[attr-defined]
 
         for library in _LIBRARIES:
             # Importing torch or CuPy for a program that may not use them would take seconds.

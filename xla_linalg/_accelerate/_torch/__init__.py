@@ -43,7 +43,7 @@ class _Mode(TorchFunctionMode):
             if type(x) in _PLAIN_TYPES and x.is_nested:
                 return func(*args, **kwargs)
         given = {k: v for k, v in kwargs.items() if v is not None or k not in _UNSET_IS_COVERED}
-        return served(TRANSLATIONS[func], func, args, given, self.counters)
+        return served("torch", TRANSLATIONS[func], func, args, given, self.counters)
 
 
 @contextmanager

@@ -13,8 +13,6 @@ from ._table import is_matrix, is_vectors, older, require, result_types, serves,
 
 @serves(theirs.eigh)
 def _eigh(ours: Ours, input: Tensor, UPLO: str = "L") -> Any:
-    # A lone matrix is to keep torch's phases, and those depend on the triangle.
-    require(UPLO in ("L", "l") or input.ndim > 2 or not input.is_cpu)
     return result_types.linalg_eigh(ours(linalg.eigh, _lower(input, UPLO)))
 
 

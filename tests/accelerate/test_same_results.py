@@ -1,0 +1,74 @@
+"""A matrix has one result, with or without a gradient or a batch, and it is a fresh tensor."""
+
+import numpy as np
+import pytest
+import torch
+from scipy._lib._array_api import array_namespace
+from torch import linalg as la
+
+from xla_linalg import accelerate
+
+from ..support.families import gaussian
+
+VECTORS = {
+    "eigh": lambda x: la.eigh(x + x.mH)[1:],
+    "upper eigh": lambda x: la.eigh(x + x.mH, "U")[1:],
+    "svd": lambda x: la.svd(x)[::2],
+    "tall svd": lambda x: la.svd(x[..., :-1])[::2],
+    "wide svd": lambda x: torch.svd(x[..., :-1, :])[::2],
+    "qr": la.qr,
+}
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@pytest.mark.parametrize("n", [3, 20, 100])
+@pytest.mark.parametrize("name", VECTORS)
+def test_one_matrix_has_one_sign(name, n, dtype, device):
+    x = torch.from_numpy(gaussian((32 if n < 100 else 2, n, n), dtype)).to(device)
+    function = VECTORS[name]
+    with accelerate("torch") as served:
+        lone, watched = function(x[0]), function(x[0].clone().requires_grad_())
+        batched = [y[0] for y in function(x)]
+    assert served.calls.total() == 3
+    for expected, *others in zip(lone, watched, batched, strict=True):
+        for y in others:
+            torch.testing.assert_close(y, expected)
+
+
+@pytest.mark.parametrize("shape", [(4, 4), (5, 3), (3, 5)])
+def test_turned_singular_vectors_give_the_matrix_and_its_gradient(shape, device):
+    x = torch.from_numpy(gaussian(shape, "complex128")).to(device).requires_grad_()
+    with accelerate("torch"):
+        u, s, vh = la.svd(x)
+    product = u[:, : len(s)] * s @ vh[: len(s)]
+    torch.testing.assert_close(product, x)
+    torch.testing.assert_close(torch.autograd.grad(product, x, x.detach())[0], x.detach())
+
+
+def test_scipy_gets_one_sign_too():
+    x = gaussian((32, 3, 3), "float64")
+    with accelerate("scipy") as served:
+        svd = array_namespace(x).linalg.svd
+        np.testing.assert_allclose([svd(y).U for y in x], svd(x).U, atol=1e-12)
+    assert served.calls == {"svd": 33}
+
+
+FRESH = {
+    "norm": la.norm,
+    "vector_norm": lambda x: la.vector_norm(x, dim=-1),
+    "matrix_norm": la.matrix_norm,
+    "spectral norm": lambda x: la.matrix_norm(x, 2),
+    "solve": lambda x: la.solve(x, x[..., 0]),
+    "lstsq": lambda x: la.lstsq(x, x[..., 0]).solution,
+    "eigh": lambda x: la.eigh(x).eigenvectors,
+}
+
+
+@pytest.mark.parametrize("watched", [False, True])
+@pytest.mark.parametrize("name", FRESH)
+def test_results_are_not_views(name, watched, device):
+    x = torch.from_numpy(gaussian((2, 3, 3), "float32")).to(device).requires_grad_(watched)
+    with accelerate("torch") as served:
+        y = FRESH[name](x)
+    assert served.calls.total() == 1
+    y.detach_()  # A view refuses this.
