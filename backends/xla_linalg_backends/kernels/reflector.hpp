@@ -28,13 +28,21 @@ struct Reflector {
             choose(needed, beta / scaling, real_part(head)), scaling};
   }
 
+  // The smallest normal number, unless these exponent bits of x[1:] are zero. Its squares can all
+  // underflow, and the rows of a graded matrix would then not be reflected.
+  static INLINE Real least_tail(IntOf<T> bits) {
+    Real least;
+    set_high_bits(least, min(bits, 1 << Format<Real>::shift));
+    return least;
+  }
+
   // Collective. `each_in_tail(visit)` visits this lane's entries of x[1:].
   template <class Team, class Tail>
   static INLINE Reflector of_column(T head, Tail each_in_tail) {
-    IntOf<T> bits = exponent_bits(head);
+    IntOf<T> bits = 0;
     each_in_tail([&](T x) { bits = max(bits, exponent_bits(x)); });
-    const Scaling<Real> scaling(Team::maximum(bits));
-    Real tail = 0;
+    const Scaling<Real> scaling(Team::maximum(max(bits, exponent_bits(head))));
+    Real tail = least_tail(bits);
     each_in_tail([&](T x) { tail += squared_modulus(scale(x, scaling.factor)); });
     return of(head, Team::sum(tail), scaling.factor);
   }

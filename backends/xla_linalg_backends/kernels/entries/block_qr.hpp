@@ -76,7 +76,9 @@ struct BlockQr {
       }
       const T head = panel(k, k), top = panel(k, j);
       sum = column_total(sum, shared);
-      const auto reflector = Reflector<T>::of(head, Row::broadcast(real_part(sum), k), factor);
+      RealOf<T> tail = Row::broadcast(real_part(sum), k);
+      if (tail == 0) tail = least_tail(panel, k);
+      const auto reflector = Reflector<T>::of(head, tail, factor);
       if (j == k) own = reflector;
       if (j <= k) continue;
       const T y =
@@ -85,6 +87,16 @@ struct BlockQr {
       bits = update_column(panel, reflector, y, k, k + 1 + part, parts);
     }
     return own;
+  }
+
+  // Collective.
+  static INLINE RealOf<T> least_tail(const Panel& panel, int k) {
+    int bits = 0;
+#pragma unroll 1
+    for (int i = k + 1 + block::thread(); i < panel.rows; i += block::size()) {
+      bits |= exponent_bits(panel(i, k));
+    }
+    return Reflector<T>::least_tail(block::any(bits != 0) ? 0x7fffffff : 0);
   }
 
   // Collective.
