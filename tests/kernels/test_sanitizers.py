@@ -29,6 +29,9 @@ SELECTION = {
         f"False-17-float32-{HOST}",
         f"True-33-complex64-{HOST}",
     ],
+    "digits/test_direct.py::test_the_factors_of_a_singular_matrix_give_it_back": [
+        f"{size}-{HOST}" for size in ("float64-17", "float32-40")
+    ],
     "accelerate/test_pivot_ratio.py::test_ratios": [f"13-float64-{HOST}"],
     "test_accuracy_direct.py::test_inv": [f"{HOST}-complex128-32"],
     "test_accuracy_direct.py::test_solve_any_number_of_columns": [f"{HOST}-129-float32"],

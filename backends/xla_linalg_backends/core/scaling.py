@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 LuFactor = Callable[[Array], tuple[Array, Array]]
 
 _ORDINARY_NORM = 2.0**60
+_DOUBTFUL_ROUNDINGS = 32  # A pivot within so many of zero may be only their residue.
 
 
 def is_ordinary(backend: Backend, x: Array, read: Read = "all") -> bool:
@@ -48,10 +49,11 @@ def range_scale(backend: Backend, x: Array) -> Array | None:
 def guarded_lu(
     backend: Backend, fast: LuFactor, careful: LuFactor, x: Array
 ) -> tuple[Array, Array]:
-    """Call a GPU library's LU, and a slower one if that overflows. It waits for the device.
+    """Call a GPU library's LU, and a slower one where that is unsound. It waits for the device.
 
     cuBLAS multiplies by a pivot's reciprocal, which a matrix of low rank can make infinite, and
-    squares a complex pivot unscaled. Scaling a column by a power of two changes no rounding.
+    squares a complex pivot unscaled. Scaling a column by a power of two changes no rounding. Its
+    fused multiply-adds can also leave a singular matrix a residue for a pivot.
     """
     xp = backend.xp
     if is_complex(xp, x):
@@ -63,7 +65,25 @@ def guarded_lu(
         lu, pivots = fast(x)
     steps = xp.arange(pivots.shape[-1], device=x.device)
     sound = xp.all(xp.isfinite(lu)) & xp.all((pivots > steps) & (pivots <= x.shape[-2]))
-    return (lu, pivots) if sound else careful(x)
+    if not sound:
+        return careful(x)
+    doubtful = _has_doubtful_pivot(xp, lu)
+    if not xp.any(doubtful):
+        return lu, pivots
+    if x.ndim == 2:
+        return careful(x)
+    lu[doubtful], pivots[doubtful] = careful(x[doubtful])
+    return lu, pivots
+
+
+def _has_doubtful_pivot(xp: Any, lu: Array) -> Array:
+    """Compare each pivot with the products that were subtracted to give it."""
+    steps = min(lu.shape[-2:])
+    sizes = xp.abs(lu[..., :steps, :steps])
+    subtracted = xp.sum(xp.tril(sizes, k=-1) * sizes.mT, axis=-1)
+    pivots = xp.diagonal(sizes, 0, -2, -1)
+    small = pivots < subtracted * (_DOUBTFUL_ROUNDINGS * float(xp.finfo(sizes.dtype).eps))
+    return xp.any(small & (pivots > 0), axis=-1)
 
 
 def _share_of_range(xp: Any, x: Array, share: float) -> float:

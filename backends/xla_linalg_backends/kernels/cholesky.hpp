@@ -2,6 +2,7 @@
 #pragma once
 
 #include "division.hpp"
+#include "pivots.hpp"
 #include "size.hpp"
 
 namespace xla_linalg {
@@ -14,6 +15,7 @@ struct Cholesky {
 
   Size n;
   T rows[held][N];
+  Real diagonal[held];  // each row's entry on the diagonal of A, before any elimination
   IntOf<T> info;  // 0, the first pivot that is not positive from 1, or n + 1 for non-finite input
 
   // Collective. Leaves L in the rows, with zeros above the diagonal, or NaN if it failed.
@@ -22,22 +24,28 @@ struct Cholesky {
     clean_up();
   }
 
-  INLINE void check_and_eliminate() {
-    const BoolOf<T> finite = lower_triangle_is_finite();
-    eliminate();
-    info = choose(finite, info, IntOf<T>(n + 1));
-  }
+  INLINE void check_and_eliminate() { eliminate(lower_triangle_is_finite()); }
 
-  // Collective. To this step alone, NaN or inf is just a bad pivot.
-  INLINE void eliminate() {
-    info = 0;
+  // Collective. Unless a lane says otherwise, NaN or inf is just a bad pivot.
+  INLINE void eliminate(BoolOf<T> finite = true) {
+    Real roots[held];
 #pragma unroll
     for (int k = 0; k < n; ++k) {
-      const Real pivot = Team::broadcast(real_part(rows[k / Team::size][k]), k);
-      info = choose(info == 0 && !(pivot > 0), IntOf<T>(k + 1), info);
-      scale_column(k, sqrt(pivot));
+      const int r = k / Team::size;
+      const Real root = sqrt(Team::broadcast(real_part(rows[r][k]), k));
+      roots[r] = k % Team::size == 0 ? root : choose(Team::dealt(r) == k, root, roots[r]);
+      scale_column(k, root);
       update_trailing(k);
     }
+    Verdict<IntOf<T>> verdict(n);
+    verdict.require_finite(finite);
+#pragma unroll
+    for (int r = 0; r < Team::slots(n); ++r) {
+      // A pivot under half an ulp of A's entry is the residue of a fused multiply-add.
+      const BoolOf<T> positive = fma(roots[r], roots[r], diagonal[r]) > diagonal[r];
+      if (Team::template holds<N>(r)) verdict.require(positive, Team::dealt(r));
+    }
+    info = verdict.code(Team::maximum(verdict.severity));
   }
 
   INLINE void clean_up() {
@@ -66,7 +74,7 @@ struct Cholesky {
         if (in_triangle(r, j) && Team::template holds<N>(r)) finite.add(rows[r][j]);
       }
     }
-    return Team::all(finite.passed());
+    return finite.passed();
   }
 
   INLINE void scale_column(int k, Real root) {

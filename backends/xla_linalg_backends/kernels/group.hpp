@@ -48,6 +48,7 @@ struct Group {
   }
 
   static INLINE bool all(bool vote) { return maximum(!vote) == 0; }
+  static INLINE bool any_in_warp(bool vote) { return warp::ballot(vote) != 0; }
 
   // The rank of the first lane that votes yes.
   static INLINE int first(bool vote) {

@@ -4,6 +4,7 @@
 #include "division.hpp"
 #include "pivots.hpp"
 #include "size.hpp"
+#include "substitution.hpp"
 
 namespace xla_linalg {
 
@@ -11,6 +12,9 @@ namespace xla_linalg {
 //
 // A lone thread swaps its rows. Lanes leave theirs where they are and note each row's position in
 // P A, since moving a row between lanes would double the shuffles.
+//
+// A singular matrix is to meet a zero pivot as often as in LAPACK, which takes rounded products.
+// Where those would cost time, only a matrix with a doubtful pivot gets them, in a second pass.
 template <class T, int N, class Team, int Extra = 0, class Size = Exactly<N>>
 struct Lu {
   using Int = IntOf<T>;
@@ -31,8 +35,7 @@ struct Lu {
 #pragma unroll
     for (int r = 0; r < Team::slots(n); ++r) {
       reset(r);
-      // An unused slot repeats a row, which spares the loops a branch.
-      tile.read_row(slot, Team::template holds<N>(r) ? origins[r] : 0, rows[r]);
+      tile.read_row(slot, source(r), rows[r]);
     }
   }
 
@@ -43,32 +46,56 @@ struct Lu {
     pivots[r] = T{1};
   }
 
-  // Collective. A zero pivot leaves its column as it is, as in LAPACK.
-  INLINE void factor() {
-    FiniteCheck<T> finite;
-#pragma unroll
-    for (int r = 0; r < Team::slots(n); ++r) {
-#pragma unroll
-      for (int j = 0; j < n; ++j) finite.add(rows[r][j]);
-    }
-    exchanges = 0;
-#pragma unroll
-    for (int k = 0; k < n; ++k) {
-      const Int chosen = largest_in_column(k);
-      if constexpr (alone) {
-        swap_into_place(k, chosen);
-        eliminate(k, k);
-      } else {
-#pragma unroll
-        for (int r = 0; r < Team::slots(n); ++r) {
-          exchanges += positions[r] == waiting && origins[r] < chosen;  // It is overtaken.
-          positions[r] = origins[r] == chosen ? k : positions[r];
-        }
-        eliminate(k, chosen);
+  // Collective. Loads a tile's matrix and factors it, which may overwrite it there. `extend(r)`
+  // fills the extra columns of slot r.
+  template <class Tile, class Extend>
+  INLINE void factor(Tile& tile, int slot, Extend extend) {
+    load(tile, slot);
+    each_from(0, extend);
+    if constexpr (always_rounds) {
+      factor_rows([&](int i) { return tile(slot, i, N - 1); });
+    } else {
+      find_info(eliminate_all());
+      Team::sync();  // This keeps the compiler from making room for the next loads any earlier.
+      bool doubtful = false;
+      each_from(0, [&](int r) {
+        const auto row = [&](int j) { return tile(slot, source(r), j); };
+        doubtful |= is_doubtful(pivots[r], max(positions[r], 0), row) & (positions[r] != unused);
+      });
+      if (Team::any_in_warp(doubtful)) {
+        forget_memory();  // Or entries of A would stay in registers for this.
+        doubtful = !Team::all(!doubtful);
+        T last_column[held];
+        each_from(0, [&](int r) {
+          reset(r);
+          extend(r);
+          last_column[r] = choose(doubtful, tile(slot, source(r), N - 1), T{});
+        });
+        eliminate_in_tile(tile, slot, doubtful);
+        drop_last_residue([&](int r) { return last_column[r]; });
+        find_info(info <= N);
       }
     }
-    if constexpr (!alone) exchanges = Team::sum(exchanges);
-    find_info(finite.passed());
+  }
+
+  template <class Tile>
+  INLINE void factor(Tile& tile, int slot) {
+    factor(tile, slot, [](int) {});
+  }
+
+  // Collective. Factors what `rows` holds. `last_column(i)` reads entry i of A's last column.
+  template <class Column>
+  INLINE void factor_rows(Column last_column) {
+    static_assert(always_rounds);
+    RealOf<T> bound = 0;
+    if constexpr (alone) each_from(0, [&](int r) { bound += taxicab_norm(rows[r][n - 1]); });
+    const BoolOf<T> finite = eliminate_all();
+    if constexpr (!alone) {
+      drop_last_residue([&](int r) { return last_column(source(r)); });
+    } else if (any(is_residue(taxicab_norm(pivots[n - 1]) * RealOf<T>(0.25), bound))) {
+      drop_last_residue([&](int) { return in_last_row(last_column); });
+    }
+    find_info(finite);
   }
 
   // Collective. Solves with U for the first extra column, and leaves x[positions[r]] in x[r].
@@ -119,6 +146,13 @@ struct Lu {
  private:
   static constexpr int last_row = N <= 32 ? 31 : 127;
   static_assert(N <= 128);
+  // These wait for memory. The orders that a GPU may give to a lone thread are all among them, so
+  // the rounding does not depend on the number of lanes.
+  static constexpr bool always_rounds = alone || N <= 10;
+  static_assert(!alone || is_pack<T> || N <= 10);
+
+  // A lone thread's exchanges, in four bits each. To keep `origins` takes far more registers.
+  Index swaps_ = 0;
 
   // Visits the slots that may hold a row whose position is `first` or later.
   template <class Visit>
@@ -128,12 +162,97 @@ struct Lu {
 
   INLINE int position(int r) const { return alone ? r : positions[r]; }
 
+  // An unused slot repeats a row, which spares the loops a branch.
+  INLINE int source(int r) const { return Team::template holds<N>(r) ? origins[r] : 0; }
+
+  // A zero pivot leaves its column as it is, as in LAPACK. Returns whether A is finite.
+  INLINE BoolOf<T> eliminate_all() {
+    FiniteCheck<T> finite;
+#pragma unroll
+    for (int r = 0; r < Team::slots(n); ++r) {
+#pragma unroll
+      for (int j = 0; j < n; ++j) finite.add(rows[r][j]);
+    }
+    exchanges = 0;
+#pragma unroll
+    for (int k = 0; k < n; ++k) {
+      const Int chosen = largest_in_column(k, k);
+      if constexpr (alone) {
+        swap_into_place(k, chosen);
+        eliminate(k, k);
+      } else {
+        note_position(k, chosen);
+        eliminate(k, chosen);
+      }
+    }
+    if constexpr (!alone) exchanges = Team::sum(exchanges);
+    return finite.passed();
+  }
+
+  // The same in the tile, by loops that are short and need few registers. Column k passes through
+  // column 0 of `rows`. Unless `rounded`, it repeats the first pass bit for bit.
+  template <class Tile>
+  INLINE void eliminate_in_tile(Tile& tile, int slot, bool rounded) {
+    exchanges = 0;
+#pragma unroll 1
+    for (int k = 0; k < N; ++k) {
+      each_from(0, [&](int r) { rows[r][0] = tile(slot, source(r), k); });
+      Team::sync();
+      const int chosen = largest_in_column(k, 0);
+      note_position(k, chosen);
+      T multipliers[held];
+      find_multipliers(k, 0, chosen, multipliers);
+      each_from(0, [&](int r) {
+        if (positions[r] > k) tile(slot, origins[r], k) = rows[r][0];
+      });
+#pragma unroll 1
+      for (int j = k + 1; j < N; ++j) {
+        const T u = tile(slot, chosen, j);
+        each_from(0, [&](int r) {
+          T& entry = tile(slot, source(r), j);
+          if (positions[r] > k) entry = reduced(rounded, entry, multipliers[r], u);
+        });
+      }
+      if (k < N - 1) update_extra(k, chosen, multipliers);
+      Team::sync();
+    }
+    exchanges = Team::sum(exchanges);
+    each_from(0, [&](int r) { tile.read_row(slot, source(r), rows[r]); });
+  }
+
+  static INLINE T reduced(bool rounded, T entry, T multiplier, T u) {
+    return choose(rounded, subtract_rounded_product(entry, multiplier, u),
+                  subtract_product(entry, multiplier, u));
+  }
+
+  // The entry of a column of A in the row that came last.
+  template <class Column>
+  INLINE T in_last_row(Column column) const {
+    if constexpr (is_pack<T>) {
+      T entry{};
+      each_from(0, [&](int i) { entry = choose(origins[n - 1] == i, column(i), entry); });
+      return entry;
+    } else {
+      return column(origin_of(N - 1, N - 1, [&](int k) { return int(swaps_ >> (4 * k)) & 15; }));
+    }
+  }
+
+  // The last pivot has no rival that should take its place.
+  template <class Column>
+  INLINE void drop_last_residue(Column last_column) {
+    each_from(n - 1, [&](int r) {
+      if (position(r) != n - 1) return;
+      pivots[r] = choose(is_residue(pivots[r], last_column(r)), T{}, pivots[r]);
+      rows[r][n - 1] = pivots[r];
+    });
+  }
+
   // The row's number rides in the lowest bits of its magnitude, so one integer maximum finds the
   // pivot. Magnitudes that agree to about four digits tie, and the first row wins.
-  INLINE Int largest_in_column(int k) const {
+  INLINE Int largest_in_column(int k, int column) const {
     Int best = -1;
     each_from(k, [&](int r) {
-      const Int bits = pivot_rank(rows[r][k]) & ~last_row;
+      const Int bits = pivot_rank(rows[r][column]) & ~last_row;
       if (position(r) >= k) best = max(best, bits | (last_row - Team::dealt(r)));
     });
     return last_row - (Team::maximum(best) & last_row);
@@ -141,6 +260,7 @@ struct Lu {
 
   INLINE void swap_into_place(int k, Int chosen) {
     exchanges += choose(chosen != k, Int(1), Int(0));
+    if constexpr (!is_pack<T>) swaps_ |= Index(chosen) << (4 * k);
     each_from(k + 1, [&](int r) {
       const BoolOf<T> picked = chosen == r;
       if (!Size::unrolls && !any(picked)) return;
@@ -148,6 +268,14 @@ struct Lu {
 #pragma unroll
       for (int j = 0; j < n + Extra; ++j) swap_if(picked, rows[k][j], rows[r][j]);
     });
+  }
+
+  INLINE void note_position(int k, int chosen) {
+#pragma unroll
+    for (int r = 0; r < Team::slots(n); ++r) {
+      exchanges += positions[r] == waiting && origins[r] < chosen;  // It is overtaken.
+      positions[r] = origins[r] == chosen ? k : positions[r];
+    }
   }
 
   // Entry j of the row that was dealt as number `row`, for every lane.
@@ -159,26 +287,55 @@ struct Lu {
     return Team::broadcast(value, row);
   }
 
-  INLINE void eliminate(int k, int pivot_row) {
-    const T pivot = fetch(pivot_row, k);
+  INLINE void find_multipliers(int k, int column, int pivot_row, T (&multipliers)[held]) {
+    const T pivot = fetch(pivot_row, column);
     const Divisor<T> divisor = Divisor<T>::of(pivot);
     const BoolOf<T> regular = !is_zero(pivot);
-    T multipliers[held];
     each_from(k, [&](int r) {
       const BoolOf<T> below = position(r) > k && regular;
       pivots[r] = choose(position(r) == k, pivot, pivots[r]);
-      multipliers[r] = choose(below, divisor.multiplier(rows[r][k], pivot), T{});
-      rows[r][k] = choose(below, multipliers[r], rows[r][k]);
+      multipliers[r] = choose(below, divisor.multiplier(rows[r][column], pivot), T{});
+      rows[r][column] = choose(below, multipliers[r], rows[r][column]);
     });
+  }
+
+  INLINE void eliminate(int k, int pivot_row) {
+    T multipliers[held];
+    find_multipliers(k, k, pivot_row, multipliers);
     if (k == n - 1) return;
-    const auto update_column = [&](int j) {
+    int first = k + 1;
+    if constexpr (!Size::unrolls) {
+      // Several columns at a time share the loads of the multipliers, and whole cache lines.
+      constexpr int together = is_complex<T> ? 2 : 4;
+      for (; first + together <= n; first += together) {
+        update<together>(k, first, pivot_row, multipliers);
+      }
+    }
+    n.each_from(first, [&](int j) { update<1>(k, j, pivot_row, multipliers); });
+    update_extra(k, pivot_row, multipliers);
+  }
+
+  template <int Count>
+  INLINE void update(int k, int first, int pivot_row, const T (&multipliers)[held]) {
+    T u[Count];
+#pragma unroll
+    for (int c = 0; c < Count; ++c) u[c] = fetch(pivot_row, first + c);
+    each_from(k + 1, [&](int r) {
+      const T multiplier = multipliers[r];
+#pragma unroll
+      for (int c = 0; c < Count; ++c) {
+        rows[r][first + c] = reduced(always_rounds, rows[r][first + c], multiplier, u[c]);
+      }
+    });
+  }
+
+  INLINE void update_extra(int k, int pivot_row, const T (&multipliers)[held]) {
+#pragma unroll
+    for (int j = N; j < N + Extra; ++j) {
       const T u = fetch(pivot_row, j);
       each_from(k + 1,
                 [&](int r) { rows[r][j] = subtract_product(rows[r][j], multipliers[r], u); });
-    };
-    n.each_from(k + 1, update_column);
-#pragma unroll
-    for (int extra = 0; extra < Extra; ++extra) update_column(n + extra);
+    }
   }
 
   INLINE void find_info(BoolOf<T> finite) {

@@ -31,7 +31,7 @@ class TorchRoutines:
 
     def serves(self, routine: str, layout: Layout) -> bool:
         # On CUDA these need the care of `guarded_lu`.
-        unsafe = layout.dtype.startswith("complex") or routine == "slogdet"
+        unsafe = layout.dtype.startswith("complex") or routine in ("inv", "solve", "slogdet")
         unsafe &= layout.device.startswith("cuda")
         lacking = routine in ("inv_slogdet", "lu_inverse", "matrix_exp")
         lacking |= routine == "det" and layout.device != "cpu"

@@ -24,8 +24,13 @@ struct TileLu : Lu<T, Size::most, Lone, 0, Size> {
   // Returns false, and keeps its factors, if the tile has the same matrices as the last.
   ROUTINE bool update(const TileOf<T>& tile) {
     if (!input.load_if_new(tile)) return false;
-    for (int r = 0; r < this->n; ++r) this->reset(r);
-    this->factor();
+    const Size n = this->n;
+    T last_column[Size::most];
+    for (int r = 0; r < n; ++r) {
+      this->reset(r);
+      last_column[r] = this->rows[r][n - 1];
+    }
+    this->factor_rows([&](int i) { return last_column[i]; });
     return true;
   }
 

@@ -36,7 +36,10 @@ struct BlockCholesky {
       const auto l = [&](int i, int j) -> T& { return upper ? corner(j, i) : corner(i, j); };
       panel.load(n - k, n - k, [&](int i, int j) { return conjugate_if(upper, l(i, j)); });
       block::sync();
-      if (block::warp_index() == 0) factor_head(panel, shared);
+      if (block::warp_index() == 0) {
+        const int i = k + Group<width>::rank();
+        factor_head(panel, shared, i < n ? real_part(a(i, i)) : 0);
+      }
       block::sync();
       if (shared.info != 0) info = k + shared.info;
       solve_below_head(panel, shared);
@@ -50,11 +53,12 @@ struct BlockCholesky {
     work.finish(info != 0);
   }
 
-  static INLINE void factor_head(const Panel& panel, Shared& shared) {
+  static INLINE void factor_head(const Panel& panel, Shared& shared, RealOf<T> diagonal) {
     using Team = Group<width>;
     const int i = Team::rank();
     Cholesky<T, width, Team> cholesky;
     panel.read_row(i, cholesky.rows[0]);
+    cholesky.diagonal[0] = diagonal;
     cholesky.eliminate();
     cholesky.clean_up();
     warp::sync();

@@ -2,11 +2,13 @@
 #pragma once
 
 #include "../block/panel.hpp"
+#include "../block/rounded_lu.hpp"
 #include "../pivots.hpp"
 
 namespace xla_linalg {
 
-// A second input marks the only matrices to work on.
+// With a second input, the outputs hold another routine's factors. They stay, unless that input
+// marks their matrix or a pivot is doubtful.
 template <class Config>
 struct BlockLu {
   using T = typename Config::T;
@@ -20,23 +22,43 @@ struct BlockLu {
     int sources[2][width];  // of the panel's top rows, and of those that they were swapped with
   };
 
+  // Beyond this a second pass, by one block, would take far longer than the first.
+  static constexpr int most_checked_pivots = 1024;
+
   static INLINE void run(const Arguments& arguments, Shared& shared, char* room, Index matrix) {
-    if constexpr (Config::inputs == 2) {
-      if (input_matrix<typename Config::B>(arguments, 1, matrix)(0, 0) == 0) return;
-    }
     const int m = arguments.rows, n = arguments.columns, steps = min(m, n);
     const block::Workspace<T, Config::resident> work(
         output_matrix<T>(arguments.outputs[0], matrix, m, n), m, n, room);
-    const auto lu = work.matrix;
+    const auto input = [&] { return input_matrix<typename Config::A>(arguments, 0, matrix); };
     int* pivots = static_cast<int*>(arguments.outputs[1]) + matrix * steps;
-    const bool finite =
-        block::copy_finite(m, n, input_matrix<typename Config::A>(arguments, 0, matrix), lu);
-    block::write_info(arguments.info, matrix, finite ? 0 : n + 1);
-    if (!finite) {
-      work.finish(true);
-      for (int k = block::thread(); k < steps; k += block::size()) pivots[k] = k + 1;
-      return;
+    bool factors = true;
+    if constexpr (Config::inputs == 2) {
+      factors = input_matrix<typename Config::B>(arguments, 1, matrix)(0, 0) != 0;
     }
+    if (factors) {
+      const bool finite = block::copy_finite(m, n, input(), work.matrix);
+      block::write_info(arguments.info, matrix, finite ? 0 : n + 1);
+      if (!finite) {
+        work.finish(true);
+        for (int k = block::thread(); k < steps; k += block::size()) pivots[k] = k + 1;
+        return;
+      }
+      factor_by_panels(work, pivots, shared);
+    }
+    forget_memory();  // Or the input's address would hold registers throughout.
+    const auto a = input();
+    const auto lu = factors ? work.matrix : work.output;
+    if (steps <= most_checked_pivots && block::has_doubtful_pivot(a, lu, pivots, steps)) {
+      block::factor_with_rounded_products(m, n, a, lu, pivots, shared.magnitudes, shared.rows);
+    }
+    if (factors) work.finish(false);
+  }
+
+  // Collective. Ends with a barrier.
+  template <class Workspace>
+  static INLINE void factor_by_panels(const Workspace& work, int* pivots, Shared& shared) {
+    const int m = work.rows, n = work.columns, steps = min(m, n);
+    const auto lu = work.matrix;
     Panel panel(work.rest);
     for (int k = 0; k < steps; k += width) {
       const auto corner = lu.from(k, k);
@@ -58,7 +80,6 @@ struct BlockLu {
                                                   corner.from(0, panel.width), n - k - panel.width);
       block::sync();
     }
-    work.finish(false);
   }
 
   // The largest entry that a thread has seen in the next column. The first row wins a tie.

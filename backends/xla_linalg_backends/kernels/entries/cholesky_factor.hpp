@@ -24,7 +24,9 @@ struct CholeskyFactor {
       Cholesky<T, n, Team> cholesky;
 #pragma unroll
       for (int r = 0; r < cholesky.held; ++r) {
-        read(tile, slot, Team::template holds<n>(r) ? Team::dealt(r) : 0, cholesky.rows[r]);
+        const int i = Team::template holds<n>(r) ? Team::dealt(r) : 0;
+        read(tile, slot, i, cholesky.rows[r]);
+        cholesky.diagonal[r] = real_part(tile(slot, i, i));
       }
       cholesky.factor();
       share.write_info(arguments.info, round, cholesky.info);

@@ -20,8 +20,7 @@ struct Det {
     warp::finish_copies();
     for (int round = 0; round < Share::rounds; ++round) {
       Lu<T, n, typename Share::Team> lu;
-      lu.load(tile, Share::slot(round));
-      lu.factor();
+      lu.factor(tile, Share::slot(round));
       Determinant<T>(lu).template write<Config::logarithmic>(share, round, arguments, lu.info);
     }
   }

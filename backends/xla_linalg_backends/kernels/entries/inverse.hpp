@@ -27,8 +27,7 @@ struct Inverse {
     warp::finish_copies();
     for (int round = 0; round < Share::rounds; ++round) {
       Lu<T, n, Team> lu;
-      lu.load(shared.tile, Share::slot(round));
-      lu.factor();
+      lu.factor(shared.tile, Share::slot(round));
       share.write_info(arguments.info, round, lu.info);
       if constexpr (Config::with_slogdet) {
         const Determinant<T> determinant(lu);

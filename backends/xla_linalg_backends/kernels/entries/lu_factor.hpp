@@ -33,8 +33,7 @@ struct LuFactor {
   // Returns whether the matrix is finite. Singular is no failure.
   static INLINE bool factor(Shared& shared, int slot) {
     Lu<T, n, Team> lu;
-    lu.load(shared.matrices, slot);
-    lu.factor();
+    lu.factor(shared.matrices, slot);
     const bool finite = lu.info <= n;
     lu.list_exchanges([&](int k, int row) {
       if (Team::rank() == 0) shared.pivots(slot, 0, k) = (finite ? row : k) + 1;

@@ -38,7 +38,7 @@ struct PivotRatio {
         if (Team::template holds<n>(r)) squares += squared_modulus(lu.rows[r][j]);
       }
     }
-    lu.factor();
+    lu.factor(tile, slot);
 #pragma unroll
     for (int r = 0; r < lu.held; ++r) {
       if (Team::template holds<n>(r)) least = lesser(least, squared_modulus(lu.pivots[r]));

@@ -26,8 +26,7 @@ struct SolveColumns {
     shared.tile.template start_load<typename Config::A>(arguments, 0, share);
     warp::finish_copies();
     Lu<T, n, Team> lu;
-    lu.load(shared.tile, Share::slot(0));
-    lu.factor();
+    lu.factor(shared.tile, Share::slot(0));
     if (run.begin == 0) share.write_info(arguments.info, 0, lu.info);
     const Factors factors(lu, shared.tile, Share::slot(0), shared.table);
     if (share.has(0))

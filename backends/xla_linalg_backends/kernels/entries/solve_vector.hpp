@@ -33,12 +33,9 @@ struct SolveVector {
   static INLINE int solve(Shared& shared, int slot) {
     Lu<T, n, Team, 1> lu;
     constexpr int held = lu.held;
-    lu.load(shared.matrices, slot);
-#pragma unroll
-    for (int r = 0; r < held; ++r) {
+    lu.factor(shared.matrices, slot, [&](int r) {
       lu.rows[r][n] = Team::template holds<n>(r) ? shared.vectors(slot, Team::dealt(r), 0) : T{};
-    }
-    lu.factor();
+    });
     T x[held];
     lu.back_substitute(x);
     Team::sync();

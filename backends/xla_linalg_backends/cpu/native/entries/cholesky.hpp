@@ -18,6 +18,7 @@ class CholeskyFactor : public Kernel<T> {
 
   ROUTINE Ints run(const TileOf<T>& tile) override {
     input_.load(tile);
+    for (int i = 0; i < cholesky_.n; ++i) cholesky_.diagonal[i] = real_part(cholesky_.rows[i][i]);
     cholesky_.check_and_eliminate();
     output_.store(tile, cholesky_.info != 0);
     return cholesky_.info;
