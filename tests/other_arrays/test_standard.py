@@ -92,7 +92,7 @@ def test_empty_axes(call, batch, n):
     assert_close(call.on(on_strict, arrays), call.on(directly, arrays))
 
 
-@pytest.mark.parametrize("name", ["inv", "det", "eigh", "svd", "matrix_norm", "trace"])
+@pytest.mark.parametrize("name", ["inv", "det", "eigh", "svd", "svdvals", "trace"])
 def test_the_librarys_own_function_runs(monkeypatch, name):
     own, calls = getattr(strict.linalg, name), []
     monkeypatch.setattr(strict.linalg, name, lambda *a, **k: calls.append(a) or own(*a, **k))

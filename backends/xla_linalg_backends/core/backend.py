@@ -11,7 +11,8 @@ from .errors import LinAlgError
 from .operation import Composed, Operation, Primitive
 from .planning import Planner
 from .shapes import Problem
-from .types import Array, Layout, Options, Outcome, Route, Runner, Shape
+from .sums import LONGEST_RUNNING_SUM, blocked_sum
+from .types import Array, Axes, Layout, Options, Outcome, Route, Runner, Shape
 
 
 class Factors(Protocol):
@@ -146,6 +147,22 @@ class Backend(ABC):
     def norm_bounds(self, x: Array) -> tuple[float, float]:
         """Return the least and greatest `frobenius` of what `can_read`. NaN spreads to both."""
         return 0.0, math.inf
+
+    # Long sums
+
+    def adds_in_pairs(self, x: Array, axes: Axes) -> bool:
+        """Say whether `xp.sum` over these axes is known not to drift."""
+        return False
+
+    def sum(self, x: Array, axes: Axes, dtype: Any = None) -> Array:
+        """Sum over the axes without drift, and keep them."""
+        if self.adds_in_pairs(x, axes):
+            return self.xp.sum(x, axis=axes, dtype=dtype, keepdims=True)
+        return blocked_sum(self.xp, x, axes, dtype)
+
+    def longest_vecdot(self, a: Array, b: Array) -> float:
+        """Return the length of the last axes up to which `routines.vecdot` does not drift."""
+        return math.inf if self.adds_in_pairs(a, (-1,)) else LONGEST_RUNNING_SUM
 
     # Derivatives and tracing
 

@@ -12,7 +12,8 @@ import numpy as np
 
 from ..core.backend import Backend, Kernels
 from ..core.strided import describe_strided
-from ..core.types import Array, Layout, Shape
+from ..core.sums import LONGEST_RUNNING_SUM
+from ..core.types import Array, Axes, Layout, Shape
 from ..cpu import availability as cpu
 from ..cpu.threads import default_thread_limit
 from .routines import NumpyDrivers, NumpyFactors, NumpyRoutines
@@ -66,6 +67,14 @@ class NumpyBackend(Backend):
             return norm, norm
         norms = self.frobenius(x)
         return float(norms.min()), float(norms.max())
+
+    def adds_in_pairs(self, x: Array, axes: Axes) -> bool:
+        return x.flags.c_contiguous and all(axis % x.ndim >= x.ndim - len(axes) for axis in axes)
+
+    def longest_vecdot(self, a: Array, b: Array) -> float:
+        # Over adjacent entries, the BLAS keeps a running sum in each lane of several registers.
+        adjacent = a.strides[-1] == b.strides[-1] == a.itemsize
+        return LONGEST_RUNNING_SUM * (16 if adjacent else 1)
 
     def scope(self, device: str) -> AbstractContextManager[object]:
         return np.errstate(all="ignore")

@@ -3,12 +3,11 @@
 import math
 
 from ..core.arrays import adjoint
-from ..core.composites.condition import cond_of_singular_values
-from ..core.composites.norm_by_axes import Order, matrix_axes
-from ..core.composites.norms import SPECTRAL_ORDERS
+from ..core.composites.condition import BY_SINGULAR_VALUES, cond_of_singular_values
 from ..core.composites.rank import PINV, kept_reciprocals
-from ..core.types import Array, Axes
+from ..core.types import Array
 from .library import Library
+from .reductions import matrix_norm
 
 Tolerance = Array | float | None
 
@@ -65,24 +64,10 @@ def cond(library: Library, x: Array, order: float | str) -> Array:
     xp = library.xp
     if 0 in x.shape[-2:]:
         return xp.sum(xp.abs(x), axis=(-2, -1))
-    if order in SPECTRAL_ORDERS:
+    if order in BY_SINGULAR_VALUES:
         return cond_of_singular_values(xp, library.linalg("svdvals")(x), order)
     finite = library.linalg("slogdet")(x)[1] > -math.inf  # Its inv may raise for the others.
     x = xp.where(finite[..., None, None], x, library.identity_like(x))
-    size = library.linalg("matrix_norm")
-    ratio = size(x, ord=order) * size(library.linalg("inv")(x), ord=order)
+    inverse = library.linalg("inv")(x)
+    ratio = matrix_norm(library, x, False, order) * matrix_norm(library, inverse, False, order)
     return xp.where(finite, ratio, math.inf)
-
-
-def norm(library: Library, x: Array, axes: Axes | None, keepdims: bool, order: Order) -> Array:
-    xp, pair = library.xp, matrix_axes(tuple(x.shape), axes, order)
-    if not pair:
-        order = 2 if order is None else order
-        return library.linalg("vector_norm")(x, axis=axes, keepdims=keepdims, ord=order)
-
-    def routine(x: Array) -> list[Array]:
-        return [library.linalg("matrix_norm")(x, keepdims=keepdims, ord=order or "fro")]
-
-    x = xp.moveaxis(x, pair, (-2, -1))
-    (y,) = library.screened(routine, x, x.ndim - 2) if order in SPECTRAL_ORDERS else routine(x)
-    return xp.moveaxis(y, (-2, -1), pair) if keepdims else y

@@ -23,7 +23,7 @@ from ..core.operation import AT_TOP_LEVEL, Operation
 from ..core.spectral import EIG, EIGH, EIGVALS, EIGVALSH, FULL_SVD, REDUCED_SVD, SVDVALS
 from ..core.triangular import CHOLESKY_SOLVE, SOLVE_TRIANGULAR
 from ..core.types import Array
-from . import composed, functions, triangles
+from . import composed, functions, reductions, triangles
 from .library import Library
 
 
@@ -59,19 +59,19 @@ WAYS: dict[Operation, Way] = {
     EIGH: Way(_own("eigh"), triangles.hermitian),
     EIGVALSH: Way(_own("eigvalsh"), triangles.hermitian),
     TENSORDOT: Way(_own("tensordot", "axes")),
-    VECDOT: Way(_own("vecdot", "axis")),
+    VECDOT: Way(reductions.vecdot),
     CROSS: Way(_own("cross", "axis")),
     DIAGONAL: Way(_own("diagonal", "offset")),
     TRACE: Way(_own("trace", "offset", "dtype")),
-    VECTOR_NORM: Way(_own("vector_norm", "axis", "keepdims", "ord")),
-    ENTRYWISE_NORM: Way(_own("matrix_norm", "keepdims", "ord")),
-    SPECTRAL_NORM: Way(_own("matrix_norm", "keepdims", "ord")),
+    VECTOR_NORM: Way(reductions.vector_norm),
+    ENTRYWISE_NORM: Way(reductions.matrix_norm),
+    SPECTRAL_NORM: Way(reductions.matrix_norm),
     PINV: Way(composed.pinv),
     MATRIX_RANK: Way(composed.matrix_rank),
     LSTSQ: Way(composed.lstsq),
     COND: Way(composed.cond),
-    NORM: Way(composed.norm),
-    FALLIBLE_NORM: Way(composed.norm),
+    NORM: Way(reductions.norm),
+    FALLIBLE_NORM: Way(reductions.norm),
     INV_SLOGDET: Way(composed.inv_slogdet),
     SOLVE_TRIANGULAR: Way(triangles.solve, triangles.triangle),
     CHOLESKY_SOLVE: Way(triangles.cholesky_solve, triangles.triangle),

@@ -11,7 +11,7 @@ import torch
 from ..core import own_work
 from ..core.backend import Backend, Kernels
 from ..core.errors import LinAlgError
-from ..core.types import Array, Layout, Runner, Shape, dense_strides, pointer_alignment
+from ..core.types import Array, Axes, Layout, Runner, Shape, dense_strides, pointer_alignment
 from ..cpu import availability as cpu
 from ..cuda import availability as cuda
 from ..cuda.stream_order import after_the_last_call
@@ -94,6 +94,9 @@ class TorchBackend(Backend):
         return least.item(), greatest.item()
 
     is_watched: Any = staticmethod(is_watched)
+
+    def adds_in_pairs(self, x: Array, axes: Axes) -> bool:
+        return True
 
     def recorder(self, caller: str) -> Backend:
         if caller not in self._recorders:

@@ -7,11 +7,12 @@ from typing import Any
 
 from ..arrays import identity_like
 from ..backend import Backend
-from ..dtypes import Domain
+from ..dtypes import ITEM_BYTES, Domain
 from ..lu import INV
 from ..matmul import EXACT_MATMUL, MATMUL, exact_product
 from ..operation import Composite, Part
 from ..shapes import SQUARE, Problem, broadcast, listed, normalized_axes
+from ..sums import blocked_vecdot
 from ..types import Array, Axes, Outcome, Shape
 
 
@@ -112,7 +113,10 @@ def _vector_pair(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Problem:
 
 def _vecdot(backend: Backend, a: Array, b: Array, axis: int) -> Outcome:
     xp = backend.xp
-    return (backend.routines.vecdot(xp.moveaxis(a, axis, -1), xp.moveaxis(b, axis, -1)),), None
+    a, b = xp.moveaxis(a, axis, -1), xp.moveaxis(b, axis, -1)
+    # Integers are exact, and half precision is added up in single.
+    block = backend.longest_vecdot(a, b) if backend.dtype_name(a.dtype) in ITEM_BYTES else math.inf
+    return (blocked_vecdot(xp, backend.routines.vecdot, a, b, block),), None
 
 
 VECDOT = Composite("vecdot", _vector_pair, _vecdot, Domain.PRODUCT, can_fail=False)

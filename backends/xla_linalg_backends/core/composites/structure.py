@@ -19,11 +19,10 @@ def _diagonal(backend: Backend, x: Array, offset: int) -> Outcome:
 
 
 def _trace(backend: Backend, x: Array, offset: int, dtype: Any) -> Outcome:
-    xp = backend.xp
     (diagonal,), _ = _diagonal(backend, x, offset)
     name = backend.dtype_name(x.dtype)
     diagonal = backend.convert(diagonal, SINGLE_OF_HALF.get(name, name))
-    total = xp.sum(diagonal, axis=-1, dtype=dtype)
+    total = backend.sum(diagonal, (-1,), dtype)[..., 0]
     if dtype is None and name in SINGLE_OF_HALF:
         total = backend.convert(total, name)
     return (total,), None
