@@ -13,11 +13,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
-from ..arrays import adjoint
+from ..arrays import adjoint, is_complex
 from ..types import Array, Shape
 
 _MOST_SPREAD = 8  # Within this ratio, eps times the largest is within a digit of eps times each.
-_MOST_CONDITION = 32  # Beyond it, a large residual can cost more than a digit.
+_MOST_CONDITION = 32  # Beyond it, a large residual costs more than the rounding of b does.
 _NOISE = 2  # in epsilons of the largest column
 _BLOCK_ROWS = 64  # A longer sum can lose more than the default cut-off allows for.
 
@@ -63,15 +63,14 @@ def kept_reciprocals(xp: Any, values: Array, kept: Array) -> Array:
     return xp.where(kept, 1 / xp.where(kept, values, 1), 0)
 
 
-def truncated(xp: Any, u: Array, values: Array, vh: Array, kept: Array) -> Factors:
+def truncated(kit: Toolkit, u: Array, values: Array, vh: Array, kept: Array) -> Factors:
+    xp = kit.xp
     v, rank = adjoint(xp, vh), _count(xp, kept)
-    return Factors(
-        xp.where(kept[..., None, :], u, 0),
-        v * kept_reciprocals(xp, values, kept)[..., None, :],
-        xp.where(kept[..., None, :], v, 0),
-        xp.broadcast_to(rank[..., None] < v.shape[-2], (*rank.shape, v.shape[-2])),
-        rank,
-    )
+    right = v * kept_reciprocals(xp, values, kept)[..., None, :]
+    if kept.shape != values.shape or kit.may_hold(~kept):
+        u, v = (xp.where(kept[..., None, :], x, 0) for x in (u, v))
+    free = xp.broadcast_to(rank[..., None] < v.shape[-2], (*rank.shape, v.shape[-2]))
+    return Factors(u, right, v, free, rank)
 
 
 def block_shape(shape: Shape) -> Shape | None:
@@ -100,25 +99,15 @@ def solution(kit: Toolkit, a: Array, factors: Factors, values: Array, b: Array) 
 
     A product with the pseudo-inverse itself is not backward stable.
     """
-    xp, left, right = kit.xp, factors.left, factors.right
-    x = kit.product(right, kit.product(adjoint(xp, left), b))
+    xp, rows, right = kit.xp, adjoint(kit.xp, factors.left), factors.right
+    x = kit.product(right, kit.product(rows, b))
     if 0 in a.shape:
         return x
-    least, greatest = values[..., -1], values[..., 0]
-    refined = (least < greatest / _MOST_SPREAD) | (max(a.shape[-2:]) > _BLOCK_ROWS)
+    refined = (values[..., -1] < values[..., 0] / _MOST_SPREAD) | (max(a.shape[-2:]) > _BLOCK_ROWS)
     if not kit.may_hold(refined):
         return x
-    doubtful = least < greatest / _MOST_CONDITION
-    (left,) = kit.amended(doubtful, [left], partial(_direct_basis, kit), a, left, right)
-    step = kit.product(right, kit.product(adjoint(xp, left), b - kit.product(a, x)))
+    step = kit.product(right, kit.product(rows, b - kit.product(a, x)))
     return xp.where(refined[..., None, None], x + step, x)
-
-
-def _direct_basis(kit: Toolkit, a: Array, left: Array, right: Array) -> list[Array]:
-    """A large residual is more nearly orthogonal to this one. It must have half its digits."""
-    xp, direct = kit.xp, kit.product(a, right)
-    drift = xp.max(xp.abs(direct - left), axis=(-2, -1), keepdims=True)
-    return [xp.where(drift < float(xp.finfo(a.dtype).eps) ** 0.5, direct, left)]
 
 
 def least_squares_factors(
@@ -132,7 +121,7 @@ def least_squares_factors(
         return factors._replace(left=kit.product(q, factors.left)), values
     u, values, vh = kit.svd(a)
     kept = significant(values, rtol)
-    plain = truncated(xp, u, values, vh, kept)
+    plain = truncated(kit, u, values, vh, kept)
     values = xp.broadcast_to(values, kept.shape)
     if 0 in a.shape or not kit.may_hold(suspect := values[..., -1] < values[..., 0] / _MOST_SPREAD):
         return plain, values
@@ -142,7 +131,11 @@ def least_squares_factors(
     if not default:  # What it cuts off are singular vectors of the matrix as it is.
         careful = careful & (kept[..., -1] | (rtol == 0))
     tolerance = [rtol[..., None, None]] if default else []
-    return Factors(*kit.amended(careful, plain, partial(_equilibrated, kit), a, *tolerance)), values
+    left, right, *others = kit.amended(careful, plain, partial(_equilibrated, kit), a, *tolerance)
+    if a.shape[-2] > a.shape[-1]:  # Otherwise full rank leaves no residual.
+        doubtful = values[..., -1] < values[..., 0] / _MOST_CONDITION
+        left, right = kit.amended(doubtful, (left, right), partial(_realigned, kit), a, left, right)
+    return Factors(left, right, *others), values
 
 
 def amended_by_masks(
@@ -179,7 +172,7 @@ def _equilibrated(kit: Toolkit, a: Array, tolerance: Array | None = None) -> Fac
     kept = significant(values, 0.0 if tolerance is None else tolerance[..., 0, 0])
     places = xp.arange(min(m, n), device=kit.device(a))
     kept = kept & (places < _count(xp, live)[..., None])
-    left, right, v, _, rank = truncated(xp, u, values, vh, kept)
+    left, right, v, _, rank = truncated(kit, u, values, vh, kept)
 
     reciprocals = kept_reciprocals(xp, values, kept)
     free, scales = live, xp.max(xp.where(live, norms, 0), axis=-1, keepdims=True)
@@ -198,6 +191,34 @@ def _equilibrated(kit: Toolkit, a: Array, tolerance: Array | None = None) -> Fac
         shortest, v = _shortest(kit, xp.where(live[..., None], v, 0), kept, weights)
         right = xp.where(deficient, shortest * reciprocals[..., None, :], right)
     return Factors(left, right * inverse_norms[..., None], v, free | ~live, rank)
+
+
+def _realigned(kit: Toolkit, a: Array, left: Array, right: Array) -> Sequence[Array]:
+    """Take the basis of the range from the matrix itself, where half of its digits are right.
+
+    A factorisation's is off by eps times the condition number, which lets a large residual in.
+    """
+    xp, basis = kit.xp, _accurate_product(kit, a, right)
+    drift = xp.max(xp.abs(basis - left), axis=(-2, -1), keepdims=True)
+    near = drift < float(xp.finfo(a.dtype).eps) ** 0.5
+    identity = xp.eye(left.shape[-1], dtype=a.dtype, device=kit.device(a))
+    step = (identity - kit.product(adjoint(xp, basis), basis)) / 2  # Newton's, to orthonormality
+    return [
+        xp.where(near, x + kit.product(x, step), old) for x, old in ((basis, left), (right, right))
+    ]
+
+
+def _accurate_product(kit: Toolkit, a: Array, b: Array) -> Array:
+    """Split off leading parts so short that their product is exact (Ozaki and others, 2012)."""
+    xp = kit.xp
+    shift = 16 / float(xp.finfo(a.dtype).eps) ** 0.5 * (1 + 1j if is_complex(xp, a) else 1)
+    of_a = xp.max(xp.abs(a), axis=-2, keepdims=True)
+    weights = xp.where(of_a > 0, of_a, 1).mT
+    of_b = xp.max(xp.abs(b) * weights, axis=-2, keepdims=True) / weights
+    offsets = (xp.astype(sizes, a.dtype) * shift for sizes in (of_a, of_b))
+    high_a, high_b = ((x + offset) - offset for x, offset in zip((a, b), offsets, strict=True))
+    rest = kit.product(high_a, b - high_b) + kit.product(a - high_a, b)
+    return kit.product(high_a, high_b) + rest
 
 
 def _largest_in_group(xp: Any, norms: Array, linked: Array) -> Array:

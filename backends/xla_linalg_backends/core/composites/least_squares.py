@@ -67,7 +67,7 @@ def _inverse_with_factors(
         outputs, codes = _factored(backend, a, rtol, default=not truncates)
     else:
         (u, values, vh), codes = backend.run(REDUCED_SVD, a)
-        factors = truncated(xp, u, values, vh, significant(values, rtol))
+        factors = truncated(BackendToolkit(backend), u, values, vh, significant(values, rtol))
         outputs, codes = _with_failures(backend, factors, values, codes)
     left, right, *others, values = outputs
     inverse = exact_product(backend, right, adjoint(xp, left))
