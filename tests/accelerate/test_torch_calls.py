@@ -229,6 +229,7 @@ def test_lstsq_truncates_no_more_than_torch(device):
 def test_lstsq_ignores_rcond_as_gels_does(monkeypatch):
     """Also where a chosen `errstate` leaves no way back to torch."""
     monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
     x, y = polynomial_fit("cpu")
     with accelerate("torch"), errstate("nan"):
         solution = la.lstsq(x, y, rcond=0.1).solution

@@ -36,7 +36,9 @@ def first_calls(target):
     with FirstCalls() as seen:
         for case in CASES:
             case(*case.tensors(target, "complex128", False))
-        for case in named("det", "det-large", "slogdet-large", "solve-large", "logmh", "polar"):
+        for case in named(
+            "norm-nuc", "det", "det-large", "slogdet-large", "solve-large", "logmh", "polar"
+        ):
             tensors = case.tensors(target, "complex128")
             gradients = torch.autograd.grad(case.loss(*tensors), tensors, create_graph=True)
             gradients[0].abs().sum().backward()

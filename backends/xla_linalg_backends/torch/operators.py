@@ -43,7 +43,7 @@ _WAITS_BEYOND = {
         (
             *("eigh", "eigvalsh", "svd", "full_svd", "svdvals", "pinv", "pinv_with_factors"),
             *("matrix_rank", "adjugate_derivative", "hermitian_function", "polar_factor"),
-            *("eigh_generalized", "eigvalsh_generalized"),
+            *("eigh_generalized", "eigvalsh_generalized", "nuclear_norm"),
         ),
         spectral_tuning.LARGEST,
     ),

@@ -67,11 +67,20 @@ def _entrywise_norm(backend: Backend, x: Array, keepdims: bool, order: float | s
     return (norm if keepdims else norm[..., 0, 0],), None
 
 
-def _spectral_norm(backend: Backend, x: Array, keepdims: bool, order: float | str) -> Outcome:
+def _nuclear_norm(backend: Backend, x: Array) -> Outcome:
     (values,), codes = backend.run(SVDVALS, x)
+    return (backend.sum(values, (-1,))[..., 0],), codes
+
+
+NUCLEAR_NORM = Composite("nuclear_norm", MATRIX, _nuclear_norm)
+
+
+def _spectral_norm(backend: Backend, x: Array, keepdims: bool, order: float | str) -> Outcome:
     if isinstance(order, str):
-        norm = backend.sum(values, (-1,))
-    elif values.shape[-1] == 0:
+        (norm,), codes = backend.run(NUCLEAR_NORM, x)
+        return (norm[..., None, None] if keepdims else norm,), codes
+    (values,), codes = backend.run(SVDVALS, x)
+    if values.shape[-1] == 0:
         norm = _norm_of_entries(backend, values, (-1,), order)
     else:
         norm = values[..., :1] if order > 0 else values[..., -1:]

@@ -10,6 +10,7 @@ from . import (
     generalized,
     hermitian_functions,
     inverses,
+    nuclear_norm,
     polar,
     products,
     pseudo_inverse,
@@ -22,7 +23,18 @@ from .rule import Rule
 
 _FAMILIES = (
     *(determinant, eigen, exponential, factorisations, generalized, hermitian_functions),
-    *(inverses, polar, products, pseudo_inverse, reflectors, singular, solves, gaps, unknown),
+    *(
+        inverses,
+        nuclear_norm,
+        polar,
+        products,
+        pseudo_inverse,
+        reflectors,
+        singular,
+        solves,
+        gaps,
+        unknown,
+    ),
 )
 
 RULES: dict[Operation, Rule] = {
