@@ -75,6 +75,24 @@ def test_more_streams_than_handles(target, gpu):
 
 @targets.only(targets.GPU_KERNELS)
 @every_case
+def test_streams_that_are_dropped_while_busy(target, gpu, call, n):
+    calls, expected = prepared(target, gpu, call, n, STREAMS)
+    with gpu.stream() as gate:
+        gpu.delay()
+        opened = gpu.event_on(gate)
+
+    def on_a_new_stream(run):
+        with (stream := gpu.stream()):
+            stream.wait_event(opened)
+            return run()
+
+    results = [*map(on_a_new_stream, calls)]
+    gpu.synchronize()
+    assert_same(target, results, expected)
+
+
+@targets.only(targets.GPU_KERNELS)
+@every_case
 def test_threads(target, gpu, call, n):
     calls, expected = prepared(target, gpu, call, n, STREAMS)
 

@@ -49,7 +49,7 @@ def range_scale(backend: Backend, x: Array) -> Array | None:
 def guarded_lu(
     backend: Backend, fast: LuFactor, careful: LuFactor, x: Array
 ) -> tuple[Array, Array]:
-    """Call a GPU library's LU, and a slower one where that is unsound. It waits for the device.
+    """Call a library's LU, and a slower one where that is unsound. It waits for the device.
 
     cuBLAS multiplies by a pivot's reciprocal, which a matrix of low rank can make infinite, and
     squares a complex pivot unscaled. Scaling a column by a power of two changes no rounding. Its

@@ -13,6 +13,7 @@ from cupy import cuda
 
 from ..core.types import Array, Outcome, Runner
 from ..cuda import graphs
+from .busy_streams import keep_until_done
 
 
 class _GraphMemory:
@@ -49,8 +50,12 @@ def safe_in_graphs(run: Runner, index: int) -> Runner:
 
     def guarded(arrays: Sequence[Array], with_codes: bool) -> Outcome:
         stream = current_stream(index)
-        if not (stream.ptr and stream.is_capturing()):
+        if not stream.ptr:
             return run(arrays, with_codes)
+        if not stream.is_capturing():
+            outcome = run(arrays, with_codes)
+            keep_until_done(stream, index)
+            return outcome
         with cuda.Device(index):
             graph = graphs.being_captured(stream.ptr)
             if graph is None:  # The capture has already failed, as the call will report.

@@ -12,13 +12,20 @@ from ..core.pivots import cholesky_codes, det, pivots_of
 from ..core.scaling import guarded_lu
 from ..core.types import Array, Outcome
 
+# MKL fuses its multiply-adds on Intel's processors, and so leaves a singular matrix a residue for a
+# pivot. Beyond these orders no LAPACK often meets an exact zero, and a check would cost time.
+LARGEST_GUARDED_ON_CPU = 16
+_LARGEST_BY_NUMPY = 128
+
 
 class TorchFactors:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
 
     def lu_factor(self, x: Array) -> tuple[Array, Array]:
-        return guarded_lu(self._backend, _getrf, _getrf_on_host, x) if x.is_cuda else _getrf(x)
+        if x.is_cuda or (x.is_cpu and x.shape[-1] <= LARGEST_GUARDED_ON_CPU):
+            return guarded_lu(self._backend, _getrf, _getrf_on_host, x)
+        return _getrf(x)
 
     def lu_solve(self, lu: Array, pivots: Array, b: Array, adjoint: bool) -> Array:
         return torch.linalg.lu_solve(lu, pivots.contiguous(), b, adjoint=adjoint)
@@ -109,7 +116,11 @@ def _getrf(x: Array) -> tuple[Array, Array]:
 
 
 def _getrf_on_host(x: Array) -> tuple[Array, Array]:
-    lu, pivots = _getrf(x.cpu())
+    if x.shape[-1] <= _LARGEST_BY_NUMPY:
+        with np.errstate(all="ignore"):
+            lu, pivots = map(torch.from_numpy, _on_numpy("lu_factor")(x.numpy(force=True)))
+    else:
+        lu, pivots = _getrf(x.cpu())
     return lu.to(x.device), pivots.to(x.device)
 
 

@@ -11,7 +11,7 @@ from ..core.backend import Backend
 from ..core.shapes import Problem
 from ..core.types import Array, Layout
 from .captured_product import captured_product
-from .factors import without_overflow
+from .factors import LARGEST_GUARDED_ON_CPU, without_overflow
 
 _BATCH_LIMITS = {
     # cuSOLVER wants about 550 kB of workspace for even the smallest matrix, in double.
@@ -30,9 +30,10 @@ class TorchRoutines:
         self._backend = backend
 
     def serves(self, routine: str, layout: Layout) -> bool:
-        # On CUDA these need the care of `guarded_lu`.
-        unsafe = layout.dtype.startswith("complex") or routine in ("inv", "solve", "slogdet")
-        unsafe &= layout.device.startswith("cuda")
+        # These need the care of `guarded_lu`.
+        by_lu = routine in ("inv", "solve", "det", "slogdet")
+        unsafe = layout.device.startswith("cuda") and (by_lu or layout.dtype.startswith("complex"))
+        unsafe |= layout.device == "cpu" and by_lu and layout.shape[-1] <= LARGEST_GUARDED_ON_CPU
         lacking = routine in ("inv_slogdet", "lu_inverse", "matrix_exp")
         lacking |= routine == "det" and layout.device != "cpu"
         return routine == "qr" or not (unsafe or lacking)

@@ -45,7 +45,7 @@ INLINE void transfer(int rows, int columns, Load load, Store store, int rank = t
   };
 #pragma unroll 1
   for (int i = rank / columns, j = rank % columns; i < rows;) {
-    Value values[depth];
+    Value values[depth] = {};  // Or a load that is skipped would keep its register throughout.
     int ahead_i = i, ahead_j = j;
 #pragma unroll
     for (int d = 0; d < depth; ++d, advance(ahead_i, ahead_j)) {

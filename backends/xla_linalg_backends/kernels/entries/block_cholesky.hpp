@@ -34,12 +34,12 @@ struct BlockCholesky {
     for (int k = 0; k < n && info == 0; k += width) {
       const auto corner = factor.from(k, k);
       const auto l = [&](int i, int j) -> T& { return upper ? corner(j, i) : corner(i, j); };
+      // This load waits for global memory, so it starts before the panel's.
+      const int row = k + Group<width>::rank();
+      const RealOf<T> diagonal = block::warp_index() == 0 && row < n ? real_part(a(row, row)) : 0;
       panel.load(n - k, n - k, [&](int i, int j) { return conjugate_if(upper, l(i, j)); });
       block::sync();
-      if (block::warp_index() == 0) {
-        const int i = k + Group<width>::rank();
-        factor_head(panel, shared, i < n ? real_part(a(i, i)) : 0);
-      }
+      if (block::warp_index() == 0) factor_head(panel, shared, diagonal);
       block::sync();
       if (shared.info != 0) info = k + shared.info;
       solve_below_head(panel, shared);

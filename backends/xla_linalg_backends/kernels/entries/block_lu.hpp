@@ -156,7 +156,7 @@ struct BlockLu {
   }
 
   static INLINE void exchange_rows(const Shared& shared, int count, OutputMatrix<T> column) {
-    T top[width], displaced[width];
+    T top[width] = {}, displaced[width] = {};
 #pragma unroll
     for (int k = 0; k < width; ++k) {
       if (k >= count) continue;

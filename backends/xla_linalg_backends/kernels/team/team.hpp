@@ -81,7 +81,7 @@ INLINE void stream(int begin, int end, int step, Load load, Store store) {
   int i = begin;
 #pragma unroll 1
   for (; i + Resident * (Depth - 1) * step < end; i += Depth * step) {
-    decltype(load(0)) values[Depth];
+    decltype(load(0)) values[Depth] = {};
 #pragma unroll
     for (int d = 0; d < Depth; ++d) {
       if (Resident || i + d * step < end) values[d] = load(i + d * step);
