@@ -7,10 +7,12 @@ import pytest
 import torch
 
 from xla_linalg import errstate, linalg
+from xla_linalg_backends.core.defects import DEFECT_CHECK
 from xla_linalg_backends.core.exponential import KEEP_SQUARE
-from xla_linalg_backends.core.gap_weights import GAP_WEIGHTS
+from xla_linalg_backends.core.gap_weights import COMPLEX_GAP_WEIGHTS, GAP_WEIGHTS
 from xla_linalg_backends.core.pencil_sorting import SORT_PENCIL, TAKE_ROWS
 from xla_linalg_backends.core.pivot_ratio import PIVOT_RATIO
+from xla_linalg_backends.core.value_scales import GENERAL_SCALES, NORMAL_SCALES
 from xla_linalg_backends.torch import BACKEND
 
 from ..support import targets
@@ -87,6 +89,15 @@ class KernelCall(NamedTuple):
             values, sizes = x.real[..., 0, :].round(), x.real.abs()
             operands = x, x, values, values * 2, values.abs(), sizes
             return BACKEND.run(GAP_WEIGHTS, *operands, options=(True, True))[0]
+        if self.name == "normal_scales":
+            return BACKEND.run(NORMAL_SCALES, *arrays, arrays[0].real[..., 0, :])[0]
+        if self.name == "eig_gaps":  # The backward pass of eig launches these three.
+            (x,) = arrays
+            values = x[..., 0, :]
+            scales, _ = BACKEND.run(GENERAL_SCALES, x, x, values)[0]
+            operands = x, x, values, values, scales, x.abs()
+            weights = BACKEND.run(COMPLEX_GAP_WEIGHTS, *operands, options=(True, True))[0]
+            return [scales, *weights, *BACKEND.run(DEFECT_CHECK, *operands[:5])[0]]
         if self.name == "inverse_gradient":
             x = arrays[0].resolve_conj().clone(memory_format=torch.contiguous_format)
             inverse, _, log = linalg.inv_slogdet(x.requires_grad_())
@@ -151,6 +162,10 @@ SPREAD = [
     *in_each_dtype("inverse_gradient", lambda n: [(n, n)], (16, 3, 5, 2)),
     *in_each_dtype("gap_weights", lambda n: [(n, n)], (3, 9, 2, 4)),
     *in_each_dtype("gap_weights", lambda n: [(n, n)], (33, 40, 33, 70)),
+    KernelCall("normal_scales", "float32", [(7, 3)]),
+    KernelCall("normal_scales", "complex128", [(40, 33)], "adjoint"),
+    KernelCall("eig_gaps", "complex64", [(9, 9)]),
+    KernelCall("eig_gaps", "complex128", [(33, 33)], "conjugated"),
     *in_each_dtype("lu_factor", lambda n: [(n, n)], (16, 3, 9, 2)),
     *in_each_dtype("lu_solve", lambda n: [(n, n), (n,), (n, 1)], (32, 4, 9, 1), adjoint=True),
     *in_each_dtype("pivot_ratio", lambda n: [(n, n)], (13, 3, 4, 2)),

@@ -76,6 +76,12 @@ SELECTION = {
         "float32-7-3-options1-gap_weights-torch-host-kernels",
         "complex64-33-33-options4-block_gap_weights-torch-host-kernels",
     ],
+    "training/test_gap_weights.py::test_the_scales_of_real_values": [
+        "float32-7-3-gap_weights-torch-host-kernels"
+    ],
+    "training/test_gap_weights.py::test_the_backward_pass_of_eig_takes_the_kernels": [
+        "True-3-torch-host-kernels"
+    ],
     "training/test_fused_gradient.py::test_it_agrees_with_the_formula": [
         "complex64-4-True-torch-host-kernels"
     ],

@@ -10,13 +10,14 @@ from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from xla_linalg import errstate, linalg
+from xla_linalg_backends.core.derivatives import gaps
 from xla_linalg_backends.torch import BACKEND
 from xla_linalg_backends.torch.operators import OPERATORS, _named
 
 from ..support.families import gaussian
 from .cases import CASES, named, on_devices
 
-WITHOUT_DERIVATIVE = "geqrf", "gap_weights", "complex_gap_weights"
+WITHOUT_DERIVATIVE = "geqrf", *(rule.name for rule in gaps.RULES)
 
 
 class FirstCalls(TorchDispatchMode):

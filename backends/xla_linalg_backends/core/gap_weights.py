@@ -110,7 +110,7 @@ def _weights(backend: Backend, numerators: Array, *others: Any) -> Outcome:
     alike = all(x.shape[:-rank] == batch for x, rank in zip(operands, ranks, strict=True))
     if not (batch and alike and backend.can_read(values)):
         return _judged(backend, numerators, *others)
-    extent = xp.maximum(taxicab(values), scales.real)
+    extent = xp.maximum(taxicab(values), scales)
     chosen = close_pairs(xp, values, extent, numerators).any((-2, -1)).nonzero(as_tuple=True)
     weights = inverse_gaps(xp, values, without_term(xp, numerators))
     codes = xp.zeros(batch, dtype=xp.int32, device=values.device)
@@ -131,7 +131,6 @@ def _judged(
     uses_vectors: bool,
 ) -> tuple[tuple[Array], Array]:
     xp, (rows, n) = backend.xp, numerators.shape[-2:]
-    scales, sizes = scales.real, sizes.real
     limits = xp.finfo(scales.dtype)
     eps, cancelled, tolerance = limits.eps, 2 * limits.eps ** (2 / 3), 2 * limits.eps**0.25
     gaps, own = gaps_of(xp, values, rows), without_term(xp, numerators)
@@ -176,13 +175,20 @@ def _judged(
     return (nan_where_failed(backend, xp.where(dropped, 0, 1 / gaps), codes),), codes
 
 
+def with_kernel(composite: Composite, *outputs: Output, routine: str = "") -> Composite:
+    name, shapes = composite.name, composite.shapes
+    kernel = Primitive(name, shapes, only_as_kernel, routine=routine or name, outputs=outputs)
+    return replace(composite, fused=kernel)
+
+
 # Returns 1 / gap or 0 for each pair. It takes the numerators, the turns V^H gV, the values, their
 # gradients, the scales by whose eps rounding moves them, and the sizes |V|^H |gV|.
-_SHAPES = Cores(("mn", "nn", "n", "n", "n", "nn"))
-_KERNEL = Primitive(
-    "gap_weights", _SHAPES, only_as_kernel, routine="gap_weights", outputs=(Output("mn", real_of),)
+_PORTABLE = Composite(
+    "gap_weights", Cores(("mn", "nn", "n", "n", "n", "nn")), _weights, bad_pivot=UNKNOWN
 )
-GAP_WEIGHTS = Composite("gap_weights", _SHAPES, _weights, bad_pivot=UNKNOWN, fused=_KERNEL)
-COMPLEX_GAP_WEIGHTS = replace(
-    GAP_WEIGHTS, name="complex_gap_weights", promoted_operands=6, fused=None
+GAP_WEIGHTS = with_kernel(_PORTABLE, Output("mn", real_of))
+COMPLEX_GAP_WEIGHTS = with_kernel(
+    replace(_PORTABLE, name="complex_gap_weights", promoted_operands=4),
+    Output("mn"),
+    routine="gap_weights",
 )

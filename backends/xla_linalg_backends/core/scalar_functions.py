@@ -19,6 +19,7 @@ _ROUNDED_ZERO = 8
 class ScalarFunction(ABC):
     # Taylor's series in (x - centre) / `unit` gains three bits a term within this distance.
     radius = 1 / 8
+    takes_either_order = False  # of the two points of `slope`
 
     def admitted(self, xp: Any, values: Array) -> Array:
         """Return ascending eigenvalues as the function takes them: NaN outside its domain."""
@@ -96,6 +97,7 @@ class Power(ScalarFunction):
 
     def __post_init__(self) -> None:
         self.radius /= max(1, abs(self.p))
+        self.takes_either_order = self.p == 0.5
 
     def admitted(self, xp: Any, values: Array) -> Array:
         if self.p < 0:
@@ -124,7 +126,7 @@ class Power(ScalarFunction):
             return low * 0
         if self.p == 0.5:
             roots = xp.sqrt(low) + xp.sqrt(high)
-            return xp.where(roots == 0, 0, 1 / roots)
+            return xp.where(roots == 0, 0, xp.reciprocal(roots))
         # The base is the point with the greater power, so that the ratio's power cannot overflow.
         from_high = (xp.abs(high) >= xp.abs(low)) == (self.p > 0)
         base, other = xp.where(from_high, high, low), xp.where(from_high, low, high)

@@ -87,7 +87,7 @@ class CudaKernels:
     def _first_choice(self, call: Call) -> Kernel | None:
         if call.routine in staging.ROUTINES:
             return staging.select(call)
-        if call.routine == "gap_weights":
+        if call.routine in gap_tuning.ROUTINES:
             return gap_tuning.select(call)
         if call.routine in eig_tuning.ROUTINES:
             return eig_tuning.select(call, self.launcher.shared_bytes, self.launcher.processors)

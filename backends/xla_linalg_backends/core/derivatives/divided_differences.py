@@ -28,7 +28,8 @@ class DividedDifferences:
 
     def at(self, points: Sequence[Array]) -> Array:
         """Return f[points]. There are at least two, and they broadcast."""
-        points = self._ascending(points)
+        if len(points) > 2 or self.floor is not None or not self.function.takes_either_order:
+            points = self._ascending(points)
         row = [self._first(low, high) for low, high in pairwise(points)]
         for order in range(2, len(points)):
             row = [

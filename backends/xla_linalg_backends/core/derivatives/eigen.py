@@ -8,13 +8,15 @@ that. One of eig keeps its largest entry real, as the forward pass does.
 import math
 from collections.abc import Sequence
 
-from ..gap_weights import largest, taxicab
+from ..defects import DEFECT_CHECK, conditions_of, is_ill
 from ..lu import INV
 from ..spectral import EIG, EIGH, EIGVALS, EIGVALSH
 from ..types import Array
+from ..value_scales import GENERAL_SCALES
 from .algebra import Algebra, adjoint, diagonal, hermitian_part
 from .basis import turned, with_choice_of_basis
 from .gaps import (
+    Pick,
     Spectrum,
     are_apart,
     gradient_terms,
@@ -26,11 +28,10 @@ from .gaps import (
 )
 from .rule import Derivatives, Point, Rule
 from .spectra import values_only
-from .unknown import DEFECTIVE, nan_where
 
 
-def _spectrum(values: Array, v: Array) -> Spectrum:
-    return Spectrum(values, lambda: scales_of(v, values))
+def _spectrum(on: Algebra, values: Array, v: Array) -> Spectrum:
+    return Spectrum(values, lambda of: scales_of(on, of(v), of(values)))
 
 
 def _eigh_turn(
@@ -41,26 +42,28 @@ def _eigh_turn(
     def inner() -> Array:
         return on.product(adjoint(v), hermitian_part(tangents[0]), v)
 
-    return values, *turned(on, _spectrum(values, v), inner, v)
+    return values, *turned(on, _spectrum(on, values, v), inner, v)
 
 
 def _eigh_jvp(on: Algebra, at: Point, da: Array) -> Derivatives:
     values, v = at.results
     inner = on.product(adjoint(v), hermitian_part(da), v)
-    terms = tangent_terms(on, _spectrum(values, v), inner)
+    terms = tangent_terms(on, _spectrum(on, values, v), inner)
     return diagonal(inner).real, on.product(v, terms.product())
 
 
 def _eigh_vjp(on: Algebra, at: Point, gvalues: Array | None, gv: Array | None) -> Derivatives:
     values, v = at.results
-    spectrum = _spectrum(values, v)
+    spectrum = _spectrum(on, values, v)
     if gv is None:
         assert gvalues is not None
         return (weighted_sum(on, spectrum, v, gvalues, adjoint(v)),)
     # Taking the skew part first cancels, before any division, what a subspace leaves free.
     turns = on.product(adjoint(v), gv)
     numerators = (turns - adjoint(turns)) * 0.5
-    terms = gradient_terms(on, spectrum, numerators, turns, gvalues, lambda: sizes_of(on, v, gv))
+    terms = gradient_terms(
+        on, spectrum, numerators, turns, gvalues, lambda of: sizes_of(on, of(v), of(gv))
+    )
     inner = terms.product()
     if gvalues is not None:
         inner = on.plus_diagonal(inner, gvalues)
@@ -81,56 +84,34 @@ def _at_peaks(on: Algebra, v: Array) -> Array:
     return on.xp.where(peaks, 1 / on.xp.where(peaks, v, 1), 0)
 
 
-def _general_spectrum(values: Array, v: Array, inverse: Array) -> Spectrum:
-    """A diagonal similarity changes neither the values nor these scales."""
+def _general_spectrum(on: Algebra, values: Array, v: Array) -> tuple[Spectrum, Array]:
+    """Return V^-1 too, which is NaN if V is singular."""
+    on = on.silently()
+    (inverse,) = on.run(INV, v)
 
-    def scales() -> Array:
-        shares, w = (v * inverse.mT).detach(), values.detach()
-        entries = (shares * w[..., None, :]).sum(-1, True)  # the matrix's diagonal
-        return taxicab(shares * entries).sum(-2).maximum(taxicab(w)) * 1.5
+    def scales(of: Pick) -> Array:
+        return on.run(GENERAL_SCALES, *(of(x).detach() for x in (v, inverse, values)))[0]
 
-    return Spectrum(values, scales, normal=False)
-
-
-def _left_vectors(on: Algebra, v: Array) -> tuple[Array, Array]:
-    """Return V^-1, and the values' condition numbers as a column: NaN if V is singular."""
-    (inverse,) = on.silently().run(INV, v)
-    return inverse, taxicab(inverse.detach()).sum(-1, True)
+    return Spectrum(values, scales, normal=False), inverse
 
 
 def _eig_jvp(on: Algebra, at: Point, da: Array) -> Derivatives:
     values, v = at.results
-    inverse, conditions = _left_vectors(on, v)
-    spectrum, inner = _general_spectrum(values, v, inverse), on.product(inverse, on.product(da, v))
+    spectrum, inverse = _general_spectrum(on, values, v)
+    inner = on.product(inverse, on.product(da, v))
     dv = _across(v, on.product(v, tangent_terms(on, spectrum, inner).product()))
     dv = dv - 1j * v * (dv * _at_peaks(on, v)).sum(-2).imag[..., None, :]
     if are_apart(on, spectrum, v):
         return diagonal(inner), dv
+    conditions = conditions_of(inverse.detach())
     parallel = conditions > on.xp.finfo(conditions.dtype).eps ** -0.75
     defective = (unresolved_pairs(on, spectrum, v) & parallel).any(-1)
     return on.xp.where(defective, math.nan, diagonal(inner)), dv
 
 
-def _spoiled_by_defect(
-    on: Algebra, spectrum: Spectrum, conditions: Array, gvalues: Array, ga: Array
-) -> Array:
-    """Near a Jordan block, the gradient is a sum of huge terms, one for each value."""
-    eps = on.xp.finfo(conditions.dtype).eps
-    ill = ~(conditions <= eps**-0.375)
-    if not on.may_hold(ill):
-        return ga
-    slopes = gvalues.abs()[..., None]
-    # They cancel for a symmetric function, and their rounding may be all that is left.
-    lost = ~(conditions * slopes * (eps**0.75 / 4) <= largest(taxicab(ga)))
-    # For another loss they stay, and their size depends on how rounding has split the block.
-    split = unresolved_pairs(on, spectrum, ga) & (slopes > 3 * slopes.mT)
-    return nan_where(on, (lost | split) & ill & (slopes > 0), DEFECTIVE, ga)
-
-
 def _eig_vjp(on: Algebra, at: Point, gvalues: Array | None, gv: Array | None) -> Derivatives:
     values, v = at.results
-    inverse, conditions = _left_vectors(on, v)
-    spectrum = _general_spectrum(values, v, inverse)
+    spectrum, inverse = _general_spectrum(on, values, v)
     if gv is None:
         assert gvalues is not None
         ga = adjoint(weighted_sum(on, spectrum, v, gvalues.conj(), inverse))
@@ -139,9 +120,15 @@ def _eig_vjp(on: Algebra, at: Point, gvalues: Array | None, gv: Array | None) ->
         if gvalues is not None:
             inner = on.plus_diagonal(inner, gvalues)
         ga = on.product(adjoint(inverse), on.product(inner, adjoint(v)))
-    if gvalues is not None:
-        ga = _spoiled_by_defect(on, spectrum, conditions, gvalues, ga)
-    return (ga if at.dtypes[0] == ga.dtype else ga.real,)
+    gradient = ga if at.dtypes[0] == ga.dtype else ga.real
+    if gvalues is None or (
+        on.can_peek(inverse) and not on.may_hold(is_ill(on.xp, conditions_of(inverse.detach())))
+    ):
+        return (gradient,)
+    operands = inverse, ga, values, gvalues, spectrum.scales
+    # NaN comes as a factor, so that the next derivative has it too.
+    (factor,) = on.run(DEFECT_CHECK, *map(on.detach, operands))
+    return (gradient * factor[..., None, None],)
 
 
 def _eig_terms(
@@ -150,13 +137,17 @@ def _eig_terms(
     phased = gv + 1j * _at_peaks(on, v).conj() * (gv.conj() * v).sum(-2).imag[..., None, :]
     numerators = on.product(adjoint(v), _across(v, phased))
     # For V f(W) V^-1, terms of about this size have cancelled before gV reaches us.
-    cancelled = on.xp.zeros_like(numerators.real)
-    if gvalues is not None:
-        cancelled = cancelled + (gvalues * spectrum.values).abs()[..., None, :] * gv.any(-2, True)
-    conjugate = Spectrum(spectrum.values.conj(), lambda: spectrum.scales, normal=False)
-    return gradient_terms(
-        on, conjugate, numerators, cancelled, gvalues, lambda: sizes_of(on, v, gv) + cancelled
-    ).product()
+    if gvalues is None:
+        cancelled = on.xp.zeros_like(spectrum.scales)[..., None, :]
+    else:
+        cancelled = (gvalues * spectrum.values).abs()[..., None, :] * gv.any(-2, True)
+
+    def sizes(of: Pick) -> Array:
+        return sizes_of(on, of(v), of(gv)) + of(cancelled)
+
+    conjugate = Spectrum(spectrum.values.conj(), lambda of: of(spectrum.scales), normal=False)
+    turns = cancelled.to(v.dtype).expand_as(numerators)
+    return gradient_terms(on, conjugate, numerators, turns, gvalues, sizes).product()
 
 
 _EIGH = Rule("eigh", EIGH, _eigh_jvp, _eigh_vjp)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from ..dtypes import real_of
+from ..defects import DEFECT_CHECK
 from ..gap_weights import (
     COMPLEX_GAP_WEIGHTS,
     GAP_WEIGHTS,
@@ -19,28 +19,34 @@ from ..gap_weights import (
     taxicab,
     without_term,
 )
-from ..operation import Output
+from ..operation import Composite
 from ..types import Array
+from ..value_scales import GENERAL_SCALES, NORMAL_SCALES
 from .algebra import Algebra
 from .rule import Rule, constant
 from .unknown import taken_for_constant, with_unknown_derivative
 
 # Rounding is typically so many times smaller than the bound on it, beside a second derivative.
 _SLACK = 16
-# A value's error is up to so many eps of the diagonal entries where its vector lies.
-_SPREAD = 3
+
+Pick = Callable[[Array], Array]  # takes some matrices out of a batch
+Estimate = Callable[[Pick], Array]  # computes something for those matrices alone
+
+
+def _all(x: Array) -> Array:
+    return x
 
 
 @dataclass
 class Spectrum:
     values: Array
-    estimate: Callable[[], Array]  # of the scales, which few matrices need
+    estimate: Estimate  # of the scales, which few matrices need
     normal: bool = True  # No scale is above the largest value.
 
     @cached_property
     def scales(self) -> Array:
         """How far rounding may have moved each value, over eps."""
-        return self.estimate()
+        return self.estimate(_all)
 
 
 class Terms(NamedTuple):
@@ -51,13 +57,8 @@ class Terms(NamedTuple):
         return self.numerators * self.weights
 
 
-def scales_of(vectors: Array, values: Array) -> Array:
-    """They are near the largest value for a full matrix, and near each value for a graded one."""
-    vectors, sizes = vectors.detach(), values.detach().abs()[..., None, :]
-    rows, columns = vectors.shape[-2:]
-    shares = (vectors * vectors.conj()).real
-    diagonal = (shares * sizes).sum(-1, True) * (_SPREAD * rows / max(1, columns))
-    return (shares * diagonal).sum(-2, True).clamp(sizes, largest(sizes))[..., 0, :]
+def scales_of(on: Algebra, vectors: Array, values: Array) -> Array:
+    return on.silently().run(NORMAL_SCALES, vectors.detach(), values.detach())[0]
 
 
 def sizes_of(on: Algebra, vectors: Array, gvectors: Array) -> Array:
@@ -123,13 +124,30 @@ def weighted_sum(
     return on.product(with_unknown_derivative(on, weighted, sparse.expand_as(left)), right)
 
 
+def _estimates(
+    on: Algebra, spectrum: Spectrum, table: Array, sizes: Estimate
+) -> tuple[Array, Array]:
+    """Return the scales and the sizes. Those of a matrix with no close pair may be left zero."""
+    values = spectrum.values
+    if not (values.ndim > 1 and on.can_read(table) and on.can_read(values)):
+        return spectrum.scales, sizes(_all)
+    extent = values.abs() if spectrum.normal else spectrum.scales
+    chosen = close_pairs(on.xp, values, extent, table).any((-2, -1)).nonzero(as_tuple=True)
+
+    def where_close(estimate: Estimate) -> Array:
+        few = estimate(lambda x: x[chosen])
+        return few.new_zeros(*values.shape[:-1], *few.shape[1:]).index_put_(chosen, few)
+
+    return where_close(spectrum.estimate) if spectrum.normal else extent, where_close(sizes)
+
+
 def gradient_terms(
     on: Algebra,
     spectrum: Spectrum,
     numerators: Array,
     turns: Array,
     gvalues: Array | None,
-    sizes: Callable[[], Array],
+    sizes: Estimate,
 ) -> Terms:
     """Divide by the gaps. A matrix whose gradient cannot be known gives NaN."""
     xp, values = on.xp, spectrum.values
@@ -138,12 +156,12 @@ def gradient_terms(
     margin = xp.finfo(values.dtype).eps ** -0.5 / 16 if higher else 1
     if are_apart(on, spectrum, numerators, margin):
         return Terms(numerators, _inverse_gaps(on, spectrum, numerators))
-    bounds = sizes()
+    scales, bounds = _estimates(on, spectrum, numerators, sizes)
     operands = numerators, turns, values, xp.zeros_like(values) if gvalues is None else gvalues
     # A compiled graph gets zeros as the gradient of vectors that it returns and nobody uses.
     (weights,) = on.run(
         COMPLEX_GAP_WEIGHTS if values.is_complex() else GAP_WEIGHTS,
-        *(on.detach(x) for x in (*operands, spectrum.scales, bounds)),
+        *(on.detach(x) for x in (*operands, scales, bounds)),
         options=(gvalues is not None, not on.is_traced),
     )
     if not higher:
@@ -175,15 +193,16 @@ def _cancels_twice(
     return errors.square().sum((-2, -1), True) > derivatives.square().sum((-2, -1), True)
 
 
-RULES = [
-    Rule(
-        operation.name,
-        operation,
-        constant,
-        constant,
-        flags=("uses_values", "uses_vectors"),
-        keeps_results=False,
-        outputs=(Output("mn", dtype),),
+def _without_derivative(operation: Composite, *flags: str) -> Rule:
+    assert operation.fused
+    outputs = operation.fused.outputs
+    return Rule(
+        operation.name, operation, constant, constant, flags, keeps_results=False, outputs=outputs
     )
-    for operation, dtype in ((GAP_WEIGHTS, real_of), (COMPLEX_GAP_WEIGHTS, str))
+
+
+RULES = [
+    _without_derivative(GAP_WEIGHTS, "uses_values", "uses_vectors"),
+    _without_derivative(COMPLEX_GAP_WEIGHTS, "uses_values", "uses_vectors"),
+    *map(_without_derivative, (NORMAL_SCALES, GENERAL_SCALES, DEFECT_CHECK)),
 ]

@@ -11,7 +11,7 @@ from ..spectral import EIGH
 from ..types import Array
 from .algebra import Algebra, adjoint, diagonal, hermitian_part
 from .basis import turned, with_choice_of_basis
-from .gaps import Spectrum, gradient_terms, sizes_of, tangent_terms, weighted_sum
+from .gaps import Pick, Spectrum, gradient_terms, sizes_of, tangent_terms, weighted_sum
 from .rule import Derivatives, Point, Rule
 from .spectra import values_only
 
@@ -22,10 +22,10 @@ def _means(values: Array) -> Array:
 
 
 def _spectrum(a: Array, b: Array, values: Array, v: Array) -> Spectrum:
-    def scales() -> Array:
+    def scales(of: Pick) -> Array:
         shares, sizes = (v * v.conj()).real.detach(), values.detach().abs()
         of_a, of_b = ((shares * diagonal(x.detach()).abs()[..., None]).sum(-2) for x in (a, b))
-        return of_a.maximum(sizes * of_b.clip(1))
+        return of(of_a.maximum(sizes * of_b.clip(1)))
 
     return Spectrum(values, scales, normal=False)
 
@@ -64,7 +64,9 @@ def _vjp(on: Algebra, at: Point, gvalues: Array | None, gv: Array | None) -> Der
         )
     turns = on.product(adjoint(v), gv)
     numerators = (turns - adjoint(turns)) * 0.5
-    terms = gradient_terms(on, spectrum, numerators, turns, gvalues, lambda: sizes_of(on, v, gv))
+    terms = gradient_terms(
+        on, spectrum, numerators, turns, gvalues, lambda of: sizes_of(on, of(v), of(gv))
+    )
     of_a = terms.product()
     if gvalues is not None:
         of_a = on.plus_diagonal(of_a, gvalues)

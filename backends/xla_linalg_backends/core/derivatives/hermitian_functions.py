@@ -74,7 +74,7 @@ def _chain(
     null = eigenvalues == 0
     infinite = null[..., None] & null[..., None, :]
     for link in links:
-        infinite = infinite & ((link != 0) if order == 1 else link.any((-2, -1), True))
+        infinite = infinite.logical_and(link if order == 1 else link.any((-2, -1), True))
     failed = infinite.any((-2, -1))
     inner = xp.where(failed[..., None, None], math.nan, inner)
     return (on.product(v, inner, adjoint(v)),), lambda: failed.to(xp.int32)

@@ -33,7 +33,7 @@ def _lyapunov(backend: Backend, h: Array, b: Array, v: Array, w: Array, skew: bo
     if backend.can_read(w) and not is_close(xp, sums.abs(), w.abs()).any():
         return (on.product(v, inner * sums.reciprocal(), adjoint(v)),), None
     amounts = inner.abs()
-    lost = is_unresolved(xp, sums.abs(), sums_of(xp, scales_of(v, w), w.shape[-1]))
+    lost = is_unresolved(xp, sums.abs(), sums_of(xp, scales_of(on, v, w), w.shape[-1]))
     noise = largest(amounts) * (16 * xp.finfo(w.dtype).eps)
     codes = (lost & (amounts > noise)).any((-2, -1))
     divisors = xp.where(codes[..., None, None], math.nan, xp.where(lost, math.inf, sums))

@@ -14,6 +14,7 @@ from ..types import Array
 from .algebra import Algebra, adjoint, diagonal, first_columns, hermitian_part
 from .basis import shrunk, turned, with_choice_of_basis
 from .gaps import (
+    Pick,
     Spectrum,
     Terms,
     are_apart,
@@ -27,9 +28,9 @@ from .rule import Derivatives, Point, Rule
 from .spectra import values_only
 
 
-def _spectrum(u: Array, s: Array, v: Array) -> Spectrum:
+def _spectrum(on: Algebra, u: Array, s: Array, v: Array) -> Spectrum:
     """Graded rows show in U, and graded columns in V."""
-    return Spectrum(s, lambda: scales_of(u, s).minimum(scales_of(v, s)))
+    return Spectrum(s, lambda of: scales_of(on, of(u), of(s)).minimum(scales_of(on, of(v), of(s))))
 
 
 def _table(on: Algebra, together: Array, against: Array, outwards: Array | None) -> Array:
@@ -61,7 +62,7 @@ def _turn(
 
 def _turn_when_tall(on: Algebra, whole_u: Array, s: Array, v: Array, da: Array) -> Sequence[Array]:
     xp, n = on.xp, s.shape[-1]
-    u, spectrum = whole_u[..., :n], _spectrum(whole_u[..., :n], s, v)
+    u, spectrum = whole_u[..., :n], _spectrum(on, whole_u[..., :n], s, v)
     if are_apart(on, spectrum, s.new_empty(2 * n + 1, n)):
         return whole_u, v
     u, v = turned(on, spectrum, lambda: hermitian_part(on.product(adjoint(u), da, v)), u, v)
@@ -99,7 +100,7 @@ def _jvp_when_tall(on: Algebra, whole_u: Array, s: Array, v: Array, da: Array) -
     inner = on.product(adjoint(u), moved)
     outwards = moved - on.product(u, inner) if u.shape[-2] > n > 0 else None
     table = _table(on, inner + adjoint(inner), inner - adjoint(inner), outwards)
-    terms = tangent_terms(on, _spectrum(u, s, v), table)
+    terms = tangent_terms(on, _spectrum(on, u, s, v), table)
     together, against, outwards = _divided(terms, outwards)
     du = on.product(u, together + against)
     if outwards is not None:
@@ -131,11 +132,11 @@ def _vjp_when_tall(
         pushed = on.product(whole_u[..., n:], on.product(adjoint(whole_gu[..., n:]), u))
         outwards = outwards - pushed
 
-    def sizes() -> Array:
-        return sizes_of(on, u, gu) + sizes_of(on, v, gv)
+    def sizes(of: Pick) -> Array:
+        return sizes_of(on, of(u), of(gu)) + sizes_of(on, of(v), of(gv))
 
     table = _table(on, skew_u + skew_v, skew_u - skew_v, outwards)
-    terms = gradient_terms(on, _spectrum(u, s, v), table, of_u + of_v, gs, sizes)
+    terms = gradient_terms(on, _spectrum(on, u, s, v), table, of_u + of_v, gs, sizes)
     together, against, outwards = _divided(terms, outwards)
     inner = together + against
     left = on.product(u, inner if gs is None else on.plus_diagonal(inner, gs))
@@ -152,7 +153,7 @@ def _vjp(
         assert gs is not None
         n = s.shape[-1]
         rows, u, vh = 2 * n + (at.shapes[0][-2] != at.shapes[0][-1]), u[..., :n], vh[..., :n, :]
-        return (weighted_sum(on, _spectrum(u, s, vh.mT), u, gs, vh, rows),)
+        return (weighted_sum(on, _spectrum(on, u, s, vh.mT), u, gs, vh, rows),)
     gu = on.xp.zeros_like(u) if gu is None else gu
     gv = adjoint(on.xp.zeros_like(vh) if gvh is None else gvh)
     if u.shape[-2] >= vh.shape[-1]:

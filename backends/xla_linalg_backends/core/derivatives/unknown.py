@@ -15,23 +15,14 @@ def _as_codes(backend: Backend, marks: Array) -> Outcome:
     return (marks + 0,), backend.xp.astype(marks[..., 0] != 0, backend.xp.int32)
 
 
-def _cause(name: str, text: str) -> Composite:
-    return Composite(name, Cores(("n",)), _as_codes, bad_pivot=text)
+REPEATED = Composite("repeated_values", Cores(("n",)), _as_codes, bad_pivot=UNKNOWN)
 
 
-REPEATED = _cause("repeated_values", UNKNOWN)
-DEFECTIVE = _cause(
-    "defective_matrix",
-    "is defective to within rounding, so that its eigenvalues have no derivative. Use matrix_exp "
-    "or matrix_power, or funmh(x, f) if it is Hermitian.",
-)
-
-
-def nan_where(on: Algebra, marks: Array, cause: Composite, x: Array) -> Array:
+def _nan_where(on: Algebra, marks: Array, x: Array) -> Array:
     """Fill each matrix that has a mark with NaN, as a factor, so that its derivatives have it."""
     failed = marks.any((-2, -1))[..., None]
     if on.reports:
-        on.run(cause, failed.to(on.xp.float32))
+        on.run(REPEATED, failed.to(on.xp.float32))
     return x * on.xp.where(failed[..., None], math.nan, 1.0).to(x.dtype)
 
 
@@ -56,14 +47,14 @@ def _jvp(on: Algebra, at: Point, dx: Array, _: Array) -> Derivatives:
     marks = at.operands[1] != 0
     if at.options[0]:
         return (on.xp.where(marks & (dx != 0), math.nan, dx),)
-    return (nan_where(on, marks, REPEATED, dx),)
+    return (_nan_where(on, marks, dx),)
 
 
 def _vjp(on: Algebra, at: Point, g: Array) -> Derivatives:
     marks = at.operands[1] != 0
     if at.options[0]:
         return (on.xp.where(marks & (g != 0), math.nan, g),)
-    return (nan_where(on, marks & g.any((-2, -1), True), REPEATED, g),)
+    return (_nan_where(on, marks & g.any((-2, -1), True), g),)
 
 
 RULES = [
@@ -77,8 +68,5 @@ RULES = [
         keeps_results=False,
         outputs=(Output("kn"),),
     ),
-    *(
-        Rule(cause.name, cause, constant, constant, keeps_results=False, outputs=(Output("n"),))
-        for cause in (REPEATED, DEFECTIVE)
-    ),
+    Rule(REPEATED.name, REPEATED, constant, constant, keeps_results=False, outputs=(Output("n"),)),
 ]

@@ -1,8 +1,8 @@
-// The weights of a gradient's terms, with a block to each matrix.
+// The routines that judge gaps, with a block to each matrix.
 #pragma once
 
 #include "../block/threads.hpp"
-#include "../gap_weights.hpp"
+#include "../gap_routines.hpp"
 
 namespace xla_linalg {
 
@@ -17,6 +17,7 @@ struct BlockGapWeights {
 
     static INLINE int rank() { return block::thread(); }
     static INLINE int size() { return block::size(); }
+    static INLINE void sync() { block::sync(); }
     static INLINE bool any(bool vote) { return block::any(vote); }
 
     template <class Combine>
@@ -32,7 +33,7 @@ struct BlockGapWeights {
   };
 
   static INLINE void run(const Arguments& arguments, Shared& team, char*, Index matrix) {
-    block::write_info(arguments.info, matrix, weigh_gaps(arguments, team, matrix, false));
+    block::write_info(arguments.info, matrix, run_gap_routine(arguments, team, matrix, false));
   }
 };
 

@@ -1,7 +1,7 @@
-// The weights of a gradient's terms, with a part of a warp to each matrix.
+// The routines that judge gaps, with a part of a warp to each matrix.
 #pragma once
 
-#include "../gap_weights.hpp"
+#include "../gap_routines.hpp"
 
 namespace xla_linalg {
 
@@ -22,7 +22,7 @@ struct GapWeights {
     const bool idle = !share.has(0);
     Team team;
     share.write_info(arguments.info, 0,
-                     weigh_gaps(arguments, team, idle ? 0 : share.matrix(0), idle));
+                     run_gap_routine(arguments, team, idle ? 0 : share.matrix(0), idle));
   }
 };
 
