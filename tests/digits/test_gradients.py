@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 import pytest
 import torch
-from torch.func import grad, jacfwd, jacrev, jvp
+from torch.func import grad, jacfwd, jacrev, jvp, vmap
 from torch.testing import assert_close
 
 from xla_linalg import LinAlgError, errstate, linalg
@@ -90,7 +90,7 @@ def test_a_large_value_hides_no_gap(target, kind, large):
 
 
 def test_a_large_value_hides_no_term_of_polar_or_eig(target):
-    x = target.put(np.array([[1e6, 0, 0], [0, 2, 0.5], [0, -0.3, 1]], "float32"))
+    x = target.put(np.array([[1e8, 0, 0], [0, 2, 0.5], [0, -0.3, 1]], "float32"))
 
     def unitary(library):
         return weighted(lambda x: library.svd(x)[0] @ library.svd(x)[2])
@@ -160,7 +160,7 @@ def test_a_function_spelled_out_near_a_repeated_value(target, kind, dtype, ulps)
         assert (torch.cat([found, forward]) < 10 / ulps).all()
     else:
         assert not (found > (0.25 if dtype == "float32" else 1e-3)).any()
-        assert forward.isnan().all() if kind == "eig" else (forward < 100 * eps(dtype)).all()
+        assert (forward < 100 * eps(dtype)).all()
 
 
 @pytest.mark.parametrize("kind", ["eigh", "svd", "eigh_generalized"])
@@ -182,6 +182,40 @@ def test_a_subspace_with_a_function_of_all_values(target, kind, dtype, rotated):
     direction = target.put(gaussian(x.shape, dtype, seed=4))
     expected = jvp(exact, (wide(x),), (wide(direction),))[1]
     assert (errors(jvp(ours, (x,), (direction,))[1], expected) < 100 * eps(dtype)).all()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_forward_mode_through_a_map_at_a_repeated_value(target, kind):
+    x = target.put(hermitian([1, 1, 1, 2, 2, 5], "float64", 4)).movedim(0, 1)
+    direction = target.put(gaussian(x.shape, "float64", seed=4))
+
+    def below(w):
+        return w.real < 1.5
+
+    found = jvp(vmap(spelled_out(linalg, kind, below), 1), (x,), (direction,))[1]
+    expected = jvp(vmap(lambda x: linalg.funmh((x + x.mT) / 2, below), 1), (x,), (direction,))[1]
+    assert (errors(found, expected) < 100 * eps("float64")).all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_forward_mode_through_eig_at_a_repeated_value(target, dtype):
+    """The last two have a Jordan block, in the tangent and in the matrix."""
+    basis = np.eye(4) + 0.2 * gaussian((10, 4, 4), np.result_type(dtype, float))
+    basis[-2:] = np.eye(4)
+    a, direction = basis * [2, 1, 2, 2] @ np.linalg.inv(basis), gaussian(basis.shape, dtype, seed=4)
+    direction[-2], a[-1, 2, 3] = np.eye(4, k=1), 1
+    x, direction = target.put(a.astype(dtype)), target.put(direction)
+
+    def exponential(x):
+        v, w, inverse = factors(linalg, "eig", x)
+        return v * w.exp()[..., None, :] @ inverse, w, v
+
+    (_, w, v), (found, _, _) = jvp(exponential, (x,), (direction,))
+    assert ((x.to(v) @ v - v * w[..., None, :]).abs() < 100 * eps(dtype)).all()
+    assert_close(v.norm(dim=-2), torch.ones_like(w.real))
+    expected = jvp(torch.linalg.matrix_exp, (wide(x),), (wide(direction),))[1]
+    assert (errors(found, expected)[:-2] < 300 * eps(dtype)).all()
+    assert found[-2:].isnan().any((1, 2)).all()
 
 
 @pytest.mark.parametrize("kind", KINDS)

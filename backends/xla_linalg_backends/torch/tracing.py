@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import torch
 from torch._C import _functorch
+from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
 from torch.autograd import forward_ad
 
 from ..core.types import Array, Shape
@@ -89,13 +90,25 @@ def beneath(x: Array) -> Array | None:
 
 def tangent(x: Array) -> Array | None:
     if transforms_are_active():
-        if _functorch.peek_interpreter_stack().key() != _functorch.TransformType.Jvp:
-            return None
+        kind = _functorch.peek_interpreter_stack().key()
+        if kind != _functorch.TransformType.Jvp:
+            return _mapped_tangent(x) if kind == _functorch.TransformType.Vmap else None
     elif forward_ad._current_level < 0:
         return None
     # The older vmap cannot unpack what it wraps, nor let a result depend on its tangent.
     found = None if is_batched_gradient(x) else torch._unpack_dual(x, 0).tangent
     return None if found is None or is_batched_gradient(found) else found
+
+
+def _mapped_tangent(x: Array) -> Array | None:
+    """Look for it outside the innermost vmap, and map it as x is mapped."""
+    mapping = retrieve_current_functorch_interpreter()
+    whole, axis = _functorch._unwrap_batched(x, mapping.level())
+    with mapping.lower():
+        found = tangent(whole)
+    if found is None or axis is None:
+        return found
+    return _functorch._add_batch_dim(found, axis, mapping.level())
 
 
 def sizes(extents: Sequence[int]) -> Shape:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ..backend import Backend
+from ..dtypes import real_of
 from ..gap_weights import is_unresolved, largest
 from ..operation import Composite
 from ..shapes import Cores
@@ -51,7 +52,7 @@ def turned(
 
 
 def with_choice_of_basis(whole: Rule, place: int, turn: Turn) -> list[Rule]:
-    """Return the rule, and one for results that are given. `place` is that of the real values."""
+    """Return the rule, and one for results that are given. `place` is that of the values."""
     arity, others = len(whole.cores), [i for i in range(len(whole.results)) if i != place]
     cores = *whole.cores, *(whole.results[i].core for i in (*others, place))
 
@@ -80,8 +81,7 @@ def with_choice_of_basis(whole: Rule, place: int, turn: Turn) -> list[Rule]:
         return recorder.apply(given, operands, ())[0], codes
 
     name = f"{whole.name}_in_basis"
-    operation = Composite(
-        name, Cores(cores), copies, can_fail=False, promoted_operands=len(cores) - 1
-    )
+    promoted = len(cores) - (whole.results[place].dtype is real_of)
+    operation = Composite(name, Cores(cores), copies, can_fail=False, promoted_operands=promoted)
     given = replace(whole, name=name, operation=operation, jvp=jvp, outputs=whole.results)
     return [replace(whole, record=record), given]

@@ -14,7 +14,7 @@ from ..spectral import EIG, EIGH, EIGVALS, EIGVALSH
 from ..types import Array
 from ..value_scales import GENERAL_SCALES
 from .algebra import Algebra, adjoint, diagonal, hermitian_part
-from .basis import turned, with_choice_of_basis
+from .basis import shrunk, turned, with_choice_of_basis
 from .gaps import (
     Pick,
     Spectrum,
@@ -95,6 +95,39 @@ def _general_spectrum(on: Algebra, values: Array, v: Array) -> tuple[Spectrum, A
     return Spectrum(values, scales, normal=False), inverse
 
 
+def _eig_turn(
+    on: Algebra, operands: Sequence[Array], results: Sequence[Array], tangents: Sequence[Array]
+) -> Sequence[Array]:
+    """A repeated value keeps its vectors if the matrix or the tangent is defective there."""
+    xp, (a,), (values, v), (da,) = on.xp, operands, results, tangents
+    n = values.shape[-1]
+    spectrum, inverse = _general_spectrum(on, values, v)
+    if n < 2 or are_apart(on, spectrum, v):
+        return results
+    pairs = unresolved_pairs(on, spectrum, v)
+    repeated = pairs.any(-1)
+    # Each value is labelled with the first place of its copies, and keeps it through the turn.
+    places = xp.arange(n, device=v.device)
+    labels = xp.where(pairs, places, places[:, None]).amin(-1)
+    same = labels[..., None] == labels[..., None, :]
+    inner = on.product(inverse, on.product(da, v))
+    blocks = shrunk(on, xp.where(same & repeated[..., None], inner, 0))
+    moved, turn = on.run(EIG, on.plus_diagonal(blocks, labels))
+    order = moved.real.argsort(-1).gather(-1, labels.argsort(dim=-1, stable=True).argsort(-1))
+    new = on.product(v, xp.where(same, turn.gather(-1, order[..., None, :].expand_as(turn)), 0))
+    peaks = new.gather(-2, new.abs().argmax(-2, True))
+    new = new * peaks.conj()
+    new = xp.where(repeated[..., None, :], new / new.norm(dim=-2, keepdim=True), v)
+
+    eps = xp.finfo(v.dtype).eps
+    conditions = conditions_of(inverse).maximum(conditions_of(*on.run(INV, new)))[..., 0]
+    residuals = (on.product(a, new) - new * values[..., None, :]).abs().sum(-2)
+    norm = a.abs().sum(-2).amax(-1, True)
+    sound = (conditions <= eps ** (-1 / 3)) & (residuals <= norm * (16 * n * eps))
+    spoiled = (same & ~sound[..., None]).any(-2, True)
+    return values, xp.where(spoiled, v, new)
+
+
 def _eig_jvp(on: Algebra, at: Point, da: Array) -> Derivatives:
     values, v = at.results
     spectrum, inverse = _general_spectrum(on, values, v)
@@ -155,6 +188,6 @@ _EIG = Rule("eig", EIG, _eig_jvp, _eig_vjp)
 RULES = [
     *with_choice_of_basis(_EIGH, 0, _eigh_turn),
     values_only(EIGVALSH, _EIGH, 0),
-    _EIG,
+    *with_choice_of_basis(_EIG, 0, _eig_turn),
     values_only(EIGVALS, _EIG, 0),
 ]

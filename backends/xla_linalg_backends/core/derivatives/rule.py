@@ -78,7 +78,7 @@ class Recorder(Backend):
 
     @abstractmethod
     def tangent(self, x: Array) -> Array | None:
-        """Return the tangent of x, if the innermost transform is forward mode."""
+        """Return the tangent of x, if the innermost transform but for maps is forward mode."""
 
 
 def constant(*arguments: object) -> Derivatives:
