@@ -112,3 +112,10 @@ def test_the_librarys_vectors_are_corrected(target):
     values, vectors = target.run(linalg.eig, a)
     assert_eigenpairs(a, values, vectors)
     assert_conjugate_pairs(values, vectors)
+
+
+@on_every_route
+def test_a_large_value_leaves_a_small_block_its_own(target):
+    a = np.array([[1e8, 0, 0], [0, 2, 0.5], [0, -0.3, 1]], "float32")
+    exact = [1.5 - 0.1**0.5, 1.5 + 0.1**0.5, 1e8]
+    np.testing.assert_allclose(np.sort(target.run(linalg.eig, a)[0]), exact, rtol=1e-6)
