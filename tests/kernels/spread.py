@@ -12,6 +12,7 @@ from xla_linalg_backends.core.exponential import KEEP_SQUARE
 from xla_linalg_backends.core.gap_weights import COMPLEX_GAP_WEIGHTS, GAP_WEIGHTS
 from xla_linalg_backends.core.pencil_sorting import SORT_PENCIL, TAKE_ROWS
 from xla_linalg_backends.core.pivot_ratio import PIVOT_RATIO
+from xla_linalg_backends.core.sum_quotients import SUM_QUOTIENTS
 from xla_linalg_backends.core.value_scales import GENERAL_SCALES, NORMAL_SCALES
 from xla_linalg_backends.torch import BACKEND
 
@@ -89,8 +90,10 @@ class KernelCall(NamedTuple):
             values, sizes = x.real[..., 0, :].round(), x.real.abs()
             operands = x, x, values, values * 2, values.abs(), sizes
             return BACKEND.run(GAP_WEIGHTS, *operands, options=(True, True))[0]
-        if self.name == "normal_scales":
-            return BACKEND.run(NORMAL_SCALES, *arrays, arrays[0].real[..., 0, :])[0]
+        if self.name == "polar_gaps":  # The backward pass of polar launches these two.
+            values = arrays[0].real[..., 0, :]
+            scales, _ = BACKEND.run(NORMAL_SCALES, *arrays, values)[0]
+            return [scales, *BACKEND.run(SUM_QUOTIENTS, *arrays, values, scales)[0]]
         if self.name == "eig_gaps":  # The backward pass of eig launches these three.
             (x,) = arrays
             values = x[..., 0, :]
@@ -162,8 +165,8 @@ SPREAD = [
     *in_each_dtype("inverse_gradient", lambda n: [(n, n)], (16, 3, 5, 2)),
     *in_each_dtype("gap_weights", lambda n: [(n, n)], (3, 9, 2, 4)),
     *in_each_dtype("gap_weights", lambda n: [(n, n)], (33, 40, 33, 70)),
-    KernelCall("normal_scales", "float32", [(7, 3)]),
-    KernelCall("normal_scales", "complex128", [(40, 33)], "adjoint"),
+    KernelCall("polar_gaps", "float32", [(3, 3)]),
+    KernelCall("polar_gaps", "complex128", [(33, 33)], "adjoint"),
     KernelCall("eig_gaps", "complex64", [(9, 9)]),
     KernelCall("eig_gaps", "complex128", [(33, 33)], "conjugated"),
     *in_each_dtype("lu_factor", lambda n: [(n, n)], (16, 3, 9, 2)),

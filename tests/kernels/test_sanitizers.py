@@ -82,6 +82,9 @@ SELECTION = {
     "training/test_gap_weights.py::test_the_backward_pass_of_eig_takes_the_kernels": [
         "True-3-torch-host-kernels"
     ],
+    "training/test_gap_weights.py::test_the_quotients_by_sums": [
+        "float32-3-gap_weights-torch-host-kernels"
+    ],
     "training/test_fused_gradient.py::test_it_agrees_with_the_formula": [
         "complex64-4-True-torch-host-kernels"
     ],

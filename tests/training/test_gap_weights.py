@@ -7,6 +7,7 @@ import torch
 from xla_linalg import linalg
 from xla_linalg_backends.core.defects import DEFECT_CHECK
 from xla_linalg_backends.core.gap_weights import COMPLEX_GAP_WEIGHTS, GAP_WEIGHTS
+from xla_linalg_backends.core.sum_quotients import SUM_QUOTIENTS
 from xla_linalg_backends.core.value_scales import GENERAL_SCALES, NORMAL_SCALES
 from xla_linalg_backends.torch import BACKEND
 
@@ -108,6 +109,18 @@ def test_the_check_for_a_defect(target, dtype, n, entry):
     ill = factors[conditions[:, 0, 0] > 1]
     assert np.isnan(ill).any()
     assert (ill == 1).any()
+
+
+@on_kernels
+@pytest.mark.parametrize(
+    ("dtype", "n", "entry"),
+    [("float32", 3, "gap_weights"), ("complex128", 33, "block_gap_weights")],
+)
+def test_the_quotients_by_sums(target, dtype, n, entry):
+    numerators, _, values, _, scales, _ = map(target.put, operands(n, n, dtype))
+    arrays = numerators.conj(), values, scales
+    pair = in_one_launch(target, SUM_QUOTIENTS, arrays, entry=entry)[:, 0, 1]
+    assert all(kind.any() for kind in (pair.isnan(), pair == 0, pair.real > 0))
 
 
 @on_kernels

@@ -3,7 +3,8 @@
 from ..core.call import Call
 from .kernel import MOST_WARPS, Kernel, fits_in
 
-ROUTINES = ("gap_weights", "normal_scales", "general_scales", "defect_check")  # `GapRoutine`
+# `GapRoutine` of gap_routines.hpp
+ROUTINES = ("gap_weights", "normal_scales", "general_scales", "sum_quotients", "defect_check")
 
 # These limits are reasoned from the pairs that each thread gets, and not measured.
 _LARGEST = 512  # Beyond it, one block is slower than the library's elementwise passes.

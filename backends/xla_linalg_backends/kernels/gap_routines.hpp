@@ -4,12 +4,13 @@
 
 #include "defects.hpp"
 #include "gap_weights.hpp"
+#include "sum_quotients.hpp"
 #include "value_scales.hpp"
 
 namespace xla_linalg {
 
 // In the order of `ROUTINES` in cuda/gap_tuning.py.
-enum class GapRoutine { gap_weights, normal_scales, general_scales, defect_check };
+enum class GapRoutine { gap_weights, normal_scales, general_scales, sum_quotients, defect_check };
 
 // Returns whether the matrix fails.
 template <class Config, class Team>
@@ -23,6 +24,8 @@ INLINE bool run_gap_routine(const LaunchArguments<Config>& arguments, Team& team
     scale_normal_values(arguments, team, matrix, idle);
   } else if constexpr (routine == GapRoutine::general_scales) {
     scale_general_values(arguments, team, matrix, idle);
+  } else if constexpr (routine == GapRoutine::sum_quotients) {
+    failed = divide_by_sums(arguments, team, matrix, idle);
   } else {
     failed = check_for_defect(arguments, team, matrix, idle);
   }

@@ -19,12 +19,15 @@ from .gaps import (
     Pick,
     Spectrum,
     are_apart,
+    every,
     gradient_terms,
+    may_pick,
     scales_of,
     sizes_of,
     tangent_terms,
     unresolved_pairs,
     weighted_sum,
+    with_marked,
 )
 from .rule import Derivatives, Point, Rule
 from .spectra import values_only
@@ -154,14 +157,27 @@ def _eig_vjp(on: Algebra, at: Point, gvalues: Array | None, gv: Array | None) ->
             inner = on.plus_diagonal(inner, gvalues)
         ga = on.product(adjoint(inverse), on.product(inner, adjoint(v)))
     gradient = ga if at.dtypes[0] == ga.dtype else ga.real
-    if gvalues is None or (
-        on.can_peek(inverse) and not on.may_hold(is_ill(on.xp, conditions_of(inverse.detach())))
-    ):
+    if gvalues is None:
         return (gradient,)
-    operands = inverse, ga, values, gvalues, spectrum.scales
-    # NaN comes as a factor, so that the next derivative has it too.
-    (factor,) = on.run(DEFECT_CHECK, *map(on.detach, operands))
-    return (gradient * factor[..., None, None],)
+    return (_unless_defective(on, spectrum, inverse, gvalues, ga, gradient),)
+
+
+def _unless_defective(
+    on: Algebra, spectrum: Spectrum, inverse: Array, gvalues: Array, ga: Array, gradient: Array
+) -> Array:
+    """NaN comes as a factor, so that the next derivative has it too."""
+
+    def checked(of: Pick) -> Array:
+        operands = *map(of, (inverse, ga, spectrum.values, gvalues)), spectrum.scales_at(of)
+        (factor,) = on.run(DEFECT_CHECK, *map(on.detach, operands))
+        return of(gradient) * factor[..., None, None]
+
+    if not on.can_peek(inverse):
+        return checked(every)
+    ill = is_ill(on.xp, conditions_of(inverse.detach()))
+    if may_pick(on, spectrum.values, ga):
+        return with_marked(ill, checked, gradient)
+    return checked(every) if on.may_hold(ill) else gradient
 
 
 def _eig_terms(

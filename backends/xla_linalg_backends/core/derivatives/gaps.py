@@ -33,7 +33,7 @@ Pick = Callable[[Array], Array]  # takes some matrices out of a batch
 Estimate = Callable[[Pick], Array]  # computes something for those matrices alone
 
 
-def _all(x: Array) -> Array:
+def every(x: Array) -> Array:
     return x
 
 
@@ -46,7 +46,10 @@ class Spectrum:
     @cached_property
     def scales(self) -> Array:
         """How far rounding may have moved each value, over eps."""
-        return self.estimate(_all)
+        return self.estimate(every)
+
+    def scales_at(self, of: Pick) -> Array:
+        return of(self.scales) if of is every or "scales" in vars(self) else self.estimate(of)
 
 
 class Terms(NamedTuple):
@@ -66,13 +69,17 @@ def sizes_of(on: Algebra, vectors: Array, gvectors: Array) -> Array:
     return on.product(taxicab(vectors.detach()).mT, taxicab(on.detach(gvectors)))
 
 
+def _close(on: Algebra, spectrum: Spectrum, table: Array, margin: float = 1) -> Array:
+    values = on.detach(spectrum.values)
+    extent = values.abs() if spectrum.normal else spectrum.scales
+    return close_pairs(on.xp, values, extent * margin, table)
+
+
 def are_apart(on: Algebra, spectrum: Spectrum, table: Array, margin: float = 1) -> bool:
     """Say whether no pair of such a table is close, if looking costs no wait."""
-    values = on.detach(spectrum.values)
-    if 0 in table.shape[-2:] or not on.can_peek(values):
+    if 0 in table.shape[-2:] or not on.can_peek(on.detach(spectrum.values)):
         return 0 in table.shape[-2:]
-    extent = values.abs() if spectrum.normal else spectrum.scales
-    return not on.may_hold(close_pairs(on.xp, values, extent * margin, table))
+    return not on.may_hold(_close(on, spectrum, table, margin))
 
 
 def unresolved_pairs(on: Algebra, spectrum: Spectrum, table: Array, margin: float = 1) -> Array:
@@ -124,21 +131,17 @@ def weighted_sum(
     return on.product(with_unknown_derivative(on, weighted, sparse.expand_as(left)), right)
 
 
-def _estimates(
-    on: Algebra, spectrum: Spectrum, table: Array, sizes: Estimate
-) -> tuple[Array, Array]:
-    """Return the scales and the sizes. Those of a matrix with no close pair may be left zero."""
-    values = spectrum.values
-    if not (values.ndim > 1 and on.can_read(table) and on.can_read(values)):
-        return spectrum.scales, sizes(_all)
-    extent = values.abs() if spectrum.normal else spectrum.scales
-    chosen = close_pairs(on.xp, values, extent, table).any((-2, -1)).nonzero(as_tuple=True)
+def may_pick(on: Algebra, values: Array, *others: Array) -> bool:
+    """Say whether to judge only the matrices that need it. An error counts in the whole batch."""
+    return values.ndim > 1 and not on.reports and all(map(on.can_read, (values, *others)))
 
-    def where_close(estimate: Estimate) -> Array:
-        few = estimate(lambda x: x[chosen])
-        return few.new_zeros(*values.shape[:-1], *few.shape[1:]).index_put_(chosen, few)
 
-    return where_close(spectrum.estimate) if spectrum.normal else extent, where_close(sizes)
+def with_marked(marks: Array, estimate: Estimate, usual: Array) -> Array:
+    """Overwrite the usual result for each matrix that has a mark."""
+    if not marks.any():
+        return usual
+    chosen = marks.any((-2, -1)).nonzero(as_tuple=True)
+    return usual.index_put_(chosen, estimate(lambda x: x[chosen]))
 
 
 def gradient_terms(
@@ -154,16 +157,24 @@ def gradient_terms(
     higher = on.expects_a_derivative(values, numerators)
     # The next derivative divides by each gap once more.
     margin = xp.finfo(values.dtype).eps ** -0.5 / 16 if higher else 1
+    # A compiled graph gets zeros as the gradient of vectors that it returns and nobody uses.
+    options = gvalues is not None, not on.is_traced
+    operation = COMPLEX_GAP_WEIGHTS if values.is_complex() else GAP_WEIGHTS
+
+    def weigh(of: Pick, bounds: Array) -> Array:
+        slopes = xp.zeros_like(values) if gvalues is None else gvalues
+        operands = *map(of, (numerators, turns, values, slopes)), spectrum.scales_at(of), bounds
+        return on.run(operation, *map(on.detach, operands), options=options)[0]
+
+    if numerators.numel() and may_pick(
+        on, values, numerators, values if gvalues is None else gvalues
+    ):
+        marks, usual = _close(on, spectrum, numerators), _inverse_gaps(on, spectrum, numerators)
+        return Terms(numerators, with_marked(marks, lambda of: weigh(of, sizes(of)), usual))
     if are_apart(on, spectrum, numerators, margin):
         return Terms(numerators, _inverse_gaps(on, spectrum, numerators))
-    scales, bounds = _estimates(on, spectrum, numerators, sizes)
-    operands = numerators, turns, values, xp.zeros_like(values) if gvalues is None else gvalues
-    # A compiled graph gets zeros as the gradient of vectors that it returns and nobody uses.
-    (weights,) = on.run(
-        COMPLEX_GAP_WEIGHTS if values.is_complex() else GAP_WEIGHTS,
-        *(on.detach(x) for x in (*operands, scales, bounds)),
-        options=(gvalues is not None, not on.is_traced),
-    )
+    bounds = sizes(every)
+    weights = weigh(every, bounds)
     if not higher:
         return Terms(numerators, weights)
     # A term that is zero still has a derivative, which only a resolved gap can give.

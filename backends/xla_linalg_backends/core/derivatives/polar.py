@@ -4,15 +4,14 @@ U^H dU is the solution Y of H Y + Y H = U^H dA - dA^H U, and so divides only by 
 eigenvalues. The derivatives of Y solve that equation again, with other right-hand sides.
 """
 
-import math
-
 from ..arrays import identity_like
 from ..backend import Backend
 from ..composites.polar import POLAR_FACTOR, POLAR_FACTOR_WITH_FACTORS
 from ..dtypes import real_of
-from ..gap_weights import is_close, is_unresolved, largest, sums_of
+from ..gap_weights import is_close, sums_of
 from ..operation import Composite, Output
 from ..shapes import Cores
+from ..sum_quotients import SUM_QUOTIENTS
 from ..types import Array, Outcome
 from .algebra import Algebra, adjoint
 from .gaps import scales_of
@@ -27,17 +26,15 @@ _NOT_UNIQUE = (
 def _lyapunov(backend: Backend, h: Array, b: Array, v: Array, w: Array, skew: bool) -> Outcome:
     """If `skew`, solve for the skew part of b, whose real diagonal is then zero exactly."""
     xp, on = backend.xp, Algebra(backend)
-    inner, sums = on.product(adjoint(v), b, v), w[..., None] + w[..., None, :]
+    inner = on.product(adjoint(v), b, v)
     if skew:
         inner = (inner - adjoint(inner)) * 0.5
-    if backend.can_read(w) and not is_close(xp, sums.abs(), w.abs()).any():
-        return (on.product(v, inner * sums.reciprocal(), adjoint(v)),), None
-    amounts = inner.abs()
-    lost = is_unresolved(xp, sums.abs(), sums_of(xp, scales_of(on, v, w), w.shape[-1]))
-    noise = largest(amounts) * (16 * xp.finfo(w.dtype).eps)
-    codes = (lost & (amounts > noise)).any((-2, -1))
-    divisors = xp.where(codes[..., None, None], math.nan, xp.where(lost, math.inf, sums))
-    return (on.product(v, inner * divisors.reciprocal(), adjoint(v)),), lambda: codes.to(xp.int32)
+    if backend.can_read(w):
+        sums = sums_of(xp, w, w.shape[-1])
+        if not is_close(xp, sums.abs(), w.abs()).any():
+            return (on.product(v, inner * sums.reciprocal(), adjoint(v)),), None
+    (inner,), codes = backend.run(SUM_QUOTIENTS, inner, w, scales_of(on, v, w))
+    return (on.product(v, inner, adjoint(v)),), codes
 
 
 # The eigenvectors and eigenvalues of H only serve the computation.
