@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from ..dtypes import real_of
+from ..defects import DEFECT_CHECK
 from ..gap_weights import (
     COMPLEX_GAP_WEIGHTS,
     GAP_WEIGHTS,
@@ -19,28 +19,37 @@ from ..gap_weights import (
     taxicab,
     without_term,
 )
-from ..operation import Output
+from ..operation import Composite
 from ..types import Array
+from ..value_scales import GENERAL_SCALES, NORMAL_SCALES
 from .algebra import Algebra
 from .rule import Rule, constant
 from .unknown import taken_for_constant, with_unknown_derivative
 
 # Rounding is typically so many times smaller than the bound on it, beside a second derivative.
 _SLACK = 16
-# A value's error is up to so many eps of the diagonal entries where its vector lies.
-_SPREAD = 3
+
+Pick = Callable[[Array], Array]  # takes some matrices out of a batch
+Estimate = Callable[[Pick], Array]  # computes something for those matrices alone
+
+
+def every(x: Array) -> Array:
+    return x
 
 
 @dataclass
 class Spectrum:
     values: Array
-    estimate: Callable[[], Array]  # of the scales, which few matrices need
+    estimate: Estimate  # of the scales, which few matrices need
     normal: bool = True  # No scale is above the largest value.
 
     @cached_property
     def scales(self) -> Array:
         """How far rounding may have moved each value, over eps."""
-        return self.estimate()
+        return self.estimate(every)
+
+    def scales_at(self, of: Pick) -> Array:
+        return of(self.scales) if of is every or "scales" in vars(self) else self.estimate(of)
 
 
 class Terms(NamedTuple):
@@ -51,13 +60,8 @@ class Terms(NamedTuple):
         return self.numerators * self.weights
 
 
-def scales_of(vectors: Array, values: Array) -> Array:
-    """They are near the largest value for a full matrix, and near each value for a graded one."""
-    vectors, sizes = vectors.detach(), values.detach().abs()[..., None, :]
-    rows, columns = vectors.shape[-2:]
-    shares = (vectors * vectors.conj()).real
-    diagonal = (shares * sizes).sum(-1, True) * (_SPREAD * rows / max(1, columns))
-    return (shares * diagonal).sum(-2, True).clamp(sizes, largest(sizes))[..., 0, :]
+def scales_of(on: Algebra, vectors: Array, values: Array) -> Array:
+    return on.silently().run(NORMAL_SCALES, vectors.detach(), values.detach())[0]
 
 
 def sizes_of(on: Algebra, vectors: Array, gvectors: Array) -> Array:
@@ -65,13 +69,17 @@ def sizes_of(on: Algebra, vectors: Array, gvectors: Array) -> Array:
     return on.product(taxicab(vectors.detach()).mT, taxicab(on.detach(gvectors)))
 
 
+def _close(on: Algebra, spectrum: Spectrum, table: Array, margin: float = 1) -> Array:
+    values = on.detach(spectrum.values)
+    extent = values.abs() if spectrum.normal else spectrum.scales
+    return close_pairs(on.xp, values, extent * margin, table)
+
+
 def are_apart(on: Algebra, spectrum: Spectrum, table: Array, margin: float = 1) -> bool:
     """Say whether no pair of such a table is close, if looking costs no wait."""
-    values = on.detach(spectrum.values)
-    if 0 in table.shape[-2:] or not on.can_peek(values):
+    if 0 in table.shape[-2:] or not on.can_peek(on.detach(spectrum.values)):
         return 0 in table.shape[-2:]
-    extent = values.abs() if spectrum.normal else spectrum.scales
-    return not on.may_hold(close_pairs(on.xp, values, extent * margin, table))
+    return not on.may_hold(_close(on, spectrum, table, margin))
 
 
 def unresolved_pairs(on: Algebra, spectrum: Spectrum, table: Array, margin: float = 1) -> Array:
@@ -123,29 +131,50 @@ def weighted_sum(
     return on.product(with_unknown_derivative(on, weighted, sparse.expand_as(left)), right)
 
 
+def may_pick(on: Algebra, values: Array, *others: Array) -> bool:
+    """Say whether to judge only the matrices that need it. An error counts in the whole batch."""
+    return values.ndim > 1 and not on.reports and all(map(on.can_read, (values, *others)))
+
+
+def with_marked(marks: Array, estimate: Estimate, usual: Array) -> Array:
+    """Overwrite the usual result for each matrix that has a mark."""
+    if not marks.any():
+        return usual
+    chosen = marks.any((-2, -1)).nonzero(as_tuple=True)
+    return usual.index_put_(chosen, estimate(lambda x: x[chosen]))
+
+
 def gradient_terms(
     on: Algebra,
     spectrum: Spectrum,
     numerators: Array,
     turns: Array,
     gvalues: Array | None,
-    sizes: Callable[[], Array],
+    sizes: Estimate,
 ) -> Terms:
     """Divide by the gaps. A matrix whose gradient cannot be known gives NaN."""
     xp, values = on.xp, spectrum.values
     higher = on.expects_a_derivative(values, numerators)
     # The next derivative divides by each gap once more.
     margin = xp.finfo(values.dtype).eps ** -0.5 / 16 if higher else 1
+    # A compiled graph gets zeros as the gradient of vectors that it returns and nobody uses.
+    options = gvalues is not None, not on.is_traced
+    operation = COMPLEX_GAP_WEIGHTS if values.is_complex() else GAP_WEIGHTS
+
+    def weigh(of: Pick, bounds: Array) -> Array:
+        slopes = xp.zeros_like(values) if gvalues is None else gvalues
+        operands = *map(of, (numerators, turns, values, slopes)), spectrum.scales_at(of), bounds
+        return on.run(operation, *map(on.detach, operands), options=options)[0]
+
+    if numerators.numel() and may_pick(
+        on, values, numerators, values if gvalues is None else gvalues
+    ):
+        marks, usual = _close(on, spectrum, numerators), _inverse_gaps(on, spectrum, numerators)
+        return Terms(numerators, with_marked(marks, lambda of: weigh(of, sizes(of)), usual))
     if are_apart(on, spectrum, numerators, margin):
         return Terms(numerators, _inverse_gaps(on, spectrum, numerators))
-    bounds = sizes()
-    operands = numerators, turns, values, xp.zeros_like(values) if gvalues is None else gvalues
-    # A compiled graph gets zeros as the gradient of vectors that it returns and nobody uses.
-    (weights,) = on.run(
-        COMPLEX_GAP_WEIGHTS if values.is_complex() else GAP_WEIGHTS,
-        *(on.detach(x) for x in (*operands, spectrum.scales, bounds)),
-        options=(gvalues is not None, not on.is_traced),
-    )
+    bounds = sizes(every)
+    weights = weigh(every, bounds)
     if not higher:
         return Terms(numerators, weights)
     # A term that is zero still has a derivative, which only a resolved gap can give.
@@ -175,15 +204,16 @@ def _cancels_twice(
     return errors.square().sum((-2, -1), True) > derivatives.square().sum((-2, -1), True)
 
 
-RULES = [
-    Rule(
-        operation.name,
-        operation,
-        constant,
-        constant,
-        flags=("uses_values", "uses_vectors"),
-        keeps_results=False,
-        outputs=(Output("mn", dtype),),
+def _without_derivative(operation: Composite, *flags: str) -> Rule:
+    assert operation.fused
+    outputs = operation.fused.outputs
+    return Rule(
+        operation.name, operation, constant, constant, flags, keeps_results=False, outputs=outputs
     )
-    for operation, dtype in ((GAP_WEIGHTS, real_of), (COMPLEX_GAP_WEIGHTS, str))
+
+
+RULES = [
+    _without_derivative(GAP_WEIGHTS, "uses_values", "uses_vectors"),
+    _without_derivative(COMPLEX_GAP_WEIGHTS, "uses_values", "uses_vectors"),
+    *map(_without_derivative, (NORMAL_SCALES, GENERAL_SCALES, DEFECT_CHECK)),
 ]
