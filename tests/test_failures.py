@@ -1,5 +1,7 @@
 """A failed matrix fails alone, with an exact code, on every route."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -160,18 +162,18 @@ def test_a_non_finite_right_hand_side_spoils_its_own_column(target, n):
 
 @targets.only([name for name in targets.ALL if name.endswith("library")])
 def test_a_matrix_that_does_not_converge_fails_alone(target, monkeypatch):
-    """No known input defeats every LAPACK, so the routine is made to refuse marked matrices."""
+    """No known input defeats every LAPACK, so the routines are made to refuse marked matrices."""
     routines = registry.find(type(target.put(0.0))).routines
-    spectral = routines.spectral
 
-    def refusing(name, x, **options):
-        if (x[..., 0, 0] == 77).any():
+    def refusing(routine, name, x, **options):
+        if (x == 77).any():
             raise routines.convergence_error("did not converge")
-        return spectral(name, x, **options)
+        return routine(name, x, **options)
 
     good = well_conditioned((2, 3, 4, 4), "float64")
     clean = target.run(linalg.eigh, good)
-    monkeypatch.setattr(routines, "spectral", refusing)
+    for way in ("spectral", "by_numpy"):
+        monkeypatch.setattr(routines, way, partial(refusing, getattr(routines, way)))
     bad = good.copy()
     bad[0, 1, 0, 0] = bad[1, 2, 0, 0] = 77
     failed = bad[..., 0, 0] == 77
