@@ -175,7 +175,7 @@ def test_a_matrix_that_does_not_converge_fails_alone(target, monkeypatch):
     for way in ("spectral", "by_numpy"):
         monkeypatch.setattr(routines, way, partial(refusing, getattr(routines, way)))
     bad = good.copy()
-    bad[0, 1, 0, 0] = bad[1, 2, 0, 0] = 77
+    bad[0, 1] = bad[1, 2] = 77 * np.eye(4)
     failed = bad[..., 0, 0] == 77
     with errstate("nan"):
         result = target.run(linalg.eigh, bad)

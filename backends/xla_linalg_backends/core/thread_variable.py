@@ -5,7 +5,15 @@ from contextvars import ContextVar, Token
 from typing import Generic, TypeVar
 
 _Value = TypeVar("_Value")
-_Setting = tuple[_Value, threading.Thread] | None
+_Setting = tuple[_Value, object] | None
+
+
+class _ThisThread(threading.local):
+    def __init__(self) -> None:
+        self.identity = object()  # Unlike a thread's number, it is never used again.
+
+
+_this_thread = _ThisThread()
 
 
 class ThreadVariable(Generic[_Value]):
@@ -21,12 +29,12 @@ class ThreadVariable(Generic[_Value]):
 
     def get(self) -> _Value:
         setting = self._setting.get()
-        if setting is None or setting[1] is not threading.current_thread():
+        if setting is None or setting[1] is not _this_thread.identity:
             return self._default
         return setting[0]
 
     def set(self, value: _Value) -> Token[_Setting[_Value]]:
-        return self._setting.set((value, threading.current_thread()))
+        return self._setting.set((value, _this_thread.identity))
 
     def reset(self, token: Token[_Setting[_Value]]) -> None:
         self._setting.reset(token)

@@ -86,4 +86,6 @@ def _shard(x: Array, own: BatchAxes, splits: Sequence[_Split | None]) -> Array:
         Partial() if split and split not in along else placement
         for split, placement in zip(splits, wanted, strict=True)
     ]
+    if list(x.placements) == wanted == of_gradient:  # Redistributing fails on a gradient of None.
+        return x.to_local()
     return x.redistribute(placements=wanted).to_local(grad_placements=of_gradient)

@@ -39,7 +39,7 @@ def divided_differences(f: Function, w: Array, values: Array) -> Array:
     straight = close & (bend.abs() < simpson.abs() * math.sqrt(eps))
     by_rule = (gaps == 0) | agrees | straight
     table = torch.where(by_rule, simpson, rises / torch.where(by_rule, 1, gaps))
-    return table.masked_fill(torch.eye(w.shape[-1], dtype=torch.bool, device=w.device), 0)
+    return table.tril(-1) + table.triu(1)
 
 
 def _slopes(f: Function, points: Array) -> Array:
