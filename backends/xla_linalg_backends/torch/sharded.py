@@ -4,7 +4,7 @@ Each process then makes an ordinary call on its own matrices. One rule thus serv
 and its derivatives, whose formulas never meet a DTensor.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -86,6 +86,31 @@ def _shard(x: Array, own: BatchAxes, splits: Sequence[_Split | None]) -> Array:
         Partial() if split and split not in along else placement
         for split, placement in zip(splits, wanted, strict=True)
     ]
-    if list(x.placements) == wanted == of_gradient:  # Redistributing fails on a gradient of None.
+    return _local(x, wanted, of_gradient)
+
+
+def table_on_shards(table: Callable[..., Array], w: Array, *others: Array) -> Array:
+    """Make a square matrix for each vector of `w`, from operands that have its batch axes."""
+    placements, shape = list(w.placements), torch.Size((*w.shape, w.shape[-1]))
+    y = table(*(_local(x, placements, placements) for x in (w, *others))).contiguous()
+    strides = dense_strides(tuple(shape))
+    return DTensor.from_local(y, w.device_mesh, placements, shape=shape, stride=strides)
+
+
+def _local(x: Array, wanted: list[Placement], of_gradient: list[Placement]) -> Array:
+    if list(x.placements) == wanted == of_gradient:
         return x.to_local()
-    return x.redistribute(placements=wanted).to_local(grad_placements=of_gradient)
+    local = x.redistribute(placements=wanted).to_local(grad_placements=of_gradient)
+    return _ZerosForNone.apply(local)  # type: ignore[no-untyped-call]
+
+
+class _ZerosForNone(torch.autograd.Function):
+    """Our rules give None for a gradient of zero, on which `redistribute` fails."""
+
+    @staticmethod
+    def forward(ctx: object, x: Array) -> Array:
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(ctx: object, gradient: Array) -> Array:
+        return gradient

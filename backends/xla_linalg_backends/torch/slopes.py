@@ -25,10 +25,18 @@ def divided_differences(f: Function, w: Array, values: Array) -> Array:
 
     Where the quotient cancels, the mean of f' between the two, by Simpson's rule, is better.
     """
-    eps, halves = torch.finfo(w.dtype).eps, w * 0.5
+    halves = w * 0.5
     # The new axis leads, so that the tensors which f closes over broadcast as they did.
     middles = _slopes(f, halves.movedim(-1, 0)[..., None] + halves).movedim(0, -2)
-    ends = middles.diagonal(0, -2, -1)
+    if hasattr(w, "device_mesh"):
+        from .sharded import table_on_shards  # It is slow to import.
+
+        return table_on_shards(_table, w, values, middles)
+    return _table(w, values, middles)
+
+
+def _table(w: Array, values: Array, middles: Array) -> Array:
+    eps, ends = torch.finfo(w.dtype).eps, middles.diagonal(0, -2, -1)
     bend = _sums(ends * 0.5) - middles
     simpson = middles + bend / 3
     gaps, rises = _differences(w), _differences(values)
@@ -39,7 +47,7 @@ def divided_differences(f: Function, w: Array, values: Array) -> Array:
     straight = close & (bend.abs() < simpson.abs() * math.sqrt(eps))
     by_rule = (gaps == 0) | agrees | straight
     table = torch.where(by_rule, simpson, rises / torch.where(by_rule, 1, gaps))
-    return table.tril(-1) + table.triu(1)
+    return table.masked_fill(torch.eye(w.shape[-1], dtype=torch.bool, device=w.device), 0)
 
 
 def _slopes(f: Function, points: Array) -> Array:
