@@ -95,7 +95,7 @@ def select(call: Call, shared_bytes: int, processors: int) -> Kernel | None:
         constants |= {"lanes": lanes, "m": call.rows, "n": call.columns, "complete": complete}
         return Kernel(f"Warp{family}", constants, fits_in(lanes), 32 // lanes)
 
-    lanes, warps = _arrange(call, processors)
+    lanes, warps = _arrange(call, shared_bytes, processors)
     free_bytes = shared_bytes - _STATIC_BYTES
     while lanes < 32 and 32 // lanes * (_room_bytes(call, lanes, True) + 256) > free_bytes:
         lanes *= 2
@@ -189,7 +189,7 @@ def _least_squares_in_registers(call: Call) -> Kernel | None:
     return None
 
 
-def _arrange(call: Call, processors: int) -> Arrangement:
+def _arrange(call: Call, shared_bytes: int, processors: int) -> Arrangement:
     """The comments give a float32 eigh, and the us for the choice and for its runner-up."""
     longer, shorter = max(call.rows, call.columns), min(call.rows, call.columns)
     # A narrow matrix has less work for its lanes than its longer side suggests.
@@ -198,8 +198,10 @@ def _arrange(call: Call, processors: int) -> Arrangement:
         most_for_8, most_for_16 = (20, 32) if call.dtype == "float32" else (14, 22)
         lanes = 8 if size <= most_for_8 else 16 if size <= most_for_16 else 32
         return Arrangement(lanes, 1)  # 10000x32x32, H100: 736 to 877
-    # A thread for each row (500x100x100, H200: 1016 to 1181), or two if there are few blocks.
-    roomy = call.count <= 2 * processors and shorter > SAME_BITS_UP_TO
+    # A thread for each row (500x100x100, H200: 1016 to 1181), or two if a multiprocessor has
+    # few blocks, as it has in a small batch or if its shared memory holds only one.
+    alone = call.routine not in HERMITIAN and 2 * _matrix_bytes(call, True) > shared_bytes
+    roomy = (alone or call.count <= 2 * processors) and shorter > SAME_BITS_UP_TO
     return Arrangement(32, min(8, -(-longer // 32) * (1 + roomy)))
 
 

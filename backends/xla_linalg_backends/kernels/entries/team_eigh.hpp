@@ -32,10 +32,7 @@ struct TeamEigh {
     }
     const View<T> storage = place.new_aligned_matrix(n, n + repitches);
     const auto normalization = load(place, storage.from(0, repitches));
-    const Real largest = normalization.finite ? 1 / normalization.factor : infinity<Real>();
-    const int binades = binades_for_jacobi<T>(n, has_both_signs(storage.from(0, repitches)));
-    const bool graded = is_graded(place, {exponent_bits(largest), binades});
-    Threads::sync();
+    const bool graded = needs_jacobi(place, storage.from(0, repitches), normalization);
     // The teams of a warp keep each other company on both ways.
     if (Threads::is_block ? !graded : warp::ballot(!graded)) solve(place, storage, normalization);
     if (Threads::is_block ? graded : warp::ballot(graded)) {
@@ -114,6 +111,19 @@ struct TeamEigh {
     bits = Threads::maximum(bits, place.shared.exponents);
     Threads::sync();
     return bits;
+  }
+
+  // Collective. One vote on the normalized diagonal clears a well-scaled matrix.
+  static INLINE bool needs_jacobi(const Place& place, View<T> a, Normalization<T> normalization) {
+    const Grading<T> strictest(exponent_bits(Real(1)), binades_for_jacobi<T>(a.rows, false));
+    bool small = false;
+    Threads::each(0, a.rows, [&](int i) {
+      small |= strictest.is_small_diagonal(exponent_bits(real_part(a(i, i))));
+    });
+    if (!Threads::any_thread(small)) return false;
+    const Real largest = normalization.finite ? 1 / normalization.factor : infinity<Real>();
+    const int binades = binades_for_jacobi<T>(a.rows, has_both_signs(a));
+    return is_graded(place, {exponent_bits(largest), binades});
   }
 
   // Collective.
