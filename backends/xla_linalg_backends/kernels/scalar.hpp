@@ -89,6 +89,16 @@ INLINE RealOf<T> real_part(T x) {
   }
 }
 
+// The same as `T{x}`. In an arm of `?:`, NVRTC leaves the imaginary part of that unset.
+template <class T>
+INLINE T from_real(RealOf<T> x) {
+  if constexpr (is_complex<T>) {
+    return {x, RealOf<T>(0)};
+  } else {
+    return x;
+  }
+}
+
 template <class T>
 INLINE T conjugate(T x) {
   if constexpr (is_complex<T>) x.im = -x.im;

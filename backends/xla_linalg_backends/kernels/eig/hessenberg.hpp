@@ -36,7 +36,7 @@ INLINE void reduce_to_hessenberg(View<T> a, View<T> z) {
     reflect_columns(a.transposed(), 0, true);
     reflect_columns(z.transposed(), 0, true);
     Team::sync();
-    Team::share(k, n, [&](int i) { v[i] = i == k ? T{reflector.beta} : T{}; });
+    Team::share(k, n, [&](int i) { v[i] = i == k ? from_real<T>(reflector.beta) : T{}; });
   }
   Team::sync();
 }

@@ -121,7 +121,7 @@ template <class T>
 INLINE void embed(View<RealOf<T>> vectors, View<T> x) {
   x.each([&](int i, int j) {
     const bool inside = i < vectors.rows && j < vectors.columns;
-    x(i, j) = inside ? T{vectors(i, j) + 0} : i == j ? T{1} : T{};
+    x(i, j) = inside ? from_real<T>(vectors(i, j) + 0) : i == j ? T{1} : T{};
   });
 }
 

@@ -81,7 +81,7 @@ struct Svd {
     Threads::sync();
     const View<T> r = Config::vectors ? right.transposed() : a.first_rows(n);
     Threads::transfer(
-        n, n, [&](int j, int i) { return i < j ? a(i, j) : T{i == j ? values[j] : 0}; },
+        n, n, [&](int j, int i) { return i < j ? a(i, j) : from_real<T>(i == j ? values[j] : 0); },
         [&](int j, int i, T x) { r(i, j) = x; });
     Threads::sync();
     if constexpr (Config::vectors) reflections.form(a, left_taus, n, left);
