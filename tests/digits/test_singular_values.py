@@ -149,6 +149,21 @@ def test_a_tall_matrix_whose_columns_fall_in_size(target, dtype, m, n):
     assert_singular_values(target, a.mT, exact)
 
 
+@targets.only(targets.LIBRARY)
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("shape", [(100_000, 2), (2, 100_000)])
+def test_a_long_side_of_equal_entries(target, dtype, shape):
+    a = np.full(shape, 0.1, dtype)
+    exact = float(a[0, 0].real) * a.size**0.5
+    computed = [
+        target.run(linalg.svdvals, a)[0],
+        target.run(linalg.svd, a, full_matrices=False).S[0],
+        target.run(linalg.matrix_norm, a, ord=2),
+    ]
+    peer = relative_error(scipy.linalg.svdvals(a)[0], exact)
+    assert_within_a_digit(relative_error(np.array(computed), exact), peer, dtype)
+
+
 @targets.only(targets.VENDOR)
 def test_graded_matrices_beyond_the_kernels(target, monkeypatch):
     """The polar method serves the first matrix alone. The kernels' limit is lowered."""

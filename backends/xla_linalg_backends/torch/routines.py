@@ -43,6 +43,8 @@ class TorchRoutines:
             return without_overflow(routine, partial(np.linalg.qr, **options), x)
         if name in ("eig", "eigvals") and x.is_cpu and not x.is_complex() and _is_graded(x):
             return self.by_numpy(name, x)
+        if name.startswith("svd") and x.is_cpu and _is_long(x):
+            return self.by_numpy(name, x, **options)
         if x.is_cuda and name in ("eigh", "eigvalsh") and x.shape[-1] <= 512:
             # In single precision cuSOLVER's Jacobi method fails on some matrices of rank one.
             x = x.to(torch.promote_types(x.dtype, torch.float64))
@@ -92,6 +94,12 @@ class TorchRoutines:
 def autocasts(x: Array) -> bool:
     kind = x.device.type
     return torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+
+
+def _is_long(x: Array) -> bool:
+    """MKL's sums along a side of 1e6 equal entries drift by 1e4 eps or more. NumPy's do not."""
+    shorter, longer = sorted(x.shape[-2:])
+    return bool(longer > max(1024, 16 * shorter))
 
 
 def _is_graded(x: Array) -> bool:
