@@ -36,14 +36,20 @@ struct SortPencil {
     Threads::each(0, n,
                   [&](int i) { graded |= grading.is_small_diagonal(exponent_bits(keys[i])); });
     graded = Threads::any(graded);
-    Threads::each(0, n, [&](int i) { keys[i] = graded ? keys[i] : 0; });
+    Threads::each(0, n, [&](int i) { keys[i] = graded ? keys[i] : 0, order[i] = i; });
     Threads::sync();
-    sort_indices<Threads>(keys, order, n);
+    if (Threads::any_thread(graded)) sort_indices<Threads>(keys, order, n);
+    if (!place.writes) return;
 
-    place.write(0, n, n, 0, [&](int i, int j) { return hermitian_entry(a, order[i], order[j]); });
-    place.write(1, n, n, 0, [&](int i, int j) { return hermitian_entry(b, order[i], order[j]); });
+    const auto whole_a = output_matrix<T>(arguments.outputs[0], place.matrix, n, n);
+    const auto whole_b = output_matrix<T>(arguments.outputs[1], place.matrix, n, n);
+    Threads::each_entry(n, n, [&](int j, int i) {
+      const T of_a = hermitian_entry(a, order[i], order[j]);
+      const T of_b = hermitian_entry(b, order[i], order[j]);
+      whole_a(i, j) = of_a, whole_b(i, j) = of_b;
+    });
     const auto places = output_matrix<int>(arguments.outputs[2], place.matrix, 1, n);
-    if (place.writes) Threads::each(0, n, [&](int k) { places(0, order[k]) = k; });
+    Threads::each(0, n, [&](int k) { places(0, order[k]) = k; });
   }
 };
 

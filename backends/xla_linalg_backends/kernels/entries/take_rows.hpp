@@ -1,22 +1,27 @@
-// Copies the rows of a square matrix in the order that input 1 lists, a team to a matrix.
+// Copies the rows of square matrices in the order that input 1 lists, a thread to an entry.
 #pragma once
 
-#include "../team/place.hpp"
+#include "../team/team.hpp"
 
 namespace xla_linalg {
 
 template <class Config>
 struct TakeRows {
-  using Place = team::Place<Config>;
-  using Arguments = SpectralArguments<Config>;
-  using Shared = typename Place::Shared;
+  using T = typename Config::T;
+  using Arguments = LaunchArguments<Config>;
 
-  static INLINE void run(const Arguments& arguments, Shared& shared, char* room, Index task) {
+  struct Shared {};
+
+  static INLINE void run(const Arguments& arguments, Shared&, char*, Index task) {
     const int n = arguments.columns;
-    const Place place(arguments, shared, room, task);
-    const auto x = input_matrix<typename Config::A>(arguments, 0, place.matrix);
-    const auto rows = input_matrix<typename Config::B>(arguments, 1, place.matrix);
-    place.write(0, n, n, 0, [&](int i, int j) { return x(rows(0, i), j); });
+    team::Team<32>::each_entry(n, n * Config::matrices, [&](int j, int row) {
+      const int i = row % n;
+      const Index matrix = task * Config::matrices + row / n;
+      if (matrix >= arguments.count) return;
+      const auto x = input_matrix<typename Config::A>(arguments, 0, matrix);
+      const auto rows = input_matrix<typename Config::B>(arguments, 1, matrix);
+      output_matrix<T>(arguments.outputs[0], matrix, n, n)(i, j) = x(rows(0, i), j);
+    });
   }
 };
 
