@@ -12,14 +12,14 @@ namespace xla_linalg::team {
 template <class Real>
 struct Pivots {
   int negative = 0;
-  Real eliminated = 0;  // what the last pivot takes from the next
+  Real above = 0, multiplier = 0;  // The last pivot takes their product from the next.
 
   INLINE void next(Real diagonal, Real coupling) {
-    const Real pivot = diagonal - eliminated;
+    const Real pivot = fma(-above, multiplier, diagonal);
     negative += unsigned(high_bits(pivot)) >> 31;
     const Real safe =
         copysign(max(fabs(pivot), Real(is_single<Real> ? 0x1p-120 : 0x1p-990)), pivot);
-    eliminated = coupling * (coupling * rough_reciprocal(safe));
+    above = coupling, multiplier = coupling * rough_reciprocal(safe);
   }
 };
 
