@@ -159,6 +159,36 @@ def test_many_right_hand_sides_in_mixed_units(target, dtype, m, n):
 
 
 @on_each_route
+@pytest.mark.parametrize("sides", [1, 9])
+@pytest.mark.parametrize(
+    ("dtype", "m", "n", "ends"),
+    [
+        ("float32", 13, 3, [1e-4, 1e4]),
+        ("float32", 150, 4, [1e-3, 1e3]),
+        ("complex128", 20, 5, [1e-6, 1e5]),
+    ],
+)
+def test_powers_that_span_more_than_the_precision(target, dtype, m, n, ends, sides):
+    a = np.array([np.vander(np.linspace(0, end, m), n) for end in ends]).astype(dtype)
+    b = np.cos(np.linspace(0, 3, m)).astype(dtype)[:, None]
+    exact = np.array([exact_solution(x, b) for x in a])
+    result = target.run(linalg.lstsq, a, np.tile(b, (2, 1, sides)))
+    assert (result.rank == n).all()
+    solutions = result.solution[..., -1:], np.array([by_qr(x, b) for x in a])
+    assert_within_a_digit(*(error_in_any_units(a, x, exact) for x in solutions), dtype)
+
+
+@on_each_route
+def test_noise_below_columns_of_several_sizes_counts_as_zero(target):
+    a = gaussian((2, 150, 4), "float32") * np.float32(
+        [[[1e3, 1, 1e-6, 1e-7]], [[1e8, 1e4, 1, 1e-7]]]
+    )
+    result = target.run(linalg.lstsq, a, gaussian((2, 150, 1), "float32", 1))
+    assert result.rank.tolist() == [2, 3]
+    assert (result.solution[..., 0] == 0).tolist() == [[0, 0, 1, 1], [0, 0, 0, 1]]
+
+
+@on_each_route
 def test_rows_of_falling_weight(target):
     """Only the first two have much weight, so the last unknown rests on the light ones."""
     weights = np.array([1, 1] + [1e-4] * 11, "float32")[:, None]

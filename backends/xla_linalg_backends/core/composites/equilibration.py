@@ -3,7 +3,7 @@
 An SVD errs by eps times the largest column. So a matrix whose columns differ in size is factored
 again, with each scaled to a norm near 1. That is as accurate as QR, and its singular values show
 which columns are dependent. Least squares takes its default cut-off there, except that a column
-which is rounding noise beside the largest counts as zero. kernels/team/least_squares.hpp does the
+which is rounding noise beside the others counts as zero. kernels/team/least_squares.hpp does the
 same with Jacobi's method, which needs no scaling.
 
 Only the standard's functions are used here, and a `Toolkit`.
@@ -160,12 +160,26 @@ def _column_norms(xp: Any, a: Array) -> Array:
     return peaks * xp.sqrt(xp.sum(sizes * sizes, axis=-2))
 
 
+def _noise_level(xp: Any, norms: Array, is_wide: bool) -> Array:
+    """Return the greatest norm of a column that is rounding noise.
+
+    The powers in a polynomial fit can span more than 1 / eps, but do so in steps. Noise also lies
+    far below the next larger column. A wide matrix's shortest solution hardly uses small columns.
+    """
+    eps = float(xp.finfo(norms.dtype).eps)
+    is_noise = norms <= _NOISE * eps * xp.max(norms, axis=-1, keepdims=True)
+    if not is_wide:
+        own, others = norms[..., None], norms[..., None, :]
+        is_noise = is_noise & ~xp.any((own < others) & (others * eps ** (2 / 3) < own), axis=-1)
+    return xp.max(xp.where(is_noise, norms, 0), axis=-1, keepdims=True)
+
+
 def _equilibrated(kit: Toolkit, a: Array, tolerance: Array | None = None) -> Factors:
     """Without a tolerance, only what is exactly zero is cut off."""
     xp, (m, n) = kit.xp, a.shape[-2:]
     limits, norms = xp.finfo(a.dtype), _column_norms(xp, a)
-    noise = 0 if tolerance is None else _NOISE * float(limits.eps)
-    live = norms > noise * xp.max(norms, axis=-1, keepdims=True) + float(limits.smallest_normal)
+    noise = 0 if tolerance is None else _noise_level(xp, norms, is_wide=m < n)
+    live = norms > noise + float(limits.smallest_normal)
     norms = 2.0 ** xp.round(xp.log2(xp.where(live, norms, 1)))  # Scaling by these is exact.
     inverse_norms = kept_reciprocals(xp, norms, live)
     u, values, vh = kit.svd(a * inverse_norms[..., None, :])

@@ -212,12 +212,32 @@ struct LeastSquares {
     return found;
   }
 
-  // By default, a column that is rounding noise beside the largest becomes zero.
+  // The greatest norm of a column that is rounding noise beside the largest and, unless the matrix
+  // is wide, far below the next larger one.
+  INLINE Real noise_level() const {
+    const Real* norms = column_norms();
+    const int n = arguments.columns;
+    const Real limit = 4 * unit_roundoff<Real>() * extent(norms, n).greatest;
+    if (is_wide()) return limit;
+    const Real step = sizeof(Real) == 4 ? Real(2.422e-5) : Real(3.667e-11);  // eps^(2/3)
+    Real level = 0;
+#pragma unroll 1
+    for (int j = 0; j < n; ++j) {
+      bool is_noise = norms[j] <= limit;
+#pragma unroll 1
+      for (int k = 0; k < n && is_noise; ++k) {
+        is_noise = norms[k] <= norms[j] || norms[k] * step >= norms[j];
+      }
+      if (is_noise) level = max(level, norms[j]);
+    }
+    return level;
+  }
+
+  // By default, a column that is rounding noise becomes zero.
   INLINE void load() const {
     const auto a = input();
     const int columns = arguments.columns, n = right.rows;
-    const Real largest = extent(column_norms(), columns).greatest;
-    const Real noise = Config::default_cutoff ? 4 * unit_roundoff<Real>() * largest : 0;
+    const Real noise = Config::default_cutoff ? noise_level() : 0;
     Threads::each(0, arguments.rows * columns, [&](int place) {
       const int i = place / columns, j = place % columns;
       (is_wide() ? left(j, i) : left(i, j)) = column_norms()[j] > noise ? raised(a(i, j)) : T{};
