@@ -10,7 +10,7 @@ import pytest
 import scipy.linalg
 import torch
 
-from xla_linalg import linalg
+from xla_linalg import accelerate, linalg
 from xla_linalg_backends import registry
 from xla_linalg_backends.cuda import exponential_tuning
 
@@ -158,3 +158,13 @@ def test_a_derivative_through_a_gradient_of_zero():
     _, tangent = torch.autograd.functional.jvp(linalg.matrix_exp, a, direction)
     exact = expm(np.kron(np.eye(2), a.numpy()) + np.kron(np.eye(2, k=1), direction.numpy()))[:2, 2:]
     assert_within_a_digit(errors(tangent.numpy(), exact), 0, "float32")
+
+
+@pytest.mark.parametrize("batch", [(), (3,)])
+def test_accelerate_serves_a_stiff_matrix_in_any_batch(batch):
+    x = torch.tensor([[-1, 0], [1, -1e8]]).expand(*batch, 2, 2)
+    with accelerate("torch") as served:
+        found = torch.linalg.matrix_exp(x)
+        torch.linalg.matrix_exp(x / 1e8)  # torch is the faster here, and as accurate.
+    assert served.calls["matrix_exp"] == 1
+    np.testing.assert_allclose(found[..., 0, 0], np.exp(-1), rtol=1e-6)

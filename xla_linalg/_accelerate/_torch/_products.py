@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from xla_linalg_backends.core.composites.norms import MATRIX_ORDERS
+from xla_linalg_backends.torch import BACKEND
 from xla_linalg_backends.torch.routines import autocasts
 
 from ... import linalg
@@ -19,6 +20,8 @@ _SMALL_ON_CPU = 256, 8
 _SMALL_ON_CUDA = 16384, 16
 # The same by device for matrix_exp, which has a kernel of its own only on a GPU.
 _EXPONENTIALS = {"cpu": (4096, 64), "cuda": (1, 64)}
+# torch's matrix_exp errs by about eps times the norm. From such an entry on it loses a digit to ours.
+_STIFF = 64
 
 
 @serves(theirs.cond)
@@ -62,9 +65,17 @@ def _matrix_power(ours: Ours, input: Tensor, n: int) -> Any:
 @serves(theirs.matrix_exp, *older("matrix_exp"))
 def _matrix_exp(ours: Ours, input: Tensor) -> Any:
     least_batch, largest = _EXPONENTIALS.get(input.device.type, (0, 0))
-    require(input.ndim >= 2 and input.shape[-1] <= largest)
-    require(math.prod(input.shape[:-2]) >= least_batch)
+    require(input.ndim >= 2)
+    is_faster = input.shape[-1] <= largest and math.prod(input.shape[:-2]) >= least_batch
+    require(is_faster or _is_stiff(input))
     return ours(linalg.matrix_exp, input)
+
+
+def _is_stiff(x: Tensor) -> bool:
+    """Look only where that needs no wait for a device."""
+    readable = x.is_cpu and BACKEND.is_plain(x) and x.numel() > 0
+    inexact = x.is_floating_point() or x.is_complex()
+    return readable and inexact and bool(x.detach().abs().max() > _STIFF)
 
 
 @serves(theirs.cross)
