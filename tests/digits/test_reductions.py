@@ -79,6 +79,16 @@ def test_a_long_contraction_does_not_drift(target):
     assert_no_drift(target.get(linalg.tensordot(x, x)), -(TENTH**2) * LONG)
 
 
+@only(LIBRARY)
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_the_qr_of_a_long_column_does_not_drift(target, dtype):
+    x = np.full((LONG, 2), TENTH, dtype)
+    q, r = target.run(linalg.qr, x)
+    assert_no_drift(abs(q[:, 0]), 1 / SIDE)
+    assert_no_drift(abs(r[0]), TENTH * SIDE)
+    assert_no_drift(abs(target.run(linalg.geqrf, x)[0][0]), TENTH * SIDE)
+
+
 def power_norm(order):
     return lambda a: mpmath.fsum(abs(entry) ** order for entry in a) ** (mpmath.mpf(1) / order)
 

@@ -16,6 +16,8 @@ from ..core.types import Array, Outcome
 # pivot. Beyond these orders no LAPACK often meets an exact zero, and a check would cost time.
 LARGEST_GUARDED_ON_CPU = 16
 _LARGEST_BY_NUMPY = 128
+# MKL keeps running sums down a thin matrix. Beyond this length they can drift by 100 eps.
+LONGEST_SUM = 8192
 
 
 class TorchFactors:
@@ -39,7 +41,7 @@ class TorchFactors:
         return (factor,), _unless_zero(self._backend, codes)
 
     def geqrf(self, x: Array) -> tuple[Array, Array]:
-        packed, tau = without_overflow(torch.geqrf, _on_numpy("geqrf"), x)
+        packed, tau = reflected(torch.geqrf, _on_numpy("geqrf"), x)
         return packed, tau
 
     def orgqr(self, vectors: Array, tau: Array) -> Array:
@@ -97,6 +99,16 @@ def without_overflow(
         for y, values in zip(results, redone, strict=True):
             y[spoiled] = torch.from_numpy(values)
     return results
+
+
+def reflected(
+    routine: Callable[[Array], Any], stand_in: Callable[[Array], Any], x: Array
+) -> list[Array]:
+    """Call a QR as `without_overflow` does, and in double precision where its sums would drift."""
+    if not x.is_cpu or x.shape[-2] <= max(LONGEST_SUM, 16 * x.shape[-1]):
+        return without_overflow(routine, stand_in, x)
+    wide = x.to(torch.promote_types(x.dtype, torch.float64))
+    return [y.to(x.dtype) for y in without_overflow(routine, stand_in, wide)]
 
 
 def _on_numpy(name: str) -> Callable[[Array], Any]:

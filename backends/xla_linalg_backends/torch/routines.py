@@ -11,7 +11,7 @@ from ..core.backend import Backend
 from ..core.shapes import Problem
 from ..core.types import Array, Layout
 from .captured_product import captured_product
-from .factors import LARGEST_GUARDED_ON_CPU, without_overflow
+from .factors import LARGEST_GUARDED_ON_CPU, reflected
 
 _BATCH_LIMITS = {
     # cuSOLVER wants about 550 kB of workspace for even the smallest matrix, in double.
@@ -41,7 +41,7 @@ class TorchRoutines:
     def spectral(self, name: str, x: Array, **options: object) -> Any:
         routine = partial(getattr(torch.linalg, name), **options)
         if name == "qr":
-            return without_overflow(routine, partial(np.linalg.qr, **options), x)
+            return reflected(routine, partial(np.linalg.qr, **options), x)
         if name in ("eig", "eigvals") and x.is_cpu and not x.is_complex() and _is_graded(x):
             return self.by_numpy(name, x)
         if name.startswith("svd") and x.is_cpu and _is_long(x):
