@@ -20,7 +20,7 @@ _SMALL_ON_CPU = 256, 8
 _SMALL_ON_CUDA = 16384, 16
 # The same by device for matrix_exp, which has a kernel of its own only on a GPU.
 _EXPONENTIALS = {"cpu": (4096, 64), "cuda": (1, 64)}
-# torch's matrix_exp errs by about eps times the norm. From such an entry on it loses a digit to ours.
+# torch's matrix_exp errs by up to eps times the norm, which costs a digit from such an entry on.
 _STIFF = 64
 
 
