@@ -89,6 +89,13 @@ def test_the_qr_of_a_long_column_does_not_drift(target, dtype):
     assert_no_drift(abs(target.run(linalg.geqrf, x)[0][0]), TENTH * SIDE)
 
 
+@only(LIBRARY)
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_a_thin_product_drifts_no_further_with_its_length(target, batch):
+    x = np.full((*batch, LONG, 5), TENTH, "float32")
+    np.testing.assert_allclose(target.run(linalg.matmul, x.mT, x), TENTH**2 * LONG, rtol=1e-4)
+
+
 def power_norm(order):
     return lambda a: mpmath.fsum(abs(entry) ** order for entry in a) ** (mpmath.mpf(1) / order)
 

@@ -11,7 +11,7 @@ from ..core.backend import Backend
 from ..core.shapes import Problem
 from ..core.types import Array, Layout
 from .captured_product import captured_product
-from .factors import LARGEST_GUARDED_ON_CPU, reflected
+from .factors import LARGEST_GUARDED_ON_CPU, LONGEST_SUM, reflected
 
 _BATCH_LIMITS = {
     # cuSOLVER wants about 550 kB of workspace for even the smallest matrix, in double.
@@ -69,6 +69,9 @@ class TorchRoutines:
         if a.is_floating_point() or a.is_complex() or a.is_cpu:
             if a.is_cuda and torch.cuda.is_current_stream_capturing():
                 return captured_product(self._backend, a, b)
+            if a.size(-1) > 8 * LONGEST_SUM and _is_unblocked(a, b):
+                pairs = zip(a.split(LONGEST_SUM, -1), b.split(LONGEST_SUM, -2), strict=True)
+                return torch.stack([torch.matmul(*pair) for pair in pairs]).sum(0)
             # matmul reaches bmm through several views, which cost more than a launch.
             stacks = a.ndim == 3 == b.ndim and a.size(0) == b.size(0)
             return torch.bmm(a, b) if stacks else torch.matmul(a, b)
@@ -101,6 +104,15 @@ def _is_long(x: Array) -> bool:
     """MKL's sums along a side of 1e6 equal entries drift by 1e4 eps or more. NumPy's do not."""
     shorter, longer = sorted(x.shape[-2:])
     return bool(longer > max(1024, 16 * shorter))
+
+
+def _is_unblocked(a: Array, b: Array) -> bool:
+    """MKL keeps running sums for a product of few rows or columns. OpenBLAS adds in blocks."""
+    single = a.is_cpu and a.dtype in (torch.float32, torch.complex64) and not autocasts(a)
+    if not single or min(a.ndim, b.ndim) < 2:
+        return False
+    few, many = sorted((a.size(-2), b.size(-1)))
+    return bool(1 < few <= 8 and many <= LONGEST_SUM)
 
 
 def _is_graded(x: Array) -> bool:
