@@ -5,6 +5,7 @@ takes Jacobi's method. That would be too slow in array operations for a large on
 come from the singular values of its Cholesky factor if it is definite.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -28,7 +29,7 @@ def solve(backend: Backend, plain: Solver, with_vectors: bool, x: Array) -> Sequ
     """Take finite matrices, of which `plain` serves those that are not graded."""
     xp, n = backend.xp, x.shape[-1]
     ratio = ratio_for_care(xp, x)
-    if _has_even_diagonals(x, ratio) or not (graded := is_graded(xp, x, ratio)).any():
+    if _has_even_diagonals(backend, x, ratio) or not (graded := is_graded(xp, x, ratio)).any():
         return plain(x)
     careful = partial(_carefully, backend, with_vectors)
     dtype = backend.dtype_name(x.dtype)
@@ -46,10 +47,10 @@ def solve(backend: Backend, plain: Solver, with_vectors: bool, x: Array) -> Sequ
     return [xp.reshape(y, (*x.shape[:-2], *y.shape[1:])) for y in results]
 
 
-def _has_even_diagonals(x: Array, ratio: float) -> bool:
+def _has_even_diagonals(backend: Backend, x: Array, ratio: float) -> bool:
     """A quick test, which most calls pass. False only means: look."""
-    diagonals = abs(x.diagonal(0, -2, -1))
-    return bool(diagonals.min() >= abs(x).max() / ratio)
+    norm = backend.norm_bounds(x)[1] if backend.can_read(x) else math.inf  # It may underflow.
+    return 0 < norm < math.inf and bool(abs(x.diagonal(0, -2, -1)).min() >= norm / ratio)
 
 
 def _by_parts(
