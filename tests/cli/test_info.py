@@ -70,6 +70,22 @@ def test_check_fails_with_the_remedy(monkeypatch, capsys, fault):
     assert [phrase for phrase in phrases if phrase not in printed] == []
 
 
+@pytest.mark.parametrize(
+    "source", ["", "raise ValueError('libcublas.so not found in the system path')"]
+)
+def test_check_survives_a_broken_library(monkeypatch, capsys, tmp_path, source):
+    """An uninstall can leave an empty package, and torch raises ValueError for a lost library."""
+    (tmp_path / "cupy.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, "cupy", None)  # so that the entry is restored
+    del sys.modules["cupy"]
+    assert main(["info", "--check"]) == 1
+    printed = capsys.readouterr().out
+    assert "cuda through cupy: off, as cupy fails" in printed
+    assert "FAILED  import cupy" in printed
+    assert "Install cupy again." in printed
+
+
 @pytest.mark.parametrize("name", targets.parameters(targets.GPU_KERNELS))
 def test_info_finds_our_kernels_on_a_gpu(name, capsys):
     assert main(["info", "--check"]) == 0

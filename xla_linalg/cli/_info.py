@@ -36,8 +36,12 @@ def _version(name: str) -> str:
         return "not installed"
     try:
         return str(import_module(name).__version__)
-    except (ImportError, OSError) as error:  # Typically a CUDA library that is missing.
-        return f"cannot be imported: {' '.join(str(error).split())}"
+    except Exception as error:  # A broken install can raise anything.
+        return f"cannot be imported: {_one_line(error)}"
+
+
+def _one_line(error: Exception) -> str:
+    return " ".join(str(error).split())
 
 
 def _cpu_kernels() -> str:
@@ -53,7 +57,10 @@ def _cpu_kernels() -> str:
 def _gpus(name: str) -> Iterator[str]:
     try:
         names, cuda_major = gpus_of(name)
-    except (ImportError, OSError):
+    except Exception as error:
+        if find_spec(name):
+            yield f"cuda through {name}: off, as {name} fails: {_one_line(error)}"
+            return
         extras = "torch and cuda13 extras" if name == "torch" else "cupy-cuda13x extra"
         yield f"cuda through {name}: off. With an NVIDIA GPU, install xla_linalg's {extras}."
         return
