@@ -86,6 +86,28 @@ def test_check_survives_a_broken_library(monkeypatch, capsys, tmp_path, source):
     assert "Install cupy again." in printed
 
 
+@pytest.mark.parametrize(
+    ("bindings", "compilers", "extra"),
+    [
+        ("12.9.4", ["nvidia-cuda-nvrtc-cu12"], "cuda12"),
+        ("13.0.3", ["nvidia-cuda-nvrtc-cu12"], "cuda12"),
+        ("13.0.3", ["nvidia-cuda-nvrtc-cu12", "nvidia-cuda-nvrtc"], "cuda13"),
+    ],
+)
+def test_the_advice_keeps_the_installed_cuda(monkeypatch, capsys, bindings, compilers, extra):
+    def distributions(name):
+        return [mock.Mock(version=bindings)] * (name in ("cuda-bindings", *compilers))
+
+    monkeypatch.setattr(_check, "distributions", distributions)
+    monkeypatch.setattr(libcuda, "version", lambda: None)
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    break_nvmath(monkeypatch)
+    assert main(["info", "--check"]) == 1
+    printed = capsys.readouterr().out
+    assert f"Install xla_linalg's {extra} extra again." in printed
+    assert f"install xla_linalg's cupy-{extra}x extra." in printed
+
+
 @pytest.mark.parametrize("name", targets.parameters(targets.GPU_KERNELS))
 def test_info_finds_our_kernels_on_a_gpu(name, capsys):
     assert main(["info", "--check"]) == 0

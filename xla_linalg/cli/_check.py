@@ -49,7 +49,7 @@ def run() -> int:
 def _checks() -> Iterator[Check]:
     if extension.is_built():
         yield "invert on the CPU", partial(_invert, np.asarray, np.asarray, _SMALL), REMEDY
-    extra = _extra()
+    extra = suitable_extra()
     reinstall = f"Install xla_linalg's {extra} extra again."
     if any(map(_is_installed, ("cuda-bindings", "nvidia-cuda-nvrtc", "nvidia-cuda-nvrtc-cu12"))):
         yield f"compile for sm_{_WITHOUT_A_GPU}", partial(_compile, extra), reinstall
@@ -75,10 +75,12 @@ def _library_checks(name: str) -> Iterator[Check]:
             yield f"invert on cuda:{index} through {name}, by {how}", attempt, remedy
 
 
-def _extra() -> str:
+def suitable_extra() -> str:
     """Name the extra that suits what is installed, or else the driver."""
     bindings = next((x.version for x in distributions(name="cuda-bindings")), "")
-    if bindings.startswith("12") or _is_installed("nvidia-cuda-nvrtc-cu12"):
+    # An upgrade of torch leaves its earlier NVRTC behind.
+    only_12 = _is_installed("nvidia-cuda-nvrtc-cu12") and not _is_installed("nvidia-cuda-nvrtc")
+    if bindings.startswith("12") or only_12:
         return "cuda12"
     return "cuda12" if (libcuda.version() or (13,))[0] == 12 else "cuda13"
 

@@ -61,7 +61,8 @@ def _gpus(name: str) -> Iterator[str]:
         if find_spec(name):
             yield f"cuda through {name}: off, as {name} fails: {_one_line(error)}"
             return
-        extras = "torch and cuda13 extras" if name == "torch" else "cupy-cuda13x extra"
+        extra = _check.suitable_extra()
+        extras = f"torch and {extra} extras" if name == "torch" else f"cupy-{extra}x extra"
         yield f"cuda through {name}: off. With an NVIDIA GPU, install xla_linalg's {extras}."
         return
     if not cuda_major:
