@@ -108,6 +108,13 @@ def test_the_advice_keeps_the_installed_cuda(monkeypatch, capsys, bindings, comp
     assert f"install xla_linalg's cupy-{extra}x extra." in printed
 
 
+def test_check_says_to_remove_an_nvrtc_that_hides_the_older_one(monkeypatch, capsys):
+    monkeypatch.setattr(libcuda, "version", lambda: (12, 8))
+    monkeypatch.setattr(compiler, "version", lambda: (13, 0))
+    assert main(["info", "--check"]) == 1
+    assert "cuda12 extra, and uninstall nvidia-cuda-nvrtc." in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("name", targets.parameters(targets.GPU_KERNELS))
 def test_info_finds_our_kernels_on_a_gpu(name, capsys):
     assert main(["info", "--check"]) == 0

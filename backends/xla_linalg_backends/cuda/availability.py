@@ -10,6 +10,8 @@ from .vendor.routes import VendorRoutes
 
 _OLDEST_ARCHITECTURE = 70
 _OLDEST_NVRTC = (12, 6)
+# Where both are installed, cuda-bindings of either version loads CUDA 13's.
+_WITHOUT_NVRTC_13 = ", and uninstall nvidia-cuda-nvrtc"
 
 
 class Unavailable(NamedTuple):
@@ -34,8 +36,11 @@ def probe(index: int, cuda_major: int) -> CudaKernels | Unavailable:
     # A cubin also runs on the later devices of its major version.
     usable = [number for number in supported if capability // 10 * 10 <= number <= capability]
     if not usable:
-        extra = "cuda12" if capability < min(supported) else "cuda13"
-        remedy = f"Install xla_linalg's {extra} extra, with the newest NVRTC that it allows."
+        remedy = (
+            f"Install xla_linalg's cuda12 extra{_WITHOUT_NVRTC_13}."
+            if capability < min(supported)
+            else "Install xla_linalg's cuda13 extra, with the newest NVRTC that it allows."
+        )
         return Unavailable(f"this NVRTC cannot compile for sm_{capability}", remedy)
     device = launcher.CudaLauncher(index, max(usable))
     remedy = f"Install xla_linalg's cuda{cuda_major} extra for large matrices."
@@ -72,6 +77,8 @@ def driver_fault(part: str, cuda_major: int) -> Unavailable | None:
             f", or install a build of torch or CuPy for CUDA {found[0]} "
             f"and xla_linalg's cuda{found[0]} extra"
         )
+        if part == "NVRTC":
+            remedy += _WITHOUT_NVRTC_13
     return Unavailable(
         f"the NVIDIA driver supports CUDA {_dotted(found)}, but {part} is for CUDA {cuda_major}",
         f"{remedy}.",
