@@ -2,6 +2,7 @@ import doctest
 import subprocess
 import sys
 from importlib import import_module
+from types import ModuleType
 
 import array_api_compat
 import numpy as np
@@ -68,3 +69,10 @@ def test_docstring_examples(function):
     result = doctest.DocTestRunner().run(examples)
     assert result.attempted > 0
     assert result.failed == 0
+
+
+def test_an_empty_folder_with_a_librarys_name_is_ignored(monkeypatch):
+    """An uninstall can leave one, and Python imports it as a package."""
+    monkeypatch.setitem(sys.modules, "cupy", ModuleType("cupy"))
+    subclass = type("Unseen", (np.ndarray,), {})
+    assert xla_linalg.linalg.det(np.eye(2).view(subclass)) == 1

@@ -25,7 +25,7 @@ def find(kind: type) -> Backend | None:
     if kind not in by_type:
         for library, names in _ARRAY_CLASSES.items():
             module = sys.modules.get(library)
-            if module and issubclass(kind, tuple(getattr(module, name) for name in names)):
+            if module and issubclass(kind, tuple(getattr(module, name, ()) for name in names)):
                 by_type[kind] = import_module(f"{__package__}.{library}").BACKEND
     return by_type.get(kind)
 

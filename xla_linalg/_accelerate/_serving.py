@@ -123,8 +123,13 @@ def _with_one_sign(
     # SciPy takes the root of a rounding error in a lone matrix's values.
     by_library = target == "scipy" and a.ndim == 2 and may_wait
     result = _checked(function, operands, options, by_library=by_library)
-    with backend.scope(_device(backend, a)):
-        return with_fixed_signs(backend, name, result)
+    device = _device(backend, a)
+
+    def fix_signs(arrays: Sequence[Any], with_codes: bool) -> tuple[Any, None]:
+        with backend.scope(device):
+            return with_fixed_signs(backend, name, result), None
+
+    return backend.safe_in_graphs(fix_signs, device)((), False)[0]
 
 
 def _checked(

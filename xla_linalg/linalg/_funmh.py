@@ -11,7 +11,9 @@ from xla_linalg_backends.core.composites.hermitian_functions import (
     FUNMH_PRODUCT_WITH_SLOPES,
 )
 from xla_linalg_backends.core.dtypes import SINGLE_OF_HALF
+from xla_linalg_backends.core.errors import blamed_on
 from xla_linalg_backends.core.types import Array
+from xla_linalg_backends.registry import find
 
 from ._dispatch import call
 from ._options import dtype_name
@@ -40,9 +42,20 @@ def funmh(x: Array, f: Function, /) -> Array:
     """
     if not callable(f):
         raise TypeError(f"funmh: f must be callable, but got {f!r}.")
+    backend = None if _is_tensor(x) else find(type(x))
+    if backend is None:
+        return _funmh(x, f)
+    # The arrays that are made between our calls, by f too, must belong to a captured graph.
+    with blamed_on("funmh"):
+        device = backend.describe(x).device
+    run = backend.safe_in_graphs(lambda arrays, _: ([_funmh(arrays[0], f)], None), device)
+    return run((x,), False)[0][0]
+
+
+def _funmh(x: Array, f: Function) -> Array:
     given = dtype_name(x)
     if given in SINGLE_OF_HALF:  # The factors and f keep single precision.
-        result = funmh(_converted(x, SINGLE_OF_HALF[given]), f)
+        result = _funmh(_converted(x, SINGLE_OF_HALF[given]), f)
         return _converted(result, given) if dtype_name(result) == SINGLE_OF_HALF[given] else result
     w, v = call(FUNMH_FACTORS, (x,))
     if _is_tensor(w):

@@ -63,6 +63,7 @@ def safe_in_graphs(run: Runner, index: int) -> Runner:
             if _GraphMemory not in graph.kept:
                 graph.kept[_GraphMemory] = _GraphMemory()
             memory = graph.kept[_GraphMemory]
+            graph.kept[stream.ptr] = stream  # Or another branch could get its address.
             for x in arrays:
                 memory.keep(x)
             with cuda.using_allocator(memory.pool.malloc):
