@@ -70,6 +70,51 @@ def test_check_fails_with_the_remedy(monkeypatch, capsys, fault):
     assert [phrase for phrase in phrases if phrase not in printed] == []
 
 
+@pytest.mark.parametrize(
+    "source", ["", "raise ValueError('libcublas.so not found in the system path')"]
+)
+def test_check_survives_a_broken_library(monkeypatch, capsys, tmp_path, source):
+    """An uninstall can leave an empty package, and torch raises ValueError for a lost library."""
+    (tmp_path / "cupy.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, "cupy", None)  # so that the entry is restored
+    del sys.modules["cupy"]
+    assert main(["info", "--check"]) == 1
+    printed = capsys.readouterr().out
+    assert "cuda through cupy: off, as cupy fails" in printed
+    assert "FAILED  import cupy" in printed
+    assert "Install cupy again." in printed
+
+
+@pytest.mark.parametrize(
+    ("bindings", "compilers", "extra"),
+    [
+        ("12.9.4", ["nvidia-cuda-nvrtc-cu12"], "cuda12"),
+        ("13.0.3", ["nvidia-cuda-nvrtc-cu12"], "cuda12"),
+        ("13.0.3", ["nvidia-cuda-nvrtc-cu12", "nvidia-cuda-nvrtc"], "cuda13"),
+    ],
+)
+def test_the_advice_keeps_the_installed_cuda(monkeypatch, capsys, bindings, compilers, extra):
+    def distributions(name):
+        return [mock.Mock(version=bindings)] * (name in ("cuda-bindings", *compilers))
+
+    monkeypatch.setattr(_check, "distributions", distributions)
+    monkeypatch.setattr(libcuda, "version", lambda: None)
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    break_nvmath(monkeypatch)
+    assert main(["info", "--check"]) == 1
+    printed = capsys.readouterr().out
+    assert f"Install xla_linalg's {extra} extra again." in printed
+    assert f"install xla_linalg's cupy-{extra}x extra." in printed
+
+
+def test_check_says_to_remove_an_nvrtc_that_hides_the_older_one(monkeypatch, capsys):
+    monkeypatch.setattr(libcuda, "version", lambda: (12, 8))
+    monkeypatch.setattr(compiler, "version", lambda: (13, 0))
+    assert main(["info", "--check"]) == 1
+    assert "cuda12 extra, and uninstall nvidia-cuda-nvrtc." in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("name", targets.parameters(targets.GPU_KERNELS))
 def test_info_finds_our_kernels_on_a_gpu(name, capsys):
     assert main(["info", "--check"]) == 0

@@ -36,8 +36,12 @@ def _version(name: str) -> str:
         return "not installed"
     try:
         return str(import_module(name).__version__)
-    except (ImportError, OSError) as error:  # Typically a CUDA library that is missing.
-        return f"cannot be imported: {' '.join(str(error).split())}"
+    except Exception as error:  # A broken install can raise anything.
+        return f"cannot be imported: {_one_line(error)}"
+
+
+def _one_line(error: Exception) -> str:
+    return " ".join(str(error).split())
 
 
 def _cpu_kernels() -> str:
@@ -53,8 +57,12 @@ def _cpu_kernels() -> str:
 def _gpus(name: str) -> Iterator[str]:
     try:
         names, cuda_major = gpus_of(name)
-    except (ImportError, OSError):
-        extras = "torch and cuda13 extras" if name == "torch" else "cupy-cuda13x extra"
+    except Exception as error:
+        if find_spec(name):
+            yield f"cuda through {name}: off, as {name} fails: {_one_line(error)}"
+            return
+        extra = _check.suitable_extra()
+        extras = f"torch and {extra} extras" if name == "torch" else f"cupy-{extra}x extra"
         yield f"cuda through {name}: off. With an NVIDIA GPU, install xla_linalg's {extras}."
         return
     if not cuda_major:
