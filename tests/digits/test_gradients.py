@@ -109,6 +109,24 @@ def test_whitening_by_hand(target, kind):
     assert_within_a_digit(ours, theirs, "float32")
 
 
+@pytest.mark.parametrize("n", [8, 32, 64])
+def test_whitening_fewer_samples_than_features(target, n):
+    """Half of the eigenvalues are the regulariser, to within rounding."""
+    samples, weights = (target.put(gaussian((10, n // 2, n), "float32", seed)) for seed in (0, 1))
+
+    def loss(inverse_root, x):
+        covariance = x.mT @ x / x.shape[-2] + 1e-5 * torch.eye(n).to(x)
+        return (x @ inverse_root(covariance) * weights).sum()
+
+    def by_hand(covariance):
+        w, v = linalg.eigh(covariance)
+        return v * w[..., None, :].rsqrt() @ v.mT
+
+    exact = grad(loss, 1)(lambda covariance: linalg.powmh(covariance, -0.5), samples.double())
+    (found,) = torch.autograd.grad(loss(by_hand, samples.requires_grad_()), samples)
+    assert ((found - exact).norm(dim=(-2, -1)) < 2e-3 * exact.norm(dim=(-2, -1))).all()
+
+
 def test_the_eight_point_algorithm(target):
     rng = np.random.default_rng(0)
     points = rng.standard_normal((2000, 8, 3)) + np.array([0, 0, 6])

@@ -154,6 +154,11 @@ def _judged(
         spread = gaps_of(xp, levels, rows).abs() + eps * sums_of(xp, levels.abs(), rows)
         ratio = xp.where(spread > 0, (missing + eps * slopes) / (2 * spread), math.inf)
         missing = xp.where(mixing > noise, xp.maximum(missing, ratio * mixing), missing)
+        if not values.is_complex():
+            # If all of a pair's turns are rounding, so is G, as in the null space of a covariance.
+            unseen = mixing + sums_of(xp, levels.abs(), rows) < size * cancelled
+            unseen = unseen & (xp.arange(rows, device=size.device) < n)[:, None]
+            missing = xp.where(unseen, 0, missing)
         if uses_vectors:  # They have no gradient all the same, so f is zero.
             missing = xp.where(equal & (whole == 0), slopes, missing)
     missing = xp.where(equal & (missing > slopes * cancelled), math.inf, missing)

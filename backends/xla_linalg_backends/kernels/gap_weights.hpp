@@ -89,7 +89,7 @@ struct PairTable {
     const Real size = sizes(k, j) + sizes(j, k);
     const bool equal = width <= tiny, unresolved = is_unresolved(width, scale_sum);
     const Real noise = unresolved ? size * cancelled + whole * (8 * eps) : size * (2 * eps);
-    const Real if_dropped = amount <= noise ? missing(i, j, noise, equal) : infinity<Real>();
+    const Real if_dropped = amount <= noise ? missing(i, j, size, noise, equal) : infinity<Real>();
     const Real blurred = kept.size * tolerance > slope ? kept.size * scale_sum : 0;
     const Real if_kept = (size + blurred) * (eps / 4) / width;
     const Real allowed = unresolved ? tolerance : Real(0.125);
@@ -98,7 +98,7 @@ struct PairTable {
   }
 
   // What the term may be, although its numerator has cancelled.
-  INLINE Real missing(int i, int j, Real noise, bool equal) const {
+  INLINE Real missing(int i, int j, Real size, Real noise, bool equal) const {
     const int k = partner(i, j);
     const Value other = scale(gvalues(0, k), sign(i));
     const Real slopes = safe_modulus(gvalues(0, j)) + safe_modulus(other);
@@ -106,8 +106,9 @@ struct PairTable {
     if (Config::uses_values && i < n) {
       const Real mixing = safe_modulus(add(turns(i, j), conjugate(turns(j, i))));
       const T a = turns(i, i), b = turns(j, j);
-      const Real spread =
-          safe_modulus(add(a, negate(b))) + eps * (safe_modulus(a) + safe_modulus(b));
+      const Real levels = safe_modulus(a) + safe_modulus(b);
+      if (!is_complex<Value> && mixing + levels < size * cancelled) return 0;
+      const Real spread = safe_modulus(add(a, negate(b))) + eps * levels;
       const Real ratio = spread > 0 ? (estimate + eps * slopes) / (2 * spread) : infinity<Real>();
       if (mixing > noise) estimate = greater(estimate, ratio * mixing);
     }
