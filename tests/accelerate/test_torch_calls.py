@@ -221,9 +221,9 @@ def test_lstsq_truncates_no_more_than_torch(device):
     x, y = polynomial_fit(device)
     with accelerate("torch") as served:
         result = la.lstsq(x, y)
-    assert served.calls.total() == (device == "cuda")  # The CPU's driver finds a rank of 2.
-    if device == "cuda":
-        torch.testing.assert_close(result.solution, la.lstsq(x, y).solution, rtol=1e-2, atol=0)
+    assert served.calls.total() == 1  # torch's driver for the CPU would cut the rank to 2.
+    exact = x.new_tensor([[50], [-2], [0.01]])
+    torch.testing.assert_close(result.solution, exact, rtol=1e-2, atol=0)
 
 
 def test_lstsq_ignores_rcond_as_gels_does(monkeypatch):

@@ -162,7 +162,7 @@ def _checked(
     except LinAlgError:
         raise NotCovered from None
     with backend.scope(device):
-        if is_singular(backend, name, a, result):
+        if is_singular(backend, name, a, options, result):
             raise NotCovered
     return result
 

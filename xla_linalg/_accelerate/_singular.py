@@ -38,7 +38,9 @@ def has_lost_pivot(backend: Backend, a: Array, lu: Array | None = None) -> bool:
     return not float(ratios.max()) * _nearness(backend, a.dtype) < 1
 
 
-def is_singular(backend: Backend, name: str, a: Array, result: Any) -> bool:
+def is_singular(
+    backend: Backend, name: str, a: Array, options: Mapping[str, Any], result: Any
+) -> bool:
     """Judge by the result of a function in `SHOW_IN_RESULT`."""
     xp, a, nearness = backend.xp, backend.detach(a), _nearness(backend, a.dtype)
     y = backend.detach(result[0] if isinstance(result, tuple) else result)
@@ -55,7 +57,8 @@ def is_singular(backend: Backend, name: str, a: Array, result: Any) -> bool:
         case _:  # lstsq, for which each driver has its own idea of the rank
             values = backend.detach(result.singular_values)
             regular = result.rank == values.shape[-1]
-            regular &= values[..., -1] > nearness * values[..., 0]
+            if options["rcond"] is not None:  # By default the rank allows for the columns' units.
+                regular &= values[..., -1] > nearness * values[..., 0]
     return not xp.all(regular)
 
 

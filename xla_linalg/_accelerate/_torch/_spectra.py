@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from torch import Tensor, finfo
+from torch import Tensor
 
 from xla_linalg_backends.torch.routines import autocasts
 
@@ -101,8 +101,6 @@ def _lstsq(ours: Ours, input: Tensor, b: Tensor, rcond: float | None = None) -> 
     require(is_matrix(input) and input.shape[:-1] == columns.shape[:-1])
     if input.is_cuda:
         rcond = 0.0  # gels ignores it, and never truncates.
-    elif rcond is None and (input.is_floating_point() or input.is_complex()):
-        rcond = max(input.shape[-2:]) * finfo(input.dtype).eps  # torch's default is not ours.
     solution, residuals, rank, values = ours(linalg.lstsq, input, columns, rcond=rcond)
     has_residuals = input.is_cuda and input.shape[-2] > input.shape[-1]
     results = (
