@@ -28,22 +28,21 @@ struct Cholesky {
 
   // Collective. Unless a lane says otherwise, NaN or inf is just a bad pivot.
   INLINE void eliminate(BoolOf<T> finite = true) {
-    Real roots[held];
+    Verdict<IntOf<T>> verdict(n);
+    verdict.require_finite(finite);
+    Real own = 0;  // the pivot of this lane's row in the current slot
 #pragma unroll
     for (int k = 0; k < n; ++k) {
       const int r = k / Team::size;
-      const Real root = sqrt(Team::broadcast(real_part(rows[r][k]), k));
-      roots[r] = k % Team::size == 0 ? root : choose(Team::dealt(r) == k, root, roots[r]);
-      scale_column(k, root);
+      const Real pivot = Team::broadcast(real_part(rows[r][k]), k);
+      own = k % Team::size == 0 ? pivot : choose(Team::dealt(r) == k, pivot, own);
+      if (k % Team::size == Team::size - 1 || k == n - 1) {
+        // A pivot under half an ulp of A's entry is the residue of a fused multiply-add.
+        const BoolOf<T> positive = own + diagonal[r] > diagonal[r];
+        if (Team::template holds<N>(r)) verdict.require(positive, Team::dealt(r));
+      }
+      scale_column(k, sqrt(pivot));
       update_trailing(k);
-    }
-    Verdict<IntOf<T>> verdict(n);
-    verdict.require_finite(finite);
-#pragma unroll
-    for (int r = 0; r < Team::slots(n); ++r) {
-      // A pivot under half an ulp of A's entry is the residue of a fused multiply-add.
-      const BoolOf<T> positive = fma(roots[r], roots[r], diagonal[r]) > diagonal[r];
-      if (Team::template holds<N>(r)) verdict.require(positive, Team::dealt(r));
     }
     info = verdict.code(Team::maximum(verdict.severity));
   }
