@@ -127,6 +127,16 @@ def test_whitening_fewer_samples_than_features(target, n):
     assert ((found - exact).norm(dim=(-2, -1)) < 2e-3 * exact.norm(dim=(-2, -1))).all()
 
 
+@pytest.mark.parametrize(("repeated", "f"), [(1.0, torch.log), (0.0, torch.sin)])
+def test_a_function_that_is_zero_at_a_repeated_value(target, repeated, f):
+    """The pair's vectors get no gradient, although the loss needs their term."""
+    x = target.put(np.diag([repeated, repeated, 5])).requires_grad_()
+    w, v = linalg.eigh(x)
+    assert torch.autograd.grad((v * f(w) @ v.mT).sum(), x)[0].isnan().all()
+    (exact,) = torch.autograd.grad(linalg.funmh(x, f).sum(), x)
+    assert_close(exact[:2, :2], torch.ones(2, 2).to(x))
+
+
 def test_the_eight_point_algorithm(target):
     rng = np.random.default_rng(0)
     points = rng.standard_normal((2000, 8, 3)) + np.array([0, 0, 6])

@@ -159,8 +159,11 @@ def _judged(
             unseen = mixing + sums_of(xp, levels.abs(), rows) < size * cancelled
             unseen = unseen & (xp.arange(rows, device=size.device) < n)[:, None]
             missing = xp.where(unseen, 0, missing)
-        if uses_vectors:  # They have no gradient all the same, so f is zero.
-            missing = xp.where(equal & (whole == 0), slopes, missing)
+        if uses_vectors:
+            # If they have no gradient all the same, f is zero. If only this pair has none, it may
+            # be: 0 and 1 are the roots of the powers, the logarithm and most other functions.
+            at_root = ((values == 0) | (values == 1))[..., None, :] & (size == 0)
+            missing = xp.where(equal & ((whole == 0) | at_root), slopes, missing)
     missing = xp.where(equal & (missing > slopes * cancelled), math.inf, missing)
     if_dropped = xp.where(amounts <= noise, missing, math.inf)
 

@@ -22,19 +22,9 @@ from . import (
 from .rule import Rule
 
 _FAMILIES = (
-    *(determinant, eigen, exponential, factorisations, generalized, hermitian_functions),
-    *(
-        inverses,
-        nuclear_norm,
-        polar,
-        products,
-        pseudo_inverse,
-        reflectors,
-        singular,
-        solves,
-        gaps,
-        unknown,
-    ),
+    *(determinant, eigen, exponential, factorisations, gaps, generalized, hermitian_functions),
+    *(inverses, nuclear_norm, polar, products, pseudo_inverse, reflectors, singular, solves),
+    unknown,
 )
 
 RULES: dict[Operation, Rule] = {
