@@ -199,8 +199,10 @@ def _arrange(call: Call, shared_bytes: int, processors: int) -> Arrangement:
         lanes = 8 if size <= most_for_8 else 16 if size <= most_for_16 else 32
         return Arrangement(lanes, 1)  # 10000x32x32, H100: 736 to 877
     # A thread for each row (500x100x100, H200: 1016 to 1181), or two if a multiprocessor has
-    # few blocks, as it has in a small batch or if its shared memory holds only one.
+    # few blocks, as it has in a small batch or if its shared memory holds only one. The latter
+    # speeds complex64 up by about a tenth at 500x100x100 on an H200, and slows float64 as much.
     alone = call.routine not in HERMITIAN and 2 * _matrix_bytes(call, True) > shared_bytes
+    alone &= call.dtype == "complex64"
     roomy = (alone or call.count <= 2 * processors) and shorter > SAME_BITS_UP_TO
     return Arrangement(32, min(8, -(-longer // 32) * (1 + roomy)))
 
