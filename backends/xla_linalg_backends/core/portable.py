@@ -46,11 +46,10 @@ def run_primitive(
         arrays = [backend.adopt(x) for x in arrays]
         with backend.scope(device):
             outputs = [_empty_result(backend, y, problem, arrays) for y in primitive.outputs]
-            xp, place = backend.xp, arrays[0].device
-            wanted = with_codes and primitive.can_fail
-            return outputs, xp.zeros(
-                problem.batch, dtype=xp.int32, device=place
-            ) if wanted else None
+            if not (with_codes and primitive.can_fail):
+                return outputs, None
+            xp = backend.xp
+            return outputs, xp.zeros(problem.batch, dtype=xp.int32, device=arrays[0].device)
     guarded = primitive.domain is Domain.EXACT  # Only products are.
 
     def portable(*operands: Array) -> Outcome:

@@ -15,7 +15,7 @@ from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Sha
 from ..core.batch_axes import BatchAxes, batch_axes
 from ..core.operation import Operation
 from ..core.planning import Plan, Planner
-from ..core.types import Array, Options, Outcome, dense_strides
+from ..core.types import Array, Options, Outcome, Shape, dense_strides
 
 
 class _Split(NamedTuple):
@@ -58,10 +58,9 @@ def _run(
 
     def distributed(y: Array) -> Array:
         sizes = dict(filter(None, splits))
-        shape = torch.Size(sizes.get(axis, size) for axis, size in enumerate(y.shape))
+        shape = tuple(sizes.get(axis, size) for axis, size in enumerate(y.shape))
         placements = [Shard(split.axis) if split else Replicate() for split in splits]
-        strides = dense_strides(tuple(shape))
-        return DTensor.from_local(y.contiguous(), mesh, placements, shape=shape, stride=strides)
+        return _from_local(y, mesh, placements, shape)
 
     # Only calls on stacked matrices return their codes, whose axes are then the leading ones.
     wanted = with_codes and codes is not None and codes.shape == outputs[0].shape[: codes.ndim]
@@ -91,10 +90,15 @@ def _shard(x: Array, own: BatchAxes, splits: Sequence[_Split | None]) -> Array:
 
 def table_on_shards(table: Callable[..., Array], w: Array, *others: Array) -> Array:
     """Make a square matrix for each vector of `w`, from operands that have its batch axes."""
-    placements, shape = list(w.placements), torch.Size((*w.shape, w.shape[-1]))
-    y = table(*(_local(x, placements, placements) for x in (w, *others))).contiguous()
-    strides = dense_strides(tuple(shape))
-    return DTensor.from_local(y, w.device_mesh, placements, shape=shape, stride=strides)
+    placements = list(w.placements)
+    y = table(*(_local(x, placements, placements) for x in (w, *others)))
+    return _from_local(y, w.device_mesh, placements, (*w.shape, w.shape[-1]))
+
+
+def _from_local(y: Array, mesh: DeviceMesh, placements: Sequence[Placement], shape: Shape) -> Array:
+    """The whole's shape must be given, since the shards may be uneven."""
+    size, strides = torch.Size(shape), dense_strides(shape)
+    return DTensor.from_local(y.contiguous(), mesh, placements, shape=size, stride=strides)
 
 
 def _local(x: Array, wanted: list[Placement], of_gradient: list[Placement]) -> Array:

@@ -21,6 +21,7 @@ from .gaps import (
     are_apart,
     every,
     gradient_terms,
+    hermitian_gradient_in_basis,
     may_pick,
     scales_of,
     sizes_of,
@@ -61,15 +62,7 @@ def _eigh_vjp(on: Algebra, at: Point, gvalues: Array | None, gv: Array | None) -
     if gv is None:
         assert gvalues is not None
         return (weighted_sum(on, spectrum, v, gvalues, adjoint(v)),)
-    # Taking the skew part first cancels, before any division, what a subspace leaves free.
-    turns = on.product(adjoint(v), gv)
-    numerators = (turns - adjoint(turns)) * 0.5
-    terms = gradient_terms(
-        on, spectrum, numerators, turns, gvalues, lambda of: sizes_of(on, of(v), of(gv))
-    )
-    inner = terms.product()
-    if gvalues is not None:
-        inner = on.plus_diagonal(inner, gvalues)
+    inner, _ = hermitian_gradient_in_basis(on, spectrum, v, gvalues, gv)
     return (on.product(v, inner, adjoint(v)),)
 
 

@@ -22,7 +22,7 @@ from ..gap_weights import (
 from ..operation import Composite
 from ..types import Array
 from ..value_scales import GENERAL_SCALES, NORMAL_SCALES
-from .algebra import Algebra
+from .algebra import Algebra, adjoint
 from .rule import Rule, constant
 from .unknown import taken_for_constant, with_unknown_derivative
 
@@ -92,6 +92,19 @@ def unresolved_pairs(on: Algebra, spectrum: Spectrum, table: Array, margin: floa
 def _inverse_gaps(on: Algebra, spectrum: Spectrum, table: Array, also: Array = None) -> Array:
     left_out = without_term(on.xp, table)
     return inverse_gaps(on.xp, spectrum.values, left_out if also is None else left_out | also)
+
+
+def hermitian_gradient_in_basis(
+    on: Algebra, spectrum: Spectrum, v: Array, gvalues: Array | None, gv: Array
+) -> tuple[Array, Array]:
+    """Return the X for which the matrix's gradient is V X V^H, and the turns V^H gV."""
+    # Taking the skew part first cancels, before any division, what a subspace leaves free.
+    turns = on.product(adjoint(v), gv)
+    numerators = (turns - adjoint(turns)) * 0.5
+    inner = gradient_terms(
+        on, spectrum, numerators, turns, gvalues, lambda of: sizes_of(on, of(v), of(gv))
+    ).product()
+    return inner if gvalues is None else on.plus_diagonal(inner, gvalues), turns
 
 
 def tangent_terms(on: Algebra, spectrum: Spectrum, numerators: Array) -> Terms:

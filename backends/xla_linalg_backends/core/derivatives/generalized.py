@@ -11,7 +11,7 @@ from ..spectral import EIGH
 from ..types import Array
 from .algebra import Algebra, adjoint, diagonal, hermitian_part
 from .basis import turned, with_choice_of_basis
-from .gaps import Pick, Spectrum, gradient_terms, sizes_of, tangent_terms, weighted_sum
+from .gaps import Pick, Spectrum, hermitian_gradient_in_basis, tangent_terms, weighted_sum
 from .rule import Derivatives, Point, Rule
 from .spectra import values_only
 
@@ -52,24 +52,15 @@ def _jvp(on: Algebra, at: Point, da: Array, db: Array) -> Derivatives:
 
 def _vjp(on: Algebra, at: Point, gvalues: Array | None, gv: Array | None) -> Derivatives:
     values, v = at.results
-    spectrum, (wants_a, wants_b, *_) = (
-        _spectrum(at.operands[0], at.operands[1], values, v),
-        at.wanted,
-    )
+    spectrum = _spectrum(at.operands[0], at.operands[1], values, v)
+    wants_a, wants_b, *_ = at.wanted
     if gv is None:
         assert gvalues is not None
         return (
             weighted_sum(on, spectrum, v, gvalues, adjoint(v)) if wants_a else None,
             weighted_sum(on, spectrum, v, -gvalues * values, adjoint(v)) if wants_b else None,
         )
-    turns = on.product(adjoint(v), gv)
-    numerators = (turns - adjoint(turns)) * 0.5
-    terms = gradient_terms(
-        on, spectrum, numerators, turns, gvalues, lambda of: sizes_of(on, of(v), of(gv))
-    )
-    of_a = terms.product()
-    if gvalues is not None:
-        of_a = on.plus_diagonal(of_a, gvalues)
+    of_a, turns = hermitian_gradient_in_basis(on, spectrum, v, gvalues, gv)
     of_b = -of_a * _means(values) - hermitian_part(turns) * 0.5
     return (
         on.product(v, of_a, adjoint(v)) if wants_a else None,
