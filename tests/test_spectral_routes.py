@@ -36,7 +36,7 @@ def test_pinv_in_one_launch(target, dtype, m, n):
 
 @targets.only([HOST, *targets.GPU_KERNELS])
 @pytest.mark.parametrize(
-    ("m", "n", "sides", "kernel"), [(20, 5, 3, "team"), (5, 20, 3, "team"), (13, 3, 2, "warp")]
+    ("m", "n", "sides", "kernel"), [(20, 5, 3, "block"), (5, 20, 3, "block"), (13, 3, 2, "warp")]
 )
 def test_lstsq_in_one_launch_agrees_with_its_parts(target, m, n, sides, kernel):
     a, b = gaussian((5, m, n), "complex128"), gaussian((5, m, sides), "complex128", seed=1)

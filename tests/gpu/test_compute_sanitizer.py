@@ -38,7 +38,7 @@ def sanitized(tool, argument):
 def test_every_kernel_is_clean(target, tool, dtype):
     result = sanitized(tool, dtype)
     assert result.returncode == 0, result.stdout + result.stderr
-    for entry in HEADERS.glob("entries/*.hpp"):
+    for entry in HEADERS.glob("launch/entries/*.hpp"):
         assert f"xla_linalg_{entry.stem}_{dtype}" in result.stdout
 
 

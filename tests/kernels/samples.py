@@ -19,7 +19,9 @@ def write(path):
     by_family = {}
     for source in (launch.source for call in SPREAD for launch in call.launches()):
         by_family.setdefault(re.search(r"entries/(\w+)", source.body)[1], []).append(source)
-    assert set(by_family) == {header.stem for header in compiler.HEADERS.glob("entries/*.hpp")}
+    assert set(by_family) == {
+        header.stem for header in compiler.HEADERS.glob("launch/entries/*.hpp")
+    }
     samples = [min(sources, key=_order) for sources in by_family.values()]
     # Its option for ptxas is tried too.
     path.write_text(json.dumps([*samples, samples[0]._replace(hurried=True)]))

@@ -98,7 +98,9 @@ def test_the_key_has_the_source_and_the_architecture(source, compilations):
     assert compilations.call_count == 3
 
 
-@pytest.mark.parametrize("header", ["scalar.hpp", "cuda/platform.hpp", "entries/det.hpp"])
+@pytest.mark.parametrize(
+    "header", ["scalar/arithmetic.hpp", "platform/cuda.hpp", "launch/entries/det.hpp"]
+)
 def test_the_key_has_the_headers(source, headers, compilations, header):
     def compilations_after_a_restart():
         compiler._toolchain_digest.cache_clear()

@@ -13,7 +13,7 @@ from ..support.families import DTYPES
 from .spread import HEADLINE, SPREAD, IdleLauncher, KernelCall
 
 OLDEST = min(number for number in compiler.architectures() if number >= _OLDEST_ARCHITECTURE)
-ENTRIES = sorted(path.name for path in HEADERS.glob("entries/*.hpp"))
+ENTRIES = sorted(path.name for path in HEADERS.glob("launch/entries/*.hpp"))
 every_entry = pytest.mark.parametrize("entry", ENTRIES)
 
 
@@ -35,12 +35,12 @@ def first_calls():
 
 
 def sources_of(entry):
-    return [source for source in first_calls() if f'"entries/{entry}"' in source.body]
+    return [source for source in first_calls() if f'"launch/entries/{entry}"' in source.body]
 
 
 @cache
 def for_the_oldest(entry):
-    """Only cuda/platform.hpp tells architectures apart, so the entries take the dtypes in turn."""
+    """Only platform/cuda.hpp tells architectures apart, so the entries take the dtypes in turn."""
     dtype = DTYPES[ENTRIES.index(entry) % len(DTYPES)]
     return next(x for x in sources_of(entry) if first_calls()[x].dtype == dtype)
 
@@ -57,7 +57,7 @@ def test_the_spread_has_each_entry_in_every_dtype_and_access(entry):
     assert {first_calls()[source].dtype for source in sources_of(entry)} == set(DTYPES)
     bodies = "".join(source.body for source in sources_of(entry))
     features = [r"Access<.*, 1>", "batch_rank = [2-9]", "Order::by_", "Order::dense"]
-    by_strides_alone = "block_", "team_", "stage", "eig", "sort_pencil", "take_rows", "gap_"
+    by_strides_alone = "block_", "stage", "eig", "sort_pencil", "take_rows", "gap_"
     if entry.startswith(by_strides_alone):
         features.remove("Order::dense")
     if entry in ("keep_square.hpp", "lu_det.hpp", "unstage.hpp"):  # These read only our own arrays.
@@ -97,7 +97,7 @@ def test_a_kernel_that_does_not_compile_is_an_error(headers, cache_directory):
             compiler.cubin(launch.source, 90)
             return super().bind(launch)
 
-    with (headers / "entries" / "inverse.hpp").open("a") as header:
+    with (headers / "launch" / "entries" / "inverse.hpp").open("a") as header:
         header.write("#error a broken header\n")
     with pytest.raises(Exception, match=r"inverse\.hpp.*a broken header"):
         KernelCall("inv", "float32", [(2, 2)]).launches(CompilingLauncher())

@@ -65,7 +65,7 @@ SELECTION = {
     ],
     "test_accuracy_spectral.py::test_svd": [f"{HOST}-float32-2-3"],
     "test_spectral_routes.py::test_lstsq_in_one_launch_agrees_with_its_parts": [
-        f"{case}-{HOST}" for case in ("5-20-3-team", "13-3-2-warp")
+        f"{case}-{HOST}" for case in ("5-20-3-block", "13-3-2-warp")
     ],
     "digits/test_least_squares.py::test_columns_in_mixed_units": [f"float32-13-3-None-{HOST}"],
     "digits/test_least_squares.py::test_many_right_hand_sides_in_mixed_units": [
@@ -112,7 +112,7 @@ def test_every_kernel_is_clean(tmp_path):
     assert f"{len(tests)} passed" in result.stdout
     libraries = [path.read_bytes() for path in tmp_path.rglob("*.so")]
     assert all(b"__asan_report" in code and b"__ubsan_handle" in code for code in libraries)
-    for entry in HEADERS.glob("entries/*.hpp"):
+    for entry in HEADERS.glob("launch/entries/*.hpp"):
         symbol = f"xla_linalg_{entry.stem}_".encode()
         assert any(symbol in code for code in libraries), f"the selection misses {entry.name}"
 

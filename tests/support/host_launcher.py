@@ -41,7 +41,9 @@ class HostLauncher:
     def bind(self, launch):
         assert launch.room_bytes < type(self).shared_bytes
         if self.fibers is None:
-            self.fibers = ctypes.PyDLL(self._library('#include "host/fibers.cpp"'), os.RTLD_GLOBAL)
+            self.fibers = ctypes.PyDLL(
+                self._library('#include "platform/fibers.cpp"'), os.RTLD_GLOBAL
+            )
         # A warp kernel runs too briefly to repay its optimisation.
         library = self._library(launch.source.text("host"), *["-O0"] * (not launch.warps))
         entry = ctypes.PyDLL(library)[launch.source.entry]

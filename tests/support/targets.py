@@ -186,7 +186,7 @@ class Target:
         large = max(cores) > self.largest_in_a_warp
         large |= name == "matmul" and promoted.endswith("complex128") and min(cores) > 28
         if VENDOR_CALL in launched:  # It launches kernels to stage, and to repair its results.
-            own = re.compile("stage|block_lu" + "|team_eigh" * name.startswith("eig"))
+            own = re.compile("stage|block_lu" + "|block_eigh" * name.startswith("eig"))
             launched = [x for x in launched if x == VENDOR_CALL or not own.search(x.source.entry)]
         assert len(launched) == LAUNCHES[name][large] * served
         if launched and large and self.route in ("vendor", "blocks"):

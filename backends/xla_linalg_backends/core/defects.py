@@ -1,6 +1,6 @@
 """Decides whether a Jordan block spoils a gradient through eigenvalues.
 
-Near one, the gradient is a sum of huge terms, one for each value. kernels/defects.hpp does the same
+Near one, the gradient is a sum of huge terms, one for each value. gaps/defects.hpp does the same
 in one launch.
 """
 

@@ -11,7 +11,7 @@ fails if these errors are not small beside its gradient.
 The columns of a table of pairs stand for the values w, and its rows for as many of (w, -w, 0) as it
 has room for: the SVD's terms divide by the sums of its values too, and by the values alone.
 
-kernels/gap_weights.hpp does the same in one launch.
+kernels/thread_warp/gaps/weights.hpp does the same in one launch.
 """
 
 import math

@@ -1,7 +1,7 @@
 """The steps of the matrix exponential, from the standard's functions.
 
 It is Taylor's polynomial of A / 2^s, squared s times, and each matrix has its own s. The headers in
-kernels/exponential/ explain the steps, and have the same constants.
+kernels/thread_warp/exponential/ explain the steps, and have the same constants.
 """
 
 import math

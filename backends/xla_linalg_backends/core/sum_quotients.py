@@ -1,7 +1,7 @@
 """Divides a matrix by the sums of pairs of values, which solves a Lyapunov equation in their basis.
 
 Where a sum is zero to within rounding, the numerator must be too, or the matrix fails.
-kernels/sum_quotients.hpp does the same in one launch.
+kernels/thread_warp/gaps/sum_quotients.hpp does the same in one launch.
 """
 
 import math

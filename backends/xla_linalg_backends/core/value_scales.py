@@ -2,7 +2,7 @@
 
 A value's error is a few eps of the diagonal entries where its vector lies. So the scales are near
 the largest value for a full matrix, and near each value for a graded one. Both operations return
-the scales, and then that diagonal. kernels/value_scales.hpp does the same in one launch.
+the scales, and then that diagonal. gaps/value_scales.hpp does the same in one launch.
 """
 
 from .backend import Backend

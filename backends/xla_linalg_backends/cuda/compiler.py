@@ -12,7 +12,7 @@ from .status import checked
 
 _OPTIONS = (
     "--std=c++17",
-    "--fmad=false",  # See scalar.hpp.
+    "--fmad=false",  # See scalar/arithmetic.hpp.
     "--device-as-default-execution-space",
     "--minimal",
 )

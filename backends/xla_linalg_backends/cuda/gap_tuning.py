@@ -3,7 +3,7 @@
 from ..core.call import Call
 from .kernel import MOST_WARPS, Kernel, fits_in
 
-# `GapRoutine` of gap_routines.hpp
+# `GapRoutine` of thread_warp/gaps/routines.hpp
 ROUTINES = ("gap_weights", "normal_scales", "general_scales", "sum_quotients", "defect_check")
 
 # These limits are reasoned from the pairs that each thread gets, and not measured.

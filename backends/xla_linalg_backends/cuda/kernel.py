@@ -6,7 +6,7 @@ MOST_WARPS = 16  # `block::most_warps`
 
 
 class Kernel(NamedTuple):
-    """A C++ class of `kernels/entries`, the constants that it is compiled with, and its tasks."""
+    """A C++ class of `launch/entries`, the constants that it is compiled with, and its tasks."""
 
     name: str
     constants: dict[str, int]

@@ -36,7 +36,7 @@ class Source(NamedTuple):
     hurried: bool = False  # ptxas optimises it less
 
     def text(self, platform: str) -> str:
-        return f'#define ENTRY_NAME {self.entry}\n#include "{platform}/platform.hpp"\n{self.body}'
+        return f'#define ENTRY_NAME {self.entry}\n#include "platform/{platform}.hpp"\n{self.body}'
 
 
 def instantiate(
@@ -46,9 +46,12 @@ def instantiate(
     dtype = accesses[0].dtype
     constants = {"batch_rank": batch_rank, "inputs": len(accesses), "outputs": outputs}
     constants |= kernel.constants
-    instance, includes = f"xla_linalg::{kernel.name}<xla_linalg::Config>", [f"entries/{header}"]
+    instance, includes = (
+        f"xla_linalg::{kernel.name}<xla_linalg::Config>",
+        [f"launch/entries/{header}"],
+    )
     if kernel.scratch_bytes and not kernel.room_bytes:
-        instance, includes = f"xla_linalg::WithScratch<{instance}>", [*includes, "block/scratch"]
+        instance, includes = f"xla_linalg::WithScratch<{instance}>", [*includes, "launch/scratch"]
     lines = [
         *(f'#include "{name}.hpp"' for name in includes),
         "namespace xla_linalg {",

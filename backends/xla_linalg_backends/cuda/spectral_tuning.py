@@ -110,7 +110,7 @@ def select(call: Call, shared_bytes: int, processors: int) -> Kernel | None:
         return None
     team = f"{lanes} lanes" if warps == 1 else f"{warps} warps"
     return Kernel(
-        f"Team{family}",
+        f"Block{family}",
         constants | {"lanes": lanes, "resident": resident},
         f"our kernel gives each matrix {team}, in {'shared' if resident else 'global'} memory",
         matrices_per_task=32 // lanes,
@@ -146,7 +146,7 @@ def _has_vectors(call: Call) -> bool:
 
 
 def _starts_with_triangle(call: Call) -> bool:
-    """See serial/singular_values.hpp. Only a decomposition shows its small singular values."""
+    """See spectral/singular_values.hpp. Only a decomposition shows its small singular values."""
     n, m = sorted((call.rows, call.columns))
     return call.routine in DECOMPOSITIONS and n > 2 and m >= 8 * n // 5
 
@@ -184,7 +184,7 @@ def _least_squares_in_registers(call: Call) -> Kernel | None:
     for lanes in (1, 2, 4, 8):
         rows = -(-m // lanes) * (n + sides) + -(-n // lanes) * n
         if rows * call.item_bytes <= _LANE_BYTES:
-            constants = {"lanes": lanes, "m": m, "n": n, "sides": sides} | _cutoff_constants(call)
+            constants = {"lanes": lanes, "m": m, "n": n, "nrhs": sides} | _cutoff_constants(call)
             return Kernel("WarpLstsq", constants, fits_in(lanes), 32 // lanes)
     return None
 
@@ -208,7 +208,7 @@ def _arrange(call: Call, shared_bytes: int, processors: int) -> Arrangement:
 
 
 def _matrix_bytes(call: Call, resident: bool) -> int:
-    """See team/place.hpp, as for the next."""
+    """See block/spectral/workspace.hpp, as for the next."""
     m, n = max(call.rows, call.columns), min(call.rows, call.columns)
     shapes = [(m, m if call.square_order else n)]
     shapes += [(n, n)] * (call.routine not in HERMITIAN and _has_vectors(call))

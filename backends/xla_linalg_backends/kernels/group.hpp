@@ -1,8 +1,8 @@
-// The lanes that share one matrix: a power of two, from a lone thread to a warp.
+// The lanes that share one matrix: a power of two, from a single thread to a warp.
 #pragma once
 
-#include "scalar.hpp"
-#include "size.hpp"
+#include "scalar/arithmetic.hpp"
+#include "scalar/size.hpp"
 
 namespace xla_linalg {
 
@@ -15,18 +15,19 @@ struct Group {
   static INLINE int rank() { return warp::lane() % Size; }
   static INLINE int index() { return warp::lane() / Size; }
 
-  // Rows and columns are dealt to the lanes in turn. This is the one in a lane's given slot.
-  static INLINE int dealt(int slot) { return slot * Size + rank(); }
+  // Rows and columns are distributed over the lanes in turn. This is the one in a lane's given
+  // slot.
+  static INLINE int global_index(int slot) { return slot * Size + rank(); }
 
   template <int N>
   static INLINE Exactly<ceil_div(N, Size)> slots(Exactly<N>) {
     return {};
   }
 
-  // Whether that slot is in use when N are dealt. Only the last needs a test at run time.
+  // Whether that slot is in use when N are distributed. Only the last needs a test at run time.
   template <int N>
   static INLINE bool holds(int slot) {
-    return (slot + 1) * Size <= N || dealt(slot) < N;
+    return (slot + 1) * Size <= N || global_index(slot) < N;
   }
 
   static INLINE void sync() {

@@ -1,7 +1,7 @@
 """The matrix exponential, for a library that may trace and differentiate each step.
 
 No value may be read, so every matrix goes through a fixed number of squarings, and each must be
-cheap to compile. In place of the steps of kernels/exponential/diagonal.hpp, a diagonal entry is
+cheap to compile. In place of the steps of exponential/diagonal.hpp, a diagonal entry is
 held without its 1 for as long as it stays near 1.
 """
 

@@ -3,7 +3,7 @@
 An SVD errs by eps times the largest column. So a matrix whose columns differ in size is factored
 again, with each scaled to a norm near 1. That is as accurate as QR, and its singular values show
 which columns are dependent. Least squares takes its default cut-off there, except that a column
-which is rounding noise beside the others counts as zero. kernels/team/least_squares.hpp does the
+which is rounding noise beside the others counts as zero. spectral/least_squares.hpp does the
 same with Jacobi's method, which needs no scaling.
 
 Only the standard's functions are used here, and a `Toolkit`.

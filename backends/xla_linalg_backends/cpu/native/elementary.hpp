@@ -2,7 +2,7 @@
 #pragma once
 
 #include "pack.hpp"
-#include "kernels/division.hpp"
+#include "kernels/scalar/division.hpp"
 
 namespace xla_linalg {
 

@@ -3,9 +3,9 @@
 
 #include "elementary.hpp"
 #include "operands.hpp"
-#include "kernels/lu.hpp"
-#include "kernels/serial/lone.hpp"
-#include "kernels/substitution.hpp"
+#include "kernels/thread_warp/lu.hpp"
+#include "kernels/thread_warp/single_thread.hpp"
+#include "kernels/thread_warp/substitution.hpp"
 
 namespace xla_linalg {
 
@@ -18,7 +18,7 @@ View<T> view_of(T (*rows)[Most], int count, int length) {
 }
 
 template <class T, class Size>
-struct TileLu : Lu<T, Size::most, Lone, 0, Size> {
+struct TileLu : Lu<T, Size::most, SingleThread, 0, Size> {
   TileLu(const Task& task, Size n) : input(task, 0, view_of(this->rows, n, n)) { this->n = n; }
 
   // Returns false, and keeps its factors, if the tile has the same matrices as the last.
@@ -49,14 +49,14 @@ class Triangles {
 
   // Each row of x is a right-hand side. Taking several at once hides the latency of the sums.
   template <class Sweeps>
-  ROUTINE void solve(Rows<T, Size> x, int sides) const {
+  ROUTINE void solve(Rows<T, Size> x, int nrhs) const {
     constexpr int together = is_complex<T> ? 2 : 4;
     int side = 0;
     if constexpr (!Size::unrolls) {
-      for (; side + together <= sides; side += together)
+      for (; side + together <= nrhs; side += together)
         substitute<Sweeps, together>(*this, x + side, n_);
     }
-    for (; side < sides; ++side) substitute<Sweeps, 1>(*this, x + side, n_);
+    for (; side < nrhs; ++side) substitute<Sweeps, 1>(*this, x + side, n_);
   }
 
   INLINE void read_row(int i, const T*& row) const { row = rows_[i]; }

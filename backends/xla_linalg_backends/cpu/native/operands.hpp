@@ -3,7 +3,7 @@
 
 #include <cstdlib>
 
-#include "kernels/serial/view.hpp"
+#include "kernels/thread_warp/view.hpp"
 #include "tile.hpp"
 #include "transfer.hpp"
 
@@ -35,7 +35,7 @@ inline Index batch_offset(const Job& job, const Operand& operand, Index matrix) 
 struct Reading {
   Part part = Part::all;  // of the view. The rest of it is left alone.
   bool transposed = false, conjugated = false;
-  bool in_panels = false;  // The view's columns are a tile's share of the sides.
+  bool in_panels = false;  // The view's columns are a tile's share of the right-hand sides.
 };
 
 template <class T>
@@ -118,7 +118,7 @@ class Output {
  public:
   ROUTINE Output(const Task& task, int position, View<T> view, Reading reading = {})
       : data_(static_cast<Element*>(task.outputs[position])) {
-    const Index columns = reading.in_panels ? task.job.sides : view.columns;
+    const Index columns = reading.in_panels ? task.job.nrhs : view.columns;
     const Index down = reading.transposed ? 1 : columns;
     const Index across = reading.transposed ? view.rows : 1;
     matrix_stride_ = view.rows * columns * parts;

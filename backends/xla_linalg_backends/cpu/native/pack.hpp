@@ -2,7 +2,7 @@
 #pragma once
 
 #include "vector.hpp"
-#include "kernels/scalar.hpp"
+#include "kernels/scalar/arithmetic.hpp"
 
 namespace xla_linalg {
 

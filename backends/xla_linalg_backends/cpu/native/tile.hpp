@@ -7,8 +7,8 @@
 
 namespace xla_linalg {
 
-// Lanes past the end repeat the last one's work, and the last panel of sides may overlap the one
-// before. Either writes a result twice, with the same bits.
+// Lanes past the end repeat the last one's work, and the last panel of right-hand sides may overlap
+// the one before. Either writes a result twice, with the same bits.
 template <class Element>
 struct Tile {
   static constexpr int lanes = lanes_of<Element>;
@@ -24,7 +24,7 @@ struct Tile {
 
   INLINE Index first_side(int lane) const {
     if (job.panels == 1) return 0;
-    return std::min(panel(lane) % job.panels * job.panel, job.sides - job.panel);
+    return std::min(panel(lane) % job.panels * job.panel, job.nrhs - job.panel);
   }
 
  private:

@@ -1,8 +1,9 @@
-// A square matrix in a block's room, padded with zeros so that its products need no bounds.
+// A square matrix in a block's dynamic shared memory, padded with zeros so that its products need
+// no bounds.
 #pragma once
 
-#include "../division.hpp"
-#include "../chunk.hpp"
+#include "../scalar/division.hpp"
+#include "../scalar/chunk.hpp"
 #include "threads.hpp"
 
 namespace xla_linalg::block {
@@ -17,9 +18,9 @@ struct Padded {
   Piece* pieces;
   int order;  // with the padding, as cuda/exponential_tuning.py has it
 
-  // The room's matrix at this place.
-  INLINE Padded(char* room, int n, int place) : order(ceil_div(n, side) * side) {
-    pieces = reinterpret_cast<Piece*>(room) + Index(place) * order * pitch();
+  // The dynamic shared memory's matrix at this place.
+  INLINE Padded(char* dynamic_shared, int n, int place) : order(ceil_div(n, side) * side) {
+    pieces = reinterpret_cast<Piece*>(dynamic_shared) + Index(place) * order * pitch();
   }
 
   INLINE int pitch() const { return unsigned(order) / width; }

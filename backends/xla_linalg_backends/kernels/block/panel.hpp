@@ -4,8 +4,8 @@
 // coefficients, and subtracts that combination of the panel's columns.
 #pragma once
 
-#include "../substitution.hpp"
-#include "../chunk.hpp"
+#include "../thread_warp/substitution.hpp"
+#include "../scalar/chunk.hpp"
 #include "columns.hpp"
 #include "workspace.hpp"
 
@@ -20,7 +20,7 @@ struct Panel {
   Piece* chunks;
   int rows = 0, width = 0;  // in use
 
-  INLINE explicit Panel(char* room) : chunks(reinterpret_cast<Piece*>(room)) {}
+  INLINE explicit Panel(char* dynamic_shared) : chunks(reinterpret_cast<Piece*>(dynamic_shared)) {}
 
   // The first byte that a panel of so many rows leaves free.
   INLINE void* end(int most_rows) const { return chunks + max(most_rows, Width) * pitch; }

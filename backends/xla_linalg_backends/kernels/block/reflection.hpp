@@ -17,14 +17,14 @@ struct Reflection {
     INLINE Tau conjugated_if(bool condition) const { return {conjugate_if(condition, value)}; }
   };
 
-  Chunk<T, widest_chunk<T>> gram_room[Width * Panel<T, Width>::pitch];
+  Chunk<T, widest_chunk<T>> gram_storage[Width * Panel<T, Width>::pitch];
   Tau taus[Width];  // conjugated for an adjoint
 
   // Collective. A barrier must come before it, and after.
   template <bool Adjoint, int Span, class Matrix>
   INLINE void apply(const Panel<T, Width>& v, const Matrix& matrix, int columns) {
     if (columns <= 0) return;
-    const Panel<T, Width> gram(reinterpret_cast<char*>(gram_room));
+    const Panel<T, Width> gram(reinterpret_cast<char*>(gram_storage));
     for_columns<1>(Width, [&](const ColumnPart<1>& column) {
       T products[1][Width];
       project(v, v, column, products);

@@ -1,8 +1,8 @@
 // A second LU factorisation for a matrix that may be singular, with the rounding of lu.hpp's.
 #pragma once
 
-#include "../division.hpp"
-#include "../pivots.hpp"
+#include "../scalar/division.hpp"
+#include "../thread_warp/pivots.hpp"
 #include "threads.hpp"
 
 namespace xla_linalg::block {

@@ -1,7 +1,7 @@
 // How the threads of a block share a loop, and agree on a value.
 #pragma once
 
-#include "../batch.hpp"
+#include "../launch/batch.hpp"
 
 namespace xla_linalg::block {
 

@@ -5,19 +5,20 @@
 
 namespace xla_linalg::block {
 
-// That is the output itself, or if `Resident` the start of the block's room in shared memory.
+// That is the output itself, or if `Resident` the start of the block's dynamic shared memory in
+// shared memory.
 template <class T, bool Resident>
 struct Workspace {
   OutputMatrix<T> output, matrix;
   int rows, columns;
-  char* rest;  // of the room
+  char* rest;  // of the dynamic shared memory
 
-  INLINE Workspace(OutputMatrix<T> target, int m, int n, char* room)
-      : output(target), matrix(target), rows(m), columns(n), rest(room) {
+  INLINE Workspace(OutputMatrix<T> target, int m, int n, char* dynamic_shared)
+      : output(target), matrix(target), rows(m), columns(n), rest(dynamic_shared) {
     if constexpr (Resident) {
       // Rows start in different banks. cuda/block_tuning.py has the same pitch.
       const int pitch = n <= 8 ? n : (n + 7) / 16 * 16 + 8;
-      matrix = {reinterpret_cast<T*>(room), pitch, 1};
+      matrix = {reinterpret_cast<T*>(dynamic_shared), pitch, 1};
       rest += (m * pitch * int(sizeof(T)) + 15) / 16 * 16;
     }
   }

@@ -1,8 +1,8 @@
 // Reflections to upper Hessenberg form.
 #pragma once
 
-#include "../reflector.hpp"
-#include "team.hpp"
+#include "../thread_warp/reflector.hpp"
+#include "threads.hpp"
 
 namespace xla_linalg::eig {
 

@@ -1,7 +1,7 @@
 // Arithmetic for a matrix whose largest entry is near 1.
 #pragma once
 
-#include "../division.hpp"
+#include "../scalar/division.hpp"
 
 namespace xla_linalg::eig {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "numbers.hpp"
-#include "team.hpp"
+#include "threads.hpp"
 
 namespace xla_linalg::eig {
 

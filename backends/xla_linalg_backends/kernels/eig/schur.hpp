@@ -2,8 +2,8 @@
 // single shift for a complex one. See Golub and Van Loan, Matrix Computations, section 7.5.
 #pragma once
 
-#include "../reflector.hpp"
-#include "team.hpp"
+#include "../thread_warp/reflector.hpp"
+#include "threads.hpp"
 #include "two_by_two.hpp"
 
 namespace xla_linalg::eig {

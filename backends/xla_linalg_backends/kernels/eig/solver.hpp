@@ -134,13 +134,13 @@ class Solver {
     });
     wanted = wanted && spoiled != 0;
     if (!Team::anywhere(wanted)) return true;
-    const View<Real> room = scratch();
-    wanted = wanted && Bool(room.rows > 0);
+    const View<Real> dynamic_shared = scratch();
+    wanted = wanted && Bool(dynamic_shared.rows > 0);
     Bool accurate = true;
 #pragma unroll 1
     for (int j = 0; j < n_; ++j) {
       const Bool found =
-          refinement.correct(entry, room, {z_, values_, j}, shift(j), wanted && accurate);
+          refinement.correct(entry, dynamic_shared, {z_, values_, j}, shift(j), wanted && accurate);
       accurate = accurate && found;
     }
     return accurate;

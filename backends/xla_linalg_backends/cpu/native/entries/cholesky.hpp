@@ -1,7 +1,7 @@
 // cholesky. With `upper` it reads and writes the transpose, since U^T factors A^T.
 #pragma once
 
-#include "kernels/cholesky.hpp"
+#include "kernels/thread_warp/cholesky.hpp"
 
 #include "../factored.hpp"
 
@@ -25,7 +25,7 @@ class CholeskyFactor : public Kernel<T> {
   }
 
  private:
-  Cholesky<T, Size::most, Lone, Size> cholesky_;
+  Cholesky<T, Size::most, SingleThread, Size> cholesky_;
   Input<T> input_;
   Output<T> output_;
 };

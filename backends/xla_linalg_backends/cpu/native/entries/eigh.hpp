@@ -2,8 +2,8 @@
 #pragma once
 
 #include "../operands.hpp"
-#include "kernels/graded/serial_solver.hpp"
-#include "kernels/serial/hermitian_eigen.hpp"
+#include "kernels/thread_warp/graded/solver.hpp"
+#include "kernels/thread_warp/spectral/hermitian_eigen.hpp"
 
 namespace xla_linalg {
 
@@ -40,7 +40,7 @@ class Eigh : public Kernel<T> {
   Ints solve() { return HermitianEigen<T>{a_, scratch_, band_, rotations_, vectors_}.solve(); }
 
   ROUTINE Ints solve_some_graded(Mask graded) {
-    const GradedSerialSolver<T> solver{graded_a_, graded_vectors_, graded_rotations_.entries,
+    const GradedThreadSolver<T> solver{graded_a_, graded_vectors_, graded_rotations_.entries,
                                        graded_values_.entries};
     const Ints own_codes = solver.solve(a_, graded);
     const Ints codes = any(!graded) ? solve() : own_codes;

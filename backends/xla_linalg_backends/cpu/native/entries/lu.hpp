@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "../factored.hpp"
-#include "kernels/determinant.hpp"
+#include "kernels/thread_warp/determinant.hpp"
 
 namespace xla_linalg {
 

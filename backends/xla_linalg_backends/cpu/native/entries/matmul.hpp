@@ -1,4 +1,4 @@
-// matmul. The job's `sides` is the length of the contracted axis.
+// matmul. The job's `nrhs` is the length of the contracted axis.
 #pragma once
 
 #include "../operands.hpp"
@@ -9,8 +9,8 @@ template <class T>
 class Matmul : public Kernel<T> {
  public:
   explicit Matmul(const Task& task)
-      : a_(task.job.rows, task.job.sides),
-        b_(task.job.sides, task.job.columns),
+      : a_(task.job.rows, task.job.nrhs),
+        b_(task.job.nrhs, task.job.columns),
         product_(a_.rows, b_.columns),
         a_input_(task, 0, a_),
         b_input_(task, 1, b_),

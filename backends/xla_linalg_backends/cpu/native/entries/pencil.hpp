@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../operands.hpp"
-#include "kernels/graded/serial_solver.hpp"
+#include "kernels/thread_warp/graded/solver.hpp"
 
 namespace xla_linalg {
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "../operands.hpp"
-#include "kernels/cutoff.hpp"
-#include "kernels/serial/singular_values.hpp"
+#include "kernels/thread_warp/spectral/cutoff.hpp"
+#include "kernels/thread_warp/spectral/singular_values.hpp"
 
 namespace xla_linalg {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../operands.hpp"
-#include "kernels/serial/reflections.hpp"
+#include "kernels/thread_warp/spectral/reflections.hpp"
 
 namespace xla_linalg {
 
@@ -13,7 +13,7 @@ class Qr : public Kernel<T> {
       : packed_(packed),
         a_(task.job.rows, task.job.columns),
         taus_(1, min(a_.rows, a_.columns)),
-        q_(a_.rows, packed ? 0 : task.job.sides),
+        q_(a_.rows, packed ? 0 : task.job.nrhs),
         input_(task, 0, a_),
         first_(task, 0, packed ? a_ : q_),
         second_(task, 1, packed ? taus_ : a_.first_rows(q_.columns),
@@ -102,7 +102,7 @@ template <class T>
 class Orgqr : public Kernel<T> {
  public:
   explicit Orgqr(const Task& task)
-      : given_(task, false), q_(task.job.rows, task.job.sides), output_(task, 0, q_) {}
+      : given_(task, false), q_(task.job.rows, task.job.nrhs), output_(task, 0, q_) {}
 
   Ints run(const TileOf<T>& tile) override {
     const Ints codes = given_.load(tile);

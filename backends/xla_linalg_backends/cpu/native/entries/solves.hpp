@@ -12,12 +12,13 @@ template <class T, class Size>
 class Unknowns {
  public:
   Unknowns(const Task& task, Size n, bool permuted)
-      : sides(task.job.panel),
+      : nrhs(task.job.panel),
         n_(n),
-        loaded_(new T[sides + 1][Size::most]),  // A spare row, since there may be no sides.
-        permuted_(new T[sides + 1][Size::most]),
-        input_(task, 1, view_of(loaded(), sides, n).transposed(), in_panels),
-        output_(task, 0, view_of(permuted ? permuted_.get() : loaded(), sides, n).transposed(),
+        loaded_(
+            new T[nrhs + 1][Size::most]),  // A spare row, since there may be no right-hand sides.
+        permuted_(new T[nrhs + 1][Size::most]),
+        input_(task, 1, view_of(loaded(), nrhs, n).transposed(), in_panels),
+        output_(task, 0, view_of(permuted ? permuted_.get() : loaded(), nrhs, n).transposed(),
                 in_panels) {}
 
   Rows<T, Size> loaded() const { return loaded_.get(); }
@@ -31,7 +32,7 @@ class Unknowns {
       for (int r = 0; r < n_; ++r) {
         const Mask picked = Inverse ? origins[r] == i : origins[i] == r;
         if (!Size::unrolls && r > 0 && !any(picked)) continue;
-        for (int side = 0; side < sides; ++side) {
+        for (int side = 0; side < nrhs; ++side) {
           T& target = permuted_[side][i];
           target = r == 0 ? loaded_[side][0] : choose(picked, loaded_[side][r], target);
         }
@@ -40,7 +41,7 @@ class Unknowns {
     return permuted_.get();
   }
 
-  const int sides;
+  const int nrhs;
 
  private:
   static constexpr Reading in_panels{Part::all, false, false, true};
@@ -58,7 +59,7 @@ class Solve : public Kernel<T> {
   ROUTINE Ints run(const TileOf<T>& tile) override {
     x_.load(tile);
     if (lu_.update(tile)) triangles_.prepare_divisors();
-    triangles_.template solve<LuSweeps>(x_.template permute<false>(lu_.origins), x_.sides);
+    triangles_.template solve<LuSweeps>(x_.template permute<false>(lu_.origins), x_.nrhs);
     x_.store(tile, lu_.info != 0);
     return lu_.info;
   }
@@ -153,7 +154,7 @@ class SolveWithFactors : public Kernel<T> {
 
   template <class Sweeps>
   void solve(Rows<T, Size> x) {
-    triangles_.template solve<Sweeps>(x, x_.sides);
+    triangles_.template solve<Sweeps>(x, x_.nrhs);
   }
 
   const Job& job_;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../operands.hpp"
-#include "kernels/serial/singular_values.hpp"
+#include "kernels/thread_warp/spectral/singular_values.hpp"
 
 namespace xla_linalg {
 

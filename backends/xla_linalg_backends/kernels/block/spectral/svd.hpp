@@ -1,0 +1,139 @@
+// The SVD of a team: reflections to a real bidiagonal, then the QR iteration or bisection.
+#pragma once
+
+#include "bisection.hpp"
+#include "iteration.hpp"
+#include "reflections.hpp"
+
+namespace xla_linalg::block {
+
+// The scaled input is u diag(values) v^T, without a conjugate. A wide one is worked on as its
+// transpose, which exchanges the two. Each function is collective, and ends with a barrier.
+template <class Config>
+struct Svd {
+  using T = typename Config::T;
+  using Real = RealOf<T>;
+  using Workspace = block::SpectralWorkspace<Config>;
+  using Threads = typename Workspace::Threads;
+
+  Workspace& workspace;
+  bool wide;
+  int m, n;  // the greater size, and the lesser
+  View<T> left, right;
+  Row<Real>* rows;
+  Real* values;     // in falling order
+  Workspace later;  // Its vectors lie over the next three.
+  Reflections<Workspace> reflections;
+  T *left_taus, *right_taus;
+  Real factor;  // that the input was scaled by
+  int code;
+
+  // `complete` asks for all m vectors on the long side.
+  INLINE Svd(Workspace& where, bool complete)
+      : workspace(where),
+        wide(workspace.arguments.rows < workspace.arguments.columns),
+        m(wide ? workspace.arguments.columns : workspace.arguments.rows),
+        n(wide ? workspace.arguments.rows : workspace.arguments.columns),
+        left(workspace.new_matrix(m, complete ? m : n)),
+        right(workspace.new_matrix(n, Config::vectors ? n : 0)),
+        rows(workspace.template new_vector<Row<Real>>(n + 1)),
+        values(workspace.template new_vector<Real>(n)),
+        later(workspace),
+        reflections{workspace, workspace.template new_vector<T>(m)},
+        left_taus(workspace.template new_vector<T>(n)),
+        right_taus(workspace.template new_vector<T>(n)) {}
+
+  INLINE void solve() {
+    const View<T> a{left.entries, m, n, 1, left.across};
+    const auto input = input_matrix<typename Config::A>(workspace.arguments, 0, workspace.matrix);
+    const auto normalization = workspace.load_normalized(
+        a, input, [&](int i, int j, T x) { (wide ? a(j, i) : a(i, j)) = x; });
+    const View<T> reduced = Config::triangle ? triangularize(a) : a;
+    bidiagonalize(reduced);
+    bool converged = true;
+    if constexpr (Config::vectors) {
+      converged = find_vectors(reduced);
+    } else {
+      Threads::each(0, n, [&](int k) { values[k] = singular_value(rows, n, k); });
+    }
+    Threads::sync();
+    factor = normalization.factor;
+    code = normalization.code(converged, workspace.arguments.columns);
+  }
+
+  INLINE T u(int i, int k) const { return wide ? on_right(i, k) : on_left(i, k); }
+  INLINE T v(int i, int k) const { return wide ? on_left(i, k) : on_right(i, k); }
+
+ private:
+  const int* order_;
+
+  INLINE T on_left(int i, int k) const { return left(i, k < n ? order_[k] : k); }
+  INLINE T on_right(int i, int k) const { return right(i, order_[k]); }
+
+  // Returns R of a QR factorisation, and leaves Q in `left`. R lies transposed in `right`, where
+  // the right vectors can be formed over it.
+  INLINE View<T> triangularize(View<T> a) const {
+#pragma unroll 1
+    for (int k = 0; k < n; ++k) {
+      const Reflector<T> reflector = eliminate(a.from(k, k));
+      if (Threads::rank() == 0) values[k] = reflector.beta, left_taus[k] = reflector.tau;
+    }
+    Threads::sync();
+    const View<T> r = Config::vectors ? right.transposed() : a.first_rows(n);
+    Threads::transfer(
+        n, n, [&](int j, int i) { return i < j ? a(i, j) : from_real<T>(i == j ? values[j] : 0); },
+        [&](int j, int i, T x) { r(i, j) = x; });
+    Threads::sync();
+    if constexpr (Config::vectors) reflections.form(a, left_taus, n, left);
+    return r;
+  }
+
+  // Multiplies `left` by the reflector in hand, which starts at column k.
+  INLINE void reflect_left(int k, T tau) const {
+    if constexpr (is_complex<T>) {
+      Threads::each(0, n - k, [&](int i) { reflections.v[i] = conjugate(reflections.v[i]); });
+      Threads::sync();
+    }
+    reflections.apply(tau, left.transposed().first_rows(n).from(k, 0));
+  }
+
+  INLINE void bidiagonalize(View<T> a) const {
+#pragma unroll 1
+    for (int k = 0; k < n; ++k) {
+      const Reflector<T> of_column = eliminate(a.from(k, k));
+      if constexpr (Config::triangle && Config::vectors) reflect_left(k, of_column.tau);
+      const auto of_row = k + 1 < n ? eliminate(a.from(k, k + 1).transposed()) : Reflector<T>{};
+      if (Threads::rank() != 0) continue;
+      rows[k] = {of_column.beta, of_row.beta};
+      left_taus[k] = of_column.tau, right_taus[k] = of_row.tau;
+    }
+    Threads::sync();
+  }
+
+  INLINE Reflector<T> eliminate(View<T> x) const {
+    const auto reflector = reflections.make(x);
+    reflections.apply(conjugate(reflector.tau), x.from(0, 1));
+    return reflector;
+  }
+
+  INLINE bool find_vectors(View<T> a) {
+    reflections.form(a.transposed().from(1, 0), right_taus, n - 1, right.from(1, 1));
+    Threads::each(0, n, [&](int i) { right(i, 0) = right(0, i) = i == 0 ? T{1} : T{}; });
+    if constexpr (!Config::triangle) reflections.form(a, left_taus, n, left);
+    const Iteration<Workspace, 2> iteration(later, rows, n);
+    const auto input = input_matrix<typename Config::A>(workspace.arguments, 0, workspace.matrix);
+    const bool sparse = is_zero(wide ? input(0, m - 1) : input(m - 1, 0));
+    const bool converged =
+        iteration.run(left, right, BidiagonalDeflation<Real>(n, sparse, rows[0].d));
+    iteration.sort([](Real d) { return -fabs(d); });
+    order_ = iteration.order;
+    Threads::each(0, n, [&](int k) {
+      values[k] = fabs(rows[order_[k]].d);
+      if (rows[k].d >= 0) return;
+      for (int i = 0; i < n; ++i) right(i, k) = negate(right(i, k));
+    });
+    return converged;
+  }
+};
+
+}  // namespace xla_linalg::block

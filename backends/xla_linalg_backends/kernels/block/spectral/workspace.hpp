@@ -1,0 +1,121 @@
+// A team's matrix of the batch, and the memory that it works in.
+#pragma once
+
+#include "../../scalar/chunk.hpp"
+#include "../../thread_warp/spectral/normalization.hpp"
+#include "../../thread_warp/view.hpp"
+#include "threads.hpp"
+
+namespace xla_linalg::block {
+
+// Vectors lie in shared memory, and matrices too if `Config::resident`. Otherwise they lie in the
+// task's slice of the last output. cuda/spectral_tuning.py adds up the same sizes.
+template <class Config>
+struct SpectralWorkspace {
+  using T = typename Config::T;
+  using Real = RealOf<T>;
+  using Threads = Team<Config::lanes>;
+  using Shared = typename Threads::template Shared<Real>;
+  using Arguments = SpectralArguments<Config>;
+  static constexpr bool resident = Config::resident;
+
+  const Arguments& arguments;
+  Shared& shared;
+  Index matrix;
+  bool writes;  // The last warp's idle teams repeat the last matrix.
+
+  INLINE SpectralWorkspace(const Arguments& launch, Shared& posted, char* dynamic_shared,
+                           Index task)
+      : arguments(launch), shared(posted) {
+    matrix = task * Threads::Warp::per_warp + Threads::Warp::index();
+    writes = matrix < arguments.count;
+    if (!writes) matrix = arguments.count - 1;
+    next_shared_ = dynamic_shared + Threads::Warp::index() * int(arguments.shared_per_matrix);
+    scratch_ = static_cast<char*>(arguments.outputs[Config::outputs - 1]);
+    if constexpr (!resident) scratch_ += task * arguments.scratch_per_task;
+  }
+
+  template <class Value>
+  INLINE Value* new_vector(int count) {
+    return take<Value>(next_shared_, count);
+  }
+
+  // By columns. With an odd pitch, banks conflict neither along a row nor down a column.
+  INLINE View<T> new_matrix(int rows, int columns) {
+    return new_matrix(rows, columns, resident ? rows | 1 : ceil_div(rows, 8) * 8);
+  }
+
+  // Each column starts on a boundary of 16 bytes.
+  INLINE View<T> new_aligned_matrix(int rows, int columns) {
+    constexpr int unit = resident ? widest_chunk<T> : 8;
+    return new_matrix(rows, columns, ceil_div(rows, unit) * unit);
+  }
+
+  // Calls `store(i, entries(i), extra(i))` for i = begin, begin + step and so on. `extra` reads
+  // shared memory, which is worth doing early only if the entries lie there too.
+  template <class Entries, class Extra, class Store>
+  static INLINE void for_entries(int begin, int end, int step, Entries entries, Extra extra,
+                                 Store store) {
+    struct Both {
+      decltype(entries(0)) entry;
+      decltype(extra(0)) other;
+    };
+    constexpr int bytes = sizeof(Both::entry);
+    constexpr int from_shared = bytes > sizeof(T) ? 2 : 4;
+    constexpr int from_global = bytes == 4 ? 12 : sizeof(T) == 16 ? 4 : 8;
+    constexpr int depth = resident ? from_shared : from_global;  // of loads in flight
+    stream<resident, depth>(
+        begin, end, step, [&](int i) { return Both{entries(i), extra(resident ? i : begin)}; },
+        [&](int i, Both x) { store(i, x.entry, resident ? x.other : extra(i)); });
+  }
+
+  // Collective, and ends with a barrier. `store(i, j, x)` places the input's entry in `a`.
+  template <class Load, class Store>
+  INLINE Normalization<T> load_normalized(View<T> a, Load load, Store store) const {
+    int bits = 0;
+    Threads::transfer(arguments.rows, arguments.columns, load, [&](int i, int j, T x) {
+      bits = max(bits, exponent_bits(x));
+      store(i, j, x);
+    });
+    const auto normalization =
+        Normalization<T>::for_exponent(Threads::maximum(bits, shared.exponents));
+    Threads::sync();
+    Threads::transfer(
+        a.columns, a.rows, [&](int j, int i) { return a(i, j); },
+        [&](int j, int i, T x) { a(i, j) = normalization.applied_to(x); });
+    Threads::sync();
+    return normalization;
+  }
+
+  // Gives an output `entry(i, j)`, or NaN if the failure code is not zero.
+  template <class Entry>
+  INLINE void write(int output, int rows, int columns, int code, Entry entry) const {
+    using Value = decltype(entry(0, 0));
+    if (!writes) return;
+    const auto target = output_matrix<Value>(arguments.outputs[output], matrix, rows, columns);
+    Threads::transfer(
+        rows, columns, [&](int i, int j) { return code ? not_a_number<Value>() : entry(i, j); },
+        [&](int i, int j, Value value) { target(i, j) = value; });
+  }
+
+  template <class Value>
+  INLINE void write_one(void* output, Value value) const {
+    if (output && writes && Threads::rank() == 0) static_cast<Value*>(output)[matrix] = value;
+  }
+
+ private:
+  char *next_shared_, *scratch_;
+
+  INLINE View<T> new_matrix(int rows, int columns, int pitch) {
+    return {take<T>(resident ? next_shared_ : scratch_, pitch * columns), rows, columns, 1, pitch};
+  }
+
+  template <class Value>
+  static INLINE Value* take(char*& free, int count) {
+    Value* start = reinterpret_cast<Value*>(free);
+    free += (count * int(sizeof(Value)) + 15) / 16 * 16;
+    return start;
+  }
+};
+
+}  // namespace xla_linalg::block

@@ -1,0 +1,174 @@
+// eigh and eigvalsh, a team to a matrix: reflections to a real tridiagonal, then the QR iteration,
+// or bisection if no vectors are wanted. A graded matrix takes Jacobi's method.
+#pragma once
+
+#include "../../block/spectral/graded_solver.hpp"
+#include "../../block/spectral/bisection.hpp"
+#include "../../block/spectral/iteration.hpp"
+#include "../../block/spectral/tridiagonalization.hpp"
+
+namespace xla_linalg {
+
+template <class Config>
+struct BlockEigh {
+  using T = typename Config::T;
+  using Real = RealOf<T>;
+  using Workspace = block::SpectralWorkspace<Config>;
+  using Threads = typename Workspace::Threads;
+  using Arguments = SpectralArguments<Config>;
+  using Shared = typename Workspace::Shared;
+  // In shared memory the eigenvectors need an odd pitch. The matrix then starts a column later, so
+  // that they overwrite only columns that are reduced.
+  static constexpr bool repitches = Config::resident && Config::vectors;
+
+  static INLINE void run(const Arguments& arguments, Shared& shared, char* dynamic_shared,
+                         Index task) {
+    const int n = arguments.columns;
+    Workspace workspace(arguments, shared, dynamic_shared, task);
+    if constexpr (Config::inputs == 2) {  // A block then solves only a marked or graded matrix.
+      const bool marked =
+          input_matrix<typename Config::B>(arguments, 1, workspace.matrix)(0, 0) != 0;
+      if (!marked && !is_graded(workspace, {largest_exponent(workspace), tolerated_binades(n)})) {
+        return workspace.write_one(arguments.info, 0);
+      }
+    }
+    const View<T> storage = workspace.new_aligned_matrix(n, n + repitches);
+    const auto normalization = load(workspace, storage.from(0, repitches));
+    const bool graded = needs_jacobi(workspace, storage.from(0, repitches), normalization);
+    // The teams of a warp keep each other company on both ways.
+    if (Threads::is_block ? !graded : warp::ballot(!graded))
+      solve(workspace, storage, normalization);
+    if (Threads::is_block ? graded : warp::ballot(graded)) {
+      solve_graded(Workspace(arguments, shared, dynamic_shared, task), graded);
+    }
+  }
+
+  static INLINE void solve(Workspace& workspace, View<T> storage, Normalization<T> normalization) {
+    const int n = storage.rows;
+    const View<T> a = storage.from(0, repitches);
+    const View<T> q{storage.entries, n, n, 1, repitches ? n | 1 : storage.across};
+    const block::Reflections<Workspace> reflections{workspace, workspace.template new_vector<T>(n)};
+    T* taus = workspace.template new_vector<T>(n);
+    auto* rows = workspace.template new_vector<block::Row<Real>>(n + 1);
+
+    block::Tridiagonalization<Workspace> reduction(workspace, a, reflections.v);
+#pragma unroll 1
+    for (int k = 0; k < n; ++k) {
+      const auto reflector = reduction.step(k);
+      if (Threads::rank() == 0) rows[k] = {real_part(reduction.column[k]), reflector.beta};
+      if constexpr (Config::vectors) {
+        if (Threads::rank() == 0) taus[k] = reflector.tau;
+        Threads::each(k + 2, n, [&](int i) { q(i, k) = reflections.v[i]; });
+      }
+    }
+    Threads::sync();
+
+    int code = normalization.code(true, n);
+    if constexpr (Config::vectors) {
+      reflections.form(q.from(1, 0), taus, n - 1, q.from(1, 1));
+      Threads::each(0, n, [&](int i) { q(i, 0) = q(0, i) = i == 0 ? T{1} : T{}; });
+      Threads::sync();
+      const block::Iteration<Workspace, 1> iteration(workspace, rows, n);
+      code = normalization.code(iteration.run(q, q), n);
+      iteration.sort([](Real d) { return d; });
+      workspace.write(0, 1, n, code, [&](int, int k) {
+        return rows[iteration.order[k]].d / normalization.factor;
+      });
+      workspace.write(1, n, n, code, [&](int i, int k) { return q(i, iteration.order[k]); });
+    } else {
+      Real* values = reinterpret_cast<Real*>(taus);
+      Threads::each(0, n, [&](int k) { values[k] = block::eigenvalue(rows, n, k); });
+      Threads::sync();
+      workspace.write(0, 1, n, code, [&](int, int k) { return values[k] / normalization.factor; });
+    }
+    workspace.write_one(workspace.arguments.info, code);
+  }
+
+  // The dynamic shared memory holds one matrix, so the vectors are rotated in their output.
+  static INLINE void solve_graded(Workspace workspace, bool graded) {
+    const int n = workspace.arguments.columns;
+    T* vectors = nullptr;
+    if constexpr (Config::vectors) {
+      vectors = output_matrix<T>(workspace.arguments.outputs[1], workspace.matrix, n, n).data;
+    }
+    const GradedBlockSolver<Config, Threads> solver{
+        workspace.new_aligned_matrix(n, n),
+        {vectors, n, n, 1, n},
+        workspace.template new_vector<JacobiRotation<T>>(n / 2 + 1),
+        workspace.template new_vector<Real>(n),
+        workspace.template new_vector<int>(n)};
+    solver.solve(workspace.arguments, workspace.matrix, graded && workspace.writes);
+  }
+
+  static INLINE GlobalMatrix<typename Config::A> input_of(const Workspace& workspace) {
+    return input_matrix<typename Config::A>(workspace.arguments, 0, workspace.matrix);
+  }
+
+  // Collective, and ends with a barrier.
+  static INLINE int largest_exponent(const Workspace& workspace) {
+    const auto input = input_of(workspace);
+    int bits = 0;
+    Threads::transfer(
+        workspace.arguments.rows, workspace.arguments.columns,
+        [&](int i, int j) { return j <= i ? hermitian_entry(input, i, j) : T{}; },
+        [&](int, int, T x) { bits = max(bits, exponent_bits(x)); });
+    bits = Threads::maximum(bits, workspace.shared.exponents);
+    Threads::sync();
+    return bits;
+  }
+
+  // Collective. One vote on the normalized diagonal clears a well-scaled matrix.
+  static INLINE bool needs_jacobi(const Workspace& workspace, View<T> a,
+                                  Normalization<T> normalization) {
+    const Grading<T> strictest(exponent_bits(Real(1)), binades_for_jacobi<T>(a.rows, false));
+    bool small = false;
+    Threads::each(0, a.rows, [&](int i) {
+      small |= strictest.is_small_diagonal(exponent_bits(real_part(a(i, i))));
+    });
+    if (!Threads::any_thread(small)) return false;
+    const Real largest = normalization.finite ? 1 / normalization.factor : infinity<Real>();
+    const int binades = binades_for_jacobi<T>(a.rows, has_both_signs(a));
+    return is_graded(workspace, {exponent_bits(largest), binades});
+  }
+
+  // Collective.
+  static INLINE bool has_both_signs(View<T> a) {
+    bool differs = false;
+    Threads::each(1, a.rows, [&](int i) { differs |= differ_in_sign(a(i, i), a(0, 0)); });
+    return Threads::any(differs);
+  }
+
+  // Collective. It reads the input, since a small row may underflow in the normalized copy.
+  static INLINE bool is_graded(const Workspace& workspace, Grading<T> grading) {
+    const int n = workspace.arguments.columns;
+    const auto input = input_of(workspace);
+    bool graded = false;
+    Threads::each(0, n, [&](int i) {
+      const int diagonal = exponent_bits(real_part(input(i, i)));
+      if (graded || !grading.is_small_diagonal(diagonal)) return;
+      int row = 0;
+#pragma unroll 1
+      for (int j = 0; j < n && grading.is_small_entry(row); ++j) {
+        row = max(row, exponent_bits(hermitian_entry(input, i, j)));
+      }
+      graded = grading.is_small_row(diagonal, row);
+    });
+    return Threads::any(graded);
+  }
+
+  // Both triangles are kept, so that a thread can sum along a whole row.
+  static INLINE Normalization<T> load(const Workspace& workspace, View<T> a) {
+    const auto input = input_of(workspace);
+    return workspace.load_normalized(
+        a,
+        [&](int i, int j) {
+          const T x = j <= i ? input(i, j) : T{};
+          return i == j ? as_diagonal_entry(x) : x;
+        },
+        [&](int i, int j, T x) {
+          if (j <= i) a(j, i) = conjugate(x), a(i, j) = x;
+        });
+  }
+};
+
+}  // namespace xla_linalg

@@ -1,0 +1,86 @@
+// svd and svdvals, and pinv and lstsq with them, a team to a matrix.
+#pragma once
+
+#include "../../thread_warp/spectral/cutoff.hpp"
+#include "../../block/spectral/least_squares.hpp"
+#include "../../block/spectral/svd.hpp"
+
+namespace xla_linalg {
+
+template <class Config>
+struct BlockSvd {
+  using T = typename Config::T;
+  using Real = RealOf<T>;
+  using Svd = block::Svd<Config>;
+  using Workspace = typename Svd::Workspace;
+  using Threads = typename Workspace::Threads;
+  using Arguments = SpectralArguments<Config>;
+  using Shared = typename Workspace::Shared;
+
+  static INLINE void run(const Arguments& arguments, Shared& shared, char* dynamic_shared,
+                         Index task) {
+    Workspace workspace(arguments, shared, dynamic_shared, task);
+    Svd svd(workspace, arguments.complete);
+    svd.solve();
+    if constexpr (Config::inputs == 1) workspace.write_one(arguments.info, svd.code);
+    if constexpr (Config::inverts) {
+      write_pseudo_inverse(svd);
+    } else if constexpr (Config::inputs == 2) {
+      write_values(svd, Config::outputs - 1);
+      write_least_squares(svd);
+    } else {
+      write_values(svd, Config::vectors);
+      if constexpr (Config::vectors) write_vectors(svd);
+    }
+  }
+
+  static INLINE void write_values(const Svd& svd, int output) {
+    svd.workspace.write(output, 1, svd.n, svd.code,
+                        [&](int, int k) { return svd.values[k] / svd.factor; });
+  }
+
+  static INLINE void write_vectors(const Svd& svd) {
+    const int m = svd.workspace.arguments.rows, n = svd.workspace.arguments.columns;
+    const bool complete = svd.workspace.arguments.complete;
+    svd.workspace.write(0, m, complete ? m : svd.n, svd.code,
+                        [&](int i, int k) { return svd.u(i, k); });
+    svd.workspace.write(2, complete ? n : svd.n, n, svd.code,
+                        [&](int k, int j) { return svd.v(j, k); });
+  }
+
+  static INLINE void write_pseudo_inverse(const Svd& svd) {
+    const Cutoff<Real> cutoff(svd.values[0], svd.workspace.arguments.tolerance, svd.factor);
+    Threads::each(0, svd.n, [&](int k) { svd.rows[k].d = cutoff.inverse(fabs(svd.rows[k].d)); });
+    Threads::sync();
+    const View<T> u = svd.wide ? svd.right : svd.left, v = svd.wide ? svd.left : svd.right;
+    svd.workspace.write(0, v.rows, u.rows, svd.code, [&](int i, int j) {
+      T sum{};
+#pragma unroll 4
+      for (int k = 0; k < svd.n; ++k)
+        sum = add_product(sum, scale(v(i, k), svd.rows[k].d), u(j, k));
+      return scale(conjugate(sum), cutoff.late);
+    });
+  }
+
+  static INLINE void write_least_squares(const Svd& svd) {
+    const Workspace& workspace = svd.workspace;
+    const Real greatest = svd.values[0], least = svd.values[svd.n - 1];
+    const block::LeastSquares<Config, Threads> problem{
+        workspace.arguments, workspace.matrix, svd.factor,    svd.left,
+        svd.right,           svd.values,       svd.left_taus, svd.reflections.v};
+    const Cutoff<Real> cutoff(greatest, problem.tolerance(), svd.factor);
+    Threads::sync();
+    Threads::each(0, svd.n, [&](int k) { svd.values[k] = cutoff.inverse(fabs(svd.rows[k].d)); });
+    Threads::sync();
+    int code = svd.code;
+    const bool careful = problem.needs_care(code ? 0 : greatest, least);
+    if (warp::ballot(careful)) code += problem.refactor(careful);
+    if constexpr (Config::solves) {
+      problem.solve(workspace.writes, careful, code, workspace.shared.sums);
+    } else {
+      problem.write_factors(workspace, careful, code);
+    }
+  }
+};
+
+}  // namespace xla_linalg

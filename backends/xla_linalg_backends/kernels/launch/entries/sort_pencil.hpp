@@ -1,0 +1,57 @@
+// Copies a pencil from its lower triangles to whole matrices, a team to a pencil. If it is graded,
+// its rows and columns are sorted: see core/pencil_sorting.py. The last output gets their places.
+#pragma once
+
+#include "../../block/spectral/graded_sorting.hpp"
+#include "../../block/spectral/workspace.hpp"
+
+namespace xla_linalg {
+
+template <class Config>
+struct SortPencil {
+  using T = typename Config::T;
+  using Real = RealOf<T>;
+  using Workspace = block::SpectralWorkspace<Config>;
+  using Threads = typename Workspace::Threads;
+  using Arguments = SpectralArguments<Config>;
+  using Shared = typename Workspace::Shared;
+
+  static INLINE void run(const Arguments& arguments, Shared& shared, char* dynamic_shared,
+                         Index task) {
+    const int n = arguments.columns;
+    Workspace place(arguments, shared, dynamic_shared, task);
+    const auto a = input_matrix<typename Config::A>(arguments, 0, place.matrix);
+    const auto b = input_matrix<typename Config::B>(arguments, 1, place.matrix);
+    Real* units = place.template new_vector<Real>(n);
+    Real* keys = place.template new_vector<Real>(n);
+    int* order = place.template new_vector<int>(n);
+
+    Threads::each(0, n, [&](int i) { units[i] = 1 / sqrt(real_part(b(i, i))); });
+    Threads::sync();
+    const auto size = [&](int i, int j) {
+      return size_in_units(hermitian_entry(a, i, j), units[i], units[j]);
+    };
+    const Real largest = find_row_scales<Threads>(size, keys, n);
+    const Grading<T> grading(exponent_bits(largest), tolerated_binades(n));
+    bool graded = false;
+    Threads::each(0, n,
+                  [&](int i) { graded |= grading.is_small_diagonal(exponent_bits(keys[i])); });
+    graded = Threads::any(graded);
+    Threads::each(0, n, [&](int i) { keys[i] = graded ? keys[i] : 0, order[i] = i; });
+    Threads::sync();
+    if (Threads::any_thread(graded)) sort_indices<Threads>(keys, order, n);
+    if (!place.writes) return;
+
+    const auto whole_a = output_matrix<T>(arguments.outputs[0], place.matrix, n, n);
+    const auto whole_b = output_matrix<T>(arguments.outputs[1], place.matrix, n, n);
+    Threads::each_entry(n, n, [&](int j, int i) {
+      const T of_a = hermitian_entry(a, order[i], order[j]);
+      const T of_b = hermitian_entry(b, order[i], order[j]);
+      whole_a(i, j) = of_a, whole_b(i, j) = of_b;
+    });
+    const auto places = output_matrix<int>(arguments.outputs[2], place.matrix, 1, n);
+    Threads::each(0, n, [&](int k) { places(0, order[k]) = k; });
+  }
+};
+
+}  // namespace xla_linalg

@@ -1,0 +1,188 @@
+// What the kernels need from a GPU. platform/host.hpp offers the same names on a CPU.
+#pragma once
+
+// Everything is inlined, or the register arrays that it is handed would move to local memory.
+#define INLINE __forceinline__
+
+namespace xla_linalg {
+
+// In PTX, because the optimiser's analysis of long chains of its own fma triples compile times.
+INLINE float fma(float a, float b, float c) {
+  asm("fma.rn.f32 %0, %1, %2, %0;" : "+f"(c) : "f"(a), "f"(b));
+  return c;
+}
+
+INLINE double fma(double a, double b, double c) {
+  asm("fma.rn.f64 %0, %1, %2, %0;" : "+d"(c) : "d"(a), "d"(b));
+  return c;
+}
+
+// sum -= a b for complex numbers. As one statement it compiles faster.
+template <class Complex>
+INLINE void subtract_double_complex(Complex& sum, Complex a, Complex b) {
+  asm("{.reg .f64 ar, ai, re, im; neg.f64 ar, %2; neg.f64 ai, %3;"
+      "fma.rn.f64 re, ar, %4, %0; fma.rn.f64 im, ar, %5, %1;"
+      "fma.rn.f64 im, ai, %4, im; fma.rn.f64 %0, %3, %5, re; mov.f64 %1, im;}"
+      : "+d"(sum.re), "+d"(sum.im)
+      : "d"(a.re), "d"(a.im), "d"(b.re), "d"(b.im));
+}
+
+INLINE int high_bits(float x) { return __float_as_int(x); }
+INLINE int high_bits(double x) { return __double2hiint(x); }
+INLINE void set_high_bits(float& x, int bits) { x = __int_as_float(bits); }
+INLINE void set_high_bits(double& x, int bits) { x = __hiloint2double(bits, 0); }
+INLINE int lowest_one(unsigned bits) { return __ffs(bits) - 1; }
+
+// 1 / x to rounding, for x and 1 / x in the normal range. That spares a division its slow path.
+INLINE float reciprocal(float x) {
+  float r;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x));
+  return fma(r, fma(-x, r, 1.0f), r);
+}
+
+INLINE double reciprocal(double x) {
+  double r;
+  asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(r) : "d"(x));
+  const double error = fma(-x, r, 1.0);
+  r = fma(r, fma(error, error, error), r);
+  return fma(r, fma(-x, r, 1.0), r);
+}
+
+// The same to an ulp or two.
+INLINE float rough_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+INLINE double rough_reciprocal(double x) {
+  double r;
+  asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(r) : "d"(x));
+  const double error = fma(-x, r, 1.0);
+  return fma(r, fma(error, error, error), r);
+}
+
+// 1 / sqrt(x) to rounding, for x in the normal range.
+INLINE float reciprocal_root(float x) {
+  float r;
+  asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x));
+  return fma(0.5f * r, fma(-(x * r), r, 1.0f), r);
+}
+
+INLINE double reciprocal_root(double x) {
+  double r;
+  asm("rsqrt.approx.ftz.f64 %0, %1;" : "=d"(r) : "d"(x));
+  const double error = fma(-(x * r), r, 1.0);
+  return fma(r * error, fma(0.375, error, 0.5), r);
+}
+
+// Every lane of the warp must make the same calls, in the same order.
+namespace warp {
+
+constexpr unsigned all_lanes = 0xffffffffu;
+
+INLINE int lane() { return threadIdx.x % 32; }
+INLINE void sync() { __syncwarp(); }
+INLINE unsigned ballot(bool vote) { return __ballot_sync(all_lanes, vote); }
+
+// The value of lane `source` within this lane's aligned run of `Width` lanes.
+template <int Width, class Word>
+INLINE Word shuffle(Word value, int source) {
+  return __shfl_sync(all_lanes, value, source, Width);
+}
+
+template <int Width>
+INLINE int maximum(int value) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (Width == 32) return __reduce_max_sync(all_lanes, value);
+#endif
+#pragma unroll
+  for (int distance = Width / 2; distance > 0; distance /= 2) {
+    value = max(value, __shfl_xor_sync(all_lanes, value, distance));
+  }
+  return value;
+}
+
+// Starts a copy from global to shared memory. `finish_copies` ends it.
+template <class Chunk>
+INLINE void start_copy(Chunk& to, const Chunk& from) {
+#if __CUDA_ARCH__ >= 800
+  const unsigned address = __cvta_generic_to_shared(&to);
+  if constexpr (sizeof(Chunk) == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(&from) : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(address), "l"(&from),
+                 "n"(sizeof(Chunk))
+                 : "memory");
+  }
+#else
+  to = from;
+#endif
+}
+
+INLINE void finish_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+  sync();
+}
+
+}  // namespace warp
+
+// Every thread of the block must call `sync` and `any` together.
+namespace block {
+
+constexpr int most_warps = 16;
+
+INLINE int thread() { return threadIdx.x; }
+INLINE int warps() { return blockDim.x / 32; }
+INLINE void sync() { __syncthreads(); }
+INLINE bool any(bool vote) { return __syncthreads_or(vote); }
+
+}  // namespace block
+
+// In a warp kernel a task is one warp's, and a block is as many warps as suit its shared memory.
+template <class Kernel>
+constexpr int warps_per_block = sizeof(typename Kernel::Shared) <= 6144    ? 4
+                                : sizeof(typename Kernel::Shared) <= 12288 ? 2
+                                                                           : 1;
+
+template <class Kernel>
+INLINE void run_warp_tasks(const typename Kernel::Arguments& arguments) {
+  constexpr int warps = warps_per_block<Kernel>;
+  __shared__ typename Kernel::Shared shared[warps];
+  // The shuffle tells the compiler that the index, and so the exit below, is uniform in the warp.
+  const int warp_in_block = warp::shuffle<32>(threadIdx.x / 32, 0);
+  const long long warp_index = static_cast<long long>(blockIdx.x) * warps + warp_in_block;
+  if (warp_index < arguments.tasks) Kernel::run(arguments, shared[warp_in_block], warp_index);
+}
+
+// The compiler limits a block kernel's registers so that this many warps fit a multiprocessor.
+template <class Kernel, class = void>
+constexpr int resident_warps = block::most_warps;
+
+template <class Kernel>
+constexpr int resident_warps<Kernel, decltype(void(Kernel::resident_warps))> =
+    Kernel::resident_warps;
+
+// In a block kernel a task is one block's. The launch sets its size and the room for its panel.
+template <class Kernel>
+INLINE void run_block_task(const typename Kernel::Arguments& arguments) {
+  __shared__ typename Kernel::Shared shared;
+  extern __shared__ __align__(16) char dynamic_shared[];
+  Kernel::run(arguments, shared, dynamic_shared, blockIdx.x);
+}
+
+}  // namespace xla_linalg
+
+// The launcher reads the block size back from the launch bound.
+#define DEFINE_WARP_ENTRY(Kernel)                                                        \
+  extern "C" __global__ void __launch_bounds__(32 * xla_linalg::warps_per_block<Kernel>) \
+      ENTRY_NAME(const Kernel::Arguments arguments) {                                    \
+    xla_linalg::run_warp_tasks<Kernel>(arguments);                                       \
+  }
+
+#define DEFINE_BLOCK_ENTRY(Kernel)                                                      \
+  extern "C" __global__ void __launch_bounds__(32 * xla_linalg::resident_warps<Kernel>) \
+      ENTRY_NAME(const Kernel::Arguments arguments) {                                   \
+    xla_linalg::run_block_task<Kernel>(arguments);                                      \
+  }

@@ -1,0 +1,167 @@
+// platform/cuda.hpp on a CPU, so that the kernels can be tested without a GPU.
+#pragma once
+
+#include "fibers.hpp"
+
+#define INLINE inline
+
+namespace xla_linalg {
+
+// Builtins instead of <cmath>, which would take longer to compile than a kernel does.
+inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+inline double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
+inline float fabs(float x) { return __builtin_fabsf(x); }
+inline double fabs(double x) { return __builtin_fabs(x); }
+inline float sqrt(float x) { return __builtin_sqrtf(x); }
+inline double sqrt(double x) { return __builtin_sqrt(x); }
+inline float log(float x) { return __builtin_logf(x); }
+inline double log(double x) { return __builtin_log(x); }
+inline float exp(float x) { return __builtin_expf(x); }
+inline double exp(double x) { return __builtin_exp(x); }
+inline float sin(float x) { return __builtin_sinf(x); }
+inline double sin(double x) { return __builtin_sin(x); }
+inline float cos(float x) { return __builtin_cosf(x); }
+inline double cos(double x) { return __builtin_cos(x); }
+inline float ldexp(float x, int exponent) { return __builtin_ldexpf(x, exponent); }
+inline double ldexp(double x, int exponent) { return __builtin_ldexp(x, exponent); }
+inline float copysign(float x, float sign) { return __builtin_copysignf(x, sign); }
+inline double copysign(double x, double sign) { return __builtin_copysign(x, sign); }
+inline int max(int a, int b) { return a > b ? a : b; }
+inline int min(int a, int b) { return a < b ? a : b; }
+inline float max(float a, float b) { return a > b ? a : b; }
+inline float min(float a, float b) { return a < b ? a : b; }
+inline double max(double a, double b) { return a > b ? a : b; }
+inline double min(double a, double b) { return a < b ? a : b; }
+
+template <class Complex>
+void subtract_double_complex(Complex& sum, Complex a, Complex b) {
+  sum = {fma(a.im, b.im, fma(-a.re, b.re, sum.re)), fma(-a.im, b.re, fma(-a.re, b.im, sum.im))};
+}
+
+inline int high_bits(float x) { return __builtin_bit_cast(int, x); }
+inline int high_bits(double x) { return __builtin_bit_cast(long long, x) >> 32; }
+inline void set_high_bits(float& x, int bits) { x = __builtin_bit_cast(float, bits); }
+inline void set_high_bits(double& x, int bits) {
+  x = __builtin_bit_cast(double, static_cast<unsigned long long>(bits) << 32);
+}
+inline int lowest_one(unsigned bits) { return __builtin_ffs(bits) - 1; }
+
+template <class Real>
+Real reciprocal(Real x) {
+  return 1 / x;
+}
+
+template <class Real>
+Real rough_reciprocal(Real x) {
+  return 1 / x;
+}
+
+template <class Real>
+Real reciprocal_root(Real x) {
+  return 1 / sqrt(x);
+}
+
+namespace warp {
+
+inline int lane() { return fibers::current % 32; }
+inline void sync() { fibers::wait_for(fibers::Wait::warp); }
+
+// The values of all lanes. Two buffers take turns, since a lane may post its next value before
+// the others have read its last.
+template <class Word>
+const Word* exchange(Word value) {
+  static Word posted[2][32];
+  static int turn[32];
+  Word* values = posted[turn[lane()] ^= 1];
+  values[lane()] = value;
+  sync();
+  return values;
+}
+
+inline unsigned ballot(bool vote) {
+  const bool* votes = exchange(vote);
+  unsigned bits = 0;
+  for (int i = 0; i < 32; ++i) bits |= unsigned{votes[i]} << i;
+  return bits;
+}
+
+template <int Width, class Word>
+Word shuffle(Word value, int source) {
+  return exchange(value)[lane() / Width * Width + (source & (Width - 1))];
+}
+
+template <int Width>
+int maximum(int value) {
+  const int* values = exchange(value) + lane() / Width * Width;
+  for (int i = 0; i < Width; ++i) value = max(value, values[i]);
+  return value;
+}
+
+template <class Chunk>
+void start_copy(Chunk& to, const Chunk& from) {
+  to = from;
+}
+
+inline void finish_copies() { sync(); }
+
+}  // namespace warp
+
+namespace block {
+
+constexpr int most_warps = fibers::most / 32;
+
+inline int thread() { return fibers::current; }
+inline int warps() { return fibers::warps; }
+inline void sync() { fibers::wait_for(fibers::Wait::block); }
+
+inline bool any(bool vote) {
+  static bool found;
+  found = false;
+  sync();
+  found |= vote;
+  sync();
+  const bool result = found;
+  sync();
+  return result;
+}
+
+}  // namespace block
+
+// Returns false if threads disagreed on their collective calls.
+template <class Kernel, bool WholeBlock>
+bool run_grid(const typename Kernel::Arguments& launched, int warps, int shared_bytes,
+              bool reversed) {
+  static typename Kernel::Arguments arguments;
+  static typename Kernel::Shared shared;
+  static char* dynamic_shared;
+  static long long task;
+  arguments = launched;
+  dynamic_shared = static_cast<char*>(__builtin_malloc(shared_bytes + 1));
+  const auto body = [] {
+    if constexpr (WholeBlock) {
+      Kernel::run(arguments, shared, dynamic_shared, task);
+    } else {
+      Kernel::run(arguments, shared, task);
+    }
+  };
+  bool agreed = true;
+  for (task = 0; agreed && task < arguments.tasks; ++task) {
+    // All ones is a NaN, which shows up any read of shared memory that nothing wrote.
+    __builtin_memset(&shared, 0xff, sizeof shared);
+    __builtin_memset(dynamic_shared, 0xff, shared_bytes);
+    agreed = fibers::run(body, WholeBlock ? warps : 1, reversed ^ (task & 1));
+  }
+  __builtin_free(dynamic_shared);
+  return agreed;
+}
+
+}  // namespace xla_linalg
+
+#define DEFINE_ENTRY(Kernel, whole_block)                                                        \
+  extern "C" __attribute__((visibility("default"))) bool ENTRY_NAME(                             \
+      const Kernel::Arguments* arguments, int warps, int shared_bytes, bool reversed) {          \
+    return xla_linalg::run_grid<Kernel, whole_block>(*arguments, warps, shared_bytes, reversed); \
+  }
+
+#define DEFINE_WARP_ENTRY(Kernel) DEFINE_ENTRY(Kernel, false)
+#define DEFINE_BLOCK_ENTRY(Kernel) DEFINE_ENTRY(Kernel, true)

@@ -1,0 +1,54 @@
+// Whether a Jordan block spoils a gradient through eigenvalues. core/defects.py has the same rule,
+// with its reasons.
+#pragma once
+
+#include "weights.hpp"
+
+namespace xla_linalg {
+
+// Every thread of the team must call this. An idle one touches no memory. Returns whether the
+// matrix fails.
+template <class Config, class Team>
+INLINE bool check_for_defect(const LaunchArguments<Config>& arguments, Team& team, Index matrix,
+                             bool idle) {
+  using T = typename Config::T;
+  using Real = RealOf<T>;
+  using Table = PairTable<Config>;
+  constexpr Real ill = is_single<T> ? 394.80597 : 741455.2;           // eps^(-3/8)
+  constexpr Real lost = is_single<T> ? 1.6038831e-6 : 4.5474735e-13;  // eps^(3/4) / 4
+  const int n = idle ? 0 : arguments.columns;
+  const auto inverse = input_matrix<typename Table::Entries>(arguments, 0, matrix);
+  const auto gradient = input_matrix<typename Table::Entries>(arguments, 1, matrix);
+  const auto values = input_matrix<typename Table::Entries>(arguments, 2, matrix);
+  const auto gvalues = input_matrix<typename Table::Entries>(arguments, 3, matrix);
+  const auto scales = input_matrix<typename Table::Reals>(arguments, 4, matrix);
+  const auto greater_or_nan = [](Real a, Real b) { return a > b || a != a ? a : b; };
+
+  Real largest = 0;
+  for (int at = team.rank(); at < n * n; at += team.size()) {
+    largest = greater_or_nan(taxicab_norm(gradient(at / n, at % n)), largest);
+  }
+  largest = team.reduce(largest, greater_or_nan);
+
+  bool spoiled = false;
+  for (int i = team.rank(); i < n; i += team.size()) {
+    Real condition = 0;
+    for (int j = 0; j < n; ++j) condition += taxicab_norm(inverse(i, j));
+    const Real slope = safe_modulus(gvalues(0, i));
+    if (condition <= ill || !(slope > 0)) continue;
+    spoiled |= !(condition * slope * lost <= largest);
+#pragma unroll 1
+    for (int j = 0; j < n; ++j) {
+      const Real width = safe_modulus(add(values(0, j), negate(values(0, i))));
+      spoiled |= Table::is_unresolved(width, scales(0, i) + scales(0, j)) &&
+                 slope > 3 * safe_modulus(gvalues(0, j));
+    }
+  }
+  const bool failed = team.reduce(Real(spoiled), greater_or_nan) > 0;
+  if (!idle && team.rank() == 0) {
+    static_cast<Real*>(arguments.outputs[0])[matrix] = failed ? not_a_number<Real>() : 1;
+  }
+  return failed;
+}
+
+}  // namespace xla_linalg

@@ -1,0 +1,90 @@
+// Whether the rows of a Hermitian matrix differ in scale, as those of a covariance in mixed units
+// do. Reflections mix such rows, and so lose the small eigenvalues. core/grading.py has much the
+// same rules for whole arrays.
+#pragma once
+
+#include "../../scalar/division.hpp"
+
+namespace xla_linalg {
+
+// Scales that differ by a factor under 2 max(n, 16) cost about a digit. This is its logarithm.
+INLINE int tolerated_binades(int n) {
+  return 5 + (n > 16) + (n > 32) + (n > 64) + (n > 128) + (n > 256);
+}
+
+// Short of this, our reflections keep as many digits as LAPACK's do. Jacobi's method is slow for a
+// large matrix, which takes it only if half of its digits are at stake. With `both_signs` on its
+// diagonal a matrix is indefinite, and a hundredth of random ones have a somewhat small row.
+template <class T>
+INLINE IntOf<T> binades_for_jacobi(int n, BoolOf<T> both_signs) {
+  if (n > 64) return is_single<T> ? 12 : 26;
+  return choose(both_signs, IntOf<T>(12), IntOf<T>(tolerated_binades(n)));
+}
+
+template <class T>
+INLINE BoolOf<T> differ_in_sign(T x, T y) {
+  const BoolOf<T> first = real_part(x) < 0, second = real_part(y) < 0;
+  return (first && !second) || (second && !first);
+}
+
+// Row i of D A D has d[i]^2 on its diagonal, and at most d[i] max(d) beside it. A matrix is graded
+// if some row's d[i]^2 is so many binades below the largest entry, by both signs. The diagonal
+// alone would mark many an indefinite matrix. Entries are given by their `exponent_bits`.
+template <class T>
+class Grading {
+  using Int = IntOf<T>;
+  using Real = RealOf<T>;
+
+ public:
+  INLINE Grading(Int largest, Int binades) {
+    const BoolOf<T> finite = largest != exponent_bits(infinity<Real>());
+    diagonal_bound_ = choose(finite, largest - (binades << Format<Real>::shift), Int(-1));
+    row_bound_ = largest - ((binades + 1) >> 1 << Format<Real>::shift);
+  }
+
+  INLINE BoolOf<T> is_small_diagonal(Int entry) const { return entry <= diagonal_bound_; }
+  INLINE BoolOf<T> is_small_entry(Int entry) const { return entry <= row_bound_; }
+
+  // A row of zeros has no digits to lose.
+  INLINE BoolOf<T> is_small_row(Int diagonal, Int row) const {
+    return is_small_diagonal(diagonal) && is_small_entry(row) && row > 0;
+  }
+
+ private:
+  Int diagonal_bound_, row_bound_;
+};
+
+// Unlike the modulus, it cannot overflow.
+template <class T>
+INLINE RealOf<T> largest_part(T x) {
+  if constexpr (is_complex<T>) {
+    return max(fabs(x.re), fabs(x.im));
+  } else {
+    return fabs(x);
+  }
+}
+
+// Estimates d[i]^2 from the largest entries of its row and of the matrix. For a definite matrix
+// it is the diagonal entry.
+template <class Real>
+INLINE Real row_scale(Real diagonal, Real row, Real largest) {
+  const Real share = row * Scaling<Real>(exponent_bits(largest)).factor;
+  return max(fabs(diagonal), row * (share * Real(0.25)));
+}
+
+// Of an entry of a pencil's A, given 1 / sqrt(B[i, i]) for its row and column. NaN counts as inf,
+// so that such a pencil is not graded.
+template <class T>
+INLINE RealOf<T> size_in_units(T entry, RealOf<T> of_row, RealOf<T> of_column) {
+  const RealOf<T> size = largest_part(entry) * of_row * of_column, most = infinity<RealOf<T>>();
+  return choose(size < most, size, most);
+}
+
+// An entry of the Hermitian matrix whose lower triangle is given.
+template <class Lower>
+INLINE auto hermitian_entry(const Lower& lower, int i, int j) {
+  const auto x = lower(max(i, j), min(i, j));
+  return i == j ? as_diagonal_entry(x) : conjugate_if(i < j, x);
+}
+
+}  // namespace xla_linalg

@@ -1,0 +1,35 @@
+// What ormqr and orgqr multiply by Q, seen as columns that Q is applied to from the left.
+#pragma once
+
+#include "../launch/batch.hpp"
+
+namespace xla_linalg {
+
+// For orgqr, which has two inputs, that is the identity. With `Config::right` it is the transpose
+// of input 2, since C Q = (conj(Q)^H C^T)^T.
+template <class Config>
+struct Reflected {
+  using T = typename Config::T;
+  static constexpr bool identity = Config::inputs == 2;
+  static constexpr bool conjugated = Config::right;  // the reflectors are
+  static constexpr bool adjoint = Config::adjoint != Config::right;
+
+  // Returns a function of a row and a column.
+  static INLINE auto source(const LaunchArguments<Config>& arguments, Index matrix) {
+    if constexpr (identity) {
+      return [](Index i, Index j) { return choose(i == j, T{1}, T{}); };
+    } else {
+      return input_matrix<typename Config::C>(arguments, 2, matrix).transposed_if(Config::right);
+    }
+  }
+
+  template <class Stride>
+  static INLINE OutputMatrix<T, Stride> result(const LaunchArguments<Config>& arguments,
+                                               Index matrix) {
+    T* start = static_cast<T*>(arguments.outputs[0]) + matrix * arguments.rows * arguments.nrhs;
+    if constexpr (Config::right) return {start, 1, Stride(arguments.rows)};
+    return {start, Stride(arguments.nrhs), 1};
+  }
+};
+
+}  // namespace xla_linalg
