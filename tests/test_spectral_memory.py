@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from xla_linalg import errstate, linalg
-from xla_linalg_backends.core.composites import least_squares
+from xla_linalg_backends.core.ops import least_squares
 
 from .support import targets
 from .support.calls import assert_close, outputs

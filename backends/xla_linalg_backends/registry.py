@@ -7,7 +7,7 @@ from importlib import import_module
 from array_api_compat import array_namespace, is_dask_array
 
 from .core.backend import Backend
-from .core.delegate import Delegate
+from .core.plan.delegate import Delegate
 
 # The array classes of each library. Its adapter is the sibling package of the same name.
 _ARRAY_CLASSES = {"numpy": ("ndarray", "generic"), "torch": ("Tensor",), "cupy": ("ndarray",)}
@@ -54,7 +54,7 @@ def _library(function: str, x: object) -> Backend | Delegate:
     if library is None and is_dask_array(x):
         library = import_module(f"{__package__}.dask").DELEGATE
     if library is None and hasattr(x, "__array_namespace__"):
-        library = import_module(f"{__package__}.standard").delegate_for(array_namespace(x))
+        library = import_module(f"{__package__}.array_api").delegate_for(array_namespace(x))
     if library is None:
         name = class_name(x)
         advice = "Make this sparse array dense." if "sparse" in name else "Convert it with asarray."

@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from xla_linalg import linalg
-from xla_linalg_backends.core.defects import DEFECT_CHECK
-from xla_linalg_backends.core.gap_weights import COMPLEX_GAP_WEIGHTS, GAP_WEIGHTS
-from xla_linalg_backends.core.sum_quotients import SUM_QUOTIENTS
-from xla_linalg_backends.core.value_scales import GENERAL_SCALES, NORMAL_SCALES
+from xla_linalg_backends.core.ops.defects import DEFECT_CHECK
+from xla_linalg_backends.core.ops.gap_weights import COMPLEX_GAP_WEIGHTS, GAP_WEIGHTS
+from xla_linalg_backends.core.ops.sum_quotients import SUM_QUOTIENTS
+from xla_linalg_backends.core.ops.value_scales import GENERAL_SCALES, NORMAL_SCALES
 from xla_linalg_backends.torch import BACKEND
 
 from ..support.families import adjoint, eps, gaussian

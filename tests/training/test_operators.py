@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from xla_linalg import errstate, linalg
-from xla_linalg_backends.core.derivatives import gaps
+from xla_linalg_backends.core.ops.derivatives import gaps
 from xla_linalg_backends.torch import BACKEND
 from xla_linalg_backends.torch.operators import OPERATORS, _named
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from xla_linalg_backends.core.derivatives.kept_factors import (
+from xla_linalg_backends.core.ops.derivatives.kept_factors import (
     DET_WITH_FACTORS,
     SLOGDET_WITH_FACTORS,
     SOLVE_WITH_FACTORS,

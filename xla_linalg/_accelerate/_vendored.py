@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from xla_linalg_backends import registry
-from xla_linalg_backends.core import own_work
+from xla_linalg_backends.core import reentrancy
 
 from .. import linalg
 from ._imports import after_import
@@ -56,9 +56,9 @@ def _serving_function(
 
     @wraps(original)
     def function(*args: Any, **kwargs: Any) -> Any:
-        if registry.torch_is_compiling() or not counters or own_work.is_under_way():
+        if registry.torch_is_compiling() or not counters or reentrancy.is_guarded():
             return original(*args, **kwargs)
-        with own_work.under_way():  # The "torch" target must not serve it again.
+        with reentrancy.guard():  # The "torch" target must not serve it again.
             return served(target, translation, original, args, kwargs, counters)
 
     return function

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from xla_linalg_backends.core.backend import Backend
-from xla_linalg_backends.core.delegate import Delegate, Summary
 from xla_linalg_backends.core.errstate import run_checked
 from xla_linalg_backends.core.operation import Operation
+from xla_linalg_backends.core.plan.delegate import Delegate, Summary
 from xla_linalg_backends.core.types import Array, Options, Route
 from xla_linalg_backends.registry import common_library, known_backend, torch_is_compiling
 

@@ -2,8 +2,8 @@
 
 import math
 
-from xla_linalg_backends.core.composites.hermitian_functions import EXPMH, LOGMH, POWMH, SQRTMH
-from xla_linalg_backends.core.exponential import MATRIX_EXP
+from xla_linalg_backends.core.ops.exponential import MATRIX_EXP
+from xla_linalg_backends.core.ops.hermitian_functions import EXPMH, LOGMH, POWMH, SQRTMH
 from xla_linalg_backends.core.types import Array
 
 from ._dispatch import call

@@ -5,13 +5,13 @@ from functools import partial
 
 import array_api_compat
 
-from xla_linalg_backends.core.composites.hermitian_functions import (
+from xla_linalg_backends.core.dtypes import SINGLE_OF_HALF
+from xla_linalg_backends.core.errors import blamed_on
+from xla_linalg_backends.core.ops.hermitian_functions import (
     FUNMH_FACTORS,
     FUNMH_PRODUCT,
     FUNMH_PRODUCT_WITH_SLOPES,
 )
-from xla_linalg_backends.core.dtypes import SINGLE_OF_HALF
-from xla_linalg_backends.core.errors import blamed_on
 from xla_linalg_backends.core.types import Array
 from xla_linalg_backends.registry import find
 

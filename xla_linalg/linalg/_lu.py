@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from xla_linalg_backends.core.lu import (
+from xla_linalg_backends.core.ops.lu import (
     DET,
     INV,
     INV_EX,
@@ -12,7 +12,7 @@ from xla_linalg_backends.core.lu import (
     SOLVE,
     SOLVE_EX,
 )
-from xla_linalg_backends.core.triangular import LU_SOLVE
+from xla_linalg_backends.core.ops.triangular import LU_SOLVE
 from xla_linalg_backends.core.types import Array
 
 from ._dispatch import ResultWithInfo, call, call_ex

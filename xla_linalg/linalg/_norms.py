@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from xla_linalg_backends.core.composites.condition import COND
-from xla_linalg_backends.core.composites.norm_by_axes import FALLIBLE_NORM, NORM
-from xla_linalg_backends.core.composites.norms import (
+from xla_linalg_backends.core.ops.condition import COND
+from xla_linalg_backends.core.ops.norm_by_axes import FALLIBLE_NORM, NORM
+from xla_linalg_backends.core.ops.norms import (
     ENTRYWISE_NORM,
     MATRIX_ORDERS,
     SPECTRAL_NORM,

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from xla_linalg_backends.core.composites.polar import NEAREST_ROTATION, POLAR
+from xla_linalg_backends.core.ops.polar import NEAREST_ROTATION, POLAR
 from xla_linalg_backends.core.types import Array
 
 from ._dispatch import call

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from xla_linalg_backends.core.composites.products import (
+from xla_linalg_backends.core.ops.matmul import MATMUL
+from xla_linalg_backends.core.ops.products import (
     CROSS,
     NEGATIVE_POWER,
     OUTER,
@@ -10,7 +11,6 @@ from xla_linalg_backends.core.composites.products import (
     TENSORDOT,
     VECDOT,
 )
-from xla_linalg_backends.core.matmul import MATMUL
 from xla_linalg_backends.core.types import Array
 
 from ._dispatch import call

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from xla_linalg_backends.core.householder import GEQRF, LEFT_ORMQR, ORGQR, QR, RIGHT_ORMQR
+from xla_linalg_backends.core.ops.qr import GEQRF, LEFT_ORMQR, ORGQR, QR, RIGHT_ORMQR
 from xla_linalg_backends.core.types import Array
 
 from ._dispatch import call

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from xla_linalg_backends.core.composites.structure import DIAGONAL, TRACE, TRANSPOSE
+from xla_linalg_backends.core.ops.structure import DIAGONAL, TRACE, TRANSPOSE
 from xla_linalg_backends.core.types import Array
 
 from ._dispatch import call

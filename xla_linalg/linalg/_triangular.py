@@ -1,6 +1,6 @@
 """Triangular systems."""
 
-from xla_linalg_backends.core.triangular import SOLVE_TRIANGULAR
+from xla_linalg_backends.core.ops.triangular import SOLVE_TRIANGULAR
 from xla_linalg_backends.core.types import Array
 
 from ._dispatch import call

@@ -8,10 +8,10 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from .errors import LinAlgError
+from .fallback.sums import LONGEST_RUNNING_SUM, blocked_sum
 from .operation import Composed, Operation, Primitive
-from .planning import Planner
+from .plan.planner import Planner
 from .shapes import Problem
-from .sums import LONGEST_RUNNING_SUM, blocked_sum
 from .types import Array, Axes, Layout, Options, Outcome, Route, Runner, Shape
 
 

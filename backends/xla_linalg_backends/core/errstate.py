@@ -10,7 +10,7 @@ import numpy as np
 from .backend import Backend
 from .errors import LinAlgError, describe_failures, not_finite
 from .operation import Operation
-from .planning import Plan
+from .plan.planner import Plan
 from .thread_variable import ThreadVariable
 from .types import Array, Outcome
 

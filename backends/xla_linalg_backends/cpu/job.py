@@ -6,10 +6,10 @@ import operator
 from collections.abc import Callable, Sequence
 
 from ..core.backend import Backend
-from ..core.call import SUBSTITUTIONS, Call, variant_constants
 from ..core.dtypes import ITEM_BYTES
-from ..core.operands import batched
 from ..core.operation import Primitive
+from ..core.plan.call import SUBSTITUTIONS, Call, variant_constants
+from ..core.plan.operands import batched
 from ..core.shapes import Problem
 from ..core.types import Array, Layout, Outcome, Runner
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ..core.backend import Backend
-from ..core.call import Call, describe_call
 from ..core.operation import Composed, Primitive
+from ..core.plan.call import Call, describe_call
 from ..core.shapes import Problem
 from ..core.types import Layout, Options, Route, Runner
 from . import extension, tuning

@@ -8,8 +8,8 @@ and with the libraries' BLAS held to the same instruction set as the kernel.
 import math
 from typing import NamedTuple
 
-from ..core.call import SAME_BITS_UP_TO, SUBSTITUTIONS, Call
 from ..core.dtypes import ITEM_BYTES, real_of
+from ..core.plan.call import SAME_BITS_UP_TO, SUBSTITUTIONS, Call
 from .extension import VECTOR_BYTES
 from .job import LEAST_PANEL
 

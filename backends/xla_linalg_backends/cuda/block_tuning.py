@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..core.call import REFLECTIONS, SAME_BITS_UP_TO, SUBSTITUTIONS, Call, variant_constants
+from ..core.plan.call import REFLECTIONS, SAME_BITS_UP_TO, SUBSTITUTIONS, Call, variant_constants
 from .kernel import MOST_WARPS, Kernel, power_of_two_from, rounded_up
 
 _SOLVES = (*SUBSTITUTIONS, "lu_inverse")

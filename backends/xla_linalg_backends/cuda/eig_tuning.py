@@ -1,7 +1,7 @@
 """How many threads share a general eigenproblem, and where they keep it."""
 
-from ..core.call import Call
 from ..core.dtypes import ITEM_BYTES, complex_of
+from ..core.plan.call import Call
 from .kernel import Kernel, rounded_up
 
 ROUTINES = ("eig", "eigvals")

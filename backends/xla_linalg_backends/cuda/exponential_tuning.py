@@ -1,6 +1,6 @@
 """Which kernel computes a matrix exponential."""
 
-from ..core.call import Call
+from ..core.plan.call import Call
 from .kernel import MOST_WARPS, Kernel, fits_in, power_of_two_from, rounded_up
 
 ROUTINES = ("matrix_exp", "squarings", "keep_square")

@@ -1,6 +1,6 @@
 """Which kernel judges the gaps between values, for a derivative."""
 
-from ..core.call import Call
+from ..core.plan.call import Call
 from .kernel import MOST_WARPS, Kernel, fits_in
 
 # `GapRoutine` of gap_routines.hpp

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from ..core.backend import Backend
-from ..core.call import Call
 from ..core.dtypes import ITEM_BYTES
-from ..core.operands import Operand, batched
 from ..core.operation import Primitive
+from ..core.plan.call import Call
+from ..core.plan.operands import Operand, batched
 from ..core.shapes import Problem
 from ..core.types import Array, Layout, Outcome, Runner, Shape, dense_strides
 from .kernel import Kernel

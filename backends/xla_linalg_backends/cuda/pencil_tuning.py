@@ -1,7 +1,7 @@
 """The teams that sort a pencil's rows, and restore the order of its eigenvectors' rows."""
 
-from ..core.call import Call
 from ..core.dtypes import ITEM_BYTES, real_of
+from ..core.plan.call import Call
 from .kernel import MOST_WARPS, Kernel, rounded_up
 
 ROUTINES = ("sort_pencil", "take_rows")

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from ..core.backend import Backend
-from ..core.call import Call, describe_call
-from ..core.composites.elongated import AFTER_QR
 from ..core.dtypes import INTEGERS, ITEM_BYTES, Domain
 from ..core.operation import Composed, Primitive
+from ..core.ops.elongated import AFTER_QR
+from ..core.plan.call import Call, describe_call
 from ..core.shapes import Problem
 from ..core.types import Array, Layout, Options, Outcome, Route, Runner
 from . import (

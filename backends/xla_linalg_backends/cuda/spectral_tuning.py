@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from ..core.call import SAME_BITS_UP_TO, Call
-from ..core.cutoffs import is_default
 from ..core.dtypes import ITEM_BYTES, real_of
+from ..core.ops.cutoffs import is_default
+from ..core.plan.call import SAME_BITS_UP_TO, Call
 from .kernel import MOST_WARPS, Kernel, fits_in, rounded_up
 
 HERMITIAN = ("eigh", "eigvalsh", "eigh_repair")

@@ -2,7 +2,7 @@
 
 import math
 
-from ..core.call import SUBSTITUTIONS, Call, variant_constants
+from ..core.plan.call import SUBSTITUTIONS, Call, variant_constants
 from .kernel import Kernel, fits_in, power_of_two_from, rounded_up
 
 LARGEST = 32  # rows or columns: a warp has so many lanes

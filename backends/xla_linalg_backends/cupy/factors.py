@@ -1,8 +1,8 @@
 """The factorisations from CuPy alone, for where our kernels are off."""
 
-from ..core.array_factors import ArrayFactors
-from ..core.pivots import cholesky_codes
-from ..core.scaling import guarded_lu
+from ..core.fallback.array_factors import ArrayFactors
+from ..core.fallback.pivots import cholesky_codes
+from ..core.fallback.scaling import guarded_lu
 from ..core.types import Array, Outcome
 from .lapack import getrf, getrs, potrf
 

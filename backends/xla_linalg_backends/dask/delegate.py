@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 
 import array_api_compat.dask.array
 
-from ..core.composites.norm_by_axes import FALLIBLE_NORM, NORM
-from ..core.composites.norms import ENTRYWISE_NORM, VECTOR_NORM
-from ..core.composites.products import CROSS, OUTER, TENSORDOT, VECDOT
-from ..core.composites.structure import DIAGONAL, TRACE, TRANSPOSE
-from ..core.delegate import Summary
-from ..core.matmul import MATMUL
 from ..core.operation import Operation
+from ..core.ops.matmul import MATMUL
+from ..core.ops.norm_by_axes import FALLIBLE_NORM, NORM
+from ..core.ops.norms import ENTRYWISE_NORM, VECTOR_NORM
+from ..core.ops.products import CROSS, OUTER, TENSORDOT, VECDOT
+from ..core.ops.structure import DIAGONAL, TRACE, TRANSPOSE
+from ..core.plan.delegate import Summary
 from ..core.types import Array, Options
 from . import norms, products, stacked
 from .request import Request, checked

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from functools import partial
 
-from ..core.composites.products import contracted_axes
 from ..core.errors import blamed_on
+from ..core.ops.products import contracted_axes
 from ..core.types import Array, Axes
 from .chunks import chunks_of, rechunked, require_known
 from .grid import Labels, aligned, batch_labels, own_labels

@@ -6,9 +6,9 @@ from functools import partial
 import dask.array as da
 import numpy as np
 
-from ..core.delegate import Summary
 from ..core.errors import blamed_on
 from ..core.errstate import state
+from ..core.plan.delegate import Summary
 from ..core.types import Array, Shape
 from . import tasks
 from .chunks import with_whole_cores

@@ -12,7 +12,7 @@ from .. import core, registry
 from ..core.backend import Backend
 from ..core.errors import not_finite
 from ..core.operation import DECLARED, Operation
-from ..core.planning import Plan
+from ..core.plan.planner import Plan
 from ..core.types import Array, Options, Shape
 from .request import ADVICE_FOR_UNKNOWN
 

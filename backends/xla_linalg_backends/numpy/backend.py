@@ -11,8 +11,8 @@ import array_api_compat.numpy
 import numpy as np
 
 from ..core.backend import Backend, Kernels
-from ..core.strided import describe_strided
-from ..core.sums import LONGEST_RUNNING_SUM
+from ..core.fallback.sums import LONGEST_RUNNING_SUM
+from ..core.plan.strided import describe_strided
 from ..core.types import Array, Axes, Layout, Shape
 from ..cpu import availability as cpu
 from ..cpu.threads import default_thread_limit

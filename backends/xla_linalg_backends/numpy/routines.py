@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.linalg import _umath_linalg as ufuncs
 
-from ..core.array_factors import ArrayFactors
 from ..core.arrays import largest_part, scaled
+from ..core.fallback.array_factors import ArrayFactors
 from ..core.shapes import Problem
 from ..core.types import Array, Layout, Outcome
 from .failing_pivots import first_nonpositive_pivot, first_zero_pivot

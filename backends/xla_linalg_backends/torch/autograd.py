@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from ..core.derivatives.algebra import Algebra
-from ..core.derivatives.flow import pull_back, push_forward
-from ..core.derivatives.rule import Point, Rule
 from ..core.errstate import state
+from ..core.ops.derivatives.algebra import Algebra
+from ..core.ops.derivatives.flow import pull_back, push_forward
+from ..core.ops.derivatives.rule import Point, Rule
 from ..core.types import Array
 from . import BACKEND
 from .traceable import XP

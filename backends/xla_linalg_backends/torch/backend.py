@@ -8,7 +8,7 @@ from typing import Any
 import array_api_compat.torch
 import torch
 
-from ..core import own_work
+from ..core import reentrancy
 from ..core.backend import Backend, Kernels
 from ..core.errors import LinAlgError
 from ..core.types import Array, Axes, Layout, Runner, Shape, dense_strides, pointer_alignment
@@ -124,7 +124,7 @@ class TorchBackend(Backend):
         return x if is_batched_gradient(x) else x.detach()
 
     def scope(self, device: str) -> AbstractContextManager[object]:
-        return own_work.under_way() if _function_mode_is_on() else nullcontext()
+        return reentrancy.guard() if _function_mode_is_on() else nullcontext()
 
     def convert(self, x: Array, dtype: str) -> Array:
         return x.to(self.dtype(dtype)).resolve_neg()

@@ -7,7 +7,7 @@ replayed at once overwrite each other's partial sums. Ours take theirs from the 
 import torch
 
 from ..core.backend import Backend
-from ..core.matmul import MATMUL
+from ..core.ops.matmul import MATMUL
 from ..core.types import Array
 from ..cuda.routing import CudaKernels
 

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from ..core.backend import Backend
-from ..core.pivots import cholesky_codes, det, pivots_of
-from ..core.scaling import guarded_lu
+from ..core.fallback.pivots import cholesky_codes, det, pivots_of
+from ..core.fallback.scaling import guarded_lu
 from ..core.types import Array, Outcome
 
 # MKL fuses its multiply-adds on Intel's processors, and so leaves a singular matrix a residue for a

@@ -12,10 +12,10 @@ from typing import Any
 
 import torch
 
-from ..core.derivatives.rule import Rule
-from ..core.derivatives.table import RULES
 from ..core.errstate import run_checked
 from ..core.operation import Operation
+from ..core.ops.derivatives.rule import Rule
+from ..core.ops.derivatives.table import RULES
 from ..core.types import Array
 from ..cuda import eig_tuning, spectral_tuning
 from . import BACKEND

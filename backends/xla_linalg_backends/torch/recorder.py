@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from ..core.derivatives.recording import RecordingPlanner
-from ..core.derivatives.rule import Recorder, Rule
 from ..core.operation import Operation
-from ..core.planning import Plan
+from ..core.ops.derivatives.recording import RecordingPlanner
+from ..core.ops.derivatives.rule import Recorder, Rule
+from ..core.plan.planner import Plan
 from ..core.types import Array, Options, Outcome
 from . import BACKEND
 from .backend import TorchBackend

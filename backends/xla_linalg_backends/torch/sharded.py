@@ -12,9 +12,9 @@ import torch
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
-from ..core.batch_axes import BatchAxes, batch_axes
 from ..core.operation import Operation
-from ..core.planning import Plan, Planner
+from ..core.plan.batch_axes import BatchAxes, batch_axes
+from ..core.plan.planner import Plan, Planner
 from ..core.types import Array, Options, Outcome, Shape, dense_strides
 
 

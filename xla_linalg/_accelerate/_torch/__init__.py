@@ -9,7 +9,7 @@ import torch
 from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.overrides import TorchFunctionMode
 
-from xla_linalg_backends.core import own_work
+from xla_linalg_backends.core import reentrancy
 
 from .._serving import Counters, served
 from . import _cholesky, _lu, _products, _qr, _spectra  # noqa: F401  They fill the table.
@@ -34,7 +34,7 @@ class _Mode(TorchFunctionMode):
         if is_dynamo_compiling() or func not in TRANSLATIONS:
             return func(*args, **kwargs) if kwargs else func(*args)
         kwargs = kwargs or {}
-        if is_compiling() or not self.counters or own_work.is_under_way():
+        if is_compiling() or not self.counters or reentrancy.is_guarded():
             return func(*args, **kwargs)
         # A translation reads shapes, which other kinds of operand may lack, or record.
         if not _PLAIN_TYPES.issuperset(types):

@@ -1,0 +1,54 @@
+"""The matrix exponential, for a library that may trace and differentiate each step.
+
+No value may be read, so every matrix goes through a fixed number of squarings, and each must be
+cheap to compile. In place of the steps of kernels/exponential/diagonal.hpp, a diagonal entry is
+held without its 1 for as long as it stays near 1.
+"""
+
+import math
+import operator
+from typing import Any
+
+from ..core.arrays import at_least
+from ..core.ops.scaling_and_squaring import DRIFT, ScalingAndSquaring
+from ..core.types import Array
+from .library import Library
+
+_MOST_SQUARINGS = {32: 32, 64: 64}  # by the bits of a real number
+
+
+def matrix_exp(library: Library, x: Array) -> Array:
+    xp = library.xp
+    if x.shape[-1] == 0:
+        return x
+    frobenius, identity = library.linalg("matrix_norm"), library.identity_like(x)
+    (y, diagonals), squarings = ScalingAndSquaring(xp, operator.matmul, frobenius, identity).start(
+        x
+    )
+    most, squarings = _MOST_SQUARINGS[xp.finfo(x.dtype).bits], squarings[..., None, None]
+    # The exponential is y + ones, where `ones` is a diagonal of ones and zeros.
+    y = xp.where(identity != 0, diagonals[..., 1, :, None], y)
+    ones = xp.broadcast_to(identity, y.shape)
+    for step in range(most):
+        far = xp.where(xp.abs(y) < 0.5, 0, ones)
+        y, ones = y + far, ones - far
+        unfinished = xp.where(squarings > step, y, 0)  # An overflow would spoil the gradient.
+        # (y + ones)^2 - ones, as one product.
+        left = xp.concat([unfinished + ones, unfinished], axis=-1)
+        y = xp.where(squarings > step, left @ xp.concat([unfinished, ones], axis=-2), y)
+    y = _with_exact_diagonal(xp, x, y + ones, identity != 0)
+    return y * xp.where(squarings > most, math.nan, xp.ones_like(squarings))
+
+
+def _with_exact_diagonal(xp: Any, x: Array, y: Array, on_diagonal: Array) -> Array:
+    """Where no path leads back to a row, as in a triangle, its entry is a scalar's exponential."""
+    limits = xp.finfo(x.dtype)
+    linked = xp.any(~on_diagonal & (y != 0) & (y.mT != 0), axis=-1, keepdims=True)
+    isolated = on_diagonal & ~linked & xp.isfinite(y)
+    exponent, rounded = xp.where(isolated, x, 0), xp.where(isolated, y, 1)
+    error, rounding = xp.exp(exponent) - rounded, xp.abs(rounded) * float(limits.eps)
+    # The comparison rules out paths that cancel or underflow.
+    error = xp.where(xp.abs(error) < rounding * DRIFT * (1 + xp.abs(exponent)), error, 0)
+    # Rounded, the error has no derivative. It would be that of a matrix whose zeros must stay.
+    unit = 2.0 ** xp.floor(xp.log2(at_least(xp, rounding / 4, float(limits.smallest_normal))))
+    return y + xp.round(error / unit) * unit

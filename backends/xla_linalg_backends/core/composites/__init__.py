@@ -1,1 +1,0 @@
-"""Operations that are written in terms of primitives and elementwise functions."""

@@ -1,0 +1,114 @@
+"""The routines of LAPACK that NumPy and CuPy do not offer, from array operations."""
+
+from ..arrays import adjoint as adjoint_of
+from ..arrays import identity_like, is_complex
+from ..backend import Backend
+from ..plan.runners import at_full_precision
+from ..types import Array
+
+_PANEL = 32  # columns that are worked on one at a time, between matrix products
+
+
+class ArrayFactors:
+    """All of `Factors` but `cholesky`. Each loop is over columns, never over the batch."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._xp = backend.xp
+
+    def lu_factor(self, x: Array) -> tuple[Array, Array]:
+        xp = self._xp
+        lu = xp.reshape(x, (-1, *x.shape[-2:])).copy()
+        steps = min(x.shape[-2:])
+        matrices, pivots = xp.arange(len(lu)), xp.empty((len(lu), steps), dtype=xp.int32)
+        for start in range(0, steps, _PANEL):
+            stop = min(start + _PANEL, steps)
+            for k in range(start, stop):
+                column = lu[:, k:, k]
+                sizes = abs(column.real) + abs(column.imag) if is_complex(xp, x) else abs(column)
+                chosen = k + xp.argmax(sizes, axis=1)
+                pivots[:, k] = chosen + 1
+                lu[:, k], lu[matrices, chosen] = lu[matrices, chosen], lu[:, k].copy()
+                self._divide(column[:, 1:], xp.where(column[:, :1] == 0, 1, column[:, :1]))
+                lu[:, k + 1 :, k + 1 : stop] -= column[:, 1:, None] * lu[:, k, None, k + 1 : stop]
+            if stop < x.shape[-1]:
+                u = lu[:, start:stop, stop:]
+                self._substitute(lu[:, start:stop, start:stop], u, upper=False, unit=True)
+                lu[:, stop:, stop:] -= self._product(lu[:, stop:, start:stop], u)
+        return xp.reshape(lu, x.shape), xp.reshape(pivots, (*x.shape[:-2], steps))
+
+    def lu_solve(self, lu: Array, pivots: Array, b: Array, adjoint: bool) -> Array:
+        xp, origins = self._xp, self._origins(pivots)[..., None]
+        a, x = (
+            (adjoint_of(xp, lu), b.copy())
+            if adjoint
+            else (lu, xp.take_along_axis(b, origins, axis=-2))
+        )
+        self._substitute(a, x, upper=False, unit=not adjoint)
+        self._substitute(a, x, upper=True, unit=adjoint)
+        return xp.take_along_axis(x, xp.argsort(origins, axis=-2), axis=-2) if adjoint else x
+
+    def solve_triangular(self, a: Array, b: Array, upper: bool, unit: bool) -> Array:
+        x = b.copy()
+        self._substitute(a, x, upper, unit)
+        return x
+
+    def geqrf(self, x: Array) -> tuple[Array, Array]:
+        transposed, tau = self._xp.linalg.qr(x, mode="raw")
+        return transposed.mT.astype(x.dtype, copy=False), tau.astype(x.dtype, copy=False)
+
+    def orgqr(self, vectors: Array, tau: Array) -> Array:
+        identity = self._xp.broadcast_to(identity_like(self._xp, vectors), vectors.shape)
+        return self.ormqr(vectors, tau, identity, adjoint=False)
+
+    def ormqr(self, vectors: Array, tau: Array, c: Array, adjoint: bool) -> Array:
+        """Apply a panel at a time, as kernels/block/reflection.hpp does."""
+        xp, c, count = self._xp, c.copy(), tau.shape[-1]
+        order, tau = (1, tau.conj()) if adjoint else (-1, tau)
+        for start in range(0, count, _PANEL)[::order]:
+            v = vectors[..., start:, start : min(start + _PANEL, count)]
+            v = v + identity_like(xp, v)
+            gram, y = (self._product(adjoint_of(xp, v), z) for z in (v, c[..., start:, :]))
+            for k in range(v.shape[-1])[::order]:
+                done = slice(0, k) if adjoint else slice(k + 1, None)
+                y[..., k, None, :] -= self._product(gram[..., k, None, done], y[..., done, :])
+                y[..., k, :] *= tau[..., start + k, None]
+            c[..., start:, :] -= self._product(v, y)
+        return c
+
+    def _substitute(self, a: Array, x: Array, upper: bool, unit: bool) -> None:
+        """Solve in place, one half after the other."""
+        if a.shape[-1] == 1:
+            if not unit:
+                self._divide(x, a)
+            return
+        half = a.shape[-1] // 2
+        first, second = (slice(half), slice(half, None))[:: -1 if upper else 1]
+        self._substitute(a[..., first, first], x[..., first, :], upper, unit)
+        x[..., second, :] -= self._product(a[..., second, first], x[..., first, :])
+        self._substitute(a[..., second, second], x[..., second, :], upper, unit)
+
+    def _divide(self, x: Array, pivots: Array) -> None:
+        """Divide in place. Complex division overflows on a subnormal divisor, so that is scaled."""
+        xp = self._xp
+        if is_complex(xp, x):
+            limits = xp.finfo(x.dtype)
+            lift = xp.where(abs(pivots) < limits.tiny, 1 / limits.eps, limits.dtype.type(1))
+            x *= lift
+            pivots = pivots * lift
+        x /= pivots
+
+    def _origins(self, pivots: Array) -> Array:
+        """Return the row of A that each row of P A is."""
+        xp, n = self._xp, pivots.shape[-1]
+        others = xp.reshape(pivots, (-1, n)) - 1
+        matrices, origins = xp.arange(len(others)), xp.zeros_like(others) + xp.arange(n)
+        for k in range(n - 1):
+            other = matrices, others[:, k]
+            origins[:, k], origins[other] = origins[other], origins[:, k].copy()
+        return xp.reshape(origins, pivots.shape)
+
+    def _product(self, a: Array, b: Array) -> Array:
+        if a.shape[-1] == 1:
+            return a * b
+        return at_full_precision(self._backend, lambda a, b: ((a @ b,), None), a, b)[0][0]

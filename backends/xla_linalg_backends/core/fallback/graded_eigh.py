@@ -1,0 +1,105 @@
+"""eigh and eigvalsh by the library's routines, with care for each matrix that is graded.
+
+Such a matrix in single precision goes to double, which is mostly enough. Beyond that, a small one
+takes Jacobi's method. That would be too slow in array operations for a large one, whose eigenvalues
+come from the singular values of its Cholesky factor if it is definite.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from ..arrays import adjoint, mirrored
+from ..backend import Backend
+from ..dtypes import DOUBLE_OF_SINGLE
+from ..ops.cholesky import CHOLESKY
+from ..types import Array
+from .grading import is_graded, order_for_reflections, permuted, ratio_for_care, restored_rows
+from .jacobi import jacobi
+from .retrying import with_retries
+from .scaling import range_scale
+
+Solver = Callable[[Array], Sequence[Array]]  # gives the values, and the vectors if they are wanted
+
+_LARGEST_FOR_JACOBI = 16
+_GAIN_OF_DOUBLE = 2.0**24  # It leaves five bits to spare.
+
+
+def solve(backend: Backend, plain: Solver, with_vectors: bool, x: Array) -> Sequence[Array]:
+    """Take finite matrices, of which `plain` serves those that are not graded."""
+    xp, n = backend.xp, x.shape[-1]
+    ratio = ratio_for_care(xp, x)
+    if _has_even_diagonals(backend, x, ratio) or not (graded := is_graded(xp, x, ratio)).any():
+        return plain(x)
+    careful = partial(_carefully, backend, with_vectors)
+    dtype = backend.dtype_name(x.dtype)
+
+    def in_double(x: Array) -> Sequence[Array]:
+        wide = backend.convert(x, DOUBLE_OF_SINGLE[dtype])
+        still = is_graded(xp, wide, ratio * _GAIN_OF_DOUBLE)
+        values, *vectors = _by_parts(backend, still, careful, plain, wide)
+        return [xp.astype(values, xp.float32), *(backend.convert(y, dtype) for y in vectors)]
+
+    widens = dtype in DOUBLE_OF_SINGLE and backend.routines.has_double(x)
+    stack = mirrored(xp, xp.reshape(x, (-1, n, n)))
+    graded = xp.reshape(graded, (-1,))
+    results = _by_parts(backend, graded, in_double if widens else careful, plain, stack)
+    return [xp.reshape(y, (*x.shape[:-2], *y.shape[1:])) for y in results]
+
+
+def _has_even_diagonals(backend: Backend, x: Array, ratio: float) -> bool:
+    """A quick test, which most calls pass. False only means: look."""
+    norm = backend.norm_bounds(x)[1] if backend.can_read(x) else math.inf  # It may underflow.
+    return 0 < norm < math.inf and bool(abs(x.diagonal(0, -2, -1)).min() >= norm / ratio)
+
+
+def _by_parts(
+    backend: Backend, chosen: Array, if_chosen: Solver, otherwise: Solver, x: Array
+) -> Sequence[Array]:
+    xp = backend.xp
+    if not xp.any(chosen):
+        return otherwise(x)
+    if xp.all(chosen):
+        return if_chosen(x)
+    results = []
+    for own, others in zip(if_chosen(x[chosen]), otherwise(x[~chosen]), strict=True):
+        y = xp.empty((len(x), *own.shape[1:]), dtype=own.dtype, device=x.device)
+        y[chosen], y[~chosen] = own, others
+        results.append(y)
+    return results
+
+
+def _carefully(backend: Backend, with_vectors: bool, x: Array) -> Sequence[Array]:
+    scale = range_scale(backend, x)
+    x = x if scale is None else x * scale[:, None, None]
+    if x.shape[-1] <= _LARGEST_FOR_JACOBI:
+        values, *vectors = jacobi(backend, x)[: 1 + with_vectors]
+    else:
+        values, *vectors = _sorted(backend, with_vectors, x)
+    return [values if scale is None else values / scale[:, None], *vectors]
+
+
+def _sorted(backend: Backend, with_vectors: bool, x: Array) -> Sequence[Array]:
+    """The values get a call of their own, since divide and conquer loses the small ones."""
+    xp = backend.xp
+    order = order_for_reflections(xp, xp.abs(x))
+    x = permuted(xp, x, order)
+    (factors,), _ = backend.run(CHOLESKY, x, options=(False,))
+    definite = ~xp.isnan(factors[:, -1, -1])
+
+    def by_factor(factor: Array) -> Sequence[Array]:
+        upper = adjoint(xp, factor)
+        (roots,) = with_retries(backend, "svdvals", upper)
+        values = xp.flip(roots * roots, axis=-1)
+        if not with_vectors:
+            return [values]
+        _, _, right = with_retries(backend, "svd", upper, full_matrices=False)
+        return [values, xp.flip(adjoint(xp, right), axis=-1)]
+
+    def directly(x: Array) -> Sequence[Array]:
+        vectors = with_retries(backend, "eigh", x)[1:] if with_vectors else []
+        return [*with_retries(backend, "eigvalsh", x), *vectors]
+
+    operands = xp.where(definite[:, None, None], factors, x)
+    values, *vectors = _by_parts(backend, definite, by_factor, directly, operands)
+    return [values, *(restored_rows(xp, y, order) for y in vectors)]

@@ -1,0 +1,78 @@
+"""Calls a library's iterative routine, and tries other ways for a matrix that defeats it.
+
+In single precision MKL's eigh raises, or returns NaN, for some matrices whose small entries
+underflow in its iteration. No way is sure, but they fail on different matrices.
+"""
+
+import cmath
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from ..arrays import adjoint
+from ..backend import Backend
+from ..dtypes import DOUBLE_OF_SINGLE, SINGLE_OF_DOUBLE
+from ..types import Array
+
+# The axis of each result that is reversed with the matrix's rows and columns.
+_REVERSED_AXES = {"eigh": (None, -2), "eig": (None, -2), "svd": (-2, None, -1)}
+
+
+def with_retries(backend: Backend, name: str, x: Array, **options: object) -> list[Array]:
+    """Take finite matrices in a safe range. It waits for the device, as these routines do.
+
+    It raises the library's `convergence_error` for a batch in which any matrix fails, so that
+    `isolated` comes back with that matrix alone.
+    """
+    routines = backend.routines
+    try:
+        return _checked(backend, partial(routines.spectral, name, **options), x)
+    except routines.convergence_error:
+        if math.prod(x.shape[:-2]) > 1:
+            raise
+        dtype = backend.dtype_name(x.dtype)
+        widens = dtype in DOUBLE_OF_SINGLE and routines.has_double(x)
+        wide = backend.convert(x, DOUBLE_OF_SINGLE[dtype]) if widens else x
+        for routine in _other_ways(backend, name, widens, options):
+            with suppress(routines.convergence_error):
+                results = _checked(backend, routine, wide)
+                return [_narrowed(backend, y) for y in results] if widens else results
+        raise
+
+
+def _other_ways(
+    backend: Backend, name: str, widens: bool, options: dict[str, object]
+) -> Iterator[Callable[[Array], Any]]:
+    xp = backend.xp
+
+    def by_numpy(x: Array) -> Any:
+        return backend.routines.by_numpy(name, x, **options)
+
+    def reversed_by_numpy(x: Array) -> list[Array]:
+        x = adjoint(xp, x) if name in ("eigh", "eigvalsh") else x  # The same triangle is read.
+        results = _listed(by_numpy(xp.flip(x, axis=(-2, -1))))
+        axes = _REVERSED_AXES.get(name, (None,))
+        return [xp.flip(y, axis=k) if k else y for y, k in zip(results, axes, strict=True)]
+
+    if widens:
+        yield partial(backend.routines.spectral, name, **options)
+    yield from (by_numpy, reversed_by_numpy)
+
+
+def _checked(backend: Backend, routine: Callable[[Array], Any], x: Array) -> list[Array]:
+    results = _listed(routine(x))
+    for y in results:
+        # The sum is the quicker test, but may overflow.
+        if not (cmath.isfinite(y.sum().item()) or backend.xp.isfinite(y).all()):
+            raise backend.routines.convergence_error("the result is not finite")
+    return results
+
+
+def _listed(returned: Any) -> list[Array]:
+    return [*returned] if isinstance(returned, tuple | list) else [returned]
+
+
+def _narrowed(backend: Backend, y: Array) -> Array:
+    return backend.convert(y, SINGLE_OF_DOUBLE[backend.dtype_name(y.dtype)])

@@ -1,0 +1,58 @@
+"""The Cholesky factorisation, and the inverse from its factor."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from ..arrays import adjoint, identity_like
+from ..backend import Backend
+from ..fallback.chunking import in_chunks
+from ..fallback.screening import screened
+from ..operation import Composite, Output, Part, Primitive
+from ..shapes import SQUARE
+from ..types import Array, Options, Outcome, Shape
+from .matmul import EXACT_MATMUL, exact_product
+from .triangular import SINGULAR, SOLVE_TRIANGULAR
+
+_INDEFINITE = (
+    "is not positive definite (pivot {}). Add a small multiple of the identity, or use eigh."
+)
+
+
+def _cholesky(backend: Backend, x: Array, upper: bool) -> Outcome:
+    routine = partial(screened, backend, backend.factors.cholesky, read="lower")
+    # If U^H U = A, then U^T is the lower factor of A^T.
+    (factor,), codes = in_chunks(backend, "cholesky", routine, x.mT if upper else x)
+    return (factor.mT if upper else factor,), codes
+
+
+CHOLESKY = Primitive(
+    "cholesky",
+    SQUARE,
+    _cholesky,
+    bad_pivot=_INDEFINITE,
+    routine="cholesky",
+    outputs=(Output("nn"),),
+)
+CHOLESKY_EX = replace(CHOLESKY, name="cholesky_ex")
+
+
+def _inverse(backend: Backend, factor: Array, upper: bool) -> Outcome:
+    """Return V V^H for U V = I. Solving with L instead would not bound the residual."""
+    identity = identity_like(backend.xp, factor)
+    (v,), codes = backend.run(SOLVE_TRIANGULAR, factor, identity, options=_with_u(upper))
+    return (exact_product(backend, v, adjoint(backend.xp, v)),), codes
+
+
+def _with_u(upper: object) -> Options:
+    return upper, False, not upper
+
+
+def _inverse_parts(shapes: Sequence[Shape], options: Options) -> list[Part]:
+    pair = [*shapes, *shapes]
+    return [Part(SOLVE_TRIANGULAR, pair, _with_u(options[0])), Part(EXACT_MATMUL, pair)]
+
+
+CHOLESKY_INVERSE = Composite(
+    "cholesky_inverse", SQUARE, _inverse, bad_pivot=SINGULAR, parts=_inverse_parts
+)

@@ -1,0 +1,202 @@
+"""Least squares of minimum norm, from the singular value decomposition."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..arrays import adjoint, scaled
+from ..backend import Backend
+from ..dtypes import real_of
+from ..operation import Composite, Output, Part, Primitive, only_as_kernel
+from ..plan.runners import nan_where_failed
+from ..shapes import Cores
+from ..types import Array, Options, Outcome, Shape
+from .cutoffs import Tolerance, for_half, is_default, least_squares_default
+from .equilibration import (
+    Factors,
+    block_shape,
+    blocked_qr,
+    least_squares_factors,
+    significant,
+    solution,
+    truncated,
+)
+from .matmul import EXACT_MATMUL, exact_product
+from .qr import QR
+from .rank import codes_for_batch, in_range, rank_or_failure, tolerance_array
+from .spectral import REDUCED_SVD
+from .toolkit import BackendToolkit
+
+_SCRATCH_BYTES = 2**27
+
+
+def _factors(backend: Backend, a: Array, rtol: Array, default: bool) -> Outcome:
+    xp, kit = backend.xp, BackendToolkit(backend)
+    if block_shape(tuple(a.shape)):  # One kernel may then do the rest.
+        q, r = blocked_qr(kit, a)
+        (left, *others), codes = backend.run(_FACTORS, r, rtol, options=(default,))
+        return (kit.product(q, left), *others), codes
+    factors, values = least_squares_factors(kit, a, xp.real(rtol)[..., 0, 0], default)
+    return _with_failures(backend, factors, values, kit.codes)
+
+
+def _with_failures(
+    backend: Backend, factors: Factors, values: Array, codes: Array | None
+) -> Outcome:
+    left, right, row_basis, free, rank = factors
+    codes = codes_for_batch(backend, codes, rank.shape)
+    right, rank = nan_where_failed(backend, right, codes), rank_or_failure(backend, rank, codes)
+    values = backend.xp.broadcast_to(values, (*rank.shape, values.shape[-1]))
+    return (left, right, row_basis, free, rank, values), codes
+
+
+def _factored(backend: Backend, a: Array, rtol: Array, default: bool) -> Outcome:
+    return backend.run(
+        _FACTORS, a, backend.xp.astype(rtol, a.dtype)[..., None, None], options=(default,)
+    )
+
+
+def _inverse_with_factors(
+    backend: Backend, a: Array, rtol: Array, truncates: bool, equilibrates: bool
+) -> Outcome:
+    xp = backend.xp
+    a, scale = in_range(backend, a)
+    if equilibrates:
+        outputs, codes = _factored(backend, a, rtol, default=not truncates)
+    else:
+        (u, values, vh), codes = backend.run(REDUCED_SVD, a)
+        factors = truncated(BackendToolkit(backend), u, values, vh, significant(values, rtol))
+        outputs, codes = _with_failures(backend, factors, values, codes)
+    left, right, *others, values = outputs
+    inverse = exact_product(backend, right, adjoint(xp, left))
+    if scale is not None:
+        inverse, right = scaled(xp, inverse, scale), scaled(xp, right, scale)
+        values = values / scale[..., 0]
+    return (inverse, values, left, right, *others), codes
+
+
+def _solved(backend: Backend, a: Array, b: Array, rtol: Tolerance) -> Outcome:
+    """Return the solution, the rank and the singular values."""
+    kit = BackendToolkit(backend)
+    if block_shape(tuple(a.shape)) and not backend.records:  # One kernel may then do the rest.
+        q, r = blocked_qr(kit, a)
+        rows = adjoint(kit.xp, q)
+        along = kit.product(rows, b)
+        along = along + kit.product(rows, b - kit.product(q, along))  # what the long sums lost
+        (x, _, rank, values), codes = _again(backend, r, along, rtol)
+        return (x, rank, values), codes
+    cut, default = tolerance_array(backend, a, rtol, least_squares_default), is_default(rtol)
+    if not backend.records:
+        (*outputs, values), codes = _factored(backend, a, cut, default)
+        factors = Factors(*outputs)
+        return (solution(kit, a, factors, values, b), factors.rank, values), codes
+    options = not default, True
+    (inverse, values, *outputs), codes = backend.run(PINV_WITH_FACTORS, a, cut, options=options)
+    factors = Factors(*outputs)
+    x = solution(kit, backend.detach(a), factors, backend.detach(values), backend.detach(b))
+    # Keep that value, with the derivatives of pinv(a) @ b, which hold where values repeat.
+    same = kit.product(inverse, b)
+    return (x + (same - backend.detach(same)), factors.rank, values), codes
+
+
+def _again(backend: Backend, a: Array, b: Array, rtol: Tolerance) -> Outcome:
+    if is_default(rtol) or isinstance(rtol, float):
+        return backend.run(LSTSQ, a, b, options=(rtol,))
+    return backend.run(LSTSQ, a, b, rtol)
+
+
+def _squared_norms(backend: Backend, residual: Array, codes: Array | None) -> Array:
+    xp = backend.xp
+    if codes is not None:  # Squaring a NaN would spoil a gradient of zero.
+        residual = xp.where(codes[..., None, None] != 0, 0, residual)
+    return nan_where_failed(backend, xp.sum(xp.real(residual * xp.conj(residual)), axis=-2), codes)
+
+
+def _lstsq(backend: Backend, a: Array, b: Array, rtol: Tolerance) -> Outcome:
+    xp = backend.xp
+    a, scale = in_range(backend, a)
+    (x, rank, values), codes = _solved(backend, a, b, rtol)
+    batch = x.shape[:-2]
+    codes = codes_for_batch(backend, codes, batch)
+    residuals = _squared_norms(backend, b - exact_product(backend, a, x), codes)
+    if scale is not None:
+        x, values = scaled(xp, x, scale), values / scale[..., 0]
+    if values.shape[:-1] != batch:
+        rank = xp.broadcast_to(rank, batch)
+        values = xp.broadcast_to(values, (*batch, values.shape[-1]))
+    return (x, residuals, rank, values), codes
+
+
+def _in_pieces(backend: Backend, a: Array, b: Array, rtol: Tolerance) -> Outcome:
+    """Halve the batch until the factors and residuals fit the bound on scratch memory."""
+    if b.ndim == 1:  # The kernels take matrices.
+        (x, *others), codes = _again(backend, a, b[:, None], rtol)
+        return (x[..., 0], *others), codes
+    if backend.records:
+        return _lstsq(backend, a, b, rtol)
+    xp, sides = backend.xp, b.shape[-1]
+    most_bytes = max(_SCRATCH_BYTES, a.nbytes + b.nbytes)
+
+    def solve(*operands: Any) -> Outcome:
+        own = [tuple(getattr(x, "shape", ())) for x in operands]
+        batches = own[0][:-2], own[1][:-2], own[2]
+        batch = np.broadcast_shapes(*batches)
+        entries = 12 * math.prod(own[0]) + 3 * math.prod(batch) * max(a.shape[-2:]) * sides
+        if entries * a.itemsize <= most_bytes or math.prod(batch) < 2:
+            return _lstsq(backend, *operands)
+        axis = max(range(len(batch)), key=batch.__getitem__)
+        halves = []
+        for half in (slice(batch[axis] // 2), slice(batch[axis] // 2, None)):
+            places = [axis - len(batch) + len(shape) for shape in batches]
+            cut = [
+                x[(*[slice(None)] * place, half)] if place >= 0 and shape[place] > 1 else x
+                for x, shape, place in zip(operands, batches, places, strict=True)
+            ]
+            outputs, codes = solve(*cut)
+            none_failed = xp.zeros_like(outputs[2], dtype=xp.int32)
+            halves.append([*outputs, none_failed if codes is None else codes])
+        *outputs, codes = (xp.concat(pair, axis=axis) for pair in zip(*halves, strict=True))
+        return outputs, codes
+
+    return solve(a, b, rtol)
+
+
+def _parts(shapes: Sequence[Shape], options: Options) -> list[Part]:
+    (*batch, m, n), b = shapes[:2]
+    product = Part(EXACT_MATMUL, [(*batch, min(m, n), m), b])
+    if blocks := block_shape(shapes[0]):
+        return [Part(QR["reduced"], [blocks]), product, Part(REDUCED_SVD, [(*batch, n, n)])]
+    return [Part(REDUCED_SVD, shapes[:1]), product]
+
+
+RANK, VALUES = Output("", lambda _: "int64"), Output("r", real_of)
+FACTOR_OUTPUTS = Output("mr"), Output("nr"), Output("nr"), Output("n", lambda _: "bool"), RANK
+_OUTPUTS = Output("nk"), Output("k", real_of), RANK, VALUES
+_FUSED = Primitive("lstsq", Cores(("mn", "mk")), only_as_kernel, routine="lstsq", outputs=_OUTPUTS)
+LSTSQ = Composite(
+    "lstsq",
+    Cores(("mn", "mk", ""), optional="k"),
+    _in_pieces,
+    skips_repeats=True,
+    for_half=for_half,
+    parts=_parts,
+    fused=_FUSED,
+)
+# The `Factors` and the singular values. A kernel takes each tolerance as a 1x1 matrix.
+_WITH_TOLERANCE = Cores(("mn", "pq"))
+_FACTORS = Composite(
+    "lstsq",
+    _WITH_TOLERANCE,
+    _factors,
+    fused=Primitive(
+        "lstsq",
+        _WITH_TOLERANCE,
+        only_as_kernel,
+        routine="lstsq_factors",
+        outputs=(*FACTOR_OUTPUTS, VALUES),
+    ),
+)
+# The pseudo-inverse, the singular values, and the `Factors` that serve its derivatives.
+PINV_WITH_FACTORS = Composite("pinv", Cores(("mn", "")), _inverse_with_factors, promoted_operands=1)

@@ -1,0 +1,154 @@
+"""Products and powers."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from ..arrays import identity_like
+from ..backend import Backend
+from ..dtypes import ITEM_BYTES, Domain
+from ..fallback.sums import blocked_vecdot
+from ..operation import Composite, Part
+from ..shapes import SQUARE, Problem, broadcast, listed, normalized_axes
+from ..types import Array, Axes, Outcome, Shape
+from .lu import INV
+from .matmul import EXACT_MATMUL, MATMUL, exact_product
+
+
+def _power(backend: Backend, x: Array, n: int) -> Outcome:
+    xp = backend.xp
+    if n in (0, 1):  # `where` makes a new array, and keeps a gradient's path to x.
+        return (xp.where(xp.full((), n == 1, device=x.device), x, identity_like(xp, x)),), None
+    codes = None
+    if n < 0:
+        (x,), codes = backend.run(INV, x)
+    result = x
+    for bit in f"{abs(n):b}"[1:]:
+        result = exact_product(backend, result, result)
+        if bit == "1":
+            result = exact_product(backend, result, x)
+    return (result,), codes
+
+
+def _power_parts(shapes: Sequence[Shape], options: tuple[Any, ...]) -> list[Part]:
+    (n,) = options
+    return [Part(INV, shapes)] * (n < 0) + [Part(EXACT_MATMUL, [*shapes, *shapes])] * (abs(n) > 1)
+
+
+POWER = Composite("matrix_power", SQUARE, _power, Domain.EXACT, can_fail=False, parts=_power_parts)
+NEGATIVE_POWER = replace(POWER, domain=Domain.FLOATING, can_fail=True, bad_pivot=INV.bad_pivot)
+
+
+def contracted_axes(shapes: Sequence[Shape], axes: int | tuple[Axes, Axes]) -> tuple[Axes, Axes]:
+    first, second = shapes
+    if isinstance(axes, int):
+        if not 0 <= axes <= min(len(first), len(second)):
+            raise ValueError(f"cannot contract {axes} axes of shapes {listed(shapes)}.")
+        axes = tuple(range(-axes, 0)), tuple(range(axes))
+    left, right = normalized_axes(axes[0], first), normalized_axes(axes[1], second)
+    extents = [tuple(first[axis] for axis in left), tuple(second[axis] for axis in right)]
+    if extents[0] != extents[1]:
+        raise ValueError(
+            f"needs contracted axes of equal sizes, but got {listed(extents)} "
+            f"in shapes {listed(shapes)}."
+        )
+    return left, right
+
+
+def _free_axes(shape: Shape, contracted: Axes) -> Axes:
+    return tuple(axis for axis in range(len(shape)) if axis not in contracted)
+
+
+def _as_matrices(shapes: Sequence[Shape], options: tuple[Any, ...]) -> tuple[Shape, Shape]:
+    """Return the shapes of the matrix product that a tensordot is."""
+    contracted = contracted_axes(shapes, options[0])
+    m, n = (
+        math.prod(shape[axis] for axis in _free_axes(shape, axes))
+        for shape, axes in zip(shapes, contracted, strict=True)
+    )
+    k = math.prod(shapes[0][axis] for axis in contracted[0])
+    return (m, k), (k, n)
+
+
+def _tensordot(backend: Backend, a: Array, b: Array, axes: int | tuple[Axes, Axes]) -> Outcome:
+    xp = backend.xp
+    left, right = contracted_axes((a.shape, b.shape), axes)
+    rows, columns = _free_axes(a.shape, left), _free_axes(b.shape, right)
+    a_shape, b_shape = _as_matrices((a.shape, b.shape), (axes,))
+    (product,), _ = backend.run(
+        MATMUL,
+        xp.reshape(xp.permute_dims(a, rows + left), a_shape),
+        xp.reshape(xp.permute_dims(b, right + columns), b_shape),
+    )
+    shape = [a.shape[axis] for axis in rows] + [b.shape[axis] for axis in columns]
+    return (xp.reshape(product, tuple(shape)),), None
+
+
+TENSORDOT = Composite(
+    "tensordot",
+    lambda shapes, options: MATMUL.shapes(_as_matrices(shapes, options), ())._replace(
+        core_ranks=()
+    ),
+    _tensordot,
+    Domain.PRODUCT,
+    can_fail=False,
+    parts=lambda shapes, options: [Part(MATMUL, _as_matrices(shapes, options))],
+)
+
+
+def _vector_pair(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Problem:
+    (axis,) = options
+    if axis >= 0 and len(shapes[0]) != len(shapes[1]):
+        raise ValueError(
+            f"axis {axis} is ambiguous for shapes {listed(shapes)}. Count it from the end."
+        )
+    own = [normalized_axes([axis], shape)[0] for shape in shapes]
+    lengths = [shape[i] for shape, i in zip(shapes, own, strict=True)]
+    if lengths[0] != lengths[1]:
+        raise ValueError(f"needs equal lengths along axis {axis}, but got shapes {listed(shapes)}.")
+    others = [shape[:i] + shape[i + 1 :] for shape, i in zip(shapes, own, strict=True)]
+    return Problem(broadcast(others, shapes), {"k": lengths[0]})
+
+
+def _vecdot(backend: Backend, a: Array, b: Array, axis: int) -> Outcome:
+    xp = backend.xp
+    a, b = xp.moveaxis(a, axis, -1), xp.moveaxis(b, axis, -1)
+    # Integers are exact, and half precision is added up in single.
+    block = backend.longest_vecdot(a, b) if backend.dtype_name(a.dtype) in ITEM_BYTES else math.inf
+    return (blocked_vecdot(xp, backend.routines.vecdot, a, b, block),), None
+
+
+VECDOT = Composite("vecdot", _vector_pair, _vecdot, Domain.PRODUCT, can_fail=False)
+
+
+def _cross_shapes(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Problem:
+    problem = _vector_pair(shapes, options)
+    if problem.sizes["k"] != 3:
+        raise ValueError(
+            f"needs length 3 along axis {options[0]}, but got shapes {listed(shapes)}."
+        )
+    return problem
+
+
+def _cross(backend: Backend, a: Array, b: Array, axis: int) -> Outcome:
+    xp = backend.xp
+    a, b = xp.moveaxis(a, axis, -1), xp.moveaxis(b, axis, -1)
+    parts = [a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in ((1, 2), (2, 0), (0, 1))]
+    return (xp.stack(parts, axis=axis),), None
+
+
+CROSS = Composite("cross", _cross_shapes, _cross, Domain.PRODUCT, can_fail=False)
+
+
+def _outer_shapes(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Problem:
+    if any(len(shape) != 1 for shape in shapes):
+        raise ValueError(f"needs two 1-D arrays, but got shapes {listed(shapes)}.")
+    return Problem((), {})
+
+
+def _outer(backend: Backend, a: Array, b: Array) -> Outcome:
+    return (a[:, None] * b[None, :],), None
+
+
+OUTER = Composite("outer", _outer_shapes, _outer, Domain.PRODUCT, can_fail=False)

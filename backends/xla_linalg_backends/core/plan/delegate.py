@@ -1,0 +1,35 @@
+"""What an adapter provides for a library whose arrays have no memory that we could work on."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+from ..operation import Operation
+from ..types import Array, Options
+
+
+class Summary(NamedTuple):
+    """What `explain` says of a call."""
+
+    name: str
+    reason: str
+    blocks_host: bool
+
+
+class Delegate(Protocol):
+    """Takes whole calls, in place of a planner. It checks them, and answers for `errstate`."""
+
+    name: str
+    xp: Any  # the library's Array API namespace
+
+    def call(
+        self, operation: Operation, arrays: Sequence[Array], options: Options
+    ) -> Sequence[Array]: ...
+
+    def call_ex(
+        self, operation: Operation, arrays: Sequence[Array], options: Options
+    ) -> Sequence[Array]:
+        """Return the outputs and then the failure codes, whatever `errstate` says."""
+
+    def explain(
+        self, operation: Operation, arrays: Sequence[Array], options: Options
+    ) -> Summary: ...

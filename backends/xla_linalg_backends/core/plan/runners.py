@@ -1,0 +1,132 @@
+"""Runs an operation's portable implementation, and gives its results their contractual form."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from ..arrays import converted, is_complex
+from ..dtypes import DOUBLE_OF_SINGLE, SINGLE_OF_DOUBLE, Domain
+from ..operation import Composed, Composite, Output, Primitive
+from ..shapes import Cores, Problem
+from ..types import Array, Options, Outcome
+
+if TYPE_CHECKING:
+    from ..backend import Backend
+
+
+def run_composite(
+    backend: Backend,
+    composite: Composite | Composed,
+    device: str,
+    options: Options,
+    arrays: Sequence[Array],
+    with_codes: bool,
+) -> Outcome:
+    with backend.scope(device):
+        outputs, codes = composite.portable(backend, *map(backend.adopt, arrays), *options)
+        if callable(codes):
+            codes = codes() if with_codes else None
+        is_view = isinstance(composite, Composite) and composite.returns_view
+        return outputs if is_view else [backend.finish(y) for y in outputs], codes
+
+
+def run_primitive(
+    backend: Backend,
+    primitive: Primitive,
+    device: str,
+    problem: Problem,
+    empty: bool,
+    options: Options,
+    arrays: Sequence[Array],
+    with_codes: bool,
+) -> Outcome:
+    if empty:
+        arrays = [backend.adopt(x) for x in arrays]
+        with backend.scope(device):
+            outputs = [_empty_result(backend, y, problem, arrays) for y in primitive.outputs]
+            if not (with_codes and primitive.can_fail):
+                return outputs, None
+            xp = backend.xp
+            return outputs, xp.zeros(problem.batch, dtype=xp.int32, device=arrays[0].device)
+    guarded = primitive.domain is Domain.EXACT  # Only products are.
+
+    def portable(*operands: Array) -> Outcome:
+        return primitive.portable(backend, *operands, *options)
+
+    def routine(*operands: Array) -> Outcome:
+        outputs, codes = (
+            at_full_precision(backend, portable, *operands) if guarded else portable(*operands)
+        )
+        if codes is None:
+            return outputs, None
+        outputs = [nan_where_failed(backend, y, codes) for y in outputs]
+        return outputs, backend.convert(codes, "int32")
+
+    return run_routine(backend, primitive, device, problem, routine, (), arrays, with_codes)
+
+
+def run_routine(
+    backend: Backend,
+    primitive: Primitive,
+    device: str,
+    problem: Problem,
+    routine: Callable[..., Outcome],
+    options: Options,
+    arrays: Sequence[Array],
+    with_codes: bool,
+) -> Outcome:
+    """Run a routine that takes a 1-D operand as a matrix, and returns its results in any layout."""
+    arrays = [backend.adopt(x) for x in arrays]
+    with backend.scope(device):
+        if problem.missing:
+            assert isinstance(primitive.shapes, Cores)
+            arrays = [
+                x[tuple(None if axis in problem.missing else slice(None) for axis in core)]
+                if x.ndim == 1
+                else x
+                for x, core in zip(arrays, primitive.shapes.operands, strict=True)
+            ]
+        outputs, codes = routine(*arrays, *options)
+        if problem.missing:
+            outputs = [backend.xp.reshape(outputs[0], problem.shape(primitive.outputs[0].core))]
+        return [*map(backend.finish, outputs)], None if codes is None else backend.finish(codes)
+
+
+def at_full_precision(backend: Backend, routine: Callable[..., Outcome], *arrays: Array) -> Outcome:
+    """Run in double while TF32 or autocast is on: neither affects it, and both stay as found."""
+    dtype = backend.dtype_name(arrays[0].dtype)
+    if dtype not in DOUBLE_OF_SINGLE or not backend.routines.lowers_precision(arrays[0]):
+        return routine(*arrays)
+    double = DOUBLE_OF_SINGLE[dtype]
+    outputs, codes = routine(
+        *(converted(backend, x, double) if x.dtype == arrays[0].dtype else x for x in arrays)
+    )
+    names = [backend.dtype_name(y.dtype) for y in outputs]
+    singles = [SINGLE_OF_DOUBLE.get(name, name) for name in names]
+    return list(map(backend.convert, outputs, singles)), codes
+
+
+def nan_where_failed(backend: Backend, y: Array, codes: Array | None) -> Array:
+    xp = backend.xp
+    if codes is None or y.dtype == xp.int32:
+        return y
+    failed = xp.reshape(codes != 0, (*codes.shape, *[1] * (y.ndim - codes.ndim)))
+    return xp.where(failed, complex(math.nan, math.nan) if is_complex(xp, y) else math.nan, y)
+
+
+def _empty_result(
+    backend: Backend, output: Output, problem: Problem, arrays: Sequence[Array]
+) -> Array:
+    xp, first = backend.xp, arrays[0]
+    shape = problem.shape(output.core)
+    dtype = backend.dtype(output.dtype(backend.dtype_name(first.dtype)))
+    result = xp.zeros(shape, dtype=dtype, device=first.device)
+    if output.when_empty == "ones":
+        result = result + 1
+    elif output.when_empty == "eye":
+        result = result + xp.eye(*shape[-2:], dtype=dtype, device=first.device)
+    elif output.when_empty == "operand":
+        result = result + arrays[-1]
+    return backend.finish(result)
