@@ -9,6 +9,8 @@ from xla_linalg_backends.cpu import extension
 from .support import host_launcher as host
 from .support import targets
 
+pytest_plugins = ["tests.selection"]
+
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,
@@ -34,19 +36,6 @@ def pytest_configure(config):
         extension._path = {"baseline": library}.get
 
 
-@pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(config, items):
-    """Report one skipped case for each test and reason. There would be thousands."""
-    kept, repeats, reported = [], [], set()
-    for item in items:
-        reasons = [x.kwargs["reason"] for x in item.iter_markers("skipif") if x.args[0] is True]
-        skip = (item.nodeid.partition("[")[0], *reasons)
-        (repeats if reasons and skip in reported else kept).append(item)
-        reported.add(skip)
-    items[:] = kept
-    config.hook.pytest_deselected(items=repeats)
-
-
 def pytest_collection_finish():
     gc.freeze()  # Or every full collection would walk the tens of thousands of tests.
 
@@ -58,9 +47,9 @@ def host_launcher(request):
     )
 
 
-@pytest.fixture(params=targets.parameters(targets.ALL))
+@pytest.fixture
 def target(request, monkeypatch, host_launcher):
-    """Every library and device, with each of its routes forced in turn."""
+    """A library and a device, with one of its routes forced. See selection.py for which."""
     with targets.activated(request.param, monkeypatch, host_launcher) as active:
         yield active
 

@@ -9,6 +9,8 @@ from .support import families, ratios, targets
 from .support.boundaries import at_boundaries
 from .support.families import DTYPES, adjoint, eps, gaussian
 
+TARGETS = targets.ARITHMETIC
+
 
 def assert_slogdet(a, labels, sign, log):
     exact_sign, exact_log = ratios.exact_slogdet(a)
@@ -50,7 +52,7 @@ def test_solve_one_column(target, dtype, n):
     assert_solves(target, dtype, n, 1)
 
 
-@at_boundaries("Inverse")
+@at_boundaries("Inverse", borrowed=True)
 def test_solve_several_columns(target, dtype, n):
     assert_solves(target, dtype, n, 3)
 

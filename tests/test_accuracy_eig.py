@@ -112,6 +112,7 @@ def test_a_matrix_that_stalls_mkl(target, n):
 
 @targets.only([HOST])
 @pytest.mark.parametrize(("dtype", "n", "shared_kib"), [("float32", 35, 8), ("complex64", 33, 4)])
+@pytest.mark.slow
 def test_too_little_shared_memory(target, monkeypatch, host_launcher, dtype, n, shared_kib):
     """First the Schur vectors move to the output, and then the Schur form to scratch memory."""
     a = graded(gaussian((3, n, n), dtype), 10).astype(dtype)
@@ -222,6 +223,7 @@ def test_a_matrix_that_is_not_finite_fails_alone(target, dtype, n):
 
 
 @targets.only([HOST])
+@pytest.mark.slow
 def test_running_out_of_rounds_fails_that_matrix_alone(target, impatient_kernels):
     a = gaussian((3, 8, 8), "float32")
     a[::2] = np.triu(a[::2])

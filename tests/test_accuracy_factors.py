@@ -12,6 +12,7 @@ from .support.boundaries import at_boundaries
 from .support.calls import assert_close
 from .support.families import DTYPES, adjoint, gaussian, invertible
 
+TARGETS = targets.ARITHMETIC
 # One column and several take different kernels, each with sizes of its own.
 VARIANTS = [(4, 1, "complex64"), (13, 1, "float32"), (3, 3, "float64"), (13, 3, "complex64")]
 VARIANTS += [(37, 1, "float32"), (37, 70, "complex128")]

@@ -9,6 +9,7 @@ from .support import families, ratios, targets
 from .support.boundaries import at_boundaries
 from .support.families import DTYPES, adjoint, gaussian
 
+TARGETS = targets.ARITHMETIC
 RECTANGLES = [(1, 5), (7, 3), (12, 32), (32, 12), (33, 2), (40, 19), (19, 40), (300, 5), (2, 70)]
 
 
@@ -87,6 +88,7 @@ def test_columns_of_very_different_sizes_each_keep_their_digits(target, dtype, m
 
 @targets.only(["numpy-host-kernels", *targets.BLOCKS])
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
+@pytest.mark.slow
 def test_a_panel_too_tall_for_shared_memory(target, dtype):
     m, n = 20_000 if target.on_gpu else 3500, 19 if dtype == "float32" else 3
     a = gaussian((2, m, n), dtype)

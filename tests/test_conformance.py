@@ -38,6 +38,7 @@ def run(*arguments):
         for name, subject in SUBJECTS.items()
     ],
 )
+@pytest.mark.slow
 def test_the_official_suite(name):
     if reason := SUBJECTS[name].why_absent():
         pytest.skip(f"the official Array API suite was not run on {name}: {reason}")
@@ -73,6 +74,7 @@ def mock_suite(path, count=80, last="pass", rest=""):
     return path
 
 
+@pytest.mark.slow
 def test_the_table_has_a_row_for_each_namespace(tmp_path):
     result = run(mock_suite(tmp_path))
     assert result.returncode == 0, result.stdout
@@ -94,6 +96,7 @@ def test_the_table_has_a_row_for_each_namespace(tmp_path):
         (80, "not Python at all", 1, "SyntaxError"),
     ],
 )
+@pytest.mark.slow
 def test_anything_but_80_passes_fails(tmp_path, count, last, workers, message):
     result = run(mock_suite(tmp_path, count, last), "--namespaces", "numpy", "--workers", workers)
     assert result.returncode == 1
@@ -104,6 +107,7 @@ def test_anything_but_80_passes_fails(tmp_path, count, last, workers, message):
     ("statement", "worse"),
     [("assert not OURS", 1), ("OURS and pytest.skip()", 1), ("assert False", 0)],
 )
+@pytest.mark.slow
 def test_the_rest_fails_only_where_array_api_compat_passes(tmp_path, statement, worse):
     rest = f"def test_better(): assert OURS\ndef test_other(): {statement}\n"
     result = run(mock_suite(tmp_path, rest=rest), "--namespaces", "numpy", "--rest")

@@ -3,9 +3,11 @@ import pytest
 
 from xla_linalg import linalg
 
+from .support import targets
 from .support.calls import CALLS, assert_close, outputs
 from .support.families import gaussian, invertible
 
+TARGETS = targets.DISPATCH
 KEEP_INTEGERS = {
     *("matmul", "tensordot", "vecdot", "cross", "outer"),
     *("trace", "diagonal", "matrix_transpose"),

@@ -3,7 +3,10 @@ import pytest
 
 from xla_linalg import linalg
 
+from .support import targets
 from .support.calls import CALLS, outputs
+
+TARGETS = targets.DISPATCH
 
 
 @pytest.mark.parametrize("call", CALLS, ids=str)

@@ -9,7 +9,10 @@ import torch
 
 from xla_linalg import LinAlgError, errstate, linalg
 
+from .support import targets
 from .support.families import well_conditioned
+
+TARGETS = targets.DISPATCH
 
 
 @pytest.fixture

@@ -7,6 +7,8 @@ from xla_linalg_backends import registry
 from .support import targets
 from .support.calls import CALLS
 
+TARGETS = targets.DISPATCH
+
 
 @pytest.mark.parametrize("call", CALLS, ids=str)
 @pytest.mark.parametrize("n", [4, 33])

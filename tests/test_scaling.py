@@ -8,6 +8,7 @@ from xla_linalg import linalg
 from .support import targets
 from .support.families import DTYPES, eps, extreme_scale, gaussian
 
+TARGETS = targets.ARITHMETIC
 pytestmark = pytest.mark.parametrize("dtype", DTYPES)
 
 

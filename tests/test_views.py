@@ -105,6 +105,7 @@ def assert_as_clean_copy(target, view, call, n, dtype):
 
 # The views that remain read in the same orders, and each of these costs a build of every kernel.
 @every_view(not_on_the_host=[transposed, offset, conj_bit])
+@pytest.mark.slow
 def test_every_function(target, view):
     for call in CALLS:
         assert_as_clean_copy(target, view, call, 4, "complex64")

@@ -7,6 +7,7 @@ from ..support.processes import ENVIRONMENT
 
 
 @pytest.mark.parametrize("project", ["sklearn", "scipy"])
+@pytest.mark.slow
 def test_their_own_tests_pass_and_are_served(project, device):
     command = ["-m", "conformance.accelerated", "--projects", project, "--device", device]
     finished = subprocess.run(

@@ -210,6 +210,7 @@ def test_an_unknown_target_is_refused():
         accelerate("numpy")
 
 
+@pytest.mark.slow
 def test_it_sets_scipys_variable_in_time_and_serves_torch_imported_later():
     finished = fresh_python(
         "import os, sys, xla_linalg\n"
@@ -224,6 +225,7 @@ def test_it_sets_scipys_variable_in_time_and_serves_torch_imported_later():
     assert finished.stdout == "1 False\n", finished.stderr
 
 
+@pytest.mark.slow
 def test_a_handle_that_is_dropped_stays_in_force_and_python_exits_quietly():
     finished = fresh_python(
         "import gc, xla_linalg; xla_linalg.accelerate(); gc.collect()\n"

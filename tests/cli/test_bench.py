@@ -131,6 +131,7 @@ def test_a_slow_peer_is_scaled_and_marked(monkeypatch, capsys):
     assert {"~2000000", "~20000.00"} <= set(capsys.readouterr().out.split())
 
 
+@pytest.mark.slow
 def test_a_real_run_writes_its_csv_and_plot(fresh_process):
     printed = fresh_process(f"{SMALL} 1x3x3 --csv out.csv --plot out.png")
     assert "200x4x4" in printed

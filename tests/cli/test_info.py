@@ -13,6 +13,7 @@ from xla_linalg_backends.cuda import availability, compiler, libcuda
 from ..support import targets
 
 
+@pytest.mark.slow
 def test_info_names_the_libraries_and_the_cache(fresh_process, monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     printed = fresh_process("info")

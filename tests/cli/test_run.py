@@ -27,6 +27,7 @@ def test_a_script_runs_as_python_would_run_it_and_is_served():
     assert (finished.stderr, finished.returncode) == ("xla_linalg served: det 1\n", 3)
 
 
+@pytest.mark.slow
 def test_the_torch_target_and_a_script_that_fails():
     Path("fail.py").write_text("import torch; torch.eye(2).inverse(); raise KeyError('mine')")
     finished = run("--target", "torch", "--report", "fail.py")

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
 from numpy._core._multiarray_umath import __cpu_features__ as features
 
 from xla_linalg.cli._main import main
@@ -42,6 +43,7 @@ def test_info_names_the_instruction_set_and_the_threads(monkeypatch, capsys):
     assert f"our kernels are on: {best}, on up to 3 threads" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_without_a_compiler_it_installs_works_and_warns_once(tmp_path):
     build = [sys.executable, "-m", "pip", "wheel", "--no-build-isolation", "--no-deps", "--quiet"]
     environment = {**os.environ, "CXX": str(tmp_path / "no-compiler")}

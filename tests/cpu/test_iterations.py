@@ -15,6 +15,7 @@ from .builds import PACKAGE, build_baseline
 
 
 @targets.only(["numpy-cpu-baseline"])
+@pytest.mark.slow
 def test_running_out_of_rounds_fails_that_matrix_alone(target, monkeypatch, impatient_library):
     """No known input needs all the rounds, so this build allows none."""
     monkeypatch.setattr(extension, "_library", lambda instruction_set: impatient_library)

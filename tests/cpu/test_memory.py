@@ -72,6 +72,7 @@ def test_offsets_past_32_bits(target):
     np.testing.assert_array_equal(target.call(linalg.det, a), np.arange(1, 19) ** 2)
 
 
+@pytest.mark.slow
 def test_the_battery_is_clean_under_the_sanitizers(tmp_path):
     library = build_baseline(tmp_path / "sanitized.so", DTYPES, SANITIZERS)
     files = ["failures", "failed_factors", "views", "empty", "accuracy_qr", "accuracy_spectral"]

@@ -3,9 +3,12 @@
 import subprocess
 import sys
 
+import pytest
+
 from ..support.processes import ENVIRONMENT, ROOT
 
 
+@pytest.mark.slow
 def test_sharded_calls_and_gradients_match_plain_ones(tmp_path):
     command = [sys.executable, "-m", "tests.distributed.worker", str(tmp_path / "store")]
     environment = {**ENVIRONMENT, "CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}

@@ -68,6 +68,7 @@ def test_a_second_process_does_not_compile(run_clients):
     assert first["digests"] == second["digests"]
 
 
+@pytest.mark.slow
 def test_threads_and_processes_share_an_empty_cache(
     run_clients, source, cache_directory, compilations
 ):
@@ -113,6 +114,7 @@ def test_the_key_has_the_headers(source, headers, compilations, header):
     assert compilations_after_a_restart() == 2
 
 
+@pytest.mark.slow
 def test_the_key_has_the_options_and_the_compiler(source, compilations, monkeypatch):
     compiler.cubin(source, 90)
     monkeypatch.setattr(compiler, "_OPTIONS", (*compiler._OPTIONS, "--restrict"))

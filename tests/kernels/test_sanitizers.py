@@ -105,6 +105,7 @@ def run_sanitized(tests, cache):
     return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_every_kernel_is_clean(tmp_path):
     tests = [f"tests/{test}[{case}]" for test, cases in SELECTION.items() for case in cases]
     result = run_sanitized(tests, tmp_path)
@@ -124,6 +125,7 @@ def test_every_kernel_is_clean(tmp_path):
         ("misaligned", "runtime error: store to misaligned address"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_buffer_is_caught(tmp_path, fault, report):
     result = run_sanitized([f"tests/kernels/bad_buffers.py::test_{fault}"], tmp_path)
     assert result.returncode != 0

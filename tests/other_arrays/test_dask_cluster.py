@@ -36,6 +36,7 @@ def client():
         yield client
 
 
+@pytest.mark.slow
 def test_fresh_workers_know_every_function(client):
     arguments = [(call, call.arrays((3,), 2, "float64")) for call in CALLS]
     lazy = [tuple(outputs(call.on(lazily(2), arrays))) for call, arrays in arguments]
@@ -60,6 +61,7 @@ def test_a_namespace_keeps_our_functions_on_a_worker(client):
     assert future.result(PATIENCE) == 1
 
 
+@pytest.mark.slow
 def test_a_worker_is_killed_midway(client, tmp_path):
     x = well_conditioned((48, 3, 3), "float64")
     failed = np.arange(48) % 4 == 1  # One in each block, so the mode must reach the reruns too.

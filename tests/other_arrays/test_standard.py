@@ -70,6 +70,7 @@ def test_matrix_functions_give_nan_where_they_cannot_answer():
         assert_close(y[: failed[0]], function(x[: failed[0]]))
 
 
+@pytest.mark.slow
 def test_jax_differentiates_matrix_exp():
     gradient = jax.jit(jax.grad(lambda x: linalg.matrix_exp(x).sum()))(np.zeros((2, 2), "f4"))
     np.testing.assert_array_equal(gradient, np.ones((2, 2)))

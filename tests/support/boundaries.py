@@ -2,6 +2,7 @@
 
 import pytest
 
+from xla_linalg_backends.cpu import extension
 from xla_linalg_backends.cuda import spectral_tuning
 from xla_linalg_backends.cuda.warp_tuning import LANE_LIMITS
 
@@ -18,7 +19,7 @@ _ON_THE_HOST = {
     "complex64": ([3], [(7, 5)]),
     "complex128": ([5, 33], [(5, 20)]),
 }
-BEST_SIMD = "torch-cpu-simd"
+_BEST_SIMD = [f"numpy-cpu-{name}" for name in extension.instruction_sets()[:1]]
 
 
 def at_boundaries(kernel, every_size=True, borrowed=False):
@@ -30,12 +31,13 @@ def at_boundaries(kernel, every_size=True, borrowed=False):
     def sizes(name, dtype):
         edges = {1, *(n + step for n in LANE_LIMITS[kernel][dtype] for step in (0, 1))}
         if name in targets.GPU_KERNELS:
-            return sorted({*(range(1, 33) if every_size else edges), *_BLOCK_SIZES})
+            every = every_size and name.startswith("torch")  # CuPy launches the same kernels.
+            return sorted({*(range(1, 33) if every else edges), *_BLOCK_SIZES})
         if name in targets.HOST_KERNELS:
             spared = borrowed and dtype in ("float64", "complex64")
             return [4, 70] if spared else sorted({*edges, 70})
         if name in targets.SIMD:  # Sizes from 2 to 4 are unrolled, and others end a register.
-            return [1, 2, 3, 4, 5, 16, 17, 33] + [targets.LARGEST_IN_A_LANE] * (name == BEST_SIMD)
+            return [1, 2, 3, 4, 5, 16, 17, 33] + [targets.LARGEST_IN_A_LANE] * (name in _BEST_SIMD)
         return [33, 70] if name in targets.VENDOR else [1, 2, 3, 16, 17, 32, 33, 70]
 
     cases = [
@@ -67,7 +69,8 @@ def at_spectral_boundaries(family):
 
     cases = [
         targets.parameter(name, dtype, m, n)
-        for name in [*targets.CPU, "numpy-host-kernels", *targets.GPU_KERNELS, *targets.VENDOR]
+        for name in targets.ARITHMETIC + targets.VENDOR
+        if not name.endswith("cuda-library")
         for dtype in DTYPES
         for m, n in shapes(name, dtype)
     ]

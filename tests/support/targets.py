@@ -49,8 +49,10 @@ GPU_KERNELS = ["torch-cuda-kernels", "cupy-cuda-kernels"]
 GPU = [*GPU_KERNELS, "torch-cuda-library", "cupy-cuda-library"]
 KERNELS = HOST_KERNELS + GPU_KERNELS  # the GPU's
 ALL = CPU + HOST_KERNELS + GPU
-# A kernel computes the same for either library, so tests of its arithmetic take one host.
-ARITHMETIC = [name for name in ALL if name != "torch-host-kernels"]
+# A kernel computes the same for either library, so on the CPU its arithmetic is tested in one.
+ARITHMETIC = [name for name in ALL if name not in ("torch-host-kernels", "torch-cpu-simd")]
+# The Python around the kernels is the same for each instruction set, so a library takes one.
+DISPATCH = [*LIBRARY, "numpy-cpu-baseline", "torch-cpu-simd", *HOST_KERNELS, *GPU]
 TORCH = [name for name in ALL if name.startswith("torch")]
 # Each of these takes every matrix that is beyond a warp's reach. Below that they are GPU_KERNELS.
 GPU_VENDOR = ["torch-cuda-vendor", "cupy-cuda-vendor"]

@@ -57,6 +57,7 @@ def test_one_graph_trains_at_every_batch_size(target, case):
 
 
 @pytest.mark.filterwarnings("ignore:Torchinductor does not support code generation for complex")
+@pytest.mark.slow
 def test_inductor_with_the_namespace_inside(target):
     def loss(a, b):
         xp = xla_linalg.namespace(a, b, 1.0, api_version="2025.12")
@@ -115,6 +116,7 @@ def test_export(target, strict):
     assert_close(program.module()(2 * a, b), linalg.solve(2 * a, b))
 
 
+@pytest.mark.slow
 def test_the_first_call_of_a_process_may_be_compiled(target):
     script = f"""
 import torch, xla_linalg
