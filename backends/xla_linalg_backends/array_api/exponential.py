@@ -10,7 +10,7 @@ import operator
 from typing import Any
 
 from ..core.arrays import at_least
-from ..core.ops.scaling_and_squaring import DRIFT, ScalingAndSquaring
+from ..core.fallback.scaling_and_squaring import DRIFT, ScalingAndSquaring
 from ..core.types import Array
 from .library import Library
 

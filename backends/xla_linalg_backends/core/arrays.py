@@ -13,8 +13,13 @@ if TYPE_CHECKING:
 _PRODUCT_ELEMENTS = 2**23  # 128 MiB of complex128
 
 
+def device_of(x: Array) -> Any:
+    """JAX's tracers have none, and None leaves the choice to the library."""
+    return getattr(x, "device", None)
+
+
 def identity_like(xp: Any, x: Array) -> Array:
-    return xp.eye(*x.shape[-2:], dtype=x.dtype, device=x.device)
+    return xp.eye(*x.shape[-2:], dtype=x.dtype, device=device_of(x))
 
 
 def is_complex(xp: Any, x: Array) -> bool:
@@ -40,8 +45,7 @@ def mirrored(xp: Any, x: Array) -> Array:
 
 
 def at_least(xp: Any, x: Array, bound: float) -> Array:
-    """Raise smaller entries to a bound, and keep NaN. `xp.clip` would sync on CuPy."""
-    return x.clip(bound, None) if hasattr(x, "clip") else xp.clip(x, min=bound)
+    return clipped(xp, x, bound, None)
 
 
 def without_repeats(backend: Backend, x: Array, *, core_rank: int) -> Array:
@@ -72,29 +76,56 @@ def largest_part(xp: Any, x: Array) -> Array:
     return xp.maximum(xp.abs(xp.real(x)), xp.abs(xp.imag(x))) if is_complex(xp, x) else xp.abs(x)
 
 
+def _has_extensions(xp: Any) -> bool:
+    """Say whether it is NumPy, torch or CuPy, which have more than the standard's functions."""
+    return bool(xp.__name__.startswith("array_api_compat."))
+
+
 def scaled(xp: Any, x: Array, factor: Array) -> Array:
     """Multiply by a real factor. A complex product would turn inf times its zero part into NaN."""
     if not is_complex(xp, x):
         return x * factor
-    parts = xp.stack([x.real * factor, x.imag * factor], axis=-1)
-    return (
-        xp.view_as_complex(parts) if hasattr(xp, "view_as_complex") else parts.view(x.dtype)[..., 0]
-    )
+    real, imag = xp.real(x) * factor, xp.imag(x) * factor
+    if _has_extensions(xp):
+        parts = xp.stack([real, imag], axis=-1)
+        return (
+            xp.view_as_complex(parts)
+            if hasattr(xp, "view_as_complex")
+            else parts.view(x.dtype)[..., 0]
+        )
+    imaginary = xp.where(xp.isinf(imag), 0, imag) * 1j
+    for end in (math.inf, -math.inf):
+        imaginary = xp.where(imag == end, complex(0, end), imaginary)
+    return real + imaginary
+
+
+def power_of_two(xp: Any, exponent: Array) -> Array:
+    """Raise exactly to whole powers. CUDA's `pow` is not exact, nor is JAX's `exp2`."""
+    return xp.exp2(exponent) if _has_extensions(xp) else 2.0**exponent
+
+
+def clipped(xp: Any, x: Array, low: float | None, high: float | None) -> Array:
+    """Keep NaN. `xp.clip` would sync on CuPy."""
+    return x.clip(low, high) if hasattr(x, "clip") else xp.clip(x, low, high)
 
 
 def times_power_of_two(xp: Any, x: Array, exponent: Array) -> Array:
     """Multiply in two steps, since the power alone may be out of range where the result is not."""
-    widest = math.frexp(xp.finfo(x.dtype).max)[1] - 2
+    widest = math.frexp(xp.finfo(x.dtype).max)[1] - 2.0
     half = xp.floor(exponent * 0.5)
     for part in (half, exponent - half):
-        x = scaled(xp, x, xp.exp2(part.clip(-widest, widest)))
+        x = scaled(xp, x, power_of_two(xp, clipped(xp, part, -widest, widest)))
     return x
 
 
 def power_of_two_below(xp: Any, magnitude: Array) -> Array:
     """Round down to a power of two, by which scaling is exact. Zero, inf and NaN give 1."""
     magnitude = xp.where(xp.isfinite(magnitude) & (magnitude > 0), magnitude, 1)
-    return magnitude / (2 * xp.frexp(magnitude)[0])
+    if _has_extensions(xp) and not getattr(magnitude, "is_mps", False):
+        return magnitude / (2 * xp.frexp(magnitude)[0])
+    # The logarithm may round up to the next power, which serves as well.
+    highest = math.frexp(xp.finfo(magnitude.dtype).max)[1] - 1.0
+    return power_of_two(xp, clipped(xp, xp.floor(xp.log2(magnitude)), None, highest))
 
 
 def sum_of_products(xp: Any, a: Array, b: Array) -> Array:

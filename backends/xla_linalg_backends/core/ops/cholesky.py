@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 from ..arrays import adjoint, identity_like
 from ..backend import Backend
-from ..fallback.chunking import in_chunks
-from ..fallback.screening import screened
+from ..fallback import direct
 from ..operation import Composite, Output, Part, Primitive
 from ..shapes import SQUARE
 from ..types import Array, Options, Outcome, Shape
@@ -19,17 +17,10 @@ _INDEFINITE = (
 )
 
 
-def _cholesky(backend: Backend, x: Array, upper: bool) -> Outcome:
-    routine = partial(screened, backend, backend.factors.cholesky, read="lower")
-    # If U^H U = A, then U^T is the lower factor of A^T.
-    (factor,), codes = in_chunks(backend, "cholesky", routine, x.mT if upper else x)
-    return (factor.mT if upper else factor,), codes
-
-
 CHOLESKY = Primitive(
     "cholesky",
     SQUARE,
-    _cholesky,
+    direct.cholesky,
     bad_pivot=_INDEFINITE,
     routine="cholesky",
     outputs=(Output("nn"),),

@@ -7,11 +7,7 @@ from functools import partial
 from ..arrays import identity_like, without_repeats
 from ..backend import Backend
 from ..dtypes import index_of, real_of
-from ..errors import not_finite
-from ..fallback import pivots
-from ..fallback.chunking import in_chunks
-from ..fallback.folding import folded
-from ..fallback.screening import screened
+from ..fallback import direct
 from ..operation import Composed, Output, Part, Primitive, only_as_kernel
 from ..plan.runners import nan_where_failed
 from ..shapes import MATRIX, SQUARE, Cores
@@ -22,30 +18,17 @@ _DET_OUTPUTS = (Output("", when_empty="ones"),)
 _SLOGDET_OUTPUTS = (*_DET_OUTPUTS, Output("", real_of))
 
 
-def _lu_factor(backend: Backend, x: Array) -> Outcome:
-    routine = partial(screened, backend, lambda clean: (backend.factors.lu_factor(clean), None))
-    return in_chunks(backend, "lu_factor", routine, x)
-
-
 LU_FACTOR = Primitive(
     "lu_factor",
     MATRIX,
-    _lu_factor,
+    direct.lu_factor,
     routine="lu_factor",
     outputs=(Output("mn"), Output("r", index_of)),
 )
 
 
-def _from_factors(
-    name: str, read: Callable[[Backend, pivots.Pivots], Sequence[Array]], *outputs: Output
-) -> Primitive:
-    def portable(backend: Backend, lu: Array, exchanges: Array) -> Outcome:
-        xp = backend.xp
-        found = pivots.pivots_of(backend, lu, exchanges)
-        failed = ~xp.all(xp.isfinite(xp.diagonal(lu, 0, -2, -1)), axis=-1)
-        return read(backend, found), xp.astype(failed, xp.int32) * not_finite(lu.shape[-1])
-
-    return Primitive(
+LU_DET, LU_SLOGDET = (
+    Primitive(
         name,
         Cores(("nn", "n")),
         portable,
@@ -54,10 +37,11 @@ def _from_factors(
         routine=name,
         outputs=outputs,
     )
-
-
-LU_DET = _from_factors("lu_det", pivots.det, *_DET_OUTPUTS)
-LU_SLOGDET = _from_factors("lu_slogdet", pivots.slogdet, *_SLOGDET_OUTPUTS)
+    for name, portable, outputs in (
+        ("lu_det", direct.lu_det, _DET_OUTPUTS),
+        ("lu_slogdet", direct.lu_slogdet, _SLOGDET_OUTPUTS),
+    )
+)
 
 
 def _factor_once(backend: Backend, x: Array) -> Sequence[Array]:
@@ -124,10 +108,7 @@ def _factor_and_slogdet(backend: Backend, x: Array) -> Outcome:
 
 
 def _of_one_matrix(name: str, composed: Composed, *outputs: Output) -> Primitive:
-    def portable(backend: Backend, x: Array) -> Outcome:
-        routine = partial(screened, backend, getattr(backend.drivers, name))
-        return in_chunks(backend, name, routine, x)
-
+    portable = partial(direct.by_driver, name)
     return Primitive(
         name, SQUARE, portable, bad_pivot=SINGULAR, routine=name, outputs=outputs, composed=composed
     )
@@ -144,17 +125,10 @@ DET = _of_one_matrix("det", _after_lu(_factor_and_det, LU_DET), *_DET_OUTPUTS)
 SLOGDET = _of_one_matrix("slogdet", _after_lu(_factor_and_slogdet, LU_SLOGDET), *_SLOGDET_OUTPUTS)
 
 
-def _solve(backend: Backend, a: Array, b: Array) -> Outcome:
-    def routine(a: Array, b: Array) -> Outcome:
-        return screened(backend, partial(backend.drivers.solve, b=b), a)
-
-    return folded(backend, routine, a, b)
-
-
 SOLVE = Primitive(
     "solve",
     Cores(("nn", "nk"), optional="k"),
-    _solve,
+    direct.solve,
     bad_pivot=SINGULAR,
     routine="solve",
     outputs=(Output("nk"),),

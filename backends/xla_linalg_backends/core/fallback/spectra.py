@@ -1,0 +1,81 @@
+"""The eigenvalue problems, the SVD and QR, by the routines of the library."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from ..arrays import scaled
+from ..backend import Backend
+from ..dtypes import complex_of, real_of
+from ..types import Array, Outcome
+from . import graded_eigh
+from .chunking import in_chunks, isolated
+from .eigenvector_refinement import refine
+from .retrying import with_retries
+from .scaling import is_ordinary, range_scale
+from .screening import Read, screened
+
+
+@dataclass(frozen=True)
+class _Scaled:
+    """A routine of the library, which gets only finite matrices in a safe range."""
+
+    name: str
+    dtypes: tuple[Callable[[str], str], ...]  # of each result, from that of the matrix
+    grows: int = 0  # the one result that is proportional to the matrix
+    read: Read = "all"
+    attempt: Callable[..., Sequence[Array]] = with_retries
+    # Takes the backend, the matrix and the results, and returns a better last result.
+    refine: Callable[..., Array] | None = None
+    # Takes the backend, a solver for ordinary matrices, whether there are vectors, and the matrix.
+    careful: Callable[..., Sequence[Array]] | None = None
+
+    def __call__(self, backend: Backend, x: Array, **options: object) -> Outcome:
+        return in_chunks(backend, self.name, partial(self._on_chunk, backend, options), x)
+
+    def _on_chunk(self, backend: Backend, options: dict[str, object], x: Array) -> Outcome:
+        ordinary = is_ordinary(backend, x, self.read)
+        solver: graded_eigh.Solver = partial(
+            self._in_range if ordinary else self._on_finite, backend, options
+        )
+        if self.careful:
+            solver = partial(self.careful, backend, solver, len(self.dtypes) > 1)
+        routine = partial(isolated, backend, lambda x: (solver(x), None))
+        return routine(x) if ordinary else screened(backend, routine, x, self.read)
+
+    def _on_finite(self, backend: Backend, options: dict[str, object], x: Array) -> list[Array]:
+        xp = backend.xp
+        scale = range_scale(backend, xp.tril(x) if self.read == "lower" else x)
+        if scale is None:
+            return self._in_range(backend, options, x)
+        results = self._in_range(backend, options, x * scale[..., None, None])
+        y = results[self.grows]
+        results[self.grows] = scaled(xp, y, 1 / scale[(..., *[None] * (y.ndim - scale.ndim))])
+        return results
+
+    def _in_range(self, backend: Backend, options: dict[str, object], x: Array) -> list[Array]:
+        returned, dtype = (
+            self.attempt(backend, self.name, x, **options),
+            backend.dtype_name(x.dtype),
+        )
+        results = [
+            backend.convert(y, of(dtype)) for y, of in zip(returned, self.dtypes, strict=True)
+        ]
+        if self.refine:
+            results[-1] = self.refine(backend, x, *results)
+        return results
+
+
+def _once(backend: Backend, name: str, x: Array, **options: object) -> Any:
+    """For a routine that does not iterate. Checking its results would wait for the device."""
+    return backend.routines.spectral(name, x, **options)
+
+
+eigh = _Scaled("eigh", (real_of, str), read="lower", careful=graded_eigh.solve)
+eigvalsh = _Scaled("eigvalsh", (real_of,), read="lower", careful=graded_eigh.solve)
+eig = _Scaled("eig", (complex_of, complex_of), refine=refine)
+eigvals = _Scaled("eigvals", (complex_of,))
+svd = _Scaled("svd", (str, real_of, str), grows=1)
+svdvals = _Scaled("svdvals", (real_of,))
+qr = _Scaled("qr", (str, str), grows=1, attempt=_once)
