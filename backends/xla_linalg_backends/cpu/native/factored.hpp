@@ -4,7 +4,7 @@
 #include "elementary.hpp"
 #include "operands.hpp"
 #include "kernels/thread_warp/lu.hpp"
-#include "kernels/thread_warp/single_thread.hpp"
+#include "kernels/group.hpp"
 #include "kernels/thread_warp/substitution.hpp"
 
 namespace xla_linalg {
@@ -18,7 +18,7 @@ View<T> view_of(T (*rows)[Most], int count, int length) {
 }
 
 template <class T, class Size>
-struct TileLu : Lu<T, Size::most, SingleThread, 0, Size> {
+struct TileLu : Lu<T, Size::most, Thread, 0, Size> {
   TileLu(const Task& task, Size n) : input(task, 0, view_of(this->rows, n, n)) { this->n = n; }
 
   // Returns false, and keeps its factors, if the tile has the same matrices as the last.

@@ -1,7 +1,7 @@
 // How the threads of a block share the columns of a matrix.
 #pragma once
 
-#include "threads.hpp"
+#include "copy.hpp"
 
 namespace xla_linalg::block {
 
@@ -71,7 +71,7 @@ INLINE void for_columns(int columns, Visit visit) {
   while (shift > 0 && (Span * warps() << (shift - 1)) >= columns) --shift;
   const int lanes = 1 << shift, lane = warp::lane();
 #pragma unroll 1
-  for (int j = Span * warp_index() << shift; j < columns; j += Span * warps() << shift) {
+  for (int j = Span * Block::warp_index() << shift; j < columns; j += Span * warps() << shift) {
     visit(ColumnPart<Span>{j + (lane & (lanes - 1)), lanes, columns, lane >> shift, 32 >> shift});
   }
 }

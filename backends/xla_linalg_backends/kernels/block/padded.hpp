@@ -4,7 +4,7 @@
 
 #include "../scalar/division.hpp"
 #include "../scalar/chunk.hpp"
-#include "threads.hpp"
+#include "copy.hpp"
 
 namespace xla_linalg::block {
 
@@ -33,7 +33,7 @@ struct Padded {
   template <class Visit>
   INLINE void each(Visit visit) const {
 #pragma unroll 1
-    for (int i = warp_index(); i < order; i += warps()) {
+    for (int i = Block::warp_index(); i < order; i += warps()) {
 #pragma unroll 1
       for (int j = warp::lane(); j < order; j += 32) visit(i, j);
     }
@@ -50,7 +50,7 @@ struct Padded {
   INLINE int norm_bits() const {
     int bits = 0;
 #pragma unroll 1
-    for (int j = thread(); j < order; j += size()) {
+    for (int j = thread(); j < order; j += Block::threads()) {
       RealOf<T> sum = 0;
 #pragma unroll 4
       for (int i = 0; i < order; ++i) sum += taxicab_norm((*this)(i, j));
@@ -63,7 +63,7 @@ struct Padded {
   INLINE void assign_product(const Padded& left, const Padded& right) const {
     const unsigned across = order / side;
 #pragma unroll 1
-    for (unsigned patch = thread(); patch < across * across; patch += size()) {
+    for (unsigned patch = thread(); patch < across * across; patch += Block::threads()) {
       sum_patch(left, right, patch / across * side, patch % across * side);
     }
     sync();

@@ -59,7 +59,7 @@ struct Panel {
       return i < rows && j < width ? entry(i, j) : choose(i == j, T{1}, T{});
     };
     FiniteCheck<T> finite;
-    transfer(max(rows, Width), Width, padded, [&](int i, int j, T value) {
+    Block::transfer(max(rows, Width), Width, padded, [&](int i, int j, T value) {
       finite.add(value);
       (*this)(i, j) = value;
     });
@@ -71,7 +71,8 @@ struct Panel {
   INLINE void for_entries(Visit visit) const {
     const int j = thread() % Width;
     if (j >= width) return;
-    for (int i = thread() / Width; i < rows; i += size() / Width) visit(i, j, (*this)(i, j));
+    for (int i = thread() / Width; i < rows; i += Block::threads() / Width)
+      visit(i, j, (*this)(i, j));
   }
 
   // Subtracts (panel y) from columns, in the rows from `begin` to `end` where `kept(i, j)` holds.

@@ -3,7 +3,7 @@
 
 #include "../scalar/division.hpp"
 #include "../thread_warp/pivots.hpp"
-#include "threads.hpp"
+#include "copy.hpp"
 
 namespace xla_linalg::block {
 
@@ -11,7 +11,7 @@ namespace xla_linalg::block {
 template <class T, class Matrix>
 INLINE bool has_doubtful_pivot(const Matrix& a, OutputMatrix<T> lu, const int* pivots, int steps) {
   bool doubtful = false;
-  for (int k = thread(); k < steps; k += size()) {
+  for (int k = thread(); k < steps; k += Block::threads()) {
     const int origin = origin_of(k, steps, [&](int step) { return pivots[step] - 1; });
     doubtful |= is_doubtful(lu(k, k), k, [&](int j) { return a(origin, j); });
   }
@@ -31,13 +31,14 @@ INLINE T reduced_entry(OutputMatrix<T> lu, int i, int j, int k) {
 // Collective. Ends with a barrier. Crout's order needs no panel, and writes each entry once.
 template <class T, class Matrix>
 INLINE void factor_with_rounded_products(int m, int n, const Matrix& a, OutputMatrix<T> lu,
-                                         int* pivots, Maximum& magnitudes, Maximum& rows) {
+                                         int* pivots, BlockMaximum& magnitudes,
+                                         BlockMaximum& rows) {
   copy_finite(m, n, a, lu);
 #pragma unroll 1
   for (int k = 0; k < min(m, n); ++k) {
     int magnitude = -1, row = 0;
 #pragma unroll 1
-    for (int i = k + thread(); i < m; i += size()) {
+    for (int i = k + thread(); i < m; i += Block::threads()) {
       T entry = reduced_entry(lu, i, k, k);
       if (k == m - 1 && k == n - 1 && is_residue(entry, lu(i, k))) entry = T{};
       lu(i, k) = entry;
@@ -50,16 +51,17 @@ INLINE void factor_with_rounded_products(int m, int n, const Matrix& a, OutputMa
     const int chosen = -rows.of(largest ? -row : -m);  // The first row wins a tie.
     if (thread() == 0) pivots[k] = chosen + 1;
 #pragma unroll 1
-    for (int j = thread(); j < n; j += size()) swap_if(true, lu(k, j), lu(chosen, j));
+    for (int j = thread(); j < n; j += Block::threads()) swap_if(true, lu(k, j), lu(chosen, j));
     sync();
     const T pivot = lu(k, k);
     const Divisor<T> divisor = Divisor<T>::of(pivot);
 #pragma unroll 1
-    for (int i = k + 1 + thread(); i < m; i += size()) {
+    for (int i = k + 1 + thread(); i < m; i += Block::threads()) {
       lu(i, k) = choose(is_zero(pivot), T{}, divisor.multiplier(lu(i, k), pivot));
     }
 #pragma unroll 1
-    for (int j = k + 1 + thread(); j < n; j += size()) lu(k, j) = reduced_entry(lu, k, j, k);
+    for (int j = k + 1 + thread(); j < n; j += Block::threads())
+      lu(k, j) = reduced_entry(lu, k, j, k);
     sync();
   }
 }

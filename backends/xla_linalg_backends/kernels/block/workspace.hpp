@@ -1,7 +1,7 @@
 // Where a block keeps the matrix that it works on.
 #pragma once
 
-#include "threads.hpp"
+#include "copy.hpp"
 
 namespace xla_linalg::block {
 
@@ -35,7 +35,7 @@ struct Workspace {
     const auto entry = [&](int i, int j) {
       return failed ? not_a_number<T>() : matrix(i, source(j));
     };
-    transfer(rows, columns, entry, [&](int i, int j, T value) { output(i, j) = value; });
+    Block::transfer(rows, columns, entry, [&](int i, int j, T value) { output(i, j) = value; });
   }
 };
 

@@ -3,12 +3,12 @@
 #pragma once
 
 #include "numbers.hpp"
-#include "threads.hpp"
+#include "indexing.hpp"
 
 namespace xla_linalg::eig {
 
 // Each step is collective, and needs a barrier between it and earlier writes.
-template <class T, class Team>
+template <class T, class Threads>
 struct Balance {
   using Real = RealOf<T>;
   using Int = IntOf<T>;
@@ -35,15 +35,15 @@ struct Balance {
       isolated = 0;
       Bool searching = true;
       for (int last = n - 1; last > 0; --last) {
-        const Int found = Team::maximum(Int(-1), 0, last + 1, [&](int i) {
+        const Int found = maximum_over<Threads>(Int(-1), 0, last + 1, [&](int i) {
           return choose(is_isolated(lines, i, last), Int(i), Int(-1));
         });
         searching = searching && found >= first;
-        if (!Team::anywhere(searching)) break;
+        if (!Threads::any_in_lockstep(searching)) break;
         isolated = choose(searching, Int(n - last), isolated);
         for (int i = 0; i < last; ++i) {
           const Bool here = searching && found == i;
-          if (!Team::anywhere(here)) continue;
+          if (!Threads::any_in_lockstep(here)) continue;
           exchange(by_columns ? n - 1 - i : i, by_columns ? n - 1 - last : last, here);
         }
       }
@@ -56,17 +56,17 @@ struct Balance {
   // helps. Returns whether anything changed. `scales` is room for n numbers.
   INLINE Bool even_out(Bool wanted, Real* scales) const {
     const int n = a.rows;
-    Team::share(0, n, [&](int i) { scales[i] = Real(1); });
-    Team::sync();
+    Threads::each(0, n, [&](int i) { scales[i] = Real(1); });
+    Threads::sync();
     Bool changed = false;
     for (int pass = 0; pass < least_passes + passes_per_row * n; ++pass) {
       Bool moved = false;
       for (int i = 0; i < n; ++i) {
         const Int step = choose(wanted, evening_step(i, scales[i]), Int(0));
-        if (Team::anywhere(step != 0)) rescale(i, step, scales[i]);
+        if (Threads::any_in_lockstep(step != 0)) rescale(i, step, scales[i]);
         moved = moved || step != 0;
       }
-      if (!Team::anywhere(moved)) break;
+      if (!Threads::any_in_lockstep(moved)) break;
       changed = changed || moved;
     }
     return changed;
@@ -78,7 +78,7 @@ struct Balance {
     const int n = a.rows;
 #pragma unroll 1
     for (int top = 0; top + 1 < n; ++top) {
-      const Int best = Team::maximum(Int(0), top, n, [&](int i) {
+      const Int best = maximum_over<Threads>(Int(0), top, n, [&](int i) {
         Int row = 0, column = 0;
 #pragma unroll 1
         for (int k = 0; k < n; ++k) {
@@ -93,7 +93,7 @@ struct Balance {
 #pragma unroll 1
       for (int i = top + 1; i < n; ++i) {
         const Bool here = moves && (best & index_mask) == index_mask - i;
-        if (Team::anywhere(here)) exchange(i, top, here);
+        if (Threads::any_in_lockstep(here)) exchange(i, top, here);
       }
     }
   }
@@ -112,19 +112,20 @@ struct Balance {
   }
 
   INLINE void exchange(int i, int j, Bool where) const {
-    Team::sync();
-    Team::share(0, a.rows, [&](int k) { swap_if(where, a(i, k), a(j, k)); });
-    Team::sync();
-    Team::share(0, a.rows, [&](int k) { swap_if(where, a(k, i), a(k, j)); });
-    Team::share(0, z.rows, [&](int k) { swap_if(where, z(k, i), z(k, j)); });
-    Team::sync();
+    Threads::sync();
+    Threads::each(0, a.rows, [&](int k) { swap_if(where, a(i, k), a(j, k)); });
+    Threads::sync();
+    Threads::each(0, a.rows, [&](int k) { swap_if(where, a(k, i), a(k, j)); });
+    Threads::each(0, z.rows, [&](int k) { swap_if(where, z(k, i), z(k, j)); });
+    Threads::sync();
   }
 
   // The exponent that column i should gain, and row i lose.
   INLINE Int evening_step(int i, Real scale) const {
-    const Int row = Team::maximum(Int(0), 0, a.rows, [&](int k) { return exponent_bits(a(i, k)); });
+    const Int row =
+        maximum_over<Threads>(Int(0), 0, a.rows, [&](int k) { return exponent_bits(a(i, k)); });
     const Int column =
-        Team::maximum(Int(0), 0, a.rows, [&](int k) { return exponent_bits(a(k, i)); });
+        maximum_over<Threads>(Int(0), 0, a.rows, [&](int k) { return exponent_bits(a(k, i)); });
     const Int size =
         min(max(row - column, column - row) >> (Format<Real>::shift + 1), Int(widest_exponent));
     const Int step = choose(row == 0 || column == 0, Int(0), choose(row > column, size, -size));
@@ -134,15 +135,15 @@ struct Balance {
 
   INLINE void rescale(int i, Int step, Real& total) const {
     const Real up = power_of_two<Real>(step), down = power_of_two<Real>(-step);
-    Team::sync();
-    Team::share(0, a.rows, [&](int k) {
+    Threads::sync();
+    Threads::each(0, a.rows, [&](int k) {
       if (k == i) return;
       a(k, i) = scale(a(k, i), up);
       a(i, k) = scale(a(i, k), down);
     });
-    Team::share(0, z.rows, [&](int k) { z(k, i) = scale(z(k, i), up); });
-    if (Team::leads()) total = total * up;
-    Team::sync();
+    Threads::each(0, z.rows, [&](int k) { z(k, i) = scale(z(k, i), up); });
+    if (Threads::rank() == 0) total = total * up;
+    Threads::sync();
   }
 };
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "numbers.hpp"
-#include "threads.hpp"
+#include "indexing.hpp"
 
 namespace xla_linalg::eig {
 

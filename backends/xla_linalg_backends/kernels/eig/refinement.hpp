@@ -12,7 +12,7 @@
 namespace xla_linalg::eig {
 
 // Each step is collective, and runs between barriers.
-template <class T, class Team>
+template <class T, class Threads>
 class Refinement {
   using Real = RealOf<T>;
   using Int = IntOf<T>;
@@ -23,17 +23,17 @@ class Refinement {
   // Overwrites h and its `spare_rows`. `a(i, j)` has a largest entry near 1.
   template <class Input>
   INLINE Refinement(View<T> h, const Input& a) : n_(h.rows), h_(h) {
-    Team::share(0, n_, [&](int j) {
+    Threads::each(0, n_, [&](int j) {
       for (int i = 0; i < n_; ++i) h_(i, j) = a(i, j);
     });
-    Team::sync();
+    Threads::sync();
     Real norm = 0;
-    Team::scan(0, n_, [&](int j) {
+    Threads::Warp::each(0, n_, [&](int j) {
       Real sum = 0;
       for (int i = 0; i < n_; ++i) sum += taxicab_norm(h_(i, j));
       norm = larger(norm, sum);
     });
-    norm = Team::Readers::reduce(norm, [](Real x, Real y) { return larger(x, y); });
+    norm = Threads::Warp::reduce(norm, [](Real x, Real y) { return larger(x, y); });
     bound_ = Real(largest_residual * n_) * epsilon<Real>() * norm;
   }
 
@@ -58,10 +58,10 @@ class Refinement {
     Bool failed = false;
     // A second pass removes what cancellation left in the first. The third only measures.
 #pragma unroll 1
-    for (int pass = 0; pass < 3 && Team::anywhere(wanted && v.stored); ++pass) {
+    for (int pass = 0; pass < 3 && Threads::any_in_lockstep(wanted && v.stored); ++pass) {
       Bool active = wanted && v.stored;
-      Team::sync();
-      Team::share(0, any(active) ? n_ : 0, [&](int i) {
+      Threads::sync();
+      Threads::each(0, any(active) ? n_ : 0, [&](int i) {
 #pragma unroll 1
         for (int k = 0; k < n_; ++k) {
           rows.set(i, k, subtract(as_complex(a(i, k)), i == k ? value : Value{}));
@@ -69,20 +69,20 @@ class Refinement {
       });
 #pragma unroll 1
       for (int step = 0; step < n_; ++step) {
-        Team::sync();
+        Threads::sync();
         const Survey found = survey(rows, v, active);
         active = active && !(found.residual <= found.allowed);
         if (step == 0) {
           wanted = active;
           failed = active && !(found.residual <= found.allowed * Real(slack));
         }
-        if (pass == 2 || step == n_ - 1 || !Team::anywhere(active)) break;
+        if (pass == 2 || step == n_ - 1 || !Threads::any_in_lockstep(active)) break;
         project_out(found.pivot, rows, v.masked(active));
       }
-      Team::sync();
-      if (pass < 2 && Team::leads()) v.masked(wanted).normalize();
+      Threads::sync();
+      if (pass < 2 && Threads::rank() == 0) v.masked(wanted).normalize();
     }
-    Team::sync();
+    Threads::sync();
     return !failed;
   }
 
@@ -132,7 +132,7 @@ class Refinement {
 
   INLINE Survey survey(const Rows& rows, const PackedVector<T>& v, Bool active) const {
     Real residual = 0, length = 0;
-    const Int longest = Team::maximum(Int(0), 0, any(active) ? n_ : 0, [&](int i) {
+    const Int longest = maximum_over<Threads>(Int(0), 0, any(active) ? n_ : 0, [&](int i) {
       Value sum{};
       Real squares = 0;
 #pragma unroll 1
@@ -144,7 +144,7 @@ class Refinement {
       length += taxicab_norm(v[i]);
       return (high_bits(squares) & (0x7fffffff - index_mask)) + i;
     });
-    return {Team::Readers::sum(residual), bound_ * Team::Readers::sum(length),
+    return {Threads::Warp::sum(residual), bound_ * Threads::Warp::sum(length),
             longest & index_mask};
   }
 
@@ -152,10 +152,10 @@ class Refinement {
   INLINE void project_out(Int pivot, const Rows& rows, const PackedVector<T>& v) const {
     const int n = any(v.stored) ? n_ : 0;
     const Rows chosen = rows.spare();
-    Team::share(0, n, [&](int k) {
+    Threads::each(0, n, [&](int k) {
       chosen.set(0, k, gather(pivot, 0, n, [&](int i) { return rows(i, k); }));
     });
-    Team::sync();
+    Threads::sync();
     const auto project = [&](auto get, auto set) {
       Value along{};
       Real squares = 0;
@@ -168,11 +168,11 @@ class Refinement {
 #pragma unroll 1
       for (int k = 0; k < n; ++k) set(k, subtract_product(get(k), along, chosen(0, k)));
     };
-    Team::share(0, n, [&](int i) {
+    Threads::each(0, n, [&](int i) {
       project([&](int k) { return rows(i, k); },
               [&](int k, Value x) { rows.set(i, k, choose(pivot == i, Value{}, x)); });
     });
-    if (Team::leads()) {
+    if (Threads::rank() == 0) {
       project([&](int k) { return conjugate(v[k]); },
               [&](int k, Value x) { v.set(k, conjugate(x)); });
     }

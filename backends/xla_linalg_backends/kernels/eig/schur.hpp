@@ -3,7 +3,7 @@
 #pragma once
 
 #include "../thread_warp/reflector.hpp"
-#include "threads.hpp"
+#include "indexing.hpp"
 #include "two_by_two.hpp"
 
 namespace xla_linalg::eig {
@@ -40,7 +40,7 @@ struct ShortReflector {
 
 // Each step is collective, and runs between barriers. If z has no rows, only the blocks on the
 // diagonal of h come out right.
-template <class T, class Team>
+template <class T, class Threads>
 struct Schur {
   using Real = RealOf<T>;
   using Int = IntOf<T>;
@@ -53,43 +53,43 @@ struct Schur {
   // Leaves h triangular, but for 2 x 2 blocks if it is real. Returns whether it converged.
   INLINE Bool iterate() const {
     const int n = h.rows;
-    Block block{0, n - 1};
+    ActiveBlock block{0, n - 1};
     Int stalled = 0;  // rounds since an eigenvalue was found
     int end = n;      // No block of the matrices that are in step reaches this row.
     for (int round = 0;; ++round) {
       deflate(block.last, end, stalled);
-      const Block next = last_block(end);
+      const ActiveBlock next = last_block(end);
       stalled = choose(next.last == block.last, stalled + 1, Int(0));
       block = next;
-      if (round == most_rounds * max(n, 10) || !Team::anywhere(block.last > 0)) break;
-      while (end > 1 && !Team::anywhere(block.last == end - 1)) --end;
+      if (round == most_rounds * max(n, 10) || !Threads::any_in_lockstep(block.last > 0)) break;
+      while (end > 1 && !Threads::any_in_lockstep(block.last == end - 1)) --end;
       sweep(block, end, shift(block, end, stalled, round));
     }
     // What follows may count on the form even of a matrix that has failed.
-    Team::sync();
-    Team::share(1, end, [&](int k) { store_if(block.last > 0, h(k, k - 1), T{}); });
-    Team::sync();
+    Threads::sync();
+    Threads::each(1, end, [&](int k) { store_if(block.last > 0, h(k, k - 1), T{}); });
+    Threads::sync();
     return block.last == 0;
   }
 
   // Reads the eigenvalues, and splits each 2 x 2 block in which they are real. A conjugate pair has
   // the positive imaginary part first.
   INLINE void finish(Value* values) const {
-    Team::share(0, h.rows, [&](int k) { values[k] = as_complex(h(k, k)); });
-    Team::sync();
+    Threads::each(0, h.rows, [&](int k) { values[k] = as_complex(h(k, k)); });
+    Threads::sync();
     if constexpr (!is_complex<T>) {
       for (int k = 0; k + 1 < h.rows; ++k) {
         const Bool coupled = h(k + 1, k) != 0;
-        if (!Team::anywhere(coupled)) continue;
+        if (!Threads::any_in_lockstep(coupled)) continue;
         const TwoByTwo<T> block(h(k, k), h(k, k + 1), h(k + 1, k), h(k + 1, k + 1));
-        if (Team::leads()) {
+        if (Threads::rank() == 0) {
           store_if(coupled, values[k], block.farther);
           store_if(coupled, values[k + 1], block.nearer);
         }
         const Bool splits = coupled && block.offset.im == 0;
-        if (z.rows > 0 && Team::anywhere(splits)) split(k, block, splits);
+        if (z.rows > 0 && Threads::any_in_lockstep(splits)) split(k, block, splits);
       }
-      Team::sync();
+      Threads::sync();
     }
   }
 
@@ -99,7 +99,7 @@ struct Schur {
   static constexpr int patient_rounds = 6, hopeless_rounds = 30, rounds_between_exceptions = 8;
 
   // The rows that a sweep works on. `last` is 0 if there are none.
-  struct Block {
+  struct ActiveBlock {
     Int first, last;
   };
 
@@ -110,7 +110,7 @@ struct Schur {
     const Bool impatient = stalled >= patient_rounds;
     const Real floor =
         choose(stalled >= hopeless_rounds, epsilon<Real>(), choose(impatient, noise, tiny<Real>()));
-    Team::share(1, end, [&](int k) {
+    Threads::each(1, end, [&](int k) {
       const T top = h(k - 1, k - 1), bottom = h(k, k);
       const Real below = taxicab_norm(h(k, k - 1)), above = taxicab_norm(h(k - 1, k));
       const Real rounding = epsilon<Real>() * taxicab_norm(bottom);
@@ -122,23 +122,23 @@ struct Schur {
       const Bool negligible = below <= floor || is_noise || (small && (harmless || impatient));
       store_if(negligible && last >= k, h(k, k - 1), T{});
     });
-    Team::sync();
+    Threads::sync();
   }
 
   // The last one that has more rows than a sweep has shifts.
-  INLINE Block last_block(int end) const {
+  INLINE ActiveBlock last_block(int end) const {
     const auto coupled = [&](int k) { return !is_zero(h(k, k - 1)); };
-    const Int last = Team::maximum(Int(0), shifts, end, [&](int k) {
+    const Int last = maximum_over<Threads>(Int(0), shifts, end, [&](int k) {
       return choose(coupled(k) && coupled(k + 1 - shifts), Int(k), Int(0));
     });
-    const Int first = Team::maximum(
+    const Int first = maximum_over<Threads>(
         Int(0), 1, end, [&](int k) { return choose(!coupled(k) && last > k, Int(k), Int(0)); });
     return {first, last};
   }
 
   // Wilkinson's shift. A real matrix gets its conjugate too. Some matrices, such as permutations,
   // do not move under it, so now and then a stalled one gets a shift in an arbitrary direction.
-  INLINE Value shift(const Block& block, int end, Int stalled, int round) const {
+  INLINE Value shift(const ActiveBlock& block, int end, Int stalled, int round) const {
     const auto from_corner = [&](int up, int left) {
       return gather(block.last, shifts, end, [&](int k) { return h(k - up, k - left); });
     };
@@ -167,9 +167,10 @@ struct Schur {
   }
 
   // Makes a bulge at the top of the block, and chases it out at the bottom.
-  INLINE void sweep(const Block& block, int end, Value shift) const {
+  INLINE void sweep(const ActiveBlock& block, int end, Value shift) const {
     int begin = 0;
-    while (begin < end && !Team::anywhere(block.first == begin && block.last > 0)) ++begin;
+    while (begin < end && !Threads::any_in_lockstep(block.first == begin && block.last > 0))
+      ++begin;
     const bool whole = z.rows > 0;
 #pragma unroll 1
     for (int k = begin; k + 1 < end; ++k) {
@@ -177,9 +178,9 @@ struct Schur {
       const Bool chases = block.first < k && block.last > k;
       const bool has_third = shifts == 2 && k + 2 < end;
       T x[3] = {};
-      if (Team::anywhere(starts)) {
+      if (Threads::any_in_lockstep(starts)) {
         first_column(k, shift, x);
-        Team::sync();
+        Threads::sync();
       }
       const int bulge = max(k - 1, 0);
       const auto entry = [&](int i) {
@@ -188,38 +189,38 @@ struct Schur {
       };
       const auto reflector = ShortReflector<T>::of(entry(0), entry(1), has_third ? entry(2) : T{});
       transform(reflector, k, whole ? 0 : begin, whole ? h.rows : end);
-      if (Team::leads()) {
+      if (Threads::rank() == 0) {
         store_if(chases, h(k, bulge), T{reflector.beta});
         store_if(chases, h(k + 1, bulge), T{});
         if (has_third) store_if(chases, h(k + 2, bulge), T{});
       }
-      Team::sync();
+      Threads::sync();
     }
   }
 
   INLINE void split(int k, const TwoByTwo<T>& block, Bool wanted) const {
     const auto reflector = ShortReflector<T>::of(choose(wanted, block.offset.re, T{}),
                                                  choose(wanted, h(k + 1, k), T{}), T{});
-    Team::sync();
+    Threads::sync();
     transform(reflector, k, 0, h.rows);
-    Team::sync();
-    if (Team::leads()) {
+    Threads::sync();
+    if (Threads::rank() == 0) {
       store_if(wanted, h(k, k), block.farther.re);
       store_if(wanted, h(k + 1, k), T{});
       store_if(wanted, h(k + 1, k + 1), block.nearer.re);
     }
-    Team::sync();
+    Threads::sync();
   }
 
   // Reflects the rows from k on, and after a barrier the columns, between `begin` and `end`.
   INLINE void transform(const ShortReflector<T>& reflector, int k, int begin, int end) const {
     const int third = min(k + 2, end - 1);
     const auto of_rows = reflector.adjoint(), of_columns = reflector.transposed();
-    Team::share(k, end, [&](int j) { of_rows.apply(h(k, j), h(k + 1, j), h(third, j)); });
-    Team::sync();
-    Team::share(begin, min(k + shifts + 2, end),
-                [&](int i) { of_columns.apply(h(i, k), h(i, k + 1), h(i, third)); });
-    Team::share(0, z.rows, [&](int i) { of_columns.apply(z(i, k), z(i, k + 1), z(i, third)); });
+    Threads::each(k, end, [&](int j) { of_rows.apply(h(k, j), h(k + 1, j), h(third, j)); });
+    Threads::sync();
+    Threads::each(begin, min(k + shifts + 2, end),
+                  [&](int i) { of_columns.apply(h(i, k), h(i, k + 1), h(i, third)); });
+    Threads::each(0, z.rows, [&](int i) { of_columns.apply(z(i, k), z(i, k + 1), z(i, third)); });
   }
 };
 

@@ -9,7 +9,7 @@
 
 namespace xla_linalg::eig {
 
-template <class T, class Team>
+template <class T, class Threads>
 class Solver {
   using Real = RealOf<T>;
   using Int = IntOf<T>;
@@ -31,19 +31,19 @@ class Solver {
 #pragma unroll 1
     for (int attempt = 0; attempt < 2; ++attempt) {
       load(a);
-      const Balance<T, Team> balance{h_, z_};
+      const Balance<T, Threads> balance{h_, z_};
       const auto remaining = balance.isolate_eigenvalues();
       const Bool scaled = balance.even_out(may_scale, reinterpret_cast<Real*>(values_));
       const Exponents rows = row_exponents();
-      if (Team::anywhere(rows.graded())) balance.sort(remaining, rows.graded());
+      if (Threads::any_in_lockstep(rows.graded())) balance.sort(remaining, rows.graded());
       final_factor_ = Scaling<Real>(rows.largest).factor;
       change_entries([&](T x) { return scale(x, final_factor_); });
       converged = decompose(rows.noise());
-      if (z_.rows == 0 || !Team::anywhere(scaled)) break;
+      if (z_.rows == 0 || !Threads::any_in_lockstep(scaled)) break;
       const Bool accurate = refine(a, scratch, scaled && converged);
       may_scale = !scaled || (converged && accurate);
-      Team::sync();
-      if (!Team::anywhere(!may_scale)) break;
+      Threads::sync();
+      if (!Threads::any_in_lockstep(!may_scale)) break;
     }
     return choose(finite_, choose(converged, Int(0), Int(n_ + 2)), Int(n_ + 1));
   }
@@ -65,14 +65,14 @@ class Solver {
   // A matrix that is not finite becomes zero, so that it costs no rounds.
   template <class Input>
   INLINE void load(const Input& a) {
-    Team::share(0, n_, [&](int j) {
+    Threads::each(0, n_, [&](int j) {
 #pragma unroll 4
       for (int i = 0; i < n_; ++i) h_(i, j) = a(i, j);
     });
-    Team::share(0, z_.rows, [&](int i) {
+    Threads::each(0, z_.rows, [&](int i) {
       for (int j = 0; j < n_; ++j) z_(i, j) = i == j ? T{1} : T{};
     });
-    Team::sync();
+    Threads::sync();
     const Int bits = row_exponents().largest;
     finite_ = bits != exponent_bits(infinity<Real>());
     input_factor_ = Scaling<Real>(bits).factor;
@@ -96,30 +96,30 @@ class Solver {
 
   INLINE Exponents row_exponents() const {
     Int negated = -exponent_bits(infinity<Real>());
-    const Int largest = Team::maximum(Int(0), 0, n_, [&](int i) {
+    const Int largest = maximum_over<Threads>(Int(0), 0, n_, [&](int i) {
       Int bits = 0;
       for (int j = 0; j < n_; ++j) bits = max(bits, exponent_bits(h_(i, j)));
       negated = choose(bits == 0, negated, max(negated, -bits));
       return bits;
     });
-    return {largest, -Team::Readers::maximum(negated)};
+    return {largest, -Threads::Warp::maximum(negated)};
   }
 
   template <class Change>
   INLINE void change_entries(Change change) const {
-    Team::sync();
-    Team::share(0, n_, [&](int i) {
+    Threads::sync();
+    Threads::each(0, n_, [&](int i) {
       for (int j = 0; j < n_; ++j) h_(i, j) = change(h_(i, j));
     });
-    Team::sync();
+    Threads::sync();
   }
 
   INLINE Bool decompose(Real noise) const {
-    reduce_to_hessenberg<Team>(h_, z_);
-    const Schur<T, Team> schur{h_, z_, noise};
+    reduce_to_hessenberg<Threads>(h_, z_);
+    const Schur<T, Threads> schur{h_, z_, noise};
     const Bool converged = schur.iterate();
     schur.finish(values_);
-    if (z_.rows > 0) Eigenvectors<T, Team>{h_, z_, values_, noise}.compute();
+    if (z_.rows > 0) Eigenvectors<T, Threads>{h_, z_, values_, noise}.compute();
     return converged;
   }
 
@@ -128,12 +128,12 @@ class Solver {
   INLINE Bool refine(const Input& a, Scratch scratch, Bool wanted) const {
     const auto entry = [&](int i, int j) { return scale(a(i, j), input_factor_); };
     const auto shift = [&](int j) { return scale(value(j), input_factor_); };
-    const Refinement<T, Team> refinement(h_, entry);
-    const Int spoiled = Team::maximum(Int(0), 0, n_, [&](int j) {
+    const Refinement<T, Threads> refinement(h_, entry);
+    const Int spoiled = maximum_over<Threads>(Int(0), 0, n_, [&](int j) {
       return choose(refinement.has_small_residual({z_, values_, j}, shift(j)), Int(0), Int(1));
     });
     wanted = wanted && spoiled != 0;
-    if (!Team::anywhere(wanted)) return true;
+    if (!Threads::any_in_lockstep(wanted)) return true;
     const View<Real> dynamic_shared = scratch();
     wanted = wanted && Bool(dynamic_shared.rows > 0);
     Bool accurate = true;

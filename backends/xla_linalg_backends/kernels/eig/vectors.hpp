@@ -9,7 +9,7 @@ constexpr int spare_rows = 2;
 
 // The Schur form t must have `spare_rows` more rows in memory. Its eigenvectors make an upper
 // triangle, whose transpose then fits below the subdiagonal.
-template <class T, class Team>
+template <class T, class Threads>
 struct Eigenvectors {
   using Real = RealOf<T>;
   using Bool = BoolOf<T>;
@@ -22,12 +22,12 @@ struct Eigenvectors {
   // Replaces the Schur vectors z by packed unit eigenvectors. Collective, between barriers.
   INLINE void compute() const {
     const View<T> x = t.from(spare_rows, 0).transposed();
-    Team::share(0, t.rows, [&](int j) { substitute({x, values, j}); });
-    Team::sync();
-    Team::share(0, t.rows, [&](int i) { multiply_row(i, x); });
-    Team::sync();
-    Team::share(0, t.rows, [&](int j) { PackedVector<T>(z, values, j).normalize(); });
-    Team::sync();
+    Threads::each(0, t.rows, [&](int j) { substitute({x, values, j}); });
+    Threads::sync();
+    Threads::each(0, t.rows, [&](int i) { multiply_row(i, x); });
+    Threads::sync();
+    Threads::each(0, t.rows, [&](int j) { PackedVector<T>(z, values, j).normalize(); });
+    Threads::sync();
   }
 
  private:

@@ -63,7 +63,7 @@ struct Lu {
         const auto row = [&](int j) { return tile(slot, source(r), j); };
         doubtful |= is_doubtful(pivots[r], max(positions[r], 0), row) & (positions[r] != unused);
       });
-      if (Team::any_in_warp(doubtful)) {
+      if (warp::ballot(doubtful)) {
         forget_memory();  // Or entries of A would stay in registers for this.
         doubtful = !Team::all(!doubtful);
         T last_column[held];

@@ -25,7 +25,7 @@ class CholeskyFactor : public Kernel<T> {
   }
 
  private:
-  Cholesky<T, Size::most, SingleThread, Size> cholesky_;
+  Cholesky<T, Size::most, Thread, Size> cholesky_;
   Input<T> input_;
   Output<T> output_;
 };

@@ -33,8 +33,7 @@ class Eig : public Kernel<T> {
 
  private:
   ROUTINE Ints solve() {
-    eig::Solver<T, eig::TeamOf<eig::OneThread>> solver(schur_form_.first_rows(n_), schur_vectors_,
-                                                       &values_(0, 0));
+    eig::Solver<T, Thread> solver(schur_form_.first_rows(n_), schur_vectors_, &values_(0, 0));
     const Ints codes = solver.solve(View<T>(a_), [&] { return View<RealOf<T>>(scratch_); });
     vectors_.each(
         [&](int i, int j) { vectors_(i, j) = solver.vector_entry(schur_vectors_, i, j); });

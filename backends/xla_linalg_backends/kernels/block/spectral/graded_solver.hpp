@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../../thread_warp/spectral/normalization.hpp"
-#include "threads.hpp"
+#include "../../launch/batch.hpp"
 #include "../../thread_warp/graded/jacobi.hpp"
 #include "graded_sorting.hpp"
 

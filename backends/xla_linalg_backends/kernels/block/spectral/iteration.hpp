@@ -87,7 +87,7 @@ struct Iteration {
       if (Threads::rank() < leaders || span.last == 0) continue;
 #pragma unroll 1
       for (int i = Threads::rank() - leaders; i < left.rows + (Sides - 1) * right.rows;
-           i += Threads::size() - leaders) {
+           i += Threads::threads() - leaders) {
         const bool on_left = Sides == 1 || i < left.rows;
         rotate_row(on_left ? &left(i, 0) : &right(i - left.rows, 0),
                    on_left ? left.across : right.across, on_left ? rotations : rotations + n, span);

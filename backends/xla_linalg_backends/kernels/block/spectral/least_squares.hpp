@@ -4,6 +4,7 @@
 
 #include "../../thread_warp/spectral/cutoff.hpp"
 #include "../../thread_warp/spectral/normalization.hpp"
+#include "../../launch/batch.hpp"
 #include "one_sided_jacobi.hpp"
 
 namespace xla_linalg::block {

@@ -5,7 +5,7 @@
 
 #include "../../thread_warp/spectral/deflation.hpp"
 #include "../../thread_warp/view.hpp"
-#include "threads.hpp"
+#include "../../group.hpp"
 
 namespace xla_linalg::block {
 

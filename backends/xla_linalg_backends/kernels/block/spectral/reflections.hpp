@@ -83,9 +83,9 @@ struct Reflections {
     constexpr int lanes = Threads::Warp::size;
     // In global memory, eight lanes down a column read whole sectors.
     int shift = !Workspace::resident && x.down == 1 ? 3 : 0;
-    while (2 << shift <= lanes && x.columns * 2 << shift <= Threads::size()) ++shift;
+    while (2 << shift <= lanes && x.columns * 2 << shift <= Threads::threads()) ++shift;
 #pragma unroll 1
-    for (int first = 0; first < x.columns; first += Threads::size() >> shift) {
+    for (int first = 0; first < x.columns; first += Threads::threads() >> shift) {
       const int j = first + (Threads::rank() >> shift), column = min(j, x.columns - 1);
       const int begin = Threads::rank() & ((1 << shift) - 1);
       visit(x[column], Part{column, begin, j == column ? x.rows : 0, 1 << shift});

@@ -24,7 +24,7 @@ struct Tridiagonalization {
       : workspace_(workspace), a_(a), n_(a.rows), chunks_(ceil_div(n_, width)), v_(v) {
     column = workspace_.template new_vector<T>(n_);
     updates_ = workspace_.template new_vector<Update>(chunks_ * width);
-    sums_ = workspace_.template new_vector<Piece>(max(chunks_, Threads::size()));
+    sums_ = workspace_.template new_vector<Piece>(max(chunks_, Threads::threads()));
     Threads::each(0, chunks_ * width, [&](int i) { updates_[i] = {}; });
     for (int i = n_; i < chunks_ * width; ++i) Threads::each(0, n_, [&](int j) { a(i, j) = T{}; });
     Threads::sync();
@@ -38,7 +38,7 @@ struct Tridiagonalization {
     const Reflections<Workspace> reflections{workspace_, v_ + k + 1};
     const auto reflector = reflections.make({column + k + 1, n_ - k - 1, 1, 1, 1});
     const int first = (k + 1) / width, count = chunks_ - first;
-    const int parts = max(1, min(most_parts, Threads::size() / count));
+    const int parts = max(1, min(most_parts, Threads::threads() / count));
     Threads::each(0, parts * count, [&](int task) {
       sums_[task] = update_and_multiply(first + task % count, k + 1 + task / count, parts);
     });

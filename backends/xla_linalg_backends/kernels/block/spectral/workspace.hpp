@@ -4,9 +4,37 @@
 #include "../../scalar/chunk.hpp"
 #include "../../thread_warp/spectral/normalization.hpp"
 #include "../../thread_warp/view.hpp"
-#include "threads.hpp"
+#include "../../launch/batch.hpp"
 
 namespace xla_linalg::block {
+
+// What the warps of a block tell each other.
+template <class Real>
+struct SharedReductions {
+  BlockMaximum exponents;
+  Real sums[most_warps];
+};
+
+// Calls `store(i, load(i))` for i = begin, begin + step and so on, with `Depth` loads in flight.
+// From shared memory the last few come in smaller sets. A wait for global memory costs far more
+// than idle loads do.
+template <bool Resident, int Depth, class Load, class Store>
+INLINE void stream(int begin, int end, int step, Load load, Store store) {
+  int i = begin;
+#pragma unroll 1
+  for (; i + Resident * (Depth - 1) * step < end; i += Depth * step) {
+    decltype(load(0)) values[Depth] = {};
+#pragma unroll
+    for (int d = 0; d < Depth; ++d) {
+      if (Resident || i + d * step < end) values[d] = load(i + d * step);
+    }
+#pragma unroll
+    for (int d = 0; d < Depth; ++d) {
+      if (Resident || i + d * step < end) store(i + d * step, values[d]);
+    }
+  }
+  if constexpr (Resident && Depth > 1) stream<true, 1>(i, end, step, load, store);
+}
 
 // Vectors lie in shared memory, and matrices too if `Config::resident`. Otherwise they lie in the
 // task's slice of the last output. cuda/spectral_tuning.py adds up the same sizes.
@@ -14,8 +42,8 @@ template <class Config>
 struct SpectralWorkspace {
   using T = typename Config::T;
   using Real = RealOf<T>;
-  using Threads = Team<Config::lanes>;
-  using Shared = typename Threads::template Shared<Real>;
+  using Threads = GroupInBlock<Config::lanes>;
+  using Shared = SharedReductions<Real>;
   using Arguments = SpectralArguments<Config>;
   static constexpr bool resident = Config::resident;
 

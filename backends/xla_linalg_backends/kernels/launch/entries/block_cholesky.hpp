@@ -37,10 +37,10 @@ struct BlockCholesky {
       const auto l = [&](int i, int j) -> T& { return upper ? corner(j, i) : corner(i, j); };
       // This load waits for global memory, so it starts before the panel's.
       const int row = k + Group<width>::rank();
-      const RealOf<T> diagonal = block::warp_index() == 0 && row < n ? real_part(a(row, row)) : 0;
+      const RealOf<T> diagonal = Block::warp_index() == 0 && row < n ? real_part(a(row, row)) : 0;
       panel.load(n - k, n - k, [&](int i, int j) { return conjugate_if(upper, l(i, j)); });
       block::sync();
-      if (block::warp_index() == 0) factor_head(panel, shared, diagonal);
+      if (Block::warp_index() == 0) factor_head(panel, shared, diagonal);
       block::sync();
       if (shared.info != 0) info = k + shared.info;
       solve_below_head(panel, shared);
@@ -72,7 +72,7 @@ struct BlockCholesky {
   // L21 = A21 L11^-H, a thread to a row.
   static INLINE void solve_below_head(const Panel& panel, const Shared& shared) {
 #pragma unroll 1
-    for (int i = width + block::thread(); i < panel.rows; i += block::size()) {
+    for (int i = width + block::thread(); i < panel.rows; i += Block::threads()) {
       T x[1][width];
       read_conjugated(panel, i, x[0]);
       substitute<Sweeps<Sweep::general, Sweep::none>, 1>(
@@ -87,7 +87,7 @@ struct BlockCholesky {
   static INLINE void update_trailing(const Panel& panel, OutputMatrix<T> corner) {
     constexpr int span = Config::span, tile = 32, lanes = tile / span;
     const int lane = warp::lane();
-    int turn = block::warp_index();
+    int turn = Block::warp_index();
     for (int near = width; near < panel.rows; near += tile) {
       for (int far = near; far < panel.rows; far += tile) {
         const bool mine = turn == 0;

@@ -125,7 +125,7 @@ struct BlockEigh {
     Threads::each(0, a.rows, [&](int i) {
       small |= strictest.is_small_diagonal(exponent_bits(real_part(a(i, i))));
     });
-    if (!Threads::any_thread(small)) return false;
+    if (!Threads::any_thread_in_lockstep(small)) return false;
     const Real largest = normalization.finite ? 1 / normalization.factor : infinity<Real>();
     const int binades = binades_for_jacobi<T>(a.rows, has_both_signs(a));
     return is_graded(workspace, {exponent_bits(largest), binades});

@@ -16,7 +16,7 @@ struct BlockExponential {
   using Matrix = block::Padded<T>;
 
   struct Shared {
-    block::Maximum largest, balanced, square, cube;
+    BlockMaximum largest, balanced, square, cube;
   };
 
   // The sum, and where its next product goes.
@@ -42,13 +42,13 @@ struct BlockExponential {
     int squarings;
     if constexpr (Config::squares_only) {
       squarings = input_matrix<typename Config::C>(arguments, 2, matrix)(0, 0);
-      if (squarings <= 0) return block::transfer(n, n, a, write);
+      if (squarings <= 0) return Block::transfer(n, n, a, write);
       const auto given = input_matrix<typename Config::B>(arguments, 1, matrix);
       each_row(n, [&](int i) { keep(x, i, {given(0, i), given(1, i)}); });
       pair.sum.assign(padded);
     } else {
       int bits = 0;
-      block::transfer(n, n, a, [&](int, int, T x) { bits = max(bits, exponent_bits(x)); });
+      Block::transfer(n, n, a, [&](int, int, T x) { bits = max(bits, exponent_bits(x)); });
       Halvings<T> halvings(shared.largest.of(bits));
       block::write_info(arguments.info, matrix, halvings.finite ? 0 : n + 1);
       if (!halvings.finite) return block::fill_with_nan(n, n, result);
@@ -70,14 +70,14 @@ struct BlockExponential {
       pair.multiply_by(pair.sum);
       if (squarings > most_plain_squarings) mend_diagonal(n, pair, x);
     }
-    block::transfer(n, n, [&](int i, int j) { return pair.sum(i, j); }, write);
+    Block::transfer(n, n, [&](int i, int j) { return pair.sum(i, j); }, write);
   }
 
   // A row falls to the same thread every time.
   template <class Visit>
   static INLINE void each_row(int n, Visit visit) {
 #pragma unroll 1
-    for (int i = block::thread(); i < n; i += block::size()) visit(i);
+    for (int i = block::thread(); i < n; i += Block::threads()) visit(i);
   }
 
   static INLINE void keep(const Matrix& diagonals, int i, Diagonal<T> diagonal) {

@@ -1,7 +1,7 @@
 // The routines that judge gaps, with a block to each matrix.
 #pragma once
 
-#include "../../block/threads.hpp"
+#include "../../block/copy.hpp"
 #include "../../thread_warp/gaps/routines.hpp"
 
 namespace xla_linalg {
@@ -16,14 +16,14 @@ struct BlockGapWeights {
     Real posted[block::most_warps];
 
     static INLINE int rank() { return block::thread(); }
-    static INLINE int size() { return block::size(); }
+    static INLINE int size() { return Block::threads(); }
     static INLINE void sync() { block::sync(); }
     static INLINE bool any(bool vote) { return block::any(vote); }
 
     template <class Combine>
     INLINE Real reduce(Real value, Combine combine) {
       value = Group<32>::reduce(value, combine);
-      if (warp::lane() == 0) posted[block::warp_index()] = value;
+      if (warp::lane() == 0) posted[Block::warp_index()] = value;
       block::sync();
       value = posted[0];
       for (int i = 1; i < block::warps(); ++i) value = combine(value, posted[i]);

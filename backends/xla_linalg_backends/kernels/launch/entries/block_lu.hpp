@@ -17,7 +17,7 @@ struct BlockLu {
   using Panel = block::Panel<T, width>;
 
   struct Shared {
-    block::Maximum magnitudes, rows;
+    BlockMaximum magnitudes, rows;
     int exchanges[width];
     int sources[2][width];  // of the panel's top rows, and of those that they were swapped with
   };
@@ -41,7 +41,7 @@ struct BlockLu {
       block::write_info(arguments.info, matrix, finite ? 0 : n + 1);
       if (!finite) {
         work.finish(true);
-        for (int k = block::thread(); k < steps; k += block::size()) pivots[k] = k + 1;
+        for (int k = block::thread(); k < steps; k += Block::threads()) pivots[k] = k + 1;
         return;
       }
       factor_by_panels(work, pivots, shared);
@@ -72,7 +72,7 @@ struct BlockLu {
       block::sync();
       panel.for_entries([&](int i, int j, T value) { corner(i, j) = value; });
 #pragma unroll 1
-      for (int j = block::thread(); j < n - panel.width; j += block::size()) {
+      for (int j = block::thread(); j < n - panel.width; j += Block::threads()) {
         forget_memory();
         exchange_rows(shared, panel.width, lu.from(k, j < k ? j : j + panel.width));
       }
@@ -102,7 +102,7 @@ struct BlockLu {
   // Unblocked LU, with each thread on rows of its own. A barrier must come before they are read.
   static INLINE void factor(const Panel& panel, Shared& shared) {
     Candidate candidate;
-    for (int i = block::thread(); i < panel.rows; i += block::size())
+    for (int i = block::thread(); i < panel.rows; i += Block::threads())
       candidate.consider(panel(i, 0), i);
 #pragma unroll
     for (int k = 0; k < width; ++k) {
@@ -113,7 +113,7 @@ struct BlockLu {
       const Divisor<T> divisor = Divisor<T>::of(u[k]);
       candidate = {};
 #pragma unroll 1
-      for (int i = k + 1 + block::thread(); i < panel.rows; i += block::size()) {
+      for (int i = k + 1 + block::thread(); i < panel.rows; i += Block::threads()) {
         T row[width];
         panel.read_row(i, row);
         row[k] = choose(is_zero(u[k]), T{}, divisor.multiplier(row[k], u[k]));
@@ -130,11 +130,11 @@ struct BlockLu {
   static INLINE void swap_into_place(const Panel& panel, Shared& shared, int k, Candidate own) {
     const Candidate of_warp = own.best();
     if (warp::lane() == 0) {
-      shared.magnitudes.posted[block::warp_index()] = of_warp.magnitude;
-      shared.rows.posted[block::warp_index()] = of_warp.row;
+      shared.magnitudes.posted[Block::warp_index()] = of_warp.magnitude;
+      shared.rows.posted[Block::warp_index()] = of_warp.row;
     }
     block::sync();
-    if (block::warp_index() == 0) {
+    if (Block::warp_index() == 0) {
       const int chosen = Candidate{shared.magnitudes.of_warp(), shared.rows.of_warp()}.best().row;
       if (const int j = warp::lane(); j < width) {
         const T displaced = panel(k, j);
@@ -149,7 +149,7 @@ struct BlockLu {
   // Turns the exchanges into one permutation, whose loads need not wait for each other.
   static INLINE void trace_exchanges(const Panel& panel, Shared& shared) {
     const auto exchange = [&](int k) { return shared.exchanges[k]; };
-    for (int task = block::thread(); task < 2 * width; task += block::size()) {
+    for (int task = block::thread(); task < 2 * width; task += Block::threads()) {
       const int side = task / width, k = task % width;
       if (k >= panel.width) continue;
       shared.sources[side][k] = origin_of(side == 0 ? k : exchange(k), panel.width, exchange);

@@ -16,7 +16,7 @@ struct BlockQr {
 
   struct Shared {
     block::Reflection<T, width> reflection;
-    block::Maximum exponents;
+    BlockMaximum exponents;
     T sums[block::most_warps][width];
   };
 
@@ -60,7 +60,7 @@ struct BlockQr {
   // Unblocked QR, with each thread on part of one column, whose reflector it returns. A column
   // stays as its reflector found it, so that nobody writes what the others read.
   static INLINE Reflector<T> factor(const Panel& panel, Shared& shared) {
-    const int j = Row::rank(), part = block::thread() / width, parts = block::size() / width;
+    const int j = Row::rank(), part = block::thread() / width, parts = Block::threads() / width;
     Reflector<T> own{};
     int bits = 0;
     for (int i = part; i < panel.rows; i += parts) bits = max(bits, exponent_bits(panel(i, j)));
@@ -94,7 +94,7 @@ struct BlockQr {
   static INLINE RealOf<T> least_tail(const Panel& panel, int k) {
     int bits = 0;
 #pragma unroll 1
-    for (int i = k + 1 + block::thread(); i < panel.rows; i += block::size()) {
+    for (int i = k + 1 + block::thread(); i < panel.rows; i += Block::threads()) {
       bits |= exponent_bits(panel(i, k));
     }
     return Reflector<T>::least_tail(block::any(bits != 0) ? 0x7fffffff : 0);
@@ -106,7 +106,7 @@ struct BlockQr {
     for (int distance = width; distance < 32; distance *= 2) {
       sum = add(sum, Group<32>::broadcast(sum, warp::lane() ^ distance));
     }
-    if (warp::lane() < width) shared.sums[block::warp_index()][warp::lane()] = sum;
+    if (warp::lane() < width) shared.sums[Block::warp_index()][warp::lane()] = sum;
     block::sync();
     T total{};
 #pragma unroll 4

@@ -25,7 +25,7 @@ struct BlockReflect {
         Operand::template result<int>(arguments, run.share).from(0, run.begin), m, nrhs,
         dynamic_shared);
     const auto result = work.matrix;
-    block::transfer(
+    Block::transfer(
         m, nrhs, [&](int i, int j) { return source(i, run.begin + j); },
         [&](int i, int j, T value) { result(i, j) = value; });
 

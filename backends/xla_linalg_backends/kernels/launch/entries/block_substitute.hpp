@@ -19,7 +19,7 @@ struct BlockSubstitute {
 
   struct Shared {
     Divisor<T> divisors[width];
-    block::Maximum severity;
+    BlockMaximum severity;
   };
 
   // The rows of the solution in the order of a sweep, from row `first` on.
@@ -64,7 +64,7 @@ struct BlockSubstitute {
         return b(row, run.begin + j);
       }
     };
-    block::transfer(n, nrhs, side, [&](int i, int j, T value) { x(i, j) = value; });
+    Block::transfer(n, nrhs, side, [&](int i, int j, T value) { x(i, j) = value; });
 
     sweep<Config::forward, Config::forward_adjoint>(a, x, nrhs, panel, shared, verdict);
     // Taking rows and columns from the last to the first turns the upper triangle into a lower.
@@ -83,15 +83,15 @@ struct BlockSubstitute {
   static INLINE void find_origins(const Pivots& pivots, int* origins, int* positions,
                                   Verdict<>& verdict) {
     int* exchanges = positions;
-    for (int k = block::thread(); k < verdict.n; k += block::size()) {
+    for (int k = block::thread(); k < verdict.n; k += Block::threads()) {
       exchanges[k] = verdict.require_exchange(pivots(0, k), k);
     }
     block::sync();
-    for (int i = block::thread(); i < verdict.n; i += block::size()) {
+    for (int i = block::thread(); i < verdict.n; i += Block::threads()) {
       origins[i] = origin_of(i, verdict.n, [&](int k) { return exchanges[k]; });
     }
     block::sync();
-    for (int i = block::thread(); i < verdict.n; i += block::size()) positions[origins[i]] = i;
+    for (int i = block::thread(); i < verdict.n; i += Block::threads()) positions[origins[i]] = i;
   }
 
   template <int Kind, bool Adjoint>

@@ -1,7 +1,7 @@
 // eig and eigvals, for an order that is known at run time.
 #pragma once
 
-#include "../../eig/gpu_threads.hpp"
+#include "../batch.hpp"
 #include "../../eig/solver.hpp"
 
 namespace xla_linalg {
@@ -14,11 +14,11 @@ struct Eig {
   using T = typename Config::T;
   using Real = RealOf<T>;
   using Value = eig::ComplexOf<T>;
-  using Team = eig::GpuTeam<Config::lanes>;
-  using Solver = eig::Solver<T, Team>;
+  using Threads = GroupInBlock<Config::lanes>;
+  using Solver = eig::Solver<T, Threads>;
   using Arguments = LaunchArguments<Config>;
   static constexpr bool with_vectors = Config::with_vectors, resident = Config::resident;
-  static_assert(resident || Team::per_block == 1, "An idle team has no output to work in.");
+  static_assert(resident || Threads::per_warp == 1, "An idle team has no output to work in.");
   // The rare correction of vectors would otherwise take registers that cost every matrix occupancy.
   static constexpr int resident_warps = with_vectors && sizeof(T) == 8 && !is_single<T> ? 20 : 16;
 
@@ -26,7 +26,7 @@ struct Eig {
 
   static INLINE void run(const Arguments& arguments, Shared&, char* dynamic_shared, Index task) {
     const int n = arguments.columns;
-    const Index wanted = task * Team::per_block + Team::index();
+    const Index wanted = task * Threads::per_warp + Threads::index();
     // Collective calls need every lane, so an idle team repeats the last matrix.
     const bool idle = wanted >= arguments.count;
     const Index matrix = idle ? arguments.count - 1 : wanted;
@@ -37,7 +37,7 @@ struct Eig {
     const int team_pitch = (ceil_div(entries, Config::lanes) | 1) * Config::lanes;
     Value* const values = reinterpret_cast<Value*>(dynamic_shared);
     T* const own =
-        reinterpret_cast<T*>(values + Team::per_block * pitch) + Team::index() * team_pitch;
+        reinterpret_cast<T*>(values + Threads::per_warp * pitch) + Threads::index() * team_pitch;
     const View<T> h{own, n, n, 1, h_pitch};
     View<T> z{own, 0, n, 1, pitch};
     if constexpr (with_vectors && resident) z = {own + n * h_pitch, n, n, 1, pitch};
@@ -45,7 +45,7 @@ struct Eig {
       z = {reinterpret_cast<T*>(vector_output(arguments, matrix).data), n, n, 1, n};
     }
 
-    Solver solver(h, z, values + Team::index() * pitch);
+    Solver solver(h, z, values + Threads::index() * pitch);
     // The second half of the output. The Schur vectors of a real matrix take the first at most, and
     // a complex matrix leaves this alone.
     const auto scratch = [&]() -> View<Real> {
@@ -54,10 +54,10 @@ struct Eig {
     };
     const int code = solver.solve(input_matrix<typename Config::A>(arguments, 0, matrix), scratch);
     if constexpr (with_vectors && !resident) {
-      Team::share(0, n, [&](int i) {
+      Threads::each(0, n, [&](int i) {
         for (int j = 0; j < n; ++j) h(i, j) = z(i, j);
       });
-      Team::sync();
+      Threads::sync();
     }
     if (!idle) write(arguments, matrix, solver, resident ? z : h, code);
   }
@@ -69,9 +69,9 @@ struct Eig {
   static INLINE void write(const Arguments& arguments, Index matrix, const Solver& solver,
                            View<T> vectors, int code) {
     const int n = arguments.columns;
-    if (arguments.info != nullptr && Team::leads()) arguments.info[matrix] = code;
+    if (arguments.info != nullptr && Threads::rank() == 0) arguments.info[matrix] = code;
     const Value nan = not_a_number<Value>();
-    Team::share(0, n, [&](int j) {
+    Threads::each(0, n, [&](int j) {
       output_matrix<Value>(arguments.outputs[0], matrix, 1, n)(0, j) =
           code == 0 ? solver.value(j) : nan;
       if constexpr (with_vectors) {

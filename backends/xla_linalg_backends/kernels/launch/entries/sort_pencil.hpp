@@ -39,7 +39,7 @@ struct SortPencil {
     graded = Threads::any(graded);
     Threads::each(0, n, [&](int i) { keys[i] = graded ? keys[i] : 0, order[i] = i; });
     Threads::sync();
-    if (Threads::any_thread(graded)) sort_indices<Threads>(keys, order, n);
+    if (Threads::any_thread_in_lockstep(graded)) sort_indices<Threads>(keys, order, n);
     if (!place.writes) return;
 
     const auto whole_a = output_matrix<T>(arguments.outputs[0], place.matrix, n, n);

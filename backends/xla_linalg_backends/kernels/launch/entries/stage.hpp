@@ -2,7 +2,7 @@
 // columns.
 #pragma once
 
-#include "../../block/threads.hpp"
+#include "../../block/copy.hpp"
 #include "../../scalar/division.hpp"
 #include "../../thread_warp/pivots.hpp"
 
@@ -17,7 +17,7 @@ struct Stage {
   using T = typename Config::T;
   using Real = RealOf<T>;
   using Arguments = LaunchArguments<Config>;
-  using Shared = block::Maximum;
+  using Shared = BlockMaximum;
 
   static INLINE void run(const Arguments& arguments, Shared& shared, char*, Index task) {
     const SideRun run(arguments, task, 1);
@@ -37,13 +37,13 @@ struct Stage {
     Real factor = 1;
     if constexpr (Config::scales) {
       int bits = 0;
-      block::transfer(m, 1, entry, [&](int, int, T x) { bits = max(bits, exponent_bits(x)); });
+      Block::transfer(m, 1, entry, [&](int, int, T x) { bits = max(bits, exponent_bits(x)); });
       factor = Scaling<Real>(shared.of(bits)).factor;
       block::sync();
     }
     Verdict verdict(n);
     T* copy = static_cast<T*>(arguments.outputs[1]) + place * m;
-    block::transfer(m, 1, entry, [&](int i, int, T x) {
+    Block::transfer(m, 1, entry, [&](int i, int, T x) {
       copy[i] = scale(screened(x, verdict), factor);
       if (Config::divides && i == j) verdict.require_nonzero(x, j);
     });

@@ -1,7 +1,7 @@
 // Copies the rows of square matrices in the order that input 1 lists, a thread to an entry.
 #pragma once
 
-#include "../../block/spectral/threads.hpp"
+#include "../batch.hpp"
 
 namespace xla_linalg {
 
@@ -14,7 +14,7 @@ struct TakeRows {
 
   static INLINE void run(const Arguments& arguments, Shared&, char*, Index task) {
     const int n = arguments.columns;
-    block::Team<32>::each_entry(n, n * Config::matrices, [&](int j, int row) {
+    Block::each_entry(n, n * Config::matrices, [&](int j, int row) {
       const int i = row % n;
       const Index matrix = task * Config::matrices + row / n;
       if (matrix >= arguments.count) return;

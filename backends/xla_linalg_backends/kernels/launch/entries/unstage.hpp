@@ -2,7 +2,7 @@
 // columns.
 #pragma once
 
-#include "../../block/threads.hpp"
+#include "../../block/copy.hpp"
 #include "../../thread_warp/pivots.hpp"
 
 namespace xla_linalg {
@@ -13,7 +13,7 @@ template <class Config>
 struct Unstage {
   using T = typename Config::T;
   using Arguments = LaunchArguments<Config>;
-  using Shared = block::Maximum;
+  using Shared = BlockMaximum;
 
   static INLINE void run(const Arguments& arguments, Shared& shared, char*, Index task) {
     const SideRun run(arguments, task, 1);
@@ -30,7 +30,7 @@ struct Unstage {
       return choose(info == 0, choose(kept, value, T{}), not_a_number<T>());
     };
     T* output = static_cast<T*>(arguments.outputs[0]) + run.share * arguments.rows * arguments.nrhs;
-    block::transfer(
+    Block::transfer(
         arguments.rows, run.end - run.begin, [&](int i, int j) { return entry(i, run.begin + j); },
         [&](int i, int j, T value) { output[i * arguments.nrhs + run.begin + j] = value; });
   }
@@ -38,7 +38,7 @@ struct Unstage {
   static INLINE int find_info(const Arguments& arguments, Shared& shared, Index matrix) {
     const auto severities = input_matrix<typename Config::B>(arguments, 1, matrix);
     Verdict verdict(arguments.reflectors);
-    for (int j = block::thread(); j < verdict.n; j += block::size()) {
+    for (int j = block::thread(); j < verdict.n; j += Block::threads()) {
       verdict.severity = max(verdict.severity, severities(0, j));
       if constexpr (Config::cholesky) {
         // Some versions of potrf let through a pivot that is zero or has become NaN.

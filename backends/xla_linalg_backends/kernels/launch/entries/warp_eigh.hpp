@@ -21,7 +21,7 @@ struct WarpEigh {
   using Column = row_cyclic::Column<T, n, Team>;
 
   // Four groups join for a graded matrix, so that their part of the tile holds its workspace.
-  using WideTeam = block::Team<4 * Config::lanes, false>;
+  using WideTeam = Group<4 * Config::lanes>;
 
   struct Workspace {
     static constexpr int pitch = n > 2 ? n | 1 : n;

@@ -89,15 +89,14 @@ struct WarpLstsq {
                                  Real factor, Real greatest, Real least) {
     T *left = tiles.again[Share::slot(0)], *right = left + left_pitch * n;
     T* vectors = right + right_pitch * n;
-    const block::LeastSquares<Config, block::Team<Config::lanes>> problem{
-        arguments,
-        share.has(0) ? share.matrix(0) : share.first,
-        factor,
-        {left, m, n, 1, left_pitch},
-        {right, n, n, 1, right_pitch},
-        reinterpret_cast<Real*>(vectors),
-        vectors + n,
-        vectors + 2 * n};
+    const block::LeastSquares<Config, Team> problem{arguments,
+                                                    share.has(0) ? share.matrix(0) : share.first,
+                                                    factor,
+                                                    {left, m, n, 1, left_pitch},
+                                                    {right, n, n, 1, right_pitch},
+                                                    reinterpret_cast<Real*>(vectors),
+                                                    vectors + n,
+                                                    vectors + 2 * n};
     warp::sync();
     const bool careful = problem.needs_care(greatest, least);
     if (!warp::ballot(careful)) return;

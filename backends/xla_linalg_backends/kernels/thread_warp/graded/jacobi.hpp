@@ -7,6 +7,7 @@
 #pragma once
 
 #include "../view.hpp"
+#include "../../group.hpp"
 #include "grading.hpp"
 
 namespace xla_linalg {
@@ -70,7 +71,7 @@ struct Jacobi {
         apply(pairs);
         Threads::sync();
       }
-      if (sweep > 0 && !Threads::any_thread(any(turned))) break;
+      if (sweep > 0 && !Threads::any_thread_in_lockstep(turned)) break;
     }
     return !turned;
   }

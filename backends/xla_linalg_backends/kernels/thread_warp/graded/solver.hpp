@@ -7,24 +7,6 @@
 
 namespace xla_linalg {
 
-// What Jacobi's method asks of a team.
-struct OneThread {
-  static INLINE void sync() {}
-  static INLINE bool any_thread(bool vote) { return vote; }
-
-  template <class Visit>
-  static INLINE void each(int begin, int end, Visit visit) {
-    for (int i = begin; i < end; ++i) visit(i);
-  }
-
-  template <class Visit>
-  static INLINE void each_entry(int rows, int columns, Visit visit) {
-    for (int j = 0; j < columns; ++j) {
-      for (int i = 0; i < rows; ++i) visit(i, j);
-    }
-  }
-};
-
 // From the lower triangle.
 template <class T>
 INLINE BoolOf<T> is_graded(View<T> lower) {
@@ -90,7 +72,7 @@ struct GradedThreadSolver {
     const int n = a.columns;
     a.each([&](int i, int j) { a(i, j) = choose(wanted, hermitian_entry(lower, i, j), T{}); });
     const Real largest = find_row_scales(a, values, n);
-    const Real factor = Jacobi<T, OneThread>::factor_for(largest);
+    const Real factor = Jacobi<T, Thread>::factor_for(largest);
     a.each([&](int i, int j) { a(i, j) = scale(a(i, j), factor); });
     set_identity(vectors);
     const Band<Real> keys{values, nullptr, n};
@@ -99,7 +81,7 @@ struct GradedThreadSolver {
       exchange_columns_if(where, vectors, p, q);
     });
 
-    const auto converged = Jacobi<T, OneThread>{a, vectors, rotations}.run(largest * factor);
+    const auto converged = Jacobi<T, Thread>{a, vectors, rotations}.run(largest * factor);
     for (int k = 0; k < n; ++k) values[k] = real_part(a(k, k));
     keys.template sort<true>(
         [&](int p, int q, BoolOf<T> where) { exchange_columns_if(where, vectors, p, q); });

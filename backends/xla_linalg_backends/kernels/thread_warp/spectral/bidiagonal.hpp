@@ -76,7 +76,7 @@ struct Bidiagonal {
     if (!is_complex<T> && k + 2 == N) return real_part(a.entry(k, k + 1));
     Whole<T, N> v, conjugated;
     from<N>(k + 1, [&](int j) { v.at[j] = a.entry(k, j); });
-    const auto reflector = Reflector<T>::template of_column<SingleThread>(
+    const auto reflector = Reflector<T>::template of_column<Thread>(
         v.at[k + 1], [&](auto visit) { from<N>(k + 2, [&](int j) { visit(v.at[j]); }); });
     from<N>(k + 1, [&](int j) {
       v.at[j] = j == k + 1 ? T{1} : reflector.entry(v.at[j]);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../reflector.hpp"
-#include "../single_thread.hpp"
+#include "../../group.hpp"
 #include "../view.hpp"
 
 namespace xla_linalg {
@@ -18,7 +18,7 @@ struct Reflections {
   INLINE void make(int k) const {
     const View<T> x = packed.from(k, k);
     if (!is_complex<T> && x.rows == 1) return void(taus[k] = T{});  // Nothing lies below it.
-    const auto reflector = Reflector<T>::template of_column<SingleThread>(x(0, 0), [&](auto visit) {
+    const auto reflector = Reflector<T>::template of_column<Thread>(x(0, 0), [&](auto visit) {
       for (int i = 1; i < x.rows; ++i) visit(x(i, 0));
     });
     for (int i = 1; i < x.rows; ++i) x(i, 0) = reflector.entry(x(i, 0));

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "../reflector.hpp"
-#include "../single_thread.hpp"
+#include "../../group.hpp"
 #include "normalization.hpp"
 #include "../view.hpp"
 #include "../../launch/tile.hpp"
