@@ -2,17 +2,9 @@
 #pragma once
 
 #include "batch.hpp"
-#include "../scalar/chunk.hpp"
+#include "../fragment.hpp"
 
 namespace xla_linalg {
-
-// The most elements, up to 16 bytes, into which a row divides evenly.
-template <class T>
-constexpr int chunk_width(int columns) {
-  int width = widest_chunk<T>;
-  while (columns % width != 0) width /= 2;
-  return width;
-}
 
 template <class T, int Rows, int Columns, class Share>
 struct Tile {

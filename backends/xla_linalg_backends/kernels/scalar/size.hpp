@@ -44,4 +44,20 @@ struct AtMost {
   }
 };
 
+// As a template argument, `at_most(n)` stands for a size that is known only at run time.
+constexpr int at_most(int n) { return -n; }
+constexpr int capacity(int size) { return size < 0 ? -size : size; }
+
+template <int N>
+INLINE auto size_type() {
+  if constexpr (N < 0) {
+    return AtMost<capacity(N)>{};
+  } else {
+    return Exactly<N>{};
+  }
+}
+
+template <int N>
+using SizeOf = decltype(size_type<N>());
+
 }  // namespace xla_linalg

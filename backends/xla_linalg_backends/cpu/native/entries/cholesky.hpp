@@ -11,21 +11,24 @@ template <class T, class Size>
 class CholeskyFactor : public Kernel<T> {
  public:
   CholeskyFactor(const Task& task, Size n)
-      : input_(task, 0, view_of(cholesky_.rows, n, n), {Part::lower, bool(task.job.upper)}),
-        output_(task, 0, view_of(cholesky_.rows, n, n), {Part::lower, bool(task.job.upper)}) {
-    cholesky_.n = n;
+      : input_(task, 0, view_of(a_.at, n, n), {Part::lower, bool(task.job.upper)}),
+        output_(task, 0, view_of(a_.at, n, n), {Part::lower, bool(task.job.upper)}) {
+    a_.resize(n, n);
   }
 
   ROUTINE Ints run(const TileOf<T>& tile) override {
     input_.load(tile);
-    for (int i = 0; i < cholesky_.n; ++i) cholesky_.diagonal[i] = real_part(cholesky_.rows[i][i]);
-    cholesky_.check_and_eliminate();
-    output_.store(tile, cholesky_.info != 0);
-    return cholesky_.info;
+    RealOf<T> diagonal[a_.slots];
+    for (int i = 0; i < a_.rows; ++i) diagonal[i] = real_part(a_.at[i][i]);
+    const Mask finite = a_.is_finite([](int i, int j) { return j <= i; });
+    const Ints info = cholesky_in_place(a_, diagonal, finite);
+    output_.store(tile, info != 0);
+    return info;
   }
 
  private:
-  Cholesky<T, Size::most, Thread, Size> cholesky_;
+  static constexpr int order = Size::unrolls ? Size::most : at_most(Size::most);
+  Fragment<T, order, order, Thread> a_;
   Input<T> input_;
   Output<T> output_;
 };

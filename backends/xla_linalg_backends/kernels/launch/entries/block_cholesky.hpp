@@ -57,16 +57,15 @@ struct BlockCholesky {
   static INLINE void factor_head(const Panel& panel, Shared& shared, RealOf<T> diagonal) {
     using Team = Group<width>;
     const int i = Team::rank();
-    Cholesky<T, width, Team> cholesky;
-    panel.read_row(i, cholesky.rows[0]);
-    cholesky.diagonal[0] = diagonal;
-    cholesky.eliminate();
-    cholesky.clean_up();
+    Fragment<T, width, width, Team> head;
+    panel.read_row(i, head.at[0]);
+    const int info = cholesky_in_place(head, &diagonal);
+    finish_cholesky(head, info);
     warp::sync();
     if (Team::index() != 0) return;
-    panel.write_row(i, cholesky.rows[0]);
+    panel.write_row(i, head.at[0]);
     shared.divisors[i] = Divisor<T>::of(panel(i, i));
-    if (i == 0) shared.info = cholesky.info;
+    if (i == 0) shared.info = info;
   }
 
   // L21 = A21 L11^-H, a thread to a row.
