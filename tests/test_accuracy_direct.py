@@ -22,7 +22,7 @@ def assert_slogdet(a, labels, sign, log):
     )
 
 
-@at_boundaries("Inverse")
+@at_boundaries("inv")
 def test_inv(target, dtype, n):
     a, labels = families.nonsingular(n, dtype)
     x = target.run(linalg.inv, a)
@@ -30,7 +30,7 @@ def test_inv(target, dtype, n):
     ratios.assert_small(ratios.inverse(a, x), labels)
 
 
-@at_boundaries("Inverse", borrowed=True)
+@at_boundaries("inv", borrowed=True)
 def test_inv_slogdet(target, dtype, n):
     a, labels = families.nonsingular(n, dtype)
     result = target.run(linalg.inv_slogdet, a)
@@ -47,12 +47,12 @@ def assert_solves(target, dtype, n, columns):
     ratios.assert_small(ratios.solution(a, b, x), labels)
 
 
-@at_boundaries("SolveVector")
+@at_boundaries("solve")
 def test_solve_one_column(target, dtype, n):
     assert_solves(target, dtype, n, 1)
 
 
-@at_boundaries("Inverse", borrowed=True)
+@at_boundaries("inv", borrowed=True)
 def test_solve_several_columns(target, dtype, n):
     assert_solves(target, dtype, n, 3)
 
@@ -63,13 +63,13 @@ def test_solve_any_number_of_columns(target, dtype, columns):
     assert_solves(target, dtype, 3, columns)
 
 
-@at_boundaries("Det")
+@at_boundaries("det")
 def test_slogdet(target, dtype, n):
     a, labels = families.nonsingular(n, dtype)
     assert_slogdet(a, labels, *target.run(linalg.slogdet, a))
 
 
-@at_boundaries("Det", borrowed=True)
+@at_boundaries("det", borrowed=True)
 def test_det(target, dtype, n):
     a, labels = families.nonsingular(n, dtype)
     sign, log = ratios.exact_slogdet(a)
@@ -82,7 +82,7 @@ def test_det(target, dtype, n):
     assert (det[log < np.log(limits.smallest_subnormal) - 20] == 0).all()
 
 
-@at_boundaries("CholeskyFactor")
+@at_boundaries("cholesky")
 @pytest.mark.parametrize("upper", [False, True])
 def test_cholesky(target, dtype, n, upper):
     a, labels = families.positive_definite(n, dtype)

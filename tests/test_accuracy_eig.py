@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from xla_linalg import LinAlgError, errstate, explain, linalg
-from xla_linalg_backends.cuda import eig_tuning
+from xla_linalg_backends.cuda.tuning import eig as eig_tuning
 
 from .support import ratios, targets
 from .support.calls import assert_all_nan, assert_failed_alone, outputs

@@ -48,7 +48,7 @@ def lu_solves(target, dtype, n, columns, conjugated=False):
     )
 
 
-@at_boundaries("Det", every_size=False, borrowed=True)
+@at_boundaries("det", every_size=False, borrowed=True)
 def test_lu_factor(target, dtype, n):
     assert_lu(target, *families.nonsingular(n, dtype))
 
@@ -94,12 +94,12 @@ def test_spoiled_factors_that_are_too_tall_to_repair_are_nan(target, monkeypatch
     np.testing.assert_array_equal(target.get(lu), np.ones((2, 3, 3)) * [[[1]], [[np.nan]]])
 
 
-@at_boundaries("SolveVector", every_size=False, borrowed=True)
+@at_boundaries("solve", every_size=False, borrowed=True)
 def test_lu_solve_one_column(target, dtype, n):
     lu_solves(target, dtype, n, 1)
 
 
-@at_boundaries("Inverse", every_size=False, borrowed=True)
+@at_boundaries("inv", every_size=False, borrowed=True)
 def test_lu_solve_several_columns(target, dtype, n):
     lu_solves(target, dtype, n, 3)
 

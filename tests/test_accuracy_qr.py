@@ -20,13 +20,13 @@ def assert_factors(a, labels, q, r):
     ratios.assert_small(ratios.reconstruction(a, q, r), labels)
 
 
-@at_boundaries("Qr")
+@at_boundaries("qr")
 def test_qr(target, dtype, n):
     a, labels = families.rectangular(n, n, dtype)
     assert_factors(a, labels, *target.run(linalg.qr, a))
 
 
-@at_boundaries("Qr", every_size=False, borrowed=True)
+@at_boundaries("qr", every_size=False, borrowed=True)
 def test_geqrf_and_orgqr(target, dtype, n):
     a, labels = families.rectangular(n, n, dtype)
     packed, tau = target.run(linalg.geqrf, a)

@@ -7,7 +7,8 @@ import scipy.linalg
 
 from xla_linalg import errstate, linalg
 from xla_linalg_backends import registry
-from xla_linalg_backends.cuda import exponential_tuning
+from xla_linalg_backends.cuda.tuning import ByDtype
+from xla_linalg_backends.cuda.tuning import exponential as exponential_tuning
 
 from .support import ratios, targets
 from .support.calls import assert_failed_alone
@@ -118,7 +119,7 @@ def test_an_overflow_is_no_failure(target):
 def test_beyond_a_block_no_value_is_read(target, monkeypatch):
     """The last matrix needs more squarings than the whole products give it."""
     monkeypatch.setattr(registry.find(type(target.put(0.0))), "can_read", lambda x: False)
-    monkeypatch.setitem(exponential_tuning._LARGEST_IN_A_BLOCK, 16, 96)
+    monkeypatch.setattr(exponential_tuning, "LARGEST_IN_A_BLOCK", ByDtype(*[96] * 4))
     a = families(97, "complex128")[0][[1, 3, 2]]
     a[2] *= 10
     ratios.assert_small(forward_ratios(a, target.run(linalg.matrix_exp, a)))

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from xla_linalg import LinAlgError, errstate, explain, linalg
-from xla_linalg_backends.cuda import spectral_tuning
 
 from .kernels.spread import IdleLauncher, KernelCall
 from .support import families, ratios, targets
 from .support.calls import assert_all_nan, assert_close
+from .support.devices import CARDS
 from .support.families import adjoint, eps, gaussian
 from .support.host_lapack import HostLapack
 from .test_accuracy_spectral import assert_svd
@@ -68,9 +68,9 @@ def test_a_tall_matrix_with_too_little_shared_memory(target, monkeypatch, host_l
 
 @pytest.mark.parametrize("name", ["eigh", "svd"])
 def test_the_largest_order_fits_the_least_shared_memory(monkeypatch, name):
-    monkeypatch.setattr(IdleLauncher, "shared_bytes", 64 * 1024)
+    monkeypatch.setattr(IdleLauncher, "device", CARDS["T4"])
     (launch,) = KernelCall(name, "complex128", [(512, 512)]).launches()
-    assert launch.room_bytes <= 63 * 1024
+    assert launch.shared_bytes <= 63 * 1024
 
 
 @targets.only(["numpy-host-vendor"])
@@ -78,7 +78,7 @@ def test_the_largest_order_fits_the_least_shared_memory(monkeypatch, name):
 @pytest.mark.parametrize("singular", [False, True])
 def test_beyond_the_kernels(target, monkeypatch, shape, singular):
     """With their limit lowered, since the host takes minutes over the real one."""
-    monkeypatch.setattr(spectral_tuning, "LARGEST", 35)
+    targets.lower_spectral_limit(monkeypatch, 35)
     a = gaussian((3, *shape), "complex64") * np.float32([1e-25, 1, 1e25])[:, None, None]
     a[1] = 1 if singular else a[1]
     explanation = explain(linalg.svd, a)
@@ -112,7 +112,7 @@ def test_vectors_that_the_vendor_spoils_are_found_again(target, monkeypatch, lar
         return result
 
     monkeypatch.setattr(HostLapack, "syev", spoiling)
-    monkeypatch.setattr(spectral_tuning, "LARGEST", largest)
+    targets.lower_spectral_limit(monkeypatch, largest)
     a = families.well_conditioned((3, 36, 36), "float32")
     values, vectors = linalg.eigh(a)
     assert target.launched[0] == targets.VENDOR_CALL

@@ -12,7 +12,8 @@ import torch
 
 from xla_linalg import accelerate, linalg
 from xla_linalg_backends import registry
-from xla_linalg_backends.cuda import exponential_tuning
+from xla_linalg_backends.cuda.tuning import ByDtype
+from xla_linalg_backends.cuda.tuning import exponential as exponential_tuning
 
 from ..support import targets
 from ..support.families import gaussian
@@ -113,7 +114,7 @@ def test_lone_matrices(target):
 @targets.only(WITH_KERNELS)
 def test_beyond_a_block(target, monkeypatch):
     monkeypatch.setattr(registry.find(type(target.put(0.0))), "can_read", lambda x: False)
-    monkeypatch.setitem(exponential_tuning._LARGEST_IN_A_BLOCK, 16, 12)
+    monkeypatch.setattr(exponential_tuning, "LARGEST_IN_A_BLOCK", ByDtype(*[12] * 4))
     assert_accurate(lambda a: target.run(linalg.matrix_exp, a), 13, "complex128")
     assert "keep_square" in target.launched[-2].source.entry
 

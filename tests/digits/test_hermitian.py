@@ -11,7 +11,6 @@ import pytest
 import scipy.linalg
 
 from xla_linalg import LinAlgError, errstate, linalg
-from xla_linalg_backends.cuda import spectral_tuning
 
 from ..support import ratios, targets
 from ..support.calls import assert_all_nan, outputs
@@ -152,7 +151,7 @@ def test_the_values_of_a_larger_one_are_positive(target, dtype, n):
 @targets.only(["numpy-host-vendor"])
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 def test_a_graded_matrix_beyond_the_kernels(target, monkeypatch, dtype):
-    monkeypatch.setattr(spectral_tuning, "LARGEST", 35)
+    targets.lower_spectral_limit(monkeypatch, 35)
     units = np.geomspace(1e-8, 1e8, 36)
     a = well_conditioned((2, 36, 36), dtype)
     a[1] *= np.outer(units, units)

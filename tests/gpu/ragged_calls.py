@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from xla_linalg import linalg
-from xla_linalg_backends.cuda import spectral_tuning
+from xla_linalg_backends.cuda.specs import spectral
 from xla_linalg_backends.torch import BACKEND
 
 from ..kernels.spread import SPREAD, KernelCall, in_each_dtype
@@ -56,7 +56,7 @@ def run_all(dtype):
     run_each(FEW, dtype)
     run_each(CROWDS, dtype, count=531)
     # A matrix that is really too large for shared memory would take racecheck minutes.
-    spectral_tuning._STATIC_BYTES = 2**20
+    spectral.STATIC_BYTES = 2**20
     run_each(IN_GLOBAL_MEMORY, dtype)
 
 

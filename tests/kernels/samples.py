@@ -24,7 +24,7 @@ def write(path):
     }
     samples = [min(sources, key=_order) for sources in by_family.values()]
     # Its option for ptxas is tried too.
-    path.write_text(json.dumps([*samples, samples[0]._replace(hurried=True)]))
+    path.write_text(json.dumps([*samples, samples[0]._replace(low_optimisation=True)]))
 
 
 def _order(source):

@@ -18,6 +18,7 @@ from xla_linalg_backends.torch import BACKEND
 
 from ..support import targets
 from ..support.calls import outputs
+from ..support.devices import H100
 from ..support.families import DTYPES, gaussian
 
 VIEWS = {
@@ -111,8 +112,7 @@ class KernelCall(NamedTuple):
 
 class IdleLauncher:
     name = "idle"
-    shared_bytes = 227 * 1024
-    processors = 132
+    device = H100
 
     def bind(self, launch):
         return lambda stream, pointers: None

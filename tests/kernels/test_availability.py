@@ -59,7 +59,7 @@ def probed(monkeypatch, nvrtc=(13, 0), driver=(13, 0), capability=90, supported=
     monkeypatch.setattr(compiler, "architectures", lambda: supported)
     monkeypatch.setattr(libcuda, "version", lambda: driver)
     monkeypatch.setattr(launcher, "compute_capability", lambda index: capability)
-    monkeypatch.setattr(launcher, "CudaLauncher", lambda _, number: mock.Mock(architecture=number))
+    monkeypatch.setattr(launcher, "CudaLauncher", lambda _, number: mock.Mock(device=number))
     return availability.probe.__wrapped__(0, nvrtc[0])
 
 
@@ -88,4 +88,4 @@ def test_a_stack_that_cannot_work_gets_its_remedy(monkeypatch, stack, reason, re
     ],
 )
 def test_stacks_that_are_compatible(monkeypatch, stack, architecture):
-    assert probed(monkeypatch, **stack).launcher.architecture == architecture
+    assert probed(monkeypatch, **stack).launcher.device == architecture

@@ -1,18 +1,19 @@
 """The sizes at which a test of accuracy runs on each target."""
 
+from functools import cache
+
 import pytest
 
 from xla_linalg_backends.cpu import extension
-from xla_linalg_backends.cuda import spectral_tuning
-from xla_linalg_backends.cuda.warp_tuning import LANE_LIMITS
 
 from . import targets
+from .devices import H100, LARGE_BATCH, first_choice, square_call
 from .families import DTYPES
 
 # Panels end before, at and after the last column, and a column outgrows a warp's lanes.
 _BLOCK_SIZES = [33, 48, 63, 70]
 _RECTANGLES = [(1, 5), (5, 1), (4, 3), (2, 4), (7, 3), (3, 7), (40, 12), (12, 40)]
-# One lane, several with a slot to spare, and teams. Each size in registers costs a build.
+# One lane, several with a slot to spare, and blocks. Each size in registers costs a build.
 _ON_THE_HOST = {
     "float32": ([1, 9, 33], [(2, 3), (40, 12)]),
     "float64": ([2], [(12, 40)]),
@@ -22,14 +23,27 @@ _ON_THE_HOST = {
 _BEST_SIMD = [f"numpy-cpu-{name}" for name in extension.instruction_sets()[:1]]
 
 
-def at_boundaries(kernel, every_size=True, borrowed=False):
-    """Try both sides of each of a kernel's routing boundaries, and on a GPU every size it has.
+@cache
+def _edges(routine, dtype):
+    """Return the orders on both sides of each change of kernel or of lanes, up to 32."""
+
+    def choice(n):
+        call = square_call(routine, dtype, n, LARGE_BATCH)
+        spec = first_choice(call)
+        return spec, spec.configure(call, H100).constants["lanes"]
+
+    changes = [n for n in range(1, targets.LARGEST_IN_A_WARP) if choice(n) != choice(n + 1)]
+    return {n + step for n in (*changes, targets.LARGEST_IN_A_WARP) for step in (0, 1)}
+
+
+def at_boundaries(routine, every_size=True, borrowed=False):
+    """Try both sides of each of a routine's routing boundaries, and on a GPU every size it has.
 
     A function that has `borrowed` another's boundaries tries them on the host in two dtypes.
     """
 
     def sizes(name, dtype):
-        edges = {1, *(n + step for n in LANE_LIMITS[kernel][dtype] for step in (0, 1))}
+        edges = {1, *_edges(routine, dtype)}
         if name in targets.GPU_KERNELS:
             every = every_size and name.startswith("torch")  # CuPy launches the same kernels.
             return sorted({*(range(1, 33) if every else edges), *_BLOCK_SIZES})
@@ -55,12 +69,10 @@ def at_spectral_boundaries(family):
     """The same for "eigh" or "svd", with rectangles for the latter. It gives m and n."""
 
     def shapes(name, dtype):
-        limits = spectral_tuning.LANE_LIMITS[family][dtype]
-        edges = sorted({n + step for n in limits for step in (0, 1)})
         if name in targets.VENDOR:
             return [(33, 33), (70, 70)] * (family == "eigh")
         if name in targets.GPU_KERNELS:  # See gpu/test_large_spectra.py for the largest.
-            sizes, rectangles = [1, 2, 3, *edges, 33, 70], _RECTANGLES
+            sizes, rectangles = [1, 2, 3, *_edges(family, dtype), 70], _RECTANGLES
         elif name in targets.CPU:  # cuSOLVER and LAPACK change their algorithms after 32.
             sizes, rectangles = [1, 2, 3, 9, 32, 33], _RECTANGLES
         else:

@@ -7,8 +7,10 @@ import shutil
 import struct
 import subprocess
 
+import numpy as np
 from numpy._core._multiarray_umath import __cpu_features__ as features
 
+from xla_linalg_backends.cuda.device import Device
 from xla_linalg_backends.cuda.source import HEADERS
 
 FLAGS = [
@@ -28,7 +30,6 @@ LEAN += ["-fno-math-errno", *["-mfma"] * features.get("FMA3", False)]
 class HostLauncher:
     name = "host"
     shared_bytes = 64 * 1024  # the least of any GPU that we support
-    processors = 8
 
     def __init__(self, directory, sanitize):
         self.directory = directory
@@ -37,9 +38,15 @@ class HostLauncher:
         self.digest = hashlib.sha256(sources).hexdigest()
         self.reverse_lanes = False
         self.fibers = None
+        # Past the dynamic shared memory that a spec asks for. ASan needs none, and sees reads too.
+        self.guard_bytes = 0 if sanitize else 4096
+
+    @property
+    def device(self):
+        return Device(70, self.shared_bytes, multiprocessors=8, float64_ratio=2)
 
     def bind(self, launch):
-        assert launch.room_bytes < type(self).shared_bytes
+        assert launch.shared_bytes < type(self).shared_bytes
         if self.fibers is None:
             self.fibers = ctypes.PyDLL(
                 self._library('#include "platform/fibers.cpp"'), os.RTLD_GLOBAL
@@ -54,8 +61,12 @@ class HostLauncher:
                 f"{len(pointers)}Q{len(launch.sizes)}q", *pointers, *launch.sizes
             )
             self.reverse_lanes ^= True  # A missing barrier shows in one order or the other.
-            agreed = entry(arguments, launch.warps, launch.room_bytes, self.reverse_lanes)
+            size = launch.shared_bytes
+            memory = np.full(size + self.guard_bytes, 0xA5, np.uint8)
+            address = ctypes.c_void_p(memory.ctypes.data)
+            agreed = entry(arguments, launch.warps, address, size, self.reverse_lanes)
             assert agreed, "threads disagreed on their collective calls"
+            assert (memory[size:] == 0xA5).all(), "the kernel overran its spec's shared memory"
 
         return start
 

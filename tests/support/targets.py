@@ -13,8 +13,10 @@ import pytest
 
 import xla_linalg
 from xla_linalg_backends.cpu import extension, tuning
-from xla_linalg_backends.cuda import block_tuning, spectral_tuning
+from xla_linalg_backends.cuda import registry
 from xla_linalg_backends.cuda.routing import CudaKernels
+from xla_linalg_backends.cuda.specs import block, spectral
+from xla_linalg_backends.cuda.tuning import spectral as spectral_tuning
 from xla_linalg_backends.cuda.vendor.routes import VendorRoutes
 
 SPECTRA = ("eigh", "eigvalsh", "svd", "svdvals")
@@ -38,6 +40,7 @@ LARGEST_IN_A_WARP = 32
 LARGEST_IN_A_LANE = 96
 VENDOR_CALL = "vendor"  # stands in `Target.launched` for a call of cuSOLVER
 LAPACK = "xla_linalg_backends.cuda.vendor.lapack.Lapack"
+NO_VENDOR = VendorRoutes(in_context=None, missing=lambda: "the host has no cuSOLVER")
 
 # library-device-route. The "host" device runs the GPU's kernels on the CPU.
 LIBRARY = ["numpy-cpu-library", "torch-cpu-library"]
@@ -202,7 +205,7 @@ def activated(name, monkeypatch, host_launcher):
     target = Target(library, device, route)
     backend = import_module(f"xla_linalg_backends.{library}").BACKEND
     if device == "host":
-        vendor = _host_vendor(monkeypatch) if route == "vendor" else None
+        vendor = _host_vendor(monkeypatch) if route == "vendor" else NO_VENDOR
         kernels = {"cpu": CudaKernels(host_launcher, vendor), "meta": "it has no memory"}
         monkeypatch.setattr(backend, "kernels", kernels.get)
         _record_launches(monkeypatch, type(host_launcher), target.launched)
@@ -219,24 +222,30 @@ def activated(name, monkeypatch, host_launcher):
         monkeypatch.setattr(backend, "kernels", lambda device: "a test forces the library")
     _record_vendor_calls(monkeypatch, target.launched)
     if route in ("vendor", "blocks"):
-        monkeypatch.setattr(block_tuning, "vendor_is_faster", lambda call: route == "vendor")
+        monkeypatch.setattr(block, "vendor_is_faster", lambda *arguments: route == "vendor")
         monkeypatch.setattr(
-            spectral_tuning,
+            spectral,
             "vendor_is_faster",
-            lambda call: (
-                route == "vendor" and "eig" in call.routine and call.columns > LARGEST_IN_A_WARP
-            ),
+            lambda call, device: route == "vendor" and call.columns > LARGEST_IN_A_WARP,
         )
     backend.planner.plans.clear()
     yield target
     backend.planner.plans.clear()
 
 
+def lower_spectral_limit(monkeypatch, largest):
+    """Make the kernels of eigh and the SVD end at a size that the host can reach."""
+    for candidate in registry.CANDIDATES:
+        if candidate.largest == spectral_tuning.LARGEST:
+            monkeypatch.setattr(candidate, "largest", largest)
+    monkeypatch.setattr(spectral_tuning, "LARGEST", largest)
+
+
 def _host_vendor(monkeypatch):
     from .host_lapack import HostLapack
 
     monkeypatch.setattr(LAPACK, HostLapack)
-    vendor = VendorRoutes(in_context=None, missing=None)
+    vendor = VendorRoutes(in_context=None, missing=lambda: "")
     vendor.product = lambda *arguments: "the host has no cuBLAS"
     return vendor
 
@@ -270,8 +279,10 @@ def record_simd_calls(monkeypatch, launched):
 
 
 def _record_vendor_calls(monkeypatch, launched):
-    def recording_route(find, *arguments):
-        route = find(*arguments)
+    solver = VendorRoutes.solver
+
+    def recording_solver(*arguments):
+        route = solver(*arguments)
 
         def prepare():
             run = route.prepare()
@@ -279,6 +290,4 @@ def _record_vendor_calls(monkeypatch, launched):
 
         return route if isinstance(route, str) else route._replace(prepare=prepare)
 
-    for name in ("factorisation", "spectrum"):
-        find = getattr(VendorRoutes, name)
-        monkeypatch.setattr(VendorRoutes, name, lambda *a, find=find: recording_route(find, *a))
+    monkeypatch.setattr(VendorRoutes, "solver", recording_solver)

@@ -1,5 +1,6 @@
 """`xla-linalg info --check`: tries each part that is installed, and says what would mend it."""
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from importlib import import_module
@@ -13,8 +14,10 @@ from xla_linalg_backends.core.ops.lu import INV
 from xla_linalg_backends.cpu import extension
 from xla_linalg_backends.cpu.availability import REMEDY
 from xla_linalg_backends.cuda import availability, libcuda
+from xla_linalg_backends.cuda.device import Device
 from xla_linalg_backends.cuda.launch_plan import Launch, Start
 from xla_linalg_backends.cuda.routing import CudaKernels
+from xla_linalg_backends.cuda.vendor.routes import VendorRoutes
 from xla_linalg_backends.numpy import BACKEND
 
 from .. import explain, linalg
@@ -97,7 +100,7 @@ def _require(fault: object) -> None:
 class _CompilingLauncher:
     """Stands for a GPU up to the point where it would load a kernel."""
 
-    name, shared_bytes, processors = "cuda", 48 * 1024, 1
+    name, device = "cuda", Device(_WITHOUT_A_GPU, 48 * 1024, 1, 2)
 
     def bind(self, launch: Launch) -> Start:
         from xla_linalg_backends.cuda.compiler import compile_afresh
@@ -113,7 +116,8 @@ def _compile(extra: str) -> None:
 
     _require(availability.driver_fault("NVRTC", compiler.version()[0]))
     backend = type(BACKEND)()
-    backend.kernels = lambda device: CudaKernels(_CompilingLauncher())  # type: ignore[method-assign]
+    kernels = CudaKernels(_CompilingLauncher(), VendorRoutes(operator.call, lambda: "no GPU"))
+    backend.kernels = lambda device: kernels  # type: ignore[method-assign]
     backend.planner.plan(INV, [np.empty(_SMALL, np.float32)], ())
 
 

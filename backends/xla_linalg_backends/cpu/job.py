@@ -35,7 +35,7 @@ class Job(ctypes.Structure):
 
     _fields_ = (
         ("routine", ctypes.c_char * 24),
-        *_indices("inputs count rows columns reflectors sides panel panels complete"),
+        *_indices("inputs count rows columns reflectors nrhs panel panels complete"),
         *_indices("upper forward backward forward_adjoint backward_adjoint pivoted right adjoint"),
         *_indices("with_slogdet logarithmic batch_rank"),
         ("extents", _Axes),
@@ -55,8 +55,8 @@ def plan_job(call: Call, primitive: Primitive, problem: Problem, layouts: Sequen
         rows=call.rows,
         columns=call.columns,
         reflectors=call.sizes.get("t", 0),
-        sides=call.sides,
-        panel=-(-call.sides // panels),
+        nrhs=call.nrhs,
+        panel=-(-call.nrhs // panels),
         panels=panels,
         complete=primitive.outputs[0].core == "mm",
         batch_rank=len(extents),
@@ -81,7 +81,7 @@ def panel_count(call: Call) -> int:
     """
     if call.routine not in ("solve", "ormqr", *SUBSTITUTIONS):
         return 1
-    return max(1, -(-call.sides // max(LEAST_PANEL, call.columns)))
+    return max(1, -(-call.nrhs // max(LEAST_PANEL, call.columns)))
 
 
 def runner(

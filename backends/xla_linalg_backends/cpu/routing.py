@@ -51,5 +51,5 @@ class CpuKernels:
     def _threads(self, call: Call, lanes: int) -> Callable[[], int]:
         panels = panel_count(call)
         tiles = -(-call.count * panels // lanes)
-        useful = useful_threads(tiles, tuning.tile_nanoseconds(call, call.sides // panels))
+        useful = useful_threads(tiles, tuning.tile_nanoseconds(call, call.nrhs // panels))
         return (lambda: 1) if useful == 1 else lambda: min(useful, self.thread_limit())

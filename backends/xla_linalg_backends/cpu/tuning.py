@@ -68,24 +68,24 @@ def library_is_faster(call: Call, instruction_set: str) -> bool:
     limits = getattr(_FAMILY_OF[call.routine], instruction_set)
     limit: int = limits[list(ITEM_BYTES).index(call.dtype)]
     if call.routine == "matmul":
-        axes = call.rows, call.sides, call.columns
+        axes = call.rows, call.nrhs, call.columns
         return max(axes) > _LONGEST_PRODUCT_AXIS or math.prod(axes) > limit**3
     width = lanes(call.dtype, instruction_set)
     tiles = -(-call.count // width)
     if (
         _order(call) <= SAME_BITS_UP_TO
-        or tiles * tile_nanoseconds(call, call.sides) < _LIBRARY_NANOSECONDS
+        or tiles * tile_nanoseconds(call, call.nrhs) < _LIBRARY_NANOSECONDS
     ):
         return False
     # A kernel's lead falls about as 1 / order, and lanes that idle or repeat a matrix use it up.
     return _order(call) > limit * call.distinct / (tiles * width)
 
 
-def tile_nanoseconds(call: Call, sides: int) -> float:
+def tile_nanoseconds(call: Call, nrhs: int) -> float:
     """Estimate a tile's time, to within a factor of about two."""
-    depth = max(min(call.rows, call.columns), sides)
+    depth = max(min(call.rows, call.columns), nrhs)
     if call.routine in SUBSTITUTIONS:
-        depth = sides
+        depth = nrhs
     complexity = 2.5 if call.dtype.startswith("complex") else 1
     return _FAMILY_OF[call.routine].cost * complexity * call.rows * call.columns * (8 + depth)
 
@@ -93,7 +93,7 @@ def tile_nanoseconds(call: Call, sides: int) -> float:
 def _order(call: Call) -> float:
     """Return the order of a square matrix with as many entries as the largest that a lane holds."""
     if call.routine == "matmul":
-        return max(call.rows, call.sides, call.columns)
+        return max(call.rows, call.nrhs, call.columns)
     if call.routine == "ormqr":
-        return math.sqrt(call.rows * max(call.columns, min(call.sides, LEAST_PANEL)))
+        return math.sqrt(call.rows * max(call.columns, min(call.nrhs, LEAST_PANEL)))
     return math.sqrt(max(call.rows * call.columns, call.square_order**2))

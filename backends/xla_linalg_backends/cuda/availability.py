@@ -2,6 +2,7 @@
 
 import warnings
 from functools import cache, partial
+from importlib.util import find_spec
 from typing import NamedTuple
 
 from . import libcuda
@@ -42,10 +43,14 @@ def probe(index: int, cuda_major: int) -> CudaKernels | Unavailable:
             else "Install xla_linalg's cuda13 extra, with the newest NVRTC that it allows."
         )
         return Unavailable(f"this NVRTC cannot compile for sm_{capability}", remedy)
-    device = launcher.CudaLauncher(index, max(usable))
+    on_device = launcher.CudaLauncher(index, max(usable))
+    vendor = VendorRoutes(on_device.in_context, partial(_nvmath_fault, cuda_major))
+    return CudaKernels(on_device, vendor)
+
+
+def _nvmath_fault(cuda_major: int) -> str:
     remedy = f"Install xla_linalg's cuda{cuda_major} extra for large matrices."
-    without_nvmath = partial(_reported, Unavailable("nvmath is not installed", remedy))
-    return CudaKernels(device, VendorRoutes(device.in_context, without_nvmath))
+    return "" if find_spec("nvmath") else _reported(Unavailable("nvmath is not installed", remedy))
 
 
 def compiler_fault(extra: str) -> Unavailable | None:

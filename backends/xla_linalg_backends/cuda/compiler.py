@@ -40,7 +40,7 @@ def cubin(source: Source, architecture: int) -> bytes:
 def compile_afresh(source: Source, architecture: int) -> bytes:
     options = [*_OPTIONS, f"--gpu-architecture=sm_{architecture}", f"--include-path={HEADERS}"]
     options += ["--no-cache"] * (version() >= _FIRST_WITH_A_CACHE)
-    options += ["--ptxas-options=-O1"] * source.hurried
+    options += ["--ptxas-options=-O1"] * source.low_optimisation
     text, name = source.text("cuda").encode(), f"{source.entry}.cu".encode()
     program = checked(nvrtc.nvrtcCreateProgram(text, name, 0, [], []))
     try:

@@ -1,29 +1,27 @@
 """Works out, once for each kind of call, all of a launch but its pointers."""
 
+import math
 import struct
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
-from ..core.backend import Backend
 from ..core.dtypes import ITEM_BYTES
-from ..core.operation import Primitive
-from ..core.plan.call import Call
+from ..core.plan.call import variant_constants
 from ..core.plan.operands import Operand, batched
-from ..core.shapes import Problem
-from ..core.types import Array, Layout, Outcome, Runner, Shape, dense_strides
-from .kernel import Kernel
+from ..core.types import Array, Layout, Outcome, Route, Runner, Shape, dense_strides
+from .device import Device
 from .source import Access, Source, instantiate
-from .warp_tuning import chunk_bytes
+from .spec import Config, KernelSpec, Request, ceil_div
 
 
 class Launch(NamedTuple):
     source: Source
     tasks: int
     warps: int  # of each task, or 0 for a kernel whose tasks are single warps
-    room_bytes: int  # of dynamic shared memory
+    shared_bytes: int  # dynamic
     scratch_bytes: int  # of global memory, whose pointer follows those of the outputs
     pointers: int  # how many lead the arguments
-    sizes: tuple[int, ...]  # the rest of `SpectralArguments` in batch.hpp
+    sizes: tuple[int, ...]  # the rest of `SpectralArguments` in launch/batch.hpp
 
 
 Start = Callable[[int, Sequence[int]], None]  # launches on a stream, with these pointers
@@ -33,49 +31,61 @@ class Launcher(Protocol):
     """Runs kernels on one device."""
 
     name: str
-    shared_bytes: int  # the most that a block may have
-    processors: int
+    device: Device
 
     def bind(self, launch: Launch) -> Start:
         """Load a kernel."""
 
 
-def plan_launch(
-    kernel: Kernel, call: Call, primitive: Primitive, problem: Problem, layouts: Sequence[Layout]
-) -> Launch:
+def kernel_route(spec: KernelSpec, request: Request, launcher: Launcher) -> Route:
+    config = spec.configure(request.call, launcher.device)
+    assert config is not None
+
+    def prepare() -> Runner:
+        launch = _plan_launch(spec, config, request)
+        return _runner(request, launcher.bind(launch), launch.scratch_bytes)
+
+    threads = config.constants.get("lanes", 0) * max(1, config.warps) or 32 * config.warps
+    reason = spec.summary + f" ({threads} thread{'s' * (threads > 1)} a matrix)" * bool(threads)
+    return Route(f"{launcher.name}:{request.call.routine}", reason, spec.blocks_host, prepare)
+
+
+def chunk_bytes(columns: int, item_bytes: int) -> int:
+    """Return the width of a tile's copies, as `chunk_width` in launch/tile.hpp has it."""
+    return math.gcd(columns * item_bytes, 16)
+
+
+def _plan_launch(spec: KernelSpec, config: Config, request: Request) -> Launch:
+    call, _, primitive, problem, layouts, _ = request
     extents, operands = batched(primitive, problem, layouts)
     accesses = [
-        _access(operand, layout, extents, tiled=position not in kernel.untiled)
+        _access(operand, layout, extents, tiled=position in spec.tiled)
         for position, (operand, layout) in enumerate(zip(operands, layouts, strict=True))
     ]
-    tasks = -(-call.count // kernel.matrices_per_task)
-    if kernel.sides_per_task:
-        tasks *= max(1, -(-call.sides // kernel.sides_per_task))
-    sizes = call.rows, call.columns, call.sizes.get("t", 0), call.sides, kernel.sides_per_task
+    outputs = len(primitive.outputs) + bool(config.scratch_bytes)
+    constants = {"batch_rank": len(extents), "inputs": len(operands), "outputs": outputs}
+    constants |= {**config.constants, **variant_constants(call)}
+    tasks = ceil_div(call.count, config.matrices_per_task)
+    if config.nrhs_per_task:
+        tasks *= max(1, ceil_div(call.nrhs, config.nrhs_per_task))
+    sizes = call.rows, call.columns, call.sizes.get("t", 0), call.nrhs, config.nrhs_per_task
     strides = [stride for x in operands for stride in x.batch_strides + x.strides]
-    outputs = len(primitive.outputs) + bool(kernel.scratch_bytes)
     (tolerance_bits,) = struct.unpack("q", struct.pack("d", call.tolerance))
-    room_per_matrix = kernel.room_bytes // kernel.matrices_per_task
-    of_spectra = room_per_matrix, bool(call.square_order), tolerance_bits
+    shared_per_matrix = config.shared_bytes // config.matrices_per_task
+    of_spectra = shared_per_matrix, bool(call.square_order), tolerance_bits
     return Launch(
-        instantiate(kernel, len(extents), accesses, outputs),
+        instantiate(spec, config._replace(constants=constants), accesses),
         tasks,
-        kernel.warps,
-        kernel.room_bytes,
-        kernel.scratch_bytes * tasks,
+        config.warps,
+        config.shared_bytes,
+        config.scratch_bytes * tasks,
         len(operands) + outputs + 1,
-        (tasks, call.count, *sizes, kernel.scratch_bytes, *extents, *strides, *of_spectra),
+        (tasks, call.count, *sizes, config.scratch_bytes, *extents, *strides, *of_spectra),
     )
 
 
-def runner(
-    backend: Backend,
-    primitive: Primitive,
-    problem: Problem,
-    layout: Layout,
-    start: Start,
-    scratch_bytes: int,
-) -> Runner:
+def _runner(request: Request, start: Start, scratch_bytes: int) -> Runner:
+    _, backend, primitive, problem, (layout, *_), _ = request
     allocators = [
         backend.allocator(problem.shape(output.core), output.dtype(layout.dtype), layout.device)
         for output in primitive.outputs

@@ -10,6 +10,7 @@ from typing import Any
 from cuda.bindings import driver
 
 from .compiler import cubin
+from .device import Device
 from .launch_plan import Launch, Start
 from .source import Source
 from .status import checked
@@ -27,9 +28,12 @@ class CudaLauncher:
     name = "cuda"
 
     def __init__(self, index: int, architecture: int) -> None:
-        self.architecture = architecture  # that its kernels are compiled for
-        self.shared_bytes = _attribute(index, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
-        self.processors = _attribute(index, "MULTIPROCESSOR_COUNT")
+        self.device = Device(
+            architecture,
+            _attribute(index, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+            _attribute(index, "MULTIPROCESSOR_COUNT"),
+            _attribute(index, "SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO"),
+        )
         self._context = checked(driver.cuDevicePrimaryCtxRetain(checked(driver.cuDeviceGet(index))))
         self._loaded: dict[Source, tuple[Any, int]] = {}
         self._loading = threading.Lock()
@@ -40,7 +44,7 @@ class CudaLauncher:
             blocks, threads = launch.tasks, 32 * launch.warps
         else:
             blocks = -(-launch.tasks * 32 // threads)
-        room = launch.room_bytes
+        shared = launch.shared_bytes
         context = int(self._context)
         pack = struct.Struct(f"{launch.pointers}Q").pack_into
         idle: list[tuple[Any, int]] = []  # buffers of arguments: each thread needs its own
@@ -51,13 +55,15 @@ class CudaLauncher:
                 with self._made_current():
                     return start(stream, pointers)
             try:
-                buffer, address = held = idle.pop()
+                buffer, address = arguments = idle.pop()
             except IndexError:
-                buffer, address = held = _new_arguments(launch)
+                buffer, address = arguments = _new_arguments(launch)
             pack(buffer, 8, *pointers)
             stream = stream or LEGACY_STREAM
-            result = launch_kernel(function, blocks, 1, 1, threads, 1, 1, room, stream, address, 0)
-            idle.append(held)
+            result = launch_kernel(
+                function, blocks, 1, 1, threads, 1, 1, shared, stream, address, 0
+            )
+            idle.append(arguments)
             if result[0]:
                 checked(result)
 
@@ -67,14 +73,15 @@ class CudaLauncher:
         """Return a kernel and its largest block. It stays loaded, since a graph may refer to it."""
         with self._loading, self._made_current():
             if source not in self._loaded:
-                module = checked(driver.cuModuleLoadData(cubin(source, self.architecture)))
+                module = checked(driver.cuModuleLoadData(cubin(source, self.device.architecture)))
                 function = checked(driver.cuModuleGetFunction(module, source.entry.encode()))
                 threads, static_bytes = (
                     checked(driver.cuFuncGetAttribute(_function_attribute(name), function))
                     for name in ("MAX_THREADS_PER_BLOCK", "SHARED_SIZE_BYTES")
                 )
-                room = _function_attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES")
-                checked(driver.cuFuncSetAttribute(function, room, self.shared_bytes - static_bytes))
+                limit = _function_attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES")
+                free_bytes = self.device.shared_bytes - static_bytes
+                checked(driver.cuFuncSetAttribute(function, limit, free_bytes))
                 self._loaded[source] = function, threads
             return self._loaded[source]
 

@@ -1,17 +1,12 @@
 """The few lines of C++ that instantiate a kernel from the headers."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from .kernel import Kernel
+from .spec import MOST_WARPS, Config, KernelSpec
 
 HEADERS = Path(__file__).parent.parent / "kernels"
-
-# From so many columns of complex128, less optimisation saves a quarter of the wait and spills less.
-# On an H100, inv of 10000x32x32 then takes 739 us, and otherwise 818.
-_HURRIED_FROM = 25
 
 _TYPES = {
     "int32": "int",
@@ -23,7 +18,7 @@ _TYPES = {
 
 
 class Access(NamedTuple):
-    """`Access` of batch.hpp."""
+    """`Access` of launch/batch.hpp."""
 
     dtype: str
     order: str
@@ -33,27 +28,27 @@ class Access(NamedTuple):
 class Source(NamedTuple):
     entry: str  # the name of its one function, which profilers show
     body: str
-    hurried: bool = False  # ptxas optimises it less
+    low_optimisation: bool = False
 
     def text(self, platform: str) -> str:
         return f'#define ENTRY_NAME {self.entry}\n#include "platform/{platform}.hpp"\n{self.body}'
 
 
-def instantiate(
-    kernel: Kernel, batch_rank: int, accesses: Sequence[Access], outputs: int
-) -> Source:
-    header = re.sub("(?<=.)([A-Z])", r"_\1", kernel.name).lower()
-    dtype = accesses[0].dtype
-    constants = {"batch_rank": batch_rank, "inputs": len(accesses), "outputs": outputs}
-    constants |= kernel.constants
-    instance, includes = (
-        f"xla_linalg::{kernel.name}<xla_linalg::Config>",
-        [f"launch/entries/{header}"],
-    )
-    if kernel.scratch_bytes and not kernel.room_bytes:
-        instance, includes = f"xla_linalg::WithScratch<{instance}>", [*includes, "launch/scratch"]
+def instantiate(spec: KernelSpec, config: Config, accesses: Sequence[Access]) -> Source:
+    dtype, constants, assumes = accesses[0].dtype, config.constants, dict(config.assumes)
+    instance, includes = f"xla_linalg::{spec.name}<xla_linalg::Config>", [spec.header]
+    if config.scratch_bytes and not config.shared_bytes:
+        instance, includes = (
+            f"xla_linalg::WithScratch<{instance}>",
+            [*includes, "launch/scratch.hpp"],
+        )
+    entry = ["DEFINE_WARP_ENTRY(Instance)"]
+    if config.warps:
+        assumes["block::most_warps"] = MOST_WARPS
+        bound = f"static_assert(sizeof(Instance::Shared) <= {spec.static_bytes});"
+        entry = [bound, "DEFINE_BLOCK_ENTRY(Instance)"]
     lines = [
-        *(f'#include "{name}.hpp"' for name in includes),
+        *(f'#include "{header}"' for header in includes),
         "namespace xla_linalg {",
         "struct Config {",
         f"  using T = {_TYPES[dtype]};",
@@ -62,11 +57,11 @@ def instantiate(
             f"  using {name} = Access<{_TYPES[x.dtype]}, Order::{x.order}, {x.conjugated:d}>;"
             for name, x in zip("ABC", accesses, strict=False)
         ),
+        *(f"  static_assert({name} == {value});" for name, value in assumes.items()),
         "};",
         "}",
         f"using Instance = {instance};",
-        f"DEFINE_{'BLOCK' if kernel.warps else 'WARP'}_ENTRY(Instance)",
+        *entry,
     ]
-    hurried = dtype == "complex128" and constants.get("n", 0) >= _HURRIED_FROM
-    size = f"_{constants['n']}" if "n" in constants else ""
-    return Source(f"xla_linalg_{header}_{dtype}{size}", "\n".join(lines) + "\n", hurried)
+    name = f"xla_linalg_{spec.stem}_{dtype}" + (f"_{constants['n']}" if "n" in constants else "")
+    return Source(name, "\n".join(lines) + "\n", config.low_optimisation)

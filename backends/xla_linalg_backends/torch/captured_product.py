@@ -19,7 +19,7 @@ def captured_product(backend: Backend, a: Array, b: Array) -> Array:
         a, b = (x.to(torch.get_autocast_dtype("cuda")) for x in (a, b))
     operands = [x.resolve_conj().resolve_neg() for x in (a, b)]
     kernels = backend.kernels(str(a.device))
-    if not isinstance(kernels, CudaKernels) or not kernels.vendor or a.dtype == torch.complex32:
+    if not isinstance(kernels, CudaKernels) or a.dtype == torch.complex32:
         return torch.matmul(*operands)
     with torch.autocast("cuda", enabled=False):
         layouts = [backend.describe(x) for x in operands]

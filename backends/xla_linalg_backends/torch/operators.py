@@ -17,7 +17,7 @@ from ..core.operation import Operation
 from ..core.ops.derivatives.rule import Rule
 from ..core.ops.derivatives.table import RULES
 from ..core.types import Array
-from ..cuda import eig_tuning, spectral_tuning
+from ..cuda.registry import blocks_host_above
 from . import BACKEND
 from .autograd import differentiable, has_tangent
 from .flops import count_as_product
@@ -38,14 +38,14 @@ _excluding = torch._C._SetExcludeDispatchKeyGuard
 # Beyond these sizes they may wait for a GPU, so torch.compile must leave them out of its CUDA
 # graphs. The tag that tells it so belongs to an overload.
 _WAITS_BEYOND = {
-    **dict.fromkeys(("eig", "eigvals"), eig_tuning.LARGEST),
+    **dict.fromkeys(("eig", "eigvals"), blocks_host_above("eig")),
     **dict.fromkeys(
         (
             *("eigh", "eigvalsh", "svd", "full_svd", "svdvals", "pinv", "pinv_with_factors"),
             *("matrix_rank", "adjugate_derivative", "hermitian_function", "polar_factor"),
             *("eigh_generalized", "eigvalsh_generalized", "nuclear_norm"),
         ),
-        spectral_tuning.LARGEST,
+        blocks_host_above("svd"),
     ),
 }
 

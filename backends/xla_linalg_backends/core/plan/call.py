@@ -26,7 +26,7 @@ class Call:
     dtype: str
     options: Options
     sizes: dict[str, int]  # by the letters of the shape rule
-    sides: int  # the columns that a factorisation is applied to, or that Q has
+    nrhs: int  # the columns that a factorisation is applied to, or that Q has
     count: int  # of matrices in the batch
     distinct: int  # of those that the first operand holds
     square_order: int  # of the largest result that is square whatever the input's shape, or 0
@@ -58,7 +58,7 @@ class Call:
 
 def describe_call(primitive: Primitive, problem: Problem, first: Layout, options: Options) -> Call:
     sizes, result = problem.sizes, primitive.outputs[0].core
-    sides = sizes.get("k", sizes[result[-1]] if result else 0)
+    nrhs = sizes.get("k", sizes[result[-1]] if result else 0)
     distinct = math.prod(first.distinct_shape(2)[:-2])
     count = math.prod(problem.batch)
     square = [sizes[y.core[0]] for y in primitive.outputs if y.core in ("mm", "nn")]
@@ -67,7 +67,7 @@ def describe_call(primitive: Primitive, problem: Problem, first: Layout, options
         first.dtype,
         options,
         sizes,
-        sides,
+        nrhs,
         count,
         distinct,
         max(square, default=0),

@@ -16,7 +16,7 @@ struct Padded {
   using Piece = Chunk<T, width>;
 
   Piece* pieces;
-  int order;  // with the padding, as cuda/exponential_tuning.py has it
+  int order;  // with the padding, as cuda/specs/exponential.py has it
 
   // The dynamic shared memory's matrix at this place.
   INLINE Padded(char* dynamic_shared, int n, int place) : order(ceil_div(n, side) * side) {

@@ -14,7 +14,7 @@ namespace xla_linalg::block {
 template <class T, int Width>
 struct Panel {
   static constexpr int per_chunk = widest_chunk<T>, row_chunks = Width / per_chunk;
-  static constexpr int pitch = row_chunks | 1;  // as cuda/block_tuning.py has it
+  static constexpr int pitch = row_chunks | 1;  // as cuda/specs/block.py has it
   using Piece = Chunk<T, per_chunk>;
 
   Piece* chunks;

@@ -16,7 +16,7 @@ struct Workspace {
   INLINE Workspace(OutputMatrix<T> target, int m, int n, char* dynamic_shared)
       : output(target), matrix(target), rows(m), columns(n), rest(dynamic_shared) {
     if constexpr (Resident) {
-      // Rows start in different banks. cuda/block_tuning.py has the same pitch.
+      // Rows start in different banks. cuda/specs/block.py has the same pitch.
       const int pitch = n <= 8 ? n : (n + 7) / 16 * 16 + 8;
       matrix = {reinterpret_cast<T*>(dynamic_shared), pitch, 1};
       rest += (m * pitch * int(sizeof(T)) + 15) / 16 * 16;

@@ -129,14 +129,14 @@ inline bool any(bool vote) {
 
 // Returns false if threads disagreed on their collective calls.
 template <class Kernel, bool WholeBlock>
-bool run_grid(const typename Kernel::Arguments& launched, int warps, int shared_bytes,
+bool run_grid(const typename Kernel::Arguments& launched, int warps, char* memory, int shared_bytes,
               bool reversed) {
   static typename Kernel::Arguments arguments;
   static typename Kernel::Shared shared;
   static char* dynamic_shared;
   static long long task;
   arguments = launched;
-  dynamic_shared = static_cast<char*>(__builtin_malloc(shared_bytes + 1));
+  dynamic_shared = memory;
   const auto body = [] {
     if constexpr (WholeBlock) {
       Kernel::run(arguments, shared, dynamic_shared, task);
@@ -151,16 +151,17 @@ bool run_grid(const typename Kernel::Arguments& launched, int warps, int shared_
     __builtin_memset(dynamic_shared, 0xff, shared_bytes);
     agreed = fibers::run(body, WholeBlock ? warps : 1, reversed ^ (task & 1));
   }
-  __builtin_free(dynamic_shared);
   return agreed;
 }
 
 }  // namespace xla_linalg
 
-#define DEFINE_ENTRY(Kernel, whole_block)                                                        \
-  extern "C" __attribute__((visibility("default"))) bool ENTRY_NAME(                             \
-      const Kernel::Arguments* arguments, int warps, int shared_bytes, bool reversed) {          \
-    return xla_linalg::run_grid<Kernel, whole_block>(*arguments, warps, shared_bytes, reversed); \
+#define DEFINE_ENTRY(Kernel, whole_block)                                                     \
+  extern "C" __attribute__((visibility("default"))) bool ENTRY_NAME(                          \
+      const Kernel::Arguments* arguments, int warps, char* memory, int shared_bytes,          \
+      bool reversed) {                                                                        \
+    return xla_linalg::run_grid<Kernel, whole_block>(*arguments, warps, memory, shared_bytes, \
+                                                     reversed);                               \
   }
 
 #define DEFINE_WARP_ENTRY(Kernel) DEFINE_ENTRY(Kernel, false)

@@ -37,7 +37,7 @@ INLINE void stream(int begin, int end, int step, Load load, Store store) {
 }
 
 // Vectors lie in shared memory, and matrices too if `Config::resident`. Otherwise they lie in the
-// task's slice of the last output. cuda/spectral_tuning.py adds up the same sizes.
+// task's slice of the last output. cuda/specs/spectral.py adds up the same sizes.
 template <class Config>
 struct SpectralWorkspace {
   using T = typename Config::T;

@@ -8,7 +8,7 @@ namespace xla_linalg {
 
 // Below 32 `Config::lanes` a block is one warp, with several matrices. Its dynamic shared memory
 // holds their values, then their Schur forms, each followed by its Schur vectors if those are
-// `Config::resident`. If not, they are kept in the output. cuda/eig_tuning.py has the same layout.
+// `Config::resident`. If not, they are kept in the output. cuda/specs/eig.py has the same layout.
 template <class Config>
 struct Eig {
   using T = typename Config::T;

@@ -9,7 +9,7 @@
 
 namespace xla_linalg {
 
-// In the order of `ROUTINES` in cuda/gap_tuning.py.
+// In the order of `_GAPS` in cuda/specs/utility.py.
 enum class GapRoutine { gap_weights, normal_scales, general_scales, sum_quotients, defect_check };
 
 // Returns whether the matrix fails.

@@ -1,0 +1,26 @@
+"""Every way to run a routine on an NVIDIA GPU, in order of preference. It needs no GPU."""
+
+from collections.abc import Iterator
+
+from ..core.plan.call import Call
+from .device import Device
+from .spec import Candidate, KernelSpec
+from .specs import block, eig, exponential, products, spectral, utility, warp
+
+CANDIDATES: list[Candidate] = [
+    candidate
+    for family in (warp, block, products, spectral, eig, exponential, utility)
+    for candidate in family.CANDIDATES
+]
+KERNELS = [candidate for candidate in CANDIDATES if isinstance(candidate, KernelSpec)]
+
+
+def accepting(call: Call, device: Device) -> Iterator[Candidate]:
+    return (x for x in CANDIDATES if call.routine in x.routines and x.accepts(call, device))
+
+
+def blocks_host_above(routine: str) -> int | None:
+    """Return the rows or columns above which a routine may wait for any GPU, if it ever does."""
+    if not any(x.blocks_host for x in CANDIDATES if routine in x.routines):
+        return None
+    return int(max(x.largest for x in KERNELS if routine in x.routines))

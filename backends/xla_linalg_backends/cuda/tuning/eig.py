@@ -1,0 +1,18 @@
+"""General eigenproblems."""
+
+from . import ByDtype
+
+LARGEST = 128
+
+# The largest n for 1, 2, 4, 8 and 16 lanes a matrix. A larger one gets a block. Every lane repeats
+# the making of each reflector, but fewer lanes leave less shared memory for other warps. A comment
+# gives an n, and on an H100 the ns a matrix for the choice and for the next best.
+LANES: ByDtype[tuple[int, ...]] = ByDtype(
+    float32=(6, 6, 12, 24),  # 6: 3.8 to 3.9; 12: 21 to 24; 24: 144 to 152; 32: 306 to 333
+    float64=(5, 5, 12, 16),  # 4: 2.1 to 2.6; 12: 41 to 46; 16: 85, a tie; 24: 288 to 307
+    complex64=(5, 5, 12, 16),
+    complex128=(4, 4, 12, 12, 16),  # 4: 3.0 to 3.5; 12: 83 to 85; 16: 184 to 218; 24: 741 to 838
+)
+# A block mostly waits for its last step. So if fewer than this many fit a multiprocessor, it pays
+# to fit twice as many by keeping the Schur vectors in the output.
+LEAST_RESIDENT_BLOCKS = 4

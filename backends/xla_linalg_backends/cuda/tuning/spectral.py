@@ -1,0 +1,70 @@
+"""Hermitian eigenvalues and singular values."""
+
+from . import ByDtype
+
+LARGEST = 512  # rows or columns of our kernels
+
+# The longest side that 1, 2, 4 and 8 lanes keep in registers. Each lane repeats the iteration, so
+# the fewest that have registers enough are the fastest. A comment gives a size, and on an H100 the
+# ns a matrix for the choice and for the next best.
+LANES: dict[str, ByDtype[tuple[int, ...]]] = {
+    "eigh": ByDtype(
+        float32=(8, 14, 20, 24),  # 8: 0.55 to 0.67; 16: 7.1 to 7.9; 24: 33 to 40
+        float64=(8, 10, 14),  # 8: 1.1 to 1.4; 10: 2.9 to 4.4; 14: 11 to 15
+        complex64=(8, 10, 14),  # as float64, which takes as many registers
+        complex128=(6, 8, 10),  # 6: 0.96 to 1.3; 8: 2.5 to 3.4; 10: 7.2 to 10
+    ),
+    "eigvalsh": ByDtype(
+        float32=(16, 20, 28),  # 16: 2.6 to 2.9; 20: 6.4 to 6.9; 28: 24 to 27
+        float64=(10, 14, 20, 24),  # 10: 1.5 to 1.8; 20: 19 to 31; 24: 50 to 63
+        complex64=(10, 14, 18),
+        complex128=(8, 10, 12, 16),  # 8: 1.2 to 1.5; 12: 6.7 to 11; 16: 22 to 27
+    ),
+    "svd": ByDtype(
+        float32=(8, 12, 16),  # 8: 1.2 to 1.5; 12: 4.6 to 7.0; 16: 16 to 20
+        float64=(7, 8, 12),  # 6: 1.3 to 1.8; 8: 4.0 to 5.4; 12: 17 to 24
+        complex64=(6, 8, 12),
+        complex128=(5, 6, 8),  # 6: 3.0 to 4.3; 8: 8.6 to 11
+    ),
+    "svdvals": ByDtype((12, 16, 22), (8, 12, 16, 20), (8, 12, 14), (6, 8, 12)),
+}
+LANES["pinv"] = LANES["svd"]
+
+LSTSQ_NRHS = 8  # at most, in one launch, which takes them one after another
+LSTSQ_NRHS_IN_REGISTERS = 2
+LSTSQ_LANE_BYTES = 512  # of its operands and right vectors
+
+LARGE_BATCH, SMALL_BATCH = 4, 2  # matrices for each multiprocessor
+# In shared memory, the largest size for 8 and 16 lanes a matrix in a large batch. On an H100, eigh
+# of 10000x32x32 float32 takes 736 us so, and 877 with the next best.
+SHARED_LANES = ByDtype((20, 32), (14, 22), (14, 22), (14, 22))
+MOST_RESIDENT_WARPS = 8
+# Whether an SVD that has a multiprocessor's shared memory to itself gets two threads a row. At
+# 500x100x100 on an H200 that speeds complex64 up by about a tenth, and slows float64 as much.
+LONE_BLOCK_DOUBLES = ByDtype(False, False, True, False)
+
+# The order above which cuSOLVER is faster, for a lone matrix and for a large batch. A comment gives
+# a batch and an order, and on an H100 our us to the vendor's with its checks. With slow float64
+# the lone order is halved, since a block has only one multiprocessor's arithmetic.
+VENDOR_ABOVE = {
+    "eigh": ByDtype(
+        float32=(168, 448),  # 1x200: 2700 to 1919; 32x384: 16737 to 23675
+        float64=(136, 368),  # 1x160: 2908 to 2175; 32x384: 27640 to 24114
+        complex64=(168, 392),  # 1x160: 2019 to 2260; 1x200: 4310 to 2350; 32x384: 25699 to 27279
+        complex128=(120, 320),  # 1x160: 4322 to 2457; 32x256: 14823 to 23933
+        slow=((68, 368), (60, 320)),
+    ),
+    "eigvalsh": ByDtype(
+        float32=(464, LARGEST),  # 1x384: 2822 to 3547; 1x512: 5608 to 4813
+        float64=(232, LARGEST),  # 1x200: 1612 to 1849; 1x256: 2445 to 2205
+        complex64=(296, LARGEST),  # 1x256: 1775 to 2157; 1x384: 4626 to 3465
+        complex128=(200, LARGEST),  # 1x200: a tie; 32x512: 35182 to 66055
+        slow=((116, LARGEST), (100, LARGEST)),
+    ),
+}
+FEW = 5  # So many matrices take cuSOLVER less time one by one. 2x256 float64: 4686 to 13281
+VENDOR_GROWTH = {"eigh": 0.4, "eigvalsh": 1.0}  # of the lone order, as a power of their number
+# Up to this order cuSOLVER's batches of float32 are quick, and above the second they beat ours.
+QUICK_FLOAT32_UP_TO = 256  # eigh of 32x256: 6164 to 3524
+QUICK_FLOAT32_ABOVE = {"eigh": 224, "eigvalsh": LARGEST}  # eigh of 32x224: a tie
+QR_FIRST_PER_MATRIX = 64  # of the shorter side. cuSOLVER is faster on a few broad matrices.
