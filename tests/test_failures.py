@@ -173,7 +173,7 @@ def test_a_matrix_that_does_not_converge_fails_alone(target, monkeypatch):
 
     good = well_conditioned((2, 3, 4, 4), "float64")
     clean = target.run(linalg.eigh, good)
-    for way in ("spectral", "by_numpy"):
+    for way in ("linalg", "by_numpy"):
         monkeypatch.setattr(routines, way, partial(refusing, getattr(routines, way)))
     bad = good.copy()
     bad[0, 1] = bad[1, 2] = 77 * np.eye(4)

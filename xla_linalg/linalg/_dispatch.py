@@ -6,8 +6,9 @@ from typing import NamedTuple
 from xla_linalg_backends.core.backend import Backend
 from xla_linalg_backends.core.errstate import run_checked
 from xla_linalg_backends.core.operation import Operation
-from xla_linalg_backends.core.plan.delegate import Delegate, Summary
-from xla_linalg_backends.core.types import Array, Options, Route
+from xla_linalg_backends.core.plan.delegate import Delegate
+from xla_linalg_backends.core.plan.tracing import summarize
+from xla_linalg_backends.core.types import Array, Options, Summary
 from xla_linalg_backends.registry import common_library, known_backend, torch_is_compiling
 
 
@@ -27,7 +28,7 @@ class ForLibraryRoutine(NamedTuple):
 class Probed(Exception):
     """Carries the route out of a probed call."""
 
-    def __init__(self, route: Route | Summary, checked: bool) -> None:
+    def __init__(self, route: Summary, checked: bool) -> None:
         self.route = route
         self.checked = checked  # `errstate` may make the call wait
 
@@ -95,5 +96,6 @@ def _library(
     arrays = [x.array if isinstance(x, Probe) else x for x in arrays]
     library = common_library(operation.name, arrays)
     if isinstance(library, Backend):
-        raise Probed(library.planner.choose(operation, arrays, options)[0], checked)
+        layouts = library.planner.describe(operation, arrays)
+        raise Probed(summarize(library, operation, layouts, options), checked)
     raise Probed(library.explain(operation, arrays, options), False)

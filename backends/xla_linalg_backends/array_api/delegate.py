@@ -8,10 +8,9 @@ from ..core import dtypes
 from ..core.errors import blamed_on
 from ..core.errstate import state
 from ..core.operation import Operation
-from ..core.plan.delegate import Summary
 from ..core.plan.planner import require_dtypes
 from ..core.shapes import Problem
-from ..core.types import Array, Options
+from ..core.types import Array, Options, Summary
 from .library import Library
 from .lowerings import LOWERINGS, Lowering
 

@@ -54,7 +54,7 @@ def without_repeats(backend: Backend, x: Array, *, core_rank: int) -> Array:
     # Each repeat of a watched array has a gradient of its own.
     if 0 not in strides or backend.records:
         return x
-    return x[tuple(slice(None if stride else 1) for stride in strides)]
+    return x[(*(slice(None if stride else 1) for stride in strides), ...)]
 
 
 def dense_copy(backend: Backend, x: Array, device: str) -> Array:
@@ -99,8 +99,19 @@ def scaled(xp: Any, x: Array, factor: Array) -> Array:
     return real + imaginary
 
 
+def binary_exponent(xp: Any, magnitude: Array) -> Array:
+    """Return floor(log2), in floating point and with no derivative. Zero, inf and NaN give 0.
+
+    Just below a power of two the logarithm may round up to it, which serves as well for scaling.
+    """
+    return xp.floor(xp.log2(xp.where((magnitude > 0) & (magnitude < math.inf), magnitude, 1)))
+
+
 def power_of_two(xp: Any, exponent: Array) -> Array:
-    """Raise exactly to whole powers. CUDA's `pow` is not exact, nor is JAX's `exp2`."""
+    """Raise exactly to whole powers, but only so far that the reciprocal is a normal number."""
+    widest = math.frexp(xp.finfo(exponent.dtype).max)[1] - 2.0
+    exponent = clipped(xp, exponent, -widest, widest)
+    # CUDA's `pow` is not exact, nor is JAX's `exp2`.
     return xp.exp2(exponent) if _has_extensions(xp) else 2.0**exponent
 
 
@@ -111,21 +122,15 @@ def clipped(xp: Any, x: Array, low: float | None, high: float | None) -> Array:
 
 def times_power_of_two(xp: Any, x: Array, exponent: Array) -> Array:
     """Multiply in two steps, since the power alone may be out of range where the result is not."""
-    widest = math.frexp(xp.finfo(x.dtype).max)[1] - 2.0
     half = xp.floor(exponent * 0.5)
     for part in (half, exponent - half):
-        x = scaled(xp, x, power_of_two(xp, clipped(xp, part, -widest, widest)))
+        x = scaled(xp, x, power_of_two(xp, part))
     return x
 
 
 def power_of_two_below(xp: Any, magnitude: Array) -> Array:
     """Round down to a power of two, by which scaling is exact. Zero, inf and NaN give 1."""
-    magnitude = xp.where(xp.isfinite(magnitude) & (magnitude > 0), magnitude, 1)
-    if _has_extensions(xp) and not getattr(magnitude, "is_mps", False):
-        return magnitude / (2 * xp.frexp(magnitude)[0])
-    # The logarithm may round up to the next power, which serves as well.
-    highest = math.frexp(xp.finfo(magnitude.dtype).max)[1] - 1.0
-    return power_of_two(xp, clipped(xp, xp.floor(xp.log2(magnitude)), None, highest))
+    return power_of_two(xp, binary_exponent(xp, magnitude))
 
 
 def sum_of_products(xp: Any, a: Array, b: Array) -> Array:

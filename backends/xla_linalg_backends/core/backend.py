@@ -3,16 +3,19 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any, Protocol
 
+import numpy as np
+
+from .arrays import device_of
 from .errors import LinAlgError
 from .fallback.sums import LONGEST_RUNNING_SUM, blocked_sum
-from .operation import Composed, Operation, Primitive
+from .operation import Decomposition, Operation, Primitive
 from .plan.planner import Planner
 from .shapes import Problem
-from .types import Array, Axes, Layout, Options, Outcome, Route, Runner, Shape
+from .types import Array, Axes, Layout, Options, Outcome, Route, Runner, Shape, dense_strides
 
 
 class Factors(Protocol):
@@ -38,37 +41,61 @@ class Factors(Protocol):
         """Multiply from the left."""
 
 
-class Routines(Protocol):
-    """The library's other routines, and what is known about all of them."""
+class Routines:
+    """The library's other routines, and what is known about all of them.
 
-    # What `xp.linalg` raises when an iteration does not converge.
-    convergence_error: type[Exception]
+    These defaults know the library only through the standard.
+    """
+
+    # What `linalg` raises when an iteration does not converge.
+    convergence_error: type[Exception] = np.linalg.LinAlgError
+
+    def __init__(self, backend: "Backend", library: Any = None) -> None:
+        """`library` is a quicker namespace than the backend's, with the same names."""
+        self._backend, self._library = backend, library or backend.xp
 
     def serves(self, routine: str, layout: Layout) -> bool:
-        """Say whether to use its routine for a primitive that could be composed from others."""
+        """Say whether to use its routine for a primitive that has a decomposition."""
+        return routine not in ("lu_inverse", "matrix_exp")
 
-    def spectral(self, name: str, x: Array, **options: object) -> Any:
+    def linalg(self, name: str, x: Array, **options: object) -> list[Array]:
         """Call qr or one of the eigenvalue or singular value routines, by its standard name."""
+        return results_of(getattr(self._library.linalg, name)(x, **options))
 
-    def by_numpy(self, name: str, x: Array, **options: object) -> Any:
+    def by_numpy(self, name: str, x: Array, **options: object) -> list[Array]:
         """Call NumPy's routine of that name instead, on the host."""
+        try:
+            returned = getattr(np.linalg, name)(self._backend.to_numpy(x), **options)
+        except np.linalg.LinAlgError as error:
+            raise self.convergence_error(*error.args) from error
+        return [self._backend.xp.asarray(y, device=device_of(x)) for y in results_of(returned)]
 
     def has_double(self, x: Array) -> bool:
         """Say whether its device computes in double precision."""
+        return True
 
-    def matmul(self, a: Array, b: Array) -> Array: ...
+    def matmul(self, a: Array, b: Array) -> Array:
+        return self._library.matmul(a, b)
 
     def vecdot(self, a: Array, b: Array) -> Array:
         """Contract the last axes."""
+        return self._library.vecdot(a, b)
 
     def lowers_precision(self, x: Array) -> bool:
         """Say whether a user's switch, TF32 or autocast, would affect `matmul` of this array."""
+        return False
 
     def batch_limit(self, routine: str, x: Array) -> int | None:
         """Return the most matrices like those of `x` that one call may have, if limited."""
+        return None
 
     def blocks_host(self, routine: str, problem: Problem, dtype: str) -> bool:
         """Say whether the routine, on a GPU, cannot be captured in a graph."""
+        return True
+
+
+def results_of(returned: Any) -> list[Array]:
+    return [*returned] if isinstance(returned, tuple | list) else [returned]
 
 
 class Kernels(Protocol):
@@ -81,12 +108,12 @@ class Kernels(Protocol):
         problem: Problem,
         layouts: Sequence[Layout],
         options: Options,
-    ) -> Route | Composed | str:
-        """Return the route to a kernel, or the way to several, or the reason that there is none."""
+    ) -> Route | Decomposition | str:
+        """Return the route to a kernel, or a decomposition, or the reason that there is none."""
 
 
 class Backend(ABC):
-    """One array library."""
+    """One array library. The defaults need only the standard, and no access to memory."""
 
     name: str
     xp: Any  # its array-api-compat namespace
@@ -96,6 +123,7 @@ class Backend(ABC):
     drivers: Any
     routines: Routines
     error_type: type[LinAlgError] = LinAlgError
+    is_lazy = False  # Values cannot be read at all, even by waiting, as under `jax.jit`.
     records = False  # Derivatives may flow through its arrays: see `derivatives.recording`.
 
     def __init__(self) -> None:
@@ -121,9 +149,9 @@ class Backend(ABC):
 
     # Describing arrays
 
-    @abstractmethod
     def signature(self, arrays: Sequence[Array]) -> Hashable:
         """Return, quickly, a key that is equal only for arrays with equal descriptions."""
+        return tuple(map(self.describe, arrays))
 
     @abstractmethod
     def describe(self, x: Array) -> Layout:
@@ -138,9 +166,9 @@ class Backend(ABC):
     def default_float(self) -> str:
         return "float64"
 
-    @abstractmethod
     def can_read(self, x: Array) -> bool:
         """Say whether looking at the values is free, as it is on the CPU."""
+        return False
 
     def is_plain(self, x: Array) -> bool:
         """Say whether it is the library's own dense array, whose values are computed at once."""
@@ -196,43 +224,47 @@ class Backend(ABC):
 
     # Working on arrays
 
-    @abstractmethod
     def scope(self, device: str) -> AbstractContextManager[object]:
         """Return the context in which portable code runs."""
+        return nullcontext()
 
     def adopt(self, x: Array) -> Array:
         """Return an argument as the library's plain array type."""
         return x
 
-    @abstractmethod
+    def to_numpy(self, x: Array) -> Array:
+        """Return the values on the host."""
+        return np.from_dlpack(x, device="cpu")
+
     def convert(self, x: Array, dtype: str) -> Array:
         """Return the values as an addressable array of this dtype."""
+        return self.xp.astype(x, self.dtype(dtype), copy=False)
 
-    @abstractmethod
     def finish(self, x: Array) -> Array:
         """Return a result in C order."""
+        return x
 
-    @abstractmethod
     def strides(self, x: Array) -> Shape:
         """Return the strides, in any unit."""
+        return dense_strides(tuple(size or 1 for size in x.shape))
 
     # Running kernels
 
-    @abstractmethod
     def kernels(self, device: str) -> Kernels | str:
         """Return our kernels for a device, or the reason that it has none."""
+        return "our kernels cannot reach this library's memory"
 
-    @abstractmethod
     def allocator(self, shape: Shape, dtype: str, device: str) -> Callable[[], Array]:
         """Return a function that makes uninitialised C-contiguous arrays."""
+        raise NotImplementedError
 
     def scratch_allocator(self, size: int, device: str) -> Callable[[], Array]:
         """The same for so many bytes, of which only the `pointer` is taken."""
         return self.allocator((size,), "uint8", device)
 
     @staticmethod
-    @abstractmethod
-    def pointer(x: Array) -> int: ...
+    def pointer(x: Array) -> int:
+        raise NotImplementedError
 
     def stream_getter(self, device: str) -> Callable[[], int]:
         """Return a function that gives the handle of the device's current stream."""

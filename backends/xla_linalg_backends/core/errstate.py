@@ -5,8 +5,6 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, get_args
 
-import numpy as np
-
 from .backend import Backend
 from .errors import LinAlgError, describe_failures, not_finite
 from .operation import Operation
@@ -153,7 +151,7 @@ def _error(
     backend: Backend, operation: Operation, plan: Plan, codes: Array, postscript: str = ""
 ) -> LinAlgError:
     message, indices = describe_failures(
-        operation.name, operation.bad_pivot, plan.columns, np.array(codes.tolist())
+        operation.name, operation.bad_pivot, plan.columns, backend.to_numpy(codes)
     )
     return backend.error_type(message + postscript, indices)
 

@@ -12,6 +12,9 @@ from .types import Options, Outcome, Shape
 # The standard has these in the main namespace too, where they exist even without `linalg`.
 AT_TOP_LEVEL = ("matmul", "matrix_transpose", "tensordot", "vecdot")
 
+# Computes an operation from others. It is called as `Operation.portable` is.
+Decomposition = Callable[..., Outcome]
+
 DECLARED: dict[str, "Operation"] = {}  # by key
 _declaring = threading.Lock()  # Some are declared on a first call, in whichever thread makes it.
 
@@ -57,43 +60,24 @@ class Operation:
             DECLARED[self.key] = self
 
 
-class Part(NamedTuple):
-    """A primitive that a composite calls."""
-
-    primitive: "Primitive"
-    shapes: Sequence[Shape]
-    options: Options = ()
-
-
-Parts = Callable[[Sequence[Shape], Options], Sequence[Part]]
-
-
-class Composed(NamedTuple):
-    """A primitive in terms of others, for where no one kernel or routine serves it."""
-
-    portable: Callable[..., Outcome]
-    parts: Parts
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Primitive(Operation):
     """An operation that kernels may implement. `portable` never sees 1-D or empty operands."""
 
     routine: str  # its key in routing tables; variants such as inv_ex share one
     outputs: tuple[Output, ...]
-    composed: Composed | None = None
+    decomposition: Decomposition | None = None  # for where no one kernel or routine serves it
     in_place: bool = False  # Its GPU kernel is given its outputs: see `Backend.overwrite`.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Composite(Operation):
-    """An operation whose route is that of its parts.
+    """An operation made of others, which `plan.tracing` finds.
 
     In place of its failure codes it may return a function that computes them, which spares a GPU
     those launches when nobody looks.
     """
 
-    parts: Parts = lambda shapes, options: ()
     # Takes the calls that have just its operands, where a kernel does the whole in one launch.
     fused: Primitive | None = None
 

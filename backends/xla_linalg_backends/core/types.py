@@ -45,12 +45,20 @@ class Layout(NamedTuple):
 
 
 class Route(NamedTuple):
-    """A way to run one call. Choosing it costs little; `prepare` may compile."""
+    """A way to run one primitive. Choosing it costs little; `prepare` may compile."""
 
     name: str
     reason: str
     blocks_host: bool
     prepare: Callable[[], Runner]
+
+
+class Summary(NamedTuple):
+    """What `explain` says of a call, which may take several routes."""
+
+    name: str
+    reason: str
+    blocks_host: bool
 
 
 def dense_strides(shape: Shape) -> Shape:

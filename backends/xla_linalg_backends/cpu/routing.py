@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ..core.backend import Backend
-from ..core.operation import Composed, Primitive
+from ..core.operation import Decomposition, Primitive
 from ..core.plan.call import Call, describe_call
 from ..core.shapes import Problem
 from ..core.types import Layout, Options, Route, Runner
@@ -25,11 +25,11 @@ class CpuKernels:
         problem: Problem,
         layouts: Sequence[Layout],
         options: Options,
-    ) -> Route | Composed | str:
+    ) -> Route | Decomposition | str:
         call = describe_call(primitive, problem, layouts[0], options)
         if reason := self._why_not(call):
             served = backend.routines.serves(primitive.routine, layouts[0])
-            return reason if served else primitive.composed or reason
+            return reason if served else primitive.decomposition or reason
         lanes = tuning.lanes(call.dtype, self.instruction_set)
 
         def prepare() -> Runner:

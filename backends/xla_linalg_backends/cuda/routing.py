@@ -6,7 +6,7 @@ from typing import Protocol
 
 from ..core.backend import Backend
 from ..core.dtypes import INTEGERS, ITEM_BYTES, Domain
-from ..core.operation import Composed, Primitive
+from ..core.operation import Decomposition, Primitive
 from ..core.ops.elongated import AFTER_QR
 from ..core.plan.call import Call, describe_call
 from ..core.shapes import Problem
@@ -58,7 +58,7 @@ class CudaKernels:
         problem: Problem,
         layouts: Sequence[Layout],
         options: Options,
-    ) -> Route | Composed | str:
+    ) -> Route | Decomposition | str:
         call = describe_call(primitive, problem, layouts[0], options)
         if call.routine in spectral_tuning.ROUTINES:
             return self._spectrum(call, backend, primitive, problem, layouts)
@@ -69,8 +69,8 @@ class CudaKernels:
             self.vendor and block_tuning.vendor_is_faster(call)
         ):
             kernel = block_tuning.select(call, self.launcher.shared_bytes, self.launcher.processors)
-        if kernel is None and primitive.composed:
-            return primitive.composed
+        if kernel is None and primitive.decomposition:
+            return primitive.decomposition
         if kernel is None and call.routine in block_tuning.KERNELS:
             kernel = block_tuning.select(call, self.launcher.shared_bytes, self.launcher.processors)
             wanted = kernel is None or block_tuning.vendor_is_faster(call)
@@ -104,7 +104,7 @@ class CudaKernels:
         primitive: Primitive,
         problem: Problem,
         layouts: Sequence[Layout],
-    ) -> Route | Composed | str:
+    ) -> Route | Decomposition | str:
         kernel = spectral_tuning.select(call, self.launcher.shared_bytes, self.launcher.processors)
         if kernel is None and primitive in AFTER_QR and spectral_tuning.starts_with_qr(call):
             return AFTER_QR[primitive]

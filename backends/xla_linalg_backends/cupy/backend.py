@@ -47,15 +47,15 @@ class CupyBackend(Backend):
     def dtype(self, name: str) -> Any:
         return cupy.dtype(name)
 
-    def can_read(self, x: Array) -> bool:
-        return False
-
     def is_plain(self, x: Array) -> bool:
         return type(x) is cupy.ndarray
 
     def scope(self, device: str) -> AbstractContextManager[object]:
         context: AbstractContextManager[object] = Device(_index(device))
         return context
+
+    def to_numpy(self, x: Array) -> Array:
+        return x.get()
 
     def convert(self, x: Array, dtype: str) -> Array:
         if not self.describe(x).addressable:  # CuPy's own kernels would fault on it.

@@ -1,13 +1,10 @@
 """CuPy's own routines, other than the factorisations."""
 
-from typing import Any
-
 import cupy
 import cupyx
-import numpy as np
 
 from ..core.arrays import is_complex, sum_of_products
-from ..core.backend import Backend
+from ..core.backend import Routines
 from ..core.dtypes import INTEGERS
 from ..core.shapes import Problem
 from ..core.types import Array, Layout
@@ -17,26 +14,14 @@ _products = cupy._core._routines_linalg
 _EXACT = (_products.COMPUTE_TYPE_DEFAULT, _products.COMPUTE_TYPE_PEDANTIC)
 
 
-class CupyRoutines:
-    convergence_error: type[Exception] = np.linalg.LinAlgError
-
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-
+class CupyRoutines(Routines):
     def serves(self, routine: str, layout: Layout) -> bool:
         return routine == "qr"  # Its LU drivers do not say which matrix failed.
 
-    def spectral(self, name: str, x: Array, **options: object) -> Any:
+    def linalg(self, name: str, x: Array, **options: object) -> list[Array]:
         # By default CuPy ignores a failure to converge.
         with cupyx.errstate(linalg="raise"):
-            return getattr(self._backend.xp.linalg, name)(x, **options)
-
-    def by_numpy(self, name: str, x: Array, **options: object) -> Any:
-        result = getattr(np.linalg, name)(x.get(), **options)
-        return [*map(cupy.asarray, result)] if isinstance(result, tuple) else cupy.asarray(result)
-
-    def has_double(self, x: Array) -> bool:
-        return True
+            return super().linalg(name, x, **options)
 
     def matmul(self, a: Array, b: Array) -> Array:
         if a.dtype.name in INTEGERS:  # CuPy's own broadcasts the whole product in memory.

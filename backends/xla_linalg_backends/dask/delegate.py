@@ -10,8 +10,7 @@ from ..core.ops.norm_by_axes import FALLIBLE_NORM, NORM
 from ..core.ops.norms import ENTRYWISE_NORM, VECTOR_NORM
 from ..core.ops.products import CROSS, OUTER, TENSORDOT, VECDOT
 from ..core.ops.structure import DIAGONAL, TRACE, TRANSPOSE
-from ..core.plan.delegate import Summary
-from ..core.types import Array, Options
+from ..core.types import Array, Options, Summary
 from . import norms, products, stacked
 from .request import Request, checked
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from ..core.errors import blamed_on
 from ..core.errstate import state
-from ..core.plan.delegate import Summary
-from ..core.types import Array, Shape
+from ..core.plan.tracing import summarize
+from ..core.types import Array, Shape, Summary
 from . import tasks
 from .chunks import with_whole_cores
 from .failures import raising
@@ -33,7 +33,7 @@ def outputs_and_codes(request: Request) -> list[Array]:
 def explain(request: Request) -> Summary:
     grid, backend = _grid(request), request.backend
     largest = [layout(backend, x, x.chunksize) for x in grid.operands]
-    route = backend.planner.choose_by_layout(request.operation, largest, request.options)[0]
+    route = summarize(backend, request.operation, largest, request.options)
     reason = f"it adds a task to the graph for each block of whole matrices. There, {route.reason}"
     return Summary(f"dask:blocks of {route.name}", reason, False)
 

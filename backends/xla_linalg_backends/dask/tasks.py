@@ -89,7 +89,7 @@ def noting_failures(*blocks: Array, job: Job, finite_only: bool) -> Done:
     outputs, codes = plan.run(arrays, True)
     if codes is None or not backend.xp.any(codes):
         return Done(outputs, plan.batch)
-    codes = np.array(codes.tolist())
+    codes = backend.to_numpy(codes)
     failed = (codes != 0) & ~(finite_only & (codes == not_finite(plan.columns)))
     places = map(tuple, np.argwhere(failed).tolist())
     return Done(outputs, plan.batch, [Failure(place, int(codes[place])) for place in places])

@@ -10,13 +10,13 @@ from typing import Any
 import array_api_compat.numpy
 import numpy as np
 
-from ..core.backend import Backend, Kernels
+from ..core.backend import Backend, Kernels, Routines
 from ..core.fallback.sums import LONGEST_RUNNING_SUM
 from ..core.plan.strided import describe_strided
 from ..core.types import Array, Axes, Layout, Shape
 from ..cpu import availability as cpu
 from ..cpu.threads import default_thread_limit
-from .routines import NumpyDrivers, NumpyFactors, NumpyRoutines
+from .routines import NumpyDrivers, NumpyFactors
 
 # `PyArray_DATA`, which every extension module compiles in, reads the field after the object's
 # header. Each way to ask from Python takes a microsecond, and a small call asks five times.
@@ -28,11 +28,10 @@ class NumpyBackend(Backend):
     name = "numpy"
     xp = array_api_compat.numpy
     drivers = NumpyDrivers()
-    routines = NumpyRoutines()
 
     def __init__(self) -> None:
         super().__init__()
-        self.factors = NumpyFactors(self)
+        self.factors, self.routines = NumpyFactors(self), Routines(self, np)
 
     def signature(self, arrays: Sequence[Array]) -> Hashable:
         key: tuple[object, ...] = ()
@@ -81,6 +80,8 @@ class NumpyBackend(Backend):
 
     def adopt(self, x: Array) -> Array:
         return np.asarray(x)
+
+    to_numpy = adopt
 
     def convert(self, x: Array, dtype: str) -> Array:
         x = np.asarray(x, dtype)

@@ -7,15 +7,13 @@ their pivots ourselves.
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.linalg import _umath_linalg as ufuncs
 
 from ..core.arrays import largest_part, scaled
 from ..core.fallback.array_factors import ArrayFactors
-from ..core.shapes import Problem
-from ..core.types import Array, Layout, Outcome
+from ..core.types import Array, Outcome
 from .failing_pivots import first_nonpositive_pivot, first_zero_pivot
 
 _PLAIN_EXPONENT = 8  # Rows within 2^±8 need no scaling for det.
@@ -66,37 +64,6 @@ class NumpyDrivers:
         exponent = whole.astype(np.int64) + shifts.sum(axis=-1)
         parts = np.ldexp(mantissa[..., None].view(np.float64), exponent[..., None])
         return (parts.view(x.dtype)[..., 0],), None
-
-
-class NumpyRoutines:
-    convergence_error: type[Exception] = np.linalg.LinAlgError
-
-    def serves(self, routine: str, layout: Layout) -> bool:
-        return routine not in ("lu_inverse", "matrix_exp")
-
-    def spectral(self, name: str, x: Array, **options: object) -> Any:
-        return getattr(np.linalg, name)(x, **options)
-
-    def by_numpy(self, name: str, x: Array, **options: object) -> Any:
-        return self.spectral(name, x, **options)
-
-    def has_double(self, x: Array) -> bool:
-        return True
-
-    def matmul(self, a: Array, b: Array) -> Array:
-        return np.matmul(a, b)
-
-    def vecdot(self, a: Array, b: Array) -> Array:
-        return np.vecdot(a, b)
-
-    def lowers_precision(self, x: Array) -> bool:
-        return False
-
-    def batch_limit(self, routine: str, x: Array) -> int | None:
-        return None
-
-    def blocks_host(self, routine: str, problem: Problem, dtype: str) -> bool:
-        return True
 
 
 def _in_double(ufunc: Callable[..., Array], *arrays: Array) -> Array:

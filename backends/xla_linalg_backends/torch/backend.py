@@ -43,7 +43,7 @@ class TorchBackend(Backend):
     def __init__(self) -> None:
         super().__init__()
         self.factors, self.drivers = TorchFactors(self), TorchDrivers(self)
-        self.routines = TorchRoutines(self)
+        self.routines = TorchRoutines(self, torch)
         self._recorders: dict[str, Backend] = {}
 
     def signature(self, arrays: Sequence[Array]) -> Hashable:
@@ -125,6 +125,9 @@ class TorchBackend(Backend):
 
     def scope(self, device: str) -> AbstractContextManager[object]:
         return reentrancy.guard() if _function_mode_is_on() else nullcontext()
+
+    def to_numpy(self, x: Array) -> Array:
+        return x.numpy(force=True)
 
     def convert(self, x: Array, dtype: str) -> Array:
         return x.to(self.dtype(dtype)).resolve_neg()

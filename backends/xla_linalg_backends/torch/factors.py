@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ..core.backend import Backend
-from ..core.fallback.pivots import cholesky_codes, det, pivots_of
+from ..core.fallback.pivots import cholesky_codes, det
 from ..core.fallback.scaling import guarded_lu
 from ..core.types import Array, Outcome
 
@@ -63,7 +63,7 @@ class TorchDrivers:
 
     def det(self, x: Array) -> Outcome:
         factors = _getrf(x.mT if _may_transpose(x) and x.is_contiguous() else x)
-        return det(self._backend, pivots_of(self._backend, *factors)), None
+        return det(self._backend.xp, *factors), None
 
     def slogdet(self, x: Array) -> Outcome:
         x = x if _may_transpose(x) else _column_major(x)

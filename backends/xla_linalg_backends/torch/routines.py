@@ -1,13 +1,12 @@
 """torch's own routines, other than the factorisations."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 
 from ..core.arrays import sum_of_products
-from ..core.backend import Backend
+from ..core.backend import Routines
 from ..core.shapes import Problem
 from ..core.types import Array, Layout
 from .captured_product import captured_product
@@ -23,11 +22,8 @@ _BATCH_LIMITS = {
 }
 
 
-class TorchRoutines:
+class TorchRoutines(Routines):
     convergence_error: type[Exception] = torch.linalg.LinAlgError  # type: ignore[attr-defined]
-
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
 
     def serves(self, routine: str, layout: Layout) -> bool:
         # These need the care of `guarded_lu`.
@@ -38,8 +34,8 @@ class TorchRoutines:
         lacking |= routine == "det" and layout.device != "cpu"
         return routine == "qr" or not (unsafe or lacking)
 
-    def spectral(self, name: str, x: Array, **options: object) -> Any:
-        routine = partial(getattr(torch.linalg, name), **options)
+    def linalg(self, name: str, x: Array, **options: object) -> list[Array]:
+        routine = partial(super().linalg, name, **options)
         if name == "qr":
             return reflected(routine, partial(np.linalg.qr, **options), x)
         if name in ("eig", "eigvals") and x.is_cpu and not x.is_complex() and _is_graded(x):
@@ -53,14 +49,6 @@ class TorchRoutines:
             # The default, Jacobi's method, loses orthogonality on large graded matrices.
             return routine(x, driver="gesvd")
         return routine(x)
-
-    def by_numpy(self, name: str, x: Array, **options: object) -> Any:
-        try:
-            result = getattr(np.linalg, name)(x.numpy(force=True), **options)
-        except np.linalg.LinAlgError as error:
-            raise self.convergence_error(*error.args) from error
-        moved = partial(torch.as_tensor, device=x.device)
-        return [*map(moved, result)] if isinstance(result, tuple) else moved(result)
 
     def has_double(self, x: Array) -> bool:
         return not x.is_mps

@@ -26,7 +26,8 @@ class _Split(NamedTuple):
 
 
 def plan(planner: Planner, operation: Operation, arrays: Sequence[Array], options: Options) -> Plan:
-    _, problem, layout = planner.choose(operation, arrays, options)
+    layouts = planner.describe(operation, arrays)
+    problem, layout = planner.check(operation, layouts, options)[0], layouts[0]
     sharded = [x for x in arrays if isinstance(x, DTensor)]
     if any(x.ndim and not isinstance(x, DTensor) for x in arrays):
         raise TypeError(

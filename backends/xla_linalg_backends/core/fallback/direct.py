@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from ..arrays import adjoint, scaled, without_repeats
+from ..arrays import adjoint, device_of, scaled, without_repeats
 from ..backend import Backend
 from ..dtypes import ITEM_BYTES
 from ..errors import bad_exchange, not_finite
 from ..types import Array, Outcome
 from .chunking import in_chunks
 from .folding import folded
-from .pivots import Pivots, det, first_zero, pivots_of, slogdet
+from .pivots import det, first_zero, slogdet
 from .scaling import range_scale
 from .screening import Read, screened
 from .sums import blocked_vecdot
@@ -52,7 +52,7 @@ def cholesky(backend: Backend, x: Array, upper: bool) -> Outcome:
 def _checked(backend: Backend, solve: Callable[[Array], Array], a: Array, read: Read) -> Outcome:
     def routine(clean: Array) -> Outcome:
         unit = read in ("below", "above")
-        return (solve(clean),), None if unit else first_zero(backend, clean)
+        return (solve(clean),), None if unit else first_zero(backend.xp, clean)
 
     return screened(backend, routine, a, read)
 
@@ -86,7 +86,7 @@ def lu_solve(backend: Backend, lu: Array, b: Array, pivots: Array, conjugated: b
     xp, n = backend.xp, lu.shape[-1]
 
     def routine(lu: Array, b: Array, pivots: Array) -> Outcome:
-        unmoved = xp.arange(1, n + 1, dtype=xp.int32, device=lu.device)
+        unmoved = xp.arange(1, n + 1, dtype=xp.int32, device=device_of(lu))
         safe = xp.where((pivots >= unmoved) & (pivots <= n), pivots, unmoved)
         solve = partial(backend.factors.lu_solve, pivots=safe, b=b, adjoint=conjugated)
         outputs, codes = _checked(backend, solve, lu, "all")
@@ -113,7 +113,7 @@ def by_driver(name: str, backend: Backend, x: Array) -> Outcome:
 
 
 def _from_pivots(
-    read: Callable[[Backend, Pivots], Sequence[Array]],
+    read: Callable[..., Sequence[Array]],
     backend: Backend,
     lu: Array,
     exchanges: Array,
@@ -121,7 +121,7 @@ def _from_pivots(
     xp = backend.xp
     failed = ~xp.all(xp.isfinite(xp.linalg.diagonal(lu)), axis=-1)
     codes = xp.astype(failed, xp.int32) * not_finite(lu.shape[-1])
-    return read(backend, pivots_of(backend, lu, exchanges)), codes
+    return read(xp, lu, exchanges), codes
 
 
 lu_det, lu_slogdet = partial(_from_pivots, det), partial(_from_pivots, slogdet)
@@ -160,7 +160,7 @@ def orgqr(backend: Backend, packed: Array, tau: Array, complete: bool) -> Outcom
 
     def routine(vectors: Array, tau: Array) -> Array:
         shape = (*vectors.shape[:-1], columns - tau.shape[-1])
-        padding = xp.zeros(shape, dtype=tau.dtype, device=tau.device)
+        padding = xp.zeros(shape, dtype=tau.dtype, device=device_of(tau))
         return backend.factors.orgqr(xp.concat([vectors, padding], axis=-1), tau)
 
     return _with_finite_reflectors(backend, routine, packed, tau)

@@ -9,7 +9,6 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 from ..arrays import adjoint
 from ..backend import Backend
@@ -27,8 +26,10 @@ def with_retries(backend: Backend, name: str, x: Array, **options: object) -> li
     `isolated` comes back with that matrix alone.
     """
     routines = backend.routines
+    if backend.is_lazy:
+        return routines.linalg(name, x, **options)
     try:
-        return _checked(backend, partial(routines.spectral, name, **options), x)
+        return _checked(backend, partial(routines.linalg, name, **options), x)
     except routines.convergence_error:
         if math.prod(x.shape[:-2]) > 1:
             raise
@@ -44,34 +45,30 @@ def with_retries(backend: Backend, name: str, x: Array, **options: object) -> li
 
 def _other_ways(
     backend: Backend, name: str, widens: bool, options: dict[str, object]
-) -> Iterator[Callable[[Array], Any]]:
+) -> Iterator[Callable[[Array], list[Array]]]:
     xp = backend.xp
 
-    def by_numpy(x: Array) -> Any:
+    def by_numpy(x: Array) -> list[Array]:
         return backend.routines.by_numpy(name, x, **options)
 
     def reversed_by_numpy(x: Array) -> list[Array]:
         x = adjoint(xp, x) if name in ("eigh", "eigvalsh") else x  # The same triangle is read.
-        results = _listed(by_numpy(xp.flip(x, axis=(-2, -1))))
+        results = by_numpy(xp.flip(x, axis=(-2, -1)))
         axes = _REVERSED_AXES.get(name, (None,))
         return [xp.flip(y, axis=k) if k else y for y, k in zip(results, axes, strict=True)]
 
     if widens:
-        yield partial(backend.routines.spectral, name, **options)
+        yield partial(backend.routines.linalg, name, **options)
     yield from (by_numpy, reversed_by_numpy)
 
 
-def _checked(backend: Backend, routine: Callable[[Array], Any], x: Array) -> list[Array]:
-    results = _listed(routine(x))
+def _checked(backend: Backend, routine: Callable[[Array], list[Array]], x: Array) -> list[Array]:
+    xp, results = backend.xp, routine(x)
     for y in results:
         # The sum is the quicker test, but may overflow.
-        if not (cmath.isfinite(y.sum().item()) or backend.xp.isfinite(y).all()):
+        if not (cmath.isfinite(complex(xp.sum(y))) or xp.all(xp.isfinite(y))):
             raise backend.routines.convergence_error("the result is not finite")
     return results
-
-
-def _listed(returned: Any) -> list[Array]:
-    return [*returned] if isinstance(returned, tuple | list) else [returned]
 
 
 def _narrowed(backend: Backend, y: Array) -> Array:

@@ -6,7 +6,15 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from ..arrays import is_complex, largest_part, power_of_two_below, scaled
+from ..arrays import (
+    binary_exponent,
+    clipped,
+    device_of,
+    is_complex,
+    largest_part,
+    power_of_two,
+    scaled,
+)
 from ..types import Array
 from .screening import Read
 
@@ -25,7 +33,7 @@ def is_ordinary(backend: Backend, x: Array, read: Read = "all") -> bool:
         return False
     least, greatest = backend.norm_bounds(x)
     if read != "all":  # The other triangle may be far larger.
-        least, _ = backend.norm_bounds(x.diagonal(0, -2, -1)[..., None])
+        least, _ = backend.norm_bounds(backend.xp.linalg.diagonal(x)[..., None])
     return least > 1 / _ORDINARY_NORM and greatest < _ORDINARY_NORM
 
 
@@ -41,7 +49,7 @@ def range_scale(backend: Backend, x: Array) -> Array | None:
     on_host = backend.can_read(x)
     largest = xp.max(largest_part(xp, x), axis=(-2, -1))
     limit = _share_of_range(xp, x, 0.8 if on_host else 0.15)
-    if on_host and ((largest < limit) & ((largest > 1 / limit) | (largest == 0))).all():
+    if on_host and xp.all((largest < 2.0**limit) & ((largest > 2.0**-limit) | (largest == 0))):
         return None
     return _scale_within(xp, largest, limit)
 
@@ -63,7 +71,7 @@ def guarded_lu(
         lu = xp.tril(lu, k=-1) + scaled(xp, xp.triu(lu), 1 / scale)
     else:
         lu, pivots = fast(x)
-    steps = xp.arange(pivots.shape[-1], device=x.device)
+    steps = xp.arange(pivots.shape[-1], device=device_of(x))
     sound = xp.all(xp.isfinite(lu)) & xp.all((pivots > steps) & (pivots <= x.shape[-2]))
     if not sound:
         return careful(x)
@@ -81,16 +89,16 @@ def _has_doubtful_pivot(xp: Any, lu: Array) -> Array:
     steps = min(lu.shape[-2:])
     sizes = xp.abs(lu[..., :steps, :steps])
     subtracted = xp.sum(xp.tril(sizes, k=-1) * sizes.mT, axis=-1)
-    pivots = xp.diagonal(sizes, 0, -2, -1)
+    pivots = xp.linalg.diagonal(sizes)
     small = pivots < subtracted * (_DOUBTFUL_ROUNDINGS * float(xp.finfo(sizes.dtype).eps))
     return xp.any(small & (pivots > 0), axis=-1)
 
 
-def _share_of_range(xp: Any, x: Array, share: float) -> float:
-    return 2.0 ** int(math.log2(xp.finfo(x.dtype).max) * share)
+def _share_of_range(xp: Any, x: Array, share: float) -> int:
+    return int(math.log2(xp.finfo(x.dtype).max) * share)
 
 
-def _scale_within(xp: Any, magnitude: Array, limit: float) -> Array:
-    size = power_of_two_below(xp, magnitude)
-    # The upper bound keeps the factor finite for subnormal numbers. `xp.clip` would sync on CuPy.
-    return (size.clip(1 / limit, limit) / size).clip(None, 0.5 / xp.finfo(size.dtype).tiny)
+def _scale_within(xp: Any, magnitude: Array, limit: int) -> Array:
+    """Return the factor that brings a magnitude's binary exponent within this limit of zero."""
+    exponent = binary_exponent(xp, magnitude)
+    return power_of_two(xp, clipped(xp, exponent, -limit, limit) - exponent)

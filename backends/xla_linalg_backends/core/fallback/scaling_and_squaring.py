@@ -100,5 +100,4 @@ class ScalingAndSquaring:
         return not self.can_read or bool(self.xp.any(condition))
 
     def _diagonal(self, x: Array) -> Array:
-        n = x.shape[-1]
-        return self.xp.reshape(x, (*x.shape[:-2], n * n))[..., :: n + 1]
+        return self.xp.linalg.diagonal(x)

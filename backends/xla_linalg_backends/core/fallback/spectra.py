@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from ..arrays import scaled
 from ..backend import Backend
@@ -62,14 +61,14 @@ class _Scaled:
         results = [
             backend.convert(y, of(dtype)) for y, of in zip(returned, self.dtypes, strict=True)
         ]
-        if self.refine:
+        if self.refine and not backend.is_lazy:
             results[-1] = self.refine(backend, x, *results)
         return results
 
 
-def _once(backend: Backend, name: str, x: Array, **options: object) -> Any:
+def _once(backend: Backend, name: str, x: Array, **options: object) -> list[Array]:
     """For a routine that does not iterate. Checking its results would wait for the device."""
-    return backend.routines.spectral(name, x, **options)
+    return backend.routines.linalg(name, x, **options)
 
 
 eigh = _Scaled("eigh", (real_of, str), read="lower", careful=graded_eigh.solve)

@@ -1,15 +1,14 @@
 """The Cholesky factorisation, and the inverse from its factor."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from ..arrays import adjoint, identity_like
 from ..backend import Backend
 from ..fallback import direct
-from ..operation import Composite, Output, Part, Primitive
+from ..operation import Composite, Output, Primitive
 from ..shapes import SQUARE
-from ..types import Array, Options, Outcome, Shape
-from .matmul import EXACT_MATMUL, exact_product
+from ..types import Array, Options, Outcome
+from .matmul import exact_product
 from .triangular import SINGULAR, SOLVE_TRIANGULAR
 
 _INDEFINITE = (
@@ -39,11 +38,4 @@ def _with_u(upper: object) -> Options:
     return upper, False, not upper
 
 
-def _inverse_parts(shapes: Sequence[Shape], options: Options) -> list[Part]:
-    pair = [*shapes, *shapes]
-    return [Part(SOLVE_TRIANGULAR, pair, _with_u(options[0])), Part(EXACT_MATMUL, pair)]
-
-
-CHOLESKY_INVERSE = Composite(
-    "cholesky_inverse", SQUARE, _inverse, bad_pivot=SINGULAR, parts=_inverse_parts
-)
+CHOLESKY_INVERSE = Composite("cholesky_inverse", SQUARE, _inverse, bad_pivot=SINGULAR)

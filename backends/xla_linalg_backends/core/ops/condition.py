@@ -7,7 +7,7 @@ from typing import Any
 from ..arrays import identity_like
 from ..backend import Backend
 from ..errors import not_finite
-from ..operation import Composite, Part
+from ..operation import Composite
 from ..plan.runners import nan_where_failed
 from ..shapes import MATRIX, SQUARE, Problem
 from ..types import Array, Options, Outcome, Shape
@@ -67,10 +67,4 @@ def _shapes(shapes: Sequence[Shape], options: Options) -> Problem:
     return (MATRIX if options[0] in BY_SINGULAR_VALUES else SQUARE)(shapes, options)
 
 
-def _parts(shapes: Sequence[Shape], options: Options) -> list[Part]:
-    if options[0] in BY_SINGULAR_VALUES:
-        return [Part(SVDVALS, shapes)]
-    return [Part(INV, shapes)] + [Part(SVDVALS, shapes)] * (options[0] == "nuc")
-
-
-COND = Composite("cond", _shapes, _cond, skips_repeats=True, parts=_parts)
+COND = Composite("cond", _shapes, _cond, skips_repeats=True)

@@ -1,13 +1,12 @@
 """The SVD of a tall or wide matrix, from that of the triangle of its QR factorisation."""
 
-from collections.abc import Sequence
 from functools import partial
 
 from ..backend import Backend
-from ..operation import Composed, Part
+from ..operation import Decomposition, Primitive
 from ..plan.runners import nan_where_failed
-from ..types import Array, Options, Outcome, Shape
-from .matmul import EXACT_MATMUL, exact_product
+from ..types import Array, Outcome
+from .matmul import exact_product
 from .qr import GEQRF, QR
 from .spectral import FULL_SVD, REDUCED_SVD, SVDVALS
 
@@ -35,16 +34,8 @@ def _factors(mode: str, backend: Backend, x: Array) -> Outcome:
     return outputs, counting_columns(backend, codes, x)
 
 
-def _parts(mode: str | None, shapes: Sequence[Shape], options: Options) -> list[Part]:
-    batch, (n, m) = shapes[0][:-2], sorted(shapes[0][-2:])
-    tall, square = (*batch, m, n), (*batch, n, n)
-    if mode is None:
-        return [Part(GEQRF, [tall]), Part(SVDVALS, [square])]
-    return [Part(QR[mode], [tall]), Part(REDUCED_SVD, [square]), Part(EXACT_MATMUL, [tall, square])]
-
-
-AFTER_QR = {
-    SVDVALS: Composed(_values, partial(_parts, None)),
-    REDUCED_SVD: Composed(partial(_factors, "reduced"), partial(_parts, "reduced")),
-    FULL_SVD: Composed(partial(_factors, "complete"), partial(_parts, "complete")),
+AFTER_QR: dict[Primitive, Decomposition] = {
+    SVDVALS: _values,
+    REDUCED_SVD: partial(_factors, "reduced"),
+    FULL_SVD: partial(_factors, "complete"),
 }

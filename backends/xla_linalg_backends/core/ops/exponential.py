@@ -1,16 +1,15 @@
 """The matrix exponential, where no one kernel computes it."""
 
-from collections.abc import Sequence
 from functools import partial
 
 from ..backend import Backend
 from ..errors import not_finite
 from ..fallback.chunking import in_chunks
 from ..fallback.squarings import keep_square, square_repeatedly, steps_for
-from ..operation import Composed, Output, Part, Primitive
+from ..operation import Output, Primitive
 from ..shapes import SQUARE, Cores
-from ..types import Array, Options, Outcome, Shape
-from .matmul import EXACT_MATMUL, exact_product
+from ..types import Array, Outcome
+from .matmul import exact_product
 
 # On a GPU so many squarings are whole products, of which each matrix keeps those that it needs.
 # Any further ones fall to a kernel that gives a matrix only one block.
@@ -59,17 +58,11 @@ def _matrix_exp(backend: Backend, x: Array) -> Outcome:
     return in_chunks(backend, "matrix_exp", partial(_of_chunk, backend), x)
 
 
-def _parts(shapes: Sequence[Shape], options: Options) -> list[Part]:
-    (shape,) = shapes
-    diagonals, counts = (*shape[:-2], 2, shape[-1]), (*shape[:-2], 1)
-    return [Part(EXACT_MATMUL, [shape, shape]), Part(SQUARINGS, [shape, diagonals, counts])]
-
-
 MATRIX_EXP = Primitive(
     "matrix_exp",
     SQUARE,
     _matrix_exp,
     routine="matrix_exp",
     outputs=(Output("nn"),),
-    composed=Composed(_matrix_exp, _parts),
+    decomposition=_matrix_exp,
 )

@@ -1,12 +1,11 @@
 """A v = w B v for a positive definite B = L L^H, as the eigenproblem of L^-1 A L^-H."""
 
-from collections.abc import Sequence
 from functools import partial
 
 from ..arrays import adjoint, without_repeats
 from ..backend import Backend
-from ..operation import Composite, Part, Primitive
-from ..types import Array, Options, Outcome, Shape
+from ..operation import Composite, Primitive
+from ..types import Array, Options, Outcome
 from .cholesky import CHOLESKY
 from .pencil_sorting import PENCIL, SORT_PENCIL, TAKE_ROWS
 from .spectral import EIGH, EIGVALSH
@@ -58,20 +57,12 @@ def _unsorted(backend: Backend, codes: Array, places: Array) -> Array:
     return xp.where(codes <= n, found, codes)
 
 
-def _parts(standard: Primitive, shapes: Sequence[Shape], options: Options) -> list[Part]:
-    a, b = shapes
-    reduced = PENCIL(shapes, ()).shape("nn")
-    factor, divide = Part(CHOLESKY, [b], (False,)), Part(SOLVE_TRIANGULAR, [b, a], _WITH_L)
-    return [factor, divide, Part(standard, [reduced])]
-
-
 EIGH_GENERALIZED, EIGVALSH_GENERALIZED = (
     Composite(
         f"{standard.name}_generalized",
         PENCIL,
         partial(_generalized, standard),
         bad_pivot=_INDEFINITE,
-        parts=partial(_parts, standard),
     )
     for standard in (EIGH, EIGVALSH)
 )

@@ -5,16 +5,15 @@ of an input in half precision.
 """
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 from ..arrays import adjoint
 from ..backend import Backend
 from ..dtypes import real_of
-from ..operation import Composite, Part
+from ..operation import Composite
 from ..shapes import SQUARE, Cores
-from ..types import Array, Options, Outcome, Shape
-from .matmul import EXACT_MATMUL, exact_product
+from ..types import Array, Outcome
+from .matmul import exact_product
 from .scalar_functions import raised, scalar_function
 from .spectral import EIGH
 
@@ -48,12 +47,8 @@ def _alone(backend: Backend, x: Array, *options: Any) -> Outcome:
     return outputs[:1], codes
 
 
-def _parts(shapes: Sequence[Shape], options: Options) -> list[Part]:
-    return [Part(EIGH, shapes), Part(EXACT_MATMUL, [*shapes, *shapes])]
-
-
 HERMITIAN_FUNCTIONS = SQRTMH, LOGMH, EXPMH, POWMH = tuple(
-    Composite(name, SQUARE, _alone, parts=_parts) for name in ("sqrtmh", "logmh", "expmh", "powmh")
+    Composite(name, SQUARE, _alone) for name in ("sqrtmh", "logmh", "expmh", "powmh")
 )
 # It also returns the eigenvectors and eigenvalues, which the derivatives use again.
 WITH_FACTORS = Composite("hermitian_function", SQUARE, _with_factors)
@@ -73,14 +68,13 @@ def _product(backend: Backend, vectors: Array, values: Array) -> Outcome:
 
 # funmh calls the user's function between these two.
 _NOT_FINITE = "has an eigenvalue at which f is NaN or inf."
-FUNMH_FACTORS = Composite("funmh", SQUARE, lambda backend, x: backend.run(EIGH, x), parts=_parts)
+FUNMH_FACTORS = Composite("funmh", SQUARE, lambda backend, x: backend.run(EIGH, x))
 FUNMH_PRODUCT = Composite(
     "funmh",
     Cores(("nn", "n")),
     _product,
     bad_pivot=_NOT_FINITE,
     promoted_operands=1,
-    parts=lambda shapes, options: [Part(EXACT_MATMUL, [shapes[0], shapes[0]])],
 )
 # It also takes the matrix and the divided differences of f, which only its derivatives read.
 FUNMH_PRODUCT_WITH_SLOPES = Composite(

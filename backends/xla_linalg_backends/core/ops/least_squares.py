@@ -1,7 +1,6 @@
 """Least squares of minimum norm, from the singular value decomposition."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,10 +8,10 @@ import numpy as np
 from ..arrays import adjoint, scaled
 from ..backend import Backend
 from ..dtypes import real_of
-from ..operation import Composite, Output, Part, Primitive, only_as_kernel
+from ..operation import Composite, Output, Primitive, only_as_kernel
 from ..plan.runners import nan_where_failed
 from ..shapes import Cores
-from ..types import Array, Options, Outcome, Shape
+from ..types import Array, Outcome
 from .cutoffs import Tolerance, for_half, is_default, least_squares_default
 from .equilibration import (
     Factors,
@@ -23,8 +22,7 @@ from .equilibration import (
     solution,
     truncated,
 )
-from .matmul import EXACT_MATMUL, exact_product
-from .qr import QR
+from .matmul import exact_product
 from .rank import codes_for_batch, in_range, rank_or_failure, tolerance_array
 from .spectral import REDUCED_SVD
 from .toolkit import BackendToolkit
@@ -163,14 +161,6 @@ def _in_pieces(backend: Backend, a: Array, b: Array, rtol: Tolerance) -> Outcome
     return solve(a, b, rtol)
 
 
-def _parts(shapes: Sequence[Shape], options: Options) -> list[Part]:
-    (*batch, m, n), b = shapes[:2]
-    product = Part(EXACT_MATMUL, [(*batch, min(m, n), m), b])
-    if blocks := block_shape(shapes[0]):
-        return [Part(QR["reduced"], [blocks]), product, Part(REDUCED_SVD, [(*batch, n, n)])]
-    return [Part(REDUCED_SVD, shapes[:1]), product]
-
-
 RANK, VALUES = Output("", lambda _: "int64"), Output("r", real_of)
 FACTOR_OUTPUTS = Output("mr"), Output("nr"), Output("nr"), Output("n", lambda _: "bool"), RANK
 _OUTPUTS = Output("nk"), Output("k", real_of), RANK, VALUES
@@ -181,7 +171,6 @@ LSTSQ = Composite(
     _in_pieces,
     skips_repeats=True,
     for_half=for_half,
-    parts=_parts,
     fused=_FUSED,
 )
 # The `Factors` and the singular values. A kernel takes each tolerance as a 1x1 matrix.

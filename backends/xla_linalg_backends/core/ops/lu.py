@@ -1,6 +1,6 @@
 """LU with partial pivoting, and the inverses, solutions and determinants that come from it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -8,10 +8,10 @@ from ..arrays import identity_like, without_repeats
 from ..backend import Backend
 from ..dtypes import index_of, real_of
 from ..fallback import direct
-from ..operation import Composed, Output, Part, Primitive, only_as_kernel
+from ..operation import Decomposition, Output, Primitive, only_as_kernel
 from ..plan.runners import nan_where_failed
 from ..shapes import MATRIX, SQUARE, Cores
-from ..types import Array, Options, Outcome, Shape
+from ..types import Array, Outcome
 from .triangular import LU_SOLVE, SINGULAR
 
 _DET_OUTPUTS = (Output("", when_empty="ones"),)
@@ -71,9 +71,7 @@ LU_INVERSE = Primitive(
     unpromoted="pivots",
     routine="lu_inverse",
     outputs=(Output("nn"),),
-    composed=Composed(
-        _solve_for_identity, lambda shapes, _: [Part(LU_SOLVE, [shapes[0], *shapes], (False,))]
-    ),
+    decomposition=_solve_for_identity,
 )
 
 
@@ -88,17 +86,6 @@ def _factor_and_invert_with_slogdet(backend: Backend, x: Array) -> Outcome:
     return (inverse, *(nan_where_failed(backend, y, codes) for y in determinant)), codes
 
 
-def _after_lu(portable: Callable[..., Outcome], *users: Primitive) -> Composed:
-    def parts(shapes: Sequence[Shape], options: Options) -> list[Part]:
-        a, b = shapes[0], shapes[-1]
-        return [Part(LU_FACTOR, [a])] + [
-            Part(user, [a, b, a[:-1]], (False,)) if user is LU_SOLVE else Part(user, [a, a[:-1]])
-            for user in users
-        ]
-
-    return Composed(portable, parts)
-
-
 def _factor_and_det(backend: Backend, x: Array) -> Outcome:
     return backend.run(LU_DET, *_factor_once(backend, x))
 
@@ -107,22 +94,28 @@ def _factor_and_slogdet(backend: Backend, x: Array) -> Outcome:
     return backend.run(LU_SLOGDET, *_factor_once(backend, x))
 
 
-def _of_one_matrix(name: str, composed: Composed, *outputs: Output) -> Primitive:
+def _of_one_matrix(name: str, decomposition: Decomposition, *outputs: Output) -> Primitive:
     portable = partial(direct.by_driver, name)
     return Primitive(
-        name, SQUARE, portable, bad_pivot=SINGULAR, routine=name, outputs=outputs, composed=composed
+        name,
+        SQUARE,
+        portable,
+        bad_pivot=SINGULAR,
+        routine=name,
+        outputs=outputs,
+        decomposition=decomposition,
     )
 
 
-INV = _of_one_matrix("inv", _after_lu(_factor_and_invert, LU_INVERSE), Output("nn"))
+INV = _of_one_matrix("inv", _factor_and_invert, Output("nn"))
 INV_SLOGDET = _of_one_matrix(
     "inv_slogdet",
-    _after_lu(_factor_and_invert_with_slogdet, LU_INVERSE, LU_SLOGDET),
+    _factor_and_invert_with_slogdet,
     Output("nn"),
     *_SLOGDET_OUTPUTS,
 )
-DET = _of_one_matrix("det", _after_lu(_factor_and_det, LU_DET), *_DET_OUTPUTS)
-SLOGDET = _of_one_matrix("slogdet", _after_lu(_factor_and_slogdet, LU_SLOGDET), *_SLOGDET_OUTPUTS)
+DET = _of_one_matrix("det", _factor_and_det, *_DET_OUTPUTS)
+SLOGDET = _of_one_matrix("slogdet", _factor_and_slogdet, *_SLOGDET_OUTPUTS)
 
 
 SOLVE = Primitive(
@@ -132,7 +125,7 @@ SOLVE = Primitive(
     bad_pivot=SINGULAR,
     routine="solve",
     outputs=(Output("nk"),),
-    composed=_after_lu(_factor_and_solve, LU_SOLVE),
+    decomposition=_factor_and_solve,
 )
 
 INV_EX = replace(INV, name="inv_ex")

@@ -5,11 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from ..backend import Backend
-from ..operation import Composite, Part
+from ..operation import Composite
 from ..shapes import MATRIX, Problem, normalized_axes
 from ..types import Array, Axes, Outcome, Shape
 from .norms import ENTRYWISE_NORM, MATRIX_ORDERS, SPECTRAL_NORM, SPECTRAL_ORDERS, VECTOR_NORM
-from .spectral import SVDVALS
 
 Order = float | str | None
 
@@ -54,8 +53,4 @@ def _norm(backend: Backend, x: Array, axes: Axes | None, keepdims: bool, order: 
 
 NORM = Composite("norm", _shapes, _norm, can_fail=False)
 # For the orders that, over two axes, take the singular values.
-FALLIBLE_NORM = replace(
-    NORM,
-    can_fail=True,
-    parts=lambda shapes, options: [Part(SVDVALS, [x]) for x in _matrices(shapes, options)],
-)
+FALLIBLE_NORM = replace(NORM, can_fail=True)

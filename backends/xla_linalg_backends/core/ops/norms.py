@@ -7,7 +7,7 @@ from typing import Any
 from ..arrays import is_complex, power_of_two_below
 from ..backend import Backend
 from ..fallback.sums import LONGEST_RUNNING_SUM
-from ..operation import Composite, Part
+from ..operation import Composite
 from ..shapes import MATRIX, Problem, normalized_axes
 from ..types import Array, Axes, Outcome, Shape
 from .entry_norms import EntryNorms
@@ -89,6 +89,4 @@ def _spectral_norm(backend: Backend, x: Array, keepdims: bool, order: float | st
 
 VECTOR_NORM = Composite("vector_norm", _vector_norm_shapes, _vector_norm, can_fail=False)
 ENTRYWISE_NORM = Composite("matrix_norm", MATRIX, _entrywise_norm, can_fail=False)
-SPECTRAL_NORM = Composite(
-    "matrix_norm", MATRIX, _spectral_norm, parts=lambda shapes, options: [Part(SVDVALS, shapes)]
-)
+SPECTRAL_NORM = Composite("matrix_norm", MATRIX, _spectral_norm)

@@ -1,15 +1,14 @@
 """The polar decomposition and the nearest rotation. Both are U V^H of the SVD."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from ..arrays import adjoint, hermitian_part, is_complex
 from ..backend import Backend
-from ..operation import Composite, Part
+from ..operation import Composite
 from ..shapes import MATRIX, SQUARE
-from ..types import Array, Options, Outcome, Shape
+from ..types import Array, Outcome
 from .lu import DET
-from .matmul import EXACT_MATMUL, exact_product
+from .matmul import exact_product
 from .spectral import REDUCED_SVD
 
 
@@ -57,14 +56,5 @@ def _nearest_rotation(backend: Backend, x: Array) -> Outcome:
     return backend.run(POLAR_FACTOR, real_part_or_nan(backend.xp, x), options=(True,))
 
 
-def _polar_parts(shapes: Sequence[Shape], options: Options) -> list[Part]:
-    *batch, m, n = shapes[0]
-    return [Part(REDUCED_SVD, shapes), Part(EXACT_MATMUL, [(*batch, n, m), *shapes])]
-
-
-def _rotation_parts(shapes: Sequence[Shape], options: Options) -> list[Part]:
-    return [*_polar_parts(shapes, options), Part(DET, shapes)]
-
-
-POLAR = Composite("polar", MATRIX, _polar, parts=_polar_parts)
-NEAREST_ROTATION = Composite("nearest_rotation", SQUARE, _nearest_rotation, parts=_rotation_parts)
+POLAR = Composite("polar", MATRIX, _polar)
+NEAREST_ROTATION = Composite("nearest_rotation", SQUARE, _nearest_rotation)

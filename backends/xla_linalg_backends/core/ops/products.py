@@ -9,11 +9,11 @@ from ..arrays import identity_like
 from ..backend import Backend
 from ..dtypes import ITEM_BYTES, Domain
 from ..fallback.sums import blocked_vecdot
-from ..operation import Composite, Part
+from ..operation import Composite
 from ..shapes import SQUARE, Problem, broadcast, listed, normalized_axes
 from ..types import Array, Axes, Outcome, Shape
 from .lu import INV
-from .matmul import EXACT_MATMUL, MATMUL, exact_product
+from .matmul import MATMUL, exact_product
 
 
 def _power(backend: Backend, x: Array, n: int) -> Outcome:
@@ -31,12 +31,7 @@ def _power(backend: Backend, x: Array, n: int) -> Outcome:
     return (result,), codes
 
 
-def _power_parts(shapes: Sequence[Shape], options: tuple[Any, ...]) -> list[Part]:
-    (n,) = options
-    return [Part(INV, shapes)] * (n < 0) + [Part(EXACT_MATMUL, [*shapes, *shapes])] * (abs(n) > 1)
-
-
-POWER = Composite("matrix_power", SQUARE, _power, Domain.EXACT, can_fail=False, parts=_power_parts)
+POWER = Composite("matrix_power", SQUARE, _power, Domain.EXACT, can_fail=False)
 NEGATIVE_POWER = replace(POWER, domain=Domain.FLOATING, can_fail=True, bad_pivot=INV.bad_pivot)
 
 
@@ -93,7 +88,6 @@ TENSORDOT = Composite(
     _tensordot,
     Domain.PRODUCT,
     can_fail=False,
-    parts=lambda shapes, options: [Part(MATMUL, _as_matrices(shapes, options))],
 )
 
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from ..backend import Backend
 from ..fallback import direct, spectra
-from ..operation import Composed, Output, Part, Primitive
+from ..operation import Output, Primitive
 from ..plan.runners import nan_where_failed
 from ..shapes import MATRIX, Cores, Problem, listed
 from ..types import Array, Options, Outcome, Shape
@@ -58,10 +58,6 @@ def _declare_qr(mode: str, inner: str, orgqr: Primitive) -> Primitive:
         r = backend.xp.triu(packed[..., : q.shape[-1], :])
         return (q, nan_where_failed(backend, r, codes)), codes
 
-    def parts(shapes: Sequence[Shape], options: Options) -> list[Part]:
-        (shape,) = shapes
-        return [Part(GEQRF, shapes), Part(orgqr, [shape, (*shape[:-2], min(shape[-2:]))])]
-
     outputs = unitary(f"m{inner}"), Output(f"{inner}n")
     return Primitive(
         "qr",
@@ -69,7 +65,7 @@ def _declare_qr(mode: str, inner: str, orgqr: Primitive) -> Primitive:
         partial(spectra.qr, mode=mode),
         routine="qr",
         outputs=outputs,
-        composed=Composed(from_reflectors, parts),
+        decomposition=from_reflectors,
     )
 
 

@@ -1,16 +1,14 @@
 """The pseudo-inverse and the rank, which both cut off small singular values."""
 
-from collections.abc import Sequence
-
 from ..arrays import adjoint, scaled
 from ..backend import Backend
 from ..fallback.scaling import range_scale
-from ..operation import Composite, Output, Part, Primitive, only_as_kernel
+from ..operation import Composite, Output, Primitive, only_as_kernel
 from ..shapes import MATRIX, Cores
-from ..types import Array, Options, Outcome, Shape
+from ..types import Array, Outcome, Shape
 from .cutoffs import Default, Tolerance, for_half, is_default, standard_default
 from .equilibration import kept_reciprocals, significant
-from .matmul import EXACT_MATMUL, exact_product
+from .matmul import exact_product
 from .spectral import REDUCED_SVD, SVDVALS
 
 # A tolerance comes as a second operand if it is an array, and otherwise as an option.
@@ -70,12 +68,6 @@ def _pinv(backend: Backend, x: Array, rtol: Tolerance) -> Outcome:
     return (inverse,), codes_for_batch(backend, codes, inverse.shape[:-2])
 
 
-def _pinv_parts(shapes: Sequence[Shape], options: Options) -> list[Part]:
-    *batch, m, n = shapes[0]
-    factors = [(*batch, n, min(m, n)), (*batch, min(m, n), m)]
-    return [Part(REDUCED_SVD, shapes[:1]), Part(EXACT_MATMUL, factors)]
-
-
 MATRIX_RANK = Composite(
     "matrix_rank",
     _MATRIX_AND_TOLERANCE,
@@ -83,7 +75,6 @@ MATRIX_RANK = Composite(
     promoted_operands=1,
     skips_repeats=True,
     for_half=for_half,
-    parts=lambda shapes, options: [Part(SVDVALS, shapes[:1])],
 )
 _FUSED_PINV = Primitive("pinv", MATRIX, only_as_kernel, routine="pinv", outputs=(Output("nm"),))
 PINV = Composite(
@@ -93,6 +84,5 @@ PINV = Composite(
     promoted_operands=1,
     skips_repeats=True,
     for_half=for_half,
-    parts=_pinv_parts,
     fused=_FUSED_PINV,
 )

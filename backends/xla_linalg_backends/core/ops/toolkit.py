@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..backend import Backend
+from ..plan.tracing import waits_for_device
 from ..types import Array
 from .equilibration import Amendment, amended_by_masks
 from .matmul import exact_product
@@ -77,4 +78,4 @@ class BackendToolkit:
             return True
         if self._factored is None:
             return False
-        return backend.planner.choose(REDUCED_SVD, [self._factored], ())[0].blocks_host
+        return waits_for_device(backend, REDUCED_SVD, self._factored)

@@ -1,18 +1,10 @@
 """What an adapter provides for a library whose arrays have no memory that we could work on."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from ..operation import Operation
-from ..types import Array, Options
-
-
-class Summary(NamedTuple):
-    """What `explain` says of a call."""
-
-    name: str
-    reason: str
-    blocks_host: bool
+from ..types import Array, Options, Summary
 
 
 class Delegate(Protocol):

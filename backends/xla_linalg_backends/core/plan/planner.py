@@ -10,7 +10,7 @@ from .. import dtypes
 from ..arrays import converted, without_repeats
 from ..dtypes import Domain
 from ..errors import blamed_on
-from ..operation import Composed, Composite, Operation, Primitive
+from ..operation import Composite, Decomposition, Operation, Primitive
 from ..shapes import Cores, Problem
 from ..types import Array, Layout, Options, Outcome, Route, Runner, Shape
 from .runners import run_composite, run_primitive
@@ -46,18 +46,23 @@ class Planner:
         return plan
 
     def _new_plan(self, operation: Operation, arrays: Sequence[Array], options: Options) -> Plan:
-        route, problem, layout = self.choose(operation, arrays, options)
-        columns = problem.sizes.get("n", 0)
-        run = self._backend.safe_in_graphs(route.prepare(), layout.device)
-        return Plan(run, layout.device, layout.device == "cpu", problem.batch, columns)
+        layouts = self.describe(operation, arrays)
+        problem, promoted, dtype = self.check(operation, layouts, options)
+        device = layouts[0].device
+        if layouts[0].dtype in dtypes.SINGLE_OF_HALF:
+            options = operation.for_half(options, layouts[0].dtype)
+        run: Runner
+        if conversions := _conversions(operation, layouts, dtype):
+            half = promoted if promoted in dtypes.SINGLE_OF_HALF and promoted != dtype else None
+            run = partial(self._run_converted, operation, options, conversions, half, device)
+        else:
+            run = self._runner(operation, problem, layouts, options)
+        run = self._backend.safe_in_graphs(run, device)
+        return Plan(run, device, device == "cpu", problem.batch, problem.sizes.get("n", 0))
 
-    def choose(
-        self, operation: Operation, arrays: Sequence[Array], options: Options
-    ) -> tuple[Route, Problem, Layout]:
-        """Return the route of a call, its sizes and its first operand's layout. Runs nothing."""
+    def describe(self, operation: Operation, arrays: Sequence[Array]) -> list[Layout]:
         with blamed_on(operation.name):
-            layouts = [self._backend.describe(x) for x in arrays]
-        return self.choose_by_layout(operation, layouts, options)
+            return [self._backend.describe(x) for x in arrays]
 
     def check(
         self, operation: Operation, layouts: Sequence[Layout], options: Options
@@ -70,102 +75,68 @@ class Planner:
             dtype = dtypes.computed_in(operation.domain, promoted, self._backend.default_float())
         return problem, promoted, dtype
 
-    def choose_by_layout(
-        self, operation: Operation, layouts: list[Layout], options: Options
-    ) -> tuple[Route, Problem, Layout]:
-        problem, promoted, dtype = self.check(operation, layouts, options)
-        if layouts[0].dtype in dtypes.SINGLE_OF_HALF:
-            options = operation.for_half(options, layouts[0].dtype)
-        conversions = _conversions(operation, layouts, dtype)
-        for position, wanted in conversions.items():
-            layouts[position] = layouts[position].as_dense(layouts[position].shape, wanted)
-        route = self._route(operation, problem, layouts, options)
-        if conversions:
-            half = promoted if promoted in dtypes.SINGLE_OF_HALF and promoted != dtype else None
-            device = layouts[0].device
-            run = partial(self._run_converted, operation, options, conversions, half, device)
-            route = route._replace(prepare=lambda: run)
-        return route, problem, layouts[0]
-
     def _promoted(self, operation: Operation, layouts: Sequence[Layout]) -> str:
         backend = self._backend
         require_dtypes(operation, [layout.dtype for layout in layouts])
         names = {layout.dtype for layout in layouts[: operation.promoted_operands]}
         return backend.dtype_name(reduce(backend.xp.result_type, map(backend.dtype, names)))
 
-    def _route(
+    def _runner(
         self, operation: Operation, problem: Problem, layouts: Sequence[Layout], options: Options
-    ) -> Route:
+    ) -> Runner:
+        """Return the runner for operands that need no conversion."""
         first = layouts[0]
         if (
             operation.skips_repeats
-            and (distinct := first.distinct_shape(2)) != first.shape
             and 0 not in first.shape
+            and first.distinct_shape(2) != first.shape
         ):
-            once = [first._replace(shape=distinct), *layouts[1:]]
-            run = partial(self._run_once_each, operation, options, problem.batch, first.device)
-            return self.choose_by_layout(operation, once, options)[0]._replace(prepare=lambda: run)
-        if isinstance(operation, Primitive):
-            return self._primitive_route(operation, problem, layouts, options)
-        assert isinstance(operation, Composite)
-        if operation.fused and _suits(operation.fused, problem, layouts):
-            found = self._own_route(operation.fused, problem, layouts, options)
-            if isinstance(found, Route):
-                return found
-        return self._composite_route(operation, [x.shape for x in layouts], layouts, options)
+            return partial(self._run_once_each, operation, options, problem.batch, first.device)
+        return self._prepare(operation, problem, layouts, options)
 
-    def _composite_route(
-        self,
-        composite: Composite | Composed,
-        shapes: Sequence[Shape],
-        layouts: Sequence[Layout],
-        options: Options,
-    ) -> Route:
-        first = layouts[0]
-        routes = []
-        for part in composite.parts(shapes, options):
-            operands = [first.as_dense(shape, first.dtype) for shape in part.shapes]
-            problem = part.primitive.shapes(part.shapes, part.options)
-            routes.append(self._primitive_route(part.primitive, problem, operands, part.options))
-        run = partial(run_composite, self._backend, composite, first.device, options)
-        return Route(
-            " + ".join(route.name for route in routes) or f"{self._backend.name}:elementwise",
-            "; ".join(dict.fromkeys(route.reason for route in routes))
-            or "it needs only views, elementwise functions and reductions",
-            first.device == "cpu" or any(route.blocks_host for route in routes),
-            lambda: run,
-        )
+    def _prepare(
+        self, operation: Operation, problem: Problem, layouts: Sequence[Layout], options: Options
+    ) -> Runner:
+        chosen = self.select(operation, problem, layouts, options)
+        if isinstance(chosen, Route):
+            return chosen.prepare()
+        is_view, device = operation.returns_view, layouts[0].device
+        return partial(run_composite, self._backend, chosen, is_view, device, options)
 
-    def _primitive_route(
-        self, primitive: Primitive, problem: Problem, layouts: Sequence[Layout], options: Options
-    ) -> Route:
+    def select(
+        self, operation: Operation, problem: Problem, layouts: Sequence[Layout], options: Options
+    ) -> Route | Decomposition:
+        """Choose a kernel, a library's routine or a decomposition. It runs and compiles nothing."""
         backend, first = self._backend, layouts[0]
+        if isinstance(operation, Composite):
+            fused = operation.fused
+            if fused and _suits(fused, problem, layouts):
+                found = self._own_route(fused, problem, layouts, options)
+                if isinstance(found, Route):
+                    return found
+            return operation.portable
+        assert isinstance(operation, Primitive)
         # A system with no right-hand sides is still factored, since it may fail.
-        needed = layouts[:1] if primitive.can_fail else layouts
-        empty = 0 in problem.batch or any(0 in layout.shape for layout in needed)
-        found = (
-            "there is nothing to compute"
-            if empty
-            else self._own_route(primitive, problem, layouts, options)
-        )
-        if isinstance(found, Route):
-            return found
-        if isinstance(found, Composed):
-            shapes = [first.distinct_shape(2), *(layout.shape for layout in layouts[1:])]
-            return self._composite_route(found, shapes, layouts, options)
+        needed = layouts[:1] if operation.can_fail else layouts
+        if empty := 0 in problem.batch or any(0 in layout.shape for layout in needed):
+            reason = "there is nothing to compute"
+        elif isinstance(own := self._own_route(operation, problem, layouts, options), str):
+            reason = own
+        else:
+            return own
         blocks_host = first.device == "cpu" or (
-            not empty and backend.routines.blocks_host(primitive.routine, problem, first.dtype)
+            not empty and backend.routines.blocks_host(operation.routine, problem, first.dtype)
         )
         run: Runner = partial(
-            run_primitive, backend, primitive, first.device, problem, empty, options
+            run_primitive, backend, operation, first.device, problem, empty, options
         )
-        if first.device.startswith("cuda") and primitive.routine != "matmul":
+        if first.device.startswith("cuda") and operation.routine != "matmul":
             run = backend.ordered_across_streams(run, first.device)
-        return Route(f"{backend.name}:{primitive.routine}", found, blocks_host, lambda: run)
+        return Route(f"{backend.name}:{operation.routine}", reason, blocks_host, lambda: run)
 
     def _own_route(
         self, primitive: Primitive, problem: Problem, layouts: Sequence[Layout], options: Options
-    ) -> Route | Composed | str:
+    ) -> Route | Decomposition | str:
         """Return our way to run a primitive, or the reason that the library's routine runs."""
         backend, first = self._backend, layouts[0]
         if primitive.domain is Domain.PRODUCT and first.autocast:
@@ -173,8 +144,8 @@ class Planner:
         kernels = backend.kernels(first.device)
         if not isinstance(kernels, str):
             return kernels.route(backend, primitive, problem, layouts, options)
-        if primitive.composed and not backend.routines.serves(primitive.routine, first):
-            return primitive.composed
+        if primitive.decomposition and not backend.routines.serves(primitive.routine, first):
+            return primitive.decomposition
         return kernels
 
     def _run_once_each(

@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from ..arrays import converted, is_complex
+from ..arrays import converted, device_of, is_complex
 from ..dtypes import DOUBLE_OF_SINGLE, SINGLE_OF_DOUBLE, Domain
-from ..operation import Composed, Composite, Output, Primitive
+from ..operation import Decomposition, Output, Primitive
 from ..shapes import Cores, Problem
 from ..types import Array, Options, Outcome
 
@@ -18,18 +18,18 @@ if TYPE_CHECKING:
 
 def run_composite(
     backend: Backend,
-    composite: Composite | Composed,
+    decomposition: Decomposition,
+    returns_view: bool,
     device: str,
     options: Options,
     arrays: Sequence[Array],
     with_codes: bool,
 ) -> Outcome:
     with backend.scope(device):
-        outputs, codes = composite.portable(backend, *map(backend.adopt, arrays), *options)
+        outputs, codes = decomposition(backend, *map(backend.adopt, arrays), *options)
         if callable(codes):
             codes = codes() if with_codes else None
-        is_view = isinstance(composite, Composite) and composite.returns_view
-        return outputs if is_view else [backend.finish(y) for y in outputs], codes
+        return outputs if returns_view else [backend.finish(y) for y in outputs], codes
 
 
 def run_primitive(
@@ -49,7 +49,7 @@ def run_primitive(
             if not (with_codes and primitive.can_fail):
                 return outputs, None
             xp = backend.xp
-            return outputs, xp.zeros(problem.batch, dtype=xp.int32, device=arrays[0].device)
+            return outputs, xp.zeros(problem.batch, dtype=xp.int32, device=device_of(arrays[0]))
     guarded = primitive.domain is Domain.EXACT  # Only products are.
 
     def portable(*operands: Array) -> Outcome:
@@ -122,11 +122,11 @@ def _empty_result(
     xp, first = backend.xp, arrays[0]
     shape = problem.shape(output.core)
     dtype = backend.dtype(output.dtype(backend.dtype_name(first.dtype)))
-    result = xp.zeros(shape, dtype=dtype, device=first.device)
+    result = xp.zeros(shape, dtype=dtype, device=device_of(first))
     if output.when_empty == "ones":
         result = result + 1
     elif output.when_empty == "eye":
-        result = result + xp.eye(*shape[-2:], dtype=dtype, device=first.device)
+        result = result + xp.eye(*shape[-2:], dtype=dtype, device=device_of(first))
     elif output.when_empty == "operand":
         result = result + arrays[-1]
     return backend.finish(result)

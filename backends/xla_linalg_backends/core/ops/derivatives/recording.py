@@ -12,7 +12,7 @@ from ...operation import Composite, Operation, Primitive
 from ...plan.planner import Plan, Planner
 from ...plan.runners import run_composite, run_primitive, run_routine
 from ...shapes import Problem
-from ...types import Array, Layout, Options, Outcome, Route, Runner
+from ...types import Array, Layout, Options, Outcome, Runner
 from .rule import Recorder
 from .table import RULES
 
@@ -27,19 +27,16 @@ class RecordingPlanner(Planner):
             return self._new_plan(operation, arrays, options)
         return super().plan(operation, arrays, options)
 
-    def _route(
-        self, operation: Operation, problem: Problem, layouts: Sequence[Layout], options: Options
-    ) -> Route:
-        run = self._runner(operation, problem, layouts[0], options)
-        return Route("recorded", "the library is watching", False, lambda: run)
-
     def _runner(
-        self, operation: Operation, problem: Problem, first: Layout, options: Options
+        self, operation: Operation, problem: Problem, layouts: Sequence[Layout], options: Options
     ) -> Runner:
+        first = layouts[0]
         recorder, device, rule = self._recorder, first.device, RULES.get(operation)
         if rule is None:
             assert isinstance(operation, Composite), f"{operation.name} has no rule"
-            return partial(run_composite, recorder, operation, device, options)
+            return partial(
+                run_composite, recorder, operation.portable, operation.returns_view, device, options
+            )
 
         def step(*arrays: Array) -> Outcome:
             if rule.record:
