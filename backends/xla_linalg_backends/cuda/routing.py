@@ -38,4 +38,4 @@ class CudaKernels:
             if not isinstance(found, str):
                 return found
             reason = found
-        return primitive.composed or reason
+        return primitive.decomposition or reason

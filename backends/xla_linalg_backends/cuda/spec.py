@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from ..core.backend import Backend
 from ..core.dtypes import ITEM_BYTES
-from ..core.operation import Composed, Primitive
+from ..core.operation import Decomposition, Primitive
 from ..core.plan.call import Call
 from ..core.shapes import Problem
 from ..core.types import Layout, Route
@@ -23,7 +23,7 @@ MOST_WARPS = 16  # of a block
 STATIC_BYTES = 1024  # of shared memory, which a block kernel may declare unless its spec says more
 
 # A route, a decomposition into other routines, or the reason that the library's routine runs.
-Found: TypeAlias = Route | Composed | str
+Found: TypeAlias = Route | Decomposition | str
 
 
 class Request(NamedTuple):

@@ -148,7 +148,7 @@ CANDIDATES = [
         routines=("lu_inverse",),
         summary="cuSOLVER solves for the columns of the identity",
         when=partial(_needs_vendor, tuning.SUBSTITUTE),
-        find=lambda request, self: request.primitive.composed,
+        find=lambda request, self: request.primitive.decomposition,
     ),
     *_vendor_or_kernel("BlockSubstitute", tuning.SUBSTITUTE, SUBSTITUTIONS, ("lu_inverse",)),
 ]
