@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from xla_linalg import errstate, linalg
-from xla_linalg_backends.core.ops import least_squares
+from xla_linalg_backends.core.ops.least_squares import lstsq
 
 from .support import targets
 from .support.calls import assert_close, outputs
@@ -48,7 +48,7 @@ def test_lstsq_in_pieces(target, monkeypatch, b_shape):
     a[1, 0, 0, 0], rtol = np.nan, np.array([1e-9, 0.5, 0.7, 0.9])
     with errstate("nan"):
         whole = target.run(linalg.lstsq, a, b, rtol=rtol)
-        monkeypatch.setattr(least_squares, "_SCRATCH_BYTES", 0)
+        monkeypatch.setattr(lstsq, "_SCRATCH_BYTES", 0)
         pieces = target.run(linalg.lstsq, a, b, rtol=rtol)
     assert (pieces.rank[1] == -1).all()
     assert_close(*(tuple(map(np.nan_to_num, outputs(y))) for y in (pieces, whole)))

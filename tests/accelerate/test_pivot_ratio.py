@@ -8,7 +8,7 @@ import torch
 from xla_linalg import accelerate, linalg
 from xla_linalg.linalg import _dispatch
 from xla_linalg_backends import registry
-from xla_linalg_backends.core.ops.pivot_ratio import PIVOT_RATIO
+from xla_linalg_backends.core.ops.lu.pivot_ratio import PIVOT_RATIO
 
 from ..support import targets
 from ..support.families import gaussian

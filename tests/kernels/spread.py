@@ -7,13 +7,13 @@ import pytest
 import torch
 
 from xla_linalg import errstate, linalg
-from xla_linalg_backends.core.ops.defects import DEFECT_CHECK
 from xla_linalg_backends.core.ops.exponential import KEEP_SQUARE
-from xla_linalg_backends.core.ops.gap_weights import COMPLEX_GAP_WEIGHTS, GAP_WEIGHTS
-from xla_linalg_backends.core.ops.pencil_sorting import SORT_PENCIL, TAKE_ROWS
-from xla_linalg_backends.core.ops.pivot_ratio import PIVOT_RATIO
-from xla_linalg_backends.core.ops.sum_quotients import SUM_QUOTIENTS
-from xla_linalg_backends.core.ops.value_scales import GENERAL_SCALES, NORMAL_SCALES
+from xla_linalg_backends.core.ops.lu.pivot_ratio import PIVOT_RATIO
+from xla_linalg_backends.core.ops.polar import SUM_QUOTIENTS
+from xla_linalg_backends.core.ops.spectral.eig import DEFECT_CHECK
+from xla_linalg_backends.core.ops.spectral.gap_weights import COMPLEX_GAP_WEIGHTS, GAP_WEIGHTS
+from xla_linalg_backends.core.ops.spectral.generalized import SORT_PENCIL, TAKE_ROWS
+from xla_linalg_backends.core.ops.spectral.scales import GENERAL_SCALES, NORMAL_SCALES
 from xla_linalg_backends.torch import BACKEND
 
 from ..support import targets

@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from xla_linalg import linalg
-from xla_linalg_backends.core.ops.defects import DEFECT_CHECK
-from xla_linalg_backends.core.ops.gap_weights import COMPLEX_GAP_WEIGHTS, GAP_WEIGHTS
-from xla_linalg_backends.core.ops.sum_quotients import SUM_QUOTIENTS
-from xla_linalg_backends.core.ops.value_scales import GENERAL_SCALES, NORMAL_SCALES
+from xla_linalg_backends.core.ops.polar import SUM_QUOTIENTS
+from xla_linalg_backends.core.ops.spectral.eig import DEFECT_CHECK
+from xla_linalg_backends.core.ops.spectral.gap_weights import COMPLEX_GAP_WEIGHTS, GAP_WEIGHTS
+from xla_linalg_backends.core.ops.spectral.scales import GENERAL_SCALES, NORMAL_SCALES
 from xla_linalg_backends.torch import BACKEND
 
 from ..support.families import adjoint, eps, gaussian
@@ -50,11 +50,11 @@ def in_one_launch(target, operation, arrays, options=(), entry="gap_weights", ul
 @pytest.mark.parametrize(
     ("dtype", "rows", "n", "options", "entry"),
     [
-        ("float32", 3, 3, (True, True), "gap_weights"),
-        ("float32", 7, 3, (True, True), "gap_weights"),
-        ("float32", 8, 4, (False, True), "gap_weights"),
-        ("complex128", 19, 9, (True, False), "gap_weights"),
-        ("complex64", 33, 33, (True, True), "block_gap_weights"),
+        ("float32", 3, 3, (True,), "gap_weights"),
+        ("float32", 7, 3, (True,), "gap_weights"),
+        ("float32", 8, 4, (False,), "gap_weights"),
+        ("complex128", 19, 9, (True,), "gap_weights"),
+        ("complex64", 33, 33, (True,), "block_gap_weights"),
     ],
 )
 def test_it_agrees_with_the_portable_rule(target, dtype, rows, n, options, entry):
@@ -68,7 +68,7 @@ def test_it_agrees_with_the_portable_rule(target, dtype, rows, n, options, entry
 def test_complex_values(target):
     numerators, turns, values, gvalues, *reals = map(target.put, operands(3, 3, "complex64"))
     arrays = numerators, turns, (values * (1 + 1j)).conj(), gvalues * 1j, *reals
-    pair = in_one_launch(target, COMPLEX_GAP_WEIGHTS, arrays, (True, True))[:, 0, 1]
+    pair = in_one_launch(target, COMPLEX_GAP_WEIGHTS, arrays, (True,))[:, 0, 1]
     assert all(kind.any() for kind in (pair.isnan(), pair == 0, pair.imag > 0))
 
 
@@ -146,8 +146,8 @@ def test_the_backward_pass_of_eig_takes_the_kernels(target, monkeypatch, with_ve
 def test_a_backward_pass_takes_the_kernel(target):
     x = target.put(np.array([np.diag([1, 5, 5]), np.eye(3)], "float32")).requires_grad_()
     values, vectors = linalg.eigh(x)
-    (gradient,) = torch.autograd.grad((vectors[..., 0].sum(-1) ** 2 + values.sum(-1)).sum(), x)
+    (gradient,) = torch.autograd.grad((vectors[..., 0].sum(-1) ** 2 + values[..., 0]).sum(), x)
     assert sum("gap_weights" in launch.source.entry for launch in target.launched) == 2
-    expected = [[1, -0.25, -0.25], [-0.25, 1, 0], [-0.25, 0, 1]]
+    expected = [[1, -0.25, -0.25], [-0.25, 0, 0], [-0.25, 0, 0]]
     np.testing.assert_allclose(target.get(gradient[0]), expected, atol=4 * eps("float32"))
     assert gradient[1].isnan().all()

@@ -12,9 +12,9 @@ from torch.func import jvp
 from torch.testing import assert_close
 
 from xla_linalg import LinAlgError, errstate, linalg
-from xla_linalg_backends.core.ops.derivatives import hermitian_functions
-from xla_linalg_backends.core.ops.derivatives.divided_differences import DividedDifferences
-from xla_linalg_backends.core.ops.scalar_functions import scalar_function
+from xla_linalg_backends.core.ops.hermitian_functions import named as hermitian_functions
+from xla_linalg_backends.core.ops.hermitian_functions.divided_differences import DividedDifferences
+from xla_linalg_backends.core.ops.hermitian_functions.scalar_functions import scalar_function
 
 from ..support import targets
 from ..support.families import adjoint, eps, gaussian

@@ -10,14 +10,21 @@ from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from xla_linalg import errstate, linalg
-from xla_linalg_backends.core.ops.derivatives import gaps
 from xla_linalg_backends.torch import BACKEND
 from xla_linalg_backends.torch.operators import OPERATORS, _named
 
 from ..support.families import gaussian
 from .cases import CASES, named, on_devices
 
-WITHOUT_DERIVATIVE = "geqrf", *(rule.name for rule in gaps.RULES)
+BY_NAME = {operator.name: operator for operator in OPERATORS.values()}
+WITHOUT_DERIVATIVE = (
+    "geqrf",
+    "gap_weights",
+    "complex_gap_weights",
+    "normal_scales",
+    "general_scales",
+    "defect_check",
+)
 
 
 class FirstCalls(TorchDispatchMode):
@@ -61,7 +68,7 @@ def calls_by_device():
 
 
 @on_devices
-@pytest.mark.parametrize("name", OPERATORS)
+@pytest.mark.parametrize("name", BY_NAME)
 def test_opcheck(target, calls_by_device, name):
     if target.device not in calls_by_device:
         calls_by_device[target.device] = first_calls(target)
@@ -73,7 +80,7 @@ def test_opcheck(target, calls_by_device, name):
     ]
     checks = ["test_schema", "test_autograd_registration", "test_faketensor"]
     checks += ["test_aot_dispatch_dynamic"] * target.has_kernels  # Tracing sees no route.
-    results = torch.library.opcheck(OPERATORS[name].overload, arguments, test_utils=checks)
+    results = torch.library.opcheck(BY_NAME[name].overload, arguments, test_utils=checks)
     assert set(results.values()) == {"SUCCESS"}
 
 
@@ -82,11 +89,11 @@ def test_opcheck(target, calls_by_device, name):
 def test_lazy_views_within_an_operator_survive_a_dispatch_mode(target, monkeypatch, view):
     """torch's svd returns such a view on CUDA."""
     x = target.put(gaussian((2, 3, 3), "complex128"))
-    plan = BACKEND.planner.plan(OPERATORS["inv"]._rule.operation, [x], ())
+    plan = BACKEND.planner.plan(BY_NAME["inv"].operation, [x], ())
     lazy = plan._replace(run=lambda arrays, with_codes: ([view(*arrays) + 0], None))
     monkeypatch.setattr(BACKEND.planner, "plan", lambda *arguments: lazy)
     with FirstCalls():
-        found, _ = OPERATORS["inv"].overload(x, "")
+        found, _ = BY_NAME["inv"].overload(x, "")
     assert torch.equal(found, view(x))
 
 

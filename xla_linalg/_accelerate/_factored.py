@@ -3,11 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from xla_linalg_backends.core.ops.derivatives.kept_factors import (
-    DET_WITH_FACTORS,
-    SLOGDET_WITH_FACTORS,
-    SOLVE_WITH_FACTORS,
-)
+from xla_linalg_backends.core.ops.lu.determinant import DET_WITH_FACTORS
+from xla_linalg_backends.core.ops.lu.inverse import SLOGDET_WITH_FACTORS
+from xla_linalg_backends.core.ops.lu.solve import SOLVE_WITH_FACTORS
 from xla_linalg_backends.core.types import Array
 
 from ..linalg._dispatch import ResultWithInfo, call, call_ex

@@ -14,8 +14,7 @@ from xla_linalg_backends.core.arrays import without_repeats
 from xla_linalg_backends.core.backend import Backend
 from xla_linalg_backends.core.dtypes import ITEM_BYTES
 from xla_linalg_backends.core.errors import LinAlgError
-from xla_linalg_backends.core.ops.derivatives.kept_factors import LARGEST_FUSED
-from xla_linalg_backends.core.ops.lu import LU_FACTOR
+from xla_linalg_backends.core.ops.lu.factors import LARGEST_FUSED, LU_FACTOR
 from xla_linalg_backends.core.types import Array
 
 from ..linalg._dispatch import ForLibraryRoutine

@@ -12,7 +12,7 @@ from operator import index
 from typing import Any
 
 from xla_linalg_backends.core.backend import Backend
-from xla_linalg_backends.core.ops.pivot_ratio import PIVOT_RATIO, ratio_from_factors
+from xla_linalg_backends.core.ops.lu.pivot_ratio import PIVOT_RATIO, ratio_from_factors
 from xla_linalg_backends.core.types import Array
 
 # In epsilons. A singular matrix that gets past the pivots is within about one of being singular.

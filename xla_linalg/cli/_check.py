@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from xla_linalg_backends.core.ops.lu import INV
+from xla_linalg_backends.core.ops.lu.inverse import INV
 from xla_linalg_backends.cpu import extension
 from xla_linalg_backends.cpu.availability import REMEDY
 from xla_linalg_backends.cuda import availability, libcuda

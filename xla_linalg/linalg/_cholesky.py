@@ -1,7 +1,11 @@
 """The Cholesky factorisation and its uses."""
 
-from xla_linalg_backends.core.ops.cholesky import CHOLESKY, CHOLESKY_EX, CHOLESKY_INVERSE
-from xla_linalg_backends.core.ops.triangular import CHOLESKY_SOLVE
+from xla_linalg_backends.core.ops.cholesky import (
+    CHOLESKY,
+    CHOLESKY_EX,
+    CHOLESKY_INVERSE,
+    CHOLESKY_SOLVE,
+)
 from xla_linalg_backends.core.types import Array
 
 from ._dispatch import ResultWithInfo, call, call_ex

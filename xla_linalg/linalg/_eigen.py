@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-from xla_linalg_backends.core.ops.generalized import EIGH_GENERALIZED, EIGVALSH_GENERALIZED
-from xla_linalg_backends.core.ops.spectral import EIG, EIGH, EIGVALS, EIGVALSH
+from xla_linalg_backends.core.ops.spectral.eig import EIG, EIGVALS
+from xla_linalg_backends.core.ops.spectral.eigh import EIGH, EIGVALSH
+from xla_linalg_backends.core.ops.spectral.generalized import EIGH_GENERALIZED, EIGVALSH_GENERALIZED
 from xla_linalg_backends.core.types import Array
 
 from ._dispatch import call

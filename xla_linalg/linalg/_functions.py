@@ -2,14 +2,13 @@
 
 import math
 
+from xla_linalg_backends.core.dtypes import HALF_EPS
 from xla_linalg_backends.core.ops.exponential import MATRIX_EXP
-from xla_linalg_backends.core.ops.hermitian_functions import EXPMH, LOGMH, POWMH, SQRTMH
+from xla_linalg_backends.core.ops.hermitian_functions.named import EXPMH, LOGMH, POWMH, SQRTMH
 from xla_linalg_backends.core.types import Array
 
 from ._dispatch import call
 from ._options import dtype_name, real
-
-_HALF_EPS = {"float16": 2.0**-10, "complex32": 2.0**-10, "bfloat16": 2.0**-7}
 
 
 def sqrtmh(x: Array, /) -> Array:
@@ -87,7 +86,7 @@ def matrix_exp(x: Array, /) -> Array:
 
 def _rounding(x: Array) -> float:
     """Return the eps of an input that is coarser than the precision we compute in, or 0."""
-    return _HALF_EPS.get(dtype_name(x), 0.0)
+    return HALF_EPS.get(dtype_name(x), 0.0)
 
 
 def _finite(name: str, value: object) -> float:

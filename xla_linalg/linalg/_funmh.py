@@ -7,7 +7,7 @@ import array_api_compat
 
 from xla_linalg_backends.core.dtypes import SINGLE_OF_HALF
 from xla_linalg_backends.core.errors import blamed_on
-from xla_linalg_backends.core.ops.hermitian_functions import (
+from xla_linalg_backends.core.ops.hermitian_functions.funmh import (
     FUNMH_FACTORS,
     FUNMH_PRODUCT,
     FUNMH_PRODUCT_WITH_SLOPES,

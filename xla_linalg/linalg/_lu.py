@@ -2,17 +2,10 @@
 
 from typing import NamedTuple
 
-from xla_linalg_backends.core.ops.lu import (
-    DET,
-    INV,
-    INV_EX,
-    INV_SLOGDET,
-    LU_FACTOR,
-    SLOGDET,
-    SOLVE,
-    SOLVE_EX,
-)
-from xla_linalg_backends.core.ops.triangular import LU_SOLVE
+from xla_linalg_backends.core.ops.lu.determinant import DET
+from xla_linalg_backends.core.ops.lu.factors import LU_FACTOR, LU_SOLVE
+from xla_linalg_backends.core.ops.lu.inverse import INV, INV_EX, INV_SLOGDET, SLOGDET
+from xla_linalg_backends.core.ops.lu.solve import SOLVE, SOLVE_EX
 from xla_linalg_backends.core.types import Array
 
 from ._dispatch import ResultWithInfo, call, call_ex

@@ -2,14 +2,14 @@
 
 from typing import Literal
 
-from xla_linalg_backends.core.ops.condition import COND
-from xla_linalg_backends.core.ops.norm_by_axes import FALLIBLE_NORM, NORM
-from xla_linalg_backends.core.ops.norms import (
-    ENTRYWISE_NORM,
+from xla_linalg_backends.core.ops.norms.condition import COND
+from xla_linalg_backends.core.ops.norms.norms import (
+    FALLIBLE_NORM,
     MATRIX_ORDERS,
-    SPECTRAL_NORM,
+    NORM,
     SPECTRAL_ORDERS,
     VECTOR_NORM,
+    matrix_norm_for,
 )
 from xla_linalg_backends.core.types import Array
 
@@ -59,8 +59,7 @@ def matrix_norm(
     array([6.])
     """
     order = one_of("matrix_norm", "ord", "fro" if ord is None else ord, MATRIX_ORDERS)
-    operation = SPECTRAL_NORM if order in SPECTRAL_ORDERS else ENTRYWISE_NORM
-    return call(operation, (x,), (flag("matrix_norm", "keepdims", keepdims), order))[0]
+    return call(matrix_norm_for(order), (x,), (flag("matrix_norm", "keepdims", keepdims), order))[0]
 
 
 def norm(

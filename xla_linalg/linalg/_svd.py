@@ -5,9 +5,10 @@ from numbers import Number
 from typing import NamedTuple
 
 from xla_linalg_backends.core.operation import Operation
-from xla_linalg_backends.core.ops.least_squares import LSTSQ
-from xla_linalg_backends.core.ops.rank import MATRIX_RANK, PINV
-from xla_linalg_backends.core.ops.spectral import FULL_SVD, REDUCED_SVD, SVDVALS
+from xla_linalg_backends.core.ops.least_squares.lstsq import LSTSQ
+from xla_linalg_backends.core.ops.least_squares.pinv import PINV
+from xla_linalg_backends.core.ops.least_squares.rank import MATRIX_RANK
+from xla_linalg_backends.core.ops.spectral.svd import FULL_SVD, REDUCED_SVD, SVDVALS
 from xla_linalg_backends.core.types import Array
 
 from ._dispatch import call

@@ -7,21 +7,16 @@ from typing import Any
 from array_api_compat import device
 
 from ..core.ops.condition import BY_SINGULAR_VALUES, cond_of_singular_values
-from ..core.ops.cutoffs import (
+from ..core.ops.equilibration import Amendment, amended_by_masks
+from ..core.ops.least_squares.cutoffs import (
     Default,
     Tolerance,
     is_default,
     least_squares_default,
     standard_default,
 )
-from ..core.ops.equilibration import (
-    Amendment,
-    amended_by_masks,
-    least_squares_factors,
-    significant,
-    solution,
-)
-from ..core.ops.rank import PINV
+from ..core.ops.least_squares.equilibration import least_squares_factors, significant, solution
+from ..core.ops.least_squares.pinv import PINV
 from ..core.types import Array
 from .library import Library
 from .reductions import matrix_norm

@@ -1,8 +1,8 @@
 """Functions of a matrix, polar factors and generalized eigenproblems, from the standard's."""
 
 from ..core.arrays import adjoint, hermitian_part
+from ..core.ops.hermitian_functions.scalar_functions import raised, scalar_function
 from ..core.ops.polar import real_part_or_nan
-from ..core.ops.scalar_functions import raised, scalar_function
 from ..core.types import Array
 from .hermitian import eigh
 from .library import Library

@@ -5,23 +5,28 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ..core.operation import AT_TOP_LEVEL, Operation
-from ..core.ops.cholesky import CHOLESKY, CHOLESKY_INVERSE
-from ..core.ops.condition import COND
+from ..core.ops.cholesky import CHOLESKY, CHOLESKY_INVERSE, CHOLESKY_SOLVE
 from ..core.ops.exponential import MATRIX_EXP
-from ..core.ops.generalized import EIGH_GENERALIZED, EIGVALSH_GENERALIZED
-from ..core.ops.hermitian_functions import FUNMH_FACTORS, FUNMH_PRODUCT, HERMITIAN_FUNCTIONS
-from ..core.ops.least_squares import LSTSQ
-from ..core.ops.lu import DET, INV, INV_SLOGDET, SLOGDET, SOLVE
+from ..core.ops.hermitian_functions.funmh import FUNMH_FACTORS, FUNMH_PRODUCT
+from ..core.ops.hermitian_functions.named import HERMITIAN_FUNCTIONS
+from ..core.ops.least_squares.lstsq import LSTSQ
+from ..core.ops.least_squares.pinv import PINV
+from ..core.ops.least_squares.rank import MATRIX_RANK
+from ..core.ops.lu.determinant import DET
+from ..core.ops.lu.inverse import INV, INV_SLOGDET, SLOGDET
+from ..core.ops.lu.solve import SOLVE
 from ..core.ops.matmul import MATMUL
-from ..core.ops.norm_by_axes import FALLIBLE_NORM, NORM
-from ..core.ops.norms import ENTRYWISE_NORM, SPECTRAL_NORM, VECTOR_NORM
+from ..core.ops.norms.condition import COND
+from ..core.ops.norms.norms import ENTRYWISE_NORM, FALLIBLE_NORM, NORM, SPECTRAL_NORM, VECTOR_NORM
 from ..core.ops.polar import NEAREST_ROTATION, POLAR
 from ..core.ops.products import CROSS, NEGATIVE_POWER, OUTER, POWER, TENSORDOT, VECDOT
 from ..core.ops.qr import QR
-from ..core.ops.rank import MATRIX_RANK, PINV
-from ..core.ops.spectral import EIG, EIGH, EIGVALS, EIGVALSH, FULL_SVD, REDUCED_SVD, SVDVALS
+from ..core.ops.spectral.eig import EIG, EIGVALS
+from ..core.ops.spectral.eigh import EIGH, EIGVALSH
+from ..core.ops.spectral.generalized import EIGH_GENERALIZED, EIGVALSH_GENERALIZED
+from ..core.ops.spectral.svd import FULL_SVD, REDUCED_SVD, SVDVALS
 from ..core.ops.structure import DIAGONAL, TRACE, TRANSPOSE
-from ..core.ops.triangular import CHOLESKY_SOLVE, SOLVE_TRIANGULAR
+from ..core.ops.triangular import SOLVE_TRIANGULAR
 from ..core.types import Array
 from . import composed, exponential, functions, hermitian, reductions, triangles
 from .library import Library

@@ -7,8 +7,7 @@ from typing import Any
 from ..core.dtypes import ITEM_BYTES
 from ..core.fallback.sums import LONGEST_RUNNING_SUM, blocked_sum, blocked_vecdot
 from ..core.ops.entry_norms import EntryNorms
-from ..core.ops.norm_by_axes import Order, matrix_axes
-from ..core.ops.norms import SPECTRAL_ORDERS
+from ..core.ops.norms.norms import SPECTRAL_ORDERS, Order, matrix_axes
 from ..core.shapes import normalized_axes
 from ..core.types import Array, Axes
 from .library import Library

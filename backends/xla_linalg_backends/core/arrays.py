@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from .types import Array
+from .types import Array, Select
 
 if TYPE_CHECKING:
     from .backend import Backend
@@ -62,6 +63,19 @@ def dense_copy(backend: Backend, x: Array, device: str) -> Array:
     copy = backend.allocator(tuple(x.shape), backend.dtype_name(x.dtype), device)()
     copy[...] = x
     return copy
+
+
+def overwrite_marked(
+    xp: Any, marks: Array, outputs: Sequence[Array], compute: Callable[[Select], Sequence[Array]]
+) -> Sequence[Array]:
+    """Compute the marked matrices of a batch again, and write them into arrays of the caller's.
+
+    It is the only write in place that `ops` makes, and only where the backend `can_read` the marks.
+    """
+    if xp.any(marks):
+        for y, better in zip(outputs, compute(lambda x: x[marks]), strict=True):
+            y[marks] = better
+    return outputs
 
 
 def converted(backend: Backend, x: Array, dtype: str) -> Array:

@@ -211,9 +211,10 @@ class Backend(ABC):
     def in_backward_pass(self) -> bool:
         return False
 
-    def is_traced(self) -> bool:
-        """Say whether calls are being compiled into a graph, and not run."""
-        return False
+    @property
+    def derivative_xp(self) -> Any:
+        """The namespace for the formulas of derivatives, which write to no array."""
+        return self.xp
 
     def beneath(self, x: Array) -> Array | None:
         """Return the plain array that transforms have wrapped, if `can_read` it."""

@@ -4,6 +4,7 @@ from enum import Enum, auto
 
 ITEM_BYTES = {"float32": 4, "float64": 8, "complex64": 8, "complex128": 16}
 SINGLE_OF_HALF = {"float16": "float32", "bfloat16": "float32", "complex32": "complex64"}
+HALF_EPS = {"float16": 2.0**-10, "complex32": 2.0**-10, "bfloat16": 2.0**-7}
 DOUBLE_OF_SINGLE = {"float32": "float64", "complex64": "complex128"}
 SINGLE_OF_DOUBLE = {double: single for single, double in DOUBLE_OF_SINGLE.items()}
 INTEGERS = frozenset(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))

@@ -3,10 +3,12 @@
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, NamedTuple, NoReturn
 
+from .derivative import Derivative
 from .dtypes import Domain
-from .shapes import Problem
+from .shapes import Cores, Problem
 from .types import Options, Outcome, Shape
 
 # The standard has these in the main namespace too, where they exist even without `linalg`.
@@ -20,7 +22,7 @@ _declaring = threading.Lock()  # Some are declared on a first call, in whichever
 
 
 class Output(NamedTuple):
-    """One output of a primitive."""
+    """One output of an operation."""
 
     core: str  # its last axes, in the letters of the shape rule
     dtype: Callable[[str], str] = str  # from the dtype computed in
@@ -49,6 +51,10 @@ class Operation:
     skips_repeats: bool = False
     # Gives the options for a first operand that comes in this dtype of half precision.
     for_half: Callable[[Options, str], Options] = lambda options, dtype: options
+    # A composite needs them only if it has a derivative of its own.
+    outputs: tuple[Output, ...] = field(default=(), kw_only=True)
+    # Without one, a composite is differentiated through its parts.
+    derivative: Derivative | None = field(default=None, kw_only=True)
     # It stands for the operation where only constants may go, and in other processes. So it counts
     # only the variants of one name, whose order does not depend on that of the imports.
     key: str = field(init=False)
@@ -59,13 +65,18 @@ class Operation:
             object.__setattr__(self, "key", f"{self.name}/{variant}")
             DECLARED[self.key] = self
 
+    @cached_property
+    def cores(self) -> tuple[str, ...]:
+        """The letters of each operand's last axes, if it works on stacked matrices."""
+        assert isinstance(self.shapes, Cores)
+        return self.shapes.operands
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Primitive(Operation):
     """An operation that kernels may implement. `portable` never sees 1-D or empty operands."""
 
     routine: str  # its key in routing tables; variants such as inv_ex share one
-    outputs: tuple[Output, ...]
     decomposition: Decomposition | None = None  # for where no one kernel or routine serves it
     in_place: bool = False  # Its GPU kernel is given its outputs: see `Backend.overwrite`.
 

@@ -15,6 +15,10 @@ Outcome: TypeAlias = tuple[Sequence[Array], Array | None]
 Runner: TypeAlias = Callable[[Sequence[Array], bool], Outcome]
 
 
+# Takes some matrices out of a batch.
+Select: TypeAlias = Callable[[Array], Array]
+
+
 class Layout(NamedTuple):
     """All that routing may know of an array."""
 

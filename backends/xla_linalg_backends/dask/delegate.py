@@ -6,8 +6,7 @@ import array_api_compat.dask.array
 
 from ..core.operation import Operation
 from ..core.ops.matmul import MATMUL
-from ..core.ops.norm_by_axes import FALLIBLE_NORM, NORM
-from ..core.ops.norms import ENTRYWISE_NORM, VECTOR_NORM
+from ..core.ops.norms.norms import ENTRYWISE_NORM, FALLIBLE_NORM, NORM, VECTOR_NORM
 from ..core.ops.products import CROSS, OUTER, TENSORDOT, VECDOT
 from ..core.ops.structure import DIAGONAL, TRACE, TRANSPOSE
 from ..core.types import Array, Options, Summary

@@ -5,8 +5,7 @@ from functools import partial
 
 import dask.array as da
 
-from ..core.ops.norm_by_axes import Order, matrix_axes
-from ..core.ops.norms import SPECTRAL_ORDERS, VECTOR_NORM
+from ..core.ops.norms.norms import SPECTRAL_ORDERS, VECTOR_NORM, Order, matrix_axes
 from ..core.shapes import MATRIX, normalized_axes
 from ..core.types import Array, Axes
 from . import stacked

@@ -1,4 +1,4 @@
-"""Turns a rule into a `torch.autograd.Function`.
+"""Turns a `Derivative` into a `torch.autograd.Function`.
 
 `torch.library.register_autograd` will not do: under `torch.func.jvp` it gives zeros.
 """
@@ -9,24 +9,17 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
 
+from ..core.derivative import Point
 from ..core.errstate import state
-from ..core.ops.derivatives.algebra import Algebra
-from ..core.ops.derivatives.flow import pull_back, push_forward
-from ..core.ops.derivatives.rule import Point, Rule
+from ..core.operation import Operation
+from ..core.ops.algebra import Algebra
+from ..core.ops.autodiff import pull_back, push_forward
 from ..core.types import Array
 from . import BACKEND
-from .traceable import XP
-from .tracing import transforms_are_active, values_are_fake
+from ._compat import forward_mode_on, transforms_are_active, unpack_dual, values_are_fake
 
-_SILENT = nullcontext(Algebra(BACKEND, xp=XP))
-# Dual levels do not nest, and compiled code does not say which one it is in.
-_DUAL_LEVEL = 0
-
-
-def has_tangent(x: Array) -> bool:
-    return torch._unpack_dual(x, _DUAL_LEVEL).tangent is not None
+_SILENT = nullcontext(Algebra(BACKEND))
 
 
 def _algebra(ctx: Any) -> AbstractContextManager[Algebra]:
@@ -40,52 +33,54 @@ def _reporting(ctx: Any) -> Iterator[Algebra]:
     """Work under the `errstate` of the forward call, whose block and thread may have been left."""
     token = state.set(ctx.errstate)
     try:
-        yield Algebra(BACKEND, f"derivative of {ctx.caller}", XP)
+        yield Algebra(BACKEND, f"derivative of {ctx.caller}")
     finally:
         state.reset(token)
 
 
 def differentiable(
-    rule: Rule, compute: Callable[..., Any], mapped: Callable[..., Any]
+    name: str, operation: Operation, compute: Callable[..., Any], mapped: Callable[..., Any]
 ) -> Callable[..., tuple[Array, ...]]:
-    """Return `compute` with the rule's derivatives. It takes the arguments of its operator."""
-    arity, count = len(rule.cores), len(rule.results)
-    derived = count - rule.by_products
+    """Return `compute` with the operation's derivatives. It takes its operator's arguments."""
+    rule, arity, count = operation.derivative, len(operation.cores), len(operation.outputs)
+    assert rule
+    saved_results = count if rule.saves_results is None else rule.saves_results
+    derived = count - rule.residuals
 
     def forward(*args: Any) -> Any:
         return compute(*args)
 
     def setup_context(ctx: Any, args: Sequence[Any], results: Sequence[Array]) -> None:
-        kept = [args[position] for position in rule.keeps]
-        kept += results[: count - rule.unread_results] if rule.keeps_results else ()
+        kept = [args[position] for position in rule.saves_operands]
+        kept += results[:saved_results]
         ctx.save_for_backward(*kept)
         ctx.save_for_forward(*kept)
         ctx.set_materialize_grads(False)
-        if rule.by_products:
+        if rule.residuals:
             ctx.mark_non_differentiable(*results[derived:count])
         ctx.options, ctx.caller, ctx.errstate = args[arity:-1], args[-1], state.get()
         ctx.shapes = [x.shape for x in args[:arity]]
         ctx.dtypes = [x.dtype for x in args[:arity]]
 
     def point(ctx: Any, kept: Sequence[Array], wanted: Sequence[bool]) -> Point:
-        operands = dict(zip(rule.keeps, kept, strict=False))
-        results = kept[len(rule.keeps) :]
-        return Point(operands, results, ctx.options, ctx.shapes, ctx.dtypes, wanted)
+        operands = dict(zip(rule.saves_operands, kept, strict=False))
+        results = kept[len(rule.saves_operands) :]
+        return Point(operation, operands, results, ctx.options, ctx.shapes, ctx.dtypes, wanted)
 
     def backward(ctx: Any, *cotangents: Array | None) -> tuple[Array | None, ...]:
         at = point(ctx, ctx.saved_tensors, ctx.needs_input_grad[:arity])
         with _algebra(ctx) as algebra:
-            gradients = pull_back(algebra, rule, at, cotangents[:derived])
+            gradients = pull_back(algebra, at, cotangents[:derived])
         return *gradients, *[None] * (len(ctx.needs_input_grad) - len(gradients))
 
     def jvp(ctx: Any, *tangents: Array | None) -> tuple[Array | None, ...]:
         # torch switches forward mode off here, which would hide the rule from an outer jvp.
         # With it on, the saved tensors must shed the tangents of this level.
-        with forward_ad._set_fwd_grad_enabled(True), _algebra(ctx) as algebra:
-            kept = [torch._unpack_dual(x, _DUAL_LEVEL).primal for x in ctx.saved_tensors]
+        with forward_mode_on(), _algebra(ctx) as algebra:
+            kept = [unpack_dual(x).primal for x in ctx.saved_tensors]
             at = point(ctx, kept, [tangent is not None for tangent in tangents[:arity]])
-            pushed = push_forward(algebra, rule, at, tangents[:arity])
-        return *pushed, *[None] * (count + rule.operation.can_fail - len(pushed))
+            pushed = push_forward(algebra, at, tangents[:arity])
+        return *pushed, *[None] * (count + operation.can_fail - len(pushed))
 
     def vmap(info: object, axes: Sequence[int | None], *args: Any) -> tuple[Any, int]:
         return mapped(axes, *args), 0
@@ -95,8 +90,8 @@ def differentiable(
         setup_context(ctx, args, results)
         return results
 
-    name = "XlaLinalg" + rule.name.title().replace("_", "")  # as a result's `grad_fn` shows it
-    declare = partial(_apply_of, name, backward=backward, jvp=jvp)
+    title = "XlaLinalg" + name.title().replace("_", "")  # as a result's `grad_fn` shows it
+    declare = partial(_apply_of, title, backward=backward, jvp=jvp)
     # torch.func needs `setup_context` apart, for which torch inspects a signature on every call.
     transformed = declare(forward=forward, setup_context=setup_context, vmap=vmap)
     plain = declare(forward=forward_and_setup)

@@ -15,20 +15,18 @@ from ..core.types import Array, Axes, Layout, Runner, Shape, dense_strides, poin
 from ..cpu import availability as cpu
 from ..cuda import availability as cuda
 from ..cuda.stream_order import after_the_last_call
+from . import _compat
+from ._compat import autocast_is_on, function_mode_is_on, is_batched_gradient
 from .factors import TorchDrivers, TorchFactors
+from .namespaces import FOR_DERIVATIVES
 from .routines import TorchRoutines, autocasts
 from .tracing import (
     beneath,
     has_pointer,
-    is_batched_gradient,
     is_plain,
     is_watched,
     sizes,
-    values_are_fake,
 )
-
-_autocast_is_on = torch._C._is_any_autocast_enabled
-_function_mode_is_on = torch._C._is_torch_function_mode_enabled
 
 
 class TorchLinAlgError(LinAlgError, torch.linalg.LinAlgError):  # type: ignore[misc, name-defined]
@@ -38,6 +36,7 @@ class TorchLinAlgError(LinAlgError, torch.linalg.LinAlgError):  # type: ignore[m
 class TorchBackend(Backend):
     name = "torch"
     xp = array_api_compat.torch
+    derivative_xp = FOR_DERIVATIVES
     error_type = TorchLinAlgError
 
     def __init__(self) -> None:
@@ -47,7 +46,7 @@ class TorchBackend(Backend):
         self._recorders: dict[str, Backend] = {}
 
     def signature(self, arrays: Sequence[Array]) -> Hashable:
-        key: tuple[object, ...] = _autocast_is_on(), torch.get_default_dtype()
+        key: tuple[object, ...] = autocast_is_on(), torch.get_default_dtype()
         for x in arrays:
             if x.layout is not torch.strided or x.is_nested:
                 return None  # No plan is ever stored for it, since `describe` refuses it.
@@ -113,10 +112,7 @@ class TorchBackend(Backend):
             self._recorders[caller] = TorchRecorder(caller)
         return self._recorders[caller]
 
-    def in_backward_pass(self) -> bool:
-        return torch._C._current_graph_task_id() != -1
-
-    is_traced: Any = staticmethod(values_are_fake)
+    in_backward_pass: Any = staticmethod(_compat.in_backward_pass)
     beneath: Any = staticmethod(beneath)
 
     def detach(self, x: Array) -> Array:
@@ -124,7 +120,7 @@ class TorchBackend(Backend):
         return x if is_batched_gradient(x) else x.detach()
 
     def scope(self, device: str) -> AbstractContextManager[object]:
-        return reentrancy.guard() if _function_mode_is_on() else nullcontext()
+        return reentrancy.guard() if function_mode_is_on() else nullcontext()
 
     def to_numpy(self, x: Array) -> Array:
         return x.numpy(force=True)
@@ -149,9 +145,8 @@ class TorchBackend(Backend):
     def allocator(self, shape: Shape, dtype: str, device: str) -> Callable[[], Array]:
         element, place = self.dtype(dtype), torch.device(device)
         if place.type == "cuda" and torch.cuda.device_count() == 1:
-            # What compiled graphs call, at a third of the cost. It takes no device.
-            on_current_device = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
-            return partial(on_current_device, shape, dense_strides(shape), element)
+            # It costs a third of `torch.empty`, but takes no device.
+            return partial(_compat.cuda_allocator(), shape, dense_strides(shape), element)
         return partial(torch.empty, shape, dtype=element, device=place)
 
     pointer: Any = staticmethod(torch.Tensor.data_ptr)
@@ -160,7 +155,7 @@ class TorchBackend(Backend):
         if not device.startswith("cuda"):
             return super().stream_getter(device)
         # The public torch.cuda.current_stream takes longer than the launch does.
-        return partial(torch._C._cuda_getCurrentRawStream, torch.device(device).index)
+        return partial(_compat.raw_stream_getter(), torch.device(device).index)
 
     def ordered_across_streams(self, run: Runner, device: str) -> Runner:
         stream = partial(torch.cuda.current_stream, device)

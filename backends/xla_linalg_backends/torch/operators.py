@@ -1,72 +1,59 @@
-"""Registers each operation that has a rule as `torch.ops.xla_linalg.<name>`.
+"""Registers each operation that has a `Derivative` as `torch.ops.xla_linalg.<name>`.
 
 An operator takes its operands, its options, and the function to name in an error, or "" to report
 none. It returns its outputs and, if it can fail, the failure codes.
 """
 
+import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import torch
 
+from ..core.derivative import Derivative
 from ..core.errstate import run_checked
-from ..core.operation import Operation
-from ..core.ops.derivatives.rule import Rule
-from ..core.ops.derivatives.table import RULES
-from ..core.types import Array
+from ..core.operation import DECLARED, Operation
+from ..core.ops import declare_all
+from ..core.ops.matmul import EXACT_MATMUL, MATMUL
+from ..core.plan.tracing import trace
+from ..core.types import Array, Layout, Options, dense_strides
 from ..cuda.registry import blocks_host_above
-from . import BACKEND
-from .autograd import differentiable, has_tangent
-from .flops import count_as_product
+from . import BACKEND, _compat
+from ._compat import is_batched_gradient, transforms_are_active
+from .autograd import differentiable
 from .tracing import (
     expects_a_derivative,
-    is_batched_gradient,
     needs_the_dispatcher,
-    transforms_are_active,
 )
 
 Results = tuple[Array, ...]
 
 _LIBRARY = torch.library.Library("xla_linalg", "DEF")  # type: ignore[no-untyped-call]
 
-_KEYS = torch._C.DispatchKey
-_excluding = torch._C._SetExcludeDispatchKeyGuard
 
-# Beyond these sizes they may wait for a GPU, so torch.compile must leave them out of its CUDA
-# graphs. The tag that tells it so belongs to an overload.
-_WAITS_BEYOND = {
-    **dict.fromkeys(("eig", "eigvals"), blocks_host_above("eig")),
-    **dict.fromkeys(
-        (
-            *("eigh", "eigvalsh", "svd", "full_svd", "svdvals", "pinv", "pinv_with_factors"),
-            *("matrix_rank", "adjugate_derivative", "hermitian_function", "polar_factor"),
-            *("eigh_generalized", "eigvalsh_generalized", "nuclear_norm"),
-        ),
-        blocks_host_above("svd"),
-    ),
-}
+_SCHEMA_TYPES = {bool: "bool", str: "str", float: "float", float | None: "float?"}
 
 
 class Operator:
-    def __init__(self, rule: Rule) -> None:
-        self._rule, self._arity = rule, len(rule.cores)
-        self._differentiable = differentiable(rule, self._below_autograd, self._mapped)
-        self._limit = _WAITS_BEYOND.get(rule.name)
-        self._is_product = rule.operation.name == "matmul"
-        self.overload = self._register("")
-        if self._limit:
-            self._waiting = self._register("waiting", torch.Tag.cudagraph_unsafe)
-
-    def _register(self, overload_name: str, *tags: torch.Tag) -> Any:
-        name = ".".join(filter(None, (self._rule.name, overload_name)))
-        schema = name + _signature(self._rule)
-        _LIBRARY.define(schema, tags=[torch.Tag.pt2_compliant_tag, *tags])  # type: ignore[no-untyped-call]
-        overload = getattr(
-            getattr(torch.ops.xla_linalg, self._rule.name), overload_name or "default"
+    def __init__(self, operation: Operation, derivative: Derivative) -> None:
+        self.name, self.operation = derivative.name or operation.name, operation
+        self._arity, self._is_product = len(operation.cores), operation in (MATMUL, EXACT_MATMUL)
+        self._differentiable = differentiable(
+            self.name, operation, self._below_autograd, self._mapped
         )
+        signature = _signature(operation, derivative)
+        self.overload = self._register("", signature)
+        # torch.compile must leave a call that waits for the GPU out of its CUDA graphs. The tag
+        # that tells it so belongs to an overload.
+        self._waiting = self._register("waiting", signature, torch.Tag.cudagraph_unsafe)
+
+    def _register(self, overload_name: str, signature: str, *tags: torch.Tag) -> Any:
+        name = ".".join(filter(None, (self.name, overload_name)))
+        _LIBRARY.define(name + signature, tags=[torch.Tag.pt2_compliant_tag, *tags])  # type: ignore[no-untyped-call]
+        overload = getattr(getattr(torch.ops.xla_linalg, self.name), overload_name or "default")
         for key, kernel in (
             ("CompositeExplicitAutograd", self._dispatched),
             ("Autograd", self._with_autograd),
@@ -77,8 +64,9 @@ class Operator:
 
     def _through_dispatcher(self, *args: Any) -> Results:
         if self._is_product:
-            count_as_product(self.overload.overloadpacket)
-        waits = self._limit and any(size > self._limit for size in args[0].shape[-2:])
+            _count_as_product(self.overload.overloadpacket)
+        limit = _blocks_host_above(self.operation, args[self._arity : -1])
+        waits = limit and any(size > limit for size in args[0].shape[-2:])
         return _packed((self._waiting if waits else self.overload)(*args))
 
     def call(self, *args: Any) -> Results:
@@ -93,26 +81,28 @@ class Operator:
 
     def _with_autograd(self, *args: Any) -> Results:
         arrays = args[: self._arity]
-        if expects_a_derivative(arrays) or any(map(has_tangent, arrays)):
+        if expects_a_derivative(arrays) or any(
+            _compat.unpack_dual(x).tangent is not None for x in arrays
+        ):
             return self._differentiable(*args)
         return self._below_autograd(*args)
 
     def _below_autograd(self, *args: Any) -> Results:
         if not needs_the_dispatcher(args[: self._arity]):
             return self._compute(*args)
-        with torch._C._AutoDispatchBelowAutograd():
+        with _compat.below_autograd():
             return self._through_dispatcher(*args)
 
     def _dispatched(self, *args: Any) -> Results:
-        # A dispatch mode or a subclass calls us with these keys off. A lazy conjugate or negative
+        # A dispatch mode or a subclass calls us with lazy views off. A lazy conjugate or negative
         # that is made in here would then be read as if it were neither.
-        with _excluding(_KEYS.Conjugate, False), _excluding(_KEYS.Negative, False):
+        with _compat.with_lazy_views():
             return self._compute(*args)
 
     def _compute(self, *args: Any) -> Results:
-        operation, arrays = self._rule.operation, args[: self._arity]
+        operation, arrays = self.operation, args[: self._arity]
         options, caller = args[self._arity : -1], args[-1]
-        with torch._C._DisableAutocast() if torch._C._is_any_autocast_enabled() else nullcontext():
+        with _compat.without_autocast() if _compat.autocast_is_on() else nullcontext():
             plan = BACKEND.planner.plan(operation, arrays, options)
             if caller and operation.can_fail:
                 outputs, codes = run_checked(BACKEND, _named(operation, caller), plan, arrays, True)
@@ -123,15 +113,15 @@ class Operator:
                 codes = torch.zeros(plan.batch, dtype=torch.int32, device=plan.device)
             outputs = [*outputs, codes.contiguous()]
         # Autograd forbids writing to a view that a custom function returns.
-        return tuple(y.detach() if y._is_view() else y for y in outputs)
+        return tuple(y.detach() if _compat.is_view(y) else y for y in outputs)
 
     def _fake(self, *args: Any) -> Results:
-        operation, arrays = self._rule.operation, args[: self._arity]
+        operation, arrays = self.operation, args[: self._arity]
         problem = operation.shapes([x.shape for x in arrays], args[self._arity : -1])
         first, dtype = arrays[0], BACKEND.dtype_name(arrays[0].dtype)
         outputs = [
             first.new_empty(problem.shape(y.core), dtype=BACKEND.dtype(y.dtype(dtype)))
-            for y in self._rule.results
+            for y in operation.outputs
         ]
         if operation.can_fail:
             outputs.append(first.new_empty(problem.batch, dtype=torch.int32))
@@ -139,7 +129,7 @@ class Operator:
 
     def _mapped(self, axes: Sequence[int | None], *args: Any) -> Results:
         """Make the axes that vmap maps into one more batch axis, ahead of all the others."""
-        operands = list(zip(args, axes, self._rule.cores, strict=False))
+        operands = list(zip(args, axes, self.operation.cores, strict=False))
         ranks = [x.ndim - len(core) - (axis is not None) for x, axis, core in operands]
         arrays = [
             x if axis is None else x.movedim(axis, 0)[(slice(None), *[None] * (max(ranks) - rank))]
@@ -148,12 +138,38 @@ class Operator:
         return self.call(*arrays, *args[self._arity :])
 
 
-def _signature(rule: Rule) -> str:
-    operands = [f"Tensor x{position + 1}" for position in range(len(rule.cores))]
-    arguments = [*operands, *(f"bool {flag}" for flag in rule.flags), *rule.parameters]
-    arguments.append("str caller")
-    results = ["Tensor"] * (len(rule.results) + rule.operation.can_fail)
-    return f"({', '.join(arguments)}) -> ({', '.join(results)})"
+def _signature(operation: Operation, derivative: Derivative) -> str:
+    operands = [f"Tensor x{position + 1}" for position in range(len(operation.cores))]
+    options = [f"{_SCHEMA_TYPES[kind]} {name}" for name, kind in derivative.options.items()]
+    results = ["Tensor"] * (len(operation.outputs) + operation.can_fail)
+    return f"({', '.join([*operands, *options, 'str caller'])}) -> ({', '.join(results)})"
+
+
+@lru_cache(256)
+def _blocks_host_above(operation: Operation, options: Options) -> int | None:
+    """Return the size beyond which a primitive that it runs may wait for a GPU."""
+    layouts = []
+    for position, core in enumerate(operation.cores):
+        is_pivots = position >= operation.promoted_operands and operation.unpromoted == "pivots"
+        shape = (2,) * len(core)
+        layouts.append(
+            Layout(shape, dense_strides(shape), "int32" if is_pivots else "float64", "cpu")
+        )
+    routines = (
+        step.primitive.routine for step in trace(BACKEND, operation, layouts, options).steps
+    )
+    return min(filter(None, map(blocks_host_above, routines)), default=None)
+
+
+def _count_as_product(operator: Any) -> None:
+    """Tell each `FlopCounterMode`, which may have copied torch's registry before our first call."""
+    for mode in _compat.dispatch_modes():
+        if formulas := getattr(getattr(mode, "counter", None), "flop_registry", None):
+            formulas.setdefault(operator, _product_flops)
+
+
+def _product_flops(a: Array, *others: Sequence[object], out_val: Array) -> int:
+    return int(2 * math.prod(out_val.shape) * a.shape[-1])
 
 
 def _packed(returned: Any) -> Results:
@@ -175,4 +191,14 @@ def _named(operation: Operation, name: str) -> Operation:
     return replace(operation, name=name)
 
 
-OPERATORS = {rule.name: Operator(rule) for rule in dict.fromkeys(RULES.values())}
+def _register_all() -> dict[Derivative | None, Operator]:
+    """Variants such as inv_ex share a derivative, and so the operator of the first."""
+    declare_all()
+    operators: dict[Derivative | None, Operator] = {}
+    for operation in list(DECLARED.values()):
+        if operation.derivative and operation.derivative not in operators:
+            operators[operation.derivative] = Operator(operation, operation.derivative)
+    return operators
+
+
+OPERATORS = _register_all()

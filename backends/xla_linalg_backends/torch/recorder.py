@@ -6,14 +6,14 @@ from typing import Any
 import torch
 
 from ..core.operation import Operation
-from ..core.ops.derivatives.recording import RecordingPlanner
-from ..core.ops.derivatives.rule import Recorder, Rule
 from ..core.plan.planner import Plan
+from ..core.plan.recording import Recorder, RecordingPlanner
 from ..core.types import Array, Options, Outcome
 from . import BACKEND
+from ._compat import autocast_is_on
 from .backend import TorchBackend
+from .namespaces import FOR_COMPOSITES
 from .operators import OPERATORS
-from .traceable import XP
 from .tracing import any_distributed, expects_a_derivative, tangent
 
 
@@ -27,7 +27,7 @@ class _Planner(RecordingPlanner):
 
 
 class TorchRecorder(TorchBackend, Recorder):
-    xp = XP
+    xp = FOR_COMPOSITES
 
     def __init__(self, caller: str) -> None:
         super().__init__()
@@ -35,15 +35,15 @@ class TorchRecorder(TorchBackend, Recorder):
         self.plain = BACKEND
         self._caller = caller
 
-    def apply(self, rule: Rule, arrays: Sequence[Array], options: Options) -> Outcome:
-        results = OPERATORS[rule.name].call(*arrays, *options, self._caller)
-        return (results[:-1], results[-1]) if rule.operation.can_fail else (results, None)
+    def apply(self, operation: Operation, arrays: Sequence[Array], options: Options) -> Outcome:
+        results = OPERATORS[operation.derivative].call(*arrays, *options, self._caller)
+        return (results[:-1], results[-1]) if operation.can_fail else (results, None)
 
     expects_a_derivative: Any = staticmethod(expects_a_derivative)
     tangent: Any = staticmethod(tangent)
 
     def signature(self, arrays: Sequence[Array]) -> Hashable:
-        key: tuple[object, ...] = torch._C._is_any_autocast_enabled(), torch.get_default_dtype()
+        key: tuple[object, ...] = autocast_is_on(), torch.get_default_dtype()
         for x in arrays:
             if x.layout is not torch.strided or x.is_nested:
                 return None

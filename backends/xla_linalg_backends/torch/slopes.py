@@ -9,7 +9,8 @@ from collections.abc import Callable
 import torch
 
 from ..core.types import Array
-from .tracing import expects_a_derivative, transforms_are_active
+from ._compat import transforms_are_active
+from .tracing import expects_a_derivative
 
 Function = Callable[[Array], Array]
 

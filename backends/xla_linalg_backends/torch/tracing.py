@@ -4,30 +4,32 @@ import sys
 from collections.abc import Sequence
 
 import torch
-from torch._C import _functorch
-from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
-from torch.autograd import forward_ad
 
 from ..core.types import Array, Shape
+from . import _compat
+from ._compat import (
+    dispatch_mode_count,
+    has_storage,
+    in_dual_level,
+    is_batched_gradient,
+    is_zero_tensor,
+    jit_is_tracing,
+    transforms_are_active,
+)
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
-_dispatch_modes = torch._C._len_torch_dispatch_stack
-_jit_tracing = torch._C._is_tracing
-_has_storage = torch._C._has_storage
-is_batched_gradient = _functorch.is_legacy_batchedtensor
-transforms_are_active = torch._C._are_functorch_transforms_active
 
 
 def in_memory(x: Array) -> bool:
     """Say whether its values lie behind its pointer. Those of a wrapper or a fake do not."""
-    return type(x) in _PLAIN_TYPES and _has_storage(x) and not (x.is_meta or x._is_zerotensor())
+    return type(x) in _PLAIN_TYPES and has_storage(x) and not (x.is_meta or is_zero_tensor(x))
 
 
 def has_pointer(x: Array) -> bool:
     """Say whether it has a `data_ptr`. A subclass has one, unless it does its own dispatch."""
     if type(x) in _PLAIN_TYPES:
         return in_memory(x)
-    return _has_storage(x) and not torch._C._dispatch_keys(x).has(torch._C.DispatchKey.Python)
+    return has_storage(x) and not _compat.has_own_dispatch(x)
 
 
 def any_distributed(arrays: Sequence[Array]) -> bool:
@@ -41,16 +43,12 @@ def is_plain(x: Array) -> bool:
         not (needs_the_dispatcher([x]) or x.is_nested or transforms_are_active())
         and (x.is_cpu or x.is_cuda)
         # A checkpoint repeats its calls where no function mode applies, and needs the same graph.
-        and torch._C._autograd._top_saved_tensors_default_hooks(False) is None
+        and not _compat.saved_tensors_are_hooked()
     )
 
 
-def values_are_fake() -> bool:
-    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
-
-
 def needs_the_dispatcher(arrays: Sequence[Array]) -> bool:
-    return bool(_dispatch_modes() or _jit_tracing()) or not all(map(in_memory, arrays))
+    return bool(dispatch_mode_count() or jit_is_tracing()) or not all(map(in_memory, arrays))
 
 
 def is_watched(arrays: Sequence[Array]) -> bool:
@@ -58,59 +56,52 @@ def is_watched(arrays: Sequence[Array]) -> bool:
         if (x.requires_grad and torch.is_grad_enabled()) or not in_memory(x):
             return True
     return bool(
-        forward_ad._current_level >= 0
-        or transforms_are_active()
-        or _dispatch_modes()
-        or _jit_tracing()
+        in_dual_level() or transforms_are_active() or dispatch_mode_count() or jit_is_tracing()
     )
 
 
 def expects_a_derivative(arrays: Sequence[Array]) -> bool:
     """Say whether a derivative is likely to be taken. It misses dual tensors in compiled code."""
-    if forward_ad._current_level >= 0:
+    if in_dual_level() or (transforms_are_active() and _compat.JVP in _compat.active_transforms()):
         return True
-    if transforms_are_active():
-        kinds = [level.key() for level in _functorch.get_interpreter_stack()]
-        if _functorch.TransformType.Jvp in kinds:
-            return True
     return torch.is_grad_enabled() and any(map(_requires_grad, arrays))
 
 
 def _requires_grad(x: Array) -> bool:
-    while not x.requires_grad and _functorch.is_functorch_wrapped_tensor(x):
-        x = _functorch.get_unwrapped(x)
+    while not x.requires_grad and _compat.is_wrapped(x):
+        x = _compat.unwrapped(x)
     return bool(x.requires_grad)
 
 
 def beneath(x: Array) -> Array | None:
-    while _functorch.is_functorch_wrapped_tensor(x):
-        x = _functorch.get_unwrapped(x)
+    while _compat.is_wrapped(x):
+        x = _compat.unwrapped(x)
     return x if x.is_cpu and not needs_the_dispatcher([x]) else None
 
 
 def tangent(x: Array) -> Array | None:
     if transforms_are_active():
-        kind = _functorch.peek_interpreter_stack().key()
-        if kind != _functorch.TransformType.Jvp:
-            return _mapped_tangent(x) if kind == _functorch.TransformType.Vmap else None
-    elif forward_ad._current_level < 0:
+        kind = _compat.active_transforms()[-1]
+        if kind != _compat.JVP:
+            return _mapped_tangent(x) if kind == _compat.VMAP else None
+    elif not in_dual_level():
         return None
     # The older vmap cannot unpack what it wraps, nor let a result depend on its tangent.
-    found = None if is_batched_gradient(x) else torch._unpack_dual(x, 0).tangent
+    found = None if is_batched_gradient(x) else _compat.unpack_dual(x).tangent
     return None if found is None or is_batched_gradient(found) else found
 
 
 def _mapped_tangent(x: Array) -> Array | None:
     """Look for it outside the innermost vmap, and map it as x is mapped."""
-    mapping = retrieve_current_functorch_interpreter()
-    whole, axis = _functorch._unwrap_batched(x, mapping.level())
+    mapping = _compat.innermost_transform()
+    whole, axis = _compat.remove_batch_axis(x, mapping.level())
     with mapping.lower():
         found = tangent(whole)
     if found is None or axis is None:
         return found
-    return _functorch._add_batch_dim(found, axis, mapping.level())
+    return _compat.add_batch_axis(found, axis, mapping.level())
 
 
 def sizes(extents: Sequence[int]) -> Shape:
     """Return plain sizes. `torch.jit.trace` gives tensors; symbolic sizes must stay so."""
-    return tuple(map(int, extents)) if _jit_tracing() else tuple(extents)
+    return tuple(map(int, extents)) if jit_is_tracing() else tuple(extents)

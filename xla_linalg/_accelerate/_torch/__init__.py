@@ -10,6 +10,7 @@ from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.overrides import TorchFunctionMode
 
 from xla_linalg_backends.core import reentrancy
+from xla_linalg_backends.torch import _compat
 
 from .._serving import Counters, served
 from . import _cholesky, _lu, _products, _qr, _spectra  # noqa: F401  They fill the table.
@@ -49,7 +50,7 @@ class _Mode(TorchFunctionMode):
 @contextmanager
 def serving_torch(calls: Counter[str]) -> Iterator[None]:
     """A thread has one mode, however many handles there are."""
-    ours = [mode for mode in _modes() if isinstance(mode, _Mode)]
+    ours = [mode for mode in _compat.function_modes() if isinstance(mode, _Mode)]
     mode = ours[0] if ours else _Mode()
     if not ours:
         _insert(mode)
@@ -59,27 +60,23 @@ def serving_torch(calls: Counter[str]) -> Iterator[None]:
     finally:
         # From another thread the mode cannot be removed. It stays, and serves nothing.
         if not mode.counters:
-            _set_modes([other for other in _modes() if other is not mode])
-
-
-def _modes() -> list[TorchFunctionMode]:
-    return list(map(torch._C._get_function_stack_at, range(torch._C._len_torch_function_stack())))
+            _set_modes([other for other in _compat.function_modes() if other is not mode])
 
 
 def _insert(mode: TorchFunctionMode) -> None:
     """Go below the modes in force, since each pops the top one as its block is left."""
-    modes = _modes()
+    modes = _compat.function_modes()
     # The exception is that of `set_default_device`, which must find itself at the bottom.
     modes.insert(int(bool(modes) and _stays_at_the_bottom(modes[0])), mode)
     _set_modes(modes)
 
 
 def _stays_at_the_bottom(mode: TorchFunctionMode) -> bool:
-    return mode is getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)
+    return mode is _compat.default_device_mode()
 
 
 def _set_modes(modes: Sequence[TorchFunctionMode]) -> None:
-    for _ in _modes():
-        torch._C._pop_torch_function_stack()
+    for _ in _compat.function_modes():
+        _compat.pop_function_mode()
     for mode in modes:
-        torch._C._push_on_torch_function_stack(mode)
+        _compat.push_function_mode(mode)

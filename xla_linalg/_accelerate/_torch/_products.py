@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from xla_linalg_backends.core.ops.norms import MATRIX_ORDERS
+from xla_linalg_backends.core.ops.norms.norms import MATRIX_ORDERS
 from xla_linalg_backends.torch import BACKEND
 from xla_linalg_backends.torch.routines import autocasts
 

@@ -1,14 +1,17 @@
-"""The matrix exponential, where no one kernel computes it."""
+"""The matrix exponential."""
 
 from functools import partial
 
+from ..arrays import at_least, device_of, power_of_two
 from ..backend import Backend
+from ..derivative import Derivative, Derivatives, Point
 from ..errors import not_finite
 from ..fallback.chunking import in_chunks
 from ..fallback.squarings import keep_square, square_repeatedly, steps_for
 from ..operation import Output, Primitive
 from ..shapes import SQUARE, Cores
 from ..types import Array, Outcome
+from .algebra import Algebra
 from .matmul import exact_product
 
 # On a GPU so many squarings are whole products, of which each matrix keeps those that it needs.
@@ -44,7 +47,7 @@ def _of_chunk(backend: Backend, x: Array) -> Outcome:
     failed = xp.isnan(squarings)
     counts = xp.astype(xp.where(failed, 0, squarings), xp.int32)[..., None]
     if not backend.can_read(x):
-        left = counts - xp.arange(_SQUARINGS_BY_PRODUCTS + 1, dtype=xp.int32, device=x.device)
+        left = counts - xp.arange(_SQUARINGS_BY_PRODUCTS + 1, dtype=xp.int32, device=device_of(x))
         for step in range(_SQUARINGS_BY_PRODUCTS):
             counts = left[..., step : step + 1]
             square = exact_product(backend, y, y)
@@ -58,6 +61,32 @@ def _matrix_exp(backend: Backend, x: Array) -> Outcome:
     return in_chunks(backend, "matrix_exp", partial(_of_chunk, backend), x)
 
 
+def _along(on: Algebra, a: Array, direction: Array) -> Array:
+    """The derivative along E is the upper right block of exp([[A, E], [0, A]])."""
+    xp, n = on.xp, a.shape[-1]
+    if n == 0:
+        return direction + 0
+    # The block is linear in E, so a large E need not cost squarings, nor a small one underflow.
+    # `floor` makes the size a constant, since torch's batched gradients cannot be detached. Its
+    # lower limit keeps a second derivative at E = 0 from underflow.
+    limits = xp.finfo(direction.dtype)
+    peak = xp.max(xp.abs(direction), axis=(-2, -1), keepdims=True)
+    peak = at_least(xp, peak, limits.smallest_normal**0.25)
+    size = power_of_two(xp, xp.floor(xp.log2(peak)))
+    top = xp.concat([a, direction / size], axis=-1)
+    bottom = xp.concat([xp.zeros_like(a), a], axis=-1)
+    (whole,) = on.run(MATRIX_EXP, xp.concat([top, bottom], axis=-2))
+    return whole[..., :n, n:] * size
+
+
+def _jvp(on: Algebra, at: Point, da: Array) -> Derivatives:
+    return (_along(on, at.operands[0], da),)
+
+
+def _vjp(on: Algebra, at: Point, g: Array) -> Derivatives:
+    return (_along(on, on.adjoint(at.operands[0]), g),)
+
+
 MATRIX_EXP = Primitive(
     "matrix_exp",
     SQUARE,
@@ -65,4 +94,5 @@ MATRIX_EXP = Primitive(
     routine="matrix_exp",
     outputs=(Output("nn"),),
     decomposition=_matrix_exp,
+    derivative=Derivative(_jvp, _vjp, saves_operands=(0,), saves_results=0),
 )

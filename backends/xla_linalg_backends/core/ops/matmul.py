@@ -1,26 +1,49 @@
 """The matrix product."""
 
-from dataclasses import replace
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from ..backend import Backend
+from ..derivative import Derivative, Derivatives, Point
 from ..dtypes import Domain
 from ..fallback import direct
 from ..operation import Output, Primitive
 from ..shapes import Cores
 from ..types import Array
 
-MATMUL = Primitive(
-    "matmul",
-    Cores(("mk", "kn"), optional="mn"),
-    direct.matmul,
-    Domain.PRODUCT,
-    can_fail=False,
-    routine="matmul",
-    outputs=(Output("mn"),),
-)
+if TYPE_CHECKING:
+    from .algebra import Algebra
 
-# For composites, which keep their precision whatever the user's switches say.
-EXACT_MATMUL = replace(MATMUL, domain=Domain.EXACT)
+
+def _jvp(on: Algebra, at: Point, da: Array, db: Array) -> Derivatives:
+    pairs = zip(((da, at.operands[1]), (at.operands[0], db)), at.wanted, strict=True)
+    first, *others = (on.run(at.operation, *pair)[0] for pair, wanted in pairs if wanted)
+    return (sum(others, first),)
+
+
+def _vjp(on: Algebra, at: Point, g: Array) -> Derivatives:
+    pairs = (g, on.adjoint(at.operands[1])), (on.adjoint(at.operands[0]), g)
+    return [
+        on.summed_product(*pair, shape, at.operation) if wanted else None
+        for pair, shape, wanted in zip(pairs, at.shapes, at.wanted, strict=True)
+    ]
+
+
+# The second is for composites, which keep their precision whatever the user's switches say.
+MATMUL, EXACT_MATMUL = (
+    Primitive(
+        "matmul",
+        Cores(("mk", "kn"), optional="mn"),
+        direct.matmul,
+        domain,
+        can_fail=False,
+        routine="matmul",
+        outputs=(Output("mn"),),
+        derivative=Derivative(_jvp, _vjp, name, saves_operands=(0, 1), saves_results=0),
+    )
+    for name, domain in (("matmul", Domain.PRODUCT), ("exact_matmul", Domain.EXACT))
+)
 
 
 def exact_product(backend: Backend, a: Array, b: Array) -> Array:

@@ -3,16 +3,28 @@
 from collections.abc import Sequence
 from functools import partial
 
+from ..arrays import identity_like
 from ..backend import Backend
+from ..derivative import Derivative, Derivatives, Point
 from ..fallback import direct, spectra
 from ..operation import Output, Primitive
 from ..plan.runners import nan_where_failed
 from ..shapes import MATRIX, Cores, Problem, listed
 from ..types import Array, Options, Outcome, Shape
-from .spectral import unitary
+from .algebra import Algebra, first_columns
+
+
+def _refuse(*arguments: object) -> Derivatives:
+    raise NotImplementedError("geqrf: it has no derivative. Use qr, or detach its input.")
+
 
 GEQRF = Primitive(
-    "geqrf", MATRIX, direct.geqrf, routine="geqrf", outputs=(Output("mn"), Output("r"))
+    "geqrf",
+    MATRIX,
+    direct.geqrf,
+    routine="geqrf",
+    outputs=(Output("mn"), Output("r")),
+    derivative=Derivative(_refuse, _refuse, saves_results=0),
 )
 
 
@@ -26,16 +38,113 @@ class _ReflectorCores(Cores):
         return problem
 
 
+class _Reflection:
+    """Q C, or Q^H C, as a function of the reflectors.
+
+    Q C = C - V W, where the rows of W are what each reflector takes away. They solve the unit
+    triangular system (I + diag(tau) S) W = diag(tau) V^H C, where S is V^H V above its diagonal.
+    For Q^H C, tau is conjugated and S lies below the diagonal.
+    """
+
+    def __init__(self, on: Algebra, packed: Array, tau: Array, c: Array, conjugated: bool) -> None:
+        self._on, self._c, self._upper = on, c, not conjugated
+        self._unused_columns = packed[..., tau.shape[-1] :]
+        self._v = v = on.unit_lower(packed[..., : tau.shape[-1]])
+        self._tau = self._oriented(tau)[..., None]
+        overlaps = self._strict(on.product(on.adjoint(v), v))
+        self._system, projections = self._tau * overlaps, on.product(on.adjoint(v), c)
+        self._w = on.divide(self._system, self._tau * projections, upper=self._upper, unit=True)
+        self._unscaled_w = projections - on.product(overlaps, self._w)
+
+    def tangent(self, dpacked: Array, dtau: Array) -> Array:
+        on, v, w = self._on, self._v, self._w
+        dv = on.triangle(first_columns(dpacked, v.shape[-1]), upper=False, strict=True)
+        half = on.product(on.adjoint(dv), v)
+        change = on.product(on.adjoint(dv), self._c) - on.product(
+            self._strict(half + on.adjoint(half)), w
+        )
+        change = self._oriented(dtau)[..., None] * self._unscaled_w + self._tau * change
+        dw = on.divide(self._system, change, upper=self._upper, unit=True)
+        return -(on.product(dv, w) + on.product(v, dw))
+
+    def gradients(self, g: Array) -> tuple[Array, Array]:
+        on, xp, v, w = self._on, self._on.xp, self._v, self._w
+        gw = -on.product(on.adjoint(v), g)
+        gchange = on.divide(self._system, gw, upper=self._upper, unit=True, adjoint=True)
+        gtau = self._oriented(xp.sum(gchange * xp.conj(self._unscaled_w), axis=-1))
+        gprojections = xp.conj(self._tau) * gchange
+        shape = v.shape
+        half = self._strict(on.summed_product(gprojections, on.adjoint(w), shape))
+        gv = on.summed_product(self._c, on.adjoint(gprojections), shape)
+        gv = (
+            gv - on.summed_product(g, on.adjoint(w), shape) - on.product(v, half + on.adjoint(half))
+        )
+        return xp.concat([xp.tril(gv, k=-1), xp.zeros_like(self._unused_columns)], axis=-1), gtau
+
+    def _strict(self, x: Array) -> Array:
+        return self._on.triangle(x, upper=self._upper, strict=True)
+
+    def _oriented(self, tau: Array) -> Array:
+        return tau if self._upper else self._on.xp.conj(tau)
+
+
+def _of_identity(on: Algebra, packed: Array, tau: Array) -> _Reflection:
+    columns = identity_like(on.xp, packed)[:, : min(packed.shape[-2:])]
+    return _Reflection(on, packed, tau, columns, conjugated=False)
+
+
+def _orgqr_jvp(on: Algebra, at: Point, dpacked: Array, dtau: Array) -> Derivatives:
+    return (_of_identity(on, *at.operands.values()).tangent(dpacked, dtau),)
+
+
+def _orgqr_vjp(on: Algebra, at: Point, gq: Array) -> Derivatives:
+    return _of_identity(on, *at.operands.values()).gradients(gq)
+
+
 ORGQR, _COMPLETE_ORGQR = (
     Primitive(
         "orgqr",
         _ReflectorCores(("mn", "t")),
         partial(direct.orgqr, complete=core == "mm"),
         routine="orgqr",
-        outputs=(unitary(core),),
+        outputs=(Output(core, when_empty="eye"),),
+        derivative=derivative,
     )
-    for core in ("mr", "mm")
+    for core, derivative in (
+        ("mr", Derivative(_orgqr_jvp, _orgqr_vjp, saves_operands=(0, 1), saves_results=0)),
+        ("mm", None),
+    )
 )
+
+
+def _from_the_left(on: Algebra, at: Point, x: Array) -> Array:
+    """C Q is the adjoint of Q^H C^H."""
+    return x if at.options[0] else on.adjoint(x)
+
+
+def _of_operand(on: Algebra, at: Point) -> _Reflection:
+    (packed, tau, c), (left, conjugated) = at.operands.values(), at.options
+    return _Reflection(on, packed, tau, _from_the_left(on, at, c), conjugated == left)
+
+
+def _multiplied(on: Algebra, at: Point, c: Array, conjugated: object) -> Array:
+    return on.run(
+        at.operation, at.operands[0], at.operands[1], c, options=(at.options[0], conjugated)
+    )[0]
+
+
+def _ormqr_jvp(on: Algebra, at: Point, dpacked: Array, dtau: Array, dc: Array) -> Derivatives:
+    of_c = _multiplied(on, at, dc, at.options[1])
+    if not any(at.wanted[:2]):
+        return (of_c,)
+    return (of_c + _from_the_left(on, at, _of_operand(on, at).tangent(dpacked, dtau)),)
+
+
+def _ormqr_vjp(on: Algebra, at: Point, g: Array) -> Derivatives:
+    gc = _multiplied(on, at, g, not at.options[1]) if at.wanted[2] else None
+    if not any(at.wanted[:2]):
+        return None, None, gc
+    return *_of_operand(on, at).gradients(_from_the_left(on, at, g)), gc
 
 
 LEFT_ORMQR, RIGHT_ORMQR = (
@@ -46,30 +155,71 @@ LEFT_ORMQR, RIGHT_ORMQR = (
         promoted_operands=3,
         routine="ormqr",
         outputs=(Output(core, when_empty="operand"),),
+        derivative=Derivative(
+            _ormqr_jvp,
+            _ormqr_vjp,
+            name,
+            {"left": bool, "adjoint": bool},
+            saves_operands=(0, 1, 2),
+            saves_results=0,
+        ),
     )
-    for core in ("mk", "km")
+    for name, core in (("left_ormqr", "mk"), ("right_ormqr", "km"))
 )
 
 
-def _declare_qr(mode: str, inner: str, orgqr: Primitive) -> Primitive:
-    def from_reflectors(backend: Backend, x: Array) -> Outcome:
-        (packed, tau), codes = backend.run(GEQRF, x)
-        (q,), _ = backend.run(orgqr, packed, tau)
-        r = backend.xp.triu(packed[..., : q.shape[-1], :])
-        return (q, nan_where_failed(backend, r, codes)), codes
+def _from_reflectors(orgqr: Primitive, backend: Backend, x: Array) -> Outcome:
+    (packed, tau), codes = backend.run(GEQRF, x)
+    (q,), _ = backend.run(orgqr, packed, tau)
+    r = backend.xp.triu(packed[..., : q.shape[-1], :])
+    return (q, nan_where_failed(backend, r, codes)), codes
 
-    outputs = unitary(f"m{inner}"), Output(f"{inner}n")
-    return Primitive(
+
+def _reduced_factors(at: Point) -> tuple[Array, Array, int]:
+    q, r = at.results
+    if r.shape[-2] > r.shape[-1]:
+        raise NotImplementedError(
+            "qr: mode 'complete' has no derivative for more rows than columns. Use 'reduced'."
+        )
+    return q, r, r.shape[-2]
+
+
+def _qr_jvp(on: Algebra, at: Point, da: Array) -> Derivatives:
+    """Q^H dA R^-1 is the sum of the skew matrix Q^H dQ and the triangle dR R^-1."""
+    q, r, k = _reduced_factors(at)
+    divided = on.divide_right(first_columns(da, k), r[..., :k], upper=True)
+    inner = on.product(on.adjoint(q), divided)
+    half = on.lower_half(inner)
+    skew = half - on.adjoint(half)  # The diagonal of R stays real.
+    dr = on.xp.triu(on.product(on.adjoint(q), da) - on.product(skew, r))
+    return divided + on.product(q, skew - inner), dr
+
+
+def _qr_vjp(on: Algebra, at: Point, gq: Array | None, gr: Array | None) -> Derivatives:
+    xp, (q, r, k) = on.xp, _reduced_factors(at)
+    gq = xp.zeros_like(q) if gq is None else gq
+    gr = xp.zeros_like(r) if gr is None else xp.triu(gr)
+    along = on.product(on.adjoint(q), gq)
+    gskew = along - on.product(gr, on.adjoint(r))
+    inner = on.lower_half(gskew - on.adjoint(gskew)) - along
+    leading = on.divide_right(gq + on.product(q, inner), r[..., :k], upper=True, adjoint=True)
+    if k < r.shape[-1]:
+        leading = xp.concat([leading, xp.zeros_like(r[..., k:])], axis=-1)
+    return (leading + on.product(q, gr),)
+
+
+QR = {
+    mode: Primitive(
         "qr",
         MATRIX,
         partial(spectra.qr, mode=mode),
         routine="qr",
-        outputs=outputs,
-        decomposition=from_reflectors,
+        outputs=(Output(f"m{inner}", when_empty="eye"), Output(f"{inner}n")),
+        decomposition=partial(_from_reflectors, orgqr),
+        derivative=Derivative(_qr_jvp, _qr_vjp, name),
     )
-
-
-QR = {
-    "reduced": _declare_qr("reduced", "r", ORGQR),
-    "complete": _declare_qr("complete", "m", _COMPLETE_ORGQR),
+    for mode, inner, orgqr, name in (
+        ("reduced", "r", ORGQR, "qr"),
+        ("complete", "m", _COMPLETE_ORGQR, "complete_qr"),
+    )
 }

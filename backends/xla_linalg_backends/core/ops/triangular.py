@@ -1,16 +1,29 @@
-"""Solves with triangular matrices, alone or as the factors of LU and Cholesky."""
+"""Solves with a triangular matrix, and what all solves share.
+
+For A X = B: dX = A^-1 (dB - dA X), gB = A^-H gX, and gA = -gB X^H.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
+from ..derivative import Derivative, Derivatives, Point
 from ..fallback import direct
 from ..operation import Output, Primitive
 from ..shapes import Cores
-from ..types import Outcome
+from ..types import Array, Outcome
+
+if TYPE_CHECKING:
+    from .algebra import Algebra
 
 SINGULAR = "is singular (pivot {} is zero). Add a small multiple of the identity, or use pinv."
 
 
-def _declare(name: str, portable: Callable[..., Outcome], **cores: str) -> Primitive:
+def declare_substitution(
+    name: str, portable: Callable[..., Outcome], derivative: Derivative, **cores: str
+) -> Primitive:
+    """Declare a solve whose matrix comes as one triangle or two."""
     return Primitive(
         name,
         Cores(tuple(cores.values()), optional="k", names=tuple(cores)),
@@ -19,9 +32,40 @@ def _declare(name: str, portable: Callable[..., Outcome], **cores: str) -> Primi
         unpromoted="pivots",
         routine=name,
         outputs=(Output("nk"),),
+        derivative=derivative,
     )
 
 
-SOLVE_TRIANGULAR = _declare("solve_triangular", direct.solve_triangular, a="nn", b="nk")
-CHOLESKY_SOLVE = _declare("cholesky_solve", direct.cholesky_solve, factor="nn", b="nk")
-LU_SOLVE = _declare("lu_solve", direct.lu_solve, lu="nn", b="nk", pivots="n")
+def matrix_gradient(on: Algebra, at: Point, gb: Array, x: Array, conjugated: object) -> Array:
+    """Return gA, where the system's matrix is A, or if `conjugated` A^H."""
+    left, right = (x, gb) if conjugated else (gb, x)
+    return on.summed_product(-left, on.adjoint(right), at.shapes[0])
+
+
+def _jvp(on: Algebra, at: Point, da: Array, db: Array) -> Derivatives:
+    upper, unit, conjugated = map(bool, at.options)
+    da = on.triangle(da, upper=upper, strict=unit)
+    change = db - on.product(on.adjoint(da) if conjugated else da, *at.results)
+    return on.run(SOLVE_TRIANGULAR, at.operands[0], change, options=at.options)
+
+
+def _vjp(on: Algebra, at: Point, gx: Array) -> Derivatives:
+    (upper, unit, conjugated), (x,) = map(bool, at.options), at.results
+    gb = on.divide(at.operands[0], gx, upper=upper, unit=unit, adjoint=not conjugated)
+    if not at.wanted[0]:
+        return None, gb
+    return on.triangle(matrix_gradient(on, at, gb, x, conjugated), upper=upper, strict=unit), gb
+
+
+SOLVE_TRIANGULAR = declare_substitution(
+    "solve_triangular",
+    direct.solve_triangular,
+    Derivative(
+        _jvp,
+        _vjp,
+        options=dict.fromkeys(("upper", "unit_diagonal", "adjoint"), bool),
+        saves_operands=(0,),
+    ),
+    a="nn",
+    b="nk",
+)

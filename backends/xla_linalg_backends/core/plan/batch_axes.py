@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..operation import Operation
-from ..ops.norm_by_axes import FALLIBLE_NORM, NORM
-from ..ops.norms import VECTOR_NORM
+from ..ops.norms.norms import FALLIBLE_NORM, NORM, VECTOR_NORM
 from ..ops.products import CROSS, OUTER, TENSORDOT, VECDOT, contracted_axes
 from ..shapes import Problem, normalized_axes
 from ..types import Axes, Shape

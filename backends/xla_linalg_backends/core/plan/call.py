@@ -7,7 +7,7 @@ import numpy as np
 
 from ..dtypes import ITEM_BYTES
 from ..operation import Primitive
-from ..ops import cutoffs
+from ..ops.least_squares import cutoffs
 from ..shapes import Problem
 from ..types import Layout, Options
 

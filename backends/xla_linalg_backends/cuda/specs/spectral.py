@@ -1,8 +1,8 @@
 """Hermitian eigenvalues and singular values, and pinv and lstsq with them."""
 
 from ...core.dtypes import ITEM_BYTES, real_of
-from ...core.ops.cutoffs import is_default
-from ...core.ops.elongated import AFTER_QR
+from ...core.ops.least_squares.cutoffs import is_default
+from ...core.ops.spectral.svd import AFTER_QR
 from ...core.plan.call import SAME_BITS_UP_TO, Call
 from ..device import Device
 from ..spec import MOST_WARPS, STATIC_BYTES, Config, Fallback, KernelSpec, ceil_div, rounded_up

@@ -24,7 +24,7 @@ def _gaps_fit(call: Call, device: Device) -> bool:
 
 def _gap_constants(call: Call) -> dict[str, int]:
     """The sizes are arguments, so a few kernels serve all of them."""
-    uses = zip(("uses_values", "uses_vectors"), map(bool, call.options), strict=False)
+    uses = zip(("uses_values",), map(bool, call.options), strict=False)
     return {"routine": _GAPS.index(call.routine), **dict(uses)}
 
 

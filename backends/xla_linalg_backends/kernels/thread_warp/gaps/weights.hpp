@@ -112,10 +112,9 @@ struct PairTable {
       const Real ratio = spread > 0 ? (estimate + eps * slopes) / (2 * spread) : infinity<Real>();
       if (mixing > noise) estimate = greater(estimate, ratio * mixing);
     }
-    if (Config::uses_values && Config::uses_vectors && equal) {
-      const bool at_root = is_zero(values(0, j)) || is_zero(add(values(0, j), Value{-1}));
-      if (whole == 0 || (at_root && size == 0)) estimate = slopes;
-    }
+    // A function of the values may be zero there, so that the vectors' gradients show nothing.
+    const bool silent = is_complex<Value> || size + sizes(j, j) + sizes(k, k) == 0;
+    if (Config::uses_values && equal && silent) estimate = slopes;
     return equal && estimate > slopes * cancelled ? infinity<Real>() : estimate;
   }
 };

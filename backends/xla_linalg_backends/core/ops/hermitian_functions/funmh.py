@@ -1,0 +1,57 @@
+"""The two halves of funmh, which calls the user's function between them."""
+
+import math
+
+from ...backend import Backend
+from ...derivative import Derivative, Derivatives, Point
+from ...dtypes import real_of
+from ...operation import Composite, Output
+from ...shapes import SQUARE, Cores
+from ...types import Array, Outcome
+from ..algebra import Algebra
+from ..spectral.eigh import EIGH
+from .named import recomposed
+
+_NOT_FINITE = "has an eigenvalue at which f is NaN or inf."
+
+
+def _product(backend: Backend, vectors: Array, values: Array) -> Outcome:
+    xp = backend.xp
+    values = backend.convert(values, real_of(backend.dtype_name(vectors.dtype)))
+    finite = xp.isfinite(values)
+
+    def codes() -> Array:
+        corner = slice(min(1, vectors.shape[-1]))  # It is NaN if eigh has failed.
+        sound = xp.all(xp.isfinite(vectors[..., corner, corner]), axis=(-2, -1))
+        return xp.astype(sound & ~xp.all(finite, axis=-1), xp.int32)
+
+    return (recomposed(backend, vectors, xp.where(finite, values, math.nan)),), codes
+
+
+def _jvp(on: Algebra, at: Point, dv: Array, dx: Array, dvalues: Array, *_: Array) -> Derivatives:
+    """The tangent of V, which a repeated value may lack, has no part in it."""
+    v, slopes = at.operands.values()
+    inner = on.to_basis(v, on.hermitian_part(dx)) * slopes
+    return (on.from_basis(v, on.plus_diagonal(inner, dvalues)),)
+
+
+def _vjp(on: Algebra, at: Point, g: Array) -> Derivatives:
+    v, slopes = at.operands.values()
+    inner = on.to_basis(v, on.hermitian_part(g))
+    gx = on.from_basis(v, inner * slopes) if at.wanted[1] else None
+    return None, gx, on.xp.real(on.diagonal(inner))
+
+
+FUNMH_FACTORS = Composite("funmh", SQUARE, lambda backend, x: backend.run(EIGH, x))
+FUNMH_PRODUCT = Composite(
+    "funmh", Cores(("nn", "n")), _product, bad_pivot=_NOT_FINITE, promoted_operands=1
+)
+# It also takes the matrix and the divided differences of f, which only its derivatives read.
+FUNMH_PRODUCT_WITH_SLOPES = Composite(
+    "funmh",
+    Cores(("nn", "nn", "n", "nn")),
+    lambda backend, vectors, x, values, slopes: _product(backend, vectors, values),
+    bad_pivot=_NOT_FINITE,
+    outputs=(Output("nn"),),
+    derivative=Derivative(_jvp, _vjp, "funmh_product", saves_operands=(0, 3), saves_results=0),
+)

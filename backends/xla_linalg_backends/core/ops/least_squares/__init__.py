@@ -1,0 +1,1 @@
+"""The pseudo-inverse, the rank and least squares, which all cut off small singular values."""

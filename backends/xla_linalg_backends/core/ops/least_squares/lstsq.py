@@ -1,0 +1,122 @@
+"""Least squares of minimum norm, from the singular value decomposition."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ...arrays import adjoint, scaled
+from ...backend import Backend
+from ...dtypes import ITEM_BYTES, real_of
+from ...operation import Composite, Output
+from ...plan.runners import nan_where_failed
+from ...shapes import Cores
+from ...types import Array, Outcome
+from ..declaring import kernel_for
+from ..matmul import exact_product
+from ..spectral.svd import SVDVALS
+from .cutoffs import Tolerance, for_half, is_default, least_squares_default
+from .equilibration import Factors, block_shape, blocked_qr, solution
+from .pinv import PINV_WITH_FACTORS, equilibrated_factors
+from .rank import MATRIX_RANK, codes_for_batch, in_range, tolerance_array
+from .toolkit import Toolkit
+
+_SCRATCH_BYTES = 2**27
+
+
+def _solved(backend: Backend, a: Array, b: Array, rtol: Tolerance) -> Outcome:
+    """Return the solution, the rank and the singular values."""
+    kit = Toolkit(backend)
+    if block_shape(tuple(a.shape)) and not backend.records:  # One kernel may then do the rest.
+        q, r = blocked_qr(kit, a)
+        rows = adjoint(kit.xp, q)
+        along = kit.product(rows, b)
+        along = along + kit.product(rows, b - kit.product(q, along))  # what the long sums lost
+        (x, _, rank, values), codes = _again(backend, r, along, rtol)
+        return (x, rank, values), codes
+    cut, default = tolerance_array(backend, a, rtol, least_squares_default), is_default(rtol)
+    if not backend.records:
+        (*outputs, values), codes = equilibrated_factors(backend, a, cut, default)
+        factors = Factors(*outputs)
+        return (solution(kit, a, factors, values, b), factors.rank, values), codes
+    options = not default, True
+    (inverse, values, *outputs), codes = backend.run(PINV_WITH_FACTORS, a, cut, options=options)
+    factors = Factors(*outputs)
+    x = solution(kit, backend.detach(a), factors, backend.detach(values), backend.detach(b))
+    # Keep that value, with the derivatives of pinv(a) @ b, which hold where values repeat.
+    same = kit.product(inverse, b)
+    return (x + (same - backend.detach(same)), factors.rank, values), codes
+
+
+def _again(backend: Backend, a: Array, b: Array, rtol: Tolerance) -> Outcome:
+    if is_default(rtol) or isinstance(rtol, float):
+        return backend.run(LSTSQ, a, b, options=(rtol,))
+    return backend.run(LSTSQ, a, b, rtol)
+
+
+def _squared_norms(backend: Backend, residual: Array, codes: Array | None) -> Array:
+    xp = backend.xp
+    if codes is not None:  # Squaring a NaN would spoil a gradient of zero.
+        residual = xp.where(codes[..., None, None] != 0, 0, residual)
+    return nan_where_failed(backend, xp.sum(xp.real(residual * xp.conj(residual)), axis=-2), codes)
+
+
+def _lstsq(backend: Backend, a: Array, b: Array, rtol: Tolerance) -> Outcome:
+    xp = backend.xp
+    a, scale = in_range(backend, a)
+    (x, rank, values), codes = _solved(backend, a, b, rtol)
+    batch = x.shape[:-2]
+    codes = codes_for_batch(backend, codes, batch)
+    residuals = _squared_norms(backend, b - exact_product(backend, a, x), codes)
+    if scale is not None:
+        x, values = scaled(xp, x, scale), values / scale[..., 0]
+    if values.shape[:-1] != batch:
+        rank = xp.broadcast_to(rank, batch)
+        values = xp.broadcast_to(values, (*batch, values.shape[-1]))
+    return (x, residuals, rank, values), codes
+
+
+def _in_pieces(backend: Backend, a: Array, b: Array, rtol: Tolerance) -> Outcome:
+    """Halve the batch until the factors and residuals fit the bound on scratch memory."""
+    if b.ndim == 1:  # The kernels take matrices.
+        (x, *others), codes = _again(backend, a, b[:, None], rtol)
+        return (x[..., 0], *others), codes
+    if backend.records:
+        return _lstsq(backend, a, b, rtol)
+    xp, nrhs = backend.xp, b.shape[-1]
+    item_bytes = ITEM_BYTES[backend.dtype_name(a.dtype)]
+    most_entries = max(_SCRATCH_BYTES // item_bytes, math.prod(a.shape) + math.prod(b.shape))
+
+    def solve(*operands: Any) -> Outcome:
+        own = [tuple(getattr(x, "shape", ())) for x in operands]
+        batches = own[0][:-2], own[1][:-2], own[2]
+        batch = np.broadcast_shapes(*batches)
+        entries = 12 * math.prod(own[0]) + 3 * math.prod(batch) * max(a.shape[-2:]) * nrhs
+        if entries <= most_entries or math.prod(batch) < 2:
+            return _lstsq(backend, *operands)
+        axis = max(range(len(batch)), key=batch.__getitem__)
+        halves = []
+        for half in (slice(batch[axis] // 2), slice(batch[axis] // 2, None)):
+            places = [axis - len(batch) + len(shape) for shape in batches]
+            cut = [
+                x[(*[slice(None)] * place, half, ...)] if place >= 0 and shape[place] > 1 else x
+                for x, shape, place in zip(operands, batches, places, strict=True)
+            ]
+            outputs, codes = solve(*cut)
+            none_failed = xp.zeros_like(outputs[2], dtype=xp.int32)
+            halves.append([*outputs, none_failed if codes is None else codes])
+        *outputs, codes = (xp.concat(pair, axis=axis) for pair in zip(*halves, strict=True))
+        return outputs, codes
+
+    return solve(a, b, rtol)
+
+
+_OUTPUTS = Output("nk"), Output("k", real_of), *MATRIX_RANK.outputs, *SVDVALS.outputs
+LSTSQ = Composite(
+    "lstsq",
+    Cores(("mn", "mk", ""), optional="k"),
+    _in_pieces,
+    skips_repeats=True,
+    for_half=for_half,
+    fused=kernel_for("lstsq", Cores(("mn", "mk")), *_OUTPUTS),
+)

@@ -1,0 +1,202 @@
+"""The factors of P A = L U, and the solve with them."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from ...arrays import device_of, without_repeats
+from ...backend import Backend
+from ...derivative import Derivative, Derivatives, Point
+from ...dtypes import index_of
+from ...fallback import direct
+from ...operation import Operation, Output, Primitive
+from ...plan.recording import Recorder
+from ...shapes import MATRIX, SQUARE, Cores
+from ...types import Array, Outcome
+from ..algebra import Algebra, first_columns, first_rows
+from ..triangular import SINGULAR, declare_substitution
+
+# Up to this size one kernel factors and solves any batch, sooner than it could store the factors.
+LARGEST_FUSED = 32
+
+
+def _origins(on: Algebra, pivots: Array, m: int) -> Array:
+    """Return the row of A that each row of P A is, by composing the exchanges in pairs."""
+    xp = on.xp
+    rows = xp.arange(m, device=device_of(pivots))
+    own, other = rows[: pivots.shape[-1], None], pivots[..., None] - 1
+    maps = xp.where(rows == own, other, xp.where(rows == other, own, rows))
+    while (count := maps.shape[-2]) > 1:
+        pairs = xp.take_along_axis(maps[..., : count - 1 : 2, :], maps[..., 1::2, :], axis=-1)
+        maps = xp.concat([pairs, maps[..., count - count % 2 :, :]], axis=-2)
+    return maps[..., 0, :, None]
+
+
+def _blocks(x: Array) -> tuple[Array, Array, Array]:
+    """Return the leading square, and what is right of it and below it. One of those is empty."""
+    r = min(x.shape[-2:])
+    top = first_rows(x, r)
+    return first_columns(top, r), top[..., r:], first_columns(x, r)[..., r:, :]
+
+
+def _joined(on: Algebra, square: Array, right: Array, below: Array) -> Array:
+    if right.shape[-1]:
+        return on.xp.concat([square, right], axis=-1)
+    return on.xp.concat([square, below], axis=-2)
+
+
+def _factor_jvp(on: Algebra, at: Point, da: Array) -> Derivatives:
+    """L^-1 P dA U^-1 is the sum of two triangles, L^-1 dL and dU U^-1."""
+    lu, pivots = at.results
+    if 0 in lu.shape[-2:]:
+        return (da + 0,)
+    square, u12, l21 = _blocks(lu)
+    da = on.xp.take_along_axis(da, _origins(on, pivots, lu.shape[-2]), axis=-2)
+    da11, da12, da21 = _blocks(da)
+    inner = on.divide_right(on.divide(square, da11, upper=False, unit=True), square, upper=True)
+    of_l, of_u = on.triangle(inner, upper=False, strict=True), on.triangle(inner, upper=True)
+    d11 = on.product(on.unit_lower(square), of_l) + on.product(of_u, on.xp.triu(square))
+    if lu.shape == square.shape:
+        return (d11,)
+    d12 = on.divide(square, da12, upper=False, unit=True) - on.product(of_l, u12)
+    d21 = on.divide_right(da21, square, upper=True) - on.product(l21, of_u)
+    return (_joined(on, d11, d12, d21),)
+
+
+def _factor_vjp(on: Algebra, at: Point, glu: Array, gpivots: None) -> Derivatives:
+    xp, (lu, pivots) = on.xp, at.results
+    if 0 in lu.shape[-2:]:
+        return (glu,)
+    (square, u12, l21), (g11, g12, g21) = _blocks(lu), _blocks(glu)
+    of_l = on.product(on.adjoint(on.unit_lower(square)), xp.tril(g11, k=-1))
+    of_u = on.product(xp.triu(g11), on.adjoint(xp.triu(square)))
+    if lu.shape != square.shape:
+        of_l, of_u = (
+            of_l - on.product(g12, on.adjoint(u12)),
+            of_u - on.product(on.adjoint(l21), g21),
+        )
+    inner = on.divide_right(xp.tril(of_l, k=-1) + xp.triu(of_u), square, upper=True, adjoint=True)
+    ga = on.divide(square, inner, upper=False, unit=True, adjoint=True)
+    if lu.shape != square.shape:
+        ga12 = on.divide(square, g12, upper=False, unit=True, adjoint=True)
+        ga = _joined(on, ga, ga12, on.divide_right(g21, square, upper=True, adjoint=True))
+    places = xp.argsort(_origins(on, pivots, lu.shape[-2]), axis=-2)
+    return (xp.take_along_axis(ga, places, axis=-2),)
+
+
+LU_FACTOR = Primitive(
+    "lu_factor",
+    MATRIX,
+    direct.lu_factor,
+    routine="lu_factor",
+    outputs=(Output("mn"), Output("r", index_of)),
+    derivative=Derivative(_factor_jvp, _factor_vjp),
+)
+
+
+def _solve_jvp(on: Algebra, at: Point, dlu: Array, db: Array, dpivots: Array) -> Derivatives:
+    """Like the vjp, it is arranged so that only LU_SOLVE has to apply P."""
+    (lu, b, pivots), (x,) = at.operands.values(), at.results
+    u, du = on.triangle(lu, upper=True), on.triangle(dlu, upper=True)
+    dl = on.triangle(dlu, upper=False, strict=True)
+    if at.options[0]:
+        y, z = _halfway_through_adjoint(on, lu, b)
+        change = on.product(on.adjoint(du), y) + on.product(
+            on.adjoint(u), on.product(on.adjoint(dl), z)
+        )
+        return on.run(LU_SOLVE, lu, db - change, pivots, options=at.options)
+    through_l = on.divide(lu, on.product(dl, on.product(u, x)), upper=False, unit=True)
+    (direct,) = on.run(LU_SOLVE, lu, db, pivots, options=at.options)
+    return (direct - on.divide(lu, on.product(du, x) + through_l, upper=True),)
+
+
+def _solve_vjp(on: Algebra, at: Point, gx: Array) -> Derivatives:
+    (lu, b, pivots), (x,), (conjugated,) = at.operands.values(), at.results, at.options
+    (gb,) = on.run(LU_SOLVE, lu, gx, pivots, options=(not conjugated,))
+    if not at.wanted[0]:
+        return None, gb
+    # One of the two systems has A^H, and this right-hand side. The other has A, and this solution.
+    rhs, solution = (b, gb) if conjugated else (gx, x)
+    y, z = _halfway_through_adjoint(on, lu, rhs)
+    gu = on.summed_product(y, on.adjoint(solution), lu.shape)
+    gl = on.summed_product(
+        z, on.adjoint(on.product(on.triangle(lu, upper=True), solution)), lu.shape
+    )
+    return -(on.triangle(gu, upper=True) + on.triangle(gl, upper=False, strict=True)), gb
+
+
+def _halfway_through_adjoint(on: Algebra, lu: Array, b: Array) -> tuple[Array, Array]:
+    """Return U^-H B and L^-H U^-H B."""
+    y = on.divide(lu, b, upper=True, adjoint=True)
+    return y, on.divide(lu, y, upper=False, unit=True, adjoint=True)
+
+
+LU_SOLVE = declare_substitution(
+    "lu_solve",
+    direct.lu_solve,
+    Derivative(_solve_jvp, _solve_vjp, options={"adjoint": bool}, saves_operands=(0, 1, 2)),
+    lu="nn",
+    b="nk",
+    pivots="n",
+)
+
+
+def declare_on_factors(
+    name: str, portable: Callable[..., Outcome], *outputs: Output, **fields: Any
+) -> Primitive:
+    """Declare a function of `lu` and `pivots` alone."""
+    return Primitive(
+        name,
+        Cores(("nn", "n")),
+        portable,
+        promoted_operands=1,
+        unpromoted="pivots",
+        routine=name,
+        outputs=outputs,
+        **fields,
+    )
+
+
+def declare_on_matrix(
+    name: str, decomposition: Callable[..., Outcome], derivative: Derivative, *outputs: Output
+) -> Primitive:
+    """Declare a function that factors a square matrix, and goes on from the factors."""
+    return Primitive(
+        name,
+        SQUARE,
+        partial(direct.by_driver, name),
+        bad_pivot=SINGULAR,
+        routine=name,
+        outputs=outputs,
+        decomposition=decomposition,
+        derivative=derivative,
+    )
+
+
+def factor_once(backend: Backend, x: Array) -> Sequence[Array]:
+    """Factor each distinct matrix. A failed one turns to NaN, which its users find again."""
+    distinct = without_repeats(backend, x, core_rank=2)
+    (lu, exchanges), _ = backend.run(LU_FACTOR, distinct)
+    if distinct is x:
+        return lu, exchanges
+    return backend.xp.broadcast_to(lu, x.shape), backend.xp.broadcast_to(exchanges, x.shape[:-1])
+
+
+def keeping_factors(with_factors: Operation, *options: bool) -> Callable[..., Outcome]:
+    """Return a `Derivative.record` that spares the derivatives of a large matrix a second LU.
+
+    `with_factors` takes the operands and then the factors, which only serve the computation.
+    """
+
+    def record(recorder: Recorder, operation: Operation, a: Array, *others: Array) -> Outcome:
+        worthwhile = (
+            recorder.expects_a_derivative((a, *others))
+            and a.shape[-1] > LARGEST_FUSED
+            and 0 not in recorder.strides(a)  # The factors would be stored for each repeat.
+        )
+        if not worthwhile:
+            return recorder.apply(operation, (a, *others), ())
+        factors = Algebra(recorder.plain).run(LU_FACTOR, recorder.detach(a))
+        return recorder.apply(with_factors, (a, *others, *factors), options)
+
+    return record

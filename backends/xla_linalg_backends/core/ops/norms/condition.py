@@ -1,0 +1,53 @@
+"""Condition numbers."""
+
+import math
+from collections.abc import Sequence
+
+from ...arrays import identity_like
+from ...backend import Backend
+from ...operation import Composite
+from ...plan.runners import nan_where_failed
+from ...shapes import MATRIX, SQUARE, Problem
+from ...types import Array, Options, Outcome, Shape
+from ..least_squares.rank import in_range
+from ..lu.inverse import INV_OR_NAN
+from ..spectral.svd import SVDVALS
+from .norms import ENTRYWISE_NORM, matrix_norm_for
+
+# The nuclear norm takes the inverse too: the derivatives of 1 / s lose terms where s repeats.
+_BY_SINGULAR_VALUES = (2, -2)
+
+
+def _from_inverse(backend: Backend, x: Array, order: float | str) -> Outcome:
+    xp = backend.xp
+    (inverse,), codes = backend.run(INV_OR_NAN, x)
+    finite = xp.all(xp.isfinite(inverse), axis=(-2, -1))
+
+    def norm(y: Array) -> Array:
+        y = xp.where(finite[..., None, None], y, identity_like(xp, y))
+        return matrix_norm_for(order).portable(backend, y, False, order)[0][0]
+
+    return (xp.where(finite, norm(x) * norm(inverse), math.inf),), codes
+
+
+def _from_values(backend: Backend, x: Array, order: float | str) -> Outcome:
+    xp, ((s,), codes) = backend.xp, backend.run(SVDVALS, x)
+    finite = s[..., 0 if order == -2 else -1] > 0
+    s = xp.where(finite[..., None], s, 1)
+    ratio = s[..., 0] / s[..., -1] if order == 2 else s[..., -1] / s[..., 0]
+    return (xp.where(finite, ratio, math.inf),), codes
+
+
+def _cond(backend: Backend, x: Array, order: float | str) -> Outcome:
+    if 0 in x.shape[-2:]:
+        return ENTRYWISE_NORM.portable(backend, x, False, 1)
+    compute = _from_values if order in _BY_SINGULAR_VALUES else _from_inverse
+    (result,), codes = compute(backend, in_range(backend, x)[0], order)
+    return (nan_where_failed(backend, result, codes),), codes
+
+
+def _shapes(shapes: Sequence[Shape], options: Options) -> Problem:
+    return (MATRIX if options[0] in _BY_SINGULAR_VALUES else SQUARE)(shapes, options)
+
+
+COND = Composite("cond", _shapes, _cond, skips_repeats=True)

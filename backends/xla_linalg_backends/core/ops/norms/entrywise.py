@@ -1,0 +1,101 @@
+"""Norms of an array's entries, which neither overflow nor drift.
+
+A library that differentiates them gets every derivative that exists, and a subgradient where the
+first does not.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from ...arrays import clipped, is_complex, overwrite_marked, power_of_two_below
+from ...backend import Backend
+from ...fallback.sums import LONGEST_RUNNING_SUM
+from ...types import Array, Axes
+
+# For these the sum is a polynomial in the parts, whose derivatives at zero `abs` would lose.
+_EVEN_ORDERS = (2, 4, 6, 8)
+# A vector whose largest entry is within this factor of 1 is not scaled for its 2-norm, and another
+# only that far. A gradient is multiplied by the scale on its way back, and must stay in range.
+_PLAIN_RANGE = 2.0**20
+
+
+def entrywise_norm(backend: Backend, x: Array, axes: Axes, order: float) -> Array:
+    """Reduce over the axes, and keep them. With no axes, each entry is a vector."""
+    xp = backend.xp
+    if not axes:
+        return entrywise_norm(backend, x[..., None], (-1,), order)[..., 0]
+    if order == 0:
+        return backend.sum(xp.sign(xp.abs(x)), axes)
+    if order == 1 or any(x.shape[axis] == 0 for axis in axes):
+        total = backend.sum(xp.abs(x), axes)
+        return total if order > 0 else total + math.inf
+    if math.isinf(order):
+        return _dominant(xp, xp.abs(x), axes, order)
+    if order == 2 and backend.can_read(x) and 0 not in x.shape:
+        return _unscaled_first(backend, x, axes)
+    return _power_norm(backend, x, axes, order)
+
+
+def _dominant(xp: Any, magnitudes: Array, axes: Axes, order: float) -> Array:
+    return (xp.max if order > 0 else xp.min)(magnitudes, axis=axes, keepdims=True)
+
+
+def _unscaled_first(backend: Backend, x: Array, axes: Axes) -> Array:
+    """Return the 2-norm, and scale only the vectors that turn out to need it."""
+    xp = backend.xp
+    if math.prod(x.shape[axis] for axis in axes) <= LONGEST_RUNNING_SUM:
+        norm = xp.linalg.vector_norm(x, axis=axes, keepdims=True)
+    else:
+        norm = xp.sqrt(backend.sum(_squares(xp, x, lambda part: part), axes))
+    limits = xp.finfo(norm.dtype)
+    least = math.sqrt(limits.smallest_normal) / limits.eps
+    if least < xp.min(norm) <= xp.max(norm) < math.inf:
+        return norm
+    doubtful = xp.squeeze(~(norm > least) | (norm == math.inf), axis=axes)
+    last = tuple(range(-len(axes), 0))
+    vectors, norm = xp.moveaxis(x, axes, last), xp.moveaxis(norm, axes, last)
+    (norm,) = overwrite_marked(
+        xp, doubtful, [norm], lambda select: [_power_norm(backend, select(vectors), last, 2)]
+    )
+    return xp.moveaxis(norm, last, axes)
+
+
+def _power_norm(backend: Backend, x: Array, axes: Axes, order: float) -> Array:
+    """Detaching the scale only saves work, since its derivative cancels."""
+    xp, differentiable = backend.xp, backend.records or backend.is_lazy
+    by_parts = differentiable and order in _EVEN_ORDERS
+    magnitudes = xp.abs(backend.detach(x) if by_parts else x)
+    dominant = _dominant(xp, backend.detach(magnitudes), axes, order)
+    if order == 2:  # A power of two is exact, but would not keep a high power from overflowing.
+        scale = power_of_two_below(xp, dominant)
+        if differentiable:
+            scale = scale / clipped(xp, scale, 1 / _PLAIN_RANGE, _PLAIN_RANGE)
+    else:
+        scale = xp.where(xp.isfinite(dominant) & (dominant > 0), dominant, 1)
+    # torch refuses an exponent beyond the dtype's range, whose edge gives the same powers.
+    edge = float(xp.finfo(scale.dtype).max)
+    power, root = (max(-edge, min(edge, exponent)) for exponent in (order, 1 / order))
+    if not differentiable:
+        return scale * backend.sum((magnitudes / scale) ** power, axes) ** root
+    if by_parts:
+        terms = _squares(xp, x, lambda part: part / scale)
+        terms = terms if order == 2 else terms ** (int(order) // 2)
+    else:
+        terms = _powers(xp, magnitudes / scale, power)
+    vanishes = dominant == 0
+    total = xp.where(vanishes, 1, backend.sum(terms, axes))
+    return xp.where(vanishes, 0, scale * total**root)
+
+
+def _squares(xp: Any, x: Array, scaled: Callable[[Array], Array]) -> Array:
+    if not is_complex(xp, x):
+        return xp.square(scaled(x))
+    return xp.square(scaled(xp.real(x))) + xp.square(scaled(xp.imag(x)))
+
+
+def _powers(xp: Any, ratios: Array, power: float) -> Array:
+    if power > 1:
+        return ratios**power
+    zero = ratios == 0  # Its slope is infinite. For a negative order the whole norm vanishes.
+    return xp.where(zero, 0, xp.where(zero, 1, ratios) ** power)

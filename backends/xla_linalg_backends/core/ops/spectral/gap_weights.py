@@ -1,0 +1,180 @@
+"""Decides which terms of a gradient to divide by the gap between two close values.
+
+Each pair of eigenvalues, or of singular values, gives the gradient a term numerator / gap. Between
+close values it is:
+- zero, if the loss does not care how their two vectors rotate. The numerator is then all rounding.
+- what it seems, if the numerator and the gap both keep some digits.
+- unknown otherwise, as for V f(W) V^H at a repeated value, where it is 0 / 0.
+So we estimate the errors of keeping and of dropping each such term, and take the smaller. A matrix
+fails if these errors are not small beside its gradient.
+
+A kernel does the same in one launch.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+from ...arrays import adjoint, at_least, device_of, is_complex, overwrite_marked
+from ...backend import Backend
+from ...derivative import constant
+from ...dtypes import real_of
+from ...operation import Output
+from ...plan.runners import nan_where_failed
+from ...shapes import Cores
+from ...types import Array, Outcome
+from ..declaring import fused
+from .pairs import (
+    close_pairs,
+    gaps_of,
+    inverse_gaps,
+    is_close,
+    is_unresolved,
+    largest,
+    sums_of,
+    taxicab,
+    without_term,
+)
+
+# Over a resolved gap, an error is the problem's own, and must be this large to fail a matrix.
+_RESOLVED_TOLERANCE = 1 / 8
+UNKNOWN = (
+    "has values that are equal to within rounding, so that this derivative cannot be known from "
+    "their vectors. Write V f(w) V^H as funmh(x, f), and U @ Vh as polar(x)."
+)
+
+
+class Evidence(NamedTuple):
+    """What the backward pass knows of the terms. The numerators are a table of pairs.py."""
+
+    numerators: Array
+    projected: Array  # V^H gV
+    values: Array
+    gvalues: Array
+    scales: Array  # Rounding moves each value by eps times its scale.
+    sizes: Array  # |V|^H |gV|, which bounds the rounding of `projected`
+
+
+def _weights(backend: Backend, *arguments: Any) -> Outcome:
+    """Where values can be read, only the matrices that have a close pair are judged."""
+    xp, known, uses_values = backend.xp, Evidence(*arguments[:-1]), arguments[-1]
+    values, (*batch, rows, _) = known.values, known.numerators.shape
+    alike = all(
+        [*x.shape[: -len(core)]] == batch for x, core in zip(known, _SHAPES.operands, strict=True)
+    )
+    own = without_term(xp, values, rows, is_complex(xp, known.numerators))
+    if batch and alike and backend.can_read(values):
+        close = close_pairs(xp, values, xp.maximum(taxicab(xp, values), known.scales), rows)
+        usual = (
+            inverse_gaps(xp, values, own),
+            xp.zeros(tuple(batch), dtype=xp.int32, device=device_of(values)),
+        )
+        weights, codes = overwrite_marked(
+            xp,
+            xp.any(close, axis=(-2, -1)),
+            usual,
+            lambda select: _judged(backend, Evidence(*map(select, known)), own, uses_values),
+        )
+    else:
+        weights, codes = _judged(backend, known, own, uses_values)
+    return (weights,), codes
+
+
+def _judged(
+    backend: Backend, known: Evidence, own: Array, uses_values: bool
+) -> tuple[Array, Array]:
+    xp, rows, limits = backend.xp, own.shape[-2], backend.xp.finfo(known.scales.dtype)
+    eps, tiny, tolerance = limits.eps, limits.smallest_normal, 2 * limits.eps**0.25
+    gaps, scale_sums = gaps_of(xp, known.values, rows), sums_of(xp, known.scales, rows)
+    widths, amounts = xp.abs(gaps), xp.abs(known.numerators)
+    close = is_close(xp, widths, xp.maximum(xp.abs(known.values), known.scales)) & ~own
+    equal, unresolved = widths <= tiny, is_unresolved(xp, widths, scale_sums)
+
+    size = known.sizes + known.sizes.mT
+    if rows > size.shape[-1]:
+        size = xp.concat([size, size, xp.linalg.diagonal(size)[..., None, :]], axis=-2)[
+            ..., :rows, :
+        ]
+    noise = size * _cancelled(eps) + largest(xp, known.sizes) * (8 * eps)
+    noise = xp.where(unresolved, noise, size * (2 * eps))
+    hidden = _hidden_terms(xp, known, size, noise, equal, uses_values)
+    if_dropped = xp.where(amounts <= noise, hidden, math.inf)
+
+    # A term no larger than the values' gradients is a divided difference, and needs no true gap.
+    terms, slopes = amounts / widths, xp.abs(known.gvalues)[..., None, :]
+    steepest = largest(xp, slopes)
+    blurred = xp.where(terms * tolerance > steepest, terms, 0) * scale_sums
+    if_kept = (size + blurred) * (eps / 4) / widths
+    dropped = own | close & (equal | (if_dropped < if_kept))
+
+    errors = xp.where(close, xp.where(dropped, if_dropped, if_kept), 0)
+    errors = xp.where(unresolved, errors / tolerance, errors / _RESOLVED_TOLERANCE)
+    terms = xp.where(dropped, 0, terms)
+    unit = at_least(xp, xp.maximum(largest(xp, terms), steepest), tiny)
+    of_errors, of_terms, of_slopes = (
+        xp.sum(xp.square(x / unit), axis=(-2, -1)) for x in (errors, terms, slopes)
+    )
+    codes = xp.astype(of_errors > of_terms + of_slopes, xp.int32)
+    return nan_where_failed(backend, xp.where(dropped, 0, 1 / gaps), codes), codes
+
+
+def _cancelled(eps: float) -> float:
+    """Return the fraction of its parts below which a sum counts as zero."""
+    return float(2 * eps ** (2 / 3))
+
+
+def _hidden_terms(
+    xp: Any, known: Evidence, size: Array, noise: Array, equal: Array, uses_values: bool
+) -> Array:
+    """Estimate how large each term may be, although its numerator has cancelled.
+
+    Take a loss of V f(W) V^H whose gradient in the basis V is G. Its term is f' G[i, j], and the
+    values' gradients are f' G[i, i]. V^H gV is 2 f G, and so shows how G[i, j] compares with those.
+    """
+    (rows, n), eps = size.shape[-2:], xp.finfo(size.dtype).eps
+    slopes, hidden = (
+        sums_of(xp, xp.abs(known.gvalues), rows),
+        xp.abs(gaps_of(xp, known.gvalues, rows)),
+    )
+    if uses_values:
+        projected = known.projected
+        coupling, diagonal = (
+            xp.abs(projected + adjoint(xp, projected)),
+            xp.linalg.diagonal(projected),
+        )
+        if rows > n:
+            coupling = xp.concat([coupling, xp.zeros_like(size[..., n:, :])], axis=-2)
+        diagonal_sums = sums_of(xp, xp.abs(diagonal), rows)
+        spread = xp.abs(gaps_of(xp, diagonal, rows)) + eps * diagonal_sums
+        ratio = xp.where(spread > 0, (hidden + eps * slopes) / (2 * spread), math.inf)
+        hidden = xp.where(coupling > noise, xp.maximum(hidden, ratio * coupling), hidden)
+        if is_complex(xp, known.values):  # For V f(W) V^-1, V^H gV shows nothing of G.
+            hidden = xp.where(equal, slopes, hidden)
+        else:
+            # Where it is all rounding, so is G, as in the null space of a covariance.
+            unseen = coupling + diagonal_sums < size * _cancelled(eps)
+            unseen = unseen & (xp.arange(rows, device=device_of(size)) < n)[:, None]
+            hidden = xp.where(unseen, 0, hidden)
+            # Where it is exactly zero, f may be so instead of G.
+            silent = size + sums_of(xp, xp.linalg.diagonal(known.sizes), rows) == 0
+            hidden = xp.where(equal & silent, slopes, hidden)
+    return xp.where(equal & (hidden > slopes * _cancelled(eps)), math.inf, hidden)
+
+
+# Each takes the `Evidence`, and returns 1 / gap or 0 for each pair.
+_SHAPES = Cores(("mn", "nn", "n", "n", "n", "nn"))
+GAP_WEIGHTS, COMPLEX_GAP_WEIGHTS = (
+    fused(
+        name,
+        _SHAPES,
+        _weights,
+        output,
+        routine="gap_weights",
+        bad_pivot=UNKNOWN,
+        promoted_operands=promoted,
+        derivative=constant(uses_values=bool),
+    )
+    for name, output, promoted in (
+        ("gap_weights", Output("mn", real_of), 2),
+        ("complex_gap_weights", Output("mn"), 4),
+    )
+)

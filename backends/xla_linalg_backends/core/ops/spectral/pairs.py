@@ -1,0 +1,80 @@
+"""Tables with an entry for each pair of values.
+
+The columns of a table stand for the values w, and its rows for as many of (w, -w, 0) as it has room
+for: the derivatives of the SVD divide by the sums of its values too, and by the values alone.
+"""
+
+import math
+from typing import Any
+
+from ...arrays import at_least, device_of, is_complex
+from ...types import Array
+
+# In sqrt(n) eps of the largest value. Over a wider gap, a term keeps about two digits or more.
+_CLOSE = 64
+# In eps of the sum of two values' scales. Rounding may have made a gap that is no wider.
+_RESOLUTION = 8
+
+
+def largest(xp: Any, x: Array) -> Array:
+    """Return each matrix's greatest entry, with both axes kept."""
+    return (xp.sum if 0 in x.shape[-2:] else xp.max)(x, axis=(-2, -1), keepdims=True)
+
+
+def taxicab(xp: Any, x: Array) -> Array:
+    """Return |re| + |im|, which is much quicker to find than the modulus."""
+    return xp.abs(xp.real(x)) + xp.abs(xp.imag(x)) if is_complex(xp, x) else xp.abs(x)
+
+
+def _as_rows(xp: Any, x: Array, rows: int, sign: int) -> Array:
+    """Spread a quantity of each value over the rows of a table, as a column."""
+    if rows > x.shape[-1]:
+        zero = [xp.zeros_like(x[..., :1])] if rows > 2 * x.shape[-1] else []
+        x = xp.concat([x, sign * x, *zero], axis=-1)
+    return x[..., None]
+
+
+def gaps_of(xp: Any, values: Array, rows: int) -> Array:
+    return values[..., None, :] - _as_rows(xp, values, rows, -1)
+
+
+def sums_of(xp: Any, x: Array, rows: int) -> Array:
+    return x[..., None, :] + _as_rows(xp, x, rows, 1)
+
+
+def without_term(xp: Any, values: Array, rows: int, has_phases: bool) -> Array:
+    """Mark each value with itself, and with its negative unless its vectors have a phase."""
+    n, device = values.shape[-1], device_of(values)
+    offsets = xp.arange(rows, device=device)[:, None] - xp.arange(n, device=device)
+    return offsets == 0 if rows == n or has_phases else (offsets == 0) | (offsets == n)
+
+
+def inverse_gaps(xp: Any, values: Array, left_out: Array) -> Array:
+    gaps = gaps_of(xp, values, left_out.shape[-2])
+    if is_complex(xp, values):
+        return xp.where(left_out, 0, 1 / xp.where(left_out, 1, gaps))
+    return xp.reciprocal(xp.where(left_out, math.inf, gaps))
+
+
+def is_close(xp: Any, widths: Array, extent: Array) -> Array:
+    """`extent` has an entry for each value, of which the largest counts."""
+    limits = xp.finfo(widths.dtype)
+    reach = largest(xp, extent[..., None, :]) * (_CLOSE * math.sqrt(extent.shape[-1]) * limits.eps)
+    return widths <= at_least(xp, reach, limits.smallest_normal)
+
+
+def close_pairs(xp: Any, values: Array, extent: Array, rows: int) -> Array:
+    """Give a mark to each matrix whose table has a close pair. Real values must be sorted."""
+    if is_complex(xp, values):
+        widths = taxicab(xp, gaps_of(xp, values, rows)) / 2
+        return is_close(xp, widths, extent) & ~without_term(xp, values, rows, True)
+    widths = xp.diff(values)
+    if rows > values.shape[-1]:
+        widths = xp.concat([widths, values], axis=-1)
+    return is_close(xp, xp.abs(widths)[..., None, :], extent)
+
+
+def is_unresolved(xp: Any, widths: Array, scale_sums: Array) -> Array:
+    """Say whether rounding may have made these gaps. See scales.py."""
+    limits = xp.finfo(widths.dtype)
+    return widths <= at_least(xp, scale_sums * (_RESOLUTION * limits.eps), limits.smallest_normal)

@@ -1,0 +1,111 @@
+"""Every private name of torch that we use, so that a new release can break only this file.
+
+Each has no public equivalent, or only one that takes longer than a launch.
+"""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import torch
+from torch._C import _functorch
+from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
+from torch.autograd import forward_ad
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
+
+from ..core.types import Array
+
+_C: Any = torch._C
+
+# Tensors
+
+has_storage = _C._has_storage
+is_zero_tensor, is_view = torch.Tensor._is_zerotensor, torch.Tensor._is_view
+
+
+def has_own_dispatch(x: Array) -> bool:
+    return bool(_C._dispatch_keys(x).has(_C.DispatchKey.Python))
+
+
+def cuda_allocator() -> Any:
+    """Return `empty(shape, strides, dtype)` on the current device, as compiled graphs call it."""
+    return _C._dynamo.guards._empty_strided_cuda
+
+
+def raw_stream_getter() -> Any:
+    """Return the function from a device's index to the handle of its current stream."""
+    return _C._cuda_getCurrentRawStream
+
+
+# Modes
+
+autocast_is_on, without_autocast = _C._is_any_autocast_enabled, _C._DisableAutocast
+jit_is_tracing = _C._is_tracing
+dispatch_mode_count, dispatch_modes = _C._len_torch_dispatch_stack, _get_current_dispatch_mode_stack
+function_mode_is_on = _C._is_torch_function_mode_enabled
+push_function_mode, pop_function_mode = (
+    _C._push_on_torch_function_stack,
+    _C._pop_torch_function_stack,
+)
+
+
+def function_modes() -> list[Any]:
+    return list(map(_C._get_function_stack_at, range(_C._len_torch_function_stack())))
+
+
+def default_device_mode() -> Any:
+    """Return the function mode behind `torch.set_default_device`, if there is one."""
+    return getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)
+
+
+def values_are_fake() -> bool:
+    return _C._get_dispatch_mode(_C._TorchDispatchModeKey.FAKE) is not None
+
+
+@contextmanager
+def with_lazy_views() -> Iterator[None]:
+    """Make the dispatcher heed lazy conjugation and negation again."""
+    keys, excluding = _C.DispatchKey, _C._SetExcludeDispatchKeyGuard
+    with excluding(keys.Conjugate, False), excluding(keys.Negative, False):
+        yield
+
+
+# Autograd
+
+below_autograd = _C._AutoDispatchBelowAutograd
+
+
+def in_backward_pass() -> bool:
+    return bool(_C._current_graph_task_id() != -1)
+
+
+def saved_tensors_are_hooked() -> bool:
+    return _C._autograd._top_saved_tensors_default_hooks(False) is not None
+
+
+def in_dual_level() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def forward_mode_on() -> AbstractContextManager[object]:
+    return forward_ad._set_fwd_grad_enabled(True)
+
+
+def unpack_dual(x: Array) -> Any:
+    """Dual levels do not nest, and compiled code does not say which one it is in."""
+    return torch._unpack_dual(x, 0)
+
+
+# torch.func, and the older vmap that `is_grads_batched` uses
+
+JVP, VMAP = _functorch.TransformType.Jvp, _functorch.TransformType.Vmap
+transforms_are_active = _C._are_functorch_transforms_active
+innermost_transform = retrieve_current_functorch_interpreter
+is_wrapped, unwrapped = _functorch.is_functorch_wrapped_tensor, _functorch.get_unwrapped
+remove_batch_axis, add_batch_axis = _functorch._unwrap_batched, _functorch._add_batch_dim
+is_batched_gradient = _functorch.is_legacy_batchedtensor
+
+
+def active_transforms() -> list[Any]:
+    """Return their kinds, the innermost last. There must be some."""
+    return [level.key() for level in _functorch.get_interpreter_stack()]
