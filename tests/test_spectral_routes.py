@@ -5,7 +5,7 @@ import pytest
 
 from xla_linalg import LinAlgError, errstate, explain, linalg
 
-from .kernels.spread import IdleLauncher, KernelCall
+from .kernels.calls import KernelCall
 from .support import families, ratios, targets
 from .support.calls import assert_all_nan, assert_close
 from .support.devices import CARDS
@@ -67,9 +67,8 @@ def test_a_tall_matrix_with_too_little_shared_memory(target, monkeypatch, host_l
 
 
 @pytest.mark.parametrize("name", ["eigh", "svd"])
-def test_the_largest_order_fits_the_least_shared_memory(monkeypatch, name):
-    monkeypatch.setattr(IdleLauncher, "device", CARDS["T4"])
-    (launch,) = KernelCall(name, "complex128", [(512, 512)]).launches()
+def test_the_largest_order_fits_the_least_shared_memory(name):
+    (launch,) = KernelCall(name, "complex128", [(512, 512)], device=CARDS["T4"]).launches()
     assert launch.shared_bytes <= 63 * 1024
 
 

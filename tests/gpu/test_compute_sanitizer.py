@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from xla_linalg_backends.cuda.source import HEADERS
+from xla_linalg_backends.cuda import registry
 
 from ..support import targets
 from ..support.families import DTYPES
@@ -38,8 +38,8 @@ def sanitized(tool, argument):
 def test_every_kernel_is_clean(target, tool, dtype):
     result = sanitized(tool, dtype)
     assert result.returncode == 0, result.stdout + result.stderr
-    for entry in HEADERS.glob("launch/entries/*.hpp"):
-        assert f"xla_linalg_{entry.stem}_{dtype}" in result.stdout
+    for spec in registry.KERNELS:
+        assert f"xla_linalg_{spec.stem}_{dtype}" in result.stdout
 
 
 def test_an_overrun_is_caught(target):

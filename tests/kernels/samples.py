@@ -1,47 +1,121 @@
-"""One kernel of every family, written out where the tests run and compiled on another CUDA stack.
+"""Calls that between them reach every kernel of the registry, found by trying the real routing.
 
-That stack has only xla_linalg and a cuda extra, so `compile` imports nothing of the tests.
+A new kernel needs nothing here. A new routine needs a line in `RECIPES`.
 """
 
-import json
 import re
-import sys
-from pathlib import Path
+from functools import cache
 
-from xla_linalg_backends.cuda import compiler
-from xla_linalg_backends.cuda.availability import _OLDEST_ARCHITECTURE
-from xla_linalg_backends.cuda.source import Source
+from xla_linalg_backends.cuda import registry
 
-
-def write(path):
-    from .spread import SPREAD
-
-    by_family = {}
-    for source in (launch.source for call in SPREAD for launch in call.launches()):
-        by_family.setdefault(re.search(r"entries/(\w+)", source.body)[1], []).append(source)
-    assert set(by_family) == {
-        header.stem for header in compiler.HEADERS.glob("launch/entries/*.hpp")
-    }
-    samples = [min(sources, key=_order) for sources in by_family.values()]
-    # Its option for ptxas is tried too.
-    path.write_text(json.dumps([*samples, samples[0]._replace(low_optimisation=True)]))
+from ..support.devices import H100, KIB
+from ..support.families import DTYPES
+from .calls import KernelCall
 
 
-def _order(source):
-    """The smallest compile the soonest. Those of order 1 would leave out most of the code."""
-    found = re.search(r"int n = (\d+)", source.body)
-    return abs(int(found[1]) - 3) if found else 0
+def _recipe(name, shapes, route="kernels", **options):
+    """A shape has a letter or a digit for each axis. m is a little more than n."""
+    return name, shapes, tuple(options.items()), route
 
 
-def compile_all(path):
-    supported = [number for number in compiler.architectures() if number >= _OLDEST_ARCHITECTURE]
-    architectures = [min(supported), max(supported)]
-    sources = [Source(*fields) for fields in json.loads(path.read_text())]
-    for turn, source in enumerate(sources):
-        code = compiler.compile_afresh(source, architectures[turn % 2])
-        assert f".text.{source.entry}\0".encode() in code
-    print(f"NVRTC {compiler.version()} compiled {len(sources)} kernels for {architectures}.")
+RECIPES = {
+    "inv": [_recipe("inv", "nn")],
+    "inv_slogdet": [_recipe("inv_slogdet", "nn")],
+    "det": [_recipe("det", "nn")],
+    "slogdet": [_recipe("slogdet", "nn")],
+    "solve": [_recipe("solve", "nn n1"), _recipe("solve", "nn nm")],
+    "lu_factor": [_recipe("lu_factor", "nn"), _recipe("lu_factor", "m7")],
+    "lu_solve": [_recipe("lu_solve", f"nn n n{k}", adjoint=k == 1) for k in (1, 3)],
+    "lu_inverse": [_recipe("inv", "nn")],
+    "lu_det": [_recipe("det", "nn")],
+    "lu_slogdet": [_recipe("slogdet", "nn")],
+    "lu_repair": [_recipe("lu_factor", "nn", "vendor")],
+    "pivot_ratio": [_recipe("pivot_ratio", "nn")],
+    "cholesky": [_recipe("cholesky", "nn", upper=upper) for upper in (False, True)],
+    "cholesky_solve": [_recipe("cholesky_solve", "n3 nn")],
+    "solve_triangular": [_recipe("solve_triangular", "nn n1", upper=True)],
+    "qr": [_recipe("qr", "mn", mode="complete")],
+    "geqrf": [_recipe("geqrf", "nn")],
+    "orgqr": [_recipe("orgqr", "mn n")],
+    "ormqr": [_recipe("ormqr", "nn n 2n", left=False)],
+    "matmul": [_recipe("matmul", "mn n2"), _recipe("matmul", "nn nn")],
+    "eigh_repair": [_recipe("eigh", "nn", "vendor")],
+    **{x: [_recipe(x, "nn")] for x in ("eigh", "eigvalsh", "eig", "eigvals", "matrix_exp")},
+    "svd": [_recipe("svd", "nn")],
+    "svdvals": [_recipe("svdvals", "n3")],
+    "pinv": [_recipe("pinv", "2n")],
+    "lstsq": [_recipe("lstsq", "mn m1")],
+    "lstsq_factors": [_recipe("lstsq", "mn m9")],
+    "squarings": [_recipe("matrix_exp", "nn")],
+    "keep_square": [_recipe("keep_square", "nn nn 2n 1")],
+    "inverse_gradient": [_recipe("inverse_gradient", "nn")],
+    "gap_weights": [_recipe("gap_weights", "nn")],
+    **dict.fromkeys(("normal_scales", "sum_quotients"), (_recipe("polar_gaps", "nn"),)),
+    **dict.fromkeys(("general_scales", "defect_check"), (_recipe("eig_gaps", "nn"),)),
+    **dict.fromkeys(("sort_pencil", "take_rows"), (_recipe("sort_pencil", "nn nn"),)),
+    **dict.fromkeys(
+        ("stage", "unstage"),
+        tuple(
+            _recipe(*x, "vendor") for x in (("qr", "nn"), ("solve", "nn n2"), ("cholesky", "nn"))
+        ),
+    ),
+}
+
+# An order, a device and a batch, the cheapest first. With little shared memory, small matrices take
+# the paths through global memory. Odd batches leave the last warp ragged.
+SMALL = (
+    *((n, H100, 5) for n in (3, 9, 17, 33)),
+    *((n, H100._replace(shared_bytes=kib * KIB), 3) for n, kib in ((40, 12), (40, 4), (60, 12))),
+)
+ANY_SIZE = (*SMALL, (70, H100, 3), (200, H100, 3))
+ANY_BATCH = (*ANY_SIZE, *((n, H100, 531) for n in (17, 29, 33)))
+
+_VIEWS = dict(zip(DTYPES, ("dense", "three_batch_axes", "adjoint", "sliced"), strict=True))
+_SIZES = {"n", "m", "k", "nrhs", "rows", "rounds", "q_columns", "reflectors", "batch_rank"}
+_MEMORY = {"lanes", "resident", "scratch", "warps"}
 
 
-if __name__ == "__main__":
-    {"write": write, "compile": compile_all}[sys.argv[1]](Path(sys.argv[2]))
+def launches_of(spec, launches):
+    return [launch for launch in launches if f'"{spec.header}"' in launch.source.body]
+
+
+def _features(launch):
+    """Return what selects the code that a launch runs, as pairs of a name and a value."""
+    found = {name: int(x) for name, x in re.findall(r"int (\w+) = (\d+)", launch.source.body)}
+    lanes = found.get("lanes", 0)
+    features = {name: x for name, x in found.items() if name not in _SIZES}
+    features["lanes"] = lanes > 1, lanes == 32, found.get("n", 0) > 32
+    return {*features.items(), ("scratch", launch.scratch_bytes > 0), ("warps", launch.warps > 1)}
+
+
+@cache
+def _tried(recipe, dtype, setting):
+    (name, letters, options, route), (n, device, count) = recipe, setting
+    sizes = {"n": n, "m": n + 2}
+    shapes = [tuple(sizes.get(x) or int(x) for x in shape) for shape in letters.split()]
+    call = KernelCall(name, dtype, shapes, _VIEWS[dtype], dict(options), route, device, count)
+    return call, [] if name == "eig_gaps" and "complex" not in dtype else call.launches()
+
+
+@cache
+def samples(spec, settings=ANY_SIZE, thorough=True):
+    """Return a few calls in which each dtype, recipe and value of a constant occurs.
+
+    If not `thorough`, they cover only the ways in which the kernel lays out its threads and memory.
+    """
+    recipes = dict.fromkeys(x for routine in spec.routines for x in RECIPES[routine])
+    first = registry.KERNELS.index(spec) % len(DTYPES)  # Different kernels prefer different dtypes.
+    offers = []
+    for setting in settings:
+        for dtype in DTYPES[first:] + DTYPES[:first]:
+            for recipe in recipes:
+                call, launches = _tried(recipe, dtype, setting)
+                if own := launches_of(spec, launches):
+                    features = {("dtype", dtype), ("recipe", recipe)}.union(*map(_features, own))
+                    offers.append((call, {x for x in features if thorough or x[0] in _MEMORY}))
+    wanted, chosen = set().union(*(features for _, features in offers)), []
+    while wanted:
+        call, features = max(offers, key=lambda offer: len(offer[1] & wanted))
+        chosen.append(call)
+        wanted -= features
+    return chosen

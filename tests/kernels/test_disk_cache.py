@@ -13,7 +13,7 @@ import pytest
 from xla_linalg_backends.cuda import compiler, disk_cache
 
 from ..support.processes import ENVIRONMENT, ROOT
-from .spread import KernelCall
+from .calls import KernelCall
 
 
 def source_of_det(n):

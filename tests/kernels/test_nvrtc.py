@@ -1,20 +1,31 @@
 """NVRTC compiles the kernels that the routing asks for. It needs no GPU."""
 
 import re
-from functools import cache
 
 import pytest
 
-from xla_linalg_backends.cuda import compiler
+from xla_linalg_backends.cuda import compiler, registry
 from xla_linalg_backends.cuda.availability import _OLDEST_ARCHITECTURE
 from xla_linalg_backends.cuda.source import HEADERS, Source
 
 from ..support.families import DTYPES
-from .spread import HEADLINE, SPREAD, IdleLauncher, KernelCall
+from .calls import IdleLauncher, KernelCall
+from .samples import launches_of, samples
 
 OLDEST = min(number for number in compiler.architectures() if number >= _OLDEST_ARCHITECTURE)
-ENTRIES = sorted(path.name for path in HEADERS.glob("launch/entries/*.hpp"))
-every_entry = pytest.mark.parametrize("entry", ENTRIES)
+every_kernel = pytest.mark.parametrize("spec", registry.KERNELS, ids=lambda spec: spec.stem)
+
+# The calls whose speed we publish.
+HEADLINE = [
+    KernelCall(name, dtype, [(n, n), *others])
+    for dtype in ("float32", "float64", "complex64")
+    for n in ((3, 4, 8, 16, 32) if dtype == "float32" else (4, 8, 32))
+    for name, others in (
+        *((name, []) for name in ("inv", "slogdet", "cholesky", "qr")),
+        ("solve", [(n, 1)]),
+        ("matmul", [(n, n)]),
+    )
+]
 
 
 def assert_compiles(source, architecture):
@@ -24,46 +35,44 @@ def assert_compiles(source, architecture):
     assert architecture in code[48:50]  # ELF flags: the first byte in CUDA 12, the second in 13
 
 
-@cache
-def first_calls():
-    """Return each source of the spread, with the first call that reaches it."""
-    found = {}
-    for call in SPREAD:
-        for launch in call.launches():
-            found.setdefault(launch.source, call)
-    return found
+def sources_of(spec):
+    launches = (x for call in samples(spec) for x in launches_of(spec, call.launches()))
+    return list(dict.fromkeys(launch.source for launch in launches))
 
 
-def sources_of(entry):
-    return [source for source in first_calls() if f'"launch/entries/{entry}"' in source.body]
+def test_every_entry_header_has_one_spec():
+    headers = [path.relative_to(HEADERS) for path in HEADERS.glob("launch/entries/*.hpp")]
+    assert sorted(map(str, headers)) == sorted(spec.header for spec in registry.KERNELS)
 
 
-@cache
-def for_the_oldest(entry):
-    """Only platform/cuda.hpp tells architectures apart, so the entries take the dtypes in turn."""
-    dtype = DTYPES[ENTRIES.index(entry) % len(DTYPES)]
-    return next(x for x in sources_of(entry) if first_calls()[x].dtype == dtype)
+@every_kernel
+def test_the_samples_compile(spec):
+    """Only platform/cuda.hpp tells architectures apart, so one sample is enough for the oldest."""
+    *others, last = sources_of(spec)
+    assert_compiles(last, OLDEST)
+    for source in others:
+        assert_compiles(source, 90)
 
 
-@pytest.mark.parametrize("call", SPREAD, ids=str)
-def test_the_spread_compiles(call):
-    for source, first in first_calls().items():
-        if first is call:
-            assert_compiles(source, OLDEST if source in map(for_the_oldest, ENTRIES) else 90)
-
-
-@every_entry
-def test_the_spread_has_each_entry_in_every_dtype_and_access(entry):
-    assert {first_calls()[source].dtype for source in sources_of(entry)} == set(DTYPES)
-    bodies = "".join(source.body for source in sources_of(entry))
-    features = [r"Access<.*, 1>", "batch_rank = [2-9]", "Order::by_", "Order::dense"]
-    by_strides_alone = "block_", "stage", "eig", "sort_pencil", "take_rows", "gap_"
-    if entry.startswith(by_strides_alone):
-        features.remove("Order::dense")
-    if entry in ("keep_square.hpp", "lu_det.hpp", "unstage.hpp"):  # These read only our own arrays.
-        features = ["Order::by_"]
+@every_kernel
+def test_the_samples_have_every_dtype_and_access(spec):
+    assert {call.dtype for call in samples(spec)} == set(DTYPES)
+    bodies = "".join(source.body for source in sources_of(spec))
+    features = ["Order::by_", *["Order::dense"] * bool(spec.tiled)]
+    if not {"keep_square", "lu_det", "unstage"} & {*spec.routines}:  # These read our own arrays.
+        features += [r"Access<.*, 1>", "batch_rank = [2-9]"]
     for feature in features:
         assert re.search(feature, bodies), feature
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "value"), [("specs.eig", "_SPARE_ROWS", 1), ("source", "MOST_WARPS", 32)]
+)
+def test_a_size_that_differs_from_the_headers_does_not_compile(monkeypatch, module, name, value):
+    monkeypatch.setattr(f"xla_linalg_backends.cuda.{module}.{name}", value)
+    (launch,) = KernelCall("eigvals", "float32", [(3, 3)]).launches()
+    with pytest.raises(RuntimeError, match="static assertion failed"):
+        compiler.cubin(launch.source, 90)
 
 
 @pytest.fixture
@@ -76,8 +85,8 @@ def local_memory_forbidden(monkeypatch):
 @pytest.mark.usefixtures("local_memory_forbidden")
 @pytest.mark.parametrize("call", HEADLINE, ids=str)
 def test_headline_kernels_use_no_local_memory(call):
-    for launch in call.launches():
-        assert_compiles(launch.source, 90)
+    (launch,) = call.launches()
+    assert_compiles(launch.source, 90)
 
 
 @pytest.mark.usefixtures("local_memory_forbidden")

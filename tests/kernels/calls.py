@@ -1,0 +1,129 @@
+"""A call that reaches a kernel, with operands for it, and the launches that it plans."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pytest
+import torch
+
+from xla_linalg import errstate, linalg
+from xla_linalg_backends.core.ops.defects import DEFECT_CHECK
+from xla_linalg_backends.core.ops.exponential import KEEP_SQUARE
+from xla_linalg_backends.core.ops.gap_weights import COMPLEX_GAP_WEIGHTS, GAP_WEIGHTS
+from xla_linalg_backends.core.ops.pencil_sorting import SORT_PENCIL, TAKE_ROWS
+from xla_linalg_backends.core.ops.pivot_ratio import PIVOT_RATIO
+from xla_linalg_backends.core.ops.sum_quotients import SUM_QUOTIENTS
+from xla_linalg_backends.core.ops.value_scales import GENERAL_SCALES, NORMAL_SCALES
+from xla_linalg_backends.torch import BACKEND
+
+from ..support import targets
+from ..support.calls import outputs
+from ..support.devices import H100
+from ..support.families import gaussian
+
+VIEWS = {
+    "dense": lambda x: x,
+    "sliced": lambda x: x.repeat_interleave(2, -1)[..., ::2],
+    "adjoint": lambda x: x.mT.contiguous().mH,
+    "three_batch_axes": lambda x: torch.stack([x] * 4).unflatten(0, (2, 2)).transpose(0, 1),
+}
+
+
+class KernelCall(NamedTuple):
+    name: str
+    dtype: str
+    shapes: list  # of one matrix of each operand
+    view: str = "dense"
+    options: Any = None
+    route: str = "kernels"
+    device: Any = H100  # that the choice of a kernel sees
+    count: int = 3
+
+    def __str__(self):
+        shapes = ("x".join(map(str, shape)) for shape in self.shapes)
+        words = [self.name, self.dtype, self.count, *shapes, self.view, self.route]
+        return "-".join(map(str, [*words, self.device.shared_bytes, *(self.options or {}).items()]))
+
+    def launches(self, launcher=None):
+        """Make the call through the real routing, by default with a launcher that runs nothing."""
+        with (
+            pytest.MonkeyPatch.context() as patch,
+            targets.activated(
+                f"torch-host-{self.route}", patch, launcher or IdleLauncher()
+            ) as target,
+            errstate("nan"),  # Nothing writes the failure codes, so nothing may read them.
+        ):
+            patch.setattr(targets.LAPACK, IdleLapack)
+            self.run(target, patch, "cpu")
+        return [launch for launch in target.launched if launch != targets.VENDOR_CALL]
+
+    def run(self, target, patch, where):
+        kernels = BACKEND.kernels(where)
+        launcher = SimpleNamespace(name="sample", device=self.device, bind=kernels.launcher.bind)
+        patch.setattr(BACKEND, "kernels", lambda device: replace(kernels, launcher=launcher))
+        return self._outputs(target, self._operands(self.count, where))
+
+    def _operands(self, count, device):
+        """The second matrix fails."""
+        arrays = [gaussian((count, *shape), self.dtype) for shape in self.shapes]
+        n = self.shapes[0][-1]
+        arrays[0][1] = np.nan
+        if self.name == "cholesky":
+            arrays[0] += 3 * n * np.eye(n)
+        if self.name in ("eigh", "eigvalsh") and n <= 128:  # Every third takes Jacobi's method.
+            arrays[0][2::3] *= np.outer(*[np.geomspace(1e-4, 1e4, n)] * 2)
+        if self.name == "sort_pencil":
+            arrays[1] += 9 * np.eye(n)
+        if self.name == "lu_solve":
+            arrays[1] = np.full((count, n), n, "int32")
+        if self.name == "keep_square":
+            arrays[3] = np.arange(count, dtype="int32")[:, None] % 3
+        return [VIEWS[self.view](torch.from_numpy(x).to(device)) for x in arrays]
+
+    def _outputs(self, target, arrays):
+        if self.name == "pivot_ratio":  # Only `accelerate` calls it.
+            return BACKEND.run(PIVOT_RATIO, *arrays)[0]
+        if self.name == "sort_pencil":  # Generalized eigenproblems begin and end with these.
+            *pencil, places = BACKEND.run(SORT_PENCIL, *arrays)[0]
+            return [*pencil, *BACKEND.run(TAKE_ROWS, arrays[0], places)[0]]
+        if self.name == "keep_square":  # matrix_exp calls it only on a GPU.
+            return BACKEND.run(KEEP_SQUARE, *arrays)[0]
+        if self.name == "gap_weights":  # Rounded values repeat.
+            (x,) = arrays
+            values, sizes = x.real[..., 0, :].round(), x.real.abs()
+            operands = x, x, values, values * 2, values.abs(), sizes
+            return BACKEND.run(GAP_WEIGHTS, *operands, options=(True, True))[0]
+        if self.name == "polar_gaps":  # The backward pass of polar launches these two.
+            values = arrays[0].real[..., 0, :]
+            scales, _ = BACKEND.run(NORMAL_SCALES, *arrays, values)[0]
+            return [scales, *BACKEND.run(SUM_QUOTIENTS, *arrays, values, scales)[0]]
+        if self.name == "eig_gaps":  # The backward pass of eig launches these three.
+            (x,) = arrays
+            values = x[..., 0, :]
+            scales, _ = BACKEND.run(GENERAL_SCALES, x, x, values)[0]
+            operands = x, x, values, values, scales, x.abs()
+            weights = BACKEND.run(COMPLEX_GAP_WEIGHTS, *operands, options=(True, True))[0]
+            return [scales, *weights, *BACKEND.run(DEFECT_CHECK, *operands[:5])[0]]
+        if self.name == "inverse_gradient":
+            x = arrays[0].resolve_conj().clone(memory_format=torch.contiguous_format)
+            inverse, _, log = linalg.inv_slogdet(x.requires_grad_())
+            target.launched.clear()
+            return torch.autograd.grad([inverse, log], x, [*arrays, torch.ones_like(log)])
+        return outputs(getattr(linalg, self.name)(*arrays, **(self.options or {})))
+
+
+class IdleLauncher:
+    def bind(self, launch):
+        return lambda stream, pointers: None
+
+
+class IdleLapack:
+    def __init__(self, handles, backend, device):
+        self.getrs = self.trsm = self.orgqr = lambda *arguments: None
+        self.geqrf = lambda x: x[..., 0]
+        self.getrf = self.potrf = lambda x: x[..., 0].real.int()
+        self.syev = lambda x, with_vectors: (x[..., 0].real, x[..., 0, :1].real.int())
+
+    has_syev = staticmethod(lambda: True)

@@ -1,0 +1,74 @@
+"""What the registry chooses on real cards. It needs no GPU."""
+
+import itertools
+
+import pytest
+
+from xla_linalg_backends.cuda import registry
+from xla_linalg_backends.cuda.spec import MOST_WARPS, KernelSpec
+
+from ..support.devices import CARDS, H100, LARGE_BATCH, first_choice, square_call
+from ..support.families import DTYPES
+from . import routing_tables
+from .calls import KernelCall
+
+ORDERS = (1, 7, 17, 32, 33, 70, 128, 129, 300, 512, 513, 4000)
+
+
+@pytest.mark.parametrize("card", CARDS)
+def test_every_launch_fits_the_card(card):
+    device, reached = CARDS[card], set()
+    routines = {routine for spec in registry.KERNELS for routine in spec.routines}
+    for routine, dtype, n, count, nrhs in itertools.product(routines, DTYPES, ORDERS, (1, 999), (1, 9)):
+        call = square_call(routine, dtype, n, count, nrhs)
+        if isinstance(spec := first_choice(call, device), KernelSpec):
+            config = spec.configure(call, device)
+            assert config.shared_bytes + spec.static_bytes <= device.shared_bytes, call
+            assert config.warps <= MOST_WARPS, call
+            reached.add(spec)
+    assert reached == set(registry.KERNELS)
+
+
+@pytest.mark.parametrize(
+    ("routine", "n", "count", "fast", "slow"),
+    [
+        ("det", 40, LARGE_BATCH, "Det", None),
+        ("lu_factor", 200, 1, "BlockLu", "cuSOLVER"),
+        ("eigh", 100, 1, "BlockEigh", "cuSOLVER"),
+        ("matrix_exp", 120, 1, "BlockExponential", None),
+    ],
+)
+@pytest.mark.parametrize("card", CARDS)
+def test_slow_float64_changes_only_the_choices_in_double(card, routine, n, count, fast, slow):
+    def chosen(dtype):
+        choice = first_choice(square_call(routine, dtype, n, count), CARDS[card])
+        return choice and getattr(choice, "name", choice.summary[: len("cuSOLVER")])
+
+    assert chosen("float32") == fast
+    assert chosen("float64") == (slow if card in ("T4", "RTX 4090") else fast)
+
+
+@pytest.mark.parametrize(("card", "fits"), [("H100", True), ("A100", True), ("RTX 4090", False)])
+def test_a_matrix_lies_in_shared_memory_where_the_card_has_enough(card, fits):
+    (launch,) = KernelCall("eigh", "float32", [(180, 180)], device=CARDS[card]).launches()
+    assert (launch.scratch_bytes == 0) == fits
+
+
+def test_right_hand_sides_are_shared_out_among_the_multiprocessors():
+    call = square_call("lu_solve", "float32", 64, count=4, nrhs=1024)
+    blocks = [first_choice(call, x).configure(call, x).nrhs_per_task for x in (H100, CARDS["T4"])]
+    assert blocks == [32, 128]
+
+
+@pytest.mark.parametrize(
+    ("routine", "size"),
+    [("eigh", 512), ("svdvals", 512), ("pinv", 512), ("eigvals", 128), ("lu_factor", None)],
+)
+def test_the_size_above_which_a_routine_blocks(routine, size):
+    assert registry.blocks_host_above(routine) == size
+    assert first_choice(square_call(routine, "float32", (size or 9999) + 1, 1)).blocks_host == bool(size)
+
+
+def test_the_tables_of_the_manual_are_current():
+    remedy = "Run `python -m tests.kernels.routing_tables`."
+    assert routing_tables.PAGE.read_text() == routing_tables.current_page(), remedy
