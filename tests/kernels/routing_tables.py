@@ -27,18 +27,28 @@ def _public(routines):
 def _spans(routine, dtype, count):
     """Return the orders that each candidate takes, as text."""
     spans = {}
-    for choice, run in groupby(_ORDERS, lambda n: first_choice(square_call(routine, dtype, n, count))):
+    for choice, run in groupby(
+        _ORDERS, lambda n: first_choice(square_call(routine, dtype, n, count))
+    ):
         first, *_, last = [*run] * 2
-        spans.setdefault(choice, []).append(f"{first}+" if last == _ORDERS[-1] else f"{first}–{last}")
+        spans.setdefault(choice, []).append(
+            f"{first}+" if last == _ORDERS[-1] else f"{first}–{last}"
+        )
     return {choice: ", ".join(texts) for choice, texts in spans.items()}
 
 
 def _rows(routine):
     columns = [_spans(routine, *column) for column in _COLUMNS]
     for choice in dict.fromkeys(choice for column in columns for choice in column):
-        route = choice.summary if choice else "it is composed from factorisations, solves or products"
+        route = (
+            choice.summary if choice else "it is composed from factorisations, solves or products"
+        )
         cells = [column.get(choice, "") for column in columns]
-        yield route[0].upper() + route[1:] if route[:2] != "cu" else route, *cells, "Yes" if choice and choice.blocks_host else "No"
+        yield (
+            route[0].upper() + route[1:] if route[:2] != "cu" else route,
+            *cells,
+            "Yes" if choice and choice.blocks_host else "No",
+        )
 
 
 def gpu_table():

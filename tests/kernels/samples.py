@@ -64,7 +64,7 @@ RECIPES = {
 # An order, a device and a batch, the cheapest first. With little shared memory, small matrices take
 # the paths through global memory. Odd batches leave the last warp ragged.
 SMALL = (
-    *((n, H100, 5) for n in (3, 9, 17, 33)),
+    *((n, H100._replace(shared_bytes=64 * KIB), 5) for n in (3, 9, 17, 33)),
     *((n, H100._replace(shared_bytes=kib * KIB), 3) for n, kib in ((40, 12), (40, 4), (60, 12))),
 )
 ANY_SIZE = (*SMALL, (70, H100, 3), (200, H100, 3))
@@ -72,7 +72,7 @@ ANY_BATCH = (*ANY_SIZE, *((n, H100, 531) for n in (17, 29, 33)))
 
 _VIEWS = dict(zip(DTYPES, ("dense", "three_batch_axes", "adjoint", "sliced"), strict=True))
 _SIZES = {"n", "m", "k", "nrhs", "rows", "rounds", "q_columns", "reflectors", "batch_rank"}
-_MEMORY = {"lanes", "resident", "scratch", "warps"}
+_MEMORY = {"lanes", "memory", "warps"}
 
 
 def launches_of(spec, launches):
@@ -85,7 +85,8 @@ def _features(launch):
     lanes = found.get("lanes", 0)
     features = {name: x for name, x in found.items() if name not in _SIZES}
     features["lanes"] = lanes > 1, lanes == 32, found.get("n", 0) > 32
-    return {*features.items(), ("scratch", launch.scratch_bytes > 0), ("warps", launch.warps > 1)}
+    features["memory"] = found.get("resident"), launch.scratch_bytes > 0
+    return {*features.items(), ("warps", launch.warps > 1)}
 
 
 @cache

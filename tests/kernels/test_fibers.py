@@ -11,7 +11,7 @@ using namespace xla_linalg;
 struct Instance {
   struct Arguments { int* seen; long long tasks; };
   struct Shared { int posted[64]; };
-  static void run(const Arguments& arguments, Shared& shared, char*, long long task) {
+  static void run(const Arguments& arguments, Shared& shared, char* dynamic, long long task) {
     const int me = block::thread();
     shared.posted[me] = 1;
     BARRIER;
@@ -43,3 +43,8 @@ def test_a_barrier_that_some_threads_miss_fails_that_launch_alone(host_launcher,
     with pytest.raises(AssertionError, match="disagreed"):
         every_post_is_seen(host_launcher, barrier, 1)
     assert every_post_is_seen(host_launcher, "block::sync()", 32)
+
+
+def test_a_write_past_the_dynamic_shared_memory_fails_the_launch(host_launcher):
+    with pytest.raises(AssertionError, match="overran"):
+        every_post_is_seen(host_launcher, "dynamic[0] = 0", 1)

@@ -19,7 +19,9 @@ ORDERS = (1, 7, 17, 32, 33, 70, 128, 129, 300, 512, 513, 4000)
 def test_every_launch_fits_the_card(card):
     device, reached = CARDS[card], set()
     routines = {routine for spec in registry.KERNELS for routine in spec.routines}
-    for routine, dtype, n, count, nrhs in itertools.product(routines, DTYPES, ORDERS, (1, 999), (1, 9)):
+    for routine, dtype, n, count, nrhs in itertools.product(
+        routines, DTYPES, ORDERS, (1, 999), (1, 9)
+    ):
         call = square_call(routine, dtype, n, count, nrhs)
         if isinstance(spec := first_choice(call, device), KernelSpec):
             config = spec.configure(call, device)
@@ -66,7 +68,9 @@ def test_right_hand_sides_are_shared_out_among_the_multiprocessors():
 )
 def test_the_size_above_which_a_routine_blocks(routine, size):
     assert registry.blocks_host_above(routine) == size
-    assert first_choice(square_call(routine, "float32", (size or 9999) + 1, 1)).blocks_host == bool(size)
+    assert first_choice(square_call(routine, "float32", (size or 9999) + 1, 1)).blocks_host == bool(
+        size
+    )
 
 
 def test_the_tables_of_the_manual_are_current():

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import xla_linalg
-from xla_linalg_backends.cpu import extension, tuning
+from xla_linalg_backends.cpu import extension, routing
 from xla_linalg_backends.cuda import registry
 from xla_linalg_backends.cuda.routing import CudaKernels
 from xla_linalg_backends.cuda.specs import block, spectral
@@ -214,7 +214,7 @@ def activated(name, monkeypatch, host_launcher):
 
         _record_launches(monkeypatch, CudaLauncher, target.launched)
     elif route != "library":
-        monkeypatch.setattr(tuning, "library_is_faster", lambda call, instruction_set: False)
+        monkeypatch.setattr(routing, "library_is_faster", lambda call, instruction_set: False)
         if route != "simd":
             monkeypatch.setattr(extension, "instruction_sets", lambda: (route,))
         record_simd_calls(monkeypatch, target.launched)

@@ -12,11 +12,11 @@ from ..core.plan.call import SUBSTITUTIONS, Call, variant_constants
 from ..core.plan.operands import batched
 from ..core.shapes import Problem
 from ..core.types import Array, Layout, Outcome, Runner
+from .tuning import LEAST_PANEL
 
 _SOME_FAILED, _OUT_OF_MEMORY = 1, 2  # `Status` of driver.hpp
 _MOST_ARRAYS = 5  # inputs and outputs together
 _PIVOT_BYTES = 4
-LEAST_PANEL = 16
 
 _Index = ctypes.c_int64
 _Axes = _Index * 64
