@@ -1,4 +1,4 @@
-"""Writes the tables of docs/routing.md from the registry: `python -m tests.kernels.routing_tables`."""
+"""`python -m tests.kernels.routing_tables` writes the tables of docs/routing.md."""
 
 import re
 from itertools import groupby
@@ -32,23 +32,19 @@ def _spans(routine, dtype, count):
     ):
         first, *_, last = [*run] * 2
         spans.setdefault(choice, []).append(
-            f"{first}+" if last == _ORDERS[-1] else f"{first}–{last}"
+            f"{first}+" if last == _ORDERS[-1] else f"{first}-{last}"
         )
     return {choice: ", ".join(texts) for choice, texts in spans.items()}
 
 
 def _rows(routine):
     columns = [_spans(routine, *column) for column in _COLUMNS]
+    rows = []
     for choice in dict.fromkeys(choice for column in columns for choice in column):
-        route = (
-            choice.summary if choice else "it is composed from factorisations, solves or products"
-        )
-        cells = [column.get(choice, "") for column in columns]
-        yield (
-            route[0].upper() + route[1:] if route[:2] != "cu" else route,
-            *cells,
-            "Yes" if choice and choice.blocks_host else "No",
-        )
+        route = choice.summary if choice else "composed from factorisations, solves or products"
+        blocks = "Yes" if choice and choice.blocks_host else "No"
+        rows.append((route, *(column.get(choice, "") for column in columns), blocks))
+    return sorted(rows, key=lambda row: row[-1])
 
 
 def gpu_table():
@@ -61,7 +57,7 @@ def gpu_table():
         for own, routines in alike.items()
         for index, row in enumerate(own)
     ]
-    return _table(["Function", "Route", *DTYPES, "One float32 matrix", "May block the host"], rows)
+    return _table(["Function", "Route", *DTYPES, "One float32 matrix", "Blocks the host"], rows)
 
 
 def cpu_table():

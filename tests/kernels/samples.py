@@ -71,7 +71,7 @@ ANY_SIZE = (*SMALL, (70, H100, 3), (200, H100, 3))
 ANY_BATCH = (*ANY_SIZE, *((n, H100, 531) for n in (17, 29, 33)))
 
 _VIEWS = dict(zip(DTYPES, ("dense", "three_batch_axes", "adjoint", "sliced"), strict=True))
-_SIZES = {"n", "m", "k", "nrhs", "rows", "rounds", "q_columns", "reflectors", "batch_rank"}
+_SIZES = {"n", "m", "k", "nrhs", "rows", "rounds", "q_columns", "reflectors"}
 _MEMORY = {"lanes", "memory", "warps"}
 
 
@@ -85,6 +85,8 @@ def _features(launch):
     lanes = found.get("lanes", 0)
     features = {name: x for name, x in found.items() if name not in _SIZES}
     features["lanes"] = lanes > 1, lanes == 32, found.get("n", 0) > 32
+    features["batch_rank"] = found["batch_rank"] > 1
+    features["conjugated"] = ", 1>;" in launch.source.body
     features["memory"] = found.get("resident"), launch.scratch_bytes > 0
     return {*features.items(), ("warps", launch.warps > 1)}
 

@@ -49,7 +49,7 @@ CANDIDATES = [
     ),
     Fallback(
         routines=("eig", "eigvals"),
-        summary="we have no kernel for eig at this size",
+        summary="we have no kernel for eig at this size, so the library's routine runs",
         blocks_host=True,
     ),
 ]

@@ -221,5 +221,6 @@ CANDIDATES = [
         blocks_host=True,
         find=lambda request, self: request.vendor.solver(request, self),
     ),
-    Fallback(routines=_LEAST_SQUARES, summary="it is composed from the SVD", blocks_host=True),
+    Fallback(routines=_LEAST_SQUARES, summary="composed from the SVD", largest=tuning.LARGEST),
+    Fallback(routines=_LEAST_SQUARES, summary="composed from the SVD", blocks_host=True),
 ]
