@@ -76,7 +76,7 @@ _MEMORY = {"lanes", "memory", "warps"}
 
 
 def launches_of(spec, launches):
-    return [launch for launch in launches if f'"{spec.header}"' in launch.source.body]
+    return [launch for launch in launches if f"xla_linalg::{spec.name}<" in launch.source.body]
 
 
 def _features(launch):

@@ -12,6 +12,7 @@ import pytest
 
 from xla_linalg_backends.cuda import compiler, disk_cache
 
+from ..support.devices import first_choice, square_call
 from ..support.processes import ENVIRONMENT, ROOT
 from .calls import KernelCall
 
@@ -100,7 +101,12 @@ def test_the_key_has_the_source_and_the_architecture(source, compilations):
 
 
 @pytest.mark.parametrize(
-    "header", ["scalar/arithmetic.hpp", "platform/cuda.hpp", "launch/entries/det.hpp"]
+    "header",
+    [
+        "scalar/arithmetic.hpp",
+        "platform/cuda.hpp",
+        first_choice(square_call("det", "float32", 2, 3)).header,
+    ],
 )
 def test_the_key_has_the_headers(source, headers, compilations, header):
     def compilations_after_a_restart():

@@ -8,6 +8,7 @@ from xla_linalg_backends.cuda import compiler, registry
 from xla_linalg_backends.cuda.availability import _OLDEST_ARCHITECTURE
 from xla_linalg_backends.cuda.source import HEADERS, Source
 
+from ..support.devices import first_choice, square_call
 from ..support.families import DTYPES
 from .calls import IdleLauncher, KernelCall
 from .samples import launches_of, samples
@@ -40,9 +41,9 @@ def sources_of(spec):
     return list(dict.fromkeys(launch.source for launch in launches))
 
 
-def test_every_entry_header_has_one_spec():
+def test_every_entry_header_has_a_spec():
     headers = [path.relative_to(HEADERS) for path in HEADERS.glob("launch/entries/*.hpp")]
-    assert sorted(map(str, headers)) == sorted(spec.header for spec in registry.KERNELS)
+    assert set(map(str, headers)) == {spec.header for spec in registry.KERNELS}
 
 
 @every_kernel
@@ -106,8 +107,8 @@ def test_a_kernel_that_does_not_compile_is_an_error(headers, cache_directory):
             compiler.cubin(launch.source, 90)
             return super().bind(launch)
 
-    with (headers / "launch" / "entries" / "inverse.hpp").open("a") as header:
+    with (headers / first_choice(square_call("inv", "float32", 2, 3)).header).open("a") as header:
         header.write("#error a broken header\n")
-    with pytest.raises(Exception, match=r"inverse\.hpp.*a broken header"):
+    with pytest.raises(Exception, match=r"entries/\w+\.hpp.*a broken header"):
         KernelCall("inv", "float32", [(2, 2)]).launches(CompilingLauncher())
     assert list(cache_directory.glob("*")) == []

@@ -66,6 +66,7 @@ class Candidate:
 @dataclass(kw_only=True, eq=False)
 class KernelSpec(Candidate):
     name: str  # of its C++ class
+    file: str = ""  # the stem of its header, if that is not its own name in snake case
     configure: Callable[[Call, Device], Config | None]  # None if the call does not fit
     tiled: tuple[int, ...] = ()  # the operands that it copies in tiles. It indexes the others.
     static_bytes: int = STATIC_BYTES  # The compiler asserts this too.
@@ -76,7 +77,7 @@ class KernelSpec(Candidate):
 
     @property
     def header(self) -> str:
-        return f"launch/entries/{self.stem}.hpp"
+        return f"launch/entries/{self.file or self.stem}.hpp"
 
     def accepts(self, call: Call, device: Device) -> bool:
         within_limits = call.dtype in ITEM_BYTES and super().accepts(call, device)
