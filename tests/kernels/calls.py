@@ -94,7 +94,7 @@ class KernelCall(NamedTuple):
             (x,) = arrays
             values, sizes = x.real[..., 0, :].round(), x.real.abs()
             operands = x, x, values, values * 2, values.abs(), sizes
-            return BACKEND.run(GAP_WEIGHTS, *operands, options=(True, True))[0]
+            return BACKEND.run(GAP_WEIGHTS, *operands, options=(True,))[0]
         if self.name == "polar_gaps":  # The backward pass of polar launches these two.
             values = arrays[0].real[..., 0, :]
             scales, _ = BACKEND.run(NORMAL_SCALES, *arrays, values)[0]
@@ -104,7 +104,7 @@ class KernelCall(NamedTuple):
             values = x[..., 0, :]
             scales, _ = BACKEND.run(GENERAL_SCALES, x, x, values)[0]
             operands = x, x, values, values, scales, x.abs()
-            weights = BACKEND.run(COMPLEX_GAP_WEIGHTS, *operands, options=(True, True))[0]
+            weights = BACKEND.run(COMPLEX_GAP_WEIGHTS, *operands, options=(True,))[0]
             return [scales, *weights, *BACKEND.run(DEFECT_CHECK, *operands[:5])[0]]
         if self.name == "inverse_gradient":
             x = arrays[0].resolve_conj().clone(memory_format=torch.contiguous_format)
