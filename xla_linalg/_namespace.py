@@ -46,11 +46,9 @@ def namespace(*arrays: object, api_version: str | None = None) -> Any:
         if not found:
             raise TypeError("namespace: needs at least one array, but got only scalars or None.")
         library = registry.common_library("namespace", found)
-        if not isinstance(library, Backend):
-            if api_version is not None:
-                own = [x for x in found if registry.find(type(x)) is None]
-                array_api_compat.array_namespace(*own, api_version=api_version)
-            return _over(library.xp)
+        if others := [x for x in found if registry.find(type(x)) is None]:
+            return _over(array_api_compat.array_namespace(*others, api_version=api_version))
+        assert isinstance(library, Backend)
         backend = library
     if api_version is not None:  # It warns of an old version, and refuses an unknown one.
         array_api_compat.array_namespace(*arrays, api_version=api_version, use_compat=True)

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from array_api_compat import array_namespace, is_dask_array
+from array_api_compat import is_dask_array
 
 from .core.backend import Backend
 from .core.plan.delegate import Delegate
@@ -40,7 +40,7 @@ def known_backend(arrays: Sequence[object]) -> Backend | None:
 
 
 def common_library(function: str, arrays: Sequence[object]) -> Backend | Delegate:
-    libraries = dict.fromkeys(_library(function, x) for x in arrays)
+    libraries = dict.fromkeys(_library(function, x, arrays) for x in arrays)
     names = [library.name for library in libraries]
     if "dask" in names:  # Arrays of the kinds that its blocks may be can stand beside its own.
         libraries = {x: None for x in libraries if x.name not in DASK_BLOCKS}
@@ -49,12 +49,13 @@ def common_library(function: str, arrays: Sequence[object]) -> Backend | Delegat
     return next(iter(libraries))
 
 
-def _library(function: str, x: object) -> Backend | Delegate:
+def _library(function: str, x: object, arrays: Sequence[object]) -> Backend | Delegate:
     library: Backend | Delegate | None = find(type(x))
     if library is None and is_dask_array(x):
         library = import_module(f"{__package__}.dask").DELEGATE
     if library is None and hasattr(x, "__array_namespace__"):
-        library = import_module(f"{__package__}.array_api").delegate_for(array_namespace(x))
+        own = [y for y in arrays if _namespace_of(y) is x.__array_namespace__()]
+        library = import_module(f"{__package__}.array_api").backend_for(own)
     if library is None:
         name = class_name(x)
         advice = "Make this sparse array dense." if "sparse" in name else "Convert it with asarray."
@@ -63,6 +64,10 @@ def _library(function: str, x: object) -> Backend | Delegate:
             f"but got {name}. {advice}"
         )
     return library
+
+
+def _namespace_of(x: object) -> object:
+    return x.__array_namespace__() if hasattr(x, "__array_namespace__") else None
 
 
 def class_name(x: object) -> str:

@@ -105,9 +105,16 @@ def test_eig_and_eigvals_agree(target):
 
 
 @targets.only([*targets.LIBRARY, "torch-cuda-library", "cupy-cuda-library"])
-def test_the_librarys_vectors_are_corrected(target):
-    a, labels = hard_eigenproblems(40, "float64")
-    a = a[np.isin(labels, ["nearly_nilpotent", "companion", "companion_of_spread_roots"])]
+@pytest.mark.parametrize(
+    ("n", "kinds"),
+    [
+        (40, ["nearly_nilpotent", "companion", "companion_of_spread_roots"]),
+        (260, ["nearly_nilpotent", "jordan_block_with_a_corner"]),
+    ],
+)
+def test_the_librarys_vectors_are_corrected(target, n, kinds):
+    a, labels = hard_eigenproblems(n, "float64")
+    a = a[np.isin(labels, kinds)]
     assert ratios.eigenpairs(a, *np.linalg.eig(a)).max() > 30
     values, vectors = target.run(linalg.eig, a)
     assert_eigenpairs(a, values, vectors)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from xla_linalg_backends.core.backend import Backend
-from xla_linalg_backends.core.errstate import run_checked
+from xla_linalg_backends.core.errstate import errstate, run_checked
 from xla_linalg_backends.core.operation import Operation
 from xla_linalg_backends.core.plan.delegate import Delegate
 from xla_linalg_backends.core.plan.tracing import summarize
@@ -62,7 +62,8 @@ def call_ex(operation: Operation, arrays: Sequence[Array], options: Options = ()
         return ResultWithInfo(*_call_in_graph(operation, arrays, options, False))
     backend = known_backend(arrays)
     if backend is None:
-        library = _library(operation, arrays, options, False)
+        with errstate("nan"):  # A lazy library finds the codes only if a mode asks for them.
+            library = _library(operation, arrays, options, False)
         if not isinstance(library, Backend):
             return ResultWithInfo(*library.call_ex(operation, arrays, options))
         backend = library

@@ -1,7 +1,21 @@
 """The adapter for JAX and every other library that follows the Array API standard."""
 
+from collections.abc import Sequence
 from functools import cache
 
-from .delegate import StandardDelegate
+from array_api_compat import array_namespace, is_lazy_array
 
-delegate_for = cache(StandardDelegate)
+from ..core.arrays import device_of
+from ..core.errstate import state
+from ..core.types import Array
+from .backend import ArrayApiBackend
+
+_backend = cache(ArrayApiBackend)
+
+
+def backend_for(arrays: Sequence[Array]) -> ArrayApiBackend:
+    """The default dtypes can change with the device and, in JAX, with a setting."""
+    xp, is_lazy = array_namespace(*arrays), any(map(is_lazy_array, arrays))
+    defaults = xp.__array_namespace_info__().default_dtypes(device=device_of(arrays[0]))
+    reports = state.get().mode != "auto"
+    return _backend(xp, is_lazy, reports, defaults["real floating"], defaults["indexing"])

@@ -1,31 +1,30 @@
-"""The matrix exponential, for a library that may trace and differentiate each step.
+"""The matrix exponential, for lazy arrays, whose library may differentiate each step.
 
 No value may be read, so every matrix goes through a fixed number of squarings, and each must be
 cheap to compile. In place of the steps of exponential/diagonal.hpp, a diagonal entry is
-held without its 1 for as long as it stays near 1.
+stored without its 1 for as long as it stays near 1.
 """
 
-import math
-import operator
 from typing import Any
 
-from ..core.arrays import at_least
-from ..core.fallback.scaling_and_squaring import DRIFT, ScalingAndSquaring
-from ..core.types import Array
-from .library import Library
+from ..core.arrays import at_least, identity_like
+from ..core.backend import Backend
+from ..core.errors import not_converged, not_finite
+from ..core.fallback.scaling_and_squaring import DRIFT
+from ..core.fallback.squarings import steps_for
+from ..core.plan.runners import nan_where_failed
+from ..core.types import Array, Outcome
 
 _MOST_SQUARINGS = {32: 32, 64: 64}  # by the bits of a real number
 
 
-def matrix_exp(library: Library, x: Array) -> Array:
-    xp = library.xp
-    if x.shape[-1] == 0:
-        return x
-    frobenius, identity = library.linalg("matrix_norm"), library.identity_like(x)
-    (y, diagonals), squarings = ScalingAndSquaring(xp, operator.matmul, frobenius, identity).start(
-        x
-    )
-    most, squarings = _MOST_SQUARINGS[xp.finfo(x.dtype).bits], squarings[..., None, None]
+def matrix_exp(backend: Backend, x: Array) -> Outcome:
+    xp, identity = backend.xp, identity_like(backend.xp, x)
+    (y, diagonals), squarings = steps_for(backend, x).start(x)
+    most = _MOST_SQUARINGS[xp.finfo(x.dtype).bits]
+    codes = xp.astype(xp.isnan(squarings), xp.int32) * not_finite(x.shape[-1])
+    codes = xp.where(squarings > most, not_converged(x.shape[-1]), codes)
+    squarings = squarings[..., None, None]
     # The exponential is y + ones, where `ones` is a diagonal of ones and zeros.
     y = xp.where(identity != 0, diagonals[..., 1, :, None], y)
     ones = xp.broadcast_to(identity, y.shape)
@@ -37,7 +36,7 @@ def matrix_exp(library: Library, x: Array) -> Array:
         left = xp.concat([unfinished + ones, unfinished], axis=-1)
         y = xp.where(squarings > step, left @ xp.concat([unfinished, ones], axis=-2), y)
     y = _with_exact_diagonal(xp, x, y + ones, identity != 0)
-    return y * xp.where(squarings > most, math.nan, xp.ones_like(squarings))
+    return (nan_where_failed(backend, y, codes),), codes
 
 
 def _with_exact_diagonal(xp: Any, x: Array, y: Array, on_diagonal: Array) -> Array:

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -11,34 +11,12 @@ import numpy as np
 
 from .arrays import device_of
 from .errors import LinAlgError
+from .fallback.factors import Factors
 from .fallback.sums import LONGEST_RUNNING_SUM, blocked_sum
 from .operation import Decomposition, Operation, Primitive
 from .plan.planner import Planner
 from .shapes import Problem
 from .types import Array, Axes, Layout, Options, Outcome, Route, Runner, Shape, dense_strides
-
-
-class Factors(Protocol):
-    """LAPACK's factorisations and their uses.
-
-    They get finite, non-empty matrices of one batch shape and of a dtype computed in. They leave
-    them unchanged, and do not raise for a bad pivot.
-    """
-
-    def lu_factor(self, x: Array) -> tuple[Array, Array]: ...
-    def lu_solve(self, lu: Array, pivots: Array, b: Array, adjoint: bool) -> Array: ...
-    def solve_triangular(self, a: Array, b: Array, upper: bool, unit: bool) -> Array: ...
-
-    def cholesky(self, x: Array) -> Outcome:
-        """Factor from the lower triangle."""
-
-    def geqrf(self, x: Array) -> tuple[Array, Array]: ...
-
-    def orgqr(self, vectors: Array, tau: Array) -> Array:
-        """Return as many columns of Q as `vectors` has. It is zero from its diagonal up."""
-
-    def ormqr(self, vectors: Array, tau: Array, c: Array, adjoint: bool) -> Array:
-        """Multiply from the left."""
 
 
 class Routines:
@@ -60,7 +38,12 @@ class Routines:
 
     def linalg(self, name: str, x: Array, **options: object) -> list[Array]:
         """Call qr or one of the eigenvalue or singular value routines, by its standard name."""
-        return results_of(getattr(self._library.linalg, name)(x, **options))
+        if routine := getattr(self._library.linalg, name, None):
+            with suppress(NotImplementedError):  # Some devices, such as MPS, lack some of them.
+                return results_of(routine(x, **options))
+        if self._backend.is_lazy:
+            raise NotImplementedError(f"{name}: {self._backend.name} has no linalg.{name}.")
+        return self.by_numpy(name, x, **options)
 
     def by_numpy(self, name: str, x: Array, **options: object) -> list[Array]:
         """Call NumPy's routine of that name instead, on the host."""
@@ -124,6 +107,7 @@ class Backend(ABC):
     routines: Routines
     error_type: type[LinAlgError] = LinAlgError
     is_lazy = False  # Values cannot be read at all, even by waiting, as under `jax.jit`.
+    is_differentiated = False  # The library may differentiate each of our array operations.
     records = False  # Derivatives may flow through its arrays: see `derivatives.recording`.
 
     def __init__(self) -> None:

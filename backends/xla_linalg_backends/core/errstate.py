@@ -37,7 +37,7 @@ class _Tally:
         xp = self.backend.xp
         with self.backend.scope(self.plan.device):
             stacked = xp.stack(self.codes)
-            self.count = self.count + xp.sum(stacked != 0)
+            self.count = self.count + xp.sum(xp.astype(stacked != 0, xp.int32))
             worst = xp.max(stacked, axis=0)
             self.merged = worst if self.merged is None else xp.maximum(self.merged, worst)
         self.codes.clear()
@@ -141,7 +141,7 @@ def run_checked(
     if mode == "auto":
         if backend.in_backward_pass():  # A checkpoint repeats a call, outside the block it was in.
             return outcome
-        codes = codes * (codes != not_finite(plan.columns))
+        codes = backend.xp.where(codes == not_finite(plan.columns), 0, codes)
     if backend.xp.any(codes != 0):
         raise _error(backend, operation, plan, codes)
     return outcome

@@ -1,13 +1,13 @@
 """The factorisations from CuPy alone, for where our kernels are off."""
 
-from ..core.fallback.array_factors import ArrayFactors
+from ..core.fallback.in_place_factors import InPlaceFactors
 from ..core.fallback.pivots import cholesky_codes
 from ..core.fallback.scaling import guarded_lu
 from ..core.types import Array, Outcome
 from .lapack import getrf, getrs, potrf
 
 
-class CupyFactors(ArrayFactors):
+class CupyFactors(InPlaceFactors):
     def lu_factor(self, x: Array) -> tuple[Array, Array]:
         if x.shape[-2] != x.shape[-1]:
             return super().lu_factor(x)

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-import array_api_compat.dask.array
-
 from ..core.operation import Operation
 from ..core.ops.matmul import MATMUL
 from ..core.ops.norm_by_axes import FALLIBLE_NORM, NORM
@@ -33,7 +31,6 @@ _BY_AXES: dict[Operation, Callable[..., Array]] = {
 
 class DaskDelegate:
     name = "dask"
-    xp = array_api_compat.dask.array
 
     def call(
         self, operation: Operation, arrays: Sequence[Array], options: Options

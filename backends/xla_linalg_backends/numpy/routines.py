@@ -12,7 +12,7 @@ import numpy as np
 from numpy.linalg import _umath_linalg as ufuncs
 
 from ..core.arrays import largest_part, scaled
-from ..core.fallback.array_factors import ArrayFactors
+from ..core.fallback.in_place_factors import InPlaceFactors
 from ..core.types import Array, Outcome
 from .failing_pivots import first_nonpositive_pivot, first_zero_pivot
 
@@ -20,7 +20,7 @@ _PLAIN_EXPONENT = 8  # Rows within 2^±8 need no scaling for det.
 _EXPONENT_RANGE = 1000  # A row is never scaled so far down that its least entry underflows.
 
 
-class NumpyFactors(ArrayFactors):
+class NumpyFactors(InPlaceFactors):
     def cholesky(self, x: Array) -> Outcome:
         try:
             factor = np.linalg.cholesky(x)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from ..core.backend import Backend
+from ..core.fallback.factors import Factors
 from ..core.fallback.pivots import cholesky_codes, det
 from ..core.fallback.scaling import guarded_lu
 from ..core.types import Array, Outcome
@@ -20,10 +21,7 @@ _LARGEST_BY_NUMPY = 128
 LONGEST_SUM = 8192
 
 
-class TorchFactors:
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-
+class TorchFactors(Factors):
     def lu_factor(self, x: Array) -> tuple[Array, Array]:
         if x.is_cuda or (x.is_cpu and x.shape[-1] <= LARGEST_GUARDED_ON_CPU):
             return guarded_lu(self._backend, _getrf, _getrf_on_host, x)

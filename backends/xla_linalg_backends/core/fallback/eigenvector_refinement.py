@@ -1,75 +1,84 @@
 """Corrects the eigenvectors that a library's balancing has spoiled.
 
-As in kernels/eig/refinement.hpp the values stay, and a vector moves by little more than its error.
+As in kernels/eig/refinement.hpp the values stay. Few matrices need it, so the correction is done by
+NumPy on the host, where there is always double precision.
 """
 
 import math
+from contextlib import suppress
 
-from ..arrays import adjoint, identity_like, power_of_two_below
+import numpy as np
+
+from ..arrays import device_of, is_complex, power_of_two_below
 from ..backend import Backend
 from ..ops.matmul import exact_product
 from ..types import Array
-from .retrying import with_retries
+from .inverse_iteration import inverse_iteration
 
 _LARGEST_RESIDUAL = 5  # of sqrt(n) eps |A|. Rounding alone seldom reaches it.
 _ENTRIES_AT_ONCE = 2**19
-# Each vector costs an SVD, so that a larger matrix could take minutes.
-_LARGEST_ORDER = 256
+_LARGEST_BY_SVD = 256  # Each vector costs an SVD, so that a larger matrix could take hours.
 
 
 def refine(backend: Backend, a: Array, values: Array, vectors: Array) -> Array:
-    """Return the vectors, which it may overwrite. The matrices are finite."""
-    xp, n = backend.xp, a.shape[-1]
-    if n > _LARGEST_ORDER:
-        return vectors
-    sizes = abs(a)
-    row_sums, column_sums = sizes.sum(-1), sizes.sum(-2)
+    """Return the vectors. The matrices are finite."""
+    xp, n, sizes = backend.xp, a.shape[-1], backend.xp.abs(a)
+    row_sums, column_sums = xp.sum(sizes, axis=-1), xp.sum(sizes, axis=-2)
     # Balancing leaves a matrix alone if each row is within a factor of two of its column.
-    if not ((row_sums > 2 * column_sums) | (column_sums > 2 * row_sums)).any():
+    if not xp.any((row_sums > 2 * column_sums) | (column_sums > 2 * row_sums)):
         return vectors
-    limits, size = xp.finfo(a.dtype), xp.max(sizes, axis=(-2, -1))[..., None]
-    scale = 1 / (size + float(limits.smallest_normal))
-    unit = xp.astype(a * scale[..., None], vectors.dtype, copy=False)
-    residuals = exact_product(backend, unit, vectors) - vectors * (values * scale)[..., None, :]
-    rounding = backend.frobenius(unit) * float(limits.eps)
-    bound = rounding[..., None] * (_LARGEST_RESIDUAL * math.sqrt(n))
+    scale = 1 / power_of_two_below(xp, xp.max(sizes, axis=(-2, -1))[..., None])
+    a, values, eps = a * scale[..., None], values * scale, float(xp.finfo(a.dtype).eps)
+    residuals = exact_product(backend, a, vectors) - vectors * values[..., None, :]
+    bound = backend.frobenius(a)[..., None] * (eps * _LARGEST_RESIDUAL * math.sqrt(n))
     spoiled = backend.frobenius(residuals.mT[..., None]) > bound
-    if not spoiled.any():
+    if not xp.any(spoiled):
         return vectors
-    a, values = xp.reshape(a, (-1, n, n)), xp.reshape(values, (-1, n))
-    flat = xp.reshape(vectors, (-1, n, n))
-    matrices, columns = xp.nonzero(xp.reshape(spoiled, (-1, n)))
-    step = _ENTRIES_AT_ONCE // n**2
-    for start in range(0, len(columns), step):
-        k, j = matrices[start : start + step], columns[start : start + step]
-        flat[k, :, j] = _corrected(backend, a[k], values[k, j], flat[k, :, j])
-    return xp.reshape(flat, vectors.shape)
+    stacks = (xp.reshape(y, (-1, *y.shape[a.ndim - 2 :])) for y in (a, values, vectors, spoiled))
+    with np.errstate(all="ignore"):
+        corrected = _corrected(*(np.array(backend.to_numpy(y)) for y in stacks))
+    return xp.reshape(xp.asarray(corrected, device=device_of(a)), vectors.shape)
 
 
-def _corrected(backend: Backend, a: Array, value: Array, vector: Array) -> Array:
-    """Remove the right singular vectors of A - value that make the residual large."""
-    xp, dtype, eps = backend.xp, vector.dtype, float(backend.xp.finfo(a.dtype).eps)
-    value, x = (xp.astype(y, xp.complex128) for y in (value[:, None, None], vector[..., None]))
-    is_real = a.dtype != dtype
-    a = xp.astype(a, xp.complex128)
-    # Both of a conjugate pair solve the same problem, and so stay conjugate.
-    mirrored = (xp.imag(value) < 0) & is_real
-    value, x = (xp.where(mirrored, xp.conj(y), y) for y in (value, x))
-    size = power_of_two_below(xp, xp.max(xp.abs(a), axis=(-2, -1), keepdims=True))
-    shifted = (a - value * identity_like(xp, a)) / size
-    u, singular_values, vh = with_retries(backend, "svd", shifted, full_matrices=False)
-    singular_values = singular_values[..., :-1, None]
-    u, vh = u[..., :-1], vh[..., :-1, :]
-    least = singular_values[:, :1] * (2 * eps)
-    for _ in range(2):  # The second pass removes what cancellation left in the first.
-        parts = adjoint(xp, u) @ (shifted @ x)
-        large = (xp.abs(parts) > least) & (singular_values > least)
-        x = x - adjoint(xp, vh) @ xp.where(large, parts / xp.maximum(singular_values, least), 0)
-        x = xp.where((xp.imag(value) == 0) & is_real, xp.real(x) + 0j, x)
-        x = x / backend.frobenius(x)[:, None, None]
-    x = xp.where(mirrored, xp.conj(x), x)[..., 0]
-    peak = xp.arange(len(x), device=x.device), xp.argmax(xp.abs(x), axis=-1)
-    height = xp.abs(x[peak]) + 0j
-    x = x * (height / x[peak])[:, None]
+def _corrected(a: Array, values: Array, vectors: Array, spoiled: Array) -> Array:
+    n, is_real = a.shape[-1], not is_complex(np, a)
+    # The second vector of a conjugate pair is copied from the first, and so stays its conjugate.
+    paired = is_real & (values[:, :-1].imag > 0) & (values[:, 1:] == values[:, :-1].conj())
+    spoiled[:, :-1] |= paired & spoiled[:, 1:]
+    spoiled[:, 1:] &= ~paired
+    matrices, columns = np.nonzero(spoiled)
+    shifts, old = values[matrices, columns], vectors[matrices, :, columns]
+    x, done = old.astype(complex), np.zeros(len(old), bool)
+    if n <= _LARGEST_BY_SVD:
+        step = _ENTRIES_AT_ONCE // n**2
+        for part in (slice(start, start + step) for start in range(0, len(x), step)):
+            with suppress(np.linalg.LinAlgError):
+                x[part], done[part] = _projected(a[matrices[part]], shifts[part], x[part]), True
+    for k in np.unique(matrices[~done]):
+        own = (matrices == k) & ~done
+        x[own] = inverse_iteration(a[k], shifts[own], x[own].T).T
+    x = np.where(is_real & (shifts.imag == 0)[:, None], x.real, x)
+    peak = np.arange(len(x)), abs(x).argmax(axis=-1)
+    height = abs(x[peak]) / np.linalg.norm(x, axis=-1)
+    x *= (height / x[peak])[:, None]
     x[peak] = height
-    return xp.where(xp.isfinite(height)[:, None], xp.astype(x, dtype), vector)
+    vectors[matrices, :, columns] = np.where(np.isfinite(height)[:, None], x, old)
+    k, j = np.nonzero(paired & spoiled[:, :-1])
+    vectors[k, :, j + 1] = vectors[k, :, j].conj()
+    return vectors
+
+
+def _projected(a: Array, values: Array, vectors: Array) -> Array:
+    """Remove the right singular vectors of A - value that make the residual large.
+
+    A vector then moves by little more than its error, even where the values cluster.
+    """
+    shifted, x = a - values[:, None, None] * np.eye(a.shape[-1]), vectors[..., None]
+    u, s, vh = np.linalg.svd(shifted)
+    uh, s, v = u[..., :-1].conj().mT, s[..., :-1, None], vh[:, :-1].conj().mT
+    least = s[:, :1] * (2 * np.finfo(a.dtype).eps)
+    for _ in range(2):  # The second pass removes what cancellation left in the first.
+        parts = uh @ (shifted @ x)
+        x = x - v @ np.where((abs(parts) > least) & (s > least), parts / s, 0)
+        x /= np.linalg.norm(x, axis=-2, keepdims=True)
+    return x[..., 0]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from ..arrays import without_repeats
+from ..arrays import device_of, without_repeats
 from ..backend import Backend
 from ..types import Array, Outcome
 
@@ -38,12 +38,15 @@ def folded(
     columns = tuple(range(-len(shared) - 1, -1))
     n, k = b.shape[-2:]
     if k == 0:  # The matrices may still fail, but not every library looks at them for no columns.
-        b = xp.concat([b, xp.zeros((*b.shape[:-1], 1), dtype=b.dtype, device=b.device)], axis=-1)
+        b = xp.concat(
+            [b, xp.zeros((*b.shape[:-1], 1), dtype=b.dtype, device=device_of(b))], axis=-1
+        )
     b = xp.moveaxis(xp.broadcast_to(b, (*batch, *b.shape[-2:])), shared, columns)
     wide = xp.reshape(b, (*own, n, math.prod(b.shape[-len(shared) - 1 :])))
-    step = wide.shape[-1] if backend.can_read(b) else _MOST_COLUMNS
+    width = wide.shape[-1]
+    step = width if backend.can_read(b) or backend.is_lazy else _MOST_COLUMNS
     outcomes = [
-        routine(a, wide[..., j : j + step], *others) for j in range(0, wide.shape[-1], step)
+        routine(a, wide[..., j : min(j + step, width)], *others) for j in range(0, width, step)
     ]
     (x,), codes = outcomes[0]
     if len(outcomes) > 1:

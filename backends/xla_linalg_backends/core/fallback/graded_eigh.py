@@ -8,13 +8,21 @@ come from the singular values of its Cholesky factor if it is definite.
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
-from ..arrays import adjoint, mirrored
+from ..arrays import adjoint, device_of, mirrored
 from ..backend import Backend
 from ..dtypes import DOUBLE_OF_SINGLE
 from ..ops.cholesky import CHOLESKY
 from ..types import Array
-from .grading import is_graded, order_for_reflections, permuted, ratio_for_care, restored_rows
+from .grading import (
+    is_graded,
+    order_for_reflections,
+    permuted,
+    ratio_for_care,
+    restored_rows,
+    tolerated_ratio,
+)
 from .jacobi import jacobi
 from .retrying import with_retries
 from .scaling import range_scale
@@ -28,8 +36,10 @@ _GAIN_OF_DOUBLE = 2.0**24  # It leaves five bits to spare.
 def solve(backend: Backend, plain: Solver, with_vectors: bool, x: Array) -> Sequence[Array]:
     """Take finite matrices, of which `plain` serves those that are not graded."""
     xp, n = backend.xp, x.shape[-1]
+    if backend.is_lazy:
+        return _by_sorting_alone(xp, plain, x)
     ratio = ratio_for_care(xp, x)
-    if _has_even_diagonals(backend, x, ratio) or not (graded := is_graded(xp, x, ratio)).any():
+    if _has_even_diagonals(backend, x, ratio) or not xp.any(graded := is_graded(xp, x, ratio)):
         return plain(x)
     careful = partial(_carefully, backend, with_vectors)
     dtype = backend.dtype_name(x.dtype)
@@ -47,10 +57,20 @@ def solve(backend: Backend, plain: Solver, with_vectors: bool, x: Array) -> Sequ
     return [xp.reshape(y, (*x.shape[:-2], *y.shape[1:])) for y in results]
 
 
+def _by_sorting_alone(xp: Any, plain: Solver, x: Array) -> Sequence[Array]:
+    """This reads no value, and keeps most digits of a dense matrix."""
+    x, n = mirrored(xp, x), x.shape[-1]
+    graded, order = is_graded(xp, x, tolerated_ratio(n)), order_for_reflections(xp, xp.abs(x))
+    order = xp.where(graded[..., None], order, xp.arange(n, device=device_of(x)))
+    values, *vectors = plain(permuted(xp, x, order))
+    return [values, *(restored_rows(xp, y, order) for y in vectors)]
+
+
 def _has_even_diagonals(backend: Backend, x: Array, ratio: float) -> bool:
     """A quick test, which most calls pass. False only means: look."""
+    xp = backend.xp
     norm = backend.norm_bounds(x)[1] if backend.can_read(x) else math.inf  # It may underflow.
-    return 0 < norm < math.inf and bool(abs(x.diagonal(0, -2, -1)).min() >= norm / ratio)
+    return 0 < norm < math.inf and bool(xp.min(abs(xp.linalg.diagonal(x))) >= norm / ratio)
 
 
 def _by_parts(
@@ -61,12 +81,9 @@ def _by_parts(
         return otherwise(x)
     if xp.all(chosen):
         return if_chosen(x)
-    results = []
-    for own, others in zip(if_chosen(x[chosen]), otherwise(x[~chosen]), strict=True):
-        y = xp.empty((len(x), *own.shape[1:]), dtype=own.dtype, device=x.device)
-        y[chosen], y[~chosen] = own, others
-        results.append(y)
-    return results
+    places = xp.argsort(xp.argsort(xp.astype(~chosen, xp.int32), stable=True))
+    pairs = zip(if_chosen(x[chosen]), otherwise(x[~chosen]), strict=True)
+    return [xp.take(xp.concat(pair), places, axis=0) for pair in pairs]
 
 
 def _carefully(backend: Backend, with_vectors: bool, x: Array) -> Sequence[Array]:

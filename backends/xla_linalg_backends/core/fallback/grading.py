@@ -6,9 +6,7 @@ standard's functions, and read no value. `sizes` is the moduli of a whole matrix
 
 from typing import Any
 
-from array_api_compat import device
-
-from ..arrays import largest_part
+from ..arrays import device_of, largest_part
 from ..types import Array
 
 
@@ -46,7 +44,7 @@ def order_for_reflections(xp: Any, sizes: Array) -> Array:
     It loses none between diagonal blocks, so they stay apart. A tridiagonal matrix stays as it is.
     """
     n = sizes.shape[-1]
-    steps = xp.arange(n, device=device(sizes))
+    steps = xp.arange(n, device=device_of(sizes))
     starts = xp.min(xp.where(sizes > 0, steps, steps[:, None]), axis=-1)  # of each row's entries
     joined = xp.any((starts[..., None, :] < steps[:, None]) & (steps >= steps[:, None]), axis=-1)
     blocks = xp.cumulative_sum(xp.astype(~joined, steps.dtype), axis=-1)

@@ -30,14 +30,14 @@ def square_repeatedly(backend: Backend, y: Array, diagonals: Array, counts: Arra
     """This reads the counts, and so waits for a GPU."""
     xp, counts = backend.xp, counts[..., 0]
     careful = counts > MOST_PLAIN_SQUARINGS
-    if careful.any():
+    if xp.any(careful):
         # A full matrix without a slow row has nothing on its diagonal to lose.
         moves = abs(y - identity_like(xp, y))
-        has_slow_row = xp.any(xp.einsum("...j->...", moves) < _SLOW_ROW, axis=-1)
+        has_slow_row = xp.any(xp.sum(moves, axis=-1) < _SLOW_ROW, axis=-1)
         careful = careful & (has_slow_row | xp.any(moves == 0, axis=(-2, -1)))
-    if not careful.any():
+    if not xp.any(careful):
         return (_square_plainly(backend, y, counts),), None
-    if careful.all():
+    if xp.all(careful):
         return (_square_carefully(backend, Stage(y, diagonals), counts),), None
     result = _square_plainly(backend, y, xp.where(careful, 0, counts))
     result[careful] = _square_carefully(

@@ -1,7 +1,7 @@
-"""What an adapter provides for a library whose arrays have no memory that we could work on."""
+"""What an adapter provides for a library that plans calls itself, as Dask does for its blocks."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 from ..operation import Operation
 from ..types import Array, Options, Summary
@@ -11,7 +11,6 @@ class Delegate(Protocol):
     """Takes whole calls, in place of a planner. It checks them, and answers for `errstate`."""
 
     name: str
-    xp: Any  # the library's Array API namespace
 
     def call(
         self, operation: Operation, arrays: Sequence[Array], options: Options

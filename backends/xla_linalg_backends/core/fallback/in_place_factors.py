@@ -1,20 +1,16 @@
-"""The routines of LAPACK that NumPy and CuPy do not offer, from array operations."""
+"""The routines of LAPACK that NumPy and CuPy do not offer, with their writes in place."""
 
 from ..arrays import adjoint as adjoint_of
 from ..arrays import identity_like, is_complex
-from ..backend import Backend
 from ..plan.runners import at_full_precision
 from ..types import Array
+from .factors import Factors
 
 _PANEL = 32  # columns that are worked on one at a time, between matrix products
 
 
-class ArrayFactors:
-    """All of `Factors` but `cholesky`. Each loop is over columns, never over the batch."""
-
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        self._xp = backend.xp
+class InPlaceFactors(Factors):
+    """Faster forms, by panels, for a library that has NumPy's indexing."""
 
     def lu_factor(self, x: Array) -> tuple[Array, Array]:
         xp = self._xp
@@ -25,8 +21,7 @@ class ArrayFactors:
             stop = min(start + _PANEL, steps)
             for k in range(start, stop):
                 column = lu[:, k:, k]
-                sizes = abs(column.real) + abs(column.imag) if is_complex(xp, x) else abs(column)
-                chosen = k + xp.argmax(sizes, axis=1)
+                chosen = k + xp.argmax(self._pivot_sizes(column), axis=1)
                 pivots[:, k] = chosen + 1
                 lu[:, k], lu[matrices, chosen] = lu[matrices, chosen], lu[:, k].copy()
                 self._divide(column[:, 1:], xp.where(column[:, :1] == 0, 1, column[:, :1]))
@@ -37,17 +32,6 @@ class ArrayFactors:
                 lu[:, stop:, stop:] -= self._product(lu[:, stop:, start:stop], u)
         return xp.reshape(lu, x.shape), xp.reshape(pivots, (*x.shape[:-2], steps))
 
-    def lu_solve(self, lu: Array, pivots: Array, b: Array, adjoint: bool) -> Array:
-        xp, origins = self._xp, self._origins(pivots)[..., None]
-        a, x = (
-            (adjoint_of(xp, lu), b.copy())
-            if adjoint
-            else (lu, xp.take_along_axis(b, origins, axis=-2))
-        )
-        self._substitute(a, x, upper=False, unit=not adjoint)
-        self._substitute(a, x, upper=True, unit=adjoint)
-        return xp.take_along_axis(x, xp.argsort(origins, axis=-2), axis=-2) if adjoint else x
-
     def solve_triangular(self, a: Array, b: Array, upper: bool, unit: bool) -> Array:
         x = b.copy()
         self._substitute(a, x, upper, unit)
@@ -56,10 +40,6 @@ class ArrayFactors:
     def geqrf(self, x: Array) -> tuple[Array, Array]:
         transposed, tau = self._xp.linalg.qr(x, mode="raw")
         return transposed.mT.astype(x.dtype, copy=False), tau.astype(x.dtype, copy=False)
-
-    def orgqr(self, vectors: Array, tau: Array) -> Array:
-        identity = self._xp.broadcast_to(identity_like(self._xp, vectors), vectors.shape)
-        return self.ormqr(vectors, tau, identity, adjoint=False)
 
     def ormqr(self, vectors: Array, tau: Array, c: Array, adjoint: bool) -> Array:
         """Apply a panel at a time, as kernels/block/reflection.hpp does."""
@@ -99,14 +79,13 @@ class ArrayFactors:
         x /= pivots
 
     def _origins(self, pivots: Array) -> Array:
-        """Return the row of A that each row of P A is."""
         xp, n = self._xp, pivots.shape[-1]
         others = xp.reshape(pivots, (-1, n)) - 1
         matrices, origins = xp.arange(len(others)), xp.zeros_like(others) + xp.arange(n)
         for k in range(n - 1):
             other = matrices, others[:, k]
             origins[:, k], origins[other] = origins[other], origins[:, k].copy()
-        return xp.reshape(origins, pivots.shape)
+        return xp.reshape(origins, (*pivots.shape, 1))
 
     def _product(self, a: Array, b: Array) -> Array:
         if a.shape[-1] == 1:

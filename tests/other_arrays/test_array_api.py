@@ -3,6 +3,7 @@
 import math
 from functools import partial
 from types import ModuleType
+from unittest.mock import patch
 
 import array_api_strict as strict
 import jax
@@ -10,17 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from xla_linalg import errstate, explain, linalg, namespace
+from xla_linalg import LinAlgError, errstate, explain, linalg, namespace
+from xla_linalg_backends import array_api
 
 from ..support import ratios
-from ..support.calls import CALLS, FALLIBLE, assert_close, directly, outputs
+from ..support.calls import CALLS, FALLIBLE, assert_all_nan, assert_close, directly, outputs
 from ..support.families import gaussian, invertible, well_conditioned
 
-UNAVAILABLE = {"lu_factor", "lu_solve", "geqrf", "orgqr", "ormqr"}
-UNAVAILABLE |= {"inv_ex", "solve_ex", "cholesky_ex"}
 # Their vectors have a free phase, so they are judged by their residuals.
 NOT_UNIQUE = {"eigh", "eigh_generalized", "eig", "svd"}
-AVAILABLE = [call for call in CALLS if call.name not in UNAVAILABLE]
 DEVICE = strict.Device("device1")  # It refuses to mix with the default one.
 
 
@@ -29,6 +28,12 @@ def on_strict(function, *args, **kwargs):
     results = outputs(function(*moved, **kwargs))
     assert all(y.device == DEVICE for y in results)
     return tuple(np.from_dlpack(y.to_device(strict.Device())) for y in results)
+
+
+def as_if_lazy(function, *args, **kwargs):
+    """The routes of JAX, without its time to compile."""
+    with patch.object(array_api, "is_lazy_array", lambda x: True):
+        return on_strict(function, *args, **kwargs)
 
 
 def on_jax(function, *args, **kwargs):
@@ -40,10 +45,11 @@ def on_jax(function, *args, **kwargs):
 
 
 on_both = pytest.mark.parametrize("method", [on_strict, on_jax])
+eager_and_lazy = pytest.mark.parametrize("method", [on_strict, as_if_lazy])
 
 
 @on_both
-@pytest.mark.parametrize("call", [x for x in AVAILABLE if x.name not in NOT_UNIQUE], ids=str)
+@pytest.mark.parametrize("call", [x for x in CALLS if x.name not in NOT_UNIQUE], ids=str)
 def test_results_are_those_for_numpy(method, call):
     arrays = call.arrays((2,), 3, "complex128")
     result, expected = call.on(method, arrays), call.on(directly, arrays)
@@ -62,10 +68,10 @@ def test_spectral_factors(method):
 
 
 @pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning")
-def test_matrix_functions_give_nan_where_they_cannot_answer():
+def test_lazy_matrix_functions_give_nan_where_they_cannot_answer():
     x = np.array([[[2.0, 1.0], [1.0, 2.0]], [[1.0, 2.0], [2.0, 1.0]], -1e20 * np.eye(2)])
     for function, failed in ((linalg.sqrtmh, [1, 2]), (linalg.matrix_exp, [2])):
-        (y,) = on_strict(function, x)
+        (y,) = as_if_lazy(function, x)
         assert np.isnan(y[failed]).all()
         assert_close(y[: failed[0]], function(x[: failed[0]]))
 
@@ -86,14 +92,14 @@ def test_generalized_eigenvectors_and_a_b_with_inf():
     assert np.isnan(v[1]).all()
 
 
-@pytest.mark.parametrize("call", AVAILABLE, ids=str)
+@pytest.mark.parametrize("call", CALLS, ids=str)
 @pytest.mark.parametrize(("batch", "n"), [((0,), 3), ((2,), 0)])
 def test_empty_axes(call, batch, n):
     arrays = call.arrays(batch, n, "float32")
     assert_close(call.on(on_strict, arrays), call.on(directly, arrays))
 
 
-@pytest.mark.parametrize("name", ["inv", "det", "eigh", "svd", "svdvals", "trace"])
+@pytest.mark.parametrize("name", ["inv", "det", "eigh", "svd", "svdvals", "cholesky"])
 def test_the_librarys_own_function_runs(monkeypatch, name):
     own, calls = getattr(strict.linalg, name), []
     monkeypatch.setattr(strict.linalg, name, lambda *a, **k: calls.append(a) or own(*a, **k))
@@ -103,23 +109,15 @@ def test_the_librarys_own_function_runs(monkeypatch, name):
     assert explain(getattr(linalg, name), strict.eye(2)).route == f"array_api_strict:{name}"
 
 
-@on_both
-@pytest.mark.parametrize("call", [x for x in CALLS if x.name in UNAVAILABLE], ids=str)
-def test_an_extension_says_that_it_is_not_available(method, call):
-    message = f"^{call.name}: is not available for arrays of (jax.numpy|array_api_strict)"
-    with pytest.raises(NotImplementedError, match=message):
-        call.on(method, call.arrays((), 2, "float64"))
-
-
 def test_a_library_without_linalg():
     with strict.ArrayAPIStrictFlags(enabled_extensions=()):
         x = strict.eye(2)
         assert strict.all(linalg.matmul(x, x) == x)
-        with pytest.raises(NotImplementedError, match=r"^inv: .* it has no linalg\.inv"):
+        with pytest.raises(NotImplementedError, match="^array_api_strict has no linalg"):
             linalg.inv(x)
 
 
-@pytest.mark.parametrize("call", [x for x in FALLIBLE if x in AVAILABLE], ids=str)
+@pytest.mark.parametrize("call", FALLIBLE, ids=str)
 def test_a_matrix_with_inf_fails_alone(call):
     arrays = call.arrays((2,), 3, "float64")
     clean = call.on(on_strict, arrays)
@@ -130,13 +128,52 @@ def test_a_matrix_with_inf_fails_alone(call):
         np.testing.assert_array_equal(y[1], bad[1])
 
 
-@pytest.mark.parametrize("mode", ["nan", "raise", "defer"])
-def test_a_mode_that_cannot_be_kept_is_refused(mode):
-    x = strict.eye(2)
-    with errstate(mode):
-        assert linalg.trace(x) == 2
-        with pytest.raises(NotImplementedError, match=rf"^inv: errstate\('{mode}'\) is not avail"):
-            linalg.inv(x)
+@eager_and_lazy
+@pytest.mark.parametrize("name", ["inv", "solve", "cholesky"])
+def test_a_bad_pivot_is_found_and_fails_alone(method, name):
+    x = well_conditioned((3, 3, 3), "complex128")
+    x[1, 1, :] = x[1, :, 1] = 0
+    arrays = [x, x[0]][: 1 + (name == "solve")]
+    expected = getattr(linalg, f"{name}_ex")(*arrays)
+    result, info = method(getattr(linalg, f"{name}_ex"), *arrays)
+    assert info.tolist() == [0, 2, 0]
+    assert_close(result[::2], expected.result[::2])
+    assert_all_nan(result[1])
+    with errstate("nan"):
+        np.testing.assert_array_equal(method(getattr(linalg, name), *arrays)[0], result)
+    for mode in ("raise", "defer", *["auto"] * (method is on_strict)):
+        with pytest.raises(LinAlgError, match=r"matrix \[1\] .*pivot 2"), errstate(mode):
+            method(getattr(linalg, name), *arrays)
+
+
+@pytest.mark.parametrize("shape", [(2, 7, 4), (2, 4, 7)])
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_the_factors_that_the_standard_lacks_are_lapacks(shape, dtype):
+    x, c = gaussian(shape, dtype), gaussian((*shape[:-1], 2), dtype)
+    x[0, :, 0] = 0
+    x[1, 1:, 0] = 0
+    packed, tau = linalg.geqrf(x)
+    for function, arrays in (
+        (linalg.lu_factor, [x]),
+        (linalg.geqrf, [x]),
+        (linalg.orgqr, [packed, tau[:, :3]]),
+        (linalg.orgqr, [packed, tau[:, :0]]),
+        (linalg.ormqr, [packed, tau, c]),
+        (partial(linalg.ormqr, adjoint=True), [packed, tau, c]),
+    ):
+        assert_close(on_strict(function, *arrays), function(*arrays))
+    square = invertible((2, 7, 7), dtype)
+    for adjoint in (False, True):
+        solve, arrays = partial(linalg.lu_solve, adjoint=adjoint), linalg.lu_factor(square)
+        assert_close(on_strict(solve, *arrays, square), solve(*arrays, square))
+
+
+def test_a_routine_that_the_library_lacks_runs_on_the_host(monkeypatch):
+    monkeypatch.delattr(strict.linalg, "eig")
+    a = gaussian((2, 3, 3), "float32")
+    ratios.assert_small(ratios.eigenpairs(a, *on_strict(linalg.eig, a)))
+    with pytest.raises(NotImplementedError, match=r"^eig: array_api_strict has no linalg\.eig"):
+        as_if_lazy(linalg.eig, a)
 
 
 @pytest.mark.parametrize(
@@ -216,17 +253,15 @@ def test_a_library_that_we_have_never_heard_of():
     library.__getattr__ = partial(getattr, np)
 
     class Array:
+        ndim, device = 2, "cpu"
+
         def __init__(self, values):
-            self.values, self.shape, self.dtype, self.device = (
-                values,
-                values.shape,
-                values.dtype,
-                "cpu",
-            )
+            self.values, self.shape, self.dtype = values, values.shape, values.dtype
 
         def __array_namespace__(self, api_version=None):
             return library
 
+    library.reshape = lambda x, shape: x.values.reshape(shape)
     library.matmul = lambda a, b: Array(a.values @ b.values)
     x = Array(np.full((2, 2), 3.0))
     assert namespace(x).matmul(x, x).values.tolist() == [[18, 18], [18, 18]]
