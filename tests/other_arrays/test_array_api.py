@@ -67,7 +67,6 @@ def test_spectral_factors(method):
     ratios.assert_small(ratios.reconstruction(a[:, :2], u * s[:, None], vh))
 
 
-@pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning")
 def test_lazy_matrix_functions_give_nan_where_they_cannot_answer():
     x = np.array([[[2.0, 1.0], [1.0, 2.0]], [[1.0, 2.0], [2.0, 1.0]], -1e20 * np.eye(2)])
     for function, failed in ((linalg.sqrtmh, [1, 2]), (linalg.matrix_exp, [2])):
@@ -113,7 +112,7 @@ def test_a_library_without_linalg():
     with strict.ArrayAPIStrictFlags(enabled_extensions=()):
         x = strict.eye(2)
         assert strict.all(linalg.matmul(x, x) == x)
-        with pytest.raises(NotImplementedError, match="^array_api_strict has no linalg"):
+        with pytest.raises(NotImplementedError, match=r"^array_api_strict has no linalg"):
             linalg.inv(x)
 
 

@@ -1,6 +1,7 @@
 """Describes the arrays of a library that is known only through the standard."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,9 @@ class ArrayApiBackend(Backend):
         self.factors, self.drivers = ArrayApiFactors(self), ArrayApiDrivers(self)
         self.routines = ArrayApiRoutines(self)
 
+    def signature(self, arrays: Sequence[Array]) -> Hashable:
+        return tuple((tuple(x.shape), x.dtype) for x in arrays)
+
     def describe(self, x: Array) -> Layout:
         if any(size is None for size in x.shape):
             raise ValueError(f"needs known sizes, but got shape {x.shape}.")
@@ -59,6 +63,9 @@ class ArrayApiBackend(Backend):
 
     def default_float(self) -> str:
         return self.dtype_name(self._real)
+
+    def scope(self, device: str) -> AbstractContextManager[object]:
+        return np.errstate(all="ignore")  # Many libraries compute with NumPy.
 
     def kernels(self, device: str) -> Kernels | str:
         return self if self.is_lazy else _REASON

@@ -22,7 +22,9 @@ BY_SINGULAR_VALUES = (2, -2)
 
 def _inv_or_nan(backend: Backend, x: Array) -> Outcome:
     outputs, codes = backend.run(INV, x)
-    return outputs, None if codes is None else codes * (codes == not_finite(x.shape[-1]))
+    return outputs, None if codes is None else backend.xp.where(
+        codes == not_finite(x.shape[-1]), codes, 0
+    )
 
 
 # A singular matrix gives NaN, but is no failure.

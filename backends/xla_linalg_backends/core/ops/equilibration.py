@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
-from ..arrays import adjoint, is_complex
+from ..arrays import adjoint, device_of, is_complex
 from ..types import Array, Shape
 
 _MOST_SPREAD = 8  # Within this ratio, eps times the largest is within a digit of eps times each.
@@ -87,7 +87,7 @@ def blocked_qr(kit: Toolkit, a: Array) -> Sequence[Array]:
     if shape is None:
         return kit.qr(a)
     count, rows = shape[-3:-1]
-    padding = xp.zeros((*batch, count * rows - m, n), dtype=a.dtype, device=kit.device(a))
+    padding = xp.zeros((*batch, count * rows - m, n), dtype=a.dtype, device=device_of(kit)(a))
     q, triangles = kit.qr(xp.reshape(xp.concat([a, padding], axis=-2), shape))
     mixing, r = blocked_qr(kit, xp.reshape(triangles, (*batch, count * n, n)))
     q = kit.product(q, xp.reshape(mixing, (*batch, count, n, n)))
@@ -184,7 +184,7 @@ def _equilibrated(kit: Toolkit, a: Array, tolerance: Array | None = None) -> Fac
     inverse_norms = kept_reciprocals(xp, norms, live)
     u, values, vh = kit.svd(a * inverse_norms[..., None, :])
     kept = significant(values, 0.0 if tolerance is None else tolerance[..., 0, 0])
-    places = xp.arange(min(m, n), device=kit.device(a))
+    places = xp.arange(min(m, n), device=device_of(kit)(a))
     kept = kept & (places < _count(xp, live)[..., None])
     left, right, v, _, rank = truncated(kit, u, values, vh, kept)
 
@@ -215,7 +215,7 @@ def _realigned(kit: Toolkit, a: Array, left: Array, right: Array) -> Sequence[Ar
     xp, basis = kit.xp, _accurate_product(kit, a, right)
     drift = xp.max(xp.abs(basis - left), axis=(-2, -1), keepdims=True)
     near = drift < float(xp.finfo(a.dtype).eps) ** 0.5
-    identity = xp.eye(left.shape[-1], dtype=a.dtype, device=kit.device(a))
+    identity = xp.eye(left.shape[-1], dtype=a.dtype, device=device_of(kit)(a))
     step = (identity - kit.product(adjoint(xp, basis), basis)) / 2  # Newton's, to orthonormality
     return [
         xp.where(near, x + kit.product(x, step), old) for x, old in ((basis, left), (right, right))
@@ -251,7 +251,7 @@ def _shortest(kit: Toolkit, v: Array, kept: Array, weights: Array) -> Sequence[A
     xp, count = kit.xp, v.shape[-1]
     # Under rows of zeros, Householder's method does not depend on the order of the rows (Björck and
     # Paige, 1992). The ones among them stand in for the columns that are cut off.
-    identity = xp.eye(count, dtype=v.dtype, device=kit.device(v))
+    identity = xp.eye(count, dtype=v.dtype, device=device_of(kit)(v))
     q, r = kit.qr(xp.concat([xp.where(kept[..., None], 0, identity), weights * v], axis=-2))
     basis = q[..., count:, :]
     y = weights * adjoint(xp, kit.solve_upper(r, adjoint(xp, basis)))

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from ..arrays import device_of
 from ..backend import Backend
 from ..errors import not_finite
 from ..fallback.chunking import in_chunks
@@ -44,7 +45,7 @@ def _of_chunk(backend: Backend, x: Array) -> Outcome:
     failed = xp.isnan(squarings)
     counts = xp.astype(xp.where(failed, 0, squarings), xp.int32)[..., None]
     if not backend.can_read(x):
-        left = counts - xp.arange(_SQUARINGS_BY_PRODUCTS + 1, dtype=xp.int32, device=x.device)
+        left = counts - xp.arange(_SQUARINGS_BY_PRODUCTS + 1, dtype=xp.int32, device=device_of(x))
         for step in range(_SQUARINGS_BY_PRODUCTS):
             counts = left[..., step : step + 1]
             square = exact_product(backend, y, y)

@@ -18,7 +18,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from ..arrays import is_complex
+from ..arrays import device_of, is_complex
 from ..backend import Backend
 from ..dtypes import real_of
 from ..operation import Composite, Output, Primitive, only_as_kernel
@@ -64,7 +64,9 @@ def gaps_of(xp: Any, values: Array, rows: int) -> Array:
 def without_term(xp: Any, table: Array) -> Array:
     """Mark each value with itself. A real pair of singular vectors has no phase to turn either."""
     rows, n = table.shape[-2:]
-    offsets = xp.arange(rows, device=table.device)[:, None] - xp.arange(n, device=table.device)
+    offsets = xp.arange(rows, device=device_of(table))[:, None] - xp.arange(
+        n, device=device_of(table)
+    )
     own = offsets == 0
     return own if rows == n or is_complex(xp, table) else own | (offsets == n)
 
@@ -113,7 +115,7 @@ def _weights(backend: Backend, numerators: Array, *others: Any) -> Outcome:
     extent = xp.maximum(taxicab(values), scales)
     chosen = close_pairs(xp, values, extent, numerators).any((-2, -1)).nonzero(as_tuple=True)
     weights = inverse_gaps(xp, values, without_term(xp, numerators))
-    codes = xp.zeros(batch, dtype=xp.int32, device=values.device)
+    codes = xp.zeros(batch, dtype=xp.int32, device=device_of(values))
     few = [x[chosen] for x in (numerators, *operands)]
     (weights[chosen],), codes[chosen] = _judged(backend, *few, *flags)
     return (weights,), codes
@@ -157,7 +159,7 @@ def _judged(
         if not values.is_complex():
             # If all of a pair's turns are rounding, so is G, as in the null space of a covariance.
             unseen = mixing + sums_of(xp, levels.abs(), rows) < size * cancelled
-            unseen = unseen & (xp.arange(rows, device=size.device) < n)[:, None]
+            unseen = unseen & (xp.arange(rows, device=device_of(size)) < n)[:, None]
             missing = xp.where(unseen, 0, missing)
         if uses_vectors:
             # If they have no gradient all the same, f is zero. If only this pair has none, it may

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from ..arrays import adjoint, without_repeats
+from ..arrays import adjoint, device_of, without_repeats
 from ..backend import Backend
 from ..operation import Composite, Primitive
 from ..types import Array, Options, Outcome
@@ -52,8 +52,8 @@ def _generalized(standard: Primitive, backend: Backend, a: Array, b: Array) -> O
 def _unsorted(backend: Backend, codes: Array, places: Array) -> Array:
     """Number a failing pivot by its row in the caller's matrix."""
     xp, n = backend.xp, places.shape[-1]
-    rows = xp.arange(1, n + 1, dtype=xp.int32, device=places.device)
-    found = xp.max(rows * (places + 1 == codes[..., None]), axis=-1)
+    rows = xp.arange(1, n + 1, dtype=xp.int32, device=device_of(places))
+    found = xp.max(xp.where(places + 1 == codes[..., None], rows, 0), axis=-1)
     return xp.where(codes <= n, found, codes)
 
 

@@ -60,7 +60,10 @@ def _product(backend: Backend, vectors: Array, values: Array) -> Outcome:
     finite = xp.isfinite(values)
 
     def codes() -> Array:
-        sound = xp.all(xp.isfinite(vectors[..., :1, :1]), axis=(-2, -1))  # or else eigh has failed
+        one = slice(min(1, vectors.shape[-1]))
+        sound = xp.all(
+            xp.isfinite(vectors[..., one, one]), axis=(-2, -1)
+        )  # or else eigh has failed
         return xp.astype(sound & ~xp.all(finite, axis=-1), xp.int32)
 
     return (_recomposed(backend, vectors, xp.where(finite, values, math.nan)),), codes

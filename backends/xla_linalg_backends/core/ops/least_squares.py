@@ -7,7 +7,7 @@ import numpy as np
 
 from ..arrays import adjoint, scaled
 from ..backend import Backend
-from ..dtypes import real_of
+from ..dtypes import ITEM_BYTES, real_of
 from ..operation import Composite, Output, Primitive, only_as_kernel
 from ..plan.runners import nan_where_failed
 from ..shapes import Cores
@@ -135,14 +135,15 @@ def _in_pieces(backend: Backend, a: Array, b: Array, rtol: Tolerance) -> Outcome
     if backend.records:
         return _lstsq(backend, a, b, rtol)
     xp, sides = backend.xp, b.shape[-1]
-    most_bytes = max(_SCRATCH_BYTES, a.nbytes + b.nbytes)
+    itemsize = ITEM_BYTES[backend.dtype_name(a.dtype)]
+    most_bytes = max(_SCRATCH_BYTES, (math.prod(a.shape) + math.prod(b.shape)) * itemsize)
 
     def solve(*operands: Any) -> Outcome:
         own = [tuple(getattr(x, "shape", ())) for x in operands]
         batches = own[0][:-2], own[1][:-2], own[2]
         batch = np.broadcast_shapes(*batches)
         entries = 12 * math.prod(own[0]) + 3 * math.prod(batch) * max(a.shape[-2:]) * sides
-        if entries * a.itemsize <= most_bytes or math.prod(batch) < 2:
+        if entries * itemsize <= most_bytes or math.prod(batch) < 2:
             return _lstsq(backend, *operands)
         axis = max(range(len(batch)), key=batch.__getitem__)
         halves = []

@@ -21,7 +21,13 @@ def _entry_norms(backend: Backend) -> EntryNorms:
     def exactly_below(magnitude: Array) -> Array:
         return power_of_two_below(backend.xp, magnitude)
 
-    return EntryNorms(backend.xp, backend.sum, exactly_below, backend.detach, backend.records)
+    return EntryNorms(
+        backend.xp,
+        backend.sum,
+        exactly_below,
+        backend.detach,
+        backend.records or backend.is_differentiated,
+    )
 
 
 def _norm_of_entries(backend: Backend, x: Array, axes: Axes, order: float) -> Array:

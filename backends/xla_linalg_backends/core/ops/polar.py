@@ -19,9 +19,8 @@ def _factors(backend: Backend, x: Array, proper: bool) -> Outcome:
     if proper and 0 not in x.shape:
         (determinant,), _ = backend.run(DET, unitary)
         sign = backend.xp.round(determinant)[..., None]
-        last_vector, last_value = u[..., -1], values[..., -1:]
-        last_vector *= sign
-        last_value *= sign
+        u = backend.xp.concat([u[..., :-1], u[..., -1:] * sign[..., None]], axis=-1)
+        values = backend.xp.concat([values[..., :-1], values[..., -1:] * sign], axis=-1)
         unitary = exact_product(backend, u, vh)
     return (unitary, u, values, vh), codes
 

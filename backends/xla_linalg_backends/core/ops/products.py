@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..arrays import identity_like
+from ..arrays import device_of, identity_like
 from ..backend import Backend
 from ..dtypes import ITEM_BYTES, Domain
 from ..fallback.sums import blocked_vecdot
@@ -19,7 +19,7 @@ from .matmul import MATMUL, exact_product
 def _power(backend: Backend, x: Array, n: int) -> Outcome:
     xp = backend.xp
     if n in (0, 1):  # `where` makes a new array, and keeps a gradient's path to x.
-        return (xp.where(xp.full((), n == 1, device=x.device), x, identity_like(xp, x)),), None
+        return (xp.where(xp.full((), n == 1, device=device_of(x)), x, identity_like(xp, x)),), None
     codes = None
     if n < 0:
         (x,), codes = backend.run(INV, x)

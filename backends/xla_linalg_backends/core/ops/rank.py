@@ -1,7 +1,8 @@
 """The pseudo-inverse and the rank, which both cut off small singular values."""
 
-from ..arrays import adjoint, scaled
+from ..arrays import adjoint, device_of, scaled
 from ..backend import Backend
+from ..dtypes import real_of
 from ..fallback.scaling import range_scale
 from ..operation import Composite, Output, Primitive, only_as_kernel
 from ..shapes import MATRIX, Cores
@@ -27,7 +28,11 @@ def tolerance(
     xp = backend.xp
     if is_default(rtol):
         return default(x.shape, float(xp.finfo(x.dtype).eps), rtol)
-    return rtol if isinstance(rtol, float) else xp.astype(rtol, x.real.dtype)
+    return (
+        rtol
+        if isinstance(rtol, float)
+        else xp.astype(rtol, backend.dtype(real_of(backend.dtype_name(x.dtype))))
+    )
 
 
 def tolerance_array(
@@ -35,7 +40,9 @@ def tolerance_array(
 ) -> Array:
     rtol = tolerance(backend, x, rtol, default)
     if isinstance(rtol, float):
-        return backend.xp.full((), rtol, dtype=x.real.dtype, device=x.device)
+        return backend.xp.full(
+            (), rtol, dtype=backend.dtype(real_of(backend.dtype_name(x.dtype))), device=device_of(x)
+        )
     return backend.detach(rtol)
 
 
@@ -52,7 +59,7 @@ def rank_or_failure(backend: Backend, count: Array, codes: Array | None) -> Arra
 def _matrix_rank(backend: Backend, x: Array, rtol: Tolerance) -> Outcome:
     (values,), codes = backend.run(SVDVALS, in_range(backend, x)[0])
     kept = significant(values, tolerance(backend, x, rtol))
-    rank = rank_or_failure(backend, backend.xp.sum(kept, axis=-1), codes)
+    rank = rank_or_failure(backend, backend.xp.count_nonzero(kept, axis=-1), codes)
     return (rank,), codes_for_batch(backend, codes, rank.shape)
 
 

@@ -15,7 +15,7 @@ def _transpose(backend: Backend, x: Array) -> Outcome:
 
 def _diagonal(backend: Backend, x: Array, offset: int) -> Outcome:
     rows, columns = x.shape[-2:]
-    return (backend.xp.diagonal(x, max(-rows, min(offset, columns)), -2, -1),), None
+    return (backend.xp.linalg.diagonal(x, offset=max(-rows, min(offset, columns))),), None
 
 
 def _trace(backend: Backend, x: Array, offset: int, dtype: Any) -> Outcome:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ..arrays import device_of
 from ..backend import Backend
 from ..plan.tracing import waits_for_device
 from ..types import Array
@@ -22,7 +23,7 @@ class BackendToolkit:
         self.codes: Array | None = None
 
     def device(self, x: Array) -> Any:
-        return x.device
+        return device_of(x)
 
     def svd(self, x: Array) -> Sequence[Array]:
         factors, codes = self._backend.run(REDUCED_SVD, x)
@@ -54,7 +55,7 @@ class BackendToolkit:
             return function(*(xp.broadcast_to(x, (*marks.shape, *x.shape[-2:])) for x in matrices))
 
         def scattered(old: Array, new: Array) -> Array:
-            y = xp.empty((*marks.shape, *new.shape[1:]), dtype=old.dtype, device=old.device)
+            y = xp.empty((*marks.shape, *new.shape[1:]), dtype=old.dtype, device=device_of(old))
             y[...] = old
             y[marks] = new
             return y
@@ -64,7 +65,7 @@ class BackendToolkit:
         better = function(*marked)
         later, self.codes = self.codes, earlier
         if later is not None:
-            self._note(scattered(xp.zeros((), dtype=later.dtype, device=later.device), later))
+            self._note(scattered(xp.zeros((), dtype=later.dtype, device=device_of(later)), later))
         return [scattered(old, new) for old, new in zip(outputs, better, strict=True)]
 
     def _note(self, codes: Array | None) -> None:

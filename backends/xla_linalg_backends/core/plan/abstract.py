@@ -35,11 +35,6 @@ class AbstractArray:
     def mT(self) -> "AbstractArray":
         return AbstractArray((*self.shape[:-2], *self.shape[:-3:-1]), self.dtype)
 
-    # Not the standard's. These go once the composites no longer use them.
-    real = property(lambda x: _elementwise(real_of, x))
-    itemsize = property(lambda x: np.dtype(x.dtype).itemsize)
-    nbytes = property(lambda x: math.prod(x.shape) * x.itemsize)
-
     def __getitem__(self, key: Any) -> "AbstractArray":
         return _view(np.ndarray.__getitem__, self, key)
 
@@ -165,7 +160,6 @@ for _name in (
     "expand_dims",
     "moveaxis",
     "permute_dims",
-    "diagonal",
     "reshape",
     "squeeze",
 ):
