@@ -17,6 +17,7 @@ from xla_linalg_backends import array_api
 from ..support import ratios
 from ..support.calls import CALLS, FALLIBLE, assert_all_nan, assert_close, directly, outputs
 from ..support.families import gaussian, invertible, well_conditioned
+from ..support.hard_eigenproblems import hard_eigenproblems
 
 # Their vectors have a free phase, so they are judged by their residuals.
 NOT_UNIQUE = {"eigh", "eigh_generalized", "eig", "svd"}
@@ -165,6 +166,13 @@ def test_the_factors_that_the_standard_lacks_are_lapacks(shape, dtype):
     for adjoint in (False, True):
         solve, arrays = partial(linalg.lu_solve, adjoint=adjoint), linalg.lu_factor(square)
         assert_close(on_strict(solve, *arrays, square), solve(*arrays, square))
+
+
+def test_spoiled_eigenvectors_are_corrected():
+    a, labels = hard_eigenproblems(40, "float64")
+    a = a[labels == "nearly_nilpotent"]
+    assert ratios.eigenpairs(a, *np.linalg.eig(a)).max() > 30
+    ratios.assert_small(ratios.eigenpairs(a, *on_strict(linalg.eig, a)))
 
 
 def test_a_routine_that_the_library_lacks_runs_on_the_host(monkeypatch):

@@ -10,7 +10,7 @@ from xla_linalg import linalg
 
 from ..support import ratios, targets
 from ..support.calls import CALLS, assert_close, directly, outputs
-from ..support.families import gaussian, well_conditioned
+from ..support.families import well_conditioned
 
 
 class LikeMps(TorchFunctionMode):
@@ -73,10 +73,3 @@ def test_small_eigenvalues_keep_their_digits(on_device, n):
     values, vectors = on_device(linalg.eigh, x)
     np.testing.assert_allclose(values, linalg.eigvalsh(x.astype(complex)), rtol=1e-4)
     ratios.assert_small(ratios.eigenpairs(x, values, vectors))
-
-
-def test_spoiled_eigenvectors_are_corrected(on_device):
-    x = gaussian((4, 12, 12), "float32")
-    a = np.triu(x, 1) + 1e-30 * np.tril(x)
-    assert ratios.eigenpairs(a, *np.linalg.eig(a)).max() > 30
-    ratios.assert_small(ratios.eigenpairs(a, *on_device(linalg.eig, a)))

@@ -17,6 +17,8 @@ def inverse_iteration(a: Array, shifts: Array, x: Array) -> Array:
     gains nothing on an ill-conditioned eigenvector.
     """
     h, q = _hessenberg(a)
+    # The zeros of a sparse matrix can leave x with no part at all along that vector.
+    x = x + np.random.default_rng(0).standard_normal(x.shape) * (0.01 / len(a) ** 0.5)
     x = _solve(h.conj().T[::-1, ::-1], shifts.conj(), (q.conj().T @ x)[::-1])[::-1]
     return q @ _solve(h, shifts, x)
 
