@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-import array_api_compat.dask.array
-
 from ..core.operation import Operation
 from ..core.ops.matmul import MATMUL
 from ..core.ops.norms.norms import ENTRYWISE_NORM, FALLIBLE_NORM, NORM, VECTOR_NORM
@@ -32,7 +30,6 @@ _BY_AXES: dict[Operation, Callable[..., Array]] = {
 
 class DaskDelegate:
     name = "dask"
-    xp = array_api_compat.dask.array
 
     def call(
         self, operation: Operation, arrays: Sequence[Array], options: Options
