@@ -1,5 +1,6 @@
 """Derivatives through eigenvectors and singular vectors are right or NaN."""
 
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -127,14 +128,29 @@ def test_whitening_fewer_samples_than_features(target, n):
     assert ((found - exact).norm(dim=(-2, -1)) < 2e-3 * exact.norm(dim=(-2, -1))).all()
 
 
-@pytest.mark.parametrize(("repeated", "f"), [(1.0, torch.log), (0.0, torch.sin)])
-def test_a_function_that_is_zero_at_a_repeated_value(target, repeated, f):
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("root", "f"), [(1.0, torch.log), (0.0, torch.sin), (3.0, lambda w: w * w - 9)]
+)
+def test_a_function_that_is_zero_at_a_repeated_value(target, kind, root, f):
     """The pair's vectors get no gradient, although the loss needs their term."""
-    x = target.put(np.diag([repeated, repeated, 5])).requires_grad_()
-    w, v = linalg.eigh(x)
-    assert torch.autograd.grad((v * f(w) @ v.mT).sum(), x)[0].isnan().all()
+    x = target.put(np.array([np.diag([root, root, 5]), np.eye(3) * root])).requires_grad_()
+    assert torch.autograd.grad(spelled_out(linalg, kind, f)(x).real.sum(), x)[0].isnan().all()
     (exact,) = torch.autograd.grad(linalg.funmh(x, f).sum(), x)
-    assert_close(exact[:2, :2], torch.ones(2, 2).to(x))
+    assert_close(exact[:, :2, :2], grad(f)(x.new_tensor(root)).expand(2, 2, 2))
+
+
+def test_a_compiled_function_that_is_zero_at_a_repeated_value(target):
+    def losses(x):
+        return spelled_out(linalg, "eigh", torch.log)(x).sum(), linalg.eigh(x)[0].log().sum()
+
+    x = target.put(np.array([np.diag([1.0, 1, 5]), np.eye(3)])).requires_grad_()
+    by_hand, of_values = (
+        torch.compile(lambda x, i=i: losses(x)[i], backend="aot_eager", fullgraph=True)
+        for i in (0, 1)
+    )
+    assert torch.autograd.grad(by_hand(x), x)[0].isnan().all()
+    assert_close(torch.autograd.grad(of_values(x), x)[0], torch.linalg.inv(x))
 
 
 def test_the_eight_point_algorithm(target):
@@ -197,16 +213,21 @@ def test_a_function_spelled_out_near_a_repeated_value(target, kind, dtype, ulps)
 def test_a_subspace_with_a_function_of_all_values(target, kind, dtype, rotated):
     x = target.put(hermitian([1, 1, 1, 2, 2, 5], dtype, 10, rotated))
 
-    def ours(x):
+    def ours(x, apart=False):
         left, w, right = factors(linalg, kind, (x + x.mH) / 2)
-        return left * (w < 1.5)[..., None, :] @ right + w.log().sum(-1)[..., None, None]
+        values = factors(linalg, kind, (x + x.mH) / 2)[1] if apart else w
+        return left * (w < 1.5)[..., None, :] @ right + values.log().sum(-1)[..., None, None]
 
     def exact(x):
         x = (x + x.mH) / 2
         return linalg.funmh(x, lambda w: w < 1.5) + torch.logdet(x).real[..., None, None]
 
     expected = grad(weighted(exact))(wide(x))
-    assert (errors(grad(weighted(ours))(x), expected) < 100 * eps(dtype)).all()
+    found = grad(weighted(ours))(x)
+    if not rotated:  # A function with a root at 2 can send back the very same gradients.
+        assert found.isnan().all()
+        found = grad(weighted(partial(ours, apart=True)))(x)
+    assert (errors(found, expected) < 100 * eps(dtype)).all()
     direction = target.put(gaussian(x.shape, dtype, seed=4))
     expected = jvp(exact, (wide(x),), (wide(direction),))[1]
     assert (errors(jvp(ours, (x,), (direction,))[1], expected) < 100 * eps(dtype)).all()

@@ -93,7 +93,7 @@ class KernelCall(NamedTuple):
         if self.name == "gap_weights":  # Rounded values repeat.
             (x,) = arrays
             values, sizes = x.real[..., 0, :].round(), x.real.abs()
-            operands = x, x, values, values * 2, values.abs(), sizes
+            operands = x, x, values, values * 2, values.abs(), sizes, sizes
             return BACKEND.run(GAP_WEIGHTS, *operands, options=(True,))[0]
         if self.name == "polar_gaps":  # The backward pass of polar launches these two.
             values = arrays[0].real[..., 0, :]
@@ -103,7 +103,7 @@ class KernelCall(NamedTuple):
             (x,) = arrays
             values = x[..., 0, :]
             scales, _ = BACKEND.run(GENERAL_SCALES, x, x, values)[0]
-            operands = x, x, values, values, scales, x.abs()
+            operands = x, x, values, values, scales, x.abs(), x.abs()
             weights = BACKEND.run(COMPLEX_GAP_WEIGHTS, *operands, options=(True,))[0]
             return [scales, *weights, *BACKEND.run(DEFECT_CHECK, *operands[:5])[0]]
         if self.name == "inverse_gradient":

@@ -24,14 +24,22 @@ def operands(rows, n, dtype, count=70):
 
     values = np.tile(np.linspace(1, 2, n), (count, 1))
     values[:, :2] = one_of(0, 1) + np.array([0, 1]) * one_of(0, 3, 50, 1e4) * eps(dtype)
-    turns = gaussian((count, n, n), dtype) * one_of(0, 1, 1, 1)[..., None]
-    numerators = gaussian((count, rows, n), dtype, seed=1) * abs(turns[:, :1, :1])
+    projected = gaussian((count, n, n), dtype) * one_of(0, 1, 1, 1)[..., None]
+    numerators = gaussian((count, rows, n), dtype, seed=1) * abs(projected[:, :1, :1])
     small = one_of(0, 0.1 * eps(dtype), 1)[..., None]
     numerators[:, :2, :2] *= small
     numerators[:, n : n + 2, :2] *= small
     gvalues = one_of(0, 1) + one_of(0, 0, 1) * gaussian((count, n), real)
-    reals = values, gvalues, np.ones_like(values), abs(turns) + abs(adjoint(turns))
-    return numerators.astype(dtype), turns.astype(dtype), *(x.astype(real) for x in reals)
+    magnitudes = abs(gaussian((count, n, n), real, seed=2))
+    magnitudes[..., 1] *= one_of(0, 1)
+    reals = (
+        values,
+        gvalues,
+        np.ones_like(values),
+        abs(projected) + abs(adjoint(projected)),
+        magnitudes,
+    )
+    return numerators.astype(dtype), projected.astype(dtype), *(x.astype(real) for x in reals)
 
 
 def in_one_launch(target, operation, arrays, options=(), entry="gap_weights", ulps=4):
@@ -66,8 +74,8 @@ def test_it_agrees_with_the_portable_rule(target, dtype, rows, n, options, entry
 
 @on_kernels
 def test_complex_values(target):
-    numerators, turns, values, gvalues, *reals = map(target.put, operands(3, 3, "complex64"))
-    arrays = numerators, turns, (values * (1 + 1j)).conj(), gvalues * 1j, *reals
+    numerators, projected, values, gvalues, *reals = map(target.put, operands(3, 3, "complex64"))
+    arrays = numerators, projected, (values * (1 + 1j)).conj(), gvalues * 1j, *reals
     pair = in_one_launch(target, COMPLEX_GAP_WEIGHTS, arrays, (True,))[:, 0, 1]
     assert all(kind.any() for kind in (pair.isnan(), pair == 0, pair.imag > 0))
 
@@ -101,7 +109,7 @@ def test_the_scales_of_complex_values(target):
     [("complex64", 3, "gap_weights"), ("complex128", 33, "block_gap_weights")],
 )
 def test_the_check_for_a_defect(target, dtype, n, entry):
-    numerators, _, values, gvalues, scales, _ = operands(n, n, dtype)
+    numerators, _, values, gvalues, scales, *_ = operands(n, n, dtype)
     conditions = np.random.default_rng(1).choice([1, eps(dtype) ** -0.5, np.nan], (70, 1, 1))
     others = gaussian((70, n, n), dtype, seed=2) * conditions, numerators, values, gvalues
     arrays = [*(target.put(x.astype(dtype)) for x in others), target.put(scales)]
@@ -117,7 +125,7 @@ def test_the_check_for_a_defect(target, dtype, n, entry):
     [("float32", 3, "gap_weights"), ("complex128", 33, "block_gap_weights")],
 )
 def test_the_quotients_by_sums(target, dtype, n, entry):
-    numerators, _, values, _, scales, _ = map(target.put, operands(n, n, dtype))
+    numerators, _, values, _, scales, *_ = map(target.put, operands(n, n, dtype))
     arrays = numerators.conj(), values, scales
     pair = in_one_launch(target, SUM_QUOTIENTS, arrays, entry=entry)[:, 0, 1]
     assert all(kind.any() for kind in (pair.isnan(), pair == 0, pair.real > 0))

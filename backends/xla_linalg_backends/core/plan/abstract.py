@@ -129,6 +129,17 @@ def stack(arrays: Sequence[AbstractArray], axis: int = 0) -> AbstractArray:
     return concat([_view(np.expand_dims, x, axis) for x in arrays], axis)
 
 
+def cumulative_sum(x: AbstractArray, axis: int, include_initial: bool = False) -> AbstractArray:
+    return concat([_reduction(str, x, axis, keepdims=True), x], axis) if include_initial else x
+
+
+cumulative_prod = cumulative_sum
+
+
+def unstack(x: AbstractArray) -> list[AbstractArray]:
+    return [x[0, ...]] * x.shape[0]
+
+
 def take_along_axis(x: AbstractArray, indices: AbstractArray, axis: int = -1) -> AbstractArray:
     return _elementwise(lambda _: x.dtype, _reduction(str, x, axis, keepdims=True), indices)
 
@@ -150,7 +161,7 @@ _RULES: dict[str, Callable[..., AbstractArray]] = {
         "all any": partial(_reduction, _boolean),
         "argmax argmin count_nonzero": partial(_reduction, lambda _: "int64"),
         "argsort": partial(_like, dtype="int64"),
-        "cumulative_sum flip full_like ones_like roll sort tril triu zeros_like": _like,
+        "flip full_like ones_like roll sort tril triu zeros_like": _like,
         "empty ones zeros": full,
     }.items()
     for name in names.split()

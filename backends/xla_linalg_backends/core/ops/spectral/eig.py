@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ...arrays import device_of
+from ...arrays import at_least, device_of
 from ...backend import Backend
 from ...derivative import Derivative, Derivatives, Point, constant
 from ...dtypes import complex_of, real_of
@@ -109,7 +109,25 @@ def _jvp(on: Algebra, at: Point, da: Array) -> Derivatives:
     conditions, unresolved = _conditions(xp, on.detach(inverse)), spectrum.unresolved()
     parallel = conditions > xp.finfo(conditions.dtype).eps ** -0.75
     dvalues = xp.where(xp.any(unresolved & parallel, axis=-1), math.nan, on.diagonal(inner))
-    return dvalues, dv
+    return dvalues, xp.where(_would_cancel(spectrum, v, conditions, unresolved), math.nan, dv)
+
+
+def _would_cancel(spectrum: Spectrum, v: Array, conditions: Array, unresolved: Array) -> Array:
+    """Mark, as a row, the vectors so near a Jordan block that V f(W) V^-1 keeps no derivative.
+
+    Its tangent is a sum of parts as large as condition^2 / gap. Only values that are both close
+    and of nearly parallel vectors count towards the condition: mixed units do no such harm.
+    """
+    on, xp = spectrum.on, spectrum.on.xp
+    values, v, eps = on.detach(spectrum.values), on.detach(v), xp.finfo(v.dtype).eps
+    n, conditions = values.shape[-1], conditions[..., 0]
+    sizes = xp.maximum(xp.abs(values), spectrum.scales / conditions)
+    gaps = xp.abs(gaps_of(xp, values, n))
+    nearness = xp.where(unresolved | (gaps == 0), 0, sums_of(xp, sizes, n) / gaps)
+    sines = xp.sqrt(at_least(xp, 1 - xp.square(xp.abs(on.product(on.adjoint(v), v))), 0.0))
+    factors = at_least(xp, xp.minimum(1 / sines, nearness), 1.0)
+    growth = xp.minimum(xp.prod(factors, axis=-2), conditions)
+    return ((xp.square(growth) - 1) * xp.max(nearness, axis=-2) * eps > _MOST_ERROR)[..., None, :]
 
 
 def _vjp(on: Algebra, at: Point, gvalues: Array, gv: Array | None) -> Derivatives:
@@ -153,8 +171,9 @@ def _vector_terms(spectrum: Spectrum, v: Array, gvalues: Array | None, gv: Array
             ..., None, :
         ]
 
-    def sizes(select: Select) -> Array:
-        return sizes_of(on, select(v), select(gv)) + select(cancelled)
+    def sizes(select: Select) -> tuple[Array, Array]:
+        products, magnitudes = sizes_of(on, select(v), select(gv))
+        return products + select(cancelled), magnitudes
 
     conjugate = Spectrum(
         on, xp.conj(spectrum.values), lambda select: select(spectrum.scales), normal=False

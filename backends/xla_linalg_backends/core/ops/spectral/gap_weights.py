@@ -23,6 +23,7 @@ from ...plan.runners import nan_where_failed
 from ...shapes import Cores
 from ...types import Array, Outcome
 from ..declaring import fused
+from ..matmul import exact_product
 from .pairs import (
     close_pairs,
     gaps_of,
@@ -52,6 +53,7 @@ class Evidence(NamedTuple):
     gvalues: Array
     scales: Array  # Rounding moves each value by eps times its scale.
     sizes: Array  # |V|^H |gV|, which bounds the rounding of `projected`
+    magnitudes: Array  # |V|
 
 
 def _weights(backend: Backend, *arguments: Any) -> Outcome:
@@ -89,14 +91,10 @@ def _judged(
     close = is_close(xp, widths, xp.maximum(xp.abs(known.values), known.scales)) & ~own
     equal, unresolved = widths <= tiny, is_unresolved(xp, widths, scale_sums)
 
-    size = known.sizes + known.sizes.mT
-    if rows > size.shape[-1]:
-        size = xp.concat([size, size, xp.linalg.diagonal(size)[..., None, :]], axis=-2)[
-            ..., :rows, :
-        ]
+    size = _for_all_rows(xp, known.sizes + known.sizes.mT, rows)
     noise = size * _cancelled(eps) + largest(xp, known.sizes) * (8 * eps)
     noise = xp.where(unresolved, noise, size * (2 * eps))
-    hidden = _hidden_terms(xp, known, size, noise, equal, uses_values)
+    hidden = _hidden_terms(backend, known, size, noise, equal, uses_values)
     if_dropped = xp.where(amounts <= noise, hidden, math.inf)
 
     # A term no larger than the values' gradients is a divided difference, and needs no true gap.
@@ -117,20 +115,29 @@ def _judged(
     return nan_where_failed(backend, xp.where(dropped, 0, 1 / gaps), codes), codes
 
 
+def _for_all_rows(xp: Any, square: Array, rows: int) -> Array:
+    """Extend what is known of each pair of vectors to the further rows of the SVD's table."""
+    if rows == square.shape[-1]:
+        return square
+    return xp.concat([square, square, xp.linalg.diagonal(square)[..., None, :]], axis=-2)[
+        ..., :rows, :
+    ]
+
+
 def _cancelled(eps: float) -> float:
     """Return the fraction of its parts below which a sum counts as zero."""
     return float(2 * eps ** (2 / 3))
 
 
 def _hidden_terms(
-    xp: Any, known: Evidence, size: Array, noise: Array, equal: Array, uses_values: bool
+    backend: Backend, known: Evidence, size: Array, noise: Array, equal: Array, uses_values: bool
 ) -> Array:
     """Estimate how large each term may be, although its numerator has cancelled.
 
     Take a loss of V f(W) V^H whose gradient in the basis V is G. Its term is f' G[i, j], and the
     values' gradients are f' G[i, i]. V^H gV is 2 f G, and so shows how G[i, j] compares with those.
     """
-    (rows, n), eps = size.shape[-2:], xp.finfo(size.dtype).eps
+    xp, (rows, n), eps = backend.xp, size.shape[-2:], backend.xp.finfo(size.dtype).eps
     slopes, hidden = (
         sums_of(xp, xp.abs(known.gvalues), rows),
         xp.abs(gaps_of(xp, known.gvalues, rows)),
@@ -156,12 +163,25 @@ def _hidden_terms(
             hidden = xp.where(unseen, 0, hidden)
             # Where it is exactly zero, f may be so instead of G.
             silent = size + sums_of(xp, xp.linalg.diagonal(known.sizes), rows) == 0
-            hidden = xp.where(equal & silent, slopes, hidden)
+            structured = _for_all_rows(xp, _is_structured(backend, known.magnitudes), rows)
+            hidden = xp.where(equal & silent & structured, slopes, hidden)
     return xp.where(equal & (hidden > slopes * _cancelled(eps)), math.inf, hidden)
 
 
+def _is_structured(backend: Backend, magnitudes: Array) -> Array:
+    """Mark the pairs of vectors that do not overlap, or that may be permutations of each other.
+
+    In a basis that rounding chose, G[i, i] = G[j, j] means that G[i, j] is zero. In one of these,
+    such as the identity, it says nothing of G[i, j].
+    """
+    xp, n = backend.xp, magnitudes.shape[-1]
+    small, totals = _cancelled(xp.finfo(magnitudes.dtype).eps), xp.sum(magnitudes, axis=-2)
+    alike = xp.abs(gaps_of(xp, totals, n)) <= sums_of(xp, totals, n) * small
+    return alike | (exact_product(backend, magnitudes.mT, magnitudes) <= small)
+
+
 # Each takes the `Evidence`, and returns 1 / gap or 0 for each pair.
-_SHAPES = Cores(("mn", "nn", "n", "n", "n", "nn"))
+_SHAPES = Cores(("mn", "nn", "n", "n", "n", "nn", "nn"))
 GAP_WEIGHTS, COMPLEX_GAP_WEIGHTS = (
     fused(
         name,

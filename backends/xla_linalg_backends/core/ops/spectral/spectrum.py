@@ -1,7 +1,7 @@
 """Division by the gaps between values, which rounding may blur."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -41,9 +41,10 @@ class Terms(NamedTuple):
         return self.numerators * self.weights
 
 
-def sizes_of(on: Algebra, vectors: Array, gvectors: Array) -> Array:
-    """Return the sizes of the products that V^H gV is summed from, which bound its rounding."""
-    return on.product(taxicab(on.xp, on.detach(vectors)).mT, taxicab(on.xp, on.detach(gvectors)))
+def sizes_of(on: Algebra, vectors: Array, gvectors: Array) -> tuple[Array, Array]:
+    """Return |V|^H |gV|, which bounds the rounding of V^H gV, and |V|."""
+    magnitudes = taxicab(on.xp, on.detach(vectors))
+    return on.product(magnitudes.mT, taxicab(on.xp, on.detach(gvectors))), magnitudes
 
 
 @dataclass
@@ -148,7 +149,11 @@ class Spectrum:
         return inner if gvalues is None else on.plus_diagonal(inner, gvalues), projected
 
     def gradient_terms(
-        self, numerators: Array, projected: Array, gvalues: Array | None, sizes: Estimate
+        self,
+        numerators: Array,
+        projected: Array,
+        gvalues: Array | None,
+        sizes: Callable[[Select], tuple[Array, Array]],
     ) -> Terms:
         """Divide by the gaps. A matrix whose gradient cannot be known gives NaN."""
         on, xp, values = self.on, self.on.xp, self.values
@@ -157,12 +162,12 @@ class Spectrum:
         margin = xp.finfo(values.dtype).eps ** -0.5 / 16 if higher else 1
         operation = COMPLEX_GAP_WEIGHTS if is_complex(xp, values) else GAP_WEIGHTS
 
-        def weigh(select: Select, bounds: Array) -> Array:
+        def weigh(select: Select, bounds: Sequence[Array]) -> Array:
             slopes = xp.zeros_like(values) if gvalues is None else gvalues
             known = (
                 *map(select, (numerators, projected, values, slopes)),
                 self.scales_at(select),
-                bounds,
+                *bounds,
             )
             return on.run(operation, *map(on.detach, known), options=(gvalues is not None,))[0]
 
@@ -182,7 +187,7 @@ class Spectrum:
         # A term that is zero still has a derivative, which only a resolved gap can give.
         unresolved, dropped = self.unresolved(), (weights == 0) & ~self._without_term
         inverses = self._inverse_gaps(dropped & unresolved)
-        unknown = unresolved | self._cancels_twice(numerators, inverses, bounds)
+        unknown = unresolved | self._cancels_twice(numerators, inverses, bounds[0])
         numerators = numerators - xp.where(dropped, on.detach(numerators), 0)
         return Terms(with_unknown_derivative(on, numerators, unknown), inverses + weights * 0)
 

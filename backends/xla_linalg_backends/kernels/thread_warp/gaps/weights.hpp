@@ -1,5 +1,5 @@
 // The weight of each term of a gradient through eigenvectors or singular vectors: 1 / gap, zero, or
-// NaN for a whole matrix. core/gap_weights.py has the same rule, with its reasons.
+// NaN for a whole matrix. core/ops/spectral/gap_weights.py has the rule's reasons.
 #pragma once
 
 #include "../../launch/batch.hpp"
@@ -35,20 +35,21 @@ struct PairTable {
     Real size, error;  // The error is in units of its tolerance.
   };
 
-  GlobalMatrix<Entries> numerators, turns;
+  GlobalMatrix<Entries> numerators, projected;
   GlobalMatrix<typename Config::C> values;
   GlobalMatrix<Access<Value, Order::by_rows, false>> gvalues;
-  GlobalMatrix<Reals> scales, sizes;
+  GlobalMatrix<Reals> scales, sizes, magnitudes;
   int rows, n;
   Real reach = 0, slope = 0, whole = 0;  // the widest close gap, and the largest gvalue and size
 
   INLINE PairTable(const LaunchArguments<Config>& arguments, Index matrix)
       : numerators(input_matrix<Entries>(arguments, 0, matrix)),
-        turns(input_matrix<Entries>(arguments, 1, matrix)),
+        projected(input_matrix<Entries>(arguments, 1, matrix)),
         values(input_matrix<typename Config::C>(arguments, 2, matrix)),
         gvalues(input_matrix<Access<Value, Order::by_rows, false>>(arguments, 3, matrix)),
         scales(input_matrix<Reals>(arguments, 4, matrix)),
         sizes(input_matrix<Reals>(arguments, 5, matrix)),
+        magnitudes(input_matrix<Reals>(arguments, 6, matrix)),
         rows(arguments.rows),
         n(arguments.columns) {}
 
@@ -97,6 +98,18 @@ struct PairTable {
     return {kept.weight, kept.size, if_kept / allowed};
   }
 
+  // The two vectors do not overlap, or may be permutations of each other.
+  INLINE bool is_structured(int j, int k) const {
+    Real first = 0, second = 0, overlap = 0;
+#pragma unroll 1
+    for (int row = 0; row < n; ++row) {
+      overlap += magnitudes(row, j) * magnitudes(row, k);
+      first += magnitudes(row, j);
+      second += magnitudes(row, k);
+    }
+    return overlap <= cancelled || safe_modulus(first - second) <= (first + second) * cancelled;
+  }
+
   // What the term may be, although its numerator has cancelled.
   INLINE Real missing(int i, int j, Real size, Real noise, bool equal) const {
     const int k = partner(i, j);
@@ -104,22 +117,24 @@ struct PairTable {
     const Real slopes = safe_modulus(gvalues(0, j)) + safe_modulus(other);
     Real estimate = safe_modulus(add(gvalues(0, j), negate(other)));
     if (Config::uses_values && i < n) {
-      const Real mixing = safe_modulus(add(turns(i, j), conjugate(turns(j, i))));
-      const T a = turns(i, i), b = turns(j, j);
-      const Real levels = safe_modulus(a) + safe_modulus(b);
-      if (!is_complex<Value> && mixing + levels < size * cancelled) return 0;
-      const Real spread = safe_modulus(add(a, negate(b))) + eps * levels;
+      const Real coupling = safe_modulus(add(projected(i, j), conjugate(projected(j, i))));
+      const T a = projected(i, i), b = projected(j, j);
+      const Real diagonal_sum = safe_modulus(a) + safe_modulus(b);
+      if (!is_complex<Value> && coupling + diagonal_sum < size * cancelled) return 0;
+      const Real spread = safe_modulus(add(a, negate(b))) + eps * diagonal_sum;
       const Real ratio = spread > 0 ? (estimate + eps * slopes) / (2 * spread) : infinity<Real>();
-      if (mixing > noise) estimate = greater(estimate, ratio * mixing);
+      if (coupling > noise) estimate = greater(estimate, ratio * coupling);
     }
     // A function of the values may be zero there, so that the vectors' gradients show nothing.
-    const bool silent = is_complex<Value> || size + sizes(j, j) + sizes(k, k) == 0;
-    if (Config::uses_values && equal && silent) estimate = slopes;
+    if (Config::uses_values && equal) {
+      const bool silent = size + sizes(j, j) + sizes(k, k) == 0;
+      if (is_complex<Value> || (silent && is_structured(j, k))) estimate = slopes;
+    }
     return equal && estimate > slopes * cancelled ? infinity<Real>() : estimate;
   }
 };
 
-// Every thread of the team must call this. An idle one touches no memory. Returns whether the
+// Every thread of the team must call this. An idle one touches no memory. Reprojected whether the
 // matrix fails.
 template <class Config, class Team>
 INLINE bool weigh_gaps(const LaunchArguments<Config>& arguments, Team& team, Index matrix,
