@@ -1,13 +1,18 @@
 """Finds the backend of an argument, importing its adapter when it is first needed."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 from array_api_compat import is_dask_array
 
 from .core.backend import Backend
-from .core.plan.delegate import Delegate
+
+if TYPE_CHECKING:
+    from .dask.delegate import DaskDelegate
 
 # The array classes of each library. Its adapter is the sibling package of the same name.
 _ARRAY_CLASSES = {"numpy": ("ndarray", "generic"), "torch": ("Tensor",), "cupy": ("ndarray",)}
@@ -39,7 +44,7 @@ def known_backend(arrays: Sequence[object]) -> Backend | None:
     return backend
 
 
-def common_library(function: str, arrays: Sequence[object]) -> Backend | Delegate:
+def common_library(function: str, arrays: Sequence[object]) -> Backend | DaskDelegate:
     libraries = dict.fromkeys(_library(function, x, arrays) for x in arrays)
     names = [library.name for library in libraries]
     if "dask" in names:  # Arrays of the kinds that its blocks may be can stand beside its own.
@@ -49,8 +54,8 @@ def common_library(function: str, arrays: Sequence[object]) -> Backend | Delegat
     return next(iter(libraries))
 
 
-def _library(function: str, x: object, arrays: Sequence[object]) -> Backend | Delegate:
-    library: Backend | Delegate | None = find(type(x))
+def _library(function: str, x: object, arrays: Sequence[object]) -> Backend | DaskDelegate:
+    library: Backend | DaskDelegate | None = find(type(x))
     if library is None and is_dask_array(x):
         library = import_module(f"{__package__}.dask").DELEGATE
     if library is None and hasattr(x, "__array_namespace__"):

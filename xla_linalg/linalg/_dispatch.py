@@ -1,15 +1,17 @@
 """Hands a public call to its backend."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from xla_linalg_backends.core.backend import Backend
 from xla_linalg_backends.core.errstate import errstate, run_checked
 from xla_linalg_backends.core.operation import Operation
-from xla_linalg_backends.core.plan.delegate import Delegate
 from xla_linalg_backends.core.plan.tracing import summarize
 from xla_linalg_backends.core.types import Array, Options, Summary
 from xla_linalg_backends.registry import common_library, known_backend, torch_is_compiling
+
+if TYPE_CHECKING:
+    from xla_linalg_backends.dask.delegate import DaskDelegate
 
 
 class Probe(NamedTuple):
@@ -91,7 +93,7 @@ def _call_in_graph(
 
 def _library(
     operation: Operation, arrays: Sequence[Array], options: Options, checked: bool
-) -> Backend | Delegate:
+) -> "Backend | DaskDelegate":
     if not any(isinstance(x, Probe) for x in arrays):
         return common_library(operation.name, arrays)
     arrays = [x.array if isinstance(x, Probe) else x for x in arrays]

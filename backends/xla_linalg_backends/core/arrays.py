@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from .dtypes import DOUBLE_OF_SINGLE, SINGLE_OF_DOUBLE
 from .types import Array
 
 if TYPE_CHECKING:
@@ -69,6 +71,29 @@ def converted(backend: Backend, x: Array, dtype: str) -> Array:
     distinct = without_repeats(backend, backend.adopt(x), core_rank=0)
     result = backend.convert(distinct, dtype)
     return result if result.shape == x.shape else backend.xp.broadcast_to(result, x.shape)
+
+
+def in_double(
+    backend: Backend, routine: Callable[..., Sequence[Array]], *arrays: Array
+) -> list[Array]:
+    """Call a routine with arrays of single precision widened, and round its results back."""
+
+    def changed(x: Array, dtypes: dict[str, str]) -> Array:
+        dtype = dtypes.get(backend.dtype_name(x.dtype))
+        return converted(backend, x, dtype) if dtype else x
+
+    if backend.dtype_name(arrays[0].dtype) not in DOUBLE_OF_SINGLE:
+        return list(routine(*arrays))
+    results = routine(*(changed(x, DOUBLE_OF_SINGLE) for x in arrays))
+    return [changed(y, SINGLE_OF_DOUBLE) for y in results]
+
+
+def at_full_precision(
+    backend: Backend, routine: Callable[..., Sequence[Array]], *arrays: Array
+) -> Sequence[Array]:
+    """Run in double while TF32 or autocast is on: neither affects it, and both stay as found."""
+    lowered = backend.routines.lowers_precision(arrays[0])
+    return in_double(backend, routine, *arrays) if lowered else routine(*arrays)
 
 
 def largest_part(xp: Any, x: Array) -> Array:

@@ -71,3 +71,17 @@ def dense_strides(shape: Shape) -> Shape:
 def pointer_alignment(pointer: int) -> int:
     pointer |= 16
     return pointer & -pointer
+
+
+def describe_strided(x: Array, pointer: int, device: str) -> Layout:
+    """Describe an array in NumPy's style, whose strides count bytes."""
+    size = max(1, x.itemsize)
+    whole = pointer % min(size, 16) == 0 and all(stride % size == 0 for stride in x.strides)
+    return Layout(
+        x.shape,
+        tuple(stride // size for stride in x.strides),
+        x.dtype.name,
+        device,
+        pointer_alignment(pointer),
+        addressable=(whole or x.size == 0) and x.dtype.isnative,
+    )

@@ -13,8 +13,7 @@ from cupy.cuda import Device, Event, alloc, get_current_stream, runtime
 from cupy_backends.cuda.stream import get_default_stream_ptr
 
 from ..core.backend import Backend, Kernels
-from ..core.plan.strided import describe_strided
-from ..core.types import Array, Layout, Runner, Shape
+from ..core.types import Array, Layout, Runner, Shape, describe_strided
 from ..cuda.availability import kernels_or_warn
 from ..cuda.stream_order import after_the_last_call
 from .factors import CupyFactors

@@ -1,4 +1,4 @@
-"""Checks a call on Dask arrays, and picks the way to spread it over their blocks."""
+"""Checks a call on Dask arrays, and maps it over their blocks."""
 
 from collections.abc import Callable, Sequence
 
@@ -12,7 +12,7 @@ from ..core.types import Array, Options, Summary
 from . import norms, products, stacked
 from .request import Request, checked
 
-# These have a way of their own. Any other operation runs on whole matrices, as it is declared.
+# These can work on split matrices. Any other operation runs on whole matrices, as it is declared.
 _BY_AXES: dict[Operation, Callable[..., Array]] = {
     MATMUL: products.matmul,
     TENSORDOT: products.tensordot,
@@ -30,6 +30,8 @@ _BY_AXES: dict[Operation, Callable[..., Array]] = {
 
 
 class DaskDelegate:
+    """Takes whole calls in place of a backend. It checks them, and answers for `errstate`."""
+
     name = "dask"
 
     def call(
@@ -41,6 +43,7 @@ class DaskDelegate:
     def call_ex(
         self, operation: Operation, arrays: Sequence[Array], options: Options
     ) -> Sequence[Array]:
+        """Return the outputs and then the failure codes, whatever `errstate` says."""
         return stacked.outputs_and_codes(checked(operation, arrays, options))
 
     def explain(self, operation: Operation, arrays: Sequence[Array], options: Options) -> Summary:

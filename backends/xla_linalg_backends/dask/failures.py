@@ -15,13 +15,13 @@ from ..core.errors import LinAlgError, failure_message
 from ..core.types import Array, Shape
 from .grid import batch_labels
 from .request import Request, is_unknown
-from .tasks import Done, Failure
+from .tasks import BlockResult, Failure
 
 _PERHAPS_MORE = " Other blocks may hold more: errstate('defer') lists them all."
 
 
 @dataclass(frozen=True)
-class _Wording:
+class _Reporter:
     function: str
     bad_pivot: str
     columns: int
@@ -34,68 +34,74 @@ class _Wording:
             raise LinAlgError(text + self.postscript, indices)
 
 
-def raising(request: Request, done: Array, *, deferred: bool) -> Array:
-    """Pass on an array of `Done` blocks, if none holds a failure.
+def raising(request: Request, results: Array, *, deferred: bool) -> Array:
+    """Pass on an array of `BlockResult` blocks, if none holds a failure.
 
     Each block answers for itself, so that results can stream. If `deferred`, all wait for all.
     """
     operation, columns = request.operation, request.problem.sizes.get("n", 0)
-    postscript = _PERHAPS_MORE * (done.npartitions > 1 and not deferred)
-    wording = _Wording(operation.name, operation.bad_pivot, columns, postscript)
-    done = _with_whole_indices(done)
+    postscript = _PERHAPS_MORE * (results.npartitions > 1 and not deferred)
+    reporter = _Reporter(operation.name, operation.bad_pivot, columns, postscript)
+    results = _with_whole_indices(results)
     if not deferred:
-        return done.map_blocks(_check_block, wording=wording, meta=done._meta)
-    labels = batch_labels(done.ndim)
-    failures = done.map_blocks(_failures, meta=done._meta)
-    verdict = da.blockwise(_check_all, (), failures, labels, wording=wording, meta=np.empty(()))
-    return done.map_blocks(_after, verdict, meta=done._meta)
+        return results.map_blocks(_check_block, reporter=reporter, meta=results._meta)
+    labels = batch_labels(results.ndim)
+    failures = results.map_blocks(_failures, meta=results._meta)
+    checked = da.blockwise(_check_all, (), failures, labels, reporter=reporter, meta=np.empty(()))
+    return results.map_blocks(_after, checked, meta=results._meta)
 
 
-def _with_whole_indices(done: Array) -> Array:
+def _with_whole_indices(results: Array) -> Array:
     known = {
         axis: (0, *accumulate(sizes))
-        for axis, sizes in enumerate(done.chunks)
+        for axis, sizes in enumerate(results.chunks)
         if not is_unknown(sizes)
     }
-    counted = [_starts(done, axis) for axis in range(done.ndim) if axis not in known]
+    counted = [_starts(results, axis) for axis in range(results.ndim) if axis not in known]
     # As an argument of its own, Dask would search `known` for keys, and copy it into each task.
     locate = partial(_locate, known=known)
-    return done.map_blocks(locate, *counted, token="locate", chunks=done.chunks, meta=done._meta)
+    return results.map_blocks(
+        locate, *counted, token="locate", chunks=results.chunks, meta=results._meta
+    )
 
 
-def _starts(done: Array, axis: int) -> Array:
+def _starts(results: Array, axis: int) -> Array:
     """Return where each block starts along an axis of unknown chunks, as the blocks tell it."""
-    line = done.blocks[tuple(slice(None) if other == axis else 0 for other in range(done.ndim))]
-    meta = np.empty((0,) * done.ndim, np.int64)
-    lengths = line.map_blocks(_length, axis, chunks=(1,) * done.ndim, meta=meta)
+    line = results.blocks[
+        tuple(slice(None) if other == axis else 0 for other in range(results.ndim))
+    ]
+    meta = np.empty((0,) * results.ndim, np.int64)
+    lengths = line.map_blocks(_length, axis, chunks=(1,) * results.ndim, meta=meta)
     return lengths.cumsum(axis) - lengths
 
 
-def _length(done: Done, axis: int) -> Array:
-    return np.full((1,) * len(done.batch), done.batch[axis], np.int64)
+def _length(block: BlockResult, axis: int) -> Array:
+    return np.full((1,) * len(block.batch), block.batch[axis], np.int64)
 
 
-def _locate(done: Done, *counted: Array, known: dict[int, Shape], block_id: Shape = ()) -> Done:
+def _locate(
+    block: BlockResult, *counted: Array, known: dict[int, Shape], block_id: Shape = ()
+) -> BlockResult:
     found = (start.item() for start in counted)
     start = [
         int(known[axis][i]) if axis in known else next(found) for axis, i in enumerate(block_id)
     ]
-    moved = [Failure(tuple(map(add, start, place)), code) for place, code in done.failures]
-    return done._replace(failures=moved)
+    moved = [Failure(tuple(map(add, start, place)), code) for place, code in block.failures]
+    return block._replace(failures=moved)
 
 
-def _check_block(done: Done, wording: _Wording) -> Done:
-    wording.raise_for(done.failures)
-    return done
+def _check_block(block: BlockResult, reporter: _Reporter) -> BlockResult:
+    reporter.raise_for(block.failures)
+    return block
 
 
-def _failures(done: Done) -> list[Failure]:
-    return list(done.failures)
+def _failures(block: BlockResult) -> list[Failure]:
+    return list(block.failures)
 
 
-def _check_all(nested: list[Any], wording: _Wording) -> None:
-    wording.raise_for(list(flatten(nested)))
+def _check_all(nested: list[Any], reporter: _Reporter) -> None:
+    reporter.raise_for(list(flatten(nested)))
 
 
-def _after(done: Done, verdict: None) -> Done:
-    return done
+def _after(block: BlockResult, checked: None) -> BlockResult:
+    return block

@@ -12,7 +12,7 @@ from ..core.shapes import listed
 from ..core.types import Array, Shape
 from .chunks import chunks_of, rechunked
 from .request import ADVICE_FOR_UNKNOWN, Request, is_unknown
-from .tasks import Job, Place
+from .tasks import Job, OperandAxis
 
 Labels: TypeAlias = tuple[str, ...]
 
@@ -55,7 +55,7 @@ class Grid(NamedTuple):
 def aligned(request: Request, labels: Sequence[Labels]) -> Grid:
     operands = request.operands
     chunks = [[(1,) if sum(sizes) == 1 else sizes for sizes in chunks_of(x)] for x in operands]
-    places: dict[str, list[Place]] = defaultdict(list)
+    places: dict[str, list[OperandAxis]] = defaultdict(list)
     for position, own in enumerate(labels):
         for axis, label in enumerate(own):
             if not (label.startswith("batch") and chunks[position][axis] == (1,)):

@@ -11,7 +11,7 @@ from ..core.shapes import MATRIX, normalized_axes
 from ..core.types import Array, Axes
 from . import stacked
 from .request import Request, layout, widened
-from .tasks import Job, lone_output
+from .tasks import Job, only_output
 
 
 def vector_norm(
@@ -46,7 +46,7 @@ def norm(request: Request, x: Array, axes: Axes | None, keepdims: bool, order: O
 
 def _dtype(request: Request, x: Array) -> object:
     alone = request._replace(operation=VECTOR_NORM, operands=[x], options=(None, False, 2.0))
-    return alone.rehearsed([()])[0].dtype
+    return alone.traced([()])[0].dtype
 
 
 def _reduced(request: Request, x: Array, axes: Axes, keepdims: bool, order: float) -> Array:
@@ -68,4 +68,4 @@ def _block_norm(
 ) -> Array:
     if computing_meta:  # Dask asks for a sample of the result, and must not start a GPU's kernel.
         return block
-    return lone_output(block, job=Job(VECTOR_NORM.key, (tuple(axis), keepdims, order)))
+    return only_output(block, job=Job(VECTOR_NORM.key, (tuple(axis), keepdims, order)))

@@ -9,7 +9,7 @@ from ..core.types import Array, Axes
 from .chunks import chunks_of, rechunked, require_known
 from .grid import Labels, aligned, batch_labels, own_labels
 from .request import Request, widened
-from .tasks import lone_output
+from .tasks import only_output
 
 
 def matmul(request: Request, a: Array, b: Array) -> Array:
@@ -81,15 +81,13 @@ def _summed(request: Request, labels: Sequence[Labels], result: Labels) -> Array
     )
     dtype = _dtype(request)
     if not split:
-        return grid.map(lone_output, result, request.meta(len(result), dtype))
+        return grid.map(only_output, result, request.meta(len(result), dtype))
     wide = [widened(x) for x in grid.operands]
     meta = request.meta(len(result + split), _dtype(request._replace(operands=wide)))
-    task = partial(lone_output, new_axes=len(split))
+    task = partial(only_output, new_axes=len(split))
     terms = grid._replace(operands=wide).map(task, result, meta, split)
     return terms.sum(axis=tuple(range(len(result), terms.ndim)), dtype=terms.dtype).astype(dtype)
 
 
-def _dtype(request: Request) -> object:
-    # Equal sizes stay equal, and a cross product keeps its 3.
-    shapes = [tuple(3 if size == 3 else 1 for size in x.shape) for x in request.operands]
-    return request.rehearsed(shapes)[0].dtype
+def _dtype(request: Request) -> str:
+    return request.traced([x.shape for x in request.operands])[0].dtype

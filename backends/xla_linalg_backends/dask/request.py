@@ -1,19 +1,20 @@
-"""Checks a call's shapes and dtypes at once, and foresees those of its results."""
+"""Checks a call's shapes and dtypes at once, and infers those of its results."""
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import dask.array as da
-import numpy as np
 
 from .. import registry
 from ..core.backend import Backend
 from ..core.errors import blamed_on
 from ..core.operation import Operation
+from ..core.plan.abstract import AbstractArray
+from ..core.plan.tracing import trace
 from ..core.shapes import Problem
 from ..core.types import Array, Layout, Options, Shape
-from ..numpy import BACKEND as NUMPY
 
 ADVICE_FOR_UNKNOWN = "Call compute_chunk_sizes first."
 
@@ -34,13 +35,10 @@ class Request(NamedTuple):
     problem: Problem
     backend: Backend  # of the blocks
 
-    def rehearsed(self, shapes: Sequence[Shape]) -> Sequence[Array]:
-        """Return NumPy's outputs for zeros of these shapes, since a composite declares none."""
-        zeros = [
-            np.broadcast_to(np.zeros((), x.dtype), shape)
-            for x, shape in zip(self.operands, shapes, strict=True)
-        ]
-        return NUMPY.run(self.operation, *zeros, options=self.options)[0]
+    def traced(self, shapes: Sequence[Shape]) -> Sequence[AbstractArray]:
+        """Return the outputs' shapes and dtypes, for operands of these shapes."""
+        layouts = list(map(partial(layout, self.backend), self.operands, shapes))
+        return trace(self.backend, self.operation, layouts, self.options).outputs
 
     def meta(self, rank: int, dtype: object) -> Array:
         """Return the sample of a result's blocks that Dask asks for."""

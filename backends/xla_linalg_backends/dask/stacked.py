@@ -8,8 +8,9 @@ import numpy as np
 
 from ..core.errors import blamed_on
 from ..core.errstate import state
+from ..core.plan.abstract import AbstractArray
 from ..core.plan.tracing import summarize
-from ..core.types import Array, Shape, Summary
+from ..core.types import Array, Summary
 from . import tasks
 from .chunks import with_whole_cores
 from .failures import raising
@@ -21,13 +22,15 @@ def outputs(request: Request) -> list[Array]:
     """Return the outputs. The mode of `errstate` is read now, and goes into the graph."""
     mode, on_gpu = state.get().mode, request.backend.name == "cupy"
     if mode == "nan" or not request.operation.can_fail or (mode == "auto" and on_gpu):
-        return _picked(request, _done(request, tasks.ignoring_failures), _forms(request))
-    done = _done(request, partial(tasks.noting_failures, finite_only=mode == "auto"))
-    return _picked(request, raising(request, done, deferred=mode == "defer"), _forms(request))
+        return _unpacked(request, _mapped(request, tasks.ignoring_failures), _cores(request))
+    blocks = _mapped(request, partial(tasks.noting_failures, finite_only=mode == "auto"))
+    return _unpacked(request, raising(request, blocks, deferred=mode == "defer"), _cores(request))
 
 
 def outputs_and_codes(request: Request) -> list[Array]:
-    return _picked(request, _done(request, tasks.with_codes), [*_forms(request), ((), np.int32)])
+    return _unpacked(
+        request, _mapped(request, tasks.with_codes), [*_cores(request), AbstractArray((), "int32")]
+    )
 
 
 def explain(request: Request) -> Summary:
@@ -49,44 +52,37 @@ def _grid(request: Request) -> Grid:
     return aligned(request._replace(operands=operands), labels)
 
 
-def _done(request: Request, task: Callable[..., tasks.Done]) -> Array:
-    """Return an array over the batch, whose blocks are not arrays but `Done`."""
+def _mapped(request: Request, task: Callable[..., tasks.BlockResult]) -> Array:
+    """Return an array over the batch, whose blocks are not arrays but `BlockResult`."""
     rank = len(request.problem.batch)
     return _grid(request).map(task, batch_labels(rank), np.empty((0,) * rank))
 
 
-def _forms(request: Request) -> list[tuple[Shape, object]]:
-    """Return each output's core shape and dtype, from a call on a batch of no matrices."""
-    problem = request.problem
-    # Even that call may make an identity. So small sizes, in the same order, stand for the real.
-    sizes = sorted({0, 1, *problem.sizes.values()})
-    shapes = []
-    for x, rank in zip(request.operands, problem.core_ranks, strict=True):
-        core = tuple(map(sizes.index, x.shape[x.ndim - rank :]))
-        # One more axis would turn a vector into a matrix.
-        shapes.append(core if problem.missing and x.ndim == rank == 1 else (0, *core))
-    return [(tuple(sizes[i] for i in y.shape[1:]), y.dtype) for y in request.rehearsed(shapes)]
+def _cores(request: Request) -> Sequence[AbstractArray]:
+    """Return the outputs of the call on one matrix."""
+    operands = zip(request.operands, request.problem.core_ranks, strict=True)
+    return request.traced([x.shape[x.ndim - rank :] for x, rank in operands])
 
 
-def _picked(request: Request, done: Array, forms: Sequence[tuple[Shape, object]]) -> list[Array]:
-    batch, results = batch_labels(done.ndim), []
-    for position, (core, dtype) in enumerate(forms):
-        labels = own_labels("core", len(core))
+def _unpacked(request: Request, blocks: Array, cores: Sequence[AbstractArray]) -> list[Array]:
+    batch, results = batch_labels(blocks.ndim), []
+    for position, core in enumerate(cores):
+        labels = own_labels("core", core.ndim)
         results.append(
             da.blockwise(
                 _output,
                 batch + labels,
-                done,
+                blocks,
                 batch,
                 token=f"{request.operation.name}-output",
-                new_axes=dict(zip(labels, core, strict=True)),
+                new_axes=dict(zip(labels, core.shape, strict=True)),
                 align_arrays=False,
-                meta=request.meta(len(batch + labels), dtype),
+                meta=request.meta(len(batch + labels), core.dtype),
                 position=position,
             )
         )
     return results
 
 
-def _output(done: tasks.Done, position: int) -> Array:
-    return done.outputs[position]
+def _output(block: tasks.BlockResult, position: int) -> Array:
+    return block.outputs[position]

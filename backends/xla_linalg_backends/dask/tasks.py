@@ -16,7 +16,7 @@ from ..core.plan.planner import Plan
 from ..core.types import Array, Options, Shape
 from .request import ADVICE_FOR_UNKNOWN
 
-Place: TypeAlias = tuple[int, int]  # an operand's position, and one of its axes
+OperandAxis: TypeAlias = tuple[int, int]  # an operand's position, and one of its axes
 
 # A worker imports only this module, and must find every operation by its key.
 for _module in pkgutil.walk_packages(core.__path__, f"{core.__name__}."):
@@ -29,7 +29,7 @@ class Job:
 
     key: str
     options: Options
-    paired: tuple[tuple[Place, ...], ...] = ()  # axes of unknown sizes that must prove equal
+    paired: tuple[tuple[OperandAxis, ...], ...] = ()  # axes of unknown sizes that must prove equal
 
     @property
     def operation(self) -> Operation:
@@ -53,46 +53,46 @@ class Job:
 
 
 class Failure(NamedTuple):
-    place: Shape  # the matrix's batch index
+    batch_index: Shape
     code: int
 
 
-class Done(NamedTuple):
-    """All that one block gave."""
+class BlockResult(NamedTuple):
+    """All outputs for one block of the batch."""
 
     outputs: Sequence[Array]
     batch: Shape
     failures: Sequence[Failure] = ()
 
 
-def lone_output(*blocks: Array, job: Job, new_axes: int = 0) -> Array:
+def only_output(*blocks: Array, job: Job, new_axes: int = 0) -> Array:
     _, plan, arrays = job.planned(blocks)
     (y,), _ = plan.run(arrays, False)
     return y[(..., *[None] * new_axes)]
 
 
-def ignoring_failures(*blocks: Array, job: Job) -> Done:
+def ignoring_failures(*blocks: Array, job: Job) -> BlockResult:
     _, plan, arrays = job.planned(blocks)
-    return Done(plan.run(arrays, False)[0], plan.batch)
+    return BlockResult(plan.run(arrays, False)[0], plan.batch)
 
 
-def with_codes(*blocks: Array, job: Job) -> Done:
+def with_codes(*blocks: Array, job: Job) -> BlockResult:
     backend, plan, arrays = job.planned(blocks)
     outputs, codes = plan.run(arrays, True)
     if codes is None:
         codes = backend.xp.zeros(plan.batch, dtype=backend.xp.int32, device=outputs[0].device)
-    return Done([*outputs, codes], plan.batch)
+    return BlockResult([*outputs, codes], plan.batch)
 
 
-def noting_failures(*blocks: Array, job: Job, finite_only: bool) -> Done:
+def noting_failures(*blocks: Array, job: Job, finite_only: bool) -> BlockResult:
     backend, plan, arrays = job.planned(blocks)
     outputs, codes = plan.run(arrays, True)
     if codes is None or not backend.xp.any(codes):
-        return Done(outputs, plan.batch)
+        return BlockResult(outputs, plan.batch)
     codes = backend.to_numpy(codes)
     failed = (codes != 0) & ~(finite_only & (codes == not_finite(plan.columns)))
-    places = map(tuple, np.argwhere(failed).tolist())
-    return Done(outputs, plan.batch, [Failure(place, int(codes[place])) for place in places])
+    indices = map(tuple, np.argwhere(failed).tolist())
+    return BlockResult(outputs, plan.batch, [Failure(i, int(codes[i])) for i in indices])
 
 
 def _unwrapped(block: Array) -> Array:

@@ -12,8 +12,7 @@ import numpy as np
 
 from ..core.backend import Backend, Kernels, Routines
 from ..core.fallback.sums import LONGEST_RUNNING_SUM
-from ..core.plan.strided import describe_strided
-from ..core.types import Array, Axes, Layout, Shape
+from ..core.types import Array, Axes, Layout, Shape, describe_strided
 from ..cpu import availability as cpu
 from ..cpu.threads import default_thread_limit
 from .routines import NumpyDrivers, NumpyFactors
@@ -27,11 +26,11 @@ _read_address = ctypes.c_size_t.from_address
 class NumpyBackend(Backend):
     name = "numpy"
     xp = array_api_compat.numpy
-    drivers = NumpyDrivers()
 
     def __init__(self) -> None:
         super().__init__()
         self.factors, self.routines = NumpyFactors(self), Routines(self, np)
+        self.drivers = NumpyDrivers(self.factors)
 
     def signature(self, arrays: Sequence[Array]) -> Hashable:
         key: tuple[object, ...] = ()

@@ -2,7 +2,8 @@
 
 `numpy.linalg` raises for a whole batch and does not say which matrix or pivot failed. After such
 an error we call the ufunc beneath it, which fills the failed matrices alone with NaN, and find
-their pivots ourselves.
+their pivots by our own elimination. That rounds differently, and where it misses the failure we
+name the pivot that came closest.
 """
 
 import math
@@ -14,7 +15,6 @@ from numpy.linalg import _umath_linalg as ufuncs
 from ..core.arrays import largest_part, scaled
 from ..core.fallback.in_place_factors import InPlaceFactors
 from ..core.types import Array, Outcome
-from .failing_pivots import first_nonpositive_pivot, first_zero_pivot
 
 _PLAIN_EXPONENT = 8  # Rows within 2^±8 need no scaling for det.
 _EXPONENT_RANGE = 1000  # A row is never scaled so far down that its least entry underflows.
@@ -28,21 +28,29 @@ class NumpyFactors(InPlaceFactors):
             factor = _in_double(ufuncs.cholesky_lo, x)
         # Some LAPACKs let through a NaN pivot, which an indefinite matrix can overflow into.
         failed = np.isnan(factor[..., -1, -1])
-        return (factor,), _codes(x, failed, first_nonpositive_pivot) if failed.any() else None
+        return (factor,), _codes(x, failed, self._bad_pivot) if failed.any() else None
+
+    def _bad_pivot(self, x: Array) -> Array:
+        (factor,), codes = super().cholesky(x)
+        shares = abs(np.linalg.diagonal(factor) ** 2 / np.linalg.diagonal(x))
+        return np.where(codes != 0, codes, shares.argmin(axis=-1) + 1)
 
 
 class NumpyDrivers:
+    def __init__(self, factors: NumpyFactors) -> None:
+        self._factors = factors
+
     def inv(self, x: Array) -> Outcome:
         try:
             return (np.linalg.inv(x),), None
         except np.linalg.LinAlgError:
-            return (_in_double(ufuncs.inv, x),), _singular_codes(x)
+            return (_in_double(ufuncs.inv, x),), self._singular_codes(x)
 
     def solve(self, a: Array, b: Array) -> Outcome:
         try:
             return (np.linalg.solve(a, b),), None
         except np.linalg.LinAlgError:
-            return (_in_double(ufuncs.solve, a, b),), _singular_codes(a)
+            return (_in_double(ufuncs.solve, a, b),), self._singular_codes(a)
 
     def slogdet(self, x: Array) -> Outcome:
         return np.linalg.slogdet(x), None
@@ -65,15 +73,18 @@ class NumpyDrivers:
         parts = np.ldexp(mantissa[..., None].view(np.float64), exponent[..., None])
         return (parts.view(x.dtype)[..., 0],), None
 
+    def _singular_codes(self, x: Array) -> Array:
+        def least_pivot(x: Array) -> Array:
+            sizes = abs(np.linalg.diagonal(self._factors.lu_factor(x)[0]))
+            return np.nan_to_num(sizes, nan=np.inf).argmin(axis=-1) + 1
+
+        return _codes(x, np.linalg.slogdet(x).sign == 0, least_pivot)
+
 
 def _in_double(ufunc: Callable[..., Array], *arrays: Array) -> Array:
     """Compute as `numpy.linalg` does, so that a failed matrix changes no bit of the others."""
     double = np.result_type(arrays[0], np.float64)
     return ufunc(*(x.astype(double, copy=False) for x in arrays)).astype(arrays[0].dtype)
-
-
-def _singular_codes(x: Array) -> Array:
-    return _codes(x, np.linalg.slogdet(x).sign == 0, first_zero_pivot)
 
 
 def _codes(x: Array, failed: Array, find_pivots: Callable[[Array], Array]) -> Array:

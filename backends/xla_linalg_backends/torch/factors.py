@@ -2,11 +2,13 @@
 
 import cmath
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
+from ..core.arrays import in_double
 from ..core.backend import Backend
 from ..core.fallback.factors import Factors
 from ..core.fallback.pivots import cholesky_codes, det
@@ -17,8 +19,9 @@ from ..core.types import Array, Outcome
 # pivot. Beyond these orders no LAPACK often meets an exact zero, and a check would cost time.
 LARGEST_GUARDED_ON_CPU = 16
 _LARGEST_BY_NUMPY = 128
-# MKL keeps running sums down a thin matrix. Beyond this length they can drift by 100 eps.
-LONGEST_SUM = 8192
+# MKL keeps running sums along a thin matrix. Beyond these lengths, QR's can drift by 100 eps, and
+# over 1e6 equal entries the SVD's reach 1e4 eps. The OpenBLAS of NumPy adds in blocks.
+LONGEST_SUM = {"qr": 8192, "svd": 1024, "matmul": 8 * 8192}
 
 
 class TorchFactors(Factors):
@@ -39,7 +42,7 @@ class TorchFactors(Factors):
         return (factor,), _unless_zero(self._backend, codes)
 
     def geqrf(self, x: Array) -> tuple[Array, Array]:
-        packed, tau = reflected(torch.geqrf, _on_numpy("geqrf"), x)
+        packed, tau = guarded_qr(self._backend, torch.geqrf, _on_numpy("geqrf"), x)
         return packed, tau
 
     def orgqr(self, vectors: Array, tau: Array) -> Array:
@@ -79,7 +82,7 @@ class TorchDrivers:
 
 
 def without_overflow(
-    routine: Callable[[Array], Any], stand_in: Callable[[Array], Any], x: Array
+    routine: Callable[[Array], Any], on_numpy: Callable[[Array], Any], x: Array
 ) -> list[Array]:
     """Call an LU or QR of torch, and one of NumPy's arrays for each matrix that it spoils.
 
@@ -92,21 +95,23 @@ def without_overflow(
     spoiled = torch.stack([total.isnan() for total in sums]).any(0) | sums[0].isinf()
     if spoiled.any():
         with np.errstate(all="ignore"):
-            redone = stand_in(x[spoiled].numpy(force=True))
+            redone = on_numpy(x[spoiled].numpy(force=True))
         results = [y.clone() for y in results]
         for y, values in zip(results, redone, strict=True):
             y[spoiled] = torch.from_numpy(values)
     return results
 
 
-def reflected(
-    routine: Callable[[Array], Any], stand_in: Callable[[Array], Any], x: Array
+def sums_drift(routine: str, x: Array, length: int, width: int) -> bool:
+    return length > max(LONGEST_SUM[routine], 16 * width) and bool(x.is_cpu)
+
+
+def guarded_qr(
+    backend: Backend, routine: Callable[[Array], Any], on_numpy: Callable[[Array], Any], x: Array
 ) -> list[Array]:
-    """Call a QR as `without_overflow` does, and in double precision where its sums would drift."""
-    if not x.is_cpu or x.shape[-2] <= max(LONGEST_SUM, 16 * x.shape[-1]):
-        return without_overflow(routine, stand_in, x)
-    wide = x.to(torch.promote_types(x.dtype, torch.float64))
-    return [y.to(x.dtype) for y in without_overflow(routine, stand_in, wide)]
+    """Where its sums would drift it runs in double, which takes half as long as NumPy's QR."""
+    guarded = partial(without_overflow, routine, on_numpy)
+    return in_double(backend, guarded, x) if sums_drift("qr", x, *x.shape[-2:]) else guarded(x)
 
 
 def _on_numpy(name: str) -> Callable[[Array], Any]:

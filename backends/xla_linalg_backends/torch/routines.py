@@ -10,8 +10,9 @@ from ..core.backend import Routines
 from ..core.shapes import Problem
 from ..core.types import Array, Layout
 from .captured_product import captured_product
-from .factors import LARGEST_GUARDED_ON_CPU, LONGEST_SUM, reflected
+from .factors import LARGEST_GUARDED_ON_CPU, guarded_qr, sums_drift
 
+_BLOCK = 8192  # of the terms of a product whose sums would drift
 _BATCH_LIMITS = {
     # cuSOLVER wants about 550 kB of workspace for even the smallest matrix, in double.
     "eigh": 192,
@@ -37,10 +38,10 @@ class TorchRoutines(Routines):
     def linalg(self, name: str, x: Array, **options: object) -> list[Array]:
         routine = partial(super().linalg, name, **options)
         if name == "qr":
-            return reflected(routine, partial(np.linalg.qr, **options), x)
+            return guarded_qr(self._backend, routine, partial(np.linalg.qr, **options), x)
         if name in ("eig", "eigvals") and x.is_cpu and not x.is_complex() and _is_graded(x):
             return self.by_numpy(name, x)
-        if name.startswith("svd") and x.is_cpu and _is_long(x):
+        if name.startswith("svd") and sums_drift("svd", x, max(x.shape[-2:]), min(x.shape[-2:])):
             return self.by_numpy(name, x, **options)
         if x.is_cuda and name in ("eigh", "eigvalsh") and x.shape[-1] <= 512:
             # In single precision cuSOLVER's Jacobi method fails on some matrices of rank one.
@@ -57,8 +58,8 @@ class TorchRoutines(Routines):
         if a.is_floating_point() or a.is_complex() or a.is_cpu:
             if a.is_cuda and torch.cuda.is_current_stream_capturing():
                 return captured_product(self._backend, a, b)
-            if a.size(-1) > 8 * LONGEST_SUM and _is_unblocked(a, b):
-                pairs = zip(a.split(LONGEST_SUM, -1), b.split(LONGEST_SUM, -2), strict=True)
+            if a.is_cpu and sums_drift("matmul", a, a.size(-1), 1) and _is_thin_product(a, b):
+                pairs = zip(a.split(_BLOCK, -1), b.split(_BLOCK, -2), strict=True)
                 return torch.stack([torch.matmul(*pair) for pair in pairs]).sum(0)
             # matmul reaches bmm through several views, which cost more than a launch.
             stacks = a.ndim == 3 == b.ndim and a.size(0) == b.size(0)
@@ -88,19 +89,13 @@ def autocasts(x: Array) -> bool:
     return torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
 
 
-def _is_long(x: Array) -> bool:
-    """MKL's sums along a side of 1e6 equal entries drift by 1e4 eps or more. NumPy's do not."""
-    shorter, longer = sorted(x.shape[-2:])
-    return bool(longer > max(1024, 16 * shorter))
-
-
-def _is_unblocked(a: Array, b: Array) -> bool:
-    """MKL keeps running sums for a product of few rows or columns. OpenBLAS adds in blocks."""
-    single = a.is_cpu and a.dtype in (torch.float32, torch.complex64) and not autocasts(a)
+def _is_thin_product(a: Array, b: Array) -> bool:
+    """Say whether it is in single precision, and has few rows or columns."""
+    single = a.dtype in (torch.float32, torch.complex64) and not autocasts(a)
     if not single or min(a.ndim, b.ndim) < 2:
         return False
     few, many = sorted((a.size(-2), b.size(-1)))
-    return bool(1 < few <= 8 and many <= LONGEST_SUM)
+    return bool(1 < few <= 8 and many <= _BLOCK)
 
 
 def _is_graded(x: Array) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from ..arrays import adjoint, device_of, mirrored
+from ..arrays import adjoint, device_of, in_double, mirrored
 from ..backend import Backend
 from ..dtypes import DOUBLE_OF_SINGLE
 from ..ops.cholesky import CHOLESKY
@@ -42,18 +42,20 @@ def solve(backend: Backend, plain: Solver, with_vectors: bool, x: Array) -> Sequ
     if _has_even_diagonals(backend, x, ratio) or not xp.any(graded := is_graded(xp, x, ratio)):
         return plain(x)
     careful = partial(_carefully, backend, with_vectors)
-    dtype = backend.dtype_name(x.dtype)
 
-    def in_double(x: Array) -> Sequence[Array]:
-        wide = backend.convert(x, DOUBLE_OF_SINGLE[dtype])
-        still = is_graded(xp, wide, ratio * _GAIN_OF_DOUBLE)
-        values, *vectors = _by_parts(backend, still, careful, plain, wide)
-        return [xp.astype(values, xp.float32), *(backend.convert(y, dtype) for y in vectors)]
+    def on_widened(x: Array) -> Sequence[Array]:
+        return _by_parts(backend, is_graded(xp, x, ratio * _GAIN_OF_DOUBLE), careful, plain, x)
 
-    widens = dtype in DOUBLE_OF_SINGLE and backend.routines.has_double(x)
+    widens = backend.dtype_name(x.dtype) in DOUBLE_OF_SINGLE and backend.routines.has_double(x)
     stack = mirrored(xp, xp.reshape(x, (-1, n, n)))
     graded = xp.reshape(graded, (-1,))
-    results = _by_parts(backend, graded, in_double if widens else careful, plain, stack)
+    results = _by_parts(
+        backend,
+        graded,
+        partial(in_double, backend, on_widened) if widens else careful,
+        plain,
+        stack,
+    )
     return [xp.reshape(y, (*x.shape[:-2], *y.shape[1:])) for y in results]
 
 
@@ -67,7 +69,7 @@ def _by_sorting_alone(xp: Any, plain: Solver, x: Array) -> Sequence[Array]:
 
 
 def _has_even_diagonals(backend: Backend, x: Array, ratio: float) -> bool:
-    """A quick test, which most calls pass. False only means: look."""
+    """A quick test, which most calls pass. Those that fail it need the full one."""
     xp = backend.xp
     norm = backend.norm_bounds(x)[1] if backend.can_read(x) else math.inf  # It may underflow.
     return 0 < norm < math.inf and bool(xp.min(abs(xp.linalg.diagonal(x))) >= norm / ratio)

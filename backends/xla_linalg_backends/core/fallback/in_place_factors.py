@@ -1,8 +1,7 @@
 """The routines of LAPACK that NumPy and CuPy do not offer, with their writes in place."""
 
 from ..arrays import adjoint as adjoint_of
-from ..arrays import identity_like, is_complex
-from ..plan.runners import at_full_precision
+from ..arrays import at_full_precision, identity_like, is_complex
 from ..types import Array
 from .factors import Factors
 
@@ -90,4 +89,4 @@ class InPlaceFactors(Factors):
     def _product(self, a: Array, b: Array) -> Array:
         if a.shape[-1] == 1:
             return a * b
-        return at_full_precision(self._backend, lambda a, b: ((a @ b,), None), a, b)[0][0]
+        return at_full_precision(self._backend, lambda a, b: [a @ b], a, b)[0]

@@ -1,7 +1,7 @@
-"""Calls a library's iterative routine, and tries other ways for a matrix that defeats it.
+"""Calls a library's iterative routine, and tries others for a matrix that defeats it.
 
 In single precision MKL's eigh raises, or returns NaN, for some matrices whose small entries
-underflow in its iteration. No way is sure, but they fail on different matrices.
+underflow in its iteration. No alternative always works, but they fail on different matrices.
 """
 
 import cmath
@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
-from ..arrays import adjoint
+from ..arrays import adjoint, in_double
 from ..backend import Backend
-from ..dtypes import DOUBLE_OF_SINGLE, SINGLE_OF_DOUBLE
+from ..dtypes import DOUBLE_OF_SINGLE
 from ..types import Array
 
 # The axis of each result that is reversed with the matrix's rows and columns.
@@ -33,23 +33,19 @@ def with_retries(backend: Backend, name: str, x: Array, **options: object) -> li
     except routines.convergence_error:
         if math.prod(x.shape[:-2]) > 1:
             raise
-        dtype = backend.dtype_name(x.dtype)
-        widens = dtype in DOUBLE_OF_SINGLE and routines.has_double(x)
-        wide = backend.convert(x, DOUBLE_OF_SINGLE[dtype]) if widens else x
-        for routine in _other_ways(backend, name, widens, options):
+        widens = backend.dtype_name(x.dtype) in DOUBLE_OF_SINGLE and routines.has_double(x)
+        for routine in _alternatives(backend, name, widens, options):
+            checked = partial(_checked, backend, routine)
             with suppress(routines.convergence_error):
-                results = _checked(backend, routine, wide)
-                return [_narrowed(backend, y) for y in results] if widens else results
+                return in_double(backend, checked, x) if widens else checked(x)
         raise
 
 
-def _other_ways(
+def _alternatives(
     backend: Backend, name: str, widens: bool, options: dict[str, object]
 ) -> Iterator[Callable[[Array], list[Array]]]:
     xp = backend.xp
-
-    def by_numpy(x: Array) -> list[Array]:
-        return backend.routines.by_numpy(name, x, **options)
+    by_numpy = partial(backend.routines.by_numpy, name, **options)
 
     def reversed_by_numpy(x: Array) -> list[Array]:
         x = adjoint(xp, x) if name in ("eigh", "eigvalsh") else x  # The same triangle is read.
@@ -69,7 +65,3 @@ def _checked(backend: Backend, routine: Callable[[Array], list[Array]], x: Array
         if not (cmath.isfinite(complex(xp.sum(y))) or xp.all(xp.isfinite(y))):
             raise backend.routines.convergence_error("the result is not finite")
     return results
-
-
-def _narrowed(backend: Backend, y: Array) -> Array:
-    return backend.convert(y, SINGLE_OF_DOUBLE[backend.dtype_name(y.dtype)])

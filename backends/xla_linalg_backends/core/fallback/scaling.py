@@ -28,7 +28,7 @@ _DOUBTFUL_ROUNDINGS = 32  # A pivot within so many of zero may be only their res
 
 
 def is_ordinary(backend: Backend, x: Array, read: Read = "all") -> bool:
-    """Say, from one pass, that no matrix needs screening or scaling. False only means: look."""
+    """Say, from one pass, that no matrix needs screening or scaling. It errs towards False."""
     if not backend.can_read(x):
         return False
     least, greatest = backend.norm_bounds(x)

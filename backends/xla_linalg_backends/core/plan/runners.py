@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
-from ..arrays import converted, device_of, is_complex
-from ..dtypes import DOUBLE_OF_SINGLE, SINGLE_OF_DOUBLE, Domain
+from ..arrays import at_full_precision, device_of, is_complex
+from ..dtypes import Domain
 from ..operation import Decomposition, Output, Primitive
 from ..shapes import Cores, Problem
 from ..types import Array, Options, Outcome
@@ -50,15 +51,12 @@ def run_primitive(
                 return outputs, None
             xp = backend.xp
             return outputs, xp.zeros(problem.batch, dtype=xp.int32, device=device_of(arrays[0]))
-    guarded = primitive.domain is Domain.EXACT  # Only products are.
-
-    def portable(*operands: Array) -> Outcome:
-        return primitive.portable(backend, *operands, *options)
 
     def routine(*operands: Array) -> Outcome:
-        outputs, codes = (
-            at_full_precision(backend, portable, *operands) if guarded else portable(*operands)
-        )
+        portable = partial(primitive.portable, backend)
+        if primitive.domain is Domain.EXACT:  # Only products are, and they cannot fail.
+            return at_full_precision(backend, lambda *xs: portable(*xs)[0], *operands), None
+        outputs, codes = portable(*operands, *options)
         if codes is None:
             return outputs, None
         outputs = [nan_where_failed(backend, y, codes) for y in outputs]
@@ -92,20 +90,6 @@ def run_routine(
         if problem.missing:
             outputs = [backend.xp.reshape(outputs[0], problem.shape(primitive.outputs[0].core))]
         return [*map(backend.finish, outputs)], None if codes is None else backend.finish(codes)
-
-
-def at_full_precision(backend: Backend, routine: Callable[..., Outcome], *arrays: Array) -> Outcome:
-    """Run in double while TF32 or autocast is on: neither affects it, and both stay as found."""
-    dtype = backend.dtype_name(arrays[0].dtype)
-    if dtype not in DOUBLE_OF_SINGLE or not backend.routines.lowers_precision(arrays[0]):
-        return routine(*arrays)
-    double = DOUBLE_OF_SINGLE[dtype]
-    outputs, codes = routine(
-        *(converted(backend, x, double) if x.dtype == arrays[0].dtype else x for x in arrays)
-    )
-    names = [backend.dtype_name(y.dtype) for y in outputs]
-    singles = [SINGLE_OF_DOUBLE.get(name, name) for name in names]
-    return list(map(backend.convert, outputs, singles)), codes
 
 
 def nan_where_failed(backend: Backend, y: Array, codes: Array | None) -> Array:
