@@ -92,7 +92,8 @@ def at_full_precision(
     backend: Backend, routine: Callable[..., Sequence[Array]], *arrays: Array
 ) -> Sequence[Array]:
     """Run in double while TF32 or autocast is on: neither affects it, and both stay as found."""
-    lowered = backend.routines.lowers_precision(arrays[0])
+    single = backend.dtype_name(arrays[0].dtype) in DOUBLE_OF_SINGLE
+    lowered = single and backend.routines.lowers_precision(arrays[0])
     return in_double(backend, routine, *arrays) if lowered else routine(*arrays)
 
 
