@@ -1,121 +1,70 @@
-// The triangular, LU and Cholesky solves of any size, a block to a run of right-hand sides.
+// The triangular, LU and Cholesky solves of any size, a block to a range of right-hand sides.
 #pragma once
 
-#include "../../block/panel.hpp"
-#include "../../thread_warp/pivots.hpp"
+#include "../../block/triangular_solve.hpp"
+#include "../block_kernel.hpp"
 
 namespace xla_linalg {
 
-// `Config` is as for given_factors.hpp. With `Config::inverts` the right-hand side is the identity,
-// and no input. `Config::permutes_last` then keeps it triangular during the forward sweep.
+// The inputs are the factors, the right-hand sides, and the pivots if `Config::pivoted`. With
+// `Config::inverts` the right-hand sides are the identity, and no input. `Config::permutes_last`
+// then applies P to the columns of the solution, so that the forward sweep can skip zeros.
 template <class Config>
-struct BlockSubstitute {
+struct BlockSubstitute : BlockKernel<Config, BlockSubstitute<Config>, true> {
   using T = typename Config::T;
-  using Arguments = LaunchArguments<Config>;
-  static constexpr int width = Config::width;
   static constexpr bool permutes_solution = Config::pivoted && Config::forward_adjoint;
-  using Panel = block::Panel<T, width>;
-  using Factor = GlobalMatrix<typename Config::A>;
+  static constexpr bool permutes_rhs = Config::pivoted && !permutes_solution && !Config::permutes_last;
+  static constexpr int resident_warps = block::warps_that_fit<Config>;
 
   struct Shared {
-    Divisor<T> divisors[width];
+    block::TriangularSolve<T, Config::width, Config::span, Config::in_registers> solver;
     BlockMaximum severity;
   };
 
-  // The rows of the solution in the order of a sweep, from row `first` on.
-  struct Unknowns {
-    OutputMatrix<T> solution;
-    const int* origins;
-    int first, step;
-
-    INLINE T& operator()(int i, int j) const {
-      const int row = first + step * i;
-      return solution(permutes_solution ? origins[row] : row, j);
+  static INLINE int compute(BlockTask<Config> task, Shared& shared) {
+    const int n = task.arguments.columns;
+    View<T> output = task.output(0, n, task.arguments.nrhs).from(0, task.first_column);
+    output.columns = task.nrhs;
+    const View<T> solution = task.working_copy(output);
+    Verdict failure(n);
+    // Row i of P A is row `origins[i]` of A, and `positions` is the inverse.
+    int *origins = task.template allocate<int>(Config::pivoted * 2 * n), *positions = origins + n;
+    if constexpr (Config::pivoted) {
+      const auto pivots = task.template input<Config::inputs - 1, Access<int, Order::by_rows, false>>();
+      int* exchanges = positions;
+      Block::each(0, n, [&](int k) { exchanges[k] = failure.require_exchange(pivots(0, k), k); });
+      Block::sync();
+      Block::each(0, n, [&](int i) { origins[i] = origin_of(i, n, [&](int k) { return exchanges[k]; }); });
+      Block::sync();
+      Block::each(0, n, [&](int i) { positions[origins[i]] = i; });
     }
-  };
-
-  static INLINE void run(const Arguments& arguments, Shared& shared, char* dynamic_shared,
-                         Index task) {
-    const SideRun run(arguments, task, 1);
-    const int n = arguments.columns, nrhs = run.end - run.begin;
-    const Factor a = input_matrix<typename Config::A>(arguments, 0, run.share);
-    const auto b = input_matrix<typename Config::B>(arguments, 1, run.share);
-    const auto output = output_matrix<T>(arguments.outputs[0], run.share, n, arguments.nrhs);
-    const block::Workspace<T, Config::resident> work(output.from(0, run.begin), n, nrhs,
-                                                     dynamic_shared);
-    const auto solution = work.matrix;
-    Panel panel(work.rest);
-    int* origins = static_cast<int*>(panel.end(n));
-    int* positions = origins + n;
-    Verdict verdict(n);
-    if constexpr (Config::inverts) {
-      find_origins(b, origins, positions, verdict);
-    } else if constexpr (Config::pivoted) {
-      const auto pivots = input_matrix<typename Config::C>(arguments, 2, run.share);
-      find_origins(pivots, origins, positions, verdict);
-    }
-    const Unknowns x{solution, origins, 0, 1};
-    const auto side = [&](int i, int j) {
-      const int row =
-          Config::pivoted && !permutes_solution && !Config::permutes_last ? origins[i] : i;
+    const block::Unknowns<T, permutes_solution> x{solution, origins};
+    const auto rhs = [&](int i, int j) {
+      const Index row = permutes_rhs ? origins[i] : i, column = task.first_column + j;
       if constexpr (Config::inverts) {
-        return choose(row == run.begin + j, T{1}, T{});
+        return choose(int(row) == int(column), T{1}, T{});
       } else {
-        return b(row, run.begin + j);
+        return task.template input<1, typename Config::B>()(row, column);
       }
     };
-    Block::transfer(n, nrhs, side, [&](int i, int j, T value) { x(i, j) = value; });
+    Block::transfer(n, task.nrhs, rhs, [&](int i, int j, T value) { x(i, j) = value; });
 
-    sweep<Config::forward, Config::forward_adjoint>(a, x, nrhs, panel, shared, verdict);
-    // Taking rows and columns from the last to the first turns the upper triangle into a lower.
-    const Factor reversed{a.data + (n - 1) * (a.row_stride + a.column_stride), -a.row_stride,
-                          -a.column_stride};
-    sweep<Config::backward, Config::backward_adjoint>(reversed, {solution, origins, n - 1, -1},
-                                                      nrhs, panel, shared, verdict);
-
-    const int info = verdict.code(shared.severity.of(verdict.severity));
-    if (run.begin == 0) block::write_info(arguments.info, run.share, info);
-    work.finish(info != 0, [&](int j) { return Config::permutes_last ? positions[j] : j; });
-  }
-
-  // Finds the row of A that each row of P A is, and the reverse.
-  template <class Pivots>
-  static INLINE void find_origins(const Pivots& pivots, int* origins, int* positions,
-                                  Verdict<>& verdict) {
-    int* exchanges = positions;
-    for (int k = block::thread(); k < verdict.n; k += Block::threads()) {
-      exchanges[k] = verdict.require_exchange(pivots(0, k), k);
+    const auto factors = task.template input<0, typename Config::A>();
+    if constexpr (Config::forward != Sweep::none) {
+      const auto a = factors.transposed_if(Config::forward_adjoint);
+      const auto l = [&](int i, int j) { return conjugate_if(Config::forward_adjoint, a(i, j)); };
+      shared.solver.template solve<Config::forward, Config::permutes_last>(l, x, failure, task.workspace);
     }
-    block::sync();
-    for (int i = block::thread(); i < verdict.n; i += Block::threads()) {
-      origins[i] = origin_of(i, verdict.n, [&](int k) { return exchanges[k]; });
+    if constexpr (Config::backward != Sweep::none) {
+      // Taking rows and columns from the last to the first makes the upper triangle a lower one.
+      auto a = factors.transposed_if(Config::backward_adjoint);
+      a = {a.data + (n - 1) * (a.row_stride + a.column_stride), -a.row_stride, -a.column_stride};
+      const auto l = [&](int i, int j) { return conjugate_if(Config::backward_adjoint, a(i, j)); };
+      shared.solver.template solve<Config::backward, false>(l, x.reversed(), failure, task.workspace);
     }
-    block::sync();
-    for (int i = block::thread(); i < verdict.n; i += Block::threads()) positions[origins[i]] = i;
-  }
-
-  template <int Kind, bool Adjoint>
-  static INLINE void sweep(const Factor& stored, Unknowns x, int nrhs, Panel& panel, Shared& shared,
-                           Verdict<>& verdict) {
-    if constexpr (Kind != Sweep::none) {
-      const int n = verdict.n;
-      const Factor a = stored.transposed_if(Adjoint);
-      for (int k = 0; k < n; k += width, x.first += x.step * width) {
-        const auto entry = [&](int i, int j) { return conjugate_if(Adjoint, a(k + i, k + j)); };
-        const int own = block::thread();
-        const T pivot = Kind == Sweep::general && own < min(width, n - k) ? entry(own, own) : T{1};
-        verdict.require_finite(panel.load(n - k, n - k, [&](int i, int j) {
-          return i > j || (i == j && Kind == Sweep::general) ? entry(i, j) : T{};
-        }));
-        verdict.require_nonzero(pivot, x.first + x.step * own);
-        if (own < width) shared.divisors[own] = Divisor<T>::of(pivot);
-        block::sync();
-        const int nonzero =
-            Config::permutes_last && Kind == Sweep::unit ? min(nrhs, k + width) : nrhs;
-        block::eliminate<Kind, Config::span>(panel, shared.divisors, x, nonzero);
-        block::sync();
-      }
-    }
+    const int info = failure.code(shared.severity.of(failure.severity));
+    task.write_back(output, info != 0, [&](int i, int j) { return solution(i, Config::permutes_last ? positions[j] : j); });
+    return info;
   }
 };
 

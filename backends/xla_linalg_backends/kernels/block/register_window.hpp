@@ -1,0 +1,69 @@
+// The part of some rows or columns that a factorisation has yet to reach, in a thread's registers.
+//
+// Registers cannot be indexed at run time, and a loop over the steps that is unrolled takes seconds
+// to compile for each size. So each step drops the first entry and shifts the others down, which
+// costs nothing, since a multiply-add may write to any register. Every step then runs the same
+// code, and one kernel serves all sizes up to `Capacity`.
+#pragma once
+
+#include "../group.hpp"
+
+namespace xla_linalg::block {
+
+// Thread t has the lines (rows or columns) t, t + threads and so on: `Span` of them. Past the last
+// line it repeats that one. Past a line's end there are zeros at first.
+template <class T, int Capacity, int Span>
+struct RegisterWindow {
+  // A line in shared memory, which every thread reads in the widest loads.
+  struct alignas(16) Line {
+    T at[Capacity];
+  };
+
+  T at[Span][Capacity];
+
+  template <class Entry>
+  INLINE RegisterWindow(int lines, int length, Entry entry) {
+    each_line([&](int s, int line) {
+      Exactly<Capacity>{}.each_from(0, [&](int k) {
+        at[s][k] = {};
+        if (k < length) at[s][k] = entry(min(line, lines - 1), k);
+      });
+    });
+  }
+
+  template <class Visit>
+  static INLINE void each_line(Visit visit) {
+    Exactly<Span>{}.each_from(0, [&](int s) { visit(s, s * Block::threads() + Block::rank()); });
+  }
+
+  // Calls `step(k, live)` for each k below `steps`. `live` is a constant that covers the
+  // `length - k` entries that are left. It falls by eight at a time.
+  template <int Live = Capacity, class Step>
+  static INLINE void each_step(int length, int steps, Step step, int k = 0) {
+#pragma unroll 1
+    for (; k < min(steps, length - (Live - 8)); ++k) step(k, Exactly<Live>{});
+    if constexpr (Live > 8) each_step<Live - 8>(length, steps, step, k);
+  }
+
+  template <int Live>
+  INLINE void write(Exactly<Live> live, int s, Line& line) const {
+    live.each_from(0, [&](int k) { line.at[k] = at[s][k]; });
+  }
+
+  // Subtracts a multiple of v from each line, and shifts it.
+  template <int Live>
+  INLINE void eliminate(Exactly<Live> live, const T (&multipliers)[Span], const Line& v) {
+    live.each_from(1, [&](int k) {
+      each_line([&](int s, int) { at[s][k - 1] = subtract_product(at[s][k], multipliers[s], v.at[k]); });
+    });
+    each_line([&](int s, int) { at[s][Live - 1] = {}; });
+  }
+};
+
+// A kernel with such a window needs some 32 more registers, of a multiprocessor's 64 Ki.
+template <class Config>
+constexpr int warps_that_fit =
+    Config::in_registers ? 512 / (Config::span * Config::width * sizeof(typename Config::T) / 4 + 32) * 4
+                         : most_warps;
+
+}  // namespace xla_linalg::block

@@ -1,0 +1,94 @@
+// The launch wrapper of the block tier. It alone loads, stores and reports.
+#pragma once
+
+#include "../thread_warp/view.hpp"
+#include "batch.hpp"
+
+namespace xla_linalg {
+
+// A block's matrix of the batch. Every thread must call `load` and the stores.
+template <class Config>
+struct BlockTask {
+  using T = typename Config::T;
+
+  const LaunchArguments<Config>& arguments;
+  Index matrix;
+  Index first_column;  // of its right-hand sides, if several blocks share them
+  int nrhs;
+  char* workspace;  // the dynamic shared memory that is still free
+
+  template <int Input, class Access>
+  INLINE auto input() const {
+    return input_matrix<Access>(arguments, Input, matrix);
+  }
+
+  template <class Value = T>
+  INLINE View<Value> output(int index, int rows, int columns) const {
+    Value* start = static_cast<Value*>(arguments.outputs[index]) + matrix * rows * columns;
+    return {start, rows, columns, columns, 1};
+  }
+
+  // cuda/specs/block.py adds up the same sizes.
+  template <class Value>
+  INLINE Value* allocate(int count) {
+    Value* start = reinterpret_cast<Value*>(workspace);
+    workspace += (count * int(sizeof(Value)) + 15) / 16 * 16;
+    return start;
+  }
+
+  // A matrix in shared memory. Its pitch spreads over the banks what a warp reads at once: a whole
+  // column on the way to registers, and otherwise eight entries from each of a few rows.
+  INLINE View<T> allocate(int m, int n) {
+    const int pitch = Config::in_registers ? n | 1 : n <= 8 ? n : (n + 7) / 16 * 16 + 8;
+    return {allocate<T>(m * pitch), m, n, pitch, 1};
+  }
+
+  // Where to compute an output: in shared memory if `Config::resident`, and otherwise in place.
+  INLINE View<T> working_copy(View<T> output) {
+    return Config::resident ? allocate(output.rows, output.columns) : output;
+  }
+
+  // Sets each entry to `entry(i, j)`, and returns whether all are finite. Ends with a barrier.
+  template <class Entry>
+  static INLINE bool load(View<T> x, Entry entry) {
+    FiniteCheck<T> finite;
+    Block::transfer(x.rows, x.columns, entry, [&](int i, int j, T value) {
+      finite.add(value);
+      x(i, j) = value;
+    });
+    return Block::all(finite.passed());
+  }
+
+  // Sets each entry to `entry(i, j)`, or to NaN if the matrix failed. A barrier must come before.
+  template <class Entry>
+  static INLINE void store(View<T> output, bool failed, Entry entry) {
+    Block::transfer(
+        output.rows, output.columns,
+        [&](int i, int j) { return failed ? not_a_number<T>() : entry(i, j); },
+        [&](int i, int j, T value) { output(i, j) = value; });
+  }
+
+  // The same for a working copy, which may be the output already.
+  template <class Entry>
+  static INLINE void write_back(View<T> output, bool failed, Entry working_copy) {
+    if (Config::resident || failed) store(output, failed, working_copy);
+  }
+};
+
+// An entry derives from this. It has a type `Shared`, and a function `compute(task, shared)` that
+// returns a failure code of core/errors.py, or 0.
+template <class Config, class Entry, bool SharesColumns = false>
+struct BlockKernel {
+  using Arguments = LaunchArguments<Config>;
+
+  template <class Shared>
+  static INLINE void run(const Arguments& arguments, Shared& shared, char* workspace, Index index) {
+    const SideRun range(arguments, index, 1);
+    const Index matrix = SharesColumns ? range.share : index, first = SharesColumns * range.begin;
+    const int nrhs = SharesColumns ? range.end - first : arguments.nrhs;
+    const int code = Entry::compute({arguments, matrix, first, nrhs, workspace}, shared);
+    if (arguments.info && first == 0 && Block::rank() == 0) arguments.info[matrix] = code;
+  }
+};
+
+}  // namespace xla_linalg
