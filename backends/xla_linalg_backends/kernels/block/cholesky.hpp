@@ -50,16 +50,15 @@ class Cholesky {
 
   INLINE void factor_diagonal_block(const Panel<T, Width>& panel, RealOf<T> diagonal) {
     const int i = Lanes::rank();
-    xla_linalg::Cholesky<T, Width, Lanes> cholesky;
-    panel.read_row(i, cholesky.rows[0]);
-    cholesky.diagonal[0] = diagonal;
-    cholesky.eliminate();
-    cholesky.clean_up();
+    Fragment<T, Width, Width, Lanes> l;
+    panel.read_row(i, l.at[0]);
+    const int info = cholesky_in_place(l, &diagonal);
+    finish_cholesky(l, info);
     warp::sync();
     if (Lanes::index() != 0) return;
-    panel.write_row(i, cholesky.rows[0]);
+    panel.write_row(i, l.at[0]);
     divisors_[i] = Divisor<T>::of(panel(i, i));
-    if (i == 0) info_ = cholesky.info;
+    if (i == 0) info_ = info;
   }
 
   // A22 -= L21 L21^H. The square tiles of its triangle go to the warps round-robin.

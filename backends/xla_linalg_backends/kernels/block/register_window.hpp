@@ -33,7 +33,7 @@ struct RegisterWindow {
 
   template <class Visit>
   static INLINE void each_line(Visit visit) {
-    Exactly<Span>{}.each_from(0, [&](int s) { visit(s, s * Block::threads() + Block::rank()); });
+    Exactly<Span>{}.each_from(0, [&](int s) { visit(s, Block::global_index(s)); });
   }
 
   // Calls `step(k, live)` for each k below `steps`. `live` is a constant that covers the

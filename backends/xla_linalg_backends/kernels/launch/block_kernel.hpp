@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../thread_warp/view.hpp"
-#include "batch.hpp"
+#include "warp_kernel.hpp"
 
 namespace xla_linalg {
 
@@ -17,9 +17,9 @@ struct BlockTask {
   int nrhs;
   char* workspace;  // the dynamic shared memory that is still free
 
-  template <int Input, class Access>
+  template <int Input>
   INLINE auto input() const {
-    return input_matrix<Access>(arguments, Input, matrix);
+    return input_matrix<decltype(access_of<Config, Input>())>(arguments, Input, matrix);
   }
 
   template <class Value = T>
@@ -77,15 +77,16 @@ struct BlockTask {
 
 // An entry derives from this. It has a type `Shared`, and a function `compute(task, shared)` that
 // returns a failure code of core/errors.py, or 0.
-template <class Config, class Entry, bool SharesColumns = false>
+template <class Config, class Entry, Tasks Kind = Tasks::matrices>
 struct BlockKernel {
   using Arguments = LaunchArguments<Config>;
 
   template <class Shared>
   static INLINE void run(const Arguments& arguments, Shared& shared, char* workspace, Index index) {
+    constexpr bool by_columns = Kind == Tasks::matrices_and_columns;
     const SideRun range(arguments, index, 1);
-    const Index matrix = SharesColumns ? range.share : index, first = SharesColumns * range.begin;
-    const int nrhs = SharesColumns ? range.end - first : arguments.nrhs;
+    const Index matrix = by_columns ? range.share : index, first = by_columns * range.begin;
+    const int nrhs = by_columns ? range.end - first : arguments.nrhs;
     const int code = Entry::compute({arguments, matrix, first, nrhs, workspace}, shared);
     if (arguments.info && first == 0 && Block::rank() == 0) arguments.info[matrix] = code;
   }

@@ -14,7 +14,7 @@ struct BlockCholesky : BlockKernel<Config, BlockCholesky<Config>> {
 
   static INLINE int compute(BlockTask<Config> task, Shared& cholesky) {
     const int n = task.arguments.columns;
-    const auto input = task.template input<0, typename Config::A>();
+    const auto input = task.template input<0>();
     const auto output = task.output(0, n, n), a = task.working_copy(output);
     const bool finite = task.load(
         a, [&](int i, int j) { return (Config::upper ? i <= j : i >= j) ? input(i, j) : T{}; });

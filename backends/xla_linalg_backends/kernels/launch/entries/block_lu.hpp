@@ -21,14 +21,14 @@ struct BlockLu : BlockKernel<Config, BlockLu<Config>> {
     const auto output = task.output(0, m, n), a = task.working_copy(output);
     int* pivots = &task.template output<int>(1, 1, steps)(0, 0);
     bool given = false;
-    if constexpr (Config::inputs == 2) given = task.template input<1, typename Config::B>()(0, 0) == 0;
-    const bool finite = given || task.load(a, task.template input<0, typename Config::A>());
+    if constexpr (Config::inputs == 2) given = task.template input<1>()(0, 0) == 0;
+    const bool finite = given || task.load(a, task.template input<0>());
     if (!finite) {
       Block::each(0, steps, [&](int k) { pivots[k] = k + 1; });
     } else {
       if (!given) lu.factor(a, pivots, task.workspace);
       forget_memory();  // Or the input's address would hold registers throughout.
-      const auto original = task.template input<0, typename Config::A>();
+      const auto original = task.template input<0>();
       const auto factors = given ? output : a;
       if (steps <= most_checked_pivots && block::has_doubtful_pivot(original, factors, pivots)) {
         task.load(factors, original);

@@ -14,7 +14,7 @@ struct BlockQr : BlockKernel<Config, BlockQr<Config>> {
 
   static INLINE int compute(BlockTask<Config> task, Shared& qr) {
     const int m = task.arguments.rows, n = task.arguments.columns, steps = min(m, n);
-    const auto input = task.template input<0, typename Config::A>();
+    const auto input = task.template input<0>();
     bool finite;
     if constexpr (Config::forms_q) {  // Q^H [A I] = [R Q^H]
       T* taus = task.template allocate<T>(steps);

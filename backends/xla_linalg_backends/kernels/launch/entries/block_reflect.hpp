@@ -8,14 +8,14 @@
 namespace xla_linalg {
 
 template <class Config>
-struct BlockReflect : BlockKernel<Config, BlockReflect<Config>, true> {
+struct BlockReflect : BlockKernel<Config, BlockReflect<Config>, Tasks::matrices_and_columns> {
   using T = typename Config::T;
   using Operand = Reflected<Config>;
   using Shared = block::BlockReflector<T, Config::width, Config::span>;
 
   static INLINE int compute(BlockTask<Config> task, Shared& reflector) {
-    const auto packed = task.template input<0, typename Config::A>();
-    const auto taus = task.template input<1, typename Config::B>();
+    const auto packed = task.template input<0>();
+    const auto taus = task.template input<1>();
     const auto source = Operand::source(task.arguments, task.matrix);
     const auto all = Operand::template result<int>(task.arguments, task.matrix);
     const View<T> output{&all(0, task.first_column), int(task.arguments.rows), task.nrhs, all.row_stride, all.column_stride};

@@ -10,7 +10,7 @@ namespace xla_linalg {
 // `Config::inverts` the right-hand sides are the identity, and no input. `Config::permutes_last`
 // then applies P to the columns of the solution, so that the forward sweep can skip zeros.
 template <class Config>
-struct BlockSubstitute : BlockKernel<Config, BlockSubstitute<Config>, true> {
+struct BlockSubstitute : BlockKernel<Config, BlockSubstitute<Config>, Tasks::matrices_and_columns> {
   using T = typename Config::T;
   static constexpr bool permutes_solution = Config::pivoted && Config::forward_adjoint;
   static constexpr bool permutes_rhs = Config::pivoted && !permutes_solution && !Config::permutes_last;
@@ -30,7 +30,7 @@ struct BlockSubstitute : BlockKernel<Config, BlockSubstitute<Config>, true> {
     // Row i of P A is row `origins[i]` of A, and `positions` is the inverse.
     int *origins = task.template allocate<int>(Config::pivoted * 2 * n), *positions = origins + n;
     if constexpr (Config::pivoted) {
-      const auto pivots = task.template input<Config::inputs - 1, Access<int, Order::by_rows, false>>();
+      const auto pivots = task.template input<Config::inputs - 1>();
       int* exchanges = positions;
       Block::each(0, n, [&](int k) { exchanges[k] = failure.require_exchange(pivots(0, k), k); });
       Block::sync();
@@ -44,12 +44,12 @@ struct BlockSubstitute : BlockKernel<Config, BlockSubstitute<Config>, true> {
       if constexpr (Config::inverts) {
         return choose(int(row) == int(column), T{1}, T{});
       } else {
-        return task.template input<1, typename Config::B>()(row, column);
+        return task.template input<1>()(row, column);
       }
     };
     Block::transfer(n, task.nrhs, rhs, [&](int i, int j, T value) { x(i, j) = value; });
 
-    const auto factors = task.template input<0, typename Config::A>();
+    const auto factors = task.template input<0>();
     if constexpr (Config::forward != Sweep::none) {
       const auto a = factors.transposed_if(Config::forward_adjoint);
       const auto l = [&](int i, int j) { return conjugate_if(Config::forward_adjoint, a(i, j)); };
