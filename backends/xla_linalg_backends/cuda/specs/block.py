@@ -50,13 +50,16 @@ def _in_registers(table: tuning.Tuning, call: Call, device: Device) -> Config | 
     m, n, solves, forms_q = call.rows, call.columns, call.routine in _SOLVES, call.routine == "qr"
     lines, length = (n + m * forms_q, m) if table is tuning.QR else (m, n)
     needed = rounded_up(m * ((n + m * forms_q) | 1) * call.item_bytes, 16)
+    if call.routine == "lu_solve" and call.options[0]:  # The adjoint permutes its solution.
+        return None
     if solves:
         lines = min(call.nrhs, tuning.MOST_LINES)
     window = next((x for x in table.windows.at(call, device) if length <= x[0]), None)
     if not window or min(m, n, lines) < tuning.LEAST_LINES or lines > tuning.MOST_LINES:
         return None
-    capacity, span = window
+    capacity, span, resident_warps = window
     constants = {"in_registers": True, "width": capacity, "span": span, "resident": not solves}
+    constants["resident_warps"] = resident_warps
     if solves:
         needed = _pivot_bytes(call) + n * capacity * call.item_bytes
     elif forms_q:
@@ -98,6 +101,7 @@ def _configure(table: tuning.Tuning, call: Call, device: Device) -> Config | Non
     panel_bytes, matrix_bytes = _panel_bytes(call, width), _matrix_bytes(call, columns)
     resident &= panel_bytes + matrix_bytes <= free_bytes
     constants = {"in_registers": False, "width": width, "span": span, "resident": resident}
+    constants["resident_warps"] = MOST_WARPS
     return Config(
         constants | _variant(call, permutes_last=resident and columns == call.nrhs),
         nrhs_per_task=nrhs,

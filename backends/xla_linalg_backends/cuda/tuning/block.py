@@ -14,7 +14,7 @@ WIDEST_FROM = 200  # the order for float32 panels of 32 columns. Cholesky of 32x
 # In a large batch, one warp serves up to this order, or to the second with a single column.
 ONE_WARP_UP_TO = 48, 64  # one column of 2000x64x64: 40 to 57
 VENDOR_GROWTH = 0.6
-LEAST_LINES, MOST_LINES = 17, 256  # rows or columns that a block keeps in registers
+LEAST_LINES, MOST_LINES = 32, 256  # rows or columns that a block keeps in registers
 
 
 class Tuning(NamedTuple):
@@ -24,7 +24,7 @@ class Tuning(NamedTuple):
     # multiprocessor. By the flop count that is a tenth of its time at these orders, and with slow
     # float64 it would be most of it, so there the orders are halved.
     vendor_from: ByDtype[int]
-    windows: ByDtype[tuple[tuple[int, int], ...]] = ByDtype(((48,2),(64,1)), ((48,1),), ((48,1),), ((40,1),))
+    windows: ByDtype[tuple[tuple[int, int, int], ...]] = ByDtype((), (), (), ())
     # Up to this order a large batch takes panels of 8 columns. LU of 5000x40x40: 109 to 137
     narrow_up_to: float = 48
     widest_panels: bool = False  # They pay for more than a single column too.

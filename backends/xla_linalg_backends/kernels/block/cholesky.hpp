@@ -15,10 +15,10 @@ class Cholesky {
   // `original(i, i)` is the diagonal as it was. Returns the first pivot that is not positive, from
   // 1, or else 0.
   template <bool Upper, class Matrix>
-  INLINE int factor(View<T> a, const Matrix& original, char* workspace) {
+  INLINE int factor(NarrowView<T> a, const Matrix& original, char* workspace) {
     Panel<T, Width> panel(workspace);
     for (int k = 0; k < a.rows; k += Width) {
-      const View<T> corner = a.from(k, k), l = Upper ? corner.transposed() : corner;
+      const NarrowView<T> corner = a.from(k, k), l = Upper ? corner.transposed() : corner;
       // This load waits for global memory, so it starts before the panel's.
       const int row = k + Lanes::rank();
       const bool first_warp = Block::warp_index() == 0;
@@ -63,7 +63,7 @@ class Cholesky {
 
   // A22 -= L21 L21^H. The square tiles of its triangle go to the warps round-robin.
   template <bool Upper>
-  static INLINE void update_trailing(const Panel<T, Width>& panel, View<T> corner) {
+  static INLINE void update_trailing(const Panel<T, Width>& panel, NarrowView<T> corner) {
     constexpr int tile = 32, lanes = tile / Span;
     const int lane = warp::lane();
     int tiles_to_skip = Block::warp_index();
@@ -98,11 +98,11 @@ struct Cholesky<T, Capacity, Span, true> {
   Real pivot;                    // or 0 if it failed
 
   template <bool Upper, class Matrix>
-  INLINE int factor(View<T> a, const Matrix&, char*) {
-    const View<T> l = Upper ? a.transposed() : a;
+  INLINE int factor(NarrowView<T> a, const Matrix&, char*) {
+    const NarrowView<T> l = Upper ? a.transposed() : a;  // U^T factors A^T.
     const int n = a.rows;
     int info = 0;
-    Window rows(n, n, [&](int i, int j) { return conjugate_if(Upper, l(i, j)); });
+    Window rows(l);
     rows.each_step(n, n, [&](int k, auto live) {
       rows.each_line([&](int s, int i) {
         // A pivot under half an ulp of A's entry is the residue of a fused multiply-add.
@@ -114,10 +114,11 @@ struct Cholesky<T, Capacity, Span, true> {
       const Real root = sqrt(pivot), inverse = reciprocal(root);
       T x[Span];
       rows.each_line([&](int s, int i) {
-        x[s] = map_parts(rows.at[s][0], [=](Real part) { return corrected_quotient(part, root, inverse); });
+        x[s] = map_parts(rows.at[s][0],
+                         [=](Real part) { return corrected_quotient(part, root, inverse); });
         if (i < k || i >= n) return;
         column.at[i - k] = conjugate(x[s]);
-        l(i, k) = choose(i == k, from_real<T>(root), conjugate_if(Upper, x[s]));
+        l(i, k) = choose(i == k, from_real<T>(root), x[s]);
       });
       Block::sync();
       rows.eliminate(live, x, column);

@@ -35,24 +35,27 @@ struct ColumnSlice {
     using T = decltype(conjugate(matrix(0, 0)));
     constexpr int depth = Span * sizeof(T) >= 16 ? 2 : 4;
     if (begin >= end) return;
-    struct {
-      T at[depth][Span];
-    } now, next;
+    T now[depth][Span], next[depth][Span];
     const auto load = [&](int i) {
-      Exactly<depth * Span>{}.each_from(0, [&](int k) {
-        const int d = k / Span, s = k % Span;
-        next.at[d][s] = {};
-        if (exists(s) && i + d * parts < end) next.at[d][s] = matrix(i + d * parts, j(s));
-      });
+#pragma unroll
+      for (int d = 0; d < depth; ++d) {
+#pragma unroll
+        for (int s = 0; s < Span; ++s) {
+          next[d][s] = {};
+          if (exists(s) && i + d * parts < end) next[d][s] = matrix(i + d * parts, j(s));
+        }
+      }
     };
     load(begin + part);
 #pragma unroll 1
     for (int i = begin + part; i < end; i += depth * parts) {
-      now = next;
+#pragma unroll
+      for (int k = 0; k < depth * Span; ++k) now[k / Span][k % Span] = next[k / Span][k % Span];
       load(i + depth * parts);
-      Exactly<depth>{}.each_from(0, [&](int d) {
-        visit(min(i + d * parts, end - 1), now.at[d], i + d * parts < end);
-      });
+#pragma unroll
+      for (int d = 0; d < depth; ++d) {
+        visit(min(i + d * parts, end - 1), now[d], i + d * parts < end);
+      }
     }
   }
 };

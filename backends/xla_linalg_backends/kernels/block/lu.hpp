@@ -50,11 +50,11 @@ class Lu {
  public:
   PivotSearch search;
 
-  INLINE void factor(View<T> a, int* pivots, char* workspace) {
+  INLINE void factor(NarrowView<T> a, int* pivots, char* workspace) {
     const int steps = min(a.rows, a.columns), rank = Block::rank();
     Panel<T, Width> panel(workspace);
     for (int k = 0; k < steps; k += Width) {
-      const View<T> corner = a.from(k, k);
+      const NarrowView<T> corner = a.from(k, k);
       panel.load(corner.rows, steps - k, corner);
       Block::sync();
       factor(panel);
@@ -103,14 +103,15 @@ class Lu {
       Block::each(k + 1, panel.rows, [&](int i) {
         panel.read_row(i, row);
         row[k] = multiplier(row[k], u[k]);
-        Exactly<Width>{}.each_from(k + 1, [&](int j) { row[j] = subtract_product(row[j], row[k], u[j]); });
+        Exactly<Width>{}.each_from(k + 1,
+                                   [&](int j) { row[j] = subtract_product(row[j], row[k], u[j]); });
         panel.write_row(i, row, k);
         candidate.consider(row[min(k + 1, Width - 1)], i);
       });
     }
   }
 
-  INLINE void exchange_rows(int count, View<T> column) const {
+  INLINE void exchange_rows(int count, NarrowView<T> column) const {
     T top[Width] = {}, displaced[Width] = {};
     Exactly<Width>{}.each_from(0, [&](int k) {
       if (k < count) top[k] = column(sources_[0][k], 0), displaced[k] = column(sources_[1][k], 0);
@@ -130,8 +131,8 @@ struct Lu<T, Capacity, Span, true> {
   PivotSearch search;
   typename Window::Line u;
 
-  INLINE void factor(View<T> a, int* pivots, char*) {
-    Window rows(a.rows, a.columns, a);
+  INLINE void factor(NarrowView<T> a, int* pivots, char*) {
+    Window rows(a);
     int positions[Span];
     rows.each_line([&](int s, int i) { positions[s] = i < a.rows ? i : -1; });
     rows.each_step(a.columns, min(a.rows, a.columns), [&](int k, auto live) {
@@ -163,7 +164,7 @@ struct Lu<T, Capacity, Span, true> {
 
 // Whether a pivot may be only the residue of fused multiply-adds, in a singular matrix `a`.
 template <class T, class Matrix>
-INLINE bool has_doubtful_pivot(const Matrix& a, View<T> lu, const int* pivots) {
+INLINE bool has_doubtful_pivot(const Matrix& a, NarrowView<T> lu, const int* pivots) {
   const int steps = min(lu.rows, lu.columns);
   bool doubtful = false;
   Block::each(0, steps, [&](int k) {
@@ -176,7 +177,7 @@ INLINE bool has_doubtful_pivot(const Matrix& a, View<T> lu, const int* pivots) {
 // Such a matrix is factored again with LAPACK's rounded products, which give it a zero pivot.
 // Crout's order needs no panel, and writes each entry once.
 template <class T>
-INLINE void factor_with_rounded_products(View<T> a, int* pivots, PivotSearch& search) {
+INLINE void factor_with_rounded_products(NarrowView<T> a, int* pivots, PivotSearch& search) {
   const int m = a.rows, n = a.columns;
   const auto after_steps = [&](int steps, int i, int j) {
     T sum = a(i, j);

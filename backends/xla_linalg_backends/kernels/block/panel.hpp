@@ -89,10 +89,12 @@ struct Panel {
     slice.each_row(x, begin, end, [&](int i, T(&values)[Span], bool inside) {
       T row[Width];
       read_row(i, row);
-      Exactly<Span>{}.each_from(0, [&](int s) {
-        Exactly<Width>{}.each_from(0, [&](int k) { values[s] = subtract_product(values[s], row[k], y[s][k]); });
+#pragma unroll
+      for (int s = 0; s < Span; ++s) {
+#pragma unroll
+        for (int k = 0; k < Width; ++k) values[s] = subtract_product(values[s], row[k], y[s][k]);
         if (inside && slice.exists(s) && wanted(i, slice.j(s))) x(i, slice.j(s)) = values[s];
-      });
+      }
     });
   }
 
@@ -102,19 +104,23 @@ struct Panel {
   INLINE void eliminate(const Divisor<T>* divisors, const Matrix& x, int columns) const {
     each_column_slice<Span>(columns, [&](const ColumnSlice<Span>& slice) {
       T y[Span][Width];
-      const auto each = [](auto visit) {
-        Exactly<Span * Width>{}.each_from(0, [&](int k) { visit(k / Width, k % Width); });
-      };
-      each([&](int s, int i) { y[s][i] = i < width ? x(i, slice.j(s)) : T{}; });
+#pragma unroll
+      for (int s = 0; s < Span; ++s) {
+#pragma unroll
+        for (int i = 0; i < Width; ++i) y[s][i] = i < width ? x(i, slice.j(s)) : T{};
+      }
       substitute<Sweeps<Kind, Sweep::none>, Span>(top(divisors), y);
       warp::sync();
-      each([&](int s, int i) {
-        if (slice.writes(s) && i < width) x(i, slice.j(s)) = y[s][i];
-      });
+#pragma unroll
+      for (int s = 0; s < Span; ++s) {
+#pragma unroll
+        for (int i = 0; i < Width; ++i) {
+          if (slice.writes(s) && i < width) x(i, slice.j(s)) = y[s][i];
+        }
+      }
       subtract(y, x, slice, Width, rows, [](int, int) { return true; });
     });
   }
-
 };
 
 }  // namespace xla_linalg::block

@@ -17,7 +17,7 @@ class BlockReflector {
  public:
   // Collective, with a barrier at each end. Thread k gives tau k, and the others are ignored.
   template <bool Adjoint>
-  INLINE void apply(const Panel<T, Width>& v, T tau, View<T> c) {
+  INLINE void apply(const Panel<T, Width>& v, T tau, NarrowView<T> c) {
     if (Block::rank() < Width) taus_[Block::rank()] = {conjugate_if(Adjoint, tau)};
     Block::sync();
     if (c.columns <= 0) return;
@@ -45,7 +45,8 @@ class BlockReflector {
   // `tau(k)` give. Returns whether they are finite. If c starts as the columns of the identity from
   // `first_unit` on, that spares work.
   template <bool Adjoint, class Packed, class Tau>
-  INLINE bool multiply_by_q(Packed packed, Tau tau, int count, View<T> c, char* workspace, int first_unit) {
+  INLINE bool multiply_by_q(Packed packed, Tau tau, int count, NarrowView<T> c, char* workspace,
+                            int first_unit) {
     Panel<T, Width> v(workspace);
     bool finite = true;
     const int panels = ceil_div(count, Width);
@@ -80,10 +81,12 @@ class BlockReflector {
     slice.each_row(c, 0, v.rows, [&](int i, T(&values)[Count], bool) {
       T row[Width];
       v.read_row(i, row);
-      Exactly<Count * Width>{}.each_from(0, [&](int k) {
-        T& sum = w[k / Width][k % Width];
-        sum = add_product(sum, conjugate(row[k % Width]), values[k / Width]);
-      });
+#pragma unroll
+      for (int s = 0; s < Count; ++s) {
+#pragma unroll
+        for (int k = 0; k < Width; ++k)
+          w[s][k] = add_product(w[s][k], conjugate(row[k]), values[s]);
+      }
     });
     Exactly<Count>{}.each_from(0, [&](int s) { slice.sum(w[s]); });
   }
@@ -95,10 +98,10 @@ class Qr {
  public:
   // Collective, with a barrier at its end. Makes `steps` reflectors, and applies each to all the
   // columns after its own.
-  INLINE void factor(View<T> a, int steps, T* taus, char* workspace) {
+  INLINE void factor(NarrowView<T> a, int steps, T* taus, char* workspace) {
     Panel<T, Width> panel(workspace);
     for (int k = 0; k < steps; k += Width) {
-      const View<T> corner = a.from(k, k);
+      const NarrowView<T> corner = a.from(k, k);
       panel.load(corner.rows, steps - k, corner);
       Block::sync();
       const Reflector<T> own = factor(panel);
@@ -201,8 +204,8 @@ struct Qr<T, Capacity, Span, true> {
 
   typename Window::Line vectors[2];  // tau takes the place of the leading 1
 
-  INLINE void factor(View<T> a, int steps, T* taus, char*) {
-    Window columns(a.columns, a.rows, a.transposed());
+  INLINE void factor(NarrowView<T> a, int steps, T* taus, char*) {
+    Window columns(a.transposed());
     columns.each_step(a.rows, steps, [&](int k, auto live) {
       auto& v = vectors[k % 2];
       bool mine = false;

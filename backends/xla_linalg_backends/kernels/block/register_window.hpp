@@ -7,6 +7,7 @@
 #pragma once
 
 #include "../group.hpp"
+#include "../thread_warp/view.hpp"
 
 namespace xla_linalg::block {
 
@@ -21,13 +22,12 @@ struct RegisterWindow {
 
   T at[Span][Capacity];
 
-  template <class Entry>
-  INLINE RegisterWindow(int lines, int length, Entry entry) {
-    each_line([&](int s, int line) {
-      Exactly<Capacity>{}.each_from(0, [&](int k) {
-        at[s][k] = {};
-        if (k < length) at[s][k] = entry(min(line, lines - 1), k);
-      });
+  // The lines are the rows of x.
+  INLINE explicit RegisterWindow(NarrowView<T> x) {
+    each_line([&](int s, int i) {
+      const T* entry = &x(min(i, x.rows - 1), 0);
+#pragma unroll
+      for (int k = 0; k < Capacity; ++k, entry += x.across) at[s][k] = k < x.columns ? *entry : T{};
     });
   }
 
@@ -54,16 +54,28 @@ struct RegisterWindow {
   template <int Live>
   INLINE void eliminate(Exactly<Live> live, const T (&multipliers)[Span], const Line& v) {
     live.each_from(1, [&](int k) {
-      each_line([&](int s, int) { at[s][k - 1] = subtract_product(at[s][k], multipliers[s], v.at[k]); });
+      each_line(
+          [&](int s, int) { at[s][k - 1] = subtract_product(at[s][k], multipliers[s], v.at[k]); });
     });
     each_line([&](int s, int) { at[s][Live - 1] = {}; });
   }
 };
 
-// A kernel with such a window needs some 32 more registers, of a multiprocessor's 64 Ki.
-template <class Config>
-constexpr int warps_that_fit =
-    Config::in_registers ? 512 / (Config::span * Config::width * sizeof(typename Config::T) / 4 + 32) * 4
-                         : most_warps;
+// As `Block::transfer`. With `ByColumns` a thread takes whole columns and may repeat their last
+// entry, in a quarter of the instructions. That suits a block with a thread for each line.
+template <bool ByColumns, class Load, class Store>
+INLINE void transfer(int rows, int columns, Load load, Store store) {
+  if constexpr (!ByColumns) return Block::transfer(rows, columns, load, store);
+  using Value = decltype(load(0, 0));
+  constexpr Exactly<sizeof(Value) == 4 ? 16 : 8> depth{};
+  Block::each(0, columns, [&](int j) {
+#pragma unroll 1
+    for (int i = 0; i < rows; i += depth.most) {
+      Value values[depth.most];
+      depth.each_from(0, [&](int d) { values[d] = load(min(i + d, rows - 1), j); });
+      depth.each_from(0, [&](int d) { store(min(i + d, rows - 1), j, values[d]); });
+    }
+  });
+}
 
 }  // namespace xla_linalg::block

@@ -11,7 +11,7 @@ namespace xla_linalg::block {
 // `origins[i]`.
 template <class T, bool Permuted>
 struct Unknowns {
-  View<T> x;
+  NarrowView<T> x;
   const int* origins;
   int first = 0, step = 1;
 
@@ -40,24 +40,25 @@ struct TriangularSolve {
       failure.require_nonzero(pivot, x.row(rank));
       if (rank < Width) divisors[rank] = Divisor<T>::of(pivot);
       Block::sync();
-      panel.template eliminate<Kind, Span>(divisors, x, LowerTriangular ? min(nrhs, k + Width) : nrhs);
+      panel.template eliminate<Kind, Span>(divisors, x,
+                                           LowerTriangular ? min(nrhs, k + Width) : nrhs);
       Block::sync();
     }
   }
 };
 
-// The same with each right-hand side in a thread's registers.
+// The same with each right-hand side in a thread's registers. Their rows cannot be permuted.
 template <class T, int Capacity, int Span>
 struct TriangularSolve<T, Capacity, Span, true> {
   using Window = RegisterWindow<T, Capacity, Span>;
 
-  template <int Kind, bool, class Factor, class Unknowns>
-  INLINE void solve(Factor l, Unknowns x, Verdict<>& failure, char* workspace) {
+  template <int Kind, bool, class Factor>
+  INLINE void solve(Factor l, Unknowns<T, false> x, Verdict<>& failure, char* workspace) {
     const int n = x.x.rows, nrhs = x.x.columns;
     auto* columns = reinterpret_cast<typename Window::Line*>(workspace);  // from the diagonal down
     const auto used = [](int i, int j) { return i > j || (i == j && Kind == Sweep::general); };
     FiniteCheck<T> finite;
-    Block::transfer(
+    transfer<true>(
         n, n, [&](int i, int j) { return used(i, j) ? l(i, j) : T{}; },
         [&](int i, int j, T value) {
           finite.add(value);
@@ -65,7 +66,7 @@ struct TriangularSolve<T, Capacity, Span, true> {
         });
     failure.require_finite(finite.passed());
     Block::sync();
-    Window b(nrhs, n, [&](int j, int i) { return x(i, j); });
+    Window b({&x(0, 0), nrhs, n, x.x.across, x.x.down * x.step});
     Block::sync();
     b.each_step(n, n, [&](int k, auto live) {
       const T pivot = Kind == Sweep::general ? columns[k].at[0] : from_real<T>(1);

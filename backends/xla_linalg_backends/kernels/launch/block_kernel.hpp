@@ -1,7 +1,7 @@
 // The launch wrapper of the block tier. It alone loads, stores and reports.
 #pragma once
 
-#include "../thread_warp/view.hpp"
+#include "../block/register_window.hpp"
 #include "warp_kernel.hpp"
 
 namespace xla_linalg {
@@ -23,7 +23,7 @@ struct BlockTask {
   }
 
   template <class Value = T>
-  INLINE View<Value> output(int index, int rows, int columns) const {
+  INLINE NarrowView<Value> output(int index, int rows, int columns) const {
     Value* start = static_cast<Value*>(arguments.outputs[index]) + matrix * rows * columns;
     return {start, rows, columns, columns, 1};
   }
@@ -38,21 +38,21 @@ struct BlockTask {
 
   // A matrix in shared memory. Its pitch spreads over the banks what a warp reads at once: a whole
   // column on the way to registers, and otherwise eight entries from each of a few rows.
-  INLINE View<T> allocate(int m, int n) {
+  INLINE NarrowView<T> allocate(int m, int n) {
     const int pitch = Config::in_registers ? n | 1 : n <= 8 ? n : (n + 7) / 16 * 16 + 8;
     return {allocate<T>(m * pitch), m, n, pitch, 1};
   }
 
   // Where to compute an output: in shared memory if `Config::resident`, and otherwise in place.
-  INLINE View<T> working_copy(View<T> output) {
+  INLINE NarrowView<T> working_copy(NarrowView<T> output) {
     return Config::resident ? allocate(output.rows, output.columns) : output;
   }
 
   // Sets each entry to `entry(i, j)`, and returns whether all are finite. Ends with a barrier.
   template <class Entry>
-  static INLINE bool load(View<T> x, Entry entry) {
+  static INLINE bool load(NarrowView<T> x, Entry entry) {
     FiniteCheck<T> finite;
-    Block::transfer(x.rows, x.columns, entry, [&](int i, int j, T value) {
+    block::transfer<Config::in_registers>(x.rows, x.columns, entry, [&](int i, int j, T value) {
       finite.add(value);
       x(i, j) = value;
     });
@@ -61,8 +61,8 @@ struct BlockTask {
 
   // Sets each entry to `entry(i, j)`, or to NaN if the matrix failed. A barrier must come before.
   template <class Entry>
-  static INLINE void store(View<T> output, bool failed, Entry entry) {
-    Block::transfer(
+  static INLINE void store(NarrowView<T> output, bool failed, Entry entry) {
+    block::transfer<Config::in_registers>(
         output.rows, output.columns,
         [&](int i, int j) { return failed ? not_a_number<T>() : entry(i, j); },
         [&](int i, int j, T value) { output(i, j) = value; });
@@ -70,7 +70,7 @@ struct BlockTask {
 
   // The same for a working copy, which may be the output already.
   template <class Entry>
-  static INLINE void write_back(View<T> output, bool failed, Entry working_copy) {
+  static INLINE void write_back(NarrowView<T> output, bool failed, Entry working_copy) {
     if (Config::resident || failed) store(output, failed, working_copy);
   }
 };
@@ -80,6 +80,7 @@ struct BlockTask {
 template <class Config, class Entry, Tasks Kind = Tasks::matrices>
 struct BlockKernel {
   using Arguments = LaunchArguments<Config>;
+  static constexpr int resident_warps = Config::resident_warps;
 
   template <class Shared>
   static INLINE void run(const Arguments& arguments, Shared& shared, char* workspace, Index index) {

@@ -147,7 +147,7 @@ bool run_grid(const typename Kernel::Arguments& launched, int warps, char* memor
   bool agreed = true;
   for (task = 0; agreed && task < arguments.tasks; ++task) {
     // All ones is a NaN, which shows up any read of shared memory that nothing wrote.
-    __builtin_memset(&shared, 0xff, sizeof shared);
+    __builtin_memset(static_cast<void*>(&shared), 0xff, sizeof shared);
     __builtin_memset(dynamic_shared, 0xff, shared_bytes);
     agreed = fibers::run(body, WholeBlock ? warps : 1, reversed ^ (task & 1));
   }

@@ -5,11 +5,11 @@
 
 namespace xla_linalg {
 
-template <class T>
+template <class T, class Stride = Index>
 struct View {
   T* entries;
   int rows, columns;
-  Index down, across;
+  Stride down, across;
 
   struct Column {
     T* entries;
@@ -18,7 +18,9 @@ struct View {
     INLINE T& operator[](int i) const { return entries[i * down]; }
   };
 
-  INLINE T& operator()(int i, int j) const { return entries[i * down + j * across]; }
+  INLINE T& operator()(int i, int j) const {
+    return (entries + Index(j) * across)[Index(i) * down];
+  }
   INLINE Column operator[](int j) const { return {entries + j * across, down}; }
 
   INLINE View transposed() const { return {entries, columns, rows, across, down}; }
@@ -26,7 +28,7 @@ struct View {
 
   // The block from entry (i, j) to the last.
   INLINE View from(int i, int j) const {
-    return {entries + i * down + j * across, rows - i, columns - j, down, across};
+    return {&(*this)(i, j), rows - i, columns - j, down, across};
   }
 
   template <class Visit>
@@ -36,6 +38,10 @@ struct View {
     }
   }
 };
+
+// Narrow strides halve the cost of an address, and spare the blocked routines a spill.
+template <class T>
+using NarrowView = View<T, int>;
 
 template <class T>
 INLINE View<T> view_of_one(T& x) {

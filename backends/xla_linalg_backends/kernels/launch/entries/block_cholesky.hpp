@@ -10,7 +10,6 @@ template <class Config>
 struct BlockCholesky : BlockKernel<Config, BlockCholesky<Config>> {
   using T = typename Config::T;
   using Shared = block::Cholesky<T, Config::width, Config::span, Config::in_registers>;
-  static constexpr int resident_warps = block::warps_that_fit<Config>;
 
   static INLINE int compute(BlockTask<Config> task, Shared& cholesky) {
     const int n = task.arguments.columns;
@@ -18,7 +17,8 @@ struct BlockCholesky : BlockKernel<Config, BlockCholesky<Config>> {
     const auto output = task.output(0, n, n), a = task.working_copy(output);
     const bool finite = task.load(
         a, [&](int i, int j) { return (Config::upper ? i <= j : i >= j) ? input(i, j) : T{}; });
-    const int info = finite ? cholesky.template factor<Config::upper>(a, input, task.workspace) : n + 1;
+    const int info =
+        finite ? cholesky.template factor<Config::upper>(a, input, task.workspace) : n + 1;
     task.write_back(output, info != 0, a);
     return info;
   }

@@ -11,7 +11,6 @@ namespace xla_linalg {
 template <class Config>
 struct BlockLu : BlockKernel<Config, BlockLu<Config>> {
   using Shared = block::Lu<typename Config::T, Config::width, Config::span, Config::in_registers>;
-  static constexpr int resident_warps = block::warps_that_fit<Config>;
 
   // Beyond this a second pass, by one block, would take far longer than the first.
   static constexpr int most_checked_pivots = 1024;

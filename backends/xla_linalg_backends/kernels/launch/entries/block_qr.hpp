@@ -10,7 +10,6 @@ template <class Config>
 struct BlockQr : BlockKernel<Config, BlockQr<Config>> {
   using T = typename Config::T;
   using Shared = block::Qr<T, Config::width, Config::span, Config::in_registers>;
-  static constexpr int resident_warps = block::warps_that_fit<Config>;
 
   static INLINE int compute(BlockTask<Config> task, Shared& qr) {
     const int m = task.arguments.rows, n = task.arguments.columns, steps = min(m, n);
@@ -18,14 +17,17 @@ struct BlockQr : BlockKernel<Config, BlockQr<Config>> {
     bool finite;
     if constexpr (Config::forms_q) {  // Q^H [A I] = [R Q^H]
       T* taus = task.template allocate<T>(steps);
-      const View<T> a = task.allocate(m, n + m);
-      finite = task.load(a, [&](int i, int j) { return j < n ? input(i, j) : choose(j - n == i, T{1}, T{}); });
+      const NarrowView<T> a = task.allocate(m, n + m);
+      finite = task.load(
+          a, [&](int i, int j) { return j < n ? input(i, j) : choose(j - n == i, T{1}, T{}); });
       qr.factor(a, steps, taus, task.workspace);
-      task.store(task.output(0, m, steps), !finite, [&](int i, int j) { return conjugate(a(j, n + i)); });
-      task.store(task.output(1, steps, n), !finite, [&](int i, int j) { return i <= j ? a(i, j) : T{}; });
+      task.store(task.output(0, m, steps), !finite,
+                 [&](int i, int j) { return conjugate(a(j, n + i)); });
+      task.store(task.output(1, steps, n), !finite,
+                 [&](int i, int j) { return i <= j ? a(i, j) : T{}; });
     } else {
-      const View<T> output = task.output(0, m, n), a = task.working_copy(output);
-      const View<T> taus = task.output(1, 1, steps);
+      const NarrowView<T> output = task.output(0, m, n), a = task.working_copy(output);
+      const NarrowView<T> taus = task.output(1, 1, steps);
       finite = task.load(a, input);
       if (finite) qr.factor(a, steps, &taus(0, 0), task.workspace);
       if (!finite) task.store(taus, true, taus);

@@ -18,13 +18,15 @@ struct BlockReflect : BlockKernel<Config, BlockReflect<Config>, Tasks::matrices_
     const auto taus = task.template input<1>();
     const auto source = Operand::source(task.arguments, task.matrix);
     const auto all = Operand::template result<int>(task.arguments, task.matrix);
-    const View<T> output{&all(0, task.first_column), int(task.arguments.rows), task.nrhs, all.row_stride, all.column_stride};
-    const View<T> c = task.working_copy(output);
+    const NarrowView<T> output{&all(0, task.first_column), int(task.arguments.rows), task.nrhs,
+                               all.row_stride, all.column_stride};
+    const NarrowView<T> c = task.working_copy(output);
     task.store(c, false, [&](int i, int j) { return source(i, task.first_column + j); });
     const bool finite = reflector.template multiply_by_q<Operand::adjoint>(
         [&](int i, int j) { return conjugate_if(Operand::conjugated, packed(i, j)); },
         [&](int k) { return conjugate_if(Operand::conjugated, taus(0, k)); },
-        task.arguments.reflectors, c, task.workspace, Operand::identity ? task.first_column : 0x7fffffff);
+        task.arguments.reflectors, c, task.workspace,
+        Operand::identity ? task.first_column : 0x7fffffff);
     task.write_back(output, !finite, c);
     return finite ? 0 : task.arguments.columns + 1;
   }

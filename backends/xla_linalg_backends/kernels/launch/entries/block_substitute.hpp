@@ -13,8 +13,8 @@ template <class Config>
 struct BlockSubstitute : BlockKernel<Config, BlockSubstitute<Config>, Tasks::matrices_and_columns> {
   using T = typename Config::T;
   static constexpr bool permutes_solution = Config::pivoted && Config::forward_adjoint;
-  static constexpr bool permutes_rhs = Config::pivoted && !permutes_solution && !Config::permutes_last;
-  static constexpr int resident_warps = block::warps_that_fit<Config>;
+  static constexpr bool permutes_rhs =
+      Config::pivoted && !permutes_solution && !Config::permutes_last;
 
   struct Shared {
     block::TriangularSolve<T, Config::width, Config::span, Config::in_registers> solver;
@@ -23,9 +23,9 @@ struct BlockSubstitute : BlockKernel<Config, BlockSubstitute<Config>, Tasks::mat
 
   static INLINE int compute(BlockTask<Config> task, Shared& shared) {
     const int n = task.arguments.columns;
-    View<T> output = task.output(0, n, task.arguments.nrhs).from(0, task.first_column);
+    NarrowView<T> output = task.output(0, n, task.arguments.nrhs).from(0, task.first_column);
     output.columns = task.nrhs;
-    const View<T> solution = task.working_copy(output);
+    const NarrowView<T> solution = task.working_copy(output);
     Verdict failure(n);
     // Row i of P A is row `origins[i]` of A, and `positions` is the inverse.
     int *origins = task.template allocate<int>(Config::pivoted * 2 * n), *positions = origins + n;
@@ -34,7 +34,8 @@ struct BlockSubstitute : BlockKernel<Config, BlockSubstitute<Config>, Tasks::mat
       int* exchanges = positions;
       Block::each(0, n, [&](int k) { exchanges[k] = failure.require_exchange(pivots(0, k), k); });
       Block::sync();
-      Block::each(0, n, [&](int i) { origins[i] = origin_of(i, n, [&](int k) { return exchanges[k]; }); });
+      Block::each(
+          0, n, [&](int i) { origins[i] = origin_of(i, n, [&](int k) { return exchanges[k]; }); });
       Block::sync();
       Block::each(0, n, [&](int i) { positions[origins[i]] = i; });
     }
@@ -47,23 +48,28 @@ struct BlockSubstitute : BlockKernel<Config, BlockSubstitute<Config>, Tasks::mat
         return task.template input<1>()(row, column);
       }
     };
-    Block::transfer(n, task.nrhs, rhs, [&](int i, int j, T value) { x(i, j) = value; });
+    block::transfer<Config::in_registers>(n, task.nrhs, rhs,
+                                          [&](int i, int j, T value) { x(i, j) = value; });
 
     const auto factors = task.template input<0>();
     if constexpr (Config::forward != Sweep::none) {
       const auto a = factors.transposed_if(Config::forward_adjoint);
       const auto l = [&](int i, int j) { return conjugate_if(Config::forward_adjoint, a(i, j)); };
-      shared.solver.template solve<Config::forward, Config::permutes_last>(l, x, failure, task.workspace);
+      shared.solver.template solve<Config::forward, Config::permutes_last>(l, x, failure,
+                                                                           task.workspace);
     }
     if constexpr (Config::backward != Sweep::none) {
       // Taking rows and columns from the last to the first makes the upper triangle a lower one.
       auto a = factors.transposed_if(Config::backward_adjoint);
       a = {a.data + (n - 1) * (a.row_stride + a.column_stride), -a.row_stride, -a.column_stride};
       const auto l = [&](int i, int j) { return conjugate_if(Config::backward_adjoint, a(i, j)); };
-      shared.solver.template solve<Config::backward, false>(l, x.reversed(), failure, task.workspace);
+      shared.solver.template solve<Config::backward, false>(l, x.reversed(), failure,
+                                                            task.workspace);
     }
     const int info = failure.code(shared.severity.of(failure.severity));
-    task.write_back(output, info != 0, [&](int i, int j) { return solution(i, Config::permutes_last ? positions[j] : j); });
+    task.write_back(output, info != 0, [&](int i, int j) {
+      return solution(i, Config::permutes_last ? positions[j] : j);
+    });
     return info;
   }
 };
