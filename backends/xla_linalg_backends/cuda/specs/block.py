@@ -170,7 +170,7 @@ def _vendor_or_kernel(
     kernel = KernelSpec(
         name=name,
         routines=routines + kernel_only,
-        summary="our kernel gives each matrix a block, in registers or a panel of columns at a time",
+        summary="our kernel gives each matrix a block, which works in registers or by panels",
         when=_can_index,
         configure=partial(_configure, table),
         static_bytes=_STATIC_BYTES,
