@@ -96,7 +96,8 @@ def _tried(recipe, dtype, setting):
     (name, letters, options, route), (n, device, count) = recipe, setting
     sizes = {"n": n, "m": n + 2}
     shapes = [tuple(sizes.get(x) or int(x) for x in shape) for shape in letters.split()]
-    call = KernelCall(name, dtype, shapes, _VIEWS[dtype], dict(options), route, device, count)
+    view = "dense" if count > 100 else _VIEWS[dtype]  # A view can multiply the batch.
+    call = KernelCall(name, dtype, shapes, view, dict(options), route, device, count)
     return call, [] if name == "eig_gaps" and "complex" not in dtype else call.launches()
 
 

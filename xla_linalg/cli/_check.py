@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from xla_linalg_backends.core.ops.lu import INV
+from xla_linalg_backends.core.plan.call import Call
 from xla_linalg_backends.cpu import extension
 from xla_linalg_backends.cpu.availability import REMEDY
-from xla_linalg_backends.cuda import availability, libcuda
+from xla_linalg_backends.cuda import availability, libcuda, registry
 from xla_linalg_backends.cuda.device import Device
 from xla_linalg_backends.cuda.launch_plan import Launch, Start
 from xla_linalg_backends.cuda.routing import CudaKernels
@@ -24,7 +25,7 @@ from .. import explain, linalg
 from ._gpus import LIBRARIES, gpus_of
 
 _WITHOUT_A_GPU = 80  # the architecture to compile for
-_SMALL, _LARGE = (1000, 4, 4), (1, 1024, 1024)  # for a kernel of ours, and for cuSOLVER
+_SMALL = (1000, 4, 4)
 
 Check = tuple[str, Callable[[], None], str]  # what it does, how, and the remedy if that fails
 
@@ -73,8 +74,8 @@ def _library_checks(name: str) -> Iterator[Check]:
     yield f"import {name}", find_gpus, f"Install {name} again."
     for index, cuda_major in found:
         remedy = f"Install xla_linalg's cuda{cuda_major} extra again."
-        for how, shape in (("our kernel", _SMALL), ("cuSOLVER", _LARGE)):
-            attempt = partial(_invert_on_gpu, name, index, cuda_major, shape)
+        for how, by_vendor in (("our kernel", False), ("cuSOLVER", True)):
+            attempt = partial(_invert_on_gpu, name, index, cuda_major, by_vendor)
             yield f"invert on cuda:{index} through {name}, by {how}", attempt, remedy
 
 
@@ -126,8 +127,19 @@ def _import_nvmath() -> None:
     import_module("nvmath.bindings.cusolverDn")
 
 
-def _invert_on_gpu(name: str, index: int, cuda_major: int, shape: Sequence[int]) -> None:
-    _require(availability.probe(index, cuda_major))
+def _shape_for_vendor(device: Device) -> tuple[int, ...]:
+    """Return that of a lone matrix which the registry gives cuSOLVER to factor and to invert."""
+    for n in (2**power for power in range(6, 14)):
+        calls = (Call(x, "float32", (), {"n": n}, n, 1, 1, n) for x in ("lu_factor", "lu_inverse"))
+        if all(next(registry.accepting(call, device)) not in registry.KERNELS for call in calls):
+            break
+    return 1, n, n
+
+
+def _invert_on_gpu(name: str, index: int, cuda_major: int, by_vendor: bool) -> None:
+    _require(kernels := availability.probe(index, cuda_major))
+    assert isinstance(kernels, CudaKernels)
+    shape = _shape_for_vendor(kernels.launcher.device) if by_vendor else _SMALL
     module = import_module(name)
     if name == "torch":
         _invert(partial(module.asarray, device=f"cuda:{index}"), lambda y: y.cpu().numpy(), shape)
@@ -142,7 +154,7 @@ def _invert(put: Callable[[Any], Any], get: Callable[[Any], Any], shape: Sequenc
     x = put(a)
     explanation = explain(linalg.inv, x)
     if explanation.route.startswith(("numpy", "torch", "cupy")) or (
-        shape == _LARGE and "cusolver" not in explanation.route
+        shape != _SMALL and "cusolver" not in explanation.route
     ):
         raise RuntimeError(f"it took the route {explanation.route}, as {explanation.reason}.")
     error = abs(a.astype(float) @ get(linalg.inv(x)) - np.eye(n)).max()
