@@ -45,7 +45,45 @@ def _needs_vendor(table: tuning.Tuning, call: Call, device: Device) -> bool:
     return vendor_is_faster(table, call, device) or not _can_index(call, device)
 
 
-def _configure(table: tuning.Tuning, call: Call, device: Device) -> Config:
+def _in_registers(table: tuning.Tuning, call: Call, device: Device) -> Config | None:
+    """See block/register_window.hpp. A line is a row in LU and Cholesky, and otherwise a column."""
+    m, n, solves, forms_q = call.rows, call.columns, call.routine in _SOLVES, call.routine == "qr"
+    lines, length = (n + m * forms_q, m) if table is tuning.QR else (m, n)
+    needed = rounded_up(m * ((n + m * forms_q) | 1) * call.item_bytes, 16)
+    if call.routine == "lu_solve" and call.options[0]:  # The adjoint permutes its solution.
+        return None
+    if solves:
+        lines = min(call.nrhs, tuning.MOST_LINES)
+    window = next((x for x in table.windows.at(call, device) if length <= x[0]), None)
+    if not window or min(m, n, lines) < tuning.LEAST_LINES or lines > tuning.MOST_LINES:
+        return None
+    capacity, span, resident_warps = window
+    constants = {"in_registers": True, "width": capacity, "span": span, "resident": not solves}
+    constants["resident_warps"] = resident_warps
+    if solves:
+        needed = _pivot_bytes(call) + n * capacity * call.item_bytes
+    elif forms_q:
+        needed += rounded_up(min(m, n) * call.item_bytes, 16)
+    if needed > device.shared_bytes - _STATIC_BYTES or (forms_q and call.nrhs > n):
+        return None
+    return Config(
+        constants | _variant(call),
+        nrhs_per_task=solves * lines,
+        warps=ceil_div(lines, 32 * span),
+        shared_bytes=needed,
+    )
+
+
+def _variant(call: Call, permutes_last: bool = False) -> dict[str, bool]:
+    if call.routine in _SOLVES:
+        inverts = call.routine == "lu_inverse"
+        return {"inverts": inverts, "permutes_last": inverts and permutes_last}
+    return {"forms_q": call.routine == "qr"} if call.routine in ("qr", "geqrf") else {}
+
+
+def _configure(table: tuning.Tuning, call: Call, device: Device) -> Config | None:
+    if (config := _in_registers(table, call, device)) or call.routine == "qr":
+        return config
     steps = min(call.rows, call.columns)
     count = device.multiprocessors if steps <= SAME_BITS_UP_TO else call.count
     nrhs, columns = 0, call.columns
@@ -62,12 +100,10 @@ def _configure(table: tuning.Tuning, call: Call, device: Device) -> Config:
         width //= 2
     panel_bytes, matrix_bytes = _panel_bytes(call, width), _matrix_bytes(call, columns)
     resident &= panel_bytes + matrix_bytes <= free_bytes
-    constants = {"width": width, "span": span, "resident": resident}
-    if call.routine in _SOLVES:
-        constants["inverts"] = call.routine == "lu_inverse"
-        constants["permutes_last"] = constants["inverts"] and resident and columns == call.nrhs
+    constants = {"in_registers": False, "width": width, "span": span, "resident": resident}
+    constants["resident_warps"] = MOST_WARPS
     return Config(
-        constants,
+        constants | _variant(call, permutes_last=resident and columns == call.nrhs),
         nrhs_per_task=nrhs,
         warps=warps,
         shared_bytes=panel_fits * panel_bytes + resident * matrix_bytes,
@@ -108,13 +144,16 @@ def _panel_pitch(call: Call, width: int) -> int:
 
 
 def _panel_bytes(call: Call, width: int) -> int:
-    """See block/panel.hpp. An LU solve keeps two lists of rows behind the panel."""
-    lists = 2 * (call.routine in ("lu_solve", "lu_inverse"))
-    return max(call.rows, width) * 16 * _panel_pitch(call, width) + lists * 4 * call.rows
+    return max(call.rows, width) * 16 * _panel_pitch(call, width) + _pivot_bytes(call)
+
+
+def _pivot_bytes(call: Call) -> int:
+    """An LU solve keeps a permutation and its inverse."""
+    return rounded_up(8 * call.rows, 16) * (call.routine in ("lu_solve", "lu_inverse"))
 
 
 def _matrix_bytes(call: Call, columns: int) -> int:
-    """See block/workspace.hpp."""
+    """See launch/block_kernel.hpp."""
     pitch = columns if columns <= 8 else (columns + 7) // 16 * 16 + 8
     return rounded_up(call.rows * pitch * call.item_bytes, 16)
 
@@ -131,7 +170,7 @@ def _vendor_or_kernel(
     kernel = KernelSpec(
         name=name,
         routines=routines + kernel_only,
-        summary="our kernel gives each matrix a block, which works a panel of columns at a time",
+        summary="our kernel gives each matrix a block, which works in registers or by panels",
         when=_can_index,
         configure=partial(_configure, table),
         static_bytes=_STATIC_BYTES,
@@ -142,7 +181,7 @@ def _vendor_or_kernel(
 CANDIDATES = [
     *_vendor_or_kernel("BlockLu", tuning.LU, ("lu_factor",), ("lu_repair",)),
     *_vendor_or_kernel("BlockCholesky", tuning.CHOLESKY, ("cholesky",)),
-    *_vendor_or_kernel("BlockQr", tuning.QR, ("geqrf",)),
+    *_vendor_or_kernel("BlockQr", tuning.QR, ("geqrf",), ("qr",)),
     *_vendor_or_kernel("BlockReflect", tuning.REFLECT, REFLECTIONS),
     Fallback(
         routines=("lu_inverse",),
