@@ -151,7 +151,7 @@ class Backend(ABC):
         return "float64"
 
     def can_read(self, x: Array) -> bool:
-        """Say whether looking at the values is free, as it is on the CPU."""
+        """Say whether reading the values is free, as on the CPU, and NumPy's methods work too."""
         return False
 
     def is_plain(self, x: Array) -> bool:

@@ -27,10 +27,13 @@ def refine(backend: Backend, a: Array, values: Array, vectors: Array) -> Array:
     # Balancing leaves a matrix alone if each row is within a factor of two of its column.
     if not xp.any((row_sums > 2 * column_sums) | (column_sums > 2 * row_sums)):
         return vectors
-    scale = 1 / power_of_two_below(xp, xp.max(sizes, axis=(-2, -1))[..., None])
-    a, values, eps = a * scale[..., None], values * scale, float(xp.finfo(a.dtype).eps)
-    residuals = exact_product(backend, a, vectors) - vectors * values[..., None, :]
-    bound = backend.frobenius(a)[..., None] * (eps * _LARGEST_RESIDUAL * math.sqrt(n))
+    limits = xp.finfo(a.dtype)
+    scale = 1 / (xp.max(sizes, axis=(-2, -1))[..., None] + float(limits.smallest_normal))
+    unit = xp.astype(a * scale[..., None], vectors.dtype, copy=False)
+    residuals = exact_product(backend, unit, vectors) - vectors * (values * scale)[..., None, :]
+    bound = backend.frobenius(unit)[..., None] * float(
+        limits.eps * _LARGEST_RESIDUAL * math.sqrt(n)
+    )
     spoiled = backend.frobenius(residuals.mT[..., None]) > bound
     if not xp.any(spoiled):
         return vectors
@@ -42,6 +45,8 @@ def refine(backend: Backend, a: Array, values: Array, vectors: Array) -> Array:
 
 def _corrected(a: Array, values: Array, vectors: Array, spoiled: Array) -> Array:
     n, is_real = a.shape[-1], not is_complex(np, a)
+    scale = 1 / power_of_two_below(np, abs(a).max(axis=(1, 2)))[:, None]
+    a, values = a * scale[..., None], values * scale
     # The second vector of a conjugate pair is copied from the first, and so stays its conjugate.
     paired = is_real & (values[:, :-1].imag > 0) & (values[:, 1:] == values[:, :-1].conj())
     spoiled[:, :-1] |= paired & spoiled[:, 1:]

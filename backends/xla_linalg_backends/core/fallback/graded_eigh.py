@@ -70,9 +70,8 @@ def _by_sorting_alone(xp: Any, plain: Solver, x: Array) -> Sequence[Array]:
 
 def _has_even_diagonals(backend: Backend, x: Array, ratio: float) -> bool:
     """A quick test, which most calls pass. Those that fail it need the full one."""
-    xp = backend.xp
     norm = backend.norm_bounds(x)[1] if backend.can_read(x) else math.inf  # It may underflow.
-    return 0 < norm < math.inf and bool(xp.min(abs(xp.linalg.diagonal(x))) >= norm / ratio)
+    return 0 < norm < math.inf and bool(abs(x.diagonal(0, -2, -1)).min() >= norm / ratio)
 
 
 def _by_parts(

@@ -27,7 +27,7 @@ def jacobi(backend: Backend, x: Array) -> list[Array]:
         for step in range(n):
             # A row's partner adds up with it to `step`, and after the first sweep to `step` + n.
             partners = xp.where(rows <= (n if sweep else step), (step + n - rows) % n, rows)
-            x, vectors, coupled = _rotated(xp, x, vectors, rows, partners, floor)
+            x, vectors, coupled = _rotated(backend, x, vectors, rows, partners, floor)
             rotated.append(coupled)
         if sweep and not xp.any(xp.stack(rotated)):
             break
@@ -40,16 +40,19 @@ def jacobi(backend: Backend, x: Array) -> list[Array]:
 
 
 def _rotated(
-    xp: Any, x: Array, vectors: Array, rows: Array, partners: Array, floor: Array
+    backend: Backend, x: Array, vectors: Array, rows: Array, partners: Array, floor: Array
 ) -> tuple[Array, Array, Array]:
     """Zero the entry that joins each row to its partner, and mark those that needed a rotation."""
-    n, p, q = x.shape[-1], xp.minimum(rows, partners), xp.maximum(rows, partners)
+    xp, n = backend.xp, x.shape[-1]
+    p, q = xp.minimum(rows, partners), xp.maximum(rows, partners)
     entries = xp.reshape(x, (-1, n * n))
     top, bottom = (xp.real(xp.take(entries, k * (n + 1), axis=-1)) for k in (p, q))
     corner = xp.take(entries, q * n + p, axis=-1)
     size, gap = xp.abs(corner), (bottom - top) * 0.5
     negligible = xp.sqrt(xp.abs(top)) * xp.sqrt(xp.abs(bottom)) * float(xp.finfo(x.dtype).eps)
     coupled = (size > xp.maximum(negligible, floor)) & (p != q)
+    if backend.can_read(x) and not coupled.any():
+        return x, vectors, coupled
     radius = xp.hypot(gap, size)
     divisor = xp.where(coupled, gap + xp.where(gap < 0, -radius, radius), 1)
     tangent = _divided(xp, xp.where(coupled, corner, 0), divisor)

@@ -63,9 +63,9 @@ def first_zero(xp: Any, triangular: Array) -> Array:
 def cholesky_codes(backend: Backend, factor: Array, info: Array) -> Array:
     """Complete LAPACK's `info`: some potrf let through a pivot that is zero or has become NaN."""
     xp = backend.xp
-    positive = xp.real(xp.linalg.diagonal(factor)) > 0
-    if backend.can_read(factor) and xp.all(positive):
+    if backend.can_read(factor) and (factor.diagonal(0, -2, -1).real > 0).all():
         return info
+    positive = xp.real(xp.linalg.diagonal(factor)) > 0
     return xp.where(info == 0, first_marked(xp, ~positive), info)
 
 

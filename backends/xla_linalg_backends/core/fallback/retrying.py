@@ -62,6 +62,7 @@ def _checked(backend: Backend, routine: Callable[[Array], list[Array]], x: Array
     xp, results = backend.xp, routine(x)
     for y in results:
         # The sum is the quicker test, but may overflow.
-        if not (cmath.isfinite(complex(xp.sum(y))) or xp.all(xp.isfinite(y))):
+        passed = backend.can_read(y) and cmath.isfinite(y.sum().item())
+        if not (passed or xp.all(xp.isfinite(y))):
             raise backend.routines.convergence_error("the result is not finite")
     return results

@@ -33,7 +33,7 @@ def is_ordinary(backend: Backend, x: Array, read: Read = "all") -> bool:
         return False
     least, greatest = backend.norm_bounds(x)
     if read != "all":  # The other triangle may be far larger.
-        least, _ = backend.norm_bounds(backend.xp.linalg.diagonal(x)[..., None])
+        least, _ = backend.norm_bounds(x.diagonal(0, -2, -1)[..., None])
     return least > 1 / _ORDINARY_NORM and greatest < _ORDINARY_NORM
 
 
