@@ -3,6 +3,10 @@ import pytest
 
 from xla_linalg import errstate, explain, linalg
 from xla_linalg_backends import registry
+from xla_linalg_backends.core.ops.polar import POLAR
+from xla_linalg_backends.core.plan.tracing import trace
+from xla_linalg_backends.core.types import Layout, dense_strides
+from xla_linalg_backends.numpy import BACKEND
 
 from .support import targets
 from .support.calls import CALLS
@@ -37,3 +41,23 @@ def test_raising_blocks_the_host(target):
         assert explain(linalg.inv, x).blocks_host
         assert not explain(linalg.inv_ex, x).blocks_host
         assert not explain(linalg.matmul, x, x).blocks_host
+
+
+@targets.only(targets.KERNELS)
+def test_it_names_every_step_of_a_composite(target):
+    x = target.put(np.eye(3))
+    steps = explain(linalg.eigh_generalized, x, x).route.replace(target.route_prefix, "")
+    assert steps == "sort_pencil + cholesky + solve_triangular + eigh + take_rows"
+
+
+def test_a_trace_needs_no_memory_and_no_device():
+    shape = (10**9, 500, 300)
+    layout = Layout(shape, dense_strides(shape), "float16", "cuda:7")
+    outputs, steps = trace(BACKEND, POLAR, [layout])
+    assert [(y.shape[1:], y.dtype) for y in outputs] == [
+        ((500, 300), "float16"),
+        ((300, 300), "float16"),
+    ]
+    assert [step.primitive.routine for step in steps] == ["svd", "matmul", "matmul"]
+    with pytest.raises(TypeError, match="no values"):
+        bool(outputs[0] > 0)

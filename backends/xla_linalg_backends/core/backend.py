@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -37,10 +37,12 @@ class Routines:
         return routine not in ("lu_inverse", "matrix_exp")
 
     def linalg(self, name: str, x: Array, **options: object) -> list[Array]:
-        """Call qr or one of the eigenvalue or singular value routines, by its standard name."""
+        """Call qr or one of the eigenvalue or singular value routines, by its standard name.
+
+        NumPy stands in for one that the library lacks.
+        """
         if routine := getattr(self._library.linalg, name, None):
-            with suppress(NotImplementedError):  # Some devices, such as MPS, lack some of them.
-                return results_of(routine(x, **options))
+            return results_of(routine(x, **options))
         if self._backend.is_lazy:
             raise NotImplementedError(f"{name}: {self._backend.name} has no linalg.{name}.")
         return self.by_numpy(name, x, **options)

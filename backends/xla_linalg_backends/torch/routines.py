@@ -1,5 +1,6 @@
 """torch's own routines, other than the factorisations."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -36,7 +37,12 @@ class TorchRoutines(Routines):
         return routine == "qr" or not (unsafe or lacking)
 
     def linalg(self, name: str, x: Array, **options: object) -> list[Array]:
-        routine = partial(super().linalg, name, **options)
+        routine: Callable[..., list[Array]] = partial(super().linalg, name, **options)
+        if not (x.is_cpu or x.is_cuda):
+            try:
+                return routine(x)
+            except NotImplementedError:  # MPS, for one, lacks several.
+                return self.by_numpy(name, x, **options)
         if name == "qr":
             return guarded_qr(self._backend, routine, partial(np.linalg.qr, **options), x)
         if name in ("eig", "eigvals") and x.is_cpu and not x.is_complex() and _is_graded(x):
