@@ -45,7 +45,7 @@ def _alternatives(
     backend: Backend, name: str, widens: bool, options: dict[str, object]
 ) -> Iterator[Callable[[Array], list[Array]]]:
     xp = backend.xp
-    by_numpy = partial(backend.routines.by_numpy, name, **options)
+    by_numpy: Callable[[Array], list[Array]] = partial(backend.routines.by_numpy, name, **options)
 
     def reversed_by_numpy(x: Array) -> list[Array]:
         x = adjoint(xp, x) if name in ("eigh", "eigvalsh") else x  # The same triangle is read.

@@ -64,7 +64,9 @@ def _elementwise(dtype: Callable[[str], str], *operands: Any, **bounds: Any) -> 
     return AbstractArray(shape, dtype(result_type(*operands)))
 
 
-def _view(function: Callable[..., Any], x: AbstractArray, *args: Any, **kwargs: Any) -> Any:
+def _view(
+    function: Callable[..., Any], x: AbstractArray, *args: Any, **kwargs: Any
+) -> AbstractArray:
     """Ask NumPy for the shape, with an array of stride 0 that takes no memory."""
     return AbstractArray(function(np.broadcast_to(0, x.shape), *args, **kwargs).shape, x.dtype)
 
@@ -137,7 +139,7 @@ def vecdot(a: AbstractArray, b: AbstractArray, axis: int = -1) -> AbstractArray:
     return _reduction(str, _elementwise(str, a, b), axis)
 
 
-_RULES: dict[str, Callable[..., AbstractArray]] = {
+_RULES: dict[str, Any] = {
     name: rule
     for names, rule in {
         "add ceil clip conj copysign cos divide exp expm1 floor hypot log log1p log2 maximum "

@@ -109,11 +109,12 @@ class _TracingPlanner(Planner):
     def _prepare(
         self, operation: Operation, problem: Problem, layouts: Sequence[Layout], options: Options
     ) -> Runner:
-        tracer, composite = self._backend, isinstance(operation, Composite)
-        if tracer.routed:
-            chosen = tracer.target.planner.select(operation, problem, layouts, options)
-        else:
-            chosen = operation.portable if composite else None
+        tracer = self._backend
+        chosen = (
+            tracer.target.planner.select(operation, problem, layouts, options)
+            if tracer.routed
+            else (operation.portable if isinstance(operation, Composite) else None)
+        )
         if callable(chosen):
             return partial(run_composite, tracer, chosen, False, layouts[0].device, options)
         primitive = operation.fused if isinstance(operation, Composite) else operation
