@@ -292,6 +292,26 @@ def test_eig_of_a_jordan_block(target, dtype, n, rotated):
             grad(loss)(x)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_function_spelled_out_near_a_jordan_block(target, dtype):
+    """The values count as resolved in all, but only the last is far enough from the block."""
+    blocks = [
+        [[1, d], [0, 1 + gap]]
+        for d, gap in ((3e3 * eps(dtype), 30 * eps(dtype)), (1, eps(dtype) ** 0.4), (1, 0.25))
+    ]
+    x = target.put(np.array(blocks, dtype))
+
+    def by_hand(x):
+        v, w, inverse = factors(linalg, "eig", x)
+        return v * w.exp()[..., None, :] @ inverse
+
+    expected = grad(weighted(torch.linalg.matrix_exp))(wide(x))
+    for transform in (jacrev, jacfwd):
+        found = errors(vmap(transform(weighted(by_hand)))(x), expected)
+        assert found[:2].isnan().all()
+        assert found[2] < 1000 * eps(dtype)
+
+
 def second_derivatives(loss, x):
     for outer, inner in product((jacrev, jacfwd), repeat=2):
         yield outer(inner(lambda x: loss((x + x.mT) / 2)))(x)

@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ...arrays import at_least, device_of
+from ...arrays import at_least, device_of, identity_like
 from ...backend import Backend
 from ...derivative import Derivative, Derivatives, Point, constant
 from ...dtypes import complex_of, real_of
@@ -23,8 +23,10 @@ from .basis import shrunk, values_only, with_choice_of_basis
 from .pairs import gaps_of, is_unresolved, largest, sums_of, taxicab
 from .scales import GENERAL_SCALES
 from .spectrum import Spectrum, every, sizes_of
+from .unknown import nan_where
 
-_MOST_ERROR = 1 / 8  # relative, of a tangent that is still returned
+_MOST_ERROR = 1 / 8  # the estimated relative error of a derivative that is still returned
+_WELL_CONDITIONED = 4  # Up to this condition, a gradient that is all rounding is simply zero.
 
 
 def _across(xp: Any, v: Array, x: Array) -> Array:
@@ -112,6 +114,12 @@ def _jvp(on: Algebra, at: Point, da: Array) -> Derivatives:
     return dvalues, xp.where(_would_cancel(spectrum, v, conditions, unresolved), math.nan, dv)
 
 
+def _value_sizes(spectrum: Spectrum, conditions: Array) -> Array:
+    """Return the size of each value, or of the diagonal entries that it comes from if greater."""
+    on = spectrum.on
+    return on.xp.maximum(on.xp.abs(on.detach(spectrum.values)), spectrum.scales / conditions)
+
+
 def _would_cancel(spectrum: Spectrum, v: Array, conditions: Array, unresolved: Array) -> Array:
     """Mark, as a row, the vectors so near a Jordan block that V f(W) V^-1 keeps no derivative.
 
@@ -121,9 +129,10 @@ def _would_cancel(spectrum: Spectrum, v: Array, conditions: Array, unresolved: A
     on, xp = spectrum.on, spectrum.on.xp
     values, v, eps = on.detach(spectrum.values), on.detach(v), xp.finfo(v.dtype).eps
     n, conditions = values.shape[-1], conditions[..., 0]
-    sizes = xp.maximum(xp.abs(values), spectrum.scales / conditions)
     gaps = xp.abs(gaps_of(xp, values, n))
-    nearness = xp.where(unresolved | (gaps == 0), 0, sums_of(xp, sizes, n) / gaps)
+    # The vectors of a repeated value have been aligned with the tangent, if they are independent.
+    aligned = unresolved & ~_is_ill(xp, conditions)[..., None, :] | (identity_like(xp, gaps) != 0)
+    nearness = xp.where(aligned, 0, sums_of(xp, _value_sizes(spectrum, conditions), n) / gaps)
     sines = xp.sqrt(at_least(xp, 1 - xp.square(xp.abs(on.product(on.adjoint(v), v))), 0.0))
     factors = at_least(xp, xp.minimum(1 / sines, nearness), 1.0)
     growth = xp.minimum(xp.prod(factors, axis=-2), conditions)
@@ -136,10 +145,7 @@ def _vjp(on: Algebra, at: Point, gvalues: Array, gv: Array | None) -> Derivative
     if gv is None:
         ga = on.adjoint(spectrum.weighted_sum(v, xp.conj(gvalues), inverse))
     else:
-        inner = _vector_terms(spectrum, v, gvalues, gv)
-        if gvalues is not None:
-            inner = on.plus_diagonal(inner, gvalues)
-        ga = on.product(on.adjoint(inverse), on.product(inner, on.adjoint(v)))
+        ga = _through_vectors(spectrum, v, inverse, gvalues, gv)
     gradient = ga if at.dtypes[0] == ga.dtype else xp.real(ga)
     if gvalues is None:
         return (gradient,)
@@ -158,7 +164,9 @@ def _vjp(on: Algebra, at: Point, gvalues: Array, gv: Array | None) -> Derivative
     return (unless_defective(every) if on.may_hold(ill) else gradient,)
 
 
-def _vector_terms(spectrum: Spectrum, v: Array, gvalues: Array | None, gv: Array) -> Array:
+def _through_vectors(
+    spectrum: Spectrum, v: Array, inverse: Array, gvalues: Array | None, gv: Array
+) -> Array:
     on, xp = spectrum.on, spectrum.on.xp
     gphases = xp.imag(xp.sum(xp.conj(gv) * v, axis=-2, keepdims=True))
     phased = gv + 1j * xp.conj(_at_peaks(on, v)) * gphases
@@ -167,19 +175,34 @@ def _vector_terms(spectrum: Spectrum, v: Array, gvalues: Array | None, gv: Array
     if gvalues is None:
         cancelled = xp.zeros_like(spectrum.scales)[..., None, :]
     else:
-        cancelled = xp.where(xp.any(gv, axis=-2), xp.abs(gvalues * spectrum.values), 0)[
-            ..., None, :
-        ]
-
-    def sizes(select: Select) -> tuple[Array, Array]:
-        products, magnitudes = sizes_of(on, select(v), select(gv))
-        return products + select(cancelled), magnitudes
+        inverse_sizes = taxicab(xp, on.detach(inverse))
+        cancelled = xp.abs(on.detach(gvalues)) * _value_sizes(
+            spectrum, xp.sum(inverse_sizes, axis=-1)
+        )
+        cancelled = xp.where(xp.any(gv, axis=-2), cancelled, 0)[..., None, :]
+    sizes, magnitudes = sizes_of(on, v, gv)
+    sizes = sizes + cancelled
 
     conjugate = Spectrum(
         on, xp.conj(spectrum.values), lambda select: select(spectrum.scales), normal=False
     )
     projected = xp.broadcast_to(xp.astype(cancelled, v.dtype), numerators.shape)
-    return conjugate.gradient_terms(numerators, projected, gvalues, sizes).product()
+    terms = conjugate.gradient_terms(
+        numerators, projected, gvalues, lambda select: (select(sizes), select(magnitudes))
+    )
+    inner = terms.product() if gvalues is None else on.plus_diagonal(terms.product(), gvalues)
+    ga = on.product(on.adjoint(inverse), on.product(inner, on.adjoint(v)))
+    if gvalues is None:
+        return ga
+    # Near a Jordan block, V^-1 magnifies their rounding until it may be all of the gradient.
+    rounding = sizes * xp.abs(on.detach(terms.weights)) * xp.finfo(sizes.dtype).eps
+    # The loss may form V^-1 itself, whose error grows with these scale-free condition numbers.
+    conditions = xp.sum(magnitudes.mT * inverse_sizes, axis=-1, keepdims=True)
+    rounding = xp.where(_is_ill(xp, conditions), rounding * conditions, rounding)
+    error = largest(xp, on.product(inverse_sizes.mT, rounding, magnitudes.mT))
+    lost = error > largest(xp, xp.abs(on.detach(ga))) * _MOST_ERROR
+    lost = lost & (largest(xp, inverse_sizes) > _WELL_CONDITIONED)
+    return nan_where(on, lost, ga) if on.may_hold(lost) else ga
 
 
 _OUTPUTS = Output("n", complex_of), Output("nn", complex_of)

@@ -26,7 +26,7 @@ _REPEATED = Composite(
 )
 
 
-def _nan_where(on: Algebra, marks: Array, x: Array) -> Array:
+def nan_where(on: Algebra, marks: Array, x: Array) -> Array:
     """Fill each matrix that has a mark with NaN, as a factor, so that its derivatives have it."""
     xp = on.xp
     failed = xp.any(marks, axis=(-2, -1))[..., None]
@@ -41,14 +41,14 @@ def _jvp(on: Algebra, at: Point, dx: Array, _: Array) -> Derivatives:
     marks = at.operands[1] != 0
     if at.options[0]:
         return (on.xp.where(marks & (dx != 0), math.nan, dx),)
-    return (_nan_where(on, marks, dx),)
+    return (nan_where(on, marks, dx),)
 
 
 def _vjp(on: Algebra, at: Point, g: Array) -> Derivatives:
     marks = at.operands[1] != 0
     if at.options[0]:
         return (on.xp.where(marks & (g != 0), math.nan, g),)
-    return (_nan_where(on, marks & on.xp.any(g, axis=(-2, -1), keepdims=True), g),)
+    return (nan_where(on, marks & on.xp.any(g, axis=(-2, -1), keepdims=True), g),)
 
 
 _IDENTITY = Composite(
