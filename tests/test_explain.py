@@ -48,6 +48,7 @@ def test_it_names_every_step_of_a_composite(target):
     x = target.put(np.eye(3))
     steps = explain(linalg.eigh_generalized, x, x).route.replace(target.route_prefix, "")
     assert steps == "sort_pencil + cholesky + solve_triangular + eigh + take_rows"
+    assert explain(linalg.funmh, x, abs).route.replace(target.route_prefix, "") == "eigh + matmul"
 
 
 def test_a_trace_needs_no_memory_and_no_device():

@@ -11,11 +11,12 @@ from xla_linalg_backends.core.ops.hermitian_functions.funmh import (
     FUNMH_FACTORS,
     FUNMH_PRODUCT,
     FUNMH_PRODUCT_WITH_SLOPES,
+    FUNMH_STEPS,
 )
 from xla_linalg_backends.core.types import Array
 from xla_linalg_backends.registry import find
 
-from ._dispatch import call
+from ._dispatch import Probe, call
 from ._options import dtype_name
 
 Function = Callable[[Array], Array]
@@ -42,6 +43,8 @@ def funmh(x: Array, f: Function, /) -> Array:
     """
     if not callable(f):
         raise TypeError(f"funmh: f must be callable, but got {f!r}.")
+    if isinstance(x, Probe):
+        return call(FUNMH_STEPS, (x,))
     backend = None if _is_tensor(x) else find(type(x))
     if backend is None:
         return _funmh(x, f)

@@ -8,13 +8,8 @@ import numpy as np
 
 from ..core.backend import Backend, Kernels
 from ..core.dtypes import SUPPORTED
-from ..core.operation import Decomposition, Primitive
-from ..core.shapes import Problem
-from ..core.types import Array, Layout, Options
-from .exponential import matrix_exp
+from ..core.types import Array, Layout
 from .routines import ArrayApiDrivers, ArrayApiFactors, ArrayApiRoutines
-
-_REASON = "the library's own functions run, and we cannot know that they do not wait"
 
 
 class _Namespace:
@@ -68,18 +63,4 @@ class ArrayApiBackend(Backend):
         return np.errstate(all="ignore")  # Many libraries compute with NumPy.
 
     def kernels(self, device: str) -> Kernels | str:
-        return self if self.is_lazy else _REASON
-
-    def route(
-        self,
-        backend: Backend,
-        primitive: Primitive,
-        problem: Problem,
-        layouts: Sequence[Layout],
-        options: Options,
-    ) -> Decomposition | str:
-        """Route a call on lazy arrays, for which no count of steps may depend on the values."""
-        if primitive.routine == "matrix_exp":
-            return matrix_exp
-        served = self.routines.serves(primitive.routine, layouts[0])
-        return _REASON if served else primitive.decomposition or _REASON
+        return "the library's own functions run, and we cannot know that they do not wait"

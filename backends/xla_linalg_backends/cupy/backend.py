@@ -16,9 +16,8 @@ from ..core.backend import Backend, Kernels
 from ..core.types import Array, Layout, Runner, Shape, describe_strided
 from ..cuda.availability import kernels_or_warn
 from ..cuda.stream_order import after_the_last_call
-from .factors import CupyFactors
 from .graph_memory import safe_in_graphs
-from .routines import CupyRoutines
+from .routines import CupyFactors, CupyRoutines
 
 
 class CupyBackend(Backend):

@@ -1,4 +1,4 @@
-"""CuPy's own routines, other than the factorisations."""
+"""CuPy's own routines."""
 
 import cupy
 import cupyx
@@ -6,12 +6,30 @@ import cupyx
 from ..core.arrays import is_complex, sum_of_products
 from ..core.backend import Routines
 from ..core.dtypes import INTEGERS
+from ..core.fallback.in_place_factors import InPlaceFactors
+from ..core.fallback.pivots import cholesky_codes
+from ..core.fallback.scaling import guarded_lu
 from ..core.shapes import Problem
-from ..core.types import Array, Layout
+from ..core.types import Array, Layout, Outcome
+from .lapack import getrf, getrs, potrf
 
 _SYEVJ_BATCH = 2048  # cuSOLVER wants 17 kB of workspace for even a 3x3 matrix.
 _products = cupy._core._routines_linalg
 _EXACT = (_products.COMPUTE_TYPE_DEFAULT, _products.COMPUTE_TYPE_PEDANTIC)
+
+
+class CupyFactors(InPlaceFactors):
+    def lu_factor(self, x: Array) -> tuple[Array, Array]:
+        if x.shape[-2] != x.shape[-1]:
+            return super().lu_factor(x)
+        return guarded_lu(self._backend, getrf, super().lu_factor, x)
+
+    def lu_solve(self, lu: Array, pivots: Array, b: Array, adjoint: bool) -> Array:
+        return getrs(lu, pivots, b, adjoint)
+
+    def cholesky(self, x: Array) -> Outcome:
+        factor, info = potrf(x)
+        return (factor,), cholesky_codes(self._backend, factor, info)
 
 
 class CupyRoutines(Routines):

@@ -34,44 +34,40 @@ class _Reporter:
             raise LinAlgError(text + self.postscript, indices)
 
 
-def raising(request: Request, results: Array, *, deferred: bool) -> Array:
+def raising(request: Request, array: Array, *, deferred: bool) -> Array:
     """Pass on an array of `BlockResult` blocks, if none holds a failure.
 
     Each block answers for itself, so that results can stream. If `deferred`, all wait for all.
     """
     operation, columns = request.operation, request.problem.sizes.get("n", 0)
-    postscript = _PERHAPS_MORE * (results.npartitions > 1 and not deferred)
+    postscript = _PERHAPS_MORE * (array.npartitions > 1 and not deferred)
     reporter = _Reporter(operation.name, operation.bad_pivot, columns, postscript)
-    results = _with_whole_indices(results)
+    array = _with_whole_indices(array)
     if not deferred:
-        return results.map_blocks(_check_block, reporter=reporter, meta=results._meta)
-    labels = batch_labels(results.ndim)
-    failures = results.map_blocks(_failures, meta=results._meta)
+        return array.map_blocks(_check_block, reporter=reporter, meta=array._meta)
+    labels = batch_labels(array.ndim)
+    failures = array.map_blocks(_failures, meta=array._meta)
     checked = da.blockwise(_check_all, (), failures, labels, reporter=reporter, meta=np.empty(()))
-    return results.map_blocks(_after, checked, meta=results._meta)
+    return array.map_blocks(_after, checked, meta=array._meta)
 
 
-def _with_whole_indices(results: Array) -> Array:
+def _with_whole_indices(array: Array) -> Array:
     known = {
         axis: (0, *accumulate(sizes))
-        for axis, sizes in enumerate(results.chunks)
+        for axis, sizes in enumerate(array.chunks)
         if not is_unknown(sizes)
     }
-    counted = [_starts(results, axis) for axis in range(results.ndim) if axis not in known]
+    counted = [_starts(array, axis) for axis in range(array.ndim) if axis not in known]
     # As an argument of its own, Dask would search `known` for keys, and copy it into each task.
     locate = partial(_locate, known=known)
-    return results.map_blocks(
-        locate, *counted, token="locate", chunks=results.chunks, meta=results._meta
-    )
+    return array.map_blocks(locate, *counted, token="locate", chunks=array.chunks, meta=array._meta)
 
 
-def _starts(results: Array, axis: int) -> Array:
+def _starts(array: Array, axis: int) -> Array:
     """Return where each block starts along an axis of unknown chunks, as the blocks tell it."""
-    line = results.blocks[
-        tuple(slice(None) if other == axis else 0 for other in range(results.ndim))
-    ]
-    meta = np.empty((0,) * results.ndim, np.int64)
-    lengths = line.map_blocks(_length, axis, chunks=(1,) * results.ndim, meta=meta)
+    line = array.blocks[tuple(slice(None) if other == axis else 0 for other in range(array.ndim))]
+    meta = np.empty((0,) * array.ndim, np.int64)
+    lengths = line.map_blocks(_length, axis, chunks=(1,) * array.ndim, meta=meta)
     return lengths.cumsum(axis) - lengths
 
 
@@ -86,7 +82,7 @@ def _locate(
     start = [
         int(known[axis][i]) if axis in known else next(found) for axis, i in enumerate(block_id)
     ]
-    moved = [Failure(tuple(map(add, start, place)), code) for place, code in block.failures]
+    moved = [Failure(tuple(map(add, start, index)), code) for index, code in block.failures]
     return block._replace(failures=moved)
 
 

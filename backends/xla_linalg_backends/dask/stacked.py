@@ -28,9 +28,8 @@ def outputs(request: Request) -> list[Array]:
 
 
 def outputs_and_codes(request: Request) -> list[Array]:
-    return _unpacked(
-        request, _mapped(request, tasks.with_codes), [*_cores(request), AbstractArray((), "int32")]
-    )
+    cores = [*_cores(request), AbstractArray((), "int32")]
+    return _unpacked(request, _mapped(request, tasks.with_codes), cores)
 
 
 def explain(request: Request) -> Summary:

@@ -15,14 +15,7 @@ from ..backend import Backend
 from ..dtypes import DOUBLE_OF_SINGLE
 from ..ops.cholesky import CHOLESKY
 from ..types import Array
-from .grading import (
-    is_graded,
-    order_for_reflections,
-    permuted,
-    ratio_for_care,
-    restored_rows,
-    tolerated_ratio,
-)
+from . import grading
 from .jacobi import jacobi
 from .retrying import with_retries
 from .scaling import range_scale
@@ -38,34 +31,31 @@ def solve(backend: Backend, plain: Solver, with_vectors: bool, x: Array) -> Sequ
     xp, n = backend.xp, x.shape[-1]
     if backend.is_lazy:
         return _by_sorting_alone(xp, plain, x)
-    ratio = ratio_for_care(xp, x)
-    if _has_even_diagonals(backend, x, ratio) or not xp.any(graded := is_graded(xp, x, ratio)):
+    ratio = grading.ratio_for_care(xp, x)
+    even = _has_even_diagonals(backend, x, ratio)
+    if even or not xp.any(graded := grading.is_graded(xp, x, ratio)):
         return plain(x)
     careful = partial(_carefully, backend, with_vectors)
 
     def on_widened(x: Array) -> Sequence[Array]:
-        return _by_parts(backend, is_graded(xp, x, ratio * _GAIN_OF_DOUBLE), careful, plain, x)
+        still_graded = grading.is_graded(xp, x, ratio * _GAIN_OF_DOUBLE)
+        return _by_parts(backend, still_graded, careful, plain, x)
 
     widens = backend.dtype_name(x.dtype) in DOUBLE_OF_SINGLE and backend.routines.has_double(x)
     stack = mirrored(xp, xp.reshape(x, (-1, n, n)))
-    graded = xp.reshape(graded, (-1,))
-    results = _by_parts(
-        backend,
-        graded,
-        partial(in_double, backend, on_widened) if widens else careful,
-        plain,
-        stack,
-    )
+    if_graded = partial(in_double, backend, on_widened) if widens else careful
+    results = _by_parts(backend, xp.reshape(graded, (-1,)), if_graded, plain, stack)
     return [xp.reshape(y, (*x.shape[:-2], *y.shape[1:])) for y in results]
 
 
 def _by_sorting_alone(xp: Any, plain: Solver, x: Array) -> Sequence[Array]:
     """This reads no value, and keeps most digits of a dense matrix."""
     x, n = mirrored(xp, x), x.shape[-1]
-    graded, order = is_graded(xp, x, tolerated_ratio(n)), order_for_reflections(xp, xp.abs(x))
+    graded = grading.is_graded(xp, x, grading.tolerated_ratio(n))
+    order = grading.order_for_reflections(xp, xp.abs(x))
     order = xp.where(graded[..., None], order, xp.arange(n, device=device_of(x)))
-    values, *vectors = plain(permuted(xp, x, order))
-    return [values, *(restored_rows(xp, y, order) for y in vectors)]
+    values, *vectors = plain(grading.permuted(xp, x, order))
+    return [values, *(grading.restored_rows(xp, y, order) for y in vectors)]
 
 
 def _has_even_diagonals(backend: Backend, x: Array, ratio: float) -> bool:
@@ -100,8 +90,8 @@ def _carefully(backend: Backend, with_vectors: bool, x: Array) -> Sequence[Array
 def _sorted(backend: Backend, with_vectors: bool, x: Array) -> Sequence[Array]:
     """The values get a call of their own, since divide and conquer loses the small ones."""
     xp = backend.xp
-    order = order_for_reflections(xp, xp.abs(x))
-    x = permuted(xp, x, order)
+    order = grading.order_for_reflections(xp, xp.abs(x))
+    x = grading.permuted(xp, x, order)
     (factors,), _ = backend.run(CHOLESKY, x, options=(False,))
     definite = ~xp.isnan(factors[:, -1, -1])
 
@@ -120,4 +110,4 @@ def _sorted(backend: Backend, with_vectors: bool, x: Array) -> Sequence[Array]:
 
     operands = xp.where(definite[:, None, None], factors, x)
     values, *vectors = _by_parts(backend, definite, by_factor, directly, operands)
-    return [values, *(restored_rows(xp, y, order) for y in vectors)]
+    return [values, *(grading.restored_rows(xp, y, order) for y in vectors)]

@@ -41,7 +41,7 @@ class InPlaceFactors(Factors):
         return transposed.mT.astype(x.dtype, copy=False), tau.astype(x.dtype, copy=False)
 
     def ormqr(self, vectors: Array, tau: Array, c: Array, adjoint: bool) -> Array:
-        """Apply a panel at a time, as kernels/block/reflection.hpp does."""
+        """Apply a panel of reflectors at a time."""
         xp, c, count = self._xp, c.copy(), tau.shape[-1]
         order, tau = (1, tau.conj()) if adjoint else (-1, tau)
         for start in range(0, count, _PANEL)[::order]:

@@ -5,11 +5,12 @@ kernels/thread_warp/exponential/ explain the steps, and have the same constants.
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
-from ..arrays import at_least, largest_part
+from ..arrays import at_least, identity_like, largest_part
+from ..backend import Backend
+from ..ops.matmul import exact_product
 from ..types import Array
 
 MOST_PLAIN_SQUARINGS = 2
@@ -28,13 +29,12 @@ class Stage(NamedTuple):
     diagonals: Array  # (..., 2, n): those of t A and of exp(t A) - I
 
 
-@dataclass
 class ScalingAndSquaring:
-    xp: Any
-    product: Callable[[Array, Array], Array]
-    frobenius: Callable[[Array], Array]
-    identity: Array
-    can_read: bool = False  # Then a step that no matrix needs is left out.
+    """The steps for matrices like x. Where reading is free, one that none needs is left out."""
+
+    def __init__(self, backend: Backend, x: Array) -> None:
+        self.xp, self.can_read, self.frobenius = backend.xp, backend.can_read(x), backend.frobenius
+        self.product, self.identity = partial(exact_product, backend), identity_like(backend.xp, x)
 
     def start(self, a: Array) -> tuple[Stage, Array]:
         """Return exp(a / 2^s) and s. NaN or inf makes both all NaN."""
@@ -62,7 +62,7 @@ class ScalingAndSquaring:
             total += (self.identity, x, square)[k % 3] * (1 / math.factorial(k))
             if k % 3 == 0:
                 total = self.product(total, cube)
-        diagonals = xp.stack([self._diagonal(x), self._diagonal(total)], axis=-2)
+        diagonals = xp.stack([xp.linalg.diagonal(x), xp.linalg.diagonal(total)], axis=-2)
         return Stage(total + self.identity, diagonals), squarings
 
     def squared(self, stage: Stage, square: Array) -> Stage:
@@ -72,7 +72,7 @@ class ScalingAndSquaring:
         exponent, excess = stage.diagonals[..., 0, :] * 2, stage.diagonals[..., 1, :]
         excess = excess * 2 + (excess * excess + cycles)
         near_one = xp.abs(excess) < 0.5
-        entry = xp.where(near_one, excess + 1, self._diagonal(square))
+        entry = xp.where(near_one, excess + 1, xp.linalg.diagonal(square))
         if self._may_hold(isolated := cycles == 0):
             exact = xp.exp(exponent)
             drift = xp.abs(entry) * (DRIFT * float(xp.finfo(y.dtype).eps))
@@ -98,6 +98,3 @@ class ScalingAndSquaring:
 
     def _may_hold(self, condition: Array) -> bool:
         return not self.can_read or bool(self.xp.any(condition))
-
-    def _diagonal(self, x: Array) -> Array:
-        return self.xp.linalg.diagonal(x)

@@ -6,8 +6,10 @@ from ..arrays import at_least, device_of, power_of_two
 from ..backend import Backend
 from ..derivative import Derivative, Derivatives, Point
 from ..errors import not_finite
+from ..fallback import lazy_exponential
 from ..fallback.chunking import in_chunks
-from ..fallback.squarings import keep_square, square_repeatedly, steps_for
+from ..fallback.scaling_and_squaring import ScalingAndSquaring
+from ..fallback.squarings import keep_square, square_repeatedly
 from ..operation import Output, Primitive
 from ..shapes import SQUARE, Cores
 from ..types import Array, Outcome
@@ -43,7 +45,7 @@ SQUARINGS = Primitive(
 
 def _of_chunk(backend: Backend, x: Array) -> Outcome:
     xp = backend.xp
-    (y, diagonals), squarings = steps_for(backend, x).start(x)
+    (y, diagonals), squarings = ScalingAndSquaring(backend, x).start(x)
     failed = xp.isnan(squarings)
     counts = xp.astype(xp.where(failed, 0, squarings), xp.int32)[..., None]
     if not backend.can_read(x):
@@ -58,6 +60,8 @@ def _of_chunk(backend: Backend, x: Array) -> Outcome:
 
 
 def _matrix_exp(backend: Backend, x: Array) -> Outcome:
+    if backend.is_lazy:
+        return lazy_exponential.matrix_exp(backend, x)
     return in_chunks(backend, "matrix_exp", partial(_of_chunk, backend), x)
 
 

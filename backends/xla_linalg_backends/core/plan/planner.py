@@ -68,18 +68,15 @@ class Planner:
         self, operation: Operation, layouts: Sequence[Layout], options: Options
     ) -> tuple[Problem, str, str]:
         """Return a valid call's sizes, its promoted dtype and the dtype that it is computed in."""
+        backend = self._backend
         with blamed_on(operation.name):
             _require_one_device(layouts)
             problem = operation.shapes([layout.shape for layout in layouts], options)
-            promoted = self._promoted(operation, layouts)
-            dtype = dtypes.computed_in(operation.domain, promoted, self._backend.default_float())
+            _require_dtypes(operation, names := [layout.dtype for layout in layouts])
+            kinds = map(backend.dtype, set(names[: operation.promoted_operands]))
+            promoted = backend.dtype_name(reduce(backend.xp.result_type, kinds))
+            dtype = dtypes.computed_in(operation.domain, promoted, backend.default_float())
         return problem, promoted, dtype
-
-    def _promoted(self, operation: Operation, layouts: Sequence[Layout]) -> str:
-        backend = self._backend
-        require_dtypes(operation, [layout.dtype for layout in layouts])
-        names = {layout.dtype for layout in layouts[: operation.promoted_operands]}
-        return backend.dtype_name(reduce(backend.xp.result_type, map(backend.dtype, names)))
 
     def _runner(
         self, operation: Operation, problem: Problem, layouts: Sequence[Layout], options: Options
@@ -193,7 +190,7 @@ class Planner:
         return outputs, codes
 
 
-def require_dtypes(operation: Operation, names: Sequence[str]) -> None:
+def _require_dtypes(operation: Operation, names: Sequence[str]) -> None:
     for name in names:
         if name not in dtypes.SUPPORTED:
             raise TypeError(

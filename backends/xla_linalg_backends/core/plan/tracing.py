@@ -75,11 +75,10 @@ def _waits(backend: Backend, operation: Operation, layout: Layout, plan: Plan) -
 
 class _Tracer(Backend):
     xp = abstract
-    is_lazy = True
 
     def __init__(self, target: Backend, operands: dict[AbstractArray, Layout], routed: bool):
         self.name, self.routines, self.planner = target.name, Routines(self), _TracingPlanner(self)
-        self.target, self.routed = target, routed
+        self.target, self.routed, self.is_lazy = target, routed, target.is_lazy
         self.steps: list[Step] = []
         self._operands, self._first = operands, next(iter(operands.values()))
 

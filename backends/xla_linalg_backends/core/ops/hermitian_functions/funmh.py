@@ -46,6 +46,10 @@ FUNMH_FACTORS = Composite("funmh", SQUARE, lambda backend, x: backend.run(EIGH, 
 FUNMH_PRODUCT = Composite(
     "funmh", Cores(("nn", "n")), _product, bad_pivot=_NOT_FINITE, promoted_operands=1
 )
+# Both, without f. It is what `explain` traces.
+FUNMH_STEPS = Composite(
+    "funmh", SQUARE, lambda backend, x: _product(backend, *backend.run(EIGH, x)[0][::-1])
+)
 # It also takes the matrix and the divided differences of f, which only its derivatives read.
 FUNMH_PRODUCT_WITH_SLOPES = Composite(
     "funmh",

@@ -7,20 +7,20 @@ stored without its 1 for as long as it stays near 1.
 
 from typing import Any
 
-from ..core.arrays import at_least, identity_like
-from ..core.backend import Backend
-from ..core.errors import not_converged, not_finite
-from ..core.fallback.scaling_and_squaring import DRIFT
-from ..core.fallback.squarings import steps_for
-from ..core.plan.runners import nan_where_failed
-from ..core.types import Array, Outcome
+from ..arrays import at_least
+from ..backend import Backend
+from ..errors import not_converged, not_finite
+from ..plan.runners import nan_where_failed
+from ..types import Array, Outcome
+from .scaling_and_squaring import DRIFT, ScalingAndSquaring
 
 _MOST_SQUARINGS = {32: 32, 64: 64}  # by the bits of a real number
 
 
 def matrix_exp(backend: Backend, x: Array) -> Outcome:
-    xp, identity = backend.xp, identity_like(backend.xp, x)
-    (y, diagonals), squarings = steps_for(backend, x).start(x)
+    steps = ScalingAndSquaring(backend, x)
+    xp, identity = steps.xp, steps.identity
+    (y, diagonals), squarings = steps.start(x)
     most = _MOST_SQUARINGS[xp.finfo(x.dtype).bits]
     codes = xp.astype(xp.isnan(squarings), xp.int32) * not_finite(x.shape[-1])
     codes = xp.where(squarings > most, not_converged(x.shape[-1]), codes)
@@ -34,7 +34,8 @@ def matrix_exp(backend: Backend, x: Array) -> Outcome:
         unfinished = xp.where(squarings > step, y, 0)  # An overflow would spoil the gradient.
         # (y + ones)^2 - ones, as one product.
         left = xp.concat([unfinished + ones, unfinished], axis=-1)
-        y = xp.where(squarings > step, left @ xp.concat([unfinished, ones], axis=-2), y)
+        square = steps.product(left, xp.concat([unfinished, ones], axis=-2))
+        y = xp.where(squarings > step, square, y)
     y = _with_exact_diagonal(xp, x, y + ones, identity != 0)
     return (nan_where_failed(backend, y, codes),), codes
 
