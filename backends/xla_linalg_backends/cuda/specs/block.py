@@ -101,7 +101,6 @@ def _configure(table: tuning.Tuning, call: Call, device: Device) -> Config | Non
     panel_bytes, matrix_bytes = _panel_bytes(call, width), _matrix_bytes(call, columns)
     resident &= panel_bytes + matrix_bytes <= free_bytes
     constants = {"in_registers": False, "width": width, "span": span, "resident": resident}
-    constants["resident_warps"] = MOST_WARPS
     return Config(
         constants | _variant(call, permutes_last=resident and columns == call.nrhs),
         nrhs_per_task=nrhs,

@@ -76,11 +76,11 @@ struct BlockTask {
 };
 
 // An entry derives from this. It has a type `Shared`, and a function `compute(task, shared)` that
-// returns a failure code of core/errors.py, or 0.
+// returns a failure code of core/errors.py, or 0. The platform finds `resident_warps` here, if
+// `Config` has it.
 template <class Config, class Entry, Tasks Kind = Tasks::matrices>
-struct BlockKernel {
+struct BlockKernel : Config {
   using Arguments = LaunchArguments<Config>;
-  static constexpr int resident_warps = Config::resident_warps;
 
   template <class Shared>
   static INLINE void run(const Arguments& arguments, Shared& shared, char* workspace, Index index) {

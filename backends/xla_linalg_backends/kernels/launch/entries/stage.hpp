@@ -1,10 +1,10 @@
-// Copies a matrix to Fortran order for cuSOLVER, and screens it on the way. A block to a run of
+// Copies a matrix to Fortran order for cuSOLVER, and screens it on the way. A block to a range of
 // columns.
 #pragma once
 
-#include "../../block/copy.hpp"
 #include "../../scalar/division.hpp"
 #include "../../thread_warp/pivots.hpp"
+#include "../block_kernel.hpp"
 
 namespace xla_linalg {
 
@@ -13,22 +13,20 @@ namespace xla_linalg {
 // the power of two that the column was scaled by if `Config::scales`; and an entry of input 1,
 // which holds row exchanges or the taus of so many columns.
 template <class Config>
-struct Stage {
+struct Stage : BlockKernel<Config, Stage<Config>, Tasks::matrices_and_columns> {
   using T = typename Config::T;
   using Real = RealOf<T>;
-  using Arguments = LaunchArguments<Config>;
   using Shared = BlockMaximum;
 
-  static INLINE void run(const Arguments& arguments, Shared& shared, char*, Index task) {
-    const SideRun run(arguments, task, 1);
-    for (int j = run.begin; j < run.end; ++j) copy_column(arguments, shared, run.share, j);
+  static INLINE int compute(BlockTask<Config> task, Shared& maximum) {
+    for (int j = 0; j < task.nrhs; ++j) copy_column(task, maximum, task.first_column + j);
+    return 0;
   }
 
-  static INLINE void copy_column(const Arguments& arguments, Shared& shared, Index matrix, int j) {
-    const int m = arguments.rows, n = arguments.columns;
-    const Index place = matrix * n + j;
-    const auto a = input_matrix<typename Config::A>(arguments, 0, matrix);
-    const bool used = Config::inputs == 1 || j < arguments.reflectors;
+  static INLINE void copy_column(const BlockTask<Config>& task, Shared& maximum, int j) {
+    const int m = task.arguments.rows, n = task.arguments.columns, count = task.arguments.reflectors;
+    const auto a = task.template input<0>();
+    const bool used = Config::inputs == 1 || j < count;
     const auto entry = [&](int i, int) {
       const bool read = i > j ? Config::below : i == j ? Config::diagonal : Config::above;
       const T x = used && read ? a(i, j) : T{};
@@ -38,41 +36,32 @@ struct Stage {
     if constexpr (Config::scales) {
       int bits = 0;
       Block::transfer(m, 1, entry, [&](int, int, T x) { bits = max(bits, exponent_bits(x)); });
-      factor = Scaling<Real>(shared.of(bits)).factor;
-      block::sync();
+      factor = Scaling<Real>(maximum.of(bits)).factor;
+      Block::sync();
     }
-    Verdict verdict(n);
-    T* copy = static_cast<T*>(arguments.outputs[1]) + place * m;
+    Verdict check(n);
+    const auto screened = [&](T x) {
+      check.require_finite(is_zero(scale(x, 0)));
+      return choose(is_zero(scale(x, 0)), x, T{});
+    };
     Block::transfer(m, 1, entry, [&](int i, int, T x) {
-      copy[i] = scale(screened(x, verdict), factor);
-      if (Config::divides && i == j) verdict.require_nonzero(x, j);
+      task.output(1, n, m)(j, i) = scale(screened(x), factor);
+      if (Config::divides && i == j) check.require_nonzero(x, j);
     });
     if constexpr (Config::inputs == 2) {
-      if (used && block::thread() == 0) copy_companion(arguments, matrix, j, verdict);
+      if (used && Block::rank() == 0) {
+        auto value = task.template input<1>()(0, j);
+        if constexpr (Config::divides) value = check.require_exchange(value, j) + 1;
+        if constexpr (!Config::divides) value = screened(value);
+        task.template output<decltype(value)>(3, 1, count)(0, j) = value;
+      }
     }
-    const int severity = shared.of(verdict.severity);
-    if (block::thread() == 0) {
-      static_cast<int*>(arguments.outputs[0])[place] = severity;
-      static_cast<Real*>(arguments.outputs[2])[place] = factor;
+    const int severity = maximum.of(check.severity);
+    if (Block::rank() == 0) {
+      task.template output<int>(0, 1, n)(0, j) = severity;
+      task.template output<Real>(2, 1, n)(0, j) = factor;
     }
-    block::sync();
-  }
-
-  static INLINE void copy_companion(const Arguments& arguments, Index matrix, int j,
-                                    Verdict<>& verdict) {
-    auto value = input_matrix<typename Config::B>(arguments, 1, matrix)(0, j);
-    if constexpr (Config::divides) {
-      value = verdict.require_exchange(value, j) + 1;
-    } else {
-      value = screened(value, verdict);
-    }
-    static_cast<decltype(value)*>(arguments.outputs[3])[matrix * arguments.reflectors + j] = value;
-  }
-
-  static INLINE T screened(T x, Verdict<>& verdict) {
-    const bool finite = is_zero(scale(x, 0));
-    verdict.require_finite(finite);
-    return choose(finite, x, T{});
+    Block::sync();
   }
 };
 

@@ -1,53 +1,45 @@
-// Copies a result of cuSOLVER to C order, or gives NaN if its matrix failed. A block to a run of
+// Copies a result of cuSOLVER to C order, or gives NaN if its matrix failed. A block to a range of
 // columns.
 #pragma once
 
-#include "../../block/copy.hpp"
 #include "../../thread_warp/pivots.hpp"
+#include "../block_kernel.hpp"
 
 namespace xla_linalg {
 
 // Input 0 is the transposed result, and input 1 the severities from stage.hpp. Input 2 holds the
 // columns' factors if `Config::scales`, and potrf's info if `Config::cholesky`.
 template <class Config>
-struct Unstage {
+struct Unstage : BlockKernel<Config, Unstage<Config>, Tasks::matrices_and_columns> {
   using T = typename Config::T;
-  using Arguments = LaunchArguments<Config>;
   using Shared = BlockMaximum;
 
-  static INLINE void run(const Arguments& arguments, Shared& shared, char*, Index task) {
-    const SideRun run(arguments, task, 1);
-    const int info = find_info(arguments, shared, run.share);
-    if (run.begin == 0) block::write_info(arguments.info, run.share, info);
-    const auto result = input_matrix<typename Config::A>(arguments, 0, run.share);
-    const auto entry = [&](int i, Index j) {
+  static INLINE int compute(BlockTask<Config> task, Shared& maximum) {
+    const auto result = task.template input<0>();
+    Verdict check(task.arguments.reflectors);
+    Block::each(0, check.n, [&](int j) {
+      check.severity = max(check.severity, task.template input<1>()(0, j));
+      if constexpr (Config::cholesky) {
+        // Some versions of potrf let through a pivot that is zero or has become NaN.
+        check.require(real_part(result(j, j)) > 0 && task.template input<2>()(0, 0) != j + 1, j);
+      }
+    });
+    const int info = check.code(maximum.of(check.severity));
+    // The output may have more columns than a narrow view can count.
+    const Index m = task.arguments.rows, nrhs = task.arguments.nrhs, first = task.first_column;
+    T* output = static_cast<T*>(task.arguments.outputs[0]) + task.matrix * m * nrhs + first;
+    const auto entry = [&](int i, int own) {
+      const Index j = first + own;
       T value = result(j, i);
       if constexpr (Config::scales) {
-        const auto factor = input_matrix<typename Config::C>(arguments, 2, run.share)(0, j);
+        const auto factor = task.template input<2>()(0, j);
         if (i <= j) value = map_parts(value, [=](RealOf<T> part) { return part / factor; });
       }
       const bool kept = i > j ? Config::below : i == j || Config::above;
       return choose(info == 0, choose(kept, value, T{}), not_a_number<T>());
     };
-    T* output = static_cast<T*>(arguments.outputs[0]) + run.share * arguments.rows * arguments.nrhs;
-    Block::transfer(
-        arguments.rows, run.end - run.begin, [&](int i, int j) { return entry(i, run.begin + j); },
-        [&](int i, int j, T value) { output[i * arguments.nrhs + run.begin + j] = value; });
-  }
-
-  static INLINE int find_info(const Arguments& arguments, Shared& shared, Index matrix) {
-    const auto severities = input_matrix<typename Config::B>(arguments, 1, matrix);
-    Verdict verdict(arguments.reflectors);
-    for (int j = block::thread(); j < verdict.n; j += Block::threads()) {
-      verdict.severity = max(verdict.severity, severities(0, j));
-      if constexpr (Config::cholesky) {
-        // Some versions of potrf let through a pivot that is zero or has become NaN.
-        const T pivot = input_matrix<typename Config::A>(arguments, 0, matrix)(j, j);
-        const int reported = input_matrix<typename Config::C>(arguments, 2, matrix)(0, 0);
-        verdict.require_nonzero(real_part(pivot) > 0 && reported != j + 1 ? 1.0f : 0.0f, j);
-      }
-    }
-    return verdict.code(shared.of(verdict.severity));
+    Block::transfer(m, task.nrhs, entry, [&](int i, int j, T x) { output[i * nrhs + j] = x; });
+    return info;
   }
 };
 
