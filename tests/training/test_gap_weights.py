@@ -38,7 +38,8 @@ def in_one_launch(target, operation, arrays, options=(), entry="gap_weights", ul
     """Return the kernel's first output, once all agree with those of the portable rule."""
     found, codes = BACKEND.run(operation, *arrays, options=options)
     (launch,) = target.launched
-    assert launch.source.entry.startswith(f"xla_linalg_{entry}")
+    assert launch.source.entry.startswith("xla_linalg_gap_weights")
+    assert bool(launch.warps) == entry.startswith("block")
     expected, expected_codes = BACKEND.without_kernels.run(operation, *arrays, options=options)
     assert not operation.can_fail or torch.equal(codes, expected_codes)
     rtol = ulps * torch.finfo(found[0].dtype).eps

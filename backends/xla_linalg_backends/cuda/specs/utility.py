@@ -22,22 +22,16 @@ def _gaps_fit(call: Call, device: Device) -> bool:
     return max(call.columns, call.rows * (call.routine == "normal_scales")) <= tuning.LARGEST_GAPS
 
 
-def _gap_constants(call: Call) -> dict[str, int]:
+def _gaps(call: Call, device: Device) -> Config:
     """The sizes are arguments, so a few kernels serve all of them."""
     uses = zip(("uses_values", "uses_vectors"), map(bool, call.options), strict=False)
-    return {"routine": _GAPS.index(call.routine), **dict(uses)}
-
-
-def _gaps_in_a_warp(call: Call, device: Device) -> Config | None:
+    constants = {"routine": _GAPS.index(call.routine), **dict(uses)}
     pairs = call.rows * call.columns
-    lanes = lanes_for(pairs, tuning.GAP_LANES)
-    config = Config(_gap_constants(call) | {"lanes": lanes}, 32 // lanes)
-    return config if pairs <= tuning.GAP_PAIRS_FOR_A_WARP else None
-
-
-def _gaps_in_a_block(call: Call, device: Device) -> Config:
-    warps = min(MOST_WARPS, call.rows * call.columns // tuning.GAP_PAIRS_PER_WARP)
-    return Config(_gap_constants(call), warps=warps)
+    if pairs <= tuning.GAP_PAIRS_FOR_A_WARP:
+        lanes = lanes_for(pairs, tuning.GAP_LANES)
+        return Config(constants | {"lanes": lanes}, 32 // lanes)
+    warps = min(MOST_WARPS, pairs // tuning.GAP_PAIRS_PER_WARP)
+    return Config(constants | {"lanes": 0}, warps=warps)  # `whole_block` of group.hpp
 
 
 def _sort_pencil(call: Call, device: Device) -> Config | None:
@@ -81,16 +75,9 @@ CANDIDATES = [
     KernelSpec(
         name="GapWeights",
         routines=_GAPS,
-        summary="our kernel compares each pair of values within a warp",
+        summary="our kernel compares each pair of values, in a warp or a block",
         when=_gaps_fit,
-        configure=_gaps_in_a_warp,
-    ),
-    KernelSpec(
-        name="BlockGapWeights",
-        routines=_GAPS,
-        summary="our kernel compares each pair of values within a block",
-        when=_gaps_fit,
-        configure=_gaps_in_a_block,
+        configure=_gaps,
     ),
     KernelSpec(
         name="SortPencil",

@@ -1,28 +1,36 @@
-// The routines that judge gaps, with a part of a warp to each matrix.
+// The routines that derivatives use on the gaps between values, by part of a warp or by a block.
 #pragma once
 
-#include "../../thread_warp/gaps/routines.hpp"
+#include "../../thread_warp/gaps/defects.hpp"
+#include "../../thread_warp/gaps/sum_quotients.hpp"
+#include "../../thread_warp/gaps/value_scales.hpp"
 
 namespace xla_linalg {
 
 template <class Config>
 struct GapWeights {
-  using Share = WarpShare<Config::lanes, 1>;
   using Arguments = LaunchArguments<Config>;
-  struct Shared {};
+  using Threads = Group<Config::lanes>;
+  using Shared = RealOf<typename Config::T>[block::most_warps];
 
-  struct Team : Share::Team {
-    static INLINE int size() { return Config::lanes; }
-    // Of the whole warp, since its groups must make the same collective calls.
-    static INLINE bool any(bool vote) { return warp::ballot(vote) != 0; }
-  };
+  // In the order of `_GAPS` in cuda/specs/utility.py.
+  enum { gap_weights, normal_scales, general_scales, sum_quotients, defect_check };
 
-  static INLINE void run(const Arguments& arguments, Shared&, Index warp_index) {
-    const Share share(warp_index, arguments.count);
-    const bool idle = !share.has(0);
-    Team team;
-    share.write_info(arguments.info, 0,
-                     run_gap_routine(arguments, team, idle ? 0 : share.matrix(0), idle));
+  static INLINE void run(const Arguments& arguments, Shared& shared, Index index) {
+    const Index matrix = index * Threads::per_warp + Threads::index();
+    const bool active = matrix < arguments.count;
+    const GapTask<Config> task{arguments, active ? matrix : 0, active, shared};
+    bool failed = false;
+    if constexpr (Config::routine == gap_weights) failed = weigh_gaps(task);
+    if constexpr (Config::routine == normal_scales) scale_normal_values(task);
+    if constexpr (Config::routine == general_scales) scale_general_values(task);
+    if constexpr (Config::routine == sum_quotients) failed = divide_by_sums(task);
+    if constexpr (Config::routine == defect_check) failed = check_for_defect(task);
+    if (arguments.info && active && Threads::rank() == 0) arguments.info[matrix] = failed;
+  }
+
+  static INLINE void run(const Arguments& arguments, Shared& shared, char*, Index index) {
+    run(arguments, shared, index);
   }
 };
 

@@ -24,7 +24,8 @@ struct Stage : BlockKernel<Config, Stage<Config>, Tasks::matrices_and_columns> {
   }
 
   static INLINE void copy_column(const BlockTask<Config>& task, Shared& maximum, int j) {
-    const int m = task.arguments.rows, n = task.arguments.columns, count = task.arguments.reflectors;
+    const int m = task.arguments.rows, n = task.arguments.columns,
+              count = task.arguments.reflectors;
     const auto a = task.template input<0>();
     const bool used = Config::inputs == 1 || j < count;
     const auto entry = [&](int i, int) {

@@ -6,36 +6,33 @@
 
 namespace xla_linalg {
 
-// Every thread of the team must call this. An idle one touches no memory. Returns whether the
-// matrix fails.
-template <class Config, class Team>
-INLINE bool check_for_defect(const LaunchArguments<Config>& arguments, Team& team, Index matrix,
-                             bool idle) {
+// Returns whether the matrix fails.
+template <class Config>
+INLINE bool check_for_defect(const GapTask<Config>& task) {
   using T = typename Config::T;
   using Real = RealOf<T>;
   using Table = PairTable<Config>;
   constexpr Real ill = is_single<T> ? 394.80597 : 741455.2;           // eps^(-3/8)
   constexpr Real lost = is_single<T> ? 1.6038831e-6 : 4.5474735e-13;  // eps^(3/4) / 4
-  const int n = idle ? 0 : arguments.columns;
-  const auto inverse = input_matrix<typename Table::Entries>(arguments, 0, matrix);
-  const auto gradient = input_matrix<typename Table::Entries>(arguments, 1, matrix);
-  const auto values = input_matrix<typename Table::Entries>(arguments, 2, matrix);
-  const auto gvalues = input_matrix<typename Table::Entries>(arguments, 3, matrix);
-  const auto scales = input_matrix<typename Table::Reals>(arguments, 4, matrix);
+  const int n = task.arguments.columns;
+  const auto inverse = input_matrix<typename Table::Entries>(task.arguments, 0, task.matrix);
+  const auto gradient = input_matrix<typename Table::Entries>(task.arguments, 1, task.matrix);
+  const auto values = input_matrix<typename Table::Entries>(task.arguments, 2, task.matrix);
+  const auto gvalues = input_matrix<typename Table::Entries>(task.arguments, 3, task.matrix);
+  const auto scales = input_matrix<typename Table::Reals>(task.arguments, 4, task.matrix);
   const auto greater_or_nan = [](Real a, Real b) { return a > b || a != a ? a : b; };
 
   Real largest = 0;
-  for (int at = team.rank(); at < n * n; at += team.size()) {
-    largest = greater_or_nan(taxicab_norm(gradient(at / n, at % n)), largest);
-  }
-  largest = team.reduce(largest, greater_or_nan);
+  task.each(n, n,
+            [&](int i, int j) { largest = greater_or_nan(taxicab_norm(gradient(i, j)), largest); });
+  largest = task.reduce(largest, greater_or_nan);
 
   bool spoiled = false;
-  for (int i = team.rank(); i < n; i += team.size()) {
+  task.each(n, [&](int i) {
     Real condition = 0;
     for (int j = 0; j < n; ++j) condition += taxicab_norm(inverse(i, j));
     const Real slope = safe_modulus(gvalues(0, i));
-    if (condition <= ill || !(slope > 0)) continue;
+    if (condition <= ill || !(slope > 0)) return;
     spoiled |= !(condition * slope * lost <= largest);
 #pragma unroll 1
     for (int j = 0; j < n; ++j) {
@@ -43,10 +40,10 @@ INLINE bool check_for_defect(const LaunchArguments<Config>& arguments, Team& tea
       spoiled |= Table::is_unresolved(width, scales(0, i) + scales(0, j)) &&
                  slope > 3 * safe_modulus(gvalues(0, j));
     }
-  }
-  const bool failed = team.reduce(Real(spoiled), greater_or_nan) > 0;
-  if (!idle && team.rank() == 0) {
-    static_cast<Real*>(arguments.outputs[0])[matrix] = failed ? not_a_number<Real>() : 1;
+  });
+  const bool failed = task.reduce(Real(spoiled), greater_or_nan) > 0;
+  if (task.active && Group<Config::lanes>::rank() == 0) {
+    static_cast<Real*>(task.arguments.outputs[0])[task.matrix] = failed ? not_a_number<Real>() : 1;
   }
   return failed;
 }

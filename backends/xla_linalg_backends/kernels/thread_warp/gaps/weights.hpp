@@ -2,7 +2,7 @@
 // NaN for a whole matrix. core/gap_weights.py has the same rule, with its reasons.
 #pragma once
 
-#include "../../launch/batch.hpp"
+#include "task.hpp"
 
 namespace xla_linalg {
 
@@ -120,58 +120,53 @@ struct PairTable {
   }
 };
 
-// Every thread of the team must call this. An idle one touches no memory. Returns whether the
-// matrix fails.
-template <class Config, class Team>
-INLINE bool weigh_gaps(const LaunchArguments<Config>& arguments, Team& team, Index matrix,
-                       bool idle) {
+// Returns whether the matrix fails.
+template <class Config>
+INLINE bool weigh_gaps(const GapTask<Config>& task) {
   using Table = PairTable<Config>;
   using Real = typename Table::Real;
   using Value = typename Table::Value;
   const auto greater = [](Real a, Real b) { return Table::greater(a, b); };
   const auto plus = [](Real a, Real b) { return a + b; };
-  Table table(arguments, matrix);
+  Table table(task.arguments, task.matrix);
   const int n = table.n;
-  const auto each = [&](int rows, auto visit) {
-#pragma unroll 1
-    for (int at = team.rank(); at < (idle ? 0 : rows * n); at += team.size()) visit(at / n, at % n);
-  };
-  const auto weights = output_matrix<Value>(arguments.outputs[0], matrix, table.rows, n);
+  const auto weights = output_matrix<Value>(task.arguments.outputs[0], task.matrix, table.rows, n);
 
   Real extent = 0;
-  each(1, [&](int, int j) {
+  task.each(n, [&](int j) {
     extent = greater(extent, greater(safe_modulus(table.values(0, j)), table.scales(0, j)));
   });
-  extent = team.reduce(extent, greater);
+  extent = task.reduce(extent, greater);
   table.reach = greater(extent * (64 * sqrt(Real(n)) * Table::eps), Table::tiny);
   bool close = false;
-  each(table.rows, [&](int i, int j) {
+  task.each(table.rows, n, [&](int i, int j) {
     close |= table.is_close(i, j);
     weights(i, j) = table.has_term(i, j) ? Table::inverse(table.gap(i, j)) : Value{};
   });
-  if (!team.any(close)) return false;
+  if (!Group<Config::lanes>::any_thread_in_lockstep(close)) return false;
 
   Real slope = 0, whole = 0;
-  each(1, [&](int, int j) { slope = greater(slope, safe_modulus(table.gvalues(0, j))); });
-  each(n, [&](int i, int j) { whole = greater(whole, table.sizes(i, j)); });
-  table.slope = team.reduce(slope, greater);
-  table.whole = team.reduce(whole, greater);
+  task.each(n, [&](int j) { slope = greater(slope, safe_modulus(table.gvalues(0, j))); });
+  task.each(n, n, [&](int i, int j) { whole = greater(whole, table.sizes(i, j)); });
+  table.slope = task.reduce(slope, greater);
+  table.whole = task.reduce(whole, greater);
   Real unit = greater(table.slope, Table::tiny);
-  each(table.rows, [&](int i, int j) { unit = greater(table.term(i, j).size, unit); });
-  unit = team.reduce(unit, greater);
+  task.each(table.rows, n, [&](int i, int j) { unit = greater(table.term(i, j).size, unit); });
+  unit = task.reduce(unit, greater);
 
   const auto squared = [&](Real x) { return (x / unit) * (x / unit); };
   Real total = 0, error = 0;
-  each(1, [&](int, int j) { total += squared(safe_modulus(table.gvalues(0, j))); });
-  each(table.rows, [&](int i, int j) {
+  task.each(n, [&](int j) { total += squared(safe_modulus(table.gvalues(0, j))); });
+  task.each(table.rows, n, [&](int i, int j) {
     const auto term = table.term(i, j);
     weights(i, j) = term.weight;
     total += squared(term.size);
     error += squared(term.error);
   });
-  total = team.reduce(total, plus);
-  const bool failed = team.reduce(error, plus) > total;
-  if (failed) each(table.rows, [&](int i, int j) { weights(i, j) = not_a_number<Value>(); });
+  total = task.reduce(total, plus);
+  const bool failed = task.reduce(error, plus) > total;
+  if (failed)
+    task.each(table.rows, n, [&](int i, int j) { weights(i, j) = not_a_number<Value>(); });
   return failed;
 }
 
