@@ -24,7 +24,7 @@ def _gaps_fit(call: Call, device: Device) -> bool:
 
 def _gaps(call: Call, device: Device) -> Config:
     """The sizes are arguments, so a few kernels serve all of them."""
-    uses = zip(("uses_values", "uses_vectors"), map(bool, call.options), strict=False)
+    uses = zip(("uses_values",), map(bool, call.options), strict=False)
     constants = {"routine": _GAPS.index(call.routine), **dict(uses)}
     pairs = call.rows * call.columns
     if pairs <= tuning.GAP_PAIRS_FOR_A_WARP:
