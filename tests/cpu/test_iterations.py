@@ -33,7 +33,7 @@ def test_running_out_of_rounds_fails_that_matrix_alone(target, monkeypatch, impa
 def impatient_library(tmp_path):
     package = shutil.copytree(PACKAGE, tmp_path / "package", ignore=shutil.ignore_patterns("*.so"))
     for header in (
-        package / "kernels" / name for name in ("thread_warp/spectral/band.hpp", "eig/schur.hpp")
+        package / "kernels" / name for name in ("spectral/deflation.hpp", "eig/schur.hpp")
     ):
-        header.write_text(header.read_text().replace("most_rounds = 30", "most_rounds = 0"))
+        header.write_text(header.read_text().replace("most_sweeps = 30", "most_sweeps = 0"))
     return ctypes.CDLL(build_baseline(tmp_path / "impatient.so", ["float32"], ["-O0"], package))

@@ -1,6 +1,6 @@
 """Finds and sorts the rows of a Hermitian matrix that differ in scale, as in mixed units.
 
-graded/grading.hpp has much the same rules, and their reasons. These need only the
+spectral/grading.hpp has much the same rules, and their reasons. These need only the
 standard's functions, and read no value. `sizes` is the moduli of a whole matrix, in both triangles.
 """
 

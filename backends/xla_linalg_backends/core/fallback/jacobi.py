@@ -1,4 +1,4 @@
-"""Jacobi's method on whole arrays. graded/jacobi.hpp has the same steps and reasons."""
+"""Jacobi's method on whole arrays. spectral/jacobi.hpp has the same steps and reasons."""
 
 from typing import Any
 

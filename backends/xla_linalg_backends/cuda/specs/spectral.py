@@ -48,10 +48,10 @@ def _constants(call: Call) -> dict[str, int]:
     if call.routine in _HERMITIAN:
         return {"vectors": _has_vectors(call)}
     n, m = sorted((call.rows, call.columns))
-    # See spectral/singular_values.hpp. Only a decomposition shows its small singular values.
-    triangle = call.routine in _SVD and n > 2 and m >= 8 * n // 5
+    # See spectral/graded_svd.hpp. Only a decomposition shows its small singular values.
+    qr_first = call.routine in _SVD and n > 2 and m >= 8 * n // 5
     inverts = call.routine == "pinv"
-    return {"vectors": _has_vectors(call), "inverts": inverts, "triangle": triangle} | _cutoff(call)
+    return {"vectors": _has_vectors(call), "inverts": inverts, "qr_first": qr_first} | _cutoff(call)
 
 
 def _cutoff(call: Call) -> dict[str, int]:

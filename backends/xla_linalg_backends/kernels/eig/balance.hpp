@@ -54,7 +54,7 @@ struct Balance {
   // Osborne's iteration, on the exponents of the largest entries, so that nothing can overflow. The
   // diagonal counts, as James, Langou and Lowery advise, which keeps it from going further than
   // helps. Returns whether anything changed. `scales` is room for n numbers.
-  INLINE Bool even_out(Bool wanted, Real* scales) const {
+  INLINE Bool equalize_norms(Bool wanted, Real* scales) const {
     const int n = a.rows;
     Threads::each(0, n, [&](int i) { scales[i] = Real(1); });
     Threads::sync();
@@ -62,7 +62,7 @@ struct Balance {
     for (int pass = 0; pass < least_passes + passes_per_row * n; ++pass) {
       Bool moved = false;
       for (int i = 0; i < n; ++i) {
-        const Int step = choose(wanted, evening_step(i, scales[i]), Int(0));
+        const Int step = choose(wanted, scaling_step(i, scales[i]), Int(0));
         if (Threads::any_in_lockstep(step != 0)) rescale(i, step, scales[i]);
         moved = moved || step != 0;
       }
@@ -121,7 +121,7 @@ struct Balance {
   }
 
   // The exponent that column i should gain, and row i lose.
-  INLINE Int evening_step(int i, Real scale) const {
+  INLINE Int scaling_step(int i, Real scale) const {
     const Int row =
         maximum_over<Threads>(Int(0), 0, a.rows, [&](int k) { return exponent_bits(a(i, k)); });
     const Int column =

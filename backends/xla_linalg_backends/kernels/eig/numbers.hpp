@@ -13,10 +13,10 @@ INLINE Real epsilon() {
   return Real(is_single<Real> ? 0x1p-23 : 0x1p-52);
 }
 
-// Far below rounding, and yet its square is a normal number.
+// Far below rounding, and yet far enough from underflow to divide by.
 template <class Real>
 INLINE Real tiny() {
-  return Real(is_single<Real> ? 0x1p-60 : 0x1p-480);
+  return Real(is_single<Real> ? 0x1p-100 : 0x1p-960);
 }
 
 template <class Real>

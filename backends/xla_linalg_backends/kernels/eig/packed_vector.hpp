@@ -76,10 +76,10 @@ struct PackedVector {
       peak = choose(higher, entry, peak);
       peak_row = choose(higher, IntOf<T>(i), peak_row);
     }
-    const Value turn = scale(conjugate(peak), Real(1) / sqrt(squares * peak_square));
-    const Value turned_peak = as_complex(sqrt(peak_square / squares));
+    const Value phase = scale(conjugate(peak), Real(1) / sqrt(squares * peak_square));
+    const Value real_peak = as_complex(sqrt(peak_square / squares));
     for (int i = 0; i < n; ++i) {
-      v.set(i, choose(peak_row == i, turned_peak, multiply(scale(v[i], factor), turn)));
+      v.set(i, choose(peak_row == i, real_peak, multiply(scale(v[i], factor), phase)));
     }
   }
 };

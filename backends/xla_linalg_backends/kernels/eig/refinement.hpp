@@ -70,7 +70,7 @@ class Refinement {
 #pragma unroll 1
       for (int step = 0; step < n_; ++step) {
         Threads::sync();
-        const Survey found = survey(rows, v, active);
+        const Measurement found = measure(rows, v, active);
         active = active && !(found.residual <= found.allowed);
         if (step == 0) {
           wanted = active;
@@ -125,12 +125,12 @@ class Refinement {
     }
   };
 
-  struct Survey {
+  struct Measurement {
     Real residual, allowed;
     Int pivot;  // the longest row
   };
 
-  INLINE Survey survey(const Rows& rows, const PackedVector<T>& v, Bool active) const {
+  INLINE Measurement measure(const Rows& rows, const PackedVector<T>& v, Bool active) const {
     Real residual = 0, length = 0;
     const Int longest = maximum_over<Threads>(Int(0), 0, any(active) ? n_ : 0, [&](int i) {
       Value sum{};

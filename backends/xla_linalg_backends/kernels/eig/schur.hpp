@@ -54,16 +54,16 @@ struct Schur {
   INLINE Bool iterate() const {
     const int n = h.rows;
     ActiveBlock block{0, n - 1};
-    Int stalled = 0;  // rounds since an eigenvalue was found
-    int end = n;      // No block of the matrices that are in step reaches this row.
-    for (int round = 0;; ++round) {
+    Int stalled = 0;  // sweeps since an eigenvalue was found
+    int end = n;      // No block of the matrices in lockstep reaches this row.
+    for (int sweeps = 0;; ++sweeps) {
       deflate(block.last, end, stalled);
       const ActiveBlock next = last_block(end);
       stalled = choose(next.last == block.last, stalled + 1, Int(0));
       block = next;
-      if (round == most_rounds * max(n, 10) || !Threads::any_in_lockstep(block.last > 0)) break;
+      if (sweeps == most_sweeps * max(n, 10) || !Threads::any_in_lockstep(block.last > 0)) break;
       while (end > 1 && !Threads::any_in_lockstep(block.last == end - 1)) --end;
-      sweep(block, end, shift(block, end, stalled, round));
+      sweep(block, end, shift(block, end, stalled, sweeps));
     }
     // What follows may count on the form even of a matrix that has failed.
     Threads::sync();
@@ -95,8 +95,8 @@ struct Schur {
 
  private:
   static constexpr int shifts = is_complex<T> ? 1 : 2;
-  static constexpr int most_rounds = 30;  // for each row
-  static constexpr int patient_rounds = 6, hopeless_rounds = 30, rounds_between_exceptions = 8;
+  static constexpr int most_sweeps = 30;  // for each row
+  static constexpr int sweeps_until_stalled = 6, sweeps_until_norm_test = 30, exceptional_shift_period = 8;
 
   // The rows that a sweep works on. `last` is 0 if there are none.
   struct ActiveBlock {
@@ -107,9 +107,9 @@ struct Schur {
   // digits of small eigenvalues. If that stalls, what is below the noise goes too, and in the end
   // anything that backward stability allows.
   INLINE void deflate(Int last, int end, Int stalled) const {
-    const Bool impatient = stalled >= patient_rounds;
+    const Bool is_stalled = stalled >= sweeps_until_stalled;
     const Real floor =
-        choose(stalled >= hopeless_rounds, epsilon<Real>(), choose(impatient, noise, tiny<Real>()));
+        choose(stalled >= sweeps_until_norm_test, epsilon<Real>(), choose(is_stalled, noise, tiny<Real>()));
     Threads::each(1, end, [&](int k) {
       const T top = h(k - 1, k - 1), bottom = h(k, k);
       const Real below = taxicab_norm(h(k, k - 1)), above = taxicab_norm(h(k - 1, k));
@@ -119,7 +119,7 @@ struct Schur {
       const Bool harmless = below * above <= rounding * gap;
       // A block of mere rounding errors may be defective, and would give parallel vectors.
       const Bool is_noise = below + above + gap <= noise * Real(4);
-      const Bool negligible = below <= floor || is_noise || (small && (harmless || impatient));
+      const Bool negligible = below <= floor || is_noise || (small && (harmless || is_stalled));
       store_if(negligible && last >= k, h(k, k - 1), T{});
     });
     Threads::sync();
@@ -138,16 +138,16 @@ struct Schur {
 
   // Wilkinson's shift. A real matrix gets its conjugate too. Some matrices, such as permutations,
   // do not move under it, so now and then a stalled one gets a shift in an arbitrary direction.
-  INLINE Value shift(const ActiveBlock& block, int end, Int stalled, int round) const {
+  INLINE Value shift(const ActiveBlock& block, int end, Int stalled, int sweeps) const {
     const auto from_corner = [&](int up, int left) {
       return gather(block.last, shifts, end, [&](int k) { return h(k - up, k - left); });
     };
     const T corner = from_corner(0, 0), below = from_corner(0, 1);
     const Value usual = TwoByTwo<T>(from_corner(1, 1), from_corner(1, 0), below, corner).nearer;
-    const Bool exceptional = (stalled & (rounds_between_exceptions - 1)) == 0 && stalled > 0;
+    const Bool exceptional = (stalled & (exceptional_shift_period - 1)) == 0 && stalled > 0;
     if (!any(exceptional)) return usual;
     const Real reach = taxicab_norm(below) + taxicab_norm(from_corner(shifts - 1, shifts));
-    const Value direction{Real(0.83f - 0.37f * (round % 5)), Real(0.29f + 0.17f * (round % 3))};
+    const Value direction{Real(0.83f - 0.37f * (sweeps % 5)), Real(0.29f + 0.17f * (sweeps % 3))};
     return choose(exceptional, add_multiple(as_complex(corner), reach, direction), usual);
   }
 

@@ -1,4 +1,4 @@
-// Eigenvalues and eigenvectors of a general matrix, for a pack on a CPU or a team on a GPU.
+// Eigenvalues and eigenvectors of a general matrix, for a pack on a CPU or a group on a GPU.
 #pragma once
 
 #include "balance.hpp"
@@ -17,7 +17,7 @@ class Solver {
   using Value = ComplexOf<T>;
 
  public:
-  // Room for the work. h is n x n. z is too, and then h has `spare_rows` below it; or z has no
+  // The workspace. h is n x n. z is too, and then h has `spare_rows` below it; or z has no
   // rows, if no vectors are wanted.
   INLINE Solver(View<T> h, View<T> z, Value* values) : n_(h.rows), h_(h), z_(z), values_(values) {}
 
@@ -33,7 +33,7 @@ class Solver {
       load(a);
       const Balance<T, Threads> balance{h_, z_};
       const auto remaining = balance.isolate_eigenvalues();
-      const Bool scaled = balance.even_out(may_scale, reinterpret_cast<Real*>(values_));
+      const Bool scaled = balance.equalize_norms(may_scale, reinterpret_cast<Real*>(values_));
       const Exponents rows = row_exponents();
       if (Threads::any_in_lockstep(rows.graded())) balance.sort(remaining, rows.graded());
       final_factor_ = Scaling<Real>(rows.largest).factor;
@@ -62,7 +62,7 @@ class Solver {
   // A large matrix is scaled down only once it is balanced, or its small entries might be lost.
   INLINE Real raising() const { return larger(input_factor_, Real(1)); }
 
-  // A matrix that is not finite becomes zero, so that it costs no rounds.
+  // A matrix that is not finite becomes zero, so that it costs no sweeps.
   template <class Input>
   INLINE void load(const Input& a) {
     Threads::each(0, n_, [&](int j) {
@@ -134,13 +134,13 @@ class Solver {
     });
     wanted = wanted && spoiled != 0;
     if (!Threads::any_in_lockstep(wanted)) return true;
-    const View<Real> dynamic_shared = scratch();
-    wanted = wanted && Bool(dynamic_shared.rows > 0);
+    const View<Real> imaginary = scratch();
+    wanted = wanted && Bool(imaginary.rows > 0);
     Bool accurate = true;
 #pragma unroll 1
     for (int j = 0; j < n_; ++j) {
       const Bool found =
-          refinement.correct(entry, dynamic_shared, {z_, values_, j}, shift(j), wanted && accurate);
+          refinement.correct(entry, imaginary, {z_, values_, j}, shift(j), wanted && accurate);
       accurate = accurate && found;
     }
     return accurate;

@@ -5,8 +5,8 @@
 
 namespace xla_linalg::eig {
 
-// Of [[a, b], [c, d]], where c is not tiny, so that no underflow matters. Near a double root, a
-// compiler that fuses other products gets another half of the digits: never mix two evaluations.
+// Of [[a, b], [c, d]]. Near a double root, a compiler that fuses other products gets another half of
+// the digits: never mix two evaluations.
 template <class T>
 struct TwoByTwo {
   using Real = RealOf<T>;
@@ -17,21 +17,28 @@ struct TwoByTwo {
   ComplexOf<T> offset;
 
   INLINE TwoByTwo(T a, T b, T c, T d) {
-    const T half_gap = scale(subtract(a, d), Real(0.5)), coupling = multiply(b, c);
+    // The block may be far smaller than the matrix, so it is scaled before anything is squared.
+    const T gap = subtract(a, d);
+    const auto bits = max(exponent_bits(gap), max(exponent_bits(b), exponent_bits(c)));
+const Scaling<Real> scaling(max(bits, exponent_bits(tiny<Real>())));
+const Real factor = scaling.factor, size = power_of_two<Real>(scaling.exponent);
+    const T half_gap = scale(gap, factor * Real(0.5));
+    const T coupling = multiply(scale(b, factor), scale(c, factor));
     const T discriminant = add_product(coupling, half_gap, half_gap);
     if constexpr (is_complex<T>) {
       const T root = square_root(discriminant);
       const auto opposed = real_part(multiply(conjugate(half_gap), root)) < 0;
-      offset = add(half_gap, choose(opposed, negate(root), root));
-      nearer = subtract(d, quotient_or_zero(coupling, offset));
+      const T apart = add(half_gap, choose(opposed, negate(root), root));
+      offset = scale(apart, size);
+      nearer = subtract(d, scale(quotient_or_zero(coupling, apart), size));
       farther = add(d, offset);
     } else {
       const Real root = sqrt(fabs(discriminant));
       const auto paired = discriminant < 0;
       const Real apart = half_gap + choose(half_gap < 0, -root, root);
-      offset = {choose(paired, half_gap, apart), choose(paired, root, Real(0))};
+      offset = {choose(paired, half_gap, apart) * size, choose(paired, root * size, Real(0))};
       farther = {d + offset.re, offset.im};
-      nearer = {choose(paired, farther.re, d - quotient_or_zero(coupling, apart)), -offset.im};
+      nearer = {choose(paired, farther.re, d - quotient_or_zero(coupling, apart) * size), -offset.im};
     }
   }
 };

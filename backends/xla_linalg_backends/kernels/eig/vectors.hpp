@@ -31,17 +31,17 @@ struct Eigenvectors {
   }
 
  private:
-  // pivot x[i] = side
+  // pivot x[i] = rhs
   struct Equation {
-    Value pivot, side;
+    Value pivot, rhs;
   };
 
   static INLINE Equation either(Bool condition, const Equation& a, const Equation& b) {
-    return {choose(condition, a.pivot, b.pivot), choose(condition, a.side, b.side)};
+    return {choose(condition, a.pivot, b.pivot), choose(condition, a.rhs, b.rhs)};
   }
 
   // Solves (t - value) x = 0 from the bottom. No pivot is below `tiny`, and x is scaled down
-  // whenever an entry passes 2^20, so no quotient comes near overflow.
+  // whenever an entry passes 2^10, so no quotient comes near overflow.
   INLINE void substitute(const PackedVector<T>& x) const {
     if (!any(x.stored)) return;
     const int j = x.j;
@@ -72,7 +72,7 @@ struct Eigenvectors {
     Bool waits = false;
     Equation waiting{};
     Value link{};
-    // Starting from the last row keeps a team's threads on the same one.
+    // Starting from the last row keeps a group's threads on the same one.
     for (int i = t.rows - 2; i >= 0; --i) {
       if (i >= j) continue;
       Equation equation = waiting;
@@ -86,19 +86,19 @@ struct Eigenvectors {
       }
       const Bool too_small = taxicab_norm(equation.pivot) < least_pivot;
       const Value pivot = choose(too_small, as_complex(least_pivot), equation.pivot);
-      Value entry = Divisor<Value>::of(pivot).divide(equation.side);
+      Value entry = Divisor<Value>::of(pivot).divide(equation.rhs);
       if (i == j - 1) entry = choose(x.paired, before_last, entry);
 
-      const Bool too_large = taxicab_norm(entry) > Real(0x1p20);
+      const Bool too_large = taxicab_norm(entry) > Real(0x1p10);
       if (any(too_large)) {
         const Real factor = choose(too_large, Split<Value>(entry).factor, Real(1));
         for (int k = i + 1; k < j; ++k) x.set(k, scale(x[k], factor));
         last = last * factor;
         entry = scale(entry, factor);
-        waiting.side = scale(waiting.side, factor);
+        waiting.rhs = scale(waiting.rhs, factor);
       }
       x.set(i, entry);
-      waiting.side = subtract_product(waiting.side, link, entry);
+      waiting.rhs = subtract_product(waiting.rhs, link, entry);
     }
     store_if(x.stored, x.columns(j, j), T{last});
   }
@@ -111,10 +111,10 @@ struct Eigenvectors {
     const Bool exchanged = taxicab_norm(below) > taxicab_norm(upper.pivot);
     swap_if(exchanged, upper.pivot, below);
     swap_if(exchanged, link, lower.pivot);
-    swap_if(exchanged, upper.side, lower.side);
+    swap_if(exchanged, upper.rhs, lower.rhs);
     const Value multiplier = Divisor<Value>::of(upper.pivot).divide(below);
     return {subtract_product(lower.pivot, multiplier, link),
-            subtract_product(lower.side, multiplier, upper.side)};
+            subtract_product(lower.rhs, multiplier, upper.rhs)};
   }
 
   // Row i of z x, in place.

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "../operands.hpp"
-#include "kernels/thread_warp/graded/solver.hpp"
+#include "kernels/spectral/grading.hpp"
+#include "kernels/spectral/sorting.hpp"
 
 namespace xla_linalg {
 
@@ -22,7 +23,7 @@ class SortPencil : public Kernel<T> {
         b_input_(task, 1, b_, {Part::lower}),
         a_output_(task, 0, a_),
         b_output_(task, 1, b_),
-        places_(static_cast<int*>(task.outputs[2])) {}
+        positions_(static_cast<int*>(task.outputs[2])) {}
 
   Ints run(const TileOf<T>& tile) override {
     a_input_.load(tile);
@@ -34,8 +35,8 @@ class SortPencil : public Kernel<T> {
     a_output_.store(tile, false);
     b_output_.store(tile, false);
     for (int lane = 0; lane < tile.lanes; ++lane) {
-      int* places = places_ + tile.matrix(lane) * n_;
-      for (int k = 0; k < n_; ++k) places[origins_(k, 0).template get<ElementOf<T>>(lane)] = k;
+      int* positions = positions_ + tile.matrix(lane) * n_;
+      for (int k = 0; k < n_; ++k) positions[origins_(k, 0).template get<ElementOf<T>>(lane)] = k;
     }
     return 0;
   }
@@ -53,7 +54,7 @@ class SortPencil : public Kernel<T> {
     Real *units = units_.entries, *keys = keys_.entries;
     for (int i = 0; i < n_; ++i) units[i] = 1 / sqrt(real_part(b_(i, i)));
     const auto size = [&](int i, int j) { return size_in_units(a_(i, j), units[i], units[j]); };
-    const Grading<T> grading(exponent_bits(find_row_scales(size, keys, n_)), tolerated_binades(n_));
+    const Grading<T> grading(exponent_bits(find_row_scales<Thread>(size, keys, n_)), tolerated_binades(n_));
     Mask graded = false;
     for (int i = 0; i < n_; ++i)
       graded = graded || grading.is_small_diagonal(exponent_bits(keys[i]));
@@ -62,9 +63,9 @@ class SortPencil : public Kernel<T> {
   }
 
   void sort() {
-    Band<Real>{keys_.entries, nullptr, n_}.template sort<true>([&](int p, int q, Mask where) {
-      exchange_rows_and_columns_if<T>(where, a_, p, q);
-      exchange_rows_and_columns_if<T>(where, b_, p, q);
+    sort_by_network<true>(keys_.entries, n_, [&](int p, int q, Mask where) {
+      if (!any(where)) return;
+for (View<T> x : {View<T>(a_), a_.transposed(), View<T>(b_), b_.transposed()}) swap_columns_if(where, x, p, q);
       swap_if(where, origins_(p, 0), origins_(q, 0));
     });
   }
@@ -75,7 +76,7 @@ class SortPencil : public Kernel<T> {
   Matrix<Ints> origins_;
   Input<T> a_input_, b_input_;
   Output<T> a_output_, b_output_;
-  int* places_;
+  int* positions_;
 };
 
 // It only copies, so it takes the matrices of a tile in turn.

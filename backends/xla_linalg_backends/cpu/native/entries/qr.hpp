@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../operands.hpp"
-#include "kernels/thread_warp/spectral/reflections.hpp"
+#include "kernels/thread_warp/reflections.hpp"
 
 namespace xla_linalg {
 

@@ -1,39 +1,99 @@
-// svd and svdvals. A wide matrix is transposed, which exchanges U with the transpose of Vh.
+// svd, svdvals and pinv. A wide matrix is transposed, which exchanges U with the transpose of Vh.
+//
+// A matrix may have thousands of rows, so it stays in memory, with its reflectors. They are applied
+// after the iteration, so that it rotates real vectors.
 #pragma once
 
 #include "../operands.hpp"
-#include "kernels/thread_warp/spectral/singular_values.hpp"
+#include "kernels/spectral/graded_svd.hpp"
+#include "kernels/thread_warp/band_qr.hpp"
+#include "kernels/thread_warp/reflections.hpp"
 
 namespace xla_linalg {
 
+// The input times `factor_` is left diag(band) right^T, without a conjugate.
 template <class T>
-class Svd : public Kernel<T> {
+class SvdKernel : public Kernel<T> {
+ protected:
   using Real = RealOf<T>;
 
+  // Only a decomposition shows its small singular values, and so takes care of them.
+  SvdKernel(const Task& task, bool with_vectors, bool is_decomposition)
+      : job_(task.job),
+        is_decomposition_(is_decomposition),
+        wide_(job_.rows < job_.columns),
+        m_(max(job_.rows, job_.columns)),
+        n_(min(job_.rows, job_.columns)),
+        triangle_(n_, is_decomposition && starts_with_qr(m_, n_) ? n_ : 0),
+        left_(m_, with_vectors * (job_.complete ? m_ : n_)),
+        right_(n_, with_vectors * n_),
+        input_(task, 0, a_, {Part::all, wide_}) {}
+
+  // Returns the failure codes.
+  ROUTINE Ints decompose() {
+    const auto normalization = Normalization<T>::template of<Thread>(
+        [&](auto visit) { a_.each([&](int i, int j) { visit(a_(i, j)); }); });
+    factor_ = normalization.factor;
+    const Mask graded = is_decomposition_ ? Graded::needs_sorting(a_) : false;
+    if (any(graded)) sort(graded);
+    const Mask sparse = is_zero(a_(m_ - 1, 0));
+
+    const Reflections<T> outer{a_, &taus_(0, 2), triangle_.columns};
+    for (int k = 0; k < outer.count; ++k) outer.eliminate_column(k);
+    triangle_.each([&](int i, int j) { triangle_(i, j) = choose(i <= j, a_(i, j), T{}); });
+    const View<T> b = triangle_.columns > 0 ? triangle_ : a_;
+    const Reflections<T> q{b, &taus_(0, 0), n_}, p{b.transposed().from(1, 0), &taus_(0, 1), n_ - 1};
+    const Band<Real> band{&band_(0, 0), &band_(0, 1), n_};
+    for (int k = 0; k < n_; ++k) {
+      q.eliminate_column(k);
+      if (k < p.count) p.eliminate_column(k);
+      band.d[k] = real_part(b(k, k));
+      band.e[k] = k < p.count ? real_part(b(k, k + 1)) : Real(0);
+    }
+
+    set_identity<Real>(left_rotations_);
+    set_identity<Real>(right_rotations_);
+    const Mask converged = band.bidiagonal_qr(left_rotations_, right_rotations_, sparse);
+    if (left_.columns > 0) {
+      embed<T>(left_rotations_, left_);
+      q.apply(left_.first_rows(b.rows));
+      outer.apply(left_);
+      embed<T>(right_rotations_, right_);
+      p.apply(right_.from(1, 0));
+      if (any(graded)) Graded::restore(left_, right_, pivots_.entries);
+    }
+    return normalization.code(converged, job_.columns);
+  }
+
+  const Job& job_;
+  bool is_decomposition_, wide_;
+  int m_, n_;
+  Real factor_;
+  Matrix<T> a_{m_, n_}, taus_{n_, 3}, triangle_, left_, right_;
+  Matrix<Real> band_{n_, 2}, left_rotations_{right_.columns, n_}, right_rotations_{right_.columns, n_};
+  Matrix<Ints> keys_{m_, 1}, pivots_{n_, 2};
+  Input<T> input_;
+
+ private:
+  using Graded = GradedSvd<T, Thread>;
+
+  ROUTINE void sort(Mask graded) { Graded::sort(a_, graded, keys_.entries, pivots_.entries); }
+};
+
+template <class T>
+class Svd : public SvdKernel<T> {
  public:
   Svd(const Task& task, bool with_vectors)
-      : columns_(task.job.columns),
-        wide_(task.job.rows < columns_),
-        m_(max(task.job.rows, columns_)),
-        n_(min(task.job.rows, columns_)),
-        a_(m_, n_),
-        triangle_(n_, starts_with_triangle(m_, n_) * n_),
-        taus_(n_, 3),
-        left_(m_, with_vectors * (task.job.complete ? m_ : n_)),
-        right_(n_, with_vectors * n_),
-        band_(n_, 2),
-        left_rotations_(right_.columns, n_),
-        right_rotations_(right_.columns, n_),
-        input_(task, 0, a_, {Part::all, wide_}),
-        value_output_(task, with_vectors, band_.transposed().first_rows(1)),
-        u_output_(task, 0, wide_ ? right_ : left_),
-        vh_output_(task, 2, (wide_ ? left_ : right_).transposed()) {}
+      : SvdKernel<T>(task, with_vectors, true),
+        values_(this->band_.transposed().first_rows(1)),
+        value_output_(task, with_vectors, values_),
+        u_output_(task, 0, this->wide_ ? this->right_ : this->left_),
+        vh_output_(task, 2, (this->wide_ ? this->left_ : this->right_).transposed()) {}
 
   Ints run(const TileOf<T>& tile) override {
-    input_.load(tile);
-    const Ints codes = SingularValues<T>{a_,    taus_,  band_,    left_rotations_, right_rotations_,
-                                         left_, right_, triangle_}
-                           .solve(columns_);
+    this->input_.load(tile);
+    const Ints codes = this->decompose();
+    values_.each([&](int, int k) { values_(0, k) = values_(0, k) / this->factor_; });
     value_output_.store(tile, codes != 0);
     u_output_.store(tile, codes != 0);
     vh_output_.store(tile, codes != 0);
@@ -41,14 +101,38 @@ class Svd : public Kernel<T> {
   }
 
  private:
-  int columns_;
-  bool wide_;
-  int m_, n_;
-  Matrix<T> a_, triangle_, taus_, left_, right_;
-  Matrix<Real> band_, left_rotations_, right_rotations_;
-  Input<T> input_;
-  Output<Real> value_output_;
+  View<RealOf<T>> values_;
+  Output<RealOf<T>> value_output_;
   Output<T> u_output_, vh_output_;
+};
+
+template <class T>
+class Pinv : public SvdKernel<T> {
+ public:
+  explicit Pinv(const Task& task)
+      : SvdKernel<T>(task, true, false),
+        output_(task, 0, this->wide_ ? this->a_ : this->a_.transposed()) {}
+
+  Ints run(const TileOf<T>& tile) override {
+    this->input_.load(tile);
+    const Ints codes = this->decompose();
+    const View<T> result = this->a_, left = this->left_, right = this->right_;
+    const Cutoff<RealOf<T>> cutoff(this->band_(0, 0), this->job_.tolerance, this->factor_);
+    for (int k = 0; k < right.columns; ++k) {
+      const RealOf<T> weight = cutoff.inverse(this->band_(k, 0));
+      for (int j = 0; j < right.rows; ++j) right(j, k) = scale(right(j, k), weight);
+    }
+    result.each([&](int i, int j) {
+      T sum{};
+      for (int k = 0; k < right.columns; ++k) sum = add_product(sum, left(i, k), right(j, k));
+      result(i, j) = scale(conjugate(sum), cutoff.late);
+    });
+    output_.store(tile, codes != 0);
+    return codes;
+  }
+
+ private:
+  Output<T> output_;
 };
 
 }  // namespace xla_linalg

@@ -1,16 +1,15 @@
 // The values of a band matrix without its vectors. A thread finds one, a bit at a time.
 //
-// The count of eigenvalues below x is that of the negative pivots of A - x I (Sturm). Setting bits
+// The count of eigenvalues below x is that of the negative count of A - x I (Sturm). Setting bits
 // from the highest down gives a small value as many digits as a large one, at a fixed cost.
 #pragma once
 
-#include "../../scalar/division.hpp"
-#include "row.hpp"
+#include "workspace.hpp"
 
 namespace xla_linalg::block {
 
 template <class Real>
-struct Pivots {
+struct SturmCount {
   int negative = 0;
   Real above = 0, multiplier = 0;  // The last pivot takes their product from the next.
 
@@ -42,15 +41,15 @@ INLINE Real greatest_reached(Reaches reaches) {
 template <class Real>
 INLINE Real eigenvalue(const Row<Real>* rows, int n, int k) {
   const auto count_below = [&](Real sign, Real x) {
-    Pivots<Real> pivots;
+    SturmCount<Real> count;
 #pragma unroll 4
-    for (int i = 0; i < n; ++i) pivots.next(fma(sign, rows[i].d, -x), rows[i].e);
-    return pivots.negative;
+    for (int i = 0; i < n; ++i) count.next(fma(sign, rows[i].d, -x), rows[i].e);
+    return count.negative;
   };
   const bool negative = count_below(1, 0) > k;
   const Real sign = negative ? -1 : 1;
-  const int place = negative ? n - 1 - k : k;
-  return sign * greatest_reached<Real>([&](Real x) { return count_below(sign, x) <= place; }) + 0;
+  const int position = negative ? n - 1 - k : k;
+  return sign * greatest_reached<Real>([&](Real x) { return count_below(sign, x) <= position; }) + 0;
 }
 
 // Counted from the greatest. These and their negatives are the eigenvalues of the tridiagonal
@@ -58,13 +57,13 @@ INLINE Real eigenvalue(const Row<Real>* rows, int n, int k) {
 template <class Real>
 INLINE Real singular_value(const Row<Real>* rows, int n, int k) {
   return greatest_reached<Real>([&](Real x) {
-    Pivots<Real> pivots;
+    SturmCount<Real> count;
 #pragma unroll 2
     for (int i = 0; i < n; ++i) {
-      pivots.next(-x, rows[i].d);
-      pivots.next(-x, rows[i].e);
+      count.next(-x, rows[i].d);
+      count.next(-x, rows[i].e);
     }
-    return pivots.negative < 2 * n - k;
+    return count.negative < 2 * n - k;
   });
 }
 

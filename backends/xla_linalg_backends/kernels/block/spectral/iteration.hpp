@@ -1,15 +1,16 @@
-// The QR iteration of a team. Its first warp works on the band, and the others rotate the vectors,
-// a sweep behind. A team of one warp does both in turn.
+// The QR iteration of a group. Its first warp works on the band, and the others rotate the vectors,
+// a sweep behind. A group of one warp does both in turn.
 #pragma once
 
-#include "workspace.hpp"
+#include "../../spectral/deflation.hpp"
+#include "../../spectral/sorting.hpp"
 #include "sweeps.hpp"
 
 namespace xla_linalg::block {
 
-// A tridiagonal matrix has one side of vectors, and a bidiagonal one has two.
-template <class Workspace, int Sides>
-struct Iteration {
+// A tridiagonal matrix has one orthogonal factor, and a bidiagonal one has two.
+template <class Workspace, int Factors>
+struct QrIteration {
   using T = typename Workspace::T;
   using Real = RealOf<T>;
   using Threads = typename Workspace::Threads;
@@ -19,12 +20,12 @@ struct Iteration {
   int n;
   int* order;  // of the rows, once sorted
 
-  INLINE Iteration(Workspace& workspace, Row<Real>* band, int size)
+  INLINE QrIteration(Workspace& workspace, Row<Real>* band, int size)
       : rows(band),
         n(size),
         order(workspace.template new_vector<int>(n)),
         spans_(workspace.template new_vector<Span>(2)),
-        rotations_(workspace.template new_vector<Givens<Real>>(2 * Sides * n)) {}
+        rotations_(workspace.template new_vector<Givens<Real>>(2 * Factors * n)) {}
 
   // Collective, between barriers. Returns whether it converged.
   template <class Deflation = TridiagonalDeflation<Real>>
@@ -35,26 +36,18 @@ struct Iteration {
     return converged;
   }
 
-  INLINE Real& diagonal(int k) const { return rows[k].d; }
-  INLINE Real& beside(int k) const { return rows[k].e; }
-
-  template <class Visit>
-  INLINE void each_coupling(Visit visit) const {
-#pragma unroll 1
-    for (int k = 0; k + 1 < n; ++k) visit(k);
-  }
-
-  // Collective, and ends with a barrier. Sorts by rising `key(d)`.
+  // Collective, and ends with a barrier. Fills `order`, by rising `key(d)`.
   template <class Key>
   INLINE void sort(Key key) const {
-    Threads::each(0, n, [&](int k) {
-      const Real own = key(rows[k].d);
-      int place = 0;
-#pragma unroll 4
-      for (int i = 0; i < n; ++i) place += i < k ? key(rows[i].d) <= own : key(rows[i].d) < own;
-      order[place] = k;
-    });
-    Threads::sync();
+    argsort<Threads>([&](int k) { return key(rows[k].d); }, order, n);
+  }
+
+  INLINE Real diagonal(int k) const { return rows[k].d; }
+
+  template <class Visit>
+  INLINE void each_off_diagonal(Visit visit) const {
+#pragma unroll 1
+    for (int k = 0; k + 1 < n; ++k) visit(k, rows[k].e);
   }
 
  private:
@@ -73,22 +66,22 @@ struct Iteration {
 
   template <class Deflation>
   INLINE bool iterate(View<T> left, View<T> right, Deflation& deflation) const {
-    const int leaders = Threads::has_several_warps() ? 32 : 0;
+    const int band_threads = Threads::has_several_warps() ? 32 : 0;
 #pragma unroll 1
-    for (int round = 0;; ++round) {
-      Givens<Real>* rotations = rotations_ + round % 2 * Sides * n;
+    for (int sweeps = 0;; ++sweeps) {
+      Givens<Real>* rotations = rotations_ + sweeps % 2 * Factors * n;
       if (!Threads::is_block || Threads::rank() < 32) {
-        if (round == patient_rounds * n) deflation.raise_floor(unit_roundoff<Real>() * largest());
-        sweep(deflation, spans_[round % 2], rotations);
+        if (sweeps == sweeps_until_stalled * n) deflation.raise_floor(unit_roundoff<Real>() * largest());
+        sweep(deflation, spans_[sweeps % 2], rotations);
       }
       Threads::sync();
-      const Span span = spans_[round % 2];
-      if (round == most_rounds * n || !warp::ballot(span.last > 0)) return span.last == 0;
-      if (Threads::rank() < leaders || span.last == 0) continue;
+      const Span span = spans_[sweeps % 2];
+      if (sweeps == most_sweeps * n || !warp::ballot(span.last > 0)) return span.last == 0;
+      if (Threads::rank() < band_threads || span.last == 0) continue;
 #pragma unroll 1
-      for (int i = Threads::rank() - leaders; i < left.rows + (Sides - 1) * right.rows;
-           i += Threads::threads() - leaders) {
-        const bool on_left = Sides == 1 || i < left.rows;
+      for (int i = Threads::rank() - band_threads; i < left.rows + (Factors - 1) * right.rows;
+           i += Threads::threads() - band_threads) {
+        const bool on_left = Factors == 1 || i < left.rows;
         rotate_row(on_left ? &left(i, 0) : &right(i - left.rows, 0),
                    on_left ? left.across : right.across, on_left ? rotations : rotations + n, span);
       }
@@ -98,12 +91,12 @@ struct Iteration {
   // Collective in the first warp, as are the next two.
   template <class Deflation>
   INLINE void sweep(Deflation& deflation, Span& span, Givens<Real>* rotations) const {
-    if constexpr (Sides == 2) {
-      if (warp::ballot(deflation.is_wary())) {
+    if constexpr (Factors == 2) {
+      if (warp::ballot(!deflation.allows_shift(0))) {
         Warp::sync();
-        if (Warp::rank() == 0) deflation.examine(*this);
+        if (Warp::rank() == 0) deflation.estimate_conditions(*this);
         Warp::sync();
-        deflation.trusted = Warp::broadcast(deflation.trusted, 0);
+        deflation.well_conditioned_from = Warp::broadcast(deflation.well_conditioned_from, 0);
       }
     }
     const ActiveBlock<Real> block = deflate(deflation);
@@ -111,12 +104,12 @@ struct Iteration {
     if (Warp::rank() != 0) return;
     span = {block.first, block.last};
     if (block.last == 0) return;
-    if constexpr (Sides == 1) {
-      sweep_tridiagonal(rows, block, rotations);
+    if constexpr (Factors == 1) {
+      tridiagonal_sweep(rows, block, rotations);
     } else if (deflation.allows_shift(block.first)) {
-      sweep_bidiagonal(rows, block, rotations, rotations + n);
+      shifted_sweep(rows, block, rotations, rotations + n);
     } else {
-      sweep_without_shift(rows, block, rotations, rotations + n);
+      zero_shift_sweep(rows, block, rotations, rotations + n);
     }
   }
 
@@ -126,7 +119,7 @@ struct Iteration {
     int first = 0, last = 0;
 #pragma unroll 1
     for (int k = Warp::rank(); k + 1 < n; k += Warp::size) {
-      if (deflation.couples(k, rows[k].d, rows[k].e, rows[k + 1].d)) {
+      if (deflation.keeps(k, rows[k].d, rows[k].e, rows[k + 1].d)) {
         last = k + 1;
       } else {
         rows[k].e = 0;
@@ -154,15 +147,15 @@ struct Iteration {
   }
 
   static INLINE void rotate_row(T* row, int step, const Givens<Real>* rotations, Span span) {
-    T held = row[span.first * step];
+    T carried = row[span.first * step];
     Workspace::for_entries(
         span.first, span.last, 1, [&](int k) { return row[(k + 1) * step]; },
         [&](int k) { return rotations[k]; },
         [&](int k, T next, Givens<Real> rotation) {
-          row[k * step] = add_scaled(scale(next, rotation.sine), held, rotation.cosine);
-          held = add_scaled(scale(next, rotation.cosine), held, -rotation.sine);
+          row[k * step] = add_scaled(scale(next, rotation.sine), carried, rotation.cosine);
+          carried = add_scaled(scale(next, rotation.cosine), carried, -rotation.sine);
         });
-    row[span.last * step] = held;
+    row[span.last * step] = carried;
   }
 };
 

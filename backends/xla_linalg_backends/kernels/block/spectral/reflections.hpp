@@ -1,8 +1,7 @@
-// Householder reflectors, made and applied by a team, for a matrix whose norm is near 1.
+// Householder reflectors, made and applied by a group, for a matrix whose norm is near 1.
 #pragma once
 
 #include "../../thread_warp/reflector.hpp"
-#include "../../thread_warp/spectral/deflation.hpp"
 #include "workspace.hpp"
 
 namespace xla_linalg::block {
@@ -15,22 +14,26 @@ struct Reflections {
   using Threads = typename Workspace::Threads;
 
   const Workspace& workspace;
-  T* v;  // of the reflector in hand, with its leading 1
+  T* v;  // of the current reflector, with its leading 1
 
   // Makes the reflector of x's first column, and leaves v below its head and in `v`.
   INLINE Reflector<T> make(View<T> x) const {
     const T head = x(0, 0);
-    const Real raised = working_scale<Real>();
-    Real tail = 0;
-    Threads::each(1, x.rows, [&](int i) { tail += squared_modulus(scale(x(i, 0), raised)); });
-    tail = Threads::sum(tail, workspace.shared.sums);
-    // Where the squares would underflow, all but the head is far too small to matter.
-    const bool negligible =
-        squared_modulus(scale(head, raised)) + tail < Real(is_single<T> ? 0x1p-120 : 0x1p-990);
-    const Real scaling = negligible ? Scaling<Real>(exponent_bits(head)).factor : raised;
-    const auto reflector = Reflector<T>::of(head, negligible ? 0 : tail, scaling);
-    Threads::each(1, x.rows,
-                  [&](int i) { v[i] = x(i, 0) = negligible ? T{} : reflector.entry(x(i, 0)); });
+    Real scaling = working_scale<Real>(), tail;
+#pragma unroll 1
+    for (bool first = true;; first = false) {
+      tail = 0;
+      Threads::each(1, x.rows, [&](int i) { tail += squared_modulus(scale(x(i, 0), scaling)); });
+      tail = Threads::sum(tail, workspace.shared.sums);
+      // If the squares are near underflow, they are summed again at a scale where none can.
+      const Real square = squared_modulus(scale(head, scaling)) + tail;
+      const bool underflows = first && square < Real(is_single<T> ? 0x1p-100 : 0x1p-980);
+      if (!Threads::any_in_lockstep(underflows)) break;
+      if (underflows) scaling = Real(is_single<T> ? 0x1p120 : 0x1p1000);
+      Threads::sync();
+    }
+    const auto reflector = Reflector<T>::of(head, tail, scaling);
+    Threads::each(1, x.rows, [&](int i) { v[i] = x(i, 0) = reflector.entry(x(i, 0)); });
     if (Threads::rank() == 0) v[0] = T{1};
     Threads::sync();
     return reflector;

@@ -1,6 +1,7 @@
-// The SVD of a team: reflections to a real bidiagonal, then the QR iteration or bisection.
+// The SVD of a matrix in memory: reduction to a real bidiagonal, then the QR iteration or bisection.
 #pragma once
 
+#include "../../spectral/graded_svd.hpp"
 #include "bisection.hpp"
 #include "iteration.hpp"
 #include "reflections.hpp"
@@ -15,6 +16,9 @@ struct Svd {
   using Real = RealOf<T>;
   using Workspace = block::SpectralWorkspace<Config>;
   using Threads = typename Workspace::Threads;
+  using Graded = GradedSvd<T, Threads>;
+  // Only a decomposition shows its small singular values.
+  static constexpr bool sorts = Config::inputs == 1 && !Config::inverts;
 
   Workspace& workspace;
   bool wide;
@@ -43,16 +47,22 @@ struct Svd {
         left_taus(workspace.template new_vector<T>(n)),
         right_taus(workspace.template new_vector<T>(n)) {}
 
-  INLINE void solve() {
+  // `input(i, j)` is the matrix.
+template <class Input>
+INLINE void solve(const Input& input) {
     const View<T> a{left.entries, m, n, 1, left.across};
-    const auto input = input_matrix<typename Config::A>(workspace.arguments, 0, workspace.matrix);
     const auto normalization = workspace.load_normalized(
         a, input, [&](int i, int j, T x) { (wide ? a(j, i) : a(i, j)) = x; });
-    const View<T> reduced = Config::triangle ? triangularize(a) : a;
+    const bool graded = sorts && Graded::needs_sorting(a);
+    const bool sorted = sorts && Threads::any_in_lockstep(graded);
+    if (sorted) Graded::sort(a, graded, reinterpret_cast<int*>(reflections.v), pivots());
+    const bool sparse = is_zero(a(m - 1, 0));
+    Threads::sync();
+    const View<T> reduced = Config::qr_first ? triangularize(a) : a;
     bidiagonalize(reduced);
     bool converged = true;
     if constexpr (Config::vectors) {
-      converged = find_vectors(reduced);
+      converged = find_vectors(reduced, sparse, sorted);
     } else {
       Threads::each(0, n, [&](int k) { values[k] = singular_value(rows, n, k); });
     }
@@ -67,7 +77,10 @@ struct Svd {
  private:
   const int* order_;
 
-  INLINE T on_left(int i, int k) const { return left(i, k < n ? order_[k] : k); }
+  // They lie where the values will, since more shared memory would cost some sizes a resident block.
+INLINE short* pivots() const { return reinterpret_cast<short*>(values); }
+
+INLINE T on_left(int i, int k) const { return left(i, k < n ? order_[k] : k); }
   INLINE T on_right(int i, int k) const { return right(i, order_[k]); }
 
   // Returns R of a QR factorisation, and leaves Q in `left`. R lies transposed in `right`, where
@@ -76,19 +89,19 @@ struct Svd {
 #pragma unroll 1
     for (int k = 0; k < n; ++k) {
       const Reflector<T> reflector = eliminate(a.from(k, k));
-      if (Threads::rank() == 0) values[k] = reflector.beta, left_taus[k] = reflector.tau;
+      if (Threads::rank() == 0) rows[k].d = reflector.beta, left_taus[k] = reflector.tau;
     }
     Threads::sync();
     const View<T> r = Config::vectors ? right.transposed() : a.first_rows(n);
     Threads::transfer(
-        n, n, [&](int j, int i) { return i < j ? a(i, j) : from_real<T>(i == j ? values[j] : 0); },
+        n, n, [&](int j, int i) { return i < j ? a(i, j) : from_real<T>(i == j ? rows[j].d : 0); },
         [&](int j, int i, T x) { r(i, j) = x; });
     Threads::sync();
     if constexpr (Config::vectors) reflections.form(a, left_taus, n, left);
     return r;
   }
 
-  // Multiplies `left` by the reflector in hand, which starts at column k.
+  // Multiplies `left` by the current reflector, which starts at column k.
   INLINE void reflect_left(int k, T tau) const {
     if constexpr (is_complex<T>) {
       Threads::each(0, n - k, [&](int i) { reflections.v[i] = conjugate(reflections.v[i]); });
@@ -101,7 +114,7 @@ struct Svd {
 #pragma unroll 1
     for (int k = 0; k < n; ++k) {
       const Reflector<T> of_column = eliminate(a.from(k, k));
-      if constexpr (Config::triangle && Config::vectors) reflect_left(k, of_column.tau);
+      if constexpr (Config::qr_first && Config::vectors) reflect_left(k, of_column.tau);
       const auto of_row = k + 1 < n ? eliminate(a.from(k, k + 1).transposed()) : Reflector<T>{};
       if (Threads::rank() != 0) continue;
       rows[k] = {of_column.beta, of_row.beta};
@@ -116,17 +129,17 @@ struct Svd {
     return reflector;
   }
 
-  INLINE bool find_vectors(View<T> a) {
+  INLINE bool find_vectors(View<T> a, bool sparse, bool sorted) {
     reflections.form(a.transposed().from(1, 0), right_taus, n - 1, right.from(1, 1));
     Threads::each(0, n, [&](int i) { right(i, 0) = right(0, i) = i == 0 ? T{1} : T{}; });
-    if constexpr (!Config::triangle) reflections.form(a, left_taus, n, left);
-    const Iteration<Workspace, 2> iteration(later, rows, n);
-    const auto input = input_matrix<typename Config::A>(workspace.arguments, 0, workspace.matrix);
-    const bool sparse = is_zero(wide ? input(0, m - 1) : input(m - 1, 0));
+    if constexpr (!Config::qr_first) reflections.form(a, left_taus, n, left);
+    const QrIteration<Workspace, 2> iteration(later, rows, n);
+    
     const bool converged =
         iteration.run(left, right, BidiagonalDeflation<Real>(n, sparse, rows[0].d));
     iteration.sort([](Real d) { return -fabs(d); });
     order_ = iteration.order;
+if (sorted) Graded::restore(left, right, pivots());
     Threads::each(0, n, [&](int k) {
       values[k] = fabs(rows[order_[k]].d);
       if (rows[k].d >= 0) return;

@@ -1,11 +1,11 @@
 // One QR sweep down a band, by one thread. It lists its rotations for the others to apply.
 //
-// Each step waits for the last, so the entries in hand stay in registers, and the next are read
+// Each step waits for the last, so its entries stay in registers, and the next are read
 // early. The band has a spare row for that.
 #pragma once
 
-#include "../../thread_warp/spectral/bulge_chase.hpp"
-#include "row.hpp"
+#include "../../spectral/bulge_sweep.hpp"
+#include "workspace.hpp"
 
 namespace xla_linalg::block {
 
@@ -34,7 +34,7 @@ INLINE void chase(Row<Real>* rows, const ActiveBlock<Real>& block, Real x, Real 
 }
 
 template <class Real>
-INLINE void sweep_tridiagonal(Row<Real>* rows, const ActiveBlock<Real>& block,
+INLINE void tridiagonal_sweep(Row<Real>* rows, const ActiveBlock<Real>& block,
                               Givens<Real>* rotations) {
   chase(rows, block, rows[block.first].d - tridiagonal_shift(block), rows[block.first].e,
         [&](int k, const Rotation<Real>& rotation, Row<Real>& row, Row<Real>& next, Real& bulge) {
@@ -44,29 +44,36 @@ INLINE void sweep_tridiagonal(Row<Real>* rows, const ActiveBlock<Real>& block,
 }
 
 template <class Real>
-INLINE void sweep_bidiagonal(Row<Real>* rows, const ActiveBlock<Real>& block, Givens<Real>* left,
-                             Givens<Real>* right) {
+INLINE void shifted_sweep(Row<Real>* rows, ActiveBlock<Real> block, Givens<Real>* left, Givens<Real>* right) {
+  // A block far below the others is scaled up for its sweep, or its squares would underflow.
+  const bool tiny = is_tiny(block.bottom);
+  const auto multiply = [&](Real factor) {
+    block.multiply(factor);
+#pragma unroll 1
+    for (int k = block.first; k <= block.last; ++k) rows[k].d *= factor, rows[k].e *= factor;
+  };
+  if (tiny) multiply(working_scale<Real>());
   const FirstColumn<Real> start(rows[block.first].d, rows[block.first].e, bidiagonal_shift(block));
   chase(rows, block, start.x, start.y,
         [&](int k, const Rotation<Real>& of_columns, Row<Real>& row, Row<Real>& next, Real& bulge) {
           const auto of_rows =
               chase_bidiagonal_bulge(of_columns, row.d, row.e, next.d, next.e, bulge, true);
           left[k] = {of_rows.cosine, of_rows.sine};
-          right[k] = {of_columns.cosine, of_columns.sine};
-        });
+          right[k] = {of_columns.cosine, of_columns.sine}; });
+  if (tiny) multiply(1 / working_scale<Real>());
 }
 
 template <class Real>
-INLINE void sweep_without_shift(Row<Real>* rows, const ActiveBlock<Real>& block, Givens<Real>* left,
+INLINE void zero_shift_sweep(Row<Real>* rows, const ActiveBlock<Real>& block, Givens<Real>* left,
                                 Givens<Real>* right) {
-  ZeroShiftSweep<Real> chase;
+  ZeroShiftSweep<Real> sweep;
 #pragma unroll 1
   for (int k = block.first; k < block.last; ++k) {
     Real above = 0;
-    chase.step(above, rows[k].d, rows[k].e, rows[k + 1].d, true, k + 1 == block.last);
+    sweep.step(above, rows[k].d, rows[k].e, rows[k + 1].d, true, k + 1 == block.last);
     if (k > block.first) rows[k - 1].e = above;
-    left[k] = {chase.of_rows.cosine, chase.of_rows.sine};
-    right[k] = {chase.of_columns.cosine, chase.of_columns.sine};
+    left[k] = {sweep.of_rows.cosine, sweep.of_rows.sine};
+    right[k] = {sweep.of_columns.cosine, sweep.of_columns.sine};
   }
 }
 

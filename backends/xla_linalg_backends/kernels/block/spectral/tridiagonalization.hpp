@@ -1,4 +1,4 @@
-// A team's reduction of a Hermitian matrix to a real tridiagonal one.
+// A group's reduction of a Hermitian matrix to a real tridiagonal one.
 //
 // A reflector H = I - tau v v^H takes the trailing matrix B to H^H B H = B - v w^H - w v^H, for
 // p = tau B v and w = p - (conj(tau) v^H p / 2) v. That update is put off until the next v is
@@ -16,7 +16,7 @@ struct Tridiagonalization {
   using Real = RealOf<T>;
   using Threads = typename Workspace::Threads;
 
-  T* column;  // the one in hand. The diagonal collects here.
+  T* column;  // the current one. The diagonal collects here.
 
   // Collective, and ends with a barrier. Its vectors come from a copy of the place, so that later
   // ones lie over them.

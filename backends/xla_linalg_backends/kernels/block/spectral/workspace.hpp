@@ -1,10 +1,10 @@
-// A team's matrix of the batch, and the memory that it works in.
+// A group's matrix of the batch, and the memory that it works in.
 #pragma once
 
-#include "../../scalar/chunk.hpp"
-#include "../../thread_warp/spectral/normalization.hpp"
-#include "../../thread_warp/view.hpp"
 #include "../../launch/batch.hpp"
+#include "../../scalar/chunk.hpp"
+#include "../../spectral/normalization.hpp"
+#include "../../thread_warp/view.hpp"
 
 namespace xla_linalg::block {
 
@@ -13,6 +13,12 @@ template <class Real>
 struct SharedReductions {
   BlockMaximum exponents;
   Real sums[most_warps];
+};
+
+// A row of a tridiagonal or bidiagonal matrix.
+template <class Real>
+struct alignas(2 * sizeof(Real)) Row {
+  Real d, e;  // on the diagonal, and to its right. The last row's e is zero.
 };
 
 // Calls `store(i, load(i))` for i = begin, begin + step and so on, with `Depth` loads in flight.
@@ -50,15 +56,15 @@ struct SpectralWorkspace {
   const Arguments& arguments;
   Shared& shared;
   Index matrix;
-  bool writes;  // The last warp's idle teams repeat the last matrix.
+  bool writes;  // The last warp's idle groups repeat the last matrix.
 
-  INLINE SpectralWorkspace(const Arguments& launch, Shared& posted, char* dynamic_shared,
+  INLINE SpectralWorkspace(const Arguments& launch, Shared& reductions, char* dynamic_shared,
                            Index task)
-      : arguments(launch), shared(posted) {
-    matrix = task * Threads::Warp::per_warp + Threads::Warp::index();
+      : arguments(launch), shared(reductions) {
+    matrix = task * Threads::per_warp + Threads::index();
     writes = matrix < arguments.count;
     if (!writes) matrix = arguments.count - 1;
-    next_shared_ = dynamic_shared + Threads::Warp::index() * int(arguments.shared_per_matrix);
+    next_shared_ = dynamic_shared + Threads::index() * int(arguments.shared_per_matrix);
     scratch_ = static_cast<char*>(arguments.outputs[Config::outputs - 1]);
     if constexpr (!resident) scratch_ += task * arguments.scratch_per_task;
   }

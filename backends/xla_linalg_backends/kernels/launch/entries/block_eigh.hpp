@@ -1,11 +1,11 @@
-// eigh and eigvalsh, a team to a matrix: reflections to a real tridiagonal, then the QR iteration,
-// or bisection if no vectors are wanted. A graded matrix takes Jacobi's method.
+// eigh and eigvalsh, for matrices in shared or global memory: reduction to a real tridiagonal, then
+// the QR iteration, or bisection if no vectors are wanted. A graded matrix takes Jacobi's method.
 #pragma once
 
-#include "../../block/spectral/graded_solver.hpp"
 #include "../../block/spectral/bisection.hpp"
 #include "../../block/spectral/iteration.hpp"
 #include "../../block/spectral/tridiagonalization.hpp"
+#include "../../spectral/jacobi.hpp"
 
 namespace xla_linalg {
 
@@ -35,10 +35,8 @@ struct BlockEigh {
     const View<T> storage = workspace.new_aligned_matrix(n, n + repitches);
     const auto normalization = load(workspace, storage.from(0, repitches));
     const bool graded = needs_jacobi(workspace, storage.from(0, repitches), normalization);
-    // The teams of a warp keep each other company on both ways.
-    if (Threads::is_block ? !graded : warp::ballot(!graded))
-      solve(workspace, storage, normalization);
-    if (Threads::is_block ? graded : warp::ballot(graded)) {
+    if (Threads::any_in_lockstep(!graded)) solve(workspace, storage, normalization);
+    if (Threads::any_in_lockstep(graded)) {
       solve_graded(Workspace(arguments, shared, dynamic_shared, task), graded);
     }
   }
@@ -68,7 +66,7 @@ struct BlockEigh {
       reflections.form(q.from(1, 0), taus, n - 1, q.from(1, 1));
       Threads::each(0, n, [&](int i) { q(i, 0) = q(0, i) = i == 0 ? T{1} : T{}; });
       Threads::sync();
-      const block::Iteration<Workspace, 1> iteration(workspace, rows, n);
+      const block::QrIteration<Workspace, 1> iteration(workspace, rows, n);
       code = normalization.code(iteration.run(q, q), n);
       iteration.sort([](Real d) { return d; });
       workspace.write(0, 1, n, code, [&](int, int k) {
@@ -84,20 +82,28 @@ struct BlockEigh {
     workspace.write_one(workspace.arguments.info, code);
   }
 
-  // The dynamic shared memory holds one matrix, so the vectors are rotated in their output.
+  // The workspace holds one matrix, so the vectors are rotated in their output, column by column.
   static INLINE void solve_graded(Workspace workspace, bool graded) {
-    const int n = workspace.arguments.columns;
-    T* vectors = nullptr;
+    workspace.writes &= graded;
+    const int n = workspace.arguments.columns, rows = workspace.writes ? n : 0;
+    const View<T> a = workspace.new_aligned_matrix(n, n).first_rows(rows);
+    View<T> vectors{a.entries, Config::vectors * rows, n, 1, n};
     if constexpr (Config::vectors) {
-      vectors = output_matrix<T>(workspace.arguments.outputs[1], workspace.matrix, n, n).data;
+      vectors.entries = output_matrix<T>(workspace.arguments.outputs[1], workspace.matrix, n, n).data;
     }
-    const GradedBlockSolver<Config, Threads> solver{
-        workspace.new_aligned_matrix(n, n),
-        {vectors, n, n, 1, n},
-        workspace.template new_vector<JacobiRotation<T>>(n / 2 + 1),
-        workspace.template new_vector<Real>(n),
-        workspace.template new_vector<int>(n)};
-    solver.solve(workspace.arguments, workspace.matrix, graded && workspace.writes);
+    const Jacobi<T, Threads> jacobi{a, vectors, workspace.template new_vector<Real>(n),
+                                    workspace.template new_vector<JacobiRotation<T>>(n / 2 + 1),
+                                    workspace.template new_vector<int>(n)};
+    const auto input = input_of(workspace);
+    Threads::sync();
+    Threads::each_entry(rows, n, [&](int i, int j) { a(i, j) = hermitian_entry(input, i, j); });
+    Threads::sync();
+    const int code = Normalization<T>{true, 1}.code(jacobi.solve(), n);
+    Threads::each_entry(vectors.rows, n, [&](int i, int j) { a(i, j) = vectors(i, j); });
+    Threads::sync();
+    workspace.write(0, 1, n, code, [&](int, int k) { return jacobi.values[k]; });
+    if constexpr (Config::vectors) workspace.write(1, n, n, code, [&](int i, int j) { return a(i, j); });
+    workspace.write_one(workspace.arguments.info, code);
   }
 
   static INLINE GlobalMatrix<typename Config::A> input_of(const Workspace& workspace) {
@@ -127,33 +133,17 @@ struct BlockEigh {
     });
     if (!Threads::any_thread_in_lockstep(small)) return false;
     const Real largest = normalization.finite ? 1 / normalization.factor : infinity<Real>();
-    const int binades = binades_for_jacobi<T>(a.rows, has_both_signs(a));
+    bool both_signs = false;
+    Threads::each(1, a.rows, [&](int i) { both_signs |= differ_in_sign(a(i, i), a(0, 0)); });
+    const int binades = binades_for_jacobi<T>(a.rows, Threads::any(both_signs));
     return is_graded(workspace, {exponent_bits(largest), binades});
-  }
-
-  // Collective.
-  static INLINE bool has_both_signs(View<T> a) {
-    bool differs = false;
-    Threads::each(1, a.rows, [&](int i) { differs |= differ_in_sign(a(i, i), a(0, 0)); });
-    return Threads::any(differs);
   }
 
   // Collective. It reads the input, since a small row may underflow in the normalized copy.
   static INLINE bool is_graded(const Workspace& workspace, Grading<T> grading) {
-    const int n = workspace.arguments.columns;
     const auto input = input_of(workspace);
-    bool graded = false;
-    Threads::each(0, n, [&](int i) {
-      const int diagonal = exponent_bits(real_part(input(i, i)));
-      if (graded || !grading.is_small_diagonal(diagonal)) return;
-      int row = 0;
-#pragma unroll 1
-      for (int j = 0; j < n && grading.is_small_entry(row); ++j) {
-        row = max(row, exponent_bits(hermitian_entry(input, i, j)));
-      }
-      graded = grading.is_small_row(diagonal, row);
-    });
-    return Threads::any(graded);
+    const auto entry = [&](int i, int j) { return hermitian_entry(input, i, j); };
+    return grading.template has_small_row<Threads>(entry, workspace.arguments.columns);
   }
 
   // Both triangles are kept, so that a thread can sum along a whole row.

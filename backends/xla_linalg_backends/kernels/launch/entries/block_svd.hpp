@@ -1,9 +1,8 @@
-// svd and svdvals, and pinv and lstsq with them, a team to a matrix.
+// svd and svdvals, and pinv and lstsq with them, for matrices in shared or global memory.
 #pragma once
 
-#include "../../thread_warp/spectral/cutoff.hpp"
-#include "../../block/spectral/least_squares.hpp"
 #include "../../block/spectral/svd.hpp"
+#include "../../spectral/least_squares.hpp"
 
 namespace xla_linalg {
 
@@ -21,7 +20,7 @@ struct BlockSvd {
                          Index task) {
     Workspace workspace(arguments, shared, dynamic_shared, task);
     Svd svd(workspace, arguments.complete);
-    svd.solve();
+    svd.solve(input_matrix<typename Config::A>(arguments, 0, workspace.matrix));
     if constexpr (Config::inputs == 1) workspace.write_one(arguments.info, svd.code);
     if constexpr (Config::inverts) {
       write_pseudo_inverse(svd);
@@ -65,7 +64,7 @@ struct BlockSvd {
   static INLINE void write_least_squares(const Svd& svd) {
     const Workspace& workspace = svd.workspace;
     const Real greatest = svd.values[0], least = svd.values[svd.n - 1];
-    const block::LeastSquares<Config, Threads> problem{
+    const LeastSquares<Config, Threads> problem{
         workspace.arguments, workspace.matrix, svd.factor,    svd.left,
         svd.right,           svd.values,       svd.left_taus, svd.reflections.v};
     const Cutoff<Real> cutoff(greatest, problem.tolerance(), svd.factor);

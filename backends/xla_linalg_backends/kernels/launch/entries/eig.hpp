@@ -18,7 +18,7 @@ struct Eig {
   using Solver = eig::Solver<T, Threads>;
   using Arguments = LaunchArguments<Config>;
   static constexpr bool with_vectors = Config::with_vectors, resident = Config::resident;
-  static_assert(resident || Threads::per_warp == 1, "An idle team has no output to work in.");
+  static_assert(resident || Threads::per_warp == 1, "An idle group has no output to work in.");
   // The rare correction of vectors would otherwise take registers that cost every matrix occupancy.
   static constexpr int resident_warps = with_vectors && sizeof(T) == 8 && !is_single<T> ? 20 : 16;
 
@@ -27,17 +27,17 @@ struct Eig {
   static INLINE void run(const Arguments& arguments, Shared&, char* dynamic_shared, Index task) {
     const int n = arguments.columns;
     const Index wanted = task * Threads::per_warp + Threads::index();
-    // Collective calls need every lane, so an idle team repeats the last matrix.
+    // Collective calls need every lane, so an idle group repeats the last matrix.
     const bool idle = wanted >= arguments.count;
     const Index matrix = idle ? arguments.count - 1 : wanted;
 
-    // With odd pitches, and teams an odd multiple of their size apart, banks do not conflict.
+    // With odd pitches, and groups an odd multiple of their size apart, banks do not conflict.
     const int pitch = n | 1, h_pitch = pitch + with_vectors * eig::spare_rows;
     const int entries = n * (h_pitch + with_vectors * resident * pitch);
-    const int team_pitch = (ceil_div(entries, Config::lanes) | 1) * Config::lanes;
+    const int group_pitch = (ceil_div(entries, Config::lanes) | 1) * Config::lanes;
     Value* const values = reinterpret_cast<Value*>(dynamic_shared);
     T* const own =
-        reinterpret_cast<T*>(values + Threads::per_warp * pitch) + Threads::index() * team_pitch;
+        reinterpret_cast<T*>(values + Threads::per_warp * pitch) + Threads::index() * group_pitch;
     const View<T> h{own, n, n, 1, h_pitch};
     View<T> z{own, 0, n, 1, pitch};
     if constexpr (with_vectors && resident) z = {own + n * h_pitch, n, n, 1, pitch};

@@ -1,9 +1,10 @@
-// Copies a pencil from its lower triangles to whole matrices, a team to a pencil. If it is graded,
-// its rows and columns are sorted: see core/pencil_sorting.py. The last output gets their places.
+// Copies a pencil from its lower triangles to whole matrices, a group to a pencil. If it is graded,
+// its rows and columns are sorted: see core/pencil_sorting.py. The last output gets their positions.
 #pragma once
 
-#include "../../block/spectral/graded_sorting.hpp"
 #include "../../block/spectral/workspace.hpp"
+#include "../../spectral/grading.hpp"
+#include "../../spectral/sorting.hpp"
 
 namespace xla_linalg {
 
@@ -19,12 +20,12 @@ struct SortPencil {
   static INLINE void run(const Arguments& arguments, Shared& shared, char* dynamic_shared,
                          Index task) {
     const int n = arguments.columns;
-    Workspace place(arguments, shared, dynamic_shared, task);
-    const auto a = input_matrix<typename Config::A>(arguments, 0, place.matrix);
-    const auto b = input_matrix<typename Config::B>(arguments, 1, place.matrix);
-    Real* units = place.template new_vector<Real>(n);
-    Real* keys = place.template new_vector<Real>(n);
-    int* order = place.template new_vector<int>(n);
+    Workspace workspace(arguments, shared, dynamic_shared, task);
+    const auto a = input_matrix<typename Config::A>(arguments, 0, workspace.matrix);
+    const auto b = input_matrix<typename Config::B>(arguments, 1, workspace.matrix);
+    Real* units = workspace.template new_vector<Real>(n);
+    Real* keys = workspace.template new_vector<Real>(n);
+    int* order = workspace.template new_vector<int>(n);
 
     Threads::each(0, n, [&](int i) { units[i] = 1 / sqrt(real_part(b(i, i))); });
     Threads::sync();
@@ -39,18 +40,18 @@ struct SortPencil {
     graded = Threads::any(graded);
     Threads::each(0, n, [&](int i) { keys[i] = graded ? keys[i] : 0, order[i] = i; });
     Threads::sync();
-    if (Threads::any_thread_in_lockstep(graded)) sort_indices<Threads>(keys, order, n);
-    if (!place.writes) return;
+    if (Threads::any_thread_in_lockstep(graded)) argsort<Threads>([&](int k) { return keys[k]; }, order, n);
+    if (!workspace.writes) return;
 
-    const auto whole_a = output_matrix<T>(arguments.outputs[0], place.matrix, n, n);
-    const auto whole_b = output_matrix<T>(arguments.outputs[1], place.matrix, n, n);
+    const auto whole_a = output_matrix<T>(arguments.outputs[0], workspace.matrix, n, n);
+    const auto whole_b = output_matrix<T>(arguments.outputs[1], workspace.matrix, n, n);
     Threads::each_entry(n, n, [&](int j, int i) {
       const T of_a = hermitian_entry(a, order[i], order[j]);
       const T of_b = hermitian_entry(b, order[i], order[j]);
       whole_a(i, j) = of_a, whole_b(i, j) = of_b;
     });
-    const auto places = output_matrix<int>(arguments.outputs[2], place.matrix, 1, n);
-    Threads::each(0, n, [&](int k) { places(0, order[k]) = k; });
+    const auto positions = output_matrix<int>(arguments.outputs[2], workspace.matrix, 1, n);
+    Threads::each(0, n, [&](int k) { positions(0, order[k]) = k; });
   }
 };
 

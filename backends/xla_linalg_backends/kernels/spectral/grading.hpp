@@ -1,9 +1,10 @@
 // Whether the rows of a Hermitian matrix differ in scale, as those of a covariance in mixed units
-// do. Reflections mix such rows, and so lose the small eigenvalues. core/grading.py has much the
+// do. Reflections mix such rows, and so lose the small eigenvalues. core/fallback/grading.py has much the
 // same rules for whole arrays.
 #pragma once
 
-#include "../../scalar/division.hpp"
+#include "../group.hpp"
+#include "../scalar/division.hpp"
 
 namespace xla_linalg {
 
@@ -50,6 +51,23 @@ class Grading {
     return is_small_diagonal(diagonal) && is_small_entry(row) && row > 0;
   }
 
+ // Collective. For a matrix in memory, of which it reads no more than it must.
+  template <class Threads, class Entry>
+  INLINE BoolOf<T> has_small_row(const Entry& entry, int n) const {
+    BoolOf<T> found = false;
+    Threads::each(0, n, [&](int i) {
+      const Int diagonal = exponent_bits(real_part(entry(i, i)));
+      if (!any(!found && is_small_diagonal(diagonal))) return;
+      Int row = 0;
+#pragma unroll 1
+      for (int j = 0; j < n && any(is_small_entry(row)); ++j) {
+        row = max(row, exponent_bits(entry(i, j)));
+      }
+      found = found || is_small_row(diagonal, row);
+    });
+    return Threads::any(found);
+  }
+
  private:
   Int diagonal_bound_, row_bound_;
 };
@@ -64,12 +82,27 @@ INLINE RealOf<T> largest_part(T x) {
   }
 }
 
-// Estimates d[i]^2 from the largest entries of its row and of the matrix. For a definite matrix
-// it is the diagonal entry.
-template <class Real>
-INLINE Real row_scale(Real diagonal, Real row, Real largest) {
-  const Real share = row * Scaling<Real>(exponent_bits(largest)).factor;
-  return max(fabs(diagonal), row * (share * Real(0.25)));
+// Collective, and ends with a barrier. Returns the largest entry, and estimates each d[i]^2 from the
+// largest entries of its row and of the matrix. For a definite matrix that is the diagonal entry.
+template <class Threads, class Real, class Entry>
+INLINE Real find_row_scales(const Entry& entry, Real* scales, int n) {
+  Threads::each(0, n, [&](int i) {
+    Real row = 0;
+#pragma unroll 1
+    for (int j = 0; j < n; ++j) row = max(row, largest_part(entry(i, j)));
+    scales[i] = row;
+  });
+  Threads::sync();
+  Real largest = 0;
+#pragma unroll 1
+  for (int i = 0; i < n; ++i) largest = max(largest, scales[i]);
+  Threads::sync();
+  Threads::each(0, n, [&](int i) {
+    const Real ratio = scales[i] * Scaling<Real>(exponent_bits(largest)).factor;
+    scales[i] = max(fabs(real_part(entry(i, i))), scales[i] * (ratio * Real(0.25)));
+  });
+  Threads::sync();
+  return largest;
 }
 
 // Of an entry of a pencil's A, given 1 / sqrt(B[i, i]) for its row and column. NaN counts as inf,

@@ -3,12 +3,24 @@
 // A step acts on two rows: d0 and d1 are their diagonal entries, and e0 and e1 those to the right.
 #pragma once
 
-#include "band.hpp"
 #include "rotation.hpp"
 
 namespace xla_linalg {
 
-// The eigenvalue of the last 2 x 2 block that is nearer its end.
+// The last block that has not converged, from row `first` to row `last`. Each matrix of a pack has
+// its own, so the steps that it takes never depend on its neighbours.
+template <class Real>
+struct ActiveBlock {
+  IntOf<Real> first = 0, last = 0;
+  Real top = 0, corner = 0, bottom = 0;  // its last 2 x 2 block
+
+  // Whether a sweep rotates rows k and k + 1.
+  INLINE BoolOf<Real> spans(int k) const { return first <= k && last > k; }
+
+  INLINE void multiply(Real x) { top = top * x, corner = corner * x, bottom = bottom * x; }
+};
+
+// Wilkinson's shift: the eigenvalue of the last 2 x 2 block that is nearer its end.
 template <class Real>
 INLINE Real tridiagonal_shift(const ActiveBlock<Real>& block) {
   const Real gap = (block.top - block.bottom) * Real(0.5);
@@ -20,10 +32,10 @@ INLINE Real tridiagonal_shift(const ActiveBlock<Real>& block) {
 template <class Real>
 INLINE void chase_tridiagonal_bulge(const Rotation<Real>& rotation, Real& d0, Real& e0, Real& d1,
                                     Real& e1, Real& bulge) {
-  const Real mixed = fma(rotation.sine, d1 - d0, rotation.cosine * (2 * e0));
-  d0 = fma(rotation.sine, mixed, d0);
-  d1 = fma(-rotation.sine, mixed, d1);
-  e0 = fma(rotation.cosine, mixed, -e0);
+  const Real term = fma(rotation.sine, d1 - d0, rotation.cosine * (2 * e0));
+  d0 = fma(rotation.sine, term, d0);
+  d1 = fma(-rotation.sine, term, d1);
+  e0 = fma(rotation.cosine, term, -e0);
   bulge = rotation.sine * e1;
   e1 = rotation.cosine * e1;
 }
@@ -68,9 +80,9 @@ struct ZeroShiftSweep {
   // `above` is the entry to the right in the row before.
   INLINE void step(Real& above, Real& d0, Real& e0, Real& d1, BoolOf<Real> active,
                    BoolOf<Real> ends) {
-    of_columns = Rotation<Real>(d0 * of_columns.cosine, e0, active);
+    of_columns = Rotation<Real>::without_underflow(d0 * of_columns.cosine, e0, active);
     above = choose(active, of_rows.sine * of_columns.length, above);
-    of_rows = Rotation<Real>(of_rows.cosine * of_columns.length, d1 * of_columns.sine, active);
+    of_rows = Rotation<Real>::without_underflow(of_rows.cosine * of_columns.length, d1 * of_columns.sine, active);
     d0 = choose(active, of_rows.length, d0);
     const Real remainder = d1 * of_columns.cosine;
     e0 = choose(ends, remainder * of_rows.sine, e0);

@@ -3,11 +3,11 @@
 // Demmel and Veselic, Jacobi's method is more accurate than QR (1992).
 #pragma once
 
-#include "../../thread_warp/spectral/deflation.hpp"
-#include "../../thread_warp/view.hpp"
-#include "../../group.hpp"
+#include "../group.hpp"
+#include "../thread_warp/view.hpp"
+#include "normalization.hpp"
 
-namespace xla_linalg::block {
+namespace xla_linalg {
 
 // Keeps the product of `left` and the transpose of `right`. The first has a norm near
 // `working_scale`.
@@ -78,4 +78,4 @@ struct OneSidedJacobi {
   }
 };
 
-}  // namespace xla_linalg::block
+}  // namespace xla_linalg

@@ -1,9 +1,9 @@
 // A product of Householder reflectors, made and applied by one thread.
 #pragma once
 
-#include "../reflector.hpp"
-#include "../../group.hpp"
-#include "../view.hpp"
+#include "../group.hpp"
+#include "reflector.hpp"
+#include "view.hpp"
 
 namespace xla_linalg {
 

@@ -1,14 +1,13 @@
-// Jacobi's method for a Hermitian matrix whose rows are sorted by falling scale.
+// Jacobi's method for a graded Hermitian matrix in memory.
 //
 // An entry counts as zero only beside its own two diagonal entries. Each eigenvalue of a definite
 // D A D is then right to eps cond(A) of itself, whatever D is: Demmel and Veselic, "Jacobi's method
 // is more accurate than QR" (1992). An indefinite matrix has no such bound, but keeps its digits
-// far more often when the large rows go first.
+// far more often when the large rows go first, so they are sorted.
 #pragma once
 
-#include "../view.hpp"
-#include "../../group.hpp"
 #include "grading.hpp"
+#include "sorting.hpp"
 
 namespace xla_linalg {
 
@@ -27,18 +26,42 @@ struct JacobiRotation {
   }
 };
 
-// All of `Threads` must call `run` together. A step rotates each pair of rows p and q for which
-// p + q = step (mod n). That is the cyclic order by rows, with each sweep begun before the last
-// has ended.
+// A step rotates each pair of rows p and q for which p + q = step (mod n). That is the cyclic order
+// by rows, with each sweep begun before the last has ended.
 template <class T, class Threads>
 struct Jacobi {
   using Real = RealOf<T>;
   using Rotation = JacobiRotation<T>;
-  static constexpr int patient_sweeps = 20, most_sweeps = 50;
 
-  View<T> a;            // n x n, both triangles. Its diagonal gets the eigenvalues.
-  View<T> vectors;      // n x n or 0 x n. Its columns are rotated with those of `a`.
+  View<T> a;            // n x n, both triangles, destroyed. 0 x n if the group has no matrix.
+  View<T> vectors;      // n x n, or 0 x n if none are wanted
+  Real* values;         // n, which end in rising order
   Rotation* rotations;  // n / 2 + 1
+  IntOf<T>* pivots;     // n. They may lie over the rotations.
+
+  // Collective, between barriers. Says whether it converged.
+  INLINE BoolOf<T> solve() const {
+    const int n = a.rows;
+    const Real largest = find_row_scales<Threads>(a, values, n), factor = factor_for(largest);
+    Threads::each_entry(n, n, [&](int i, int j) {
+      a(i, j) = scale(a(i, j), factor);
+      if (i < vectors.rows) vectors(i, j) = choose(i == j, T{1}, T{});
+    });
+    sort_vectors();
+    swap_rows<Threads>(a, pivots, n);
+    swap_rows<Threads>(a.transposed(), pivots, n);
+    const BoolOf<T> converged = Threads::all(iterate(largest * factor));
+    Threads::each(0, n, [&](int k) { values[k] = -real_part(a(k, k)); });
+    sort_vectors();
+    // Adding zero clears the sign of a zero, which a neighbour's rotation can change.
+    Threads::each(0, n, [&](int k) { values[k] = -values[k] / factor + 0; });
+    Threads::sync();
+    return converged;
+  }
+
+ private:
+  static constexpr int sweeps_until_stalled = 20, most_sweeps = 50;
+  static constexpr float epsilon = is_single<T> ? 0x1p-23f : 0x1p-52f;
 
   // Nothing is squared, so `a` is scaled as far up as its eigenvalues allow. That leaves the whole
   // exponent range to the small ones.
@@ -49,41 +72,43 @@ struct Jacobi {
     return Scaling<Real>(max(bits, IntOf<T>(0))).factor;
   }
 
-  // Between barriers. Says whether the entries that this thread looked at have converged.
-  INLINE BoolOf<T> run(Real largest) const {
-    const int n = a.columns;
-    BoolOf<T> turned = false;
+  // By falling `values`.
+  INLINE void sort_vectors() const {
+    find_pivots<Threads>(values, a.rows, pivots, a.rows);
+    swap_rows<Threads>(vectors.transposed(), pivots, a.rows);
+  }
+
+  // Says whether the entries that this thread looked at have converged.
+  INLINE BoolOf<T> iterate(Real largest) const {
+    BoolOf<T> rotated = false;
 #pragma unroll 1
     for (int sweep = 0; sweep < most_sweeps; ++sweep) {
       // If the small entries stall, they are judged by the norm, as backward stability allows.
-      const Real floor = largest * Real(sweep < patient_sweeps ? 0 : epsilon);
-      turned = false;
+      const Real floor = largest * Real(sweep < sweeps_until_stalled ? 0 : epsilon);
+      rotated = false;
 #pragma unroll 1
-      for (int step = 0; step < n; ++step) {
-        const Pairs pairs{n, step};
+      for (int step = 0; step < a.columns; ++step) {
+        const Pairs pairs{a.rows, step};
         Threads::each(0, pairs.count(), [&](int k) {
           const int p = pairs.first(k), q = pairs.second(k);
           const bool waits = p == q || (sweep == 0 && p + q > step);
           rotations[k] = waits ? Rotation{T{}, Real(0)} : annihilate(p, q, floor);
-          turned = turned || !is_zero(rotations[k].sine);
+          rotated = rotated || !is_zero(rotations[k].sine);
         });
         Threads::sync();
         apply(pairs);
         Threads::sync();
       }
-      if (sweep > 0 && !Threads::any_thread_in_lockstep(turned)) break;
+      if (sweep > 0 && !Threads::any_thread_in_lockstep(rotated)) break;
     }
-    return !turned;
+    return !rotated;
   }
-
- private:
-  static constexpr float epsilon = is_single<T> ? 0x1p-23f : 0x1p-52f;
 
   // A row that has no partner is paired with itself.
   struct Pairs {
     int n, step;
 
-    INLINE int count() const { return (n - step % 2) / 2 + 1; }
+    INLINE int count() const { return min(n, (n - step % 2) / 2 + 1); }
     INLINE int first(int k) const { return step / 2 - k + (k > step / 2 ? n : 0); }
     INLINE int second(int k) const { return step - first(k) + (first(k) > step ? n : 0); }
   };

@@ -1,7 +1,8 @@
-// Plane rotations of a matrix whose entries can be squared.
+// Givens rotations.
 #pragma once
 
-#include "../view.hpp"
+#include "../thread_warp/view.hpp"
+#include "normalization.hpp"
 
 namespace xla_linalg {
 
@@ -12,8 +13,7 @@ struct Rotation {
 
   Rotation() = default;
 
-  // The identity where it is not wanted. So it is where the squares would underflow, and y is
-  // then far too small to matter.
+  // It is the identity if it is not wanted, or if the squares of x and y underflow.
   INLINE Rotation(Real x, Real y, BoolOf<Real> wanted) {
     const Real square = fma(x, x, y * y);
     if constexpr (is_pack<Real>) {
@@ -26,6 +26,15 @@ struct Rotation {
     cosine = choose(wanted, cosine, Real(1));
     sine = choose(wanted, sine, Real(0));
     length = choose(wanted, length, x);
+  }
+
+  // The same for numbers of any size in a band at the working scale.
+  static INLINE Rotation without_underflow(Real x, Real y, BoolOf<Real> wanted) {
+    const BoolOf<Real> tiny = is_tiny(fabs(x) + fabs(y));
+    const Real factor = choose(tiny, working_scale<Real>(), Real(1));
+    Rotation rotation(x * factor, y * factor, wanted);
+    rotation.length = choose(tiny, rotation.length * (1 / working_scale<Real>()), rotation.length);
+    return rotation;
   }
 
   INLINE void rotate(Real& x, Real& y) const {

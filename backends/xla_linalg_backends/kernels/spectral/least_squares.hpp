@@ -2,12 +2,10 @@
 // columns or rows differ in size. core/composites/equilibration.py explains the default cut-off.
 #pragma once
 
-#include "../../thread_warp/spectral/cutoff.hpp"
-#include "../../thread_warp/spectral/normalization.hpp"
-#include "../../launch/batch.hpp"
+#include "../launch/batch.hpp"
 #include "one_sided_jacobi.hpp"
 
-namespace xla_linalg::block {
+namespace xla_linalg {
 
 // The input times `factor`, or its transpose if it is wide, is left diag(values) right^T. Each
 // function is collective.
@@ -36,7 +34,7 @@ struct LeastSquares {
     return real_part(input_matrix<typename Config::B>(arguments, 1, matrix)(0, 0));
   }
 
-  // From the extreme singular values. If it holds for any team of the warp, `refactor` must follow.
+  // From the extreme singular values. If it holds for any group of the warp, `refactor` must follow.
   INLINE bool needs_care(Real greatest, Real least) const {
     const bool suspect = most_spread * least < greatest;
     if (!warp::ballot(suspect)) return false;
@@ -79,10 +77,10 @@ struct LeastSquares {
     const Real late = Cutoff<Real>(0, 0, factor).late;
     const int steps = warp::ballot(refactored) ? 1 + refinements : 1;
 #pragma unroll 1
-    for (int side = 0; side < nrhs; ++side) {
+    for (int column = 0; column < nrhs; ++column) {
       const auto residual = [&](int i, int terms) {
         return dot(
-            terms, b(i, side), [&](int j) { return scale(a(i, j), -late); },
+            terms, b(i, column), [&](int j) { return scale(a(i, j), -late); },
             [&](int j) { return x[j]; });
       };
 #pragma unroll 1
@@ -92,12 +90,12 @@ struct LeastSquares {
         if (steps > 1) remove_null_vectors(refactored && has_null_vectors());
       }
       Threads::each(0, writes * n, [&](int j) {
-        solution(j, side) = code ? not_a_number<T>() : scale(x[j], late);
+        solution(j, column) = code ? not_a_number<T>() : scale(x[j], late);
       });
       Real square = 0;
       Threads::each(0, m, [&](int i) { square += squared_modulus(residual(i, n)); });
       square = Threads::sum(square, sums);
-      if (writes && Threads::rank() == 0) residuals(0, side) = code ? not_a_number<Real>() : square;
+      if (writes && Threads::rank() == 0) residuals(0, column) = code ? not_a_number<Real>() : square;
     }
     write_rank(writes, code);
   }
@@ -151,13 +149,13 @@ struct LeastSquares {
     Threads::sync();
   }
 
-  // Ends with a barrier, as does the next. Applies one factor after another to a right-hand side,
+  // Ends with a barrier, as does the next. Applies one factor after another to a right-hand column,
   // and gives x the result, or adds it.
-  template <class Side>
-  INLINE void add_solution(bool wanted, bool adds, Side side) const {
+  template <class Column>
+  INLINE void add_solution(bool wanted, bool adds, Column column) const {
     const View<T> u = is_wide() ? right : left, v = is_wide() ? left : right;
     Threads::each(0, wanted * u.columns, [&](int k) {
-      y[k] = scale(dot(u.rows, T{}, [&](int i) { return conjugate(u(i, k)); }, side), weights[k]);
+      y[k] = scale(dot(u.rows, T{}, [&](int i) { return conjugate(u(i, k)); }, column), weights[k]);
     });
     Threads::sync();
     combine(v, wanted, adds);
@@ -304,4 +302,4 @@ struct LeastSquares {
   }
 };
 
-}  // namespace xla_linalg::block
+}  // namespace xla_linalg
