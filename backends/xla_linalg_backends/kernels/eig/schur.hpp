@@ -96,7 +96,8 @@ struct Schur {
  private:
   static constexpr int shifts = is_complex<T> ? 1 : 2;
   static constexpr int most_sweeps = 30;  // for each row
-  static constexpr int sweeps_until_stalled = 6, sweeps_until_norm_test = 30, exceptional_shift_period = 8;
+  static constexpr int sweeps_until_stalled = 6, sweeps_until_norm_test = 30,
+                       exceptional_shift_period = 8;
 
   // The rows that a sweep works on. `last` is 0 if there are none.
   struct ActiveBlock {
@@ -108,8 +109,8 @@ struct Schur {
   // anything that backward stability allows.
   INLINE void deflate(Int last, int end, Int stalled) const {
     const Bool is_stalled = stalled >= sweeps_until_stalled;
-    const Real floor =
-        choose(stalled >= sweeps_until_norm_test, epsilon<Real>(), choose(is_stalled, noise, tiny<Real>()));
+    const Real floor = choose(stalled >= sweeps_until_norm_test, epsilon<Real>(),
+                              choose(is_stalled, noise, tiny<Real>()));
     Threads::each(1, end, [&](int k) {
       const T top = h(k - 1, k - 1), bottom = h(k, k);
       const Real below = taxicab_norm(h(k, k - 1)), above = taxicab_norm(h(k - 1, k));

@@ -5,8 +5,8 @@
 
 namespace xla_linalg::eig {
 
-// Of [[a, b], [c, d]]. Near a double root, a compiler that fuses other products gets another half of
-// the digits: never mix two evaluations.
+// Of [[a, b], [c, d]]. Near a double root, a compiler that fuses other products gets another half
+// of the digits: never mix two evaluations.
 template <class T>
 struct TwoByTwo {
   using Real = RealOf<T>;
@@ -20,8 +20,8 @@ struct TwoByTwo {
     // The block may be far smaller than the matrix, so it is scaled before anything is squared.
     const T gap = subtract(a, d);
     const auto bits = max(exponent_bits(gap), max(exponent_bits(b), exponent_bits(c)));
-const Scaling<Real> scaling(max(bits, exponent_bits(tiny<Real>())));
-const Real factor = scaling.factor, size = power_of_two<Real>(scaling.exponent);
+    const Scaling<Real> scaling(max(bits, exponent_bits(tiny<Real>())));
+    const Real factor = scaling.factor, size = power_of_two<Real>(scaling.exponent);
     const T half_gap = scale(gap, factor * Real(0.5));
     const T coupling = multiply(scale(b, factor), scale(c, factor));
     const T discriminant = add_product(coupling, half_gap, half_gap);
@@ -38,7 +38,8 @@ const Real factor = scaling.factor, size = power_of_two<Real>(scaling.exponent);
       const Real apart = half_gap + choose(half_gap < 0, -root, root);
       offset = {choose(paired, half_gap, apart) * size, choose(paired, root * size, Real(0))};
       farther = {d + offset.re, offset.im};
-      nearer = {choose(paired, farther.re, d - quotient_or_zero(coupling, apart) * size), -offset.im};
+      nearer = {choose(paired, farther.re, d - quotient_or_zero(coupling, apart) * size),
+                -offset.im};
     }
   }
 };

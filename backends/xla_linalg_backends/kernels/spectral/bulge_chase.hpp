@@ -82,7 +82,8 @@ struct ZeroShiftSweep {
                    BoolOf<Real> ends) {
     of_columns = Rotation<Real>::without_underflow(d0 * of_columns.cosine, e0, active);
     above = choose(active, of_rows.sine * of_columns.length, above);
-    of_rows = Rotation<Real>::without_underflow(of_rows.cosine * of_columns.length, d1 * of_columns.sine, active);
+    of_rows = Rotation<Real>::without_underflow(of_rows.cosine * of_columns.length,
+                                                d1 * of_columns.sine, active);
     d0 = choose(active, of_rows.length, d0);
     const Real remainder = d1 * of_columns.cosine;
     e0 = choose(ends, remainder * of_rows.sine, e0);

@@ -36,9 +36,9 @@ struct BidiagonalDeflation {
   IntOf<Real> well_conditioned_from;  // The blocks from this row on are, and their parts will be.
 
   // The reduction of a dense matrix already costs eps times its condition number, unless it is
-  // graded downwards, and then a shift does no harm. The reduction may cost nothing if the matrix is
-  // `sparse`, for which a zero in the lower left corner is taken as the sign, or if the norm of its
-  // first column, `first`, is small beside its largest entry of about 1.
+  // graded downwards, and then a shift does no harm. The reduction may cost nothing if the matrix
+  // is `sparse`, for which a zero in the lower left corner is taken as the sign, or if the norm of
+  // its first column, `first`, is small beside its largest entry of about 1.
   INLINE BidiagonalDeflation(int n, BoolOf<Real> sparse, Real first)
       : most_condition(choose(sparse || fabs(first) < Real(0.0625), Real(4), Real(4096)) * Real(n)),
         well_conditioned_from(n) {}

@@ -20,7 +20,8 @@ INLINE BoolOf<T> is_large(T x) {
   return taxicab_norm(x) >= RealOf<T>(1.0f / 32);
 }
 
-// For a normalized m x n matrix, with m >= n. Each function is collective, and runs between barriers.
+// For a normalized m x n matrix, with m >= n. Each function is collective, and runs between
+// barriers.
 template <class T, class Threads>
 class GradedSvd {
   using Int = IntOf<T>;

@@ -1,6 +1,6 @@
 // Whether the rows of a Hermitian matrix differ in scale, as those of a covariance in mixed units
-// do. Reflections mix such rows, and so lose the small eigenvalues. core/fallback/grading.py has much the
-// same rules for whole arrays.
+// do. Reflections mix such rows, and so lose the small eigenvalues. core/fallback/grading.py has
+// much the same rules for whole arrays.
 #pragma once
 
 #include "../group.hpp"
@@ -51,7 +51,7 @@ class Grading {
     return is_small_diagonal(diagonal) && is_small_entry(row) && row > 0;
   }
 
- // Collective. For a matrix in memory, of which it reads no more than it must.
+  // Collective. For a matrix in memory, of which it reads no more than it must.
   template <class Threads, class Entry>
   INLINE BoolOf<T> has_small_row(const Entry& entry, int n) const {
     BoolOf<T> found = false;
@@ -82,8 +82,9 @@ INLINE RealOf<T> largest_part(T x) {
   }
 }
 
-// Collective, and ends with a barrier. Returns the largest entry, and estimates each d[i]^2 from the
-// largest entries of its row and of the matrix. For a definite matrix that is the diagonal entry.
+// Collective, and ends with a barrier. Returns the largest entry, and estimates each d[i]^2 from
+// the largest entries of its row and of the matrix. For a definite matrix that is the diagonal
+// entry.
 template <class Threads, class Real, class Entry>
 INLINE Real find_row_scales(const Entry& entry, Real* scales, int n) {
   Threads::each(0, n, [&](int i) {

@@ -1,5 +1,5 @@
 // Least squares from singular vectors in memory, and the second factorisation of a matrix whose
-// columns or rows differ in size. core/composites/equilibration.py explains the default cut-off.
+// columns or rows differ in size. core/ops/equilibration.py explains the default cut-off.
 #pragma once
 
 #include "../launch/batch.hpp"
@@ -17,7 +17,7 @@ struct LeastSquares {
 
   // The errors of an SVD are eps times the largest column. Up to this ratio of the columns' norms,
   // or of the singular values, that is within a digit of eps times each.
-  static constexpr int most_spread = 8;
+  static constexpr int most_ratio = 8;
   // Jacobi's vectors are less nearly orthogonal than reflections make them.
   static constexpr int refinements = 2;
 
@@ -34,9 +34,10 @@ struct LeastSquares {
     return real_part(input_matrix<typename Config::B>(arguments, 1, matrix)(0, 0));
   }
 
-  // From the extreme singular values. If it holds for any group of the warp, `refactor` must follow.
-  INLINE bool needs_care(Real greatest, Real least) const {
-    const bool suspect = most_spread * least < greatest;
+  // From the extreme singular values. If it holds for any group of the warp, `refactor` must
+  // follow.
+  INLINE bool needs_jacobi(Real greatest, Real least) const {
+    const bool suspect = most_ratio * least < greatest;
     if (!warp::ballot(suspect)) return false;
     measure_columns();
     const Extent norms = extent(column_norms(), arguments.columns);
@@ -45,7 +46,7 @@ struct LeastSquares {
     const bool doubtful = Config::default_cutoff && least <= noise * greatest;
     const bool weighted = Threads::any(has_light_row(norms.greatest));
     Threads::sync();
-    return suspect && (doubtful || weighted || most_spread * norms.least < norms.greatest);
+    return suspect && (doubtful || weighted || most_ratio * norms.least < norms.greatest);
   }
 
   // Between barriers. Finds the vectors and weights again if `wanted`, and returns a failure code.
@@ -53,7 +54,9 @@ struct LeastSquares {
     const int n = wanted * right.rows;
     if (wanted) load();
     Threads::sync();
-    const bool converged = Jacobi{left, right}.run(wanted);
+    const bool converged = Jacobi{left, right}.run(wanted, [&](int k, Real norm) {
+      return has_null_vectors() && norm <= size_of_terms(k) * tolerance() * working_scale<Real>();
+    });
     Real* values = reinterpret_cast<Real*>(y);
     Threads::each(0, n, [&](int k) { values[k] = normalize(left[k]); });
     Threads::sync();
@@ -95,12 +98,13 @@ struct LeastSquares {
       Real square = 0;
       Threads::each(0, m, [&](int i) { square += squared_modulus(residual(i, n)); });
       square = Threads::sum(square, sums);
-      if (writes && Threads::rank() == 0) residuals(0, column) = code ? not_a_number<Real>() : square;
+      if (writes && Threads::rank() == 0)
+        residuals(0, column) = code ? not_a_number<Real>() : square;
     }
     write_rank(writes, code);
   }
 
-  // After a barrier. Writes the `Factors` of core/composites/equilibration.py.
+  // After a barrier. Writes the `Factors` of core/ops/equilibration.py.
   template <class Workspace>
   INLINE void write_factors(const Workspace& workspace, bool refactored, int code) const {
     const View<T> u = is_wide() ? right : left, v = is_wide() ? left : right;
@@ -134,16 +138,16 @@ struct LeastSquares {
   INLINE bool is_wide() const { return arguments.rows < arguments.columns; }
   INLINE bool has_null_vectors() const { return Config::default_cutoff && !is_wide(); }
   INLINE auto input() const { return input_matrix<typename Config::A>(arguments, 0, matrix); }
-  INLINE T raised(T entry) const { return scale(scale(entry, factor), working_scale<Real>()); }
+  INLINE T scaled(T entry) const { return scale(scale(entry, factor), working_scale<Real>()); }
   INLINE Real* column_norms() const { return reinterpret_cast<Real*>(x); }
 
-  // Between barriers. The norms are those of the raised columns.
+  // Between barriers. The norms are those of the scaled columns.
   INLINE void measure_columns() const {
     const auto a = input();
     Threads::each(0, arguments.columns, [&](int j) {
       Real square = 0;
 #pragma unroll 4
-      for (int i = 0; i < arguments.rows; ++i) square += squared_modulus(raised(a(i, j)));
+      for (int i = 0; i < arguments.rows; ++i) square += squared_modulus(scaled(a(i, j)));
       column_norms()[j] = sqrt(square);
     });
     Threads::sync();
@@ -202,12 +206,12 @@ struct LeastSquares {
   // Among this thread's rows. It is nonzero, but far smaller than the largest column's entries.
   INLINE bool has_light_row(Real largest_column) const {
     const auto a = input();
-    const Real limit = largest_column * Real(1.0 / (most_spread * most_spread));
+    const Real limit = largest_column * Real(1.0 / (most_ratio * most_ratio));
     bool found = false;
     Threads::each(0, arguments.rows, [&](int i) {
       Real square = 0;
 #pragma unroll 2
-      for (int j = 0; j < arguments.columns; ++j) square += squared_modulus(raised(a(i, j)));
+      for (int j = 0; j < arguments.columns; ++j) square += squared_modulus(scaled(a(i, j)));
       found |= square > 0 && square * Real(arguments.rows) < limit * limit;
     });
     return found;
@@ -239,13 +243,12 @@ struct LeastSquares {
     const auto a = input();
     const int columns = arguments.columns, n = right.rows;
     const Real noise = Config::default_cutoff ? noise_level() : 0;
-    Threads::each(0, arguments.rows * columns, [&](int place) {
-      const int i = place / columns, j = place % columns;
-      (is_wide() ? left(j, i) : left(i, j)) = column_norms()[j] > noise ? raised(a(i, j)) : T{};
+    Threads::each(0, arguments.rows * columns, [&](int flat) {
+      const int i = flat / columns, j = flat % columns;
+      (is_wide() ? left(j, i) : left(i, j)) = column_norms()[j] > noise ? scaled(a(i, j)) : T{};
     });
-    Threads::each(0, n * n, [&](int place) {
-      right(place % n, place / n) = place % n == place / n ? T{1} : T{};
-    });
+    Threads::each(0, n * n,
+                  [&](int flat) { right(flat % n, flat / n) = flat % n == flat / n ? T{1} : T{}; });
   }
 
   // Returns the norm that the column had, at the scale of `factor`.

@@ -53,8 +53,8 @@ struct Normalization {
 };
 
 // Inverts the singular values of a normalized matrix, and cuts off the small ones. The result must
-// be multiplied by the normalization's factor too. That is done `early` if it shrinks the result and
-// `late` if it enlarges it, so that nothing overflows on the way.
+// be multiplied by the normalization's factor too. That is done `early` if it shrinks the result
+// and `late` if it enlarges it, so that nothing overflows on the way.
 template <class Real>
 struct Cutoff {
   Real limit, early, late;

@@ -22,7 +22,11 @@ struct OneSidedJacobi {
   static INLINE Real least_square() { return Real(is_single<T> ? 0x1p-100 : 0x1p-900); }
 
   // Collective, between barriers. Does nothing unless `wanted`, and says whether it converged.
-  INLINE bool run(bool wanted) const {
+  //
+  // A column becomes zero as soon as `has_cancelled(k, norm)` says that it is rounding noise. What
+  // is left of two large dependent columns would otherwise be mixed with a small independent one.
+  template <class HasCancelled>
+  INLINE bool run(bool wanted, HasCancelled has_cancelled) const {
     // In a round-robin, the pairs of a round share no column.
     const int n = left.columns, rounds = (n - 1) | 1;
 #pragma unroll 1
@@ -32,7 +36,7 @@ struct OneSidedJacobi {
       for (int round = 0; round < rounds; ++round) {
         Threads::each(n % 2, wanted * (rounds + 1) / 2, [&](int pair) {
           const int other = pair == 0 ? rounds : (round + rounds - pair) % rounds;
-          unsettled |= orthogonalize((round + pair) % rounds, other);
+          unsettled |= orthogonalize((round + pair) % rounds, other, has_cancelled);
         });
         Threads::sync();
       }
@@ -43,7 +47,8 @@ struct OneSidedJacobi {
 
  private:
   // Says whether the two columns were further from orthogonal than their product's rounding.
-  INLINE bool orthogonalize(int p, int q) const {
+  template <class HasCancelled>
+  INLINE bool orthogonalize(int p, int q, HasCancelled has_cancelled) const {
     Real first = 0, second = 0;
     T product{};
 #pragma unroll 2
@@ -53,6 +58,12 @@ struct OneSidedJacobi {
     }
     if (min(first, second) < least_square()) return false;
     first = sqrt(first), second = sqrt(second);
+    const int noise = has_cancelled(p, first) ? p : has_cancelled(q, second) ? q : -1;
+    if (noise >= 0) {
+#pragma unroll 1
+      for (int i = 0; i < left.rows; ++i) left(i, noise) = T{};
+      return true;
+    }
     const T cosine = scale(product, reciprocal(first * second));
     const Real overlap = sqrt(squared_modulus(cosine));
     if (overlap <= unit_roundoff<Real>()) return false;

@@ -50,7 +50,8 @@ struct Band {
 #pragma unroll
     for (int k = 0; k < n; ++k) {
 #pragma unroll
-      for (int i = 0; i < right.rows; ++i) right(i, k) = choose(d[k] < 0, -right(i, k), right(i, k));
+      for (int i = 0; i < right.rows; ++i)
+        right(i, k) = choose(d[k] < 0, -right(i, k), right(i, k));
       d[k] = fabs(d[k]);
     }
     sort_by_network<false>(d, n, [&](int i, int j, Bool where) {

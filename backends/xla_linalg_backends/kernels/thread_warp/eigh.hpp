@@ -1,6 +1,6 @@
 // The eigenvalues and eigenvectors of a Hermitian fragment: reduction to a real tridiagonal, then
-// the QR iteration. Every thread of a group runs the same iteration, and rotates its own rows of the
-// vectors. Only a graded matrix leaves the registers, for Jacobi's method in shared memory.
+// the QR iteration. Every thread of a group runs the same iteration, and rotates its own rows of
+// the vectors. Only a graded matrix leaves the registers, for Jacobi's method in shared memory.
 #pragma once
 
 #include "../spectral/jacobi.hpp"
@@ -16,7 +16,8 @@ struct Eigensystem {
   int info;
 };
 
-// A warp's shared memory for its graded matrices. It may lie over other data that is no longer needed.
+// A warp's shared memory for its graded matrices. It may lie over other data that is no longer
+// needed.
 template <class T, int N, class Threads, bool Vectors>
 class EighWorkspace {
  public:
@@ -51,7 +52,7 @@ class EighWorkspace {
 
  private:
   // Four groups join for each graded matrix, so that a warp needs scratch for only a quarter.
-  using Wide = Group<Threads::size < 8 ? 4 * Threads::size : 32>;
+  using Wide = Group < Threads::size<8 ? 4 * Threads::size : 32>;
 
   // Each ends as its eigenvalues, or NaN if they did not converge, followed by its eigenvectors.
   T matrices_[Threads::per_warp][N * (N + Vectors) | 1];
@@ -59,9 +60,9 @@ class EighWorkspace {
     T vectors[Vectors ? N * N : 1];
     RealOf<T> values[N];
     union {
-JacobiRotation<T> rotations[N / 2 + 1];
-int pivots[N];
-};
+      JacobiRotation<T> rotations[N / 2 + 1];
+      int pivots[N];
+    };
   } scratch_[Wide::per_warp];
 
   INLINE View<T> matrix(int group) { return {matrices_[group] + N * Vectors, N, N, 1, N}; }
@@ -71,7 +72,8 @@ int pivots[N];
     auto& scratch = scratch_[Wide::index()];
     const View<T> a = matrix(group).first_rows(rows), v{scratch.vectors, Vectors * rows, N, 1, N};
     Wide::sync();
-    const bool converged = Jacobi<T, Wide>{a, v, scratch.values, scratch.rotations, scratch.pivots}.solve();
+    const bool converged =
+        Jacobi<T, Wide>{a, v, scratch.values, scratch.rotations, scratch.pivots}.solve();
     Wide::each(0, rows, [&](int k) {
       matrices_[group][k] = from_real<T>(converged ? scratch.values[k] : not_a_number<RealOf<T>>());
     });
@@ -99,7 +101,8 @@ INLINE Eigensystem<T, N, Threads> eigh(Fragment<T, N, N, Threads> a,
     graded |= grading.is_small_row(exponent_bits(real_part(a.diagonal(r))), row_bits[r]);
   });
   graded = Threads::any(graded) && active && N > 1;
-  if (const unsigned marks = warp::ballot(graded && Threads::rank() == 0)) workspace.solve(a, marks);
+  if (const unsigned marks = warp::ballot(graded && Threads::rank() == 0))
+    workspace.solve(a, marks);
 
   auto normalization = Normalization<T>::for_exponent(bits);
   normalization.finite &= !graded;  // It becomes zero, and so costs no sweeps.

@@ -1,6 +1,6 @@
 // The SVD of a fragment that is not wide, and pinv and least squares by it: reduction to a real
-// bidiagonal, then the QR iteration. Every thread of a group runs the same iteration, and rotates its
-// own rows of the vectors. Every function is collective.
+// bidiagonal, then the QR iteration. Every thread of a group runs the same iteration, and rotates
+// its own rows of the vectors. Every function is collective.
 #pragma once
 
 #include "../spectral/graded_svd.hpp"
@@ -96,11 +96,13 @@ struct GolubKahan {
   }
 };
 
-// A warp's shared memory for sorting graded matrices. It may lie over data that is no longer needed.
+// A warp's shared memory for sorting graded matrices. It may lie over data that is no longer
+// needed.
 template <class T, int M, int N, class Threads>
 class SvdWorkspace {
  public:
-  // Collective in the warp. If `a` is graded, sorts it and the columns of the two identity matrices.
+  // Collective in the warp. If `a` is graded, sorts it and the columns of the two identity
+  // matrices.
   INLINE void sort(Fragment<T, M, N, Threads>& a, Fragment<T, M, M, Threads>& left,
                    Fragment<T, N, N, Threads>& right, bool active) {
     const bool graded = needs_sorting(a) && active;
@@ -164,8 +166,8 @@ struct SingularSystem {
   int info;
 };
 
-// Collective in the warp. A group that is not `active` may hold anything. For a wide matrix, pass its
-// transpose and the number of its own `columns`, which the failure codes count.
+// Collective in the warp. A group that is not `active` may hold anything. For a wide matrix, pass
+// its transpose and the number of its own `columns`, which the failure codes count.
 template <bool Vectors, class T, int M, int N, class Threads>
 INLINE SingularSystem<T, M, N, Threads> svd(Fragment<T, M, N, Threads> a,
                                             SvdWorkspace<T, M, N, Threads>& workspace,
@@ -214,8 +216,9 @@ struct LeastSquaresFit {
   int rank, info;
 };
 
-// The reflectors and rotations that would form the left singular vectors act on b instead. The error
-// is relative to the largest column: spectral/least_squares.hpp serves columns in mixed units.
+// The reflectors and rotations that would form the left singular vectors act on b instead. The
+// error is relative to the largest column: spectral/least_squares.hpp serves columns in mixed
+// units.
 template <class T, int M, int N, int Nrhs, class Threads>
 INLINE LeastSquaresFit<T, N, Nrhs, Threads> lstsq(Fragment<T, M, N, Threads> a,
                                                   Fragment<T, M, Nrhs, Threads> b,
@@ -245,8 +248,9 @@ INLINE LeastSquaresFit<T, N, Nrhs, Threads> lstsq(Fragment<T, M, N, Threads> a,
       y.at[j][k] = scale(conjugate(y.at[j][k]), weight);
     });
   });
-  fit.solution.each_index(
-      [&](int r, int j) { fit.solution.at[r][j] = scale(solver.combine(r, y.at[j]), cutoff.late); });
+  fit.solution.each_index([&](int r, int j) {
+    fit.solution.at[r][j] = scale(solver.combine(r, y.at[j]), cutoff.late);
+  });
   return fit;
 }
 

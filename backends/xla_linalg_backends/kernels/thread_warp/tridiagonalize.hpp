@@ -5,9 +5,9 @@
 
 namespace xla_linalg {
 
-// Collective. Destroys `a`, and fills the diagonal d and the off-diagonal e, which ends with a zero.
-// `on_reflector(v, first, tau)` gets each reflector, gathered. A single thread uses only the upper
-// triangle, which halves its work. Several use whole rows, so that no sum crosses threads.
+// Collective. Destroys `a`, and fills the diagonal d and the off-diagonal e, which ends with a
+// zero. `on_reflector(v, first, tau)` gets each reflector, gathered. A single thread uses only the
+// upper triangle, which halves its work. Several use whole rows, so that no sum crosses threads.
 template <class T, int N, class Threads, class OnReflector>
 INLINE void tridiagonalize(Fragment<T, N, N, Threads>& a, RealOf<T>* d, RealOf<T>* e,
                            OnReflector on_reflector) {

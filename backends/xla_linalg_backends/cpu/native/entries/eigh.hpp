@@ -40,16 +40,16 @@ class Eigh : public Kernel<T> {
   T entry(int i, int j) const { return hermitian_entry(lower_, j, i); }
 
   ROUTINE Ints solve() {
-    
     Ints bits = 0;
     Mask both_signs = false;
     for (int k = 0; k < n_; ++k) {
       a_.at[k][k] = as_diagonal_entry(a_.at[k][k]);
       both_signs = both_signs || differ_in_sign(a_.at[k][k], a_.at[0][0]);
-for (int j = k; j < n_; ++j) bits = max(bits, exponent_bits(a_.at[k][j]));
-}
+      for (int j = k; j < n_; ++j) bits = max(bits, exponent_bits(a_.at[k][j]));
+    }
     const Grading<T> grading(bits, binades_for_jacobi<T>(n_, both_signs));
-    const Mask graded = grading.template has_small_row<Thread>([&](int i, int j) { return entry(i, j); }, n_);
+    const Mask graded =
+        grading.template has_small_row<Thread>([&](int i, int j) { return entry(i, j); }, n_);
     if (any(graded)) return solve_some_graded(graded, bits);
     return solve_by_qr(Normalization<T>::for_exponent(bits));
   }

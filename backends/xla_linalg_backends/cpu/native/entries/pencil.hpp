@@ -54,7 +54,8 @@ class SortPencil : public Kernel<T> {
     Real *units = units_.entries, *keys = keys_.entries;
     for (int i = 0; i < n_; ++i) units[i] = 1 / sqrt(real_part(b_(i, i)));
     const auto size = [&](int i, int j) { return size_in_units(a_(i, j), units[i], units[j]); };
-    const Grading<T> grading(exponent_bits(find_row_scales<Thread>(size, keys, n_)), tolerated_binades(n_));
+    const Grading<T> grading(exponent_bits(find_row_scales<Thread>(size, keys, n_)),
+                             tolerated_binades(n_));
     Mask graded = false;
     for (int i = 0; i < n_; ++i)
       graded = graded || grading.is_small_diagonal(exponent_bits(keys[i]));
@@ -65,7 +66,8 @@ class SortPencil : public Kernel<T> {
   void sort() {
     sort_by_network<true>(keys_.entries, n_, [&](int p, int q, Mask where) {
       if (!any(where)) return;
-for (View<T> x : {View<T>(a_), a_.transposed(), View<T>(b_), b_.transposed()}) swap_columns_if(where, x, p, q);
+      for (View<T> x : {View<T>(a_), a_.transposed(), View<T>(b_), b_.transposed()})
+        swap_columns_if(where, x, p, q);
       swap_if(where, origins_(p, 0), origins_(q, 0));
     });
   }

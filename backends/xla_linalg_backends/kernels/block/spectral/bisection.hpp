@@ -49,7 +49,8 @@ INLINE Real eigenvalue(const Row<Real>* rows, int n, int k) {
   const bool negative = count_below(1, 0) > k;
   const Real sign = negative ? -1 : 1;
   const int position = negative ? n - 1 - k : k;
-  return sign * greatest_reached<Real>([&](Real x) { return count_below(sign, x) <= position; }) + 0;
+  return sign * greatest_reached<Real>([&](Real x) { return count_below(sign, x) <= position; }) +
+         0;
 }
 
 // Counted from the greatest. These and their negatives are the eigenvalues of the tridiagonal

@@ -71,7 +71,8 @@ struct QrIteration {
     for (int sweeps = 0;; ++sweeps) {
       Givens<Real>* rotations = rotations_ + sweeps % 2 * Factors * n;
       if (!Threads::is_block || Threads::rank() < 32) {
-        if (sweeps == sweeps_until_stalled * n) deflation.raise_floor(unit_roundoff<Real>() * largest());
+        if (sweeps == sweeps_until_stalled * n)
+          deflation.raise_floor(unit_roundoff<Real>() * largest());
         sweep(deflation, spans_[sweeps % 2], rotations);
       }
       Threads::sync();

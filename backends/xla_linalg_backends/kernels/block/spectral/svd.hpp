@@ -1,4 +1,5 @@
-// The SVD of a matrix in memory: reduction to a real bidiagonal, then the QR iteration or bisection.
+// The SVD of a matrix in memory: reduction to a real bidiagonal, then the QR iteration or
+// bisection.
 #pragma once
 
 #include "../../spectral/graded_svd.hpp"
@@ -48,8 +49,8 @@ struct Svd {
         right_taus(workspace.template new_vector<T>(n)) {}
 
   // `input(i, j)` is the matrix.
-template <class Input>
-INLINE void solve(const Input& input) {
+  template <class Input>
+  INLINE void solve(const Input& input) {
     const View<T> a{left.entries, m, n, 1, left.across};
     const auto normalization = workspace.load_normalized(
         a, input, [&](int i, int j, T x) { (wide ? a(j, i) : a(i, j)) = x; });
@@ -77,10 +78,11 @@ INLINE void solve(const Input& input) {
  private:
   const int* order_;
 
-  // They lie where the values will, since more shared memory would cost some sizes a resident block.
-INLINE short* pivots() const { return reinterpret_cast<short*>(values); }
+  // They lie where the values will, since more shared memory would cost some sizes a resident
+  // block.
+  INLINE short* pivots() const { return reinterpret_cast<short*>(values); }
 
-INLINE T on_left(int i, int k) const { return left(i, k < n ? order_[k] : k); }
+  INLINE T on_left(int i, int k) const { return left(i, k < n ? order_[k] : k); }
   INLINE T on_right(int i, int k) const { return right(i, order_[k]); }
 
   // Returns R of a QR factorisation, and leaves Q in `left`. R lies transposed in `right`, where
@@ -134,12 +136,12 @@ INLINE T on_left(int i, int k) const { return left(i, k < n ? order_[k] : k); }
     Threads::each(0, n, [&](int i) { right(i, 0) = right(0, i) = i == 0 ? T{1} : T{}; });
     if constexpr (!Config::qr_first) reflections.form(a, left_taus, n, left);
     const QrIteration<Workspace, 2> iteration(later, rows, n);
-    
+
     const bool converged =
         iteration.run(left, right, BidiagonalDeflation<Real>(n, sparse, rows[0].d));
     iteration.sort([](Real d) { return -fabs(d); });
     order_ = iteration.order;
-if (sorted) Graded::restore(left, right, pivots());
+    if (sorted) Graded::restore(left, right, pivots());
     Threads::each(0, n, [&](int k) {
       values[k] = fabs(rows[order_[k]].d);
       if (rows[k].d >= 0) return;

@@ -4,7 +4,7 @@
 // early. The band has a spare row for that.
 #pragma once
 
-#include "../../spectral/bulge_sweep.hpp"
+#include "../../spectral/bulge_chase.hpp"
 #include "workspace.hpp"
 
 namespace xla_linalg::block {
@@ -44,7 +44,8 @@ INLINE void tridiagonal_sweep(Row<Real>* rows, const ActiveBlock<Real>& block,
 }
 
 template <class Real>
-INLINE void shifted_sweep(Row<Real>* rows, ActiveBlock<Real> block, Givens<Real>* left, Givens<Real>* right) {
+INLINE void shifted_sweep(Row<Real>* rows, ActiveBlock<Real> block, Givens<Real>* left,
+                          Givens<Real>* right) {
   // A block far below the others is scaled up for its sweep, or its squares would underflow.
   const bool tiny = is_tiny(block.bottom);
   const auto multiply = [&](Real factor) {
@@ -59,13 +60,14 @@ INLINE void shifted_sweep(Row<Real>* rows, ActiveBlock<Real> block, Givens<Real>
           const auto of_rows =
               chase_bidiagonal_bulge(of_columns, row.d, row.e, next.d, next.e, bulge, true);
           left[k] = {of_rows.cosine, of_rows.sine};
-          right[k] = {of_columns.cosine, of_columns.sine}; });
+          right[k] = {of_columns.cosine, of_columns.sine};
+        });
   if (tiny) multiply(1 / working_scale<Real>());
 }
 
 template <class Real>
 INLINE void zero_shift_sweep(Row<Real>* rows, const ActiveBlock<Real>& block, Givens<Real>* left,
-                                Givens<Real>* right) {
+                             Givens<Real>* right) {
   ZeroShiftSweep<Real> sweep;
 #pragma unroll 1
   for (int k = block.first; k < block.last; ++k) {

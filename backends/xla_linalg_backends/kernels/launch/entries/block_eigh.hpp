@@ -89,7 +89,8 @@ struct BlockEigh {
     const View<T> a = workspace.new_aligned_matrix(n, n).first_rows(rows);
     View<T> vectors{a.entries, Config::vectors * rows, n, 1, n};
     if constexpr (Config::vectors) {
-      vectors.entries = output_matrix<T>(workspace.arguments.outputs[1], workspace.matrix, n, n).data;
+      vectors.entries =
+          output_matrix<T>(workspace.arguments.outputs[1], workspace.matrix, n, n).data;
     }
     const Jacobi<T, Threads> jacobi{a, vectors, workspace.template new_vector<Real>(n),
                                     workspace.template new_vector<JacobiRotation<T>>(n / 2 + 1),
@@ -102,7 +103,8 @@ struct BlockEigh {
     Threads::each_entry(vectors.rows, n, [&](int i, int j) { a(i, j) = vectors(i, j); });
     Threads::sync();
     workspace.write(0, 1, n, code, [&](int, int k) { return jacobi.values[k]; });
-    if constexpr (Config::vectors) workspace.write(1, n, n, code, [&](int i, int j) { return a(i, j); });
+    if constexpr (Config::vectors)
+      workspace.write(1, n, n, code, [&](int i, int j) { return a(i, j); });
     workspace.write_one(workspace.arguments.info, code);
   }
 

@@ -72,12 +72,12 @@ struct BlockSvd {
     Threads::each(0, svd.n, [&](int k) { svd.values[k] = cutoff.inverse(fabs(svd.rows[k].d)); });
     Threads::sync();
     int code = svd.code;
-    const bool careful = problem.needs_care(code ? 0 : greatest, least);
-    if (warp::ballot(careful)) code += problem.refactor(careful);
+    const bool graded = problem.needs_jacobi(code ? 0 : greatest, least);
+    if (warp::ballot(graded)) code += problem.refactor(graded);
     if constexpr (Config::solves) {
-      problem.solve(workspace.writes, careful, code, workspace.shared.sums);
+      problem.solve(workspace.writes, graded, code, workspace.shared.sums);
     } else {
-      problem.write_factors(workspace, careful, code);
+      problem.write_factors(workspace, graded, code);
     }
   }
 };

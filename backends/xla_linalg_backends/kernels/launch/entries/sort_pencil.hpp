@@ -1,5 +1,6 @@
 // Copies a pencil from its lower triangles to whole matrices, a group to a pencil. If it is graded,
-// its rows and columns are sorted: see core/pencil_sorting.py. The last output gets their positions.
+// its rows and columns are sorted: see core/pencil_sorting.py. The last output gets their
+// positions.
 #pragma once
 
 #include "../../block/spectral/workspace.hpp"
@@ -40,7 +41,8 @@ struct SortPencil {
     graded = Threads::any(graded);
     Threads::each(0, n, [&](int i) { keys[i] = graded ? keys[i] : 0, order[i] = i; });
     Threads::sync();
-    if (Threads::any_thread_in_lockstep(graded)) argsort<Threads>([&](int k) { return keys[k]; }, order, n);
+    if (Threads::any_thread_in_lockstep(graded))
+      argsort<Threads>([&](int k) { return keys[k]; }, order, n);
     if (!workspace.writes) return;
 
     const auto whole_a = output_matrix<T>(arguments.outputs[0], workspace.matrix, n, n);

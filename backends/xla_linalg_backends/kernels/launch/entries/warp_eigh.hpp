@@ -13,8 +13,8 @@ struct WarpEigh : WarpKernel<Config, WarpEigh<Config>> {
   static constexpr int n = Config::n;
 
   union Shared {
-    SharedTile<T, n, n, Config> matrix;
-    SharedTile<RealOf<T>, 1, n, Config> values;
+    SquareTile<Config> matrix;
+    SharedTile<Config, 1, n, RealOf<T>> values;
     EighWorkspace<T, n, Threads, Config::vectors> workspace;
   };
 
