@@ -33,7 +33,9 @@ template <class Real>
 struct BidiagonalDeflation {
   Real floor = Real(is_single<Real> ? 0x1p-104 : 0x1p-976);
   Real most_condition;
-  IntOf<Real> well_conditioned_from;  // The blocks from this row on are, and their parts will be.
+  // The blocks from the first of these rows on are well conditioned, as their parts will be. From the
+  // second on, none is tiny either.
+  IntOf<Real> well_conditioned_from, ordinary_from;
 
   // The reduction of a dense matrix already costs eps times its condition number, unless it is
   // graded downwards, and then a shift does no harm. The reduction may cost nothing if the matrix
@@ -41,17 +43,17 @@ struct BidiagonalDeflation {
   // its first column, `first`, is small beside its largest entry of about 1.
   INLINE BidiagonalDeflation(int n, BoolOf<Real> sparse, Real first)
       : most_condition(choose(sparse || fabs(first) < Real(0.0625), Real(4), Real(4096)) * Real(n)),
-        well_conditioned_from(n) {}
+        well_conditioned_from(n), ordinary_from(n) {}
 
   INLINE void raise_floor(Real raised) { floor = max(floor, raised); }
 
-  // Applies Demmel and Kahan's test to the other blocks, and estimates their condition numbers.
+  // Applies Demmel and Kahan's test to the blocks that are not ordinary, and estimates their condition numbers.
   template <class Band>
   INLINE void estimate_conditions(const Band& band) {
-    const IntOf<Real> end = well_conditioned_from;
+    const IntOf<Real> end = ordinary_from;
     // 1 / bound is the 1-norm of the inverse's column k, within the block.
     Real bound = fabs(band.diagonal(0)), least = bound, greatest = bound;
-    well_conditioned_from = 0;
+    well_conditioned_from = ordinary_from = 0;
     band.each_off_diagonal([&](int k, Real& between) {
       const Real size = fabs(between), below = fabs(band.diagonal(k + 1));
       const BoolOf<Real> tested = end > k + 1;
@@ -62,11 +64,13 @@ struct BidiagonalDeflation {
       greatest = choose(kept, max(greatest, max(size, below)), below);
       const BoolOf<Real> ill_conditioned = tested && greatest > most_condition * least;
       well_conditioned_from = choose(ill_conditioned, IntOf<Real>(k + 2), well_conditioned_from);
+      const BoolOf<Real> tiny = tested && kept && is_tiny(least);
+      ordinary_from = choose(ill_conditioned || tiny, IntOf<Real>(k + 2), ordinary_from);
     });
   }
 
   INLINE BoolOf<Real> keeps(int k, Real above, Real between, Real below) const {
-    const Real tolerance = choose(well_conditioned_from > k, Real(0), unit_roundoff<Real>());
+    const Real tolerance = choose(ordinary_from > k, Real(0), unit_roundoff<Real>());
     return fabs(between) > fma(tolerance, fabs(above) + fabs(below), floor);
   }
 

@@ -32,20 +32,24 @@ struct Band {
   // Leaves the singular values in d, in falling order. For `sparse`, see `BidiagonalDeflation`.
   INLINE Bool bidiagonal_qr(View<Real> left, View<Real> right, Bool sparse) const {
     BidiagonalDeflation<Real> deflation(n, sparse, d[0]);
+    // For the sweep of a tiny block the band is scaled up, or the block's squares would underflow.
+    Bool scaled_up = false;
     const auto estimate = [&] {
-      if (any(!deflation.allows_shift(0))) deflation.estimate_conditions(*this);
+      if (!any(deflation.ordinary_from > 0)) return;
+      if (any(scaled_up)) multiply(choose(scaled_up, 1 / working_scale<Real>(), Real(1)));
+      scaled_up = false;
+      deflation.estimate_conditions(*this);
     };
     const Bool converged = iterate(deflation, estimate, [&](ActiveBlock<Real> block) {
-      const Bool shifts = deflation.allows_shift(block.first);
-      if (any(!shifts && block.last > 0)) zero_shift_sweep(block, !shifts, left, right);
-      // A block far below the others is scaled up for its sweep, or its squares would underflow.
-      const Bool tiny = shifts && block.last > 0 && is_tiny(block.bottom);
-      if (any(tiny)) {
-        const Real factor = choose(tiny, working_scale<Real>(), Real(1));
+      Bool shifts = true;
+      if (any(block.first < deflation.ordinary_from && block.last > 0)) {
+        shifts = deflation.allows_shift(block.first);
+        zero_shift_sweep(block, !shifts, left, right);
+        scaled_up = shifts && block.first < deflation.ordinary_from && is_tiny(block.bottom);
+        const Real factor = choose(scaled_up, working_scale<Real>(), Real(1));
         multiply(factor), block.multiply(factor);
       }
       shifted_sweep(block, shifts, left, right);
-      if (any(tiny)) multiply(choose(tiny, 1 / working_scale<Real>(), Real(1)));
     });
 #pragma unroll
     for (int k = 0; k < n; ++k) {
@@ -75,8 +79,8 @@ struct Band {
     multiply(working_scale<Real>());
     ActiveBlock<Real> block;
     for (int sweeps = 0;; ++sweeps) {
-      if (sweeps == sweeps_until_stalled * n) deflation.raise_floor(rounding_error());
       before_deflating();
+      if (sweeps == sweeps_until_stalled * n) deflation.raise_floor(rounding_error());
       block = deflate(deflation);
       if (sweeps == most_sweeps * n || !any(block.last > 0)) break;
       sweep(block);

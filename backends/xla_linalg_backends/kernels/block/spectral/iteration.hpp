@@ -93,11 +93,11 @@ struct QrIteration {
   template <class Deflation>
   INLINE void sweep(Deflation& deflation, Span& span, Givens<Real>* rotations) const {
     if constexpr (Factors == 2) {
-      if (warp::ballot(!deflation.allows_shift(0))) {
+      if (warp::ballot(deflation.ordinary_from > 0)) {
         Warp::sync();
         if (Warp::rank() == 0) deflation.estimate_conditions(*this);
         Warp::sync();
-        deflation.well_conditioned_from = Warp::broadcast(deflation.well_conditioned_from, 0);
+        deflation.ordinary_from = Warp::broadcast(deflation.ordinary_from, 0);
       }
     }
     const ActiveBlock<Real> block = deflate(deflation);

@@ -19,18 +19,19 @@ struct Reflections {
   // Makes the reflector of x's first column, and leaves v below its head and in `v`.
   INLINE Reflector<T> make(View<T> x) const {
     const T head = x(0, 0);
-    Real scaling = working_scale<Real>(), tail;
-#pragma unroll 1
-    for (bool first = true;; first = false) {
-      tail = 0;
-      Threads::each(1, x.rows, [&](int i) { tail += squared_modulus(scale(x(i, 0), scaling)); });
-      tail = Threads::sum(tail, workspace.shared.sums);
-      // If the squares are near underflow, they are summed again at a scale where none can.
-      const Real square = squared_modulus(scale(head, scaling)) + tail;
-      const bool underflows = first && square < Real(is_single<T> ? 0x1p-100 : 0x1p-980);
-      if (!Threads::any_in_lockstep(underflows)) break;
-      if (underflows) scaling = Real(is_single<T> ? 0x1p120 : 0x1p1000);
+    const auto squared_tail = [&](Real factor) {
+      Real sum = 0;
+      Threads::each(1, x.rows, [&](int i) { sum += squared_modulus(scale(x(i, 0), factor)); });
+      return Threads::sum(sum, workspace.shared.sums);
+    };
+    Real scaling = working_scale<Real>(), tail = squared_tail(scaling);
+    // If the squares are near underflow, they are summed again at a scale where none can be.
+    const bool underflows =
+        squared_modulus(scale(head, scaling)) + tail < Real(is_single<T> ? 0x1p-100 : 0x1p-980);
+    if (Threads::any_in_lockstep(underflows)) {
       Threads::sync();
+      if (underflows) scaling = Real(is_single<T> ? 0x1p120 : 0x1p1000);
+      tail = squared_tail(scaling);
     }
     const auto reflector = Reflector<T>::of(head, tail, scaling);
     Threads::each(1, x.rows, [&](int i) { v[i] = x(i, 0) = reflector.entry(x(i, 0)); });
