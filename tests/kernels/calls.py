@@ -9,13 +9,13 @@ import pytest
 import torch
 
 from xla_linalg import errstate, linalg
-from xla_linalg_backends.core.ops.defects import DEFECT_CHECK
 from xla_linalg_backends.core.ops.exponential import KEEP_SQUARE
-from xla_linalg_backends.core.ops.gap_weights import COMPLEX_GAP_WEIGHTS, GAP_WEIGHTS
-from xla_linalg_backends.core.ops.pencil_sorting import SORT_PENCIL, TAKE_ROWS
-from xla_linalg_backends.core.ops.pivot_ratio import PIVOT_RATIO
-from xla_linalg_backends.core.ops.sum_quotients import SUM_QUOTIENTS
-from xla_linalg_backends.core.ops.value_scales import GENERAL_SCALES, NORMAL_SCALES
+from xla_linalg_backends.core.ops.lu.pivot_ratio import PIVOT_RATIO
+from xla_linalg_backends.core.ops.polar import SUM_QUOTIENTS
+from xla_linalg_backends.core.ops.spectral.eig import DEFECT_CHECK
+from xla_linalg_backends.core.ops.spectral.gap_weights import COMPLEX_GAP_WEIGHTS, GAP_WEIGHTS
+from xla_linalg_backends.core.ops.spectral.generalized import SORT_PENCIL, TAKE_ROWS
+from xla_linalg_backends.core.ops.spectral.scales import GENERAL_SCALES, NORMAL_SCALES
 from xla_linalg_backends.torch import BACKEND
 
 from ..support import targets
@@ -93,8 +93,8 @@ class KernelCall(NamedTuple):
         if self.name == "gap_weights":  # Rounded values repeat.
             (x,) = arrays
             values, sizes = x.real[..., 0, :].round(), x.real.abs()
-            operands = x, x, values, values * 2, values.abs(), sizes
-            return BACKEND.run(GAP_WEIGHTS, *operands, options=(True, True))[0]
+            operands = x, x, values, values * 2, values.abs(), sizes, sizes
+            return BACKEND.run(GAP_WEIGHTS, *operands, options=(True,))[0]
         if self.name == "polar_gaps":  # The backward pass of polar launches these two.
             values = arrays[0].real[..., 0, :]
             scales, _ = BACKEND.run(NORMAL_SCALES, *arrays, values)[0]
@@ -103,8 +103,8 @@ class KernelCall(NamedTuple):
             (x,) = arrays
             values = x[..., 0, :]
             scales, _ = BACKEND.run(GENERAL_SCALES, x, x, values)[0]
-            operands = x, x, values, values, scales, x.abs()
-            weights = BACKEND.run(COMPLEX_GAP_WEIGHTS, *operands, options=(True, True))[0]
+            operands = x, x, values, values, scales, x.abs(), x.abs()
+            weights = BACKEND.run(COMPLEX_GAP_WEIGHTS, *operands, options=(True,))[0]
             return [scales, *weights, *BACKEND.run(DEFECT_CHECK, *operands[:5])[0]]
         if self.name == "inverse_gradient":
             x = arrays[0].resolve_conj().clone(memory_format=torch.contiguous_format)

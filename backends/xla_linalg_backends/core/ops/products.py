@@ -12,7 +12,7 @@ from ..fallback.sums import blocked_vecdot
 from ..operation import Composite
 from ..shapes import SQUARE, Problem, broadcast, listed, normalized_axes
 from ..types import Array, Axes, Outcome, Shape
-from .lu import INV
+from .lu.inverse import INV
 from .matmul import MATMUL, exact_product
 
 

@@ -64,7 +64,9 @@ def _elementwise(dtype: Callable[[str], str], *operands: Any, **bounds: Any) -> 
     return AbstractArray(shape, dtype(result_type(*operands)))
 
 
-def _view(function: Callable[..., Any], x: AbstractArray, *args: Any, **kwargs: Any) -> Any:
+def _view(
+    function: Callable[..., Any], x: AbstractArray, *args: Any, **kwargs: Any
+) -> AbstractArray:
     """Ask NumPy for the shape, with an array of stride 0 that takes no memory."""
     return AbstractArray(function(np.broadcast_to(0, x.shape), *args, **kwargs).shape, x.dtype)
 
@@ -129,6 +131,17 @@ def stack(arrays: Sequence[AbstractArray], axis: int = 0) -> AbstractArray:
     return concat([_view(np.expand_dims, x, axis) for x in arrays], axis)
 
 
+def cumulative_sum(x: AbstractArray, axis: int, include_initial: bool = False) -> AbstractArray:
+    return concat([_reduction(str, x, axis, keepdims=True), x], axis) if include_initial else x
+
+
+cumulative_prod = cumulative_sum
+
+
+def unstack(x: AbstractArray) -> list[AbstractArray]:
+    return [x[0, ...]] * x.shape[0]
+
+
 def take_along_axis(x: AbstractArray, indices: AbstractArray, axis: int = -1) -> AbstractArray:
     return _elementwise(lambda _: x.dtype, _reduction(str, x, axis, keepdims=True), indices)
 
@@ -137,7 +150,7 @@ def vecdot(a: AbstractArray, b: AbstractArray, axis: int = -1) -> AbstractArray:
     return _reduction(str, _elementwise(str, a, b), axis)
 
 
-_RULES: dict[str, Callable[..., AbstractArray]] = {
+_RULES: dict[str, Any] = {
     name: rule
     for names, rule in {
         "add ceil clip conj copysign cos divide exp expm1 floor hypot log log1p log2 maximum "
@@ -150,7 +163,7 @@ _RULES: dict[str, Callable[..., AbstractArray]] = {
         "all any": partial(_reduction, _boolean),
         "argmax argmin count_nonzero": partial(_reduction, lambda _: "int64"),
         "argsort": partial(_like, dtype="int64"),
-        "cumulative_sum flip full_like ones_like roll sort tril triu zeros_like": _like,
+        "flip full_like ones_like roll sort tril triu zeros_like": _like,
         "empty ones zeros": full,
     }.items()
     for name in names.split()
