@@ -126,3 +126,15 @@ def test_a_large_value_leaves_a_small_block_its_own(target):
     a = np.array([[1e8, 0, 0], [0, 2, 0.5], [0, -0.3, 1]], "float32")
     exact = [1.5 - 0.1**0.5, 1.5 + 0.1**0.5, 1e8]
     np.testing.assert_allclose(np.sort(target.run(linalg.eig, a)[0]), exact, rtol=1e-6)
+
+
+@on_kernels
+@pytest.mark.parametrize(("n", "dtype"), [(7, "float32"), (4, "complex64")])
+def test_a_block_whose_squares_underflow(target, n, dtype):
+    small = np.arange(n) >= n // 2
+    x = (gaussian((COUNT, n, n), dtype) + np.diag(np.arange(n) * 5)) * (small == small[:, None])
+    a = (x * np.where(small, 1e-22, 1)).astype(dtype)
+    exact = np.linalg.eigvals(a[:, small][..., small].astype(complex))
+    values, vectors = target.run(linalg.eig, a)
+    assert_eigenpairs(a, values, vectors)
+    assert relative_error(values[..., None], exact[:, None]).min(axis=1).max() < 1e-5

@@ -147,6 +147,18 @@ def test_dependent_columns_give_the_shortest_solution_in_the_units_given(target,
 
 
 @on_each_route
+@pytest.mark.parametrize(("m", "nrhs"), [(13, 1), (150, 1), (150, 9)])
+def test_large_dependent_columns_leave_a_small_one_its_unknown(target, m, nrhs):
+    """What is left of the last two columns after rounding is larger than the first."""
+    c, t, u = gaussian((3, 8, m), "float32")
+    a = np.stack([c, 2**13 * t, 2**26 * u, 2**27 * u], axis=-1)
+    result = target.run(linalg.lstsq, a, np.tile((c + t + 5 * u)[..., None], nrhs))
+    assert (result.rank == 3).all()
+    exact = 2.0 ** np.array([0, -13, -26, -25])
+    assert relative_error(result.solution[..., -1], exact).max() < 30 * eps("float32")
+
+
+@on_each_route
 @pytest.mark.parametrize(("dtype", "m", "n"), SHAPES)
 def test_many_right_hand_sides_in_mixed_units(target, dtype, m, n):
     def lstsq(a, b):

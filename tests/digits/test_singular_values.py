@@ -70,8 +70,8 @@ def assert_keeps_digits(computed, peer, exact, dtype, together=1):
     assert_within_a_digit(*(x.reshape(-1, together).max(axis=1) for x in errors), dtype)
 
 
-def assert_singular_values(target, a, exact, together=1):
-    peer = np.array([scipy.linalg.svdvals(x) for x in a])
+def assert_singular_values(target, a, exact, together=1, ordered=None):
+    peer = np.array([scipy.linalg.svdvals(x) for x in (a if ordered is None else ordered)])
     u, values, vh = target.run(linalg.svd, a, full_matrices=False)
     for computed in (values, target.run(linalg.svdvals, a)):
         assert_keeps_digits(computed, peer, exact, a.dtype, together)
@@ -81,6 +81,40 @@ def assert_singular_values(target, a, exact, together=1):
 @on_each_tier
 def test_bidiagonal_and_diagonal_matrices(target, dtype, n):
     assert_singular_values(target, *bidiagonals(n, dtype))
+
+
+@on_each_tier
+def test_bidiagonal_matrices_in_another_order(target, dtype, n):
+    """They keep what LAPACK keeps in the best order, which is more than it keeps in this one."""
+    a, exact = bidiagonals(n, dtype)
+    a, exact = a[COUNT : 3 * COUNT], exact[COUNT : 3 * COUNT]  # falling and rising
+    shuffled = a[:, np.random.default_rng(0).permutation(n)]
+    reordered = np.concatenate([a[:, ::-1], shuffled, a[..., ::-1], a.mT])
+    assert_singular_values(target, reordered, np.tile(exact, (4, 1)), ordered=np.tile(a, (4, 1, 1)))
+
+
+@on_kernels([3, 9, 21], HOST_CASES[:4], [3, 9, 21, 40])
+def test_rows_and_columns_that_rise_in_size(target, dtype, n):
+    single = np.dtype("complex64" if "complex" in dtype else "float32")
+    x, falling = invertible((COUNT, n, n), single), np.geomspace(1, 1e-18, n)
+    a = np.concatenate([x * falling, x * falling[:, None]]).astype(single)
+    exact, rising = np.linalg.svdvals(a.astype(complex)), a[:, ::-1, ::-1].astype(dtype)
+    if dtype == single:
+        assert_singular_values(target, rising, exact, together=COUNT, ordered=a)
+    else:
+        np.testing.assert_allclose(target.run(linalg.svd, rising).S, exact, rtol=1e-11)
+
+
+@on_kernels([9], [("float32", 9), ("float32", 33)], [3, 9, 40])
+def test_a_block_near_the_end_of_the_exponent_range(target, dtype, n):
+    ratio, small = float(np.finfo(dtype).tiny) ** 0.87, np.arange(n) >= n // 2
+    x = invertible((COUNT, n, n), dtype)
+    blocks = [x[:, part][..., part] for part in (~small, small)]
+    a = (x * (small == small[:, None]) * np.where(small, ratio, 1)).astype(dtype)
+    large, scaled = (np.linalg.svdvals(block.astype(complex)) for block in blocks)
+    exact = np.hstack([large, scaled * ratio])
+    for values in (target.run(linalg.svd, a).S, target.run(linalg.svdvals, a)):
+        assert relative_error(values, exact, exact[:, small * (n // 2)]).max() < 30 * eps(dtype)
 
 
 def in_three_blocks(x):

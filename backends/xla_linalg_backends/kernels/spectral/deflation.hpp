@@ -33,8 +33,8 @@ template <class Real>
 struct BidiagonalDeflation {
   Real floor = Real(is_single<Real> ? 0x1p-104 : 0x1p-976);
   Real most_condition;
-  // The blocks from the first of these rows on are well conditioned, as their parts will be. From the
-  // second on, none is tiny either.
+  // The blocks from the first of these rows on are well conditioned, as their parts will be. From
+  // the second on, none is tiny either.
   IntOf<Real> well_conditioned_from, ordinary_from;
 
   // The reduction of a dense matrix already costs eps times its condition number, unless it is
@@ -43,11 +43,13 @@ struct BidiagonalDeflation {
   // its first column, `first`, is small beside its largest entry of about 1.
   INLINE BidiagonalDeflation(int n, BoolOf<Real> sparse, Real first)
       : most_condition(choose(sparse || fabs(first) < Real(0.0625), Real(4), Real(4096)) * Real(n)),
-        well_conditioned_from(n), ordinary_from(n) {}
+        well_conditioned_from(n),
+        ordinary_from(n) {}
 
   INLINE void raise_floor(Real raised) { floor = max(floor, raised); }
 
-  // Applies Demmel and Kahan's test to the blocks that are not ordinary, and estimates their condition numbers.
+  // Applies Demmel and Kahan's test to the blocks that are not ordinary, and estimates their
+  // condition numbers.
   template <class Band>
   INLINE void estimate_conditions(const Band& band) {
     const IntOf<Real> end = ordinary_from;

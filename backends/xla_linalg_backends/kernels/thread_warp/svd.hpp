@@ -106,7 +106,8 @@ class SvdWorkspace {
   INLINE void sort(Fragment<T, M, N, Threads>& a, Fragment<T, M, M, Threads>& left,
                    Fragment<T, N, N, Threads>& right, bool active) {
     const bool graded = needs_sorting(a) && active;
-    int rows[ceil_div(M, Threads::size)], columns[ceil_div(N, Threads::size)];  // where each of this thread's went
+    int rows[ceil_div(M, Threads::size)],
+        columns[ceil_div(N, Threads::size)];  // where each of this thread's went
     left.slots_from(0, [&](int r) { rows[r] = Threads::global_index(r); });
     right.slots_from(0, [&](int r) { columns[r] = Threads::global_index(r); });
     if (warp::ballot(graded)) {

@@ -17,7 +17,7 @@ struct SturmCount {
     const Real pivot = fma(-above, multiplier, diagonal);
     negative += unsigned(high_bits(pivot)) >> 31;
     const Real safe =
-        copysign(max(fabs(pivot), Real(is_single<Real> ? 0x1p-120 : 0x1p-990)), pivot);
+        copysign(max(fabs(pivot), Real(is_single<Real> ? 0x1p-126 : 0x1p-990)), pivot);
     above = coupling, multiplier = coupling * rough_reciprocal(safe);
   }
 };
