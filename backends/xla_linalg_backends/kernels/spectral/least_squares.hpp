@@ -1,5 +1,6 @@
 // Least squares from singular vectors in memory, and the second factorisation of a matrix whose
-// columns or rows differ in size. core/ops/equilibration.py explains the default cut-off.
+// columns or rows differ in size. core/ops/least_squares/equilibration.py explains the default
+// cut-off.
 #pragma once
 
 #include "../launch/batch.hpp"
@@ -104,7 +105,7 @@ struct LeastSquares {
     write_rank(writes, code);
   }
 
-  // After a barrier. Writes the `Factors` of core/ops/equilibration.py.
+  // After a barrier. Writes the `Factors` of core/ops/least_squares/equilibration.py.
   template <class Workspace>
   INLINE void write_factors(const Workspace& workspace, bool refactored, int code) const {
     const View<T> u = is_wide() ? right : left, v = is_wide() ? left : right;

@@ -1,4 +1,4 @@
-// sort_pencil and take_rows: see core/pencil_sorting.py.
+// sort_pencil and take_rows: see core/ops/spectral/generalized.py.
 #pragma once
 
 #include "../operands.hpp"

@@ -2,7 +2,8 @@
 // input, g. It is zero, even for a failed matrix, where G and g are.
 #pragma once
 
-#include "../../thread_warp/spectral/output.hpp"
+#include "../../fragment.hpp"
+#include "../tile.hpp"
 
 namespace xla_linalg {
 
@@ -13,7 +14,7 @@ struct InverseGradient {
   using Team = typename Share::Team;
   using Arguments = LaunchArguments<Config>;
   static constexpr int n = Config::n;
-  using Matrix = row_cyclic::Matrix<T, n, n, Team>;
+  using Matrix = Fragment<T, n, n, Team>;
 
   struct Shared {
     Tile<T, n, n, Share> inverse, gradient;
@@ -35,25 +36,31 @@ struct InverseGradient {
     adjoint.fill([&](int i, int j) { return conjugate(tiles.inverse(slot, j, i)); });
     left.fill([&](int i, int j) { return choose(i == j, T{weight}, T{}); });
     bool used = weight != 0;
-    row_cyclic::from<n>(0, [&](int k) {
+    Exactly<n>{}.each_from(0, [&](int k) {
       T row[n];
       tiles.gradient.read_row(slot, k, row);
-      row_cyclic::from<n>(0, [&](int j) {
+      Exactly<n>{}.each_from(0, [&](int j) {
         used |= !is_zero(row[j]);
         left.slots_from(0, [&](int r) {
           left.at[r][j] = subtract_product(left.at[r][j], adjoint.at[r][k], row[j]);
         });
       });
     });
-    row_cyclic::from<n>(0, [&](int j) {
-      row_cyclic::Whole<T, n> column;
-      tiles.inverse.read_row(slot, j, column.at);
-      row_cyclic::from<n>(0, [&](int k) { column.at[k] = conjugate(column.at[k]); });
-      left.slots_from(
-          0, [&](int r) { result.at[r][j] = choose(used, left.product(r, column, 0), T{}); });
+    Exactly<n>{}.each_from(0, [&](int j) {
+      T column[n];
+      tiles.inverse.read_row(slot, j, column);
+      left.slots_from(0, [&](int r) {
+        T sum{};
+        left.columns.each_from(
+            0, [&](int k) { sum = add_product(sum, left.at[r][k], conjugate(column[k])); });
+        result.at[r][j] = choose(used, sum, T{});
+      });
     });
-    row_cyclic::store(tiles.gradient, arguments.outputs[0], share, 0,
-                      [&](auto put) { result.each(put); });
+    warp::sync();
+    result.each([&](int i, int j, T x) {
+      if (i < n) tiles.gradient(slot, i, j) = x;
+    });
+    tiles.gradient.store(arguments.outputs[0], share);
   }
 };
 

@@ -1,5 +1,5 @@
 // Copies a pencil from its lower triangles to whole matrices, a group to a pencil. If it is graded,
-// its rows and columns are sorted: see core/pencil_sorting.py. The last output gets their
+// its rows and columns are sorted: see core/ops/spectral/generalized.py. The last output gets their
 // positions.
 #pragma once
 
