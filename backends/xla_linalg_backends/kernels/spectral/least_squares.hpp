@@ -1,13 +1,12 @@
 // Least squares from singular vectors in memory, and the second factorisation of a matrix whose
-// columns or rows differ in size. core/composites/equilibration.py explains the default cut-off.
+// columns or rows differ in size. core/ops/least_squares/equilibration.py explains the default
+// cut-off.
 #pragma once
 
-#include "../../thread_warp/spectral/cutoff.hpp"
-#include "../../thread_warp/spectral/normalization.hpp"
-#include "../../launch/batch.hpp"
+#include "../launch/batch.hpp"
 #include "one_sided_jacobi.hpp"
 
-namespace xla_linalg::block {
+namespace xla_linalg {
 
 // The input times `factor`, or its transpose if it is wide, is left diag(values) right^T. Each
 // function is collective.
@@ -19,7 +18,7 @@ struct LeastSquares {
 
   // The errors of an SVD are eps times the largest column. Up to this ratio of the columns' norms,
   // or of the singular values, that is within a digit of eps times each.
-  static constexpr int most_spread = 8;
+  static constexpr int most_ratio = 8;
   // Jacobi's vectors are less nearly orthogonal than reflections make them.
   static constexpr int refinements = 2;
 
@@ -36,9 +35,10 @@ struct LeastSquares {
     return real_part(input_matrix<typename Config::B>(arguments, 1, matrix)(0, 0));
   }
 
-  // From the extreme singular values. If it holds for any team of the warp, `refactor` must follow.
-  INLINE bool needs_care(Real greatest, Real least) const {
-    const bool suspect = most_spread * least < greatest;
+  // From the extreme singular values. If it holds for any group of the warp, `refactor` must
+  // follow.
+  INLINE bool needs_jacobi(Real greatest, Real least) const {
+    const bool suspect = most_ratio * least < greatest;
     if (!warp::ballot(suspect)) return false;
     measure_columns();
     const Extent norms = extent(column_norms(), arguments.columns);
@@ -47,7 +47,7 @@ struct LeastSquares {
     const bool doubtful = Config::default_cutoff && least <= noise * greatest;
     const bool weighted = Threads::any(has_light_row(norms.greatest));
     Threads::sync();
-    return suspect && (doubtful || weighted || most_spread * norms.least < norms.greatest);
+    return suspect && (doubtful || weighted || most_ratio * norms.least < norms.greatest);
   }
 
   // Between barriers. Finds the vectors and weights again if `wanted`, and returns a failure code.
@@ -55,7 +55,9 @@ struct LeastSquares {
     const int n = wanted * right.rows;
     if (wanted) load();
     Threads::sync();
-    const bool converged = Jacobi{left, right}.run(wanted);
+    const bool converged = Jacobi{left, right}.run(wanted, [&](int k, Real norm) {
+      return has_null_vectors() && norm <= size_of_terms(k) * tolerance() * working_scale<Real>();
+    });
     Real* values = reinterpret_cast<Real*>(y);
     Threads::each(0, n, [&](int k) { values[k] = normalize(left[k]); });
     Threads::sync();
@@ -79,10 +81,10 @@ struct LeastSquares {
     const Real late = Cutoff<Real>(0, 0, factor).late;
     const int steps = warp::ballot(refactored) ? 1 + refinements : 1;
 #pragma unroll 1
-    for (int side = 0; side < nrhs; ++side) {
+    for (int column = 0; column < nrhs; ++column) {
       const auto residual = [&](int i, int terms) {
         return dot(
-            terms, b(i, side), [&](int j) { return scale(a(i, j), -late); },
+            terms, b(i, column), [&](int j) { return scale(a(i, j), -late); },
             [&](int j) { return x[j]; });
       };
 #pragma unroll 1
@@ -92,17 +94,18 @@ struct LeastSquares {
         if (steps > 1) remove_null_vectors(refactored && has_null_vectors());
       }
       Threads::each(0, writes * n, [&](int j) {
-        solution(j, side) = code ? not_a_number<T>() : scale(x[j], late);
+        solution(j, column) = code ? not_a_number<T>() : scale(x[j], late);
       });
       Real square = 0;
       Threads::each(0, m, [&](int i) { square += squared_modulus(residual(i, n)); });
       square = Threads::sum(square, sums);
-      if (writes && Threads::rank() == 0) residuals(0, side) = code ? not_a_number<Real>() : square;
+      if (writes && Threads::rank() == 0)
+        residuals(0, column) = code ? not_a_number<Real>() : square;
     }
     write_rank(writes, code);
   }
 
-  // After a barrier. Writes the `Factors` of core/composites/equilibration.py.
+  // After a barrier. Writes the `Factors` of core/ops/least_squares/equilibration.py.
   template <class Workspace>
   INLINE void write_factors(const Workspace& workspace, bool refactored, int code) const {
     const View<T> u = is_wide() ? right : left, v = is_wide() ? left : right;
@@ -136,28 +139,28 @@ struct LeastSquares {
   INLINE bool is_wide() const { return arguments.rows < arguments.columns; }
   INLINE bool has_null_vectors() const { return Config::default_cutoff && !is_wide(); }
   INLINE auto input() const { return input_matrix<typename Config::A>(arguments, 0, matrix); }
-  INLINE T raised(T entry) const { return scale(scale(entry, factor), working_scale<Real>()); }
+  INLINE T scaled(T entry) const { return scale(scale(entry, factor), working_scale<Real>()); }
   INLINE Real* column_norms() const { return reinterpret_cast<Real*>(x); }
 
-  // Between barriers. The norms are those of the raised columns.
+  // Between barriers. The norms are those of the scaled columns.
   INLINE void measure_columns() const {
     const auto a = input();
     Threads::each(0, arguments.columns, [&](int j) {
       Real square = 0;
 #pragma unroll 4
-      for (int i = 0; i < arguments.rows; ++i) square += squared_modulus(raised(a(i, j)));
+      for (int i = 0; i < arguments.rows; ++i) square += squared_modulus(scaled(a(i, j)));
       column_norms()[j] = sqrt(square);
     });
     Threads::sync();
   }
 
-  // Ends with a barrier, as does the next. Applies one factor after another to a right-hand side,
+  // Ends with a barrier, as does the next. Applies one factor after another to a right-hand column,
   // and gives x the result, or adds it.
-  template <class Side>
-  INLINE void add_solution(bool wanted, bool adds, Side side) const {
+  template <class Column>
+  INLINE void add_solution(bool wanted, bool adds, Column column) const {
     const View<T> u = is_wide() ? right : left, v = is_wide() ? left : right;
     Threads::each(0, wanted * u.columns, [&](int k) {
-      y[k] = scale(dot(u.rows, T{}, [&](int i) { return conjugate(u(i, k)); }, side), weights[k]);
+      y[k] = scale(dot(u.rows, T{}, [&](int i) { return conjugate(u(i, k)); }, column), weights[k]);
     });
     Threads::sync();
     combine(v, wanted, adds);
@@ -204,12 +207,12 @@ struct LeastSquares {
   // Among this thread's rows. It is nonzero, but far smaller than the largest column's entries.
   INLINE bool has_light_row(Real largest_column) const {
     const auto a = input();
-    const Real limit = largest_column * Real(1.0 / (most_spread * most_spread));
+    const Real limit = largest_column * Real(1.0 / (most_ratio * most_ratio));
     bool found = false;
     Threads::each(0, arguments.rows, [&](int i) {
       Real square = 0;
 #pragma unroll 2
-      for (int j = 0; j < arguments.columns; ++j) square += squared_modulus(raised(a(i, j)));
+      for (int j = 0; j < arguments.columns; ++j) square += squared_modulus(scaled(a(i, j)));
       found |= square > 0 && square * Real(arguments.rows) < limit * limit;
     });
     return found;
@@ -241,13 +244,12 @@ struct LeastSquares {
     const auto a = input();
     const int columns = arguments.columns, n = right.rows;
     const Real noise = Config::default_cutoff ? noise_level() : 0;
-    Threads::each(0, arguments.rows * columns, [&](int place) {
-      const int i = place / columns, j = place % columns;
-      (is_wide() ? left(j, i) : left(i, j)) = column_norms()[j] > noise ? raised(a(i, j)) : T{};
+    Threads::each(0, arguments.rows * columns, [&](int flat) {
+      const int i = flat / columns, j = flat % columns;
+      (is_wide() ? left(j, i) : left(i, j)) = column_norms()[j] > noise ? scaled(a(i, j)) : T{};
     });
-    Threads::each(0, n * n, [&](int place) {
-      right(place % n, place / n) = place % n == place / n ? T{1} : T{};
-    });
+    Threads::each(0, n * n,
+                  [&](int flat) { right(flat % n, flat / n) = flat % n == flat / n ? T{1} : T{}; });
   }
 
   // Returns the norm that the column had, at the scale of `factor`.
@@ -304,4 +306,4 @@ struct LeastSquares {
   }
 };
 
-}  // namespace xla_linalg::block
+}  // namespace xla_linalg
