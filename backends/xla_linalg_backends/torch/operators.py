@@ -34,7 +34,12 @@ Results = tuple[Array, ...]
 _LIBRARY = torch.library.Library("xla_linalg", "DEF")  # type: ignore[no-untyped-call]
 
 
-_SCHEMA_TYPES = {bool: "bool", str: "str", float: "float", float | None: "float?"}
+_SCHEMA_TYPES: dict[object, str] = {
+    bool: "bool",
+    str: "str",
+    float: "float",
+    float | None: "float?",
+}
 
 
 class Operator:

@@ -17,7 +17,7 @@ Function = Callable[[Array], Array]
 
 def needs_a_derivative(x: Array) -> bool:
     if torch.compiler.is_compiling():
-        return x.requires_grad or transforms_are_active()
+        return bool(x.requires_grad or transforms_are_active())
     return expects_a_derivative([x])
 
 

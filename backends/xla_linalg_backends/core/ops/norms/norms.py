@@ -97,7 +97,7 @@ ENTRYWISE_NORM = Composite("matrix_norm", MATRIX, _entrywise_norm, can_fail=Fals
 SPECTRAL_NORM = Composite("matrix_norm", MATRIX, _spectral_norm)
 
 
-def matrix_norm_for(order: Order) -> Composite:
+def matrix_norm_for(order: object) -> Composite:
     return SPECTRAL_NORM if order in SPECTRAL_ORDERS else ENTRYWISE_NORM
 
 

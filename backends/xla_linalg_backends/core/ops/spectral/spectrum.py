@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...arrays import at_least, is_complex, overwrite_marked
 from ...types import Array, Select
@@ -59,8 +59,9 @@ class Spectrum:
     has_phases: bool = True  # Complex singular vectors give a value a term with its own negative.
 
     @property
-    def rows(self) -> Any:
-        return self.further_rows + self.values.shape[-1]
+    def rows(self) -> int:
+        n: int = self.values.shape[-1]
+        return n + self.further_rows
 
     @cached_property
     def scales(self) -> Array:
