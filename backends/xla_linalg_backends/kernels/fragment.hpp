@@ -89,12 +89,13 @@ struct Fragment {
   // Whether those of this thread's entries for which `used(i, j)` holds are finite.
   template <class Used>
   INLINE BoolOf<T> is_finite(Used used) const {
-    FiniteCheck<T> check;
+    FiniteCheck<T> full, last;  // Only the last slot can be past the end.
     each_index([&](int slot, int k) {
       const int own = Group::global_index(slot);
-      if (holds(slot) && (by_rows ? used(own, k) : used(k, own))) check.add(at[slot][k]);
+      FiniteCheck<T>& check = lines % Group::size != 0 && slot == slots - 1 ? last : full;
+      if (by_rows ? used(own, k) : used(k, own)) check.add(at[slot][k]);
     });
-    return check.passed();
+    return full.passed() && (last.passed() || !holds(slots - 1));
   }
 
   INLINE BoolOf<T> is_finite() const {

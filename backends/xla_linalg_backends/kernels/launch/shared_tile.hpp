@@ -24,7 +24,7 @@ struct SharedTile {
 
   static_assert(rounds_of<Config> == 1 || Lanes::size == 1);
 
-  Piece chunks[matrices * Matrix::matrix_pitch];
+  alignas(16) Piece chunks[matrices * Matrix::matrix_pitch];
 
   INLINE Matrix operator[](int slot) { return {chunks + slot * Matrix::matrix_pitch}; }
 
@@ -34,9 +34,8 @@ struct SharedTile {
                          int count) {
     if constexpr (Access::order == Order::dense) {
       const Piece* source = static_cast<const Piece*>(arguments.inputs[input]);
-      source += first * matrix_chunks;
-      each_chunk<matrices>(0, count,
-                           [&](Piece& piece, int flat) { warp::start_copy(piece, source[flat]); });
+      each_chunk<matrices>(source + first * matrix_chunks, 0, count,
+                           [](auto& here, const auto& there) { warp::start_copy(here, there); });
     } else {
       Exactly<rounds_of<Config>>{}.each_from(0, [&](int round) {
         const int slot = round * Lanes::per_warp + Lanes::index();
@@ -48,23 +47,46 @@ struct SharedTile {
 
   // Copies one round's matrices to a C-contiguous output, to which slot 0 would go at `first`.
   INLINE void store(void* output, Index first, int count, int round) {
-    Piece* target = static_cast<Piece*>(output) + first * matrix_chunks;
-    each_chunk<Lanes::per_warp>(round * Lanes::per_warp, count,
-                                [&](Piece& piece, int flat) { target[flat] = piece; });
+    each_chunk<Lanes::per_warp>(static_cast<Piece*>(output) + first * matrix_chunks,
+                                round * Lanes::per_warp, count,
+                                [](const auto& here, auto& there) { there = here; });
   }
 
  private:
-  // Shares among the lanes the chunks of up to `Most` slots, between `begin` and `end`.
-  template <int Most, class Visit>
-  INLINE void each_chunk(int begin, int end, Visit visit) {
-    constexpr int row_padding = Matrix::row_pitch - Matrix::row_chunks;
-    constexpr int matrix_padding = Matrix::matrix_pitch - Rows * Matrix::row_pitch;
+  static constexpr int row_padding = Matrix::row_pitch - Matrix::row_chunks;
+  static constexpr int matrix_padding = Matrix::matrix_pitch - Rows * Matrix::row_pitch;
+  // Whether a lane's chunks lie at fixed distances from its first.
+  static constexpr bool is_periodic = (row_padding == 0 || 32 % Matrix::row_chunks == 0) &&
+      (matrix_padding == 0 || 32 % matrix_chunks == 0 || matrix_chunks % 32 == 0);
+
+  // The place of the chunk that has this number in a C-contiguous batch.
+  static constexpr unsigned padded(unsigned flat) {
+    return flat + flat / Matrix::row_chunks * row_padding + flat / matrix_chunks * matrix_padding;
+  }
+
+  // Pairs the chunks of `Slots` slots from `begin` on with those of a batch, as far as `count` goes.
+  // Only a full warp's loop is unrolled: with no bound to test, a copy is one instruction, not ten.
+  template <int Slots, class Global, class Visit>
+  INLINE void each_chunk(Global* batch, int begin, int count, Visit visit) {
+    constexpr int total = Slots * matrix_chunks, joined = 16 / sizeof(Piece);
+    // With no padding, the copies may cross the ends of rows.
+    constexpr bool joins = joined > 1 && row_padding + matrix_padding == 0 && total % joined == 0;
+    using Unit = Chunk<T, Matrix::width*(joins ? joined : 1)>;
+    constexpr int step = sizeof(Unit) / sizeof(Piece);
+    const unsigned start = begin * matrix_chunks, lane = warp::opaque_lane();
+    if ((Slots == 1 || count >= begin + Slots) && (!joins || reinterpret_cast<Index>(batch) % 16 == 0)) {
+      Unit* units = (Unit*)(batch + start) + lane;
 #pragma unroll
-    for (int pass = 0; pass < ceil_div(Most * matrix_chunks, 32); ++pass) {
-      const unsigned flat = begin * matrix_chunks + pass * 32 + warp::lane();
-      const unsigned padding =
-          flat / Matrix::row_chunks * row_padding + flat / matrix_chunks * matrix_padding;
-      if (flat < unsigned(end * matrix_chunks)) visit(chunks[flat + padding], flat);
+      for (int unit = 0; unit < total / step; unit += 32) {
+        if (unit + 32 > total / step && unit + lane >= total / step) break;
+        const unsigned flat = start + unit * step, own = lane * step;
+        Piece* here = is_periodic ? chunks + padded(own) + padded(flat) : chunks + padded(flat + own);
+        visit(reinterpret_cast<Unit&>(*here), units[unit]);
+      }
+    } else {
+      const unsigned end = min(count, begin + Slots) * matrix_chunks;
+#pragma unroll 1
+      for (unsigned flat = start + lane; flat < end; flat += 32) visit(chunks[padded(flat)], batch[flat]);
     }
   }
 

@@ -84,15 +84,19 @@ struct WarpTask {
     write(arguments.outputs[output], value);
   }
 
+  template <class Value>
+  INLINE void store_scalar(int output, Value value, bool failed) const {
+    store_scalar(output, choose(failed, not_a_number<Value>(), value));
+  }
+
   // Takes a failure code of core/errors.py, or 0.
   INLINE void report(int code) const {
     if (arguments.info != nullptr && first_column == 0) write(arguments.info, code);
   }
 
-  // Shares this warp's right-hand sides among the lanes of each active group.
+  // Shares this warp's right-hand sides among the lanes of an active group.
   template <class Visit>
   INLINE void each_column(Visit visit) const {
-    if (!active()) return;
 #pragma unroll 1
     for (Index j = first_column + Lanes::rank(); j < end_column; j += Lanes::size) visit(j);
   }

@@ -84,6 +84,14 @@ INLINE int lane() { return threadIdx.x % 32; }
 INLINE void sync() { __syncwarp(); }
 INLINE unsigned ballot(bool vote) { return __ballot_sync(all_lanes, vote); }
 
+// The optimiser knows nothing of this one, so it leaves constant offsets from it in the addresses,
+// and keeps no address in a register from a kernel's first load to its last store.
+INLINE unsigned opaque_lane() {
+  unsigned value = lane();
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 // The value of lane `source` within this lane's aligned run of `Width` lanes.
 template <int Width, class Word>
 INLINE Word shuffle(Word value, int source) {

@@ -64,6 +64,7 @@ Real reciprocal_root(Real x) {
 namespace warp {
 
 inline int lane() { return fibers::current % 32; }
+inline unsigned opaque_lane() { return lane(); }
 inline void sync() { fibers::wait_for(fibers::Wait::warp); }
 
 // The values of all lanes. Two buffers take turns, since a lane may post its next value before

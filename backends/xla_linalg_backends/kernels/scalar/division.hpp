@@ -83,10 +83,10 @@ struct alignas(sizeof(T) < 16 ? 2 * sizeof(T) : sizeof(T)) Divisor {
       const T top = scale(a, factor), bottom = scale(x, factor);
       const Real square = squared_modulus(bottom), inverse = reciprocal(square);
       const Real along = fma(top.re, bottom.re, top.im * bottom.im);
-      // Compared, since their difference may be fused, and would then be a rounding error.
+      // A CPU's compiler may fuse their difference, which would then be a rounding error.
       const Real ahead = top.im * bottom.re, behind = top.re * bottom.im;
       return {corrected_quotient(along, square, inverse),
-              (ahead - behind) * choose(ahead == behind, Real(0), inverse)};
+              (ahead - behind) * (is_pack<T> ? choose(ahead == behind, Real(0), inverse) : inverse)};
     } else {
       return corrected_quotient(a * factor, x * factor, inverse_mantissa);
     }

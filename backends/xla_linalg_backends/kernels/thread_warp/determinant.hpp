@@ -13,11 +13,10 @@ class Determinant {
   INLINE Determinant() {}
 
   // Collective.
-  template <int N, class Team, class Size>
-  INLINE explicit Determinant(const Lu<T, N, Team, 0, Size>& lu) {
-#pragma unroll
-    for (int r = 0; r < Team::slots(lu.n); ++r) include(lu.pivots[r]);
-    combine<Team>(lu.exchanges, lu.info, lu.n);
+  template <int N, class Group, int Extra>
+  INLINE explicit Determinant(const Lu<T, N, Group, Extra>& lu) {
+    lu.matrix.slots_from(0, [&](int r) { include(lu.pivots[r]); });
+    combine<Group>(lu.exchanges, lu.info, lu.matrix.rows);
   }
 
   INLINE void include(T pivot) {
@@ -28,27 +27,17 @@ class Determinant {
   }
 
   // Collective. Joins the pivots that the lanes have included.
-  template <class Team>
+  template <class Group>
   INLINE void combine(IntOf<T> exchanges, IntOf<T> info, int n) {
-    mantissa_ = Team::reduce(mantissa_, [](T a, T b) { return multiply(a, b); });
-    exponent_ = Team::sum(exponent_);
+    mantissa_ = Group::reduce(mantissa_, [](T a, T b) { return multiply(a, b); });
+    exponent_ = Group::sum(exponent_);
     normalize();
     mantissa_ = choose((exchanges & 1) != 0, negate(mantissa_), mantissa_);
     finite_ = info <= n;
     regular_ = info == 0;
   }
 
-  // As det does, or with `Logarithmic` slogdet. Singular is no failure for either.
-  template <bool Logarithmic, class Share, class Arguments>
-  INLINE void write(const Share& share, int round, const Arguments& arguments, int info) const {
-    share.write_info(arguments.info, round, finite_ ? 0 : info);
-    if constexpr (Logarithmic) {
-      share.write(arguments.outputs[0], round, sign());
-      share.write(arguments.outputs[1], round, log_modulus());
-    } else {
-      share.write(arguments.outputs[0], round, value());
-    }
-  }
+  INLINE BoolOf<T> is_finite() const { return finite_; }
 
   INLINE T value() const {
     return screen(map_parts(mantissa_, [&](Real part) { return ldexp(part, exponent_); }), T{});

@@ -1,152 +1,80 @@
-// LU with partial pivoting, by a group, which on a GPU holds the matrix in registers.
+// LU with partial pivoting.
 #pragma once
 
-#include "../scalar/division.hpp"
-#include "pivots.hpp"
-#include "../scalar/size.hpp"
-#include "substitution.hpp"
+#include "factors.hpp"
 
 namespace xla_linalg {
 
-// P A = L U, with the rows distributed over the lanes. `Extra` further columns are eliminated with
-// them.
+// P A = L U. The `Extra` columns are right-hand sides, which are eliminated along with A.
 //
 // A single thread swaps its rows. Lanes leave theirs where they are and note each row's position in
 // P A, since moving a row between lanes would double the shuffles.
 //
 // A singular matrix is to meet a zero pivot as often as in LAPACK, which takes rounded products.
 // Where those would cost time, only a matrix with a doubtful pivot gets them, in a second pass.
-template <class T, int N, class Team, int Extra = 0, class Size = Exactly<N>>
-struct Lu {
+template <class T, int N, class Group, int Extra = 0>
+struct Lu : Factors<T, N, Group, Extra> {
+  using Base = Factors<T, N, Group, Extra>;
+  using Base::matrix, Base::pivots, Base::origins, Base::positions, Base::info, Base::slots;
   using Int = IntOf<T>;
-  static constexpr int held = ceil_div(N, Team::size);
-  static constexpr bool alone = Team::size == 1;
-  static constexpr int unused = -1, waiting = N;  // positions of a row that has none
 
-  Size n;
-  T rows[held][N + Extra];
-  T pivots[held];       // each row's entry on the diagonal of U
-  Int origins[held];    // each row's index in A
-  int positions[held];  // each row's index in P A
-  Int exchanges;        // its parity is that of P
-  Int info;             // 0, the first zero pivot from 1, or n + 1 for non-finite input
+  Int exchanges;  // its parity is that of P
 
-  template <class Tile>
-  INLINE void load(Tile& tile, int slot) {
-#pragma unroll
-    for (int r = 0; r < Team::slots(n); ++r) {
-      reset(r);
-      tile.read_row(slot, source(r), rows[r]);
-    }
-  }
-
-  // Forgets the last factorisation's order of rows.
-  INLINE void reset(int r) {
-    origins[r] = Team::global_index(r);
-    positions[r] = alone ? r : Team::template holds<N>(r) ? waiting : unused;
-    pivots[r] = T{1};
-  }
-
-  // Collective. Loads a tile's matrix and factors it, which may overwrite it there. `extend(r)`
-  // fills the extra columns of slot r.
-  template <class Tile, class Extend>
-  INLINE void factor(Tile& tile, int slot, Extend extend) {
-    load(tile, slot);
-    each_from(0, extend);
-    if constexpr (always_rounds) {
-      factor_rows([&](int i) { return tile(slot, i, N - 1); });
-    } else {
-      find_info(eliminate_all());
-      Team::sync();  // This keeps the compiler from making room for the next loads any earlier.
-      bool doubtful = false;
-      each_from(0, [&](int r) {
-        const auto row = [&](int j) { return tile(slot, source(r), j); };
-        doubtful |= is_doubtful(pivots[r], max(positions[r], 0), row) & (positions[r] != unused);
-      });
-      if (warp::ballot(doubtful)) {
-        forget_memory();  // Or entries of A would stay in registers for this.
-        doubtful = !Team::all(!doubtful);
-        T last_column[held];
-        each_from(0, [&](int r) {
-          reset(r);
-          extend(r);
-          last_column[r] = choose(doubtful, tile(slot, source(r), N - 1), T{});
-        });
-        eliminate_in_tile(tile, slot, doubtful);
-        drop_last_residue([&](int r) { return last_column[r]; });
-        find_info(info <= N);
-      }
-    }
-  }
-
-  template <class Tile>
-  INLINE void factor(Tile& tile, int slot) {
-    factor(tile, slot, [](int) {});
-  }
-
-  // Collective. Factors what `rows` holds. `last_column(i)` reads entry i of A's last column.
-  template <class Column>
-  INLINE void factor_rows(Column last_column) {
+  // Collective. Factors what `matrix` holds. Above order 10, a GPU must start from shared memory.
+  INLINE void factor_in_place() {
     static_assert(always_rounds);
-    RealOf<T> bound = 0;
-    if constexpr (alone) each_from(0, [&](int r) { bound += taxicab_norm(rows[r][n - 1]); });
-    const BoolOf<T> finite = eliminate_all();
-    if constexpr (!alone) {
-      drop_last_residue([&](int r) { return last_column(source(r)); });
-    } else if (any(is_residue(taxicab_norm(pivots[n - 1]) * RealOf<T>(0.25), bound))) {
-      drop_last_residue([&](int) { return in_last_row(last_column); });
-    }
-    find_info(finite);
+    T last_column[slots];
+    each_from(0, [&](int r) { last_column[r] = matrix.at[r][n() - 1]; });
+    const auto last_entry = [&](int slot, Int origin) {
+      T entry = last_column[slot];
+      if (alone) each_from(0, [&](int i) { entry = choose(origin == i, last_column[i], entry); });
+      return entry;
+    };
+    const BoolOf<T> finite = is_finite();
+    factor_rounded(last_entry, [&] { return finite; });
   }
 
-  // Collective. Solves with U for the first extra column, and leaves x[positions[r]] in x[r].
-  INLINE void back_substitute(T (&x)[held]) const {
-    Divisor<T> divisors[held];
-#pragma unroll
-    for (int r = 0; r < Team::slots(n); ++r) {
-      divisors[r] = Divisor<T>::of(pivots[r]);
-      x[r] = rows[r][N];
+  // Collective. It may overwrite `a`. `extend()` fills the extra columns.
+  template <class Extend>
+  INLINE void factor(SharedFragment<T, N, N, Group> a, Extend extend) {
+    each_from(0, [&](int r) { a.read_row(matrix.line(r), matrix.at[r]); });
+    extend();
+    const auto last_entry = [&](int, int origin) { return a(origin, N - 1); };
+    if constexpr (alone) {
+      factor_rounded(last_entry, [&] { return was_finite(a); });
+    } else if constexpr (always_rounds) {
+      const bool finite = is_finite();
+      factor_rounded(last_entry, [&] { return finite; });
+    } else {
+      const bool finite = is_finite();
+      eliminate_all();
+      find_info(finite);
+      repeat_if_doubtful(a, extend);
     }
-#pragma unroll
-    for (int k = N - 1; k > 0; --k) {
-      T solved{};
-      bool mine = false;
-#pragma unroll
-      for (int r = 0; r < Team::slots(n); ++r) {
-        solved = choose(positions[r] == k, divisors[r].divide(x[r]), solved);
-        mine |= positions[r] == k;
-      }
-      solved = Team::broadcast(solved, Team::first(mine));
-#pragma unroll
-      for (int r = 0; r < Team::slots(n); ++r) {
-        x[r] = choose(positions[r] < k, subtract_product(x[r], rows[r][k], solved), x[r]);
-      }
-    }
-#pragma unroll
-    for (int r = 0; r < Team::slots(n); ++r) x[r] = divisors[r].divide(x[r]);
   }
+
+  // Before a solve. A single thread has kept all but the last from the elimination.
+  INLINE void prepare_divisors() { Base::prepare_divisors(alone ? n() - 1 : 0); }
 
   // Collective. Calls `record(k, row)` for the exchanges, made one after another, that give P.
   template <class Record>
   INLINE void list_exchanges(Record record) const {
-    Int places[held];
-#pragma unroll
-    for (int r = 0; r < Team::slots(n); ++r) places[r] = origins[r];
-#pragma unroll
-    for (int k = 0; k < n; ++k) {
+    Int places[slots];
+    each_from(0, [&](int r) { places[r] = origins[r]; });
+    n().each_from(0, [&](int k) {
       Int place = 0;
-#pragma unroll
-      for (int r = 0; r < Team::slots(n); ++r) place = positions[r] == k ? places[r] : place;
-      place = Team::maximum(place);
-#pragma unroll
-      for (int r = 0; r < Team::slots(n); ++r) places[r] = choose(places[r] == k, place, places[r]);
+      each_from(0, [&](int r) { place = positions[r] == k ? places[r] : place; });
+      place = Group::maximum(place);
+      each_from(0, [&](int r) { places[r] = choose(places[r] == k, place, places[r]); });
       record(k, place);
-    }
+    });
   }
 
  private:
-  static constexpr int last_row = N <= 32 ? 31 : 127;
-  static_assert(N <= 128);
+  static constexpr bool alone = Group::size == 1, unrolls = N > 0;
+  static constexpr int unused = -1, waiting = capacity(N);  // positions of a row that has none
+  static constexpr int last_row = capacity(N) <= 32 ? 31 : 127;
+  static_assert(capacity(N) <= 128);
   // These wait for memory. The orders that a GPU may give to a single thread are all among them, so
   // the rounding does not depend on the number of lanes.
   static constexpr bool always_rounds = alone || N <= 10;
@@ -155,28 +83,72 @@ struct Lu {
   // A single thread's exchanges, in four bits each. To keep `origins` takes far more registers.
   Index swaps_ = 0;
 
+  INLINE auto n() const { return matrix.rows; }
+  INLINE int position(int r) const { return alone ? r : positions[r]; }
+
   // Visits the slots that may hold a row whose position is `first` or later.
   template <class Visit>
   INLINE void each_from(int first, Visit visit) const {
-    Team::slots(n).each_from(alone ? first : 0, visit);
+    matrix.slots_from(alone ? first : 0, visit);
   }
 
-  INLINE int position(int r) const { return alone ? r : positions[r]; }
+  INLINE BoolOf<T> is_finite() const {
+    return matrix.is_finite([](int, int j) { return Extra == 0 || j < N; });
+  }
 
-  // An unused slot repeats a row, which spares the loops a branch.
-  INLINE int source(int r) const { return Team::template holds<N>(r) ? origins[r] : 0; }
+  // NaN or inf anywhere in A reaches a pivot. So does an overflow, so only then is A itself read.
+  INLINE bool was_finite(SharedFragment<T, N, N, Group> a) const {
+    FiniteCheck<T> of_pivots, of_entries;
+    each_from(0, [&](int r) { of_pivots.add(pivots[r]); });
+    if (of_pivots.passed()) return true;
+#pragma unroll 1
+    for (int k = 0; k < N * N; ++k) of_entries.add(a(k / N, k % N));
+    return of_entries.passed();
+  }
 
-  // A zero pivot leaves its column as it is, as in LAPACK. Returns whether A is finite.
-  INLINE BoolOf<T> eliminate_all() {
-    FiniteCheck<T> finite;
-#pragma unroll
-    for (int r = 0; r < Team::slots(n); ++r) {
-#pragma unroll
-      for (int j = 0; j < n; ++j) finite.add(rows[r][j]);
+  // `last_entry(slot, origin)` is the entry in A's last column of the row that a slot ends with.
+  template <class Entry, class Finite>
+  INLINE void factor_rounded(Entry last_entry, Finite finite) {
+    RealOf<T> bound = 0;
+    if (alone) each_from(0, [&](int r) { bound += taxicab_norm(matrix.at[r][n() - 1]); });
+    eliminate_all();
+    const BoolOf<T> is_finite = finite();
+    if constexpr (!alone) {
+      drop_last_residue([&](int r) { return last_entry(r, matrix.line(r)); });
+    } else if (any(is_residue(taxicab_norm(pivots[n() - 1]) * RealOf<T>(0.25), bound))) {
+      drop_last_residue([&](int r) { return last_entry(r, last_origin()); });
     }
+    find_info(is_finite);
+  }
+
+  INLINE Int last_origin() const {
+    if constexpr (is_pack<T>) return origins[n() - 1];
+    return origin_of(N - 1, N - 1, [&](int k) { return int(swaps_ >> (4 * k)) & 15; });
+  }
+
+  // The last pivot has no rival that should take its place.
+  template <class Column>
+  INLINE void drop_last_residue(Column last_column) {
+    each_from(n() - 1, [&](int r) {
+      if (position(r) != n() - 1) return;
+      pivots[r] = choose(is_residue(pivots[r], last_column(r)), T{}, pivots[r]);
+      matrix.at[r][n() - 1] = pivots[r];
+    });
+  }
+
+  INLINE void reset() {
     exchanges = 0;
-#pragma unroll
-    for (int k = 0; k < n; ++k) {
+    each_from(0, [&](int r) {
+      origins[r] = Group::global_index(r);
+      positions[r] = alone ? r : matrix.holds(r) ? waiting : unused;
+      pivots[r] = T{1};
+    });
+  }
+
+  // A zero pivot leaves its column as it is, as in LAPACK.
+  INLINE void eliminate_all() {
+    reset();
+    n().each_from(0, [&](int k) {
       const Int chosen = largest_in_column(k, k);
       if constexpr (alone) {
         swap_into_place(k, chosen);
@@ -185,40 +157,57 @@ struct Lu {
         note_position(k, chosen);
         eliminate(k, chosen);
       }
-    }
-    if constexpr (!alone) exchanges = Team::sum(exchanges);
-    return finite.passed();
+    });
+    if constexpr (!alone) exchanges = Group::sum(exchanges);
   }
 
-  // The same in the tile, by loops that are short and need few registers. Column k passes through
-  // column 0 of `rows`. Unless `rounded`, it repeats the first pass bit for bit.
-  template <class Tile>
-  INLINE void eliminate_in_tile(Tile& tile, int slot, bool rounded) {
-    exchanges = 0;
+  template <class Extend>
+  INLINE void repeat_if_doubtful(SharedFragment<T, N, N, Group> a, Extend extend) {
+    Group::sync();  // This keeps the compiler from reserving registers for the next loads sooner.
+    bool doubtful = false;
+    each_from(0, [&](int r) {
+      const auto row = [&](int j) { return a(matrix.line(r), j); };
+      doubtful |= is_doubtful(pivots[r], max(positions[r], 0), row) & (positions[r] != unused);
+    });
+    if (!Group::any_in_lockstep(doubtful)) return;
+    forget_memory();  // Or entries of A would stay in registers for this.
+    doubtful = Group::any(doubtful);
+    T last_column[slots];
+    each_from(0, [&](int r) { last_column[r] = choose(doubtful, a(matrix.line(r), N - 1), T{}); });
+    extend();
+    eliminate_in_shared(a, doubtful);
+    drop_last_residue([&](int r) { return last_column[r]; });
+    find_info(info <= N);
+  }
+
+  // By loops that are short and need few registers. Column k passes through column 0 of `matrix`.
+  // Unless `rounded`, it repeats the first pass bit for bit.
+  INLINE void eliminate_in_shared(SharedFragment<T, N, N, Group> a, bool rounded) {
+    reset();
 #pragma unroll 1
     for (int k = 0; k < N; ++k) {
-      each_from(0, [&](int r) { rows[r][0] = tile(slot, source(r), k); });
-      Team::sync();
+      each_from(0, [&](int r) { matrix.at[r][0] = a(matrix.line(r), k); });
+      Group::sync();
       const int chosen = largest_in_column(k, 0);
       note_position(k, chosen);
-      T multipliers[held];
+      T multipliers[slots];
       find_multipliers(k, 0, chosen, multipliers);
       each_from(0, [&](int r) {
-        if (positions[r] > k) tile(slot, origins[r], k) = rows[r][0];
+        if (positions[r] > k) a(origins[r], k) = matrix.at[r][0];
       });
 #pragma unroll 1
       for (int j = k + 1; j < N; ++j) {
-        const T u = tile(slot, chosen, j);
+        const T u = a(chosen, j);
         each_from(0, [&](int r) {
-          T& entry = tile(slot, source(r), j);
+          T& entry = a(matrix.line(r), j);
           if (positions[r] > k) entry = reduced(rounded, entry, multipliers[r], u);
         });
       }
       if (k < N - 1) update_extra(k, chosen, multipliers);
-      Team::sync();
+      Group::sync();
     }
-    exchanges = Team::sum(exchanges);
-    each_from(0, [&](int r) { tile.read_row(slot, source(r), rows[r]); });
+    exchanges = Group::sum(exchanges);
+    each_from(0, [&](int r) { a.read_row(matrix.line(r), matrix.at[r]); });
   }
 
   static INLINE T reduced(bool rounded, T entry, T multiplier, T u) {
@@ -226,37 +215,15 @@ struct Lu {
                   subtract_product(entry, multiplier, u));
   }
 
-  // The entry of a column of A in the row that came last.
-  template <class Column>
-  INLINE T in_last_row(Column column) const {
-    if constexpr (is_pack<T>) {
-      T entry{};
-      each_from(0, [&](int i) { entry = choose(origins[n - 1] == i, column(i), entry); });
-      return entry;
-    } else {
-      return column(origin_of(N - 1, N - 1, [&](int k) { return int(swaps_ >> (4 * k)) & 15; }));
-    }
-  }
-
-  // The last pivot has no rival that should take its place.
-  template <class Column>
-  INLINE void drop_last_residue(Column last_column) {
-    each_from(n - 1, [&](int r) {
-      if (position(r) != n - 1) return;
-      pivots[r] = choose(is_residue(pivots[r], last_column(r)), T{}, pivots[r]);
-      rows[r][n - 1] = pivots[r];
-    });
-  }
-
   // The row's number rides in the lowest bits of its magnitude, so one integer maximum finds the
   // pivot. Magnitudes that agree to about four digits tie, and the first row wins.
   INLINE Int largest_in_column(int k, int column) const {
     Int best = -1;
     each_from(k, [&](int r) {
-      const Int bits = pivot_rank(rows[r][column]) & ~last_row;
-      if (position(r) >= k) best = max(best, bits | (last_row - Team::global_index(r)));
+      const Int bits = pivot_rank(matrix.at[r][column]) & ~last_row;
+      if (position(r) >= k) best = max(best, bits | (last_row - Group::global_index(r)));
     });
-    return last_row - (Team::maximum(best) & last_row);
+    return last_row - (Group::maximum(best) & last_row);
   }
 
   INLINE void swap_into_place(int k, Int chosen) {
@@ -264,87 +231,125 @@ struct Lu {
     if constexpr (!is_pack<T>) swaps_ |= Index(chosen) << (4 * k);
     each_from(k + 1, [&](int r) {
       const BoolOf<T> picked = chosen == r;
-      if (!Size::unrolls && !any(picked)) return;
+      if (!unrolls && !any(picked)) return;
       swap_if(picked, origins[k], origins[r]);
-#pragma unroll
-      for (int j = 0; j < n + Extra; ++j) swap_if(picked, rows[k][j], rows[r][j]);
+      matrix.columns.each_from(0, [&](int j) { swap_if(picked, matrix.at[k][j], matrix.at[r][j]); });
     });
   }
 
   INLINE void note_position(int k, int chosen) {
-#pragma unroll
-    for (int r = 0; r < Team::slots(n); ++r) {
+    each_from(0, [&](int r) {
       exchanges += positions[r] == waiting && origins[r] < chosen;  // It is overtaken.
       positions[r] = origins[r] == chosen ? k : positions[r];
-    }
+    });
   }
 
-  // Entry j of the row that was distributed as number `row`, for every lane.
+  // Entry j of a row whose number is known only at run time, for every lane.
   INLINE T fetch(unsigned row, int j) const {
-    if constexpr (alone) return rows[row][j];
-    T value = rows[0][j];
-#pragma unroll
-    for (int r = 1; r < held; ++r) value = choose(row / Team::size == r, rows[r][j], value);
-    return Team::broadcast(value, row);
+    if constexpr (alone) return matrix.at[row][j];
+    T value = matrix.at[0][j];
+    matrix.slots_from(Group::size, [&](int r) {
+      value = choose(row / Group::size == r, matrix.at[r][j], value);
+    });
+    return Group::broadcast(value, row);
   }
 
-  INLINE void find_multipliers(int k, int column, int pivot_row, T (&multipliers)[held]) {
+  INLINE void find_multipliers(int k, int column, int pivot_row, T* multipliers) {
     const T pivot = fetch(pivot_row, column);
-    const Divisor<T> divisor = Divisor<T>::of(pivot);
     const BoolOf<T> regular = !is_zero(pivot);
+    // Below a zero pivot all is zero, so a single thread divides by 1 rather than test each row.
+    const T denominator = alone ? choose(regular, pivot, T{1}) : pivot;
+    const Divisor<T> divisor = Divisor<T>::of(denominator);
+    if (alone && k < n() - 1) this->divisors[k] = divisor;
     each_from(k, [&](int r) {
-      const BoolOf<T> below = position(r) > k && regular;
+      T& entry = matrix.at[r][column];
       pivots[r] = choose(position(r) == k, pivot, pivots[r]);
-      multipliers[r] = choose(below, divisor.multiplier(rows[r][column], pivot), T{});
-      rows[r][column] = choose(below, multipliers[r], rows[r][column]);
+      if constexpr (alone) {
+        if (r > k) entry = multipliers[r] = divisor.multiplier(entry, denominator);
+      } else {
+        const bool below = position(r) > k && regular;
+        multipliers[r] = choose(below, divisor.multiplier(entry, denominator), T{});
+        entry = choose(below, multipliers[r], entry);
+      }
     });
   }
 
   INLINE void eliminate(int k, int pivot_row) {
-    T multipliers[held];
+    T multipliers[slots];
     find_multipliers(k, k, pivot_row, multipliers);
-    if (k == n - 1) return;
+    if (k == n() - 1) return;
     int first = k + 1;
-    if constexpr (!Size::unrolls) {
+    if constexpr (!unrolls) {
       // Several columns at a time share the loads of the multipliers, and whole cache lines.
       constexpr int together = is_complex<T> ? 2 : 4;
-      for (; first + together <= n; first += together) {
+      for (; first + together <= n(); first += together) {
         update<together>(k, first, pivot_row, multipliers);
       }
     }
-    n.each_from(first, [&](int j) { update<1>(k, j, pivot_row, multipliers); });
+    n().each_from(first, [&](int j) { update<1>(k, j, pivot_row, multipliers); });
     update_extra(k, pivot_row, multipliers);
   }
 
   template <int Count>
-  INLINE void update(int k, int first, int pivot_row, const T (&multipliers)[held]) {
+  INLINE void update(int k, int first, int pivot_row, const T* multipliers) {
     T u[Count];
 #pragma unroll
     for (int c = 0; c < Count; ++c) u[c] = fetch(pivot_row, first + c);
     each_from(k + 1, [&](int r) {
       const T multiplier = multipliers[r];
+      T* entries = matrix.at[r] + first;
 #pragma unroll
-      for (int c = 0; c < Count; ++c) {
-        rows[r][first + c] = reduced(always_rounds, rows[r][first + c], multiplier, u[c]);
-      }
+      for (int c = 0; c < Count; ++c) entries[c] = reduced(always_rounds, entries[c], multiplier, u[c]);
     });
   }
 
-  INLINE void update_extra(int k, int pivot_row, const T (&multipliers)[held]) {
+  INLINE void update_extra(int k, int pivot_row, const T* multipliers) {
 #pragma unroll
     for (int j = N; j < N + Extra; ++j) {
       const T u = fetch(pivot_row, j);
-      each_from(k + 1,
-                [&](int r) { rows[r][j] = subtract_product(rows[r][j], multipliers[r], u); });
+      each_from(k + 1, [&](int r) {
+        matrix.at[r][j] = subtract_product(matrix.at[r][j], multipliers[r], u);
+      });
     }
   }
 
   INLINE void find_info(BoolOf<T> finite) {
-    Verdict<Int> verdict(n);
-    verdict.require_finite(finite);
-    each_from(0, [&](int r) { verdict.require_nonzero(pivots[r], position(r)); });
-    info = verdict.code(Team::maximum(verdict.severity));
+    Verdict<Int> check(n());
+    check.require_finite(finite);
+    each_from(0, [&](int r) { check.require_nonzero(pivots[r], position(r)); });
+    info = check.code(Group::maximum(check.severity));
   }
 };
+
+// Collective, as is the next. Each may overwrite a shared `a`.
+template <class T, int N, class Group, Layout Kind, class... RightHandSides>
+INLINE auto lu_factor(const Fragment<T, N, N, Group, Kind>& a, const RightHandSides&... b) {
+  Lu<T, N, Group, (0 + ... + decltype(to_rows(b))::length)> lu;
+  const auto place = [&](const auto& x, int first) {
+    x.each_index([&](int r, int j) { lu.matrix.at[r][first + j] = x.at[r][j]; });
+  };
+  const auto extend = [&] { (place(to_rows(b), N), ...); };
+  if constexpr (Kind == Layout::shared) {
+    lu.factor(a, extend);
+  } else {
+    place(to_rows(a), 0);
+    extend();
+    lu.factor_in_place();
+  }
+  lu.prepare_divisors();
+  return lu;
+}
+
+// For a few right-hand sides. For many, see `solve_by_columns`.
+template <class Matrix, class T, int N, int Columns, class Group, Layout Kind>
+INLINE Checked<Fragment<T, N, Columns, Group>> solve(const Matrix& a,
+                                                     const Fragment<T, N, Columns, Group, Kind>& b) {
+  const auto lu = lu_factor(a, b);
+  Fragment<T, N, Columns, Group> x;
+  x.each_index([&](int r, int j) { x.at[r][j] = lu.matrix.at[r][N + j]; });
+  x = lu.template sweep<Sweep::general, false, Group::size == 1>(x);
+  x.set_nan_if(lu.info != 0);
+  return {x, lu.info};
+}
 
 }  // namespace xla_linalg

@@ -11,12 +11,16 @@ struct Sweep {
   static constexpr int none = 0, unit = 1, general = 2;
 };
 
-template <int Forward, int Backward, bool ConjugateBackward = false>
+// A system is solved forward with a lower triangle, then backward with an upper one. Each comes
+// from the matrix that holds the factors, or from its adjoint.
+template <int Forward, int Backward, bool ForwardAdjoint = false, bool BackwardAdjoint = false>
 struct Sweeps {
   static constexpr int forward = Forward, backward = Backward;
-  static constexpr bool conjugate_backward = ConjugateBackward;  // for L L^H's shared diagonal
+  static constexpr bool forward_adjoint = ForwardAdjoint, backward_adjoint = BackwardAdjoint;
+  static constexpr bool conjugate_backward = Forward == Sweep::general;  // L L^H has one diagonal.
 };
 
+using LowerSweep = Sweeps<Sweep::general, Sweep::none>;
 using LuSweeps = Sweeps<Sweep::unit, Sweep::general>;
 
 // Solves with the lower triangle of `factors`, then with the upper. It has `read_row(i, row)` and
