@@ -51,7 +51,7 @@ def kernel_route(spec: KernelSpec, request: Request, launcher: Launcher) -> Rout
 
 
 def chunk_bytes(columns: int, item_bytes: int) -> int:
-    """Return the width of a tile's copies, as `chunk_width` in launch/tile.hpp has it."""
+    """Return the width of a tile's copies, as `chunk_width` in fragment.hpp has it."""
     return math.gcd(columns * item_bytes, 16)
 
 

@@ -48,6 +48,7 @@ def _by_cublas(request: Request, self: Fallback) -> Found:
 CANDIDATES = [
     KernelSpec(
         name="Matmul",
+        file="products",
         routines=("matmul",),
         summary=SUMMARY,
         tiled=(0, 1),

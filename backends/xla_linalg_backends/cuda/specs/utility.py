@@ -68,9 +68,10 @@ def _staging(call: Call, least_columns: int) -> Config:
 CANDIDATES = [
     KernelSpec(
         name="LuDet",
+        file="lu",
         routines=("lu_det", "lu_slogdet"),
         summary="a warp reads the pivots",
-        configure=lambda call, device: Config({}),
+        configure=lambda call, device: Config({"lanes": 32}),
     ),
     KernelSpec(
         name="KeepSquare",

@@ -71,18 +71,21 @@ _kernel: Callable[..., KernelSpec] = partial(KernelSpec, summary=SUMMARY, tiled=
 CANDIDATES = [
     _kernel(
         name="Inverse",
+        file="lu",
         routines=("inv", "inv_slogdet"),
         when=partial(_fits, tuning.INVERSE),
         configure=partial(_square, tuning.INVERSE),
     ),
     _kernel(
         name="Det",
+        file="lu",
         routines=("det", "slogdet"),
         when=partial(_fits, tuning.DET),
         configure=partial(_square, tuning.DET),
     ),
     _kernel(
         name="SolveVector",
+        file="lu",
         routines=("solve",),
         tiled=(0, 1),
         when=lambda call, device: call.nrhs == 1 and _solve_fits(tuning.SOLVE, call, device),
@@ -90,12 +93,14 @@ CANDIDATES = [
     ),
     _kernel(
         name="SolveColumns",
+        file="lu",
         routines=("solve",),
         when=lambda call, device: call.nrhs != 1 and _solve_fits(tuning.INVERSE, call, device),
         configure=partial(_by_columns, tuning.INVERSE),
     ),
     _kernel(
         name="LuFactor",
+        file="lu",
         routines=("lu_factor",),
         largest=tuning.LARGEST,
         when=lambda call, device: call.rows == call.columns,
@@ -103,18 +108,21 @@ CANDIDATES = [
     ),
     _kernel(
         name="PivotRatio",
+        file="lu",
         routines=("pivot_ratio",),
         largest=tuning.LARGEST,
         configure=partial(_square, tuning.DET),
     ),
     _kernel(
         name="CholeskyFactor",
+        file="cholesky",
         routines=("cholesky",),
         when=partial(_fits, tuning.CHOLESKY),
         configure=partial(_square, tuning.CHOLESKY),
     ),
     _kernel(
         name="SubstituteVector",
+        file="substitute",
         routines=SUBSTITUTIONS,
         tiled=(0, 1, 2),
         largest=tuning.LARGEST,
@@ -123,6 +131,7 @@ CANDIDATES = [
     ),
     _kernel(
         name="SubstituteColumns",
+        file="substitute",
         routines=SUBSTITUTIONS,
         tiled=(0, 2),
         largest=tuning.LARGEST,
@@ -131,6 +140,7 @@ CANDIDATES = [
     _kernel(name="Qr", routines=("qr", "geqrf"), when=partial(_fits, tuning.QR), configure=_qr),
     _kernel(
         name="ReflectColumns",
+        file="qr",
         routines=REFLECTIONS,
         tiled=(0, 1),
         largest=tuning.LARGEST,
@@ -139,6 +149,7 @@ CANDIDATES = [
     ),
     _kernel(
         name="InverseGradient",
+        file="products",
         routines=("inverse_gradient",),
         tiled=(0, 1),
         largest=tuning.LARGEST_GRADIENT,

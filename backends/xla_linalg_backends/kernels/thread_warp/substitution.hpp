@@ -1,6 +1,7 @@
 // Triangular solves in which each thread has whole right-hand sides of its own.
 #pragma once
 
+#include "../scalar/chunk.hpp"
 #include "../scalar/division.hpp"
 #include "../scalar/size.hpp"
 
@@ -71,9 +72,5 @@ INLINE void substitute(const Factors& factors, T (*x)[N], Size n = {}) {
     }
   }
 }
-
-// Before a read of shared memory in a long unrolled loop. Without it the compiler compares every
-// load with every other, which takes seconds, and hoists them all out of a caller's loop.
-INLINE void forget_memory() { asm volatile("" ::: "memory"); }
 
 }  // namespace xla_linalg

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../../block/reflection.hpp"
-#include "../../thread_warp/reflected.hpp"
+#include "../reflected.hpp"
 
 namespace xla_linalg {
 

@@ -1,114 +1,74 @@
-// qr with a Q of `Config::q_columns` columns, or geqrf if that is 0. A lane holds whole columns.
+// QR factorisations, and products with their Q.
 #pragma once
 
-#include "../../thread_warp/householder.hpp"
+#include "../../thread_warp/qr.hpp"
+#include "../reflected.hpp"
+#include "../warp_kernel.hpp"
 
 namespace xla_linalg {
 
+template <class Config, int Count>
+struct ReflectorTiles {
+  SharedTile<Config, Count, Config::m> vectors;
+  SharedTile<Config, 1, Count> taus;
+
+  INLINE auto of(const WarpTask<Config>& task) {
+    return Reflectors<typename Config::T, Config::m, Count, Group<Config::lanes>>{task[vectors], task[taus]};
+  }
+};
+
+// qr with a Q of `Config::q_columns` columns, or geqrf if that is 0.
 template <class Config>
-struct Qr {
-  using T = typename Config::T;
-  using Share = WarpShare<Config::lanes, 1>;
-  using Team = typename Share::Team;
-  using Arguments = LaunchArguments<Config>;
-  static constexpr int m = Config::m, n = Config::n, steps = m < n ? m : n;
-  static constexpr bool packed = Config::q_columns == 0;
-  static constexpr int q_columns = packed ? 1 : Config::q_columns, r_rows = packed ? m : q_columns;
-  static constexpr int held = ceil_div(n, Team::size);
+struct Qr : WarpKernel<Config, Qr<Config>> {
+  static constexpr int m = Config::m, n = Config::n, q_columns = Config::q_columns;
+  static constexpr bool packed = q_columns == 0;
 
   struct Shared {
     union {
-      Tile<T, m, n, Share> a;
-      Tile<T, r_rows, n, Share> r;
-      Tile<T, m, q_columns, Share> q;
+      SharedTile<Config, m, n> a;
+      SharedTile<Config, packed ? m : q_columns, n> r;
+      SharedTile<Config, m, packed ? 1 : q_columns> q;
     };
-    Reflectors<T, m, steps, Share> reflectors;
+    ReflectorTiles<Config, (m < n ? m : n)> reflectors;
   };
 
-  static INLINE void run(const Arguments& arguments, Shared& shared, Index warp_index) {
-    const Share share(warp_index, arguments.count);
-    shared.a.template start_load<typename Config::A>(arguments, 0, share);
-    warp::finish_copies();
-    const bool finite = factor(shared, Share::slot(0));
-    share.write_info(arguments.info, 0, finite ? 0 : n + 1);
-    shared.r.store(arguments.outputs[packed ? 0 : 1], share);
-    if constexpr (packed) {
-      shared.reflectors.taus.store(arguments.outputs[1], share);
-    } else {
-      form_q(shared, Share::slot(0));
-      shared.q.store(arguments.outputs[0], share);
-    }
+  static INLINE void compute(const WarpTask<Config>& task, Shared& shared) {
+    task.load(shared.a);
+    const auto q = shared.reflectors.of(task);
+    const auto r = qr<packed>(to_columns(task[shared.a]), q);
+    task.report(r.info);
+    task.store(packed ? 0 : 1, shared.r, r.matrix);
+    if constexpr (packed) task.store(1, shared.reflectors.taus);
+    if constexpr (!packed) task.store(0, shared.q, q.template first_columns<q_columns>());
   }
+};
 
-  // Fills the tile of R and the reflectors, and returns whether the matrix is finite.
-  static INLINE bool factor(Shared& shared, int slot) {
-    T x[held][m];
-    RealOf<T> betas[held] = {};
-    FiniteCheck<T> check;
-#pragma unroll
-    for (int c = 0; c < held; ++c) {
-#pragma unroll
-      for (int i = 0; i < m; ++i) {
-        x[c][i] = shared.a(slot, i, Team::template holds<n>(c) ? Team::global_index(c) : 0);
-        check.add(x[c][i]);
-      }
-    }
-    const bool finite = Team::all(check.passed());
-#pragma unroll
-    for (int c = 0; c < held; ++c) {
-#pragma unroll 1
-      for (int k = c * Team::size; k < min(steps, (c + 1) * Team::size); ++k) {
-        if (Team::global_index(c) == k) shared.reflectors.vectors.write_row(slot, k, x[c]);
-        const RealOf<T> beta = shared.reflectors.make(slot, k);
-        betas[c] = Team::global_index(c) == k ? beta : betas[c];
-        shared.reflectors.template apply<true>(slot, k, x, Team::size == 1 ? c + 1 : c,
-                                               c * Team::size);
-      }
-    }
-    warp::sync();  // The tile of R lies over other groups' matrices.
-#pragma unroll
-    for (int c = 0; c < held; ++c) {
-      if (Team::template holds<n>(c))
-        write_column(shared, slot, Team::global_index(c), x[c], betas[c], finite);
-    }
-    Team::sync();
-    return finite;
-  }
+// ormqr and orgqr, a lane to a column.
+template <class Config>
+struct ReflectColumns : WarpKernel<Config, ReflectColumns<Config>, Tasks::matrices_and_columns> {
+  using T = typename Config::T;
+  using Operand = Reflected<Config>;
 
-  static INLINE void write_column(Shared& shared, int slot, int j, const T (&x)[m], RealOf<T> beta,
-                                  bool finite) {
-#pragma unroll
-    for (int i = 0; i < r_rows; ++i) {
-      const T below = packed ? shared.reflectors.vectors(slot, min(j, steps - 1), i) : T{};
-      const T value = choose(i < j, x[i], choose(i == j, T{beta}, below));
-      shared.r(slot, i, j) = choose(finite, value, not_a_number<T>());
-    }
-    // From tau, the NaN spreads to all of Q.
-    if (!finite && j < steps) shared.reflectors.taus(slot, 0, j) = not_a_number<T>();
-  }
+  struct Shared {
+    SharedTile<Config, Config::m, Config::n> packed;
+    ReflectorTiles<Config, Config::reflectors> reflectors;
+  };
 
-  static INLINE void form_q(Shared& shared, int slot) {
-    constexpr int q_held = ceil_div(q_columns, Team::size);
-    T q[q_held][m];
-#pragma unroll
-    for (int c = 0; c < q_held; ++c) {
-#pragma unroll
-      for (int i = 0; i < m; ++i) q[c][i] = choose(i == Team::global_index(c), T{1}, T{});
-    }
-#pragma unroll
-    for (int c = ceil_div(steps, Team::size) - 1; c >= 0; --c) {
-#pragma unroll 1
-      for (int k = min(steps, (c + 1) * Team::size) - 1; k >= c * Team::size; --k) {
-        shared.reflectors.template apply<false>(slot, k, q, c, c * Team::size);
-      }
-    }
-    warp::sync();
-#pragma unroll
-    for (int c = 0; c < q_held; ++c) {
-      if (!Team::template holds<q_columns>(c)) continue;
-#pragma unroll
-      for (int i = 0; i < m; ++i) shared.q(slot, i, Team::global_index(c)) = q[c][i];
-    }
+  static INLINE void compute(const WarpTask<Config>& task, Shared& shared) {
+    task.load(shared.packed, shared.reflectors.taus);
+    const auto q = shared.reflectors.of(task);
+    const bool finite = q.template unpack<Operand::conjugated>(task[shared.packed]);
+    task.report(finite ? 0 : Config::n + 1);
+    if (!task.active()) return;
+    const auto source = Operand::source(task.arguments, task.matrix());
+    const auto result = Operand::template result<Index>(task.arguments, task.matrix());
+    task.each_column([&](Index j) {
+      ColumnFragment<T, Config::m, 1, Thread> x;
+      x.fill([&](int i, int) { return source(i, j); });
+      q.template apply_all<Operand::adjoint>(x);
+      x.set_nan_if(!finite);
+      x.each([&](int i, int, T y) { result(i, j) = y; });
+    });
   }
 };
 

@@ -1,7 +1,7 @@
 // What ormqr and orgqr multiply by Q, seen as columns that Q is applied to from the left.
 #pragma once
 
-#include "../launch/batch.hpp"
+#include "batch.hpp"
 
 namespace xla_linalg {
 

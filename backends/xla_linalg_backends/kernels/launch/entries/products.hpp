@@ -1,0 +1,104 @@
+// The kernels that only multiply.
+#pragma once
+
+#include "../../thread_warp/product.hpp"
+#include "../warp_kernel.hpp"
+
+namespace xla_linalg {
+
+// (m, k) times (k, n), for matrices that fit a warp's tiles.
+template <class Config>
+struct Matmul : WarpKernel<Config, Matmul<Config>> {
+  static constexpr int m = Config::m, k = Config::k, n = Config::n, rows = Config::rows;
+  using Left = typename SharedTile<Config, m, k>::Matrix;
+  using Right = typename SharedTile<Config, k, n>::Matrix;
+  using Piece = typename Right::Piece;
+  static constexpr int row_step = ceil_div(m, rows);
+  // Such rows have no wide chunks, so finding an entry would cost more than summing it.
+  static constexpr bool by_threads = Config::lanes == 1 && Config::rounds == 1 && m == 3 && k == 3 && n == 3;
+
+  struct Shared {
+    SharedTile<Config, m, k> a;
+    SharedTile<Config, k, n> b;
+  };
+
+  static INLINE void compute(const WarpTask<Config>& task, Shared& shared) {
+    task.load(shared.a, shared.b);
+    if constexpr (by_threads) {
+      task.store(0, shared.a, product(to_rows(task[shared.a]), task[shared.b]));
+    } else if (task.round == 0) {
+      multiply_tiles(task, shared);
+    }
+  }
+
+  // A product that goes straight to memory needs no fragment. A lane sums one chunk of columns for
+  // `rows` rows. Those of neighbouring lanes interleave, so their chunks are neighbours there.
+  static INLINE void multiply_tiles(const WarpTask<Config>& task, Shared& shared) {
+    constexpr int parts_per_matrix = row_step * Right::row_chunks;
+    Piece* output = static_cast<Piece*>(task.arguments.outputs[0]) + task.first * m * Right::row_chunks;
+    for (unsigned part = warp::lane(); part < task.count * parts_per_matrix; part += 32) {
+      const int slot = part / parts_per_matrix;
+      const int first_row = part / Right::row_chunks % row_step;
+      const int column_chunk = part % Right::row_chunks;
+      Piece sums[rows] = {};
+      accumulate(shared.a[slot], shared.b[slot], first_row, column_chunk, sums);
+#pragma unroll
+      for (int r = 0; r < rows; ++r) {
+        const int i = first_row + r * row_step;
+        if (i < m) output[(slot * m + i) * Right::row_chunks + column_chunk] = sums[r];
+      }
+    }
+  }
+
+  static INLINE void accumulate(Left left, Right right, int first_row, int column_chunk, Piece (&sums)[rows]) {
+#pragma unroll 4
+    for (int c = 0; c < Left::row_chunks; ++c) {
+      Piece b[Left::width];
+#pragma unroll
+      for (int e = 0; e < Left::width; ++e) b[e] = right.chunk(c * Left::width + e, column_chunk);
+#pragma unroll
+      for (int r = 0; r < rows; ++r) {
+        const int i = first_row + r * row_step;
+        const typename Left::Piece a = left.chunk(m % rows == 0 ? i : min(i, m - 1), c);
+#pragma unroll
+        for (int e = 0; e < Left::width; ++e) {
+#pragma unroll
+          for (int j = 0; j < Right::width; ++j) {
+            sums[r].at[j] = add_product(sums[r].at[j], a.at[e], b[e].at[j]);
+          }
+        }
+      }
+    }
+  }
+};
+
+// The gradient through Y = A^-1 and log |det A|: (g I - Y^H G) Y^H, from Y, G and, as a third
+// input, g. It is zero, even for a failed matrix, where G and g are.
+template <class Config>
+struct InverseGradient : WarpKernel<Config, InverseGradient<Config>> {
+  using T = typename Config::T;
+
+  struct Shared {
+    SquareTile<Config> inverse, gradient;
+  };
+
+  static INLINE void compute(const WarpTask<Config>& task, Shared& shared) {
+    RealOf<T> weight = 0;
+    if constexpr (Config::inputs == 3) {
+      if (task.active()) weight = task.template input<2>()(0, 0);
+    }
+    task.load(shared.inverse, shared.gradient);
+    const auto inverse = task[shared.inverse], gradient = task[shared.gradient];
+    bool used = weight != 0;
+    to_rows(gradient).each([&](int, int, T x) { used |= !is_zero(x); });
+    used = Group<Config::lanes>::any(used);
+    auto left = adjoint(to_columns(inverse)), result = left;
+    left.each([](int, int, T& x) { x = negate(x); });
+    result.each([&](int i, int j, T& x) { x = choose(i == j, T{weight}, T{}); });
+    result = product_with_adjoint(product(left, gradient, result), inverse);
+    result.each([&](int, int, T& x) { x = choose(used, x, T{}); });
+    task.store(0, shared.gradient, result);
+  }
+};
+
+}  // namespace xla_linalg

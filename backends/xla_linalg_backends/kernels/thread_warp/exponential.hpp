@@ -1,0 +1,86 @@
+// The exponential of a matrix whose rows fit a lane's registers four times over.
+#pragma once
+
+#include "exponential/steps.hpp"
+#include "product.hpp"
+
+namespace xla_linalg {
+
+// The `Work` of exponential/steps.hpp. A lane has the same rows of each matrix.
+template <class T, int N, class Group>
+struct ExponentialInRegisters {
+  using Threads = Group;
+  using Matrix = Fragment<T, N, N, Group>;
+  static constexpr int n = N;
+
+  SharedFragment<T, N, N, Group> factor;
+  Matrix x, square, sum;
+  Matrix& cube = sum;
+  Diagonal<T> diagonals[Matrix::slots];
+
+  INLINE void set_factor(const Matrix& m) const { copy(m, factor); }
+  INLINE void multiply_sum() { sum = product(sum, factor); }
+  INLINE void multiply(Matrix& m, const Matrix& left) const {
+    m = product(left, factor);
+    Group::sync();  // Or the compiler would keep the whole factor in registers for the next one.
+  }
+
+  template <class Visit>
+  INLINE void each(Visit visit) {
+    x.each_index([&](int r, int j) {
+      visit([=](Matrix& m) -> T& { return m.at[r][j]; }, Matrix::line(r) == j);
+    });
+  }
+
+  template <class Visit>
+  INLINE void each_diagonal(Visit visit) {
+    sum.slots_from(0, [&](int r) {
+      T entry = sum.diagonal(r);
+      visit(r, Matrix::line(r), diagonals[r], entry);
+      sum.columns.each_from(0, [&](int j) {
+        sum.at[r][j] = choose(Group::global_index(r) == j, entry, sum.at[r][j]);
+      });
+    });
+  }
+
+  static INLINE int norm_bits(const Matrix& m) {
+    RealOf<T> sums[Matrix::slots] = {};
+    m.each_index([&](int r, int j) { sums[r] += taxicab_norm(m.at[r][j]); });
+    int bits = 0;
+    m.slots_from(0, [&](int r) { bits = max(bits, exponent_bits(sums[r])); });
+    return Group::maximum(bits);
+  }
+
+  INLINE bool has_long_paths() {
+    if (N <= 3) return false;
+    bool has_zero = false, found = false;
+    square.each([&](int, int, T entry) { has_zero |= is_zero(entry); });
+    if (has_zero) {
+      each([&](auto entry, bool) { found |= is_long_path(entry(x), entry(square), entry(cube)); });
+    }
+    return Group::any(found);
+  }
+};
+
+// Collective. Replaces a by its exponential, and returns the failure code. A group that is not
+// `active` does not keep its warp squaring.
+template <class T, int N, class Group>
+INLINE int matrix_exp(SharedFragment<T, N, N, Group> a, bool active = true) {
+  ExponentialInRegisters<T, N, Group> work{a, to_rows(a)};
+  int bits = 0, balanced_bits = 0;
+  work.x.each([&](int, int, T x) { bits = max(bits, exponent_bits(x)); });
+  Halvings<T> halvings(Group::maximum(bits));
+  // There is no memory to keep the scales in.
+  const auto scales = [&](int k) { return Balancing<T>::scale_of(N, k, a); };
+#pragma unroll 1
+  for (int r = 0; r < work.x.slots && halvings.wants_balancing(); ++r) {
+    balanced_bits = max(balanced_bits, Balancing<T>::row_bits(N, work.x.line(r), a, scales));
+  }
+  halvings.limit(Group::maximum(balanced_bits));
+  work.x.scale_by(halvings.factor);
+  taylor_polynomial(work, halvings);
+  square_repeatedly(work, active ? halvings.count : 0);
+  return halvings.finite ? 0 : N + 1;
+}
+
+}  // namespace xla_linalg
