@@ -16,31 +16,28 @@
 
 namespace xla_linalg {
 
-// One more than cpu/tuning.py's largest order: an odd row length spreads a column over the cache.
-using AnyOrder = AtMost<97>;
-
 // In the smallest matrices, loops would take as long as the arithmetic.
-template <template <class, class> class Entry, class T>
+template <template <class, int> class Entry, class T>
 Kernel<T>* unrolled_if_small(const Task& task) {
   const int n = task.job.columns;
-  if (n == 2) return new Entry<T, Exactly<2>>(task, {});
-  if (n == 3) return new Entry<T, Exactly<3>>(task, {});
-  if (n == 4) return new Entry<T, Exactly<4>>(task, {});
-  return new Entry<T, AnyOrder>(task, {n});
+  if (n == 2) return new Entry<T, 2>(task, n);
+  if (n == 3) return new Entry<T, 3>(task, n);
+  if (n == 4) return new Entry<T, 4>(task, n);
+  return new Entry<T, any_order>(task, n);
 }
 
 template <class T>
 Kernel<T>* new_kernel(const Task& task) {
   const std::string_view routine = task.job.routine;
-  const AnyOrder n{int(task.job.columns)};
+  const int n = task.job.columns;
   if (routine == "inv" || routine == "inv_slogdet") return unrolled_if_small<Inverse, T>(task);
   if (routine == "det" || routine == "slogdet") return unrolled_if_small<Det, T>(task);
   if (routine == "solve") return unrolled_if_small<Solve, T>(task);
   if (routine == "cholesky") return unrolled_if_small<CholeskyFactor, T>(task);
-  if (routine == "lu_factor") return new LuFactor<T, AnyOrder>(task, n);
+  if (routine == "lu_factor") return new LuFactor<T, any_order>(task, n);
   if (routine == "qr" && task.job.rows == n) {
-    if (n == 3) return new SmallQr<T, Exactly<3>>(task, {});
-    if (n == 4) return new SmallQr<T, Exactly<4>>(task, {});
+    if (n == 3) return new SmallQr<T, 3>(task);
+    if (n == 4) return new SmallQr<T, 4>(task);
   }
   if (routine == "qr" || routine == "geqrf") return new Qr<T>(task, routine == "geqrf");
   if (routine == "orgqr") return new Orgqr<T>(task);
@@ -52,7 +49,7 @@ Kernel<T>* new_kernel(const Task& task) {
   if (routine == "svd" || routine == "svdvals") return new Svd<T>(task, routine == "svd");
   if (routine == "pinv") return new Pinv<T>(task);
   if (routine == "matmul") return new Matmul<T>(task);
-  return new SolveWithFactors<T, AnyOrder>(task, n);
+  return new SolveWithFactors<T>(task, n);
 }
 
 }  // namespace xla_linalg

@@ -28,6 +28,7 @@ struct Padded {
     return pieces[Index(i) * pitch() + unsigned(j) / width];
   }
   INLINE T& operator()(int i, int j) const { return piece(i, j).at[unsigned(j) % width]; }
+  INLINE T diagonal(int i) const { return (*this)(i, i); }
 
   // One thread visits each entry.
   template <class Visit>

@@ -56,7 +56,8 @@ struct SharedTile {
   static constexpr int row_padding = Matrix::row_pitch - Matrix::row_chunks;
   static constexpr int matrix_padding = Matrix::matrix_pitch - Rows * Matrix::row_pitch;
   // Whether a lane's chunks lie at fixed distances from its first.
-  static constexpr bool is_periodic = (row_padding == 0 || 32 % Matrix::row_chunks == 0) &&
+  static constexpr bool is_periodic =
+      (row_padding == 0 || 32 % Matrix::row_chunks == 0) &&
       (matrix_padding == 0 || 32 % matrix_chunks == 0 || matrix_chunks % 32 == 0);
 
   // The place of the chunk that has this number in a C-contiguous batch.
@@ -64,8 +65,9 @@ struct SharedTile {
     return flat + flat / Matrix::row_chunks * row_padding + flat / matrix_chunks * matrix_padding;
   }
 
-  // Pairs the chunks of `Slots` slots from `begin` on with those of a batch, as far as `count` goes.
-  // Only a full warp's loop is unrolled: with no bound to test, a copy is one instruction, not ten.
+  // Pairs the chunks of `Slots` slots from `begin` on with those of a batch, as far as `count`
+  // goes. Only a full warp's loop is unrolled: with no bound to test, a copy is one instruction,
+  // not ten.
   template <int Slots, class Global, class Visit>
   INLINE void each_chunk(Global* batch, int begin, int count, Visit visit) {
     constexpr int total = Slots * matrix_chunks, joined = 16 / sizeof(Piece);
@@ -74,19 +76,22 @@ struct SharedTile {
     using Unit = Chunk<T, Matrix::width*(joins ? joined : 1)>;
     constexpr int step = sizeof(Unit) / sizeof(Piece);
     const unsigned start = begin * matrix_chunks, lane = warp::opaque_lane();
-    if ((Slots == 1 || count >= begin + Slots) && (!joins || reinterpret_cast<Index>(batch) % 16 == 0)) {
+    if ((Slots == 1 || count >= begin + Slots) &&
+        (!joins || reinterpret_cast<Index>(batch) % 16 == 0)) {
       Unit* units = (Unit*)(batch + start) + lane;
 #pragma unroll
       for (int unit = 0; unit < total / step; unit += 32) {
         if (unit + 32 > total / step && unit + lane >= total / step) break;
         const unsigned flat = start + unit * step, own = lane * step;
-        Piece* here = is_periodic ? chunks + padded(own) + padded(flat) : chunks + padded(flat + own);
+        Piece* here =
+            is_periodic ? chunks + padded(own) + padded(flat) : chunks + padded(flat + own);
         visit(reinterpret_cast<Unit&>(*here), units[unit]);
       }
     } else {
       const unsigned end = min(count, begin + Slots) * matrix_chunks;
 #pragma unroll 1
-      for (unsigned flat = start + lane; flat < end; flat += 32) visit(chunks[padded(flat)], batch[flat]);
+      for (unsigned flat = start + lane; flat < end; flat += 32)
+        visit(chunks[padded(flat)], batch[flat]);
     }
   }
 

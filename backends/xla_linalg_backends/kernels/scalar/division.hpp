@@ -85,8 +85,9 @@ struct alignas(sizeof(T) < 16 ? 2 * sizeof(T) : sizeof(T)) Divisor {
       const Real along = fma(top.re, bottom.re, top.im * bottom.im);
       // A CPU's compiler may fuse their difference, which would then be a rounding error.
       const Real ahead = top.im * bottom.re, behind = top.re * bottom.im;
-      return {corrected_quotient(along, square, inverse),
-              (ahead - behind) * (is_pack<T> ? choose(ahead == behind, Real(0), inverse) : inverse)};
+      return {
+          corrected_quotient(along, square, inverse),
+          (ahead - behind) * (is_pack<T> ? choose(ahead == behind, Real(0), inverse) : inverse)};
     } else {
       return corrected_quotient(a * factor, x * factor, inverse_mantissa);
     }

@@ -14,21 +14,22 @@ struct ExponentialInRegisters {
   static constexpr int n = N;
 
   SharedFragment<T, N, N, Group> factor;
-  Matrix x, square, sum;
-  Matrix& cube = sum;
+  Matrix x, square, cube, sum;
   Diagonal<T> diagonals[Matrix::slots];
 
   INLINE void set_factor(const Matrix& m) const { copy(m, factor); }
-  INLINE void multiply_sum() { sum = product(sum, factor); }
+  INLINE void multiply_sum() { multiply(sum, sum); }
   INLINE void multiply(Matrix& m, const Matrix& left) const {
+    if (Group::size > 1)
+      forget_memory();  // Or the compiler would keep the whole factor in registers from the last
+                        // one.
     m = product(left, factor);
-    Group::sync();  // Or the compiler would keep the whole factor in registers for the next one.
   }
 
   template <class Visit>
   INLINE void each(Visit visit) {
     x.each_index([&](int r, int j) {
-      visit([=](Matrix& m) -> T& { return m.at[r][j]; }, Matrix::line(r) == j);
+      visit([=](Matrix& m) -> T& { return m.at[r][j]; }, Group::global_index(r) == j);
     });
   }
 
@@ -79,8 +80,9 @@ INLINE int matrix_exp(SharedFragment<T, N, N, Group> a, bool active = true) {
   halvings.limit(Group::maximum(balanced_bits));
   work.x.scale_by(halvings.factor);
   taylor_polynomial(work, halvings);
-  square_repeatedly(work, active ? halvings.count : 0);
-  return halvings.finite ? 0 : N + 1;
+  const int squarings = !halvings.finite ? -1 : active ? halvings.count : 0;
+  square_repeatedly(work, squarings);
+  return squarings < 0 ? N + 1 : 0;
 }
 
 }  // namespace xla_linalg

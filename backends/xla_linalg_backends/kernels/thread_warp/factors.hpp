@@ -66,7 +66,8 @@ struct Factors {
         T solved{};
         b.slots_from(0, [&](int r) {
           const T quotient = divisors[r].conjugated_if(Conjugated).divide(b.at[r][j]);
-          solved = choose(r == 0 || is_row_k(r), Kind == Sweep::unit ? b.at[r][j] : quotient, solved);
+          solved =
+              choose(r == 0 || is_row_k(r), Kind == Sweep::unit ? b.at[r][j] : quotient, solved);
         });
         if (!InOrder || step < N - 1) solved = Group::broadcast(solved, owner);
         x.at[slot][j] = choose(Group::rank() == k % Group::size, solved, x.at[slot][j]);
@@ -87,7 +88,8 @@ struct Factors {
 // Collective. The factors of the system that `Sweeps` describes, with no permutation.
 template <class Sweeps, class T, int N, class Group, Layout Kind>
 INLINE Factors<T, N, Group> triangular_factors(const Fragment<T, N, N, Group, Kind>& a) {
-  constexpr bool forward = Sweeps::forward != Sweep::none, backward = Sweeps::backward != Sweep::none;
+  constexpr bool forward = Sweeps::forward != Sweep::none,
+                 backward = Sweeps::backward != Sweep::none;
   constexpr bool lower_adjoint = forward ? Sweeps::forward_adjoint : Sweeps::backward_adjoint;
   constexpr bool upper_adjoint = backward ? Sweeps::backward_adjoint : lower_adjoint;
   Fragment<T, N, N, Group> plain{}, mirrored{};

@@ -233,7 +233,8 @@ struct Lu : Factors<T, N, Group, Extra> {
       const BoolOf<T> picked = chosen == r;
       if (!unrolls && !any(picked)) return;
       swap_if(picked, origins[k], origins[r]);
-      matrix.columns.each_from(0, [&](int j) { swap_if(picked, matrix.at[k][j], matrix.at[r][j]); });
+      matrix.columns.each_from(0,
+                               [&](int j) { swap_if(picked, matrix.at[k][j], matrix.at[r][j]); });
     });
   }
 
@@ -299,7 +300,8 @@ struct Lu : Factors<T, N, Group, Extra> {
       const T multiplier = multipliers[r];
       T* entries = matrix.at[r] + first;
 #pragma unroll
-      for (int c = 0; c < Count; ++c) entries[c] = reduced(always_rounds, entries[c], multiplier, u[c]);
+      for (int c = 0; c < Count; ++c)
+        entries[c] = reduced(always_rounds, entries[c], multiplier, u[c]);
     });
   }
 
@@ -342,8 +344,8 @@ INLINE auto lu_factor(const Fragment<T, N, N, Group, Kind>& a, const RightHandSi
 
 // For a few right-hand sides. For many, see `solve_by_columns`.
 template <class Matrix, class T, int N, int Columns, class Group, Layout Kind>
-INLINE Checked<Fragment<T, N, Columns, Group>> solve(const Matrix& a,
-                                                     const Fragment<T, N, Columns, Group, Kind>& b) {
+INLINE Checked<Fragment<T, N, Columns, Group>> solve(
+    const Matrix& a, const Fragment<T, N, Columns, Group, Kind>& b) {
   const auto lu = lu_factor(a, b);
   Fragment<T, N, Columns, Group> x;
   x.each_index([&](int r, int j) { x.at[r][j] = lu.matrix.at[r][N + j]; });

@@ -14,7 +14,8 @@ INLINE Fragment<T, M, N, Group> product(const Fragment<T, M, K, Group>& a,
   a.columns.each_from(0, [&](int k) {
     T row[N];
     b.read_row(k, row);
-    sum.each_index([&](int r, int j) { sum.at[r][j] = add_product(sum.at[r][j], a.at[r][k], row[j]); });
+    sum.each_index(
+        [&](int r, int j) { sum.at[r][j] = add_product(sum.at[r][j], a.at[r][k], row[j]); });
   });
   return sum;
 }

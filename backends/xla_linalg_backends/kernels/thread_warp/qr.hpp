@@ -10,7 +10,8 @@ namespace xla_linalg {
 // and its one, so that loops over k need not be unrolled.
 template <class T, int M, int Count, class Group>
 struct Reflectors {
-  SharedFragment<T, Count, M, Group> vectors;
+  using Vectors = SharedFragment<T, Count, M, Group>;
+  Vectors vectors;
   SharedFragment<T, 1, Count, Group> taus;
 
   // Collective. Makes reflector k from the column in row k of `vectors`, and returns its beta.
@@ -36,10 +37,10 @@ struct Reflectors {
   template <bool Adjoint, class Columns>
   INLINE void apply(int k, Columns& x, int first_slot = 0, int first_row = 0) const {
     const auto each_entry = [&](auto visit) {
-      Exactly<vectors.row_chunks>{}.each_from(0, [&](int c) {
+      Exactly<Vectors::row_chunks>{}.each_from(0, [&](int c) {
         const auto piece = vectors.chunk(k, c);
-        Exactly<vectors.width>{}.each_from(first_row - c * vectors.width, [&](int e) {
-          visit(c * vectors.width + e, piece.at[e]);
+        Exactly<Vectors::width>{}.each_from(first_row - c * Vectors::width, [&](int e) {
+          visit(c * Vectors::width + e, piece.at[e]);
         });
       });
     };

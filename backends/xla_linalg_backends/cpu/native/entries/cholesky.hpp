@@ -7,14 +7,12 @@
 
 namespace xla_linalg {
 
-template <class T, class Size>
+template <class T, int N>
 class CholeskyFactor : public Kernel<T> {
  public:
-  CholeskyFactor(const Task& task, Size n)
-      : input_(task, 0, view_of(a_.at, n, n), {Part::lower, bool(task.job.upper)}),
-        output_(task, 0, view_of(a_.at, n, n), {Part::lower, bool(task.job.upper)}) {
-    a_.resize(n, n);
-  }
+  CholeskyFactor(const Task& task, int n)
+      : input_(task, 0, resized(a_, n, n), {Part::lower, bool(task.job.upper)}),
+        output_(task, 0, resized(a_, n, n), {Part::lower, bool(task.job.upper)}) {}
 
   ROUTINE Ints run(const TileOf<T>& tile) override {
     input_.load(tile);
@@ -27,8 +25,7 @@ class CholeskyFactor : public Kernel<T> {
   }
 
  private:
-  static constexpr int order = Size::unrolls ? Size::most : at_most(Size::most);
-  Fragment<T, order, order, Thread> a_;
+  Fragment<T, N, N, Thread> a_;
   Input<T> input_;
   Output<T> output_;
 };

@@ -29,52 +29,44 @@ class SlogdetOutputs {
   Output<RealOf<T>> logs_;
 };
 
-template <class T, class Size>
+template <class T, int N>
 class Inverse : public Kernel<T> {
  public:
-  Inverse(const Task& task, Size n)
-      : lu_(task, n),
-        triangles_(lu_.rows, n),
-        output_(task, 0, view_of(columns_, n, n).transposed()) {
+  Inverse(const Task& task, int n) : lu_(task, n), output_(task, 0, resized(inverse_, n, n)) {
     if (task.job.with_slogdet) slogdet_.emplace(task, 1);
   }
 
   ROUTINE Ints run(const TileOf<T>& tile) override {
-    if (lu_.update(tile)) invert();
+    if (lu_.update(tile)) solve();
     output_.store(tile, lu_.info != 0);
     if (slogdet_) slogdet_->store(tile, Determinant<T>(lu_), lu_.info != 0);
     return lu_.info;
   }
 
  private:
-  INLINE void invert() {
-    const Size n = lu_.n;
-    for (int j = 0; j < n; ++j) {
-      for (int i = 0; i < n; ++i) columns_[j][i] = choose(lu_.origins[i] == j, T{1}, T{});
-    }
-    triangles_.prepare_divisors();
-    triangles_.template solve<LuSweeps>(columns_, n);
+  ROUTINE void solve() {
+    lu_.prepare_divisors();
+    invert(lu_, inverse_);
   }
 
-  TileLu<T, Size> lu_;
-  Triangles<T, Size> triangles_;
-  T columns_[Size::most][Size::most];
+  TileLu<T, N> lu_;
+  ColumnFragment<T, N, N, Thread> inverse_;
   Output<T> output_;
   std::optional<SlogdetOutputs<T>> slogdet_;
 };
 
 // Singular is no failure for this kernel or the next.
-template <class T, class Size>
+template <class T, int N>
 class Det : public Kernel<T> {
  public:
-  Det(const Task& task, Size n) : lu_(task, n), output_(task, 0, view_of_one(value_)) {
+  Det(const Task& task, int n) : lu_(task, n), output_(task, 0, view_of_one(value_)) {
     if (task.job.logarithmic) slogdet_.emplace(task, 0);
   }
 
   ROUTINE Ints run(const TileOf<T>& tile) override {
     lu_.update(tile);
     const Determinant<T> determinant(lu_);
-    const Mask failed = lu_.info > int(lu_.n);
+    const Mask failed = !determinant.is_finite();
     if (slogdet_) {
       slogdet_->store(tile, determinant, failed);
     } else {
@@ -85,22 +77,22 @@ class Det : public Kernel<T> {
   }
 
  private:
-  TileLu<T, Size> lu_;
+  TileLu<T, N> lu_;
   T value_;
   Output<T> output_;
   std::optional<SlogdetOutputs<T>> slogdet_;
 };
 
-template <class T, class Size>
+template <class T, int N>
 class LuFactor : public Kernel<T> {
  public:
-  LuFactor(const Task& task, Size n)
+  LuFactor(const Task& task, int n)
       : lu_(task, n),
-        output_(task, 0, view_of(lu_.rows, n, n)),
+        output_(task, 0, resized(lu_.matrix, n, n)),
         pivots_(static_cast<int*>(task.outputs[1])) {}
 
   ROUTINE Ints run(const TileOf<T>& tile) override {
-    const int n = lu_.n;
+    const int n = lu_.matrix.rows;
     lu_.update(tile);
     const Mask failed = lu_.info > n;
     output_.store(tile, failed);
@@ -114,7 +106,7 @@ class LuFactor : public Kernel<T> {
   }
 
  private:
-  TileLu<T, Size> lu_;
+  TileLu<T, N> lu_;
   Output<T> output_;
   int* pivots_;
 };

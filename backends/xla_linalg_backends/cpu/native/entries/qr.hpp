@@ -39,12 +39,10 @@ class Qr : public Kernel<T> {
 
 // qr of a square matrix, with its loops unrolled, so that the long chains of one step and the next
 // overlap.
-template <class T, class Size>
+template <class T, int n>
 class SmallQr : public Kernel<T> {
-  static constexpr int n = Size::most;
-
  public:
-  SmallQr(const Task& task, Size)
+  explicit SmallQr(const Task& task)
       : input_(task, 0, square(a_)),
         q_output_(task, 0, square(q_)),
         r_output_(task, 1, square(a_), {Part::upper}) {}

@@ -3,135 +3,108 @@
 #pragma once
 
 #include "../../block/padded.hpp"
-#include "../../thread_warp/exponential/diagonal.hpp"
-#include "../../thread_warp/exponential/scaling.hpp"
+#include "../../thread_warp/exponential/steps.hpp"
 
 namespace xla_linalg {
+
+// The `Work` of exponential/steps.hpp. Each function that writes ends with a barrier.
+template <class T>
+struct ExponentialInABlock {
+  using Threads = Block;
+  using Matrix = block::Padded<T>;
+
+  int n;
+  BlockMaximum* unused_maximum;
+  Matrix sum, spare;
+  Matrix x;  // Its first two rows come to hold each `Diagonal`.
+  Matrix square, cube, factor;
+
+  INLINE void set_factor(Matrix m) { factor.pieces = m.pieces; }
+  INLINE void multiply(Matrix m, Matrix left) const { m.assign_product(left, factor); }
+  INLINE void multiply_sum() {
+    multiply(spare, sum);
+    swap_if(true, sum.pieces, spare.pieces);
+  }
+
+  // The padding never mixes with the matrix.
+  template <class Visit>
+  INLINE void each(Visit visit) const {
+    x.each([&](int i, int j) { visit([=](Matrix m) -> T& { return m(i, j); }, i == j); });
+    Block::sync();
+  }
+
+  template <class Visit>
+  INLINE void each_diagonal(Visit visit) const {
+    Block::each(0, n, [&](int i) {
+      Diagonal<T> diagonal{x(0, i), x(1, i)};
+      visit(i, i, diagonal, sum(i, i));
+      x(0, i) = diagonal.exponent, x(1, i) = diagonal.excess;
+    });
+    Block::sync();
+  }
+
+  INLINE int maximum(int value) { return (unused_maximum++)->of(value); }
+  INLINE int norm_bits(Matrix m) { return maximum(m.norm_bits()); }
+
+  INLINE bool has_long_paths() const {
+    bool found = false;
+    x.each([&](int i, int j) { found |= is_long_path(x(i, j), square(i, j), cube(i, j)); });
+    return Block::any(found);
+  }
+
+  template <class Input>
+  INLINE int balanced_bits(const Input& a) {
+    auto* scales = reinterpret_cast<RealOf<T>*>(sum.pieces);
+    Block::each(0, n, [&](int i) { scales[i] = Balancing<T>::scale_of(n, i, a); });
+    Block::sync();
+    int bits = 0;
+    Block::each(0, n, [&](int i) {
+      bits = max(bits, Balancing<T>::row_bits(n, i, a, [&](int k) { return scales[k]; }));
+    });
+    return maximum(bits);
+  }
+};
 
 template <class Config>
 struct BlockExponential {
   using T = typename Config::T;
-  using Real = RealOf<T>;
   using Arguments = LaunchArguments<Config>;
-  using Matrix = block::Padded<T>;
 
   struct Shared {
-    BlockMaximum largest, balanced, square, cube;
+    BlockMaximum maxima[4];
   };
 
-  // The sum, and where its next product goes.
-  struct Pair {
-    Matrix sum, spare;
-
-    INLINE void multiply_by(const Matrix& factor) {
-      spare.assign_product(sum, factor);
-      *this = {spare, sum};
-    }
-  };
-
-  static INLINE void run(const Arguments& arguments, Shared& shared, char* dynamic_shared,
-                         Index matrix) {
+  static INLINE void run(const Arguments& arguments, Shared& shared, char* memory, Index matrix) {
     const int n = arguments.columns;
     const auto a = input_matrix<typename Config::A>(arguments, 0, matrix);
     const auto result = output_matrix<T>(arguments.outputs[0], matrix, n, n);
     const auto write = [&](int i, int j, T value) { result(i, j) = value; };
     const auto padded = [&](int i, int j) { return i < n && j < n ? a(i, j) : T{}; };
-    Pair pair{{dynamic_shared, n, 0}, {dynamic_shared, n, 1}};
-    // Its first two rows come to hold each `Diagonal`. With `squares_only` it has no others.
-    const Matrix x(dynamic_shared, n, 2);
+    // With `squares_only`, the memory ends after two rows of x.
+    const auto nth = [&](int place) {
+      return block::Padded<T>(memory, n, Config::squares_only ? min(place, 2) : place);
+    };
+    ExponentialInABlock<T> work{n, shared.maxima, nth(0), nth(1), nth(2), nth(3), nth(4), nth(0)};
     int squarings;
     if constexpr (Config::squares_only) {
       squarings = input_matrix<typename Config::C>(arguments, 2, matrix)(0, 0);
       if (squarings <= 0) return Block::transfer(n, n, a, write);
       const auto given = input_matrix<typename Config::B>(arguments, 1, matrix);
-      each_row(n, [&](int i) { keep(x, i, {given(0, i), given(1, i)}); });
-      pair.sum.assign(padded);
+      Block::each(0, n, [&](int i) { work.x(0, i) = given(0, i), work.x(1, i) = given(1, i); });
+      work.sum.assign(padded);
     } else {
       int bits = 0;
       Block::transfer(n, n, a, [&](int, int, T x) { bits = max(bits, exponent_bits(x)); });
-      Halvings<T> halvings(shared.largest.of(bits));
+      Halvings<T> halvings(work.maximum(bits));
       block::write_info(arguments.info, matrix, halvings.finite ? 0 : n + 1);
       if (!halvings.finite) return block::fill_with_nan(n, n, result);
-      if (halvings.wants_balancing()) {
-        halvings.limit(
-            shared.balanced.of(balanced_bits(n, a, reinterpret_cast<Real*>(dynamic_shared))));
-      }
-      x.assign([&](int i, int j) { return scale(padded(i, j), halvings.factor); });
-      polynomial(x, {dynamic_shared, n, 3}, {dynamic_shared, n, 4}, halvings, shared, pair);
-      each_row(n, [&](int i) {
-        keep(x, i, {scale(x(i, i), halvings.factor), pair.sum(i, i)});
-        pair.sum(i, i) = add(pair.sum(i, i), T{1});
-      });
-      block::sync();
+      if (halvings.wants_balancing()) halvings.limit(work.balanced_bits(a));
+      work.x.assign([&](int i, int j) { return scale(padded(i, j), halvings.factor); });
+      taylor_polynomial(work, halvings);
       squarings = halvings.count;
     }
-#pragma unroll 1
-    for (int step = 0; step < squarings; ++step) {
-      pair.multiply_by(pair.sum);
-      if (squarings > most_plain_squarings) mend_diagonal(n, pair, x);
-    }
-    Block::transfer(n, n, [&](int i, int j) { return pair.sum(i, j); }, write);
-  }
-
-  // A row falls to the same thread every time.
-  template <class Visit>
-  static INLINE void each_row(int n, Visit visit) {
-#pragma unroll 1
-    for (int i = block::thread(); i < n; i += Block::threads()) visit(i);
-  }
-
-  static INLINE void keep(const Matrix& diagonals, int i, Diagonal<T> diagonal) {
-    diagonals(0, i) = diagonal.exponent;
-    diagonals(1, i) = diagonal.excess;
-  }
-
-  // Of the sum, which is the square of the spare matrix. Ends with a barrier.
-  static INLINE void mend_diagonal(int n, const Pair& pair, const Matrix& diagonals) {
-    each_row(n, [&](int i) {
-      Diagonal<T> diagonal{diagonals(0, i), diagonals(1, i)};
-      pair.sum(i, i) = diagonal.advance(pair.sum(i, i), cycles_through(n, i, pair.spare));
-      keep(diagonals, i, diagonal);
-    });
-    block::sync();
-  }
-
-  // As far as this thread's rows go. `scales` is room for n numbers.
-  template <class Input>
-  static INLINE int balanced_bits(int n, const Input& a, Real* scales) {
-    each_row(n, [&](int i) { scales[i] = Balancing<T>::scale_of(n, i, a); });
-    block::sync();
-    int bits = 0;
-    each_row(n, [&](int i) {
-      bits = max(bits, Balancing<T>::row_bits(n, i, a, [&](int k) { return scales[k]; }));
-    });
-    return bits;
-  }
-
-  // Leaves T - I in the sum. The padding never mixes with the matrix.
-  static INLINE void polynomial(const Matrix& x, const Matrix& square, const Matrix& cube,
-                                Halvings<T>& halvings, Shared& shared, Pair& pair) {
-    square.assign_product(x, x);
-    cube.assign_product(square, x);
-    bool long_paths = false;
-    cube.each([&](int i, int j) { long_paths |= is_long_path(x(i, j), square(i, j), cube(i, j)); });
-    shared.square.post(square.norm_bits());
-    shared.cube.post(cube.norm_bits());
-    long_paths = block::any(long_paths);
-    halvings.refine(shared.square.read(), shared.cube.read(), long_paths);
-    const Real factor = halvings.factor;
-    cube.assign([&](int i, int j) { return scale(cube(i, j), factor * factor * factor); });
-#pragma unroll 1
-    for (int k = Taylor<T>::degree - 3;; k -= 3) {
-      const auto terms = Taylor<T>::terms(k).for_multiple(factor);
-      const bool first = k == Taylor<T>::degree - 3;
-      const Matrix before = first ? cube : pair.sum;
-      const Real weight = first ? Taylor<T>::leading : Real(1);
-      pair.sum.assign([&](int i, int j) {
-        return terms.add_to(scale(before(i, j), weight), i == j, x(i, j), square(i, j));
-      });
-      if (k == 0) return;
-      pair.multiply_by(cube);
-    }
+    square_repeatedly(work, squarings);
+    Block::transfer(n, n, [&](int i, int j) { return work.sum(i, j); }, write);
   }
 };
 

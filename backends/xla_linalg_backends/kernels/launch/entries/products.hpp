@@ -15,7 +15,8 @@ struct Matmul : WarpKernel<Config, Matmul<Config>> {
   using Piece = typename Right::Piece;
   static constexpr int row_step = ceil_div(m, rows);
   // Such rows have no wide chunks, so finding an entry would cost more than summing it.
-  static constexpr bool by_threads = Config::lanes == 1 && Config::rounds == 1 && m == 3 && k == 3 && n == 3;
+  static constexpr bool by_threads =
+      Config::lanes == 1 && Config::rounds == 1 && m == 3 && k == 3 && n == 3;
 
   struct Shared {
     SharedTile<Config, m, k> a;
@@ -35,8 +36,13 @@ struct Matmul : WarpKernel<Config, Matmul<Config>> {
   // `rows` rows. Those of neighbouring lanes interleave, so their chunks are neighbours there.
   static INLINE void multiply_tiles(const WarpTask<Config>& task, Shared& shared) {
     constexpr int parts_per_matrix = row_step * Right::row_chunks;
-    Piece* output = static_cast<Piece*>(task.arguments.outputs[0]) + task.first * m * Right::row_chunks;
-    for (unsigned part = warp::lane(); part < task.count * parts_per_matrix; part += 32) {
+    Piece* output =
+        static_cast<Piece*>(task.arguments.outputs[0]) + task.first * m * Right::row_chunks;
+#pragma unroll 2
+    for (int pass = 0; pass < ceil_div(SharedTile<Config, m, k>::matrices * parts_per_matrix, 32);
+         ++pass) {
+      const unsigned part = 32 * pass + warp::lane();
+      if (part >= task.count * parts_per_matrix) break;
       const int slot = part / parts_per_matrix;
       const int first_row = part / Right::row_chunks % row_step;
       const int column_chunk = part % Right::row_chunks;
@@ -50,7 +56,8 @@ struct Matmul : WarpKernel<Config, Matmul<Config>> {
     }
   }
 
-  static INLINE void accumulate(Left left, Right right, int first_row, int column_chunk, Piece (&sums)[rows]) {
+  static INLINE void accumulate(Left left, Right right, int first_row, int column_chunk,
+                                Piece (&sums)[rows]) {
 #pragma unroll 4
     for (int c = 0; c < Left::row_chunks; ++c) {
       Piece b[Left::width];

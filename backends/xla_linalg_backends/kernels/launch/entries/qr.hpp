@@ -13,7 +13,8 @@ struct ReflectorTiles {
   SharedTile<Config, 1, Count> taus;
 
   INLINE auto of(const WarpTask<Config>& task) {
-    return Reflectors<typename Config::T, Config::m, Count, Group<Config::lanes>>{task[vectors], task[taus]};
+    return Reflectors<typename Config::T, Config::m, Count, Group<Config::lanes>>{task[vectors],
+                                                                                  task[taus]};
   }
 };
 

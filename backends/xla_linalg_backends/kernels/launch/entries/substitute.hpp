@@ -29,13 +29,15 @@ INLINE void solve_each_column(const WarpTask<Config>& task, FactorTiles<Config>&
     ColumnFragment<T, Config::n, 1, Thread> x;
     x.fill([&](int i, int) { return b(PermutesSolution ? i : factors.origin(i), j); });
     solve_by_columns<Sweeps>(factors, x);
-    x.each([&](int i, int, T y) { solution[(PermutesSolution ? factors.origin(i) : i) * nrhs + j] = y; });
+    x.each([&](int i, int, T y) {
+      solution[(PermutesSolution ? factors.origin(i) : i) * nrhs + j] = y;
+    });
   });
 }
 
 template <class Config>
-struct GivenSystem : Sweeps<Config::forward, Config::backward, Config::forward_adjoint,
-                            Config::backward_adjoint> {
+struct GivenSystem
+    : Sweeps<Config::forward, Config::backward, Config::forward_adjoint, Config::backward_adjoint> {
   static constexpr bool permutes_solution = Config::pivoted && Config::forward_adjoint;
   using Exchanges = SharedTile<Config, 1, Config::pivoted ? Config::n : 1, int>;
 

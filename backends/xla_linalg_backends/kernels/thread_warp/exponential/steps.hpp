@@ -1,7 +1,7 @@
 // The steps of the exponential by scaling and squaring, for matrices in any kind of storage.
 //
-// `Work` has the order `n`, a group `Threads`, the matrices `x`, `square`, `cube` and `sum`, of
-// which the last two may be one, and these collective functions:
+// `Work` has the order `n`, a group `Threads`, the matrices `x`, `square`, `cube` and `sum`, and
+// these collective functions:
 //
 //   set_factor(m)          makes m the right factor of later products, which `factor` then reads
 //   multiply(m, left)      m = left times that factor
@@ -26,14 +26,17 @@ INLINE void taylor_polynomial(Work& work, Halvings<T>& halvings) {
   const int square_bits = work.norm_bits(work.square), cube_bits = work.norm_bits(work.cube);
   halvings.refine(square_bits, cube_bits, work.has_long_paths());
   const RealOf<T> factor = halvings.factor;
-  work.each([&](auto entry, bool) { entry(work.cube) = scale(entry(work.cube), factor * factor * factor); });
+  work.each([&](auto entry, bool) {
+    const T cube = entry(work.cube) = scale(entry(work.cube), factor * factor * factor);
+    entry(work.sum) = scale(cube, Taylor<T>::leading);
+  });
   work.set_factor(work.cube);
-  work.each([&](auto entry, bool) { entry(work.sum) = scale(entry(work.cube), Taylor<T>::leading); });
 #pragma unroll 1
   for (int k = Taylor<T>::degree - 3;; k -= 3) {
     const auto terms = Taylor<T>::terms(k).for_multiple(factor);
     work.each([&](auto entry, bool on_diagonal) {
-      entry(work.sum) = terms.add_to(entry(work.sum), on_diagonal, entry(work.x), entry(work.square));
+      entry(work.sum) =
+          terms.add_to(entry(work.sum), on_diagonal, entry(work.x), entry(work.square));
     });
     if (k == 0) break;
     work.multiply_sum();
