@@ -9,7 +9,8 @@ from ..core.arrays import device_of, mirrored
 from ..core.backend import Routines
 from ..core.fallback.factors import Factors
 from ..core.operation import Primitive
-from ..core.ops.lu import INV, SOLVE
+from ..core.ops.lu.inverse import INV
+from ..core.ops.lu.solve import SOLVE
 from ..core.types import Array, Outcome
 
 if TYPE_CHECKING:

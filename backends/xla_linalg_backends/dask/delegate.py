@@ -1,18 +1,17 @@
-"""Checks a call on Dask arrays, and picks the way to spread it over their blocks."""
+"""Checks a call on Dask arrays, and maps it over their blocks."""
 
 from collections.abc import Callable, Sequence
 
 from ..core.operation import Operation
 from ..core.ops.matmul import MATMUL
-from ..core.ops.norm_by_axes import FALLIBLE_NORM, NORM
-from ..core.ops.norms import ENTRYWISE_NORM, VECTOR_NORM
+from ..core.ops.norms.norms import ENTRYWISE_NORM, FALLIBLE_NORM, NORM, VECTOR_NORM
 from ..core.ops.products import CROSS, OUTER, TENSORDOT, VECDOT
 from ..core.ops.structure import DIAGONAL, TRACE, TRANSPOSE
 from ..core.types import Array, Options, Summary
 from . import norms, products, stacked
 from .request import Request, checked
 
-# These have a way of their own. Any other operation runs on whole matrices, as it is declared.
+# These can work on split matrices. Any other operation runs on whole matrices, as it is declared.
 _BY_AXES: dict[Operation, Callable[..., Array]] = {
     MATMUL: products.matmul,
     TENSORDOT: products.tensordot,
@@ -30,6 +29,8 @@ _BY_AXES: dict[Operation, Callable[..., Array]] = {
 
 
 class DaskDelegate:
+    """Takes whole calls in place of a backend. It checks them, and answers for `errstate`."""
+
     name = "dask"
 
     def call(
@@ -41,6 +42,7 @@ class DaskDelegate:
     def call_ex(
         self, operation: Operation, arrays: Sequence[Array], options: Options
     ) -> Sequence[Array]:
+        """Return the outputs and then the failure codes, whatever `errstate` says."""
         return stacked.outputs_and_codes(checked(operation, arrays, options))
 
     def explain(self, operation: Operation, arrays: Sequence[Array], options: Options) -> Summary:

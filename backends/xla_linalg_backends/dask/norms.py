@@ -5,13 +5,12 @@ from functools import partial
 
 import dask.array as da
 
-from ..core.ops.norm_by_axes import Order, matrix_axes
-from ..core.ops.norms import SPECTRAL_ORDERS, VECTOR_NORM
+from ..core.ops.norms.norms import SPECTRAL_ORDERS, VECTOR_NORM, Order, matrix_axes
 from ..core.shapes import MATRIX, normalized_axes
 from ..core.types import Array, Axes
 from . import stacked
 from .request import Request, layout, widened
-from .tasks import Job, lone_output
+from .tasks import Job, only_output
 
 
 def vector_norm(
@@ -46,7 +45,7 @@ def norm(request: Request, x: Array, axes: Axes | None, keepdims: bool, order: O
 
 def _dtype(request: Request, x: Array) -> object:
     alone = request._replace(operation=VECTOR_NORM, operands=[x], options=(None, False, 2.0))
-    return alone.rehearsed([()])[0].dtype
+    return alone.traced([()])[0].dtype
 
 
 def _reduced(request: Request, x: Array, axes: Axes, keepdims: bool, order: float) -> Array:
@@ -68,4 +67,4 @@ def _block_norm(
 ) -> Array:
     if computing_meta:  # Dask asks for a sample of the result, and must not start a GPU's kernel.
         return block
-    return lone_output(block, job=Job(VECTOR_NORM.key, (tuple(axis), keepdims, order)))
+    return only_output(block, job=Job(VECTOR_NORM.key, (tuple(axis), keepdims, order)))

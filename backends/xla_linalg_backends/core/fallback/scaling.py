@@ -28,12 +28,12 @@ _DOUBTFUL_ROUNDINGS = 32  # A pivot within so many of zero may be only their res
 
 
 def is_ordinary(backend: Backend, x: Array, read: Read = "all") -> bool:
-    """Say, from one pass, that no matrix needs screening or scaling. False only means: look."""
+    """Say, from one pass, that no matrix needs screening or scaling. It errs towards False."""
     if not backend.can_read(x):
         return False
     least, greatest = backend.norm_bounds(x)
     if read != "all":  # The other triangle may be far larger.
-        least, _ = backend.norm_bounds(backend.xp.linalg.diagonal(x)[..., None])
+        least, _ = backend.norm_bounds(x.diagonal(0, -2, -1)[..., None])
     return least > 1 / _ORDINARY_NORM and greatest < _ORDINARY_NORM
 
 

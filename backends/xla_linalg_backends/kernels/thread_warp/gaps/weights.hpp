@@ -1,8 +1,8 @@
 // The weight of each term of a gradient through eigenvectors or singular vectors: 1 / gap, zero, or
-// NaN for a whole matrix. core/gap_weights.py has the same rule, with its reasons.
+// NaN for a whole matrix. core/ops/spectral/gap_weights.py has the rule's reasons.
 #pragma once
 
-#include "../../launch/batch.hpp"
+#include "task.hpp"
 
 namespace xla_linalg {
 
@@ -35,20 +35,21 @@ struct PairTable {
     Real size, error;  // The error is in units of its tolerance.
   };
 
-  GlobalMatrix<Entries> numerators, turns;
+  GlobalMatrix<Entries> numerators, projected;
   GlobalMatrix<typename Config::C> values;
   GlobalMatrix<Access<Value, Order::by_rows, false>> gvalues;
-  GlobalMatrix<Reals> scales, sizes;
+  GlobalMatrix<Reals> scales, sizes, magnitudes;
   int rows, n;
   Real reach = 0, slope = 0, whole = 0;  // the widest close gap, and the largest gvalue and size
 
   INLINE PairTable(const LaunchArguments<Config>& arguments, Index matrix)
       : numerators(input_matrix<Entries>(arguments, 0, matrix)),
-        turns(input_matrix<Entries>(arguments, 1, matrix)),
+        projected(input_matrix<Entries>(arguments, 1, matrix)),
         values(input_matrix<typename Config::C>(arguments, 2, matrix)),
         gvalues(input_matrix<Access<Value, Order::by_rows, false>>(arguments, 3, matrix)),
         scales(input_matrix<Reals>(arguments, 4, matrix)),
         sizes(input_matrix<Reals>(arguments, 5, matrix)),
+        magnitudes(input_matrix<Reals>(arguments, 6, matrix)),
         rows(arguments.rows),
         n(arguments.columns) {}
 
@@ -97,6 +98,18 @@ struct PairTable {
     return {kept.weight, kept.size, if_kept / allowed};
   }
 
+  // The two vectors do not overlap, or may be permutations of each other.
+  INLINE bool is_structured(int j, int k) const {
+    Real first = 0, second = 0, overlap = 0;
+#pragma unroll 1
+    for (int row = 0; row < n; ++row) {
+      overlap += magnitudes(row, j) * magnitudes(row, k);
+      first += magnitudes(row, j);
+      second += magnitudes(row, k);
+    }
+    return overlap <= cancelled || safe_modulus(first - second) <= (first + second) * cancelled;
+  }
+
   // What the term may be, although its numerator has cancelled.
   INLINE Real missing(int i, int j, Real size, Real noise, bool equal) const {
     const int k = partner(i, j);
@@ -104,74 +117,70 @@ struct PairTable {
     const Real slopes = safe_modulus(gvalues(0, j)) + safe_modulus(other);
     Real estimate = safe_modulus(add(gvalues(0, j), negate(other)));
     if (Config::uses_values && i < n) {
-      const Real mixing = safe_modulus(add(turns(i, j), conjugate(turns(j, i))));
-      const T a = turns(i, i), b = turns(j, j);
-      const Real levels = safe_modulus(a) + safe_modulus(b);
-      if (!is_complex<Value> && mixing + levels < size * cancelled) return 0;
-      const Real spread = safe_modulus(add(a, negate(b))) + eps * levels;
+      const Real coupling = safe_modulus(add(projected(i, j), conjugate(projected(j, i))));
+      const T a = projected(i, i), b = projected(j, j);
+      const Real diagonal_sum = safe_modulus(a) + safe_modulus(b);
+      if (!is_complex<Value> && coupling + diagonal_sum < size * cancelled) return 0;
+      const Real spread = safe_modulus(add(a, negate(b))) + eps * diagonal_sum;
       const Real ratio = spread > 0 ? (estimate + eps * slopes) / (2 * spread) : infinity<Real>();
-      if (mixing > noise) estimate = greater(estimate, ratio * mixing);
+      if (coupling > noise) estimate = greater(estimate, ratio * coupling);
     }
-    if (Config::uses_values && Config::uses_vectors && equal) {
-      const bool at_root = is_zero(values(0, j)) || is_zero(add(values(0, j), Value{-1}));
-      if (whole == 0 || (at_root && size == 0)) estimate = slopes;
+    // A function of the values may be zero there, so that the vectors' gradients show nothing.
+    if (Config::uses_values && equal) {
+      const bool silent = size + sizes(j, j) + sizes(k, k) == 0;
+      if (is_complex<Value> || (silent && is_structured(j, k))) estimate = slopes;
     }
     return equal && estimate > slopes * cancelled ? infinity<Real>() : estimate;
   }
 };
 
-// Every thread of the team must call this. An idle one touches no memory. Returns whether the
-// matrix fails.
-template <class Config, class Team>
-INLINE bool weigh_gaps(const LaunchArguments<Config>& arguments, Team& team, Index matrix,
-                       bool idle) {
+// Returns whether the matrix fails.
+template <class Config>
+INLINE bool weigh_gaps(const GapTask<Config>& task) {
   using Table = PairTable<Config>;
   using Real = typename Table::Real;
   using Value = typename Table::Value;
   const auto greater = [](Real a, Real b) { return Table::greater(a, b); };
   const auto plus = [](Real a, Real b) { return a + b; };
-  Table table(arguments, matrix);
+  Table table(task.arguments, task.matrix);
   const int n = table.n;
-  const auto each = [&](int rows, auto visit) {
-#pragma unroll 1
-    for (int at = team.rank(); at < (idle ? 0 : rows * n); at += team.size()) visit(at / n, at % n);
-  };
-  const auto weights = output_matrix<Value>(arguments.outputs[0], matrix, table.rows, n);
+  const auto weights = output_matrix<Value>(task.arguments.outputs[0], task.matrix, table.rows, n);
 
   Real extent = 0;
-  each(1, [&](int, int j) {
+  task.each(n, [&](int j) {
     extent = greater(extent, greater(safe_modulus(table.values(0, j)), table.scales(0, j)));
   });
-  extent = team.reduce(extent, greater);
+  extent = task.reduce(extent, greater);
   table.reach = greater(extent * (64 * sqrt(Real(n)) * Table::eps), Table::tiny);
   bool close = false;
-  each(table.rows, [&](int i, int j) {
+  task.each(table.rows, n, [&](int i, int j) {
     close |= table.is_close(i, j);
     weights(i, j) = table.has_term(i, j) ? Table::inverse(table.gap(i, j)) : Value{};
   });
-  if (!team.any(close)) return false;
+  if (!Group<Config::lanes>::any_thread_in_lockstep(close)) return false;
 
   Real slope = 0, whole = 0;
-  each(1, [&](int, int j) { slope = greater(slope, safe_modulus(table.gvalues(0, j))); });
-  each(n, [&](int i, int j) { whole = greater(whole, table.sizes(i, j)); });
-  table.slope = team.reduce(slope, greater);
-  table.whole = team.reduce(whole, greater);
+  task.each(n, [&](int j) { slope = greater(slope, safe_modulus(table.gvalues(0, j))); });
+  task.each(n, n, [&](int i, int j) { whole = greater(whole, table.sizes(i, j)); });
+  table.slope = task.reduce(slope, greater);
+  table.whole = task.reduce(whole, greater);
   Real unit = greater(table.slope, Table::tiny);
-  each(table.rows, [&](int i, int j) { unit = greater(table.term(i, j).size, unit); });
-  unit = team.reduce(unit, greater);
+  task.each(table.rows, n, [&](int i, int j) { unit = greater(table.term(i, j).size, unit); });
+  unit = task.reduce(unit, greater);
 
   const auto squared = [&](Real x) { return (x / unit) * (x / unit); };
   Real total = 0, error = 0;
-  each(1, [&](int, int j) { total += squared(safe_modulus(table.gvalues(0, j))); });
-  each(table.rows, [&](int i, int j) {
+  task.each(n, [&](int j) { total += squared(safe_modulus(table.gvalues(0, j))); });
+  task.each(table.rows, n, [&](int i, int j) {
     const auto term = table.term(i, j);
     weights(i, j) = term.weight;
     total += squared(term.size);
     error += squared(term.error);
   });
-  total = team.reduce(total, plus);
-  const bool failed = team.reduce(error, plus) > total;
-  if (failed) each(table.rows, [&](int i, int j) { weights(i, j) = not_a_number<Value>(); });
+  total = task.reduce(total, plus);
+  const bool failed = task.reduce(error, plus) > total;
+  if (failed)
+    task.each(table.rows, n, [&](int i, int j) { weights(i, j) = not_a_number<Value>(); });
   return failed;
 }
 
