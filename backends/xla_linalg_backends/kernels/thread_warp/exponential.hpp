@@ -18,11 +18,9 @@ struct ExponentialInRegisters {
   Diagonal<T> diagonals[Matrix::slots];
 
   INLINE void set_factor(const Matrix& m) const { copy(m, factor); }
-  INLINE void multiply_sum() { multiply(sum, sum); }
+  INLINE void multiply_sum() { sum = product(sum, factor); }
   INLINE void multiply(Matrix& m, const Matrix& left) const {
-    if (Group::size > 1)
-      forget_memory();  // Or the compiler would keep the whole factor in registers from the last
-                        // one.
+    Group::sync();  // Or the compiler would keep the whole factor in registers from the last one.
     m = product(left, factor);
   }
 
@@ -31,6 +29,7 @@ struct ExponentialInRegisters {
     x.each_index([&](int r, int j) {
       visit([=](Matrix& m) -> T& { return m.at[r][j]; }, Group::global_index(r) == j);
     });
+    Group::sync();
   }
 
   template <class Visit>
@@ -57,7 +56,8 @@ struct ExponentialInRegisters {
     bool has_zero = false, found = false;
     square.each([&](int, int, T entry) { has_zero |= is_zero(entry); });
     if (has_zero) {
-      each([&](auto entry, bool) { found |= is_long_path(entry(x), entry(square), entry(cube)); });
+      x.each_index(
+          [&](int r, int j) { found |= is_long_path(x.at[r][j], square.at[r][j], cube.at[r][j]); });
     }
     return Group::any(found);
   }
