@@ -1,8 +1,7 @@
-// Householder reflectors, made and applied by a team, for a matrix whose norm is near 1.
+// Householder reflectors, made and applied by a group, for a matrix whose norm is near 1.
 #pragma once
 
 #include "../../thread_warp/reflector.hpp"
-#include "../../thread_warp/spectral/deflation.hpp"
 #include "workspace.hpp"
 
 namespace xla_linalg::block {
@@ -15,22 +14,27 @@ struct Reflections {
   using Threads = typename Workspace::Threads;
 
   const Workspace& workspace;
-  T* v;  // of the reflector in hand, with its leading 1
+  T* v;  // of the current reflector, with its leading 1
 
   // Makes the reflector of x's first column, and leaves v below its head and in `v`.
   INLINE Reflector<T> make(View<T> x) const {
     const T head = x(0, 0);
-    const Real raised = working_scale<Real>();
-    Real tail = 0;
-    Threads::each(1, x.rows, [&](int i) { tail += squared_modulus(scale(x(i, 0), raised)); });
-    tail = Threads::sum(tail, workspace.shared.sums);
-    // Where the squares would underflow, all but the head is far too small to matter.
-    const bool negligible =
-        squared_modulus(scale(head, raised)) + tail < Real(is_single<T> ? 0x1p-120 : 0x1p-990);
-    const Real scaling = negligible ? Scaling<Real>(exponent_bits(head)).factor : raised;
-    const auto reflector = Reflector<T>::of(head, negligible ? 0 : tail, scaling);
-    Threads::each(1, x.rows,
-                  [&](int i) { v[i] = x(i, 0) = negligible ? T{} : reflector.entry(x(i, 0)); });
+    const auto squared_tail = [&](Real factor) {
+      Real sum = 0;
+      Threads::each(1, x.rows, [&](int i) { sum += squared_modulus(scale(x(i, 0), factor)); });
+      return Threads::sum(sum, workspace.shared.sums);
+    };
+    Real scaling = working_scale<Real>(), tail = squared_tail(scaling);
+    // If the squares are near underflow, they are summed again at a scale where none can be.
+    const bool underflows =
+        squared_modulus(scale(head, scaling)) + tail < Real(is_single<T> ? 0x1p-100 : 0x1p-980);
+    if (Threads::any_in_lockstep(underflows)) {
+      Threads::sync();
+      if (underflows) scaling = Real(is_single<T> ? 0x1p120 : 0x1p1000);
+      tail = squared_tail(scaling);
+    }
+    const auto reflector = Reflector<T>::of(head, tail, scaling);
+    Threads::each(1, x.rows, [&](int i) { v[i] = x(i, 0) = reflector.entry(x(i, 0)); });
     if (Threads::rank() == 0) v[0] = T{1};
     Threads::sync();
     return reflector;
