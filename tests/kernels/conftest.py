@@ -20,3 +20,10 @@ def headers(tmp_path, monkeypatch):
     copy = shutil.copytree(compiler.HEADERS, tmp_path / "headers")
     monkeypatch.setattr(compiler, "HEADERS", copy)
     return copy
+
+
+@pytest.fixture
+def local_memory_forbidden(monkeypatch):
+    flags = ["--warn-on-local-memory-usage", "--warn-on-spills", "--warning-as-error"]
+    options = *compiler._OPTIONS, *(f"--ptxas-options={flag}" for flag in flags)
+    monkeypatch.setattr(compiler, "_OPTIONS", options)

@@ -76,13 +76,6 @@ def test_a_size_that_differs_from_the_headers_does_not_compile(monkeypatch, modu
         compiler.cubin(launch.source, 90)
 
 
-@pytest.fixture
-def local_memory_forbidden(monkeypatch):
-    flags = ["--warn-on-local-memory-usage", "--warn-on-spills", "--warning-as-error"]
-    options = *compiler._OPTIONS, *(f"--ptxas-options={flag}" for flag in flags)
-    monkeypatch.setattr(compiler, "_OPTIONS", options)
-
-
 @pytest.mark.usefixtures("local_memory_forbidden")
 @pytest.mark.parametrize("call", HEADLINE, ids=str)
 def test_headline_kernels_use_no_local_memory(call):

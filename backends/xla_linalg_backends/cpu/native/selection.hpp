@@ -43,7 +43,7 @@ Kernel<T>* new_kernel(const Task& task) {
   if (routine == "ormqr") return new Ormqr<T>(task);
   if (routine == "eig" || routine == "eigvals") return new Eig<T>(task, routine == "eig");
   if (routine == "eigh" || routine == "eigvalsh")
-    return new Eigh<T, at_most(AnyOrder::most)>(task, routine == "eigh");
+    return new Eigh<T, any_order>(task, routine == "eigh");
   if (routine == "sort_pencil") return new SortPencil<T>(task);
   if (routine == "take_rows") return new TakeRows<T>(task);
   if (routine == "svd" || routine == "svdvals") return new Svd<T>(task, routine == "svd");

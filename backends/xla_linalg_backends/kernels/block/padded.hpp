@@ -4,7 +4,7 @@
 
 #include "../scalar/division.hpp"
 #include "../scalar/chunk.hpp"
-#include "copy.hpp"
+#include "../group.hpp"
 
 namespace xla_linalg::block {
 

@@ -28,7 +28,7 @@ struct TriangularSolve {
   // Collective, with a barrier at its end. Solves with the lower triangle of `l(i, j)`, whose
   // diagonal is as `Kind` says. `LowerTriangular` says that x is so too, which spares work.
   template <int Kind, bool LowerTriangular, class Factor, class Unknowns>
-  INLINE void solve(Factor l, Unknowns x, Verdict<>& failure, char* workspace) {
+  INLINE void solve(Factor l, Unknowns x, FailureCheck<>& failure, char* workspace) {
     const int n = x.x.rows, nrhs = x.x.columns, rank = Block::rank();
     Panel<T, Width> panel(workspace);
     for (int k = 0; k < n; k += Width, x.first += x.step * Width) {
@@ -53,7 +53,7 @@ struct TriangularSolve<T, Capacity, Span, true> {
   using Window = RegisterWindow<T, Capacity, Span>;
 
   template <int Kind, bool, class Factor>
-  INLINE void solve(Factor l, Unknowns<T, false> x, Verdict<>& failure, char* workspace) {
+  INLINE void solve(Factor l, Unknowns<T, false> x, FailureCheck<>& failure, char* workspace) {
     const int n = x.x.rows, nrhs = x.x.columns;
     auto* columns = reinterpret_cast<typename Window::Line*>(workspace);  // from the diagonal down
     const auto used = [](int i, int j) { return i > j || (i == j && Kind == Sweep::general); };

@@ -1,7 +1,8 @@
-// A launch's arguments, and which matrices of the batch each warp and group works on.
+// A launch's arguments, and where its matrices lie in global memory.
 #pragma once
 
 #include "../group.hpp"
+#include "../thread_warp/view.hpp"
 
 namespace xla_linalg {
 
@@ -82,68 +83,22 @@ INLINE GlobalMatrix<Access> input_matrix(const LaunchArguments<Config>& argument
   return {start + offset + matrix * strides.batch[0], strides.row, strides.column};
 }
 
-// One matrix of an output, or a part of it. Narrow strides halve the cost of an address.
-template <class T, class Stride = int>
-struct OutputMatrix {
-  T* data;
-  Stride row_stride, column_stride;
-
-  INLINE T& operator()(Stride i, Stride j) const {
-    return (data + Index(j) * column_stride)[Index(i) * row_stride];
-  }
-  INLINE OutputMatrix from(Stride i, Stride j) const {
-    return {&(*this)(i, j), row_stride, column_stride};
-  }
-};
-
 template <class T>
-INLINE OutputMatrix<T> output_matrix(void* output, Index matrix, int rows, int columns) {
-  return {static_cast<T*>(output) + matrix * rows * columns, columns, 1};
+INLINE NarrowView<T> output_matrix(void* output, Index matrix, int rows, int columns) {
+  return {static_cast<T*>(output) + matrix * rows * columns, rows, columns, columns, 1};
 }
 
-// Several tasks may apply the same matrices, each to its own run of columns.
-struct SideRun {
-  Index share, begin, end;
+// Several tasks may apply the same matrices, each to its own columns of the right-hand sides.
+struct ColumnRange {
+  Index batch_index, begin, end;  // The first counts the tasks' parts of the batch.
 
   template <class Arguments>
-  INLINE SideRun(const Arguments& arguments, Index task, int matrices_per_task) {
-    const Index shares = (arguments.count + matrices_per_task - 1) / matrices_per_task;
-    share = task % shares;
-    begin = task / shares * arguments.nrhs_per_task;
+  INLINE ColumnRange(const Arguments& arguments, Index task, int matrices_per_task) {
+    const Index parts = (arguments.count + matrices_per_task - 1) / matrices_per_task;
+    batch_index = task % parts;
+    begin = task / parts * arguments.nrhs_per_task;
     end = begin + arguments.nrhs_per_task;
     if (end > arguments.nrhs) end = arguments.nrhs;
-  }
-};
-
-// The consecutive matrices that one warp works on. Each group takes `Rounds` of them, one after
-// another, which keeps enough loads in flight when matrices are tiny.
-//
-// The last warp may have fewer. Its idle groups compute on whatever shared memory holds, since
-// collective calls need every lane, and must touch no global memory.
-template <int Lanes, int Rounds>
-struct WarpShare {
-  using Team = Group<Lanes>;
-  static constexpr int rounds = Rounds;
-  static constexpr int capacity = Team::per_warp * Rounds;
-
-  Index first;
-  int count;
-
-  INLINE WarpShare(Index share, Index total)
-      : first(share * capacity), count(total - first < capacity ? total - first : capacity) {}
-
-  static INLINE int slot(int round) { return round * Team::per_warp + Team::index(); }
-  INLINE bool has(int round) const { return slot(round) < count; }
-  INLINE Index matrix(int round) const { return first + slot(round); }
-
-  // Writes one value for the matrix of this round.
-  template <class Value>
-  INLINE void write(void* output, int round, Value value) const {
-    if (has(round) && Team::rank() == 0) static_cast<Value*>(output)[matrix(round)] = value;
-  }
-
-  INLINE void write_info(int* info, int round, int code) const {
-    if (info != nullptr) write(info, round, code);
   }
 };
 

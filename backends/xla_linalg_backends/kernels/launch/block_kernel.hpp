@@ -85,8 +85,8 @@ struct BlockKernel : Config {
   template <class Shared>
   static INLINE void run(const Arguments& arguments, Shared& shared, char* workspace, Index index) {
     constexpr bool by_columns = Kind == Tasks::matrices_and_columns;
-    const SideRun range(arguments, index, 1);
-    const Index matrix = by_columns ? range.share : index, first = by_columns * range.begin;
+    const ColumnRange range(arguments, index, 1);
+    const Index matrix = by_columns ? range.batch_index : index, first = by_columns * range.begin;
     const int nrhs = by_columns ? range.end - first : arguments.nrhs;
     const int code = Entry::compute({arguments, matrix, first, nrhs, workspace}, shared);
     if (arguments.info && first == 0 && Block::rank() == 0) arguments.info[matrix] = code;

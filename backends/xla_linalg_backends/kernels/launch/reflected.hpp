@@ -23,12 +23,14 @@ struct Reflected {
     }
   }
 
+  // So many columns of the result, from `first` on.
   template <class Stride>
-  static INLINE OutputMatrix<T, Stride> result(const LaunchArguments<Config>& arguments,
-                                               Index matrix) {
+  static INLINE View<T, Stride> result(const LaunchArguments<Config>& arguments, Index matrix,
+                                       Index first, int count) {
+    const Stride down = Config::right ? 1 : arguments.nrhs,
+                 across = Config::right ? arguments.rows : 1;
     T* start = static_cast<T*>(arguments.outputs[0]) + matrix * arguments.rows * arguments.nrhs;
-    if constexpr (Config::right) return {start, 1, Stride(arguments.rows)};
-    return {start, Stride(arguments.nrhs), 1};
+    return {start + first * across, int(arguments.rows), count, down, across};
   }
 };
 

@@ -16,11 +16,11 @@ INLINE auto access_of() {
 //
 // The last warp may have too few. Its idle groups compute on whatever shared memory holds, since
 // collective calls need every lane, and must touch no global memory.
-template <class Config>
+template <class Config, class Launch = LaunchArguments<Config>>
 struct WarpTask {
   using Lanes = Group<Config::lanes>;
 
-  const LaunchArguments<Config>& arguments;
+  const Launch& arguments;
   Index first;  // of the warp's consecutive matrices
   int count, round;
   Index first_column, end_column;  // of the right-hand sides, if several warps share them
@@ -122,8 +122,9 @@ struct WarpKernel {
   static INLINE void run(const Arguments& arguments, Shared& shared, Index index) {
     constexpr int most = Group<Config::lanes>::per_warp * rounds_of<Config>;
     constexpr bool by_columns = Kind == Tasks::matrices_and_columns;
-    const SideRun range(arguments, index, most);
-    const Index first = (by_columns ? range.share : index) * most, left = arguments.count - first;
+    const ColumnRange range(arguments, index, most);
+    const Index first = (by_columns ? range.batch_index : index) * most,
+                left = arguments.count - first;
     const int count = left < most ? left : most;
 #pragma unroll
     for (int round = 0; round < rounds_of<Config>; ++round) {

@@ -16,7 +16,7 @@ INLINE IntOf<T> cholesky_in_place(Fragment<T, N, N, Group>& a, const RealOf<T>* 
                                   BoolOf<T> finite = true) {
   using Real = RealOf<T>;
   const auto n = a.rows;
-  Verdict<IntOf<T>> check(n);
+  FailureCheck<IntOf<T>> check(n);
   check.require_finite(finite);
   Real own = 0;  // the pivot of this lane's row in the current slot
 #pragma unroll

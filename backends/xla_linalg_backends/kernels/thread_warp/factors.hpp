@@ -31,7 +31,7 @@ struct Factors {
   // Collective. Completes factors from the caller, whose entries count where `used(i, j)` holds.
   template <class Used>
   INLINE void check(Used used) {
-    Verdict<Int> check(matrix.rows);
+    FailureCheck<Int> check(matrix.rows);
     check.require_finite(matrix.is_finite(used));
     if (used(0, 0)) {
       matrix.slots_from(0, [&](int r) {
@@ -44,7 +44,7 @@ struct Factors {
 
   // Collective. Takes P from a row of LAPACK's pivots.
   INLINE void set_permutation(const SharedFragment<int, 1, N, Group>& exchanges) {
-    Verdict check(N);
+    FailureCheck check(N);
     const auto exchange = [&](int k) { return check.require_exchange(exchanges(0, k), k); };
     matrix.slots_from(0, [&](int r) { origins[r] = origin_of(positions[r], N, exchange); });
     info = max(info, Group::maximum(check.severity));

@@ -316,7 +316,7 @@ struct Lu : Factors<T, N, Group, Extra> {
   }
 
   INLINE void find_info(BoolOf<T> finite) {
-    Verdict<Int> check(n());
+    FailureCheck<Int> check(n());
     check.require_finite(finite);
     each_from(0, [&](int r) { check.require_nonzero(pivots[r], position(r)); });
     info = check.code(Group::maximum(check.severity));

@@ -59,11 +59,11 @@ INLINE Int origin_of(int position, int count, Exchange exchange) {
 // Collects what one thread has seen. The greatest severity in a group gives the code of
 // core/errors.py.
 template <class Int = int>
-struct Verdict {
+struct FailureCheck {
   int n;
   Int severity = 0;
 
-  INLINE explicit Verdict(int columns) : n(columns) {}
+  INLINE explicit FailureCheck(int columns) : n(columns) {}
 
   // Takes a condition on pivot k. An earlier one is more severe.
   INLINE void require(BoolOf<Int> condition, int k) {

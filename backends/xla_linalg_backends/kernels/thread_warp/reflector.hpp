@@ -37,14 +37,14 @@ struct Reflector {
   }
 
   // Collective. `each_in_tail(visit)` visits this lane's entries of x[1:].
-  template <class Team, class Tail>
+  template <class Group, class Tail>
   static INLINE Reflector of_column(T head, Tail each_in_tail) {
     IntOf<T> bits = 0;
     each_in_tail([&](T x) { bits = max(bits, exponent_bits(x)); });
-    const Scaling<Real> scaling(Team::maximum(max(bits, exponent_bits(head))));
+    const Scaling<Real> scaling(Group::maximum(max(bits, exponent_bits(head))));
     Real tail = least_tail(bits);
     each_in_tail([&](T x) { tail += squared_modulus(scale(x, scaling.factor)); });
-    return of(head, Team::sum(tail), scaling.factor);
+    return of(head, Group::sum(tail), scaling.factor);
   }
 
   // The entry of v for an entry of x[1:].

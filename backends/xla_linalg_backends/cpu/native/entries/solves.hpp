@@ -110,7 +110,7 @@ class SolveWithFactors : public Kernel<T> {
   Ints find_origins(const TileOf<T>& tile) {
     const Operand& operand = job_.operands[2];
     const int n = factors_.matrix.rows;
-    Verdict<Ints> check(n);
+    FailureCheck<Ints> check(n);
     for (int lane = 0; lane < tile.lanes; ++lane) {
       const int* pivots = pivots_ + batch_offset(job_, operand, tile.matrix(lane));
       for (int k = 0; k < n; ++k) {

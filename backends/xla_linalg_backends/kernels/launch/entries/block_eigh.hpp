@@ -90,7 +90,7 @@ struct BlockEigh {
     View<T> vectors{a.entries, Config::vectors * rows, n, 1, n};
     if constexpr (Config::vectors) {
       vectors.entries =
-          output_matrix<T>(workspace.arguments.outputs[1], workspace.matrix, n, n).data;
+          output_matrix<T>(workspace.arguments.outputs[1], workspace.matrix, n, n).entries;
     }
     const Jacobi<T, Threads> jacobi{a, vectors, workspace.template new_vector<Real>(n),
                                     workspace.template new_vector<JacobiRotation<T>>(n / 2 + 1),

@@ -4,6 +4,7 @@
 
 #include "../../block/padded.hpp"
 #include "../../thread_warp/exponential/steps.hpp"
+#include "../block_kernel.hpp"
 
 namespace xla_linalg {
 
@@ -66,45 +67,46 @@ struct ExponentialInABlock {
 };
 
 template <class Config>
-struct BlockExponential {
+struct BlockExponential : BlockKernel<Config, BlockExponential<Config>> {
   using T = typename Config::T;
-  using Arguments = LaunchArguments<Config>;
 
   struct Shared {
     BlockMaximum maxima[4];
   };
 
-  static INLINE void run(const Arguments& arguments, Shared& shared, char* memory, Index matrix) {
-    const int n = arguments.columns;
-    const auto a = input_matrix<typename Config::A>(arguments, 0, matrix);
-    const auto result = output_matrix<T>(arguments.outputs[0], matrix, n, n);
-    const auto write = [&](int i, int j, T value) { result(i, j) = value; };
+  static INLINE int compute(BlockTask<Config> task, Shared& shared) {
+    const int n = task.arguments.columns;
+    const auto a = task.template input<0>();
+    const auto store = [&](auto entry, int code = 0) {
+      const auto result = task.output(0, n, n);
+      Block::transfer(n, n, entry, [&](int i, int j, T value) { result(i, j) = value; });
+      return code;
+    };
     const auto padded = [&](int i, int j) { return i < n && j < n ? a(i, j) : T{}; };
     // With `squares_only`, the memory ends after two rows of x.
     const auto nth = [&](int place) {
-      return block::Padded<T>(memory, n, Config::squares_only ? min(place, 2) : place);
+      return block::Padded<T>(task.workspace, n, Config::squares_only ? min(place, 2) : place);
     };
     ExponentialInABlock<T> work{n, shared.maxima, nth(0), nth(1), nth(2), nth(3), nth(4), nth(0)};
     int squarings;
     if constexpr (Config::squares_only) {
-      squarings = input_matrix<typename Config::C>(arguments, 2, matrix)(0, 0);
-      if (squarings <= 0) return Block::transfer(n, n, a, write);
-      const auto given = input_matrix<typename Config::B>(arguments, 1, matrix);
+      squarings = task.template input<2>()(0, 0);
+      if (squarings <= 0) return store(a);
+      const auto given = task.template input<1>();
       Block::each(0, n, [&](int i) { work.x(0, i) = given(0, i), work.x(1, i) = given(1, i); });
       work.sum.assign(padded);
     } else {
       int bits = 0;
       Block::transfer(n, n, a, [&](int, int, T x) { bits = max(bits, exponent_bits(x)); });
       Halvings<T> halvings(work.maximum(bits));
-      block::write_info(arguments.info, matrix, halvings.finite ? 0 : n + 1);
-      if (!halvings.finite) return block::fill_with_nan(n, n, result);
+      if (!halvings.finite) return store([](int, int) { return not_a_number<T>(); }, n + 1);
       if (halvings.wants_balancing()) halvings.limit(work.balanced_bits(a));
       work.x.assign([&](int i, int j) { return scale(padded(i, j), halvings.factor); });
       taylor_polynomial(work, halvings);
       squarings = halvings.count;
     }
     square_repeatedly(work, squarings);
-    Block::transfer(n, n, [&](int i, int j) { return work.sum(i, j); }, write);
+    return store([&](int i, int j) { return work.sum(i, j); });
   }
 };
 

@@ -17,9 +17,8 @@ struct BlockReflect : BlockKernel<Config, BlockReflect<Config>, Tasks::matrices_
     const auto packed = task.template input<0>();
     const auto taus = task.template input<1>();
     const auto source = Operand::source(task.arguments, task.matrix);
-    const auto all = Operand::template result<int>(task.arguments, task.matrix);
-    const NarrowView<T> output{&all(0, task.first_column), int(task.arguments.rows), task.nrhs,
-                               all.row_stride, all.column_stride};
+    const auto output =
+        Operand::template result<int>(task.arguments, task.matrix, task.first_column, task.nrhs);
     const NarrowView<T> c = task.working_copy(output);
     task.store(c, false, [&](int i, int j) { return source(i, task.first_column + j); });
     const bool finite = reflector.template multiply_by_q<Operand::adjoint>(

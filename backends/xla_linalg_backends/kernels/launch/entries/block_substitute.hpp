@@ -26,7 +26,7 @@ struct BlockSubstitute : BlockKernel<Config, BlockSubstitute<Config>, Tasks::mat
     NarrowView<T> output = task.output(0, n, task.arguments.nrhs).from(0, task.first_column);
     output.columns = task.nrhs;
     const NarrowView<T> solution = task.working_copy(output);
-    Verdict failure(n);
+    FailureCheck failure(n);
     // Row i of P A is row `origins[i]` of A, and `positions` is the inverse.
     int *origins = task.template allocate<int>(Config::pivoted * 2 * n), *positions = origins + n;
     if constexpr (Config::pivoted) {

@@ -42,7 +42,7 @@ struct Eig {
     View<T> z{own, 0, n, 1, pitch};
     if constexpr (with_vectors && resident) z = {own + n * h_pitch, n, n, 1, pitch};
     if constexpr (with_vectors && !resident) {
-      z = {reinterpret_cast<T*>(vector_output(arguments, matrix).data), n, n, 1, n};
+      z = {reinterpret_cast<T*>(vector_output(arguments, matrix).entries), n, n, 1, n};
     }
 
     Solver solver(h, z, values + Threads::index() * pitch);
@@ -50,7 +50,8 @@ struct Eig {
     // a complex matrix leaves this alone.
     const auto scratch = [&]() -> View<Real> {
       if (!with_vectors || idle) return {};
-      return {reinterpret_cast<Real*>(vector_output(arguments, matrix).data) + n * n, n, n, 1, n};
+      return {reinterpret_cast<Real*>(vector_output(arguments, matrix).entries) + n * n, n, n, 1,
+              n};
     };
     const int code = solver.solve(input_matrix<typename Config::A>(arguments, 0, matrix), scratch);
     if constexpr (with_vectors && !resident) {
@@ -62,7 +63,7 @@ struct Eig {
     if (!idle) write(arguments, matrix, solver, resident ? z : h, code);
   }
 
-  static INLINE OutputMatrix<Value> vector_output(const Arguments& arguments, Index matrix) {
+  static INLINE NarrowView<Value> vector_output(const Arguments& arguments, Index matrix) {
     return output_matrix<Value>(arguments.outputs[1], matrix, arguments.columns, arguments.columns);
   }
 

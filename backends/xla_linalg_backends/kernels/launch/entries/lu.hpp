@@ -109,7 +109,7 @@ struct LuDet : WarpKernel<Config, LuDet<Config>> {
     const auto lu = task.template input<0>();
     const auto pivots = task.template input<1>();
     Determinant<T> determinant;
-    Verdict check(n);
+    FailureCheck check(n);
     FiniteCheck<T> finite;
     int exchanges = 0;
     for (int k = Warp::rank(); k < n; k += Warp::size) {

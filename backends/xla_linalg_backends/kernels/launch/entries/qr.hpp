@@ -62,13 +62,13 @@ struct ReflectColumns : WarpKernel<Config, ReflectColumns<Config>, Tasks::matric
     task.report(finite ? 0 : Config::n + 1);
     if (!task.active()) return;
     const auto source = Operand::source(task.arguments, task.matrix());
-    const auto result = Operand::template result<Index>(task.arguments, task.matrix());
     task.each_column([&](Index j) {
       ColumnFragment<T, Config::m, 1, Thread> x;
       x.fill([&](int i, int) { return source(i, j); });
       q.template apply_all<Operand::adjoint>(x);
       x.set_nan_if(!finite);
-      x.each([&](int i, int, T y) { result(i, j) = y; });
+      const auto result = Operand::template result<Index>(task.arguments, task.matrix(), j, 1);
+      x.each([&](int i, int, T y) { result(i, 0) = y; });
     });
   }
 };

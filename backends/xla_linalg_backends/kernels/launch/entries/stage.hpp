@@ -9,9 +9,9 @@
 namespace xla_linalg {
 
 // It reads the parts that `Config::below`, `diagonal` and `above` name, and writes zero for the
-// rest and for NaN and inf. Its outputs are, for each column: the `Verdict`'s severity; the copy;
-// the power of two that the column was scaled by if `Config::scales`; and an entry of input 1,
-// which holds row exchanges or the taus of so many columns.
+// rest and for NaN and inf. Its outputs are, for each column: the `FailureCheck`'s severity; the
+// copy; the power of two that the column was scaled by if `Config::scales`; and an entry of input
+// 1, which holds row exchanges or the taus of so many columns.
 template <class Config>
 struct Stage : BlockKernel<Config, Stage<Config>, Tasks::matrices_and_columns> {
   using T = typename Config::T;
@@ -40,7 +40,7 @@ struct Stage : BlockKernel<Config, Stage<Config>, Tasks::matrices_and_columns> {
       factor = Scaling<Real>(maximum.of(bits)).factor;
       Block::sync();
     }
-    Verdict check(n);
+    FailureCheck check(n);
     const auto screened = [&](T x) {
       check.require_finite(is_zero(scale(x, 0)));
       return choose(is_zero(scale(x, 0)), x, T{});

@@ -16,7 +16,7 @@ struct Unstage : BlockKernel<Config, Unstage<Config>, Tasks::matrices_and_column
 
   static INLINE int compute(BlockTask<Config> task, Shared& maximum) {
     const auto result = task.template input<0>();
-    Verdict check(task.arguments.reflectors);
+    FailureCheck check(task.arguments.reflectors);
     Block::each(0, check.n, [&](int j) {
       check.severity = max(check.severity, task.template input<1>()(0, j));
       if constexpr (Config::cholesky) {

@@ -28,11 +28,11 @@ struct WarpLstsq
     T workspaces[Threads::per_warp][(left_pitch + right_pitch + 3) * n | 1];
   };
 
-  static INLINE void compute(const WarpTask<Config>& task, Shared& shared) {
-    const auto& arguments = static_cast<const SpectralArguments<Config>&>(task.arguments);
+  static INLINE void compute(const WarpTask<Config, SpectralArguments<Config>>& task,
+                             Shared& shared) {
     task.load(shared.inputs.a, shared.inputs.b);
-    auto fit =
-        lstsq(to_rows(task[shared.inputs.a]), to_rows(task[shared.inputs.b]), arguments.tolerance);
+    auto fit = lstsq(to_rows(task[shared.inputs.a]), to_rows(task[shared.inputs.b]),
+                     task.arguments.tolerance);
     const Real greatest = task.active() && fit.info == 0 ? fit.values.at[0][0] : 0;
     const Real least = fit.values.at[0][n - 1];
     fit.values.scale_by(1 / fit.factor);
@@ -45,7 +45,7 @@ struct WarpLstsq
     // The second solution overwrites all of that but the singular values.
     T *left = shared.workspaces[task.slot()], *right = left + left_pitch * n;
     T* vectors = right + right_pitch * n;
-    const LeastSquares<Config, Threads> problem{arguments,
+    const LeastSquares<Config, Threads> problem{task.arguments,
                                                 task.active() ? task.matrix() : task.first,
                                                 fit.factor,
                                                 {left, m, n, 1, left_pitch},

@@ -22,13 +22,13 @@ struct WarpSvd : WarpKernel<Config, WarpSvd<Config>, Tasks::matrices, SpectralAr
     SvdWorkspace<T, m, n, Threads> workspace;
   };
 
-  static INLINE void compute(const WarpTask<Config>& task, Shared& shared) {
+  static INLINE void compute(const WarpTask<Config, SpectralArguments<Config>>& task,
+                             Shared& shared) {
     task.load(shared.input);
     Fragment<T, m, n, Threads> a;
     a.fill([&](int i, int j) { return task[shared.input](wide ? j : i, wide ? i : j); });
     if constexpr (Config::inverts) {
-      const auto& arguments = static_cast<const SpectralArguments<Config>&>(task.arguments);
-      const auto [inverse, info] = pinv(a, arguments.tolerance, Config::n);
+      const auto [inverse, info] = pinv(a, task.arguments.tolerance, Config::n);
       task.report(info);
       if constexpr (wide) task.store(0, shared.inverse, transposed(inverse), info);
       if constexpr (!wide) task.store(0, shared.inverse, inverse, info);
