@@ -104,6 +104,6 @@ def variant_constants(call: Call) -> dict[str, int]:
 def _system(
     sweeps: tuple[int, int], adjoints: tuple[bool, bool], pivoted: bool = False
 ) -> dict[str, int]:
-    """See given_factors.hpp."""
+    """See `Sweeps` in thread_warp/substitution.hpp."""
     names = ("forward", "backward", "forward_adjoint", "backward_adjoint", "pivoted")
     return dict(zip(names, (*sweeps, *adjoints, pivoted), strict=True))
