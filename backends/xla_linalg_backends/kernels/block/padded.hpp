@@ -4,7 +4,7 @@
 
 #include "../scalar/division.hpp"
 #include "../scalar/chunk.hpp"
-#include "copy.hpp"
+#include "../group.hpp"
 
 namespace xla_linalg::block {
 
@@ -28,6 +28,7 @@ struct Padded {
     return pieces[Index(i) * pitch() + unsigned(j) / width];
   }
   INLINE T& operator()(int i, int j) const { return piece(i, j).at[unsigned(j) % width]; }
+  INLINE T diagonal(int i) const { return (*this)(i, i); }
 
   // One thread visits each entry.
   template <class Visit>
