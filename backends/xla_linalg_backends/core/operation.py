@@ -76,9 +76,13 @@ class Operation:
 class Primitive(Operation):
     """An operation that kernels may implement. `portable` never sees 1-D or empty operands."""
 
-    routine: str  # its key in routing tables; variants such as inv_ex share one
+    routine: str = ""  # its key in routing tables, if not its name; inv_ex has that of inv
     decomposition: Decomposition | None = None  # for where no one kernel or routine serves it
     in_place: bool = False  # Its GPU kernel is given its outputs: see `Backend.overwrite`.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "routine", self.routine or self.name)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

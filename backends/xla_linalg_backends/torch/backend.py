@@ -20,13 +20,7 @@ from ._compat import autocast_is_on, function_mode_is_on, is_batched_gradient
 from .factors import TorchDrivers, TorchFactors
 from .namespaces import FOR_DERIVATIVES
 from .routines import TorchRoutines, autocasts
-from .tracing import (
-    beneath,
-    has_pointer,
-    is_plain,
-    is_watched,
-    sizes,
-)
+from .tracing import beneath, has_pointer, is_plain, is_watched, sizes
 
 
 class TorchLinAlgError(LinAlgError, torch.linalg.LinAlgError):  # type: ignore[misc, name-defined]

@@ -24,10 +24,7 @@ from ..cuda.registry import blocks_host_above
 from . import BACKEND, _compat
 from ._compat import is_batched_gradient, transforms_are_active
 from .autograd import differentiable
-from .tracing import (
-    expects_a_derivative,
-    needs_the_dispatcher,
-)
+from .tracing import expects_a_derivative, needs_the_dispatcher
 
 Results = tuple[Array, ...]
 

@@ -43,7 +43,6 @@ CHOLESKY = Primitive(
     SQUARE,
     direct.cholesky,
     bad_pivot=_INDEFINITE,
-    routine="cholesky",
     outputs=(Output("nn"),),
     derivative=Derivative(_factor_jvp, _factor_vjp, options={"upper": bool}),
 )

@@ -11,7 +11,7 @@ from ..types import Array, Outcome
 
 def kernel_for(name: str, shapes: Cores, *outputs: Output, routine: str = "") -> Primitive:
     """Declare the `fused` form of a composite, which runs only where it has a kernel."""
-    return Primitive(name, shapes, only_as_kernel, routine=routine or name, outputs=outputs)
+    return Primitive(name, shapes, only_as_kernel, routine=routine, outputs=outputs)
 
 
 def fused(
@@ -31,11 +31,10 @@ def without_residuals(name: str, whole: Composite, alone: Callable[..., Outcome]
     """Declare the first result of `whole`. `alone` starts with it, and need not finish the rest."""
 
     def first(backend: Backend, x: Array, *options: Any) -> Outcome:
-        outputs, codes = (
-            backend.run(whole, x, options=options)
-            if backend.records
-            else alone(backend, x, *options)
-        )
+        if backend.records:
+            outputs, codes = backend.run(whole, x, options=options)
+        else:
+            outputs, codes = alone(backend, x, *options)
         return outputs[:1], codes
 
     return Composite(name, whole.shapes, first)

@@ -29,7 +29,6 @@ KEEP_SQUARE = Primitive(
     can_fail=False,
     promoted_operands=3,
     unpromoted="pivots",
-    routine="keep_square",
     outputs=(Output("nn"), Output("dn")),
 )
 SQUARINGS = Primitive(
@@ -38,7 +37,6 @@ SQUARINGS = Primitive(
     square_repeatedly,
     can_fail=False,
     unpromoted="pivots",
-    routine="squarings",
     outputs=(Output("nn"),),
 )
 
@@ -95,7 +93,6 @@ MATRIX_EXP = Primitive(
     "matrix_exp",
     SQUARE,
     _matrix_exp,
-    routine="matrix_exp",
     outputs=(Output("nn"),),
     decomposition=_matrix_exp,
     derivative=Derivative(_jvp, _vjp, saves_operands=(0,), saves_results=0),

@@ -38,7 +38,6 @@ MATMUL, EXACT_MATMUL = (
         direct.matmul,
         domain,
         can_fail=False,
-        routine="matmul",
         outputs=(Output("mn"),),
         derivative=Derivative(_jvp, _vjp, name, saves_operands=(0, 1), saves_results=0),
     )

@@ -36,9 +36,8 @@ def _svd_with_sign(backend: Backend, x: Array, proper: bool) -> Outcome:
     unitary, signs = exact_product(backend, u, vh), None
     if proper and 0 not in x.shape:
         (determinant,), _ = backend.run(DET, unitary)
-        signs = xp.concat(
-            [xp.ones_like(values[..., 1:]), xp.round(determinant)[..., None]], axis=-1
-        )
+        last = xp.round(determinant)[..., None]
+        signs = xp.concat([xp.ones_like(values[..., 1:]), last], axis=-1)
         u = u * signs[..., None, :]
         unitary = exact_product(backend, u, vh)
     return (unitary, u, values, vh, signs), codes

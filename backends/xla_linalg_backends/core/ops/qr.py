@@ -22,7 +22,6 @@ GEQRF = Primitive(
     "geqrf",
     MATRIX,
     direct.geqrf,
-    routine="geqrf",
     outputs=(Output("mn"), Output("r")),
     derivative=Derivative(_refuse, _refuse, saves_results=0),
 )
@@ -60,9 +59,8 @@ class _Reflection:
         on, v, w = self._on, self._v, self._w
         dv = on.triangle(first_columns(dpacked, v.shape[-1]), upper=False, strict=True)
         half = on.product(on.adjoint(dv), v)
-        change = on.product(on.adjoint(dv), self._c) - on.product(
-            self._strict(half + on.adjoint(half)), w
-        )
+        doverlaps = self._strict(half + on.adjoint(half))
+        change = on.product(on.adjoint(dv), self._c) - on.product(doverlaps, w)
         change = self._oriented(dtau)[..., None] * self._unscaled_w + self._tau * change
         dw = on.divide(self._system, change, upper=self._upper, unit=True)
         return -(on.product(dv, w) + on.product(v, dw))
@@ -76,9 +74,8 @@ class _Reflection:
         shape = v.shape
         half = self._strict(on.summed_product(gprojections, on.adjoint(w), shape))
         gv = on.summed_product(self._c, on.adjoint(gprojections), shape)
-        gv = (
-            gv - on.summed_product(g, on.adjoint(w), shape) - on.product(v, half + on.adjoint(half))
-        )
+        gv = gv - on.summed_product(g, on.adjoint(w), shape)
+        gv = gv - on.product(v, half + on.adjoint(half))
         return xp.concat([xp.tril(gv, k=-1), xp.zeros_like(self._unused_columns)], axis=-1), gtau
 
     def _strict(self, x: Array) -> Array:
@@ -106,7 +103,6 @@ ORGQR, _COMPLETE_ORGQR = (
         "orgqr",
         _ReflectorCores(("mn", "t")),
         partial(direct.orgqr, complete=core == "mm"),
-        routine="orgqr",
         outputs=(Output(core, when_empty="eye"),),
         derivative=derivative,
     )
@@ -128,9 +124,8 @@ def _of_operand(on: Algebra, at: Point) -> _Reflection:
 
 
 def _multiplied(on: Algebra, at: Point, c: Array, conjugated: object) -> Array:
-    return on.run(
-        at.operation, at.operands[0], at.operands[1], c, options=(at.options[0], conjugated)
-    )[0]
+    packed, tau, _ = at.operands.values()
+    return on.run(at.operation, packed, tau, c, options=(at.options[0], conjugated))[0]
 
 
 def _ormqr_jvp(on: Algebra, at: Point, dpacked: Array, dtau: Array, dc: Array) -> Derivatives:
@@ -153,7 +148,6 @@ LEFT_ORMQR, RIGHT_ORMQR = (
         _ReflectorCores(("mn", "t", core), optional="k"),
         direct.ormqr,
         promoted_operands=3,
-        routine="ormqr",
         outputs=(Output(core, when_empty="operand"),),
         derivative=Derivative(
             _ormqr_jvp,
@@ -213,7 +207,6 @@ QR = {
         "qr",
         MATRIX,
         partial(spectra.qr, mode=mode),
-        routine="qr",
         outputs=(Output(f"m{inner}", when_empty="eye"), Output(f"{inner}n")),
         decomposition=partial(_from_reflectors, orgqr),
         derivative=Derivative(_qr_jvp, _qr_vjp, name),

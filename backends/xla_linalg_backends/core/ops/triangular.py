@@ -30,7 +30,6 @@ def declare_substitution(
         portable,
         bad_pivot=SINGULAR,
         unpromoted="pivots",
-        routine=name,
         outputs=(Output("nk"),),
         derivative=derivative,
     )

@@ -124,9 +124,8 @@ def _chain(
     null = eigenvalues == 0
     infinite = null[..., None] & null[..., None, :]
     for link in links:
-        infinite = infinite & (
-            link != 0 if order == 1 else xp.any(link, axis=(-2, -1), keepdims=True)
-        )
+        moves = link != 0 if order == 1 else xp.any(link, axis=(-2, -1), keepdims=True)
+        infinite = infinite & moves
     failed = xp.any(infinite, axis=(-2, -1))
     inner = xp.where(failed[..., None, None], math.nan, inner)
     return (on.from_basis(v, inner),), lambda: xp.astype(failed, xp.int32)

@@ -75,9 +75,8 @@ class Logarithm(ScalarFunction):
 
     def slope(self, xp: Any, low: Array, high: Array) -> Array:
         ratio = low / high  # Its rounding is harmless, since the quotient is smooth in it.
-        log = xp.where(
-            ratio < xp.finfo(ratio.dtype).smallest_normal, xp.log(low) - xp.log(high), xp.log(ratio)
-        )
+        underflows = ratio < xp.finfo(ratio.dtype).smallest_normal
+        log = xp.where(underflows, xp.log(low) - xp.log(high), xp.log(ratio))
         return xp.where(ratio == 1, 1, log / (ratio - 1)) / high
 
     def size(self, xp: Any, centre: Array, order: int) -> Array:
@@ -131,8 +130,8 @@ class Power(ScalarFunction):
         rise = xp.expm1(self.p * xp.log(ratio))
         if self.p.is_integer():
             rise = xp.where(ratio < 0, ratio**self.p - 1, rise)
-        level = (low == high) | (ratio == 1)
-        return self.size(xp, base, 1) * xp.where(level, self.p, rise / (ratio - 1))
+        same = (low == high) | (ratio == 1)
+        return self.size(xp, base, 1) * xp.where(same, self.p, rise / (ratio - 1))
 
     def size(self, xp: Any, centre: Array, order: int) -> Array:
         """Where it would be infinite it is zero, which is right as long as the rank stays."""

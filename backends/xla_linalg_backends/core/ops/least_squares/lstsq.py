@@ -26,25 +26,25 @@ _SCRATCH_BYTES = 2**27
 
 def _solved(backend: Backend, a: Array, b: Array, rtol: Tolerance) -> Outcome:
     """Return the solution, the rank and the singular values."""
-    kit = Toolkit(backend)
+    on = Toolkit(backend)
     if block_shape(tuple(a.shape)) and not backend.records:  # One kernel may then do the rest.
-        q, r = blocked_qr(kit, a)
-        rows = adjoint(kit.xp, q)
-        along = kit.product(rows, b)
-        along = along + kit.product(rows, b - kit.product(q, along))  # what the long sums lost
+        q, r = blocked_qr(on, a)
+        rows = adjoint(on.xp, q)
+        along = on.product(rows, b)
+        along = along + on.product(rows, b - on.product(q, along))  # what the long sums lost
         (x, _, rank, values), codes = _again(backend, r, along, rtol)
         return (x, rank, values), codes
     cut, default = tolerance_array(backend, a, rtol, least_squares_default), is_default(rtol)
     if not backend.records:
         (*outputs, values), codes = equilibrated_factors(backend, a, cut, default)
         factors = Factors(*outputs)
-        return (solution(kit, a, factors, values, b), factors.rank, values), codes
+        return (solution(on, a, factors, values, b), factors.rank, values), codes
     options = not default, True
     (inverse, values, *outputs), codes = backend.run(PINV_WITH_FACTORS, a, cut, options=options)
     factors = Factors(*outputs)
-    x = solution(kit, backend.detach(a), factors, backend.detach(values), backend.detach(b))
+    x = solution(on, backend.detach(a), factors, backend.detach(values), backend.detach(b))
     # Keep that value, with the derivatives of pinv(a) @ b, which hold where values repeat.
-    same = kit.product(inverse, b)
+    same = on.product(inverse, b)
     return (x + (same - backend.detach(same)), factors.rank, values), codes
 
 

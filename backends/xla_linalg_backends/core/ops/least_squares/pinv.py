@@ -84,13 +84,13 @@ PINV = Composite(
 
 
 def _factors(backend: Backend, a: Array, rtol: Array, default: bool) -> Outcome:
-    xp, kit = backend.xp, Toolkit(backend)
+    xp, on = backend.xp, Toolkit(backend)
     if block_shape(tuple(a.shape)):  # One kernel may then do the rest.
-        q, r = blocked_qr(kit, a)
+        q, r = blocked_qr(on, a)
         (left, *others), codes = backend.run(_FACTORS, r, rtol, options=(default,))
-        return (kit.product(q, left), *others), codes
-    factors, values = least_squares_factors(kit, a, xp.real(rtol)[..., 0, 0], default)
-    return _with_failures(backend, factors, values, kit.codes)
+        return (on.product(q, left), *others), codes
+    factors, values = least_squares_factors(on, a, xp.real(rtol)[..., 0, 0], default)
+    return _with_failures(backend, factors, values, on.codes)
 
 
 def _with_failures(
@@ -104,19 +104,12 @@ def _with_failures(
 
 
 def equilibrated_factors(backend: Backend, a: Array, rtol: Array, default: bool) -> Outcome:
-    return backend.run(
-        _FACTORS, a, backend.xp.astype(rtol, a.dtype)[..., None, None], options=(default,)
-    )
+    as_matrix = backend.xp.astype(rtol, a.dtype)[..., None, None]
+    return backend.run(_FACTORS, a, as_matrix, options=(default,))
 
 
 # The `Factors` and the singular values. A kernel takes each tolerance as a 1x1 matrix.
-_OUTPUTS = (
-    Output("mr"),
-    Output("nr"),
-    Output("nr"),
-    Output("n", lambda _: "bool"),
-    *MATRIX_RANK.outputs,
-)
+_OUTPUTS = *map(Output, ("mr", "nr", "nr")), Output("n", lambda _: "bool"), *MATRIX_RANK.outputs
 _FACTORS = fused(
     "lstsq", Cores(("mn", "pq")), _factors, *_OUTPUTS, *SVDVALS.outputs, routine="lstsq_factors"
 )

@@ -39,9 +39,9 @@ class Toolkit(Algebra):
     def can_read(self, x: Array) -> bool:
         """Reading is also free after an SVD that waited for the device."""
         backend, last = self._backend, self._factored
-        return backend.can_read(x) or (
-            last is not None and waits_for_device(backend, REDUCED_SVD, last)
-        )
+        if backend.can_read(x):
+            return True
+        return last is not None and waits_for_device(backend, REDUCED_SVD, last)
 
     def amended(
         self,

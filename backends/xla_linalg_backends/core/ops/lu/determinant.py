@@ -16,22 +16,10 @@ from ...shapes import Cores
 from ...types import Array, Outcome
 from ..algebra import Algebra
 from ..spectral.svd import REDUCED_SVD
-from .factors import (
-    LU_FACTOR,
-    LU_SOLVE,
-    declare_on_factors,
-    declare_on_matrix,
-    factor_once,
-    keeping_factors,
-)
+from .factors import LU_FACTOR, LU_SOLVE, declare_determinant, declare_on_factors
 from .inverse import INV
 
-_OUTPUT = Output("", when_empty="ones")
-LU_DET = declare_on_factors("lu_det", direct.lu_det, _OUTPUT)
-
-
-def _det(backend: Backend, x: Array) -> Outcome:
-    return backend.run(LU_DET, *factor_once(backend, x))
+LU_DET = declare_on_factors("lu_det", direct.lu_det, Output("", when_empty="ones"))
 
 
 def _adjugate_at(on: Algebra, at: Point) -> Array:
@@ -47,27 +35,8 @@ def _det_vjp(on: Algebra, at: Point, gdet: Array) -> Derivatives:
     return (gdet[..., None, None] * on.adjoint(_adjugate_at(on, at)),)
 
 
-DET_WITH_FACTORS = Composite(
-    "det",
-    Cores(("nn", "nn", "n")),
-    lambda backend, a, *factors: backend.run(LU_DET, *factors),
-    unpromoted="pivots",
-    outputs=(_OUTPUT,),
-    derivative=Derivative(
-        _det_jvp, _det_vjp, "det_with_factors", saves_operands=(0, 1, 2), saves_results=0
-    ),
-)
-DET = declare_on_matrix(
-    "det",
-    _det,
-    Derivative(
-        _det_jvp,
-        _det_vjp,
-        saves_operands=(0,),
-        saves_results=0,
-        record=keeping_factors(DET_WITH_FACTORS),
-    ),
-    _OUTPUT,
+DET, DET_WITH_FACTORS = declare_determinant(
+    "det", LU_DET, Derivative(_det_jvp, _det_vjp, saves_results=0)
 )
 
 
@@ -155,9 +124,8 @@ def _adjugate_derivative(backend: Backend, a: Array, da: Array) -> Outcome:
     mantissas, exponents = before * xp.flip(after, axis=-1), low + xp.flip(high, axis=-1)
     weights = xp.where(same, 0, times_power_of_two(xp, mantissas, exponents))
     change = on.product(uh, da, v)
-    inner = on.plus_diagonal(
-        -weights * change, xp.sum(weights * on.diagonal(change)[..., None, :], axis=-1)
-    )
+    diagonal = xp.sum(weights * on.diagonal(change)[..., None, :], axis=-1)
+    inner = on.plus_diagonal(-weights * change, diagonal)
     (phase,) = on.run(DET, on.product(u, vh))
     return (phase[..., None, None] * on.product(v, inner, uh),), None
 

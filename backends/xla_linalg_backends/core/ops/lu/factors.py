@@ -1,6 +1,7 @@
 """The factors of P A = L U, and the solve with them."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,7 @@ from ...backend import Backend
 from ...derivative import Derivative, Derivatives, Point
 from ...dtypes import index_of
 from ...fallback import direct
-from ...operation import Operation, Output, Primitive
+from ...operation import Composite, Decomposition, Operation, Output, Primitive
 from ...plan.recording import Recorder
 from ...shapes import MATRIX, SQUARE, Cores
 from ...types import Array, Outcome
@@ -71,10 +72,8 @@ def _factor_vjp(on: Algebra, at: Point, glu: Array, gpivots: None) -> Derivative
     of_l = on.product(on.adjoint(on.unit_lower(square)), xp.tril(g11, k=-1))
     of_u = on.product(xp.triu(g11), on.adjoint(xp.triu(square)))
     if lu.shape != square.shape:
-        of_l, of_u = (
-            of_l - on.product(g12, on.adjoint(u12)),
-            of_u - on.product(on.adjoint(l21), g21),
-        )
+        of_l = of_l - on.product(g12, on.adjoint(u12))
+        of_u = of_u - on.product(on.adjoint(l21), g21)
     inner = on.divide_right(xp.tril(of_l, k=-1) + xp.triu(of_u), square, upper=True, adjoint=True)
     ga = on.divide(square, inner, upper=False, unit=True, adjoint=True)
     if lu.shape != square.shape:
@@ -88,7 +87,6 @@ LU_FACTOR = Primitive(
     "lu_factor",
     MATRIX,
     direct.lu_factor,
-    routine="lu_factor",
     outputs=(Output("mn"), Output("r", index_of)),
     derivative=Derivative(_factor_jvp, _factor_vjp),
 )
@@ -101,9 +99,8 @@ def _solve_jvp(on: Algebra, at: Point, dlu: Array, db: Array, dpivots: Array) ->
     dl = on.triangle(dlu, upper=False, strict=True)
     if at.options[0]:
         y, z = _halfway_through_adjoint(on, lu, b)
-        change = on.product(on.adjoint(du), y) + on.product(
-            on.adjoint(u), on.product(on.adjoint(dl), z)
-        )
+        through_l = on.product(on.adjoint(u), on.product(on.adjoint(dl), z))
+        change = on.product(on.adjoint(du), y) + through_l
         return on.run(LU_SOLVE, lu, db - change, pivots, options=at.options)
     through_l = on.divide(lu, on.product(dl, on.product(u, x)), upper=False, unit=True)
     (direct,) = on.run(LU_SOLVE, lu, db, pivots, options=at.options)
@@ -119,9 +116,7 @@ def _solve_vjp(on: Algebra, at: Point, gx: Array) -> Derivatives:
     rhs, solution = (b, gb) if conjugated else (gx, x)
     y, z = _halfway_through_adjoint(on, lu, rhs)
     gu = on.summed_product(y, on.adjoint(solution), lu.shape)
-    gl = on.summed_product(
-        z, on.adjoint(on.product(on.triangle(lu, upper=True), solution)), lu.shape
-    )
+    gl = on.summed_product(z, on.adjoint(on.product(on.xp.triu(lu), solution)), lu.shape)
     return -(on.triangle(gu, upper=True) + on.triangle(gl, upper=False, strict=True)), gb
 
 
@@ -151,7 +146,6 @@ def declare_on_factors(
         portable,
         promoted_operands=1,
         unpromoted="pivots",
-        routine=name,
         outputs=outputs,
         **fields,
     )
@@ -166,7 +160,6 @@ def declare_on_matrix(
         SQUARE,
         partial(direct.by_driver, name),
         bad_pivot=SINGULAR,
-        routine=name,
         outputs=outputs,
         decomposition=decomposition,
         derivative=derivative,
@@ -200,3 +193,23 @@ def keeping_factors(with_factors: Operation, *options: bool) -> Callable[..., Ou
         return recorder.apply(with_factors, (a, *others, *factors), options)
 
     return record
+
+
+def declare_determinant(
+    name: str, of_factors: Primitive, rule: Derivative
+) -> tuple[Primitive, Composite]:
+    """Declare it for a matrix alone, and for one that comes with its factors."""
+    with_factors = Composite(
+        name,
+        Cores(("nn", "nn", "n")),
+        lambda backend, a, *factors: backend.run(of_factors, *factors),
+        unpromoted="pivots",
+        outputs=of_factors.outputs,
+        derivative=replace(rule, name=f"{name}_with_factors", saves_operands=(0, 1, 2)),
+    )
+    rule = replace(rule, saves_operands=(0,), record=keeping_factors(with_factors))
+    return declare_on_matrix(name, after_lu(of_factors), rule, *of_factors.outputs), with_factors
+
+
+def after_lu(of_factors: Primitive) -> Decomposition:
+    return lambda backend, x: backend.run(of_factors, *factor_once(backend, x))

@@ -17,7 +17,14 @@ from ...shapes import SQUARE, Cores
 from ...types import Array, Outcome
 from ..algebra import Algebra
 from ..declaring import fused
-from .factors import LU_SOLVE, declare_on_factors, declare_on_matrix, factor_once, keeping_factors
+from .factors import (
+    LU_SOLVE,
+    after_lu,
+    declare_determinant,
+    declare_on_factors,
+    declare_on_matrix,
+    factor_once,
+)
 from .solve import SOLVE_WITH_FACTORS
 
 _SLOGDET_OUTPUTS = Output("", when_empty="ones"), Output("", real_of)
@@ -32,10 +39,6 @@ LU_INVERSE = declare_on_factors(
     "lu_inverse", only_as_kernel, Output("nn"), decomposition=_solve_for_identity
 )
 LU_SLOGDET = declare_on_factors("lu_slogdet", direct.lu_slogdet, *_SLOGDET_OUTPUTS)
-
-
-def _inv(backend: Backend, x: Array) -> Outcome:
-    return backend.run(LU_INVERSE, *factor_once(backend, x))
 
 
 def _inv_jvp(on: Algebra, at: Point, da: Array) -> Derivatives:
@@ -70,16 +73,16 @@ def _fused_vjp(
 
 
 INV = declare_on_matrix(
-    "inv", _inv, Derivative(_inv_jvp, _inv_vjp, fused_vjp=_fused_vjp), Output("nn")
+    "inv", after_lu(LU_INVERSE), Derivative(_inv_jvp, _inv_vjp, fused_vjp=_fused_vjp), Output("nn")
 )
 INV_EX = replace(INV, name="inv_ex")
 
 
 def _inv_or_nan(backend: Backend, x: Array) -> Outcome:
     outputs, codes = backend.run(INV, x)
-    return outputs, None if codes is None else backend.xp.where(
-        codes == not_finite(x.shape[-1]), codes, 0
-    )
+    if codes is not None:
+        codes = backend.xp.where(codes == not_finite(x.shape[-1]), codes, 0)
+    return outputs, codes
 
 
 # A singular matrix gives NaN, but is no failure.
@@ -90,10 +93,6 @@ INV_OR_NAN = Composite(
     outputs=INV.outputs,
     derivative=Derivative(_inv_jvp, _inv_vjp),
 )
-
-
-def _slogdet(backend: Backend, x: Array) -> Outcome:
-    return backend.run(LU_SLOGDET, *factor_once(backend, x))
 
 
 def _log_tangents(on: Algebra, inverse: Array, sign: Array, da: Array) -> Derivatives:
@@ -125,31 +124,8 @@ def _slogdet_vjp(on: Algebra, at: Point, gsign: Array | None, gabs: Array | None
     return (glog * on.adjoint(_inverse(on, *at.operands.values())),)
 
 
-SLOGDET_WITH_FACTORS = Composite(
-    "slogdet",
-    Cores(("nn", "nn", "n")),
-    lambda backend, a, *factors: backend.run(LU_SLOGDET, *factors),
-    unpromoted="pivots",
-    outputs=_SLOGDET_OUTPUTS,
-    derivative=Derivative(
-        _slogdet_jvp,
-        _slogdet_vjp,
-        "slogdet_with_factors",
-        saves_operands=(0, 1, 2),
-        saves_results=1,
-    ),
-)
-SLOGDET = declare_on_matrix(
-    "slogdet",
-    _slogdet,
-    Derivative(
-        _slogdet_jvp,
-        _slogdet_vjp,
-        saves_operands=(0,),
-        saves_results=1,
-        record=keeping_factors(SLOGDET_WITH_FACTORS),
-    ),
-    *_SLOGDET_OUTPUTS,
+SLOGDET, SLOGDET_WITH_FACTORS = declare_determinant(
+    "slogdet", LU_SLOGDET, Derivative(_slogdet_jvp, _slogdet_vjp, saves_results=1)
 )
 
 

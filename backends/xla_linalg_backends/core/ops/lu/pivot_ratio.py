@@ -31,10 +31,5 @@ def _pivot_ratio(backend: Backend, a: Array) -> Outcome:
 
 
 PIVOT_RATIO = Primitive(
-    "pivot_ratio",
-    SQUARE,
-    _pivot_ratio,
-    can_fail=False,
-    routine="pivot_ratio",
-    outputs=(Output("", real_of),),
+    "pivot_ratio", SQUARE, _pivot_ratio, can_fail=False, outputs=(Output("", real_of),)
 )

@@ -68,7 +68,6 @@ SOLVE = Primitive(
     Cores(("nn", "nk"), optional="k"),
     direct.solve,
     bad_pivot=SINGULAR,
-    routine="solve",
     outputs=(Output("nk"),),
     decomposition=_factor_and_solve,
     derivative=Derivative(

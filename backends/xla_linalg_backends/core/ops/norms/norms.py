@@ -64,9 +64,8 @@ def _nuclear_jvp(on: Algebra, at: Point, da: Array) -> Derivatives:
 
 def _nuclear_vjp(on: Algebra, at: Point, gnorm: Array) -> Derivatives:
     # The factor that was saved has no derivative of its own.
-    unitary = (
-        _nuclear_gradient(on, at) if on.expects_a_derivative(at.operands[0]) else at.results[1]
-    )
+    higher = on.expects_a_derivative(at.operands[0])
+    unitary = _nuclear_gradient(on, at) if higher else at.results[1]
     return (unitary * gnorm[..., None, None],)
 
 
@@ -132,9 +131,8 @@ def _norm(backend: Backend, x: Array, axes: Axes | None, keepdims: bool, order: 
     xp, pair = backend.xp, matrix_axes(tuple(x.shape), axes, order)
     if not pair:
         return VECTOR_NORM.portable(backend, x, axes, keepdims, 2.0 if order is None else order)
-    (norm,), codes = matrix_norm_for(order).portable(
-        backend, xp.moveaxis(x, pair, (-2, -1)), keepdims, order or "fro"
-    )
+    x = xp.moveaxis(x, pair, (-2, -1))
+    (norm,), codes = matrix_norm_for(order).portable(backend, x, keepdims, order or "fro")
     return (xp.moveaxis(norm, (-2, -1), pair) if keepdims else norm,), codes
 
 

@@ -20,8 +20,8 @@ from ...types import Array, Outcome
 from ..algebra import Algebra
 from .pairs import largest
 
-# Takes the operands, the results and the tangents, and returns the results in the new basis.
-Align = Callable[[Algebra, Sequence[Array], Sequence[Array], Sequence[Array]], Sequence[Array]]
+# `align(algebra, results, *operands, *tangents)` returns the results in the new basis.
+Align = Callable[..., Sequence[Array]]
 
 
 def shrunk(xp: Any, x: Array) -> Array:
@@ -41,19 +41,15 @@ def with_choice_of_basis(
 ) -> Derivative:
     """In forward mode, align the results first, and record a step that is given them."""
     arity, place = len(cores.operands), _place_of_values(outputs)
-    order = [
-        *(i for i in range(len(outputs)) if i != place),
-        place,
-    ]  # Real values are not promoted.
+    # The values go last, since real ones must not be promoted.
+    order = sorted(range(len(outputs)), key=lambda i: i == place)
     shapes = Cores((*cores.operands, *(outputs[i].core for i in order)))
 
     def copies(backend: Backend, *arrays: Array) -> Outcome:
         xp, problem = backend.xp, shapes([x.shape for x in arrays], ())
-        results = dict(zip(order, arrays[arity:], strict=True))
-        whole_results = (
-            xp.broadcast_to(results[i], problem.shape(y.core)) for i, y in enumerate(outputs)
-        )
-        return [xp.astype(y, y.dtype, copy=True) for y in whole_results], None
+        found = dict(zip(order, arrays[arity:], strict=True))
+        results = (xp.broadcast_to(found[i], problem.shape(y.core)) for i, y in enumerate(outputs))
+        return [xp.astype(y, y.dtype, copy=True) for y in results], None
 
     def jvp(on: Algebra, at: Point, *tangents: Array) -> Derivatives:
         return whole.jvp(on, at, *tangents[:arity])
@@ -79,7 +75,7 @@ def with_choice_of_basis(
             on.xp.zeros_like(x) if d is None else on.detach(d)
             for x, d in zip(points, tangents, strict=True)
         ]
-        results = align(on, points, results, directions)
+        results = align(on, results, *points, *directions)
         return recorder.apply(given, (*arrays, *(results[i] for i in order)), ())[0], codes
 
     return replace(whole, record=record)
@@ -106,6 +102,5 @@ def values_only(whole: Operation) -> Derivative:
         outputs, codes = recorder.apply(whole, arrays, ())  # One decomposition, and not two.
         return (outputs[place],), codes
 
-    return Derivative(
-        jvp, vjp, saves_operands=tuple(range(len(whole.cores))), saves_results=0, record=record
-    )
+    operands = tuple(range(len(whole.cores)))
+    return Derivative(jvp, vjp, saves_operands=operands, saves_results=0, record=record)

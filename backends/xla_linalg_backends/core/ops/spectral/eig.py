@@ -64,11 +64,9 @@ def _spectrum(on: Algebra, values: Array, v: Array) -> tuple[Spectrum, Array]:
     return Spectrum(on, values, scales, normal=False), inverse
 
 
-def _align(
-    on: Algebra, operands: Sequence[Array], results: Sequence[Array], tangents: Sequence[Array]
-) -> Sequence[Array]:
+def _align(on: Algebra, results: Sequence[Array], a: Array, da: Array) -> Sequence[Array]:
     """A repeated value keeps its vectors if the matrix or the tangent is defective there."""
-    xp, (a,), (values, v), (da,) = on.xp, operands, results, tangents
+    xp, (values, v) = on.xp, results
     n, eps = values.shape[-1], xp.finfo(v.dtype).eps
     spectrum, inverse = _spectrum(on, values, v)
     if n < 2 or spectrum.is_separated():
@@ -88,9 +86,8 @@ def _align(
     new = on.product(v, xp.where(same, rotation, 0))
     peaks = xp.take_along_axis(new, xp.argmax(xp.abs(new), axis=-2)[..., None, :], axis=-2)
     new = new * xp.conj(peaks)
-    new = xp.where(
-        repeated[..., None, :], new / xp.linalg.vector_norm(new, axis=-2, keepdims=True), v
-    )
+    new = new / xp.linalg.vector_norm(new, axis=-2, keepdims=True)
+    new = xp.where(repeated[..., None, :], new, v)
 
     conditions = xp.maximum(_conditions(xp, inverse), _conditions(xp, *on.run(INV, new)))[..., 0]
     residuals = xp.sum(xp.abs(on.product(a, new) - new * values[..., None, :]), axis=-2)
@@ -183,9 +180,7 @@ def _through_vectors(
     sizes, magnitudes = sizes_of(on, v, gv)
     sizes = sizes + cancelled
 
-    conjugate = Spectrum(
-        on, xp.conj(spectrum.values), lambda select: select(spectrum.scales), normal=False
-    )
+    conjugate = Spectrum(on, xp.conj(spectrum.values), spectrum.scales_at, normal=False)
     projected = xp.broadcast_to(xp.astype(cancelled, v.dtype), numerators.shape)
     terms = conjugate.gradient_terms(
         numerators, projected, gvalues, lambda select: (select(sizes), select(magnitudes))
@@ -211,7 +206,6 @@ EIG = Primitive(
     SQUARE,
     spectra.eig,
     skips_repeats=True,
-    routine="eig",
     outputs=_OUTPUTS,
     derivative=with_choice_of_basis(Derivative(_jvp, _vjp, "eig"), SQUARE, _OUTPUTS, _align),
 )
@@ -220,7 +214,6 @@ EIGVALS = Primitive(
     SQUARE,
     spectra.eigvals,
     skips_repeats=True,
-    routine="eigvals",
     outputs=_OUTPUTS[:1],
     derivative=values_only(EIG),
 )

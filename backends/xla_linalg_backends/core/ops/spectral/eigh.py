@@ -35,20 +35,16 @@ def aligned(spectrum: Spectrum, tangent: Callable[[], Array], *bases: Array) -> 
     same = labels[..., None] == labels[..., None, :]
     repeated = same & (xp.count_nonzero(same, axis=-1)[..., None] > 1)
     # With their labels on the diagonal, the blocks keep their order.
-    _, rotation = on.run(
-        EIGH, on.plus_diagonal(shrunk(xp, xp.where(repeated, tangent(), 0)), labels)
-    )
+    blocks = shrunk(xp, xp.where(repeated, tangent(), 0))
+    _, rotation = on.run(EIGH, on.plus_diagonal(blocks, labels))
     rotation = xp.where(repeated, rotation, xp.astype(same, rotation.dtype))
     return [on.product(basis, rotation) for basis in bases]
 
 
-def _align(
-    on: Algebra, operands: Sequence[Array], results: Sequence[Array], tangents: Sequence[Array]
-) -> Sequence[Array]:
-    (values, v), (da,) = results, tangents
-    return values, *aligned(
-        _spectrum(on, values, v), lambda: on.to_basis(v, on.hermitian_part(da)), v
-    )
+def _align(on: Algebra, results: Sequence[Array], a: Array, da: Array) -> Sequence[Array]:
+    values, v = results
+    spectrum = _spectrum(on, values, v)
+    return values, *aligned(spectrum, lambda: on.to_basis(v, on.hermitian_part(da)), v)
 
 
 def _jvp(on: Algebra, at: Point, da: Array) -> Derivatives:
@@ -72,7 +68,6 @@ EIGH = Primitive(
     SQUARE,
     spectra.eigh,
     skips_repeats=True,
-    routine="eigh",
     outputs=_OUTPUTS,
     derivative=with_choice_of_basis(Derivative(_jvp, _vjp, "eigh"), SQUARE, _OUTPUTS, _align),
 )
@@ -81,7 +76,6 @@ EIGVALSH = Primitive(
     SQUARE,
     spectra.eigvalsh,
     skips_repeats=True,
-    routine="eigvalsh",
     outputs=_OUTPUTS[:1],
     derivative=values_only(EIGH),
 )

@@ -21,7 +21,7 @@ from ...dtypes import real_of
 from ...operation import Output
 from ...plan.runners import nan_where_failed
 from ...shapes import Cores
-from ...types import Array, Outcome
+from ...types import Array, Outcome, Select
 from ..declaring import fused
 from ..matmul import exact_product
 from .pairs import (
@@ -60,22 +60,17 @@ def _weights(backend: Backend, *arguments: Any) -> Outcome:
     """Where values can be read, only the matrices that have a close pair are judged."""
     xp, known, uses_values = backend.xp, Evidence(*arguments[:-1]), arguments[-1]
     values, (*batch, rows, _) = known.values, known.numerators.shape
-    alike = all(
-        [*x.shape[: -len(core)]] == batch for x, core in zip(known, _SHAPES.operands, strict=True)
-    )
     own = without_term(xp, values, rows, is_complex(xp, known.numerators))
-    if batch and alike and backend.can_read(values):
+
+    def judged(select: Select) -> tuple[Array, Array]:
+        return _judged(backend, Evidence(*map(select, known)), own, uses_values)
+
+    batches = ([*x.shape[: -len(core)]] for x, core in zip(known, _SHAPES.operands, strict=True))
+    if batch and backend.can_read(values) and all(other == batch for other in batches):
         close = close_pairs(xp, values, xp.maximum(taxicab(xp, values), known.scales), rows)
-        usual = (
-            inverse_gaps(xp, values, own),
-            xp.zeros(tuple(batch), dtype=xp.int32, device=device_of(values)),
-        )
-        weights, codes = overwrite_marked(
-            xp,
-            xp.any(close, axis=(-2, -1)),
-            usual,
-            lambda select: _judged(backend, Evidence(*map(select, known)), own, uses_values),
-        )
+        chosen = xp.any(close, axis=(-2, -1))
+        usual = inverse_gaps(xp, values, own), xp.zeros_like(chosen, dtype=xp.int32)
+        weights, codes = overwrite_marked(xp, chosen, usual, judged)
     else:
         weights, codes = _judged(backend, known, own, uses_values)
     return (weights,), codes
@@ -119,9 +114,8 @@ def _for_all_rows(xp: Any, square: Array, rows: int) -> Array:
     """Extend what is known of each pair of vectors to the further rows of the SVD's table."""
     if rows == square.shape[-1]:
         return square
-    return xp.concat([square, square, xp.linalg.diagonal(square)[..., None, :]], axis=-2)[
-        ..., :rows, :
-    ]
+    parts = [square, square, xp.linalg.diagonal(square)[..., None, :]]
+    return xp.concat(parts, axis=-2)[..., :rows, :]
 
 
 def _cancelled(eps: float) -> float:
@@ -138,16 +132,11 @@ def _hidden_terms(
     values' gradients are f' G[i, i]. V^H gV is 2 f G, and so shows how G[i, j] compares with those.
     """
     xp, (rows, n), eps = backend.xp, size.shape[-2:], backend.xp.finfo(size.dtype).eps
-    slopes, hidden = (
-        sums_of(xp, xp.abs(known.gvalues), rows),
-        xp.abs(gaps_of(xp, known.gvalues, rows)),
-    )
+    slopes = sums_of(xp, xp.abs(known.gvalues), rows)
+    hidden = xp.abs(gaps_of(xp, known.gvalues, rows))
     if uses_values:
-        projected = known.projected
-        coupling, diagonal = (
-            xp.abs(projected + adjoint(xp, projected)),
-            xp.linalg.diagonal(projected),
-        )
+        coupling = xp.abs(known.projected + adjoint(xp, known.projected))
+        diagonal = xp.linalg.diagonal(known.projected)
         if rows > n:
             coupling = xp.concat([coupling, xp.zeros_like(size[..., n:, :])], axis=-2)
         diagonal_sums = sums_of(xp, xp.abs(diagonal), rows)

@@ -70,7 +70,6 @@ SORT_PENCIL = Composite(
         _PENCIL,
         only_as_kernel,
         can_fail=False,
-        routine="sort_pencil",
         outputs=(Output("nn"), Output("nn"), Output("n", index_of)),
     ),
 )
@@ -82,7 +81,6 @@ TAKE_ROWS = Primitive(
     can_fail=False,
     promoted_operands=1,
     unpromoted="pivots",
-    routine="take_rows",
     outputs=(Output("nn"),),
 )
 
@@ -149,10 +147,8 @@ def _in_basis(on: Algebra, values: Array, v: Array, da: Array, db: Array) -> tup
     return of_a - of_b * _means(values), of_b
 
 
-def _align(
-    on: Algebra, operands: Sequence[Array], results: Sequence[Array], tangents: Sequence[Array]
-) -> Sequence[Array]:
-    (a, b), (values, v), (da, db) = operands, results, tangents
+def _align(on: Algebra, results: Sequence[Array], *arrays: Array) -> Sequence[Array]:
+    (values, v), (a, b, da, db) = results, arrays
     spectrum = _spectrum(on, a, b, values, v)
     return values, *aligned(spectrum, lambda: _in_basis(on, values, v, da, db)[0], v)
 

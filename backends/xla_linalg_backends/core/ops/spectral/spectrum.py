@@ -26,6 +26,7 @@ from .unknown import taken_for_constant, with_unknown_derivative
 _SLACK = 16
 
 Estimate = Callable[[Select], Array]  # computes something for the selected matrices alone
+Sizes = Callable[[Select], tuple[Array, Array]]  # the same for `sizes_of`
 
 
 def every(x: Array) -> Array:
@@ -74,11 +75,10 @@ class Spectrum:
 
     def is_separated(self, margin: float = 1) -> bool:
         """Say True only if it is known, with no wait, that no two values are close."""
-        if self.values.shape[-1] == 0:
+        on = self.on
+        if self.rows == 0:
             return True
-        return self.on.is_concrete(self.on.detach(self.values)) and not self.on.may_hold(
-            self._close(margin)
-        )
+        return on.is_concrete(on.detach(self.values)) and not on.may_hold(self._close(margin))
 
     def unresolved(self, margin: float = 1) -> Array:
         """Mark the pairs whose gap rounding may have made."""
@@ -88,21 +88,16 @@ class Spectrum:
 
     def may_select(self, *others: Array) -> bool:
         """Say whether to judge only some matrices. An error could not then give their indices."""
-        on = self.on
-        return (
-            self.values.ndim > 1
-            and not on.reports
-            and all(map(on.can_read, (self.values, *others)))
-        )
+        on, values = self.on, self.values
+        return values.ndim > 1 and not on.reports and all(map(on.can_read, (values, *others)))
 
     def amended(self, marks: Array, usual: Array, estimate: Estimate) -> Array:
         """Replace the usual result for each matrix that has a mark. It needs `may_select`."""
         xp = self.on.xp
         if not xp.any(marks):
             return usual
-        return overwrite_marked(
-            xp, xp.any(marks, axis=(-2, -1)), [usual], lambda select: [estimate(select)]
-        )[0]
+        chosen = xp.any(marks, axis=(-2, -1))
+        return overwrite_marked(xp, chosen, [usual], lambda select: [estimate(select)])[0]
 
     def tangent_terms(self, numerators: Array) -> Terms:
         """Divide by the gaps. An unresolved pair that the tangent couples gives NaN."""
@@ -127,10 +122,8 @@ class Spectrum:
         repeated = xp.any(self.unresolved(), axis=-2, keepdims=True)
         equal = xp.any((self._gaps() == 0) & ~self._without_term, axis=-2, keepdims=True)
         unused = repeated & (weights == 0)
-        left, right = (
-            xp.where(unused, on.detach(left), left),
-            xp.where(unused.mT, on.detach(right), right),
-        )
+        left = xp.where(unused, on.detach(left), left)
+        right = xp.where(unused.mT, on.detach(right), right)
         # At equal values, a gradient of zero may also be that of a minimum. The derivative of
         # gvalues tells them apart, unless the vectors are so sparse that a direction leaves the
         # values alone.
@@ -150,11 +143,7 @@ class Spectrum:
         return inner if gvalues is None else on.plus_diagonal(inner, gvalues), projected
 
     def gradient_terms(
-        self,
-        numerators: Array,
-        projected: Array,
-        gvalues: Array | None,
-        sizes: Callable[[Select], tuple[Array, Array]],
+        self, numerators: Array, projected: Array, gvalues: Array | None, sizes: Sizes
     ) -> Terms:
         """Divide by the gaps. A matrix whose gradient cannot be known gives NaN."""
         on, xp, values = self.on, self.on.xp, self.values
@@ -162,19 +151,15 @@ class Spectrum:
         # The next derivative divides by each gap once more.
         margin = xp.finfo(values.dtype).eps ** -0.5 / 16 if higher else 1
         operation = COMPLEX_GAP_WEIGHTS if is_complex(xp, values) else GAP_WEIGHTS
+        uses_values = gvalues is not None
 
         def weigh(select: Select, bounds: Sequence[Array]) -> Array:
             slopes = xp.zeros_like(values) if gvalues is None else gvalues
-            known = (
-                *map(select, (numerators, projected, values, slopes)),
-                self.scales_at(select),
-                *bounds,
-            )
-            return on.run(operation, *map(on.detach, known), options=(gvalues is not None,))[0]
+            known = *map(select, (numerators, projected, values, slopes)), self.scales_at(select)
+            return on.run(operation, *map(on.detach, (*known, *bounds)), options=(uses_values,))[0]
 
-        if 0 not in numerators.shape and self.may_select(
-            numerators, values if gvalues is None else gvalues
-        ):
+        incoming = (numerators, gvalues) if uses_values else (numerators,)
+        if 0 not in numerators.shape and self.may_select(*incoming):
             weights = self.amended(
                 self._close(), self._inverse_gaps(), lambda select: weigh(select, sizes(select))
             )
@@ -201,11 +186,8 @@ class Spectrum:
         on, xp, n, limits = self.on, self.on.xp, sizes.shape[-1], self.on.xp.finfo(sizes.dtype)
         sizes, tiny = on.detach(sizes + sizes.mT), limits.smallest_normal
         amounts, inverses = (xp.abs(first_rows(on.detach(x), n)) for x in (numerators, inverses))
-        parts = (
-            sizes
-            / at_least(xp, largest(xp, sizes), tiny)
-            * xp.square(inverses / largest(xp, inverses))
-        )
+        parts = sizes / at_least(xp, largest(xp, sizes), tiny)
+        parts = parts * xp.square(inverses / largest(xp, inverses))
         errors = xp.where(first_rows(self.unresolved(margin=limits.eps**-0.5 / 8), n), parts, 0)
         derivatives = parts * xp.square(amounts / at_least(xp, sizes, tiny)) * (_SLACK / limits.eps)
         of_errors, of_derivatives = (
@@ -226,6 +208,5 @@ class Spectrum:
 
     def _close(self, margin: float = 1) -> Array:
         xp, values = self.on.xp, self.on.detach(self.values)
-        return close_pairs(
-            xp, values, (xp.abs(values) if self.normal else self.scales) * margin, self.rows
-        )
+        extent = xp.abs(values) if self.normal else self.scales
+        return close_pairs(xp, values, extent * margin, self.rows)

@@ -44,9 +44,8 @@ def _table(on: Algebra, together: Array, against: Array, outwards: Array | None)
     if outwards is None:
         return xp.concat([together, against], axis=-2) * 0.5
     peaks = xp.max(xp.abs(on.detach(outwards)), axis=-2, keepdims=True)  # One row stands for all.
-    return xp.concat(
-        [together * 0.5, against * 0.5, xp.astype(peaks, against.dtype, copy=False)], axis=-2
-    )
+    peaks = xp.astype(peaks, against.dtype, copy=False)
+    return xp.concat([together * 0.5, against * 0.5, peaks], axis=-2)
 
 
 def _divided(terms: Terms, outwards: Array | None) -> tuple[Array, Array, Array | None]:
@@ -57,10 +56,8 @@ def _divided(terms: Terms, outwards: Array | None) -> tuple[Array, Array, Array 
     return first_rows(table, n), table[..., n : 2 * n, :], outwards
 
 
-def _align(
-    on: Algebra, operands: Sequence[Array], results: Sequence[Array], tangents: Sequence[Array]
-) -> Sequence[Array]:
-    (da,), (u, s, vh) = tangents, results
+def _align(on: Algebra, results: Sequence[Array], a: Array, da: Array) -> Sequence[Array]:
+    u, s, vh = results
     if da.shape[-2] >= da.shape[-1]:
         u, v = _align_when_tall(on, u, s, on.adjoint(vh), da)
     else:
@@ -98,9 +95,8 @@ def _align_null_spaces(
     phases = on.diagonal(vh)[..., None, :]  # With these, a lone null vector stays as it is.
     phases = xp.where(phases == 0, 1, phases / xp.abs(phases))
     new_u = xp.concat([u[..., :n] * phases, u[..., n:]], axis=-1)
-    columns = xp.concat(
-        [null, xp.broadcast_to(null[..., -1:], (*null.shape[:-1], further))], axis=-1
-    )
+    beyond = xp.broadcast_to(null[..., -1:], (*null.shape[:-1], further))
+    columns = xp.concat([null, beyond], axis=-1)
     return xp.where(columns, new_u, whole_u), xp.where(null, new_v * phases, v)
 
 
@@ -175,7 +171,6 @@ def _declare(name: str, u: str, vh: str, full: bool) -> Primitive:
         MATRIX,
         partial(spectra.svd, full_matrices=full),
         skips_repeats=True,
-        routine="svd",
         outputs=outputs,
         derivative=with_choice_of_basis(Derivative(_jvp, _vjp, name), MATRIX, outputs, _align),
     )
@@ -187,7 +182,6 @@ SVDVALS = Primitive(
     MATRIX,
     spectra.svdvals,
     skips_repeats=True,
-    routine="svdvals",
     outputs=(Output("r", real_of),),
     derivative=values_only(REDUCED_SVD),
 )

@@ -32,9 +32,8 @@ def nan_where(on: Algebra, marks: Array, x: Array) -> Array:
     failed = xp.any(marks, axis=(-2, -1))[..., None]
     if on.reports:
         on.run(_REPEATED, xp.astype(failed, xp.float32))
-    return x * xp.where(
-        failed[..., None], math.nan, xp.ones((), dtype=x.dtype, device=device_of(x))
-    )
+    one = xp.ones((), dtype=x.dtype, device=device_of(x))
+    return x * xp.where(failed[..., None], math.nan, one)
 
 
 def _jvp(on: Algebra, at: Point, dx: Array, _: Array) -> Derivatives:
