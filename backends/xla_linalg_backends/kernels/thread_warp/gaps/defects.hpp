@@ -1,5 +1,5 @@
-// Whether a Jordan block spoils a gradient through eigenvalues. core/defects.py has the same rule,
-// with its reasons.
+// Whether a Jordan block spoils a gradient through eigenvalues. core/ops/spectral/eig.py has the
+// same rule, with its reasons.
 #pragma once
 
 #include "weights.hpp"

@@ -1,4 +1,4 @@
-// Divides a matrix by the sums of pairs of values. core/sum_quotients.py has the same rule.
+// Divides a matrix by the sums of pairs of values. core/ops/polar.py has the same rule.
 #pragma once
 
 #include "weights.hpp"

@@ -1,5 +1,5 @@
 // How far rounding may have moved each eigenvalue or singular value, over eps.
-// core/value_scales.py has the same formulas, with their reasons.
+// core/ops/spectral/scales.py has the same formulas, with their reasons.
 #pragma once
 
 #include "task.hpp"
