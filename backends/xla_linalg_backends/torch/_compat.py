@@ -5,6 +5,7 @@ Each has no public equivalent, or only one that takes longer than a launch.
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -73,6 +74,7 @@ def with_lazy_views() -> Iterator[None]:
 # Autograd
 
 below_autograd = _C._AutoDispatchBelowAutograd
+dual_level = partial(getattr, forward_ad, "_current_level")  # -1 outside forward mode
 
 
 def in_backward_pass() -> bool:
@@ -81,10 +83,6 @@ def in_backward_pass() -> bool:
 
 def saved_tensors_are_hooked() -> bool:
     return _C._autograd._top_saved_tensors_default_hooks(False) is not None
-
-
-def in_dual_level() -> bool:
-    return forward_ad._current_level >= 0
 
 
 def forward_mode_on() -> AbstractContextManager[object]:

@@ -9,8 +9,8 @@ from ..core.types import Array, Shape
 from . import _compat
 from ._compat import (
     dispatch_mode_count,
+    dual_level,
     has_storage,
-    in_dual_level,
     is_batched_gradient,
     is_zero_tensor,
     jit_is_tracing,
@@ -56,13 +56,15 @@ def is_watched(arrays: Sequence[Array]) -> bool:
         if (x.requires_grad and torch.is_grad_enabled()) or not in_memory(x):
             return True
     return bool(
-        in_dual_level() or transforms_are_active() or dispatch_mode_count() or jit_is_tracing()
+        dual_level() >= 0 or transforms_are_active() or dispatch_mode_count() or jit_is_tracing()
     )
 
 
 def expects_a_derivative(arrays: Sequence[Array]) -> bool:
     """Say whether a derivative is likely to be taken. It misses dual tensors in compiled code."""
-    if in_dual_level() or (transforms_are_active() and _compat.JVP in _compat.active_transforms()):
+    if dual_level() >= 0 or (
+        transforms_are_active() and _compat.JVP in _compat.active_transforms()
+    ):
         return True
     return torch.is_grad_enabled() and any(map(_requires_grad, arrays))
 
@@ -84,7 +86,7 @@ def tangent(x: Array) -> Array | None:
         kind = _compat.active_transforms()[-1]
         if kind != _compat.JVP:
             return _mapped_tangent(x) if kind == _compat.VMAP else None
-    elif not in_dual_level():
+    elif dual_level() < 0:
         return None
     # The older vmap cannot unpack what it wraps, nor let a result depend on its tangent.
     found = None if is_batched_gradient(x) else _compat.unpack_dual(x).tangent
