@@ -1,5 +1,4 @@
-// Exact similarities that make eigenvalues easier to find. Each is also applied to the columns of
-// z.
+// Balancing: exact similarities that make eigenvalues easier to find. They act on z's columns too.
 #pragma once
 
 #include "numbers.hpp"
@@ -53,7 +52,7 @@ struct Balance {
 
   // Osborne's iteration, on the exponents of the largest entries, so that nothing can overflow. The
   // diagonal counts, as James, Langou and Lowery advise, which keeps it from going further than
-  // helps. Returns whether anything changed. `scales` is room for n numbers.
+  // helps. Returns whether anything changed. `scales` is scratch for n numbers.
   INLINE Bool equalize_norms(Bool wanted, Real* scales) const {
     const int n = a.rows;
     Threads::each(0, n, [&](int i) { scales[i] = Real(1); });

@@ -26,11 +26,6 @@ INLINE Real power_of_two(IntOf<Real> exponent) {
   return power;
 }
 
-template <class Real>
-INLINE Real larger(Real a, Real b) {
-  return choose(a < b, b, a);
-}
-
 template <class T>
 INLINE T subtract(T a, T b) {
   return add(a, negate(b));

@@ -31,9 +31,9 @@ class Refinement {
     Threads::Warp::each(0, n_, [&](int j) {
       Real sum = 0;
       for (int i = 0; i < n_; ++i) sum += taxicab_norm(h_(i, j));
-      norm = larger(norm, sum);
+      norm = max(norm, sum);
     });
-    norm = Threads::Warp::reduce(norm, [](Real x, Real y) { return larger(x, y); });
+    norm = Threads::Warp::reduce(norm, [](Real x, Real y) { return max(x, y); });
     bound_ = Real(largest_residual * n_) * epsilon<Real>() * norm;
   }
 

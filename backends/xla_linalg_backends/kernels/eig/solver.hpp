@@ -60,7 +60,7 @@ class Solver {
 
  private:
   // A large matrix is scaled down only once it is balanced, or its small entries might be lost.
-  INLINE Real raising() const { return larger(input_factor_, Real(1)); }
+  INLINE Real raising() const { return max(input_factor_, Real(1)); }
 
   // A matrix that is not finite becomes zero, so that it costs no sweeps.
   template <class Input>
@@ -90,7 +90,7 @@ class Solver {
     // in its small rows, and eigenvalues far below epsilon that are no noise.
     INLINE Real noise() const {
       const Int exponent = choose(graded(), max(-spread(), Int(1 - Format<Real>::bias)), Int(0));
-      return larger(epsilon<Real>() * power_of_two<Real>(exponent), tiny<Real>());
+      return max(epsilon<Real>() * power_of_two<Real>(exponent), tiny<Real>());
     }
   };
 

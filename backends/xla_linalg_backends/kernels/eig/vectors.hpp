@@ -47,7 +47,7 @@ struct Eigenvectors {
     const int j = x.j;
     const Value value = values[j];
     // Divided by less, rounding errors would make the vectors of a repeated zero parallel.
-    const Real least_pivot = larger(epsilon<Real>() * taxicab_norm(value), noise);
+    const Real least_pivot = max(epsilon<Real>() * taxicab_norm(value), noise);
 
     Real last = 1;  // x[j], which is real
     Value before_last{};

@@ -72,7 +72,7 @@ INLINE Rotation<Real> chase_bidiagonal_bulge(const Rotation<Real>& of_columns, R
 }
 
 // Demmel and Kahan's sweep. It subtracts nothing, so a zero on the diagonal moves to the end
-// exactly. A step that is not active leaves it as a block's first step needs it.
+// exactly. An inactive step resets both rotations, as the first step of a block needs.
 template <class Real>
 struct ZeroShiftSweep {
   Rotation<Real> of_columns, of_rows;

@@ -33,8 +33,8 @@ template <class Real>
 struct BidiagonalDeflation {
   Real floor = Real(is_single<Real> ? 0x1p-104 : 0x1p-976);
   Real most_condition;
-  // The blocks from the first of these rows on are well conditioned, as their parts will be. From
-  // the second on, none is tiny either.
+  // All blocks from row `well_conditioned_from` on are well conditioned, as their parts will be.
+  // Those from `ordinary_from` on are not tiny either.
   IntOf<Real> well_conditioned_from, ordinary_from;
 
   // The reduction of a dense matrix already costs eps times its condition number, unless it is
@@ -48,8 +48,7 @@ struct BidiagonalDeflation {
 
   INLINE void raise_floor(Real raised) { floor = max(floor, raised); }
 
-  // Applies Demmel and Kahan's test to the blocks that are not ordinary, and estimates their
-  // condition numbers.
+  // Deflates the blocks that are not ordinary by Demmel and Kahan's test, and moves those two rows.
   template <class Band>
   INLINE void estimate_conditions(const Band& band) {
     const IntOf<Real> end = ordinary_from;

@@ -1,8 +1,7 @@
 // Sorts the rows and columns of a matrix before its SVD, if they differ in scale.
 //
 // Householder's reduction keeps the digits of small singular values if the large rows and columns
-// come first (Higham, QR factorization with complete pivoting and accurate computation of the SVD,
-// 2000). It makes no error at all in an upper bidiagonal matrix, whatever its scales.
+// come first. It makes no error at all in an upper bidiagonal matrix, whatever its scales.
 #pragma once
 
 #include "../scalar/division.hpp"
@@ -20,8 +19,7 @@ INLINE BoolOf<T> is_large(T x) {
   return taxicab_norm(x) >= RealOf<T>(1.0f / 32);
 }
 
-// For a normalized m x n matrix, with m >= n. Each function is collective, and runs between
-// barriers.
+// For a normalized matrix that is not wide. Each function is collective, between barriers.
 template <class T, class Threads>
 class GradedSvd {
   using Int = IntOf<T>;
@@ -46,13 +44,19 @@ class GradedSvd {
   template <class Pivot>
   static INLINE void sort(View<T> a, Bool wanted, Int* keys, Pivot* pivots) {
     const int m = a.rows, n = a.columns;
-    // A bidiagonal matrix whose rows are out of order gets them back in order. A lower bidiagonal
-    // one becomes upper if it is square, and both its rows and its columns are reversed.
+    // A bidiagonal matrix is put in upper bidiagonal form: its rows are ordered by where their
+    // entries lie, and if it is then lower bidiagonal, its rows and columns are reversed. Any other
+    // matrix is ordered by size.
     const Bool lower = Pattern(a[0], m).nonzeros > 1;
     Bool bidiagonal = Bool(n > 2) && (!lower || Bool(m == n));
-    Threads::each(0, m + n, [&](int k) {
-      const Pattern line(k < m ? a.transposed()[k] : a[k - m], k < m ? n : m);
-      bidiagonal = bidiagonal && line.nonzeros < 3 && (Bool(k >= m) || line.last - line.first < 2);
+    Threads::each(0, m, [&](int i) {
+      const Pattern row(a.transposed()[i], n);
+      bidiagonal = bidiagonal && row.last - row.first < 2;
+    });
+    Threads::each(0, n, [&](int j) {
+      const Pattern column(a[j], m), before(a[max(j - 1, 0)], min(j, 1) * m);
+      const Bool fills_block = column.first == before.first && column.last == before.last;
+      bidiagonal = bidiagonal && column.nonzeros < choose(fills_block, Int(2), Int(3));
     });
     bidiagonal = Threads::all(bidiagonal);
 #pragma unroll 1

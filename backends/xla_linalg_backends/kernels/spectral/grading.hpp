@@ -8,14 +8,14 @@
 
 namespace xla_linalg {
 
-// Scales that differ by a factor under 2 max(n, 16) cost about a digit. This is its logarithm.
+// Scales that differ by under 2 max(n, 16) cost at most a digit. Returns that factor's log2.
 INLINE int tolerated_binades(int n) {
   return 5 + (n > 16) + (n > 32) + (n > 64) + (n > 128) + (n > 256);
 }
 
-// Short of this, our reflections keep as many digits as LAPACK's do. Jacobi's method is slow for a
-// large matrix, which takes it only if half of its digits are at stake. With `both_signs` on its
-// diagonal a matrix is indefinite, and a hundredth of random ones have a somewhat small row.
+// The ratio of scales, as a log2, from which Jacobi's method is used. Below it our reflections keep
+// as many digits as LAPACK's. It is higher for a large matrix, where Jacobi is slow, and for one
+// with `both_signs` on its diagonal, since 1 % of random indefinite matrices have a smallish row.
 template <class T>
 INLINE IntOf<T> binades_for_jacobi(int n, BoolOf<T> both_signs) {
   if (n > 64) return is_single<T> ? 12 : 26;
@@ -28,9 +28,9 @@ INLINE BoolOf<T> differ_in_sign(T x, T y) {
   return (first && !second) || (second && !first);
 }
 
-// Row i of D A D has d[i]^2 on its diagonal, and at most d[i] max(d) beside it. A matrix is graded
-// if some row's d[i]^2 is so many binades below the largest entry, by both signs. The diagonal
-// alone would mark many an indefinite matrix. Entries are given by their `exponent_bits`.
+// Row i of D A D has d[i]^2 on its diagonal, and at most d[i] max(d) elsewhere. A row is small if
+// both show that d[i]^2 is `binades` powers of two below the largest entry. The diagonal alone
+// would mark many an indefinite matrix. Entries are given by their `exponent_bits`.
 template <class T>
 class Grading {
   using Int = IntOf<T>;
@@ -82,9 +82,8 @@ INLINE RealOf<T> largest_part(T x) {
   }
 }
 
-// Collective, and ends with a barrier. Returns the largest entry, and estimates each d[i]^2 from
-// the largest entries of its row and of the matrix. For a definite matrix that is the diagonal
-// entry.
+// Collective, and ends with a barrier. Estimates each d[i]^2, which for a definite matrix is its
+// diagonal entry, from the row's largest entry. Returns the largest entry of all.
 template <class Threads, class Real, class Entry>
 INLINE Real find_row_scales(const Entry& entry, Real* scales, int n) {
   Threads::each(0, n, [&](int i) {
@@ -106,8 +105,8 @@ INLINE Real find_row_scales(const Entry& entry, Real* scales, int n) {
   return largest;
 }
 
-// Of an entry of a pencil's A, given 1 / sqrt(B[i, i]) for its row and column. NaN counts as inf,
-// so that such a pencil is not graded.
+// The size of an entry of a pencil's A, given 1 / sqrt(B[i, i]) for its row and its column. NaN
+// counts as inf, so that such a pencil is not graded.
 template <class T>
 INLINE RealOf<T> size_in_units(T entry, RealOf<T> of_row, RealOf<T> of_column) {
   const RealOf<T> size = largest_part(entry) * of_row * of_column, most = infinity<RealOf<T>>();

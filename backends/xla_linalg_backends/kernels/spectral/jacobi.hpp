@@ -11,7 +11,7 @@
 
 namespace xla_linalg {
 
-// It keeps 1 - cosine. The cosine of a small angle would round to 1, and lengthen the vectors.
+// It stores 1 - cosine. The cosine of a small angle would round to 1, and lengthen the vectors.
 template <class T>
 struct JacobiRotation {
   T sine;
@@ -135,7 +135,7 @@ struct Jacobi {
     return {sine, squared_modulus(sine) * reciprocal(cosine + 1)};
   }
 
-  // To the other 2 x 2 blocks, from both sides, and to two rows of the vectors at a time.
+  // Rotates the other 2 x 2 blocks from both sides, and the vectors two rows at a time.
   INLINE void apply(const Pairs& pairs) const {
     const int count = pairs.count();
     Threads::each_entry(count, count, [&](int k, int l) {

@@ -1,6 +1,5 @@
-// Least squares from singular vectors in memory, and the second factorisation of a matrix whose
-// columns or rows differ in size. core/ops/least_squares/equilibration.py explains the default
-// cut-off.
+// Least squares from an SVD in memory. A matrix whose columns or rows differ in size is factored
+// again by Jacobi's method. core/ops/least_squares/equilibration.py explains the default cut-off.
 #pragma once
 
 #include "../launch/batch.hpp"
@@ -35,8 +34,7 @@ struct LeastSquares {
     return real_part(input_matrix<typename Config::B>(arguments, 1, matrix)(0, 0));
   }
 
-  // From the extreme singular values. If it holds for any group of the warp, `refactor` must
-  // follow.
+  // Takes the extreme singular values. If it holds for any group in the warp, call `refactor`.
   INLINE bool needs_jacobi(Real greatest, Real least) const {
     const bool suspect = most_ratio * least < greatest;
     if (!warp::ballot(suspect)) return false;
@@ -154,8 +152,8 @@ struct LeastSquares {
     Threads::sync();
   }
 
-  // Ends with a barrier, as does the next. Applies one factor after another to a right-hand column,
-  // and gives x the result, or adds it.
+  // Ends with a barrier, as does the next. Multiplies a right-hand side by the pseudo-inverse, one
+  // factor after another, and gives x the result or adds it.
   template <class Column>
   INLINE void add_solution(bool wanted, bool adds, Column column) const {
     const View<T> u = is_wide() ? right : left, v = is_wide() ? left : right;
@@ -204,7 +202,7 @@ struct LeastSquares {
     if (arguments.info) arguments.info[matrix] = code;
   }
 
-  // Among this thread's rows. It is nonzero, but far smaller than the largest column's entries.
+  // Whether one of this thread's rows is nonzero, but far below the largest column's entries.
   INLINE bool has_light_row(Real largest_column) const {
     const auto a = input();
     const Real limit = largest_column * Real(1.0 / (most_ratio * most_ratio));
@@ -263,8 +261,8 @@ struct LeastSquares {
     return square * inverse * (1 / working_scale<Real>());
   }
 
-  // The size of the multiples of the columns that add up to singular value k. The value is noise
-  // if they cancel to their own rounding. A wide matrix has more terms than values.
+  // Singular value k is the norm of a sum of multiples of the columns. This is the size of those
+  // terms, and the value is noise if it is within their rounding. A wide matrix has more of them.
   INLINE Real size_of_terms(int k) const {
     const View<T> v = is_wide() ? left : right;
     Real square = 0;
@@ -273,8 +271,9 @@ struct LeastSquares {
     return sqrt(square) * sqrt(Real(v.rows) / Real(v.columns)) * (1 / working_scale<Real>());
   }
 
-  // A small column's part in a dependence of large ones may be their rounding alone. The shortest
-  // solution would then trade its large unknown for them.
+  // A null vector of large columns can have an entry for a small column that is only their
+  // rounding. It is zeroed, or the shortest solution would use it to shrink that column's large
+  // unknown.
   INLINE void clean_null_vector(int k, Real size) const {
     const Real noise = size * tolerance() * working_scale<Real>();
 #pragma unroll 1

@@ -16,7 +16,7 @@ INLINE Real working_scale() {
   return Real(is_single<Real> ? 0x1p48 : 0x1p480);
 }
 
-// Whether a number and its neighbours in size have room to be multiplied by that scale once more.
+// Whether a block with such an entry must be multiplied by that scale again before it is squared.
 template <class Real>
 INLINE BoolOf<Real> is_tiny(Real x) {
   return fabs(x) < Real(0x1p-18);

@@ -9,8 +9,7 @@
 
 namespace xla_linalg {
 
-// Keeps the product of `left` and the transpose of `right`. The first has a norm near
-// `working_scale`.
+// The rotations preserve left right^T. The norm of `left` must be near `working_scale`.
 template <class T, class Threads>
 struct OneSidedJacobi {
   using Real = RealOf<T>;

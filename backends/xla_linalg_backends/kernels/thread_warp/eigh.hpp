@@ -16,8 +16,7 @@ struct Eigensystem {
   int info;
 };
 
-// A warp's shared memory for its graded matrices. It may lie over other data that is no longer
-// needed.
+// A warp's shared memory for graded matrices. It may overlay data that is no longer needed.
 template <class T, int N, class Threads, bool Vectors>
 class EighWorkspace {
  public:

@@ -96,18 +96,16 @@ struct GolubKahan {
   }
 };
 
-// A warp's shared memory for sorting graded matrices. It may lie over data that is no longer
-// needed.
+// A warp's shared memory for graded matrices. It may overlay data that is no longer needed.
 template <class T, int M, int N, class Threads>
 class SvdWorkspace {
  public:
-  // Collective in the warp. If `a` is graded, sorts it and the columns of the two identity
-  // matrices.
+  // Collective in the warp. Sorts `a` if it is graded, and sets the others to its two permutations.
   INLINE void sort(Fragment<T, M, N, Threads>& a, Fragment<T, M, M, Threads>& left,
                    Fragment<T, N, N, Threads>& right, bool active) {
     const bool graded = needs_sorting(a) && active;
-    int rows[ceil_div(M, Threads::size)],
-        columns[ceil_div(N, Threads::size)];  // where each of this thread's went
+    // Where each of this thread's rows of `left` and `right` has its 1.
+    int rows[ceil_div(M, Threads::size)], columns[ceil_div(N, Threads::size)];
     left.slots_from(0, [&](int r) { rows[r] = Threads::global_index(r); });
     right.slots_from(0, [&](int r) { columns[r] = Threads::global_index(r); });
     if (warp::ballot(graded)) {
@@ -217,9 +215,8 @@ struct LeastSquaresFit {
   int rank, info;
 };
 
-// The reflectors and rotations that would form the left singular vectors act on b instead. The
-// error is relative to the largest column: spectral/least_squares.hpp serves columns in mixed
-// units.
+// The reflectors and rotations that would form U act on b instead. The error is relative to the
+// largest column, so columns in mixed units need spectral/least_squares.hpp.
 template <class T, int M, int N, int Nrhs, class Threads>
 INLINE LeastSquaresFit<T, N, Nrhs, Threads> lstsq(Fragment<T, M, N, Threads> a,
                                                   Fragment<T, M, Nrhs, Threads> b,

@@ -78,8 +78,7 @@ struct Svd {
  private:
   const int* order_;
 
-  // They lie where the values will, since more shared memory would cost some sizes a resident
-  // block.
+  // They borrow the values' memory. More would cost some sizes a resident block.
   INLINE short* pivots() const { return reinterpret_cast<short*>(values); }
 
   INLINE T on_left(int i, int k) const { return left(i, k < n ? order_[k] : k); }

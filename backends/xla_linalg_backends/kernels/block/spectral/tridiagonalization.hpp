@@ -18,8 +18,8 @@ struct Tridiagonalization {
 
   T* column;  // the current one. The diagonal collects here.
 
-  // Collective, and ends with a barrier. Its vectors come from a copy of the place, so that later
-  // ones lie over them.
+  // Collective, and ends with a barrier. It allocates from a copy of the workspace, so that the
+  // caller can use the same memory afterwards.
   INLINE Tridiagonalization(Workspace workspace, View<T> a, T* v)
       : workspace_(workspace), a_(a), n_(a.rows), chunks_(ceil_div(n_, width)), v_(v) {
     column = workspace_.template new_vector<T>(n_);

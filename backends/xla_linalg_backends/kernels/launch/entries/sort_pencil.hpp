@@ -1,6 +1,5 @@
-// Copies a pencil from its lower triangles to whole matrices, a group to a pencil. If it is graded,
-// its rows and columns are sorted: see core/ops/spectral/generalized.py. The last output gets their
-// positions.
+// Copies a pencil from its lower triangles to whole matrices. A graded one is sorted, and the last
+// output gets the rows' positions: see core/ops/spectral/generalized.py.
 #pragma once
 
 #include "../../block/spectral/workspace.hpp"
