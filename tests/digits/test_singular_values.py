@@ -88,7 +88,8 @@ def test_bidiagonal_matrices_in_another_order(target, dtype, n):
     """They keep what LAPACK keeps in the best order, which is more than it keeps in this one."""
     a, exact = bidiagonals(n, dtype)
     a, exact = a[COUNT : 3 * COUNT], exact[COUNT : 3 * COUNT]  # falling and rising
-    shuffled = a[:, np.random.default_rng(0).permutation(n)]
+    rng = np.random.default_rng(0)
+    shuffled = a[:, rng.permutation(n)][..., rng.permutation(n)]
     reordered = np.concatenate([a[:, ::-1], shuffled, a[..., ::-1], a.mT])
     assert_singular_values(target, reordered, np.tile(exact, (4, 1)), ordered=np.tile(a, (4, 1, 1)))
 
@@ -103,6 +104,17 @@ def test_rows_and_columns_that_rise_in_size(target, dtype, n):
         assert_singular_values(target, rising, exact, together=COUNT, ordered=a)
     else:
         np.testing.assert_allclose(target.run(linalg.svd, rising).S, exact, rtol=1e-11)
+
+
+@targets.only(["numpy-host-kernels", *targets.SIMD, *targets.GPU_KERNELS])
+@pytest.mark.parametrize("n", [9, 33])
+def test_sorting_keeps_graded_blocks_apart(target, n):
+    """Their rows overlap in size, so a plain sort would interleave them."""
+    blocks = invertible((COUNT, n // 3, 3, 3), "float32") * np.float32([[1], [1e-3], [1e-6]])
+    a = np.array([scipy.linalg.block_diag(*x) for x in blocks])
+    exact = -np.sort(-np.linalg.svdvals(blocks.astype(float)).reshape(COUNT, n))
+    for x in (a, a[:, ::-1]):
+        assert_singular_values(target, x, exact, together=COUNT, ordered=a)
 
 
 @on_kernels([9], [("float32", 9), ("float32", 33)], [3, 9, 40])

@@ -1,21 +1,9 @@
-// Searches and masked accesses, for matrices that run in lockstep and differ in what they need.
+// Masked accesses, for matrices that run in lockstep and differ in what they need.
 #pragma once
 
-#include "../group.hpp"
-#include "../thread_warp/view.hpp"
+#include "../spectral/sorting.hpp"
 
 namespace xla_linalg::eig {
-
-// The largest of `least` and each `value(i)`. Each warp of a block finds it, so it needs no
-// barrier.
-template <class Threads, class Int, class Value>
-INLINE Int maximum_over(Int least, int begin, int end, Value value) {
-  Threads::Warp::each(begin, end, [&](int i) { least = max(least, value(i)); });
-  return Threads::Warp::maximum(least);
-}
-
-// A maximum tells where it was found if these low bits of each value hold its index.
-constexpr int index_mask = 1023;
 
 // A thread whose condition is false does not touch the target, which another may then own.
 template <class Bool, class Value>

@@ -28,74 +28,81 @@ class GradedSvd {
  public:
   // Small rows do no harm below n large ones. A zero in the corner suggests a reordered band.
   static INLINE Bool needs_sorting(View<T> a) {
-    const int n = a.columns;
     Bool small = false;
-    Threads::each(0, 2 * n, [&](int k) {
-      const View<T> line = k < n ? a.from(0, k) : a.transposed().from(0, k - n);
+    Threads::each(0, 2 * a.columns, [&](int k) {
+      const View<T> x = line(a, k);
       Bool large = false;
 #pragma unroll 1
-      for (int i = 0; i < line.rows && any(!large); ++i) large = large || is_large(line(i, 0));
+      for (int i = 0; i < x.rows && any(!large); ++i) large = large || is_large(x(i, 0));
       small = small || !large;
     });
     return Threads::any(small || is_zero(a(0, 0)));
   }
 
-  // `keys` is scratch for m numbers. `pivots` gets n for the rows, and then n for the columns.
+  // Chooses a column, then a row, and so on. Each is the largest of those that are linked by a
+  // nonzero entry to one already chosen. That keeps the blocks of a reducible matrix apart, and
+  // follows a bidiagonal in any order from its end, the column that has only one entry.
+  //
+  // `keys` is scratch for n + m numbers. `pivots` gets n for the columns, then n for the rows.
   template <class Pivot>
   static INLINE void sort(View<T> a, Bool wanted, Int* keys, Pivot* pivots) {
-    const int m = a.rows, n = a.columns;
-    // A bidiagonal matrix is put in upper bidiagonal form: its rows are ordered by where their
-    // entries lie, and if it is then lower bidiagonal, its rows and columns are reversed. Any other
-    // matrix is ordered by size.
-    const Bool lower = Pattern(a[0], m).nonzeros > 1;
-    Bool bidiagonal = Bool(n > 2) && (!lower || Bool(m == n));
-    Threads::each(0, m, [&](int i) {
-      const Pattern row(a.transposed()[i], n);
-      bidiagonal = bidiagonal && row.last - row.first < 2;
-    });
-    Threads::each(0, n, [&](int j) {
-      const Pattern column(a[j], m), before(a[max(j - 1, 0)], min(j, 1) * m);
-      const Bool fills_block = column.first == before.first && column.last == before.last;
-      bidiagonal = bidiagonal && column.nonzeros < choose(fills_block, Int(2), Int(3));
+    const int n = a.columns;
+    Bool bidiagonal = true;
+    Threads::each(0, n + a.rows, [&](int k) {
+      const View<T> x = line(a, k);
+      Int bits = 0, nonzeros = 0;
+#pragma unroll 1
+      for (int i = 0; i < x.rows; ++i) {
+        bits = max(bits, exponent_bits(x(i, 0)));
+        nonzeros = choose(is_zero(x(i, 0)), nonzeros, nonzeros + 1);
+      }
+      bidiagonal = bidiagonal && nonzeros < 3;
+      keys[k] = (bits >> 3) | choose(Bool(k < n) && nonzeros < 2, Int(is_end), Int(0));
     });
     bidiagonal = Threads::all(bidiagonal);
 #pragma unroll 1
-    for (int by_columns = 0; by_columns < 2; ++by_columns) {
-      const View<T> x = by_columns ? a.transposed() : a;
-      Threads::each(0, x.rows, [&](int i) {
-        const Pattern line(x.transposed()[i], x.columns);
-        const Bool stays = Bool(by_columns) || line.nonzeros == 0;
-        const Int position = choose(stays, Int(2 * i), line.first + line.last);
-        const Int key = choose(bidiagonal, choose(lower, position, -position), line.largest);
-        keys[i] = choose(wanted, key, Int(0));
+    for (int step = 0; step < 2 * n; ++step) {
+      const int k = step / 2, is_row = step % 2, before = is_row ? k : k - 1;
+      const View<T> x = is_row ? a : a.transposed();
+      Int* const key = keys + is_row * n;
+      Threads::each(k, step > 0 ? x.rows : 0, [&](int i) {
+        key[i] = key[i] | choose(is_zero(x(i, before)), Int(0), Int(is_linked));
       });
-      find_pivots<Threads>(keys, x.rows, pivots + by_columns * n, n);
-      swap_rows<Threads>(x, pivots + by_columns * n, n);
+      Threads::sync();
+      const Int best = maximum_over<Threads>(Int(0), k, x.rows, [&](int i) {
+        // A bidiagonal's ends and unlinked rows go by their order, so that an upper one stays.
+        const Bool in_order = key[i] < is_linked && (Bool(is_row) || key[i] >= is_end);
+        const Int score =
+            choose(bidiagonal, choose(in_order, key[i] & is_end, key[i]), key[i] & ~is_end);
+        return choose(wanted, score, Int(0)) + (index_mask - i);
+      });
+      Threads::sync();
+      const Int pivot = index_mask - (best & index_mask);
+      if (Threads::rank() == 0) pivots[is_row * n + k] = pivot;
+      for_index(pivot, k + 1, x.rows, [&](int i, auto where) {
+        if (Threads::rank() == 0) swap_if(where, key[k], key[i]);
+        Threads::each(0, x.columns, [&](int j) { swap_if(where, x(k, j), x(i, j)); });
+      });
+      Threads::sync();
     }
   }
 
   // Gives the singular vectors the order of the matrix as it was.
   template <class Pivot>
   static INLINE void restore(View<T> left, View<T> right, const Pivot* pivots) {
-    swap_rows<Threads>(left, pivots, right.rows, true);
-    swap_rows<Threads>(right, pivots + right.rows, right.rows, true);
+    swap_rows<Threads>(left, pivots + right.rows, right.rows, true);
+    swap_rows<Threads>(right, pivots, right.rows, true);
   }
 
  private:
-  // Of a row or a column: its largest `exponent_bits`, and where its nonzero entries lie.
-  struct Pattern {
-    Int largest = 0, nonzeros = 0, first = 0, last = 0;
+  // A key has these two bits, then the exponent of the line's largest entry, then zeros for an
+  // index.
+  static constexpr int is_linked = 1 << 30, is_end = 1 << 29;
 
-    INLINE Pattern(typename View<T>::Column line, int length) {
-#pragma unroll 1
-      for (int i = 0; i < length; ++i) {
-        largest = max(largest, exponent_bits(line[i]));
-        first = choose(nonzeros == 0, Int(i), first);
-        last = choose(is_zero(line[i]), last, Int(i));
-        nonzeros = choose(is_zero(line[i]), nonzeros, nonzeros + 1);
-      }
-    }
-  };
+  // The columns, and then the rows, each as a column.
+  static INLINE View<T> line(View<T> a, int k) {
+    return k < a.columns ? a.from(0, k) : a.transposed().from(0, k - a.columns);
+  }
 };
 
 }  // namespace xla_linalg

@@ -48,6 +48,17 @@ INLINE void argsort(Key key, int* order, int n) {
   Threads::sync();
 }
 
+// The largest of `least` and each `value(i)`. Each warp of a block finds it, so it needs no
+// barrier.
+template <class Threads, class Int, class Value>
+INLINE Int maximum_over(Int least, int begin, int end, Value value) {
+  Threads::Warp::each(begin, end, [&](int i) { least = max(least, value(i)); });
+  return Threads::Warp::maximum(least);
+}
+
+// A maximum tells where it was found if these low bits of each value hold its index.
+constexpr int index_mask = (1 << 14) - 1;
+
 // Calls `visit(i, where)` for each i that `index` equals in some matrix of a pack.
 template <class Int, class Visit>
 INLINE void for_index(Int index, int begin, int end, Visit visit) {

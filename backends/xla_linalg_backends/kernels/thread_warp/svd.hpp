@@ -118,7 +118,7 @@ class SvdWorkspace {
       Threads::sync();
       GradedSvd<T, Threads>::sort(copy, graded, own.keys, own.pivots);
       a.fill(copy);
-      follow(rows, own.pivots), follow(columns, own.pivots + N);
+      follow(columns, own.pivots), follow(rows, own.pivots + N);
     }
     left.each_index([&](int r, int j) { left.at[r][j] = choose(rows[r] == j, T{1}, T{}); });
     right.each_index([&](int r, int j) { right.at[r][j] = choose(columns[r] == j, T{1}, T{}); });
@@ -127,7 +127,7 @@ class SvdWorkspace {
  private:
   struct {
     T entries[M * N | 1];
-    int keys[M];
+    int keys[N + M];
     signed char pivots[2 * N];
   } groups_[Threads::per_warp];
 

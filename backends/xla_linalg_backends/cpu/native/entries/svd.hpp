@@ -72,7 +72,7 @@ class SvdKernel : public Kernel<T> {
   Matrix<T> a_{m_, n_}, taus_{n_, 3}, triangle_, left_, right_;
   Matrix<Real> band_{n_, 2}, left_rotations_{right_.columns, n_},
       right_rotations_{right_.columns, n_};
-  Matrix<Ints> keys_{m_, 1}, pivots_{n_, 2};
+  Matrix<Ints> keys_{n_ + m_, 1}, pivots_{n_, 2};
   Input<T> input_;
 
  private:

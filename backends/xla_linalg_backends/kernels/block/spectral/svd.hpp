@@ -56,7 +56,8 @@ struct Svd {
         a, input, [&](int i, int j, T x) { (wide ? a(j, i) : a(i, j)) = x; });
     const bool graded = sorts && Graded::needs_sorting(a);
     const bool sorted = sorts && Threads::any_in_lockstep(graded);
-    if (sorted) Graded::sort(a, graded, reinterpret_cast<int*>(reflections.v), pivots());
+    int* const keys = reinterpret_cast<int*>(reflections.v);  // They run on into the taus.
+    if (sorted) Graded::sort(a, graded, keys, pivots());
     const bool sparse = is_zero(a(m - 1, 0));
     Threads::sync();
     const View<T> reduced = Config::qr_first ? triangularize(a) : a;
