@@ -132,9 +132,15 @@ struct SpectralWorkspace {
         [&](int i, int j, Value value) { target(i, j) = value; });
   }
 
-  template <class Value>
-  INLINE void write_one(void* output, Value value) const {
-    if (output && writes && Threads::rank() == 0) static_cast<Value*>(output)[matrix] = value;
+  template <class Entry>
+  INLINE void write_values(int output, int count, int code, Entry entry) const {
+    Real* target = static_cast<Real*>(arguments.outputs[output]) + matrix * count;
+    Threads::each(0, writes * count,
+                  [&](int k) { target[k] = code ? not_a_number<Real>() : entry(k); });
+  }
+
+  INLINE void report(int code) const {
+    if (arguments.info && writes && Threads::rank() == 0) arguments.info[matrix] = code;
   }
 
  private:

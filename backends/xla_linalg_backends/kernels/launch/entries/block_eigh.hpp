@@ -29,7 +29,7 @@ struct BlockEigh {
       const bool marked =
           input_matrix<typename Config::B>(arguments, 1, workspace.matrix)(0, 0) != 0;
       if (!marked && !is_graded(workspace, {largest_exponent(workspace), tolerated_binades(n)})) {
-        return workspace.write_one(arguments.info, 0);
+        return workspace.report(0);
       }
     }
     const View<T> storage = workspace.new_aligned_matrix(n, n + repitches);
@@ -69,17 +69,16 @@ struct BlockEigh {
       const block::QrIteration<Workspace, 1> iteration(workspace, rows, n);
       code = normalization.code(iteration.run(q, q), n);
       iteration.sort([](Real d) { return d; });
-      workspace.write(0, 1, n, code, [&](int, int k) {
-        return rows[iteration.order[k]].d / normalization.factor;
-      });
+      workspace.write_values(
+          0, n, code, [&](int k) { return rows[iteration.order[k]].d / normalization.factor; });
       workspace.write(1, n, n, code, [&](int i, int k) { return q(i, iteration.order[k]); });
     } else {
       Real* values = reinterpret_cast<Real*>(taus);
       Threads::each(0, n, [&](int k) { values[k] = block::eigenvalue(rows, n, k); });
       Threads::sync();
-      workspace.write(0, 1, n, code, [&](int, int k) { return values[k] / normalization.factor; });
+      workspace.write_values(0, n, code, [&](int k) { return values[k] / normalization.factor; });
     }
-    workspace.write_one(workspace.arguments.info, code);
+    workspace.report(code);
   }
 
   // The workspace holds one matrix, so the vectors are rotated in their output, column by column.
@@ -102,10 +101,10 @@ struct BlockEigh {
     const int code = Normalization<T>{true, 1}.code(jacobi.solve(), n);
     Threads::each_entry(vectors.rows, n, [&](int i, int j) { a(i, j) = vectors(i, j); });
     Threads::sync();
-    workspace.write(0, 1, n, code, [&](int, int k) { return jacobi.values[k]; });
+    workspace.write_values(0, n, code, [&](int k) { return jacobi.values[k]; });
     if constexpr (Config::vectors)
       workspace.write(1, n, n, code, [&](int i, int j) { return a(i, j); });
-    workspace.write_one(workspace.arguments.info, code);
+    workspace.report(code);
   }
 
   static INLINE GlobalMatrix<typename Config::A> input_of(const Workspace& workspace) {

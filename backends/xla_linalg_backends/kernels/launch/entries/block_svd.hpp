@@ -21,7 +21,7 @@ struct BlockSvd {
     Workspace workspace(arguments, shared, dynamic_shared, task);
     Svd svd(workspace, arguments.complete);
     svd.solve(input_matrix<typename Config::A>(arguments, 0, workspace.matrix));
-    if constexpr (Config::inputs == 1) workspace.write_one(arguments.info, svd.code);
+    if constexpr (Config::inputs == 1) workspace.report(svd.code);
     if constexpr (Config::inverts) {
       write_pseudo_inverse(svd);
     } else if constexpr (Config::inputs == 2) {
@@ -34,8 +34,8 @@ struct BlockSvd {
   }
 
   static INLINE void write_values(const Svd& svd, int output) {
-    svd.workspace.write(output, 1, svd.n, svd.code,
-                        [&](int, int k) { return svd.values[k] / svd.factor; });
+    svd.workspace.write_values(output, svd.n, svd.code,
+                               [&](int k) { return svd.values[k] / svd.factor; });
   }
 
   static INLINE void write_vectors(const Svd& svd) {
