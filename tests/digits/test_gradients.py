@@ -130,27 +130,42 @@ def test_whitening_fewer_samples_than_features(target, n):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
-    ("root", "f"), [(1.0, torch.log), (0.0, torch.sin), (3.0, lambda w: w * w - 9)]
+    ("root", "third", "f"),
+    [(1.0, 5, torch.log), (0.0, 5, torch.sin), (3.0, 3, lambda w: w * w - 9)],
 )
-def test_a_function_that_is_zero_at_a_repeated_value(target, kind, root, f):
+def test_a_function_that_is_zero_at_a_repeated_value(target, kind, root, third, f):
     """The pair's vectors get no gradient, although the loss needs their term."""
-    x = target.put(np.array([np.diag([root, root, 5]), np.eye(3) * root])).requires_grad_()
+    x = target.put(np.array([np.diag([root, root, third]), np.eye(3) * root])).requires_grad_()
     assert torch.autograd.grad(spelled_out(linalg, kind, f)(x).real.sum(), x)[0].isnan().all()
     (exact,) = torch.autograd.grad(linalg.funmh(x, f).sum(), x)
     assert_close(exact[:, :2, :2], grad(f)(x.new_tensor(root)).expand(2, 2, 2))
 
 
-def test_a_compiled_function_that_is_zero_at_a_repeated_value(target):
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_compiled_function_that_is_zero_at_a_repeated_value(target, kind):
     def losses(x):
-        return spelled_out(linalg, "eigh", torch.log)(x).sum(), linalg.eigh(x)[0].log().sum()
+        return spelled_out(linalg, kind, torch.log)(x).real.sum(), linalg.eigh(x)[0].log().sum()
 
     x = target.put(np.array([np.diag([1.0, 1, 5]), np.eye(3)])).requires_grad_()
+    torch.compiler.reset()
     by_hand, of_values = (
         torch.compile(lambda x, i=i: losses(x)[i], backend="aot_eager", fullgraph=True)
         for i in (0, 1)
     )
     assert torch.autograd.grad(by_hand(x), x)[0].isnan().all()
     assert_close(torch.autograd.grad(of_values(x), x)[0], torch.linalg.inv(x))
+
+
+@pytest.mark.parametrize("name", ["eigh", "svd", "eig", "eigh_generalized"])
+def test_compiled_code_that_returns_unused_vectors(target, name):
+    def decompose(x):
+        others = [torch.eye(3, dtype=x.dtype, device=x.device)] * (name == "eigh_generalized")
+        return getattr(linalg, name)(x, *others)
+
+    x = target.put(np.array([np.diag([1.0, 5, 5]), np.eye(3)])).requires_grad_()
+    torch.compiler.reset()
+    values = torch.compile(decompose, backend="aot_eager", fullgraph=True)(x)[name == "svd"]
+    assert_close(torch.autograd.grad(values.real.log().sum(), x)[0], torch.linalg.inv(x))
 
 
 def test_the_eight_point_algorithm(target):
@@ -224,7 +239,7 @@ def test_a_subspace_with_a_function_of_all_values(target, kind, dtype, rotated):
 
     expected = grad(weighted(exact))(wide(x))
     found = grad(weighted(ours))(x)
-    if not rotated:  # A function with a root at 2 can send back the very same gradients.
+    if kind == "eig" and not rotated:  # V f(w) V^-1 can send back the very same gradients.
         assert found.isnan().all()
         found = grad(weighted(partial(ours, apart=True)))(x)
     assert (errors(found, expected) < 100 * eps(dtype)).all()

@@ -74,6 +74,8 @@ class KernelCall(NamedTuple):
             arrays[0] += 3 * n * np.eye(n)
         if self.name in ("eigh", "eigvalsh") and n <= 128:  # Every third takes Jacobi's method.
             arrays[0][2::3] *= np.outer(*[np.geomspace(1e-4, 1e4, n)] * 2)
+        if self.name in ("svd", "svdvals", "lstsq"):  # Every third is sorted or factored again.
+            arrays[0][2::3] *= np.geomspace(1e-4, 1, n)
         if self.name == "sort_pencil":
             arrays[1] += 9 * np.eye(n)
         if self.name == "lu_solve":
@@ -93,7 +95,7 @@ class KernelCall(NamedTuple):
         if self.name == "gap_weights":  # Rounded values repeat.
             (x,) = arrays
             values, sizes = x.real[..., 0, :].round(), x.real.abs()
-            operands = x, x, values, values * 2, values.abs(), sizes, sizes
+            operands = x, x, values, values * 2, values.abs(), sizes
             return BACKEND.run(GAP_WEIGHTS, *operands, options=(True,))[0]
         if self.name == "polar_gaps":  # The backward pass of polar launches these two.
             values = arrays[0].real[..., 0, :]

@@ -30,15 +30,7 @@ def operands(rows, n, dtype, count=70):
     numerators[:, :2, :2] *= small
     numerators[:, n : n + 2, :2] *= small
     gvalues = one_of(0, 1) + one_of(0, 0, 1) * gaussian((count, n), real)
-    magnitudes = abs(gaussian((count, n, n), real, seed=2))
-    magnitudes[..., 1] *= one_of(0, 1)
-    reals = (
-        values,
-        gvalues,
-        np.ones_like(values),
-        abs(projected) + abs(adjoint(projected)),
-        magnitudes,
-    )
+    reals = values, gvalues, np.ones_like(values), abs(projected) + abs(adjoint(projected))
     return numerators.astype(dtype), projected.astype(dtype), *(x.astype(real) for x in reals)
 
 
@@ -155,8 +147,8 @@ def test_the_backward_pass_of_eig_takes_the_kernels(target, monkeypatch, with_ve
 def test_a_backward_pass_takes_the_kernel(target):
     x = target.put(np.array([np.diag([1, 5, 5]), np.eye(3)], "float32")).requires_grad_()
     values, vectors = linalg.eigh(x)
-    (gradient,) = torch.autograd.grad((vectors[..., 0].sum(-1) ** 2 + values[..., 0]).sum(), x)
+    (gradient,) = torch.autograd.grad((vectors[..., 0].sum(-1) ** 2 + values.sum(-1)).sum(), x)
     assert sum("gap_weights" in launch.source.entry for launch in target.launched) == 2
-    expected = [[1, -0.25, -0.25], [-0.25, 0, 0], [-0.25, 0, 0]]
+    expected = [[1, -0.25, -0.25], [-0.25, 1, 0], [-0.25, 0, 1]]
     np.testing.assert_allclose(target.get(gradient[0]), expected, atol=4 * eps("float32"))
     assert gradient[1].isnan().all()

@@ -6,12 +6,14 @@ Each has no public equivalent, or only one that takes longer than a launch.
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch._C import _functorch
 from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
+from torch._subclasses.functional_tensor import mb_unwrap_functional_tensor
 from torch.autograd import forward_ad
+from torch.fx.experimental import proxy_tensor
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from ..core.types import Array
@@ -79,6 +81,13 @@ dual_level = partial(getattr, forward_ad, "_current_level")  # -1 outside forwar
 
 def in_backward_pass() -> bool:
     return bool(_C._current_graph_task_id() != -1)
+
+
+def traced_node(x: Array) -> torch.fx.Node | None:
+    """Return the node that stands for a tensor in the graph that a compiler is recording."""
+    mode, tracing = proxy_tensor.get_proxy_mode(), cast(Any, proxy_tensor)
+    slot = mode and tracing.get_proxy_slot(mb_unwrap_functional_tensor(x), mode.tracer, None)
+    return slot.proxy.node if slot else None
 
 
 def saved_tensors_are_hooked() -> bool:

@@ -3,6 +3,7 @@
 `torch.library.register_autograd` will not do: under `torch.func.jvp` it gives zeros.
 """
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
@@ -17,15 +18,35 @@ from ..core.ops.algebra import Algebra
 from ..core.ops.autodiff import pull_back, push_forward
 from ..core.types import Array
 from . import BACKEND
-from ._compat import forward_mode_on, transforms_are_active, unpack_dual, values_are_fake
+from ._compat import (
+    forward_mode_on,
+    traced_node,
+    transforms_are_active,
+    unpack_dual,
+    values_are_fake,
+)
 
 _SILENT = nullcontext(Algebra(BACKEND))
 
 
 def _algebra(ctx: Any) -> AbstractContextManager[Algebra]:
-    # A compiled graph is shared by all modes.
-    reports = ctx.caller and ctx.errstate.reports_in_backward and not values_are_fake()
-    return _reporting(ctx) if reports else _SILENT
+    if values_are_fake():  # A compiled graph is shared by all modes, so it reports nothing.
+        return nullcontext(Algebra(BACKEND, "", _may_depend))
+    return _reporting(ctx) if ctx.caller and ctx.errstate.reports_in_backward else _SILENT
+
+
+def _may_depend(x: Array, source: Array) -> bool:
+    """Say False only if the graph that is being traced computes `x` without this result."""
+    node, wanted = traced_node(x), traced_node(source)
+    if node is None or wanted is None:
+        return True
+    while wanted.target is not operator.getitem and len(wanted.all_input_nodes) == 1:
+        (wanted,) = wanted.all_input_nodes  # It is a view of an operator's result.
+    ancestors = {node}
+    for earlier in reversed(node.graph.nodes):
+        if earlier in ancestors:
+            ancestors.update(earlier.all_input_nodes)
+    return wanted in ancestors
 
 
 @contextmanager

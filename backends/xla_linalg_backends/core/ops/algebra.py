@@ -1,7 +1,7 @@
 """The terms in which derivatives are written."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..arrays import identity_like
@@ -16,10 +16,16 @@ class Algebra:
     """Runs our operations on arrays that may be differentiated in turn.
 
     A failed matrix gives NaN. If there is a `caller`, `errstate` reports it under that name.
+    `may_depend(x, source)` says False if a compiler is known to compute `x` without `source`.
     """
 
-    def __init__(self, backend: Backend, caller: str = "") -> None:
-        self._backend, self._caller = backend, caller
+    def __init__(
+        self,
+        backend: Backend,
+        caller: str = "",
+        may_depend: Callable[[Array, Array], bool] = lambda x, source: True,
+    ) -> None:
+        self._backend, self._caller, self.may_depend = backend, caller, may_depend
         self.reports = bool(caller)
         self.xp, self.detach = backend.derivative_xp, backend.detach
 

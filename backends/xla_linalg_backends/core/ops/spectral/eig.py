@@ -22,7 +22,7 @@ from ..lu.inverse import INV
 from .basis import shrunk, values_only, with_choice_of_basis
 from .pairs import gaps_of, is_unresolved, largest, sums_of, taxicab
 from .scales import GENERAL_SCALES
-from .spectrum import Spectrum, every, sizes_of
+from .spectrum import Spectrum, every
 from .unknown import nan_where
 
 _MOST_ERROR = 1 / 8  # the estimated relative error of a derivative that is still returned
@@ -177,14 +177,12 @@ def _through_vectors(
             spectrum, xp.sum(inverse_sizes, axis=-1)
         )
         cancelled = xp.where(xp.any(gv, axis=-2), cancelled, 0)[..., None, :]
-    sizes, magnitudes = sizes_of(on, v, gv)
-    sizes = sizes + cancelled
+    magnitudes = taxicab(xp, on.detach(v))
+    sizes = on.product(magnitudes.mT, taxicab(xp, on.detach(gv))) + cancelled
 
     conjugate = Spectrum(on, xp.conj(spectrum.values), spectrum.scales_at, normal=False)
     projected = xp.broadcast_to(xp.astype(cancelled, v.dtype), numerators.shape)
-    terms = conjugate.gradient_terms(
-        numerators, projected, gvalues, lambda select: (select(sizes), select(magnitudes))
-    )
+    terms = conjugate.gradient_terms(numerators, projected, gvalues, lambda select: select(sizes))
     inner = terms.product() if gvalues is None else on.plus_diagonal(terms.product(), gvalues)
     ga = on.product(on.adjoint(inverse), on.product(inner, on.adjoint(v)))
     if gvalues is None:

@@ -23,7 +23,6 @@ from ...plan.runners import nan_where_failed
 from ...shapes import Cores
 from ...types import Array, Outcome, Select
 from ..declaring import fused
-from ..matmul import exact_product
 from .pairs import (
     close_pairs,
     gaps_of,
@@ -53,7 +52,6 @@ class Evidence(NamedTuple):
     gvalues: Array
     scales: Array  # Rounding moves each value by eps times its scale.
     sizes: Array  # |V|^H |gV|, which bounds the rounding of `projected`
-    magnitudes: Array  # |V|
 
 
 def _weights(backend: Backend, *arguments: Any) -> Outcome:
@@ -143,34 +141,24 @@ def _hidden_terms(
         spread = xp.abs(gaps_of(xp, diagonal, rows)) + eps * diagonal_sums
         ratio = xp.where(spread > 0, (hidden + eps * slopes) / (2 * spread), math.inf)
         hidden = xp.where(coupling > noise, xp.maximum(hidden, ratio * coupling), hidden)
-        if is_complex(xp, known.values):  # For V f(W) V^-1, V^H gV shows nothing of G.
-            hidden = xp.where(equal, slopes, hidden)
-        else:
+        is_general = is_complex(xp, known.values)
+        if not is_general:
             # Where it is all rounding, so is G, as in the null space of a covariance.
             unseen = coupling + diagonal_sums < size * _cancelled(eps)
             unseen = unseen & (xp.arange(rows, device=device_of(size)) < n)[:, None]
             hidden = xp.where(unseen, 0, hidden)
-            # Where it is exactly zero, f may be so instead of G.
-            silent = size + sums_of(xp, xp.linalg.diagonal(known.sizes), rows) == 0
-            structured = _for_all_rows(xp, _is_structured(backend, known.magnitudes), rows)
-            hidden = xp.where(equal & silent & structured, slopes, hidden)
+        # If no vector has a gradient, f is zero. If only this pair has none, either the loss leaves
+        # it out or f has a root there, as powers, logarithms and most functions do at 0 or 1.
+        silent = size + sums_of(xp, xp.linalg.diagonal(known.sizes), rows) == 0
+        at_root = ((known.values == 0) | (known.values == 1))[..., None, :]
+        at_root = at_root | (largest(xp, known.sizes) == 0)
+        # For V f(W) V^-1, V^H gV never shows anything of G.
+        hidden = xp.where(equal & (silent & at_root | ~silent & is_general), slopes, hidden)
     return xp.where(equal & (hidden > slopes * _cancelled(eps)), math.inf, hidden)
 
 
-def _is_structured(backend: Backend, magnitudes: Array) -> Array:
-    """Mark the pairs of vectors that do not overlap, or that may be permutations of each other.
-
-    In a basis that rounding chose, G[i, i] = G[j, j] means that G[i, j] is zero. In one of these,
-    such as the identity, it says nothing of G[i, j].
-    """
-    xp, n = backend.xp, magnitudes.shape[-1]
-    small, totals = _cancelled(xp.finfo(magnitudes.dtype).eps), xp.sum(magnitudes, axis=-2)
-    alike = xp.abs(gaps_of(xp, totals, n)) <= sums_of(xp, totals, n) * small
-    return alike | (exact_product(backend, magnitudes.mT, magnitudes) <= small)
-
-
 # Each takes the `Evidence`, and returns 1 / gap or 0 for each pair.
-_SHAPES = Cores(("mn", "nn", "n", "n", "n", "nn", "nn"))
+_SHAPES = Cores(("mn", "nn", "n", "n", "n", "nn"))
 GAP_WEIGHTS, COMPLEX_GAP_WEIGHTS = (
     fused(
         name,

@@ -1,7 +1,7 @@
 """Division by the gaps between values, which rounding may blur."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -26,7 +26,6 @@ from .unknown import taken_for_constant, with_unknown_derivative
 _SLACK = 16
 
 Estimate = Callable[[Select], Array]  # computes something for the selected matrices alone
-Sizes = Callable[[Select], tuple[Array, Array]]  # the same for `sizes_of`
 
 
 def every(x: Array) -> Array:
@@ -42,10 +41,9 @@ class Terms(NamedTuple):
         return self.numerators * self.weights
 
 
-def sizes_of(on: Algebra, vectors: Array, gvectors: Array) -> tuple[Array, Array]:
-    """Return |V|^H |gV|, which bounds the rounding of V^H gV, and |V|."""
-    magnitudes = taxicab(on.xp, on.detach(vectors))
-    return on.product(magnitudes.mT, taxicab(on.xp, on.detach(gvectors))), magnitudes
+def sizes_of(on: Algebra, vectors: Array, gvectors: Array) -> Array:
+    """Return |V|^H |gV|, which bounds the rounding of V^H gV."""
+    return on.product(taxicab(on.xp, on.detach(vectors)).mT, taxicab(on.xp, on.detach(gvectors)))
 
 
 @dataclass
@@ -143,7 +141,7 @@ class Spectrum:
         return inner if gvalues is None else on.plus_diagonal(inner, gvalues), projected
 
     def gradient_terms(
-        self, numerators: Array, projected: Array, gvalues: Array | None, sizes: Sizes
+        self, numerators: Array, projected: Array, gvalues: Array | None, sizes: Estimate
     ) -> Terms:
         """Divide by the gaps. A matrix whose gradient cannot be known gives NaN."""
         on, xp, values = self.on, self.on.xp, self.values
@@ -153,10 +151,10 @@ class Spectrum:
         operation = COMPLEX_GAP_WEIGHTS if is_complex(xp, values) else GAP_WEIGHTS
         uses_values = gvalues is not None
 
-        def weigh(select: Select, bounds: Sequence[Array]) -> Array:
+        def weigh(select: Select, bounds: Array) -> Array:
             slopes = xp.zeros_like(values) if gvalues is None else gvalues
             known = *map(select, (numerators, projected, values, slopes)), self.scales_at(select)
-            return on.run(operation, *map(on.detach, (*known, *bounds)), options=(uses_values,))[0]
+            return on.run(operation, *map(on.detach, (*known, bounds)), options=(uses_values,))[0]
 
         incoming = (numerators, gvalues) if uses_values else (numerators,)
         if 0 not in numerators.shape and self.may_select(*incoming):
@@ -167,13 +165,16 @@ class Spectrum:
         if self.is_separated(margin):
             return Terms(numerators, self._inverse_gaps())
         bounds = sizes(every)
+        # Compiled code gets zeros as the gradient of vectors that it returns and nobody uses.
+        if uses_values and not on.may_depend(numerators, values):
+            gvalues = xp.where(xp.any(bounds, axis=(-2, -1))[..., None], gvalues, 0)
         weights = weigh(every, bounds)
         if not higher:
             return Terms(numerators, weights)
         # A term that is zero still has a derivative, which only a resolved gap can give.
         unresolved, dropped = self.unresolved(), (weights == 0) & ~self._without_term
         inverses = self._inverse_gaps(dropped & unresolved)
-        unknown = unresolved | self._cancels_twice(numerators, inverses, bounds[0])
+        unknown = unresolved | self._cancels_twice(numerators, inverses, bounds)
         numerators = numerators - xp.where(dropped, on.detach(numerators), 0)
         return Terms(with_unknown_derivative(on, numerators, unknown), inverses + weights * 0)
 

@@ -138,9 +138,8 @@ def _vjp_when_tall(
         pushed = on.product(whole_u[..., n:], on.product(on.adjoint(whole_gu[..., n:]), u))
         outwards = outwards - pushed
 
-    def sizes(select: Select) -> tuple[Array, Array]:
-        right, magnitudes = sizes_of(on, select(v), select(gv))
-        return sizes_of(on, select(u), select(gu))[0] + right, magnitudes
+    def sizes(select: Select) -> Array:
+        return sizes_of(on, select(u), select(gu)) + sizes_of(on, select(v), select(gv))
 
     table = _table(on, skew_u + skew_v, skew_u - skew_v, outwards)
     terms = _spectrum(on, u, s, v).gradient_terms(table, of_u + of_v, gs, sizes)

@@ -38,7 +38,7 @@ struct PairTable {
   GlobalMatrix<Entries> numerators, projected;
   GlobalMatrix<typename Config::C> values;
   GlobalMatrix<Access<Value, Order::by_rows, false>> gvalues;
-  GlobalMatrix<Reals> scales, sizes, magnitudes;
+  GlobalMatrix<Reals> scales, sizes;
   int rows, n;
   Real reach = 0, slope = 0, whole = 0;  // the widest close gap, and the largest gvalue and size
 
@@ -49,7 +49,6 @@ struct PairTable {
         gvalues(input_matrix<Access<Value, Order::by_rows, false>>(arguments, 3, matrix)),
         scales(input_matrix<Reals>(arguments, 4, matrix)),
         sizes(input_matrix<Reals>(arguments, 5, matrix)),
-        magnitudes(input_matrix<Reals>(arguments, 6, matrix)),
         rows(arguments.rows),
         n(arguments.columns) {}
 
@@ -98,18 +97,6 @@ struct PairTable {
     return {kept.weight, kept.size, if_kept / allowed};
   }
 
-  // The two vectors do not overlap, or may be permutations of each other.
-  INLINE bool is_structured(int j, int k) const {
-    Real first = 0, second = 0, overlap = 0;
-#pragma unroll 1
-    for (int row = 0; row < n; ++row) {
-      overlap += magnitudes(row, j) * magnitudes(row, k);
-      first += magnitudes(row, j);
-      second += magnitudes(row, k);
-    }
-    return overlap <= cancelled || safe_modulus(first - second) <= (first + second) * cancelled;
-  }
-
   // What the term may be, although its numerator has cancelled.
   INLINE Real missing(int i, int j, Real size, Real noise, bool equal) const {
     const int k = partner(i, j);
@@ -128,7 +115,8 @@ struct PairTable {
     // A function of the values may be zero there, so that the vectors' gradients show nothing.
     if (Config::uses_values && equal) {
       const bool silent = size + sizes(j, j) + sizes(k, k) == 0;
-      if (is_complex<Value> || (silent && is_structured(j, k))) estimate = slopes;
+      const bool at_root = is_zero(values(0, j)) || is_zero(add(values(0, j), Value{-1}));
+      if (silent ? at_root || whole == 0 : is_complex<Value>) estimate = slopes;
     }
     return equal && estimate > slopes * cancelled ? infinity<Real>() : estimate;
   }
