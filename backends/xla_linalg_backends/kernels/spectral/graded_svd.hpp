@@ -33,7 +33,11 @@ class GradedSvd {
       const View<T> x = line(a, k);
       Bool large = false;
 #pragma unroll 1
-      for (int i = 0; i < x.rows && any(!large); ++i) large = large || is_large(x(i, 0));
+      for (int i = 0; i < x.rows; ++i) {
+        large = large || is_large(x(i, 0));
+        if (!is_pack<T> && any(large))
+          break;  // For a pack the branch would cost more than it saves.
+      }
       small = small || !large;
     });
     return Threads::any(small || is_zero(a(0, 0)));
