@@ -137,6 +137,7 @@ class Output {
   ROUTINE void store(const TileOf<T>& tile, Mask failed) {
     if (tile.is_plain()) {
       Element* first = data_ + tile.first * matrix_stride_;
+      if (matrix_stride_ == 1) return transfer_.store_one_each(first, failed);
       return transfer_.store(EvenStarts<Element>{first, matrix_stride_}, failed);
     }
     AnyStarts<Element> starts;

@@ -104,6 +104,12 @@ class Transfer {
     }
   }
 
+  // The same where consecutive matrices have one number each, which needs no transposition.
+  INLINE void store_one_each(Element* first, Mask failed) {
+    const Real values = choose(failed, not_a_number<Real>(), *windows_[0].packs[0]);
+    __builtin_memcpy(first, &values, sizeof values);
+  }
+
  private:
   struct Window {
     Ints used;

@@ -15,15 +15,17 @@ class Determinant {
   // Collective.
   template <int N, class Group, int Extra>
   INLINE explicit Determinant(const Lu<T, N, Group, Extra>& lu) {
-    lu.matrix.slots_from(0, [&](int r) { include(lu.pivots[r]); });
+    // Four mantissas stay in range, even those of subnormal numbers.
+    constexpr bool few = Group::size == 1 && capacity(N) <= 4;
+    lu.matrix.slots_from(0, [&](int r) { include(lu.pivots[r], !few); });
     combine<Group>(lu.exchanges, lu.info, lu.matrix.rows);
   }
 
-  INLINE void include(T pivot) {
+  INLINE void include(T pivot, bool normalizes = true) {
     const Split<T> split(pivot);
     mantissa_ = multiply(mantissa_, split.mantissa);
     exponent_ += split.exponent;
-    normalize();
+    if (normalizes) normalize();
   }
 
   // Collective. Joins the pivots that the lanes have included.
@@ -44,6 +46,9 @@ class Determinant {
   }
 
   INLINE T sign() const {
+    if constexpr (!is_complex<T>) {  // The product keeps the NaN of an overflow.
+      return screen(fma(mantissa_, T(0), choose(mantissa_ < 0, T(-1), T(1))), T{});
+    }
     const Real length = modulus();
     return screen(map_parts(mantissa_, [=](Real part) { return part / length; }), T{});
   }

@@ -258,20 +258,17 @@ struct Lu : Factors<T, N, Group, Extra> {
   INLINE void find_multipliers(int k, int column, int pivot_row, T* multipliers) {
     const T pivot = fetch(pivot_row, column);
     const BoolOf<T> regular = !is_zero(pivot);
-    // Below a zero pivot all is zero, so a single thread divides by 1 rather than test each row.
-    const T denominator = alone ? choose(regular, pivot, T{1}) : pivot;
+    // Below a zero pivot all is zero, so a GPU's thread divides by 1 rather than mask each row.
+    constexpr bool masks = !alone || is_pack<T>;
+    const T denominator = masks ? pivot : choose(regular, pivot, T{1});
     const Divisor<T> divisor = Divisor<T>::of(denominator);
     if (alone && k < n() - 1) this->divisors[k] = divisor;
     each_from(k, [&](int r) {
       T& entry = matrix.at[r][column];
       pivots[r] = choose(position(r) == k, pivot, pivots[r]);
-      if constexpr (alone) {
-        if (r > k) entry = multipliers[r] = divisor.multiplier(entry, denominator);
-      } else {
-        const bool below = position(r) > k && regular;
-        multipliers[r] = choose(below, divisor.multiplier(entry, denominator), T{});
-        entry = choose(below, multipliers[r], entry);
-      }
+      const BoolOf<T> below = position(r) > k && (regular || !masks);
+      multipliers[r] = choose(below, divisor.multiplier(entry, denominator), T{});
+      entry = choose(below, multipliers[r], entry);
     });
   }
 

@@ -101,7 +101,8 @@ class SolveWithFactors : public Kernel<T> {
     auto& a = factors_.matrix.at;
     for (int i = 0; i < factors_.matrix.rows; ++i) {
       if (includes(part_, i, i)) factors_.pivots[i] = a[i][i];
-      for (int j = 0; j < i * is_cholesky(); ++j) a[j][i] = conjugate(a[i][j]);
+      if (!is_cholesky()) continue;
+      for (int j = 0; j < i; ++j) a[j][i] = conjugate(a[i][j]);
     }
     factors_.check([part = part_](int i, int j) { return includes(part, i, j); });
   }
