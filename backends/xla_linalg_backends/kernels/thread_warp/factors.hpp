@@ -28,12 +28,11 @@ struct Factors {
     matrix.slots_from(first, [&](int r) { divisors[r] = Divisor<T>::of(pivots[r]); });
   }
 
-  // Collective. Completes factors from the caller, whose entries count where `used(i, j)` holds.
-  template <class Used>
-  INLINE void check(Used used) {
+  // Collective. Finds the divisors and the failure code of factors from the caller.
+  INLINE void complete(BoolOf<T> finite, bool has_diagonal) {
     FailureCheck<Int> check(matrix.rows);
-    check.require_finite(matrix.is_finite(used));
-    if (used(0, 0)) {
+    check.require_finite(finite);
+    if (has_diagonal) {
       matrix.slots_from(0, [&](int r) {
         if (matrix.holds(r)) check.require_nonzero(pivots[r], Group::global_index(r));
       });
@@ -105,10 +104,9 @@ INLINE Factors<T, N, Group> triangular_factors(const Fragment<T, N, N, Group, Ki
     factors.pivots[r] = conjugate_if(conjugated, a.diagonal(r));
     factors.origins[r] = factors.positions[r] = plain.line(r);
   });
-  factors.check([](int i, int j) {
-    const bool diagonal = Sweeps::forward == Sweep::general || Sweeps::backward == Sweep::general;
-    return (forward && j < i) || (backward && j > i) || (diagonal && j == i);
-  });
+  constexpr bool diagonal = Sweeps::forward == Sweep::general || Sweeps::backward == Sweep::general;
+  const auto used = [=](int i, int j) { return j == i ? diagonal : j < i ? forward : backward; };
+  factors.complete(factors.matrix.is_finite(used), diagonal);
   return factors;
 }
 

@@ -99,12 +99,17 @@ class SolveWithFactors : public Kernel<T> {
 
   void prepare_factors() {
     auto& a = factors_.matrix.at;
-    for (int i = 0; i < factors_.matrix.rows; ++i) {
-      if (includes(part_, i, i)) factors_.pivots[i] = a[i][i];
-      if (!is_cholesky()) continue;
-      for (int j = 0; j < i; ++j) a[j][i] = conjugate(a[i][j]);
+    const int n = factors_.matrix.rows;
+    const bool mirrors = is_cholesky(), has_diagonal = includes(part_, 0, 0);
+    FiniteCheck<T> finite;
+    for (int i = 0; i < n; ++i) {
+      if (has_diagonal) factors_.pivots[i] = a[i][i];
+      for (int j = 0; j < n; ++j) {
+        if (includes(part_, i, j)) finite.add(a[i][j]);
+        if (mirrors && j < i) a[j][i] = conjugate(a[i][j]);
+      }
     }
-    factors_.check([part = part_](int i, int j) { return includes(part, i, j); });
+    factors_.complete(finite.passed(), has_diagonal);
   }
 
   // Returns the failure codes of the pivots.
