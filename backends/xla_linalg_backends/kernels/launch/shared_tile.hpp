@@ -76,8 +76,7 @@ struct SharedTile {
     using Unit = Chunk<T, Matrix::width*(joins ? joined : 1)>;
     constexpr int step = sizeof(Unit) / sizeof(Piece);
     const unsigned start = begin * matrix_chunks, lane = warp::opaque_lane();
-    if ((Slots == 1 || count >= begin + Slots) &&
-        (!joins || reinterpret_cast<Index>(batch) % 16 == 0)) {
+    if (count >= begin + Slots && (!joins || reinterpret_cast<Index>(batch) % 16 == 0)) {
       Unit* units = (Unit*)(batch + start) + lane;
 #pragma unroll
       for (int unit = 0; unit < total / step; unit += 32) {

@@ -172,7 +172,7 @@ template <class Kernel>
 constexpr int resident_warps<Kernel, decltype(void(Kernel::resident_warps))> =
     Kernel::resident_warps;
 
-// In a block kernel a task is one block's. The launch sets its size and the room for its panel.
+// In a block kernel a task is one block's. The launch sets its size and its dynamic shared memory.
 template <class Kernel>
 INLINE void run_block_task(const typename Kernel::Arguments& arguments) {
   __shared__ typename Kernel::Shared shared;

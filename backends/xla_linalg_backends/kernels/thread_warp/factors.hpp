@@ -193,6 +193,7 @@ INLINE void solve_by_columns(const Readable& factors, ColumnFragment<T, N, Colum
 template <class Readable, class T, int N, class Group>
 INLINE void invert(const Readable& lu, ColumnFragment<T, N, N, Group>& x) {
   x.each([&](int i, int j, T& entry) { entry = choose(lu.origin(i) == j, T{1}, T{}); });
+  Group::sync();  // It keeps the compiler from loading the factors early, into more registers.
   solve_by_columns<LuSweeps>(lu, x);
 }
 

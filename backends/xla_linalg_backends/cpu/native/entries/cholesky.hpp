@@ -16,7 +16,7 @@ class CholeskyFactor : public Kernel<T> {
 
   ROUTINE Ints run(const TileOf<T>& tile) override {
     input_.load(tile);
-    RealOf<T> diagonal[a_.slots];
+    RealOf<T> diagonal[capacity(N)];
     for (int i = 0; i < a_.rows; ++i) diagonal[i] = real_part(a_.at[i][i]);
     const Mask finite = a_.is_finite([](int i, int j) { return j <= i; });
     const Ints info = cholesky_in_place(a_, diagonal, finite);
