@@ -24,17 +24,19 @@ from ..cuda.registry import blocks_host_above
 from . import BACKEND, _compat
 from ._compat import is_batched_gradient, transforms_are_active
 from .autograd import differentiable
-from .tracing import (
-    expects_a_derivative,
-    needs_the_dispatcher,
-)
+from .tracing import expects_a_derivative, needs_the_dispatcher
 
 Results = tuple[Array, ...]
 
 _LIBRARY = torch.library.Library("xla_linalg", "DEF")  # type: ignore[no-untyped-call]
 
 
-_SCHEMA_TYPES = {bool: "bool", str: "str", float: "float", float | None: "float?"}
+_SCHEMA_TYPES: dict[object, str] = {
+    bool: "bool",
+    str: "str",
+    float: "float",
+    float | None: "float?",
+}
 
 
 class Operator:
