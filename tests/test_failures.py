@@ -86,6 +86,18 @@ def test_not_positive_definite(target, dtype, n, upper):
     assert_failed_alone(result, target.run(linalg.cholesky, good, upper=upper), codes != 0)
 
 
+@targets.only(targets.KERNELS + targets.SIMD)
+@pytest.mark.parametrize(("n", "dtype"), [(3, "float32"), (8, "complex64")])
+def test_lu_tells_a_non_finite_entry_anywhere_from_an_overflow(target, n, dtype):
+    entries = np.eye(n * n, dtype=bool).reshape(-1, n, n)
+    starts = gaussian((n, n), dtype), np.zeros((n, n), dtype), np.eye(n, dtype=dtype)
+    bad = np.concatenate([np.where(entries, x, a) for x in (np.nan, np.inf) for a in starts])
+    assert (target.run(linalg.inv_ex, bad).info == n + 1).all()
+    overflowing = np.eye(n, dtype=dtype)
+    overflowing[:2, :2] = [[3e38, 3e38], [-3e38, 3e38]]
+    assert target.run(linalg.inv_ex, np.stack([overflowing] * 2)).info.max() <= n
+
+
 def test_an_indefinite_matrix_that_overflows_still_fails(target):
     a = np.array([[1e-30, 0, 1e30], [0, 1, 0], [1e30, 0, 1]], np.float32)
     result, info = target.run(linalg.cholesky_ex, a)

@@ -15,8 +15,8 @@ struct Job {
   char routine[24];
   Index inputs, count, rows, columns, reflectors;
   Index nrhs;  // the columns that a factorisation is applied to, or that Q has
-  Index panel,
-      panels;  // A lane takes `panel` of the right-hand sides, so a matrix may fill several lanes.
+  // A lane takes `panel` of the right-hand sides, so a matrix may fill several lanes.
+  Index panel, panels;
   Index complete;  // The SVD's factors are both square.
   Index upper, forward, backward, forward_adjoint, backward_adjoint, pivoted, right, adjoint;
   Index with_slogdet, logarithmic;

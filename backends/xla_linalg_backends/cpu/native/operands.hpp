@@ -50,7 +50,7 @@ class Input {
         data_(static_cast<Element*>(task.inputs[position])) {
     Index down = operand_.row_stride, across = operand_.column_stride;
     if (reading.transposed) std::swap(down, across);
-    side_stride_ = reading.in_panels ? across : 0;
+    panel_stride_ = reading.in_panels ? across : 0;
     const bool conjugated = is_complex<T> && reading.conjugated != bool(operand_.conjugated);
     const bool by_columns = std::abs(down) < std::abs(across);
     for (int outer = 0; outer < (by_columns ? view.columns : view.rows); ++outer) {
@@ -89,7 +89,7 @@ class Input {
     AnyStarts<Element> starts;
     for (int lane = 0; lane < tile.lanes; ++lane) {
       const Index offset = batch_offset(job_, operand_, tile.matrix(lane));
-      starts[lane] = data_ + (offset + tile.first_side(lane) * side_stride_) * parts;
+      starts[lane] = data_ + (offset + tile.first_column(lane) * panel_stride_) * parts;
     }
     return starts;
   }
@@ -102,7 +102,7 @@ class Input {
   const Job& job_;
   const Operand& operand_;
   Element* data_;
-  Index side_stride_;
+  Index panel_stride_;
   bool may_repeat_ = job_.panels > 1 || operand_.batch_strides[job_.batch_rank - 1] == 0;
   AnyStarts<Element> last_starts_ = {};
   Transfer<Element> transfer_;
@@ -122,7 +122,7 @@ class Output {
     const Index down = reading.transposed ? 1 : columns;
     const Index across = reading.transposed ? view.rows : 1;
     matrix_stride_ = view.rows * columns * parts;
-    side_stride_ = reading.in_panels ? across * parts : 0;
+    panel_stride_ = reading.in_panels ? across * parts : 0;
     for (int outer = 0; outer < (reading.transposed ? view.columns : view.rows); ++outer) {
       for (int inner = 0; inner < (reading.transposed ? view.rows : view.columns); ++inner) {
         const int i = reading.transposed ? inner : outer, j = reading.transposed ? outer : inner;
@@ -143,14 +143,14 @@ class Output {
     AnyStarts<Element> starts;
     for (int lane = 0; lane < tile.lanes; ++lane) {
       starts[lane] =
-          data_ + tile.matrix(lane) * matrix_stride_ + tile.first_side(lane) * side_stride_;
+          data_ + tile.matrix(lane) * matrix_stride_ + tile.first_column(lane) * panel_stride_;
     }
     transfer_.store(starts, failed);
   }
 
  private:
   Element* data_;
-  Index matrix_stride_, side_stride_;
+  Index matrix_stride_, panel_stride_;
   Transfer<Element> transfer_;
   T zero_{};
 };

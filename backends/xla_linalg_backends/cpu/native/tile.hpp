@@ -22,7 +22,7 @@ struct Tile {
     return job.panels == 1 ? panel(lane) : panel(lane) / job.panels;
   }
 
-  INLINE Index first_side(int lane) const {
+  INLINE Index first_column(int lane) const {
     if (job.panels == 1) return 0;
     return std::min(panel(lane) % job.panels * job.panel, job.nrhs - job.panel);
   }

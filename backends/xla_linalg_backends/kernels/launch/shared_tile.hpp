@@ -33,7 +33,7 @@ struct SharedTile {
   INLINE void start_load(const LaunchArguments<Config>& arguments, int input, Index first,
                          int count) {
     if constexpr (Access::order == Order::dense) {
-      const Piece* source = static_cast<const Piece*>(arguments.inputs[input]);
+      Piece* source = static_cast<Piece*>(const_cast<void*>(arguments.inputs[input]));
       each_chunk<matrices>(source + first * matrix_chunks, 0, count,
                            [](auto& here, const auto& there) { warp::start_copy(here, there); });
     } else {
@@ -65,11 +65,10 @@ struct SharedTile {
     return flat + flat / Matrix::row_chunks * row_padding + flat / matrix_chunks * matrix_padding;
   }
 
-  // Pairs the chunks of `Slots` slots from `begin` on with those of a batch, as far as `count`
-  // goes. Only a full warp's loop is unrolled: with no bound to test, a copy is one instruction,
-  // not ten.
-  template <int Slots, class Global, class Visit>
-  INLINE void each_chunk(Global* batch, int begin, int count, Visit visit) {
+  // Pairs the chunks of `Slots` slots from `begin` on with those of a batch, up to slot `count`.
+  // Only a full warp's loop is unrolled. With no bound to test, a copy is one instruction, not ten.
+  template <int Slots, class Visit>
+  INLINE void each_chunk(Piece* batch, int begin, int count, Visit visit) {
     constexpr int total = Slots * matrix_chunks, joined = 16 / sizeof(Piece);
     // With no padding, the copies may cross the ends of rows.
     constexpr bool joins = joined > 1 && row_padding + matrix_padding == 0 && total % joined == 0;
@@ -77,7 +76,7 @@ struct SharedTile {
     constexpr int step = sizeof(Unit) / sizeof(Piece);
     const unsigned start = begin * matrix_chunks, lane = warp::opaque_lane();
     if (count >= begin + Slots && (!joins || reinterpret_cast<Index>(batch) % 16 == 0)) {
-      Unit* units = (Unit*)(batch + start) + lane;
+      Unit* units = reinterpret_cast<Unit*>(batch + start) + lane;
 #pragma unroll
       for (int unit = 0; unit < total / step; unit += 32) {
         if (unit + 32 > total / step && unit + lane >= total / step) break;

@@ -89,9 +89,9 @@ UNCHECKED void transfer(int from, int to) {
 Wait run_warps(bool reversed) {
   Wait agreed = Wait::block;
   while (agreed == Wait::block) {
-    for (int turn = 0; turn < warps; ++turn) {
-      transfer(scheduler, 32 * (reversed ? warps - 1 - turn : turn) + first_lane);
-      if (turn > 0 && waiting != agreed) return Wait::disagreement;
+    for (int step = 0; step < warps; ++step) {
+      transfer(scheduler, 32 * (reversed ? warps - 1 - step : step) + first_lane);
+      if (step > 0 && waiting != agreed) return Wait::disagreement;
       agreed = waiting;
     }
   }

@@ -67,13 +67,13 @@ inline int lane() { return fibers::current % 32; }
 inline unsigned opaque_lane() { return lane(); }
 inline void sync() { fibers::wait_for(fibers::Wait::warp); }
 
-// The values of all lanes. Two buffers take turns, since a lane may post its next value before
+// The values of all lanes. Two buffers alternate, since a lane may post its next value before
 // the others have read its last.
 template <class Word>
 const Word* exchange(Word value) {
   static Word posted[2][32];
-  static int turn[32];
-  Word* values = posted[turn[lane()] ^= 1];
+  static int buffer[32];
+  Word* values = posted[buffer[lane()] ^= 1];
   values[lane()] = value;
   sync();
   return values;

@@ -151,8 +151,8 @@ struct SharedFactors {
 
 // Collective. Returns factors that every lane can read. A single thread keeps them in registers.
 template <class T, int N, class Group>
-INLINE auto share(const Factors<T, N, Group>& factors, SharedFragment<T, N, N, Group> matrix,
-                  PivotTable<T, N, Group>& table) {
+INLINE auto readable_by_all(const Factors<T, N, Group>& factors,
+                            SharedFragment<T, N, N, Group> matrix, PivotTable<T, N, Group>& table) {
   if constexpr (Group::size == 1) {
     return factors;
   } else {

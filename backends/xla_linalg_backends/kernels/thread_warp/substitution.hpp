@@ -7,7 +7,7 @@
 
 namespace xla_linalg {
 
-// What one triangle of a system is. core/call.py has the same numbers.
+// What one triangle of a system is. core/plan/call.py has the same numbers.
 struct Sweep {
   static constexpr int none = 0, unit = 1, general = 2;
 };

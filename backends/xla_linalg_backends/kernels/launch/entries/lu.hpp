@@ -47,7 +47,7 @@ struct Inverse : WarpKernel<Config, Inverse<Config>> {
       task.store_scalar(2, determinant.log_modulus(), lu.info != 0);
     }
     ColumnFragment<T, Config::n, Config::n, Group<Config::lanes>> inverse;
-    invert(share(lu, task[shared.a], shared.table), inverse);
+    invert(readable_by_all(lu, task[shared.a], shared.table), inverse);
     task.store(0, shared.a, inverse);
   }
 };

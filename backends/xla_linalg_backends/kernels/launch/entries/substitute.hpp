@@ -20,7 +20,7 @@ INLINE void solve_each_column(const WarpTask<Config>& task, FactorTiles<Config>&
                               const Factored& factored) {
   using T = typename Config::T;
   task.report(factored.info);
-  const auto factors = share(factored, task[shared.a], shared.table);
+  const auto factors = readable_by_all(factored, task[shared.a], shared.table);
   if (!task.active()) return;
   const auto b = task.template input<1>();
   const Index nrhs = task.arguments.nrhs;

@@ -3,7 +3,8 @@
 // If the rates in A differ widely, the fastest sets the first t. The slow ones then differ from 1
 // on the diagonal by less than rounding, and every squaring would double what was lost. The other
 // entries are small in themselves, and lose nothing. So more squarings than a part of the matrix
-// needs do it no harm, whatever the order of the rows. core/scaling_and_squaring.py does the same.
+// needs do it no harm, whatever the order of the rows. core/fallback/scaling_and_squaring.py does
+// the same.
 #pragma once
 
 #include "../../scalar/arithmetic.hpp"

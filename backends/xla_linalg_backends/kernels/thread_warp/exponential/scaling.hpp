@@ -3,7 +3,7 @@
 // T is a polynomial in X^3, whose coefficients are sums of I, X and X^2. Every power from the
 // second on is a product of squares and cubes, so T is exact to rounding once those two have norms
 // below 1. A matrix far from normal needs many fewer squarings for that than its own norm suggests.
-// core/scaling_and_squaring.py has the same constants.
+// core/fallback/scaling_and_squaring.py has the same constants.
 #pragma once
 
 #include "../../scalar/division.hpp"
