@@ -3,11 +3,11 @@
 torch.compile reads this code, since it has to read the function.
 """
 
-import math
 from collections.abc import Callable
 
 import torch
 
+from ..core.ops.hermitian_functions.funmh import table_of_slopes
 from ..core.types import Array
 from ._compat import transforms_are_active
 from .tracing import expects_a_derivative
@@ -22,10 +22,7 @@ def needs_a_derivative(x: Array) -> bool:
 
 
 def divided_differences(f: Function, w: Array, values: Array) -> Array:
-    """Return (f(w[j]) - f(w[i])) / (w[j] - w[i]) or its limit, and zero on the diagonal.
-
-    Where the quotient cancels, the mean of f' between the two, by Simpson's rule, is better.
-    """
+    """Return (f(w[j]) - f(w[i])) / (w[j] - w[i]) or its limit, and zero on the diagonal."""
     halves = w * 0.5
     # The new axis leads, so that the tensors which f closes over broadcast as they did.
     middles = _slopes(f, halves.movedim(-1, 0)[..., None] + halves).movedim(0, -2)
@@ -37,17 +34,7 @@ def divided_differences(f: Function, w: Array, values: Array) -> Array:
 
 
 def _table(w: Array, values: Array, middles: Array) -> Array:
-    eps, ends = torch.finfo(w.dtype).eps, middles.diagonal(0, -2, -1)
-    bend = _sums(ends * 0.5) - middles
-    simpson = middles + bend / 3
-    gaps, rises = _differences(w), _differences(values)
-    # The rule may step over a kink, so it must agree with the quotient as far as that has digits.
-    agrees = (simpson * gaps - rises).abs() <= _sums((values.abs() + (w * ends).abs()) * eps)
-    # f may have lost more than that, by cancellation of its own.
-    close = gaps.abs() < w.abs().amax(-1)[..., None, None] * math.sqrt(eps)
-    straight = close & (bend.abs() < simpson.abs() * math.sqrt(eps))
-    by_rule = (gaps == 0) | agrees | straight
-    table = torch.where(by_rule, simpson, rises / torch.where(by_rule, 1, gaps))
+    table = table_of_slopes(torch, w, values, middles, middles.diagonal(0, -2, -1), w.abs().amax(-1))
     return table.masked_fill(torch.eye(w.shape[-1], dtype=torch.bool, device=w.device), 0)
 
 
@@ -63,11 +50,3 @@ def _slopes(f: Function, points: Array) -> Array:
     if not total.requires_grad:
         return torch.zeros_like(points)
     return torch.autograd.grad(total, points, create_graph=recorded, materialize_grads=True)[0]
-
-
-def _sums(x: Array) -> Array:
-    return x[..., None, :] + x[..., None]
-
-
-def _differences(x: Array) -> Array:
-    return x[..., None, :] - x[..., None]

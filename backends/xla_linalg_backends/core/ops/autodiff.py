@@ -24,8 +24,11 @@ def push_forward(on: Algebra, at: Point, tangents: Derivatives) -> Derivatives:
     return derivative.jvp(on, at, *filled)
 
 
-def pull_back(on: Algebra, at: Point, incoming: Derivatives) -> Derivatives:
-    """Return the gradient of each operand. A matrix that the loss does not use gets zero."""
+def pull_back(on: Algebra, at: Point, incoming: Derivatives, summed: bool = True) -> Derivatives:
+    """Return the gradient of each operand. A matrix that the loss does not use gets zero.
+
+    Unless `summed`, a gradient may keep the axes along which its operand is broadcast.
+    """
     xp, operation, derivative = on.xp, at.operation, at.operation.derivative
     assert derivative
     if derivative.fused_vjp and (fused := derivative.fused_vjp(on, at, *incoming)):
@@ -43,7 +46,7 @@ def pull_back(on: Algebra, at: Point, incoming: Derivatives) -> Derivatives:
         if operation.domain is not Domain.PRODUCT and _may_hold_nan(on, gradient):
             used = _used(xp, given) if used is None else used
             gradient = _zero_unless(on, used, gradient, len(operation.cores[position]))
-        if axes := broadcast_axes(gradient.shape, at.shapes[position]):
+        if summed and (axes := broadcast_axes(gradient.shape, at.shapes[position])):
             gradient = xp.reshape(xp.sum(gradient, axis=axes), at.shapes[position])
         gradients[position] = gradient
     return gradients

@@ -76,7 +76,9 @@ class _Reflection:
         gv = on.summed_product(self._c, on.adjoint(gprojections), shape)
         gv = gv - on.summed_product(g, on.adjoint(w), shape)
         gv = gv - on.product(v, half + on.adjoint(half))
-        return xp.concat([xp.tril(gv, k=-1), xp.zeros_like(self._unused_columns)], axis=-1), gtau
+        rest = xp.zeros_like(self._unused_columns)
+        rest = xp.broadcast_to(rest, (*gv.shape[:-1], rest.shape[-1]))
+        return xp.concat([xp.tril(gv, k=-1), rest], axis=-1), gtau
 
     def _strict(self, x: Array) -> Array:
         return self._on.triangle(x, upper=self._upper, strict=True)

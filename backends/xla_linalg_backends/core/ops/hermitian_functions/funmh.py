@@ -1,6 +1,7 @@
 """The two halves of funmh, which calls the user's function between them."""
 
 import math
+from typing import Any
 
 from ...backend import Backend
 from ...derivative import Derivative, Derivatives, Point
@@ -26,6 +27,35 @@ def _product(backend: Backend, vectors: Array, values: Array) -> Outcome:
         return xp.astype(sound & ~xp.all(finite, axis=-1), xp.int32)
 
     return (recomposed(backend, vectors, xp.where(finite, values, math.nan)),), codes
+
+
+def table_of_slopes(
+    xp: Any, w: Array, values: Array, middles: Array, ends: Array, peak: Array
+) -> Array:
+    """Return (f(w[j]) - f(w[i])) / (w[j] - w[i]) or its limit.
+
+    Where the quotient cancels, the mean of f' between the two, by Simpson's rule, is better.
+    `middles` is f' halfway between each pair, `ends` is f'(w), and `peak` is the greatest |w|.
+    """
+    eps = xp.finfo(w.dtype).eps
+    bend = _sums(ends * 0.5) - middles
+    simpson = middles + bend / 3
+    gaps, rises = _differences(w), _differences(values)
+    # The rule may step over a kink, so it must agree with the quotient as far as that has digits.
+    agrees = xp.abs(simpson * gaps - rises) <= _sums((xp.abs(values) + xp.abs(w * ends)) * eps)
+    # f may have lost more than that, by cancellation of its own.
+    close = xp.abs(gaps) < peak[..., None, None] * math.sqrt(eps)
+    straight = close & (xp.abs(bend) < xp.abs(simpson) * math.sqrt(eps))
+    by_rule = (gaps == 0) | agrees | straight
+    return xp.where(by_rule, simpson, rises / xp.where(by_rule, 1, gaps))
+
+
+def _sums(x: Array) -> Array:
+    return x[..., None, :] + x[..., None]
+
+
+def _differences(x: Array) -> Array:
+    return x[..., None, :] - x[..., None]
 
 
 def _jvp(on: Algebra, at: Point, dv: Array, dx: Array, dvalues: Array, *_: Array) -> Derivatives:

@@ -69,8 +69,8 @@ def _triangular_adjugate(on: Algebra, u: Array, sign: Array) -> Array:
     m = u * (1 / r)[..., None] * _products_before(xp, later)
     inverse = on.divide(m, identity_like(xp, u), upper=True, unit=True)
 
-    split = _split_products_before(xp, xp.stack([d, r, xp.flip(d, axis=-1)]))
-    mantissas, exponents = map(xp.unstack, split)
+    split = _split_products_before(xp, xp.stack([d, r, xp.flip(d, axis=-1)], axis=-2))
+    mantissas, exponents = (xp.unstack(x, axis=-2) for x in split)
     rows = mantissas[0] / mantissas[1] * sign[..., None]
     columns = mantissas[1] * xp.flip(mantissas[2], axis=-1)
     exponent = (exponents[0] - exponents[1])[..., None]

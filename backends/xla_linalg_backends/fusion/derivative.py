@@ -1,0 +1,22 @@
+"""The reverse derivative of a graph, as another graph."""
+
+from collections.abc import Sequence
+
+from ..core.backend import Backend
+from . import graph as ir
+from .backpropagation import gradients
+from .graph import Graph
+from .matrix_functions import with_exact_rules
+
+
+def vjp(backend: Backend, graph: Graph, wanted: Sequence[int], used: Sequence[int]) -> Graph:
+    """Return the graph of the gradients of the inputs at the places `wanted`.
+
+    It takes the graph's inputs, and then a gradient for the output at each of the places `used`.
+    It computes again whatever it needs of the graph.
+    """
+    outputs = with_exact_rules(backend, [graph.outputs[place] for place in used])
+    first = len(graph.inputs)
+    incoming = [ir.array_input(first + i, y.shape, y.dtype) for i, y in enumerate(outputs)]
+    found = gradients(backend, outputs, incoming, [graph.inputs[place] for place in wanted])
+    return Graph((*graph.inputs, *incoming), found)
