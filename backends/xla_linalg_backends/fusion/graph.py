@@ -42,25 +42,25 @@ Kind = Literal[
 ]
 
 
-def _names(text: str) -> frozenset[str]:
+def names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-UNARY = _names(
+UNARY = names(
     "abs acos acosh asin asinh atan atanh bitwise_invert ceil conj cos cosh exp expm1 floor imag "
     "isfinite isinf isnan log log10 log1p log2 logical_not negative real reciprocal round sign "
     "signbit sin sinh sqrt square tan tanh trunc"
 )
-BINARY = _names(
+BINARY = names(
     "add atan2 bitwise_and bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor copysign "
     "divide equal floor_divide greater greater_equal hypot less less_equal logaddexp logical_and "
     "logical_or logical_xor maximum minimum multiply nextafter not_equal pow remainder subtract"
 )
-PREDICATES = _names(
+PREDICATES = names(
     "equal greater greater_equal isfinite isinf isnan less less_equal logical_and logical_not "
     "logical_or logical_xor not_equal signbit"
 )
-REDUCTIONS = _names("all any argmax argmin max min prod sum")
+REDUCTIONS = names("all any argmax argmin max min prod sum")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
