@@ -105,7 +105,7 @@ class KernelCall(NamedTuple):
             (x,) = arrays
             values = x[..., 0, :]
             scales, _ = BACKEND.run(GENERAL_SCALES, x, x, values)[0]
-            operands = x, x, values, values, scales, x.abs(), x.abs()
+            operands = x, x, values, values, scales, x.abs()
             weights = BACKEND.run(COMPLEX_GAP_WEIGHTS, *operands, options=(True,))[0]
             return [scales, *weights, *BACKEND.run(DEFECT_CHECK, *operands[:5])[0]]
         if self.name == "inverse_gradient":
