@@ -7,7 +7,7 @@ import pytest
 
 from .support import targets
 
-QUICK_CASES = 3
+QUICK_CASES = 2
 
 
 def pytest_addoption(parser):

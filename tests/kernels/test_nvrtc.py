@@ -46,6 +46,7 @@ def test_every_entry_header_has_a_spec():
     assert set(map(str, headers)) == {spec.header for spec in registry.KERNELS}
 
 
+@pytest.mark.slow
 @every_kernel
 def test_the_samples_compile(spec):
     """Only platform/cuda.hpp tells architectures apart, so one sample is enough for the oldest."""

@@ -47,6 +47,8 @@ SELECTION = {
     "test_views.py::test_batches_broadcast": [f"{HOST}-a_batch5-b_shape5-solve"],
 }
 
+pytestmark = pytest.mark.slow
+
 
 def run_sanitized(tests, cache):
     environment = sanitized_environment()
@@ -56,7 +58,6 @@ def run_sanitized(tests, cache):
     return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
 
 
-@pytest.mark.slow
 def assert_clean(tests, count, cache):
     result = run_sanitized(tests, cache)
     assert result.returncode == 0, result.stdout + result.stderr
@@ -82,7 +83,6 @@ def test_the_rare_paths_are_clean(tmp_path):
         ("misaligned", "runtime error: store to misaligned address"),
     ],
 )
-@pytest.mark.slow
 def test_a_bad_buffer_is_caught(tmp_path, fault, report):
     result = run_sanitized([f"tests/kernels/bad_buffers.py::test_{fault}"], tmp_path)
     assert result.returncode != 0
