@@ -20,7 +20,6 @@ from ..core.ops.matmul import EXACT_MATMUL
 from ..core.types import Array, Shape
 from . import derivative_rules as rules
 from . import graph as ir
-from .arrays import Traced
 from .backend import TracingBackend
 from .graph import Node
 from .scatter import ADD_AT
@@ -69,7 +68,8 @@ class _Algebra(Algebra):
 class _Sweep:
     """Visits each node after all that read it, and hands its gradient on to its operands."""
 
-    def __init__(self, backend: Backend, varying: set[Node]) -> None:
+    def __init__(self, backend: TracingBackend, varying: set[Node]) -> None:
+        self._wrap = backend.wrap
         self._xp, self._algebra, self._varying = backend.xp, _Algebra(backend), varying
         self._terms: dict[Node, dict[Shape, Node]] = {}  # of each gradient, by their shapes
 
@@ -103,22 +103,21 @@ class _Sweep:
                     self.add(operand, term)
 
     def _visit_call(self, node: Node) -> None:
-        operation, options = node.params
-        results = ir.results(node)
-        totals = [self.total(y) for y in results[: len(results) - operation.derivative.residuals]]
+        (operation, options), results = node.params, ir.results(node)
+        totals = [self.total(y) for y in results]
         if not any(totals):
             return
-        rule, operands = operation.derivative, [Traced(x) for x in node.operands]
+        rule, operands = operation.derivative, [self._wrap(x) for x in node.operands]
         at = Point(
             operation,
             {place: operands[place] for place in rule.saves_operands},
-            [Traced(y) for y in results[: rule.saves_results]],
+            [self._wrap(y) for y in results[: rule.saves_results]],
             options,
             [x.shape for x in operands],
             [x.dtype for x in operands],
             [x in self._varying for x in node.operands],
         )
-        incoming = [g and Traced(g) for g in totals]
+        incoming = [g and self._wrap(g) for g in totals[: len(totals) - rule.residuals]]
         for x, g in zip(node.operands, pull_back(self._algebra, at, incoming, False), strict=False):
             if g is not None:
                 self.add(x, ir.astype(g.node, x.dtype))
@@ -128,15 +127,15 @@ class _Sweep:
         for place, x in enumerate(node.operands):
             if x in self._varying:
                 if node.kind in ("elementwise", "reduce", "scan"):
-                    found = self._by_formula(node, place, Traced(g))
+                    found = self._by_formula(node, place, self._wrap(g))
                     if found is not None:
                         yield x, found.node
                 else:
                     yield x, _moved_back(node, place, g)
 
     def _by_formula(self, node: Node, place: int, g: Array) -> Array | None:
-        xp, name, z = self._xp, node.name, Traced(node)
-        operands = [Traced(x) for x in node.operands]
+        xp, name, z = self._xp, node.name, self._wrap(node)
+        operands = [self._wrap(x) for x in node.operands]
         if node.kind == "reduce":
             axes = tuple(axis - node.ndim for axis in node.params[0])
             return rules.of_reduction(xp, name, axes, g, z, *operands)

@@ -79,6 +79,11 @@ below_autograd = _C._AutoDispatchBelowAutograd
 dual_level = partial(getattr, forward_ad, "_current_level")  # -1 outside forward mode
 
 
+def direct_apply(function: type[torch.autograd.Function]) -> Any:
+    """Return its `apply` without the Python wrapper, which serves only torch.func."""
+    return cast(Any, super(torch.autograd.Function, function)).apply
+
+
 def in_backward_pass() -> bool:
     return bool(_C._current_graph_task_id() != -1)
 

@@ -34,7 +34,9 @@ def divided_differences(f: Function, w: Array, values: Array) -> Array:
 
 
 def _table(w: Array, values: Array, middles: Array) -> Array:
-    table = table_of_slopes(torch, w, values, middles, middles.diagonal(0, -2, -1), w.abs().amax(-1))
+    table = table_of_slopes(
+        torch, w, values, middles, middles.diagonal(0, -2, -1), w.abs().amax(-1)
+    )
     return table.masked_fill(torch.eye(w.shape[-1], dtype=torch.bool, device=w.device), 0)
 
 
