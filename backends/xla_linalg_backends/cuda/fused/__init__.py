@@ -1,0 +1,1 @@
+"""Kernels that are generated from the graph of a fused function."""

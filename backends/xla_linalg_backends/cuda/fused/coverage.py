@@ -1,0 +1,126 @@
+"""Which nodes a generated kernel can run. Their shapes are those of one problem."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ...core.dtypes import ITEM_BYTES
+from ...core.operation import Primitive
+from ...core.plan.call import Call
+from ...fusion.graph import Node, problem_of
+from ..spec import power_of_two_from
+from ..tuning import eig, exponential, lanes_for, spectral, warp
+from ..tuning import fused as tuning
+from . import direct, iterative
+from .values import TYPES, Value, is_complex, item_bytes
+
+# Complex numbers have no order, and these need one.
+_ORDERED = {"argmax", "argmin", "argsort", "max", "maximum", "min", "minimum", "sort"}
+_ORDERED |= {"greater", "greater_equal", "less", "less_equal"}
+
+
+class Routine(NamedTuple):
+    write: Callable[..., Sequence[Value]]
+    header: str
+    # The fewest lanes that can run a call, or 0 if the ordinary call is the better one.
+    lanes: Callable[[Call], int]
+    on_factors: bool = False  # It takes the `direct.Factors` of its first operand, in its place.
+
+
+def _longer(call: Call) -> int:
+    return max(call.rows, call.columns)
+
+
+def _direct(table: warp.Tuning) -> Callable[[Call], int]:
+    def lanes(call: Call) -> int:
+        fits = _longer(call) <= warp.LARGEST
+        return fits * lanes_for(_longer(call), getattr(table.lanes, call.dtype))
+
+    return lanes
+
+
+def _square(call: Call) -> int:
+    return (call.rows == call.columns) * _direct(warp.DET)(call)
+
+
+def _spectral(call: Call) -> int:
+    limits = getattr(spectral.LANES[call.routine], call.dtype)
+    return (_longer(call) <= limits[-1]) * lanes_for(_longer(call), limits)
+
+
+def _lstsq(call: Call) -> int:
+    widest = getattr(spectral.LANES["svd"], call.dtype)[1]
+    fits = call.columns <= min(call.rows, widest) and call.nrhs <= spectral.LSTSQ_NRHS
+    return int(fits)
+
+
+def _eig(call: Call) -> int:
+    return (call.columns <= warp.LARGEST) * lanes_for(call.columns, getattr(eig.LANES, call.dtype))
+
+
+def _exponential(call: Call) -> int:
+    n, largest = call.columns, getattr(exponential.LARGEST_IN_REGISTERS, call.dtype)
+    is_small = n * n * call.item_bytes <= exponential.ONE_LANE_BYTES
+    return (n <= largest) * (1 if is_small else power_of_two_from(n) // 2)
+
+
+_DIRECT = "fused/direct.hpp"
+# By `Primitive.routine`. A product is an expression, and needs no entry.
+ROUTINES = {
+    **{
+        name: Routine(getattr(direct, name), _DIRECT, _square, on_factors=True)
+        for name in ("lu_factor", "solve", "inv", "det", "slogdet", "inv_slogdet")
+    },
+    **{
+        name: Routine(getattr(direct, name), _DIRECT, _square)
+        for name in ("lu_solve", "lu_inverse", "lu_det", "solve_triangular", "cholesky_solve")
+    },
+    "lu_slogdet": Routine(direct.lu_det, _DIRECT, _square),
+    "cholesky": Routine(direct.cholesky, _DIRECT, _direct(warp.CHOLESKY)),
+    "qr": Routine(direct.qr, _DIRECT, _direct(warp.QR)),
+    "geqrf": Routine(direct.qr, _DIRECT, _direct(warp.QR)),
+    "orgqr": Routine(direct.orgqr, _DIRECT, _direct(warp.QR)),
+    "ormqr": Routine(direct.ormqr, _DIRECT, _direct(warp.QR)),
+    "eigh": Routine(iterative.eigh, "thread_warp/eigh.hpp", _spectral),
+    "eigvalsh": Routine(iterative.eigh, "thread_warp/eigh.hpp", _spectral),
+    "svd": Routine(iterative.svd, "thread_warp/svd.hpp", _spectral),
+    "svdvals": Routine(iterative.svd, "thread_warp/svd.hpp", _spectral),
+    "pinv": Routine(iterative.pinv, "thread_warp/svd.hpp", _spectral),
+    "lstsq": Routine(iterative.lstsq, "fused/lstsq.hpp", _lstsq),
+    "eig": Routine(iterative.eig, "fused/eig.hpp", _eig),
+    "eigvals": Routine(iterative.eig, "fused/eig.hpp", _eig),
+    "matrix_exp": Routine(iterative.matrix_exp, "thread_warp/exponential.hpp", _exponential),
+}
+
+
+def routine_name(called: Node) -> str:
+    operation = called.params[0]
+    return operation.routine if isinstance(operation, Primitive) else ""
+
+
+def describe(called: Node) -> Call:
+    sizes = problem_of(called).sizes
+    return Call(routine_name(called), called.dtype, called.params[1], sizes, sizes.get("k", 0), 1, 1, 0)
+
+
+def why_not(node: Node) -> str:
+    """Return why no generated kernel can run a node, or nothing if one can."""
+    for x in (node, *node.operands):
+        if x.dtype not in TYPES:
+            return f"generated kernels do not compute in {x.dtype}"
+        if 0 in x.shape:
+            return "an array has no entries"
+        if math.prod(x.shape) * item_bytes(x.dtype) > tuning.LARGEST_VALUE_BYTES:
+            return f"an array of shape {x.shape} for each problem is too large for a warp"
+    if node.name in _ORDERED and is_complex(node.operands[0].dtype):
+        return f"generated kernels have no {node.name} of complex numbers"
+    if node.kind in ("scan", "sort") and node.shape[node.params[0]] > tuning.LONGEST_SORT:
+        return f"a {node.kind} is fused only up to {tuning.LONGEST_SORT} entries"
+    if node.kind != "call" or routine_name(node) == "matmul":
+        return ""
+    routine = ROUTINES.get(routine_name(node))
+    if routine is None or node.dtype not in ITEM_BYTES:
+        return f"generated kernels have no {node.name}"
+    if not routine.lanes(describe(node)):
+        return f"{node.name} of shape {node.operands[0].shape[-2:]} is left to the ordinary call"
+    return ""

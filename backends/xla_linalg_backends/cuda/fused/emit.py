@@ -1,0 +1,219 @@
+"""From the graph of one problem to a C++ program, which kernels/launch/fused_kernel.hpp runs."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from ...core.types import Shape
+from ...fusion import graph as graphs
+from ...fusion.graph import Graph, Node
+from ..device import Device
+from ..tuning import fused as tuning
+from ..tuning.warp import LOW_OPTIMISATION_FROM
+from . import direct, expressions, places, values
+from .calls import Site
+from .coverage import ROUTINES, describe, routine_name
+from .places import Global, Shared
+from .values import TYPES, ZERO, Indices, Value
+from .writer import Writer
+
+
+class Emitted(NamedTuple):
+    includes: tuple[str, ...]
+    body: str  # defines `Program`, within the kernels' namespace
+    lanes: int  # for each problem
+    shared_bytes: int  # for each warp
+    tiled: frozenset[int]  # the labels of the inputs that it copies to shared memory
+    low_optimisation: bool
+
+
+class TooLarge(Exception):  # noqa: N818
+    """The graph needs more than one kernel."""
+
+
+def emit(graph: Graph, device: Device, repeated: frozenset[int] = frozenset()) -> Emitted:
+    """`repeated` has the labels of the inputs that neighbouring problems share."""
+    calls = [describe(x) for x in graph.nodes() if x.kind == "call" and routine_name(x) in ROUTINES]
+    fewest = max((ROUTINES[call.routine].lanes(call) for call in calls), default=1)
+    candidates = []
+    for lanes in (1, 2, 4, 8, 16, 32):
+        if lanes >= fewest:
+            candidates.append(Program(graph, lanes, repeated))
+            if max(candidates[-1].demands(tuning.WANTED, device).values()) <= 1:
+                break
+    fitting = [x for x in candidates if max(x.demands(tuning.MOST, device).values()) <= 1]
+    if not fitting:
+        demands = candidates[-1].demands(tuning.MOST, device)
+        raise TooLarge(f"one kernel would need too {max(demands, key=demands.__getitem__)}")
+    return min(fitting, key=lambda x: max(x.demands(tuning.WANTED, device).values())).emitted()
+
+
+class Program:
+    """The statements of a graph, for a given number of lanes."""
+
+    def __init__(self, graph: Graph, lanes: int, repeated: frozenset[int] = frozenset()) -> None:
+        self._writer, nodes = Writer(lanes), graph.nodes()
+        self._calls = [x for x in nodes if x.kind == "call" and routine_name(x) in ROUTINES]
+        self._values: dict[Node, Value] = {}
+        self._results: dict[Node, Sequence[Value]] = {}  # of each call, with the code last
+        self._factors: dict[Node, Sequence[Value]] = {}  # of each matrix that has an LU
+        self._tiled: set[int] = set()
+        self._load([x for x in nodes if x.kind in ("input", "scalar")], repeated)
+        uses = Counter([*graph.outputs, *(x for node in nodes for x in node.operands)])
+        for node in nodes:
+            if node.kind == "call":
+                self._results[node] = self._call(node)
+                continue
+            value = self._value(node)
+            self._values[node] = self._writer.reusable(value) if uses[node] > 1 else value
+            for position, output in enumerate(graph.outputs):
+                if output is node:
+                    self._store(position, self._values[node])
+        self._statements = places.needed(self._writer.statements, set())
+        self._offsets = places.offsets(self._statements)
+        self.shared_bytes = max((start + x.bytes for x, start in self._offsets.items()), default=16)
+        self.words = places.most_words(self._statements)
+        self.work = sum(x.work for x in self._statements)
+
+    def demands(self, budget: tuning.Budget, device: Device) -> dict[str, float]:
+        """Return the fraction that it takes of each thing."""
+        return {
+            "many registers": self.words / budget.words,
+            "many instructions": self.work / budget.work,
+            "much shared memory": self.shared_bytes * budget.resident_warps / device.shared_bytes,
+        }
+
+    def emitted(self) -> Emitted:
+        lines = [
+            *(
+                f"auto& {x.name} = placed<{x.type}, {offset}, {x.bytes}>(shared);"
+                for x, offset in self._offsets.items()
+            ),
+            "[[maybe_unused]] const int group = Lanes::index();",
+            *(line for statement in self._statements for line in statement.lines),
+        ]
+        body = [
+            "struct Program {",
+            f"  using Lanes = Group<{self._writer.lanes}>;",
+            f"  struct Shared {{ alignas(16) char bytes[{self.shared_bytes}]; }};",
+            "",
+            "  template <class Task>",
+            "  static INLINE void compute(const Task& task, Shared& shared) {",
+            *(f"    {line}" for line in lines),
+            "  }",
+            "};",
+        ]
+        calls = [describe(x) for x in self._calls]
+        return Emitted(
+            ("fused/program.hpp", *sorted({ROUTINES[call.routine].header for call in calls})),
+            "\n".join(body) + "\n",
+            self._writer.lanes,
+            self.shared_bytes,
+            frozenset(self._tiled),
+            any(x.dtype == "complex128" and x.columns >= LOW_OPTIMISATION_FROM for x in calls),
+        )
+
+    def _load(self, inputs: Sequence[Node], repeated: frozenset[int]) -> None:
+        """Start every load before the first is waited for."""
+        writer = self._writer
+        for node in sorted(inputs, key=lambda x: x.params[0]):
+            (label,), kind = node.params, TYPES[node.dtype]
+            is_direct = label in repeated and writer.lanes <= tuning.MOST_LANES_FOR_DIRECT_READS
+            if math.prod(node.shape) == 1:
+                x = writer.in_registers(f"input{label}", node.shape, node.dtype)
+                source = f"scalar<{label}, {kind}>()" if node.kind == "scalar" else f"input<{label}>()(0)"
+                writer.write([f"const {kind} input{label} = task.template {source};"], x)
+            elif is_direct:
+                x = writer.stored(node.shape, node.dtype, Global(f"input{label}"))
+                writer.write([f"const auto input{label} = task.template input<{label}>();"], x)
+            else:
+                x = writer.in_tile(node.shape, node.dtype)
+                writer.write([f"task.template start_load<{label}>({writer.tile_of(x).name});"], x)
+                self._tiled.add(label)
+            self._values[node] = x
+        if self._tiled:
+            # Even a tile that nothing reads must keep its memory until its copy has arrived.
+            writer.use(*(x.places[0] for x in self._values.values() if isinstance(x.places[0], Shared)))
+            writer.write(["warp::finish_copies();"])
+
+    def _store(self, position: int, x: Value) -> None:
+        if x.size == 1:
+            line = f"store_scalar<{position}>({x.at((ZERO,) * len(x.shape))})"
+        else:
+            tile = self._writer.tile_of(x)
+            self._writer.use(tile)
+            line = f"store<{position}>({tile.name})"
+        self._writer.write([f"task.template {line};"], work=10 + x.size // self._writer.lanes // 2)
+
+    def _value(self, node: Node) -> Value:
+        if node.kind in ("input", "scalar"):
+            return self._values[node]
+        if node.kind in ("result", "codes"):
+            return self._results[node.operands[0]][node.params[0] if node.kind == "result" else -1]
+        return expressions.value_of(self._writer, node, [self._values[x] for x in node.operands])
+
+    def _call(self, node: Node) -> Sequence[Value]:
+        operands = [self._values[x] for x in node.operands]
+        if routine_name(node) == "matmul":
+            return [expressions.product(self._writer, *operands)]
+        call, batch = describe(node), node.shape
+        routine, ranks = ROUTINES[call.routine], graphs.problem_of(node).core_ranks
+        batches = [x.shape[: len(x.shape) - rank] for x, rank in zip(operands, ranks, strict=True)]
+        site = Site(self._writer, call, [x.shape[len(batch) :] for x in graphs.results(node)])
+        if routine.on_factors:
+            matrix, transposes, conjugates = self._factored(node)
+            if matrix not in self._factors:
+                self._factors[matrix] = self._each_matrix(
+                    lambda a: direct.factors(site, a), batches[0], [self._values[matrix]], batches[:1]
+                )
+            factors = self._factors[matrix]
+            operands[:1], batches[:1] = factors, batches[:1] * len(factors)
+            site = replace(site, call=replace(call, options=(transposes, conjugates)))
+        return self._each_matrix(lambda *x: routine.write(site, *x), batch, operands, batches)
+
+    def _factored(self, called: Node) -> tuple[Node, bool, bool]:
+        """Return a matrix whose LU serves a call, and whether to transpose and to conjugate it."""
+        factored = {x.operands[0] for x in self._calls if ROUTINES[routine_name(x)].on_factors}
+        matrix = called.operands[0]
+        found, transposes, conjugates = (matrix, False, False), False, False
+        swap = (*range(matrix.ndim - 2), matrix.ndim - 1, matrix.ndim - 2)
+        while routine_name(called) in ("solve", "inv"):
+            if matrix.kind == "permute" and matrix.params == (swap,):
+                transposes = not transposes
+            elif matrix.name == "conj":
+                conjugates = not conjugates
+            elif matrix.kind != "detach":
+                break
+            (matrix,) = matrix.operands
+            if matrix in factored:
+                found = matrix, transposes, conjugates
+        return found
+
+    def _each_matrix(
+        self,
+        routine: Callable[..., Sequence[Value]],
+        batch: Shape,
+        operands: Sequence[Value],
+        batches: Sequence[Shape],
+    ) -> Sequence[Value]:
+        """Run a routine on each of a problem's matrices. Several take a loop over shared memory."""
+        writer = self._writer
+
+        def matrix(x: Value, own: Shape, index: Indices) -> Value:
+            pairs = zip(index[len(index) - len(own) :], own, strict=True)
+            start = [i if extent > 1 else ZERO for i, extent in pairs]
+            return values.view(x, x.shape[len(own) :], lambda rest: (*start, *rest))
+
+        if math.prod(batch) == 1:
+            first = (ZERO,) * len(batch)
+            results = routine(*(matrix(x, own, first) for x, own in zip(operands, batches, strict=True)))
+            return [values.reshaped(x, batch + x.shape) for x in results]
+        tiles = [writer.stored(x.shape, x.dtype, writer.tile_of(x)) for x in operands]
+        with writer.loop(batch) as index:
+            results = routine(*(matrix(x, own, index) for x, own in zip(tiles, batches, strict=True)))
+            stacks = [writer.in_tile(batch + x.shape, x.dtype) for x in results]
+            for x, stack in zip(results, stacks, strict=True):
+                writer.copied(x, stack, index)
+        return stacks

@@ -1,0 +1,118 @@
+// LU, Cholesky, QR and the triangular solves, in the forms that generated programs call. Each function
+// is collective.
+#pragma once
+
+#include "../thread_warp/cholesky.hpp"
+#include "../thread_warp/determinant.hpp"
+#include "../thread_warp/qr.hpp"
+#include "program.hpp"
+
+namespace xla_linalg {
+
+// The lanes leave the rows of P A = L U in order in `factors`, and the row of A that each was in
+// `origins`.
+template <class T, int N, class Lanes>
+INLINE auto lu_into(const Fragment<T, N, N, Lanes>& a, SharedFragment<T, N, N, Lanes> factors,
+                    SharedFragment<int, 1, N, Lanes> origins) {
+  const auto lu = [&] {
+    if constexpr (N <= 10) {
+      return lu_factor(a);
+    } else {
+      copy(a, factors);
+      return lu_factor(factors);
+    }
+  }();
+  Lanes::sync();
+  a.slots_from(0, [&](int r) {
+    if (!a.holds(r)) return;
+    factors.write_row(lu.positions[r], lu.matrix.at[r]);
+    origins(0, lu.positions[r]) = lu.origins[r];
+  });
+  Lanes::sync();
+  return lu;
+}
+
+// In LAPACK's form. A matrix that is not finite has no exchanges.
+template <class T, int N, class Lanes>
+INLINE auto pivots_of(const Lu<T, N, Lanes>& lu) {
+  Fragment<int, 1, N, Thread> pivots;
+  lu.list_exchanges([&](int k, int row) { pivots.at[0][k] = (lu.info <= N ? row : k) + 1; });
+  return pivots;
+}
+
+// The row of A that each row of P A is, from LAPACK's pivots.
+template <class Lanes, int N>
+INLINE auto origins_of(const Fragment<int, 1, N, Thread>& pivots) {
+  Checked<Fragment<int, N, 1, Lanes>> origins;
+  FailureCheck check(N);
+  origins.matrix.fill([](int i, int) { return i; });
+#pragma unroll
+  for (int k = N - 1; k >= 0; --k) {
+    const int other = check.require_exchange(pivots.at[0][k], k);
+    origins.matrix.each([&](int, int, int& row) { row = row == k ? other : row == other ? k : row; });
+  }
+  origins.info = check.severity;
+  return origins;
+}
+
+template <class T, int N, class Lanes>
+INLINE Determinant<T> determinant_of(const Fragment<T, N, 1, Lanes>& diagonal,
+                                     const Fragment<int, N, 1, Lanes>& pivots) {
+  Determinant<T> determinant;
+  FailureCheck check(N);
+  int exchanges = 0;
+  diagonal.slots_from(0, [&](int r) {
+    if (!diagonal.holds(r)) return;
+    determinant.include(diagonal.at[r][0]);
+    check.require_nonzero(diagonal.at[r][0], Lanes::global_index(r));
+    exchanges += pivots.at[r][0] != Lanes::global_index(r) + 1;
+  });
+  check.require_finite(diagonal.is_finite());
+  const int info = check.code(Lanes::maximum(check.severity));
+  determinant.template combine<Lanes>(Lanes::sum(exchanges), info, N);
+  return determinant;
+}
+
+// `info` is what is known of the factors already. Unless it `Checks` them, that is all.
+template <class Sweeps, bool Checks, class T, int N, class Lanes>
+INLINE auto known_factors(const Fragment<T, N, N, Lanes>& a, int info) {
+  auto factors = triangular_factors<Sweeps>(a);
+  factors.info = Checks ? max(factors.info, info) : info;
+  return factors;
+}
+
+// For a few right-hand sides.
+template <class Sweeps, bool Checks, class T, int N, int K, class Lanes>
+INLINE auto substituted(const Fragment<T, N, N, Lanes>& a, const Fragment<T, N, K, Lanes>& b,
+                        int info) {
+  const auto factors = known_factors<Sweeps, Checks>(a, info);
+  return Checked<Fragment<T, N, K, Lanes>>{solve_by_rows<Sweeps>(factors, b), factors.info};
+}
+
+template <class T, int N, class Lanes>
+struct SolveWorkspace {
+  Tile<T, N, N, Lanes> matrix;
+  PivotTable<T, N, Lanes> table;
+};
+
+// For many. A single thread needs no workspace.
+template <class Sweeps, bool Checks, class T, int N, int K, class Lanes, class... Workspace>
+INLINE auto substituted(const Fragment<T, N, N, Lanes>& a, ColumnFragment<T, N, K, Lanes> x,
+                        int info, Workspace&... workspace) {
+  const auto factors = known_factors<Sweeps, Checks>(a, info);
+  if constexpr (Lanes::size == 1) {
+    solve_by_columns<Sweeps>(factors, x);
+  } else {
+    solve_by_columns<Sweeps>(
+        readable_by_all(factors, workspace.matrix[Lanes::index()]..., workspace.table...), x);
+  }
+  return Checked<decltype(x)>{x, factors.info};
+}
+
+template <bool Adjoint, class Q, class Columns>
+INLINE Columns reflected(const Q& q, Columns x) {
+  q.template apply_all<Adjoint>(x);
+  return x;
+}
+
+}  // namespace xla_linalg
