@@ -100,7 +100,9 @@ def routine_name(called: Node) -> str:
 
 def describe(called: Node) -> Call:
     sizes = problem_of(called).sizes
-    return Call(routine_name(called), called.dtype, called.params[1], sizes, sizes.get("k", 0), 1, 1, 0)
+    return Call(
+        routine_name(called), called.dtype, called.params[1], sizes, sizes.get("k", 0), 1, 1, 0
+    )
 
 
 def why_not(node: Node) -> str:

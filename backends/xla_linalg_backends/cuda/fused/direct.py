@@ -109,7 +109,11 @@ def solve_with(
 
 def lu_factor(site: Site, *operands: Value) -> Sequence[Value]:
     lu, n = Factors(*operands), site.call.columns
-    return _nan_unless(_is_finite(lu.info, n), lu.matrix), lu.pivots, _only_if_not_finite(lu.info, n)
+    return (
+        _nan_unless(_is_finite(lu.info, n), lu.matrix),
+        lu.pivots,
+        _only_if_not_finite(lu.info, n),
+    )
 
 
 def solve(site: Site, *operands: Value) -> Sequence[Value]:
@@ -164,7 +168,10 @@ def lu_det(site: Site, lu: Value, pivots: Value) -> Sequence[Value]:
     n, product = pivots.size, Invocation(site.writer, "det")
     diagonal = values.view(lu, (n, 1), lambda index: (index[0], index[0]))
     arguments = product.fragment(diagonal), product.fragment(_column(_narrowed(pivots)))
-    results, is_finite = _determinants(product, lu.dtype), product.member(".is_finite()", (), "bool")
+    results, is_finite = (
+        _determinants(product, lu.dtype),
+        product.member(".is_finite()", (), "bool"),
+    )
     product.write(f"determinant_of({', '.join(arguments)})", 30 * site.writer.slots(n))
     results = [site.writer.computed(x) for x in results]
     code = where(is_finite, _SUCCESS, constant(n + 1, "int32"))
@@ -238,16 +245,20 @@ def orgqr(site: Site, packed: Value, taus: Value) -> Sequence[Value]:
     return _reflected(site.writer, packed, taus, values.identity(m, width, packed.dtype), False)
 
 
-def _reflected(writer: Writer, packed: Value, taus: Value, c: Value, adjoint: bool) -> Sequence[Value]:
+def _reflected(
+    writer: Writer, packed: Value, taus: Value, c: Value, adjoint: bool
+) -> Sequence[Value]:
     (m, n), count, dtype = packed.shape, taus.size, packed.dtype
     below = compared("less", *(positions((count, m), axis) for axis in (0, 1)))
     tails = values.transposed(values.sliced(packed, 1, range(count)))
     product = Invocation(writer, "reflected")
     vectors = product.tile(where(below, tails, values.identity(count, m, dtype)))
     taus = product.tile(values.reshaped(taus, (1, count)))
-    both = applied("xp::logical_and", "bool", *(
-        applied("xp::isfinite", "bool", x) for x in (vectors, values.transposed(taus))
-    ))
+    both = applied(
+        "xp::logical_and",
+        "bool",
+        *(applied("xp::isfinite", "bool", x) for x in (vectors, values.transposed(taus))),
+    )
     is_finite = values.reshaped(expressions.reduced(writer, "all", both, (0, 1)), ())
     q = _reflectors(dtype, m, count, product.object(vectors), product.object(taus))
     expression = f"reflected<{str(adjoint).lower()}>({q}, {product.fragment(c, COLUMNS)})"

@@ -29,7 +29,7 @@ class Emitted(NamedTuple):
     low_optimisation: bool
 
 
-class TooLarge(Exception):  # noqa: N818
+class TooLarge(Exception):
     """The graph needs more than one kernel."""
 
 
@@ -123,7 +123,11 @@ class Program:
             is_direct = label in repeated and writer.lanes <= tuning.MOST_LANES_FOR_DIRECT_READS
             if math.prod(node.shape) == 1:
                 x = writer.in_registers(f"input{label}", node.shape, node.dtype)
-                source = f"scalar<{label}, {kind}>()" if node.kind == "scalar" else f"input<{label}>()(0)"
+                source = (
+                    f"scalar<{label}, {kind}>()"
+                    if node.kind == "scalar"
+                    else f"input<{label}>()(0)"
+                )
                 writer.write([f"const {kind} input{label} = task.template {source};"], x)
             elif is_direct:
                 x = writer.stored(node.shape, node.dtype, Global(f"input{label}"))
@@ -135,7 +139,9 @@ class Program:
             self._values[node] = x
         if self._tiled:
             # Even a tile that nothing reads must keep its memory until its copy has arrived.
-            writer.use(*(x.places[0] for x in self._values.values() if isinstance(x.places[0], Shared)))
+            writer.use(
+                *(x.places[0] for x in self._values.values() if isinstance(x.places[0], Shared))
+            )
             writer.write(["warp::finish_copies();"])
 
     def _store(self, position: int, x: Value) -> None:
@@ -166,7 +172,10 @@ class Program:
             matrix, transposes, conjugates = self._factored(node)
             if matrix not in self._factors:
                 self._factors[matrix] = self._each_matrix(
-                    lambda a: direct.factors(site, a), batches[0], [self._values[matrix]], batches[:1]
+                    lambda a: direct.factors(site, a),
+                    batches[0],
+                    [self._values[matrix]],
+                    batches[:1],
                 )
             factors = self._factors[matrix]
             operands[:1], batches[:1] = factors, batches[:1] * len(factors)
@@ -208,11 +217,15 @@ class Program:
 
         if math.prod(batch) == 1:
             first = (ZERO,) * len(batch)
-            results = routine(*(matrix(x, own, first) for x, own in zip(operands, batches, strict=True)))
+            results = routine(
+                *(matrix(x, own, first) for x, own in zip(operands, batches, strict=True))
+            )
             return [values.reshaped(x, batch + x.shape) for x in results]
         tiles = [writer.stored(x.shape, x.dtype, writer.tile_of(x)) for x in operands]
         with writer.loop(batch) as index:
-            results = routine(*(matrix(x, own, index) for x, own in zip(tiles, batches, strict=True)))
+            results = routine(
+                *(matrix(x, own, index) for x, own in zip(tiles, batches, strict=True))
+            )
             stacks = [writer.in_tile(batch + x.shape, x.dtype) for x in results]
             for x, stack in zip(results, stacks, strict=True):
                 writer.copied(x, stack, index)

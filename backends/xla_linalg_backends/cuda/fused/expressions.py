@@ -8,7 +8,18 @@ import numpy as np
 from ...core.types import Axes
 from ...fusion.graph import Node
 from . import values
-from .values import TYPES, ZERO, Value, applied, compared, constant, literal, positions, where, words
+from .values import (
+    TYPES,
+    ZERO,
+    Value,
+    applied,
+    compared,
+    constant,
+    literal,
+    positions,
+    where,
+    words,
+)
 from .writer import Reduction, Writer
 
 _LONGEST_EXPRESSION = 12  # A costlier one is stored, which keeps the lines short.
@@ -94,7 +105,9 @@ def _start(name: str, dtype: str) -> complex:
     return np.iinfo(dtype).max if name == "min" else np.iinfo(dtype).min
 
 
-def reduced(writer: Writer, name: str, x: Value, axes: Axes, only_where: Value | None = None) -> Value:
+def reduced(
+    writer: Writer, name: str, x: Value, axes: Axes, only_where: Value | None = None
+) -> Value:
     """The axes stay, with extent 1."""
     function, start = f"xp::{_COMBINED_BY[name]}", literal(_start(name, x.dtype), x.dtype)
     return writer.computed(x, Reduction(axes, function, start, function, only_where))
@@ -137,7 +150,9 @@ def _pairs(x: Value, axis: int) -> tuple[Value, Value, Value, Value]:
     return own, other, positions(shape, axis), positions(shape, len(x.shape))
 
 
-def _over_partners(writer: Writer, name: str, table: Value, only_where: Value | None = None) -> Value:
+def _over_partners(
+    writer: Writer, name: str, table: Value, only_where: Value | None = None
+) -> Value:
     totals = reduced(writer, name, table, (len(table.shape) - 1,), only_where)
     return values.view(totals, table.shape[:-1], lambda index: (*index, ZERO))
 
@@ -157,4 +172,6 @@ def _ranks(writer: Writer, x: Value, axis: int, descending: bool) -> Value:
 
 def inverse_permutation(writer: Writer, places: Value, axis: int) -> Value:
     _, other, i, j = _pairs(places, axis)
-    return _over_partners(writer, "sum", where(compared("equal", other, i), j, constant(0, "int32")))
+    return _over_partners(
+        writer, "sum", where(compared("equal", other, i), j, constant(0, "int32"))
+    )

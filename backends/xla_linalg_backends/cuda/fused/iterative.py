@@ -64,7 +64,10 @@ def svd(site: Site, a: Value) -> Sequence[Value]:
     workspace = system.workspace(_kind("SvdWorkspace", a, m, n, "Lanes"), size)
     results = [system.masked(".values", (n,), real_of(a.dtype))]
     if has_vectors:
-        u, vh = system.masked(".u", (m, m), a.dtype, ROWS), system.masked(".vh", (n, n), a.dtype, COLUMNS)
+        u, vh = (
+            system.masked(".u", (m, m), a.dtype, ROWS),
+            system.masked(".vh", (n, n), a.dtype, COLUMNS),
+        )
         if is_wide:
             u, vh = values.transposed(vh), values.transposed(u)
         (_, width), _, (height, _) = site.shapes
@@ -105,7 +108,9 @@ def lstsq(site: Site, a: Value, b: Value) -> Sequence[Value]:
     )
     work, scratch = _svd_costs(site, a, False)
     scratch += (site.writer.slots(n) + k) * n * words(a.dtype)
-    fit.write(f"careful_lstsq({', '.join(arguments)}, {workspace}, {_ACTIVE})", work + 2500, scratch)
+    fit.write(
+        f"careful_lstsq({', '.join(arguments)}, {workspace}, {_ACTIVE})", work + 2500, scratch
+    )
     return results
 
 
@@ -129,5 +134,7 @@ def matrix_exp(site: Site, a: Value) -> Sequence[Value]:
     tile, info = call.tile(a), call.member("", (), "int32")
     call.also_writes(tile)
     work = 600 + 4 * entries * a.shape[0] * multiply_adds(a)
-    call.write(f"matrix_exp({call.object(tile)}, {_ACTIVE})", work, 16 + 5 * entries * words(a.dtype))
+    call.write(
+        f"matrix_exp({call.object(tile)}, {_ACTIVE})", work, 16 + 5 * entries * words(a.dtype)
+    )
     return (tile, info)

@@ -230,7 +230,10 @@ def joined(parts: Sequence[Value], axis: int) -> Value:
             return part.at(replaced(index, axis, Index(str(place))))
         in_low = derived(f"min({i.text}, {split - 1})", i) if split > 1 else ZERO
         in_high = derived(f"max({i.text} - {split}, 0)", i) if rest > 1 else ZERO
-        first, second = low.at(replaced(index, axis, in_low)), high.at(replaced(index, axis, in_high))
+        first, second = (
+            low.at(replaced(index, axis, in_low)),
+            high.at(replaced(index, axis, in_high)),
+        )
         return f"xp::where({i.text} < {split}, {first}, {second})"
 
     shape = (*low.shape[:axis], split + rest, *low.shape[axis + 1 :])
@@ -243,7 +246,9 @@ def taken(x: Value, places: Value, axis: int) -> Value:
     def at(index: Indices) -> str:
         sources = [i for i, extent in zip(index, places.shape, strict=True) if extent > 1]
         text = f"clamped<{x.shape[axis]}>({stretched(places, index)})"
-        return stretched(x, replaced(index, axis, derived(text, *sources, is_fixed=places.is_pattern)))
+        return stretched(
+            x, replaced(index, axis, derived(text, *sources, is_fixed=places.is_pattern))
+        )
 
     shape = np.broadcast_shapes((*x.shape[:axis], 1, *x.shape[axis + 1 :]), places.shape)
     return Value(shape, x.dtype, at, 2 + x.cost + places.cost, x.is_pattern and places.is_pattern)

@@ -65,7 +65,9 @@ class Writer:
 
     def in_registers(self, entry: str, shape: Shape, dtype: str, axis: int | None = None) -> Value:
         """Return a value that the next statement will leave in registers."""
-        place = Registers(entry, axis if self.lanes > 1 else None, self.per_lane(shape, axis) * words(dtype))
+        place = Registers(
+            entry, axis if self.lanes > 1 else None, self.per_lane(shape, axis) * words(dtype)
+        )
         return self.stored(shape, dtype, place)
 
     def in_tile(self, shape: Shape, dtype: str, split: int | None = None) -> Value:
@@ -105,10 +107,15 @@ class Writer:
         self.statements = []
         flat = Index(name, is_fixed=False)
         yield tuple(
-            values.derived(f"({name} / {math.prod(shape[axis + 1 :])} % {n})", flat) if n > 1 else ZERO
+            values.derived(f"({name} / {math.prod(shape[axis + 1 :])} % {n})", flat)
+            if n > 1
+            else ZERO
             for axis, n in enumerate(shape)
         )
-        lines = ["#pragma unroll 1", f"for (int {name} = 0; {name} < {math.prod(shape)}; ++{name}) {{"]
+        lines = [
+            "#pragma unroll 1",
+            f"for (int {name} = 0; {name} < {math.prod(shape)}; ++{name}) {{",
+        ]
         self.statements, body = outer, self.statements
         outer.append(Statement(lines, body=body))
 
@@ -142,7 +149,10 @@ class Writer:
         """Copy a matrix to a `Fragment` by rows or by columns, or with None one for each lane."""
         name, (m, n) = self.name("f"), x.shape
         entry = f"{name}.at[{{1}}][{{0}}]" if axis == 1 else f"{name}.at[{{0}}][{{1}}]"
-        kind, group = "ColumnFragment" if axis == 1 else "Fragment", "Thread" if axis is None else "Lanes"
+        kind, group = (
+            "ColumnFragment" if axis == 1 else "Fragment",
+            "Thread" if axis is None else "Lanes",
+        )
         result = self.in_registers(entry, x.shape, x.dtype, axis)
         declaration = f"{kind}<{TYPES[x.dtype]}, {m}, {n}, {group}> {name}"
         self._assign(declaration, result, x, axis if self.lanes > 1 else None)
@@ -168,11 +178,13 @@ class Writer:
         assert isinstance(source, Registers) and isinstance(tile, Shared)
         index, loops = self._nest(x.shape, source.axis)
         line = f"{_in_tile(tile, target.shape, prefix + index)} = {_in_registers(source, index)};"
-        if source.axis is not None:
+        if source.axis is not None and x.shape[source.axis] > 1:
             *loops, _ = loops
             line = _unrolled(loops, line)
             extent, slot = x.shape[source.axis], index[source.axis].slot
-            line = f"if (Lanes::holds<{extent}>({slot})) {{ {line} }}" if extent % self.lanes else line
+            line = (
+                f"if (Lanes::holds<{extent}>({slot})) {{ {line} }}" if extent % self.lanes else line
+            )
             line = _unrolled([Loop(slot, self.slots(extent))], line)
         else:
             line = _unrolled(loops, line)
@@ -186,7 +198,7 @@ class Writer:
         """Return the index of each axis, and their loops, with that over the slots last."""
         index, loops, last = [], [], []
         for own, extent in enumerate(shape):
-            if own == axis:
+            if own == axis and extent > 1:
                 last = [Loop("s", self.slots(extent))]
                 index.append(Index(f"own<Lanes, {extent}>(s)", False, frozenset(last), "s"))
             elif extent > 1:
@@ -201,9 +213,13 @@ class Writer:
         x.at(self._nest(x.shape, axis)[0])
         cost, self._reads = self._reads.cost, outer
         reduced = reduction.axes if reduction else ()
-        results = self.per_lane(tuple(1 if i in reduced else n for i, n in enumerate(x.shape)), axis)
+        results = self.per_lane(
+            tuple(1 if i in reduced else n for i, n in enumerate(x.shape)), axis
+        )
         shuffles = 3 * math.log2(self.lanes) * (axis in reduced)
-        return cost + self.per_lane(x.shape, axis) * x.cost + results * words(x.dtype) * (1 + shuffles)
+        return (
+            cost + self.per_lane(x.shape, axis) * x.cost + results * words(x.dtype) * (1 + shuffles)
+        )
 
     def _assign(self, declaration: str, result: Value, x: Value, axis: int | None) -> None:
         (index, loops), place = self._nest(x.shape, axis), result.places[0]
@@ -240,7 +256,9 @@ class Writer:
         if is_split:
             join = f"[](auto x, auto y) {{ return {reduction.across}(x, y); }}"
             commutes = "true" if reduction.across == "xp::add" else "false"
-            lines.append(_unrolled(kept, f"{total} = across_lanes<Lanes, {commutes}>({total}, {join});"))
+            lines.append(
+                _unrolled(kept, f"{total} = across_lanes<Lanes, {commutes}>({total}, {join});")
+            )
             work += 2 * place.words * self.lanes.bit_length()
         self.write(lines, result, work=work)
 
@@ -256,7 +274,9 @@ class Writer:
             reads.cost += times
             return f"{place.name}({flattened(index, x.shape).text})"
         is_converted = isinstance(x.places[-1], Shared) or x in reads.converted
-        conversion = 0 if is_converted or not isinstance(place, Registers) else place.words + _BARRIERS
+        conversion = (
+            0 if is_converted or not isinstance(place, Registers) else place.words + _BARRIERS
+        )
         if isinstance(place, Registers):
             cost, text = self._from_registers(place, x.shape, index)
             # A single thread's tile takes much shared memory.
@@ -274,9 +294,7 @@ class Writer:
             reads.contiguous.update(*[i.loops for i in index if i != ZERO][-1:])
         return _in_tile(tile, x.shape, index)
 
-    def _from_registers(
-        self, place: Registers, shape: Shape, index: Indices
-    ) -> tuple[float, str]:
+    def _from_registers(self, place: Registers, shape: Shape, index: Indices) -> tuple[float, str]:
         """Return the cost of one read, which is infinite if it cannot be done, and its expression."""
         local, lane = list(index), None
         if place.axis is not None:

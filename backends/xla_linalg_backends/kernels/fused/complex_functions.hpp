@@ -15,29 +15,51 @@ template <class R>
 constexpr R huge = R(is_single<R> ? 0x1p26 : 0x1p56);  // 1 is below its rounding error
 
 template <class R>
-INLINE R real(Complex<R> z) { return z.re; }
+INLINE R real(Complex<R> z) {
+  return z.re;
+}
 template <class R>
-INLINE R imag(Complex<R> z) { return z.im; }
+INLINE R imag(Complex<R> z) {
+  return z.im;
+}
 template <class R>
-INLINE Complex<R> conj(Complex<R> z) { return conjugate(z); }
+INLINE Complex<R> conj(Complex<R> z) {
+  return conjugate(z);
+}
 template <class R>
-INLINE R abs(Complex<R> z) { return hypot(z.re, z.im); }
+INLINE R abs(Complex<R> z) {
+  return hypot(z.re, z.im);
+}
 template <class R>
-INLINE Complex<R> round(Complex<R> z) { return {round(z.re), round(z.im)}; }
+INLINE Complex<R> round(Complex<R> z) {
+  return {round(z.re), round(z.im)};
+}
 template <class R>
-INLINE bool equal(Complex<R> z, Complex<R> w) { return (z.re == w.re) & (z.im == w.im); }
+INLINE bool equal(Complex<R> z, Complex<R> w) {
+  return (z.re == w.re) & (z.im == w.im);
+}
 template <class R>
-INLINE bool not_equal(Complex<R> z, Complex<R> w) { return !equal(z, w); }
+INLINE bool not_equal(Complex<R> z, Complex<R> w) {
+  return !equal(z, w);
+}
 template <class R>
-INLINE bool isnan(Complex<R> z) { return isnan(z.re) || isnan(z.im); }
+INLINE bool isnan(Complex<R> z) {
+  return isnan(z.re) || isnan(z.im);
+}
 template <class R>
-INLINE bool isinf(Complex<R> z) { return isinf(z.re) || isinf(z.im); }
+INLINE bool isinf(Complex<R> z) {
+  return isinf(z.re) || isinf(z.im);
+}
 template <class R>
-INLINE bool isfinite(Complex<R> z) { return isfinite(z.re) && isfinite(z.im); }
+INLINE bool isfinite(Complex<R> z) {
+  return isfinite(z.re) && isfinite(z.im);
+}
 
 // i conj(z), which turns each hyperbolic function that is odd into its circular one.
 template <class R>
-INLINE Complex<R> swapped(Complex<R> z) { return {z.im, z.re}; }
+INLINE Complex<R> swapped(Complex<R> z) {
+  return {z.im, z.re};
+}
 
 // Smith's method. Quotients with one denominator share its two divisions.
 template <class R>
@@ -121,11 +143,17 @@ OUT_OF_LINE R log_modulus(Complex<R> z) {
 }
 
 template <class R>
-INLINE Complex<R> log(Complex<R> z) { return {log_modulus(z), atan2(z.im, z.re)}; }
+INLINE Complex<R> log(Complex<R> z) {
+  return {log_modulus(z), atan2(z.im, z.re)};
+}
 template <class R>
-INLINE Complex<R> log2(Complex<R> z) { return scale(log(z), R(1.4426950408889634074)); }
+INLINE Complex<R> log2(Complex<R> z) {
+  return scale(log(z), R(1.4426950408889634074));
+}
 template <class R>
-INLINE Complex<R> log10(Complex<R> z) { return scale(log(z), R(0.4342944819032518277)); }
+INLINE Complex<R> log10(Complex<R> z) {
+  return scale(log(z), R(0.4342944819032518277));
+}
 
 template <class R>
 OUT_OF_LINE Complex<R> log1p(Complex<R> z) {
@@ -181,11 +209,17 @@ OUT_OF_LINE Complex<R> tanh(Complex<R> z) {
 }
 
 template <class R>
-INLINE Complex<R> sin(Complex<R> z) { return swapped(sinh(swapped(z))); }
+INLINE Complex<R> sin(Complex<R> z) {
+  return swapped(sinh(swapped(z)));
+}
 template <class R>
-INLINE Complex<R> cos(Complex<R> z) { return cosh(Complex<R>{-z.im, z.re}); }
+INLINE Complex<R> cos(Complex<R> z) {
+  return cosh(Complex<R>{-z.im, z.re});
+}
 template <class R>
-INLINE Complex<R> tan(Complex<R> z) { return swapped(tanh(swapped(z))); }
+INLINE Complex<R> tan(Complex<R> z) {
+  return swapped(tanh(swapped(z)));
+}
 
 // The real part of asin or acos, and the imaginary part of asin.
 template <class R>
@@ -201,11 +235,17 @@ OUT_OF_LINE Complex<R> inverse_sine(Complex<R> z, bool complement) {
 }
 
 template <class R>
-INLINE Complex<R> asin(Complex<R> z) { return inverse_sine(z, false); }
+INLINE Complex<R> asin(Complex<R> z) {
+  return inverse_sine(z, false);
+}
 template <class R>
-INLINE Complex<R> acos(Complex<R> z) { return conjugate(inverse_sine(z, true)); }
+INLINE Complex<R> acos(Complex<R> z) {
+  return conjugate(inverse_sine(z, true));
+}
 template <class R>
-INLINE Complex<R> asinh(Complex<R> z) { return swapped(asin(swapped(z))); }
+INLINE Complex<R> asinh(Complex<R> z) {
+  return swapped(asin(swapped(z)));
+}
 
 template <class R>
 INLINE Complex<R> acosh(Complex<R> z) {
@@ -229,6 +269,8 @@ OUT_OF_LINE Complex<R> atanh(Complex<R> z) {
 }
 
 template <class R>
-INLINE Complex<R> atan(Complex<R> z) { return swapped(atanh(swapped(z))); }
+INLINE Complex<R> atan(Complex<R> z) {
+  return swapped(atanh(swapped(z)));
+}
 
 }  // namespace xla_linalg::xp

@@ -1,5 +1,5 @@
-// LU, Cholesky, QR and the triangular solves, in the forms that generated programs call. Each function
-// is collective.
+// LU, Cholesky, QR and the triangular solves, in the forms that generated programs call. Each
+// function is collective.
 #pragma once
 
 #include "../thread_warp/cholesky.hpp"
@@ -49,7 +49,9 @@ INLINE auto origins_of(const Fragment<int, 1, N, Thread>& pivots) {
 #pragma unroll
   for (int k = N - 1; k >= 0; --k) {
     const int other = check.require_exchange(pivots.at[0][k], k);
-    origins.matrix.each([&](int, int, int& row) { row = row == k ? other : row == other ? k : row; });
+    origins.matrix.each([&](int, int, int& row) {
+      row = row == k ? other : row == other ? k : row;
+    });
   }
   origins.info = check.severity;
   return origins;

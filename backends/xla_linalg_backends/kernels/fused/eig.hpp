@@ -34,9 +34,9 @@ INLINE auto general_eig(SharedFragment<T, N, N, Lanes> a,
   const View<T> z{workspace.z[group], Vectors * N, N, 1, workspace.pitch};
   eig::Solver<T, Lanes> solver(h, z, workspace.values[group]);
   GeneralEigensystem<T, N, Lanes> result;
-  result.info = solver.solve([&](int i, int j) { return choose(active, a(i, j), T{}); }, [&] {
-    return View<RealOf<T>>{workspace.scratch[group], Vectors * N, N, 1, N};
-  });
+  result.info =
+      solver.solve([&](int i, int j) { return choose(active, a(i, j), T{}); },
+                   [&] { return View<RealOf<T>>{workspace.scratch[group], Vectors * N, N, 1, N}; });
   result.values.fill([&](int, int j) { return solver.value(j); });
   result.values.set_nan_if(result.info != 0);
   if constexpr (Vectors) {

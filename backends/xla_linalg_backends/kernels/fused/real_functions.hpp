@@ -29,10 +29,10 @@ constexpr bool is_signed = T(-1) < T(0);
 
 using Unsigned = unsigned long long;
 
-#define UNARY(linkage, name, libm)                           \
+#define UNARY(linkage, name, libm)                         \
   linkage float name(float x) { return LIBM(libm##f)(x); } \
   linkage double name(double x) { return LIBM(libm)(x); }
-#define BINARY(linkage, name, libm)                                      \
+#define BINARY(linkage, name, libm)                                    \
   linkage float name(float x, float y) { return LIBM(libm##f)(x, y); } \
   linkage double name(double x, double y) { return LIBM(libm)(x, y); }
 
@@ -54,15 +54,23 @@ BINARY(OUT_OF_LINE, general_power, pow)  BINARY(OUT_OF_LINE, fmod, fmod)
 #undef UNARY
 #undef BINARY
 
-// Integers are whole already.
+    // Integers are whole already.
+    template <class T>
+    INLINE T ceil(T x) {
+  return x;
+}
 template <class T>
-INLINE T ceil(T x) { return x; }
+INLINE T floor(T x) {
+  return x;
+}
 template <class T>
-INLINE T floor(T x) { return x; }
+INLINE T trunc(T x) {
+  return x;
+}
 template <class T>
-INLINE T trunc(T x) { return x; }
-template <class T>
-INLINE T round(T x) { return x; }
+INLINE T round(T x) {
+  return x;
+}
 
 template <class To, class From>
 INLINE To astype(From x) {
@@ -74,20 +82,34 @@ INLINE To astype(From x) {
 }
 
 template <class T>
-INLINE T where(bool condition, T x, T y) { return choose(condition, x, y); }
+INLINE T where(bool condition, T x, T y) {
+  return choose(condition, x, y);
+}
 
 template <class T>
-INLINE bool equal(T x, T y) { return x == y; }
+INLINE bool equal(T x, T y) {
+  return x == y;
+}
 template <class T>
-INLINE bool less(T x, T y) { return x < y; }
+INLINE bool less(T x, T y) {
+  return x < y;
+}
 template <class T>
-INLINE bool less_equal(T x, T y) { return x <= y; }
+INLINE bool less_equal(T x, T y) {
+  return x <= y;
+}
 template <class T>
-INLINE bool greater(T x, T y) { return x > y; }
+INLINE bool greater(T x, T y) {
+  return x > y;
+}
 template <class T>
-INLINE bool greater_equal(T x, T y) { return x >= y; }
+INLINE bool greater_equal(T x, T y) {
+  return x >= y;
+}
 template <class T>
-INLINE bool not_equal(T x, T y) { return x != y; }
+INLINE bool not_equal(T x, T y) {
+  return x != y;
+}
 
 INLINE bool logical_not(bool x) { return !x; }
 INLINE bool logical_and(bool x, bool y) { return x & y; }
@@ -96,13 +118,21 @@ INLINE bool logical_xor(bool x, bool y) { return x != y; }
 
 INLINE bool bitwise_invert(bool x) { return !x; }
 template <class T>
-INLINE T bitwise_invert(T x) { return T(~x); }
+INLINE T bitwise_invert(T x) {
+  return T(~x);
+}
 template <class T>
-INLINE T bitwise_and(T x, T y) { return T(x & y); }
+INLINE T bitwise_and(T x, T y) {
+  return T(x & y);
+}
 template <class T>
-INLINE T bitwise_or(T x, T y) { return T(x | y); }
+INLINE T bitwise_or(T x, T y) {
+  return T(x | y);
+}
 template <class T>
-INLINE T bitwise_xor(T x, T y) { return T(x ^ y); }
+INLINE T bitwise_xor(T x, T y) {
+  return T(x ^ y);
+}
 
 template <class T>
 INLINE T bitwise_left_shift(T x, T y) {
@@ -115,7 +145,9 @@ INLINE T bitwise_right_shift(T x, T y) {
 }
 
 template <class T>
-INLINE bool isnan(T x) { return not_equal(x, x); }
+INLINE bool isnan(T x) {
+  return not_equal(x, x);
+}
 
 template <class T>
 INLINE bool isinf(T x) {
@@ -155,7 +187,9 @@ INLINE T add(T x, T y) {
 }
 
 template <class T>
-INLINE T subtract(T x, T y) { return xp::add(x, negative(y)); }
+INLINE T subtract(T x, T y) {
+  return xp::add(x, negative(y));
+}
 
 template <class T>
 INLINE T multiply(T x, T y) {
@@ -167,7 +201,9 @@ INLINE T multiply(T x, T y) {
 }
 
 template <class T>
-INLINE T square(T x) { return xp::multiply(x, x); }
+INLINE T square(T x) {
+  return xp::multiply(x, x);
+}
 
 // sum + x y, for products of matrices.
 template <class T>
@@ -180,20 +216,32 @@ INLINE T add_product(T sum, T x, T y) {
 }
 
 template <class T>
-INLINE T abs(T x) { return signbit(x) ? negative(x) : x; }
+INLINE T abs(T x) {
+  return signbit(x) ? negative(x) : x;
+}
 
 template <class T>
-INLINE T sign(T x) { return isnan(x) ? x : T(int(greater(x, T(0))) - int(less(x, T(0)))); }
+INLINE T sign(T x) {
+  return isnan(x) ? x : T(int(greater(x, T(0))) - int(less(x, T(0))));
+}
 
 template <class T>
-INLINE T maximum(T x, T y) { return x > y || isnan(x) ? x : y; }
+INLINE T maximum(T x, T y) {
+  return x > y || isnan(x) ? x : y;
+}
 template <class T>
-INLINE T minimum(T x, T y) { return x < y || isnan(x) ? x : y; }
+INLINE T minimum(T x, T y) {
+  return x < y || isnan(x) ? x : y;
+}
 
 template <class T>
-INLINE T divide(T x, T y) { return x / y; }
+INLINE T divide(T x, T y) {
+  return x / y;
+}
 template <class T>
-INLINE T reciprocal(T x) { return 1 / x; }
+INLINE T reciprocal(T x) {
+  return 1 / x;
+}
 
 template <class T>
 INLINE T remainder(T x, T y) {
@@ -250,6 +298,8 @@ INLINE T logaddexp(T x, T y) {
 
 // Whether x comes strictly before y in a sort, where NaN is the greatest.
 template <class T>
-INLINE bool precedes(T x, T y) { return x < y || (isnan(y) && !isnan(x)); }
+INLINE bool precedes(T x, T y) {
+  return x < y || (isnan(y) && !isnan(x));
+}
 
 }  // namespace xla_linalg::xp
