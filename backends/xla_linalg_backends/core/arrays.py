@@ -115,6 +115,11 @@ def largest_part(xp: Any, x: Array) -> Array:
     return xp.maximum(xp.abs(xp.real(x)), xp.abs(xp.imag(x))) if is_complex(xp, x) else xp.abs(x)
 
 
+def taxicab(xp: Any, x: Array) -> Array:
+    """Return |re| + |im|, which is much quicker to find than the modulus."""
+    return xp.abs(xp.real(x)) + xp.abs(xp.imag(x)) if is_complex(xp, x) else xp.abs(x)
+
+
 def _has_extensions(xp: Any) -> bool:
     """Say whether it is NumPy, torch or CuPy, which have more than the standard's functions."""
     return bool(xp.__name__.startswith("array_api_compat."))

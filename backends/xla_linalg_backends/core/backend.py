@@ -74,7 +74,7 @@ class Routines:
         """Return the most matrices like those of `x` that one call may have, if limited."""
         return None
 
-    def blocks_host(self, routine: str, problem: Problem, dtype: str) -> bool:
+    def blocks_host(self, routine: str, dtype: str) -> bool:
         """Say whether the routine, on a GPU, cannot be captured in a graph."""
         return True
 

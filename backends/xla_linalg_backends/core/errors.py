@@ -64,14 +64,6 @@ def _new_error(*arguments: Any) -> LinAlgError:
     return LinAlgError(*arguments)
 
 
-def describe_failures(
-    function: str, bad_pivot: str, n: int, codes: np.ndarray[Any, Any]
-) -> tuple[str, list[tuple[int, ...]]]:
-    """Return the message and the indices of an error for the nonzero `codes`."""
-    indices = [tuple(index) for index in np.argwhere(codes).tolist()]
-    return failure_message(function, bad_pivot, n, int(codes[indices[0]]), indices), indices
-
-
 def failure_message(
     function: str, bad_pivot: str, n: int, code: int, indices: Sequence[tuple[int, ...]]
 ) -> str:

@@ -5,8 +5,10 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, get_args
 
+import numpy as np
+
 from .backend import Backend
-from .errors import LinAlgError, describe_failures, not_finite
+from .errors import LinAlgError, failure_message, not_finite
 from .operation import Operation
 from .plan.planner import Plan
 from .thread_variable import ThreadVariable
@@ -91,11 +93,8 @@ def errstate(mode: Mode) -> AbstractContextManager[None]:
 @contextmanager
 def _entered(mode: Mode) -> Iterator[None]:
     entered = _State(mode, {})
-    token = state.set(entered)
-    try:
+    with state.set_to(entered):
         yield
-    finally:
-        state.reset(token)
     _raise_deferred(list(entered.tallies.values()))
 
 
@@ -104,14 +103,9 @@ def was_chosen() -> bool:
     return state.get() is not _AUTO
 
 
-@contextmanager
-def raising_forward() -> Iterator[None]:
+def raising_forward() -> AbstractContextManager[None]:
     """Act as "raise", but leave the backward pass as under "auto"."""
-    token = state.set(_RAISE_FORWARD)
-    try:
-        yield
-    finally:
-        state.reset(token)
+    return state.set_to(_RAISE_FORWARD)
 
 
 def run_checked(
@@ -150,9 +144,10 @@ def run_checked(
 def _error(
     backend: Backend, operation: Operation, plan: Plan, codes: Array, postscript: str = ""
 ) -> LinAlgError:
-    message, indices = describe_failures(
-        operation.name, operation.bad_pivot, plan.columns, backend.to_numpy(codes)
-    )
+    codes = backend.to_numpy(codes)
+    indices = [tuple(index) for index in np.argwhere(codes).tolist()]
+    first = int(codes[indices[0]])
+    message = failure_message(operation.name, operation.bad_pivot, plan.columns, first, indices)
     return backend.error_type(message + postscript, indices)
 
 

@@ -1,7 +1,9 @@
 """A context variable that stays in the thread that set it."""
 
 import threading
-from contextvars import ContextVar, Token
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Generic, TypeVar
 
 _Value = TypeVar("_Value")
@@ -33,8 +35,10 @@ class ThreadVariable(Generic[_Value]):
             return self._default
         return setting[0]
 
-    def set(self, value: _Value) -> Token[_Setting[_Value]]:
-        return self._setting.set((value, _this_thread.identity))
-
-    def reset(self, token: Token[_Setting[_Value]]) -> None:
-        self._setting.reset(token)
+    @contextmanager
+    def set_to(self, value: _Value) -> Iterator[None]:
+        token = self._setting.set((value, _this_thread.identity))
+        try:
+            yield
+        finally:
+            self._setting.reset(token)

@@ -14,7 +14,7 @@ def instruction_sets() -> tuple[str, ...]:
     return tuple(
         name
         for name in VECTOR_BYTES
-        if _path(name) and getattr(_library("baseline"), f"supports_{name}")()
+        if is_built() and _path(name) and getattr(_library("baseline"), f"supports_{name}")()
     )
 
 

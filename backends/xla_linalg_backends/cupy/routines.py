@@ -1,5 +1,7 @@
 """CuPy's own routines."""
 
+from collections.abc import Sequence
+
 import cupy
 import cupyx
 
@@ -9,7 +11,6 @@ from ..core.dtypes import INTEGERS
 from ..core.fallback.in_place_factors import InPlaceFactors
 from ..core.fallback.pivots import cholesky_codes
 from ..core.fallback.scaling import guarded_lu
-from ..core.shapes import Problem
 from ..core.types import Array, Layout, Outcome
 from .lapack import getrf, getrs, potrf
 
@@ -19,7 +20,7 @@ _EXACT = (_products.COMPUTE_TYPE_DEFAULT, _products.COMPUTE_TYPE_PEDANTIC)
 
 
 class CupyFactors(InPlaceFactors):
-    def lu_factor(self, x: Array) -> tuple[Array, Array]:
+    def lu_factor(self, x: Array) -> Sequence[Array]:
         if x.shape[-2] != x.shape[-1]:
             return super().lu_factor(x)
         return guarded_lu(self._backend, getrf, super().lu_factor, x)
@@ -56,6 +57,6 @@ class CupyRoutines(Routines):
     def batch_limit(self, routine: str, x: Array) -> int | None:
         return _SYEVJ_BATCH if routine in ("eigh", "eigvalsh") else None
 
-    def blocks_host(self, routine: str, problem: Problem, dtype: str) -> bool:
+    def blocks_host(self, routine: str, dtype: str) -> bool:
         # CuPy refuses every cuBLAS and cuSOLVER call during a capture.
         return dtype not in INTEGERS and routine not in ("lu_det", "lu_slogdet")

@@ -82,7 +82,7 @@ def _locate(
     start = [
         int(known[axis][i]) if axis in known else next(found) for axis, i in enumerate(block_id)
     ]
-    moved = [Failure(tuple(map(add, start, index)), code) for index, code in block.failures]
+    moved = [(tuple(map(add, start, index)), code) for index, code in block.failures]
     return block._replace(failures=moved)
 
 

@@ -1,26 +1,23 @@
 """What a worker does with blocks."""
 
-import pkgutil
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib import import_module
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from .. import core, registry
+from .. import registry
 from ..core.backend import Backend
 from ..core.errors import not_finite
 from ..core.operation import DECLARED, Operation
+from ..core.ops import declare_all
 from ..core.plan.planner import Plan
 from ..core.types import Array, Options, Shape
 from .request import ADVICE_FOR_UNKNOWN
 
 OperandAxis: TypeAlias = tuple[int, int]  # an operand's position, and one of its axes
 
-# A worker imports only this module, and must find every operation by its key.
-for _module in pkgutil.walk_packages(core.__path__, f"{core.__name__}."):
-    import_module(_module.name)
+declare_all()  # A worker imports only this module, and must find every operation by its key.
 
 
 @dataclass(frozen=True)
@@ -52,9 +49,7 @@ class Job:
         return backend, backend.planner.plan(operation, arrays, self.options), arrays
 
 
-class Failure(NamedTuple):
-    batch_index: Shape
-    code: int
+Failure: TypeAlias = tuple[Shape, int]  # a batch index and its code
 
 
 class BlockResult(NamedTuple):
@@ -92,7 +87,7 @@ def noting_failures(*blocks: Array, job: Job, finite_only: bool) -> BlockResult:
     codes = backend.to_numpy(codes)
     failed = (codes != 0) & ~(finite_only & (codes == not_finite(plan.columns)))
     indices = map(tuple, np.argwhere(failed).tolist())
-    return BlockResult(outputs, plan.batch, [Failure(i, int(codes[i])) for i in indices])
+    return BlockResult(outputs, plan.batch, [(i, int(codes[i])) for i in indices])
 
 
 def _unwrapped(block: Array) -> Array:

@@ -52,11 +52,8 @@ def _may_depend(x: Array, source: Array) -> bool:
 @contextmanager
 def _reporting(ctx: Any) -> Iterator[Algebra]:
     """Work under the `errstate` of the forward call, whose block and thread may have been left."""
-    token = state.set(ctx.errstate)
-    try:
+    with state.set_to(ctx.errstate):
         yield Algebra(BACKEND, f"derivative of {ctx.caller}")
-    finally:
-        state.reset(token)
 
 
 def differentiable(

@@ -1,7 +1,7 @@
 """torch's own factorisations and solvers."""
 
 import cmath
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -25,7 +25,7 @@ LONGEST_SUM = {"qr": 8192, "svd": 1024, "matmul": 8 * 8192}
 
 
 class TorchFactors(Factors):
-    def lu_factor(self, x: Array) -> tuple[Array, Array]:
+    def lu_factor(self, x: Array) -> Sequence[Array]:
         if x.is_cuda or (x.is_cpu and x.shape[-1] <= LARGEST_GUARDED_ON_CPU):
             return guarded_lu(self._backend, _getrf, _getrf_on_host, x)
         return _getrf(x)
@@ -41,9 +41,8 @@ class TorchFactors(Factors):
         codes = cholesky_codes(self._backend, factor, info)
         return (factor,), _unless_zero(self._backend, codes)
 
-    def geqrf(self, x: Array) -> tuple[Array, Array]:
-        packed, tau = guarded_qr(self._backend, torch.geqrf, _on_numpy("geqrf"), x)
-        return packed, tau
+    def geqrf(self, x: Array) -> Sequence[Array]:
+        return guarded_qr(self._backend, torch.geqrf, _on_numpy("geqrf"), x)
 
     def orgqr(self, vectors: Array, tau: Array) -> Array:
         return torch.linalg.householder_product(vectors, tau)
@@ -123,11 +122,8 @@ def _on_numpy(name: str) -> Callable[[Array], Any]:
     return routine
 
 
-def _getrf(x: Array) -> tuple[Array, Array]:
-    lu, pivots = without_overflow(
-        lambda x: torch.linalg.lu_factor_ex(x)[:2], _on_numpy("lu_factor"), x
-    )
-    return lu, pivots
+def _getrf(x: Array) -> Sequence[Array]:
+    return without_overflow(lambda x: torch.linalg.lu_factor_ex(x)[:2], _on_numpy("lu_factor"), x)
 
 
 def _getrf_on_host(x: Array) -> tuple[Array, Array]:

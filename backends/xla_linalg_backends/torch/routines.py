@@ -8,7 +8,6 @@ import torch
 
 from ..core.arrays import sum_of_products
 from ..core.backend import Routines
-from ..core.shapes import Problem
 from ..core.types import Array, Layout
 from .captured_product import captured_product
 from .factors import LARGEST_GUARDED_ON_CPU, guarded_qr, sums_drift
@@ -86,7 +85,7 @@ class TorchRoutines(Routines):
     def batch_limit(self, routine: str, x: Array) -> int | None:
         return _BATCH_LIMITS.get(routine) if x.is_cuda else None
 
-    def blocks_host(self, routine: str, problem: Problem, dtype: str) -> bool:
+    def blocks_host(self, routine: str, dtype: str) -> bool:
         return routine not in ("matmul", "cholesky", "qr", "geqrf", "lu_det", "lu_slogdet")
 
 

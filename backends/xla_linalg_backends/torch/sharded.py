@@ -5,7 +5,6 @@ and its derivatives, whose formulas never meet a DTensor.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -37,35 +36,26 @@ def plan(planner: Planner, operation: Operation, arrays: Sequence[Array], option
     if any(x.device_mesh != sharded[0].device_mesh for x in sharded):
         raise ValueError(f"{operation.name}: needs DTensors on one device mesh.")
     axes = batch_axes(operation, problem, [tuple(x.shape) for x in arrays], options)
-    run = partial(_run, planner, operation, options, axes, sharded[0].device_mesh)
+    mesh = sharded[0].device_mesh
+
+    def run(arrays: Sequence[Array], with_codes: bool) -> Outcome:
+        arrays = [x if isinstance(x, DTensor) else DTensor.from_local(x, mesh) for x in arrays]
+        splits = [_split(arrays, axes, mesh_axis) for mesh_axis in range(mesh.ndim)]
+        shards = [_shard(x, own, splits) for x, own in zip(arrays, axes, strict=True)]
+        outputs, codes = planner.plan(operation, shards, options).run(shards, with_codes)
+
+        def distributed(y: Array) -> Array:
+            sizes = dict(filter(None, splits))
+            shape = tuple(sizes.get(axis, size) for axis, size in enumerate(y.shape))
+            placements = [Shard(split.axis) if split else Replicate() for split in splits]
+            return _from_local(y, mesh, placements, shape)
+
+        # Only calls on stacked matrices return their codes, whose axes are then the leading ones.
+        wanted = with_codes and codes is not None and codes.shape == outputs[0].shape[: codes.ndim]
+        return [*map(distributed, outputs)], distributed(codes) if wanted else None
+
     columns = problem.sizes.get("n", 0)
     return Plan(run, layout.device, layout.device == "cpu", problem.batch, columns)
-
-
-def _run(
-    planner: Planner,
-    operation: Operation,
-    options: Options,
-    axes: Sequence[BatchAxes],
-    mesh: DeviceMesh,
-    arrays: Sequence[Array],
-    with_codes: bool,
-) -> Outcome:
-    arrays = [x if isinstance(x, DTensor) else DTensor.from_local(x, mesh) for x in arrays]
-    splits = [_split(arrays, axes, mesh_axis) for mesh_axis in range(mesh.ndim)]
-    shards = [_shard(x, own, splits) for x, own in zip(arrays, axes, strict=True)]
-    local = planner.plan(operation, shards, options)
-    outputs, codes = local.run(shards, with_codes)
-
-    def distributed(y: Array) -> Array:
-        sizes = dict(filter(None, splits))
-        shape = tuple(sizes.get(axis, size) for axis, size in enumerate(y.shape))
-        placements = [Shard(split.axis) if split else Replicate() for split in splits]
-        return _from_local(y, mesh, placements, shape)
-
-    # Only calls on stacked matrices return their codes, whose axes are then the leading ones.
-    wanted = with_codes and codes is not None and codes.shape == outputs[0].shape[: codes.ndim]
-    return [*map(distributed, outputs)], distributed(codes) if wanted else None
 
 
 def _split(arrays: Sequence[Array], axes: Sequence[BatchAxes], mesh_axis: int) -> _Split | None:

@@ -67,12 +67,8 @@ def _insert(mode: TorchFunctionMode) -> None:
     """Go below the modes in force, since each pops the top one as its block is left."""
     modes = _compat.function_modes()
     # The exception is that of `set_default_device`, which must find itself at the bottom.
-    modes.insert(int(bool(modes) and _stays_at_the_bottom(modes[0])), mode)
+    modes.insert(int(bool(modes) and modes[0] is _compat.default_device_mode()), mode)
     _set_modes(modes)
-
-
-def _stays_at_the_bottom(mode: TorchFunctionMode) -> bool:
-    return mode is _compat.default_device_mode()
 
 
 def _set_modes(modes: Sequence[TorchFunctionMode]) -> None:

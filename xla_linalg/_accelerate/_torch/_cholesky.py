@@ -9,12 +9,7 @@ from .._serving import Ours
 from ._table import is_matrix, older, require, result_types, serves, theirs
 
 
-@serves(theirs.cholesky)
-def _linalg_cholesky(ours: Ours, input: Tensor, *, upper: bool = False) -> Any:
-    return ours(linalg.cholesky, input, upper=upper)
-
-
-@serves(*older("cholesky"))
+@serves(theirs.cholesky, *older("cholesky"))
 def _cholesky(ours: Ours, input: Tensor, upper: bool = False) -> Any:
     return ours(linalg.cholesky, input, upper=upper)
 

@@ -6,10 +6,11 @@ loop is over columns, never over the batch.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ..arrays import adjoint as adjoint_of
-from ..arrays import device_of, identity_like, is_complex, power_of_two_below
+from ..arrays import device_of, identity_like, power_of_two_below, taxicab
 from ..types import Array, Outcome
 from .pivots import first_marked
 
@@ -27,10 +28,10 @@ class Factors:
     def __init__(self, backend: Backend) -> None:
         self._backend, self._xp = backend, backend.xp
 
-    def lu_factor(self, x: Array) -> tuple[Array, Array]:
+    def lu_factor(self, x: Array) -> Sequence[Array]:
         xp, (rows, columns), pivots = self._xp, self._places(x), []
         for k in range(min(x.shape[-2:])):
-            sizes = self._pivot_sizes(x[..., k:, k : k + 1])
+            sizes = taxicab(xp, x[..., k:, k : k + 1])
             chosen = k + xp.argmax(sizes, axis=-2, keepdims=True)
             pivots.append(chosen[..., 0] + 1)
             x = self._exchanged(x, k, chosen)
@@ -67,7 +68,7 @@ class Factors:
             x = x - below * adjoint_of(xp, below)
         return (xp.concat(columns, axis=-1),), first_marked(xp, xp.concat(failed, axis=-1))
 
-    def geqrf(self, x: Array) -> tuple[Array, Array]:
+    def geqrf(self, x: Array) -> Sequence[Array]:
         xp, (rows, columns), taus = self._xp, self._places(x), []
         for k in range(min(x.shape[-2:])):
             column = xp.where(rows >= k, x[..., k : k + 1], 0)
@@ -116,7 +117,3 @@ class Factors:
         """Return the indices of the rows as a column, and those of the columns."""
         rows, columns = (self._xp.arange(size, device=device_of(x)) for size in x.shape[-2:])
         return rows[:, None], columns
-
-    def _pivot_sizes(self, x: Array) -> Array:
-        xp = self._xp
-        return abs(xp.real(x)) + abs(xp.imag(x)) if is_complex(xp, x) else abs(x)

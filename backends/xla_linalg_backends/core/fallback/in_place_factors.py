@@ -1,7 +1,9 @@
 """The routines of LAPACK that NumPy and CuPy do not offer, with their writes in place."""
 
+from collections.abc import Sequence
+
 from ..arrays import adjoint as adjoint_of
-from ..arrays import at_full_precision, identity_like, is_complex
+from ..arrays import at_full_precision, identity_like, is_complex, taxicab
 from ..types import Array
 from .factors import Factors
 
@@ -11,7 +13,7 @@ _PANEL = 32  # columns that are worked on one at a time, between matrix products
 class InPlaceFactors(Factors):
     """Faster forms, by panels, for a library that has NumPy's indexing."""
 
-    def lu_factor(self, x: Array) -> tuple[Array, Array]:
+    def lu_factor(self, x: Array) -> Sequence[Array]:
         xp = self._xp
         lu = xp.reshape(x, (-1, *x.shape[-2:])).copy()
         steps = min(x.shape[-2:])
@@ -20,7 +22,7 @@ class InPlaceFactors(Factors):
             stop = min(start + _PANEL, steps)
             for k in range(start, stop):
                 column = lu[:, k:, k]
-                chosen = k + xp.argmax(self._pivot_sizes(column), axis=1)
+                chosen = k + xp.argmax(taxicab(xp, column), axis=1)
                 pivots[:, k] = chosen + 1
                 lu[:, k], lu[matrices, chosen] = lu[matrices, chosen], lu[:, k].copy()
                 self._divide(column[:, 1:], xp.where(column[:, :1] == 0, 1, column[:, :1]))
@@ -36,7 +38,7 @@ class InPlaceFactors(Factors):
         self._substitute(a, x, upper, unit)
         return x
 
-    def geqrf(self, x: Array) -> tuple[Array, Array]:
+    def geqrf(self, x: Array) -> Sequence[Array]:
         transposed, tau = self._xp.linalg.qr(x, mode="raw")
         return transposed.mT.astype(x.dtype, copy=False), tau.astype(x.dtype, copy=False)
 

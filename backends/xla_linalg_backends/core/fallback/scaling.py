@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..arrays import (
@@ -21,7 +21,7 @@ from .screening import Read
 if TYPE_CHECKING:
     from ..backend import Backend
 
-LuFactor = Callable[[Array], tuple[Array, Array]]
+LuFactor = Callable[[Array], Sequence[Array]]
 
 _ORDINARY_NORM = 2.0**60
 _DOUBTFUL_ROUNDINGS = 32  # A pivot within so many of zero may be only their residue.
@@ -54,9 +54,7 @@ def range_scale(backend: Backend, x: Array) -> Array | None:
     return _scale_within(xp, largest, limit)
 
 
-def guarded_lu(
-    backend: Backend, fast: LuFactor, careful: LuFactor, x: Array
-) -> tuple[Array, Array]:
+def guarded_lu(backend: Backend, fast: LuFactor, careful: LuFactor, x: Array) -> Sequence[Array]:
     """Call a library's LU, and a slower one where that is unsound. It waits for the device.
 
     cuBLAS multiplies by a pivot's reciprocal, which a matrix of low rank can make infinite, and

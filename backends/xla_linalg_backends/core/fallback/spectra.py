@@ -24,7 +24,7 @@ class _Scaled:
     dtypes: tuple[Callable[[str], str], ...]  # of each result, from that of the matrix
     grows: int = 0  # the one result that is proportional to the matrix
     read: Read = "all"
-    attempt: Callable[..., Sequence[Array]] = with_retries
+    iterates: bool = True  # Only then are its results checked, which waits for the device.
     # Takes the backend, the matrix and the results, and returns a better last result.
     refine: Callable[..., Array] | None = None
     # Takes the backend, a solver for ordinary matrices, whether there are vectors, and the matrix.
@@ -54,10 +54,8 @@ class _Scaled:
         return results
 
     def _in_range(self, backend: Backend, options: dict[str, object], x: Array) -> list[Array]:
-        returned, dtype = (
-            self.attempt(backend, self.name, x, **options),
-            backend.dtype_name(x.dtype),
-        )
+        run = partial(with_retries, backend) if self.iterates else backend.routines.linalg
+        returned, dtype = run(self.name, x, **options), backend.dtype_name(x.dtype)
         results = [
             backend.convert(y, of(dtype)) for y, of in zip(returned, self.dtypes, strict=True)
         ]
@@ -66,15 +64,10 @@ class _Scaled:
         return results
 
 
-def _once(backend: Backend, name: str, x: Array, **options: object) -> list[Array]:
-    """For a routine that does not iterate. Checking its results would wait for the device."""
-    return backend.routines.linalg(name, x, **options)
-
-
 eigh = _Scaled("eigh", (real_of, str), read="lower", careful=graded_eigh.solve)
 eigvalsh = _Scaled("eigvalsh", (real_of,), read="lower", careful=graded_eigh.solve)
 eig = _Scaled("eig", (complex_of, complex_of), refine=refine)
 eigvals = _Scaled("eigvals", (complex_of,))
 svd = _Scaled("svd", (str, real_of, str), grows=1)
 svdvals = _Scaled("svdvals", (real_of,))
-qr = _Scaled("qr", (str, str), grows=1, attempt=_once)
+qr = _Scaled("qr", (str, str), grows=1, iterates=False)

@@ -51,10 +51,9 @@ class Planner:
         device = layouts[0].device
         if layouts[0].dtype in dtypes.SINGLE_OF_HALF:
             options = operation.for_half(options, layouts[0].dtype)
-        run: Runner
         if conversions := _conversions(operation, layouts, dtype):
             half = promoted if promoted in dtypes.SINGLE_OF_HALF and promoted != dtype else None
-            run = partial(self._run_converted, operation, options, conversions, half, device)
+            run = self._converting(operation, options, conversions, half, device)
         else:
             run = self._runner(operation, problem, layouts, options)
         run = self._backend.safe_in_graphs(run, device)
@@ -88,7 +87,7 @@ class Planner:
             and 0 not in first.shape
             and first.distinct_shape(2) != first.shape
         ):
-            return partial(self._run_once_each, operation, options, problem.batch, first.device)
+            return self._skipping_repeats(operation, options, problem.batch, first.device)
         return self._prepare(operation, problem, layouts, options)
 
     def _prepare(
@@ -122,7 +121,7 @@ class Planner:
         else:
             return own
         blocks_host = first.device == "cpu" or (
-            not empty and backend.routines.blocks_host(operation.routine, problem, first.dtype)
+            not empty and backend.routines.blocks_host(operation.routine, first.dtype)
         )
         run: Runner = partial(
             run_primitive, backend, operation, first.device, problem, empty, options
@@ -145,49 +144,45 @@ class Planner:
             return primitive.decomposition
         return kernels
 
-    def _run_once_each(
-        self,
-        operation: Operation,
-        options: Options,
-        batch: Shape,
-        device: str,
-        arrays: Sequence[Array],
-        with_codes: bool,
-    ) -> Outcome:
+    def _skipping_repeats(
+        self, operation: Operation, options: Options, batch: Shape, device: str
+    ) -> Runner:
         backend = self._backend
 
         def repeated(y: Array) -> Array:
             return backend.finish(backend.xp.broadcast_to(y, (*batch, *y.shape[len(batch) :])))
 
-        with backend.scope(device):
-            operands = without_repeats(backend, arrays[0], core_rank=2), *arrays[1:]
-            outputs, codes = self.plan(operation, operands, options).run(operands, with_codes)
-            return [*map(repeated, outputs)], None if codes is None else repeated(codes)
+        def run(arrays: Sequence[Array], with_codes: bool) -> Outcome:
+            with backend.scope(device):
+                operands = without_repeats(backend, arrays[0], core_rank=2), *arrays[1:]
+                outputs, codes = self.plan(operation, operands, options).run(operands, with_codes)
+                return [*map(repeated, outputs)], None if codes is None else repeated(codes)
 
-    def _run_converted(
+        return run
+
+    def _converting(
         self,
         operation: Operation,
         options: Options,
         conversions: Mapping[int, str],
         half: str | None,
         device: str,
-        arrays: Sequence[Array],
-        with_codes: bool,
-    ) -> Outcome:
-        backend = self._backend
-        operands = list(arrays)
-        with backend.scope(device):
-            for position, dtype in conversions.items():
-                operands[position] = converted(backend, arrays[position], dtype)
-            outputs, codes = self.plan(operation, operands, options).run(operands, with_codes)
-            if half:
-                narrow = dtypes.rounded_back(half)
-                names = [backend.dtype_name(y.dtype) for y in outputs]
-                outputs = [
-                    backend.finish(backend.convert(y, narrow.get(name, name)))
-                    for y, name in zip(outputs, names, strict=True)
-                ]
-        return outputs, codes
+    ) -> Runner:
+        backend, narrow = self._backend, dtypes.rounded_back(half) if half else {}
+
+        def rounded(y: Array) -> Array:
+            name = backend.dtype_name(y.dtype)
+            return backend.finish(backend.convert(y, narrow.get(name, name)))
+
+        def run(arrays: Sequence[Array], with_codes: bool) -> Outcome:
+            operands = list(arrays)
+            with backend.scope(device):
+                for position, dtype in conversions.items():
+                    operands[position] = converted(backend, arrays[position], dtype)
+                outputs, codes = self.plan(operation, operands, options).run(operands, with_codes)
+                return [*map(rounded, outputs)] if half else outputs, codes
+
+        return run
 
 
 def _require_dtypes(operation: Operation, names: Sequence[str]) -> None:

@@ -11,10 +11,8 @@ _SPARE_ROWS = 2
 
 
 def _configure(call: Call, device: Device) -> Config:
-    lanes, with_vectors = (
-        lanes_for(call.columns, tuning.LANES.at(call, device)),
-        call.routine == "eig",
-    )
+    lanes = lanes_for(call.columns, tuning.LANES.at(call, device))
+    with_vectors = call.routine == "eig"
     blocks = device.shared_bytes // (_shared_bytes(call, 32, resident=True) + STATIC_BYTES)
     enough_blocks = blocks >= min(tuning.LEAST_RESIDENT_BLOCKS, call.count / device.multiprocessors)
     resident = lanes < 32 or not with_vectors or enough_blocks

@@ -32,7 +32,7 @@ def _configure(call: Call, device: Device) -> Config | None:
 def _by_cublas(request: Request, self: Fallback) -> Found:
     """Through the library's own call, unless a graph could not capture that."""
     call, backend, primitive, problem, layouts, vendor = request
-    if backend.routines.blocks_host("matmul", problem, call.dtype):
+    if backend.routines.blocks_host("matmul", call.dtype):
         return vendor.product(backend, primitive, problem, layouts)
     plain = all(x.shape[:-2] == problem.batch and 0 not in x.strides for x in layouts)
     if not plain or problem.missing or primitive.domain is Domain.EXACT or call.dtype in INTEGERS:

@@ -71,7 +71,7 @@ _WITH_FACTORS = Composite(
         _first_derivative, _first_derivative, options=_OPTIONS, saves_operands=(0,), residuals=2
     ),
 )
-HERMITIAN_FUNCTIONS = SQRTMH, LOGMH, EXPMH, POWMH = tuple(
+SQRTMH, LOGMH, EXPMH, POWMH = (
     without_residuals(name, _WITH_FACTORS, _with_factors)
     for name in ("sqrtmh", "logmh", "expmh", "powmh")
 )

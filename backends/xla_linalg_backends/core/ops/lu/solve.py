@@ -13,16 +13,23 @@ from ..triangular import SINGULAR, matrix_gradient
 from .factors import LU_SOLVE, factor_once, keeping_factors
 
 
-def _with_factors_jvp(on: Algebra, at: Point, da: Array, db: Array, *_: Array) -> Derivatives:
+def _solved(on: Algebra, at: Point, b: Array, adjoint: bool) -> Derivatives:
+    """Solve with the call's matrix or its adjoint, from its factors if they were saved."""
     a, *factors = at.operands.values()
-    change = db - on.product(on.adjoint(da) if at.options[0] else da, *at.results)
-    return on.run(SOLVE_WITH_FACTORS, a, change, *factors, options=at.options)
+    if factors:
+        return on.run(SOLVE_WITH_FACTORS, a, b, *factors, options=(adjoint,))
+    return on.run(SOLVE, on.adjoint(a) if adjoint else a, b)
 
 
-def _with_factors_vjp(on: Algebra, at: Point, gx: Array) -> Derivatives:
-    (a, *factors), (x,), (conjugated,) = at.operands.values(), at.results, at.options
-    (gb,) = on.run(SOLVE_WITH_FACTORS, a, gx, *factors, options=(not conjugated,))
-    return matrix_gradient(on, at, gb, x, conjugated) if at.wanted[0] else None, gb
+def _jvp(on: Algebra, at: Point, da: Array, db: Array, *_: Array) -> Derivatives:
+    adjoint = any(at.options)
+    return _solved(on, at, db - on.product(on.adjoint(da) if adjoint else da, *at.results), adjoint)
+
+
+def _vjp(on: Algebra, at: Point, gx: Array) -> Derivatives:
+    adjoint = any(at.options)
+    (gb,), (x,) = _solved(on, at, gx, not adjoint), at.results
+    return matrix_gradient(on, at, gb, x, adjoint) if at.wanted[0] else None, gb
 
 
 def _with_factors(
@@ -40,11 +47,7 @@ SOLVE_WITH_FACTORS = Composite(
     unpromoted="pivots",
     outputs=(Output("nk"),),
     derivative=Derivative(
-        _with_factors_jvp,
-        _with_factors_vjp,
-        "solve_with_factors",
-        {"adjoint": bool},
-        saves_operands=(0, 2, 3),
+        _jvp, _vjp, "solve_with_factors", {"adjoint": bool}, saves_operands=(0, 2, 3)
     ),
 )
 
@@ -52,15 +55,6 @@ SOLVE_WITH_FACTORS = Composite(
 def _factor_and_solve(backend: Backend, a: Array, b: Array) -> Outcome:
     lu, pivots = factor_once(backend, a)
     return _with_factors(backend, a, b, lu, pivots, False)
-
-
-def _jvp(on: Algebra, at: Point, da: Array, db: Array) -> Derivatives:
-    return on.run(SOLVE, at.operands[0], db - on.product(da, *at.results))
-
-
-def _vjp(on: Algebra, at: Point, gx: Array) -> Derivatives:
-    (gb,), (x,) = on.run(SOLVE, on.adjoint(at.operands[0]), gx), at.results
-    return matrix_gradient(on, at, gb, x, False) if at.wanted[0] else None, gb
 
 
 SOLVE = Primitive(

@@ -114,17 +114,12 @@ def matrix_axes(shape: Shape, axes: Axes | None, order: Order) -> Axes:
     return axes if len(axes) == 2 else ()
 
 
-def _matrices(shapes: Sequence[Shape], options: tuple[Any, ...]) -> list[Shape]:
-    """Return the operand's shape with its matrix axes last, or nothing for a vector norm."""
-    (shape,), (axes, _, order) = shapes, options
-    pair = matrix_axes(shape, axes, order)
-    batch = [size for axis, size in enumerate(shape) if axis not in pair]
-    return [(*batch, *(shape[axis] for axis in pair))] if pair else []
-
-
 def _shapes(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Problem:
-    matrices = _matrices(shapes, options)
-    return MATRIX(matrices, ())._replace(core_ranks=()) if matrices else Problem((), {})
+    (shape,), (axes, _, order) = shapes, options
+    if not (pair := matrix_axes(shape, axes, order)):
+        return Problem((), {})
+    batch = [size for axis, size in enumerate(shape) if axis not in pair]
+    return MATRIX([(*batch, *(shape[axis] for axis in pair))], ())._replace(core_ranks=())
 
 
 def _norm(backend: Backend, x: Array, axes: Axes | None, keepdims: bool, order: Order) -> Outcome:

@@ -7,7 +7,7 @@ that is differentiable. In another, it gives these vectors NaN.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from ...arrays import at_least
 from ...backend import Backend
@@ -22,6 +22,7 @@ from .pairs import largest
 
 # `align(algebra, results, *operands, *tangents)` returns the results in the new basis.
 Align = Callable[..., Sequence[Array]]
+_Kind = TypeVar("_Kind", bound=Operation)
 
 
 def shrunk(xp: Any, x: Array) -> Array:
@@ -81,8 +82,8 @@ def with_choice_of_basis(
     return replace(whole, record=record)
 
 
-def values_only(whole: Operation) -> Derivative:
-    """Differentiate the values of a decomposition, by way of its vectors."""
+def values_only(name: str, whole: _Kind, portable: Callable[..., Outcome]) -> _Kind:
+    """Declare the values of a decomposition, which are differentiated by way of its vectors."""
     derivative, place = whole.derivative, _place_of_values(whole.outputs)
     assert derivative
 
@@ -103,4 +104,12 @@ def values_only(whole: Operation) -> Derivative:
         return (outputs[place],), codes
 
     operands = tuple(range(len(whole.cores)))
-    return Derivative(jvp, vjp, saves_operands=operands, saves_results=0, record=record)
+    return type(whole)(
+        name,
+        whole.shapes,
+        portable,
+        bad_pivot=whole.bad_pivot,
+        skips_repeats=whole.skips_repeats,
+        outputs=(whole.outputs[place],),
+        derivative=Derivative(jvp, vjp, saves_operands=operands, saves_results=0, record=record),
+    )

@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ...arrays import at_least, device_of, identity_like
+from ...arrays import at_least, device_of, identity_like, taxicab
 from ...backend import Backend
 from ...derivative import Derivative, Derivatives, Point, constant
 from ...dtypes import complex_of, real_of
@@ -20,7 +20,7 @@ from ..algebra import Algebra
 from ..declaring import fused
 from ..lu.inverse import INV
 from .basis import shrunk, values_only, with_choice_of_basis
-from .pairs import gaps_of, is_unresolved, largest, sums_of, taxicab
+from .pairs import gaps_of, is_unresolved, largest, sums_of
 from .scales import GENERAL_SCALES
 from .spectrum import Spectrum, every
 from .unknown import nan_where
@@ -207,14 +207,7 @@ EIG = Primitive(
     outputs=_OUTPUTS,
     derivative=with_choice_of_basis(Derivative(_jvp, _vjp, "eig"), SQUARE, _OUTPUTS, _align),
 )
-EIGVALS = Primitive(
-    "eigvals",
-    SQUARE,
-    spectra.eigvals,
-    skips_repeats=True,
-    outputs=_OUTPUTS[:1],
-    derivative=values_only(EIG),
-)
+EIGVALS = values_only("eigvals", EIG, spectra.eigvals)
 
 
 def _check_for_defect(

@@ -71,11 +71,4 @@ EIGH = Primitive(
     outputs=_OUTPUTS,
     derivative=with_choice_of_basis(Derivative(_jvp, _vjp, "eigh"), SQUARE, _OUTPUTS, _align),
 )
-EIGVALSH = Primitive(
-    "eigvalsh",
-    SQUARE,
-    spectra.eigvalsh,
-    skips_repeats=True,
-    outputs=_OUTPUTS[:1],
-    derivative=values_only(EIGH),
-)
+EIGVALSH = values_only("eigvalsh", EIGH, spectra.eigvalsh)

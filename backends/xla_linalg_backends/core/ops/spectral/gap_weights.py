@@ -14,7 +14,7 @@ A kernel does the same in one launch.
 import math
 from typing import Any, NamedTuple
 
-from ...arrays import adjoint, at_least, device_of, is_complex, overwrite_marked
+from ...arrays import adjoint, at_least, device_of, is_complex, overwrite_marked, taxicab
 from ...backend import Backend
 from ...derivative import constant
 from ...dtypes import real_of
@@ -31,7 +31,6 @@ from .pairs import (
     is_unresolved,
     largest,
     sums_of,
-    taxicab,
     without_term,
 )
 

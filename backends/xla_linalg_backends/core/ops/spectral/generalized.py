@@ -85,16 +85,13 @@ TAKE_ROWS = Primitive(
 )
 
 
-def _factor(backend: Backend, b: Array) -> Outcome:
-    distinct = without_repeats(backend, b, core_rank=2)
-    (lower,), codes = backend.run(CHOLESKY, distinct, options=(False,))
-    return (lower if distinct is b else backend.xp.broadcast_to(lower, b.shape),), codes
-
-
 def _generalized(ordinary: Primitive, backend: Backend, a: Array, b: Array) -> Outcome:
     xp = backend.xp
     (a, b, *places), _ = backend.run(SORT_PENCIL, a, b)
-    (lower,), of_b = _factor(backend, b)
+    (lower,), of_b = backend.run(
+        CHOLESKY, without_repeats(backend, b, core_rank=2), options=(False,)
+    )
+    lower = lower if lower.shape == b.shape else xp.broadcast_to(lower, b.shape)
 
     def divided(x: Array, options: Options = _WITH_L) -> Array:
         return backend.run(SOLVE_TRIANGULAR, lower, x, options=options)[0][0]
@@ -187,11 +184,6 @@ EIGH_GENERALIZED = Composite(
         _align,
     ),
 )
-EIGVALSH_GENERALIZED = Composite(
-    "eigvalsh_generalized",
-    _PENCIL,
-    partial(_generalized, EIGVALSH),
-    bad_pivot=_INDEFINITE,
-    outputs=EIGVALSH.outputs,
-    derivative=values_only(EIGH_GENERALIZED),
+EIGVALSH_GENERALIZED = values_only(
+    "eigvalsh_generalized", EIGH_GENERALIZED, partial(_generalized, EIGVALSH)
 )

@@ -7,7 +7,7 @@ for: the derivatives of the SVD divide by the sums of its values too, and by the
 import math
 from typing import Any
 
-from ...arrays import at_least, device_of, is_complex
+from ...arrays import at_least, device_of, is_complex, taxicab
 from ...types import Array
 
 # In sqrt(n) eps of the largest value. Over a wider gap, a term keeps about two digits or more.
@@ -19,11 +19,6 @@ _RESOLUTION = 8
 def largest(xp: Any, x: Array) -> Array:
     """Return each matrix's greatest entry, with both axes kept."""
     return (xp.sum if 0 in x.shape[-2:] else xp.max)(x, axis=(-2, -1), keepdims=True)
-
-
-def taxicab(xp: Any, x: Array) -> Array:
-    """Return |re| + |im|, which is much quicker to find than the modulus."""
-    return xp.abs(xp.real(x)) + xp.abs(xp.imag(x)) if is_complex(xp, x) else xp.abs(x)
 
 
 def _as_rows(xp: Any, x: Array, rows: int, sign: int) -> Array:

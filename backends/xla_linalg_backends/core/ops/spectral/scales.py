@@ -5,6 +5,7 @@ the largest value for a full matrix, and near each value for a graded one. Both 
 the scales, and then that diagonal.
 """
 
+from ...arrays import taxicab
 from ...backend import Backend
 from ...derivative import constant
 from ...dtypes import real_of
@@ -13,7 +14,7 @@ from ...shapes import Cores
 from ...types import Array, Outcome
 from ..algebra import Algebra
 from ..declaring import fused
-from .pairs import largest, taxicab
+from .pairs import largest
 
 _SPREAD = 3  # how many eps
 

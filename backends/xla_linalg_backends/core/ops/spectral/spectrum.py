@@ -6,20 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from ...arrays import at_least, is_complex, overwrite_marked
+from ...arrays import at_least, is_complex, overwrite_marked, taxicab
 from ...types import Array, Select
 from ..algebra import Algebra, first_rows
 from .gap_weights import COMPLEX_GAP_WEIGHTS, GAP_WEIGHTS
-from .pairs import (
-    close_pairs,
-    gaps_of,
-    inverse_gaps,
-    is_unresolved,
-    largest,
-    sums_of,
-    taxicab,
-    without_term,
-)
+from .pairs import close_pairs, gaps_of, inverse_gaps, is_unresolved, largest, sums_of, without_term
 from .unknown import taken_for_constant, with_unknown_derivative
 
 # Rounding is typically so many times smaller than the bound on it, beside a second derivative.

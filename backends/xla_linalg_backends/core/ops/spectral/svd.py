@@ -176,14 +176,7 @@ def _declare(name: str, u: str, vh: str, full: bool) -> Primitive:
 
 
 FULL_SVD, REDUCED_SVD = _declare("full_svd", "mm", "nn", True), _declare("svd", "mr", "rn", False)
-SVDVALS = Primitive(
-    "svdvals",
-    MATRIX,
-    spectra.svdvals,
-    skips_repeats=True,
-    outputs=(Output("r", real_of),),
-    derivative=values_only(REDUCED_SVD),
-)
+SVDVALS = values_only("svdvals", REDUCED_SVD, spectra.svdvals)
 
 
 def counting_columns(backend: Backend, codes: Array, x: Array) -> Array:
