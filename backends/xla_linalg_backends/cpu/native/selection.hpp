@@ -39,8 +39,7 @@ Kernel<T>* new_kernel(const Task& task) {
     if (n == 4) return new SmallQr<T, 4>(task);
   }
   if (routine == "qr" || routine == "geqrf") return new Qr<T>(task, routine == "geqrf");
-  if (routine == "orgqr") return new Orgqr<T>(task);
-  if (routine == "ormqr") return new Ormqr<T>(task);
+  if (routine == "orgqr" || routine == "ormqr") return new MultiplyByQ<T>(task);
   if (routine == "eig" || routine == "eigvals") return new Eig<T>(task, routine == "eig");
   if (routine == "eigh" || routine == "eigvalsh")
     return new Eigh<T, any_order>(task, routine == "eigh");

@@ -35,7 +35,7 @@ struct SharedTile {
     if constexpr (Access::order == Order::dense) {
       Piece* source = static_cast<Piece*>(const_cast<void*>(arguments.inputs[input]));
       each_chunk<matrices>(source + first * matrix_chunks, 0, count,
-                           [](auto& here, const auto& there) { warp::start_copy(here, there); });
+                           [](auto* here, auto* there) { warp::start_copy(*here, *there); });
     } else {
       Exactly<rounds_of<Config>>{}.each_from(0, [&](int round) {
         const int slot = round * Lanes::per_warp + Lanes::index();
@@ -49,7 +49,7 @@ struct SharedTile {
   INLINE void store(void* output, Index first, int count, int round) {
     each_chunk<Lanes::per_warp>(static_cast<Piece*>(output) + first * matrix_chunks,
                                 round * Lanes::per_warp, count,
-                                [](const auto& here, auto& there) { there = here; });
+                                [](auto* here, auto* there) { *there = *here; });
   }
 
  private:
@@ -67,15 +67,16 @@ struct SharedTile {
 
   // Pairs the chunks of `Slots` slots from `begin` on with those of a batch, up to slot `count`.
   // Only a full warp's loop is unrolled. With no bound to test, a copy is one instruction, not ten.
+  // A warp with one slot must do without the other loop, which would triple its time to compile.
   template <int Slots, class Visit>
   INLINE void each_chunk(Piece* batch, int begin, int count, Visit visit) {
     constexpr int total = Slots * matrix_chunks, joined = 16 / sizeof(Piece);
     // With no padding, the copies may cross the ends of rows.
-    constexpr bool joins = joined > 1 && row_padding + matrix_padding == 0 && total % joined == 0;
+    constexpr bool joins = Slots > 1 && joined > 1 && row_padding + matrix_padding == 0 && total % joined == 0;
     using Unit = Chunk<T, Matrix::width*(joins ? joined : 1)>;
     constexpr int step = sizeof(Unit) / sizeof(Piece);
     const unsigned start = begin * matrix_chunks, lane = warp::opaque_lane();
-    if (count >= begin + Slots && (!joins || reinterpret_cast<Index>(batch) % 16 == 0)) {
+    if ((Slots == 1 || count >= begin + Slots) && (!joins || reinterpret_cast<Index>(batch) % 16 == 0)) {
       Unit* units = reinterpret_cast<Unit*>(batch + start) + lane;
 #pragma unroll
       for (int unit = 0; unit < total / step; unit += 32) {
@@ -83,13 +84,12 @@ struct SharedTile {
         const unsigned flat = start + unit * step, own = lane * step;
         Piece* here =
             is_periodic ? chunks + padded(own) + padded(flat) : chunks + padded(flat + own);
-        visit(reinterpret_cast<Unit&>(*here), units[unit]);
+        visit(reinterpret_cast<Unit*>(here), units + unit);
       }
     } else {
       const unsigned end = min(count, begin + Slots) * matrix_chunks;
 #pragma unroll 1
-      for (unsigned flat = start + lane; flat < end; flat += 32)
-        visit(chunks[padded(flat)], batch[flat]);
+      for (unsigned flat = start + lane; flat < end; flat += 32) visit(chunks + padded(flat), batch + flat);
     }
   }
 

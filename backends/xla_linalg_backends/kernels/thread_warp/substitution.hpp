@@ -24,53 +24,35 @@ struct Sweeps {
 using LowerSweep = Sweeps<Sweep::general, Sweep::none>;
 using LuSweeps = Sweeps<Sweep::unit, Sweep::general>;
 
-// Solves with the lower triangle of `factors`, then with the upper. It has `read_row(i, row)` and
-// `divisor(i)`. The sums are kept apart from x, which on a CPU is in memory.
+// Solves with one triangle of `factors`, which has `read_row(i, row)` and `divisor(i)`. The sums
+// are kept apart from x, which on a CPU is in memory.
+template <int Kind, bool Forward, bool Conjugated, int Columns, class Factors, class T, int N, class Size>
+INLINE void substitute_triangle(const Factors& factors, T (*x)[N], Size n) {
+  const Exactly<Columns> columns{};
+#pragma unroll
+  for (int step = 0; step < n * (Kind != Sweep::none); ++step) {
+    const int i = Forward ? step : n - 1 - step;
+    typename Size::template Row<T> row;
+    factors.read_row(i, row);
+    T sums[Columns];
+    columns.each_from(0, [&](int c) { sums[c] = x[c][i]; });
+#pragma unroll
+    for (int earlier = 0; earlier < step; ++earlier) {
+      const int j = Forward ? earlier : n - 1 - earlier;
+      columns.each_from(0, [&](int c) { sums[c] = subtract_product(sums[c], row[j], x[c][j]); });
+    }
+    if constexpr (Kind == Sweep::general) {
+      const auto pivot = factors.divisor(i).conjugated_if(Conjugated);
+      columns.each_from(0, [&](int c) { sums[c] = pivot.divide(sums[c]); });
+    }
+    columns.each_from(0, [&](int c) { x[c][i] = sums[c]; });
+  }
+}
+
 template <class Sweeps, int Columns, class Factors, class T, int N, class Size = Exactly<N>>
 INLINE void substitute(const Factors& factors, T (*x)[N], Size n = {}) {
-  T sums[Columns];
-  if constexpr (Sweeps::forward != Sweep::none) {
-#pragma unroll
-    for (int i = 0; i < n; ++i) {
-      typename Size::template Row<T> l;
-      factors.read_row(i, l);
-#pragma unroll
-      for (int c = 0; c < Columns; ++c) sums[c] = x[c][i];
-#pragma unroll
-      for (int j = 0; j < i; ++j) {
-#pragma unroll
-        for (int c = 0; c < Columns; ++c) sums[c] = subtract_product(sums[c], l[j], x[c][j]);
-      }
-      if constexpr (Sweeps::forward == Sweep::general) {
-        const auto pivot = factors.divisor(i);
-#pragma unroll
-        for (int c = 0; c < Columns; ++c) sums[c] = pivot.divide(sums[c]);
-      }
-#pragma unroll
-      for (int c = 0; c < Columns; ++c) x[c][i] = sums[c];
-    }
-  }
-  if constexpr (Sweeps::backward != Sweep::none) {
-#pragma unroll
-    for (int i = n - 1; i >= 0; --i) {
-      typename Size::template Row<T> u;
-      factors.read_row(i, u);
-#pragma unroll
-      for (int c = 0; c < Columns; ++c) sums[c] = x[c][i];
-#pragma unroll
-      for (int j = n - 1; j > i; --j) {
-#pragma unroll
-        for (int c = 0; c < Columns; ++c) sums[c] = subtract_product(sums[c], u[j], x[c][j]);
-      }
-      if constexpr (Sweeps::backward == Sweep::general) {
-        const auto pivot = factors.divisor(i).conjugated_if(Sweeps::conjugate_backward);
-#pragma unroll
-        for (int c = 0; c < Columns; ++c) sums[c] = pivot.divide(sums[c]);
-      }
-#pragma unroll
-      for (int c = 0; c < Columns; ++c) x[c][i] = sums[c];
-    }
-  }
+  substitute_triangle<Sweeps::forward, true, false, Columns>(factors, x, n);
+  substitute_triangle<Sweeps::backward, false, Sweeps::conjugate_backward, Columns>(factors, x, n);
 }
 
 }  // namespace xla_linalg

@@ -1,6 +1,8 @@
 // qr, geqrf, orgqr and ormqr.
 #pragma once
 
+#include <optional>
+
 #include "../operands.hpp"
 #include "kernels/thread_warp/reflections.hpp"
 
@@ -68,77 +70,45 @@ class SmallQr : public Kernel<T> {
   Output<T> q_output_, r_output_;
 };
 
-// The reflectors that a caller supplies, in inputs 0 and 1.
+// ormqr, or orgqr if there is no third input. From the right it works on the transpose, since
+// C Q = (conj(Q)^H C^T)^T.
 template <class T>
-class GivenReflections {
+class MultiplyByQ : public Kernel<T> {
  public:
-  GivenReflections(const Task& task, bool conjugated)
-      : vectors_(task.job.rows, task.job.reflectors),
-        taus_(1, task.job.reflectors),
-        vector_input_(task, 0, vectors_, {Part::below, false, conjugated}),
-        tau_input_(task, 1, taus_, {Part::all, false, conjugated}),
-        not_finite_(task.job.columns + 1) {
+  explicit MultiplyByQ(const Task& task)
+      : job_(task.job),
+        vectors_(job_.rows, job_.reflectors),
+        taus_(1, job_.reflectors),
+        c_(job_.rows, job_.panel),
+        vector_input_(task, 0, vectors_, {Part::below, false, bool(job_.right)}),
+        tau_input_(task, 1, taus_, {Part::all, false, bool(job_.right)}),
+        output_(task, 0, c_, in_panels()) {
     set_identity<T>(vectors_);  // The rest of it is never loaded.
+    if (job_.inputs == 3) c_input_.emplace(task, 2, c_, in_panels());
   }
 
-  // Returns the failure codes.
-  Ints load(const TileOf<T>& tile) {
+  Ints run(const TileOf<T>& tile) override {
     vector_input_.load_if_new(tile);
     tau_input_.load_if_new(tile);
-    return choose(is_finite<T>(vectors_) && is_finite<T>(taus_), Ints(0), Ints(not_finite_));
+    const Mask failed = !(is_finite<T>(vectors_) && is_finite<T>(taus_));
+    const Reflections<T> q{vectors_, taus_.entries, taus_.columns};
+    if (c_input_) {
+      c_input_->load(tile);
+      job_.adjoint != job_.right ? q.apply_adjoint(c_) : q.apply(c_);
+    } else {
+      q.form(c_);
+    }
+    output_.store(tile, failed);
+    return choose(failed, Ints(job_.columns + 1), Ints(0));
   }
 
-  Reflections<T> q() const { return {vectors_, taus_.entries, taus_.columns}; }
-
  private:
-  Matrix<T> vectors_, taus_;
+  Reading in_panels() const { return {Part::all, bool(job_.right), false, true}; }
+
+  const Job& job_;
+  Matrix<T> vectors_, taus_, c_;
   Input<T> vector_input_, tau_input_;
-  int not_finite_;
-};
-
-template <class T>
-class Orgqr : public Kernel<T> {
- public:
-  explicit Orgqr(const Task& task)
-      : given_(task, false), q_(task.job.rows, task.job.nrhs), output_(task, 0, q_) {}
-
-  Ints run(const TileOf<T>& tile) override {
-    const Ints codes = given_.load(tile);
-    given_.q().form(q_);
-    output_.store(tile, codes != 0);
-    return codes;
-  }
-
- private:
-  GivenReflections<T> given_;
-  Matrix<T> q_;
-  Output<T> output_;
-};
-
-// From the right it works on the transpose, since C Q = (conj(Q)^H C^T)^T.
-template <class T>
-class Ormqr : public Kernel<T> {
- public:
-  explicit Ormqr(const Task& task)
-      : adjoint_(task.job.adjoint != task.job.right),
-        given_(task, task.job.right),
-        c_(task.job.rows, task.job.panel),
-        input_(task, 2, c_, {Part::all, bool(task.job.right), false, true}),
-        output_(task, 0, c_, {Part::all, bool(task.job.right), false, true}) {}
-
-  Ints run(const TileOf<T>& tile) override {
-    const Ints codes = given_.load(tile);
-    input_.load(tile);
-    adjoint_ ? given_.q().apply_adjoint(c_) : given_.q().apply(c_);
-    output_.store(tile, codes != 0);
-    return codes;
-  }
-
- private:
-  bool adjoint_;
-  GivenReflections<T> given_;
-  Matrix<T> c_;
-  Input<T> input_;
+  std::optional<Input<T>> c_input_;
   Output<T> output_;
 };
 

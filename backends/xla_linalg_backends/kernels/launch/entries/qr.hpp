@@ -37,10 +37,10 @@ struct Qr : WarpKernel<Config, Qr<Config>> {
     task.load(shared.a);
     const auto q = shared.reflectors.of(task);
     const auto r = qr<packed>(to_columns(task[shared.a]), q);
-    task.report(r.info);
     task.store(packed ? 0 : 1, shared.r, r.matrix);
     if constexpr (packed) task.store(1, shared.reflectors.taus);
     if constexpr (!packed) task.store(0, shared.q, q.template first_columns<q_columns>());
+    task.report(r.info);
   }
 };
 
