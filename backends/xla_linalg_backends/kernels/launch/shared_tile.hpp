@@ -72,11 +72,13 @@ struct SharedTile {
   INLINE void each_chunk(Piece* batch, int begin, int count, Visit visit) {
     constexpr int total = Slots * matrix_chunks, joined = 16 / sizeof(Piece);
     // With no padding, the copies may cross the ends of rows.
-    constexpr bool joins = Slots > 1 && joined > 1 && row_padding + matrix_padding == 0 && total % joined == 0;
+    constexpr bool joins =
+        Slots > 1 && joined > 1 && row_padding + matrix_padding == 0 && total % joined == 0;
     using Unit = Chunk<T, Matrix::width*(joins ? joined : 1)>;
     constexpr int step = sizeof(Unit) / sizeof(Piece);
     const unsigned start = begin * matrix_chunks, lane = warp::opaque_lane();
-    if ((Slots == 1 || count >= begin + Slots) && (!joins || reinterpret_cast<Index>(batch) % 16 == 0)) {
+    if ((Slots == 1 || count >= begin + Slots) &&
+        (!joins || reinterpret_cast<Index>(batch) % 16 == 0)) {
       Unit* units = reinterpret_cast<Unit*>(batch + start) + lane;
 #pragma unroll
       for (int unit = 0; unit < total / step; unit += 32) {
@@ -89,7 +91,8 @@ struct SharedTile {
     } else {
       const unsigned end = min(count, begin + Slots) * matrix_chunks;
 #pragma unroll 1
-      for (unsigned flat = start + lane; flat < end; flat += 32) visit(chunks + padded(flat), batch + flat);
+      for (unsigned flat = start + lane; flat < end; flat += 32)
+        visit(chunks + padded(flat), batch + flat);
     }
   }
 

@@ -46,20 +46,9 @@ inline void set_high_bits(double& x, int bits) {
 }
 inline int lowest_one(unsigned bits) { return __builtin_ffs(bits) - 1; }
 
-template <class Real>
-Real reciprocal(Real x) {
-  return 1 / x;
-}
-
-template <class Real>
-Real rough_reciprocal(Real x) {
-  return 1 / x;
-}
-
-template <class Real>
-Real reciprocal_root(Real x) {
-  return 1 / sqrt(x);
-}
+constexpr auto reciprocal = [](auto x) { return 1 / x; };
+constexpr auto rough_reciprocal = reciprocal;
+constexpr auto reciprocal_root = [](auto x) { return 1 / sqrt(x); };
 
 namespace warp {
 

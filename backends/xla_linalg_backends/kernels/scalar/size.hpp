@@ -13,9 +13,6 @@ struct Exactly {
 
   INLINE constexpr operator int() const { return N; }
 
-  // If so, a branch around work that no lane needs would not pay.
-  static constexpr bool unrolls = true;
-
   // A loop with constant bounds unrolls even before `first` is known.
   template <class Visit>
   INLINE void each_from(int first, Visit visit) const {
@@ -35,8 +32,6 @@ struct AtMost {
   using Row = const T*;
 
   INLINE operator int() const { return value; }
-
-  static constexpr bool unrolls = false;
 
   template <class Visit>
   INLINE void each_from(int first, Visit visit) const {

@@ -66,11 +66,7 @@ class Determinant {
   }
 
   INLINE Real modulus() const {
-    if constexpr (is_complex<T>) {
-      return sqrt(squared_modulus(mantissa_));
-    } else {
-      return fabs(mantissa_);
-    }
+    return is_complex<T> ? sqrt(squared_modulus(mantissa_)) : taxicab_norm(mantissa_);
   }
 
   template <class Value>

@@ -40,13 +40,10 @@ struct Lu : Factors<T, N, Group, Extra> {
     each_from(0, [&](int r) { a.read_row(matrix.line(r), matrix.at[r]); });
     extend();
     const auto last_entry = [&](int, int origin) { return a(origin, N - 1); };
-    if constexpr (alone) {
-      factor_rounded(last_entry, [&] { return was_finite(a); });
-    } else if constexpr (always_rounds) {
-      const bool finite = is_finite();
-      factor_rounded(last_entry, [&] { return finite; });
+    const bool finite = alone || is_finite();
+    if constexpr (always_rounds) {
+      factor_rounded(last_entry, [&] { return alone ? was_finite(a) : finite; });
     } else {
-      const bool finite = is_finite();
       eliminate_all();
       find_info(finite);
       repeat_if_doubtful(a, extend);
@@ -231,7 +228,7 @@ struct Lu : Factors<T, N, Group, Extra> {
     if constexpr (!is_pack<T>) swaps_ |= Index(chosen) << (4 * k);
     each_from(k + 1, [&](int r) {
       const BoolOf<T> picked = chosen == r;
-      if (!unrolls && !any(picked)) return;
+      if (!unrolls && !any(picked)) return;  // In unrolled code, the branch would not pay.
       swap_if(picked, origins[k], origins[r]);
       matrix.columns.each_from(0,
                                [&](int j) { swap_if(picked, matrix.at[k][j], matrix.at[r][j]); });

@@ -26,7 +26,8 @@ using LuSweeps = Sweeps<Sweep::unit, Sweep::general>;
 
 // Solves with one triangle of `factors`, which has `read_row(i, row)` and `divisor(i)`. The sums
 // are kept apart from x, which on a CPU is in memory.
-template <int Kind, bool Forward, bool Conjugated, int Columns, class Factors, class T, int N, class Size>
+template <int Kind, bool Forward, bool Conjugated, int Columns, class Factors, class T, int N,
+          class Size>
 INLINE void substitute_triangle(const Factors& factors, T (*x)[N], Size n) {
   const Exactly<Columns> columns{};
 #pragma unroll

@@ -37,18 +37,16 @@ class Inverse : public Kernel<T> {
   }
 
   ROUTINE Ints run(const TileOf<T>& tile) override {
-    if (lu_.update(tile)) solve();
+    if (lu_.update(tile)) {
+      lu_.prepare_divisors();
+      invert(lu_, inverse_);
+    }
     output_.store(tile, lu_.info != 0);
     if (slogdet_) slogdet_->store(tile, Determinant<T>(lu_), lu_.info != 0);
     return lu_.info;
   }
 
  private:
-  ROUTINE void solve() {
-    lu_.prepare_divisors();
-    invert(lu_, inverse_);
-  }
-
   TileLu<T, N> lu_;
   ColumnFragment<T, N, N, Thread> inverse_;
   Output<T> output_;

@@ -63,18 +63,15 @@ struct Matmul : WarpKernel<Config, Matmul<Config>> {
       Piece b[Left::width];
 #pragma unroll
       for (int e = 0; e < Left::width; ++e) b[e] = right.chunk(c * Left::width + e, column_chunk);
-#pragma unroll
-      for (int r = 0; r < rows; ++r) {
+      Exactly<rows>{}.each_from(0, [&](int r) {
         const int i = first_row + r * row_step;
         const typename Left::Piece a = left.chunk(m % rows == 0 ? i : min(i, m - 1), c);
 #pragma unroll
-        for (int e = 0; e < Left::width; ++e) {
-#pragma unroll
-          for (int j = 0; j < Right::width; ++j) {
-            sums[r].at[j] = add_product(sums[r].at[j], a.at[e], b[e].at[j]);
-          }
+        for (int term = 0; term < Left::width * Right::width; ++term) {
+          const int e = term / Right::width, j = term % Right::width;
+          sums[r].at[j] = add_product(sums[r].at[j], a.at[e], b[e].at[j]);
         }
-      }
+      });
     }
   }
 };
