@@ -78,11 +78,14 @@ class Invocation:
 
     def also_writes(self, x: Value) -> None:
         self._writes.append(x)
+        self._uses_shared |= isinstance(x.places[0], Shared)
 
     def info(self) -> Value:
         return self.member(".info", (), "int32")
 
     def write(self, expression: str, work: int, scratch_words: int = 0) -> None:
         self._writer.use(*self._reads)
-        lines = [*[SYNC] * self._uses_shared, f"auto {self.name} = {expression};", *self._after]
+        # A group's own barriers do not hold back the other groups, which may use the same memory.
+        barrier = [SYNC] * self._uses_shared
+        lines = [*barrier, f"auto {self.name} = {expression};", *self._after, *barrier]
         self._writer.write(lines, *self._writes, work=work, scratch_words=scratch_words)

@@ -102,7 +102,7 @@ class Writer:
 
     @contextmanager
     def loop(self, shape: Shape) -> Iterator[Indices]:
-        """Put the next statements in a loop that is not unrolled. They must convert nothing older."""
+        """Put the next statements in a rolled loop. They must convert no older value."""
         name, outer = self.name("matrix"), self.statements
         self.statements = []
         flat = Index(name, is_fixed=False)
@@ -175,7 +175,8 @@ class Writer:
         if not (x.places and isinstance(x.places[0], Registers)):
             x = self.computed(x)
         source, tile = x.places[0], target.places[0]
-        assert isinstance(source, Registers) and isinstance(tile, Shared)
+        assert isinstance(source, Registers)
+        assert isinstance(tile, Shared)
         index, loops = self._nest(x.shape, source.axis)
         line = f"{_in_tile(tile, target.shape, prefix + index)} = {_in_registers(source, index)};"
         if source.axis is not None and x.shape[source.axis] > 1:
@@ -295,7 +296,7 @@ class Writer:
         return _in_tile(tile, x.shape, index)
 
     def _from_registers(self, place: Registers, shape: Shape, index: Indices) -> tuple[float, str]:
-        """Return the cost of one read, which is infinite if it cannot be done, and its expression."""
+        """Return the cost of one read, or inf if it cannot be done, and its expression."""
         local, lane = list(index), None
         if place.axis is not None:
             line = index[place.axis]

@@ -66,9 +66,9 @@ template <class R>
 INLINE Complex<R> divide(Complex<R> z, Complex<R> w) {
   const bool flat = abs(w.re) >= abs(w.im), by_zero = w.re == 0 && w.im == 0;
   const R large = flat ? w.re : w.im, small = flat ? w.im : w.re, ratio = small / large;
-  const R factor = 1 / (by_zero ? R(0) : fma(small, ratio, large));
-  const Complex<R> turned{flat ? fma(z.im, ratio, z.re) : fma(z.re, ratio, z.im),
-                          flat ? fma(-z.re, ratio, z.im) : fma(z.im, ratio, -z.re)};
+  const R factor = 1 / (by_zero ? R(0) : large + small * ratio);
+  const Complex<R> turned{flat ? z.re + z.im * ratio : z.re * ratio + z.im,
+                          flat ? z.im - z.re * ratio : z.im * ratio - z.re};
   return scale(choose(by_zero, z, turned), factor);
 }
 
@@ -76,8 +76,8 @@ template <class R>
 INLINE Complex<R> reciprocal(Complex<R> z) {
   const bool flat = abs(z.re) >= abs(z.im);
   const R large = flat ? z.re : z.im, small = flat ? z.im : z.re, ratio = small / large;
-  const R factor = 1 / fma(small, ratio, large);
-  return {flat ? factor : ratio * factor, flat ? -ratio * factor : -factor};
+  const R denominator = large + small * ratio;
+  return {(flat ? 1 : ratio) / denominator, -(flat ? ratio : 1) / denominator};
 }
 
 template <class R>
@@ -179,7 +179,8 @@ INLINE Complex<R> pow(Complex<R> z, Complex<R> w) {
 template <class R>
 OUT_OF_LINE Complex<R> sinh(Complex<R> z) {
   if (z.im == 0) return {sinh(z.re), z.im};
-  if (!isfinite(z.im) && (z.re == 0 || isinf(z.re))) return {z.re, not_a_number<R>()};
+  if (!isfinite(z.im) && z.re == 0) return {z.re, not_a_number<R>()};
+  if (!isfinite(z.im) && isinf(z.re)) return {infinity<R>(), not_a_number<R>()};
   if (abs(z.re) < 40) return {sinh(z.re) * cos(z.im), cosh(z.re) * sin(z.im)};
   const Complex<R> w = from_polar(R(0.5), abs(z.re), z.im);
   return {sign(z.re) * w.re, w.im};
