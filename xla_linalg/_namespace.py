@@ -12,10 +12,11 @@ import numpy as np
 from xla_linalg_backends import registry
 from xla_linalg_backends.core.backend import Backend
 from xla_linalg_backends.core.operation import AT_TOP_LEVEL
+from xla_linalg_backends.fusion.arrays import recording_of
 
 from . import linalg
 
-_OURS = {"linalg": linalg} | {name: getattr(linalg, name) for name in AT_TOP_LEVEL}
+OURS = {"linalg": linalg} | {name: getattr(linalg, name) for name in (*AT_TOP_LEVEL, "einsum")}
 
 
 def namespace(*arrays: object, api_version: str | None = None) -> Any:
@@ -42,6 +43,8 @@ def namespace(*arrays: object, api_version: str | None = None) -> Any:
         return _namespace_in_graph(arrays, api_version)
     backend = registry.known_backend(arrays) if arrays else None
     if backend is None:
+        if recording := recording_of(arrays):
+            return recording.namespace
         found = [x for x in arrays if not _is_skipped(x)]
         if not found:
             raise TypeError("namespace: needs at least one array, but got only scalars or None.")
@@ -101,7 +104,7 @@ def _over(xp: Any) -> ModuleType:
     """Extend a namespace. Its names are looked up late, since some depend on its settings."""
     module = _Namespace(xp.__name__)
     vars(module).update(
-        _OURS, __getattr__=partial(getattr, xp), __dir__=lambda: sorted({*dir(xp), *_OURS})
+        OURS, __getattr__=partial(getattr, xp), __dir__=lambda: sorted({*dir(xp), *OURS})
     )
     return module
 
@@ -110,6 +113,6 @@ def populate(name: str) -> None:
     """Make the module `xla_linalg.<library>` that library's namespace."""
     module = sys.modules[name]
     compat = import_module(name.replace("xla_linalg", "array_api_compat"))
-    contents = {member: getattr(compat, member) for member in compat.__all__} | _OURS
+    contents = {member: getattr(compat, member) for member in compat.__all__} | OURS
     vars(module).update(contents, __all__=sorted(contents), __name__=compat.__name__)
     module.__class__ = _Namespace

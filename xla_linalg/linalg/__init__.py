@@ -13,7 +13,7 @@ from ._funmh import funmh
 from ._lu import det, inv, inv_ex, inv_slogdet, lu_factor, lu_solve, slogdet, solve, solve_ex
 from ._norms import cond, matrix_norm, norm, vector_norm
 from ._polar import nearest_rotation, polar
-from ._products import cross, matmul, matrix_power, outer, tensordot, vecdot
+from ._products import cross, einsum, matmul, matrix_power, outer, tensordot, vecdot
 from ._qr import geqrf, orgqr, ormqr, qr
 from ._structure import diagonal, matrix_transpose, trace
 from ._svd import lstsq, matrix_rank, pinv, svd, svdvals
@@ -35,6 +35,7 @@ __all__ = [
     "eigvals",
     "eigvalsh",
     "eigvalsh_generalized",
+    "einsum",
     "expmh",
     "funmh",
     "geqrf",

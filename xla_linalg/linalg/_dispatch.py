@@ -8,10 +8,12 @@ from xla_linalg_backends.core.errstate import errstate, run_checked
 from xla_linalg_backends.core.operation import Operation
 from xla_linalg_backends.core.plan.tracing import summarize
 from xla_linalg_backends.core.types import Array, Options, Summary
+from xla_linalg_backends.fusion.arrays import recording_of
 from xla_linalg_backends.registry import common_library, known_backend, torch_is_compiling
 
 if TYPE_CHECKING:
     from xla_linalg_backends.dask.delegate import DaskDelegate
+    from xla_linalg_backends.fusion.recording import Delegate
 
 
 class Probe(NamedTuple):
@@ -93,7 +95,9 @@ def _call_in_graph(
 
 def _library(
     operation: Operation, arrays: Sequence[Array], options: Options, checked: bool
-) -> "Backend | DaskDelegate":
+) -> "Backend | DaskDelegate | Delegate":
+    if recording := recording_of(arrays):
+        return recording.delegate
     if not any(isinstance(x, Probe) for x in arrays):
         return common_library(operation.name, arrays)
     arrays = [x.array if isinstance(x, Probe) else x for x in arrays]

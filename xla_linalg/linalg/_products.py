@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from xla_linalg_backends.core.ops.einsum import EINSUM
 from xla_linalg_backends.core.ops.matmul import MATMUL
 from xla_linalg_backends.core.ops.products import (
     CROSS,
@@ -59,6 +60,25 @@ def tensordot(
         raise ValueError(f"tensordot: axes must be an integer or two sequences, but got {axes!r}.")
     pair = tuple(integers("tensordot", "axes", side) for side in axes)
     return call(TENSORDOT, (x1, x2), (pair,))[0]
+
+
+def einsum(subscripts: str, /, *operands: Array) -> Array:
+    """Multiply arrays and sum over axes, which `subscripts` names by NumPy's rules.
+
+    Each operand has a letter for each axis, and `...` stands for axes that broadcast. The result
+    has the letters after `->`, or else those that occur once, in alphabetical order. Operands are
+    contracted in pairs, the one with the smallest product first. The result is never a view.
+
+    Examples
+    --------
+    >>> linalg.einsum("...i,ij,...j->...", np.ones((4, 2)), np.eye(2), np.ones((4, 2)))
+    array([2., 2., 2., 2.])
+    """
+    if not isinstance(subscripts, str):
+        raise TypeError(f"einsum: subscripts must be a string, but got {type(subscripts).__name__}.")
+    if not operands:
+        raise TypeError("einsum: needs at least one array after the subscripts.")
+    return call(EINSUM, operands, (subscripts,))[0]
 
 
 def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:

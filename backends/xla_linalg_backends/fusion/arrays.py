@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partialmethod
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -61,7 +61,7 @@ class Traced:
             self._node, self._writes_seen = whole[key].node, self._memory.writes
         return self._node
 
-    def view(self, node: Node, key: Any = None) -> Traced:
+    def sharing(self, node: Node, key: Any = None) -> Traced:
         """Return an array that may share its memory, and that is `self[key]` if there is a key."""
         view = self.backend.wrap(node)
         view._memory, view._writes_seen = self._memory, self._memory.writes
@@ -170,6 +170,11 @@ class Traced:
         )
 
     __dlpack__ = __array__
+
+
+def recording_of(arrays: Iterable[object]) -> Any:
+    """Return the backend of the first stand-in, if there is any."""
+    return next((x.backend for x in arrays if isinstance(x, Traced)), None)
 
 
 def leaves(tree: Any) -> Iterator[Any]:

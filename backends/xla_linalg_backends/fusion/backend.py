@@ -69,7 +69,7 @@ class TracingBackend(Backend):
         return self.records
 
     def detach(self, x: Array) -> Array:
-        return x.view(graph.detach(x.node))
+        return x.sharing(graph.detach(x.node))
 
     def convert(self, x: Array, dtype: str) -> Array:
         return self.array(x, dtype)

@@ -70,7 +70,7 @@ def apply(backend: TracingBackend, name: str, *given: Any, standard: bool = True
     dtype = _computed_in(backend, name, operands, common_dtype(backend, operands, standard))
     nodes = [backend.node(x, dtype) for x in operands]
     if name in ("real", "imag", "conj") and isinstance(operands[0], Traced):
-        return operands[0].view(graph.elementwise(name, *nodes))
+        return operands[0].sharing(graph.elementwise(name, *nodes))
     return backend.wrap(_node(name, nodes))
 
 

@@ -152,14 +152,14 @@ def reshape(on: On, x: Array, /, shape: Any, *, copy: bool | None = None) -> Arr
     filled = tuple(size // known if n == -1 and known else n for n in shape)
     if math.prod(filled) != size or shape.count(-1) > 1 or builtins.min(filled, default=0) < 0:
         raise ValueError(f"reshape: cannot give shape {shape} to an array of shape {x.shape}.")
-    return (on.wrap if copy else x.view)(graph.reshape(x.node, filled))
+    return (on.wrap if copy else x.sharing)(graph.reshape(x.node, filled))
 
 
 def permute_dims(on: On, x: Array, /, axes: Axes) -> Array:
     x = on.array(x)
     if len(axes) != x.ndim:
         raise ValueError(f"permute_dims: axes {axes} do not fit shape {x.shape}.")
-    return x.view(graph.permute(x.node, _axes(axes, x.shape)))
+    return x.sharing(graph.permute(x.node, _axes(axes, x.shape)))
 
 
 def moveaxis(on: On, x: Array, source: Any, destination: Any, /) -> Array:
@@ -193,7 +193,7 @@ def _without(shape: Shape, axes: Axes) -> Shape:
 
 def broadcast_to(on: On, x: Array, /, shape: Any) -> Array:
     x = on.array(x)
-    return x.view(graph.broadcast(x.node, _integers(shape)))
+    return x.sharing(graph.broadcast(x.node, _integers(shape)))
 
 
 def broadcast_shapes(on: On, *given: Shape) -> Shape:
@@ -277,7 +277,7 @@ def diagonal(on: On, x: Array, /, *, offset: int = 0) -> Array:
     count, start = builtins.min(rows - top, columns - left), top * columns + left
     kept = range(start, start + count * (columns + 1), columns + 1)
     entries = reshape(on, x, (*batch, rows * columns))
-    return entries.view(graph.slice_axis(entries.node, len(batch), kept))
+    return entries.sharing(graph.slice_axis(entries.node, len(batch), kept))
 
 
 # Along axes

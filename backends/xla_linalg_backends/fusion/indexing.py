@@ -19,7 +19,7 @@ _WHOLE = slice(None)
 def read(x: Traced, key: Any) -> Traced:
     items = _items(x, key)
     if not any(map(_is_array, items)):
-        return x.view(_sliced(x.node, items), tuple(items))
+        return x.sharing(_sliced(x.node, items), tuple(items))
     if x.backend.name == "torch":  # It applies integers first, where NumPy takes them for arrays.
         x = read(x, tuple(_WHOLE if _is_array(i) else i for i in items))
         items = [i if _is_array(i) else _WHOLE for i in items if not isinstance(i, int)]

@@ -1,0 +1,449 @@
+"""Finds all that a function may have read, so that a trace is never used when it is stale.
+
+The roots are the function and its arguments. As each piece of code starts to run, its globals and
+closure join them, and the attributes that it names are followed in every object found so far. That
+finds more than was read, and never less. Each step from a root becomes a line of the guard.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dis
+import enum
+import inspect
+import logging
+import numbers
+import pathlib
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from operator import attrgetter
+from types import (
+    CellType,
+    CodeType,
+    FrameType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
+from typing import Any
+
+import numpy as np
+
+from .. import registry
+from ..core.backend import Backend
+from .arrays import Traced, leaves
+from .graph import names
+from .guard import Guard
+from .scalars import Scalar
+
+_MOST_LINES = 5000
+_MOST_BYTES = 2**16  # of an array on the host whose values are compared in each call
+
+# Their code reads nothing of the user's but what it is passed.
+_LIBRARIES = sys.stdlib_module_names | names(
+    "array_api_compat cupy cupy_backends cupyx jax numpy scipy torch xla_linalg xla_linalg_backends"
+)
+_FOLLOWED = ("torch.nn.modules.", "torch.nn.utils.", "torch.distributions.")
+_CHANGING = names("cupy.random datetime numpy.random os random secrets time")
+_TORCH_DRAWS = names(
+    "bernoulli bernoulli_ cauchy_ exponential_ geometric_ log_normal_ multinomial normal normal_ "
+    "poisson rand rand_like randint randint_like randn randn_like random_ randperm uniform_ dropout "
+    "_standard_gamma _sample_dirichlet binomial"
+)
+_REGISTERS = ("_parameters", "_buffers", "_modules")  # where a torch module keeps attributes
+_VALUES = (
+    *(numbers.Number, str, bytes, range, slice, frozenset, enum.Enum, type(None), type(...)),
+    *(np.generic, np.dtype, pathlib.PurePath, re.Pattern, logging.Logger),
+    contextlib.ContextDecorator,
+)
+_VALUE_CLASSES = names(
+    "object torch.dtype torch.device torch.layout torch.memory_format torch.finfo numpy.finfo "
+    "cupy.cuda.device.Device types.UnionType"
+)
+
+
+def is_library(module: object) -> bool:
+    name = str(module)
+    return name.partition(".")[0] in _LIBRARIES and not name.startswith(_FOLLOWED)
+
+
+@dataclass(eq=False)
+class Found:
+    """An object, and what has been found in it."""
+
+    value: Any
+    variable: str  # the guard's name for it
+    is_argument: bool = False  # It is passed, perhaps within tuples, lists and dicts.
+    items: dict[Any, Found] = field(default_factory=dict)
+    attributes: dict[str, Found] = field(default_factory=dict)
+
+
+class Reach:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        placement: tuple[Backend, str] | None = None,
+    ) -> None:
+        self.guard = Guard()
+        self.target, self.device = placement or _placement(leaves((args, kwargs)))
+        self.arrays: list[Found] = []  # of the target, on its device
+        self.floats: list[Found] = []  # among the arguments
+        self.modules: list[Found] = []  # of libraries
+        self.names: set[str] = set()
+        self.has_outside_arrays = False  # Some are found other than as arguments.
+        self.has_stand_ins = False
+        self.obstacle = ""  # why no guard can be sure, if so
+        self.history: list[tuple[CodeType, dict[str, Any]]] = []
+        self._found: dict[int, Found] = {}
+        self._open: set[Found] = set()  # dicts whose items are all followed
+        self._by_name: list[Callable[[Iterable[str]], None]] = []
+        self._started: set[CodeType] = set()
+        self._waiting: dict[CodeType, list[Found]] = {}
+        self._known_globals: set[int] = set()
+        self.args = self._visit(args, "args", is_argument=True)
+        self.kwargs = self._visit(kwargs, "kwargs", is_argument=True)
+        self.function = self._visit(function, self.guard.constant(function))
+
+    # Watching the function run
+
+    def start(self, code: CodeType, scope: dict[str, Any]) -> None:
+        """Take in code that is about to run."""
+        if code in self._started:
+            return
+        is_known, module = id(scope) in self._known_globals, scope.get("__name__")
+        if not (is_known or code in self._waiting):
+            return  # A library has called it for its own ends, as `print` calls a stream.
+        self._started.add(code)
+        self.history.append((code, scope))
+        for function in self._waiting.pop(code, ()):
+            self._enter(function)
+        if is_library(module) or (str(module).startswith("torch") and code.co_name == "__getattr__"):
+            return
+        strings = (x for x in code.co_consts if isinstance(x, str) and x.isidentifier())
+        self._add_names({code.co_name, *code.co_names, *strings})
+        for instruction in dis.get_instructions(code):
+            name = instruction.argval
+            if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME") and name in scope:
+                self._item(self._root(scope), name)
+            elif instruction.opname == "IMPORT_NAME":
+                self._imported(name, scope)
+
+    def _imported(self, name: str, scope: dict[str, Any]) -> None:
+        for full in (name, f"{scope.get('__package__')}.{name}".rstrip(".")):
+            if module := sys.modules.get(full):
+                self._visit(module, self.guard.constant(module))
+                return
+        if not is_library(name):
+            self._refuse(f"it imports {name} as it runs")
+
+    def call_builtin(self, function: Any, frame: FrameType) -> None:
+        """Take in a call of a C function that is about to happen."""
+        module = str(frame.f_globals.get("__name__"))
+        if function.__name__ in _TORCH_DRAWS and "torch" in sys.modules:
+            self._refuse(f"it draws random numbers with {function.__name__}")
+        elif function in (getattr, hasattr, vars, globals):  # The name may be any.
+            if module.startswith(_FOLLOWED):
+                owner = self._found.get(id(frame.f_locals.get("self")))
+                if owner and frame.f_code.co_name != "__getattr__":
+                    self._open_attributes(owner)
+            elif frame.f_code in self._started and function is globals:
+                self._refuse("it calls globals")
+            elif module == "dataclasses" or not (is_library(module) or function is hasattr):
+                self._add_names({"__dict__"})
+
+    def _add_names(self, given: set[str]) -> None:
+        new = sorted(given - self.names)
+        self.names.update(new)
+        for follow in self._by_name[:]:
+            follow(new)
+
+    def _follow(self, follow: Callable[[Iterable[str]], None]) -> None:
+        self._by_name.append(follow)
+        follow(sorted(self.names))
+
+    def _refuse(self, reason: str) -> None:
+        self.obstacle = self.obstacle or reason
+
+    # Following references
+
+    def _root(self, value: object) -> Found:
+        if id(value) not in self._found:
+            self._found[id(value)] = Found(value, self.guard.constant(value))
+        return self._found[id(value)]
+
+    def _item(self, owner: Found, key: Any, is_argument: bool = False) -> None:
+        if key not in owner.items:
+            index = repr(key) if type(key) in (int, str) else self.guard.constant(key)
+            expression = f"{owner.variable}[{index}]"
+            owner.items[key] = self._visit(owner.value[key], expression, is_argument)
+        else:
+            self._revisit(owner.items[key], is_argument)
+
+    def _attribute(self, owner: Found, name: str) -> None:
+        if name not in owner.attributes:
+            value = getattr(owner.value, name)
+            owner.attributes[name] = self._visit(value, f"{owner.variable}.{name}")
+
+    def _revisit(self, found: Found, is_argument: bool) -> None:
+        if found.is_argument and not is_argument:
+            self.has_outside_arrays = True
+        if isinstance(found.value, dict):
+            self._open_dict(found)
+
+    def _visit(self, value: Any, expression: str, is_argument: bool = False) -> Found:
+        guard, kind = self.guard, type(value)
+        if len(guard.lines) > _MOST_LINES:
+            self._refuse("it can reach too many objects to check in each call")
+            return Found(value, expression)
+        if found := self._found.get(id(value)):
+            guard.require(f"{expression} is {found.variable}")
+            self._revisit(found, is_argument)
+            return found
+        found = Found(value, guard.define(expression), is_argument)
+        if kind is float and is_argument:
+            guard.require(f"type({found.variable}) is float")
+            self.floats.append(found)
+        elif kind in (Traced, Scalar):
+            guard.require(f"{found.variable} is {guard.constant(value)}")
+            self.has_stand_ins = True
+        elif _is_value(value):
+            guard.require_value(found.variable, value)
+        elif kind is set:
+            guard.require(f"{found.variable} == {guard.constant(set(value))}")
+        else:
+            self._found[id(value)] = found
+            self._look_into(found)
+        return found
+
+    def _look_into(self, found: Found) -> None:
+        guard, value, name = self.guard, found.value, found.variable
+        if isinstance(value, type | ModuleType):
+            guard.require(f"{name} is {guard.constant(value)}")
+            (self._class if isinstance(value, type) else self._module)(found)
+            return
+        if name not in ("args", "kwargs"):
+            guard.require(f"type({name}) is {guard.constant(type(value))}")
+        if backend := registry.find(type(value)):
+            self._array(found, backend)
+        elif isinstance(value, FunctionType):
+            self._function(found)
+        elif parts := _PARTS.get(type(value)):
+            for part in parts:
+                with contextlib.suppress(ValueError):  # A cell may be empty.
+                    self._attribute(found, part)
+        elif isinstance(value, tuple | list | dict) or _is_written_in_python(type(value)):
+            self._instance(found)
+        elif callable(value) and getattr(value, "__module__", None) not in _CHANGING:
+            if isinstance(getattr(value, "__self__", None), ModuleType | None):
+                guard.require(f"{name} is {guard.constant(value)}")
+            else:
+                guard.require_value(f"{name}.__name__", value.__name__)
+                self._attribute(found, "__self__")
+        else:
+            self._refuse(f"it reads a {registry.class_name(value)}, which may change unseen")
+
+    def _array(self, found: Found, backend: Backend) -> None:
+        guard, x, name = self.guard, found.value, found.variable
+        device = backend.describe(x).device
+        if self.target is None:
+            self.target, self.device = backend, device
+        guard.require(f"{name}.shape == {guard.constant(x.shape)}")
+        for fact in ("dtype", *_FACTS.get(backend.name, ())):
+            guard.require(f"{name}.{fact} == {guard.constant(attrgetter(fact)(x))}")
+        if backend is self.target and device == self.device:
+            self.arrays.append(found)
+            self.has_outside_arrays |= not found.is_argument
+        elif device == "cpu" and x.nbytes <= _MOST_BYTES and not getattr(x, "requires_grad", False):
+            values = backend.to_numpy(x).tobytes()
+            read = guard.constant(backend.to_numpy)
+            guard.require(f"{read}({name}).tobytes() == {guard.constant(values)}")
+        else:
+            self._refuse(f"it reads an array on {device} beside those on {self.device}")
+
+    def _function(self, found: Found) -> None:
+        function, guard = found.value, self.guard
+        if hasattr(function, "_fusion"):
+            self._attribute(found, "__wrapped__")
+            return
+        guard.require(f"{found.variable}.__code__ is {guard.constant(function.__code__)}")
+        if function.__module__ in _CHANGING or str(function.__module__).startswith("cupy.random"):
+            self._refuse(f"it calls {function.__module__}.{function.__name__}")
+        if not is_library(function.__globals__.get("__name__")):
+            self._known_globals.add(id(function.__globals__))
+            found.attributes["__globals__"] = self._root(function.__globals__)
+            if function.__dict__:
+                self._scope(found)
+        if function.__code__ in self._started:
+            self._enter(found)
+        else:
+            self._waiting.setdefault(function.__code__, []).append(found)
+
+    def _enter(self, found: Found) -> None:
+        function = found.value
+        if is_library(function.__globals__.get("__name__")) and not function.__closure__:
+            return
+        for name in ("__closure__", "__defaults__", "__kwdefaults__"):
+            if getattr(function, name):
+                self._attribute(found, name)
+
+    def _module(self, found: Found) -> None:
+        name = found.value.__name__
+
+        def look_for_draws(given: Iterable[str]) -> None:
+            if "random" in given:
+                self._refuse("it may draw random numbers")
+
+        if name in _CHANGING:
+            self._refuse(f"it uses the module {name}, whose answers change")
+        elif is_library(name):
+            self.modules.append(found)
+            if name.rpartition(".")[2] in ("numpy", "cupy"):
+                self._follow(look_for_draws)
+        else:
+            self._known_globals.add(id(vars(found.value)))
+            found.attributes["__dict__"] = self._root(vars(found.value))
+            self._follow(partial(self._named_items, found.attributes["__dict__"]))
+
+    def _class(self, found: Found) -> None:
+        bases = [base for base in found.value.__mro__ if not is_library(base.__module__)]
+        for base in bases:
+            self._known_globals.add(id(getattr(sys.modules.get(base.__module__), "__dict__", None)))
+
+        def follow(given: Iterable[str]) -> None:
+            for name in given:
+                static = next((vars(base)[name] for base in bases if name in vars(base)), follow)
+                if static is not follow and not _is_bookkeeping(name, static):
+                    self._attribute(found, name)
+
+        # Python calls these without naming them.
+        follow([x for base in bases for x in vars(base) if x in ("__call__", "__init__")])
+        self._follow(follow)
+
+    def _instance(self, found: Found) -> None:
+        value, kind = found.value, type(found.value)
+        if isinstance(value, dict):
+            self._open_dict(found)
+        elif isinstance(value, tuple | list):
+            self.guard.require(f"len({found.variable}) == {len(value)}")
+            for index in range(len(value)):
+                self._item(found, index, found.is_argument)
+        if not is_library(kind.__module__):
+            found.attributes["__class__"] = self._visit(kind, self.guard.constant(kind))
+        for name, member in inspect.getmembers_static(kind):
+            is_slot = isinstance(member, MemberDescriptorType) and not isinstance(value, tuple)
+            if is_slot and not name.startswith("__") and hasattr(value, name):
+                self._attribute(found, name)
+        if hasattr(kind, "__weakref__") or isinstance(value, SimpleNamespace):
+            self._scope(found)
+
+    def _scope(self, owner: Found) -> None:
+        """Follow an object's own attributes by name."""
+        if (attributes := getattr(owner.value, "__dict__", None)) is None:
+            return
+        scope = owner.attributes["__dict__"] = self._by_names(attributes, f"{owner.variable}.__dict__")
+        if hasattr(type(owner.value), "__getattr__"):
+            for name in filter(attributes.__contains__, _REGISTERS):
+                scope.items[name] = self._by_names(attributes[name], f"{scope.variable}[{name!r}]")
+        self._follow(partial(self._named_items, scope))
+        kind = type(owner.value)
+        if is_library(kind.__module__) and kind not in (SimpleNamespace, FunctionType):
+            self._open_attributes(owner)  # Its methods may read any.
+        self._follow(lambda given: self._open_attributes(owner) if "__dict__" in given else None)
+
+    def _by_names(self, scope: dict[str, Any], expression: str) -> Found:
+        if found := self._found.get(id(scope)):
+            self.guard.require(f"{expression} is {found.variable}")
+            return found
+        found = self._found[id(scope)] = Found(scope, self.guard.define(expression))
+        self.guard.require(f"len({found.variable}) == {len(scope)}")  # A name may have been absent.
+        if not expression.endswith("__dict__"):
+            self._follow(partial(self._named_items, found))
+        return found
+
+    def _named_items(self, scope: Found, given: Iterable[str]) -> None:
+        for name in given:
+            if name in scope.value:
+                self._item(scope, name)
+
+    def _open_attributes(self, owner: Found) -> None:
+        if scope := owner.attributes.get("__dict__"):
+            self._open_dict(scope)
+
+    def _open_dict(self, found: Found) -> None:
+        if found in self._open:
+            return
+        self._open.add(found)
+        keys, name = [*found.value], found.variable
+        self.guard.require(f"[*{name}] == {self.guard.constant(keys)}" if keys else f"not {name}")
+        for position, key in enumerate(keys):
+            if not _is_value(key):
+                self._visit(key, f"[*{name}][{position}]")
+            self._item(found, key, found.is_argument)
+
+
+_FACTS = {"torch": ("device", "requires_grad"), "cupy": ("data.device_id",)}
+_PARTS = {
+    MethodType: ("__func__", "__self__"),
+    CellType: ("cell_contents",),
+    partial: ("func", "args", "keywords"),
+    property: ("fget",),
+}
+
+
+def _is_value(x: object) -> bool:
+    """Say whether it cannot change, as far as a function of arrays can tell."""
+    if type(x) is tuple:
+        return not x
+    name = registry.class_name(x)
+    return isinstance(x, _VALUES) or name in _VALUE_CLASSES or name.startswith("typing.")
+
+
+def _is_written_in_python(kind: Any) -> bool:
+    """Say whether all the state of its instances lies in their attributes."""
+    new = kind.__new__
+    return new in (object.__new__, SimpleNamespace.__new__) or isinstance(new, FunctionType)
+
+
+def _is_bookkeeping(name: str, static: object) -> bool:
+    """Say whether a class has it only to reach what lies in its instances, or to describe itself."""
+    if isinstance(static, FunctionType | property | staticmethod | classmethod):
+        return False
+    return name.startswith("__") or is_library(type(static).__module__) and hasattr(static, "__get__")
+
+
+def _placement(arguments: Iterable[Any]) -> tuple[Backend | None, str]:
+    """Return the library and the device. A small array may come along from the host."""
+    found = [
+        (backend, backend.describe(x).device)
+        for x in arguments
+        if not isinstance(x, np.generic) and (backend := registry.find(type(x)))
+    ]
+    return max(found, key=lambda x: (x[1] != "cpu", x[0].name != "numpy"), default=(None, ""))
+
+
+@contextlib.contextmanager
+def watching(reaches: Sequence[tuple[Reach, dict[int, Any]]]) -> Iterator[None]:
+    """Show each reach the code that this thread runs, with the globals that its table gives."""
+
+    def profile(frame: FrameType, event: str, function: Any) -> None:
+        for reach, originals in reaches:
+            if event == "call":
+                reach.start(frame.f_code, originals.get(id(frame.f_globals), frame.f_globals))
+            elif event == "c_call":
+                reach.call_builtin(function, frame)
+
+    previous: Any = sys.getprofile()
+    sys.setprofile(profile)
+    try:
+        yield
+    finally:
+        sys.setprofile(previous if callable(previous) else None)
+        if hasattr(previous, "enable"):  # cProfile's, which is not a Python function
+            previous.enable()

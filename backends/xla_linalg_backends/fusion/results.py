@@ -1,0 +1,74 @@
+"""Takes a traced function's result apart, and builds one like it from a graph's outputs."""
+
+import dataclasses
+import enum
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import registry
+from .arrays import Traced, TraceError
+from .copies import object_like, tuple_like
+from .evaluate import copy_of
+from .graph import Node
+from .recording import Recording
+from .scalars import Scalar
+
+Builder = Callable[[Sequence[Any], Sequence[Any]], Any]  # from the graph's inputs and outputs
+
+_VALUES = (numbers.Number, np.generic, np.dtype, str, bytes, range, slice, enum.Enum, type(None))
+
+
+class Results:
+    def __init__(self, on: Recording, arguments: Sequence[Any], returned: Any) -> None:
+        self._on, self._arguments = on, {id(x) for x in arguments}
+        self.nodes: list[Node] = []
+        self.build = self._builder(returned)
+        if type(returned) is tuple and len(returned) == len(self.nodes) and not on.checks:
+            if all(type(y) is Traced for y in returned):
+                self.build = lambda inputs, outputs: tuple(outputs)
+
+    def _builder(self, y: Any) -> Builder:
+        if type(y) is Scalar:
+            place = self._on.node(y, "complex128" if isinstance(y, complex) else "float64").params[0]
+            return lambda inputs, outputs: inputs[place]
+        if isinstance(y, Traced) or self._on.is_array(y):
+            return self._array(y)
+        if isinstance(y, tuple | list):
+            parts, model = [*map(self._builder, y)], tuple_like(y, [0] * len(y))
+            return lambda *graph: tuple_like(model, [build(*graph) for build in parts])
+        if isinstance(y, dict):
+            named, empty = {key: self._builder(x) for key, x in y.items()}, y.copy()
+            empty.clear()
+            return lambda *graph: empty | {key: build(*graph) for key, build in named.items()}
+        if dataclasses.is_dataclass(y) and not isinstance(y, type):
+            fields = {field.name: getattr(y, field.name) for field in dataclasses.fields(y)}
+            build, model = self._builder(fields | getattr(y, "__dict__", {})), object_like(y)
+            return lambda *graph: _filled(object_like(model), build(*graph))
+        if isinstance(y, _VALUES) or type(y).__name__ in ("dtype", "device", "Device", "type"):
+            return lambda inputs, outputs: y
+        raise TraceError(
+            f"it returns a {registry.class_name(y)}. Return arrays and numbers, alone or in "
+            "tuples, lists, dicts or dataclasses."
+        )
+
+    def _array(self, y: Any) -> Builder:
+        """Two results that have equal values still get memory of their own."""
+        node = self._on.array(y).node
+        if node.kind == "input":
+            place, is_same = node.params[0], id(y) in self._arguments
+            return lambda inputs, outputs: inputs[place] if is_same else copy_of(inputs[place])
+        if node in self.nodes:
+            place = self.nodes.index(node)
+            return lambda inputs, outputs: copy_of(outputs[place])
+        place = len(self.nodes)
+        self.nodes.append(node)
+        return lambda inputs, outputs: outputs[place]
+
+
+def _filled(instance: Any, attributes: dict[str, Any]) -> Any:
+    for name, value in attributes.items():
+        object.__setattr__(instance, name, value)
+    return instance

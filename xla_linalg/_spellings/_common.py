@@ -1,0 +1,158 @@
+"""What torch's and NumPy's spellings share. Each function takes the trace's backend first."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+from xla_linalg_backends.fusion import elementwise
+from xla_linalg_backends.fusion.backend import ELEMENTWISE
+from xla_linalg_backends.fusion.graph import BINARY
+from xla_linalg_backends.fusion.recording import Recording as On
+
+from .. import linalg
+
+Array = Any
+Table = dict[str, Callable[..., Any]]
+
+
+def ours(name: str) -> Callable[..., Any]:
+    """Stand for a function of `linalg` whose arguments are the library's too."""
+    return lambda on, *args, **kwargs: getattr(linalg, name)(*args, **kwargs)
+
+
+def unary(name: str, on: On, x: Array, /) -> Array:
+    return elementwise.apply(on, name, x)
+
+
+def binary(name: str, on: On, x: Array, other: Array) -> Array:
+    return on.operator(name, x, other)
+
+
+def sizes(given: Sequence[Any]) -> tuple[int, ...]:
+    """Take `f(2, 3)` and `f((2, 3))` alike."""
+    return tuple(given[0] if len(given) == 1 and isinstance(given[0], Sequence) else given)
+
+
+def swapaxes(on: On, x: Array, first: int, second: int) -> Array:
+    order = [*range(x.ndim)]
+    order[first], order[second] = order[second], order[first]
+    return on.xp.permute_dims(x, tuple(order))
+
+
+def reversed_axes(on: On, x: Array) -> Array:
+    return on.xp.permute_dims(x, tuple(reversed(range(x.ndim))))
+
+
+def diagonal(on: On, x: Array, offset: int, first: int, second: int) -> Array:
+    return linalg.diagonal(on.xp.moveaxis(x, (first, second), (-2, -1)), offset=offset)
+
+
+def embedded(on: On, x: Array) -> Array:
+    """Return the matrices that have these diagonals."""
+    return on.xp.where(on.xp.eye(x.shape[-1], dtype=on.xp.bool), x[..., None, :], False)
+
+
+def diag(on: On, x: Array) -> Array:
+    return embedded(on, x) if x.ndim == 1 else on.finish(linalg.diagonal(x))
+
+
+def cut(on: On, x: Array, ends: Sequence[int], axis: int) -> list[Array]:
+    before = [slice(None)] * (axis % x.ndim)
+    bounds = zip((0, *ends), (*ends, None), strict=True)
+    return [on.array(x)[(*before, slice(*pair))] for pair in bounds]
+
+
+def at_least(on: On, x: Array, rank: int) -> Array:
+    x = on.array(x)
+    return on.xp.reshape(x, (*[1] * (rank - x.ndim), *x.shape))
+
+
+def _hstack(on: On, arrays: Sequence[Array]) -> Array:
+    parts = [at_least(on, x, 1) for x in arrays]
+    return on.xp.concat(parts, axis=min(1, parts[0].ndim - 1))
+
+
+def _kron(on: On, a: Array, b: Array) -> Array:
+    a, b = at_least(on, a, b.ndim), at_least(on, b, a.ndim)
+    left = on.xp.expand_dims(a, tuple(range(1, 2 * a.ndim, 2)))
+    right = on.xp.expand_dims(b, tuple(range(0, 2 * a.ndim, 2)))
+    return on.xp.reshape(left * right, [m * n for m, n in zip(a.shape, b.shape, strict=True)])
+
+
+def _nan_to_num(
+    on: On, x: Array, *, nan: float = 0.0, posinf: Any = None, neginf: Any = None
+) -> Array:
+    xp = on.xp
+    if not xp.isdtype(x.dtype, "real floating"):
+        raise TypeError(f"nan_to_num: fuse takes real floating dtypes only, but got {x.dtype}.")
+    largest = float(xp.finfo(x.dtype).max)
+    y = xp.where(x == math.inf, largest if posinf is None else posinf, x)
+    y = xp.where(x == -math.inf, -largest if neginf is None else neginf, y)
+    return xp.where(xp.isnan(x), nan, y)
+
+
+def _sinc(on: On, x: Array) -> Array:
+    angle = on.xp.where(x == 0, 1, x) * math.pi
+    return on.xp.where(x == 0, 1, on.xp.sin(angle) / angle)
+
+
+def _angle(on: On, x: Array) -> Array:
+    """Its derivative at zero is zero, as in torch."""
+    real, imag = on.xp.real(x), on.xp.imag(x)
+    parts = [on.xp.where(x == 0, on.detach(part), part) for part in (imag, real)]
+    return on.xp.atan2(*parts)
+
+
+_ALIASES = {
+    **{f"arc{name}": f"a{name}" for name in ("cos", "cosh", "sin", "sinh", "tan", "tanh", "tan2")},
+    "absolute": "abs",
+    "bitwise_not": "bitwise_invert",
+    "true_divide": "divide",
+}
+
+
+def elementwise_table(**aliases: str) -> Table:
+    names = {name: name for name in ELEMENTWISE} | _ALIASES | aliases
+    return {own: partial(binary if name in BINARY else unary, name) for own, name in names.items()}
+
+
+SHARED: Table = {
+    "angle": _angle,
+    "broadcast_to": lambda on, x, shape: on.xp.broadcast_to(x, shape),
+    "deg2rad": lambda on, x: x * (math.pi / 180),
+    "rad2deg": lambda on, x: x * (180 / math.pi),
+    "diag": diag,
+    "exp2": lambda on, x: 2.0**x,
+    "hstack": _hstack,
+    "vstack": lambda on, arrays: on.xp.concat([at_least(on, x, 2) for x in arrays]),
+    "kron": _kron,
+    "matmul": partial(binary, "matmul"),
+    "moveaxis": lambda on, x, source, destination: on.xp.moveaxis(x, source, destination),
+    "nan_to_num": _nan_to_num,
+    "ravel": lambda on, x: on.xp.reshape(x, -1),
+    "sinc": _sinc,
+    "swapaxes": swapaxes,
+    "where": lambda on, marks, x, other: elementwise.where(on, marks, x, other, standard=False),
+    "linalg.multi_dot": lambda on, arrays: reduce(linalg.matmul, arrays),
+    **{
+        f"linalg.{name}": ours(name)
+        for name in ("det", "inv", "matmul", "matrix_power", "slogdet", "svdvals")
+    },
+    "linalg.eigh": lambda on, x, UPLO="L": linalg.eigh(_lower(on, x, UPLO)),
+    "linalg.eigvalsh": lambda on, x, UPLO="L": linalg.eigvalsh(_lower(on, x, UPLO)),
+    "linalg.cholesky": lambda on, x, *, upper=False: linalg.cholesky(x, upper=upper),
+    "linalg.cond": lambda on, x, p=None: linalg.cond(x, p),
+    "linalg.cross": lambda on, x, other, *, axis=-1: linalg.cross(x, other, axis=axis),
+    "linalg.vecdot": lambda on, x, y, *, axis=-1: linalg.vecdot(x, y, axis=axis),
+    "linalg.norm": lambda on, x, ord=None, axis=None, keepdims=False: linalg.norm(
+        x, ord=ord, axis=axis, keepdims=keepdims
+    ),
+    "linalg.vector_norm": lambda on, x, ord=2, axis=None, keepdims=False: linalg.vector_norm(
+        x, ord=ord, axis=axis, keepdims=keepdims
+    ),
+}
+
+
+def _lower(on: On, x: Array, triangle: str) -> Array:
+    return {"L": x, "U": on.xp.conj(x.mT)}[triangle.upper()]

@@ -1,0 +1,515 @@
+"""torch's functions and methods. Their `dim` and `keepdim` arrive as `axis` and `keepdims`."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from xla_linalg_backends.fusion import graph
+from xla_linalg_backends.fusion.arrays import ARITHMETIC, COMPARISONS, TraceError, unknown
+from xla_linalg_backends.fusion.recording import Recording as On
+
+from .. import linalg
+from . import _common
+from ._common import Array, Table, binary, ours, sizes
+
+_KEYWORDS = {"dim": "axis", "keepdim": "keepdims", "input": "x", "exponent": "other"}
+_IDLE = {"requires_grad": False, "inplace": False, "non_blocking": False, "_stacklevel": 3}
+
+
+class Chosen(NamedTuple):
+    values: Array
+    indices: Array
+
+
+def find(function: Any) -> tuple[str, Any]:
+    """Return its name, and what stands for it."""
+    name = function.__name__
+    if getattr(function, "__qualname__", "").startswith(("Tensor", "_TensorBase")):
+        return f"Tensor.{name}", METHODS.get(name)
+    name = name.replace("linalg_", "linalg.").replace("special_", "special.").replace("fft_", "fft.")
+    return f"torch.{name}", FUNCTIONS.get(name)
+
+
+def keywords(given: Mapping[str, Any]) -> dict[str, Any]:
+    idle = [name for name, x in _IDLE.items() if given.get(name, ...) is x]
+    return {_KEYWORDS.get(name, name): x for name, x in given.items() if name not in idle}
+
+
+def _as(on: On, x: Array, dtype: Any) -> Array:
+    return on.xp.asarray(x, dtype=dtype)
+
+
+# Reductions
+
+
+def _axes(axis: Any) -> Any:
+    return None if isinstance(axis, Sequence) and not axis else axis
+
+
+def _reduction(
+    name: str, on: On, x: Array, axis: Any = None, keepdims: bool = False, *, dtype: Any = None
+) -> Array:
+    result = getattr(on.xp, name)(_as(on, x, dtype), axis=_axes(axis), keepdims=keepdims)
+    return _as(on, result, dtype)
+
+
+def _extreme(name: str, on: On, x: Array, axis: Any = None, keepdims: bool = False) -> Any:
+    xp = on.xp
+    if axis is None:
+        return getattr(xp, name)(x)
+    if not isinstance(axis, int):
+        return on.operator(f"{name}imum", x, axis)
+    places = getattr(xp, f"arg{name}")(x, axis=axis, keepdims=True)
+    pair = xp.take_along_axis(x, places, axis=axis), places
+    return Chosen(*(y if keepdims else xp.squeeze(y, axis) for y in pair))
+
+
+def _spread(
+    name: str,
+    on: On,
+    x: Array,
+    axis: Any = None,
+    unbiased: bool = True,
+    keepdims: bool = False,
+    *,
+    correction: float | None = None,
+) -> Array:
+    if isinstance(axis, bool):
+        axis, unbiased = None, axis
+    correction = int(unbiased) if correction is None else correction
+    return getattr(on.xp, name)(x, axis=_axes(axis), correction=correction, keepdims=keepdims)
+
+
+def _shifted(on: On, x: Array, axis: Any) -> tuple[Array, Array]:
+    """Subtract the greatest entry, so that `exp` cannot overflow."""
+    top = on.xp.max(on.detach(on.array(x)), axis=axis, keepdims=True)
+    top = on.xp.where(on.xp.isinf(top), 0, top)
+    return x - top, top
+
+
+def _log_of_sum(on: On, x: Array, axis: Any) -> Array:
+    return on.xp.log(on.xp.sum(on.xp.exp(x), axis=axis, keepdims=True))
+
+
+def _logsumexp(on: On, x: Array, axis: Any, keepdims: bool = False) -> Array:
+    shifted, top = _shifted(on, x, axis)
+    total = _log_of_sum(on, shifted, axis) + top
+    return total if keepdims else on.xp.squeeze(total, axis)
+
+
+def _softmax(on: On, x: Array, axis: int, dtype: Any = None) -> Array:
+    x = _as(on, x, dtype)
+    weights = on.xp.exp(x - on.xp.max(on.detach(x), axis=axis, keepdims=True))
+    return weights / on.xp.sum(weights, axis=axis, keepdims=True)
+
+
+def _log_softmax(on: On, x: Array, axis: int, dtype: Any = None) -> Array:
+    x = _as(on, x, dtype)
+    shifted = x - on.xp.max(on.detach(x), axis=axis, keepdims=True)
+    return shifted - _log_of_sum(on, shifted, axis)
+
+
+def _argsort(
+    on: On, x: Array, axis: int = -1, descending: bool = False, *, stable: bool = False
+) -> Array:
+    return on.xp.argsort(x, axis=axis, descending=descending)
+
+
+def _sort(
+    on: On, x: Array, axis: int = -1, descending: bool = False, *, stable: bool = False
+) -> Chosen:
+    return Chosen(on.xp.sort(x, axis=axis, descending=descending), _argsort(on, x, axis, descending))
+
+
+def _topk(
+    on: On, x: Array, k: int, axis: int = -1, largest: bool = True, sorted: bool = True
+) -> Chosen:
+    return Chosen(*(_narrow(on, y, axis, 0, k) for y in _sort(on, x, axis, largest)))
+
+
+def _norm(
+    on: On, x: Array, p: Any = "fro", axis: Any = None, keepdims: bool = False, dtype: Any = None
+) -> Array:
+    if p == "nuc":
+        return linalg.norm(_as(on, x, dtype), ord=p, axis=axis, keepdims=keepdims)
+    order = 2 if p is None or p == "fro" else p
+    return linalg.vector_norm(_as(on, x, dtype), ord=order, axis=axis, keepdims=keepdims)
+
+
+def _normalize(on: On, x: Array, p: float = 2, axis: int = 1, eps: float = 1e-12) -> Array:
+    return x / on.xp.clip(_norm(on, x, p, axis, True), min=eps)
+
+
+# Elementwise functions
+
+
+def _scaled(name: str, on: On, x: Array, other: Array, *, alpha: Any = None) -> Array:
+    return on.operator(name, x, other if alpha is None else other * alpha)
+
+
+def _divide(on: On, x: Array, other: Array, *, rounding_mode: str | None = None) -> Array:
+    if rounding_mode == "trunc":
+        raise unknown("a division with rounding_mode='trunc'")
+    return on.operator("floor_divide" if rounding_mode else "divide", x, other)
+
+
+def _sigmoid(on: On, x: Array) -> Array:
+    """Neither `exp` nor the derivative can overflow."""
+    small = on.xp.exp(on.xp.where(x < 0, x, -x))
+    return on.xp.where(x < 0, small, 1) / (1 + small)
+
+
+def _softplus(on: On, x: Array, beta: float = 1, threshold: float = 20) -> Array:
+    xp, is_linear = on.xp, x * beta > threshold
+    return xp.where(is_linear, x, xp.log1p(xp.exp(xp.where(is_linear, 0, x * beta))) / beta)
+
+
+def _complex(on: On, real: Array, imag: Array) -> Array:
+    """An infinite imaginary part times 1j would spoil the real part."""
+    xp = on.xp
+    imaginary = xp.where(xp.isinf(imag), 0, imag) * 1j
+    for end in (math.inf, -math.inf):
+        imaginary = xp.where(imag == end, complex(0, end), imaginary)
+    return real + imaginary
+
+
+def _masked_fill(on: On, x: Array, mask: Array, value: Any) -> Array:
+    return on.xp.where(mask, _as(on, value, x.dtype), x)
+
+
+def _linear(on: On, x: Array, weight: Array, bias: Array = None) -> Array:
+    product = on.operator("matmul", x, _common.reversed_axes(on, weight))
+    return product if bias is None else product + bias
+
+
+# Shapes
+
+
+def _squeeze(on: On, x: Array, axis: Any = None) -> Array:
+    axes = range(x.ndim) if axis is None else sizes([axis])
+    return on.xp.squeeze(x, [i for i in axes if x.ndim and x.shape[i] == 1])
+
+
+def _flatten(on: On, x: Array, start_dim: int = 0, end_dim: int = -1) -> Array:
+    shape = x.shape or (1,)
+    start, end = start_dim % len(shape), end_dim % len(shape) + 1
+    return on.xp.reshape(x, (*shape[:start], math.prod(shape[start:end]), *shape[end:]))
+
+
+def _unflatten(on: On, x: Array, axis: int, sizes: Sequence[int]) -> Array:
+    return on.xp.reshape(x, (*x.shape[:axis], *sizes, *x.shape[axis:][1:]))
+
+
+def _expand(on: On, x: Array, *given: Any) -> Array:
+    shape = sizes(given)
+    return on.xp.broadcast_to(x, [x.shape[i] if n == -1 else n for i, n in enumerate(shape, -len(shape))])
+
+
+def _narrow(on: On, x: Array, axis: int, start: int, length: int) -> Array:
+    start += x.shape[axis] * (start < 0)
+    if not 0 <= start <= start + length <= x.shape[axis]:
+        raise ValueError(f"axis {axis} of shape {x.shape} has no {length} entries from {start} on.")
+    return _common.cut(on, x, [start, start + length], axis)[1]
+
+
+def _split(on: On, x: Array, split_size_or_sections: Any, axis: int = 0) -> Sequence[Array]:
+    if isinstance(size := split_size_or_sections, int):
+        return tuple(_common.cut(on, x, range(size, x.shape[axis], size), axis))
+    if sum(size) != x.shape[axis]:
+        raise ValueError(f"split: {size} does not add up to axis {axis} of shape {x.shape}.")
+    return tuple(_common.cut(on, x, [*accumulate(size)][:-1], axis))
+
+
+def _gather(on: On, x: Array, axis: int, index: Array) -> Array:
+    """Along the other axes, the indices may be shorter than the tensor, and do not broadcast."""
+    key = [slice(None if i == axis % x.ndim else n) for i, n in enumerate(index.shape)]
+    return on.xp.take_along_axis(on.array(x)[tuple(key)], index, axis=axis)
+
+
+def _diagonal(on: On, x: Array, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Array:
+    return _common.diagonal(on, x, offset, dim1, dim2)
+
+
+def _adjoint(on: On, x: Array) -> Array:
+    return on.xp.conj(x.mT)
+
+
+# Making and converting
+
+
+def _filled(
+    value: float, on: On, *shape: Any, size: Any = None, dtype: Any = None, device: Any = None
+) -> Array:
+    return on.xp.full(sizes(shape) if size is None else size, value, dtype=dtype, device=device)
+
+
+def _new(function: Any, on: On, x: Array, *args: Any, dtype: Any = None, **kwargs: Any) -> Array:
+    return function(on, *args, dtype=dtype or x.dtype, **kwargs)
+
+
+def _tensor(on: On, data: Any, dtype: Any = None, device: Any = None) -> Array:
+    return on.detach(on.xp.asarray(data, dtype=dtype, device=device, copy=True))
+
+
+def _to(on: On, x: Array, *args: Any, dtype: Any = None, device: Any = None, copy: bool = False) -> Array:
+    for arg in args:
+        if hasattr(arg, "shape"):
+            dtype, device = arg.dtype, arg.device
+        elif type(arg).__name__ == "dtype":
+            dtype = arg
+        else:
+            device = arg
+    return on.xp.asarray(x, dtype=dtype, device=device, copy=copy)
+
+
+def _requires_grad(on: On, x: Array) -> bool:
+    from xla_linalg_backends.fusion.backpropagation import varying
+
+    leaves = [y.node for y in on.inputs if getattr(y.value, "requires_grad", False)]
+    return x.node in leaves or (on.records and x.node in varying([x.node], leaves))
+
+
+def _reads_values(name: str, on: On, x: Array) -> Any:
+    raise TraceError(
+        f"it calls .{name}(), but the values are not known yet. Keep them in a tensor, or read "
+        "them outside the fused function."
+    )
+
+
+# Linear algebra
+
+
+def _solve(on: On, A: Array, B: Array, *, left: bool = True) -> Array:
+    if left and B.ndim > 1 and tuple(B.shape) == tuple(A.shape[:-1]):  # a batch of vectors
+        return linalg.solve(A, B[..., None])[..., 0]
+    return linalg.solve(A, B) if left else linalg.solve(A.mT, B.mT).mT
+
+
+def _solve_triangular(
+    on: On, A: Array, B: Array, *, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Array:
+    solve = partial(linalg.solve_triangular, unit_diagonal=unitriangular)
+    return solve(A, B, upper=upper) if left else solve(A.mT, B.mT, upper=not upper).mT
+
+
+def _logdet(on: On, x: Array) -> Array:
+    sign, logarithm = linalg.slogdet(x)
+    if on.xp.isdtype(sign.dtype, "complex floating"):
+        return on.xp.log(sign) + logarithm
+    return on.xp.where(sign < 0, math.nan, logarithm)
+
+
+def _matrix_norm(
+    on: On, x: Array, ord: Any = "fro", axis: Any = (-2, -1), keepdims: bool = False
+) -> Array:
+    return linalg.norm(x, ord=ord, axis=tuple(axis), keepdims=keepdims)
+
+
+def _cross(on: On, x: Array, other: Array, axis: int | None = None) -> Array:
+    return linalg.cross(x, other, axis=x.shape.index(3) if axis is None else axis)
+
+
+def _einsum(on: On, subscripts: str, *operands: Any) -> Array:
+    return linalg.einsum(subscripts, *sizes(operands))
+
+
+def _tensordot(on: On, a: Array, b: Array, dims: Any = 2) -> Array:
+    return linalg.tensordot(a, b, axes=dims)
+
+
+class _Factor(NamedTuple):
+    L: Array
+    info: Array
+
+
+class _Inverse(NamedTuple):
+    inverse: Array
+    info: Array
+
+
+_clamp = lambda on, x, min=None, max=None: on.xp.clip(x, min, max)
+_full = lambda on, size, fill_value, *, dtype=None, device=None: on.xp.full(
+    size, fill_value, dtype=dtype, device=device
+)
+
+FUNCTIONS: Table = {
+    **_common.SHARED,
+    **_common.elementwise_table(
+        **{short: name for short, name in COMPARISONS.items()},
+        conj_physical="conj",
+        mul="multiply",
+        neg="negative",
+        sgn="sign",
+    ),
+    **{x: partial(_reduction, x) for x in ("all", "any", "argmax", "argmin", "mean", "prod", "sum")},
+    **{x: partial(_extreme, x) for x in ("max", "min")},
+    **{x: partial(_spread, x) for x in ("std", "var")},
+    **{x: partial(binary, "matmul") for x in ("bmm", "dot", "mm", "mv")},
+    **{x: partial(_filled, float(x == "ones")) for x in ("empty", "ones", "zeros")},
+    **{
+        x: partial(lambda name, on, *args, **kwargs: getattr(on.xp, name)(*args, **kwargs), x)
+        for x in ("asarray", "empty_like", "full_like", "ones_like", "zeros_like")
+    },
+    **{x: ours(x) for x in ("det", "matrix_exp", "matrix_power", "outer", "slogdet", "trace")},
+    **dict.fromkeys(("cat", "concat", "concatenate"), lambda on, xs, axis=0: on.xp.concat(xs, axis=axis)),
+    **dict.fromkeys(("clamp", "clip"), _clamp),
+    **dict.fromkeys(("div", "divide"), _divide),
+    **dict.fromkeys(("sub", "subtract"), partial(_scaled, "subtract")),
+    **dict.fromkeys(("sigmoid", "special.expit"), _sigmoid),
+    **dict.fromkeys(("logsumexp", "special.logsumexp"), _logsumexp),
+    "add": partial(_scaled, "add"),
+    "addcmul": lambda on, x, a, b, *, value=1: x + value * a * b,
+    "adjoint": _adjoint,
+    "amax": partial(_reduction, "max"),
+    "amin": partial(_reduction, "min"),
+    "argsort": _argsort,
+    "as_tensor": lambda on, x, dtype=None, device=None: on.xp.asarray(x, dtype=dtype, device=device),
+    "broadcast_tensors": lambda on, *xs: on.xp.broadcast_arrays(*xs),
+    "cholesky_inverse": lambda on, x, upper=False: linalg.cholesky_inverse(x, upper=upper),
+    "cholesky_solve": lambda on, b, factor, upper=False: linalg.cholesky_solve(b, factor, upper=upper),
+    "chunk": lambda on, x, chunks, axis=0: _split(on, x, -(-x.shape[axis] // chunks), axis),
+    "clamp_max": lambda on, x, max: on.xp.clip(x, max=max),
+    "clamp_min": lambda on, x, min: on.xp.clip(x, min=min),
+    "clone": lambda on, x: on.finish(x),
+    "complex": _complex,
+    "count_nonzero": partial(_reduction, "count_nonzero"),
+    "cross": _cross,
+    "cumprod": lambda on, x, axis, *, dtype=None: on.xp.cumulative_prod(x, axis=axis, dtype=dtype),
+    "cumsum": lambda on, x, axis, *, dtype=None: on.xp.cumulative_sum(x, axis=axis, dtype=dtype),
+    "detach": lambda on, x: on.detach(x),
+    "diag_embed": _common.embedded,
+    "diagonal": _diagonal,
+    "diff": lambda on, x, n=1, axis=-1: on.xp.diff(x, n=n, axis=axis),
+    "einsum": _einsum,
+    "eye": lambda on, n, m=None, *, dtype=None, device=None: on.xp.eye(n, m, dtype=dtype, device=device),
+    "flatten": _flatten,
+    "flip": lambda on, x, dims: on.xp.flip(x, axis=dims),
+    "full": _full,
+    "gather": _gather,
+    "index_select": lambda on, x, axis, index: on.xp.take(x, index, axis=axis),
+    "inverse": ours("inv"),
+    "is_complex": lambda on, x: x.dtype.is_complex,
+    "is_floating_point": lambda on, x: x.dtype.is_floating_point,
+    "leaky_relu": lambda on, x, negative_slope=0.01: on.xp.where(x > 0, x, x * negative_slope),
+    "lerp": lambda on, x, end, weight: x + weight * (end - x),
+    "linear": _linear,
+    "log_softmax": _log_softmax,
+    "logdet": _logdet,
+    "masked_fill": _masked_fill,
+    "movedim": _common.SHARED["moveaxis"],
+    "narrow": _narrow,
+    "norm": _norm,
+    "normalize": _normalize,
+    "numel": lambda on, x: math.prod(x.shape),
+    "permute": lambda on, x, dims: on.xp.permute_dims(x, tuple(dims)),
+    "polar": lambda on, abs, angle: _complex(on, abs * on.xp.cos(angle), abs * on.xp.sin(angle)),
+    "relu": lambda on, x: on.xp.where(x <= 0, 0, x),
+    "repeat_interleave": lambda on, x, repeats, axis=None: on.xp.repeat(x, repeats, axis=axis),
+    "reshape": lambda on, x, shape: on.xp.reshape(x, shape),
+    "result_type": lambda on, x, other: on.operator("add", x, other).dtype,
+    "roll": lambda on, x, shifts, dims=None: on.xp.roll(x, shifts, axis=dims),
+    "rsqrt": lambda on, x: 1 / on.xp.sqrt(x),
+    "select": lambda on, x, axis, index: on.array(x)[(*[slice(None)] * (axis % x.ndim), index)],
+    "silu": lambda on, x: x * _sigmoid(on, x),
+    "softmax": _softmax,
+    "softplus": _softplus,
+    "sort": _sort,
+    "split": _split,
+    "squeeze": _squeeze,
+    "stack": lambda on, xs, axis=0: on.xp.stack(xs, axis=axis),
+    "t": _common.reversed_axes,
+    "take_along_dim": lambda on, x, indices, axis: on.xp.take_along_axis(x, indices, axis=axis),
+    "tensor": _tensor,
+    "tensordot": _tensordot,
+    "tile": lambda on, x, dims: on.xp.tile(x, dims),
+    "topk": _topk,
+    "transpose": lambda on, x, dim0, dim1: _common.swapaxes(on, x, dim0, dim1),
+    "tril": lambda on, x, diagonal=0: on.xp.tril(x, k=diagonal),
+    "triu": lambda on, x, diagonal=0: on.xp.triu(x, k=diagonal),
+    "unbind": lambda on, x, axis=0: on.xp.unstack(x, axis=axis),
+    "unflatten": _unflatten,
+    "unsqueeze": lambda on, x, axis: on.xp.expand_dims(x, axis),
+    "view_as_complex": lambda on, x: x.sharing(_complex(on, x[..., 0], x[..., 1]).node),
+    "view_as_real": lambda on, x: x.sharing(on.xp.stack([x.real, x.imag], axis=-1).node),
+    **{f"linalg.{x}": ours(x) for x in ("eig", "eigvals", "lu_factor", "lu_solve", "matrix_exp")},
+    "linalg.cholesky_ex": lambda on, x, *, upper=False: _Factor(*linalg.cholesky_ex(x, upper=upper)),
+    "linalg.diagonal": partial(_diagonal, dim1=-2, dim2=-1),
+    "linalg.inv_ex": lambda on, x: _Inverse(*linalg.inv_ex(x)),
+    "linalg.matrix_norm": _matrix_norm,
+    "linalg.matrix_rank": lambda on, x, *, rtol=None: linalg.matrix_rank(x, rtol=rtol),
+    "linalg.pinv": lambda on, x, *, rtol=None: linalg.pinv(x, rtol=rtol),
+    "linalg.qr": lambda on, x, mode="reduced": linalg.qr(x, mode=mode),
+    "linalg.solve": _solve,
+    "linalg.solve_triangular": _solve_triangular,
+    "linalg.svd": lambda on, x, full_matrices=True: linalg.svd(x, full_matrices=full_matrices),
+}
+del FUNCTIONS["equal"]  # torch's compares whole tensors, and gives a bool.
+
+_DTYPES = {
+    "bool": "bool",
+    "cdouble": "complex128",
+    "cfloat": "complex64",
+    "double": "float64",
+    "float": "float32",
+    "half": "float16",
+    "int": "int32",
+    "long": "int64",
+}
+_NO_METHODS = graph.names("cat concat concatenate einsum empty eye full ones stack tensor zeros")
+
+METHODS: Table = {
+    **{name: function for name, function in FUNCTIONS.items() if name not in _NO_METHODS},
+    **{x: partial(lambda dtype, on, x: on.convert(x, dtype), dtype) for x, dtype in _DTYPES.items()},
+    **{x: partial(_reads_values, x) for x in ("item", "numpy", "tolist")},
+    **{f"new_{x}": partial(_new, FUNCTIONS[x]) for x in ("empty", "full", "ones", "tensor", "zeros")},
+    **dict.fromkeys(("reshape", "view"), lambda on, x, *shape: on.xp.reshape(x, sizes(shape))),
+    **dict.fromkeys(("reshape_as", "view_as"), lambda on, x, other: on.xp.reshape(x, other.shape)),
+    **dict.fromkeys(("contiguous", "resolve_conj"), lambda on, x: x.sharing(x.node)),
+    **dict.fromkeys(("repeat", "tile"), lambda on, x, *counts: on.xp.tile(x, sizes(counts))),
+    "copy": lambda on, x, other: on.xp.broadcast_to(_as(on, other, x.dtype), x.shape),
+    "dim": lambda on, x: x.ndim,
+    "expand": _expand,
+    "expand_as": lambda on, x, other: on.xp.broadcast_to(x, other.shape),
+    "fill": lambda on, x, value: on.xp.full_like(x, value),
+    "flip": lambda on, x, *axes, dims=(): on.xp.flip(x, axis=sizes(axes) or dims),
+    "permute": lambda on, x, *axes: on.xp.permute_dims(x, sizes(axes)),
+    "size": lambda on, x, axis=None: x.shape if axis is None else x.shape[axis],
+    "to": _to,
+    "type_as": lambda on, x, other: _as(on, x, other.dtype),
+    "where": lambda on, x, condition, other: FUNCTIONS["where"](on, condition, x, other),
+    "zero": lambda on, x: on.xp.zeros_like(x),
+    # A real tensor's operators come this way, when the other operand is a stand-in.
+    **{f"__{x}__": partial(binary, name) for x, name in (ARITHMETIC | COMPARISONS).items()},
+    **{
+        f"__r{x}__": partial(lambda name, on, x, other: on.operator(name, other, x), name)
+        for x, name in (ARITHMETIC | {"div": "divide"}).items()
+    },
+    "__getitem__": lambda on, x, key: on.array(x)[key],
+    "__setitem__": lambda on, x, key, value: on.array(x).__setitem__(key, value),
+}
+
+
+def _in_place(function: Any, on: On, x: Array, *args: Any, **kwargs: Any) -> Array:
+    return on.update(on.array(x), function(on, x, *args, **kwargs))
+
+
+for _name in (
+    "abs add addcmul clamp clamp_max clamp_min clip copy div exp fill log masked_fill mul neg pow "
+    "relu sigmoid sqrt sub tril triu zero"
+).split():
+    METHODS[f"{_name}_"] = partial(_in_place, METHODS[_name])
+for _name in ("copy", "fill", "zero"):
+    del METHODS[_name]
+
+PROPERTIES: Table = {
+    "H": _adjoint,
+    "T": _common.reversed_axes,
+    "data": FUNCTIONS["detach"],
+    "imag": FUNCTIONS["imag"],
+    "is_cuda": lambda on, x: on.placement.type == "cuda",
+    "mH": _adjoint,
+    "real": FUNCTIONS["real"],
+    "requires_grad": _requires_grad,
+}
