@@ -65,7 +65,8 @@ def safe_in_graphs(run: Runner, index: int) -> Runner:
             memory = graph.kept[_GraphMemory]
             graph.kept[stream.ptr] = stream  # Or another branch could get its address.
             for x in arrays:
-                memory.keep(x)
+                if isinstance(x, cupy.ndarray):  # A fused function takes numbers too.
+                    memory.keep(x)
             with cuda.using_allocator(memory.pool.malloc):
                 return run(arrays, with_codes)
 

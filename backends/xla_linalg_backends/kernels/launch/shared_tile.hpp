@@ -33,9 +33,7 @@ struct SharedTile {
   INLINE void start_load(const LaunchArguments<Config>& arguments, int input, Index first,
                          int count) {
     if constexpr (Access::order == Order::dense) {
-      Piece* source = static_cast<Piece*>(const_cast<void*>(arguments.inputs[input]));
-      each_chunk<matrices>(source + first * matrix_chunks, 0, count,
-                           [](auto& here, const auto& there) { warp::start_copy(here, there); });
+      start_dense_load(arguments.inputs[input], first, count);
     } else {
       Exactly<rounds_of<Config>>{}.each_from(0, [&](int round) {
         const int slot = round * Lanes::per_warp + Lanes::index();
@@ -43,6 +41,13 @@ struct SharedTile {
           gather((*this)[slot], input_matrix<Access>(arguments, input, first + slot));
       });
     }
+  }
+
+  // The same from a C-contiguous batch.
+  INLINE void start_dense_load(const void* input, Index first, int count) {
+    Piece* source = static_cast<Piece*>(const_cast<void*>(input));
+    each_chunk<matrices>(source + first * matrix_chunks, 0, count,
+                         [](auto& here, const auto& there) { warp::start_copy(here, there); });
   }
 
   // Copies one round's matrices to a C-contiguous output, to which slot 0 would go at `first`.
