@@ -113,13 +113,13 @@ class _Partitioner:
         return "" if core.kind == "input" else self._emitter.why_not(core)
 
     def _refuse(self, node: Node, reason: str) -> None:
+        self._roots.discard(node)
         if is_strided_view(node):
             self._windows.add(node)
             node = behind_strides(node)
             if node.kind != "reshape":
                 return self._await(node, f"the next kernel takes a view across its batch: {reason}")
         self._ordinary[node] = reason
-        self._roots.discard(node)
         for x in self._operands(node):
             self._await(viewed(x))
         if node.kind == "call":
@@ -149,11 +149,11 @@ class _Partitioner:
                 self._await(x, "many problems share it, and it costs more than a launch")
 
     def _add_output(self, node: Node) -> None:
-        """A kernel writes a view of what it computes in C order. Other views are left as such."""
+        """A kernel stores a view of what it computes, or of an input, as an array of its own."""
         base = node
         while base.kind in VIEWS and not self._is_loaded(base):
             (base,) = base.operands
-        if not self._is_loaded(base):
+        if not self._is_loaded(base) or (base.kind == "input" and node is not base):
             self._roots.add(node)
 
     # Looking at the graph
@@ -237,7 +237,7 @@ class _Partitioner:
                 self.steps.append(node)
                 if not _only_moves(node):
                     self.splits.append(f"{_named(node)} is an ordinary call: {self._ordinary[node]}")
-        self._roots -= {node for node in self._roots if viewed(node) in self._stored}
+        self._roots -= {x for x in self._roots if x in self._stored or viewed(x) in self._ordinary}
         return bool(self._roots)
 
     def _add_kernel(self, ready: Sequence[Node]) -> None:
@@ -264,7 +264,7 @@ class _Partitioner:
         elif len(roots) > 1:
             self._add_kernel(roots[: len(roots) // 2])
         else:
-            self._refuse(work[0] if work else viewed(roots[0]), code)
+            self._refuse(work[0] if work else roots[0], code)
         return None
 
     def _group(self, ready: Sequence[Node]) -> tuple[list[Node], list[Variable]]:
