@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from ..core.dtypes import SINGLE_OF_HALF
 from .axes import VIEWS, AxisAnalysis, is_product, viewed
 from .graph import Graph, Node
 from .part import Part, Variable, build_part, lone_call, own_labels, stand_in, variables
@@ -20,6 +21,7 @@ _ITERATIVE = ("eig", "svd", "pinv", "lstsq", "matrix_exp")  # how such calls' na
 _WORK_OF_ITERATING = 30  # relative to a direct factorisation
 _LONG_ARRAY = 2**18  # from which a library's kernel for a single step is quicker than ours
 _LONGEST_STRIDE_IN_A_SUM = 16
+_GIVEN = ("input", "scalar", "constant")  # An ordinary call takes the last two as Python numbers.
 _SUMMED = ("float32", "float64", "complex64", "complex128", "int32", "int64")
 
 
@@ -51,6 +53,8 @@ def partition(graph: Graph, emitter: Emitter) -> Partition:
 
 def is_strided_view(node: Node) -> bool:
     """Say whether strides and an offset can show it, whatever the layout of its operand."""
+    if node.kind in VIEWS and node.operands[0].kind in ("constant", "scalar"):
+        return False  # A number has no memory.
     if node.kind == "reshape":
         before, after = ([n for n in x.shape if n != 1] for x in (node.operands[0], node))
         return before == after
@@ -72,7 +76,7 @@ class _Partitioner:
         self.splits: list[str] = []
 
         self._ordinary: dict[Node, str] = {}  # with the reason
-        self._stored = {node for node in self._order if node.kind == "input"}
+        self._stored = {node for node in self._order if node.kind in _GIVEN}
         self._computed: set[Node] = set()  # by some step so far
         self._roots: set[Node] = set()  # that kernels have yet to store
         self._awaited: set[Node] = set()  # those that some later step cannot do without
@@ -96,8 +100,10 @@ class _Partitioner:
 
     def _why_not(self, node: Node) -> str:
         axes = self._axes
-        if node.kind == "input" or node in axes.refused:
-            return axes.refused.get(node, "") * (node.kind != "input")
+        if node.kind in _GIVEN:
+            return ""
+        if node in axes.refused:
+            return axes.refused[node]
         if node.kind in ("result", "codes") and not is_product(node):
             return self._ordinary.get(node.operands[0], "")
         if axes.sums_batch(node):
@@ -107,6 +113,8 @@ class _Partitioner:
             kept = [factor.extent for factor in last if factor in axes.batch(node)]
             if node.kind == "reduce" and kept and kept[0] > _LONGEST_STRIDE_IN_A_SUM:
                 return "it sums long rows, which the library reads in a better order"
+        if node.dtype in SINGLE_OF_HALF:
+            return f"generated kernels do not compute in {node.dtype}"
         core = stand_in(axes, node)
         while core.kind in ("reshape", "result") and node.kind != "reshape":
             (core,) = core.operands
@@ -117,9 +125,10 @@ class _Partitioner:
         if is_strided_view(node):
             self._windows.add(node)
             node = behind_strides(node)
-            if node.kind != "reshape":
+            if node.kind not in VIEWS:
                 return self._await(node, f"the next kernel takes a view across its batch: {reason}")
         self._ordinary[node] = reason
+        self._roots.discard(node)
         for x in self._operands(node):
             self._await(viewed(x))
         if node.kind == "call":
@@ -130,9 +139,6 @@ class _Partitioner:
 
     def _await(self, node: Node, reason: str = "") -> None:
         if node in self._stored or node in self._ordinary:
-            return
-        if node.kind in ("constant", "scalar"):
-            self._ordinary[node] = ""
             return
         self._roots.add(node)
         self._awaited.add(node)

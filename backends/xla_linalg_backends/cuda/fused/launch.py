@@ -46,9 +46,9 @@ class FusedKernels:
             return "it needs more shared memory than a block has"
         return code
 
-    def launches(self, kernel: Kernel, layouts: Sequence[Layout]) -> list[Launch]:
+    def sources(self, kernel: Kernel, layouts: Sequence[Layout]) -> list[Source]:
         launch, passes = self._plan(kernel, layouts)
-        return [launch, *(second_pass(sums, self._device) for sums in passes)]
+        return [launch.source, *(second_pass(sums, self._device).source for sums in passes)]
 
     def runner(self, backend: Backend, device: str, kernel: Kernel, binding: Binding) -> Runner:
         """Return a function from all of a program's values to the kernel's outputs."""

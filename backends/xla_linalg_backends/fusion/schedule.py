@@ -1,0 +1,224 @@
+"""Runs the steps of a partition. Values lie in a list, each until its last use."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from ..core.backend import Backend
+from ..core.types import Array, Layout, Outcome, Runner, Shape, dense_strides, pointer_alignment
+from .axes import VIEWS
+from .evaluate import copy_of, evaluate_node
+from .graph import Graph, Node
+from .partition import Emitter, Kernel, Partition
+
+
+class Binding(NamedTuple):
+    """Where a kernel's operands lie among the values."""
+
+    arrays: Sequence[int]
+    offsets: Sequence[int]  # in bytes
+    layouts: Sequence[Layout]
+    numbers: Sequence[int]
+    shapes: Sequence[Shape]  # in which to allocate the outputs
+
+
+class Kernels(Emitter, Protocol):
+    name: str
+
+    def sources(self, kernel: Kernel, layouts: Sequence[Layout]) -> Sequence[Any]:
+        """Return the `Source` of each launch."""
+
+    def runner(self, backend: Backend, device: str, kernel: Kernel, binding: Binding) -> Runner:
+        """Compile, and return a function from all the values to the kernel's outputs."""
+
+
+class Step(NamedTuple):
+    work: Kernel | Node
+    reads: Sequence[Node]  # for a kernel, the arrays behind its inputs
+    writes: Sequence[Node]
+
+
+class Schedule:
+    def __init__(
+        self, backend: Backend, graph: Graph, device: str, kernels: Kernels, partition: Partition
+    ) -> None:
+        self._backend, self._graph, self._device, self._kernels = backend, graph, device, kernels
+        constants = [x for x in graph.nodes() if x.kind == "constant"]
+        self._constants = [x.params[0] for x in constants]
+        self._slots = {x: slot for slot, x in enumerate((*graph.inputs, *constants))}
+        self._in_memory = {x for x in graph.inputs if x.kind == "input"}
+        self._allocated: dict[Node, Shape] = {}  # by kernels
+        self.steps: list[Step] = []
+        for work in partition.steps:
+            if isinstance(work, Kernel):
+                self._add_kernel(work)
+            else:
+                self._add_ordinary(work)
+                self._in_memory.add(work)
+        self._outputs = [*map(self._add_output, graph.outputs)]
+        owners = [*map(self._owner, self._outputs)]
+        # Results share no memory with the inputs or with each other.
+        self.copies = [
+            y.kind == "input" or y in owners[:place] for place, y in enumerate(owners)
+        ]
+
+    def _append(self, step: Step) -> None:
+        self.steps.append(step)
+        for node in step.writes:
+            self._slots[node] = len(self._slots)
+
+    def _add_kernel(self, kernel: Kernel) -> None:
+        reads = [self._behind(x.node) for x in kernel.part.inputs]
+        writes = [y.node for y in kernel.part.outputs]
+        self._append(Step(kernel, reads, writes))
+        self._in_memory.update(writes)
+        self._allocated |= {y: y.shape for y in writes}
+
+    def _add_ordinary(self, node: Node) -> None:
+        if node not in self._slots:
+            for x in node.operands:
+                self._add_ordinary(x)
+            self._append(Step(node, node.operands, [node]))
+
+    def _add_output(self, node: Node) -> Node:
+        """A kernel's output that is only ever reshaped can be allocated in that shape."""
+        if node.kind == "reshape" and node not in self._slots:
+            (x,) = node.operands
+            read = any(x in step.reads for step in self.steps if isinstance(step.work, Node))
+            shown = sum(self._owner(y) is x for y in self._graph.outputs)
+            if x in self._allocated and not read and shown == 1:
+                self._allocated[x] = node.shape
+                return x
+        self._add_ordinary(node)
+        return node
+
+    def _behind(self, node: Node) -> Node:
+        """Return the array in memory that a kernel's input is, or is a view of."""
+        while node not in self._in_memory:
+            (node,) = node.operands
+        return node
+
+    def _owner(self, node: Node) -> Node:
+        """Return the node whose memory the library may give to this one."""
+        shown = (*VIEWS, "real", "imag", "conj")
+        while node not in self._allocated and (node.name or node.kind) in shown:
+            (node,) = node.operands
+        return node
+
+    def binding(self, step: Step, known: Mapping[Node, Layout]) -> Binding:
+        """Arrays whose layouts are not known are taken to be in C order."""
+        assert isinstance(step.work, Kernel)
+        part, offsets, layouts = step.work.part, [], []
+        for access, base in zip(part.inputs, step.reads, strict=True):
+            layout, offset = known.get(base) or self.dense(base), 0
+            views = [access.node]
+            while views[-1] is not base:
+                views += views[-1].operands
+            for view in reversed(views[:-1]):
+                strides, start = _viewed_strides(view, layout.strides)
+                layout, offset = layout._replace(shape=view.shape, strides=strides), offset + start
+            offsets.append(offset * np.dtype(base.dtype).itemsize)
+            alignment = min(layout.alignment, pointer_alignment(offsets[-1]))
+            layouts.append(layout._replace(alignment=alignment))
+        numbers = [self._slots[x] for x in part.scalars if x.kind == "scalar"]
+        shapes = [self._allocated[y] for y in step.writes]
+        return Binding([self._slots[x] for x in step.reads], offsets, layouts, numbers, shapes)
+
+    def dense(self, node: Node) -> Layout:
+        return Layout(node.shape, dense_strides(node.shape), node.dtype, self._device)
+
+    def runner(self, layouts: Mapping[Node, Layout]) -> Runner:
+        """Compile, and return a function of the graph's inputs, whose arrays lie like this."""
+        known = {x: layout for x, layout in layouts.items() if layout.addressable}
+        known |= {y: self.dense(y) for y in self._allocated}
+        runners = [self._step_runner(step, known) for step in self.steps]
+        if len(runners) == 1 and self._outputs == [*self._allocated] and not any(self.copies):
+            if all(x in known for x in self.steps[0].reads):
+                return runners[0]
+
+        last_reads = {x: place for place, step in enumerate(self.steps) for x in step.reads}
+        spent: list[list[int]] = [[] for _ in self.steps]
+        for x, place in last_reads.items():
+            spent[place] += [self._slots[x]] * (x not in self._outputs)
+        steps = [*zip(runners, spent, strict=True)]
+        outputs = [
+            (self._slots[y], self._finisher(y, copies))
+            for y, copies in zip(self._outputs, self.copies, strict=True)
+        ]
+        constants, scope = self._constants, partial(self._backend.scope, self._device)
+
+        def run(inputs: Sequence[Any], with_codes: bool) -> Outcome:
+            values = [*inputs, *constants]
+            with scope():
+                for step, slots in steps:
+                    values += step(values, False)[0]
+                    for slot in slots:
+                        values[slot] = None
+                return [finish(values[k]) if finish else values[k] for k, finish in outputs], None
+
+        return run
+
+    def _finisher(self, node: Node, copies: bool) -> Callable[[Array], Array] | None:
+        finish = self._backend.finish
+        if copies:
+            return lambda y: finish(copy_of(y))
+        return None if node in self._allocated else finish
+
+    def _step_runner(self, step: Step, known: Mapping[Node, Layout]) -> Runner:
+        backend, device, work = self._backend, self._device, step.work
+        if isinstance(work, Node):
+            slots = [self._slots[x] for x in step.reads]
+            return partial(_run_ordinary, backend, work, device, slots)
+
+        def bound(layouts: Mapping[Node, Layout]) -> Runner:
+            return self._kernels.runner(backend, device, work, self.binding(step, layouts))
+
+        unknown = {x: self._slots[x] for x in step.reads if x not in known}
+        if not unknown:
+            return bound(known)
+        runners: dict[Hashable, Runner] = {}
+
+        def run(values: Any, with_codes: bool) -> Outcome:
+            """What an ordinary call has returned may lie in any way."""
+            arrays = [backend.adopt(values[slot]) for slot in unknown.values()]
+            runner = runners.get(key := backend.signature(arrays))
+            if runner is None and not all(backend.describe(x).addressable for x in arrays):
+                arrays = [backend.convert(x, y.dtype) for x, y in zip(arrays, unknown, strict=True)]
+                runner = runners.get(key := backend.signature(arrays))
+            if runner is None:
+                layouts = dict(zip(unknown, map(backend.describe, arrays), strict=True))
+                runner = runners[key] = bound({**known, **layouts})
+            for slot, x in zip(unknown.values(), arrays, strict=True):
+                values[slot] = x
+            return runner(values, False)
+
+        return run
+
+
+def _run_ordinary(
+    backend: Backend,
+    node: Node,
+    device: str,
+    slots: Sequence[int],
+    values: Sequence[Any],
+    with_codes: bool,
+) -> Outcome:
+    return [evaluate_node(backend, node, [values[slot] for slot in slots], device)], None
+
+
+def _viewed_strides(view: Node, strides: Shape) -> tuple[Shape, int]:
+    """Return the strides of a view and its offset, given the strides of its operand."""
+    (x,) = view.operands
+    if view.kind == "slice":
+        axis, kept = view.params
+        step = strides[axis]
+        return (*strides[:axis], step * kept.step, *strides[axis + 1 :]), step * kept.start
+    if view.kind == "permute":
+        return tuple(strides[axis] for axis in view.params[0]), 0
+    if view.kind == "reshape":  # It only adds and drops axes of extent 1.
+        own = (stride for extent, stride in zip(x.shape, strides, strict=True) if extent != 1)
+        return tuple(0 if extent == 1 else next(own) for extent in view.shape), 0
+    own = (stride * (extent != 1) for extent, stride in zip(x.shape, strides, strict=True))
+    return (*[0] * (view.ndim - x.ndim), *own), 0
