@@ -106,7 +106,9 @@ class AxisAnalysis:
     def factors(self, node: Node, axes: Iterable[int] | None = None) -> list[Factor]:
         """Return those of some of a node's loops, by default of its shape."""
         own = self.loops[node].axes
-        return [f for axis in (range(node.ndim) if axes is None else axes) for f in own[axis].leaves()]
+        return [
+            f for axis in (range(node.ndim) if axes is None else axes) for f in own[axis].leaves()
+        ]
 
     def batch(self, node: Node, axes: Iterable[int] | None = None) -> list[Factor]:
         return [factor for factor in self.factors(node, axes) if not factor.is_core]
@@ -130,7 +132,11 @@ class AxisAnalysis:
             self.users[x].append(node)
         if any(0 in x.shape for x in (node, *operands)):
             self.refused[node] = "it has no entries"
-        elif node.kind in ("result", "codes") and operands[0] in self.refused and not is_product(node):
+        elif (
+            node.kind in ("result", "codes")
+            and operands[0] in self.refused
+            and not is_product(node)
+        ):
             self.refused[node] = self.refused[operands[0]]
         elif node.kind == "call" and (reason := _why_not_call(node, why_not_call)):
             self.refused[node] = reason

@@ -196,7 +196,9 @@ class _Partitioner:
         if node.kind != "call":
             loops = axes.factors(node, range(len(axes.loops[node].axes)))
             joins = node.kind == "concat"
-            return math.prod(f.extent for f in (axes.factors(node) if joins else loops) if f.is_core)
+            return math.prod(
+                f.extent for f in (axes.factors(node) if joins else loops) if f.is_core
+            )
         entries = max(math.prod(axes.core_shape(x)) for x in node.operands)
         factor = _WORK_OF_ITERATING if node.name.startswith(_ITERATIVE) else 1
         return entries * min(node.operands[0].shape[-2:], default=1) * factor
@@ -242,7 +244,9 @@ class _Partitioner:
                 self._computed.add(node)
                 self.steps.append(node)
                 if not _only_moves(node):
-                    self.splits.append(f"{_named(node)} is an ordinary call: {self._ordinary[node]}")
+                    self.splits.append(
+                        f"{_named(node)} is an ordinary call: {self._ordinary[node]}"
+                    )
         self._roots -= {x for x in self._roots if x in self._stored or viewed(x) in self._ordinary}
         return bool(self._roots)
 

@@ -14,6 +14,7 @@ from . import graph as graphs
 from .axes import VIEWS
 from .evaluate import Evaluator
 from .graph import Graph, Node
+from .lowering import lower
 from .partition import Kernel, partition
 from .schedule import Kernels, Schedule
 
@@ -159,7 +160,9 @@ class _Variant:
             if node.kind == "call":
                 operation, options = node.params
                 operands = [known.get(x) or _dense(x, self._device) for x in node.operands]
-                steps = tracing.trace(self._backend, operation, operands, options, routed=True).steps
+                steps = tracing.trace(
+                    self._backend, operation, operands, options, routed=True
+                ).steps
                 launches += max(1, len(steps))
                 routes += [step.route.name for step in steps if step.route]
                 blocks_host |= any(step.route.blocks_host for step in steps if step.route)
@@ -171,10 +174,6 @@ class _Variant:
 
     def _by_node(self, layouts: dict[int, Layout]) -> dict[Node, Layout]:
         return {self._graph.inputs[slot]: layout for slot, layout in layouts.items()}
-
-
-def lower(backend: Backend, graph: Graph) -> Graph:
-    return graph
 
 
 def _dense(node: Node, device: str) -> Layout:

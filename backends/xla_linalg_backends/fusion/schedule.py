@@ -60,9 +60,7 @@ class Schedule:
         self._outputs = [*map(self._add_output, graph.outputs)]
         owners = [*map(self._owner, self._outputs)]
         # Results share no memory with the inputs or with each other.
-        self.copies = [
-            y.kind == "input" or y in owners[:place] for place, y in enumerate(owners)
-        ]
+        self.copies = [y.kind == "input" or y in owners[:place] for place, y in enumerate(owners)]
 
     def _append(self, step: Step) -> None:
         self.steps.append(step)

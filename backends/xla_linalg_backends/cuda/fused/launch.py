@@ -34,7 +34,9 @@ class FusedKernels:
 
     def emit(self, part: Part) -> Emitted | str:
         rank = max(1, len(part.batch))
-        factors = (sum(at is None for axis in x.axes for _, at in axis) for x in part.inputs + part.outputs)
+        factors = (
+            sum(at is None for axis in x.axes for _, at in axis) for x in part.inputs + part.outputs
+        )
         words = sum(1 + rank + max(1, count) for count in factors) + 2 * len(part.scalars) + rank
         if words > _MOST_WORDS:
             return "it has more operands than a launch can take"
@@ -161,7 +163,10 @@ def _source(code: Emitted, constants: dict[str, int], declarations: Sequence[str
 
 def _operands(part: Part, layouts: Sequence[Layout]) -> tuple[list[str], Shape, list[int]]:
     """Return the declarations of the arrays, the extents of the batch, and all strides."""
-    accesses = {f"operand(Label<{k}>)": pair for k, pair in enumerate(zip(part.inputs, layouts, strict=True))}
+    accesses = {
+        f"operand(Label<{k}>)": pair
+        for k, pair in enumerate(zip(part.inputs, layouts, strict=True))
+    }
     declarations = []
     for k, y in enumerate(part.outputs):
         shape, dtype, name = y.node.shape, y.node.dtype, f"result(Label<{k}>)"
@@ -184,7 +189,9 @@ def _scalars(part: Part) -> tuple[list[str], int, list[int]]:
     declarations, passed, fixed = [], 0, list[int]()
     for k, x in sorted(enumerate(part.scalars), key=lambda pair: pair[1].kind == "constant"):
         label = f"Label<{len(part.inputs) + k}>"
-        declarations.append(f"constexpr int scalar_word({label}) {{ return {passed + len(fixed)}; }}")
+        declarations.append(
+            f"constexpr int scalar_word({label}) {{ return {passed + len(fixed)}; }}"
+        )
         if x.kind == "constant":
             fixed += array("q", array("Q", _encoder(x.dtype)(*x.params)).tobytes())
         else:

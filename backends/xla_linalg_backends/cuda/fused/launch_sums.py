@@ -75,7 +75,9 @@ def divide(part: Part, per_warp: int, device: Device) -> Division:
 def unfinished_sums(part: Part, division: Division) -> list[PartialSums]:
     """Leave out those that warps finish, in their place. A whole batch's sum never counts as such,
     so that a larger batch takes the same kernels."""
-    sums = [_partial_sums(k, y, part.batch, division) for k, y in enumerate(part.outputs) if y.summed]
+    sums = [
+        _partial_sums(k, y, part.batch, division) for k, y in enumerate(part.outputs) if y.summed
+    ]
     return [x for x in sums if x.terms > 1 or x.strides != (1,) or division.segments == 1]
 
 
@@ -83,9 +85,7 @@ def _partial_sums(output: int, y: Access, batch: Shape, division: Division) -> P
     dtype, kept = y.node.dtype, len(batch) - y.summed
     parts = 1 if real_of(dtype) == dtype else 2
     place = strided(y, Layout(y.node.shape, dense_strides(y.node.shape), dtype, ""), kept)
-    axes = [
-        *zip(batch[:kept] + place.core, place.batch_strides + place.core_strides, strict=True)
-    ]
+    axes = [*zip(batch[:kept] + place.core, place.batch_strides + place.core_strides, strict=True)]
     axes = [(n, stride * parts) for n, stride in axes if n > 1] + [(2, 1)] * (parts - 1)
     extents, (strides,) = merged([n for n, _ in axes], [[stride for _, stride in axes]])
     terms = math.prod(batch[kept:]) // division.segment_length * division.warps_per_segment

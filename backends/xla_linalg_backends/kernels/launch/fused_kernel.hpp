@@ -53,8 +53,8 @@ template <class Config>
 struct FusedArguments {
   void* arrays[Config::inputs + Config::outputs];
   Index scalars[Config::scalar_words];
-  Index tasks;                 // blocks
-  Index count;                 // of problems
+  Index tasks;  // blocks
+  Index count;  // of problems
   Index segments, segment_length;
   Index segments_per_warp;  // more than one if they are short
   Index warps_per_segment;  // more than one if they are long
