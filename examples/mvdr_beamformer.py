@@ -9,7 +9,7 @@ filter, so its noise covariance is singular in every step.
 import torch
 from torch import Tensor, nn
 
-from xla_linalg import linalg
+from xla_linalg import fuse, linalg
 
 BINS, MICROPHONES, FRAMES = 16, 4, 64
 
@@ -30,6 +30,20 @@ def simulate(count: int, device: str) -> tuple[Tensor, Tensor]:
     return passed * target, passed * (target + rest)
 
 
+@fuse  # On a GPU this is one kernel, and so is its gradient.
+def beamform(target: Tensor, noise: Tensor, mixture: Tensor) -> Tensor:
+    """Filter the mixture, given the covariances of the target and of the noise."""
+    ratio, info = linalg.solve_ex(noise, target)
+    # Mask before anything else touches the result. A failed bin then gets a gradient of exactly
+    # zero, which solve_ex passes on as zero.
+    identity = torch.eye(MICROPHONES, device=mixture.device)
+    ratio = torch.where((info == 0)[..., None, None], ratio, identity)
+
+    weights = ratio[..., :1] / linalg.trace(ratio)[..., None, None]
+    estimate: Tensor = linalg.matmul(weights.mH, mixture)[..., 0, :]
+    return estimate
+
+
 class Beamformer(nn.Module):
     def __init__(self) -> None:
         super().__init__()
@@ -40,16 +54,7 @@ class Beamformer(nn.Module):
         levels = mixture.abs().square().mean(-2).log1p()
         masks = self.masks(levels.mT)[:, None, None]
         target, noise = (linalg.matmul(mixture * mask, mixture.mH) for mask in masks.unbind(-1))
-
-        ratio, info = linalg.solve_ex(noise, target)
-        # Mask before anything else touches the result. A failed bin then gets a gradient of
-        # exactly zero, which solve_ex passes on as zero.
-        identity = torch.eye(MICROPHONES, device=mixture.device)
-        ratio = torch.where((info == 0)[..., None, None], ratio, identity)
-
-        weights = ratio[..., :1] / linalg.trace(ratio)[..., None, None]
-        estimate: Tensor = linalg.matmul(weights.mH, mixture)[..., 0, :]
-        return estimate
+        return beamform(target, noise, mixture)
 
 
 def decibels(estimate: Tensor, target: Tensor) -> Tensor:

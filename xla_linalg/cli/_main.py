@@ -8,6 +8,7 @@ from pathlib import Path
 from ._arguments import UsageError, batch_and_size, new_file, new_plot
 from ._bench._cases import CASES
 from ._bench._grid import DTYPES
+from ._bench._steps import STEPS
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -99,6 +100,13 @@ def _bench_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument(
         "--plot", type=new_plot, metavar="FILE", help="draw the times in a new PNG, SVG or PDF"
+    )
+    parser.add_argument(
+        "--steps",
+        nargs="*",
+        choices=STEPS,
+        metavar="STEP",
+        help="instead, time whole steps under fuse: all, or any of %(choices)s",
     )
     parser.add_argument(
         "--latency",

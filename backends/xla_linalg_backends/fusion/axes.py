@@ -204,9 +204,9 @@ class AxisAnalysis:
     def _admits(self, factor: Factor, node: Node) -> bool:
         """A leading axis that is the longest of the batch stays there, however short it is."""
         leads = any(self.factors(x)[:1] == [factor] for x in (node, *self.loops[node].operands))
-        if leads and (factor.leads_call or factor.extent > 4):
-            if not any(f.extent > factor.extent and not f.is_core for f in self._factors):
-                return False
+        is_longest = all(f.extent <= factor.extent or f.is_core for f in self._factors)
+        if leads and is_longest and (factor.leads_call or factor.extent > 4):
+            return False
         return factor.extent <= _LARGEST_EXTENT and self._fits(factor)
 
     def _only_trails(self, factor: Factor) -> bool:

@@ -132,9 +132,9 @@ class Schedule:
         known = {x: layout for x, layout in layouts.items() if layout.addressable}
         known |= {y: self.dense(y) for y in self._allocated}
         runners = [self._step_runner(step, known) for step in self.steps]
-        if len(runners) == 1 and self._outputs == [*self._allocated] and not any(self.copies):
-            if all(x in known for x in self.steps[0].reads):
-                return runners[0]
+        is_one_kernel = len(runners) == 1 and self._outputs == [*self._allocated]
+        if is_one_kernel and all(x in known for x in self.steps[0].reads):
+            return runners[0]
 
         last_reads = {x: place for place, step in enumerate(self.steps) for x in step.reads}
         spent: list[list[int]] = [[] for _ in self.steps]

@@ -10,7 +10,7 @@ from tqdm import tqdm
 from .. import _libraries
 from .._arguments import UsageError
 from .._libraries import Library
-from . import _csv, _grid, _latency, _table
+from . import _csv, _grid, _latency, _step_table, _table
 from ._cases import CASES
 from ._measure import measure
 from ._results import Result
@@ -24,10 +24,14 @@ def run(
     shapes: Sequence[_grid.BatchAndSize],
     csv: Path | None,
     plot: Path | None,
+    steps: Sequence[str] | None,
     latency: bool,
 ) -> int:
-    if latency and any((full, functions, dtypes, shapes, csv, plot)):
+    for_grid = any((full, functions, dtypes, shapes, csv, plot))
+    if latency and (for_grid or steps is not None):
         raise UsageError("--latency takes no other flag but --device.")
+    if steps is not None and for_grid:
+        raise UsageError("--steps takes no other flag but --device.")
     if csv and plot and csv.resolve() == plot.resolve():
         raise UsageError(f"--csv and --plot both name {csv}.")
     device = device or _libraries.best_device()
@@ -35,6 +39,8 @@ def run(
         raise UsageError("neither torch nor CuPy finds a GPU. `xla-linalg info` says more.")
     if latency:
         return _report_latency(device)
+    if steps is not None:
+        return _status(_step_table.report(steps, list(_libraries.peers(device))))
     if plot:
         from . import _plot  # Slow to import, so only on request, but ahead of the long run.
 
@@ -47,7 +53,10 @@ def run(
     results = _measure_all(rows, libraries, csv)
     if plot:
         _plot.save(results, libraries[0].device_name(), plot)
-    failures = sum(bool(cell.failure) for result in results for cell in result.of("ours"))
+    return _status(sum(bool(cell.failure) for result in results for cell in result.of("ours")))
+
+
+def _status(failures: int) -> int:
     if failures:
         print(f"xla_linalg failed in {failures} of its cells.", file=sys.stderr)
     return int(failures > 0)

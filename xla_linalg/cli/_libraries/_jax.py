@@ -57,5 +57,13 @@ class Jax(Library):
 
         return both_passes
 
+    def trainer(self, function: Callable[..., Any], places: Sequence[int]) -> Callable[..., Any]:
+        gradients = self.module.grad(lambda *operands: function(*operands)[0].sum(), places)
+        return lambda *operands: [g.conj() for g in gradients(*operands)]
+
+    def planned_bytes(self, function: Callable[..., Any], *operands: Array) -> int | None:
+        sizes = self.module.jit(function).lower(*operands).compile().memory_analysis()
+        return int(sizes.temp_size_in_bytes + sizes.output_size_in_bytes) if sizes else None
+
     def peak_bytes(self, call: Callable[[], Any]) -> int | None:
         return None  # Its allocator's peak cannot be reset.

@@ -65,6 +65,14 @@ class Library:
         """
         raise TypeError(f"{self.name} has no gradients")
 
+    def trainer(self, function: Callable[..., Any], places: Sequence[int]) -> Callable[..., Any]:
+        """Return a function that differentiates the first result's sum by these operands."""
+        raise TypeError(f"{self.name} has no gradients")
+
+    def planned_bytes(self, function: Callable[..., Any], *operands: Array) -> int | None:
+        """Return the memory that a compiler sets aside for a call, if there is one."""
+        return None
+
     def peak_bytes(self, call: Callable[[], Any]) -> int | None:
         """Return the most memory that the call holds at once, if it can be known."""
         tracemalloc.start()

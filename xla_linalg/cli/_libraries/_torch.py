@@ -57,6 +57,18 @@ class Torch(Library):
 
         return both_passes
 
+    def trainer(self, function: Callable[..., Any], places: Sequence[int]) -> Callable[..., Any]:
+        autograd = self.module.autograd
+
+        def gradients(*operands: Array) -> Any:
+            given = [
+                x.detach().requires_grad_() if k in places else x for k, x in enumerate(operands)
+            ]
+            with autograd.set_multithreading_enabled(False):
+                return autograd.grad(function(*given)[0].sum(), [given[k] for k in places])
+
+        return gradients
+
     def peak_bytes(self, call: Callable[[], Any]) -> int | None:
         if not self._on_gpu:
             return None  # Its CPU allocator keeps no statistics.

@@ -1,0 +1,122 @@
+"""`xla-linalg bench --steps`: fused steps beside the plain ones and the compilers' versions."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xla_linalg_backends.core.types import Array
+
+from ... import errstate, fuse, namespace
+from .._libraries import Library
+from .._timing import median_seconds
+from ._steps import STEPS, Draw, Step
+
+_LEGEND = (
+    "Times are in microseconds. peak MiB: the most that a call holds at once.\n"
+    "speedup: the time of the faster of jax.jit and torch.compile over this one."
+)
+_TOLERANCE = 1e-3  # of the median difference from the plain step, relative to the median entry
+_PEERS = ("jax.jit", "torch.compile")
+
+
+class Timing(NamedTuple):
+    way: str
+    library: str
+    seconds: float | None = None
+    peak_bytes: int | None = None
+    failure: str = ""
+
+
+def report(names: Sequence[str], libraries: Sequence[Library]) -> int:
+    """Print a table, and return how many of our own calls failed."""
+    versions = ", ".join(f"{x.name} {x.module.__version__}" for x in libraries)
+    print(f"{libraries[0].device_name()}; {versions}\n{_LEGEND}\n")
+    print(_line("step", "batch", "way", "through", "time", "speedup", "peak MiB"), flush=True)
+    failures = 0
+    for name in names or STEPS:
+        for with_gradients in (False, True):
+            timings = measure(STEPS[name], with_gradients, libraries)
+            label = name + "+grad" * with_gradients
+            for line in _lines(label, STEPS[name].batch, timings):
+                print(line, flush=True)
+            failures += sum(bool(x.failure) for x in timings if x.way not in _PEERS)
+    return failures
+
+
+def measure(step: Step, with_gradients: bool, libraries: Sequence[Library]) -> list[Timing]:
+    """Each way is checked against the first that runs, which is the plain step."""
+    inputs = step.inputs(Draw(), step.batch)
+    timings: list[Timing] = []
+    expected: list[NDArray[Any]] = []
+    for library in libraries:
+        if with_gradients and not library.differentiates:
+            continue
+        operands = [library.put(x) for x in inputs]
+        for way, function in _ways(step, library):
+            if with_gradients:
+                function = library.trainer(function, step.trained)
+            try:
+                with errstate("nan"), warnings.catch_warnings(action="ignore"):
+                    measured = _timed(library, function, operands, expected)
+                timings.append(Timing(way, library.name, *measured))
+            except Exception as error:  # Each library has its own, and one must not end a long run.
+                first_line = str(error).strip().partition("\n")[0]
+                failure = f"{type(error).__name__}: {first_line}"
+                timings.append(Timing(way, library.name, failure=failure))
+        library.release_memory()
+    return timings
+
+
+def _ways(step: Step, library: Library) -> Iterator[tuple[str, Callable[..., Any]]]:
+    def plain(*arrays: Array) -> tuple[Array, ...]:
+        return step.function(namespace(*arrays), *arrays)
+
+    if library.is_backend:
+        yield "plain", plain
+        yield "fused", fuse(plain)
+    if library.name == "torch":
+        library.module.compiler.reset()  # Or it would count the steps as one function's versions.
+        xp = import_module("array_api_compat.torch")
+        yield "torch.compile", library.module.compile(partial(step.function, xp), dynamic=False)
+    if library.name == "jax":  # Its `blocking` compiles.
+        yield "jax.jit", partial(step.function, library.module.numpy)
+
+
+def _timed(
+    library: Library,
+    function: Callable[..., Any],
+    operands: Sequence[Array],
+    expected: list[NDArray[Any]],
+) -> tuple[float, int | None]:
+    call = library.blocking(function, *operands)
+    results = [*map(library.get, call())]
+    expected += [] if expected else results
+    for y, reference in zip(results, expected, strict=True):
+        error = np.median(abs(y - reference))
+        if not error <= _TOLERANCE * np.median(abs(reference)) + 1e-6 * np.mean(abs(reference)):
+            raise ArithmeticError(f"a result differs from the plain step's by {error:.2g}")
+    peak = library.peak_bytes(call) or library.planned_bytes(function, *operands)
+    return median_seconds(call), peak
+
+
+def _lines(label: str, batch: int, timings: Sequence[Timing]) -> Iterator[str]:
+    best = min((x.seconds for x in timings if x.way in _PEERS and x.seconds), default=None)
+    labels = label, str(batch)
+    for x in timings:
+        if x.seconds is None:
+            yield f"{_line(*labels, x.way, x.library)}  ! {x.failure}"
+        else:
+            speedup = "" if best is None else f"{best / x.seconds:.2f}"
+            peak = "" if x.peak_bytes is None else f"{x.peak_bytes / 2**20:.1f}"
+            yield _line(*labels, x.way, x.library, f"{x.seconds * 1e6:.1f}", speedup, peak)
+        labels = "", ""
+
+
+def _line(step: str, batch: str, way: str, library: str, *numbers: str) -> str:
+    columns = "".join(f" {number:>10}" for number in numbers)
+    return f"{step:<24} {batch:>8} {way:<13} {library:<7}{columns}".rstrip()
