@@ -96,7 +96,8 @@ class _Sweep:
             self._visit_call(node)
         elif node.kind not in ("input", "result"):
             terms = [*self._terms.get(node, {}).values()]
-            if terms and not all(_passes_unsummed(node, g) for g in terms):
+            terms = [g if _passes_unsummed(node, g) else _matrix_summed(g, node) for g in terms]
+            if not all(_passes_unsummed(node, g) for g in terms):
                 terms = [self.total(node) or node]
             for g in terms:
                 for operand, term in self._pulled(node, g):
@@ -160,6 +161,12 @@ def _passes_unsummed(node: Node, g: Node) -> bool:
             axis: int = node.params[0]
             return extents[axis] == node.shape[axis] and _is_small(node.operands[0])
     return False
+
+
+def _matrix_summed(g: Node, node: Node) -> Node:
+    """Sum over those of the last two axes that broadcasting has stretched."""
+    first = max(1, g.ndim - 2, g.ndim - node.ndim)
+    return ir.reduce("sum", g, tuple(x for x in broadcast_axes(g.shape, node.shape) if x >= first))
 
 
 def _is_small(node: Node) -> bool:
