@@ -142,7 +142,7 @@ class AxisAnalysis:
             self.refused[node] = reason
         elif node.kind == "reshape":
             (x,) = operands
-            if not _identify(loops.axes, self.loops[x].axes):
+            if not _identify(loops.axes, self.loops[x].axes[: x.ndim]):
                 same = [*map(operator.eq, x.shape, node.shape)].index(False)
                 loops.follow(x, [*range(same), *[None] * (x.ndim - same)])
                 loops.core += range(same, len(loops.axes))
