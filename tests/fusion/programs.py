@@ -17,6 +17,10 @@ from ..support.families import gaussian
 DTYPES = ("float32", "float64", "complex64", "complex128")
 BATCHES = ((37,), (70,), (5, 41), (1, 67))
 STEPS = {}
+_UNARY = (
+    *("abs", "acos", "asin", "asinh", "atan", "atanh", "conj", "cos", "cosh", "exp", "expm1"),
+    *("log1p", "negative", "real", "sign", "sin", "sinh", "square", "tan", "tanh"),
+)
 
 
 class Program(NamedTuple):
@@ -139,23 +143,20 @@ def step(function):
 
 @step
 def unary(xp, rng, x, y):
-    name = rng.choice(
-        "abs acos asin asinh atan atanh conj cos cosh exp expm1 log1p negative real sign sin sinh "
-        "square tan tanh".split()
-    )
+    name = rng.choice(_UNARY)
     return getattr(xp, name)(0.8 * _bounded(xp, x) + 0.0123)
 
 
 @step
 def positive(xp, rng, x, y):
-    name = rng.choice("acosh log log10 log2 reciprocal sqrt".split())
+    name = rng.choice(["acosh", "log", "log10", "log2", "reciprocal", "sqrt"])
     return getattr(xp, name)(_bounded(xp, x) + 2.5)
 
 
 @step
 def arithmetic(xp, rng, x, y):
     y = _fit(xp, y, *(rng.choice([1, size, size]) for size in x.shape[-2:]))
-    name = rng.choice("add subtract multiply divide pow".split())
+    name = rng.choice(["add", "subtract", "multiply", "divide", "pow"])
     if name == "pow":
         return (_bounded(xp, x) + 2) ** rng.choice([_bounded(xp, y), 2, -1, 0.5, 3, -1.5])
     return getattr(xp, name)(x, _bounded(xp, y) + 2 if name == "divide" else y)
@@ -163,7 +164,7 @@ def arithmetic(xp, rng, x, y):
 
 @step
 def real_pair(xp, rng, x, y):
-    name = rng.choice("atan2 hypot logaddexp maximum minimum copysign".split())
+    name = rng.choice(["atan2", "hypot", "logaddexp", "maximum", "minimum", "copysign"])
     return getattr(xp, name)(xp.real(x) + 0.0123, xp.real(_fit(xp, y, *x.shape[-2:])) - 0.0456)
 
 
@@ -188,7 +189,7 @@ def widened(xp, rng, x, y):
 
 @step
 def reduction(xp, rng, x, y):
-    name = rng.choice("sum mean prod max min var".split())
+    name = rng.choice(["sum", "mean", "prod", "max", "min", "var"])
     operand = _bounded(xp, x if name in ("sum", "mean", "prod") else xp.real(x))
     reduced = getattr(xp, name)(operand, axis=rng.choice([-1, -2, (-2, -1)]), keepdims=True)
     return rng.choice([reduced, x - 0.5 * reduced])

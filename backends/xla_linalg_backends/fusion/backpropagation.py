@@ -15,7 +15,8 @@ from ..core.derivative import Point
 from ..core.operation import Operation
 from ..core.ops.algebra import Algebra, broadcast_axes
 from ..core.ops.autodiff import pull_back
-from ..core.ops.lu.factors import LARGEST_FUSED
+from ..core.ops.lu.factors import LARGEST_FUSED, LU_FACTOR
+from ..core.ops.lu.solve import SOLVE, SOLVE_WITH_FACTORS
 from ..core.ops.matmul import EXACT_MATMUL
 from ..core.types import Array, Shape
 from . import derivative_rules as rules
@@ -108,7 +109,11 @@ class _Sweep:
         totals = [self.total(y) for y in results]
         if not any(totals):
             return
-        rule, operands = operation.derivative, [self._wrap(x) for x in node.operands]
+        nodes = node.operands
+        if operation.derivative is SOLVE.derivative and nodes[0].shape[-1] > LARGEST_FUSED:
+            operation, options = SOLVE_WITH_FACTORS, (False,)  # It does not factor A^H afresh.
+            nodes += ir.results(ir.call(LU_FACTOR, nodes[:1]))
+        rule, operands = operation.derivative, [self._wrap(x) for x in nodes]
         at = Point(
             operation,
             {place: operands[place] for place in rule.saves_operands},
@@ -116,7 +121,7 @@ class _Sweep:
             options,
             [x.shape for x in operands],
             [x.dtype for x in operands],
-            [x in self._varying for x in node.operands],
+            [x in self._varying for x in nodes],
         )
         incoming = [g and self._wrap(g) for g in totals[: len(totals) - rule.residuals]]
         for x, g in zip(node.operands, pull_back(self._algebra, at, incoming, False), strict=False):

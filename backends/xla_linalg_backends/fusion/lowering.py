@@ -8,7 +8,10 @@ from collections.abc import Sequence
 
 from ..core.backend import Backend
 from ..core.operation import DECLARED, Composite, Operation
+from ..core.ops.lu.determinant import DET
 from ..core.ops.lu.factors import LARGEST_FUSED
+from ..core.ops.lu.inverse import INV, INV_SLOGDET, SLOGDET
+from ..core.ops.lu.solve import SOLVE, SOLVE_WITH_FACTORS
 from ..core.ops.spectral.eig import EIG, EIGVALS
 from ..core.ops.spectral.eigh import EIGH, EIGVALSH
 from ..core.ops.spectral.gap_weights import COMPLEX_GAP_WEIGHTS, GAP_WEIGHTS
@@ -20,11 +23,12 @@ from .graph import Graph, Node
 from .simplification import filled, simplified
 
 # The decompositions that also give an operation's values, with the place of those.
-_WITH_VECTORS: dict[Operation, Sequence[tuple[Operation, int]]] = {
+WITH_VECTORS: dict[Operation, Sequence[tuple[Operation, int]]] = {
     EIGVALSH: [(EIGH, 0)],
     EIGVALS: [(EIG, 0)],
     SVDVALS: [(REDUCED_SVD, 1), (FULL_SVD, 1)],
 }
+_BY_LU = (SOLVE, INV, INV_SLOGDET, DET, SLOGDET)
 
 
 def lower(backend: Backend, graph: Graph) -> Graph:
@@ -53,7 +57,7 @@ def _without_variant(called: Node) -> Node:
     return ir.call(other, called.operands, options)
 
 
-def is_large(called: Node) -> bool:
+def _is_large(called: Node) -> bool:
     sizes = ir.problem_of(called).sizes
     if called.params[0] in (GAP_WEIGHTS, COMPLEX_GAP_WEIGHTS):  # Its rows are those of a table.
         return sizes["n"] > LARGEST_FUSED
@@ -62,15 +66,22 @@ def is_large(called: Node) -> bool:
 
 def _decomposes(called: Node) -> bool:
     operation = called.params[0]
-    if not (isinstance(operation, Composite) and isinstance(operation.shapes, Cores)):
+    if any(0 in x.shape for x in called.operands):
         return False
-    return all(0 not in x.shape for x in called.operands) and not is_large(called)
+    if operation in _BY_LU:  # A kernel shares the factors of small matrices by itself.
+        return called.operands[0].shape[-1] > LARGEST_FUSED
+    is_composite = isinstance(operation, Composite) and isinstance(operation.shapes, Cores)
+    return is_composite and (operation is SOLVE_WITH_FACTORS or not _is_large(called))
 
 
 def _parts(on: TracingBackend, called: Node) -> Sequence[Node]:
-    """Return a composite's results and its failure codes."""
+    """Return a call's results and its failure codes."""
     operation, options = called.params
-    outputs, codes = on.run(operation, *map(on.wrap, called.operands), options=options)
+    operands = map(on.wrap, called.operands)
+    if operation in _BY_LU:
+        outputs, codes = operation.decomposition(on, *operands)
+    else:
+        outputs, codes = on.run(operation, *operands, options=options)
     wanted = [*ir.results(called), ir.codes(called)]
     found = [*(y.node for y in outputs), filled(0, wanted[-1]) if codes is None else codes.node]
     pairs = zip(found, wanted, strict=True)
@@ -85,7 +96,7 @@ def _with_shared_decompositions(roots: Sequence[Node]) -> tuple[Node, ...]:
         x: (whole, place)
         for x in nodes
         if x.kind == "call"
-        for whole, place in _WITH_VECTORS.get(x.params[0], ())
+        for whole, place in WITH_VECTORS.get(x.params[0], ())
         if (whole, x.operands) in calls
     }
     new: dict[Node, Node] = {}

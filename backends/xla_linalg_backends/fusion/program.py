@@ -87,6 +87,10 @@ class Program:
         report = variant.explain(self._layouts(values))
         return report._replace(blocks_host=True) if mode == "raise" and self._checks else report
 
+    def intermediates(self) -> list[Node]:
+        """Return the nodes of the lowered graph that a step leaves in memory for later ones."""
+        return self._unchecked.intermediates()
+
     def _layouts(self, values: Sequence[Any]) -> dict[int, Layout]:
         layouts = {slot: self._backend.describe(values[slot]) for slot in self._arrays}
         if others := {layout.device for layout in layouts.values()} - {self._device}:
@@ -171,6 +175,11 @@ class _Variant:
                 routes.append(f"{self._backend.name}:elementwise")
         route = " + ".join(dict.fromkeys(routes)) or f"{self._backend.name}:elementwise"
         return Report(launches, blocks_host, tuple(splits), tuple(sources), route)
+
+    def intermediates(self) -> list[Node]:
+        steps = [] if isinstance(self._kernels, str) else self._planned[0].steps
+        written = {x for step in steps for x in step.writes}
+        return [*dict.fromkeys(x for step in steps for x in step.reads if x in written)]
 
     def _by_node(self, layouts: dict[int, Layout]) -> dict[Node, Layout]:
         return {self._graph.inputs[slot]: layout for slot, layout in layouts.items()}

@@ -1,0 +1,96 @@
+"""The forward and the backward program of a graph, and what the first keeps for the second.
+
+Within a kernel, computing a value again is cheaper than a trip through memory. But a value that
+lies in memory anyway, between two steps, is free to keep, and may have cost an ordinary call.
+"""
+
+from collections.abc import Sequence
+
+from ..core.backend import Backend
+from . import graph as ir
+from .axes import VIEWS
+from .backpropagation import varying
+from .derivative import vjp
+from .graph import Graph, Node
+from .lowering import WITH_VECTORS, lower
+from .program import Program
+
+Places = tuple[int, ...]
+
+
+class Passes:
+    """`forward` returns the graph's outputs, and then any other `residuals`.
+
+    Those are the places, among all that it returns, of what a backward program takes.
+    """
+
+    def __init__(self, backend: Backend, graph: Graph, device: str, wanted: Places) -> None:
+        self.graph, self.device, self._backend, self._wanted = graph, device, backend, wanted
+        live = varying(graph.outputs, [graph.inputs[place] for place in wanted])
+        self.constants = [place for place, y in enumerate(graph.outputs) if y not in live]
+        self.forward = Program(backend, graph, device)
+        self.residuals: Places = ()
+        self._kept: Sequence[Node] = ()
+        self._context: Sequence[Node] = ()
+        self._backward: dict[Places, tuple[Places, Program]] = {}
+        if stored := self.forward.intermediates():
+            self._keep(stored)
+
+    def reached(self, used: Places) -> Places:
+        """Return the wanted inputs on which the outputs at these places depend."""
+        inputs, outputs = self.graph.inputs, [self.graph.outputs[place] for place in used]
+        return tuple(
+            place
+            for place in self._wanted
+            if not varying(outputs, [inputs[place]]).isdisjoint(outputs)
+        )
+
+    def backward(self, used: Places) -> tuple[Places, Program]:
+        """Return the inputs that get a gradient from the outputs at these places, and the program.
+
+        It takes the graph's inputs, the gradients of those outputs, and the residuals.
+        """
+        if used not in self._backward:
+            wanted = self.reached(used)
+            inputs, gradients = vjp(self._backend, self.graph, wanted, used)
+            kept = {
+                x: ir.array_input(len(inputs) + i, x.shape, x.dtype)
+                for i, x in enumerate(self._kept)
+            }
+            if kept:
+                gradients = ir.substitute(self._lowered(gradients), kept)
+            graph = Graph((*inputs, *kept.values()), gradients)
+            self._backward[used] = wanted, Program(self._backend, graph, self.device)
+        return self._backward[used]
+
+    def _keep(self, stored: Sequence[Node]) -> None:
+        backend, (inputs, outputs) = self._backend, self.graph
+        live = [place for place in range(len(outputs)) if place not in self.constants]
+        gradients = vjp(backend, self.graph, self._wanted, live).outputs
+        if any(x.kind == "call" and x.params[0] in WITH_VECTORS for x in stored):
+            self._context = gradients  # The forward pass then finds the vectors that these need.
+            stored = Program(
+                backend, Graph(inputs, self._lowered(outputs)), self.device
+            ).intermediates()
+        candidates = {x for x in stored if x.operands and x.kind not in (*VIEWS, "call")}
+        candidates.update(y for x in stored if x.kind == "call" for y in ir.results(x))
+        if kept := _first_reached(self._lowered(gradients), candidates):
+            outputs = self._lowered(outputs)
+            outputs += tuple(x for x in kept if x not in outputs)
+            self._kept, self.residuals = kept, tuple(map(outputs.index, kept))
+            self.forward = Program(backend, Graph(inputs, outputs), self.device)
+
+    def _lowered(self, roots: Sequence[Node]) -> tuple[Node, ...]:
+        return lower(self._backend, Graph((), (*roots, *self._context))).outputs[: len(roots)]
+
+
+def _first_reached(roots: Sequence[Node], candidates: set[Node]) -> list[Node]:
+    """Return the candidates that the roots need, if nothing is computed that only those read."""
+    needed, found = {*roots}, []
+    for node in reversed(ir.ordered(roots)):
+        if node in needed:
+            if node in candidates:
+                found.append(node)
+            else:
+                needed.update(node.operands)
+    return found
