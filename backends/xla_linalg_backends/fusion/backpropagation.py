@@ -15,7 +15,8 @@ from ..core.derivative import Point
 from ..core.operation import Operation
 from ..core.ops.algebra import Algebra, broadcast_axes
 from ..core.ops.autodiff import pull_back
-from ..core.ops.lu.factors import LARGEST_FUSED
+from ..core.ops.lu.factors import LARGEST_FUSED, LU_FACTOR
+from ..core.ops.lu.solve import SOLVE, SOLVE_WITH_FACTORS
 from ..core.ops.matmul import EXACT_MATMUL
 from ..core.types import Array, Shape
 from . import derivative_rules as rules
@@ -96,7 +97,8 @@ class _Sweep:
             self._visit_call(node)
         elif node.kind not in ("input", "result"):
             terms = [*self._terms.get(node, {}).values()]
-            if terms and not all(_passes_unsummed(node, g) for g in terms):
+            terms = [g if _passes_unsummed(node, g) else _matrix_summed(g, node) for g in terms]
+            if not all(_passes_unsummed(node, g) for g in terms):
                 terms = [self.total(node) or node]
             for g in terms:
                 for operand, term in self._pulled(node, g):
@@ -107,7 +109,11 @@ class _Sweep:
         totals = [self.total(y) for y in results]
         if not any(totals):
             return
-        rule, operands = operation.derivative, [self._wrap(x) for x in node.operands]
+        nodes = node.operands
+        if operation.derivative is SOLVE.derivative and nodes[0].shape[-1] > LARGEST_FUSED:
+            operation, options = SOLVE_WITH_FACTORS, (False,)  # It does not factor A^H afresh.
+            nodes += ir.results(ir.call(LU_FACTOR, nodes[:1]))
+        rule, operands = operation.derivative, [self._wrap(x) for x in nodes]
         at = Point(
             operation,
             {place: operands[place] for place in rule.saves_operands},
@@ -115,7 +121,7 @@ class _Sweep:
             options,
             [x.shape for x in operands],
             [x.dtype for x in operands],
-            [x in self._varying for x in node.operands],
+            [x in self._varying for x in nodes],
         )
         incoming = [g and self._wrap(g) for g in totals[: len(totals) - rule.residuals]]
         for x, g in zip(node.operands, pull_back(self._algebra, at, incoming, False), strict=False):
@@ -160,6 +166,12 @@ def _passes_unsummed(node: Node, g: Node) -> bool:
             axis: int = node.params[0]
             return extents[axis] == node.shape[axis] and _is_small(node.operands[0])
     return False
+
+
+def _matrix_summed(g: Node, node: Node) -> Node:
+    """Sum over those of the last two axes that broadcasting has stretched."""
+    first = max(1, g.ndim - 2, g.ndim - node.ndim)
+    return ir.reduce("sum", g, tuple(x for x in broadcast_axes(g.shape, node.shape) if x >= first))
 
 
 def _is_small(node: Node) -> bool:
