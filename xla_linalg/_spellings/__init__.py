@@ -48,7 +48,10 @@ class Spellings:
     def call(
         self, on: Recording, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
-        is_torch = "torch" in f"{getattr(function, '__module__', '')} {getattr(function, '__objclass__', '')}"
+        is_torch = (
+            "torch"
+            in f"{getattr(function, '__module__', '')} {getattr(function, '__objclass__', '')}"
+        )
         spelling = _torch if is_torch else _numpy
         name, found = spelling.find(function)
         return _call(on, name, found, args, kwargs)

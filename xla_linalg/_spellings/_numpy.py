@@ -31,7 +31,9 @@ def find(function: Any) -> tuple[str, Any]:
     if isinstance(owner, np.ufunc):
         found = FUNCTIONS.get(_REDUCTIONS.get(owner.__name__, "")) if name == "reduce" else None
         return f"numpy.{owner.__name__}.{name}", found and partial(_ufunc_reduce, found)
-    module = getattr(function, "__module__", None) or ("numpy" if hasattr(np, name) else "the ufunc")
+    module = getattr(function, "__module__", None) or (
+        "numpy" if hasattr(np, name) else "the ufunc"
+    )
     return f"{module}.{name}", FUNCTIONS.get(f"{module}.{name}".removeprefix("numpy."))
 
 
@@ -97,7 +99,9 @@ def _transpose(on: On, x: Array, axes: Any = None) -> Array:
 def _split(on: On, x: Array, sections: Any, axis: int = 0) -> list[Array]:
     if isinstance(sections, int):
         if x.shape[axis] % sections:
-            raise ValueError(f"split: axis {axis} of shape {x.shape} has no {sections} equal parts.")
+            raise ValueError(
+                f"split: axis {axis} of shape {x.shape} has no {sections} equal parts."
+            )
         sections = [*accumulate([x.shape[axis] // sections] * (sections - 1))]
     return _common.cut(on, x, sections, axis)
 
@@ -176,10 +180,14 @@ FUNCTIONS: Table = {
     "cross": lambda on, a, b, *, axis=-1: linalg.cross(a, b, axis=axis),
     "cumprod": partial(_running, "cumulative_prod"),
     "cumsum": partial(_running, "cumulative_sum"),
-    "diagonal": lambda on, x, offset=0, axis1=0, axis2=1: _common.diagonal(on, x, offset, axis1, axis2),
+    "diagonal": lambda on, x, offset=0, axis1=0, axis2=1: _common.diagonal(
+        on, x, offset, axis1, axis2
+    ),
     "diff": lambda on, x, n=1, axis=-1: on.xp.diff(x, n=n, axis=axis),
     "dot": _dot,
-    "einsum": lambda on, subscripts, *operands, optimize=False: linalg.einsum(subscripts, *operands),
+    "einsum": lambda on, subscripts, *operands, optimize=False: linalg.einsum(
+        subscripts, *operands
+    ),
     "eye": lambda on, N, M=None, k=0, dtype=None: on.xp.eye(N, M, k=k, dtype=dtype),
     "flip": lambda on, x, axis=None: on.xp.flip(x, axis=axis),
     "full": lambda on, shape, fill_value, dtype=None: on.xp.full(shape, fill_value, dtype=dtype),
@@ -195,7 +203,9 @@ FUNCTIONS: Table = {
     "split": _split,
     "squeeze": _squeeze,
     "stack": lambda on, arrays, axis=0: on.xp.stack(arrays, axis=axis),
-    "take": lambda on, x, indices, axis=None: on.xp.take(_flat_unless(on, x, axis), indices, axis=axis),
+    "take": lambda on, x, indices, axis=None: on.xp.take(
+        _flat_unless(on, x, axis), indices, axis=axis
+    ),
     "tensordot": lambda on, a, b, axes=2: linalg.tensordot(a, b, axes=axes),
     "trace": lambda on, x, offset=0, axis1=0, axis2=1: on.xp.sum(
         _common.diagonal(on, x, offset, axis1, axis2), axis=-1
@@ -206,7 +216,15 @@ FUNCTIONS: Table = {
     "matvec": lambda on, a, x: (a @ x[..., None])[..., 0],
     **{
         f"linalg.{x}": ours(x)
-        for x in ("diagonal", "matrix_norm", "matrix_transpose", "outer", "solve", "tensordot", "trace")
+        for x in (
+            "diagonal",
+            "matrix_norm",
+            "matrix_transpose",
+            "outer",
+            "solve",
+            "tensordot",
+            "trace",
+        )
     },
     **{f"linalg.{x}": partial(_depends_on_values, x) for x in ("eig", "eigvals")},
     "linalg.matrix_rank": lambda on, x, *, rtol=None: linalg.matrix_rank(x, rtol=rtol),
@@ -218,10 +236,7 @@ FUNCTIONS: Table = {
 METHODS: Table = {
     **{
         name: FUNCTIONS[name]
-        for name in (
-            "all any argmax argmin argsort clip conj conjugate copy cumprod cumsum diagonal dot max "
-            "mean min prod ravel repeat round squeeze std sum swapaxes take trace var"
-        ).split()
+        for name in ["all", "any", "argmax", "argmin", "argsort", "clip", "conj", "conjugate", "copy", "cumprod", "cumsum", "diagonal", "dot", "max", "mean", "min", "prod", "ravel", "repeat", "round", "squeeze", "std", "sum", "swapaxes", "take", "trace", "var"]
     },
     "astype": lambda on, x, dtype, *, copy=True: on.xp.astype(x, dtype, copy=copy),
     "flatten": lambda on, x: on.xp.reshape(x, -1, copy=True),

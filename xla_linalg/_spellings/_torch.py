@@ -28,7 +28,9 @@ def find(function: Any) -> tuple[str, Any]:
     name = function.__name__
     if getattr(function, "__qualname__", "").startswith(("Tensor", "_TensorBase")):
         return f"Tensor.{name}", METHODS.get(name)
-    name = name.replace("linalg_", "linalg.").replace("special_", "special.").replace("fft_", "fft.")
+    name = (
+        name.replace("linalg_", "linalg.").replace("special_", "special.").replace("fft_", "fft.")
+    )
     return f"torch.{name}", FUNCTIONS.get(name)
 
 
@@ -120,7 +122,9 @@ def _argsort(
 def _sort(
     on: On, x: Array, axis: int = -1, descending: bool = False, *, stable: bool = False
 ) -> Chosen:
-    return Chosen(on.xp.sort(x, axis=axis, descending=descending), _argsort(on, x, axis, descending))
+    return Chosen(
+        on.xp.sort(x, axis=axis, descending=descending), _argsort(on, x, axis, descending)
+    )
 
 
 def _topk(
@@ -204,7 +208,9 @@ def _unflatten(on: On, x: Array, axis: int, sizes: Sequence[int]) -> Array:
 
 def _expand(on: On, x: Array, *given: Any) -> Array:
     shape = sizes(given)
-    return on.xp.broadcast_to(x, [x.shape[i] if n == -1 else n for i, n in enumerate(shape, -len(shape))])
+    return on.xp.broadcast_to(
+        x, [x.shape[i] if n == -1 else n for i, n in enumerate(shape, -len(shape))]
+    )
 
 
 def _narrow(on: On, x: Array, axis: int, start: int, length: int) -> Array:
@@ -253,7 +259,9 @@ def _tensor(on: On, data: Any, dtype: Any = None, device: Any = None) -> Array:
     return on.detach(on.xp.asarray(data, dtype=dtype, device=device, copy=True))
 
 
-def _to(on: On, x: Array, *args: Any, dtype: Any = None, device: Any = None, copy: bool = False) -> Array:
+def _to(
+    on: On, x: Array, *args: Any, dtype: Any = None, device: Any = None, copy: bool = False
+) -> Array:
     for arg in args:
         if hasattr(arg, "shape"):
             dtype, device = arg.dtype, arg.device
@@ -343,7 +351,9 @@ FUNCTIONS: Table = {
         neg="negative",
         sgn="sign",
     ),
-    **{x: partial(_reduction, x) for x in ("all", "any", "argmax", "argmin", "mean", "prod", "sum")},
+    **{
+        x: partial(_reduction, x) for x in ("all", "any", "argmax", "argmin", "mean", "prod", "sum")
+    },
     **{x: partial(_extreme, x) for x in ("max", "min")},
     **{x: partial(_spread, x) for x in ("std", "var")},
     **{x: partial(binary, "matmul") for x in ("bmm", "dot", "mm", "mv")},
@@ -353,7 +363,9 @@ FUNCTIONS: Table = {
         for x in ("asarray", "empty_like", "full_like", "ones_like", "zeros_like")
     },
     **{x: ours(x) for x in ("det", "matrix_exp", "matrix_power", "outer", "slogdet", "trace")},
-    **dict.fromkeys(("cat", "concat", "concatenate"), lambda on, xs, axis=0: on.xp.concat(xs, axis=axis)),
+    **dict.fromkeys(
+        ("cat", "concat", "concatenate"), lambda on, xs, axis=0: on.xp.concat(xs, axis=axis)
+    ),
     **dict.fromkeys(("clamp", "clip"), _clamp),
     **dict.fromkeys(("div", "divide"), _divide),
     **dict.fromkeys(("sub", "subtract"), partial(_scaled, "subtract")),
@@ -365,10 +377,14 @@ FUNCTIONS: Table = {
     "amax": partial(_reduction, "max"),
     "amin": partial(_reduction, "min"),
     "argsort": _argsort,
-    "as_tensor": lambda on, x, dtype=None, device=None: on.xp.asarray(x, dtype=dtype, device=device),
+    "as_tensor": lambda on, x, dtype=None, device=None: on.xp.asarray(
+        x, dtype=dtype, device=device
+    ),
     "broadcast_tensors": lambda on, *xs: on.xp.broadcast_arrays(*xs),
     "cholesky_inverse": lambda on, x, upper=False: linalg.cholesky_inverse(x, upper=upper),
-    "cholesky_solve": lambda on, b, factor, upper=False: linalg.cholesky_solve(b, factor, upper=upper),
+    "cholesky_solve": lambda on, b, factor, upper=False: linalg.cholesky_solve(
+        b, factor, upper=upper
+    ),
     "chunk": lambda on, x, chunks, axis=0: _split(on, x, -(-x.shape[axis] // chunks), axis),
     "clamp_max": lambda on, x, max: on.xp.clip(x, max=max),
     "clamp_min": lambda on, x, min: on.xp.clip(x, min=min),
@@ -383,7 +399,9 @@ FUNCTIONS: Table = {
     "diagonal": _diagonal,
     "diff": lambda on, x, n=1, axis=-1: on.xp.diff(x, n=n, axis=axis),
     "einsum": _einsum,
-    "eye": lambda on, n, m=None, *, dtype=None, device=None: on.xp.eye(n, m, dtype=dtype, device=device),
+    "eye": lambda on, n, m=None, *, dtype=None, device=None: on.xp.eye(
+        n, m, dtype=dtype, device=device
+    ),
     "flatten": _flatten,
     "flip": lambda on, x, dims: on.xp.flip(x, axis=dims),
     "full": _full,
@@ -434,7 +452,9 @@ FUNCTIONS: Table = {
     "view_as_complex": lambda on, x: x.sharing(_complex(on, x[..., 0], x[..., 1]).node),
     "view_as_real": lambda on, x: x.sharing(on.xp.stack([x.real, x.imag], axis=-1).node),
     **{f"linalg.{x}": ours(x) for x in ("eig", "eigvals", "lu_factor", "lu_solve", "matrix_exp")},
-    "linalg.cholesky_ex": lambda on, x, *, upper=False: _Factor(*linalg.cholesky_ex(x, upper=upper)),
+    "linalg.cholesky_ex": lambda on, x, *, upper=False: _Factor(
+        *linalg.cholesky_ex(x, upper=upper)
+    ),
     "linalg.diagonal": partial(_diagonal, dim1=-2, dim2=-1),
     "linalg.inv_ex": lambda on, x: _Inverse(*linalg.inv_ex(x)),
     "linalg.matrix_norm": _matrix_norm,
@@ -461,9 +481,14 @@ _NO_METHODS = graph.names("cat concat concatenate einsum empty eye full ones sta
 
 METHODS: Table = {
     **{name: function for name, function in FUNCTIONS.items() if name not in _NO_METHODS},
-    **{x: partial(lambda dtype, on, x: on.convert(x, dtype), dtype) for x, dtype in _DTYPES.items()},
+    **{
+        x: partial(lambda dtype, on, x: on.convert(x, dtype), dtype) for x, dtype in _DTYPES.items()
+    },
     **{x: partial(_reads_values, x) for x in ("item", "numpy", "tolist")},
-    **{f"new_{x}": partial(_new, FUNCTIONS[x]) for x in ("empty", "full", "ones", "tensor", "zeros")},
+    **{
+        f"new_{x}": partial(_new, FUNCTIONS[x])
+        for x in ("empty", "full", "ones", "tensor", "zeros")
+    },
     **dict.fromkeys(("reshape", "view"), lambda on, x, *shape: on.xp.reshape(x, sizes(shape))),
     **dict.fromkeys(("reshape_as", "view_as"), lambda on, x, other: on.xp.reshape(x, other.shape)),
     **dict.fromkeys(("contiguous", "resolve_conj"), lambda on, x: x.sharing(x.node)),
@@ -495,10 +520,7 @@ def _in_place(function: Any, on: On, x: Array, *args: Any, **kwargs: Any) -> Arr
     return on.update(on.array(x), function(on, x, *args, **kwargs))
 
 
-for _name in (
-    "abs add addcmul clamp clamp_max clamp_min clip copy div exp fill log masked_fill mul neg pow "
-    "relu sigmoid sqrt sub tril triu zero"
-).split():
+for _name in ["abs", "add", "addcmul", "clamp", "clamp_max", "clamp_min", "clip", "copy", "div", "exp", "fill", "log", "masked_fill", "mul", "neg", "pow", "relu", "sigmoid", "sqrt", "sub", "tril", "triu", "zero"]:
     METHODS[f"{_name}_"] = partial(_in_place, METHODS[_name])
 for _name in ("copy", "fill", "zero"):
     del METHODS[_name]

@@ -75,7 +75,9 @@ def einsum(subscripts: str, /, *operands: Array) -> Array:
     array([2., 2., 2., 2.])
     """
     if not isinstance(subscripts, str):
-        raise TypeError(f"einsum: subscripts must be a string, but got {type(subscripts).__name__}.")
+        raise TypeError(
+            f"einsum: subscripts must be a string, but got {type(subscripts).__name__}."
+        )
     if not operands:
         raise TypeError("einsum: needs at least one array after the subscripts.")
     return call(EINSUM, operands, (subscripts,))[0]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from ..core.errors import blamed_on
+from ..core.ops.einsum import labelled
 from ..core.ops.products import contracted_axes
 from ..core.types import Array, Axes
 from .chunks import chunks_of, rechunked, require_known
@@ -25,6 +26,15 @@ def tensordot(request: Request, a: Array, b: Array, axes: int | tuple[Axes, Axes
         right[j] = left[i]
     free = tuple(label for label in (*left, *right) if (label in left) != (label in right))
     return _summed(request, [left, tuple(right)], free)
+
+
+def einsum(request: Request, *arguments: Array) -> Array:
+    *operands, subscripts = arguments
+    terms, result = labelled(subscripts, [x.ndim for x in operands])
+    *labels, kept = (
+        tuple(f"batch {x}" for x in term) for term in (*terms, result)
+    )  # All broadcast.
+    return _summed(request, labels, kept)
 
 
 def vecdot(request: Request, a: Array, b: Array, axis: int) -> Array:

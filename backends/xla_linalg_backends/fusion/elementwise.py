@@ -94,6 +94,8 @@ def _computed_in(backend: TracingBackend, name: str, operands: Sequence[Any], dt
             return "int64"
     if kind == BOOL and name in ("square", "pow", "floor_divide", "remainder"):
         return "int64" if is_torch else "int8"
+    if kind == BOOL and not is_torch:
+        return {"conj": "int8", "reciprocal": "int8", "round": "float16"}.get(name, dtype)
     return dtype
 
 

@@ -105,15 +105,13 @@ class Fusion:
             return
         on = Recording(library, "lazy", arrays[0], Guard(), self._spelling)
         replaced = partial(_mapped, lambda x: on.argument(x, "") if _is_array(x) else x)
-        token = is_tracing.set(True)
         try:
-            self.function(*replaced(args), **replaced(kwargs))
+            with is_tracing.set_to(True):
+                self.function(*replaced(args), **replaced(kwargs))
         except TraceError:
             raise
         except Exception:  # The library's own functions may refuse stand-ins.
             pass
-        finally:
-            is_tracing.reset(token)
         self._store(key)
 
     @contextmanager

@@ -199,7 +199,7 @@ def elementwise(name: str, *operands: Node) -> Node:
 
 def where(condition: Node, x: Node, y: Node) -> Node:
     """The elementwise node named "where"."""
-    assert condition.dtype == "bool" and x.dtype == y.dtype, (condition, x, y)
+    assert (condition.dtype, x.dtype) == ("bool", y.dtype), (condition, x, y)
     operands = condition, x, y
     return _node("elementwise", "where", operands, (), _common_shape(operands), x.dtype)
 
@@ -281,7 +281,7 @@ def take(x: Node, indices: Node, axis: int) -> Node:
     The indices are int64, of the operand's rank, and the other axes broadcast. None is negative.
     A kernel clamps one that is out of range.
     """
-    assert indices.dtype == "int64" and indices.ndim == x.ndim, (x, indices)
+    assert (indices.dtype, indices.ndim) == ("int64", x.ndim), (x, indices)
     shape = shapes.broadcast([_resized(x.shape, axis, 1), indices.shape], [x.shape, indices.shape])
     return _node("take", "", (x, indices), (axis,), shape, x.dtype)
 
@@ -299,7 +299,8 @@ def reduce(name: str, x: Node, axes: Axes) -> Node:
     "all" and "any" take bool. "argmax" and "argmin" take one axis, and give the first place as
     int64. NaN wins in them, and in "max" and "min".
     """
-    assert name in REDUCTIONS and (x.dtype == "bool" or name not in ("all", "any")), (name, x)
+    assert name in REDUCTIONS, name
+    assert x.dtype == "bool" or name not in ("all", "any"), (name, x)
     if name in ("argmax", "argmin", "max", "min") and any(x.shape[axis] == 0 for axis in axes):
         raise ValueError(f"{name} needs entries, but got shape {x.shape}.")
     shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(x.shape))
@@ -336,7 +337,8 @@ def call(operation: Operation, operands: Sequence[Node], options: Options = ()) 
     which is the node's, and none is a 1-D matrix.
     """
     problem = operation.shapes([x.shape for x in operands], options)
-    assert operation.outputs and not problem.missing, (operation.name, operands)
+    assert operation.outputs, operation.name
+    assert not problem.missing, (operation.name, operands)
     params = operation, tuple(options)
     return _node("call", operation.name, operands, params, problem.batch, operands[0].dtype)
 

@@ -36,7 +36,7 @@ import numpy as np
 
 from .. import registry
 from ..core.backend import Backend
-from .arrays import Traced, leaves
+from .arrays import Traced, leaves, recording_of, unknown
 from .graph import names
 from .guard import Guard
 from .scalars import Scalar
@@ -124,7 +124,9 @@ class Reach:
         self.history.append((code, scope))
         for function in self._waiting.pop(code, ()):
             self._enter(function)
-        if is_library(module) or (str(module).startswith("torch") and code.co_name == "__getattr__"):
+        if is_library(module) or (
+            str(module).startswith("torch") and code.co_name == "__getattr__"
+        ):
             return
         strings = (x for x in code.co_consts if isinstance(x, str) and x.isidentifier())
         self._add_names({code.co_name, *code.co_names, *strings})
@@ -347,7 +349,9 @@ class Reach:
         """Follow an object's own attributes by name."""
         if (attributes := getattr(owner.value, "__dict__", None)) is None:
             return
-        scope = owner.attributes["__dict__"] = self._by_names(attributes, f"{owner.variable}.__dict__")
+        scope = owner.attributes["__dict__"] = self._by_names(
+            attributes, f"{owner.variable}.__dict__"
+        )
         if hasattr(type(owner.value), "__getattr__"):
             for name in filter(attributes.__contains__, _REGISTERS):
                 scope.items[name] = self._by_names(attributes[name], f"{scope.variable}[{name!r}]")
@@ -415,7 +419,9 @@ def _is_bookkeeping(name: str, static: object) -> bool:
     """Say whether a class has it only to reach what lies in its instances, or to describe itself."""
     if isinstance(static, FunctionType | property | staticmethod | classmethod):
         return False
-    return name.startswith("__") or is_library(type(static).__module__) and hasattr(static, "__get__")
+    return (
+        name.startswith("__") or (is_library(type(static).__module__) and hasattr(static, "__get__"))
+    )
 
 
 def _placement(arguments: Iterable[Any]) -> tuple[Backend | None, str]:
@@ -433,6 +439,9 @@ def watching(reaches: Sequence[tuple[Reach, dict[int, Any]]]) -> Iterator[None]:
     """Show each reach the code that this thread runs, with the globals that its table gives."""
 
     def profile(frame: FrameType, event: str, function: Any) -> None:
+        if event == "call" and frame.f_code.co_qualname == "Function.apply":
+            if recording_of(frame.f_locals.get("args", ())):  # Its derivative would be lost.
+                raise unknown("a torch.autograd.Function")
         for reach, originals in reaches:
             if event == "call":
                 reach.start(frame.f_code, originals.get(id(frame.f_globals), frame.f_globals))

@@ -11,7 +11,6 @@ import numpy as np
 from .. import registry
 from .arrays import Traced, TraceError
 from .copies import object_like, tuple_like
-from .evaluate import copy_of
 from .graph import Node
 from .recording import Recording
 from .scalars import Scalar
@@ -32,7 +31,9 @@ class Results:
 
     def _builder(self, y: Any) -> Builder:
         if type(y) is Scalar:
-            place = self._on.node(y, "complex128" if isinstance(y, complex) else "float64").params[0]
+            place = self._on.node(y, "complex128" if isinstance(y, complex) else "float64").params[
+                0
+            ]
             return lambda inputs, outputs: inputs[place]
         if isinstance(y, Traced) or self._on.is_array(y):
             return self._array(y)
@@ -55,14 +56,9 @@ class Results:
         )
 
     def _array(self, y: Any) -> Builder:
-        """Two results that have equal values still get memory of their own."""
         node = self._on.array(y).node
-        if node.kind == "input":
-            place, is_same = node.params[0], id(y) in self._arguments
-            return lambda inputs, outputs: inputs[place] if is_same else copy_of(inputs[place])
-        if node in self.nodes:
-            place = self.nodes.index(node)
-            return lambda inputs, outputs: copy_of(outputs[place])
+        if node.kind == "input" and id(y) in self._arguments:
+            return lambda inputs, outputs: inputs[node.params[0]]
         place = len(self.nodes)
         self.nodes.append(node)
         return lambda inputs, outputs: outputs[place]

@@ -98,5 +98,16 @@ for _short in COMPARISONS:
 _function: Any
 for _function in (operator.neg, operator.pos, abs):
     setattr(Scalar, f"__{_function.__name__}__", partialmethod(_unary, _function))
-for _function in (float, int, complex, hash, repr, format, round, math.floor, math.ceil, math.trunc):
+for _function in (
+    float,
+    int,
+    complex,
+    hash,
+    repr,
+    format,
+    round,
+    math.floor,
+    math.ceil,
+    math.trunc,
+):
     setattr(Scalar, f"__{_function.__name__}__", partialmethod(_of_value, _function))

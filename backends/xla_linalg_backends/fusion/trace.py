@@ -16,10 +16,10 @@ from .arrays import TraceError, leaves
 from .copies import Copies
 from .graph import Graph, names
 from .guard import Fetch
+from .program import Program
 from .reach import Found, Reach, watching
 from .recording import Recording, Spelling
 from .results import Results
-from .running import runner
 from .scalars import Scalar
 
 is_tracing = ThreadVariable("xla_linalg_is_tracing", False)
@@ -34,19 +34,23 @@ class Trace:
     def __init__(self, on: Recording, results: Results) -> None:
         self.backend, self.device, self.records = on.target, on.device, on.records
         self.checks, self._build = [*dict.fromkeys(on.checks)], results.build
-        codes = dict.fromkeys(check.codes for check in self.checks)
-        outputs = (*results.nodes, *(x for x in codes if x not in results.nodes))
+        outputs = (*results.nodes, *(check.codes for check in self.checks))
         self.graph = Graph(tuple(x.node for x in on.inputs), outputs)
 
     @cached_property
-    def _run(self) -> Callable[..., Sequence[Any]]:
-        return runner(self.backend, self.graph, self.device, self.records)
+    def run(self) -> Callable[..., Sequence[Any]]:
+        if not self.records:
+            return Program(self.backend, self.graph, self.device)
+        from ..torch.fused import Differentiable, by_ordinary_calls
+
+        has_kernels = hasattr(self.backend.kernels(self.device), "launcher")
+        return (Differentiable if has_kernels else by_ordinary_calls)(self.graph, self.device)
 
     def __call__(self, values: Sequence[Any]) -> Any:
-        outputs = self._run(*values)
-        for operation, plan, mode, codes in self.checks:
+        outputs = self.run(*values)
+        for place, (operation, plan, mode, _) in enumerate(self.checks, -len(self.checks)):
             with errstate(mode) if mode else nullcontext():
-                run_checked(self.backend, operation, plan, [outputs[self.graph.outputs.index(codes)]])
+                run_checked(self.backend, operation, plan, [outputs[place]])
         return self._build(values, outputs)
 
 
@@ -175,12 +179,8 @@ def _replacements(
 
 
 def _watched(watchers: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    token = is_tracing.set(True)
-    try:
-        with watching(watchers):
-            return function(*args, **kwargs)
-    finally:
-        is_tracing.reset(token)
+    with is_tracing.set_to(True), watching(watchers):
+        return function(*args, **kwargs)
 
 
 def _is_unchanged(reach: Reach) -> bool:

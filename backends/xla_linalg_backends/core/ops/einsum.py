@@ -37,7 +37,9 @@ def labelled(subscripts: str, ranks: Sequence[int]) -> tuple[list[str], str]:
     if not arrow:
         right = "..." + "".join(sorted(x for x in left if x.isalpha() and left.count(x) == 1))
     if any(x.isalpha() and (right.count(x) > 1 or x not in left) for x in right):
-        raise ValueError(f"the result's subscripts must be distinct and the operands', in {subscripts!r}.")
+        raise ValueError(
+            f"the result's subscripts must be distinct and the operands', in {subscripts!r}."
+        )
     if max(spare) and "..." not in right:
         raise ValueError(f"the result needs '...' too, in {subscripts!r}.")
 
