@@ -54,7 +54,9 @@ class Interpreter:
             places = zip(part.inputs, binding.layouts, binding.arrays, binding.offsets, strict=True)
             inputs = [cores(x, layout, values[k], offset) for x, layout, k, offset in places]
             given = iter(binding.numbers)
-            numbers = [values[next(given)] if x.kind == "scalar" else x.params[0] for x in part.scalars]
+            numbers = [
+                values[next(given)] if x.kind == "scalar" else x.params[0] for x in part.scalars
+            ]
             results = [np.zeros(y.node.shape, y.node.dtype) for y in part.outputs]
             pairs = zip(part.outputs, results, strict=True)
             outputs = [cores(y, backend.describe(array), array) for y, array in pairs]
@@ -62,7 +64,9 @@ class Interpreter:
                 pairs = zip(inputs, part.body.inputs, strict=False)
                 found = body(*(np.reshape(x[index], node.shape) for x, node in pairs), *numbers)
                 for access, y, value in zip(part.outputs, outputs, found, strict=True):
-                    y[index] = np.reshape(value, y[index].shape) + (y[index] if access.summed else 0)
+                    y[index] = np.reshape(value, y[index].shape) + (
+                        y[index] if access.summed else 0
+                    )
             return [*map(np.reshape, results, binding.shapes)], None
 
         return run
@@ -148,7 +152,9 @@ class RandomGraph:
     def order(self, x):
         axis = self.axis(x)
         places = ir.sort("argsort", self.input(x.shape), axis, False)
-        return self.pick([ir.reduce("max", x, (axis,)), ir.scan("sum", x, axis), ir.take(x, places, axis)])
+        return self.pick(
+            [ir.reduce("max", x, (axis,)), ir.scan("sum", x, axis), ir.take(x, places, axis)]
+        )
 
     def multiply(self, x):
         if x.ndim < 2:
@@ -186,14 +192,18 @@ def test_the_parts_compute_the_whole(most_nodes):
         results, _ = schedule.runner(layouts)(random.values, False)
         random.assert_gives(results)
         arrays = [*results, *random.values]
-        assert not any(np.shares_memory(y, x) for k, y in enumerate(results) for x in arrays[k + 1 :])
+        assert not any(
+            np.shares_memory(y, x) for k, y in enumerate(results) for x in arrays[k + 1 :]
+        )
 
 
 @targets.only(["numpy-host-kernels", *targets.GPU_KERNELS])
 @pytest.mark.parametrize("seed", range(4))
 def test_so_do_generated_kernels(target, seed):
     random = RandomGraph(seed, 6)
-    values = [x if isinstance(x, float) or not target.on_gpu else target.put(x) for x in random.values]
+    values = [
+        x if isinstance(x, float) or not target.on_gpu else target.put(x) for x in random.values
+    ]
     backend = import_module(f"xla_linalg_backends.{target.library}").BACKEND
     results = Program(backend, random.graph, "cuda:0" if target.on_gpu else "cpu")(*values)
     assert any(launch.source.entry == "xla_linalg_fused" for launch in target.launched)

@@ -17,11 +17,11 @@ from .grid import batch_labels
 from .request import Request, is_unknown
 from .tasks import BlockResult, Failure
 
-_PERHAPS_MORE = " Other blocks may hold more: errstate('defer') lists them all."
+PERHAPS_MORE = " Other blocks may hold more: errstate('defer') lists them all."
 
 
 @dataclass(frozen=True)
-class _Reporter:
+class Reporter:
     function: str
     bad_pivot: str
     columns: int
@@ -40,8 +40,8 @@ def raising(request: Request, array: Array, *, deferred: bool) -> Array:
     Each block answers for itself, so that results can stream. If `deferred`, all wait for all.
     """
     operation, columns = request.operation, request.problem.sizes.get("n", 0)
-    postscript = _PERHAPS_MORE * (array.npartitions > 1 and not deferred)
-    reporter = _Reporter(operation.name, operation.bad_pivot, columns, postscript)
+    postscript = PERHAPS_MORE * (array.npartitions > 1 and not deferred)
+    reporter = Reporter(operation.name, operation.bad_pivot, columns, postscript)
     array = _with_whole_indices(array)
     if not deferred:
         return array.map_blocks(_check_block, reporter=reporter, meta=array._meta)
@@ -86,7 +86,7 @@ def _locate(
     return block._replace(failures=moved)
 
 
-def _check_block(block: BlockResult, reporter: _Reporter) -> BlockResult:
+def _check_block(block: BlockResult, reporter: Reporter) -> BlockResult:
     reporter.raise_for(block.failures)
     return block
 
@@ -95,7 +95,7 @@ def _failures(block: BlockResult) -> list[Failure]:
     return list(block.failures)
 
 
-def _check_all(nested: list[Any], reporter: _Reporter) -> None:
+def _check_all(nested: list[Any], reporter: Reporter) -> None:
     reporter.raise_for(list(flatten(nested)))
 
 

@@ -64,7 +64,7 @@ def aligned(request: Request, labels: Sequence[Labels]) -> Grid:
     common: dict[str, Shape] = {label: (1,) for own in labels for label in own}
     with blamed_on(request.operation.name):
         for label, shared in places.items():
-            common[label] = _common([chunks[i][axis] for i, axis in shared], operands)
+            common[label] = common_chunks([chunks[i][axis] for i, axis in shared], operands)
             for position, axis in shared:
                 chunks[position][axis] = common[label]
 
@@ -73,7 +73,7 @@ def aligned(request: Request, labels: Sequence[Labels]) -> Grid:
     return Grid(job, list(map(rechunked, operands, chunks)), labels, common)
 
 
-def _common(splits: Sequence[Shape], operands: Sequence[Array]) -> Shape:
+def common_chunks(splits: Sequence[Shape], operands: Sequence[Array]) -> Shape:
     """Return the chunks of an axis that is cut wherever any operand is."""
     first = splits[0]
     if any(map(is_unknown, splits)):

@@ -33,7 +33,7 @@ class Job:
         return DECLARED[self.key]
 
     def planned(self, blocks: Sequence[Array]) -> tuple[Backend, Plan, Sequence[Array]]:
-        operation, arrays = self.operation, [*map(_unwrapped, blocks)]
+        operation, arrays = self.operation, [*map(unwrapped, blocks)]
         for places in self.paired:
             sizes = {arrays[position].shape[axis] for position, axis in places}
             if len(sizes) > 1:  # Even a 1, which would broadcast within this block alone.
@@ -90,7 +90,7 @@ def noting_failures(*blocks: Array, job: Job, finite_only: bool) -> BlockResult:
     return BlockResult(outputs, plan.batch, [(i, int(codes[i])) for i in indices])
 
 
-def _unwrapped(block: Array) -> Array:
+def unwrapped(block: Array) -> Array:
     """Dask puts a block in a list for each of its axes that the result lacks."""
     while isinstance(block, list):
         (block,) = block

@@ -9,8 +9,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from ..core.dtypes import SINGLE_OF_HALF
-from .axes import VIEWS, AxisAnalysis, is_product, viewed
+from .axes import AxisAnalysis
 from .graph import Graph, Node
+from .loops import VIEWS, is_product, viewed
 from .part import Part, Variable, build_part, lone_call, own_labels, stand_in, variables
 
 # In arithmetic steps of one problem. A launch takes as long as this does for 100000 problems. The

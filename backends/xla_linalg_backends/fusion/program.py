@@ -11,9 +11,9 @@ from ..core.plan import tracing
 from ..core.plan.planner import Plan
 from ..core.types import Array, Layout, Outcome, Runner
 from . import graph as graphs
-from .axes import VIEWS
 from .evaluate import Evaluator
 from .graph import Graph, Node
+from .loops import VIEWS
 from .lowering import lower
 from .partition import Kernel, partition
 from .schedule import Kernels, Schedule

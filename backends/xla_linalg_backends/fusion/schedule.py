@@ -8,9 +8,9 @@ import numpy as np
 
 from ..core.backend import Backend
 from ..core.types import Array, Layout, Outcome, Runner, Shape, dense_strides, pointer_alignment
-from .axes import VIEWS
 from .evaluate import copy_of, evaluate_node
 from .graph import Graph, Node
+from .loops import VIEWS
 from .partition import Emitter, Kernel, Partition
 
 
