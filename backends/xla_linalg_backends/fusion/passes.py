@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from ..core.backend import Backend
 from . import graph as ir
-from .axes import VIEWS
+from .loops import VIEWS
 from .backpropagation import varying
 from .derivative import vjp
 from .graph import Graph, Node
