@@ -113,13 +113,13 @@ def _with_one_sign(
     name = function.__name__
     backend, a = _backend(name, operands), operands[0]
     may_wait = backend.can_read(a) or not errstate.was_chosen()
-    # scikit-learn's seeded estimators draw along these vectors, so it keeps the library's signs. It
-    # passes no batches, which alone would gain.
+    # scikit-learn's seeded estimators sample along these vectors, so they need the library's signs.
+    # That costs nothing: it passes no batches, and only those would be faster with us.
     if target == "sklearn" and may_wait:
         if backend.is_watched(operands) or math.prod(a.shape[-2:]) >= _LARGE_ENTRIES:
             raise NotCovered
         return _checked(function, operands, options, by_library=True)
-    # SciPy takes the root of a rounding error in a lone matrix's values.
+    # SciPy takes square roots of a lone matrix's values, which magnifies rounding errors near zero.
     by_library = target == "scipy" and a.ndim == 2 and may_wait
     result = _checked(function, operands, options, by_library=by_library)
     device = _device(backend, a)

@@ -1,6 +1,6 @@
 """Gives a matrix's eigenvectors and singular vectors the same signs, whichever route ran.
 
-Each vector is turned so that its product with a fixed positive vector is real and positive. A rule
+Each vector is scaled so that its product with a fixed positive vector is real and positive. A rule
 about its largest entry would leave the choice to rounding wherever a matrix has a symmetry.
 """
 
@@ -18,24 +18,24 @@ def with_fixed_signs(backend: Backend, name: str, result: Any) -> Any:
         return _of_singular_vectors(backend, result)
     values, vectors = result
     # LAPACK's eig makes the largest entry real, which leaves only a sign.
-    turns = _turns(backend, vectors.real if name == "eig" else vectors)
-    return type(result)(values, vectors * turns)
+    phases = _phases(backend, vectors.real if name == "eig" else vectors)
+    return type(result)(values, vectors * phases)
 
 
 def _of_singular_vectors(backend: Backend, result: Any) -> Any:
-    """The smaller factor decides for each pair. The other's further vectors turn on their own."""
+    """The smaller factor decides for each pair. The larger one's extra vectors get their own."""
     xp, (u, s, vh) = backend.xp, result
     count, is_tall = s.shape[-1], u.shape[-2] >= vh.shape[-1]
     smaller, larger = (vh.mT, u) if is_tall else (u, vh.mT)
-    turns = _turns(backend, smaller)
-    opposite = turns.conj()
+    phases = _phases(backend, smaller)
+    conjugates = phases.conj()
     if larger.shape[-1] > count:
-        opposite = xp.concat([opposite, _turns(backend, larger[..., count:])], axis=-1)
-    of_u, of_vh = (opposite, turns) if is_tall else (turns, opposite)
+        conjugates = xp.concat([conjugates, _phases(backend, larger[..., count:])], axis=-1)
+    of_u, of_vh = (conjugates, phases) if is_tall else (phases, conjugates)
     return type(result)(u * of_u, s, vh * of_vh.mT)
 
 
-def _turns(backend: Backend, columns: Array) -> Array:
+def _phases(backend: Backend, columns: Array) -> Array:
     """Return a row with each column's factor, of modulus 1."""
     xp, columns = backend.xp, backend.detach(columns)
     steps = xp.arange(columns.shape[-2], dtype=columns.real.dtype, device=columns.device)

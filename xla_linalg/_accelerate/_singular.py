@@ -30,7 +30,7 @@ def needs_pivots(name: str, operands: Sequence[Any], options: Mapping[str, Any])
 
 
 def has_lost_pivot(backend: Backend, a: Array, lu: Array | None = None) -> bool:
-    """Judge by the pivots. A solution shows nothing: it is modest for any `b` in range."""
+    """Judge by the pivots, since a solution is of ordinary size for any `b` in the range of a."""
     if lu is None:
         (ratios,), _ = backend.run(PIVOT_RATIO, a)
     else:

@@ -45,7 +45,7 @@ class ArrayApiBackend(Backend):
     def describe(self, x: Array) -> Layout:
         if any(size is None for size in x.shape):
             raise ValueError(f"needs known sizes, but got shape {x.shape}.")
-        # The standard does not say where a device is, so values that can be read count as near.
+        # The standard does not say where a device is, so a readable array counts as on the CPU.
         device = "lazy" if self.is_lazy else "cpu"
         return Layout(tuple(x.shape), self.strides(x), self.dtype_name(x.dtype), device)
 

@@ -80,7 +80,7 @@ def overwrite_marked(
 
 
 def converted(backend: Backend, x: Array, dtype: str) -> Array:
-    """Convert to a dtype, and leave what is broadcast so."""
+    """Convert to a dtype, without expanding the axes that are broadcast."""
     distinct = without_repeats(backend, backend.adopt(x), core_rank=0)
     result = backend.convert(distinct, dtype)
     return result if result.shape == x.shape else backend.xp.broadcast_to(result, x.shape)
@@ -104,7 +104,7 @@ def in_double(
 def at_full_precision(
     backend: Backend, routine: Callable[..., Sequence[Array]], *arrays: Array
 ) -> Sequence[Array]:
-    """Run in double while TF32 or autocast is on: neither affects it, and both stay as found."""
+    """Run in double while TF32 or autocast is on. That evades both without changing them."""
     single = backend.dtype_name(arrays[0].dtype) in DOUBLE_OF_SINGLE
     lowered = single and backend.routines.lowers_precision(arrays[0])
     return in_double(backend, routine, *arrays) if lowered else routine(*arrays)
@@ -152,7 +152,7 @@ def binary_exponent(xp: Any, magnitude: Array) -> Array:
 
 
 def power_of_two(xp: Any, exponent: Array) -> Array:
-    """Raise exactly to whole powers, but only so far that the reciprocal is a normal number."""
+    """Return 2^exponent exactly, clipped so that it and its reciprocal are normal numbers."""
     widest = math.frexp(xp.finfo(exponent.dtype).max)[1] - 2.0
     exponent = clipped(xp, exponent, -widest, widest)
     # CUDA's `pow` is not exact, nor is JAX's `exp2`.
@@ -160,7 +160,7 @@ def power_of_two(xp: Any, exponent: Array) -> Array:
 
 
 def clipped(xp: Any, x: Array, low: float | None, high: float | None) -> Array:
-    """Keep NaN. `xp.clip` would sync on CuPy."""
+    """Clip, keeping NaN. It prefers the array's method, since `xp.clip` syncs on CuPy."""
     return x.clip(low, high) if hasattr(x, "clip") else xp.clip(x, low, high)
 
 

@@ -110,13 +110,13 @@ class Backend(ABC):
     error_type: type[LinAlgError] = LinAlgError
     is_lazy = False  # Values cannot be read at all, even by waiting, as under `jax.jit`.
     is_differentiated = False  # The library may differentiate each of our array operations.
-    records = False  # Derivatives may flow through its arrays: see `derivatives.recording`.
+    records = False  # Derivatives may flow through its arrays: see plan/recording.py.
 
     def __init__(self) -> None:
         self.planner = Planner(self)
 
     def run(self, operation: Operation, *arrays: Array, options: Options = ()) -> Outcome:
-        """Run one operation as part of another, which answers for its failures."""
+        """Run one operation as part of another. Failures come back as codes, and do not raise."""
         return self.planner.plan(operation, arrays, options).run(arrays, operation.can_fail)
 
     def overwrite(
@@ -165,7 +165,7 @@ class Backend(ABC):
         return self.xp.linalg.vector_norm(x, axis=(-2, -1))
 
     def norm_bounds(self, x: Array) -> tuple[float, float]:
-        """Return the least and greatest `frobenius` of what `can_read`. NaN spreads to both."""
+        """Return the least and greatest `frobenius` of a readable array. NaN spreads to both."""
         return 0.0, math.inf
 
     # Long sums
@@ -203,7 +203,7 @@ class Backend(ABC):
         return self.xp
 
     def beneath(self, x: Array) -> Array | None:
-        """Return the plain array that transforms have wrapped, if `can_read` it."""
+        """Return the plain array inside the wrappers of transforms, if its values can be read."""
         return x if self.can_read(x) else None
 
     def detach(self, x: Array) -> Array:

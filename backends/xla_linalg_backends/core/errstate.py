@@ -133,7 +133,7 @@ def run_checked(
         tallies.setdefault(key, _Tally(backend, operation, plan)).add(codes)
         return outcome
     if mode == "auto":
-        if backend.in_backward_pass():  # A checkpoint repeats a call, outside the block it was in.
+        if backend.in_backward_pass():  # A checkpoint repeats calls outside their `errstate`.
             return outcome
         codes = backend.xp.where(codes == not_finite(plan.columns), 0, codes)
     if backend.xp.any(codes != 0):

@@ -47,7 +47,7 @@ class Operation:
     promoted_operands: int = 2  # any further operands do not affect the dtype
     unpromoted: Literal["tolerance", "pivots"] = "tolerance"  # what such an operand is
     returns_view: bool = False
-    # A matrix that its first operand repeats is worked on once, since some route would copy it.
+    # If its first operand is broadcast, each distinct matrix is computed once and not copied.
     skips_repeats: bool = False
     # Gives the options for a first operand that comes in this dtype of half precision.
     for_half: Callable[[Options, str], Options] = lambda options, dtype: options
@@ -55,8 +55,8 @@ class Operation:
     outputs: tuple[Output, ...] = field(default=(), kw_only=True)
     # Without one, a composite is differentiated through its parts.
     derivative: Derivative | None = field(default=None, kw_only=True)
-    # It stands for the operation where only constants may go, and in other processes. So it counts
-    # only the variants of one name, whose order does not depend on that of the imports.
+    # It names the operation in compiled graphs and in other processes. Its number counts only the
+    # variants of one name, so it does not depend on the order of the imports.
     key: str = field(init=False)
 
     def __post_init__(self) -> None:

@@ -46,7 +46,7 @@ class Config(NamedTuple):
     warps: int = 0  # of a block, or 0 if tasks are single warps
     shared_bytes: int = 0  # dynamic, for a block
     scratch_bytes: int = 0  # global, for a block. It replaces dynamic shared memory if that is 0.
-    # The C++ constants that these sizes rest on, with their values. The compiler asserts them.
+    # The C++ constants that these sizes assume, with their values. The compiler asserts them.
     assumes: Mapping[str, int] = {}
     low_optimisation: bool = False
 

@@ -29,7 +29,7 @@ _BY_AXES: dict[Operation, Callable[..., Array]] = {
 
 
 class DaskDelegate:
-    """Takes whole calls in place of a backend. It checks them, and answers for `errstate`."""
+    """Takes whole calls in place of a backend. It checks them, and applies `errstate`."""
 
     name = "dask"
 

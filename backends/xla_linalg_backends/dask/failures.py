@@ -37,7 +37,7 @@ class _Reporter:
 def raising(request: Request, array: Array, *, deferred: bool) -> Array:
     """Pass on an array of `BlockResult` blocks, if none holds a failure.
 
-    Each block answers for itself, so that results can stream. If `deferred`, all wait for all.
+    Each block is checked alone, so that results can stream. If `deferred`, one check covers all.
     """
     operation, columns = request.operation, request.problem.sizes.get("n", 0)
     postscript = _PERHAPS_MORE * (array.npartitions > 1 and not deferred)

@@ -32,8 +32,8 @@ class NumpyFactors(InPlaceFactors):
 
     def _bad_pivot(self, x: Array) -> Array:
         (factor,), codes = super().cholesky(x)
-        shares = abs(np.linalg.diagonal(factor) ** 2 / np.linalg.diagonal(x))
-        return np.where(codes != 0, codes, shares.argmin(axis=-1) + 1)
+        ratios = abs(np.linalg.diagonal(factor) ** 2 / np.linalg.diagonal(x))
+        return np.where(codes != 0, codes, ratios.argmin(axis=-1) + 1)
 
 
 class NumpyDrivers:

@@ -110,7 +110,7 @@ class TorchBackend(Backend):
     beneath: Any = staticmethod(beneath)
 
     def detach(self, x: Array) -> Array:
-        # The older vmap cannot detach. What it wraps meets only operations with no derivative.
+        # The older vmap cannot detach. Its tensors only reach operations with no derivative.
         return x if is_batched_gradient(x) else x.detach()
 
     def scope(self, device: str) -> AbstractContextManager[object]:

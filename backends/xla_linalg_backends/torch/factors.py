@@ -142,7 +142,8 @@ def _unless_zero(backend: Backend, info: Array) -> Array | None:
 def _may_transpose(x: Array) -> bool:
     """Say whether to spare a copy by factoring the transpose.
 
-    At this size blocking, too, decides whether a singular matrix meets an exact zero.
+    The transpose may meet an exactly zero pivot where the matrix does not. At this size that
+    already depends on LAPACK's blocking.
     """
     return bool(x.is_cpu) and x.shape[-1] > 128
 

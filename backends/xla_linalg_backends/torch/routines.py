@@ -27,7 +27,7 @@ class TorchRoutines(Routines):
     convergence_error: type[Exception] = torch.linalg.LinAlgError  # type: ignore[attr-defined]
 
     def serves(self, routine: str, layout: Layout) -> bool:
-        # These need the care of `guarded_lu`.
+        # These must go through `guarded_lu`.
         by_lu = routine in ("inv", "solve", "det", "slogdet")
         unsafe = layout.device.startswith("cuda") and (by_lu or layout.dtype.startswith("complex"))
         unsafe |= layout.device == "cpu" and by_lu and layout.shape[-1] <= LARGEST_GUARDED_ON_CPU

@@ -21,7 +21,7 @@ _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 
 def in_memory(x: Array) -> bool:
-    """Say whether its values lie behind its pointer. Those of a wrapper or a fake do not."""
+    """Say whether its values can be read at its pointer, unlike those of a wrapper or a fake."""
     return type(x) in _PLAIN_TYPES and has_storage(x) and not (x.is_meta or is_zero_tensor(x))
 
 

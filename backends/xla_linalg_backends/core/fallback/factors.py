@@ -29,7 +29,7 @@ class Factors:
         self._backend, self._xp = backend, backend.xp
 
     def lu_factor(self, x: Array) -> Sequence[Array]:
-        xp, (rows, columns), pivots = self._xp, self._places(x), []
+        xp, (rows, columns), pivots = self._xp, self._indices(x), []
         for k in range(min(x.shape[-2:])):
             sizes = taxicab(xp, x[..., k:, k : k + 1])
             chosen = k + xp.argmax(sizes, axis=-2, keepdims=True)
@@ -58,7 +58,7 @@ class Factors:
 
     def cholesky(self, x: Array) -> Outcome:
         """Factor from the lower triangle."""
-        xp, (rows, _), columns, failed = self._xp, self._places(x), [], []
+        xp, (rows, _), columns, failed = self._xp, self._indices(x), [], []
         for k in range(x.shape[-1]):
             pivot = xp.real(x[..., k : k + 1, k : k + 1])
             failed.append(~(pivot[..., 0] > 0))
@@ -69,7 +69,7 @@ class Factors:
         return (xp.concat(columns, axis=-1),), first_marked(xp, xp.concat(failed, axis=-1))
 
     def geqrf(self, x: Array) -> Sequence[Array]:
-        xp, (rows, columns), taus = self._xp, self._places(x), []
+        xp, (rows, columns), taus = self._xp, self._indices(x), []
         for k in range(min(x.shape[-2:])):
             column = xp.where(rows >= k, x[..., k : k + 1], 0)
             scale = power_of_two_below(xp, xp.max(xp.abs(column), axis=-2, keepdims=True))
@@ -103,17 +103,17 @@ class Factors:
     def _origins(self, pivots: Array) -> Array:
         """Return, as a column, the row of A that each row of P A is."""
         xp, pivots = self._xp, pivots[..., None]
-        origins = xp.broadcast_to(self._places(pivots)[0], pivots.shape)
+        origins = xp.broadcast_to(self._indices(pivots)[0], pivots.shape)
         for k in range(pivots.shape[-2] - 1):
             origins = self._exchanged(origins, k, pivots[..., k : k + 1, :] - 1)
         return origins
 
     def _exchanged(self, x: Array, k: int, other: Array) -> Array:
-        xp, (rows, _) = self._xp, self._places(x)
+        xp, (rows, _) = self._xp, self._indices(x)
         order = xp.where(rows == k, other, xp.where(rows == other, k, rows))
         return xp.take_along_axis(x, order, axis=-2)
 
-    def _places(self, x: Array) -> tuple[Array, Array]:
+    def _indices(self, x: Array) -> tuple[Array, Array]:
         """Return the indices of the rows as a column, and those of the columns."""
         rows, columns = (self._xp.arange(size, device=device_of(x)) for size in x.shape[-2:])
         return rows[:, None], columns

@@ -1,4 +1,4 @@
-"""eigh and eigvalsh by the library's routines, with care for each matrix that is graded.
+"""eigh and eigvalsh by the library's routines, keeping a graded matrix's small eigenvalues.
 
 Such a matrix in single precision goes to double, which is mostly enough. Beyond that, a small one
 takes Jacobi's method. That would be too slow in array operations for a large one, whose eigenvalues
@@ -31,25 +31,25 @@ def solve(backend: Backend, plain: Solver, with_vectors: bool, x: Array) -> Sequ
     xp, n = backend.xp, x.shape[-1]
     if backend.is_lazy:
         return _by_sorting_alone(xp, plain, x)
-    ratio = grading.ratio_for_care(xp, x)
+    ratio = grading.grading_threshold(xp, x)
     even = _has_even_diagonals(backend, x, ratio)
     if even or not xp.any(graded := grading.is_graded(xp, x, ratio)):
         return plain(x)
-    careful = partial(_carefully, backend, with_vectors)
+    accurate = partial(_solve_graded, backend, with_vectors)
 
     def on_widened(x: Array) -> Sequence[Array]:
         still_graded = grading.is_graded(xp, x, ratio * _GAIN_OF_DOUBLE)
-        return _by_parts(backend, still_graded, careful, plain, x)
+        return _partitioned(backend, still_graded, accurate, plain, x)
 
     widens = backend.dtype_name(x.dtype) in DOUBLE_OF_SINGLE and backend.routines.has_double(x)
     stack = mirrored(xp, xp.reshape(x, (-1, n, n)))
-    if_graded = partial(in_double, backend, on_widened) if widens else careful
-    results = _by_parts(backend, xp.reshape(graded, (-1,)), if_graded, plain, stack)
+    if_graded = partial(in_double, backend, on_widened) if widens else accurate
+    results = _partitioned(backend, xp.reshape(graded, (-1,)), if_graded, plain, stack)
     return [xp.reshape(y, (*x.shape[:-2], *y.shape[1:])) for y in results]
 
 
 def _by_sorting_alone(xp: Any, plain: Solver, x: Array) -> Sequence[Array]:
-    """This reads no value, and keeps most digits of a dense matrix."""
+    """For lazy arrays. Sorting reads no value, and keeps most digits of a dense matrix."""
     x, n = mirrored(xp, x), x.shape[-1]
     graded = grading.is_graded(xp, x, grading.tolerated_ratio(n))
     order = grading.order_for_reflections(xp, xp.abs(x))
@@ -64,7 +64,7 @@ def _has_even_diagonals(backend: Backend, x: Array, ratio: float) -> bool:
     return 0 < norm < math.inf and bool(abs(x.diagonal(0, -2, -1)).min() >= norm / ratio)
 
 
-def _by_parts(
+def _partitioned(
     backend: Backend, chosen: Array, if_chosen: Solver, otherwise: Solver, x: Array
 ) -> Sequence[Array]:
     xp = backend.xp
@@ -72,12 +72,12 @@ def _by_parts(
         return otherwise(x)
     if xp.all(chosen):
         return if_chosen(x)
-    places = xp.argsort(xp.argsort(xp.astype(~chosen, xp.int32), stable=True))
+    order = xp.argsort(xp.argsort(xp.astype(~chosen, xp.int32), stable=True))
     pairs = zip(if_chosen(x[chosen]), otherwise(x[~chosen]), strict=True)
-    return [xp.take(xp.concat(pair), places, axis=0) for pair in pairs]
+    return [xp.take(xp.concat(pair), order, axis=0) for pair in pairs]
 
 
-def _carefully(backend: Backend, with_vectors: bool, x: Array) -> Sequence[Array]:
+def _solve_graded(backend: Backend, with_vectors: bool, x: Array) -> Sequence[Array]:
     scale = range_scale(backend, x)
     x = x if scale is None else x * scale[:, None, None]
     if x.shape[-1] <= _LARGEST_FOR_JACOBI:
@@ -109,5 +109,5 @@ def _sorted(backend: Backend, with_vectors: bool, x: Array) -> Sequence[Array]:
         return [*with_retries(backend, "eigvalsh", x), *vectors]
 
     operands = xp.where(definite[:, None, None], factors, x)
-    values, *vectors = _by_parts(backend, definite, by_factor, directly, operands)
+    values, *vectors = _partitioned(backend, definite, by_factor, directly, operands)
     return [values, *(grading.restored_rows(xp, y, order) for y in vectors)]

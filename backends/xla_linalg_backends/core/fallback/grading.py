@@ -11,12 +11,12 @@ from ..types import Array
 
 
 def tolerated_ratio(n: int) -> float:
-    """Return how far the scales of the rows may differ before the small ones need care."""
+    """Return how far the scales of the rows may differ before the matrix counts as graded."""
     return 2.0 * min(max(n, 16), 512)
 
 
-def ratio_for_care(xp: Any, x: Array) -> float:
-    """Care is slow for a large matrix with no wider type, so half its digits must be at stake."""
+def grading_threshold(xp: Any, x: Array) -> float:
+    """A large matrix in double is slow to treat, so it must stand to lose half its digits."""
     n = x.shape[-1]
     return 2.0**26 if n > 64 and xp.finfo(x.dtype).bits == 64 else tolerated_ratio(n)
 
@@ -25,8 +25,8 @@ def row_scales(xp: Any, sizes: Array) -> Array:
     """Estimate d^2 for a matrix D A D. For a definite one it is the diagonal."""
     rows = xp.max(sizes, axis=-1)
     largest = xp.max(rows, axis=-1, keepdims=True)
-    shares = rows / xp.where(largest > 0, largest, 1)
-    return xp.maximum(xp.linalg.diagonal(sizes), rows * shares * 0.5)
+    ratios = rows / xp.where(largest > 0, largest, 1)
+    return xp.maximum(xp.linalg.diagonal(sizes), rows * ratios * 0.5)
 
 
 def is_graded(xp: Any, x: Array, ratio: float) -> Array:

@@ -49,6 +49,6 @@ def _with_exact_diagonal(xp: Any, x: Array, y: Array, on_diagonal: Array) -> Arr
     error, rounding = xp.exp(exponent) - rounded, xp.abs(rounded) * float(limits.eps)
     # The comparison rules out paths that cancel or underflow.
     error = xp.where(xp.abs(error) < rounding * DRIFT * (1 + xp.abs(exponent)), error, 0)
-    # Rounded, the error has no derivative. It would be that of a matrix whose zeros must stay.
+    # Rounding drops the derivative of the correction, which holds only while the zeros stay zero.
     unit = 2.0 ** xp.floor(xp.log2(at_least(xp, rounding / 4, float(limits.smallest_normal))))
     return y + xp.round(error / unit) * unit

@@ -56,7 +56,7 @@ def _determinant(xp: Any, lu: Array, exchanges: Array) -> tuple[Array, Array, Ar
 
 
 def first_zero(xp: Any, triangular: Array) -> Array:
-    """Return the 1-based place of the first zero on the diagonal, or 0."""
+    """Return the 1-based index of the first zero on the diagonal, or 0."""
     return first_marked(xp, xp.linalg.diagonal(triangular) == 0)
 
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 LuFactor = Callable[[Array], Sequence[Array]]
 
 _ORDINARY_NORM = 2.0**60
-_DOUBTFUL_ROUNDINGS = 32  # A pivot within so many of zero may be only their residue.
+_DOUBTFUL_ROUNDINGS = 32  # A pivot below this many eps of its terms may be rounding error.
 
 
 def is_ordinary(backend: Backend, x: Array, read: Read = "all") -> bool:
@@ -48,14 +48,14 @@ def range_scale(backend: Backend, x: Array) -> Array | None:
     xp = backend.xp
     on_host = backend.can_read(x)
     largest = xp.max(largest_part(xp, x), axis=(-2, -1))
-    limit = _share_of_range(xp, x, 0.8 if on_host else 0.15)
+    limit = _exponent_limit(xp, x, 0.8 if on_host else 0.15)
     if on_host and xp.all((largest < 2.0**limit) & ((largest > 2.0**-limit) | (largest == 0))):
         return None
     return _scale_within(xp, largest, limit)
 
 
-def guarded_lu(backend: Backend, fast: LuFactor, careful: LuFactor, x: Array) -> Sequence[Array]:
-    """Call a library's LU, and a slower one where that is unsound. It waits for the device.
+def guarded_lu(backend: Backend, fast: LuFactor, safe: LuFactor, x: Array) -> Sequence[Array]:
+    """Call a library's LU, and a slower one where that fails. It waits for the device.
 
     cuBLAS multiplies by a pivot's reciprocal, which a matrix of low rank can make infinite, and
     squares a complex pivot unscaled. Scaling a column by a power of two changes no rounding. Its
@@ -64,21 +64,21 @@ def guarded_lu(backend: Backend, fast: LuFactor, careful: LuFactor, x: Array) ->
     xp = backend.xp
     if is_complex(xp, x):
         largest = xp.max(largest_part(xp, x), axis=-2, keepdims=True)
-        scale = _scale_within(xp, largest, _share_of_range(xp, x, 0.05))
+        scale = _scale_within(xp, largest, _exponent_limit(xp, x, 0.05))
         lu, pivots = fast(x * scale)
         lu = xp.tril(lu, k=-1) + scaled(xp, xp.triu(lu), 1 / scale)
     else:
         lu, pivots = fast(x)
     steps = xp.arange(pivots.shape[-1], device=device_of(x))
-    sound = xp.all(xp.isfinite(lu)) & xp.all((pivots > steps) & (pivots <= x.shape[-2]))
-    if not sound:
-        return careful(x)
+    valid = xp.all(xp.isfinite(lu)) & xp.all((pivots > steps) & (pivots <= x.shape[-2]))
+    if not valid:
+        return safe(x)
     doubtful = _has_doubtful_pivot(xp, lu)
     if not xp.any(doubtful):
         return lu, pivots
     if x.ndim == 2:
-        return careful(x)
-    lu[doubtful], pivots[doubtful] = careful(x[doubtful])
+        return safe(x)
+    lu[doubtful], pivots[doubtful] = safe(x[doubtful])
     return lu, pivots
 
 
@@ -92,8 +92,8 @@ def _has_doubtful_pivot(xp: Any, lu: Array) -> Array:
     return xp.any(small & (pivots > 0), axis=-1)
 
 
-def _share_of_range(xp: Any, x: Array, share: float) -> int:
-    return int(math.log2(xp.finfo(x.dtype).max) * share)
+def _exponent_limit(xp: Any, x: Array, fraction: float) -> int:
+    return int(math.log2(xp.finfo(x.dtype).max) * fraction)
 
 
 def _scale_within(xp: Any, magnitude: Array, limit: int) -> Array:

@@ -30,7 +30,7 @@ class Stage(NamedTuple):
 
 
 class ScalingAndSquaring:
-    """The steps for matrices like x. Where reading is free, one that none needs is left out."""
+    """The steps for matrices like x. On the CPU it skips a step that no matrix needs."""
 
     def __init__(self, backend: Backend, x: Array) -> None:
         self.xp, self.can_read, self.frobenius = backend.xp, backend.can_read(x), backend.frobenius
@@ -83,7 +83,7 @@ class ScalingAndSquaring:
         return Stage(xp.where(on_diagonal, entry[..., None], square), diagonals)
 
     def _halvings(self, a: Array) -> tuple[Array, Array | None]:
-        """Return so many that the cube cannot overflow, and the most that are needed, if known."""
+        """Return enough halvings that the cube cannot overflow, and an upper bound if known."""
         xp, sizes = self.xp, largest_part(self.xp, a)
         largest = xp.max(sizes, axis=(-2, -1))
         # The quarter keeps 2^-first in the normal range.

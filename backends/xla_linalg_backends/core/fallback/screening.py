@@ -1,4 +1,4 @@
-"""Keeps from the library's routines the NaN and inf on which they hang, crash or lose a NaN."""
+"""Keeps NaN and inf away from the library's routines, which may hang, crash or drop them."""
 
 from __future__ import annotations
 

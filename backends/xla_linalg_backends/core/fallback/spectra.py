@@ -28,7 +28,7 @@ class _Scaled:
     # Takes the backend, the matrix and the results, and returns a better last result.
     refine: Callable[..., Array] | None = None
     # Takes the backend, a solver for ordinary matrices, whether there are vectors, and the matrix.
-    careful: Callable[..., Sequence[Array]] | None = None
+    graded: Callable[..., Sequence[Array]] | None = None
 
     def __call__(self, backend: Backend, x: Array, **options: object) -> Outcome:
         return in_chunks(backend, self.name, partial(self._on_chunk, backend, options), x)
@@ -38,8 +38,8 @@ class _Scaled:
         solver: graded_eigh.Solver = partial(
             self._in_range if ordinary else self._on_finite, backend, options
         )
-        if self.careful:
-            solver = partial(self.careful, backend, solver, len(self.dtypes) > 1)
+        if self.graded:
+            solver = partial(self.graded, backend, solver, len(self.dtypes) > 1)
         routine = partial(isolated, backend, lambda x: (solver(x), None))
         return routine(x) if ordinary else screened(backend, routine, x, self.read)
 
@@ -64,8 +64,8 @@ class _Scaled:
         return results
 
 
-eigh = _Scaled("eigh", (real_of, str), read="lower", careful=graded_eigh.solve)
-eigvalsh = _Scaled("eigvalsh", (real_of,), read="lower", careful=graded_eigh.solve)
+eigh = _Scaled("eigh", (real_of, str), read="lower", graded=graded_eigh.solve)
+eigvalsh = _Scaled("eigvalsh", (real_of,), read="lower", graded=graded_eigh.solve)
 eig = _Scaled("eig", (complex_of, complex_of), refine=refine)
 eigvals = _Scaled("eigvals", (complex_of,))
 svd = _Scaled("svd", (str, real_of, str), grows=1)

@@ -8,7 +8,7 @@ from ..backend import Backend
 from ..types import Array, Outcome, Select
 from .scaling_and_squaring import MOST_PLAIN_SQUARINGS, ScalingAndSquaring, Stage
 
-_SLOW_ROW = 1 / 16  # the sum of a row of |exp(A / 2^s) - I|
+_NEAR_IDENTITY = 1 / 16  # the sum of a row of |exp(A / 2^s) - I|
 
 
 def keep_square(
@@ -22,27 +22,27 @@ def keep_square(
 def square_repeatedly(backend: Backend, y: Array, diagonals: Array, counts: Array) -> Outcome:
     """This reads the counts, and so waits for a GPU."""
     xp, counts = backend.xp, counts[..., 0]
-    careful = counts > MOST_PLAIN_SQUARINGS
-    if xp.any(careful):
-        # A full matrix without a slow row has nothing on its diagonal to lose.
-        moves = abs(y - identity_like(xp, y))
-        has_slow_row = xp.any(xp.sum(moves, axis=-1) < _SLOW_ROW, axis=-1)
-        careful = careful & (has_slow_row | xp.any(moves == 0, axis=(-2, -1)))
+    needs_diagonal = counts > MOST_PLAIN_SQUARINGS
+    if xp.any(needs_diagonal):
+        # Plain squaring loses digits only if the matrix has zeros, or a row near the identity's.
+        changes = abs(y - identity_like(xp, y))
+        near_identity = xp.any(xp.sum(changes, axis=-1) < _NEAR_IDENTITY, axis=-1)
+        needs_diagonal = needs_diagonal & (near_identity | xp.any(changes == 0, axis=(-2, -1)))
     steps = ScalingAndSquaring(backend, y)
 
     def plainly(y: Array) -> Sequence[Array]:
         return [steps.product(y, y)]
 
-    def carefully(y: Array, diagonals: Array) -> Sequence[Array]:
+    def with_diagonal(y: Array, diagonals: Array) -> Sequence[Array]:
         return steps.squared(Stage(y, diagonals), steps.product(y, y))
 
     def redone(select: Select) -> Sequence[Array]:
-        return _repeated(xp, carefully, [select(y), select(diagonals)], select(counts))[:1]
+        return _repeated(xp, with_diagonal, [select(y), select(diagonals)], select(counts))[:1]
 
-    if xp.all(careful):
+    if xp.all(needs_diagonal):
         return redone(lambda x: x), None
-    results = _repeated(xp, plainly, [y], xp.where(careful, 0, counts))
-    return overwrite_marked(xp, careful, results, redone), None
+    results = _repeated(xp, plainly, [y], xp.where(needs_diagonal, 0, counts))
+    return overwrite_marked(xp, needs_diagonal, results, redone), None
 
 
 def _repeated(

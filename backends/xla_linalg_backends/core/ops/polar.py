@@ -86,7 +86,7 @@ def _polar(backend: Backend, x: Array) -> Outcome:
 
 
 def real_part_or_nan(xp: Any, x: Array) -> Array:
-    """Every real matrix is equally far from the imaginary part, if that is finite."""
+    """A finite imaginary part does not affect which real matrix is the nearest."""
     return xp.real(x) + 0 * xp.imag(x) if is_complex(xp, x) else x
 
 

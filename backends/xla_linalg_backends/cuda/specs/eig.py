@@ -1,4 +1,4 @@
-"""General eigenproblems. The batch decides only where the Schur vectors lie, not their bits."""
+"""General eigenproblems. The batch size affects where Schur vectors are stored, not results."""
 
 from ...core.dtypes import ITEM_BYTES, complex_of
 from ...core.plan.call import Call

@@ -1,4 +1,4 @@
-"""The matrix exponential. The batch has no say in its route."""
+"""The matrix exponential. Its route does not depend on the batch size."""
 
 from ...core.plan.call import Call
 from ..device import Device

@@ -7,7 +7,7 @@ from ..spec import MOST_WARPS, STATIC_BYTES, Config, KernelSpec, ceil_div, round
 from ..tuning import lanes_for
 from ..tuning import utility as tuning
 
-# `GapRoutine` of thread_warp/gaps/routines.hpp
+# In the order of the enum in launch/entries/gap_weights.hpp.
 _GAPS = ("gap_weights", "normal_scales", "general_scales", "sum_quotients", "defect_check")
 _STAGING_FLAGS = ("below", "diagonal", "above", "scales", "divides", "cholesky", "hermitian")
 _SECTOR_BYTES = 32

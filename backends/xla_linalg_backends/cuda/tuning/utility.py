@@ -6,4 +6,4 @@ GAP_PAIRS_FOR_A_WARP, GAP_PAIRS_PER_WARP = 1024, 256
 PENCIL_LANES = (0, 0, 4, 16)  # the largest n for 1, 2, 4 and 8 lanes
 TAKEN_MATRICES = {4: 64, 16: 8}  # how many a block of take_rows has, up to each order
 ENTRIES_PER_THREAD = 8  # of a copy
-STAGING_TASKS = 1024  # at most, for one matrix. Each task of unstage reads all its severities.
+STAGING_TASKS = 1024  # at most, for one matrix. Each task of unstage reads every column's code.

@@ -22,8 +22,8 @@ def _product(backend: Backend, vectors: Array, values: Array) -> Outcome:
 
     def codes() -> Array:
         corner = slice(min(1, vectors.shape[-1]))  # It is NaN if eigh has failed.
-        sound = xp.all(xp.isfinite(vectors[..., corner, corner]), axis=(-2, -1))
-        return xp.astype(sound & ~xp.all(finite, axis=-1), xp.int32)
+        factored = xp.all(xp.isfinite(vectors[..., corner, corner]), axis=(-2, -1))
+        return xp.astype(factored & ~xp.all(finite, axis=-1), xp.int32)
 
     return (recomposed(backend, vectors, xp.where(finite, values, math.nan)),), codes
 

@@ -15,7 +15,7 @@ from ...arrays import adjoint, device_of, is_complex
 from ...types import Array, Shape
 from .toolkit import Toolkit
 
-_MOST_SPREAD = 8  # Within this ratio, eps times the largest is within a digit of eps times each.
+_MOST_RATIO = 8  # Within this ratio, eps times the largest is within a digit of eps times each.
 _MOST_CONDITION = 32  # Beyond it, a large residual costs more than the rounding of b does.
 _NOISE = 2  # in epsilons of the largest column
 _BLOCK_ROWS = 64  # A longer sum can lose more than the default cut-off allows for.
@@ -80,7 +80,7 @@ def solution(on: Toolkit, a: Array, factors: Factors, values: Array, b: Array) -
     x = on.product(right, on.product(rows, b))
     if 0 in a.shape:
         return x
-    refined = (values[..., -1] < values[..., 0] / _MOST_SPREAD) | (max(a.shape[-2:]) > _BLOCK_ROWS)
+    refined = (values[..., -1] < values[..., 0] / _MOST_RATIO) | (max(a.shape[-2:]) > _BLOCK_ROWS)
     if not on.may_hold(refined):
         return x
     step = on.product(right, on.product(rows, b - on.product(a, x)))
@@ -100,18 +100,18 @@ def least_squares_factors(
     kept = significant(values, rtol)
     plain = truncated(on, u, values, vh, kept)
     values = xp.broadcast_to(values, kept.shape)
-    if 0 in a.shape or not on.may_hold(suspect := values[..., -1] < values[..., 0] / _MOST_SPREAD):
+    if 0 in a.shape or not on.may_hold(suspect := values[..., -1] < values[..., 0] / _MOST_RATIO):
         return plain, values
     weights = (values / xp.where(values[..., :1] > 0, values[..., :1], 1))[..., None, :]
     squares = on.product(weights * weights, xp.real(vh * xp.conj(vh)))[..., 0, :]  # of the columns
-    careful = suspect & (_MOST_SPREAD**2 * xp.min(squares, axis=-1) < xp.max(squares, axis=-1))
+    uneven = suspect & (_MOST_RATIO**2 * xp.min(squares, axis=-1) < xp.max(squares, axis=-1))
     if not default:  # What it cuts off are singular vectors of the matrix as it is.
-        careful = careful & (kept[..., -1] | (rtol == 0))
+        uneven = uneven & (kept[..., -1] | (rtol == 0))
     tolerance = [rtol[..., None, None]] if default else []
-    left, right, *others = on.amended(careful, plain, partial(_equilibrated, on), a, *tolerance)
+    left, right, *others = on.amended(uneven, plain, partial(_equilibrated, on), a, *tolerance)
     if a.shape[-2] > a.shape[-1]:  # Otherwise full rank leaves no residual.
-        doubtful = values[..., -1] < values[..., 0] / _MOST_CONDITION
-        left, right = on.amended(doubtful, (left, right), partial(_realigned, on), a, left, right)
+        sensitive = values[..., -1] < values[..., 0] / _MOST_CONDITION
+        left, right = on.amended(sensitive, (left, right), partial(_realigned, on), a, left, right)
     return Factors(left, right, *others), values
 
 
@@ -125,8 +125,9 @@ def _column_norms(xp: Any, a: Array) -> Array:
 def _noise_level(xp: Any, norms: Array, is_wide: bool) -> Array:
     """Return the greatest norm of a column that is rounding noise.
 
-    The powers in a polynomial fit can span more than 1 / eps, but do so in steps. Noise also lies
-    far below the next larger column. A wide matrix's shortest solution hardly uses small columns.
+    A column is noise if it is tiny beside the largest, and also far below the next larger one. That
+    spares the powers in a polynomial fit, which can span more than 1 / eps in small steps.
+    A wide matrix's shortest solution hardly uses small columns.
     """
     eps = float(xp.finfo(norms.dtype).eps)
     is_noise = norms <= _NOISE * eps * xp.max(norms, axis=-1, keepdims=True)
@@ -141,20 +142,20 @@ def _equilibrated(on: Toolkit, a: Array, tolerance: Array | None = None) -> Fact
     xp, (m, n) = on.xp, a.shape[-2:]
     limits, norms = xp.finfo(a.dtype), _column_norms(xp, a)
     noise = 0 if tolerance is None else _noise_level(xp, norms, is_wide=m < n)
-    live = norms > noise + float(limits.smallest_normal)
-    norms = 2.0 ** xp.round(xp.log2(xp.where(live, norms, 1)))  # Scaling by these is exact.
-    inverse_norms = kept_reciprocals(xp, norms, live)
+    nonzero = norms > noise + float(limits.smallest_normal)
+    norms = 2.0 ** xp.round(xp.log2(xp.where(nonzero, norms, 1)))  # Scaling by these is exact.
+    inverse_norms = kept_reciprocals(xp, norms, nonzero)
     u, values, vh = on.svd(a * inverse_norms[..., None, :])
     kept = significant(values, 0.0 if tolerance is None else tolerance[..., 0, 0])
     places = xp.arange(min(m, n), device=device_of(a))
-    kept = kept & (places < xp.count_nonzero(live, axis=-1)[..., None])
+    kept = kept & (places < xp.count_nonzero(nonzero, axis=-1)[..., None])
     left, right, v, _, rank = truncated(on, u, values, vh, kept)
 
     reciprocals = kept_reciprocals(xp, values, kept)
-    free, scales = live, xp.max(xp.where(live, norms, 0), axis=-1, keepdims=True)
+    free, scales = nonzero, xp.max(xp.where(nonzero, norms, 0), axis=-1, keepdims=True)
     if m >= n:
         # Unknowns are linked if they share a null vector, beyond that vector's rounding.
-        null = xp.where(kept[..., None] | ~live[..., None, :], 0, vh)
+        null = xp.where(kept[..., None] | ~nonzero[..., None, :], 0, vh)
         sizes = xp.abs(on.product(adjoint(xp, null), null))
         rounding = 8 * float(limits.eps) * values[..., 0] * xp.max(reciprocals, axis=-1)
         linked = (sizes > rounding[..., None, None]) | (sizes > 0.25 / n)
@@ -164,9 +165,9 @@ def _equilibrated(on: Toolkit, a: Array, tolerance: Array | None = None) -> Fact
         # Groups that are not linked can be weighted apart. With a greatest weight of 1 in each, the
         # rounding of one moves the others least.
         weights = xp.where(free, norms / xp.where(free, scales, 1), 1)[..., None]
-        shortest, v = _shortest(on, xp.where(live[..., None], v, 0), kept, weights)
+        shortest, v = _shortest(on, xp.where(nonzero[..., None], v, 0), kept, weights)
         right = xp.where(deficient, shortest * reciprocals[..., None, :], right)
-    return Factors(left, right * inverse_norms[..., None], v, free | ~live, rank)
+    return Factors(left, right * inverse_norms[..., None], v, free | ~nonzero, rank)
 
 
 def _realigned(on: Toolkit, a: Array, left: Array, right: Array) -> Sequence[Array]:

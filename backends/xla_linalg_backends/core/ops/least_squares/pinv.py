@@ -145,18 +145,18 @@ class _Complement(NamedTuple):
 
     def times(self, on: Algebra, y: Array) -> Array:
         if not (on.is_watched(self.a) or on.is_watched(self.x)):
-            return self._as_it_is(on, y)
-        # A higher derivative needs to see P move. Terms whose value is zero show it.
+            return self._constant_times(on, y)
+        # A higher derivative needs that of P, which these terms of value zero supply.
         a, x, solved = on.detach(self.a), on.detach(self.x), on.product(self.x, y)
         moved = on.product(self.a, solved) - on.product(a, on.product(x, y))
-        plain = self._as_it_is(on, y) - moved
-        # That squares the condition number. With P A = 0, the large terms cancel on paper instead.
+        plain = self._constant_times(on, y) - moved
+        # That squares the condition number. With P A = 0, the large terms cancel analytically.
         change = self.a - a
         inside = on.product(on.adjoint(x), on.product(on.adjoint(change), plain))
-        stable = self._as_it_is(on, y - on.product(change, solved)) - inside
+        stable = self._constant_times(on, y - on.product(change, solved)) - inside
         return stable if self.annihilates is None else on.xp.where(self.annihilates, stable, plain)
 
-    def _as_it_is(self, on: Algebra, y: Array) -> Array:
+    def _constant_times(self, on: Algebra, y: Array) -> Array:
         y = on.xp.where(self.nonzero, y, 0)
         projected = y - on.product(self.basis, on.product(on.adjoint(self.basis), y))
         return on.xp.where(self.nonzero, projected, 0)

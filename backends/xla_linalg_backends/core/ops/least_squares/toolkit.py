@@ -13,7 +13,7 @@ from ..spectral.svd import REDUCED_SVD
 
 
 class Toolkit(Algebra):
-    """It gathers the failure codes of its SVDs, which stand for all: any NaN reaches an SVD."""
+    """It collects the failure codes of its SVDs. Those suffice, since any NaN reaches an SVD."""
 
     def __init__(self, backend: Backend) -> None:
         super().__init__(backend)
@@ -52,7 +52,7 @@ class Toolkit(Algebra):
     ) -> Sequence[Array]:
         """Return the outputs, with those of `function(*matrices)` for the marked matrices."""
         xp = self.xp
-        if not self.can_read(marks):  # An SVD is quick on the zeros that it gets.
+        if not self.can_read(marks):  # Unmarked matrices become zeros, whose SVD is quick.
             better = function(*(xp.where(marks[..., None, None], x, 0) for x in matrices))
             return [
                 xp.where(marks[(..., *[None] * (new.ndim - marks.ndim))], new, old)

@@ -1,4 +1,4 @@
-"""Picks the vectors of a repeated value that a tangent leaves in place.
+"""Chooses the basis of a repeated value's subspace in which a tangent is diagonal.
 
 Any basis of its subspace is a valid result, but only one that makes the tangent diagonal there has
 a derivative (degenerate perturbation theory). In that basis, forward mode is exact for every loss

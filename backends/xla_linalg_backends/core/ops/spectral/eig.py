@@ -92,8 +92,8 @@ def _align(on: Algebra, results: Sequence[Array], a: Array, da: Array) -> Sequen
     conditions = xp.maximum(_conditions(xp, inverse), _conditions(xp, *on.run(INV, new)))[..., 0]
     residuals = xp.sum(xp.abs(on.product(a, new) - new * values[..., None, :]), axis=-2)
     norm = xp.max(xp.sum(xp.abs(a), axis=-2), axis=-1, keepdims=True)
-    sound = (conditions <= eps ** (-1 / 3)) & (residuals <= norm * (16 * n * eps))
-    spoiled = xp.any(same & ~sound[..., None], axis=-2, keepdims=True)
+    accurate = (conditions <= eps ** (-1 / 3)) & (residuals <= norm * (16 * n * eps))
+    spoiled = xp.any(same & ~accurate[..., None], axis=-2, keepdims=True)
     return values, xp.where(spoiled, v, new)
 
 
@@ -148,7 +148,7 @@ def _vjp(on: Algebra, at: Point, gvalues: Array, gv: Array | None) -> Derivative
         return (gradient,)
 
     def unless_defective(select: Select) -> Array:
-        """NaN comes as a factor, so that the next derivative has it too."""
+        """It multiplies by NaN, so that higher derivatives are NaN too."""
         operands = *map(select, (inverse, ga, values, gvalues)), spectrum.scales_at(select)
         (factor,) = on.run(DEFECT_CHECK, *map(on.detach, operands))
         return select(gradient) * factor[..., None, None]

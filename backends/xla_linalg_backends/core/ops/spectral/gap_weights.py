@@ -54,26 +54,26 @@ class Evidence(NamedTuple):
 
 
 def _weights(backend: Backend, *arguments: Any) -> Outcome:
-    """Where values can be read, only the matrices that have a close pair are judged."""
+    """Where values can be read, only the matrices that have a close pair are examined."""
     xp, known, uses_values = backend.xp, Evidence(*arguments[:-1]), arguments[-1]
     values, (*batch, rows, _) = known.values, known.numerators.shape
     own = without_term(xp, values, rows, is_complex(xp, known.numerators))
 
-    def judged(select: Select) -> tuple[Array, Array]:
-        return _judged(backend, Evidence(*map(select, known)), own, uses_values)
+    def weigh(select: Select) -> tuple[Array, Array]:
+        return _weigh_terms(backend, Evidence(*map(select, known)), own, uses_values)
 
     batches = ([*x.shape[: -len(core)]] for x, core in zip(known, _SHAPES.operands, strict=True))
     if batch and backend.can_read(values) and all(other == batch for other in batches):
         close = close_pairs(xp, values, xp.maximum(taxicab(xp, values), known.scales), rows)
         chosen = xp.any(close, axis=(-2, -1))
         usual = inverse_gaps(xp, values, own), xp.zeros_like(chosen, dtype=xp.int32)
-        weights, codes = overwrite_marked(xp, chosen, usual, judged)
+        weights, codes = overwrite_marked(xp, chosen, usual, weigh)
     else:
-        weights, codes = _judged(backend, known, own, uses_values)
+        weights, codes = _weigh_terms(backend, known, own, uses_values)
     return (weights,), codes
 
 
-def _judged(
+def _weigh_terms(
     backend: Backend, known: Evidence, own: Array, uses_values: bool
 ) -> tuple[Array, Array]:
     xp, rows, limits = backend.xp, own.shape[-2], backend.xp.finfo(known.scales.dtype)

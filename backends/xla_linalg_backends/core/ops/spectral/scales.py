@@ -16,14 +16,16 @@ from ..algebra import Algebra
 from ..declaring import fused
 from .pairs import largest
 
-_SPREAD = 3  # how many eps
+_ERROR_IN_EPS = 3
 
 
 def _normal(backend: Backend, vectors: Array, values: Array) -> Outcome:
     """It takes orthonormal vectors and real values."""
     xp, (rows, columns) = backend.xp, vectors.shape[-2:]
     sizes, weights = xp.abs(values)[..., None, :], xp.real(vectors * xp.conj(vectors))
-    diagonal = xp.sum(weights * sizes, axis=-1, keepdims=True) * (_SPREAD * rows / max(1, columns))
+    diagonal = xp.sum(weights * sizes, axis=-1, keepdims=True) * (
+        _ERROR_IN_EPS * rows / max(1, columns)
+    )
     scales = xp.clip(xp.sum(weights * diagonal, axis=-2, keepdims=True), sizes, largest(xp, sizes))
     return (scales[..., 0, :], diagonal[..., 0]), None
 

@@ -13,7 +13,7 @@ from .gap_weights import COMPLEX_GAP_WEIGHTS, GAP_WEIGHTS
 from .pairs import close_pairs, gaps_of, inverse_gaps, is_unresolved, largest, sums_of, without_term
 from .unknown import taken_for_constant, with_unknown_derivative
 
-# Rounding is typically so many times smaller than the bound on it, beside a second derivative.
+# In a second derivative, the rounding error is typically this many times smaller than its bound.
 _SLACK = 16
 
 Estimate = Callable[[Select], Array]  # computes something for the selected matrices alone
@@ -45,7 +45,7 @@ class Spectrum:
     values: Array
     estimate_scales: Estimate  # Few matrices need them.
     normal: bool = True  # No scale is above the largest value.
-    further_rows: int = 0  # that the SVD's tables of pairs have
+    further_rows: int = 0  # of the SVD's table of pairs: see pairs.py
     has_phases: bool = True  # Complex singular vectors give a value a term with its own negative.
 
     @property
@@ -76,7 +76,7 @@ class Spectrum:
         return is_unresolved(xp, xp.abs(self._gaps()), scale_sums) & ~self._without_term
 
     def may_select(self, *others: Array) -> bool:
-        """Say whether to judge only some matrices. An error could not then give their indices."""
+        """Say whether a subset of the batch may be checked. An error would need all indices."""
         on, values = self.on, self.values
         return values.ndim > 1 and not on.reports and all(map(on.can_read, (values, *others)))
 

@@ -27,7 +27,7 @@ _REPEATED = Composite(
 
 
 def nan_where(on: Algebra, marks: Array, x: Array) -> Array:
-    """Fill each matrix that has a mark with NaN, as a factor, so that its derivatives have it."""
+    """Multiply each matrix that has a mark by NaN, so that its derivatives are NaN too."""
     xp = on.xp
     failed = xp.any(marks, axis=(-2, -1))[..., None]
     if on.reports:
