@@ -9,17 +9,21 @@ from torch import Tensor
 
 from ... import linalg
 from .._serving import Ours
-from ._table import is_matrix, is_vectors, older, require, result_types, serves, theirs
+from ._table import (
+    is_matrix,
+    is_vectors,
+    older,
+    require,
+    result_types,
+    serves,
+    serves_unary,
+    theirs,
+)
 
-
-@serves(theirs.inv)
-def _inv(ours: Ours, A: Tensor) -> Any:
-    return ours(linalg.inv, A)
-
-
-@serves(*older("inverse"))
-def _inverse(ours: Ours, input: Tensor) -> Any:
-    return ours(linalg.inv, input)
+serves_unary(linalg.inv, theirs.inv, *older("inverse"))
+serves_unary(linalg.det, theirs.det, *older("det"))
+serves_unary(linalg.slogdet, theirs.slogdet, result_type=result_types.linalg_slogdet)
+serves_unary(linalg.slogdet, *older("slogdet"), result_type=result_types.slogdet)
 
 
 @serves(theirs.inv_ex)
@@ -54,26 +58,6 @@ def _system(a: Tensor, b: Tensor, left: bool) -> tuple[Tensor, Tensor, Callable[
         return a, b[..., None], lambda x: x[..., 0]
     require(is_matrix(a) and is_matrix(b))
     return (a, b, lambda x: x) if left else (a.mT, b.mT, lambda x: x.mT.contiguous())
-
-
-@serves(theirs.det)
-def _linalg_det(ours: Ours, A: Tensor) -> Any:
-    return ours(linalg.det, A)
-
-
-@serves(*older("det"))
-def _det(ours: Ours, input: Tensor) -> Any:
-    return ours(linalg.det, input)
-
-
-@serves(theirs.slogdet)
-def _linalg_slogdet(ours: Ours, A: Tensor) -> Any:
-    return result_types.linalg_slogdet(ours(linalg.slogdet, A))
-
-
-@serves(*older("slogdet"))
-def _slogdet(ours: Ours, input: Tensor) -> Any:
-    return result_types.slogdet(ours(linalg.slogdet, input))
 
 
 @serves(*older("logdet"))

@@ -6,7 +6,9 @@ from torch import Tensor
 
 from ... import linalg
 from .._serving import Ours
-from ._table import is_matrix, older, require, result_types, serves, theirs
+from ._table import is_matrix, older, require, result_types, serves, serves_unary, theirs
+
+serves_unary(linalg.geqrf, *older("geqrf"), result_type=result_types.geqrf)
 
 
 @serves(theirs.qr)
@@ -17,11 +19,6 @@ def _linalg_qr(ours: Ours, A: Tensor, mode: str = "reduced") -> Any:
 @serves(*older("qr"))
 def _qr(ours: Ours, input: Tensor, some: bool = True) -> Any:
     return result_types.qr(ours(linalg.qr, input, mode="reduced" if some else "complete"))
-
-
-@serves(*older("geqrf"))
-def _geqrf(ours: Ours, input: Tensor) -> Any:
-    return result_types.geqrf(ours(linalg.geqrf, input))
 
 
 @serves(theirs.householder_product)

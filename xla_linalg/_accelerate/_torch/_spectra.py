@@ -8,7 +8,20 @@ from xla_linalg_backends.torch.routines import autocasts
 
 from ... import linalg
 from .._serving import Ours
-from ._table import is_matrix, is_vectors, older, require, result_types, serves, theirs
+from ._table import (
+    is_matrix,
+    is_vectors,
+    older,
+    require,
+    result_types,
+    serves,
+    serves_unary,
+    theirs,
+)
+
+serves_unary(linalg.eig, theirs.eig, result_type=result_types.linalg_eig)
+serves_unary(linalg.eigvals, theirs.eigvals)
+serves_unary(linalg.svdvals, theirs.svdvals)
 
 
 @serves(theirs.eigh)
@@ -26,16 +39,6 @@ def _lower(x: Tensor, triangle: str) -> Tensor:
     return x if triangle.upper() == "L" else x.mH
 
 
-@serves(theirs.eig)
-def _eig(ours: Ours, input: Tensor) -> Any:
-    return result_types.linalg_eig(ours(linalg.eig, input))
-
-
-@serves(theirs.eigvals)
-def _eigvals(ours: Ours, input: Tensor) -> Any:
-    return ours(linalg.eigvals, input)
-
-
 @serves(theirs.svd)
 def _linalg_svd(ours: Ours, A: Tensor, full_matrices: bool = True) -> Any:
     return result_types.linalg_svd(ours(linalg.svd, A, full_matrices=full_matrices))
@@ -46,11 +49,6 @@ def _svd(ours: Ours, input: Tensor, some: bool = True, compute_uv: bool = True) 
     require(compute_uv)
     u, s, vh = ours(linalg.svd, input, full_matrices=not some)
     return result_types.svd((u, s, vh.mH.contiguous().resolve_conj()))
-
-
-@serves(theirs.svdvals)
-def _svdvals(ours: Ours, A: Tensor) -> Any:
-    return ours(linalg.svdvals, A)
 
 
 @serves(theirs.pinv)

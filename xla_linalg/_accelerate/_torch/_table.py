@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._serving import NotCovered
+from .._serving import NotCovered, Ours
 
 TRANSLATIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
 
@@ -23,6 +23,15 @@ def serves(*functions: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]
         return translation
 
     return register
+
+
+def serves_unary(function: Callable[..., Any], *functions: Any, result_type: Any = None) -> None:
+    """Serve functions that take only a matrix, which torch names either `input` or `A`."""
+
+    @serves(*functions)
+    def translation(ours: Ours, input: Tensor | None = None, *, A: Tensor | None = None) -> Any:
+        result = ours(function, input if A is None else A)
+        return result_type(result) if result_type else result
 
 
 def older(name: str) -> list[Any]:

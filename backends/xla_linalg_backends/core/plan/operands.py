@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..operation import Primitive
-from ..shapes import Cores, Problem
+from ..shapes import Problem
 from ..types import Layout, Shape
 
 
@@ -18,8 +18,7 @@ def batched(
     primitive: Primitive, problem: Problem, layouts: Sequence[Layout]
 ) -> tuple[Shape, list[Operand]]:
     """Return the extents of the batch axes, and each operand as a matrix over them."""
-    assert isinstance(primitive.shapes, Cores)
-    cores = zip(layouts, primitive.shapes.operands, strict=True)
+    cores = zip(layouts, primitive.cores, strict=True)
     return _merge_axes(problem.batch, [_operand(layout, core, problem) for layout, core in cores])
 
 

@@ -11,7 +11,7 @@ from ..arrays import converted, without_repeats
 from ..dtypes import Domain
 from ..errors import blamed_on
 from ..operation import Composite, Decomposition, Operation, Primitive
-from ..shapes import Cores, Problem
+from ..shapes import Problem
 from ..types import Array, Layout, Options, Outcome, Route, Runner, Shape
 from .runners import run_composite, run_primitive
 
@@ -213,9 +213,8 @@ def _conversions(operation: Operation, layouts: Sequence[Layout], dtype: str) ->
 
 
 def _suits(fused: Primitive, problem: Problem, layouts: Sequence[Layout]) -> bool:
-    assert isinstance(fused.shapes, Cores)
     whole = not problem.missing and all(0 not in layout.shape for layout in layouts)
-    return whole and len(layouts) == len(fused.shapes.operands)
+    return whole and len(layouts) == len(fused.cores)
 
 
 def _require_one_device(layouts: Sequence[Layout]) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from ..arrays import at_full_precision, device_of, is_complex
 from ..dtypes import Domain
 from ..operation import Decomposition, Output, Primitive
-from ..shapes import Cores, Problem
+from ..shapes import Problem
 from ..types import Array, Options, Outcome
 
 if TYPE_CHECKING:
@@ -79,12 +79,11 @@ def run_routine(
     arrays = [backend.adopt(x) for x in arrays]
     with backend.scope(device):
         if problem.missing:
-            assert isinstance(primitive.shapes, Cores)
             arrays = [
                 x[tuple(None if axis in problem.missing else slice(None) for axis in core)]
                 if x.ndim == 1
                 else x
-                for x, core in zip(arrays, primitive.shapes.operands, strict=True)
+                for x, core in zip(arrays, primitive.cores, strict=True)
             ]
         outputs, codes = routine(*arrays, *options)
         if problem.missing:

@@ -12,11 +12,12 @@ from ...backend import Backend
 from ...derivative import Derivative, Derivatives, Point
 from ...dtypes import index_of
 from ...fallback.grading import order_for_pencil, permuted, taken_rows
-from ...operation import Composite, Output, Primitive, only_as_kernel
+from ...operation import Composite, Output, Primitive
 from ...shapes import Cores
 from ...types import Array, Options, Outcome, Select
 from ..algebra import Algebra
 from ..cholesky import CHOLESKY
+from ..declaring import fused
 from ..triangular import SOLVE_TRIANGULAR
 from .basis import values_only, with_choice_of_basis
 from .eigh import EIGH, EIGVALSH, aligned
@@ -59,20 +60,8 @@ def _take_rows(backend: Backend, x: Array, places: Array) -> Outcome:
 
 # Gives all of A, the lower triangle of B, and the place to which each row went. It may leave out
 # the places if no row moved.
-SORT_PENCIL = Composite(
-    "sort_pencil",
-    _PENCIL,
-    _sort,
-    can_fail=False,
-    returns_view=True,
-    fused=Primitive(
-        "sort_pencil",
-        _PENCIL,
-        only_as_kernel,
-        can_fail=False,
-        outputs=(Output("nn"), Output("nn"), Output("n", index_of)),
-    ),
-)
+_SORTED = Output("nn"), Output("nn"), Output("n", index_of)
+SORT_PENCIL = fused("sort_pencil", _PENCIL, _sort, *_SORTED, can_fail=False, returns_view=True)
 # With those places, it gives the rows of the eigenvectors their first order.
 TAKE_ROWS = Primitive(
     "take_rows",
