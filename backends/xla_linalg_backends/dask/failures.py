@@ -47,7 +47,7 @@ def raising(request: Request, array: Array, *, deferred: bool) -> Array:
         return array.map_blocks(_check_block, reporter=reporter, meta=array._meta)
     labels = batch_labels(array.ndim)
     failures = array.map_blocks(_failures, meta=array._meta)
-    checked = da.blockwise(_check_all, (), failures, labels, reporter=reporter, meta=np.empty(()))
+    checked = da.blockwise(_check_all, (), failures, labels, reporter=reporter, meta=np.zeros(()))
     return array.map_blocks(_after, checked, meta=array._meta)
 
 
@@ -66,7 +66,7 @@ def _with_whole_indices(array: Array) -> Array:
 def _starts(array: Array, axis: int) -> Array:
     """Return where each block starts along an axis of unknown chunks, as the blocks tell it."""
     line = array.blocks[tuple(slice(None) if other == axis else 0 for other in range(array.ndim))]
-    meta = np.empty((0,) * array.ndim, np.int64)
+    meta = np.zeros((0,) * array.ndim, np.int64)
     lengths = line.map_blocks(_length, axis, chunks=(1,) * array.ndim, meta=meta)
     return lengths.cumsum(axis) - lengths
 

@@ -54,7 +54,7 @@ def _grid(request: Request) -> Grid:
 def _mapped(request: Request, task: Callable[..., tasks.BlockResult]) -> Array:
     """Return an array over the batch, whose blocks are not arrays but `BlockResult`."""
     rank = len(request.problem.batch)
-    return _grid(request).map(task, batch_labels(rank), np.empty((0,) * rank))
+    return _grid(request).map(task, batch_labels(rank), np.zeros((0,) * rank))
 
 
 def _cores(request: Request) -> Sequence[AbstractArray]:
