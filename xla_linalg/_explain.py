@@ -1,7 +1,8 @@
 """Says which route a call would take."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from types import MethodType
 from typing import Any
 
 from xla_linalg_backends.core.errstate import state
@@ -19,8 +20,17 @@ class Explanation:
     blocks_host: bool
 
 
+@dataclass(frozen=True)
+class FusedExplanation(Explanation):
+    """How a fused function would run."""
+
+    kernels: int | None  # None if it is not traced
+    splits: tuple[str, ...] = ()
+    source: str = field(default="", repr=False)
+
+
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
-    """Say how a call to a `linalg` function would run, without running or compiling it.
+    """Say how a call to a `linalg` function or a fused one would run, without compiling it.
 
     Returns
     -------
@@ -28,11 +38,19 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
         `route` names the implementation and `reason` says why it is chosen. `blocks_host` is False
         if the call only queues work on a GPU, and so can be captured in a CUDA graph.
 
+        For a fused function, `kernels` counts the launches of its forward pass, or on a CPU the
+        passes over the batch. An ordinary call between generated kernels counts once for each of
+        its routines. `splits` says what forced each launch beyond the first, and `source` holds
+        the generated C++.
+
     Examples
     --------
     >>> xla_linalg.explain(linalg.inv, np.eye(3)).blocks_host
     True
     """
+    if hasattr(function, "_fusion"):
+        owner = (function.__self__,) if isinstance(function, MethodType) else ()
+        return _explain_fused(function._fusion, (*owner, *args), kwargs)
     name = getattr(function, "__name__", "")
     if name == "LinAlgError" or getattr(linalg, name, None) is not function:
         raise TypeError(f"explain: needs a function of xla_linalg.linalg, but got {function!r}.")
@@ -45,3 +63,24 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
     if checked and state.get().mode == "raise" and not route.blocks_host:
         return Explanation(route.name, f"{route.reason}; errstate('raise') waits for it", True)
     return Explanation(route.name, route.reason, route.blocks_host)
+
+
+def _explain_fused(fusion: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> FusedExplanation:
+    from xla_linalg_backends.fusion.trace import Trace
+
+    from xla_linalg_backends.fusion.program import Program
+
+    trace, values = fusion.find(args, kwargs)
+    if isinstance(trace, Trace):
+        report = Program(trace.backend, trace.graph, trace.device).explain(values)
+        modes = {check.mode or state.get().mode for check in trace.checks}
+        report = report._replace(blocks_host=report.blocks_host or "raise" in modes)
+    elif hasattr(trace, "explain"):  # It maps over Dask's blocks.
+        report = trace.explain()
+    else:
+        cause = fusion.obstacle or "its arrays' library must see each step"
+        return FusedExplanation("plain", f"it runs unfused, because {cause}", True, None)
+    reason = "; ".join(report.splits) or "one generated kernel does it all"
+    source = "\n".join(f"// {x.entry}\n{x.body}" for x in report.sources)
+    fields = report.route, reason, report.blocks_host, report.kernels, report.splits
+    return FusedExplanation(*fields, source)

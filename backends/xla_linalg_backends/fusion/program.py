@@ -1,16 +1,13 @@
 """A graph, ready to run on plain arrays of one library and device."""
 
-from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property, partial
+from collections.abc import Hashable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from ..core.backend import Backend
-from ..core.errstate import run_checked, state
-from ..core.operation import Operation
 from ..core.plan import tracing
-from ..core.plan.planner import Plan
-from ..core.types import Array, Layout, Outcome, Runner
-from . import graph as graphs
+from ..core.types import Array, Layout, Outcome, Route, Runner, dense_strides
+from . import graph as ir
 from .evaluate import Evaluator
 from .graph import Graph, Node
 from .loops import VIEWS
@@ -21,178 +18,123 @@ from .schedule import Kernels, Schedule
 _MOST_LAYOUTS = 256
 
 
-class Check(NamedTuple):
-    """Whose failures an output of failure codes holds."""
-
-    operation: Operation
-    columns: int  # the n that the codes refer to
-
-
 class Report(NamedTuple):
+    route: str
     kernels: int  # launches, or passes over the batch on a CPU
     blocks_host: bool
     splits: tuple[str, ...]
     sources: tuple[Any, ...]  # the `Source` of each generated kernel and second pass
-    route: str
 
 
 class Program:
     """It takes an array for each input node and a number for each scalar one.
 
-    The graph's last outputs are the failure codes of `checks`. They are reported as `errstate`
-    says, and not returned.
+    A failed matrix gives NaN. Its results are in C order, and have memory of their own.
     """
-
-    def __init__(
-        self, backend: Backend, graph: Graph, device: str, checks: Sequence[Check] = ()
-    ) -> None:
-        self._backend, self._device, self._checks = backend, device, checks
-        self._arrays = [slot for slot, x in enumerate(graph.inputs) if x.kind == "input"]
-        results = graph._replace(outputs=graph.outputs[: len(graph.outputs) - len(checks)])
-        self._unchecked = _Variant(backend, results, device)
-        self._checked = _Variant(backend, graph, device) if checks else self._unchecked
-        self._silent_modes = ("nan",) if device == "cpu" else ("nan", "auto")
-        self._bound: dict[Hashable, Callable[[Sequence[Any]], Sequence[Array]]] = {}
-
-    def __call__(self, *values: Any) -> Sequence[Array]:
-        key = self._backend.signature([values[slot] for slot in self._arrays])
-        run = self._bound.get(key)
-        if run is None:
-            if len(self._bound) >= _MOST_LAYOUTS:
-                self._bound.clear()
-            run = self._bound[key] = self.bind(values)
-        return run(values)
-
-    def bind(self, values: Sequence[Any]) -> Callable[[Sequence[Any]], Sequence[Array]]:
-        """Return a function for all values whose arrays have the signature of these."""
-        layouts = self._layouts(values)
-        unchecked: Runner | None = None
-        checked: Runner | None = None
-        has_checks, silent_modes, get_state = bool(self._checks), self._silent_modes, state.get
-
-        def run(values: Sequence[Any]) -> Sequence[Array]:
-            nonlocal checked, unchecked
-            if has_checks and get_state().mode not in silent_modes:
-                checked = checked or self._checked.runner(layouts)
-                return self._reported(checked(values, False)[0])
-            unchecked = unchecked or self._unchecked.runner(layouts)
-            return unchecked(values, False)[0]
-
-        return run
-
-    def explain(self, values: Sequence[Any]) -> Report:
-        """Say how a call would run under the current `errstate`. It compiles nothing."""
-        mode = state.get().mode
-        variant = self._unchecked if mode in self._silent_modes else self._checked
-        report = variant.explain(self._layouts(values))
-        return report._replace(blocks_host=True) if mode == "raise" and self._checks else report
-
-    def intermediates(self) -> list[Node]:
-        """Return the nodes of the lowered graph that a step leaves in memory for later ones."""
-        return self._unchecked.intermediates()
-
-    def _layouts(self, values: Sequence[Any]) -> dict[int, Layout]:
-        layouts = {slot: self._backend.describe(values[slot]) for slot in self._arrays}
-        if others := {layout.device for layout in layouts.values()} - {self._device}:
-            raise ValueError(
-                f"fuse: needs all arrays on one device, but got {self._device} and {others.pop()}."
-            )
-        return layouts
-
-    def _reported(self, outputs: Sequence[Array]) -> Sequence[Array]:
-        count, device = len(outputs) - len(self._checks), self._device
-        for check, codes in zip(self._checks, outputs[count:], strict=True):
-            plan = Plan(partial(_give, codes), device, device == "cpu", codes.shape, check.columns)
-            run_checked(self._backend, check.operation, plan, ())
-        return outputs[:count]
-
-
-def _give(codes: Array, arrays: Sequence[Array], with_codes: bool) -> Outcome:
-    return (), codes
-
-
-class _Variant:
-    """A program with its failure codes or without. It is planned on first use."""
 
     def __init__(self, backend: Backend, graph: Graph, device: str) -> None:
         self._backend, self._graph, self._device = backend, graph, device
+        self._arrays = [place for place, x in enumerate(graph.inputs) if x.kind == "input"]
+        self._takes_numbers = len(self._arrays) < len(graph.inputs)
+        self._signature = backend.signature
+        self._runners: dict[Hashable, Runner] = {}
 
-    @cached_property
-    def _kernels(self) -> Kernels | str:
-        """Those of the device, or the reason that it has none."""
-        kernels = self._backend.kernels(self._device)
-        if isinstance(kernels, str):
-            return kernels
-        if not hasattr(kernels, "launcher"):
-            return "kernels are generated only for a GPU"
-        from ..cuda.fused.launch import FusedKernels
-
-        return FusedKernels(kernels.launcher)
-
-    @cached_property
-    def _planned(self) -> tuple[Schedule, Sequence[str]]:
-        assert not isinstance(self._kernels, str)
-        graph = _with_distinct_outputs(lower(self._backend, self._graph))
-        steps = partition(graph, self._kernels)
-        return Schedule(self._backend, graph, self._device, self._kernels, steps), steps.splits
-
-    def runner(self, layouts: dict[int, Layout]) -> Runner:
-        backend, device = self._backend, self._device
-        if isinstance(self._kernels, str):
-            evaluator = Evaluator(backend, self._graph, device)
-            run: Runner = lambda values, with_codes: (evaluator(*values), None)  # noqa: E731
-        else:
-            run = self._planned[0].runner(self._by_node(layouts))
-        return backend.safe_in_graphs(run, device)
-
-    def explain(self, layouts: dict[int, Layout]) -> Report:
-        kernels, known = self._kernels, self._by_node(layouts)
-        sources, copies = [], 0
-        if isinstance(kernels, str):
-            ordinary, splits = self._graph.nodes(), [f"each step is an ordinary call: {kernels}"]
-        else:
-            schedule, splits = self._planned[0], [*self._planned[1]]
-            ordinary = [step.work for step in schedule.steps if isinstance(step.work, Node)]
-            copies = sum(schedule.copies)
-            splits += ["a result is copied, or it would share its memory"] * bool(copies)
-            for step in schedule.steps:
-                if isinstance(step.work, Kernel):
-                    sources += kernels.sources(step.work, schedule.binding(step, known).layouts)
-        launches, blocks_host = len(sources) + copies, self._device == "cpu"
-        routes = [f"{kernels.name}:fused"] if sources and not isinstance(kernels, str) else []
-        for node in ordinary:
-            if node.kind == "call":
-                operation, options = node.params
-                operands = [known.get(x) or _dense(x, self._device) for x in node.operands]
-                steps = tracing.trace(
-                    self._backend, operation, operands, options, routed=True
-                ).steps
-                launches += max(1, len(steps))
-                routes += [step.route.name for step in steps if step.route]
-                blocks_host |= any(step.route.blocks_host for step in steps if step.route)
-            elif node.kind not in (*VIEWS, "input", "scalar", "constant", "result", "codes"):
-                launches += 1
-                routes.append(f"{self._backend.name}:elementwise")
-        route = " + ".join(dict.fromkeys(routes)) or f"{self._backend.name}:elementwise"
-        return Report(launches, blocks_host, tuple(splits), tuple(sources), route)
+    def __call__(self, *values: Any) -> Sequence[Array]:
+        key = self._signature([values[k] for k in self._arrays] if self._takes_numbers else values)
+        run = self._runners.get(key)
+        if run is None:
+            if len(self._runners) >= _MOST_LAYOUTS:
+                self._runners.clear()
+            run = self._runners[key] = self._runner(values)
+        return run(values, False)[0]
 
     def intermediates(self) -> list[Node]:
-        steps = [] if isinstance(self._kernels, str) else self._planned[0].steps
+        """Return the nodes of the lowered graph that a step leaves in memory for later ones."""
+        steps = [] if isinstance(self._schedule, str) else self._schedule.steps
         written = {x for step in steps for x in step.writes}
         return [*dict.fromkeys(x for step in steps for x in step.reads if x in written)]
 
-    def _by_node(self, layouts: dict[int, Layout]) -> dict[Node, Layout]:
-        return {self._graph.inputs[slot]: layout for slot, layout in layouts.items()}
+    def explain(self, values: Sequence[Any] = ()) -> Report:
+        """Say how a call would run, by default on arrays in C order. It compiles nothing."""
+        schedule, layouts = self._schedule, self._layouts(values) if values else {}
+        sources: list[Any] = []
+        if isinstance(schedule, str):
+            ordinary, splits = self._graph.nodes(), [f"each step is an ordinary call: {schedule}"]
+            copies, names = 0, []
+        else:
+            ordinary = [step.work for step in schedule.steps if isinstance(step.work, Node)]
+            for step in schedule.steps:
+                if isinstance(step.work, Kernel):
+                    binding = schedule.binding(step, layouts)
+                    sources += schedule.kernels.sources(step.work, binding.layouts)
+            copies, names = schedule.copies, [f"{schedule.kernels.name}:fused"] * bool(sources)
+            splits = schedule.splits
+        routes = [route for node in ordinary for route in self._routes(node, layouts)]
+        names += [route.name if route else f"{self._backend.name}:elementwise" for route in routes]
+        return Report(
+            " + ".join(dict.fromkeys(names)) or f"{self._backend.name}:elementwise",
+            len(sources) + len(routes) + copies,
+            self._device == "cpu" or any(route.blocks_host for route in routes if route),
+            tuple(splits),
+            tuple(sources),
+        )
 
+    @cached_property
+    def _schedule(self) -> Schedule | str:
+        """The steps, or the reason that the device has no generated kernels."""
+        own = self._backend.kernels(self._device)
+        if isinstance(own, str):
+            return own
+        if not hasattr(own, "launcher"):
+            return "kernels are generated only for a GPU"
+        from ..cuda.fused.launch import FusedKernels
 
-def _dense(node: Node, device: str) -> Layout:
-    return Layout(node.shape, (), node.dtype, device).as_dense(node.shape, node.dtype)
+        kernels: Kernels = FusedKernels(own.launcher)
+        graph = _with_distinct_outputs(lower(self._backend, self._graph))
+        return Schedule(self._backend, graph, self._device, kernels, partition(graph, kernels))
+
+    @cached_property
+    def _evaluator(self) -> Evaluator:
+        return Evaluator(self._backend, self._graph, self._device)
+
+    def _runner(self, values: Sequence[Any]) -> Runner:
+        def evaluate(values: Sequence[Any], with_codes: bool) -> Outcome:
+            return self._evaluator(*values), None
+
+        schedule = self._schedule
+        run = evaluate if isinstance(schedule, str) else schedule.runner(self._layouts(values))
+        return self._backend.safe_in_graphs(run, self._device)
+
+    def _layouts(self, values: Sequence[Any]) -> dict[Node, Layout]:
+        """A kernel would read past the end of an array that is not what the graph says."""
+        inputs = self._graph.inputs
+        layouts = {inputs[place]: self._backend.describe(values[place]) for place in self._arrays}
+        for x, given in layouts.items():
+            if (given.shape, given.dtype, given.device) != (x.shape, x.dtype, self._device):
+                raise ValueError(
+                    f"fuse: needs an array of {x.dtype} and shape {x.shape} on {self._device}, "
+                    f"but got one of {given.dtype} and shape {given.shape} on {given.device}."
+                )
+        return layouts
+
+    def _routes(self, node: Node, layouts: dict[Node, Layout]) -> Iterator[Route | None]:
+        """Yield the route of each launch of an ordinary node, or None if it is no primitive's."""
+        if node.kind == "call":
+            operands = [
+                layouts.get(x) or Layout(x.shape, dense_strides(x.shape), x.dtype, self._device)
+                for x in node.operands
+            ]
+            operation, options = node.params
+            steps = tracing.trace(self._backend, operation, operands, options, routed=True).steps
+            yield from [step.route for step in steps] or [None]
+        elif node.kind not in (*VIEWS, "input", "scalar", "constant", "result", "codes"):
+            yield None
 
 
 def _with_distinct_outputs(graph: Graph) -> Graph:
-    """A result that is given, or is another's double, becomes a node that a kernel can store."""
+    """A result that is given, or that repeats another, becomes a node that a kernel can store."""
     outputs: list[Node] = []
     for y in graph.outputs:
         is_taken = y in outputs or y.kind in ("input", "scalar", "constant")
-        outputs.append(graphs.detach(y) if is_taken else y)
+        outputs.append(ir.detach(y) if is_taken else y)
     return graph._replace(outputs=tuple(outputs))

@@ -44,7 +44,7 @@ class Schedule:
     def __init__(
         self, backend: Backend, graph: Graph, device: str, kernels: Kernels, partition: Partition
     ) -> None:
-        self._backend, self._graph, self._device, self._kernels = backend, graph, device, kernels
+        self._backend, self._graph, self._device, self.kernels = backend, graph, device, kernels
         constants = [x for x in graph.nodes() if x.kind == "constant"]
         self._constants = [x.params[0] for x in constants]
         self._slots = {x: slot for slot, x in enumerate((*graph.inputs, *constants))}
@@ -60,7 +60,9 @@ class Schedule:
         self._outputs = [*map(self._add_output, graph.outputs)]
         owners = [*map(self._owner, self._outputs)]
         # Results share no memory with the inputs or with each other.
-        self.copies = [y.kind == "input" or y in owners[:place] for place, y in enumerate(owners)]
+        self._shares = [y.kind == "input" or y in owners[:place] for place, y in enumerate(owners)]
+        self.copies = sum(self._shares)
+        self.splits = partition.splits + ["a result needs memory of its own"] * bool(self.copies)
 
     def _append(self, step: Step) -> None:
         self.steps.append(step)
@@ -143,7 +145,7 @@ class Schedule:
         steps = [*zip(runners, spent, strict=True)]
         outputs = [
             (self._slots[y], self._finisher(y, copies))
-            for y, copies in zip(self._outputs, self.copies, strict=True)
+            for y, copies in zip(self._outputs, self._shares, strict=True)
         ]
         constants, scope = self._constants, partial(self._backend.scope, self._device)
 
@@ -171,7 +173,7 @@ class Schedule:
             return partial(_run_ordinary, backend, work, device, slots)
 
         def bound(layouts: Mapping[Node, Layout]) -> Runner:
-            return self._kernels.runner(backend, device, work, self.binding(step, layouts))
+            return self.kernels.runner(backend, device, work, self.binding(step, layouts))
 
         unknown = {x: self._slots[x] for x in step.reads if x not in known}
         if not unknown:
