@@ -66,9 +66,8 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
 
 
 def _explain_fused(fusion: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> FusedExplanation:
-    from xla_linalg_backends.fusion.trace import Trace
-
     from xla_linalg_backends.fusion.program import Program
+    from xla_linalg_backends.fusion.trace import Trace
 
     trace, values = fusion.find(args, kwargs)
     if isinstance(trace, Trace):

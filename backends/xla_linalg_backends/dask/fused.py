@@ -5,12 +5,11 @@ shape is the whole array's, and workers get the graph and none of the user's cod
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import accumulate
-from operator import add
-from typing import Any, NamedTuple
+from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -18,28 +17,63 @@ from dask.base import tokenize
 
 from .. import registry
 from ..core.backend import Backend
-from ..core.errors import not_finite
-from ..core.operation import DECLARED, Operation
+from ..core.errors import blamed_on, not_finite
+from ..core.errstate import state
+from ..core.operation import DECLARED
 from ..core.types import Array, Shape
+from ..fusion.arrays import TraceError
 from ..fusion.axes import LARGEST_MATRIX
 from ..fusion.graph import Graph, Node, with_operands
 from ..fusion.loops import Factor, Identification
-from ..fusion.program import Program
+from ..fusion.program import Program, Report
+from ..fusion.trace import Trace
 from .chunks import chunks_of, rechunked
 from .failures import PERHAPS_MORE, Reporter
 from .grid import common_chunks
+from .request import backend_of_blocks, is_unknown
 from .tasks import unwrapped
 
-# An axis is a fixed extent times the block's extents along some of the labels.
-Pattern = tuple[tuple[int, tuple[int, ...]], ...]
+# The factors of each axis: the extent in the whole array, and the label if blocks split it.
+Pattern = tuple[tuple[tuple[int, int | None], ...], ...]
 
 
-class Check(NamedTuple):
-    """Says how to report an output of failure codes."""
+def over_blocks(
+    find: Callable[..., tuple[Any, Sequence[Any]]],
+    replaced: Callable[[Callable[[Any], Any]], Any],
+    arrays: Sequence[Array],
+) -> "tuple[Blocks, Sequence[Any]] | None":
+    """Return what to call and with what, or None if Dask must see each step of the function.
 
-    operation: Operation
-    columns: int
-    finite_only: bool
+    `find` traces it for some arguments, and `replaced` maps a function over those of this call.
+    """
+    if not any(isinstance(x, da.Array) for x in arrays):
+        return None
+    if state.get().mode == "defer" or any(is_unknown(x.shape) for x in arrays):
+        return None
+    with blamed_on("fuse"):
+        backend = backend_of_blocks(arrays)
+    originals: dict[int, Array] = {}
+
+    def without_values(x: Any) -> Any:
+        if not isinstance(x, da.Array):
+            return x
+        originals[
+            id(y := backend.xp.broadcast_to(backend.xp.zeros((), dtype=x.dtype), x.shape))
+        ] = x
+        return y
+
+    args, kwargs = replaced(without_values)
+    if len(originals) != sum(isinstance(x, da.Array) for x in arrays):
+        return None
+    try:
+        trace, values = find(args, kwargs)
+    except TraceError:  # It may use Dask's own functions.
+        return None
+    if not isinstance(trace, Trace) or any(check.mode == "defer" for check in trace.checks):
+        return None
+    values = [originals.get(id(x), x) for x in values]
+    blocks = Blocks(trace, values)
+    return (blocks, values) if blocks.are_independent else None
 
 
 @dataclass(frozen=True)
@@ -51,13 +85,13 @@ class _Job:
     nodes: tuple[tuple[Any, ...], ...] = field(compare=False)
     inputs: int = field(compare=False)  # so many nodes come first
     outputs: tuple[int, ...] = field(compare=False)
-    # For each of the last outputs: its reporter, `finite_only`, and the label of each axis.
-    checks: tuple[tuple[Reporter, bool, tuple[int | None, ...]], ...] = field(compare=False)
+    # For each of the last outputs: its reporter, `finite_only`, and its axes.
+    checks: tuple[tuple[Reporter, bool, Pattern], ...] = field(compare=False)
 
     def graph(self, extents: Shape) -> Graph:
         nodes: list[Node] = []
         for kind, name, operands, params, pattern, dtype in self.nodes:
-            shape = tuple(n * math.prod(extents[k] for k in labels) for n, labels in pattern)
+            shape = tuple(math.prod(_in_block(axis, extents)) for axis in pattern)
             params = (DECLARED[params[0]], params[1]) if kind == "call" else params
             like = Node(kind, name, (), params, shape, dtype)
             nodes.append(with_operands(like, [nodes[k] for k in operands]))
@@ -65,16 +99,17 @@ class _Job:
 
 
 class Blocks:
-    """How a graph runs on the blocks of its inputs. If it cannot, `why_not` says so."""
+    """Adds a task for each block, unless the graph works along a long axis that is split."""
 
-    def __init__(self, graph: Graph, values: Sequence[Any]) -> None:
-        self._graph, self._values = graph, values
+    def __init__(self, trace: Trace, values: Sequence[Any]) -> None:
+        used = {*trace.graph.nodes()}
+        self._given = {x: k for k, x in enumerate(trace.graph.inputs) if x in used}
+        graph = self._graph = Graph((*self._given,), trace.graph.outputs)
+        self._trace = trace
+        self._returned = graph.outputs[: len(graph.outputs) - len(trace.checks)]
         self._axes = Identification(graph, lambda called: "")
-        self._arrays = {
-            x: y for x, y in zip(graph.inputs, values, strict=True) if x.kind == "input"
-        }
-        self._arrays = {x: y for x, y in self._arrays.items() if x in self._axes.loops}
-        self.why_not = ""
+        self._arrays = {x: values[k] for x, k in self._given.items() if x.kind == "input"}
+        self.are_independent = bool(self._arrays)
         splits: dict[Factor, list[Shape]] = {}
         for x, array in self._arrays.items():
             for axis, sizes in enumerate(chunks_of(array)):
@@ -82,9 +117,9 @@ class Blocks:
                 if len(sizes) > 1 and len(factors) == 1 and self._is_independent(*factors):
                     splits.setdefault(factors[0], []).append(sizes)
                 elif len(sizes) > 1 and x.shape[axis] > LARGEST_MATRIX:
-                    self.why_not = f"it works along axis {axis} of shape {x.shape}, which is split"
+                    self.are_independent = False
         self._labels = [*splits]
-        self.chunks = [common_chunks(sizes, ()) for sizes in splits.values()]
+        self._chunks = [common_chunks(sizes, ()) for sizes in splits.values()]
 
     def _is_independent(self, factor: Factor) -> bool:
         """Say whether no index along it affects another, and arrays have it as an axis."""
@@ -97,7 +132,7 @@ class Blocks:
                 return False
             if axes.factors(node).count(factor) > 1:
                 return False
-        ends = (node for node in (*self._arrays, *self._graph.outputs))
+        ends = (*self._arrays, *self._returned)
         each_axis = (axes.factors(node, [axis]) for node in ends for axis in range(node.ndim))
         return all(factors == [factor] for factors in each_axis if factor in factors)
 
@@ -105,18 +140,14 @@ class Blocks:
         if node.kind == "call" and node not in self._axes.loops:  # A product's result has its axes.
             (result,) = (x for x in self._axes.loops if x.operands == (node,))
             return self._pattern(result)[:-2]
-        pattern = []
-        for axis, extent in enumerate(node.shape):
-            factors = self._axes.factors(node, [axis]) if node in self._axes.loops else []
-            split = [factor for factor in factors if factor in self._labels]
-            fixed = extent // math.prod(factor.extent for factor in split)
-            pattern.append((fixed, tuple(map(self._labels.index, split))))
-        return tuple(pattern)
+        labels = {factor: label for label, factor in enumerate(self._labels)}
+        return tuple(
+            tuple((f.extent, labels.get(f)) for f in self._axes.factors(node, [axis]))
+            or ((n, None),)
+            for axis, n in enumerate(node.shape)
+        )
 
-    def _axis_labels(self, node: Node) -> tuple[int | None, ...]:
-        return tuple(labels[0] if labels else None for _, labels in self._pattern(node))
-
-    def job(self, checks: Sequence[Check] = ()) -> _Job:
+    def _job(self) -> _Job:
         graph = self._graph
         places = {x: k for k, x in enumerate(dict.fromkeys((*graph.inputs, *graph.nodes())))}
         nodes = tuple(
@@ -133,29 +164,32 @@ class Blocks:
         postscript = PERHAPS_MORE * bool(self._labels)
         reported = tuple(
             (
-                Reporter(x.operation.name, x.operation.bad_pivot, x.columns, postscript),
-                x.finite_only,
-                self._axis_labels(codes),
+                Reporter(operation.name, operation.bad_pivot, plan.columns, postscript),
+                (mode or state.get().mode) == "auto",
+                self._pattern(codes),
             )
-            for x, codes in zip(
-                checks, graph.outputs[len(graph.outputs) - len(checks) :], strict=True
-            )
+            for operation, plan, mode, codes in self._trace.checks
         )
         fields = nodes, len(graph.inputs), tuple(places[y] for y in graph.outputs), reported
         return _Job(tokenize(repr(fields)), *fields)
 
-    def outputs(self, backend: Backend, checks: Sequence[Check]) -> list[Array]:
-        """The graph's last outputs are the codes of `checks`, and are not returned."""
+    def explain(self) -> Report:
+        """Describe the task of the largest block."""
+        trace, graph = self._trace, self._job().graph(tuple(map(max, self._chunks)))
+        report = Program(trace.backend, graph, trace.device).explain()
+        return report._replace(route=f"dask:blocks of {report.route}", blocks_host=False)
+
+    def __call__(self, values: Sequence[Any]) -> Any:
+        """The mode of `errstate` is read now, and goes into the tasks."""
         grid, arguments = tuple(map(str, range(len(self._labels)))), []
-        for label, sizes in zip(grid, self.chunks, strict=True):
+        for label, sizes in zip(grid, self._chunks, strict=True):
             spans = np.array([(0, *accumulate(sizes[:-1])), sizes]).T
             arguments += da.from_array(spans, (1, 2)), (label, f"span{label}")
-        for k, (x, value) in enumerate(zip(self._graph.inputs, self._values, strict=True)):
-            if x in self._arrays:
-                labels, chunks = self._laid_out(x, f"input{k}_")
-                arguments += rechunked(value, chunks), labels
-            else:
-                arguments += (None if x.kind == "input" else value), None
+        for x, k in self._given.items():
+            labels, chunks = self._laid_out(x, f"input{k}_")
+            arguments += (
+                (rechunked(values[k], chunks), labels) if x in self._arrays else (values[k], None)
+            )
         blocks = da.blockwise(
             _run_block,
             grid,
@@ -164,25 +198,23 @@ class Blocks:
             align_arrays=False,
             adjust_chunks=dict.fromkeys(grid, 1),
             meta=np.empty((0,) * len(grid)),
-            job=self.job(checks),
+            job=self._job(),
             rank=len(grid),
         )
-        returned = self._graph.outputs[: len(self._graph.outputs) - len(checks)]
-        return [self._output(backend, blocks, grid, k, y) for k, y in enumerate(returned)]
+        outputs = [self._output(blocks, grid, place, y) for place, y in enumerate(self._returned)]
+        return self._trace.build(values, outputs)
 
     def _laid_out(self, node: Node, prefix: str) -> tuple[tuple[str, ...], list[Shape]]:
         """Return the labels and the chunks of its axes."""
-        own = [*enumerate(self._axis_labels(node))]
+        own = [(axis, factors[0][1]) for axis, factors in enumerate(self._pattern(node))]
         labels = tuple(f"{prefix}{axis}" if k is None else str(k) for axis, k in own)
-        return labels, [(node.shape[axis],) if k is None else self.chunks[k] for axis, k in own]
+        return labels, [(node.shape[axis],) if k is None else self._chunks[k] for axis, k in own]
 
-    def _output(
-        self, backend: Backend, blocks: Array, grid: tuple[str, ...], place: int, node: Node
-    ) -> Array:
+    def _output(self, blocks: Array, grid: tuple[str, ...], place: int, node: Node) -> Array:
         labels, chunks = self._laid_out(node, "core")
         if not {*grid} <= {*labels}:  # Blocks along the other labels have equal copies of it.
             blocks = blocks.blocks[tuple(slice(None if x in labels else 1) for x in grid)]
-        sizes = dict(zip(labels, chunks, strict=True))
+        sizes, backend = dict(zip(labels, chunks, strict=True)), self._trace.backend
         return da.blockwise(
             _pick,
             labels,
@@ -202,19 +234,37 @@ def _run_block(*blocks: Any, job: _Job, rank: int) -> tuple[Array, ...]:
     starts, extents = ([int(span[0, k]) for span in values[:rank]] for k in (0, 1))
     kinds = (node[0] for node in job.nodes)
     arrays = [x for x, kind in zip(values[rank:], kinds, strict=False) if kind == "input"]
-    arrays = [x for x in arrays if x is not None]
     backend = registry.common_library("fuse", arrays)
     assert isinstance(backend, Backend)
     program = _program(job, tuple(extents), backend, backend.describe(arrays[0]).device)
-    outputs = program(*(arrays[0] if x is None else x for x in values[rank:]))
+    outputs = program(*values[rank:])
     count = len(outputs) - len(job.checks)
-    for (reporter, finite_only, labels), codes in zip(job.checks, outputs[count:], strict=True):
+    for (reporter, finite_only, pattern), codes in zip(job.checks, outputs[count:], strict=True):
         codes = backend.to_numpy(codes)
         failed = (codes != 0) & ~(finite_only & (codes == not_finite(reporter.columns)))
-        start = [0 if k is None else starts[k] for k in labels]
-        indices = map(tuple, np.argwhere(failed).tolist())
-        reporter.raise_for([(tuple(map(add, start, i)), int(codes[i])) for i in indices])
+        indices = np.argwhere(failed).tolist()
+        place = partial(_in_whole, starts=starts, extents=extents)
+        reporter.raise_for([(tuple(map(place, i, pattern)), int(codes[*i])) for i in indices])
     return tuple(outputs[:count])
+
+
+def _in_block(axis: Sequence[tuple[int, int | None]], extents: Sequence[int]) -> list[int]:
+    return [whole if label is None else extents[label] for whole, label in axis]
+
+
+def _in_whole(
+    index: int,
+    axis: Sequence[tuple[int, int | None]],
+    starts: Sequence[int],
+    extents: Sequence[int],
+) -> int:
+    """Return where an index along a block's axis lies in the whole array."""
+    place = 0
+    for digit, (whole, label) in zip(
+        np.unravel_index(index, _in_block(axis, extents)), axis, strict=True
+    ):
+        place = place * whole + int(digit) + (0 if label is None else starts[label])
+    return place
 
 
 @lru_cache(64)

@@ -47,7 +47,7 @@ class Request(NamedTuple):
 
 def checked(operation: Operation, operands: Sequence[Array], options: Options) -> Request:
     with blamed_on(operation.name):
-        backend = _backend_of_blocks(operands)
+        backend = backend_of_blocks(operands)
         layouts = [layout(backend, x, x.shape) for x in operands]
     try:
         problem, _, _ = backend.planner.check(operation, layouts, options)
@@ -78,7 +78,7 @@ def _sample(x: Array) -> Array:
     return x._meta if isinstance(x, da.Array) else x
 
 
-def _backend_of_blocks(operands: Sequence[Array]) -> Backend:
+def backend_of_blocks(operands: Sequence[Array]) -> Backend:
     backends = {}
     for sample in map(_sample, operands):
         backend = registry.find(type(sample))

@@ -62,6 +62,10 @@ class Fusion:
                 self._latest = entry
                 return plain if entry.declines and entry.declines(values) else (entry.trace, values)
         arrays = [x for x in leaves((args, kwargs)) if _is_array(x)]
+        if any(hasattr(type(x), "__dask_graph__") for x in arrays):
+            from ..dask.fused import over_blocks
+
+            return over_blocks(self.find, partial(_mapped, tree=(args, kwargs)), arrays) or plain
         with self._located():
             if any(registry.find(type(x)) is None for x in arrays):
                 self._check_once(key, arrays, args, kwargs)

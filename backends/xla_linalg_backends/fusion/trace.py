@@ -33,7 +33,7 @@ class Trace:
 
     def __init__(self, on: Recording, results: Results) -> None:
         self.backend, self.device, self.records = on.target, on.device, on.records
-        self.checks, self._build = [*dict.fromkeys(on.checks)], results.build
+        self.checks, self.build = [*dict.fromkeys(on.checks)], results.build
         outputs = (*results.nodes, *(check.codes for check in self.checks))
         self.graph = Graph(tuple(x.node for x in on.inputs), outputs)
 
@@ -51,7 +51,7 @@ class Trace:
         for place, (operation, plan, mode, _) in enumerate(self.checks, -len(self.checks)):
             with errstate(mode) if mode else nullcontext():
                 run_checked(self.backend, operation, plan, [outputs[place]])
-        return self._build(values, outputs)
+        return self.build(values, outputs)
 
 
 class Tracing(NamedTuple):

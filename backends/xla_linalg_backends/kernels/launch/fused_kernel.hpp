@@ -112,12 +112,20 @@ struct FusedTask {
     using T = typename X::Element;
     const T* data = input_data<K, T>() + own_offset<X>();
     const Index* strides = core_strides<X>();
-    return [=](unsigned place) -> T {
+    return [=](int place) -> T {
       if constexpr (X::spacing == Spacing::strided) {
         return read<X>(data[X::offset(place, strides)]);
-      } else {
+      } else if constexpr (Lanes::size == 1) {  // Places are constants, so loads of a chunk merge.
         constexpr int width = chunk_width<T>(X::size);
-        return reinterpret_cast<const Chunk<T, width>*>(data)[place / width].at[place % width];
+        using Piece = Chunk<T, width>;
+        const void* start = __builtin_assume_aligned(data, sizeof(Piece));
+        const Piece chunk = static_cast<const Piece*>(start)[place / width];
+        T entry = chunk.at[0];
+        Exactly<width>{}.each_from(
+            1, [&](int k) { entry = choose(place % width == k, chunk.at[k], entry); });
+        return entry;
+      } else {
+        return data[place];
       }
     };
   }
@@ -287,14 +295,14 @@ template <class Config, class Program>
 struct FusedKernel {
   using Arguments = FusedArguments<Config>;
   struct Shared {};
-  static constexpr int resident_warps = 8;  // It leaves a thread all 255 registers.
+  static constexpr int resident_warps = 4;  // The largest block. It limits no registers.
   static constexpr int per_warp = Group<Config::lanes>::per_warp;
 
   static_assert(sizeof(typename Program::Shared) <= Config::warp_bytes);
 
   static INLINE void run(const Arguments& arguments, Shared&, char* memory, Index block_index) {
     // The shuffle tells the compiler that the index, and so each exit, is uniform in the warp.
-    const int warp_in_block = warp::shuffle<32>(block::thread() / 32, 0);
+    const int warp_in_block = warp::shuffle<32>(unsigned(block::thread()) / 32, 0);
     const Index index = block_index * block::warps() + warp_in_block;
     auto& shared =
         *reinterpret_cast<typename Program::Shared*>(memory + warp_in_block * Config::warp_bytes);
