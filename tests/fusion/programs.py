@@ -23,6 +23,20 @@ _UNARY = (
 )
 
 
+class Choices:
+    """Reads a step's choices from the digits of a number. `fuse` refuses the module random."""
+
+    def __init__(self, number):
+        self._rest = number
+
+    def choice(self, options):
+        self._rest, place = divmod(self._rest, len(options))
+        return options[place]
+
+    def flag(self):
+        return self.choice([False, True])
+
+
 class Program(NamedTuple):
     dtype: str
     shapes: list  # of the inputs
@@ -37,7 +51,7 @@ class Program(NamedTuple):
     def __call__(self, *arrays):
         xp, values = xla_linalg.namespace(*arrays), [*arrays]
         for name, places, seed in self.steps:
-            y = STEPS[name](xp, random.Random(seed), *(values[place] for place in places))
+            y = STEPS[name](xp, Choices(seed), *(values[place] for place in places))
             values.append(y if y.dtype == arrays[0].dtype else _cast(xp, y, arrays[0]))
         outputs = [values[place] for place in self.outputs]
         if self.sums_batch:
@@ -61,7 +75,7 @@ def random_program(seed, *, length=5, largest=4, names=None):
         first = unused.pop(0) if unused else rng.choice(batched)
         takes_shared = has_shared_input and name in _TAKE_SHARED and rng.random() < 0.7
         second = count if takes_shared else rng.choice(batched)
-        steps.append((name, (first, second), rng.random()))
+        steps.append((name, (first, second), rng.getrandbits(60)))
         batched.append(place)
         unused.append(place)
     outputs = [place for place in unused if place >= len(shapes)]
@@ -171,7 +185,7 @@ def real_pair(xp, rng, x, y):
 @step
 def choice(xp, rng, x, y):
     y = _fit(xp, y, *x.shape[-2:])
-    if rng.random() < 0.3:
+    if rng.flag():
         return xp.clip(xp.real(x), -0.321, 0.876) * y
     return xp.where((xp.real(x) > 0.123) ^ (xp.abs(y) < 0.789), x, rng.choice([y, 0, 1.5]))
 
@@ -209,8 +223,8 @@ def _untied(xp, x):
 @step
 def ordered(xp, rng, x, y):
     axis = rng.choice([-1, -2])
-    if rng.random() < 0.4:
-        return xp.sort(_untied(xp, x), axis=axis, descending=rng.random() < 0.5)
+    if rng.flag():
+        return xp.sort(_untied(xp, x), axis=axis, descending=rng.flag())
     keys = _untied(xp, _fit(xp, y, *x.shape[-2:]))
     places = rng.choice([xp.argsort(keys, axis=axis), xp.argmax(keys, axis=axis, keepdims=True)])
     return xp.take_along_axis(x, places, axis=axis)
@@ -240,7 +254,7 @@ def moved(xp, rng, x, y):
 
 @step
 def product(xp, rng, x, y):
-    if rng.random() < 0.5:
+    if rng.flag():
         return _bounded(xp, x @ _fit(xp, y, x.shape[-1], y.shape[-1]))
     return _bounded(xp, _adjoint(xp, _sides(xp, x, y)) @ x)
 
@@ -261,7 +275,7 @@ def contraction(xp, rng, x, y):
 @step
 def norm(xp, rng, x, y):
     x = _graded(xp, x)
-    if rng.random() < 0.5:
+    if rng.flag():
         order = rng.choice([1, 2, 3, np.inf])
         return linalg.vector_norm(x + 0.9, axis=-1, keepdims=True, ord=order)
     return linalg.matrix_norm(x, keepdims=True, ord=rng.choice(["fro", "nuc", 2]))
@@ -271,7 +285,7 @@ def norm(xp, rng, x, y):
 def solve(xp, rng, x, y):
     a = _general(xp, x)
     solution = linalg.solve(a, _sides(xp, a, y))
-    return solution + linalg.slogdet(a)[1][..., None, None] if rng.random() < 0.5 else solution
+    return solution + linalg.slogdet(a)[1][..., None, None] if rng.flag() else solution
 
 
 @step
@@ -289,14 +303,14 @@ def inverse(xp, rng, x, y):
 @step
 def lu(xp, rng, x, y):
     factors, pivots = linalg.lu_factor(_general(xp, x))
-    if rng.random() < 0.4:
+    if rng.flag():
         return factors
-    return linalg.lu_solve(factors, pivots, _sides(xp, factors, y), adjoint=rng.random() < 0.5)
+    return linalg.lu_solve(factors, pivots, _sides(xp, factors, y), adjoint=rng.flag())
 
 
 @step
 def cholesky(xp, rng, x, y):
-    upper = rng.random() < 0.5
+    upper = rng.flag()
     factor = linalg.cholesky(_definite(xp, x), upper=upper)
     options = [
         lambda: factor,
@@ -309,7 +323,7 @@ def cholesky(xp, rng, x, y):
 @step
 def triangular(xp, rng, x, y):
     a = _square(xp, x)
-    flags = {name: rng.random() < 0.5 for name in ("upper", "unit_diagonal", "adjoint")}
+    flags = {name: rng.flag() for name in ("upper", "unit_diagonal", "adjoint")}
     return linalg.solve_triangular(a, _sides(xp, a, y), **flags)
 
 

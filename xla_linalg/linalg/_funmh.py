@@ -14,7 +14,8 @@ from xla_linalg_backends.core.ops.hermitian_functions.funmh import (
     FUNMH_STEPS,
 )
 from xla_linalg_backends.core.types import Array
-from xla_linalg_backends.registry import find
+from xla_linalg_backends.fusion.arrays import recording_of
+from xla_linalg_backends.registry import find, torch_is_compiling
 
 from ._dispatch import Probe, call
 from ._options import dtype_name
@@ -85,7 +86,14 @@ def _part(name: str, z: Array) -> Array:
 
 
 def _product(x: Array, w: Array, v: Array, f: Function, values: Array) -> Array:
-    if _is_tensor(w) and w.shape[-1] > 0:
+    if not torch_is_compiling() and (recording := recording_of([w])):
+        if recording.records and w.shape[-1] > 0:
+            from xla_linalg_backends.fusion import matrix_functions
+
+            values = values.to(w.dtype)
+            slopes = matrix_functions.divided_differences(lambda t: f(t + 0).to(w.dtype), w, values)
+            return call(FUNMH_PRODUCT_WITH_SLOPES, (v, x, values, slopes))[0]
+    elif _is_tensor(w) and w.shape[-1] > 0:
         from xla_linalg_backends.torch.slopes import divided_differences, needs_a_derivative
 
         values = values.to(w.dtype)
