@@ -5,7 +5,8 @@ A kernel gives each index of the batch to other threads, and fixes the core at c
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import takewhile
 
 from ..core.types import Axes, Shape
 from .graph import Graph, Node
@@ -16,7 +17,8 @@ LARGEST_MATRIX = 32  # rows or columns
 _LARGEST_EXTENT = 64
 _LARGEST_UNNEEDED_EXTENT = 16  # where batch would serve too
 _MOST_ENTRIES = 1024  # of a node, in one problem
-_MOST_MATRICES = 8  # that a call factors in one problem
+_MOST_MATRICES = 16  # that a call factors in one problem
+_SHORT = 4  # Such an axis may join the core even if it is the only one.
 _MOST_PRODUCT_STEPS = 256  # in one problem, if the rows of a tall matrix are the batch
 
 
@@ -26,6 +28,7 @@ class AxisAnalysis(Identification):
     def __init__(self, graph: Graph, why_not_call: Callable[[Node], str]) -> None:
         super().__init__(graph, why_not_call)
         self._factors = [*dict.fromkeys(f for x in self.loops for f in self.factors(x))]
+        self._core_shapes: dict[Node, Shape] = {}
         self._choose_core()
         for node in self.loops:
             if node not in self.refused and (reason := self._why_not(node)):
@@ -37,10 +40,12 @@ class AxisAnalysis(Identification):
 
     def core_shape(self, node: Node) -> Shape:
         """Return the shape for one problem. It has the node's rank, with 1 for a batch axis."""
-        return tuple(
-            math.prod(f.extent for f in self.factors(node, [axis]) if f.is_core)
-            for axis in range(node.ndim)
-        )
+        if node not in self._core_shapes:
+            self._core_shapes[node] = tuple(
+                math.prod(f.extent for f in self.factors(node, [axis]) if f.is_core)
+                for axis in range(node.ndim)
+            )
+        return self._core_shapes[node]
 
     def sums_batch(self, node: Node) -> bool:
         return bool(self.batch(node, self.loops[node].summed))
@@ -76,6 +81,9 @@ class AxisAnalysis(Identification):
             small = node.operands[0].shape[node.params[0]] <= _LARGEST_UNNEEDED_EXTENT
             factors = factors if small else []
         summed = self.factors(node, loops.summed)
+        if node.kind == "reduce":
+            leading = [*takewhile(summed.__contains__, self.factors(loops.operands[0]))]
+            summed = summed[len(leading) :] if self._is_main_batch(leading) else summed
         if is_product(node):
             factors = self.factors(node, [node.ndim - 2, node.ndim - 1]) + summed
             factors = [f for f in factors if f.extent <= LARGEST_MATRIX and not f.leads_call]
@@ -92,12 +100,17 @@ class AxisAnalysis(Identification):
         return any(x.kind not in VIEWS or self.is_computed_on(x) for x in self.users[node])
 
     def _admits(self, factor: Factor, node: Node) -> bool:
-        """A leading axis that is the longest of the batch stays there, however short it is."""
         leads = any(self.factors(x)[:1] == [factor] for x in (node, *self.loops[node].operands))
-        is_longest = all(f.extent <= factor.extent or f.is_core for f in self._factors)
-        if leads and is_longest and (factor.leads_call or factor.extent > 4):
+        if factor.extent > _LARGEST_EXTENT or (leads and self._is_main_batch([factor])):
             return False
-        return factor.extent <= _LARGEST_EXTENT and self._fits(factor)
+        return self._fits(factor)
+
+    def _is_main_batch(self, leading: Sequence[Factor]) -> bool:
+        """Leading axes stay in the batch, however short they are, unless it has a longer one."""
+        count = math.prod(factor.extent for factor in leading if not factor.is_core)
+        others = (f for f in self._factors if not f.is_core and f not in leading)
+        is_short = count <= _SHORT and not any(factor.leads_call for factor in leading)
+        return not is_short and all(factor.extent <= count for factor in others)
 
     def _only_trails(self, factor: Factor) -> bool:
         """Say whether it is short, and comes neither first in an argument nor before a matrix."""

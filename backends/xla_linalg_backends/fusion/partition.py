@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from ..core.dtypes import SINGLE_OF_HALF
+from ..core.shapes import listed
 from .axes import AxisAnalysis
 from .graph import Graph, Node
 from .loops import VIEWS, is_product, viewed
@@ -20,6 +21,7 @@ _WORK_OF_A_LAUNCH = 1000
 _CHEAP_WORK_PER_ENTRY = 3  # which a later kernel repeats, to spare a trip through memory
 _ITERATIVE = ("eig", "svd", "pinv", "lstsq", "matrix_exp")  # how such calls' names begin
 _WORK_OF_ITERATING = 30  # relative to a direct factorisation
+_MOST_STEPS = 1000  # No emitter takes more, and it would take seconds to find that out.
 _LONG_ARRAY = 2**18  # from which a library's kernel for a single step is quicker than ours
 _LONGEST_STRIDE_IN_A_SUM = 16
 _GIVEN = ("input", "scalar", "constant")  # An ordinary call takes the last two as Python numbers.
@@ -89,6 +91,7 @@ class _Partitioner:
             elif self._axes.sums_batch(node):
                 self._roots.add(node)
                 self._apart.add(node)
+        self._sums = {*self._apart}
         self._awaited |= {node for node in self._apart if self._axes.is_computed_on(node)}
         for node in self._order:
             self._hoist_shared_operands(node)
@@ -258,19 +261,21 @@ class _Partitioner:
         if len(work) == 1 and self._is_lone_step(work[0]):
             return self._refuse(work[0], "there is nothing to fuse it with")
         outputs = [*dict.fromkeys([*roots, *self._needed_later(members)])]
-        part = build_part(
-            self._axes, outputs, batch, lambda x: x not in outputs and self._is_loaded(x)
-        )
-        code = self._emitter.emit(part)
+        code: Any = "one kernel would need too many instructions"
+        if len(work) <= _MOST_STEPS:
+            part = build_part(
+                self._axes, outputs, batch, lambda x: x not in outputs and self._is_loaded(x)
+            )
+            code = self._emitter.emit(part)
         if not isinstance(code, str):
             self.steps.append(Kernel(part, code))
             self._stored.update(outputs)
             self._computed.update(members)
             self._roots.difference_update(outputs)
-            if any(y.summed for y in part.outputs):
-                self.splits.append("a sum over the batch is finished by a second pass")
+            sums = (x.node for x in part.inputs if x.node in self._sums)
+            self.splits += [f"{x!r} is a sum over the batch, and used afterwards" for x in sums]
         elif len(work) > 1:
-            self.splits.append(f"one kernel would be too large: {code}")
+            self.splits.append(code)
             self._add_kernel(self._first_half(members, work))
         elif len(roots) > 1:
             self._add_kernel(roots[: len(roots) // 2])
@@ -336,4 +341,4 @@ def _only_moves(node: Node) -> bool:
 
 def _named(node: Node) -> str:
     called = node.operands[0] if is_product(node) else node
-    return f"{called.name or called.kind} of {', '.join(str(x.shape) for x in called.operands)}"
+    return f"{called.name or called.kind} of {listed([x.shape for x in called.operands or [node]])}"

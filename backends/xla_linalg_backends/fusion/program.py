@@ -16,6 +16,7 @@ from .partition import Kernel, partition
 from .schedule import Kernels, Schedule
 
 _MOST_LAYOUTS = 256
+_SECOND_PASS = "a sum over the batch is finished by a second pass"
 
 
 class Report(NamedTuple):
@@ -68,7 +69,8 @@ class Program:
                     binding = schedule.binding(step, layouts)
                     sources += schedule.kernels.sources(step.work, binding.layouts)
             copies, names = schedule.copies, [f"{schedule.kernels.name}:fused"] * bool(sources)
-            splits = schedule.splits
+            generated = sum(isinstance(step.work, Kernel) for step in schedule.steps)
+            splits = schedule.splits + [_SECOND_PASS] * (len(sources) > generated)
         routes = [route for node in ordinary for route in self._routes(node, layouts)]
         names += [route.name if route else f"{self._backend.name}:elementwise" for route in routes]
         return Report(

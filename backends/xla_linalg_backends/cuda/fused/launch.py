@@ -39,13 +39,13 @@ class FusedKernels:
         )
         words = sum(1 + rank + max(1, count) for count in factors) + 2 * len(part.scalars) + rank
         if words > _MOST_WORDS:
-            return "it has more operands than a launch can take"
+            return "one kernel would have more operands than a launch can take"
         try:
             code = emit(part.body, self._device, part.repeated)
         except TooLarge as error:
             return str(error)
         if code.shared_bytes > self._device.shared_bytes - STATIC_BYTES:
-            return "it needs more shared memory than a block has"
+            return "one kernel would need too much shared memory"
         return code
 
     def sources(self, kernel: Kernel, layouts: Sequence[Layout]) -> list[Source]:
