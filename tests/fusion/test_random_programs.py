@@ -22,7 +22,9 @@ def run(function, tensors, count=lambda: 0):
         torch.asarray(gaussian(tuple(y.shape), "complex64", 7 + i), device=y.device)
         for i, y in enumerate(outputs)
     ]
-    weights = [(g if y.is_complex() else g.real).to(y.dtype) for g, y in zip(weights, outputs, strict=True)]
+    weights = [
+        (g if y.is_complex() else g.real).to(y.dtype) for g, y in zip(weights, outputs, strict=True)
+    ]
     gradients = torch.autograd.grad(outputs, tensors, weights, materialize_grads=True)
     return [y.numpy(force=True) for y in (*outputs, *gradients)], (middle - start, count() - middle)
 

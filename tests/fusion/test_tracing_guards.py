@@ -163,12 +163,49 @@ def test_an_array_is_read_in_each_call(target, traces, place):
 
 
 @pytest.mark.parametrize("place", PLACES)
-def test_a_number_is_read_in_each_call(place):
+def test_a_number_is_read_in_each_call(traces, place):
     function, put = place()
     fused = fuse(function)
-    for number in (1.0, 2.0, 2, np.float32(3)):
+    for number in (2, np.float32(3), 1.0, 2.0, 3.0, 4.0):
         put(number)
+        traces.clear()
         assert fused(np.ones(1)).tolist() == [number + 1]
+    assert not traces
+
+
+def test_a_value_that_is_always_new_ends_the_tracing(monkeypatch):
+    monkeypatch.setattr(fusion, "_MOST_REPEATS", 2)
+    fused = fuse(lambda x, n: x * n)
+    with pytest.warns(RuntimeWarning, match="new in each call"):
+        assert [fused(np.ones(1), n)[0] for n in range(6)] == [*range(6)]
+
+
+def test_each_layout_gets_its_own_call(target):
+    fused, values = fuse(lambda x: x * 1), np.arange(8).reshape(2, 2, 2) * 1j
+    x = target.put(values)
+    for _ in range(2):
+        for view in (lambda x: x[0], lambda x: x[1].mT, lambda x: x[0].conj(), lambda x: x[0].imag):
+            assert target.get(fused(view(x))).tolist() == view(values).tolist()
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.float64])
+def test_a_numpy_number_keeps_its_dtype(target, traces, kind):
+    def function(x, t):
+        return x * np.sqrt(2 * t)
+
+    fused, x = fuse(function), target.put(np.ones(2, "float32"))
+    for t in map(kind, (2, 8)):
+        np.testing.assert_array_equal(
+            *(target.get(f(x, t)) for f in (fused, function)), strict=True
+        )
+    assert len(traces) == 1
+
+
+def test_a_decorator_round_a_fused_function_still_runs():
+    _set_global(np.ones(1))
+    inner = fuse(_helper)
+    negated = functools.wraps(inner)(lambda x: -inner(x))
+    assert fuse(negated)(np.ones(1)).tolist() == [-2]
 
 
 @pytest.mark.parametrize("place", PLACES)
@@ -237,7 +274,8 @@ def test_a_new_float_needs_no_new_trace(target, traces):
 
 
 @pytest.mark.parametrize(
-    "use", [math.sqrt, np.sqrt, round, "{:.0f}".format, lambda t: np.array([t]).sum(), float.__neg__]
+    "use",
+    [math.sqrt, np.sqrt, round, "{:.0f}".format, lambda t: np.array([t]).sum(), float.__neg__],
 )
 def test_a_float_whose_value_is_read_is_traced_again(use):
     fused = fuse(lambda x, t: x * float(use(t)))
@@ -356,7 +394,10 @@ def test_other_threads_never_see_a_stand_in():
     seen, weight = set(), np.ones(1)
     _set_global(weight)
     look = functools.lru_cache(0)(
-        lambda: (thread := threading.Thread(target=lambda: seen.add(id(WEIGHT)))).start() or thread.join()
+        lambda: (
+            (thread := threading.Thread(target=lambda: seen.add(id(WEIGHT)))).start()
+            or thread.join()
+        )
     )
     fuse(lambda x: look() or _helper(x))(np.ones(1))
     assert seen == {id(weight)}

@@ -30,6 +30,8 @@ class Spellings:
         return xp
 
     def module(self, on: Recording, module: Any) -> Any:
+        if isinstance(module, type):
+            return _array_class(module) if module.__module__ == on.name else None
         if module.__name__ == on.target.xp.__name__:
             return on.namespace
         package, _, part = module.__name__.partition(".")
@@ -102,7 +104,7 @@ def _member(on: Recording, module: Any, prefix: str, name: str) -> Any:
     if name == "linalg":
         return on.spelling.module(on, member) or member
     if name in _TYPES:
-        return _ArrayType(member)
+        return _array_class(member)
     if name == "is_tensor":
         return lambda x: isinstance(x, Traced) or member(x)
     is_ours = name in _FACTORIES or name in _CONVERTERS or on.name == "cupy"
@@ -125,17 +127,11 @@ def _makes_array_here(on: Recording, kwargs: Mapping[str, Any]) -> bool:
     return on.is_device(kwargs.get("device") or on.target.xp.get_default_device())
 
 
-class _ArrayType:
-    """A library's array class, of which `isinstance` takes a stand-in to be one."""
-
-    def __init__(self, real: type) -> None:
-        self._real = real
-
-    def __instancecheck__(self, x: object) -> bool:
-        return isinstance(x, Traced | self._real)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._real, name)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._real(*args, **kwargs)
+def _array_class(real: Any) -> Any:
+    """Stand for a library's class of arrays, so that `isinstance` takes a stand-in for one."""
+    behaviour = {
+        "__instancecheck__": lambda _, x: isinstance(x, Traced | real),
+        "__getattr__": lambda _, name: getattr(real, name),
+        "__call__": lambda _, *args, **kwargs: real(*args, **kwargs),
+    }
+    return type("ArrayClass", (type,), behaviour)(real.__name__, (), {})

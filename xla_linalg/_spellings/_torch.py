@@ -520,7 +520,31 @@ def _in_place(function: Any, on: On, x: Array, *args: Any, **kwargs: Any) -> Arr
     return on.update(on.array(x), function(on, x, *args, **kwargs))
 
 
-for _name in ["abs", "add", "addcmul", "clamp", "clamp_max", "clamp_min", "clip", "copy", "div", "exp", "fill", "log", "masked_fill", "mul", "neg", "pow", "relu", "sigmoid", "sqrt", "sub", "tril", "triu", "zero"]:
+for _name in [
+    "abs",
+    "add",
+    "addcmul",
+    "clamp",
+    "clamp_max",
+    "clamp_min",
+    "clip",
+    "copy",
+    "div",
+    "exp",
+    "fill",
+    "log",
+    "masked_fill",
+    "mul",
+    "neg",
+    "pow",
+    "relu",
+    "sigmoid",
+    "sqrt",
+    "sub",
+    "tril",
+    "triu",
+    "zero",
+]:
     METHODS[f"{_name}_"] = partial(_in_place, METHODS[_name])
 for _name in ("copy", "fill", "zero"):
     del METHODS[_name]

@@ -139,6 +139,11 @@ class Backend(ABC):
         """Return, quickly, a key that is equal only for arrays with equal descriptions."""
         return tuple(map(self.describe, arrays))
 
+    def matcher(self, arrays: Sequence[Array]) -> Callable[[Sequence[Array]], bool]:
+        """Return a quick test that arrays of the same classes have the signature of these."""
+        signature, key = self.signature, self.signature(arrays)
+        return lambda others: signature(others) == key
+
     @abstractmethod
     def describe(self, x: Array) -> Layout:
         """Return the layout, or raise TypeError for a kind of array that we do not take."""

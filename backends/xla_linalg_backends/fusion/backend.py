@@ -88,7 +88,7 @@ class TracingBackend(Backend):
         if isinstance(number, int):
             return "bool" if isinstance(number, bool) else "int64"
         real = self.default_float()
-        return complex_of(real) if isinstance(number, complex) else real
+        return complex_of(real) if isinstance(number, complex | np.complex64) else real
 
     def operand(self, x: Any) -> Any:
         """Return a Python number as it is, and anything else as a stand-in."""

@@ -7,28 +7,61 @@ import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from .. import registry
 from ..core.backend import Backend
 from .arrays import TraceError, leaves
 from .copies import tuple_like
-from .guard import Fetch, Guard
-from .reach import Reach, is_library
+from .guard import Guard
+from .reach import is_library
 from .recording import Recording, Spelling
-from .trace import is_tracing, traced
+from .trace import Call, Trace, Tracing, is_tracing, traced
 
 _MOST_SIGNATURES = 256
 _MOST_TRACES = 8  # for the same shapes
+_MOST_REPEATS = 50
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
+_Quick = Callable[[Arguments, Keywords], Any]  # It makes the call, or returns _MISSED.
+_MISSED = object()
 
 
-class _Entry(NamedTuple):
-    fetch: Fetch
-    trace: Callable[[Sequence[Any]], Any]
-    declines: Callable[[Sequence[Any]], bool] | None  # says that the library must see each step
+class _Entry:
+    """A trace that is kept, and the quick way to it for the layout of its latest arrays."""
+
+    def __init__(self, tracing: Tracing) -> None:
+        assert isinstance(tracing.call, Trace)
+        assert tracing.fetch
+        self.trace, self.fetch, self._fetch_any = tracing.call, tracing.fetch, tracing.fetch_any
+        self._places = [i for i, x in enumerate(self.trace.graph.inputs) if x.kind == "input"]
+        self.quick: _Quick = _miss
+
+    def arrays(self, values: Sequence[Any]) -> Sequence[Any]:
+        return [values[place] for place in self._places]
+
+    def bind(self, values: Sequence[Any]) -> None:
+        fetch: Any = self._fetch_any
+        trace, arrays_of = self.trace, self.arrays if len(self._places) < len(values) else None
+        matches, call = trace.backend.matcher(self.arrays(values)), trace.bind(values)
+        declines = _torch_declines() if trace.backend.name == "torch" else None
+        records, tracing = trace.records, is_tracing.get
+
+        def quick(args: Arguments, kwargs: Keywords) -> Any:
+            values = fetch(args, kwargs)
+            if values is None or tracing():
+                return _MISSED
+            arrays = arrays_of(values) if arrays_of else values
+            if (declines and declines(arrays if records else ())) or not matches(arrays):
+                return _MISSED
+            return call(values)
+
+        self.quick = quick
+
+
+def _miss(args: Arguments, kwargs: Keywords) -> Any:
+    return _MISSED
 
 
 class Fusion:
@@ -36,31 +69,44 @@ class Fusion:
         self.function, self._spelling = function, spelling
         self.name = getattr(function, "__name__", type(function).__name__)
         self.obstacle = ""  # why it runs unfused, if it always does
-        self._latest = _Entry(lambda args, kwargs: None, tuple, None)
+        self._quick: _Quick = _miss
         self._entries: dict[Hashable, list[_Entry]] = {}
         self._changed_state = False
+        self._repeats = 0  # traces in a row for shapes that had one
         self._storing = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Fusion, (self.function, self._spelling)
 
     def __call__(self, args: Arguments, kwargs: Keywords) -> Any:
-        fetch, trace, declines = self._latest
-        values = fetch(args, kwargs)
-        if values is None or is_tracing.get() or (declines and declines(values)):
-            trace, values = self.find(args, kwargs)
-        return trace(values)
+        result = self._quick(args, kwargs)
+        if result is not _MISSED:
+            self._repeats = 0
+            return result
+        key = _key(args, kwargs)
+        for entry in self._entries.get(key, ()):
+            if (result := entry.quick(args, kwargs)) is not _MISSED:
+                self._quick, self._repeats = entry.quick, 0
+                return result
+        call, values = self.find(args, kwargs)
+        for entry in self._entries.get(key, ()):
+            if entry.trace is call:
+                entry.bind(values)
+                self._quick = entry.quick
+        return call(values)
 
-    def find(self, args: Arguments, kwargs: Keywords) -> tuple[Callable[..., Any], Sequence[Any]]:
+    def find(self, args: Arguments, kwargs: Keywords) -> tuple[Call, Sequence[Any]]:
         """Return what to call, and with what. It is a `Trace`, unless the plain function runs."""
         plain = (lambda values: self.function(*args, **kwargs)), ()
         if self.obstacle or is_tracing.get():
             return plain
-        key = tuple([getattr(x, "shape", None) for x in leaves((args, kwargs))])
+        key = _key(args, kwargs)
         for entry in self._entries.get(key, ()):
             if (values := entry.fetch(args, kwargs)) is not None:
-                self._latest = entry
-                return plain if entry.declines and entry.declines(values) else (entry.trace, values)
+                self._repeats = 0
+                return (
+                    plain if _needs_plain_function(entry.arrays(values)) else (entry.trace, values)
+                )
         arrays = [x for x in leaves((args, kwargs)) if _is_array(x)]
         if any(hasattr(type(x), "__dask_graph__") for x in arrays):
             from ..dask.fused import over_blocks
@@ -73,26 +119,24 @@ class Fusion:
                 return self._trace(key, args, kwargs) or plain
         return plain
 
-    def _trace(self, key: Hashable, args: Arguments, kwargs: Keywords) -> Any:
-        def reach() -> Reach:
-            reaches.append(Reach(self.function, args, kwargs))
-            return reaches[-1]
-
-        reaches: list[Reach] = []
-        trace, values, fetch, obstacle, changed_state = traced(reach, self._spelling)
-        if changed_state and self._changed_state:  # The first time, it may have filled a cache.
+    def _trace(
+        self, key: Hashable, args: Arguments, kwargs: Keywords
+    ) -> tuple[Call, Sequence[Any]] | None:
+        is_repeat = key in self._entries
+        tracing = traced(self.function, args, kwargs, self._spelling, is_repeat)
+        obstacle, self._repeats = tracing.obstacle, self._repeats + is_repeat
+        if tracing.changed_state and self._changed_state:  # Once, it may have filled a cache.
             obstacle = "each call changes an object that the function did not make"
-        self._changed_state = changed_state
-        if not reaches[-1].target or _needs_plain_function([x.value for x in reaches[-1].arrays]):
-            return (trace, values) if fetch is None or not reaches[-1].target else None
+        if self._repeats > _MOST_REPEATS:
+            obstacle = "a Python value that it reads is new in each call. Pass that in an array"
+        self._changed_state = tracing.changed_state
         if obstacle:
-            self.obstacle, self._latest = obstacle, _Entry(lambda args, kwargs: None, tuple, None)
+            self.obstacle, self._quick, self._entries = obstacle, _miss, {}
             message = f"fuse: {self.name} runs unfused, because {obstacle.rstrip('.')}."
             warnings.warn(message, RuntimeWarning, stacklevel=5)
-        elif fetch:
-            self._latest = _Entry(fetch, trace, _declining(reaches[-1].target, values))
-            self._store(key, self._latest)
-        return trace, values
+        elif tracing.fetch:
+            self._store(key, _Entry(tracing))
+        return None if _needs_plain_function(tracing.arrays) else (tracing.call, tracing.values)
 
     def _store(self, key: Hashable, *entries: _Entry) -> None:
         with self._storing:
@@ -152,6 +196,11 @@ class Fusion:
         )
 
 
+def _key(args: Arguments, kwargs: Keywords) -> Hashable:
+    shapes = [getattr(x, "shape", None) for x in leaves((args, kwargs))]
+    return tuple([shape for shape in shapes if isinstance(shape, tuple)])
+
+
 def _is_array(x: object) -> bool:
     names = "__array_namespace__", "__dask_graph__"
     return bool(registry.find(type(x))) or any(hasattr(type(x), name) for name in names)
@@ -169,18 +218,11 @@ def _needs_plain_function(arrays: Sequence[Any]) -> bool:
     """A subclass, such as NumPy's matrix, may give the operators other meanings."""
     found = [(x, backend) for x in arrays if (backend := registry.find(type(x)))]
     if tensors := [x for x, backend in found if backend.name == "torch"]:
-        from ..torch.fused import needs_plain_function
-
-        return needs_plain_function(tensors)
+        return _torch_declines()(tensors)
     return any(x.ndim and not backend.is_plain(x) for x, backend in found)
 
 
-def _declining(backend: Backend, values: Sequence[Any]) -> Callable[[Sequence[Any]], bool] | None:
-    if backend.name != "torch":
-        return None
+def _torch_declines() -> Callable[[Sequence[Any]], bool]:
     from ..torch.fused import needs_plain_function
 
-    places = [place for place, x in enumerate(values) if hasattr(x, "shape")]
-    if len(places) == len(values):
-        return needs_plain_function
-    return lambda values: needs_plain_function([values[place] for place in places])
+    return needs_plain_function

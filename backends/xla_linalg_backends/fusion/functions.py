@@ -53,7 +53,7 @@ def asarray(
 ) -> Array:
     on.require_device(device)
     if isinstance(obj, list | tuple) and builtins.any(hasattr(x, "backend") for x in leaves(obj)):
-        entries = [on.operand(x) for x in leaves(obj)]
+        entries = [on.array(x) for x in leaves(obj)]
         dtype = dtype or on.dtype(elementwise.common_dtype(on, entries))
         return stack(on, [asarray(on, x, dtype=dtype) for x in obj])
     x = on.array(obj, None if dtype is None else on.dtype_name(dtype))

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 from ..core.backend import Backend
 from . import graph as ir
-from .loops import VIEWS
 from .backpropagation import varying
 from .derivative import vjp
 from .graph import Graph, Node
+from .loops import VIEWS
 from .lowering import WITH_VECTORS, lower
 from .program import Program
 

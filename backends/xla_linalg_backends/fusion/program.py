@@ -40,13 +40,17 @@ class Program:
         self._runners: dict[Hashable, Runner] = {}
 
     def __call__(self, *values: Any) -> Sequence[Array]:
+        return self.bind(values)(values, False)[0]
+
+    def bind(self, values: Sequence[Any]) -> Runner:
+        """Return the runner for all values whose arrays have the signature of these."""
         key = self._signature([values[k] for k in self._arrays] if self._takes_numbers else values)
         run = self._runners.get(key)
         if run is None:
             if len(self._runners) >= _MOST_LAYOUTS:
                 self._runners.clear()
             run = self._runners[key] = self._runner(values)
-        return run(values, False)[0]
+        return run
 
     def intermediates(self) -> list[Node]:
         """Return the nodes of the lowered graph that a step leaves in memory for later ones."""

@@ -94,8 +94,9 @@ class Reach:
         self.guard = Guard()
         self.target, self.device = placement or _placement(leaves((args, kwargs)))
         self.arrays: list[Found] = []  # of the target, on its device
-        self.floats: list[Found] = []  # among the arguments
-        self.modules: list[Found] = []  # of libraries
+        self.floats: list[Found] = []
+        self.modules: list[Found] = []  # of libraries, and their classes of arrays
+        self.tests_types = False
         self.names: set[str] = set()
         self.has_outside_arrays = False  # Some are found other than as arguments.
         self.has_stand_ins = False
@@ -128,6 +129,8 @@ class Reach:
             str(module).startswith("torch") and code.co_name == "__getattr__"
         ):
             return
+        if not str(module).startswith("torch"):
+            self.tests_types |= not {"isinstance", "is_tensor"}.isdisjoint(code.co_names)
         strings = (x for x in code.co_consts if isinstance(x, str) and x.isidentifier())
         self._add_names({code.co_name, *code.co_names, *strings})
         for instruction in dis.get_instructions(code):
@@ -157,7 +160,9 @@ class Reach:
                     self._open_attributes(owner)
             elif frame.f_code in self._started and function is globals:
                 self._refuse("it calls globals")
-            elif module == "dataclasses" or not (is_library(module) or function is hasattr):
+            elif module == "dataclasses" or (
+                frame.f_code in self._started and not (is_library(module) or function is hasattr)
+            ):
                 self._add_names({"__dict__"})
 
     def _add_names(self, given: set[str]) -> None:
@@ -209,8 +214,9 @@ class Reach:
             self._revisit(found, is_argument)
             return found
         found = Found(value, guard.define(expression), is_argument)
-        if kind is float and is_argument:
-            guard.require(f"type({found.variable}) is float")
+        if kind in (float, np.float32, np.float64):
+            guard.require(f"type({found.variable}) is {guard.constant(kind)}")
+            guard.require_value(found.variable, value, about=found.variable)
             self.floats.append(found)
         elif kind in (Traced, Scalar):
             guard.require(f"{found.variable} is {guard.constant(value)}")
@@ -256,10 +262,12 @@ class Reach:
         device = backend.describe(x).device
         if self.target is None:
             self.target, self.device = backend, device
-        guard.require(f"{name}.shape == {guard.constant(x.shape)}")
+        is_input = backend is self.target and device == self.device
+        about = name if is_input else ""
+        guard.require(f"{name}.shape == {guard.constant(x.shape)}", about)
         for fact in ("dtype", *_FACTS.get(backend.name, ())):
-            guard.require(f"{name}.{fact} == {guard.constant(attrgetter(fact)(x))}")
-        if backend is self.target and device == self.device:
+            guard.require(f"{name}.{fact} == {guard.constant(attrgetter(fact)(x))}", about)
+        if is_input:
             self.arrays.append(found)
             self.has_outside_arrays |= not found.is_argument
         elif device == "cpu" and x.nbytes <= _MOST_BYTES and not getattr(x, "requires_grad", False):
@@ -271,10 +279,11 @@ class Reach:
 
     def _function(self, found: Found) -> None:
         function, guard = found.value, self.guard
-        if hasattr(function, "_fusion"):
+        guard.require(f"{found.variable}.__code__ is {guard.constant(function.__code__)}")
+        # A decorator round a fused function gets a copy of its attributes.
+        if hasattr(function, "_fusion") and function._fusion.function is function.__wrapped__:
             self._attribute(found, "__wrapped__")
             return
-        guard.require(f"{found.variable}.__code__ is {guard.constant(function.__code__)}")
         if function.__module__ in _CHANGING or str(function.__module__).startswith("cupy.random"):
             self._refuse(f"it calls {function.__module__}.{function.__name__}")
         if not is_library(function.__globals__.get("__name__")):
@@ -314,6 +323,8 @@ class Reach:
             self._follow(partial(self._named_items, found.attributes["__dict__"]))
 
     def _class(self, found: Found) -> None:
+        if is_library(found.value.__module__) and found.value.__name__ in ("Tensor", "ndarray"):
+            self.modules.append(found)
         bases = [base for base in found.value.__mro__ if not is_library(base.__module__)]
         for base in bases:
             self._known_globals.add(id(getattr(sys.modules.get(base.__module__), "__dict__", None)))
@@ -419,8 +430,8 @@ def _is_bookkeeping(name: str, static: object) -> bool:
     """Say whether a class has it only to reach what lies in its instances, or to describe itself."""
     if isinstance(static, FunctionType | property | staticmethod | classmethod):
         return False
-    return (
-        name.startswith("__") or (is_library(type(static).__module__) and hasattr(static, "__get__"))
+    return name.startswith("__") or (
+        is_library(type(static).__module__) and hasattr(static, "__get__")
     )
 
 

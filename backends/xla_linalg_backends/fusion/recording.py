@@ -22,6 +22,10 @@ from .graph import Node
 from .guard import Guard
 from .scalars import Scalar
 
+_LEFT_OVER = (
+    "this array is left over from tracing a fused function. Return it, and do not store it."
+)
+
 
 class Spelling(Protocol):
     """A library's own names for things, in terms of the standard's and of our `linalg`."""
@@ -86,9 +90,24 @@ class Recording(TracingBackend):
         if "int" in dtype or dtype == "bool":
             return super().node(x.fixed(), dtype)
         if (key := (x.variable, dtype)) not in self._shared:
-            self.inputs.append(Input(graph.scalar(len(self.inputs), dtype), x.variable, x.value))
+            variable, value = x.variable, x.value
+            if isinstance(value, np.generic):
+                variable, value = self.guard.define(f"{variable}.item()"), value.item()
+            self.inputs.append(Input(graph.scalar(len(self.inputs), dtype), variable, value))
             self._shared[key] = self.inputs[-1].node, x
         return self._shared[key][0]
+
+    def operand(self, x: Any) -> Any:
+        if type(x) is Scalar and self.name == "torch":  # NumPy's numbers count as Python's there.
+            return x
+        return super().operand(x)
+
+    def array(self, x: Any, dtype: str | None = None) -> Traced:
+        if type(x) is Scalar and isinstance(x.value, np.generic):
+            return self.wrap(self.node(x, dtype or x.value.dtype.name))
+        if isinstance(x, Traced) and x.backend is not self:
+            raise TraceError(_LEFT_OVER)
+        return super().array(x, dtype)
 
     def capture(self, x: Any, dtype: str | None) -> Traced:
         """Make an input of an array that the function has made, as its values are now."""
@@ -121,7 +140,7 @@ class Recording(TracingBackend):
 
     def wrap(self, node: Node) -> Traced:
         if self.is_finished:
-            raise TraceError("this array was left over from tracing a fused function. Return it.")
+            raise TraceError(_LEFT_OVER)
         return super().wrap(node)
 
     def gradients_are_on(self) -> bool:

@@ -30,6 +30,8 @@ class Results:
                 self.build = lambda inputs, outputs: tuple(outputs)
 
     def _builder(self, y: Any) -> Builder:
+        if type(y) is Scalar and isinstance(y.value, np.generic):
+            return self._builder(y.fixed())
         if type(y) is Scalar:
             place = self._on.node(y, "complex128" if isinstance(y, complex) else "float64").params[
                 0

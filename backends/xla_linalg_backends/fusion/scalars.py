@@ -12,18 +12,20 @@ from collections.abc import Callable
 from functools import partialmethod
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from .arrays import ARITHMETIC, COMPARISONS, Traced, leaves
 
 if TYPE_CHECKING:
     from .recording import Recording
 
-_PLAIN = (bool, int, float, complex)
+_NUMBERS = (bool, int, float, complex, np.float32, np.float64, np.int32, np.int64)
 
 
 class Scalar:
     __array_priority__ = 999.0
 
-    def __init__(self, value: complex, variable: str, backend: Recording) -> None:
+    def __init__(self, value: Any, variable: str, backend: Recording) -> None:
         self.value, self.variable, self.backend = value, variable, backend
 
     @property  # type: ignore[misc]
@@ -45,8 +47,10 @@ class Scalar:
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
         function = ufunc if method == "__call__" else getattr(ufunc, method)
-        if any(map(self.backend.is_array, args)):
+        if any(isinstance(x, Traced) or self.backend.is_array(x) for x in args):
             return self.backend.library_call(function, args, kwargs)
+        if ufunc.nout == 1 and not kwargs and all(type(x) in (*_NUMBERS, Scalar) for x in args):
+            return _derived(function, *args)
         return function(*map(_fixed, args), **kwargs)
 
     @classmethod
@@ -65,17 +69,17 @@ def _derived(function: Callable[..., Any], *operands: Any) -> Any:
     value = function(*(x.value if type(x) is Scalar else x for x in operands))
     listed = ", ".join(x.variable if type(x) is Scalar else guard.constant(x) for x in operands)
     variable = guard.define(f"{guard.constant(function)}({listed})")
-    if type(value) is bool:
-        guard.require(f"{variable} is {value}")
+    if not isinstance(value, float | complex | np.inexact):
+        guard.require_value(variable, value)
         return value
     if function is operator.pow:  # A negative base may make it complex.
-        guard.require(f"type({variable}) is {type(value).__name__}")
+        guard.require(f"type({variable}) is {guard.constant(type(value))}")
     return Scalar(value, variable, backend)
 
 
 def _binary(x: Scalar, short: str, is_reflected: bool, other: Any) -> Any:
     function, order = getattr(operator, short), -1 if is_reflected else 1
-    if type(other) in (*_PLAIN, Scalar):
+    if type(other) in (*_NUMBERS, Scalar):
         return _derived(function, *(x, other)[::order])
     if isinstance(other, Traced) or x.backend.is_array(other):
         return x.backend.operator((ARITHMETIC | COMPARISONS)[short], *(x, other)[::order])

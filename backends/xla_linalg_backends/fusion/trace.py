@@ -6,7 +6,7 @@ in which those arrays are stand-ins too.
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from ..core.errstate import errstate, run_checked, state
 from ..core.thread_variable import ThreadVariable
 from .arrays import TraceError, leaves
 from .copies import Copies
-from .graph import Graph, names
+from .graph import Graph
 from .guard import Fetch
 from .program import Program
 from .reach import Found, Reach, watching
@@ -25,7 +25,8 @@ from .scalars import Scalar
 is_tracing = ThreadVariable("xla_linalg_is_tracing", False)
 
 _MOST_RUNS = 8  # A run that fails may still show more code, and so more to replace.
-_TYPE_TESTS = names("isinstance is_tensor")
+
+Call = Callable[[Sequence[Any]], Any]  # from the values of a graph's inputs to a function's result
 
 
 class Trace:
@@ -53,129 +54,153 @@ class Trace:
                 run_checked(self.backend, operation, plan, [outputs[place]])
         return self.build(values, outputs)
 
+    def bind(self, values: Sequence[Any]) -> Call:
+        """Return a quicker way to call it on arrays that have the signature of these."""
+        if self.checks or not isinstance(self.run, Program):
+            return self
+        run, build = self.run.bind(values), self.build
+        return lambda values: build(values, run(values, False)[0])
+
 
 class Tracing(NamedTuple):
     """What came of tracing a call."""
 
-    trace: Callable[[Sequence[Any]], Any]  # right for this call, whatever the rest says
+    call: Call  # right for this call, whatever the rest says
     values: Sequence[Any]
+    arrays: Sequence[Any] = ()  # all that the function can reach
     fetch: Fetch | None = None  # if it may serve later calls
-    obstacle: str = ""  # why no trace of this function can, if so
+    fetch_any: Fetch | None = None  # the same, but it does not look at the arrays' shapes or dtypes
+    obstacle: str = ""  # why no trace of this function can serve later calls, if so
     changed_state: bool = False
 
 
 class _Run(NamedTuple):
-    trace: Callable[[Sequence[Any]], Any]
+    call: Call
     values: Sequence[Any] = ()
     variables: Sequence[str] = ()
     captured: Sequence[Any] = ()
+    floats: Sequence[Found] = ()  # those that may have any value
 
 
-def traced(reach: Callable[[], Reach], spelling: Spelling) -> Tracing:
-    """`reach` starts from the function and its arguments."""
-    first = reach()
+def traced(
+    function: Callable[..., Any], args: Any, kwargs: Any, spelling: Spelling, is_repeat: bool
+) -> Tracing:
+    """If it `is_repeat` for these shapes, the floats outside the arguments may be what changes."""
+    reach = Reach(function, args, kwargs)
+    floats = [x for x in reach.floats if x.is_argument]
     try:
-        return _traced(first, spelling, True)
+        return _traced(reach, spelling, floats, is_repeat)
     except Exception:
-        if not first.floats or not _is_unchanged(first):
+        if not floats or not _is_unchanged(reach):
             raise
-    return _traced(reach(), spelling, False)  # Some code takes only true floats.
+    return _traced(
+        Reach(function, args, kwargs), spelling, [], False
+    )  # Some code needs true floats.
 
 
-def _traced(reach: Reach, spelling: Spelling, varies_floats: bool) -> Tracing:
-    first = error = None
+def _traced(reach: Reach, spelling: Spelling, floats: Sequence[Found], is_repeat: bool) -> Tracing:
+    first: _Run | None = None
     try:
-        first = _run(reach, spelling, varies_floats, None)
-    except Exception as raised:
-        error = raised
+        first = _run(reach, spelling, floats, None)
+    except Exception:
+        if not _is_unchanged(reach) or not (best := _run_on_copies(reach, spelling, floats)):
+            raise
+        return _finished(reach, best)
     if not _is_unchanged(reach):
         _require_no_leftovers(reach)
-        if first is None:
-            raise error or AssertionError
-        return Tracing(first.trace, first.values, changed_state=True)
-    best, obstacle = None if reach.has_outside_arrays else first, ""
-    if not (best and not best.captured and reach.names.isdisjoint(_TYPE_TESTS)):
+        return Tracing(first.call, first.values, changed_state=True)
+    if reach.obstacle or reach.target is None:
+        return Tracing(first.call, first.values, obstacle=reach.obstacle)
+    if is_repeat and len(reach.floats) > len(floats):
+        with suppress(Exception):
+            if best := _run_on_copies(reach, spelling, reach.floats):
+                return _finished(reach, best)
+    obstacle = "it reads an array that is not an argument, by a path that cannot be followed"
+    # Stand-ins for what it makes give a better graph, and a test of types the right answer.
+    if reach.has_outside_arrays or (reach.modules and (first.captured or reach.tests_types)):
         try:
-            best = _run_on_copies(reach, spelling, varies_floats) or best
-        except Exception as raised:
-            error, obstacle = raised, f"of an array that is not an argument: {raised}"
-    if (run := best or first) is None:
-        raise error or AssertionError
-    if best is None and reach.target:
-        obstacle = obstacle or "it reads an array that is not an argument, by a path we cannot copy"
-    elif any(getattr(x, "requires_grad", False) for x in run.captured):
-        obstacle = "it finds a tensor that needs a gradient, by a path that cannot be checked"
-    else:
-        obstacle = ""
-    # What was computed during a graph's capture has no values until the graph runs.
-    is_void = run.captured and reach.target and reach.target.is_capturing(reach.device)
-    if (obstacle := reach.obstacle or obstacle) or is_void:
-        return Tracing(run.trace, run.values, obstacle=obstacle)
-    _require_same_modes(reach)
-    return Tracing(run.trace, run.values, reach.guard.compile(run.variables))
+            if best := _run_on_copies(reach, spelling, floats):
+                return _finished(reach, best)
+        except Exception as error:
+            if reach.tests_types and not reach.has_outside_arrays:
+                raise
+            obstacle = f"with stand-ins for the arrays that are not arguments, {error}"
+    if reach.has_outside_arrays:
+        return Tracing(first.call, first.values, obstacle=obstacle)
+    return _finished(reach, first)
 
 
-def _run_on_copies(reach: Reach, spelling: Spelling, varies_floats: bool) -> _Run | None:
-    """Return None if some array was not replaced, or there is nothing to replace."""
-    for runs_left in reversed(range(_MOST_RUNS)):
-        if reach.target is None or not (reach.has_outside_arrays or reach.modules):
-            break
+def _finished(reach: Reach, run: _Run) -> Tracing:
+    assert reach.target
+    guard, arrays = reach.guard, [x.value for x in reach.arrays]
+    tracing = Tracing(run.call, run.values, arrays, obstacle=reach.obstacle)
+    if any(getattr(x, "requires_grad", False) for x in run.captured):
+        return tracing._replace(obstacle="it makes or finds a tensor that needs a gradient")
+    # What is computed during the capture of a CUDA graph has no values until that runs.
+    if reach.obstacle or (run.captured and reach.target.is_capturing(reach.device)):
+        return tracing
+    guard.require(f"{guard.constant(state.get)}().mode == {state.get().mode!r}")
+    if reach.target.name == "torch":
+        for ask in (reach.target.xp.is_grad_enabled, reach.target.xp.get_default_dtype):
+            guard.require(f"{guard.constant(ask)}() is {guard.constant(ask())}")
+    floats = {x.variable for x in run.floats}
+    return tracing._replace(
+        fetch=guard.compile(run.variables, floats),
+        fetch_any=guard.compile(run.variables, floats | {x.variable for x in reach.arrays}),
+    )
+
+
+def _run_on_copies(reach: Reach, spelling: Spelling, floats: Sequence[Found]) -> _Run | None:
+    """Return None if some array could not be replaced."""
+    for runs_left in reversed(range(_MOST_RUNS if reach.target else 0)):
         size, checks = len(reach.history), list[Reach]()
         try:
-            run = _run(reach, spelling, varies_floats, checks)
+            run = _run(reach, spelling, floats, checks)
         except Exception:
             if len(reach.history) == size or not runs_left:
                 raise
             continue
-        if not (_is_unchanged(checks[0]) and _is_unchanged(reach)):
+        (check,) = checks
+        if not (_is_unchanged(check) and _is_unchanged(reach)):
             raise TraceError("it changes an object that it did not make. Return the new value.")
-        if not checks[0].arrays:
-            return run
+        if not check.arrays:
+            unreplaced = {id(x.value) for x in check.floats}
+            return run._replace(floats=[x for x in run.floats if id(x.value) not in unreplaced])
         if len(reach.history) == size:
             break
     return None
 
 
-def _run(reach: Reach, spelling: Spelling, varies_floats: bool, checks: list[Reach] | None) -> _Run:
-    """With `checks`, replace all that is known, and append the reach of what then ran."""
-    roots = reach.function, reach.args, reach.kwargs
+def _run(
+    reach: Reach, spelling: Spelling, floats: Sequence[Found], checks: list[Reach] | None
+) -> _Run:
+    """With `checks`, replace more than the arguments, and append the reach of the copies."""
+    roots, floats = (reach.function, reach.args, reach.kwargs), [*floats]
     if reach.target is None:
         returned = _watched([(reach, {})], *(x.value for x in roots))
         return _Run(lambda values: returned)
+
+    def chosen(found: Sequence[Found]) -> list[Found]:
+        return [x for x in found if x.is_argument or checks is not None]
+
     on = Recording(reach.target, reach.device, reach.arrays[0].value, reach.guard, spelling)
-    replacements = _replacements(reach, on, varies_floats, arguments_only=checks is None)
-    copies = Copies(roots, replacements, arguments_only=checks is None)
+    made: dict[Found, Any] = {x: on.argument(x.value, x.variable) for x in chosen(reach.arrays)}
+    made |= {x: Scalar(x.value, x.variable, on) for x in floats}
+    made |= {x: own for x in chosen(reach.modules) if (own := spelling.module(on, x.value))}
+    copies = Copies(roots, made, arguments_only=checks is None)
     function, args, kwargs = map(copies.of, roots)
     watchers, passed = [(reach, copies.originals)], [*leaves((args, kwargs))]
     if checks is not None:
         checks.append(Reach(function, args, kwargs, (reach.target, reach.device)))
         watchers.append((checks[0], {}))
     try:
-        results = Results(on, [*replacements.values()], _watched(watchers, function, args, kwargs))
+        results = Results(on, [*made.values()], _watched(watchers, function, args, kwargs))
     finally:
         on.is_finished = True
     if [*map(id, passed)] != [*map(id, leaves((args, kwargs)))]:
         raise TraceError("it changes a list or a dict that it is passed. Return a new one.")
     values, variables = [x.value for x in on.inputs], [x.variable for x in on.inputs]
-    return _Run(Trace(on, results), values, variables, on.captured)
-
-
-def _replacements(
-    reach: Reach, on: Recording, varies_floats: bool, arguments_only: bool
-) -> dict[Found, Any]:
-    def chosen(found: Sequence[Found]) -> list[Found]:
-        return [x for x in found if x.is_argument or not arguments_only]
-
-    made: dict[Found, Any] = {x: on.argument(x.value, x.variable) for x in chosen(reach.arrays)}
-    for x in chosen(reach.modules):
-        if module := on.spelling.module(on, x.value):
-            made[x] = module
-    for x in reach.floats:
-        if varies_floats:
-            made[x] = Scalar(x.value, x.variable, on)
-        else:
-            reach.guard.require_value(x.variable, x.value)
-    return made
+    return _Run(Trace(on, results), values, variables, on.captured, floats)
 
 
 def _watched(watchers: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -196,11 +221,3 @@ def _require_no_leftovers(reach: Reach) -> None:
             "it stores a traced value in an object that it did not make, which now holds a "
             "stand-in. Return the value, and store it outside the fused function."
         )
-
-
-def _require_same_modes(reach: Reach) -> None:
-    guard = reach.guard
-    guard.require(f"{guard.constant(state.get)}().mode == {state.get().mode!r}")
-    if reach.target and reach.target.name == "torch":
-        for ask in (reach.target.xp.is_grad_enabled, reach.target.xp.get_default_dtype):
-            guard.require(f"{guard.constant(ask)}() is {guard.constant(ask())}")

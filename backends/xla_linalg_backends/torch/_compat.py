@@ -3,7 +3,7 @@
 Each has no public equivalent, or only one that takes longer than a launch.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any, cast
@@ -33,6 +33,13 @@ def has_own_dispatch(x: Array) -> bool:
 def cuda_allocator() -> Any:
     """Return `empty(shape, strides, dtype)` on the current device, as compiled graphs call it."""
     return _C._dynamo.guards._empty_strided_cuda
+
+
+def tensor_guard(arrays: Sequence[Array]) -> Any:
+    """Return the compiler's test of tensors' classes, dispatch keys, dtypes, devices and layouts."""
+    sizes, strides = [[*x.shape] for x in arrays], [[*x.stride()] for x in arrays]
+    guards = _C._dynamo.guards.TensorGuards
+    return guards(*arrays, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check
 
 
 def raw_stream_getter() -> Any:

@@ -55,6 +55,12 @@ class TorchBackend(Backend):
             )
         return key
 
+    def matcher(self, arrays: Sequence[Array]) -> Callable[[Sequence[Array]], bool]:
+        """It also tells which of them need a gradient, and which are not plain tensors."""
+        are_alike, pointer = _compat.tensor_guard(arrays), self.pointer
+        offsets = [pointer(x) & 15 for x in arrays]
+        return lambda others: are_alike(*others) and [pointer(x) & 15 for x in others] == offsets
+
     def describe(self, x: Array) -> Layout:
         if x.is_nested:
             raise TypeError("needs a dense tensor, but got a nested one. Pad it or unbind it.")
