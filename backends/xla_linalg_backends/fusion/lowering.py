@@ -19,6 +19,7 @@ from ..core.ops.spectral.svd import FULL_SVD, REDUCED_SVD, SVDVALS
 from ..core.shapes import Cores
 from . import graph as ir
 from .backend import TracingBackend
+from .batch_sums import with_sum_last
 from .graph import Graph, Node
 from .simplification import filled, simplified
 
@@ -45,7 +46,7 @@ def lower(backend: Backend, graph: Graph) -> Graph:
         return node
 
     outputs = ir.rewrite(ir.rewrite(graph.outputs, lowered), simplified)
-    return Graph(graph.inputs, _with_shared_decompositions(outputs))
+    return Graph(graph.inputs, _with_shared_decompositions([*map(with_sum_last, outputs)]))
 
 
 def _without_variant(called: Node) -> Node:
