@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
+from itertools import count
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -37,6 +38,7 @@ class Kernels(Emitter, Protocol):
 class Step(NamedTuple):
     work: Kernel | Node
     reads: Sequence[Node]  # for a kernel, the arrays behind its inputs
+    slots: Sequence[int]  # of the same, among the values
     writes: Sequence[Node]
 
 
@@ -48,6 +50,7 @@ class Schedule:
         constants = [x for x in graph.nodes() if x.kind == "constant"]
         self._constants = [x.params[0] for x in constants]
         self._slots = {x: slot for slot, x in enumerate((*graph.inputs, *constants))}
+        self._free_slots = count(len(self._slots))
         self._in_memory = {x for x in graph.inputs if x.kind == "input"}
         self._allocated: dict[Node, Shape] = {}  # by kernels
         self.steps: list[Step] = []
@@ -64,15 +67,15 @@ class Schedule:
         self.copies = sum(self._shares)
         self.splits = partition.splits + ["a result needs memory of its own"] * bool(self.copies)
 
-    def _append(self, step: Step) -> None:
-        self.steps.append(step)
-        for node in step.writes:
-            self._slots[node] = len(self._slots)
+    def _append(self, work: Kernel | Node, reads: Sequence[Node], writes: Sequence[Node]) -> None:
+        """A node may get a second slot, if an ordinary call took it as a view first."""
+        self.steps.append(Step(work, reads, [self._slots[x] for x in reads], writes))
+        self._slots.update(zip(writes, self._free_slots, strict=False))
 
     def _add_kernel(self, kernel: Kernel) -> None:
         reads = [self._behind(x.node) for x in kernel.part.inputs]
         writes = [y.node for y in kernel.part.outputs]
-        self._append(Step(kernel, reads, writes))
+        self._append(kernel, reads, writes)
         self._in_memory.update(writes)
         self._allocated |= {y: y.shape for y in writes}
 
@@ -80,7 +83,7 @@ class Schedule:
         if node not in self._slots:
             for x in node.operands:
                 self._add_ordinary(x)
-            self._append(Step(node, node.operands, [node]))
+            self._append(node, node.operands, [node])
 
     def _add_output(self, node: Node) -> Node:
         """A kernel's output that is only ever reshaped can be allocated in that shape."""
@@ -124,7 +127,7 @@ class Schedule:
             layouts.append(layout._replace(alignment=alignment))
         numbers = [self._slots[x] for x in part.scalars if x.kind == "scalar"]
         shapes = [self._allocated[y] for y in step.writes]
-        return Binding([self._slots[x] for x in step.reads], offsets, layouts, numbers, shapes)
+        return Binding(step.slots, offsets, layouts, numbers, shapes)
 
     def dense(self, node: Node) -> Layout:
         return Layout(node.shape, dense_strides(node.shape), node.dtype, self._device)
@@ -138,10 +141,10 @@ class Schedule:
         if is_one_kernel and all(x in known for x in self.steps[0].reads):
             return runners[0]
 
-        last_reads = {x: place for place, step in enumerate(self.steps) for x in step.reads}
+        last_reads = {slot: place for place, step in enumerate(self.steps) for slot in step.slots}
         spent: list[list[int]] = [[] for _ in self.steps]
-        for x, place in last_reads.items():
-            spent[place] += [self._slots[x]] * (x not in self._outputs)
+        for slot in last_reads.keys() - {self._slots[y] for y in self._outputs}:
+            spent[last_reads[slot]].append(slot)
         steps = [*zip(runners, spent, strict=True)]
         outputs = [
             (self._slots[y], self._finisher(y, copies))
@@ -169,13 +172,12 @@ class Schedule:
     def _step_runner(self, step: Step, known: Mapping[Node, Layout]) -> Runner:
         backend, device, work = self._backend, self._device, step.work
         if isinstance(work, Node):
-            slots = [self._slots[x] for x in step.reads]
-            return partial(_run_ordinary, backend, work, device, slots)
+            return partial(_run_ordinary, backend, work, device, step.slots)
 
         def bound(layouts: Mapping[Node, Layout]) -> Runner:
             return self.kernels.runner(backend, device, work, self.binding(step, layouts))
 
-        unknown = {x: self._slots[x] for x in step.reads if x not in known}
+        unknown = {x: k for x, k in zip(step.reads, step.slots, strict=True) if x not in known}
         if not unknown:
             return bound(known)
         runners: dict[Hashable, Runner] = {}
