@@ -193,7 +193,9 @@ class Target:
         if VENDOR_CALL in launched:  # It launches kernels to stage, and to repair its results.
             own = re.compile("stage|block_lu" + "|block_eigh" * name.startswith("eig"))
             launched = [x for x in launched if x == VENDOR_CALL or not own.search(x.source.entry)]
-        assert len(launched) == LAUNCHES[name][large] * served
+        # A block that has the matrix in registers forms Q as it goes.
+        forms_q = any(x != VENDOR_CALL and "forms_q = 1" in x.source.body for x in launched)
+        assert len(launched) == LAUNCHES[name][large and not forms_q] * served
         if launched and large and self.route in ("vendor", "blocks"):
             has_vendor = name not in ("eig", "eigvals", "svd", "svdvals")
             assert (launched[0] == VENDOR_CALL) == (has_vendor and self.route == "vendor")

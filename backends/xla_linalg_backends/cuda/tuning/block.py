@@ -14,6 +14,11 @@ WIDEST_FROM = 200  # the order for float32 panels of 32 columns. Cholesky of 32x
 # In a large batch, one warp serves up to this order, or to the second with a single column.
 ONE_WARP_UP_TO = 48, 64  # one column of 2000x64x64: 40 to 57
 VENDOR_GROWTH = 0.6
+
+# For each routine, the windows of block/register_window.hpp, the smallest first. A window is a
+# capacity, the lines of a thread, and the warps that are to fit a multiprocessor's registers.
+# None has been timed against the panels yet, so none is in use.
+WINDOWS: dict[str, ByDtype[tuple[tuple[int, int, int], ...]]] = {}
 LEAST_LINES, MOST_LINES = 32, 256  # rows or columns that a block keeps in registers
 
 
@@ -24,7 +29,6 @@ class Tuning(NamedTuple):
     # multiprocessor. By the flop count that is a tenth of its time at these orders, and with slow
     # float64 it would be most of it, so there the orders are halved.
     vendor_from: ByDtype[int]
-    windows: ByDtype[tuple[tuple[int, int, int], ...]] = ByDtype((), (), (), ())
     # Up to this order a large batch takes panels of 8 columns. LU of 5000x40x40: 109 to 137
     narrow_up_to: float = 48
     widest_panels: bool = False  # They pay for more than a single column too.
@@ -65,6 +69,5 @@ SUBSTITUTE = Tuning(
 )
 REFLECT = Tuning(
     ByDtype(448, 384, 384, 192, slow=(192, 96)),  # 1x384: 641 to 427; 2x512: 1011 to 961
-    windows=ByDtype((), (), (), ()),
     paired_row_bytes=QR.paired_row_bytes,
 )
