@@ -21,7 +21,15 @@ pytestmark = targets.only(["numpy-host-kernels", *targets.GPU_KERNELS])
 def with_windows(monkeypatch):
     """They are tested whether or not the tuning has a use for them."""
     windows = ByDtype(((48, 2, 16), (64, 1, 16)), (), ((48, 1, 16),), ())
-    routines = ["lu_factor", "lu_solve", "lu_inverse", "solve_triangular", "cholesky", "qr", "geqrf"]
+    routines = [
+        "lu_factor",
+        "lu_solve",
+        "lu_inverse",
+        "solve_triangular",
+        "cholesky",
+        "qr",
+        "geqrf",
+    ]
     monkeypatch.setattr(tuning, "WINDOWS", dict.fromkeys(routines, windows))
 
 

@@ -19,7 +19,7 @@ Variable: TypeAlias = tuple[Factor, int]
 Labels: TypeAlias = tuple[tuple[Variable, ...], ...]
 
 # Other constants are passed at run time, since they may hold a batch extent, as a mean's does.
-_LITERALS = (0, 0.5, 1, 2)
+_LITERALS = (0, 0.5, 1)
 
 
 class Access(NamedTuple):

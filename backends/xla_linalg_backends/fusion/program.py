@@ -1,6 +1,6 @@
 """A graph, ready to run on plain arrays of one library and device."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -27,6 +27,11 @@ class Report(NamedTuple):
     sources: tuple[Any, ...]  # the `Source` of each generated kernel and second pass
 
 
+class _Bound(NamedTuple):
+    run: Runner
+    matches: Callable[[Sequence[Array]], bool]  # It is quicker than a signature.
+
+
 class Program:
     """It takes an array for each input node and a number for each scalar one.
 
@@ -37,21 +42,25 @@ class Program:
         self._backend, self._graph, self._device = backend, graph, device
         self._arrays = [place for place, x in enumerate(graph.inputs) if x.kind == "input"]
         self._takes_numbers = len(self._arrays) < len(graph.inputs)
-        self._signature = backend.signature
-        self._runners: dict[Hashable, Runner] = {}
+        self._bound: dict[Hashable, _Bound] = {}
+        self._latest: _Bound | None = None
 
     def __call__(self, *values: Any) -> Sequence[Array]:
         return self.bind(values)(values, False)[0]
 
     def bind(self, values: Sequence[Any]) -> Runner:
         """Return the runner for all values whose arrays have the signature of these."""
-        key = self._signature([values[k] for k in self._arrays] if self._takes_numbers else values)
-        run = self._runners.get(key)
-        if run is None:
-            if len(self._runners) >= _MOST_LAYOUTS:
-                self._runners.clear()
-            run = self._runners[key] = self._runner(values)
-        return run
+        arrays = [values[k] for k in self._arrays] if self._takes_numbers else values
+        bound = self._latest
+        if bound is None or not bound.matches(arrays):
+            bound = self._bound.get(key := self._backend.signature(arrays))
+            if bound is None:
+                if len(self._bound) >= _MOST_LAYOUTS:
+                    self._bound.clear()
+                run = self._runner(values)
+                bound = self._bound[key] = _Bound(run, self._backend.matcher(arrays))
+            self._latest = bound
+        return bound.run
 
     def intermediates(self) -> list[Node]:
         """Return the nodes of the lowered graph that a step leaves in memory for later ones."""

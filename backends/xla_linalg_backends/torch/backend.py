@@ -57,6 +57,10 @@ class TorchBackend(Backend):
 
     def matcher(self, arrays: Sequence[Array]) -> Callable[[Sequence[Array]], bool]:
         """It also tells which of them need a gradient, and which are not plain tensors."""
+        ids = [*map(id, arrays)]
+        if len({*ids}) < len(ids):  # torch's test refuses a tensor that comes twice.
+            each = [self.matcher([x]) for x in arrays]
+            return lambda others: all(test([x]) for test, x in zip(each, others, strict=True))
         are_alike, pointer = _compat.tensor_guard(arrays), self.pointer
         offsets = [pointer(x) & 15 for x in arrays]
         return lambda others: are_alike(*others) and [pointer(x) & 15 for x in others] == offsets

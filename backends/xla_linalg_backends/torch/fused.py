@@ -5,12 +5,12 @@ operators torch can differentiate again, map and compile.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from ..core.errstate import state
-from ..core.types import Array
+from ..core.types import Array, Runner
 from ..fusion.evaluate import Evaluator
 from ..fusion.graph import Graph
 from ..fusion.matrix_functions import with_exact_rules
@@ -32,6 +32,12 @@ def by_ordinary_calls(graph: Graph, device: str) -> Callable[..., Sequence[Array
     return Evaluator(BACKEND, Graph(graph.inputs, with_exact_rules(BACKEND, graph.outputs)), device)
 
 
+class _Call(NamedTuple):
+    passes: Passes
+    forward: Runner
+    numbers: Sequence[int]  # the places of the values that are not tensors
+
+
 class Differentiable:
     """Runs a graph on tensors of which some need a gradient, and on its scalars."""
 
@@ -41,8 +47,14 @@ class Differentiable:
         self._passes: dict[Places, Passes] = {}
 
     def __call__(self, *values: Any) -> Sequence[Array]:
-        outputs: Sequence[Array] = _apply(self.passes(values), self._arrays, *values)
-        return outputs
+        return self.bind(values)(values, False)[0]
+
+    def bind(self, values: Sequence[Any]) -> Runner:
+        """Return the runner for all tensors that lie like these, and need the same gradients."""
+        passes = self.passes(values)
+        numbers = [place for place in range(len(values)) if place not in self._arrays]
+        call = _Call(passes, passes.forward.bind(values), numbers)
+        return lambda values, with_codes: (_apply(call, *values), None)
 
     def passes(self, values: Sequence[Any]) -> Passes:
         wanted = tuple([place for place in self._arrays if values[place].requires_grad])
@@ -54,13 +66,14 @@ class Differentiable:
 
 class XlaLinalgFused(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, passes: Passes, arrays: Places, *values: Any) -> tuple[Array, ...]:
+    def forward(ctx: Any, call: _Call, *values: Any) -> tuple[Array, ...]:
+        passes, run, numbers = call
         # Autograd forbids writing to a view that a custom function returns.
-        results = [y.detach() if is_view(y) else y for y in passes.forward(*values)]
+        results = [y.detach() if is_view(y) else y for y in run(values, False)[0]]
         ctx.passes, ctx.scalars = passes, None
-        if len(arrays) < len(values):
-            ctx.scalars = [(place, x) for place, x in enumerate(values) if place not in arrays]
-            values = tuple([x if place in arrays else None for place, x in enumerate(values)])
+        if numbers:
+            ctx.scalars = [(place, values[place]) for place in numbers]
+            values = tuple([None if place in numbers else x for place, x in enumerate(values)])
         if passes.residuals:
             values += tuple([results[place] for place in passes.residuals])
             del results[len(passes.graph.outputs) :]
@@ -78,7 +91,7 @@ class XlaLinalgFused(torch.autograd.Function):
         count = len(passes.graph.inputs)
         used = tuple([place for place, g in enumerate(incoming) if g is not None])
         given = [incoming[place] for place in used]
-        gradients: list[Array | None] = [None] * (2 + count)
+        gradients: list[Array | None] = [None] * (1 + count)
         if not used:
             return tuple(gradients)
         if torch.is_grad_enabled() or is_watched(given) or autocast_is_on():
@@ -88,7 +101,7 @@ class XlaLinalgFused(torch.autograd.Function):
             wanted, program = passes.backward(used)
             found = program(*saved[:count], *given, *saved[count:])
         for place, gradient in zip(wanted, found, strict=True):
-            gradients[2 + place] = gradient
+            gradients[1 + place] = gradient
         return tuple(gradients)
 
 
