@@ -88,6 +88,12 @@ def _elementwise(node: Node, operands: Sequence[Value]) -> Value:
         cost = {"abs": 25, "multiply": 4, "sign": 45}.get(node.name, 2 * cost)
     if node.name == "astype":
         function += f"<{TYPES[node.dtype]}>"
+    elif node.name == "pow" and dtype.startswith("float"):
+        base, exponent = node.operands
+        if exponent.kind == "constant":
+            function, cost = "xp::constant_power", 2 if exponent.params[0] in (2, 3, 4) else cost
+        elif base.kind == "constant" and base.params == (2,):
+            function, cost, operands = "xp::exp2", 4, operands[1:]
     return applied(function, node.dtype, *operands, cost=cost)
 
 

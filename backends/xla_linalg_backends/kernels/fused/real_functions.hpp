@@ -48,7 +48,8 @@ UNARY(OUT_OF_LINE, sinh, sinh)   UNARY(OUT_OF_LINE, cosh, cosh)   UNARY(INLINE, 
 UNARY(OUT_OF_LINE, asinh, asinh) UNARY(OUT_OF_LINE, acosh, acosh) UNARY(OUT_OF_LINE, atanh, atanh)
 BINARY(INLINE, copysign, copysign)       BINARY(INLINE, hypot, hypot)
 BINARY(INLINE, nextafter, nextafter)     BINARY(OUT_OF_LINE, atan2, atan2)
-BINARY(OUT_OF_LINE, general_power, pow)  BINARY(OUT_OF_LINE, fmod, fmod)
+BINARY(OUT_OF_LINE, pow, pow)            BINARY(OUT_OF_LINE, fmod, fmod)
+UNARY(INLINE, exp2, exp2)
 // clang-format on
 
 #undef UNARY
@@ -280,15 +281,18 @@ INLINE T whole_power(T x, Unsigned count) {
   return power;
 }
 
-// A constant exponent leaves only its own case. An integer's negative power is rounded to zero.
+// An integer's negative power is rounded to zero.
 template <class T>
 INLINE T pow(T x, T y) {
-  if (y == 2) return square(x);
-  if constexpr (is_real<T>) {
-    return y == 1 ? x : y == 3 ? x * x * x : y == -1 ? 1 / x : general_power(x, y);
-  } else {
-    return signbit(y) && abs(x) != 1 ? T(0) : whole_power(x, Unsigned(y));
-  }
+  return signbit(y) && abs(x) != 1 ? T(0) : whole_power(x, Unsigned(y));
+}
+
+// For a real exponent that is a constant, which leaves only its own case.
+template <class T>
+INLINE T constant_power(T x, T y) {
+  if (y == 1 || y == 2 || y == 3 || y == 4) return whole_power(x, Unsigned(y));
+  if (y == -1 || y == -2) return 1 / whole_power(x, Unsigned(-y));
+  return y == T(0.5) ? sqrt(x) : y == T(-0.5) ? 1 / sqrt(x) : pow(x, y);
 }
 
 template <class T>
