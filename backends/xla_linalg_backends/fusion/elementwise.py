@@ -70,7 +70,7 @@ def apply(backend: TracingBackend, name: str, *given: Any, standard: bool = True
     dtype = _computed_in(backend, name, operands, common_dtype(backend, operands, standard))
     nodes = [backend.node(x, dtype) for x in operands]
     if name in ("real", "imag", "conj") and isinstance(operands[0], Traced):
-        return operands[0].view(graph.elementwise(name, *nodes))
+        return operands[0].sharing(graph.elementwise(name, *nodes))
     return backend.wrap(_node(name, nodes))
 
 
@@ -94,6 +94,8 @@ def _computed_in(backend: TracingBackend, name: str, operands: Sequence[Any], dt
             return "int64"
     if kind == BOOL and name in ("square", "pow", "floor_divide", "remainder"):
         return "int64" if is_torch else "int8"
+    if kind == BOOL and not is_torch:
+        return {"conj": "int8", "reciprocal": "int8", "round": "float16"}.get(name, dtype)
     return dtype
 
 
