@@ -37,6 +37,8 @@ def emit(graph: Graph, device: Device, repeated: frozenset[int] = frozenset()) -
     """`repeated` has the labels of the inputs that neighbouring problems share."""
     calls = [describe(x) for x in graph.nodes() if x.kind == "call" and routine_name(x) in ROUTINES]
     fewest = max((ROUTINES[call.routine].lanes(call) for call in calls), default=1)
+    if tuning.FORCED_LANES:
+        return Program(graph, max(fewest, tuning.FORCED_LANES), repeated).emitted()
     candidates = []
     for lanes in (1, 2, 4, 8, 16, 32):
         if lanes >= fewest:

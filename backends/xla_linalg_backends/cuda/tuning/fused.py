@@ -13,6 +13,8 @@ class Budget(NamedTuple):
 # Failing that, those that come nearest, if they keep within the second.
 WANTED = Budget(words=160, work=9000, resident_warps=12)
 MOST = Budget(words=210, work=16000, resident_warps=3)
+# For measuring: the lanes of the kernels that are generated next, unless a routine needs more.
+FORCED_LANES: int | None = None
 
 LARGEST_VALUE_BYTES = 16384  # of one problem: 32x32 in complex128
 LONGEST_SORT = 32  # or scan. Both compare every pair of entries.
