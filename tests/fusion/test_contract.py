@@ -129,7 +129,7 @@ def test_a_failed_matrix_fails_alone(target):
         assert_same(target, fused(*placed), expected)
     assert launches(target) == ["fused"]
     for mode in ("raise", "defer"):
-        with pytest.raises(LinAlgError, match="solve.*singular") as caught, errstate(mode):
+        with pytest.raises(LinAlgError, match=r"solve.*singular") as caught, errstate(mode):
             fused(*placed)
         assert caught.value.indices == tuple((k,) for k in failed)
         assert launches(target) == ["fused"]
@@ -161,7 +161,7 @@ def test_a_failed_matrix_that_the_loss_leaves_out_spoils_no_gradient(target):
         y = xla_linalg.linalg.solve(a + shift, x)
         return torch.where(y.isnan(), 0, y).sum((-2, -1))
 
-    a, x, shift = arrays = tensors(target, 37)
+    a, _, shift = arrays = tensors(target, 37)
     a.data[4] = -shift.data
     with errstate("nan"):
         found = torch.autograd.grad(fuse(masked)(*arrays).sum(), arrays)

@@ -70,7 +70,7 @@ def test_a_mode_that_waits_is_refused_during_capture(target, gpu):
     placed, fused = [*map(target.put, inputs(37))], fuse(step)
 
     def refused():
-        with errstate("raise"), pytest.raises(RuntimeError, match="solve: errstate.*capture"):
+        with errstate("raise"), pytest.raises(RuntimeError, match=r"solve: errstate.*capture"):
             fused(*placed)
 
     with errstate("raise"):

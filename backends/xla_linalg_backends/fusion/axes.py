@@ -14,9 +14,10 @@ from .loops import VIEWS, Factor, Identification, is_product, viewed
 
 LARGEST_MATRIX = 32  # rows or columns
 # Other axes join the core only within these limits.
-_LARGEST_EXTENT = 64
+_LARGEST_EXTENT = 128
 _LARGEST_UNNEEDED_EXTENT = 16  # where batch would serve too
 _MOST_ENTRIES = 1024  # of a node, in one problem
+_MOST_JOINED_ENTRIES = 4096  # the same, along an axis that is made of core axes
 _MOST_MATRICES = 16  # that a call factors in one problem
 _SHORT = 4  # Such an axis may join the core even if it is the only one.
 _MOST_PRODUCT_STEPS = 256  # in one problem, if the rows of a tall matrix are the batch
@@ -62,6 +63,9 @@ class AxisAnalysis(Identification):
         wanted = [pair for node in nodes for pair in self._wanted(node)]
         for factor, node in sorted(wanted, key=lambda pair: pair[0].extent):
             factor.is_core = factor.is_core or self._admits(factor, node)
+        for node in nodes:
+            for factor in self._made_of_core(node):
+                factor.is_core = factor.is_core or self._fits(factor, _MOST_JOINED_ENTRIES)
         for factor in sorted(self._factors, key=lambda factor: factor.extent):
             factor.is_core = factor.is_core or (self._only_trails(factor) and self._fits(factor))
 
@@ -95,6 +99,15 @@ class AxisAnalysis(Identification):
             factors += [factor for factor in summed if not factor.leads_call]
         return ((factor, node) for factor in factors)
 
+    def _made_of_core(self, node: Node) -> list[Factor]:
+        """Return the factors of the axes that a node cuts, joins or reshapes from core axes."""
+        if node.kind not in ("slice", "concat", "reshape"):
+            return []
+        core = self.loops[node].core
+        sources = self.factors(node, [axis for axis in core if axis >= node.ndim])
+        is_made = sources and all(factor.is_core for factor in sources)
+        return self.factors(node, core) if is_made else []
+
     def is_computed_on(self, node: Node) -> bool:
         """Say whether it is used for more than to be returned."""
         return any(x.kind not in VIEWS or self.is_computed_on(x) for x in self.users[node])
@@ -118,11 +131,11 @@ class AxisAnalysis(Identification):
             return False
         return any(factor in self.factors(x)[1:] for x in factor.nodes if x.kind == "input")
 
-    def _fits(self, factor: Factor) -> bool:
+    def _fits(self, factor: Factor, most_entries: int = _MOST_ENTRIES) -> bool:
         for node in factor.nodes:
             factors = self.factors(node)
             before = math.prod(f.extent for f in factors if f.is_core)
-            most = _MOST_MATRICES if node.kind == "call" else _MOST_ENTRIES
+            most = _MOST_MATRICES if node.kind == "call" else most_entries
             if before <= most < before * factor.extent ** factors.count(factor):
                 return False
         return True

@@ -85,7 +85,10 @@ class _Partitioner:
         self._awaited: set[Node] = set()  # those that some later step cannot do without
         self._apart: set[Node] = set()  # those that no user may compute for itself
         self._windows: set[Node] = set()  # views that a kernel cannot take, but can load
+        self._patterns: set[Node] = set()  # such as a triangle, which need no array and no call
         for node in self._order:
+            if node.kind not in ("input", "call") and self._patterns.issuperset(node.operands):
+                self._patterns.add(node)
             if reason := self._why_not(node):
                 self._refuse(node, reason)
             elif self._axes.sums_batch(node):
@@ -154,7 +157,8 @@ class _Partitioner:
             return
         for x in map(viewed, self._operands(node)):
             is_shared = len(self._batch(x)) < len(self._batch(node))
-            if is_shared and x not in self._apart and self._costs_more(x, _WORK_OF_A_LAUNCH):
+            is_shared &= x not in self._apart and x not in self._patterns
+            if is_shared and self._costs_more(x, _WORK_OF_A_LAUNCH):
                 self._apart.add(x)
                 self._await(x, "many problems share it, and it costs more than a launch")
 
@@ -195,7 +199,7 @@ class _Partitioner:
 
     def _work(self, node: Node) -> int:
         axes = self._axes
-        if _only_moves(node):
+        if _only_moves(node) or node in self._patterns:
             return 0
         if node.kind != "call":
             loops = axes.factors(node, range(len(axes.loops[node].axes)))
