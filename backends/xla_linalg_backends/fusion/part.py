@@ -20,6 +20,7 @@ Labels: TypeAlias = tuple[tuple[Variable, ...], ...]
 
 # Other constants are passed at run time, since they may hold a batch extent, as a mean's does.
 _LITERALS = (0, 0.5, 1)
+_EXPONENTS = (-2, -1, -0.5, 2, 3, 4)  # for which products or a root can stand in
 
 
 class Access(NamedTuple):
@@ -129,7 +130,8 @@ def _is_literal(constant: Node) -> bool:
 
 
 def _is_exponent(x: Node, user: Node) -> bool:
-    return x.kind == "constant" and user.name == "pow" and x is user.operands[1]
+    is_constant = x.kind == "constant" and user.name == "pow" and x is user.operands[1]
+    return is_constant and x.params[0] in _EXPONENTS
 
 
 def _operand_goals(axes: AxisAnalysis, node: Node, labels: Labels) -> list[tuple[Node, Labels]]:

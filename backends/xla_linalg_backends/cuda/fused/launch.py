@@ -2,14 +2,16 @@
 
 from array import array
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from ...core.backend import Backend
 from ...core.types import Array, Layout, Outcome, Runner, Shape, dense_strides
-from ...fusion.graph import Node
+from ...fusion.graph import Graph, Node
 from ...fusion.part import Part
 from ...fusion.partition import Kernel
 from ...fusion.schedule import Binding
+from ..device import Device
 from ..launch_plan import Launch, Launcher
 from ..source import Source
 from ..spec import STATIC_BYTES, ceil_div, rounded_up
@@ -40,13 +42,7 @@ class FusedKernels:
         words = sum(1 + rank + max(1, count) for count in factors) + 2 * len(part.scalars) + rank
         if words > _MOST_WORDS:
             return "one kernel would have more operands than a launch can take"
-        try:
-            code = emit(part.body, self._device, part.repeated)
-        except TooLarge as error:
-            return str(error)
-        if code.shared_bytes > self._device.shared_bytes - STATIC_BYTES:
-            return "one kernel would need too much shared memory"
-        return code
+        return _emitted(part.body, self._device, part.repeated)
 
     def sources(self, kernel: Kernel, layouts: Sequence[Layout]) -> list[Source]:
         launch, passes = self._plan(kernel, layouts)
@@ -143,6 +139,18 @@ class FusedKernels:
         pointers = len(part.inputs) + len(part.outputs) + passed
         sizes = (*fixed, blocks, *division, *batch, *strides)
         return Launch(source, blocks, warps, warps * warp_bytes, 0, pointers, sizes), passes
+
+
+@lru_cache(256)
+def _emitted(body: Graph, device: Device, repeated: frozenset[int]) -> Emitted | str:
+    """Each new batch size asks for the same again."""
+    try:
+        code = emit(body, device, repeated)
+    except TooLarge as error:
+        return str(error)
+    if code.shared_bytes > device.shared_bytes - STATIC_BYTES:
+        return "one kernel would need too much shared memory"
+    return code
 
 
 def _source(code: Emitted, constants: dict[str, int], declarations: Sequence[str]) -> Source:
