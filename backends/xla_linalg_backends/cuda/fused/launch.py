@@ -15,6 +15,7 @@ from ..device import Device
 from ..launch_plan import Launch, Launcher
 from ..source import Source
 from ..spec import STATIC_BYTES, ceil_div, rounded_up
+from ..tuning import fused as tuning
 from . import coverage
 from .emit import Emitted, TooLarge, emit
 from .launch_operands import merged, operand_type, strided, summed_type
@@ -42,7 +43,7 @@ class FusedKernels:
         words = sum(1 + rank + max(1, count) for count in factors) + 2 * len(part.scalars) + rank
         if words > _MOST_WORDS:
             return "one kernel would have more operands than a launch can take"
-        return _emitted(part.body, self._device, part.repeated)
+        return _emitted(part.body, self._device, part.repeated, tuning.FORCED_LANES)
 
     def sources(self, kernel: Kernel, layouts: Sequence[Layout]) -> list[Source]:
         launch, passes = self._plan(kernel, layouts)
@@ -142,8 +143,10 @@ class FusedKernels:
 
 
 @lru_cache(256)
-def _emitted(body: Graph, device: Device, repeated: frozenset[int]) -> Emitted | str:
-    """Each new batch size asks for the same again."""
+def _emitted(
+    body: Graph, device: Device, repeated: frozenset[int], forced_lanes: int | None
+) -> Emitted | str:
+    """Each new batch size asks for the same again. The forced lanes are only part of the key."""
     try:
         code = emit(body, device, repeated)
     except TooLarge as error:
