@@ -108,11 +108,6 @@ class KernelCall(NamedTuple):
             operands = x, x, values, values, scales, x.abs()
             weights = BACKEND.run(COMPLEX_GAP_WEIGHTS, *operands, options=(True,))[0]
             return [scales, *weights, *BACKEND.run(DEFECT_CHECK, *operands[:5])[0]]
-        if self.name == "inverse_gradient":
-            x = arrays[0].resolve_conj().clone(memory_format=torch.contiguous_format)
-            inverse, _, log = linalg.inv_slogdet(x.requires_grad_())
-            target.launched.clear()
-            return torch.autograd.grad([inverse, log], x, [*arrays, torch.ones_like(log)])
         return outputs(getattr(linalg, self.name)(*arrays, **(self.options or {})))
 
 

@@ -48,7 +48,6 @@ RECIPES = {
     "lstsq_factors": [_recipe("lstsq", "mn m9")],
     "squarings": [_recipe("matrix_exp", "nn")],
     "keep_square": [_recipe("keep_square", "nn nn 2n 1")],
-    "inverse_gradient": [_recipe("inverse_gradient", "nn")],
     "gap_weights": [_recipe("gap_weights", "nn")],
     **dict.fromkeys(("normal_scales", "sum_quotients"), (_recipe("polar_gaps", "nn"),)),
     **dict.fromkeys(("general_scales", "defect_check"), (_recipe("eig_gaps", "nn"),)),

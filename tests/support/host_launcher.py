@@ -52,7 +52,7 @@ class HostLauncher:
                 self._library('#include "platform/fibers.cpp"'), os.RTLD_GLOBAL
             )
         # A warp kernel runs too briefly to repay its optimisation.
-        is_brief = not launch.warps or launch.source.entry == "xla_linalg_fused"
+        is_brief = not launch.warps or launch.source.entry.startswith("xla_linalg_fused")
         library = self._library(launch.source.text("host"), *["-O0"] * is_brief)
         entry = ctypes.PyDLL(library)[launch.source.entry]
         entry.restype = ctypes.c_bool

@@ -13,6 +13,7 @@ from .arrays import device_of
 from .errors import LinAlgError
 from .fallback.factors import Factors
 from .fallback.sums import LONGEST_RUNNING_SUM, blocked_sum
+from .formula import Formula, ResultBatches
 from .operation import Decomposition, Operation, Primitive
 from .plan.planner import Planner
 from .shapes import Problem
@@ -95,6 +96,15 @@ class Kernels(Protocol):
         options: Options,
     ) -> Route | Decomposition | str:
         """Return the route to a kernel, or a decomposition, or the reason that there is none."""
+
+    def generated(
+        self,
+        backend: "Backend",
+        formula: Formula,
+        layouts: Sequence[Layout],
+        batches: ResultBatches,
+    ) -> Route | None:
+        """Return the route to one kernel that computes a formula, if that is worth having."""
 
 
 class Backend(ABC):

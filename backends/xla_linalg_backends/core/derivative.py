@@ -47,9 +47,6 @@ class Derivative:
     saves_operands: tuple[int, ...] = ()  # those that the formulas read
     saves_results: int | None = None  # how many they read, from the first, if not all
     residuals: int = 0  # how many last results only serve the formulas, and have no derivative
-    # Takes the arguments of `vjp`, and does all of `pull_back` in one launch.
-    # It returns nothing where it has no kernel, or a higher derivative may follow.
-    fused_vjp: Callable[..., Derivatives] | None = None
     # `record(recorder, operation, *arrays)` may record other steps in place of this one, such as
     # one that leaves factors for the backward pass.
     record: Callable[..., Outcome] | None = None

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ..core.backend import Backend
 from ..core.dtypes import ITEM_BYTES, real_of
+from ..core.formula import Formula, ResultBatches
 from ..core.operation import Decomposition, Primitive
 from ..core.plan.call import SAME_BITS_UP_TO, SUBSTITUTIONS, Call, describe_call
 from ..core.shapes import Problem
@@ -43,6 +44,11 @@ class CpuKernels:
 
         reason = f"a SIMD register holds an entry of {lanes} matrices"
         return Route(f"{self.instruction_set}:{call.routine}", reason, True, prepare)
+
+    def generated(
+        self, backend: Backend, formula: Formula, layouts: Sequence[Layout], batches: ResultBatches
+    ) -> Route | None:
+        return None  # Users have no compiler.
 
     def _why_not(self, call: Call) -> str:
         family = _FAMILY_OF.get(call.routine)

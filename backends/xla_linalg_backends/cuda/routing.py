@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..core.backend import Backend
+from ..core.formula import Formula, ResultBatches
 from ..core.operation import Primitive
 from ..core.plan.call import describe_call
 from ..core.shapes import Problem
-from ..core.types import Layout, Options
+from ..core.types import Layout, Options, Route
 from . import registry
 from .launch_plan import Launcher, kernel_route
 from .spec import Fallback, Found, KernelSpec, Request
@@ -39,3 +40,12 @@ class CudaKernels:
                 return found
             reason = found
         return primitive.decomposition or reason
+
+    def generated(
+        self, backend: Backend, formula: Formula, layouts: Sequence[Layout], batches: ResultBatches
+    ) -> Route | None:
+        # These take a while to import, and primitives do without them.
+        from ..fusion.formulas import generated_route
+        from .fused.launch import FusedKernels
+
+        return generated_route(backend, FusedKernels(self.launcher), formula, layouts, batches)

@@ -32,7 +32,7 @@ WITH_VECTORS: dict[Operation, Sequence[tuple[Operation, int]]] = {
 _BY_LU = (SOLVE, INV, INV_SLOGDET, DET, SLOGDET)
 
 
-def lower(backend: Backend, graph: Graph) -> Graph:
+def lower(backend: Backend, graph: Graph, has_batch: bool = True) -> Graph:
     """Return a graph of the same values, which can no longer be differentiated."""
     on, parts = TracingBackend(backend), dict[Node, Sequence[Node]]()
 
@@ -46,7 +46,9 @@ def lower(backend: Backend, graph: Graph) -> Graph:
         return node
 
     outputs = ir.rewrite(ir.rewrite(graph.outputs, lowered), simplified)
-    return Graph(graph.inputs, _with_shared_decompositions([*map(with_sum_last, outputs)]))
+    if has_batch:
+        outputs = tuple(map(with_sum_last, outputs))
+    return Graph(graph.inputs, _with_shared_decompositions(outputs))
 
 
 def _without_variant(called: Node) -> Node:

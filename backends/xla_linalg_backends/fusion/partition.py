@@ -21,7 +21,7 @@ _WORK_OF_A_LAUNCH = 1000
 _CHEAP_WORK_PER_ENTRY = 3  # which a later kernel repeats, to spare a trip through memory
 _ITERATIVE = ("eig", "svd", "pinv", "lstsq", "matrix_exp")  # how such calls' names begin
 _WORK_OF_ITERATING = 30  # relative to a direct factorisation
-_MOST_STEPS = 1000  # No emitter takes more, and it would take seconds to find that out.
+MOST_STEPS = 1000  # No emitter takes more, and it would take seconds to find that out.
 _LONG_ARRAY = 2**18  # from which a library's kernel for a single step is quicker than ours
 _LONGEST_STRIDE_IN_A_SUM = 16
 _GIVEN = ("input", "scalar", "constant")  # An ordinary call takes the last two as Python numbers.
@@ -41,6 +41,7 @@ class Emitter(Protocol):
 class Kernel(NamedTuple):
     part: Part
     code: Any
+    title: str = ""  # of the function that it computes, for profilers
 
 
 class Partition(NamedTuple):
@@ -199,7 +200,7 @@ class _Partitioner:
 
     def _work(self, node: Node) -> int:
         axes = self._axes
-        if _only_moves(node) or node in self._patterns:
+        if only_moves(node) or node in self._patterns:
             return 0
         if node.kind != "call":
             loops = axes.factors(node, range(len(axes.loops[node].axes)))
@@ -251,7 +252,7 @@ class _Partitioner:
                 self._stored.add(node)
                 self._computed.add(node)
                 self.steps.append(node)
-                if not _only_moves(node):
+                if not only_moves(node):
                     self.splits.append(
                         f"{_named(node)} is an ordinary call: {self._ordinary[node]}"
                     )
@@ -261,12 +262,12 @@ class _Partitioner:
     def _add_kernel(self, ready: Sequence[Node]) -> None:
         roots, batch = self._group(ready)
         members = sorted(self._members(roots), key=self._order.__getitem__)
-        work = [node for node in members if not _only_moves(node)]
+        work = [node for node in members if not only_moves(node)]
         if len(work) == 1 and self._is_lone_step(work[0]):
             return self._refuse(work[0], "there is nothing to fuse it with")
         outputs = [*dict.fromkeys([*roots, *self._needed_later(members)])]
         code: Any = "one kernel would need too many instructions"
-        if len(work) <= _MOST_STEPS:
+        if len(work) <= MOST_STEPS:
             part = build_part(
                 self._axes, outputs, batch, lambda x: x not in outputs and self._is_loaded(x)
             )
@@ -338,7 +339,7 @@ class _Partitioner:
         return node.kind != "call" and self._work(node) == 1 and count >= _LONG_ARRAY
 
 
-def _only_moves(node: Node) -> bool:
+def only_moves(node: Node) -> bool:
     free = (*VIEWS, "constant", "scalar", "result", "codes")
     return node.kind in free and not is_product(node)
 

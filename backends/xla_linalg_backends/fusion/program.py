@@ -105,7 +105,7 @@ class Program:
         from ..cuda.fused.launch import FusedKernels
 
         kernels: Kernels = FusedKernels(own.launcher)
-        graph = _with_distinct_outputs(lower(self._backend, self._graph))
+        graph = with_distinct_outputs(lower(self._backend, self._graph))
         return Schedule(self._backend, graph, self._device, kernels, partition(graph, kernels))
 
     @cached_property
@@ -146,7 +146,7 @@ class Program:
             yield None
 
 
-def _with_distinct_outputs(graph: Graph) -> Graph:
+def with_distinct_outputs(graph: Graph) -> Graph:
     """A result that is given, or that repeats another, becomes a node that a kernel can store."""
     outputs: list[Node] = []
     for y in graph.outputs:

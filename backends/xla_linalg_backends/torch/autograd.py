@@ -16,6 +16,7 @@ from ..core.errstate import state
 from ..core.operation import Operation
 from ..core.ops.algebra import Algebra
 from ..core.ops.autodiff import pull_back, push_forward
+from ..core.ops.generated_gradients import generated_gradients
 from ..core.types import Array
 from . import BACKEND
 from ._compat import (
@@ -32,7 +33,11 @@ _SILENT = nullcontext(Algebra(BACKEND))
 def _algebra(ctx: Any) -> AbstractContextManager[Algebra]:
     if values_are_fake():  # A compiled graph is shared by all modes, so it reports nothing.
         return nullcontext(Algebra(BACKEND, "", _may_depend))
-    return _reporting(ctx) if ctx.caller and ctx.errstate.reports_in_backward else _SILENT
+    return _reporting(ctx) if _reports(ctx) else _SILENT
+
+
+def _reports(ctx: Any) -> bool:
+    return bool(ctx.caller and ctx.errstate.reports_in_backward)
 
 
 def _may_depend(x: Array, source: Array) -> bool:
@@ -87,8 +92,11 @@ def differentiable(
 
     def backward(ctx: Any, *cotangents: Array | None) -> tuple[Array | None, ...]:
         at = point(ctx, ctx.saved_tensors, ctx.needs_input_grad[:arity])
-        with _algebra(ctx) as algebra:
-            gradients = pull_back(algebra, at, cotangents[:derived])
+        incoming = cotangents[:derived]
+        gradients = None if _reports(ctx) else generated_gradients(BACKEND, at, incoming)
+        if gradients is None:
+            with _algebra(ctx) as algebra:
+                gradients = pull_back(algebra, at, incoming)
         return *gradients, *[None] * (len(ctx.needs_input_grad) - len(gradients))
 
     def jvp(ctx: Any, *tangents: Array | None) -> tuple[Array | None, ...]:

@@ -65,13 +65,6 @@ class Algebra:
             backend = backend.recorder(self._caller)
         return backend.planner.plan(operation, arrays, options).run(arrays, False)[0]
 
-    def run_fused(self, operation: Operation, *arrays: Array) -> Sequence[Array]:
-        """Run a step that has no derivative of its own, and so return nothing if it is watched."""
-        backend = self._backend
-        if backend.is_watched(arrays):
-            return ()
-        return backend.planner.plan(operation, arrays, ()).run(arrays, False)[0]
-
     def product(self, first: Array, *others: Array) -> Array:
         """Multiply from left to right."""
         for other in others:

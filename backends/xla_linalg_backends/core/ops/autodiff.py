@@ -31,8 +31,6 @@ def pull_back(on: Algebra, at: Point, incoming: Derivatives, summed: bool = True
     """
     xp, operation, derivative = on.xp, at.operation, at.operation.derivative
     assert derivative
-    if derivative.fused_vjp and (fused := derivative.fused_vjp(on, at, *incoming)):
-        return fused
     pairs = zip(incoming, operation.outputs, strict=False)  # Residuals come last, and have none.
     given = [(g, len(y.core)) for g, y in pairs if g is not None]
     if not given:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial, reduce
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import dtypes
 from ..arrays import converted, without_repeats
 from ..dtypes import Domain
 from ..errors import blamed_on
+from ..formula import Formula, ResultBatches
 from ..operation import Composite, Decomposition, Operation, Primitive
-from ..shapes import Problem
+from ..shapes import Cores, Problem
 from ..types import Array, Layout, Options, Outcome, Route, Runner, Shape
 from .runners import run_composite, run_primitive
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from ..backend import Backend
 
 _MOST_PLANS = 4096
+_UNKNOWN: Any = object()
 
 
 class Plan(NamedTuple):
@@ -33,17 +35,29 @@ class Planner:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._signature = backend.signature
-        self.plans: dict[Hashable, Plan] = {}
+        self.plans: dict[Hashable, Any] = {}  # with what is `remembered`
 
     def plan(self, operation: Operation, arrays: Sequence[Array], options: Options) -> Plan:
         key = operation, options, self._signature(arrays)
-        plan = self.plans.get(key)
+        plan: Plan | None = self.plans.get(key)
         if plan is None:
-            plan = self._new_plan(operation, arrays, options)
-            if len(self.plans) >= _MOST_PLANS:
-                self.plans.clear()
-            self.plans[key] = plan
+            self._store(key, plan := self._new_plan(operation, arrays, options))
         return plan
+
+    def remembered(
+        self, name: Hashable, arrays: Sequence[Array], prepare: Callable[[], Runner | None]
+    ) -> Runner | None:
+        """Keep a runner that is not an operation's, or its absence, as long as a plan."""
+        key = name, self._signature(arrays)
+        run: Runner | None = self.plans.get(key, _UNKNOWN)
+        if run is _UNKNOWN:
+            self._store(key, run := prepare())
+        return run
+
+    def _store(self, key: Hashable, value: object) -> None:
+        if len(self.plans) >= _MOST_PLANS:
+            self.plans.clear()
+        self.plans[key] = value
 
     def _new_plan(self, operation: Operation, arrays: Sequence[Array], options: Options) -> Plan:
         layouts = self.describe(operation, arrays)
@@ -110,7 +124,7 @@ class Planner:
                 found = self._own_route(fused, problem, layouts, options)
                 if isinstance(found, Route):
                     return found
-            return operation.portable
+            return self._generated(operation, problem, layouts, options) or operation.portable
         assert isinstance(operation, Primitive)
         # A system with no right-hand sides is still factored, since it may fail.
         needed = layouts[:1] if operation.can_fail else layouts
@@ -129,6 +143,34 @@ class Planner:
         if first.device.startswith("cuda") and operation.routine != "matmul":
             run = backend.ordered_across_streams(run, first.device)
         return Route(f"{backend.name}:{operation.routine}", reason, blocks_host, lambda: run)
+
+    def generated(
+        self, formula: Formula, layouts: Sequence[Layout], batches: ResultBatches = ()
+    ) -> Route | None:
+        kernels = self._backend.kernels(layouts[0].device)
+        if isinstance(kernels, str):
+            return None
+        return kernels.generated(self._backend, formula, layouts, batches)
+
+    def _generated(
+        self, operation: Composite, problem: Problem, layouts: Sequence[Layout], options: Options
+    ) -> Route | None:
+        if not isinstance(operation.shapes, Cores) or operation.returns_view or problem.missing:
+            return None
+        formula = Formula(operation.name, _composite, (operation, options), problem.core_ranks)
+        route = self.generated(formula, layouts)
+
+        def prepare() -> Runner:
+            assert route
+            run_kernel = route.prepare()
+
+            def run(arrays: Sequence[Array], with_codes: bool) -> Outcome:
+                *outputs, codes = run_kernel(arrays, False)[0]
+                return outputs, codes
+
+            return run
+
+        return route and route._replace(prepare=prepare)
 
     def _own_route(
         self, primitive: Primitive, problem: Problem, layouts: Sequence[Layout], options: Options
@@ -183,6 +225,14 @@ class Planner:
                 return [*map(rounded, outputs)] if half else outputs, codes
 
         return run
+
+
+def _composite(
+    backend: Backend, arrays: Sequence[Array], operation: Composite, options: Options
+) -> Sequence[Array | None]:
+    """The codes come last. One kernel serves the calls that look at them and those that do not."""
+    outputs, codes = operation.portable(backend, *arrays, *options)
+    return *outputs, codes() if callable(codes) else codes
 
 
 def _require_dtypes(operation: Operation, names: Sequence[str]) -> None:

@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from ..backend import Backend, Routines
-from ..operation import Composite, Operation, Primitive
+from ..operation import Composite, Operation
 from ..shapes import Problem
 from ..types import Array, Axes, Layout, Options, Outcome, Route, Runner, Shape, Summary
 from . import abstract
@@ -18,7 +18,7 @@ from .runners import run_composite
 
 
 class Step(NamedTuple):
-    primitive: Primitive
+    primitive: Any  # or, if routed, a composite that one generated kernel runs
     layouts: Sequence[Layout]
     options: Options
     route: Route | None
@@ -117,14 +117,19 @@ class _TracingPlanner(Planner):
         if callable(chosen):
             return partial(run_composite, tracer, chosen, False, layouts[0].device, options)
         primitive = operation.fused if isinstance(operation, Composite) else operation
-        assert isinstance(primitive, Primitive)
-
-        def record(arrays: Sequence[Array], with_codes: bool) -> Outcome:
-            tracer.steps.append(Step(primitive, layouts, options, chosen))
+        outputs: Sequence[Array]
+        if primitive:
             outputs = [
                 AbstractArray(problem.shape(y.core), y.dtype(layouts[0].dtype))
                 for y in primitive.outputs
             ]
-            return outputs, AbstractArray(problem.batch, "int32") if primitive.can_fail else None
+        else:  # A generated kernel runs it.
+            outputs = trace(tracer.target, operation, layouts, options).outputs
+
+        def record(arrays: Sequence[Array], with_codes: bool) -> Outcome:
+            tracer.steps.append(Step(primitive or operation, layouts, options, chosen))
+            codes = AbstractArray(problem.batch, "int32")
+            fresh = [AbstractArray(y.shape, y.dtype) for y in outputs]
+            return fresh, codes if (primitive or operation).can_fail else None
 
         return record

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...core.backend import Backend
 from ...core.types import Array, Layout, Outcome, Runner, Shape, dense_strides
-from ...fusion.graph import Graph, Node
+from ...fusion.graph import Graph
 from ...fusion.part import Part
 from ...fusion.partition import Kernel
 from ...fusion.schedule import Binding
@@ -32,8 +32,7 @@ class FusedKernels:
         self._launcher, self._device = launcher, launcher.device
         self.name = launcher.name
 
-    def why_not(self, node: Node) -> str:
-        return coverage.why_not(node)
+    why_not = staticmethod(coverage.why_not)
 
     def emit(self, part: Part) -> Emitted | str:
         rank = max(1, len(part.batch))
@@ -115,7 +114,7 @@ class FusedKernels:
     def _plan(
         self, kernel: Kernel, layouts: Sequence[Layout]
     ) -> tuple[Launch, list[list[PartialSums]]]:
-        part, code = kernel
+        part, code, title = kernel
         division = divide(part, 32 // code.lanes, self._device)
         sums = unfinished_sums(part, division)
         dtypes = dict.fromkeys(x.dtype for x in sums)
@@ -136,7 +135,7 @@ class FusedKernels:
             "strides": len(strides),
             "sums": any(y.summed for y in part.outputs),
         }
-        source = _source(code, constants, operands + scalars)
+        source = _source(title, code, constants, operands + scalars)
         pointers = len(part.inputs) + len(part.outputs) + passed
         sizes = (*fixed, blocks, *division, *batch, *strides)
         return Launch(source, blocks, warps, warps * warp_bytes, 0, pointers, sizes), passes
@@ -156,7 +155,9 @@ def _emitted(
     return code
 
 
-def _source(code: Emitted, constants: dict[str, int], declarations: Sequence[str]) -> Source:
+def _source(
+    title: str, code: Emitted, constants: dict[str, int], declarations: Sequence[str]
+) -> Source:
     lines = [
         *(f'#include "{header}"' for header in ("launch/fused_kernel.hpp", *code.includes)),
         "namespace xla_linalg {",
@@ -169,7 +170,8 @@ def _source(code: Emitted, constants: dict[str, int], declarations: Sequence[str
         "using Instance = xla_linalg::FusedKernel<xla_linalg::Config, xla_linalg::Program>;",
         "DEFINE_BLOCK_ENTRY(Instance)",
     ]
-    return Source("xla_linalg_fused", "\n".join(lines) + "\n", code.low_optimisation)
+    entry = "xla_linalg_fused" + f"_{title}" * bool(title)
+    return Source(entry, "\n".join(lines) + "\n", code.low_optimisation)
 
 
 def _operands(part: Part, layouts: Sequence[Layout]) -> tuple[list[str], Shape, list[int]]:

@@ -62,10 +62,6 @@ def _reflect(call: Call, device: Device) -> Config:
     return _by_columns(tuning.QR, call, device, m=call.rows, reflectors=call.sizes["t"])
 
 
-def _gradient(call: Call, device: Device) -> Config:
-    return in_registers(call, 1 if call.columns <= 4 else power_of_two_from(call.columns))
-
-
 _kernel: Callable[..., KernelSpec] = partial(KernelSpec, summary=SUMMARY, tiled=(0,))
 
 CANDIDATES = [
@@ -146,13 +142,5 @@ CANDIDATES = [
         largest=tuning.LARGEST,
         when=lambda call, device: call.sizes["t"] > 0,
         configure=_reflect,
-    ),
-    _kernel(
-        name="InverseGradient",
-        file="products",
-        routines=("inverse_gradient",),
-        tiled=(0, 1),
-        largest=tuning.LARGEST_GRADIENT,
-        configure=_gradient,
     ),
 ]

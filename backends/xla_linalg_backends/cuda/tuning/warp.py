@@ -67,7 +67,7 @@ QR = Tuning(
 # From so many columns of complex128, less optimisation saves a quarter of the wait and spills less.
 # On an H100, inv of 10000x32x32 then takes 739 us, and otherwise 818.
 LOW_OPTIMISATION_FROM = 25
-LARGEST_GRADIENT = 16  # Beyond it, the products take longer than their launches.
+
 LEAST_BYTES_PER_LANE = 32  # Fewer leave too few loads in flight to fill the memory bus.
 WARPS_TO_FILL_A_MULTIPROCESSOR = 8192 / 132  # Tuned as 8192 for a whole H100.
 LEAST_NRHS_PER_WARP = 128  # Each warp that shares a matrix's columns prepares the matrix again.

@@ -13,10 +13,9 @@ from ...errors import not_finite
 from ...fallback import direct
 from ...operation import Composite, Output, only_as_kernel
 from ...plan.runners import nan_where_failed
-from ...shapes import SQUARE, Cores
+from ...shapes import SQUARE
 from ...types import Array, Outcome
 from ..algebra import Algebra
-from ..declaring import fused
 from .factors import (
     LU_SOLVE,
     after_lu,
@@ -51,30 +50,7 @@ def _inv_vjp(on: Algebra, at: Point, ginverse: Array) -> Derivatives:
     return (-on.product(inverse, ginverse, inverse),)
 
 
-# They return nothing where they have no kernel.
-_GRADIENT, _GRADIENT_WITH_LOG = (
-    fused("inverse_gradient", Cores(cores), lambda *_: ((), None), Output("nn"), can_fail=False)
-    for cores in (("nn", "nn"), ("nn", "nn", "t"))
-)
-
-
-def _fused_vjp(
-    on: Algebra,
-    at: Point,
-    ginverse: Array | None,
-    gsign: Array | None = None,
-    gabs: Array | None = None,
-) -> Derivatives:
-    if ginverse is None or gsign is not None:
-        return ()
-    if gabs is None:
-        return on.run_fused(_GRADIENT, at.results[0], ginverse)
-    return on.run_fused(_GRADIENT_WITH_LOG, at.results[0], ginverse, gabs[..., None])
-
-
-INV = declare_on_matrix(
-    "inv", after_lu(LU_INVERSE), Derivative(_inv_jvp, _inv_vjp, fused_vjp=_fused_vjp), Output("nn")
-)
+INV = declare_on_matrix("inv", after_lu(LU_INVERSE), Derivative(_inv_jvp, _inv_vjp), Output("nn"))
 INV_EX = replace(INV, name="inv_ex")
 
 
@@ -150,7 +126,7 @@ def _both_vjp(on: Algebra, at: Point, ginverse: Array | None, *glogs: Array | No
 INV_SLOGDET = declare_on_matrix(
     "inv_slogdet",
     _both,
-    Derivative(_both_jvp, _both_vjp, saves_results=2, fused_vjp=_fused_vjp),
+    Derivative(_both_jvp, _both_vjp, saves_results=2),
     Output("nn"),
     *_SLOGDET_OUTPUTS,
 )

@@ -1,4 +1,4 @@
-// The kernels that only multiply.
+// The kernel that multiplies small matrices.
 #pragma once
 
 #include "../../thread_warp/product.hpp"
@@ -73,35 +73,6 @@ struct Matmul : WarpKernel<Config, Matmul<Config>> {
         }
       });
     }
-  }
-};
-
-// The gradient through Y = A^-1 and log |det A|: (g I - Y^H G) Y^H, from Y, G and, as a third
-// input, g. It is zero, even for a failed matrix, where G and g are.
-template <class Config>
-struct InverseGradient : WarpKernel<Config, InverseGradient<Config>> {
-  using T = typename Config::T;
-
-  struct Shared {
-    SquareTile<Config> inverse, gradient;
-  };
-
-  static INLINE void compute(const WarpTask<Config>& task, Shared& shared) {
-    RealOf<T> weight = 0;
-    if constexpr (Config::inputs == 3) {
-      if (task.active()) weight = task.template input<2>()(0, 0);
-    }
-    task.load(shared.inverse, shared.gradient);
-    const auto inverse = task[shared.inverse], gradient = task[shared.gradient];
-    bool used = weight != 0;
-    to_rows(gradient).each([&](int, int, T x) { used |= !is_zero(x); });
-    used = Group<Config::lanes>::any(used);
-    auto left = adjoint(to_columns(inverse)), result = left;
-    left.each([](int, int, T& x) { x = negate(x); });
-    result.each([&](int i, int j, T& x) { x = choose(i == j, T{weight}, T{}); });
-    result = product_with_adjoint(product(left, gradient, result), inverse);
-    result.each([&](int, int, T& x) { x = choose(used, x, T{}); });
-    task.store(0, shared.gradient, result);
   }
 };
 

@@ -1,0 +1,24 @@
+"""Portable code on stacked matrices, from which a device may generate one kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from .types import Array, Options, Shape
+
+
+class Formula(NamedTuple):
+    """`function(backend, arrays, *options)` returns arrays, with None for any that it leaves out.
+
+    It is traced on one matrix of each operand, once for all batches, so it must treat them apart.
+    """
+
+    name: str
+    function: Callable[..., Sequence[Array | None]]
+    options: Options
+    core_ranks: tuple[int, ...]  # of the operands
+
+
+# The batch to which each result is summed. Those not listed have the operands' whole batch.
+ResultBatches = Sequence[Shape]

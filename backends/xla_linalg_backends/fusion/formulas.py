@@ -1,0 +1,137 @@
+"""Runs our own composites and backward rules as one generated kernel each.
+
+Their batch axes are known, so one problem is traced, and a new batch only plans another launch.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from ..core import shapes
+from ..core.backend import Backend
+from ..core.formula import Formula, ResultBatches
+from ..core.types import Array, Layout, Outcome, Route, Runner, Shape
+from . import graph as ir
+from .axes import LARGEST_MATRIX, AxisAnalysis
+from .backend import TracingBackend
+from .graph import Graph, Node
+from .lowering import lower
+from .part import Access, Part, build_part
+from .partition import MOST_STEPS, Kernel, only_moves
+from .program import with_distinct_outputs
+from .schedule import Binding, Kernels
+
+
+class _Traced(NamedTuple):
+    part: Part  # with no batch
+    places: Sequence[int | None]  # of each result among the part's outputs
+    steps: int  # each of which would be a launch
+    called_on: set[frozenset[int]]  # for each call, the operands that it depends on
+
+
+class _OneProblem(AxisAnalysis):
+    def _choose_core(self) -> None:
+        for factor in self._factors:
+            factor.is_core = True
+
+
+def generated_route(
+    backend: Backend,
+    kernels: Kernels,
+    formula: Formula,
+    layouts: Sequence[Layout],
+    result_batches: ResultBatches,
+) -> Route | None:
+    """Return None unless one kernel can do it all, and spares a launch."""
+    splits = [len(x.shape) - rank for x, rank in zip(layouts, formula.core_ranks, strict=True)]
+    batches = [x.shape[:split] for x, split in zip(layouts, splits, strict=True)]
+    cores = tuple((x.shape[split:], x.dtype) for x, split in zip(layouts, splits, strict=True))
+    if any(0 in x.shape or not x.addressable for x in layouts):
+        return None
+    if any(extent > LARGEST_MATRIX for shape, _ in cores for extent in shape):
+        return None
+    traced = _trace(backend, formula, cores, kernels.why_not)
+    if traced is None or traced.steps < 2:
+        return None
+    part = _over_batch(traced, batches, result_batches)
+    if part is None or isinstance(code := kernels.emit(part), str):
+        return None
+
+    def prepare() -> Runner:
+        slots = [x.node.params[0] for x in part.inputs]
+        allocated = [y.node.shape for y in part.outputs]
+        binding = Binding(slots, [0] * len(slots), [layouts[k] for k in slots], (), allocated)
+        run = kernels.runner(backend, layouts[0].device, Kernel(part, code, formula.name), binding)
+        return _placing(run, traced.places) if None in traced.places else run
+
+    return Route(f"{kernels.name}:fused", "one generated kernel does it all", False, prepare)
+
+
+def _placing(run: Runner, places: Sequence[int | None]) -> Runner:
+    def placed(arrays: Sequence[Array], with_codes: bool) -> Outcome:
+        outputs, _ = run(arrays, False)
+        return [None if place is None else outputs[place] for place in places], None
+
+    return placed
+
+
+@lru_cache(1024)
+def _trace(
+    backend: Backend,
+    formula: Formula,
+    cores: tuple[tuple[Shape, str], ...],
+    why_not: Callable[[Node], str],
+) -> _Traced | None:
+    on = TracingBackend(backend)
+    inputs = tuple(ir.array_input(k, *core) for k, core in enumerate(cores))
+    results = formula.function(on, [*map(on.wrap, inputs)], *formula.options)
+    given = [k for k, y in enumerate(results) if y is not None]
+    graph = Graph(inputs, tuple(y.node for y in results if y is not None))
+    graph = with_distinct_outputs(lower(backend, graph, has_batch=False))
+    nodes = graph.nodes()
+    steps = sum(x.kind != "input" and not only_moves(x) for x in nodes)
+    if steps > MOST_STEPS or (axes := _OneProblem(graph, lambda called: "")).refused:
+        return None
+    part = build_part(axes, graph.outputs, (), lambda x: x.kind == "input")
+    if any(map(why_not, part.body.nodes())):
+        return None
+    sources: dict[Node, frozenset[int]] = {x: frozenset(x.params) for x in inputs}
+    for node in nodes:
+        sources.setdefault(node, frozenset().union(*(sources[x] for x in node.operands)))
+    places = [given.index(k) if k in given else None for k in range(len(results))]
+    return _Traced(part, places, steps, {sources[x] for x in nodes if x.kind == "call"})
+
+
+def _over_batch(traced: _Traced, batches: Sequence[Shape], results: ResultBatches) -> Part | None:
+    """Return None if the sums do not nest, or each problem would repeat a call that they share."""
+    whole = shapes.broadcast(batches, batches)
+    for operands in traced.called_on:
+        own = [batches[k] for k in operands]
+        if math.prod(shapes.broadcast(own, own)) < math.prod(whole):
+            return None
+
+    def followed(batch: Shape) -> set[int]:
+        return {axis for axis, extent in enumerate(batch, -len(batch)) if extent != 1}
+
+    targets = [*results, *[whole] * (len(traced.places) - len(results))]
+    targets = [x for x, place in zip(targets, traced.places, strict=True) if place is not None]
+    sums = [followed(whole) - followed(batch) for batch in targets]
+    if not all(first <= second or first >= second for first in sums for second in sums):
+        return None
+    order = sorted(followed(whole), key=lambda axis: (sum(axis in x for x in sums), axis))
+
+    def access(core: Access, label: int, batch: Shape, summed: int = 0) -> Access:
+        leading = tuple(
+            () if extent == 1 else ((extent, order.index(axis)),)
+            for axis, extent in enumerate(batch, -len(batch))
+        )
+        node = ir.array_input(label, batch + core.node.shape, core.node.dtype)
+        return Access(node, leading + core.axes, summed)
+
+    part = traced.part
+    return part._replace(
+        batch=tuple(whole[axis] for axis in order),
+        inputs=tuple(access(x, k := x.node.params[0], batches[k]) for x in part.inputs),
+        outputs=tuple(access(y, k, targets[k], len(sums[k])) for k, y in enumerate(part.outputs)),
+    )
