@@ -337,15 +337,10 @@ class _Inverse(NamedTuple):
     info: Array
 
 
-_clamp = lambda on, x, min=None, max=None: on.xp.clip(x, min, max)
-_full = lambda on, size, fill_value, *, dtype=None, device=None: on.xp.full(
-    size, fill_value, dtype=dtype, device=device
-)
-
 FUNCTIONS: Table = {
     **_common.SHARED,
     **_common.elementwise_table(
-        **{short: name for short, name in COMPARISONS.items()},
+        **COMPARISONS,
         conj_physical="conj",
         mul="multiply",
         neg="negative",
@@ -366,7 +361,7 @@ FUNCTIONS: Table = {
     **dict.fromkeys(
         ("cat", "concat", "concatenate"), lambda on, xs, axis=0: on.xp.concat(xs, axis=axis)
     ),
-    **dict.fromkeys(("clamp", "clip"), _clamp),
+    **dict.fromkeys(("clamp", "clip"), lambda on, x, min=None, max=None: on.xp.clip(x, min, max)),
     **dict.fromkeys(("div", "divide"), _divide),
     **dict.fromkeys(("sub", "subtract"), partial(_scaled, "subtract")),
     **dict.fromkeys(("sigmoid", "special.expit"), _sigmoid),
@@ -404,7 +399,7 @@ FUNCTIONS: Table = {
     ),
     "flatten": _flatten,
     "flip": lambda on, x, dims: on.xp.flip(x, axis=dims),
-    "full": _full,
+    "full": lambda on, size, fill_value, **place: on.xp.full(size, fill_value, **place),
     "gather": _gather,
     "index_select": lambda on, x, axis, index: on.xp.take(x, index, axis=axis),
     "inverse": ours("inv"),

@@ -11,10 +11,10 @@ from .. import registry
 from ..core.backend import Backend
 from ..core.errors import blamed_on
 from ..core.operation import Operation
-from ..core.plan.abstract import AbstractArray
 from ..core.plan.tracing import trace
 from ..core.shapes import Problem
 from ..core.types import Array, Layout, Options, Shape
+from ..fusion.graph import Node
 
 ADVICE_FOR_UNKNOWN = "Call compute_chunk_sizes first."
 
@@ -35,7 +35,7 @@ class Request(NamedTuple):
     problem: Problem
     backend: Backend  # of the blocks
 
-    def traced(self, shapes: Sequence[Shape]) -> Sequence[AbstractArray]:
+    def traced(self, shapes: Sequence[Shape]) -> Sequence[Node]:
         """Return the outputs' shapes and dtypes, for operands of these shapes."""
         layouts = list(map(partial(layout, self.backend), self.operands, shapes))
         return trace(self.backend, self.operation, layouts, self.options).outputs

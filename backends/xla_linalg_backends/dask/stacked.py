@@ -8,9 +8,9 @@ import numpy as np
 
 from ..core.errors import blamed_on
 from ..core.errstate import state
-from ..core.plan.abstract import AbstractArray
 from ..core.plan.tracing import summarize
 from ..core.types import Array, Summary
+from ..fusion.graph import Node, constant
 from . import tasks
 from .chunks import with_whole_cores
 from .failures import raising
@@ -28,7 +28,7 @@ def outputs(request: Request) -> list[Array]:
 
 
 def outputs_and_codes(request: Request) -> list[Array]:
-    cores = [*_cores(request), AbstractArray((), "int32")]
+    cores = [*_cores(request), constant(0, "int32")]
     return _unpacked(request, _mapped(request, tasks.with_codes), cores)
 
 
@@ -57,13 +57,13 @@ def _mapped(request: Request, task: Callable[..., tasks.BlockResult]) -> Array:
     return _grid(request).map(task, batch_labels(rank), np.zeros((0,) * rank))
 
 
-def _cores(request: Request) -> Sequence[AbstractArray]:
+def _cores(request: Request) -> Sequence[Node]:
     """Return the outputs of the call on one matrix."""
     operands = zip(request.operands, request.problem.core_ranks, strict=True)
     return request.traced([x.shape[x.ndim - rank :] for x, rank in operands])
 
 
-def _unpacked(request: Request, blocks: Array, cores: Sequence[AbstractArray]) -> list[Array]:
+def _unpacked(request: Request, blocks: Array, cores: Sequence[Node]) -> list[Array]:
     batch, results = batch_labels(blocks.ndim), []
     for position, core in enumerate(cores):
         labels = own_labels("core", core.ndim)

@@ -174,8 +174,8 @@ class Fusion:
             cause = str(error)
             if not is_ours:
                 cause = (
-                    f"it passes an array to code that cannot be traced ({error}). Use the functions "
-                    "of xla_linalg.namespace(x), or call that code outside the fused function."
+                    f"it passes an array to code that cannot be traced ({error}). Use the "
+                    "functions of xla_linalg.namespace(x), or call it outside the fused function."
                 )
             message = f"fuse: cannot trace {self.name}: {cause}{self._line(error)}"
             raise TraceError(message).with_traceback(error.__traceback__) from None

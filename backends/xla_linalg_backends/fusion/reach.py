@@ -52,8 +52,8 @@ _FOLLOWED = ("torch.nn.modules.", "torch.nn.utils.", "torch.distributions.")
 _CHANGING = names("cupy.random datetime numpy.random os random secrets time")
 _TORCH_DRAWS = names(
     "bernoulli bernoulli_ cauchy_ exponential_ geometric_ log_normal_ multinomial normal normal_ "
-    "poisson rand rand_like randint randint_like randn randn_like random_ randperm uniform_ dropout "
-    "_standard_gamma _sample_dirichlet binomial"
+    "poisson rand rand_like randint randint_like randn randn_like random_ randperm uniform_ "
+    "dropout _standard_gamma _sample_dirichlet binomial"
 )
 _REGISTERS = ("_parameters", "_buffers", "_modules")  # where a torch module keeps attributes
 _VALUES = (
@@ -427,7 +427,7 @@ def _is_written_in_python(kind: Any) -> bool:
 
 
 def _is_bookkeeping(name: str, static: object) -> bool:
-    """Say whether a class has it only to reach what lies in its instances, or to describe itself."""
+    """Say whether a class has it only to describe itself, or to reach into its instances."""
     if isinstance(static, FunctionType | property | staticmethod | classmethod):
         return False
     return name.startswith("__") or (
@@ -450,9 +450,9 @@ def watching(reaches: Sequence[tuple[Reach, dict[int, Any]]]) -> Iterator[None]:
     """Show each reach the code that this thread runs, with the globals that its table gives."""
 
     def profile(frame: FrameType, event: str, function: Any) -> None:
-        if event == "call" and frame.f_code.co_qualname == "Function.apply":
-            if recording_of(frame.f_locals.get("args", ())):  # Its derivative would be lost.
-                raise unknown("a torch.autograd.Function")
+        is_custom = event == "call" and frame.f_code.co_qualname == "Function.apply"
+        if is_custom and recording_of(frame.f_locals.get("args", ())):
+            raise unknown("a torch.autograd.Function")  # Its derivative would be lost.
         for reach, originals in reaches:
             if event == "call":
                 reach.start(frame.f_code, originals.get(id(frame.f_globals), frame.f_globals))

@@ -25,9 +25,9 @@ class Results:
         self._on, self._arguments = on, {id(x) for x in arguments}
         self.nodes: list[Node] = []
         self.build = self._builder(returned)
-        if type(returned) is tuple and len(returned) == len(self.nodes) and not on.checks:
-            if all(type(y) is Traced for y in returned):
-                self.build = lambda inputs, outputs: tuple(outputs)
+        is_flat = type(returned) is tuple and all(type(y) is Traced for y in returned)
+        if is_flat and len(returned) == len(self.nodes) and not on.checks:
+            self.build = lambda inputs, outputs: tuple(outputs)
 
     def _builder(self, y: Any) -> Builder:
         if type(y) is Scalar and isinstance(y.value, np.generic):

@@ -36,7 +36,7 @@ def cuda_allocator() -> Any:
 
 
 def tensor_guard(arrays: Sequence[Array]) -> Any:
-    """Return the compiler's test of tensors' classes, dispatch keys, dtypes, devices and layouts."""
+    """Return the compiler's test of tensors' classes, dispatch keys, dtypes and layouts."""
     sizes, strides = [[*x.shape] for x in arrays], [[*x.stride()] for x in arrays]
     guards = _C._dynamo.guards.TensorGuards
     return guards(*arrays, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check

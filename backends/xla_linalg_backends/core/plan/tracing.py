@@ -1,18 +1,19 @@
-"""Finds what a call runs, by making it on abstract arrays.
+"""Finds what a call runs, by making it on the stand-in arrays of `fusion`.
 
 They have no values, so the trace holds every step that some values would need.
 """
 
 from collections.abc import Sequence
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ..backend import Backend, Routines
+from ...fusion.arrays import Traced
+from ...fusion.backend import TracingBackend
+from ...fusion.graph import Node, array_input
+from ..backend import Backend
 from ..operation import Composite, Operation, Primitive
 from ..shapes import Problem
-from ..types import Array, Axes, Layout, Options, Outcome, Route, Runner, Shape, Summary
-from . import abstract
-from .abstract import AbstractArray
+from ..types import Array, Layout, Options, Outcome, Route, Runner, Shape, Summary
 from .planner import Plan, Planner
 from .runners import run_composite
 
@@ -25,7 +26,7 @@ class Step(NamedTuple):
 
 
 class Trace(NamedTuple):
-    outputs: Sequence[AbstractArray]
+    outputs: Sequence[Node]
     steps: Sequence[Step]
 
 
@@ -42,9 +43,9 @@ def trace(
     If `routed`, it follows the backend's choices for the device, which may fuse a composite or
     decompose a primitive. Otherwise it does not touch the device.
     """
-    operands = {AbstractArray(x.shape, x.dtype): x for x in layouts}
-    tracer = _Tracer(backend, operands, routed)
-    return Trace(tracer.run(operation, *operands, options=options)[0], tracer.steps)
+    tracer = _Tracer(backend, layouts, routed)
+    outputs, _ = tracer.run(operation, *tracer.operands, options=options)
+    return Trace([y.node for y in outputs], tracer.steps)
 
 
 def summarize(
@@ -73,37 +74,26 @@ def _waits(backend: Backend, operation: Operation, layout: Layout, plan: Plan) -
     return summarize(backend, operation, [layout]).blocks_host
 
 
-class _Tracer(Backend):
-    xp = abstract
-
-    def __init__(self, target: Backend, operands: dict[AbstractArray, Layout], routed: bool):
-        self.name, self.routines, self.planner = target.name, Routines(self), _TracingPlanner(self)
-        self.target, self.routed, self.is_lazy = target, routed, target.is_lazy
+class _Tracer(TracingBackend):
+    def __init__(self, target: Backend, layouts: Sequence[Layout], routed: bool) -> None:
+        super().__init__(target, layouts[0].device)
+        self.planner, self.routed, self.is_lazy = _TracingPlanner(self), routed, target.is_lazy
         self.steps: list[Step] = []
-        self._operands, self._first = operands, next(iter(operands.values()))
+        self.operands = {self.unknown(x.shape, x.dtype): x for x in layouts}
+        self._first = layouts[0]
+
+    def unknown(self, shape: Shape, dtype: str) -> Traced:
+        return self.wrap(array_input(0, shape, dtype))
 
     def describe(self, x: Array) -> Layout:
-        return self._operands.get(x) or self._first.as_dense(x.shape, x.dtype)
+        return self.operands.get(x) or self._first.as_dense(x.shape, x.node.dtype)
 
     def strides(self, x: Array) -> Shape:
-        return self._operands[x].strides if x in self._operands else super().strides(x)
-
-    def dtype_name(self, dtype: Any) -> str:
-        return str(dtype)
-
-    def sum(self, x: Array, axes: Axes, dtype: Any = None) -> Array:
-        """The dtype is the user's, and so one of the target's."""
-        name = None if dtype is None else self.target.dtype_name(dtype)
-        return abstract.sum(x, axis=axes, dtype=name, keepdims=True)
+        return self.operands[x].strides if x in self.operands else super().strides(x)
 
 
 class _TracingPlanner(Planner):
     _backend: _Tracer
-
-    def check(
-        self, operation: Operation, layouts: Sequence[Layout], options: Options
-    ) -> tuple[Problem, str, str]:
-        return self._backend.target.planner.check(operation, layouts, options)
 
     def _prepare(
         self, operation: Operation, problem: Problem, layouts: Sequence[Layout], options: Options
@@ -122,9 +112,9 @@ class _TracingPlanner(Planner):
         def record(arrays: Sequence[Array], with_codes: bool) -> Outcome:
             tracer.steps.append(Step(primitive, layouts, options, chosen))
             outputs = [
-                AbstractArray(problem.shape(y.core), y.dtype(layouts[0].dtype))
+                tracer.unknown(problem.shape(y.core), y.dtype(layouts[0].dtype))
                 for y in primitive.outputs
             ]
-            return outputs, AbstractArray(problem.batch, "int32") if primitive.can_fail else None
+            return outputs, tracer.unknown(problem.batch, "int32") if primitive.can_fail else None
 
         return record
