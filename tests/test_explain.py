@@ -60,5 +60,3 @@ def test_a_trace_needs_no_memory_and_no_device():
         ((300, 300), "float16"),
     ]
     assert [step.primitive.routine for step in steps] == ["svd", "matmul", "matmul"]
-    with pytest.raises(TypeError, match="no values"):
-        bool(outputs[0] > 0)

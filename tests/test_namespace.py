@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import xla_linalg
-from xla_linalg import accelerate, errstate, explain, linalg, namespace
+from xla_linalg import accelerate, errstate, explain, fuse, linalg, namespace
 
 from .support import targets
 from .support.calls import CALLS
@@ -29,7 +29,7 @@ def test_the_namespace_is_complete_and_has_our_functions(target):
     assert getattr(array_api_compat, f"is_{target.library}_namespace")(xp)
     compat = import_module(f"array_api_compat.{target.library}")
     ours = {name for name in compat.__all__ if getattr(xp, name) is not getattr(compat, name)}
-    assert ours == {"linalg", "matmul", "tensordot", "vecdot", "matrix_transpose"}
+    assert ours == {"linalg", "einsum", "matmul", "tensordot", "vecdot", "matrix_transpose"}
     assert all(getattr(xp, name) is getattr(linalg, name) for name in ours - {"linalg"})
 
 
@@ -45,7 +45,7 @@ def test_an_unknown_version_is_refused():
 
 def test_nothing_else_is_public():
     assert sorted(name for name in vars(linalg) if name[0] != "_") == sorted(linalg.__all__)
-    assert len(FUNCTIONS) == 25 + 25
+    assert len(FUNCTIONS) == 25 + 26
     assert {call.name for call in CALLS} == set(FUNCTIONS)
     public = {name for name in vars(xla_linalg) if name[0] != "_"}
     assert public - {"numpy", "torch", "cupy", "cli"} == set(xla_linalg.__all__)
@@ -61,7 +61,14 @@ def test_numpy_users_import_nothing_heavy():
 
 @pytest.mark.parametrize(
     "function",
-    [namespace, errstate, explain, accelerate, *(getattr(linalg, name) for name in FUNCTIONS)],
+    [
+        namespace,
+        errstate,
+        explain,
+        fuse,
+        accelerate,
+        *(getattr(linalg, name) for name in FUNCTIONS),
+    ],
 )
 def test_docstring_examples(function):
     names = {"np": np, "linalg": linalg, "xla_linalg": xla_linalg}

@@ -115,7 +115,7 @@ def lowered_precision(device):
 @pytest.mark.parametrize("n", [4, 64])
 @pytest.mark.parametrize(
     "call",
-    [call for call in CALLS if call.name not in ("matmul", "tensordot", "vecdot", "cross")],
+    [x for x in CALLS if x.name not in ("matmul", "einsum", "tensordot", "vecdot", "cross")],
     ids=str,
 )
 def test_precision_switches_do_not_reach_us(target, call, n):

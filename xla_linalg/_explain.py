@@ -53,11 +53,14 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
         return _explain_fused(function._fusion, (*owner, *args), kwargs)
     name = getattr(function, "__name__", "")
     if name == "LinAlgError" or getattr(linalg, name, None) is not function:
-        raise TypeError(f"explain: needs a function of xla_linalg.linalg, but got {function!r}.")
-    if not args:
+        raise TypeError(
+            f"explain: needs a function of xla_linalg.linalg or a fused one, but got {function!r}."
+        )
+    first = int(name == "einsum")  # Its subscripts precede the arrays.
+    if len(args) <= first:
         raise TypeError(f"explain: needs the arguments of the call to {name}, but got no array.")
     try:
-        function(Probe(args[0]), *args[1:], **kwargs)
+        function(*args[:first], Probe(args[first]), *args[first + 1 :], **kwargs)
     except Probed as probed:
         route, checked = probed.route, probed.checked
     if checked and state.get().mode == "raise" and not route.blocks_host:

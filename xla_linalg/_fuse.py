@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import update_wrapper
+from types import MethodType
 from typing import Any, ParamSpec, TypeVar, cast
 
 from xla_linalg_backends.registry import torch_is_compiling
@@ -40,6 +41,8 @@ def fuse(function: Callable[_Parameters, _Result], /) -> Callable[_Parameters, _
 
     if not callable(function):
         raise TypeError(f"fuse: needs a function, but got {type(function).__name__}.")
+    if isinstance(function, MethodType):  # A deep copy of its object then gets a method of its own.
+        return MethodType(fuse(function.__func__), function.__self__)
     fusion = Fusion(function, Spellings())
 
     def fused(*args: Any, **kwargs: Any) -> Any:

@@ -1,10 +1,12 @@
 """Each spelling gives what the plain function gives: shapes, dtypes, values and gradients."""
 
+import functools
 import itertools
 import math
 from collections import namedtuple
 from dataclasses import dataclass
 
+import array_api_compat
 import numpy as np
 import pytest
 
@@ -58,7 +60,7 @@ xp.full((2,), 7, device=v.device), a @ b, a @ v[0], v[0] @ a, v[0] @ v[1], v @ a
 xp.vecdot(z, z), xp.tensordot(a, b[0], axes=1), 1 - a, 2 / h, 2.0**v, v**2, -z, +v, abs(z), i // 2
 i % 2, ~(v > 0), (v > 0) & (i == 0), i << 1, a * 1j, i * 0.5, i / 2, (v > 0) * 2, v * w, v * w[0]
 i * w[0], xp.multiply(v, w[0]), i + True, xp.einsum("...ij,...j->...i", a, v), xp.einsum("bii", z)
-xp.linalg.diagonal(b, offset=-1)
+xp.linalg.diagonal(b, offset=-1), xp.clip(v, min=w)
 """
 
 OF_NUMPY = """
@@ -74,7 +76,10 @@ np.trace(a, axis1=1, axis2=2), np.cross(v, w), np.where(v > 0, v, 0.0), np.tril(
 np.roll(a, 1, 2), np.squeeze(a[:1]), np.nan_to_num(v), np.linalg.solve(h, b), np.linalg.inv(h)
 *np.linalg.slogdet(h), np.linalg.cholesky(h), np.linalg.det(h), np.linalg.eigvalsh(a, "U")
 np.linalg.svd(b, compute_uv=False), np.linalg.norm(v, axis=1), np.linalg.pinv(h), np.asarray(v) * 2
-np.array([v[0, 0], 1.0]), np.zeros_like(v), v * isinstance(v, np.ndarray)
+np.array([v[0, 0], 1.0]), np.zeros_like(v), v * isinstance(v, np.ndarray), np.clip(v, w, None)
+np.diag(w, -1), np.pad(a, ((0, 0), (0, 1), (2, 0))), np.column_stack([w, w]), np.append(v, v, 1)
+np.average(v, 1, w), np.inner(v, v), np.vdot(z, z), np.isclose(v, 0.5, atol=1), np.vecmat(v, z)
+np.subtract.outer(w, v), np.fliplr(v), np.atleast_2d(w), np.radians(v), v * hasattr(v, "tolist")
 """
 
 OF_TORCH = """
@@ -97,7 +102,14 @@ torch.linalg.solve(h, v.double()), h.inverse(), h.logdet(), *torch.linalg.choles
 torch.linalg.det(h), torch.linalg.solve_triangular(h, h, upper=True, left=False)
 torch.cholesky_solve(h, torch.linalg.cholesky(h)), torch.linalg.eigvalsh(h), torch.linalg.svdvals(b)
 torch.linalg.matrix_norm(z), torch.linalg.norm(v, dim=1), torch.as_tensor(v) * 2
-v * torch.is_tensor(v), v * isinstance(v, torch.Tensor), v * v.requires_grad
+v * torch.is_tensor(v), v * isinstance(v, torch.Tensor), v * v.requires_grad, v * v.shape.numel()
+torch.diag_embed(v, 1, 0, 2), torch.block_diag(a[0], b[0]), torch.baddbmm(a, a, a, beta=2)
+torch.cdist(a, a + 1), F.pad(a, (1, 0, 0, 2), value=1.0), F.elu(v), F.logsigmoid(v), (v * 1).tanh_()
+F.mse_loss(v, 2 * v), F.l1_loss(v, 2 * v, reduction="none"), F.cosine_similarity(v, v + 1)
+F.layer_norm(v, (3,)), F.one_hot(i.abs(), 3), F.dropout(v, 0.5, False), F.relu(v * 1, inplace=True)
+torch.xlogy(i, v.abs()), v.sigmoid().logit(), *torch.meshgrid(w, w[:2], indexing="xy"), v.dist(-v)
+torch.linalg.lstsq(h, b.double()).solution, *torch.linalg.solve_ex(h, v.double()), h.pinverse()
+h.svd().V.abs(), torch.linalg.lu_factor(h).LU, torch.addcdiv(v, v, v.exp()), v.type(torch.float64)
 """
 
 
@@ -199,6 +211,97 @@ def test_writes_to_its_own_arrays(target):
         return row + 0, same, total
 
     assert_same_with_gradients(target, function)
+
+
+KEYS = """
+1:, ::2 | ..., ::-2 | :, [0, 2], [2, 1] | [0, 4], :, [1, 2] | 1, :, [2, 0] | :, [[0], [2]], [0, 1]
+..., [True, False, True] | None, 1:3, [1], 0 | :, [] | :, i[0, :2] | xp.arange(5), i[:, 2]
+[0, 1], ..., [1, 2], None | 0, 1, 2
+"""
+
+
+@pytest.mark.parametrize("key", KEYS.strip().replace("\n", " | ").split(" | "))
+def test_a_write_by_any_index(target, key):
+    if target.library == "torch":
+        key = key.replace("::-2", "1::2")  # It has no negative steps.
+    source = f"y = 2 * a; y[{key}] = xp.exp(a[{key}]); y[{key}] += 1"
+    scope = {"namespace": xla_linalg.namespace}
+    exec(f"def f({', '.join(ARRAYS)}):\n xp = namespace(a); {source}; return (y,)", scope)
+    assert_same_with_gradients(target, scope["f"])
+
+
+def test_writes_through_views(target):
+    def function(a, b, v, w, h, z, i):
+        y = 2 * a
+        turned, diagonal = y.mT, linalg.diagonal(y, offset=1)
+        turned[:, 0] = v
+        xla_linalg.namespace(a).expand_dims(y, axis=0)[0, 1] *= 3
+        if target.library == "torch":  # NumPy's diagonal is read-only.
+            diagonal += v[:, 1:]
+        return y, turned + 0, diagonal + 0
+
+    assert_same_with_gradients(target, function)
+
+
+def test_numpys_scalars_are_copies():
+    def function(x):
+        total = kept = x.sum()
+        total += 1
+        y = x * 1
+        y[0], y[1] = y[1], y[0]
+        return total, kept, y
+
+    np.testing.assert_equal(fuse(function)(np.arange(2.0)), function(np.arange(2.0)))
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_a_stand_in_passes_for_the_librarys_array(library):
+    module = pytest.importorskip(library)
+    x = module.ones(1)
+    kind, is_own = type(x), getattr(array_api_compat, f"is_{library}_array")
+
+    @dataclass
+    class Checked:
+        x: object
+
+        def __post_init__(self):
+            assert isinstance(self.x, kind)
+            match self.x:
+                case kind():
+                    return
+            raise AssertionError
+
+    def function(x, t):
+        exact = module.Tensor if library == "torch" else module.ndarray
+        answers = type(x) is exact, type(t) is float, array_api_compat.is_numpy_array(x), is_own(x)
+        return Checked(x).x * 2, answers, hasattr(x, "tolist"), hasattr(x, "nothing")
+
+    assert fuse(function)(x, 0.5)[1:] == function(x, 0.5)[1:]
+
+
+def test_an_object_may_take_an_operator():
+    class Doubling:
+        def __rmatmul__(self, x):
+            return 2 * x
+
+        __array_ufunc__ = None
+
+    assert fuse(lambda x: x @ Doubling())(np.ones(1)).tolist() == [2]
+
+
+@targets.only([TORCH, "torch-host-kernels", "torch-cuda-kernels"])
+def test_a_handler_sees_a_failure(target):
+    torch = pytest.importorskip("torch")
+
+    @fuse
+    def factor(x):
+        try:
+            return torch.linalg.cholesky(x)
+        except RuntimeError:
+            return torch.linalg.cholesky(x + 10)
+
+    values = [factor(target.put([[x]])).item() for x in (4.0, -1.0, 16.0)]
+    assert values == [2, 3, 4]
 
 
 def test_results_have_memory_of_their_own(target):
@@ -313,6 +416,27 @@ def test_what_cannot_be_traced_names_the_line(library, function, way_out):
     assert f'{__file__}", line {function.__code__.co_firstlineno + 1}' in str(caught.value)
 
 
+def test_a_handler_does_not_hide_what_cannot_be_traced():
+    def function(x):
+        try:
+            return x * float(x[0])
+        except TypeError:
+            return x
+
+    with pytest.raises(TypeError, match="Keep it as an array"):
+        fuse(function)(np.ones(1))
+
+
+def test_dispatch_on_the_class_and_autocast_are_refused():
+    torch = pytest.importorskip("torch")
+    generic = functools.singledispatch(lambda x: x)
+    generic.register(torch.Tensor, torch.neg)
+    square = torch.autocast("cpu")(lambda x: x @ x)
+    for function, message in ((generic, "dispatches"), (square, "autocast")):
+        with pytest.raises(TypeError, match=message):
+            fuse(function)(torch.ones(2, 2))
+
+
 def test_a_write_that_a_view_might_see_is_refused():
     def function(x):
         y = x + 1
@@ -341,7 +465,8 @@ def test_gradients_stop_where_they_are_switched_off():
     @fuse
     def function(x):
         with torch.no_grad():
-            scale = x * 2
+            scale = x + 0
+            scale *= 2
         return (x * scale).sum()
 
     x = torch.ones(2, requires_grad=True)

@@ -1,9 +1,11 @@
 """A fused function is never stale, whatever changes around it."""
 
+import copy
 import cProfile
 import functools
 import gc
 import math
+import operator
 import pickle
 import threading
 import time
@@ -122,6 +124,11 @@ def in_a_slot():
 def in_a_computed_attribute():
     owner = SimpleNamespace()
     return lambda x: x * (getattr(owner, f"w{x.ndim}") + 1), functools.partial(setattr, owner, "w1")
+
+
+def in_an_attribute_getter():
+    owner, get = SimpleNamespace(inner=Plain()), operator.attrgetter("inner.weight")
+    return lambda x: x * (get(owner) + 1), functools.partial(setattr, owner.inner, "weight")
 
 
 def in_a_module():
@@ -356,21 +363,53 @@ def test_what_needs_the_real_array_runs_unfused(target, function):
     assert target.get(fused(x)).tolist() == [4 if function is _updates_in_place else 2]
 
 
-def test_what_changes_unseen_runs_unfused():
-    torch = pytest.importorskip("torch")
-    generator, queue = np.random.default_rng(0), deque([0])
+def test_what_changes_unseen_runs_unfused(tmp_path):
+    torch, stats = pytest.importorskip("torch"), pytest.importorskip("scipy.stats")
+    generator, queue, numbers = np.random.default_rng(0), deque([0]), iter(range(9))
+    seeded, cached, path = np.random.default_rng, functools.cache(lambda: [0]), tmp_path / "number"
     for function, x in [
         (lambda x: x + torch.randn(2), torch.zeros(2)),
+        (lambda x: x + torch.randn_like(x), torch.zeros(2)),
+        (torch.nn.Dropout(), torch.ones(99)),
         (lambda x: x + np.random.normal(size=2), np.zeros(2)),
         (lambda x: x + generator.normal(size=2), np.zeros(2)),
+        (lambda x: x + seeded().normal(size=2), np.zeros(2)),
+        (lambda x: x + stats.norm.rvs(size=2), np.zeros(2)),
         (lambda x: x + time.perf_counter(), np.zeros(2)),
         (lambda x: x + queue[-1], np.zeros(2)),
+        (lambda x: x + next(numbers), np.zeros(2)),
+        (lambda x: x + cached()[0], np.zeros(2)),
+        (lambda x: x + np.loadtxt(path), np.zeros(2)),
     ]:
         fused = fuse(function)
+        path.write_text("0")
         with pytest.warns(RuntimeWarning, match="unfused"):
             first = fused(x).tolist()
         queue.append(len(queue))
+        cached()[0] += 1
+        path.write_text("1")
         assert fused(x).tolist() != first
+
+
+def test_a_bound_builtin_is_followed():
+    table = {"rate": 2}
+    get = table.get
+    fused = fuse(lambda x: x * get("rate"))
+    for table["rate"] in (2, 3):
+        assert fused(np.ones(1)).tolist() == [table["rate"]]
+
+
+def test_it_may_ask_whether_two_arguments_are_one():
+    fused, x = fuse(lambda a, b: 2 * a if a is b else a + 0), np.ones(1)
+    assert [fused(x, y)[0] for y in (x.copy(), x, x.copy())] == [1, 2, 1]
+
+
+def test_a_copy_of_an_object_uses_its_own_arrays():
+    owner = Plain()
+    owner.weight, owner.step = np.ones(1), fuse(owner.step)
+    other = copy.deepcopy(owner)
+    other.weight += 1
+    assert [each.step(np.ones(1))[0] for each in (owner, other)] == [2, 3]
 
 
 def test_it_may_fill_a_cache_of_its_own(traces):
@@ -390,16 +429,17 @@ def test_a_result_that_is_stored_outside_is_refused():
         fuse(lambda state: state.update(x=state["x"] + 1))({"x": np.ones(1)})
 
 
-def test_other_threads_never_see_a_stand_in():
+def test_other_threads_never_see_a_stand_in(monkeypatch):
     seen, weight = set(), np.ones(1)
     _set_global(weight)
-    look = functools.lru_cache(0)(
-        lambda: (
-            (thread := threading.Thread(target=lambda: seen.add(id(WEIGHT)))).start()
-            or thread.join()
-        )
-    )
-    fuse(lambda x: look() or _helper(x))(np.ones(1))
+
+    def look(text):
+        thread = threading.Thread(target=lambda: seen.add(id(WEIGHT)))
+        thread.start()
+        thread.join()
+
+    monkeypatch.setattr("sys.stdout", SimpleNamespace(write=look))
+    fuse(lambda x: print() or _helper(x))(np.ones(1))
     assert seen == {id(weight)}
 
 

@@ -40,7 +40,7 @@ def on_device(request, monkeypatch):
     def on_torch(function, *args, **kwargs):
         moved = [torch.from_numpy(x) if isinstance(x, np.ndarray) else x for x in args]
         with targets.activated("torch-cpu-library", monkeypatch, None), LikeMps():
-            assert not moved[0].is_cpu
+            assert not any(x.is_cpu for x in moved if isinstance(x, torch.Tensor))
             results = outputs(function(*moved, **kwargs))
         return tuple(y.numpy(force=True) for y in results)
 

@@ -58,7 +58,7 @@ def test_it_is_the_librarys_namespace_with_our_functions(library):
     assert pickle.loads(pickle.dumps(xp)) is xp
     assert xp.linalg is linalg
     assert own.linalg is not linalg
-    for name in ("matmul", "matrix_transpose", "tensordot", "vecdot"):
+    for name in ("einsum", "matmul", "matrix_transpose", "tensordot", "vecdot"):
         assert getattr(xp, name) is getattr(linalg, name)
     for name in ("asarray", "float32", "sum", "__array_namespace_info__"):
         assert getattr(xp, name) is getattr(own, name)

@@ -46,6 +46,8 @@ class Call(NamedTuple):
             arrays.reverse()
         if self.name == "lu_solve":
             arrays.insert(1, _swaps_with_the_last_row(arrays))
+        if self.name == "einsum":
+            arrays.insert(0, "...ij,...jk->...ki")
         return method(self.function, *arrays, *self.extra, **(self.options or {}))
 
 
@@ -117,6 +119,7 @@ CALLS = [
     *(Call(name, can_fail=False) for name in ("matrix_norm", "vector_norm", "trace")),
     *(Call(name, can_fail=False) for name in ("diagonal", "matrix_transpose")),
     Call("matmul", "ab", can_fail=False),
+    Call("einsum", "ab", can_fail=False),
     Call("tensordot", "av", options={"axes": 1}, can_fail=False),
     Call("vecdot", "aa", can_fail=False),
     Call("cross", "33", can_fail=False),

@@ -155,7 +155,7 @@ class Target:
             self._check_route(function.__name__, args, self.launched[before:])
         for y in result if isinstance(result, tuple) else [result]:
             assert xla_linalg.namespace(y) is self.xp
-            assert y.device == args[0].device
+            assert y.device == next(x for x in args if not isinstance(x, str)).device
             if function.__name__ not in ("diagonal", "matrix_transpose"):
                 assert y.is_contiguous() if self.library == "torch" else y.flags.c_contiguous
         return self.get(result)

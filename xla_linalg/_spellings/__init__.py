@@ -1,13 +1,18 @@
 """Lets code that is spelled in torch, NumPy or CuPy run on the stand-ins of `fuse`."""
 
+import dis
 import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
+from xla_linalg_backends.core.errstate import errstate, state
 from xla_linalg_backends.fusion import graph
-from xla_linalg_backends.fusion.arrays import Traced, UnknownAttribute, leaves, unknown
+from xla_linalg_backends.fusion.arrays import Traced, leaves, unknown
+from xla_linalg_backends.fusion.reach import is_users
 from xla_linalg_backends.fusion.recording import Recording
 from xla_linalg_backends.fusion.scalars import Scalar
 
@@ -16,7 +21,7 @@ from . import _numpy, _torch
 
 _FACTORIES = graph.names("empty eye full identity ones zeros")
 _CONVERTERS = graph.names("array as_tensor asanyarray asarray ascontiguousarray tensor")
-_TYPES = graph.names("Tensor ndarray")
+_COMPAT = "array_api_compat"
 
 
 class Spellings:
@@ -29,33 +34,41 @@ class Spellings:
                 vars(xp)[name] = partial(_standard_or_own, on, name, function)
         return xp
 
-    def module(self, on: Recording, module: Any) -> Any:
-        if isinstance(module, type):
-            return _array_class(module) if module.__module__ == on.name else None
-        if module.__name__ == on.target.xp.__name__:
+    def replacement(self, on: Recording, member: Any) -> Any:
+        name = str(getattr(member, "__name__", ""))
+        if member is type:
+            return _type_of
+        if not isinstance(member, ModuleType):  # It was imported from its module.
+            for module in filter(None, map(sys.modules.get, (on.name, _COMPAT))):
+                if vars(module).get(name) is member:
+                    own = _member(on, module, "", name)
+                    return None if own is member else own
+            return None
+        if name == on.target.xp.__name__:
             return on.namespace
-        package, _, part = module.__name__.partition(".")
-        if package == on.name and part in ("", "linalg"):
-            return _module(module.__name__, partial(_member, on, module, part and f"{part}."))
+        if name in (on.name, f"{on.name}.linalg", _COMPAT):
+            return _module(name, partial(_member, on, member, "linalg." * ("." in name)))
         return None
 
     def attribute(self, on: Recording, x: Traced, name: str) -> Any:
         spelling = _spelling(on)
         if name in spelling.PROPERTIES:
             return spelling.PROPERTIES[name](on, x)
-        if function := spelling.METHODS.get(name):
-            return lambda *args, **kwargs: _call(on, f".{name}", function, (x, *args), kwargs)
-        raise unknown(f"an array's .{name}", UnknownAttribute)
+        function = spelling.method(name)
+        real = function or getattr(on.array_class, name, None)
+        if real is None:
+            raise AttributeError(f"{on.array_class.__name__!r} object has no attribute {name!r}")
+        if not callable(real):
+            raise unknown(f"an array's .{name}")
+        return lambda *args, **kwargs: _call(
+            on, f"an array's .{name}", function, (x, *args), kwargs
+        )
 
     def call(
         self, on: Recording, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
-        is_torch = (
-            "torch"
-            in f"{getattr(function, '__module__', '')} {getattr(function, '__objclass__', '')}"
-        )
-        spelling = _torch if is_torch else _numpy
-        name, found = spelling.find(function)
+        owners = (str(getattr(function, name, "")) for name in ("__module__", "__objclass__"))
+        name, found = (_torch if "torch" in " ".join(owners) else _numpy).find(function)
         return _call(on, name, found, args, kwargs)
 
 
@@ -67,14 +80,28 @@ def _call(on: Recording, name: str, function: Any, args: Any, kwargs: Mapping[st
     if function is None:
         raise unknown(name)
     kwargs = _spelling(on).keywords(kwargs)
-    out = kwargs.pop("out", None)
+    out = args[0] if kwargs.pop("inplace", False) else kwargs.pop("out", None)
     if not _takes(function, (on, *args), kwargs):
         raise unknown(f"{name} with these arguments")
-    result = function(on, *args, **kwargs)
+    # torch's own functions raise on a GPU too, and a handler may count on that.
+    waits = on.name == "torch" and state.get().mode == "auto" and _has_handler(sys._getframe())
+    with errstate("raise") if waits else nullcontext():
+        result = function(on, *args, **kwargs)
     if out is None:
         return result
     out = out[0] if isinstance(out, tuple) and len(out) == 1 else out
     return on.update(on.array(out), result)
+
+
+def _has_handler(frame: FrameType | None) -> bool:
+    """Say whether any of the user's functions that are being traced has an except clause."""
+    while frame and frame.f_globals.get("__name__") != "xla_linalg_backends.fusion.trace":
+        if is_users(frame) and dis.opmap["PUSH_EXC_INFO"] in frame.f_code.co_code[::2]:
+            steps = [step.opname for step in dis.get_instructions(frame.f_code)]
+            if steps.count("PUSH_EXC_INFO") > steps.count("WITH_EXCEPT_START"):
+                return True
+        frame = frame.f_back
+    return False
 
 
 def _takes(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
@@ -102,11 +129,11 @@ def _member(on: Recording, module: Any, prefix: str, name: str) -> Any:
     """Stand for a library's member, where it would not hand a stand-in back to us by itself."""
     member = getattr(module, name)
     if name == "linalg":
-        return on.spelling.module(on, member) or member
-    if name in _TYPES:
-        return _array_class(member)
-    if name == "is_tensor":
+        return on.spelling.replacement(on, member) or member
+    if name == f"is_{on.name}_array":
         return lambda x: isinstance(x, Traced) or member(x)
+    if module.__name__ == _COMPAT:
+        return member
     is_ours = name in _FACTORIES or name in _CONVERTERS or on.name == "cupy"
     if not is_ours or isinstance(member, type) or not callable(member):
         return member
@@ -127,11 +154,8 @@ def _makes_array_here(on: Recording, kwargs: Mapping[str, Any]) -> bool:
     return on.is_device(kwargs.get("device") or on.target.xp.get_default_device())
 
 
-def _array_class(real: Any) -> Any:
-    """Stand for a library's class of arrays, so that `isinstance` takes a stand-in for one."""
-    behaviour = {
-        "__instancecheck__": lambda _, x: isinstance(x, Traced | real),
-        "__getattr__": lambda _, name: getattr(real, name),
-        "__call__": lambda _, *args, **kwargs: real(*args, **kwargs),
-    }
-    return type("ArrayClass", (type,), behaviour)(real.__name__, (), {})
+def _type_of(x: Any, *others: Any) -> Any:
+    """Stand for `type`, and give the class of what a stand-in stands for."""
+    if type(x) is Traced:
+        return x.backend.array_class
+    return x.__class__ if type(x) is Scalar else type(x, *others)

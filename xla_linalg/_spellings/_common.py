@@ -6,6 +6,7 @@ from functools import partial, reduce
 from typing import Any
 
 from xla_linalg_backends.fusion import elementwise
+from xla_linalg_backends.fusion.arrays import unknown
 from xla_linalg_backends.fusion.backend import ELEMENTWISE
 from xla_linalg_backends.fusion.graph import BINARY
 from xla_linalg_backends.fusion.recording import Recording as On
@@ -48,13 +49,45 @@ def diagonal(on: On, x: Array, offset: int, first: int, second: int) -> Array:
     return linalg.diagonal(on.xp.moveaxis(x, (first, second), (-2, -1)), offset=offset)
 
 
-def embedded(on: On, x: Array) -> Array:
+def embedded(on: On, x: Array, offset: int = 0) -> Array:
     """Return the matrices that have these diagonals."""
-    return on.xp.where(on.xp.eye(x.shape[-1], dtype=on.xp.bool), x[..., None, :], False)
+    square = on.xp.where(on.xp.eye(x.shape[-1], dtype=on.xp.bool), x[..., None, :], False)
+    above, below = max(0, offset), max(0, -offset)
+    return padded(on, square, [(below, above), (above, below)])
 
 
-def diag(on: On, x: Array) -> Array:
-    return embedded(on, x) if x.ndim == 1 else on.finish(linalg.diagonal(x))
+def diag(on: On, x: Array, k: int = 0) -> Array:
+    return embedded(on, x, k) if x.ndim == 1 else on.finish(linalg.diagonal(x, offset=k))
+
+
+def padded(on: On, x: Array, widths: Sequence[Sequence[int]], value: Any = 0) -> Array:
+    """The widths, before and after, are those of the last axes."""
+    x = on.array(x)
+    for axis, pair in enumerate(widths, x.ndim - len(widths)):
+        if min(pair) < 0:
+            raise unknown("padding by a negative width")
+        shapes = ((*x.shape[:axis], n, *x.shape[axis + 1 :]) for n in pair)
+        before, after = (on.xp.full(shape, value, dtype=x.dtype) for shape in shapes)
+        x = on.xp.concat([before, x, after], axis=axis)
+    return x
+
+
+def standard(name: str, on: On, *args: Any, **kwargs: Any) -> Any:
+    """Stand for a function whose arguments are those of the standard's."""
+    return getattr(on.xp, name)(*args, **kwargs)
+
+
+def _inner(on: On, a: Array, b: Array) -> Array:
+    return a * b if 0 in (a.ndim, b.ndim) else linalg.tensordot(a, b, axes=([-1], [-1]))
+
+
+def _isclose(on: On, a: Array, b: Array, rtol: float = 1e-5, atol: float = 1e-8) -> Array:
+    xp, b = on.xp, on.operand(b)
+    return (a == b) | (xp.isfinite(b) & (xp.abs(a - b) <= atol + rtol * abs(b)))
+
+
+def _column_stack(on: On, arrays: Sequence[Array]) -> Array:
+    return on.xp.concat([at_least(on, x, 2).mT if x.ndim < 2 else x for x in arrays], axis=1)
 
 
 def cut(on: On, x: Array, ends: Sequence[int], axis: int) -> list[Array]:
@@ -80,9 +113,7 @@ def _kron(on: On, a: Array, b: Array) -> Array:
     return on.xp.reshape(left * right, [m * n for m, n in zip(a.shape, b.shape, strict=True)])
 
 
-def _nan_to_num(
-    on: On, x: Array, *, nan: float = 0.0, posinf: Any = None, neginf: Any = None
-) -> Array:
+def nan_to_num(on: On, x: Array, nan: float = 0.0, posinf: Any = None, neginf: Any = None) -> Array:
     xp = on.xp
     if not xp.isdtype(x.dtype, "real floating"):
         raise TypeError(f"nan_to_num: fuse takes real floating dtypes only, but got {x.dtype}.")
@@ -119,35 +150,42 @@ def elementwise_table(**aliases: str) -> Table:
 
 SHARED: Table = {
     "angle": _angle,
+    "atleast_1d": lambda on, x: at_least(on, x, 1),
+    "atleast_2d": lambda on, x: at_least(on, x, 2),
     "broadcast_to": lambda on, x, shape: on.xp.broadcast_to(x, shape),
+    "column_stack": _column_stack,
     "deg2rad": lambda on, x: x * (math.pi / 180),
-    "rad2deg": lambda on, x: x * (180 / math.pi),
     "diag": diag,
     "exp2": lambda on, x: 2.0**x,
+    "fliplr": lambda on, x: on.xp.flip(x, axis=1),
+    "flipud": lambda on, x: on.xp.flip(x, axis=0),
     "hstack": _hstack,
-    "vstack": lambda on, arrays: on.xp.concat([at_least(on, x, 2) for x in arrays]),
+    "inner": _inner,
+    "isclose": _isclose,
     "kron": _kron,
     "matmul": partial(binary, "matmul"),
     "moveaxis": lambda on, x, source, destination: on.xp.moveaxis(x, source, destination),
-    "nan_to_num": _nan_to_num,
+    "rad2deg": lambda on, x: x * (180 / math.pi),
     "ravel": lambda on, x: on.xp.reshape(x, -1),
     "sinc": _sinc,
     "swapaxes": swapaxes,
+    "vdot": lambda on, a, b: linalg.vecdot(on.xp.reshape(a, -1), on.xp.reshape(b, -1)),
+    "vstack": lambda on, arrays: on.xp.concat([at_least(on, x, 2) for x in arrays]),
     "where": lambda on, marks, x, other: elementwise.where(on, marks, x, other, standard=False),
     "linalg.multi_dot": lambda on, arrays: reduce(linalg.matmul, arrays),
     **{
         f"linalg.{name}": ours(name)
         for name in ("det", "inv", "matmul", "matrix_power", "slogdet", "svdvals")
     },
-    "linalg.eigh": lambda on, x, UPLO="L": linalg.eigh(_lower(on, x, UPLO)),
-    "linalg.eigvalsh": lambda on, x, UPLO="L": linalg.eigvalsh(_lower(on, x, UPLO)),
     "linalg.cholesky": lambda on, x, *, upper=False: linalg.cholesky(x, upper=upper),
     "linalg.cond": lambda on, x, p=None: linalg.cond(x, p),
     "linalg.cross": lambda on, x, other, *, axis=-1: linalg.cross(x, other, axis=axis),
-    "linalg.vecdot": lambda on, x, y, *, axis=-1: linalg.vecdot(x, y, axis=axis),
+    "linalg.eigh": lambda on, x, UPLO="L": linalg.eigh(_lower(on, x, UPLO)),
+    "linalg.eigvalsh": lambda on, x, UPLO="L": linalg.eigvalsh(_lower(on, x, UPLO)),
     "linalg.norm": lambda on, x, ord=None, axis=None, keepdims=False: linalg.norm(
         x, ord=ord, axis=axis, keepdims=keepdims
     ),
+    "linalg.vecdot": lambda on, x, y, *, axis=-1: linalg.vecdot(x, y, axis=axis),
     "linalg.vector_norm": lambda on, x, ord=2, axis=None, keepdims=False: linalg.vector_norm(
         x, ord=ord, axis=axis, keepdims=keepdims
     ),

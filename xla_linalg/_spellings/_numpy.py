@@ -8,26 +8,29 @@ from typing import Any
 
 import numpy as np
 
+from xla_linalg_backends.fusion import elementwise, graph
 from xla_linalg_backends.fusion.arrays import unknown
 from xla_linalg_backends.fusion.recording import Recording as On
 
 from .. import linalg
 from . import _common
-from ._common import Array, Table, ours, sizes
+from ._common import Array, Table, ours, sizes, standard
 
 _REDUCTIONS = {
     "add": "sum",
-    "multiply": "prod",
-    "maximum": "max",
-    "minimum": "min",
     "logical_and": "all",
     "logical_or": "any",
+    "maximum": "max",
+    "minimum": "min",
+    "multiply": "prod",
 }
 
 
 def find(function: Any) -> tuple[str, Any]:
     """Return its name, and what stands for it."""
     name, owner = function.__name__, getattr(function, "__self__", None)
+    if isinstance(owner, np.ufunc) and name == "outer" and owner.__name__ in FUNCTIONS:
+        return f"numpy.{owner.__name__}.outer", partial(_ufunc_outer, FUNCTIONS[owner.__name__])
     if isinstance(owner, np.ufunc):
         found = FUNCTIONS.get(_REDUCTIONS.get(owner.__name__, "")) if name == "reduce" else None
         return f"numpy.{owner.__name__}.{name}", found and partial(_ufunc_reduce, found)
@@ -37,12 +40,21 @@ def find(function: Any) -> tuple[str, Any]:
     return f"{module}.{name}", FUNCTIONS.get(f"{module}.{name}".removeprefix("numpy."))
 
 
+def method(name: str) -> Any:
+    return _METHODS.get(name)
+
+
 def keywords(given: Mapping[str, Any]) -> dict[str, Any]:
     return dict(given)
 
 
 def _ufunc_reduce(function: Any, on: On, x: Array, axis: Any = 0, keepdims: bool = False) -> Array:
     return function(on, x, axis, keepdims=keepdims)
+
+
+def _ufunc_outer(function: Any, on: On, a: Array, b: Array) -> Array:
+    a, b = on.array(a), on.array(b)
+    return function(on, a[(..., *[None] * b.ndim)], b)
 
 
 def _reduction(name: str, on: On, x: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
@@ -121,7 +133,29 @@ def _block(on: On, blocks: Any) -> Array:
 
 
 def _clip(on: On, x: Array, a_min: Any = None, a_max: Any = None, **bounds: Any) -> Array:
-    return on.xp.clip(x, **{"min": a_min, "max": a_max} | bounds)
+    return elementwise.clip(on, x, **{"min": a_min, "max": a_max} | bounds)
+
+
+def _pad(
+    on: On, x: Array, pad_width: Any, mode: str = "constant", *, constant_values: float = 0
+) -> Array:
+    if mode != "constant" or np.shape(constant_values):
+        raise unknown("numpy.pad with anything but one constant")
+    return _common.padded(on, x, np.broadcast_to(pad_width, (x.ndim, 2)).tolist(), constant_values)
+
+
+def _average(
+    on: On, x: Array, axis: int | None = None, weights: Array = None, *, keepdims: bool = False
+) -> Array:
+    if weights is None:
+        return on.xp.mean(x, axis=axis, keepdims=keepdims)
+    x, weights = on.array(x), on.array(weights)
+    if weights.shape != x.shape:
+        if axis is None or weights.shape != (x.shape[axis],):
+            raise ValueError(f"average: weights of shape {weights.shape} do not fit {x.shape}.")
+        weights = on.xp.moveaxis(_common.at_least(on, weights, x.ndim), -1, axis)
+    total = partial(on.xp.sum, axis=axis, keepdims=keepdims)
+    return total(x * weights) / total(weights)
 
 
 def _qr(on: On, x: Array, mode: str = "reduced") -> Any:
@@ -162,17 +196,19 @@ FUNCTIONS: Table = {
         for x in ("empty", "empty_like", "ones", "ones_like", "zeros", "zeros_like")
     },
     **{
-        x: partial(lambda name, on, *args, **kwargs: getattr(on.xp, name)(*args, **kwargs), x)
-        for x in (
-            *("astype", "broadcast_arrays", "cumulative_prod", "cumulative_sum", "expand_dims"),
-            *("matrix_transpose", "meshgrid", "result_type", "take_along_axis", "tile", "unstack"),
+        x: partial(standard, x)
+        for x in graph.names(
+            "astype broadcast_arrays cumulative_prod cumulative_sum expand_dims matrix_transpose "
+            "meshgrid result_type take_along_axis tile unstack"
         )
     },
     **dict.fromkeys(("concat", "concatenate"), lambda on, xs, axis=0: on.xp.concat(xs, axis=axis)),
     **dict.fromkeys(("permute_dims", "transpose"), _transpose),
     "amax": partial(_reduction, "max"),
     "amin": partial(_reduction, "min"),
+    "append": lambda on, x, values, axis=None: on.xp.concat([x, values], axis=axis),
     "array": _array,
+    "average": _average,
     "block": _block,
     "clip": _clip,
     "copy": lambda on, x: on.finish(x),
@@ -180,6 +216,7 @@ FUNCTIONS: Table = {
     "cross": lambda on, a, b, *, axis=-1: linalg.cross(a, b, axis=axis),
     "cumprod": partial(_running, "cumulative_prod"),
     "cumsum": partial(_running, "cumulative_sum"),
+    "degrees": _common.SHARED["rad2deg"],
     "diagonal": lambda on, x, offset=0, axis1=0, axis2=1: _common.diagonal(
         on, x, offset, axis1, axis2
     ),
@@ -195,12 +232,17 @@ FUNCTIONS: Table = {
     "get_array_module": lambda on, *arrays: on.namespace,
     "identity": lambda on, n, dtype=None: on.xp.eye(n, dtype=dtype),
     "iscomplexobj": lambda on, x: on.xp.isdtype(x.dtype, "complex floating"),
+    "matvec": lambda on, a, x: (a @ x[..., None])[..., 0],
+    "nan_to_num": lambda on, x, **fills: _common.nan_to_num(on, x, **fills),
     "ndim": lambda on, x: x.ndim,
     "outer": lambda on, a, b: linalg.outer(on.xp.reshape(a, -1), on.xp.reshape(b, -1)),
+    "pad": _pad,
+    "radians": _common.SHARED["deg2rad"],
     "repeat": lambda on, x, repeats, axis=None: on.xp.repeat(x, repeats, axis=axis),
     "reshape": lambda on, x, shape: on.xp.reshape(x, shape),
     "roll": lambda on, x, shift, axis=None: on.xp.roll(x, shift, axis=axis),
     "shape": lambda on, x: x.shape,
+    "size": lambda on, x: math.prod(x.shape),
     "split": _split,
     "squeeze": _squeeze,
     "stack": lambda on, arrays, axis=0: on.xp.stack(arrays, axis=axis),
@@ -214,18 +256,10 @@ FUNCTIONS: Table = {
     "tril": lambda on, x, k=0: on.xp.tril(x, k=k),
     "triu": lambda on, x, k=0: on.xp.triu(x, k=k),
     "vecdot": ours("vecdot"),
-    "matvec": lambda on, a, x: (a @ x[..., None])[..., 0],
+    "vecmat": lambda on, x, a: (on.xp.conj(x)[..., None, :] @ a)[..., 0, :],
     **{
         f"linalg.{x}": ours(x)
-        for x in (
-            "diagonal",
-            "matrix_norm",
-            "matrix_transpose",
-            "outer",
-            "solve",
-            "tensordot",
-            "trace",
-        )
+        for x in graph.names("diagonal matrix_norm matrix_transpose outer solve tensordot trace")
     },
     **{f"linalg.{x}": partial(_depends_on_values, x) for x in ("eig", "eigvals")},
     "linalg.matrix_rank": lambda on, x, *, rtol=None: linalg.matrix_rank(x, rtol=rtol),
@@ -234,38 +268,13 @@ FUNCTIONS: Table = {
     "linalg.svd": _svd,
 }
 
-METHODS: Table = {
+_METHODS: Table = {
     **{
         name: FUNCTIONS[name]
-        for name in [
-            "all",
-            "any",
-            "argmax",
-            "argmin",
-            "argsort",
-            "clip",
-            "conj",
-            "conjugate",
-            "copy",
-            "cumprod",
-            "cumsum",
-            "diagonal",
-            "dot",
-            "max",
-            "mean",
-            "min",
-            "prod",
-            "ravel",
-            "repeat",
-            "round",
-            "squeeze",
-            "std",
-            "sum",
-            "swapaxes",
-            "take",
-            "trace",
-            "var",
-        ]
+        for name in graph.names(
+            "all any argmax argmin argsort clip conj conjugate copy cumprod cumsum diagonal dot "
+            "max mean min prod ravel repeat round squeeze std sum swapaxes take trace var"
+        )
     },
     "astype": lambda on, x, dtype, *, copy=True: on.xp.astype(x, dtype, copy=copy),
     "flatten": lambda on, x: on.xp.reshape(x, -1, copy=True),
@@ -277,5 +286,5 @@ PROPERTIES: Table = {
     "T": _common.reversed_axes,
     "imag": FUNCTIONS["imag"],
     "real": FUNCTIONS["real"],
-    "size": lambda on, x: math.prod(x.shape),
+    "size": FUNCTIONS["size"],
 }

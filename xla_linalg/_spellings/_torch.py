@@ -1,41 +1,66 @@
 """torch's functions and methods. Their `dim` and `keepdim` arrive as `axis` and `keepdims`."""
 
 import math
+from collections import namedtuple
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 from xla_linalg_backends.fusion import graph
 from xla_linalg_backends.fusion.arrays import ARITHMETIC, COMPARISONS, TraceError, unknown
+from xla_linalg_backends.fusion.backpropagation import varying
 from xla_linalg_backends.fusion.recording import Recording as On
 
 from .. import linalg
 from . import _common
-from ._common import Array, Table, binary, ours, sizes
+from ._common import Array, Table, binary, ours, sizes, standard
 
-_KEYWORDS = {"dim": "axis", "keepdim": "keepdims", "input": "x", "exponent": "other"}
-_IDLE = {"requires_grad": False, "inplace": False, "non_blocking": False, "_stacklevel": 3}
+_KEYWORDS = {"dim": "axis", "keepdim": "keepdims", "input": "x", "tensors": "xs"} | dict.fromkeys(
+    ("exponent", "mat2"), "other"
+)
+# With these values, a keyword changes nothing.
+_IDLE = {
+    **dict.fromkeys(("check_errors", "hermitian", "requires_grad"), False),
+    **dict.fromkeys(("reduce", "size_average", "weight"), None),
+}
+_IGNORED = graph.names("_stacklevel compute_mode memory_format non_blocking")
 
-
-class Chosen(NamedTuple):
-    values: Array
-    indices: Array
+Chosen = namedtuple("Chosen", "values indices")
+_Factor = namedtuple("_Factor", "L info")
+_Factors = namedtuple("_Factors", "LU pivots")
+_Inverse = namedtuple("_Inverse", "inverse info")
+_Solution = namedtuple("_Solution", "result info")
+_Svd = namedtuple("_Svd", "U S V")
 
 
 def find(function: Any) -> tuple[str, Any]:
     """Return its name, and what stands for it."""
     name = function.__name__
     if getattr(function, "__qualname__", "").startswith(("Tensor", "_TensorBase")):
-        return f"Tensor.{name}", METHODS.get(name)
+        return f"Tensor.{name}", method(name)
     name = (
         name.replace("linalg_", "linalg.").replace("special_", "special.").replace("fft_", "fft.")
     )
     return f"torch.{name}", FUNCTIONS.get(name)
 
 
+def method(name: str) -> Any:
+    if name.endswith("_") and not name.endswith("__"):
+        function = _WRITERS.get(name) or _METHODS.get(name[:-1])
+        return function and partial(_in_place, function)
+    return _METHODS.get(name)
+
+
+def _in_place(function: Any, on: On, x: Array, *args: Any, **kwargs: Any) -> Array:
+    new = function(on, x, *args, **kwargs)
+    if new.shape != x.shape:
+        raise unknown("a change of shape in place")
+    return on.update(on.array(x), new)
+
+
 def keywords(given: Mapping[str, Any]) -> dict[str, Any]:
-    idle = [name for name, x in _IDLE.items() if given.get(name, ...) is x]
+    idle = _IGNORED | {name for name, x in _IDLE.items() if given.get(name, ...) is x}
     return {_KEYWORDS.get(name, name): x for name, x in given.items() if name not in idle}
 
 
@@ -188,7 +213,89 @@ def _linear(on: On, x: Array, weight: Array, bias: Array = None) -> Array:
     return product if bias is None else product + bias
 
 
+def _added_product(on: On, x: Array, a: Array, b: Array, *, beta: Any = 1, alpha: Any = 1) -> Array:
+    product = on.operator("matmul", a, b) * alpha
+    return product if beta == 0 else x * beta + product
+
+
+def _xlogy(on: On, x: Array, y: Array) -> Array:
+    x, y = on.array(x), on.array(y)
+    return on.xp.where(
+        (x == 0) & ~on.xp.isnan(y), 0, x * on.xp.log(on.xp.where((x == 0) & (y <= 0), 1, y))
+    )
+
+
+def _elu(on: On, x: Array, alpha: float = 1.0) -> Array:
+    return on.xp.where(x > 0, x, alpha * on.xp.expm1(on.xp.where(x > 0, 0, x)))
+
+
+def _loss(name: str, on: On, x: Array, target: Array, *, reduction: str = "mean") -> Array:
+    terms = getattr(on.xp, name)(x - target)
+    return terms if reduction == "none" else getattr(on.xp, reduction)(terms)
+
+
+def _cosine_similarity(on: On, a: Array, b: Array, axis: int = 1, eps: float = 1e-8) -> Array:
+    a, b = (_normalize(on, x, 2, axis, eps) for x in on.xp.broadcast_arrays(a, b))
+    return on.xp.sum(a * b, axis=axis)
+
+
+def _layer_norm(
+    on: On,
+    x: Array,
+    shape: Sequence[int],
+    weight: Array = None,
+    bias: Array = None,
+    eps: float = 1e-5,
+) -> Array:
+    over = {"axis": tuple(range(-len(shape), 0)), "keepdims": True}
+    y = (x - on.xp.mean(x, **over)) / on.xp.sqrt(on.xp.var(x, **over) + eps)
+    y = y if weight is None else y * weight
+    return y if bias is None else y + bias
+
+
+# Random numbers. These really draw, which shows that the function must run unfused.
+
+
+def _drawn_like(name: str, on: On, x: Array, *, dtype: Any = None) -> Array:
+    return getattr(on.target.xp, name)(x.shape, dtype=dtype or x.dtype, device=x.device)
+
+
+def _dropout(on: On, x: Array, p: float = 0.5, training: bool = True) -> Array:
+    if not training or p == 0:
+        return x
+    torch = on.target.xp
+    return x * torch.dropout(torch.ones(x.shape, dtype=x.dtype, device=x.device), float(p), True)
+
+
 # Shapes
+
+
+def _pad(on: On, x: Array, pad: Sequence[int], mode: str = "constant", value: Any = None) -> Array:
+    if mode != "constant":
+        raise unknown(f"padding with mode={mode!r}")
+    widths = [pad[start : start + 2] for start in reversed(range(0, len(pad), 2))]
+    return _common.padded(on, x, widths, 0 if value is None else value)
+
+
+def _one_hot(on: On, x: Array, num_classes: int) -> Array:
+    if num_classes < 0:
+        raise unknown("one_hot without num_classes")
+    return on.convert(x[..., None] == on.xp.arange(num_classes), "int64")
+
+
+def _diag_embed(on: On, x: Array, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Array:
+    return on.xp.moveaxis(_common.embedded(on, x, offset), (-2, -1), (dim1, dim2))
+
+
+def _block_diag(on: On, *given: Array) -> Array:
+    blocks = [_common.at_least(on, x, 2) for x in given]
+    *starts, width = accumulate((x.shape[1] for x in blocks), initial=0)
+    return on.xp.concat(
+        [
+            _common.padded(on, x, [(start, width - start - x.shape[1])])
+            for x, start in zip(blocks, starts, strict=True)
+        ]
+    )
 
 
 def _squeeze(on: On, x: Array, axis: Any = None) -> Array:
@@ -273,10 +380,12 @@ def _to(
 
 
 def _requires_grad(on: On, x: Array) -> bool:
-    from xla_linalg_backends.fusion.backpropagation import varying
-
     leaves = [y.node for y in on.inputs if getattr(y.value, "requires_grad", False)]
     return x.node in leaves or (on.records and x.node in varying([x.node], leaves))
+
+
+def _changes_more_than_values(on: On, x: Array, *args: Any) -> Any:
+    raise unknown("a transpose or a detach in place")
 
 
 def _reads_values(name: str, on: On, x: Array) -> Any:
@@ -289,10 +398,20 @@ def _reads_values(name: str, on: On, x: Array) -> Any:
 # Linear algebra
 
 
+def _is_batch_of_vectors(A: Array, B: Array) -> bool:
+    return bool(B.ndim > 1 and tuple(B.shape) == tuple(A.shape[:-1]))
+
+
 def _solve(on: On, A: Array, B: Array, *, left: bool = True) -> Array:
-    if left and B.ndim > 1 and tuple(B.shape) == tuple(A.shape[:-1]):  # a batch of vectors
+    if left and _is_batch_of_vectors(A, B):
         return linalg.solve(A, B[..., None])[..., 0]
     return linalg.solve(A, B) if left else linalg.solve(A.mT, B.mT).mT
+
+
+def _solve_ex(on: On, A: Array, B: Array) -> _Solution:
+    is_vectors = _is_batch_of_vectors(A, B)
+    result, info = linalg.solve_ex(A, B[..., None] if is_vectors else B)
+    return _Solution(result[..., 0] if is_vectors else result, info)
 
 
 def _solve_triangular(
@@ -327,14 +446,35 @@ def _tensordot(on: On, a: Array, b: Array, dims: Any = 2) -> Array:
     return linalg.tensordot(a, b, axes=dims)
 
 
-class _Factor(NamedTuple):
-    L: Array
-    info: Array
+def _svd(on: On, x: Array, some: bool = True) -> _Svd:
+    u, s, vh = linalg.svd(x, full_matrices=not some)
+    return _Svd(u, s, _adjoint(on, vh))
 
 
-class _Inverse(NamedTuple):
-    inverse: Array
-    info: Array
+def _qr(on: On, x: Array, mode: str = "reduced") -> Any:
+    if mode == "r":
+        return linalg.qr(x)._replace(Q=on.xp.zeros(0, dtype=x.dtype))
+    return linalg.qr(x, mode=mode)
+
+
+def _pinv(on: On, x: Array, rcond: Any = None, *, rtol: Any = None) -> Array:
+    return linalg.pinv(x, rtol=rtol if rcond is None else rcond)
+
+
+class _LeastSquares:
+    """torch's other fields depend on its driver."""
+
+    def __init__(self, on: On, A: Array, B: Array, rcond: float | None = None) -> None:
+        rtol = on.xp.finfo(A.dtype).eps * max(A.shape[-2:]) if rcond is None else rcond
+        is_vectors = _is_batch_of_vectors(A, B)
+        solution = linalg.lstsq(A, B[..., None] if is_vectors else B, rtol=rtol)[0]
+        self.solution = solution[..., 0] if is_vectors else solution
+
+    def __getitem__(self, place: int) -> Array:
+        return self.solution if place == 0 else self.residuals
+
+    def __getattr__(self, name: str) -> Any:
+        raise unknown("any result of torch.linalg.lstsq but its .solution")
 
 
 FUNCTIONS: Table = {
@@ -354,9 +494,11 @@ FUNCTIONS: Table = {
     **{x: partial(binary, "matmul") for x in ("bmm", "dot", "mm", "mv")},
     **{x: partial(_filled, float(x == "ones")) for x in ("empty", "ones", "zeros")},
     **{
-        x: partial(lambda name, on, *args, **kwargs: getattr(on.xp, name)(*args, **kwargs), x)
+        x: partial(standard, x)
         for x in ("asarray", "empty_like", "full_like", "ones_like", "zeros_like")
     },
+    **{x: partial(_drawn_like, x.removesuffix("_like")) for x in ("rand_like", "randn_like")},
+    **dict.fromkeys(("addmm", "addmv", "baddbmm"), _added_product),
     **{x: ours(x) for x in ("det", "matrix_exp", "matrix_power", "outer", "slogdet", "trace")},
     **dict.fromkeys(
         ("cat", "concat", "concatenate"), lambda on, xs, axis=0: on.xp.concat(xs, axis=axis)
@@ -367,6 +509,7 @@ FUNCTIONS: Table = {
     **dict.fromkeys(("sigmoid", "special.expit"), _sigmoid),
     **dict.fromkeys(("logsumexp", "special.logsumexp"), _logsumexp),
     "add": partial(_scaled, "add"),
+    "addcdiv": lambda on, x, a, b, *, value=1: x + value * a / b,
     "addcmul": lambda on, x, a, b, *, value=1: x + value * a * b,
     "adjoint": _adjoint,
     "amax": partial(_reduction, "max"),
@@ -375,7 +518,9 @@ FUNCTIONS: Table = {
     "as_tensor": lambda on, x, dtype=None, device=None: on.xp.asarray(
         x, dtype=dtype, device=device
     ),
+    "block_diag": _block_diag,
     "broadcast_tensors": lambda on, *xs: on.xp.broadcast_arrays(*xs),
+    "cdist": lambda on, a, b, p=2: _norm(on, a[..., None, :] - b[..., None, :, :], p, -1),
     "cholesky_inverse": lambda on, x, upper=False: linalg.cholesky_inverse(x, upper=upper),
     "cholesky_solve": lambda on, b, factor, upper=False: linalg.cholesky_solve(
         b, factor, upper=upper
@@ -385,15 +530,19 @@ FUNCTIONS: Table = {
     "clamp_min": lambda on, x, min: on.xp.clip(x, min=min),
     "clone": lambda on, x: on.finish(x),
     "complex": _complex,
+    "cosine_similarity": _cosine_similarity,
     "count_nonzero": partial(_reduction, "count_nonzero"),
     "cross": _cross,
     "cumprod": lambda on, x, axis, *, dtype=None: on.xp.cumulative_prod(x, axis=axis, dtype=dtype),
     "cumsum": lambda on, x, axis, *, dtype=None: on.xp.cumulative_sum(x, axis=axis, dtype=dtype),
     "detach": lambda on, x: on.detach(x),
-    "diag_embed": _common.embedded,
+    "diag_embed": _diag_embed,
     "diagonal": _diagonal,
     "diff": lambda on, x, n=1, axis=-1: on.xp.diff(x, n=n, axis=axis),
+    "dist": lambda on, x, other, p=2: _norm(on, x - other, p),
+    "dropout": _dropout,
     "einsum": _einsum,
+    "elu": _elu,
     "eye": lambda on, n, m=None, *, dtype=None, device=None: on.xp.eye(
         n, m, dtype=dtype, device=device
     ),
@@ -405,18 +554,30 @@ FUNCTIONS: Table = {
     "inverse": ours("inv"),
     "is_complex": lambda on, x: x.dtype.is_complex,
     "is_floating_point": lambda on, x: x.dtype.is_floating_point,
+    "l1_loss": partial(_loss, "abs"),
+    "layer_norm": _layer_norm,
     "leaky_relu": lambda on, x, negative_slope=0.01: on.xp.where(x > 0, x, x * negative_slope),
     "lerp": lambda on, x, end, weight: x + weight * (end - x),
     "linear": _linear,
+    "log_sigmoid": lambda on, x: -on.xp.logaddexp(-x, 0),
     "log_softmax": _log_softmax,
     "logdet": _logdet,
+    "logit": lambda on, x: on.xp.log(x / (1 - x)),
     "masked_fill": _masked_fill,
+    "meshgrid": lambda on, *xs, indexing="ij": on.xp.meshgrid(
+        *sizes(xs), indexing=indexing or "ij"
+    ),
     "movedim": _common.SHARED["moveaxis"],
+    "mse_loss": partial(_loss, "square"),
+    "nan_to_num": _common.nan_to_num,
     "narrow": _narrow,
     "norm": _norm,
     "normalize": _normalize,
     "numel": lambda on, x: math.prod(x.shape),
+    "one_hot": _one_hot,
+    "pad": _pad,
     "permute": lambda on, x, dims: on.xp.permute_dims(x, tuple(dims)),
+    "pinverse": lambda on, x, rcond=1e-15: _pinv(on, x, rcond),
     "polar": lambda on, abs, angle: _complex(on, abs * on.xp.cos(angle), abs * on.xp.sin(angle)),
     "relu": lambda on, x: on.xp.where(x <= 0, 0, x),
     "repeat_interleave": lambda on, x, repeats, axis=None: on.xp.repeat(x, repeats, axis=axis),
@@ -432,6 +593,8 @@ FUNCTIONS: Table = {
     "split": _split,
     "squeeze": _squeeze,
     "stack": lambda on, xs, axis=0: on.xp.stack(xs, axis=axis),
+    "svd": _svd,
+    "swapdims": _common.swapaxes,
     "t": _common.reversed_axes,
     "take_along_dim": lambda on, x, indices, axis: on.xp.take_along_axis(x, indices, axis=axis),
     "tensor": _tensor,
@@ -446,23 +609,28 @@ FUNCTIONS: Table = {
     "unsqueeze": lambda on, x, axis: on.xp.expand_dims(x, axis),
     "view_as_complex": lambda on, x: x.sharing(_complex(on, x[..., 0], x[..., 1]).node),
     "view_as_real": lambda on, x: x.sharing(on.xp.stack([x.real, x.imag], axis=-1).node),
-    **{f"linalg.{x}": ours(x) for x in ("eig", "eigvals", "lu_factor", "lu_solve", "matrix_exp")},
+    "xlogy": _xlogy,
+    **{f"linalg.{x}": ours(x) for x in ("eig", "eigvals", "lu_solve", "matrix_exp")},
     "linalg.cholesky_ex": lambda on, x, *, upper=False: _Factor(
         *linalg.cholesky_ex(x, upper=upper)
     ),
     "linalg.diagonal": partial(_diagonal, dim1=-2, dim2=-1),
     "linalg.inv_ex": lambda on, x: _Inverse(*linalg.inv_ex(x)),
+    "linalg.lstsq": _LeastSquares,
+    "linalg.lu_factor": lambda on, x: _Factors(*linalg.lu_factor(x)),
     "linalg.matrix_norm": _matrix_norm,
     "linalg.matrix_rank": lambda on, x, *, rtol=None: linalg.matrix_rank(x, rtol=rtol),
-    "linalg.pinv": lambda on, x, *, rtol=None: linalg.pinv(x, rtol=rtol),
-    "linalg.qr": lambda on, x, mode="reduced": linalg.qr(x, mode=mode),
+    "linalg.pinv": _pinv,
+    "linalg.qr": _qr,
     "linalg.solve": _solve,
+    "linalg.solve_ex": _solve_ex,
     "linalg.solve_triangular": _solve_triangular,
     "linalg.svd": lambda on, x, full_matrices=True: linalg.svd(x, full_matrices=full_matrices),
 }
 del FUNCTIONS["equal"]  # torch's compares whole tensors, and gives a bool.
 
 _DTYPES = {
+    "bfloat16": "bfloat16",
     "bool": "bool",
     "cdouble": "complex128",
     "cfloat": "complex64",
@@ -474,7 +642,7 @@ _DTYPES = {
 }
 _NO_METHODS = graph.names("cat concat concatenate einsum empty eye full ones stack tensor zeros")
 
-METHODS: Table = {
+_METHODS: Table = {
     **{name: function for name, function in FUNCTIONS.items() if name not in _NO_METHODS},
     **{
         x: partial(lambda dtype, on, x: on.convert(x, dtype), dtype) for x, dtype in _DTYPES.items()
@@ -488,18 +656,19 @@ METHODS: Table = {
     **dict.fromkeys(("reshape_as", "view_as"), lambda on, x, other: on.xp.reshape(x, other.shape)),
     **dict.fromkeys(("contiguous", "resolve_conj"), lambda on, x: x.sharing(x.node)),
     **dict.fromkeys(("repeat", "tile"), lambda on, x, *counts: on.xp.tile(x, sizes(counts))),
-    "copy": lambda on, x, other: on.xp.broadcast_to(_as(on, other, x.dtype), x.shape),
-    "dim": lambda on, x: x.ndim,
-    "expand": _expand,
+    **dict.fromkeys(("dim", "ndimension"), lambda on, x: x.ndim),
+    **dict.fromkeys(("broadcast_to", "expand"), _expand),
+    "cpu": lambda on, x: _to(on, x, "cpu"),
+    "cuda": lambda on, x: _to(on, x, "cuda"),
     "expand_as": lambda on, x, other: on.xp.broadcast_to(x, other.shape),
-    "fill": lambda on, x, value: on.xp.full_like(x, value),
     "flip": lambda on, x, *axes, dims=(): on.xp.flip(x, axis=sizes(axes) or dims),
+    "nelement": FUNCTIONS["numel"],
     "permute": lambda on, x, *axes: on.xp.permute_dims(x, sizes(axes)),
     "size": lambda on, x, axis=None: x.shape if axis is None else x.shape[axis],
     "to": _to,
+    "type": _as,
     "type_as": lambda on, x, other: _as(on, x, other.dtype),
     "where": lambda on, x, condition, other: FUNCTIONS["where"](on, condition, x, other),
-    "zero": lambda on, x: on.xp.zeros_like(x),
     # A real tensor's operators come this way, when the other operand is a stand-in.
     **{f"__{x}__": partial(binary, name) for x, name in (ARITHMETIC | COMPARISONS).items()},
     **{
@@ -510,39 +679,13 @@ METHODS: Table = {
     "__setitem__": lambda on, x, key, value: on.array(x).__setitem__(key, value),
 }
 
-
-def _in_place(function: Any, on: On, x: Array, *args: Any, **kwargs: Any) -> Array:
-    return on.update(on.array(x), function(on, x, *args, **kwargs))
-
-
-for _name in [
-    "abs",
-    "add",
-    "addcmul",
-    "clamp",
-    "clamp_max",
-    "clamp_min",
-    "clip",
-    "copy",
-    "div",
-    "exp",
-    "fill",
-    "log",
-    "masked_fill",
-    "mul",
-    "neg",
-    "pow",
-    "relu",
-    "sigmoid",
-    "sqrt",
-    "sub",
-    "tril",
-    "triu",
-    "zero",
-]:
-    METHODS[f"{_name}_"] = partial(_in_place, METHODS[_name])
-for _name in ("copy", "fill", "zero"):
-    del METHODS[_name]
+# These methods exist only in place.
+_WRITERS: Table = {
+    "copy_": lambda on, x, other: on.xp.broadcast_to(_as(on, other, x.dtype), x.shape),
+    "fill_": lambda on, x, value: on.xp.full_like(x, value),
+    "zero_": lambda on, x: on.xp.zeros_like(x),
+    **dict.fromkeys(("detach_", "t_", "transpose_", "swapaxes_"), _changes_more_than_values),
+}
 
 PROPERTIES: Table = {
     "H": _adjoint,

@@ -2,33 +2,57 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import dis
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partialmethod
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
+from ..core.thread_variable import ThreadVariable
 from ..core.types import Shape
 from .graph import Node
 
 if TYPE_CHECKING:
     from .backend import TracingBackend
 
-_OUT_OF_PLACE = "Make a new array, as in `x = x + y`, or copy it first."
+_OUT_OF_PLACE = (
+    "Make a new array, as in `x = x + y`, or copy it first with xp.asarray(x, copy=True)."
+)
+
+# The errors raised in this thread's trace. It is None outside one.
+trace_errors = ThreadVariable["list[TraceError] | None"]("xla_linalg_trace_errors", None)
+
+
+class _TypeTest(threading.local):
+    frame: object = None  # that of the user's code, while it is in a call of `isinstance`
+
+
+type_test = _TypeTest()
 
 
 class TraceError(TypeError):
     """Code that `fuse` cannot follow. The message ends with what to do about it."""
 
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        if (errors := trace_errors.get()) is not None:
+            errors.append(self)
 
-class UnknownAttribute(TraceError, AttributeError):
-    pass
 
-
-def unknown(name: str, kind: type[TraceError] = TraceError) -> TraceError:
-    return kind(
+def unknown(name: str) -> TraceError:
+    return TraceError(
         f"{name} cannot be traced. Write it with the functions of xla_linalg.namespace(x), or call "
         "it outside the fused function."
     )
+
+
+class View(NamedTuple):
+    """How an array follows the one that it is a view of."""
+
+    read: Callable[[], Traced]
+    write: Callable[[Traced], object]
 
 
 @dataclass(eq=False)
@@ -42,49 +66,61 @@ class _Memory:
 class Traced:
     """A stand-in for an array of the backend's target library."""
 
-    __slots__ = ("_indexed", "_memory", "_node", "_writes_seen", "backend")
+    __slots__ = ("_memory", "_node", "_view", "_writes_seen", "backend")
     __array_priority__ = 1000.0  # CuPy's arrays then leave an operator to us.
 
     def __init__(self, node: Node, backend: TracingBackend, *, is_input: bool = False) -> None:
         self._node, self.backend = node, backend
         self._memory, self._writes_seen = _Memory(is_input), 0
-        self._indexed: tuple[Traced, Any] | None = None  # the array and key that it is a view of
+        self._view: View | None = None
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """The user's `isinstance` gets the library's class. C code that did would crash."""
+        caller = sys._getframe(1)
+        is_match = dis.opname[caller.f_code.co_code[caller.f_lasti]] == "MATCH_CLASS"
+        return self.backend.array_class if is_match or caller is type_test.frame else Traced
 
     @property
     def node(self) -> Node:
         if self._writes_seen != self._memory.writes:
-            if self._indexed is None:
+            if self._view is None:
                 raise TraceError(
                     f"this array may share memory with one that was written to. {_OUT_OF_PLACE}"
                 )
-            whole, key = self._indexed
-            self._node, self._writes_seen = whole[key].node, self._memory.writes
+            self._node, self._writes_seen = self._view.read().node, self._memory.writes
         return self._node
 
-    def sharing(self, node: Node, key: Any = None) -> Traced:
-        """Return an array that may share its memory, and that is `self[key]` if there is a key."""
-        view = self.backend.wrap(node)
-        view._memory, view._writes_seen = self._memory, self._memory.writes
-        view._indexed = None if key is None else (self, key)
-        return view
+    def sharing(self, node: Node, view: View | None = None) -> Traced:
+        """Return an array that may share its memory, and surely does if there is a `view`."""
+        other = self.backend.wrap(node)
+        other._memory, other._writes_seen, other._view = self._memory, self._memory.writes, view
+        return other
 
     def overwrite(self, node: Node) -> Traced:
         """Give it new values, as a write in place does."""
         if self._memory.is_input:
-            raise TraceError(f"it writes to an array that it did not make. {_OUT_OF_PLACE}")
-        if self.backend.is_detaching():
+            raise TraceError(
+                f"it writes to an argument, or to an array that it did not compute. {_OUT_OF_PLACE}"
+            )
+        if self.backend.is_detaching() and self.node.kind != "detach":
             raise TraceError(f"it writes to an array while gradients are off. {_OUT_OF_PLACE}")
-        if self._indexed:
-            whole, key = self._indexed
-            whole[key] = self.backend.wrap(node)
+        new = self.backend.wrap(node)
+        if self._view:
+            self._view.write(new)
         else:
             self._memory.writes += 1
-        self._node, self._writes_seen = node, self._memory.writes
+        self._node, self._writes_seen = new.node, self._memory.writes
         return self
+
+    def is_numpy_scalar(self) -> bool:
+        """NumPy computes a scalar, which cannot change, in place of an array of shape ()."""
+        is_computed = self._node.kind not in ("input", "constant") and not self._memory.writes
+        return self.backend.name == "numpy" and not self.ndim and is_computed and not self._view
 
     @property
     def shape(self) -> Shape:
-        return self._node.shape
+        return self.backend.shape_type(self._node.shape)
 
     @property
     def ndim(self) -> int:
@@ -103,7 +139,10 @@ class Traced:
         return self.backend.xp.matrix_transpose(self)
 
     def __repr__(self) -> str:
-        return f"Traced(shape={self.shape}, dtype={self._node.dtype})"
+        return f"Traced(shape={self._node.shape}, dtype={self._node.dtype})"
+
+    def __format__(self, specification: str) -> str:
+        return repr(self) if not specification else format(float(self), specification)
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -111,7 +150,7 @@ class Traced:
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Traced]:
-        return (self[i, ...] for i in range(len(self)))
+        return (self[i] for i in range(len(self)))
 
     def __getitem__(self, key: Any) -> Traced:
         return self.backend.read(self, key)
@@ -161,7 +200,7 @@ class Traced:
             "an array and use xp's functions on it, or read it outside the fused function."
         )
 
-    __int__ = __index__ = __complex__ = __float__
+    __int__ = __index__ = __complex__ = __round__ = __float__
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TraceError(
@@ -186,7 +225,10 @@ def leaves(tree: Any) -> Iterator[Any]:
         yield tree
 
 
-def _operator(x: Traced, name: str, *others: Any) -> Traced:
+def _operator(x: Traced, name: str, *others: Any) -> Any:
+    plain = int, float, complex, list, tuple, range
+    if not all(isinstance(y, plain) or hasattr(y.__class__, "dtype") for y in others):
+        return NotImplemented  # An object of the user's may have the reflected operator.
     return x.backend.operator(name, x, *others)
 
 
@@ -195,7 +237,8 @@ def _reflected(x: Traced, name: str, other: Any) -> Traced:
 
 
 def _in_place(x: Traced, name: str, other: Any) -> Traced:
-    return x.backend.update(x, x.backend.operator(name, x, other))
+    new = x.backend.operator(name, x, other)
+    return new if x.is_numpy_scalar() else x.backend.update(x, new)
 
 
 ARITHMETIC = {

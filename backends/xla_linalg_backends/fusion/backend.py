@@ -14,9 +14,9 @@ from ..core.ops.matmul import MATMUL
 from ..core.plan.planner import Planner
 from ..core.plan.runners import run_composite, run_routine
 from ..core.shapes import Problem
-from ..core.types import Array, Axes, Layout, Options, Outcome, Runner
+from ..core.types import Array, Axes, Layout, Options, Outcome, Runner, Shape
 from . import elementwise, functions, graph, indexing
-from .arrays import Traced, TraceError, UnknownAttribute, leaves, unknown
+from .arrays import Traced, TraceError, leaves
 from .graph import Node
 
 ELEMENTWISE = graph.UNARY | graph.BINARY | {"positive"}
@@ -32,6 +32,8 @@ class TracingBackend(Backend):
     """
 
     placement: Any = None  # what a stand-in gives as its `device`
+    array_class: type = Traced
+    shape_type: type[Shape] = tuple
 
     def __init__(self, target: Backend, device: str = "cpu", *, records: bool = False) -> None:
         self.target, self.name, self.device, self.records = target, target.name, device, records
@@ -133,8 +135,6 @@ class TracingBackend(Backend):
     def operator(self, name: str, *operands: Any) -> Any:
         if name == "matmul":
             return self.run(MATMUL, *map(self.array, operands))[0][0]
-        if name in ("equal", "not_equal") and isinstance(operands[-1], str | None):
-            return NotImplemented
         return elementwise.apply(self, name, *operands, standard=False)
 
     def update(self, x: Traced, new: Traced) -> Traced:
@@ -156,7 +156,7 @@ class TracingBackend(Backend):
         raise TraceError(f"needs a stand-in or a number, but got {type(x).__name__}.")
 
     def attribute(self, x: Traced, name: str) -> Any:
-        raise unknown(f"an array's .{name}", UnknownAttribute)
+        raise AttributeError(name)
 
     def library_call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """A NumPy scalar's operators come this way."""
@@ -170,7 +170,7 @@ def _namespace(on: TracingBackend) -> Any:
         **{name: partial(elementwise.apply, on, name) for name in ELEMENTWISE},
         **{name: partial(getattr(functions, name), on) for name in functions.NAMES},
         where=partial(elementwise.where, on),
-        clip=partial(elementwise.clip, on),
+        clip=partial(elementwise.clip, on, standard=True),
         matmul=partial(on.operator, "matmul"),
         linalg=SimpleNamespace(
             diagonal=partial(functions.diagonal, on), vector_norm=partial(functions.vector_norm, on)

@@ -120,9 +120,12 @@ def where(
     return backend.wrap(graph.where(marks, *(backend.node(x, dtype) for x in choices)))
 
 
-def clip(backend: TracingBackend, x: Any, /, min: Any = None, max: Any = None) -> Traced:
+def clip(
+    backend: TracingBackend, x: Any, /, min: Any = None, max: Any = None, *, standard: bool = False
+) -> Traced:
     """An entry on a bound keeps its whole derivative, as in torch. `maximum` would halve it."""
     x = backend.finish(backend.array(x))
+    dtype = x.node.dtype
     for bound, beyond in ((min, "less"), (max, "greater")):
         if bound is not None:
             bound = backend.operand(bound)
@@ -130,4 +133,4 @@ def clip(backend: TracingBackend, x: Any, /, min: Any = None, max: Any = None) -
             if isinstance(bound, Traced) or bound != bound:
                 marks = apply(backend, "logical_or", marks, apply(backend, "isnan", bound))
             x = where(backend, marks, bound, x, standard=False)
-    return x
+    return backend.array(x, dtype if standard and backend.name != "torch" else None)

@@ -11,12 +11,13 @@ from typing import Any
 
 from .. import registry
 from ..core.backend import Backend
-from .arrays import TraceError, leaves
+from ..core.errors import LinAlgError
+from .arrays import TraceError, leaves, trace_errors
 from .copies import tuple_like
 from .guard import Guard
-from .reach import is_library
+from .reach import is_users
 from .recording import Recording, Spelling
-from .trace import Call, Trace, Tracing, is_tracing, traced
+from .trace import Call, Trace, Tracing, traced
 
 _MOST_SIGNATURES = 256
 _MOST_TRACES = 8  # for the same shapes
@@ -46,11 +47,11 @@ class _Entry:
         trace, arrays_of = self.trace, self.arrays if len(self._places) < len(values) else None
         matches, call = trace.backend.matcher(self.arrays(values)), trace.bind(values)
         declines = _torch_declines() if trace.backend.name == "torch" else None
-        records, tracing = trace.records, is_tracing.get
+        records, tracing = trace.records, trace_errors.get
 
         def quick(args: Arguments, kwargs: Keywords) -> Any:
             values = fetch(args, kwargs)
-            if values is None or tracing():
+            if values is None or tracing() is not None:
                 return _MISSED
             arrays = arrays_of(values) if arrays_of else values
             if (declines and declines(arrays if records else ())) or not matches(arrays):
@@ -79,26 +80,31 @@ class Fusion:
         return Fusion, (self.function, self._spelling)
 
     def __call__(self, args: Arguments, kwargs: Keywords) -> Any:
-        result = self._quick(args, kwargs)
-        if result is not _MISSED:
-            self._repeats = 0
-            return result
-        key = _key(args, kwargs)
-        for entry in self._entries.get(key, ()):
-            if (result := entry.quick(args, kwargs)) is not _MISSED:
-                self._quick, self._repeats = entry.quick, 0
+        try:
+            result = self._quick(args, kwargs)
+            if result is not _MISSED:
+                self._repeats = 0
                 return result
-        call, values = self.find(args, kwargs)
-        for entry in self._entries.get(key, ()):
-            if entry.trace is call:
-                entry.bind(values)
-                self._quick = entry.quick
+            key = _key(args, kwargs)
+            for entry in self._entries.get(key, ()):
+                if (result := entry.quick(args, kwargs)) is not _MISSED:
+                    self._quick, self._repeats = entry.quick, 0
+                    return result
+            call, values = self.find(args, kwargs)
+            for entry in self._entries.get(key, ()):
+                if entry.trace is call:
+                    entry.bind(values)
+                    self._quick = entry.quick
+            if isinstance(call, Trace):
+                return call(values)
+        except LinAlgError:  # The function may have a handler. If not, the error gets its line.
+            call, values = (lambda values: self.function(*args, **kwargs)), ()
         return call(values)
 
     def find(self, args: Arguments, kwargs: Keywords) -> tuple[Call, Sequence[Any]]:
         """Return what to call, and with what. It is a `Trace`, unless the plain function runs."""
         plain = (lambda values: self.function(*args, **kwargs)), ()
-        if self.obstacle or is_tracing.get():
+        if self.obstacle or trace_errors.get() is not None:
             return plain
         key = _key(args, kwargs)
         for entry in self._entries.get(key, ()):
@@ -154,7 +160,7 @@ class Fusion:
         on = Recording(library, "lazy", arrays[0], Guard(), self._spelling)
         replaced = partial(_mapped, lambda x: on.argument(x, "") if _is_array(x) else x)
         try:
-            with is_tracing.set_to(True):
+            with trace_errors.set_to([]):
                 self.function(*replaced(args), **replaced(kwargs))
         except TraceError:
             raise
@@ -184,7 +190,7 @@ class Fusion:
         places = [
             (frame.f_code.co_filename, line)
             for frame, line in traceback.walk_tb(error.__traceback__)
-            if not is_library(str(frame.f_globals.get("__name__")).partition(".")[0])
+            if is_users(frame)
         ]
         if not places:
             with suppress(AttributeError):

@@ -19,7 +19,7 @@ from ..core import shapes
 from ..core.dtypes import SINGLE_OF_HALF
 from ..core.types import Axes, Shape
 from . import elementwise, graph, indexing
-from .arrays import Traced, leaves
+from .arrays import Traced, View, leaves
 from .elementwise import INTEGER, category
 from .graph import Node
 
@@ -152,14 +152,26 @@ def reshape(on: On, x: Array, /, shape: Any, *, copy: bool | None = None) -> Arr
     filled = tuple(size // known if n == -1 and known else n for n in shape)
     if math.prod(filled) != size or shape.count(-1) > 1 or builtins.min(filled, default=0) < 0:
         raise ValueError(f"reshape: cannot give shape {shape} to an array of shape {x.shape}.")
-    return (on.wrap if copy else x.sharing)(graph.reshape(x.node, filled))
+    if copy:
+        return on.wrap(graph.reshape(x.node, filled))
+    view = View(
+        partial(reshape, on, x, filled), lambda y: x.overwrite(graph.reshape(y.node, x.shape))
+    )
+    # Whether any other reshape is a view depends on the strides.
+    is_view = [n for n in filled if n != 1] == [n for n in x.shape if n != 1]
+    return x.sharing(graph.reshape(x.node, filled), view if is_view else None)
 
 
 def permute_dims(on: On, x: Array, /, axes: Axes) -> Array:
     x = on.array(x)
     if len(axes) != x.ndim:
         raise ValueError(f"permute_dims: axes {axes} do not fit shape {x.shape}.")
-    return x.sharing(graph.permute(x.node, _axes(axes, x.shape)))
+    axes = _axes(axes, x.shape)
+
+    def write(y: Traced) -> None:
+        x.overwrite(graph.permute(y.node, indexing.inverse(axes)))
+
+    return x.sharing(graph.permute(x.node, axes), View(partial(permute_dims, on, x, axes), write))
 
 
 def moveaxis(on: On, x: Array, source: Any, destination: Any, /) -> Array:
@@ -277,7 +289,12 @@ def diagonal(on: On, x: Array, /, *, offset: int = 0) -> Array:
     count, start = builtins.min(rows - top, columns - left), top * columns + left
     kept = range(start, start + count * (columns + 1), columns + 1)
     entries = reshape(on, x, (*batch, rows * columns))
-    return entries.sharing(graph.slice_axis(entries.node, len(batch), kept))
+
+    def write(y: Traced) -> None:
+        x[..., range(top, top + count), range(left, left + count)] = y
+
+    view = View(partial(diagonal, on, x, offset=offset), write)
+    return entries.sharing(graph.slice_axis(entries.node, len(batch), kept), view)
 
 
 # Along axes

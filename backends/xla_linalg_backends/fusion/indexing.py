@@ -3,33 +3,41 @@
 import math
 import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..core.shapes import broadcast
 from . import elementwise, graph
-from .arrays import Traced, TraceError
+from .arrays import Traced, TraceError, View
 from .graph import Node
 
 _MOST_SLICES = 64  # Up to so many known indices become slices, which a kernel gets for free.
+_MOST_COMPARISONS = 2**20  # of each index with each place, in a write
 _WHOLE = slice(None)
 
 
 def read(x: Traced, key: Any) -> Traced:
     items = _items(x, key)
     if not any(map(_is_array, items)):
-        return x.sharing(_sliced(x.node, items), tuple(items))
+        node, whole = _sliced(x.node, items), (*items, ...)
+        has_dots = any(i is ... for i in (key if isinstance(key, tuple) else (key,)))
+        if x.backend.name == "numpy" and not (node.ndim or has_dots):  # a scalar, and so a copy
+            return x.backend.wrap(node)
+        return x.sharing(node, View(partial(read, x, whole), partial(x.__setitem__, whole)))
     if x.backend.name == "torch":  # It applies integers first, where NumPy takes them for arrays.
         x = read(x, tuple(_WHOLE if _is_array(i) else i for i in items))
         items = [i if _is_array(i) else _WHOLE for i in items if not isinstance(i, int)]
-    places = [k for k, i in enumerate(items) if _is_array(i) or isinstance(i, int)]
+    places = _picked_axes(items)
     node = _sliced(x.node, [_WHOLE if k in places else i for k, i in enumerate(items)])
-    first, indices = places[0], [items[k] for k in places]
-    if places != [*range(first, first + len(places))] or _is_split_by_nothing(key):
-        others = [axis for axis in range(node.ndim) if axis not in places]
-        node, first = graph.permute(node, (*places, *others)), 0
-    return x.backend.wrap(_gathered(x, node, first, indices))
+    order, first = _together(places, node.ndim, key)
+    node = graph.permute(node, order)
+    last = first + len(places)
+    flat, shape = _flat([items[k] for k in places], node.shape[first:last])
+    before, after = node.shape[:first], node.shape[last:]
+    node = graph.reshape(node, (*before, math.prod(node.shape[first:last]), *after))
+    return x.backend.wrap(graph.reshape(_gathered(x, node, first, flat), (*before, *shape, *after)))
 
 
 def written(x: Traced, key: Any, value: Any) -> Node:
@@ -41,31 +49,63 @@ def written(x: Traced, key: Any, value: Any) -> Node:
             raise IndexError(f"a mask of shape {key.shape} does not fit shape {x.shape}.")
         marks = graph.reshape(key.node, key.shape + (1,) * (x.ndim - key.ndim))
         return graph.where(marks, new, x.node)
-    items = _items(x, key)
-    if any(_is_array(i) or (isinstance(i, slice) and i.step not in (None, 1)) for i in items):
-        raise TraceError(
-            "it writes to entries chosen by an array or a stride. Use xp.where, or build the "
-            "array with xp.stack or xp.concat."
-        )
-    shape = _sliced(x.node, items).shape
+    items, shape = _items(x, key), read(x, key).node.shape
     while new.ndim > len(shape) and new.shape[0] == 1:
         new = graph.reshape(new, new.shape[1:])
-    ranges = _ranges(x.shape, items)
-    new = graph.reshape(graph.broadcast(new, shape), tuple(map(len, ranges)))
-    return _replaced(x.node, ranges, new, 0) if all(ranges) else x.node
+    new = graph.broadcast(new, shape)
+    if 0 in shape:
+        return x.node
+    if not any(map(_is_array, items)):
+        ranges = _ranges(x.node.shape, items)
+        return _replaced(x, x.node, ranges, graph.reshape(new, tuple(map(len, ranges))), 0)
+    # Write into the part that the other indices select, and then put that back.
+    is_picked = _is_array if backend.name == "torch" else _is_pick
+    outer = tuple(_WHOLE if is_picked(i) else i for i in items)
+    items = [i if is_picked(i) else _WHOLE for i in items if is_picked(i) or not _is_pick(i)]
+    places, old = _picked_axes(items), _sliced(x.node, outer)
+    order, first = _together(places, old.ndim, key)
+    old, last = graph.permute(old, order), first + len(places)
+    flat, picked = _flat([items[k] for k in places], old.shape[first:last])
+    before, after = old.shape[:first], old.shape[last:]
+    new = graph.reshape(new, (*before, math.prod(picked), *after))
+    merged = graph.reshape(old, (*before, math.prod(old.shape[first:last]), *after))
+    part = graph.reshape(_scattered(x, merged, first, flat, new), old.shape)
+    return written(x, outer, backend.wrap(graph.permute(part, inverse(order))))
 
 
-def _replaced(old: Node, ranges: Sequence[range], new: Node, axis: int) -> Node:
+def inverse(order: Sequence[int]) -> tuple[int, ...]:
+    return tuple(map(order.index, range(len(order))))
+
+
+def _replaced(x: Traced, old: Node, ranges: Sequence[range], new: Node, axis: int) -> Node:
     if axis == old.ndim:
         return new
     kept = ranges[axis]
-    parts = range(kept.start), kept, range(kept.stop, old.shape[axis])
-    before, inside, after = (graph.slice_axis(old, axis, part) for part in parts)
-    return graph.concat([before, _replaced(inside, ranges, new, axis + 1), after], axis)
+    inside = _replaced(x, graph.slice_axis(old, axis, kept), ranges, new, axis + 1)
+    if kept.step != 1:
+        return _scattered(x, old, axis, np.array(kept), inside)
+    ends = range(kept.start), range(kept.stop, old.shape[axis])
+    before, after = (graph.slice_axis(old, axis, end) for end in ends)
+    return graph.concat([before, inside, after], axis)
 
 
 def _is_array(item: Any) -> bool:
     return isinstance(item, Traced | np.ndarray)
+
+
+def _is_pick(item: Any) -> bool:
+    return _is_array(item) or isinstance(item, int)
+
+
+def _picked_axes(items: Sequence[Any]) -> list[int]:
+    return [axis for axis, item in enumerate(items) if _is_pick(item)]
+
+
+def _together(places: list[int], rank: int, key: Any) -> tuple[tuple[int, ...], int]:
+    """Return an order of the axes in which the picked ones are adjacent, and the first of those."""
+    if places[-1] - places[0] < len(places) and not _is_split_by_nothing(key):
+        return tuple(range(rank)), places[0]
+    return (*places, *(axis for axis in range(rank) if axis not in places)), 0
 
 
 def _is_split_by_nothing(key: Any) -> bool:
@@ -131,24 +171,41 @@ def _sliced(node: Node, items: Sequence[Any]) -> Node:
     return graph.reshape(node, tuple(extent for i, extent in shape if not isinstance(i, int)))
 
 
-def _gathered(x: Traced, node: Node, first: int, indices: Sequence[Any]) -> Node:
-    """Index adjacent axes, as one that has all their entries."""
-    last = first + len(indices)
-    before, extents, after = node.shape[:first], node.shape[first:last], node.shape[last:]
-    shapes = [getattr(i, "shape", ()) for i in indices]
+def _flat(indices: Sequence[Any], extents: Sequence[int]) -> tuple[Any, tuple[int, ...]]:
+    """Return the indices into one axis that has the entries of all these, and their shape."""
+    shapes = [tuple(getattr(i, "shape", ())) for i in indices]
     shape, flat = broadcast(shapes, shapes), None
     for index, extent in zip(indices, extents, strict=True):
         index = from_start(index, extent) if isinstance(index, Traced) else _checked(index, extent)
         flat = index if flat is None else flat * extent + index
-    node = graph.reshape(node, (*before, math.prod(extents), *after))
-    count = math.prod(shape)
+    return flat, shape
+
+
+def _gathered(x: Traced, node: Node, axis: int, flat: Any) -> Node:
+    count = math.prod(flat.shape)
     if not isinstance(flat, Traced) and count <= _MOST_SLICES:
         runs = _runs(np.ravel(flat).tolist())
-        node = graph.concat([graph.slice_axis(node, first, run) for run in runs], first)
+        return graph.concat([graph.slice_axis(node, axis, run) for run in runs], axis)
+    shape = tuple(count if k == axis else 1 for k in range(node.ndim))
+    return graph.take(node, graph.reshape(x.backend.array(flat).node, shape), axis)
+
+
+def _scattered(x: Traced, old: Node, axis: int, flat: Any, new: Node) -> Node:
+    """Take each entry from the new ones or the old. Of equal indices, the last wins."""
+    extent, count, xp = old.shape[axis], new.shape[axis], x.backend.xp
+    if not isinstance(flat, Traced):
+        sources = np.arange(extent)
+        sources[np.ravel(flat)] = extent + np.arange(count)
+    elif extent * count <= _MOST_COMPARISONS:
+        own = xp.arange(extent)
+        hits = own[:, None] == xp.reshape(flat, -1)
+        sources = xp.max(xp.where(hits, extent + xp.arange(count), own[:, None]), axis=-1)
     else:
-        places = (*[1] * first, count, *[1] * len(after))
-        node = graph.take(node, graph.reshape(x.backend.array(flat).node, places), first)
-    return graph.reshape(node, (*before, *shape, *after))
+        raise TraceError(
+            "it writes to many entries chosen by an array. Use xp.where, or write outside the "
+            "fused function."
+        )
+    return _gathered(x, graph.concat([old, new], axis), axis, sources)
 
 
 def _runs(indices: Sequence[int]) -> list[range]:

@@ -18,8 +18,9 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from operator import attrgetter
+from functools import cache, partial
+from itertools import pairwise
+from operator import attrgetter, methodcaller
 from types import (
     CellType,
     CodeType,
@@ -36,7 +37,7 @@ import numpy as np
 
 from .. import registry
 from ..core.backend import Backend
-from .arrays import Traced, leaves, recording_of, unknown
+from .arrays import Traced, leaves, recording_of, type_test, unknown
 from .graph import names
 from .guard import Guard
 from .scalars import Scalar
@@ -49,12 +50,16 @@ _LIBRARIES = sys.stdlib_module_names | names(
     "array_api_compat cupy cupy_backends cupyx jax numpy scipy torch xla_linalg xla_linalg_backends"
 )
 _FOLLOWED = ("torch.nn.modules.", "torch.nn.utils.", "torch.distributions.")
-_CHANGING = names("cupy.random datetime numpy.random os random secrets time")
+_CHANGING = names("cupy.random datetime numpy.random os random secrets time uuid")
 _TORCH_DRAWS = names(
     "bernoulli bernoulli_ cauchy_ exponential_ geometric_ log_normal_ multinomial normal normal_ "
     "poisson rand rand_like randint randint_like randn randn_like random_ randperm uniform_ "
     "dropout _standard_gamma _sample_dirichlet binomial"
 )
+_TYPE_TESTS = names("is_cupy_array is_numpy_array is_torch_array")
+_FILE_READERS = ("numpy.lib", "torch.serialization")
+_CACHE = type(cache(abs))
+_C_CLASS = 3 << 7  # the flags of a class that Python cannot instantiate or cannot change
 _REGISTERS = ("_parameters", "_buffers", "_modules")  # where a torch module keeps attributes
 _VALUES = (
     *(numbers.Number, str, bytes, range, slice, frozenset, enum.Enum, type(None), type(...)),
@@ -63,13 +68,17 @@ _VALUES = (
 )
 _VALUE_CLASSES = names(
     "object torch.dtype torch.device torch.layout torch.memory_format torch.finfo numpy.finfo "
-    "cupy.cuda.device.Device types.UnionType"
+    "cupy.cuda.device.Device types.UnionType xla_linalg_backends.fusion.recording.Recording"
 )
 
 
 def is_library(module: object) -> bool:
     name = str(module)
     return name.partition(".")[0] in _LIBRARIES and not name.startswith(_FOLLOWED)
+
+
+def is_users(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] not in _LIBRARIES
 
 
 @dataclass(eq=False)
@@ -95,8 +104,8 @@ class Reach:
         self.target, self.device = placement or _placement(leaves((args, kwargs)))
         self.arrays: list[Found] = []  # of the target, on its device
         self.floats: list[Found] = []
-        self.modules: list[Found] = []  # of libraries, and their classes of arrays
-        self.tests_types = False
+        self.members: list[Found] = []  # the modules and functions of libraries
+        self.tests_types = self.tests_identity = False
         self.names: set[str] = set()
         self.has_outside_arrays = False  # Some are found other than as arguments.
         self.has_stand_ins = False
@@ -108,6 +117,7 @@ class Reach:
         self._started: set[CodeType] = set()
         self._waiting: dict[CodeType, list[Found]] = {}
         self._known_globals: set[int] = set()
+        self._follow(partial(self._look_for_draws, "rvs"))  # SciPy's distributions
         self.args = self._visit(args, "args", is_argument=True)
         self.kwargs = self._visit(kwargs, "kwargs", is_argument=True)
         self.function = self._visit(function, self.guard.constant(function))
@@ -129,14 +139,23 @@ class Reach:
             str(module).startswith("torch") and code.co_name == "__getattr__"
         ):
             return
+        instructions = [*dis.get_instructions(code)]
         if not str(module).startswith("torch"):
-            self.tests_types |= not {"isinstance", "is_tensor"}.isdisjoint(code.co_names)
-        strings = (x for x in code.co_consts if isinstance(x, str) and x.isidentifier())
-        self._add_names({code.co_name, *code.co_names, *strings})
-        for instruction in dis.get_instructions(code):
-            name = instruction.argval
-            if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME") and name in scope:
+            self.tests_types |= not _TYPE_TESTS.isdisjoint(code.co_names)
+            self.tests_identity |= any(
+                (after.opname == "IS_OP" and before.opname != "LOAD_CONST")
+                for before, after in pairwise(instructions)
+            )
+        strings = (x for x in code.co_consts if isinstance(x, str))
+        parts = (part for x in strings for part in x.split(".") if part.isidentifier())
+        self._add_names({code.co_name, *code.co_names, *parts})
+        for instruction in instructions:
+            name, is_global = instruction.argval, instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME")
+            if is_global and name in scope:
                 self._item(self._root(scope), name)
+            elif is_global and name == "type" and {"Tensor", "float", "ndarray"} & {*code.co_names}:
+                self.tests_types = True  # A copy of the globals gets a `type` that knows stand-ins.
+                self._root(scope).items[name] = self._visit(type, "type")
             elif instruction.opname == "IMPORT_NAME":
                 self._imported(name, scope)
 
@@ -153,6 +172,9 @@ class Reach:
         module = str(frame.f_globals.get("__name__"))
         if function.__name__ in _TORCH_DRAWS and "torch" in sys.modules:
             self._refuse(f"it draws random numbers with {function.__name__}")
+        elif function in (open, input):
+            if frame.f_code in self._started or module.startswith(_FILE_READERS):
+                self._refuse("it opens a file or reads input")
         elif function in (getattr, hasattr, vars, globals):  # The name may be any.
             if module.startswith(_FOLLOWED):
                 owner = self._found.get(id(frame.f_locals.get("self")))
@@ -246,11 +268,17 @@ class Reach:
             for part in parts:
                 with contextlib.suppress(ValueError):  # A cell may be empty.
                     self._attribute(found, part)
+        elif isinstance(value, attrgetter | methodcaller):
+            guard.require(f"{name} is {guard.constant(value)}")
+            self._add_names({*re.findall(r"\w+", repr(value))})
+        elif type(value) is _CACHE and not is_library(value.__module__):
+            self._refuse(f"it calls {value.__name__}, whose cached result may change unseen")
         elif isinstance(value, tuple | list | dict) or _is_written_in_python(type(value)):
             self._instance(found)
         elif callable(value) and getattr(value, "__module__", None) not in _CHANGING:
             if isinstance(getattr(value, "__self__", None), ModuleType | None):
                 guard.require(f"{name} is {guard.constant(value)}")
+                self.members.append(found)
             else:
                 guard.require_value(f"{name}.__name__", value.__name__)
                 self._attribute(found, "__self__")
@@ -286,7 +314,9 @@ class Reach:
             return
         if function.__module__ in _CHANGING or str(function.__module__).startswith("cupy.random"):
             self._refuse(f"it calls {function.__module__}.{function.__name__}")
-        if not is_library(function.__globals__.get("__name__")):
+        if is_library(function.__globals__.get("__name__")):
+            self.members.append(found)
+        else:
             self._known_globals.add(id(function.__globals__))
             found.attributes["__globals__"] = self._root(function.__globals__)
             if function.__dict__:
@@ -307,24 +337,26 @@ class Reach:
     def _module(self, found: Found) -> None:
         name = found.value.__name__
 
-        def look_for_draws(given: Iterable[str]) -> None:
-            if "random" in given:
-                self._refuse("it may draw random numbers")
-
         if name in _CHANGING:
             self._refuse(f"it uses the module {name}, whose answers change")
         elif is_library(name):
-            self.modules.append(found)
+            self.members.append(found)
             if name.rpartition(".")[2] in ("numpy", "cupy"):
-                self._follow(look_for_draws)
+                self._follow(partial(self._look_for_draws, "random"))
         else:
             self._known_globals.add(id(vars(found.value)))
             found.attributes["__dict__"] = self._root(vars(found.value))
             self._follow(partial(self._named_items, found.attributes["__dict__"]))
 
+    def _look_for_draws(self, name: str, given: Iterable[str]) -> None:
+        if name in given:
+            self._refuse("it may draw random numbers")
+
     def _class(self, found: Found) -> None:
-        if is_library(found.value.__module__) and found.value.__name__ in ("Tensor", "ndarray"):
-            self.modules.append(found)
+        if found.value is type:
+            self.members.append(found)
+        if found.value.__module__.startswith(("numpy.random", "cupy.random", "random", "datetime")):
+            self._refuse(f"it uses {found.value.__name__}, whose answers change")
         bases = [base for base in found.value.__mro__ if not is_library(base.__module__)]
         for base in bases:
             self._known_globals.add(id(getattr(sys.modules.get(base.__module__), "__dict__", None)))
@@ -422,7 +454,9 @@ def _is_value(x: object) -> bool:
 
 def _is_written_in_python(kind: Any) -> bool:
     """Say whether all the state of its instances lies in their attributes."""
-    new = kind.__new__
+    new, known = kind.__new__, (object, SimpleNamespace)
+    if any(base.__flags__ & _C_CLASS for base in kind.__mro__ if base not in known):
+        return False
     return new in (object.__new__, SimpleNamespace.__new__) or isinstance(new, FunctionType)
 
 
@@ -445,14 +479,24 @@ def _placement(arguments: Iterable[Any]) -> tuple[Backend | None, str]:
     return max(found, key=lambda x: (x[1] != "cpu", x[0].name != "numpy"), default=(None, ""))
 
 
+def _require_traceable(frame: FrameType) -> None:
+    """Refuse the library code that would take a stand-in, and do something else with it."""
+    name = frame.f_code.co_qualname
+    if name == "Function.apply" and recording_of(frame.f_locals.get("args", ())):
+        raise unknown("a torch.autograd.Function")  # Its derivative would be lost.
+    if name == "singledispatch.<locals>.dispatch" and frame.f_locals.get("cls") is Traced:
+        raise unknown("a function that dispatches on an array's class")
+
+
 @contextlib.contextmanager
 def watching(reaches: Sequence[tuple[Reach, dict[int, Any]]]) -> Iterator[None]:
     """Show each reach the code that this thread runs, with the globals that its table gives."""
 
     def profile(frame: FrameType, event: str, function: Any) -> None:
-        is_custom = event == "call" and frame.f_code.co_qualname == "Function.apply"
-        if is_custom and recording_of(frame.f_locals.get("args", ())):
-            raise unknown("a torch.autograd.Function")  # Its derivative would be lost.
+        if event == "call":
+            _require_traceable(frame)
+        elif function is isinstance and (is_users(frame) or frame.f_code.co_name == "is_tensor"):
+            type_test.frame = frame if event == "c_call" else None
         for reach, originals in reaches:
             if event == "call":
                 reach.start(frame.f_code, originals.get(id(frame.f_globals), frame.f_globals))
@@ -464,6 +508,7 @@ def watching(reaches: Sequence[tuple[Reach, dict[int, Any]]]) -> Iterator[None]:
     try:
         yield
     finally:
+        type_test.frame = None
         sys.setprofile(previous if callable(previous) else None)
         if hasattr(previous, "enable"):  # cProfile's, which is not a Python function
             previous.enable()

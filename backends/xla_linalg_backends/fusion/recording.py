@@ -33,8 +33,8 @@ class Spelling(Protocol):
     def namespace(self, on: Recording) -> Any:
         """Return what `xla_linalg.namespace` gives for stand-ins."""
 
-    def module(self, on: Recording, module: Any) -> Any:
-        """Return what stands for a library's module, or None if it serves as it is."""
+    def replacement(self, on: Recording, member: Any) -> Any:
+        """Return what stands for a library's module or function, if anything must."""
 
     def attribute(self, on: Recording, x: Traced, name: str) -> Any: ...
 
@@ -70,6 +70,11 @@ class Recording(TracingBackend):
         self.is_finished = False
         self._shared: dict[Hashable, tuple[Node, object]] = {}
         self.delegate, self._had_gradients = Delegate(self), self.gradients_are_on()
+        self._had_autocast = self._autocast_is_on()
+        self.shape_type = type(sample.shape)
+        self.array_class = next(
+            (x for x in type(sample).__mro__ if x.__name__ in ("Tensor", "ndarray")), type(sample)
+        )
         self.namespace = spelling.namespace(self)
 
     # Inputs
@@ -141,7 +146,16 @@ class Recording(TracingBackend):
     def wrap(self, node: Node) -> Traced:
         if self.is_finished:
             raise TraceError(_LEFT_OVER)
+        if self._autocast_is_on() and not self._had_autocast:
+            raise TraceError("it switches autocast on. Do that outside the fused function.")
         return super().wrap(node)
+
+    def _autocast_is_on(self) -> bool:
+        if self.name != "torch":
+            return False
+        from ..torch._compat import autocast_is_on
+
+        return bool(autocast_is_on())
 
     def gradients_are_on(self) -> bool:
         return self.name == "torch" and bool(self.target.xp.is_grad_enabled())

@@ -11,18 +11,15 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from ..core.errstate import errstate, run_checked, state
-from ..core.thread_variable import ThreadVariable
-from .arrays import TraceError, leaves
+from .arrays import TraceError, leaves, trace_errors
 from .copies import Copies
 from .graph import Graph
 from .guard import Fetch
 from .program import Program
-from .reach import Found, Reach, watching
+from .reach import Found, Reach, is_users, watching
 from .recording import Recording, Spelling
 from .results import Results
 from .scalars import Scalar
-
-is_tracing = ThreadVariable("xla_linalg_is_tracing", False)
 
 _MOST_RUNS = 8  # A run that fails may still show more code, and so more to replace.
 
@@ -93,19 +90,21 @@ def traced(
     except Exception:
         if not floats or not _is_unchanged(reach):
             raise
-    return _traced(
-        Reach(function, args, kwargs), spelling, [], False
-    )  # Some code needs true floats.
+    # Some code needs true floats.
+    return _traced(Reach(function, args, kwargs), spelling, [], False)
 
 
 def _traced(reach: Reach, spelling: Spelling, floats: Sequence[Found], is_repeat: bool) -> Tracing:
-    first: _Run | None = None
     try:
         first = _run(reach, spelling, floats, None)
     except Exception:
         if not _is_unchanged(reach) or not (best := _run_on_copies(reach, spelling, floats)):
             raise
         return _finished(reach, best)
+    if reach.tests_types and reach.target:  # Only a run on copies gets the right answers.
+        if _is_unchanged(reach) and (best := _run_on_copies(reach, spelling, floats)):
+            return _finished(reach, best)
+        raise TraceError("it asks for the exact class of an array. Use isinstance.")
     if not _is_unchanged(reach):
         _require_no_leftovers(reach)
         return Tracing(first.call, first.values, changed_state=True)
@@ -116,14 +115,12 @@ def _traced(reach: Reach, spelling: Spelling, floats: Sequence[Found], is_repeat
             if best := _run_on_copies(reach, spelling, reach.floats):
                 return _finished(reach, best)
     obstacle = "it reads an array that is not an argument, by a path that cannot be followed"
-    # Stand-ins for what it makes give a better graph, and a test of types the right answer.
-    if reach.has_outside_arrays or (reach.modules and (first.captured or reach.tests_types)):
+    # Stand-ins for the arrays that it makes give a better graph.
+    if reach.has_outside_arrays or (reach.members and first.captured):
         try:
             if best := _run_on_copies(reach, spelling, floats):
                 return _finished(reach, best)
         except Exception as error:
-            if reach.tests_types and not reach.has_outside_arrays:
-                raise
             obstacle = f"with stand-ins for the arrays that are not arguments, {error}"
     if reach.has_outside_arrays:
         return Tracing(first.call, first.values, obstacle=obstacle)
@@ -143,6 +140,9 @@ def _finished(reach: Reach, run: _Run) -> Tracing:
     if reach.target.name == "torch":
         for ask in (reach.target.xp.is_grad_enabled, reach.target.xp.get_default_dtype):
             guard.require(f"{guard.constant(ask)}() is {guard.constant(ask())}")
+    if reach.tests_identity:
+        identities = ", ".join(f"id({x.variable})" for x in reach.arrays)
+        guard.require(f"len({{{identities}}}) == {len(arrays)}")
     floats = {x.variable for x in run.floats}
     return tracing._replace(
         fetch=guard.compile(run.variables, floats),
@@ -186,7 +186,7 @@ def _run(
     on = Recording(reach.target, reach.device, reach.arrays[0].value, reach.guard, spelling)
     made: dict[Found, Any] = {x: on.argument(x.value, x.variable) for x in chosen(reach.arrays)}
     made |= {x: Scalar(x.value, x.variable, on) for x in floats}
-    made |= {x: own for x in chosen(reach.modules) if (own := spelling.module(on, x.value))}
+    made |= {x: own for x in chosen(reach.members) if (own := spelling.replacement(on, x.value))}
     copies = Copies(roots, made, arguments_only=checks is None)
     function, args, kwargs = map(copies.of, roots)
     watchers, passed = [(reach, copies.originals)], [*leaves((args, kwargs))]
@@ -204,8 +204,13 @@ def _run(
 
 
 def _watched(watchers: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    with is_tracing.set_to(True), watching(watchers):
-        return function(*args, **kwargs)
+    errors: list[TraceError] = []
+    with trace_errors.set_to(errors), watching(watchers):
+        returned = function(*args, **kwargs)
+    for error in errors:  # The plain function would not have gone into that handler.
+        if error.__traceback__ and is_users(error.__traceback__.tb_frame):
+            raise error
+    return returned
 
 
 def _is_unchanged(reach: Reach) -> bool:
