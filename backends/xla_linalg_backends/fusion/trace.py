@@ -53,7 +53,7 @@ class Trace:
 
     def bind(self, values: Sequence[Any]) -> Call:
         """Return a quicker way to call it on arrays that have the signature of these."""
-        if self.checks or not isinstance(self.run, Program):
+        if self.checks or not hasattr(self.run, "bind"):
             return self
         run, build = self.run.bind(values), self.build
         return lambda values: build(values, run(values, False)[0])
