@@ -13,6 +13,7 @@ from typing import NamedTuple
 from ..core.backend import Backend
 from ..core.dtypes import complex_of, real_of
 from ..core.ops.hermitian_functions.funmh import FUNMH_PRODUCT_WITH_SLOPES, table_of_slopes
+from ..core.ops.lu.inverse import INV
 from ..core.ops.spectral.eigh import EIGH
 from ..core.types import Array
 from . import graph as ir
@@ -49,12 +50,13 @@ def _slopes(backend: Backend, f: Callable[[Node], Node], points: Node) -> Node:
 
 
 class _Basis(NamedTuple):
-    """The matrix V f(w), or its transpose, perhaps with the conjugate of V."""
+    """The matrix X V f(w), or its transpose, perhaps with the conjugate of V."""
 
     eigh: Node
     f: Node  # elementwise in `_POINTS`, and in arrays whose last two extents are 1
     transposed: bool = False
     conjugated: bool = False
+    x: Node | None = None  # None for the identity
 
 
 def with_exact_rules(backend: Backend, roots: Sequence[Node]) -> tuple[Node, ...]:
@@ -69,6 +71,8 @@ def with_exact_rules(backend: Backend, roots: Sequence[Node]) -> tuple[Node, ...
         left, right = (bases[x] for x in _factors(node))
         if left.eigh is not right.eigh or left.transposed or not right.transposed:
             return node
+        if left.x and right.x:  # Such a quadratic form would lose digits by the new order.
+            return node
         if left.conjugated == right.conjugated and _is_complex(left.eigh):
             return node
         on, f = TracingBackend(backend), _combined("multiply", left.f, right.f)
@@ -76,6 +80,8 @@ def with_exact_rules(backend: Backend, roots: Sequence[Node]) -> tuple[Node, ...
         if _is_complex(f):
             product = product + 1j * _product(on, left.eigh, ir.elementwise("imag", f))
         product = product.mT if left.conjugated else product
+        product = on.wrap(left.x) @ product if left.x else product
+        product = product @ on.wrap(right.x).mT if right.x else product
         return ir.broadcast(ir.astype(product.node, node.dtype), node.shape)
 
     return ir.rewrite(roots, exact)
@@ -108,6 +114,12 @@ def _basis(node: Node, bases: Mapping[Node, _Basis]) -> _Basis | None:
     if node.kind == "result" and node.operands[0].params[0] is EIGH:
         is_basis = node.params == (1,) and 0 not in node.shape
         return _Basis(node.operands[0], ir.constant(1, real_of(node.dtype))) if is_basis else None
+    if node.kind == "result" and node.operands[0].params[0] is INV:
+        found = bases.get(node.operands[0].operands[0])
+        if not found or found.x:
+            return None
+        inverse = _combined("reciprocal", found.f)
+        return _Basis(found.eigh, inverse, not found.transposed, not found.conjugated)
     operands = _factors(node) or node.operands
     for place, found in enumerate(map(bases.get, operands)):
         if not found or real_of(node.dtype) != real_of(found.eigh.dtype):
@@ -116,13 +128,18 @@ def _basis(node: Node, bases: Mapping[Node, _Basis]) -> _Basis | None:
         if _swaps_last_axes(node):
             return found._replace(transposed=not found.transposed)
         if node.name == "conj":
-            return found._replace(f=_combined("conj", found.f), conjugated=not found.conjugated)
-        if node.name == "astype" or (node.kind == "broadcast" and node.shape[-1] > 1):
+            f, x = _combined("conj", found.f), found.x and ir.elementwise("conj", found.x)
+            return found._replace(f=f, x=x, conjugated=not found.conjugated)
+        if node.name == "astype" or (
+            node.kind == "broadcast" and other.shape[-2:] == node.shape[-2:]
+        ):
             return found
         if node.name == "multiply" or (node.name == "divide" and place == 0):
             f = _function(other, found.eigh, -2 if found.transposed else -1)
         elif _factors(node) and found.transposed == place and (diagonal := _diagonal(other)):
             f = _function(diagonal, found.eigh, -1) or _function(diagonal, found.eigh, -2)
+        elif _factors(node) and found.transposed != place and not found.x:
+            return found._replace(x=_transposed(other) if found.transposed else other)
         if f:
             return found._replace(f=_combined(node.name or "multiply", found.f, f))
     return None
@@ -191,6 +208,10 @@ def _combined(name: str, *fs: Node) -> Node:
 def _factors(node: Node) -> tuple[Node, ...]:
     is_product = node.kind == "result" and node.operands[0].name == "matmul"
     return node.operands[0].operands if is_product else ()
+
+
+def _transposed(node: Node) -> Node:
+    return ir.permute(node, (*range(node.ndim - 2), node.ndim - 1, node.ndim - 2))
 
 
 def _swaps_last_axes(node: Node) -> bool:
