@@ -18,6 +18,7 @@ from ..core.types import Array, Axes, Layout, Options, Outcome, Runner
 from . import elementwise, functions, graph, indexing
 from .arrays import Traced, TraceError, UnknownAttribute, leaves, unknown
 from .graph import Node
+from .whole_calls import is_one_routine
 
 ELEMENTWISE = graph.UNARY | graph.BINARY | {"positive"}
 # These say nothing about an array, so the library's own serve.
@@ -42,7 +43,9 @@ class TracingBackend(Backend):
         return Traced(graph.detach(node) if self.is_detaching() else node, self)
 
     def keeps_whole(self, operation: Operation, problem: Problem) -> bool:
-        return self.records and operation.derivative is not None
+        if self.records:
+            return operation.derivative is not None
+        return is_one_routine(operation, problem)
 
     # As a backend
 
@@ -186,15 +189,19 @@ class _Planner(Planner):
         self, operation: Operation, problem: Problem, layouts: Sequence[Layout], options: Options
     ) -> Runner:
         on = self._backend
-        if not (isinstance(operation, Primitive) or on.keeps_whole(operation, problem)):
-            is_view = operation.returns_view
-            return partial(run_composite, on, operation.portable, is_view, on.device, options)
 
         def call(*arrays: Traced) -> Outcome:
             called = graph.call(operation, [x.node for x in arrays], options)
             codes = on.wrap(graph.codes(called)) if operation.can_fail else None
             return [*map(on.wrap, graph.results(called))], codes
 
-        if isinstance(operation, Primitive) and problem.missing:
+        if not isinstance(operation, Primitive):
+            is_view = operation.returns_view
+            parts = partial(run_composite, on, operation.portable, is_view, on.device, options)
+            # The answer may change in a trace, once it meets an array that needs a gradient.
+            return lambda arrays, with_codes: (
+                call(*arrays) if on.keeps_whole(operation, problem) else parts(arrays, with_codes)
+            )
+        if problem.missing:
             return partial(run_routine, on, operation, on.device, problem, call, ())
         return lambda arrays, with_codes: call(*arrays)

@@ -22,6 +22,7 @@ from .backend import TracingBackend
 from .batch_sums import with_sum_last
 from .graph import Graph, Node
 from .simplification import filled, simplified
+from .whole_calls import is_one_routine
 
 # The decompositions that also give an operation's values, with the place of those.
 WITH_VECTORS: dict[Operation, Sequence[tuple[Operation, int]]] = {
@@ -68,6 +69,8 @@ def _is_large(called: Node) -> bool:
 def _decomposes(called: Node) -> bool:
     operation = called.params[0]
     if any(0 in x.shape for x in called.operands):
+        return False
+    if is_one_routine(operation, ir.problem_of(called)):
         return False
     if operation in _BY_LU:  # A kernel shares the factors of small matrices by itself.
         return called.operands[0].shape[-1] > LARGEST_FUSED

@@ -160,7 +160,7 @@ class Recording(TracingBackend):
         return device == self.placement or str(device) in (self.device, self.device.split(":")[0])
 
     def keeps_whole(self, operation: Operation, problem: Problem) -> bool:
-        return operation.derivative is not None
+        return operation.derivative is not None or super().keeps_whole(operation, problem)
 
     def attribute(self, x: Traced, name: str) -> Any:
         return self.spelling.attribute(self, x, name)

@@ -1,5 +1,6 @@
 """What the routines share: how a call to a function of the kernel headers is written."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ from ...core.plan.call import Call
 from ...core.types import Shape
 from ..spec import ceil_div
 from .places import Place, Registers, Shared
-from .values import Value
+from .values import TYPES, Indices, Value, flattened, item_bytes
 from .writer import SYNC, Writer
 
 ROWS, COLUMNS = 0, 1  # the axis along which the lanes take turns
@@ -21,6 +22,7 @@ class Site:
     writer: Writer
     call: Call
     shapes: Sequence[Shape]  # of the results
+    dtypes: Sequence[str]
 
 
 class Invocation:
@@ -64,6 +66,20 @@ class Invocation:
         self._uses_shared = True
         return place.name
 
+    def dense(self, shape: Shape, dtype: str) -> tuple[Value, str]:
+        """Return a result that the function leaves in shared memory, in C order."""
+        writer, size = self._writer, math.prod(shape)
+        warp_bytes = 32 // writer.lanes * size * item_bytes(dtype)
+        name = self.workspace(f"Dense<{TYPES[dtype]}, {size}, Lanes>", warp_bytes)
+        place = self._writes[-1]
+        assert isinstance(place, Shared)
+
+        def at(index: Indices) -> str:
+            writer.use(place)
+            return f"{name}.at[group][{flattened(index, shape).text}]"
+
+        return Value(shape, dtype, at), name
+
     def member(self, name: str, shape: Shape, dtype: str, axis: int | None = None) -> Value:
         """Return a number or a fragment of the result. A vector is a fragment of one row."""
         entry = ("", ".at[0][{0}]", ".at[{1}][{0}]" if axis == COLUMNS else ".at[{0}][{1}]")
@@ -83,9 +99,17 @@ class Invocation:
     def info(self) -> Value:
         return self.member(".info", (), "int32")
 
-    def write(self, expression: str, work: int, scratch_words: int = 0) -> None:
+    def write(
+        self, expression: str, work: int, scratch_words: int = 0, repeated_work: int = 0
+    ) -> None:
         self._writer.use(*self._reads)
         # A group's own barriers do not hold back the other groups, which may use the same memory.
         barrier = [SYNC] * self._uses_shared
-        lines = [*barrier, f"auto {self.name} = {expression};", *self._after, *barrier]
-        self._writer.write(lines, *self._writes, work=work, scratch_words=scratch_words)
+        lines = [*barrier, f"RESULT {self.name} = {expression};", *self._after, *barrier]
+        self._writer.write(
+            lines,
+            *self._writes,
+            work=work,
+            repeated_work=repeated_work,
+            scratch_words=scratch_words,
+        )

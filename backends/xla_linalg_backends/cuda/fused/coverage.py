@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ...core.dtypes import ITEM_BYTES
-from ...core.operation import Primitive
+from ...core.operation import Composite, Primitive
 from ...core.plan.call import Call
 from ...fusion.graph import Node, problem_of
+from ...fusion.whole_calls import is_one_routine
 from ..spec import power_of_two_from
 from ..tuning import eig, exponential, lanes_for, spectral, warp
 from ..tuning import fused as tuning
-from . import direct, iterative
+from . import block_entries, direct, iterative
 from .values import TYPES, Value, is_complex, item_bytes
 
 # Complex numbers have no order, and these need one.
@@ -22,8 +23,7 @@ _ORDERED |= {"greater", "greater_equal", "less", "less_equal"}
 class Routine(NamedTuple):
     write: Callable[..., Sequence[Value]]
     header: str
-    # The fewest lanes that can run a call, or 0 if the ordinary call is the better one.
-    lanes: Callable[[Call], int]
+    lanes: Callable[[Call], int]  # the fewest that can run a call, or 0 if none can
     on_factors: bool = False  # It takes the `direct.Factors` of its first operand, in its place.
 
 
@@ -50,8 +50,14 @@ def _spectral(call: Call) -> int:
 
 def _lstsq(call: Call) -> int:
     widest = getattr(spectral.LANES["svd"], call.dtype)[1]
-    fits = call.columns <= min(call.rows, widest) and call.nrhs <= spectral.LSTSQ_NRHS
-    return int(fits)
+    fits = call.columns <= min(call.rows, widest) and call.nrhs <= spectral.LSTSQ_NRHS_IN_REGISTERS
+    return int(fits and call.rows <= warp.LARGEST)
+
+
+def _spectral_in_memory(call: Call) -> int:
+    shorter, longer = sorted((call.rows, call.columns))
+    limits = getattr(spectral.SHARED_LANES, call.dtype)
+    return (shorter <= warp.LARGEST) * lanes_for(max(shorter, longer // 4), (0, 0, 0, *limits))
 
 
 def _eig(call: Call) -> int:
@@ -64,9 +70,13 @@ def _exponential(call: Call) -> int:
     return (n <= largest) * (1 if is_small else power_of_two_from(n) // 2)
 
 
+def _exponential_in_memory(call: Call) -> int:
+    return 32 * (call.columns <= tuning.LARGEST_EXPONENTIAL)
+
+
 _DIRECT = "fused/direct.hpp"
 # By `Primitive.routine`. A product is an expression, and needs no entry.
-ROUTINES = {
+_IN_REGISTERS = {
     **{
         name: Routine(getattr(direct, name), _DIRECT, _square, on_factors=True)
         for name in ("lu_factor", "solve", "inv", "det", "slogdet", "inv_slogdet")
@@ -81,28 +91,42 @@ ROUTINES = {
     "geqrf": Routine(direct.qr, _DIRECT, _direct(warp.QR)),
     "orgqr": Routine(direct.orgqr, _DIRECT, _direct(warp.QR)),
     "ormqr": Routine(direct.ormqr, _DIRECT, _direct(warp.QR)),
+    "take_rows": Routine(direct.take_rows, _DIRECT, lambda call: 1),
     "eigh": Routine(iterative.eigh, "thread_warp/eigh.hpp", _spectral),
     "eigvalsh": Routine(iterative.eigh, "thread_warp/eigh.hpp", _spectral),
     "svd": Routine(iterative.svd, "thread_warp/svd.hpp", _spectral),
     "svdvals": Routine(iterative.svd, "thread_warp/svd.hpp", _spectral),
-    "pinv": Routine(iterative.pinv, "thread_warp/svd.hpp", _spectral),
     "lstsq": Routine(iterative.lstsq, "fused/lstsq.hpp", _lstsq),
     "eig": Routine(iterative.eig, "fused/eig.hpp", _eig),
     "eigvals": Routine(iterative.eig, "fused/eig.hpp", _eig),
     "matrix_exp": Routine(iterative.matrix_exp, "thread_warp/exponential.hpp", _exponential),
 }
+_BLOCK = "fused/block_entry.hpp"
+_IN_MEMORY = {
+    **dict.fromkeys(
+        ("eigh", "eigvalsh", "svd", "svdvals", "lstsq", "lstsq_factors"),
+        Routine(block_entries.spectral, _BLOCK, _spectral_in_memory),
+    ),
+    "matrix_exp": Routine(block_entries.matrix_exp, _BLOCK, _exponential_in_memory),
+}
+
+
+def routine_for(call: Call) -> Routine | None:
+    found = (table[call.routine] for table in (_IN_REGISTERS, _IN_MEMORY) if call.routine in table)
+    return next((routine for routine in found if routine.lanes(call)), None)
 
 
 def routine_name(called: Node) -> str:
     operation = called.params[0]
+    if isinstance(operation, Composite) and is_one_routine(operation, problem_of(called)):
+        operation = operation.fused
     return operation.routine if isinstance(operation, Primitive) else ""
 
 
 def describe(called: Node) -> Call:
-    sizes = problem_of(called).sizes
-    return Call(
-        routine_name(called), called.dtype, called.params[1], sizes, sizes.get("k", 0), 1, 1, 0
-    )
+    (operation, options), sizes = called.params, problem_of(called).sizes
+    square = max((sizes[y.core[0]] for y in operation.outputs if y.core in ("mm", "nn")), default=0)
+    return Call(routine_name(called), called.dtype, options, sizes, sizes.get("k", 0), 1, 1, square)
 
 
 def why_not(node: Node) -> str:
@@ -120,9 +144,8 @@ def why_not(node: Node) -> str:
         return f"a {node.kind} is fused only up to {tuning.LONGEST_SORT} entries"
     if node.kind != "call" or routine_name(node) == "matmul":
         return ""
-    routine = ROUTINES.get(routine_name(node))
-    if routine is None or node.dtype not in ITEM_BYTES:
+    if routine_name(node) not in _IN_REGISTERS | _IN_MEMORY or node.dtype not in ITEM_BYTES:
         return f"generated kernels have no {node.name}"
-    if not routine.lanes(describe(node)):
+    if not routine_for(describe(node)):
         return f"{node.name} of shape {node.operands[0].shape[-2:]} is left to the ordinary call"
     return ""

@@ -201,6 +201,11 @@ def cholesky_solve(site: Site, factor: Value, b: Value) -> Sequence[Value]:
     return _substitute(writer, values.adjoint(lower), halfway, "none general", info, checks=False)
 
 
+def take_rows(site: Site, x: Value, places: Value) -> Sequence[Value]:
+    writer = site.writer
+    return values.taken(writer.reusable(x), _column(writer.reusable(places)), 0), _SUCCESS
+
+
 def _reflectors(dtype: str, m: int, count: int, vectors: str, taus: str) -> str:
     return f"Reflectors<{TYPES[dtype]}, {m}, {count}, Lanes>{{{vectors}, {taus}}}"
 
@@ -222,13 +227,15 @@ def qr(site: Site, a: Value) -> Sequence[Value]:
     q = _reflectors(a.dtype, m, min(m, n), first, second)
     r, info = triangle.member(".matrix", a.shape, a.dtype, COLUMNS), triangle.info()
     work, scratch = _reflection_work(writer, a), 16 + m * words(a.dtype)
-    triangle.write(f"qr<{str(is_packed).lower()}>({columns}, {q})", work, scratch)
+    repeats = min(writer.lanes, m, n) - 1  # of the rolled loop over the reflectors
+    triangle.write(f"qr<{str(is_packed).lower()}>({columns}, {q})", work, scratch, repeats * work)
     if is_packed:
         return r, taus, info
     formed, (_, width) = Invocation(writer, "q"), site.shapes[0]
     formed.object(vectors), formed.object(taus)
     basis = formed.member("", (m, width), a.dtype, COLUMNS)
-    formed.write(f"{q}.first_columns<{width}>()", _reflection_work(writer, basis), scratch)
+    work = _reflection_work(writer, basis)
+    formed.write(f"{q}.first_columns<{width}>()", work, scratch, repeats * work)
     return basis, values.sliced(r, 0, range(width)), info
 
 
@@ -263,5 +270,6 @@ def _reflected(
     q = _reflectors(dtype, m, count, product.object(vectors), product.object(taus))
     expression = f"reflected<{str(adjoint).lower()}>({q}, {product.fragment(c, COLUMNS)})"
     result = product.member("", c.shape, dtype, COLUMNS)
-    product.write(expression, _reflection_work(writer, c), 8 + m * words(dtype))
+    work = _reflection_work(writer, c)
+    product.write(expression, work, 8 + m * words(dtype), (min(writer.lanes, count) - 1) * work)
     return _nan_unless(is_finite, result), where(is_finite, _SUCCESS, constant(n + 1, "int32"))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from ...core.plan.call import Call
 from ...core.types import Shape
 from ...fusion import graph as graphs
 from ...fusion.graph import Graph, Node
@@ -14,9 +15,10 @@ from ..tuning import fused as tuning
 from ..tuning.warp import LOW_OPTIMISATION_FROM
 from . import direct, expressions, places, values
 from .calls import Site
-from .coverage import ROUTINES, describe, routine_name
+from .coverage import Routine, describe, routine_for, routine_name
+from .demands import Demands
 from .places import Global, Shared
-from .values import TYPES, ZERO, Indices, Value
+from .values import TYPES, ZERO, Indices, Value, item_bytes
 from .writer import Writer
 
 
@@ -27,6 +29,7 @@ class Emitted(NamedTuple):
     shared_bytes: int  # for each warp
     tiled: frozenset[int]  # the labels of the inputs that it copies to shared memory
     low_optimisation: bool
+    is_whole_block: bool  # It passes a block's barriers, so each warp needs a block of its own.
 
 
 class TooLarge(Exception):
@@ -35,21 +38,27 @@ class TooLarge(Exception):
 
 def emit(graph: Graph, device: Device, repeated: frozenset[int] = frozenset()) -> Emitted:
     """`repeated` has the labels of the inputs that neighbouring problems share."""
-    calls = [describe(x) for x in graph.nodes() if x.kind == "call" and routine_name(x) in ROUTINES]
-    fewest = max((ROUTINES[call.routine].lanes(call) for call in calls), default=1)
+    fewest = max((routine.lanes(call) for call, routine in _routines(graph).values()), default=1)
     if tuning.FORCED_LANES:
         return Program(graph, max(fewest, tuning.FORCED_LANES), repeated).emitted()
-    candidates = []
-    for lanes in (1, 2, 4, 8, 16, 32):
-        if lanes >= fewest:
-            candidates.append(Program(graph, lanes, repeated))
-            if max(candidates[-1].demands(tuning.WANTED, device).values()) <= 1:
-                break
-    fitting = [x for x in candidates if max(x.demands(tuning.MOST, device).values()) <= 1]
-    if not fitting:
-        demands = candidates[-1].demands(tuning.MOST, device)
-        raise TooLarge(f"one kernel would need too {max(demands, key=demands.__getitem__)}")
-    return min(fitting, key=lambda x: max(x.demands(tuning.WANTED, device).values())).emitted()
+    best, excess = None, ""
+    for lanes in (x for x in (1, 2, 4, 8, 16, 32) if x >= fewest):
+        program = Program(graph, lanes, repeated)
+        if excess := program.demands.excess(device):
+            continue
+        if best and program.demands.cycles(device) >= best.demands.cycles(device):
+            break
+        best = program
+    if best is None:
+        raise TooLarge(f"one kernel would need too {excess}")
+    return best.emitted()
+
+
+def _routines(graph: Graph) -> dict[Node, tuple[Call, Routine]]:
+    calls = {
+        x: describe(x) for x in graph.nodes() if x.kind == "call" and routine_name(x) != "matmul"
+    }
+    return {x: (call, routine) for x, call in calls.items() if (routine := routine_for(call))}
 
 
 class Program:
@@ -57,7 +66,7 @@ class Program:
 
     def __init__(self, graph: Graph, lanes: int, repeated: frozenset[int] = frozenset()) -> None:
         self._writer, nodes = Writer(lanes), graph.nodes()
-        self._calls = [x for x in nodes if x.kind == "call" and routine_name(x) in ROUTINES]
+        self._calls = _routines(graph)
         self._values: dict[Node, Value] = {}
         self._results: dict[Node, Sequence[Value]] = {}  # of each call, with the code last
         self._factors: dict[Node, Sequence[Value]] = {}  # of each matrix that has an LU
@@ -75,17 +84,15 @@ class Program:
                     self._store(position, self._values[node])
         self._statements = places.needed(self._writer.statements, set())
         self._offsets = places.offsets(self._statements)
-        self.shared_bytes = max((start + x.bytes for x, start in self._offsets.items()), default=16)
-        self.words = places.most_words(self._statements)
-        self.work = sum(x.work for x in self._statements)
-
-    def demands(self, budget: tuning.Budget, device: Device) -> dict[str, float]:
-        """Return the fraction that it takes of each thing."""
-        return {
-            "many registers": self.words / budget.words,
-            "many instructions": self.work / budget.work,
-            "much shared memory": self.shared_bytes * budget.resident_warps / device.shared_bytes,
-        }
+        moved = [x for x in nodes if x.kind == "input" and x.params[0] not in repeated]
+        self.demands = Demands(
+            lanes,
+            places.most_words(self._statements),
+            sum(x.work for x in self._statements),
+            sum(x.repeated_work for x in self._statements),
+            max((start + x.bytes for x, start in self._offsets.items()), default=16),
+            sum(math.prod(x.shape) * item_bytes(x.dtype) for x in (*moved, *graph.outputs)),
+        )
 
     def emitted(self) -> Emitted:
         lines = [
@@ -97,9 +104,10 @@ class Program:
             *(line for statement in self._statements for line in statement.lines),
         ]
         body = [
+            *self._writer.configs,
             "struct Program {",
             f"  using Lanes = Group<{self._writer.lanes}>;",
-            f"  struct Shared {{ alignas(16) char bytes[{self.shared_bytes}]; }};",
+            f"  struct Shared {{ alignas(16) char bytes[{self.demands.shared_bytes}]; }};",
             "",
             "  template <class Task>",
             "  static INLINE void compute(const Task& task, Shared& shared) {",
@@ -107,14 +115,16 @@ class Program:
             "  }",
             "};",
         ]
-        calls = [describe(x) for x in self._calls]
+        calls = [call for call, _ in self._calls.values()]
+        headers = self._writer.includes | {routine.header for _, routine in self._calls.values()}
         return Emitted(
-            ("fused/program.hpp", *sorted({ROUTINES[call.routine].header for call in calls})),
+            ("fused/program.hpp", *sorted(headers)),
             "\n".join(body) + "\n",
             self._writer.lanes,
-            self.shared_bytes,
+            self.demands.shared_bytes,
             frozenset(self._tiled),
             any(x.dtype == "complex128" and x.columns >= LOW_OPTIMISATION_FROM for x in calls),
+            self._writer.lanes == 32 and bool(self._writer.configs),
         )
 
     def _load(self, inputs: Sequence[Node], repeated: frozenset[int]) -> None:
@@ -166,10 +176,11 @@ class Program:
         operands = [self._values[x] for x in node.operands]
         if routine_name(node) == "matmul":
             return [expressions.product(self._writer, *operands)]
-        call, batch = describe(node), node.shape
-        routine, ranks = ROUTINES[call.routine], graphs.problem_of(node).core_ranks
+        (call, routine), batch = self._calls[node], node.shape
+        ranks, results = graphs.problem_of(node).core_ranks, graphs.results(node)
         batches = [x.shape[: len(x.shape) - rank] for x, rank in zip(operands, ranks, strict=True)]
-        site = Site(self._writer, call, [x.shape[len(batch) :] for x in graphs.results(node)])
+        shapes, dtypes = [x.shape[len(batch) :] for x in results], [x.dtype for x in results]
+        site = Site(self._writer, call, shapes, dtypes)
         if routine.on_factors:
             matrix, transposes, conjugates = self._factored(node)
             if matrix not in self._factors:
@@ -186,7 +197,7 @@ class Program:
 
     def _factored(self, called: Node) -> tuple[Node, bool, bool]:
         """Return a matrix whose LU serves a call, and whether to transpose and to conjugate it."""
-        factored = {x.operands[0] for x in self._calls if ROUTINES[routine_name(x)].on_factors}
+        factored = {x.operands[0] for x, (_, routine) in self._calls.items() if routine.on_factors}
         matrix = called.operands[0]
         found, transposes, conjugates = (matrix, False, False), False, False
         swap = (*range(matrix.ndim - 2), matrix.ndim - 1, matrix.ndim - 2)

@@ -43,20 +43,22 @@ def eigh(site: Site, a: Value) -> Sequence[Value]:
     entries = writer.slots(n) * n
     work = 1200 + 100 * n + entries * n * multiply_adds(a) * (2 + 2 * has_vectors)
     scratch = 16 + 2 * n * words(a.dtype) + entries * words(a.dtype) * has_vectors // 2
-    system.write(f"eigh({rows}, {workspace}, {_ACTIVE})", work, scratch)
+    rotations = n * n * (40 + 4 * writer.slots(n) * multiply_adds(a) * has_vectors)
+    system.write(f"eigh({rows}, {workspace}, {_ACTIVE})", work, scratch, rotations)
     return results
 
 
-def _svd_costs(site: Site, a: Value, has_vectors: bool) -> tuple[int, int]:
-    """Return the work and the scratch registers for a matrix that is not wide."""
+def _svd_costs(site: Site, a: Value, has_vectors: bool) -> tuple[int, int, int]:
+    """Return the work, the scratch registers and the repeated work for a matrix that is not wide."""
     (m, n), slots = a.shape, site.writer.slots
     entries = slots(m) * (n + m * has_vectors) + slots(n) * n * has_vectors
     work = 800 + 200 * n + 4 * entries * n * multiply_adds(a)
-    return work, 16 + (m + 2 * n + slots(m) * n * has_vectors // 2) * words(a.dtype)
+    scratch = 16 + (m + 2 * n + slots(m) * n * has_vectors // 2) * words(a.dtype)
+    return work, scratch, n * n * (70 + 4 * (slots(m) + slots(n)) * multiply_adds(a) * has_vectors)
 
 
 def svd(site: Site, a: Value) -> Sequence[Value]:
-    """It serves svdvals too. A wide matrix is worked on as its transpose, here and in the next."""
+    """It serves svdvals too. A wide matrix is worked on as its transpose."""
     is_wide, has_vectors = a.shape[0] < a.shape[1], site.call.routine == "svd"
     tall, system = values.transposed(a) if is_wide else a, Invocation(site.writer, "svd")
     (m, n), rows = tall.shape, system.fragment(tall)
@@ -78,17 +80,6 @@ def svd(site: Site, a: Value) -> Sequence[Value]:
     return results
 
 
-def pinv(site: Site, a: Value) -> Sequence[Value]:
-    is_wide, call = a.shape[0] < a.shape[1], Invocation(site.writer, "pinv")
-    tall = values.transposed(a) if is_wide else a
-    rows, (m, n) = call.fragment(tall), tall.shape
-    inverse, info = call.masked(".matrix", (n, m), a.dtype, ROWS), call.info()
-    work, scratch = _svd_costs(site, tall, True)
-    scratch += site.writer.slots(m) * m * words(a.dtype)
-    call.write(f"pinv({rows}, {_tolerance(site)}, {a.shape[1]})", work, scratch)
-    return values.transposed(inverse) if is_wide else inverse, info
-
-
 def _tolerance(site: Site) -> str:
     return values.literal(site.call.tolerance, "float64")
 
@@ -106,10 +97,13 @@ def lstsq(site: Site, a: Value, b: Value) -> Sequence[Value]:
         fit.member(".values", (n,), real),
         fit.info(),
     )
-    work, scratch = _svd_costs(site, a, False)
+    work, scratch, rotations = _svd_costs(site, a, False)
     scratch += (site.writer.slots(n) + k) * n * words(a.dtype)
     fit.write(
-        f"careful_lstsq({', '.join(arguments)}, {workspace}, {_ACTIVE})", work + 2500, scratch
+        f"careful_lstsq({', '.join(arguments)}, {workspace}, {_ACTIVE})",
+        work + 2500,
+        scratch,
+        rotations,
     )
     return results
 
@@ -125,7 +119,10 @@ def eig(site: Site, a: Value) -> Sequence[Value]:
     if has_vectors:
         results.append(system.member(".vectors", a.shape, dtype, COLUMNS))
     results.append(system.info())
-    system.write(f"general_eig({matrix}, {workspace}, {_ACTIVE})", 3000 + 3000 * has_vectors, 64)
+    sweeps = n * n * (200 + 60 * site.writer.slots(n) * (1 + has_vectors))
+    system.write(
+        f"general_eig({matrix}, {workspace}, {_ACTIVE})", 3000 + 3000 * has_vectors, 64, sweeps
+    )
     return results
 
 
@@ -135,6 +132,6 @@ def matrix_exp(site: Site, a: Value) -> Sequence[Value]:
     call.also_writes(tile)
     work = 600 + 4 * entries * a.shape[0] * multiply_adds(a)
     call.write(
-        f"matrix_exp({call.object(tile)}, {_ACTIVE})", work, 16 + 5 * entries * words(a.dtype)
+        f"matrix_exp({call.object(tile)}, {_ACTIVE})", work, 16 + 5 * entries * words(a.dtype), work
     )
     return (tile, info)

@@ -122,6 +122,7 @@ class FusedKernels:
 
         warp_bytes = rounded_up(max(1, code.shared_bytes), 16)
         warps = 4 if warp_bytes <= 6144 else 2 if warp_bytes <= 12288 else 1
+        warps = 1 if code.is_whole_block else warps
         blocks = ceil_div(division.warps, warps)
         operands, batch, strides = _operands(part, layouts)
         scalars, passed, fixed = _scalars(part)

@@ -38,8 +38,10 @@ class Statement:
     reads: set[Place] = field(default_factory=set)
     writes: list[Place] = field(default_factory=list)  # One that writes nothing is always kept.
     work: int = 0  # roughly its instructions
+    repeated_work: int = 0  # those that it runs beyond them, in loops that stay rolled
     scratch_words: int = 0  # the registers that it needs beside those of its results
     body: list["Statement"] | None = None  # if `lines` open a loop
+    trips: int = 1  # of that loop
 
 
 def needed(statements: Sequence[Statement], live: set[Place]) -> list[Statement]:
@@ -54,6 +56,7 @@ def needed(statements: Sequence[Statement], live: set[Place]) -> list[Statement]
             outer = {place for inner in body for place in inner.reads}.difference(written)
             for inner in body:
                 inner.lines = [f"  {line}" for line in inner.lines]
+                inner.repeated_work += (statement.trips - 1) * (inner.work + inner.repeated_work)
             start = Statement(statement.lines, writes=[x for x in written if x in read_later])
             kept += [Statement(["}"], outer), *reversed(body), start] * bool(body)
         elif not statement.writes or not live.isdisjoint(statement.writes):

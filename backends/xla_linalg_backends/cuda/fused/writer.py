@@ -15,12 +15,14 @@ from typing import NamedTuple
 
 from ...core.types import Axes, Shape
 from ..spec import ceil_div
+from ..tuning import fused as tuning
 from . import values
 from .places import Global, Place, Registers, Shared, Statement
 from .values import TYPES, ZERO, Index, Indices, Loop, Value, flattened, item_bytes, words
 
 _LONGEST_PATTERN = 12  # Up to this cost, a pattern is worked out again wherever it is read.
 _BARRIERS = 12  # the cost of a trip through shared memory, beside its loads and stores
+_ROLLED = "chunk"  # the name of a loop that is not unrolled
 SYNC = "warp::sync();"
 
 
@@ -47,6 +49,8 @@ class Writer:
     def __init__(self, lanes: int) -> None:
         self.lanes = lanes
         self.statements: list[Statement] = []
+        self.includes: set[str] = set()
+        self.configs: list[str] = []  # the lines that declare those of block kernels
         self._reads = _Reads()
         self._numbers = count()
 
@@ -89,12 +93,19 @@ class Writer:
         return ceil_div(32 // self.lanes * chunks * chunk, 16) * 16
 
     def write(
-        self, lines: Sequence[str], *results: Value | Place, work: int = 1, scratch_words: int = 0
+        self,
+        lines: Sequence[str],
+        *results: Value | Place,
+        work: int = 1,
+        repeated_work: int = 0,
+        scratch_words: int = 0,
     ) -> None:
         """Add a statement, which reads what has been asked for since the last one."""
         writes = [x.places[0] if isinstance(x, Value) else x for x in results]
         work += int(self._reads.cost)
-        self.statements.append(Statement([*lines], self._reads.places, writes, work, scratch_words))
+        self.statements.append(
+            Statement([*lines], self._reads.places, writes, work, repeated_work, scratch_words)
+        )
         self._reads = _Reads()
 
     def use(self, *places: Place) -> None:
@@ -117,7 +128,7 @@ class Writer:
             f"for (int {name} = 0; {name} < {math.prod(shape)}; ++{name}) {{",
         ]
         self.statements, body = outer, self.statements
-        outer.append(Statement(lines, body=body))
+        outer.append(Statement(lines, body=body, trips=math.prod(shape)))
 
     # Computing
 
@@ -195,13 +206,23 @@ class Writer:
         self._reads = outer
         return tile
 
-    def _nest(self, shape: Shape, axis: int | None) -> tuple[Indices, list[Loop]]:
-        """Return the index of each axis, and their loops, with that over the slots last."""
+    def _nest(
+        self, shape: Shape, axis: int | None, rolled: int | None = None
+    ) -> tuple[Indices, list[Loop]]:
+        """Return the index of each axis, and their loops, with that over the slots last.
+
+        Along the `rolled` axis, only the loop within a chunk of shared memory unrolls.
+        """
         index, loops, last = [], [], []
         for own, extent in enumerate(shape):
             if own == axis and extent > 1:
                 last = [Loop("s", self.slots(extent))]
                 index.append(Index(f"own<Lanes, {extent}>(s)", False, frozenset(last), "s"))
+            elif own == rolled:
+                width = math.gcd(extent, 4)
+                pair = Loop(_ROLLED, extent // width), Loop("e", width)
+                index.append(Index(f"({_ROLLED} * {width} + e)", False, frozenset(pair)))
+                loops += pair
             elif extent > 1:
                 loops.append(Loop("ijkl"[len(loops)] if len(loops) < 4 else f"i{own}", extent))
                 index.append(Index(loops[-1].name, loops=frozenset(loops[-1:])))
@@ -209,9 +230,16 @@ class Writer:
                 index.append(ZERO)
         return tuple(index), loops + last
 
+    def _rolled_axis(self, x: Value, axis: int | None, reduction: Reduction | None) -> int | None:
+        """A long reduction stays a loop, which compiles sooner, though it reads only memory."""
+        work = self.per_lane(x.shape, axis) * (x.cost + 1)
+        if not reduction or work < tuning.ROLLED_FROM_WORK or self.lanes < tuning.ROLLED_FROM_LANES:
+            return None
+        return next((own for own in reduction.axes if own != axis and x.shape[own] > 4), None)
+
     def _price(self, x: Value, axis: int | None, reduction: Reduction | None) -> float:
         outer, self._reads = self._reads, _Reads(is_trial=True)
-        x.at(self._nest(x.shape, axis)[0])
+        x.at(self._nest(x.shape, axis, self._rolled_axis(x, axis, reduction))[0])
         cost, self._reads = self._reads.cost, outer
         reduced = reduction.axes if reduction else ()
         results = self.per_lane(
@@ -234,7 +262,8 @@ class Writer:
     def _reduce(
         self, declaration: str, result: Value, x: Value, axis: int | None, reduction: Reduction
     ) -> None:
-        (index, loops), place = self._nest(x.shape, axis), result.places[0]
+        index, loops = self._nest(x.shape, axis, self._rolled_axis(x, axis, reduction))
+        place = result.places[0]
         assert isinstance(place, Registers)
         total = _in_registers(place, index)
         step = f"{reduction.function}({total}, {x.at(index)})"
@@ -248,12 +277,15 @@ class Writer:
         kept = [loop for loop in loops if loop not in summed]
         # Each chunk of shared memory is then used at once, by every slot.
         contiguous = self._reads.contiguous if self.lanes > 1 else set()
-        loops.sort(key=lambda loop: (loop.name == "s", loop in contiguous, loop in summed))
+        loops.sort(key=lambda x: (x.name != _ROLLED, x.name == "s", x in contiguous, x in summed))
         lines = [f"{declaration}{{}};"]
         if reduction.start != values.literal(0, x.dtype):
             lines.append(_unrolled(kept, f"{total} = {reduction.start};"))
-        lines.append(_unrolled(loops, f"{total} = {step};"))
         work = self.per_lane(x.shape, axis) * (x.cost + 1)
+        trips = loops[0].trips if loops and loops[0].name == _ROLLED else 1
+        work, self._reads.cost = work // trips, self._reads.cost / trips
+        repeated_work = (trips - 1) * (work + int(self._reads.cost))
+        lines.append(_unrolled(loops, f"{total} = {step};"))
         if is_split:
             join = f"[](auto x, auto y) {{ return {reduction.across}(x, y); }}"
             commutes = "true" if reduction.across == "xp::add" else "false"
@@ -261,7 +293,7 @@ class Writer:
                 _unrolled(kept, f"{total} = across_lanes<Lanes, {commutes}>({total}, {join});")
             )
             work += 2 * place.words * self.lanes.bit_length()
-        self.write(lines, result, work=work)
+        self.write(lines, result, work=work, repeated_work=repeated_work)
 
     # Reading
 
@@ -291,7 +323,7 @@ class Writer:
             return ""
         tile = self.tile_of(x)
         reads.places.add(tile)
-        if all(i.is_fixed for i in index):
+        if not any(i.slot for i in index):
             reads.contiguous.update(*[i.loops for i in index if i != ZERO][-1:])
         return _in_tile(tile, x.shape, index)
 
@@ -327,4 +359,4 @@ def _in_tile(tile: Shared, shape: Shape, index: Indices) -> str:
 
 
 def _unrolled(loops: Sequence[Loop], statement: str) -> str:
-    return "".join(f"UNROLLED({name}, {trips}) " for name, trips in loops) + statement
+    return "".join(f"{'UN' * (i != _ROLLED)}ROLLED({i}, {n}) " for i, n in loops) + statement

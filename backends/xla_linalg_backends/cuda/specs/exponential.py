@@ -2,7 +2,15 @@
 
 from ...core.plan.call import Call
 from ..device import Device
-from ..spec import MOST_WARPS, STATIC_BYTES, Config, KernelSpec, ceil_div, power_of_two_from
+from ..spec import (
+    MOST_WARPS,
+    STATIC_BYTES,
+    Config,
+    KernelSpec,
+    ceil_div,
+    power_of_two_from,
+    rounded_up,
+)
 from ..tuning import exponential as tuning
 from .warp import SUMMARY
 
@@ -15,13 +23,17 @@ def _in_registers(call: Call, device: Device) -> Config:
     return Config({"lanes": lanes, "n": n}, 32 // lanes)
 
 
+def block_bytes(call: Call) -> int:
+    """Two matrices and two rows for their diagonals, or five matrices."""
+    order = rounded_up(call.columns, _PATCH)
+    return (2 * order + 2 if call.routine == "squarings" else 5 * order) * order * call.item_bytes
+
+
 def _in_a_block(call: Call, device: Device) -> Config | None:
     squares_only, patches = call.routine == "squarings", ceil_div(call.columns, _PATCH)
     if not squares_only and call.columns > tuning.LARGEST_IN_A_BLOCK.at(call, device):
         return None
-    order = patches * _PATCH
-    # Two matrices and two rows for their diagonals, or five matrices.
-    needed = (2 * order + 2 if squares_only else 5 * order) * order * call.item_bytes
+    needed = block_bytes(call)
     fits = needed + STATIC_BYTES <= device.shared_bytes
     return Config(
         {"squares_only": squares_only},

@@ -96,6 +96,10 @@ def _in_memory(call: Call, device: Device) -> Config | None:
         return None
     if not resident:  # More loads in flight. eigh of 32x256x256 float32, on an H200: 7462 to 13071
         warps = MOST_WARPS
+    return memory_config(call, lanes, warps, resident)
+
+
+def memory_config(call: Call, lanes: int, warps: int = 1, resident: bool = True) -> Config:
     shared_bytes = _shared_bytes(call, lanes * warps, resident)
     if lanes < 32:  # The groups of a warp start in different banks.
         run = min(64, lanes * call.item_bytes)

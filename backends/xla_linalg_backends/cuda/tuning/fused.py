@@ -1,21 +1,24 @@
 """Generated kernels. These follow from register counts and compile times, and were not timed."""
 
-from typing import NamedTuple
+# A kernel beyond one of these is split.
+MOST_WORDS = 330  # of live values in a lane
+MOST_WORK = 18000  # roughly the instructions, which the compiler's time grows with
+LEAST_RESIDENT_WARPS = 2  # that the shared memory must allow
 
+# The estimate of a kernel's time, by which its lanes are chosen.
+SPARE_REGISTERS = 36  # for addresses and temporaries, beside the live values
+WORK_PER_SPILLED_WORD = 16
+CYCLES_PER_INSTRUCTION = 2  # of a warp that has its scheduler to itself
+MEMORY_LATENCY = 2500  # cycles, from a warp's launch to its inputs' arrival
+BYTES_PER_CYCLE = 13  # a multiprocessor's share of an H100's bandwidth
+LONG_PROGRAM = 8000  # instructions. More overflow their cache, and take seconds to compile.
 
-class Budget(NamedTuple):
-    words: int  # of live values in a lane. Addresses and temporaries take further registers.
-    work: int  # roughly the instructions, which the compiler's time grows with
-    resident_warps: int  # that the shared memory must allow
-
-
-# The fewest lanes that keep within the first are taken, since more lanes repeat and exchange more.
-# Failing that, those that come nearest, if they keep within the second.
-WANTED = Budget(words=160, work=9000, resident_warps=12)
-MOST = Budget(words=210, work=16000, resident_warps=3)
 # For measuring: the lanes of the kernels that are generated next, unless a routine needs more.
 FORCED_LANES: int | None = None
 
 LARGEST_VALUE_BYTES = 16384  # of one problem: 32x32 in complex128
+LARGEST_EXPONENTIAL = 64  # The derivative of one of order 32 takes it.
 LONGEST_SORT = 32  # or scan. Both compare every pair of entries.
 MOST_LANES_FOR_DIRECT_READS = 4  # of an input that neighbours share. More would not be coalesced.
+# A sum of so many instructions stays a loop, which must then read its terms from shared memory.
+ROLLED_FROM_WORK, ROLLED_FROM_LANES = 700, 8

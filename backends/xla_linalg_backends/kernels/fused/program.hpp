@@ -6,6 +6,10 @@
 
 // After unrolling, the index is a constant, so the arrays that it picks from stay in registers.
 #define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < count; ++i)
+#define ROLLED(i, count) _Pragma("unroll 1") for (int i = 0; i < count; ++i)
+
+// Declares what a routine returns, which may be a failure code that nothing reads.
+#define RESULT [[maybe_unused]] auto
 
 namespace xla_linalg {
 

@@ -118,5 +118,6 @@ LSTSQ = Composite(
     _in_pieces,
     skips_repeats=True,
     for_half=for_half,
+    outputs=_OUTPUTS,
     fused=kernel_for("lstsq", Cores(("mn", "mk")), *_OUTPUTS),
 )

@@ -1,0 +1,80 @@
+"""Iterations on matrices too large for registers, by the block tier's kernels: block_entry.hpp."""
+
+from collections.abc import Mapping, Sequence
+
+from ..specs.exponential import block_bytes
+from ..specs.spectral import memory_config
+from . import values
+from .calls import COLUMNS, ROWS, Invocation, Site
+from .direct import multiply_adds
+from .places import Shared
+from .values import TYPES, Value
+
+_STATIC_BYTES = 320  # a bound on an entry's `Shared` and the codes, which the compiler checks
+_SCRATCH_WORDS = {"float32": 40, "float64": 64, "complex64": 64, "complex128": 96}
+
+
+def spectral(site: Site, *operands: Value) -> Sequence[Value]:
+    """It serves eigh, the SVD and least squares, in all their forms."""
+    call, slots = site.call, site.writer.slots
+    config, (n, m) = memory_config(call, site.writer.lanes), sorted((call.rows, call.columns))
+    is_hermitian, has_vectors = call.routine.startswith("eig"), config.constants["vectors"]
+    reduction = (2 + has_vectors) * n * (m * slots(n) * multiply_adds(operands[0]) + 100)
+    iteration = n * n * (50 + 8 * slots(m)) if has_vectors else 200 * n * slots(n)
+    name = "BlockEigh" if is_hermitian else "BlockSvd"
+    work = 2500 + 1500 * has_vectors + 2500 * (len(operands) - 1)
+    repeated_work = (reduction + iteration) * (1 if is_hermitian else 2)
+    return _run(site, name, config.constants, config.shared_bytes, operands, work, repeated_work)
+
+
+def matrix_exp(site: Site, a: Value) -> Sequence[Value]:
+    work = 10 * a.size * a.shape[0] * multiply_adds(a) // 32
+    constants = {"squares_only": False}
+    return _run(site, "BlockExponential", constants, block_bytes(site.call), [a], 2500, work)
+
+
+def _run(
+    site: Site,
+    name: str,
+    constants: Mapping[str, int],
+    shared_bytes: int,
+    operands: Sequence[Value],
+    work: int,
+    repeated_work: int,
+) -> Sequence[Value]:
+    writer, call, run = site.writer, site.call, Invocation(site.writer, "code")
+    config = writer.name("Config")
+    counts = {"batch_rank": 1, "inputs": len(operands), "outputs": len(site.shapes)}
+    writer.configs += [
+        f"struct {config} {{",
+        f"  using T = {TYPES[call.dtype]};",
+        "  using A = Access<T, Order::by_rows, false>;",
+        "  using B = A;",
+        *(f"  static constexpr int {key} = {x:d};" for key, x in {**counts, **constants}.items()),
+        "};",
+    ]
+    stem = name.removeprefix("Block").lower()
+    writer.includes |= {"fused/block_entry.hpp", f"launch/entries/block_{stem}.hpp"}
+    inputs = [run.tile(x).places[0] for x in operands]
+    kind = f"BlockEntryWorkspace<{name}, {config}, Lanes, {shared_bytes}>"
+    workspace = run.workspace(kind, shared_bytes + _STATIC_BYTES)
+    results = [run.dense(*x) for x in zip(site.shapes, site.dtypes, strict=True)]
+    tolerance = values.literal(call.tolerance, "float64")
+    sizes = call.rows, call.columns, call.nrhs, str(bool(call.square_order)).lower(), tolerance
+    arguments = [
+        workspace,
+        "task.count",
+        f"{{{', '.join(map(str, sizes))}}}",
+        f"{{{', '.join(f'&{name}' for _, name in results)}}}",
+        *(x.name for x in inputs if isinstance(x, Shared)),
+    ]
+    code = run.member("", (), "int32")
+    expression = f"run_block_entry({', '.join(arguments)})"
+    run.write(expression, work, _SCRATCH_WORDS[call.dtype], repeated_work)
+    # Neighbouring lanes read along a row, which spares them bank conflicts, unless rows are short.
+    return *(
+        writer.fragment(x, ROWS if x.shape[0] > 2 * x.shape[1] else COLUMNS)
+        if len(x.shape) == 2
+        else x
+        for x, _ in results
+    ), code

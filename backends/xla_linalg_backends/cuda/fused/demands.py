@@ -1,0 +1,46 @@
+"""What a program takes of a GPU: whether it fits one kernel, and an estimate of its time."""
+
+from typing import NamedTuple
+
+from ..device import Device
+from ..tuning import fused as tuning
+
+_REGISTERS, _SCHEDULERS = 255, 4  # of a thread, and of a multiprocessor
+_REGISTERS_OF_A_SCHEDULER = 512  # in each lane
+_MOST_RESIDENT_WARPS = 32
+
+
+class Demands(NamedTuple):
+    lanes: int  # for each problem
+    words: int  # of the values that are live at once in a lane
+    work: int  # roughly its instructions
+    repeated_work: int  # those that it runs beyond them, in loops
+    shared_bytes: int  # for each warp
+    moved_bytes: int  # of each problem, to and from global memory
+
+    def excess(self, device: Device) -> str:
+        """Name what it takes too much of, if anything."""
+        if self.words > tuning.MOST_WORDS:
+            return "many registers"
+        if self.work > tuning.MOST_WORK:
+            return "many instructions"
+        is_crowded = self.shared_bytes * tuning.LEAST_RESIDENT_WARPS > device.shared_bytes
+        return "much shared memory" * is_crowded
+
+    def cycles(self, device: Device) -> float:
+        """Estimate a multiprocessor's time for 32 problems of a large batch.
+
+        More lanes repeat and exchange more. Fewer leave room for fewer warps to hide the waits.
+        """
+        registers = self.words + tuning.SPARE_REGISTERS
+        spills = max(0, registers - _REGISTERS) * tuning.WORK_PER_SPILLED_WORD
+        penalty = max(1, self.work / tuning.LONG_PROGRAM) ** 2
+        work = (self.work + spills + self.repeated_work) * penalty
+        warps = min(
+            _REGISTERS_OF_A_SCHEDULER // min(registers, _REGISTERS) * _SCHEDULERS,
+            device.shared_bytes // self.shared_bytes,
+            _MOST_RESIDENT_WARPS,
+        )
+        busy = max(self.lanes * work / _SCHEDULERS, 32 * self.moved_bytes / tuning.BYTES_PER_CYCLE)
+        latency = work * tuning.CYCLES_PER_INSTRUCTION + tuning.MEMORY_LATENCY
+        return busy + self.lanes * latency / warps
