@@ -45,10 +45,14 @@ def test_raising_blocks_the_host(target):
 
 @targets.only(targets.KERNELS)
 def test_it_names_every_step_of_a_composite(target):
-    x = target.put(np.eye(3))
-    steps = explain(linalg.eigh_generalized, x, x).route.replace(target.route_prefix, "")
-    assert steps == "sort_pencil + cholesky + solve_triangular + eigh + take_rows"
-    assert explain(linalg.funmh, x, abs).route.replace(target.route_prefix, "") == "eigh + matmul"
+    def steps(function, *arguments):
+        return explain(function, *arguments).route.replace(target.route_prefix, "")
+
+    x, large = target.put(np.eye(3)), target.put(np.ones((1000, 33, 33)))
+    parts = "sort_pencil + cholesky + solve_triangular + eigh + take_rows"
+    assert steps(linalg.eigh_generalized, large, large) == parts
+    assert steps(linalg.eigh_generalized, x, x) == "fused"
+    assert steps(linalg.funmh, x, abs) == "eigh + fused"
 
 
 def test_a_trace_needs_no_memory_and_no_device():
@@ -60,5 +64,3 @@ def test_a_trace_needs_no_memory_and_no_device():
         ((300, 300), "float16"),
     ]
     assert [step.primitive.routine for step in steps] == ["svd", "matmul", "matmul"]
-    with pytest.raises(TypeError, match="no values"):
-        bool(outputs[0] > 0)

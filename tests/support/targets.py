@@ -110,6 +110,7 @@ class Target:
     route: str
     launched: list = field(default_factory=list)
     largest_in_a_warp: int = LARGEST_IN_A_WARP
+    generates: bool = True
 
     @property
     def xp(self):
@@ -134,6 +135,11 @@ class Target:
     def on_gpu(self):
         return self.device == "cuda"
 
+    def run_by_parts(self, monkeypatch):
+        """Generate no kernel for a composite or a backward rule."""
+        monkeypatch.setattr(CudaKernels, "generated", lambda *arguments: None)
+        self.generates = False
+
     def put(self, x):
         x = np.array(x, order="C")
         if self.library == "torch":
@@ -155,7 +161,7 @@ class Target:
             self._check_route(function.__name__, args, self.launched[before:])
         for y in result if isinstance(result, tuple) else [result]:
             assert xla_linalg.namespace(y) is self.xp
-            assert y.device == args[0].device
+            assert y.device == next(x for x in args if not isinstance(x, str)).device
             if function.__name__ not in ("diagonal", "matrix_transpose"):
                 assert y.is_contiguous() if self.library == "torch" else y.flags.c_contiguous
         return self.get(result)
@@ -193,6 +199,11 @@ class Target:
         if VENDOR_CALL in launched:  # It launches kernels to stage, and to repair its results.
             own = re.compile("stage|block_lu" + "|block_eigh" * name.startswith("eig"))
             launched = [x for x in launched if x == VENDOR_CALL or not own.search(x.source.entry)]
+        if name == "cholesky_inverse" and served and not large and self.generates:
+            # Its two steps are one generated kernel, as long as that fits.
+            is_generated = launched[0].source.entry == "xla_linalg_fused_cholesky_inverse"
+            assert len(launched) == (1 if is_generated or max(cores) <= 16 else 2)
+            return
         # A block that has the matrix in registers forms Q as it goes.
         forms_q = any(x != VENDOR_CALL and "forms_q = 1" in x.source.body for x in launched)
         assert len(launched) == LAUNCHES[name][large and not forms_q] * served

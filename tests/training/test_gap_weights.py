@@ -124,9 +124,25 @@ def test_the_quotients_by_sums(target, dtype, n, entry):
     assert all(kind.any() for kind in (pair.isnan(), pair == 0, pair.real > 0))
 
 
+@pytest.fixture(params=[True, False], ids=["generated", "by parts"])
+def is_generated(request, target, monkeypatch):
+    """Larger matrices, and compiled graphs, take the parts."""
+    if not request.param:
+        target.run_by_parts(monkeypatch)
+    return request.param
+
+
+def assert_weighed(target, is_generated, launches):
+    entries = [launch.source.entry for launch in target.launched]
+    assert sum("gap_weights" in entry for entry in entries) == (0 if is_generated else launches)
+    assert sum("backward" in entry for entry in entries) == is_generated
+
+
 @on_kernels
 @pytest.mark.parametrize(("with_vectors", "launches"), [(False, 2), (True, 3)])
-def test_the_backward_pass_of_eig_takes_the_kernels(target, monkeypatch, with_vectors, launches):
+def test_the_backward_pass_of_eig_takes_the_kernels(
+    target, monkeypatch, is_generated, with_vectors, launches
+):
     monkeypatch.setattr(BACKEND, "beneath", lambda x: None)  # as on a GPU
     monkeypatch.setattr(BACKEND, "can_read", lambda x: False)
     a = np.array([gaussian((3, 3), "float32"), np.eye(3) + np.eye(3, k=1)], "complex64")
@@ -138,17 +154,17 @@ def test_the_backward_pass_of_eig_takes_the_kernels(target, monkeypatch, with_ve
         return torch.autograd.grad(loss, x)[0]
 
     found = gradient(linalg)
-    assert sum("gap_weights" in launch.source.entry for launch in target.launched) == launches
+    assert_weighed(target, is_generated, launches)
     torch.testing.assert_close(found[0], gradient(torch.linalg)[0], rtol=1e-4, atol=1e-4)
     assert found[1].isnan().all()
 
 
 @on_kernels
-def test_a_backward_pass_takes_the_kernel(target):
+def test_a_backward_pass_takes_the_kernel(target, is_generated):
     x = target.put(np.array([np.diag([1, 5, 5]), np.eye(3)], "float32")).requires_grad_()
     values, vectors = linalg.eigh(x)
     (gradient,) = torch.autograd.grad((vectors[..., 0].sum(-1) ** 2 + values.sum(-1)).sum(), x)
-    assert sum("gap_weights" in launch.source.entry for launch in target.launched) == 2
+    assert_weighed(target, is_generated, 2)
     expected = [[1, -0.25, -0.25], [-0.25, 1, 0], [-0.25, 0, 1]]
     np.testing.assert_allclose(target.get(gradient[0]), expected, atol=4 * eps("float32"))
     assert gradient[1].isnan().all()

@@ -9,12 +9,12 @@ pytestmark = on_kernels
 
 # The kernels of the forward pass, and those of the backward pass.
 KERNELS = {
-    "inv_slogdet": (["inv"], ["matmul", "matmul"]),
-    "slogdet": (["det"], ["inv"]),
-    "det": (["det"], ["lu_factor", "substitute", "substitute"]),
-    "solve": (["solve"], ["solve", "matmul"]),
-    "cholesky": (["cholesky"], ["matmul", "substitute", "substitute"]),
-    "qr": (["qr"], ["matmul", "matmul", "matmul", "substitute", "matmul"]),
+    "inv_slogdet": (["inv"], ["inv_slogdet_backward"]),
+    "slogdet": (["det"], ["slogdet_backward"]),
+    "det": (["det"], ["det_backward"]),
+    "solve": (["solve"], ["solve_backward"]),
+    "cholesky": (["cholesky"], ["cholesky_backward"]),
+    "qr": (["qr"], ["qr_backward"]),
     # These two factor once.
     "solve-large": (["block_lu", "block_substitute"], ["block_substitute"]),
     "slogdet-large": (["block_lu", "lu_det"], ["block_substitute"]),

@@ -95,6 +95,7 @@ class Composite(Operation):
 
     # Takes the calls that have just its operands, where a kernel does the whole in one launch.
     fused: Primitive | None = None
+    may_be_generated: bool = True  # as one kernel, by a GPU that has no `fused` one for it
 
 
 def only_as_kernel(*arguments: object) -> NoReturn:

@@ -14,10 +14,11 @@ from ..core.ops.matmul import MATMUL
 from ..core.plan.planner import Planner
 from ..core.plan.runners import run_composite, run_routine
 from ..core.shapes import Problem
-from ..core.types import Array, Axes, Layout, Options, Outcome, Runner
+from ..core.types import Array, Axes, Layout, Options, Outcome, Runner, Shape
 from . import elementwise, functions, graph, indexing
-from .arrays import Traced, TraceError, UnknownAttribute, leaves, unknown
+from .arrays import Traced, TraceError, leaves
 from .graph import Node
+from .whole_calls import is_one_routine
 
 ELEMENTWISE = graph.UNARY | graph.BINARY | {"positive"}
 # These say nothing about an array, so the library's own serve.
@@ -32,6 +33,8 @@ class TracingBackend(Backend):
     """
 
     placement: Any = None  # what a stand-in gives as its `device`
+    array_class: type = Traced
+    shape_type: type[Shape] = tuple
 
     def __init__(self, target: Backend, device: str = "cpu", *, records: bool = False) -> None:
         self.target, self.name, self.device, self.records = target, target.name, device, records
@@ -42,7 +45,9 @@ class TracingBackend(Backend):
         return Traced(graph.detach(node) if self.is_detaching() else node, self)
 
     def keeps_whole(self, operation: Operation, problem: Problem) -> bool:
-        return self.records and operation.derivative is not None
+        if self.records:
+            return operation.derivative is not None
+        return is_one_routine(operation, problem)
 
     # As a backend
 
@@ -133,8 +138,6 @@ class TracingBackend(Backend):
     def operator(self, name: str, *operands: Any) -> Any:
         if name == "matmul":
             return self.run(MATMUL, *map(self.array, operands))[0][0]
-        if name in ("equal", "not_equal") and isinstance(operands[-1], str | None):
-            return NotImplemented
         return elementwise.apply(self, name, *operands, standard=False)
 
     def update(self, x: Traced, new: Traced) -> Traced:
@@ -156,7 +159,7 @@ class TracingBackend(Backend):
         raise TraceError(f"needs a stand-in or a number, but got {type(x).__name__}.")
 
     def attribute(self, x: Traced, name: str) -> Any:
-        raise unknown(f"an array's .{name}", UnknownAttribute)
+        raise AttributeError(name)
 
     def library_call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """A NumPy scalar's operators come this way."""
@@ -170,7 +173,7 @@ def _namespace(on: TracingBackend) -> Any:
         **{name: partial(elementwise.apply, on, name) for name in ELEMENTWISE},
         **{name: partial(getattr(functions, name), on) for name in functions.NAMES},
         where=partial(elementwise.where, on),
-        clip=partial(elementwise.clip, on),
+        clip=partial(elementwise.clip, on, standard=True),
         matmul=partial(on.operator, "matmul"),
         linalg=SimpleNamespace(
             diagonal=partial(functions.diagonal, on), vector_norm=partial(functions.vector_norm, on)
@@ -186,15 +189,19 @@ class _Planner(Planner):
         self, operation: Operation, problem: Problem, layouts: Sequence[Layout], options: Options
     ) -> Runner:
         on = self._backend
-        if not (isinstance(operation, Primitive) or on.keeps_whole(operation, problem)):
-            is_view = operation.returns_view
-            return partial(run_composite, on, operation.portable, is_view, on.device, options)
 
         def call(*arrays: Traced) -> Outcome:
             called = graph.call(operation, [x.node for x in arrays], options)
             codes = on.wrap(graph.codes(called)) if operation.can_fail else None
             return [*map(on.wrap, graph.results(called))], codes
 
-        if isinstance(operation, Primitive) and problem.missing:
+        if not isinstance(operation, Primitive):
+            is_view = operation.returns_view
+            parts = partial(run_composite, on, operation.portable, is_view, on.device, options)
+            # The answer may change in a trace, once it meets an array that needs a gradient.
+            return lambda arrays, with_codes: (
+                call(*arrays) if on.keeps_whole(operation, problem) else parts(arrays, with_codes)
+            )
+        if problem.missing:
             return partial(run_routine, on, operation, on.device, problem, call, ())
         return lambda arrays, with_codes: call(*arrays)

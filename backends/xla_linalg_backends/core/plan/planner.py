@@ -155,7 +155,8 @@ class Planner:
     def _generated(
         self, operation: Composite, problem: Problem, layouts: Sequence[Layout], options: Options
     ) -> Route | None:
-        if not isinstance(operation.shapes, Cores) or operation.returns_view or problem.missing:
+        is_stacked = isinstance(operation.shapes, Cores) and not problem.missing
+        if not (is_stacked and operation.may_be_generated) or operation.returns_view:
             return None
         formula = Formula(operation.name, _composite, (operation, options), problem.core_ranks)
         route = self.generated(formula, layouts)

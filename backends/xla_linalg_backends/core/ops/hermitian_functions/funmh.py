@@ -76,9 +76,12 @@ FUNMH_FACTORS = Composite("funmh", SQUARE, lambda backend, x: backend.run(EIGH, 
 FUNMH_PRODUCT = Composite(
     "funmh", Cores(("nn", "n")), _product, bad_pivot=_NOT_FINITE, promoted_operands=1
 )
-# Both, without f. It is what `explain` traces.
+# Both, without f, for `explain` to trace. Since f comes between them, no one kernel runs both.
 FUNMH_STEPS = Composite(
-    "funmh", SQUARE, lambda backend, x: _product(backend, *backend.run(EIGH, x)[0][::-1])
+    "funmh",
+    SQUARE,
+    lambda backend, x: backend.run(FUNMH_PRODUCT, *backend.run(EIGH, x)[0][::-1]),
+    may_be_generated=False,
 )
 # It also takes the matrix and the divided differences of f, which only its derivatives read.
 FUNMH_PRODUCT_WITH_SLOPES = Composite(
