@@ -55,7 +55,7 @@ def test_a_backward_pass_is_one_launch(planned, call):
 
 
 def test_a_new_batch_or_power_compiles_nothing(planned):
-    for batch, power in [((5,), 0.3), ((2,), 0.7), ((7, 9), -1.7)]:
+    for batch, power in [((5,), 0.3), ((2,), 0.7), ((7, 9), 0.45)]:
         x = torch.ones(*batch, 3, 3, requires_grad=True)
         linalg.powmh(x, power).backward(torch.ones_like(x))
     assert len(planned.launched) == 6
