@@ -7,8 +7,8 @@ from ..specs.spectral import memory_config
 from . import values
 from .calls import COLUMNS, ROWS, Invocation, Site
 from .direct import multiply_adds
-from .places import Shared
 from .values import TYPES, Value
+from .writer import Writer
 
 _STATIC_BYTES = 320  # a bound on an entry's `Shared` and the codes, which the compiler checks
 _SCRATCH_WORDS = {"float32": 40, "float64": 64, "complex64": 64, "complex128": 96}
@@ -55,26 +55,30 @@ def _run(
     ]
     stem = name.removeprefix("Block").lower()
     writer.includes |= {"fused/block_entry.hpp", f"launch/entries/block_{stem}.hpp"}
-    inputs = [run.tile(x).places[0] for x in operands]
+    inputs = [run.tile(x, split=0) for x in operands]
     kind = f"BlockEntryWorkspace<{name}, {config}, Lanes, {shared_bytes}>"
     workspace = run.workspace(kind, shared_bytes + _STATIC_BYTES)
-    results = [run.dense(*x) for x in zip(site.shapes, site.dtypes, strict=True)]
+    # A result may take the place of a lone input, which leaves room for more warps.
+    spare = {(x.shape, x.dtype): x for x in inputs if len(inputs) == 1}
+    results = [
+        spare.pop(own, None) or writer.in_tile(*own, split=0)
+        for own in zip(site.shapes, site.dtypes, strict=True)
+    ]
+    sources = [f"{{{run.object(x)}.chunks, {x.shape[1]}}}" for x in inputs]
+    targets = [f"as_batch({run.object(x)})" for x in results]
+    for x in results:
+        run.also_writes(x)
     tolerance = values.literal(call.tolerance, "float64")
     sizes = call.rows, call.columns, call.nrhs, str(bool(call.square_order)).lower(), tolerance
-    arguments = [
-        workspace,
-        "task.count",
-        f"{{{', '.join(map(str, sizes))}}}",
-        f"{{{', '.join(f'&{name}' for _, name in results)}}}",
-        *(x.name for x in inputs if isinstance(x, Shared)),
-    ]
+    lists = ", ".join(f"{{{', '.join(map(str, x))}}}" for x in (sizes, sources, targets))
     code = run.member("", (), "int32")
-    expression = f"run_block_entry({', '.join(arguments)})"
+    expression = f"run_block_entry({workspace}, task.count, {lists})"
     run.write(expression, work, _SCRATCH_WORDS[call.dtype], repeated_work)
-    # Neighbouring lanes read along a row, which spares them bank conflicts, unless rows are short.
-    return *(
-        writer.fragment(x, ROWS if x.shape[0] > 2 * x.shape[1] else COLUMNS)
-        if len(x.shape) == 2
-        else x
-        for x, _ in results
-    ), code
+    return *(_in_registers(writer, x) for x in results), code
+
+
+def _in_registers(writer: Writer, x: Value) -> Value:
+    """Its rows are not padded, so each later read of a matrix could meet bank conflicts."""
+    if len(x.shape) < 2:
+        return x
+    return writer.fragment(x, ROWS if x.shape[0] > 2 * x.shape[1] else COLUMNS)

@@ -1,6 +1,5 @@
 """What the routines share: how a call to a function of the kernel headers is written."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,7 +7,7 @@ from ...core.plan.call import Call
 from ...core.types import Shape
 from ..spec import ceil_div
 from .places import Place, Registers, Shared
-from .values import TYPES, Indices, Value, flattened, item_bytes
+from .values import Value
 from .writer import SYNC, Writer
 
 ROWS, COLUMNS = 0, 1  # the axis along which the lanes take turns
@@ -44,9 +43,9 @@ class Invocation:
         self._reads.append(place)
         return place.entry.split(".")[0] if isinstance(place, Registers) else f"{place.name}[group]"
 
-    def tile(self, x: Value) -> Value:
-        """Return a copy of a matrix in shared memory, with its own rows and columns."""
-        tile = self._writer.in_tile(x.shape, x.dtype, split=1)
+    def tile(self, x: Value, split: int = 1) -> Value:
+        """Return a copy of a matrix in shared memory, by default with its own rows and columns."""
+        tile = self._writer.in_tile(x.shape, x.dtype, split)
         self._reads.append(self._writer.copied(x, tile))
         return tile
 
@@ -65,20 +64,6 @@ class Invocation:
         self._writes.append(place)
         self._uses_shared = True
         return place.name
-
-    def dense(self, shape: Shape, dtype: str) -> tuple[Value, str]:
-        """Return a result that the function leaves in shared memory, in C order."""
-        writer, size = self._writer, math.prod(shape)
-        warp_bytes = 32 // writer.lanes * size * item_bytes(dtype)
-        name = self.workspace(f"Dense<{TYPES[dtype]}, {size}, Lanes>", warp_bytes)
-        place = self._writes[-1]
-        assert isinstance(place, Shared)
-
-        def at(index: Indices) -> str:
-            writer.use(place)
-            return f"{name}.at[group][{flattened(index, shape).text}]"
-
-        return Value(shape, dtype, at), name
 
     def member(self, name: str, shape: Shape, dtype: str, axis: int | None = None) -> Value:
         """Return a number or a fragment of the result. A vector is a fragment of one row."""

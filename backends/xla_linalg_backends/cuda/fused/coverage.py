@@ -71,7 +71,7 @@ def _exponential(call: Call) -> int:
 
 
 def _exponential_in_memory(call: Call) -> int:
-    return 32 * (call.columns <= tuning.LARGEST_EXPONENTIAL)
+    return 32 * (call.columns <= warp.LARGEST)
 
 
 _DIRECT = "fused/direct.hpp"

@@ -20,7 +20,7 @@ class Demands(NamedTuple):
 
     def excess(self, device: Device) -> str:
         """Name what it takes too much of, if anything."""
-        if self.words > tuning.MOST_WORDS:
+        if self.words > (tuning.MOST_WORDS if self.lanes < 16 else tuning.MOST_WORDS_OF_MANY_LANES):
             return "many registers"
         if self.work > tuning.MOST_WORK:
             return "many instructions"
@@ -35,12 +35,16 @@ class Demands(NamedTuple):
         registers = self.words + tuning.SPARE_REGISTERS
         spills = max(0, registers - _REGISTERS) * tuning.WORK_PER_SPILLED_WORD
         penalty = max(1, self.work / tuning.LONG_PROGRAM) ** 2
-        work = (self.work + spills + self.repeated_work) * penalty
+        straight, looped = (self.work + spills) * penalty, self.repeated_work * penalty
         warps = min(
             _REGISTERS_OF_A_SCHEDULER // min(registers, _REGISTERS) * _SCHEDULERS,
             device.shared_bytes // self.shared_bytes,
             _MOST_RESIDENT_WARPS,
         )
-        busy = max(self.lanes * work / _SCHEDULERS, 32 * self.moved_bytes / tuning.BYTES_PER_CYCLE)
-        latency = work * tuning.CYCLES_PER_INSTRUCTION + tuning.MEMORY_LATENCY
+        busy = max(
+            self.lanes * (straight + looped) / _SCHEDULERS,
+            32 * self.moved_bytes / tuning.BYTES_PER_CYCLE,
+        )
+        latency = straight * tuning.CYCLES_PER_INSTRUCTION + tuning.MEMORY_LATENCY
+        latency += looped * tuning.CYCLES_PER_INSTRUCTION_IN_A_LOOP
         return busy + self.lanes * latency / warps

@@ -2,13 +2,16 @@
 
 # A kernel beyond one of these is split.
 MOST_WORDS = 330  # of live values in a lane
-MOST_WORK = 18000  # roughly the instructions, which the compiler's time grows with
+# A split would store as much as these spill: 880 bytes a lane for 586 words, in eigh's gradient.
+MOST_WORDS_OF_MANY_LANES = 660
+MOST_WORK = 22000  # roughly the instructions, which the compiler's time grows with
 LEAST_RESIDENT_WARPS = 2  # that the shared memory must allow
 
 # The estimate of a kernel's time, by which its lanes are chosen.
 SPARE_REGISTERS = 36  # for addresses and temporaries, beside the live values
 WORK_PER_SPILLED_WORD = 16
 CYCLES_PER_INSTRUCTION = 2  # of a warp that has its scheduler to itself
+CYCLES_PER_INSTRUCTION_IN_A_LOOP = 4  # where more of them depend on the last
 MEMORY_LATENCY = 2500  # cycles, from a warp's launch to its inputs' arrival
 BYTES_PER_CYCLE = 13  # a multiprocessor's share of an H100's bandwidth
 LONG_PROGRAM = 8000  # instructions. More overflow their cache, and take seconds to compile.
@@ -17,7 +20,6 @@ LONG_PROGRAM = 8000  # instructions. More overflow their cache, and take seconds
 FORCED_LANES: int | None = None
 
 LARGEST_VALUE_BYTES = 16384  # of one problem: 32x32 in complex128
-LARGEST_EXPONENTIAL = 64  # The derivative of one of order 32 takes it.
 LONGEST_SORT = 32  # or scan. Both compare every pair of entries.
 MOST_LANES_FOR_DIRECT_READS = 4  # of an input that neighbours share. More would not be coalesced.
 # A sum of so many instructions stays a loop, which must then read its terms from shared memory.

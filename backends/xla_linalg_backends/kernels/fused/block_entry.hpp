@@ -21,30 +21,31 @@ struct BlockEntryWorkspace {
   int info[Lanes::per_warp];
 };
 
-// One result of each of the warp's problems, in C order.
-template <class T, int Size, class Lanes>
-struct Dense {
-  T at[Lanes::per_warp][Size];
+// This group's matrix, which lies in C order.
+struct BlockEntryInput {
+  const void* entries;
+  int columns;
 };
 
-template <class Tile>
-INLINE Strides<1> strides_of(const Tile&) {
-  using Matrix = typename Tile::Matrix;
-  return {{Matrix::matrix_pitch * Matrix::width}, Matrix::row_pitch * Matrix::width, 1};
+// An entry takes a batch of results to be contiguous, and a tile is padded. So each group is given
+// its own start of the batch.
+template <class T, int Size, class Lanes>
+INLINE void* as_batch(SharedFragment<T, 1, Size, Lanes> own) {
+  return reinterpret_cast<T*>(own.chunks) - Lanes::index() * Size;
 }
 
 // Collective in the warp, and between barriers. Returns the failure code. The groups from `count`
 // on are idle, and get no results.
-template <template <class> class Entry, class Config, class Lanes, int Bytes, int Outputs,
-          class... Tiles>
+template <template <class> class Entry, class Config, class Lanes, int Bytes>
 INLINE int run_block_entry(BlockEntryWorkspace<Entry, Config, Lanes, Bytes>& workspace, int count,
-                           BlockEntrySizes sizes, void* const (&outputs)[Outputs],
-                           const Tiles&... inputs) {
+                           BlockEntrySizes sizes, const BlockEntryInput (&inputs)[Config::inputs],
+                           void* const (&outputs)[Config::outputs]) {
   SpectralArguments<Config> launch{};
-  int input = 0;
-  ((launch.inputs[input] = inputs.chunks, launch.strides[input++] = strides_of(inputs)), ...);
 #pragma unroll
-  for (int k = 0; k < Outputs; ++k) launch.outputs[k] = outputs[k];
+  for (int k = 0; k < Config::inputs; ++k)
+    launch.inputs[k] = inputs[k].entries, launch.strides[k] = {{0}, inputs[k].columns, 1};
+#pragma unroll
+  for (int k = 0; k < Config::outputs; ++k) launch.outputs[k] = outputs[k];
   launch.info = workspace.info, launch.tasks = 1, launch.count = count;
   launch.rows = sizes.rows, launch.columns = sizes.columns, launch.nrhs = sizes.nrhs;
   launch.shared_per_matrix = Bytes / Lanes::per_warp;

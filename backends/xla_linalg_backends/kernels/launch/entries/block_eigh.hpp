@@ -35,6 +35,7 @@ struct BlockEigh {
     const View<T> storage = workspace.new_aligned_matrix(n, n + repitches);
     const auto normalization = load(workspace, storage.from(0, repitches));
     const bool graded = needs_jacobi(workspace, storage.from(0, repitches), normalization);
+    workspace.writes &= !graded;  // The vectors may take the input's place, which it reads again.
     if (Threads::any_in_lockstep(!graded)) solve(workspace, storage, normalization);
     if (Threads::any_in_lockstep(graded)) {
       solve_graded(Workspace(arguments, shared, dynamic_shared, task), graded);
