@@ -6,6 +6,7 @@ theme:
 nav:
   - index.md
   - usage.md
+  - fuse.md
   - migrating.md
   - failures.md
   - routing.md

@@ -25,7 +25,7 @@ class FusedExplanation(Explanation):
     """How a fused function would run."""
 
     kernels: int | None  # None if it is not traced
-    splits: tuple[str, ...] = ()
+    splits: tuple[str, ...] = field(default=(), repr=False)  # `reason` joins them.
     source: str = field(default="", repr=False)
 
 
@@ -73,7 +73,7 @@ def _explain_fused(fusion: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     from xla_linalg_backends.fusion.trace import Trace
 
     trace, values = fusion.find(args, kwargs)
-    if isinstance(trace, Trace):
+    if isinstance(trace, Trace) and not fusion.obstacle:
         report = Program(trace.backend, trace.graph, trace.device).explain(values)
         modes = {check.mode or state.get().mode for check in trace.checks}
         report = report._replace(blocks_host=report.blocks_host or "raise" in modes)
@@ -82,7 +82,7 @@ def _explain_fused(fusion: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     else:
         cause = fusion.obstacle or "its arrays' library must see each step"
         return FusedExplanation("plain", f"it runs unfused, because {cause}", True, None)
-    reason = "; ".join(report.splits) or "one generated kernel does it all"
+    reason = "; ".join(report.splits) or "nothing forces a split"
     source = "\n".join(f"// {x.entry}\n{x.body}" for x in report.sources)
     fields = report.route, reason, report.blocks_host, report.kernels, report.splits
     return FusedExplanation(*fields, source)

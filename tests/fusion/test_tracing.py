@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import time
 from collections import namedtuple
 from dataclasses import dataclass
 
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 
 import xla_linalg
-from xla_linalg import fuse, linalg
+from xla_linalg import explain, fuse, linalg
 from xla_linalg_backends.fusion import graph
 
 from ..support import targets
@@ -109,6 +110,7 @@ F.mse_loss(v, 2 * v), F.l1_loss(v, 2 * v, reduction="none"), F.cosine_similarity
 F.layer_norm(v, (3,)), F.one_hot(i.abs(), 3), F.dropout(v, 0.5, False), F.relu(v * 1, inplace=True)
 torch.xlogy(i, v.abs()), v.sigmoid().logit(), *torch.meshgrid(w, w[:2], indexing="xy"), v.dist(-v)
 torch.linalg.lstsq(h, b.double()).solution, *torch.linalg.solve_ex(h, v.double()), h.pinverse()
+torch.distributions.MultivariateNormal(w, h, validate_args=False).log_prob(v.double())
 h.svd().V.abs(), torch.linalg.lu_factor(h).LU, torch.addcdiv(v, v, v.exp()), v.type(torch.float64)
 """
 
@@ -359,6 +361,21 @@ def test_the_spellings_give_one_kernel(target):
         target.launched.clear()
         assert_close(target.get(fuse(function)(target.xp, a, v)), expected)
         assert len(target.launched) == 1
+
+
+@targets.only(targets.KERNELS)
+def test_explain_says_what_would_run(target):
+    h, xp = target.put(well_conditioned((50, 3, 3), "float64", 0)), target.xp
+    whole = explain(fuse(lambda h: linalg.inv(h) * 2), h)
+    assert (whole.kernels, whole.splits, whole.blocks_host) == (1, (), not target.on_gpu)
+    assert "struct Program" in whole.source
+    split = explain(fuse(lambda h: xp.sort(linalg.det(h)) * 2), h)
+    assert split.kernels == 3
+    assert ["sort" in reason for reason in split.splits] == [True]
+    with pytest.warns(RuntimeWarning, match="unfused"):
+        plain = explain(fuse(lambda h: h * time.time()), h)
+    assert (plain.kernels, "time" in plain.reason) == (None, True)
+    assert not target.launched
 
 
 @targets.only([NUMPY, TORCH])

@@ -7,6 +7,7 @@ import gc
 import math
 import operator
 import pickle
+import sys
 import threading
 import time
 import weakref
@@ -367,6 +368,7 @@ def test_what_changes_unseen_runs_unfused(tmp_path):
     torch, stats = pytest.importorskip("torch"), pytest.importorskip("scipy.stats")
     generator, queue, numbers = np.random.default_rng(0), deque([0]), iter(range(9))
     seeded, cached, path = np.random.default_rng, functools.cache(lambda: [0]), tmp_path / "number"
+    weak = weakref.ref(queue)
     for function, x in [
         (lambda x: x + torch.randn(2), torch.zeros(2)),
         (lambda x: x + torch.randn_like(x), torch.zeros(2)),
@@ -379,6 +381,7 @@ def test_what_changes_unseen_runs_unfused(tmp_path):
         (lambda x: x + queue[-1], np.zeros(2)),
         (lambda x: x + next(numbers), np.zeros(2)),
         (lambda x: x + cached()[0], np.zeros(2)),
+        (lambda x: x + weak()[-1], np.zeros(2)),
         (lambda x: x + np.loadtxt(path), np.zeros(2)),
     ]:
         fused = fuse(function)
@@ -389,6 +392,16 @@ def test_what_changes_unseen_runs_unfused(tmp_path):
         cached()[0] += 1
         path.write_text("1")
         assert fused(x).tolist() != first
+
+
+def test_a_users_module_may_have_a_name_from_the_standard_library(monkeypatch):
+    module = ModuleType("wave")
+    module.__file__ = "wave.py"
+    monkeypatch.setitem(sys.modules, "wave", module)
+    exec("def step(x): return x * rate", vars(module))
+    fused = fuse(module.step)
+    for module.rate in (2, 3):
+        assert fused(np.ones(1)).tolist() == [module.rate]
 
 
 def test_a_bound_builtin_is_followed():

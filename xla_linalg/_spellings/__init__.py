@@ -38,16 +38,16 @@ class Spellings:
         name = str(getattr(member, "__name__", ""))
         if member is type:
             return _type_of
-        if not isinstance(member, ModuleType):  # It was imported from its module.
-            for module in filter(None, map(sys.modules.get, (on.name, _COMPAT))):
-                if vars(module).get(name) is member:
-                    own = _member(on, module, "", name)
-                    return None if own is member else own
-            return None
-        if name == on.target.xp.__name__:
-            return on.namespace
-        if name in (on.name, f"{on.name}.linalg", _COMPAT):
-            return _module(name, partial(_member, on, member, "linalg." * ("." in name)))
+        prefixes = {on.name: "", f"{on.name}.linalg": "linalg.", _COMPAT: ""}
+        if isinstance(member, ModuleType):
+            if name == on.target.xp.__name__:
+                return on.namespace
+            if name in prefixes:
+                return _module(name, partial(_member, on, member, prefixes[name]))
+        for home, prefix in prefixes.items():  # It may have been imported from one of them.
+            if (module := sys.modules.get(home)) and vars(module).get(name) is member:
+                own = _member(on, module, prefix, name)
+                return None if own is member else own
         return None
 
     def attribute(self, on: Recording, x: Traced, name: str) -> Any:

@@ -13,9 +13,11 @@ import enum
 import inspect
 import logging
 import numbers
+import os
 import pathlib
 import re
 import sys
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -46,11 +48,12 @@ _MOST_LINES = 5000
 _MOST_BYTES = 2**16  # of an array on the host whose values are compared in each call
 
 # Their code reads nothing of the user's but what it is passed.
-_LIBRARIES = sys.stdlib_module_names | names(
+_LIBRARIES = names(
     "array_api_compat cupy cupy_backends cupyx jax numpy scipy torch xla_linalg xla_linalg_backends"
 )
+_STANDARD_LIBRARY = os.path.dirname(contextlib.__file__)
 _FOLLOWED = ("torch.nn.modules.", "torch.nn.utils.", "torch.distributions.")
-_CHANGING = names("cupy.random datetime numpy.random os random secrets time uuid")
+_CHANGING = names("cupy.random datetime importlib numpy.random os random secrets time uuid")
 _TORCH_DRAWS = names(
     "bernoulli bernoulli_ cauchy_ exponential_ geometric_ log_normal_ multinomial normal normal_ "
     "poisson rand rand_like randint randint_like randn randn_like random_ randperm uniform_ "
@@ -72,13 +75,20 @@ _VALUE_CLASSES = names(
 )
 
 
+def _in_library(module: object) -> bool:
+    package = str(module).partition(".")[0]
+    if package not in sys.stdlib_module_names:
+        return package in _LIBRARIES
+    file = getattr(sys.modules.get(package), "__file__", None)  # A user's may have the same name.
+    return file is None or not file.endswith(".py") or file.startswith(_STANDARD_LIBRARY)
+
+
 def is_library(module: object) -> bool:
-    name = str(module)
-    return name.partition(".")[0] in _LIBRARIES and not name.startswith(_FOLLOWED)
+    return _in_library(module) and not str(module).startswith(_FOLLOWED)
 
 
 def is_users(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).partition(".")[0] not in _LIBRARIES
+    return not _in_library(frame.f_globals.get("__name__"))
 
 
 @dataclass(eq=False)
@@ -273,6 +283,8 @@ class Reach:
             self._add_names({*re.findall(r"\w+", repr(value))})
         elif type(value) is _CACHE and not is_library(value.__module__):
             self._refuse(f"it calls {value.__name__}, whose cached result may change unseen")
+        elif type(value) in (weakref.ref, *weakref.ProxyTypes):
+            self._refuse("it follows a weak reference")
         elif isinstance(value, tuple | list | dict) or _is_written_in_python(type(value)):
             self._instance(found)
         elif callable(value) and getattr(value, "__module__", None) not in _CHANGING:

@@ -1,0 +1,104 @@
+"""Programs as users write them, against their plain form."""
+
+import re
+
+import numpy as np
+import pytest
+import torch
+
+from xla_linalg import fuse
+
+from ..support import targets
+from ..support.families import gaussian, well_conditioned
+from ..support.processes import ROOT
+
+TARGETS = ["torch-cpu-simd", "torch-cuda-kernels"]
+pytestmark = pytest.mark.filterwarnings("error:fuse")
+la = torch.linalg
+
+
+def smoother(seen, motion, drift, noise):
+    mean, cov, filtered = seen.new_zeros(len(seen), 4), drift.expand(len(seen), 4, 4), []
+    for y in seen.unbind(1):
+        mean, cov = mean @ motion.T, motion @ cov @ motion.T + drift
+        gain = la.solve(cov[:, :2, :2] + noise, cov[:, :2]).mT
+        mean = mean + (gain @ (y - mean[:, :2]).unsqueeze(-1)).squeeze(-1)
+        cov = cov - gain @ cov[:, :2]
+        filtered.append((mean, cov))
+    for earlier, cov in filtered[-2::-1]:
+        gain = la.solve(motion @ cov @ motion.T + drift, motion @ cov).mT
+        mean = earlier + torch.einsum("bij,bj->bi", gain, mean - earlier @ motion.T)
+    return mean
+
+
+def mixture(x, means, entries, logits):
+    factors = entries.new_zeros(len(entries), 3, 3)
+    rows, columns = torch.tril_indices(3, 3)
+    factors[:, rows, columns] = entries
+    logarithms = factors.diagonal(dim1=1, dim2=2).sum(-1)
+    factors.diagonal(dim1=1, dim2=2).exp_()
+    white = la.solve_triangular(factors, (x[:, None] - means)[..., None], upper=False)
+    parts = logits.log_softmax(0) - white.square().sum((-2, -1)) / 2 - logarithms
+    return -torch.logsumexp(parts, 1).mean()
+
+
+def elastic_energy(corners, moved):
+    edges = corners[:, 1:] - corners[:, :1]
+    strain = la.solve(edges, 1e-3 * (moved[:, 1:] - moved[:, :1])).mT
+    strain = strain + torch.eye(3).to(strain)
+    return la.det(edges).abs() * (strain.square().sum((1, 2)) - 2 * la.det(strain).log())
+
+
+def triangulation(cameras, pixels):
+    rows = (pixels[..., None] * cameras[:, 2:3] - cameras[:, :2]).flatten(1, 2)
+    point = la.svd(rows, full_matrices=False).Vh[:, -1]
+    return point[:, :3] / point[:, 3:]
+
+
+def _normal(*shapes):
+    return [gaussian(shape, "float64", seed) for seed, shape in enumerate(shapes)]
+
+
+# The inputs, and the launches forward and backward, with the second passes of sums.
+PROGRAMS = {
+    smoother: (
+        [*_normal((37, 3, 2), (4, 4)), *(well_conditioned((n, n), "float64", n) for n in (4, 2))],
+        4,
+    ),
+    mixture: (_normal((37, 3), (4, 3), (4, 6), (4,)), 5),
+    elastic_energy: (_normal((37, 4, 3), (37, 4, 3)), 2),
+    triangulation: (_normal((3, 3, 4), (37, 3, 2)), 3),
+}
+
+
+def check(target, function):
+    def derivatives(function):
+        leaves = [target.put(x).requires_grad_() for x in arrays]
+        y = function(*leaves)
+        weights = target.put(gaussian(y.shape, "float64", 9))
+        return y, *torch.autograd.grad(y, leaves, weights)
+
+    arrays, launches = PROGRAMS[function]
+    found = derivatives(fuse(function))
+    assert target.is_simd or 0 < len(target.launched) <= launches
+    torch.testing.assert_close(found, derivatives(function))
+
+
+@pytest.mark.parametrize("function", PROGRAMS)
+def test_values_and_gradients(target, function):
+    check(target, function)
+
+
+@targets.only(["torch-host-kernels"])
+@pytest.mark.parametrize("function", [mixture, triangulation])
+def test_in_generated_kernels(target, function):
+    check(target, function)
+
+
+def test_the_manuals_examples_run():
+    scope = {"__name__": "manual"}
+    torch.manual_seed(0)
+    for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs/fuse.md").read_text(), re.S):
+        exec(block, scope)
+    np.testing.assert_allclose(scope["mean"][0, :, 0], [0.5, 0.5, 0, 0])
+    assert scope["plan"].kernels > 0
