@@ -8,11 +8,11 @@ from xla_linalg_backends.torch import BACKEND
 
 
 @contextmanager
-def without_kernels():
+def without_kernels(backend=BACKEND):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(BACKEND, "kernels", lambda device: "a test forces the library")
-        BACKEND.planner.plans.clear()
+        patch.setattr(backend, "kernels", lambda device: "a test forces the library")
+        backend.planner.plans.clear()
         try:
             yield
         finally:
-            BACKEND.planner.plans.clear()
+            backend.planner.plans.clear()

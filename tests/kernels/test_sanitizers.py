@@ -43,6 +43,12 @@ SELECTION = {
     "test_failed_factors.py::test_pivots_that_are_not_lapacks": [f"1-{HOST}-35-float64"],
     "digits/test_eig.py::test_the_roots_of_a_polynomial": [HOST],
     "digits/test_exponential.py::test_beyond_a_block": [HOST],
+    "fusion/test_kernels_routines.py::test_a_routine": [
+        f"{HOST}-{case}" for case in ("lu-complex64-5-2", "svd-complex64-17-32")
+    ],
+    "fusion/test_kernels_routines.py::test_mixed_units_keep_their_digits": [f"{HOST}-shared"],
+    "fusion/test_kernels_elementwise.py::test_every_function": [f"{HOST}-int8"],
+    "fusion/test_contract.py::test_a_sum_over_the_batch_has_the_same_bits_in_every_run": [HOST],
     "test_two_rows_a_lane.py::test_failures": [f"{HOST}-float32-33"],
     "test_views.py::test_batches_broadcast": [f"{HOST}-a_batch5-b_shape5-solve"],
 }

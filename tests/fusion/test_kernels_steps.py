@@ -1,0 +1,49 @@
+"""Whole steps are one generated kernel each way."""
+
+from functools import partial
+
+import pytest
+
+import xla_linalg
+from xla_linalg.cli._bench import _steps as benchmark
+
+from ..support import targets
+from .comparison import compare, generated_sources
+from .steps import STEPS
+
+TARGETS = ["torch-host-kernels", "torch-cuda-kernels"]
+WITH_A_SHARED_GRADIENT = ("kalman", "spatial_likelihood")
+# The gradient of the hexahedron's shared slopes has its points as a batch, and so its own kernel.
+BACKWARD_KERNELS = {"hexahedron": 2}
+
+
+def on_its_namespace(function, *arrays):
+    return function(xla_linalg.namespace(*arrays), *arrays)
+
+
+def benchmark_step(name):
+    step = benchmark.STEPS[name]
+    arrays = step.inputs(benchmark.Draw(), 800 if name == "spatial_likelihood" else 37)
+    return partial(on_its_namespace, step.function), arrays, step.trained
+
+
+@pytest.mark.parametrize("name", benchmark.STEPS)
+def test_the_benchmarks_steps(target, name):
+    kernels, _ = compare(target, *benchmark_step(name))
+    assert kernels == (1, 1 + (name in WITH_A_SHARED_GRADIENT))
+
+
+@targets.only(["torch-cuda-kernels"])
+@pytest.mark.parametrize("name", STEPS)
+def test_steps_of_other_fields(target, name):
+    step = STEPS[name]
+    kernels, _ = compare(target, step, step.arrays())
+    assert kernels == (1, BACKWARD_KERNELS.get(name, 1) + bool(step.shared))
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_steps_of_other_fields_are_not_split(name):
+    step = STEPS[name]
+    passes = generated_sources(step, step.arrays(), range(len(step.cores)))
+    assert all(x.entry.startswith(("xla_linalg_fused", "xla_linalg_batch_sum")) for x in passes[1])
+    assert [*map(len, passes)] == [1, BACKWARD_KERNELS.get(name, 1) + bool(step.shared)]
