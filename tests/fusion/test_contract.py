@@ -180,6 +180,44 @@ def test_an_input_that_was_overwritten_before_the_backward_pass_is_refused(targe
         y.sum().backward()
 
 
+@on_torch
+def test_many_right_hand_sides_are_a_batch(target):
+    def fit(factors, means, samples):
+        offsets = (samples - means[:, None]).mT
+        return xla_linalg.linalg.solve_triangular(factors, offsets, upper=False).square().sum(-2)
+
+    def results(function, count):
+        a, x, shift = inputs(5)
+        arrays = a + shift, x[..., 0], gaussian((count, 3), "float64")
+        arrays = [target.put(x).requires_grad_(k < 2) for k, x in enumerate(arrays)]
+        y = function(*arrays)
+        return y, *torch.autograd.grad(y.square().sum(), arrays[:2])
+
+    fused, found, sources = fuse(fit), [], []
+    for count in (70, 300):
+        found.append(results(fused, count))
+        sources.append([launch.source for launch in target.launched])
+        assert {*launches(target)} == {"fused", "batch_sum"}
+    assert sources[0] == sources[1]
+    failing = [*map(target.put, (np.eye(3) * np.arange(5)[:, None, None], np.ones((5, 3))))]
+    with pytest.raises(LinAlgError, match="singular") as caught, errstate("raise"):
+        fused(*failing, target.put(np.ones((70, 3))))
+    assert caught.value.indices == ((0,),)
+    assert launches(target) == ["fused"]
+    with without_kernels():
+        for ys, count in zip(found, (70, 300), strict=True):
+            assert_same(target, ys, results(fit, count))
+
+
+def test_a_large_shared_matrix_is_factored_once(target):
+    a, x = gaussian((17, 17), "float64") + 9 * np.eye(17), gaussian((9, 17, 1), "float64")
+    fused, placed = fuse(lambda a, x: xla_linalg.linalg.solve(a, x) * x), [*map(target.put, (a, x))]
+    with errstate("nan"):
+        assert_same(target, [fused(*placed)], [np.linalg.solve(a, x) * x])
+        assert "many problems share it" in explain(fused, *placed).reason
+    assert launches(target) == ["fused"] * 2
+
+
 def _second(f, arrays):
     first = gradients(f, arrays, create_graph=True)
     return torch.autograd.grad(sum(g.square().sum() for g in first), arrays)

@@ -14,6 +14,7 @@ from .graph import Graph, Node
 from .loops import VIEWS
 from .lowering import WITH_VECTORS, lower
 from .program import Program
+from .solves import with_shared_solves
 
 Places = tuple[int, ...]
 
@@ -81,7 +82,8 @@ class Passes:
             self.forward = Program(backend, Graph(inputs, outputs), self.device)
 
     def _lowered(self, roots: Sequence[Node]) -> tuple[Node, ...]:
-        return lower(self._backend, Graph((), (*roots, *self._context))).outputs[: len(roots)]
+        graph = lower(self._backend, Graph((), (*roots, *self._context)))
+        return with_shared_solves(graph).outputs[: len(roots)]
 
 
 def _first_reached(roots: Sequence[Node], candidates: set[Node]) -> list[Node]:

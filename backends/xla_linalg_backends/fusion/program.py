@@ -14,6 +14,7 @@ from .loops import VIEWS
 from .lowering import lower
 from .partition import Kernel, partition
 from .schedule import Kernels, Schedule
+from .solves import with_shared_solves
 
 _MOST_LAYOUTS = 256
 _SECOND_PASS = "a sum over the batch is finished by a second pass"
@@ -105,7 +106,7 @@ class Program:
         from ..cuda.fused.launch import FusedKernels
 
         kernels: Kernels = FusedKernels(own.launcher)
-        graph = _with_distinct_outputs(lower(self._backend, self._graph))
+        graph = _with_distinct_outputs(with_shared_solves(lower(self._backend, self._graph)))
         return Schedule(self._backend, graph, self._device, kernels, partition(graph, kernels))
 
     @cached_property

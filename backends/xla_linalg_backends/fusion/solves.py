@@ -1,0 +1,65 @@
+"""Rewrites the linear systems of a lowered graph in which many right-hand sides share a matrix."""
+
+import math
+
+from ..core.ops.cholesky import CHOLESKY_SOLVE
+from ..core.ops.lu.factors import LU_FACTOR, LU_SOLVE
+from ..core.ops.lu.solve import SOLVE
+from ..core.ops.triangular import SOLVE_TRIANGULAR
+from . import graph as ir
+from .axes import LARGEST_MATRIX
+from .graph import Graph, Node
+from .loops import viewed
+
+_SOLVES = (SOLVE, SOLVE_TRIANGULAR, LU_SOLVE, CHOLESKY_SOLVE)
+_LARGEST_REFACTORED = 16  # A larger matrix is factored once, although that takes another launch.
+# Up to this order each column is a problem of its own. Beyond it, reading the matrix for each
+# column would cost more than the ordinary call does.
+_LARGEST_BY_COLUMNS = 8
+
+
+def with_shared_solves(graph: Graph) -> Graph:
+    """Return a graph of the same values."""
+    returned = {*map(viewed, graph.outputs)}
+
+    def rule(node: Node) -> Node:
+        if node.kind not in ("result", "codes") or node.operands[0].params[0] not in _SOLVES:
+            return node
+        (called,) = node.operands
+        a, b = called.operands[:2]
+        n, nrhs = b.shape[-2:]
+        stands_alone = ir.result(called, 0) in returned and viewed(b).kind == "input"
+        if nrhs > LARGEST_MATRIX and n <= _LARGEST_BY_COLUMNS and not stands_alone:
+            return _by_columns(called) if node.kind == "result" else _codes(called)
+        is_shared = math.prod(a.shape[:-2]) < math.prod(called.shape)
+        if called.params[0] is SOLVE and is_shared and n > _LARGEST_REFACTORED:
+            lu, pivots = ir.results(ir.call(LU_FACTOR, [a]))
+            solved = ir.call(LU_SOLVE, [lu, b, pivots], (False,))
+            return ir.result(solved, 0) if node.kind == "result" else _codes(called)
+        return node
+
+    return graph._replace(outputs=ir.rewrite(graph.outputs, rule))
+
+
+def _by_columns(called: Node) -> Node:
+    """Make the columns a batch axis, as the samples of a mixture model are."""
+    operands = [
+        ir.reshape(x, (*x.shape[:-rank], 1, *x.shape[-rank:]))
+        for x, rank in zip(called.operands, ir.problem_of(called).core_ranks, strict=True)
+    ]
+    rows = _transposed(called.operands[1])
+    operands[1] = ir.reshape(rows, (*rows.shape, 1))
+    solved = ir.result(ir.call(called.params[0], operands, called.params[1]), 0)
+    return _transposed(ir.reshape(solved, solved.shape[:-1]))
+
+
+def _codes(called: Node) -> Node:
+    """A failure depends on the matrix alone, so one column of zeros shows it."""
+    a, b, *others = called.operands
+    zeros = ir.broadcast(ir.constant(0, b.dtype), (b.shape[-2], 1))
+    codes = ir.codes(ir.call(called.params[0], [a, zeros, *others], called.params[1]))
+    return ir.broadcast(codes, called.shape)
+
+
+def _transposed(x: Node) -> Node:
+    return ir.permute(x, (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
