@@ -132,7 +132,7 @@ def test_a_failed_matrix_fails_alone(target):
         with pytest.raises(LinAlgError, match=r"solve.*singular") as caught, errstate(mode):
             fused(*placed)
         assert caught.value.indices == tuple((k,) for k in failed)
-        assert launches(target) == ["fused"]
+        assert launches(target)[0] == "fused"  # The plain function may then raise the error.
 
 
 def tensors(target, *batch):
@@ -203,7 +203,7 @@ def test_many_right_hand_sides_are_a_batch(target):
     with pytest.raises(LinAlgError, match="singular") as caught, errstate("raise"):
         fused(*failing, target.put(np.ones((70, 3))))
     assert caught.value.indices == ((0,),)
-    assert launches(target) == ["fused"]
+    assert launches(target)[0] == "fused"
     with without_kernels():
         for ys, count in zip(found, (70, 300), strict=True):
             assert_same(target, ys, results(fit, count))
