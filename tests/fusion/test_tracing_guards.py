@@ -281,6 +281,22 @@ def test_a_new_float_needs_no_new_trace(target, traces):
     assert target.get(function(x, -1.0)).tolist() == [-1, 1]
 
 
+def test_the_math_module_needs_no_new_trace_either(traces):
+    root = math.sqrt
+    fused = fuse(lambda x, t: x * math.exp(-t) + root(t * math.pi))
+    for t in (1.0, 2.0):
+        assert fused(np.ones(1), t).tolist() == [math.exp(-t) + math.sqrt(t * math.pi)]
+    assert len(traces) == 1
+    with pytest.raises(ValueError, match=r"math domain error|nonnegative"):
+        fused(np.ones(1), -1.0)
+
+
+def test_a_parameter_is_told_from_a_tensor():
+    torch = pytest.importorskip("torch")
+    fused, x = fuse(lambda x: x * (1 + isinstance(x, torch.nn.Parameter))), torch.ones(1)
+    assert [fused(y).item() for y in (x, torch.nn.Parameter(x))] == [1, 2]
+
+
 @pytest.mark.parametrize(
     "use",
     [math.sqrt, np.sqrt, round, "{:.0f}".format, lambda t: np.array([t]).sum(), float.__neg__],

@@ -14,7 +14,7 @@ from xla_linalg_backends.fusion import graph
 from xla_linalg_backends.fusion.arrays import Traced, leaves, unknown
 from xla_linalg_backends.fusion.reach import is_users
 from xla_linalg_backends.fusion.recording import Recording
-from xla_linalg_backends.fusion.scalars import Scalar
+from xla_linalg_backends.fusion.scalars import Scalar, applied
 
 from .._namespace import OURS
 from . import _numpy, _torch
@@ -38,7 +38,7 @@ class Spellings:
         name = str(getattr(member, "__name__", ""))
         if member is type:
             return _type_of
-        prefixes = {on.name: "", f"{on.name}.linalg": "linalg.", _COMPAT: ""}
+        prefixes = {on.name: "", f"{on.name}.linalg": "linalg.", _COMPAT: "", "math": ""}
         if isinstance(member, ModuleType):
             if name == on.target.xp.__name__:
                 return on.namespace
@@ -55,9 +55,9 @@ class Spellings:
         if name in spelling.PROPERTIES:
             return spelling.PROPERTIES[name](on, x)
         function = spelling.method(name)
-        real = function or getattr(on.array_class, name, None)
+        real = function or getattr(on.class_of(x), name, None)
         if real is None:
-            raise AttributeError(f"{on.array_class.__name__!r} object has no attribute {name!r}")
+            raise AttributeError(f"{on.class_of(x).__name__!r} object has no attribute {name!r}")
         if not callable(real):
             raise unknown(f"an array's .{name}")
         return lambda *args, **kwargs: _call(
@@ -132,7 +132,9 @@ def _member(on: Recording, module: Any, prefix: str, name: str) -> Any:
         return on.spelling.replacement(on, member) or member
     if name == f"is_{on.name}_array":
         return lambda x: isinstance(x, Traced) or member(x)
-    if module.__name__ == _COMPAT:
+    if module.__name__ == "math" and callable(member):
+        return partial(applied, member)
+    if module.__name__ in (_COMPAT, "math"):
         return member
     is_ours = name in _FACTORIES or name in _CONVERTERS or on.name == "cupy"
     if not is_ours or isinstance(member, type) or not callable(member):
@@ -157,5 +159,5 @@ def _makes_array_here(on: Recording, kwargs: Mapping[str, Any]) -> bool:
 def _type_of(x: Any, *others: Any) -> Any:
     """Stand for `type`, and give the class of what a stand-in stands for."""
     if type(x) is Traced:
-        return x.backend.array_class
+        return x.backend.class_of(x)
     return x.__class__ if type(x) is Scalar else type(x, *others)

@@ -158,7 +158,7 @@ def _average(
     return total(x * weights) / total(weights)
 
 
-def _qr(on: On, x: Array, mode: str = "reduced") -> Any:
+def _qr(on: On, x: Array, mode: Any = "reduced") -> Any:
     return linalg.qr(x).R if mode == "r" else linalg.qr(x, mode=mode)
 
 

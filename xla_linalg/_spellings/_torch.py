@@ -451,7 +451,7 @@ def _svd(on: On, x: Array, some: bool = True) -> _Svd:
     return _Svd(u, s, _adjoint(on, vh))
 
 
-def _qr(on: On, x: Array, mode: str = "reduced") -> Any:
+def _qr(on: On, x: Array, mode: Any = "reduced") -> Any:
     if mode == "r":
         return linalg.qr(x)._replace(Q=on.xp.zeros(0, dtype=x.dtype))
     return linalg.qr(x, mode=mode)

@@ -181,7 +181,7 @@ class Blocks:
 
     def __call__(self, values: Sequence[Any]) -> Any:
         """The mode of `errstate` is read now, and goes into the tasks."""
-        grid, arguments = tuple(map(str, range(len(self._labels)))), []
+        grid, arguments = tuple(map(str, range(len(self._labels)))), list[Any]()
         for label, sizes in zip(grid, self._chunks, strict=True):
             spans = np.array([(0, *accumulate(sizes[:-1])), sizes]).T
             arguments += da.from_array(spans, (1, 2)), (label, f"span{label}")

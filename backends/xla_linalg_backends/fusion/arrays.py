@@ -77,9 +77,11 @@ class Traced:
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
         """The user's `isinstance` gets the library's class. C code that did would crash."""
-        caller = sys._getframe(1)
+        caller: Any = sys._getframe(1)
+        if caller.f_code.co_name == "__instancecheck__":
+            caller = caller.f_back
         is_match = dis.opname[caller.f_code.co_code[caller.f_lasti]] == "MATCH_CLASS"
-        return self.backend.array_class if is_match or caller is type_test.frame else Traced
+        return self.backend.class_of(self) if is_match or caller is type_test.frame else Traced
 
     @property
     def node(self) -> Node:
@@ -232,11 +234,11 @@ def _operator(x: Traced, name: str, *others: Any) -> Any:
     return x.backend.operator(name, x, *others)
 
 
-def _reflected(x: Traced, name: str, other: Any) -> Traced:
+def _reflected(x: Traced, name: str, other: Any) -> Any:
     return x.backend.operator(name, other, x)
 
 
-def _in_place(x: Traced, name: str, other: Any) -> Traced:
+def _in_place(x: Traced, name: str, other: Any) -> Any:
     new = x.backend.operator(name, x, other)
     return new if x.is_numpy_scalar() else x.backend.update(x, new)
 

@@ -33,7 +33,6 @@ class TracingBackend(Backend):
     """
 
     placement: Any = None  # what a stand-in gives as its `device`
-    array_class: type = Traced
     shape_type: type[Shape] = tuple
 
     def __init__(self, target: Backend, device: str = "cpu", *, records: bool = False) -> None:
@@ -148,6 +147,9 @@ class TracingBackend(Backend):
         return x.overwrite(graph.broadcast(self.node(new, dtype), x.shape))
 
     # The rest matters only to a user's function: see `recording`.
+
+    def class_of(self, x: Traced) -> type:
+        return Traced
 
     def is_detaching(self) -> bool:
         return False

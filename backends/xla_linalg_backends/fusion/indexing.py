@@ -174,9 +174,10 @@ def _sliced(node: Node, items: Sequence[Any]) -> Node:
 def _flat(indices: Sequence[Any], extents: Sequence[int]) -> tuple[Any, tuple[int, ...]]:
     """Return the indices into one axis that has the entries of all these, and their shape."""
     shapes = [tuple(getattr(i, "shape", ())) for i in indices]
-    shape, flat = broadcast(shapes, shapes), None
-    for index, extent in zip(indices, extents, strict=True):
-        index = from_start(index, extent) if isinstance(index, Traced) else _checked(index, extent)
+    shape = broadcast(shapes, shapes)
+    flat: Any = None
+    for given, extent in zip(indices, extents, strict=True):
+        index: Any = (from_start if isinstance(given, Traced) else _checked)(given, extent)
         flat = index if flat is None else flat * extent + index
     return flat, shape
 

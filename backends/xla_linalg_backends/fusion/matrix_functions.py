@@ -88,12 +88,12 @@ def with_exact_rules(backend: Backend, roots: Sequence[Node]) -> tuple[Node, ...
 
 
 def _product(on: TracingBackend, eigh: Node, f: Node) -> Array:
-    w, v = map(on.wrap, ir.results(eigh))
+    w: Array = on.wrap(ir.result(eigh, 0))
     values = on.wrap(_applied(f, w[..., None, :].node))[..., 0, :]
     halves = on.xp.broadcast_to(w * 0.5, values.shape)
     points = halves[..., None, :] + halves[..., None]
     middles = on.wrap(_slopes(on.target, lambda x: _applied(f, x), points.node))
-    operands = v.node, eigh.operands[0], values.node, _table(w, values, middles).node
+    operands = ir.result(eigh, 1), eigh.operands[0], values.node, _table(w, values, middles).node
     return on.wrap(ir.result(ir.call(FUNMH_PRODUCT_WITH_SLOPES, operands), 0))
 
 

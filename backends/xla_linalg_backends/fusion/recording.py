@@ -68,13 +68,13 @@ class Recording(TracingBackend):
         self.checks: list[Check] = []
         self.captured: list[Array] = []
         self.is_finished = False
+        self.has_read_floats = False  # The trace then holds only for their present values.
         self._shared: dict[Hashable, tuple[Node, object]] = {}
         self.delegate, self._had_gradients = Delegate(self), self.gradients_are_on()
         self._had_autocast = self._autocast_is_on()
         self.shape_type = type(sample.shape)
-        self.array_class = next(
-            (x for x in type(sample).__mro__ if x.__name__ in ("Tensor", "ndarray")), type(sample)
-        )
+        bases = type(sample).__mro__
+        self._class = next((x for x in bases if x.__name__ in ("Tensor", "ndarray")), bases[0])
         self.namespace = spelling.namespace(self)
 
     # Inputs
@@ -85,6 +85,11 @@ class Recording(TracingBackend):
         node = graph.array_input(len(self.inputs), tuple(x.shape), dtype)
         self.inputs.append(Input(node, variable, x))
         return Traced(node, self, is_input=True)
+
+    def class_of(self, x: Traced) -> type:
+        """An argument may be of a subclass, as a parameter is."""
+        node = x.node
+        return type(self.inputs[node.params[0]].value) if node.kind == "input" else self._class
 
     def is_array(self, x: object) -> bool:
         return registry.find(type(x)) is self.target and not isinstance(x, np.generic)

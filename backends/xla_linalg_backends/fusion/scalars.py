@@ -35,6 +35,7 @@ class Scalar:
 
     def fixed(self) -> Any:
         self.backend.guard.require_value(self.variable, self.value)
+        self.backend.has_read_floats = True
         return self.value
 
     def __getattr__(self, name: str) -> Any:
@@ -49,14 +50,20 @@ class Scalar:
         function = ufunc if method == "__call__" else getattr(ufunc, method)
         if any(isinstance(x, Traced) or self.backend.is_array(x) for x in args):
             return self.backend.library_call(function, args, kwargs)
-        if ufunc.nout == 1 and not kwargs and all(type(x) in (*_NUMBERS, Scalar) for x in args):
-            return _derived(function, *args)
-        return function(*map(_fixed, args), **kwargs)
+        return applied(function, *args, **kwargs)
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
         first = next(x for x in leaves((args, kwargs)) if type(x) is cls)
         return first.backend.library_call(function, args, kwargs or {})
+
+
+def applied(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a pure function of numbers, such as `math.exp`. Some of them may be stand-ins."""
+    kinds = {*map(type, args)}
+    if Scalar in kinds and kinds <= {*_NUMBERS, Scalar} and not kwargs:
+        return _derived(function, *args)
+    return function(*map(_fixed, args), **kwargs)
 
 
 def _fixed(x: Any) -> Any:

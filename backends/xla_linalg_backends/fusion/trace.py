@@ -76,6 +76,7 @@ class _Run(NamedTuple):
     values: Sequence[Any] = ()
     variables: Sequence[str] = ()
     captured: Sequence[Any] = ()
+    has_read_floats: bool = False
     floats: Sequence[Found] = ()  # those that may have any value
 
 
@@ -115,8 +116,8 @@ def _traced(reach: Reach, spelling: Spelling, floats: Sequence[Found], is_repeat
             if best := _run_on_copies(reach, spelling, reach.floats):
                 return _finished(reach, best)
     obstacle = "it reads an array that is not an argument, by a path that cannot be followed"
-    # Stand-ins for the arrays that it makes give a better graph.
-    if reach.has_outside_arrays or (reach.members and first.captured):
+    # With stand-ins for its libraries, fewer arrays and floats become constants of the graph.
+    if reach.has_outside_arrays or (reach.members and (first.captured or first.has_read_floats)):
         try:
             if best := _run_on_copies(reach, spelling, floats):
                 return _finished(reach, best)
@@ -200,7 +201,7 @@ def _run(
     if [*map(id, passed)] != [*map(id, leaves((args, kwargs)))]:
         raise TraceError("it changes a list or a dict that it is passed. Return a new one.")
     values, variables = [x.value for x in on.inputs], [x.variable for x in on.inputs]
-    return _Run(Trace(on, results), values, variables, on.captured, floats)
+    return _Run(Trace(on, results), values, variables, on.captured, on.has_read_floats, floats)
 
 
 def _watched(watchers: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
