@@ -232,6 +232,18 @@ def test_a_write_by_any_index(target, key):
     assert_same_with_gradients(target, scope["f"])
 
 
+@targets.only([NUMPY, TORCH, "numpy-host-kernels", *targets.GPU_KERNELS])
+def test_an_index_out_of_range_is_noticed(target):
+    x = target.put(np.ones((4, 2, 2)))
+    fused = fuse(lambda x, i: x[:, 0, i] + 1)
+    indices = target.put(np.array([-2, 1, 2, -3]))
+    if target.is_simd:
+        with pytest.raises((IndexError, RuntimeError), match="out of bounds"):
+            fused(x, indices)
+    else:
+        np.testing.assert_array_equal(target.get(fused(x, indices))[0], [2, 2, math.nan, math.nan])
+
+
 def test_writes_through_views(target):
     def function(a, b, v, w, h, z, i):
         y = 2 * a

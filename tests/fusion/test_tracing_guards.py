@@ -420,6 +420,23 @@ def test_a_users_module_may_have_a_name_from_the_standard_library(monkeypatch):
         assert fused(np.ones(1)).tolist() == [module.rate]
 
 
+def test_a_name_that_was_absent_may_appear(monkeypatch):
+    class Owner:
+        def step(self, x):
+            return x * getattr(self, "rate", 1) * abs(-1)
+
+    owner = Owner()
+    owner.other, fused, x = 0, fuse(owner.step), np.ones(1)
+    assert fused(x)[0] == 1
+    Owner.rate = 2
+    assert fused(x)[0] == 2
+    del owner.other
+    owner.rate = 3
+    assert fused(x)[0] == 3
+    monkeypatch.setitem(globals(), "abs", int)
+    assert fused(x)[0] == -3
+
+
 def test_a_bound_builtin_is_followed():
     table = {"rate": 2}
     get = table.get

@@ -56,7 +56,7 @@ class Spellings:
             return spelling.PROPERTIES[name](on, x)
         function = spelling.method(name)
         real = function or getattr(on.class_of(x), name, None)
-        if real is None:
+        if real is None or not (function or on.name in ("numpy", "torch", "cupy")):
             raise AttributeError(f"{on.class_of(x).__name__!r} object has no attribute {name!r}")
         if not callable(real):
             raise unknown(f"an array's .{name}")

@@ -562,7 +562,7 @@ FUNCTIONS: Table = {
     "log_sigmoid": lambda on, x: -on.xp.logaddexp(-x, 0),
     "log_softmax": _log_softmax,
     "logdet": _logdet,
-    "logit": lambda on, x: on.xp.log(x / (1 - x)),
+    "logit": lambda on, x: on.xp.log(x) - on.xp.log1p(-x),
     "masked_fill": _masked_fill,
     "meshgrid": lambda on, *xs, indexing="ij": on.xp.meshgrid(
         *sizes(xs), indexing=indexing or "ij"

@@ -97,7 +97,8 @@ def _library(
     operation: Operation, arrays: Sequence[Array], options: Options, checked: bool
 ) -> "Backend | DaskDelegate | Delegate":
     if recording := recording_of(arrays):
-        return recording.delegate
+        delegate: Delegate = recording.delegate
+        return delegate
     if not any(isinstance(x, Probe) for x in arrays):
         return common_library(operation.name, arrays)
     arrays = [x.array if isinstance(x, Probe) else x for x in arrays]

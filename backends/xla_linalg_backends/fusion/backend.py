@@ -33,6 +33,7 @@ class TracingBackend(Backend):
     """
 
     placement: Any = None  # what a stand-in gives as its `device`
+    checks_indices = False  # Our own code has none that are out of range.
     shape_type: type[Shape] = tuple
 
     def __init__(self, target: Backend, device: str = "cpu", *, records: bool = False) -> None:

@@ -100,6 +100,13 @@ def evaluate_node(backend: Backend, node: Node, operands: Sequence[Any], device:
             return _slice(xp, x, *params)
         case "concat":
             return xp.concat(arrays, axis=params[0])
+        case "take" if backend.name == "torch":  # take_along_dim would wrap an index round.
+            (axis,), indices = params, arrays[1].expand(node.shape)
+            return (
+                arrays[0]
+                .expand(*node.shape[:axis], -1, *node.shape[axis + 1 :])
+                .gather(axis, indices)
+            )
         case "take":
             return xp.take_along_axis(x, arrays[1], axis=params[0])
         case "reduce":

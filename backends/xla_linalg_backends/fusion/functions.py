@@ -280,7 +280,7 @@ def take_along_axis(on: On, x: Array, indices: Array, /, axis: int = -1) -> Arra
     if indices.ndim != x.ndim:
         raise ValueError(f"take_along_axis: shapes {x.shape} and {indices.shape} differ in rank.")
     places = indexing.from_start(on.array(indices), x.shape[axis])
-    return on.wrap(graph.take(on.array(x).node, places.node, axis))
+    return on.wrap(indexing.taken(on.array(x).node, places, axis))
 
 
 def diagonal(on: On, x: Array, /, *, offset: int = 0) -> Array:

@@ -179,6 +179,8 @@ def _flat(indices: Sequence[Any], extents: Sequence[int]) -> tuple[Any, tuple[in
     for given, extent in zip(indices, extents, strict=True):
         index: Any = (from_start if isinstance(given, Traced) else _checked)(given, extent)
         flat = index if flat is None else flat * extent + index
+        if len(indices) > 1 and isinstance(given, Traced) and _may_be_outside(index, extent):
+            flat = elementwise.where(given.backend, index < extent, flat, math.prod(extents))
     return flat, shape
 
 
@@ -188,7 +190,20 @@ def _gathered(x: Traced, node: Node, axis: int, flat: Any) -> Node:
         runs = _runs(np.ravel(flat).tolist())
         return graph.concat([graph.slice_axis(node, axis, run) for run in runs], axis)
     shape = tuple(count if k == axis else 1 for k in range(node.ndim))
-    return graph.take(node, graph.reshape(x.backend.array(flat).node, shape), axis)
+    places = x.backend.wrap(graph.reshape(x.backend.array(flat).node, shape))
+    return (
+        taken(node, places, axis)
+        if isinstance(flat, Traced)
+        else graph.take(node, places.node, axis)
+    )
+
+
+def taken(node: Node, places: Any, axis: int) -> Node:
+    """An index beyond the end raises on a CPU. A kernel cannot raise, and so gives NaN."""
+    found, extent = graph.take(node, places.node, axis), node.shape[axis]
+    if elementwise.category(node.dtype) < elementwise.REAL or not _may_be_outside(places, extent):
+        return found
+    return graph.where((places < extent).node, found, graph.constant(math.nan, node.dtype))
 
 
 def _scattered(x: Traced, old: Node, axis: int, flat: Any, new: Node) -> Node:
@@ -218,14 +233,27 @@ def _runs(indices: Sequence[int]) -> list[range]:
 
 
 def from_start(indices: Traced, extent: int) -> Traced:
-    """Return int64 indices, of which none is negative."""
-    node = indices.node
-    if elementwise.category(node.dtype) != elementwise.INTEGER:
-        raise IndexError(f"indices must be integers, but got {node.dtype}.")
-    wide = indices.backend.wrap(graph.astype(node, "int64"))
-    while node.kind in ("reshape", "permute", "slice", "broadcast"):
+    """Return int64 indices, of which none is negative. One before the start goes beyond the end."""
+    on, dtype = indices.backend, indices.node.dtype
+    if elementwise.category(dtype) != elementwise.INTEGER:
+        raise IndexError(f"indices must be integers, but got {dtype}.")
+    wide: Any = on.wrap(graph.astype(indices.node, "int64"))
+    if _bound(indices.node) < math.inf:
+        return on.array(wide)
+    if on.checks_indices:
+        wide = elementwise.where(on, wide < -extent, extent, wide)
+    return elementwise.where(on, wide < 0, wide + extent, wide)
+
+
+def _may_be_outside(indices: Traced, extent: int) -> bool:
+    return indices.backend.checks_indices and _bound(indices.node) > extent
+
+
+def _bound(node: Node) -> float:
+    """Return an n for which the indices surely lie in range(n), or else infinity."""
+    while node.kind in ("reshape", "permute", "slice", "broadcast", "detach"):
         (node,) = node.operands
-    if node.kind == "arange" or node.name in ("argmax", "argmin", "argsort"):
-        return wide
-    signed: Any = wide
-    return elementwise.where(indices.backend, signed < 0, signed + extent, wide)
+    if node.name in ("argmax", "argmin", "argsort"):
+        axis = node.params[0] if node.kind == "sort" else node.params[0][0]
+        return int(node.operands[0].shape[axis])
+    return node.shape[0] if node.kind == "arange" else math.inf

@@ -8,6 +8,7 @@ finds more than was read, and never less. Each step from a root becomes a line o
 from __future__ import annotations
 
 import contextlib
+import copyreg
 import dis
 import enum
 import inspect
@@ -159,14 +160,18 @@ class Reach:
         strings = (x for x in code.co_consts if isinstance(x, str))
         parts = (part for x in strings for part in x.split(".") if part.isidentifier())
         self._add_names({code.co_name, *code.co_names, *parts})
-        for instruction in instructions:
-            name, is_global = instruction.argval, instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME")
+        for step, name in dict.fromkeys(
+            (x.opname, x.argval) for x in instructions if x.opcode in dis.hasname
+        ):
+            is_global = step in ("LOAD_GLOBAL", "LOAD_NAME")
             if is_global and name in scope:
                 self._item(self._root(scope), name)
             elif is_global and name == "type" and {"Tensor", "float", "ndarray"} & {*code.co_names}:
                 self.tests_types = True  # A copy of the globals gets a `type` that knows stand-ins.
                 self._root(scope).items[name] = self._visit(type, "type")
-            elif instruction.opname == "IMPORT_NAME":
+            elif is_global:  # A builtin may be shadowed later.
+                self.guard.require(f"{name!r} not in {self._root(scope).variable}")
+            elif step == "IMPORT_NAME":
                 self._imported(name, scope)
 
     def _imported(self, name: str, scope: dict[str, Any]) -> None:
@@ -315,7 +320,10 @@ class Reach:
             read = guard.constant(backend.to_numpy)
             guard.require(f"{read}({name}).tobytes() == {guard.constant(values)}")
         else:
-            self._refuse(f"it reads an array on {device} beside those on {self.device}")
+            self._refuse(
+                f"it reads a {backend.name} array on {device}, beside {self.target.name}'s on "
+                f"{self.device}"
+            )
 
     def _function(self, found: Found) -> None:
         function, guard = found.value, self.guard
@@ -371,6 +379,8 @@ class Reach:
             self._refuse(f"it uses {found.value.__name__}, whose answers change")
         bases = [base for base in found.value.__mro__ if not is_library(base.__module__)]
         for base in bases:
+            copyreg._slotnames(base)  # type: ignore[attr-defined]  # Or a copy would add a name.
+            self.guard.require(f"len({self.guard.constant(vars(base))}) == {len(vars(base))}")
             self._known_globals.add(id(getattr(sys.modules.get(base.__module__), "__dict__", None)))
 
         def follow(given: Iterable[str]) -> None:
@@ -409,6 +419,8 @@ class Reach:
         )
         if hasattr(type(owner.value), "__getattr__"):
             for name in filter(attributes.__contains__, _REGISTERS):
+                if not isinstance(attributes[name], dict):
+                    return self._refuse("it uses a TorchScript module")
                 scope.items[name] = self._by_names(attributes[name], f"{scope.variable}[{name!r}]")
         self._follow(partial(self._named_items, scope))
         kind = type(owner.value)
@@ -421,7 +433,8 @@ class Reach:
             self.guard.require(f"{expression} is {found.variable}")
             return found
         found = self._found[id(scope)] = Found(scope, self.guard.define(expression))
-        self.guard.require(f"len({found.variable}) == {len(scope)}")  # A name may have been absent.
+        # A name that is absent may be looked for.
+        self.guard.require(f"{found.variable}.keys() == {self.guard.constant({*scope})}")
         if not expression.endswith("__dict__"):
             self._follow(partial(self._named_items, found))
         return found

@@ -59,6 +59,8 @@ class Check(NamedTuple):
 
 
 class Recording(TracingBackend):
+    checks_indices = True
+
     def __init__(
         self, target: Backend, device: str, sample: Array, guard: Guard, spelling: Spelling
     ) -> None:
@@ -68,7 +70,7 @@ class Recording(TracingBackend):
         self.checks: list[Check] = []
         self.captured: list[Array] = []
         self.is_finished = False
-        self.has_read_floats = False  # The trace then holds only for their present values.
+        self.fixed: dict[str, Any] = {}  # the floats whose values were read, by their variables
         self._shared: dict[Hashable, tuple[Node, object]] = {}
         self.delegate, self._had_gradients = Delegate(self), self.gradients_are_on()
         self._had_autocast = self._autocast_is_on()

@@ -34,8 +34,7 @@ class Scalar:
         return type(self.value)
 
     def fixed(self) -> Any:
-        self.backend.guard.require_value(self.variable, self.value)
-        self.backend.has_read_floats = True
+        self.backend.fixed[self.variable] = self.value
         return self.value
 
     def __getattr__(self, name: str) -> Any:

@@ -76,7 +76,7 @@ class _Run(NamedTuple):
     values: Sequence[Any] = ()
     variables: Sequence[str] = ()
     captured: Sequence[Any] = ()
-    has_read_floats: bool = False
+    fixed: Sequence[tuple[str, Any]] = ()
     floats: Sequence[Found] = ()  # those that may have any value
 
 
@@ -117,7 +117,7 @@ def _traced(reach: Reach, spelling: Spelling, floats: Sequence[Found], is_repeat
                 return _finished(reach, best)
     obstacle = "it reads an array that is not an argument, by a path that cannot be followed"
     # With stand-ins for its libraries, fewer arrays and floats become constants of the graph.
-    if reach.has_outside_arrays or (reach.members and (first.captured or first.has_read_floats)):
+    if reach.has_outside_arrays or (reach.members and (first.captured or first.fixed)):
         try:
             if best := _run_on_copies(reach, spelling, floats):
                 return _finished(reach, best)
@@ -141,6 +141,8 @@ def _finished(reach: Reach, run: _Run) -> Tracing:
     if reach.target.name == "torch":
         for ask in (reach.target.xp.is_grad_enabled, reach.target.xp.get_default_dtype):
             guard.require(f"{guard.constant(ask)}() is {guard.constant(ask())}")
+    for variable, value in run.fixed:
+        guard.require_value(variable, value)
     if reach.tests_identity:
         identities = ", ".join(f"id({x.variable})" for x in reach.arrays)
         guard.require(f"len({{{identities}}}) == {len(arrays)}")
@@ -201,7 +203,7 @@ def _run(
     if [*map(id, passed)] != [*map(id, leaves((args, kwargs)))]:
         raise TraceError("it changes a list or a dict that it is passed. Return a new one.")
     values, variables = [x.value for x in on.inputs], [x.variable for x in on.inputs]
-    return _Run(Trace(on, results), values, variables, on.captured, on.has_read_floats, floats)
+    return _Run(Trace(on, results), values, variables, on.captured, [*on.fixed.items()], floats)
 
 
 def _watched(watchers: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
