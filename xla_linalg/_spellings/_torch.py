@@ -451,7 +451,7 @@ def _svd(on: On, x: Array, some: bool = True) -> _Svd:
     return _Svd(u, s, _adjoint(on, vh))
 
 
-def _qr(on: On, x: Array, mode: str = "reduced") -> Any:
+def _qr(on: On, x: Array, mode: Any = "reduced") -> Any:
     if mode == "r":
         return linalg.qr(x)._replace(Q=on.xp.zeros(0, dtype=x.dtype))
     return linalg.qr(x, mode=mode)
@@ -562,7 +562,7 @@ FUNCTIONS: Table = {
     "log_sigmoid": lambda on, x: -on.xp.logaddexp(-x, 0),
     "log_softmax": _log_softmax,
     "logdet": _logdet,
-    "logit": lambda on, x: on.xp.log(x / (1 - x)),
+    "logit": lambda on, x: on.xp.log(x) - on.xp.log1p(-x),
     "masked_fill": _masked_fill,
     "meshgrid": lambda on, *xs, indexing="ij": on.xp.meshgrid(
         *sizes(xs), indexing=indexing or "ij"
