@@ -49,7 +49,7 @@ def eigh(site: Site, a: Value) -> Sequence[Value]:
 
 
 def _svd_costs(site: Site, a: Value, has_vectors: bool) -> tuple[int, int, int]:
-    """Return the work, the scratch registers and the repeated work for a matrix that is not wide."""
+    """Return the work, scratch registers and repeated work for a matrix that is not wide."""
     (m, n), slots = a.shape, site.writer.slots
     entries = slots(m) * (n + m * has_vectors) + slots(n) * n * has_vectors
     work = 800 + 200 * n + 4 * entries * n * multiply_adds(a)
