@@ -486,6 +486,10 @@ def test_a_custom_derivative_is_refused():
 
     with pytest.raises(TypeError, match=r"autograd\.Function"):
         fuse(lambda x: Reversed.apply(x))(torch.ones(2, requires_grad=True))
+    layer = torch.nn.Tanh()
+    layer.register_full_backward_hook(lambda layer, inputs, outputs: (-inputs[0],))
+    with pytest.raises(TypeError, match=r"autograd\.Function"):
+        fuse(layer)(torch.ones(2, requires_grad=True))
 
 
 def test_gradients_stop_where_they_are_switched_off():

@@ -12,7 +12,7 @@ from typing import Any
 from xla_linalg_backends.core.errstate import errstate, state
 from xla_linalg_backends.fusion import graph
 from xla_linalg_backends.fusion.arrays import Traced, leaves, unknown
-from xla_linalg_backends.fusion.reach import is_users
+from xla_linalg_backends.fusion.libraries import is_users
 from xla_linalg_backends.fusion.recording import Recording
 from xla_linalg_backends.fusion.scalars import Scalar, applied
 

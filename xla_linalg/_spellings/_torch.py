@@ -13,8 +13,8 @@ from xla_linalg_backends.fusion.backpropagation import varying
 from xla_linalg_backends.fusion.recording import Recording as On
 
 from .. import linalg
-from . import _common
-from ._common import Array, Table, binary, ours, sizes, standard
+from . import _common, _torch_linalg
+from ._common import Array, Table, binary, sizes, standard
 
 _KEYWORDS = {"dim": "axis", "keepdim": "keepdims", "input": "x", "tensors": "xs"} | dict.fromkeys(
     ("exponent", "mat2"), "other"
@@ -27,11 +27,6 @@ _IDLE = {
 _IGNORED = graph.names("_stacklevel compute_mode memory_format non_blocking")
 
 Chosen = namedtuple("Chosen", "values indices")
-_Factor = namedtuple("_Factor", "L info")
-_Factors = namedtuple("_Factors", "LU pivots")
-_Inverse = namedtuple("_Inverse", "inverse info")
-_Solution = namedtuple("_Solution", "result info")
-_Svd = namedtuple("_Svd", "U S V")
 
 
 def find(function: Any) -> tuple[str, Any]:
@@ -109,11 +104,9 @@ def _spread(
     return getattr(on.xp, name)(x, axis=_axes(axis), correction=correction, keepdims=keepdims)
 
 
-def _shifted(on: On, x: Array, axis: Any) -> tuple[Array, Array]:
-    """Subtract the greatest entry, so that `exp` cannot overflow."""
-    top = on.xp.max(on.detach(on.array(x)), axis=axis, keepdims=True)
-    top = on.xp.where(on.xp.isinf(top), 0, top)
-    return x - top, top
+def _top(on: On, x: Array, axis: Any) -> Array:
+    """Return the greatest entry. Once that is subtracted, `exp` cannot overflow."""
+    return on.xp.max(on.detach(on.array(x)), axis=axis, keepdims=True)
 
 
 def _log_of_sum(on: On, x: Array, axis: Any) -> Array:
@@ -121,20 +114,21 @@ def _log_of_sum(on: On, x: Array, axis: Any) -> Array:
 
 
 def _logsumexp(on: On, x: Array, axis: Any, keepdims: bool = False) -> Array:
-    shifted, top = _shifted(on, x, axis)
-    total = _log_of_sum(on, shifted, axis) + top
+    top = _top(on, x, axis)
+    top = on.xp.where(on.xp.isinf(top), 0, top)
+    total = _log_of_sum(on, x - top, axis) + top
     return total if keepdims else on.xp.squeeze(total, axis)
 
 
 def _softmax(on: On, x: Array, axis: int, dtype: Any = None) -> Array:
     x = _as(on, x, dtype)
-    weights = on.xp.exp(x - on.xp.max(on.detach(x), axis=axis, keepdims=True))
+    weights = on.xp.exp(x - _top(on, x, axis))
     return weights / on.xp.sum(weights, axis=axis, keepdims=True)
 
 
 def _log_softmax(on: On, x: Array, axis: int, dtype: Any = None) -> Array:
     x = _as(on, x, dtype)
-    shifted = x - on.xp.max(on.detach(x), axis=axis, keepdims=True)
+    shifted = x - _top(on, x, axis)
     return shifted - _log_of_sum(on, shifted, axis)
 
 
@@ -395,90 +389,9 @@ def _reads_values(name: str, on: On, x: Array) -> Any:
     )
 
 
-# Linear algebra
-
-
-def _is_batch_of_vectors(A: Array, B: Array) -> bool:
-    return bool(B.ndim > 1 and tuple(B.shape) == tuple(A.shape[:-1]))
-
-
-def _solve(on: On, A: Array, B: Array, *, left: bool = True) -> Array:
-    if left and _is_batch_of_vectors(A, B):
-        return linalg.solve(A, B[..., None])[..., 0]
-    return linalg.solve(A, B) if left else linalg.solve(A.mT, B.mT).mT
-
-
-def _solve_ex(on: On, A: Array, B: Array) -> _Solution:
-    is_vectors = _is_batch_of_vectors(A, B)
-    result, info = linalg.solve_ex(A, B[..., None] if is_vectors else B)
-    return _Solution(result[..., 0] if is_vectors else result, info)
-
-
-def _solve_triangular(
-    on: On, A: Array, B: Array, *, upper: bool, left: bool = True, unitriangular: bool = False
-) -> Array:
-    solve = partial(linalg.solve_triangular, unit_diagonal=unitriangular)
-    return solve(A, B, upper=upper) if left else solve(A.mT, B.mT, upper=not upper).mT
-
-
-def _logdet(on: On, x: Array) -> Array:
-    sign, logarithm = linalg.slogdet(x)
-    if on.xp.isdtype(sign.dtype, "complex floating"):
-        return on.xp.log(sign) + logarithm
-    return on.xp.where(sign < 0, math.nan, logarithm)
-
-
-def _matrix_norm(
-    on: On, x: Array, ord: Any = "fro", axis: Any = (-2, -1), keepdims: bool = False
-) -> Array:
-    return linalg.norm(x, ord=ord, axis=tuple(axis), keepdims=keepdims)
-
-
-def _cross(on: On, x: Array, other: Array, axis: int | None = None) -> Array:
-    return linalg.cross(x, other, axis=x.shape.index(3) if axis is None else axis)
-
-
-def _einsum(on: On, subscripts: str, *operands: Any) -> Array:
-    return linalg.einsum(subscripts, *sizes(operands))
-
-
-def _tensordot(on: On, a: Array, b: Array, dims: Any = 2) -> Array:
-    return linalg.tensordot(a, b, axes=dims)
-
-
-def _svd(on: On, x: Array, some: bool = True) -> _Svd:
-    u, s, vh = linalg.svd(x, full_matrices=not some)
-    return _Svd(u, s, _adjoint(on, vh))
-
-
-def _qr(on: On, x: Array, mode: Any = "reduced") -> Any:
-    if mode == "r":
-        return linalg.qr(x)._replace(Q=on.xp.zeros(0, dtype=x.dtype))
-    return linalg.qr(x, mode=mode)
-
-
-def _pinv(on: On, x: Array, rcond: Any = None, *, rtol: Any = None) -> Array:
-    return linalg.pinv(x, rtol=rtol if rcond is None else rcond)
-
-
-class _LeastSquares:
-    """torch's other fields depend on its driver."""
-
-    def __init__(self, on: On, A: Array, B: Array, rcond: float | None = None) -> None:
-        rtol = on.xp.finfo(A.dtype).eps * max(A.shape[-2:]) if rcond is None else rcond
-        is_vectors = _is_batch_of_vectors(A, B)
-        solution = linalg.lstsq(A, B[..., None] if is_vectors else B, rtol=rtol)[0]
-        self.solution = solution[..., 0] if is_vectors else solution
-
-    def __getitem__(self, place: int) -> Array:
-        return self.solution if place == 0 else self.residuals
-
-    def __getattr__(self, name: str) -> Any:
-        raise unknown("any result of torch.linalg.lstsq but its .solution")
-
-
 FUNCTIONS: Table = {
     **_common.SHARED,
+    **_torch_linalg.FUNCTIONS,
     **_common.elementwise_table(
         **COMPARISONS,
         conj_physical="conj",
@@ -499,7 +412,6 @@ FUNCTIONS: Table = {
     },
     **{x: partial(_drawn_like, x.removesuffix("_like")) for x in ("rand_like", "randn_like")},
     **dict.fromkeys(("addmm", "addmv", "baddbmm"), _added_product),
-    **{x: ours(x) for x in ("det", "matrix_exp", "matrix_power", "outer", "slogdet", "trace")},
     **dict.fromkeys(
         ("cat", "concat", "concatenate"), lambda on, xs, axis=0: on.xp.concat(xs, axis=axis)
     ),
@@ -521,10 +433,6 @@ FUNCTIONS: Table = {
     "block_diag": _block_diag,
     "broadcast_tensors": lambda on, *xs: on.xp.broadcast_arrays(*xs),
     "cdist": lambda on, a, b, p=2: _norm(on, a[..., None, :] - b[..., None, :, :], p, -1),
-    "cholesky_inverse": lambda on, x, upper=False: linalg.cholesky_inverse(x, upper=upper),
-    "cholesky_solve": lambda on, b, factor, upper=False: linalg.cholesky_solve(
-        b, factor, upper=upper
-    ),
     "chunk": lambda on, x, chunks, axis=0: _split(on, x, -(-x.shape[axis] // chunks), axis),
     "clamp_max": lambda on, x, max: on.xp.clip(x, max=max),
     "clamp_min": lambda on, x, min: on.xp.clip(x, min=min),
@@ -532,7 +440,6 @@ FUNCTIONS: Table = {
     "complex": _complex,
     "cosine_similarity": _cosine_similarity,
     "count_nonzero": partial(_reduction, "count_nonzero"),
-    "cross": _cross,
     "cumprod": lambda on, x, axis, *, dtype=None: on.xp.cumulative_prod(x, axis=axis, dtype=dtype),
     "cumsum": lambda on, x, axis, *, dtype=None: on.xp.cumulative_sum(x, axis=axis, dtype=dtype),
     "detach": lambda on, x: on.detach(x),
@@ -541,7 +448,6 @@ FUNCTIONS: Table = {
     "diff": lambda on, x, n=1, axis=-1: on.xp.diff(x, n=n, axis=axis),
     "dist": lambda on, x, other, p=2: _norm(on, x - other, p),
     "dropout": _dropout,
-    "einsum": _einsum,
     "elu": _elu,
     "eye": lambda on, n, m=None, *, dtype=None, device=None: on.xp.eye(
         n, m, dtype=dtype, device=device
@@ -551,7 +457,6 @@ FUNCTIONS: Table = {
     "full": lambda on, size, fill_value, **place: on.xp.full(size, fill_value, **place),
     "gather": _gather,
     "index_select": lambda on, x, axis, index: on.xp.take(x, index, axis=axis),
-    "inverse": ours("inv"),
     "is_complex": lambda on, x: x.dtype.is_complex,
     "is_floating_point": lambda on, x: x.dtype.is_floating_point,
     "l1_loss": partial(_loss, "abs"),
@@ -561,7 +466,6 @@ FUNCTIONS: Table = {
     "linear": _linear,
     "log_sigmoid": lambda on, x: -on.xp.logaddexp(-x, 0),
     "log_softmax": _log_softmax,
-    "logdet": _logdet,
     "logit": lambda on, x: on.xp.log(x) - on.xp.log1p(-x),
     "masked_fill": _masked_fill,
     "meshgrid": lambda on, *xs, indexing="ij": on.xp.meshgrid(
@@ -577,7 +481,6 @@ FUNCTIONS: Table = {
     "one_hot": _one_hot,
     "pad": _pad,
     "permute": lambda on, x, dims: on.xp.permute_dims(x, tuple(dims)),
-    "pinverse": lambda on, x, rcond=1e-15: _pinv(on, x, rcond),
     "polar": lambda on, abs, angle: _complex(on, abs * on.xp.cos(angle), abs * on.xp.sin(angle)),
     "relu": lambda on, x: on.xp.where(x <= 0, 0, x),
     "repeat_interleave": lambda on, x, repeats, axis=None: on.xp.repeat(x, repeats, axis=axis),
@@ -593,12 +496,10 @@ FUNCTIONS: Table = {
     "split": _split,
     "squeeze": _squeeze,
     "stack": lambda on, xs, axis=0: on.xp.stack(xs, axis=axis),
-    "svd": _svd,
     "swapdims": _common.swapaxes,
     "t": _common.reversed_axes,
     "take_along_dim": lambda on, x, indices, axis: on.xp.take_along_axis(x, indices, axis=axis),
     "tensor": _tensor,
-    "tensordot": _tensordot,
     "tile": lambda on, x, dims: on.xp.tile(x, dims),
     "topk": _topk,
     "transpose": lambda on, x, dim0, dim1: _common.swapaxes(on, x, dim0, dim1),
@@ -610,22 +511,7 @@ FUNCTIONS: Table = {
     "view_as_complex": lambda on, x: x.sharing(_complex(on, x[..., 0], x[..., 1]).node),
     "view_as_real": lambda on, x: x.sharing(on.xp.stack([x.real, x.imag], axis=-1).node),
     "xlogy": _xlogy,
-    **{f"linalg.{x}": ours(x) for x in ("eig", "eigvals", "lu_solve", "matrix_exp")},
-    "linalg.cholesky_ex": lambda on, x, *, upper=False: _Factor(
-        *linalg.cholesky_ex(x, upper=upper)
-    ),
     "linalg.diagonal": partial(_diagonal, dim1=-2, dim2=-1),
-    "linalg.inv_ex": lambda on, x: _Inverse(*linalg.inv_ex(x)),
-    "linalg.lstsq": _LeastSquares,
-    "linalg.lu_factor": lambda on, x: _Factors(*linalg.lu_factor(x)),
-    "linalg.matrix_norm": _matrix_norm,
-    "linalg.matrix_rank": lambda on, x, *, rtol=None: linalg.matrix_rank(x, rtol=rtol),
-    "linalg.pinv": _pinv,
-    "linalg.qr": _qr,
-    "linalg.solve": _solve,
-    "linalg.solve_ex": _solve_ex,
-    "linalg.solve_triangular": _solve_triangular,
-    "linalg.svd": lambda on, x, full_matrices=True: linalg.svd(x, full_matrices=full_matrices),
 }
 del FUNCTIONS["equal"]  # torch's compares whole tensors, and gives a bool.
 
@@ -692,6 +578,7 @@ PROPERTIES: Table = {
     "T": _common.reversed_axes,
     "data": FUNCTIONS["detach"],
     "imag": FUNCTIONS["imag"],
+    "is_cpu": lambda on, x: on.placement.type == "cpu",
     "is_cuda": lambda on, x: on.placement.type == "cuda",
     "mH": _adjoint,
     "real": FUNCTIONS["real"],

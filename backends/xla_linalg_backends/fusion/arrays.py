@@ -25,11 +25,12 @@ _OUT_OF_PLACE = (
 trace_errors = ThreadVariable["list[TraceError] | None"]("xla_linalg_trace_errors", None)
 
 
-class _TypeTest(threading.local):
-    frame: object = None  # that of the user's code, while it is in a call of `isinstance`
+class _TypeTests(threading.local):
+    def __init__(self) -> None:
+        self.frames: list[object] = []  # those that are in a call of `isinstance`, except our own
 
 
-type_test = _TypeTest()
+type_tests = _TypeTests()
 
 
 class TraceError(TypeError):
@@ -76,12 +77,12 @@ class Traced:
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
-        """The user's `isinstance` gets the library's class. C code that did would crash."""
+        """`isinstance` gets the library's class. C code that believed it would crash."""
         caller: Any = sys._getframe(1)
         if caller.f_code.co_name == "__instancecheck__":
             caller = caller.f_back
         is_match = dis.opname[caller.f_code.co_code[caller.f_lasti]] == "MATCH_CLASS"
-        return self.backend.class_of(self) if is_match or caller is type_test.frame else Traced
+        return self.backend.class_of(self) if is_match or caller in type_tests.frames else Traced
 
     @property
     def node(self) -> Node:

@@ -15,7 +15,7 @@ from ..core.errors import LinAlgError
 from .arrays import TraceError, leaves, trace_errors
 from .copies import tuple_like
 from .guard import Guard
-from .reach import is_users
+from .libraries import is_users
 from .recording import Recording, Spelling
 from .trace import Call, Trace, Tracing, traced
 

@@ -14,12 +14,11 @@ import enum
 import inspect
 import logging
 import numbers
-import os
 import pathlib
 import re
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import pairwise
@@ -40,20 +39,15 @@ import numpy as np
 
 from .. import registry
 from ..core.backend import Backend
-from .arrays import Traced, leaves, recording_of, type_test, unknown
+from .arrays import Traced, leaves
 from .graph import names
 from .guard import Guard
+from .libraries import FOLLOWED, is_library
 from .scalars import Scalar
 
 _MOST_LINES = 5000
 _MOST_BYTES = 2**16  # of an array on the host whose values are compared in each call
 
-# Their code reads nothing of the user's but what it is passed.
-_LIBRARIES = names(
-    "array_api_compat cupy cupy_backends cupyx jax numpy scipy torch xla_linalg xla_linalg_backends"
-)
-_STANDARD_LIBRARY = os.path.dirname(contextlib.__file__)
-_FOLLOWED = ("torch.nn.modules.", "torch.nn.utils.", "torch.distributions.")
 _CHANGING = names("cupy.random datetime importlib numpy.random os random secrets time uuid")
 _TORCH_DRAWS = names(
     "bernoulli bernoulli_ cauchy_ exponential_ geometric_ log_normal_ multinomial normal normal_ "
@@ -74,22 +68,6 @@ _VALUE_CLASSES = names(
     "object torch.dtype torch.device torch.layout torch.memory_format torch.finfo numpy.finfo "
     "cupy.cuda.device.Device types.UnionType xla_linalg_backends.fusion.recording.Recording"
 )
-
-
-def _in_library(module: object) -> bool:
-    package = str(module).partition(".")[0]
-    if package not in sys.stdlib_module_names:
-        return package in _LIBRARIES
-    file = getattr(sys.modules.get(package), "__file__", None)  # A user's may have the same name.
-    return file is None or not file.endswith(".py") or file.startswith(_STANDARD_LIBRARY)
-
-
-def is_library(module: object) -> bool:
-    return _in_library(module) and not str(module).startswith(_FOLLOWED)
-
-
-def is_users(frame: FrameType) -> bool:
-    return not _in_library(frame.f_globals.get("__name__"))
 
 
 @dataclass(eq=False)
@@ -191,7 +169,7 @@ class Reach:
             if frame.f_code in self._started or module.startswith(_FILE_READERS):
                 self._refuse("it opens a file or reads input")
         elif function in (getattr, hasattr, vars, globals):  # The name may be any.
-            if module.startswith(_FOLLOWED):
+            if module.startswith(FOLLOWED):
                 owner = self._found.get(id(frame.f_locals.get("self")))
                 if owner and frame.f_code.co_name != "__getattr__":
                     self._open_attributes(owner)
@@ -502,38 +480,3 @@ def _placement(arguments: Iterable[Any]) -> tuple[Backend | None, str]:
         if not isinstance(x, np.generic) and (backend := registry.find(type(x)))
     ]
     return max(found, key=lambda x: (x[1] != "cpu", x[0].name != "numpy"), default=(None, ""))
-
-
-def _require_traceable(frame: FrameType) -> None:
-    """Refuse the library code that would take a stand-in, and do something else with it."""
-    name = frame.f_code.co_qualname
-    if name == "Function.apply" and recording_of(frame.f_locals.get("args", ())):
-        raise unknown("a torch.autograd.Function")  # Its derivative would be lost.
-    if name == "singledispatch.<locals>.dispatch" and frame.f_locals.get("cls") is Traced:
-        raise unknown("a function that dispatches on an array's class")
-
-
-@contextlib.contextmanager
-def watching(reaches: Sequence[tuple[Reach, dict[int, Any]]]) -> Iterator[None]:
-    """Show each reach the code that this thread runs, with the globals that its table gives."""
-
-    def profile(frame: FrameType, event: str, function: Any) -> None:
-        if event == "call":
-            _require_traceable(frame)
-        elif function is isinstance and (is_users(frame) or frame.f_code.co_name == "is_tensor"):
-            type_test.frame = frame if event == "c_call" else None
-        for reach, originals in reaches:
-            if event == "call":
-                reach.start(frame.f_code, originals.get(id(frame.f_globals), frame.f_globals))
-            elif event == "c_call":
-                reach.call_builtin(function, frame)
-
-    previous: Any = sys.getprofile()
-    sys.setprofile(profile)
-    try:
-        yield
-    finally:
-        type_test.frame = None
-        sys.setprofile(previous if callable(previous) else None)
-        if hasattr(previous, "enable"):  # cProfile's, which is not a Python function
-            previous.enable()

@@ -15,11 +15,13 @@ from .arrays import TraceError, leaves, trace_errors
 from .copies import Copies
 from .graph import Graph
 from .guard import Fetch
+from .libraries import is_users
 from .program import Program
-from .reach import Found, Reach, is_users, watching
+from .reach import Found, Reach
 from .recording import Recording, Spelling
 from .results import Results
 from .scalars import Scalar
+from .watching import watching
 
 _MOST_RUNS = 8  # A run that fails may still show more code, and so more to replace.
 
