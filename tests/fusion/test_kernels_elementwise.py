@@ -89,3 +89,19 @@ def test_every_function(target, dtype):
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "int32", "int64", "float64", "complex64"])
 def test_the_other_dtypes(target, dtype):
     check(target, dtype)
+
+
+def one_hot(counts):
+    xp = xla_linalg.namespace(counts)
+    places = xp.arange(8, dtype=counts.dtype, device=counts.device)
+    limits = xp.zeros_like(counts), xp.full_like(counts, 7)
+    clipped = xp.clip(counts, 0, 7), xp.maximum(xp.minimum(counts, limits[1]), limits[0])
+    return [xp.astype(x == places, xp.float32) for x in clipped]
+
+
+def test_clipped_integers(target):
+    """Some versions of ptxas miscompile the plain form of this."""
+    counts = np.arange(-30, 40, dtype="int32")[:, None]
+    for y in fuse(one_hot)(target.put(counts)):
+        np.testing.assert_array_equal(target.get(y), np.eye(8)[counts[:, 0].clip(0, 7)])
+    assert len(target.launched) == 1

@@ -1,12 +1,19 @@
 """NVRTC compiles generated kernels. It needs no GPU."""
 
+import struct
 from functools import partial
 
+import numpy as np
 import pytest
+
+import xla_linalg
+from xla_linalg_backends.cuda import compiler
+from xla_linalg_backends.cuda.miscompilation import is_miscompiled
+from xla_linalg_backends.cuda.source import Source
 
 from ..fusion.comparison import generated_sources
 from ..fusion.steps import STEPS
-from ..fusion.test_kernels_elementwise import all_pairs, applied, results_of_numpy
+from ..fusion.test_kernels_elementwise import all_pairs, applied, one_hot, results_of_numpy
 from ..fusion.test_kernels_steps import benchmark_step
 from .test_nvrtc import OLDEST, assert_compiles
 
@@ -31,3 +38,27 @@ def test_every_elementwise_function(dtype):
     pairs = all_pairs(dtype)
     (source,), _ = generated_sources(partial(applied, tuple(results_of_numpy(*pairs))), pairs)
     assert_compiles(source, 90)
+
+
+# VIMNMX.RELU R0, P5, P5, R0, 0x7, PT, and the same with no predicate, as ptxas 13.0 encodes them.
+FAULTY, HARMLESS = (struct.pack("<QQ", 0x700007848, x) for x in (0x3DA1100, 0x3FE1100))
+
+
+def test_a_miscompiled_kernel_is_compiled_again_without_optimisation(monkeypatch):
+    outputs = {None: HARMLESS + FAULTY, 0: HARMLESS}
+    monkeypatch.setattr(compiler, "_compile", lambda source, architecture, level: outputs[level])
+    assert compiler.cubin(Source("clamp", ""), 90) == HARMLESS
+    assert compiler.cubin(Source("clamp", ""), 89) == outputs[None]
+    assert not is_miscompiled(HARMLESS, 90)
+
+
+def test_generated_code_has_no_clamp_that_could_be_miscompiled():
+    """Any version of ptxas merges a clamp at zero into that instruction, if not wrongly."""
+
+    def both(counts, a):
+        return (*one_hot(counts), xla_linalg.linalg.inv(a))
+
+    arrays = np.zeros((70, 1), "int32"), np.zeros((70, 8, 8), "float32")
+    (source,), _ = generated_sources(both, arrays)
+    words = np.frombuffer(code := compiler.cubin(source, 90), "<u8", len(code) // 16 * 2)
+    assert not ((words[::2] & 0x1FF == 0x48) & (words[1::2] & 0xFFFF == 0x1100)).any()

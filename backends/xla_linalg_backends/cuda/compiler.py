@@ -7,6 +7,7 @@ from functools import cache
 from cuda.bindings import nvrtc
 
 from . import disk_cache
+from .miscompilation import is_miscompiled
 from .source import HEADERS, Source
 from .status import checked
 
@@ -38,9 +39,15 @@ def cubin(source: Source, architecture: int) -> bytes:
 
 
 def compile_afresh(source: Source, architecture: int) -> bytes:
+    code = _compile(source, architecture, 1 if source.low_optimisation else None)
+    # Only with no optimisation is it sure to be right. That is slow, but no known kernel needs it.
+    return _compile(source, architecture, 0) if is_miscompiled(code, architecture) else code
+
+
+def _compile(source: Source, architecture: int, level: int | None) -> bytes:
     options = [*_OPTIONS, f"--gpu-architecture=sm_{architecture}", f"--include-path={HEADERS}"]
     options += ["--no-cache"] * (version() >= _FIRST_WITH_A_CACHE)
-    options += ["--ptxas-options=-O1"] * source.low_optimisation
+    options += [f"--ptxas-options=-O{level}"] * (level is not None)
     text, name = source.text("cuda").encode(), f"{source.entry}.cu".encode()
     program = checked(nvrtc.nvrtcCreateProgram(text, name, 0, [], []))
     try:

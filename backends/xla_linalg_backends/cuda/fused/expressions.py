@@ -29,6 +29,8 @@ _COSTS = {
     **dict.fromkeys(("expm1", "hypot", "log", "log10", "log1p", "log2", "nextafter", "tanh"), 25),
     **dict.fromkeys(("floor_divide", "logaddexp", "remainder"), 40),
 }
+_ORDERS = {name: name for name in ("greater", "greater_equal", "less", "less_equal")}
+_ORDERS |= {"maximum": "greater", "minimum": "less"}
 _COMBINED_BY = {
     "all": "logical_and",
     "any": "logical_or",
@@ -86,6 +88,10 @@ def _elementwise(node: Node, operands: Sequence[Value]) -> Value:
     cost = 0 if node.name in _FREE else _COSTS.get(node.name, 1)
     if values.is_complex(dtype):
         cost = {"abs": 25, "multiply": 4, "sign": 45}.get(node.name, 2 * cost)
+    if node.name in _ORDERS and dtype.startswith("int") and not all(x.is_pattern for x in operands):
+        keys = [applied("xp::order_key", "uint64", x) for x in operands]
+        is_first = compared(_ORDERS[node.name], *keys)
+        return is_first if node.dtype == "bool" else where(is_first, *operands)
     if node.name == "astype":
         function += f"<{TYPES[node.dtype]}>"
     elif node.name == "pow" and dtype.startswith("float"):

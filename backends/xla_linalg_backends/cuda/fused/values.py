@@ -228,8 +228,8 @@ def joined(parts: Sequence[Value], axis: int) -> Value:
         if i.text.isdigit():
             part, place = (low, int(i.text)) if int(i.text) < split else (high, int(i.text) - split)
             return part.at(replaced(index, axis, Index(str(place))))
-        in_low = derived(f"min({i.text}, {split - 1})", i) if split > 1 else ZERO
-        in_high = derived(f"max({i.text} - {split}, 0)", i) if rest > 1 else ZERO
+        in_low = derived(f"in_range<{split}>({i.text})", i) if split > 1 else ZERO
+        in_high = derived(f"in_range<{rest}>({i.text} - {split})", i) if rest > 1 else ZERO
         first, second = (
             low.at(replaced(index, axis, in_low)),
             high.at(replaced(index, axis, in_high)),
@@ -245,7 +245,7 @@ def taken(x: Value, places: Value, axis: int) -> Value:
 
     def at(index: Indices) -> str:
         sources = [i for i, extent in zip(index, places.shape, strict=True) if extent > 1]
-        text = f"clamped<{x.shape[axis]}>({stretched(places, index)})"
+        text = f"in_range<{x.shape[axis]}>({stretched(places, index)})"
         return stretched(
             x, replaced(index, axis, derived(text, *sources, is_fixed=places.is_pattern))
         )

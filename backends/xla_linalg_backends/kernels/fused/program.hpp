@@ -35,9 +35,11 @@ INLINE int own(int slot) {
   return Lanes::template holds<N>(slot) ? Lanes::global_index(slot) : 0;
 }
 
+// An index that is out of range on either side stands for the last. It must not be a maximum with
+// zero, which ptxas may miscompile: see cuda/miscompilation.py.
 template <int N, class Int>
-INLINE int clamped(Int index) {
-  return index < 0 ? 0 : index < N ? int(index) : N - 1;
+INLINE int in_range(Int index) {
+  return index >= 0 && index < N ? int(index) : N - 1;
 }
 
 // `entry(index)` for an index that is known only at run time, with no call but at constants.

@@ -107,6 +107,14 @@ template <class T>
 INLINE bool greater_equal(T x, T y) {
   return x >= y;
 }
+
+// Keeps the order of signed integers. The optimiser cannot turn a choice by these keys into a
+// signed maximum, which ptxas may miscompile: see cuda/miscompilation.py.
+template <class T>
+INLINE Unsigned order_key(T x) {
+  return opaque(Unsigned(Index(x)) ^ (Unsigned(1) << 63));
+}
+
 template <class T>
 INLINE bool not_equal(T x, T y) {
   return x != y;

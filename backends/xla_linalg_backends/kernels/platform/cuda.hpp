@@ -75,6 +75,12 @@ INLINE double reciprocal_root(double x) {
   return fma(r * error, fma(0.375, error, 0.5), r);
 }
 
+// The same value, of which the optimiser then knows nothing.
+INLINE unsigned long long opaque(unsigned long long value) {
+  asm("" : "+l"(value));
+  return value;
+}
+
 // Every lane of the warp must make the same calls, in the same order.
 namespace warp {
 

@@ -26,6 +26,7 @@ inline float ldexp(float x, int exponent) { return __builtin_ldexpf(x, exponent)
 inline double ldexp(double x, int exponent) { return __builtin_ldexp(x, exponent); }
 inline float copysign(float x, float sign) { return __builtin_copysignf(x, sign); }
 inline double copysign(double x, double sign) { return __builtin_copysign(x, sign); }
+inline unsigned long long opaque(unsigned long long value) { return value; }
 inline int max(int a, int b) { return a > b ? a : b; }
 inline int min(int a, int b) { return a < b ? a : b; }
 inline float max(float a, float b) { return a > b ? a : b; }
