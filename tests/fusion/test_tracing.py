@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import time
 from collections import namedtuple
 from dataclasses import dataclass
 
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 
 import xla_linalg
-from xla_linalg import fuse, linalg
+from xla_linalg import explain, fuse, linalg
 from xla_linalg_backends.fusion import graph
 
 from ..support import targets
@@ -109,6 +110,7 @@ F.mse_loss(v, 2 * v), F.l1_loss(v, 2 * v, reduction="none"), F.cosine_similarity
 F.layer_norm(v, (3,)), F.one_hot(i.abs(), 3), F.dropout(v, 0.5, False), F.relu(v * 1, inplace=True)
 torch.xlogy(i, v.abs()), v.sigmoid().logit(), *torch.meshgrid(w, w[:2], indexing="xy"), v.dist(-v)
 torch.linalg.lstsq(h, b.double()).solution, *torch.linalg.solve_ex(h, v.double()), h.pinverse()
+torch.distributions.MultivariateNormal(w, h, validate_args=False).log_prob(v.double())
 h.svd().V.abs(), torch.linalg.lu_factor(h).LU, torch.addcdiv(v, v, v.exp()), v.type(torch.float64)
 """
 
@@ -228,6 +230,18 @@ def test_a_write_by_any_index(target, key):
     scope = {"namespace": xla_linalg.namespace}
     exec(f"def f({', '.join(ARRAYS)}):\n xp = namespace(a); {source}; return (y,)", scope)
     assert_same_with_gradients(target, scope["f"])
+
+
+@targets.only([NUMPY, TORCH, "numpy-host-kernels", *targets.GPU_KERNELS])
+def test_an_index_out_of_range_is_noticed(target):
+    x = target.put(np.ones((4, 2, 2)))
+    fused = fuse(lambda x, i: x[:, 0, i] + 1)
+    indices = target.put(np.array([-2, 1, 2, -3]))
+    if target.is_simd:
+        with pytest.raises((IndexError, RuntimeError), match="out of bounds"):
+            fused(x, indices)
+    else:
+        np.testing.assert_array_equal(target.get(fused(x, indices))[0], [2, 2, math.nan, math.nan])
 
 
 def test_writes_through_views(target):
@@ -361,6 +375,21 @@ def test_the_spellings_give_one_kernel(target):
         assert len(target.launched) == 1
 
 
+@targets.only(targets.KERNELS)
+def test_explain_says_what_would_run(target):
+    h, xp = target.put(well_conditioned((50, 3, 3), "float64", 0)), target.xp
+    whole = explain(fuse(lambda h: linalg.inv(h) * 2), h)
+    assert (whole.kernels, whole.splits, whole.blocks_host) == (1, (), not target.on_gpu)
+    assert "struct Program" in whole.source
+    split = explain(fuse(lambda h: xp.sort(linalg.det(h)) * 2), h)
+    assert split.kernels == 3
+    assert ["sort" in reason for reason in split.splits] == [True]
+    with pytest.warns(RuntimeWarning, match="unfused"):
+        plain = explain(fuse(lambda h: h * time.time()), h)
+    assert (plain.kernels, "time" in plain.reason) == (None, True)
+    assert not target.launched
+
+
 @targets.only([NUMPY, TORCH])
 def test_failures_follow_errstate(target):
     def silent(x):
@@ -457,6 +486,10 @@ def test_a_custom_derivative_is_refused():
 
     with pytest.raises(TypeError, match=r"autograd\.Function"):
         fuse(lambda x: Reversed.apply(x))(torch.ones(2, requires_grad=True))
+    layer = torch.nn.Tanh()
+    layer.register_full_backward_hook(lambda layer, inputs, outputs: (-inputs[0],))
+    with pytest.raises(TypeError, match=r"autograd\.Function"):
+        fuse(layer)(torch.ones(2, requires_grad=True))
 
 
 def test_gradients_stop_where_they_are_switched_off():

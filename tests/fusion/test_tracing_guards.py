@@ -7,6 +7,7 @@ import gc
 import math
 import operator
 import pickle
+import sys
 import threading
 import time
 import weakref
@@ -280,6 +281,22 @@ def test_a_new_float_needs_no_new_trace(target, traces):
     assert target.get(function(x, -1.0)).tolist() == [-1, 1]
 
 
+def test_the_math_module_needs_no_new_trace_either(traces):
+    root = math.sqrt
+    fused = fuse(lambda x, t: x * math.exp(-t) + root(t * math.pi))
+    for t in (1.0, 2.0):
+        assert fused(np.ones(1), t).tolist() == [math.exp(-t) + math.sqrt(t * math.pi)]
+    assert len(traces) == 1
+    with pytest.raises(ValueError, match=r"math domain error|nonnegative"):
+        fused(np.ones(1), -1.0)
+
+
+def test_a_parameter_is_told_from_a_tensor():
+    torch = pytest.importorskip("torch")
+    fused, x = fuse(lambda x: x * (1 + isinstance(x, torch.nn.Parameter))), torch.ones(1)
+    assert [fused(y).item() for y in (x, torch.nn.Parameter(x))] == [1, 2]
+
+
 @pytest.mark.parametrize(
     "use",
     [math.sqrt, np.sqrt, round, "{:.0f}".format, lambda t: np.array([t]).sum(), float.__neg__],
@@ -367,6 +384,7 @@ def test_what_changes_unseen_runs_unfused(tmp_path):
     torch, stats = pytest.importorskip("torch"), pytest.importorskip("scipy.stats")
     generator, queue, numbers = np.random.default_rng(0), deque([0]), iter(range(9))
     seeded, cached, path = np.random.default_rng, functools.cache(lambda: [0]), tmp_path / "number"
+    weak = weakref.ref(queue)
     for function, x in [
         (lambda x: x + torch.randn(2), torch.zeros(2)),
         (lambda x: x + torch.randn_like(x), torch.zeros(2)),
@@ -379,6 +397,7 @@ def test_what_changes_unseen_runs_unfused(tmp_path):
         (lambda x: x + queue[-1], np.zeros(2)),
         (lambda x: x + next(numbers), np.zeros(2)),
         (lambda x: x + cached()[0], np.zeros(2)),
+        (lambda x: x + weak()[-1], np.zeros(2)),
         (lambda x: x + np.loadtxt(path), np.zeros(2)),
     ]:
         fused = fuse(function)
@@ -389,6 +408,33 @@ def test_what_changes_unseen_runs_unfused(tmp_path):
         cached()[0] += 1
         path.write_text("1")
         assert fused(x).tolist() != first
+
+
+def test_a_users_module_may_have_a_name_from_the_standard_library(monkeypatch):
+    module = ModuleType("wave")
+    module.__file__ = "wave.py"
+    monkeypatch.setitem(sys.modules, "wave", module)
+    exec("def step(x): return x * rate", vars(module))
+    fused = fuse(module.step)
+    for module.rate in (2, 3):
+        assert fused(np.ones(1)).tolist() == [module.rate]
+
+
+def test_a_name_that_was_absent_may_appear(monkeypatch):
+    class Owner:
+        def step(self, x):
+            return x * getattr(self, "rate", 1) * abs(-1)
+
+    owner = Owner()
+    owner.other, fused, x = 0, fuse(owner.step), np.ones(1)
+    assert fused(x)[0] == 1
+    Owner.rate = 2
+    assert fused(x)[0] == 2
+    del owner.other
+    owner.rate = 3
+    assert fused(x)[0] == 3
+    monkeypatch.setitem(globals(), "abs", int)
+    assert fused(x)[0] == -3
 
 
 def test_a_bound_builtin_is_followed():

@@ -8,6 +8,7 @@ finds more than was read, and never less. Each step from a root becomes a line o
 from __future__ import annotations
 
 import contextlib
+import copyreg
 import dis
 import enum
 import inspect
@@ -16,7 +17,8 @@ import numbers
 import pathlib
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import pairwise
@@ -37,20 +39,16 @@ import numpy as np
 
 from .. import registry
 from ..core.backend import Backend
-from .arrays import Traced, leaves, recording_of, type_test, unknown
+from .arrays import Traced, leaves
 from .graph import names
 from .guard import Guard
+from .libraries import FOLLOWED, is_library
 from .scalars import Scalar
 
 _MOST_LINES = 5000
 _MOST_BYTES = 2**16  # of an array on the host whose values are compared in each call
 
-# Their code reads nothing of the user's but what it is passed.
-_LIBRARIES = sys.stdlib_module_names | names(
-    "array_api_compat cupy cupy_backends cupyx jax numpy scipy torch xla_linalg xla_linalg_backends"
-)
-_FOLLOWED = ("torch.nn.modules.", "torch.nn.utils.", "torch.distributions.")
-_CHANGING = names("cupy.random datetime numpy.random os random secrets time uuid")
+_CHANGING = names("cupy.random datetime importlib numpy.random os random secrets time uuid")
 _TORCH_DRAWS = names(
     "bernoulli bernoulli_ cauchy_ exponential_ geometric_ log_normal_ multinomial normal normal_ "
     "poisson rand rand_like randint randint_like randn randn_like random_ randperm uniform_ "
@@ -70,15 +68,6 @@ _VALUE_CLASSES = names(
     "object torch.dtype torch.device torch.layout torch.memory_format torch.finfo numpy.finfo "
     "cupy.cuda.device.Device types.UnionType xla_linalg_backends.fusion.recording.Recording"
 )
-
-
-def is_library(module: object) -> bool:
-    name = str(module)
-    return name.partition(".")[0] in _LIBRARIES and not name.startswith(_FOLLOWED)
-
-
-def is_users(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).partition(".")[0] not in _LIBRARIES
 
 
 @dataclass(eq=False)
@@ -149,14 +138,18 @@ class Reach:
         strings = (x for x in code.co_consts if isinstance(x, str))
         parts = (part for x in strings for part in x.split(".") if part.isidentifier())
         self._add_names({code.co_name, *code.co_names, *parts})
-        for instruction in instructions:
-            name, is_global = instruction.argval, instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME")
+        for step, name in dict.fromkeys(
+            (x.opname, x.argval) for x in instructions if x.opcode in dis.hasname
+        ):
+            is_global = step in ("LOAD_GLOBAL", "LOAD_NAME")
             if is_global and name in scope:
                 self._item(self._root(scope), name)
             elif is_global and name == "type" and {"Tensor", "float", "ndarray"} & {*code.co_names}:
                 self.tests_types = True  # A copy of the globals gets a `type` that knows stand-ins.
                 self._root(scope).items[name] = self._visit(type, "type")
-            elif instruction.opname == "IMPORT_NAME":
+            elif is_global:  # A builtin may be shadowed later.
+                self.guard.require(f"{name!r} not in {self._root(scope).variable}")
+            elif step == "IMPORT_NAME":
                 self._imported(name, scope)
 
     def _imported(self, name: str, scope: dict[str, Any]) -> None:
@@ -176,7 +169,7 @@ class Reach:
             if frame.f_code in self._started or module.startswith(_FILE_READERS):
                 self._refuse("it opens a file or reads input")
         elif function in (getattr, hasattr, vars, globals):  # The name may be any.
-            if module.startswith(_FOLLOWED):
+            if module.startswith(FOLLOWED):
                 owner = self._found.get(id(frame.f_locals.get("self")))
                 if owner and frame.f_code.co_name != "__getattr__":
                     self._open_attributes(owner)
@@ -273,6 +266,8 @@ class Reach:
             self._add_names({*re.findall(r"\w+", repr(value))})
         elif type(value) is _CACHE and not is_library(value.__module__):
             self._refuse(f"it calls {value.__name__}, whose cached result may change unseen")
+        elif type(value) in (weakref.ref, *weakref.ProxyTypes):
+            self._refuse("it follows a weak reference")
         elif isinstance(value, tuple | list | dict) or _is_written_in_python(type(value)):
             self._instance(found)
         elif callable(value) and getattr(value, "__module__", None) not in _CHANGING:
@@ -303,7 +298,10 @@ class Reach:
             read = guard.constant(backend.to_numpy)
             guard.require(f"{read}({name}).tobytes() == {guard.constant(values)}")
         else:
-            self._refuse(f"it reads an array on {device} beside those on {self.device}")
+            self._refuse(
+                f"it reads a {backend.name} array on {device}, beside {self.target.name}'s on "
+                f"{self.device}"
+            )
 
     def _function(self, found: Found) -> None:
         function, guard = found.value, self.guard
@@ -359,6 +357,8 @@ class Reach:
             self._refuse(f"it uses {found.value.__name__}, whose answers change")
         bases = [base for base in found.value.__mro__ if not is_library(base.__module__)]
         for base in bases:
+            copyreg._slotnames(base)  # type: ignore[attr-defined]  # Or a copy would add a name.
+            self.guard.require(f"len({self.guard.constant(vars(base))}) == {len(vars(base))}")
             self._known_globals.add(id(getattr(sys.modules.get(base.__module__), "__dict__", None)))
 
         def follow(given: Iterable[str]) -> None:
@@ -397,6 +397,8 @@ class Reach:
         )
         if hasattr(type(owner.value), "__getattr__"):
             for name in filter(attributes.__contains__, _REGISTERS):
+                if not isinstance(attributes[name], dict):
+                    return self._refuse("it uses a TorchScript module")
                 scope.items[name] = self._by_names(attributes[name], f"{scope.variable}[{name!r}]")
         self._follow(partial(self._named_items, scope))
         kind = type(owner.value)
@@ -409,7 +411,8 @@ class Reach:
             self.guard.require(f"{expression} is {found.variable}")
             return found
         found = self._found[id(scope)] = Found(scope, self.guard.define(expression))
-        self.guard.require(f"len({found.variable}) == {len(scope)}")  # A name may have been absent.
+        # A name that is absent may be looked for.
+        self.guard.require(f"{found.variable}.keys() == {self.guard.constant({*scope})}")
         if not expression.endswith("__dict__"):
             self._follow(partial(self._named_items, found))
         return found
@@ -477,38 +480,3 @@ def _placement(arguments: Iterable[Any]) -> tuple[Backend | None, str]:
         if not isinstance(x, np.generic) and (backend := registry.find(type(x)))
     ]
     return max(found, key=lambda x: (x[1] != "cpu", x[0].name != "numpy"), default=(None, ""))
-
-
-def _require_traceable(frame: FrameType) -> None:
-    """Refuse the library code that would take a stand-in, and do something else with it."""
-    name = frame.f_code.co_qualname
-    if name == "Function.apply" and recording_of(frame.f_locals.get("args", ())):
-        raise unknown("a torch.autograd.Function")  # Its derivative would be lost.
-    if name == "singledispatch.<locals>.dispatch" and frame.f_locals.get("cls") is Traced:
-        raise unknown("a function that dispatches on an array's class")
-
-
-@contextlib.contextmanager
-def watching(reaches: Sequence[tuple[Reach, dict[int, Any]]]) -> Iterator[None]:
-    """Show each reach the code that this thread runs, with the globals that its table gives."""
-
-    def profile(frame: FrameType, event: str, function: Any) -> None:
-        if event == "call":
-            _require_traceable(frame)
-        elif function is isinstance and (is_users(frame) or frame.f_code.co_name == "is_tensor"):
-            type_test.frame = frame if event == "c_call" else None
-        for reach, originals in reaches:
-            if event == "call":
-                reach.start(frame.f_code, originals.get(id(frame.f_globals), frame.f_globals))
-            elif event == "c_call":
-                reach.call_builtin(function, frame)
-
-    previous: Any = sys.getprofile()
-    sys.setprofile(profile)
-    try:
-        yield
-    finally:
-        type_test.frame = None
-        sys.setprofile(previous if callable(previous) else None)
-        if hasattr(previous, "enable"):  # cProfile's, which is not a Python function
-            previous.enable()

@@ -232,8 +232,8 @@ def _composite(
     backend: Backend, arrays: Sequence[Array], operation: Composite, options: Options
 ) -> Sequence[Array | None]:
     """The codes come last. One kernel serves the calls that look at them and those that do not."""
-    outputs, codes = operation.portable(backend, *arrays, *options)
-    return *outputs, codes() if callable(codes) else codes
+    outputs, codes = backend.run(operation, *arrays, options=options)
+    return *outputs, codes
 
 
 def _require_dtypes(operation: Operation, names: Sequence[str]) -> None:
