@@ -57,11 +57,11 @@ xp.zeros_like(a), xp.ones_like(i), xp.full_like(v, 2.5), xp.zeros_like(a)
 xp.astype(3 * v, xp.int32), a + xp.eye(3, dtype=a.dtype, device=a.device)
 xp.eye(3, 2, k=-1, device=a.device) * b, v * xp.arange(1, 7, 2, device=v.device)
 v * xp.linspace(0, 1, 3, device=v.device), v * xp.asarray([1.0, 2.0, 3.0], device=v.device)
-xp.full((2,), 7, device=v.device), a @ b, a @ v[0], v[0] @ a, v[0] @ v[1], v @ a[0], i @ i.mT
+xp.full((2,), 7, device=v.device), a @ b, a @ v[0], v[0] @ a, v[0] @ v[1], v @ a[0]
 xp.vecdot(z, z), xp.tensordot(a, b[0], axes=1), 1 - a, 2 / h, 2.0**v, v**2, -z, +v, abs(z), i // 2
 i % 2, ~(v > 0), (v > 0) & (i == 0), i << 1, a * 1j, i * 0.5, i / 2, (v > 0) * 2, v * w, v * w[0]
 i * w[0], xp.multiply(v, w[0]), i + True, xp.einsum("...ij,...j->...i", a, v), xp.einsum("bii", z)
-xp.linalg.diagonal(b, offset=-1), xp.clip(v, min=w)
+xp.linalg.diagonal(b, offset=-1), xp.clip(v, min=w), xp.matmul(i, i.mT)
 """
 
 OF_NUMPY = """
