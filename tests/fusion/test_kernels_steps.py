@@ -6,6 +6,7 @@ import pytest
 
 import xla_linalg
 from xla_linalg.cli._bench import _steps as benchmark
+from xla_linalg_backends.cuda.tuning import fused as tuning
 
 from ..support import targets
 from .comparison import compare, generated_sources
@@ -31,6 +32,14 @@ def benchmark_step(name):
 def test_the_benchmarks_steps(target, name):
     kernels, _ = compare(target, *benchmark_step(name))
     assert kernels == (1, 1 + (name in WITH_A_SHARED_GRADIENT))
+
+
+@targets.only(["torch-cuda-kernels"])
+@pytest.mark.parametrize("lanes", [1, 2, 4, 8])
+@pytest.mark.parametrize("name", benchmark.STEPS)
+def test_the_benchmarks_steps_with_other_lanes(target, monkeypatch, name, lanes):
+    monkeypatch.setattr(tuning, "FORCED_LANES", lanes)
+    test_the_benchmarks_steps(target, name)
 
 
 @targets.only(["torch-cuda-kernels"])

@@ -47,4 +47,5 @@ class Demands(NamedTuple):
         )
         latency = straight * tuning.CYCLES_PER_INSTRUCTION + tuning.MEMORY_LATENCY
         latency += looped * tuning.CYCLES_PER_INSTRUCTION_IN_A_LOOP
-        return busy + self.lanes * latency / warps
+        sharing = tuning.COST_OF_SHARING if self.lanes > 1 else 1
+        return (busy + self.lanes * latency / warps) * sharing

@@ -21,6 +21,8 @@ from .places import Global, Shared
 from .values import TYPES, ZERO, Indices, Value, item_bytes
 from .writer import Writer
 
+_HOPELESS = 1.25  # Once more lanes are so much slower than the best, still more are not tried.
+
 
 class Emitted(NamedTuple):
     includes: tuple[str, ...]
@@ -41,17 +43,16 @@ def emit(graph: Graph, device: Device, repeated: frozenset[int] = frozenset()) -
     fewest = max((routine.lanes(call) for call, routine in _routines(graph).values()), default=1)
     if tuning.FORCED_LANES:
         return Program(graph, max(fewest, tuning.FORCED_LANES), repeated).emitted()
-    best, excess = None, ""
+    fitting: dict[Program, float] = {}
     for lanes in (x for x in (1, 2, 4, 8, 16, 32) if x >= fewest):
         program = Program(graph, lanes, repeated)
-        if excess := program.demands.excess(device):
-            continue
-        if best and program.demands.cycles(device) >= best.demands.cycles(device):
-            break
-        best = program
-    if best is None:
+        if not (excess := program.demands.excess(device)):
+            fitting[program] = program.demands.cycles(device)
+            if fitting[program] > _HOPELESS * min(fitting.values()):
+                break
+    if not fitting:
         raise TooLarge(f"one kernel would need too {excess}")
-    return best.emitted()
+    return min(fitting, key=fitting.__getitem__).emitted()
 
 
 def _routines(graph: Graph) -> dict[Node, tuple[Call, Routine]]:
