@@ -101,7 +101,7 @@ class FusedKernels:
             scratch = allocate()
             address, pending = pointer(scratch), []
             for second, places in seconds:
-                pointers = []
+                pointers: list[int] = []
                 for word, offset in places:
                     pointers += address + offset, words[word]
                     words[word] = address + offset

@@ -23,7 +23,7 @@ _TERMS_PER_THREAD = 8  # of the second pass, which has that many loads in flight
 class Division(NamedTuple):
     """The fields of `FusedArguments` in launch/fused_kernel.hpp that share out the batch."""
 
-    count: int
+    problems: int
     segments: int
     segment_length: int
     segments_per_warp: int
