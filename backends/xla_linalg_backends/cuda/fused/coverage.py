@@ -57,7 +57,9 @@ def _lstsq(call: Call) -> int:
 def _spectral_in_memory(call: Call) -> int:
     shorter, longer = sorted((call.rows, call.columns))
     limits = getattr(spectral.SHARED_LANES, call.dtype)
-    return (shorter <= warp.LARGEST) * lanes_for(max(shorter, longer // 4), (0, 0, 0, *limits))
+    return (shorter <= tuning.LARGEST_IN_MEMORY) * lanes_for(
+        max(shorter, longer // 4), (0, 0, 0, *limits)
+    )
 
 
 def _eig(call: Call) -> int:
@@ -71,7 +73,7 @@ def _exponential(call: Call) -> int:
 
 
 def _exponential_in_memory(call: Call) -> int:
-    return 32 * (call.columns <= warp.LARGEST)
+    return 32 * (call.columns <= tuning.LARGEST_IN_MEMORY)
 
 
 _DIRECT = "fused/direct.hpp"

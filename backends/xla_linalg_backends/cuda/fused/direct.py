@@ -118,7 +118,8 @@ def lu_factor(site: Site, *operands: Value) -> Sequence[Value]:
 
 def solve(site: Site, *operands: Value) -> Sequence[Value]:
     """Its options say whether to solve with the transpose and with the conjugate."""
-    lu, b, (transposes, conjugates) = Factors(*operands[:-1]), operands[-1], site.call.options
+    lu, b = Factors(*operands[:-1]), operands[-1]
+    transposes, conjugates = map(bool, site.call.options)
     matrix = values.conjugated(lu.matrix) if transposes != conjugates else lu.matrix
     return solve_with(site.writer, matrix, lu.origins, lu.info, b, adjoint=transposes, checks=False)
 

@@ -213,7 +213,7 @@ class Writer:
 
         Along the `rolled` axis, only the loop within a chunk of shared memory unrolls.
         """
-        index, loops, last = [], [], []
+        index, loops, last = list[Index](), list[Loop](), list[Loop]()
         for own, extent in enumerate(shape):
             if own == axis and extent > 1:
                 last = [Loop("s", self.slots(extent))]

@@ -23,6 +23,7 @@ LONG_PROGRAM = 6000  # instructions. More overflow their cache, and take seconds
 FORCED_LANES: int | None = None
 
 LARGEST_VALUE_BYTES = 16384  # of one problem: 32x32 in complex128
+LARGEST_IN_MEMORY = 32  # the shorter side of a matrix that a program iterates on in shared memory
 LONGEST_SORT = 32  # or scan. Both compare every pair of entries.
 MOST_LANES_FOR_DIRECT_READS = 4  # of an input that neighbours share. More would not be coalesced.
 # A sum of so many instructions stays a loop, which must then read its terms from shared memory.
