@@ -1,16 +1,14 @@
 """Compares a fused function with the plain one, in values and in gradients."""
 
-import numpy as np
 import pytest
 import torch
 
 import xla_linalg
-from xla_linalg_backends.core.dtypes import DOUBLE_OF_SINGLE
 
 from ..kernels.calls import IdleLauncher
 from ..support import targets
 from ..support.devices import H100
-from ..support.families import gaussian
+from ..support.families import eps, gaussian
 from .reference import without_kernels
 
 
@@ -33,20 +31,25 @@ def _run(function, tensors, trained, count=lambda: 0):
 def compare(target, function, arrays, trained=None):
     """Return the kernels of each pass, and the last gradient.
 
-    Fused may be no further from the result in double precision than a few times unfused is.
+    Fused may be no further from the result in double precision than a few times unfused is. That
+    is measured in single precision, and in units of rounding it holds for double too.
     """
     trained = range(len(arrays)) if trained is None else trained
-    wide = [x.astype(DOUBLE_OF_SINGLE.get(x.dtype.name, x.dtype)) for x in arrays]
+    single, double = (
+        [torch.tensor(x.astype(kinds[x.dtype.kind])) for x in arrays]
+        for kinds in ({"f": "float32", "c": "complex64"}, {"f": "float64", "c": "complex128"})
+    )
     with without_kernels():
-        plain, _ = _run(function, [*map(torch.tensor, arrays)], trained)
-        exact, _ = _run(function, [*map(torch.tensor, wide)], trained)
+        (rough, _), (exact, _) = (_run(function, tensors, trained) for tensors in (single, double))
     with xla_linalg.errstate("nan"):
         fused, placed = xla_linalg.fuse(function), [*map(target.put, arrays)]
         found, kernels = _run(fused, placed, trained, target.launched.__len__)
-    for y, unfused, reference in zip(found, plain, exact, strict=True):
-        assert (y.shape, y.dtype) == (unfused.shape, unfused.dtype)
-        rounding = np.finfo(y.dtype).eps * max(1, abs(reference).max())
-        assert abs(y - reference).max() <= 8 * abs(unfused - reference).max() + 100 * rounding
+    plain = rough if arrays[0].dtype in ("float32", "complex64") else exact
+    assert [(y.shape, y.dtype) for y in found] == [(y.shape, y.dtype) for y in plain]
+    for y, unfused, reference in zip(found, rough, exact, strict=True):
+        units = 8 * abs(unfused - reference).max() / eps(unfused.dtype)
+        units += 100 * max(1, abs(reference).max())
+        assert abs(y - reference).max() <= units * eps(y.dtype)
     return kernels, exact[-1]
 
 
