@@ -45,25 +45,21 @@ def _needs_vendor(table: tuning.Tuning, call: Call, device: Device) -> bool:
     return vendor_is_faster(table, call, device) or not _can_index(call, device)
 
 
-def _in_registers(call: Call, device: Device) -> Config | None:
-    """See block/register_window.hpp. A line is a row in LU and Cholesky, and otherwise a column."""
-    m, n, solves, forms_q = call.rows, call.columns, call.routine in _SOLVES, call.routine == "qr"
-    permutes_solution = call.routine == "lu_solve" and call.options[0]
-    if call.routine not in tuning.WINDOWS or permutes_solution or (forms_q and call.nrhs > n):
+def _in_registers(table: tuning.Tuning, call: Call, device: Device) -> Config | None:
+    """See block/register_window.hpp. A line is a row in LU, and a column in QR."""
+    m, n, forms_q = call.rows, call.columns, call.routine == "qr"
+    if call.routine == "lu_repair" or (forms_q and call.nrhs > n):
         return None
-    columns = min(call.nrhs, tuning.MOST_LINES) if solves else n + m * forms_q
-    lines, length = (m, n) if call.routine in ("lu_factor", "cholesky") else (columns, m)
-    window = next(
-        (x for x in tuning.WINDOWS[call.routine].at(call, device) if length <= x[0]), None
-    )
-    if not window or min(m, n, lines) < tuning.LEAST_LINES or lines > tuning.MOST_LINES:
+    columns = n + m * forms_q
+    lines, length = (m, n) if call.routine == "lu_factor" else (columns, m)
+    window = next((x for x in table.windows.at(call, device) if length <= x[0]), None)
+    if not window or min(m, n) < tuning.LEAST_LINES or lines > tuning.MOST_LINES:
         return None
-    constants = dict(zip(("width", "span", "resident_warps"), window, strict=True))
-    constants |= {"in_registers": True, "resident": not solves, **_variant(call)}
-    counts = [n * constants["width"]] if solves else [m * (columns | 1), forms_q * min(m, n)]
-    needed = _pivot_bytes(call) + sum(rounded_up(x * call.item_bytes, 16) for x in counts)
-    warps = ceil_div(lines, 32 * constants["span"])
-    config = Config(constants, nrhs_per_task=solves * lines, warps=warps, shared_bytes=needed)
+    constants = {"width": window[0], "resident_warps": window[1], "span": 1, "resident": True}
+    counts = m * (columns | 1), forms_q * min(m, n)
+    needed = sum(rounded_up(count * call.item_bytes, 16) for count in counts)
+    constants |= {"in_registers": True, **_variant(call)}
+    config = Config(constants, warps=ceil_div(lines, 32), shared_bytes=needed)
     return config if needed <= device.shared_bytes - _STATIC_BYTES else None
 
 
@@ -75,9 +71,10 @@ def _variant(call: Call, permutes_last: bool = False) -> dict[str, bool]:
 
 
 def _configure(table: tuning.Tuning, call: Call, device: Device) -> Config | None:
+    config = _in_registers(table, call, device)
     if call.routine == "qr":  # Otherwise it is composed from geqrf and orgqr.
-        return None if vendor_is_faster(table, call, device) else _in_registers(call, device)
-    if config := _in_registers(call, device):
+        return None if vendor_is_faster(table, call, device) else config
+    if config:
         return config
     steps = min(call.rows, call.columns)
     count = device.multiprocessors if steps <= SAME_BITS_UP_TO else call.count

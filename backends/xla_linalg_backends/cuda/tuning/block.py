@@ -14,11 +14,6 @@ WIDEST_FROM = 200  # the order for float32 panels of 32 columns. Cholesky of 32x
 # In a large batch, one warp serves up to this order, or to the second with a single column.
 ONE_WARP_UP_TO = 48, 64  # one column of 2000x64x64: 40 to 57
 VENDOR_GROWTH = 0.6
-
-# For each routine, the windows of block/register_window.hpp, the smallest first. A window is a
-# capacity, the lines of a thread, and the warps that are to fit a multiprocessor's registers.
-# None has been timed against the panels yet, so none is in use.
-WINDOWS: dict[str, ByDtype[tuple[tuple[int, int, int], ...]]] = {}
 LEAST_LINES, MOST_LINES = 32, 256  # rows or columns that a block keeps in registers
 
 
@@ -44,11 +39,19 @@ class Tuning(NamedTuple):
     # From so many columns few blocks fit shared memory, so each gets twice the warps, or all 16.
     double_warps_from: ByDtype[float] = ByDtype(math.inf, math.inf, math.inf, math.inf)
     all_warps_from: ByDtype[float] = ByDtype(math.inf, math.inf, math.inf, math.inf)
+    # The windows of block/register_window.hpp, the smallest first, as timed on an H100. Each is a
+    # capacity, and the warps that are to fit a multiprocessor's registers. The solves were no
+    # faster in registers, and Cholesky only by a tenth and only near 64.
+    windows: ByDtype[tuple[tuple[int, int], ...]] = ByDtype((), (), (), ())
 
 
+_WIDE_WINDOWS = (48, 12), (64, 12)  # for entries of 8 bytes, which gain nothing at 100
 LU = Tuning(
     ByDtype(384, 272, 272, 192, slow=(136, 96)),  # 1x256: 531 to 545; 2x512: 2116 to 2040
     half_block_columns=range(0),
+    windows=ByDtype(  # 2000x64x64: 123 to 156; 500x128x128: 199 to 229
+        ((48, 28), (64, 16), (80, 12), (104, 16), (128, 8)), _WIDE_WINDOWS, _WIDE_WINDOWS, ()
+    ),
 )
 CHOLESKY = Tuning(
     ByDtype(272, 224, 224, 136, slow=(112, 68)),  # 1x256: 213 to 171; 2x384: 481 to 388
@@ -60,6 +63,9 @@ QR = Tuning(
     paired_row_bytes=ByDtype(128, 128, 128, 64),
     half_block_up_to=256,
     half_block_columns=range(0),
+    windows=ByDtype(  # qr of 2000x64x64: 268 to 443; of 500x100x100: 266 to 370
+        ((48, 28), (64, 20), (80, 16), (104, 16)), _WIDE_WINDOWS, _WIDE_WINDOWS, ()
+    ),
 )
 SUBSTITUTE = Tuning(
     ByDtype(448, 448, 448, 320, slow=(224, 160)),  # one column, 1x512: 268 to 246

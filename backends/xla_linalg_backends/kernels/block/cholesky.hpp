@@ -3,12 +3,11 @@
 
 #include "../thread_warp/cholesky.hpp"
 #include "panel.hpp"
-#include "register_window.hpp"
 
 namespace xla_linalg::block {
 
 // Right-looking, with panels of `Width` columns of L. It lives in shared memory.
-template <class T, int Width, int Span, bool InRegisters>
+template <class T, int Width, int Span>
 class Cholesky {
  public:
   // Collective, with a barrier at its end. Reads and writes one triangle: L, or with `Upper` L^H.
@@ -85,45 +84,6 @@ class Cholesky {
   static INLINE void read_conjugated(const Panel<T, Width>& panel, int i, T (&row)[Width]) {
     panel.read_row(i, row);
     Exactly<Width>{}.each_from(0, [&](int j) { row[j] = conjugate(row[j]); });
-  }
-};
-
-// The same with each row of L in a thread's registers.
-template <class T, int Capacity, int Span>
-struct Cholesky<T, Capacity, Span, true> {
-  using Window = RegisterWindow<T, Capacity, Span>;
-  using Real = RealOf<T>;
-
-  typename Window::Line column;  // of L, conjugated
-  Real pivot;                    // or 0 if it failed
-
-  template <bool Upper, class Matrix>
-  INLINE int factor(NarrowView<T> a, const Matrix&, char*) {
-    const NarrowView<T> l = Upper ? a.transposed() : a;  // U^T factors A^T.
-    const int n = a.rows;
-    int info = 0;
-    Window rows(l);
-    rows.each_step(n, n, [&](int k, auto live) {
-      rows.each_line([&](int s, int i) {
-        // A pivot under half an ulp of A's entry is the residue of a fused multiply-add.
-        const Real own = real_part(rows.at[s][0]);
-        if (i == k) pivot = own + real_part(a(k, k)) > real_part(a(k, k)) ? own : 0;
-      });
-      Block::sync();
-      if (info == 0 && pivot == 0) info = k + 1;
-      const Real root = sqrt(pivot), inverse = reciprocal(root);
-      T x[Span];
-      rows.each_line([&](int s, int i) {
-        x[s] = map_parts(rows.at[s][0],
-                         [=](Real part) { return corrected_quotient(part, root, inverse); });
-        if (i < k || i >= n) return;
-        column.at[i - k] = conjugate(x[s]);
-        l(i, k) = choose(i == k, from_real<T>(root), x[s]);
-      });
-      Block::sync();
-      rows.eliminate(live, x, column);
-    });
-    return info;
   }
 };
 

@@ -126,37 +126,29 @@ class Lu {
 // stay with their threads, which note the position that the exchanges have given them.
 template <class T, int Capacity, int Span>
 struct Lu<T, Capacity, Span, true> {
-  using Window = RegisterWindow<T, Capacity, Span>;
+  using Window = RegisterWindow<T, Capacity>;
 
   PivotSearch search;
   typename Window::Line u;
 
   INLINE void factor(NarrowView<T> a, int* pivots, char*) {
-    Window rows(a);
-    int positions[Span];
-    rows.each_line([&](int s, int i) { positions[s] = i < a.rows ? i : -1; });
-    rows.each_step(a.columns, min(a.rows, a.columns), [&](int k, auto live) {
+    Window row(a);
+    int position = Block::rank() < a.rows ? Block::rank() : -1;
+    row.each_step(a.columns, min(a.rows, a.columns), [&](int k, auto live) {
       PivotCandidate candidate = no_pivot;
-      rows.each_line([&](int s, int) {
-        if (positions[s] >= k) candidate.consider(rows.at[s][0], positions[s]);
-      });
+      if (position >= k) candidate.consider(row.at[0], position);
       search.post(candidate);
       const int chosen = search.row();
-      rows.each_line([&](int s, int) {
-        if (positions[s] == chosen) rows.write(live, s, u), pivots[k] = chosen + 1;
-        positions[s] = positions[s] == chosen ? k : positions[s] == k ? chosen : positions[s];
-      });
+      if (position == chosen) row.write(live, u), pivots[k] = chosen + 1;
+      position = position == chosen ? k : position == k ? chosen : position;
       Block::sync();
       Block::each(0, a.columns, [&](int j) {
         if (j < k) swap_if(true, a(k, j), a(chosen, j));
         if (j >= k) a(k, j) = u.at[j - k];
       });
-      T multipliers[Span];
-      rows.each_line([&](int s, int) {
-        multipliers[s] = multiplier(rows.at[s][0], u.at[0]);
-        if (positions[s] > k) a(positions[s], k) = multipliers[s];
-      });
-      rows.eliminate(live, multipliers, u);
+      const T l = multiplier(row.at[0], u.at[0]);
+      if (position > k) a(position, k) = l;
+      row.eliminate(live, l, u);
     });
     Block::sync();
   }

@@ -199,19 +199,18 @@ class Qr {
 // reflector, while the others may still be reading the last.
 template <class T, int Capacity, int Span>
 struct Qr<T, Capacity, Span, true> {
-  using Window = RegisterWindow<T, Capacity, Span>;
+  using Window = RegisterWindow<T, Capacity>;
   using Warp = Group<32>;
 
   typename Window::Line vectors[2];  // tau takes the place of the leading 1
 
   INLINE void factor(NarrowView<T> a, int steps, T* taus, char*) {
-    Window columns(a.transposed());
-    columns.each_step(a.rows, steps, [&](int k, auto live) {
+    const int j = Block::rank();
+    Window column(a.transposed());
+    column.each_step(a.rows, steps, [&](int k, auto live) {
       auto& v = vectors[k % 2];
-      bool mine = false;
-      columns.each_line([&](int s, int j) {
-        if (j == k) columns.write(live, s, v), mine = true;
-      });
+      const bool mine = j == k;
+      if (mine) column.write(live, v);
       if (Warp::any_in_lockstep(mine)) {
         Warp::sync();
         const auto reflector = Reflector<T>::template of_column<Warp>(v.at[0], [&](auto visit) {
@@ -222,19 +221,14 @@ struct Qr<T, Capacity, Span, true> {
         if (mine) taus[k] = v.at[0] = reflector.tau, a(k, k) = from_real<T>(reflector.beta);
       }
       Block::sync();
-      T y[Span];
-      columns.each_line([&](int s, int j) {
-        T sums[2] = {columns.at[s][0]};  // Two chains halve the wait for each multiply-add.
-        live.each_from(1, [&](int i) {
-          sums[i % 2] = add_product(sums[i % 2], conjugate(v.at[i]), columns.at[s][i]);
-        });
-        y[s] = multiply(conjugate(v.at[0]), add(sums[0], sums[1]));
+      T sums[2] = {column.at[0]};  // Two chains halve the wait for each multiply-add.
+      live.each_from(1, [&](int i) {
+        sums[i % 2] = add_product(sums[i % 2], conjugate(v.at[i]), column.at[i]);
       });
-      columns.each_line([&](int s, int j) {
-        if (j > k && j < a.columns) a(k, j) = add(columns.at[s][0], negate(y[s]));
-      });
+      const T y = multiply(conjugate(v.at[0]), add(sums[0], sums[1]));
+      if (j > k && j < a.columns) a(k, j) = add(column.at[0], negate(y));
       forget_memory();  // Or all of v would stay in registers for its second use.
-      columns.eliminate(live, y, v);
+      column.eliminate(live, y, v);
     });
     Block::sync();
   }

@@ -11,29 +11,22 @@
 
 namespace xla_linalg::block {
 
-// Thread t has the lines (rows or columns) t, t + threads and so on: `Span` of them. Past the last
-// line it repeats that one. Past a line's end there are zeros at first.
-template <class T, int Capacity, int Span>
+// Thread t has line t, which is a row or a column. Past the last line it repeats that one. Past a
+// line's end there are zeros at first.
+template <class T, int Capacity>
 struct RegisterWindow {
   // A line in shared memory, which every thread reads in the widest loads.
   struct alignas(16) Line {
     T at[Capacity];
   };
 
-  T at[Span][Capacity];
+  T at[Capacity];
 
   // The lines are the rows of x.
   INLINE explicit RegisterWindow(NarrowView<T> x) {
-    each_line([&](int s, int i) {
-      const T* entry = &x(min(i, x.rows - 1), 0);
+    const T* entry = &x(min(Block::rank(), x.rows - 1), 0);
 #pragma unroll
-      for (int k = 0; k < Capacity; ++k, entry += x.across) at[s][k] = k < x.columns ? *entry : T{};
-    });
-  }
-
-  template <class Visit>
-  static INLINE void each_line(Visit visit) {
-    Exactly<Span>{}.each_from(0, [&](int s) { visit(s, Block::global_index(s)); });
+    for (int k = 0; k < Capacity; ++k, entry += x.across) at[k] = k < x.columns ? *entry : T{};
   }
 
   // Calls `step(k, live)` for each k below `steps`. `live` is a constant that covers the
@@ -46,18 +39,15 @@ struct RegisterWindow {
   }
 
   template <int Live>
-  INLINE void write(Exactly<Live> live, int s, Line& line) const {
-    live.each_from(0, [&](int k) { line.at[k] = at[s][k]; });
+  INLINE void write(Exactly<Live> live, Line& line) const {
+    live.each_from(0, [&](int k) { line.at[k] = at[k]; });
   }
 
-  // Subtracts a multiple of v from each line, and shifts it.
+  // Subtracts a multiple of v from the line, and shifts it.
   template <int Live>
-  INLINE void eliminate(Exactly<Live> live, const T (&multipliers)[Span], const Line& v) {
-    live.each_from(1, [&](int k) {
-      each_line(
-          [&](int s, int) { at[s][k - 1] = subtract_product(at[s][k], multipliers[s], v.at[k]); });
-    });
-    each_line([&](int s, int) { at[s][Live - 1] = {}; });
+  INLINE void eliminate(Exactly<Live> live, T multiplier, const Line& v) {
+    live.each_from(1, [&](int k) { at[k - 1] = subtract_product(at[k], multiplier, v.at[k]); });
+    at[Live - 1] = {};
   }
 };
 

@@ -3,7 +3,6 @@
 
 #include "../thread_warp/pivots.hpp"
 #include "panel.hpp"
-#include "register_window.hpp"
 
 namespace xla_linalg::block {
 
@@ -21,7 +20,7 @@ struct Unknowns {
 };
 
 // With panels of `Width` columns. It lives in shared memory.
-template <class T, int Width, int Span, bool InRegisters>
+template <class T, int Width, int Span>
 struct TriangularSolve {
   Divisor<T> divisors[Width];
 
@@ -44,41 +43,6 @@ struct TriangularSolve {
                                            LowerTriangular ? min(nrhs, k + Width) : nrhs);
       Block::sync();
     }
-  }
-};
-
-// The same with each right-hand side in a thread's registers. Their rows cannot be permuted.
-template <class T, int Capacity, int Span>
-struct TriangularSolve<T, Capacity, Span, true> {
-  using Window = RegisterWindow<T, Capacity, Span>;
-
-  template <int Kind, bool, class Factor>
-  INLINE void solve(Factor l, Unknowns<T, false> x, FailureCheck<>& failure, char* workspace) {
-    const int n = x.x.rows, nrhs = x.x.columns;
-    auto* columns = reinterpret_cast<typename Window::Line*>(workspace);  // from the diagonal down
-    const auto used = [](int i, int j) { return i > j || (i == j && Kind == Sweep::general); };
-    FiniteCheck<T> finite;
-    transfer<true>(
-        n, n, [&](int i, int j) { return used(i, j) ? l(i, j) : T{}; },
-        [&](int i, int j, T value) {
-          finite.add(value);
-          if (used(i, j)) columns[j].at[i - j] = value;
-        });
-    failure.require_finite(finite.passed());
-    Block::sync();
-    Window b({&x(0, 0), nrhs, n, x.x.across, x.x.down * x.step});
-    Block::sync();
-    b.each_step(n, n, [&](int k, auto live) {
-      const T pivot = Kind == Sweep::general ? columns[k].at[0] : from_real<T>(1);
-      failure.require_nonzero(pivot, x.row(k));
-      T y[Span];
-      b.each_line([&](int s, int j) {
-        y[s] = Kind == Sweep::general ? Divisor<T>::of(pivot).divide(b.at[s][0]) : b.at[s][0];
-        if (j < nrhs) x(k, j) = y[s];
-      });
-      b.eliminate(live, y, columns[k]);
-    });
-    Block::sync();
   }
 };
 

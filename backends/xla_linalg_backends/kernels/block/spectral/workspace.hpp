@@ -22,24 +22,25 @@ struct alignas(2 * sizeof(Real)) Row {
 };
 
 // Calls `store(i, load(i))` for i = begin, begin + step and so on, with `Depth` loads in flight.
-// From shared memory the last few come in smaller sets. A wait for global memory costs far more
-// than idle loads do.
-template <bool Resident, int Depth, class Load, class Store>
+// The last few come in sets of `Rest`, whose idle loads repeat the first. If they were skipped
+// instead, the compiler would put each load beside its use, to wait for the one before.
+template <int Depth, int Rest, class Load, class Store>
 INLINE void stream(int begin, int end, int step, Load load, Store store) {
+  constexpr bool whole = Rest > 0;
   int i = begin;
 #pragma unroll 1
-  for (; i + Resident * (Depth - 1) * step < end; i += Depth * step) {
-    decltype(load(0)) values[Depth] = {};
+  for (; i + whole * (Depth - 1) * step < end; i += Depth * step) {
+    decltype(load(0)) values[Depth];
 #pragma unroll
     for (int d = 0; d < Depth; ++d) {
-      if (Resident || i + d * step < end) values[d] = load(i + d * step);
+      values[d] = load(whole || i + d * step < end ? i + d * step : i);
     }
 #pragma unroll
     for (int d = 0; d < Depth; ++d) {
-      if (Resident || i + d * step < end) store(i + d * step, values[d]);
+      if (whole || i + d * step < end) store(i + d * step, values[d]);
     }
   }
-  if constexpr (Resident && Depth > 1) stream<true, 1>(i, end, step, load, store);
+  if constexpr (whole) stream<Rest, 0>(i, end, step, load, store);
 }
 
 // Vectors lie in shared memory, and matrices too if `Config::resident`. Otherwise they lie in the
@@ -98,7 +99,7 @@ struct SpectralWorkspace {
     constexpr int from_shared = bytes > sizeof(T) ? 2 : 4;
     constexpr int from_global = bytes == 4 ? 12 : sizeof(T) == 16 ? 4 : 8;
     constexpr int depth = resident ? from_shared : from_global;  // of loads in flight
-    stream<resident, depth>(
+    stream<depth, resident ? 1 : depth>(
         begin, end, step, [&](int i) { return Both{entries(i), extra(resident ? i : begin)}; },
         [&](int i, Both x) { store(i, x.entry, resident ? x.other : extra(i)); });
   }

@@ -9,7 +9,7 @@ namespace xla_linalg {
 template <class Config>
 struct BlockCholesky : BlockKernel<Config, BlockCholesky<Config>> {
   using T = typename Config::T;
-  using Shared = block::Cholesky<T, Config::width, Config::span, Config::in_registers>;
+  using Shared = block::Cholesky<T, Config::width, Config::span>;
 
   static INLINE int compute(BlockTask<Config> task, Shared& cholesky) {
     const int n = task.arguments.columns;

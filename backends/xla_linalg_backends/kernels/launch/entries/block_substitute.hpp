@@ -17,7 +17,7 @@ struct BlockSubstitute : BlockKernel<Config, BlockSubstitute<Config>, Tasks::mat
       Config::pivoted && !permutes_solution && !Config::permutes_last;
 
   struct Shared {
-    block::TriangularSolve<T, Config::width, Config::span, Config::in_registers> solver;
+    block::TriangularSolve<T, Config::width, Config::span> solver;
     BlockMaximum severity;
   };
 
@@ -48,8 +48,7 @@ struct BlockSubstitute : BlockKernel<Config, BlockSubstitute<Config>, Tasks::mat
         return task.template input<1>()(row, column);
       }
     };
-    block::transfer<Config::in_registers>(n, task.nrhs, rhs,
-                                          [&](int i, int j, T value) { x(i, j) = value; });
+    Block::transfer(n, task.nrhs, rhs, [&](int i, int j, T value) { x(i, j) = value; });
 
     const auto factors = task.template input<0>();
     if constexpr (Config::forward != Sweep::none) {

@@ -15,6 +15,8 @@ struct BlockSvd {
   using Threads = typename Workspace::Threads;
   using Arguments = SpectralArguments<Config>;
   using Shared = typename Workspace::Shared;
+  // Shared memory admits few warps of the wider types, so they need not spill to save registers.
+  static constexpr int resident_warps = Config::resident && sizeof(T) > 4 ? 12 : block::most_warps;
 
   static INLINE void run(const Arguments& arguments, Shared& shared, char* dynamic_shared,
                          Index task) {
