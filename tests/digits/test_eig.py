@@ -113,7 +113,7 @@ def test_eig_and_eigvals_agree(target):
     ],
 )
 def test_the_librarys_vectors_are_corrected(target, n, kinds):
-    a, labels = hard_eigenproblems(n, "float64")
+    a, labels = hard_eigenproblems(n, "float64", count=1 + (n < 100))
     a = a[np.isin(labels, kinds)]
     assert ratios.eigenpairs(a, *np.linalg.eig(a)).max() > 30
     values, vectors = target.run(linalg.eig, a)

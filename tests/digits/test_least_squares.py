@@ -94,6 +94,15 @@ def nist_solution(name):
     return exact_solution(*PROBLEMS[name])
 
 
+@targets.only(["numpy-host-kernels", *targets.GPU_KERNELS])
+@pytest.mark.parametrize("phase", [1, 1j])
+def test_a_large_residual_does_not_leak_into_the_solution(target, phase):
+    a, b = PROBLEMS["wampler4"]
+    phases = phase ** np.arange(21)[:, None]
+    x = target.run(linalg.lstsq, phases * a, phases * b).solution
+    assert abs(x - 1).max() < 1e-9
+
+
 @on_each_route
 @pytest.mark.parametrize("name", PROBLEMS)
 @pytest.mark.parametrize("rtol", [None, 0.0])
@@ -309,10 +318,10 @@ def test_gradients_in_mixed_units(target):
     assert (error < 30 * eps("float32") * np.linalg.matrix_norm(unit.grad.numpy())).all()
 
 
-@with_torch
+@targets.only(targets.TORCH)
 @pytest.mark.parametrize("half", [torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("watched", [False, True])
-@pytest.mark.parametrize(("n", "rank"), [(6, 2), (6, 6), (130, 20), (130, 130)])
+@pytest.mark.parametrize(("n", "rank"), [(6, 2), (6, 6), (20, 5), (130, 20), (130, 130)])
 def test_half_precision_has_its_own_cut_off(target, half, watched, n, rank):
     u, v = np.linalg.qr(gaussian((2, n, rank), "float32")).Q
     a = target.put((u * np.linspace(1, 3, rank, dtype="float32")) @ v.T).to(half)
@@ -322,7 +331,7 @@ def test_half_precision_has_its_own_cut_off(target, half, watched, n, rank):
     expected = (v / np.linspace(1, 3, rank)) @ u.T
     for inverse in (linalg.pinv(a), result.solution):
         assert inverse.dtype == half
-        assert np.linalg.norm(target.get(inverse.float()) - expected, 2) < 3 * torch.finfo(half).eps
+        assert np.linalg.norm(target.get(inverse.float()) - expected, 2) < torch.finfo(half).eps / 2
 
 
 def test_half_precision_in_numpy_and_dask():

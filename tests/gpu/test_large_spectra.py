@@ -83,3 +83,12 @@ def test_whole_batches(target, dtype, shape):
     u, s, vh = target.run(linalg.svd, a, full_matrices=False)
     assert_same_map([u * s[:, None], vh], [a], size(a) * shape[1] / shape[2])
     assert_same_map([adjoint(u), u], [], shape[1] / shape[2])
+
+
+@targets.only(targets.GPU_KERNELS)
+@pytest.mark.parametrize("function", [linalg.eig, linalg.eigvals])
+def test_eig_does_not_overwrite_a_transposed_matrix(target, dtype, function):
+    a = gaussian((260, 260), dtype)
+    x = target.put(a)
+    function(x.mT)
+    np.testing.assert_array_equal(target.get(x), a)

@@ -48,10 +48,13 @@ class TorchRoutines(Routines):
             return self.by_numpy(name, x)
         if name.startswith("svd") and sums_drift("svd", x, max(x.shape[-2:]), min(x.shape[-2:])):
             return self.by_numpy(name, x, **options)
-        if x.is_cuda and name in ("eigh", "eigvalsh") and x.shape[-1] <= 512:
-            # In single precision cuSOLVER's Jacobi method fails on some matrices of rank one.
+        if x.is_cuda and name in ("eig", "eigvals"):
+            x = x.clone(memory_format=torch.contiguous_format)  # It overwrites a column-major one.
+        elif x.is_cuda and min(x.shape[-2:]) <= 512:
+            # In single precision cuSOLVER's Jacobi methods lose digits of small singular values,
+            # and fail on some Hermitian matrices of rank one.
             x = x.to(torch.promote_types(x.dtype, torch.float64))
-        if x.is_cuda and torch.version.cuda and name.startswith("svd") and min(x.shape[-2:]) > 512:
+        elif x.is_cuda and torch.version.cuda and name.startswith("svd"):
             # The default, Jacobi's method, loses orthogonality on large graded matrices.
             return routine(x, driver="gesvd")
         return routine(x)

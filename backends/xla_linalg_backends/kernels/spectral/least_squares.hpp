@@ -3,6 +3,7 @@
 #pragma once
 
 #include "../launch/batch.hpp"
+#include "../scalar/compensated_sum.hpp"
 #include "one_sided_jacobi.hpp"
 
 namespace xla_linalg {
@@ -54,7 +55,7 @@ struct LeastSquares {
     if (wanted) load();
     Threads::sync();
     const bool converged = Jacobi{left, right}.run(wanted, [&](int k, Real norm) {
-      return has_null_vectors() && norm <= size_of_terms(k) * tolerance() * working_scale<Real>();
+      return has_null_vectors() && norm <= size_of_terms(k) * rounding() * working_scale<Real>();
     });
     Real* values = reinterpret_cast<Real*>(y);
     Threads::each(0, n, [&](int k) { values[k] = normalize(left[k]); });
@@ -91,12 +92,15 @@ struct LeastSquares {
                      [&](int i) { return residual(i, step > 0 ? n : 0); });
         if (steps > 1) remove_null_vectors(refactored && has_null_vectors());
       }
-      Threads::each(0, writes * n, [&](int j) {
-        solution(j, column) = code ? not_a_number<T>() : scale(x[j], late);
-      });
       Real square = 0;
       Threads::each(0, m, [&](int i) { square += squared_modulus(residual(i, n)); });
       square = Threads::sum(square, sums);
+      if (steps > 1) {
+        remove_residual_leak(refactored && m > n, square, [&](int i) { return residual(i, n); });
+      }
+      Threads::each(0, writes * n, [&](int j) {
+        solution(j, column) = code ? not_a_number<T>() : scale(x[j], late);
+      });
       if (writes && Threads::rank() == 0)
         residuals(0, column) = code ? not_a_number<Real>() : square;
     }
@@ -140,6 +144,11 @@ struct LeastSquares {
   INLINE T scaled(T entry) const { return scale(scale(entry, factor), working_scale<Real>()); }
   INLINE Real* column_norms() const { return reinterpret_cast<Real*>(x); }
 
+  // The default cut-off, but never the wider one of half precision, whose input alone is rounded.
+  INLINE Real rounding() const {
+    return min(tolerance(), Real(20 + right.rows) * unit_roundoff<Real>());
+  }
+
   // Between barriers. The norms are those of the scaled columns.
   INLINE void measure_columns() const {
     const auto a = input();
@@ -162,6 +171,34 @@ struct LeastSquares {
     });
     Threads::sync();
     combine(v, wanted, adds);
+  }
+
+  // The left vectors are off the range by eps times the condition number, which lets a large
+  // residual r into the solution. A^H r has no such error if its sums are compensated. A part that
+  // is not small beside r is rounding noise itself, and stays.
+  template <class Residual>
+  INLINE void remove_residual_leak(bool wanted, Real squared_norm, Residual residual) const {
+    const auto a = input();
+    const int n = wanted * right.rows;
+    Threads::each(0, n, [&](int j) {
+      CompensatedSum<T> sum;
+#pragma unroll 1
+      for (int i = 0; i < left.rows; ++i) sum.add(conjugate(scale(a(i, j), factor)), residual(i));
+      y[j] = sum.total();
+    });
+    Threads::sync();
+    const Real early = Cutoff<Real>(0, 0, factor).early;
+    Threads::each(0, n, [&](int j) {
+#pragma unroll 1
+      for (int k = 0; k < n; ++k) {
+        const T along =
+            dot(n, T{}, [&](int l) { return right(l, k); }, [&](int l) { return y[l]; });
+        const T part = scale(along, weights[k] * (1 / early));
+        if (!(squared_modulus(part) < unit_roundoff<Real>() * squared_norm)) continue;
+        x[j] = add_product(x[j], conjugate(right(j, k)), scale(part, weights[k]));
+      }
+    });
+    Threads::sync();
   }
 
   INLINE void remove_null_vectors(bool wanted) const {
@@ -275,7 +312,7 @@ struct LeastSquares {
   // rounding. It is zeroed, or the shortest solution would use it to shrink that column's large
   // unknown.
   INLINE void clean_null_vector(int k, Real size) const {
-    const Real noise = size * tolerance() * working_scale<Real>();
+    const Real noise = size * rounding() * working_scale<Real>();
 #pragma unroll 1
     for (int j = 0; j < right.rows; ++j) {
       if (taxicab_norm(right(j, k)) * column_norms()[j] < noise) right(j, k) = T{};
