@@ -53,3 +53,9 @@ def test_complex_matrices(target, both_ways):
     a = families.gaussian((2, 33, 33), "complex64")
     for ours, by_panels in zip(*both_ways(linalg.lu_factor, a), strict=True):
         np.testing.assert_array_equal(ours, by_panels)
+
+
+@pytest.mark.parametrize("n", [48, 64, 80])
+def test_a_matrix_that_fills_its_window(target, n):
+    qr.test_qr(target, "float32", n)
+    assert all(map(in_registers, target.launched))

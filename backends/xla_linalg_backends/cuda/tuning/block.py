@@ -45,12 +45,11 @@ class Tuning(NamedTuple):
     windows: ByDtype[tuple[tuple[int, int], ...]] = ByDtype((), (), (), ())
 
 
-_WIDE_WINDOWS = (48, 12), (64, 12)  # for entries of 8 bytes, which gain nothing at 100
 LU = Tuning(
     ByDtype(384, 272, 272, 192, slow=(136, 96)),  # 1x256: 531 to 545; 2x512: 2116 to 2040
     half_block_columns=range(0),
-    windows=ByDtype(  # 2000x64x64: 123 to 156; 500x128x128: 199 to 229
-        ((48, 28), (64, 16), (80, 12), (104, 16), (128, 8)), _WIDE_WINDOWS, _WIDE_WINDOWS, ()
+    windows=ByDtype(  # 2000x64x64: 123 to 156; 500x100x100: 107 to 124. float64 would spill at 64.
+        ((48, 20), (64, 16), (80, 12), (104, 16)), ((48, 12),), ((48, 12), (64, 12)), ()
     ),
 )
 CHOLESKY = Tuning(
@@ -63,8 +62,8 @@ QR = Tuning(
     paired_row_bytes=ByDtype(128, 128, 128, 64),
     half_block_up_to=256,
     half_block_columns=range(0),
-    windows=ByDtype(  # qr of 2000x64x64: 268 to 443; of 500x100x100: 266 to 370
-        ((48, 28), (64, 20), (80, 16), (104, 16)), _WIDE_WINDOWS, _WIDE_WINDOWS, ()
+    windows=ByDtype(  # qr of 2000x64x64: 273 to 443; of 500x100x100: 266 to 370
+        ((48, 20), (64, 16), (80, 16), (104, 16)), ((48, 12), (64, 12)), ((48, 12), (64, 12)), ()
     ),
 )
 SUBSTITUTE = Tuning(

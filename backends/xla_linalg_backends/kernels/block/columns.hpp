@@ -51,7 +51,8 @@ struct ColumnSlice {
     for (int i = begin + part; i < end; i += depth * parts) {
 #pragma unroll
       for (int k = 0; k < depth * Span; ++k) now[k / Span][k % Span] = next[k / Span][k % Span];
-      load(i + depth * parts);
+      // The branch keeps the compiler from moving these loads behind the work.
+      if (i + depth * parts < end) load(i + depth * parts);
 #pragma unroll
       for (int d = 0; d < depth; ++d) {
         visit(min(i + d * parts, end - 1), now[d], i + d * parts < end);

@@ -22,25 +22,20 @@ struct alignas(2 * sizeof(Real)) Row {
 };
 
 // Calls `store(i, load(i))` for i = begin, begin + step and so on, with `Depth` loads in flight.
-// The last few come in sets of `Rest`, whose idle loads repeat the first. If they were skipped
-// instead, the compiler would put each load beside its use, to wait for the one before.
-template <int Depth, int Rest, class Load, class Store>
+// The last few come in smaller sets. With a test on each load instead, the compiler would put it
+// beside its use, where it waits for the one before.
+template <bool Resident, int Depth, class Load, class Store>
 INLINE void stream(int begin, int end, int step, Load load, Store store) {
-  constexpr bool whole = Rest > 0;
   int i = begin;
 #pragma unroll 1
-  for (; i + whole * (Depth - 1) * step < end; i += Depth * step) {
+  for (; i + (Depth - 1) * step < end; i += Depth * step) {
     decltype(load(0)) values[Depth];
 #pragma unroll
-    for (int d = 0; d < Depth; ++d) {
-      values[d] = load(whole || i + d * step < end ? i + d * step : i);
-    }
+    for (int d = 0; d < Depth; ++d) values[d] = load(i + d * step);
 #pragma unroll
-    for (int d = 0; d < Depth; ++d) {
-      if (whole || i + d * step < end) store(i + d * step, values[d]);
-    }
+    for (int d = 0; d < Depth; ++d) store(i + d * step, values[d]);
   }
-  if constexpr (whole) stream<Rest, 0>(i, end, step, load, store);
+  if constexpr (Depth > 1) stream<Resident, Resident ? 1 : Depth / 2>(i, end, step, load, store);
 }
 
 // Vectors lie in shared memory, and matrices too if `Config::resident`. Otherwise they lie in the
@@ -99,7 +94,7 @@ struct SpectralWorkspace {
     constexpr int from_shared = bytes > sizeof(T) ? 2 : 4;
     constexpr int from_global = bytes == 4 ? 12 : sizeof(T) == 16 ? 4 : 8;
     constexpr int depth = resident ? from_shared : from_global;  // of loads in flight
-    stream<depth, resident ? 1 : depth>(
+    stream<resident, depth>(
         begin, end, step, [&](int i) { return Both{entries(i), extra(resident ? i : begin)}; },
         [&](int i, Both x) { store(i, x.entry, resident ? x.other : extra(i)); });
   }
