@@ -159,6 +159,11 @@ struct Fragment<T, Rows, Columns, Group, Layout::shared> {
     return (*this)(i, i);
   }
 
+  // By a short loop, since it is rare.
+  INLINE void set_nan() const {
+    Group::each_entry(Rows, Columns, [&](int i, int j) { (*this)(i, j) = not_a_number<T>(); });
+  }
+
   INLINE void read_row(int i, T* row) const {
 #pragma unroll
     for (int c = 0; c < row_chunks; ++c) {

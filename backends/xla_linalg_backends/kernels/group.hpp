@@ -34,12 +34,13 @@ struct BlockMaximum {
 };
 
 // `Size` is a power of two up to 32, or `whole_block`. Only a group of one can work on packs.
-template <int Size>
+// `Unroll` is for the loop of `each`.
+template <int Size, int Unroll = 1>
 struct Group {
-  static constexpr int size = Size;
+  static constexpr int size = Size, unroll = Unroll;
   static constexpr bool is_block = Size == whole_block;
   static constexpr int per_warp = 32 / (is_block ? 32 : Size);
-  using Warp = Group<32 / per_warp>;  // the group's lanes in this thread's warp
+  using Warp = Group<32 / per_warp, Unroll>;  // the group's lanes in this thread's warp
 
   static INLINE int threads() { return is_block ? 32 * block::warps() : Size; }
   static INLINE int rank() { return is_block ? block::thread() : warp::lane() % Warp::size; }
@@ -69,7 +70,7 @@ struct Group {
   // Shares the indices from `begin` to `end` among the threads.
   template <class Visit>
   static INLINE void each(int begin, int end, Visit visit) {
-#pragma unroll 1
+#pragma unroll Unroll
     for (int i = begin + rank(); i < end; i += threads()) visit(i);
   }
 
@@ -202,6 +203,13 @@ struct Group {
     return value;
   }
 };
+
+// One thread's loop along a row or column. Left to itself, NVRTC would unroll it 16 times.
+template <class Visit>
+INLINE void each_along(int n, Visit visit) {
+#pragma unroll 4
+  for (int i = 0; i < n; ++i) visit(i);
+}
 
 using Thread = Group<1>;
 using Block = Group<whole_block>;

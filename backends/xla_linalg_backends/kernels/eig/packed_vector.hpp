@@ -62,7 +62,7 @@ struct PackedVector {
     if (!any(v.stored)) return;
     const int n = columns.rows;
     IntOf<T> bits = 0;
-    for (int i = 0; i < n; ++i) bits = max(bits, exponent_bits(v[i]));
+    each_along(n, [&](int i) { bits = max(bits, exponent_bits(v[i])); });
     const Real factor = Scaling<Real>(bits).factor;
     Real squares = 0, peak_square = 0;
     Value peak{};

@@ -23,14 +23,12 @@ class Refinement {
   // Overwrites h and its `spare_rows`. `a(i, j)` has a largest entry near 1.
   template <class Input>
   INLINE Refinement(View<T> h, const Input& a) : n_(h.rows), h_(h) {
-    Threads::each(0, n_, [&](int j) {
-      for (int i = 0; i < n_; ++i) h_(i, j) = a(i, j);
-    });
+    Threads::each(0, n_, [&](int j) { each_along(n_, [&](int i) { h_(i, j) = a(i, j); }); });
     Threads::sync();
     Real norm = 0;
     Threads::Warp::each(0, n_, [&](int j) {
       Real sum = 0;
-      for (int i = 0; i < n_; ++i) sum += taxicab_norm(h_(i, j));
+      each_along(n_, [&](int i) { sum += taxicab_norm(h_(i, j)); });
       norm = max(norm, sum);
     });
     norm = Threads::Warp::reduce(norm, [](Real x, Real y) { return max(x, y); });
@@ -42,7 +40,7 @@ class Refinement {
     Real residual = 0, length = 0;
     for (int i = 0; i < n_ && any(v.stored); ++i) {
       Value sum = multiply(negate(value), v[i]);
-      for (int k = 0; k < n_; ++k) sum = add_multiple(sum, h_(i, k), v[k]);
+      each_along(n_, [&](int k) { sum = add_multiple(sum, h_(i, k), v[k]); });
       residual += taxicab_norm(sum);
       length += taxicab_norm(v[i]);
     }

@@ -65,13 +65,9 @@ class Solver {
   // A matrix that is not finite becomes zero, so that it costs no sweeps.
   template <class Input>
   INLINE void load(const Input& a) {
-    Threads::each(0, n_, [&](int j) {
-#pragma unroll 4
-      for (int i = 0; i < n_; ++i) h_(i, j) = a(i, j);
-    });
-    Threads::each(0, z_.rows, [&](int i) {
-      for (int j = 0; j < n_; ++j) z_(i, j) = i == j ? T{1} : T{};
-    });
+    Threads::each(0, n_, [&](int j) { each_along(n_, [&](int i) { h_(i, j) = a(i, j); }); });
+    Threads::each(0, z_.rows,
+                  [&](int i) { each_along(n_, [&](int j) { z_(i, j) = i == j ? T{1} : T{}; }); });
     Threads::sync();
     const Int bits = row_exponents().largest;
     finite_ = bits != exponent_bits(infinity<Real>());
@@ -98,7 +94,7 @@ class Solver {
     Int negated = -exponent_bits(infinity<Real>());
     const Int largest = maximum_over<Threads>(Int(0), 0, n_, [&](int i) {
       Int bits = 0;
-      for (int j = 0; j < n_; ++j) bits = max(bits, exponent_bits(h_(i, j)));
+      each_along(n_, [&](int j) { bits = max(bits, exponent_bits(h_(i, j))); });
       negated = choose(bits == 0, negated, max(negated, -bits));
       return bits;
     });
@@ -108,9 +104,8 @@ class Solver {
   template <class Change>
   INLINE void change_entries(Change change) const {
     Threads::sync();
-    Threads::each(0, n_, [&](int i) {
-      for (int j = 0; j < n_; ++j) h_(i, j) = change(h_(i, j));
-    });
+    Threads::each(0, n_,
+                  [&](int i) { each_along(n_, [&](int j) { h_(i, j) = change(h_(i, j)); }); });
     Threads::sync();
   }
 

@@ -71,10 +71,10 @@ struct WarpTask {
   // The same for a fragment in registers, or NaN if it failed. With one round, the tile may lie
   // over others that are no longer needed.
   template <class Tile, class Matrix>
-  INLINE void store(int output, Tile& tile, Matrix x, bool failed = false) const {
-    x.set_nan_if(failed);
+  INLINE void store(int output, Tile& tile, const Matrix& x, bool failed = false) const {
     warp::sync();
     copy(x, (*this)[tile]);
+    if (failed) (*this)[tile].set_nan();
     store(output, tile);
   }
 

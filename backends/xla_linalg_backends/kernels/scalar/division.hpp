@@ -36,6 +36,15 @@ struct Scaling {
   }
 };
 
+// x / factor for a normal power of two, without a division. x / 2 must be exact.
+template <class Real>
+INLINE Real unscaled(Real x, Real factor) {
+  using F = Format<Real>;
+  Real twice_inverse;  // Unlike the inverse, it is always normal.
+  set_high_bits(twice_inverse, ((2 * F::bias + 1) << F::shift) - high_bits(factor));
+  return x * Real(0.5) * twice_inverse;
+}
+
 // x = mantissa 2^exponent
 template <class T>
 struct Split : Scaling<RealOf<T>> {

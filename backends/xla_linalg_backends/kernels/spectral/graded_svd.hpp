@@ -13,11 +13,8 @@ namespace xla_linalg {
 // A direct reduction can lose two digits of them. For a matrix this tall it also takes less work.
 constexpr bool starts_with_qr(int m, int n) { return n > 2 && m >= 8 * n / 5; }
 
-// In a normalized matrix, a row or column is small if it has no entry of this size.
-template <class T>
-INLINE BoolOf<T> is_large(T x) {
-  return taxicab_norm(x) >= RealOf<T>(1.0f / 32);
-}
+// A row or column is small if it has no entry within so many powers of two of the largest.
+constexpr int binades_for_sorting = 5;
 
 // For a normalized matrix that is not wide. Each function is collective, between barriers.
 template <class T, class Threads>
@@ -34,7 +31,7 @@ class GradedSvd {
       Bool large = false;
 #pragma unroll 1
       for (int i = 0; i < x.rows; ++i) {
-        large = large || is_large(x(i, 0));
+        large = large || taxicab_norm(x(i, 0)) >= RealOf<T>(1.0f / (1 << binades_for_sorting));
         if (!is_pack<T> && any(large))
           break;  // For a pack the branch would cost more than it saves.
       }
@@ -55,7 +52,7 @@ class GradedSvd {
     Threads::each(0, n + a.rows, [&](int k) {
       const View<T> x = line(a, k);
       Int bits = 0, nonzeros = 0;
-#pragma unroll 1
+#pragma unroll Threads::unroll
       for (int i = 0; i < x.rows; ++i) {
         bits = max(bits, exponent_bits(x(i, 0)));
         nonzeros = choose(is_zero(x(i, 0)), nonzeros, nonzeros + 1);
@@ -64,7 +61,7 @@ class GradedSvd {
       keys[k] = (bits >> 3) | choose(Bool(k < n) && nonzeros < 2, Int(is_end), Int(0));
     });
     bidiagonal = Threads::all(bidiagonal);
-#pragma unroll 1
+#pragma unroll Threads::unroll
     for (int step = 0; step < 2 * n; ++step) {
       const int k = step / 2, is_row = step % 2, before = is_row ? k : k - 1;
       const View<T> x = is_row ? a : a.transposed();

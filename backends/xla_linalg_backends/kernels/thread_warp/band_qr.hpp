@@ -29,7 +29,9 @@ struct Band {
     return converged;
   }
 
-  // Leaves the singular values in d, in falling order. For `sparse`, see `BidiagonalDeflation`.
+  // Leaves the singular values in d, in falling order if `Sorts`. For `sparse`, see
+  // `BidiagonalDeflation`.
+  template <bool Sorts = true>
   INLINE Bool bidiagonal_qr(View<Real> left, View<Real> right, Bool sparse) const {
     BidiagonalDeflation<Real> deflation(n, sparse, d[0]);
     // For the sweep of a tiny block the band is scaled up, or the block's squares would underflow.
@@ -58,6 +60,7 @@ struct Band {
         right(i, k) = choose(d[k] < 0, -right(i, k), right(i, k));
       d[k] = fabs(d[k]);
     }
+    if constexpr (!Sorts) return converged;
     sort_by_network<false>(d, n, [&](int i, int j, Bool where) {
       swap_columns_if(where, left, i, j);
       swap_columns_if(where, right, i, j);

@@ -12,8 +12,8 @@ struct Reflector {
   T tau, inverse;
   Real beta, factor;
 
-  // `scaling` takes the largest entry of x near 1, so that v is accurate even for a subnormal x.
-  // `tail` is the sum of the squared moduli of the scaled x[1:].
+  // `scaling` is the power of two that takes the largest entry of x near 1, so that v is accurate
+  // even for a subnormal x. `tail` is the sum of the squared moduli of the scaled x[1:].
   static INLINE Reflector of(T head, Real tail, Real scaling) {
     const T alpha = scale(head, scaling);
     const Real norm = sqrt(squared_modulus(alpha) + tail);
@@ -25,7 +25,7 @@ struct Reflector {
     // LAPACK leaves a column alone if it already has the form that is wanted.
     const BoolOf<T> needed = tail != 0 || !is_zero(add(alpha, T{-real_part(alpha)}));
     return {choose(needed, choose(beta < 0, tau, negate(tau)), T{}), choose(needed, inverse, T{}),
-            choose(needed, beta / scaling, real_part(head)), scaling};
+            choose(needed, unscaled(beta, scaling), real_part(head)), scaling};
   }
 
   // The smallest normal number, unless these exponent bits of x[1:] are zero. Its squares can all

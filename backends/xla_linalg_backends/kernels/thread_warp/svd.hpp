@@ -49,13 +49,13 @@ struct GolubKahan {
   }
 
   // Rotates the first N columns of `left` too, and returns the failure code.
-  template <class Left>
+  template <bool Sorts = true, class Left>
   INLINE int iterate(Left& left, int columns) {
     RealRows<T, Left::slots, N> left_rows(left);
     RealRows<T, decltype(right)::slots, N> right_rows(right);
     const Band<Real> band{values.at[0], e_, N};
-    const bool converged =
-        band.bidiagonal_qr(left_rows.view(Vectors), right_rows.view(Vectors), sparse_);
+    const bool converged = band.template bidiagonal_qr<Sorts>(left_rows.view(Vectors),
+                                                              right_rows.view(Vectors), sparse_);
     left_rows.copy_to(left);
     right_rows.copy_to(right);
     return normalization.code(converged, columns);
@@ -100,60 +100,73 @@ struct GolubKahan {
 template <class T, int M, int N, class Threads>
 class SvdWorkspace {
  public:
-  // Collective in the warp. Sorts `a` if it is graded, and sets the others to its two permutations.
-  INLINE void sort(Fragment<T, M, N, Threads>& a, Fragment<T, M, M, Threads>& left,
-                   Fragment<T, N, N, Threads>& right, bool active) {
-    const bool graded = needs_sorting(a) && active;
-    // Where each of this thread's rows of `left` and `right` has its 1.
-    int rows[ceil_div(M, Threads::size)], columns[ceil_div(N, Threads::size)];
-    left.slots_from(0, [&](int r) { rows[r] = Threads::global_index(r); });
-    right.slots_from(0, [&](int r) { columns[r] = Threads::global_index(r); });
-    if (warp::ballot(graded)) {
-      auto& own = groups_[Threads::index()];
-      const View<T> copy{own.entries, M, N, 1, M};
-      warp::sync();
-      a.each([&](int i, int j, T x) {
-        if (i < M) copy(i, j) = x;
-      });
-      Threads::sync();
-      GradedSvd<T, Threads>::sort(copy, graded, own.keys, own.pivots);
-      a.fill(copy);
-      follow(columns, own.pivots), follow(rows, own.pivots + N);
-    }
-    left.each_index([&](int r, int j) { left.at[r][j] = choose(rows[r] == j, T{1}, T{}); });
-    right.each_index([&](int r, int j) { right.at[r][j] = choose(columns[r] == j, T{1}, T{}); });
+  // Collective. As `GradedSvd::needs_sorting`, but before the normalization, whose exponents it
+  // shares. Subnormal entries count as small.
+  static INLINE bool needs_sorting(const Fragment<T, M, N, Threads>& a) {
+    int rows[ceil_div(M, Threads::size)] = {}, columns[N] = {}, largest = 0;
+    a.each_index([&](int r, int j) {
+      const int bits = a.holds(r) ? exponent_bits(a.at[r][j]) : 0;
+      rows[r] = max(rows[r], bits), columns[j] = max(columns[j], bits);
+      largest = max(largest, bits);
+    });
+    constexpr int reach = binades_for_sorting << Format<RealOf<T>>::shift;
+    const int bound = max(Threads::maximum(largest) - reach, 1);
+    unsigned large_columns = 0;
+    bool small_row = false;
+    a.columns.each_from(0, [&](int j) { large_columns |= unsigned(columns[j] >= bound) << j; });
+    a.slots_from(0, [&](int r) { small_row |= rows[r] < bound && Threads::global_index(r) < N; });
+    large_columns = Threads::reduce(large_columns, [](unsigned x, unsigned y) { return x | y; });
+    const bool empty_corner = is_zero(a.entry(0, 0));
+    return Threads::any(small_row) || empty_corner || large_columns != ~0u >> (32 - N);
+  }
+
+  // Collective in the warp, as is the next. Sorts `a` if it is `graded`.
+  INLINE void sort(Fragment<T, M, N, Threads>& a, bool graded) {
+    warp::sync();
+    a.each([&](int i, int j, T x) {
+      if (i < M) copy()(i, j) = x;
+    });
+    Threads::sync();
+    GradedSvd<T, Sorters>::sort(copy(), graded, own().keys, own().pivots);
+    a.fill(copy());
+  }
+
+  // Gives the singular vectors the order of the matrix as it was.
+  INLINE void restore(Fragment<T, M, M, Threads>& left, Fragment<T, N, N, Threads>& right) {
+    restore_rows(right, own().pivots), restore_rows(left, own().pivots + N);
   }
 
  private:
+  // A few of 100,000 random matrices this small count as graded, and the launch waits for them.
+  using Sorters = Group<Threads::size, M <= 4 ? 2 * M : 1>;
+
   struct {
     T entries[M * N | 1];
     int keys[N + M];
     signed char pivots[2 * N];
   } groups_[Threads::per_warp];
 
-  // As `GradedSvd::needs_sorting`, in registers.
-  static INLINE bool needs_sorting(const Fragment<T, M, N, Threads>& a) {
-    unsigned large_columns = 0;
-    bool small_row = false;
-    a.slots_from(0, [&](int r) {
-      unsigned large = 0;
-      a.columns.each_from(0, [&](int j) { large |= unsigned(is_large(a.at[r][j])) << j; });
-      large_columns |= large;
-      small_row |= large == 0 && Threads::global_index(r) < N;
-    });
-    large_columns = Threads::reduce(large_columns, [](unsigned x, unsigned y) { return x | y; });
-    const bool empty_corner = is_zero(a.entry(0, 0));
-    return Threads::any(small_row) || empty_corner || large_columns != ~0u >> (32 - N);
-  }
+  INLINE auto& own() { return groups_[Threads::index()]; }
+  INLINE View<T> copy() { return {own().entries, M, N, 1, M}; }
 
-  template <int Slots>
-  static INLINE void follow(int (&positions)[Slots], const signed char* pivots) {
-#pragma unroll 1
+  template <class Matrix>
+  INLINE void restore_rows(Matrix& x, const signed char* pivots) {
+    int places[Matrix::slots];  // of this thread's rows, once sorted
+    x.slots_from(0, [&](int r) { places[r] = x.line(r); });
+#pragma unroll Sorters::unroll
     for (int k = 0; k < N; ++k) {
-      Exactly<Slots>{}.each_from(0, [&](int r) {
-        positions[r] = positions[r] == k ? pivots[k] : positions[r] == pivots[k] ? k : positions[r];
+      x.slots_from(0, [&](int r) {
+        places[r] = places[r] == k ? pivots[k] : places[r] == pivots[k] ? k : places[r];
       });
     }
+    x.columns.each_from(0, [&](int j) {
+      Threads::sync();
+      x.slots_from(0, [&](int r) {
+        if (x.holds(r)) copy()(x.line(r), 0) = x.at[r][j];
+      });
+      Threads::sync();
+      x.slots_from(0, [&](int r) { x.at[r][j] = copy()(places[r], 0); });
+    });
   }
 };
 
@@ -171,13 +184,17 @@ template <bool Vectors, class T, int M, int N, class Threads>
 INLINE SingularSystem<T, M, N, Threads> svd(Fragment<T, M, N, Threads> a,
                                             SvdWorkspace<T, M, N, Threads>& workspace,
                                             bool active = true, int columns = N) {
+  const bool graded = workspace.needs_sorting(a) && active;
+  const bool sorts = warp::ballot(graded);
   GolubKahan<T, N, Threads, Vectors> solver(a);
+  if (sorts) workspace.sort(a, graded);
   Fragment<T, M, M, Threads> left;
-  workspace.sort(a, left, solver.right, active);
+  left.set_identity();
   solver.template bidiagonalize<starts_with_qr(M, N)>(a, [&](const auto& v, int k, T tau) {
     if constexpr (Vectors) v.gathered(k).apply_right(k, tau, left, 0);
   });
   const int info = solver.iterate(left, columns);
+  if (Vectors && sorts) workspace.restore(left, solver.right);
   solver.values.scale_by(1 / solver.normalization.factor);
   return {left, solver.values, transposed(solver.right), info};
 }
@@ -192,9 +209,10 @@ INLINE Checked<Fragment<T, N, M, Threads>> pinv(Fragment<T, M, N, Threads> a, do
   solver.template bidiagonalize<false>(
       a, [&](const auto& v, int k, T tau) { v.gathered(k).apply_right(k, tau, left, 0); });
   Checked<Fragment<T, N, M, Threads>> result;
-  result.info = solver.iterate(left, columns);
-  RealOf<T>* weights = solver.values.at[0];
-  const Cutoff<RealOf<T>> cutoff(weights[0], tolerance, solver.normalization.factor);
+  result.info = solver.template iterate<false>(left, columns);
+  RealOf<T>*weights = solver.values.at[0], greatest = 0;
+  a.columns.each_from(0, [&](int k) { greatest = max(greatest, weights[k]); });
+  const Cutoff<RealOf<T>> cutoff(greatest, tolerance, solver.normalization.factor);
   a.columns.each_from(0, [&](int k) { weights[k] = cutoff.inverse(weights[k]); });
   solver.right.each([&](int, int k, T& x) { x = scale(x, weights[k]); });
   a.rows.each_from(0, [&](int j) {

@@ -55,9 +55,7 @@ struct Eig {
     };
     const int code = solver.solve(input_matrix<typename Config::A>(arguments, 0, matrix), scratch);
     if constexpr (with_vectors && !resident) {
-      Threads::each(0, n, [&](int i) {
-        for (int j = 0; j < n; ++j) h(i, j) = z(i, j);
-      });
+      Threads::each(0, n, [&](int i) { each_along(n, [&](int j) { h(i, j) = z(i, j); }); });
       Threads::sync();
     }
     if (!idle) write(arguments, matrix, solver, resident ? z : h, code);
