@@ -36,6 +36,8 @@ from .pairs import (
 
 # Over a resolved gap, an error is the problem's own, and must be this large to fail a matrix.
 _RESOLVED_TOLERANCE = 1 / 8
+# Near zero, f is taken to vary on no finer scale than this fraction of the largest value.
+_LEAST_SCALE = 2.0**-23
 UNKNOWN = (
     "has values that are equal to within rounding, so that this derivative cannot be known from "
     "their vectors. Write V f(w) V^H as funmh(x, f), and U @ Vh as polar(x)."
@@ -130,7 +132,7 @@ def _hidden_terms(
     """
     xp, (rows, n), eps = backend.xp, size.shape[-2:], backend.xp.finfo(size.dtype).eps
     slopes = sums_of(xp, xp.abs(known.gvalues), rows)
-    hidden = xp.abs(gaps_of(xp, known.gvalues, rows))
+    hidden = apart = xp.abs(gaps_of(xp, known.gvalues, rows))
     if uses_values:
         coupling = xp.abs(known.projected + adjoint(xp, known.projected))
         diagonal = xp.linalg.diagonal(known.projected)
@@ -142,8 +144,11 @@ def _hidden_terms(
         hidden = xp.where(coupling > noise, xp.maximum(hidden, ratio * coupling), hidden)
         is_general = is_complex(xp, known.values)
         if not is_general:
-            # Where it is all rounding, so is G, as in the null space of a covariance.
-            unseen = coupling + diagonal_sums < size * _cancelled(eps)
+            # Where it is all rounding, so is G, as in the null space of a covariance. But it is
+            # zero for V f(W) V^-1 too, so the values' gradients must be rounding as well.
+            moduli = xp.abs(known.values)[..., None, :]
+            of_values = apart * xp.maximum(moduli, largest(xp, moduli) * _LEAST_SCALE)
+            unseen = coupling + diagonal_sums + of_values < size * _cancelled(eps)
             unseen = unseen & (xp.arange(rows, device=device_of(size)) < n)[:, None]
             hidden = xp.where(unseen, 0, hidden)
         # If no vector has a gradient, f is zero. If only this pair has none, either the loss leaves

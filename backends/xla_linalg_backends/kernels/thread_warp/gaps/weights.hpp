@@ -41,6 +41,7 @@ struct PairTable {
   GlobalMatrix<Reals> scales, sizes;
   int rows, n;
   Real reach = 0, slope = 0, whole = 0;  // the widest close gap, and the largest gvalue and size
+  Real greatest = 0;                     // of the values' moduli
 
   INLINE PairTable(const LaunchArguments<Config>& arguments, Index matrix)
       : numerators(input_matrix<Entries>(arguments, 0, matrix)),
@@ -107,7 +108,9 @@ struct PairTable {
       const Real coupling = safe_modulus(add(projected(i, j), conjugate(projected(j, i))));
       const T a = projected(i, i), b = projected(j, j);
       const Real diagonal_sum = safe_modulus(a) + safe_modulus(b);
-      if (!is_complex<Value> && coupling + diagonal_sum < size * cancelled) return 0;
+      const Real of_values =
+          estimate * greater(safe_modulus(values(0, j)), greatest * Real(0x1p-23));
+      if (!is_complex<Value> && coupling + diagonal_sum + of_values < size * cancelled) return 0;
       const Real spread = safe_modulus(add(a, negate(b))) + eps * diagonal_sum;
       const Real ratio = spread > 0 ? (estimate + eps * slopes) / (2 * spread) : infinity<Real>();
       if (coupling > noise) estimate = greater(estimate, ratio * coupling);
@@ -147,9 +150,11 @@ INLINE bool weigh_gaps(const GapTask<Config>& task) {
   });
   if (!Group<Config::lanes>::any_thread_in_lockstep(close)) return false;
 
-  Real slope = 0, whole = 0;
+  Real slope = 0, whole = 0, greatest = 0;
+  task.each(n, [&](int j) { greatest = greater(greatest, safe_modulus(table.values(0, j))); });
   task.each(n, [&](int j) { slope = greater(slope, safe_modulus(table.gvalues(0, j))); });
   task.each(n, n, [&](int i, int j) { whole = greater(whole, table.sizes(i, j)); });
+  table.greatest = task.reduce(greatest, greater);
   table.slope = task.reduce(slope, greater);
   table.whole = task.reduce(whole, greater);
   Real unit = greater(table.slope, Table::tiny);
