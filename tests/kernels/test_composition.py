@@ -48,7 +48,7 @@ DEFINE_WARP_ENTRY(Instance)
 # Either way, X X^H has the eigenvalues of the pencil (B B^H, A A^H).
 WHITENINGS = {
     "cholesky": """const auto [l, info] = cholesky(product(a, adjoint(a)));
-    const auto x = solve_triangular<LowerSweep>(l, b).matrix;""",
+    const auto x = solve_triangular<Sweeps<Sweep::general, Sweep::none>>(l, b).matrix;""",
     "lu": "const auto [x, info] = solve(to_rows(to_columns(a)), b);",
 }
 TYPES = {"float32": "float", "float64": "double", "complex64": "Complex<float>"}

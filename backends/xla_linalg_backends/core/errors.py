@@ -3,8 +3,10 @@
 A code is 0, the 1-based failing pivot, or one of those below. n is the number of columns.
 """
 
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -93,3 +95,10 @@ def blamed_on(function: str) -> Iterator[None]:
         yield
     except (TypeError, ValueError) as error:
         raise type(error)(f"{function}: {error}") from None
+
+
+@cache
+def warn_of_slower_routines(reason: str, remedy: str) -> None:
+    """Warn once for each reason that our kernels cannot run."""
+    message = f"xla_linalg runs slower routines: {reason}. {remedy}"
+    warnings.warn(message, RuntimeWarning, stacklevel=2)

@@ -1,10 +1,10 @@
 """Whether our CUDA kernels can run here, and what to install if not."""
 
-import warnings
 from functools import cache, partial
 from importlib.util import find_spec
 from typing import NamedTuple
 
+from ..core.errors import warn_of_slower_routines
 from . import libcuda
 from .routing import CudaKernels
 from .vendor.routes import VendorRoutes
@@ -101,10 +101,5 @@ def _dotted(version: tuple[int, int]) -> str:
 
 def _reported(found: Unavailable) -> str:
     if found.remedy:
-        _warn_once(f"xla_linalg runs slower routines: {found.reason}. {found.remedy}")
+        warn_of_slower_routines(*found)
     return found.reason
-
-
-@cache
-def _warn_once(message: str) -> None:
-    warnings.warn(message, RuntimeWarning, stacklevel=2)

@@ -26,9 +26,7 @@ INLINE Pack<Element> ldexp(Pack<Element> x, Ints exponent) {
   using F = Format<Element>;
   for (int round = 0; round < 3; ++round) {
     const Ints step = max(1 - F::bias, min(exponent, F::bias));
-    Pack<Element> power;
-    set_high_bits(power, (step + F::bias) << F::shift);
-    x = x * power;
+    x = x * power_of_two<Pack<Element>>(step);
     exponent += -step;
   }
   return x;

@@ -19,13 +19,6 @@ INLINE Real tiny() {
   return Real(is_single<Real> ? 0x1p-100 : 0x1p-960);
 }
 
-template <class Real>
-INLINE Real power_of_two(IntOf<Real> exponent) {
-  Real power;
-  set_high_bits(power, (exponent + Format<Real>::bias) << Format<Real>::shift);
-  return power;
-}
-
 template <class T>
 INLINE T subtract(T a, T b) {
   return add(a, negate(b));

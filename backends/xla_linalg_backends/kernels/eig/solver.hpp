@@ -1,6 +1,7 @@
 // Eigenvalues and eigenvectors of a general matrix, for a pack on a CPU or a group on a GPU.
 #pragma once
 
+#include "../spectral/normalization.hpp"
 #include "balance.hpp"
 #include "hessenberg.hpp"
 #include "refinement.hpp"
@@ -45,7 +46,7 @@ class Solver {
       Threads::sync();
       if (!Threads::any_in_lockstep(!may_scale)) break;
     }
-    return choose(finite_, choose(converged, Int(0), Int(n_ + 2)), Int(n_ + 1));
+    return input_.code(converged, n_);
   }
 
   INLINE Value value(int j) const {
@@ -60,7 +61,7 @@ class Solver {
 
  private:
   // A large matrix is scaled down only once it is balanced, or its small entries might be lost.
-  INLINE Real raising() const { return max(input_factor_, Real(1)); }
+  INLINE Real raising() const { return max(input_.factor, Real(1)); }
 
   // A matrix that is not finite becomes zero, so that it costs no sweeps.
   template <class Input>
@@ -69,10 +70,8 @@ class Solver {
     Threads::each(0, z_.rows,
                   [&](int i) { each_along(n_, [&](int j) { z_(i, j) = i == j ? T{1} : T{}; }); });
     Threads::sync();
-    const Int bits = row_exponents().largest;
-    finite_ = bits != exponent_bits(infinity<Real>());
-    input_factor_ = Scaling<Real>(bits).factor;
-    change_entries([&](T x) { return choose(finite_, scale(x, raising()), T{}); });
+    input_ = Normalization<T>::for_exponent(row_exponents().largest);
+    change_entries([&](T x) { return choose(input_.finite, scale(x, raising()), T{}); });
   }
 
   // The `exponent_bits` of the largest row, and of the smallest that is not zero.
@@ -121,8 +120,8 @@ class Solver {
   // Returns whether each value has a vector with a small residual, where that is `wanted`.
   template <class Input, class Scratch>
   INLINE Bool refine(const Input& a, Scratch scratch, Bool wanted) const {
-    const auto entry = [&](int i, int j) { return scale(a(i, j), input_factor_); };
-    const auto shift = [&](int j) { return scale(value(j), input_factor_); };
+    const auto entry = [&](int i, int j) { return scale(a(i, j), input_.factor); };
+    const auto shift = [&](int j) { return scale(value(j), input_.factor); };
     const Refinement<T, Threads> refinement(h_, entry);
     const Int spoiled = maximum_over<Threads>(Int(0), 0, n_, [&](int j) {
       return choose(refinement.has_small_residual({z_, values_, j}, shift(j)), Int(0), Int(1));
@@ -144,8 +143,8 @@ class Solver {
   int n_;
   View<T> h_, z_;
   Value* values_;
-  Bool finite_;
-  Real input_factor_, final_factor_;  // They take the input and the balanced matrix near 1.
+  Normalization<T> input_;
+  Real final_factor_;  // It takes the balanced matrix near 1.
 };
 
 }  // namespace xla_linalg::eig

@@ -24,8 +24,7 @@ struct BlockTask {
 
   template <class Value = T>
   INLINE NarrowView<Value> output(int index, int rows, int columns) const {
-    Value* start = static_cast<Value*>(arguments.outputs[index]) + matrix * rows * columns;
-    return {start, rows, columns, columns, 1};
+    return output_matrix<Value>(arguments.outputs[index], matrix, rows, columns);
   }
 
   // cuda/specs/block.py adds up the same sizes.

@@ -21,6 +21,14 @@ INLINE IntOf<T> exponent_bits(T x) {
   return bits;
 }
 
+// For an exponent in the normal range.
+template <class Real>
+INLINE Real power_of_two(IntOf<Real> exponent) {
+  Real power;
+  set_high_bits(power, (exponent + Format<Real>::bias) << Format<Real>::shift);
+  return power;
+}
+
 // The normal power of two that takes a number with these exponent bits into [1, 4), or below that
 // if it is subnormal.
 template <class Real>

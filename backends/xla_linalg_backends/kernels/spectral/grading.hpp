@@ -105,12 +105,25 @@ INLINE Real find_row_scales(const Entry& entry, Real* scales, int n) {
   return largest;
 }
 
-// The size of an entry of a pencil's A, given 1 / sqrt(B[i, i]) for its row and its column. NaN
-// counts as inf, so that such a pencil is not graded.
-template <class T>
-INLINE RealOf<T> size_in_units(T entry, RealOf<T> of_row, RealOf<T> of_column) {
-  const RealOf<T> size = largest_part(entry) * of_row * of_column, most = infinity<RealOf<T>>();
-  return choose(size < most, size, most);
+// Collective. Finds the scales of the rows of a pencil's A, in units that give B a diagonal of
+// ones, and says whether they are graded. If not, they are set to zero. `units` is scratch for n
+// numbers.
+template <class Threads, class Real, class A, class B>
+INLINE BoolOf<Real> find_pencil_scales(const A& a, const B& b, Real* units, Real* scales, int n) {
+  Threads::each(0, n, [&](int i) { units[i] = 1 / sqrt(real_part(b(i, i))); });
+  Threads::sync();
+  const auto entry = [&](int i, int j) {  // NaN counts as inf, so that such a pencil is not graded.
+    const Real size = largest_part(a(i, j)) * units[i] * units[j];
+    return choose(size < infinity<Real>(), size, infinity<Real>());
+  };
+  const Real largest = find_row_scales<Threads>(entry, scales, n);
+  const Grading<Real> grading(exponent_bits(largest), tolerated_binades(n));
+  BoolOf<Real> graded = false;
+  Threads::each(
+      0, n, [&](int i) { graded = graded || grading.is_small_diagonal(exponent_bits(scales[i])); });
+  graded = Threads::any(graded);
+  Threads::each(0, n, [&](int i) { scales[i] = choose(graded, scales[i], Real(0)); });
+  return graded;
 }
 
 // An entry of the Hermitian matrix whose lower triangle is given.

@@ -21,7 +21,6 @@ struct Sweeps {
   static constexpr bool conjugate_backward = Forward == Sweep::general;  // L L^H has one diagonal.
 };
 
-using LowerSweep = Sweeps<Sweep::general, Sweep::none>;
 using LuSweeps = Sweeps<Sweep::unit, Sweep::general>;
 
 // Solves with one triangle of `factors`, which has `read_row(i, row)` and `divisor(i)`. The sums

@@ -31,7 +31,7 @@ class SortPencil : public Kernel<T> {
     mirror(a_);
     mirror(b_);
     for (int k = 0; k < n_; ++k) origins_(k, 0) = k;
-    if (find_keys()) sort();
+    if (any(find_pencil_scales<Thread>(a_, b_, units_.entries, keys_.entries, n_))) sort();
     a_output_.store(tile, false);
     b_output_.store(tile, false);
     for (int lane = 0; lane < tile.lanes; ++lane) {
@@ -47,20 +47,6 @@ class SortPencil : public Kernel<T> {
       x(j, j) = as_diagonal_entry(x(j, j));
       for (int i = j + 1; i < x.rows; ++i) x(j, i) = conjugate(x(i, j));
     }
-  }
-
-  // Says whether any pencil is graded. The others get equal keys.
-  bool find_keys() {
-    Real *units = units_.entries, *keys = keys_.entries;
-    for (int i = 0; i < n_; ++i) units[i] = 1 / sqrt(real_part(b_(i, i)));
-    const auto size = [&](int i, int j) { return size_in_units(a_(i, j), units[i], units[j]); };
-    const Grading<T> grading(exponent_bits(find_row_scales<Thread>(size, keys, n_)),
-                             tolerated_binades(n_));
-    Mask graded = false;
-    for (int i = 0; i < n_; ++i)
-      graded = graded || grading.is_small_diagonal(exponent_bits(keys[i]));
-    for (int i = 0; i < n_; ++i) keys[i] = choose(graded, keys[i], Real(0));
-    return any(graded);
   }
 
   void sort() {

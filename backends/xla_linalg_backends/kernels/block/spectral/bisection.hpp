@@ -1,6 +1,6 @@
 // The values of a band matrix without its vectors. A thread finds one, a bit at a time.
 //
-// The count of eigenvalues below x is that of the negative count of A - x I (Sturm). Setting bits
+// The count of eigenvalues below x is that of the negative pivots of A - x I (Sturm). Setting bits
 // from the highest down gives a small value as many digits as a large one, at a fixed cost.
 #pragma once
 

@@ -27,18 +27,9 @@ struct SortPencil {
     Real* keys = workspace.template new_vector<Real>(n);
     int* order = workspace.template new_vector<int>(n);
 
-    Threads::each(0, n, [&](int i) { units[i] = 1 / sqrt(real_part(b(i, i))); });
-    Threads::sync();
-    const auto size = [&](int i, int j) {
-      return size_in_units(hermitian_entry(a, i, j), units[i], units[j]);
-    };
-    const Real largest = find_row_scales<Threads>(size, keys, n);
-    const Grading<T> grading(exponent_bits(largest), tolerated_binades(n));
-    bool graded = false;
-    Threads::each(0, n,
-                  [&](int i) { graded |= grading.is_small_diagonal(exponent_bits(keys[i])); });
-    graded = Threads::any(graded);
-    Threads::each(0, n, [&](int i) { keys[i] = graded ? keys[i] : 0, order[i] = i; });
+    const auto whole = [&](int i, int j) { return hermitian_entry(a, i, j); };
+    const bool graded = find_pencil_scales<Threads>(whole, b, units, keys, n);
+    Threads::each(0, n, [&](int i) { order[i] = i; });
     Threads::sync();
     if (Threads::any_thread_in_lockstep(graded))
       argsort<Threads>([&](int k) { return keys[k]; }, order, n);
