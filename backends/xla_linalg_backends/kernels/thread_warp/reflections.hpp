@@ -14,23 +14,21 @@ struct Reflections {
   T* taus;
   int count;
 
-  // Makes H_k from column k, and leaves its beta on the diagonal.
-  INLINE void make(int k) const {
-    const View<T> x = packed.from(k, k);
-    if (!is_complex<T> && x.rows == 1) return void(taus[k] = T{});  // Nothing lies below it.
+  // Makes the reflector of x's first column, and applies it to the others. Its beta and its vector
+  // replace that column.
+  static INLINE Reflector<T> eliminate(View<T> x) {
+    if (!is_complex<T> && x.rows == 1) return {T{}, T{}, real_part(x(0, 0))};  // Nothing is below.
     const auto reflector = Reflector<T>::template of_column<Thread>(x(0, 0), [&](auto visit) {
       for (int i = 1; i < x.rows; ++i) visit(x(i, 0));
     });
     for (int i = 1; i < x.rows; ++i) x(i, 0) = reflector.entry(x(i, 0));
     x(0, 0) = T{reflector.beta};
-    taus[k] = reflector.tau;
+    Reflections{x}.apply_one(0, conjugate(reflector.tau), x.from(0, 1));
+    return reflector;
   }
 
   // One step of the QR factorisation of `packed`.
-  INLINE void eliminate_column(int k) const {
-    make(k);
-    apply_one(k, conjugate(taus[k]), packed.from(k, k + 1));
-  }
+  INLINE void eliminate_column(int k) const { taus[k] = eliminate(packed.from(k, k)).tau; }
 
   // Writes Q's first columns.
   INLINE void form(View<T> q) const {

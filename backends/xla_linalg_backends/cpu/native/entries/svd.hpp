@@ -5,6 +5,7 @@
 #pragma once
 
 #include "../operands.hpp"
+#include "kernels/spectral/bidiagonalization.hpp"
 #include "kernels/spectral/graded_svd.hpp"
 #include "kernels/thread_warp/band_qr.hpp"
 #include "kernels/thread_warp/reflections.hpp"
@@ -44,12 +45,11 @@ class SvdKernel : public Kernel<T> {
     const View<T> b = triangle_.columns > 0 ? triangle_ : a_;
     const Reflections<T> q{b, &taus_(0, 0), n_}, p{b.transposed().from(1, 0), &taus_(0, 1), n_ - 1};
     const Band<Real> band{&band_(0, 0), &band_(0, 1), n_};
-    for (int k = 0; k < n_; ++k) {
-      q.eliminate_column(k);
-      if (k < p.count) p.eliminate_column(k);
-      band.d[k] = real_part(b(k, k));
-      band.e[k] = k < p.count ? real_part(b(k, k + 1)) : Real(0);
-    }
+    const auto record = [&](int k, const Reflector<T>& of_column, const Reflector<T>& of_row) {
+      band.d[k] = of_column.beta, band.e[k] = of_row.beta;
+      q.taus[k] = of_column.tau, p.taus[k] = of_row.tau;
+    };
+    bidiagonalize(b, [](View<T> x) { return Reflections<T>::eliminate(x); }, [](int, T) {}, record);
 
     set_identity<Real>(left_rotations_);
     set_identity<Real>(right_rotations_);

@@ -2,6 +2,7 @@
 // bisection.
 #pragma once
 
+#include "../../spectral/bidiagonalization.hpp"
 #include "../../spectral/graded_svd.hpp"
 #include "bisection.hpp"
 #include "iteration.hpp"
@@ -61,7 +62,7 @@ struct Svd {
     const bool sparse = is_zero(a(m - 1, 0));
     Threads::sync();
     const View<T> reduced = Config::qr_first ? triangularize(a) : a;
-    bidiagonalize(reduced);
+    reduce(reduced);
     bool converged = true;
     if constexpr (Config::vectors) {
       converged = find_vectors(reduced, sparse, sorted);
@@ -112,16 +113,16 @@ struct Svd {
     reflections.apply(tau, left.transposed().first_rows(n).from(k, 0));
   }
 
-  INLINE void bidiagonalize(View<T> a) const {
-#pragma unroll 1
-    for (int k = 0; k < n; ++k) {
-      const Reflector<T> of_column = eliminate(a.from(k, k));
-      if constexpr (Config::qr_first && Config::vectors) reflect_left(k, of_column.tau);
-      const auto of_row = k + 1 < n ? eliminate(a.from(k, k + 1).transposed()) : Reflector<T>{};
-      if (Threads::rank() != 0) continue;
+  INLINE void reduce(View<T> a) const {
+    const auto on_left = [&](int k, T tau) {
+      if constexpr (Config::qr_first && Config::vectors) reflect_left(k, tau);
+    };
+    const auto record = [&](int k, Reflector<T> of_column, Reflector<T> of_row) {
+      if (Threads::rank() != 0) return;
       rows[k] = {of_column.beta, of_row.beta};
       left_taus[k] = of_column.tau, right_taus[k] = of_row.tau;
-    }
+    };
+    bidiagonalize(a, [&](View<T> x) { return eliminate(x); }, on_left, record);
     Threads::sync();
   }
 
