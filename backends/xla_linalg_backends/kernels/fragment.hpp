@@ -159,7 +159,7 @@ struct Fragment<T, Rows, Columns, Group, Layout::shared> {
     return (*this)(i, i);
   }
 
-  // By a short loop, since it is rare.
+  // A failure is rare, so this loop is not unrolled.
   INLINE void set_nan() const {
     Group::each_entry(Rows, Columns, [&](int i, int j) { (*this)(i, j) = not_a_number<T>(); });
   }

@@ -103,7 +103,7 @@ struct Group {
     };
 #pragma unroll 1
     for (int i = rank() / columns, j = rank() % columns; i < rows;) {
-      Value values[depth] = {};  // Or a load that is skipped would keep its register throughout.
+      Value values[depth] = {};  // Left unset, the register of a skipped load would stay live.
       int ahead_i = i, ahead_j = j;
 #pragma unroll
       for (int d = 0; d < depth; ++d, advance(ahead_i, ahead_j)) {

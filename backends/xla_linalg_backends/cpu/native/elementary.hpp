@@ -6,7 +6,7 @@
 
 namespace xla_linalg {
 
-// Of a positive normal number. Near 1, log x = 2 (z + z^3/3 + ...) with z = (x - 1) / (x + 1).
+// x is a positive normal number. Near 1, log x = 2 (z + z^3/3 + ...) for z = (x - 1) / (x + 1).
 template <class Element>
 INLINE Pack<Element> log(Pack<Element> x) {
   using Real = Pack<Element>;

@@ -1,7 +1,9 @@
 // The kernel for each routine and size.
 #pragma once
 
+#include <stdexcept>
 #include <string_view>
+#include <utility>
 
 #include "entries/cholesky.hpp"
 #include "entries/eig.hpp"
@@ -15,8 +17,21 @@
 
 namespace xla_linalg {
 
+template <class T>
+using Maker = Kernel<T>* (*)(const Task&);
+
+template <class T, class Entry, bool... Options>
+Kernel<T>* make(const Task& task) {
+  return new Entry(task, Options...);
+}
+
+template <class T, class Entry>
+Kernel<T>* make_with_order(const Task& task) {
+  return new Entry(task, int(task.job.columns));
+}
+
 // In the smallest matrices, loops would take as long as the arithmetic.
-template <template <class, int> class Entry, class T>
+template <class T, template <class, int> class Entry>
 Kernel<T>* unrolled_if_small(const Task& task) {
   const int n = task.job.columns;
   if (n == 2) return new Entry<T, 2>(task, n);
@@ -26,29 +41,48 @@ Kernel<T>* unrolled_if_small(const Task& task) {
 }
 
 template <class T>
+Kernel<T>* make_qr(const Task& task) {
+  const Job& job = task.job;
+  if (job.rows == 3 && job.columns == 3) return new SmallQr<T, 3>(task);
+  if (job.rows == 4 && job.columns == 4) return new SmallQr<T, 4>(task);
+  return new Qr<T>(task, false);
+}
+
+template <class T>
+constexpr std::pair<std::string_view, Maker<T>> makers[] = {
+    {"inv", unrolled_if_small<T, Inverse>},
+    {"inv_slogdet", unrolled_if_small<T, Inverse>},
+    {"det", unrolled_if_small<T, Det>},
+    {"slogdet", unrolled_if_small<T, Det>},
+    {"solve", unrolled_if_small<T, Solve>},
+    {"cholesky", unrolled_if_small<T, CholeskyFactor>},
+    {"lu_factor", make_with_order<T, LuFactor<T, any_order>>},
+    {"solve_triangular", make_with_order<T, SolveWithFactors<T>>},
+    {"lu_solve", make_with_order<T, SolveWithFactors<T>>},
+    {"cholesky_solve", make_with_order<T, SolveWithFactors<T>>},
+    {"qr", make_qr<T>},
+    {"geqrf", make<T, Qr<T>, true>},
+    {"orgqr", make<T, MultiplyByQ<T>>},
+    {"ormqr", make<T, MultiplyByQ<T>>},
+    {"eig", make<T, Eig<T>, true>},
+    {"eigvals", make<T, Eig<T>, false>},
+    {"eigh", make<T, Eigh<T, any_order>, true>},
+    {"eigvalsh", make<T, Eigh<T, any_order>, false>},
+    {"sort_pencil", make<T, SortPencil<T>>},
+    {"take_rows", make<T, TakeRows<T>>},
+    {"svd", make<T, Svd<T>, true>},
+    {"svdvals", make<T, Svd<T>, false>},
+    {"pinv", make<T, Pinv<T>>},
+    {"matmul", make<T, Matmul<T>>},
+};
+
+template <class T>
 Kernel<T>* new_kernel(const Task& task) {
   const std::string_view routine = task.job.routine;
-  const int n = task.job.columns;
-  if (routine == "inv" || routine == "inv_slogdet") return unrolled_if_small<Inverse, T>(task);
-  if (routine == "det" || routine == "slogdet") return unrolled_if_small<Det, T>(task);
-  if (routine == "solve") return unrolled_if_small<Solve, T>(task);
-  if (routine == "cholesky") return unrolled_if_small<CholeskyFactor, T>(task);
-  if (routine == "lu_factor") return new LuFactor<T, any_order>(task, n);
-  if (routine == "qr" && task.job.rows == n) {
-    if (n == 3) return new SmallQr<T, 3>(task);
-    if (n == 4) return new SmallQr<T, 4>(task);
+  for (const auto& [name, maker] : makers<T>) {
+    if (name == routine) return maker(task);
   }
-  if (routine == "qr" || routine == "geqrf") return new Qr<T>(task, routine == "geqrf");
-  if (routine == "orgqr" || routine == "ormqr") return new MultiplyByQ<T>(task);
-  if (routine == "eig" || routine == "eigvals") return new Eig<T>(task, routine == "eig");
-  if (routine == "eigh" || routine == "eigvalsh")
-    return new Eigh<T, any_order>(task, routine == "eigh");
-  if (routine == "sort_pencil") return new SortPencil<T>(task);
-  if (routine == "take_rows") return new TakeRows<T>(task);
-  if (routine == "svd" || routine == "svdvals") return new Svd<T>(task, routine == "svd");
-  if (routine == "pinv") return new Pinv<T>(task);
-  if (routine == "matmul") return new Matmul<T>(task);
-  return new SolveWithFactors<T>(task, n);
+  throw std::logic_error("cpu/tuning.py names a routine that selection.hpp lacks");
 }
 
 }  // namespace xla_linalg

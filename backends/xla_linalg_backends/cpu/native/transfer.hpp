@@ -38,7 +38,7 @@ class Transfer {
   using Real = Pack<Element>;
 
   Transfer() = default;
-  Transfer(const Transfer&) = delete;  // The windows point into it.
+  Transfer(const Transfer&) = delete;  // The windows of a copy would point into the original.
 
   // Pairs a pack with an offset from each start. Rising offsets give the fewest windows.
   ROUTINE void add(Index offset, Real* pack) {

@@ -64,7 +64,7 @@ INLINE void store_where(Vector<int> mask, void* to, Vector<int> x) {
 
 #else
 
-constexpr bool has_masked_moves = false;  // So these two see only full masks.
+constexpr bool has_masked_moves = false;  // So the `_where` functions get only full masks.
 
 INLINE bool any_set(Vector<int> mask) {
   return (Vector<long long>(mask)[0] | Vector<long long>(mask)[1]) != 0;

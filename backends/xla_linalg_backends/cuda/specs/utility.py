@@ -7,7 +7,7 @@ from ..spec import MOST_WARPS, STATIC_BYTES, Config, KernelSpec, ceil_div, round
 from ..tuning import lanes_for
 from ..tuning import utility as tuning
 
-# In the order of the enum in launch/entries/gap_weights.hpp.
+# In the order of `GapRoutine` in launch/entries/gap_weights.hpp, which the compiler asserts.
 _GAPS = ("gap_weights", "normal_scales", "general_scales", "sum_quotients", "defect_check")
 _STAGING_FLAGS = ("below", "diagonal", "above", "scales", "divides", "cholesky", "hermitian")
 _SECTOR_BYTES = 32
@@ -26,12 +26,13 @@ def _gaps(call: Call, device: Device) -> Config:
     """The sizes are arguments, so a few kernels serve all of them."""
     uses = zip(("uses_values",), map(bool, call.options), strict=False)
     constants = {"routine": _GAPS.index(call.routine), **dict(uses)}
+    assumes = {f"GapRoutine::{call.routine}": constants["routine"]}
     pairs = call.rows * call.columns
     if pairs <= tuning.GAP_PAIRS_FOR_A_WARP:
         lanes = lanes_for(pairs, tuning.GAP_LANES)
-        return Config(constants | {"lanes": lanes}, 32 // lanes)
+        return Config(constants | {"lanes": lanes}, 32 // lanes, assumes=assumes)
     warps = min(MOST_WARPS, pairs // tuning.GAP_PAIRS_PER_WARP)
-    return Config(constants | {"lanes": 0}, warps=warps)  # `whole_block` of group.hpp
+    return Config(constants | {"lanes": 0}, warps=warps, assumes=assumes)  # 0 is `whole_block`.
 
 
 def _sort_pencil(call: Call, device: Device) -> Config | None:
@@ -51,7 +52,7 @@ def _take_rows(call: Call, device: Device) -> Config:
 
 
 def _staging(call: Call, least_columns: int) -> Config:
-    """A call's one option lists the flags that are on."""
+    """The call's only option is a string that names the flags which are on."""
     return Config(
         {name: name in str(call.options[0]).split() for name in _STAGING_FLAGS},
         nrhs_per_task=max(least_columns, ceil_div(call.nrhs, tuning.STAGING_TASKS)),

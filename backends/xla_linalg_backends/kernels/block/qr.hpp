@@ -227,7 +227,7 @@ struct Qr<T, Capacity, Span, true> {
       });
       const T y = multiply(conjugate(v.at[0]), add(sums[0], sums[1]));
       if (j > k && j < a.columns) a(k, j) = add(column.at[0], negate(y));
-      forget_memory();  // Or all of v would stay in registers for its second use.
+      forget_memory();  // It stops the compiler from keeping all of v in registers.
       column.eliminate(live, y, v);
     });
     Block::sync();

@@ -24,7 +24,7 @@ struct Balance {
   // rounding. Returns the rows that remain.
   INLINE Range isolate_eigenvalues() const {
     const int n = a.rows;
-    Int first = 0;  // Lines before it were isolated as rows.
+    Int first = 0;  // the number of eigenvalues that the pass by rows isolated
     Int isolated = 0;
 #pragma unroll 1
     for (int by_columns = 0; by_columns < 2; ++by_columns) {
@@ -99,7 +99,7 @@ struct Balance {
 
  private:
   static constexpr int least_passes = 16, passes_per_row = 4;
-  // Of a scale, so that z times an eigenvector of the Schur form stays in range.
+  // It limits each scale, so that z times an eigenvector of the Schur form stays in range.
   static constexpr int widest_exponent = is_single<T> ? 80 : 800;
 
   static INLINE Bool is_isolated(View<T> lines, int i, int last) {

@@ -49,7 +49,7 @@ INLINE T quotient_or_zero(T a, T b) {
   return choose(is_zero(b), T{}, Divisor<T>::of(b).divide(a));
 }
 
-// Either of the two.
+// Returns either of the two roots, and not always the principal one.
 template <class Real>
 INLINE Complex<Real> square_root(Complex<Real> z) {
   const Split<Complex<Real>> split(z);

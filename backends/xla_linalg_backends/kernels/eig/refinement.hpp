@@ -85,12 +85,12 @@ class Refinement {
   }
 
  private:
-  // Of n eps |A| |v|. Rounding alone seldom reaches it.
+  // In units of n eps |A| |v|. Rounding alone seldom reaches it.
   static constexpr int largest_residual = 5;
   // A corrected vector may exceed that so many times, and still has a test ratio under 30.
   static constexpr int slack = 3;
 
-  // Of A - value.
+  // The rows of A - value I.
   struct Rows {
     View<T> entries;
     View<Real> imaginary;

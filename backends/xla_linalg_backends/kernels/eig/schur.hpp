@@ -65,7 +65,7 @@ struct Schur {
       while (end > 1 && !Threads::any_in_lockstep(block.last == end - 1)) --end;
       sweep(block, end, shift(block, end, stalled, sweeps));
     }
-    // What follows may count on the form even of a matrix that has failed.
+    // A matrix that has failed is made triangular too, since the later steps rely on that form.
     Threads::sync();
     Threads::each(1, end, [&](int k) { store_if(block.last > 0, h(k, k - 1), T{}); });
     Threads::sync();
@@ -126,7 +126,7 @@ struct Schur {
     Threads::sync();
   }
 
-  // The last one that has more rows than a sweep has shifts.
+  // Finds the last unreduced block that has more rows than a sweep has shifts.
   INLINE ActiveBlock last_block(int end) const {
     const auto coupled = [&](int k) { return !is_zero(h(k, k - 1)); };
     const Int last = maximum_over<Threads>(Int(0), shifts, end, [&](int k) {

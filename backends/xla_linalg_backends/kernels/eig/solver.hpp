@@ -53,8 +53,8 @@ class Solver {
     return map_parts(values_[j], [&](Real part) { return part / final_factor_ / raising() + 0; });
   }
 
-  // Of the vectors in z, or in a copy of it. Adding zero clears the sign of a zero, which a step
-  // taken for a neighbour's sake can change.
+  // Entry i of vector j, from z or a copy of it. Adding zero clears the sign of a zero, which a
+  // step that only another matrix in lockstep needs can change.
   INLINE Value vector_entry(View<T> z, int i, int j) const {
     return add(PackedVector<T>(z, values_, j).unpacked(i), Value{});
   }
@@ -144,7 +144,7 @@ class Solver {
   View<T> h_, z_;
   Value* values_;
   Normalization<T> input_;
-  Real final_factor_;  // It takes the balanced matrix near 1.
+  Real final_factor_;  // It scales the balanced matrix to a largest entry near 1.
 };
 
 }  // namespace xla_linalg::eig

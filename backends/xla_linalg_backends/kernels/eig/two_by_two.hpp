@@ -5,8 +5,8 @@
 
 namespace xla_linalg::eig {
 
-// Of [[a, b], [c, d]]. Near a double root, a compiler that fuses other products gets another half
-// of the digits: never mix two evaluations.
+// The block is [[a, b], [c, d]]. Near a double root, half of the digits depend on which products
+// the compiler fuses, so the results of two evaluations must never be mixed.
 template <class T>
 struct TwoByTwo {
   using Real = RealOf<T>;

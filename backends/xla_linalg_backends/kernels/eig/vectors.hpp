@@ -46,7 +46,7 @@ struct Eigenvectors {
     if (!any(x.stored)) return;
     const int j = x.j;
     const Value value = values[j];
-    // Divided by less, rounding errors would make the vectors of a repeated zero parallel.
+    // A smaller pivot would magnify rounding errors until a repeated zero had parallel vectors.
     const Real least_pivot = max(epsilon<Real>() * taxicab_norm(value), noise);
 
     Real last = 1;  // x[j], which is real

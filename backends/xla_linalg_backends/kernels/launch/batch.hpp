@@ -35,7 +35,7 @@ struct LaunchArguments {
   Index tasks;
   Index count;                // of matrices
   Index rows, columns;        // of the first input
-  Index reflectors;           // that it holds
+  Index reflectors;           // how many the first input holds
   Index nrhs, nrhs_per_task;  // the columns that a factorisation is applied to
   Index scratch_per_task;     // in bytes: see launch/scratch.hpp
   Index extents[Config::batch_rank];
@@ -90,7 +90,7 @@ INLINE NarrowView<T> output_matrix(void* output, Index matrix, int rows, int col
 
 // Several tasks may apply the same matrices, each to its own columns of the right-hand sides.
 struct ColumnRange {
-  Index batch_index, begin, end;  // The first counts the tasks' parts of the batch.
+  Index batch_index, begin, end;  // The index counts in units of `matrices_per_task`.
 
   template <class Arguments>
   INLINE ColumnRange(const Arguments& arguments, Index task, int matrices_per_task) {

@@ -11,7 +11,7 @@ template <class Config>
 struct Reflected {
   using T = typename Config::T;
   static constexpr bool identity = Config::inputs == 2;
-  static constexpr bool conjugated = Config::right;  // the reflectors are
+  static constexpr bool conjugated = Config::right;  // whether the reflectors are conjugated
   static constexpr bool adjoint = Config::adjoint != Config::right;
 
   // Returns a function of a row and a column.

@@ -6,7 +6,7 @@
 #include <sanitizer/common_interface_defs.h>
 #endif
 
-// Or a jump would clear the red zones of the stack that it leaves.
+// In a function that ASan checks, a jump would clear the red zones of the stack that it leaves.
 #define UNCHECKED __attribute__((no_sanitize("address", "undefined")))
 
 namespace xla_linalg::fibers {

@@ -37,7 +37,7 @@ class EighWorkspace {
       solve_one(next ? lowest_one(next) / Threads::size : 0, next ? N : 0);
     }
     warp::sync();
-    // Reading it back frees its registers in the meantime.
+    // Since `a` is read back here, its registers are free during the loop above.
     a.fill([&](int i, int j) { return own(i, j); });
   }
 

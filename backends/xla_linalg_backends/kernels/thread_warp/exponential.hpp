@@ -20,7 +20,7 @@ struct ExponentialInRegisters {
   INLINE void set_factor(const Matrix& m) const { copy(m, factor); }
   INLINE void multiply_sum() { sum = product(sum, factor); }
   INLINE void multiply(Matrix& m, const Matrix& left) const {
-    Group::sync();  // Or the compiler would keep the whole factor in registers from the last one.
+    Group::sync();  // It stops the compiler from keeping the whole factor in registers.
     m = product(left, factor);
   }
 
@@ -71,7 +71,7 @@ INLINE int matrix_exp(SharedFragment<T, N, N, Group> a, bool active = true) {
   int bits = 0, balanced_bits = 0;
   work.x.each([&](int, int, T x) { bits = max(bits, exponent_bits(x)); });
   Halvings<T> halvings(Group::maximum(bits));
-  // There is no memory to keep the scales in.
+  // Each scale is computed where it is used, since there is no memory to keep them in.
   const auto scales = [&](int k) { return Balancing<T>::scale_of(N, k, a); };
 #pragma unroll 1
   for (int r = 0; r < work.x.slots && halvings.wants_balancing(); ++r) {

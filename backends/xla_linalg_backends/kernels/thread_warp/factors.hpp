@@ -19,7 +19,7 @@ struct Factors {
 
   Matrix matrix;
   T pivots[slots];             // each row's entry on the diagonal
-  Divisor<T> divisors[slots];  // of those
+  Divisor<T> divisors[slots];  // the pivots, prepared for division
   Int origins[slots];          // each row's index in A
   int positions[slots];        // each row's index in P A
   Int info;                    // 0, the first zero pivot from 1, or a code of core/errors.py

@@ -73,7 +73,7 @@ struct HouseholderVector {
   }
 };
 
-// Other routines may have left anything in those slots.
+// Zeroes the slots past the last row, in which other routines may have left anything.
 template <class T, int Rows, int Columns, class Threads>
 INLINE void clear_padding(Fragment<T, Rows, Columns, Threads>& x) {
   x.each_index([&](int r, int j) { x.at[r][j] = choose(x.holds(r), x.at[r][j], T{}); });

@@ -50,7 +50,7 @@ struct Lu : Factors<T, N, Group, Extra> {
     }
   }
 
-  // Before a solve. A single thread has kept all but the last from the elimination.
+  // Call it before a solve. A single thread made all but the last divisor as it eliminated.
   INLINE void prepare_divisors() { Base::prepare_divisors(alone ? n() - 1 : 0); }
 
   // Collective. Calls `record(k, row)` for the exchanges, made one after another, that give P.
@@ -69,11 +69,12 @@ struct Lu : Factors<T, N, Group, Extra> {
 
  private:
   static constexpr bool alone = Group::size == 1, unrolls = N > 0;
-  static constexpr int unused = -1, waiting = capacity(N);  // positions of a row that has none
+  // The position of a slot past the last row, and of a row that has not yet been a pivot row.
+  static constexpr int unused = -1, waiting = capacity(N);
   static constexpr int last_row = capacity(N) <= 32 ? 31 : 127;
   static_assert(capacity(N) <= 128);
-  // These wait for memory. The orders that a GPU may give to a single thread are all among them, so
-  // the rounding does not depend on the number of lanes.
+  // Up to order 10 a kernel is bound by memory, so rounded products cost nothing. That covers every
+  // order that a GPU gives to one thread, so the rounding does not depend on the number of lanes.
   static constexpr bool always_rounds = alone || N <= 10;
   static_assert(!alone || is_pack<T> || N <= 10);
 
@@ -167,7 +168,7 @@ struct Lu : Factors<T, N, Group, Extra> {
       doubtful |= is_doubtful(pivots[r], max(positions[r], 0), row) & (positions[r] != unused);
     });
     if (!Group::any_in_lockstep(doubtful)) return;
-    forget_memory();  // Or entries of A would stay in registers for this.
+    forget_memory();  // It stops the compiler from keeping A in registers for the second pass.
     doubtful = Group::any(doubtful);
     T last_column[slots];
     each_from(0, [&](int r) { last_column[r] = choose(doubtful, a(matrix.line(r), N - 1), T{}); });
@@ -177,8 +178,8 @@ struct Lu : Factors<T, N, Group, Extra> {
     find_info(info <= N);
   }
 
-  // By loops that are short and need few registers. Column k passes through column 0 of `matrix`.
-  // Unless `rounded`, it repeats the first pass bit for bit.
+  // The second pass, in rolled loops that need few registers. Column k passes through column 0 of
+  // `matrix`. Unless `rounded`, it repeats the first pass bit for bit.
   INLINE void eliminate_in_shared(SharedFragment<T, N, N, Group> a, bool rounded) {
     reset();
 #pragma unroll 1
@@ -237,7 +238,7 @@ struct Lu : Factors<T, N, Group, Extra> {
 
   INLINE void note_position(int k, int chosen) {
     each_from(0, [&](int r) {
-      exchanges += positions[r] == waiting && origins[r] < chosen;  // It is overtaken.
+      exchanges += positions[r] == waiting && origins[r] < chosen;  // The pivot row passes it.
       positions[r] = origins[r] == chosen ? k : positions[r];
     });
   }

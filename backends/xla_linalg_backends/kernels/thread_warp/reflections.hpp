@@ -17,7 +17,7 @@ struct Reflections {
   // Makes the reflector of x's first column, and applies it to the others. Its beta and its vector
   // replace that column.
   static INLINE Reflector<T> eliminate(View<T> x) {
-    if (!is_complex<T> && x.rows == 1) return {T{}, T{}, real_part(x(0, 0))};  // Nothing is below.
+    if (!is_complex<T> && x.rows == 1) return {T{}, T{}, real_part(x(0, 0))};  // No entry to zero.
     const auto reflector = Reflector<T>::template of_column<Thread>(x(0, 0), [&](auto visit) {
       for (int i = 1; i < x.rows; ++i) visit(x(i, 0));
     });

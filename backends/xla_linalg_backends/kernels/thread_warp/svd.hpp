@@ -260,7 +260,8 @@ INLINE LeastSquaresFit<T, N, Nrhs, Threads> lstsq(Fragment<T, M, N, Threads> a,
     const Real weight = cutoff.inverse(value);
     fit.rank += weight != 0;
     b.columns.each_from(0, [&](int j) {
-      residuals[j] += squared_modulus(scale(y.at[j][k], Real(weight == 0)));  // A NaN still shows.
+      // Multiplying by zero, unlike skipping the term, keeps a NaN.
+      residuals[j] += squared_modulus(scale(y.at[j][k], Real(weight == 0)));
       y.at[j][k] = scale(conjugate(y.at[j][k]), weight);
     });
   });

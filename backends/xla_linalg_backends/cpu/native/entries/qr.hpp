@@ -83,7 +83,7 @@ class MultiplyByQ : public Kernel<T> {
         vector_input_(task, 0, vectors_, {Part::below, false, bool(job_.right)}),
         tau_input_(task, 1, taus_, {Part::all, false, bool(job_.right)}),
         output_(task, 0, c_, in_panels()) {
-    set_identity<T>(vectors_);  // The rest of it is never loaded.
+    set_identity<T>(vectors_);  // Only what lies below the diagonal is loaded.
     if (job_.inputs == 3) c_input_.emplace(task, 2, c_, in_panels());
   }
 

@@ -11,7 +11,7 @@ namespace xla_linalg::block {
 template <class Real>
 struct SturmCount {
   int negative = 0;
-  Real above = 0, multiplier = 0;  // The last pivot takes their product from the next.
+  Real above = 0, multiplier = 0;  // The next pivot is its diagonal entry less their product.
 
   INLINE void next(Real diagonal, Real coupling) {
     const Real pivot = fma(-above, multiplier, diagonal);

@@ -28,7 +28,7 @@ struct Svd {
   View<T> left, right;
   Row<Real>* rows;
   Real* values;     // in falling order
-  Workspace later;  // Its vectors lie over the next three.
+  Workspace later;  // What it allocates reuses the memory of the next three members.
   Reflections<Workspace> reflections;
   T *left_taus, *right_taus;
   Real factor;  // that the input was scaled by
@@ -57,7 +57,8 @@ struct Svd {
         a, input, [&](int i, int j, T x) { (wide ? a(j, i) : a(i, j)) = x; });
     const bool graded = sorts && Graded::needs_sorting(a);
     const bool sorted = sorts && Threads::any_in_lockstep(graded);
-    int* const keys = reinterpret_cast<int*>(reflections.v);  // They run on into the taus.
+    // The keys need more memory than v has, and so also borrow that of the taus, which follow it.
+    int* const keys = reinterpret_cast<int*>(reflections.v);
     if (sorted) Graded::sort(a, graded, keys, pivots());
     const bool sparse = is_zero(a(m - 1, 0));
     Threads::sync();
@@ -80,7 +81,7 @@ struct Svd {
  private:
   const int* order_;
 
-  // They borrow the values' memory. More would cost some sizes a resident block.
+  // The pivots borrow the values' memory. With their own, fewer blocks would fit a multiprocessor.
   INLINE short* pivots() const { return reinterpret_cast<short*>(values); }
 
   INLINE T on_left(int i, int k) const { return left(i, k < n ? order_[k] : k); }

@@ -16,7 +16,7 @@ struct Tridiagonalization {
   using Real = RealOf<T>;
   using Threads = typename Workspace::Threads;
 
-  T* column;  // the current one. The diagonal collects here.
+  T* column;  // the column being reduced, which ends up holding the diagonal
 
   // Collective, and ends with a barrier. It allocates from a copy of the workspace, so that the
   // caller can use the same memory afterwards.
@@ -61,7 +61,7 @@ struct Tridiagonalization {
  private:
   static constexpr int width = widest_chunk<T>;
   using Piece = Chunk<T, width>;
-  static constexpr int most_parts = Workspace::resident ? 8 : 16;  // that share the columns
+  static constexpr int most_parts = Workspace::resident ? 8 : 16;  // threads for one chunk of rows
 
   struct alignas(sizeof(T) == 4 ? 8 : 16) Update {
     T v, w;

@@ -26,7 +26,7 @@ struct BlockLu : BlockKernel<Config, BlockLu<Config>> {
       Block::each(0, steps, [&](int k) { pivots[k] = k + 1; });
     } else {
       if (!given) lu.factor(a, pivots, task.workspace);
-      forget_memory();  // Or the input's address would hold registers throughout.
+      forget_memory();  // It stops the compiler from keeping the input's address in registers.
       const auto original = task.template input<0>();
       const auto factors = given ? output : a;
       if (steps <= most_checked_pivots && block::has_doubtful_pivot(original, factors, pivots)) {

@@ -15,7 +15,7 @@ struct WarpLstsq
   using Real = RealOf<T>;
   using Threads = Group<Config::lanes>;
   static constexpr int m = Config::m, n = Config::n, nrhs = Config::nrhs;
-  static constexpr int left_pitch = m | 1, right_pitch = n | 1;  // Fewer banks conflict.
+  static constexpr int left_pitch = m | 1, right_pitch = n | 1;  // odd, against bank conflicts
 
   union Shared {
     struct {

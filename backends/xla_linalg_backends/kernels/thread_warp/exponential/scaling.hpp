@@ -94,10 +94,10 @@ INLINE bool is_long_path(T x, T square, T cube) {
 template <class T>
 struct Halvings {
   using Real = RealOf<T>;
-  // Below the first scaling. Beyond that the cube's small entries could have underflowed.
+  // `refine` undoes at most so many halvings, lest the cube's small entries have underflowed.
   static constexpr int most_spared = is_single<T> ? 20 : 280;
   static constexpr int least_to_balance = 8;
-  // With so many, paths of some 25 steps keep their digits, as they do in Pade's [13/13] form.
+  // With so many squarings, paths of some 25 steps keep their digits, as in Pade's [13/13] form.
   static constexpr int least_for_long_paths = 4;
 
   bool finite;
