@@ -14,7 +14,7 @@ from .support.hard_eigenproblems import companion, graded, hard_eigenproblems
 HOST = "numpy-host-kernels"
 SIMD = [name for name in targets.SIMD if name.startswith("numpy")]
 
-# Each kernel for the host takes a second to build, so these have each kind of team about once.
+# Each kernel for the host takes a second to build, so these have each kind of group about once.
 ON_THE_HOST = [
     *(("float32", n) for n in (1, 2, 3, 6, 7, 13, 21)),
     ("float64", 4),
@@ -96,9 +96,9 @@ def test_the_largest_orders(target, dtype, n):
     assert_eigenpairs(a, values, vectors, labels)
     assert_eigenvalues(a, solved(target, linalg.eigvals, a), labels)
     # A large batch keeps its Schur vectors elsewhere.
-    crowded = target.get(linalg.eig(target.put(np.tile(a, (20, 1, 1)))))
-    np.testing.assert_array_equal(crowded.eigenvalues[-len(a) :], values)
-    np.testing.assert_array_equal(crowded.eigenvectors[-len(a) :], vectors)
+    in_large_batch = target.get(linalg.eig(target.put(np.tile(a, (20, 1, 1)))))
+    np.testing.assert_array_equal(in_large_batch.eigenvalues[-len(a) :], values)
+    np.testing.assert_array_equal(in_large_batch.eigenvectors[-len(a) :], vectors)
 
 
 @targets.only(targets.LIBRARY)

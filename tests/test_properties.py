@@ -13,7 +13,7 @@ from .support.calls import assert_close
 from .support.families import DTYPES, gaussian, invertible, well_conditioned
 
 dtypes = st.sampled_from(DTYPES)
-sides = st.sampled_from([0, 1, 2, 3, 6])
+lengths = st.sampled_from([0, 1, 2, 3, 6])
 batches = array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=4)
 batch_pairs = mutually_broadcastable_shapes(num_shapes=2, max_dims=3, min_side=1, max_side=4).map(
     lambda drawn: drawn.input_shapes
@@ -42,14 +42,16 @@ def assert_like_numpy(data, target, name, arrays, **options):
 
 @with_kernels
 @pytest.mark.parametrize("name", ["inv", "det", "slogdet", "cholesky"])
-@given(data=st.data(), batch=batches, n=sides, dtype=dtypes)
+@given(data=st.data(), batch=batches, n=lengths, dtype=dtypes)
 def test_one_matrix(target, name, data, batch, n, dtype):
     make = well_conditioned if name == "cholesky" else invertible
     assert_like_numpy(data, target, name, [make((*batch, n, n), dtype)])
 
 
 @with_kernels
-@given(data=st.data(), pair=batch_pairs, n=sides, k=st.none() | sides, first=dtypes, second=dtypes)
+@given(
+    data=st.data(), pair=batch_pairs, n=lengths, k=st.none() | lengths, first=dtypes, second=dtypes
+)
 def test_solve(target, data, pair, n, k, first, second):
     b = gaussian((n,) if k is None else (*pair[1], n, k), second)
     assert_like_numpy(data, target, "solve", [invertible((*pair[0], n, n), first), b])
@@ -57,18 +59,20 @@ def test_solve(target, data, pair, n, k, first, second):
 
 @with_kernels
 @pytest.mark.parametrize("n", [3, 34])
-@given(data=st.data(), pair=batch_pairs, k=sides, dtype=st.sampled_from(["float32", "complex128"]))
+@given(
+    data=st.data(), pair=batch_pairs, k=lengths, dtype=st.sampled_from(["float32", "complex128"])
+)
 def test_solves_with_factors(target, n, data, pair, k, dtype):
     a, b = well_conditioned((*pair[0][-2:], n, n), dtype), gaussian((*pair[1][-2:], n, k), dtype)
     lu, pivots = target.run(linalg.lu_factor, a)
-    factor, lu, sides = (strided(data, target, x) for x in (np.linalg.cholesky(a), lu, b))
+    factor, lu, rhs = (strided(data, target, x) for x in (np.linalg.cholesky(a), lu, b))
     expected = np.linalg.solve(a, b)
-    assert_close(target.call(linalg.lu_solve, lu, target.put(pivots), sides), expected)
-    assert_close(target.call(linalg.cholesky_solve, sides, factor), expected)
+    assert_close(target.call(linalg.lu_solve, lu, target.put(pivots), rhs), expected)
+    assert_close(target.call(linalg.cholesky_solve, rhs, factor), expected)
 
 
 @with_kernels
-@given(data=st.data(), pair=batch_pairs, m=st.none() | sides, k=sides, n=st.none() | sides)
+@given(data=st.data(), pair=batch_pairs, m=st.none() | lengths, k=lengths, n=st.none() | lengths)
 def test_matmul(target, data, pair, m, k, n):
     a = gaussian((k,) if m is None else (*pair[0], m, k), data.draw(dtypes))
     b = gaussian((k,) if n is None else (*pair[1], k, n), data.draw(dtypes), 1)
@@ -88,7 +92,7 @@ def test_vector_products(target, name, data, pair, first, second):
 
 
 @without_kernels
-@given(data=st.data(), m=sides, n=sides, first=dtypes, second=dtypes)
+@given(data=st.data(), m=lengths, n=lengths, first=dtypes, second=dtypes)
 def test_outer(target, data, m, n, first, second):
     assert_like_numpy(data, target, "outer", [gaussian(m, first), gaussian(n, second, 1)])
 
@@ -133,7 +137,7 @@ def test_matrix_norm(target, data, shape, order, keepdims, dtype):
 
 @without_kernels
 @pytest.mark.parametrize("name", ["trace", "diagonal"])
-@given(data=st.data(), batch=batches, m=sides, n=sides, offset=st.integers(-8, 8), dtype=dtypes)
+@given(data=st.data(), batch=batches, m=lengths, n=lengths, offset=st.integers(-8, 8), dtype=dtypes)
 def test_diagonals(target, name, data, batch, m, n, offset, dtype):
     assert_like_numpy(data, target, name, [gaussian((*batch, m, n), dtype)], offset=offset)
 

@@ -36,10 +36,10 @@ def test_pinv_in_one_launch(target, dtype, m, n):
 
 @targets.only([HOST, *targets.GPU_KERNELS])
 @pytest.mark.parametrize(
-    ("m", "n", "sides", "kernel"), [(20, 5, 3, "block"), (5, 20, 3, "block"), (13, 3, 2, "warp")]
+    ("m", "n", "nrhs", "kernel"), [(20, 5, 3, "block"), (5, 20, 3, "block"), (13, 3, 2, "warp")]
 )
-def test_lstsq_in_one_launch_agrees_with_its_parts(target, m, n, sides, kernel):
-    a, b = gaussian((5, m, n), "complex128"), gaussian((5, m, sides), "complex128", seed=1)
+def test_lstsq_in_one_launch_agrees_with_its_parts(target, m, n, nrhs, kernel):
+    a, b = gaussian((5, m, n), "complex128"), gaussian((5, m, nrhs), "complex128", seed=1)
     a[1, :, 1], a[2], a[3, 1] = a[1, :, 0], 0, a[3, 0]
     fused = target.run(linalg.lstsq, a, b, rtol=1e-9)
     (launch,) = target.launched
@@ -138,10 +138,10 @@ def test_values_that_the_vendor_leaves_out_of_order(target, monkeypatch):
 
 
 @targets.only([HOST, *targets.GPU_KERNELS])
-@pytest.mark.parametrize(("m", "n", "sides"), [(13, 3, 2), (20, 5, 3)])
-def test_lstsq_at_the_top_of_the_range_and_with_a_repeated_matrix(target, m, n, sides):
+@pytest.mark.parametrize(("m", "n", "nrhs"), [(13, 3, 2), (20, 5, 3)])
+def test_lstsq_at_the_top_of_the_range_and_with_a_repeated_matrix(target, m, n, nrhs):
     a = gaussian((m, n), "complex128") * np.geomspace(1e305, 1e298, n)
-    b = gaussian((3, m, sides), "complex128", seed=1) * 1e305
+    b = gaussian((3, m, nrhs), "complex128", seed=1) * 1e305
     solution = target.run(linalg.lstsq, a, b).solution
     assert_close(solution, np.linalg.pinv(a / 1e305) @ (b / 1e305), ulps=1e4)
     assert target.run(linalg.lstsq, a, b[1]).solution.tobytes() == solution[1].tobytes()

@@ -79,6 +79,6 @@ def test_failures(in_two_rows, dtype, n):
 @pytest.mark.parametrize(
     ("shape", "launches"), [((512, 48, 48), 1), ((511, 48, 48), 2), ((512, 49, 49), 2)]
 )
-def test_only_a_crowd_takes_them(target, shape, launches):
+def test_only_a_large_batch_takes_them(target, shape, launches):
     route = explain(linalg.inv, target.put(np.zeros(shape, "float32"))).route
     assert route.count(target.route_prefix) == launches

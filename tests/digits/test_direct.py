@@ -6,7 +6,7 @@ import scipy.linalg
 import torch
 
 from xla_linalg import LinAlgError, errstate, linalg
-from xla_linalg_backends.core.fallback.scaling import guarded_lu
+from xla_linalg_backends.core.fallback.guarded_lu import guarded_lu
 from xla_linalg_backends.numpy import BACKEND
 
 from ..support.families import adjoint, eps, gaussian, invertible, well_conditioned

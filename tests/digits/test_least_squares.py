@@ -138,15 +138,15 @@ def test_the_cut_off_does_not_grow_with_the_rows(target, m):
 
 
 @on_each_route
-@pytest.mark.parametrize("sides", [1, 9])  # So many are solved with the factors.
+@pytest.mark.parametrize("nrhs", [1, 9])  # So many are solved with the factors.
 @pytest.mark.parametrize(("dtype", "m"), [("float32", 13), ("complex128", 20), ("float32", 150)])
-def test_dependent_columns_give_the_shortest_solution_in_the_units_given(target, dtype, m, sides):
+def test_dependent_columns_give_the_shortest_solution_in_the_units_given(target, dtype, m, nrhs):
     c, t, noise = gaussian((3, m), dtype)
     units, zero = [2.0**-16, 1, 2.0**16], np.zeros_like(c)
     a = [[c, unit * t, 2 * c, zero] for unit in units]
     a += [[c, t, 2 * c, noise * eps(dtype) / 2], [c, 4096 * t, 2 * c, 8192 * t]]
     exact = [[1, 5 / unit, 2, 0] for unit in units] + [[1, 5, 2, 0], [1, 2**-12, 2, 2**-11]]
-    b = np.tile((5 * c + 5 * t)[:, None], sides)
+    b = np.tile((5 * c + 5 * t)[:, None], nrhs)
     result = target.run(linalg.lstsq, np.array(a).mT, b)
     assert (result.rank == 2).all()
     x = result.solution[..., -1]
@@ -180,7 +180,7 @@ def test_many_right_hand_sides_in_mixed_units(target, dtype, m, n):
 
 
 @on_each_route
-@pytest.mark.parametrize("sides", [1, 9])
+@pytest.mark.parametrize("nrhs", [1, 9])
 @pytest.mark.parametrize(
     ("dtype", "m", "n", "ends"),
     [
@@ -189,11 +189,11 @@ def test_many_right_hand_sides_in_mixed_units(target, dtype, m, n):
         ("complex128", 20, 5, [1e-6, 1e5]),
     ],
 )
-def test_powers_that_span_more_than_the_precision(target, dtype, m, n, ends, sides):
+def test_powers_that_span_more_than_the_precision(target, dtype, m, n, ends, nrhs):
     a = np.array([np.vander(np.linspace(0, end, m), n) for end in ends]).astype(dtype)
     b = np.cos(np.linspace(0, 3, m)).astype(dtype)[:, None]
     exact = np.array([exact_solution(x, b) for x in a])
-    result = target.run(linalg.lstsq, a, np.tile(b, (2, 1, sides)))
+    result = target.run(linalg.lstsq, a, np.tile(b, (2, 1, nrhs)))
     assert (result.rank == n).all()
     solutions = result.solution[..., -1:], np.array([by_qr(x, b) for x in a])
     assert_within_a_digit(*(error_in_any_units(a, x, exact) for x in solutions), dtype)

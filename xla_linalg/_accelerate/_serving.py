@@ -1,10 +1,7 @@
 """Runs another library's call on our routine, or else on its own."""
 
 import math
-import threading
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -14,23 +11,22 @@ from xla_linalg_backends.core.arrays import without_repeats
 from xla_linalg_backends.core.backend import Backend
 from xla_linalg_backends.core.dtypes import ITEM_BYTES
 from xla_linalg_backends.core.errors import LinAlgError
+from xla_linalg_backends.core.operation import DECLARED
 from xla_linalg_backends.core.ops.lu.factors import LARGEST_FUSED, LU_FACTOR
 from xla_linalg_backends.core.types import Array
 
 from ..linalg._dispatch import ForLibraryRoutine
 from ._factored import FROM_FACTORS
+from ._sharing import Counters
 from ._signs import HAVE_FREE_SIGNS, with_fixed_signs
-from ._singular import SHOW_IN_RESULT, has_lost_pivot, is_singular, needs_pivots
+from ._singular import TESTS_OF_RESULT, has_lost_pivot, needs_pivots
 
 # Calls `function(*args, **kwargs)` of `xla_linalg.linalg` on behalf of a library's call.
 Ours = Callable[..., Any]
 
-_NEVER_FAIL = {
-    *("cross", "diagonal", "matmul", "matrix_transpose", "outer", "tensordot", "trace"),
-    *("vecdot", "vector_norm"),
-}
-_RETURN_VIEWS = ("diagonal", "matrix_transpose")
-# Such a lone matrix would reach the library's routine anyway, after passes that cost about 6%.
+_CAN_FAIL = {operation.name for operation in DECLARED.values() if operation.can_fail}
+_RETURN_VIEWS = {operation.name for operation in DECLARED.values() if operation.returns_view}
+# One matrix this large would reach the library's routine anyway, after checks that cost about 6%.
 _LARGE_ENTRIES = 2**20
 
 _devices: dict[tuple[Backend, str], str] = {}
@@ -38,32 +34,6 @@ _devices: dict[tuple[Backend, str], str] = {}
 
 class NotCovered(Exception):
     """The call is one for the library."""
-
-
-class Counters:
-    """The `calls` of each handle that covers a target."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._by_id: dict[int, Counter[str]] = {}
-
-    def __bool__(self) -> bool:
-        return bool(self._by_id)
-
-    @contextmanager
-    def including(self, calls: Counter[str]) -> Iterator[None]:
-        with self._lock:
-            self._by_id[id(calls)] = calls
-        try:
-            yield
-        finally:
-            with self._lock:
-                del self._by_id[id(calls)]
-
-    def count(self, name: str) -> None:
-        with self._lock:
-            for calls in self._by_id.values():
-                calls[name] += 1
 
 
 def served(
@@ -101,10 +71,14 @@ def served(
 
 def _without_views(result: Any) -> Any:
     """Copy a tensor that is a view, since torch restricts what may be done to one in place."""
-    if not isinstance(result, tuple):
-        return result if getattr(result, "_base", None) is None else result.clone()
-    fresh = [_without_views(y) for y in result]
-    return getattr(result, "_make", type(result))(fresh)
+    if isinstance(result, tuple):
+        return getattr(result, "_make", type(result))([_without_views(y) for y in result])
+    backend = registry.find(type(result))
+    if backend is None or backend.name != "torch":
+        return result
+    from xla_linalg_backends.torch._compat import is_view
+
+    return result.clone() if is_view(result) else result
 
 
 def _with_one_sign(
@@ -139,7 +113,7 @@ def _checked(
 ) -> Any:
     name = function.__name__
     backend, a = _backend(name, operands), operands[0]
-    if name in _NEVER_FAIL:
+    if name not in _CAN_FAIL:
         return function(*operands, **options)
     if by_library:
         operands = ForLibraryRoutine(a, backend), *operands[1:]
@@ -154,14 +128,14 @@ def _checked(
     try:
         if needs_pivots(name, operands, options):
             return _after_pivots(backend, device, function, operands, options)
-        if name not in SHOW_IN_RESULT:
+        if name not in TESTS_OF_RESULT:
             with errstate.raising_forward():
                 return function(*operands, **options)
         result = function(*operands, **options)
     except LinAlgError:
         raise NotCovered from None
     with backend.scope(device):
-        if is_singular(backend, name, a, options, result):
+        if not TESTS_OF_RESULT[name](backend, backend.detach(a), result, options):
             raise NotCovered
     return result
 
@@ -190,7 +164,7 @@ def _after_pivots(
 
 
 def _backend(name: str, operands: Sequence[Any]) -> Backend:
-    """Cover only arrays on which all agree: libraries differ on promotion, and on empty axes."""
+    """Decline mixed dtypes and empty arrays, which each library treats in its own way."""
     backend = registry.find(type(operands[0])) if operands else None
     if backend is None:
         raise NotCovered

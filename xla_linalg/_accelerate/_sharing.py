@@ -1,5 +1,7 @@
-"""Lets several handles hold one process-wide change, and let go in any order."""
+"""What several handles of `accelerate` share. They may be restored in any order."""
 
+import threading
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
@@ -23,3 +25,29 @@ class Shared:
             self._holders -= 1
             if not self._holders:
                 self._entered.close()
+
+
+class Counters:
+    """The `calls` of each handle that covers a target."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._by_id: dict[int, Counter[str]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._by_id)
+
+    @contextmanager
+    def including(self, calls: Counter[str]) -> Iterator[None]:
+        with self._lock:
+            self._by_id[id(calls)] = calls
+        try:
+            yield
+        finally:
+            with self._lock:
+                del self._by_id[id(calls)]
+
+    def count(self, name: str) -> None:
+        with self._lock:
+            for calls in self._by_id.values():
+                calls[name] += 1

@@ -23,7 +23,7 @@ def with_fixed_signs(backend: Backend, name: str, result: Any) -> Any:
 
 
 def _of_singular_vectors(backend: Backend, result: Any) -> Any:
-    """The smaller factor decides for each pair. The larger one's extra vectors get their own."""
+    """The smaller of U and V sets each pair's phase. The other's extra vectors set their own."""
     xp, (u, s, vh) = backend.xp, result
     count, is_tall = s.shape[-1], u.shape[-2] >= vh.shape[-1]
     smaller, larger = (vh.mT, u) if is_tall else (u, vh.mT)

@@ -17,8 +17,8 @@ from xla_linalg_backends.core import reentrancy
 
 from .. import linalg
 from ._imports import after_import
-from ._serving import Counters, Ours, served
-from ._sharing import Shared
+from ._serving import Ours, served
+from ._sharing import Counters, Shared
 
 _ROOTS = {"sklearn": ("sklearn.externals",), "scipy": ("scipy._external", "scipy._lib")}
 _LIBRARIES = ("numpy", "torch", "cupy")

@@ -128,7 +128,7 @@ def _import_nvmath() -> None:
 
 
 def _shape_for_vendor(device: Device) -> tuple[int, ...]:
-    """Return that of a lone matrix which the registry gives cuSOLVER to factor and to invert."""
+    """Return the shape of one matrix that is large enough for cuSOLVER to factor and invert."""
     for n in (2**power for power in range(6, 14)):
         calls = (Call(x, "float32", (), {"n": n}, n, 1, 1, n) for x in ("lu_factor", "lu_inverse"))
         if all(next(registry.accepting(call, device)) not in registry.KERNELS for call in calls):

@@ -16,7 +16,7 @@ _PRODUCT_ELEMENTS = 2**23  # 128 MiB of complex128
 
 
 def device_of(x: Array) -> Any:
-    """JAX's tracers have none, and None leaves the choice to the library."""
+    """Return None for one of JAX's tracers, which have no device. The library then chooses."""
     return getattr(x, "device", None)
 
 
@@ -104,7 +104,7 @@ def in_double(
 def at_full_precision(
     backend: Backend, routine: Callable[..., Sequence[Array]], *arrays: Array
 ) -> Sequence[Array]:
-    """Run in double while TF32 or autocast is on. That evades both without changing them."""
+    """Run in double while TF32 or autocast is on, since neither applies to double."""
     single = backend.dtype_name(arrays[0].dtype) in DOUBLE_OF_SINGLE
     lowered = single and backend.routines.lowers_precision(arrays[0])
     return in_double(backend, routine, *arrays) if lowered else routine(*arrays)

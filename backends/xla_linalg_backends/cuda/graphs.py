@@ -28,7 +28,7 @@ _free_lock = PYFUNCTYPE(None, c_void_p)(("PyThread_free_lock", ctypes.pythonapi)
 
 
 class Graph:
-    """It outlives the driver's graph, each instantiation of it, and their queued launches."""
+    """Holds `kept` until the driver's graph, its instances and their launches have all ended."""
 
     def __init__(self, handle: c_void_p) -> None:
         self.kept: dict[Hashable, Any] = {}
@@ -77,7 +77,7 @@ def _forget_destroyed() -> None:
 
 
 def _before_collecting(phase: str, info: dict[str, int]) -> None:
-    """A pool that runs out of memory collects garbage and tries again, so this is in time."""
+    """Free what dead graphs hold. A pool that runs out of memory collects, and tries again."""
     whole = phase == "start" and info["generation"] == _OLDEST_GENERATION
     if whole and _changing.acquire(blocking=False):
         try:

@@ -11,8 +11,8 @@ import torch
 from ..core.arrays import in_double
 from ..core.backend import Backend
 from ..core.fallback.factors import Factors
+from ..core.fallback.guarded_lu import guarded_lu
 from ..core.fallback.pivots import cholesky_codes, det
-from ..core.fallback.scaling import guarded_lu
 from ..core.types import Array, Outcome
 
 # MKL fuses its multiply-adds on Intel's processors, and so leaves a singular matrix a residue for a
@@ -108,7 +108,7 @@ def sums_drift(routine: str, x: Array, length: int, width: int) -> bool:
 def guarded_qr(
     backend: Backend, routine: Callable[[Array], Any], on_numpy: Callable[[Array], Any], x: Array
 ) -> list[Array]:
-    """Where its sums would drift it runs in double, which takes half as long as NumPy's QR."""
+    """Call torch's QR, in double where its sums would drift. NumPy's would take twice as long."""
     guarded = partial(without_overflow, routine, on_numpy)
     return in_double(backend, guarded, x) if sums_drift("qr", x, *x.shape[-2:]) else guarded(x)
 

@@ -83,7 +83,7 @@ class TorchRoutines(Routines):
     def lowers_precision(self, x: Array) -> bool:
         library = torch.backends.cuda if x.is_cuda else torch.backends.mkldnn
         lowered = autocasts(x) or library.matmul.fp32_precision not in ("ieee", "none")
-        return lowered and self.has_double(x)  # to compute in instead
+        return lowered and self.has_double(x)  # Without double there is no way round it.
 
     def batch_limit(self, routine: str, x: Array) -> int | None:
         return _BATCH_LIMITS.get(routine) if x.is_cuda else None

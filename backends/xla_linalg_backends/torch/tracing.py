@@ -17,17 +17,17 @@ from ._compat import (
     transforms_are_active,
 )
 
-_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+PLAIN_TYPES = frozenset((torch.Tensor, torch.nn.Parameter))
 
 
 def in_memory(x: Array) -> bool:
     """Say whether its values can be read at its pointer, unlike those of a wrapper or a fake."""
-    return type(x) in _PLAIN_TYPES and has_storage(x) and not (x.is_meta or is_zero_tensor(x))
+    return type(x) in PLAIN_TYPES and has_storage(x) and not (x.is_meta or is_zero_tensor(x))
 
 
 def has_pointer(x: Array) -> bool:
     """Say whether it has a `data_ptr`. A subclass has one, unless it does its own dispatch."""
-    if type(x) in _PLAIN_TYPES:
+    if type(x) in PLAIN_TYPES:
         return in_memory(x)
     return has_storage(x) and not _compat.has_own_dispatch(x)
 

@@ -5,19 +5,19 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import torch
 from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.overrides import TorchFunctionMode
 
 from xla_linalg_backends.core import reentrancy
 from xla_linalg_backends.torch import _compat
+from xla_linalg_backends.torch.tracing import PLAIN_TYPES
 
-from .._serving import Counters, served
+from .._serving import served
+from .._sharing import Counters
 from . import _cholesky, _lu, _products, _qr, _spectra  # noqa: F401  They fill the table.
 from ._table import TRANSLATIONS
 
 _UNSET_IS_COVERED = ("out", "driver", "dtype")
-_PLAIN_TYPES = frozenset((torch.Tensor, torch.nn.Parameter))
 
 
 class _Mode(TorchFunctionMode):
@@ -37,11 +37,11 @@ class _Mode(TorchFunctionMode):
         kwargs = kwargs or {}
         if is_compiling() or not self.counters or reentrancy.is_guarded():
             return func(*args, **kwargs)
-        # A translation reads shapes, which other kinds of operand may lack, or record.
-        if not _PLAIN_TYPES.issuperset(types):
+        # A translation reads shapes. A subclass may have none, or may record that we read it.
+        if not PLAIN_TYPES.issuperset(types):
             return func(*args, **kwargs)
         for x in (*args, *kwargs.values()):
-            if type(x) in _PLAIN_TYPES and x.is_nested:
+            if type(x) in PLAIN_TYPES and x.is_nested:
                 return func(*args, **kwargs)
         given = {k: v for k, v in kwargs.items() if v is not None or k not in _UNSET_IS_COVERED}
         return served("torch", TRANSLATIONS[func], func, args, given, self.counters)

@@ -1,4 +1,4 @@
-"""torch's norms and products."""
+"""torch's norms, products and functions of a matrix."""
 
 import math
 from typing import Any
@@ -18,7 +18,7 @@ _SMALL_ON_CPU = 256, 8
 # H100, us for x @ x without and with us, at a batch of 16384 and of 65536. float32, n = 4: 59/71,
 # 110/68; n = 8: 73/69, 156/72; n = 16: 69/69, 195/112. complex64, n = 4 or 8: 90/69 (4096: 44/68).
 _SMALL_ON_CUDA = 16384, 16
-# The same by device for matrix_exp, which has a kernel of its own only on a GPU.
+# By device, the least batch and the largest order at which our matrix_exp is the faster.
 _EXPONENTIALS = {"cpu": (4096, 64), "cuda": (1, 64)}
 # torch's matrix_exp errs by up to eps times the norm, which costs a digit from such an entry on.
 _STIFF = 64
@@ -72,7 +72,7 @@ def _matrix_exp(ours: Ours, input: Tensor) -> Any:
 
 
 def _is_stiff(x: Tensor) -> bool:
-    """Look only where that needs no wait for a device."""
+    """Read the entries only on the CPU, where that needs no wait."""
     readable = x.is_cpu and BACKEND.is_plain(x) and x.numel() > 0
     inexact = x.is_floating_point() or x.is_complex()
     return readable and inexact and bool(x.detach().abs().max() > _STIFF)

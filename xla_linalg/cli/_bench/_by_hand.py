@@ -1,4 +1,4 @@
-"""What users of NumPy and torch write for the functions that those lack. `xp` is the module."""
+"""What a peer's users write for a function that it lacks. `xp` or `linalg` is its module."""
 
 from collections.abc import Callable
 from typing import Any
@@ -37,6 +37,19 @@ def nearest_rotation(xp: Any, a: Array) -> Array:
     u, _, vh = xp.linalg.svd(a.real)
     u[..., -1] *= xp.sign(xp.linalg.det(u @ vh))[..., None]
     return u @ vh
+
+
+def geqrf(linalg: Any, a: Array) -> tuple[Array, Array]:
+    transposed, tau = linalg.qr(a, mode="raw")
+    return transposed.mT, tau
+
+
+def lu_solve(linalg: Any, lu: Array, pivots: Array, b: Array) -> Array:
+    return linalg.lu_solve((lu, pivots - 1), b, check_finite=False)
+
+
+def cholesky_solve(linalg: Any, b: Array, factor: Array) -> Array:
+    return linalg.cho_solve((factor, True), b, check_finite=False)
 
 
 def eig_on_the_host(torch: Any, a: Array) -> tuple[Array, ...]:

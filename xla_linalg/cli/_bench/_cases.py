@@ -53,12 +53,9 @@ def _scipy(name: str, **options: object) -> dict[str, Spelling]:
     return {"scipy": spelled(f"linalg.{name}", check_finite=False, **options)}
 
 
-def _raw_qr(path: str) -> Spelling:
-    def geqrf(qr: Callable[..., Any], x: Any) -> tuple[Any, Any]:
-        transposed, tau = qr(x, mode="raw")
-        return transposed.mT, tau
-
-    return lambda module: partial(geqrf, attrgetter(path)(module))
+def _through(path: str, function: Callable[..., Any]) -> Spelling:
+    """Call `function` with what the peer has at this path, and then the inputs."""
+    return lambda module: partial(function, attrgetter(path)(module))
 
 
 def _cupy_triangular(cupy: Any) -> Callable[..., Any]:
@@ -70,30 +67,13 @@ def _cupy_cholesky_solve(cupy: Any) -> Callable[..., Any]:
     return lambda b, factor: solve(factor, solve(factor, b), trans="C")
 
 
-def _cho_solve(path: str) -> Spelling:
-    def solve(routine: Callable[..., Any], b: Any, factor: Any) -> Any:
-        return routine((factor, True), b, check_finite=False)
-
-    return lambda module: partial(solve, attrgetter(f"{path}.cho_solve")(module))
-
-
-def _lu_solve(path: str) -> Spelling:
-    def solve(routine: Callable[..., Any], lu: Any, pivots: Any, b: Any) -> Any:
-        return routine((lu, pivots - 1), b, check_finite=False)
-
-    return lambda module: partial(solve, attrgetter(f"{path}.lu_solve")(module))
-
-
-def _inv_and_slogdet(path: str, inv: Callable[[Any, Any], Any]) -> Spelling:
-    def both(routines: Any, x: Any) -> tuple[Any, ...]:
-        return inv(routines, x), *routines.slogdet(x)
-
-    return lambda module: partial(both, attrgetter(path)(module))
-
-
 def _written(function: Callable[..., Any], *arguments: object) -> dict[str, Spelling]:
     """The peers lack the function, so this is what their users write in its place."""
     return dict.fromkeys(("numpy", "torch"), lambda module: partial(function, module, *arguments))
+
+
+def _in_scipy_style(function: Callable[..., Any]) -> dict[str, Spelling]:
+    return {"scipy": _through("linalg", function), "jax": _through("scipy.linalg", function)}
 
 
 def _of_hermitian(ours: Callable[..., Any], function: Callable[[Any, Any], Any]) -> Case:
@@ -101,33 +81,26 @@ def _of_hermitian(ours: Callable[..., Any], function: Callable[[Any, Any], Any])
     return Case(ours, inputs.positive_definite, check, _written(by_hand.of_eigenvalues, function))
 
 
+_direct = partial(Case, quick_on_gpu=True)  # for a method with a fixed number of steps
 _TABLE = (
-    Case(
+    _direct(
         linalg.inv,
         inputs.general,
         checks.inverse,
         _standard("linalg.inv")
         | _scipy("inv", assume_a="general")
         | {"torch": spelled("linalg.inv_ex")},
-        quick_on_gpu=True,
     ),
-    Case(
+    _direct(
         linalg.solve,
         inputs.system,
         checks.solution,
         _standard("linalg.solve")
         | _scipy("solve", assume_a="general")
         | {"torch": spelled("linalg.solve_ex")},
-        quick_on_gpu=True,
     ),
-    Case(
-        linalg.slogdet,
-        inputs.general,
-        checks.log_determinant,
-        _standard("linalg.slogdet"),
-        quick_on_gpu=True,
-    ),
-    Case(
+    _direct(linalg.slogdet, inputs.general, checks.log_determinant, _standard("linalg.slogdet")),
+    _direct(
         linalg.cholesky,
         inputs.positive_definite,
         checks.cholesky,
@@ -135,25 +108,17 @@ _TABLE = (
         | _scipy("cholesky", lower=True)
         | {"torch": spelled("linalg.cholesky_ex")}
         | {"jax": spelled("numpy.linalg.cholesky", symmetrize_input=False)},
-        quick_on_gpu=True,
     ),
-    Case(linalg.matmul, inputs.pair, checks.product, _standard("matmul"), quick_on_gpu=True),
-    Case(
-        linalg.qr,
-        inputs.general,
-        checks.qr,
-        _standard("linalg.qr") | _scipy("qr"),
-        quick_on_gpu=True,
-    ),
-    Case(
+    _direct(linalg.matmul, inputs.pair, checks.product, _standard("matmul")),
+    _direct(linalg.qr, inputs.general, checks.qr, _standard("linalg.qr") | _scipy("qr")),
+    _direct(
         linalg.geqrf,
         inputs.general,
         checks.packed_qr,
-        dict.fromkeys(("numpy", "cupy"), _raw_qr("linalg.qr"))
-        | {"torch": spelled("geqrf"), "jax": _raw_qr("numpy.linalg.qr")},
-        quick_on_gpu=True,
+        dict.fromkeys(("numpy", "cupy"), _through("linalg", by_hand.geqrf))
+        | {"torch": spelled("geqrf"), "jax": _through("numpy.linalg", by_hand.geqrf)},
     ),
-    Case(
+    _direct(
         linalg.solve_triangular,
         inputs.triangular_system,
         checks.solution,
@@ -161,23 +126,19 @@ _TABLE = (
         | {"torch": spelled("linalg.solve_triangular", upper=False), "cupy": _cupy_triangular}
         | {"jax": spelled("lax.linalg.triangular_solve", left_side=True, lower=True)},
         options={"upper": False},
-        quick_on_gpu=True,
     ),
-    Case(
+    _direct(
         linalg.lu_solve,
         inputs.lu_system,
         checks.lu_solution,
-        {"torch": spelled("linalg.lu_solve")}
-        | {"scipy": _lu_solve("linalg"), "jax": _lu_solve("scipy.linalg")},
-        quick_on_gpu=True,
+        {"torch": spelled("linalg.lu_solve")} | _in_scipy_style(by_hand.lu_solve),
     ),
-    Case(
+    _direct(
         linalg.cholesky_solve,
         inputs.cholesky_system,
         checks.cholesky_solution,
         {"torch": spelled("cholesky_solve"), "cupy": _cupy_cholesky_solve}
-        | {"scipy": _cho_solve("linalg"), "jax": _cho_solve("scipy.linalg")},
-        quick_on_gpu=True,
+        | _in_scipy_style(by_hand.cholesky_solve),
     ),
     Case(
         linalg.eigh,
@@ -216,7 +177,7 @@ _TABLE = (
         {"torch": lambda torch: partial(by_hand.eig_on_the_host, torch)},
         suffix="+host",
     ),
-    Case(
+    _direct(
         linalg.lstsq,
         inputs.overdetermined,
         checks.least_squares,
@@ -224,7 +185,6 @@ _TABLE = (
             "torch": spelled("linalg.lstsq"),
             "jax": lambda jax: jax.vmap(jax.numpy.linalg.lstsq),
         },
-        quick_on_gpu=True,
         rows_per_column=inputs.ROWS_PER_UNKNOWN,
     ),
     Case(
@@ -247,25 +207,23 @@ _TABLE = (
     _of_hermitian(linalg.logmh, lambda xp, w: xp.log(w)),
     _of_hermitian(linalg.expmh, lambda xp, w: xp.exp(w)),
     replace(_of_hermitian(linalg.powmh, lambda xp, w: w**-0.25), options={"p": -0.25}),
-    Case(
+    _direct(
         linalg.matrix_exp,
         inputs.unit_radius,
         checks.exponential,
         {"torch": spelled("linalg.matrix_exp"), "scipy": spelled("linalg.expm")},
-        quick_on_gpu=True,
     ),
-    Case(
+    _direct(
         linalg.inv_slogdet,
         inputs.positive_definite,
         checks.inverse_with_gradient,
         {
-            "torch": _inv_and_slogdet("linalg", lambda routines, x: routines.inv_ex(x)[0]),
-            "jax": _inv_and_slogdet("numpy.linalg", lambda routines, x: routines.inv(x)),
+            "torch": _through("linalg", lambda its, x: (its.inv_ex(x)[0], *its.slogdet(x))),
+            "jax": _through("numpy.linalg", lambda its, x: (its.inv(x), *its.slogdet(x))),
         },
-        quick_on_gpu=True,
         differentiated=(0, 2),
     ),
-    Case(
+    _direct(
         linalg.solve,
         inputs.positive_definite_system,
         checks.solution_with_gradients,
@@ -273,7 +231,6 @@ _TABLE = (
             "torch": lambda torch: lambda a, b: torch.linalg.solve_ex(a, b)[0],
             "jax": spelled("numpy.linalg.solve"),
         },
-        quick_on_gpu=True,
         differentiated=(0,),
     ),
     Case(

@@ -15,13 +15,13 @@ from ..ops.matmul import exact_product
 from ..types import Array
 from .inverse_iteration import inverse_iteration
 
-_LARGEST_RESIDUAL = 5  # of sqrt(n) eps |A|. Rounding alone seldom reaches it.
+_LARGEST_RESIDUAL = 5  # in units of sqrt(n) eps |A|. Rounding alone seldom reaches it.
 _ENTRIES_AT_ONCE = 2**19
 _LARGEST_BY_SVD = 256  # Each vector costs an SVD, so that a larger matrix could take hours.
 
 
 def refine(backend: Backend, a: Array, values: Array, vectors: Array) -> Array:
-    """Return the vectors. The matrices are finite."""
+    """Return the vectors of finite matrices, with those of a large residual corrected."""
     xp, n, sizes = backend.xp, a.shape[-1], backend.xp.abs(a)
     row_sums, column_sums = xp.sum(sizes, axis=-1), xp.sum(sizes, axis=-2)
     # Balancing leaves a matrix alone if each row is within a factor of two of its column.

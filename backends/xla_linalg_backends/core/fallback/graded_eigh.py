@@ -23,11 +23,11 @@ from .scaling import range_scale
 Solver = Callable[[Array], Sequence[Array]]  # gives the values, and the vectors if they are wanted
 
 _LARGEST_FOR_JACOBI = 16
-_GAIN_OF_DOUBLE = 2.0**24  # It leaves five bits to spare.
+_GAIN_OF_DOUBLE = 2.0**24  # Double has 29 more bits than single. This keeps five in reserve.
 
 
 def solve(backend: Backend, plain: Solver, with_vectors: bool, x: Array) -> Sequence[Array]:
-    """Take finite matrices, of which `plain` serves those that are not graded."""
+    """Solve finite matrices. Those that are not graded go to `plain`."""
     xp, n = backend.xp, x.shape[-1]
     if backend.is_lazy:
         return _by_sorting_alone(xp, plain, x)
@@ -59,8 +59,8 @@ def _by_sorting_alone(xp: Any, plain: Solver, x: Array) -> Sequence[Array]:
 
 
 def _has_even_diagonals(backend: Backend, x: Array, ratio: float) -> bool:
-    """A quick test, which most calls pass. Those that fail it need the full one."""
-    norm = backend.norm_bounds(x)[1] if backend.can_read(x) else math.inf  # It may underflow.
+    """Say quickly that no matrix is graded. False means only that `is_graded` must decide."""
+    norm = backend.norm_bounds(x)[1] if backend.can_read(x) else math.inf  # 0 if it underflows
     return 0 < norm < math.inf and bool(abs(x.diagonal(0, -2, -1)).min() >= norm / ratio)
 
 

@@ -16,7 +16,7 @@ def tolerated_ratio(n: int) -> float:
 
 
 def grading_threshold(xp: Any, x: Array) -> float:
-    """A large matrix in double is slow to treat, so it must stand to lose half its digits."""
+    """A large matrix in double counts only if it would lose half its digits: its cure is slow."""
     n = x.shape[-1]
     return 2.0**26 if n > 64 and xp.finfo(x.dtype).bits == 64 else tolerated_ratio(n)
 
@@ -30,7 +30,7 @@ def row_scales(xp: Any, sizes: Array) -> Array:
 
 
 def is_graded(xp: Any, x: Array, ratio: float) -> Array:
-    """It reads the lower triangle."""
+    """Mark the matrices whose rows differ in scale by this ratio, from the lower triangle."""
     sizes = xp.tril(largest_part(xp, x))
     rows = xp.maximum(xp.max(sizes, axis=-1), xp.max(sizes, axis=-2))
     largest = xp.max(rows, axis=-1, keepdims=True)

@@ -18,7 +18,7 @@ from ..types import Array
 if TYPE_CHECKING:
     from ..backend import Backend
 
-_RUN = 32  # So many mantissas, each below 4 sqrt(2), multiply without overflow in float32.
+_RUN = 32  # This many mantissas, each below 4 sqrt(2), multiply without overflow in float32.
 
 
 def slogdet(xp: Any, lu: Array, exchanges: Array) -> tuple[Array, Array]:

@@ -20,7 +20,7 @@ def keep_square(
 
 
 def square_repeatedly(backend: Backend, y: Array, diagonals: Array, counts: Array) -> Outcome:
-    """This reads the counts, and so waits for a GPU."""
+    """Square each matrix as often as its count says. Reading the counts waits for a GPU."""
     xp, counts = backend.xp, counts[..., 0]
     needs_diagonal = counts > MOST_PLAIN_SQUARINGS
     if xp.any(needs_diagonal):

@@ -60,7 +60,7 @@ def _when_tall(on: Algebra, a: Array, u: Array, v: Array, w: Array, da: Array) -
 
 
 def _derivative(on: Algebra, at: Point, change: Array) -> Derivatives:
-    """U is the gradient of tr(H), so this is a Hessian, and serves in both directions."""
+    """U is the gradient of tr(H), so its derivative is a Hessian: the jvp and the vjp at once."""
     a, (u, v, w) = at.operands[0], at.results
     if a.shape[-2] >= a.shape[-1]:
         return (_when_tall(on, a, u, v, w, change),)

@@ -15,6 +15,7 @@ _NONE, _UNIT, _GENERAL = range(3)  # `Sweep` of substitution.hpp
 
 SUBSTITUTIONS = ("solve_triangular", "lu_solve", "cholesky_solve")
 REFLECTIONS = ("orgqr", "ormqr")
+_DEFAULT_CUTOFFS = {"pinv": cutoffs.standard_default, "lstsq": cutoffs.least_squares_default}
 
 # Up to this order a matrix gives the same bits in any batch, so the batch may not affect its sums.
 SAME_BITS_UP_TO = 16
@@ -46,13 +47,13 @@ class Call:
     @property
     def tolerance(self) -> float:
         """Return the cut-off of a pinv or lstsq, relative to the greatest singular value."""
-        rtol = self.options[0] if self.routine in ("pinv", "lstsq") else 0.0
+        default = _DEFAULT_CUTOFFS.get(self.routine)
+        if default is None:
+            return 0.0
+        rtol = self.options[0]
         if isinstance(rtol, float):
             return rtol
         half = rtol if isinstance(rtol, cutoffs.HalfDefault) else None
-        default = (
-            cutoffs.least_squares_default if self.routine == "lstsq" else cutoffs.standard_default
-        )
         return default((self.rows, self.columns), float(np.finfo(self.dtype).eps), half)
 
 

@@ -38,7 +38,7 @@ def _by_cublas(request: Request, self: Fallback) -> Found:
     if not plain or problem.missing or primitive.domain is Domain.EXACT or call.dtype in INTEGERS:
         return self.summary
 
-    # The fallback's checks would take as long as the product, and this one needs none of them.
+    # The fallback's checks would take as long as the product, and this call needs none of them.
     def run(arrays: Sequence[Array], with_codes: bool) -> Outcome:
         return (backend.routines.matmul(*arrays),), None
 

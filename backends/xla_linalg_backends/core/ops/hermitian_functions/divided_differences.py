@@ -12,7 +12,7 @@ from .scalar_functions import ScalarFunction, raised
 
 @dataclass(frozen=True)
 class DividedDifferences:
-    """Those of `function(max(x, floor))`."""
+    """The divided differences of `function(max(x, floor))`."""
 
     xp: Any
     function: ScalarFunction

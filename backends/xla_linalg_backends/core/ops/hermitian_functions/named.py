@@ -31,7 +31,7 @@ _OPTIONS = {"kind": str, "p": float, "floor": float | None, "input_eps": float}
 
 
 def recomposed(backend: Backend, vectors: Array, values: Array) -> Array:
-    """The result is exactly Hermitian. One NaN among the values spreads to all of it."""
+    """Return V diag(values) V^H, exactly Hermitian. One NaN value spreads to all of it."""
     half = exact_product(
         backend, vectors * (values * 0.5)[..., None, :], adjoint(backend.xp, vectors)
     )
@@ -55,7 +55,7 @@ def _with_factors(
 
 
 def _first_derivative(on: Algebra, at: Point, change: Array) -> Derivatives:
-    """It is self-adjoint, so it takes tangents forward and gradients back."""
+    """The derivative is self-adjoint, so one formula serves as the jvp and the vjp."""
     _, v, w = at.results
     direction = _stacked(on, [on.hermitian_part(change)])
     return on.run(CHAIN, at.operands[0], direction, v, w, options=at.options)

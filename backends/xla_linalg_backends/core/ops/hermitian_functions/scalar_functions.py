@@ -23,7 +23,7 @@ class ScalarFunction(ABC):
         return values
 
     def failure_code(self, n: int) -> int:
-        """Return that of a matrix with an eigenvalue outside the domain."""
+        """Return the failure code of a matrix with an eigenvalue outside the domain."""
         return not_definite(n)
 
     def is_smooth_at_zero(self, order: int) -> bool:
@@ -134,7 +134,7 @@ class Power(ScalarFunction):
         return self.size(xp, base, 1) * xp.where(same, self.p, rise / (ratio - 1))
 
     def size(self, xp: Any, centre: Array, order: int) -> Array:
-        """Where it would be infinite it is zero, which is right as long as the rank stays."""
+        """An infinite derivative at 0 counts as zero, which is right while the rank is fixed."""
         return xp.where(centre == 0, float(self.p == order), centre ** (self.p - order))
 
     def coefficient(self, order: int) -> float:
@@ -151,6 +151,6 @@ def raised(xp: Any, values: Array, floor: float | None) -> Array:
     if floor is None:
         return values
     limits = xp.finfo(values.dtype)
-    # It may not round to zero.
+    # A floor that is not zero must stay finite and nonzero in this dtype.
     size = min(max(abs(floor), float(limits.smallest_normal)), float(limits.max))
     return at_least(xp, values, math.copysign(size, floor) if floor else floor)

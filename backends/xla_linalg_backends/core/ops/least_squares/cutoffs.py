@@ -31,12 +31,12 @@ def is_default(rtol: Tolerance) -> bool:
 
 
 def standard_default(shape: Shape, eps: float, half: HalfDefault | None) -> float:
-    """Return that of pinv and matrix_rank. `eps` is that of the dtype computed in."""
+    """Return the default of pinv and matrix_rank. `eps` belongs to the dtype computed in."""
     longer = max(shape[-2:])
     return max(longer * eps, min(longer * half.eps, _MOST_FOR_HALF)) if half else longer * eps
 
 
 def least_squares_default(shape: Shape, eps: float, half: HalfDefault | None) -> float:
-    """Return that of lstsq, which is for a matrix whose columns have one size."""
+    """Return the default of lstsq, which applies once the columns are scaled to one size."""
     tolerance = (10 + shape[-1] / 2) * eps
     return max(tolerance, half.eps) if half else tolerance

@@ -105,7 +105,7 @@ def least_squares_factors(
     weights = (values / xp.where(values[..., :1] > 0, values[..., :1], 1))[..., None, :]
     squares = on.product(weights * weights, xp.real(vh * xp.conj(vh)))[..., 0, :]  # of the columns
     uneven = suspect & (_MOST_RATIO**2 * xp.min(squares, axis=-1) < xp.max(squares, axis=-1))
-    if not default:  # What it cuts off are singular vectors of the matrix as it is.
+    if not default:  # A user's tolerance cuts off singular values of the unscaled matrix.
         uneven = uneven & (kept[..., -1] | (rtol == 0))
     tolerance = [rtol[..., None, None]] if default else []
     left, right, *others = on.amended(uneven, plain, partial(_equilibrated, on), a, *tolerance)

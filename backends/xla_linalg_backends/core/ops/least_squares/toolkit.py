@@ -1,4 +1,4 @@
-"""The routines in which equilibration.py is written."""
+"""The QR, the SVD and the selective recomputation that equilibration.py is written in."""
 
 from collections.abc import Callable, Sequence
 
@@ -13,7 +13,7 @@ from ..spectral.svd import REDUCED_SVD
 
 
 class Toolkit(Algebra):
-    """It collects the failure codes of its SVDs. Those suffice, since any NaN reaches an SVD."""
+    """An `Algebra` that collects the failure codes of its SVDs, which any NaN reaches."""
 
     def __init__(self, backend: Backend) -> None:
         super().__init__(backend)

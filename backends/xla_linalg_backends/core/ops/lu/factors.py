@@ -167,7 +167,7 @@ def declare_on_matrix(
 
 
 def factor_once(backend: Backend, x: Array) -> Sequence[Array]:
-    """Factor each distinct matrix. A failed one turns to NaN, which its users find again."""
+    """Factor each distinct matrix. A failed one turns to NaN, which the next step reports."""
     distinct = without_repeats(backend, x, core_rank=2)
     (lu, exchanges), _ = backend.run(LU_FACTOR, distinct)
     if distinct is x:
@@ -198,7 +198,7 @@ def keeping_factors(with_factors: Operation, *options: bool) -> Callable[..., Ou
 def declare_determinant(
     name: str, of_factors: Primitive, rule: Derivative
 ) -> tuple[Primitive, Composite]:
-    """Declare it for a matrix alone, and for one that comes with its factors."""
+    """Declare det or slogdet twice: for a matrix alone, and for one that comes with its LU."""
     with_factors = Composite(
         name,
         Cores(("nn", "nn", "n")),

@@ -48,7 +48,7 @@ def _entrywise_norm(backend: Backend, x: Array, keepdims: bool, order: float | s
 
 
 def _nuclear_with_gradient(backend: Backend, x: Array) -> Outcome:
-    """Its gradient is the polar factor, which is smooth at repeated singular values."""
+    """Return the nuclear norm and its gradient, the polar factor, which is smooth at ties."""
     (unitary, _, values), codes = backend.run(POLAR_FACTOR_WITH_FACTORS, x, options=(False,))
     return (backend.sum(values, (-1,))[..., 0], unitary), codes
 

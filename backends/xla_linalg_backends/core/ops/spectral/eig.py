@@ -148,7 +148,7 @@ def _vjp(on: Algebra, at: Point, gvalues: Array, gv: Array | None) -> Derivative
         return (gradient,)
 
     def unless_defective(select: Select) -> Array:
-        """It multiplies by NaN, so that higher derivatives are NaN too."""
+        """Multiply a defective matrix's gradient by NaN, which its derivatives inherit."""
         operands = *map(select, (inverse, ga, values, gvalues)), spectrum.scales_at(select)
         (factor,) = on.run(DEFECT_CHECK, *map(on.detach, operands))
         return select(gradient) * factor[..., None, None]

@@ -52,14 +52,14 @@ def inverse_gaps(xp: Any, values: Array, left_out: Array) -> Array:
 
 
 def is_close(xp: Any, widths: Array, extent: Array) -> Array:
-    """`extent` has an entry for each value, of which the largest counts."""
+    """Mark the gaps that are near rounding, beside the largest of the values' `extent`."""
     limits = xp.finfo(widths.dtype)
     reach = largest(xp, extent[..., None, :]) * (_CLOSE * math.sqrt(extent.shape[-1]) * limits.eps)
     return widths <= at_least(xp, reach, limits.smallest_normal)
 
 
 def close_pairs(xp: Any, values: Array, extent: Array, rows: int) -> Array:
-    """Give a mark to each matrix whose table has a close pair. Real values must be sorted."""
+    """Mark the close pairs. Real values must be sorted, and only neighbours are compared."""
     if is_complex(xp, values):
         widths = taxicab(xp, gaps_of(xp, values, rows)) / 2
         return is_close(xp, widths, extent) & ~without_term(xp, values, rows, True)

@@ -20,7 +20,7 @@ _ERROR_IN_EPS = 3
 
 
 def _normal(backend: Backend, vectors: Array, values: Array) -> Outcome:
-    """It takes orthonormal vectors and real values."""
+    """Return the scales of real values with orthonormal vectors."""
     xp, (rows, columns) = backend.xp, vectors.shape[-2:]
     sizes, weights = xp.abs(values)[..., None, :], xp.real(vectors * xp.conj(vectors))
     diagonal = xp.sum(weights * sizes, axis=-1, keepdims=True) * (

@@ -43,7 +43,7 @@ class Spectrum:
 
     on: Algebra
     values: Array
-    estimate_scales: Estimate  # Few matrices need them.
+    estimate_scales: Estimate  # It is called late, since few matrices need the scales.
     normal: bool = True  # No scale is above the largest value.
     further_rows: int = 0  # of the SVD's table of pairs: see pairs.py
     has_phases: bool = True  # Complex singular vectors give a value a term with its own negative.

@@ -43,7 +43,8 @@ def _table(on: Algebra, together: Array, against: Array, outwards: Array | None)
     xp = on.xp
     if outwards is None:
         return xp.concat([together, against], axis=-2) * 0.5
-    peaks = xp.max(xp.abs(on.detach(outwards)), axis=-2, keepdims=True)  # One row stands for all.
+    # The table has one row for the part outside the span of U: its largest entries.
+    peaks = xp.max(xp.abs(on.detach(outwards)), axis=-2, keepdims=True)
     peaks = xp.astype(peaks, against.dtype, copy=False)
     return xp.concat([together * 0.5, against * 0.5, peaks], axis=-2)
 
