@@ -1,4 +1,5 @@
-// The launch wrapper of the block tier. It alone loads, stores and reports.
+// The launch wrapper of the block tier, which loads, stores and reports for an entry. The entries
+// of eigh, svd and eig may put several matrices in a block, and so have a `run` of their own.
 #pragma once
 
 #include "../block/register_window.hpp"

@@ -1,4 +1,4 @@
-// The launch wrapper of the thread and warp tier. It alone loads, stores and reports.
+// The launch wrapper of the thread and warp tier, which loads, stores and reports for an entry.
 #pragma once
 
 #include "shared_tile.hpp"
