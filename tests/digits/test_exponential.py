@@ -140,8 +140,13 @@ def gradient_cases(dtype):
     weights = gaussian(a.shape, dtype)
     blocks = np.block([[a.mT, weights], [0 * a, a.mT]])
     exact = np.array([expm(x) for x in blocks])[:, :3, 3:]
-    with np.errstate(all="ignore"):
-        return a, weights, exact, errors_of_peer(scipy.linalg.expm(blocks)[:, :3, 3:], exact)
+    # SciPy's own error varies tenfold with the order of the rows, and with the processor's BLAS.
+    peer_errors = []
+    for order in (np.arange(6), np.array([1, 0, 2, 4, 3, 5])):
+        with np.errstate(all="ignore"):
+            found = scipy.linalg.expm(blocks[:, order][..., order])[:, order][..., order]
+            peer_errors.append(errors_of_peer(found[:, :3, 3:], exact))
+    return a, weights, exact, np.maximum(*peer_errors)
 
 
 @targets.only([name for name in targets.TORCH if "simd" not in name])
