@@ -94,6 +94,15 @@ def nist_solution(name):
     return exact_solution(*PROBLEMS[name])
 
 
+@targets.only(["numpy-host-kernels", *targets.GPU_KERNELS])
+@pytest.mark.parametrize("phase", [1, 1j])
+def test_a_large_residual_does_not_leak_into_the_solution(target, phase):
+    a, b = PROBLEMS["wampler4"]
+    phases = phase ** np.arange(21)[:, None]
+    x = target.run(linalg.lstsq, phases * a, phases * b).solution
+    assert abs(x - 1).max() < 1e-9
+
+
 @on_each_route
 @pytest.mark.parametrize("name", PROBLEMS)
 @pytest.mark.parametrize("rtol", [None, 0.0])
@@ -129,15 +138,15 @@ def test_the_cut_off_does_not_grow_with_the_rows(target, m):
 
 
 @on_each_route
-@pytest.mark.parametrize("sides", [1, 9])  # So many are solved with the factors.
+@pytest.mark.parametrize("nrhs", [1, 9])  # So many are solved with the factors.
 @pytest.mark.parametrize(("dtype", "m"), [("float32", 13), ("complex128", 20), ("float32", 150)])
-def test_dependent_columns_give_the_shortest_solution_in_the_units_given(target, dtype, m, sides):
+def test_dependent_columns_give_the_shortest_solution_in_the_units_given(target, dtype, m, nrhs):
     c, t, noise = gaussian((3, m), dtype)
     units, zero = [2.0**-16, 1, 2.0**16], np.zeros_like(c)
     a = [[c, unit * t, 2 * c, zero] for unit in units]
     a += [[c, t, 2 * c, noise * eps(dtype) / 2], [c, 4096 * t, 2 * c, 8192 * t]]
     exact = [[1, 5 / unit, 2, 0] for unit in units] + [[1, 5, 2, 0], [1, 2**-12, 2, 2**-11]]
-    b = np.tile((5 * c + 5 * t)[:, None], sides)
+    b = np.tile((5 * c + 5 * t)[:, None], nrhs)
     result = target.run(linalg.lstsq, np.array(a).mT, b)
     assert (result.rank == 2).all()
     x = result.solution[..., -1]
@@ -171,7 +180,7 @@ def test_many_right_hand_sides_in_mixed_units(target, dtype, m, n):
 
 
 @on_each_route
-@pytest.mark.parametrize("sides", [1, 9])
+@pytest.mark.parametrize("nrhs", [1, 9])
 @pytest.mark.parametrize(
     ("dtype", "m", "n", "ends"),
     [
@@ -180,11 +189,11 @@ def test_many_right_hand_sides_in_mixed_units(target, dtype, m, n):
         ("complex128", 20, 5, [1e-6, 1e5]),
     ],
 )
-def test_powers_that_span_more_than_the_precision(target, dtype, m, n, ends, sides):
+def test_powers_that_span_more_than_the_precision(target, dtype, m, n, ends, nrhs):
     a = np.array([np.vander(np.linspace(0, end, m), n) for end in ends]).astype(dtype)
     b = np.cos(np.linspace(0, 3, m)).astype(dtype)[:, None]
     exact = np.array([exact_solution(x, b) for x in a])
-    result = target.run(linalg.lstsq, a, np.tile(b, (2, 1, sides)))
+    result = target.run(linalg.lstsq, a, np.tile(b, (2, 1, nrhs)))
     assert (result.rank == n).all()
     solutions = result.solution[..., -1:], np.array([by_qr(x, b) for x in a])
     assert_within_a_digit(*(error_in_any_units(a, x, exact) for x in solutions), dtype)
@@ -309,10 +318,10 @@ def test_gradients_in_mixed_units(target):
     assert (error < 30 * eps("float32") * np.linalg.matrix_norm(unit.grad.numpy())).all()
 
 
-@with_torch
+@targets.only(targets.TORCH)
 @pytest.mark.parametrize("half", [torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("watched", [False, True])
-@pytest.mark.parametrize(("n", "rank"), [(6, 2), (6, 6), (130, 20), (130, 130)])
+@pytest.mark.parametrize(("n", "rank"), [(6, 2), (6, 6), (20, 5), (130, 20), (130, 130)])
 def test_half_precision_has_its_own_cut_off(target, half, watched, n, rank):
     u, v = np.linalg.qr(gaussian((2, n, rank), "float32")).Q
     a = target.put((u * np.linspace(1, 3, rank, dtype="float32")) @ v.T).to(half)
@@ -322,7 +331,7 @@ def test_half_precision_has_its_own_cut_off(target, half, watched, n, rank):
     expected = (v / np.linspace(1, 3, rank)) @ u.T
     for inverse in (linalg.pinv(a), result.solution):
         assert inverse.dtype == half
-        assert np.linalg.norm(target.get(inverse.float()) - expected, 2) < 3 * torch.finfo(half).eps
+        assert np.linalg.norm(target.get(inverse.float()) - expected, 2) < torch.finfo(half).eps / 2
 
 
 def test_half_precision_in_numpy_and_dask():

@@ -16,7 +16,7 @@ _PRODUCT_ELEMENTS = 2**23  # 128 MiB of complex128
 
 
 def device_of(x: Array) -> Any:
-    """JAX's tracers have none, and None leaves the choice to the library."""
+    """Return None for one of JAX's tracers, which have no device. The library then chooses."""
     return getattr(x, "device", None)
 
 
@@ -104,7 +104,7 @@ def in_double(
 def at_full_precision(
     backend: Backend, routine: Callable[..., Sequence[Array]], *arrays: Array
 ) -> Sequence[Array]:
-    """Run in double while TF32 or autocast is on. That evades both without changing them."""
+    """Run in double while TF32 or autocast is on, since neither applies to double."""
     single = backend.dtype_name(arrays[0].dtype) in DOUBLE_OF_SINGLE
     lowered = single and backend.routines.lowers_precision(arrays[0])
     return in_double(backend, routine, *arrays) if lowered else routine(*arrays)
@@ -155,7 +155,9 @@ def power_of_two(xp: Any, exponent: Array) -> Array:
     """Return 2^exponent exactly, clipped so that it and its reciprocal are normal numbers."""
     widest = math.frexp(xp.finfo(exponent.dtype).max)[1] - 2.0
     exponent = clipped(xp, exponent, -widest, widest)
-    # CUDA's `pow` is not exact, nor is JAX's `exp2`.
+    # CUDA's `pow` is not exact, nor is the `exp2` of CuPy or JAX.
+    if xp.__name__ == "array_api_compat.cupy":
+        return xp.ldexp(0 * exponent + 1, exponent.astype("int32"))  # NaN stays.
     return xp.exp2(exponent) if _has_extensions(xp) else 2.0**exponent
 
 

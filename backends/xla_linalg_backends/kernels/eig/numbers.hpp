@@ -19,13 +19,6 @@ INLINE Real tiny() {
   return Real(is_single<Real> ? 0x1p-100 : 0x1p-960);
 }
 
-template <class Real>
-INLINE Real power_of_two(IntOf<Real> exponent) {
-  Real power;
-  set_high_bits(power, (exponent + Format<Real>::bias) << Format<Real>::shift);
-  return power;
-}
-
 template <class T>
 INLINE T subtract(T a, T b) {
   return add(a, negate(b));
@@ -56,7 +49,7 @@ INLINE T quotient_or_zero(T a, T b) {
   return choose(is_zero(b), T{}, Divisor<T>::of(b).divide(a));
 }
 
-// Either of the two.
+// Returns either of the two roots, and not always the principal one.
 template <class Real>
 INLINE Complex<Real> square_root(Complex<Real> z) {
   const Split<Complex<Real>> split(z);

@@ -1,6 +1,7 @@
 // Eigenvalues and eigenvectors of a general matrix, for a pack on a CPU or a group on a GPU.
 #pragma once
 
+#include "../spectral/normalization.hpp"
 #include "balance.hpp"
 #include "hessenberg.hpp"
 #include "refinement.hpp"
@@ -45,38 +46,32 @@ class Solver {
       Threads::sync();
       if (!Threads::any_in_lockstep(!may_scale)) break;
     }
-    return choose(finite_, choose(converged, Int(0), Int(n_ + 2)), Int(n_ + 1));
+    return input_.code(converged, n_);
   }
 
   INLINE Value value(int j) const {
     return map_parts(values_[j], [&](Real part) { return part / final_factor_ / raising() + 0; });
   }
 
-  // Of the vectors in z, or in a copy of it. Adding zero clears the sign of a zero, which a step
-  // taken for a neighbour's sake can change.
+  // Entry i of vector j, from z or a copy of it. Adding zero clears the sign of a zero, which a
+  // step that only another matrix in lockstep needs can change.
   INLINE Value vector_entry(View<T> z, int i, int j) const {
     return add(PackedVector<T>(z, values_, j).unpacked(i), Value{});
   }
 
  private:
   // A large matrix is scaled down only once it is balanced, or its small entries might be lost.
-  INLINE Real raising() const { return max(input_factor_, Real(1)); }
+  INLINE Real raising() const { return max(input_.factor, Real(1)); }
 
   // A matrix that is not finite becomes zero, so that it costs no sweeps.
   template <class Input>
   INLINE void load(const Input& a) {
-    Threads::each(0, n_, [&](int j) {
-#pragma unroll 4
-      for (int i = 0; i < n_; ++i) h_(i, j) = a(i, j);
-    });
-    Threads::each(0, z_.rows, [&](int i) {
-      for (int j = 0; j < n_; ++j) z_(i, j) = i == j ? T{1} : T{};
-    });
+    Threads::each(0, n_, [&](int j) { each_along(n_, [&](int i) { h_(i, j) = a(i, j); }); });
+    Threads::each(0, z_.rows,
+                  [&](int i) { each_along(n_, [&](int j) { z_(i, j) = i == j ? T{1} : T{}; }); });
     Threads::sync();
-    const Int bits = row_exponents().largest;
-    finite_ = bits != exponent_bits(infinity<Real>());
-    input_factor_ = Scaling<Real>(bits).factor;
-    change_entries([&](T x) { return choose(finite_, scale(x, raising()), T{}); });
+    input_ = Normalization<T>::for_exponent(row_exponents().largest);
+    change_entries([&](T x) { return choose(input_.finite, scale(x, raising()), T{}); });
   }
 
   // The `exponent_bits` of the largest row, and of the smallest that is not zero.
@@ -98,7 +93,7 @@ class Solver {
     Int negated = -exponent_bits(infinity<Real>());
     const Int largest = maximum_over<Threads>(Int(0), 0, n_, [&](int i) {
       Int bits = 0;
-      for (int j = 0; j < n_; ++j) bits = max(bits, exponent_bits(h_(i, j)));
+      each_along(n_, [&](int j) { bits = max(bits, exponent_bits(h_(i, j))); });
       negated = choose(bits == 0, negated, max(negated, -bits));
       return bits;
     });
@@ -108,9 +103,8 @@ class Solver {
   template <class Change>
   INLINE void change_entries(Change change) const {
     Threads::sync();
-    Threads::each(0, n_, [&](int i) {
-      for (int j = 0; j < n_; ++j) h_(i, j) = change(h_(i, j));
-    });
+    Threads::each(0, n_,
+                  [&](int i) { each_along(n_, [&](int j) { h_(i, j) = change(h_(i, j)); }); });
     Threads::sync();
   }
 
@@ -126,8 +120,8 @@ class Solver {
   // Returns whether each value has a vector with a small residual, where that is `wanted`.
   template <class Input, class Scratch>
   INLINE Bool refine(const Input& a, Scratch scratch, Bool wanted) const {
-    const auto entry = [&](int i, int j) { return scale(a(i, j), input_factor_); };
-    const auto shift = [&](int j) { return scale(value(j), input_factor_); };
+    const auto entry = [&](int i, int j) { return scale(a(i, j), input_.factor); };
+    const auto shift = [&](int j) { return scale(value(j), input_.factor); };
     const Refinement<T, Threads> refinement(h_, entry);
     const Int spoiled = maximum_over<Threads>(Int(0), 0, n_, [&](int j) {
       return choose(refinement.has_small_residual({z_, values_, j}, shift(j)), Int(0), Int(1));
@@ -149,8 +143,8 @@ class Solver {
   int n_;
   View<T> h_, z_;
   Value* values_;
-  Bool finite_;
-  Real input_factor_, final_factor_;  // They take the input and the balanced matrix near 1.
+  Normalization<T> input_;
+  Real final_factor_;  // It scales the balanced matrix to a largest entry near 1.
 };
 
 }  // namespace xla_linalg::eig

@@ -1,4 +1,5 @@
-// The launch wrapper of the block tier. It alone loads, stores and reports.
+// The launch wrapper of the block tier, which loads, stores and reports for an entry. The entries
+// of eigh, svd and eig may put several matrices in a block, and so have a `run` of their own.
 #pragma once
 
 #include "../block/register_window.hpp"
@@ -24,8 +25,7 @@ struct BlockTask {
 
   template <class Value = T>
   INLINE NarrowView<Value> output(int index, int rows, int columns) const {
-    Value* start = static_cast<Value*>(arguments.outputs[index]) + matrix * rows * columns;
-    return {start, rows, columns, columns, 1};
+    return output_matrix<Value>(arguments.outputs[index], matrix, rows, columns);
   }
 
   // cuda/specs/block.py adds up the same sizes.

@@ -1,4 +1,4 @@
-// The launch wrapper of the thread and warp tier. It alone loads, stores and reports.
+// The launch wrapper of the thread and warp tier, which loads, stores and reports for an entry.
 #pragma once
 
 #include "shared_tile.hpp"
@@ -71,10 +71,10 @@ struct WarpTask {
   // The same for a fragment in registers, or NaN if it failed. With one round, the tile may lie
   // over others that are no longer needed.
   template <class Tile, class Matrix>
-  INLINE void store(int output, Tile& tile, Matrix x, bool failed = false) const {
-    x.set_nan_if(failed);
+  INLINE void store(int output, Tile& tile, const Matrix& x, bool failed = false) const {
     warp::sync();
     copy(x, (*this)[tile]);
+    if (failed) (*this)[tile].set_nan();
     store(output, tile);
   }
 

@@ -21,6 +21,14 @@ INLINE IntOf<T> exponent_bits(T x) {
   return bits;
 }
 
+// For an exponent in the normal range.
+template <class Real>
+INLINE Real power_of_two(IntOf<Real> exponent) {
+  Real power;
+  set_high_bits(power, (exponent + Format<Real>::bias) << Format<Real>::shift);
+  return power;
+}
+
 // The normal power of two that takes a number with these exponent bits into [1, 4), or below that
 // if it is subnormal.
 template <class Real>
@@ -35,6 +43,15 @@ struct Scaling {
     set_high_bits(factor, ((2 * F::bias) << F::shift) - bits);
   }
 };
+
+// x / factor for a normal power of two, without a division. x / 2 must be exact.
+template <class Real>
+INLINE Real unscaled(Real x, Real factor) {
+  using F = Format<Real>;
+  Real twice_inverse;  // Unlike the inverse, it is always normal.
+  set_high_bits(twice_inverse, ((2 * F::bias + 1) << F::shift) - high_bits(factor));
+  return x * Real(0.5) * twice_inverse;
+}
 
 // x = mantissa 2^exponent
 template <class T>

@@ -2,6 +2,7 @@
 // bisection.
 #pragma once
 
+#include "../../spectral/bidiagonalization.hpp"
 #include "../../spectral/graded_svd.hpp"
 #include "bisection.hpp"
 #include "iteration.hpp"
@@ -27,7 +28,7 @@ struct Svd {
   View<T> left, right;
   Row<Real>* rows;
   Real* values;     // in falling order
-  Workspace later;  // Its vectors lie over the next three.
+  Workspace later;  // What it allocates reuses the memory of the next three members.
   Reflections<Workspace> reflections;
   T *left_taus, *right_taus;
   Real factor;  // that the input was scaled by
@@ -56,12 +57,13 @@ struct Svd {
         a, input, [&](int i, int j, T x) { (wide ? a(j, i) : a(i, j)) = x; });
     const bool graded = sorts && Graded::needs_sorting(a);
     const bool sorted = sorts && Threads::any_in_lockstep(graded);
-    int* const keys = reinterpret_cast<int*>(reflections.v);  // They run on into the taus.
+    // The keys need more memory than v has, and so also borrow that of the taus, which follow it.
+    int* const keys = reinterpret_cast<int*>(reflections.v);
     if (sorted) Graded::sort(a, graded, keys, pivots());
     const bool sparse = is_zero(a(m - 1, 0));
     Threads::sync();
     const View<T> reduced = Config::qr_first ? triangularize(a) : a;
-    bidiagonalize(reduced);
+    reduce(reduced);
     bool converged = true;
     if constexpr (Config::vectors) {
       converged = find_vectors(reduced, sparse, sorted);
@@ -79,7 +81,7 @@ struct Svd {
  private:
   const int* order_;
 
-  // They borrow the values' memory. More would cost some sizes a resident block.
+  // The pivots borrow the values' memory. With their own, fewer blocks would fit a multiprocessor.
   INLINE short* pivots() const { return reinterpret_cast<short*>(values); }
 
   INLINE T on_left(int i, int k) const { return left(i, k < n ? order_[k] : k); }
@@ -112,16 +114,16 @@ struct Svd {
     reflections.apply(tau, left.transposed().first_rows(n).from(k, 0));
   }
 
-  INLINE void bidiagonalize(View<T> a) const {
-#pragma unroll 1
-    for (int k = 0; k < n; ++k) {
-      const Reflector<T> of_column = eliminate(a.from(k, k));
-      if constexpr (Config::qr_first && Config::vectors) reflect_left(k, of_column.tau);
-      const auto of_row = k + 1 < n ? eliminate(a.from(k, k + 1).transposed()) : Reflector<T>{};
-      if (Threads::rank() != 0) continue;
+  INLINE void reduce(View<T> a) const {
+    const auto on_left = [&](int k, T tau) {
+      if constexpr (Config::qr_first && Config::vectors) reflect_left(k, tau);
+    };
+    const auto record = [&](int k, Reflector<T> of_column, Reflector<T> of_row) {
+      if (Threads::rank() != 0) return;
       rows[k] = {of_column.beta, of_row.beta};
       left_taus[k] = of_column.tau, right_taus[k] = of_row.tau;
-    }
+    };
+    bidiagonalize(a, [&](View<T> x) { return eliminate(x); }, on_left, record);
     Threads::sync();
   }
 

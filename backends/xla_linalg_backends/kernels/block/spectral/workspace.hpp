@@ -22,24 +22,20 @@ struct alignas(2 * sizeof(Real)) Row {
 };
 
 // Calls `store(i, load(i))` for i = begin, begin + step and so on, with `Depth` loads in flight.
-// From shared memory the last few come in smaller sets. A wait for global memory costs far more
-// than idle loads do.
+// The last few come in smaller sets. With a test on each load instead, the compiler would put it
+// beside its use, where it waits for the one before.
 template <bool Resident, int Depth, class Load, class Store>
 INLINE void stream(int begin, int end, int step, Load load, Store store) {
   int i = begin;
 #pragma unroll 1
-  for (; i + Resident * (Depth - 1) * step < end; i += Depth * step) {
-    decltype(load(0)) values[Depth] = {};
+  for (; i + (Depth - 1) * step < end; i += Depth * step) {
+    decltype(load(0)) values[Depth];
 #pragma unroll
-    for (int d = 0; d < Depth; ++d) {
-      if (Resident || i + d * step < end) values[d] = load(i + d * step);
-    }
+    for (int d = 0; d < Depth; ++d) values[d] = load(i + d * step);
 #pragma unroll
-    for (int d = 0; d < Depth; ++d) {
-      if (Resident || i + d * step < end) store(i + d * step, values[d]);
-    }
+    for (int d = 0; d < Depth; ++d) store(i + d * step, values[d]);
   }
-  if constexpr (Resident && Depth > 1) stream<true, 1>(i, end, step, load, store);
+  if constexpr (Depth > 1) stream<Resident, Resident ? 1 : Depth / 2>(i, end, step, load, store);
 }
 
 // Vectors lie in shared memory, and matrices too if `Config::resident`. Otherwise they lie in the
