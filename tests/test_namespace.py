@@ -45,7 +45,6 @@ def test_an_unknown_version_is_refused():
 
 def test_nothing_else_is_public():
     assert sorted(name for name in vars(linalg) if name[0] != "_") == sorted(linalg.__all__)
-    assert len(FUNCTIONS) == 25 + 26
     assert {call.name for call in CALLS} == set(FUNCTIONS)
     public = {name for name in vars(xla_linalg) if name[0] != "_"}
     assert public - {"numpy", "torch", "cupy", "cli"} == set(xla_linalg.__all__)

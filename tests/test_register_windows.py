@@ -21,8 +21,8 @@ def in_registers(launch):
 def both_ways(target, monkeypatch):
     def run(function, *arrays, **options):
         results = []
-        for least_lines in (tuning.LEAST_LINES, 1000):
-            monkeypatch.setattr(tuning, "LEAST_LINES", least_lines)
+        for most_lines in (tuning.MOST_LINES, 0):
+            monkeypatch.setattr(tuning, "MOST_LINES", most_lines)
             registry.find(type(target.put(arrays[0]))).planner.plans.clear()
             with errstate("nan"):
                 results.append(target.run(function, *arrays, **options))
@@ -50,7 +50,7 @@ def test_qr_of_rectangles(target, m, n, mode):
 def test_complex_matrices(target, both_ways):
     qr.test_qr(target, "complex64", 33)
     assert all(map(in_registers, target.launched))
-    a = families.gaussian((2, 33, 33), "complex64")
+    a = families.gaussian((2, 41, 41), "complex64")
     for ours, by_panels in zip(*both_ways(linalg.lu_factor, a), strict=True):
         np.testing.assert_array_equal(ours, by_panels)
 

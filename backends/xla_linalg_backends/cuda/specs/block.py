@@ -53,7 +53,7 @@ def _in_registers(table: tuning.Tuning, call: Call, device: Device) -> Config | 
     columns = n + m * forms_q
     lines, length = (m, n) if call.routine == "lu_factor" else (columns, m)
     window = next((x for x in table.windows.at(call, device) if length <= x[0]), None)
-    if not window or min(m, n) < tuning.LEAST_LINES or lines > tuning.MOST_LINES:
+    if not window or min(m, n) < table.windows_from.at(call, device) or lines > tuning.MOST_LINES:
         return None
     constants = {"width": window[0], "resident_warps": window[1], "span": 1, "resident": True}
     counts = m * (columns | 1), forms_q * min(m, n)

@@ -14,7 +14,7 @@ WIDEST_FROM = 200  # the order for float32 panels of 32 columns. Cholesky of 32x
 # In a large batch, one warp serves up to this order, or to the second with a single column.
 ONE_WARP_UP_TO = 48, 64  # one column of 2000x64x64: 40 to 57
 VENDOR_GROWTH = 0.6
-LEAST_LINES, MOST_LINES = 32, 256  # rows or columns that a block keeps in registers
+MOST_LINES = 256  # rows or columns that a block keeps in registers
 
 
 class Tuning(NamedTuple):
@@ -43,6 +43,7 @@ class Tuning(NamedTuple):
     # capacity, and the warps that are to fit a multiprocessor's registers. The solves were no
     # faster in registers, and Cholesky only by a tenth and only near 64.
     windows: ByDtype[tuple[tuple[int, int], ...]] = ByDtype((), (), (), ())
+    windows_from: ByDtype[int] = ByDtype(32, 32, 32, 32)  # rows and columns
 
 
 LU = Tuning(
@@ -51,6 +52,7 @@ LU = Tuning(
     windows=ByDtype(  # 2000x64x64: 123 to 156; 500x100x100: 107 to 124. float64 would spill at 64.
         ((48, 20), (64, 16), (80, 12), (104, 16)), ((48, 12),), ((48, 12), (64, 12)), ()
     ),
+    windows_from=ByDtype(32, 41, 41, 32),  # float64 inv of 5000x40x40, H200: 365 with a window, 336
 )
 CHOLESKY = Tuning(
     ByDtype(272, 224, 224, 136, slow=(112, 68)),  # 1x256: 213 to 171; 2x384: 481 to 388
