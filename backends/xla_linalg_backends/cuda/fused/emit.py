@@ -43,6 +43,8 @@ def emit(graph: Graph, device: Device, repeated: frozenset[int] = frozenset()) -
     fewest = max((routine.lanes(call) for call, routine in _routines(graph).values()), default=1)
     if tuning.FORCED_LANES:
         return Program(graph, max(fewest, tuning.FORCED_LANES), repeated).emitted()
+    largest = max((math.prod(x.shape) * item_bytes(x.dtype) for x in graph.outputs), default=0)
+    fewest = max(fewest, min(32, math.ceil(largest / tuning.MOST_RESULT_BYTES)))
     fitting: dict[Program, float] = {}
     for lanes in (x for x in (1, 2, 4, 8, 16, 32) if x >= fewest):
         program = Program(graph, lanes, repeated)

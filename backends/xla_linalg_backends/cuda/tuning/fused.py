@@ -5,6 +5,8 @@ MOST_WORDS = 330  # of live values in a lane
 # A split would store as much as these spill: 880 bytes a lane for 586 words, in eigh's gradient.
 MOST_WORDS_OF_MANY_LANES = 660
 MOST_WORK = 22000  # roughly the instructions, which the compiler's time grows with
+# In a lane. The compiler keeps a result's operands in registers too, which the count leaves out.
+MOST_RESULT_BYTES = 400  # With one lane, the gradient of eigvalsh at 16x16 spills 2392 bytes.
 LEAST_RESIDENT_WARPS = 2  # that the shared memory must allow
 
 # The estimate of a kernel's time, by which its lanes are chosen. On an H100, the us of the
