@@ -81,6 +81,9 @@ np.array([v[0, 0], 1.0]), np.zeros_like(v), v * isinstance(v, np.ndarray), np.cl
 np.diag(w, -1), np.pad(a, ((0, 0), (0, 1), (2, 0))), np.column_stack([w, w]), np.append(v, v, 1)
 np.average(v, 1, w), np.inner(v, v), np.vdot(z, z), np.isclose(v, 0.5, atol=1), np.vecmat(v, z)
 np.subtract.outer(w, v), np.fliplr(v), np.atleast_2d(w), np.radians(v), v * hasattr(v, "tolist")
+np.logaddexp.reduce(v, axis=-1), np.divide(v, 2, out=v * 0, where=v > 0), np.atleast_3d(w)
+np.fmin(np.where(v > 0, v, np.nan), 1), np.nanmean(np.where(a == a.max(), np.nan, a), axis=1)
+np.swapaxes(a, axis1=1, axis2=2), np.reshape(a, (5, 9), order="C"), np.nansum(i), np.nanmean(i)
 """
 
 OF_TORCH = """
@@ -112,6 +115,10 @@ torch.xlogy(i, v.abs()), v.sigmoid().logit(), *torch.meshgrid(w, w[:2], indexing
 torch.linalg.lstsq(h, b.double()).solution, *torch.linalg.solve_ex(h, v.double()), h.pinverse()
 torch.distributions.MultivariateNormal(w, h, validate_args=False).log_prob(v.double())
 h.svd().V.abs(), torch.linalg.lu_factor(h).LU, torch.addcdiv(v, v, v.exp()), v.type(torch.float64)
+*torch.var_mean(v, -1), *torch.std_mean(v), F.huber_loss(v, -v), F.smooth_l1_loss(v, -v, beta=2.0)
+a.permute(dims=(0, 2, 1)), a.reshape(shape=(5, 9)), torch.max(v, other=-v), torch.dstack([v, v])
+v.masked_fill(v < 0, torch.nan).nansum(1), v.nanmean(), v.fmax(-v), torch.special.log1p(v.abs())
+(y := a * 2).view(-1, 9)[:, ::4].add_(v) * 1, y
 """
 
 
@@ -242,6 +249,32 @@ def test_an_index_out_of_range_is_noticed(target):
             fused(x, indices)
     else:
         np.testing.assert_array_equal(target.get(fused(x, indices))[0], [2, 2, math.nan, math.nan])
+
+
+@targets.only([NUMPY, TORCH, "numpy-host-kernels", *targets.GPU_KERNELS])
+def test_a_write_out_of_range_is_noticed(target):
+    @fuse
+    def marked(x, i):
+        y = x + 1
+        y[:, i] = 0
+        return y
+
+    x = target.put(np.ones((4, 3)))
+    inside, outside = (target.put(np.array([0, last])) for last in (-1, 3))
+    np.testing.assert_array_equal(target.get(marked(x, inside))[0], [0, 2, 0])
+    if target.is_simd:
+        with pytest.raises((IndexError, RuntimeError), match="out of bounds"):
+            marked(x, outside)
+    else:
+        assert np.isnan(target.get(marked(x, outside))).all()
+
+
+@targets.only(["numpy-host-kernels"])
+def test_the_library_checks_an_index_into_integers(target):
+    x, i = np.arange(12).reshape(4, 3), np.array([2, 3])
+    with pytest.raises(IndexError, match="out of bounds"):
+        fuse(lambda x, i: x[:, i] + 1)(x, i)
+    assert explain(fuse(lambda x, i: x[:, i % 3] + 1), x, i).kernels == 1
 
 
 def test_writes_through_views(target):
@@ -443,6 +476,12 @@ def test_what_cannot_be_traced_names_the_line(library, function, way_out):
     with pytest.raises(TypeError, match=way_out) as caught:
         fuse(lambda x: function(x))(x)
     assert f'{__file__}", line {function.__code__.co_firstlineno + 1}' in str(caught.value)
+
+
+def test_a_distribution_that_validates_is_told_not_to():
+    torch = pytest.importorskip("torch")
+    with pytest.raises(TypeError, match="validate_args=False"):
+        fuse(lambda x: torch.distributions.Normal(x, x).log_prob(x))(torch.ones(2))
 
 
 def test_a_handler_does_not_hide_what_cannot_be_traced():

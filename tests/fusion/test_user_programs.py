@@ -5,12 +5,14 @@ import re
 import numpy as np
 import pytest
 import torch
+from torch.distributions import MultivariateNormal
 
 from xla_linalg import fuse
 
 from ..support import targets
 from ..support.families import gaussian, well_conditioned
 from ..support.processes import ROOT
+from .comparison import generated_sources
 
 TARGETS = ["torch-cpu-simd", "torch-cuda-kernels"]
 pytestmark = pytest.mark.filterwarnings("error:fuse")
@@ -55,6 +57,19 @@ def triangulation(cameras, pixels):
     return point[:, :3] / point[:, 3:]
 
 
+def log_density(x, mean, factor):
+    return MultivariateNormal(mean, scale_tril=factor, validate_args=False).log_prob(x)
+
+
+def projection(image, camera):
+    points = image.reshape(-1, 3) @ camera.T
+    return points[:, :2] * points[:, 2:]
+
+
+def by_class(x, roots):
+    return (roots[x.argmax(-1)] @ x[..., None]).square()
+
+
 def _normal(*shapes):
     return [gaussian(shape, "float64", seed) for seed, shape in enumerate(shapes)]
 
@@ -68,6 +83,9 @@ PROGRAMS = {
     mixture: (_normal((37, 3), (4, 3), (4, 6), (4,)), 5),
     elastic_energy: (_normal((37, 4, 3), (37, 4, 3)), 2),
     triangulation: (_normal((3, 3, 4), (37, 3, 2)), 3),
+    log_density: ([*_normal((37, 3), (3,)), np.tril(np.ones((3, 3))) + np.eye(3)], 3),
+    projection: (_normal((8, 30, 30, 3), (3, 3)), 3),
+    by_class: (_normal((37, 3), (3, 3, 3)), 3),
 }
 
 
@@ -93,6 +111,15 @@ def test_values_and_gradients(target, function):
 @pytest.mark.parametrize("function", [mixture, triangulation])
 def test_in_generated_kernels(target, function):
     check(target, function)
+
+
+@pytest.mark.parametrize("function", [log_density, projection, by_class])
+def test_a_shared_operand_adds_only_the_second_pass(function):
+    passes = generated_sources(lambda *xs: (function(*xs),), PROGRAMS[function][0], (0, 1, 2))
+    assert [[x.entry.split("_")[2] for x in own] for own in passes] == [
+        ["fused"],
+        ["fused", "batch"],
+    ]
 
 
 def test_the_manuals_examples_run():

@@ -17,7 +17,7 @@ from xla_linalg_backends.fusion.recording import Recording
 from xla_linalg_backends.fusion.scalars import Scalar, applied
 
 from .._namespace import OURS
-from . import _numpy, _torch
+from . import _common, _numpy, _torch
 
 _FACTORIES = graph.names("empty eye full identity ones zeros")
 _CONVERTERS = graph.names("array as_tensor asanyarray asarray ascontiguousarray tensor")
@@ -81,6 +81,9 @@ def _call(on: Recording, name: str, function: Any, args: Any, kwargs: Mapping[st
         raise unknown(name)
     kwargs = _spelling(on).keywords(kwargs)
     out = args[0] if kwargs.pop("inplace", False) else kwargs.pop("out", None)
+    # NumPy leaves `out` as it is wherever this is false.
+    is_binary_or_unary = getattr(function, "func", None) in (_common.binary, _common.unary)
+    marks = kwargs.pop("where", None) if is_binary_or_unary and out is not None else None
     if not _takes(function, (on, *args), kwargs):
         raise unknown(f"{name} with these arguments")
     # torch's own functions raise on a GPU too, and a handler may count on that.
@@ -90,7 +93,7 @@ def _call(on: Recording, name: str, function: Any, args: Any, kwargs: Mapping[st
     if out is None:
         return result
     out = out[0] if isinstance(out, tuple) and len(out) == 1 else out
-    return on.update(on.array(out), result)
+    return on.update(on.array(out), result if marks is None else on.xp.where(marks, result, out))
 
 
 def _has_handler(frame: FrameType | None) -> bool:

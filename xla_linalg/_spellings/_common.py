@@ -35,9 +35,9 @@ def sizes(given: Sequence[Any]) -> tuple[int, ...]:
     return tuple(given[0] if len(given) == 1 and isinstance(given[0], Sequence) else given)
 
 
-def swapaxes(on: On, x: Array, first: int, second: int) -> Array:
+def swapaxes(on: On, x: Array, axis1: int, axis2: int) -> Array:
     order = [*range(x.ndim)]
-    order[first], order[second] = order[second], order[first]
+    order[axis1], order[axis2] = order[axis2], order[axis1]
     return on.xp.permute_dims(x, tuple(order))
 
 
@@ -106,6 +106,46 @@ def _hstack(on: On, arrays: Sequence[Array]) -> Array:
     return on.xp.concat(parts, axis=min(1, parts[0].ndim - 1))
 
 
+def _at_least_3d(on: On, x: Array) -> Array:
+    x = at_least(on, x, 2)
+    return x[..., None] if x.ndim == 2 else x
+
+
+def _ignoring_nan(name: str, on: On, x: Array, other: Array) -> Array:
+    x, other = on.array(x), on.operand(other)
+    found = on.operator(name, x, other)
+    choose = partial(elementwise.where, on, standard=False)
+    return choose(on.xp.isnan(x), other, choose(on.xp.isnan(other), x, found))
+
+
+def _nansum(on: On, x: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return on.xp.sum(on.xp.where(on.xp.isnan(x), False, x), axis=axis, keepdims=keepdims)
+
+
+def _nanmean(on: On, x: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    total = _nansum(on, x, axis, keepdims=keepdims)
+    dtype = total.dtype if elementwise.category(total.node.dtype) >= elementwise.REAL else None
+    return total / on.xp.sum(~on.xp.isnan(x), axis=axis, dtype=dtype, keepdims=keepdims)
+
+
+def top(on: On, x: Array, axis: Any) -> Array:
+    """Return the greatest entry. Once that is subtracted, `exp` cannot overflow."""
+    return on.xp.max(on.detach(on.array(x)), axis=axis, keepdims=True)
+
+
+def log_of_sum(on: On, x: Array, axis: Any) -> Array:
+    return on.xp.log(on.xp.sum(on.xp.exp(x), axis=axis, keepdims=True))
+
+
+def logsumexp(on: On, x: Array, axis: Any, keepdims: bool = False) -> Array:
+    shift = top(on, x, axis)
+    shift = on.xp.where(on.xp.isinf(shift), 0, shift)
+    total = log_of_sum(on, x - shift, axis) + shift
+    if keepdims:
+        return total
+    return on.xp.squeeze(total, tuple(range(x.ndim)) if axis is None else axis)
+
+
 def _kron(on: On, a: Array, b: Array) -> Array:
     a, b = at_least(on, a, b.ndim), at_least(on, b, a.ndim)
     left = on.xp.expand_dims(a, tuple(range(1, 2 * a.ndim, 2)))
@@ -152,19 +192,25 @@ SHARED: Table = {
     "angle": _angle,
     "atleast_1d": lambda on, x: at_least(on, x, 1),
     "atleast_2d": lambda on, x: at_least(on, x, 2),
+    "atleast_3d": _at_least_3d,
     "broadcast_to": lambda on, x, shape: on.xp.broadcast_to(x, shape),
     "column_stack": _column_stack,
     "deg2rad": lambda on, x: x * (math.pi / 180),
     "diag": diag,
+    "dstack": lambda on, arrays: on.xp.concat([_at_least_3d(on, x) for x in arrays], axis=2),
     "exp2": lambda on, x: 2.0**x,
     "fliplr": lambda on, x: on.xp.flip(x, axis=1),
     "flipud": lambda on, x: on.xp.flip(x, axis=0),
+    "fmax": partial(_ignoring_nan, "maximum"),
+    "fmin": partial(_ignoring_nan, "minimum"),
     "hstack": _hstack,
     "inner": _inner,
     "isclose": _isclose,
     "kron": _kron,
     "matmul": partial(binary, "matmul"),
     "moveaxis": lambda on, x, source, destination: on.xp.moveaxis(x, source, destination),
+    "nanmean": _nanmean,
+    "nansum": _nansum,
     "rad2deg": lambda on, x: x * (180 / math.pi),
     "ravel": lambda on, x: on.xp.reshape(x, -1),
     "sinc": _sinc,

@@ -18,6 +18,7 @@ from ._common import Array, Table, ours, sizes, standard
 
 _REDUCTIONS = {
     "add": "sum",
+    "logaddexp": "logaddexp.reduce",
     "logical_and": "all",
     "logical_or": "any",
     "maximum": "max",
@@ -45,7 +46,7 @@ def method(name: str) -> Any:
 
 
 def keywords(given: Mapping[str, Any]) -> dict[str, Any]:
-    return dict(given)
+    return {name: x for name, x in given.items() if name != "order" or x != "C"}
 
 
 def _ufunc_reduce(function: Any, on: On, x: Array, axis: Any = 0, keepdims: bool = False) -> Array:
@@ -232,6 +233,7 @@ FUNCTIONS: Table = {
     "get_array_module": lambda on, *arrays: on.namespace,
     "identity": lambda on, n, dtype=None: on.xp.eye(n, dtype=dtype),
     "iscomplexobj": lambda on, x: on.xp.isdtype(x.dtype, "complex floating"),
+    "logaddexp.reduce": _common.logsumexp,
     "matvec": lambda on, a, x: (a @ x[..., None])[..., 0],
     "nan_to_num": lambda on, x, **fills: _common.nan_to_num(on, x, **fills),
     "ndim": lambda on, x: x.ndim,

@@ -8,7 +8,7 @@ from itertools import accumulate
 from typing import Any
 
 from xla_linalg_backends.fusion import graph
-from xla_linalg_backends.fusion.arrays import ARITHMETIC, COMPARISONS, TraceError, unknown
+from xla_linalg_backends.fusion.arrays import ARITHMETIC, COMPARISONS, TraceError, View, unknown
 from xla_linalg_backends.fusion.backpropagation import varying
 from xla_linalg_backends.fusion.recording import Recording as On
 
@@ -22,7 +22,7 @@ _KEYWORDS = {"dim": "axis", "keepdim": "keepdims", "input": "x", "tensors": "xs"
 # With these values, a keyword changes nothing.
 _IDLE = {
     **dict.fromkeys(("check_errors", "hermitian", "requires_grad"), False),
-    **dict.fromkeys(("reduce", "size_average", "weight"), None),
+    **dict.fromkeys(("driver", "reduce", "size_average", "weight"), None),
 }
 _IGNORED = graph.names("_stacklevel compute_mode memory_format non_blocking")
 
@@ -77,8 +77,10 @@ def _reduction(
     return _as(on, result, dtype)
 
 
-def _extreme(name: str, on: On, x: Array, axis: Any = None, keepdims: bool = False) -> Any:
-    xp = on.xp
+def _extreme(
+    name: str, on: On, x: Array, axis: Any = None, keepdims: bool = False, *, other: Array = None
+) -> Any:
+    xp, axis = on.xp, axis if other is None else other
     if axis is None:
         return getattr(xp, name)(x)
     if not isinstance(axis, int):
@@ -104,32 +106,30 @@ def _spread(
     return getattr(on.xp, name)(x, axis=_axes(axis), correction=correction, keepdims=keepdims)
 
 
-def _top(on: On, x: Array, axis: Any) -> Array:
-    """Return the greatest entry. Once that is subtracted, `exp` cannot overflow."""
-    return on.xp.max(on.detach(on.array(x)), axis=axis, keepdims=True)
-
-
-def _log_of_sum(on: On, x: Array, axis: Any) -> Array:
-    return on.xp.log(on.xp.sum(on.xp.exp(x), axis=axis, keepdims=True))
-
-
-def _logsumexp(on: On, x: Array, axis: Any, keepdims: bool = False) -> Array:
-    top = _top(on, x, axis)
-    top = on.xp.where(on.xp.isinf(top), 0, top)
-    total = _log_of_sum(on, x - top, axis) + top
-    return total if keepdims else on.xp.squeeze(total, axis)
+def _with_mean(
+    name: str,
+    on: On,
+    x: Array,
+    axis: Any = None,
+    unbiased: bool = True,
+    keepdims: bool = False,
+    *,
+    correction: float | None = None,
+) -> tuple[Array, Array]:
+    spread = _spread(name, on, x, axis, unbiased, keepdims, correction=correction)
+    return spread, _reduction("mean", on, x, None if isinstance(axis, bool) else axis, keepdims)
 
 
 def _softmax(on: On, x: Array, axis: int, dtype: Any = None) -> Array:
     x = _as(on, x, dtype)
-    weights = on.xp.exp(x - _top(on, x, axis))
+    weights = on.xp.exp(x - _common.top(on, x, axis))
     return weights / on.xp.sum(weights, axis=axis, keepdims=True)
 
 
 def _log_softmax(on: On, x: Array, axis: int, dtype: Any = None) -> Array:
     x = _as(on, x, dtype)
-    shifted = x - _top(on, x, axis)
-    return shifted - _log_of_sum(on, shifted, axis)
+    shifted = x - _common.top(on, x, axis)
+    return shifted - _common.log_of_sum(on, shifted, axis)
 
 
 def _argsort(
@@ -223,9 +223,26 @@ def _elu(on: On, x: Array, alpha: float = 1.0) -> Array:
     return on.xp.where(x > 0, x, alpha * on.xp.expm1(on.xp.where(x > 0, 0, x)))
 
 
-def _loss(name: str, on: On, x: Array, target: Array, *, reduction: str = "mean") -> Array:
-    terms = getattr(on.xp, name)(x - target)
+def _reduced(on: On, terms: Array, reduction: str) -> Array:
     return terms if reduction == "none" else getattr(on.xp, reduction)(terms)
+
+
+def _loss(name: str, on: On, x: Array, target: Array, *, reduction: str = "mean") -> Array:
+    return _reduced(on, getattr(on.xp, name)(x - target), reduction)
+
+
+def _huber(on: On, x: Array, target: Array, *, reduction: str = "mean", delta: float = 1) -> Array:
+    size = abs(x - target)
+    terms = on.xp.where(size < delta, size * size / 2, delta * (size - delta / 2))
+    return _reduced(on, terms, reduction)
+
+
+def _smooth_l1(
+    on: On, x: Array, target: Array, *, reduction: str = "mean", beta: float = 1
+) -> Array:
+    if beta == 0:
+        return _loss("abs", on, x, target, reduction=reduction)
+    return _huber(on, x, target, reduction=reduction, delta=beta) / beta
 
 
 def _cosine_similarity(on: On, a: Array, b: Array, axis: int = 1, eps: float = 1e-8) -> Array:
@@ -295,6 +312,17 @@ def _block_diag(on: On, *given: Array) -> Array:
 def _squeeze(on: On, x: Array, axis: Any = None) -> Array:
     axes = range(x.ndim) if axis is None else sizes([axis])
     return on.xp.squeeze(x, [i for i in axes if x.ndim and x.shape[i] == 1])
+
+
+def _view(on: On, x: Array, *shape: Any) -> Array:
+    """Unlike `reshape`, it never copies, so a write to it reaches `x`."""
+    x = on.array(x)
+    y = on.xp.reshape(x, sizes(shape))
+
+    def write(new: Array) -> None:
+        x.overwrite(graph.reshape(new.node, x.shape))
+
+    return x.sharing(y.node, View(partial(_view, on, x, y.shape), write))
 
 
 def _flatten(on: On, x: Array, start_dim: int = 0, end_dim: int = -1) -> Array:
@@ -382,6 +410,13 @@ def _changes_more_than_values(on: On, x: Array, *args: Any) -> Any:
     raise unknown("a transpose or a detach in place")
 
 
+def _validates(on: On, x: Array) -> Any:
+    raise TraceError(
+        "a distribution checks its arguments' values, which are not known yet. Give it "
+        "validate_args=False."
+    )
+
+
 def _reads_values(name: str, on: On, x: Array) -> Any:
     raise TraceError(
         f"it calls .{name}(), but the values are not known yet. Keep them in a tensor, or read "
@@ -419,7 +454,9 @@ FUNCTIONS: Table = {
     **dict.fromkeys(("div", "divide"), _divide),
     **dict.fromkeys(("sub", "subtract"), partial(_scaled, "subtract")),
     **dict.fromkeys(("sigmoid", "special.expit"), _sigmoid),
-    **dict.fromkeys(("logsumexp", "special.logsumexp"), _logsumexp),
+    **dict.fromkeys(("logsumexp", "special.logsumexp"), _common.logsumexp),
+    **{f"{x}_mean": partial(_with_mean, x) for x in ("std", "var")},
+    "_is_all_true": _validates,
     "add": partial(_scaled, "add"),
     "addcdiv": lambda on, x, a, b, *, value=1: x + value * a / b,
     "addcmul": lambda on, x, a, b, *, value=1: x + value * a * b,
@@ -456,6 +493,7 @@ FUNCTIONS: Table = {
     "flip": lambda on, x, dims: on.xp.flip(x, axis=dims),
     "full": lambda on, size, fill_value, **place: on.xp.full(size, fill_value, **place),
     "gather": _gather,
+    "huber_loss": _huber,
     "index_select": lambda on, x, axis, index: on.xp.take(x, index, axis=axis),
     "is_complex": lambda on, x: x.dtype.is_complex,
     "is_floating_point": lambda on, x: x.dtype.is_floating_point,
@@ -490,6 +528,7 @@ FUNCTIONS: Table = {
     "rsqrt": lambda on, x: 1 / on.xp.sqrt(x),
     "select": lambda on, x, axis, index: on.array(x)[(*[slice(None)] * (axis % x.ndim), index)],
     "silu": lambda on, x: x * _sigmoid(on, x),
+    "smooth_l1_loss": _smooth_l1,
     "softmax": _softmax,
     "softplus": _softplus,
     "sort": _sort,
@@ -512,6 +551,10 @@ FUNCTIONS: Table = {
     "view_as_real": lambda on, x: x.sharing(on.xp.stack([x.real, x.imag], axis=-1).node),
     "xlogy": _xlogy,
     "linalg.diagonal": partial(_diagonal, dim1=-2, dim2=-1),
+}
+FUNCTIONS |= {
+    f"special.{x}": FUNCTIONS[x]
+    for x in graph.names("exp2 expm1 log1p log_softmax logit sinc softmax xlogy")
 }
 del FUNCTIONS["equal"]  # torch's compares whole tensors, and gives a bool.
 
@@ -538,7 +581,6 @@ _METHODS: Table = {
         f"new_{x}": partial(_new, FUNCTIONS[x])
         for x in ("empty", "full", "ones", "tensor", "zeros")
     },
-    **dict.fromkeys(("reshape", "view"), lambda on, x, *shape: on.xp.reshape(x, sizes(shape))),
     **dict.fromkeys(("reshape_as", "view_as"), lambda on, x, other: on.xp.reshape(x, other.shape)),
     **dict.fromkeys(("contiguous", "resolve_conj"), lambda on, x: x.sharing(x.node)),
     **dict.fromkeys(("repeat", "tile"), lambda on, x, *counts: on.xp.tile(x, sizes(counts))),
@@ -549,11 +591,13 @@ _METHODS: Table = {
     "expand_as": lambda on, x, other: on.xp.broadcast_to(x, other.shape),
     "flip": lambda on, x, *axes, dims=(): on.xp.flip(x, axis=sizes(axes) or dims),
     "nelement": FUNCTIONS["numel"],
-    "permute": lambda on, x, *axes: on.xp.permute_dims(x, sizes(axes)),
+    "permute": lambda on, x, *axes, dims=(): on.xp.permute_dims(x, sizes(axes or [dims])),
+    "reshape": lambda on, x, *given, shape=(): on.xp.reshape(x, sizes(given or [shape])),
     "size": lambda on, x, axis=None: x.shape if axis is None else x.shape[axis],
     "to": _to,
     "type": _as,
     "type_as": lambda on, x, other: _as(on, x, other.dtype),
+    "view": _view,
     "where": lambda on, x, condition, other: FUNCTIONS["where"](on, condition, x, other),
     # A real tensor's operators come this way, when the other operand is a stand-in.
     **{f"__{x}__": partial(binary, name) for x, name in (ARITHMETIC | COMPARISONS).items()},

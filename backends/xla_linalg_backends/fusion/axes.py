@@ -89,7 +89,12 @@ class AxisAnalysis(Identification):
             leading = [*takewhile(summed.__contains__, self.factors(loops.operands[0]))]
             summed = summed[len(leading) :] if self._is_main_batch(leading) else summed
         if is_product(node):
-            factors = self.factors(node, [node.ndim - 2, node.ndim - 1]) + summed
+            # The rows of a tall matrix may be a flattened batch, however short its factors are.
+            matrix = [node.ndim - 2, node.ndim - 1, *loops.summed]
+            longest = max(matrix, key=lambda axis: loops.axes[axis].extent)
+            if loops.axes[longest].extent > LARGEST_MATRIX:
+                matrix.remove(longest)
+            factors = self.factors(node, matrix)
             factors = [f for f in factors if f.extent <= LARGEST_MATRIX and not f.leads_call]
         # Matrices that are summed at the end, or all into one, can as well have threads apart.
         keeps_batch = any(f.leads_call for f in self.factors(node))
@@ -144,12 +149,15 @@ class AxisAnalysis(Identification):
         loops = self.loops[node]
         if node.kind in ("result", "codes") and loops.operands[0].kind == "call":
             return self.refused.get(loops.operands[0], "")
+        if node.name == "checked_take":
+            return "a kernel has no NaN among integers, to show an index that is out of range"
         if self.batch(node, loops.core):
             return "it works along a batch axis, or one that is too long for a thread group"
         if is_product(node):
             matrix: Axes = (node.ndim - 2, node.ndim - 1, *loops.summed)
             long = [x for x in matrix if any(not f.leads_call for f in self.batch(node, [x]))]
-            steps = math.prod(f.extent for f in self.factors(node, matrix) if f.is_core)
+            short = self.factors(node, [x for x in matrix if x not in long])
+            steps = math.prod(f.extent for f in short if f.is_core)
             if len(long) > 1 or (long and steps > _MOST_PRODUCT_STEPS):
                 return "its matrices are large"
         return ""

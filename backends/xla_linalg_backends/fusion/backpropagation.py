@@ -25,6 +25,8 @@ from .backend import TracingBackend
 from .graph import Node
 from .scatter import ADD_AT
 
+_LARGEST_TABLE = 128  # entries, if a whole batch takes from it and a kernel sums its gradient
+
 
 def gradients(
     backend: Backend, outputs: Sequence[Node], incoming: Sequence[Node], inputs: Sequence[Node]
@@ -222,7 +224,8 @@ def _padded(g: Node, axis: int, kept: range, extent: int) -> Node:
 def _scattered(g: Node, indices: Node, axis: int, shape: Shape) -> Node:
     """Add each entry of `g` at the place that it was taken from."""
     extent = shape[axis]
-    if max(extent, g.shape[axis]) <= LARGEST_FUSED:  # Compare each index with each place.
+    is_small = g.shape[axis] <= LARGEST_FUSED or math.prod(shape) <= _LARGEST_TABLE
+    if extent <= LARGEST_FUSED and is_small:  # Compare each index with each place.
 
         def with_new_axis(x: Node) -> Node:
             return ir.reshape(x, (*x.shape[: axis + 1], 1, *x.shape[axis + 1 :]))

@@ -66,14 +66,20 @@ def _is_number(node: Node) -> bool:
     return not node.shape and not any(x.shape for x in ir.ordered([node]))
 
 
+def _pattern(total: _Sum) -> list[tuple[int, bool]]:
+    """Return the extents other than 1, and whether each is summed."""
+    return [(n, axis in total.axes) for axis, n in enumerate(total.terms.shape) if n != 1]
+
+
 def _combined(name: str, first: _Sum, second: _Sum) -> _Sum | None:
     if first.terms.ndim > second.terms.ndim:
         first = _shortened(first, second.terms.ndim)
     else:
         second = _shortened(second, first.terms.ndim)
-    if (first.terms.shape, first.axes) != (second.terms.shape, second.axes):
+    if _pattern(first) != _pattern(second):
         return None
-    return _Sum(ir.elementwise(name, first.terms, second.terms), first.axes)
+    other = ir.reshape(second.terms, first.terms.shape)
+    return _Sum(ir.elementwise(name, first.terms, other), first.axes)
 
 
 def _shortened(total: _Sum, rank: int) -> _Sum:

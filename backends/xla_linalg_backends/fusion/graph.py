@@ -275,15 +275,15 @@ def concat(parts: Sequence[Node], axis: int) -> Node:
     return parts[0] if len(parts) == 1 else _node("concat", "", parts, (axis,), shape, first.dtype)
 
 
-def take(x: Node, indices: Node, axis: int) -> Node:
+def take(x: Node, indices: Node, axis: int, checked: bool = False) -> Node:
     """The standard's `take_along_axis`. Params: `(axis,)`.
 
     The indices are int64, of the operand's rank, and the other axes broadcast. None is negative.
-    A kernel clamps one that is out of range.
+    A kernel clamps one that is out of range, so a `checked` take is left to the library.
     """
     assert (indices.dtype, indices.ndim) == ("int64", x.ndim), (x, indices)
     shape = shapes.broadcast([_resized(x.shape, axis, 1), indices.shape], [x.shape, indices.shape])
-    return _node("take", "", (x, indices), (axis,), shape, x.dtype)
+    return _node("take", "checked_take" if checked else "", (x, indices), (axis,), shape, x.dtype)
 
 
 def _resized(shape: Shape, axis: int, extent: int) -> Shape:

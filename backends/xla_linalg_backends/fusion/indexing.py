@@ -184,31 +184,32 @@ def _flat(indices: Sequence[Any], extents: Sequence[int]) -> tuple[Any, tuple[in
     return flat, shape
 
 
-def _gathered(x: Traced, node: Node, axis: int, flat: Any) -> Node:
+def _gathered(x: Traced, node: Node, axis: int, flat: Any, is_inside: bool = False) -> Node:
     count = math.prod(flat.shape)
     if not isinstance(flat, Traced) and count <= _MOST_SLICES:
         runs = _runs(np.ravel(flat).tolist())
         return graph.concat([graph.slice_axis(node, axis, run) for run in runs], axis)
     shape = tuple(count if k == axis else 1 for k in range(node.ndim))
     places = x.backend.wrap(graph.reshape(x.backend.array(flat).node, shape))
-    return (
-        taken(node, places, axis)
-        if isinstance(flat, Traced)
-        else graph.take(node, places.node, axis)
-    )
+    if is_inside or not isinstance(flat, Traced):
+        return graph.take(node, places.node, axis)
+    return taken(node, places, axis)
 
 
 def taken(node: Node, places: Any, axis: int) -> Node:
     """An index beyond the end raises on a CPU. A kernel cannot raise, and so gives NaN."""
     found, extent = graph.take(node, places.node, axis), node.shape[axis]
-    if elementwise.category(node.dtype) < elementwise.REAL or not _may_be_outside(places, extent):
+    if not _may_be_outside(places, extent):
         return found
+    if elementwise.category(node.dtype) < elementwise.REAL:
+        return graph.take(node, places.node, axis, checked=True)
     return graph.where((places < extent).node, found, graph.constant(math.nan, node.dtype))
 
 
 def _scattered(x: Traced, old: Node, axis: int, flat: Any, new: Node) -> Node:
     """Take each entry from the new ones or the old. Of equal indices, the last wins."""
     extent, count, xp = old.shape[axis], new.shape[axis], x.backend.xp
+    is_inside = not (isinstance(flat, Traced) and _may_be_outside(flat, extent))
     if not isinstance(flat, Traced):
         sources = np.arange(extent)
         sources[np.ravel(flat)] = extent + np.arange(count)
@@ -216,12 +217,14 @@ def _scattered(x: Traced, old: Node, axis: int, flat: Any, new: Node) -> Node:
         own = xp.arange(extent)
         hits = own[:, None] == xp.reshape(flat, -1)
         sources = xp.max(xp.where(hits, extent + xp.arange(count), own[:, None]), axis=-1)
+        if not is_inside:  # A write beyond the end then fails as a read does.
+            sources = xp.where(xp.any(flat >= extent), extent + count, sources)
     else:
         raise TraceError(
             "it writes to many entries chosen by an array. Use xp.where, or write outside the "
             "fused function."
         )
-    return _gathered(x, graph.concat([old, new], axis), axis, sources)
+    return _gathered(x, graph.concat([old, new], axis), axis, sources, is_inside)
 
 
 def _runs(indices: Sequence[int]) -> list[range]:
@@ -256,4 +259,7 @@ def _bound(node: Node) -> float:
     if node.name in ("argmax", "argmin", "argsort"):
         axis = node.params[0] if node.kind == "sort" else node.params[0][0]
         return int(node.operands[0].shape[axis])
+    if node.name == "remainder" and node.operands[1].kind == "constant":
+        divisor: int = node.operands[1].params[0]
+        return divisor if divisor > 0 else math.inf
     return node.shape[0] if node.kind == "arange" else math.inf

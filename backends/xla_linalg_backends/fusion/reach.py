@@ -268,7 +268,9 @@ class Reach:
             self._refuse(f"it calls {value.__name__}, whose cached result may change unseen")
         elif type(value) in (weakref.ref, *weakref.ProxyTypes):
             self._refuse("it follows a weak reference")
-        elif isinstance(value, tuple | list | dict | property) or _is_written_in_python(type(value)):
+        elif isinstance(value, tuple | list | dict | property) or _is_written_in_python(
+            type(value)
+        ):
             self._instance(found)
         elif callable(value) and getattr(value, "__module__", None) not in _CHANGING:
             if isinstance(getattr(value, "__self__", None), ModuleType | None):

@@ -1,4 +1,4 @@
-"""Rewrites the linear systems of a lowered graph in which many right-hand sides share a matrix."""
+"""Rewrites the linear systems of a graph in which many right-hand sides share a matrix."""
 
 import math
 
@@ -20,25 +20,42 @@ _LARGEST_BY_COLUMNS = 8
 
 def with_shared_solves(graph: Graph) -> Graph:
     """Return a graph of the same values."""
-    returned = {*map(viewed, graph.outputs)}
 
     def rule(node: Node) -> Node:
-        if node.kind not in ("result", "codes") or node.operands[0].params[0] not in _SOLVES:
+        if not _is_of_solve(node):
             return node
         (called,) = node.operands
         a, b = called.operands[:2]
-        n, nrhs = b.shape[-2:]
-        stands_alone = ir.result(called, 0) in returned and viewed(b).kind == "input"
-        if nrhs > LARGEST_MATRIX and n <= _LARGEST_BY_COLUMNS and not stands_alone:
-            return _by_columns(called) if node.kind == "result" else _codes(called)
         is_shared = math.prod(a.shape[:-2]) < math.prod(called.shape)
-        if called.params[0] is SOLVE and is_shared and n > _LARGEST_REFACTORED:
+        if called.params[0] is SOLVE and is_shared and b.shape[-2] > _LARGEST_REFACTORED:
             lu, pivots = ir.results(ir.call(LU_FACTOR, [a]))
             solved = ir.call(LU_SOLVE, [lu, b, pivots], (False,))
             return ir.result(solved, 0) if node.kind == "result" else _codes(called)
         return node
 
+    return graph._replace(outputs=ir.rewrite(with_columns_as_batch(graph).outputs, rule))
+
+
+def with_columns_as_batch(graph: Graph) -> Graph:
+    """Return a graph of the same values and derivatives."""
+    returned = {*map(viewed, graph.outputs)}
+
+    def rule(node: Node) -> Node:
+        if not _is_of_solve(node):
+            return node
+        (called,) = node.operands
+        b = called.operands[1]
+        n, nrhs = b.shape[-2:]
+        stands_alone = ir.result(called, 0) in returned and viewed(b).kind == "input"
+        if nrhs > LARGEST_MATRIX and n <= _LARGEST_BY_COLUMNS and not stands_alone:
+            return _by_columns(called) if node.kind == "result" else _codes(called)
+        return node
+
     return graph._replace(outputs=ir.rewrite(graph.outputs, rule))
+
+
+def _is_of_solve(node: Node) -> bool:
+    return node.kind in ("result", "codes") and node.operands[0].params[0] in _SOLVES
 
 
 def _by_columns(called: Node) -> Node:
