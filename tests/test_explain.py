@@ -12,6 +12,7 @@ from .support import targets
 from .support.calls import CALLS
 
 TARGETS = targets.DISPATCH
+GENERATES = True
 
 
 @pytest.mark.parametrize("call", CALLS, ids=str)

@@ -106,9 +106,7 @@ def assert_as_clean_copy(target, view, call, n, dtype):
 # The views that remain read in the same orders, and each of these costs a build of every kernel.
 @every_view(not_on_the_host=[transposed, offset, conj_bit])
 @pytest.mark.slow
-def test_every_function(target, view, monkeypatch):
-    if target.device == "host" and view is not sliced:  # All generated kernels load in one way.
-        target.run_by_parts(monkeypatch)
+def test_every_function(target, view):
     for call in CALLS:
         assert_as_clean_copy(target, view, call, 4, "complex64")
 

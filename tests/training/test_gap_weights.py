@@ -14,6 +14,8 @@ from xla_linalg_backends.torch import BACKEND
 from ..support.families import adjoint, eps, gaussian
 from .cases import on_kernels
 
+GENERATES = True
+
 
 def operands(rows, n, dtype, count=70):
     """Mix equal, unresolved, close and distant values with cancelled and real numerators."""

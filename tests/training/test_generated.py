@@ -14,6 +14,7 @@ from ..support.devices import H100
 from ..support.families import gaussian, invertible
 from .cases import CASES, named, on_kernels
 
+GENERATES = True
 COMPOSITES = {"sqrtmh", "logmh", "expmh", "powmh", "polar", "nearest_rotation", "matrix_rank"}
 COMPOSITES |= {"cholesky_inverse", "matrix_power", "eigh_generalized", "eigvalsh_generalized"}
 # The other functions are differentiated through their parts.
@@ -52,6 +53,20 @@ def test_a_backward_pass_is_one_launch(planned, call):
     torch.autograd.grad(results, arrays, [*map(torch.ones_like, results)])
     (entry,) = [x for x in launches(planned) if not x.startswith("batch_sum")]
     assert entry.endswith("_backward")
+
+
+@on_kernels
+@pytest.mark.parametrize("call", [x for x in CALLS if x.name in COMPOSITES], ids=str)
+def test_a_composite_agrees_with_its_parts(target, call):
+    arrays = [*map(target.put, call.arrays((37,), 4, "complex64"))]
+    found = outputs(call.on(directly, arrays))
+    assert launches(target) == [f"fused_{call.name}"]
+    with without_kernels():
+        expected = outputs(call.on(directly, arrays))
+    if call.name == "eigh_generalized":  # Each vector has a phase of its own.
+        found, expected = ((w, v.abs()) for w, v in (found, expected))
+    for y, reference in zip(map(target.get, found), map(target.get, expected), strict=True):
+        np.testing.assert_allclose(y, reference, 0, 1e-4 * abs(reference).max(), strict=True)
 
 
 def test_a_new_batch_or_power_compiles_nothing(planned):

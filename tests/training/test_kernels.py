@@ -6,6 +6,7 @@ import torch
 from .cases import named, on_kernels
 
 pytestmark = on_kernels
+GENERATES = True
 
 # The kernels of the forward pass, and those of the backward pass.
 KERNELS = {
