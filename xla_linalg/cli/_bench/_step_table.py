@@ -56,13 +56,11 @@ def measure(step: Step, with_gradients: bool, libraries: Sequence[Library]) -> l
     for library in libraries:
         if with_gradients and not library.differentiates:
             continue
-        operands = [library.put(x) for x in inputs]
-        for way, function in _ways(step, library):
-            if with_gradients:
-                function = library.trainer(function, step.trained)
+        for way, make in _ways(step, library):
             try:
+                function = library.trainer(make(), step.trained) if with_gradients else make()
                 with errstate("nan"), warnings.catch_warnings(action="ignore"):
-                    measured = _timed(library, function, operands, expected)
+                    measured = _timed(library, function, [*map(library.put, inputs)], expected)
                 timings.append(Timing(way, library.name, *measured))
             except Exception as error:  # Each library has its own, and one must not end a long run.
                 first_line = str(error).strip().partition("\n")[0]
@@ -72,19 +70,24 @@ def measure(step: Step, with_gradients: bool, libraries: Sequence[Library]) -> l
     return timings
 
 
-def _ways(step: Step, library: Library) -> Iterator[tuple[str, Callable[..., Any]]]:
+def _ways(step: Step, library: Library) -> Iterator[tuple[str, Callable[[], Callable[..., Any]]]]:
+    """Yield a name, and what makes the function. That too may fail."""
+
     def plain(*arrays: Array) -> tuple[Array, ...]:
         return step.function(namespace(*arrays), *arrays)
 
-    if library.is_backend:
-        yield "plain", plain
-        yield "fused", fuse(plain)
-    if library.name == "torch":
+    def compiled() -> Any:
         library.module.compiler.reset()  # Or it would count the steps as one function's versions.
         xp = import_module("array_api_compat.torch")
-        yield "torch.compile", library.module.compile(partial(step.function, xp), dynamic=False)
+        return library.module.compile(partial(step.function, xp), dynamic=False)
+
+    if library.is_backend:
+        yield "plain", lambda: plain
+        yield "fused", lambda: fuse(plain)
+    if library.name == "torch":
+        yield "torch.compile", compiled
     if library.name == "jax":  # Its `blocking` compiles.
-        yield "jax.jit", partial(step.function, library.module.numpy)
+        yield "jax.jit", lambda: partial(step.function, library.module.numpy)
 
 
 def _timed(
