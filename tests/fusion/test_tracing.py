@@ -277,6 +277,39 @@ def test_the_library_checks_an_index_into_integers(target):
     assert explain(fuse(lambda x, i: x[:, i % 3] + 1), x, i).kernels == 1
 
 
+@targets.only([NUMPY, TORCH])
+def test_a_write_into_an_array_from_a_list(target):
+    library = pytest.importorskip(target.library)
+    make = library.tensor if target.library == "torch" else library.array
+
+    def function(a, b, v, w, h, z, i):
+        motion = library.tile(make([[1.0, 0.0], [0.0, 2.0]], dtype=v.dtype), (len(v), 1, 1))
+        motion[:, 0, 1] = v[:, 0]
+        return (motion @ motion,)
+
+    assert_same_with_gradients(target, function)
+
+
+@targets.only([NUMPY, TORCH])
+def test_an_operator_in_place_on_a_real_array_is_not_lost(target):
+    library = pytest.importorskip(target.library)
+    outside = library.zeros(2)
+
+    def through_another_name(x):
+        ramp = other = library.linspace(0, 1, 2)
+        other += x
+        return ramp * x
+
+    def to_outside(x):
+        total = outside
+        total += x
+        return 2 * x
+
+    assert_same(target, through_another_name, [library.ones(2)])
+    with pytest.raises(TypeError, match=r"(?s)Make a new array.*total \+= x"):
+        fuse(to_outside)(library.ones(2))
+
+
 def test_writes_through_views(target):
     def function(a, b, v, w, h, z, i):
         y = 2 * a
@@ -503,6 +536,19 @@ def test_dispatch_on_the_class_and_autocast_are_refused():
     for function, message in ((generic, "dispatches"), (square, "autocast")):
         with pytest.raises(TypeError, match=message):
             fuse(function)(torch.ones(2, 2))
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_a_write_through_einsum_is_not_lost(library):
+    module = pytest.importorskip(library)
+
+    def function(x):
+        y = 2 * x
+        module.einsum("...ii->...i", y)[...] += 1
+        return y
+
+    with pytest.raises(TypeError, match="may share memory"):
+        fuse(function)(module.ones((2, 2)))
 
 
 def test_a_write_that_a_view_might_see_is_refused():

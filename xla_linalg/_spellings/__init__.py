@@ -21,6 +21,7 @@ from . import _common, _numpy, _torch
 
 _FACTORIES = graph.names("empty eye full identity ones zeros")
 _CONVERTERS = graph.names("array as_tensor asanyarray asarray ascontiguousarray tensor")
+_RANGES = graph.names("arange linspace")
 _COMPAT = "array_api_compat"
 
 
@@ -139,16 +140,26 @@ def _member(on: Recording, module: Any, prefix: str, name: str) -> Any:
         return partial(applied, member)
     if module.__name__ in (_COMPAT, "math"):
         return member
-    is_ours = name in _FACTORIES or name in _CONVERTERS or on.name == "cupy"
+    is_ours = name in _FACTORIES | _CONVERTERS | _RANGES or on.name == "cupy"
     if not is_ours or isinstance(member, type) or not callable(member):
         return member
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        traced = any(type(x) in (Traced, Scalar) for x in leaves((args, kwargs)))
+        kinds = (Traced,) if name in _RANGES else (Traced, Scalar)
+        traced = any(type(x) in kinds for x in leaves((args, kwargs)))
         if traced or (name in _FACTORIES and _makes_array_here(on, kwargs)):
             function = _spelling(on).FUNCTIONS.get(prefix + name)
             return _call(on, f"{on.name}.{prefix}{name}", function, args, kwargs)
-        return member(*args, **kwargs)
+        made = member(*args, **kwargs)
+        is_literal = args and not any(hasattr(x, "shape") for x in leaves(args[0]))
+        if (
+            on.traces_literals
+            and is_literal
+            and on.is_array(made)
+            and _makes_array_here(on, kwargs)
+        ):
+            return on.finish(on.array(made))
+        return made
 
     return call
 

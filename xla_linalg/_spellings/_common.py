@@ -62,7 +62,7 @@ def diag(on: On, x: Array, k: int = 0) -> Array:
 
 def padded(on: On, x: Array, widths: Sequence[Sequence[int]], value: Any = 0) -> Array:
     """The widths, before and after, are those of the last axes."""
-    x = on.array(x)
+    x = on.finish(on.array(x))
     for axis, pair in enumerate(widths, x.ndim - len(widths)):
         if min(pair) < 0:
             raise unknown("padding by a negative width")
@@ -75,6 +75,15 @@ def padded(on: On, x: Array, widths: Sequence[Sequence[int]], value: Any = 0) ->
 def standard(name: str, on: On, *args: Any, **kwargs: Any) -> Any:
     """Stand for a function whose arguments are those of the standard's."""
     return getattr(on.xp, name)(*args, **kwargs)
+
+
+def einsum(on: On, subscripts: str, *operands: Array) -> Array:
+    """The library gives a view if it only moves the entries of one operand."""
+    y = linalg.einsum(subscripts, *operands)
+    given, arrow, kept = subscripts.partition("->")
+    labels = [x for x in given if x.isalpha()]
+    sums = {*labels} - {*kept} if arrow else len({*labels}) < len(labels)
+    return y if sums or len(operands) > 1 else on.array(operands[0]).sharing(y.node)
 
 
 def _inner(on: On, a: Array, b: Array) -> Array:

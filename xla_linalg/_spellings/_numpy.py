@@ -223,8 +223,8 @@ FUNCTIONS: Table = {
     ),
     "diff": lambda on, x, n=1, axis=-1: on.xp.diff(x, n=n, axis=axis),
     "dot": _dot,
-    "einsum": lambda on, subscripts, *operands, optimize=False: linalg.einsum(
-        subscripts, *operands
+    "einsum": lambda on, subscripts, *operands, optimize=False: _common.einsum(
+        on, subscripts, *operands
     ),
     "eye": lambda on, N, M=None, k=0, dtype=None: on.xp.eye(N, M, k=k, dtype=dtype),
     "flip": lambda on, x, axis=None: on.xp.flip(x, axis=axis),

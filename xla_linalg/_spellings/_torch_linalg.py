@@ -9,7 +9,7 @@ from xla_linalg_backends.fusion.arrays import unknown
 from xla_linalg_backends.fusion.recording import Recording as On
 
 from .. import linalg
-from ._common import Array, Table, ours, sizes
+from ._common import Array, Table, einsum, ours, sizes
 
 _Factor = namedtuple("_Factor", "L info")
 _Factors = namedtuple("_Factors", "LU pivots")
@@ -59,7 +59,7 @@ def _cross(on: On, x: Array, other: Array, axis: int | None = None) -> Array:
 
 
 def _einsum(on: On, subscripts: str, *operands: Any) -> Array:
-    return linalg.einsum(subscripts, *sizes(operands))
+    return einsum(on, subscripts, *sizes(operands))
 
 
 def _tensordot(on: On, a: Array, b: Array, dims: Any = 2) -> Array:

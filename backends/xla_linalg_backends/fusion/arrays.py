@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import dis
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partialmethod
+from types import TracebackType
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from ..core.thread_variable import ThreadVariable
 from ..core.types import Shape
 from .graph import Node
+from .libraries import is_users
 
 if TYPE_CHECKING:
     from .backend import TracingBackend
@@ -20,6 +23,8 @@ if TYPE_CHECKING:
 _OUT_OF_PLACE = (
     "Make a new array, as in `x = x + y`, or copy it first with xp.asarray(x, copy=True)."
 )
+
+_IN_PLACE = re.compile(r"__i\w+__|\w*[^_]_")  # torch's names, such as __iand__ and add_
 
 # The errors raised in this thread's trace. It is None outside one.
 trace_errors = ThreadVariable["list[TraceError] | None"]("xla_linalg_trace_errors", None)
@@ -38,6 +43,7 @@ class TraceError(TypeError):
 
     def __init__(self, message: str) -> None:
         super().__init__(message)
+        self.failed_write: TracebackType | None = None  # the user's line, if torch may hide it
         if (errors := trace_errors.get()) is not None:
             errors.append(self)
 
@@ -187,7 +193,16 @@ class Traced:
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
         first = next(x for x in leaves((args, kwargs)) if isinstance(x, cls))
-        return first.backend.library_call(function, args, kwargs or {})
+        try:
+            return first.backend.library_call(function, args, kwargs or {})
+        except TraceError as error:
+            # After a TypeError, torch takes `x += y` for `x = x + y`, and the write would be lost.
+            if _IN_PLACE.fullmatch(function.__name__):
+                frame: Any = sys._getframe(1)
+                while frame.f_back and not is_users(frame):
+                    frame = frame.f_back
+                error.failed_write = TracebackType(None, frame, frame.f_lasti, frame.f_lineno)
+            raise
 
     # What needs values
 

@@ -69,8 +69,9 @@ def apply(backend: TracingBackend, name: str, *given: Any, standard: bool = True
     operands = [backend.operand(x) for x in given]
     dtype = _computed_in(backend, name, operands, common_dtype(backend, operands, standard))
     nodes = [backend.node(x, dtype) for x in operands]
-    if name in ("real", "imag", "conj") and isinstance(operands[0], Traced):
-        return operands[0].sharing(graph.elementwise(name, *nodes))
+    may_share = name in ("real", "imag", "conj") or (name == "positive" and backend.name == "torch")
+    if may_share and isinstance(operands[0], Traced):
+        return operands[0].sharing(_node(name, nodes))
     return backend.wrap(_node(name, nodes))
 
 

@@ -8,12 +8,13 @@ from ..core.backend import Backend
 from ..core.types import Array
 from .arrays import ARITHMETIC, COMPARISONS
 from .graph import Graph, Node
+from .loops import VIEWS
 
 # These take a Python number on either side, which spares a GPU the launch that would store it.
 _OPERATORS: dict[str, Callable[..., Array]] = {
     name: getattr(operator, f"__{short}__") for short, name in (ARITHMETIC | COMPARISONS).items()
 }
-_VIEWS = ("reshape", "permute", "broadcast", "slice", "detach", "real", "imag", "conj")
+MAY_SHARE_MEMORY = (*VIEWS, "real", "imag", "conj")  # with their operand, in a library
 
 
 class Evaluator:
@@ -57,7 +58,7 @@ def copy_of(x: Array) -> Array:
 
 
 def _owner(node: Node) -> Node:
-    while (node.name or node.kind) in _VIEWS:
+    while (node.name or node.kind) in MAY_SHARE_MEMORY:
         (node,) = node.operands
     return node
 

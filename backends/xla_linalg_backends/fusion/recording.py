@@ -60,6 +60,7 @@ class Check(NamedTuple):
 
 class Recording(TracingBackend):
     checks_indices = True
+    traces_literals = False  # whether `torch.tensor([...])` and the like give stand-ins
 
     def __init__(
         self, target: Backend, device: str, sample: Array, guard: Guard, spelling: Spelling

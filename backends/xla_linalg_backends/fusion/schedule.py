@@ -9,9 +9,8 @@ import numpy as np
 
 from ..core.backend import Backend
 from ..core.types import Array, Layout, Outcome, Runner, Shape, dense_strides, pointer_alignment
-from .evaluate import copy_of, evaluate_node
+from .evaluate import MAY_SHARE_MEMORY, copy_of, evaluate_node
 from .graph import Graph, Node
-from .loops import VIEWS
 from .partition import Emitter, Kernel, Partition
 
 
@@ -105,8 +104,7 @@ class Schedule:
 
     def _owner(self, node: Node) -> Node:
         """Return the node whose memory the library may give to this one."""
-        shown = (*VIEWS, "real", "imag", "conj")
-        while node not in self._allocated and (node.name or node.kind) in shown:
+        while node not in self._allocated and (node.name or node.kind) in MAY_SHARE_MEMORY:
             (node,) = node.operands
         return node
 

@@ -101,7 +101,7 @@ def _traced(reach: Reach, spelling: Spelling, floats: Sequence[Found], is_repeat
     try:
         first = _run(reach, spelling, floats, None)
     except Exception:
-        if not _is_unchanged(reach) or not (best := _run_on_copies(reach, spelling, floats)):
+        if not _is_unchanged(reach) or not (best := _run_after_failure(reach, spelling, floats)):
             raise
         return _finished(reach, best)
     if reach.tests_types and reach.target:  # Only a run on copies gets the right answers.
@@ -155,12 +155,25 @@ def _finished(reach: Reach, run: _Run) -> Tracing:
     )
 
 
-def _run_on_copies(reach: Reach, spelling: Spelling, floats: Sequence[Found]) -> _Run | None:
+def _run_after_failure(reach: Reach, spelling: Spelling, floats: Sequence[Found]) -> _Run | None:
+    """Arrays of literal numbers stay real if they can, since known indices become slices."""
+    try:
+        return _run_on_copies(reach, spelling, floats)
+    except Exception:  # It may write into one.
+        with suppress(Exception):
+            if _is_unchanged(reach) and (run := _run_on_copies(reach, spelling, floats, True)):
+                return run
+        raise
+
+
+def _run_on_copies(
+    reach: Reach, spelling: Spelling, floats: Sequence[Found], traces_literals: bool = False
+) -> _Run | None:
     """Return None if some array could not be replaced."""
     for runs_left in reversed(range(_MOST_RUNS if reach.target else 0)):
         size, checks = len(reach.history), list[Reach]()
         try:
-            run = _run(reach, spelling, floats, checks)
+            run = _run(reach, spelling, floats, checks, traces_literals)
         except Exception:
             if len(reach.history) == size or not runs_left:
                 raise
@@ -177,7 +190,11 @@ def _run_on_copies(reach: Reach, spelling: Spelling, floats: Sequence[Found]) ->
 
 
 def _run(
-    reach: Reach, spelling: Spelling, floats: Sequence[Found], checks: list[Reach] | None
+    reach: Reach,
+    spelling: Spelling,
+    floats: Sequence[Found],
+    checks: list[Reach] | None,
+    traces_literals: bool = False,
 ) -> _Run:
     """With `checks`, replace more than the arguments, and append the reach of the copies."""
     roots, floats = (reach.function, reach.args, reach.kwargs), [*floats]
@@ -189,6 +206,7 @@ def _run(
         return [x for x in found if x.is_argument or checks is not None]
 
     on = Recording(reach.target, reach.device, reach.arrays[0].value, reach.guard, spelling)
+    on.traces_literals = traces_literals
     made: dict[Found, Any] = {x: on.argument(x.value, x.variable) for x in chosen(reach.arrays)}
     made |= {x: Scalar(x.value, x.variable, on) for x in floats}
     made |= {x: own for x in chosen(reach.members) if (own := spelling.replacement(on, x.value))}
@@ -213,6 +231,8 @@ def _watched(watchers: Any, function: Callable[..., Any], args: Any, kwargs: Any
     with trace_errors.set_to(errors), watching(watchers):
         returned = function(*args, **kwargs)
     for error in errors:  # The plain function would not have gone into that handler.
+        if error.failed_write:
+            raise error.with_traceback(error.failed_write)
         if error.__traceback__ and is_users(error.__traceback__.tb_frame):
             raise error
     return returned
