@@ -9,7 +9,7 @@ from typing import Self
 
 from . import _switches, _vendored
 
-_TARGETS = ("sklearn", "scipy", "torch")
+TARGETS = ("sklearn", "scipy", "torch")
 _lock = threading.RLock()  # Switching on and off changes what all threads see.
 
 
@@ -86,11 +86,11 @@ def accelerate(*targets: str) -> Acceleration:
 
 def _installed(targets: tuple[str, ...]) -> list[str]:
     for target in targets:
-        if target not in _TARGETS:
-            raise ValueError(f"accelerate: a target must be one of {_TARGETS}, but got {target!r}.")
+        if target not in TARGETS:
+            raise ValueError(f"accelerate: a target must be one of {TARGETS}, but got {target!r}.")
         if not find_spec(target):
             raise ModuleNotFoundError(f"accelerate: {target} is not installed.", name=target)
-    chosen = list(dict.fromkeys(targets or filter(find_spec, _TARGETS[:2])))
+    chosen = list(dict.fromkeys(targets or filter(find_spec, TARGETS[:2])))
     if not chosen:
         raise ModuleNotFoundError(
             'accelerate: neither scikit-learn nor SciPy is installed. For torch, pass "torch".'

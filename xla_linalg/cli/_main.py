@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
+from .._accelerate import TARGETS
 from ._arguments import UsageError, batch_and_size, new_file, new_plot
 from ._bench._cases import CASES
 from ._bench._grid import DTYPES
@@ -55,7 +56,7 @@ def _run_arguments(parser: ArgumentParser) -> None:
         dest="targets",
         action="append",
         default=[],
-        choices=("sklearn", "scipy", "torch"),
+        choices=TARGETS,
         help="may be repeated (default: sklearn and scipy, where installed)",
     )
     parser.add_argument("--report", action="store_true", help="print the calls served, at the end")

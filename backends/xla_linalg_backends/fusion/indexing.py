@@ -218,7 +218,7 @@ def _scattered(x: Traced, old: Node, axis: int, flat: Any, new: Node) -> Node:
         hits = own[:, None] == xp.reshape(flat, -1)
         sources = xp.max(xp.where(hits, extent + xp.arange(count), own[:, None]), axis=-1)
         if not is_inside:  # A write beyond the end then fails as a read does.
-            sources = xp.where(xp.any(flat >= extent), extent + count, sources)
+            sources = xp.where(xp.any(xp.greater_equal(flat, extent)), extent + count, sources)
     else:
         raise TraceError(
             "it writes to many entries chosen by an array. Use xp.where, or write outside the "

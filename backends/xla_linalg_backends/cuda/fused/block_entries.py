@@ -61,7 +61,7 @@ def _run(
     # A result may take the place of a lone input, which leaves room for more warps.
     spare = {(x.shape, x.dtype): x for x in inputs if len(inputs) == 1}
     results = [
-        spare.pop(own, None) or writer.in_tile(*own, split=0)
+        spare.pop(own) if own in spare else writer.in_tile(*own, split=0)
         for own in zip(site.shapes, site.dtypes, strict=True)
     ]
     sources = [f"{{{run.object(x)}.chunks, {x.shape[1]}}}" for x in inputs]

@@ -45,7 +45,7 @@ def _square(call: Call) -> int:
 
 def _spectral(call: Call) -> int:
     limits = getattr(spectral.LANES[call.routine], call.dtype)
-    return (_longer(call) <= limits[-1]) * lanes_for(_longer(call), limits)
+    return lanes_for(_longer(call), limits) if _longer(call) <= limits[-1] else 0
 
 
 def _lstsq(call: Call) -> int:
@@ -69,7 +69,7 @@ def _eig(call: Call) -> int:
 def _exponential(call: Call) -> int:
     n, largest = call.columns, getattr(exponential.LARGEST_IN_REGISTERS, call.dtype)
     is_small = n * n * call.item_bytes <= exponential.ONE_LANE_BYTES
-    return (n <= largest) * (1 if is_small else power_of_two_from(n) // 2)
+    return 0 if n > largest else 1 if is_small else power_of_two_from(n) // 2
 
 
 def _exponential_in_memory(call: Call) -> int:
