@@ -5,9 +5,15 @@ from collections import defaultdict
 
 import pytest
 
+from xla_linalg_backends.cpu import extension
+
 from .support import targets
 
 QUICK_CASES = 2
+SIZES = ("m", "n", "k", "columns")
+TURNS = ("float32", "complex64", "float64", "complex128")
+THINNED = [*targets.HOST_KERNELS, "numpy-host-vendor", *targets.LIBRARY]
+THINNED += ["numpy-cpu-baseline"] * (len(extension.instruction_sets()) > 1)
 
 
 def pytest_addoption(parser):
@@ -16,6 +22,11 @@ def pytest_addoption(parser):
         action="store_true",
         help=f"run {QUICK_CASES} cases of each test that is not marked slow",
     )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "sweep: its sizes take the dtypes in turn on some targets")
+    config.addinivalue_line("markers", "repeats(where): the cases that only a GPU runs")
 
 
 def pytest_generate_tests(metafunc):
@@ -37,9 +48,42 @@ def pytest_collection_modifyitems(config, items):
         if reasons:  # One case reports the reason for a skip. There would be thousands.
             kept.add(cases[0])
         else:
+            if not (config.option.sanitize or config.option.extension):  # These name their cases.
+                cases = _with_dtypes_in_turn([case for case in cases if not _is_a_repeat(case)])
             kept.update(_sample(cases) if config.option.quick else cases)
     config.hook.pytest_deselected(items=[item for item in items if item not in kept])
     items[:] = [item for item in items if item in kept]
+
+
+def _is_a_repeat(case):
+    marks = [] if case.get_closest_marker("gpu") else case.iter_markers("repeats")
+    return any(mark.kwargs["where"](**case.callspec.params) for mark in marks)
+
+
+def _with_dtypes_in_turn(cases):
+    """Thin a sweep's grid of sizes and dtypes. Each size and each dtype remains.
+
+    On the host each pair costs a build. Around a library's routines our code is the same, and the
+    baseline CPU kernels have the source of the wider ones, which keep the whole grid.
+    Sizes beyond a warp's reach share their builds, so each takes a real and a complex dtype.
+    """
+    kept, grids = [], defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
+    for case in cases:
+        values = case.callspec.params if hasattr(case, "callspec") else {}
+        sizes = tuple(values[name] or 0 for name in SIZES if name in values)
+        target = values.get("target", "")
+        is_thinned = case.get_closest_marker("sweep") and target in THINNED
+        if is_thinned and sizes and "dtype" in values:
+            grids[target][sizes][values["dtype"]].append(case)
+        else:
+            kept.append(case)
+    for grid in grids.values():
+        for turn, (sizes, by_dtype) in enumerate(sorted(grid.items())):
+            dtypes = sorted(by_dtype, key=TURNS.index)
+            is_large = max(sizes) > targets.LARGEST_IN_A_WARP
+            for index in {turn, turn + is_large, *range(turn, len(dtypes), len(grid))}:
+                kept += by_dtype[dtypes[index % len(dtypes)]]
+    return kept
 
 
 def _sample(cases):

@@ -9,6 +9,8 @@ from .support import families, ratios, targets
 from .support.boundaries import at_boundaries
 from .support.families import DTYPES, adjoint, eps, gaussian
 
+pytestmark = pytest.mark.sweep
+
 TARGETS = targets.ARITHMETIC
 
 
@@ -84,6 +86,7 @@ def test_det(target, dtype, n):
 
 @at_boundaries("cholesky")
 @pytest.mark.parametrize("upper", [False, True])
+@targets.repeats(lambda target, n, upper, **_: "host" in target and n < 32 and upper == (n % 3 > 0))
 def test_cholesky(target, dtype, n, upper):
     a, labels = families.positive_definite(n, dtype)
     factor = target.run(linalg.cholesky, a, upper=upper)

@@ -12,10 +12,16 @@ from .support.boundaries import at_boundaries
 from .support.calls import assert_close
 from .support.families import DTYPES, adjoint, gaussian, invertible
 
+pytestmark = pytest.mark.sweep
+
 TARGETS = targets.ARITHMETIC
 # One column and several take different kernels, each with sizes of its own.
 VARIANTS = [(4, 1, "complex64"), (13, 1, "float32"), (3, 3, "float64"), (13, 3, "complex64")]
 VARIANTS += [(37, 1, "float32"), (37, 70, "complex128")]
+# Each kernel has a real and a complex variant, and on the host they take a triangle each.
+one_triangle_on_the_host = targets.repeats(
+    lambda target, dtype, upper, **_: "host" in target and upper == ("complex" in dtype)
+)
 
 
 def assert_lu(target, a, labels):
@@ -114,6 +120,7 @@ def test_lu_solve_adjoint(target, n, columns, dtype):
 @pytest.mark.parametrize(("n", "columns", "dtype"), VARIANTS)
 @pytest.mark.parametrize("upper", [False, True])
 @pytest.mark.parametrize(("unit", "conjugated"), [(False, False), (False, True), (True, True)])
+@one_triangle_on_the_host
 def test_solve_triangular(target, n, columns, dtype, upper, unit, conjugated):
     a, labels = families.nonsingular(n, dtype)
     r = np.linalg.qr(a).R * np.exp(1j * np.arange(n)).astype(np.complex64)
@@ -135,6 +142,7 @@ def test_solve_triangular(target, n, columns, dtype, upper, unit, conjugated):
 @targets.with_vendor
 @pytest.mark.parametrize(("n", "columns", "dtype"), VARIANTS)
 @pytest.mark.parametrize("upper", [False, True])
+@one_triangle_on_the_host
 def test_cholesky_solve_and_inverse(target, n, columns, dtype, upper):
     a, labels = families.positive_definite(n, dtype)
     read = np.tri(n, dtype=bool)

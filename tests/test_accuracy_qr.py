@@ -9,6 +9,8 @@ from .support import families, ratios, targets
 from .support.boundaries import at_boundaries
 from .support.families import DTYPES, adjoint, gaussian
 
+pytestmark = pytest.mark.sweep
+
 TARGETS = targets.ARITHMETIC
 RECTANGLES = [(1, 5), (7, 3), (12, 32), (32, 12), (33, 2), (40, 19), (19, 40), (300, 5), (2, 70)]
 
@@ -55,6 +57,7 @@ def test_qr_of_rectangles(target, dtype, m, n, mode):
     [(4, 4, 4, 1), (7, 3, 2, 140), (12, 20, 12, 3), (5, 5, 0, 2), (40, 35, 35, 70), (37, 50, 9, 1)],
 )
 @pytest.mark.parametrize(("left", "conjugated"), [(1, 0), (1, 1), (0, 0), (0, 1)])
+@targets.repeats(lambda target, m, conjugated, **_: "host" in target and m < 7 and conjugated)
 def test_ormqr(target, dtype, m, n, used, k, left, conjugated):
     packed, tau = target.run(linalg.geqrf, gaussian((3, m, n), dtype))
     tau = tau[:, :used].copy()

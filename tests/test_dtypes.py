@@ -15,6 +15,8 @@ KEEP_INTEGERS = {
 
 
 @pytest.mark.parametrize("call", CALLS, ids=str)
+# torch's host kernels see the same conversion, to a dtype whose builds other tests share.
+@targets.repeats(lambda target, **_: target == "numpy-host-kernels")
 def test_integers(target, call):
     integers = [np.rint(10 * x).astype(np.int64) for x in call.arrays((2,), 3, "float64")]
     result = call.on(target.run, integers)

@@ -10,12 +10,11 @@ TARGETS = targets.DISPATCH
 
 
 @pytest.mark.parametrize("call", CALLS, ids=str)
-@pytest.mark.parametrize(("batch", "n"), [((0,), 3), ((2, 0), 3), ((2,), 0), ((), 0)])
+@pytest.mark.parametrize(("batch", "n"), [((0,), 4), ((2, 0), 4), ((2,), 0), ((), 0)])
 def test_shapes_and_dtypes_follow_those_of_a_full_call(target, call, batch, n):
-    full_batch, full_n = tuple(extent or 5 for extent in batch), n or 4
-    emptied = {5: 0, 4: 0}
+    full_batch, emptied = tuple(extent or 5 for extent in batch), {5: 0, 4: n}
     result = call.on(target.run, call.arrays(batch, n, "complex64"))
-    full = call.on(target.run, call.arrays(full_batch, full_n, "complex64"))
+    full = call.on(target.run, call.arrays(full_batch, 4, "complex64"))
     for y, model in zip(outputs(result), outputs(full), strict=True):
         assert y.shape == tuple(emptied.get(extent, extent) for extent in model.shape)
         assert y.dtype == model.dtype

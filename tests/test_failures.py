@@ -12,6 +12,8 @@ from .support import targets
 from .support.calls import FALLIBLE, assert_all_nan, assert_close, assert_failed_alone, outputs
 from .support.families import DTYPES, gaussian, invertible, well_conditioned
 
+pytestmark = pytest.mark.sweep
+
 TARGETS = targets.ARITHMETIC
 SIZES = [1, 4, 8, 17, 33]
 

@@ -42,6 +42,7 @@ def assert_like_numpy(data, target, name, arrays, **options):
 
 @with_kernels
 @pytest.mark.parametrize("name", ["inv", "det", "slogdet", "cholesky"])
+@targets.repeats(lambda target, name: "host" in target and name == "det")  # slogdet's kernel
 @given(data=st.data(), batch=batches, n=lengths, dtype=dtypes)
 def test_one_matrix(target, name, data, batch, n, dtype):
     make = well_conditioned if name == "cholesky" else invertible

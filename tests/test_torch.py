@@ -118,6 +118,7 @@ def lowered_precision(device):
     [x for x in CALLS if x.name not in ("matmul", "einsum", "tensordot", "vecdot", "cross")],
     ids=str,
 )
+@targets.repeats(lambda target, n, **_: "host" in target and n == 4)  # torch multiplies nothing.
 def test_precision_switches_do_not_reach_us(target, call, n):
     arrays = [target.put(x) for x in call.arrays((2,), n, "float32")]
     expected = call.on(target.call, arrays)

@@ -104,7 +104,8 @@ def assert_as_clean_copy(target, view, call, n, dtype):
 
 
 # The views that remain read in the same orders, and each of these costs a build of every kernel.
-@every_view(not_on_the_host=[transposed, offset, conj_bit])
+@every_view(not_on_the_host=[fortran, transposed, offset, reversed_axes, conj_bit])
+@targets.repeats(lambda target, **_: target in targets.VENDOR)  # It begins at larger sizes.
 @pytest.mark.slow
 def test_every_function(target, view, monkeypatch):
     if target.device == "host" and view is not sliced:  # All generated kernels load in one way.

@@ -14,6 +14,7 @@ from xla_linalg_backends.torch import BACKEND
 
 from ..support import targets
 from ..support.families import adjoint, eps, gaussian
+from ..training.cases import traced_on_one_route
 from .reference import assert_within_a_digit
 
 pytestmark = targets.only(["torch-cpu-library", "torch-cpu-simd", "torch-cuda-kernels"])
@@ -142,6 +143,7 @@ def test_a_function_that_is_zero_at_a_repeated_value(target, kind, root, third, 
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@traced_on_one_route
 def test_a_compiled_function_that_is_zero_at_a_repeated_value(target, kind):
     def losses(x):
         return spelled_out(linalg, kind, torch.log)(x).real.sum(), linalg.eigh(x)[0].log().sum()
@@ -157,6 +159,7 @@ def test_a_compiled_function_that_is_zero_at_a_repeated_value(target, kind):
 
 
 @pytest.mark.parametrize("name", ["eigh", "svd", "eig", "eigh_generalized"])
+@traced_on_one_route
 def test_compiled_code_that_returns_unused_vectors(target, name):
     def decompose(x):
         others = [torch.eye(3, dtype=x.dtype, device=x.device)] * (name == "eigh_generalized")

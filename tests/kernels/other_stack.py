@@ -15,25 +15,23 @@ from xla_linalg_backends.cuda.source import Source
 def write(path):
     from xla_linalg_backends.cuda import registry
 
-    from .samples import SMALL, launches_of, samples
+    from .samples import sources_of
 
-    sources = [
-        launches_of(spec, samples(spec, SMALL, thorough=False)[0].launches())[0].source
-        for spec in registry.KERNELS
-    ]
+    sources = [sources_of(spec)[-1] for spec in registry.KERNELS]
     # Its option for ptxas is tried too.
     path.write_text(json.dumps([*sources, sources[0]._replace(low_optimisation=True)]))
 
 
-def compile_all(path):
+def compile_all(path, stack):
     supported = [number for number in compiler.architectures() if number >= _OLDEST_ARCHITECTURE]
-    architectures = [min(supported), max(supported)]
+    # Only platform/cuda.hpp tells architectures apart, so each stack takes its own end of them.
+    architecture = {"oldest": min, "newest": max}[stack](supported)
     sources = [Source(*fields) for fields in json.loads(path.read_text())]
-    for index, source in enumerate(sources):
-        code = compiler.compile_afresh(source, architectures[index % 2])
+    for source in sources:
+        code = compiler.compile_afresh(source, architecture)
         assert f".text.{source.entry}\0".encode() in code
-    print(f"NVRTC {compiler.version()} compiled {len(sources)} kernels for {architectures}.")
+    print(f"NVRTC {compiler.version()} compiled {len(sources)} kernels for sm_{architecture}.")
 
 
 if __name__ == "__main__":
-    {"write": write, "compile": compile_all}[sys.argv[1]](Path(sys.argv[2]))
+    {"write": write, "compile": compile_all}[sys.argv[1]](Path(sys.argv[2]), *sys.argv[3:])

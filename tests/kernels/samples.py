@@ -122,3 +122,8 @@ def samples(spec, settings=ANY_SIZE, thorough=True):
         chosen.append(call)
         wanted -= features
     return chosen
+
+
+def sources_of(spec):
+    launches = (x for call in samples(spec) for x in launches_of(spec, call.launches()))
+    return list(dict.fromkeys(launch.source for launch in launches))

@@ -11,7 +11,7 @@ from xla_linalg_backends.cuda.source import HEADERS, Source
 from ..support.devices import first_choice, square_call
 from ..support.families import DTYPES
 from .calls import IdleLauncher, KernelCall
-from .samples import launches_of, samples
+from .samples import samples, sources_of
 
 OLDEST = min(number for number in compiler.architectures() if number >= _OLDEST_ARCHITECTURE)
 every_kernel = pytest.mark.parametrize("spec", registry.KERNELS, ids=lambda spec: spec.stem)
@@ -36,11 +36,6 @@ def assert_compiles(source, architecture):
     assert architecture in code[48:50]  # ELF flags: the first byte in CUDA 12, the second in 13
 
 
-def sources_of(spec):
-    launches = (x for call in samples(spec) for x in launches_of(spec, call.launches()))
-    return list(dict.fromkeys(launch.source for launch in launches))
-
-
 def test_every_entry_header_has_a_spec():
     headers = [path.relative_to(HEADERS) for path in HEADERS.glob("launch/entries/*.hpp")]
     assert set(map(str, headers)) == {spec.header for spec in registry.KERNELS}
@@ -49,10 +44,8 @@ def test_every_entry_header_has_a_spec():
 @pytest.mark.slow
 @every_kernel
 def test_the_samples_compile(spec):
-    """Only platform/cuda.hpp tells architectures apart, so one sample is enough for the oldest."""
-    *others, last = sources_of(spec)
-    assert_compiles(last, OLDEST)
-    for source in others:
+    """scripts/check-installs compiles the last one, for the oldest and the newest architecture."""
+    for source in sources_of(spec)[:-1]:
         assert_compiles(source, 90)
 
 

@@ -28,7 +28,7 @@ SELECTION = {
     ],
     "test_accuracy_direct.py::test_solve_any_number_of_columns": [f"{HOST}-129-float32"],
     "test_views.py::test_larger_matrices": [
-        f"12-float32-{HOST}-{view}" for view in ("sliced", "fortran", "reversed_axes", "expanded")
+        f"12-float32-{HOST}-{view}" for view in ("fortran", "reversed_axes", "expanded")
     ],
     "test_accuracy_factors.py::test_lu_factor_of_any_shape_and_rank": [f"19-40-float32-{HOST}"],
     "test_accuracy_qr.py::test_ormqr": [f"0-1-7-3-2-140-float32-{HOST}"],
@@ -64,22 +64,14 @@ def run_sanitized(tests, cache):
     return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
 
 
-def assert_clean(tests, count, cache):
-    result = run_sanitized(tests, cache)
+def test_every_kernel_and_the_rare_paths_are_clean(tmp_path):
+    rare = [f"tests/{test}[{case}]" for test, cases in SELECTION.items() for case in cases]
+    result = run_sanitized(["tests/kernels/sanitized_samples.py", *rare], tmp_path)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert f"{count} passed" in result.stdout
-    libraries = [path.read_bytes() for path in cache.rglob("*.so")]
+    assert f"{len(registry.KERNELS) + len(rare)} passed" in result.stdout
+    libraries = [path.read_bytes() for path in tmp_path.rglob("*.so")]
     assert libraries
     assert all(b"__asan_report" in code and b"__ubsan_handle" in code for code in libraries)
-
-
-def test_every_kernel_is_clean(tmp_path):
-    assert_clean(["tests/kernels/sanitized_samples.py"], len(registry.KERNELS), tmp_path)
-
-
-def test_the_rare_paths_are_clean(tmp_path):
-    tests = [f"tests/{test}[{case}]" for test, cases in SELECTION.items() for case in cases]
-    assert_clean(tests, len(tests), tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,8 @@ from ..support.hard_eigenproblems import hard_eigenproblems
 
 # Their vectors have a free phase, so they are judged by their residuals.
 NOT_UNIQUE = {"eigh", "eigh_generalized", "eig", "svd"}
+# XLA takes seconds over these, and other cases compile and run what they consist of.
+COMPILED_IN_PARTS = {"matrix_exp", "inv_ex", "nearest_rotation", "logmh", "expmh", "powmh", "funmh"}
 DEVICE = strict.Device("device1")  # It refuses to mix with the default one.
 
 
@@ -45,6 +47,16 @@ def on_jax(function, *args, **kwargs):
         return tuple(map(np.asarray, outputs(compiled(*args))))
 
 
+def traced_by_jax(function, *args, **kwargs):
+    """Trace in JAX, and take the values from its routes on array-api-strict."""
+    constants = [i for i, x in enumerate(args) if not isinstance(x, np.ndarray)]
+    with jax.enable_x64(True):
+        traced = jax.jit(partial(function, **kwargs), static_argnums=constants).eval_shape(*args)
+    results = as_if_lazy(function, *args, **kwargs)
+    assert [(y.shape, y.dtype) for y in outputs(traced)] == [(y.shape, y.dtype) for y in results]
+    return results
+
+
 on_both = pytest.mark.parametrize("method", [on_strict, on_jax])
 eager_and_lazy = pytest.mark.parametrize("method", [on_strict, as_if_lazy])
 
@@ -52,6 +64,8 @@ eager_and_lazy = pytest.mark.parametrize("method", [on_strict, as_if_lazy])
 @on_both
 @pytest.mark.parametrize("call", [x for x in CALLS if x.name not in NOT_UNIQUE], ids=str)
 def test_results_are_those_for_numpy(method, call):
+    if method is on_jax and call.name in COMPILED_IN_PARTS:
+        method = traced_by_jax
     arrays = call.arrays((2,), 3, "complex128")
     result, expected = call.on(method, arrays), call.on(directly, arrays)
     if call.name == "eigvals":

@@ -12,6 +12,8 @@ from .families import DTYPES
 
 # Panels end before, at and after the last column, and a column outgrows a warp's lanes.
 _BLOCK_SIZES = [33, 48, 63, 70]
+# With the dtypes in turn (see selection.py), these reach each number of lanes.
+_BORROWED = [1, 4, 5, 6, 12, 13, 32, 33, 70]
 _RECTANGLES = [(1, 5), (5, 1), (4, 3), (2, 4), (7, 3), (3, 7), (40, 12), (12, 40)]
 # One lane, several with a slot to spare, and blocks. Each size in registers costs a build.
 _ON_THE_HOST = {
@@ -39,7 +41,7 @@ def _edges(routine, dtype):
 def at_boundaries(routine, every_size=True, borrowed=False):
     """Try both sides of each of a routine's routing boundaries, and on a GPU every size it has.
 
-    A function that has `borrowed` another's boundaries tries them on the host in two dtypes.
+    A function that has `borrowed` another's boundaries tries a few fixed sizes on the host.
     """
 
     def sizes(name, dtype):
@@ -48,8 +50,7 @@ def at_boundaries(routine, every_size=True, borrowed=False):
             every = every_size and name.startswith("torch")  # CuPy launches the same kernels.
             return sorted({*(range(1, 33) if every else edges), *_BLOCK_SIZES})
         if name in targets.HOST_KERNELS:
-            spared = borrowed and dtype in ("float64", "complex64")
-            return [4, 70] if spared else sorted({*edges, 70})
+            return _BORROWED if borrowed else sorted({*edges, 70})
         if name in targets.SIMD:  # Sizes from 2 to 4 are unrolled, and others end a register.
             return [1, 2, 3, 4, 5, 16, 17, 33] + [targets.LARGEST_IN_A_LANE] * (name in _BEST_SIMD)
         return [33, 70] if name in targets.VENDOR else [1, 2, 3, 16, 17, 32, 33, 70]

@@ -100,6 +100,11 @@ def only(names):
     return pytest.mark.parametrize("target", parameters(names), indirect=True)
 
 
+def repeats(where):
+    """Leave to the GPU the cases of a test whose parameters make `where` true."""
+    return pytest.mark.repeats(where=where)
+
+
 with_vendor = only(ARITHMETIC + VENDOR)
 
 

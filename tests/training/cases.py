@@ -18,6 +18,7 @@ from ..support.families import gaussian
 on_devices = targets.only(["torch-cpu-library", "torch-cpu-simd", "torch-cuda-kernels"])
 # Tracing sees our operators and not their routes, so one route on each device is enough.
 ONE_ROUTE = ["torch-cpu-simd", "torch-cuda-kernels"]
+traced_on_one_route = targets.repeats(lambda target, **_: target not in ONE_ROUTE)
 on_kernels = targets.only(["torch-host-kernels", "torch-cuda-kernels"])
 
 DOUBLES = ["float64", "complex128"]
@@ -256,6 +257,12 @@ LARGE = [
 ]
 
 CASES = PLAIN + SIBLINGS + VARIANTS + LARGE
+
+
+# The rules are the same on each route, except for the factors that large matrices keep.
+rules_on_one_route = targets.repeats(
+    lambda target, case, **_: target not in ONE_ROUTE and case not in LARGE
+)
 
 
 def named(*names):

@@ -34,7 +34,14 @@ def with_gradients(loss, tensors):
     return value, torch.autograd.grad(value, tensors)
 
 
+def is_trained_below(call, **_):
+    """A function that returns a named tuple is not, since training does not look at its type."""
+    result = call.on(directly, call.arrays((), 3, "float64"))
+    return str(call) in map(str, PLAIN) and not isinstance(result, tuple)
+
+
 @pytest.mark.parametrize("call", CALLS, ids=str)
+@targets.repeats(is_trained_below)
 def test_every_function_is_one_graph(target, call):
     tensors = [target.put(x) for x in call.arrays((2,), 3, "complex64")]
     compiled = torch.compile(call.function, fullgraph=True, backend="eager")

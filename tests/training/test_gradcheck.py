@@ -7,11 +7,23 @@ from torch.autograd import gradcheck, gradgradcheck
 from xla_linalg import linalg
 
 from ..support import targets
-from .cases import CASES, DOUBLES, LARGE, ONE_ROUTE, PLAIN, SIBLINGS, named, on_devices
+from .cases import (
+    CASES,
+    DOUBLES,
+    LARGE,
+    ONE_ROUTE,
+    PLAIN,
+    SIBLINGS,
+    named,
+    on_devices,
+    rules_on_one_route,
+)
 
 # A formula that holds for complex input holds for real, which only adds a few branches.
 REAL = [(case, "float64") for case in PLAIN]
 EVERY_CASE = [(case, "complex128") for case in CASES] + REAL
+# These wrap a rule in sums and reshapes, which are linear, so the first derivative tests them.
+BROADCASTING = ("-vector", "-shared-matrix", "-crossed-batches", "-shared-reflectors")
 
 
 @pytest.fixture(autouse=True)
@@ -26,6 +38,7 @@ def test_every_differentiable_function_has_a_case():
 
 @on_devices
 @pytest.mark.parametrize(("case", "dtype"), EVERY_CASE, ids=str)
+@targets.repeats(lambda target, dtype, **_: target not in ONE_ROUTE and dtype == "float64")
 def test_first_derivatives(target, case, dtype):
     assert gradcheck(
         case,
@@ -46,6 +59,8 @@ def test_first_derivatives(target, case, dtype):
     indirect=["target"],
     ids=str,
 )
+@targets.repeats(lambda target, dtype, **_: target in ONE_ROUTE and dtype == "float64")
+@targets.repeats(lambda case, **_: any(form in case.name for form in BROADCASTING))
 def test_second_derivatives(target, case, dtype):
     assert gradgradcheck(
         case,
@@ -69,6 +84,7 @@ def test_third_derivatives(target, case, dtype):
 
 @on_devices
 @pytest.mark.parametrize("case", [case for case in PLAIN if len(case.shapes) > 1], ids=str)
+@rules_on_one_route
 def test_one_operand_at_a_time(target, case):
     for position in range(len(case.shapes)):
         tensors = case.tensors(target, "complex128", requires_grad=False)

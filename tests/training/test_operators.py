@@ -23,7 +23,7 @@ from xla_linalg_backends.torch.operators import OPERATORS, _named
 
 from ..support import targets
 from ..support.families import gaussian
-from .cases import CASES, named, on_devices
+from .cases import CASES, PLAIN, named, on_devices
 
 BY_NAME = {operator.name: operator for operator in OPERATORS.values()}
 WITHOUT_DERIVATIVE = (
@@ -94,7 +94,9 @@ def test_opcheck(target, calls, name):
         for x in calls[0]
     ]
     checks = ["test_schema", "test_autograd_registration", "test_faketensor"]
-    checks += ["test_aot_dispatch_dynamic"] * target.has_kernels  # Tracing sees no route.
+    # Tracing sees no route, and test_compile.py traces these operators in both directions.
+    is_traced_elsewhere = not target.on_gpu and name in map(str, PLAIN)
+    checks += ["test_aot_dispatch_dynamic"] * (target.has_kernels and not is_traced_elsewhere)
     results = torch.library.opcheck(BY_NAME[name].overload, arguments, test_utils=checks)
     assert set(results.values()) == {"SUCCESS"}
 

@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from xla_linalg import linalg
 
 from ..support.calls import CALLS, directly, outputs
-from .cases import CASES, LARGE, PLAIN, named, on_devices
+from .cases import CASES, LARGE, PLAIN, named, on_devices, rules_on_one_route
 
 pytestmark = on_devices
 
@@ -26,6 +26,7 @@ def gradients(loss, tensors):
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
+@rules_on_one_route
 def test_vmap_over_any_operand_and_axis_is_a_loop(target, case):
     first, second = (case.tensors(target, "complex128", False, seed) for seed in (0, 5))
     for place in range(len(first)):
@@ -38,6 +39,7 @@ def test_vmap_over_any_operand_and_axis_is_a_loop(target, case):
 
 
 @pytest.mark.parametrize("case", PLAIN + LARGE, ids=str)
+@rules_on_one_route
 def test_grad_inside_and_outside_vmap(target, case):
     samples = [case.tensors(target, "float64", seed=seed) for seed in (0, 5)]
     expected = stacked(gradients(case.loss, sample) for sample in samples)
@@ -48,6 +50,7 @@ def test_grad_inside_and_outside_vmap(target, case):
 
 
 @pytest.mark.parametrize("case", PLAIN + LARGE, ids=str)
+@rules_on_one_route
 def test_both_modes_nest_in_any_order(target, case):
     points, directions = (case.tensors(target, "float64", False, seed) for seed in (0, 5))
 
