@@ -107,9 +107,7 @@ def assert_as_clean_copy(target, view, call, n, dtype):
 @every_view(not_on_the_host=[fortran, transposed, offset, reversed_axes, conj_bit])
 @targets.repeats(lambda target, **_: target in targets.VENDOR)  # It begins at larger sizes.
 @pytest.mark.slow
-def test_every_function(target, view, monkeypatch):
-    if target.device == "host" and view is not sliced:  # All generated kernels load in one way.
-        target.run_by_parts(monkeypatch)
+def test_every_function(target, view):
     for call in CALLS:
         assert_as_clean_copy(target, view, call, 4, "complex64")
 
