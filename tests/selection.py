@@ -81,7 +81,10 @@ def _with_dtypes_in_turn(cases):
         for turn, (sizes, by_dtype) in enumerate(sorted(grid.items())):
             dtypes = sorted(by_dtype, key=TURNS.index)
             is_large = max(sizes) > targets.LARGEST_IN_A_WARP
-            for index in {turn, turn + is_large, *range(turn, len(dtypes), len(grid))}:
+            indices = {turn, turn + is_large, *range(turn, len(dtypes), len(grid))}
+            if is_large and sizes == max(grid):  # The widest dtype outgrows shared memory first.
+                indices.add(-1)
+            for index in indices:
                 kept += by_dtype[dtypes[index % len(dtypes)]]
     return kept
 

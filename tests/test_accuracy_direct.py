@@ -135,6 +135,7 @@ def test_matrix_power(target, dtype, n, power):
 @pytest.mark.parametrize(
     "function", [linalg.inv, linalg.det, linalg.cholesky, linalg.solve, linalg.matmul]
 )
+@targets.repeats(lambda target, n, **_: "host" in target and n == 1)  # One lane, as for 4.
 def test_bits_do_not_depend_on_the_batch(target, dtype, n, function):
     a = families.well_conditioned((67, n, n), dtype)
     operands = [a, a[::-1].copy()] if function in (linalg.solve, linalg.matmul) else [a]

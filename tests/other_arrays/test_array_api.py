@@ -22,7 +22,8 @@ from ..support.hard_eigenproblems import hard_eigenproblems
 # Their vectors have a free phase, so they are judged by their residuals.
 NOT_UNIQUE = {"eigh", "eigh_generalized", "eig", "svd"}
 # XLA takes seconds over these, and other cases compile and run what they consist of.
-COMPILED_IN_PARTS = {"matrix_exp", "inv_ex", "nearest_rotation", "logmh", "expmh", "powmh", "funmh"}
+COMPILED_IN_PARTS = {"matrix_exp", "nearest_rotation", "eigvalsh_generalized", "inv_ex"}
+COMPILED_IN_PARTS |= {"logmh", "expmh", "powmh", "funmh"}
 DEVICE = strict.Device("device1")  # It refuses to mix with the default one.
 
 
