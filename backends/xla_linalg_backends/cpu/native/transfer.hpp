@@ -96,9 +96,11 @@ class Transfer {
 #pragma GCC unroll 16
       for (int j = 0; j < lanes; ++j) rows[j] = screened(*window.packs[j]);
       transpose<Element>(rows);
+      const bool is_full = window.count == lanes;  // AMD's masked stores of AVX2 are slow.
 #pragma GCC unroll 16
       for (int lane = 0; lane < lanes; ++lane) {
-        store_where(used, starts[lane] + offset, Vector<int>(rows[lane]));
+        if (is_full) store_whole<Element>(starts[lane] + offset, rows[lane]);
+        if (!is_full) store_where(used, starts[lane] + offset, Vector<int>(rows[lane]));
         prefetch(starts, lane, offset);
       }
     }
@@ -106,8 +108,7 @@ class Transfer {
 
   // The same where consecutive matrices have one number each, which needs no transposition.
   INLINE void store_one_each(Element* first, Mask failed) {
-    const Real values = choose(failed, not_a_number<Real>(), *windows_[0].packs[0]);
-    __builtin_memcpy(first, &values, sizeof values);
+    store_whole<Element>(first, choose(failed, not_a_number<Real>(), *windows_[0].packs[0]).lanes);
   }
 
  private:

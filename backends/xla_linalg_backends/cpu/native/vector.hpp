@@ -28,6 +28,13 @@ using Vector = typename VectorOf<Element>::Type;
 template <class Element>
 constexpr int lanes_of = vector_bytes / sizeof(Element);
 
+// To any address. GCC would split a memcpy into halves.
+template <class Element>
+INLINE void store_whole(Element* to, Vector<Element> x) {
+  typedef Element Unaligned __attribute__((vector_size(vector_bytes), aligned(1), may_alias));
+  *reinterpret_cast<Unaligned*>(to) = x;
+}
+
 // The functions that end in `_where` touch only the lanes whose mask is set.
 #if defined(__AVX512F__)
 

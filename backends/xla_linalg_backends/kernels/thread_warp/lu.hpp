@@ -259,7 +259,7 @@ struct Lu : Factors<T, N, Group, Extra> {
     // Below a zero pivot all is zero, so a GPU's thread divides by 1 rather than mask each row.
     constexpr bool masks = !alone || is_pack<T>;
     const T denominator = masks ? pivot : choose(regular, pivot, T{1});
-    const Divisor<T> divisor = Divisor<T>::of(denominator);
+    Divisor<T> divisor = Divisor<T>::of(denominator);  // GCC would keep a const one in memory.
     if (alone && k < n() - 1) this->divisors[k] = divisor;
     each_from(k, [&](int r) {
       T& entry = matrix.at[r][column];

@@ -51,9 +51,10 @@ class SvdKernel : public Kernel<T> {
     };
     bidiagonalize(b, [](View<T> x) { return Reflections<T>::eliminate(x); }, [](int, T) {}, record);
 
-    set_identity<Real>(left_rotations_);
-    set_identity<Real>(right_rotations_);
-    const Mask converged = band.bidiagonal_qr(left_rotations_, right_rotations_, sparse);
+    const int order = right_.columns;
+    const Mask converged = order == 3   ? iterate<3>(sparse)
+                           : order == 4 ? iterate<4>(sparse)
+                                        : iterate<0>(sparse);
     if (left_.columns > 0) {
       embed<T>(left_rotations_, left_);
       q.apply(left_.first_rows(b.rows));
@@ -77,6 +78,17 @@ class SvdKernel : public Kernel<T> {
 
  private:
   using Graded = GradedSvd<T, Thread>;
+
+  // A constant order lets the compiler unroll the sweeps. 0 stands for any, or for no vectors.
+  template <int N>
+  ROUTINE Mask iterate(Mask sparse) {
+    const int n = N ? N : n_, rows = N ? N : right_.columns;
+    const View<Real> left{left_rotations_.entries, rows, n, 1, rows};
+    const View<Real> right{right_rotations_.entries, rows, n, 1, rows};
+    set_identity(left);
+    set_identity(right);
+    return Band<Real>{band_.entries, band_.entries + n, n}.bidiagonal_qr(left, right, sparse);
+  }
 
   ROUTINE void sort(Mask graded) { Graded::sort(a_, graded, keys_.entries, pivots_.entries); }
 };
