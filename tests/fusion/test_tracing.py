@@ -514,7 +514,7 @@ def test_what_cannot_be_traced_names_the_line(library, function, way_out):
 def test_a_distribution_that_validates_is_told_not_to():
     torch = pytest.importorskip("torch")
     with pytest.raises(TypeError, match="validate_args=False"):
-        fuse(lambda x: torch.distributions.Normal(x, x).log_prob(x))(torch.ones(2))
+        fuse(lambda x: torch.distributions.Normal(x, x, True).log_prob(x))(torch.ones(2))
 
 
 def test_a_handler_does_not_hide_what_cannot_be_traced():

@@ -167,7 +167,7 @@ PLAIN = [
     Case("ormqr", linalg.ormqr, ((2, 4, 3), (2, 3), (2, 4, 2))),
     Case("matrix_power", lambda x: linalg.matrix_power(x, -3)),
     Case("tensordot", partial(linalg.tensordot, axes=([1], [0])), ((2, 3, 2), (3, 2))),
-    Case("einsum", partial(linalg.einsum, "bij,jk->kb"), ((2, 3, 2), (2, 3))),
+    Case("einsum", partial(linalg.einsum, "bij,bjk->kb"), ((2, 3, 2), (2, 2, 3))),
     Case("vecdot", linalg.vecdot, ((2, 3), (3,))),
     Case("cross", linalg.cross, ((2, 3), (3,))),
     Case("outer", linalg.outer, ((2,), (3,))),
