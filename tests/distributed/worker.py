@@ -48,6 +48,8 @@ def every_function(line):
     """Five matrices leave the last process with none."""
 
     def on_dtensors(call, function, *arrays, **options):
+        if call.name == "einsum":
+            function, arrays = partial(function, arrays[0]), arrays[1:]
         count = sum(map(torch.is_tensor, arrays))
         placements = [[Shard(0) if x.ndim > 1 else Replicate()] for x in arrays[:count]]
         whole = call.name == "outer" or str(call) in ("norm", "vector_norm")
@@ -83,6 +85,8 @@ def other_placements(line, grid):
     compare(line, partial(linalg.vecdot, axis=-3), [a, a[0]], [[whole], [second]], [second])
     compare(line, partial(linalg.cross, axis=1), [a[:, :3]] * 2, [[Shard(2)]] * 2, [Shard(2)])
     compare(line, linalg.outer, [b[0, 0, 0], a[0, :, 0, 0]], [[whole], [first]], [second])
+    compare(line, partial(linalg.einsum, "abij,bjk->kba"), [a, b[0]], [[second], [whole]], [second])
+    compare(line, partial(linalg.einsum, "abii->ib"), [a], [[Shard(2)]], [whole])
 
     quarters = DTensor.from_local(torch.tensor(a) / PROCESSES, line, [Partial()])
     torch.testing.assert_close(linalg.det(quarters).full_tensor(), linalg.det(torch.tensor(a)))

@@ -59,7 +59,7 @@ def operands(call, dtype, n):
     return arrays
 
 
-@pytest.mark.parametrize(("call", "dtype", "n", "lanes"), cases())
+@pytest.mark.parametrize(("call", "dtype", "n", "lanes"), [*cases()])
 def test_values_and_gradients(target, monkeypatch, call, dtype, n, lanes):
     monkeypatch.setattr(tuning, "FORCED_LANES", lanes)
     arrays = operands(call, dtype, n)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..operation import Operation
+from ..ops.einsum import EINSUM, labelled
 from ..ops.norms.norms import FALLIBLE_NORM, NORM, VECTOR_NORM
 from ..ops.products import CROSS, OUTER, TENSORDOT, VECDOT, contracted_axes
 from ..shapes import Problem, normalized_axes
@@ -29,6 +30,10 @@ def batch_axes(
         if operation is VECDOT:
             return [_placed(axes, rank - len(axes)) for axes in free]
         return [{axis: axis + rank - len(axes) for axis in axes} for axes in free]
+    if operation is EINSUM:
+        terms, result = labelled(options[0], [*map(len, shapes)])
+        free_labels = [x for x in result if all(term.count(x) < 2 for term in terms)]
+        return [{t.index(x): result.index(x) for x in free_labels if x in t} for t in terms]
     counts = (len(shape) - core for shape, core in zip(shapes, problem.core_ranks, strict=True))
     return [_placed(range(count), rank - count) for count in counts]
 
