@@ -91,3 +91,12 @@ def test_norm_does_not_overflow(target):
 def test_norm_refuses(target, options, message):
     with pytest.raises(ValueError, match=f"^norm: {message}"):
         target.run(linalg.norm, np.ones((2, 2, 2)), **options)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+@pytest.mark.parametrize("shape", [(3, 11, 1009), (3, 100, 120)])
+def test_long_vectors_at_every_scale(target, dtype, shape):
+    x, scale = gaussian(shape, dtype), extreme_scale(dtype)
+    scales = np.array([1 / scale, 1, scale], x.real.dtype)
+    expected = np.linalg.norm(x.astype(complex), axis=(1, 2)).astype(scales.dtype)
+    assert_close(target.run(linalg.matrix_norm, x * scales[:, None, None]) / scales, expected)

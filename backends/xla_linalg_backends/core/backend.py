@@ -183,6 +183,14 @@ class Backend(ABC):
         """Return the least and greatest `frobenius` of a readable array. NaN spreads to both."""
         return 0.0, math.inf
 
+    def is_finite(self, x: Array) -> bool:
+        """Say, from one fast pass, that readable matrices hold no NaN or inf. It errs to False."""
+        return self.norm_bounds(x)[1] < math.inf
+
+    def bounds(self, x: Array) -> tuple[float, float]:
+        """Return the least and greatest entry of a readable, real array. NaN spreads to both."""
+        return (float(x.min()), float(x.max())) if x.ndim else (float(x), float(x))
+
     # Long sums
 
     def adds_in_pairs(self, x: Array, axes: Axes) -> bool:
@@ -194,6 +202,13 @@ class Backend(ABC):
         if self.adds_in_pairs(x, axes):
             return self.xp.sum(x, axis=axes, dtype=dtype, keepdims=True)
         return blocked_sum(self.xp, x, axes, dtype)
+
+    def unscaled_norm(self, x: Array, axes: Axes) -> Array | None:
+        """Return a readable array's 2-norms over the axes, and keep them, if one pass gives them.
+
+        They do not drift, but may overflow or underflow.
+        """
+        return None
 
     def longest_vecdot(self, a: Array, b: Array) -> float:
         """Return the length of the last axes up to which `routines.vecdot` does not drift."""

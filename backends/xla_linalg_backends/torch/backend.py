@@ -1,5 +1,6 @@
 """Describes and allocates torch tensors."""
 
+import cmath
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -19,8 +20,10 @@ from . import _compat
 from ._compat import autocast_is_on, function_mode_is_on, is_batched_gradient
 from .factors import TorchDrivers, TorchFactors
 from .namespaces import FOR_DERIVATIVES
+from .norms import unscaled_norm
 from .routines import TorchRoutines, autocasts
 from .tracing import beneath, has_pointer, is_plain, is_watched, sizes
+from .transposing import c_ordered
 
 
 class TorchLinAlgError(LinAlgError, torch.linalg.LinAlgError):  # type: ignore[misc, name-defined]
@@ -98,16 +101,23 @@ class TorchBackend(Backend):
         return torch.linalg.vector_norm(x, dim=(-2, -1))
 
     def norm_bounds(self, x: Array) -> tuple[float, float]:
-        norms = self.frobenius(x)
-        if x.ndim == 2:
-            return (norm := norms.item()), norm
-        least, greatest = norms.aminmax()
+        return self.bounds(self.frobenius(x))
+
+    def is_finite(self, x: Array) -> bool:
+        return cmath.isfinite(x.sum().item())
+
+    def bounds(self, x: Array) -> tuple[float, float]:
+        if x.numel() == 1:
+            return (value := x.item()), value
+        least, greatest = x.aminmax()
         return least.item(), greatest.item()
 
     is_watched: Any = staticmethod(is_watched)
 
     def adds_in_pairs(self, x: Array, axes: Axes) -> bool:
         return True
+
+    unscaled_norm: Any = staticmethod(unscaled_norm)
 
     def recorder(self, caller: str) -> Backend:
         if caller not in self._recorders:
@@ -133,6 +143,8 @@ class TorchBackend(Backend):
         return x.to(self.dtype(dtype)).resolve_neg()
 
     def finish(self, x: Array) -> Array:
+        if self.can_read(x) and not x.is_contiguous():
+            x = c_ordered(x)
         return x.contiguous().resolve_conj()
 
     def strides(self, x: Array) -> Shape:

@@ -61,7 +61,7 @@ def _by_sorting_alone(xp: Any, plain: Solver, x: Array) -> Sequence[Array]:
 def _has_even_diagonals(backend: Backend, x: Array, ratio: float) -> bool:
     """Say quickly that no matrix is graded. False means only that `is_graded` must decide."""
     norm = backend.norm_bounds(x)[1] if backend.can_read(x) else math.inf  # 0 if it underflows
-    return 0 < norm < math.inf and bool(abs(x.diagonal(0, -2, -1)).min() >= norm / ratio)
+    return 0 < norm < math.inf and abs(x.diagonal(0, -2, -1)).min().item() >= norm / ratio
 
 
 def _partitioned(

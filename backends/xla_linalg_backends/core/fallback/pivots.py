@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from ..arrays import (
@@ -35,6 +37,43 @@ def det(xp: Any, lu: Array, exchanges: Array) -> tuple[Array]:
     return (xp.where(singular, 0, times_power_of_two(xp, mantissa, exponent)),)
 
 
+def plain_det(backend: Backend, lu: Array, exchanges: Array) -> tuple[Array, Array | None]:
+    """Multiply readable pivots as they are. Mark the products that left the safe range, if any."""
+    unmoved = backend.xp.arange(1, lu.shape[-1] + 1, dtype=exchanges.dtype, device=device_of(lu))
+    pivots = lu.diagonal(0, -2, -1)
+    products = backend.xp.where(exchanges == unmoved, pivots, -pivots).cumprod(-1)
+    sizes, least = abs(products), _least_safe(backend.xp.finfo, lu.dtype)
+    low, high = backend.bounds(sizes)
+    if least < low <= high < 1 / least:
+        return products[..., -1], None
+    return products[..., -1], ~((sizes > least) & (sizes < 1 / least)).all(-1)
+
+
+@cache
+def _least_safe(finfo: Callable[[Any], Any], dtype: Any) -> float:
+    limits = finfo(dtype)
+    return float(limits.smallest_normal / limits.eps)
+
+
+def readable_det(backend: Backend, lu: Array, exchanges: Array) -> tuple[Array]:
+    """Return `det`, in a few operations where no product needs scaling."""
+    product, unsafe = plain_det(backend, lu, exchanges)
+    if unsafe is None:
+        return (backend.xp.asarray(product, copy=True),)  # It is a view of the other products.
+    return (backend.xp.where(unsafe, *det(backend.xp, lu, exchanges), product),)
+
+
+def readable_slogdet(backend: Backend, lu: Array, exchanges: Array) -> tuple[Array, Array]:
+    """The same for `slogdet`."""
+    xp, (product, unsafe) = backend.xp, plain_det(backend, lu, exchanges)
+    modulus = abs(product)
+    sign, log = product / modulus, xp.log(modulus)
+    if unsafe is None:
+        return sign, log
+    scaled_sign, scaled_log = slogdet(xp, lu, exchanges)
+    return xp.where(unsafe, scaled_sign, sign), xp.where(unsafe, scaled_log, log)
+
+
 def _determinant(xp: Any, lu: Array, exchanges: Array) -> tuple[Array, Array, Array]:
     """Return a mantissa and a binary exponent, so that nothing overflows, and whether it is 0."""
     unmoved = xp.arange(1, lu.shape[-1] + 1, dtype=exchanges.dtype, device=device_of(lu))
@@ -63,7 +102,7 @@ def first_zero(xp: Any, triangular: Array) -> Array:
 def cholesky_codes(backend: Backend, factor: Array, info: Array) -> Array:
     """Complete LAPACK's `info`: some potrf let through a pivot that is zero or has become NaN."""
     xp = backend.xp
-    if backend.can_read(factor) and (factor.diagonal(0, -2, -1).real > 0).all():
+    if backend.can_read(factor) and backend.bounds(factor.diagonal(0, -2, -1).real)[0] > 0:
         return info
     positive = xp.real(xp.linalg.diagonal(factor)) > 0
     return xp.where(info == 0, first_marked(xp, ~positive), info)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal
 
@@ -27,7 +26,7 @@ _TRIANGLES = {
 def screened(backend: Backend, routine: Routine, x: Array, read: Read = "all") -> Outcome:
     """Run a routine with the identity in place of each matrix whose read part is not finite."""
     xp = backend.xp
-    if backend.can_read(x) and backend.norm_bounds(x)[1] < math.inf:
+    if backend.can_read(x) and backend.is_finite(x):
         return routine(x)
     finite = xp.isfinite(x)
     if read != "all":

@@ -82,6 +82,8 @@ class Algebra:
     ) -> Array:
         """Sum `a @ b` down to the batch of `shape`, without forming a product for each repeat."""
         xp = self.xp
+        if self.can_read(a) and a.shape[:-2] == b.shape[:-2] == shape[:-2]:
+            return self.run(matmul, a, b)[0]  # torch's `broadcast_shapes` outlasts a small product.
         batch = tuple(xp.broadcast_shapes(a.shape[:-2], b.shape[:-2]))
         if axes := broadcast_axes(batch, shape[:-2]):
             depth = math.prod([batch[axis] for axis in axes]) * a.shape[-1]

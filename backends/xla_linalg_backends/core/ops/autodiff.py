@@ -1,5 +1,6 @@
 """Applies a `Derivative`: what is the same for every operation's tangents and gradients."""
 
+import cmath
 import operator
 from collections.abc import Sequence
 from functools import reduce
@@ -51,7 +52,7 @@ def pull_back(on: Algebra, at: Point, incoming: Derivatives, summed: bool = True
 
 
 def _may_hold_nan(on: Algebra, x: Array) -> bool:
-    return not on.can_read(x) or bool(on.xp.isnan(on.xp.sum(x)))
+    return not on.can_read(x) or cmath.isnan(x.sum().item())
 
 
 def _used(xp: Any, gradients: Sequence[tuple[Array, int]]) -> Array:

@@ -7,10 +7,18 @@ symmetric, holomorphic form in its tangents, so a vjp is the jvp between two adj
 import math
 from typing import Any
 
-from ...arrays import at_least, device_of, identity_like, largest_part, times_power_of_two
+from ...arrays import (
+    at_least,
+    device_of,
+    identity_like,
+    largest_part,
+    overwrite_marked,
+    times_power_of_two,
+)
 from ...backend import Backend
 from ...derivative import Derivative, Derivatives, Point
 from ...fallback import direct
+from ...fallback.pivots import plain_det
 from ...operation import Composite, Output
 from ...shapes import Cores
 from ...types import Array, Outcome
@@ -41,15 +49,33 @@ DET, DET_WITH_FACTORS = declare_determinant(
 
 
 def _adjugate(backend: Backend, a: Array, lu: Array, pivots: Array) -> Outcome:
-    """P A = L U gives adj(A) = det(P) adj(U) L^-1 P, and only U can be singular."""
-    xp, on, n = backend.xp, Algebra(backend), lu.shape[-1]
+    """Where values can be read, only the matrices for which det(A) A^-1 fails take the long way."""
+    xp, on = backend.xp, Algebra(backend)
     if 0 in lu.shape:
         return (xp.zeros_like(lu),), None
+    if not backend.can_read(lu) or lu.shape[:-1] != pivots.shape:
+        return (_adjugate_at_any_rank(on, lu, pivots),), None
+    # Both come from the same pivots, so the error of a small one cancels.
+    det, unsafe = plain_det(backend, lu, pivots)
+    (inverse,) = on.run(LU_SOLVE, lu, identity_like(xp, lu), pivots, options=(False,))
+    result = inverse * det[..., None, None]
+    if unsafe is None and backend.is_finite(result):
+        return (result,), None
+    failed = ~xp.all(xp.isfinite(result), axis=(-2, -1))
+    failed = failed if unsafe is None else failed | unsafe
+    return overwrite_marked(
+        xp, failed, [result], lambda select: [_adjugate_at_any_rank(on, *map(select, (lu, pivots)))]
+    ), None
+
+
+def _adjugate_at_any_rank(on: Algebra, lu: Array, pivots: Array) -> Array:
+    """P A = L U gives adj(A) = det(P) adj(U) L^-1 P, and only U can be singular."""
+    xp, n = on.xp, lu.shape[-1]
     exchanged = pivots != xp.arange(1, n + 1, device=device_of(lu))
     odd = xp.sum(xp.astype(exchanged, xp.real(lu).dtype), axis=-1) % 2
     upper = _triangular_adjugate(on, xp.triu(lu), sign=1 - 2 * odd)
     (result,) = on.run(LU_SOLVE, on.unit_lower(lu), on.adjoint(upper), pivots, options=(True,))
-    return (on.adjoint(result),), None
+    return on.adjoint(result)
 
 
 def _triangular_adjugate(on: Algebra, u: Array, sign: Array) -> Array:

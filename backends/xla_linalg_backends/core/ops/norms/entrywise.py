@@ -6,6 +6,7 @@ first does not.
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from ...arrays import clipped, is_complex, overwrite_marked, power_of_two_below
@@ -34,23 +35,43 @@ def entrywise_norm(backend: Backend, x: Array, axes: Axes, order: float) -> Arra
         return _dominant(xp, xp.abs(x), axes, order)
     if order == 2 and backend.can_read(x) and 0 not in x.shape:
         return _unscaled_first(backend, x, axes)
+    if order == 2 and backend.records and backend.beneath(x) is not None:
+        total = backend.sum(_squares(xp, x, lambda part: part), axes)
+        if _needs_no_scale(backend, total):
+            return xp.sqrt(total)
     return _power_norm(backend, x, axes, order)
+
+
+def _needs_no_scale(backend: Backend, total: Array) -> bool:
+    """Say it of watched sums of squares, if their values can be read."""
+    plain = backend.beneath(total)
+    if plain is None or 0 in plain.shape:
+        return False
+    low, high = backend.bounds(backend.detach(plain))
+    return _PLAIN_RANGE**-2 < low <= high < _PLAIN_RANGE**2
 
 
 def _dominant(xp: Any, magnitudes: Array, axes: Axes, order: float) -> Array:
     return (xp.max if order > 0 else xp.min)(magnitudes, axis=axes, keepdims=True)
 
 
+@cache
+def _least_unscaled(finfo: Callable[[Any], Any], dtype: Any) -> float:
+    """Return the norm below which the squares that underflow may matter."""
+    limits = finfo(dtype)
+    return float(math.sqrt(limits.smallest_normal) / limits.eps)
+
+
 def _unscaled_first(backend: Backend, x: Array, axes: Axes) -> Array:
     """Return the 2-norm, and scale only the vectors that turn out to need it."""
     xp = backend.xp
-    if math.prod(x.shape[axis] for axis in axes) <= LONGEST_RUNNING_SUM:
+    norm = backend.unscaled_norm(x, axes)
+    if norm is None and math.prod(x.shape[axis] for axis in axes) <= LONGEST_RUNNING_SUM:
         norm = xp.linalg.vector_norm(x, axis=axes, keepdims=True)
-    else:
+    elif norm is None:
         norm = xp.sqrt(backend.sum(_squares(xp, x, lambda part: part), axes))
-    limits = xp.finfo(norm.dtype)
-    least = math.sqrt(limits.smallest_normal) / limits.eps
-    if least < xp.min(norm) <= xp.max(norm) < math.inf:
+    least, (low, high) = _least_unscaled(xp.finfo, norm.dtype), backend.bounds(norm)
+    if least < low <= high < math.inf:
         return norm
     doubtful = xp.squeeze(~(norm > least) | (norm == math.inf), axis=axes)
     last = tuple(range(-len(axes), 0))
