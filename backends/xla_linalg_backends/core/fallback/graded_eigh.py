@@ -18,7 +18,7 @@ from ..types import Array
 from . import grading
 from .jacobi import jacobi
 from .retrying import with_retries
-from .scaling import range_scale
+from .scaling import ORDINARY_NORM, range_scale
 
 Solver = Callable[[Array], Sequence[Array]]  # gives the values, and the vectors if they are wanted
 
@@ -32,8 +32,7 @@ def solve(backend: Backend, plain: Solver, with_vectors: bool, x: Array) -> Sequ
     if backend.is_lazy:
         return _by_sorting_alone(xp, plain, x)
     ratio = grading.grading_threshold(xp, x)
-    even = _has_even_diagonals(backend, x, ratio)
-    if even or not xp.any(graded := grading.is_graded(xp, x, ratio)):
+    if not xp.any(graded := grading.is_graded(xp, x, ratio)):
         return plain(x)
     accurate = partial(_solve_graded, backend, with_vectors)
 
@@ -58,10 +57,13 @@ def _by_sorting_alone(xp: Any, plain: Solver, x: Array) -> Sequence[Array]:
     return [values, *(grading.restored_rows(xp, y, order) for y in vectors)]
 
 
-def _has_even_diagonals(backend: Backend, x: Array, ratio: float) -> bool:
-    """Say quickly that no matrix is graded. False means only that `is_graded` must decide."""
+def needs_no_care(backend: Backend, x: Array) -> bool:
+    """Say quickly that each matrix `is_ordinary` and that none is graded. It errs towards False."""
     norm = backend.norm_bounds(x)[1] if backend.can_read(x) else math.inf  # 0 if it underflows
-    return 0 < norm < math.inf and abs(x.diagonal(0, -2, -1)).min().item() >= norm / ratio
+    if not 0 < norm < ORDINARY_NORM:
+        return False
+    least: float = abs(x.diagonal(0, -2, -1)).min().item()
+    return least > 1 / ORDINARY_NORM and least >= norm / grading.grading_threshold(backend.xp, x)
 
 
 def _partitioned(

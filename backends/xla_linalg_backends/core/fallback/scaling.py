@@ -12,7 +12,7 @@ from .screening import Read
 if TYPE_CHECKING:
     from ..backend import Backend
 
-_ORDINARY_NORM = 2.0**60
+ORDINARY_NORM = 2.0**60
 
 
 def is_ordinary(backend: Backend, x: Array, read: Read = "all") -> bool:
@@ -22,7 +22,7 @@ def is_ordinary(backend: Backend, x: Array, read: Read = "all") -> bool:
     least, greatest = backend.norm_bounds(x)
     if read != "all":  # The other triangle may be far larger.
         least, _ = backend.norm_bounds(x.diagonal(0, -2, -1)[..., None])
-    return least > 1 / _ORDINARY_NORM and greatest < _ORDINARY_NORM
+    return least > 1 / ORDINARY_NORM and greatest < ORDINARY_NORM
 
 
 def range_scale(backend: Backend, x: Array) -> Array | None:
