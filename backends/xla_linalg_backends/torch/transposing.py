@@ -5,7 +5,7 @@ import torch
 from ..core.types import Array
 from .tracing import is_watched
 
-_LEAST_ENTRIES = 2**15  # Below this, the views cost more than they save.
+_LEAST_ENTRIES = 2**16  # Below this, the views cost more than they save.
 _LEAST_SIDE = 16
 
 
