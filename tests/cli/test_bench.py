@@ -161,6 +161,9 @@ def test_a_real_run_writes_its_csv_and_plot(fresh_process):
         ("--shape 0x4x4", "square matrices"),
         ("--function invert", "invalid choice"),
         ("--latency --csv new.csv", "no other flag"),
+        ("--sweep --csv new.csv", "no other flag"),
+        ("--function det", "only with --sweep"),
+        ("--sweep --function eig+host", "only without --sweep"),
     ],
 )
 def test_bad_flags_are_refused_before_the_run(flags, cause, refused):

@@ -10,6 +10,7 @@ from ._arguments import UsageError, batch_and_size, new_file, new_plot
 from ._bench._cases import CASES
 from ._bench._grid import DTYPES
 from ._bench._steps import STEPS
+from ._bench._sweep_cases import SWEEP_CASES
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -80,8 +81,9 @@ def _demo_arguments(parser: ArgumentParser) -> None:
 def _bench_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--device", choices=("cpu", "cuda"), help="default: the best present")
     parser.add_argument("--full", action="store_true", help="run the whole grid")
+    functions = f"any of {', '.join(CASES)}; --sweep has more"
     for name, kind, choices, metavar, summary in (
-        ("function", str, CASES, "NAME", "any of %(choices)s"),
+        ("function", str, {**CASES, **SWEEP_CASES}, "NAME", functions),
         ("dtype", str, DTYPES, "DTYPE", "any of %(choices)s"),
         ("shape", batch_and_size, None, "BxNxN", "such as 100000x4x4; need not be in the grid"),
     ):
@@ -108,6 +110,11 @@ def _bench_arguments(parser: ArgumentParser) -> None:
         choices=STEPS,
         metavar="STEP",
         help="instead, time whole steps under fuse: all, or any of %(choices)s",
+    )
+    parser.add_argument(
+        "--sweep",
+        action="store_true",
+        help="instead, find the calls that are slower than in the arrays' own library",
     )
     parser.add_argument(
         "--latency",

@@ -43,13 +43,13 @@ def spelled(path: str, **options: object) -> Spelling:
     return (lambda module: partial(find(module), **options)) if options else find
 
 
-def _standard(path: str, **options: object) -> dict[str, Spelling]:
+def standard_peers(path: str, **options: object) -> dict[str, Spelling]:
     """The peers that follow NumPy's names."""
     same = dict.fromkeys(("numpy", "torch", "cupy"), spelled(path, **options))
     return {**same, "jax": spelled(f"numpy.{path}", **options)}
 
 
-def _scipy(name: str, **options: object) -> dict[str, Spelling]:
+def scipy_peer(name: str, **options: object) -> dict[str, Spelling]:
     return {"scipy": spelled(f"linalg.{name}", check_finite=False, **options)}
 
 
@@ -87,30 +87,32 @@ _TABLE = (
         linalg.inv,
         inputs.general,
         checks.inverse,
-        _standard("linalg.inv")
-        | _scipy("inv", assume_a="general")
+        standard_peers("linalg.inv")
+        | scipy_peer("inv", assume_a="general")
         | {"torch": spelled("linalg.inv_ex")},
     ),
     _direct(
         linalg.solve,
         inputs.system,
         checks.solution,
-        _standard("linalg.solve")
-        | _scipy("solve", assume_a="general")
+        standard_peers("linalg.solve")
+        | scipy_peer("solve", assume_a="general")
         | {"torch": spelled("linalg.solve_ex")},
     ),
-    _direct(linalg.slogdet, inputs.general, checks.log_determinant, _standard("linalg.slogdet")),
+    _direct(
+        linalg.slogdet, inputs.general, checks.log_determinant, standard_peers("linalg.slogdet")
+    ),
     _direct(
         linalg.cholesky,
         inputs.positive_definite,
         checks.cholesky,
-        _standard("linalg.cholesky")
-        | _scipy("cholesky", lower=True)
+        standard_peers("linalg.cholesky")
+        | scipy_peer("cholesky", lower=True)
         | {"torch": spelled("linalg.cholesky_ex")}
         | {"jax": spelled("numpy.linalg.cholesky", symmetrize_input=False)},
     ),
-    _direct(linalg.matmul, inputs.pair, checks.product, _standard("matmul")),
-    _direct(linalg.qr, inputs.general, checks.qr, _standard("linalg.qr") | _scipy("qr")),
+    _direct(linalg.matmul, inputs.pair, checks.product, standard_peers("matmul")),
+    _direct(linalg.qr, inputs.general, checks.qr, standard_peers("linalg.qr") | scipy_peer("qr")),
     _direct(
         linalg.geqrf,
         inputs.general,
@@ -122,7 +124,7 @@ _TABLE = (
         linalg.solve_triangular,
         inputs.triangular_system,
         checks.solution,
-        _scipy("solve_triangular", lower=True)
+        scipy_peer("solve_triangular", lower=True)
         | {"torch": spelled("linalg.solve_triangular", upper=False), "cupy": _cupy_triangular}
         | {"jax": spelled("lax.linalg.triangular_solve", left_side=True, lower=True)},
         options={"upper": False},
@@ -144,32 +146,37 @@ _TABLE = (
         linalg.eigh,
         inputs.positive_definite,
         checks.hermitian_eigenpairs,
-        _standard("linalg.eigh")
-        | _scipy("eigh", driver="evd")
+        standard_peers("linalg.eigh")
+        | scipy_peer("eigh", driver="evd")
         | {"jax": spelled("numpy.linalg.eigh", symmetrize_input=False)},
     ),
     Case(
         linalg.eigvalsh,
         inputs.positive_definite,
         checks.hermitian_eigenvalues,
-        _standard("linalg.eigvalsh")
-        | _scipy("eigvalsh")
+        standard_peers("linalg.eigvalsh")
+        | scipy_peer("eigvalsh")
         | {"jax": spelled("numpy.linalg.eigvalsh", symmetrize_input=False)},
     ),
     Case(
         linalg.svd,
         inputs.general,
         checks.svd,
-        _standard("linalg.svd", full_matrices=False) | _scipy("svd", full_matrices=False),
+        standard_peers("linalg.svd", full_matrices=False) | scipy_peer("svd", full_matrices=False),
         options={"full_matrices": False},
     ),
     Case(
         linalg.pinv,
         inputs.general,
         checks.pseudo_inverse,
-        _standard("linalg.pinv") | _scipy("pinv"),
+        standard_peers("linalg.pinv") | scipy_peer("pinv"),
     ),
-    Case(linalg.eig, inputs.general, checks.eigenpairs, _standard("linalg.eig") | _scipy("eig")),
+    Case(
+        linalg.eig,
+        inputs.general,
+        checks.eigenpairs,
+        standard_peers("linalg.eig") | scipy_peer("eig"),
+    ),
     Case(
         linalg.eig,
         inputs.general,
@@ -191,13 +198,13 @@ _TABLE = (
         linalg.eigh_generalized,
         inputs.pencil,
         checks.generalized_eigenpairs,
-        _written(by_hand.eigh_generalized) | _scipy("eigh"),
+        _written(by_hand.eigh_generalized) | scipy_peer("eigh"),
     ),
     Case(
         linalg.eigvalsh_generalized,
         inputs.pencil,
         checks.generalized_eigenvalues,
-        _written(by_hand.eigvalsh_generalized) | _scipy("eigvalsh"),
+        _written(by_hand.eigvalsh_generalized) | scipy_peer("eigvalsh"),
     ),
     Case(linalg.polar, inputs.general, checks.polar, _written(by_hand.polar)),
     Case(

@@ -10,10 +10,11 @@ from tqdm import tqdm
 from .. import _libraries
 from .._arguments import UsageError
 from .._libraries import Library
-from . import _csv, _grid, _latency, _step_table, _table
+from . import _csv, _grid, _latency, _step_table, _sweep, _table
 from ._cases import CASES
 from ._measure import measure
 from ._results import Result
+from ._sweep_cases import SWEEP_CASES
 
 
 def run(
@@ -25,9 +26,14 @@ def run(
     csv: Path | None,
     plot: Path | None,
     steps: Sequence[str] | None,
+    sweep: bool,
     latency: bool,
 ) -> int:
     for_grid = any((full, functions, dtypes, shapes, csv, plot))
+    if sweep and any((full, csv, plot, latency, steps is not None)):
+        raise UsageError("--sweep takes no other flag but --device, --function, --dtype, --shape.")
+    if unknown := [name for name in functions if name not in (SWEEP_CASES if sweep else CASES)]:
+        raise UsageError(f"{unknown[0]} is timed only {'without' if sweep else 'with'} --sweep.")
     if latency and (for_grid or steps is not None):
         raise UsageError("--latency takes no other flag but --device.")
     if steps is not None and for_grid:
@@ -45,10 +51,13 @@ def run(
         from . import _plot  # Slow to import, so only on request, but ahead of the long run.
 
     libraries = list(_libraries.peers(device))
+    differentiates = any(library.is_backend and library.differentiates for library in libraries)
+    if not differentiates and any(name.endswith("+grad") for name in functions):
+        raise UsageError(f"the +grad rows need torch, on the device {device}.")
+    if sweep:
+        return _status(_sweep.report(functions, dtypes, shapes, libraries))
     rows = _grid.select(full, functions, dtypes, shapes)
-    if not any(library.is_backend and library.differentiates for library in libraries):
-        if any(CASES[name].differentiated for name in functions):
-            raise UsageError(f"the +grad rows need torch, on the device {device}.")
+    if not differentiates:
         rows = [row for row in rows if not CASES[row.function].differentiated]
     results = _measure_all(rows, libraries, csv)
     if plot:

@@ -46,9 +46,12 @@ class Torch(Library):
     def with_gradients(
         self, function: Callable[..., Any], places: Sequence[int]
     ) -> Callable[..., Any]:
+        pivot_dtype = self.module.int32
+
         def both_passes(*operands: Array) -> tuple[Array, ...]:
-            leaves = [x.detach().requires_grad_() for x in operands]
-            returned = function(*leaves)
+            given = [x.detach().requires_grad_(x.dtype != pivot_dtype) for x in operands]
+            leaves = [x for x in given if x.requires_grad]
+            returned = function(*given)
             results = returned if isinstance(returned, tuple) else (returned,)
             used = [results[place] for place in places]
             # Handing a GPU's backward pass to another thread can take longer than the pass does.
