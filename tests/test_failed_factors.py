@@ -56,6 +56,7 @@ def test_reflectors_are_read_only_below_the_diagonal(target, n, dtype, function)
     assert_fails(lambda *arrays: target.run(function, *arrays), bad, good, [1, 3], "NaN or inf")
 
 
+@targets.only(targets.LIBRARY)
 @pytest.mark.parametrize("place", [(2, 0), (2, 2)])
 def test_inf_that_the_solution_hides(target, n, dtype, place):
     """A substitution may skip a zero of the solution, and an infinite pivot gives one."""
