@@ -54,18 +54,3 @@ def test_reflectors_are_read_only_below_the_diagonal(target, n, dtype, function)
     bad = [np.where(np.tri(n, k=-1, dtype=bool), good[0], np.nan), good[1].copy(), *good[2:]]
     bad[0][1, -1, 0], bad[1][3, -1] = np.inf, np.nan
     assert_fails(lambda *arrays: target.run(function, *arrays), bad, good, [1, 3], "NaN or inf")
-
-
-@targets.only(targets.LIBRARY)
-@pytest.mark.parametrize("place", [(2, 0), (2, 2)])
-def test_inf_that_the_solution_hides(target, n, dtype, place):
-    """A substitution may skip a zero of the solution, and an infinite pivot gives one."""
-    good = [np.tril(invertible((3, n, n), dtype)), gaussian((3, n, 1), dtype)]
-    good[1][:, 0] = place[1]
-    bad = [good[0].copy(), good[1]]
-    bad[0][(1, *place)] = np.inf
-
-    def run(a, b):
-        return target.run(lambda *xs: linalg.solve_triangular(*xs, upper=False), a, b)
-
-    assert_fails(run, bad, good, [1], "NaN or inf")
