@@ -242,6 +242,10 @@ def permute(x: Node, axes: Axes) -> Node:
     return _node("permute", "", (x,), (axes,), tuple(x.shape[axis] for axis in axes), x.dtype)
 
 
+def transposed(x: Node) -> Node:
+    return permute(x, (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
+
+
 def broadcast(x: Node, shape: Shape) -> Node:
     """It may add leading axes, and stretch those of extent 1."""
     shape = tuple(shape)

@@ -139,7 +139,7 @@ def _basis(node: Node, bases: Mapping[Node, _Basis]) -> _Basis | None:
         elif _factors(node) and found.transposed == place and (diagonal := _diagonal(other)):
             f = _function(diagonal, found.eigh, -1) or _function(diagonal, found.eigh, -2)
         elif _factors(node) and found.transposed != place and not found.x:
-            return found._replace(x=_transposed(other) if found.transposed else other)
+            return found._replace(x=ir.transposed(other) if found.transposed else other)
         if f:
             return found._replace(f=_combined(node.name or "multiply", found.f, f))
     return None
@@ -208,10 +208,6 @@ def _combined(name: str, *fs: Node) -> Node:
 def _factors(node: Node) -> tuple[Node, ...]:
     is_product = node.kind == "result" and node.operands[0].name == "matmul"
     return node.operands[0].operands if is_product else ()
-
-
-def _transposed(node: Node) -> Node:
-    return ir.permute(node, (*range(node.ndim - 2), node.ndim - 1, node.ndim - 2))
 
 
 def _swaps_last_axes(node: Node) -> bool:

@@ -64,10 +64,10 @@ def _by_columns(called: Node) -> Node:
         ir.reshape(x, (*x.shape[:-rank], 1, *x.shape[-rank:]))
         for x, rank in zip(called.operands, ir.problem_of(called).core_ranks, strict=True)
     ]
-    rows = _transposed(called.operands[1])
+    rows = ir.transposed(called.operands[1])
     operands[1] = ir.reshape(rows, (*rows.shape, 1))
     solved = ir.result(ir.call(called.params[0], operands, called.params[1]), 0)
-    return _transposed(ir.reshape(solved, solved.shape[:-1]))
+    return ir.transposed(ir.reshape(solved, solved.shape[:-1]))
 
 
 def _codes(called: Node) -> Node:
@@ -76,7 +76,3 @@ def _codes(called: Node) -> Node:
     zeros = ir.broadcast(ir.constant(0, b.dtype), (b.shape[-2], 1))
     codes = ir.codes(ir.call(called.params[0], [a, zeros, *others], called.params[1]))
     return ir.broadcast(codes, called.shape)
-
-
-def _transposed(x: Node) -> Node:
-    return ir.permute(x, (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))

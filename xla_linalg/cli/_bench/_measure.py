@@ -16,7 +16,7 @@ from .._timing import median_seconds
 from ._cases import CASES
 from ._grid import Row
 from ._inputs import Matrices
-from ._results import Cell, Result, Role
+from ._results import Cell, Result, Role, cause
 from ._scaling import slow_trial
 
 _TOLERANCE = 100  # epsilons. Above LAPACK's 30, so that a peer is not dropped for a near miss.
@@ -117,8 +117,7 @@ def _guarded(run: Callable[[Cell], Cell], cell: Cell) -> Cell:
     except _WrongResultError as error:
         return replace(cell, failure=f"wrong: {error}")
     except Exception as error:  # Each library has its own, and one must not end a long run.
-        first_line = str(error).strip().partition("\n")[0]
-        return replace(cell, failure=f"error: {type(error).__name__}: {first_line}")
+        return replace(cell, failure=f"error: {cause(error)}")
 
 
 def _double(x: Matrices) -> Matrices:

@@ -39,6 +39,12 @@ class Result:
         return _ratio(cell, self.fastest("copy"))
 
 
+def cause(error: Exception) -> str:
+    """Describe a call's failure in one line."""
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line}"
+
+
 def _ratio(numerator: Cell | None, denominator: Cell | None) -> float | None:
     if numerator and denominator and numerator.seconds and denominator.seconds:
         return numerator.seconds / denominator.seconds

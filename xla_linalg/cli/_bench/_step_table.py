@@ -14,6 +14,7 @@ from xla_linalg_backends.core.types import Array
 from ... import errstate, fuse, namespace
 from .._libraries import Library
 from .._timing import median_seconds
+from ._results import cause
 from ._steps import STEPS, Draw, Step
 
 _LEGEND = (
@@ -63,9 +64,7 @@ def measure(step: Step, with_gradients: bool, libraries: Sequence[Library]) -> l
                     measured = _timed(library, function, [*map(library.put, inputs)], expected)
                 timings.append(Timing(way, library.name, *measured))
             except Exception as error:  # Each library has its own, and one must not end a long run.
-                first_line = str(error).strip().partition("\n")[0]
-                failure = f"{type(error).__name__}: {first_line}"
-                timings.append(Timing(way, library.name, failure=failure))
+                timings.append(Timing(way, library.name, failure=cause(error)))
         library.release_memory()
     return timings
 

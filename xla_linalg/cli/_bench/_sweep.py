@@ -9,6 +9,7 @@ from ... import errstate
 from .._libraries import Library
 from .._timing import alternated_seconds
 from ._grid import BatchAndSize
+from ._results import cause
 from ._sweep_cases import SWEEP_CASES, SweepCase
 
 _ORDERS = (2, 4, 16, 32, 100, 300, 1000, 2000)
@@ -104,8 +105,7 @@ class _Series:
                 try:
                     warm_up()
                 except Exception as error:  # Each library has its own, and the run must go on.
-                    cause = f"{type(error).__name__}: {str(error).strip()}".partition("\n")[0]
-                    self.failure = f"  ! {who} at {batch}x{n}x{n}: {cause}"
+                    self.failure = f"  ! {who} at {batch}x{n}x{n}: {cause(error)}"
                     self.ours_failed = warm_up is ours
                     return
             self.timings.append(Timing(self._label, batch, n, *alternated_seconds(ours, theirs)))
