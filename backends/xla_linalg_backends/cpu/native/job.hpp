@@ -31,6 +31,11 @@ struct Task {
   int* codes;  // or null
   void* inputs[3];
   void* outputs[3];
+  // Within a fused program, real and complex operands are packs already. Each has a table of their
+  // offsets in bytes, in the order that the operand's numbers would have in memory.
+  bool has_slots = false;
+  const int* input_slots[3];
+  const int* output_slots[3];
 };
 
 }  // namespace xla_linalg

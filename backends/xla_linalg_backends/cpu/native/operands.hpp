@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "kernels/thread_warp/view.hpp"
+#include "slots.hpp"
 #include "tile.hpp"
 #include "transfer.hpp"
 
@@ -47,7 +48,8 @@ class Input {
   ROUTINE Input(const Task& task, int position, View<T> view, Reading reading = {})
       : job_(task.job),
         operand_(job_.operands[position]),
-        data_(static_cast<Element*>(task.inputs[position])) {
+        data_(static_cast<Element*>(task.inputs[position])),
+        slots_(task.has_slots ? &task.input_slots[position] : nullptr) {
     Index down = operand_.row_stride, across = operand_.column_stride;
     if (reading.transposed) std::swap(down, across);
     panel_stride_ = reading.in_panels ? across : 0;
@@ -60,7 +62,9 @@ class Input {
         if (across < 0) j = view.columns - 1 - j;
         if (!includes(reading.part, i, j)) continue;
         for (int part = 0; part < parts; ++part) {
-          transfer_.add((i * down + j * across) * parts + part, parts_of(view(i, j)) + part);
+          const Index offset = (i * down + j * across) * parts + part;
+          RealOf<T>* pack = parts_of(view(i, j)) + part;
+          slots_ ? slots_.add(offset, pack) : transfer_.add(offset, pack);
         }
         if (conjugated) negated_.push_back(parts_of(view(i, j)) + 1);
       }
@@ -69,7 +73,9 @@ class Input {
 
   ROUTINE void load(const TileOf<T>& tile) {
     const Index stride = operand_.batch_strides[0] * parts;
-    if (tile.is_plain() && job_.batch_rank == 1) {
+    if (slots_) {
+      slots_.load(data_ + tile.first);
+    } else if (tile.is_plain() && job_.batch_rank == 1) {
       transfer_.load(EvenStarts<Element>{data_ + tile.first * stride, stride});
     } else {
       transfer_.load(locate(tile));
@@ -102,6 +108,7 @@ class Input {
   const Job& job_;
   const Operand& operand_;
   Element* data_;
+  Slots<Element> slots_;
   Index panel_stride_;
   bool may_repeat_ = job_.panels > 1 || operand_.batch_strides[job_.batch_rank - 1] == 0;
   AnyStarts<Element> last_starts_ = {};
@@ -117,7 +124,8 @@ class Output {
 
  public:
   ROUTINE Output(const Task& task, int position, View<T> view, Reading reading = {})
-      : data_(static_cast<Element*>(task.outputs[position])) {
+      : data_(static_cast<Element*>(task.outputs[position])),
+        slots_(task.has_slots ? &task.output_slots[position] : nullptr) {
     const Index columns = reading.in_panels ? task.job.nrhs : view.columns;
     const Index down = reading.transposed ? 1 : columns;
     const Index across = reading.transposed ? view.rows : 1;
@@ -128,13 +136,16 @@ class Output {
         const int i = reading.transposed ? inner : outer, j = reading.transposed ? outer : inner;
         T& entry = includes(reading.part, i, j) ? view(i, j) : zero_;
         for (int part = 0; part < parts; ++part) {
-          transfer_.add((i * down + j * across) * parts + part, parts_of(entry) + part);
+          const Index offset = (i * down + j * across) * parts + part;
+          RealOf<T>* pack = parts_of(entry) + part;
+          slots_ ? slots_.add(offset, pack) : transfer_.add(offset, pack);
         }
       }
     }
   }
 
   ROUTINE void store(const TileOf<T>& tile, Mask failed) {
+    if (slots_) return slots_.store(data_ + tile.first, failed);
     if (tile.is_plain()) {
       Element* first = data_ + tile.first * matrix_stride_;
       if (matrix_stride_ == 1) return transfer_.store_one_each(first, failed);
@@ -150,6 +161,7 @@ class Output {
 
  private:
   Element* data_;
+  Slots<Element> slots_;
   Index matrix_stride_, panel_stride_;
   Transfer<Element> transfer_;
   T zero_{};
