@@ -26,16 +26,20 @@ struct Job {
   Operand operands[3];
 };
 
+// Where an operand's packs lie, in the order that its numbers would have in memory.
+struct SlotTable {
+  char* base;
+  const int* offsets;  // in bytes
+};
+
 struct Task {
   const Job& job;
   int* codes;  // or null
   void* inputs[3];
   void* outputs[3];
-  // Within a fused program, real and complex operands are packs already. Each has a table of their
-  // offsets in bytes, in the order that the operand's numbers would have in memory.
+  // Within a fused program, real and complex operands are packs already.
   bool has_slots = false;
-  const int* input_slots[3];
-  const int* output_slots[3];
+  SlotTable input_slots[3], output_slots[3];
 };
 
 }  // namespace xla_linalg

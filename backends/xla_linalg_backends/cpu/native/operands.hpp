@@ -74,7 +74,7 @@ class Input {
   ROUTINE void load(const TileOf<T>& tile) {
     const Index stride = operand_.batch_strides[0] * parts;
     if (slots_) {
-      slots_.load(data_ + tile.first);
+      slots_.load();
     } else if (tile.is_plain() && job_.batch_rank == 1) {
       transfer_.load(EvenStarts<Element>{data_ + tile.first * stride, stride});
     } else {
@@ -145,7 +145,7 @@ class Output {
   }
 
   ROUTINE void store(const TileOf<T>& tile, Mask failed) {
-    if (slots_) return slots_.store(data_ + tile.first, failed);
+    if (slots_) return slots_.store(failed);
     if (tile.is_plain()) {
       Element* first = data_ + tile.first * matrix_stride_;
       if (matrix_stride_ == 1) return transfer_.store_one_each(first, failed);

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "pack.hpp"
+#include "job.hpp"
 
 namespace xla_linalg {
 
@@ -13,21 +13,21 @@ class Slots {
 
  public:
   // `table` is one of a `Task`'s, or null outside a fused program.
-  explicit Slots(const int* const* table) : table_(table) {}
+  explicit Slots(const SlotTable* table) : table_(table) {}
   explicit operator bool() const { return table_; }
 
   __attribute__((noinline)) void add(Index entry, Real* pack) { pairs_.push_back({entry, pack}); }
 
-  __attribute__((noinline)) void load(Element* lanes) const {
-    const int* table = *table_;
-    for (const Pair pair : pairs_) pair.pack->lanes = at(lanes, table[pair.entry]);
+  __attribute__((noinline)) void load() const {
+    const SlotTable table = *table_;
+    for (const Pair pair : pairs_) pair.pack->lanes = at(table, pair.entry);
   }
 
   // The matrices that failed get NaN.
-  __attribute__((noinline)) void store(Element* lanes, Mask failed) const {
-    const int* table = *table_;
+  __attribute__((noinline)) void store(Mask failed) const {
+    const SlotTable table = *table_;
     for (const Pair pair : pairs_) {
-      at(lanes, table[pair.entry]) = choose(failed, not_a_number<Real>(), *pair.pack).lanes;
+      at(table, pair.entry) = choose(failed, not_a_number<Real>(), *pair.pack).lanes;
     }
   }
 
@@ -37,11 +37,11 @@ class Slots {
     Real* pack;
   };
 
-  static INLINE Vector<Element>& at(Element* lanes, int offset) {
-    return *reinterpret_cast<Vector<Element>*>(reinterpret_cast<char*>(lanes) + offset);
+  static INLINE Vector<Element>& at(SlotTable table, Index entry) {
+    return *reinterpret_cast<Vector<Element>*>(table.base + table.offsets[entry]);
   }
 
-  const int* const* table_;
+  const SlotTable* table_;
   std::vector<Pair> pairs_;
 };
 
