@@ -5,7 +5,7 @@ find_package(Threads REQUIRED)
 include(CheckCXXCompilerFlag)
 
 set(package ${CMAKE_CURRENT_SOURCE_DIR}/backends/xla_linalg_backends)
-set(sources float32.cpp float64.cpp complex64.cpp complex128.cpp)
+set(sources float32.cpp float64.cpp complex64.cpp complex128.cpp fused.cpp fused_functions.cpp)
 list(TRANSFORM sources PREPEND ${package}/cpu/native/)
 
 function(add_kernels name)

@@ -37,7 +37,7 @@ class Job(ctypes.Structure):
         ("routine", ctypes.c_char * 24),
         *_indices("inputs count rows columns reflectors nrhs panel panels complete"),
         *_indices("upper forward backward forward_adjoint backward_adjoint pivoted right adjoint"),
-        *_indices("with_slogdet logarithmic batch_rank"),
+        *_indices("with_det with_slogdet logarithmic batch_rank"),
         ("extents", _Axes),
         ("tolerance", ctypes.c_double),
         ("output_bytes", _Index * 3),

@@ -4,11 +4,11 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
-#include <thread>
 #include <vector>
 
 #include "pages.hpp"
 #include "selection.hpp"
+#include "threads.hpp"
 
 namespace xla_linalg {
 
@@ -22,19 +22,10 @@ class Driver {
         tiles_((task.job.count * task.job.panels - 1) / TileOf<T>::lanes + 1),
         claim_(tiles_ / (claims_per_thread * threads) + 1) {}
 
-  // Threads last for one call, so there is no pool for a fork to leave in a bad state.
   Status run(int threads) {
     std::vector<std::unique_ptr<Kernel<T>>> kernels;
-    std::vector<std::thread> helpers;
-    helpers.reserve(threads - 1);
     for (int i = 0; i < threads; ++i) kernels.emplace_back(new_kernel<T>(task_));
-    try {
-      for (int i = 1; i < threads; ++i) helpers.emplace_back([&, i] { work(*kernels[i]); });
-    } catch (const std::exception&) {
-      // The process may have no more threads. Those that it has take all the tiles.
-    }
-    work(*kernels[0]);
-    for (std::thread& helper : helpers) helper.join();
+    on_threads(threads, [&](int i) { work(*kernels[i]); });
     return failed_ ? some_failed : all_passed;
   }
 
@@ -83,7 +74,8 @@ Status run(const Job& job, int threads, int* codes, void* const (&arrays)[5]) tr
 
 }  // namespace xla_linalg
 
-#define DEFINE_ENTRY(name, T)                                                                      \
+#define DEFINE_ENTRY(name, T) \
+  namespace xla_linalg { template Kernel<T>* new_kernel(const Task&); }                                                                      \
   extern "C" __attribute__((visibility("default"))) int name(const xla_linalg::Job* job,           \
                                                              int threads, int* codes, void* a,     \
                                                              void* b, void* c, void* d, void* e) { \

@@ -19,7 +19,7 @@ struct Job {
   Index panel, panels;
   Index complete;  // The SVD's factors are both square.
   Index upper, forward, backward, forward_adjoint, backward_adjoint, pivoted, right, adjoint;
-  Index with_slogdet, logarithmic;
+  Index with_det, with_slogdet, logarithmic;
   Index batch_rank, extents[most_batch_axes];
   double tolerance;  // of pinv
   Index output_bytes[3];

@@ -8,6 +8,7 @@
 #include "entries/cholesky.hpp"
 #include "entries/eig.hpp"
 #include "entries/eigh.hpp"
+#include "entries/factors.hpp"
 #include "entries/lu.hpp"
 #include "entries/matmul.hpp"
 #include "entries/pencil.hpp"
@@ -55,6 +56,7 @@ constexpr std::pair<std::string_view, Maker<T>> makers[] = {
     {"det", unrolled_if_small<T, Det>},
     {"slogdet", unrolled_if_small<T, Det>},
     {"solve", unrolled_if_small<T, Solve>},
+    {"prepared_factors", unrolled_if_small<T, PreparedFactors>},
     {"cholesky", unrolled_if_small<T, CholeskyFactor>},
     {"lu_factor", make_with_order<T, LuFactor<T, any_order>>},
     {"solve_triangular", make_with_order<T, SolveWithFactors<T>>},

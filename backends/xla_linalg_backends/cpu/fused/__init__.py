@@ -1,0 +1,1 @@
+"""Runs fused graphs tile by tile, as programs for the interpreter of native/fused/."""

@@ -1,0 +1,96 @@
+"""Reductions, scans, sorts and indexing. Each works along the last axis."""
+
+import math
+
+import numpy as np
+
+from ...core.dtypes import ITEM_BYTES
+from .contractions import total
+from .elementwise import apply, astype, where
+from .steps import Steps, Value, chosen, joined, moved_as
+
+_COMBINED_BY = {
+    "all": "logical_and",
+    "any": "logical_or",
+    "max": "maximum",
+    "min": "minimum",
+    "prod": "multiply",
+    "sum": "add",
+}
+_MOST_CANDIDATES_SELECTED = 16  # Beyond that, it is quicker to take the problems one by one.
+
+
+def reduced(steps: Steps, name: str, x: Value) -> Value:
+    if name == "sum" and x.dtype in ITEM_BYTES:
+        return total(steps, x)
+    if name.startswith("arg"):
+        return _place_of(steps, name.removeprefix("arg"), x)
+    while half := x.shape[-1] // 2:
+        first, second = x.at(..., slice(0, 2 * half, 2)), x.at(..., slice(1, 2 * half, 2))
+        pairs = apply(steps, _COMBINED_BY[name], first, second)
+        x = joined([pairs, x.at(..., slice(2 * half, None))], -1)
+    return x.at(..., 0)
+
+
+def _place_of(steps: Steps, name: str, x: Value) -> Value:
+    count = x.shape[-1]
+    is_it = apply(steps, "equal", x, reduced(steps, name, x).at(..., None))
+    is_it = apply(steps, "logical_or", is_it, apply(steps, "isnan", x))
+    places = steps.constant(np.arange(count + 1), "float32")
+    places = where(steps, is_it, places.at(slice(count)), places.at(count))
+    return astype(steps, reduced(steps, "min", places), "int64")
+
+
+def scanned(steps: Steps, name: str, x: Value) -> Value:
+    totals = [x.at(..., slice(1))]
+    for k in range(1, x.shape[-1]):
+        totals.append(apply(steps, _COMBINED_BY[name], totals[-1], x.at(..., slice(k, k + 1))))
+    return joined(totals, -1)
+
+
+def sorted_order(steps: Steps, x: Value, descending: bool) -> Value:
+    """Count the entries that come before each. The places are real numbers, as `taken` has them."""
+    places, kind = np.arange(x.shape[-1]), moved_as(x.dtype)
+    own, other = x.at(..., None), x.at(..., None, slice(None))
+    is_ahead = apply(steps, "precedes", *((own, other) if descending else (other, own)))
+    is_not_behind = apply(steps, "logical_not", is_ahead.swapped())
+    is_before = chosen(places < places[:, None], is_not_behind, is_ahead)
+    zero, numbers = steps.constant(0, kind), steps.constant(places, kind)
+    ranks = total(steps, where(steps, is_before, steps.constant(1, kind), zero))
+    has_rank = apply(steps, "equal", ranks.at(..., None, slice(None)), numbers.at(..., None))
+    return total(steps, where(steps, has_rank, numbers, zero))
+
+
+def as_places(steps: Steps, indices: Value, x: Value) -> Value:
+    """Turn integers into what `taken` needs for them to index an array."""
+    indices = astype(steps, indices, "int64")
+    for name, bound in (("maximum", 0), ("minimum", x.shape[-1] - 1)):
+        indices = apply(steps, name, indices, steps.constant(bound, "int64"))
+    return astype(steps, indices, moved_as(x.dtype))
+
+
+def taken(steps: Steps, x: Value, places: Value) -> Value:
+    """The other axes broadcast. The places are in range, and of a real dtype as wide as x's."""
+    shape, count = np.broadcast_shapes((*x.shape[:-1], 1), places.shape), x.shape[-1]
+    rank, y = len(shape), steps.new(shape, x.dtype)
+    places = places.reshaped((1,) * (rank - len(places.shape)) + places.shape)
+    # The results that have one place share a row.
+    order = sorted(range(rank), key=lambda axis: places.shape[axis] == 1)
+    rows = math.prod(places.shape)
+    results = y.permuted(order).rows(rows)
+    candidates = x.at(..., None, slice(None)).broadcast((*shape, count)).permuted([rank, *order])
+    candidates = Value(candidates.labels.reshape(count, rows, -1).swapaxes(0, 1), x.dtype)
+    first, width = 0, results.shape[1]
+    while first < width:
+        selects = count <= _MOST_CANDIDATES_SELECTED
+        size = next(n for n in (8, 4, 2, 1) if first + n <= width) if selects else width
+        kept, first = slice(first, first + size), first + size
+        steps.write(
+            f"select_{size}" if selects else "gather",
+            places.dtype,
+            rows,
+            [Value(results[:, kept], x.dtype)],
+            [places, Value(candidates.labels[..., kept], x.dtype)],
+            arguments=(size,),
+        )
+    return y

@@ -1,0 +1,38 @@
+"""Which nodes a program can run. Their shapes are those of one problem."""
+
+import math
+
+from ...core.dtypes import INTEGERS, ITEM_BYTES
+from ...core.operation import Primitive
+from ...fusion.graph import ORDERED, Node
+from .. import tuning
+from .routines import describe
+
+
+def why_not(node: Node) -> str:
+    """Return why no program can run a node, or nothing if one can."""
+    for x in (node, *node.operands):
+        if x.dtype not in (*ITEM_BYTES, *INTEGERS, "bool"):
+            return f"the CPU's programs do not compute in {x.dtype}"
+        if 0 in x.shape:
+            return "an array has no entries"
+        if math.prod(x.shape) > tuning.MOST_FUSED_ENTRIES:
+            return f"an array of shape {x.shape} for each problem would not stay in the cache"
+    dtype = node.operands[0].dtype if node.operands else node.dtype
+    if node.name in ORDERED and dtype.startswith("complex"):
+        return f"the CPU's programs have no {node.name} of complex numbers"
+    if node.name == "reciprocal" and dtype in INTEGERS:
+        return "the CPU's programs have no reciprocal of integers"
+    if node.kind in ("scan", "sort") and node.shape[node.params[0]] > tuning.LONGEST_FUSED_SORT:
+        return f"a {node.kind} is fused only up to {tuning.LONGEST_FUSED_SORT} entries"
+    if node.kind != "call" or node.name == "matmul":
+        return ""
+    operation = node.params[0]
+    if not isinstance(operation, Primitive) or operation.routine not in tuning.FAMILY_OF:
+        return f"the CPU's programs have no {node.name}"
+    call = describe(node)
+    fits = tuning.FAMILY_OF[call.routine].order(call) <= tuning.LARGEST_FUSED_ORDER
+    fits &= call.nrhs <= tuning.LARGEST_ORDER
+    if not fits or (call.routine == "lu_factor" and call.rows != call.columns):
+        return f"{node.name} of shape {node.operands[0].shape[-2:]} is left to the ordinary call"
+    return ""

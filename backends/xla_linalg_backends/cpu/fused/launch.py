@@ -1,0 +1,149 @@
+"""Plans how a program runs over its batch, and runs it."""
+
+import ctypes
+import math
+import struct
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...core.backend import Backend
+from ...core.dtypes import INTEGERS
+from ...core.types import Array, Layout, Outcome, Runner, dense_strides
+from ...fusion.graph import Graph
+from ...fusion.part import Part
+from ...fusion.partition import Kernel
+from ...fusion.schedule import Binding
+from ...fusion.strides import Strided, merged, strided
+from .. import extension, tuning
+from . import coverage, native
+from .assembly import ONCE, PER_ROW, PER_TILE, Assembly, Operand
+from .expansion import expand
+from .steps import Step
+
+
+class Code:
+    """The steps of a part, and their instructions for each way in which its arrays have lain."""
+
+    def __init__(self, body: Graph) -> None:
+        steps = expand(body)
+        self.steps: Sequence[Step] = steps.needed()
+        self._is_wide = bytes(steps.is_wide)
+        self.assembled = lru_cache(16)(self._assembled)
+
+    def _assembled(self, operands: tuple[Operand, ...], instruction_set: str) -> Assembly:
+        return Assembly(self.steps, self._is_wide, operands, instruction_set)
+
+
+_code = lru_cache(256)(Code)
+
+
+class FusedKernels(NamedTuple):
+    """Writes and runs the programs of one instruction set."""
+
+    name: str
+    thread_limit: Callable[[], int]
+
+    why_not = staticmethod(coverage.why_not)
+
+    def emit(self, part: Part) -> Code | str:
+        return _code(part.body)
+
+    def sources(self, kernel: Kernel, layouts: Sequence[Layout]) -> Sequence[Any]:
+        return [kernel.code]
+
+    def runner(self, backend: Backend, device: str, kernel: Kernel, binding: Binding) -> Runner:
+        """Return a function from all of a schedule's values to the part's outputs."""
+        part = kernel.part
+        program, assembly, useful = _plan(kernel, binding.layouts, self.name)
+        allocators = [
+            backend.allocator(shape, y.node.dtype, device)
+            for y, shape in zip(part.outputs, binding.shapes, strict=True)
+        ]
+        arrays = [*zip(binding.arrays, binding.offsets, strict=True)]
+        slots = iter(binding.numbers)
+        # Of each number, its encoder and its place among the values, or else its words.
+        numbers = [
+            (encode, next(slots), b"") if x.kind == "scalar" else (encode, 0, encode(*x.params))
+            for x, encode in zip(part.scalars, (_encoder(x.dtype) for x in part.scalars), strict=True)
+        ]
+        pack = struct.Struct(f"{len(arrays) + len(allocators)}Q").pack
+        start, pointer, limit = extension.interpreter(self.name), backend.pointer, self.thread_limit
+        has_scalars = () in binding.shapes
+
+        def run(values: Sequence[Array], with_codes: bool, keep: Assembly = assembly) -> Outcome:
+            # For so few arrays, plain loops are quicker than `map` or comprehensions.
+            outputs, addresses = [], []
+            for slot, offset in arrays:
+                addresses.append(pointer(values[slot]) + offset)
+            for allocate in allocators:
+                outputs.append(y := allocate())
+                addresses.append(pointer(y))
+            words = pack(*addresses)
+            for encode, slot, fixed in numbers:
+                words += fixed or encode(values[slot])
+            if not start(ctypes.byref(program), useful if useful == 1 else min(useful, limit()), words):
+                raise MemoryError("fuse: there is no memory for a tile.")
+            return [*map(backend.finish, outputs)] if has_scalars else outputs, None
+
+        return run
+
+
+def _encoder(dtype: str) -> Callable[[Any], bytes]:
+    """Return a function from a number to its two words."""
+    if dtype == "bool":
+        return lambda x: struct.pack("2Q", bool(x), 0)
+    if dtype in INTEGERS:
+        return lambda x: struct.pack("2Q", int(x) % 2**64, 0)
+    return lambda x: struct.pack("2d", x.real, x.imag)
+
+
+def _plan(
+    kernel: Kernel, layouts: Sequence[Layout], instruction_set: str
+) -> tuple[native.Program, Assembly, int]:
+    """Return the program, the instructions that it points to, and the threads that it can use."""
+    part, block = kernel.part, native.block_size(instruction_set)
+    accesses = (*part.inputs, *part.outputs)
+    nodes = (y.node for y in part.outputs)
+    layouts = [*layouts, *(Layout(y.shape, dense_strides(y.shape), y.dtype, "cpu") for y in nodes)]
+    arrays = [strided(x, own, len(part.batch)) for x, own in zip(accesses, layouts, strict=True)]
+    extents, strides = merged(part.batch, [x.batch_strides for x in arrays])
+    count = math.prod(extents)
+    # A tile within a row finds its problems evenly spaced, and what they share already computed.
+    row = extents[-1] if extents[-1] >= tuning.LEAST_BLOCKS_IN_A_ROW * block else count
+    described, operands = [], []
+    for place, (access, x, own) in enumerate(zip(accesses, arrays, strides, strict=True)):
+        item, is_result = np.dtype(x.layout.dtype).itemsize, place >= len(part.inputs)
+        is_even = row == extents[-1] or len(merged(extents, [own])[0]) == 1
+        stage = PER_TILE if is_result or own[-1] or not is_even else PER_ROW if any(own) else ONCE
+        segment = math.prod(part.batch[-access.summed :]) if access.summed else 0
+        operands.append(_operand(x, stage, segment))
+        size = math.prod(x.layout.shape) * item * is_result
+        described.append(native.Array(is_even, own[-1] * item, tuple(n * item for n in own), size))
+    assembly: Assembly = kernel.code.assembled(tuple(operands), instruction_set)
+
+    blocks = min(tuning.TILE_BYTES // assembly.block_bytes, tuning.MOST_BLOCKS_IN_A_TILE)
+    blocks = max(1, min(blocks, -(-row // block)))
+    work = -(-count // block) * assembly.block_nanoseconds
+    chunks = max(1, min(tuning.MOST_CHUNKS, int(work / tuning.CHUNK_NANOSECONDS)))
+    chunk = -(-count // (chunks * blocks * block)) * blocks * block
+    program = native.Program(
+        assembly.stages,
+        count,
+        len(extents),
+        extents,
+        row,
+        chunk,
+        blocks,
+        assembly.block_bytes,
+        assembly.states,
+        len(described),
+        (native.Array * len(described))(*described),
+    )
+    return program, assembly, tuning.useful_threads(work, -(-count // chunk))
+
+
+def _operand(x: Strided, stage: int, segment: int) -> Operand:
+    return Operand(x.layout.dtype, x.core, x.core_strides, x.layout.conjugated, stage, segment)

@@ -1,0 +1,105 @@
+// Sums of products, with a block of the results in registers.
+//
+// A row has the results, then what each is added to, and then the factors of each term in turn:
+// those of the block's rows and those of its columns. The first argument is the sign of the terms.
+#pragma once
+
+#include "machine.hpp"
+
+namespace xla_linalg::fused {
+
+constexpr int packs_together = 2;
+
+template <class E, int Rows, int Columns>
+struct Sums {
+  Pack<E> at[Rows][Columns][packs_together];
+
+  INLINE Sums(const char* packs, const int* factors, const int* end) {
+    each([&](int i, int j, int pack) { at[i][j][pack] = 0; });
+#pragma GCC unroll 1
+    do {
+      each([&](int i, int j, int pack) {
+        at[i][j][pack] = fma(get_pack<E>(packs + factors[i], pack),
+                             get_pack<E>(packs + factors[Rows + j], pack), at[i][j][pack]);
+      });
+      factors += Rows + Columns;
+    } while (factors != end);
+  }
+
+  template <class Visit>
+  static INLINE void each(Visit visit) {
+#pragma GCC unroll 2
+    for (int pack = 0; pack < packs_together; ++pack) {
+#pragma GCC unroll 4
+      for (int j = 0; j < Columns; ++j) {
+#pragma GCC unroll 4
+        for (int i = 0; i < Rows; ++i) visit(i, j, pack);
+      }
+    }
+  }
+};
+
+template <class E, class Visit>
+INLINE void each_pair_of_packs(const Instruction& instruction, Machine& machine, Visit visit) {
+  each_row(instruction, machine, [=](char* block, const int* row) {
+#pragma GCC unroll 1
+    for (int pack = 0; pack < packs_of<E>; pack += packs_together) {
+      visit(block + pack * vector_bytes, row);
+    }
+  });
+}
+
+template <class E, int Rows, int Columns>
+ROUTINE void contract(const Instruction& instruction, Machine& machine) {
+  constexpr int results = Rows * Columns;
+  const Index columns = instruction.columns;
+  const Pack<E> sign = E(instruction.arguments[0]);
+  each_pair_of_packs<E>(instruction, machine, [=](char* packs, const int* row) {
+    const Sums<E, Rows, Columns> sums(packs, row + 2 * results, row + columns);
+#pragma GCC unroll 8
+    for (int k = 0; k < results; ++k) {
+      char *result = packs + row[k], *start = packs + row[results + k];
+#pragma GCC unroll 2
+      for (int pack = 0; pack < packs_together; ++pack) {
+        const Pack<E> sum = sums.at[k / Columns][k % Columns][pack];
+        set_pack(result, pack, fma(sum, sign, get_pack<E>(start, pack)));
+      }
+    }
+  });
+}
+
+// One complex result takes the four sums of a real block. The further arguments are -1 for a factor
+// that is conjugated, and otherwise 1.
+template <class E>
+ROUTINE void contract_complex(const Instruction& instruction, Machine& machine) {
+  const Index columns = instruction.columns;
+  const auto [sign, left, right] = instruction.arguments;
+  const Pack<E> re_re = E(sign), im_im = E(-sign * left * right);
+  const Pack<E> re_im = E(sign * right), im_re = E(sign * left);
+  each_pair_of_packs<E>(instruction, machine, [=](char* packs, const int* row) {
+    const Sums<E, 2, 2> sums(packs, row + 4, row + columns);
+    char *re = packs + row[0], *im = packs + row[1];
+    const char *start_re = packs + row[2], *start_im = packs + row[3];
+#pragma GCC unroll 2
+    for (int pack = 0; pack < packs_together; ++pack) {
+      const auto term = [&](int i, int j, Pack<E> weight, Pack<E> rest) {
+        return fma(sums.at[i][j][pack], weight, rest);
+      };
+      set_pack(re, pack, term(1, 1, im_im, term(0, 0, re_re, get_pack<E>(start_re, pack))));
+      set_pack(im, pack, term(1, 0, im_re, term(0, 1, re_im, get_pack<E>(start_im, pack))));
+    }
+  });
+}
+
+template <class E>
+Function contractions(std::string_view name) {
+  static const Named table[] = {
+      {"contract_1x1", contract<E, 1, 1>}, {"contract_1x2", contract<E, 1, 2>},
+      {"contract_1x3", contract<E, 1, 3>}, {"contract_1x4", contract<E, 1, 4>},
+      {"contract_2x2", contract<E, 2, 2>}, {"contract_2x3", contract<E, 2, 3>},
+      {"contract_complex", contract_complex<E>},
+  };
+  return find(table, name);
+}
+
+}  // namespace xla_linalg::fused
