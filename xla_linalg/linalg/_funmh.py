@@ -92,16 +92,22 @@ def _product(x: Array, w: Array, v: Array, f: Function, values: Array) -> Array:
 
             values = values.to(w.dtype)
             slopes = matrix_functions.divided_differences(lambda t: f(t + 0).to(w.dtype), w, values)
-            return call(FUNMH_PRODUCT_WITH_SLOPES, (v, x, values, slopes))[0]
+            return call(FUNMH_PRODUCT_WITH_SLOPES, (v, x, values, slopes), (False,))[0]
     elif _is_tensor(w) and w.shape[-1] > 0:
-        from xla_linalg_backends.torch.slopes import divided_differences, needs_a_derivative
+        from xla_linalg_backends.torch.slopes import (
+            depends_only_on,
+            divided_differences,
+            needs_a_derivative,
+        )
 
         values = values.to(w.dtype)
         if needs_a_derivative(w):
-            slopes = divided_differences(lambda t: f(t + 0).to(w.dtype), w, values)
-            return call(FUNMH_PRODUCT_WITH_SLOPES, (v, x, values, slopes))[0]
+            has_diagonal = depends_only_on(values, w)
+            slopes = divided_differences(lambda t: f(t + 0).to(w.dtype), w, values, has_diagonal)
+            return call(FUNMH_PRODUCT_WITH_SLOPES, (v, x, values, slopes), (has_diagonal,))[0]
         if needs_a_derivative(values):
-            return call(FUNMH_PRODUCT_WITH_SLOPES, (v, x, values, v.real.new_zeros(v.shape)))[0]
+            slopes = v.real.new_zeros(v.shape)
+            return call(FUNMH_PRODUCT_WITH_SLOPES, (v, x, values, slopes), (False,))[0]
     return call(FUNMH_PRODUCT, (v, values))[0]
 
 

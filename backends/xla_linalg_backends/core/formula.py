@@ -18,6 +18,7 @@ class Formula(NamedTuple):
     function: Callable[..., Sequence[Array | None]]
     options: Options
     core_ranks: tuple[int, ...]  # of the operands
+    least_steps: int = 2  # A kernel for fewer would spare no launch.
 
 
 # The batch to which each result is summed. Those not listed have the operands' whole batch.

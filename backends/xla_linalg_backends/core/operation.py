@@ -16,6 +16,8 @@ AT_TOP_LEVEL = ("matmul", "matrix_transpose", "tensordot", "vecdot")
 
 # Computes an operation from others. It is called as `Operation.portable` is.
 Decomposition = Callable[..., Outcome]
+# The rank of each operand in one problem of a batch, and the options of a call on that alone.
+Stacked = tuple[tuple[int, ...], Options]
 
 DECLARED: dict[str, "Operation"] = {}  # by key
 _declaring = threading.Lock()  # Some are declared on a first call, in whichever thread makes it.
@@ -96,6 +98,15 @@ class Composite(Operation):
     # Takes the calls that have just its operands, where a kernel does the whole in one launch.
     fused: Primitive | None = None
     may_be_generated: bool = True  # as one kernel, by a GPU that has no `fused` one for it
+    # Does the work of `one_problem`, if its shape rule is no `Cores` or its options name axes.
+    stacking: Callable[[Sequence[Shape], Options], Stacked | None] | None = None
+
+    def one_problem(self, shapes: Sequence[Shape], options: Options) -> Stacked | None:
+        """Return None unless the call is a batch of problems, along the operands' leading axes."""
+        if self.stacking:
+            return self.stacking(shapes, options)
+        ranks = self.shapes(shapes, options).core_ranks
+        return (ranks, options) if ranks else None
 
 
 def only_as_kernel(*arguments: object) -> NoReturn:

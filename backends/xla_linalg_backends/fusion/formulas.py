@@ -52,7 +52,7 @@ def generated_route(
     if any(extent > LARGEST_MATRIX for shape, _ in cores for extent in shape):
         return None
     traced = _trace(backend, formula, cores, kernels.why_not)
-    if traced is None or traced.steps < 2:
+    if traced is None or traced.steps < formula.least_steps:
         return None
     part = _over_batch(traced, batches, result_batches)
     if part is None or isinstance(code := kernels.emit(part), str):

@@ -94,7 +94,7 @@ def _product(on: TracingBackend, eigh: Node, f: Node) -> Array:
     points = halves[..., None, :] + halves[..., None]
     middles = on.wrap(_slopes(on.target, lambda x: _applied(f, x), points.node))
     operands = ir.result(eigh, 1), eigh.operands[0], values.node, _table(w, values, middles).node
-    return on.wrap(ir.result(ir.call(FUNMH_PRODUCT_WITH_SLOPES, operands), 0))
+    return on.wrap(ir.result(ir.call(FUNMH_PRODUCT_WITH_SLOPES, operands, (False,)), 0))
 
 
 def _applied(f: Node, points: Node) -> Node:

@@ -75,7 +75,7 @@ class Passes:
             ).intermediates()
         candidates = {x for x in stored if x.operands and x.kind not in (*VIEWS, "call")}
         candidates.update(y for x in stored if x.kind == "call" for y in ir.results(x))
-        if kept := _first_reached(self._lowered(gradients), candidates):
+        if kept := first_reached(self._lowered(gradients), candidates):
             outputs = self._lowered(outputs)
             outputs += tuple(x for x in kept if x not in outputs)
             self._kept, self.residuals = kept, tuple(map(outputs.index, kept))
@@ -86,7 +86,7 @@ class Passes:
         return with_shared_solves(graph).outputs[: len(roots)]
 
 
-def _first_reached(roots: Sequence[Node], candidates: set[Node]) -> list[Node]:
+def first_reached(roots: Sequence[Node], candidates: set[Node]) -> list[Node]:
     """Return the candidates that the roots need, if nothing is computed that only those read."""
     needed, found = {*roots}, []
     for node in reversed(ir.ordered(roots)):

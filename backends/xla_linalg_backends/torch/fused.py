@@ -94,9 +94,11 @@ class XlaLinalgFused(torch.autograd.Function):
         gradients: list[Array | None] = [None] * (1 + count)
         if not used:
             return tuple(gradients)
-        if torch.is_grad_enabled() or is_watched(given) or autocast_is_on():
-            wanted = passes.reached(used)
-            found = _by_autograd(passes, saved[:count], wanted, used, given)
+        if needs_autograd(given):
+            wanted, (inputs, outputs) = passes.reached(used), passes.graph
+            graph = Graph(inputs, tuple(outputs[place] for place in used))
+            run = by_ordinary_calls(graph, passes.device)
+            found = by_autograd(run, saved[:count], wanted, given)
         else:
             wanted, program = passes.backward(used)
             found = program(*saved[:count], *given, *saved[count:])
@@ -108,11 +110,18 @@ class XlaLinalgFused(torch.autograd.Function):
 _apply = direct_apply(XlaLinalgFused)
 
 
-def _by_autograd(
-    passes: Passes, values: Sequence[Any], wanted: Places, used: Places, given: Sequence[Array]
+def needs_autograd(incoming: Sequence[Array]) -> bool:
+    """Say whether torch must see each step of a backward pass."""
+    return torch.is_grad_enabled() or is_watched(incoming) or autocast_is_on()
+
+
+def by_autograd(
+    run: Callable[..., Sequence[Array]],
+    values: Sequence[Any],
+    wanted: Places,
+    given: Sequence[Array],
 ) -> Sequence[Array]:
-    inputs, outputs = passes.graph
-    run = by_ordinary_calls(Graph(inputs, tuple(outputs[place] for place in used)), passes.device)
+    """Make a call again, and return the gradients of the values at the places `wanted`."""
     is_recorded = torch.is_grad_enabled()
     with torch.enable_grad(), without_autocast():
         # An input may have been computed from another, so each gets a node of its own.

@@ -10,7 +10,7 @@ import torch
 from ..core.ops.hermitian_functions.funmh import table_of_slopes
 from ..core.types import Array
 from ._compat import transforms_are_active
-from .tracing import expects_a_derivative
+from .tracing import expects_a_derivative, in_memory, is_watched
 
 Function = Callable[[Array], Array]
 
@@ -21,23 +21,39 @@ def needs_a_derivative(x: Array) -> bool:
     return expects_a_derivative([x])
 
 
-def divided_differences(f: Function, w: Array, values: Array) -> Array:
-    """Return (f(w[j]) - f(w[i])) / (w[j] - w[i]) or its limit, and zero on the diagonal."""
+def depends_only_on(values: Array, w: Array) -> bool:
+    """Say True only if autograd reaches no other tensor from these values."""
+    if torch.compiler.is_compiling() or is_watched(()) or not in_memory(w):
+        return False
+    pending, seen = [values.grad_fn], {w.grad_fn, None}
+    while pending:
+        if (node := pending.pop()) not in seen:
+            if not node.next_functions:
+                return False
+            seen.add(node)
+            pending += [earlier for earlier, _ in node.next_functions]
+    return values.grad_fn is not None
+
+
+def divided_differences(f: Function, w: Array, values: Array, has_diagonal: bool) -> Array:
+    """Return (f(w[j]) - f(w[i])) / (w[j] - w[i]) or its limit. The diagonal may be left zero."""
     halves = w * 0.5
     # The new axis leads, so that the tensors which f closes over broadcast as they did.
     middles = _slopes(f, halves.movedim(-1, 0)[..., None] + halves).movedim(0, -2)
     if hasattr(w, "device_mesh"):
         from .sharded import table_on_shards  # It is slow to import.
 
-        return table_on_shards(_table, w, values, middles)
-    return _table(w, values, middles)
+        return table_on_shards(_off_diagonal, w, values, middles)
+    return (_table if has_diagonal else _off_diagonal)(w, values, middles)
 
 
 def _table(w: Array, values: Array, middles: Array) -> Array:
-    table = table_of_slopes(
-        torch, w, values, middles, middles.diagonal(0, -2, -1), w.abs().amax(-1)
-    )
-    return table.masked_fill(torch.eye(w.shape[-1], dtype=torch.bool, device=w.device), 0)
+    return table_of_slopes(torch, w, values, middles, middles.diagonal(0, -2, -1), w.abs().amax(-1))
+
+
+def _off_diagonal(w: Array, values: Array, middles: Array) -> Array:
+    diagonal = torch.eye(w.shape[-1], dtype=torch.bool, device=w.device)
+    return _table(w, values, middles).masked_fill(diagonal, 0)
 
 
 def _slopes(f: Function, points: Array) -> Array:

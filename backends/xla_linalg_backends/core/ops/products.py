@@ -9,7 +9,7 @@ from ..arrays import device_of, identity_like
 from ..backend import Backend
 from ..dtypes import ITEM_BYTES, Domain
 from ..fallback.sums import blocked_vecdot
-from ..operation import Composite
+from ..operation import Composite, Stacked
 from ..shapes import SQUARE, Problem, broadcast, listed, normalized_axes
 from ..types import Array, Axes, Outcome, Shape
 from .lu.inverse import INV
@@ -105,6 +105,10 @@ def _vector_pair(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Problem:
     return Problem(broadcast(others, shapes), {"k": lengths[0]})
 
 
+def _stacked_vectors(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Stacked | None:
+    return ((1, 1), (-1,)) if options[0] in (-1, len(shapes[0]) - 1) else None
+
+
 def _vecdot(backend: Backend, a: Array, b: Array, axis: int) -> Outcome:
     xp = backend.xp
     a, b = xp.moveaxis(a, axis, -1), xp.moveaxis(b, axis, -1)
@@ -113,7 +117,9 @@ def _vecdot(backend: Backend, a: Array, b: Array, axis: int) -> Outcome:
     return (blocked_vecdot(xp, backend.routines.vecdot, a, b, block),), None
 
 
-VECDOT = Composite("vecdot", _vector_pair, _vecdot, Domain.PRODUCT, can_fail=False)
+VECDOT = Composite(
+    "vecdot", _vector_pair, _vecdot, Domain.PRODUCT, can_fail=False, stacking=_stacked_vectors
+)
 
 
 def _cross_shapes(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Problem:
@@ -132,7 +138,9 @@ def _cross(backend: Backend, a: Array, b: Array, axis: int) -> Outcome:
     return (xp.stack(parts, axis=axis),), None
 
 
-CROSS = Composite("cross", _cross_shapes, _cross, Domain.PRODUCT, can_fail=False)
+CROSS = Composite(
+    "cross", _cross_shapes, _cross, Domain.PRODUCT, can_fail=False, stacking=_stacked_vectors
+)
 
 
 def _outer_shapes(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Problem:
@@ -145,4 +153,11 @@ def _outer(backend: Backend, a: Array, b: Array) -> Outcome:
     return (a[:, None] * b[None, :],), None
 
 
-OUTER = Composite("outer", _outer_shapes, _outer, Domain.PRODUCT, can_fail=False)
+OUTER = Composite(
+    "outer",
+    _outer_shapes,
+    _outer,
+    Domain.PRODUCT,
+    can_fail=False,
+    stacking=lambda shapes, _: ((1, 1), ()),
+)

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from ...arrays import identity_like
 from ...backend import Backend
 from ...derivative import Derivative, Derivatives, Point
 from ...dtypes import real_of
@@ -58,17 +59,24 @@ def _differences(x: Array) -> Array:
     return x[..., None, :] - x[..., None]
 
 
+def _off_diagonal(on: Algebra, at: Point) -> Array:
+    slopes = at.operands[3]
+    return on.xp.where(identity_like(on.xp, slopes) != 0, 0, slopes) if at.options[0] else slopes
+
+
 def _jvp(on: Algebra, at: Point, dv: Array, dx: Array, dvalues: Array, *_: Array) -> Derivatives:
     """The tangent of V, which a repeated value may lack, has no part in it."""
-    v, slopes = at.operands.values()
-    inner = on.to_basis(v, on.hermitian_part(dx)) * slopes
+    v = at.operands[0]
+    inner = on.to_basis(v, on.hermitian_part(dx)) * _off_diagonal(on, at)
     return (on.from_basis(v, on.plus_diagonal(inner, dvalues)),)
 
 
 def _vjp(on: Algebra, at: Point, g: Array) -> Derivatives:
     v, slopes = at.operands.values()
     inner = on.to_basis(v, on.hermitian_part(g))
-    gx = on.from_basis(v, inner * slopes) if at.wanted[1] else None
+    if at.options[0] and not on.expects_a_derivative(v, g):  # This spares the way back through f.
+        return None, on.from_basis(v, inner * slopes)
+    gx = on.from_basis(v, inner * _off_diagonal(on, at)) if at.wanted[1] else None
     return None, gx, on.xp.real(on.diagonal(inner))
 
 
@@ -83,12 +91,15 @@ FUNMH_STEPS = Composite(
     lambda backend, x: backend.run(FUNMH_PRODUCT, *backend.run(EIGH, x)[0][::-1]),
     may_be_generated=False,
 )
-# It also takes the matrix and the divided differences of f, which only its derivatives read.
+# It also takes the matrix and the divided differences of f, which only its derivatives read. Their
+# diagonal is zero, or with `has_diagonal` f'(w). Then the values must depend on nothing but w.
 FUNMH_PRODUCT_WITH_SLOPES = Composite(
     "funmh",
     Cores(("nn", "nn", "n", "nn")),
-    lambda backend, vectors, x, values, slopes: _product(backend, vectors, values),
+    lambda backend, vectors, x, values, *_: _product(backend, vectors, values),
     bad_pivot=_NOT_FINITE,
     outputs=(Output("nn"),),
-    derivative=Derivative(_jvp, _vjp, "funmh_product", saves_operands=(0, 3), saves_results=0),
+    derivative=Derivative(
+        _jvp, _vjp, "funmh_product", {"has_diagonal": bool}, saves_operands=(0, 3), saves_results=0
+    ),
 )

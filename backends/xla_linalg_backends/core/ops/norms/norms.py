@@ -8,7 +8,7 @@ from typing import Any
 from ...backend import Backend
 from ...derivative import Derivative, Derivatives, Point
 from ...dtypes import real_of
-from ...operation import Composite, Output
+from ...operation import Composite, Output, Stacked
 from ...shapes import MATRIX, Problem, normalized_axes
 from ...types import Array, Axes, Outcome, Shape
 from ..algebra import Algebra
@@ -38,7 +38,18 @@ def _vector_norm_shapes(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Pr
     return Problem((), {})
 
 
-VECTOR_NORM = Composite("vector_norm", _vector_norm_shapes, _vector_norm, can_fail=False)
+def _stacking(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Stacked | None:
+    """A problem is a vector or a matrix."""
+    (shape,), (axes, *others) = shapes, options
+    if axes is not None:
+        axes = tuple(axis - len(shape) for axis in normalized_axes(axes, shape))
+    rank = len(shape) if axes is None else -min(axes, default=0)
+    return ((rank,), (axes, *others)) if rank in (1, 2) else None
+
+
+VECTOR_NORM = Composite(
+    "vector_norm", _vector_norm_shapes, _vector_norm, can_fail=False, stacking=_stacking
+)
 
 
 def _entrywise_norm(backend: Backend, x: Array, keepdims: bool, order: float | str) -> Outcome:
@@ -136,6 +147,6 @@ def _norm(backend: Backend, x: Array, axes: Axes | None, keepdims: bool, order: 
 
 
 # NumPy's `norm`, which is a vector or a matrix norm by the number of its axes.
-NORM = Composite("norm", _shapes, _norm, can_fail=False)
+NORM = Composite("norm", _shapes, _norm, can_fail=False, stacking=_stacking)
 # For the orders that, over two axes, take the singular values.
 FALLIBLE_NORM = replace(NORM, can_fail=True)

@@ -1,0 +1,132 @@
+"""The forward and the backward formula of a composite that has no derivative of its own.
+
+One problem is traced and differentiated, as a fused function is. The forward formula also returns
+the factors that the backward one reads, so that no matrix is decomposed twice.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
+
+from ..core.backend import Backend
+from ..core.formula import Formula
+from ..core.operation import Composite
+from ..core.types import Array, Options, Shape
+from . import graph as ir
+from .backend import TracingBackend
+from .backpropagation import gradients, varying
+from .graph import Graph, Node
+from .loops import is_product
+from .lowering import lower
+from .passes import Places, first_reached
+
+_WITHOUT_LAUNCH = ("input", "result", "reshape", "permute")  # in autograd's backward pass
+
+
+class CompositePasses:
+    """It traces nothing until a device asks for the `forward` formula."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        operation: Composite,
+        options: Options,
+        cores: tuple[tuple[Shape, str], ...],
+        wanted: Places,
+    ) -> None:
+        self.operation, self._backend, self._options = operation, backend, options
+        self._inputs = tuple(ir.array_input(k, *core) for k, core in enumerate(cores))
+        self._wanted = wanted
+        # It returns the outputs, the `residuals`, and last the codes or None.
+        self.forward = self._formula(operation.name, self._inputs, _forward, self)
+
+    @cached_property
+    def _traced(self) -> tuple[tuple[Node, ...], Node | None]:
+        on = TracingBackend(self._backend, records=True)
+        outputs, codes = on.run(self.operation, *map(on.wrap, self._inputs), options=self._options)
+        return tuple(y.node for y in outputs), None if codes is None else codes.node
+
+    @property
+    def outputs(self) -> tuple[Node, ...]:
+        return self._traced[0]
+
+    @cached_property
+    def _varying(self) -> set[Node]:
+        return varying(self.outputs, [self._inputs[place] for place in self._wanted])
+
+    @cached_property
+    def live(self) -> Places:
+        """The places of the outputs that have a derivative."""
+        return tuple(place for place, y in enumerate(self.outputs) if y in self._varying)
+
+    @property
+    def has_several_steps(self) -> bool:
+        """A lone call has a backward kernel of its own."""
+        steps = [x.kind for x in ir.ordered(self.outputs) if x in self._varying]
+        return [kind for kind in steps if kind not in _WITHOUT_LAUNCH] not in ([], ["call"])
+
+    @cached_property
+    def residuals(self) -> Sequence[Node]:
+        calls = {x for x in ir.ordered(self._lowered(self.outputs)) if x.kind == "call"}
+        needed = self._lowered(self._context)
+        results = {x for x in ir.ordered(needed) if x.kind in ("result", "codes")}
+        factors = {x for x in results if x.operands[0] in calls and not is_product(x)}
+        return first_reached(needed, factors)
+
+    @cached_property
+    def saved(self) -> Places:
+        """The places of the operands on which the gradients depend."""
+        nodes = ir.ordered(self._context)
+        return tuple(place for place, x in enumerate(self._inputs) if x in nodes)
+
+    def forward_nodes(self) -> Sequence[Node | None]:
+        outputs, codes = self._traced
+        return *self._lowered(outputs), *self.residuals, codes and self._lowered([codes])[0]
+
+    def backward(self, used: Places) -> Formula:
+        """It takes the `saved` operands, the `residuals`, and these outputs' gradients.
+
+        It returns the gradient of each operand, or None.
+        """
+        taken = *(self._inputs[place] for place in self.saved), *self.residuals
+        taken += tuple(map(self._incoming, used))
+        found = iter(self._lowered(self._gradients(used)))
+        results = [next(found) if k in self._wanted else None for k in range(len(self._inputs))]
+        return self._formula(f"{self.operation.name}_backward", taken, _replayed, taken, *results)
+
+    def _incoming(self, place: int) -> Node:
+        y = self.outputs[place]
+        return ir.array_input(len(self._inputs) + place, y.shape, y.dtype)
+
+    def _gradients(self, used: Places) -> tuple[Node, ...]:
+        outputs, inputs = [self.outputs[k] for k in used], [self._inputs[k] for k in self._wanted]
+        return gradients(self._backend, outputs, [*map(self._incoming, used)], inputs)
+
+    @cached_property
+    def _context(self) -> tuple[Node, ...]:
+        return self._gradients(self.live)
+
+    def _lowered(self, roots: Sequence[Node]) -> tuple[Node, ...]:
+        """Values come from the whole decomposition, if any gradient needs its vectors."""
+        graph = Graph((), (*roots, *self._context))
+        return lower(self._backend, graph, has_batch=False).outputs[: len(roots)]
+
+    @staticmethod
+    def _formula(
+        name: str, taken: Sequence[Node], function: Callable[..., list[Array]], *options: object
+    ) -> Formula:
+        return Formula(name, function, options, tuple(x.ndim for x in taken), least_steps=0)
+
+
+composite_passes = lru_cache(1024)(CompositePasses)
+
+
+def _forward(on: TracingBackend, arrays: Sequence[Array], passes: CompositePasses) -> list[Array]:
+    """The arrays are the very inputs that were traced, since equal nodes are one object."""
+    return [y and on.wrap(y) for y in passes.forward_nodes()]
+
+
+def _replayed(
+    on: TracingBackend, arrays: Sequence[Array], taken: Sequence[Node], *results: Node | None
+) -> list[Array]:
+    given = {x: array.node for x, array in zip(taken, arrays, strict=True)}
+    return [y and on.wrap(*ir.substitute([y], given)) for y in results]
