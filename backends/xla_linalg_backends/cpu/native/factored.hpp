@@ -1,7 +1,7 @@
 // Fragments of packs as a kernel's operands.
 #pragma once
 
-#include "elementary.hpp"
+#include "elementary/logarithm.hpp"
 #include "kernels/thread_warp/lu.hpp"
 #include "operands.hpp"
 

@@ -15,6 +15,21 @@ INLINE int min(int a, int b) { return a < b ? a : b; }
 INLINE int max(int a, int b) { return a > b ? a : b; }
 INLINE int lowest_one(unsigned bits) { return __builtin_ffs(bits) - 1; }
 
+// For the rare lanes that take the scalar functions of kernels/fused/.
+INLINE float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+INLINE double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
+INLINE float fabs(float x) { return __builtin_fabsf(x); }
+INLINE double fabs(double x) { return __builtin_fabs(x); }
+INLINE float ldexp(float x, int exponent) { return __builtin_ldexpf(x, exponent); }
+INLINE double ldexp(double x, int exponent) { return __builtin_ldexp(x, exponent); }
+INLINE unsigned long long opaque(unsigned long long value) { return value; }
+INLINE int high_bits(float x) { return __builtin_bit_cast(int, x); }
+INLINE int high_bits(double x) { return __builtin_bit_cast(long long, x) >> 32; }
+INLINE void set_high_bits(float& x, int bits) { x = __builtin_bit_cast(float, bits); }
+INLINE void set_high_bits(double& x, int bits) {
+  x = __builtin_bit_cast(double, static_cast<unsigned long long>(bits) << 32);
+}
+
 // Only groups of one thread run here. They have the whole of their warp and block.
 namespace warp {
 INLINE int lane() { return 0; }

@@ -1,0 +1,6 @@
+// The Array API's elementwise functions of real packs, with its special cases. Each is right to a
+// few units in the last place over the whole range. They are found by argument-dependent lookup.
+#pragma once
+
+#include "power.hpp"
+#include "trigonometric.hpp"
