@@ -12,7 +12,7 @@ _LAWSON_STEPS = 60
 
 
 class Problem(NamedTuple):
-    """`weight` turns the polynomial's error into the relative error of the function that uses it."""
+    """`weight` turns the polynomial's error into the relative error of the whole function."""
 
     target: Callable[[Any], Any]
     weight: Callable[[Any], Any]

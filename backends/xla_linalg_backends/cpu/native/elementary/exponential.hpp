@@ -53,7 +53,7 @@ struct Exponential {
 };
 
 template <class E>
-ROUTINE Pack<E> exp(Pack<E> x) {
+INLINE Pack<E> exp(Pack<E> x) {
   return Exponential<E>::of(clamped(x, exp_limit<E>)).value();
 }
 

@@ -46,7 +46,7 @@ INLINE Pack<E> with_special_logarithms(Pack<E> x, Pack<E> ordinary) {
 }
 
 template <class E>
-ROUTINE Pack<E> log(Pack<E> x) {
+INLINE Pack<E> log(Pack<E> x) {
   return with_special_logarithms(x, Logarithm<E>(x).natural(-0.0));
 }
 
