@@ -13,12 +13,12 @@ import pytest
 from xla_linalg_backends.core.ops.lu.solve import SOLVE
 from xla_linalg_backends.core.ops.matmul import MATMUL
 from xla_linalg_backends.cuda.fused import coverage
-from xla_linalg_backends.cuda.fused.launch_operands import strided
 from xla_linalg_backends.fusion import graph as ir
 from xla_linalg_backends.fusion.evaluate import Evaluator
 from xla_linalg_backends.fusion.partition import partition
 from xla_linalg_backends.fusion.program import Program
 from xla_linalg_backends.fusion.schedule import Schedule
+from xla_linalg_backends.fusion.strides import strided
 from xla_linalg_backends.numpy import BACKEND
 
 from ..support import targets

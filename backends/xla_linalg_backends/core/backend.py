@@ -106,6 +106,9 @@ class Kernels(Protocol):
     ) -> Route | None:
         """Return the route to one kernel that computes a formula, if that is worth having."""
 
+    def fused(self) -> Any:
+        """Return the `Kernels` of fusion/schedule.py, or the reason that nothing does."""
+
 
 class Backend(ABC):
     """One array library. The defaults need only the standard, and no access to memory."""

@@ -50,6 +50,9 @@ class CpuKernels:
     ) -> Route | None:
         return None  # Users have no compiler.
 
+    def fused(self) -> str:
+        return "kernels are generated only for a GPU"
+
     def _why_not(self, call: Call) -> str:
         family = _FAMILY_OF.get(call.routine)
         fits = family and call.dtype in ITEM_BYTES and family.order(call) <= tuning.LARGEST_ORDER

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ..core.backend import Backend
 from ..core.formula import Formula, ResultBatches
@@ -13,6 +14,9 @@ from . import registry
 from .launch_plan import Launcher, kernel_route
 from .spec import Fallback, Found, KernelSpec, Request
 from .vendor.routes import VendorRoutes
+
+if TYPE_CHECKING:
+    from .fused.launch import FusedKernels
 
 
 @dataclass(frozen=True)
@@ -44,8 +48,12 @@ class CudaKernels:
     def generated(
         self, backend: Backend, formula: Formula, layouts: Sequence[Layout], batches: ResultBatches
     ) -> Route | None:
-        # These take a while to import, and primitives do without them.
         from ..fusion.formulas import generated_route
+
+        return generated_route(backend, self.fused(), formula, layouts, batches)
+
+    def fused(self) -> "FusedKernels":
+        # It takes a while to import, and primitives do without it.
         from .fused.launch import FusedKernels
 
-        return generated_route(backend, FusedKernels(self.launcher), formula, layouts, batches)
+        return FusedKernels(self.launcher)

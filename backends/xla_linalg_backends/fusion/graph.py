@@ -61,6 +61,10 @@ PREDICATES = names(
     "logical_or logical_xor not_equal signbit"
 )
 REDUCTIONS = names("all any argmax argmin max min prod sum")
+# Complex numbers have no order, and these need one.
+ORDERED = names(
+    "argmax argmin argsort greater greater_equal less less_equal max maximum min minimum sort"
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -19,7 +19,7 @@ from .part import Part, Variable, build_part, lone_call, own_labels, stand_in, v
 # true count is left out of it, so that a new batch size compiles nothing.
 _WORK_OF_A_LAUNCH = 1000
 _CHEAP_WORK_PER_ENTRY = 3  # which a later kernel repeats, to spare a trip through memory
-_ITERATIVE = ("eig", "svd", "pinv", "lstsq", "matrix_exp")  # how such calls' names begin
+ITERATIVE = ("eig", "svd", "pinv", "lstsq", "matrix_exp")  # how such calls' names begin
 _WORK_OF_ITERATING = 30  # relative to a direct factorisation
 MOST_STEPS = 1000  # No emitter takes more, and it would take seconds to find that out.
 _LONG_ARRAY = 2**18  # from which a library's kernel for a single step is quicker than ours
@@ -209,7 +209,7 @@ class _Partitioner:
                 f.extent for f in (axes.factors(node) if joins else loops) if f.is_core
             )
         entries = max(math.prod(axes.core_shape(x)) for x in node.operands)
-        factor = _WORK_OF_ITERATING if node.name.startswith(_ITERATIVE) else 1
+        factor = _WORK_OF_ITERATING if node.name.startswith(ITERATIVE) else 1
         return entries * min(node.operands[0].shape[-2:], default=1) * factor
 
     def _costs_more(self, node: Node, limit: int) -> bool:

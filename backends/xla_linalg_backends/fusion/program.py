@@ -12,8 +12,8 @@ from .evaluate import Evaluator
 from .graph import Graph, Node
 from .loops import VIEWS
 from .lowering import lower
-from .partition import Kernel, partition
-from .schedule import Kernels, Schedule
+from .partition import ITERATIVE, Kernel, partition
+from .schedule import Schedule
 from .solves import with_shared_solves
 
 _MOST_LAYOUTS = 256
@@ -64,10 +64,19 @@ class Program:
         return bound.run
 
     def intermediates(self) -> list[Node]:
-        """Return the nodes of the lowered graph that a step leaves in memory for later ones."""
-        steps = [] if isinstance(self._schedule, str) else self._schedule.steps
-        written = {x for step in steps for x in step.writes}
-        return [*dict.fromkeys(x for step in steps for x in step.reads if x in written)]
+        """Return the nodes of the lowered graph that a backward pass should not compute again.
+
+        They are those that a step leaves in memory for later ones. On a CPU, an iteration too takes
+        far longer than a trip through memory.
+        """
+        if isinstance(schedule := self._schedule, str):
+            return []
+        written = {x for step in schedule.steps for x in step.writes}
+        found = [x for step in schedule.steps for x in step.reads if x in written]
+        if schedule.kernels.keeps_iterations:
+            calls = (x for x in schedule.graph.nodes() if x.kind == "call")
+            found += [x for x in calls if x.name.startswith(ITERATIVE)]
+        return [*dict.fromkeys(found)]
 
     def explain(self, values: Sequence[Any] = ()) -> Report:
         """Say how a call would run, by default on arrays in C order. It compiles nothing."""
@@ -99,13 +108,9 @@ class Program:
     def _schedule(self) -> Schedule | str:
         """The steps, or the reason that the device has no generated kernels."""
         own = self._backend.kernels(self._device)
-        if isinstance(own, str):
-            return own
-        if not hasattr(own, "launcher"):
-            return "kernels are generated only for a GPU"
-        from ..cuda.fused.launch import FusedKernels
-
-        kernels: Kernels = FusedKernels(own.launcher)
+        kernels = own if isinstance(own, str) else own.fused()
+        if isinstance(kernels, str):
+            return kernels
         graph = with_distinct_outputs(with_shared_solves(lower(self._backend, self._graph)))
         return Schedule(self._backend, graph, self._device, kernels, partition(graph, kernels))
 

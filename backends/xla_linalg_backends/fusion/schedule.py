@@ -27,6 +27,10 @@ class Binding(NamedTuple):
 class Kernels(Emitter, Protocol):
     name: str
 
+    @property
+    def keeps_iterations(self) -> bool:
+        """Whether a backward pass should take their results from the forward one."""
+
     def sources(self, kernel: Kernel, layouts: Sequence[Layout]) -> Sequence[Any]:
         """Return the `Source` of each launch."""
 
@@ -45,7 +49,7 @@ class Schedule:
     def __init__(
         self, backend: Backend, graph: Graph, device: str, kernels: Kernels, partition: Partition
     ) -> None:
-        self._backend, self._graph, self._device, self.kernels = backend, graph, device, kernels
+        self._backend, self.graph, self._device, self.kernels = backend, graph, device, kernels
         constants = [x for x in graph.nodes() if x.kind == "constant"]
         self._constants = [x.params[0] for x in constants]
         self._slots = {x: slot for slot, x in enumerate((*graph.inputs, *constants))}
@@ -89,7 +93,7 @@ class Schedule:
         if node.kind == "reshape" and node not in self._slots:
             (x,) = node.operands
             read = any(x in step.reads for step in self.steps if isinstance(step.work, Node))
-            shown = sum(self._owner(y) is x for y in self._graph.outputs)
+            shown = sum(self._owner(y) is x for y in self.graph.outputs)
             if x in self._allocated and not read and shown == 1:
                 self._allocated[x] = node.shape
                 return x

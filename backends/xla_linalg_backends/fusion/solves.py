@@ -1,6 +1,7 @@
 """Rewrites the linear systems of a graph in which many right-hand sides share a matrix."""
 
 import math
+from collections.abc import Container
 
 from ..core.ops.cholesky import CHOLESKY_SOLVE
 from ..core.ops.lu.factors import LU_FACTOR, LU_SOLVE
@@ -52,6 +53,24 @@ def with_columns_as_batch(graph: Graph) -> Graph:
         return node
 
     return graph._replace(outputs=ir.rewrite(graph.outputs, rule))
+
+
+def factored_matrix(called: Node, factored: Container[Node]) -> tuple[Node, bool, bool]:
+    """Return a matrix whose LU serves a call, and whether to transpose and to conjugate it."""
+    matrix = called.operands[0]
+    found, transposes, conjugates = (matrix, False, False), False, False
+    swap = (*range(matrix.ndim - 2), matrix.ndim - 1, matrix.ndim - 2)
+    while called.params[0].routine in ("solve", "inv"):
+        if matrix.kind == "permute" and matrix.params == (swap,):
+            transposes = not transposes
+        elif matrix.name == "conj":
+            conjugates = not conjugates
+        elif matrix.kind != "detach":
+            break
+        (matrix,) = matrix.operands
+        if matrix in factored:
+            found = matrix, transposes, conjugates
+    return found
 
 
 def _is_of_solve(node: Node) -> bool:

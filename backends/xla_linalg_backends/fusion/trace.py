@@ -43,7 +43,8 @@ class Trace:
             return Program(self.backend, self.graph, self.device)
         from ..torch.fused import Differentiable, by_ordinary_calls
 
-        has_kernels = hasattr(self.backend.kernels(self.device), "launcher")
+        own = self.backend.kernels(self.device)
+        has_kernels = not isinstance(own, str) and not isinstance(own.fused(), str)
         return (Differentiable if has_kernels else by_ordinary_calls)(self.graph, self.device)
 
     def __call__(self, values: Sequence[Any]) -> Any:

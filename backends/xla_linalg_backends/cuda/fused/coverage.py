@@ -7,17 +7,13 @@ from typing import NamedTuple
 from ...core.dtypes import ITEM_BYTES
 from ...core.operation import Composite, Primitive
 from ...core.plan.call import Call
-from ...fusion.graph import Node, problem_of
+from ...fusion.graph import ORDERED, Node, problem_of
 from ...fusion.whole_calls import is_one_routine
 from ..spec import power_of_two_from
 from ..tuning import eig, exponential, lanes_for, spectral, warp
 from ..tuning import fused as tuning
 from . import block_entries, direct, iterative
 from .values import TYPES, Value, is_complex, item_bytes
-
-# Complex numbers have no order, and these need one.
-_ORDERED = {"argmax", "argmin", "argsort", "max", "maximum", "min", "minimum", "sort"}
-_ORDERED |= {"greater", "greater_equal", "less", "less_equal"}
 
 
 class Routine(NamedTuple):
@@ -140,7 +136,7 @@ def why_not(node: Node) -> str:
             return "an array has no entries"
         if math.prod(x.shape) * item_bytes(x.dtype) > tuning.LARGEST_VALUE_BYTES:
             return f"an array of shape {x.shape} for each problem is too large for a warp"
-    if node.name in _ORDERED and is_complex(node.operands[0].dtype):
+    if node.name in ORDERED and is_complex(node.operands[0].dtype):
         return f"generated kernels have no {node.name} of complex numbers"
     if node.kind in ("scan", "sort") and node.shape[node.params[0]] > tuning.LONGEST_SORT:
         return f"a {node.kind} is fused only up to {tuning.LONGEST_SORT} entries"

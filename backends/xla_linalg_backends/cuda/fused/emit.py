@@ -10,6 +10,7 @@ from ...core.plan.call import Call
 from ...core.types import Shape
 from ...fusion import graph as graphs
 from ...fusion.graph import Graph, Node
+from ...fusion.solves import factored_matrix
 from ..device import Device
 from ..tuning import fused as tuning
 from ..tuning.warp import LOW_OPTIMISATION_FROM
@@ -185,7 +186,8 @@ class Program:
         shapes, dtypes = [x.shape[len(batch) :] for x in results], [x.dtype for x in results]
         site = Site(self._writer, call, shapes, dtypes)
         if routine.on_factors:
-            matrix, transposes, conjugates = self._factored(node)
+            factored = {x.operands[0] for x, (_, own) in self._calls.items() if own.on_factors}
+            matrix, transposes, conjugates = factored_matrix(node, factored)
             if matrix not in self._factors:
                 self._factors[matrix] = self._each_matrix(
                     lambda a: direct.factors(site, a),
@@ -197,24 +199,6 @@ class Program:
             operands[:1], batches[:1] = factors, batches[:1] * len(factors)
             site = replace(site, call=replace(call, options=(transposes, conjugates)))
         return self._each_matrix(lambda *x: routine.write(site, *x), batch, operands, batches)
-
-    def _factored(self, called: Node) -> tuple[Node, bool, bool]:
-        """Return a matrix whose LU serves a call, and whether to transpose and to conjugate it."""
-        factored = {x.operands[0] for x, (_, routine) in self._calls.items() if routine.on_factors}
-        matrix = called.operands[0]
-        found, transposes, conjugates = (matrix, False, False), False, False
-        swap = (*range(matrix.ndim - 2), matrix.ndim - 1, matrix.ndim - 2)
-        while routine_name(called) in ("solve", "inv"):
-            if matrix.kind == "permute" and matrix.params == (swap,):
-                transposes = not transposes
-            elif matrix.name == "conj":
-                conjugates = not conjugates
-            elif matrix.kind != "detach":
-                break
-            (matrix,) = matrix.operands
-            if matrix in factored:
-                found = matrix, transposes, conjugates
-        return found
 
     def _each_matrix(
         self,

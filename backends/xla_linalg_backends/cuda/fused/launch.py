@@ -11,6 +11,7 @@ from ...fusion.graph import Graph
 from ...fusion.part import Part
 from ...fusion.partition import Kernel
 from ...fusion.schedule import Binding
+from ...fusion.strides import merged, strided
 from ..device import Device
 from ..launch_plan import Launch, Launcher
 from ..source import Source
@@ -18,7 +19,7 @@ from ..spec import STATIC_BYTES, ceil_div, rounded_up
 from ..tuning import fused as tuning
 from . import coverage
 from .emit import Emitted, TooLarge, emit
-from .launch_operands import merged, operand_type, strided, summed_type
+from .launch_operands import operand_type, summed_type
 from .launch_sums import PartialSums, divide, second_pass, unfinished_sums
 
 _MOST_WORDS = 4096 // 8 - 8  # of a launch's arguments, beside those that every launch has
@@ -27,6 +28,8 @@ _WORD_MASK = 2**64 - 1
 
 class FusedKernels:
     """Generates and launches the kernels of one device."""
+
+    keeps_iterations = False
 
     def __init__(self, launcher: Launcher) -> None:
         self._launcher, self._device = launcher, launcher.device

@@ -7,11 +7,12 @@ from typing import NamedTuple
 from ...core.dtypes import real_of
 from ...core.types import Layout, Shape, dense_strides
 from ...fusion.part import Access, Part
+from ...fusion.strides import merged, strided
 from ..device import Device
 from ..launch_plan import Launch
 from ..source import Source
 from ..spec import MOST_WARPS, ceil_div, power_of_two_from
-from .launch_operands import TYPES, item_bytes, merged, strided
+from .launch_operands import TYPES, item_bytes
 
 _MOST_ROUNDS = 64  # of a warp, whose running sum would drift beyond that
 # A warp takes several rounds only while each multiprocessor is left so many warps. The first
