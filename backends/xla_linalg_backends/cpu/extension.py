@@ -29,6 +29,23 @@ def entry(instruction_set: str, dtype: str) -> Callable[..., int]:
     return function
 
 
+def interpreter(instruction_set: str) -> Callable[..., int]:
+    """Return `run_program` of fused.cpp."""
+    function = _library(instruction_set).run_program
+    function.argtypes = [ctypes.c_void_p, ctypes.c_int, ctypes.c_char_p]
+    return function
+
+
+def instruction(instruction_set: str, name: str, dtype: str) -> int:
+    """Return the address of one of the interpreter's functions."""
+    find = _library(instruction_set).find_instruction
+    find.restype = ctypes.c_void_p
+    address: int | None = find(name.encode(), dtype.encode())
+    if address is None:
+        raise LookupError(f"the CPU extension has no instruction for {name} of {dtype}")
+    return address
+
+
 def _path(instruction_set: str) -> str | None:
     spec = find_spec(f"{__package__}._{instruction_set}")
     return spec.origin if spec else None

@@ -18,16 +18,16 @@ _SOME_FAILED, _OUT_OF_MEMORY = 1, 2  # `Status` of driver.hpp
 _MOST_ARRAYS = 5  # inputs and outputs together
 _PIVOT_BYTES = 4
 
-_Index = ctypes.c_int64
-_Axes = _Index * 64
+Index = ctypes.c_int64
+Axes = Index * 64
 
 
-def _indices(names: str) -> list[tuple[str, type[_Index]]]:
-    return [(name, _Index) for name in names.split()]
+def indices(names: str) -> list[tuple[str, type[Index]]]:
+    return [(name, Index) for name in names.split()]
 
 
 class _Operand(ctypes.Structure):
-    _fields_ = (*_indices("conjugated row_stride column_stride"), ("batch_strides", _Axes))
+    _fields_ = (*indices("conjugated row_stride column_stride"), ("batch_strides", Axes))
 
 
 class Job(ctypes.Structure):
@@ -35,12 +35,12 @@ class Job(ctypes.Structure):
 
     _fields_ = (
         ("routine", ctypes.c_char * 24),
-        *_indices("inputs count rows columns reflectors nrhs panel panels complete"),
-        *_indices("upper forward backward forward_adjoint backward_adjoint pivoted right adjoint"),
-        *_indices("with_det with_slogdet logarithmic batch_rank"),
-        ("extents", _Axes),
+        *indices("inputs count rows columns reflectors nrhs panel panels complete"),
+        *indices("upper forward backward forward_adjoint backward_adjoint pivoted right adjoint"),
+        *indices("with_det with_slogdet logarithmic batch_rank"),
+        ("extents", Axes),
         ("tolerance", ctypes.c_double),
-        ("output_bytes", _Index * 3),
+        ("output_bytes", Index * 3),
         ("operands", _Operand * 3),
     )
 

@@ -3,18 +3,20 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ..core.backend import Backend
 from ..core.dtypes import ITEM_BYTES, real_of
 from ..core.formula import Formula, ResultBatches
 from ..core.operation import Decomposition, Primitive
-from ..core.plan.call import SAME_BITS_UP_TO, SUBSTITUTIONS, Call, describe_call
+from ..core.plan.call import SAME_BITS_UP_TO, Call, describe_call
 from ..core.shapes import Problem
 from ..core.types import Layout, Options, Route, Runner
 from . import extension, tuning
 from .job import panel_count, plan_job, runner
 
-_FAMILY_OF = {routine: family for family in tuning.FAMILIES for routine in family.routines}
+if TYPE_CHECKING:
+    from .fused.launch import FusedKernels
 
 
 @dataclass(frozen=True)
@@ -50,11 +52,14 @@ class CpuKernels:
     ) -> Route | None:
         return None  # Users have no compiler.
 
-    def fused(self) -> str:
-        return "kernels are generated only for a GPU"
+    def fused(self) -> "FusedKernels":
+        # It takes a while to import, and primitives do without it.
+        from .fused.launch import FusedKernels
+
+        return FusedKernels(self.instruction_set, self.thread_limit)
 
     def _why_not(self, call: Call) -> str:
-        family = _FAMILY_OF.get(call.routine)
+        family = tuning.FAMILY_OF.get(call.routine)
         fits = family and call.dtype in ITEM_BYTES and family.order(call) <= tuning.LARGEST_ORDER
         if not fits or (call.routine == "lu_factor" and call.rows != call.columns):
             return f"we have no kernel for {call.routine} at this size and dtype"
@@ -65,31 +70,23 @@ class CpuKernels:
     def _threads(self, call: Call, lanes: int) -> Callable[[], int]:
         panels = panel_count(call)
         tiles = -(-call.count * panels // lanes)
-        # With t threads a call takes about work / t, plus t times the cost of a thread.
-        work = tiles * _tile_nanoseconds(call, call.nrhs // panels)
-        useful = max(1, min(tiles, math.isqrt(int(work / tuning.THREAD_NANOSECONDS))))
+        work = tiles * tuning.pack_nanoseconds(call, call.nrhs // panels)
+        useful = tuning.useful_threads(work, tiles)
         return (lambda: 1) if useful == 1 else lambda: min(useful, self.thread_limit())
 
 
 def library_is_faster(call: Call, instruction_set: str) -> bool:
-    family = _FAMILY_OF[call.routine]
+    family = tuning.FAMILY_OF[call.routine]
     limit: int = getattr(family, instruction_set)[list(ITEM_BYTES).index(call.dtype)]
     if family is tuning.PRODUCT:
         axes = call.rows, call.nrhs, call.columns
         return max(axes) > tuning.LONGEST_PRODUCT_AXIS or math.prod(axes) > limit**3
     order, lanes = family.order(call), _lanes(call.dtype, instruction_set)
     tiles = -(-call.count // lanes)
-    is_brief = tiles * _tile_nanoseconds(call, call.nrhs) < tuning.LIBRARY_NANOSECONDS
+    is_brief = tiles * tuning.pack_nanoseconds(call, call.nrhs) < tuning.LIBRARY_NANOSECONDS
     # A kernel's lead falls about as 1 / order, and lanes that idle or repeat a matrix use it up.
     return not is_brief and order > max(SAME_BITS_UP_TO, limit * call.distinct / (tiles * lanes))
 
 
 def _lanes(dtype: str, instruction_set: str) -> int:
     return extension.VECTOR_BYTES[instruction_set] // ITEM_BYTES[real_of(dtype)]
-
-
-def _tile_nanoseconds(call: Call, nrhs: int) -> float:
-    """Estimate a tile's time, to within a factor of about two."""
-    steps = nrhs if call.routine in SUBSTITUTIONS else max(min(call.rows, call.columns), nrhs)
-    complexity = 2.5 if call.dtype.startswith("complex") else 1
-    return _FAMILY_OF[call.routine].cost * complexity * call.rows * call.columns * (8 + steps)

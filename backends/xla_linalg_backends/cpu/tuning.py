@@ -17,6 +17,16 @@ THREAD_NANOSECONDS = 50_000  # to start and join a thread
 LEAST_PANEL = 16  # right-hand sides of a lane, which factors the matrix again for them
 LONGEST_PRODUCT_AXIS = 12
 
+# Fused programs
+LARGEST_FUSED_ORDER = 32  # up to which every kernel beats the libraries
+MOST_FUSED_ENTRIES = 4096  # of an array, in one problem
+LONGEST_FUSED_SORT = 32
+TILE_BYTES = 16384  # half of the smallest first-level cache
+MOST_BLOCKS_IN_A_TILE = 16
+LEAST_BLOCKS_IN_A_ROW = 4  # of the last batch axis. In a shorter one, too many lanes would idle.
+CHUNK_NANOSECONDS = 50_000  # the least that a thread claims at once
+MOST_CHUNKS = 128  # Each keeps its share of the sums over the batch.
+
 
 def _by_entries(call: Call) -> float:
     """Return the order of a square matrix with as many entries as the largest that a lane holds."""
@@ -63,3 +73,16 @@ FAMILIES = (
     Family(("sort_pencil", "take_rows"), 0.3, _ALL, _ALL, _ALL),
     PRODUCT,
 )
+FAMILY_OF = {routine: family for family in FAMILIES for routine in family.routines}
+
+
+def pack_nanoseconds(call: Call, nrhs: int) -> float:
+    """Estimate the time of the matrices that fill a pack, to within a factor of about two."""
+    steps = nrhs if call.routine in SUBSTITUTIONS else max(min(call.rows, call.columns), nrhs)
+    complexity = 2.5 if call.dtype.startswith("complex") else 1
+    return FAMILY_OF[call.routine].cost * complexity * call.rows * call.columns * (8 + steps)
+
+
+def useful_threads(nanoseconds: float, tasks: int) -> int:
+    """With t threads a call takes about 1 / t of its time, plus t times the cost of a thread."""
+    return max(1, min(tasks, math.isqrt(int(nanoseconds / THREAD_NANOSECONDS))))

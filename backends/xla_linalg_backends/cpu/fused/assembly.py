@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.dtypes import real_of
 from ...core.types import Shape
 from .. import extension
 from . import native

@@ -51,7 +51,9 @@ def contract(steps: Steps, a: Factor, b: Factor, start: Value | None = None) -> 
         factors = Value(np.concatenate([left, right], -1), dtype)
         signs = sign, *(-1 if x.is_conjugated else 1 for x in (a, b))
         rows = math.prod(shape)
-        steps.write("contract_complex", real_of(dtype), rows, [y], [start, factors], arguments=signs)
+        steps.write(
+            "contract_complex", real_of(dtype), rows, [y], [start, factors], arguments=signs
+        )
     return y
 
 

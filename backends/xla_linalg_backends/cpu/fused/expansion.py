@@ -1,14 +1,13 @@
 """From the graph of one problem to its steps."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ...core.dtypes import INTEGERS, ITEM_BYTES, real_of
-from ...fusion import graph as ir
 from ...fusion.evaluate import evaluate_node
 from ...fusion.graph import Graph, Node
 from ...fusion.loops import VIEWS, is_product
@@ -18,7 +17,7 @@ from . import along_axes, lu
 from .contractions import Factor, contract
 from .elementwise import apply, astype, constant_power, where
 from .routines import run_routine
-from .steps import Steps, Value, chosen, joined, moved_as, parts_of
+from .steps import Steps, Value, chosen, joined, parts_of
 
 _ALL = slice(None)
 
@@ -201,7 +200,9 @@ class _Expansion:
         matrix, transposes, conjugates = self._factored[node]
         if matrix not in self._factors:
             uses = {
-                "transposed solve" if x.params[0].routine == "solve" and found[1] else x.params[0].routine
+                "transposed solve"
+                if x.params[0].routine == "solve" and found[1]
+                else x.params[0].routine
                 for x, found in self._factored.items()
                 if found[0] is matrix
             }

@@ -4,8 +4,9 @@ import ctypes
 import math
 import struct
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -33,6 +34,13 @@ class Code:
         self._is_wide = bytes(steps.is_wide)
         self.assembled = lru_cache(16)(self._assembled)
 
+    entry = "xla_linalg_fused"
+
+    @property
+    def body(self) -> str:
+        """A line for each step, with the number of its rows."""
+        return "".join(f"{len(x.reads)} x {x.name} of {x.dtype}\n" for x in self.steps)
+
     def _assembled(self, operands: tuple[Operand, ...], instruction_set: str) -> Assembly:
         return Assembly(self.steps, self._is_wide, operands, instruction_set)
 
@@ -40,13 +48,15 @@ class Code:
 _code = lru_cache(256)(Code)
 
 
-class FusedKernels(NamedTuple):
+@dataclass(frozen=True)
+class FusedKernels:
     """Writes and runs the programs of one instruction set."""
 
     name: str
     thread_limit: Callable[[], int]
 
     why_not = staticmethod(coverage.why_not)
+    keeps_iterations = True
 
     def emit(self, part: Part) -> Code | str:
         return _code(part.body)
@@ -67,7 +77,9 @@ class FusedKernels(NamedTuple):
         # Of each number, its encoder and its place among the values, or else its words.
         numbers = [
             (encode, next(slots), b"") if x.kind == "scalar" else (encode, 0, encode(*x.params))
-            for x, encode in zip(part.scalars, (_encoder(x.dtype) for x in part.scalars), strict=True)
+            for x, encode in zip(
+                part.scalars, (_encoder(x.dtype) for x in part.scalars), strict=True
+            )
         ]
         pack = struct.Struct(f"{len(arrays) + len(allocators)}Q").pack
         start, pointer, limit = extension.interpreter(self.name), backend.pointer, self.thread_limit
@@ -84,7 +96,9 @@ class FusedKernels(NamedTuple):
             words = pack(*addresses)
             for encode, slot, fixed in numbers:
                 words += fixed or encode(values[slot])
-            if not start(ctypes.byref(program), useful if useful == 1 else min(useful, limit()), words):
+            if not start(
+                ctypes.byref(program), useful if useful == 1 else min(useful, limit()), words
+            ):
                 raise MemoryError("fuse: there is no memory for a tile.")
             return [*map(backend.finish, outputs)] if has_scalars else outputs, None
 

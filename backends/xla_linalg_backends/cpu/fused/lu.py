@@ -13,7 +13,7 @@ from .along_axes import taken
 from .contractions import Factor, contract
 from .elementwise import apply, instruction, where
 from .routines import write_call
-from .steps import Steps, Value, joined, of_parts, parts_of
+from .steps import Steps, Value, of_parts, parts_of
 
 ROUTINES = ("solve", "inv", "det", "slogdet", "inv_slogdet")
 _ALL = slice(None)
@@ -58,7 +58,12 @@ class Factors:
         if routine == "inv_slogdet":
             is_regular, nan = apply(steps, "equal", info, zero), complex(math.nan, math.nan)
             sign, log = (
-                where(steps, is_regular, y, steps.constant(nan if "x" in y.dtype else nan.real, y.dtype))
+                where(
+                    steps,
+                    is_regular,
+                    y,
+                    steps.constant(nan if "x" in y.dtype else nan.real, y.dtype),
+                )
                 for y in self._slogdet
             )
             return [self._inverse(), sign, log, info]

@@ -45,7 +45,9 @@ def run_routine(steps: Steps, called: Node, operands: Sequence[Value]) -> list[V
     if (is_read := _triangle_read(call)) is not None:  # The rest need not be computed.
         operands[0] = chosen(is_read, operands[0], steps.constant(0, call.dtype))
     results = [steps.new(y.shape, y.dtype) for y in ir.results(called)]
-    codes = write_call(steps, job, called.shape, operands, results, pack_nanoseconds(call, job.nrhs))
+    codes = write_call(
+        steps, job, called.shape, operands, results, pack_nanoseconds(call, job.nrhs)
+    )
     return [*results, codes]
 
 
@@ -85,5 +87,7 @@ def write_call(
         integers(results),
     )
     nanoseconds *= 2 if moved_as(dtype) == "float32" else 4
-    steps.write("call", dtype, rows, [*results, codes], operands, site=site, nanoseconds=nanoseconds)
+    steps.write(
+        "call", dtype, rows, [*results, codes], operands, site=site, nanoseconds=nanoseconds
+    )
     return codes

@@ -16,11 +16,11 @@ ROUTINE void select(const Instruction& instruction, Machine& machine) {
 #pragma GCC unroll 1
     for (int pack = 0; pack < packs_of<E>; ++pack) {
       const Pack<E> wanted = get_pack<E>(block + row[Results], pack);
-      const int* candidates = row + Results + 1;
+      const int *candidates = row + Results + 1, *end = row + columns;
       Pack<E> found[Results], place = 0;
       for (int k = 0; k < Results; ++k) found[k] = get_pack<E>(block + candidates[k], pack);
 #pragma GCC unroll 1
-      while ((candidates += Results) != row + columns) {
+      for (candidates += Results; candidates != end; candidates += Results) {
         place += 1;
         for (int k = 0; k < Results; ++k) {
           found[k] = choose(place == wanted, get_pack<E>(block + candidates[k], pack), found[k]);
