@@ -54,9 +54,7 @@ def call(operation: Operation, arrays: Sequence[Array], options: Options = ()) -
         if not isinstance(library, Backend):
             return library.call(operation, arrays, options)
         backend = library
-    if backend.is_watched(arrays):
-        return backend.recorder(operation.name).run(operation, *arrays, options=options)[0]
-    plan = backend.planner.plan(operation, arrays, options)
+    plan = backend.plan(operation, arrays, options, operation.name)
     return run_checked(backend, operation, plan, arrays)[0]
 
 
@@ -71,9 +69,7 @@ def call_ex(operation: Operation, arrays: Sequence[Array], options: Options = ()
         if not isinstance(library, Backend):
             return ResultWithInfo(*library.call_ex(operation, arrays, options))
         backend = library
-    if backend.is_watched(arrays):
-        backend = backend.recorder("")
-    plan = backend.planner.plan(operation, arrays, options)
+    plan = backend.plan(operation, arrays, options, "")
     (result,), codes = plan.run(arrays, True)
     if codes is None:
         codes = backend.xp.zeros(plan.batch, dtype=backend.xp.int32, device=result.device)

@@ -15,9 +15,11 @@ from .fallback.factors import Factors
 from .fallback.sums import LONGEST_RUNNING_SUM, blocked_sum
 from .formula import Formula, ResultBatches
 from .operation import Decomposition, Operation, Primitive
-from .plan.planner import Planner
+from .plan.planner import Plan, Planner
 from .shapes import Problem
 from .types import Array, Axes, Layout, Options, Outcome, Route, Runner, Shape, dense_strides
+
+NO_SCOPE = nullcontext()
 
 
 class Routines:
@@ -124,6 +126,12 @@ class Backend(ABC):
 
     def __init__(self) -> None:
         self.planner = Planner(self)
+
+    def plan(
+        self, operation: Operation, arrays: Sequence[Array], options: Options, caller: str
+    ) -> Plan:
+        """Plan a call on arrays that may be watched. If so, it reports failures as `caller`'s."""
+        return self.planner.plan(operation, arrays, options)
 
     def run(self, operation: Operation, *arrays: Array, options: Options = ()) -> Outcome:
         """Run one operation as part of another. Failures come back as codes, and do not raise."""
@@ -243,7 +251,7 @@ class Backend(ABC):
 
     def scope(self, device: str) -> AbstractContextManager[object]:
         """Return the context in which portable code runs."""
-        return nullcontext()
+        return NO_SCOPE
 
     def adopt(self, x: Array) -> Array:
         """Return an argument as the library's plain array type."""

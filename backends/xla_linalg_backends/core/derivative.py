@@ -48,8 +48,8 @@ class Derivative:
     saves_results: int | None = None  # how many they read, from the first, if not all
     residuals: int = 0  # how many last results only serve the formulas, and have no derivative
     # `record(recorder, operation, *arrays)` may record other steps in place of this one, such as
-    # one that leaves factors for the backward pass.
-    record: Callable[..., Outcome] | None = None
+    # one that leaves factors for the backward pass. If it returns None, this one is recorded.
+    record: Callable[..., Outcome | None] | None = None
 
 
 def constant(name: str = "", **options: object) -> Derivative:

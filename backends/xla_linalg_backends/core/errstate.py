@@ -116,10 +116,12 @@ def run_checked(
     with_codes: bool = False,
 ) -> Outcome:
     """Run a call under the current mode. Its failures are reported as those of `operation`."""
-    mode, tallies = state.get()
-    if mode == "nan" or not operation.can_fail or (mode == "auto" and not plan.on_host):
+    if plan.reports or not operation.can_fail:
         return plan.run(arrays, with_codes)
-    if backend.is_capturing(plan.device):
+    mode, tallies = state.get()
+    if mode == "nan" or (mode == "auto" and not plan.on_host):
+        return plan.run(arrays, with_codes)
+    if not plan.on_host and backend.is_capturing(plan.device):
         raise RuntimeError(
             f"{operation.name}: errstate({mode!r}) waits for the device, which a graph capture "
             "forbids. Use 'nan', or a function ending in _ex."

@@ -30,9 +30,9 @@ def has_own_dispatch(x: Array) -> bool:
     return bool(_C._dispatch_keys(x).has(_C.DispatchKey.Python))
 
 
-def cuda_allocator() -> Any:
+def allocator(device_type: str) -> Any:
     """Return `empty(shape, strides, dtype)` on the current device, as compiled graphs call it."""
-    return _C._dynamo.guards._empty_strided_cuda
+    return getattr(_C._dynamo.guards, f"_empty_strided_{device_type}")
 
 
 def tensor_guard(arrays: Sequence[Array]) -> Any:

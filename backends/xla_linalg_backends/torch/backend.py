@@ -2,7 +2,7 @@
 
 import cmath
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -10,15 +10,27 @@ import array_api_compat.torch
 import torch
 
 from ..core import reentrancy
-from ..core.backend import Backend, Kernels
+from ..core.backend import NO_SCOPE, Backend, Kernels
 from ..core.errors import LinAlgError
-from ..core.types import Array, Axes, Layout, Runner, Shape, dense_strides, pointer_alignment
+from ..core.operation import Operation
+from ..core.plan.planner import Plan
+from ..core.types import (
+    Array,
+    Axes,
+    Layout,
+    Options,
+    Runner,
+    Shape,
+    dense_strides,
+    pointer_alignment,
+)
 from ..cpu import availability as cpu
 from ..cuda import availability as cuda
 from ..cuda.stream_order import after_the_last_call
 from . import _compat
 from ._compat import autocast_is_on, function_mode_is_on, is_batched_gradient
 from .factors import TorchDrivers, TorchFactors
+from .guards import keep, recall
 from .namespaces import FOR_DERIVATIVES
 from .norms import unscaled_norm
 from .routines import TorchRoutines, autocasts
@@ -41,6 +53,20 @@ class TorchBackend(Backend):
         self.factors, self.drivers = TorchFactors(self), TorchDrivers(self)
         self.routines = TorchRoutines(self, torch)
         self._recorders: dict[str, Backend] = {}
+
+    def plan(
+        self, operation: Operation, arrays: Sequence[Array], options: Options, caller: str
+    ) -> Plan:
+        name = operation, options, caller
+        plan: Plan | None = recall(self.planner, name, arrays)
+        if plan is None:
+            if is_watched(arrays):
+                plan = self.recorder(caller).planner.plan(operation, arrays, options)
+                plan = plan._replace(reports=True)
+            else:
+                plan = self.planner.plan(operation, arrays, options)
+            keep(self.planner, name, arrays, plan)
+        return plan
 
     def signature(self, arrays: Sequence[Array]) -> Hashable:
         key: tuple[object, ...] = autocast_is_on(), torch.get_default_dtype()
@@ -134,7 +160,7 @@ class TorchBackend(Backend):
         return x if is_batched_gradient(x) else x.detach()
 
     def scope(self, device: str) -> AbstractContextManager[object]:
-        return reentrancy.guard() if function_mode_is_on() else nullcontext()
+        return reentrancy.guard() if function_mode_is_on() else NO_SCOPE
 
     def to_numpy(self, x: Array) -> Array:
         return x.numpy(force=True)
@@ -160,9 +186,9 @@ class TorchBackend(Backend):
 
     def allocator(self, shape: Shape, dtype: str, device: str) -> Callable[[], Array]:
         element, place = self.dtype(dtype), torch.device(device)
-        if place.type == "cuda" and torch.cuda.device_count() == 1:
+        if place.type == "cpu" or (place.type == "cuda" and torch.cuda.device_count() == 1):
             # It costs a third of `torch.empty`, but takes no device.
-            return partial(_compat.cuda_allocator(), shape, dense_strides(shape), element)
+            return partial(_compat.allocator(place.type), shape, dense_strides(shape), element)
         return partial(torch.empty, shape, dtype=element, device=place)
 
     pointer: Any = staticmethod(torch.Tensor.data_ptr)

@@ -12,6 +12,7 @@ import torch
 from ..core.operation import DECLARED
 from ..core.types import Array, Options
 from . import BACKEND
+from .operators import no_failures
 
 _Result = TypeVar("_Result")
 
@@ -25,8 +26,11 @@ def call(key: str, arrays: Sequence[Array], options: Options, checked: bool) -> 
     """Return an operation's outputs, and unless `errstate` checks the call, its failure codes."""
     operation = DECLARED[key]
     recorder = BACKEND.recorder(operation.name if checked else "")
-    outputs, codes = recorder.run(operation, *arrays, options=_constant(options))
-    return tuple(outputs) if checked else (*outputs, codes)
+    plan = recorder.planner.plan(operation, arrays, _constant(options))
+    outputs, codes = plan.run(arrays, operation.can_fail)
+    if checked:
+        return tuple(outputs)
+    return *outputs, no_failures(plan) if codes is None else codes
 
 
 def _constant(option: Any) -> Any:

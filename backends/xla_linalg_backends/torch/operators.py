@@ -6,24 +6,25 @@ none. It returns its outputs and, if it can fail, the failure codes.
 
 import math
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Any
 
 import torch
 
+from ..core.backend import NO_SCOPE
 from ..core.derivative import Derivative
 from ..core.errstate import run_checked
 from ..core.operation import DECLARED, Operation
 from ..core.ops import declare_all
 from ..core.ops.matmul import EXACT_MATMUL, MATMUL
+from ..core.plan.planner import Plan
 from ..core.plan.tracing import trace
-from ..core.types import Array, Layout, Options, dense_strides
+from ..core.types import Array, Layout, Options, Outcome, Runner, dense_strides
 from ..cuda.registry import blocks_host_above
 from . import BACKEND, _compat
-from ._compat import is_batched_gradient, transforms_are_active
-from .autograd import differentiable
+from ._compat import autocast_is_on, is_batched_gradient, is_view, transforms_are_active
+from .autograd import Call, call_on, differentiable
 from .tracing import expects_a_derivative, needs_the_dispatcher
 
 Results = tuple[Array, ...]
@@ -43,7 +44,7 @@ class Operator:
     def __init__(self, operation: Operation, derivative: Derivative) -> None:
         self.name, self.operation = derivative.name or operation.name, operation
         self._arity, self._is_product = len(operation.cores), operation in (MATMUL, EXACT_MATMUL)
-        self._differentiable = differentiable(
+        self._differentiable, self._planned = differentiable(
             self.name, operation, self._below_autograd, self._mapped
         )
         signature = _signature(operation, derivative)
@@ -81,6 +82,38 @@ class Operator:
             return self._differentiable(*args)
         return self._through_dispatcher(*args)
 
+    def planned(self, options: Options, caller: str) -> Runner:
+        """Return a runner for tensors of one signature, which only autograd is watching.
+
+        It passes the dispatcher by, and its first call finds the plan for all.
+        """
+        operation, apply, can_fail = self.operation, self._planned, self.operation.can_fail
+        reported = _named(operation, caller) if caller and can_fail else None
+        call: Call | None = None
+        plan: Plan | None = None
+
+        def compute(arrays: Sequence[Array]) -> Results:
+            nonlocal plan
+            if autocast_is_on():
+                return self._compute(*arrays, *options, caller)
+            plan = plan or BACKEND.planner.plan(operation, arrays, options)
+            return self._results(plan, reported, arrays)
+
+        def run(arrays: Sequence[Array], with_codes: bool) -> Outcome:
+            nonlocal call
+            call = call or call_on(operation, arrays, options, caller)
+            results = apply(*arrays, call, compute)
+            if not can_fail:
+                return results, None
+            codes = results[-1]
+            # A checkpoint may repeat the call under a mode, and needs the same graph.
+            if with_codes and codes is None and _compat.saved_tensors_are_hooked():
+                assert plan
+                codes = no_failures(plan)
+            return results[:-1], codes
+
+        return run
+
     def _with_autograd(self, *args: Any) -> Results:
         arrays = args[: self._arity]
         if expects_a_derivative(arrays) or any(
@@ -104,18 +137,28 @@ class Operator:
     def _compute(self, *args: Any) -> Results:
         operation, arrays = self.operation, args[: self._arity]
         options, caller = args[self._arity : -1], args[-1]
-        with _compat.without_autocast() if _compat.autocast_is_on() else nullcontext():
+        reported = _named(operation, caller) if caller and operation.can_fail else None
+        with _compat.without_autocast() if autocast_is_on() else NO_SCOPE:
             plan = BACKEND.planner.plan(operation, arrays, options)
-            if caller and operation.can_fail:
-                outputs, codes = run_checked(BACKEND, _named(operation, caller), plan, arrays, True)
-            else:
-                outputs, codes = plan.run(arrays, operation.can_fail)
-        if operation.can_fail:
-            if codes is None:
-                codes = torch.zeros(plan.batch, dtype=torch.int32, device=plan.device)
-            outputs = [*outputs, codes.contiguous()]
-        # Autograd forbids writing to a view that a custom function returns.
-        return tuple(y.detach() if _compat.is_view(y) else y for y in outputs)
+            results = self._results(plan, reported, arrays)
+        return (*results[:-1], no_failures(plan)) if results[-1] is None else results
+
+    def _results(self, plan: Plan, reported: Operation | None, arrays: Sequence[Array]) -> Results:
+        """The failure codes may be None."""
+        can_fail = self.operation.can_fail
+        if reported:
+            outputs, codes = run_checked(BACKEND, reported, plan, arrays, True)
+        else:
+            outputs, codes = plan.run(arrays, can_fail)
+        results: Results = ()
+        for y in outputs:  # Autograd forbids writing to a view that a custom function returns.
+            results += (y.detach() if is_view(y) else y,)
+        if not can_fail:
+            return results
+        if codes is not None:
+            codes = codes.contiguous()
+            codes = codes.detach() if is_view(codes) else codes
+        return *results, codes
 
     def _fake(self, *args: Any) -> Results:
         operation, arrays = self.operation, args[: self._arity]
@@ -138,6 +181,10 @@ class Operator:
             for (x, axis, _), rank in zip(operands, ranks, strict=True)
         ]
         return self.call(*arrays, *args[self._arity :])
+
+
+def no_failures(plan: Plan) -> Array:
+    return torch.zeros(plan.batch, dtype=torch.int32, device=plan.device)
 
 
 def _signature(operation: Operation, derivative: Derivative) -> str:

@@ -1,6 +1,7 @@
 """The backend for tensors that torch is watching, which runs each operation as an operator."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,13 +9,14 @@ import torch
 from ..core.operation import Operation
 from ..core.plan.planner import Plan
 from ..core.plan.recording import Recorder, RecordingPlanner
-from ..core.types import Array, Options, Outcome
+from ..core.types import Array, Options, Outcome, Runner
 from . import BACKEND
 from ._compat import autocast_is_on
 from .backend import TorchBackend
+from .guards import keep, recall
 from .namespaces import FOR_COMPOSITES
 from .operators import OPERATORS
-from .tracing import any_distributed, expects_a_derivative, tangent
+from .tracing import any_distributed, expects_a_derivative, only_autograd_may_watch, tangent
 
 
 class _Planner(RecordingPlanner):
@@ -26,17 +28,55 @@ class _Planner(RecordingPlanner):
         return super().plan(operation, arrays, options)
 
 
+class _EagerPlanner(_Planner):
+    """Where only autograd is watching, a step is bound to the plan that computes it."""
+
+    _recorder: "TorchRecorder"
+
+    def __init__(self, recorder: "TorchRecorder") -> None:
+        super().__init__(recorder)
+        self._general = _Planner(recorder)
+
+    def plan(self, operation: Operation, arrays: Sequence[Array], options: Options) -> Plan:
+        name = self, operation, options
+        plan: Plan | None = recall(BACKEND.planner, name, arrays)
+        plan = plan or _eager(name, arrays, partial(self._new_plan, operation, arrays, options))
+        return plan or self._general.plan(operation, arrays, options)
+
+    def _step(self, operation: Operation, options: Options) -> Runner:
+        return OPERATORS[operation.derivative].planned(options, self._recorder.caller)
+
+
+def _eager(name: Hashable, arrays: Sequence[Array], prepare: Callable[[], Any]) -> Any:
+    """Keep what is prepared among the plain plans, on which it rests. Return None under a mode."""
+    if not only_autograd_may_watch(arrays):
+        return None
+    found = BACKEND.planner.remembered(name, arrays, prepare)
+    keep(BACKEND.planner, name, arrays, found)
+    return found
+
+
 class TorchRecorder(TorchBackend, Recorder):
     xp = FOR_COMPOSITES
 
     def __init__(self, caller: str) -> None:
         super().__init__()
-        self.planner = _Planner(self)
+        self.planner = _EagerPlanner(self)
         self.plain = BACKEND
-        self._caller = caller
+        self.caller = caller
+
+    def plan(
+        self, operation: Operation, arrays: Sequence[Array], options: Options, caller: str
+    ) -> Plan:
+        recorder = self.recorder(caller) if self.is_watched(arrays) else self
+        return recorder.planner.plan(operation, arrays, options)
 
     def apply(self, operation: Operation, arrays: Sequence[Array], options: Options) -> Outcome:
-        results = OPERATORS[operation.derivative].call(*arrays, *options, self._caller)
+        operator, name = OPERATORS[operation.derivative], (self, operation, options)
+        run: Runner | None = recall(BACKEND.planner, name, arrays)
+        if run := run or _eager(name, arrays, partial(operator.planned, options, self.caller)):
+            return run(arrays, True)
+        results = operator.call(*arrays, *options, self.caller)
         return (results[:-1], results[-1]) if operation.can_fail else (results, None)
 
     expects_a_derivative: Any = staticmethod(expects_a_derivative)

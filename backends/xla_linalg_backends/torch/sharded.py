@@ -15,6 +15,7 @@ from ..core.operation import Operation
 from ..core.plan.batch_axes import BatchAxes, batch_axes
 from ..core.plan.planner import Plan, Planner
 from ..core.types import Array, Options, Outcome, Shape, dense_strides
+from .operators import no_failures
 
 
 class _Split(NamedTuple):
@@ -42,7 +43,10 @@ def plan(planner: Planner, operation: Operation, arrays: Sequence[Array], option
         arrays = [x if isinstance(x, DTensor) else DTensor.from_local(x, mesh) for x in arrays]
         splits = [_split(arrays, axes, mesh_axis) for mesh_axis in range(mesh.ndim)]
         shards = [_shard(x, own, splits) for x, own in zip(arrays, axes, strict=True)]
-        outputs, codes = planner.plan(operation, shards, options).run(shards, with_codes)
+        local = planner.plan(operation, shards, options)
+        outputs, codes = local.run(shards, with_codes)
+        if codes is None and with_codes and operation.derivative and operation.can_fail:
+            codes = no_failures(local)  # Another process may have some.
 
         def distributed(y: Array) -> Array:
             sizes = dict(filter(None, splits))

@@ -55,9 +55,18 @@ def is_watched(arrays: Sequence[Array]) -> bool:
     for x in arrays:
         if (x.requires_grad and torch.is_grad_enabled()) or not in_memory(x):
             return True
+    return modes_are_on()
+
+
+def modes_are_on() -> bool:
+    """Say whether anything but reverse-mode autograd may be watching a plain tensor."""
     return bool(
         dual_level() >= 0 or transforms_are_active() or dispatch_mode_count() or jit_is_tracing()
     )
+
+
+def only_autograd_may_watch(arrays: Sequence[Array]) -> bool:
+    return not modes_are_on() and all(map(in_memory, arrays))
 
 
 def expects_a_derivative(arrays: Sequence[Array]) -> bool:

@@ -60,10 +60,11 @@ class Algebra:
     # Operations
 
     def run(self, operation: Operation, *arrays: Array, options: Options = ()) -> Sequence[Array]:
-        backend = self._backend
-        if self._caller or backend.is_watched(arrays):
-            backend = backend.recorder(self._caller)
-        return backend.planner.plan(operation, arrays, options).run(arrays, False)[0]
+        if self._caller:
+            plan = self._backend.recorder(self._caller).planner.plan(operation, arrays, options)
+        else:
+            plan = self._backend.plan(operation, arrays, options, "")
+        return plan.run(arrays, False)[0]
 
     def product(self, first: Array, *others: Array) -> Array:
         """Multiply from left to right."""
@@ -82,7 +83,7 @@ class Algebra:
     ) -> Array:
         """Sum `a @ b` down to the batch of `shape`, without forming a product for each repeat."""
         xp = self.xp
-        if self.can_read(a) and a.shape[:-2] == b.shape[:-2] == shape[:-2]:
+        if not self.is_watched(a) and a.shape[:-2] == b.shape[:-2] == shape[:-2]:
             return self.run(matmul, a, b)[0]  # torch's `broadcast_shapes` outlasts a small product.
         batch = tuple(xp.broadcast_shapes(a.shape[:-2], b.shape[:-2]))
         if axes := broadcast_axes(batch, shape[:-2]):
@@ -129,7 +130,32 @@ class Algebra:
 
     def lower_half(self, x: Array) -> Array:
         """Return the lower triangle, with half of its diagonal."""
-        return self.plus_diagonal(self.xp.tril(x, k=-1), self.diagonal(x) * 0.5)
+        return (self.xp.tril(x) + self.xp.tril(x, k=-1)) * 0.5
+
+
+class PlainAlgebra(Algebra):
+    """For arrays that are known not to be watched, as in most backward passes."""
+
+    def __init__(self, backend: Backend) -> None:
+        super().__init__(backend)
+        self.detach = lambda x: x
+
+    def silently(self) -> Algebra:
+        return self
+
+    def is_watched(self, x: Array) -> bool:
+        return False
+
+    def expects_a_derivative(self, *arrays: Array) -> bool:
+        return False
+
+    def can_read(self, x: Array) -> bool:
+        return self._backend.can_read(x)
+
+    is_concrete = can_read
+
+    def may_hold(self, marks: Array) -> bool:
+        return not self._backend.can_read(marks) or bool(marks.any())
 
 
 def first_rows(x: Array, count: int) -> Array:
@@ -144,5 +170,7 @@ def first_columns(x: Array, count: int) -> Array:
 def broadcast_axes(wide: Shape, shape: Shape) -> tuple[int, ...]:
     """Return the axes of `wide` that broadcasting from `shape` has added or stretched."""
     added = len(wide) - len(shape)
+    if not added and 1 not in shape:
+        return ()
     stretched = (added + i for i, size in enumerate(shape) if size == 1 and wide[added + i] != 1)
     return (*range(added), *stretched)

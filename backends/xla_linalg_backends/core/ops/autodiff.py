@@ -45,8 +45,9 @@ def pull_back(on: Algebra, at: Point, incoming: Derivatives, summed: bool = True
         if operation.domain is not Domain.PRODUCT and _may_hold_nan(on, gradient):
             used = _used(xp, given) if used is None else used
             gradient = _zero_unless(on, used, gradient, len(operation.cores[position]))
-        if summed and (axes := broadcast_axes(gradient.shape, at.shapes[position])):
-            gradient = xp.reshape(xp.sum(gradient, axis=axes), at.shapes[position])
+        shape = at.shapes[position]
+        if summed and (axes := broadcast_axes(gradient.shape, shape)):
+            gradient = xp.reshape(xp.sum(gradient, axis=axes), shape)
         gradients[position] = gradient
     return gradients
 

@@ -23,20 +23,13 @@ class _Rule(NamedTuple):
     given: tuple[bool, ...]  # which results have a gradient
 
 
-def generated_gradients(backend: Backend, at: Point, incoming: Derivatives) -> Derivatives | None:
-    """Do what `pull_back` does, or return None. It reports no failure."""
-    arrays = [*at.operands.values(), *at.results, *[g for g in incoming if g is not None]]
-    given = tuple([g is not None for g in incoming])
-    if not any(given) or backend.is_watched(arrays):
-        return None
-    key = at.operation, at.options, *at.shapes, *at.dtypes, *at.wanted, given
-    run = backend.planner.remembered(key, arrays, lambda: _runner(backend, at, given, arrays))
-    return run(arrays, False)[0] if run else None
-
-
-def _runner(
+def generated_gradients(
     backend: Backend, at: Point, given: tuple[bool, ...], arrays: Sequence[Array]
 ) -> Runner | None:
+    """Return a runner that does what `pull_back` does, if there is one. It reports no failure.
+
+    It takes arrays like these: the saved operands and results, and the gradients that are given.
+    """
     operation, layouts = at.operation, [*map(backend.describe, arrays)]
     if any(0 in shape for shape in at.shapes):
         return None

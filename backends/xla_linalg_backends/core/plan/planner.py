@@ -29,6 +29,7 @@ class Plan(NamedTuple):
     on_host: bool  # failure codes can be read without waiting
     batch: Shape
     columns: int  # the n that failure codes refer to
+    reports: bool = False  # It follows `errstate` itself, in the steps that it records.
 
 
 class Planner:
@@ -41,7 +42,7 @@ class Planner:
         key = operation, options, self._signature(arrays)
         plan: Plan | None = self.plans.get(key)
         if plan is None:
-            self._store(key, plan := self._new_plan(operation, arrays, options))
+            self.store(key, plan := self._new_plan(operation, arrays, options))
         return plan
 
     def remembered(
@@ -51,10 +52,10 @@ class Planner:
         key = name, self._signature(arrays)
         run: Runner | None = self.plans.get(key, _UNKNOWN)
         if run is _UNKNOWN:
-            self._store(key, run := prepare())
+            self.store(key, run := prepare())
         return run
 
-    def _store(self, key: Hashable, value: object) -> None:
+    def store(self, key: Hashable, value: object) -> None:
         if len(self.plans) >= _MOST_PLANS:
             self.plans.clear()
         self.plans[key] = value

@@ -46,6 +46,10 @@ class RecordingPlanner(Planner):
             return self._new_plan(operation, arrays, options)
         return super().plan(operation, arrays, options)
 
+    def _step(self, operation: Operation, options: Options) -> Runner:
+        """Return the runner that records an operation with a `Derivative` as one step."""
+        return lambda arrays, with_codes: self._recorder.apply(operation, arrays, options)
+
     def _runner(
         self, operation: Operation, problem: Problem, layouts: Sequence[Layout], options: Options
     ) -> Runner:
@@ -57,14 +61,18 @@ class RecordingPlanner(Planner):
                 run_composite, recorder, operation.portable, operation.returns_view, device, options
             )
 
+        run = usual = self._step(operation, options)
+        if record := derivative.record:
+
+            def run(arrays: Sequence[Array], with_codes: bool) -> Outcome:
+                return record(recorder, operation, *arrays) or usual(arrays, with_codes)
+
         def step(*arrays: Array) -> Outcome:
-            if derivative.record:
-                return derivative.record(recorder, operation, *arrays)
-            return recorder.apply(operation, arrays, options)
+            return run(arrays, True)
 
         if isinstance(operation, Primitive):
             if operation.domain is Domain.PRODUCT and first.autocast:
                 return partial(run_primitive, recorder, operation, device, problem, False, options)
             if problem.missing:
                 return partial(run_routine, recorder, operation, device, problem, step, ())
-        return lambda arrays, with_codes: step(*arrays)
+        return run

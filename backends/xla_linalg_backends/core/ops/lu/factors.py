@@ -175,20 +175,22 @@ def factor_once(backend: Backend, x: Array) -> Sequence[Array]:
     return backend.xp.broadcast_to(lu, x.shape), backend.xp.broadcast_to(exchanges, x.shape[:-1])
 
 
-def keeping_factors(with_factors: Operation, *options: bool) -> Callable[..., Outcome]:
+def keeping_factors(with_factors: Operation, *options: bool) -> Callable[..., Outcome | None]:
     """Return a `Derivative.record` that spares the derivatives of a large matrix a second LU.
 
     `with_factors` takes the operands and then the factors, which only serve the computation.
     """
 
-    def record(recorder: Recorder, operation: Operation, a: Array, *others: Array) -> Outcome:
+    def record(
+        recorder: Recorder, operation: Operation, a: Array, *others: Array
+    ) -> Outcome | None:
         worthwhile = (
-            recorder.expects_a_derivative((a, *others))
-            and a.shape[-1] > LARGEST_FUSED
+            a.shape[-1] > LARGEST_FUSED
+            and recorder.expects_a_derivative((a, *others))
             and 0 not in recorder.strides(a)  # The factors would be stored for each repeat.
         )
         if not worthwhile:
-            return recorder.apply(operation, (a, *others), ())
+            return None
         factors = Algebra(recorder.plain).run(LU_FACTOR, recorder.detach(a))
         return recorder.apply(with_factors, (a, *others, *factors), options)
 

@@ -65,10 +65,10 @@ def with_choice_of_basis(
         derivative=replace(whole, jvp=jvp, name=""),
     )
 
-    def record(recorder: Recorder, operation: Operation, *arrays: Array) -> Outcome:
-        tangents = [recorder.tangent(x) for x in arrays]
+    def record(recorder: Recorder, operation: Operation, *arrays: Array) -> Outcome | None:
+        tangents = [*map(recorder.tangent, arrays)]
         if all(d is None for d in tangents):
-            return recorder.apply(operation, arrays, ())
+            return None
         on = Algebra(recorder.plain)
         points = [on.detach(x) for x in arrays]
         results, codes = recorder.apply(operation, points, ())
@@ -97,9 +97,9 @@ def values_only(name: str, whole: _Kind, portable: Callable[..., Outcome]) -> _K
         gradients = [gvalues if i == place else None for i in range(len(whole.outputs))]
         return derivative.vjp(on, with_vectors(on, at), *gradients)
 
-    def record(recorder: Recorder, operation: Operation, *arrays: Array) -> Outcome:
+    def record(recorder: Recorder, operation: Operation, *arrays: Array) -> Outcome | None:
         if not recorder.expects_a_derivative(arrays):
-            return recorder.apply(operation, arrays, ())
+            return None
         outputs, codes = recorder.apply(whole, arrays, ())  # One decomposition, and not two.
         return (outputs[place],), codes
 
