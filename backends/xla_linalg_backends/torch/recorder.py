@@ -6,13 +6,15 @@ from typing import Any
 
 import torch
 
-from ..core.operation import Operation
+from ..core.operation import Composite, Operation
 from ..core.plan.planner import Plan
 from ..core.plan.recording import Recorder, RecordingPlanner
-from ..core.types import Array, Options, Outcome, Runner
+from ..core.shapes import Problem
+from ..core.types import Array, Layout, Options, Outcome, Runner
 from . import BACKEND
 from ._compat import autocast_is_on
 from .backend import TorchBackend
+from .composites import as_one_step
 from .guards import keep, recall
 from .namespaces import FOR_COMPOSITES
 from .operators import OPERATORS
@@ -20,6 +22,8 @@ from .tracing import any_distributed, expects_a_derivative, only_autograd_may_wa
 
 
 class _Planner(RecordingPlanner):
+    _recorder: "TorchRecorder"
+
     def plan(self, operation: Operation, arrays: Sequence[Array], options: Options) -> Plan:
         if any_distributed(arrays):
             from . import sharded
@@ -27,11 +31,19 @@ class _Planner(RecordingPlanner):
             return sharded.plan(self, operation, arrays, options)
         return super().plan(operation, arrays, options)
 
+    def _runner(
+        self, operation: Operation, problem: Problem, layouts: Sequence[Layout], options: Options
+    ) -> Runner:
+        run = super()._runner(operation, problem, layouts, options)
+        # The rules of derivatives, and fused functions, record their calls under no name.
+        if operation.derivative or operation.returns_view or not self._recorder.caller:
+            return run
+        assert isinstance(operation, Composite)
+        return as_one_step(operation, options, layouts[0].device, run)
+
 
 class _EagerPlanner(_Planner):
     """Where only autograd is watching, a step is bound to the plan that computes it."""
-
-    _recorder: "TorchRecorder"
 
     def __init__(self, recorder: "TorchRecorder") -> None:
         super().__init__(recorder)
