@@ -204,15 +204,16 @@ def test_a_function_spelled_out_at_the_identity_is_nan_alone(target, kind, f, we
         loss(x).backward()
 
 
-@pytest.mark.parametrize(("dtype", "repeated"), [("float32", 2), ("float64", 2), ("float64", 0)])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("repeated", [0, 2])
 def test_the_inverse_of_the_vectors_in_place_of_their_adjoint(target, dtype, repeated):
     def by_hand(x):
         w, v = linalg.eigh(x)
         return v * w.exp()[..., None, :] @ linalg.inv(v)
 
-    x = target.put(hermitian([repeated, repeated, 3], dtype, 20))
+    x = target.put(hermitian([repeated, repeated, 3], dtype, 200))
     found = errors(grad(weighted(by_hand))(x), grad(weighted(linalg.expmh))(wide(x)))
-    assert not (found > (0.25 if dtype == "float32" else 1e-3)).any()
+    assert not (found > (0.05 if dtype == "float32" else 1e-3)).any()
 
 
 @pytest.mark.parametrize("kind", KINDS)

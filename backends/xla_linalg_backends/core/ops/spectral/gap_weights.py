@@ -89,6 +89,8 @@ def _weigh_terms(
     noise = size * _cancelled(eps) + largest(xp, known.sizes) * (8 * eps)
     noise = xp.where(unresolved, noise, size * (2 * eps))
     hidden = _hidden_terms(backend, known, size, noise, equal, uses_values)
+    if uses_values and not is_complex(xp, known.values):
+        size, hidden = _allow_for_an_inverse(xp, known, size, hidden)
     if_dropped = xp.where(amounts <= noise, hidden, math.inf)
 
     # A term no larger than the values' gradients is a divided difference, and needs no true gap.
@@ -120,6 +122,26 @@ def _for_all_rows(xp: Any, square: Array, rows: int) -> Array:
 def _cancelled(eps: float) -> float:
     """Return the fraction of its parts below which a sum counts as zero."""
     return float(2 * eps ** (2 / 3))
+
+
+def _allow_for_an_inverse(
+    xp: Any, known: Evidence, size: Array, hidden: Array
+) -> tuple[Array, Array]:
+    """Raise both estimates for a loss that may be of V f(W) V^-1, which shows neither f nor G.
+
+    It ignores the vectors' lengths, so the diagonal of V^H gV is a sample of its rounding.
+    """
+    rows, eps = size.shape[-2], xp.finfo(size.dtype).eps
+    residues = xp.abs(xp.linalg.diagonal(known.projected))[..., None, :]
+    limits = xp.linalg.diagonal(known.sizes)[..., None, :] * eps**0.5
+    limits = limits + largest(xp, known.sizes) * (128 * eps)
+    inverted = xp.all(residues <= limits, axis=-1, keepdims=True) & (size > 0)
+    slopes = sums_of(xp, xp.abs(known.gvalues), rows)
+    unequal = xp.abs(gaps_of(xp, known.gvalues, rows)) > slopes * _cancelled(eps)
+    return (
+        xp.where(inverted, size + largest(xp, residues) * (4 / eps), size),
+        xp.where(inverted & unequal, xp.maximum(hidden, 8 * slopes), hidden),
+    )
 
 
 def _hidden_terms(
