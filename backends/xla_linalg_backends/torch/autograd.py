@@ -102,7 +102,8 @@ def differentiable(
 
     def backward(ctx: Any, *cotangents: Array | None) -> tuple[Array | None, ...]:
         call, kept, wanted = ctx.call, ctx.saved_tensors, ctx.needs_input_grad
-        arrays, given = [*kept], ()
+        arrays = [*kept]
+        given: tuple[bool, ...] = ()
         for g in cotangents[:derived]:
             given += (g is not None,)
             if g is not None:
