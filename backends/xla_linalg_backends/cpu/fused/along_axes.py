@@ -17,7 +17,6 @@ _COMBINED_BY = {
     "prod": "multiply",
     "sum": "add",
 }
-_MOST_CANDIDATES_SELECTED = 16  # Beyond that, it is quicker to take the problems one by one.
 
 
 def reduced(steps: Steps, name: str, x: Value) -> Value:
@@ -77,20 +76,8 @@ def taken(steps: Steps, x: Value, places: Value) -> Value:
     # The results that have one place share a row.
     order = sorted(range(rank), key=lambda axis: places.shape[axis] == 1)
     rows = math.prod(places.shape)
-    results = y.permuted(order).rows(rows)
     candidates = x.at(..., None, slice(None)).broadcast((*shape, count)).permuted([rank, *order])
     candidates = Value(candidates.labels.reshape(count, rows, -1).swapaxes(0, 1), x.dtype)
-    first, width = 0, results.shape[1]
-    while first < width:
-        selects = count <= _MOST_CANDIDATES_SELECTED
-        size = next(n for n in (8, 4, 2, 1) if first + n <= width) if selects else width
-        kept, first = slice(first, first + size), first + size
-        steps.write(
-            f"select_{size}" if selects else "gather",
-            places.dtype,
-            rows,
-            [Value(results[:, kept], x.dtype)],
-            [places, Value(candidates.labels[..., kept], x.dtype)],
-            arguments=(size,),
-        )
+    results, operands = [y.permuted(order)], [places, candidates]
+    steps.write("take", places.dtype, rows, results, operands, arguments=(y.labels.size // rows,))
     return y

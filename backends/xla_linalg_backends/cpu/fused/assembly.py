@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from ...core.types import Shape
 from .. import extension
 from . import native
-from .steps import Labels, Step, held_as, parts_of
+from .branches import with_branches
+from .steps import Labels, Step, held_as, nanoseconds, parts_of
 
 ONCE, PER_ROW, PER_TILE = STAGES = range(3)
-_NANOSECONDS_PER_SLOT = 0.25
 
 
 class Operand(NamedTuple):
@@ -47,7 +47,13 @@ class Assembly:
     ) -> None:
         self._operands, self._is_wide = operands, bytearray(is_wide)
         stages = self._staged([own for step in steps for own in self._addressed(step)])
-        slots, self.block_bytes = _slots(stages, self._is_wide, native.block_size(instruction_set))
+        self.block_nanoseconds = nanoseconds(stages[PER_TILE])
+        homes = np.arange(len(self._is_wide))
+        stages[PER_TILE] = with_branches(stages[PER_TILE], homes, np.zeros(len(homes), bool))
+        while (homes[homes] != homes).any():
+            homes = homes[homes]
+        block = native.block_size(instruction_set)
+        slots, self.block_bytes = _slots(stages, homes, self._is_wide, block)
         self._steps = [step for stage in stages for step in stage]
         self._tables = [_table(step, slots) for step in self._steps]
         self.states = len(self._steps)
@@ -65,7 +71,6 @@ class Assembly:
             native.Stage((native.Instruction * n)(*(next(instructions) for _ in range(n))), n)
             for n in map(len, stages)
         )
-        self.block_nanoseconds = nanoseconds(stages[PER_TILE])
 
     def _new_labels(self, like: Labels) -> Labels:
         first = len(self._is_wide)
@@ -129,14 +134,6 @@ class Assembly:
         return stages
 
 
-def nanoseconds(steps: Sequence[Step]) -> float:
-    """Estimate the time of a block, to within a factor of about two."""
-    return sum(
-        len(x.reads) * x.nanoseconds + (x.reads.size + 2 * x.writes.size) * _NANOSECONDS_PER_SLOT
-        for x in steps
-    )
-
-
 def _windows(
     offsets: list[int], whole: NDArray[np.int64], item: int, is_load: bool
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -160,31 +157,36 @@ def _windows(
     return np.array(starts, np.int64), np.array(members, np.int64).reshape(-1, width)
 
 
-def _slots(stages: Sequence[Sequence[Step]], is_wide: bytearray, block: int) -> tuple[Labels, int]:
-    """Return the offset of each label's slot, and the size of all. The latest to be freed is reused
-    first, since it is still in the cache."""
+def _slots(
+    stages: Sequence[Sequence[Step]], homes: Labels, is_wide: bytearray, block: int
+) -> tuple[Labels, int]:
+    """Return the offset of each label's slot, and the size of all.
+
+    The latest slot to be freed is reused first, since it is still in the cache.
+    """
     steps = [step for stage in stages for step in stage]
-    last_read, first = np.full(len(is_wide), -1), 0
-    is_earlier = np.zeros(len(is_wide), bool)
+    last_read, first = np.full(len(homes), -1), 0
     for stage in stages:
+        is_earlier = last_read >= 0
         for place, step in enumerate(stage, first):
-            last_read[step.writes] = place
+            reads = homes[step.reads]
+            last_read[homes[step.writes]] = place
             # A later stage runs again and again, so what it takes from an earlier one must stay.
-            last_read[step.reads] = np.where(is_earlier[step.reads], len(steps), place)
-        is_earlier, first = last_read >= 0, first + len(stage)
+            last_read[reads] = np.where(is_earlier[reads], len(steps), place)
+        first += len(stage)
     order = np.argsort(last_read, kind="stable")
     ends = np.searchsorted(last_read[order], np.arange(len(steps) + 1)).tolist()
     by_last_read = order.tolist()
-    offsets, free, size = [0] * len(is_wide), (list[int](), list[int]()), 0
+    offsets, free, size = [0] * len(homes), (list[int](), list[int]()), 0
     for place, step in enumerate(steps):
-        for label in step.writes.reshape(-1).tolist():
+        for label in step.writes[homes[step.writes] == step.writes].tolist():
             if pool := free[is_wide[label]]:
                 offsets[label] = pool.pop()
             else:
                 offsets[label], size = size, size + block * (4 << is_wide[label])
         for label in by_last_read[ends[place] : ends[place + 1]]:
             free[is_wide[label]].append(offsets[label])
-    return np.array(offsets, np.int32), size
+    return np.array(offsets, np.int32)[homes], size
 
 
 def _table(step: Step, slots: Labels) -> Labels:

@@ -10,6 +10,7 @@ from ...core.dtypes import real_of
 from .steps import Labels, Step, Steps, Value, joined, parts_of
 
 _LONGEST_RUNNING_SUM = 32
+_ALL = slice(None)
 
 
 class Factor(NamedTuple):
@@ -41,66 +42,66 @@ def contract(steps: Steps, a: Factor, b: Factor, start: Value | None = None) -> 
         sums += [] if start is None else [start.broadcast(shape)]
         return total(steps, joined([x.at(..., None) for x in sums], -1))
 
-    left, right = (x.value.broadcast((*shape, count)).labels for x in (a, b))
+    a, b = (x._replace(value=x.value.broadcast((*shape, count))) for x in (a, b))
     start = (steps.constant(0, dtype) if start is None else start).broadcast(shape)
-    y, sign = steps.new(shape, dtype), -1 if a.is_negated != b.is_negated else 1
-    if parts_of(dtype) == 1:
-        tables = y.labels[..., 0], start.labels[..., 0], left[..., 0], right[..., 0]
-        steps.steps += _blocks(dtype, sign, *_as_matrices(*tables))
-    else:
-        factors = Value(np.concatenate([left, right], -1), dtype)
-        signs = sign, *(-1 if x.is_conjugated else 1 for x in (a, b))
-        rows = math.prod(shape)
-        steps.write(
-            "contract_complex", real_of(dtype), rows, [y], [start, factors], arguments=signs
-        )
+    y = steps.new(shape, dtype)
+    steps.steps += _blocks(*_as_matrices(y, start, a, b))
     return y
 
 
-def _as_matrices(y: Labels, start: Labels, a: Labels, b: Labels) -> tuple[Labels, ...]:
+def _as_matrices(
+    y: Value, start: Value, a: Factor, b: Factor
+) -> tuple[Value, Value, Factor, Factor]:
     """Return a stack of results and their starts, the terms of the rows, and of the columns."""
 
-    def repeats(x: Labels, axis: int) -> bool:
-        return not x.strides[axis] or bool((x == x.take([0], axis)).all())
+    def repeats(x: Factor, axis: int) -> bool:
+        labels = x.value.labels
+        return not labels.strides[axis] or bool((labels == labels.take([0], axis)).all())
 
-    long = [axis for axis, extent in enumerate(y.shape) if extent > 1]
+    rank, long = len(y.shape), [axis for axis, extent in enumerate(y.shape) if extent > 1]
     across = [axis for axis in long if repeats(a, axis)]
     down = [axis for axis in long if axis not in across and repeats(b, axis)]
     m, n = (math.prod(y.shape[axis] for axis in axes) for axes in (down, across))
-    if n == 1 or (m > 1 and m % 2 > n % 2):  # Blocks are wide, and most have two rows.
+    # Blocks are wide. Real ones have two rows if they can, and complex ones two columns.
+    if n == 1 or (m > 1 and (m % 2 > n % 2 if parts_of(y.dtype) == 1 else n % 2 > m % 2)):
         a, b, m, n, down, across = b, a, n, m, across, down
-    order = [axis for axis in range(y.ndim) if axis not in down + across] + down + across
-    a, b = (x.transpose(*order, y.ndim).reshape(-1, m, n, x.shape[-1]) for x in (a, b))
-    return *(x.transpose(order).reshape(-1, m, n) for x in (y, start)), a[:, :, 0], b[:, 0]
+    order = [axis for axis in range(rank) if axis not in down + across] + down + across
+    y, start = (x.permuted(order).reshaped((-1, m, n)) for x in (y, start))
+    left, right = (x.value.permuted([*order, rank]).reshaped((*y.shape, -1)) for x in (a, b))
+    return y, start, a._replace(value=left.at(_ALL, _ALL, 0)), b._replace(value=right.at(_ALL, 0))
 
 
-def _regions(m: int, n: int) -> Iterator[tuple[slice, int, slice, int]]:
+def _regions(m: int, n: int, is_complex: bool) -> Iterator[tuple[slice, int, slice, int]]:
     """Yield some rows and the height of their blocks, and some columns and the width."""
-    pairs, triples, fours = m - m % 2, n - (0, 4, 2)[n % 3], n - n % 4
-    if pairs:
-        yield slice(pairs), 2, slice(triples), 3
-        yield slice(pairs), 2, slice(triples, n), 2
-    yield slice(pairs, m), 1, slice(fours), 4
-    yield slice(pairs, m), 1, slice(fours, n), n % 4
+    pairs, triples = (0 if is_complex else m - m % 2), n - (0, 4, 2)[n % 3]
+    yield slice(pairs), 2, slice(triples), 3
+    yield slice(pairs), 2, slice(triples, n), 2
+    widest = 2 if is_complex else 4
+    yield slice(pairs, m), 1, slice(n - n % widest), widest
+    yield slice(pairs, m), 1, slice(n - n % widest, n), n % widest
 
 
-def _blocks(dtype: str, sign: int, *matrices: Labels) -> Iterator[Step]:
-    y, start, a, b = matrices
-    stack, count = len(y), a.shape[-1]
-    for rows, height, columns, width in _regions(*y.shape[1:]):
-        _, m, n = y[:, rows, columns].shape
+def _blocks(y: Value, start: Value, a: Factor, b: Factor) -> Iterator[Step]:
+    (stack, *shape), count, parts = y.shape, a.value.shape[-1], parts_of(y.dtype)
+    name = "contract_complex" if parts == 2 else "contract"
+    signs = (a.is_negated != b.is_negated, a.is_conjugated, b.is_conjugated)
+    for rows, height, columns, width in _regions(shape[0], shape[1], parts == 2):
+        _, m, n = y.at(_ALL, rows, columns).shape
         if not m * n:
             continue
-        grid = stack, m // height, n // width
+        # The blocks that follow one another share the longer side's factors, which stay cached.
+        grid, order = (stack, m // height, n // width), (0, 2, 1) if m < n else (0, 1, 2)
         writes, starts = (
-            x[:, rows, columns]
-            .reshape(stack, -1, height, grid[2], width)
-            .swapaxes(2, 3)
-            .reshape(-1, height * width)
+            x.labels[:, rows, columns].reshape(stack, -1, height, grid[2], width * parts)
             for x in (y, start)
         )
-        terms = np.empty((*grid, count, height + width), np.int32)
-        terms[..., :height] = a[:, rows].reshape(stack, -1, 1, height, count).swapaxes(3, 4)
-        terms[..., height:] = b[:, columns].reshape(stack, 1, -1, width, count).swapaxes(3, 4)
-        reads = np.concatenate([starts, terms.reshape(len(writes), -1)], 1)
-        yield Step(f"contract_{height}x{width}", dtype, writes, reads, (sign,))
+        terms = np.empty((*grid, count, height + width, parts), np.int32)
+        left = a.value.labels[:, rows].reshape(stack, -1, 1, height, count, parts)
+        right = b.value.labels[:, columns].reshape(stack, 1, -1, width, count, parts)
+        terms[..., :height, :], terms[..., height:, :] = left.swapaxes(3, 4), right.swapaxes(3, 4)
+        writes, starts, terms = (
+            x.reshape(*grid, -1).transpose(*order, 3).reshape(math.prod(grid), -1)
+            for x in (writes.swapaxes(2, 3), starts.swapaxes(2, 3), terms)
+        )
+        reads, arguments = np.concatenate([starts, terms], 1), tuple(1 - 2 * x for x in signs)
+        yield Step(f"{name}_{height}x{width}", real_of(y.dtype), writes, reads, arguments)

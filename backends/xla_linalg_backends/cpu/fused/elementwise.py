@@ -1,12 +1,13 @@
 """The steps of the elementwise functions."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from ...core.dtypes import INTEGERS, real_of
 from ...fusion.graph import PREDICATES, names
-from .steps import Steps, Value, held_as, moved_as, of_parts, parts_of
+from .steps import Labels, Step, Steps, Value, held_as, moved_as, of_parts, parts_of, table
 
 _MIRRORED = {"greater": "less", "greater_equal": "less_equal"}
 _BY_PARTS = names("add negative round subtract")
@@ -20,6 +21,8 @@ _MAY_OVERFLOW = names(
 )
 _QUICK = names("add divide equal less less_equal maximum minimum multiply not_equal subtract")
 _FUNCTION_NANOSECONDS = 8  # of the others, for a block
+_LEAST_ROWS_COMPARED = 16
+_ALL = slice(None)
 
 
 def apply(steps: Steps, name: str, *operands: Value) -> Value:
@@ -27,6 +30,8 @@ def apply(steps: Steps, name: str, *operands: Value) -> Value:
     x, dtype = operands[0], operands[0].dtype
     if name in _MIRRORED:
         return apply(steps, _MIRRORED[name], *operands[::-1])
+    if name in ("square", "abs") and dtype.startswith("float"):
+        operands = (x := steps.up_to_sign(x),)
     if name == "square":
         return apply(steps, "multiply", x, x)
     if parts_of(dtype) == 2:
@@ -49,11 +54,24 @@ def instruction(steps: Steps, name: str, dtype: str, result: str, *operands: Val
     """Write one row for each entry."""
     shapes = {x.shape for x in operands}
     shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
-    y, stretched = steps.new(shape, result), [x.broadcast(shape) for x in operands]
     is_quick = name in _QUICK or name in ("where", "negative", "divide_prepared")
-    time = _FUNCTION_NANOSECONDS * (not is_quick)
-    steps.write(name, dtype, math.prod(shape), [y], stretched, nanoseconds=time)
-    return y
+    reads = table([x.broadcast(shape) for x in operands], math.prod(shape))
+    places: Any = _ALL
+    if len(reads) >= _LEAST_ROWS_COMPARED and reads.shape[1] <= 2:
+        # Pairwise distances and other symmetric matrices have each number twice.
+        _, first, places = np.unique(_keys(reads), return_index=True, return_inverse=True)
+        reads, places = (reads[first], places) if len(first) < len(reads) else (reads, _ALL)
+    y = steps.new((len(reads),), result)
+    steps.steps.append(Step(name, dtype, y.labels, reads, nanoseconds=_FUNCTION_NANOSECONDS * (not is_quick)))
+    if name == "subtract" and len(reads) >= _LEAST_ROWS_COMPARED:
+        _, first, twins = np.unique(_keys(np.sort(reads)), return_index=True, return_inverse=True)
+        if len(first) < len(reads):
+            steps.opposites.update(zip(y.labels.flat, y.labels[first[twins]].flat, strict=True))
+    return y.at(places).reshaped(shape)
+
+
+def _keys(reads: Labels) -> Labels:
+    return reads[:, 0].astype(np.int64) << 32 | reads[:, -1]
 
 
 def _of_complex(steps: Steps, name: str, *operands: Value) -> Value:

@@ -13,7 +13,7 @@ import numpy as np
 from ...core.backend import Backend
 from ...core.dtypes import INTEGERS
 from ...core.types import Array, Layout, Outcome, Runner, dense_strides
-from ...fusion.graph import Graph
+from ...fusion.graph import Graph, substitute
 from ...fusion.part import Part
 from ...fusion.partition import Kernel
 from ...fusion.schedule import Binding
@@ -56,10 +56,14 @@ class FusedKernels:
     thread_limit: Callable[[], int]
 
     why_not = staticmethod(coverage.why_not)
-    keeps_iterations = True
+    keeps_iterations = has_branches = True
 
     def emit(self, part: Part) -> Code | str:
-        return _code(part.body)
+        # Powers of two must be exact and quick, so that base is no number of the call's.
+        numbers = zip(part.body.inputs[len(part.inputs) :], part.scalars, strict=True)
+        twos = {x: y for x, y in numbers if y.kind == "constant" and y.params == (2,)}
+        body = part.body._replace(outputs=substitute(part.body.outputs, twos))
+        return _code(body)
 
     def sources(self, kernel: Kernel, layouts: Sequence[Layout]) -> Sequence[Any]:
         return [kernel.code]
@@ -135,7 +139,10 @@ def _plan(
         segment = math.prod(part.batch[-access.summed :]) if access.summed else 0
         operands.append(_operand(x, stage, segment))
         size = math.prod(x.layout.shape) * item * is_result
-        described.append(native.Array(is_even, own[-1] * item, tuple(n * item for n in own), size))
+        # It is worth fetching all that lies between two problems if most of that is needed.
+        is_dense = is_even and 0 < own[-1] <= 2 * access.size and min(x.core_strides) >= 0
+        steps = tuple(n * item for n in own)
+        described.append(native.Array(is_even, steps[-1], is_dense, steps, size))
     assembly: Assembly = kernel.code.assembled(tuple(operands), instruction_set)
 
     blocks = min(tuning.TILE_BYTES // assembly.block_bytes, tuning.MOST_BLOCKS_IN_A_TILE)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from functools import cached_property
 
 import numpy as np
 
@@ -11,12 +12,13 @@ from ..job import Job
 from ..tuning import pack_nanoseconds
 from .along_axes import taken
 from .contractions import Factor, contract
-from .elementwise import apply, instruction, where
+from .elementwise import apply, astype, instruction, where
 from .routines import write_call
 from .steps import Steps, Value, of_parts, parts_of
 
 ROUTINES = ("solve", "inv", "det", "slogdet", "inv_slogdet")
 _ALL = slice(None)
+_PANEL_ROWS, _LEAST_ENTRIES_IN_PANELS = 4, 200
 
 
 class Factors:
@@ -52,7 +54,7 @@ class Factors:
         if b is not None:
             return [self._solve(b, transposes, conjugates), info]
         if routine == "inv":
-            x = apply(steps, "conj", self._inverse()) if conjugates else self._inverse()
+            x = apply(steps, "conj", self._inverse) if conjugates else self._inverse
             return [x.swapped() if transposes else x, info]
         zero = steps.constant(0, "int32")
         if routine == "inv_slogdet":
@@ -66,24 +68,19 @@ class Factors:
                 )
                 for y in self._slogdet
             )
-            return [self._inverse(), sign, log, info]
+            return [self._inverse, sign, log, info]
         # For these, a singular matrix is no failure.
         is_finite = apply(steps, "less_equal", info, steps.constant(self._order, "int32"))
         results = [self._det] if routine == "det" else self._slogdet
         return [*results, where(steps, is_finite, zero, info)]
 
+    @cached_property
     def _inverse(self) -> Value:
-        if self._known_inverse is None:
-            steps, real = self._steps, real_of(self._dtype)
-            columns = steps.constant(np.arange(self._order), real)
-            is_one = apply(steps, "equal", self._origins.at(..., None), columns)
-            zero = steps.constant(0, real)
-            x = where(steps, is_one, steps.constant(1, real), zero)
-            x = x if real == self._dtype else of_parts(x, zero, self._dtype)
-            self._known_inverse = self._substitute(x, False, False)
-        return self._known_inverse
-
-    _known_inverse: Value | None = None
+        steps, real = self._steps, real_of(self._dtype)
+        columns = steps.constant(np.arange(self._order), real)
+        is_one = apply(steps, "equal", self._origins.at(..., None), columns)
+        x = astype(steps, astype(steps, is_one, real), self._dtype)
+        return self._substitute(x, False, False)
 
     def _solve(self, b: Value, transposes: bool, conjugates: bool) -> Value:
         def permuted(x: Value, places: Value) -> Value:
@@ -100,14 +97,26 @@ class Factors:
         inverses = apply(steps, "conj", self._inverses) if conjugates else self._inverses
         shape = (*np.broadcast_shapes(matrix.shape[:-2], b.shape[:-2]), *b.shape[-2:])
         x = Value(b.broadcast(shape).swapped().labels.copy(), b.dtype)  # by columns
+
+        def subtract_known(rows: list[int], known: list[int]) -> None:
+            if known:
+                entries = Factor(matrix.at(..., rows, _ALL).at(..., known), True, conjugates)
+                solved = Factor(x.at(..., None, _ALL).at(..., known))
+                entries = entries._replace(value=entries.value.at(..., None, _ALL, _ALL))
+                x.labels[..., rows, :] = contract(steps, entries, solved, x.at(..., rows)).labels
+
+        # Several rows at once share the loads of the unknowns, which pays for many of those.
+        is_large = n * shape[-1] >= _LEAST_ENTRIES_IN_PANELS and parts_of(b.dtype) == 1
+        height = _PANEL_ROWS if is_large else 1
         for is_forward in (True, False):
-            for i in range(n) if is_forward else reversed(range(n)):
-                y, known = x.at(..., i), slice(i) if is_forward else slice(n - 1, i, -1)
-                if i != (0 if is_forward else n - 1):
-                    row = Factor(matrix.at(..., i, None, known), True, conjugates)
-                    y = contract(steps, row, Factor(x.at(..., known)), y)
+            order = [*range(n)][:: 1 if is_forward else -1]
+            for place, i in enumerate(order):
+                first = place - place % height
+                if place == first:
+                    subtract_known(order[first : first + height], order[:first])
+                subtract_known([i], order[first:place])
                 if is_forward == transposes:
                     divisor = inverses.at(..., i, None), self._scales.at(..., i, None)
-                    y = instruction(steps, "divide_prepared", b.dtype, b.dtype, y, *divisor)
-                x.labels[..., i, :] = y.labels
+                    y = instruction(steps, "divide_prepared", b.dtype, b.dtype, x.at(..., i), *divisor)
+                    x.labels[..., i, :] = y.labels
         return x.swapped()

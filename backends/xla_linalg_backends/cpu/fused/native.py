@@ -19,7 +19,7 @@ class Instruction(ctypes.Structure):
 
 
 class Array(ctypes.Structure):
-    _fields_ = (*indices("is_even stride"), ("strides", Axes), ("bytes", Index))
+    _fields_ = (*indices("is_even stride is_prefetched"), ("strides", Axes), ("bytes", Index))
 
 
 class Stage(ctypes.Structure):

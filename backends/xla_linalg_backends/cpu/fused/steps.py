@@ -17,6 +17,8 @@ from .native import Site
 
 Labels: TypeAlias = NDArray[Any]
 
+_NANOSECONDS_PER_SLOT = 0.3
+
 
 def parts_of(dtype: str) -> int:
     return 1 + dtype.startswith("complex")
@@ -103,12 +105,21 @@ class Step(NamedTuple):
         return self._replace(writes=self.writes[rows], reads=self.reads[rows], words=words)
 
 
+def nanoseconds(steps: Sequence[Step]) -> float:
+    """Estimate the time of a block, to within a factor of about two."""
+    return sum(
+        len(x.reads) * x.nanoseconds + (x.reads.size + 2 * x.writes.size) * _NANOSECONDS_PER_SLOT
+        for x in steps
+    )
+
+
 class Steps:
     """Collects steps, and hands out labels."""
 
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self.is_wide = bytearray()  # for each label, whether it takes 64 bits
+        self.opposites: dict[int, int] = {}  # For some labels, one that is equal up to its sign.
         self._constants: dict[tuple[str, int], int] = {}
 
     def new(self, shape: Shape, dtype: str) -> Value:
@@ -126,7 +137,7 @@ class Steps:
         **details: Any,
     ) -> None:
         """The entries of each array are shared out among the rows, in C order."""
-        tables = _table(results, rows), _table(operands, rows)
+        tables = table(results, rows), table(operands, rows)
         self.steps.append(Step(name, dtype, *tables, **details))
 
     def constant(self, numbers: Any, dtype: str) -> Value:
@@ -145,6 +156,12 @@ class Steps:
             self.write("constant", kind, 1, [self.new((), kind)], [], words=np.array([word]))
         return self._constants[kind, word]
 
+    def up_to_sign(self, x: Value) -> Value:
+        if x.labels.flat[0] not in self.opposites:
+            return x
+        labels = [self.opposites.get(label, label) for label in x.labels.flat]
+        return Value(np.array(labels, np.int32).reshape(x.labels.shape), x.dtype)
+
     def needed(self) -> list[Step]:
         """Return the rows that some result depends on."""
         is_live, kept = np.zeros(len(self.is_wide), bool), []
@@ -158,7 +175,7 @@ class Steps:
         return kept[::-1]
 
 
-def _table(values: Sequence[Value], rows: int) -> Labels:
+def table(values: Sequence[Value], rows: int) -> Labels:
     if len(values) < 2:
         return values[0].rows(rows) if values else np.empty((rows, 0), np.int32)
     return np.concatenate([x.rows(rows) for x in values], 1)

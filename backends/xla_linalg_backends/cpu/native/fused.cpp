@@ -31,6 +31,11 @@ Function sums(std::string_view name) {
   return name == "sum_over_batch" ? sum_over_batch<E> : nullptr;
 }
 
+template <class E>
+Function indexing(std::string_view name) {
+  return name == "take" ? take<E> : nullptr;
+}
+
 template <class E, class T = Pack<E>>
 constexpr Finder of_reals = first_of<real_arithmetic<T>, elementary<T>, conversions<E>, moves<E, E>,
                                      contractions<E>, indexing<E>, routines<T>, sums<E>>;

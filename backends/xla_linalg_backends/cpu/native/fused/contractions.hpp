@@ -91,13 +91,54 @@ ROUTINE void contract_complex(const Instruction& instruction, Machine& machine) 
   });
 }
 
+// The same for a row of results, by a conj(b) = conj(conj(a) b).
+template <class E, int Columns>
+ROUTINE void contract_complex_row(const Instruction& instruction, Machine& machine) {
+  using T = Complex<Pack<E>>;
+  const Index columns = instruction.columns;
+  const auto [sign, left, right] = instruction.arguments;
+  const T signs{E(sign), E(sign * right)};
+  const auto flipped = Vector<int>(Pack<E>(left == right ? 0.0 : -0.0).lanes);
+  each_pair_of_packs<E>(instruction, machine, [=](char* packs, const int* row) {
+    const auto get = [=](const int* slots, int pack) {
+      return T{get_pack<E>(packs + slots[0], pack), get_pack<E>(packs + slots[1], pack)};
+    };
+    T sums[Columns][packs_together] = {};
+    const int* factors = row + 4 * Columns;
+#pragma GCC unroll 1
+    do {
+#pragma GCC unroll 2
+      for (int pack = 0; pack < packs_together; ++pack) {
+        T common = get(factors, pack);
+        common.im = Pack<E>(Vector<E>(Vector<int>(common.im.lanes) ^ flipped));
+#pragma GCC unroll 4
+        for (int j = 0; j < Columns; ++j) {
+          sums[j][pack] = add_product(sums[j][pack], common, get(factors + 2 + 2 * j, pack));
+        }
+      }
+      factors += 2 + 2 * Columns;
+    } while (factors != row + columns);
+#pragma GCC unroll 4
+    for (int j = 0; j < Columns; ++j) {
+      char *re = packs + row[2 * j], *im = packs + row[2 * j + 1];
+      const int start[] = {row[2 * (Columns + j)], row[2 * (Columns + j) + 1]};
+#pragma GCC unroll 2
+      for (int pack = 0; pack < packs_together; ++pack) {
+        const T rest = get(start, pack);
+        set_pack(re, pack, fma(sums[j][pack].re, signs.re, rest.re));
+        set_pack(im, pack, fma(sums[j][pack].im, signs.im, rest.im));
+      }
+    }
+  });
+}
+
 template <class E>
 Function contractions(std::string_view name) {
   static const Named table[] = {
       {"contract_1x1", contract<E, 1, 1>}, {"contract_1x2", contract<E, 1, 2>},
       {"contract_1x3", contract<E, 1, 3>}, {"contract_1x4", contract<E, 1, 4>},
       {"contract_2x2", contract<E, 2, 2>}, {"contract_2x3", contract<E, 2, 3>},
-      {"contract_complex", contract_complex<E>},
+      {"contract_complex_1x1", contract_complex<E>}, {"contract_complex_1x2", contract_complex_row<E, 2>},
   };
   return find(table, name);
 }

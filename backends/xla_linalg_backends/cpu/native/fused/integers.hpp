@@ -54,6 +54,17 @@ Function conversions(std::string_view name) {
   return find(table, name);
 }
 
+// The rows have one mark each, and the argument is the number of instructions.
+inline void skip_unless_marked(const Instruction& instruction, Machine& machine) {
+  Vector<int> marks{};
+  each_row(instruction, machine, [&](char* block, const int* row) {
+    for (int pack = 0; pack < packs_of<float>; ++pack) {
+      marks |= Vector<int>(get_pack<float>(block + row[0], pack).lanes);
+    }
+  });
+  if (!any_set(marks)) machine.skipped = instruction.arguments[0];
+}
+
 inline Function logic(std::string_view name) {
   using T = int;
   static const Named table[] = {
@@ -61,6 +72,7 @@ inline Function logic(std::string_view name) {
       ON_LANES(logical_and, x& y),
       ON_LANES(logical_or, x | y),
       ON_LANES(logical_xor, x ^ y),
+      {"skip_unless_marked", skip_unless_marked},
   };
   return find(table, name);
 }

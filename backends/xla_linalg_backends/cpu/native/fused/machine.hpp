@@ -36,6 +36,7 @@ struct Instruction {
 // What lies between one problem and the next in an array, in bytes.
 struct Array {
   Index is_even, stride;  // The stride serves all of a tile.
+  Index is_prefetched;
   Index strides[most_batch_axes];
   Index bytes;  // if it is a result
 };
@@ -77,6 +78,7 @@ struct Machine {
   char* tile;
   Index first, problems, blocks;  // of the tile
   Index chunk_first, chunk_end;
+  Index skipped;  // The last instruction sets it, to pass over so many of the next.
   std::vector<PartialSum>* partial_sums;  // of the chunk
   std::vector<std::unique_ptr<State>> states;
 

@@ -5,6 +5,7 @@
 
 #include "../pages.hpp"
 #include "../threads.hpp"
+#include "prefetching.hpp"
 #include "sums.hpp"
 
 namespace xla_linalg::fused {
@@ -43,6 +44,7 @@ class Runner {
     Machine machine{program_, words_, reinterpret_cast<char*>(tile.get())};
     machine.states.resize(program_.states);
     run_for_all_alike(program_.once, machine, 0);
+    Prefetcher prefetcher(program_);
     Index row_end = 0;  // A thread's chunks come in rising order.
     for (Index chunk; (chunk = next_++) < Index(partial_sums_.size());) {
       machine.partial_sums = &partial_sums_[chunk];
@@ -53,7 +55,7 @@ class Runner {
           row_end = first - first % program_.row_length + program_.row_length;
           run_for_all_alike(program_.per_row, machine, first);
         }
-        first += run_on_tile(machine, first, std::min(row_end, machine.chunk_end));
+        first += run_on_tile(machine, prefetcher, first, std::min(row_end, machine.chunk_end));
       }
       for (const std::unique_ptr<State>& state : machine.states) {
         if (state) state->finish_chunk();
@@ -64,19 +66,24 @@ class Runner {
   // Every lane takes the same problem.
   void run_for_all_alike(Stage stage, Machine& machine, Index problem) const {
     machine.first = problem, machine.problems = 1, machine.blocks = program_.blocks;
-    run_stage(stage, machine);
+    run_stage(stage, machine, [] {});
   }
 
-  Index run_on_tile(Machine& machine, Index first, Index end) const {
+  Index run_on_tile(Machine& machine, Prefetcher& prefetcher, Index first, Index end) const {
     machine.first = first;
     machine.problems = std::min(end - first, program_.blocks * block_size);
     machine.blocks = (machine.problems - 1) / block_size + 1;
-    run_stage(program_.per_tile, machine);
+    prefetcher.start(machine);
+    run_stage(program_.per_tile, machine, [&] { prefetcher.advance(); });
     return machine.problems;
   }
 
-  static void run_stage(Stage stage, Machine& machine) {
-    for (Index k = 0; k < stage.count; ++k) stage.first[k].run(stage.first[k], machine);
+  template <class Before>
+  static INLINE void run_stage(Stage stage, Machine& machine, Before before) {
+    for (Index k = 0; k < stage.count; k += 1 + std::exchange(machine.skipped, 0)) {
+      before();
+      stage.first[k].run(stage.first[k], machine);
+    }
   }
 
   const Program& program_;
