@@ -123,7 +123,6 @@ def test_beyond_a_block_no_value_is_read(target, monkeypatch):
     a = families(97, "complex128")[0][[1, 3, 2]]
     a[2] *= 10
     ratios.assert_small(forward_ratios(a, target.run(linalg.matrix_exp, a)))
-    assert launched(target) == [
-        *["xla_linalg_keep_square_complex128"] * 12,
-        "xla_linalg_block_exponential_complex128",
-    ]
+    *generated, last = launched(target)
+    assert last == "xla_linalg_block_exponential_complex128"
+    assert (generated.count("xla_linalg_fused") > 12) == target.generates

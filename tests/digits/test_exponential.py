@@ -116,7 +116,7 @@ def test_beyond_a_block(target, monkeypatch):
     monkeypatch.setattr(registry.find(type(target.put(0.0))), "can_read", lambda x: False)
     monkeypatch.setattr(exponential_tuning, "LARGEST_IN_A_BLOCK", ByDtype(*[12] * 4))
     assert_accurate(lambda a: target.run(linalg.matrix_exp, a), 13, "complex128")
-    assert "keep_square" in target.launched[-2].source.entry
+    assert "squares_only = 1" in target.launched[-1].source.body
 
 
 def test_on_dask():

@@ -65,7 +65,7 @@ def wide_covariances(count, seed):
 each_workload = pytest.mark.parametrize(
     ("loss", "batch", "launches"),
     [
-        (covariance_loss, partial(covariances, 100_000), 2),
+        (covariance_loss, partial(covariances, 100_000), 4),
         (eigenvalue_loss, partial(wide_covariances, 500), 1),
     ],
     ids=["inverses", "eigenvalues"],

@@ -9,13 +9,8 @@ import pytest
 import torch
 
 from xla_linalg import errstate, linalg
-from xla_linalg_backends.core.ops.exponential import KEEP_SQUARE
 from xla_linalg_backends.core.ops.lu.pivot_ratio import PIVOT_RATIO
-from xla_linalg_backends.core.ops.polar import SUM_QUOTIENTS
-from xla_linalg_backends.core.ops.spectral.eig import DEFECT_CHECK
-from xla_linalg_backends.core.ops.spectral.gap_weights import COMPLEX_GAP_WEIGHTS, GAP_WEIGHTS
-from xla_linalg_backends.core.ops.spectral.generalized import SORT_PENCIL, TAKE_ROWS
-from xla_linalg_backends.core.ops.spectral.scales import GENERAL_SCALES, NORMAL_SCALES
+from xla_linalg_backends.core.ops.spectral.generalized import SORT_PENCIL
 from xla_linalg_backends.torch import BACKEND
 
 from ..support import targets
@@ -80,34 +75,13 @@ class KernelCall(NamedTuple):
             arrays[1] += 9 * np.eye(n)
         if self.name == "lu_solve":
             arrays[1] = np.full((count, n), n, "int32")
-        if self.name == "keep_square":
-            arrays[3] = np.arange(count, dtype="int32")[:, None] % 3
         return [VIEWS[self.view](torch.from_numpy(x).to(device)) for x in arrays]
 
     def _outputs(self, target, arrays):
         if self.name == "pivot_ratio":  # Only `accelerate` calls it.
             return BACKEND.run(PIVOT_RATIO, *arrays)[0]
-        if self.name == "sort_pencil":  # Generalized eigenproblems begin and end with these.
-            *pencil, places = BACKEND.run(SORT_PENCIL, *arrays)[0]
-            return [*pencil, *BACKEND.run(TAKE_ROWS, arrays[0], places)[0]]
-        if self.name == "keep_square":  # matrix_exp calls it only on a GPU.
-            return BACKEND.run(KEEP_SQUARE, *arrays)[0]
-        if self.name == "gap_weights":  # Rounded values repeat.
-            (x,) = arrays
-            values, sizes = x.real[..., 0, :].round(), x.real.abs()
-            operands = x, x, values, values * 2, values.abs(), sizes
-            return BACKEND.run(GAP_WEIGHTS, *operands, options=(True,))[0]
-        if self.name == "polar_gaps":  # The backward pass of polar launches these two.
-            values = arrays[0].real[..., 0, :]
-            scales, _ = BACKEND.run(NORMAL_SCALES, *arrays, values)[0]
-            return [scales, *BACKEND.run(SUM_QUOTIENTS, *arrays, values, scales)[0]]
-        if self.name == "eig_gaps":  # The backward pass of eig launches these three.
-            (x,) = arrays
-            values = x[..., 0, :]
-            scales, _ = BACKEND.run(GENERAL_SCALES, x, x, values)[0]
-            operands = x, x, values, values, scales, x.abs()
-            weights = BACKEND.run(COMPLEX_GAP_WEIGHTS, *operands, options=(True,))[0]
-            return [scales, *weights, *BACKEND.run(DEFECT_CHECK, *operands[:5])[0]]
+        if self.name == "sort_pencil":  # Generalized eigenproblems begin with it.
+            return BACKEND.run(SORT_PENCIL, *arrays)[0]
         return outputs(getattr(linalg, self.name)(*arrays, **(self.options or {})))
 
 

@@ -47,11 +47,7 @@ RECIPES = {
     "lstsq": [_recipe("lstsq", "mn m1")],
     "lstsq_factors": [_recipe("lstsq", "mn m9")],
     "squarings": [_recipe("matrix_exp", "nn")],
-    "keep_square": [_recipe("keep_square", "nn nn 2n 1")],
-    "gap_weights": [_recipe("gap_weights", "nn")],
-    **dict.fromkeys(("normal_scales", "sum_quotients"), (_recipe("polar_gaps", "nn"),)),
-    **dict.fromkeys(("general_scales", "defect_check"), (_recipe("eig_gaps", "nn"),)),
-    **dict.fromkeys(("sort_pencil", "take_rows"), (_recipe("sort_pencil", "nn nn"),)),
+    "sort_pencil": [_recipe("sort_pencil", "nn nn")],
     **dict.fromkeys(
         ("stage", "unstage"),
         tuple(
@@ -97,7 +93,7 @@ def _tried(recipe, dtype, setting):
     shapes = [tuple(sizes.get(x) or int(x) for x in shape) for shape in letters.split()]
     view = "dense" if count > 100 else _VIEWS[dtype]  # A view can multiply the batch.
     call = KernelCall(name, dtype, shapes, view, dict(options), route, device, count)
-    return call, [] if name == "eig_gaps" and "complex" not in dtype else call.launches()
+    return call, call.launches()
 
 
 @cache

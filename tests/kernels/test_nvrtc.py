@@ -54,7 +54,7 @@ def test_the_samples_have_every_dtype_and_access(spec):
     assert {call.dtype for call in samples(spec)} == set(DTYPES)
     bodies = "".join(source.body for source in sources_of(spec))
     features = ["Order::by_", *["Order::dense"] * bool(spec.tiled)]
-    if not {"keep_square", "lu_det", "unstage"} & {*spec.routines}:  # These read our own arrays.
+    if not {"lu_det", "unstage"} & {*spec.routines}:  # These read our own arrays.
         features += [r"Access<.*, 1>", "batch_rank = [2-9]"]
     for feature in features:
         assert re.search(feature, bodies), feature

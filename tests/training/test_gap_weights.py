@@ -1,4 +1,4 @@
-"""The kernels that judge the gaps between values make the choices of the portable rules."""
+"""The generated kernels that judge the gaps between values choose as the portable rules do."""
 
 import numpy as np
 import pytest
@@ -11,6 +11,7 @@ from xla_linalg_backends.core.ops.spectral.gap_weights import COMPLEX_GAP_WEIGHT
 from xla_linalg_backends.core.ops.spectral.scales import GENERAL_SCALES, NORMAL_SCALES
 from xla_linalg_backends.torch import BACKEND
 
+from ..support import targets
 from ..support.families import adjoint, eps, gaussian
 from .cases import on_kernels
 
@@ -36,12 +37,20 @@ def operands(rows, n, dtype, count=70):
     return numerators.astype(dtype), projected.astype(dtype), *(x.astype(real) for x in reals)
 
 
-def in_one_launch(target, operation, arrays, options=(), entry="gap_weights", ulps=4):
-    """Return the kernel's first output, once all agree with those of the portable rule."""
+def cases(*on_host, on_gpu):
+    """Beyond 32x32 each takes several kernels, which the host is slow to build."""
+    host = [targets.parameter("torch-host-kernels", *x) for x in on_host]
+    return host + targets.collected(
+        [targets.parameter("torch-cuda-kernels", *x) for x in (*on_host, *on_gpu)]
+    )
+
+
+def generated(target, operation, arrays, options=(), ulps=4):
+    """Return the kernels' first output, once all agree with those of the portable rule."""
     found, codes = BACKEND.run(operation, *arrays, options=options)
-    (launch,) = target.launched
-    assert launch.source.entry.startswith("xla_linalg_gap_weights")
-    assert bool(launch.warps) == entry.startswith("block")
+    if max(arrays[0].shape[-2:]) <= 32:
+        assert [x.source.entry for x in target.launched] == [f"xla_linalg_fused_{operation.name}"]
+    assert 1 <= len(target.launched) <= 8
     expected, expected_codes = BACKEND.without_kernels.run(operation, *arrays, options=options)
     assert not operation.can_fail or torch.equal(codes, expected_codes)
     rtol = ulps * torch.finfo(found[0].dtype).eps
@@ -49,20 +58,24 @@ def in_one_launch(target, operation, arrays, options=(), entry="gap_weights", ul
     return found[0]
 
 
-@on_kernels
 @pytest.mark.parametrize(
-    ("dtype", "rows", "n", "options", "entry"),
-    [
-        ("float32", 3, 3, (True,), "gap_weights"),
-        ("float32", 7, 3, (True,), "gap_weights"),
-        ("float32", 8, 4, (False,), "gap_weights"),
-        ("complex128", 19, 9, (True,), "gap_weights"),
-        ("complex64", 33, 33, (True,), "block_gap_weights"),
-    ],
+    ("target", "dtype", "rows", "n", "options"),
+    cases(
+        ("float32", 7, 3, (True,)),
+        ("float32", 33, 33, (True,)),
+        on_gpu=[
+            ("float32", 3, 3, (True,)),
+            ("float32", 8, 4, (False,)),
+            ("complex128", 19, 9, (True,)),
+            ("float64", 41, 20, (True,)),
+            ("complex64", 200, 100, (True,)),
+        ],
+    ),
+    indirect=["target"],
 )
-def test_it_agrees_with_the_portable_rule(target, dtype, rows, n, options, entry):
+def test_it_agrees_with_the_portable_rule(target, dtype, rows, n, options):
     arrays = [target.put(x) for x in operands(rows, n, dtype)]
-    weights = in_one_launch(target, GAP_WEIGHTS, arrays, options, entry)
+    weights = generated(target, GAP_WEIGHTS, arrays, options)
     pair = weights[:, 0, 1]
     assert all(kind.any() for kind in (pair.isnan(), pair == 0, pair > 0))
 
@@ -71,20 +84,20 @@ def test_it_agrees_with_the_portable_rule(target, dtype, rows, n, options, entry
 def test_complex_values(target):
     numerators, projected, values, gvalues, *reals = map(target.put, operands(3, 3, "complex64"))
     arrays = numerators, projected, (values * (1 + 1j)).conj(), gvalues * 1j, *reals
-    pair = in_one_launch(target, COMPLEX_GAP_WEIGHTS, arrays, (True,))[:, 0, 1]
+    pair = generated(target, COMPLEX_GAP_WEIGHTS, arrays, (True,))[:, 0, 1]
     assert all(kind.any() for kind in (pair.isnan(), pair == 0, pair.imag > 0))
 
 
-@on_kernels
 @pytest.mark.parametrize(
-    ("dtype", "rows", "n", "entry"),
-    [("float32", 7, 3, "gap_weights"), ("complex128", 40, 33, "block_gap_weights")],
+    ("target", "dtype", "rows", "n"),
+    cases(("float32", 7, 3), on_gpu=[("complex128", 40, 33)]),
+    indirect=["target"],
 )
-def test_the_scales_of_real_values(target, dtype, rows, n, entry):
+def test_the_scales_of_real_values(target, dtype, rows, n):
     grades = np.geomspace(1, 1e-6, rows)[:, None] ** np.linspace(0, 1, 9)[:, None, None]
     u, s, _ = np.linalg.svd((gaussian((9, rows, n), dtype) * grades).astype(dtype), False)
     arrays = target.put(u), target.put(-s)
-    scales = target.get(in_one_launch(target, NORMAL_SCALES, arrays, entry=entry, ulps=20))
+    scales = target.get(generated(target, NORMAL_SCALES, arrays, ulps=20))
     assert ((s < scales) & (scales < s[:, :1])).any()
 
 
@@ -95,56 +108,44 @@ def test_the_scales_of_complex_values(target):
     )
     arrays = [target.put(x) for x in (v, np.linalg.inv(v), values)]
     arrays[1][1] = np.nan
-    assert in_one_launch(target, GENERAL_SCALES, arrays, ulps=20)[1].isnan().all()
+    assert generated(target, GENERAL_SCALES, arrays, ulps=20)[1].isnan().all()
 
 
-@on_kernels
 @pytest.mark.parametrize(
-    ("dtype", "n", "entry"),
-    [("complex64", 3, "gap_weights"), ("complex128", 33, "block_gap_weights")],
+    ("target", "dtype", "n"),
+    cases(("complex64", 3), on_gpu=[("complex128", 33)]),
+    indirect=["target"],
 )
-def test_the_check_for_a_defect(target, dtype, n, entry):
+def test_the_check_for_a_defect(target, dtype, n):
     numerators, _, values, gvalues, scales, *_ = operands(n, n, dtype)
     conditions = np.random.default_rng(1).choice([1, eps(dtype) ** -0.5, np.nan], (70, 1, 1))
     others = gaussian((70, n, n), dtype, seed=2) * conditions, numerators, values, gvalues
     arrays = [*(target.put(x.astype(dtype)) for x in others), target.put(scales)]
-    factors = target.get(in_one_launch(target, DEFECT_CHECK, arrays, entry=entry))
+    factors = target.get(generated(target, DEFECT_CHECK, arrays))
     ill = factors[conditions[:, 0, 0] > 1]
     assert np.isnan(ill).any()
     assert (ill == 1).any()
 
 
-@on_kernels
 @pytest.mark.parametrize(
-    ("dtype", "n", "entry"),
-    [("float32", 3, "gap_weights"), ("complex128", 33, "block_gap_weights")],
+    ("target", "dtype", "n"),
+    cases(("float32", 3), on_gpu=[("complex128", 33)]),
+    indirect=["target"],
 )
-def test_the_quotients_by_sums(target, dtype, n, entry):
+def test_the_quotients_by_sums(target, dtype, n):
     numerators, _, values, _, scales, *_ = map(target.put, operands(n, n, dtype))
     arrays = numerators.conj(), values, scales
-    pair = in_one_launch(target, SUM_QUOTIENTS, arrays, entry=entry)[:, 0, 1]
+    pair = generated(target, SUM_QUOTIENTS, arrays)[:, 0, 1]
     assert all(kind.any() for kind in (pair.isnan(), pair == 0, pair.real > 0))
 
 
-@pytest.fixture(params=[True, False], ids=["generated", "by parts"])
-def is_generated(request, target, monkeypatch):
-    """Larger matrices, and compiled graphs, take the parts."""
-    if not request.param:
-        target.run_by_parts(monkeypatch)
-    return request.param
-
-
-def assert_weighed(target, is_generated, launches):
-    entries = [launch.source.entry for launch in target.launched]
-    assert sum("gap_weights" in entry for entry in entries) == (0 if is_generated else launches)
-    assert sum("backward" in entry for entry in entries) == is_generated
+def assert_one_backward_launch(target):
+    assert sum("backward" in launch.source.entry for launch in target.launched) == 1
 
 
 @on_kernels
-@pytest.mark.parametrize(("with_vectors", "launches"), [(False, 2), (True, 3)])
-def test_the_backward_pass_of_eig_takes_the_kernels(
-    target, monkeypatch, is_generated, with_vectors, launches
-):
+@pytest.mark.parametrize("with_vectors", [False, True])
+def test_the_backward_pass_of_eig(target, monkeypatch, with_vectors):
     monkeypatch.setattr(BACKEND, "beneath", lambda x: None)  # as on a GPU
     monkeypatch.setattr(BACKEND, "can_read", lambda x: False)
     a = np.array([gaussian((3, 3), "float32"), np.eye(3) + np.eye(3, k=1)], "complex64")
@@ -156,17 +157,17 @@ def test_the_backward_pass_of_eig_takes_the_kernels(
         return torch.autograd.grad(loss, x)[0]
 
     found = gradient(linalg)
-    assert_weighed(target, is_generated, launches)
+    assert_one_backward_launch(target)
     torch.testing.assert_close(found[0], gradient(torch.linalg)[0], rtol=1e-4, atol=1e-4)
     assert found[1].isnan().all()
 
 
 @on_kernels
-def test_a_backward_pass_takes_the_kernel(target, is_generated):
+def test_the_backward_pass_of_eigh(target):
     x = target.put(np.array([np.diag([1, 5, 5]), np.eye(3)], "float32")).requires_grad_()
     values, vectors = linalg.eigh(x)
     (gradient,) = torch.autograd.grad((vectors[..., 0].sum(-1) ** 2 + values.sum(-1)).sum(), x)
-    assert_weighed(target, is_generated, 2)
+    assert_one_backward_launch(target)
     expected = [[1, -0.25, -0.25], [-0.25, 1, 0], [-0.25, 0, 1]]
     np.testing.assert_allclose(target.get(gradient[0]), expected, atol=4 * eps("float32"))
     assert gradient[1].isnan().all()

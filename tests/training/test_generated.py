@@ -4,24 +4,28 @@ import numpy as np
 import pytest
 import torch
 
-from xla_linalg import errstate, linalg
+from xla_linalg import errstate, explain, fuse, linalg
+from xla_linalg_backends.torch import BACKEND
 
 from ..fusion.reference import without_kernels
 from ..kernels.calls import IdleLauncher
 from ..support import targets
-from ..support.calls import CALLS, assert_close, directly, outputs
-from ..support.devices import H100
+from ..support.calls import CALLS, Call, assert_close, directly, outputs
+from ..support.devices import CARDS, H100
 from ..support.families import gaussian, invertible
 from .cases import CASES, named, on_kernels
 
 GENERATES = True
 COMPOSITES = {"sqrtmh", "logmh", "expmh", "powmh", "polar", "nearest_rotation", "matrix_rank"}
 COMPOSITES |= {"cholesky_inverse", "matrix_power", "eigh_generalized", "eigvalsh_generalized"}
-# The other functions are differentiated through their parts.
-RULES = {"inv", "inv_slogdet", "det", "slogdet", "solve", "lu_factor", "lu_solve", "cholesky"}
-RULES |= {"cholesky_solve", "solve_triangular", "qr", "orgqr", "ormqr", "matmul", "matrix_exp"}
-RULES |= {"eigh", "eigvalsh", "svd", "svdvals", "eig", "eigvals", "pinv", "nearest_rotation"}
-RULES |= {"sqrtmh", "logmh", "expmh", "powmh", "eigh_generalized", "eigvalsh_generalized"}
+# These have no derivative, or are views, or are the library's products.
+OTHERS = {"geqrf", "matrix_rank", "diagonal", "matrix_transpose", "tensordot"}
+# A norm of a whole batch is a reduction across it.
+ON_A_BATCH = [x for x in CALLS if x.name not in OTHERS and str(x) not in ("norm", "vector_norm")]
+ON_A_BATCH += [Call("vector_norm", options={"axis": 2, "ord": order}) for order in (2, 3, np.inf)]
+ON_A_BATCH += [Call("norm", options={"axis": (1, 2)})]
+HEAVIEST = ("svd", "eig", "eigh", "lstsq", "orgqr", "trace")
+VIEWS = ("AccumulateGrad", "Permute", "Unsqueeze", "Squeeze", "View", "Transpose")
 
 
 @pytest.fixture
@@ -45,14 +49,51 @@ def test_a_composite_is_one_launch(planned, call):
     assert launches(planned) == [f"fused_{call.name}"]
 
 
-@pytest.mark.parametrize("call", [x for x in CALLS if x.name in RULES], ids=str)
-def test_a_backward_pass_is_one_launch(planned, call):
-    arrays = [planned.put(x).requires_grad_() for x in call.arrays((5,), 4, "complex64")]
+def steps_of(results):
+    """Return the names of the nodes that autograd will run, other than views."""
+    nodes, pending = set(), [y.grad_fn for y in results]
+    while pending:
+        nodes.add(node := pending.pop())
+        pending += [earlier for earlier, _ in node.next_functions if earlier]
+    return [node.name() for node in nodes if not any(view in node.name() for view in VIEWS)]
+
+
+@pytest.mark.parametrize(
+    ("call", "dtype", "n"),
+    [(x, "complex64", 4) for x in ON_A_BATCH]
+    + [(x, "complex128", 32) for x in ON_A_BATCH if x.name in HEAVIEST]
+    + [(Call("matrix_exp", "s"), "float32", 16)],
+    ids=str,
+)
+def test_a_backward_pass_is_one_launch(planned, call, dtype, n):
+    arrays = [planned.put(x).requires_grad_() for x in call.arrays((5,), n, dtype)]
     results = [y for y in outputs(call.on(directly, arrays)) if y.requires_grad]
+    # That of funmh also has the nodes of f, which get no gradient.
+    assert len(steps_of(results)) == 1 or call.name == "funmh"
     planned.launched.clear()
     torch.autograd.grad(results, arrays, [*map(torch.ones_like, results)])
     (entry,) = [x for x in launches(planned) if not x.startswith("batch_sum")]
     assert entry.endswith("_backward")
+
+
+@pytest.mark.parametrize("card", ["H100", "RTX 4090"])
+@pytest.mark.parametrize("name", ["eigh", "svd", "eig", "polar", "matrix_exp"])
+def test_an_iteration_fuses_at_the_largest_size(planned, card, name):
+    BACKEND.kernels("cpu").launcher.device = CARDS[card]
+    x = torch.zeros(5, 32, 32, dtype=torch.complex128)
+    plan = explain(fuse(lambda x: getattr(linalg, name)(2 * x)), x)
+    assert (plan.kernels, plan.splits) == (1, ())
+
+
+@on_kernels
+def test_a_composite_has_higher_derivatives(target):
+    """The first composite saves its operand, and the second does not need to."""
+    (x,) = named("trace")[0].tensors(target, "float64")
+    with errstate("nan"):
+        for function in (linalg.matrix_norm, linalg.trace):
+            assert function(x).grad_fn.name() == "XlaLinalgCompositeBackward"
+            assert torch.autograd.gradcheck(function, x, fast_mode=True, check_batched_grad=True)
+            assert torch.autograd.gradgradcheck(function, x, fast_mode=True)
 
 
 @on_kernels
@@ -85,7 +126,7 @@ def test_a_shared_matrix_is_not_factored_for_each_problem(planned):
 
 @pytest.mark.parametrize(
     ("target", "case"),
-    [targets.parameter("torch-host-kernels", x) for x in named("svd", "logmh", "eigh_generalized")]
+    [targets.parameter("torch-host-kernels", x) for x in named("svd", "logmh", "polar", "funmh")]
     + targets.collected([targets.parameter("torch-cuda-kernels", x) for x in CASES]),
     indirect=["target"],
     ids=str,
@@ -95,7 +136,8 @@ def test_it_agrees_with_the_rule(target, case):
         tensors = case.tensors(target, "float64")
         return [*map(target.get, torch.autograd.grad(case.loss(*tensors), tensors))]
 
-    found = gradients()
+    with errstate("nan"):
+        found = gradients()
     with without_kernels():
         for g, expected in zip(found, gradients(), strict=True):
             np.testing.assert_allclose(g, expected, 1e-9, 1e-10, strict=True)

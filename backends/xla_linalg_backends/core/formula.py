@@ -19,6 +19,8 @@ class Formula(NamedTuple):
     options: Options
     core_ranks: tuple[int, ...]  # of the operands
     least_steps: int = 2  # A kernel for fewer would spare no launch.
+    # If one kernel cannot hold it, it is traced on the whole arrays, and divided among several.
+    any_size: bool = False
 
 
 # The batch to which each result is summed. Those not listed have the operands' whole batch.

@@ -97,7 +97,9 @@ class Composite(Operation):
 
     # Takes the calls that have just its operands, where a kernel does the whole in one launch.
     fused: Primitive | None = None
-    may_be_generated: bool = True  # as one kernel, by a GPU that has no `fused` one for it
+    # When a GPU that has no `fused` kernel for it generates some: for small matrices, if one can do
+    # it all, or also several for large ones, if it has very many elementwise steps.
+    generated: Literal["never", "when small", "always"] = "when small"
     # Does the work of `one_problem`, if its shape rule is no `Cores` or its options name axes.
     stacking: Callable[[Sequence[Shape], Options], Stacked | None] | None = None
 

@@ -18,9 +18,9 @@ from .backend import TracingBackend
 from .graph import Graph, Node
 from .lowering import lower
 from .part import Access, Part, build_part
-from .partition import MOST_STEPS, Kernel, only_moves
+from .partition import MOST_STEPS, Kernel, only_moves, partition
 from .program import with_distinct_outputs
-from .schedule import Binding, Kernels
+from .schedule import Binding, Kernels, Schedule
 
 
 class _Traced(NamedTuple):
@@ -43,12 +43,31 @@ def generated_route(
     layouts: Sequence[Layout],
     result_batches: ResultBatches,
 ) -> Route | None:
+    if any(0 in x.shape or not x.addressable for x in layouts):
+        return None
+    route = _one_kernel(backend, kernels, formula, layouts, result_batches)
+    if route or not formula.any_size:
+        return route
+
+    def prepare() -> Runner:
+        graph, places = _graph(backend, formula, [(x.shape, x.dtype) for x in layouts])
+        schedule = Schedule(backend, graph, layouts[0].device, kernels, partition(graph, kernels))
+        return _placing(schedule.runner(dict(zip(graph.inputs, layouts, strict=True))), places)
+
+    return Route(f"{kernels.name}:fused", "generated kernels join its steps", False, prepare)
+
+
+def _one_kernel(
+    backend: Backend,
+    kernels: Kernels,
+    formula: Formula,
+    layouts: Sequence[Layout],
+    result_batches: ResultBatches,
+) -> Route | None:
     """Return None unless one kernel can do it all, and spares a launch."""
     splits = [len(x.shape) - rank for x, rank in zip(layouts, formula.core_ranks, strict=True)]
     batches = [x.shape[:split] for x, split in zip(layouts, splits, strict=True)]
     cores = tuple((x.shape[split:], x.dtype) for x, split in zip(layouts, splits, strict=True))
-    if any(0 in x.shape or not x.addressable for x in layouts):
-        return None
     if any(extent > LARGEST_MATRIX for shape, _ in cores for extent in shape):
         return None
     traced = _trace(backend, formula, cores, kernels.why_not)
@@ -76,6 +95,19 @@ def _placing(run: Runner, places: Sequence[int | None]) -> Runner:
     return placed
 
 
+def _graph(
+    backend: Backend, formula: Formula, operands: Sequence[tuple[Shape, str]]
+) -> tuple[Graph, list[int | None]]:
+    """Also return the place of each result among the graph's outputs."""
+    on = TracingBackend(backend)
+    inputs = tuple(ir.array_input(k, *operand) for k, operand in enumerate(operands))
+    results = formula.function(on, [*map(on.wrap, inputs)], *formula.options)
+    given = [k for k, y in enumerate(results) if y is not None]
+    graph = Graph(inputs, tuple(y.node for y in results if y is not None))
+    places = [given.index(k) if k in given else None for k in range(len(results))]
+    return with_distinct_outputs(lower(backend, graph, has_batch=False)), places
+
+
 @lru_cache(1024)
 def _trace(
     backend: Backend,
@@ -83,12 +115,7 @@ def _trace(
     cores: tuple[tuple[Shape, str], ...],
     why_not: Callable[[Node], str],
 ) -> _Traced | None:
-    on = TracingBackend(backend)
-    inputs = tuple(ir.array_input(k, *core) for k, core in enumerate(cores))
-    results = formula.function(on, [*map(on.wrap, inputs)], *formula.options)
-    given = [k for k, y in enumerate(results) if y is not None]
-    graph = Graph(inputs, tuple(y.node for y in results if y is not None))
-    graph = with_distinct_outputs(lower(backend, graph, has_batch=False))
+    graph, places = _graph(backend, formula, cores)
     nodes = graph.nodes()
     steps = sum(x.kind != "input" and not only_moves(x) for x in nodes)
     if steps > MOST_STEPS or (axes := _OneProblem(graph, lambda called: "")).refused:
@@ -96,10 +123,9 @@ def _trace(
     part = build_part(axes, graph.outputs, (), lambda x: x.kind == "input")
     if any(map(why_not, part.body.nodes())):
         return None
-    sources: dict[Node, frozenset[int]] = {x: frozenset(x.params) for x in inputs}
+    sources: dict[Node, frozenset[int]] = {x: frozenset(x.params) for x in graph.inputs}
     for node in nodes:
         sources.setdefault(node, frozenset().union(*(sources[x] for x in node.operands)))
-    places = [given.index(k) if k in given else None for k in range(len(results))]
     return _Traced(part, places, steps, {sources[x] for x in nodes if x.kind == "call"})
 
 
@@ -131,6 +157,7 @@ def _over_batch(traced: _Traced, batches: Sequence[Shape], results: ResultBatche
 
     part = traced.part
     return part._replace(
+        can_split=False,
         batch=tuple(whole[axis] for axis in order),
         inputs=tuple(access(x, k := x.node.params[0], batches[k]) for x in part.inputs),
         outputs=tuple(access(y, k, targets[k], len(sums[k])) for k, y in enumerate(part.outputs)),

@@ -7,7 +7,6 @@ anyway. Equal nodes are one object, so parts that two calls have in common are c
 from collections.abc import Sequence
 
 from ..core.backend import Backend
-from ..core.dtypes import ITEM_BYTES
 from ..core.operation import DECLARED, Composite, Operation
 from ..core.ops.lu.determinant import DET
 from ..core.ops.lu.factors import LARGEST_FUSED
@@ -31,8 +30,6 @@ WITH_VECTORS: dict[Operation, Sequence[tuple[Operation, int]]] = {
     EIGVALS: [(EIG, 0)],
     SVDVALS: [(REDUCED_SVD, 1), (FULL_SVD, 1)],
 }
-# Of the gaps' weights. Their parts keep some twenty such tables at once, unlike their own kernel.
-_LARGEST_TABLE_BYTES = 4096
 _BY_LU = (SOLVE, INV, INV_SLOGDET, DET, SLOGDET)
 
 
@@ -67,8 +64,7 @@ def _without_variant(called: Node) -> Node:
 def _is_large(called: Node) -> bool:
     sizes = ir.problem_of(called).sizes
     if called.params[0] in (GAP_WEIGHTS, COMPLEX_GAP_WEIGHTS):  # Its rows are those of a table.
-        table_bytes = sizes["m"] * sizes["n"] * ITEM_BYTES[called.dtype]
-        return sizes["n"] > LARGEST_FUSED or table_bytes > _LARGEST_TABLE_BYTES
+        return sizes["n"] > LARGEST_FUSED
     return max(sizes.values(), default=0) > LARGEST_FUSED
 
 

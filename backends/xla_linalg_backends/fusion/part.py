@@ -45,6 +45,7 @@ class Part(NamedTuple):
     inputs: tuple[Access, ...]
     scalars: tuple[Node, ...]  # scalar and constant nodes
     outputs: tuple[Access, ...]
+    can_split: bool = True  # Otherwise, if it is too large, each of its steps takes a launch.
 
     @property
     def repeated(self) -> frozenset[int]:

@@ -27,6 +27,13 @@ def fused(
     return Composite(name, shapes, portable, outputs=outputs, fused=kernel, **fields)
 
 
+def generated(
+    name: str, shapes: Cores, portable: Callable[..., Outcome], *outputs: Output, **fields: Any
+) -> Composite:
+    """Declare a composite of so many elementwise steps that a GPU fuses them at any size."""
+    return Composite(name, shapes, portable, outputs=outputs, generated="always", **fields)
+
+
 def without_residuals(name: str, whole: Composite, alone: Callable[..., Outcome]) -> Composite:
     """Declare the first result of `whole`. `alone` starts with it, and need not finish the rest."""
 

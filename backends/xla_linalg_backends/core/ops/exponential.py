@@ -14,6 +14,7 @@ from ..operation import Output, Primitive
 from ..shapes import SQUARE, Cores
 from ..types import Array, Outcome
 from .algebra import Algebra
+from .declaring import generated
 from .matmul import exact_product
 
 # On a GPU so many squarings are whole products, of which each matrix keeps those that it needs.
@@ -22,14 +23,15 @@ _SQUARINGS_BY_PRODUCTS = 12
 
 
 # Both take a `Stage`, and last one count for each matrix: the squarings that it still needs.
-KEEP_SQUARE = Primitive(
+KEEP_SQUARE = generated(
     "keep_square",
     Cores(("nn", "nn", "dn", "t")),
     keep_square,
+    Output("nn"),
+    Output("dn"),
     can_fail=False,
     promoted_operands=3,
     unpromoted="pivots",
-    outputs=(Output("nn"), Output("dn")),
 )
 SQUARINGS = Primitive(
     "squarings",
@@ -41,11 +43,21 @@ SQUARINGS = Primitive(
 )
 
 
-def _of_chunk(backend: Backend, x: Array) -> Outcome:
+def _start(backend: Backend, x: Array) -> Outcome:
+    """Return the first `Stage`, and the counts."""
     xp = backend.xp
-    (y, diagonals), squarings = ScalingAndSquaring(backend, x).start(x)
+    stage, squarings = ScalingAndSquaring(backend, x).start(x)
     failed = xp.isnan(squarings)
     counts = xp.astype(xp.where(failed, 0, squarings), xp.int32)[..., None]
+    return (*stage, counts), xp.astype(failed, xp.int32) * not_finite(x.shape[-1])
+
+
+_START = generated("scaled_exponential", SQUARE, _start)
+
+
+def _of_chunk(backend: Backend, x: Array) -> Outcome:
+    xp = backend.xp
+    (y, diagonals, counts), codes = backend.run(_START, x)
     if not backend.can_read(x):
         left = counts - xp.arange(_SQUARINGS_BY_PRODUCTS + 1, dtype=xp.int32, device=device_of(x))
         for step in range(_SQUARINGS_BY_PRODUCTS):
@@ -54,7 +66,7 @@ def _of_chunk(backend: Backend, x: Array) -> Outcome:
             (y, diagonals), _ = backend.run(KEEP_SQUARE, y, square, diagonals, counts)
         counts = left[..., -1:]
     outputs, _ = backend.run(SQUARINGS, y, diagonals, counts)
-    return outputs, xp.astype(failed, xp.int32) * not_finite(x.shape[-1])
+    return outputs, codes
 
 
 def _matrix_exp(backend: Backend, x: Array) -> Outcome:

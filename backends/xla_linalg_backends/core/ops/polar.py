@@ -16,7 +16,7 @@ from ..operation import Composite, Output
 from ..shapes import MATRIX, SQUARE, Cores
 from ..types import Array, Outcome
 from .algebra import Algebra
-from .declaring import fused, without_residuals
+from .declaring import generated, without_residuals
 from .lu.determinant import DET
 from .matmul import exact_product
 from .spectral.pairs import is_close, is_unresolved, largest, sums_of
@@ -109,7 +109,7 @@ def _divide_by_sums(backend: Backend, numerators: Array, values: Array, scales: 
     return (numerators * xp.reciprocal(divisors),), xp.astype(failed, xp.int32)
 
 
-SUM_QUOTIENTS = fused(
+SUM_QUOTIENTS = generated(
     "sum_quotients", Cores(("nn", "n", "n")), _divide_by_sums, Output("nn"), promoted_operands=1
 )
 

@@ -156,10 +156,10 @@ class Planner:
         self, operation: Composite, problem: Problem, layouts: Sequence[Layout], options: Options
     ) -> Route | None:
         is_stacked = isinstance(operation.shapes, Cores) and not problem.missing
-        if not (is_stacked and operation.may_be_generated) or operation.returns_view:
+        if not is_stacked or operation.generated == "never" or operation.returns_view:
             return None
         formula = Formula(operation.name, _composite, (operation, options), problem.core_ranks)
-        route = self.generated(formula, layouts)
+        route = self.generated(formula._replace(any_size=operation.generated == "always"), layouts)
 
         def prepare() -> Runner:
             assert route

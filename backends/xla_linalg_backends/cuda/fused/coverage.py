@@ -93,7 +93,6 @@ _IN_REGISTERS = {
     "geqrf": Routine(direct.qr, _DIRECT, _direct(warp.QR)),
     "orgqr": Routine(direct.orgqr, _DIRECT, _direct(warp.QR)),
     "ormqr": Routine(direct.ormqr, _DIRECT, _direct(warp.QR)),
-    "take_rows": Routine(direct.take_rows, _DIRECT, lambda call: 1),
     "eigh": Routine(iterative.eigh, "thread_warp/eigh.hpp", _spectral),
     "eigvalsh": Routine(iterative.eigh, "thread_warp/eigh.hpp", _spectral),
     "svd": Routine(iterative.svd, "thread_warp/svd.hpp", _spectral),

@@ -17,15 +17,18 @@ class Demands(NamedTuple):
     repeated_work: int  # those that it runs beyond them, in loops
     shared_bytes: int  # for each warp
     moved_bytes: int  # of each problem, to and from global memory
+    is_double: bool  # Its routines compute in double precision.
 
-    def excess(self, device: Device) -> str:
+    def excess(self, device: Device, is_last_resort: bool = False) -> str:
         """Name what it takes too much of, if anything."""
-        if self.words > (tuning.MOST_WORDS if self.lanes < 16 else tuning.MOST_WORDS_OF_MANY_LANES):
+        words = tuning.MOST_WORDS if self.lanes < 16 else tuning.MOST_WORDS_OF_MANY_LANES
+        if self.words > (tuning.MOST_WORDS_IF_WHOLE if is_last_resort else words):
             return "many registers"
-        if self.work > tuning.MOST_WORK:
+        if self.work > (tuning.MOST_WORK_IF_WHOLE if is_last_resort else tuning.MOST_WORK):
             return "many instructions"
-        is_crowded = self.shared_bytes * tuning.LEAST_RESIDENT_WARPS > device.shared_bytes
-        return "much shared memory" * is_crowded
+        # A single warp keeps a multiprocessor's few units for float64 busy.
+        warps = 1 if self.is_double and device.has_slow_float64 else tuning.LEAST_RESIDENT_WARPS
+        return "much shared memory" * (self.shared_bytes * warps > device.shared_bytes)
 
     def cycles(self, device: Device) -> float:
         """Estimate a multiprocessor's time for 32 problems of a large batch.

@@ -202,11 +202,6 @@ def cholesky_solve(site: Site, factor: Value, b: Value) -> Sequence[Value]:
     return _substitute(writer, values.adjoint(lower), halfway, "none general", info, checks=False)
 
 
-def take_rows(site: Site, x: Value, places: Value) -> Sequence[Value]:
-    writer = site.writer
-    return values.taken(writer.reusable(x), _column(writer.reusable(places)), 0), _SUCCESS
-
-
 def _reflectors(dtype: str, m: int, count: int, vectors: str, taus: str) -> str:
     return f"Reflectors<{TYPES[dtype]}, {m}, {count}, Lanes>{{{vectors}, {taus}}}"
 

@@ -38,7 +38,9 @@ class TooLarge(Exception):
     """The graph needs more than one kernel."""
 
 
-def emit(graph: Graph, device: Device, repeated: frozenset[int] = frozenset()) -> Emitted:
+def emit(
+    graph: Graph, device: Device, repeated: frozenset[int] = frozenset(), can_split: bool = True
+) -> Emitted:
     """`repeated` has the labels of the inputs that neighbouring problems share."""
     fewest = max((routine.lanes(call) for call, routine in _routines(graph).values()), default=1)
     if tuning.FORCED_LANES:
@@ -52,9 +54,11 @@ def emit(graph: Graph, device: Device, repeated: frozenset[int] = frozenset()) -
             fitting[program] = program.demands.cycles(device)
             if fitting[program] > _HOPELESS * min(fitting.values()):
                 break
-    if not fitting:
+    if fitting:
+        return min(fitting, key=fitting.__getitem__).emitted()
+    if can_split or program.demands.excess(device, is_last_resort=True):
         raise TooLarge(f"one kernel would need too {excess}")
-    return min(fitting, key=fitting.__getitem__).emitted()
+    return program.emitted()
 
 
 def _routines(graph: Graph) -> dict[Node, tuple[Call, Routine]]:
@@ -95,6 +99,7 @@ class Program:
             sum(x.repeated_work for x in self._statements),
             max((start + x.bytes for x, start in self._offsets.items()), default=16),
             sum(math.prod(x.shape) * item_bytes(x.dtype) for x in (*moved, *graph.outputs)),
+            any(call.dtype in ("float64", "complex128") for call, _ in self._calls.values()),
         )
 
     def emitted(self) -> Emitted:

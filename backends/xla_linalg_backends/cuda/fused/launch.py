@@ -42,7 +42,7 @@ class FusedKernels:
         words = sum(1 + rank + max(1, count) for count in factors) + 2 * len(part.scalars) + rank
         if words > _MOST_WORDS:
             return "one kernel would have more operands than a launch can take"
-        return _emitted(part.body, self._device, part.repeated, tuning.FORCED_LANES)
+        return _emitted(part.body, self._device, part.repeated, part.can_split, tuning.FORCED_LANES)
 
     def sources(self, kernel: Kernel, layouts: Sequence[Layout]) -> list[Source]:
         launch, passes = self._plan(kernel, layouts)
@@ -144,11 +144,11 @@ class FusedKernels:
 
 @lru_cache(256)
 def _emitted(
-    body: Graph, device: Device, repeated: frozenset[int], forced_lanes: int | None
+    body: Graph, device: Device, repeated: frozenset[int], can_split: bool, forced_lanes: int | None
 ) -> Emitted | str:
     """Each new batch size asks for the same again. The forced lanes are only part of the key."""
     try:
-        code = emit(body, device, repeated)
+        code = emit(body, device, repeated, can_split)
     except TooLarge as error:
         return str(error)
     if code.shared_bytes > device.shared_bytes - STATIC_BYTES:

@@ -8,6 +8,8 @@ MOST_WORK = 22000  # roughly the instructions, which the compiler's time grows w
 # In a lane. The compiler keeps a result's operands in registers too, which the count leaves out.
 MOST_RESULT_BYTES = 400  # With one lane, the gradient of eigvalsh at 16x16 spills 2392 bytes.
 LEAST_RESIDENT_WARPS = 2  # that the shared memory must allow
+# Where the other way is a launch for each step, as for a single call, a warp may go this far.
+MOST_WORDS_IF_WHOLE, MOST_WORK_IF_WHOLE = 2600, 40000
 
 # The estimate of a kernel's time, by which its lanes are chosen. On an H100, the us of the
 # benchmark's backward kernels for the choice and for the next best: kalman 21 to 28,
@@ -24,7 +26,7 @@ LONG_PROGRAM = 6000  # instructions. More overflow their cache, and take seconds
 # For measuring: the lanes of the kernels that are generated next, unless a routine needs more.
 FORCED_LANES: int | None = None
 
-LARGEST_VALUE_BYTES = 16384  # of one problem: 32x32 in complex128
+LARGEST_VALUE_BYTES = 33280  # of one problem: the table of a 32x32 SVD's gaps, in complex128
 LARGEST_IN_MEMORY = 32  # the shorter side of a matrix that a program iterates on in shared memory
 LONGEST_SORT = 32  # or scan. Both compare every pair of entries.
 MOST_LANES_FOR_DIRECT_READS = 4  # of an input that neighbours share. More would not be coalesced.

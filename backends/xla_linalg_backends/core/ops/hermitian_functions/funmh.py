@@ -89,7 +89,7 @@ FUNMH_STEPS = Composite(
     "funmh",
     SQUARE,
     lambda backend, x: backend.run(FUNMH_PRODUCT, *backend.run(EIGH, x)[0][::-1]),
-    may_be_generated=False,
+    generated="never",
 )
 # It also takes the matrix and the divided differences of f, which only its derivatives read. Their
 # diagonal is zero, or with `has_diagonal` f'(w). Then the values must depend on nothing but w.

@@ -17,7 +17,7 @@ from ...operation import Output, Primitive
 from ...shapes import SQUARE, Cores
 from ...types import Array, Outcome, Select
 from ..algebra import Algebra
-from ..declaring import fused
+from ..declaring import generated
 from ..lu.inverse import INV
 from .basis import shrunk, values_only, with_choice_of_basis
 from .pairs import gaps_of, is_unresolved, largest, sums_of
@@ -228,7 +228,7 @@ def _check_for_defect(
 
 
 # Returns a factor for each matrix's gradient: 1 or NaN.
-DEFECT_CHECK = fused(
+DEFECT_CHECK = generated(
     "defect_check",
     Cores(("nn", "nn", "n", "n", "n")),
     _check_for_defect,

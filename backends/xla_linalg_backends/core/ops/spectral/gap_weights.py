@@ -7,8 +7,6 @@ close values it is:
 - unknown otherwise, as for V f(W) V^H at a repeated value, where it is 0 / 0.
 So we estimate the errors of keeping and of dropping each such term, and take the smaller. A matrix
 fails if these errors are not small beside its gradient.
-
-A kernel does the same in one launch.
 """
 
 import math
@@ -22,7 +20,7 @@ from ...operation import Output
 from ...plan.runners import nan_where_failed
 from ...shapes import Cores
 from ...types import Array, Outcome, Select
-from ..declaring import fused
+from ..declaring import generated
 from .pairs import (
     close_pairs,
     gaps_of,
@@ -164,12 +162,11 @@ def _hidden_terms(
 # Each takes the `Evidence`, and returns 1 / gap or 0 for each pair.
 _SHAPES = Cores(("mn", "nn", "n", "n", "n", "nn"))
 GAP_WEIGHTS, COMPLEX_GAP_WEIGHTS = (
-    fused(
+    generated(
         name,
         _SHAPES,
         _weights,
         output,
-        routine="gap_weights",
         bad_pivot=UNKNOWN,
         promoted_operands=promoted,
         derivative=constant(uses_values=bool),

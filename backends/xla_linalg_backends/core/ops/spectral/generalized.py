@@ -63,14 +63,14 @@ def _take_rows(backend: Backend, x: Array, places: Array) -> Outcome:
 _SORTED = Output("nn"), Output("nn"), Output("n", index_of)
 SORT_PENCIL = fused("sort_pencil", _PENCIL, _sort, *_SORTED, can_fail=False, returns_view=True)
 # With those places, it gives the rows of the eigenvectors their first order.
-TAKE_ROWS = Primitive(
+TAKE_ROWS = fused(
     "take_rows",
     Cores(("nn", "n")),
     _take_rows,
+    Output("nn"),
     can_fail=False,
     promoted_operands=1,
     unpromoted="pivots",
-    outputs=(Output("nn"),),
 )
 
 

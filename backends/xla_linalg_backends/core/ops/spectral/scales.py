@@ -13,7 +13,7 @@ from ...operation import Output
 from ...shapes import Cores
 from ...types import Array, Outcome
 from ..algebra import Algebra
-from ..declaring import fused
+from ..declaring import generated
 from .pairs import largest
 
 _ERROR_IN_EPS = 3
@@ -38,7 +38,7 @@ def _general(backend: Backend, vectors: Array, inverse: Array, values: Array) ->
     return (scales, diagonal[..., 0]), None
 
 
-NORMAL_SCALES = fused(
+NORMAL_SCALES = generated(
     "normal_scales",
     Cores(("mn", "n")),
     _normal,
@@ -48,7 +48,7 @@ NORMAL_SCALES = fused(
     promoted_operands=1,
     derivative=constant(),
 )
-GENERAL_SCALES = fused(
+GENERAL_SCALES = generated(
     "general_scales",
     Cores(("nn", "nn", "n")),
     _general,

@@ -23,13 +23,13 @@ INLINE T exponential(T x) {
   }
 }
 
-// Entry (i, i) of y^2, less y(i, i)^2. With a stride, only every so many of its terms. Each row
-// starts at its own column, so that banks do not conflict.
+// Entry (i, i) of y^2, less y(i, i)^2. Each row starts at its own column, so that banks do not
+// conflict.
 template <class Matrix>
-INLINE auto cycles_through(int n, int i, const Matrix& y, int first = 0, int stride = 1) {
+INLINE auto cycles_through(int n, int i, const Matrix& y) {
   auto sum = decltype(negate(y(0, 0))){};
 #pragma unroll 1
-  for (int step = first + 1; step < n; step += stride) {
+  for (int step = 1; step < n; ++step) {
     const int k = i + step < n ? i + step : i + step - n;
     sum = add_product(sum, y(i, k), y(k, i));
   }
