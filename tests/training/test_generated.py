@@ -25,7 +25,16 @@ ON_A_BATCH = [x for x in CALLS if x.name not in OTHERS and str(x) not in ("norm"
 ON_A_BATCH += [Call("vector_norm", options={"axis": 2, "ord": order}) for order in (2, 3, np.inf)]
 ON_A_BATCH += [Call("norm", options={"axis": (1, 2)})]
 HEAVIEST = ("svd", "eig", "eigh", "lstsq", "orgqr", "trace")
-VIEWS = ("AccumulateGrad", "Permute", "Unsqueeze", "Squeeze", "View", "Transpose")
+WITHOUT_LAUNCH = (
+    "AccumulateGrad",
+    "Permute",
+    "Squeeze",
+    "Unsqueeze",
+    "View",
+    "Transpose",
+    "Reshape",
+    "Clone",
+)
 
 
 @pytest.fixture
@@ -50,12 +59,12 @@ def test_a_composite_is_one_launch(planned, call):
 
 
 def steps_of(results):
-    """Return the names of the nodes that autograd will run, other than views."""
+    """Return the names of the nodes that autograd will run, other than those that launch nothing."""
     nodes, pending = set(), [y.grad_fn for y in results]
     while pending:
         nodes.add(node := pending.pop())
         pending += [earlier for earlier, _ in node.next_functions if earlier]
-    return [node.name() for node in nodes if not any(view in node.name() for view in VIEWS)]
+    return [node.name() for node in nodes if not any(x in node.name() for x in WITHOUT_LAUNCH)]
 
 
 @pytest.mark.parametrize(
