@@ -14,7 +14,7 @@ from .along_axes import taken
 from .contractions import Factor, contract
 from .elementwise import apply, astype, instruction, where
 from .routines import write_call
-from .steps import Steps, Value, of_parts, parts_of
+from .steps import Steps, Value, parts_of
 
 ROUTINES = ("solve", "inv", "det", "slogdet", "inv_slogdet")
 _ALL = slice(None)
@@ -117,6 +117,8 @@ class Factors:
                 subtract_known([i], order[first:place])
                 if is_forward == transposes:
                     divisor = inverses.at(..., i, None), self._scales.at(..., i, None)
-                    y = instruction(steps, "divide_prepared", b.dtype, b.dtype, x.at(..., i), *divisor)
+                    y = instruction(
+                        steps, "divide_prepared", b.dtype, b.dtype, x.at(..., i), *divisor
+                    )
                     x.labels[..., i, :] = y.labels
         return x.swapped()

@@ -44,8 +44,8 @@ template <class E, class T = Complex<Pack<E>>>
 constexpr Finder of_complex = first_of<complex_arithmetic<T>, elementary<T>, routines<T>>;
 
 template <class T>
-constexpr Finder of_integers =
-    first_of<any_integers, ordered_integers<T>, conversions<T>, moves<Index, Index>, sums<Unsigned>>;
+constexpr Finder of_integers = first_of<any_integers, ordered_integers<T>, conversions<T>,
+                                        moves<Index, Index>, sums<Unsigned>>;
 
 constexpr std::pair<std::string_view, Finder> finders[] = {
     {"float32", of_reals<float>},

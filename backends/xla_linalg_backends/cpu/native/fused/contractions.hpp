@@ -135,10 +135,14 @@ ROUTINE void contract_complex_row(const Instruction& instruction, Machine& machi
 template <class E>
 Function contractions(std::string_view name) {
   static const Named table[] = {
-      {"contract_1x1", contract<E, 1, 1>}, {"contract_1x2", contract<E, 1, 2>},
-      {"contract_1x3", contract<E, 1, 3>}, {"contract_1x4", contract<E, 1, 4>},
-      {"contract_2x2", contract<E, 2, 2>}, {"contract_2x3", contract<E, 2, 3>},
-      {"contract_complex_1x1", contract_complex<E>}, {"contract_complex_1x2", contract_complex_row<E, 2>},
+      {"contract_1x1", contract<E, 1, 1>},
+      {"contract_1x2", contract<E, 1, 2>},
+      {"contract_1x3", contract<E, 1, 3>},
+      {"contract_1x4", contract<E, 1, 4>},
+      {"contract_2x2", contract<E, 2, 2>},
+      {"contract_2x3", contract<E, 2, 3>},
+      {"contract_complex_1x1", contract_complex<E>},
+      {"contract_complex_1x2", contract_complex_row<E, 2>},
   };
   return find(table, name);
 }

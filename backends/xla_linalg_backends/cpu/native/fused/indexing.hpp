@@ -75,7 +75,8 @@ class Taking {
 
 template <class E>
 ROUTINE void take(const Instruction& instruction, Machine& machine) {
-  const Index results = instruction.arguments[0], candidates = (instruction.columns - 1) / results - 1;
+  const Index results = instruction.arguments[0],
+              candidates = (instruction.columns - 1) / results - 1;
   each_row(instruction, machine,
            [=](char* block, const int* row) { Taking<E>(block, row, results).run(candidates); });
 }

@@ -34,12 +34,10 @@ INLINE void lanewise(const Instruction& instruction, Machine& machine, Function 
   });
 }
 
-#define ON_LANES(name, expression)                                              \
-  {                                                                             \
-    #name, [](const Instruction& instruction, Machine& machine) {               \
-      lanewise<T>(instruction, machine, [](T x, T y) { return expression; });   \
-    }                                                                           \
-  }
+#define ON_LANES(name, expression)                                           \
+  {#name, [](const Instruction& instruction, Machine& machine) {             \
+     lanewise<T>(instruction, machine, [](T x, T y) { return expression; }); \
+   }}
 #define INTEGER_UNARY(name) ON_LANES(name, xp::name(x))
 #define INTEGER_BINARY(name) ON_LANES(name, xp::name(x, y))
 
@@ -69,7 +67,7 @@ inline Function logic(std::string_view name) {
   using T = int;
   static const Named table[] = {
       ON_LANES(logical_not, ~x),
-      ON_LANES(logical_and, x& y),
+      ON_LANES(logical_and, x & y),
       ON_LANES(logical_or, x | y),
       ON_LANES(logical_xor, x ^ y),
       {"skip_unless_marked", skip_unless_marked},
@@ -81,10 +79,11 @@ inline Function logic(std::string_view name) {
 template <class T>
 Function ordered_integers(std::string_view name) {
   static const Named table[] = {
-      INTEGER_UNARY(abs),          INTEGER_UNARY(sign),       INTEGER_BINARY(less),
-      INTEGER_BINARY(less_equal),  INTEGER_BINARY(maximum),   INTEGER_BINARY(minimum),
-      INTEGER_BINARY(floor_divide), INTEGER_BINARY(remainder), INTEGER_BINARY(pow),
-      INTEGER_BINARY(bitwise_right_shift),
+      INTEGER_UNARY(abs),           INTEGER_UNARY(sign),
+      INTEGER_BINARY(less),         INTEGER_BINARY(less_equal),
+      INTEGER_BINARY(maximum),      INTEGER_BINARY(minimum),
+      INTEGER_BINARY(floor_divide), INTEGER_BINARY(remainder),
+      INTEGER_BINARY(pow),          INTEGER_BINARY(bitwise_right_shift),
   };
   return find(table, name);
 }
@@ -92,9 +91,9 @@ Function ordered_integers(std::string_view name) {
 inline Function any_integers(std::string_view name) {
   using T = Index;
   static const Named table[] = {
-      INTEGER_UNARY(negative),    INTEGER_UNARY(bitwise_invert), INTEGER_BINARY(add),
-      INTEGER_BINARY(subtract),   INTEGER_BINARY(multiply),      INTEGER_BINARY(equal),
-      INTEGER_BINARY(not_equal),  INTEGER_BINARY(bitwise_and),   INTEGER_BINARY(bitwise_or),
+      INTEGER_UNARY(negative),     INTEGER_UNARY(bitwise_invert),      INTEGER_BINARY(add),
+      INTEGER_BINARY(subtract),    INTEGER_BINARY(multiply),           INTEGER_BINARY(equal),
+      INTEGER_BINARY(not_equal),   INTEGER_BINARY(bitwise_and),        INTEGER_BINARY(bitwise_or),
       INTEGER_BINARY(bitwise_xor), INTEGER_BINARY(bitwise_left_shift),
   };
   return find(table, name);

@@ -1,4 +1,5 @@
-// A fused program, and what one thread needs to run it. cpu/fused/native.py has the same structures.
+// A fused program, and what one thread needs to run it. cpu/fused/native.py has the same
+// structures.
 //
 // A block is a fixed number of problems. Each number of a problem has a slot, which holds that
 // number for the whole block. A tile is one or more blocks, each with slots of its own.
