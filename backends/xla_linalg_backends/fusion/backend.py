@@ -36,7 +36,15 @@ class TracingBackend(Backend):
     checks_indices = False  # Our own code has none that are out of range.
     shape_type: type[Shape] = tuple
 
-    def __init__(self, target: Backend, device: str = "cpu", *, records: bool = False) -> None:
+    def __init__(
+        self,
+        target: Backend,
+        device: str = "cpu",
+        *,
+        records: bool = False,
+        has_branches: bool = False,
+    ) -> None:
+        self.has_branches = has_branches
         self.target, self.name, self.device, self.records = target, target.name, device, records
         self.xp = self.namespace = _namespace(self)
         self.routines, self.planner = Routines(self), _Planner(self)

@@ -29,10 +29,14 @@ _LARGEST_TABLE = 128  # entries, if a whole batch takes from it and a kernel sum
 
 
 def gradients(
-    backend: Backend, outputs: Sequence[Node], incoming: Sequence[Node], inputs: Sequence[Node]
+    backend: Backend,
+    outputs: Sequence[Node],
+    incoming: Sequence[Node],
+    inputs: Sequence[Node],
+    has_branches: bool = False,
 ) -> tuple[Node, ...]:
     """Return the gradient of each input, given that of each output."""
-    sweep = _Sweep(TracingBackend(backend), varying(outputs, inputs))
+    sweep = _Sweep(TracingBackend(backend, has_branches=has_branches), varying(outputs, inputs))
     for y, g in zip(outputs, incoming, strict=True):
         sweep.add(y, g)
     for node in reversed(ir.ordered(outputs)):

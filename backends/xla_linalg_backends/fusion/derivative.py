@@ -10,7 +10,13 @@ from .matrix_functions import with_exact_rules
 from .solves import with_columns_as_batch
 
 
-def vjp(backend: Backend, graph: Graph, wanted: Sequence[int], used: Sequence[int]) -> Graph:
+def vjp(
+    backend: Backend,
+    graph: Graph,
+    wanted: Sequence[int],
+    used: Sequence[int],
+    has_branches: bool = False,
+) -> Graph:
     """Return the graph of the gradients of the inputs at the places `wanted`.
 
     It takes the graph's inputs, and then a gradient for the output at each of the places `used`.
@@ -21,5 +27,7 @@ def vjp(backend: Backend, graph: Graph, wanted: Sequence[int], used: Sequence[in
     outputs = with_columns_as_batch(Graph(graph.inputs, tuple(outputs))).outputs
     first = len(graph.inputs)
     incoming = [ir.array_input(first + i, y.shape, y.dtype) for i, y in enumerate(outputs)]
-    found = gradients(backend, outputs, incoming, [graph.inputs[place] for place in wanted])
+    found = gradients(
+        backend, outputs, incoming, [graph.inputs[place] for place in wanted], has_branches
+    )
     return Graph((*graph.inputs, *incoming), found)

@@ -50,7 +50,9 @@ def generated_route(
         return route
 
     def prepare() -> Runner:
-        graph, places = _graph(backend, formula, [(x.shape, x.dtype) for x in layouts])
+        graph, places = _graph(
+            backend, formula, [(x.shape, x.dtype) for x in layouts], kernels.has_branches
+        )
         schedule = Schedule(backend, graph, layouts[0].device, kernels, partition(graph, kernels))
         return _placing(schedule.runner(dict(zip(graph.inputs, layouts, strict=True))), places)
 
@@ -70,7 +72,7 @@ def _one_kernel(
     cores = tuple((x.shape[split:], x.dtype) for x, split in zip(layouts, splits, strict=True))
     if any(extent > LARGEST_MATRIX for shape, _ in cores for extent in shape):
         return None
-    traced = _trace(backend, formula, cores, kernels.why_not)
+    traced = _trace(backend, formula, cores, kernels.why_not, kernels.has_branches)
     if traced is None or traced.steps < formula.least_steps:
         return None
     part = _over_batch(traced, batches, result_batches)
@@ -96,10 +98,10 @@ def _placing(run: Runner, places: Sequence[int | None]) -> Runner:
 
 
 def _graph(
-    backend: Backend, formula: Formula, operands: Sequence[tuple[Shape, str]]
+    backend: Backend, formula: Formula, operands: Sequence[tuple[Shape, str]], has_branches: bool
 ) -> tuple[Graph, list[int | None]]:
     """Also return the place of each result among the graph's outputs."""
-    on = TracingBackend(backend)
+    on = TracingBackend(backend, has_branches=has_branches)
     inputs = tuple(ir.array_input(k, *operand) for k, operand in enumerate(operands))
     results = formula.function(on, [*map(on.wrap, inputs)], *formula.options)
     given = [k for k, y in enumerate(results) if y is not None]
@@ -114,8 +116,9 @@ def _trace(
     formula: Formula,
     cores: tuple[tuple[Shape, str], ...],
     why_not: Callable[[Node], str],
+    has_branches: bool,
 ) -> _Traced | None:
-    graph, places = _graph(backend, formula, cores)
+    graph, places = _graph(backend, formula, cores, has_branches)
     nodes = graph.nodes()
     steps = sum(x.kind != "input" and not only_moves(x) for x in nodes)
     if steps > MOST_STEPS or (axes := _OneProblem(graph, lambda called: "")).refused:

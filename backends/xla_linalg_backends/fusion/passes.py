@@ -30,6 +30,7 @@ class Passes:
         live = varying(graph.outputs, [graph.inputs[place] for place in wanted])
         self.constants = [place for place, y in enumerate(graph.outputs) if y not in live]
         self.forward = Program(backend, graph, device)
+        self._has_branches = self.forward.has_branches
         self.residuals: Places = ()
         self._kept: Sequence[Node] = ()
         self._context: Sequence[Node] = ()
@@ -53,7 +54,7 @@ class Passes:
         """
         if used not in self._backward:
             wanted = self.reached(used)
-            inputs, gradients = vjp(self._backend, self.graph, wanted, used)
+            inputs, gradients = vjp(self._backend, self.graph, wanted, used, self._has_branches)
             kept = {
                 x: ir.array_input(len(inputs) + i, x.shape, x.dtype)
                 for i, x in enumerate(self._kept)
@@ -67,7 +68,7 @@ class Passes:
     def _keep(self, stored: Sequence[Node]) -> None:
         backend, (inputs, outputs) = self._backend, self.graph
         live = [place for place in range(len(outputs)) if place not in self.constants]
-        gradients = vjp(backend, self.graph, self._wanted, live).outputs
+        gradients = vjp(backend, self.graph, self._wanted, live, self._has_branches).outputs
         if any(x.kind == "call" and x.params[0] in WITH_VECTORS for x in stored):
             self._context = gradients  # The forward pass then finds the vectors that these need.
             stored = Program(

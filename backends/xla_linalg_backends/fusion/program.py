@@ -63,6 +63,10 @@ class Program:
             self._latest = bound
         return bound.run
 
+    @property
+    def has_branches(self) -> bool:
+        return not isinstance(self._schedule, str) and self._schedule.kernels.has_branches
+
     def intermediates(self) -> list[Node]:
         """Return the nodes of the lowered graph that a backward pass should not compute again.
 

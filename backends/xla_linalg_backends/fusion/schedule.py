@@ -31,6 +31,10 @@ class Kernels(Emitter, Protocol):
     def keeps_iterations(self) -> bool:
         """Whether a backward pass should take their results from the forward one."""
 
+    @property
+    def has_branches(self) -> bool:
+        """See `Backend.has_branches`."""
+
     def sources(self, kernel: Kernel, layouts: Sequence[Layout]) -> Sequence[Any]:
         """Return the `Source` of each launch."""
 

@@ -42,7 +42,7 @@ def plain_det(backend: Backend, lu: Array, exchanges: Array) -> tuple[Array, Arr
     unmoved = backend.xp.arange(1, lu.shape[-1] + 1, dtype=exchanges.dtype, device=device_of(lu))
     pivots = lu.diagonal(0, -2, -1)
     products = backend.xp.where(exchanges == unmoved, pivots, -pivots).cumprod(-1)
-    sizes, least = abs(products), _least_safe(backend.xp.finfo, lu.dtype)
+    sizes, least = abs(products), least_safe(backend.xp.finfo, lu.dtype)
     low, high = backend.bounds(sizes)
     if least < low <= high < 1 / least:
         return products[..., -1], None
@@ -50,7 +50,7 @@ def plain_det(backend: Backend, lu: Array, exchanges: Array) -> tuple[Array, Arr
 
 
 @cache
-def _least_safe(finfo: Callable[[Any], Any], dtype: Any) -> float:
+def least_safe(finfo: Callable[[Any], Any], dtype: Any) -> float:
     limits = finfo(dtype)
     return float(limits.smallest_normal / limits.eps)
 

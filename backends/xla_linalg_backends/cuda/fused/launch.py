@@ -29,7 +29,7 @@ _WORD_MASK = 2**64 - 1
 class FusedKernels:
     """Generates and launches the kernels of one device."""
 
-    keeps_iterations = False
+    keeps_iterations = has_branches = False
 
     def __init__(self, launcher: Launcher) -> None:
         self._launcher, self._device = launcher, launcher.device

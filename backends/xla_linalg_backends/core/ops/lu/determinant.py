@@ -18,13 +18,13 @@ from ...arrays import (
 from ...backend import Backend
 from ...derivative import Derivative, Derivatives, Point
 from ...fallback import direct
-from ...fallback.pivots import plain_det
+from ...fallback.pivots import least_safe, plain_det
 from ...operation import Composite, Output
 from ...shapes import Cores
 from ...types import Array, Outcome
 from ..algebra import Algebra
 from ..spectral.svd import REDUCED_SVD
-from .factors import LU_FACTOR, LU_SOLVE, declare_determinant, declare_on_factors
+from .factors import LARGEST_FUSED, LU_FACTOR, LU_SOLVE, declare_determinant, declare_on_factors
 from .inverse import INV
 
 LU_DET = declare_on_factors("lu_det", direct.lu_det, Output("", when_empty="ones"))
@@ -53,6 +53,14 @@ def _adjugate(backend: Backend, a: Array, lu: Array, pivots: Array) -> Outcome:
     xp, on = backend.xp, Algebra(backend)
     if 0 in lu.shape:
         return (xp.zeros_like(lu),), None
+    if backend.has_branches and a.shape == lu.shape and a.shape[-1] <= LARGEST_FUSED:
+        # A kernel shares the factors of these two with the call itself.
+        (inverse,), (det,) = on.run(INV, a), on.run(DET, a)
+        result, least = inverse * det[..., None, None], least_safe(xp.finfo, a.dtype)
+        is_safe = (xp.abs(det) > least) & (xp.abs(det) < 1 / least)
+        is_safe = is_safe & xp.all(xp.isfinite(result), axis=(-2, -1))
+        careful = _adjugate_at_any_rank(on, lu, pivots)
+        return (xp.where(~is_safe[..., None, None], careful, result),), None
     if not backend.can_read(lu) or lu.shape[:-1] != pivots.shape:
         return (_adjugate_at_any_rank(on, lu, pivots),), None
     # Both come from the same pivots, so the error of a small one cancels.
