@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -283,9 +284,15 @@ def _record_launches(monkeypatch, launcher_class, launched):
     monkeypatch.setattr(launcher_class, "bind", recording_bind)
 
 
+class Pass(int):
+    """A run of a fused program on the CPU, by its threads. It names itself as a GPU's launch does."""
+
+    source = SimpleNamespace(entry="xla_linalg_fused")
+
+
 def record_simd_calls(monkeypatch, launched):
     """Note each call of the extension, by the number of threads that it is given."""
-    entry = extension.entry
+    entry, interpreter = extension.entry, extension.interpreter
 
     def recording_entry(instruction_set, dtype):
         run = entry(instruction_set, dtype)
@@ -293,7 +300,14 @@ def record_simd_calls(monkeypatch, launched):
             launched.append(threads) or run(job, threads, *pointers)
         )
 
+    def recording_interpreter(instruction_set):
+        run = interpreter(instruction_set)
+        return lambda program, threads, words: (
+            launched.append(Pass(threads)) or run(program, threads, words)
+        )
+
     monkeypatch.setattr(extension, "entry", recording_entry)
+    monkeypatch.setattr(extension, "interpreter", recording_interpreter)
 
 
 def _record_vendor_calls(monkeypatch, launched):

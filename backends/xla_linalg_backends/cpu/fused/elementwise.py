@@ -118,6 +118,8 @@ def astype(steps: Steps, x: Value, dtype: str) -> Value:
         return of_parts(astype(steps, x, real_of(dtype)), steps.constant(0, real_of(dtype)), dtype)
     if dtype == "bool":
         return apply(steps, "not_equal", x, steps.constant(0, x.dtype))
+    if x.dtype == "bool":
+        return where(steps, x, steps.constant(1, dtype), steps.constant(0, dtype))
     if x.dtype not in INTEGERS or dtype not in INTEGERS:
         x = instruction(steps, f"to_{held_as(dtype)}", held_as(x.dtype), dtype, x)
     return _wrapped(steps, Value(x.labels, dtype))

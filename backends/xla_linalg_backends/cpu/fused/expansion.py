@@ -131,6 +131,9 @@ class _Expansion:
                 return apply(steps, "exp2", operands[1])
             if last.kind == "constant" and (y := constant_power(steps, operands[0], *last.params)):
                 return y
+        if name == "where" and self._is_known(last) and first.shape != node.shape:
+            # The constant is the exception, as a rule, and a branch needs that first.
+            return where(steps, apply(steps, "logical_not", operands[0]), *operands[:0:-1])
         if name == "astype":
             return astype(steps, operands[0], node.dtype)
         return where(steps, *operands) if name == "where" else apply(steps, name, *operands)

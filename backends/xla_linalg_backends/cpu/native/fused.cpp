@@ -54,7 +54,7 @@ constexpr std::pair<std::string_view, Finder> finders[] = {
     {"complex128", of_complex<double>},
     {"int64", of_integers<Index>},
     {"uint64", of_integers<Unsigned>},
-    {"bool", first_of<logic, conversions<bool>, moves<bool, int>>},
+    {"bool", first_of<logic, moves<bool, int>>},
     {"int8", moves<signed char, Index>},
     {"int16", moves<short, Index>},
     {"int32", moves<int, Index>},

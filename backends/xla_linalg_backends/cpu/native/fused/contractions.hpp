@@ -10,6 +10,16 @@ namespace xla_linalg::fused {
 
 constexpr int packs_together = 2;
 
+// GCC would load a factor again for each of its products, and the loads are what takes the time.
+template <class E>
+INLINE Pack<E> load_once(const char* slot, int pack) {
+  Vector<E> lanes = get_pack<E>(slot, pack).lanes;
+#ifdef __AVX2__
+  asm("" : "+v"(lanes));
+#endif
+  return Pack<E>(lanes);
+}
+
 template <class E, int Rows, int Columns>
 struct Sums {
   Pack<E> at[Rows][Columns][packs_together];
@@ -19,8 +29,8 @@ struct Sums {
 #pragma GCC unroll 1
     do {
       each([&](int i, int j, int pack) {
-        at[i][j][pack] = fma(get_pack<E>(packs + factors[i], pack),
-                             get_pack<E>(packs + factors[Rows + j], pack), at[i][j][pack]);
+        at[i][j][pack] = fma(load_once<E>(packs + factors[i], pack),
+                             load_once<E>(packs + factors[Rows + j], pack), at[i][j][pack]);
       });
       factors += Rows + Columns;
     } while (factors != end);
@@ -101,7 +111,7 @@ ROUTINE void contract_complex_row(const Instruction& instruction, Machine& machi
   const auto flipped = Vector<int>(Pack<E>(left == right ? 0.0 : -0.0).lanes);
   each_pair_of_packs<E>(instruction, machine, [=](char* packs, const int* row) {
     const auto get = [=](const int* slots, int pack) {
-      return T{get_pack<E>(packs + slots[0], pack), get_pack<E>(packs + slots[1], pack)};
+      return T{load_once<E>(packs + slots[0], pack), load_once<E>(packs + slots[1], pack)};
     };
     T sums[Columns][packs_together] = {};
     const int* factors = row + 4 * Columns;

@@ -12,25 +12,22 @@ using xp::Unsigned;
 
 // In a slot, all of a boolean's bits are set, or none.
 template <class T>
-using Stored = std::conditional_t<std::is_same_v<T, bool>, int, T>;
-
-template <class T>
-INLINE Stored<T> stored(T x) {
-  if constexpr (std::is_same_v<T, bool>) return -int(x);
+INLINE T stored(T x) {
   return x;
 }
+INLINE int stored(bool x) { return -int(x); }
 
 // The compiler vectorises what the instruction set can.
 template <class T, class Function>
 INLINE void lanewise(const Instruction& instruction, Machine& machine, Function function) {
-  using Y = Stored<decltype(function(T{}, T{}))>;
+  using Y = decltype(stored(function(T{}, T{})));
   const Index last = instruction.columns - 1;
   each_row(instruction, machine, [=](char* block, const int* row) {
-    const auto *x = entries<Stored<T>>(block + row[1]), *y = entries<Stored<T>>(block + row[last]);
+    const auto *x = entries<T>(block + row[1]), *y = entries<T>(block + row[last]);
     auto* result = entries<Y>(block + row[0]);
 #pragma GCC ivdep
 #pragma GCC unroll 1
-    for (int i = 0; i < block_size; ++i) result[i] = stored(function(T(x[i]), T(y[i])));
+    for (int i = 0; i < block_size; ++i) result[i] = stored(function(x[i], y[i]));
   });
 }
 
