@@ -56,7 +56,7 @@ def _in_registers(table: tuning.Tuning, call: Call, device: Device) -> Config | 
     if not window or min(m, n) < table.windows_from.at(call, device) or lines > tuning.MOST_LINES:
         return None
     constants = {"width": window[0], "resident_warps": window[1], "span": 1, "resident": True}
-    counts = m * (columns | 1), forms_q * min(m, n)
+    counts = m * (columns | 1), (call.routine != "lu_factor") * min(m, n)
     needed = sum(rounded_up(count * call.item_bytes, 16) for count in counts)
     constants |= {"in_registers": True, **_variant(call)}
     config = Config(constants, warps=ceil_div(lines, 32), shared_bytes=needed)

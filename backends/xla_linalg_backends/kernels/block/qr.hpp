@@ -1,7 +1,7 @@
 // Householder QR, in place and in LAPACK's packed form, by a block.
 #pragma once
 
-#include "../thread_warp/reflector.hpp"
+#include "../householder.hpp"
 #include "panel.hpp"
 #include "register_window.hpp"
 
@@ -134,12 +134,9 @@ class Qr {
       const RealOf<T> factor = Scaling<RealOf<T>>(exponents_.of(j == k ? bits : 0)).factor;
       // One pass gives column k its squared norm, and the others their products with it.
       const RealOf<T> own_factor = j == k ? factor : 1;
-      T sum{};
-#pragma unroll 4
-      for (int i = k + 1 + part; i < panel.rows; i += parts) {
-        sum =
-            add_product(sum, conjugate(scale(panel(i, k), factor)), scale(panel(i, j), own_factor));
-      }
+      const typename Householder<T, Block>::Part rows{k + 1 + part, panel.rows, parts};
+      T sum = rows.project([&](int i) { return scale(panel(i, j), own_factor); },
+                           [&](int i) { return scale(panel(i, k), factor); });
       const T head = panel(k, k), top = panel(k, j);
       sum = column_total(sum);
       RealOf<T> tail = Row::broadcast(real_part(sum), k);
@@ -154,7 +151,10 @@ class Qr {
       const T y =
           multiply(conjugate(reflector.tau), add_product(top, conjugate(reflector.inverse), sum));
       if (part == 0) panel(k, j) = add(top, negate(y));
-      bits = update_column(panel, reflector, y, k, k + 1 + part, parts);
+      bits = 0;
+      rows.subtract([&](int i) { return panel(i, j); },
+                    [&](int i) { return reflector.entry(panel(i, k)); }, y,
+                    [&](int i, T x) { panel(i, j) = x, bits = max(bits, exponent_bits(x)); });
     }
     return own;
   }
@@ -171,27 +171,6 @@ class Qr {
 #pragma unroll 4
     for (int w = 0; w < warps(); ++w) total = add(total, sums_[w][Row::rank()]);
     return total;
-  }
-
-  // Subtracts y v from this thread's rows of its column, and returns their greatest exponent bits.
-  static INLINE int update_column(const Panel<T, Width>& panel, const Reflector<T>& reflector, T y,
-                                  int k, int first, int step) {
-    constexpr Exactly<4> depth{};
-    const int j = Row::rank();
-    int bits = 0;
-#pragma unroll 1
-    for (int i = first; i < panel.rows; i += 4 * step) {
-      T values[4];
-      depth.each_from(0, [&](int d) {
-        const int row = i + d * step < panel.rows ? i + d * step : i;
-        values[d] = subtract_product(panel(row, j), reflector.entry(panel(row, k)), y);
-        bits = max(bits, exponent_bits(values[d]));
-      });
-      depth.each_from(0, [&](int d) {
-        if (i + d * step < panel.rows) panel(i + d * step, j) = values[d];
-      });
-    }
-    return bits;
   }
 };
 
@@ -213,11 +192,8 @@ struct Qr<T, Capacity, Span, true> {
       if (mine) column.write(live, v);
       if (Warp::any_in_lockstep(mine)) {
         Warp::sync();
-        const auto reflector = Reflector<T>::template of_column<Warp>(v.at[0], [&](auto visit) {
-          Warp::each(1, a.rows - k, [&](int i) { visit(v.at[i]); });
-        });
-        Warp::sync();
-        Warp::each(1, a.rows - k, [&](int i) { a(k + i, k) = v.at[i] = reflector.entry(v.at[i]); });
+        const auto reflector = Householder<T, Warp>::make(
+            {v.at, a.rows - k, 1, 1, 1}, [&](int i, T entry) { a(k + i, k) = entry; });
         if (mine) taus[k] = v.at[0] = reflector.tau, a(k, k) = from_real<T>(reflector.beta);
       }
       Block::sync();

@@ -20,7 +20,6 @@ struct LstsqWorkspace {
     T a[M * N], b[M * K], solution[N * K], left[(M | 1) * N], right[(N | 1) * N], vectors[3][N];
     RealOf<T> residuals[K];
     Index rank;
-    int info;
   } groups[Lanes::per_warp];
 };
 
@@ -43,7 +42,7 @@ INLINE auto careful_lstsq(Fragment<T, M, N, Lanes> a, Fragment<T, M, K, Lanes> b
   SpectralArguments<Config> launch{};
   launch.inputs[0] = own.a, launch.inputs[1] = own.b;
   launch.outputs[0] = own.solution, launch.outputs[1] = own.residuals;
-  launch.outputs[2] = &own.rank, launch.info = &own.info;
+  launch.outputs[2] = &own.rank;
   launch.rows = M, launch.columns = N, launch.nrhs = K, launch.tolerance = tolerance;
   launch.strides[0] = {{0}, N, 1}, launch.strides[1] = {{0}, K, 1};
   const LeastSquares<Config, Lanes> problem{launch,
@@ -59,12 +58,13 @@ INLINE auto careful_lstsq(Fragment<T, M, N, Lanes> a, Fragment<T, M, K, Lanes> b
   const bool graded = problem.needs_jacobi(greatest, fit.values.at[0][N - 1]);
   fit.values.scale_by(1 / fit.factor);
   if (warp::ballot(graded)) {
-    problem.solve(graded, graded, problem.refactor(graded), nullptr);
+    const int code = problem.refactor(graded);
+    problem.solve(graded, graded, code, nullptr);
     warp::sync();
     if (graded) {
       fit.solution.fill([&](int i, int j) { return own.solution[i * K + j]; });
       fit.residuals.fill([&](int, int j) { return own.residuals[j]; });
-      fit.rank = own.rank, fit.info = own.info;
+      fit.rank = own.rank, fit.info = code;
     }
   }
   fit.solution.set_nan_if(fit.info != 0);

@@ -1,5 +1,4 @@
-// The launch wrapper of the block tier, which loads, stores and reports for an entry. The entries
-// of eigh, svd and eig may put several matrices in a block, and so have a `run` of their own.
+// The launch wrapper of the block tier, which loads, stores and reports for an entry.
 #pragma once
 
 #include "../block/register_window.hpp"
@@ -7,13 +6,25 @@
 
 namespace xla_linalg {
 
-// A block's matrix of the batch. Every thread must call `load` and the stores.
-template <class Config>
+// Takes so many values from the start of some free memory. cuda/specs/ adds up the same sizes.
+template <class Value>
+INLINE Value* take(char*& free, int count) {
+  Value* start = reinterpret_cast<Value*>(free);
+  free += (count * int(sizeof(Value)) + 15) / 16 * 16;
+  return start;
+}
+
+// A group's matrix of the batch. Every thread must call `load` and the stores, which are for a
+// group that is the whole block.
+template <class Config, class Group = Block, class Launch = LaunchArguments<Config>>
 struct BlockTask {
   using T = typename Config::T;
+  using Threads = Group;
+  using Arguments = Launch;
 
-  const LaunchArguments<Config>& arguments;
+  const Launch& arguments;
   Index matrix;
+  bool writes;  // Collective calls need every lane, so the idle groups repeat the last matrix.
   Index first_column;  // of its right-hand sides, if several blocks share them
   int nrhs;
   char* workspace;  // the dynamic shared memory that is still free
@@ -28,12 +39,9 @@ struct BlockTask {
     return output_matrix<Value>(arguments.outputs[index], matrix, rows, columns);
   }
 
-  // cuda/specs/block.py adds up the same sizes.
   template <class Value>
   INLINE Value* allocate(int count) {
-    Value* start = reinterpret_cast<Value*>(workspace);
-    workspace += (count * int(sizeof(Value)) + 15) / 16 * 16;
-    return start;
+    return take<Value>(workspace, count);
   }
 
   // A matrix in shared memory. Its pitch spreads over the banks what a warp reads at once: a whole
@@ -75,22 +83,35 @@ struct BlockTask {
   }
 };
 
+// Below 32 `Config::lanes` a block is one warp, with a matrix for each of its groups.
+template <class Config, class Launch = SpectralArguments<Config>>
+using GroupTask = BlockTask<Config, GroupInBlock<Config::lanes>, Launch>;
+
 // An entry derives from this. It has a type `Shared`, and a function `compute(task, shared)` that
 // returns a failure code of core/errors.py, or 0. The platform finds `resident_warps` here, if
 // `Config` has it.
-template <class Config, class Entry, Tasks Kind = Tasks::matrices>
+template <class Config, class Entry, Tasks Kind = Tasks::matrices, class Task = BlockTask<Config>>
 struct BlockKernel : Config {
-  using Arguments = LaunchArguments<Config>;
+  using Arguments = typename Task::Arguments;
 
   template <class Shared>
   static INLINE void run(const Arguments& arguments, Shared& shared, char* workspace, Index index) {
+    using Threads = typename Task::Threads;
     constexpr bool by_columns = Kind == Tasks::matrices_and_columns;
-    const ColumnRange range(arguments, index, 1);
-    const Index matrix = by_columns ? range.batch_index : index, first = by_columns * range.begin;
+    const ColumnRange range(arguments, index, Threads::per_warp);
+    const Index wanted =
+        (by_columns ? range.batch_index : index) * Threads::per_warp + Threads::index();
+    const bool writes = Threads::per_warp == 1 || wanted < arguments.count;
+    const Index matrix = writes ? wanted : arguments.count - 1, first = by_columns * range.begin;
     const int nrhs = by_columns ? range.end - first : arguments.nrhs;
-    const int code = Entry::compute({arguments, matrix, first, nrhs, workspace}, shared);
-    if (arguments.info && first == 0 && Block::rank() == 0) arguments.info[matrix] = code;
+    const int code =
+        Entry::compute(Task{arguments, matrix, writes, first, nrhs, workspace}, shared);
+    if (arguments.info && writes && first == 0 && Threads::rank() == 0)
+      arguments.info[matrix] = code;
   }
 };
+
+template <class Config, class Entry, class Launch = SpectralArguments<Config>>
+using GroupKernel = BlockKernel<Config, Entry, Tasks::matrices, GroupTask<Config, Launch>>;
 
 }  // namespace xla_linalg

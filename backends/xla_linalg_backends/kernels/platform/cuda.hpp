@@ -157,7 +157,7 @@ INLINE bool any(bool vote) { return __syncthreads_or(vote); }
 // In a warp kernel a task is one warp's, and a block is as many warps as suit its shared memory.
 template <class Kernel>
 constexpr int warps_per_block = sizeof(typename Kernel::Shared) <= 6144    ? 4
-                                : sizeof(typename Kernel::Shared) <= 12288 ? 2
+                                : sizeof(typename Kernel::Shared) <= 11264 ? 2
                                                                            : 1;
 
 template <class Kernel>
@@ -165,7 +165,7 @@ INLINE void run_warp_tasks(const typename Kernel::Arguments& arguments) {
   constexpr int warps = warps_per_block<Kernel>;
   __shared__ typename Kernel::Shared shared[warps];
   // The shuffle tells the compiler that the index, and so the exit below, is uniform in the warp.
-  const int warp_in_block = warp::shuffle<32>(threadIdx.x / 32, 0);
+  const int warp_in_block = warps == 1 ? 0 : warp::shuffle<32>(threadIdx.x / 32, 0);
   const long long warp_index = static_cast<long long>(blockIdx.x) * warps + warp_in_block;
   if (warp_index < arguments.tasks) Kernel::run(arguments, shared[warp_in_block], warp_index);
 }
@@ -177,6 +177,14 @@ constexpr int resident_warps = block::most_warps;
 template <class Kernel>
 constexpr int resident_warps<Kernel, decltype(void(Kernel::resident_warps))> =
     Kernel::resident_warps;
+
+// Below that limit it may still spill a few registers to fit more blocks, unless it is asked for
+// one.
+template <class Kernel, class = void>
+constexpr int least_blocks = 0;
+
+template <class Kernel>
+constexpr int least_blocks<Kernel, decltype(void(Kernel::avoids_spills))> = Kernel::avoids_spills;
 
 // In a block kernel a task is one block's. The launch sets its size and its dynamic shared memory.
 template <class Kernel>
@@ -196,7 +204,8 @@ INLINE void run_block_task(const typename Kernel::Arguments& arguments) {
   }
 
 #define DEFINE_BLOCK_ENTRY(Kernel)                                                      \
-  extern "C" __global__ void __launch_bounds__(32 * xla_linalg::resident_warps<Kernel>) \
+  extern "C" __global__ void __launch_bounds__(32 * xla_linalg::resident_warps<Kernel>, \
+                                               xla_linalg::least_blocks<Kernel>)        \
       ENTRY_NAME(const Kernel::Arguments arguments) {                                   \
     xla_linalg::run_block_task<Kernel>(arguments);                                      \
   }

@@ -236,7 +236,6 @@ struct LeastSquares {
 #pragma unroll 1
     for (int k = 0; k < right.rows; ++k) rank += weights[k] != 0;
     static_cast<Index*>(arguments.outputs[Config::outputs - 2])[matrix] = code ? -1 : rank;
-    if (arguments.info) arguments.info[matrix] = code;
   }
 
   // Whether one of this thread's rows is nonzero, but far below the largest column's entries.

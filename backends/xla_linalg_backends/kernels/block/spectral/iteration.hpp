@@ -23,9 +23,9 @@ struct QrIteration {
   INLINE QrIteration(Workspace& workspace, Row<Real>* band, int size)
       : rows(band),
         n(size),
-        order(workspace.template new_vector<int>(n)),
-        spans_(workspace.template new_vector<Span>(2)),
-        rotations_(workspace.template new_vector<Givens<Real>>(2 * Factors * n)) {}
+        order(workspace.template allocate<int>(n)),
+        spans_(workspace.template allocate<Span>(2)),
+        rotations_(workspace.template allocate<Givens<Real>>(2 * Factors * n)) {}
 
   // Collective, between barriers. Returns whether it converged.
   template <class Deflation = TridiagonalDeflation<Real>>
@@ -149,7 +149,7 @@ struct QrIteration {
 
   static INLINE void rotate_row(T* row, int step, const Givens<Real>* rotations, Span span) {
     T carried = row[span.first * step];
-    Workspace::for_entries(
+    stream_entries<T, Workspace::resident>(
         span.first, span.last, 1, [&](int k) { return row[(k + 1) * step]; },
         [&](int k) { return rotations[k]; },
         [&](int k, T next, Givens<Real> rotation) {

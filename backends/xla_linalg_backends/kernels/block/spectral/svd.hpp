@@ -6,7 +6,6 @@
 #include "../../spectral/graded_svd.hpp"
 #include "bisection.hpp"
 #include "iteration.hpp"
-#include "reflections.hpp"
 
 namespace xla_linalg::block {
 
@@ -29,7 +28,7 @@ struct Svd {
   Row<Real>* rows;
   Real* values;     // in falling order
   Workspace later;  // What it allocates reuses the memory of the next three members.
-  Reflections<Workspace> reflections;
+  typename Workspace::Reflections reflections;
   T *left_taus, *right_taus;
   Real factor;  // that the input was scaled by
   int code;
@@ -42,12 +41,12 @@ struct Svd {
         n(wide ? workspace.arguments.rows : workspace.arguments.columns),
         left(workspace.new_matrix(m, complete ? m : n)),
         right(workspace.new_matrix(n, Config::vectors ? n : 0)),
-        rows(workspace.template new_vector<Row<Real>>(n + 1)),
-        values(workspace.template new_vector<Real>(n)),
+        rows(workspace.template allocate<Row<Real>>(n + 1)),
+        values(workspace.template allocate<Real>(n)),
         later(workspace),
-        reflections{workspace, workspace.template new_vector<T>(m)},
-        left_taus(workspace.template new_vector<T>(n)),
-        right_taus(workspace.template new_vector<T>(n)) {}
+        reflections{{workspace.template allocate<T>(m), 1}},
+        left_taus(workspace.template allocate<T>(n)),
+        right_taus(workspace.template allocate<T>(n)) {}
 
   // `input(i, j)` is the matrix.
   template <class Input>
@@ -58,7 +57,7 @@ struct Svd {
     const bool graded = sorts && Graded::needs_sorting(a);
     const bool sorted = sorts && Threads::any_in_lockstep(graded);
     // The keys need more memory than v has, and so also borrow that of the taus, which follow it.
-    int* const keys = reinterpret_cast<int*>(reflections.v);
+    int* const keys = reinterpret_cast<int*>(reflections.v.entries);
     if (sorted) Graded::sort(a, graded, keys, pivots());
     const bool sparse = is_zero(a(m - 1, 0));
     Threads::sync();
@@ -105,18 +104,11 @@ struct Svd {
     return r;
   }
 
-  // Multiplies `left` by the current reflector, which starts at column k.
-  INLINE void reflect_left(int k, T tau) const {
-    if constexpr (is_complex<T>) {
-      Threads::each(0, n - k, [&](int i) { reflections.v[i] = conjugate(reflections.v[i]); });
-      Threads::sync();
-    }
-    reflections.apply(tau, left.transposed().first_rows(n).from(k, 0));
-  }
-
   INLINE void reduce(View<T> a) const {
     const auto on_left = [&](int k, T tau) {
-      if constexpr (Config::qr_first && Config::vectors) reflect_left(k, tau);
+      if constexpr (Config::qr_first && Config::vectors) {
+        reflections.template apply<true>(tau, left.transposed().first_rows(n).from(k, 0));
+      }
     };
     const auto record = [&](int k, Reflector<T> of_column, Reflector<T> of_row) {
       if (Threads::rank() != 0) return;
@@ -128,7 +120,7 @@ struct Svd {
   }
 
   INLINE Reflector<T> eliminate(View<T> x) const {
-    const auto reflector = reflections.make(x);
+    const auto reflector = reflections.make_normalized(x, workspace.shared.sums);
     reflections.apply(conjugate(reflector.tau), x.from(0, 1));
     return reflector;
   }

@@ -5,7 +5,7 @@
 // known, so that one pass over B makes it and finds the next B v.
 #pragma once
 
-#include "reflections.hpp"
+#include "workspace.hpp"
 
 namespace xla_linalg::block {
 
@@ -22,9 +22,9 @@ struct Tridiagonalization {
   // caller can use the same memory afterwards.
   INLINE Tridiagonalization(Workspace workspace, View<T> a, T* v)
       : workspace_(workspace), a_(a), n_(a.rows), chunks_(ceil_div(n_, width)), v_(v) {
-    column = workspace_.template new_vector<T>(n_);
-    updates_ = workspace_.template new_vector<Update>(chunks_ * width);
-    sums_ = workspace_.template new_vector<Piece>(max(chunks_, Threads::threads()));
+    column = workspace_.template allocate<T>(n_);
+    updates_ = workspace_.template allocate<Update>(chunks_ * width);
+    sums_ = workspace_.template allocate<Piece>(max(chunks_, Threads::threads()));
     Threads::each(0, chunks_ * width, [&](int i) { updates_[i] = {}; });
     for (int i = n_; i < chunks_ * width; ++i) Threads::each(0, n_, [&](int j) { a(i, j) = T{}; });
     Threads::sync();
@@ -35,8 +35,9 @@ struct Tridiagonalization {
   INLINE Reflector<T> step(int k) {
     update_column(k);
     if (k + 1 == n_) return {};
-    const Reflections<Workspace> reflections{workspace_, v_ + k + 1};
-    const auto reflector = reflections.make({column + k + 1, n_ - k - 1, 1, 1, 1});
+    const typename Workspace::Reflections reflections{{v_ + k + 1, 1}};
+    const auto reflector =
+        reflections.make_normalized({column + k + 1, n_ - k - 1, 1, 1, 1}, workspace_.shared.sums);
     const int first = (k + 1) / width, count = chunks_ - first;
     const int parts = max(1, min(most_parts, Threads::threads() / count));
     Threads::each(0, parts * count, [&](int task) {
@@ -104,7 +105,7 @@ struct Tridiagonalization {
     Piece* pieces = reinterpret_cast<Piece*>(a_.entries) + chunk;
     const int pitch = int(a_.across) / width;
     Piece sum{};
-    Workspace::for_entries(
+    stream_entries<T, Workspace::resident>(
         begin, n_, step, [&](int j) { return pieces[j * pitch]; },
         [&](int j) { return OfColumn{updates_[j], v_[j]}; },
         [&](int j, Piece piece, OfColumn x) {

@@ -1,10 +1,10 @@
 // A group's matrix of the batch, and the memory that it works in.
 #pragma once
 
-#include "../../launch/batch.hpp"
+#include "../../householder.hpp"
+#include "../../launch/block_kernel.hpp"
 #include "../../scalar/chunk.hpp"
 #include "../../spectral/normalization.hpp"
-#include "../../thread_warp/view.hpp"
 
 namespace xla_linalg::block {
 
@@ -21,53 +21,25 @@ struct alignas(2 * sizeof(Real)) Row {
   Real d, e;  // on the diagonal, and to its right. The last row's e is zero.
 };
 
-// Calls `store(i, load(i))` for i = begin, begin + step and so on, with `Depth` loads in flight.
-// The last few come in smaller sets. With a test on each load instead, the compiler would put it
-// beside its use, where it waits for the one before.
-template <bool Resident, int Depth, class Load, class Store>
-INLINE void stream(int begin, int end, int step, Load load, Store store) {
-  int i = begin;
-#pragma unroll 1
-  for (; i + (Depth - 1) * step < end; i += Depth * step) {
-    decltype(load(0)) values[Depth];
-#pragma unroll
-    for (int d = 0; d < Depth; ++d) values[d] = load(i + d * step);
-#pragma unroll
-    for (int d = 0; d < Depth; ++d) store(i + d * step, values[d]);
-  }
-  if constexpr (Depth > 1) stream<Resident, Resident ? 1 : Depth / 2>(i, end, step, load, store);
-}
-
 // Vectors lie in shared memory, and matrices too if `Config::resident`. Otherwise they lie in the
 // task's slice of the last output. cuda/specs/spectral.py adds up the same sizes.
 template <class Config>
-struct SpectralWorkspace {
+struct SpectralWorkspace : GroupTask<Config> {
   using T = typename Config::T;
   using Real = RealOf<T>;
   using Threads = GroupInBlock<Config::lanes>;
   using Shared = SharedReductions<Real>;
-  using Arguments = SpectralArguments<Config>;
+  using Reflections = Householder<T, Threads, Config::resident>;
+  using GroupTask<Config>::arguments, GroupTask<Config>::writes;
   static constexpr bool resident = Config::resident;
 
-  const Arguments& arguments;
   Shared& shared;
-  Index matrix;
-  bool writes;  // The last warp's idle groups repeat the last matrix.
 
-  INLINE SpectralWorkspace(const Arguments& launch, Shared& reductions, char* dynamic_shared,
-                           Index task)
-      : arguments(launch), shared(reductions) {
-    matrix = task * Threads::per_warp + Threads::index();
-    writes = matrix < arguments.count;
-    if (!writes) matrix = arguments.count - 1;
-    next_shared_ = dynamic_shared + Threads::index() * int(arguments.shared_per_matrix);
+  INLINE SpectralWorkspace(const GroupTask<Config>& task, Shared& reductions)
+      : GroupTask<Config>(task), shared(reductions) {
+    this->workspace += Threads::index() * int(arguments.shared_per_matrix);
     scratch_ = static_cast<char*>(arguments.outputs[Config::outputs - 1]);
-    if constexpr (!resident) scratch_ += task * arguments.scratch_per_task;
-  }
-
-  template <class Value>
-  INLINE Value* new_vector(int count) {
-    return take<Value>(next_shared_, count);
+    if constexpr (!resident) scratch_ += task.matrix * arguments.scratch_per_task;
   }
 
   // By columns. With an odd pitch, banks conflict neither along a row nor down a column.
@@ -79,24 +51,6 @@ struct SpectralWorkspace {
   INLINE View<T> new_aligned_matrix(int rows, int columns) {
     constexpr int unit = resident ? widest_chunk<T> : 8;
     return new_matrix(rows, columns, ceil_div(rows, unit) * unit);
-  }
-
-  // Calls `store(i, entries(i), extra(i))` for i = begin, begin + step and so on. `extra` reads
-  // shared memory, which is worth doing early only if the entries lie there too.
-  template <class Entries, class Extra, class Store>
-  static INLINE void for_entries(int begin, int end, int step, Entries entries, Extra extra,
-                                 Store store) {
-    struct Both {
-      decltype(entries(0)) entry;
-      decltype(extra(0)) other;
-    };
-    constexpr int bytes = sizeof(Both::entry);
-    constexpr int from_shared = bytes > sizeof(T) ? 2 : 4;
-    constexpr int from_global = bytes == 4 ? 12 : sizeof(T) == 16 ? 4 : 8;
-    constexpr int depth = resident ? from_shared : from_global;  // of loads in flight
-    stream<resident, depth>(
-        begin, end, step, [&](int i) { return Both{entries(i), extra(resident ? i : begin)}; },
-        [&](int i, Both x) { store(i, x.entry, resident ? x.other : extra(i)); });
   }
 
   // Collective, and ends with a barrier. `store(i, j, x)` places the input's entry in `a`.
@@ -122,7 +76,7 @@ struct SpectralWorkspace {
   INLINE void write(int output, int rows, int columns, int code, Entry entry) const {
     using Value = decltype(entry(0, 0));
     if (!writes) return;
-    const auto target = output_matrix<Value>(arguments.outputs[output], matrix, rows, columns);
+    const auto target = this->template output<Value>(output, rows, columns);
     Threads::transfer(
         rows, columns, [&](int i, int j) { return code ? not_a_number<Value>() : entry(i, j); },
         [&](int i, int j, Value value) { target(i, j) = value; });
@@ -130,27 +84,17 @@ struct SpectralWorkspace {
 
   template <class Entry>
   INLINE void write_values(int output, int count, int code, Entry entry) const {
-    Real* target = static_cast<Real*>(arguments.outputs[output]) + matrix * count;
+    Real* target = static_cast<Real*>(arguments.outputs[output]) + this->matrix * count;
     Threads::each(0, writes * count,
                   [&](int k) { target[k] = code ? not_a_number<Real>() : entry(k); });
   }
 
-  INLINE void report(int code) const {
-    if (arguments.info && writes && Threads::rank() == 0) arguments.info[matrix] = code;
-  }
-
  private:
-  char *next_shared_, *scratch_;
+  char* scratch_;
 
   INLINE View<T> new_matrix(int rows, int columns, int pitch) {
-    return {take<T>(resident ? next_shared_ : scratch_, pitch * columns), rows, columns, 1, pitch};
-  }
-
-  template <class Value>
-  static INLINE Value* take(char*& free, int count) {
-    Value* start = reinterpret_cast<Value*>(free);
-    free += (count * int(sizeof(Value)) + 15) / 16 * 16;
-    return start;
+    T* entries = take<T>(resident ? this->workspace : scratch_, pitch * columns);
+    return {entries, rows, columns, 1, pitch};
   }
 };
 

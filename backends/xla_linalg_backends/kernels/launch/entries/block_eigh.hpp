@@ -10,47 +10,45 @@
 namespace xla_linalg {
 
 template <class Config>
-struct BlockEigh {
+struct BlockEigh : GroupKernel<Config, BlockEigh<Config>> {
   using T = typename Config::T;
   using Real = RealOf<T>;
   using Workspace = block::SpectralWorkspace<Config>;
   using Threads = typename Workspace::Threads;
-  using Arguments = SpectralArguments<Config>;
   using Shared = typename Workspace::Shared;
   // In shared memory the eigenvectors need an odd pitch. The matrix then starts a column later, so
   // that they overwrite only columns that are reduced.
   static constexpr bool repitches = Config::resident && Config::vectors;
 
-  static INLINE void run(const Arguments& arguments, Shared& shared, char* dynamic_shared,
-                         Index task) {
-    const int n = arguments.columns;
-    Workspace workspace(arguments, shared, dynamic_shared, task);
+  static INLINE int compute(GroupTask<Config> task, Shared& shared) {
+    const int n = task.arguments.columns;
+    Workspace workspace(task, shared);
     if constexpr (Config::inputs == 2) {  // A block then solves only a marked or graded matrix.
-      const bool marked =
-          input_matrix<typename Config::B>(arguments, 1, workspace.matrix)(0, 0) != 0;
+      const bool marked = task.template input<1>()(0, 0) != 0;
       if (!marked && !is_graded(workspace, {largest_exponent(workspace), tolerated_binades(n)})) {
-        return workspace.report(0);
+        return 0;
       }
     }
     const View<T> storage = workspace.new_aligned_matrix(n, n + repitches);
     const auto normalization = load(workspace, storage.from(0, repitches));
     const bool graded = needs_jacobi(workspace, storage.from(0, repitches), normalization);
     workspace.writes &= !graded;  // The vectors may take the input's place, which it reads again.
-    if (Threads::any_in_lockstep(!graded)) solve(workspace, storage, normalization);
-    if (Threads::any_in_lockstep(graded)) {
-      solve_graded(Workspace(arguments, shared, dynamic_shared, task), graded);
-    }
+    int code = 0;
+    if (Threads::any_in_lockstep(!graded)) code = solve(workspace, storage, normalization);
+    if (!Threads::any_in_lockstep(graded)) return code;
+    const int of_graded = solve_graded(Workspace(task, shared), graded);
+    return graded ? of_graded : code;
   }
 
-  static INLINE void solve(Workspace& workspace, View<T> storage, Normalization<T> normalization) {
+  static INLINE int solve(Workspace& workspace, View<T> storage, Normalization<T> normalization) {
     const int n = storage.rows;
     const View<T> a = storage.from(0, repitches);
     const View<T> q{storage.entries, n, n, 1, repitches ? n | 1 : storage.across};
-    const block::Reflections<Workspace> reflections{workspace, workspace.template new_vector<T>(n)};
-    T* taus = workspace.template new_vector<T>(n);
-    auto* rows = workspace.template new_vector<block::Row<Real>>(n + 1);
+    const typename Workspace::Reflections reflections{{workspace.template allocate<T>(n), 1}};
+    T* taus = workspace.template allocate<T>(n);
+    auto* rows = workspace.template allocate<block::Row<Real>>(n + 1);
 
-    block::Tridiagonalization<Workspace> reduction(workspace, a, reflections.v);
+    block::Tridiagonalization<Workspace> reduction(workspace, a, reflections.v.entries);
 #pragma unroll 1
     for (int k = 0; k < n; ++k) {
       const auto reflector = reduction.step(k);
@@ -79,23 +77,20 @@ struct BlockEigh {
       Threads::sync();
       workspace.write_values(0, n, code, [&](int k) { return values[k] / normalization.factor; });
     }
-    workspace.report(code);
+    return code;
   }
 
   // The workspace holds one matrix, so the vectors are rotated in their output, column by column.
-  static INLINE void solve_graded(Workspace workspace, bool graded) {
+  static INLINE int solve_graded(Workspace workspace, bool graded) {
     workspace.writes &= graded;
     const int n = workspace.arguments.columns, rows = workspace.writes ? n : 0;
     const View<T> a = workspace.new_aligned_matrix(n, n).first_rows(rows);
     View<T> vectors{a.entries, Config::vectors * rows, n, 1, n};
-    if constexpr (Config::vectors) {
-      vectors.entries =
-          output_matrix<T>(workspace.arguments.outputs[1], workspace.matrix, n, n).entries;
-    }
-    const Jacobi<T, Threads> jacobi{a, vectors, workspace.template new_vector<Real>(n),
-                                    workspace.template new_vector<JacobiRotation<T>>(n / 2 + 1),
-                                    workspace.template new_vector<int>(n)};
-    const auto input = input_of(workspace);
+    if constexpr (Config::vectors) vectors.entries = workspace.output(1, n, n).entries;
+    const Jacobi<T, Threads> jacobi{a, vectors, workspace.template allocate<Real>(n),
+                                    workspace.template allocate<JacobiRotation<T>>(n / 2 + 1),
+                                    workspace.template allocate<int>(n)};
+    const auto input = workspace.template input<0>();
     Threads::sync();
     Threads::each_entry(rows, n, [&](int i, int j) { a(i, j) = hermitian_entry(input, i, j); });
     Threads::sync();
@@ -105,16 +100,12 @@ struct BlockEigh {
     workspace.write_values(0, n, code, [&](int k) { return jacobi.values[k]; });
     if constexpr (Config::vectors)
       workspace.write(1, n, n, code, [&](int i, int j) { return a(i, j); });
-    workspace.report(code);
-  }
-
-  static INLINE GlobalMatrix<typename Config::A> input_of(const Workspace& workspace) {
-    return input_matrix<typename Config::A>(workspace.arguments, 0, workspace.matrix);
+    return code;
   }
 
   // Collective, and ends with a barrier.
   static INLINE int largest_exponent(const Workspace& workspace) {
-    const auto input = input_of(workspace);
+    const auto input = workspace.template input<0>();
     int bits = 0;
     Threads::transfer(
         workspace.arguments.rows, workspace.arguments.columns,
@@ -143,14 +134,14 @@ struct BlockEigh {
 
   // Collective. It reads the input, since a small row may underflow in the normalized copy.
   static INLINE bool is_graded(const Workspace& workspace, Grading<T> grading) {
-    const auto input = input_of(workspace);
+    const auto input = workspace.template input<0>();
     const auto entry = [&](int i, int j) { return hermitian_entry(input, i, j); };
     return grading.template has_small_row<Threads>(entry, workspace.arguments.columns);
   }
 
   // Both triangles are kept, so that a thread can sum along a whole row.
   static INLINE Normalization<T> load(const Workspace& workspace, View<T> a) {
-    const auto input = input_of(workspace);
+    const auto input = workspace.template input<0>();
     return workspace.load_normalized(
         a,
         [&](int i, int j) {

@@ -26,12 +26,16 @@ struct BlockQr : BlockKernel<Config, BlockQr<Config>> {
       task.store(task.output(1, steps, n), !finite,
                  [&](int i, int j) { return i <= j ? a(i, j) : T{}; });
     } else {
-      const NarrowView<T> output = task.output(0, m, n), a = task.working_copy(output);
-      const NarrowView<T> taus = task.output(1, 1, steps);
+      const NarrowView<T> a = task.working_copy(task.output(0, m, n));
+      // Beside a window, there are no registers for an address in global memory.
+      T* taus = Config::in_registers ? task.template allocate<T>(steps)
+                                     : task.output(1, 1, steps).entries;
       finite = task.load(a, input);
-      if (finite) qr.factor(a, steps, &taus(0, 0), task.workspace);
-      if (!finite) task.store(taus, true, taus);
-      task.write_back(output, !finite, a);
+      qr.factor(a, steps, taus, task.workspace);
+      task.matrix = opaque(task.matrix);  // The same goes for the outputs' addresses.
+      const NarrowView<T> output = task.output(1, 1, steps);
+      Block::each(0, steps, [&](int k) { output(0, k) = finite ? taus[k] : not_a_number<T>(); });
+      task.write_back(task.output(0, m, n), !finite, a);
     }
     return finite ? 0 : n + 1;
   }

@@ -7,32 +7,32 @@
 namespace xla_linalg {
 
 template <class Config>
-struct BlockSvd {
+struct BlockSvd : GroupKernel<Config, BlockSvd<Config>> {
   using T = typename Config::T;
   using Real = RealOf<T>;
   using Svd = block::Svd<Config>;
   using Workspace = typename Svd::Workspace;
   using Threads = typename Workspace::Threads;
-  using Arguments = SpectralArguments<Config>;
   using Shared = typename Workspace::Shared;
-  // Shared memory admits few warps of the wider types, so they need not spill to save registers.
-  static constexpr int resident_warps = Config::resident && sizeof(T) > 4 ? 12 : block::most_warps;
+  // Shared memory admits few warps of the wider types or of least squares, so they need not spill
+  // to save registers.
+  static constexpr int resident_warps =
+      Config::resident && (sizeof(T) > 4 || Config::inputs == 2) ? 12 : block::most_warps;
 
-  static INLINE void run(const Arguments& arguments, Shared& shared, char* dynamic_shared,
-                         Index task) {
-    Workspace workspace(arguments, shared, dynamic_shared, task);
-    Svd svd(workspace, arguments.complete);
-    svd.solve(input_matrix<typename Config::A>(arguments, 0, workspace.matrix));
-    if constexpr (Config::inputs == 1) workspace.report(svd.code);
+  static INLINE int compute(GroupTask<Config> task, Shared& shared) {
+    Workspace workspace(task, shared);
+    Svd svd(workspace, task.arguments.complete);
+    svd.solve(task.template input<0>());
     if constexpr (Config::inverts) {
       write_pseudo_inverse(svd);
     } else if constexpr (Config::inputs == 2) {
       write_values(svd, Config::outputs - 1);
-      write_least_squares(svd);
+      return write_least_squares(svd);
     } else {
       write_values(svd, Config::vectors);
       if constexpr (Config::vectors) write_vectors(svd);
     }
+    return svd.code;
   }
 
   static INLINE void write_values(const Svd& svd, int output) {
@@ -63,12 +63,12 @@ struct BlockSvd {
     });
   }
 
-  static INLINE void write_least_squares(const Svd& svd) {
+  static INLINE int write_least_squares(const Svd& svd) {
     const Workspace& workspace = svd.workspace;
     const Real greatest = svd.values[0], least = svd.values[svd.n - 1];
     const LeastSquares<Config, Threads> problem{
         workspace.arguments, workspace.matrix, svd.factor,    svd.left,
-        svd.right,           svd.values,       svd.left_taus, svd.reflections.v};
+        svd.right,           svd.values,       svd.left_taus, svd.reflections.v.entries};
     const Cutoff<Real> cutoff(greatest, problem.tolerance(), svd.factor);
     Threads::sync();
     Threads::each(0, svd.n, [&](int k) { svd.values[k] = cutoff.inverse(fabs(svd.rows[k].d)); });
@@ -81,6 +81,7 @@ struct BlockSvd {
     } else {
       problem.write_factors(workspace, graded, code);
     }
+    return code;
   }
 };
 

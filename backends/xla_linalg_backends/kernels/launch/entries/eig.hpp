@@ -1,80 +1,74 @@
 // eig and eigvals, for an order that is known at run time.
 #pragma once
 
-#include "../batch.hpp"
 #include "../../eig/solver.hpp"
+#include "../block_kernel.hpp"
 
 namespace xla_linalg {
 
-// Below 32 `Config::lanes` a block is one warp, with several matrices. Its dynamic shared memory
-// holds their values, then their Schur forms, each followed by its Schur vectors if those are
-// `Config::resident`. If not, they are kept in the output. cuda/specs/eig.py has the same layout.
+// Dynamic shared memory holds the groups' values, then their Schur forms, each followed by its
+// Schur vectors if those are `Config::resident`. If not, they are kept in the output.
+// cuda/specs/eig.py has the same layout.
 template <class Config>
-struct Eig {
+struct Eig : GroupKernel<Config, Eig<Config>, LaunchArguments<Config>> {
   using T = typename Config::T;
   using Real = RealOf<T>;
   using Value = eig::ComplexOf<T>;
   using Threads = GroupInBlock<Config::lanes>;
   using Solver = eig::Solver<T, Threads>;
-  using Arguments = LaunchArguments<Config>;
+  using Task = GroupTask<Config, LaunchArguments<Config>>;
   static constexpr bool with_vectors = Config::with_vectors, resident = Config::resident;
   static_assert(resident || Threads::per_warp == 1, "An idle group has no output to work in.");
   // The rare correction of vectors would otherwise take registers that cost every matrix occupancy.
-  static constexpr int resident_warps = with_vectors && sizeof(T) == 8 && !is_single<T> ? 20 : 16;
+  static constexpr bool is_limited = resident && with_vectors && sizeof(T) == 8 && !is_single<T>;
+  static constexpr int resident_warps = !is_limited ? 16 : Config::lanes == 32 ? 28 : 20;
+  static constexpr bool avoids_spills = !resident;  // Shared memory then admits few blocks.
 
   struct Shared {};
 
-  static INLINE void run(const Arguments& arguments, Shared&, char* dynamic_shared, Index task) {
-    const int n = arguments.columns;
-    const Index wanted = task * Threads::per_warp + Threads::index();
-    // Collective calls need every lane, so an idle group repeats the last matrix.
-    const bool idle = wanted >= arguments.count;
-    const Index matrix = idle ? arguments.count - 1 : wanted;
-
+  static INLINE int compute(Task task, Shared&) {
+    const int n = task.arguments.columns;
     // With odd pitches, and groups an odd multiple of their size apart, banks do not conflict.
     const int pitch = n | 1, h_pitch = pitch + with_vectors * eig::spare_rows;
     const int entries = n * (h_pitch + with_vectors * resident * pitch);
     const int group_pitch = (ceil_div(entries, Config::lanes) | 1) * Config::lanes;
-    Value* const values = reinterpret_cast<Value*>(dynamic_shared);
+    Value* const values = reinterpret_cast<Value*>(task.workspace);
     T* const own =
         reinterpret_cast<T*>(values + Threads::per_warp * pitch) + Threads::index() * group_pitch;
     const View<T> h{own, n, n, 1, h_pitch};
     View<T> z{own, 0, n, 1, pitch};
     if constexpr (with_vectors && resident) z = {own + n * h_pitch, n, n, 1, pitch};
     if constexpr (with_vectors && !resident) {
-      z = {reinterpret_cast<T*>(vector_output(arguments, matrix).entries), n, n, 1, n};
+      z = {reinterpret_cast<T*>(vector_output(task).entries), n, n, 1, n};
     }
 
     Solver solver(h, z, values + Threads::index() * pitch);
     // The second half of the output. The Schur vectors of a real matrix take the first at most, and
     // a complex matrix leaves this alone.
     const auto scratch = [&]() -> View<Real> {
-      if (!with_vectors || idle) return {};
-      return {reinterpret_cast<Real*>(vector_output(arguments, matrix).entries) + n * n, n, n, 1,
-              n};
+      if (!with_vectors || !task.writes) return {};
+      return {reinterpret_cast<Real*>(vector_output(task).entries) + n * n, n, n, 1, n};
     };
-    const int code = solver.solve(input_matrix<typename Config::A>(arguments, 0, matrix), scratch);
+    const int code = solver.solve(task.template input<0>(), scratch);
     if constexpr (with_vectors && !resident) {
       Threads::each(0, n, [&](int i) { each_along(n, [&](int j) { h(i, j) = z(i, j); }); });
       Threads::sync();
     }
-    if (!idle) write(arguments, matrix, solver, resident ? z : h, code);
+    if (task.writes) write(task, solver, resident ? z : h, code);
+    return code;
   }
 
-  static INLINE NarrowView<Value> vector_output(const Arguments& arguments, Index matrix) {
-    return output_matrix<Value>(arguments.outputs[1], matrix, arguments.columns, arguments.columns);
+  static INLINE NarrowView<Value> vector_output(const Task& task) {
+    return task.template output<Value>(1, task.arguments.columns, task.arguments.columns);
   }
 
-  static INLINE void write(const Arguments& arguments, Index matrix, const Solver& solver,
-                           View<T> vectors, int code) {
-    const int n = arguments.columns;
-    if (arguments.info != nullptr && Threads::rank() == 0) arguments.info[matrix] = code;
+  static INLINE void write(const Task& task, const Solver& solver, View<T> vectors, int code) {
+    const int n = task.arguments.columns;
     const Value nan = not_a_number<Value>();
     Threads::each(0, n, [&](int j) {
-      output_matrix<Value>(arguments.outputs[0], matrix, 1, n)(0, j) =
-          code == 0 ? solver.value(j) : nan;
+      task.template output<Value>(0, 1, n)(0, j) = code == 0 ? solver.value(j) : nan;
       if constexpr (with_vectors) {
-        const auto output = vector_output(arguments, matrix);
+        const auto output = vector_output(task);
         for (int i = 0; i < n; ++i) {
           output(i, j) = code == 0 ? solver.vector_entry(vectors, i, j) : nan;
         }

@@ -2,30 +2,28 @@
 // output gets the rows' positions: see core/ops/spectral/generalized.py.
 #pragma once
 
-#include "../../block/spectral/workspace.hpp"
 #include "../../spectral/grading.hpp"
 #include "../../spectral/sorting.hpp"
+#include "../block_kernel.hpp"
 
 namespace xla_linalg {
 
 template <class Config>
-struct SortPencil {
+struct SortPencil : GroupKernel<Config, SortPencil<Config>> {
   using T = typename Config::T;
   using Real = RealOf<T>;
-  using Workspace = block::SpectralWorkspace<Config>;
-  using Threads = typename Workspace::Threads;
-  using Arguments = SpectralArguments<Config>;
-  using Shared = typename Workspace::Shared;
+  using Threads = GroupInBlock<Config::lanes>;
 
-  static INLINE void run(const Arguments& arguments, Shared& shared, char* dynamic_shared,
-                         Index task) {
-    const int n = arguments.columns;
-    Workspace workspace(arguments, shared, dynamic_shared, task);
-    const auto a = input_matrix<typename Config::A>(arguments, 0, workspace.matrix);
-    const auto b = input_matrix<typename Config::B>(arguments, 1, workspace.matrix);
-    Real* units = workspace.template new_vector<Real>(n);
-    Real* keys = workspace.template new_vector<Real>(n);
-    int* order = workspace.template new_vector<int>(n);
+  struct Shared {};
+
+  static INLINE int compute(GroupTask<Config> task, Shared&) {
+    const int n = task.arguments.columns;
+    const auto a = task.template input<0>();
+    const auto b = task.template input<1>();
+    task.workspace += Threads::index() * int(task.arguments.shared_per_matrix);
+    Real* units = task.template allocate<Real>(n);
+    Real* keys = task.template allocate<Real>(n);
+    int* order = task.template allocate<int>(n);
 
     const auto whole = [&](int i, int j) { return hermitian_entry(a, i, j); };
     const bool graded = find_pencil_scales<Threads>(whole, b, units, keys, n);
@@ -33,17 +31,17 @@ struct SortPencil {
     Threads::sync();
     if (Threads::any_thread_in_lockstep(graded))
       argsort<Threads>([&](int k) { return keys[k]; }, order, n);
-    if (!workspace.writes) return;
+    if (!task.writes) return 0;
 
-    const auto whole_a = output_matrix<T>(arguments.outputs[0], workspace.matrix, n, n);
-    const auto whole_b = output_matrix<T>(arguments.outputs[1], workspace.matrix, n, n);
+    const auto whole_a = task.output(0, n, n), whole_b = task.output(1, n, n);
     Threads::each_entry(n, n, [&](int j, int i) {
       const T of_a = hermitian_entry(a, order[i], order[j]);
       const T of_b = hermitian_entry(b, order[i], order[j]);
       whole_a(i, j) = of_a, whole_b(i, j) = of_b;
     });
-    const auto positions = output_matrix<int>(arguments.outputs[2], workspace.matrix, 1, n);
+    const auto positions = task.template output<int>(2, 1, n);
     Threads::each(0, n, [&](int k) { positions(0, order[k]) = k; });
+    return 0;
   }
 };
 

@@ -55,7 +55,10 @@ struct WarpLstsq
                                                 vectors + 2 * n};
     warp::sync();
     const bool graded = problem.needs_jacobi(greatest, least);
-    if (warp::ballot(graded)) problem.solve(graded, graded, problem.refactor(graded), nullptr);
+    if (!warp::ballot(graded)) return;
+    const int code = problem.refactor(graded);
+    if (graded) task.report(code);
+    problem.solve(graded, graded, code, nullptr);
   }
 };
 
