@@ -55,7 +55,7 @@ def test_complex_matrices(target, both_ways):
         np.testing.assert_array_equal(ours, by_panels)
 
 
-@pytest.mark.parametrize("n", [48, 64, 104])
-def test_a_matrix_that_fills_its_window(target, n):
+@pytest.mark.parametrize("n", [48, 64, 80])
+def test_a_matrix_in_each_window(target, n):
     qr.test_qr(target, "float32", n)
     assert all(map(in_registers, target.launched))
