@@ -157,7 +157,7 @@ INLINE bool any(bool vote) { return __syncthreads_or(vote); }
 // In a warp kernel a task is one warp's, and a block is as many warps as suit its shared memory.
 template <class Kernel>
 constexpr int warps_per_block = sizeof(typename Kernel::Shared) <= 6144    ? 4
-                                : sizeof(typename Kernel::Shared) <= 11264 ? 2
+                                : sizeof(typename Kernel::Shared) <= 12288 ? 2
                                                                            : 1;
 
 template <class Kernel>
@@ -165,7 +165,7 @@ INLINE void run_warp_tasks(const typename Kernel::Arguments& arguments) {
   constexpr int warps = warps_per_block<Kernel>;
   __shared__ typename Kernel::Shared shared[warps];
   // The shuffle tells the compiler that the index, and so the exit below, is uniform in the warp.
-  const int warp_in_block = warps == 1 ? 0 : warp::shuffle<32>(threadIdx.x / 32, 0);
+  const int warp_in_block = warp::shuffle<32>(threadIdx.x / 32, 0);
   const long long warp_index = static_cast<long long>(blockIdx.x) * warps + warp_in_block;
   if (warp_index < arguments.tasks) Kernel::run(arguments, shared[warp_in_block], warp_index);
 }

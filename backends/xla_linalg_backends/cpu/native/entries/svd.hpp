@@ -49,7 +49,9 @@ class SvdKernel : public Kernel<T> {
       band.d[k] = of_column.beta, band.e[k] = of_row.beta;
       q.taus[k] = of_column.tau, p.taus[k] = of_row.tau;
     };
-    bidiagonalize(b, [](View<T> x) { return Reflections<T>::eliminate(x); }, [](int, T) {}, record);
+    // GCC would otherwise call it, which costs a tenth at order 3.
+    const auto eliminate = [](View<T> x) __attribute__((always_inline)) { return Reflections<T>::eliminate(x); };
+    bidiagonalize(b, eliminate, [](int, T) {}, record);
 
     const int order = right_.columns;
     const Mask converged = order == 3   ? iterate<3>(sparse)
