@@ -29,7 +29,7 @@ _WORD_MASK = 2**64 - 1
 class FusedKernels:
     """Generates and launches the kernels of one device."""
 
-    keeps_iterations = False
+    keeps_iterations = has_branches = False
 
     def __init__(self, launcher: Launcher) -> None:
         self._launcher, self._device = launcher, launcher.device
@@ -45,7 +45,7 @@ class FusedKernels:
         words = sum(1 + rank + max(1, count) for count in factors) + 2 * len(part.scalars) + rank
         if words > _MOST_WORDS:
             return "one kernel would have more operands than a launch can take"
-        return _emitted(part.body, self._device, part.repeated, tuning.FORCED_LANES)
+        return _emitted(part.body, self._device, part.repeated, part.can_split, tuning.FORCED_LANES)
 
     def sources(self, kernel: Kernel, layouts: Sequence[Layout]) -> list[Source]:
         launch, passes = self._plan(kernel, layouts)
@@ -147,11 +147,11 @@ class FusedKernels:
 
 @lru_cache(256)
 def _emitted(
-    body: Graph, device: Device, repeated: frozenset[int], forced_lanes: int | None
+    body: Graph, device: Device, repeated: frozenset[int], can_split: bool, forced_lanes: int | None
 ) -> Emitted | str:
     """Each new batch size asks for the same again. The forced lanes are only part of the key."""
     try:
-        code = emit(body, device, repeated)
+        code = emit(body, device, repeated, can_split)
     except TooLarge as error:
         return str(error)
     if code.shared_bytes > device.shared_bytes - STATIC_BYTES:
