@@ -178,8 +178,7 @@ template <class Kernel>
 constexpr int resident_warps<Kernel, decltype(void(Kernel::resident_warps))> =
     Kernel::resident_warps;
 
-// Below that limit it may still spill a few registers to fit more blocks, unless it is asked for
-// one.
+// It may still spill a few registers to fit more blocks, unless it is told that one is enough.
 template <class Kernel, class = void>
 constexpr int least_blocks = 0;
 

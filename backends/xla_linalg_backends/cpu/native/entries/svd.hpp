@@ -50,7 +50,9 @@ class SvdKernel : public Kernel<T> {
       q.taus[k] = of_column.tau, p.taus[k] = of_row.tau;
     };
     // GCC would otherwise call it, which costs a tenth at order 3.
-    const auto eliminate = [](View<T> x) __attribute__((always_inline)) { return Reflections<T>::eliminate(x); };
+    const auto eliminate = [](View<T> x) __attribute__((always_inline)) {
+      return Reflections<T>::eliminate(x);
+    };
     bidiagonalize(b, eliminate, [](int, T) {}, record);
 
     const int order = right_.columns;
