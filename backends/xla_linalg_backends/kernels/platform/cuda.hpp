@@ -178,6 +178,13 @@ template <class Kernel>
 constexpr int resident_warps<Kernel, decltype(void(Kernel::resident_warps))> =
     Kernel::resident_warps;
 
+// It may still spill a few registers to fit more blocks, unless it is told that one is enough.
+template <class Kernel, class = void>
+constexpr int least_blocks = 0;
+
+template <class Kernel>
+constexpr int least_blocks<Kernel, decltype(void(Kernel::avoids_spills))> = Kernel::avoids_spills;
+
 // In a block kernel a task is one block's. The launch sets its size and its dynamic shared memory.
 template <class Kernel>
 INLINE void run_block_task(const typename Kernel::Arguments& arguments) {
@@ -196,7 +203,8 @@ INLINE void run_block_task(const typename Kernel::Arguments& arguments) {
   }
 
 #define DEFINE_BLOCK_ENTRY(Kernel)                                                      \
-  extern "C" __global__ void __launch_bounds__(32 * xla_linalg::resident_warps<Kernel>) \
+  extern "C" __global__ void __launch_bounds__(32 * xla_linalg::resident_warps<Kernel>, \
+                                               xla_linalg::least_blocks<Kernel>)        \
       ENTRY_NAME(const Kernel::Arguments arguments) {                                   \
     xla_linalg::run_block_task<Kernel>(arguments);                                      \
   }
