@@ -285,7 +285,7 @@ def _record_launches(monkeypatch, launcher_class, launched):
 
 
 class Pass(int):
-    """A run of a fused program on the CPU, by its threads. It names itself as a GPU's launch does."""
+    """A fused program's run on the CPU, by its threads. It has the name of a GPU's launch."""
 
     source = SimpleNamespace(entry="xla_linalg_fused")
 

@@ -11,7 +11,7 @@ from ...core.types import Shape
 from .. import extension
 from . import native
 from .branches import with_branches
-from .steps import Labels, Step, held_as, nanoseconds, parts_of
+from .steps import Labels, Step, flattened, held_as, nanoseconds, parts_of
 
 ONCE, PER_ROW, PER_TILE = STAGES = range(3)
 
@@ -52,6 +52,7 @@ class Assembly:
         stages[PER_TILE] = with_branches(stages[PER_TILE], homes, np.zeros(len(homes), bool))
         while (homes[homes] != homes).any():
             homes = homes[homes]
+        stages = [*map(flattened, stages)]
         block = native.block_size(instruction_set)
         slots, self.block_bytes = _slots(stages, homes, self._is_wide, block)
         self._steps = [step for stage in stages for step in stage]
@@ -177,9 +178,11 @@ def _slots(
     order = np.argsort(last_read, kind="stable")
     ends = np.searchsorted(last_read[order], np.arange(len(steps) + 1)).tolist()
     by_last_read = order.tolist()
-    offsets, free, size = [0] * len(homes), (list[int](), list[int]()), 0
+    offsets, free, size = [-1] * len(homes), (list[int](), list[int]()), 0
     for place, step in enumerate(steps):
         for label in step.writes[homes[step.writes] == step.writes].tolist():
+            if offsets[label] >= 0:  # It is the state of a loop.
+                continue
             if pool := free[is_wide[label]]:
                 offsets[label] = pool.pop()
             else:

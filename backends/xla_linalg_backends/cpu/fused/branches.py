@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from .steps import Labels, Step, nanoseconds
+from .steps import Labels, Step, flattened, nanoseconds
 
 _UNREAD, _ALWAYS = -2, -1  # in place of the number of a set of marks
 _MARKS, _MARKED, _OTHER = range(3)  # what a row of `where` reads
@@ -32,7 +32,9 @@ def with_branches(steps: Sequence[Step], homes: Labels, is_kept: NDArray[np.bool
                 homes[step.writes[overwrites, 0]] = other[overwrites]
                 is_read[step.reads] = True
                 inside = (arm and with_branches(arm, homes, is_read)) + inside
-                test = Step("skip_unless_marked", "bool", marks[:, :0], marks, (len(inside),))
+                test = Step(
+                    "skip_unless_marked", "bool", marks[:, :0], marks, (len(flattened(inside)),)
+                )
                 piece = [test, *inside, *outside]
         for x in piece:
             is_read[x.reads] = True

@@ -3,10 +3,10 @@
 import math
 
 from ...core.dtypes import INTEGERS, ITEM_BYTES
-from ...core.operation import Primitive
-from ...fusion.graph import ORDERED, Node
+from ...fusion.graph import ORDERED, Node, problem_of
+from ...fusion.whole_calls import is_one_routine
 from .. import tuning
-from .routines import describe
+from .routines import describe, routine_of
 
 
 def why_not(node: Node) -> str:
@@ -27,9 +27,15 @@ def why_not(node: Node) -> str:
         return f"a {node.kind} is fused only up to {tuning.LONGEST_FUSED_SORT} entries"
     if node.kind != "call" or node.name == "matmul":
         return ""
-    operation = node.params[0]
-    if not isinstance(operation, Primitive) or operation.routine not in tuning.FAMILY_OF:
-        return f"the CPU's programs have no {node.name}"
+    if is_one_routine(node.params[0], problem_of(node)):
+        return ""
+    if (
+        routine_of(node) == "matrix_exp"
+        and node.operands[0].shape[-1] <= tuning.LARGEST_FUSED_ORDER
+    ):
+        return ""
+    if routine_of(node) not in tuning.FAMILY_OF:
+        return f"the CPU's programs have no {node.name} of shape {node.operands[0].shape}"
     call = describe(node)
     fits = tuning.FAMILY_OF[call.routine].order(call) <= tuning.LARGEST_FUSED_ORDER
     fits &= call.nrhs <= tuning.LARGEST_ORDER

@@ -2,24 +2,32 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ...core.dtypes import INTEGERS, ITEM_BYTES, real_of
+from ...core.plan.runners import run_composite
+from ...core.types import Outcome
+from ...fusion import graph as ir
+from ...fusion.backend import TracingBackend
 from ...fusion.evaluate import evaluate_node
 from ...fusion.graph import Graph, Node
 from ...fusion.loops import VIEWS, is_product
+from ...fusion.lowering import lower
 from ...fusion.solves import factored_matrix
 from ...numpy import BACKEND as NUMPY
 from . import along_axes, lu
 from .contractions import Factor, contract
 from .elementwise import apply, astype, constant_power, where
-from .routines import run_routine
+from .exponential import matrix_exp
+from .routines import routine_of, run_routine
 from .steps import Steps, Value, chosen, joined, parts_of
 
 _ALL = slice(None)
+_SIGNS = ("negative", "conj")
 
 
 def expand(graph: Graph) -> Steps:
@@ -27,22 +35,59 @@ def expand(graph: Graph) -> Steps:
 
     Their words are the places of the numbers, in C order. A scalar takes two words of a call.
     """
+    steps, arrays = Steps(), sum(x.kind == "input" for x in graph.inputs)
+
+    def move(name: str, array: int, x: Value) -> None:
+        count, sides = x.labels.size, ([x], []) if name == "load" else ([], [x])
+        steps.write(
+            name, real_of(x.dtype), count, *sides, arguments=(array,), words=np.arange(count)
+        )
+
+    def read(node: Node) -> Value:
+        (label,), parts = node.params, parts_of(node.dtype)
+        if node.kind == "input":
+            move("load", label, x := steps.new(node.shape, node.dtype))
+            return x
+        is_whole = node.dtype in (*INTEGERS, "bool")
+        x = steps.new((), "int64" if is_whole else ("float64", "complex128")[parts - 1])
+        first = arrays + len(graph.outputs) + 2 * (label - arrays)
+        steps.write("number", "float64", parts, [x], [], words=first + np.arange(parts))
+        return astype(steps, x, node.dtype)
+
     with NUMPY.scope("cpu"):
-        return _Expansion(graph).steps
+        _Expansion(steps, graph, read, lambda place, y: move("store", arrays + place, y))
+    return steps
+
+
+def _inlined(steps: Steps, function: Callable[..., Outcome], *operands: Value) -> list[Value]:
+    """Trace portable code, and return its results and then its codes."""
+    on = TracingBackend(NUMPY, has_branches=True)
+    inputs = tuple(ir.array_input(k, x.shape, x.dtype) for k, x in enumerate(operands))
+    outputs, codes = run_composite(on, function, False, "cpu", (), [*map(on.wrap, inputs)], True)
+    nodes = *(y.node for y in outputs), ir.constant(0, "int32") if codes is None else codes.node
+    graph, results = lower(NUMPY, Graph(inputs, nodes), has_batch=False), dict[int, Value]()
+    _Expansion(steps, graph, lambda x: operands[x.params[0]], results.__setitem__)
+    return [results[place] for place in range(len(nodes))]
 
 
 class _Expansion:
-    def __init__(self, graph: Graph) -> None:
-        self.steps, nodes = Steps(), graph.nodes()
-        self._arrays = sum(x.kind == "input" for x in graph.inputs)
-        self._outputs = len(graph.outputs)
+    """It reads each input just before its first use, and writes each output once that is there."""
+
+    def __init__(
+        self,
+        steps: Steps,
+        graph: Graph,
+        read: Callable[[Node], Value],
+        write: Callable[[int, Value], None],
+    ) -> None:
+        self.steps, self._read, nodes = steps, read, graph.nodes()
         self._uses = Counter([*graph.outputs, *(x for node in nodes for x in node.operands)])
         self._values: dict[Node, Value] = {}
         self._known: dict[Node, Any] = {}  # such as a triangle, which needs no input
         self._results: dict[Node, Sequence[Value]] = {}  # of each call, with the codes last
         self._terms: dict[Node, tuple[Factor, Factor]] = {}  # of each sum of products
         self._factors: dict[Node, lu.Factors] = {}
-        by_lu = [x for x in nodes if x.kind == "call" and x.params[0].routine in lu.ROUTINES]
+        by_lu = [x for x in nodes if x.kind == "call" and routine_of(x) in lu.ROUTINES]
         matrices = {x.operands[0] for x in by_lu}
         self._factored = {x: factored_matrix(x, matrices) for x in by_lu}
         for node in nodes:
@@ -50,46 +95,31 @@ class _Expansion:
                 self._results[node] = () if node.name == "matmul" else self._call(node)
             elif node.kind == "constant":
                 self._known[node] = np.array(node.params[0]).astype(node.dtype)
-            elif node.kind not in ("input", "scalar") and all(map(self._is_known, node.operands)):
+            elif node.kind in ("input", "scalar"):
+                pass
+            elif all(map(self._is_known, node.operands)):
                 operands = [self._known[x] for x in node.operands]
                 self._known[node] = np.asarray(evaluate_node(NUMPY, node, operands, "cpu"))
-            elif node.kind != "input":
+            else:
                 self._values[node] = self._compute(node)
             for place, output in enumerate(graph.outputs):
                 if output is node:
-                    self._move("store", self._arrays + place, self._value(node))
+                    write(place, self._value(node))
 
     def _is_known(self, node: Node) -> bool:
         return node in self._known
 
     def _value(self, node: Node) -> Value:
-        if node in self._values:
-            return self._values[node]
-        if node.kind == "input":
-            x = self._values[node] = self.steps.new(node.shape, node.dtype)
-            self._move("load", node.params[0], x)
-        else:
-            x = self._values[node] = self.steps.constant(self._known[node], node.dtype)
-        return x
-
-    def _move(self, name: str, array: int, x: Value) -> None:
-        count = x.labels.size
-        sides = ([x], []) if name == "load" else ([], [x])
-        details = {"arguments": (array,), "words": np.arange(count)}
-        self.steps.write(name, real_of(x.dtype), count, *sides, **details)
-
-    def _number(self, node: Node) -> Value:
-        """A call passes each as two words, of 64-bit integers or reals."""
-        is_whole, parts = node.dtype in (*INTEGERS, "bool"), parts_of(node.dtype)
-        x = self.steps.new((), "int64" if is_whole else ("float64", "complex128")[parts - 1])
-        first = self._arrays + self._outputs + 2 * (node.params[0] - self._arrays)
-        self.steps.write("number", "float64", parts, [x], [], words=first + np.arange(parts))
-        return astype(self.steps, x, node.dtype)
+        if node not in self._values:
+            self._values[node] = (
+                self.steps.constant(self._known[node], node.dtype)
+                if self._is_known(node)
+                else self._read(node)
+            )
+        return self._values[node]
 
     def _compute(self, node: Node) -> Value:
         steps = self.steps
-        if node.kind == "scalar":
-            return self._number(node)
         if is_product(node):
             return self._product(node)
         if node.kind in ("result", "codes"):
@@ -192,7 +222,13 @@ class _Expansion:
         return None
 
     def _call(self, node: Node) -> Sequence[Value]:
-        routine = node.params[0].routine
+        (operation, options), routine = node.params, routine_of(node)
+        inline = partial(_inlined, self.steps)
+        if routine == "matrix_exp":
+            return matrix_exp(self.steps, inline, self._value(node.operands[0]))
+        if not routine:  # One that a GPU has a routine for, and that lowering has left whole.
+            operands = map(self._value, node.operands)
+            return inline(lambda on, *xs: operation.portable(on, *xs, *options), *operands)
         if routine == "take_rows":
             x, rows = map(self._value, node.operands)
             places = along_axes.as_places(self.steps, rows.at(..., None, _ALL), x)
@@ -212,9 +248,6 @@ class _Expansion:
             self._factors[matrix] = lu.Factors(self.steps, self._value(matrix), uses)
         b = self._value(node.operands[1]) if routine == "solve" else None
         return self._factors[matrix].run(routine, b, transposes, conjugates)
-
-
-_SIGNS = ("negative", "conj")
 
 
 def _viewed(x: Value, view: Node) -> Value:

@@ -19,6 +19,12 @@ from .native import Site
 from .steps import Steps, Value, chosen, moved_as
 
 
+def routine_of(called: Node) -> str:
+    """A composite has none."""
+    operation = called.params[0]
+    return operation.routine if isinstance(operation, Primitive) else ""
+
+
 def describe(called: Node) -> Call:
     operation, options = called.params
     first = _layout(called.operands[0])

@@ -18,6 +18,7 @@ from .native import Site
 Labels: TypeAlias = NDArray[Any]
 
 _NANOSECONDS_PER_SLOT = 0.3
+_USUAL_ROUNDS = 3  # of a loop
 
 
 def parts_of(dtype: str) -> int:
@@ -99,6 +100,7 @@ class Step(NamedTuple):
     words: NDArray[np.int64] | None = None  # one for each row
     site: Site | None = None  # of a call
     nanoseconds: float = 0  # for each row and block, beyond the time to reach its slots
+    loop: Sequence["Step"] = ()  # what takes its place once the slots are handed out
 
     def only(self, rows: Any) -> "Step":
         words = None if self.words is None else self.words[rows]
@@ -120,6 +122,7 @@ class Steps:
         self.steps: list[Step] = []
         self.is_wide = bytearray()  # for each label, whether it takes 64 bits
         self.opposites: dict[int, int] = {}  # For some labels, one that is equal up to its sign.
+        self._fills: list[Step] = []  # of the constants, which any loop may share
         self._constants: dict[tuple[str, int], int] = {}
 
     def new(self, shape: Shape, dtype: str) -> Value:
@@ -153,7 +156,8 @@ class Steps:
     def _constant(self, word: int, kind: str) -> int:
         if (kind, word) not in self._constants:
             self._constants[kind, word] = len(self.is_wide)
-            self.write("constant", kind, 1, [self.new((), kind)], [], words=np.array([word]))
+            labels, words = self.new((1,), kind).labels, np.array([word])
+            self._fills.append(Step("constant", kind, labels, labels[:, :0], words=words))
         return self._constants[kind, word]
 
     def up_to_sign(self, x: Value) -> Value:
@@ -162,10 +166,38 @@ class Steps:
         labels = [self.opposites.get(label, label) for label in x.labels.flat]
         return Value(np.array(labels, np.int32).reshape(x.labels.shape), x.dtype)
 
+    def repeat(self, body: Callable[..., Sequence[Value]], start: Sequence[Value]) -> list[Value]:
+        """Replace a state by `body(*state)` while a tile has a mark in its first array.
+
+        Beside that state, the body may read only constants. It must return new entries.
+        """
+        state, outer = [self.new(x.shape, x.dtype) for x in start], self.steps
+        self.steps = []
+        results = [y.broadcast(x.shape) for x, y in zip(state, body(*state), strict=True)]
+        inner = self._needed(self.steps, table(results, 1)) + _copies(state, results)
+        self.steps, marks = outer, state[0].rows(state[0].labels.size)
+        read = np.concatenate([x.reads.reshape(-1) for x in inner])
+        constants = np.intersect1d(read, [*self._constants.values()]).astype(np.int32)[None]
+        kept = np.concatenate([table(state, 1), constants], 1)
+        loop = [
+            *_copies(state, start),
+            Step("skip_unless_marked", "bool", marks[:, :0], marks, (len(inner) + 1,)),
+            *inner,
+            Step("skip", "bool", kept[:, :0], kept, (-len(inner) - 2,)),
+        ]
+        reads = np.concatenate([table(start, 1), constants], 1)
+        time = _USUAL_ROUNDS * nanoseconds(inner)
+        outer.append(Step("loop", "", table(state, 1), reads, nanoseconds=time, loop=loop))
+        return state
+
     def needed(self) -> list[Step]:
-        """Return the rows that some result depends on."""
+        """Return the rows that some stored result depends on."""
+        return self._needed(self._fills + self.steps, np.empty(0, np.int32))
+
+    def _needed(self, steps: Sequence[Step], results: Labels) -> list[Step]:
         is_live, kept = np.zeros(len(self.is_wide), bool), []
-        for step in reversed(self.steps):
+        is_live[results] = True
+        for step in reversed(steps):
             if step.writes.size and not (rows := is_live[step.writes].any(1)).all():
                 if not rows.any():
                     continue
@@ -173,6 +205,18 @@ class Steps:
             is_live[step.reads] = True
             kept.append(step)
         return kept[::-1]
+
+
+def _copies(targets: Sequence[Value], sources: Sequence[Value]) -> list[Step]:
+    return [
+        Step("copy", moved_as(x.dtype), y.rows(y.labels.size), x.rows(y.labels.size))
+        for y, x in zip(targets, sources, strict=True)
+    ]
+
+
+def flattened(steps: Sequence[Step]) -> list[Step]:
+    """Return the instructions, with those of each loop in its place."""
+    return [own for step in steps for own in step.loop or [step]]
 
 
 def table(values: Sequence[Value], rows: int) -> Labels:

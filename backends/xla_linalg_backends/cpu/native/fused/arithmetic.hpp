@@ -47,12 +47,13 @@ Function real_arithmetic(std::string_view name) {
   using E = ElementOf<T>;
   using Bits = std::conditional_t<is_single<E>, int, Index>;
   static const Named table[] = {
+      SHORT_UNARY(copy, x),
       SHORT_UNARY(negative, -x),
       SHORT_UNARY(abs, fabs(x)),
       SHORT_UNARY(sqrt, sqrt(x)),
       SHORT_BINARY(add, x + y),
       SHORT_BINARY(subtract, x - y),
-      SHORT_BINARY(multiply, x* y),
+      SHORT_BINARY(multiply, x * y),
       SHORT_BINARY(divide, x / y),
       SHORT_BINARY(equal, x == y),
       SHORT_BINARY(not_equal, x != y),

@@ -49,7 +49,12 @@ Function conversions(std::string_view name) {
   return find(table, name);
 }
 
-// The rows have one mark each, and the argument is the number of instructions.
+// The argument is the number of instructions. It is negative at the end of a loop.
+inline void skip(const Instruction& instruction, Machine& machine) {
+  machine.skipped = instruction.arguments[0];
+}
+
+// The rows have one mark each.
 inline void skip_unless_marked(const Instruction& instruction, Machine& machine) {
   Vector<int> marks{};
   each_row(instruction, machine, [&](char* block, const int* row) {
@@ -57,7 +62,7 @@ inline void skip_unless_marked(const Instruction& instruction, Machine& machine)
       marks |= Vector<int>(get_pack<float>(block + row[0], pack).lanes);
     }
   });
-  if (!any_set(marks)) machine.skipped = instruction.arguments[0];
+  if (!any_set(marks)) skip(instruction, machine);
 }
 
 inline Function logic(std::string_view name) {
@@ -68,6 +73,7 @@ inline Function logic(std::string_view name) {
       ON_LANES(logical_or, x | y),
       ON_LANES(logical_xor, x ^ y),
       {"skip_unless_marked", skip_unless_marked},
+      {"skip", skip},
   };
   return find(table, name);
 }

@@ -1,0 +1,25 @@
+"""The matrix exponential, from its portable steps. A tile squares as often as its matrices need."""
+
+from collections.abc import Callable, Sequence
+
+from ...core.backend import Backend
+from ...core.fallback.squarings import keep_square
+from ...core.ops.exponential import first_stage
+from ...core.ops.matmul import exact_product
+from ...core.types import Array, Outcome
+from .elementwise import apply
+from .steps import Steps, Value
+
+
+def matrix_exp(steps: Steps, inline: Callable[..., Sequence[Value]], x: Value) -> list[Value]:
+    """`inline(function, *operands)` writes the steps of portable code."""
+    y, diagonals, counts, codes = inline(first_stage, x)
+    is_unfinished = apply(steps, "greater", counts, steps.constant(0, counts.dtype))
+    state = is_unfinished, y, diagonals, counts
+    _, y, *_ = steps.repeat(lambda _, *stage: inline(_squared, *stage)[:-1], state)
+    return [y, codes]
+
+
+def _squared(backend: Backend, y: Array, diagonals: Array, counts: Array) -> Outcome:
+    stage, _ = keep_square(backend, y, exact_product(backend, y, y), diagonals, counts)
+    return (counts > 1, *stage, counts - 1), None
