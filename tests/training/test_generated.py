@@ -59,7 +59,7 @@ def test_a_composite_is_one_launch(planned, call):
 
 
 def steps_of(results):
-    """Return the names of the nodes that autograd will run, other than those that launch nothing."""
+    """Return the names of the nodes of autograd that launch something."""
     nodes, pending = set(), [y.grad_fn for y in results]
     while pending:
         nodes.add(node := pending.pop())
