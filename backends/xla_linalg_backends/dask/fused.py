@@ -22,9 +22,8 @@ from ..core.errstate import state
 from ..core.operation import DECLARED
 from ..core.types import Array, Shape
 from ..fusion.arrays import TraceError
-from ..fusion.axes import LARGEST_MATRIX
 from ..fusion.graph import Graph, Node, with_operands
-from ..fusion.loops import Factor, Identification
+from ..fusion.loops import LARGEST_MATRIX, Factor, Identification
 from ..fusion.program import Program, Report
 from ..fusion.trace import Trace
 from .chunks import chunks_of, rechunked

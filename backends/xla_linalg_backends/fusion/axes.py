@@ -10,9 +10,9 @@ from itertools import takewhile
 
 from ..core.types import Axes, Shape
 from .graph import Graph, Node
-from .loops import VIEWS, Factor, Identification, is_product, viewed
+from .loops import LARGEST_MATRIX, VIEWS, Factor, Identification, is_product, viewed
+from .short_batch import MOST_PRODUCT_STEPS, short_batch
 
-LARGEST_MATRIX = 32  # rows or columns
 # Other axes join the core only within these limits.
 _LARGEST_EXTENT = 128
 _LARGEST_UNNEEDED_EXTENT = 16  # where batch would serve too
@@ -20,7 +20,6 @@ _MOST_ENTRIES = 1024  # of a node, in one problem
 _MOST_JOINED_ENTRIES = 4096  # the same, along an axis that is made of core axes
 _MOST_MATRICES = 16  # that a call factors in one problem
 _SHORT = 4  # Such an axis may join the core even if it is the only one.
-_MOST_PRODUCT_STEPS = 256  # in one problem, if the rows of a tall matrix are the batch
 
 
 class AxisAnalysis(Identification):
@@ -30,6 +29,7 @@ class AxisAnalysis(Identification):
         super().__init__(graph, why_not_call)
         self._factors = [*dict.fromkeys(f for x in self.loops for f in self.factors(x))]
         self._core_shapes: dict[Node, Shape] = {}
+        self._short_batch = short_batch(self)
         self._choose_core()
         for node in self.loops:
             if node not in self.refused and (reason := self._why_not(node)):
@@ -50,6 +50,10 @@ class AxisAnalysis(Identification):
 
     def sums_batch(self, node: Node) -> bool:
         return bool(self.batch(node, self.loops[node].summed))
+
+    def _length(self, *factors: Factor) -> float:
+        """Return the product of their extents, for which a short batch counts as endless."""
+        return math.prod(math.inf if x is self._short_batch else x.extent for x in factors)
 
     def _choose_core(self) -> None:
         nodes = [node for node in self.loops if node not in self.refused]
@@ -91,8 +95,8 @@ class AxisAnalysis(Identification):
         if is_product(node):
             # The rows of a tall matrix may be a flattened batch, however short its factors are.
             matrix = [node.ndim - 2, node.ndim - 1, *loops.summed]
-            longest = max(matrix, key=lambda axis: loops.axes[axis].extent)
-            if loops.axes[longest].extent > LARGEST_MATRIX:
+            longest = max(matrix, key=lambda axis: self._length(*self.factors(node, [axis])))
+            if self._length(*self.factors(node, [longest])) > LARGEST_MATRIX:
                 matrix.remove(longest)
             factors = self.factors(node, matrix)
             factors = [f for f in factors if f.extent <= LARGEST_MATRIX and not f.leads_call]
@@ -119,16 +123,16 @@ class AxisAnalysis(Identification):
 
     def _admits(self, factor: Factor, node: Node) -> bool:
         leads = any(self.factors(x)[:1] == [factor] for x in (node, *self.loops[node].operands))
-        if factor.extent > _LARGEST_EXTENT or (leads and self._is_main_batch([factor])):
+        if self._length(factor) > _LARGEST_EXTENT or (leads and self._is_main_batch([factor])):
             return False
         return self._fits(factor)
 
     def _is_main_batch(self, leading: Sequence[Factor]) -> bool:
         """Leading axes stay in the batch, however short they are, unless it has a longer one."""
-        count = math.prod(factor.extent for factor in leading if not factor.is_core)
+        count = self._length(*(factor for factor in leading if not factor.is_core))
         others = (f for f in self._factors if not f.is_core and f not in leading)
         is_short = count <= _SHORT and not any(factor.leads_call for factor in leading)
-        return not is_short and all(factor.extent <= count for factor in others)
+        return not is_short and all(self._length(factor) <= count for factor in others)
 
     def _only_trails(self, factor: Factor) -> bool:
         """Say whether it is short, and comes neither first in an argument nor before a matrix."""
@@ -158,7 +162,7 @@ class AxisAnalysis(Identification):
             long = [x for x in matrix if any(not f.leads_call for f in self.batch(node, [x]))]
             short = self.factors(node, [x for x in matrix if x not in long])
             steps = math.prod(f.extent for f in short if f.is_core)
-            if len(long) > 1 or (long and steps > _MOST_PRODUCT_STEPS):
+            if len(long) > 1 or (long and steps > MOST_PRODUCT_STEPS):
                 return "its matrices are large"
         return ""
 

@@ -13,9 +13,10 @@ from ..core.backend import Backend
 from ..core.formula import Formula, ResultBatches
 from ..core.types import Array, Layout, Outcome, Route, Runner, Shape
 from . import graph as ir
-from .axes import LARGEST_MATRIX, AxisAnalysis
+from .axes import AxisAnalysis
 from .backend import TracingBackend
 from .graph import Graph, Node
+from .loops import LARGEST_MATRIX
 from .lowering import lower
 from .part import Access, Part, build_part
 from .partition import MOST_STEPS, Kernel, only_moves, partition

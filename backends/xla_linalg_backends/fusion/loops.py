@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from ..core.shapes import Cores
 from .graph import Graph, Node, problem_of
 
+LARGEST_MATRIX = 32  # rows or columns
 VIEWS = ("reshape", "permute", "broadcast", "slice", "detach")
 
 

@@ -9,9 +9,9 @@ from typing import NamedTuple, TypeAlias
 from ..core.dtypes import INTEGERS
 from ..core.types import Shape
 from . import graph
-from .axes import LARGEST_MATRIX, AxisAnalysis
+from .axes import AxisAnalysis
 from .graph import Graph, Node
-from .loops import Factor, is_product
+from .loops import LARGEST_MATRIX, Factor, is_product
 
 # A batch axis of a kernel. A node may have a factor twice, as the distances between all pairs do.
 Variable: TypeAlias = tuple[Factor, int]

@@ -8,9 +8,9 @@ from ..core.ops.lu.factors import LU_FACTOR, LU_SOLVE
 from ..core.ops.lu.solve import SOLVE
 from ..core.ops.triangular import SOLVE_TRIANGULAR
 from . import graph as ir
-from .axes import LARGEST_MATRIX
 from .graph import Graph, Node
-from .loops import viewed
+from .loops import LARGEST_MATRIX, Identification, viewed
+from .short_batch import short_batch
 
 _SOLVES = (SOLVE, SOLVE_TRIANGULAR, LU_SOLVE, CHOLESKY_SOLVE)
 _LARGEST_REFACTORED = 16  # A larger matrix is factored once, although that takes another launch.
@@ -39,20 +39,28 @@ def with_shared_solves(graph: Graph) -> Graph:
 
 def with_columns_as_batch(graph: Graph) -> Graph:
     """Return a graph of the same values and derivatives."""
-    returned = {*map(viewed, graph.outputs)}
+    returned, new = {*map(viewed, graph.outputs)}, dict[Node, Node]()
+    has_batch = _with_a_batch_of_columns(graph)
+    for node in graph.nodes():
+        new[node] = ir.with_operands(node, [new[x] for x in node.operands])
+        if _is_of_solve(node) and (old := node.operands[0]) in has_batch:
+            stands_alone = ir.result(old, 0) in returned and viewed(old.operands[1]).kind == "input"
+            if not stands_alone:
+                new[node] = (_by_columns if node.kind == "result" else _codes)(new[old])
+    return graph._replace(outputs=tuple(new[y] for y in graph.outputs))
 
-    def rule(node: Node) -> Node:
-        if not _is_of_solve(node):
-            return node
-        (called,) = node.operands
-        b = called.operands[1]
-        n, nrhs = b.shape[-2:]
-        stands_alone = ir.result(called, 0) in returned and viewed(b).kind == "input"
-        if nrhs > LARGEST_MATRIX and n <= _LARGEST_BY_COLUMNS and not stands_alone:
-            return _by_columns(called) if node.kind == "result" else _codes(called)
-        return node
 
-    return graph._replace(outputs=ir.rewrite(graph.outputs, rule))
+def _with_a_batch_of_columns(graph: Graph) -> set[Node]:
+    """Return the small systems whose right-hand sides are many, or are the graph's batch."""
+    calls = {x.operands[0] for x in graph.nodes() if _is_of_solve(x)}
+    calls = {x for x in calls if x.operands[1].shape[-2] <= _LARGEST_BY_COLUMNS}
+    found = {x for x in calls if x.operands[1].shape[-1] > LARGEST_MATRIX}
+    if any(1 < x.operands[1].shape[-1] <= LARGEST_MATRIX for x in calls):
+        axes = Identification(graph, lambda called: "")
+        if batch := short_batch(axes, calls.__contains__):
+            rhs = {x: x.operands[1] for x in calls}
+            found |= {x for x, b in rhs.items() if batch in axes.factors(b, [b.ndim - 1])}
+    return found
 
 
 def factored_matrix(called: Node, factored: Container[Node]) -> tuple[Node, bool, bool]:
