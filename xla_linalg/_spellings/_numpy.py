@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from xla_linalg_backends.fusion import elementwise, graph
+from xla_linalg_backends.fusion import elementwise, graph, indexing
 from xla_linalg_backends.fusion.arrays import unknown
 from xla_linalg_backends.fusion.recording import Recording as On
 
@@ -32,6 +32,8 @@ def find(function: Any) -> tuple[str, Any]:
     name, owner = function.__name__, getattr(function, "__self__", None)
     if isinstance(owner, np.ufunc) and name == "outer" and owner.__name__ in FUNCTIONS:
         return f"numpy.{owner.__name__}.outer", partial(_ufunc_outer, FUNCTIONS[owner.__name__])
+    if owner is np.add and name == "at":
+        return "numpy.add.at", _add_at
     if isinstance(owner, np.ufunc):
         found = FUNCTIONS.get(_REDUCTIONS.get(owner.__name__, "")) if name == "reduce" else None
         return f"numpy.{owner.__name__}.{name}", found and partial(_ufunc_reduce, found)
@@ -51,6 +53,16 @@ def keywords(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def _ufunc_reduce(function: Any, on: On, x: Array, axis: Any = 0, keepdims: bool = False) -> Array:
     return function(on, x, axis, keepdims=keepdims)
+
+
+def _add_at(on: On, x: Array, indices: Array, terms: Any) -> None:
+    if isinstance(indices, tuple | slice):
+        raise unknown("numpy.add.at with any index but one array")
+    x, indices = on.array(x), on.array(indices)
+    count, rest = math.prod(indices.shape), x.shape[1:]
+    terms = on.xp.reshape(on.xp.broadcast_to(terms, (*indices.shape, *rest)), (count, *rest))
+    indices = on.xp.reshape(indices, (count, *[1] * len(rest)))
+    x.overwrite(indexing.added_along_axis(x, indices, terms, 0))
 
 
 def _ufunc_outer(function: Any, on: On, a: Array, b: Array) -> Array:

@@ -1,13 +1,15 @@
 """torch's functions and methods. Their `dim` and `keepdim` arrive as `axis` and `keepdims`."""
 
 import math
+import operator
 from collections import namedtuple
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import accumulate
 from typing import Any
 
-from xla_linalg_backends.fusion import graph
+from xla_linalg_backends.core.shapes import normalized_axes
+from xla_linalg_backends.fusion import graph, indexing
 from xla_linalg_backends.fusion.arrays import ARITHMETIC, COMPARISONS, TraceError, View, unknown
 from xla_linalg_backends.fusion.backpropagation import varying
 from xla_linalg_backends.fusion.recording import Recording as On
@@ -219,6 +221,18 @@ def _xlogy(on: On, x: Array, y: Array) -> Array:
     )
 
 
+def _normal_cdf(on: On, x: Array) -> Array:
+    return 0.5 * _common.unary("erfc", on, x * -math.sqrt(0.5))
+
+
+def _gelu(on: On, x: Array, approximate: str = "none") -> Array:
+    if approximate == "tanh":
+        return 0.5 * x * (1 + on.xp.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+    if approximate != "none":
+        raise ValueError(f"gelu: approximate must be 'none' or 'tanh', but got {approximate!r}.")
+    return x * _normal_cdf(on, x)
+
+
 def _elu(on: On, x: Array, alpha: float = 1.0) -> Array:
     return on.xp.where(x > 0, x, alpha * on.xp.expm1(on.xp.where(x > 0, 0, x)))
 
@@ -363,6 +377,37 @@ def _gather(on: On, x: Array, axis: int, index: Array) -> Array:
     return on.xp.take_along_axis(on.array(x)[tuple(key)], index, axis=axis)
 
 
+def _scatter(
+    write: Any, on: On, x: Array, axis: int, index: Array, src: Any = None, *, value: Any = None
+) -> Array:
+    """The indices may be shorter than the tensor along the other axes, and than `src` along any."""
+    y, index = on.finish(on.array(x)), on.array(index)
+    if index.ndim != y.ndim or not -y.ndim <= axis < y.ndim:
+        raise ValueError(f"cannot scatter {index.shape} along axis {axis} of shape {y.shape}.")
+    src, axis = _as(on, value if src is None else src, y.dtype), axis % y.ndim
+    if src.ndim:
+        if src.ndim != y.ndim or any(map(operator.lt, src.shape, index.shape)):
+            raise ValueError(f"cannot scatter shape {src.shape} by indices of {index.shape}.")
+        src = src[tuple(map(slice, index.shape))]
+    key = tuple(slice(None if i == axis else n) for i, n in enumerate(index.shape))
+    y[key] = on.wrap(write(y[key], index, src, axis))
+    return y
+
+
+def _by_index(write: Any, on: On, x: Array, axis: int, index: Array, source: Any) -> Array:
+    """One list of indices serves all of the other axes."""
+    x, (axis,) = on.array(x), normalized_axes([axis], x.shape)
+    index = on.xp.reshape(index, [-1 if i == axis else 1 for i in range(x.ndim)])
+    return on.wrap(write(x, index, _as(on, source, x.dtype), axis))
+
+
+def _index_add(
+    on: On, x: Array, axis: int, index: Array, source: Array, *, alpha: Any = None
+) -> Array:
+    terms = source if alpha is None else on.array(source) * alpha
+    return _by_index(indexing.added_along_axis, on, x, axis, index, terms)
+
+
 def _diagonal(on: On, x: Array, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Array:
     return _common.diagonal(on, x, offset, dim1, dim2)
 
@@ -456,6 +501,8 @@ FUNCTIONS: Table = {
     **dict.fromkeys(("sigmoid", "special.expit"), _sigmoid),
     **dict.fromkeys(("logsumexp", "special.logsumexp"), _common.logsumexp),
     **{f"{x}_mean": partial(_with_mean, x) for x in ("std", "var")},
+    **{x: partial(_common.unary, x) for x in graph.SPECIAL},
+    **dict.fromkeys(("index_copy", "index_fill"), partial(_by_index, indexing.put_along_axis)),
     "_is_all_true": _validates,
     "add": partial(_scaled, "add"),
     "addcdiv": lambda on, x, a, b, *, value=1: x + value * a / b,
@@ -493,7 +540,9 @@ FUNCTIONS: Table = {
     "flip": lambda on, x, dims: on.xp.flip(x, axis=dims),
     "full": lambda on, size, fill_value, **place: on.xp.full(size, fill_value, **place),
     "gather": _gather,
+    "gelu": _gelu,
     "huber_loss": _huber,
+    "index_add": _index_add,
     "index_select": lambda on, x, axis, index: on.xp.take(x, index, axis=axis),
     "is_complex": lambda on, x: x.dtype.is_complex,
     "is_floating_point": lambda on, x: x.dtype.is_floating_point,
@@ -526,6 +575,8 @@ FUNCTIONS: Table = {
     "result_type": lambda on, x, other: on.operator("add", x, other).dtype,
     "roll": lambda on, x, shifts, dims=None: on.xp.roll(x, shifts, axis=dims),
     "rsqrt": lambda on, x: 1 / on.xp.sqrt(x),
+    "scatter": partial(_scatter, indexing.put_along_axis),
+    "scatter_add": partial(_scatter, indexing.added_along_axis),
     "select": lambda on, x, axis, index: on.array(x)[(*[slice(None)] * (axis % x.ndim), index)],
     "silu": lambda on, x: x * _sigmoid(on, x),
     "smooth_l1_loss": _smooth_l1,
@@ -550,11 +601,12 @@ FUNCTIONS: Table = {
     "view_as_complex": lambda on, x: x.sharing(_complex(on, x[..., 0], x[..., 1]).node),
     "view_as_real": lambda on, x: x.sharing(on.xp.stack([x.real, x.imag], axis=-1).node),
     "xlogy": _xlogy,
+    "special.ndtr": _normal_cdf,
     "linalg.diagonal": partial(_diagonal, dim1=-2, dim2=-1),
 }
 FUNCTIONS |= {
     f"special.{x}": FUNCTIONS[x]
-    for x in graph.names("exp2 expm1 log1p log_softmax logit sinc softmax xlogy")
+    for x in graph.names("erf erfc exp2 expm1 log1p log_softmax logit sinc softmax xlogy")
 }
 del FUNCTIONS["equal"]  # torch's compares whole tensors, and gives a bool.
 

@@ -7,6 +7,7 @@ import re
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partialmethod
 from types import TracebackType
@@ -43,9 +44,30 @@ class TraceError(TypeError):
 
     def __init__(self, message: str) -> None:
         super().__init__(message)
-        self.failed_write: TracebackType | None = None  # the user's line, if torch may hide it
+        # The user's line, if the function may go on. It is then raised once that has returned.
+        self.pending_at: TracebackType | None = None
         if (errors := trace_errors.get()) is not None:
             errors.append(self)
+
+
+def users_line() -> TracebackType:
+    frame: Any = sys._getframe(1)
+    while frame.f_back and not is_users(frame):
+        frame = frame.f_back
+    return TracebackType(None, frame, frame.f_lasti, frame.f_lineno)
+
+
+@contextmanager
+def collecting_errors() -> Iterator[None]:
+    """Trace within it. It then raises what the function did not get to see, or has caught."""
+    errors: list[TraceError] = []
+    with trace_errors.set_to(errors):
+        yield
+    for error in errors:  # The plain function would not have gone into that handler.
+        if error.pending_at:
+            raise error.with_traceback(error.pending_at)
+        if error.__traceback__ and is_users(error.__traceback__.tb_frame):
+            raise error
 
 
 def unknown(name: str) -> TraceError:
@@ -161,7 +183,7 @@ class Traced:
     def __iter__(self) -> Iterator[Traced]:
         return (self[i] for i in range(len(self)))
 
-    def __getitem__(self, key: Any) -> Traced:
+    def __getitem__(self, key: Any) -> Any:
         return self.backend.read(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -198,10 +220,7 @@ class Traced:
         except TraceError as error:
             # After a TypeError, torch takes `x += y` for `x = x + y`, and the write would be lost.
             if _IN_PLACE.fullmatch(function.__name__):
-                frame: Any = sys._getframe(1)
-                while frame.f_back and not is_users(frame):
-                    frame = frame.f_back
-                error.failed_write = TracebackType(None, frame, frame.f_lasti, frame.f_lineno)
+                error.pending_at = users_line()
             raise
 
     # What needs values

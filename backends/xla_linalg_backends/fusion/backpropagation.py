@@ -23,9 +23,7 @@ from . import derivative_rules as rules
 from . import graph as ir
 from .backend import TracingBackend
 from .graph import Node
-from .scatter import ADD_AT
-
-_LARGEST_TABLE = 128  # entries, if a whole batch takes from it and a kernel sums its gradient
+from .scatter import ADD_AT, added_along
 
 
 def gradients(
@@ -112,6 +110,11 @@ class _Sweep:
         if not any(totals):
             return
         nodes = node.operands
+        if operation is ADD_AT and totals[0]:
+            terms, places = nodes
+            taken = ir.take(_flat(totals[0]), _flat(places), 0)
+            self.add(terms, ir.reshape(taken, terms.shape))
+            return
         if operation.derivative is SOLVE.derivative and nodes[0].shape[-1] > LARGEST_FUSED:
             operation, options = SOLVE_WITH_FACTORS, (False,)  # It does not factor A^H afresh.
             nodes += ir.results(ir.call(LU_FACTOR, nodes[:1]))
@@ -194,7 +197,7 @@ def _moved_back(node: Node, place: int, g: Node) -> Node:
             start = sum(part.shape[axis] for part in node.operands[:place])
             return ir.slice_axis(g, added + axis, range(start, start + x.shape[axis]))
         case "take", (axis,):
-            return _scattered(g, node.operands[1], axis, x.shape)
+            return added_along(g, node.operands[1], axis, x.shape, is_gradient=True)
         case "sort", (axis, descending):
             places = ir.sort("argsort", ir.sort("argsort", x, axis, descending), axis, False)
             return ir.take(g, places, axis)
@@ -221,31 +224,6 @@ def _padded(g: Node, axis: int, kept: range, extent: int) -> Node:
     return ir.concat([zeros(kept[0]), g, zeros(extent - 1 - kept[-1])], axis)
 
 
-def _scattered(g: Node, indices: Node, axis: int, shape: Shape) -> Node:
-    """Add each entry of `g` at the place that it was taken from."""
-    extent = shape[axis]
-    is_small = g.shape[axis] <= LARGEST_FUSED or math.prod(shape) <= _LARGEST_TABLE
-    if extent <= LARGEST_FUSED and is_small:  # Compare each index with each place.
-
-        def with_new_axis(x: Node) -> Node:
-            return ir.reshape(x, (*x.shape[: axis + 1], 1, *x.shape[axis + 1 :]))
-
-        hits = ir.elementwise("equal", with_new_axis(indices), _places(shape, axis))
-        terms = ir.where(hits, with_new_axis(g), ir.constant(0, g.dtype))
-        total = ir.reduce("sum", terms, (axis,))
-        return ir.reshape(total, (*g.shape[:axis], extent, *g.shape[axis + 1 :]))
-    flat = ir.constant(0, "int64")
-    for own, size in enumerate(shape):
-        flat = ir.elementwise("multiply", flat, ir.constant(size, "int64"))
-        flat = _plus(flat, indices if own == axis else _places(shape, own))
-    added = ir.call(ADD_AT, (g, ir.broadcast(flat, g.shape)), (shape,))
-    return ir.result(added, 0)
-
-
-def _places(shape: Shape, axis: int) -> Node:
-    return ir.reshape(ir.arange(shape[axis]), (shape[axis], *[1] * (len(shape) - axis - 1)))
-
-
 def _summed(g: Node, shape: Shape) -> Node:
     return ir.reshape(ir.reduce("sum", g, broadcast_axes(g.shape, shape)), shape)
 
@@ -263,6 +241,10 @@ def _summed_together(terms: Sequence[Node], shape: Shape) -> Node:
             for g, lead in zip(terms, leads, strict=True)
         ]
     return _summed(reduce(_plus, terms), shape)
+
+
+def _flat(x: Node) -> Node:
+    return ir.reshape(x, (math.prod(x.shape),))
 
 
 def _zeros(shape: Shape, dtype: str) -> Node:

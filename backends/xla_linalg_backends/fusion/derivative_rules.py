@@ -15,6 +15,8 @@ from ..core.types import Array, Axes
 _SLOPES: dict[str, Callable[[Any, Array, Array], Array]] = {
     "cos": lambda xp, x, z: -xp.sin(x),
     "cosh": lambda xp, x, z: xp.sinh(x),
+    "erf": lambda xp, x, z: xp.exp(-(x * x)) * (2 / math.sqrt(math.pi)),
+    "erfc": lambda xp, x, z: xp.exp(-(x * x)) * (-2 / math.sqrt(math.pi)),
     "exp": lambda xp, x, z: z,
     "expm1": lambda xp, x, z: z + 1,
     "reciprocal": lambda xp, x, z: -(z * z),

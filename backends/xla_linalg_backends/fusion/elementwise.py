@@ -19,12 +19,12 @@ if TYPE_CHECKING:
 BOOL, INTEGER, REAL, COMPLEX = range(4)
 
 _FLOATING = graph.names(
-    "acos acosh asin asinh atan atan2 atanh copysign cos cosh divide exp expm1 hypot log log10 "
-    "log1p log2 logaddexp nextafter reciprocal signbit sin sinh sqrt tan tanh"
+    "acos acosh asin asinh atan atan2 atanh copysign cos cosh divide erf erfc exp expm1 hypot log "
+    "log10 log1p log2 logaddexp nextafter reciprocal signbit sin sinh sqrt tan tanh"
 )
 _NOT_COMPLEX = graph.names(
-    "atan2 ceil copysign floor floor_divide greater greater_equal hypot less less_equal logaddexp "
-    "maximum minimum nextafter remainder signbit trunc"
+    "atan2 ceil copysign erf erfc floor floor_divide greater greater_equal hypot less less_equal "
+    "logaddexp maximum minimum nextafter remainder signbit trunc"
 )
 _KEEP_INTEGERS = graph.names("ceil floor round trunc")
 # The dtype has no arithmetic of its own.

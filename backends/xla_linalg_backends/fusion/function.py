@@ -12,7 +12,7 @@ from typing import Any
 from .. import registry
 from ..core.backend import Backend
 from ..core.errors import LinAlgError
-from .arrays import TraceError, leaves, trace_errors
+from .arrays import TraceError, collecting_errors, leaves, trace_errors
 from .copies import tuple_like
 from .guard import Guard
 from .libraries import is_users
@@ -160,7 +160,7 @@ class Fusion:
         on = Recording(library, "lazy", arrays[0], Guard(), self._spelling)
         replaced = partial(_mapped, lambda x: on.argument(x, "") if _is_array(x) else x)
         try:
-            with trace_errors.set_to([]):
+            with collecting_errors():
                 self.function(*replaced(args), **replaced(kwargs))
         except TraceError:
             raise

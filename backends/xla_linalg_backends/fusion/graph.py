@@ -51,6 +51,7 @@ UNARY = names(
     "isfinite isinf isnan log log10 log1p log2 logical_not negative real reciprocal round sign "
     "signbit sin sinh sqrt square tan tanh trunc"
 )
+SPECIAL = names("erf erfc")  # of one real operand. Only torch has them.
 BINARY = names(
     "add atan2 bitwise_and bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor copysign "
     "divide equal floor_divide greater greater_equal hypot less less_equal logaddexp logical_and "
@@ -188,9 +189,9 @@ def arange(count: int) -> Node:
 
 
 def elementwise(name: str, *operands: Node) -> Node:
-    """A function in `UNARY` or `BINARY`, of operands of one dtype, whose shapes broadcast."""
+    """A function in `UNARY`, `SPECIAL` or `BINARY`, of operands of one dtype, which broadcast."""
     dtype = operands[0].dtype
-    assert name in (UNARY, BINARY)[len(operands) - 1], name
+    assert name in (UNARY | SPECIAL, BINARY)[len(operands) - 1], name
     assert dtype == operands[-1].dtype, (name, operands)
     if name in ("conj", "real", "imag") and dtype == real_of(dtype):
         return broadcast(constant(0, dtype), operands[0].shape) if name == "imag" else operands[0]

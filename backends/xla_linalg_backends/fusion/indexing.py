@@ -12,13 +12,21 @@ from ..core.shapes import broadcast
 from . import elementwise, graph
 from .arrays import Traced, TraceError, View
 from .graph import Node
+from .scatter import added_along, hits, positions
+from .selection import BY_MASK, Selection, marks_for, select
 
 _MOST_SLICES = 64  # Up to so many known indices become slices, which a kernel gets for free.
 _MOST_COMPARISONS = 2**20  # of each index with each place, in a write
 _WHOLE = slice(None)
+_MANY_WRITES = (
+    "it writes to many entries chosen by an array. Use xp.where, or write outside the fused "
+    "function."
+)
 
 
-def read(x: Traced, key: Any) -> Traced:
+def read(x: Traced, key: Any) -> Any:
+    if _is_mask(key):
+        return select(x, key)
     items = _items(x, key)
     if not any(map(_is_array, items)):
         node, whole = _sliced(x.node, items), (*items, ...)
@@ -43,12 +51,11 @@ def read(x: Traced, key: Any) -> Traced:
 def written(x: Traced, key: Any, value: Any) -> Node:
     """Return the values that `x` has after `x[key] = value`."""
     backend = x.backend
+    is_selection = _is_mask(key) and isinstance(value, Selection)
+    value = value.written_under(key, x.ndim) if is_selection else value
     new = backend.node(backend.operand(value), x.node.dtype)
-    if isinstance(key, Traced) and key.node.dtype == "bool" and not new.ndim:
-        if key.shape != x.shape[: key.ndim]:
-            raise IndexError(f"a mask of shape {key.shape} does not fit shape {x.shape}.")
-        marks = graph.reshape(key.node, key.shape + (1,) * (x.ndim - key.ndim))
-        return graph.where(marks, new, x.node)
+    if _is_mask(key) and (is_selection or new.ndim <= x.ndim - key.ndim):
+        return graph.where(marks_for(x, key), graph.broadcast(new, x.shape), x.node)
     items, shape = _items(x, key), read(x, key).node.shape
     while new.ndim > len(shape) and new.shape[0] == 1:
         new = graph.reshape(new, new.shape[1:])
@@ -91,6 +98,10 @@ def _replaced(x: Traced, old: Node, ranges: Sequence[range], new: Node, axis: in
 
 def _is_array(item: Any) -> bool:
     return isinstance(item, Traced | np.ndarray)
+
+
+def _is_mask(key: Any) -> bool:
+    return isinstance(key, Traced) and key.node.dtype == "bool"
 
 
 def _is_pick(item: Any) -> bool:
@@ -137,10 +148,7 @@ def _item(x: Traced, item: Any) -> Sequence[Any]:
     if dtype == "bool" and known is not None and known.ndim:
         return np.nonzero(known)
     if dtype == "bool":
-        raise TraceError(
-            "it selects by a mask, so the shape would depend on values. Keep the shape, as "
-            "xp.where(mask, x, 0) does, or select outside the fused function."
-        )
+        raise TraceError(BY_MASK)
     if "int" not in dtype and 0 not in index.shape:
         raise IndexError(f"indices must be integers, but got {dtype}.")
     return [index]
@@ -220,11 +228,49 @@ def _scattered(x: Traced, old: Node, axis: int, flat: Any, new: Node) -> Node:
         if not is_inside:  # A write beyond the end then fails as a read does.
             sources = xp.where(xp.any(xp.greater_equal(flat, extent)), extent + count, sources)
     else:
-        raise TraceError(
-            "it writes to many entries chosen by an array. Use xp.where, or write outside the "
-            "fused function."
-        )
+        raise TraceError(_MANY_WRITES)
     return _gathered(x, graph.concat([old, new], axis), axis, sources, is_inside)
+
+
+def added_along_axis(x: Traced, indices: Traced, terms: Traced, axis: int) -> Node:
+    """Return x, with each term added at its index. Along the other axes, those broadcast."""
+    indices, dtype = from_start(indices, x.shape[axis]), x.node.dtype
+    shape = (*x.shape[:axis], indices.shape[axis], *x.shape[axis + 1 :])
+    new = graph.broadcast(graph.astype(terms.node, dtype), shape)
+    if 0 in shape:
+        return x.node
+    sums = added_along(new, indices.node, axis, tuple(x.shape), is_gradient=False)
+    total = graph.elementwise("add", x.node, sums)
+    return total if sums.kind == "result" else _checked_write(total, indices, axis)
+
+
+def put_along_axis(x: Traced, indices: Traced, values: Traced, axis: int) -> Node:
+    """Return x, with each value written at its index. Of equal indices, the last wins."""
+    extent, count = x.shape[axis], indices.shape[axis]
+    if extent * count > _MOST_COMPARISONS:
+        raise TraceError(_MANY_WRITES)
+    indices, shape = from_start(indices, extent), (*x.shape[:axis], count, *x.shape[axis + 1 :])
+    new = graph.broadcast(graph.astype(values.node, x.node.dtype), shape)
+    if 0 in shape:
+        return x.node
+    marks, none = hits(indices.node, axis, extent), graph.constant(-1, "int64")
+    last = graph.reduce("max", graph.where(marks, positions(marks.shape, axis), none), (axis,))
+    last = graph.reshape(last, last.shape[:axis] + last.shape[axis + 1 :])
+    found = graph.take(new, graph.elementwise("maximum", last, graph.constant(0, "int64")), axis)
+    result = graph.where(graph.elementwise("equal", last, none), x.node, found)
+    return _checked_write(result, indices, axis)
+
+
+def _checked_write(result: Node, indices: Traced, axis: int) -> Node:
+    """Let a write beyond the end fail as a read does."""
+    extent = result.shape[axis]
+    if not _may_be_outside(indices, extent):
+        return result
+    shape = tuple(extent if k == axis else 1 for k in range(result.ndim))
+    zeros = graph.broadcast(graph.constant(0, result.dtype), shape)
+    greatest = indices.backend.wrap(graph.reduce("max", indices.node, (axis,)))
+    name = "logical_or" if result.dtype == "bool" else "subtract"  # It keeps the sign of zero.
+    return graph.elementwise(name, result, taken(zeros, greatest, axis))
 
 
 def _runs(indices: Sequence[int]) -> list[range]:

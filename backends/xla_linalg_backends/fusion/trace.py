@@ -11,11 +11,10 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from ..core.errstate import errstate, run_checked, state
-from .arrays import TraceError, leaves, trace_errors
+from .arrays import TraceError, collecting_errors, leaves
 from .copies import Copies
 from .graph import Graph
 from .guard import Fetch
-from .libraries import is_users
 from .program import Program
 from .reach import Found, Reach
 from .recording import Recording, Spelling
@@ -228,15 +227,8 @@ def _run(
 
 
 def _watched(watchers: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    errors: list[TraceError] = []
-    with trace_errors.set_to(errors), watching(watchers):
-        returned = function(*args, **kwargs)
-    for error in errors:  # The plain function would not have gone into that handler.
-        if error.failed_write:
-            raise error.with_traceback(error.failed_write)
-        if error.__traceback__ and is_users(error.__traceback__.tb_frame):
-            raise error
-    return returned
+    with collecting_errors(), watching(watchers):
+        return function(*args, **kwargs)
 
 
 def _is_unchanged(reach: Reach) -> bool:

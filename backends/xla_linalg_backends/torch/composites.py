@@ -12,6 +12,7 @@ import torch
 from ..core.errstate import state
 from ..core.operation import Composite
 from ..core.plan.runners import run_composite
+from ..core.shapes import broadcast
 from ..core.types import Array, Layout, Options, Outcome, Runner, Shape, dense_strides
 from ..fusion.composites import CompositePasses, composite_passes
 from ..fusion.passes import Places
@@ -62,7 +63,7 @@ def _runner(
     if not (forward and passes.has_several_steps):
         return None
 
-    batch, device = tuple(torch.broadcast_shapes(*batches)), layouts[0].device
+    batch, device = broadcast(batches, batches), layouts[0].device
     read = [layouts[place] for place in passes.saved]
     for y in (*passes.residuals, *(passes.outputs[place] for place in passes.live)):
         read.append(Layout(batch + y.shape, dense_strides(batch + y.shape), y.dtype, device))

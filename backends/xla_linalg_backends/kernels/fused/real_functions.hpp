@@ -49,7 +49,7 @@ UNARY(OUT_OF_LINE, asinh, asinh) UNARY(OUT_OF_LINE, acosh, acosh) UNARY(OUT_OF_L
 BINARY(INLINE, copysign, copysign)       BINARY(INLINE, hypot, hypot)
 BINARY(INLINE, nextafter, nextafter)     BINARY(OUT_OF_LINE, atan2, atan2)
 BINARY(OUT_OF_LINE, pow, pow)            BINARY(OUT_OF_LINE, fmod, fmod)
-UNARY(INLINE, exp2, exp2)
+UNARY(INLINE, exp2, exp2)        UNARY(OUT_OF_LINE, erf, erf)     UNARY(OUT_OF_LINE, erfc, erfc)
 // clang-format on
 
 #undef UNARY
