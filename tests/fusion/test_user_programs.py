@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.distributions import MultivariateNormal
 
-from xla_linalg import fuse
+from xla_linalg import explain, fuse
 
 from ..support import targets
 from ..support.families import gaussian, well_conditioned
@@ -70,6 +70,23 @@ def by_class(x, roots):
     return (roots[x.argmax(-1)] @ x[..., None]).square()
 
 
+def assembled_forces(points, moved, cells):
+    corners = points[cells]
+    edges = corners[:, 1:] - corners[:, :1]
+    inverse = la.inv(edges)
+    slopes = torch.cat([-inverse.sum(-1, keepdim=True), inverse], -1)
+    forces = slopes.mT @ slopes @ moved[cells] * la.det(edges).abs()[:, None, None]
+    return torch.zeros_like(points).index_add(0, cells.reshape(-1), forces.reshape(-1, 3))
+
+
+def probit(x, first, second, cov):
+    features = torch.nn.functional.gelu(x @ first) @ second
+    scores = features.sum(-1) / torch.einsum("bi,bij,bj->b", features, cov, features).sqrt()
+    scores[scores < 0] *= 0.5
+    best = torch.zeros_like(features).scatter_(1, features.argmax(1, keepdim=True), 1.0)
+    return best * torch.erf(scores)[:, None]
+
+
 def _normal(*shapes):
     return [gaussian(shape, "float64", seed) for seed, shape in enumerate(shapes)]
 
@@ -85,14 +102,17 @@ PROGRAMS = {
     triangulation: (_normal((3, 3, 4), (37, 3, 2)), 3),
     log_density: ([*_normal((37, 3), (3,)), np.tril(np.ones((3, 3))) + np.eye(3)], 3),
     projection: (_normal((8, 30, 30, 3), (3, 3)), 3),
+    assembled_forces: ([*_normal((50, 3), (50, 3)), np.arange(280).reshape(70, 4) * 7 % 50], 6),
+    probit: ([*_normal((37, 5), (5, 8), (8, 3)), well_conditioned((37, 3, 3), "float64")], 3),
     by_class: (_normal((37, 3), (3, 3, 3)), 3),
 }
 
 
 def check(target, function):
     def derivatives(function):
-        leaves = [target.put(x).requires_grad_() for x in arrays]
-        y = function(*leaves)
+        tensors = [*map(target.put, arrays)]
+        leaves = [x.requires_grad_() for x in tensors if x.is_floating_point()]
+        y = function(*tensors)
         weights = target.put(gaussian(y.shape, "float64", 9))
         return y, *torch.autograd.grad(y, leaves, weights)
 
@@ -120,6 +140,21 @@ def test_a_shared_operand_adds_only_the_second_pass(function):
         ["fused"],
         ["fused", "batch"],
     ]
+
+
+@pytest.mark.parametrize("function", [log_density, probit])
+def test_a_short_batch_compiles_nothing(function):
+    def sources(count):
+        arrays = [x[:count] if len(x) == 37 else x for x in PROGRAMS[function][0]]
+        return generated_sources(lambda *xs: (function(*xs).sum(),), arrays, (0, 1, 2))
+
+    assert sources(3) == sources(17) == sources(37)
+
+
+@targets.only(["torch-host-kernels"])
+def test_explain_counts_an_addition_by_index(target):
+    plan = explain(fuse(assembled_forces), *map(target.put, PROGRAMS[assembled_forces][0]))
+    assert any(reason.startswith("add_at") for reason in plan.splits)
 
 
 def test_the_manuals_examples_run():

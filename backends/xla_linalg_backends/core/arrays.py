@@ -155,9 +155,7 @@ def power_of_two(xp: Any, exponent: Array) -> Array:
     """Return 2^exponent exactly, clipped so that it and its reciprocal are normal numbers."""
     widest = math.frexp(xp.finfo(exponent.dtype).max)[1] - 2.0
     exponent = clipped(xp, exponent, -widest, widest)
-    # CUDA's `pow` is not exact, nor is the `exp2` of CuPy or JAX.
-    if xp.__name__ == "array_api_compat.cupy":
-        return xp.ldexp(0 * exponent + 1, exponent.astype("int32"))  # NaN stays.
+    # CUDA's `pow` is not exact, nor is the `exp2` of JAX.
     return xp.exp2(exponent) if _has_extensions(xp) else 2.0**exponent
 
 

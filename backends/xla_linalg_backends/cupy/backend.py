@@ -7,7 +7,6 @@ from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
 
-import array_api_compat.cupy
 import cupy
 from cupy.cuda import Device, Event, alloc, get_current_stream, runtime
 from cupy_backends.cuda.stream import get_default_stream_ptr
@@ -17,12 +16,13 @@ from ..core.types import Array, Layout, Runner, Shape, describe_strided
 from ..cuda.availability import kernels_or_warn
 from ..cuda.stream_order import after_the_last_call
 from .graph_memory import safe_in_graphs
+from .namespace import XP
 from .routines import CupyFactors, CupyRoutines
 
 
 class CupyBackend(Backend):
     name = "cupy"
-    xp = array_api_compat.cupy
+    xp = XP
 
     def __init__(self) -> None:
         super().__init__()

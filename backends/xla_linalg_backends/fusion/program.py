@@ -13,6 +13,7 @@ from .graph import Graph, Node
 from .loops import VIEWS
 from .lowering import lower
 from .partition import ITERATIVE, Kernel, partition
+from .scatter import ADD_AT
 from .schedule import Schedule
 from .solves import with_shared_solves
 
@@ -144,7 +145,7 @@ class Program:
 
     def _routes(self, node: Node, layouts: dict[Node, Layout]) -> Iterator[Route | None]:
         """Yield the route of each launch of an ordinary node, or None if it is no primitive's."""
-        if node.kind == "call":
+        if node.kind == "call" and node.params[0] is not ADD_AT:
             operands = [
                 layouts.get(x) or Layout(x.shape, dense_strides(x.shape), x.dtype, self._device)
                 for x in node.operands

@@ -41,6 +41,8 @@ def simplified(node: Node) -> Node:
         return filled(node.name in ("all", "prod"), node)
     if node.kind == "concat":
         return ir.concat(node.operands, *node.params)
+    if node.kind == "take" and not node.name and (value := value_of(node.operands[0])) is not None:
+        return filled(value, node)
     if node.kind in ("reshape", "permute", "slice"):
         (x,) = node.operands
         if (value := value_of(x)) is not None:

@@ -28,9 +28,8 @@ def _vector_norm(
     norm = entrywise_norm(backend, x, axes, order)
     if keepdims or not axes:
         return (norm,), None
-    if backend.can_read(norm):  # The standard's function takes longer than a short vector's norm.
-        return (norm.squeeze(axes),), None
-    return (backend.xp.squeeze(norm, axis=axes),), None
+    kept = [extent for axis, extent in enumerate(x.shape) if axis not in axes]
+    return (backend.xp.reshape(norm, tuple(kept)),), None
 
 
 def _vector_norm_shapes(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Problem:
