@@ -124,7 +124,7 @@ class Backend(ABC):
     routines: Routines
     error_type: type[LinAlgError] = LinAlgError
     is_lazy = False  # Values cannot be read at all, even by waiting, as under `jax.jit`.
-    # It traces for kernels that skip what only the marked entries of a `where` need, if there are none.
+    # It traces for kernels that skip what only the marks of a `where` need, if none is set.
     has_branches = False
     is_differentiated = False  # The library may differentiate each of our array operations.
     records = False  # Derivatives may flow through its arrays: see plan/recording.py.

@@ -65,6 +65,10 @@ class Program:
         return bound.run
 
     @property
+    def has_kernels(self) -> bool:
+        return not isinstance(self._schedule, str)
+
+    @property
     def has_branches(self) -> bool:
         return not isinstance(self._schedule, str) and self._schedule.kernels.has_branches
 
@@ -111,13 +115,16 @@ class Program:
 
     @cached_property
     def _schedule(self) -> Schedule | str:
-        """The steps, or the reason that the device has no generated kernels."""
+        """The steps, or the reason that each is an ordinary call."""
         own = self._backend.kernels(self._device)
         kernels = own if isinstance(own, str) else own.fused()
         if isinstance(kernels, str):
             return kernels
         graph = with_distinct_outputs(with_shared_solves(lower(self._backend, self._graph)))
-        return Schedule(self._backend, graph, self._device, kernels, partition(graph, kernels))
+        parts = partition(graph, kernels)
+        return kernels.why_slower(parts) or Schedule(
+            self._backend, graph, self._device, kernels, parts
+        )
 
     @cached_property
     def _evaluator(self) -> Evaluator:

@@ -35,6 +35,9 @@ class Kernels(Emitter, Protocol):
     def has_branches(self) -> bool:
         """See `Backend.has_branches`."""
 
+    def why_slower(self, partition: Partition) -> str:
+        """Say why ordinary calls would be quicker than these steps, or return ""."""
+
     def sources(self, kernel: Kernel, layouts: Sequence[Layout]) -> Sequence[Any]:
         """Return the `Source` of each launch."""
 

@@ -40,24 +40,25 @@ class Trace:
     def run(self) -> Callable[..., Sequence[Any]]:
         if not self.records:
             return Program(self.backend, self.graph, self.device)
-        from ..torch.fused import Differentiable, by_ordinary_calls
+        from ..torch.fused import Differentiable
 
-        own = self.backend.kernels(self.device)
-        has_kernels = not isinstance(own, str) and not isinstance(own.fused(), str)
-        return (Differentiable if has_kernels else by_ordinary_calls)(self.graph, self.device)
+        return Differentiable(self.graph, self.device)
 
     def __call__(self, values: Sequence[Any]) -> Any:
-        outputs = self.run(*values)
+        return self._checked(values, self.run(*values))
+
+    def _checked(self, values: Sequence[Any], outputs: Sequence[Any]) -> Any:
         for place, (operation, plan, mode, _) in enumerate(self.checks, -len(self.checks)):
-            with errstate(mode) if mode else nullcontext():
-                run_checked(self.backend, operation, plan, [outputs[place]])
+            if self.device != "cpu" or outputs[place].any():
+                with errstate(mode) if mode else nullcontext():
+                    run_checked(self.backend, operation, plan, [outputs[place]])
         return self.build(values, outputs)
 
     def bind(self, values: Sequence[Any]) -> Call:
         """Return a quicker way to call it on arrays that have the signature of these."""
-        if self.checks or not hasattr(self.run, "bind"):
+        if not hasattr(self.run, "bind"):
             return self
-        run, build = self.run.bind(values), self.build
+        run, build = self.run.bind(values), self._checked if self.checks else self.build
         return lambda values: build(values, run(values, False)[0])
 
 

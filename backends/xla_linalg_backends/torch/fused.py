@@ -5,6 +5,7 @@ operators torch can differentiate again, map and compile.
 """
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -52,9 +53,15 @@ class Differentiable:
     def bind(self, values: Sequence[Any]) -> Runner:
         """Return the runner for all tensors that lie like these, and need the same gradients."""
         passes = self.passes(values)
+        if not passes.forward.has_kernels:
+            return lambda values, with_codes: (self._ordinary(*values), None)
         numbers = [place for place in range(len(values)) if place not in self._arrays]
         call = _Call(passes, passes.forward.bind(values), numbers)
         return lambda values, with_codes: (_apply(call, *values), None)
+
+    @cached_property
+    def _ordinary(self) -> Callable[..., Sequence[Array]]:
+        return by_ordinary_calls(self._graph, self._device)
 
     def passes(self, values: Sequence[Any]) -> Passes:
         wanted = tuple([place for place in self._arrays if values[place].requires_grad])

@@ -43,7 +43,7 @@ SQUARINGS = Primitive(
 )
 
 
-def _start(backend: Backend, x: Array) -> Outcome:
+def first_stage(backend: Backend, x: Array) -> Outcome:
     """Return the first `Stage`, and the counts."""
     xp = backend.xp
     stage, squarings = ScalingAndSquaring(backend, x).start(x)
@@ -52,7 +52,7 @@ def _start(backend: Backend, x: Array) -> Outcome:
     return (*stage, counts), xp.astype(failed, xp.int32) * not_finite(x.shape[-1])
 
 
-_START = generated("scaled_exponential", SQUARE, _start)
+_START = generated("scaled_exponential", SQUARE, first_stage)
 
 
 def _of_chunk(backend: Backend, x: Array) -> Outcome:

@@ -9,7 +9,7 @@ from ...core.backend import Backend
 from ...core.types import Array, Layout, Outcome, Runner, Shape, dense_strides
 from ...fusion.graph import Graph
 from ...fusion.part import Part
-from ...fusion.partition import Kernel
+from ...fusion.partition import Kernel, Partition
 from ...fusion.schedule import Binding
 from ...fusion.strides import merged, strided
 from ..device import Device
@@ -46,6 +46,9 @@ class FusedKernels:
         if words > _MOST_WORDS:
             return "one kernel would have more operands than a launch can take"
         return _emitted(part.body, self._device, part.repeated, part.can_split, tuning.FORCED_LANES)
+
+    def why_slower(self, partition: Partition) -> str:
+        return ""
 
     def sources(self, kernel: Kernel, layouts: Sequence[Layout]) -> list[Source]:
         launch, passes = self._plan(kernel, layouts)
