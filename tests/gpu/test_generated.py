@@ -11,11 +11,12 @@ from xla_linalg_backends.core.dtypes import DOUBLE_OF_SINGLE
 
 from ..support import targets
 from ..training.cases import PLAIN, SIBLINGS
-from ..training.test_generated import COMPOSITES, RULES
 
 TARGETS = targets.GPU_KERNELS[:1]
-NAMES = (COMPOSITES | RULES | {"lstsq", "funmh"}) - {"lu_solve"}  # Its case has fixed pivots.
-CASES = [case for case in PLAIN + SIBLINGS if case.name in NAMES]
+# These cases have sizes that cannot be changed, or no generated kernel of their own.
+LEFT_OUT = {"lu_solve", "cross", "norm", "vector_norm", "diagonal", "matrix_transpose"}
+LEFT_OUT |= {"tensordot", "einsum", "inv_ex", "solve_ex", "cholesky_ex", "outer"}
+CASES = [case for case in PLAIN + SIBLINGS if case.name not in LEFT_OUT]
 # Between them they take every number of lanes.
 KINDS = [(2, "float64"), (3, "float32"), (4, "complex64"), (6, "float32"), (8, "float32")]
 KINDS += [(7, "complex128"), (15, "float64"), (16, "complex64"), (31, "float32")]
