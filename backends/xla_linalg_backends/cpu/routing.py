@@ -50,7 +50,14 @@ class CpuKernels:
     def generated(
         self, backend: Backend, formula: Formula, layouts: Sequence[Layout], batches: ResultBatches
     ) -> Route | None:
-        return None  # Users have no compiler.
+        if max(math.prod(x.shape) for x in layouts) < tuning.LEAST_GENERATED_ENTRIES:
+            return None
+        from ..fusion.formulas import generated_route
+
+        # Large matrices are quicker by parts, which can skip what none of them needs.
+        formula = formula._replace(any_size=False)
+        route = generated_route(backend, self.fused(), formula, layouts, batches)
+        return route and route._replace(blocks_host=True)
 
     def fused(self) -> "FusedKernels":
         # It takes a while to import, and primitives do without it.

@@ -20,9 +20,18 @@ LONGEST_PRODUCT_AXIS = 12
 # Fused programs
 LARGEST_FUSED_ORDER = 32  # up to which every kernel beats the libraries
 MOST_FUSED_ENTRIES = 4096  # of an array, in one problem
-LONGEST_FUSED_SORT = 32
+LONGEST_FUSED_SCAN = 128
+LONGEST_FUSED_SORT = 32  # It compares all pairs, so only one such vector for each problem,
+LONGEST_OF_MANY_SORTS = 8  # or any number of these.
+PASS_NANOSECONDS = 5000  # of the Python around a program,
+STEP_NANOSECONDS = 1500  # and around the least of a library's calls
+LEAST_GAIN = 1.25  # of a program with full lanes, over its calls
+LIBRARY_NANOSECONDS_PER_PRODUCT = 0.05  # in large matrices
+# Tracing a composite or a backward rule takes 10 to 100 ms once. From so many entries in an operand,
+# its parts take about a millisecond in each call.
+LEAST_GENERATED_ENTRIES = 2**15
 TILE_BYTES = 16384  # half of the smallest first-level cache
-MOST_BLOCKS_IN_A_TILE = 16
+MOST_BLOCKS_IN_A_TILE = 64
 LEAST_BLOCKS_IN_A_ROW = 4  # of the last batch axis. In a shorter one, too many lanes would idle.
 CHUNK_NANOSECONDS = 50_000  # the least that a thread claims at once
 MOST_CHUNKS = 128  # Each keeps its share of the sums over the batch.

@@ -61,10 +61,12 @@ def sorted_order(steps: Steps, x: Value, descending: bool) -> Value:
 
 
 def as_places(steps: Steps, indices: Value, x: Value) -> Value:
-    """Turn integers into what `taken` needs for them to index an array."""
-    indices = astype(steps, indices, "int64")
-    for name, bound in (("maximum", 0), ("minimum", x.shape[-1] - 1)):
-        indices = apply(steps, name, indices, steps.constant(bound, "int64"))
+    """Turn integers into what `taken` needs for them to index an array, and check them."""
+    # As a number without a sign, a negative index is beyond the end too.
+    indices, last = astype(steps, indices, "uint64"), steps.constant(x.shape[-1] - 1, "uint64")
+    is_outside = apply(steps, "less", last, indices)
+    steps.write("refuse_if_marked", "bool", is_outside.labels.size, [], [is_outside])
+    indices = Value(apply(steps, "minimum", indices, last).labels, "int64")
     return astype(steps, indices, moved_as(x.dtype))
 
 

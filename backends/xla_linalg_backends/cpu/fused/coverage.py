@@ -23,8 +23,12 @@ def why_not(node: Node) -> str:
         return f"the CPU's programs have no {node.name} of complex numbers"
     if node.name == "reciprocal" and dtype in INTEGERS:
         return "the CPU's programs have no reciprocal of integers"
-    if node.kind in ("scan", "sort") and node.shape[node.params[0]] > tuning.LONGEST_FUSED_SORT:
-        return f"a {node.kind} is fused only up to {tuning.LONGEST_FUSED_SORT} entries"
+    if node.kind in ("scan", "sort"):
+        length, longest = node.shape[node.params[0]], tuning.LONGEST_FUSED_SCAN
+        if node.kind == "sort":
+            is_alone = length == math.prod(node.shape)
+            longest = tuning.LONGEST_FUSED_SORT if is_alone else tuning.LONGEST_OF_MANY_SORTS
+        return f"this {node.kind} is fused only up to {longest} entries" * (length > longest)
     if node.kind != "call" or node.name == "matmul":
         return ""
     if is_one_routine(node.params[0], problem_of(node)):

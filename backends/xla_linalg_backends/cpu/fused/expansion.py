@@ -136,7 +136,7 @@ class _Expansion:
         if node.kind == "concat":
             return joined([*map(self._value, node.operands)], axis)
         if node.kind == "take" and self._is_known(node.operands[1]):
-            indices = self._known[node.operands[1]].clip(0, x.shape[axis] - 1)
+            indices = self._known[node.operands[1]]
             return Value(np.take_along_axis(x.labels, indices[..., None], axis), x.dtype)
         x = x.swapped(axis)
         if node.kind == "take":

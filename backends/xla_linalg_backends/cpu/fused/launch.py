@@ -5,36 +5,42 @@ import math
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
 from ...core.backend import Backend
 from ...core.dtypes import INTEGERS
-from ...core.types import Array, Layout, Outcome, Runner, dense_strides
+from ...core.types import Array, Layout, Outcome, Runner, Shape, dense_strides
 from ...fusion.graph import Graph, substitute
 from ...fusion.part import Part
-from ...fusion.partition import Kernel
+from ...fusion.partition import Kernel, Partition
 from ...fusion.schedule import Binding
 from ...fusion.strides import Strided, merged, strided
 from .. import extension, tuning
-from . import coverage, native
+from . import costs, coverage, native
 from .assembly import ONCE, PER_ROW, PER_TILE, Assembly, Operand
 from .expansion import expand
+from .flattening import of_one_entry
 from .steps import Step
 
 
 class Code:
     """The steps of a part, and their instructions for each way in which its arrays have lain."""
 
+    entry = "xla_linalg_fused"
+
     def __init__(self, body: Graph) -> None:
-        steps = expand(body)
+        self._graph, steps = body, expand(body)
         self.steps: Sequence[Step] = steps.needed()
         self._is_wide = bytes(steps.is_wide)
         self.assembled = lru_cache(16)(self._assembled)
 
-    entry = "xla_linalg_fused"
+    @cached_property
+    def of_one_entry(self) -> "Code | None":
+        graph = of_one_entry(self._graph)
+        return graph and _code(graph)
 
     @property
     def body(self) -> str:
@@ -64,6 +70,9 @@ class FusedKernels:
         twos = {x: y for x, y in numbers if y.kind == "constant" and y.params == (2,)}
         body = part.body._replace(outputs=substitute(part.body.outputs, twos))
         return _code(body)
+
+    def why_slower(self, partition: Partition) -> str:
+        return costs.why_slower(partition, native.block_size(self.name))
 
     def sources(self, kernel: Kernel, layouts: Sequence[Layout]) -> Sequence[Any]:
         return [kernel.code]
@@ -100,13 +109,18 @@ class FusedKernels:
             words = pack(*addresses)
             for encode, slot, fixed in numbers:
                 words += fixed or encode(values[slot])
-            if not start(
-                ctypes.byref(program), useful if useful == 1 else min(useful, limit()), words
-            ):
-                raise MemoryError("fuse: there is no memory for a tile.")
+            threads = useful if useful == 1 else min(useful, limit())
+            if status := start(ctypes.byref(program), threads, words):
+                raise _error(status)
             return [*map(backend.finish, outputs)] if has_scalars else outputs, None
 
         return run
+
+
+def _error(status: int) -> Exception:
+    if status == native.OUT_OF_RANGE:
+        return IndexError("fuse: an index array has an entry that is out of range for its axis.")
+    return MemoryError("fuse: there is no memory for a tile.")
 
 
 def _encoder(dtype: str) -> Callable[[Any], bytes]:
@@ -123,27 +137,23 @@ def _plan(
 ) -> tuple[native.Program, Assembly, int]:
     """Return the program, the instructions that it points to, and the threads that it can use."""
     part, block = kernel.part, native.block_size(instruction_set)
-    accesses = (*part.inputs, *part.outputs)
-    nodes = (y.node for y in part.outputs)
-    layouts = [*layouts, *(Layout(y.shape, dense_strides(y.shape), y.dtype, "cpu") for y in nodes)]
-    arrays = [strided(x, own, len(part.batch)) for x, own in zip(accesses, layouts, strict=True)]
-    extents, strides = merged(part.batch, [x.batch_strides for x in arrays])
+    code, batch, arrays, segments = _arranged(kernel, layouts, tuning.LEAST_BLOCKS_IN_A_ROW * block)
+    extents, strides = merged(batch, [x.batch_strides for x in arrays])
     count = math.prod(extents)
     # A tile within a row finds its problems evenly spaced, and what they share already computed.
     row = extents[-1] if extents[-1] >= tuning.LEAST_BLOCKS_IN_A_ROW * block else count
     described, operands = [], []
-    for place, (access, x, own) in enumerate(zip(accesses, arrays, strides, strict=True)):
+    for place, (segment, x, own) in enumerate(zip(segments, arrays, strides, strict=True)):
         item, is_result = np.dtype(x.layout.dtype).itemsize, place >= len(part.inputs)
         is_even = row == extents[-1] or len(merged(extents, [own])[0]) == 1
         stage = PER_TILE if is_result or own[-1] or not is_even else PER_ROW if any(own) else ONCE
-        segment = math.prod(part.batch[-access.summed :]) if access.summed else 0
         operands.append(_operand(x, stage, segment))
         size = math.prod(x.layout.shape) * item * is_result
         # It is worth fetching all that lies between two problems if most of that is needed.
-        is_dense = is_even and 0 < own[-1] <= 2 * access.size and min(x.core_strides) >= 0
+        is_dense = is_even and 0 < own[-1] <= 2 * math.prod(x.core) and min(x.core_strides) >= 0
         steps = tuple(n * item for n in own)
         described.append(native.Array(is_even, steps[-1], is_dense, steps, size))
-    assembly: Assembly = kernel.code.assembled(tuple(operands), instruction_set)
+    assembly = code.assembled(tuple(operands), instruction_set)
 
     blocks = min(tuning.TILE_BYTES // assembly.block_bytes, tuning.MOST_BLOCKS_IN_A_TILE)
     blocks = max(1, min(blocks, -(-row // block)))
@@ -164,6 +174,33 @@ def _plan(
         (native.Array * len(described))(*described),
     )
     return program, assembly, tuning.useful_threads(work, -(-count // chunk))
+
+
+def _arranged(
+    kernel: Kernel, layouts: Sequence[Layout], least_row: int
+) -> tuple[Code, Shape, list[Strided], list[int]]:
+    """Return the code and the batch. Of each array, also return how many problems it sums."""
+    part, code = kernel.part, kernel.code
+    accesses, nodes = (*part.inputs, *part.outputs), (y.node for y in part.outputs)
+    layouts = [*layouts, *(Layout(y.shape, dense_strides(y.shape), y.dtype, "cpu") for y in nodes)]
+    arrays = [strided(x, own, len(part.batch)) for x, own in zip(accesses, layouts, strict=True)]
+    segments = [math.prod(part.batch[-x.summed :]) if x.summed else 0 for x in accesses]
+    size = max(x.size for x in accesses)
+    if code.of_one_entry and all(len(x.core) == 1 for x in arrays):
+        entries = [
+            Strided(x.layout, (*x.batch_strides, x.core_strides[0] * (x.core != (1,))), (1,), (1,))
+            for x in arrays
+        ]
+        batch = *part.batch, size
+        totals = [
+            max(1, n) * size if k >= len(part.inputs) and x.core == (1,) else n
+            for k, (x, n) in enumerate(zip(arrays, segments, strict=True))
+        ]
+        # A result must be of all the entries, or else their sum over a part of the batch too.
+        suits = all((y.size == 1) == bool(y.summed) or not part.batch for y in part.outputs)
+        if suits and merged(batch, [x.batch_strides for x in entries])[0][-1] >= least_row:
+            return code.of_one_entry, batch, entries, totals
+    return code, part.batch, arrays, segments
 
 
 def _operand(x: Strided, stage: int, segment: int) -> Operand:

@@ -6,6 +6,7 @@ from ..extension import VECTOR_BYTES
 from ..job import Axes, Index, Job, indices
 
 SUM_KINDS = ("float32", "float64", "int32", "int64")  # `Total::Kind` of sums.hpp
+OUT_OF_RANGE = 1  # of `Status` in machine.hpp
 WINDOW_BYTES = 16  # of one problem, which are transposed together
 
 

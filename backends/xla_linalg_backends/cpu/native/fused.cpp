@@ -73,11 +73,10 @@ EXPORTED Function find_instruction(const char* name, const char* dtype) {
   return nullptr;
 }
 
-// Returns whether there was memory enough.
 EXPORTED int run_program(const Program* program, int threads, const char* words) try {
   return Runner(*program, reinterpret_cast<const Index*>(words)).run(threads);
 } catch (const std::bad_alloc&) {
-  return false;
+  return out_of_memory;
 }
 
 }  // namespace xla_linalg::fused

@@ -55,14 +55,22 @@ inline void skip(const Instruction& instruction, Machine& machine) {
 }
 
 // The rows have one mark each.
-inline void skip_unless_marked(const Instruction& instruction, Machine& machine) {
+inline bool has_mark(const Instruction& instruction, Machine& machine) {
   Vector<int> marks{};
   each_row(instruction, machine, [&](char* block, const int* row) {
     for (int pack = 0; pack < packs_of<float>; ++pack) {
       marks |= Vector<int>(get_pack<float>(block + row[0], pack).lanes);
     }
   });
-  if (!any_set(marks)) skip(instruction, machine);
+  return any_set(marks);
+}
+
+inline void skip_unless_marked(const Instruction& instruction, Machine& machine) {
+  if (!has_mark(instruction, machine)) skip(instruction, machine);
+}
+
+inline void refuse_if_marked(const Instruction& instruction, Machine& machine) {
+  if (has_mark(instruction, machine)) machine.status = out_of_range;
 }
 
 inline Function logic(std::string_view name) {
@@ -74,6 +82,7 @@ inline Function logic(std::string_view name) {
       ON_LANES(logical_xor, x ^ y),
       {"skip_unless_marked", skip_unless_marked},
       {"skip", skip},
+      {"refuse_if_marked", refuse_if_marked},
   };
   return find(table, name);
 }

@@ -5,6 +5,7 @@
 // number for the whole block. A tile is one or more blocks, each with slots of its own.
 #pragma once
 
+#include <atomic>
 #include <cstring>
 #include <memory>
 #include <string_view>
@@ -73,10 +74,13 @@ struct State {
 
 struct PartialSum;
 
+enum Status { finished, out_of_range, out_of_memory };
+
 struct Machine {
   const Program& program;
   const Index* words;  // the addresses of the arrays, and then the call's numbers
   char* tile;
+  std::atomic<Status>& status;
   Index first, problems, blocks;  // of the tile
   Index chunk_first, chunk_end;
   Index skipped;  // The last instruction sets it, to pass over so many of the next.

@@ -14,17 +14,13 @@ namespace xla_linalg::fused {
 // Where each problem of a tile starts.
 class Cursor {
  public:
-  INLINE Cursor(const Instruction& instruction, const Machine& machine)
+  // It starts from one of the tile's problems.
+  INLINE Cursor(const Instruction& instruction, const Machine& machine, Index first)
       : program_(machine.program),
         array_(program_.arrays[instruction.arguments[0]]),
-        address_(machine.address(instruction.arguments[0], machine.first)),
-        left_(machine.problems) {
-    if (!array_.is_even) find_place(machine.first);
-  }
-
-  // Whether the next problems are so many bytes apart.
-  INLINE bool has_stride(Index bytes, int count) const {
-    return array_.is_even && array_.stride == bytes && left_ > count - 1;
+        address_(machine.address(instruction.arguments[0], machine.first + first)),
+        left_(machine.problems - first) {
+    if (!array_.is_even) find_place(machine.first + first);
   }
 
   template <int Count>
@@ -69,133 +65,97 @@ class Cursor {
   Index left_, place_[most_batch_axes];
 };
 
-// Calls `visit(slots, starts, is_dense, row)` for each group of `Count` problems, whose numbers take
-// `SlotBytes` each in a slot. If they are dense, one number of each lies next to that of the last.
-template <int Count, int SlotBytes, class Visit>
-INLINE void each_group(const Instruction& instruction, Machine& machine, Visit visit) {
-  Cursor cursor(instruction, machine);
+// Calls `visit(slots, starts, row)` for each pack of problems, from some block on.
+template <class S, class Visit>
+INLINE void each_pack(const Instruction& instruction, Machine& machine, Index first_block, Visit visit) {
+  if (first_block == machine.blocks) return;
+  Cursor cursor(instruction, machine, first_block * block_size);
   const Index columns = instruction.columns, block_bytes = machine.program.block_bytes;
   const int *first = instruction.table, *end = first + instruction.rows * columns;
-  char* block = machine.tile;
-  for (Index left = machine.blocks; left > 0; --left, block += block_bytes) {
+  char* block = machine.tile + first_block * block_bytes;
+  for (Index left = machine.blocks - first_block; left > 0; --left, block += block_bytes) {
 #pragma GCC unroll 1
-    for (int problem = 0; problem < block_size; problem += Count) {
-      const bool is_dense = cursor.has_stride(SlotBytes, Count);
-      char* starts[Count];
+    for (int pack = 0; pack < packs_of<S>; ++pack) {
+      char* starts[lanes_of<S>];
       cursor.take(starts);
       for (const int* row = first; row != end; row += columns) {
-        visit(block + problem * SlotBytes, starts, is_dense, row);
+        visit(block + pack * vector_bytes, starts, row);
       }
     }
   }
 }
 
-// A window is 16 bytes of a problem. Its row has a slot for each of its numbers.
-template <class E>
-constexpr int window = 16 / sizeof(E);
-
-// Piece k of a register belongs to the problem that starts at `starts[k * window]`.
-template <class E>
-INLINE Vector<E> load_pieces(char* const* starts, Index offset) {
-#if defined(__AVX2__)
-  const auto piece = [=](int k) { return read<__m128>(starts[k * window<E>] + offset); };
-#if defined(__AVX512F__)
-  __m512 x = _mm512_insertf32x4(_mm512_castps128_ps512(piece(0)), piece(1), 1);
-  return Vector<E>(_mm512_insertf32x4(_mm512_insertf32x4(x, piece(2), 2), piece(3), 3));
-#else
-  return Vector<E>(_mm256_insertf128_ps(_mm256_castps128_ps256(piece(0)), piece(1), 1));
-#endif
-#else
-  return read<Vector<E>>(starts[0] + offset);
-#endif
-}
-
-template <class E>
-INLINE void store_pieces(char* const* starts, Index offset, Vector<E> x) {
-  const auto put = [=](int k, auto piece) {
-    std::memcpy(starts[k * window<E>] + offset, &piece, 16);
-  };
-#if defined(__AVX512F__)
-  put(0, _mm512_castps512_ps128(__m512(x))), put(1, _mm512_extractf32x4_ps(__m512(x), 1));
-  put(2, _mm512_extractf32x4_ps(__m512(x), 2)), put(3, _mm512_extractf32x4_ps(__m512(x), 3));
-#elif defined(__AVX2__)
-  put(0, _mm256_castps256_ps128(__m256(x))), put(1, _mm256_extractf128_ps(__m256(x), 1));
-#else
-  put(0, x);
-#endif
-}
-
-// Transposes the square that each piece of the registers makes.
-template <class E>
-INLINE void transpose_pieces(Vector<E> (&rows)[window<E>]) {
-  constexpr int n = window<E>;
-  for (int round = 1; round < n; round *= 2) {
-    Vector<E> next[n];
-    for (int i = 0; i < n / 2; ++i) {
-      next[2 * i] = shuffle<Interleaving<lanes_of<E>, n, false>>(rows[i], rows[i + n / 2]);
-      next[2 * i + 1] = shuffle<Interleaving<lanes_of<E>, n, true>>(rows[i], rows[i + n / 2]);
+// If a number of each problem lies next to the same one of the last, whole packs can be copied.
+// Calls `copy(slot, address, pack)` for those of the full blocks, and returns how many these are.
+template <class E, class Copy>
+INLINE Index each_adjacent(const Instruction& instruction, Machine& machine, Copy copy) {
+  const Array& array = machine.program.arrays[instruction.arguments[0]];
+  if (!array.is_even || array.stride != sizeof(E)) return 0;
+  const Index blocks = machine.problems / block_size, block_bytes = machine.program.block_bytes;
+  char* start = machine.address(instruction.arguments[0], machine.first);
+  for (Index k = 0; k < instruction.rows; ++k) {
+    const int* row = instruction.table + k * instruction.columns;
+    char *slot = machine.tile + row[0], *address = start + read<Index>(row + 1);
+    for (Index left = blocks; left > 0; --left, slot += block_bytes) {
+      for (int pack = 0; pack < packs_of<E>; ++pack, address += vector_bytes) copy(slot, address, pack);
     }
-    for (int i = 0; i < n; ++i) rows[i] = next[i];
   }
+  return blocks;
 }
 
+// A row has a slot for each number of a window.
 template <class E>
 ROUTINE void load_windows(const Instruction& instruction, Machine& machine) {
-  const auto load = [](char* slots, char* const* starts, bool, const int* row) {
-    const Index offset = read<Index>(row + window<E>);
-    Vector<E> rows[window<E>];
-    for (int i = 0; i < window<E>; ++i) rows[i] = load_pieces<E>(starts + i, offset);
-    transpose_pieces<E>(rows);
-    for (int i = 0; i < window<E>; ++i) set_pack(slots + row[i], 0, Pack<E>(rows[i]));
-  };
-  each_group<lanes_of<E>, sizeof(E)>(instruction, machine, load);
+  each_pack<E>(instruction, machine, 0, [](char* slots, char* const* starts, const int* row) {
+    const Index offset = read<Index>(row + window_width<E>);
+    load_transposed<E>([=](int lane) { return starts[lane] + offset; },
+                       [=](int j, Vector<E> x) { set_pack(slots + row[j], 0, Pack<E>(x)); });
+  });
 }
 
 template <class E>
 ROUTINE void store_windows(const Instruction& instruction, Machine& machine) {
-  const auto store = [](char* slots, char* const* starts, bool, const int* row) {
-    const Index offset = read<Index>(row + window<E>);
-    Vector<E> rows[window<E>];
-    for (int i = 0; i < window<E>; ++i) rows[i] = get_pack<E>(slots + row[i], 0).lanes;
-    transpose_pieces<E>(rows);
-    for (int i = 0; i < window<E>; ++i) store_pieces<E>(starts + i, offset, rows[i]);
-  };
-  each_group<lanes_of<E>, sizeof(E)>(instruction, machine, store);
+  each_pack<E>(instruction, machine, 0, [](char* slots, char* const* starts, const int* row) {
+    const Index offset = read<Index>(row + window_width<E>);
+    store_transposed<E>([=](int lane) { return starts[lane] + offset; },
+                        [=](int j) { return get_pack<E>(slots + row[j], 0).lanes; });
+  });
 }
 
 // One number of each problem, which is a `T` in memory and an `S` in its slot.
 template <class T, class S>
 ROUTINE void load(const Instruction& instruction, Machine& machine) {
-  constexpr int lanes = lanes_of<S>;
-  const auto load = [](char* slots, char* const* starts, bool is_dense, const int* row) {
+  Index done = 0;
+  if constexpr (std::is_floating_point_v<T>) {
+    done = each_adjacent<T>(instruction, machine, [](char* slot, char* from, int pack) {
+      set_pack(slot, pack, Pack<T>(read<Vector<T>>(from)));
+    });
+  }
+  each_pack<S>(instruction, machine, done, [](char* slots, char* const* starts, const int* row) {
+    using Bits = std::conditional_t<std::is_same_v<T, bool>, unsigned char, T>;
     const Index offset = read<Index>(row + 1);
     Vector<S> x{};
-    if (std::is_same_v<T, S> && is_dense) {
-      x = read<Vector<S>>(starts[0] + offset);
-    } else {
-      using Bits = std::conditional_t<std::is_same_v<T, bool>, unsigned char, T>;
-      for (int i = 0; i < lanes; ++i) x[i] = stored(T(read<Bits>(starts[i] + offset)));
-    }
-    std::memcpy(__builtin_assume_aligned(slots + row[0], vector_bytes), &x, sizeof x);
-  };
-  each_group<lanes, sizeof(S)>(instruction, machine, load);
+    for (int i = 0; i < lanes_of<S>; ++i) x[i] = stored(T(read<Bits>(starts[i] + offset)));
+    set_pack(slots + row[0], 0, Pack<float>(Vector<float>(x)));
+  });
 }
 
 template <class T, class S>
 ROUTINE void store(const Instruction& instruction, Machine& machine) {
-  constexpr int lanes = lanes_of<S>;
-  const auto store = [](char* slots, char* const* starts, bool is_dense, const int* row) {
+  Index done = 0;
+  if constexpr (std::is_floating_point_v<T>) {
+    done = each_adjacent<T>(instruction, machine, [](char* slot, char* to, int pack) {
+      store_whole<T>(reinterpret_cast<T*>(to), get_pack<T>(slot, pack).lanes);
+    });
+  }
+  each_pack<S>(instruction, machine, done, [](char* slots, char* const* starts, const int* row) {
     const Index offset = read<Index>(row + 1);
     const char* slot = slots + row[0];
-    if (std::is_same_v<T, S> && is_dense) {
-      return store_whole<S>(reinterpret_cast<S*>(starts[0] + offset), read<Vector<S>>(slot));
-    }
-    for (int i = 0; i < lanes; ++i) {
+    for (int i = 0; i < lanes_of<S>; ++i) {
       const T x = T(read<S>(slot + i * sizeof(S)));
       std::memcpy(starts[i] + offset, &x, sizeof x);
     }
-  };
-  each_group<lanes, sizeof(S)>(instruction, machine, store);
+  });
 }
 
 template <class T, class S>

@@ -1,8 +1,6 @@
 // Runs a program over its batch, chunk by chunk and tile by tile.
 #pragma once
 
-#include <atomic>
-
 #include "../pages.hpp"
 #include "../threads.hpp"
 #include "prefetching.hpp"
@@ -17,8 +15,7 @@ class Runner {
         words_(words),
         partial_sums_((program.count - 1) / program.chunk_length + 1) {}
 
-  // Returns whether there was memory enough.
-  bool run(int threads) {
+  Status run(int threads) {
     for (Index k = 0; k < program_.array_count; ++k) {
       prefer_huge_pages(reinterpret_cast<void*>(words_[k]), program_.arrays[k].bytes);
     }
@@ -26,11 +23,11 @@ class Runner {
       try {
         work();
       } catch (const std::bad_alloc&) {
-        has_memory_ = false;
+        status_ = out_of_memory;
       }
     });
-    if (has_memory_) finish_sums(partial_sums_, program_.states);
-    return has_memory_;
+    if (status_ == finished) finish_sums(partial_sums_, program_.states);
+    return status_;
   }
 
  private:
@@ -41,7 +38,7 @@ class Runner {
   void work() {
     const Index lines = program_.blocks * program_.block_bytes / sizeof(Line) + 1;
     const std::unique_ptr<Line[]> tile(new Line[lines]);
-    Machine machine{program_, words_, reinterpret_cast<char*>(tile.get())};
+    Machine machine{program_, words_, reinterpret_cast<char*>(tile.get()), status_};
     machine.states.resize(program_.states);
     run_for_all_alike(program_.once, machine, 0);
     Prefetcher prefetcher(program_);
@@ -90,7 +87,7 @@ class Runner {
   const Index* words_;
   std::vector<std::vector<PartialSum>> partial_sums_;  // of each chunk
   std::atomic<Index> next_{0};
-  std::atomic<bool> has_memory_{true};
+  std::atomic<Status> status_{finished};
 };
 
 }  // namespace xla_linalg::fused

@@ -1,0 +1,56 @@
+"""Whether programs are quicker than the ordinary calls that they would replace."""
+
+import math
+
+from ...fusion.graph import Node
+from ...fusion.loops import is_product
+from ...fusion.partition import ITERATIVE, Kernel, Partition, only_moves
+from .. import tuning
+from .routines import routine_of
+from .steps import nanoseconds
+
+
+def why_slower(partition: Partition, block: int) -> str:
+    kernels = [step for step in partition.steps if isinstance(step, Kernel)]
+    calls = [step for step in partition.steps if isinstance(step, Node)]
+    fused = unfused = 0.0
+    for part, code, _ in kernels:
+        blocks, each = math.prod(part.batch) / block, nanoseconds(code.steps)
+        work = [x for x in part.body.nodes() if x.kind != "input" and not only_moves(x)]
+        work = [x for x in work if not is_product(x)]
+        if len(kernels) == len(work) == 1 and _has_a_kernel(work[0]):
+            if not any(y.summed for y in part.outputs):
+                return "there is nothing to fuse it with"
+        fused += math.ceil(blocks) * each + tuning.PASS_NANOSECONDS
+        unfused += blocks * each * tuning.LEAST_GAIN + sum(map(_overhead, work))
+    if fused > unfused + tuning.PASS_NANOSECONDS:
+        return "so few problems of this size would leave most SIMD lanes idle"
+    if sum(map(_time_of_large, calls)) > 2 * fused:
+        return "nearly all the time goes to large matrices"
+    return ""
+
+
+def _is_many_calls(called: Node) -> bool:
+    return routine_of(called) in ("", "matrix_exp")
+
+
+def _has_a_kernel(node: Node) -> bool:
+    return node.kind == "call" and not _is_many_calls(node)
+
+
+def _overhead(node: Node) -> float:
+    """Estimate the time of the Python around an ordinary call."""
+    if node.kind != "call" or node.name == "matmul":
+        return tuning.STEP_NANOSECONDS
+    return tuning.STEP_NANOSECONDS * (100 if _is_many_calls(node) else 5)
+
+
+def _time_of_large(node: Node) -> float:
+    called = node.operands[0] if is_product(node) else node
+    if called.kind != "call":
+        return 0
+    rows, columns = (1, 1, *called.operands[0].shape)[-2:]
+    steps = node.shape[-1] if is_product(node) else min(rows, columns)
+    factor = 30 if called.name.startswith(ITERATIVE) else 1
+    products = math.prod(called.shape) * rows * columns * steps * factor
+    return products * tuning.LIBRARY_NANOSECONDS_PER_PRODUCT
