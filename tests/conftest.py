@@ -52,10 +52,12 @@ def target(request, monkeypatch, host_launcher):
     """A library and a device, with one of its routes forced. See selection.py for which.
 
     On the host, each generated composite or backward pass costs a build for each dtype, size and
-    layout. So they run by parts there, unless the module sets `GENERATES`.
+    layout. For the SIMD kernels it costs a trace. So they run by parts on both, unless the module
+    sets `GENERATES`.
     """
     with targets.activated(request.param, monkeypatch, host_launcher) as active:
-        if active.device == "host" and not getattr(request.module, "GENERATES", False):
+        is_costly = active.device == "host" or active.is_simd
+        if is_costly and not getattr(request.module, "GENERATES", False):
             active.run_by_parts(monkeypatch)
         yield active
 

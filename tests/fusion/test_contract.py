@@ -12,8 +12,8 @@ from ..support import targets
 from ..support.families import gaussian
 from .reference import without_kernels
 
-TARGETS = targets.KERNELS
-on_torch = targets.only(["torch-host-kernels", "torch-cuda-kernels"])
+TARGETS = [*targets.KERNELS, "numpy-cpu-baseline", "torch-cpu-simd"]
+on_torch = targets.only(["torch-cpu-simd", "torch-host-kernels", "torch-cuda-kernels"])
 
 
 def step(a, x, shift, scale=0.5):
@@ -43,9 +43,13 @@ def assert_same(target, found, expected):
         np.testing.assert_allclose(target.get(y), reference, 1e-11, 1e-13, strict=True)
 
 
+def sums(target):
+    return ["batch_sum"] * target.sum_launches
+
+
 def launches(target):
     """Return the kinds of the kernels that ran since the last look."""
-    entries = [launch.source.entry for launch in target.launched]
+    entries = [x.source.entry if hasattr(x, "source") else "call" for x in target.launched]
     target.launched.clear()
     return [x.removeprefix("xla_linalg_").removesuffix("_float64") for x in entries]
 
@@ -105,8 +109,8 @@ def test_a_new_batch_size_or_float_compiles_nothing(target):
         placed = [*map(target.put, arrays)]
         assert_same(target, fused(*placed, scale), by_numpy(*arrays, scale))
         assert_same(target, [fused_loss(*placed)], [by_numpy(*arrays)[1].mean()])
-    assert len({launch.source for launch in target.launched}) == 3
-    assert launches(target) == ["fused", "fused", "batch_sum"] * 5
+    assert target.is_simd or len({launch.source for launch in target.launched}) == 3
+    assert launches(target) == ["fused", "fused", *sums(target)] * 5
 
 
 def test_a_sum_over_the_batch_has_the_same_bits_in_every_run(target):
@@ -115,7 +119,7 @@ def test_a_sum_over_the_batch_has_the_same_bits_in_every_run(target):
     sums = [fused(*placed) for _ in range(3)]
     assert len({target.get(y).tobytes() for y in sums}) == 1
     assert_same(target, sums[:1], [by_numpy(*arrays)[1].mean()])
-    assert explain(fused, *placed).kernels == 2
+    assert explain(fused, *placed).kernels == 1 + target.sum_launches
 
 
 def test_a_failed_matrix_fails_alone(target):
@@ -150,7 +154,7 @@ def test_the_backward_pass_is_one_kernel_and_a_sum(target, batch):
     arrays = tensors(target, *batch)
     found = gradients(fuse(step), arrays)
     # An empty batch leaves only the zeros of the shared gradient to write.
-    assert launches(target) == (["fused"] if 0 in batch else ["fused", "fused", "batch_sum"])
+    assert launches(target) == (["fused"] if 0 in batch else ["fused", "fused", *sums(target)])
     with without_kernels():
         assert_same(target, found, gradients(step, arrays))
 
@@ -165,7 +169,7 @@ def test_a_failed_matrix_that_the_loss_leaves_out_spoils_no_gradient(target):
     a.data[4] = -shift.data
     with errstate("nan"):
         found = torch.autograd.grad(fuse(masked)(*arrays).sum(), arrays)
-        assert launches(target) == ["fused", "fused", "batch_sum"]
+        assert launches(target) == ["fused", "fused", *sums(target)]
         with without_kernels():
             assert_same(target, found, torch.autograd.grad(masked(*arrays).sum(), arrays))
     assert all(g.isfinite().all() for g in found)
@@ -197,7 +201,7 @@ def test_many_right_hand_sides_are_a_batch(target):
     for count in (70, 300):
         found.append(results(fused, count))
         sources.append([launch.source for launch in target.launched])
-        assert {*launches(target)} == {"fused", "batch_sum"}
+        assert {*launches(target)} == {"fused", *sums(target)}
     assert sources[0] == sources[1]
     failing = [*map(target.put, (np.eye(3) * np.arange(5)[:, None, None], np.ones((5, 3))))]
     with pytest.raises(LinAlgError, match="singular") as caught, errstate("raise"):

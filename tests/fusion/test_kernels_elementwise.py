@@ -6,11 +6,14 @@ import scipy.special
 
 import xla_linalg
 from xla_linalg import fuse
+from xla_linalg_backends.core.dtypes import INTEGERS
 from xla_linalg_backends.fusion import graph
 
 from ..support import targets
+from ..support.families import DTYPES
 
 TARGETS = ["numpy-host-kernels", *targets.GPU_KERNELS]
+SIMD = [name for name in targets.SIMD if name.startswith("numpy")]
 REALS = [-np.inf, -1e30, -7.5, -2, -1, -0.3, -0.0, 0.0, 1e-30, 0.5, 1, 2.5, 3, 40, np.inf, np.nan]
 PARTS = [-30, -2, -0.6, -1e-9, 1e-20, 0.4, 1.5]
 POINTS = {
@@ -89,6 +92,27 @@ def test_every_function(target, dtype):
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "int32", "int64", "float64", "complex64"])
 def test_the_other_dtypes(target, dtype):
     check(target, dtype)
+
+
+@targets.only(SIMD)
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int64", "uint64", *DTYPES])
+def test_on_the_cpu(target, dtype):
+    check(target, dtype)
+
+
+def conversions(x, dtypes):
+    xp = xla_linalg.namespace(x)
+    return [xp.astype(x, getattr(xp, dtype)) for dtype in dtypes]
+
+
+@targets.only(SIMD)
+def test_conversions_on_the_cpu(target):
+    dtypes = ("bool", *sorted(INTEGERS), *DTYPES)
+    for dtype in dtypes[:-2]:
+        x = (np.arange(-120, 120, 3) if "int" in dtype else np.arange(0, 120, 1.75)).astype(dtype)
+        for y, kind in zip(fuse(conversions)(x, dtypes), dtypes, strict=True):
+            np.testing.assert_array_equal(y, x.astype(kind), strict=True)
+    assert len(target.launched) == len(dtypes) - 2
 
 
 def one_hot(counts):

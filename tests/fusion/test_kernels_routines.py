@@ -121,6 +121,17 @@ def test_every_routine_in_every_dtype(target, function, dtype, n):
     check(target, function, dtype, n)
 
 
+@targets.only([name for name in targets.SIMD if name.startswith("numpy")])
+@pytest.mark.parametrize(
+    ("function", "dtype", "n"),
+    [(lu, "float32", 32), (lu, "complex128", 3), (lu, "float64", 2)]
+    + [(x, DTYPES[k % 4], (7, 4, 5)[k % 3]) for k, x in enumerate(ROUTINES, 2)],
+)
+def test_a_routine_on_the_cpu(target, function, dtype, n):
+    check(target, function, dtype, n)
+
+
+@targets.only([*TARGETS, "numpy-cpu-baseline"])
 @pytest.mark.parametrize(
     ("dtype", "n"), [("float32", 5), ("complex64", 15)], ids=["registers", "shared"]
 )

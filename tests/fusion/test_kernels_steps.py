@@ -12,7 +12,7 @@ from ..support import targets
 from .comparison import compare, generated_sources
 from .steps import STEPS
 
-TARGETS = ["torch-host-kernels", "torch-cuda-kernels"]
+TARGETS = ["torch-cpu-simd", "torch-host-kernels", "torch-cuda-kernels"]
 WITH_A_SHARED_GRADIENT = ("kalman", "spatial_likelihood")
 # The gradient of the hexahedron's shared slopes has its points as a batch, and so its own kernel.
 BACKWARD_KERNELS = {"hexahedron": 2}
@@ -31,7 +31,7 @@ def benchmark_step(name):
 @pytest.mark.parametrize("name", benchmark.STEPS)
 def test_the_benchmarks_steps(target, name):
     kernels, _ = compare(target, *benchmark_step(name))
-    assert kernels == (1, 1 + (name in WITH_A_SHARED_GRADIENT))
+    assert kernels == (1, 1 + (name in WITH_A_SHARED_GRADIENT) * target.sum_launches)
 
 
 @targets.only(["torch-cuda-kernels"])
@@ -42,12 +42,12 @@ def test_the_benchmarks_steps_with_other_lanes(target, monkeypatch, name, lanes)
     test_the_benchmarks_steps(target, name)
 
 
-@targets.only(["torch-cuda-kernels"])
+@targets.only(["torch-cpu-simd", "torch-cuda-kernels"])
 @pytest.mark.parametrize("name", STEPS)
 def test_steps_of_other_fields(target, name):
     step = STEPS[name]
     kernels, _ = compare(target, step, step.arrays())
-    assert kernels == (1, BACKWARD_KERNELS.get(name, 1) + bool(step.shared))
+    assert kernels == (1, BACKWARD_KERNELS.get(name, 1) + bool(step.shared) * target.sum_launches)
 
 
 @pytest.mark.parametrize("name", STEPS)

@@ -208,3 +208,11 @@ def test_so_do_generated_kernels(target, seed):
     results = Program(backend, random.graph, "cuda:0" if target.on_gpu else "cpu")(*values)
     assert any(launch.source.entry == "xla_linalg_fused" for launch in target.launched)
     random.assert_gives([*map(target.get, results)])
+
+
+@targets.only([name for name in targets.SIMD if name.startswith("numpy")])
+def test_so_do_programs_on_the_cpu(target):
+    for seed in range(40):
+        random = RandomGraph(seed, 9)
+        random.assert_gives(Program(BACKEND, random.graph, "cpu")(*random.values))
+    assert sum(isinstance(x, targets.Pass) for x in target.launched) >= 40

@@ -13,12 +13,12 @@ LANES = (None, 2, 4, 8, 16, 32)  # None leaves the choice to the generator.
 
 def check(target, program):
     kernels, last_gradient = compare(target, program, program.arrays())
-    # A sum over the batch takes a second launch.
+    second = target.sum_launches
     sums_a_gradient = program.has_shared_input and last_gradient.any()
-    assert kernels == (1 + program.sums_batch, 1 + sums_a_gradient), str(program)
+    assert kernels == (1 + second * program.sums_batch, 1 + second * sums_a_gradient), str(program)
 
 
-@targets.only(["torch-host-kernels", "torch-cuda-kernels"])
+@targets.only(["torch-cpu-simd", "torch-host-kernels", "torch-cuda-kernels"])
 @pytest.mark.parametrize("seed", range(6))
 def test_values_and_gradients(target, monkeypatch, seed):
     monkeypatch.setattr(tuning, "FORCED_LANES", LANES[seed])

@@ -118,7 +118,7 @@ def check(target, function):
 
     arrays, launches = PROGRAMS[function]
     found = derivatives(fuse(function))
-    assert target.is_simd or 0 < len(target.launched) <= launches
+    assert 0 < len(target.launched) <= launches
     torch.testing.assert_close(found, derivatives(function))
 
 

@@ -14,6 +14,8 @@ import pytest
 
 import xla_linalg
 from xla_linalg_backends.cpu import extension, routing
+from xla_linalg_backends.cpu import tuning as cpu_tuning
+from xla_linalg_backends.cpu.fused import costs
 from xla_linalg_backends.cuda import registry
 from xla_linalg_backends.cuda.routing import CudaKernels
 from xla_linalg_backends.cuda.specs import block, spectral
@@ -141,9 +143,15 @@ class Target:
     def on_gpu(self):
         return self.device == "cuda"
 
+    @property
+    def sum_launches(self):
+        """What a fused sum over the batch adds."""
+        return int(not self.is_simd)
+
     def run_by_parts(self, monkeypatch):
         """Generate no kernel for a composite or a backward rule."""
-        monkeypatch.setattr(CudaKernels, "generated", lambda *arguments: None)
+        kernels = routing.CpuKernels if self.is_simd else CudaKernels
+        monkeypatch.setattr(kernels, "generated", lambda *arguments: None)
         self.generates = False
 
     def put(self, x):
@@ -234,6 +242,8 @@ def activated(name, monkeypatch, host_launcher):
         _record_launches(monkeypatch, CudaLauncher, target.launched)
     elif route != "library":
         monkeypatch.setattr(routing, "library_is_faster", lambda call, instruction_set: False)
+        monkeypatch.setattr(costs, "why_slower", lambda partition, block: "")
+        monkeypatch.setattr(cpu_tuning, "LEAST_GENERATED_ENTRIES", 0)
         if route != "simd":
             monkeypatch.setattr(extension, "instruction_sets", lambda: (route,))
         record_simd_calls(monkeypatch, target.launched)

@@ -1,0 +1,218 @@
+"""What only the CPU's fused programs have: tiles, threads, branches, and a choice to decline."""
+
+import math
+import tracemalloc
+
+import numpy as np
+import pytest
+import torch
+
+import xla_linalg
+from xla_linalg import errstate, explain, fuse, linalg
+from xla_linalg_backends.cpu import extension
+from xla_linalg_backends.numpy import BACKEND
+
+from ..fusion.reference import without_kernels
+from ..support import targets
+from ..support.families import eps, gaussian, invertible, well_conditioned
+from .memory import before_a_guard_page
+
+TARGETS = [name for name in targets.SIMD if name.startswith("numpy")]
+on_torch = targets.only(["torch-cpu-simd"])
+
+
+def passes(target):
+    """Return the threads of each pass since the last look, none of which may be a plain call."""
+    found = [*target.launched]
+    target.launched.clear()
+    assert all(isinstance(x, targets.Pass) for x in found)
+    return found
+
+
+def sums(x, weights):
+    """Over the last batch axis, and over the whole batch."""
+    terms = x @ weights
+    return terms.sum(1), terms.sum((0, 1)), terms
+
+
+@pytest.mark.parametrize(
+    ("batch", "dtype"),
+    [
+        ((3, 20_001), "float32"),  # Several chunks share each row.
+        ((700, 131), "complex128"),  # Rows end within a block.
+        ((9001, 3), "float64"),  # A block has several rows.
+        ((40, 37), "int32"),
+    ],
+    ids=str,
+)
+def test_sums_are_accurate_and_do_not_depend_on_the_threads(target, monkeypatch, batch, dtype):
+    kind = "float64" if dtype == "int32" else dtype
+    x = (9 + 3 * gaussian((*batch, 2, 3), kind)).astype(dtype)
+    weights = (9 + gaussian((batch[0], 1, 3, 2), kind)).astype(dtype)
+    fused, found = fuse(sums), []
+    for threads in (1, 3, 2):
+        monkeypatch.setenv("OMP_NUM_THREADS", str(threads))
+        found.append(fused(x, weights))
+        assert passes(target) == [threads if dtype != "int32" else 1]
+    assert len({b"".join(y.tobytes() for y in results) for results in found}) == 1
+    wide = "int64" if dtype == "int32" else np.result_type(dtype, np.longdouble)
+    for y, exact in zip(found[0], sums(x.astype(wide), weights.astype(wide)), strict=True):
+        np.testing.assert_allclose(y, exact, 0 if dtype == "int32" else 4 * eps(dtype))
+
+
+@pytest.mark.parametrize("bad", [math.inf, math.nan])
+def test_a_sum_keeps_inf_and_nan(target, bad):
+    x = np.ones((3, 5000))
+    x[1, 77] = bad
+    np.testing.assert_array_equal(fuse(lambda x: (2 * x).sum(1))(x), [1e4, bad, 1e4])
+    assert len(passes(target)) == 1
+
+
+def entrywise(x, y, scale):
+    return x * scale + y, np.sum(x * y), x > y
+
+
+@pytest.mark.parametrize("shape", [(301, 3, 3), (100,), (2, 5)], ids=str)
+def test_an_elementwise_step_takes_any_layout(target, shape):
+    x, y = (gaussian((*shape, 2), "float64", seed) for seed in range(2))
+    for arrays in [(x[..., 0], y[..., 1].copy()), (x[::-1, ..., 0], y[..., 0].T.copy().T)]:
+        for z, expected in zip(fuse(entrywise)(*arrays, 0.3), entrywise(*arrays, 0.3), strict=True):
+            np.testing.assert_allclose(z, expected, 1e-13, strict=True)
+    assert len(passes(target)) == 2
+
+
+def orders(x, places):
+    xp = xla_linalg.namespace(x)
+    return [
+        *(f(x, axis=-1, descending=down) for f in (xp.sort, xp.argsort) for down in (False, True)),
+        *(f(x, axis=-1) for f in (xp.argmax, xp.argmin, xp.max, xp.min, xp.cumulative_sum)),
+        xp.take_along_axis(x, places % x.shape[-1], axis=-1),
+    ]
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [((50, 31), "float32"), ((50, 3, 5), "int64")], ids=str)
+def test_ties_and_nan_in_sorts(target, shape, dtype):
+    rng = np.random.default_rng(0)
+    x, places = rng.integers(4, size=shape).astype(dtype), rng.integers(99, size=shape)
+    if dtype == "float32":
+        x[::3, 2::7] = np.nan
+    for y, expected in zip(fuse(orders)(x, places), orders(x, places), strict=True):
+        np.testing.assert_array_equal(y, expected, strict=True)
+    assert len(passes(target)) == 1
+
+
+@pytest.mark.parametrize("index", [4, -5])
+def test_an_index_that_is_out_of_range_raises(target, index):
+    places, fused = np.arange(100) % 4, fuse(lambda table, places: 2 * table[places])
+    np.testing.assert_array_equal(fused(np.arange(4.0), places - 4), 2 * places)
+    places[77] = index
+    with pytest.raises(IndexError, match="out of range"):
+        fused(np.arange(4.0), places)
+    assert len(passes(target)) == 2
+
+
+def pairwise(x, limit):
+    """It has equal entries, a branch, and a mask that overwrites."""
+    gaps = x[..., None] - x[..., None, :]
+    near, is_far = np.exp(-np.abs(gaps)) + gaps, x.max(-1)[..., None, None] > limit
+    return np.where(is_far, np.sin(gaps**2) @ gaps, near), np.where(is_far, np.cos(near), gaps)
+
+
+@pytest.mark.parametrize("limit", [-9.0, 3.0, 9.0], ids=["all", "few", "none"])
+def test_a_branch_changes_no_result(target, limit):
+    x = gaussian((3000, 5), "float64")
+    assert (x.max(-1) > limit).mean() == pytest.approx({-9: 1, 3: 0.01, 9: 0}[limit], 0.9)
+    for y, expected in zip(fuse(pairwise)(x, limit), pairwise(x, limit), strict=True):
+        np.testing.assert_allclose(y, expected, 0, 1e-12, strict=True)
+    assert len(passes(target)) == 1
+
+
+def test_each_exponential_is_squared_as_often_as_it_needs(target):
+    x = gaussian((70, 3, 3), "float64")
+    x = (x - x.mT) * np.geomspace(1e-3, 1e3, 70)[:, None, None]
+    x[40] = np.diag([-1e6, 1e-9, 2.0])
+    fused = fuse(lambda x: linalg.matrix_exp(-x))
+    found = fused(x)
+    assert found[3].tobytes() == fused(x[:5])[3].tobytes()
+    assert len(passes(target)) == 2
+    np.testing.assert_allclose(found, linalg.matrix_exp(-x), 1e-14, 1e-11)
+
+
+@on_torch
+def test_the_gradient_of_det_is_careful_where_it_must_be(target):
+    a = invertible((300, 3, 3), "float32")
+    a[5, 0], a[100], a[299] = 0, a[100] * 1e-15, a[299] * 1e15
+    x = torch.tensor(a, requires_grad=True)
+    (found,) = torch.autograd.grad(fuse(lambda x: linalg.det(-x))(x).sum(), x)
+    assert len(passes(target)) == 2
+    a = a.astype("float64")
+    cofactors = np.cross(np.roll(a, -1, 1), np.roll(a, -2, 1))
+    scales = abs(cofactors).max((1, 2), keepdims=True)
+    np.testing.assert_allclose(found.numpy() / scales, -cofactors / scales, 0, 30 * eps("float32"))
+
+
+def step(a, b, counts):
+    y = linalg.solve(a, b)
+    return y.mT @ a[..., 1:], y * y, counts + 1
+
+
+@pytest.mark.parametrize(("dtype", "n", "count"), [("float32", 3, 64), ("complex128", 5, 7)])
+def test_nothing_past_an_array_is_touched(target, monkeypatch, dtype, n, count):
+    a, b = invertible((count, n, n), dtype), gaussian((count, n, 1), dtype)
+    arrays = a, b, np.arange(count, dtype="int8")
+    expected, guarded = fuse(step)(*arrays), [before_a_guard_page(x.shape, x.dtype) for x in arrays]
+    for copy, x in zip(guarded, arrays, strict=True):
+        copy[...] = x
+    monkeypatch.setattr(
+        BACKEND, "allocator", lambda shape, dtype, device: lambda: before_a_guard_page(shape, dtype)
+    )
+    for y, reference in zip(fuse(step)(*guarded), expected, strict=True):
+        assert y.tobytes() == reference.tobytes()
+    assert len(passes(target)) == 2
+
+
+def test_no_intermediate_is_stored(target):
+    a, fused = invertible((4000, 8, 8), "float64"), fuse(lambda a: (linalg.inv(a) @ a.mT).sum())
+    with errstate("nan"):
+        fused(a)
+        tracemalloc.start()
+        fused(a)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < a.nbytes / 100
+    assert len(passes(target)) == 2
+
+
+@pytest.mark.parametrize(
+    ("function", "shape", "reason"),
+    [
+        (lambda a: linalg.eigvalsh(a @ a) * 2, (1, 32, 32), "lanes idle"),
+        (lambda a: linalg.eigvalsh(a + a) * 2, (3, 200, 200), "large matrices"),
+        (lambda a: linalg.inv(a), (100, 4, 4), "nothing to fuse"),
+        (lambda a: linalg.eigvalsh(a @ a) * 2, (64, 32, 32), ""),
+        (lambda a: linalg.eigvalsh(a @ a) * 2, (4, 4), ""),
+    ],
+)
+def test_it_declines_where_the_ordinary_calls_are_quicker(function, shape, reason):
+    a = well_conditioned(shape, "float32")
+    plan = explain(fuse(function), a)
+    assert (plan.route == f"{extension.instruction_sets()[0]}:fused") == (not reason)
+    assert reason in plan.reason
+    x = torch.tensor(a, requires_grad=True)
+    found, expected = ((y := f(x), *torch.autograd.grad(y.sum(), x)) for f in (fuse(function), function))
+    torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize(("count", "is_generated"), [(50, False), (4000, True)])
+def test_only_a_large_composite_is_traced(monkeypatch, count, is_generated):
+    def derivatives():
+        y = linalg.sqrtmh(x)
+        return y, *torch.autograd.grad((y * y.detach()).sum(), x)
+
+    x, launched = torch.tensor(well_conditioned((count, 3, 3), "float64"), requires_grad=True), []
+    with without_kernels():
+        expected = derivatives()
+    targets.record_simd_calls(monkeypatch, launched)
+    torch.testing.assert_close(derivatives(), expected)
+    assert {isinstance(x, targets.Pass) for x in launched} == {is_generated}
+    assert not is_generated or len(launched) == 2
