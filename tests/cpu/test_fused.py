@@ -9,13 +9,13 @@ import torch
 
 import xla_linalg
 from xla_linalg import errstate, explain, fuse, linalg
-from xla_linalg_backends.cpu import extension
+from xla_linalg_backends.cpu import extension, tuning
 from xla_linalg_backends.numpy import BACKEND
 
 from ..fusion.reference import without_kernels
 from ..support import targets
 from ..support.families import eps, gaussian, invertible, well_conditioned
-from .memory import before_a_guard_page
+from .test_memory import before_a_guard_page
 
 TARGETS = [name for name in targets.SIMD if name.startswith("numpy")]
 on_torch = targets.only(["torch-cpu-simd"])
@@ -49,11 +49,13 @@ def test_sums_are_accurate_and_do_not_depend_on_the_threads(target, monkeypatch,
     kind = "float64" if dtype == "int32" else dtype
     x = (9 + 3 * gaussian((*batch, 2, 3), kind)).astype(dtype)
     weights = (9 + gaussian((batch[0], 1, 3, 2), kind)).astype(dtype)
+    monkeypatch.setattr(tuning, "THREAD_NANOSECONDS", 1)
+    monkeypatch.setattr(tuning, "CHUNK_NANOSECONDS", 1000)
     fused, found = fuse(sums), []
     for threads in (1, 3, 2):
         monkeypatch.setenv("OMP_NUM_THREADS", str(threads))
         found.append(fused(x, weights))
-        assert passes(target) == [threads if dtype != "int32" else 1]
+        assert passes(target) == [threads]
     assert len({b"".join(y.tobytes() for y in results) for results in found}) == 1
     wide = "int64" if dtype == "int32" else np.result_type(dtype, np.longdouble)
     for y, exact in zip(found[0], sums(x.astype(wide), weights.astype(wide)), strict=True):
