@@ -5,8 +5,20 @@ find_package(Threads REQUIRED)
 include(CheckCXXCompilerFlag)
 
 set(package ${CMAKE_CURRENT_SOURCE_DIR}/backends/xla_linalg_backends)
-set(sources float32.cpp float64.cpp complex64.cpp complex128.cpp)
+set(sources single.cpp double.cpp)
 list(TRANSFORM sources PREPEND ${package}/cpu/native/)
+# These passes make copies of loops and functions. The routines' loops are over packs already, so
+# the copies gain nothing, and they take a quarter of the time to compile.
+set(no_copies
+  -fno-tree-loop-vectorize -fno-unswitch-loops -fno-version-loops-for-strides -fno-split-loops
+  -fno-split-paths -fno-predictive-commoning -fno-ipa-cp-clone
+)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  set_source_files_properties(
+    ${package}/cpu/native/single.cpp ${package}/cpu/native/double.cpp
+    PROPERTIES COMPILE_OPTIONS "${no_copies}"
+  )
+endif()
 
 function(add_kernels name)
   add_library(${name} MODULE ${sources})

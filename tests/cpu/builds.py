@@ -8,9 +8,9 @@ from ..support.processes import ROOT
 PACKAGE = ROOT / "backends" / "xla_linalg_backends"
 
 
-def build_baseline(library, dtypes, flags, package=PACKAGE):
+def build_baseline(library, parts, flags, package=PACKAGE):
     native = package / "cpu" / "native"
-    sources = [native / f"{name}.cpp" for name in ("processor", *dtypes)]
+    sources = [native / f"{name}.cpp" for name in ("processor", *parts)]
     common = ["-std=c++17", "-shared", "-fPIC", "-pthread", f"-I{package}"]
     warnings = ["-Wall", "-Werror", "-Wno-unknown-pragmas", "-Wno-sign-compare"]
     command = ["g++", *common, *warnings, *flags, f"-include{native / 'platform.hpp'}", *sources]

@@ -36,4 +36,4 @@ def impatient_library(tmp_path):
         package / "kernels" / name for name in ("spectral/deflation.hpp", "eig/schur.hpp")
     ):
         header.write_text(header.read_text().replace("most_sweeps = 30", "most_sweeps = 0"))
-    return ctypes.CDLL(build_baseline(tmp_path / "impatient.so", ["float32"], ["-O0"], package))
+    return ctypes.CDLL(build_baseline(tmp_path / "impatient.so", ["single"], ["-O0"], package))

@@ -15,7 +15,6 @@ from xla_linalg_backends.numpy import BACKEND
 
 from ..support import targets
 from ..support.calls import CALLS, outputs
-from ..support.families import DTYPES
 from ..support.host_launcher import SANITIZERS
 from ..support.processes import ROOT, sanitized_environment
 from .builds import build_baseline
@@ -26,7 +25,7 @@ NO_RESERVE = 0x4000  # Linux's MAP_NORESERVE, which Python names from 3.13
 
 
 def before_a_guard_page(shape, dtype):
-    """Masked moves escape the address sanitizer, so these arrays end where access does."""
+    """The address sanitizer sees only the baseline, so these arrays end where access does."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     end = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
     memory = np.frombuffer(mmap.mmap(-1, end + mmap.PAGESIZE), np.uint8)
@@ -74,7 +73,7 @@ def test_offsets_past_32_bits(target):
 
 @pytest.mark.slow
 def test_the_battery_is_clean_under_the_sanitizers(tmp_path):
-    library = build_baseline(tmp_path / "sanitized.so", DTYPES, SANITIZERS)
+    library = build_baseline(tmp_path / "sanitized.so", ["single", "double"], SANITIZERS)
     files = ["failures", "failed_factors", "views", "empty", "accuracy_qr", "accuracy_spectral"]
     command = [sys.executable, "-m", "pytest", "-q", "--capture=sys", f"--extension={library}"]
     command += [

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ..core.plan.call import SUBSTITUTIONS, Call
 
-LARGEST_ORDER = 96  # `any_order` of factored.hpp holds no more.
+LARGEST_ORDER = 96  # `any_order` of operands.hpp holds no more.
 LIBRARY_NANOSECONDS = 30_000  # about what the Python around a library's routine takes
 THREAD_NANOSECONDS = 50_000  # to start and join a thread
 LEAST_PANEL = 16  # right-hand sides of a lane, which factors the matrix again for them

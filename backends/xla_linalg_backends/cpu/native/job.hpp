@@ -24,6 +24,7 @@ struct Job {
   double tolerance;  // of pinv
   Index output_bytes[3];
   Operand operands[3];
+  Index strict;  // A matrix that is close to singular gets a code too: see conditioning.hpp.
 };
 
 // Where an operand's packs lie, in the order that its numbers would have in memory.

@@ -3,12 +3,16 @@
 
 #include <cstdlib>
 
+#include "kernels/scalar/size.hpp"
 #include "kernels/thread_warp/view.hpp"
 #include "slots.hpp"
 #include "tile.hpp"
 #include "transfer.hpp"
 
 namespace xla_linalg {
+
+// One more than cpu/tuning.py's largest order: an odd row length spreads a column over the cache.
+constexpr int any_order = at_most(97);
 
 enum class Part { all, lower, upper, below, above };  // The last two omit the diagonal.
 
@@ -45,7 +49,7 @@ class Input {
   static constexpr int parts = is_complex<T> ? 2 : 1;
 
  public:
-  ROUTINE Input(const Task& task, int position, View<T> view, Reading reading = {})
+  SETUP Input(const Task& task, int position, View<T> view, Reading reading = {})
       : job_(task.job),
         operand_(job_.operands[position]),
         data_(static_cast<Element*>(task.inputs[position])),
@@ -55,21 +59,25 @@ class Input {
     panel_stride_ = reading.in_panels ? across : 0;
     const bool conjugated = is_complex<T> && reading.conjugated != bool(operand_.conjugated);
     const bool by_columns = std::abs(down) < std::abs(across);
+    std::vector<Place<Element>> places(view.rows * view.columns * parts);
+    auto place = places.begin();
     for (int outer = 0; outer < (by_columns ? view.columns : view.rows); ++outer) {
       for (int inner = 0; inner < (by_columns ? view.rows : view.columns); ++inner) {
         int i = by_columns ? inner : outer, j = by_columns ? outer : inner;
         if (down < 0) i = view.rows - 1 - i;
         if (across < 0) j = view.columns - 1 - j;
-        if (!includes(reading.part, i, j)) continue;
+        const bool wanted = includes(reading.part, i, j);
         for (int part = 0; part < parts; ++part) {
           const Index offset = (i * down + j * across) * parts + part;
-          RealOf<T>* pack = parts_of(view(i, j)) + part;
-          slots_ ? slots_.add(offset, pack) : transfer_.add(offset, pack);
+          *place++ = {offset, wanted ? parts_of(view(i, j)) + part : nullptr};
         }
-        if (conjugated) negated_.push_back(parts_of(view(i, j)) + 1);
+        if (conjugated && wanted) negated_.push_back(parts_of(view(i, j)) + 1);
       }
     }
+    slots_ ? slots_.assign(std::move(places)) : transfer_.assign(places);
   }
+
+  SETUP ~Input() = default;
 
   ROUTINE void load(const TileOf<T>& tile) {
     const Index stride = operand_.batch_strides[0] * parts;
@@ -123,7 +131,7 @@ class Output {
   static constexpr int parts = is_complex<T> ? 2 : 1;
 
  public:
-  ROUTINE Output(const Task& task, int position, View<T> view, Reading reading = {})
+  SETUP Output(const Task& task, int position, View<T> view, Reading reading = {})
       : data_(static_cast<Element*>(task.outputs[position])),
         slots_(task.has_slots ? &task.output_slots[position] : nullptr) {
     const Index columns = reading.in_panels ? task.job.nrhs : view.columns;
@@ -131,18 +139,21 @@ class Output {
     const Index across = reading.transposed ? view.rows : 1;
     matrix_stride_ = view.rows * columns * parts;
     panel_stride_ = reading.in_panels ? across * parts : 0;
+    std::vector<Place<Element>> places(view.rows * view.columns * parts);
+    auto place = places.begin();
     for (int outer = 0; outer < (reading.transposed ? view.columns : view.rows); ++outer) {
       for (int inner = 0; inner < (reading.transposed ? view.rows : view.columns); ++inner) {
         const int i = reading.transposed ? inner : outer, j = reading.transposed ? outer : inner;
         T& entry = includes(reading.part, i, j) ? view(i, j) : zero_;
         for (int part = 0; part < parts; ++part) {
-          const Index offset = (i * down + j * across) * parts + part;
-          RealOf<T>* pack = parts_of(entry) + part;
-          slots_ ? slots_.add(offset, pack) : transfer_.add(offset, pack);
+          *place++ = {(i * down + j * across) * parts + part, parts_of(entry) + part};
         }
       }
     }
+    slots_ ? slots_.assign(std::move(places)) : transfer_.assign(places);
   }
+
+  SETUP ~Output() = default;
 
   ROUTINE void store(const TileOf<T>& tile, Mask failed) {
     if (slots_) return slots_.store(failed);
@@ -171,9 +182,15 @@ class Output {
 template <class T>
 class Matrix : public View<T> {
  public:
-  Matrix(int rows, int columns) : View<T>{new T[rows * columns], rows, columns, 1, rows} {}
+  SETUP Matrix(int rows, int columns) : View<T>{new T[rows * columns], rows, columns, 1, rows} {}
   Matrix(const Matrix&) = delete;
-  ~Matrix() { delete[] this->entries; }
+  SETUP ~Matrix() { delete[] this->entries; }
 };
+
+// Tells the compiler what it can know of a matrix's layout: all of it, if its order N is not 0.
+template <int N, class T>
+INLINE View<T> square_if(const Matrix<T>& x) {
+  return {x.entries, N ? N : x.rows, N ? N : x.columns, 1, N ? N : x.rows};
+}
 
 }  // namespace xla_linalg

@@ -8,6 +8,9 @@
 #endif
 // A function that is compiled once, with all that it calls inside it.
 #define ROUTINE __attribute__((noinline, flatten))
+// One that runs only once in a call, and so is not worth the time to compile a copy for each
+// caller.
+#define SETUP __attribute__((noinline))
 
 namespace xla_linalg {
 

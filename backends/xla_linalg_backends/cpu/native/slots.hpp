@@ -1,9 +1,11 @@
 // Moves packs between a kernel and the tile of a fused program, which needs no transposition.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "job.hpp"
+#include "transfer.hpp"
 
 namespace xla_linalg {
 
@@ -16,33 +18,33 @@ class Slots {
   explicit Slots(const SlotTable* table) : table_(table) {}
   explicit operator bool() const { return table_; }
 
-  __attribute__((noinline)) void add(Index entry, Real* pack) { pairs_.push_back({entry, pack}); }
+  // An offset is the number of an entry in the table.
+  SETUP void assign(std::vector<Place<Element>> places) {
+    const auto is_unwanted = [](Place<Element> place) { return !place.pack; };
+    places.erase(std::remove_if(places.begin(), places.end(), is_unwanted), places.end());
+    places_ = std::move(places);
+  }
 
   __attribute__((noinline)) void load() const {
     const SlotTable table = *table_;
-    for (const Pair pair : pairs_) pair.pack->lanes = at(table, pair.entry);
+    for (const auto [entry, pack] : places_) pack->lanes = at(table, entry);
   }
 
   // The matrices that failed get NaN.
   __attribute__((noinline)) void store(Mask failed) const {
     const SlotTable table = *table_;
-    for (const Pair pair : pairs_) {
-      at(table, pair.entry) = choose(failed, not_a_number<Real>(), *pair.pack).lanes;
+    for (const auto [entry, pack] : places_) {
+      at(table, entry) = choose(failed, not_a_number<Real>(), *pack).lanes;
     }
   }
 
  private:
-  struct Pair {
-    Index entry;
-    Real* pack;
-  };
-
   static INLINE Vector<Element>& at(SlotTable table, Index entry) {
     return *reinterpret_cast<Vector<Element>*>(table.base + table.offsets[entry]);
   }
 
   const SlotTable* table_;
-  std::vector<Pair> pairs_;
+  std::vector<Place<Element>> places_;
 };
 
 }  // namespace xla_linalg

@@ -35,43 +35,52 @@ INLINE void store_whole(Element* to, Vector<Element> x) {
   *reinterpret_cast<Unaligned*>(to) = x;
 }
 
-// The functions that end in `_where` touch only the lanes whose mask is set.
-#if defined(__AVX512F__)
+// 16 bytes at any address, whatever they hold.
+typedef float UnalignedWindow __attribute__((vector_size(16), aligned(1), may_alias));
+INLINE UnalignedWindow& window_at(void* address) { return *static_cast<UnalignedWindow*>(address); }
 
-constexpr bool has_masked_moves = true;
+// `join_windows` and `split_windows` keep the k-th 16 bytes of a register at `address(k)`.
+#if defined(__AVX512F__)
 
 INLINE __mmask16 bits_of(Vector<int> mask) { return _mm512_movepi32_mask(__m512i(mask)); }
 INLINE bool any_set(Vector<int> mask) { return bits_of(mask) != 0; }
 INLINE Vector<float> square_roots(Vector<float> x) { return _mm512_maskz_sqrt_ps(-1, x); }
 INLINE Vector<double> square_roots(Vector<double> x) { return _mm512_maskz_sqrt_pd(-1, x); }
 
-INLINE Vector<int> load_where(Vector<int> mask, const void* from) {
-  return Vector<int>(_mm512_maskz_loadu_epi32(bits_of(mask), from));
+template <class Address>
+INLINE Vector<float> join_windows(Address address) {
+  __m512 x = _mm512_castps128_ps512(window_at(address(0)));
+  x = _mm512_insertf32x4(x, window_at(address(1)), 1);
+  x = _mm512_insertf32x4(x, window_at(address(2)), 2);
+  return _mm512_insertf32x4(x, window_at(address(3)), 3);
 }
 
-INLINE void store_where(Vector<int> mask, void* to, Vector<int> x) {
-  _mm512_mask_storeu_epi32(to, bits_of(mask), __m512i(x));
+template <class Address>
+INLINE void split_windows(Address address, Vector<float> x) {
+  window_at(address(0)) = _mm512_maskz_extractf32x4_ps(-1, x, 0);
+  window_at(address(1)) = _mm512_maskz_extractf32x4_ps(-1, x, 1);
+  window_at(address(2)) = _mm512_maskz_extractf32x4_ps(-1, x, 2);
+  window_at(address(3)) = _mm512_maskz_extractf32x4_ps(-1, x, 3);
 }
 
 #elif defined(__AVX2__)
-
-constexpr bool has_masked_moves = true;
 
 INLINE bool any_set(Vector<int> mask) { return _mm256_movemask_ps(__m256(mask)) != 0; }
 INLINE Vector<float> square_roots(Vector<float> x) { return _mm256_sqrt_ps(x); }
 INLINE Vector<double> square_roots(Vector<double> x) { return _mm256_sqrt_pd(x); }
 
-INLINE Vector<int> load_where(Vector<int> mask, const void* from) {
-  return Vector<int>(_mm256_maskload_epi32(static_cast<const int*>(from), __m256i(mask)));
+template <class Address>
+INLINE Vector<float> join_windows(Address address) {
+  return _mm256_insertf128_ps(_mm256_castps128_ps256(window_at(address(0))), window_at(address(1)), 1);
 }
 
-INLINE void store_where(Vector<int> mask, void* to, Vector<int> x) {
-  _mm256_maskstore_epi32(static_cast<int*>(to), __m256i(mask), __m256i(x));
+template <class Address>
+INLINE void split_windows(Address address, Vector<float> x) {
+  window_at(address(0)) = _mm256_castps256_ps128(x);
+  window_at(address(1)) = _mm256_extractf128_ps(x, 1);
 }
 
 #else
-
-constexpr bool has_masked_moves = false;  // So the `_where` functions get only full masks.
 
 INLINE bool any_set(Vector<int> mask) {
   return (Vector<long long>(mask)[0] | Vector<long long>(mask)[1]) != 0;
@@ -86,13 +95,14 @@ INLINE Vector<double> square_roots(Vector<double> x) {
   return Vector<double>{__builtin_sqrt(x[0]), __builtin_sqrt(x[1])};
 }
 
-INLINE Vector<int> load_where(Vector<int> mask, const void* from) {
-  __builtin_memcpy(&mask, from, vector_bytes);
-  return mask;
+template <class Address>
+INLINE Vector<float> join_windows(Address address) {
+  return window_at(address(0));
 }
 
-INLINE void store_where(Vector<int>, void* to, Vector<int> x) {
-  __builtin_memcpy(to, &x, vector_bytes);
+template <class Address>
+INLINE void split_windows(Address address, Vector<float> x) {
+  window_at(address(0)) = x;
 }
 
 #endif

@@ -12,6 +12,8 @@ namespace xla_linalg {
 //
 // A singular matrix is to meet a zero pivot as often as in LAPACK, which takes rounded products.
 // Where those would cost time, only a matrix with a doubtful pivot gets them, in a second pass.
+//
+// Packs are factored by cpu/native/crout.hpp, which fills the same members.
 template <class T, int N, class Group, int Extra = 0>
 struct Lu : Factors<T, N, Group, Extra> {
   using Base = Factors<T, N, Group, Extra>;
@@ -68,7 +70,7 @@ struct Lu : Factors<T, N, Group, Extra> {
   }
 
  private:
-  static constexpr bool alone = Group::size == 1, unrolls = N > 0;
+  static constexpr bool alone = Group::size == 1;
   // The position of a slot past the last row, and of a row that has not yet been a pivot row.
   static constexpr int unused = -1, waiting = capacity(N);
   static constexpr int last_row = capacity(N) <= 32 ? 31 : 127;
@@ -76,7 +78,7 @@ struct Lu : Factors<T, N, Group, Extra> {
   // Up to order 10 a kernel is bound by memory, so rounded products cost nothing. That covers every
   // order that a GPU gives to one thread, so the rounding does not depend on the number of lanes.
   static constexpr bool always_rounds = alone || N <= 10;
-  static_assert(!alone || is_pack<T> || N <= 10);
+  static_assert(!alone || N <= 10);
 
   // A single thread's exchanges, in four bits each. To keep `origins` takes far more registers.
   Index swaps_ = 0;
@@ -120,7 +122,6 @@ struct Lu : Factors<T, N, Group, Extra> {
   }
 
   INLINE Int last_origin() const {
-    if constexpr (is_pack<T>) return origins[n() - 1];
     return origin_of(N - 1, N - 1, [&](int k) { return int(swaps_ >> (4 * k)) & 15; });
   }
 
@@ -226,10 +227,9 @@ struct Lu : Factors<T, N, Group, Extra> {
 
   INLINE void swap_into_place(int k, Int chosen) {
     exchanges += choose(chosen != k, Int(1), Int(0));
-    if constexpr (!is_pack<T>) swaps_ |= Index(chosen) << (4 * k);
+    swaps_ |= Index(chosen) << (4 * k);
     each_from(k + 1, [&](int r) {
       const BoolOf<T> picked = chosen == r;
-      if (!unrolls && !any(picked)) return;  // In unrolled code, the branch would not pay.
       swap_if(picked, origins[k], origins[r]);
       matrix.columns.each_from(0,
                                [&](int j) { swap_if(picked, matrix.at[k][j], matrix.at[r][j]); });
@@ -256,8 +256,8 @@ struct Lu : Factors<T, N, Group, Extra> {
   INLINE void find_multipliers(int k, int column, int pivot_row, T* multipliers) {
     const T pivot = fetch(pivot_row, column);
     const BoolOf<T> regular = !is_zero(pivot);
-    // Below a zero pivot all is zero, so a GPU's thread divides by 1 rather than mask each row.
-    constexpr bool masks = !alone || is_pack<T>;
+    // Below a zero pivot all is zero, so a single thread divides by 1 rather than mask each row.
+    constexpr bool masks = !alone;
     const T denominator = masks ? pivot : choose(regular, pivot, T{1});
     Divisor<T> divisor = Divisor<T>::of(denominator);  // GCC would keep a const one in memory.
     if (alone && k < n() - 1) this->divisors[k] = divisor;
@@ -274,29 +274,14 @@ struct Lu : Factors<T, N, Group, Extra> {
     T multipliers[slots];
     find_multipliers(k, k, pivot_row, multipliers);
     if (k == n() - 1) return;
-    int first = k + 1;
-    if constexpr (!unrolls) {
-      // Several columns at a time share the loads of the multipliers, and whole cache lines.
-      constexpr int together = is_complex<T> ? 2 : 4;
-      for (; first + together <= n(); first += together) {
-        update<together>(k, first, pivot_row, multipliers);
-      }
-    }
-    n().each_from(first, [&](int j) { update<1>(k, j, pivot_row, multipliers); });
+    n().each_from(k + 1, [&](int j) { update(k, j, pivot_row, multipliers); });
     update_extra(k, pivot_row, multipliers);
   }
 
-  template <int Count>
-  INLINE void update(int k, int first, int pivot_row, const T* multipliers) {
-    T u[Count];
-#pragma unroll
-    for (int c = 0; c < Count; ++c) u[c] = fetch(pivot_row, first + c);
+  INLINE void update(int k, int j, int pivot_row, const T* multipliers) {
+    const T u = fetch(pivot_row, j);
     each_from(k + 1, [&](int r) {
-      const T multiplier = multipliers[r];
-      T* entries = matrix.at[r] + first;
-#pragma unroll
-      for (int c = 0; c < Count; ++c)
-        entries[c] = reduced(always_rounds, entries[c], multiplier, u[c]);
+      matrix.at[r][j] = reduced(always_rounds, matrix.at[r][j], multipliers[r], u);
     });
   }
 

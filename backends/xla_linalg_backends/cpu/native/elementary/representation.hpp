@@ -106,6 +106,7 @@ INLINE Pack<E> ldexp(Pack<E> x, Ints exponent) {
     const Ints step = max(1 - F::bias, min(exponent, F::bias));
     x = x * power_of_two<Pack<E>>(step);
     exponent += -step;
+    if (!any(exponent != 0)) break;
   }
   return x;
 }

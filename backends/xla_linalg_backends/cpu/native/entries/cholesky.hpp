@@ -12,7 +12,8 @@ class CholeskyFactor : public Kernel<T> {
  public:
   CholeskyFactor(const Task& task, int n)
       : input_(task, 0, resized(a_, n, n), {Part::lower, bool(task.job.upper)}),
-        output_(task, 0, resized(a_, n, n), {Part::lower, bool(task.job.upper)}) {}
+        output_(task, 0, resized(a_, n, n), {Part::lower, bool(task.job.upper)}),
+        is_strict_(task.job.strict) {}
 
   ROUTINE Ints run(const TileOf<T>& tile) override {
     input_.load(tile);
@@ -21,13 +22,20 @@ class CholeskyFactor : public Kernel<T> {
     const Mask finite = a_.is_finite([](int i, int j) { return j <= i; });
     const Ints info = cholesky_in_place(a_, diagonal, finite);
     output_.store(tile, info != 0);
-    return info;
+    if (!is_strict_) return info;
+    Mask passed = true;
+    for (int k = 0; k < a_.rows; ++k) {
+      const RealOf<T> root = real_part(a_.at[k][k]);
+      passed = passed && root * root > diagonal[k] * (pivot_margin<T> * int(a_.rows));
+    }
+    return flagged_unless(passed, info, a_.rows);
   }
 
  private:
   Fragment<T, N, N, Thread> a_;
   Input<T> input_;
   Output<T> output_;
+  bool is_strict_;
 };
 
 }  // namespace xla_linalg

@@ -10,20 +10,19 @@
 namespace xla_linalg {
 
 // The reflectors are applied after the iteration, so that it rotates real vectors.
-template <class T, int Order>
+template <class T>
 class Eigh : public Kernel<T> {
   using Real = RealOf<T>;
 
  public:
   Eigh(const Task& task, bool with_vectors)
       : n_(task.job.columns),
-        lower_{&a_.at[0][0], n_, n_, 1, capacity(Order)},
-        taus_(n_, 1),
+        lower_{&a_.at[0][0], n_, n_, 1, capacity(any_order)},
         vectors_(n_, with_vectors ? n_ : 0),
-        band_(n_, 2),
+        values_(1, n_),
         rotations_(vectors_.columns, n_),
         input_(task, 0, lower_, {Part::lower, false, true}),
-        value_output_(task, 0, band_.transposed().first_rows(1)),
+        value_output_(task, 0, values_),
         vector_output_(task, 1, vectors_) {
     a_.resize(n_, n_);
   }
@@ -51,27 +50,50 @@ class Eigh : public Kernel<T> {
     const Mask graded =
         grading.template has_small_row<Thread>([&](int i, int j) { return entry(i, j); }, n_);
     if (any(graded)) return solve_some_graded(graded, bits);
-    return solve_by_qr(Normalization<T>::for_exponent(bits));
+    return solve_by_qr(bits);
   }
 
-  ROUTINE Ints solve_by_qr(Normalization<T> normalization) {
-    for (int i = 0; i < n_; ++i) {
-      for (int j = i; j < n_; ++j) a_.at[i][j] = normalization.applied_to(a_.at[i][j]);
+  Ints solve_by_qr(Ints bits) {
+    if constexpr (!is_complex<T>) {
+      if (n_ == 2) return solve_unrolled<2>(bits);
+      if (n_ == 3) return solve_unrolled<3>(bits);
+      if (n_ == 4) return solve_unrolled<4>(bits);
     }
-    const Band<Real> band{&band_(0, 0), &band_(0, 1), n_};
-    const Reflections<T> q{lower_.from(1, 0), taus_.entries, n_ - 1};
-    tridiagonalize(a_, band.d, band.e, [&](const auto& v, int first, T tau) {
-      q.taus[first - 1] = tau;
-      for (int i = first + 1; i < vectors_.columns; ++i) a_.at[first - 1][i] = v.at[i];
+    return solve_in_place(bits);
+  }
+
+  ROUTINE Ints solve_in_place(Ints bits) { return solve_in(a_, square_if<0>(rotations_), bits); }
+
+  // Rotations that nobody wants cost next to nothing here, since the iteration waits for divisions.
+  template <int N>
+  ROUTINE Ints solve_unrolled(Ints bits) {
+    Fragment<T, N, N, Thread> a;
+    Real rotations[N * N];
+    return solve_in(a, {rotations, N, N, 1, N}, bits);
+  }
+
+  template <int Order>
+  INLINE Ints solve_in(Fragment<T, Order, Order, Thread>& a, View<Real> rotations, Ints bits) {
+    const int n = a.rows;
+    const auto normalization = Normalization<T>::for_exponent(bits);
+    for (int i = 0; i < n; ++i) {
+      for (int j = i; j < n; ++j) a.at[i][j] = normalization.applied_to(a_.at[i][j]);
+    }
+    Real d[capacity(Order)], e[capacity(Order)];
+    T taus[capacity(Order)];
+    tridiagonalize(a, d, e, [&](const auto& v, int first, T tau) {
+      taus[first - 1] = tau;
+      for (int i = first + 1; i < rotations.rows; ++i) a.at[first - 1][i] = v.at[i];
     });
-    set_identity<Real>(rotations_);
-    const Mask converged = band.tridiagonal_qr(rotations_);
-    for (int k = 0; k < n_; ++k) band.d[k] = band.d[k] / normalization.factor + 0;
+    set_identity(rotations);
+    const Mask converged = Band<Real>{d, e, n}.tridiagonal_qr(rotations);
+    for (int k = 0; k < n; ++k) values_.entries[k] = d[k] / normalization.factor + 0;
     if (vectors_.columns > 0) {
-      embed<T>(rotations_, vectors_);
-      q.apply(vectors_.from(1, 0));
+      const View<T> vectors{vectors_.entries, n, n, 1, n}, lower{a.at[0], n, n, 1, capacity(Order)};
+      embed<T>(rotations, vectors);
+      Reflections<T>{lower.from(1, 0), taus, n - 1}.apply(vectors.from(1, 0));
     }
-    return normalization.code(converged, n_);
+    return normalization.code(converged, n);
   }
 
   // For Jacobi's method the other matrices become zero, and so cost no sweeps.
@@ -80,8 +102,8 @@ class Eigh : public Kernel<T> {
                                    jacobi_rotations_.entries, pivots_.entries};
     jacobi.a.each([&](int i, int j) { jacobi.a(i, j) = choose(graded, entry(i, j), T{}); });
     const Ints own_codes = Normalization<T>{true, 1}.code(jacobi.solve(), n_);
-    const Ints codes = any(!graded) ? solve_by_qr(Normalization<T>::for_exponent(bits)) : own_codes;
-    for (int k = 0; k < n_; ++k) band_(k, 0) = choose(graded, jacobi.values[k], band_(k, 0));
+    const Ints codes = any(!graded) ? solve_by_qr(bits) : own_codes;
+    for (int k = 0; k < n_; ++k) values_(0, k) = choose(graded, jacobi.values[k], values_(0, k));
     vectors_.each([&](int i, int j) {
       vectors_(i, j) = choose(graded, add(jacobi.vectors(i, j), T{}), vectors_(i, j));
     });
@@ -89,10 +111,10 @@ class Eigh : public Kernel<T> {
   }
 
   int n_;
-  Fragment<T, Order, Order, Thread> a_;
+  Fragment<T, any_order, any_order, Thread> a_;
   View<T> lower_;  // its upper triangle, transposed: the conjugate of the input's lower one
-  Matrix<T> taus_, vectors_;
-  Matrix<Real> band_, rotations_;
+  Matrix<T> vectors_;
+  Matrix<Real> values_, rotations_;
   Matrix<T> graded_a_{n_, n_}, graded_vectors_{vectors_.columns, n_};
   Matrix<Real> graded_values_{n_, 1};
   Matrix<JacobiRotation<T>> jacobi_rotations_{n_ / 2 + 1, 1};

@@ -43,7 +43,9 @@ class Inverse : public Kernel<T> {
     }
     output_.store(tile, lu_.info != 0);
     if (slogdet_) slogdet_->store(tile, Determinant<T>(lu_), lu_.info != 0);
-    return lu_.info;
+    if (!lu_.is_strict) return lu_.info;
+    const RealOf<T> squared_condition = lu_.input_squared_norm * squared_norm(inverse_);
+    return flagged_unless(squared_condition < most_squared_condition<T>, lu_.info, inverse_.rows);
   }
 
  private:
@@ -71,7 +73,7 @@ class Det : public Kernel<T> {
       value_ = determinant.value();
       output_.store(tile, failed);
     }
-    return choose(failed, lu_.info, Ints(0));
+    return lu_.with_small_pivots(choose(failed, lu_.info, Ints(0)));
   }
 
  private:
@@ -100,7 +102,7 @@ class LuFactor : public Kernel<T> {
         pivots_[tile.matrix(lane) * n + k] = pivot.get<ElementOf<T>>(lane);
       }
     });
-    return choose(failed, lu_.info, Ints(0));
+    return lu_.with_small_pivots(choose(failed, lu_.info, Ints(0)));
   }
 
  private:

@@ -20,13 +20,25 @@ struct RightHandSides {
   ROUTINE Columns& permute(const Ints* origins) {
     const auto n = loaded.rows;
     const int nrhs = loaded.columns;
+    const auto picks = [&](int i, int r) { return Inverse ? origins[r] == i : origins[i] == r; };
+    if (N > 0 ||
+        nrhs <= 2) {  // A mispredicted branch would cost more than the choices that it skips.
+      for (int j = 0; j < nrhs; ++j) {
+        n.each_from(0, [&](int i) {
+          T entry = loaded.at[j][0];
+          n.each_from(1, [&](int r) { entry = choose(picks(i, r), loaded.at[j][r], entry); });
+          permuted.at[j][i] = entry;
+        });
+      }
+      return permuted;
+    }
     for (int i = 0; i < n; ++i) {
-      for (int r = 0; r < n; ++r) {
-        const Mask picked = Inverse ? origins[r] == i : origins[i] == r;
-        if (N < 0 && r > 0 && !any(picked)) continue;
+      for (int j = 0; j < nrhs; ++j) permuted.at[j][i] = loaded.at[j][0];
+      for (int r = 1; r < n; ++r) {
+        const Mask picked = picks(i, r);
+        if (!any(picked)) continue;
         for (int j = 0; j < nrhs; ++j) {
-          T& target = permuted.at[j][i];
-          target = r == 0 ? loaded.at[j][0] : choose(picked, loaded.at[j][r], target);
+          permuted.at[j][i] = choose(picked, loaded.at[j][r], permuted.at[j][i]);
         }
       }
     }
@@ -53,7 +65,7 @@ class Solve : public Kernel<T> {
     if (lu_.update(tile)) lu_.prepare_divisors();
     x_.template solve<LuSweeps>(lu_, x_.template permute<false>(lu_.origins));
     x_.output.store(tile, lu_.info != 0);
-    return lu_.info;
+    return lu_.with_small_pivots(lu_.info);
   }
 
  private:

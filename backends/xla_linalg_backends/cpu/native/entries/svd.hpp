@@ -12,6 +12,18 @@
 
 namespace xla_linalg {
 
+// A constant order N, here and below, lets the compiler unroll. 0 stands for any, or for no
+// vectors.
+template <int N, class Real>
+ROUTINE Mask diagonalize(const Matrix<Real>& band, const Matrix<Real>& left,
+                         const Matrix<Real>& right, Mask sparse) {
+  const int n = N ? N : band.rows;
+  set_identity(square_if<N>(left));
+  set_identity(square_if<N>(right));
+  return Band<Real>{band.entries, band.entries + n, n}.bidiagonal_qr(square_if<N>(left),
+                                                                     square_if<N>(right), sparse);
+}
+
 // The input times `factor_` is left diag(band) right^T, without a conjugate.
 template <class T>
 class SvdKernel : public Kernel<T> {
@@ -31,39 +43,11 @@ class SvdKernel : public Kernel<T> {
         input_(task, 0, a_, {Part::all, wide_}) {}
 
   // Returns the failure codes.
-  ROUTINE Ints decompose() {
-    const auto normalization = Normalization<T>::template of<Thread>(
-        [&](auto visit) { a_.each([&](int i, int j) { visit(a_(i, j)); }); });
-    factor_ = normalization.factor;
-    const Mask graded = is_decomposition_ ? Graded::needs_sorting(a_) : false;
-    if (any(graded)) sort(graded);
-    const Mask sparse = is_zero(a_(m_ - 1, 0));
-
-    const Reflections<T> outer{a_, &taus_(0, 2), triangle_.columns};
-    for (int k = 0; k < outer.count; ++k) outer.eliminate_column(k);
-    triangle_.each([&](int i, int j) { triangle_(i, j) = choose(i <= j, a_(i, j), T{}); });
-    const View<T> b = triangle_.columns > 0 ? triangle_ : a_;
-    const Reflections<T> q{b, &taus_(0, 0), n_}, p{b.transposed().from(1, 0), &taus_(0, 1), n_ - 1};
-    const Band<Real> band{&band_(0, 0), &band_(0, 1), n_};
-    const auto record = [&](int k, const Reflector<T>& of_column, const Reflector<T>& of_row) {
-      band.d[k] = of_column.beta, band.e[k] = of_row.beta;
-      q.taus[k] = of_column.tau, p.taus[k] = of_row.tau;
-    };
-    bidiagonalize(b, [](View<T> x) { return Reflections<T>::eliminate(x); }, [](int, T) {}, record);
-
-    const int order = right_.columns;
-    const Mask converged = order == 3   ? iterate<3>(sparse)
-                           : order == 4 ? iterate<4>(sparse)
-                                        : iterate<0>(sparse);
-    if (left_.columns > 0) {
-      embed<T>(left_rotations_, left_);
-      q.apply(left_.first_rows(b.rows));
-      outer.apply(left_);
-      embed<T>(right_rotations_, right_);
-      p.apply(right_.from(1, 0));
-      if (any(graded)) Graded::restore(left_, right_, pivots_.entries);
+  Ints decompose() {
+    if constexpr (!is_complex<T>) {
+      if (m_ == 3 && right_.columns == 3) return decompose<3>();
     }
-    return normalization.code(converged, job_.columns);
+    return decompose<0>();
   }
 
   const Job& job_;
@@ -79,18 +63,52 @@ class SvdKernel : public Kernel<T> {
  private:
   using Graded = GradedSvd<T, Thread>;
 
-  // A constant order lets the compiler unroll the sweeps. 0 stands for any, or for no vectors.
   template <int N>
-  ROUTINE Mask iterate(Mask sparse) {
-    const int n = N ? N : n_, rows = N ? N : right_.columns;
-    const View<Real> left{left_rotations_.entries, rows, n, 1, rows};
-    const View<Real> right{right_rotations_.entries, rows, n, 1, rows};
-    set_identity(left);
-    set_identity(right);
-    return Band<Real>{band_.entries, band_.entries + n, n}.bidiagonal_qr(left, right, sparse);
+  ROUTINE Ints decompose() {
+    const View<T> a = square_if<N>(a_), left = square_if<N>(left_), right = square_if<N>(right_);
+    const int n = a.columns;
+    const auto normalization = Normalization<T>::template of<Thread>(
+        [&](auto visit) { a.each([&](int i, int j) { visit(a(i, j)); }); });
+    factor_ = normalization.factor;
+    const Mask graded = is_decomposition_ ? Graded::needs_sorting(a) : false;
+    if (any(graded)) sort(graded);
+    const Mask sparse = is_zero(a(a.rows - 1, 0));
+
+    const Reflections<T> outer{a, &taus_(0, 2), N ? 0 : triangle_.columns};
+    for (int k = 0; k < outer.count; ++k) outer.eliminate_column(k);
+    if (outer.count > 0)
+      triangle_.each([&](int i, int j) { triangle_(i, j) = choose(i <= j, a(i, j), T{}); });
+    const View<T> b = outer.count > 0 ? triangle_ : a;
+    const Reflections<T> q{b, taus_.entries, n},
+        p{b.transposed().from(1, 0), taus_.entries + n, n - 1};
+    const Band<Real> band{band_.entries, band_.entries + n, n};
+    const auto record = [&](int k, const Reflector<T>& of_column, const Reflector<T>& of_row) {
+      band.d[k] = of_column.beta, band.e[k] = of_row.beta;
+      q.taus[k] = of_column.tau, p.taus[k] = of_row.tau;
+    };
+    bidiagonalize(b, [](View<T> x) { return Reflections<T>::eliminate(x); }, [](int, T) {}, record);
+
+    const Mask converged = right.columns == 3   ? iterate<3>(sparse)
+                           : right.columns == 4 ? iterate<4>(sparse)
+                                                : iterate<0>(sparse);
+    if (left.columns > 0) {
+      embed<T>(square_if<N>(left_rotations_), left);
+      q.apply(left.first_rows(b.rows));
+      outer.apply(left);
+      embed<T>(square_if<N>(right_rotations_), right);
+      p.apply(right.from(1, 0));
+      if (any(graded)) restore();
+    }
+    return normalization.code(converged, job_.columns);
+  }
+
+  template <int N>
+  INLINE Mask iterate(Mask sparse) {
+    return diagonalize<N>(band_, left_rotations_, right_rotations_, sparse);
   }
 
   ROUTINE void sort(Mask graded) { Graded::sort(a_, graded, keys_.entries, pivots_.entries); }
+  ROUTINE void restore() { Graded::restore(left_, right_, pivots_.entries); }
 };
 
 template <class T>

@@ -1,3 +1,0 @@
-#include "driver.hpp"
-
-DEFINE_ENTRY(run_complex128, Complex<Pack<double>>)

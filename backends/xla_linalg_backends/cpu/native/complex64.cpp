@@ -1,3 +1,0 @@
-#include "driver.hpp"
-
-DEFINE_ENTRY(run_complex64, Complex<Pack<float>>)
