@@ -92,7 +92,9 @@ def orders(x, places):
     ]
 
 
-@pytest.mark.parametrize(("shape", "dtype"), [((50, 31), "float32"), ((50, 3, 5), "int64")], ids=str)
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((50, 31), "float32"), ((50, 3, 5), "int64")], ids=str
+)
 def test_ties_and_nan_in_sorts(target, shape, dtype):
     rng = np.random.default_rng(0)
     x, places = rng.integers(4, size=shape).astype(dtype), rng.integers(99, size=shape)
@@ -201,7 +203,9 @@ def test_it_declines_where_the_ordinary_calls_are_quicker(function, shape, reaso
     assert (plan.route == f"{extension.instruction_sets()[0]}:fused") == (not reason)
     assert reason in plan.reason
     x = torch.tensor(a, requires_grad=True)
-    found, expected = ((y := f(x), *torch.autograd.grad(y.sum(), x)) for f in (fuse(function), function))
+    found, expected = (
+        (y := f(x), *torch.autograd.grad(y.sum(), x)) for f in (fuse(function), function)
+    )
     torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4)
 
 

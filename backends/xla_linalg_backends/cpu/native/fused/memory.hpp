@@ -67,7 +67,8 @@ class Cursor {
 
 // Calls `visit(slots, starts, row)` for each pack of problems, from some block on.
 template <class S, class Visit>
-INLINE void each_pack(const Instruction& instruction, Machine& machine, Index first_block, Visit visit) {
+INLINE void each_pack(const Instruction& instruction, Machine& machine, Index first_block,
+                      Visit visit) {
   if (first_block == machine.blocks) return;
   Cursor cursor(instruction, machine, first_block * block_size);
   const Index columns = instruction.columns, block_bytes = machine.program.block_bytes;
@@ -97,7 +98,8 @@ INLINE Index each_adjacent(const Instruction& instruction, Machine& machine, Cop
     const int* row = instruction.table + k * instruction.columns;
     char *slot = machine.tile + row[0], *address = start + read<Index>(row + 1);
     for (Index left = blocks; left > 0; --left, slot += block_bytes) {
-      for (int pack = 0; pack < packs_of<E>; ++pack, address += vector_bytes) copy(slot, address, pack);
+      for (int pack = 0; pack < packs_of<E>; ++pack, address += vector_bytes)
+        copy(slot, address, pack);
     }
   }
   return blocks;
