@@ -27,8 +27,8 @@ PASS_NANOSECONDS = 5000  # of the Python around a program,
 STEP_NANOSECONDS = 1500  # and around the least of a library's calls
 LEAST_GAIN = 1.25  # of a program with full lanes, over its calls
 LIBRARY_NANOSECONDS_PER_PRODUCT = 0.05  # in large matrices
-# Tracing a composite or a backward rule takes 10 to 100 ms once. From so many entries in an operand,
-# its parts take about a millisecond in each call.
+# Tracing a composite or a backward rule takes 10 to 100 ms once. From so many entries in an
+# operand, its parts take about a millisecond in each call.
 LEAST_GENERATED_ENTRIES = 2**15
 TILE_BYTES = 16384  # half of the smallest first-level cache
 MOST_BLOCKS_IN_A_TILE = 64
