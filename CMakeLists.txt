@@ -25,6 +25,16 @@ function(add_kernels name)
   install(TARGETS ${name} DESTINATION xla_linalg_backends/cpu)
 endfunction()
 
+# It calls the LAPACK of NumPy or torch, which does the arithmetic, so one build serves all.
+add_library(lapack MODULE ${package}/cpu/native/lapack/entries.cpp)
+set_target_properties(lapack PROPERTIES PREFIX _ SUFFIX .so CXX_VISIBILITY_PRESET hidden)
+target_compile_features(lapack PRIVATE cxx_std_17)
+target_compile_options(
+  lapack PRIVATE -include${package}/cpu/native/platform.hpp
+  -O2 -ftree-vectorize -fno-fast-math -fno-math-errno
+)
+install(TARGETS lapack DESTINATION xla_linalg_backends/cpu)
+
 add_kernels(baseline)
 target_sources(baseline PRIVATE ${package}/cpu/native/processor.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")

@@ -232,7 +232,7 @@ def activated(name, monkeypatch, host_launcher):
 
         _record_launches(monkeypatch, CudaLauncher, target.launched)
     elif route != "library":
-        monkeypatch.setattr(routing, "library_is_faster", lambda call, instruction_set: False)
+        monkeypatch.setattr(routing, "library_is_faster", lambda *arguments: False)
         if route != "simd":
             monkeypatch.setattr(extension, "instruction_sets", lambda: (route,))
         record_simd_calls(monkeypatch, target.launched)

@@ -14,7 +14,7 @@ from .errors import LinAlgError
 from .fallback.factors import Factors
 from .fallback.sums import LONGEST_RUNNING_SUM, blocked_sum
 from .formula import Formula, ResultBatches
-from .operation import Decomposition, Operation, Primitive
+from .operation import Composite, Decomposition, Operation, Primitive
 from .plan.planner import Plan, Planner
 from .shapes import Problem
 from .types import Array, Axes, Layout, Options, Outcome, Route, Runner, Shape, dense_strides
@@ -98,6 +98,11 @@ class Kernels(Protocol):
         options: Options,
     ) -> Route | Decomposition | str:
         """Return the route to a kernel, or a decomposition, or the reason that there is none."""
+
+    def composite_route(
+        self, backend: "Backend", composite: Composite, layouts: Sequence[Layout], options: Options
+    ) -> Route | None:
+        """Return the route to a routine for a whole composite that has no `fused` primitive."""
 
     def generated(
         self,

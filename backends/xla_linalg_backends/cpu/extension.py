@@ -29,6 +29,16 @@ def entry(instruction_set: str, dtype: str) -> Callable[..., int]:
     return function
 
 
+def has_lapack_entries() -> bool:
+    return _path("lapack") is not None
+
+
+def lapack_entry(name: str) -> Callable[[bytes, bytes], int]:
+    """Return a function of native/lapack/entries.cpp."""
+    return _library("lapack")[f"run_{name}"]
+
+
+@cache
 def _path(instruction_set: str) -> str | None:
     spec = find_spec(f"{__package__}._{instruction_set}")
     return spec.origin if spec else None

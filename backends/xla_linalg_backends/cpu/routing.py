@@ -7,12 +7,16 @@ from dataclasses import dataclass
 from ..core.backend import Backend
 from ..core.dtypes import ITEM_BYTES, real_of
 from ..core.formula import Formula, ResultBatches
-from ..core.operation import Decomposition, Primitive
+from ..core.operation import Composite, Decomposition, Primitive
+from ..core.ops.norms.norms import euclidean_reduction
 from ..core.plan.call import SAME_BITS_UP_TO, SUBSTITUTIONS, Call, describe_call
 from ..core.shapes import Problem
 from ..core.types import Layout, Options, Route, Runner
 from . import extension, tuning
 from .job import panel_count, plan_job, runner
+from .lapack.library import Lapack
+from .lapack.norms import norm_route
+from .lapack.routes import Request, serves
 
 _FAMILY_OF = {routine: family for family in tuning.FAMILIES for routine in family.routines}
 
@@ -21,6 +25,7 @@ _FAMILY_OF = {routine: family for family in tuning.FAMILIES for routine in famil
 class CpuKernels:
     instruction_set: str
     thread_limit: Callable[[], int]
+    lapack: Lapack  # of the arrays' library
 
     def route(
         self,
@@ -31,7 +36,11 @@ class CpuKernels:
         options: Options,
     ) -> Route | Decomposition | str:
         call = describe_call(primitive, problem, layouts[0], options)
-        if reason := self._why_not(call):
+        has_lapack = extension.has_lapack_entries() and serves(self.lapack, call, layouts)
+        if reason := self._why_not(call, has_lapack):
+            if has_lapack:
+                library = backend, self.lapack, self.thread_limit
+                return Request(*library, primitive, problem, layouts, call).route(reason)
             served = backend.routines.serves(primitive.routine, layouts[0])
             return reason if served else primitive.decomposition or reason
         lanes = _lanes(call.dtype, self.instruction_set)
@@ -45,6 +54,14 @@ class CpuKernels:
         reason = f"a SIMD register holds an entry of {lanes} matrices"
         return Route(f"{self.instruction_set}:{call.routine}", reason, True, prepare)
 
+    def composite_route(
+        self, backend: Backend, composite: Composite, layouts: Sequence[Layout], options: Options
+    ) -> Route | None:
+        reduction = euclidean_reduction(composite, layouts[0].shape, options)
+        if not (reduction and extension.has_lapack_entries()):
+            return None
+        return norm_route(backend, self.lapack, self.thread_limit, layouts[0], *reduction)
+
     def generated(
         self, backend: Backend, formula: Formula, layouts: Sequence[Layout], batches: ResultBatches
     ) -> Route | None:
@@ -53,12 +70,13 @@ class CpuKernels:
     def fused(self) -> str:
         return "kernels are generated only for a GPU"
 
-    def _why_not(self, call: Call) -> str:
+    def _why_not(self, call: Call, has_lapack: bool) -> str:
         family = _FAMILY_OF.get(call.routine)
         fits = family and call.dtype in ITEM_BYTES and family.order(call) <= tuning.LARGEST_ORDER
         if not fits or (call.routine == "lu_factor" and call.rows != call.columns):
             return f"we have no kernel for {call.routine} at this size and dtype"
-        if library_is_faster(call, self.instruction_set):
+        overhead = tuning.LAPACK_NANOSECONDS if has_lapack else tuning.LIBRARY_NANOSECONDS
+        if library_is_faster(call, self.instruction_set, overhead):
             return "the library's routine is faster at this size and batch"
         return ""
 
@@ -71,7 +89,7 @@ class CpuKernels:
         return (lambda: 1) if useful == 1 else lambda: min(useful, self.thread_limit())
 
 
-def library_is_faster(call: Call, instruction_set: str) -> bool:
+def library_is_faster(call: Call, instruction_set: str, overhead: float) -> bool:
     family = _FAMILY_OF[call.routine]
     limit: int = getattr(family, instruction_set)[list(ITEM_BYTES).index(call.dtype)]
     if family is tuning.PRODUCT:
@@ -79,7 +97,7 @@ def library_is_faster(call: Call, instruction_set: str) -> bool:
         return max(axes) > tuning.LONGEST_PRODUCT_AXIS or math.prod(axes) > limit**3
     order, lanes = family.order(call), _lanes(call.dtype, instruction_set)
     tiles = -(-call.count // lanes)
-    is_brief = tiles * _tile_nanoseconds(call, call.nrhs) < tuning.LIBRARY_NANOSECONDS
+    is_brief = tiles * _tile_nanoseconds(call, call.nrhs) < overhead
     # A kernel's lead falls about as 1 / order, and lanes that idle or repeat a matrix use it up.
     return not is_brief and order > max(SAME_BITS_UP_TO, limit * call.distinct / (tiles * lanes))
 

@@ -13,9 +13,17 @@ from ..core.plan.call import SUBSTITUTIONS, Call
 
 LARGEST_ORDER = 96  # `any_order` of factored.hpp holds no more.
 LIBRARY_NANOSECONDS = 30_000  # about what the Python around a library's routine takes
+LAPACK_NANOSECONDS = 1_000  # the same for cpu/lapack, beyond what a kernel's call takes
 THREAD_NANOSECONDS = 50_000  # to start and join a thread
 LEAST_PANEL = 16  # right-hand sides of a lane, which factors the matrix again for them
 LONGEST_PRODUCT_AXIS = 12
+
+# cpu/lapack. A term is one multiply-add.
+LONGEST_LAPACK_SUM = 1024  # Along a thinner matrix MKL's running sums drift.
+MOST_TERMS = 2**24  # of a product. Beside more, the Python around the library's own is nothing.
+TERMS_OF_A_CALL = 2**12  # as long as a call of the BLAS takes
+LEAST_SHARED_TERMS = 2**17  # that are worth waking the library's threads for
+LEAST_TERMS_FOR_LAPACKS_THREADS = 2**24  # of one matrix
 
 
 def _by_entries(call: Call) -> float:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from ..core.backend import Backend
 from ..core.formula import Formula, ResultBatches
-from ..core.operation import Primitive
+from ..core.operation import Composite, Primitive
 from ..core.plan.call import describe_call
 from ..core.shapes import Problem
 from ..core.types import Layout, Options, Route
@@ -44,6 +44,11 @@ class CudaKernels:
                 return found
             reason = found
         return primitive.decomposition or reason
+
+    def composite_route(
+        self, backend: Backend, composite: Composite, layouts: Sequence[Layout], options: Options
+    ) -> Route | None:
+        return None  # Those are generated.
 
     def generated(
         self, backend: Backend, formula: Formula, layouts: Sequence[Layout], batches: ResultBatches

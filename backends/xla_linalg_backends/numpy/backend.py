@@ -9,11 +9,13 @@ from typing import Any
 
 import array_api_compat.numpy
 import numpy as np
+from numpy.linalg import _umath_linalg
 
 from ..core.backend import Backend, Kernels, Routines
 from ..core.fallback.sums import LONGEST_RUNNING_SUM
 from ..core.types import Array, Axes, Layout, Shape, describe_strided
 from ..cpu import availability as cpu
+from ..cpu.lapack.library import Lapack
 from ..cpu.threads import default_thread_limit
 from .routines import NumpyDrivers, NumpyFactors
 
@@ -21,6 +23,8 @@ from .routines import NumpyDrivers, NumpyFactors
 # header. Each way to ask from Python takes a microsecond, and a small call asks five times.
 _DATA_FIELD = object.__basicsize__
 _read_address = ctypes.c_size_t.from_address
+# the OpenBLAS of NumPy's wheels
+_LAPACK = Lapack(_umath_linalg.__file__, "scipy_{}_64_", widens=True, has_openmp=False)
 
 
 class NumpyBackend(Backend):
@@ -95,7 +99,7 @@ class NumpyBackend(Backend):
         return tuple(x.strides)
 
     def kernels(self, device: str) -> Kernels | str:
-        return cpu.kernels_or_warn(default_thread_limit)
+        return cpu.kernels_or_warn(default_thread_limit, _LAPACK)
 
     def allocator(self, shape: Shape, dtype: str, device: str) -> Callable[[], Array]:
         return partial(np.empty, shape, dtype)

@@ -19,6 +19,7 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 from ..core.types import Array
 
 _C: Any = torch._C
+EXTENSION_MODULE: str = _C.__file__
 
 # Tensors
 

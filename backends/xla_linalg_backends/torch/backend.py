@@ -25,6 +25,7 @@ from ..core.types import (
     pointer_alignment,
 )
 from ..cpu import availability as cpu
+from ..cpu.lapack.library import Lapack
 from ..cuda import availability as cuda
 from ..cuda.stream_order import after_the_last_call
 from . import _compat
@@ -36,6 +37,8 @@ from .norms import unscaled_norm
 from .routines import TorchRoutines, autocasts
 from .tracing import beneath, has_pointer, is_plain, is_watched, sizes
 from .transposing import c_ordered
+
+_LAPACK = Lapack(_compat.EXTENSION_MODULE, "{}_64_", widens=False, has_openmp=True)  # MKL
 
 
 class TorchLinAlgError(LinAlgError, torch.linalg.LinAlgError):  # type: ignore[misc, name-defined]
@@ -178,7 +181,7 @@ class TorchBackend(Backend):
 
     def kernels(self, device: str) -> Kernels | str:
         if device == "cpu":
-            return cpu.kernels_or_warn(torch.get_num_threads)
+            return cpu.kernels_or_warn(torch.get_num_threads, _LAPACK)
         if not device.startswith("cuda") or torch.version.cuda is None:
             return "our kernels need an NVIDIA GPU"
         cuda_major = int(torch.version.cuda.split(".")[0])

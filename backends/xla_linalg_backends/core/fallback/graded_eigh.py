@@ -31,7 +31,7 @@ def solve(backend: Backend, plain: Solver, with_vectors: bool, x: Array) -> Sequ
     xp, n = backend.xp, x.shape[-1]
     if backend.is_lazy:
         return _by_sorting_alone(xp, plain, x)
-    ratio = grading.grading_threshold(xp, x)
+    ratio = grading.grading_threshold(n, xp.finfo(x.dtype).bits)
     if not xp.any(graded := grading.is_graded(xp, x, ratio)):
         return plain(x)
     accurate = partial(_solve_graded, backend, with_vectors)
@@ -63,7 +63,8 @@ def needs_no_care(backend: Backend, x: Array) -> bool:
     if not 0 < norm < ORDINARY_NORM:
         return False
     least: float = abs(x.diagonal(0, -2, -1)).min().item()
-    return least > 1 / ORDINARY_NORM and least >= norm / grading.grading_threshold(backend.xp, x)
+    ratio = grading.grading_threshold(x.shape[-1], backend.xp.finfo(x.dtype).bits)
+    return least > 1 / ORDINARY_NORM and least >= norm / ratio
 
 
 def _partitioned(

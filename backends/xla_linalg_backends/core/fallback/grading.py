@@ -15,10 +15,9 @@ def tolerated_ratio(n: int) -> float:
     return 2.0 * min(max(n, 16), 512)
 
 
-def grading_threshold(xp: Any, x: Array) -> float:
+def grading_threshold(n: int, bits: int) -> float:
     """A large matrix in double counts only if it would lose half its digits: its cure is slow."""
-    n = x.shape[-1]
-    return 2.0**26 if n > 64 and xp.finfo(x.dtype).bits == 64 else tolerated_ratio(n)
+    return 2.0**26 if n > 64 and bits == 64 else tolerated_ratio(n)
 
 
 def row_scales(xp: Any, sizes: Array) -> Array:

@@ -19,7 +19,7 @@ def batched(
 ) -> tuple[Shape, list[Operand]]:
     """Return the extents of the batch axes, and each operand as a matrix over them."""
     cores = zip(layouts, primitive.cores, strict=True)
-    return _merge_axes(problem.batch, [_operand(layout, core, problem) for layout, core in cores])
+    return merge_axes(problem.batch, [_operand(layout, core, problem) for layout, core in cores])
 
 
 def _operand(layout: Layout, core: str, problem: Problem) -> Operand:
@@ -36,7 +36,7 @@ def _operand(layout: Layout, core: str, problem: Problem) -> Operand:
     return Operand(padding + tuple(strides[:-2]), shape, tuple(strides[-2:]))
 
 
-def _merge_axes(batch: Shape, operands: Sequence[Operand]) -> tuple[Shape, list[Operand]]:
+def merge_axes(batch: Shape, operands: Sequence[Operand]) -> tuple[Shape, list[Operand]]:
     """Each batch axis costs a kernel a division, and each number of them a kernel of its own."""
     axes: list[tuple[int, Shape]] = []
     for extent, *strides in zip(batch, *(x.batch_strides for x in operands), strict=True):

@@ -125,7 +125,11 @@ class Planner:
                 found = self._own_route(fused, problem, layouts, options)
                 if isinstance(found, Route):
                     return found
-            return self._generated(operation, problem, layouts, options) or operation.portable
+            return (
+                self.composite_route(operation, layouts, options)
+                or self._generated(operation, problem, layouts, options)
+                or operation.portable
+            )
         assert isinstance(operation, Primitive)
         # A system with no right-hand sides is still factored, since it may fail.
         needed = layouts[:1] if operation.can_fail else layouts
@@ -144,6 +148,16 @@ class Planner:
         if first.device.startswith("cuda") and operation.routine != "matmul":
             run = backend.ordered_across_streams(run, first.device)
         return Route(f"{backend.name}:{operation.routine}", reason, blocks_host, lambda: run)
+
+    def composite_route(
+        self, composite: Composite, layouts: Sequence[Layout], options: Options
+    ) -> Route | None:
+        if layouts[0].device != "cpu" or composite.domain is not Domain.FLOATING:
+            return None
+        kernels = self._backend.kernels("cpu")
+        if isinstance(kernels, str):
+            return None
+        return kernels.composite_route(self._backend, composite, layouts, options)
 
     def generated(
         self, formula: Formula, layouts: Sequence[Layout], batches: ResultBatches = ()

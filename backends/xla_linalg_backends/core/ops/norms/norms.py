@@ -10,7 +10,7 @@ from ...derivative import Derivative, Derivatives, Point
 from ...dtypes import real_of
 from ...operation import Composite, Output, Stacked
 from ...shapes import MATRIX, Problem, normalized_axes
-from ...types import Array, Axes, Outcome, Shape
+from ...types import Array, Axes, Options, Outcome, Shape
 from ..algebra import Algebra
 from ..polar import POLAR_FACTOR, POLAR_FACTOR_WITH_FACTORS
 from ..spectral.svd import SVDVALS
@@ -150,3 +150,17 @@ def _norm(backend: Backend, x: Array, axes: Axes | None, keepdims: bool, order: 
 NORM = Composite("norm", _shapes, _norm, can_fail=False, stacking=_stacking)
 # For the orders that, over two axes, take the singular values.
 FALLIBLE_NORM = replace(NORM, can_fail=True)
+
+
+def euclidean_reduction(
+    composite: Composite, shape: Shape, options: Options
+) -> tuple[Axes, bool] | None:
+    """Return the axes and `keepdims` of a call that is the 2-norm of entries."""
+    if composite not in (VECTOR_NORM, ENTRYWISE_NORM, NORM, FALLIBLE_NORM):
+        return None
+    given: tuple[Any, ...] = ((-2, -1), *options) if composite is ENTRYWISE_NORM else options
+    axes, keepdims, order = given
+    of_matrices = composite is not VECTOR_NORM and matrix_axes(shape, axes, order)
+    if order not in (None, "fro" if of_matrices else 2):
+        return None
+    return tuple(range(len(shape))) if axes is None else normalized_axes(axes, shape), keepdims

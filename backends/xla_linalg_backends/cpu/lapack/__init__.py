@@ -1,0 +1,1 @@
+"""The LAPACK of the arrays' own library, called from our extension for one matrix at a time."""

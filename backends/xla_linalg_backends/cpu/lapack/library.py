@@ -1,0 +1,41 @@
+"""Finds the routines of a LAPACK that NumPy or torch has loaded."""
+
+import ctypes
+from functools import cache
+from typing import NamedTuple
+
+_LETTERS = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
+# `Library` of native/lapack/job.hpp. Only the last may be missing.
+ROUTINES = ("gemm", "trsm", "getrf", "potrf", "geqrf", "orgqr", "ormqr", "syevd", "gesdd", "geev")
+ROUTINES_AND_TRSV = (*ROUTINES, "trsv")
+_COMPLEX_NAMES = {"orgqr": "ungqr", "ormqr": "unmqr", "syevd": "heevd"}
+
+
+class Lapack(NamedTuple):
+    module: str  # The path of an extension module. A look-up searches all that it links to.
+    # How a routine is named. Only a name that says so is known to take integers of 64 bits.
+    symbol: str
+    widens: bool  # The library factors single precision in double.
+    has_openmp: bool
+
+
+@cache
+def addresses(lapack: Lapack, dtype: str) -> tuple[int, ...] | None:
+    """Return those of `ROUTINES_AND_TRSV`, or None if this build of the library lacks some."""
+    renamed = _COMPLEX_NAMES if dtype.startswith("complex") else {}
+    names = (_LETTERS[dtype] + renamed.get(name, name) for name in ROUTINES_AND_TRSV)
+    found = tuple(_address(lapack.module, lapack.symbol.format(name)) for name in names)
+    return found if all(found[: len(ROUTINES)]) else None
+
+
+@cache
+def parallel_region(lapack: Lapack) -> int:
+    """Return the address of the function that runs code on the library's threads, or 0."""
+    return _address(lapack.module, "GOMP_parallel") if lapack.has_openmp else 0
+
+
+def _address(module: str, symbol: str) -> int:
+    return ctypes.cast(getattr(_loaded(module), symbol, None), ctypes.c_void_p).value or 0
+
+
+_loaded = cache(ctypes.CDLL)

@@ -1,0 +1,187 @@
+"""The route of a primitive that no SIMD kernel takes.
+
+In one call the extension copies and screens each matrix, runs LAPACK, checks the results and puts
+them in C order. It declines a matrix that fails or needs care, which the portable code then gets.
+"""
+
+import ctypes
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ...core.backend import Backend
+from ...core.dtypes import DOUBLE_OF_SINGLE, ITEM_BYTES
+from ...core.fallback.folding import folded
+from ...core.fallback.grading import grading_threshold
+from ...core.operation import Operation, Primitive
+from ...core.ops.least_squares.lstsq import LSTSQ
+from ...core.ops.least_squares.pinv import PINV
+from ...core.plan.call import SAME_BITS_UP_TO, SUBSTITUTIONS, Call, variant_constants
+from ...core.plan.operands import batched
+from ...core.plan.runners import run_routine
+from ...core.shapes import Problem, broadcast
+from ...core.types import Array, Layout, Outcome, Route, Runner
+from .. import tuning
+from .job import BYTES, OUT_OF_MEMORY, Job, bound, job_on
+from .library import Lapack, addresses
+
+# The extension's routine for each of ours.
+_ROUTINES = {
+    **{name: name for name in ("matmul", "cholesky", "lu_factor", "pinv", "lstsq")},
+    **{name: name for name in ("qr", "geqrf", "orgqr", "ormqr")},
+    **dict.fromkeys((*SUBSTITUTIONS, "lu_inverse"), "sweeps"),
+    **dict.fromkeys(("solve", "inv", "inv_slogdet"), "solve"),
+    **dict.fromkeys(("det", "slogdet"), "det"),
+    **dict.fromkeys(("lu_det", "lu_slogdet"), "lu_det"),
+    **dict.fromkeys(("eigh", "eigvalsh"), "eigh"),
+    **dict.fromkeys(("svd", "svdvals"), "svd"),
+    **dict.fromkeys(("eig", "eigvals"), "eig"),
+}
+_NEVER_WIDENED = ("matmul", "lu_factor", "sweeps", "lu_det", "orgqr", "ormqr")
+_COMPOSITES = {"pinv": PINV, "lstsq": LSTSQ}  # whose `fused` primitives have no portable form
+
+
+def serves(lapack: Lapack, call: Call, layouts: Sequence[Layout]) -> bool:
+    is_empty = any(0 in layout.shape for layout in layouts)
+    if call.routine not in _ROUTINES or call.dtype not in ITEM_BYTES or is_empty:
+        return False
+    return _suits(call) and addresses(lapack, call.dtype) is not None
+
+
+def _suits(call: Call) -> bool:
+    if call.routine == "matmul":
+        terms = call.rows * call.columns * call.nrhs
+        is_brief = call.count * (terms + tuning.TERMS_OF_A_CALL) <= tuning.MOST_TERMS
+        return is_brief and call.nrhs <= tuning.LONGEST_LAPACK_SUM * 8
+    if call.routine == "lstsq" and (call.rows < call.columns or call.distinct < call.count):
+        return False
+    short, long = sorted((call.rows, call.columns))
+    return short > SAME_BITS_UP_TO and long <= max(tuning.LONGEST_LAPACK_SUM, 16 * short)
+
+
+@dataclass(frozen=True)
+class Request:
+    backend: Backend
+    lapack: Lapack
+    thread_limit: Callable[[], int]
+    primitive: Primitive
+    problem: Problem
+    layouts: Sequence[Layout]
+    call: Call
+
+    def route(self, reason: str) -> Route:
+        prepare = self._folding if self._shares_its_matrix() else self._runner
+        return Route(f"lapack:{self.call.routine}", reason, True, prepare)
+
+    def _shares_its_matrix(self) -> bool:
+        if self.call.routine not in ("solve", *SUBSTITUTIONS):
+            return False
+        factors = zip(self.layouts[::2], (2, 1), strict=False)  # with any pivots
+        batches = [x.distinct_shape(rank)[:-rank] for x, rank in factors]
+        return math.prod(broadcast(batches, batches)) < self.call.count
+
+    def _folding(self) -> Runner:
+        backend, primitive, options = self.backend, self.primitive, self.call.options
+        routine = partial(folded, backend, partial(backend.run, primitive, options=options))
+        return partial(run_routine, backend, primitive, "cpu", self.problem, routine, ())
+
+    def _job(self) -> Job:
+        call, primitive, problem = self.call, self.primitive, self.problem
+        routine, dtype, tolerance = _ROUTINES[call.routine], call.dtype, call.tolerance
+        if self.lapack.widens and routine not in _NEVER_WIDENED:
+            dtype = DOUBLE_OF_SINGLE.get(dtype, dtype)
+        if routine == "eigh":
+            tolerance = grading_threshold(call.columns, np.finfo(call.dtype).bits)
+        outputs = [
+            (math.prod(problem.sizes[axis] for axis in y.core) * BYTES[name], name in ITEM_BYTES)
+            for y in primitive.outputs
+            for name in [y.dtype(call.dtype)]
+        ]
+        return job_on(
+            self.lapack,
+            dtype,
+            *batched(primitive, problem, self.layouts),
+            self.layouts,
+            routine=routine.encode(),
+            widens=dtype != call.dtype,
+            count=call.count,
+            complete=primitive.outputs[0].core == "mm",
+            tolerance=tolerance,
+            library=addresses(self.lapack, dtype),
+            output_count=len(outputs),
+            outputs=tuple(outputs),
+            **variant_constants(call),
+        )
+
+    def _threads(self, job: Job) -> Callable[[], int] | None:
+        """The threads share the matrices, unless these are so few and large that LAPACK's do."""
+        call, limit = self.call, self.thread_limit
+        steps = call.nrhs if job.routine in (b"matmul", b"sweeps") else call.columns
+        work = call.rows * call.columns * (8 + steps)
+        if not job.parallel or call.count * work < tuning.LEAST_SHARED_TERMS:
+            return None
+        if work < tuning.LEAST_TERMS_FOR_LAPACKS_THREADS:
+            return lambda: min(limit(), call.count)
+        return lambda: threads if (threads := limit()) <= call.count else 1
+
+    def _runner(self) -> Runner:
+        backend, problem, count, job = self.backend, self.problem, self.call.count, self._job()
+        kinds = [(problem.shape(y.core), y.dtype(self.call.dtype)) for y in self.primitive.outputs]
+        allocators = [backend.allocator(*kind, "cpu") for kind in kinds]
+        has_scalars = not all(shape for shape, _ in kinds)
+        (entry, pack), pointer, threads = bound("lapack", job), backend.pointer, self._threads(job)
+        may_select = count > 1 and self.primitive.can_fail
+
+        def run(arrays: Sequence[Array], with_codes: bool) -> Outcome:
+            outputs, pointers = [], []
+            for x in arrays:
+                pointers.append(pointer(x))
+            for allocate in allocators:
+                outputs.append(y := allocate())
+                pointers.append(pointer(y))
+            marks = np.empty(count, bool) if may_select else None
+            address = 0 if marks is None else _address(marks)
+            status = entry(pack(threads() if threads else 1, address, *pointers))
+            if status == OUT_OF_MEMORY:
+                raise MemoryError(f"{self.primitive.name}: there is no memory for its workspace.")
+            if status and (marks is None or marks.all()):
+                del outputs, y
+                return self._portably(arrays, with_codes)
+            if status:
+                return self._amended(arrays, with_codes, outputs, marks)
+            return [*map(backend.finish, outputs)] if has_scalars else outputs, None
+
+        return run
+
+    def _portably(self, arrays: Sequence[Array], with_codes: bool) -> Outcome:
+        operation: Operation = _COMPOSITES.get(self.call.routine, self.primitive)
+        plan = self.backend.without_kernels.planner.plan(operation, arrays, self.call.options)
+        return plan.run(arrays, with_codes)
+
+    def _amended(
+        self, arrays: Sequence[Array], with_codes: bool, outputs: Sequence[Array], marks: Array
+    ) -> Outcome:
+        backend, xp, batch = self.backend, self.backend.xp, self.problem.batch
+        with backend.scope("cpu"):
+            marks = xp.asarray(marks.reshape(batch), device="cpu")
+            selected = [
+                x
+                if x.ndim < len(core)
+                else xp.broadcast_to(x, (*batch, *x.shape[-len(core) :]))[marks]
+                for x, core in zip(map(backend.adopt, arrays), self.primitive.cores, strict=True)
+            ]
+            results, own_codes = self._portably(selected, with_codes)
+            for y, result in zip(outputs, results, strict=True):
+                y[marks] = result
+            if own_codes is None:
+                return outputs, None
+            codes = xp.zeros(batch, dtype=xp.int32, device="cpu")
+            codes[marks] = own_codes
+        return outputs, codes
+
+
+def _address(marks: Array) -> int:
+    return ctypes.addressof(ctypes.c_char.from_buffer(marks))

@@ -1,0 +1,67 @@
+// Products and triangular solves, with matrices that lie in any way.
+#pragma once
+
+#include "operands.hpp"
+
+namespace xla_linalg::lapack {
+
+// Returns the matrix, or a copy if the BLAS can read neither it nor its transpose.
+template <class T>
+Matrix<T> readable(Operands& on, Matrix<T> a) {
+  return a.is_by_columns() || a.transposed().is_by_columns() ? a : on.copied(a);
+}
+
+// How to pass a `readable` matrix. The BLAS can conjugate only one that it also transposes.
+template <class T>
+struct Passed {
+  explicit Passed(Matrix<T> a)
+      : transposed(a.transposed().is_by_columns() && (a.conjugated || !a.is_by_columns())),
+        lacks_conjugation(a.conjugated && !transposed),
+        form(!transposed ? 'N' : "TC"[a.conjugated]),
+        leading((transposed ? a.transposed() : a).leading()) {}
+
+  bool transposed, lacks_conjugation;
+  char form;
+  Index leading;
+};
+
+// C = alpha A B + beta C, where C lies by columns.
+template <class T>
+__attribute__((noinline)) void multiply(Operands& on, Matrix<T> a, Matrix<T> b, Matrix<T> c,
+                                        T alpha = 1, T beta = 0) {
+  for (Matrix<T>* x : {&a, &b}) {
+    *x = readable(on, *x);
+    if (Passed<T>(*x).lacks_conjugation) *x = on.copied(*x);
+  }
+  const Passed<T> left(a), right(b);
+  call(on.job.library.gemm, left.form, right.form, c.rows, c.columns, a.columns, alpha, a.data,
+       left.leading, b.data, right.leading, beta, c.data, c.leading());
+}
+
+// X becomes A^-1 X, for a triangle of a `readable` A. X is dense, by rows or by columns.
+template <class T>
+__attribute__((noinline)) void substitute(const Library& library, Matrix<T> a, bool upper,
+                                          bool unit, Matrix<T> x) {
+  const bool by_rows = !x.is_by_columns();  // The system is then X^T A^T = B^T.
+  if (by_rows) a = a.transposed(), x = x.transposed(), upper = !upper;
+  const Passed<T> passed(a);
+  const char triangle = upper != passed.transposed ? 'U' : 'L', diagonal = unit ? 'U' : 'N';
+  if (passed.lacks_conjugation) conjugate(x);
+  if (!by_rows && x.columns == 1 && library.trsv) {  // OpenBLAS's trsm would first pack A.
+    call(library.trsv, triangle, passed.form, diagonal, a.rows, a.data, passed.leading, x.data,
+         Index(1));
+  } else {
+    call(library.trsm, by_rows ? 'R' : 'L', triangle, passed.form, diagonal, x.rows, x.columns,
+         T(1), a.data, passed.leading, x.data, x.leading());
+  }
+  if (passed.lacks_conjugation) conjugate(x);
+}
+
+template <class T>
+bool matmul(Operands& on) {
+  const Matrix<T> a = on.input<T>(0), b = on.input<T>(1);
+  multiply(on, b.transposed(), a.transposed(), on.output<T>(0, a.rows, b.columns).transposed());
+  return true;
+}
+
+}  // namespace xla_linalg::lapack

@@ -1,0 +1,185 @@
+// LU and Cholesky, and all that follows from their factors.
+#pragma once
+
+#include "blas.hpp"
+
+namespace xla_linalg::lapack {
+
+enum Sweep { no_sweep, unit_sweep, general_sweep };  // as in thread_warp/substitution.hpp
+
+// A LAPACK may multiply by the reciprocal of a pivot, in place of dividing.
+template <class T>
+constexpr double least_pivot = 4 * std::numeric_limits<RealOf<T>>::min();
+
+template <class T>
+bool has_pivots_within(Matrix<T> a, double least, bool or_zero = false) {
+  for (Index k = 0; k < std::min(a.rows, a.columns); ++k) {
+    const double size = double(std::abs(std::real(a(k, k)))) + std::abs(std::imag(a(k, k)));
+    if (!is_within(size, least) && !(or_zero && size == 0)) return false;
+  }
+  return true;
+}
+
+template <class T>
+bool cholesky(Operands& on) {
+  // By columns, the result is the other factor of the transpose, so neither has to be turned.
+  const Matrix<T> a = on.input<T>(0), factor = on.output<T>(0, a.rows, a.rows).transposed();
+  const bool upper = !on.job.upper;
+  copy(a.transposed(), factor);
+  keep_triangle(factor, upper);
+  if (!is_ordinary(factor)) return false;
+  Index info;
+  call(on.job.library.potrf, upper ? 'U' : 'L', a.rows, factor.data, a.rows, &info);
+  return info == 0 && has_pivots_within(factor, least_pivot<T>);  // Some let NaN or zero through.
+}
+
+// Factors the first input into `lu`, and returns the pivots or null.
+template <class T>
+Index* factor(Operands& on, Matrix<T> lu) {
+  copy(on.input<T>(0), lu);
+  if (!is_ordinary(lu)) return nullptr;
+  Index info, *pivots = on.scratch<Index>(std::min(lu.rows, lu.columns)).data;
+  call(on.job.library.getrf, lu.rows, lu.columns, lu.data, lu.rows, pivots, &info);
+  return is_finite(lu) ? pivots : nullptr;  // MKL's can overflow at low rank.
+}
+
+// Returns the pivots that came as the last input, or null if they are not LAPACK's.
+inline Index* given_pivots(Operands& on) {
+  const Matrix<int> given = on.input<int>(on.job.input_count - 1);
+  Index* pivots = on.scratch<Index>(given.columns).data;
+  for (Index k = 0; k < given.columns; ++k) {
+    pivots[k] = given(0, k);
+    if (pivots[k] <= k || pivots[k] > given.columns) return nullptr;
+  }
+  return pivots;
+}
+
+template <class T>
+bool lu_factor(Operands& on) {
+  const Matrix<T> a = on.input<T>(0), result = on.output<T>(0, a.rows, a.columns);
+  const Matrix<T> lu = on.staged(result);
+  const Index* pivots = factor(on, lu);
+  if (!pivots || !has_pivots_within(lu, least_pivot<T>, true)) return false;
+  deliver(lu, result);
+  std::copy_n(pivots, std::min(a.rows, a.columns), on.output<int>(1).data);
+  return true;
+}
+
+// Writes the determinant, or its sign and logarithm, from this output on.
+template <class T>
+bool determinant(Operands& on, Matrix<T> lu, const Index* pivots, int output, bool logarithmic) {
+  if (!has_pivots_within(lu, least_ordinary<T>)) return false;
+  using Wide = std::conditional_t<is_complex<T>, std::complex<double>, double>;
+  Wide mantissa = 1;
+  Index exponent = 0;
+  const auto normalize = [&] {
+    const int shift = std::ilogb(largest_part(mantissa));
+    mantissa *= std::ldexp(1.0, -shift), exponent += shift;
+  };
+  for (Index k = 0; k < lu.rows; ++k) {
+    mantissa *= Wide(pivots[k] == k + 1 ? lu(k, k) : -lu(k, k));
+    if (!is_within(largest_part(mantissa), least_ordinary<double>)) normalize();
+  }
+  if (exponent != 0) normalize();
+  if constexpr (is_complex<T>) mantissa = lu.conjugated ? std::conj(mantissa) : mantissa;
+  T& result = *on.output<T>(output).data;
+  if (logarithmic) {
+    const double modulus = std::abs(mantissa);
+    result = T(mantissa / modulus);
+    *on.output<RealOf<T>>(output + 1).data = std::log(modulus) + exponent * std::log(2.0);
+  } else if constexpr (is_complex<T>) {
+    result = T(std::scalbln(mantissa.real(), exponent), std::scalbln(mantissa.imag(), exponent));
+  } else {
+    result = std::scalbln(mantissa, exponent);
+  }
+  return true;
+}
+
+template <class T>
+bool det(Operands& on) {
+  const Matrix<T> lu = on.scratch<T>(on.job.inputs[0].rows, on.job.inputs[0].rows);
+  const Index* pivots = factor(on, lu);
+  return pivots && determinant(on, lu, pivots, 0, on.job.logarithmic);
+}
+
+template <class T>
+bool lu_det(Operands& on) {
+  const Index* pivots = given_pivots(on);
+  return pivots && determinant(on, on.input<T>(0), pivots, 0, on.job.logarithmic);
+}
+
+// Fills the first output with the second input, or with the identity.
+template <class T>
+Matrix<T> right_hand_sides(Operands& on, bool is_identity) {
+  const Index n = on.job.inputs[0].rows;
+  const Matrix<T> x = on.output<T>(0, n, is_identity ? n : on.job.inputs[1].columns);
+  if (is_identity) {
+    std::fill_n(x.data, x.size(), T(0));
+    for (Index k = 0; k < n; ++k) x(k, k) = 1;
+  } else {
+    copy(on.input<T>(1), x);
+  }
+  return x;
+}
+
+template <class T>
+void exchange_rows(Matrix<T> x, const Index* pivots, bool backwards) {
+  for (Index step = 0; step < x.rows; ++step) {
+    const Index k = backwards ? x.rows - 1 - step : step, other = pivots[k] - 1;
+    if (other != k) std::swap_ranges(&x(k, 0), &x(k, 0) + x.columns, &x(other, 0));
+  }
+}
+
+// Without a second input, it inverts.
+template <class T>
+bool solve(Operands& on) {
+  const Job& job = on.job;
+  const Matrix<T> lu = on.scratch<T>(job.inputs[0].rows, job.inputs[0].rows);
+  const Index* pivots = factor(on, lu);
+  if (!pivots || !has_pivots_within(lu, least_pivot<T>)) return false;
+  if (job.with_slogdet && !determinant(on, lu, pivots, 1, true)) return false;
+  const Matrix<T> x = right_hand_sides<T>(on, job.input_count == 1);
+  exchange_rows(x, pivots, false);
+  substitute(job.library, lu, false, true, x);
+  substitute(job.library, lu, true, false, x);
+  return true;
+}
+
+// Screening a triangle takes as long as solving with it. But a column of the solution that has no
+// zero has met all of its entries, so if that is finite then so are they.
+template <class T>
+bool was_finite(Matrix<T> a, bool upper, Matrix<T> x) {
+  if (has_pivots_within(Matrix<T>{x.data, x.rows, x.rows, x.row_stride, 0}, least_pivot<T>)) {
+    return true;
+  }
+  if (!a.is_by_columns()) a = a.transposed(), upper = !upper;
+  double total = 0;
+  for (Index j = 1; j < a.rows; ++j) {
+    total += upper ? sum_of_squares(&a(0, j), j) : sum_of_squares(&a(j, j - 1), a.rows - j);
+  }
+  return std::isfinite(total);
+}
+
+// Solves with one triangle or two. If the pivots follow the factors at once, it inverts.
+template <class T>
+bool sweeps(Operands& on) {
+  const Job& job = on.job;
+  const Matrix<T> a = readable(on, on.input<T>(0));
+  const bool divides = job.forward == general_sweep || job.backward == general_sweep;
+  if (divides && !has_pivots_within(a, least_pivot<T>)) return false;
+  const Index* pivots = job.pivoted ? given_pivots(on) : nullptr;
+  if (job.pivoted && !pivots) return false;
+  const Matrix<T> x = right_hand_sides<T>(on, !job.inputs[1].is_floating);
+  if (pivots && !job.forward_adjoint) exchange_rows(x, pivots, false);
+  for (const bool upper : {false, true}) {
+    const Index sweep = upper ? job.backward : job.forward;
+    if (sweep == no_sweep) continue;
+    const Matrix<T> system = (upper ? job.backward_adjoint : job.forward_adjoint) ? a.adjoint() : a;
+    substitute(job.library, system, upper, sweep == unit_sweep, x);
+    if (!was_finite(system, upper, x)) return false;
+  }
+  if (pivots && job.forward_adjoint) exchange_rows(x, pivots, true);
+  return true;
+}
+
+}  // namespace xla_linalg::lapack

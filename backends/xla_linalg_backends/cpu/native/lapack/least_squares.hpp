@@ -1,0 +1,66 @@
+// The pseudo-inverse, and least squares where no column needs the care of equilibration.py.
+#pragma once
+
+#include "blas.hpp"
+#include "qr.hpp"
+#include "spectra.hpp"
+
+namespace xla_linalg::lapack {
+
+template <class T>
+bool pinv(Operands& on) {
+  using Real = RealOf<T>;
+  const Matrix<T> a = on.copied(on.input<T>(0));
+  const Index m = a.rows, n = a.columns, r = std::min(m, n);
+  const Matrix<T> u = on.scratch<T>(m, r), vh = on.scratch<T>(r, n);
+  const Matrix<Real> values = on.scratch<Real>(r);
+  if (!decompose(on, 'S', a, values, u, vh)) return false;
+  const Real cutoff = values.data[0] * Real(on.job.tolerance);
+  for (Index k = 0; k < r; ++k) {
+    const Real reciprocal = values.data[k] > cutoff ? 1 / values.data[k] : 0;
+    for (Index i = 0; i < m; ++i) u.data[i + k * m] *= reciprocal;
+  }
+  const Matrix<T> transposed = on.output<T>(0, n, m).transposed();
+  multiply(on, u, vh, transposed);
+  conjugate(transposed);
+  return true;
+}
+
+// Beyond it, a large residual costs more than the rounding of b does.
+constexpr double most_condition = 32;
+
+// By QR, with one step of refinement. The matrix has at least as many rows as columns.
+template <class T>
+bool lstsq(Operands& on) {
+  using Real = RealOf<T>;
+  const Matrix<T> a = on.input<T>(0), b = on.input<T>(1);
+  const Index m = a.rows, n = a.columns, nrhs = b.columns;
+  const Matrix<T> packed = on.scratch<T>(m, n), residual = on.copied(b);
+  T* tau = on.scratch<T>(n).data;
+  if (!is_finite(residual) || !reflect(on, packed, tau)) return false;
+
+  const Matrix<T> r = on.copied(packed.corner(n, n));
+  const Matrix<Real> values = on.output<Real>(3, n);
+  keep_triangle(r, true);
+  if (!decompose(on, 'N', r, values, r, r)) return false;
+  const double least = values.data[0] * std::max(1 / most_condition, on.job.tolerance);
+  if (!(values.data[n - 1] > least)) return false;
+
+  const Matrix<T> x = on.output<T>(0, n, nrhs), step = on.scratch<T>(n, nrhs);
+  std::fill_n(x.data, x.size(), T(0));
+  for (int pass = 0; pass < 2; ++pass) {
+    if (!apply_q(on, packed, tau, residual, false, true)) return false;
+    copy(residual.corner(n, nrhs), step);
+    substitute(on.job.library, packed.corner(n, n), true, false, step);
+    for (Index i = 0; i < n; ++i) {
+      for (Index j = 0; j < nrhs; ++j) x(i, j) += step(i, j);
+    }
+    copy(b, residual);
+    multiply<T>(on, a, x, residual, -1, 1);
+  }
+  for (Index j = 0; j < nrhs; ++j) on.output<Real>(1).data[j] = sum_of_squares(&residual(0, j), m);
+  *on.output<Index>(2).data = n;
+  return true;
+}
+
+}  // namespace xla_linalg::lapack

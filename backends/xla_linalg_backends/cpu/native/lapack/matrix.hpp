@@ -1,0 +1,132 @@
+// A view of one matrix, and the passes over it that LAPACK needs before and after.
+#pragma once
+
+#include <algorithm>
+#include <complex>
+#include <cstring>
+#include <type_traits>
+
+#include "../transpose.hpp"
+#include "job.hpp"
+
+namespace xla_linalg::lapack {
+
+template <class T>
+using RealOf = decltype(std::abs(T()));
+
+template <class T>
+constexpr bool is_complex = !std::is_same_v<T, RealOf<T>>;
+
+// Unlike the modulus it is quick, and cannot overflow.
+template <class T>
+RealOf<T> largest_part(T x) {
+  return std::max(std::abs(std::real(x)), std::abs(std::imag(x)));
+}
+
+template <class T>
+struct Matrix {
+  T* data;
+  Index rows, columns, row_stride, column_stride;
+  bool conjugated = false;  // Memory holds the conjugates of the values.
+
+  T& operator()(Index i, Index j) const { return data[i * row_stride + j * column_stride]; }
+  Index size() const { return rows * columns; }
+  Matrix transposed() const { return {data, columns, rows, column_stride, row_stride, conjugated}; }
+  Matrix adjoint() const {
+    return {data, columns, rows, column_stride, row_stride, is_complex<T> && !conjugated};
+  }
+  Matrix corner(Index m, Index n) const {
+    return {data, m, n, row_stride, column_stride, conjugated};
+  }
+
+  // Says whether LAPACK can take it as it lies, with `leading()` as its leading dimension.
+  bool is_by_columns() const {
+    return (row_stride == 1 || rows == 1) && (column_stride >= rows || columns == 1);
+  }
+  Index leading() const { return columns == 1 ? rows : column_stride; }
+};
+
+// A square of entries that registers can transpose, whatever their type.
+template <class T>
+struct Square {
+  using Element = std::conditional_t<sizeof(T) == 4, float, double>;
+  static constexpr int side = sizeof(T) > 8 ? 1 : vector_bytes / sizeof(T);
+  Vector<Element> lines[side];
+
+  INLINE Square(const T* from, Index stride) {
+    for (int i = 0; i < side; ++i) std::memcpy(&lines[i], from + i * stride, side * sizeof(T));
+    if constexpr (side > 1) transpose<Element>(lines);
+  }
+  INLINE void store(T* to, Index stride) const {
+    for (int i = 0; i < side; ++i) {
+      std::memcpy(static_cast<void*>(to + i * stride), &lines[i], side * sizeof(T));
+    }
+  }
+};
+
+constexpr Index tile = 32;  // The lines of two such squares stay in the first-level cache.
+
+// The matrix is dense.
+template <class T>
+void conjugate(Matrix<T> a) {
+  if constexpr (is_complex<T>) {
+    for (Index k = 0; k < a.size(); ++k) a.data[k] = std::conj(a.data[k]);
+  }
+}
+
+// `to` is dense, by rows or by columns.
+template <class T>
+__attribute__((noinline)) void copy(Matrix<T> from, Matrix<T> to) {
+  if (!to.is_by_columns() || to.rows == 1) from = from.transposed(), to = to.transposed();
+  constexpr int side = Square<T>::side;
+  Index m = 0, n = 0;  // of the corner that has been copied
+  if (from.row_stride == 1) {
+    for (m = to.rows; n < to.columns; ++n) std::copy_n(&from(0, n), m, &to(0, n));
+  } else if (from.column_stride == 1) {
+    m = to.rows / side * side, n = to.columns / side * side;
+    for (Index left = 0; left < n; left += tile) {
+      for (Index top = 0; top < m; top += tile) {
+        for (Index j = left; j < std::min(left + tile, n); j += side) {
+          for (Index i = top; i < std::min(top + tile, m); i += side) {
+            Square<T>(&from(i, j), from.row_stride).store(&to(i, j), to.column_stride);
+          }
+        }
+      }
+    }
+  }
+  for (Index j = 0; j < to.columns; ++j) {
+    for (Index i = j < n ? m : 0; i < to.rows; ++i) to(i, j) = from(i, j);
+  }
+  if (from.conjugated) conjugate(to);
+}
+
+template <class T>
+__attribute__((noinline)) void transpose_in_place(T* a, Index order) {
+  constexpr int side = Square<T>::side;
+  const Index n = order / side * side;
+  for (Index left = 0; left < n; left += tile) {
+    for (Index top = left; top < n; top += tile) {
+      for (Index j = left; j < std::min(left + tile, n); j += side) {
+        for (Index i = std::max(top, j); i < std::min(top + tile, n); i += side) {
+          T *below = a + i + j * order, *above = a + j + i * order;
+          const Square<T> lower(below, order), upper(above, order);
+          lower.store(above, order), upper.store(below, order);
+        }
+      }
+    }
+  }
+  for (Index i = n; i < order; ++i) {
+    for (Index j = 0; j < i; ++j) std::swap(a[i + j * order], a[j + i * order]);
+  }
+}
+
+// Zeroes all but one triangle of a matrix that lies by columns.
+template <class T>
+__attribute__((noinline)) void keep_triangle(Matrix<T> a, bool upper) {
+  for (Index j = 0; j < a.columns; ++j) {
+    const Index first = upper ? j + 1 : 0, end = upper ? a.rows : std::min(j, a.rows);
+    if (first < end) std::memset(static_cast<void*>(&a(first, j)), 0, (end - first) * sizeof(T));
+  }
+}
+
+}  // namespace xla_linalg::lapack
