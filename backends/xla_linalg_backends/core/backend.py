@@ -219,13 +219,6 @@ class Backend(ABC):
             return self.xp.sum(x, axis=axes, dtype=dtype, keepdims=True)
         return blocked_sum(self.xp, x, axes, dtype)
 
-    def unscaled_norm(self, x: Array, axes: Axes) -> Array | None:
-        """Return a readable array's 2-norms over the axes, and keep them, if one pass gives them.
-
-        They do not drift, but may overflow or underflow.
-        """
-        return None
-
     def longest_vecdot(self, a: Array, b: Array) -> float:
         """Return the length of the last axes up to which `routines.vecdot` does not drift."""
         return math.inf if self.adds_in_pairs(a, (-1,)) else LONGEST_RUNNING_SUM

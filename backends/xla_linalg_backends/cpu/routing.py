@@ -75,7 +75,9 @@ class CpuKernels:
         fits = family and call.dtype in ITEM_BYTES and family.order(call) <= tuning.LARGEST_ORDER
         if not fits or (call.routine == "lu_factor" and call.rows != call.columns):
             return f"we have no kernel for {call.routine} at this size and dtype"
-        overhead = tuning.LAPACK_NANOSECONDS if has_lapack else tuning.LIBRARY_NANOSECONDS
+        # A kernel keeps more digits of a graded matrix's singular values, which is worth a little.
+        is_direct = has_lapack and call.routine != "svdvals"
+        overhead = tuning.LAPACK_NANOSECONDS if is_direct else tuning.LIBRARY_NANOSECONDS
         if library_is_faster(call, self.instruction_set, overhead):
             return "the library's routine is faster at this size and batch"
         return ""

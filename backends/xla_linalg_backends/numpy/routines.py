@@ -2,12 +2,12 @@
 
 `numpy.linalg` raises for a whole batch and does not say which matrix or pivot failed. After such
 an error we call the ufunc beneath it, which fills the failed matrices alone with NaN, and find
-their pivots by factoring again. That may round differently, and where it misses the failure we
+their pivots by our own elimination. That rounds differently, and where it misses the failure we
 name the pivot that came closest.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 from numpy.linalg import _umath_linalg as ufuncs
@@ -15,39 +15,12 @@ from numpy.linalg import _umath_linalg as ufuncs
 from ..core.arrays import largest_part, scaled
 from ..core.fallback.in_place_factors import InPlaceFactors
 from ..core.types import Array, Outcome
-from . import lapack
 
-_LARGEST_LOOPED = 16  # Up to here a loop across the batch beats a call for each matrix.
 _PLAIN_EXPONENT = 8  # Rows within 2^±8 need no scaling for det.
 _EXPONENT_RANGE = 1000  # A row is never scaled so far down that its least entry underflows.
 
 
 class NumpyFactors(InPlaceFactors):
-    """LAPACK's LU and substitution where we can reach them. The loops take what it would spoil."""
-
-    def lu_factor(self, x: Array) -> Sequence[Array]:
-        if not _suits_lapack(min(x.shape[-2:])):
-            return super().lu_factor(x)
-        stack = _stacked(x)
-        lu, pivots = lapack.getrf(stack)
-        if (extreme := _with_extreme_pivot(lu)) is not None:
-            lu[extreme], pivots[extreme] = super().lu_factor(stack[extreme])
-        return lu.reshape(x.shape), pivots.reshape(*x.shape[:-2], -1)
-
-    def solve_triangular(self, a: Array, b: Array, upper: bool, unit: bool) -> Array:
-        if not _suits_lapack(a.shape[-1]):
-            return super().solve_triangular(a, b, upper, unit)
-        shape, a, b = b.shape, _stacked(a), _stacked(b)
-        x = lapack.trsm(a, b, upper, unit)
-        if not unit and (extreme := _with_extreme_pivot(a)) is not None:
-            x[extreme] = super().solve_triangular(a[extreme], b[extreme], upper, unit)
-        return x.reshape(shape)
-
-    def _origins(self, pivots: Array) -> Array:
-        if not _suits_lapack(n := pivots.shape[-1]):
-            return super()._origins(pivots)
-        return lapack.origins(pivots.reshape(-1, n)).reshape(*pivots.shape, 1)
-
     def cholesky(self, x: Array) -> Outcome:
         try:
             factor = np.linalg.cholesky(x)
@@ -106,23 +79,6 @@ class NumpyDrivers:
             return np.nan_to_num(sizes, nan=np.inf).argmin(axis=-1) + 1
 
         return _codes(x, np.linalg.slogdet(x).sign == 0, least_pivot)
-
-
-def _suits_lapack(order: int) -> bool:
-    return order > _LARGEST_LOOPED and lapack.is_available()
-
-
-def _stacked(x: Array) -> Array:
-    return x.reshape(-1, *x.shape[-2:])
-
-
-def _with_extreme_pivot(factors: Array) -> Array | None:
-    """Mark the matrices, if any, with a pivot whose reciprocal OpenBLAS cannot multiply by."""
-    sizes, least = abs(factors.diagonal(0, -2, -1)), 4 * np.finfo(factors.dtype).tiny
-    if sizes.min() >= least and sizes.max() <= 1 / least:
-        return None
-    extreme = ~((sizes == 0) | (sizes >= least) & (sizes <= 1 / least)).all(axis=-1)
-    return extreme if extreme.any() else None
 
 
 def _in_double(ufunc: Callable[..., Array], *arrays: Array) -> Array:

@@ -33,10 +33,8 @@ from ._compat import autocast_is_on, function_mode_is_on, is_batched_gradient
 from .factors import TorchDrivers, TorchFactors
 from .guards import keep, recall
 from .namespaces import FOR_DERIVATIVES
-from .norms import unscaled_norm
 from .routines import TorchRoutines, autocasts
 from .tracing import beneath, has_pointer, is_plain, is_watched, sizes
-from .transposing import c_ordered
 
 _LAPACK = Lapack(_compat.EXTENSION_MODULE, "{}_64_", widens=False, has_openmp=True)  # MKL
 
@@ -146,8 +144,6 @@ class TorchBackend(Backend):
     def adds_in_pairs(self, x: Array, axes: Axes) -> bool:
         return True
 
-    unscaled_norm: Any = staticmethod(unscaled_norm)
-
     def recorder(self, caller: str) -> Backend:
         if caller not in self._recorders:
             from .recorder import TorchRecorder  # It registers our operators, which takes a while.
@@ -172,8 +168,6 @@ class TorchBackend(Backend):
         return x.to(self.dtype(dtype)).resolve_neg()
 
     def finish(self, x: Array) -> Array:
-        if self.can_read(x) and not x.is_contiguous():
-            x = c_ordered(x)
         return x.contiguous().resolve_conj()
 
     def strides(self, x: Array) -> Shape:

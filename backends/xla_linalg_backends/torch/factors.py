@@ -12,7 +12,7 @@ from ..core.arrays import in_double
 from ..core.backend import Backend
 from ..core.fallback.factors import Factors
 from ..core.fallback.guarded_lu import guarded_lu
-from ..core.fallback.pivots import cholesky_codes, readable_det
+from ..core.fallback.pivots import cholesky_codes, det
 from ..core.types import Array, Outcome
 
 # MKL fuses its multiply-adds on Intel's processors, and so leaves a singular matrix a residue for a
@@ -25,8 +25,6 @@ LONGEST_SUM = {"qr": 8192, "svd": 1024, "matmul": 8 * 8192}
 
 
 class TorchFactors(Factors):
-    substitutes_blindly = True
-
     def lu_factor(self, x: Array) -> Sequence[Array]:
         if x.is_cuda or (x.is_cpu and x.shape[-1] <= LARGEST_GUARDED_ON_CPU):
             return guarded_lu(self._backend, _getrf, _getrf_on_host, x)
@@ -65,7 +63,7 @@ class TorchDrivers:
 
     def det(self, x: Array) -> Outcome:
         factors = _getrf(x.mT if _may_transpose(x) and x.is_contiguous() else x)
-        return readable_det(self._backend, *factors), None
+        return det(self._backend.xp, *factors), None
 
     def slogdet(self, x: Array) -> Outcome:
         x = x if _may_transpose(x) else _column_major(x)

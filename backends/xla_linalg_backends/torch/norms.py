@@ -1,44 +1,52 @@
-"""The 2-norms of CPU tensors in one pass, with no array of squares."""
+"""A 2-norm of a CPU tensor as one node of autograd, with one pass each way."""
 
-import math
-from functools import lru_cache
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 
-from ..core.fallback.sums import LONGEST_RUNNING_SUM
-from ..core.types import Array, Axes
-
-# Over adjacent entries, torch's norm keeps a running sum in each of four lanes or more.
-_LONGEST_BLOCK = 2 * LONGEST_RUNNING_SUM
-_FEW_ENTRIES = 2**15  # Their squares stay in the cache, and take fewer calls than blocks do.
+from ..core.ops.norms.entrywise import needs_no_scale
+from ..core.types import Array, Axes, Outcome, Runner, Shape
+from . import BACKEND
+from ._compat import direct_apply, saved_tensors_are_hooked
 
 
-def unscaled_norm(x: Array, axes: Axes) -> Array | None:
-    """Take the norms of blocks, and add their squares in pairs."""
-    shape = x.shape
-    length = math.prod([shape[axis] for axis in axes])
-    if length <= LONGEST_RUNNING_SUM:
-        return torch.linalg.vector_norm(x, 2, axes, True)
-    if x.numel() <= _FEW_ENTRIES and not x.is_complex():
-        return (x * x).sum(axes, True).sqrt_()
-    kept = x.ndim - len(axes)
-    if not x.is_contiguous() or any(axis % x.ndim < kept for axis in axes):
-        return None
-    if x.is_complex():
-        x, length = torch.view_as_real(x.conj() if x.is_conj() else x), 2 * length
-    block, outer = _block(length), (*shape[:kept], *[1] * (len(axes) - 1))
-    left_over = length % block
-    if left_over:
-        x, rest = x.view(*outer, length).split([length - left_over, left_over], -1)
-    norms = torch.linalg.vector_norm(x.view(*outer, -1, block), 2, -1)
-    total = norms.mul_(norms).sum(-1, True)
-    if left_over:
-        total += (rest * rest).sum(-1, True)
-    return total.sqrt_()
+def norm_as_one_step(compute: Runner, shape: Shape, axes: Axes, by_parts: Runner) -> Runner:
+    """Norms of zero, and those near the ends of the range, are differentiated by their parts."""
+    kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(shape))
+    # Leading axes broadcast without a view.
+    view = None if sorted(axes) == [*range(len(axes))] or set(kept) <= {1} else kept
+
+    def run(arrays: Sequence[Array], with_codes: bool) -> Outcome:
+        # A checkpoint may repeat the call under a mode, and needs the same graph.
+        if not saved_tensors_are_hooked():
+            (norm,), _ = compute(arrays, False)
+            if needs_no_scale(*BACKEND.bounds(norm)):
+                return (_apply(arrays[0], (norm, axes, view)),), None
+        return by_parts(arrays, with_codes)
+
+    return run
 
 
-@lru_cache(256)
-def _block(length: int) -> int:
-    """Prefer one that leaves nothing over."""
-    sizes = range(_LONGEST_BLOCK, LONGEST_RUNNING_SUM // 2, -1)
-    return next((size for size in sizes if length % size == 0), min(length, sizes[0]))
+class XlaLinalgNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Array, call: tuple[Array, Axes, Shape | None]) -> Array:
+        norm, ctx.axes, ctx.view = call
+        ctx.save_for_backward(x, norm)
+        ctx.save_for_forward(x, norm)
+        return norm
+
+    @staticmethod
+    def backward(ctx: Any, gnorm: Array) -> tuple[Array, None]:
+        x, norm = ctx.saved_tensors
+        weights = gnorm / norm
+        return x * (weights.reshape(ctx.view) if ctx.view else weights), None
+
+    @staticmethod
+    def jvp(ctx: Any, dx: Array, _: None) -> Array:
+        x, norm = ctx.saved_tensors
+        along = (x.conj() * dx).real
+        return (along.sum(ctx.axes) if ctx.axes else along).reshape(norm.shape) / norm
+
+
+_apply = direct_apply(XlaLinalgNorm)

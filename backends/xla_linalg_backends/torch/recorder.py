@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ..core.operation import Composite, Operation
+from ..core.ops.norms.norms import euclidean_reduction
 from ..core.plan.planner import Plan
 from ..core.plan.recording import Recorder, RecordingPlanner
 from ..core.shapes import Problem
@@ -17,6 +18,7 @@ from .backend import TorchBackend
 from .composites import as_one_step
 from .guards import keep, recall
 from .namespaces import FOR_COMPOSITES
+from .norms import norm_as_one_step
 from .operators import OPERATORS
 from .tracing import any_distributed, expects_a_derivative, only_autograd_may_watch, tangent
 
@@ -54,6 +56,18 @@ class _EagerPlanner(_Planner):
         plan: Plan | None = recall(BACKEND.planner, name, arrays)
         plan = plan or _eager(name, arrays, partial(self._new_plan, operation, arrays, options))
         return plan or self._general.plan(operation, arrays, options)
+
+    def _runner(
+        self, operation: Operation, problem: Problem, layouts: Sequence[Layout], options: Options
+    ) -> Runner:
+        run, shape = super()._runner(operation, problem, layouts, options), layouts[0].shape
+        if isinstance(operation, Composite):
+            reduction = euclidean_reduction(operation, shape, options)
+            if reduction and (
+                route := BACKEND.planner.composite_route(operation, layouts, options)
+            ):
+                return norm_as_one_step(route.prepare(), shape, reduction[0], run)
+        return run
 
     def _step(self, operation: Operation, options: Options) -> Runner:
         return OPERATORS[operation.derivative].planned(options, self._recorder.caller)

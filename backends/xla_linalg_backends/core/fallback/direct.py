@@ -10,7 +10,7 @@ from ..errors import bad_exchange, not_finite
 from ..types import Array, Outcome
 from .chunking import in_chunks
 from .folding import folded
-from .pivots import det, first_zero, readable_det, readable_slogdet, slogdet
+from .pivots import det, first_zero, slogdet
 from .scaling import range_scale
 from .screening import Read, screened
 from .sums import blocked_vecdot
@@ -52,32 +52,9 @@ def cholesky(backend: Backend, x: Array, upper: bool) -> Outcome:
 def _checked(backend: Backend, solve: Callable[[Array], Array], a: Array, read: Read) -> Outcome:
     def routine(clean: Array) -> Outcome:
         unit = read in ("below", "above")
-        return (solve(clean),), None if unit else _zero_pivots(backend, clean)
+        return (solve(clean),), None if unit else first_zero(backend.xp, clean)
 
     return screened(backend, routine, a, read)
-
-
-def _zero_pivots(backend: Backend, a: Array) -> Array | None:
-    if backend.can_read(a) and a.diagonal(0, -2, -1).all():
-        return None
-    return first_zero(backend.xp, a)
-
-
-def _substituted(
-    backend: Backend, solve: Callable[[Array], Array], a: Array, read: Read
-) -> Outcome:
-    """Check the solution in place of the triangle, which takes as long to screen as to solve with.
-
-    A column with no zero has met every entry of the triangle. If it is finite too, then so are
-    they, and no pivot is zero.
-    """
-    if not (backend.factors.substitutes_blindly and backend.can_read(a)):
-        return _checked(backend, solve, a, read)
-    x = solve(a)
-    column = x if x.shape[-1] == 1 else x[..., :1]
-    if backend.is_finite(column / column):
-        return (x,), None
-    return _checked(backend, lambda clean: x if clean is a else solve(clean), a, read)
 
 
 def solve_triangular(
@@ -87,7 +64,7 @@ def solve_triangular(
         solve = partial(backend.factors.solve_triangular, b=b, upper=upper != conjugated, unit=unit)
         parts: tuple[Read, Read] = ("below", "above") if unit else ("lower", "upper")
         a = adjoint(backend.xp, a) if conjugated else a
-        return _substituted(backend, solve, a, parts[upper != conjugated])
+        return _checked(backend, solve, a, parts[upper != conjugated])
 
     return folded(backend, routine, a, b)
 
@@ -100,7 +77,7 @@ def cholesky_solve(backend: Backend, factor: Array, b: Array, upper: bool) -> Ou
             halfway = solve(lower, b, upper=False, unit=False)
             return solve(adjoint(xp, lower), halfway, upper=True, unit=False)
 
-        return _substituted(backend, both, adjoint(xp, factor) if upper else factor, "lower")
+        return _checked(backend, both, adjoint(xp, factor) if upper else factor, "lower")
 
     return folded(backend, routine, factor, b)
 
@@ -110,14 +87,9 @@ def lu_solve(backend: Backend, lu: Array, b: Array, pivots: Array, conjugated: b
 
     def routine(lu: Array, b: Array, pivots: Array) -> Outcome:
         unmoved = xp.arange(1, n + 1, dtype=xp.int32, device=device_of(lu))
-        valid = (pivots >= unmoved) & (pivots <= n)
-        all_valid = backend.can_read(valid) and valid.all()
-        safe = pivots if all_valid else xp.where(valid, pivots, unmoved)
+        safe = xp.where((pivots >= unmoved) & (pivots <= n), pivots, unmoved)
         solve = partial(backend.factors.lu_solve, pivots=safe, b=b, adjoint=conjugated)
         outputs, codes = _checked(backend, solve, lu, "all")
-        if all_valid:
-            return outputs, codes
-        codes = xp.zeros_like(pivots[..., 0]) if codes is None else codes
         return outputs, xp.where(xp.all(safe == pivots, axis=-1), codes, bad_exchange(n))
 
     return folded(backend, routine, lu, b, pivots)
@@ -142,22 +114,17 @@ def by_driver(name: str, backend: Backend, x: Array) -> Outcome:
 
 def _from_pivots(
     read: Callable[..., Sequence[Array]],
-    on_host: Callable[..., Sequence[Array]],
     backend: Backend,
     lu: Array,
     exchanges: Array,
 ) -> Outcome:
     xp = backend.xp
-    readable = backend.can_read(lu)
-    outputs = on_host(backend, lu, exchanges) if readable else read(xp, lu, exchanges)
-    if readable and backend.is_finite(lu.diagonal(0, -2, -1)[..., None]):
-        return outputs, None
     failed = ~xp.all(xp.isfinite(xp.linalg.diagonal(lu)), axis=-1)
-    return outputs, xp.astype(failed, xp.int32) * not_finite(lu.shape[-1])
+    codes = xp.astype(failed, xp.int32) * not_finite(lu.shape[-1])
+    return read(xp, lu, exchanges), codes
 
 
-lu_det = partial(_from_pivots, det, readable_det)
-lu_slogdet = partial(_from_pivots, slogdet, readable_slogdet)
+lu_det, lu_slogdet = partial(_from_pivots, det), partial(_from_pivots, slogdet)
 
 
 def geqrf(backend: Backend, x: Array) -> Outcome:

@@ -25,9 +25,6 @@ class Factors:
     them unchanged, and do not raise for a bad pivot.
     """
 
-    # Its `solve_triangular` takes any matrix, and divides by a zero on the diagonal too.
-    substitutes_blindly = False
-
     def __init__(self, backend: Backend) -> None:
         self._backend, self._xp = backend, backend.xp
 

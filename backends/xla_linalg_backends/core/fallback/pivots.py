@@ -55,25 +55,6 @@ def _least_safe(finfo: Callable[[Any], Any], dtype: Any) -> float:
     return float(limits.smallest_normal / limits.eps)
 
 
-def readable_det(backend: Backend, lu: Array, exchanges: Array) -> tuple[Array]:
-    """Return `det`, in a few operations where no product needs scaling."""
-    product, unsafe = plain_det(backend, lu, exchanges)
-    if unsafe is None:
-        return (backend.xp.asarray(product, copy=True),)  # It is a view of the other products.
-    return (backend.xp.where(unsafe, *det(backend.xp, lu, exchanges), product),)
-
-
-def readable_slogdet(backend: Backend, lu: Array, exchanges: Array) -> tuple[Array, Array]:
-    """The same for `slogdet`."""
-    xp, (product, unsafe) = backend.xp, plain_det(backend, lu, exchanges)
-    modulus = abs(product)
-    sign, log = product / modulus, xp.log(modulus)
-    if unsafe is None:
-        return sign, log
-    scaled_sign, scaled_log = slogdet(xp, lu, exchanges)
-    return xp.where(unsafe, scaled_sign, sign), xp.where(unsafe, scaled_log, log)
-
-
 def _determinant(xp: Any, lu: Array, exchanges: Array) -> tuple[Array, Array, Array]:
     """Return a mantissa and a binary exponent, so that nothing overflows, and whether it is 0."""
     unmoved = xp.arange(1, lu.shape[-1] + 1, dtype=exchanges.dtype, device=device_of(lu))

@@ -48,7 +48,9 @@ def serves(lapack: Lapack, call: Call, layouts: Sequence[Layout]) -> bool:
     is_empty = any(0 in layout.shape for layout in layouts)
     if call.routine not in _ROUTINES or call.dtype not in ITEM_BYTES or is_empty:
         return False
-    return _suits(call) and addresses(lapack, call.dtype) is not None
+    return _suits(call) and (
+        _ROUTINES[call.routine] == "lu_det" or bool(addresses(lapack, call.dtype))
+    )
 
 
 def _suits(call: Call) -> bool:
@@ -110,7 +112,7 @@ class Request:
             count=call.count,
             complete=primitive.outputs[0].core == "mm",
             tolerance=tolerance,
-            library=addresses(self.lapack, dtype),
+            library=addresses(self.lapack, dtype) or (),
             output_count=len(outputs),
             outputs=tuple(outputs),
             **variant_constants(call),

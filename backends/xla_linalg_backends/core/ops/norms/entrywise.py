@@ -35,20 +35,12 @@ def entrywise_norm(backend: Backend, x: Array, axes: Axes, order: float) -> Arra
         return _dominant(xp, xp.abs(x), axes, order)
     if order == 2 and backend.can_read(x) and 0 not in x.shape:
         return _unscaled_first(backend, x, axes)
-    if order == 2 and backend.records and backend.beneath(x) is not None:
-        total = backend.sum(_squares(xp, x, lambda part: part), axes)
-        if _needs_no_scale(backend, total):
-            return xp.sqrt(total)
     return _power_norm(backend, x, axes, order)
 
 
-def _needs_no_scale(backend: Backend, total: Array) -> bool:
-    """Say it of watched sums of squares, if their values can be read."""
-    plain = backend.beneath(total)
-    if plain is None or 0 in plain.shape:
-        return False
-    low, high = backend.bounds(backend.detach(plain))
-    return _PLAIN_RANGE**-2 < low <= high < _PLAIN_RANGE**2
+def needs_no_scale(least: float, greatest: float) -> bool:
+    """Say it of the gradients of 2-norms between these bounds."""
+    return 1 / _PLAIN_RANGE < least <= greatest < _PLAIN_RANGE
 
 
 def _dominant(xp: Any, magnitudes: Array, axes: Axes, order: float) -> Array:
@@ -65,10 +57,9 @@ def _least_unscaled(finfo: Callable[[Any], Any], dtype: Any) -> float:
 def _unscaled_first(backend: Backend, x: Array, axes: Axes) -> Array:
     """Return the 2-norm, and scale only the vectors that turn out to need it."""
     xp = backend.xp
-    norm = backend.unscaled_norm(x, axes)
-    if norm is None and math.prod(x.shape[axis] for axis in axes) <= LONGEST_RUNNING_SUM:
+    if math.prod(x.shape[axis] for axis in axes) <= LONGEST_RUNNING_SUM:
         norm = xp.linalg.vector_norm(x, axis=axes, keepdims=True)
-    elif norm is None:
+    else:
         norm = xp.sqrt(backend.sum(_squares(xp, x, lambda part: part), axes))
     least, (low, high) = _least_unscaled(xp.finfo, norm.dtype), backend.bounds(norm)
     if least < low <= high < math.inf:

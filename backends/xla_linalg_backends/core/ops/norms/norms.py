@@ -26,11 +26,7 @@ def _vector_norm(
 ) -> Outcome:
     axes = tuple(range(x.ndim)) if axes is None else normalized_axes(axes, x.shape)
     norm = entrywise_norm(backend, x, axes, order)
-    if keepdims or not axes:
-        return (norm,), None
-    if backend.can_read(norm):  # The standard's function takes longer than a short vector's norm.
-        return (norm.squeeze(axes),), None
-    return (backend.xp.squeeze(norm, axis=axes),), None
+    return (norm if keepdims or not axes else backend.xp.squeeze(norm, axis=axes),), None
 
 
 def _vector_norm_shapes(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Problem:

@@ -22,15 +22,17 @@ bool has_pivots_within(Matrix<T> a, double least, bool or_zero = false) {
 
 template <class T>
 bool cholesky(Operands& on) {
-  // By columns, the result is the other factor of the transpose, so neither has to be turned.
-  const Matrix<T> a = on.input<T>(0), factor = on.output<T>(0, a.rows, a.rows).transposed();
-  const bool upper = !on.job.upper;
-  copy(a.transposed(), factor);
-  keep_triangle(factor, upper);
-  if (!is_ordinary(factor)) return false;
+  // If U^H U = A, then U^T is the lower factor of A^T.
+  const Matrix<T> a = on.input<T>(0), lower = on.output<T>(0, a.rows, a.rows).transposed();
+  copy(on.job.upper ? a.transposed() : a, lower);
+  keep_triangle(lower, false);
+  if (!is_ordinary(lower)) return false;
   Index info;
-  call(on.job.library.potrf, upper ? 'U' : 'L', a.rows, factor.data, a.rows, &info);
-  return info == 0 && has_pivots_within(factor, least_pivot<T>);  // Some let NaN or zero through.
+  call(on.job.library.potrf, 'L', a.rows, lower.data, a.rows, &info);
+  // Some let through a pivot that is zero or has become NaN.
+  if (info != 0 || !has_pivots_within(lower, least_pivot<T>)) return false;
+  if (!on.job.upper) transpose_in_place(lower.data, a.rows);
+  return true;
 }
 
 // Factors the first input into `lu`, and returns the pivots or null.
@@ -108,27 +110,44 @@ bool lu_det(Operands& on) {
   return pivots && determinant(on, on.input<T>(0), pivots, 0, on.job.logarithmic);
 }
 
-// Fills the first output with the second input, or with the identity.
-template <class T>
-Matrix<T> right_hand_sides(Operands& on, bool is_identity) {
-  const Index n = on.job.inputs[0].rows;
-  const Matrix<T> x = on.output<T>(0, n, is_identity ? n : on.job.inputs[1].columns);
-  if (is_identity) {
-    std::fill_n(x.data, x.size(), T(0));
-    for (Index k = 0; k < n; ++k) x(k, k) = 1;
-  } else {
-    copy(on.input<T>(1), x);
-  }
-  return x;
-}
+// MKL solves for fewer right-hand sides far more quickly if they lie by columns.
+constexpr Index fewest_by_rows = 32;
 
+// The first output, which starts as the second input or as the identity.
 template <class T>
-void exchange_rows(Matrix<T> x, const Index* pivots, bool backwards) {
-  for (Index step = 0; step < x.rows; ++step) {
-    const Index k = backwards ? x.rows - 1 - step : step, other = pivots[k] - 1;
-    if (other != k) std::swap_ranges(&x(k, 0), &x(k, 0) + x.columns, &x(other, 0));
+struct Solution {
+  Solution(Operands& on, Index n, bool of_identity)
+      : result(on.output<T>(0, n, of_identity ? n : on.job.inputs[1].columns)),
+        is_staged(result.columns > 1 && result.columns < fewest_by_rows),
+        x(is_staged ? on.staged(result) : result) {
+    if (of_identity) {
+      std::fill_n(x.data, x.size(), T(0));
+      for (Index k = 0; k < n; ++k) x(k, k) = 1;
+    } else {
+      copy(on.input<T>(1), x);
+    }
   }
-}
+
+  void exchange_rows(const Index* pivots, bool backwards) const {
+    for (Index step = 0; step < x.rows; ++step) {
+      const Index k = backwards ? x.rows - 1 - step : step, other = pivots[k] - 1;
+      if (other == k) continue;
+      if (is_staged) {
+        for (Index j = 0; j < x.columns; ++j) std::swap(x(k, j), x(other, j));
+      } else {
+        std::swap_ranges(&x(k, 0), &x(k, 0) + x.columns, &x(other, 0));
+      }
+    }
+  }
+
+  void finish() const {
+    if (is_staged) deliver(x, result);
+  }
+
+  const Matrix<T> result;
+  const bool is_staged;
+  const Matrix<T> x;
+};
 
 // Without a second input, it inverts.
 template <class T>
@@ -138,10 +157,11 @@ bool solve(Operands& on) {
   const Index* pivots = factor(on, lu);
   if (!pivots || !has_pivots_within(lu, least_pivot<T>)) return false;
   if (job.with_slogdet && !determinant(on, lu, pivots, 1, true)) return false;
-  const Matrix<T> x = right_hand_sides<T>(on, job.input_count == 1);
-  exchange_rows(x, pivots, false);
-  substitute(job.library, lu, false, true, x);
-  substitute(job.library, lu, true, false, x);
+  const Solution<T> solution(on, lu.rows, job.input_count == 1);
+  solution.exchange_rows(pivots, false);
+  substitute(job.library, lu, false, true, solution.x);
+  substitute(job.library, lu, true, false, solution.x);
+  solution.finish();
   return true;
 }
 
@@ -169,16 +189,17 @@ bool sweeps(Operands& on) {
   if (divides && !has_pivots_within(a, least_pivot<T>)) return false;
   const Index* pivots = job.pivoted ? given_pivots(on) : nullptr;
   if (job.pivoted && !pivots) return false;
-  const Matrix<T> x = right_hand_sides<T>(on, !job.inputs[1].is_floating);
-  if (pivots && !job.forward_adjoint) exchange_rows(x, pivots, false);
+  const Solution<T> solution(on, a.rows, !job.inputs[1].is_floating);
+  if (pivots && !job.forward_adjoint) solution.exchange_rows(pivots, false);
   for (const bool upper : {false, true}) {
     const Index sweep = upper ? job.backward : job.forward;
     if (sweep == no_sweep) continue;
     const Matrix<T> system = (upper ? job.backward_adjoint : job.forward_adjoint) ? a.adjoint() : a;
-    substitute(job.library, system, upper, sweep == unit_sweep, x);
-    if (!was_finite(system, upper, x)) return false;
+    substitute(job.library, system, upper, sweep == unit_sweep, solution.x);
+    if (!was_finite(system, upper, solution.x)) return false;
   }
-  if (pivots && job.forward_adjoint) exchange_rows(x, pivots, true);
+  if (pivots && job.forward_adjoint) solution.exchange_rows(pivots, true);
+  solution.finish();
   return true;
 }
 

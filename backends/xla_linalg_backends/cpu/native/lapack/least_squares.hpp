@@ -37,7 +37,7 @@ bool lstsq(Operands& on) {
   const Index m = a.rows, n = a.columns, nrhs = b.columns;
   const Matrix<T> packed = on.scratch<T>(m, n), residual = on.copied(b);
   T* tau = on.scratch<T>(n).data;
-  if (!is_finite(residual) || !reflect(on, packed, tau)) return false;
+  if (!reflect(on, packed, tau)) return false;
 
   const Matrix<T> r = on.copied(packed.corner(n, n));
   const Matrix<Real> values = on.output<Real>(3, n);
