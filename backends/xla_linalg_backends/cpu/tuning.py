@@ -21,7 +21,7 @@ LONGEST_PRODUCT_AXIS = 12
 # cpu/lapack. A term is one multiply-add.
 LONGEST_LAPACK_SUM = 1024  # Along a thinner matrix MKL's running sums drift.
 MOST_TERMS = 2**24  # of a product. Beside more, the Python around the library's own is nothing.
-TERMS_OF_A_CALL = 2**12  # as long as a call of the BLAS takes
+TERMS_OF_A_CALL = 2**17  # are counted for each matrix, since the library has a batched product
 LEAST_SHARED_TERMS = 2**17  # that are worth waking the library's threads for
 LEAST_TERMS_FOR_LAPACKS_THREADS = 2**24  # of one matrix
 

@@ -1,0 +1,284 @@
+"""The extension's calls of LAPACK, against the portable code around the library's own routines."""
+
+import platform
+import sys
+from importlib import import_module
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+import torch
+
+from xla_linalg import LinAlgError, errstate, explain, linalg
+from xla_linalg_backends.cpu import routing
+from xla_linalg_backends.cpu.lapack import routes
+
+from ..support import ratios
+from ..support.calls import CALLS, Call, assert_close, assert_failed_alone, directly, outputs
+from ..support.families import DTYPES, extreme_scale, gaussian, invertible, well_conditioned
+from ..support.targets import Target
+from .test_memory import before_a_guard_page
+
+N = 19  # It leaves a remainder beside any number of lanes.
+NAMES = {*routes._ROUTINES, "inv_ex", "solve_ex", "cholesky_ex"}
+OURS = [call for call in CALLS if call.name in NAMES]
+OURS += [
+    Call("solve_triangular", "fb", options={"upper": True, "unit_diagonal": True}),
+    Call("cholesky_solve", "fb", options={"upper": True}),
+    Call("lu_solve", "fb", options={"adjoint": True}),
+    Call("ormqr", "fta", options={"left": False, "adjoint": True}, can_fail=False),
+]
+VIEWS = {
+    "columns": lambda x: x.swapaxes(0, -1).copy().swapaxes(0, -1) if x.ndim < 3 else x.mT.copy().mT,
+    "padded": lambda x: np.concatenate([x, x], axis=-1)[..., : x.shape[-1]],
+    "strided": lambda x: np.repeat(x, 2, axis=-1)[..., ::2],
+    "reversed": lambda x: np.flip(np.flip(x).copy()),
+}
+
+
+class Route(Target):
+    """Every call that LAPACK can take goes to it."""
+
+    declined = 0  # matrices
+
+    def put(self, x):
+        return torch.from_numpy(x) if self.library == "torch" else x
+
+    def found(self, call, arrays, declined=0):
+        arrays = [self.put(x) if isinstance(x, np.ndarray) else x for x in arrays]
+        assert call.on(explain, arrays).route == f"lapack:{call.name.removesuffix('_ex')}"
+        self.declined = 0
+        result = self.get(call.on(directly, arrays))
+        assert self.declined == declined
+        assert all(y.flags.c_contiguous for y in outputs(result))
+        return result
+
+    def expected(self, call, arrays):
+        with patch.object(self.backend, "kernels", lambda device: "a test forces the library"):
+            self.backend.planner.plans.clear()
+            result = self.get(call.on(directly, map(self.put, arrays)))
+        self.backend.planner.plans.clear()
+        return result
+
+    def check(self, call, arrays, declined=0):
+        assert_close(self.found(call, arrays, declined), self.expected(call, arrays), ulps=1000)
+
+    @property
+    def backend(self):
+        return import_module(f"xla_linalg_backends.{self.library}").BACKEND
+
+
+def has_lapack(library):
+    """The wheels of these builds say that their integers have 64 bits."""
+    if library == "torch":
+        return torch.backends.mkl.is_available() and sys.platform == "linux"
+    blas = np.show_config("dicts")["Build Dependencies"]["blas"]["name"]
+    return blas == "scipy-openblas" and platform.architecture()[0] == "64bit"
+
+
+@pytest.fixture(params=["numpy", "torch"])
+def route(request, monkeypatch):
+    if not has_lapack(request.param):
+        pytest.skip(f"this {request.param} has another LAPACK")
+    route, portably = Route(request.param, "cpu", "lapack"), routes.Request._portably
+
+    def counting(self, arrays, with_codes):
+        route.declined += np.prod(arrays[0].shape[:-2], dtype=int)
+        return portably(self, arrays, with_codes)
+
+    monkeypatch.setattr(routes.Request, "_portably", counting)
+    monkeypatch.setattr(routing, "library_is_faster", lambda *arguments: True)
+    route.backend.planner.plans.clear()
+    yield route
+    route.backend.planner.plans.clear()
+
+
+def arrays_for(call, batch, dtype, n=N):
+    """Their values are well apart, so that the vectors are accurate too."""
+    first, *others = call.arrays(batch, n, dtype)
+    if call.name in ("eig", "eigh", "svd"):
+        first = first / 8 + np.diag(np.arange(1, n + 1)).astype(dtype)
+    return [first, *others]
+
+
+@pytest.mark.parametrize("call", OURS, ids=str)
+def test_every_dtype_agrees_with_the_portable_route(route, call):
+    for dtype, batch in zip(DTYPES, [(), (2, 3), (2,), (1,)], strict=True):
+        route.check(call, arrays_for(call, batch, dtype))
+
+
+@pytest.mark.parametrize("call", OURS, ids=str)
+def test_a_view_gives_the_result_of_a_copy(route, call):
+    for dtype in ("float32", "complex128"):
+        arrays = arrays_for(call, (2,), dtype)
+        expected, views = route.found(call, arrays), dict(VIEWS)
+        if route.library == "torch":
+            views["reversed"] = lambda x: torch.from_numpy(x.conj()).conj()
+            views["adjoint"] = lambda x: torch.from_numpy(VIEWS["columns"](x.conj())).conj()
+        for view in views.values():
+            assert_close(route.found(call, [*map(view, arrays)]), expected)
+
+
+@pytest.mark.parametrize("call", OURS, ids=str)
+def test_nothing_past_an_array_is_touched(route, monkeypatch, call):
+    def guarded(x):
+        copy = before_a_guard_page(x.shape, x.dtype)
+        copy[...] = x
+        return copy
+
+    arrays = arrays_for(call, (2,), "float32" if route.library == "torch" else "complex64")
+    expected, copies = route.found(call, arrays), [*map(guarded, arrays)]
+    monkeypatch.setattr(
+        route.backend,
+        "allocator",
+        lambda shape, dtype, device: lambda: route.put(before_a_guard_page(shape, dtype)),
+    )
+    route.backend.planner.plans.clear()
+    assert_close(route.found(call, copies), expected, ulps=1000)
+    assert [x.tobytes() for x in copies] == [x.tobytes() for x in arrays]
+
+
+@pytest.mark.parametrize("shape", [(70, N), (N, 41), (67, 67)])
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_other_shapes(route, shape, dtype):
+    a = gaussian((2, *shape), dtype)
+    for call in (Call("qr"), Call("qr", options={"mode": "complete"}), Call("geqrf")):
+        route.check(call, [a])
+    route.check(Call("lu_factor"), [a + 20 * np.eye(*shape, dtype=dtype)[::-1]])
+    route.check(Call("pinv", options={"rtol": 0.4}), [a])
+    for full in (False, True):
+        u, s, vh = route.found(Call("svd", options={"full_matrices": full}), [a])
+        left, right = u[..., : s.shape[-1]] * s[..., None, :], vh[..., : s.shape[-1], :]
+        ratios.assert_small(ratios.reconstruction(a, left, right))
+        ratios.assert_small(ratios.orthonormality(u) + ratios.orthonormality(vh.mT))
+    packed, tau = route.found(Call("geqrf"), [a])
+    route.check(Call("orgqr"), [packed, tau[..., :5]])
+    route.check(Call("matmul"), [a, gaussian((shape[1], 3), dtype)])
+    route.check(Call("matmul"), [gaussian(shape[0], dtype), a])
+
+
+@pytest.mark.parametrize("nrhs", [1, 5, N, 37])
+@pytest.mark.parametrize("name", ["solve", "lu_solve", "cholesky_solve", "lstsq"])
+def test_any_number_of_right_hand_sides(route, name, nrhs):
+    for dtype in ("float64", "complex64"):
+        a, b = well_conditioned((3, N, N), dtype), gaussian((3, N, nrhs), dtype)
+        if name == "lstsq":
+            a, b = gaussian((3, 4 * N, N), dtype), gaussian((3, 4 * N, nrhs), dtype)
+        route.check(Call(name), [a, b])
+        route.check(Call(name), [a, b[0]])
+
+
+@pytest.mark.parametrize("name", ["solve", "lu_solve", "cholesky_solve"])
+def test_a_shared_matrix_is_used_once(route, monkeypatch, name):
+    counts, job = [], routes.Request._job
+    monkeypatch.setattr(routes.Request, "_job", lambda x: counts.append(x.call.count) or job(x))
+    a, b = well_conditioned((2, 1, N, N), "float64"), gaussian((2, 50, N, 2), "float64")
+    route.check(Call(name), [a, b])
+    assert counts == [2]
+
+
+@pytest.mark.parametrize("call", [x for x in OURS if x.can_fail or "gqr" in x.name], ids=str)
+def test_a_matrix_that_is_not_finite_fails_alone(route, call):
+    good, *others = arrays_for(call, (2, 2), "complex64")
+    bad, failed = good.copy(), np.array([[False, True], [False, False]])
+    bad[0, 1, 3, 1] = bad[0, 1, 1, 3] = np.inf
+    found, clean = route.found(call, [bad, *others], 1), route.found(call, [good, *others])
+    if call.name.endswith("_ex"):
+        assert found.info.tolist() == [[0, N + 1], [0, 0]]
+    for y, expected in zip(outputs(found), outputs(clean), strict=True):
+        if y.dtype.kind != "i":
+            assert_failed_alone(y, expected, failed)
+
+
+@pytest.mark.parametrize("name", ["inv", "solve", "cholesky", "lu_solve", "cholesky_solve"])
+def test_a_zero_pivot_is_named(route, name):
+    call = Call(name, "hb" if "solve" in name else "h")
+    a, *others = call.arrays((3,), N, "float64")
+    a[1, :, 4] = a[1, 4] = 0
+    with pytest.raises(LinAlgError, match=rf"^{name}: matrix \[1\].*pivot 5"):
+        route.found(call, [a, *others])
+    with pytest.raises(LinAlgError, match=r"the matrix.*pivot 5"):
+        route.found(call, [a[1], *(x[1] for x in others)])
+
+
+def test_singular_factors_are_no_failure_and_bad_pivots_are(route):
+    a, b = invertible((2, N, N), "float32"), route.put(np.ones((N, 1), "float32"))
+    a[1, :, 4] = 0
+    lu, pivots = route.found(Call("lu_factor"), [a])
+    assert (lu[:, 4, 4] == 0).tolist() == [False, True]
+    assert route.found(Call("det"), [a], 1)[1] == 0
+    for wrong in (0, N + 1, 2**31 - 1):
+        pivots[0, 2] = wrong
+        with pytest.raises(LinAlgError, match="pivots that are not LAPACK's"):
+            linalg.lu_solve(route.put(lu[0]), route.put(pivots[0]), b)
+
+
+@pytest.mark.parametrize("column", [0, 2])
+def test_inf_that_the_solution_hides(route, column):
+    """A substitution may skip a zero of the solution, and an infinite pivot gives one."""
+    call = Call("solve_triangular", options={"upper": False})
+    a, b = invertible((3, N, N), "float32"), gaussian((3, N, 1), "float32")
+    a[:, 0, 1], b[:, 0] = np.nan, column  # The other triangle is not read.
+    bad = a.copy()
+    bad[1, 2, column] = np.inf
+    found, expected = route.found(call, [bad, b], 1), route.found(call, [a, b])
+    assert_failed_alone(found, expected, np.arange(3) == 1)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_subnormal_pivot_does_not_overflow(route, dtype):
+    a = np.stack([np.eye(N, dtype=dtype)] * 2)
+    a[1, :2, 0] = np.finfo(dtype).smallest_subnormal * np.array([4, 2])
+    assert route.found(Call("lu_factor"), [a], 1)[0][:, 1, 0].tolist() == [0, 0.5]
+
+
+@pytest.mark.parametrize("name", ["det", "slogdet", "qr", "svdvals", "eigvalsh", "eigvals", "pinv"])
+def test_a_matrix_near_the_end_of_the_range_is_declined(route, name):
+    a, scale = well_conditioned((3, N, N), "float64"), extreme_scale("float64")
+    a *= np.array([1 / scale, 1, scale])[:, None, None]
+    found, expected = route.found(Call(name), [a], 2), route.expected(Call(name), [a[::2].copy()])
+    for y, reference in zip(outputs(found), outputs(expected), strict=True):
+        np.testing.assert_array_equal(y[::2], reference)
+
+
+def test_a_determinant_may_leave_the_range_on_its_way(route):
+    exponents = np.r_[[400] * 9, 3, [-400] * 9]
+    assert route.found(Call("det"), [np.diag(2.0**exponents)[::-1].copy()]) == -8
+    sign, log = route.found(Call("slogdet"), [np.eye(N) * 2.0**-400 * 1j])
+    assert (sign, log) == (-1j, pytest.approx(N * -400 * np.log(2), rel=1e-15))
+
+
+def test_what_needs_care_is_declined(route):
+    units = np.stack([np.ones(N), np.logspace(0, -6, N)]).astype("float32")
+    a = well_conditioned((2, N, N), "float32")
+    graded, unbalanced = (
+        a * units[:, None] * units[..., None],
+        a * units[:, None] / units[..., None],
+    )
+    tall = [gaussian((2, 4 * N, N), "float32") * units[:, None], gaussian((4 * N, 1), "float32")]
+    for name, arrays in (("eigh", [graded]), ("eig", [unbalanced]), ("lstsq", tall)):
+        found = route.found(Call(name), arrays, 1)
+        expected = route.expected(Call(name), [arrays[0][1:], *arrays[1:]])
+        for y, reference in zip(found, expected, strict=True):
+            np.testing.assert_array_equal(y[1:], reference)
+
+
+@pytest.mark.parametrize("route", ["torch"], indirect=True)
+def test_torchs_threads_share_a_batch(route, monkeypatch):
+    given, bound = [], routes.bound
+
+    def recording(*arguments):
+        entry, pack = bound(*arguments)
+        return entry, lambda threads, *pointers: given.append(threads) or pack(threads, *pointers)
+
+    monkeypatch.setattr(routes, "bound", recording)
+    a, before = invertible((40, N, N), "float64"), torch.get_num_threads()
+    a[7] = 0
+    try:
+        with errstate("nan"):
+            found = [torch.set_num_threads(k) or route.found(Call("inv"), [a], 1) for k in (1, 3)]
+    finally:
+        torch.set_num_threads(before)
+    assert given == [1, 3]
+    np.testing.assert_allclose(*found, rtol=1e-12, atol=1e-14)
+    assert np.isnan(found[1]).any(axis=(1, 2)).nonzero() == ([7],)
