@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ..core.plan.call import SUBSTITUTIONS, Call
 
-LARGEST_ORDER = 96  # `any_order` of factored.hpp holds no more.
+LARGEST_ORDER = 96  # `any_order` of operands.hpp holds no more.
 LIBRARY_NANOSECONDS = 30_000  # about what the Python around a library's routine takes
 LAPACK_NANOSECONDS = 1_000  # the same for cpu/lapack, beyond what a kernel's call takes
 THREAD_NANOSECONDS = 50_000  # to start and join a thread
