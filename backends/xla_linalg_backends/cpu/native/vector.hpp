@@ -71,7 +71,8 @@ INLINE Vector<double> square_roots(Vector<double> x) { return _mm256_sqrt_pd(x);
 
 template <class Address>
 INLINE Vector<float> join_windows(Address address) {
-  return _mm256_insertf128_ps(_mm256_castps128_ps256(window_at(address(0))), window_at(address(1)), 1);
+  return _mm256_insertf128_ps(_mm256_castps128_ps256(window_at(address(0))), window_at(address(1)),
+                              1);
 }
 
 template <class Address>

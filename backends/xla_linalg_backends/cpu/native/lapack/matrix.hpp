@@ -6,7 +6,6 @@
 #include <cstring>
 #include <type_traits>
 
-#include "../transpose.hpp"
 #include "job.hpp"
 
 namespace xla_linalg::lapack {
@@ -46,20 +45,39 @@ struct Matrix {
   Index leading() const { return columns == 1 ? rows : column_stride; }
 };
 
-// A square of entries that registers can transpose, whatever their type.
+typedef float FourFloats __attribute__((vector_size(16)));
+typedef double TwoDoubles __attribute__((vector_size(16)));
+
+// A square of entries that is transposed as it loads. Each of its lines is a register of 16 bytes.
 template <class T>
 struct Square {
-  using Element = std::conditional_t<sizeof(T) == 4, float, double>;
-  static constexpr int side = sizeof(T) > 8 ? 1 : vector_bytes / sizeof(T);
-  Vector<Element> lines[side];
+  static constexpr int side = 16 / sizeof(T);
+  using Line = std::conditional_t<side == 4, FourFloats, TwoDoubles>;
+  Line lines[side];
 
   INLINE Square(const T* from, Index stride) {
-    for (int i = 0; i < side; ++i) std::memcpy(&lines[i], from + i * stride, side * sizeof(T));
-    if constexpr (side > 1) transpose<Element>(lines);
+#pragma GCC unroll 4
+    for (int i = 0; i < side; ++i) std::memcpy(&lines[i], from + i * stride, sizeof(Line));
+    if constexpr (side == 4) interleave();
+    if constexpr (side > 1) interleave();
   }
+
   INLINE void store(T* to, Index stride) const {
+#pragma GCC unroll 4
     for (int i = 0; i < side; ++i) {
-      std::memcpy(static_cast<void*>(to + i * stride), &lines[i], side * sizeof(T));
+      std::memcpy(static_cast<void*>(to + i * stride), &lines[i], sizeof(Line));
+    }
+  }
+
+ private:
+  INLINE void interleave() {
+    if constexpr (side == 4) {
+      const Line a = lines[0], b = lines[1], c = lines[2], d = lines[3];
+      lines[0] = Line{a[0], c[0], a[1], c[1]}, lines[1] = Line{a[2], c[2], a[3], c[3]};
+      lines[2] = Line{b[0], d[0], b[1], d[1]}, lines[3] = Line{b[2], d[2], b[3], d[3]};
+    } else {
+      const Line a = lines[0], b = lines[1];
+      lines[0] = Line{a[0], b[0]}, lines[1] = Line{a[1], b[1]};
     }
   }
 };

@@ -3,6 +3,7 @@
 
 #include <limits>
 
+#include "../vector.hpp"
 #include "matrix.hpp"
 
 namespace xla_linalg::lapack {
