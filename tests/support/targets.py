@@ -241,7 +241,7 @@ def activated(name, monkeypatch, host_launcher):
 
         _record_launches(monkeypatch, CudaLauncher, target.launched)
     elif route != "library":
-        monkeypatch.setattr(routing, "library_is_faster", lambda call, instruction_set: False)
+        monkeypatch.setattr(routing, "library_is_faster", lambda *arguments: False)
         monkeypatch.setattr(costs, "why_slower", lambda partition, block: "")
         monkeypatch.setattr(cpu_tuning, "LEAST_GENERATED_ENTRIES", 0)
         if route != "simd":
