@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from xla_linalg.cli import _libraries, _timing
@@ -40,6 +42,6 @@ def test_an_error_of_ours_is_shown_and_fails_the_run(monkeypatch, capsys):
     def refuse(x):
         raise RuntimeError("no memory\nand a long trace")
 
-    monkeypatch.setitem(SWEEP_CASES, "det+grad", SWEEP_CASES["det+grad"]._replace(ours=refuse))
+    monkeypatch.setitem(SWEEP_CASES, "det+grad", replace(SWEEP_CASES["det+grad"], ours=refuse))
     lines = sweep("--function det+grad", capsys, status=1)
     assert "det+grad float32 torch torch ! ours at 1x2x2: RuntimeError: no memory" in lines

@@ -64,6 +64,7 @@ def _plan_launch(spec: KernelSpec, config: Config, request: Request) -> Launch:
     ]
     outputs = len(primitive.outputs) + bool(config.scratch_bytes)
     constants = {"batch_rank": len(extents), "inputs": len(operands), "outputs": outputs}
+    constants["in_scratch"] = bool(config.scratch_bytes and not config.shared_bytes)
     constants |= {**config.constants, **variant_constants(call)}
     tasks = ceil_div(call.count, config.matrices_per_task)
     if config.nrhs_per_task:

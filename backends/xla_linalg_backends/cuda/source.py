@@ -36,19 +36,13 @@ class Source(NamedTuple):
 
 def instantiate(spec: KernelSpec, config: Config, accesses: Sequence[Access]) -> Source:
     dtype, constants, assumes = accesses[0].dtype, config.constants, dict(config.assumes)
-    instance, includes = f"xla_linalg::{spec.name}<xla_linalg::Config>", [spec.header]
-    if config.scratch_bytes and not config.shared_bytes:
-        instance, includes = (
-            f"xla_linalg::WithScratch<{instance}>",
-            [*includes, "launch/scratch.hpp"],
-        )
     entry = ["DEFINE_WARP_ENTRY(Instance)"]
     if config.warps:
         assumes["block::most_warps"] = MOST_WARPS
         bound = f"static_assert(sizeof(Instance::Shared) <= {spec.static_bytes});"
         entry = [bound, "DEFINE_BLOCK_ENTRY(Instance)"]
     lines = [
-        *(f'#include "{header}"' for header in includes),
+        f'#include "{spec.header}"',
         "namespace xla_linalg {",
         "struct Config {",
         f"  using T = {_TYPES[dtype]};",
@@ -60,7 +54,7 @@ def instantiate(spec: KernelSpec, config: Config, accesses: Sequence[Access]) ->
         *(f"  static_assert({name} == {value});" for name, value in assumes.items()),
         "};",
         "}",
-        f"using Instance = {instance};",
+        f"using Instance = xla_linalg::{spec.name}<xla_linalg::Config>;",
         *entry,
     ]
     name = f"xla_linalg_{spec.stem}_{dtype}" + (f"_{constants['n']}" if "n" in constants else "")

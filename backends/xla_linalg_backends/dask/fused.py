@@ -17,7 +17,7 @@ from dask.base import tokenize
 
 from .. import registry
 from ..core.backend import Backend
-from ..core.errors import blamed_on, not_finite
+from ..core.errors import blamed_on
 from ..core.errstate import state
 from ..core.operation import DECLARED
 from ..core.types import Array, Shape
@@ -31,7 +31,7 @@ from .chunks import chunks_of, rechunked
 from .failures import PERHAPS_MORE, Reporter
 from .grid import common_chunks
 from .request import backend_of_blocks, is_unknown
-from .tasks import unwrapped
+from .tasks import failures_of, unwrapped
 
 # The factors of each axis: the extent in the whole array, and the label if blocks split it.
 Pattern = tuple[tuple[tuple[int, int | None], ...], ...]
@@ -240,11 +240,9 @@ def _run_block(*blocks: Any, job: _Job, rank: int) -> tuple[Array, ...]:
     outputs = program(*values[rank:])
     count = len(outputs) - len(job.checks)
     for (reporter, finite_only, pattern), codes in zip(job.checks, outputs[count:], strict=True):
-        codes = backend.to_numpy(codes)
-        failed = (codes != 0) & ~(finite_only & (codes == not_finite(reporter.columns)))
-        indices = np.argwhere(failed).tolist()
+        found = failures_of(backend.to_numpy(codes), reporter.columns, finite_only)
         place = partial(_in_whole, starts=starts, extents=extents)
-        reporter.raise_for([(tuple(map(place, i, pattern)), int(codes[*i])) for i in indices])
+        reporter.raise_for([(tuple(map(place, i, pattern)), code) for i, code in found])
     return tuple(outputs[:count])
 
 

@@ -84,10 +84,14 @@ def noting_failures(*blocks: Array, job: Job, finite_only: bool) -> BlockResult:
     outputs, codes = plan.run(arrays, True)
     if codes is None or not backend.xp.any(codes):
         return BlockResult(outputs, plan.batch)
-    codes = backend.to_numpy(codes)
-    failed = (codes != 0) & ~(finite_only & (codes == not_finite(plan.columns)))
-    indices = map(tuple, np.argwhere(failed).tolist())
-    return BlockResult(outputs, plan.batch, [(i, int(codes[i])) for i in indices])
+    return BlockResult(
+        outputs, plan.batch, failures_of(backend.to_numpy(codes), plan.columns, finite_only)
+    )
+
+
+def failures_of(codes: Array, columns: int, finite_only: bool) -> list[Failure]:
+    failed = (codes != 0) & ~(finite_only & (codes == not_finite(columns)))
+    return [(tuple(i), int(codes[*i])) for i in np.argwhere(failed).tolist()]
 
 
 def unwrapped(block: Array) -> Array:

@@ -23,7 +23,7 @@ Spelling = Callable[[Any], Callable[..., Any]]
 class Case:
     ours: Callable[..., Any]
     inputs: Callable[[int, int, str], tuple[Matrices, ...]]
-    check: Callable[..., Matrices]
+    check: Any  # a function of _checks.py, or None if only the sweep times the case
     peers: Mapping[str, Spelling]  # A peer that lacks the function is left out.
     options: Mapping[str, object] = field(default_factory=dict)  # keywords for `ours`
     # Ours and JAX's then skip the trial batches, each of which JAX would have to compile.
@@ -32,6 +32,10 @@ class Case:
     differentiated: tuple[int, ...] = ()
     suffix: str = ""  # tells it from another case of the same function
     rows_per_column: int = 1  # of the first input
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        return partial(self.ours, **self.options) if self.options else self.ours
 
     @property
     def name(self) -> str:

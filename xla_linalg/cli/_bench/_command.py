@@ -83,8 +83,7 @@ def _measure_all(
     rows: Sequence[_grid.Row], libraries: Sequence[Library], csv: Path | None
 ) -> list[Result]:
     device_name, names = libraries[0].device_name(), [library.name for library in libraries]
-    versions = ", ".join(f"{library.name} {library.module.__version__}" for library in libraries)
-    print(f"{device_name}; {versions}\n{_table.LEGEND}\n\n{_table.header(names)}", flush=True)
+    print(f"{_table.machine(libraries)}\n{_table.LEGEND}\n\n{_table.header(names)}", flush=True)
     results = []
     with _csv.recording(csv, device_name) if csv else nullcontext() as record:
         for row in tqdm(rows, unit="row", leave=False, disable=None):

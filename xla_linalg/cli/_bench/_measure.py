@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -67,8 +66,7 @@ class _Contest:
     def _ours(self, cell: Cell) -> Cell:
         case = self._case
         route = explain(case.ours, *self._first(self._row.batch), **case.options).route
-        function = partial(case.ours, **case.options) if case.options else case.ours
-        return self._timed(replace(cell, route=route), function, self._quick)
+        return self._timed(replace(cell, route=route), case.function, self._quick)
 
     def _peer(self, cell: Cell) -> Cell:
         function = self._case.peers[cell.library](self._library.module)

@@ -2,9 +2,10 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +15,9 @@ from xla_linalg_backends.core.types import Array
 from ... import errstate, fuse, namespace
 from .._libraries import Library
 from .._timing import median_seconds
-from ._results import cause
+from ._results import Cell, cause
 from ._steps import STEPS, Draw, Step
+from ._table import machine
 
 _LEGEND = (
     "Times are in microseconds. peak MiB: the most that a call holds at once.\n"
@@ -25,18 +27,9 @@ _TOLERANCE = 1e-3  # of the median difference from the plain step, relative to t
 _PEERS = ("jax.jit", "torch.compile")
 
 
-class Timing(NamedTuple):
-    way: str
-    library: str
-    seconds: float | None = None
-    peak_bytes: int | None = None
-    failure: str = ""
-
-
 def report(names: Sequence[str], libraries: Sequence[Library]) -> int:
     """Print a table, and return how many of our own calls failed."""
-    versions = ", ".join(f"{x.name} {x.module.__version__}" for x in libraries)
-    print(f"{libraries[0].device_name()}; {versions}\n{_LEGEND}\n")
+    print(f"{machine(libraries)}\n{_LEGEND}\n")
     print(_line("step", "batch", "way", "through", "time", "speedup", "peak MiB"), flush=True)
     failures = 0
     for name in names or STEPS:
@@ -45,26 +38,27 @@ def report(names: Sequence[str], libraries: Sequence[Library]) -> int:
             label = name + "+grad" * with_gradients
             for line in _lines(label, STEPS[name].batch, timings):
                 print(line, flush=True)
-            failures += sum(bool(x.failure) for x in timings if x.way not in _PEERS)
+            failures += sum(bool(x.failure) for x in timings if x.role == "ours")
     return failures
 
 
-def measure(step: Step, with_gradients: bool, libraries: Sequence[Library]) -> list[Timing]:
+def measure(step: Step, with_gradients: bool, libraries: Sequence[Library]) -> list[Cell]:
     """Each way is checked against the first that runs, which is the plain step."""
     inputs = step.inputs(Draw(), step.batch)
-    timings: list[Timing] = []
+    timings: list[Cell] = []
     expected: list[NDArray[Any]] = []
     for library in libraries:
         if with_gradients and not library.differentiates:
             continue
         for way, make in _ways(step, library):
+            cell = Cell("peer" if way in _PEERS else "ours", library.name, route=way)
             try:
                 function = library.trainer(make(), step.trained) if with_gradients else make()
                 with errstate("nan"), warnings.catch_warnings(action="ignore"):
-                    measured = _timed(library, function, [*map(library.put, inputs)], expected)
-                timings.append(Timing(way, library.name, *measured))
+                    seconds, peak = _timed(library, function, [*map(library.put, inputs)], expected)
+                timings.append(replace(cell, seconds=seconds, peak_bytes=peak))
             except Exception as error:  # Each library has its own, and one must not end a long run.
-                timings.append(Timing(way, library.name, failure=cause(error)))
+                timings.append(replace(cell, failure=cause(error)))
         library.release_memory()
     return timings
 
@@ -106,16 +100,16 @@ def _timed(
     return median_seconds(call), peak
 
 
-def _lines(label: str, batch: int, timings: Sequence[Timing]) -> Iterator[str]:
-    best = min((x.seconds for x in timings if x.way in _PEERS and x.seconds), default=None)
+def _lines(label: str, batch: int, timings: Sequence[Cell]) -> Iterator[str]:
+    best = min((x.seconds for x in timings if x.role == "peer" and x.seconds), default=None)
     labels = label, str(batch)
     for x in timings:
         if x.seconds is None:
-            yield f"{_line(*labels, x.way, x.library)}  ! {x.failure}"
+            yield f"{_line(*labels, x.route, x.library)}  ! {x.failure}"
         else:
             speedup = "" if best is None else f"{best / x.seconds:.2f}"
             peak = "" if x.peak_bytes is None else f"{x.peak_bytes / 2**20:.1f}"
-            yield _line(*labels, x.way, x.library, f"{x.seconds * 1e6:.1f}", speedup, peak)
+            yield _line(*labels, x.route, x.library, f"{x.seconds * 1e6:.1f}", speedup, peak)
         labels = "", ""
 
 

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 from ... import errstate
 from .._libraries import Library
 from .._timing import alternated_seconds
+from ._cases import Case
 from ._grid import BatchAndSize
 from ._results import cause
-from ._sweep_cases import SWEEP_CASES, SweepCase
+from ._sweep_cases import SWEEP_CASES
+from ._table import machine
 
 _ORDERS = (2, 4, 16, 32, 100, 300, 1000, 2000)
 _BATCHES = (1, 4, 32, 1000, 30_000)
@@ -43,10 +45,9 @@ def report(
     libraries: Sequence[Library],
 ) -> int:
     """Print both tables, and return how many of our own functions raised."""
-    versions = ", ".join(f"{x.name} {x.module.__version__}" for x in libraries)
     orders = sorted({n for _, n in shapes}) or _ORDERS
     heading = _label("function", "dtype", "through", "against")
-    print(f"{libraries[0].device_name()}; {versions}\n{_LEGEND}\n\n{_line(heading, *orders)}")
+    print(f"{machine(libraries)}\n{_LEGEND}\n\n{_line(heading, *orders)}")
     timings: list[Timing] = []
     failures = 0
     for name, dtype, library in product(_names(functions), dtypes or ["float32"], libraries):
@@ -76,7 +77,7 @@ def _names(functions: Sequence[str]) -> list[str]:
     return [x for x in SWEEP_CASES if not functions or {x, x.removesuffix("+grad")} & {*functions}]
 
 
-def _peer(case: SweepCase, library: Library, libraries: Sequence[Library]) -> Library | None:
+def _peer(case: Case, library: Library, libraries: Sequence[Library]) -> Library | None:
     """Return the library itself, or SciPy for a function that NumPy lacks."""
     if not library.is_backend or (case.differentiated and not library.differentiates):
         return None
@@ -88,10 +89,10 @@ class _Series:
     """One function in one dtype on one library's arrays, at each shape until a call raises."""
 
     def __init__(
-        self, label: str, case: SweepCase, dtype: str, library: Library, theirs: Callable[..., Any]
+        self, label: str, case: Case, dtype: str, library: Library, theirs: Callable[..., Any]
     ) -> None:
         self._label, self._case, self._dtype, self._library = label, case, dtype, library
-        self._functions = [case.ours, theirs]
+        self._functions = [case.function, theirs]
         if places := case.differentiated:
             self._functions = [library.with_gradients(f, places) for f in self._functions]
         self.timings: list[Timing] = []

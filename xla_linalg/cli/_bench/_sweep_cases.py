@@ -1,21 +1,11 @@
 """What `bench --sweep` times: the bench's cases and a few more, each also with its gradient."""
 
-from collections.abc import Callable, Iterator, Mapping
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from dataclasses import replace
 
 from ... import linalg
 from . import _inputs as inputs
-from ._cases import CASES, Spelling, scipy_peer, spelled, standard_peers
-from ._inputs import Matrices
-
-
-class SweepCase(NamedTuple):
-    ours: Callable[..., Any]
-    inputs: Callable[[int, int, str], tuple[Matrices, ...]]
-    peers: Mapping[str, Spelling]
-    differentiated: tuple[int, ...] = ()  # as in `Case`
-
+from ._cases import CASES, Case, scipy_peer, spelled, standard_peers
 
 _STANDARD = ("det", "vector_norm", "matrix_norm", "svdvals", "eigvals")
 # The results that a backward pass starts from, where that is not the first alone.
@@ -28,23 +18,22 @@ _DIFFERENTIATED = {
 }
 
 
-def _forward() -> dict[str, SweepCase]:
-    cases: dict[str, SweepCase] = {}
+def _forward() -> dict[str, Case]:
+    others = {name: standard_peers(f"linalg.{name}") for name in _STANDARD}
+    others["lu_factor"] = scipy_peer("lu_factor") | {"torch": spelled("linalg.lu_factor_ex")}
+    cases: dict[str, Case] = {}
     for case in CASES.values():
-        ours = partial(case.ours, **case.options) if case.options else case.ours
-        cases.setdefault(case.ours.__name__, SweepCase(ours, case.inputs, case.peers))
-    for name in _STANDARD:
-        peers = standard_peers(f"linalg.{name}")
-        cases[name] = SweepCase(getattr(linalg, name), inputs.general, peers)
-    peers = scipy_peer("lu_factor") | {"torch": spelled("linalg.lu_factor_ex")}
-    return cases | {"lu_factor": SweepCase(linalg.lu_factor, inputs.general, peers)}
+        cases.setdefault(case.ours.__name__, replace(case, differentiated=()))
+    for name, peers in others.items():
+        cases[name] = Case(getattr(linalg, name), inputs.general, None, peers)
+    return cases
 
 
-def _with_gradients() -> Iterator[tuple[str, SweepCase]]:
+def _with_gradients() -> Iterator[tuple[str, Case]]:
     for name, case in _forward().items():
         yield name, case
         if places := _DIFFERENTIATED.get(name, (0,)):
-            yield f"{name}+grad", case._replace(differentiated=places)
+            yield f"{name}+grad", replace(case, differentiated=places)
 
 
 SWEEP_CASES = dict(_with_gradients())

@@ -2,12 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 
+from .._libraries import Library
 from ._results import Cell, Result
 
 LEGEND = (
     "Times are in microseconds; ~ marks what is scaled up from a smaller batch.\n"
     "speedup: the fastest peer's time over ours. x copy: ours over a plain copy's."
 )
+
+
+def machine(libraries: Sequence[Library]) -> str:
+    versions = ", ".join(f"{x.name} {x.module.__version__}" for x in libraries)
+    return f"{libraries[0].device_name()}; {versions}"
 
 
 def header(peers: Sequence[str]) -> str:

@@ -44,7 +44,12 @@ def _run(
 ) -> Sequence[Value]:
     writer, call, run = site.writer, site.call, Invocation(site.writer, "code")
     config = writer.name("Config")
-    counts = {"batch_rank": 1, "inputs": len(operands), "outputs": len(site.shapes)}
+    counts = {
+        "batch_rank": 1,
+        "in_scratch": 0,
+        "inputs": len(operands),
+        "outputs": len(site.shapes),
+    }
     writer.configs += [
         f"struct {config} {{",
         f"  using T = {TYPES[call.dtype]};",

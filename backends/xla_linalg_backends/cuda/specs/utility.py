@@ -21,7 +21,7 @@ def _sort_pencil(call: Call, device: Device) -> Config | None:
     needed = 2 * rounded_up(n * ITEM_BYTES[real_of(call.dtype)], 16) + rounded_up(4 * n, 16)
     if needed + STATIC_BYTES > device.shared_bytes:
         return None
-    constants, matrices = {"lanes": lanes, "resident": True}, 32 // lanes
+    constants, matrices = {"lanes": lanes}, 32 // lanes
     return Config(constants, matrices, warps=_warps_to_copy(n * n), shared_bytes=matrices * needed)
 
 

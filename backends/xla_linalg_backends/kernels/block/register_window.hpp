@@ -51,14 +51,14 @@ struct RegisterWindow {
   }
 };
 
-// As `Block::transfer`. With `ByColumns` a thread takes whole columns and may repeat their last
+// As `Threads::transfer`. With `ByColumns` a thread takes whole columns and may repeat their last
 // entry, in a quarter of the instructions. That suits a block with a thread for each line.
-template <bool ByColumns, class Load, class Store>
+template <class Threads, bool ByColumns, class Load, class Store>
 INLINE void transfer(int rows, int columns, Load load, Store store) {
-  if constexpr (!ByColumns) return Block::transfer(rows, columns, load, store);
+  if constexpr (!ByColumns) return Threads::transfer(rows, columns, load, store);
   using Value = decltype(load(0, 0));
   constexpr Exactly<sizeof(Value) == 4 ? 16 : 8> depth{};
-  Block::each(0, columns, [&](int j) {
+  Threads::each(0, columns, [&](int j) {
 #pragma unroll 1
     for (int i = 0; i < rows; i += depth.most) {
       Value values[depth.most];

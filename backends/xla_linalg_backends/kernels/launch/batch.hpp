@@ -37,7 +37,7 @@ struct LaunchArguments {
   Index rows, columns;        // of the first input
   Index reflectors;           // how many the first input holds
   Index nrhs, nrhs_per_task;  // the columns that a factorisation is applied to
-  Index scratch_per_task;     // in bytes: see launch/scratch.hpp
+  Index scratch_per_task;     // in bytes
   Index extents[Config::batch_rank];
   Strides<Config::batch_rank> strides[Config::inputs];
 };
@@ -86,6 +86,12 @@ INLINE GlobalMatrix<Access> input_matrix(const LaunchArguments<Config>& argument
 template <class T>
 INLINE NarrowView<T> output_matrix(void* output, Index matrix, int rows, int columns) {
   return {static_cast<T*>(output) + matrix * rows * columns, rows, columns, columns, 1};
+}
+
+template <class Config>
+INLINE char* scratch_of(const LaunchArguments<Config>& arguments, Index task) {
+  return static_cast<char*>(arguments.outputs[Config::outputs - 1]) +
+         task * arguments.scratch_per_task;
 }
 
 // Several tasks may apply the same matrices, each to its own columns of the right-hand sides.

@@ -14,7 +14,14 @@ INLINE Value* take(char*& free, int count) {
   return start;
 }
 
-// A group's matrix of the batch. Every thread must call `load` and the stores, which are for a
+// Whether each thread keeps a row or column in a register window.
+template <class Config, class = void>
+constexpr bool in_registers = false;
+
+template <class Config>
+constexpr bool in_registers<Config, decltype(void(Config::in_registers))> = Config::in_registers;
+
+// A group's matrix of the batch. Every thread must call the stores, and `load`, which is for a
 // group that is the whole block.
 template <class Config, class Group = Block, class Launch = LaunchArguments<Config>>
 struct BlockTask {
@@ -47,7 +54,7 @@ struct BlockTask {
   // A matrix in shared memory. Its pitch spreads over the banks what a warp reads at once: a whole
   // column on the way to registers, and otherwise eight entries from each of a few rows.
   INLINE NarrowView<T> allocate(int m, int n) {
-    const int pitch = Config::in_registers ? n | 1 : n <= 8 ? n : (n + 7) / 16 * 16 + 8;
+    const int pitch = in_registers<Config> ? n | 1 : n <= 8 ? n : (n + 7) / 16 * 16 + 8;
     return {allocate<T>(m * pitch), m, n, pitch, 1};
   }
 
@@ -60,25 +67,36 @@ struct BlockTask {
   template <class Entry>
   static INLINE bool load(NarrowView<T> x, Entry entry) {
     FiniteCheck<T> finite;
-    block::transfer<Config::in_registers>(x.rows, x.columns, entry, [&](int i, int j, T value) {
-      finite.add(value);
-      x(i, j) = value;
-    });
+    block::transfer<Threads, in_registers<Config>>(x.rows, x.columns, entry,
+                                                   [&](int i, int j, T value) {
+                                                     finite.add(value);
+                                                     x(i, j) = value;
+                                                   });
     return Block::all(finite.passed());
   }
 
   // Sets each entry to `entry(i, j)`, or to NaN if the matrix failed. A barrier must come before.
-  template <class Entry>
-  static INLINE void store(NarrowView<T> output, bool failed, Entry entry) {
-    block::transfer<Config::in_registers>(
+  template <class Value, class Entry>
+  INLINE void store(NarrowView<Value> output, bool failed, Entry entry) const {
+    if (!writes) return;
+    block::transfer<Threads, in_registers<Config>>(
         output.rows, output.columns,
-        [&](int i, int j) { return failed ? not_a_number<T>() : entry(i, j); },
-        [&](int i, int j, T value) { output(i, j) = value; });
+        [&](int i, int j) { return failed ? not_a_number<Value>() : entry(i, j); },
+        [&](int i, int j, Value value) { output(i, j) = value; });
+  }
+
+  // The same for an output that is a vector of real numbers.
+  template <class Entry>
+  INLINE void store_values(int index, int count, bool failed, Entry entry) const {
+    using Real = RealOf<T>;
+    const auto values = output<Real>(index, 1, count);
+    Threads::each(0, writes * count,
+                  [&](int k) { values(0, k) = failed ? not_a_number<Real>() : entry(k); });
   }
 
   // The same for a working copy, which may be the output already.
   template <class Entry>
-  static INLINE void write_back(NarrowView<T> output, bool failed, Entry working_copy) {
+  INLINE void write_back(NarrowView<T> output, bool failed, Entry working_copy) const {
     if (Config::resident || failed) store(output, failed, working_copy);
   }
 };
@@ -97,6 +115,8 @@ struct BlockKernel : Config {
   template <class Shared>
   static INLINE void run(const Arguments& arguments, Shared& shared, char* workspace, Index index) {
     using Threads = typename Task::Threads;
+    // What is too large for shared memory lies in a slice of global memory, the last output.
+    if constexpr (Config::in_scratch) workspace = scratch_of(arguments, index);
     constexpr bool by_columns = Kind == Tasks::matrices_and_columns;
     const ColumnRange range(arguments, index, Threads::per_warp);
     const Index wanted =

@@ -114,9 +114,9 @@ struct LeastSquares {
     const int count = right.rows;
     const Real late = Cutoff<Real>(0, 0, factor).late;
     const bool cleaned = refactored && has_null_vectors();
-    workspace.write(0, u.rows, count, code,
+    workspace.store(workspace.output(0, u.rows, count), code,
                     [&](int i, int k) { return weights[k] ? u(i, k) : T{}; });
-    workspace.write(2, v.rows, count, code,
+    workspace.store(workspace.output(2, v.rows, count), code,
                     [&](int j, int k) { return weights[k] ? conjugate(v(j, k)) : T{}; });
     Threads::each(0, workspace.writes * v.rows, [&](int j) {
       bool is_free = is_wide();
@@ -127,7 +127,7 @@ struct LeastSquares {
     Threads::sync();
     Threads::each(0, cleaned * count, [&](int k) { orthogonalize_to_null_vectors(k); });
     Threads::sync();
-    workspace.write(1, v.rows, count, code, [&](int j, int k) {
+    workspace.store(workspace.output(1, v.rows, count), code, [&](int j, int k) {
       return scale(scale(conjugate(v(j, k)), weights[k]), late);
     });
     write_rank(workspace.writes, code);

@@ -30,7 +30,7 @@ struct SpectralWorkspace : GroupTask<Config> {
   using Threads = GroupInBlock<Config::lanes>;
   using Shared = SharedReductions<Real>;
   using Reflections = Householder<T, Threads, Config::resident>;
-  using GroupTask<Config>::arguments, GroupTask<Config>::writes;
+  using GroupTask<Config>::arguments;
   static constexpr bool resident = Config::resident;
 
   Shared& shared;
@@ -38,8 +38,7 @@ struct SpectralWorkspace : GroupTask<Config> {
   INLINE SpectralWorkspace(const GroupTask<Config>& task, Shared& reductions)
       : GroupTask<Config>(task), shared(reductions) {
     this->workspace += Threads::index() * int(arguments.shared_per_matrix);
-    scratch_ = static_cast<char*>(arguments.outputs[Config::outputs - 1]);
-    if constexpr (!resident) scratch_ += task.matrix * arguments.scratch_per_task;
+    scratch_ = scratch_of(arguments, task.matrix);
   }
 
   // By columns. With an odd pitch, banks conflict neither along a row nor down a column.
@@ -69,24 +68,6 @@ struct SpectralWorkspace : GroupTask<Config> {
         [&](int j, int i, T x) { a(i, j) = normalization.applied_to(x); });
     Threads::sync();
     return normalization;
-  }
-
-  // Gives an output `entry(i, j)`, or NaN if the failure code is not zero.
-  template <class Entry>
-  INLINE void write(int output, int rows, int columns, int code, Entry entry) const {
-    using Value = decltype(entry(0, 0));
-    if (!writes) return;
-    const auto target = this->template output<Value>(output, rows, columns);
-    Threads::transfer(
-        rows, columns, [&](int i, int j) { return code ? not_a_number<Value>() : entry(i, j); },
-        [&](int i, int j, Value value) { target(i, j) = value; });
-  }
-
-  template <class Entry>
-  INLINE void write_values(int output, int count, int code, Entry entry) const {
-    Real* target = static_cast<Real*>(arguments.outputs[output]) + this->matrix * count;
-    Threads::each(0, writes * count,
-                  [&](int k) { target[k] = code ? not_a_number<Real>() : entry(k); });
   }
 
  private:

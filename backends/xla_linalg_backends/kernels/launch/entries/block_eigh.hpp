@@ -68,14 +68,15 @@ struct BlockEigh : GroupKernel<Config, BlockEigh<Config>> {
       const block::QrIteration<Workspace, 1> iteration(workspace, rows, n);
       code = normalization.code(iteration.run(q, q), n);
       iteration.sort([](Real d) { return d; });
-      workspace.write_values(
+      workspace.store_values(
           0, n, code, [&](int k) { return rows[iteration.order[k]].d / normalization.factor; });
-      workspace.write(1, n, n, code, [&](int i, int k) { return q(i, iteration.order[k]); });
+      workspace.store(workspace.output(1, n, n), code,
+                      [&](int i, int k) { return q(i, iteration.order[k]); });
     } else {
       Real* values = reinterpret_cast<Real*>(taus);
       Threads::each(0, n, [&](int k) { values[k] = block::eigenvalue(rows, n, k); });
       Threads::sync();
-      workspace.write_values(0, n, code, [&](int k) { return values[k] / normalization.factor; });
+      workspace.store_values(0, n, code, [&](int k) { return values[k] / normalization.factor; });
     }
     return code;
   }
@@ -97,9 +98,9 @@ struct BlockEigh : GroupKernel<Config, BlockEigh<Config>> {
     const int code = Normalization<T>{true, 1}.code(jacobi.solve(), n);
     Threads::each_entry(vectors.rows, n, [&](int i, int j) { a(i, j) = vectors(i, j); });
     Threads::sync();
-    workspace.write_values(0, n, code, [&](int k) { return jacobi.values[k]; });
+    workspace.store_values(0, n, code, [&](int k) { return jacobi.values[k]; });
     if constexpr (Config::vectors)
-      workspace.write(1, n, n, code, [&](int i, int j) { return a(i, j); });
+      workspace.store(workspace.output(1, n, n), code, [&](int i, int j) { return a(i, j); });
     return code;
   }
 

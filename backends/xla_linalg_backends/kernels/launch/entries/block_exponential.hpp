@@ -78,8 +78,7 @@ struct BlockExponential : BlockKernel<Config, BlockExponential<Config>> {
     const int n = task.arguments.columns;
     const auto a = task.template input<0>();
     const auto store = [&](auto entry, int code = 0) {
-      const auto result = task.output(0, n, n);
-      Block::transfer(n, n, entry, [&](int i, int j, T value) { result(i, j) = value; });
+      task.store(task.output(0, n, n), false, entry);
       return code;
     };
     const auto padded = [&](int i, int j) { return i < n && j < n ? a(i, j) : T{}; };

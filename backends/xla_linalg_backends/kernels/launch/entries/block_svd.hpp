@@ -36,16 +36,16 @@ struct BlockSvd : GroupKernel<Config, BlockSvd<Config>> {
   }
 
   static INLINE void write_values(const Svd& svd, int output) {
-    svd.workspace.write_values(output, svd.n, svd.code,
+    svd.workspace.store_values(output, svd.n, svd.code,
                                [&](int k) { return svd.values[k] / svd.factor; });
   }
 
   static INLINE void write_vectors(const Svd& svd) {
     const int m = svd.workspace.arguments.rows, n = svd.workspace.arguments.columns;
     const bool complete = svd.workspace.arguments.complete;
-    svd.workspace.write(0, m, complete ? m : svd.n, svd.code,
+    svd.workspace.store(svd.workspace.output(0, m, complete ? m : svd.n), svd.code,
                         [&](int i, int k) { return svd.u(i, k); });
-    svd.workspace.write(2, complete ? n : svd.n, n, svd.code,
+    svd.workspace.store(svd.workspace.output(2, complete ? n : svd.n, n), svd.code,
                         [&](int k, int j) { return svd.v(j, k); });
   }
 
@@ -54,7 +54,7 @@ struct BlockSvd : GroupKernel<Config, BlockSvd<Config>> {
     Threads::each(0, svd.n, [&](int k) { svd.rows[k].d = cutoff.inverse(fabs(svd.rows[k].d)); });
     Threads::sync();
     const View<T> u = svd.wide ? svd.right : svd.left, v = svd.wide ? svd.left : svd.right;
-    svd.workspace.write(0, v.rows, u.rows, svd.code, [&](int i, int j) {
+    svd.workspace.store(svd.workspace.output(0, v.rows, u.rows), svd.code, [&](int i, int j) {
       T sum{};
 #pragma unroll 4
       for (int k = 0; k < svd.n; ++k)
