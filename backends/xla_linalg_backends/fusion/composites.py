@@ -35,7 +35,7 @@ class CompositePasses:
     ) -> None:
         self.operation, self._backend, self._options = operation, backend, options
         self._inputs = tuple(ir.array_input(k, *core) for k, core in enumerate(cores))
-        self._wanted = wanted
+        self._wanted, self._backward = wanted, dict[Places, Formula]()
         # It returns the outputs, the `residuals`, and last the codes or None.
         self.forward = self._formula(operation.name, self._inputs, _forward, self)
 
@@ -58,7 +58,7 @@ class CompositePasses:
         """The places of the outputs that have a derivative."""
         return tuple(place for place, y in enumerate(self.outputs) if y in self._varying)
 
-    @property
+    @cached_property
     def has_several_steps(self) -> bool:
         """A lone call has a backward kernel of its own."""
         steps = [x.kind for x in ir.ordered(self.outputs) if x in self._varying]
@@ -87,6 +87,11 @@ class CompositePasses:
 
         It returns the gradient of each operand, or None.
         """
+        if used not in self._backward:
+            self._backward[used] = self._new_backward(used)
+        return self._backward[used]
+
+    def _new_backward(self, used: Places) -> Formula:
         taken = *(self._inputs[place] for place in self.saved), *self.residuals
         taken += tuple(map(self._incoming, used))
         found = iter(self._lowered(self._gradients(used)))
