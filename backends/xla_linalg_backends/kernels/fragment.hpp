@@ -162,7 +162,7 @@ struct Fragment<T, Rows, Columns, Group, Layout::shared> {
 
   INLINE Piece& chunk(int i, int c) const { return chunks[i * row_pitch + c]; }
   INLINE T& operator()(int i, int j) const {
-    return chunk(i, unsigned(j) / width).at[unsigned(j) % width];
+    return reinterpret_cast<T*>(&chunk(i, 0))[unsigned(j)];
   }
 
   INLINE T diagonal(int slot) const {
@@ -175,10 +175,13 @@ struct Fragment<T, Rows, Columns, Group, Layout::shared> {
     Group::each_entry(Rows, Columns, [&](int i, int j) { (*this)(i, j) = not_a_number<T>(); });
   }
 
+  // Many rows compile sooner if `Opaque`. For a first read of the matrix that costs registers.
+  template <bool Opaque = false>
   INLINE void read_row(int i, T* row) const {
 #pragma unroll
     for (int c = 0; c < row_chunks; ++c) {
-      const Piece piece = chunk(i, c);
+      const Piece piece =
+          Opaque ? warp::read_shared<RealOf<T>>(chunks, i * row_pitch + c) : chunk(i, c);
 #pragma unroll
       for (int e = 0; e < width; ++e) row[c * width + e] = piece.at[e];
     }

@@ -89,10 +89,11 @@ struct Group {
 
   // Calls `store(i, j, load(i, j))` for each entry, with neighbouring threads along a row. Several
   // loads come before their stores, since the compiler must assume that the two overlap.
-  template <class Load, class Store>
+  // Those `FromShared` memory are quick, and fewer at a time compile sooner.
+  template <bool FromShared = false, class Load, class Store>
   static INLINE void transfer(int rows, int columns, Load load, Store store) {
     using Value = decltype(load(0, 0));
-    constexpr int depth = sizeof(Value) == 4 ? 8 : 4;
+    constexpr int depth = FromShared ? 2 : sizeof(Value) == 4 ? 8 : 4;
     if (columns == 0) return;
     const int row_step = threads() / columns, column_step = threads() % columns;
     const auto advance = [&](int& i, int& j) {

@@ -105,9 +105,8 @@ struct Householder {
   // That may be `q` itself, or start one column before it.
   INLINE void form(View<T> packed, const T* taus, int count, View<T> q) const {
     const View<T> rest = q.from(count, count);
-    Threads::transfer(
-        rest.columns, rest.rows, [](int j, int i) { return i == j ? T{1} : T{}; },
-        [&](int j, int i, T value) { rest(i, j) = value; });
+    Threads::each_entry(rest.rows, rest.columns,
+                        [&](int i, int j) { rest(i, j) = i == j ? T{1} : T{}; });
 #pragma unroll 1
     for (int k = count - 1; k >= 0; --k) {
       Threads::each(k, q.rows, [&](int i) {

@@ -24,6 +24,10 @@ template <int Width, class Word>
 Word shuffle(Word value, int source);
 template <int Width>
 int maximum(int value);
+template <class Word, class Chunk>
+INLINE Chunk read_shared(const Chunk* chunks, int k) {
+  return chunks[k];
+}
 }  // namespace warp
 
 namespace block {

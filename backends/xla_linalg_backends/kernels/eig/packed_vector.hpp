@@ -62,11 +62,12 @@ struct PackedVector {
     if (!any(v.stored)) return;
     const int n = columns.rows;
     IntOf<T> bits = 0;
-    each_along(n, [&](int i) { bits = max(bits, exponent_bits(v[i])); });
+    Thread::each(0, n, [&](int i) { bits = max(bits, exponent_bits(v[i])); });
     const Real factor = Scaling<Real>(bits).factor;
     Real squares = 0, peak_square = 0;
     Value peak{};
     IntOf<T> peak_row = 0;
+#pragma unroll 1
     for (int i = 0; i < n; ++i) {
       const Value entry = scale(v[i], factor);
       const Real square = squared_modulus(entry);
@@ -78,6 +79,7 @@ struct PackedVector {
     }
     const Value phase = scale(conjugate(peak), Real(1) / sqrt(squares * peak_square));
     const Value real_peak = as_complex(sqrt(peak_square / squares));
+#pragma unroll 1
     for (int i = 0; i < n; ++i) {
       v.set(i, choose(peak_row == i, real_peak, multiply(scale(v[i], factor), phase)));
     }

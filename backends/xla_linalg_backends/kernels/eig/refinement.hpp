@@ -28,7 +28,7 @@ class Refinement {
     Real norm = 0;
     Threads::Warp::each(0, n_, [&](int j) {
       Real sum = 0;
-      each_along(n_, [&](int i) { sum += taxicab_norm(h_(i, j)); });
+      Thread::each(0, n_, [&](int i) { sum += taxicab_norm(h_(i, j)); });
       norm = max(norm, sum);
     });
     norm = Threads::Warp::reduce(norm, [](Real x, Real y) { return max(x, y); });

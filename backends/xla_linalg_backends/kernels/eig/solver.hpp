@@ -67,8 +67,9 @@ class Solver {
   template <class Input>
   INLINE void load(const Input& a) {
     Threads::each(0, n_, [&](int j) { each_along(n_, [&](int i) { h_(i, j) = a(i, j); }); });
-    Threads::each(0, z_.rows,
-                  [&](int i) { each_along(n_, [&](int j) { z_(i, j) = i == j ? T{1} : T{}; }); });
+    Threads::each(0, z_.rows, [&](int i) {
+      Thread::each(0, n_, [&](int j) { z_(i, j) = i == j ? T{1} : T{}; });
+    });
     Threads::sync();
     input_ = Normalization<T>::for_exponent(row_exponents().largest);
     change_entries([&](T x) { return choose(input_.finite, scale(x, raising()), T{}); });
@@ -93,7 +94,7 @@ class Solver {
     Int negated = -exponent_bits(infinity<Real>());
     const Int largest = maximum_over<Threads>(Int(0), 0, n_, [&](int i) {
       Int bits = 0;
-      each_along(n_, [&](int j) { bits = max(bits, exponent_bits(h_(i, j))); });
+      Thread::each(0, n_, [&](int j) { bits = max(bits, exponent_bits(h_(i, j))); });
       negated = choose(bits == 0, negated, max(negated, -bits));
       return bits;
     });
@@ -104,7 +105,7 @@ class Solver {
   INLINE void change_entries(Change change) const {
     Threads::sync();
     Threads::each(0, n_,
-                  [&](int i) { each_along(n_, [&](int j) { h_(i, j) = change(h_(i, j)); }); });
+                  [&](int i) { Thread::each(0, n_, [&](int j) { h_(i, j) = change(h_(i, j)); }); });
     Threads::sync();
   }
 

@@ -92,7 +92,7 @@ struct Eigenvectors {
       const Bool too_large = taxicab_norm(entry) > Real(0x1p10);
       if (any(too_large)) {
         const Real factor = choose(too_large, Split<Value>(entry).factor, Real(1));
-        for (int k = i + 1; k < j; ++k) x.set(k, scale(x[k], factor));
+        Thread::each(i + 1, j, [&](int k) { x.set(k, scale(x[k], factor)); });
         last = last * factor;
         entry = scale(entry, factor);
         waiting.rhs = scale(waiting.rhs, factor);

@@ -111,19 +111,14 @@ struct FusedTask {
     using X = decltype(Config::operand(Label<K>{}));
     using T = typename X::Element;
     const T* data = input_data<K, T>() + own_offset<X>();
+    if constexpr (X::spacing != Spacing::strided && Lanes::size == 1) {  // so that loads merge
+      constexpr int bytes = chunk_width<T>(X::size) * sizeof(T);
+      data = static_cast<const T*>(__builtin_assume_aligned(data, bytes));
+    }
     const Index* strides = core_strides<X>();
     return [=](int place) -> T {
       if constexpr (X::spacing == Spacing::strided) {
         return read<X>(data[X::offset(place, strides)]);
-      } else if constexpr (Lanes::size == 1) {  // Places are constants, so loads of a chunk merge.
-        constexpr int width = chunk_width<T>(X::size);
-        using Piece = Chunk<T, width>;
-        const void* start = __builtin_assume_aligned(data, sizeof(Piece));
-        const Piece chunk = static_cast<const Piece*>(start)[place / width];
-        T entry = chunk.at[0];
-        Exactly<width>{}.each_from(
-            1, [&](int k) { entry = choose(place % width == k, chunk.at[k], entry); });
-        return entry;
       } else {
         return data[place];
       }

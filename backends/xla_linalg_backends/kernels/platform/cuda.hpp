@@ -101,7 +101,20 @@ INLINE unsigned opaque_lane() {
 // The value of lane `source` within this lane's aligned run of `Width` lanes.
 template <int Width, class Word>
 INLINE Word shuffle(Word value, int source) {
-  return __shfl_sync(all_lanes, value, source, Width);
+  if constexpr (Word(0.5) == 0) {  // an integer
+    value = __shfl_sync(all_lanes, value, source, Width);
+  } else if constexpr (sizeof(Word) == 4) {  // The intrinsic's conversions are slow to compile.
+    asm volatile("shfl.sync.idx.b32 %0, %1, %2, %3, -1;"
+                 : "=f"(value)
+                 : "f"(value), "r"(source), "n"((32 - Width) << 8 | 31));
+  } else {
+    asm volatile(
+        "{.reg .b32 lo, hi; mov.b64 {lo, hi}, %1; shfl.sync.idx.b32 hi, hi, %2, %3, -1;"
+        "shfl.sync.idx.b32 lo, lo, %2, %3, -1; mov.b64 %0, {lo, hi};}"
+        : "=d"(value)
+        : "d"(value), "r"(source), "n"((32 - Width) << 8 | 31));
+  }
+  return value;
 }
 
 template <int Width>
@@ -114,6 +127,32 @@ INLINE int maximum(int value) {
     value = max(value, __shfl_xor_sync(all_lanes, value, distance));
   }
   return value;
+}
+
+// `chunks[k]`, in shared memory. Left to itself, the optimiser would split the load into words, and
+// take long to compare each with the others.
+template <class Word, class Chunk>
+INLINE Chunk read_shared(const Chunk* chunks, int k) {
+  const unsigned address = unsigned(__cvta_generic_to_shared(chunks)) + 16 * k;
+  Chunk chunk;
+  if constexpr (sizeof(Chunk) < 16) {
+    chunk = chunks[k];
+  } else if constexpr (sizeof(Word) == 8) {
+    double x[2];
+    asm volatile("ld.shared.v2.f64 {%0, %1}, [%2];"
+                 : "=d"(x[0]), "=d"(x[1])
+                 : "r"(address)
+                 : "memory");
+    memcpy(&chunk, x, sizeof x);
+  } else {
+    float x[4];
+    asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
+                 : "=f"(x[0]), "=f"(x[1]), "=f"(x[2]), "=f"(x[3])
+                 : "r"(address)
+                 : "memory");
+    memcpy(&chunk, x, sizeof x);
+  }
+  return chunk;
 }
 
 // Starts a copy from global to shared memory. `finish_copies` ends it.

@@ -88,6 +88,11 @@ int maximum(int value) {
   return value;
 }
 
+template <class Word, class Chunk>
+Chunk read_shared(const Chunk* chunks, int k) {
+  return chunks[k];
+}
+
 template <class Chunk>
 void start_copy(Chunk& to, const Chunk& from) {
   to = from;

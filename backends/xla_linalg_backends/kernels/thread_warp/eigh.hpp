@@ -110,7 +110,7 @@ INLINE Eigensystem<T, N, Threads> eigh(Fragment<T, N, N, Threads> a,
   RealOf<T>*d = result.values.at[0], e[N];
   result.vectors.set_identity();
   tridiagonalize(a, d, e, [&](const auto& v, int first, T tau) {
-    if constexpr (Vectors) v.apply_right(first, tau, result.vectors, 0);
+    if constexpr (Vectors) v.apply_right(first, tau, result.vectors, 1);
   });
   RealRows<T, a.slots, N> rows(result.vectors);
   result.info = normalization.code(Band<RealOf<T>>{d, e, N}.tridiagonal_qr(rows.view(Vectors)), N);

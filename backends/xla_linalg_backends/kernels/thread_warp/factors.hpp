@@ -145,7 +145,7 @@ struct SharedFactors {
   INLINE Divisor<T> divisor(int i) const { return table.divisors[i][Group::index()]; }
   INLINE void read_row(int i, T* row) const {
     forget_memory();
-    matrix.read_row(i, row);
+    matrix.template read_row<true>(i, row);
   }
 };
 

@@ -91,7 +91,7 @@ struct GolubKahan {
     const Reflector<T> reflector = v.make(k + 1, [&](int j) { return v.at[j]; });
     v.slots_from(k + 1, [&](int j) { conjugated.at[j] = conjugate(v.at[j]); });
     conjugated.apply_right(k + 1, conjugate(reflector.tau), a, k + 1);
-    if constexpr (Vectors) v.apply_right(k + 1, reflector.tau, right, 0);
+    if constexpr (Vectors) v.apply_right(k + 1, reflector.tau, right, 1);
     return reflector.beta;
   }
 };

@@ -96,7 +96,7 @@ struct Svd {
     }
     Threads::sync();
     const View<T> r = Config::vectors ? right.transposed() : a.first_rows(n);
-    Threads::transfer(
+    Threads::template transfer<Config::resident>(
         n, n, [&](int j, int i) { return i < j ? a(i, j) : from_real<T>(i == j ? rows[j].d : 0); },
         [&](int j, int i, T x) { r(i, j) = x; });
     Threads::sync();

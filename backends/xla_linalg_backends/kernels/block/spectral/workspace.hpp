@@ -64,7 +64,7 @@ struct SpectralWorkspace : GroupTask<Config> {
     const auto normalization =
         Normalization<T>::for_exponent(Threads::maximum(bits, shared.exponents));
     Threads::sync();
-    Threads::transfer(
+    Threads::template transfer<resident>(
         a.columns, a.rows, [&](int j, int i) { return a(i, j); },
         [&](int j, int i, T x) { a(i, j) = normalization.applied_to(x); });
     Threads::sync();
@@ -77,7 +77,7 @@ struct SpectralWorkspace : GroupTask<Config> {
     using Value = decltype(entry(0, 0));
     if (!writes) return;
     const auto target = this->template output<Value>(output, rows, columns);
-    Threads::transfer(
+    Threads::template transfer<resident>(
         rows, columns, [&](int i, int j) { return code ? not_a_number<Value>() : entry(i, j); },
         [&](int i, int j, Value value) { target(i, j) = value; });
   }

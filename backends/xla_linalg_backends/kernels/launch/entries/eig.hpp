@@ -69,6 +69,7 @@ struct Eig : GroupKernel<Config, Eig<Config>, LaunchArguments<Config>> {
       task.template output<Value>(0, 1, n)(0, j) = code == 0 ? solver.value(j) : nan;
       if constexpr (with_vectors) {
         const auto output = vector_output(task);
+#pragma unroll 1
         for (int i = 0; i < n; ++i) {
           output(i, j) = code == 0 ? solver.vector_entry(vectors, i, j) : nan;
         }
