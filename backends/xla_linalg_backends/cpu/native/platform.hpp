@@ -25,9 +25,7 @@ Word shuffle(Word value, int source);
 template <int Width>
 int maximum(int value);
 template <class Word, class Chunk>
-INLINE Chunk read_shared(const Chunk* chunks, int k) {
-  return chunks[k];
-}
+Chunk read_shared(const Chunk* chunks, int k);
 }  // namespace warp
 
 namespace block {
