@@ -8,7 +8,7 @@
 #define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < count; ++i)
 // Here it is hidden, or the optimiser would take long to rewrite each address that depends on it.
 #define ROLLED(i, count) \
-  _Pragma("unroll 1") for (int n = 0; n < count; ++n) if (const int i = opaque(n) % count; true)
+  _Pragma("unroll 1") for (int t = 0; t < count; ++t) if (const int i = opaque(t) % count; true)
 
 // Declares what a routine returns, which may be a failure code that nothing reads.
 #define RESULT [[maybe_unused]] auto

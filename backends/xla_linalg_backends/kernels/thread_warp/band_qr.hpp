@@ -142,23 +142,22 @@ struct Band {
 
   INLINE void shifted_sweep(const ActiveBlock<Real>& block, Bool wanted, View<Real> left,
                             View<Real> right) const {
-    Real top = d[0], beside = e[0];
-#pragma unroll
-    for (int k = 1; k + 1 < n; ++k) {
-      top = choose(block.first == k, d[k], top), beside = choose(block.first == k, e[k], beside);
-    }
-    const FirstColumn<Real> start(top, beside, bidiagonal_shift(block));
-    Real bulge = start.y;
+    const Real shift = bidiagonal_shift(block);
+    Real bulge = 0;
 #pragma unroll
     for (int k = 0; k + 1 < n; ++k) {
       const Bool active = wanted && block.spans(k), chasing = active && block.first != k;
       if (!any(active)) continue;
       Real& above = entry_above(k);
-      const Rotation<Real> of_columns(choose(chasing, above, start.x), bulge, active);
+      Real x = above, y = bulge;
+      if (any(active && !chasing)) {
+        const FirstColumn<Real> start(d[k], e[k], shift);
+        x = choose(chasing, x, start.x), y = choose(chasing, y, start.y);
+      }
+      const Rotation<Real> of_columns(x, y, active);
       above = choose(chasing, of_columns.length, above);
       const Rotation<Real> of_rows =
           chase_bidiagonal_bulge(of_columns, d[k], e[k], d[k + 1], e[k + 1], bulge, active);
-      bulge = choose(active, bulge, start.y);
       of_columns.rotate(right, k);
       of_rows.rotate(left, k);
     }
