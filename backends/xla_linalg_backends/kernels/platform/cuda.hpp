@@ -154,9 +154,19 @@ INLINE bool any(bool vote) { return __syncthreads_or(vote); }
 
 }  // namespace block
 
+// A block kernel that asks for this tells the compiler that one block is enough, so that it does
+// not spill a few registers to fit more. A warp kernel gets a block to itself, whose index needs
+// none.
+template <class Kernel, class = void>
+constexpr bool avoids_spills = false;
+
+template <class Kernel>
+constexpr bool avoids_spills<Kernel, decltype(void(Kernel::avoids_spills))> = Kernel::avoids_spills;
+
 // In a warp kernel a task is one warp's, and a block is as many warps as suit its shared memory.
 template <class Kernel>
-constexpr int warps_per_block = sizeof(typename Kernel::Shared) <= 6144    ? 4
+constexpr int warps_per_block = avoids_spills<Kernel>                      ? 1
+                                : sizeof(typename Kernel::Shared) <= 6144  ? 4
                                 : sizeof(typename Kernel::Shared) <= 12288 ? 2
                                                                            : 1;
 
@@ -165,7 +175,7 @@ INLINE void run_warp_tasks(const typename Kernel::Arguments& arguments) {
   constexpr int warps = warps_per_block<Kernel>;
   __shared__ typename Kernel::Shared shared[warps];
   // The shuffle tells the compiler that the index, and so the exit below, is uniform in the warp.
-  const int warp_in_block = warp::shuffle<32>(threadIdx.x / 32, 0);
+  const int warp_in_block = avoids_spills<Kernel> ? 0 : warp::shuffle<32>(threadIdx.x / 32, 0);
   const long long warp_index = static_cast<long long>(blockIdx.x) * warps + warp_in_block;
   if (warp_index < arguments.tasks) Kernel::run(arguments, shared[warp_in_block], warp_index);
 }
@@ -177,13 +187,6 @@ constexpr int resident_warps = block::most_warps;
 template <class Kernel>
 constexpr int resident_warps<Kernel, decltype(void(Kernel::resident_warps))> =
     Kernel::resident_warps;
-
-// It may still spill a few registers to fit more blocks, unless it is told that one is enough.
-template <class Kernel, class = void>
-constexpr int least_blocks = 0;
-
-template <class Kernel>
-constexpr int least_blocks<Kernel, decltype(void(Kernel::avoids_spills))> = Kernel::avoids_spills;
 
 // In a block kernel a task is one block's. The launch sets its size and its dynamic shared memory.
 template <class Kernel>
@@ -204,7 +207,7 @@ INLINE void run_block_task(const typename Kernel::Arguments& arguments) {
 
 #define DEFINE_BLOCK_ENTRY(Kernel)                                                      \
   extern "C" __global__ void __launch_bounds__(32 * xla_linalg::resident_warps<Kernel>, \
-                                               xla_linalg::least_blocks<Kernel>)        \
+                                               xla_linalg::avoids_spills<Kernel>)       \
       ENTRY_NAME(const Kernel::Arguments arguments) {                                   \
     xla_linalg::run_block_task<Kernel>(arguments);                                      \
   }

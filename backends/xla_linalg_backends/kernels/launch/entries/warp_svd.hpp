@@ -12,6 +12,9 @@ struct WarpSvd : WarpKernel<Config, WarpSvd<Config>, Tasks::matrices, SpectralAr
   using Threads = Group<Config::lanes>;
   static constexpr bool wide = Config::m < Config::n;
   static constexpr int m = wide ? Config::n : Config::m, n = wide ? Config::m : Config::n;
+  // One thread then needs all of its registers for the matrix and its vectors.
+  static constexpr bool avoids_spills =
+      Config::lanes == 1 && Config::vectors && sizeof(T) * m * n > 256;
 
   union Shared {
     SharedTile<Config, Config::m, Config::n> input;
