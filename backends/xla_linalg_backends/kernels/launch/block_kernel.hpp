@@ -79,7 +79,7 @@ struct BlockTask {
   template <class Value, class Entry>
   INLINE void store(NarrowView<Value> output, bool failed, Entry entry) const {
     if (!writes) return;
-    block::transfer<Threads, in_registers<Config>>(
+    block::transfer<Threads, in_registers<Config>, !Threads::is_block>(
         output.rows, output.columns,
         [&](int i, int j) { return failed ? not_a_number<Value>() : entry(i, j); },
         [&](int i, int j, Value value) { output(i, j) = value; });
