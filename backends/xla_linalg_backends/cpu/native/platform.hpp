@@ -42,6 +42,8 @@ template <int Width, class Word>
 Word shuffle(Word value, int source);
 template <int Width>
 int maximum(int value);
+template <class Word, class Chunk>
+Chunk read_shared(const Chunk* chunks, int k);
 }  // namespace warp
 
 namespace block {
