@@ -266,9 +266,10 @@ def _checked_write(result: Node, indices: Traced, axis: int) -> Node:
     extent = result.shape[axis]
     if not _may_be_outside(indices, extent):
         return result
-    shape = tuple(extent if k == axis else 1 for k in range(result.ndim))
-    zeros = graph.broadcast(graph.constant(0, result.dtype), shape)
-    greatest = indices.backend.wrap(graph.reduce("max", indices.node, (axis,)))
+    # A read from a constant would be folded away, and a CPU could then not raise.
+    zeros = graph.reshape(graph.astype(graph.arange(1), result.dtype), (1,) * result.ndim)
+    greatest: Any = indices.backend.wrap(graph.reduce("max", indices.node, (axis,)))
+    greatest = elementwise.where(indices.backend, greatest < extent, 0, greatest)
     name = "logical_or" if result.dtype == "bool" else "subtract"  # It keeps the sign of zero.
     return graph.elementwise(name, result, taken(zeros, greatest, axis))
 
