@@ -110,7 +110,7 @@ def test_an_index_that_is_out_of_range_raises(target, index):
     places, fused = np.arange(100) % 4, fuse(lambda table, places: 2 * table[places])
     np.testing.assert_array_equal(fused(np.arange(4.0), places - 4), 2 * places)
     places[77] = index
-    with pytest.raises(IndexError, match="out of range"):
+    with pytest.raises(IndexError, match="out of bounds"):
         fused(np.arange(4.0), places)
     assert len(passes(target)) == 2
 

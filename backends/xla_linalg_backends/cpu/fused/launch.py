@@ -119,7 +119,7 @@ class FusedKernels:
 
 def _error(status: int) -> Exception:
     if status == native.OUT_OF_RANGE:
-        return IndexError("fuse: an index array has an entry that is out of range for its axis.")
+        return IndexError("fuse: an index array has an entry that is out of bounds for its axis.")
     return MemoryError("fuse: there is no memory for a tile.")
 
 

@@ -112,4 +112,9 @@ ROUTINE Pack<E> erf(Pack<E> x) {
   return times_sign(result, x);
 }
 
+template <class E>
+ROUTINE Pack<E> erfc(Pack<E> x) {
+  return or_else(x < 0.5, 1 - erf(x), [](E lane) { return E(__builtin_erfc(lane)); }, x);
+}
+
 }  // namespace xla_linalg
