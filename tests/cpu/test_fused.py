@@ -70,6 +70,17 @@ def test_a_sum_keeps_inf_and_nan(target, bad):
     assert len(passes(target)) == 1
 
 
+def test_numpys_scalars_pass_between_programs(target):
+    def standardised(x, scale):
+        return (x - x.mean()) / (x * x).sum() * scale, x.sum()
+
+    arrays = gaussian(999, "float32"), np.float32(3)
+    for y, expected in zip(fuse(standardised)(*arrays), standardised(*arrays), strict=True):
+        assert type(y) is type(expected)
+        np.testing.assert_allclose(y, expected, 1e-5, 1e-8)
+    assert len(passes(target)) == 2
+
+
 def entrywise(x, y, scale):
     return x * scale + y, np.sum(x * y), x > y
 
@@ -192,7 +203,7 @@ def test_no_intermediate_is_stored(target):
     [
         (lambda a: linalg.eigvalsh(a @ a) * 2, (1, 32, 32), "lanes idle"),
         (lambda a: linalg.eigvalsh(a + a) * 2, (3, 200, 200), "large matrices"),
-        (lambda a: linalg.inv(a), (100, 4, 4), "nothing to fuse"),
+        (lambda a: linalg.inv(a), (9000, 4, 4), "too little"),
         (lambda a: linalg.eigvalsh(a @ a) * 2, (64, 32, 32), ""),
         (lambda a: linalg.eigvalsh(a @ a) * 2, (4, 4), ""),
     ],
@@ -209,16 +220,26 @@ def test_it_declines_where_the_ordinary_calls_are_quicker(function, shape, reaso
     torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.parametrize(("count", "is_generated"), [(50, False), (4000, True)])
-def test_only_a_large_composite_is_traced(monkeypatch, count, is_generated):
-    def derivatives():
-        y = linalg.sqrtmh(x)
-        return y, *torch.autograd.grad((y * y.detach()).sum(), x)
+@pytest.mark.parametrize(
+    ("shape", "records", "is_generated"),
+    [
+        ((3, 3), False, False),
+        ((3, 3), True, True),
+        ((5, 3, 3), False, True),
+        ((5, 17, 17), True, False),
+    ],
+)
+@pytest.mark.parametrize("function", [linalg.sqrtmh, linalg.matrix_exp])
+def test_which_composites_are_traced(monkeypatch, function, shape, records, is_generated):
+    def results():
+        y = function(x)
+        return y, *(torch.autograd.grad((y * y.detach()).sum(), x) if records else ())
 
-    x, launched = torch.tensor(well_conditioned((count, 3, 3), "float64"), requires_grad=True), []
+    x, launched = torch.tensor(well_conditioned(shape, "float64"), requires_grad=records), []
     with without_kernels():
-        expected = derivatives()
+        expected = results()
     targets.record_simd_calls(monkeypatch, launched)
-    torch.testing.assert_close(derivatives(), expected)
-    assert {isinstance(x, targets.Pass) for x in launched} == {is_generated}
-    assert not is_generated or len(launched) == 2
+    torch.testing.assert_close(results(), expected)
+    assert any(isinstance(x, targets.Pass) for x in launched[-1:]) == is_generated
+    if is_generated and len(shape) == 3:
+        assert len(launched) == 1

@@ -14,7 +14,6 @@ import pytest
 
 import xla_linalg
 from xla_linalg_backends.cpu import extension, routing
-from xla_linalg_backends.cpu import tuning as cpu_tuning
 from xla_linalg_backends.cpu.fused import costs
 from xla_linalg_backends.cuda import registry
 from xla_linalg_backends.cuda.routing import CudaKernels
@@ -243,7 +242,6 @@ def activated(name, monkeypatch, host_launcher):
     elif route != "library":
         monkeypatch.setattr(routing, "library_is_faster", lambda *arguments: False)
         monkeypatch.setattr(costs, "why_slower", lambda partition, block: "")
-        monkeypatch.setattr(cpu_tuning, "LEAST_GENERATED_ENTRIES", 0)
         if route != "simd":
             monkeypatch.setattr(extension, "instruction_sets", lambda: (route,))
         record_simd_calls(monkeypatch, target.launched)

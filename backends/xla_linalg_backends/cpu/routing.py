@@ -37,6 +37,10 @@ class CpuKernels:
         layouts: Sequence[Layout],
         options: Options,
     ) -> Route | Decomposition | str:
+        if primitive.routine == "matrix_exp" and (
+            route := backend.planner.whole(primitive, problem, layouts, options)
+        ):
+            return route
         call = describe_call(primitive, problem, layouts[0], options)
         has_lapack = extension.has_lapack_entries() and serves(self.lapack, call, layouts)
         if reason := self._why_not(call, has_lapack):
@@ -67,11 +71,16 @@ class CpuKernels:
     def generated(
         self, backend: Backend, formula: Formula, layouts: Sequence[Layout], batches: ResultBatches
     ) -> Route | None:
-        if max(math.prod(x.shape) for x in layouts) < tuning.LEAST_GENERATED_ENTRIES:
+        ranks = [*zip(layouts, formula.core_ranks, strict=True)]
+        extents = [n for x, rank in ranks for n in x.shape[len(x.shape) - rank :]]
+        if max(extents, default=0) > tuning.LARGEST_GENERATED_ORDER:
+            return None
+        # Tracing takes 10 to 100 ms, which one call on a lone matrix should not wait for.
+        is_lone = all(math.prod(x.shape[: len(x.shape) - rank]) == 1 for x, rank in ranks)
+        if is_lone and not formula.is_for_gradients:
             return None
         from ..fusion.formulas import generated_route
 
-        # Large matrices are quicker by parts, which can skip what none of them needs.
         formula = formula._replace(any_size=False)
         route = generated_route(backend, self.fused(), formula, layouts, batches)
         return route and route._replace(blocks_host=True)

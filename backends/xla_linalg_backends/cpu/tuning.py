@@ -33,11 +33,11 @@ LONGEST_FUSED_SORT = 32  # It compares all pairs, so only one such vector for ea
 LONGEST_OF_MANY_SORTS = 8  # or any number of these.
 PASS_NANOSECONDS = 5000  # of the Python around a program,
 STEP_NANOSECONDS = 1500  # and around the least of a library's calls
+EVALUATION_NANOSECONDS = 20_000  # that it takes beyond those to run a graph by ordinary calls
 LEAST_GAIN = 1.25  # of a program with full lanes, over its calls
 LIBRARY_NANOSECONDS_PER_PRODUCT = 0.05  # in large matrices
-# Tracing a composite or a backward rule takes 10 to 100 ms once. From so many entries in an
-# operand, its parts take about a millisecond in each call.
-LEAST_GENERATED_ENTRIES = 2**15
+# Of composites and backward rules. At 32 their parts are as quick, since the tile leaves the cache.
+LARGEST_GENERATED_ORDER = 16
 TILE_BYTES = 16384  # half of the smallest first-level cache
 MOST_BLOCKS_IN_A_TILE = 64
 LEAST_BLOCKS_IN_A_ROW = 4  # of the last batch axis. In a shorter one, too many lanes would idle.

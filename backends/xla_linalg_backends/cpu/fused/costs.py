@@ -1,9 +1,11 @@
 """Whether programs are quicker than the ordinary calls that they would replace."""
 
 import math
+from collections.abc import Sequence
 
 from ...fusion.graph import Node
 from ...fusion.loops import is_product
+from ...fusion.part import Part
 from ...fusion.partition import ITERATIVE, Kernel, Partition, only_moves
 from .. import tuning
 from .routines import routine_of
@@ -18,12 +20,12 @@ def why_slower(partition: Partition, block: int) -> str:
         blocks, each = math.prod(part.batch) / block, nanoseconds(code.steps)
         work = [x for x in part.body.nodes() if x.kind != "input" and not only_moves(x)]
         work = [x for x in work if not is_product(x)]
-        if len(kernels) == len(work) == 1 and _has_a_kernel(work[0]):
-            if not any(y.summed for y in part.outputs):
-                return "there is nothing to fuse it with"
+        is_long = blocks * each > tuning.EVALUATION_NANOSECONDS
+        if is_long and len(kernels) == 1 and _gains_nothing(work, part):
+            return "there is too little to fuse"
         fused += math.ceil(blocks) * each + tuning.PASS_NANOSECONDS
         unfused += blocks * each * tuning.LEAST_GAIN + sum(map(_overhead, work))
-    if fused > unfused + tuning.PASS_NANOSECONDS:
+    if fused > unfused + tuning.EVALUATION_NANOSECONDS:
         return "so few problems of this size would leave most SIMD lanes idle"
     if sum(map(_time_of_large, calls)) > 2 * fused:
         return "nearly all the time goes to large matrices"
@@ -34,8 +36,13 @@ def _is_many_calls(called: Node) -> bool:
     return routine_of(called) in ("", "matrix_exp")
 
 
-def _has_a_kernel(node: Node) -> bool:
-    return node.kind == "call" and not _is_many_calls(node)
+def _gains_nothing(work: Sequence[Node], part: Part) -> bool:
+    """A routine has a kernel of its own, and a library does a sum or a product at memory's speed."""
+    if any(y.summed for y in part.outputs):
+        return False
+    if len(work) == 1 and work[0].kind == "call":
+        return not _is_many_calls(work[0])
+    return len(work) <= 2 and all(x.name in ("add", "subtract", "multiply") for x in work)
 
 
 def _overhead(node: Node) -> float:

@@ -96,11 +96,17 @@ class FusedKernels:
         ]
         pack = struct.Struct(f"{len(arrays) + len(allocators)}Q").pack
         start, pointer, limit = extension.interpreter(self.name), backend.pointer, self.thread_limit
-        has_scalars = () in binding.shapes
+        # NumPy has scalars in place of these, which lie nowhere for long.
+        takes_scalars, has_scalars = (
+            any(not any(x.strides) for x in binding.layouts),
+            () in binding.shapes,
+        )
 
         def run(values: Sequence[Array], with_codes: bool, keep: Assembly = assembly) -> Outcome:
             # For so few arrays, plain loops are quicker than `map` or comprehensions.
             outputs, addresses = [], []
+            if takes_scalars:
+                values = [backend.adopt(x) if isinstance(x, np.generic) else x for x in values]
             for slot, offset in arrays:
                 addresses.append(pointer(values[slot]) + offset)
             for allocate in allocators:
@@ -150,7 +156,8 @@ def _plan(
         operands.append(_operand(x, stage, segment))
         size = math.prod(x.layout.shape) * item * is_result
         # It is worth fetching all that lies between two problems if most of that is needed.
-        is_dense = is_even and 0 < own[-1] <= 2 * math.prod(x.core) and min(x.core_strides) >= 0
+        # The processor itself follows adjacent numbers.
+        is_dense = is_even and 1 < own[-1] <= 2 * math.prod(x.core) and min(x.core_strides) >= 0
         steps = tuple(n * item for n in own)
         described.append(native.Array(is_even, steps[-1], is_dense, steps, size))
     assembly = code.assembled(tuple(operands), instruction_set)

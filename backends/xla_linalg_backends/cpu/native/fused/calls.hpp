@@ -41,8 +41,10 @@ class Routine : public State {
     kernel_.reset(new_kernel<T>(task_));
   }
 
-  void run(char* block, const int* row) {
+  // The lanes from `problems` on repeat the last problem.
+  void run(char* block, const int* row, Index problems) {
     for (int first = 0; first < block_size; first += lanes) {
+      if (first >= problems) return repeat_last(block, row, first);
       for (int k = 0; k < 3; ++k) {
         task_.input_slots[k] = {block + first * sizeof(E), row + site_.input_columns[k]};
         task_.output_slots[k] = {block + first * sizeof(E), row + site_.output_columns[k]};
@@ -59,13 +61,27 @@ class Routine : public State {
   }
 
  private:
+  __attribute__((noinline)) void repeat_last(char* block, const int* row, int first) const {
+    const Integers whole = site_.integer_output;
+    for (Index k = 0; k <= site_.code_column; ++k) {
+      const bool is_whole = k >= site_.code_column - whole.count;  // Those come last.
+      const int bytes = is_whole ? sizeof(Index) : sizeof(E);
+      char* last = block + row[k] + (first - 1) * bytes;
+      for (int i = 1; i <= block_size - first; ++i) {
+        is_whole ? std::memcpy(last + i * bytes, last, sizeof(Index))
+                 : std::memcpy(last + i * bytes, last, sizeof(E));
+      }
+    }
+  }
+
   // Kernels take integers as they lie in an array.
   template <class Visit>
   INLINE void each_integer(Integers vector, const SlotTable* tables, char* whole, Visit visit) {
     for (Index k = 0; k < vector.count; ++k) {
       auto* slot = entries<Index>(whole + tables[vector.position].offsets[k]);
 #pragma GCC unroll 1
-      for (int lane = 0; lane < lanes; ++lane) visit(integers_[lane * vector.count + k], slot[lane]);
+      for (int lane = 0; lane < lanes; ++lane)
+        visit(integers_[lane * vector.count + k], slot[lane]);
     }
   }
 
@@ -78,7 +94,10 @@ class Routine : public State {
 template <class T>
 void call(const Instruction& instruction, Machine& machine) {
   Routine<T>& routine = machine.state_of<Routine<T>>(instruction);
-  each_row(instruction, machine, [&](char* block, const int* row) { routine.run(block, row); });
+  each_row(instruction, machine, [&](char* block, const int* row) {
+    const Index earlier = (block - machine.tile) / machine.program.block_bytes * block_size;
+    routine.run(block, row, std::max<Index>(1, machine.problems - earlier));
+  });
 }
 
 }  // namespace xla_linalg::fused
