@@ -201,6 +201,10 @@ class Target:
             served &= promoted.endswith(("float32", "float64", "complex64", "complex128"))
         if self.is_simd:
             served &= name != "lu_factor" or cores[0] == cores[1]
+            if name == "cholesky_inverse" and any(isinstance(x, Pass) for x in launched):
+                assert self.generates
+                assert len(launched) == 1
+                return
             # Beyond this order it depends on the other sizes: see tests/cpu/test_routing.py.
             if max(cores) <= LARGEST_IN_A_LANE:
                 assert len(launched) == SIMD_CALLS[name] * served

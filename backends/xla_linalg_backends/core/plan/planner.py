@@ -185,7 +185,8 @@ class Planner:
     ) -> Route | None:
         """Return the route to generated kernels for all of a call, if the device has one."""
         formula = Formula(operation.name, _composite, (operation, options), problem.core_ranks)
-        route = self.generated(formula._replace(any_size=any_size), layouts)
+        least_steps = 1 if isinstance(operation, Primitive) else formula.least_steps
+        route = self.generated(formula._replace(least_steps=least_steps, any_size=any_size), layouts)
         on_host = layouts[0].device == "cpu"
 
         def prepare() -> Runner:

@@ -37,7 +37,7 @@ def _is_many_calls(called: Node) -> bool:
 
 
 def _gains_nothing(work: Sequence[Node], part: Part) -> bool:
-    """A routine has a kernel of its own, and a library does a sum or a product at memory's speed."""
+    """A routine has a kernel of its own, and a library adds or multiplies at memory's speed."""
     if any(y.summed for y in part.outputs):
         return False
     if len(work) == 1 and work[0].kind == "call":
