@@ -33,24 +33,9 @@ INLINE void set_high_bits(float& x, int bits) { x = __int_as_float(bits); }
 INLINE void set_high_bits(double& x, int bits) { x = __hiloint2double(bits, 0); }
 INLINE int lowest_one(unsigned bits) { return __ffs(bits) - 1; }
 
-// 1 / x to rounding, for x and 1 / x in the normal range. That spares a division its slow path.
-INLINE float reciprocal(float x) {
-  float r;
-  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x));
-  return fma(r, fma(-x, r, 1.0f), r);
-}
-
-INLINE double reciprocal(double x) {
-  double r;
-  asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(r) : "d"(x));
-  const double error = fma(-x, r, 1.0);
-  r = fma(r, fma(error, error, error), r);
-  return fma(r, fma(-x, r, 1.0), r);
-}
-
-// The same to an ulp or two.
+// 1 / x to an ulp or two, for x and 1 / x in the normal range. That spares a division's slow path.
 INLINE float rough_reciprocal(float x) {
-  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x));
   return x;
 }
 
@@ -59,6 +44,13 @@ INLINE double rough_reciprocal(double x) {
   asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(r) : "d"(x));
   const double error = fma(-x, r, 1.0);
   return fma(r, fma(error, error, error), r);
+}
+
+// The same to rounding.
+template <class Real>
+INLINE Real reciprocal(Real x) {
+  const Real r = rough_reciprocal(x);
+  return fma(r, fma(-x, r, Real(1)), r);
 }
 
 // 1 / sqrt(x) to rounding, for x in the normal range.
