@@ -20,7 +20,8 @@ struct BlockQr : BlockKernel<Config, BlockQr<Config>> {
       const NarrowView<T> a = task.allocate(m, n + m);
       finite = task.load(
           a, [&](int i, int j) { return j < n ? input(i, j) : choose(j - n == i, T{1}, T{}); });
-      qr.factor(a, steps, taus, task.workspace);
+      // The branch costs a few instructions a step, but without it the widest window spills.
+      if (finite || Config::width <= 64) qr.factor(a, steps, taus, task.workspace);
       task.store(task.output(0, m, steps), !finite,
                  [&](int i, int j) { return conjugate(a(j, n + i)); });
       task.store(task.output(1, steps, n), !finite,
