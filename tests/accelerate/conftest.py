@@ -1,5 +1,7 @@
 import pytest
 
+from xla_linalg._accelerate import _wins
+
 from ..support import targets
 
 
@@ -7,3 +9,10 @@ from ..support import targets
 def device(request):
     """Each of torch's devices, with the routing as it ships."""
     return request.param.split("-")[1]
+
+
+@pytest.fixture
+def any_size():
+    """Serve small calls too, so that our routes run."""
+    with _wins.forced():
+        yield

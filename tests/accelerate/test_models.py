@@ -8,6 +8,8 @@ from xla_linalg import accelerate
 
 from ..support import targets
 
+pytestmark = pytest.mark.usefixtures("any_size")
+
 
 def gaussian(*shape, dtype, device):
     generator = torch.Generator().manual_seed(len(shape))

@@ -34,7 +34,7 @@ def test_ratios(target, n, dtype):
 
 
 @targets.only(["torch-cpu-simd", "torch-cuda-kernels"])
-def test_a_served_solve_reads_one_value_back(target, monkeypatch):
+def test_a_served_solve_reads_one_value_back(any_size, target, monkeypatch):
     reads = []
     for name in ("__bool__", "__float__", "item", "tolist"):
         read = getattr(torch.Tensor, name)

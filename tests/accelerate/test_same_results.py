@@ -7,6 +7,7 @@ from scipy._lib._array_api import array_namespace
 from torch import linalg as la
 
 from xla_linalg import accelerate
+from xla_linalg._accelerate import _wins
 
 from ..support.families import gaussian
 
@@ -16,7 +17,7 @@ VECTORS = {
     "svd": lambda x: la.svd(x)[::2],
     "tall svd": lambda x: la.svd(x[..., :-1])[::2],
     "wide svd": lambda x: torch.svd(x[..., :-1, :])[::2],
-    "qr": la.qr,
+    "qr": lambda x: la.qr(x),
 }
 
 
@@ -28,9 +29,11 @@ def test_one_matrix_has_one_sign(name, n, dtype, device):
     function = VECTORS[name]
     with accelerate("torch") as served:
         lone, watched = function(x[0]), function(x[0].clone().requires_grad_())
-        batched = [y[0] for y in function(x)]
-    assert served.calls.total() == 3
-    for expected, *others in zip(lone, watched, batched, strict=True):
+        few = [y[0] for y in function(x[:2])]
+        with _wins.forced():
+            batched = [y[0] for y in function(x)]
+    assert (served.calls.total(), served.declined.total()) == (1, 3)
+    for expected, *others in zip(lone, watched, few, batched, strict=True):
         for y in others:
             torch.testing.assert_close(y, expected)
 
@@ -49,14 +52,15 @@ def test_scipy_gets_one_sign_too():
     x = gaussian((32, 3, 3), "float64")
     with accelerate("scipy") as served:
         svd = array_namespace(x).linalg.svd
-        np.testing.assert_allclose([svd(y).U for y in x], svd(x).U, atol=1e-12)
-    assert served.calls == {"svd": 33}
+        lone = [svd(y).U for y in x]
+        with _wins.forced():
+            np.testing.assert_allclose(lone, svd(x).U, atol=1e-12)
+    assert served.calls == {"svd": 1}
 
 
 FRESH = {
-    "norm": la.norm,
-    "vector_norm": lambda x: la.vector_norm(x, dim=-1),
-    "matrix_norm": la.matrix_norm,
+    "norm": lambda x: la.norm(x),
+    "matrix_norm": lambda x: la.matrix_norm(x),
     "spectral norm": lambda x: la.matrix_norm(x, 2),
     "solve": lambda x: la.solve(x, x[..., 0]),
     "lstsq": lambda x: la.lstsq(x, x[..., 0]).solution,
@@ -66,7 +70,7 @@ FRESH = {
 
 @pytest.mark.parametrize("watched", [False, True])
 @pytest.mark.parametrize("name", FRESH)
-def test_results_are_not_views(name, watched, device):
+def test_results_are_not_views(name, watched, device, any_size):
     x = torch.from_numpy(gaussian((2, 3, 3), "float32")).to(device).requires_grad_(watched)
     with accelerate("torch") as served:
         y = FRESH[name](x)

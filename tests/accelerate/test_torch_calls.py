@@ -1,19 +1,17 @@
 """Under `accelerate`, a torch call gives what it gave without."""
 
-from collections import Counter
-
 import pytest
 import torch
-from torch import linalg as la
-from torch.overrides import TorchFunctionMode
 
 from xla_linalg import accelerate, errstate
-from xla_linalg._accelerate._torch import _Mode
-from xla_linalg._accelerate._torch._table import TRANSLATIONS
+from xla_linalg._accelerate._torch._table import TARGET
 
-from .torch_calls import LEFT_TO_TORCH, SERVED, operand
+from .torch_calls import LEFT_TO_TORCH, SERVED, la, operand
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*is deprecated in favor of")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:.*is deprecated in favor of"),
+    pytest.mark.usefixtures("any_size"),
+]
 
 DTYPES = pytest.mark.parametrize(
     "dtype", [torch.float64, torch.complex128], ids=["real", "complex"]
@@ -64,13 +62,13 @@ def test_what_we_do_not_cover_goes_to_torch(call, dtype, device):
 
 
 def test_each_translation_is_tested(monkeypatch):
-    unused = set(TRANSLATIONS.values())
+    unused = {function.translation for function in TARGET.functions}
 
     def noting(translation):
         return lambda *args, **kwargs: unused.discard(translation) or translation(*args, **kwargs)
 
-    for function, translation in list(TRANSLATIONS.items()):
-        monkeypatch.setitem(TRANSLATIONS, function, noting(translation))
+    for function in TARGET.functions:
+        monkeypatch.setattr(function, "translation", noting(function.translation))
     with accelerate("torch"):
         for call in SERVED:
             call.function(*(operand(x, torch.float64, "cpu") for x in call.operands.split()))
@@ -80,7 +78,7 @@ def test_each_translation_is_tested(monkeypatch):
 REFUSED = {
     "singular": lambda a: la.inv(a * 0),
     "equal-columns": lambda a: la.solve(torch.ones_like(a), a),
-    "indefinite": lambda a: la.cholesky(-a @ a.mH),
+    "indefinite": lambda a: la.cholesky(-a.abs()),
     "zero-pivot": lambda a: la.lu_factor(a * 0),
     "negative-power": lambda a: la.matrix_power(a * 0, -1),
     "not-square": lambda a: la.det(a[:, :2]),
@@ -131,21 +129,15 @@ def test_a_system_that_is_singular_to_rounding_goes_to_torch(dtype, device):
 
 
 @DTYPES
-def test_pivots_out_of_range_go_to_torch(dtype, device):
-    """On CUDA torch does not check them and would read out of bounds, so a mode stands in."""
-
-    class Refusing(TorchFunctionMode):
-        def __torch_function__(self, func, types, args=(), kwargs=None):
-            if func is la.lu_solve:
-                raise IndexError("torch was called")
-            return func(*args, **(kwargs or {}))
-
-    a, mode = operand("square", dtype, device), _Mode()
+def test_pivots_out_of_range_go_to_torch(dtype, device, monkeypatch):
+    """On CUDA torch does not check them and would read out of bounds, so a mock stands in."""
+    a = operand("square", dtype, device)
     pivots = a.new_zeros(2, 3, dtype=torch.int32)
-    calls, refused = Counter(), pytest.raises(IndexError, match="torch was called")
-    with Refusing(), mode, mode.counters.including(calls), refused:
-        la.lu_solve(a, pivots, a)
-    assert not calls
+    (function,) = (x for x in TARGET.functions if x.original is torch.linalg.lu_solve)
+    with monkeypatch.context() as patch, accelerate("torch") as served:
+        patch.setattr(function, "original", lambda *args: "torch was called")
+        assert la.lu_solve(a, pivots, a) == "torch was called"
+    assert not served.calls
     if device == "cpu":
         assert assert_left_to_torch(la.lu_solve, a, pivots, a)
 
@@ -241,10 +233,9 @@ def with_autocast(function):
 
 
 DIFFERENT_IN_TORCH = {
-    "vector_norm-0": lambda a: la.vector_norm(a * torch.nan, 0),
     "norm-0": lambda a: la.norm(a * torch.nan, 0, -1),
     "pinv": with_autocast(la.pinv),
-    "pinverse": with_autocast(torch.pinverse),
+    "pinverse": with_autocast(lambda a: torch.pinverse(a)),
     "matrix_power": with_autocast(lambda a: la.matrix_power(a, 3)),
 }
 
@@ -260,11 +251,3 @@ def test_results_that_we_transpose_are_in_c_order(call, dtype, device):
     with accelerate("torch"):
         result = call.function(*(operand(x, dtype, device) for x in call.operands.split()))
     assert all(y.is_contiguous() and not y.is_conj() for y in parts(result))
-
-
-def test_a_product_is_served_from_its_least_batch(device):
-    many = operand("many", torch.float32, device)
-    assert_left_to_torch(torch.matmul, many[1:], many[1:])
-    with accelerate("torch") as served:
-        many @ many
-    assert served.calls == {"matmul": 1}

@@ -1,5 +1,7 @@
 """The "torch" target beside threads, other modes, transforms and `errstate`."""
 
+import inspect
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -7,15 +9,19 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from xla_linalg import LinAlgError, accelerate, errstate, linalg
+from xla_linalg._accelerate import _wins
 
 from ..support import targets
 from ..support.gpu import TorchGpu
 
+pytestmark = pytest.mark.usefixtures("any_size")
+
 EYE = torch.eye(3)
+INV = torch.linalg.inv
 
 
-def modes():
-    return torch._C._len_torch_function_stack()
+def is_restored():
+    return type(torch.linalg.inv) is type(INV) is type(len) and "bmm" not in vars(torch.Tensor)
 
 
 def test_handles_nest_and_each_counts_what_it_covers():
@@ -26,7 +32,7 @@ def test_handles_nest_and_each_counts_what_it_covers():
         torch.linalg.inv(EYE)
     torch.linalg.inv(EYE)
     assert (outer.calls, inner.calls) == ({"inv": 2, "det": 1}, {"det": 1})
-    assert modes() == 0
+    assert is_restored()
 
 
 def test_handles_are_restored_in_any_order_and_leave_other_modes_alone():
@@ -39,26 +45,59 @@ def test_handles_are_restored_in_any_order_and_leave_other_modes_alone():
         second.restore()
         torch.linalg.inv(EYE)
         assert torch.ones(1).is_meta
-    assert (first.calls, second.calls, modes()) == ({}, {"inv": 1}, 0)
+    assert (first.calls, second.calls, is_restored()) == ({}, {"inv": 1}, True)
 
 
-@pytest.mark.parametrize("default", [None, "cpu"])
-def test_a_handle_outlasts_the_block_of_another_mode(default):
-    torch.set_default_device(default)
-    try:
-        with torch.device("meta"):
-            served = accelerate("torch")
-        torch.linalg.inv(torch.eye(2))
-    finally:
-        torch.set_default_device(None)
-        served.restore()
-    assert (served.calls, modes()) == ({"inv": 1}, 0)
+def test_a_function_mode_sees_the_call():
+    seen = []
+
+    class Noting(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            seen.append(func)
+            return func(*args, **(kwargs or {}))
+
+    with accelerate("torch") as served, Noting():
+        torch.linalg.inv(EYE)
+    assert INV in seen
+    assert not served.calls
+
+
+def test_a_name_that_was_imported_earlier_is_served_and_restored():
+    with accelerate("torch") as served:
+        INV(EYE)
+        kept = INV
+    kept(EYE)
+    assert served.calls == {"inv": 1}
+    assert is_restored()
+
+
+def test_a_replacement_passes_for_the_original():
+    table = {INV: "inv", torch.Tensor.inverse: "inverse"}
+    with accelerate("torch"):
+        assert [table[torch.linalg.inv], table[torch.Tensor.inverse]] == ["inv", "inverse"]
+        assert inspect.isbuiltin(torch.linalg.inv)
+        assert torch.linalg.inv.__name__ == "linalg_inv"
+        pickled = pickle.dumps([torch.linalg.inv, torch.Tensor.inverse])
+    assert pickle.loads(pickled) == [*table]
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit", "error::torch.jit.TracerWarning")
+def test_torchscript_records_torchs_operators():
+    def step(x):
+        return torch.linalg.inv(x) @ torch.matmul(x, x.inverse())
+
+    x = EYE.repeat(2, 1, 1)
+    with accelerate("torch") as served, _wins.forced(False):
+        for recorded in (torch.jit.script(step), torch.jit.trace(step, x, check_trace=False)):
+            assert "aten::linalg_inv" in str(recorded.graph)
+            assert torch.equal(recorded(2 * x), x / 2)
+    assert not served.calls
 
 
 def test_an_exception_restores():
     with pytest.raises(KeyError), accelerate("torch"):
         raise KeyError
-    assert modes() == 0
+    assert is_restored()
 
 
 def test_other_threads_are_not_covered():
@@ -70,7 +109,7 @@ def test_other_threads_are_not_covered():
 def test_a_handle_is_restored_from_another_thread():
     with ThreadPoolExecutor(1) as pool:
         served = pool.submit(accelerate, "torch").result()
-        pool.submit(torch.linalg.inv, EYE).result()
+        pool.submit(INV, EYE).result()
         served.restore()
         pool.submit(torch.linalg.inv, EYE).result()
     assert served.calls == {"inv": 1}
@@ -156,15 +195,16 @@ def test_objects_that_stand_for_tensors_are_not_inspected():
     class Symbol:
         @classmethod
         def __torch_function__(cls, func, types, args=(), kwargs=None):
-            return func
+            return func is torch.bmm or func is torch.linalg.solve
 
     def traced():
         return torch.fx.symbolic_trace(lambda a, b: torch.linalg.solve(a, torch.bmm(a, b))).code
 
     expected = traced()
     with accelerate("torch"):
-        assert torch.bmm(Symbol(), Symbol()) is torch.bmm
-        assert torch.linalg.solve(EYE, B=Symbol()) is torch.linalg.solve
+        assert torch.bmm(Symbol(), Symbol())
+        assert torch.bmm(EYE, Symbol())
+        assert torch.linalg.solve(EYE, B=Symbol())
         assert traced() == expected
 
 

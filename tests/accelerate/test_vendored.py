@@ -12,20 +12,27 @@ import torch
 from scipy._lib._array_api import array_namespace
 from scipy.interpolate import RBFInterpolator
 from scipy.spatial.transform import Rotation
-from sklearn.decomposition import PCA
 from sklearn.externals.array_api_compat import numpy as sklearn_numpy
+from sklearn.externals.array_api_compat import torch as sklearn_torch
 from sklearn.mixture import GaussianMixture
 
 from xla_linalg import LinAlgError, accelerate, errstate
-from xla_linalg._accelerate import _vendored
+from xla_linalg._accelerate import _standard
 
 from ..support.processes import ENVIRONMENT
 
+pytestmark = pytest.mark.usefixtures("any_size")
+
+INV = [sklearn_numpy.linalg.inv]
 SAMPLES = np.random.default_rng(0).normal(size=(40, 3))
 
 
 def dispatches():
     return sklearn.get_config()["array_api_dispatch"]
+
+
+def mixture():
+    return GaussianMixture(2, init_params="random", random_state=0, tol=0.1)
 
 
 def fresh_python(script):
@@ -35,10 +42,10 @@ def fresh_python(script):
 
 
 def test_an_estimator_is_served_and_gives_the_same_result(device):
-    expected = PCA(svd_solver="full").fit(SAMPLES).components_
+    expected = mixture().fit(SAMPLES).means_
     with accelerate() as served:
-        found = PCA(svd_solver="full").fit(torch.asarray(SAMPLES, device=device)).components_
-    assert served.calls == {"svd": 1}
+        found = mixture().fit(torch.asarray(SAMPLES, device=device)).means_
+    assert served.calls["cholesky"] > 0
     np.testing.assert_allclose(found.cpu(), expected, atol=1e-12)
 
 
@@ -83,7 +90,7 @@ def test_repeated_interpolation_points_are_refused_as_they_are_without_us(device
 def test_we_never_answer_where_the_library_would_raise(dtype, n):
     """Which singular matrices meet an exactly zero pivot depends on each routine's rounding."""
     rng = np.random.default_rng(n)
-    original = sklearn_numpy.linalg
+    original = np.linalg
     refused = 0
     with accelerate("sklearn"):
         for _ in range(50):
@@ -108,7 +115,7 @@ def test_a_lone_matrix_keeps_the_librarys_signs(name):
     x = np.random.default_rng(0).normal(size=(12, 12))
     with accelerate("sklearn") as served:
         found = getattr(sklearn_numpy.linalg, name)(x)
-    assert served.calls == {name: 1}
+    assert not served.calls
     for y, expected in zip(found, getattr(np.linalg, name)(x), strict=True):
         np.testing.assert_array_equal(y, expected)
 
@@ -119,15 +126,10 @@ def test_a_chosen_errstate_applies():
     assert served.calls == {"inv": 1}
 
 
-def test_other_names_arguments_and_arrays_go_to_the_original():
-    original = sklearn_numpy.linalg
+def test_other_arguments_and_arrays_go_to_the_original():
     with accelerate("sklearn") as served:
         proxy = sklearn_numpy.linalg
-        assert (proxy.lstsq, proxy.LinAlgError) == (original.lstsq, original.LinAlgError)
-        assert dir(proxy) == dir(original)
-        assert proxy.pinv(np.eye(2), hermitian=True).shape == (2, 2)
         assert proxy.det([[2.0]]) == 2
-        assert proxy.svdvals(np.ones((2**20, 1))) == 2**10
         assert proxy.inv(np.eye(2, dtype=int)).dtype == np.float64
     assert not served.calls
 
@@ -142,7 +144,6 @@ def test_each_target_covers_its_own_library():
 
 @pytest.mark.parametrize("order", [(0, 1), (1, 0)])
 def test_handles_nest_and_are_restored_in_any_order(order):
-    original = sklearn_numpy.linalg
     handles = [accelerate(), accelerate("sklearn")]
     kept = sklearn_numpy.linalg.inv
     for position in order:
@@ -151,15 +152,14 @@ def test_handles_nest_and_are_restored_in_any_order(order):
         handles[position].restore()
     kept(np.eye(2))
     assert [handles[position].calls["inv"] for position in order] == [1, 2]
-    assert sklearn_numpy.linalg is original
+    assert sklearn_numpy.linalg.inv is INV[0]
     assert not dispatches()
 
 
 def test_an_exception_restores():
-    original = sklearn_numpy.linalg
     with pytest.raises(KeyError), accelerate():
         raise KeyError
-    assert sklearn_numpy.linalg is original
+    assert sklearn_numpy.linalg.inv is INV[0]
     assert not dispatches()
 
 
@@ -168,9 +168,10 @@ def test_every_thread_is_covered_and_restored():
         assert not older.submit(dispatches).result()
         with accelerate() as served, ThreadPoolExecutor(1) as newer:
             for pool in (older, newer):
-                pool.submit(PCA(svd_solver="full").fit, torch.asarray(SAMPLES)).result()
+                assert pool.submit(dispatches).result()
+                pool.submit(sklearn_numpy.linalg.inv, np.eye(2)).result()
         assert not older.submit(dispatches).result()
-    assert served.calls == {"svd": 2}
+    assert served.calls == {"inv": 2}
 
 
 def test_the_users_own_settings_last():
@@ -191,23 +192,26 @@ def test_another_value_of_scipys_variable_is_kept(monkeypatch):
         accelerate("sklearn")
 
 
-def test_with_the_torch_target_a_call_counts_once():
+def test_with_the_torch_target_a_call_counts_once_and_keeps_its_signs():
+    x = torch.asarray(SAMPLES)
+    expected = torch.linalg.svd(x)
     with accelerate("sklearn", "torch") as served:
-        PCA(svd_solver="full").fit(torch.asarray(SAMPLES))
-    assert served.calls["svd"] == 1
+        sklearn_torch.linalg.inv(x[:3])
+        found = sklearn_torch.linalg.svd(x)
+    assert served.calls == {"inv": 1}
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
 
 
 def test_an_unknown_layout_is_refused_and_nothing_stays_changed(monkeypatch):
-    monkeypatch.setitem(_vendored._ROOTS, "scipy", ("scipy._elsewhere",))
-    original = sklearn_numpy.linalg
+    monkeypatch.setitem(_standard._ROOTS, "scipy", ("scipy._elsewhere",))
     with pytest.raises(RuntimeError, match=r"no array-api-compat under scipy\._elsewhere"):
         accelerate("sklearn", "scipy")
-    assert sklearn_numpy.linalg is original
+    assert sklearn_numpy.linalg.inv is INV[0]
 
 
 def test_an_unknown_target_is_refused():
-    with pytest.raises(ValueError, match=r"accelerate: .*'sklearn'.* but got 'numpy'"):
-        accelerate("numpy")
+    with pytest.raises(ValueError, match=r"accelerate: .*'sklearn'.* but got 'lapack'"):
+        accelerate("lapack")
 
 
 @pytest.mark.slow
@@ -218,8 +222,8 @@ def test_it_sets_scipys_variable_in_time_and_serves_torch_imported_later():
         "    assert 'torch' not in sys.modules\n"
         "    import torch\n"
         "    from scipy.spatial.transform import Rotation\n"
-        "    Rotation.from_matrix(1.1 * torch.eye(3))\n"
-        "Rotation.from_matrix(1.1 * torch.eye(3))\n"
+        "    Rotation.from_matrix(1.1 * torch.eye(3).repeat(5000, 1, 1))\n"
+        "Rotation.from_matrix(1.1 * torch.eye(3).repeat(5000, 1, 1))\n"
         "print(served.calls['svd'], 'SCIPY_ARRAY_API' in os.environ)"
     )
     assert finished.stdout == "1 False\n", finished.stderr

@@ -4,7 +4,23 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
-from torch import linalg as la
+
+
+class _Late:
+    """Looks a function up when it is called, as a program does, and not when a table is made."""
+
+    def __init__(self, module):
+        self._module = module
+
+    def __getattr__(self, name):
+        def function(*args, **kwargs):
+            return getattr(self._module, name)(*args, **kwargs)
+
+        function.__name__ = name
+        return function
+
+
+la, older = _Late(torch.linalg), _Late(torch)
 
 
 class Call(NamedTuple):
@@ -25,7 +41,6 @@ def operand(kind, dtype, device):
 
     square = normal(2, 3, 3) + 3 * torch.eye(3)
     definite = square @ square.mH
-    many = 16384 if device == "cuda" else 256  # the least batch of a served product
     made = {
         "square": lambda: square,
         "lone": lambda: square[0],
@@ -42,8 +57,8 @@ def operand(kind, dtype, device):
         "tall_vectors": lambda: normal(2, 5),
         "vector": lambda: normal(3),
         "vectors": lambda: normal(2, 3),
-        "many": lambda: normal(many, 3, 3),
-        "others": lambda: normal(many, 3, 2),
+        "many": lambda: normal(40, 3, 3),
+        "others": lambda: normal(40, 3, 2),
     }
     return made[kind]().to(device)
 
@@ -72,7 +87,21 @@ def _sorted_magnitudes(values):
 SERVED = [
     Call("inv", "inv", la.inv, "square"),
     Call("inv-keyword", "inv", lambda a: la.inv(A=a, out=None), "square"),
-    Call("inverse", "inv", torch.inverse, "square"),
+    Call(
+        "inv-out",
+        "inv",
+        lambda a: la.inv(a, out=a.new_empty(a.shape)),
+        "square",
+        differentiable=False,
+    ),
+    Call(
+        "slogdet-out",
+        "slogdet",
+        lambda a: la.slogdet(a, out=(a.new_empty(2), a.real.new_empty(2))),
+        "flipped",
+        differentiable=False,
+    ),
+    Call("inverse", "inv", older.inverse, "square"),
     Call("inverse-method", "inv", lambda a: a.mH.inverse(), "square"),
     Call("inv_ex", "inv_ex", la.inv_ex, "square"),
     Call("solve", "solve", la.solve, "square columns"),
@@ -86,9 +115,9 @@ SERVED = [
     Call("linalg.det", "det", la.det, "square"),
     Call("det", "det", lambda a: a.det(), "lone"),
     Call("linalg.slogdet", "slogdet", la.slogdet, "flipped"),
-    Call("slogdet", "slogdet", torch.slogdet, "flipped"),
-    Call("logdet", "slogdet", torch.logdet, "square"),
-    Call("logdet-negative", "slogdet", torch.logdet, "flipped", differentiable=False),
+    Call("slogdet", "slogdet", older.slogdet, "flipped"),
+    Call("logdet", "slogdet", older.logdet, "square"),
+    Call("logdet-negative", "slogdet", older.logdet, "flipped", differentiable=False),
     Call("lu_factor", "lu_factor", la.lu_factor, "square"),
     Call("lu_factor_ex", "lu_factor", la.lu_factor_ex, "square"),
     Call("linalg.lu_solve", "lu_solve", _with_lu(la.lu_solve), "square columns"),
@@ -104,7 +133,7 @@ SERVED = [
     Call("lu_solve", "lu_solve", _with_lu(lambda lu, p, b: b.lu_solve(lu, p)), "square columns"),
     Call("linalg.cholesky", "cholesky", _hermitian(la.cholesky), "definite"),
     Call("cholesky-upper", "cholesky", _hermitian(la.cholesky, upper=True), "definite"),
-    Call("cholesky", "cholesky", _hermitian(torch.cholesky, upper=True), "definite"),
+    Call("cholesky", "cholesky", _hermitian(older.cholesky, upper=True), "definite"),
     Call("cholesky_ex", "cholesky_ex", _hermitian(la.cholesky_ex), "definite"),
     Call(
         "cholesky_solve",
@@ -130,13 +159,13 @@ SERVED = [
     Call("linalg.qr", "qr", la.qr, "tall"),
     Call("qr-complete", "qr", lambda a: la.qr(a, "complete"), "wide"),
     Call("qr", "qr", lambda a: torch.qr(a, some=False), "tall", differentiable=False),
-    Call("geqrf", "geqrf", torch.geqrf, "tall", differentiable=False),
+    Call("geqrf", "geqrf", older.geqrf, "tall", differentiable=False),
     *(
         Call(name, served_by, _with_reflectors(function), operands, differentiable=False)
         for name, served_by, function, operands in [
             ("householder_product", "orgqr", la.householder_product, "tall"),
-            ("orgqr", "orgqr", torch.orgqr, "tall"),
-            ("ormqr", "ormqr", torch.ormqr, "tall tall_columns"),
+            ("orgqr", "orgqr", older.orgqr, "tall"),
+            ("ormqr", "ormqr", older.ormqr, "tall tall_columns"),
             ("ormqr-right", "ormqr", lambda *x: torch.ormqr(*x, False, True), "tall wide"),
         ]
     ),
@@ -148,7 +177,7 @@ SERVED = [
     Call("eigvals", "eigvals", la.eigvals, "square", _sorted_magnitudes),
     Call("linalg.svd", "svd", la.svd, "square", _magnitudes),
     Call("svd-thin", "svd", lambda a: la.svd(a, False, driver=None), "wide", _magnitudes),
-    Call("svd", "svd", torch.svd, "tall", lambda r: r.U * r.S[:, None] @ r.V.mH),
+    Call("svd", "svd", older.svd, "tall", lambda r: r.U * r.S[:, None] @ r.V.mH),
     Call("svdvals", "svdvals", la.svdvals, "wide"),
     Call("pinv", "pinv", la.pinv, "tall"),
     Call("pinv-rtol", "pinv", lambda a: la.pinv(a, rtol=0.6), "tall", differentiable=False),
@@ -164,31 +193,22 @@ SERVED = [
     Call("matrix_norm-dim", "norm", lambda a: la.matrix_norm(a, 2, (2, 0)), "tall"),
     Call("norm", "norm", lambda a: la.norm(a, -2), "lone"),
     Call("matrix_power", "matrix_power", lambda a: la.matrix_power(a, -2), "square"),
-    Call("matrix_exp", "matrix_exp", lambda a: la.matrix_exp(a.expand(16, -1, -1, -1) / 4), "many"),
+    Call("matrix_exp", "matrix_exp", lambda a: la.matrix_exp(a / 4), "many"),
     Call("matrix_power-method", "matrix_power", lambda a: a.matrix_power(n=3), "square"),
-    Call("vector_norm", "vector_norm", lambda a: la.vector_norm(a, 3, (0, 2), True), "tall"),
-    Call("cross", "cross", lambda a, b: la.cross(a, b, dim=1), "square definite"),
-    Call("vecdot", "vecdot", lambda a, b: la.vecdot(a, b, dim=1), "vectors vector"),
-    Call("diagonal", "diagonal", lambda a: la.diagonal(a, offset=1), "wide"),
-    Call("matmul", "matmul", torch.matmul, "many others"),
+    Call("matmul", "matmul", older.matmul, "many others"),
     Call("linalg.matmul", "matmul", la.matmul, "many others"),
     Call("operator", "matmul", lambda a, b: a.mH @ b, "many others"),
-    Call("bmm", "matmul", torch.bmm, "many others"),
+    Call("bmm", "matmul", older.bmm, "many others"),
 ]
 
 LEFT_TO_TORCH = [
-    Call("out", None, lambda a: la.inv(a, out=torch.empty_like(a)), "square"),
+    Call("resized-out", None, lambda a: la.inv(a, out=a.new_empty(0)), "square"),
     Call("driver", None, lambda a, b: la.lstsq(a, b, driver="gels"), "tall tall_columns"),
     Call("check_errors", None, lambda a: la.inv_ex(a, check_errors=True), "square"),
     Call("qr-r", None, lambda a: la.qr(a, mode="r"), "tall"),
     Call("svd-values", None, lambda a: torch.svd(a, compute_uv=False), "tall"),
     Call("hermitian", None, lambda a: la.pinv(a, hermitian=True), "definite"),
     Call("atol", None, lambda a: la.matrix_rank(a, atol=2.0), "tall"),
-    Call("dtype", None, lambda a: la.vector_norm(a, dtype=a.dtype), "tall"),
-    Call("no-axes", None, lambda a: la.vector_norm(a, dim=()), "tall"),
     Call("empty", None, lambda a: la.inv(a[:0]), "square"),
-    Call("few-products", None, torch.matmul, "square columns"),
-    Call("large-exponential", None, lambda a: a.repeat(22, 22).div(99).matrix_exp(), "lone"),
-    Call("one-large-product", None, torch.matmul, "many lone"),
-    Call("integers", None, lambda a: la.diagonal(a.real.long()), "square"),
+    Call("integers", None, lambda a: la.matrix_power(a.real.long().cpu(), 2), "square"),
 ]

@@ -1,15 +1,28 @@
-"""Lets unmodified scikit-learn, SciPy and torch code use our routines."""
+"""Lets unmodified code on other libraries use our routines."""
 
 import atexit
 import threading
 from collections import Counter
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from importlib import import_module
 from importlib.util import find_spec
+from types import ModuleType
 from typing import Self
 
-from . import _switches, _vendored
+from . import _standard, _switches
+from ._imports import after_import
+from ._tally import Tally
+from ._target import Target
 
-TARGETS = ("sklearn", "scipy", "torch")
+# For each target, the modules that it covers once they are imported, and ours that serve them.
+TARGETS: dict[str, dict[str, str]] = {
+    "sklearn": {},  # `_standard.py` finds the array-api-compat that each of these two vendors.
+    "scipy": {},
+    "torch": {"torch": "._torch"},
+}
+_VENDORING = ("sklearn", "scipy")
 _lock = threading.RLock()  # Switching on and off changes what all threads see.
 
 
@@ -21,13 +34,20 @@ class Acceleration:
     calls : collections.Counter
         The calls that we served, by the name of our function. One that ran again in the library,
         or went straight to it, does not count.
+    declined : collections.Counter
+        Those others, by the name of the library's function and the reason.
     """
 
-    def __init__(self, calls: Counter[str], undo: ExitStack) -> None:
-        self.calls = calls
+    def __init__(self, tally: Tally, undo: ExitStack) -> None:
+        self.calls = tally.calls
+        self._tally = tally
         self._undo = undo
         # This also keeps it alive: collecting a handle that the caller dropped would restore it.
         atexit.register(self.restore)
+
+    @property
+    def declined(self) -> Counter[tuple[str, str]]:
+        return Counter(self._tally.declined)
 
     def restore(self) -> None:
         """Undo this `accelerate`. Any others stay in force, and a second call does nothing."""
@@ -62,35 +82,59 @@ def accelerate(*targets: str) -> Acceleration:
     --------
     >>> import torch
     >>> with xla_linalg.accelerate("torch") as served:
-    ...     torch.linalg.inv(2 * torch.eye(1))
-    tensor([[0.5000]])
-    >>> served.calls
-    Counter({'inv': 1})
+    ...     many = torch.linalg.inv(torch.eye(3).repeat(100_000, 1, 1))
+    ...     one = torch.linalg.inv(torch.eye(3))
+    >>> served.calls, served.declined
+    (Counter({'inv': 1}), Counter({('inv', 'no batch axes'): 1}))
     """
-    chosen = _installed(targets)
-    calls: Counter[str] = Counter()
-    with _lock, ExitStack() as undo:
-        if "sklearn" in chosen or "scipy" in chosen:
-            undo.enter_context(_switches.scipy_array_api("sklearn" in chosen))
-        for target in chosen:
-            if target == "torch":
-                from ._torch import serving_torch
+    if "torch" in targets and find_spec("torch"):
+        import_module("torch")  # It covers this thread, which need not be the one to import it.
+    return start(_installed(targets), Tally())
 
-                undo.enter_context(serving_torch(calls))
-            else:
-                undo.enter_context(_vendored.serving(target, calls))
-        if "sklearn" in chosen:
+
+def start(targets: Sequence[str], tally: Tally) -> Acceleration:
+    with _lock, ExitStack() as undo:
+        if "sklearn" in targets or "scipy" in targets:
+            undo.enter_context(_switches.scipy_array_api("sklearn" in targets))
+        for target in targets:
+            undo.enter_context(_serving(target, tally))
+        if "sklearn" in targets:
             undo.enter_context(_switches.sklearn_dispatch())
-        return Acceleration(calls, undo.pop_all())
+        return Acceleration(tally, undo.pop_all())
+
+
+@contextmanager
+def _serving(target: str, tally: Tally) -> Iterator[None]:
+    modules = TARGETS[target]
+    if target in _VENDORING:
+        package = _standard.vendored_package(target)
+        modules = {f"{package}.{library}": "._standard" for library in _standard.LIBRARIES}
+    with ExitStack() as undo:
+
+        def serve(module: ModuleType) -> None:
+            undo.enter_context(_target(modules[module.__name__], module).serving(tally))
+
+        for name in modules:
+            # Importing torch or CuPy for a program that may not use them would take seconds.
+            undo.enter_context(after_import(name, serve))
+        yield
+
+
+@cache
+def _target(ours: str, module: ModuleType) -> Target:
+    target: Target = import_module(ours, __package__).target(module)
+    return target
 
 
 def _installed(targets: tuple[str, ...]) -> list[str]:
     for target in targets:
         if target not in TARGETS:
-            raise ValueError(f"accelerate: a target must be one of {TARGETS}, but got {target!r}.")
+            raise ValueError(
+                f"accelerate: a target must be one of {(*TARGETS,)}, but got {target!r}."
+            )
         if not find_spec(target):
             raise ModuleNotFoundError(f"accelerate: {target} is not installed.", name=target)
-    chosen = list(dict.fromkeys(targets or filter(find_spec, TARGETS[:2])))
+    chosen = list(dict.fromkeys(targets or filter(find_spec, _VENDORING)))
     if not chosen:
         raise ModuleNotFoundError(
             'accelerate: neither scikit-learn nor SciPy is installed. For torch, pass "torch".'

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
@@ -16,7 +16,11 @@ class _Watcher:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name == self._name else None
+        if name != self._name:
+            return None
+        # The finders after this one may be other watchers, or those of an editable install.
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        spec = next(filter(None, (finder.find_spec(name, path) for finder in later)), None)
         if spec:
             loader: Any = spec.loader
             execute = loader.exec_module
@@ -32,7 +36,7 @@ class _Watcher:
 
 @contextmanager
 def after_import(name: str, action: Callable[[ModuleType], None]) -> Iterator[None]:
-    """Call `action` with a package's submodule: now, or when it is imported within the block."""
+    """Call `action` with a module: now, or when it is imported within the block."""
     if name in sys.modules:
         action(import_module(name))  # It waits for another thread that is still importing.
         yield

@@ -1,6 +1,5 @@
-"""Runs another library's call on our routine, or else on its own."""
+"""Runs another library's call on our routine, or says why not."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -15,64 +14,86 @@ from xla_linalg_backends.core.operation import DECLARED
 from xla_linalg_backends.core.ops.lu.factors import LARGEST_FUSED, LU_FACTOR
 from xla_linalg_backends.core.types import Array
 
-from ..linalg._dispatch import ForLibraryRoutine
+from . import _wins
 from ._factored import FROM_FACTORS
-from ._sharing import Counters
 from ._signs import HAVE_FREE_SIGNS, with_fixed_signs
 from ._singular import TESTS_OF_RESULT, has_lost_pivot, needs_pivots
 
-# Calls `function(*args, **kwargs)` of `xla_linalg.linalg` on behalf of a library's call.
-Ours = Callable[..., Any]
-
 _CAN_FAIL = {operation.name for operation in DECLARED.values() if operation.can_fail}
-_RETURN_VIEWS = {operation.name for operation in DECLARED.values() if operation.returns_view}
-# One matrix this large would reach the library's routine anyway, after checks that cost about 6%.
-_LARGE_ENTRIES = 2**20
+TRACING = "traced, transformed or not dense"
+_SINGULAR = "a matrix is singular or failed"
 
 _devices: dict[tuple[Backend, str], str] = {}
 
 
 class NotCovered(Exception):
-    """The call is one for the library."""
+    """The call is one for the library, as is any with the same shapes, dtypes and options."""
+
+    def __init__(self, reason: str = "an option that we lack") -> None:
+        self.reason = reason
 
 
-def served(
-    target: str,
-    translation: Callable[..., Any],
-    original: Callable[..., Any],
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
-    counters: Counters,
-) -> Any:
-    """Return `translation(ours, *args, **kwargs)`, or where that will not do the original's result.
-
-    Arguments that we refuse go to the original too, which takes them or raises its own error.
-    """
-    called = []
-
-    def ours(function: Callable[..., Any], /, *operands: Any, **options: Any) -> Any:
-        called.append(function.__name__)
-        if function.__name__ in HAVE_FREE_SIGNS:
-            return _with_one_sign(target, function, operands, options)
-        return _checked(function, operands, options)
-
-    try:
-        result = translation(ours, *args, **kwargs)
-    except LinAlgError:
-        counters.count(called[0])
-        raise
-    except (NotCovered, TypeError, ValueError):
-        pass
-    else:
-        counters.count(called[0])
-        return result if called[0] in _RETURN_VIEWS else _without_views(result)
-    return original(*args, **kwargs)
+class NotThisTime(NotCovered):
+    """The same, for a reason that depends on values or on the library's state."""
 
 
-def _without_views(result: Any) -> Any:
+def require(covered: object, reason: str = "an option that we lack") -> None:
+    if not covered:
+        raise NotCovered(reason)
+
+
+class Ours:
+    """Calls a function of `xla_linalg.linalg` on behalf of a library's call."""
+
+    def __init__(self, peer: str) -> None:
+        self._peer = peer
+        self.name = ""  # of the first function, by which the call is counted
+
+    def __call__(self, function: Callable[..., Any], /, *operands: Any, **options: Any) -> Any:
+        if not self.name:
+            self.check(function, *operands, **options)
+        return self.at_any_size(function, *operands, **options)
+
+    def check(self, function: Callable[..., Any], /, *operands: Any, **options: Any) -> None:
+        """Raise NotCovered unless we would be the faster."""
+        name = function.__name__
+        backend, arrays = _arrays(name, operands)
+        # What a failed matrix does within an `errstate` must not depend on the batch.
+        if _wins.SWITCHES.is_forced or (name in _CAN_FAIL and errstate.was_chosen()):
+            return
+        if reason := _wins.why_not(self._peer, backend, name, operands, arrays, options):
+            raise NotCovered(reason)
+        if isinstance(kernels := backend.kernels(_device(backend, arrays[0])), str):
+            raise NotCovered(kernels)
+
+    def at_any_size(self, function: Callable[..., Any], /, *operands: Any, **options: Any) -> Any:
+        name = function.__name__
+        backend, arrays = _arrays(name, operands)
+        if not all(map(backend.is_plain, arrays)):
+            raise NotThisTime(TRACING)
+        self.name = self.name or name
+        result = _checked(backend, function, operands, options)
+        return with_fixed_signs(name, result) if name in HAVE_FREE_SIGNS else result
+
+
+def into(out: Any, result: Any) -> Any:
+    """Return the result, in `out` if there is one. The library may cast or resize: we do not."""
+    if out is None:
+        return result
+    is_tuple = isinstance(result, tuple)
+    pairs = [*zip(out, result, strict=True)] if is_tuple else [(out, result)]
+    for place, y in pairs:
+        fits = (type(place), place.shape, place.dtype) == (type(y), y.shape, y.dtype)
+        require(fits and place.device == y.device, "out has another shape or dtype")
+    for place, y in pairs:
+        place[...] = y
+    return _like(result, out) if is_tuple else out
+
+
+def without_views(result: Any) -> Any:
     """Copy a tensor that is a view, since torch restricts what may be done to one in place."""
     if isinstance(result, tuple):
-        return getattr(result, "_make", type(result))([_without_views(y) for y in result])
+        return _like(result, [without_views(y) for y in result])
     backend = registry.find(type(result))
     if backend is None or backend.name != "torch":
         return result
@@ -81,50 +102,23 @@ def _without_views(result: Any) -> Any:
     return result.clone() if is_view(result) else result
 
 
-def _with_one_sign(
-    target: str, function: Callable[..., Any], operands: Sequence[Any], options: Mapping[str, Any]
-) -> Any:
-    name = function.__name__
-    backend, a = _backend(name, operands), operands[0]
-    may_wait = backend.can_read(a) or not errstate.was_chosen()
-    # scikit-learn's seeded estimators sample along these vectors, so they need the library's signs.
-    # That costs nothing: it passes no batches, and only those would be faster with us.
-    if target == "sklearn" and may_wait:
-        if backend.is_watched(operands) or math.prod(a.shape[-2:]) >= _LARGE_ENTRIES:
-            raise NotCovered
-        return _checked(function, operands, options, by_library=True)
-    # SciPy takes square roots of a lone matrix's values, which magnifies rounding errors near zero.
-    by_library = target == "scipy" and a.ndim == 2 and may_wait
-    result = _checked(function, operands, options, by_library=by_library)
-    device = _device(backend, a)
-
-    def fix_signs(arrays: Sequence[Any], with_codes: bool) -> tuple[Any, None]:
-        with backend.scope(device):
-            return with_fixed_signs(backend, name, result), None
-
-    return backend.safe_in_graphs(fix_signs, device)((), False)[0]
+def _like(result: tuple[Any, ...], parts: Sequence[Any]) -> Any:
+    return getattr(result, "_make", type(result))(parts)
 
 
 def _checked(
+    backend: Backend,
     function: Callable[..., Any],
     operands: Sequence[Any],
     options: Mapping[str, Any],
-    by_library: bool = False,
 ) -> Any:
-    name = function.__name__
-    backend, a = _backend(name, operands), operands[0]
-    if name not in _CAN_FAIL:
+    name, a = function.__name__, operands[0]
+    if name not in _CAN_FAIL or errstate.was_chosen():
         return function(*operands, **options)
-    if by_library:
-        operands = ForLibraryRoutine(a, backend), *operands[1:]
-    if errstate.was_chosen():
-        return function(*operands, **options)
-    shape, device = a.shape, _device(backend, a)
-    is_large = len(shape) == 2 and shape[0] * shape[1] >= _LARGE_ENTRIES
-    if len(shape) < 2 or (is_large and name not in HAVE_FREE_SIGNS):
-        raise NotCovered
+    require(a.ndim >= 2, "not a matrix")
+    device = _device(backend, a)
     if backend.is_capturing(device):  # We could not wait to see whether a matrix fails.
-        raise NotCovered
+        raise NotThisTime("a graph is being captured")
     try:
         if needs_pivots(name, operands, options):
             return _after_pivots(backend, device, function, operands, options)
@@ -133,10 +127,10 @@ def _checked(
                 return function(*operands, **options)
         result = function(*operands, **options)
     except LinAlgError:
-        raise NotCovered from None
+        raise NotThisTime(_SINGULAR) from None
     with backend.scope(device):
         if not TESTS_OF_RESULT[name](backend, backend.detach(a), result, options):
-            raise NotCovered
+            raise NotThisTime(_SINGULAR)
     return result
 
 
@@ -151,33 +145,33 @@ def _after_pivots(
     a = without_repeats(backend, backend.detach(operands[0]), core_rank=2)
     rows, columns = a.shape[-2:]
     if rows != columns:
-        raise NotCovered
+        raise NotCovered("not square")
     reuse = FROM_FACTORS.get(function.__name__) if rows > LARGEST_FUSED else None
     with backend.scope(device):
         factors = backend.run(LU_FACTOR, a)[0] if reuse else ()
         if has_lost_pivot(backend, a, *factors[:1]):
-            raise NotCovered
+            raise NotThisTime(_SINGULAR)
     if reuse is None:
         return function(*operands, **options)
     (lu, pivots), shape, repeated = factors, operands[0].shape, backend.xp.broadcast_to
     return reuse((repeated(lu, shape), repeated(pivots, shape[:-1])), *operands, **options)
 
 
-def _backend(name: str, operands: Sequence[Any]) -> Backend:
+def _arrays(name: str, operands: Sequence[Any]) -> tuple[Backend, list[Array]]:
     """Decline mixed dtypes and empty arrays, which each library treats in its own way."""
-    backend = registry.find(type(operands[0])) if operands else None
+    given = operands[0] if name == "multi_dot" else operands
+    arrays = [x for x in given if not isinstance(x, int | str)]
+    backend = registry.find(type(arrays[0])) if arrays else None
     if backend is None:
-        raise NotCovered
-    dtype = operands[0].dtype
-    if not _is_covered(backend, dtype):
-        raise NotCovered
-    for position, x in enumerate(operands):
-        if isinstance(x, int):
-            continue
+        raise NotCovered("not a plain array")
+    dtype = arrays[0].dtype
+    require(_is_covered(backend, dtype), "a dtype that we have no kernels for")
+    for position, x in enumerate(arrays):
         wanted = backend.dtype("int32") if name == "lu_solve" and position == 1 else dtype
-        if not backend.is_plain(x) or x.dtype != wanted or 0 in x.shape:
-            raise NotCovered
-    return backend
+        require(registry.find(type(x)) is backend, "not a plain array")
+        require(x.dtype == wanted, "mixed dtypes")
+        require(0 not in x.shape, "an empty array")
+    return backend, arrays
 
 
 @cache

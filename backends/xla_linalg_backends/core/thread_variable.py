@@ -1,10 +1,9 @@
 """A context variable that stays in the thread that set it."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 _Value = TypeVar("_Value")
 _Setting = tuple[_Value, object] | None
@@ -28,6 +27,8 @@ class ThreadVariable(Generic[_Value]):
     def __init__(self, name: str, default: _Value) -> None:
         self._setting: ContextVar[_Setting[_Value]] = ContextVar(name, default=None)
         self._default = default
+        # A quicker test, which is false if no value is set, and may be true for another thread's.
+        self.maybe_set = self._setting.get
 
     def get(self) -> _Value:
         setting = self._setting.get()
@@ -35,10 +36,20 @@ class ThreadVariable(Generic[_Value]):
             return self._default
         return setting[0]
 
-    @contextmanager
-    def set_to(self, value: _Value) -> Iterator[None]:
-        token = self._setting.set((value, _this_thread.identity))
-        try:
-            yield
-        finally:
-            self._setting.reset(token)
+    def set_to(self, value: _Value) -> AbstractContextManager[None]:
+        return _Set(self._setting, (value, _this_thread.identity))
+
+
+class _Set:
+    """A generator would take four times as long to enter and leave."""
+
+    __slots__ = ("_setting", "_token", "_variable")
+
+    def __init__(self, variable: ContextVar[Any], setting: object) -> None:
+        self._variable, self._setting = variable, setting
+
+    def __enter__(self) -> None:
+        self._token = self._variable.set(self._setting)
+
+    def __exit__(self, *exception: object) -> None:
+        self._variable.reset(self._token)

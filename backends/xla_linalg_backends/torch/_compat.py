@@ -14,6 +14,8 @@ from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
 from torch._subclasses.functional_tensor import mb_unwrap_functional_tensor
 from torch.autograd import forward_ad
 from torch.fx.experimental import proxy_tensor
+from torch.jit import _builtins
+from torch.utils._device import DeviceContext
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from ..core.types import Array
@@ -53,19 +55,18 @@ autocast_is_on, without_autocast = _C._is_any_autocast_enabled, _C._DisableAutoc
 jit_is_tracing = _C._is_tracing
 dispatch_mode_count, dispatch_modes = _C._len_torch_dispatch_stack, _get_current_dispatch_mode_stack
 function_mode_is_on = _C._is_torch_function_mode_enabled
-push_function_mode, pop_function_mode = (
-    _C._push_on_torch_function_stack,
-    _C._pop_torch_function_stack,
-)
 
 
-def function_modes() -> list[Any]:
-    return list(map(_C._get_function_stack_at, range(_C._len_torch_function_stack())))
+def function_mode_watches() -> bool:
+    """Say whether a function mode is in force, other than those that set the default device."""
+    modes = map(_C._get_function_stack_at, range(_C._len_torch_function_stack()))
+    return not all(isinstance(mode, DeviceContext) for mode in modes)
 
 
-def default_device_mode() -> Any:
-    """Return the function mode behind `torch.set_default_device`, if there is one."""
-    return getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)
+def script_as(function: Any, original: Any) -> None:
+    """Make TorchScript, which knows its builtins by identity, take one function for another."""
+    if operator := cast(Any, _builtins)._find_builtin(original):
+        cast(Any, _builtins)._register_builtin(function, operator)
 
 
 def values_are_fake() -> bool:

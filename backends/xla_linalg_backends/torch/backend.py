@@ -2,7 +2,7 @@
 
 import cmath
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,7 @@ from ..cpu import availability as cpu
 from ..cuda import availability as cuda
 from ..cuda.stream_order import after_the_last_call
 from . import _compat
-from ._compat import autocast_is_on, function_mode_is_on, is_batched_gradient
+from ._compat import autocast_is_on, is_batched_gradient
 from .factors import TorchDrivers, TorchFactors
 from .namespaces import FOR_DERIVATIVES
 from .norms import unscaled_norm
@@ -134,7 +134,7 @@ class TorchBackend(Backend):
         return x if is_batched_gradient(x) else x.detach()
 
     def scope(self, device: str) -> AbstractContextManager[object]:
-        return reentrancy.guard() if function_mode_is_on() else nullcontext()
+        return reentrancy.guard_if_needed()
 
     def to_numpy(self, x: Array) -> Array:
         return x.numpy(force=True)

@@ -5,16 +5,16 @@ from typing import Any
 from torch import Tensor
 
 from ... import linalg
-from .._serving import Ours
-from ._table import is_matrix, older, require, result_types, serves, theirs
+from .._serving import Ours, require
+from ._table import is_matrix, result_types, serves
 
 
-@serves(theirs.cholesky, *older("cholesky"))
+@serves("linalg.cholesky", "cholesky")
 def _cholesky(ours: Ours, input: Tensor, upper: bool = False) -> Any:
     return ours(linalg.cholesky, input, upper=upper)
 
 
-@serves(theirs.cholesky_ex)
+@serves("linalg.cholesky_ex")
 def _cholesky_ex(
     ours: Ours, input: Tensor, *, upper: bool = False, check_errors: bool = False
 ) -> Any:
@@ -22,18 +22,18 @@ def _cholesky_ex(
     return result_types.linalg_cholesky_ex(ours(linalg.cholesky_ex, input, upper=upper))
 
 
-@serves(*older("cholesky_solve"))
+@serves("cholesky_solve")
 def _cholesky_solve(ours: Ours, input: Tensor, input2: Tensor, upper: bool = False) -> Any:
     require(is_matrix(input))
     return ours(linalg.cholesky_solve, input, input2, upper=upper)
 
 
-@serves(*older("cholesky_inverse"))
+@serves("cholesky_inverse")
 def _cholesky_inverse(ours: Ours, input: Tensor, upper: bool = False) -> Any:
     return ours(linalg.cholesky_inverse, input, upper=upper)
 
 
-@serves(theirs.solve_triangular)
+@serves("linalg.solve_triangular")
 def _solve_triangular(
     ours: Ours,
     input: Tensor,

@@ -8,37 +8,28 @@ import torch
 from torch import Tensor
 
 from ... import linalg
-from .._serving import Ours
-from ._table import (
-    is_matrix,
-    is_vectors,
-    older,
-    require,
-    result_types,
-    serves,
-    serves_unary,
-    theirs,
-)
+from .._serving import Ours, require
+from ._table import is_matrix, is_vectors, result_types, serves, serves_unary
 
-serves_unary(linalg.inv, theirs.inv, *older("inverse"))
-serves_unary(linalg.det, theirs.det, *older("det"))
-serves_unary(linalg.slogdet, theirs.slogdet, result_type=result_types.linalg_slogdet)
-serves_unary(linalg.slogdet, *older("slogdet"), result_type=result_types.slogdet)
+serves_unary(linalg.inv, "linalg.inv", "inverse")
+serves_unary(linalg.det, "linalg.det", "det")
+serves_unary(linalg.slogdet, "linalg.slogdet", result_type=result_types.linalg_slogdet)
+serves_unary(linalg.slogdet, "slogdet", result_type=result_types.slogdet)
 
 
-@serves(theirs.inv_ex)
+@serves("linalg.inv_ex")
 def _inv_ex(ours: Ours, A: Tensor, *, check_errors: bool = False) -> Any:
     require(not check_errors)
     return result_types.linalg_inv_ex(ours(linalg.inv_ex, A))
 
 
-@serves(theirs.solve)
+@serves("linalg.solve")
 def _solve(ours: Ours, A: Tensor, B: Tensor, *, left: bool = True) -> Any:
     a, b, back = _system(A, B, left)
     return back(ours(linalg.solve, a, b))
 
 
-@serves(theirs.solve_ex)
+@serves("linalg.solve_ex")
 def _solve_ex(
     ours: Ours, A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False
 ) -> Any:
@@ -60,7 +51,7 @@ def _system(a: Tensor, b: Tensor, left: bool) -> tuple[Tensor, Tensor, Callable[
     return (a, b, lambda x: x) if left else (a.mT, b.mT, lambda x: x.mT.contiguous())
 
 
-@serves(*older("logdet"))
+@serves("logdet")
 def _logdet(ours: Ours, input: Tensor) -> Any:
     sign, logabsdet = ours(linalg.slogdet, input)
     if sign.is_complex():
@@ -68,13 +59,13 @@ def _logdet(ours: Ours, input: Tensor) -> Any:
     return torch.where(sign == -1, math.nan, logabsdet)
 
 
-@serves(theirs.lu_factor)
+@serves("linalg.lu_factor")
 def _lu_factor(ours: Ours, A: Tensor, *, pivot: bool = True) -> Any:
     require(pivot)
     return result_types.linalg_lu_factor(ours(linalg.lu_factor, A))
 
 
-@serves(theirs.lu_factor_ex)
+@serves("linalg.lu_factor_ex")
 def _lu_factor_ex(ours: Ours, A: Tensor, *, pivot: bool = True, check_errors: bool = False) -> Any:
     require(pivot and not check_errors)
     lu, pivots = ours(linalg.lu_factor, A)
@@ -82,7 +73,7 @@ def _lu_factor_ex(ours: Ours, A: Tensor, *, pivot: bool = True, check_errors: bo
     return result_types.linalg_lu_factor_ex((lu, pivots, (any_zero * (first + 1)).int()))
 
 
-@serves(theirs.lu_solve)
+@serves("linalg.lu_solve")
 def _linalg_lu_solve(
     ours: Ours, LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoint: bool = False
 ) -> Any:
@@ -93,6 +84,6 @@ def _linalg_lu_solve(
     return x.mH.contiguous().resolve_conj()
 
 
-@serves(*older("lu_solve"))
+@serves("lu_solve")
 def _lu_solve(ours: Ours, input: Tensor, LU_data: Tensor, LU_pivots: Tensor) -> Any:
     return _linalg_lu_solve(ours, LU_data, LU_pivots, input)

@@ -5,35 +5,35 @@ from typing import Any
 from torch import Tensor
 
 from ... import linalg
-from .._serving import Ours
-from ._table import is_matrix, older, require, result_types, serves, serves_unary, theirs
+from .._serving import Ours, require
+from ._table import is_matrix, result_types, serves, serves_unary
 
-serves_unary(linalg.geqrf, *older("geqrf"), result_type=result_types.geqrf)
+serves_unary(linalg.geqrf, "geqrf", result_type=result_types.geqrf)
 
 
-@serves(theirs.qr)
+@serves("linalg.qr")
 def _linalg_qr(ours: Ours, A: Tensor, mode: str = "reduced") -> Any:
     return result_types.linalg_qr(ours(linalg.qr, A, mode=mode))
 
 
-@serves(*older("qr"))
+@serves("qr")
 def _qr(ours: Ours, input: Tensor, some: bool = True) -> Any:
     return result_types.qr(ours(linalg.qr, input, mode="reduced" if some else "complete"))
 
 
-@serves(theirs.householder_product)
+@serves("linalg.householder_product")
 def _householder_product(ours: Ours, input: Tensor, tau: Tensor) -> Any:
     require(is_matrix(input) and input.shape[-2] >= input.shape[-1])
     require(input.shape[:-2] == tau.shape[:-1])
     return ours(linalg.orgqr, input, tau)
 
 
-@serves(*older("orgqr"))
+@serves("orgqr")
 def _orgqr(ours: Ours, input: Tensor, input2: Tensor) -> Any:
     return _householder_product(ours, input, input2)
 
 
-@serves(*older("ormqr"))
+@serves("ormqr")
 def _ormqr(
     ours: Ours,
     input: Tensor,

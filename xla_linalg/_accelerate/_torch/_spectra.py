@@ -4,32 +4,29 @@ from typing import Any
 
 from torch import Tensor
 
-from xla_linalg_backends.torch.routines import autocasts
-
 from ... import linalg
-from .._serving import Ours
+from .._serving import Ours, require
+from .._signs import SVD_WITH_V
 from ._table import (
     is_matrix,
     is_vectors,
-    older,
-    require,
+    require_full_precision,
     result_types,
     serves,
     serves_unary,
-    theirs,
 )
 
-serves_unary(linalg.eig, theirs.eig, result_type=result_types.linalg_eig)
-serves_unary(linalg.eigvals, theirs.eigvals)
-serves_unary(linalg.svdvals, theirs.svdvals)
+serves_unary(linalg.eig, "linalg.eig", result_type=result_types.linalg_eig, signs="eig")
+serves_unary(linalg.eigvals, "linalg.eigvals")
+serves_unary(linalg.svdvals, "linalg.svdvals")
 
 
-@serves(theirs.eigh)
+@serves("linalg.eigh", signs="eigh")
 def _eigh(ours: Ours, input: Tensor, UPLO: str = "L") -> Any:
     return result_types.linalg_eigh(ours(linalg.eigh, _lower(input, UPLO)))
 
 
-@serves(theirs.eigvalsh)
+@serves("linalg.eigvalsh")
 def _eigvalsh(ours: Ours, input: Tensor, UPLO: str = "L") -> Any:
     return ours(linalg.eigvalsh, _lower(input, UPLO))
 
@@ -39,19 +36,19 @@ def _lower(x: Tensor, triangle: str) -> Tensor:
     return x if triangle.upper() == "L" else x.mH
 
 
-@serves(theirs.svd)
+@serves("linalg.svd", signs="svd")
 def _linalg_svd(ours: Ours, A: Tensor, full_matrices: bool = True) -> Any:
     return result_types.linalg_svd(ours(linalg.svd, A, full_matrices=full_matrices))
 
 
-@serves(*older("svd"))
+@serves("svd", signs=SVD_WITH_V)
 def _svd(ours: Ours, input: Tensor, some: bool = True, compute_uv: bool = True) -> Any:
     require(compute_uv)
     u, s, vh = ours(linalg.svd, input, full_matrices=not some)
     return result_types.svd((u, s, vh.mH.contiguous().resolve_conj()))
 
 
-@serves(theirs.pinv)
+@serves("linalg.pinv")
 def _pinv(
     ours: Ours,
     input: Tensor,
@@ -62,17 +59,17 @@ def _pinv(
     rtol: float | None = None,
 ) -> Any:
     require(not hermitian and atol is None)
-    require(not autocasts(input))  # torch lowers the precision of the product within it.
+    require_full_precision(input)
     return ours(linalg.pinv, input, rtol=_number(rtol if rcond is None else rcond))
 
 
-@serves(*older("pinverse"))
+@serves("pinverse")
 def _pinverse(ours: Ours, input: Tensor, rcond: float = 1e-15) -> Any:
-    require(not autocasts(input))
+    require_full_precision(input)
     return ours(linalg.pinv, input, rtol=rcond)
 
 
-@serves(theirs.matrix_rank)
+@serves("linalg.matrix_rank")
 def _matrix_rank(
     ours: Ours,
     input: Tensor,
@@ -91,7 +88,7 @@ def _number(tolerance: object) -> object:
     return tolerance
 
 
-@serves(theirs.lstsq)
+@serves("linalg.lstsq")
 def _lstsq(ours: Ours, input: Tensor, b: Tensor, rcond: float | None = None) -> Any:
     """torch's default drivers leave some results empty: gelsy on the CPU, and gels on a GPU."""
     vectors = is_vectors(input, b)

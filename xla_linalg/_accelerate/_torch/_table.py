@@ -9,39 +9,59 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._serving import NotCovered, Ours
+from xla_linalg_backends.torch.routines import autocasts
 
-TRANSLATIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
+from .._serving import NotThisTime, Ours, into, require
+from ._tensors import TorchTarget
 
-theirs: Any = torch.linalg
+TARGET = TorchTarget(one_thread=True)
+
 result_types: Any = torch.return_types
 
+_UNSET_IS_COVERED = ("driver", "dtype")
 
-def serves(*functions: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    def register(translation: Callable[..., Any]) -> Callable[..., Any]:
-        TRANSLATIONS.update(dict.fromkeys(functions, translation))
+
+def serves(*names: str, **options: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Take "linalg.name", or an older name, which is both a function and a method of tensors."""
+
+    def declare(translation: Callable[..., Any]) -> Callable[..., Any]:
+        def with_out(ours: Ours, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+            given = {k: v for k, v in kwargs.items() if v is not None or k not in _UNSET_IS_COVERED}
+            if out is None:
+                return translation(ours, *args, **given)
+            _check_out(out, [*args, *given.values()])
+            result = into(out, translation(ours, *args, **given))
+            if isinstance(result, tuple):  # These have classes of their own.
+                return getattr(result_types, f"{type(result).__name__}_out")(result)
+            return result
+
+        for name in names:
+            owners = [torch.linalg] if name.startswith("linalg.") else [torch, Tensor]
+            for owner in owners:
+                TARGET.serves(owner, name.removeprefix("linalg."), **options)(with_out)
         return translation
 
-    return register
+    return declare
 
 
-def serves_unary(function: Callable[..., Any], *functions: Any, result_type: Any = None) -> None:
+def _check_out(out: Any, arguments: list[Any]) -> None:
+    places = [out] if isinstance(out, Tensor) else [*out]
+    tensors = [x for x in (*places, *arguments) if isinstance(x, Tensor)]
+    is_recorded = torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
+    require(not is_recorded, "torch refuses out with a gradient")
+    if not all(x.layout is torch.strided and x.is_contiguous() for x in places):
+        raise NotThisTime("out is not contiguous")
+
+
+def serves_unary(
+    function: Callable[..., Any], *names: str, result_type: Any = None, **options: Any
+) -> None:
     """Serve functions that take only a matrix, which torch names either `input` or `A`."""
 
-    @serves(*functions)
+    @serves(*names, **options)
     def translation(ours: Ours, input: Tensor | None = None, *, A: Tensor | None = None) -> Any:
         result = ours(function, input if A is None else A)
         return result_type(result) if result_type else result
-
-
-def older(name: str) -> list[Any]:
-    """Return `torch.name` and `Tensor.name`. torch is retiring some of them."""
-    return [getattr(owner, name) for owner in (torch, Tensor) if hasattr(owner, name)]
-
-
-def require(covered: object) -> None:
-    if not covered:
-        raise NotCovered
 
 
 def is_vectors(a: Tensor, b: Tensor) -> bool:
@@ -50,3 +70,9 @@ def is_vectors(a: Tensor, b: Tensor) -> bool:
 
 def is_matrix(b: object) -> bool:
     return isinstance(b, Tensor) and b.ndim >= 2
+
+
+def require_full_precision(x: Tensor) -> None:
+    """Under autocast, torch lowers the precision of the products within some functions."""
+    if autocasts(x):
+        raise NotThisTime("autocast is on")

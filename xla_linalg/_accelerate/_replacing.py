@@ -1,0 +1,124 @@
+"""Puts our functions in the place of a library's, and takes them out again."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pkgutil import resolve_name
+from types import MethodType, ModuleType
+from typing import Any
+
+_OURS = ("xla_linalg", "xla_linalg_backends")
+
+
+class Replacement(partial[Any]):
+    """Calls our function, and passes for the original wherever that is inspected.
+
+    Libraries keep tables by function, such as those behind `__torch_function__`, and they may be
+    filled before we come or after.
+    """
+
+    __wrapped__: Any
+    _place: tuple[Any, str]
+
+    def __new__(cls, function: Callable[..., Any], owner: Any, name: str) -> "Replacement":
+        self, original = super().__new__(cls, function), original_at(owner, name)
+        self.__wrapped__, self.__doc__, self._place = original, original.__doc__, (owner, name)
+        self.__module__ = getattr(original, "__module__", "builtins")
+        return self
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self.__wrapped__)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or other is self.__wrapped__
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        owner, name = self._place
+        if isinstance(owner, ModuleType):
+            return resolve_name, (f"{owner.__name__}:{name}",)
+        return getattr, (owner, name)
+
+
+class MethodReplacement(Replacement):
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self.func, instance)
+
+
+class Replacements:
+    """Those of one library."""
+
+    def __init__(self) -> None:
+        self.are_in_place = False
+        self._places: list[tuple[Any, str, Any]] = []
+        self._by_original: dict[int, Any] = {}
+        self._skipped = {*_OURS}
+        self._searched: set[str] = set()
+        self._imported: list[tuple[dict[str, Any], str, Any]] = []
+
+    def add(self, owner: Any, name: str, function: Callable[..., Any]) -> Any:
+        original = original_at(owner, name)
+        if id(original) not in self._by_original:
+            kind = Replacement if isinstance(owner, ModuleType) else MethodReplacement
+            self._by_original[id(original)] = kind(function, owner, name)
+        if isinstance(owner, ModuleType):
+            self._skipped.add(owner.__name__.partition(".")[0])
+        replacement = self._by_original[id(original)]
+        self._places.append((owner, name, replacement))
+        return replacement
+
+    @contextmanager
+    def in_place(self, also_imported: bool) -> Iterator[None]:
+        if also_imported:
+            self._find_imported_names()
+        before = [(owner, name, vars(owner).get(name)) for owner, name, _ in self._places]
+        for owner, name, replacement in self._places:
+            # Nothing inspects an operator, and a plain function binds sooner.
+            setattr(owner, name, replacement.func if name.startswith("__") else replacement)
+        for names, name, replacement in self._imported:
+            if names.get(name) is replacement.__wrapped__:
+                names[name] = replacement
+        self.are_in_place = True
+        try:
+            yield
+        finally:
+            self.are_in_place = False
+            for names, name, replacement in self._imported:
+                if names.get(name) is replacement:
+                    names[name] = replacement.__wrapped__
+            for owner, name, value in before:
+                if value is None:  # It was inherited.
+                    delattr(owner, name)
+                else:
+                    setattr(owner, name, value)
+
+    def _find_imported_names(self) -> None:
+        """Find what `from library import function` has bound. A script can bind more later."""
+        modules = sys.modules.copy()
+        fresh = modules.keys() - self._searched
+        self._searched |= fresh - {"__main__"}
+        known = {(id(names), name) for names, name, _ in self._imported}
+        for title in fresh:
+            module = modules[title]
+            if type(module) is not ModuleType or title.partition(".")[0] in self._skipped:
+                continue
+            names = vars(module)
+            for name, value in names.copy().items():
+                if id(value) in self._by_original and (id(names), name) not in known:
+                    self._imported.append((names, name, self._by_original[id(value)]))
+
+
+def original_at(owner: Any, name: str) -> Any:
+    """A module that copies another's names may have copied a replacement."""
+    function = getattr(owner, name)
+    return function.__wrapped__ if issubclass(type(function), Replacement) else function
