@@ -11,6 +11,7 @@ from ...fusion.graph import Graph
 from ...fusion.part import Part
 from ...fusion.partition import Kernel
 from ...fusion.schedule import Binding
+from ...fusion.strides import merged, strided
 from ..device import Device
 from ..launch_plan import Launch, Launcher
 from ..source import Source
@@ -18,7 +19,7 @@ from ..spec import STATIC_BYTES, ceil_div, rounded_up
 from ..tuning import fused as tuning
 from . import coverage
 from .emit import Emitted, TooLarge, emit
-from .launch_operands import merged, operand_type, strided, summed_type
+from .launch_operands import operand_type, summed_type
 from .launch_sums import PartialSums, divide, second_pass, unfinished_sums
 
 _MOST_WORDS = 4096 // 8 - 8  # of a launch's arguments, beside those that every launch has
@@ -27,6 +28,8 @@ _WORD_MASK = 2**64 - 1
 
 class FusedKernels:
     """Generates and launches the kernels of one device."""
+
+    keeps_iterations = False
 
     def __init__(self, launcher: Launcher) -> None:
         self._launcher, self._device = launcher, launcher.device
@@ -42,7 +45,7 @@ class FusedKernels:
         words = sum(1 + rank + max(1, count) for count in factors) + 2 * len(part.scalars) + rank
         if words > _MOST_WORDS:
             return "one kernel would have more operands than a launch can take"
-        return _emitted(part.body, self._device, part.repeated, tuning.FORCED_LANES)
+        return _emitted(part.body, self._device, part.repeated, part.can_split, tuning.FORCED_LANES)
 
     def sources(self, kernel: Kernel, layouts: Sequence[Layout]) -> list[Source]:
         launch, passes = self._plan(kernel, layouts)
@@ -144,11 +147,11 @@ class FusedKernels:
 
 @lru_cache(256)
 def _emitted(
-    body: Graph, device: Device, repeated: frozenset[int], forced_lanes: int | None
+    body: Graph, device: Device, repeated: frozenset[int], can_split: bool, forced_lanes: int | None
 ) -> Emitted | str:
     """Each new batch size asks for the same again. The forced lanes are only part of the key."""
     try:
-        code = emit(body, device, repeated)
+        code = emit(body, device, repeated, can_split)
     except TooLarge as error:
         return str(error)
     if code.shared_bytes > device.shared_bytes - STATIC_BYTES:
