@@ -185,7 +185,7 @@ def test_a_matrix_that_is_singular_but_for_rounding_goes_to_torch(name, n, scale
 
 @pytest.mark.parametrize("function", [la.solve, la.solve_ex, la.det, la.slogdet])
 @pytest.mark.parametrize("b_shape", [(33,), (2, 33, 2)])
-def test_the_factors_that_judged_a_large_matrix_serve_it(function, b_shape, device):
+def test_a_matrix_that_outgrows_a_warp_is_served(function, b_shape, device):
     generator = torch.Generator().manual_seed(0)
     a, b = (torch.randn(x, dtype=torch.float64, generator=generator) for x in ((33, 33), b_shape))
     operands = [x.to(device).requires_grad_() for x in (torch.eye(33) + a / 20, b)]

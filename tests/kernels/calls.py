@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from xla_linalg import errstate, linalg
-from xla_linalg_backends.core.ops.lu.pivot_ratio import PIVOT_RATIO
 from xla_linalg_backends.core.ops.spectral.generalized import SORT_PENCIL
+from xla_linalg_backends.core.ops.strict import STRICT
 from xla_linalg_backends.torch import BACKEND
 
 from ..support import targets
@@ -78,8 +78,8 @@ class KernelCall(NamedTuple):
         return [VIEWS[self.view](torch.from_numpy(x).to(device)) for x in arrays]
 
     def _outputs(self, target, arrays):
-        if self.name == "pivot_ratio":  # Only `accelerate` calls it.
-            return BACKEND.run(PIVOT_RATIO, *arrays)[0]
+        if self.name.startswith("strict_"):  # Only `accelerate` calls these.
+            return BACKEND.run(STRICT[self.name.removeprefix("strict_")], *arrays)[0]
         if self.name == "sort_pencil":  # Generalized eigenproblems begin with it.
             return BACKEND.run(SORT_PENCIL, *arrays)[0]
         return outputs(getattr(linalg, self.name)(*arrays, **(self.options or {})))

@@ -19,18 +19,21 @@ def _recipe(name, shapes, route="kernels", **options):
 
 
 RECIPES = {
-    "inv": [_recipe("inv", "nn")],
+    "inv": [_recipe("inv", "nn"), _recipe("strict_inv", "nn")],
     "inv_slogdet": [_recipe("inv_slogdet", "nn")],
     "det": [_recipe("det", "nn")],
     "slogdet": [_recipe("slogdet", "nn")],
-    "solve": [_recipe("solve", "nn n1"), _recipe("solve", "nn nm")],
+    "solve": [
+        _recipe("solve", "nn n1"),
+        _recipe("solve", "nn nm"),
+        _recipe("strict_solve", "nn nm"),
+    ],
     "lu_factor": [_recipe("lu_factor", "nn"), _recipe("lu_factor", "m7")],
     "lu_solve": [_recipe("lu_solve", f"nn n n{k}", adjoint=k == 1) for k in (1, 3)],
     "lu_inverse": [_recipe("inv", "nn")],
     "lu_det": [_recipe("det", "nn")],
     "lu_slogdet": [_recipe("slogdet", "nn")],
     "lu_repair": [_recipe("lu_factor", "nn", "vendor")],
-    "pivot_ratio": [_recipe("pivot_ratio", "nn")],
     "cholesky": [_recipe("cholesky", "nn", upper=upper) for upper in (False, True)],
     "cholesky_solve": [_recipe("cholesky_solve", "n3 nn")],
     "solve_triangular": [_recipe("solve_triangular", "nn n1", upper=True)],

@@ -1,45 +1,26 @@
 """Runs another library's call on our routine, or says why not."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
 from xla_linalg_backends import registry
 from xla_linalg_backends.core import errstate
-from xla_linalg_backends.core.arrays import without_repeats
 from xla_linalg_backends.core.backend import Backend
 from xla_linalg_backends.core.dtypes import ITEM_BYTES
-from xla_linalg_backends.core.errors import LinAlgError
 from xla_linalg_backends.core.operation import DECLARED
-from xla_linalg_backends.core.ops.lu.factors import LARGEST_FUSED, LU_FACTOR
 from xla_linalg_backends.core.types import Array
 
 from . import _wins
-from ._factored import FROM_FACTORS
+from ._refusals import TRACING, NotCovered, NotThisTime, require
 from ._signs import HAVE_FREE_SIGNS, with_fixed_signs
-from ._singular import TESTS_OF_RESULT, has_lost_pivot, needs_pivots
+from ._singular import checked
+
+__all__ = ["NotCovered", "NotThisTime", "Ours", "into", "require", "without_views"]
 
 _CAN_FAIL = {operation.name for operation in DECLARED.values() if operation.can_fail}
-TRACING = "traced, transformed or not dense"
-_SINGULAR = "a matrix is singular or failed"
 
 _devices: dict[tuple[Backend, str], str] = {}
-
-
-class NotCovered(Exception):
-    """The call is one for the library, as is any with the same shapes, dtypes and options."""
-
-    def __init__(self, reason: str = "an option that we lack") -> None:
-        self.reason = reason
-
-
-class NotThisTime(NotCovered):
-    """The same, for a reason that depends on values or on the library's state."""
-
-
-def require(covered: object, reason: str = "an option that we lack") -> None:
-    if not covered:
-        raise NotCovered(reason)
 
 
 class Ours:
@@ -72,7 +53,14 @@ class Ours:
         if not all(map(backend.is_plain, arrays)):
             raise NotThisTime(TRACING)
         self.name = self.name or name
-        result = _checked(backend, function, operands, options)
+        if name not in _CAN_FAIL or errstate.was_chosen():
+            result = function(*operands, **options)
+        else:
+            require(arrays[0].ndim >= 2, "not a matrix")
+            # We could not wait to see whether a matrix fails.
+            if backend.is_capturing(_device(backend, arrays[0])):
+                raise NotThisTime("a graph is being captured")
+            result = checked(backend, function, operands, options, self._peer == backend.name)
         return with_fixed_signs(name, result) if name in HAVE_FREE_SIGNS else result
 
 
@@ -104,57 +92,6 @@ def without_views(result: Any) -> Any:
 
 def _like(result: tuple[Any, ...], parts: Sequence[Any]) -> Any:
     return getattr(result, "_make", type(result))(parts)
-
-
-def _checked(
-    backend: Backend,
-    function: Callable[..., Any],
-    operands: Sequence[Any],
-    options: Mapping[str, Any],
-) -> Any:
-    name, a = function.__name__, operands[0]
-    if name not in _CAN_FAIL or errstate.was_chosen():
-        return function(*operands, **options)
-    require(a.ndim >= 2, "not a matrix")
-    device = _device(backend, a)
-    if backend.is_capturing(device):  # We could not wait to see whether a matrix fails.
-        raise NotThisTime("a graph is being captured")
-    try:
-        if needs_pivots(name, operands, options):
-            return _after_pivots(backend, device, function, operands, options)
-        if name not in TESTS_OF_RESULT:
-            with errstate.raising_forward():
-                return function(*operands, **options)
-        result = function(*operands, **options)
-    except LinAlgError:
-        raise NotThisTime(_SINGULAR) from None
-    with backend.scope(device):
-        if not TESTS_OF_RESULT[name](backend, backend.detach(a), result, options):
-            raise NotThisTime(_SINGULAR)
-    return result
-
-
-def _after_pivots(
-    backend: Backend,
-    device: str,
-    function: Callable[..., Any],
-    operands: Sequence[Any],
-    options: Mapping[str, Any],
-) -> Any:
-    """Wait for the pivots first, so that the call itself runs while the host goes on."""
-    a = without_repeats(backend, backend.detach(operands[0]), core_rank=2)
-    rows, columns = a.shape[-2:]
-    if rows != columns:
-        raise NotCovered("not square")
-    reuse = FROM_FACTORS.get(function.__name__) if rows > LARGEST_FUSED else None
-    with backend.scope(device):
-        factors = backend.run(LU_FACTOR, a)[0] if reuse else ()
-        if has_lost_pivot(backend, a, *factors[:1]):
-            raise NotThisTime(_SINGULAR)
-    if reuse is None:
-        return function(*operands, **options)
-    (lu, pivots), shape, repeated = factors, operands[0].shape, backend.xp.broadcast_to
-    return reuse((repeated(lu, shape), repeated(pivots, shape[:-1])), *operands, **options)
 
 
 def _arrays(name: str, operands: Sequence[Any]) -> tuple[Backend, list[Array]]:

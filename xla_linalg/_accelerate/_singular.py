@@ -1,85 +1,145 @@
-"""Spots a matrix that the library might refuse, or treat otherwise than we do.
+"""Leaves a matrix to the library if it fails, or if it is singular to working precision.
 
-Whether a singular matrix meets an exactly zero pivot is a matter of rounding, and the library
-rounds differently. So one that is singular to working precision counts too. Each test reads one
-value back, and finds a failed matrix as well, whose NaN compares as False.
+The library rounds differently, so it might refuse such a matrix where we do not. Each call reads
+one value back unless there is one.
 """
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
 from operator import index
 from typing import Any
 
-from xla_linalg_backends.core.backend import Backend
-from xla_linalg_backends.core.ops.lu.pivot_ratio import PIVOT_RATIO, ratio_from_factors
+import numpy as np
+
+from xla_linalg_backends.core import errstate
+from xla_linalg_backends.core.backend import Backend, results_of
+from xla_linalg_backends.core.errors import LinAlgError
+from xla_linalg_backends.core.ops.strict import STRICT, nearness
 from xla_linalg_backends.core.types import Array
 
-from ._factored import FROM_FACTORS
+from ..linalg._dispatch import ResultWithInfo
+from ..linalg._lu import LUFactorResult, SlogdetResult
+from ..linalg._options import flag
+from ._refusals import Singular, require
 
-# In epsilons. A singular matrix that gets past the pivots is within about one of being singular.
-_MARGIN = 10
+# A large batch of random matrices has a few such. Up to this share, the library sees only those.
+_FEW = 1 / 16
+_RESULT_TYPES = {"slogdet": SlogdetResult, "lu_factor": LUFactorResult}
 
 
-def needs_pivots(name: str, operands: Sequence[Any], options: Mapping[str, Any]) -> bool:
+def checked(
+    backend: Backend,
+    function: Callable[..., Any],
+    operands: Sequence[Any],
+    options: Mapping[str, Any],
+    asks_in_part: bool,
+) -> Any:
+    """Return the function's result, or raise Singular if the library must make the whole call.
+
+    With `asks_in_part`, the library's function is the one of that name in the backend's namespace.
+    """
+    name, a = function.__name__, operands[0]
+    try:
+        if name.removesuffix("_ex") in STRICT:
+            require(a.shape[-1] == a.shape[-2], "not square")
+            return _factored(backend, function, operands, options, asks_in_part)
+        if _inverts(name, operands, options) and _doubtful(backend, "det", [a])[1] is not None:
+            raise Singular
+        if name not in _TESTS_OF_RESULT:
+            with errstate.raising_forward():
+                return function(*operands, **options)
+        result = function(*operands, **options)
+    except LinAlgError:
+        raise Singular from None
+    if not _TESTS_OF_RESULT[name](backend, a, result, options):
+        raise Singular
+    return result
+
+
+def _inverts(name: str, operands: Sequence[Any], options: Mapping[str, Any]) -> bool:
     if name == "matrix_power":
         return index(operands[-1]) < 0
     # The least row or column of a singular matrix's inverse need not be large.
-    return name in FROM_FACTORS or (name == "cond" and options["p"] in (-1, -math.inf))
+    return name == "cond" and options.get("p") in (-1, -math.inf)
 
 
-def has_lost_pivot(backend: Backend, a: Array, lu: Array | None = None) -> bool:
-    """Judge by the pivots, since a solution is of ordinary size for any `b` in the range of a."""
-    if lu is None:
-        (ratios,), _ = backend.run(PIVOT_RATIO, a)
-    else:
-        ratios = ratio_from_factors(backend, a, lu)
-    return not float(ratios.max()) * _nearness(backend, a.dtype) < 1
+def _factored(
+    backend: Backend,
+    function: Callable[..., Any],
+    operands: Sequence[Array],
+    options: Mapping[str, Any],
+    asks_in_part: bool,
+) -> Any:
+    name, xp = function.__name__.removesuffix("_ex"), backend.xp
+    require(len(operands) == 1 + (name == "solve") and {*options} <= {"upper"})
+    require(name == "cholesky" or not options)
+    upper = (flag(name, "upper", options.get("upper", False)),) if name == "cholesky" else ()
+    is_watched, is_vector = backend.is_watched(operands), operands[-1].ndim == 1
+    arrays = [operands[0], operands[1][:, None]] if is_vector else operands
+    outputs, doubtful = _doubtful(backend, name, arrays, upper)
+    theirs = None
+    if doubtful is not None:
+        if not asks_in_part or name == "lu_factor":
+            raise Singular
+        theirs = _ask_library(backend, name, arrays, options, doubtful)
+    if is_watched:  # The strict call has no derivative.
+        result = function(*operands, **options)
+        if theirs and not xp.all(xp.isfinite(results_of(result)[name == "slogdet"][doubtful])):
+            raise Singular
+        return result
+    if theirs:
+        for y, part in zip(outputs, theirs, strict=True):
+            y[doubtful] = part
+    if name in _RESULT_TYPES:
+        return _RESULT_TYPES[name](*outputs)
+    (y,) = outputs
+    result = y[..., 0] if is_vector else y
+    if name == function.__name__:
+        return result
+    return ResultWithInfo(result, xp.zeros(y.shape[:-2], dtype=xp.int32, device=y.device))
 
 
-def _inverse(backend: Backend, a: Array, result: Any, options: Mapping[str, Any]) -> bool:
-    condition = backend.frobenius(a) * backend.frobenius(_first(backend, result))
-    return bool(backend.xp.all(condition <= 1 / _nearness(backend, a.dtype)))
+def _doubtful(
+    backend: Backend, name: str, arrays: Sequence[Array], options: tuple[bool, ...] = ()
+) -> tuple[Sequence[Array], Array | None]:
+    """Return the results, and a mask of the matrices that failed, if any did."""
+    if backend.is_watched(arrays):
+        arrays = [*map(backend.detach, arrays)]
+    outputs, codes = backend.run(STRICT[name], *arrays, options=options)
+    return outputs, codes != 0 if codes is not None and codes.any() else None
 
 
-def _cholesky(backend: Backend, a: Array, result: Any, options: Mapping[str, Any]) -> bool:
+def _ask_library(
+    backend: Backend, name: str, arrays: Sequence[Array], options: Mapping[str, Any], mask: Array
+) -> Sequence[Array]:
+    """If it objects, the whole call runs again, so that the error names the right matrix."""
     xp = backend.xp
-    pivots, before = (xp.real(xp.linalg.diagonal(x)) for x in (_first(backend, result), a))
-    return bool(xp.all(pivots * pivots > _nearness(backend, a.dtype) * a.shape[-1] * before))
-
-
-def _lu_factor(backend: Backend, a: Array, result: Any, options: Mapping[str, Any]) -> bool:
-    return not has_lost_pivot(backend, a, _first(backend, result))
+    if int(mask.sum()) > _FEW * math.prod(mask.shape):
+        raise Singular
+    parts = [xp.broadcast_to(backend.detach(x), (*mask.shape, *x.shape[-2:]))[mask] for x in arrays]
+    try:
+        with np.errstate(all="ignore"):
+            results = results_of(getattr(xp.linalg, name)(*parts, **options))
+    except (np.linalg.LinAlgError, backend.routines.convergence_error):
+        raise Singular from None
+    if not xp.all(xp.isfinite(results[-1])):  # It may have a warning to give.
+        raise Singular
+    return results
 
 
 def _cond(backend: Backend, a: Array, result: Any, options: Mapping[str, Any]) -> bool:
-    y, nearness = backend.detach(result), _nearness(backend, a.dtype)
-    return bool(backend.xp.all((y > nearness) & (y < 1 / nearness)))  # Order -2 is the reciprocal.
+    y, least = backend.detach(result), nearness(backend.xp, a.dtype)
+    return bool(backend.xp.all((y > least) & (y < 1 / least)))  # Order -2 is the reciprocal.
 
 
 def _lstsq(backend: Backend, a: Array, result: Any, options: Mapping[str, Any]) -> bool:
     """Below full rank, each of LAPACK's drivers has its own idea of the rank."""
     values = backend.detach(result.singular_values)
     regular = result.rank == values.shape[-1]
-    if options["rcond"] is not None:  # By default the rank allows for the columns' units.
-        regular &= values[..., -1] > _nearness(backend, a.dtype) * values[..., 0]
+    if options.get("rcond") is not None:  # By default the rank allows for the columns' units.
+        regular &= values[..., -1] > nearness(backend.xp, a.dtype) * values[..., 0]
     return bool(backend.xp.all(regular))
 
 
-# By function: says from the matrices and the result that none of them is singular.
-TESTS_OF_RESULT: dict[str, Callable[..., bool]] = {
-    **dict.fromkeys(("inv", "inv_ex"), _inverse),
-    **dict.fromkeys(("cholesky", "cholesky_ex"), _cholesky),
-    "lu_factor": _lu_factor,
-    "cond": _cond,
-    "lstsq": _lstsq,
-}
-
-
-def _first(backend: Backend, result: Any) -> Array:
-    return backend.detach(result[0] if isinstance(result, tuple) else result)
-
-
-@cache
-def _nearness(backend: Backend, dtype: object) -> float:
-    return _MARGIN * float(backend.xp.finfo(dtype).eps)
+# By function: says from the result that no matrix is singular. A failed one's NaN compares False.
+_TESTS_OF_RESULT: dict[str, Callable[..., bool]] = {"cond": _cond, "lstsq": _lstsq}

@@ -14,8 +14,9 @@ from xla_linalg_backends.core import errstate, reentrancy
 from xla_linalg_backends.core.errors import LinAlgError
 
 from . import _wins
+from ._refusals import SINGULAR, TRACING, NotCovered, NotThisTime, Singular
 from ._replacing import Replacement, Replacements, original_at
-from ._serving import TRACING, NotCovered, NotThisTime, Ours, without_views
+from ._serving import Ours, without_views
 from ._sharing import Shared
 from ._signs import with_fixed_signs
 from ._tally import Kind, Tally
@@ -24,6 +25,7 @@ _Translation = TypeVar("_Translation", bound=Callable[..., Any])
 
 _UNUSUAL = "not a plain array"
 _MOST_REMEMBERED = 4096
+_LONGEST_PAUSE = 128  # calls
 _LONGEST_LIST = 32  # A longer one holds data, which would take too long to look through.
 _VALUES = frozenset((str, int, float, bool, type(None)))
 _OPTIONS = (np.number, np.bool_, np.dtype, type, int, float, complex, str, type(...))
@@ -111,6 +113,8 @@ class Target:
     @contextmanager
     def serving(self, tally: Tally) -> Iterator[None]:
         tallies = self.scope_of_this_thread()
+        for function in self.functions:
+            function.pauses.clear()
         with self._in_place(), reentrancy.needing_guards():
             tallies.append(tally)
             try:
@@ -129,6 +133,8 @@ class _Function:
         self._place: tuple[Any, str] = vars(owner), name
         self.name, self.signs = name.strip("_"), signs
         self._refusals: dict[Hashable, str] = {}
+        # For calls that ran twice: the length of the next pause, and what is left of this one.
+        self.pauses: dict[Hashable, tuple[int, int]] = {}
 
     def entry(self, least: int) -> Callable[..., Any]:
         """Return what callers call. It is all that a small call pays for, so it is flat."""
@@ -192,7 +198,7 @@ class _Function:
         except NotThisTime as refusal:
             self._declined(tallies, refusal.reason)
             return self._in_the_open(args, kwargs), refusal.reason
-        reason = self._refusals.get(key)
+        reason = self._refusals.get(key) or self._paused(key)
         if reason is None:
             ours = Ours(target.peer)
             try:
@@ -202,6 +208,8 @@ class _Function:
             except LinAlgError:
                 self._served(tallies, ours.name)
                 raise
+            except Singular:
+                reason = self._pause(key)
             except NotThisTime as refusal:
                 reason = refusal.reason
             except NotCovered as refusal:
@@ -210,6 +218,7 @@ class _Function:
                 # The library takes these arguments, or raises its own error.
                 reason = self._remembered(key, "arguments that we do not take")
             else:
+                self.pauses.pop(key, None)
                 self._served(tallies, ours.name)
                 return result, ""
         self._declined(tallies, reason)
@@ -255,6 +264,22 @@ class _Function:
             self._refusals.clear()
         self._refusals[key] = reason
         return reason
+
+    def _pause(self, key: Hashable) -> str:
+        """A loop whose every batch has a singular matrix must not keep paying for both runs."""
+        if not _wins.SWITCHES.is_forced:
+            if len(self.pauses) >= _MOST_REMEMBERED:
+                self.pauses.clear()
+            length = self.pauses.get(key, (0, 0))[0]
+            self.pauses[key] = min(max(8, 4 * length), _LONGEST_PAUSE), length
+        return SINGULAR
+
+    def _paused(self, key: Hashable) -> str | None:
+        length, left = self.pauses.get(key, (0, 0))
+        if not left:
+            return None
+        self.pauses[key] = length, left - 1
+        return "earlier batches like it had singular matrices"
 
     def _by_library(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         with reentrancy.guard():

@@ -22,13 +22,6 @@ class Probe(NamedTuple):
     array: Array
 
 
-class ForLibraryRoutine(NamedTuple):
-    """Wraps a call's only array, so that the library's routine runs in place of a kernel."""
-
-    array: Array
-    backend: Backend
-
-
 class Probed(Exception):
     """Carries the route out of a probed call."""
 
@@ -47,9 +40,7 @@ def call(operation: Operation, arrays: Sequence[Array], options: Options = ()) -
     if torch_is_compiling():
         return _call_in_graph(operation, arrays, options, True)
     backend = known_backend(arrays)
-    if backend is None and isinstance(arrays[0], ForLibraryRoutine):
-        backend, arrays = arrays[0].backend.without_kernels, [arrays[0].array]
-    elif backend is None:
+    if backend is None:
         library = _library(operation, arrays, options, operation.can_fail)
         if not isinstance(library, Backend):
             return library.call(operation, arrays, options)

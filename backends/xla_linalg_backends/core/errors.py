@@ -39,6 +39,10 @@ def zero_eigenvalue(n: int) -> int:
     return n + 6
 
 
+def nearly_singular(n: int) -> int:
+    return n + 7
+
+
 class LinAlgError(np.linalg.LinAlgError):
     """One or more matrices of a batch failed.
 

@@ -58,8 +58,11 @@ class Candidate:
     largest: float = math.inf  # rows or columns
     when: Callable[[Call, Device], bool] = lambda call, device: True  # its other limits
     blocks_host: bool = False
+    can_be_strict: bool = False
 
     def accepts(self, call: Call, device: Device) -> bool:
+        if call.strict and not self.can_be_strict:
+            return False
         return max(call.rows, call.columns) <= self.largest and self.when(call, device)
 
 

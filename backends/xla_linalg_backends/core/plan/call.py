@@ -31,6 +31,7 @@ class Call:
     count: int  # of matrices in the batch
     distinct: int  # of those that the first operand holds
     square_order: int  # of the largest result that is square whatever the input's shape, or 0
+    strict: bool = False
 
     @property
     def item_bytes(self) -> int:
@@ -72,6 +73,7 @@ def describe_call(primitive: Primitive, problem: Problem, first: Layout, options
         count,
         distinct,
         max(square, default=0),
+        primitive.strict,
     )
 
 
@@ -90,15 +92,17 @@ def variant_constants(call: Call) -> dict[str, int]:
         case "cholesky_solve", (upper,):
             return _system((_GENERAL, _GENERAL), (upper, not upper))
         case "cholesky", (upper,):
-            return {"upper": upper}
+            return {"upper": upper, "strict": call.strict}
         case "ormqr", (left, adjoint):
             return {"right": not left, "adjoint": adjoint}
         case "orgqr", _:
             return {"right": False, "adjoint": False}
         case "inv" | "inv_slogdet", _:
-            return {"with_slogdet": call.routine == "inv_slogdet"}
+            return {"with_slogdet": call.routine == "inv_slogdet", "strict": call.strict}
         case "det" | "slogdet" | "lu_det" | "lu_slogdet", _:
-            return {"logarithmic": call.routine.endswith("slogdet")}
+            return {"logarithmic": call.routine.endswith("slogdet"), "strict": call.strict}
+        case "solve" | "lu_factor", _:
+            return {"strict": call.strict}
     return {}
 
 

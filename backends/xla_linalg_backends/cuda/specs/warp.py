@@ -67,6 +67,7 @@ _kernel: Callable[..., KernelSpec] = partial(KernelSpec, summary=SUMMARY, tiled=
 CANDIDATES = [
     _kernel(
         name="Inverse",
+        can_be_strict=True,
         file="lu",
         routines=("inv", "inv_slogdet"),
         when=partial(_fits, tuning.INVERSE),
@@ -74,6 +75,7 @@ CANDIDATES = [
     ),
     _kernel(
         name="Det",
+        can_be_strict=True,
         file="lu",
         routines=("det", "slogdet"),
         when=partial(_fits, tuning.DET),
@@ -89,13 +91,17 @@ CANDIDATES = [
     ),
     _kernel(
         name="SolveColumns",
+        can_be_strict=True,
         file="lu",
         routines=("solve",),
-        when=lambda call, device: call.nrhs != 1 and _solve_fits(tuning.INVERSE, call, device),
+        when=lambda call, device: (
+            (call.nrhs != 1 or call.strict) and _solve_fits(tuning.INVERSE, call, device)
+        ),
         configure=partial(_by_columns, tuning.INVERSE),
     ),
     _kernel(
         name="LuFactor",
+        can_be_strict=True,
         file="lu",
         routines=("lu_factor",),
         largest=tuning.LARGEST,
@@ -103,14 +109,8 @@ CANDIDATES = [
         configure=partial(_square, tuning.DET),
     ),
     _kernel(
-        name="PivotRatio",
-        file="lu",
-        routines=("pivot_ratio",),
-        largest=tuning.LARGEST,
-        configure=partial(_square, tuning.DET),
-    ),
-    _kernel(
         name="CholeskyFactor",
+        can_be_strict=True,
         file="cholesky",
         routines=("cholesky",),
         when=partial(_fits, tuning.CHOLESKY),

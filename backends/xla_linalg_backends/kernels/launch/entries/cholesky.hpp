@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../../thread_warp/cholesky.hpp"
-#include "../warp_kernel.hpp"
+#include "../strict.hpp"
 
 namespace xla_linalg {
 
@@ -14,6 +14,7 @@ struct CholeskyFactor : WarpKernel<Config, CholeskyFactor<Config>> {
     task.load(a);
     const auto factor = cholesky<Config::upper>(task[a]);
     task.report(factor.info);
+    report_unless(task, Strict<Config>::is_definite(task[a], factor.matrix));
     task.store(0, a, factor.matrix);
   }
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../../thread_warp/determinant.hpp"
+#include "../strict.hpp"
 #include "substitute.hpp"
 
 namespace xla_linalg {
@@ -18,9 +19,11 @@ struct LuFactor : WarpKernel<Config, LuFactor<Config>> {
 
   static INLINE void compute(const WarpTask<Config>& task, Shared& shared) {
     task.load(shared.a);
+    const Strict<Config> strict(task[shared.a]);
     auto lu = lu_factor(task[shared.a]);
     const bool finite = lu.info <= n;
     task.report(finite ? 0 : lu.info);
+    report_unless(task, strict.has_pivots(lu));
     lu.list_exchanges([&](int k, int row) {
       if (Group<Config::lanes>::rank() == 0) task[shared.pivots](0, k) = (finite ? row : k) + 1;
     });
@@ -39,6 +42,7 @@ struct Inverse : WarpKernel<Config, Inverse<Config>> {
 
   static INLINE void compute(const WarpTask<Config>& task, Shared& shared) {
     task.load(shared.a);
+    const Strict<Config> strict(task[shared.a]);
     const auto lu = lu_factor(task[shared.a]);
     task.report(lu.info);
     if constexpr (Config::with_slogdet) {
@@ -48,6 +52,7 @@ struct Inverse : WarpKernel<Config, Inverse<Config>> {
     }
     ColumnFragment<T, Config::n, Config::n, Group<Config::lanes>> inverse;
     invert(readable_by_all(lu, task[shared.a], shared.table), inverse);
+    report_unless(task, strict.is_bounded(inverse));
     task.store(0, shared.a, inverse);
   }
 };
@@ -75,7 +80,11 @@ struct SolveColumns : WarpKernel<Config, SolveColumns<Config>, Tasks::matrices_a
 
   static INLINE void compute(const WarpTask<Config>& task, Shared& shared) {
     task.load(shared.a);
-    solve_each_column<LuSweeps, false>(task, shared, lu_factor(task[shared.a]));
+    const Strict<Config> strict(task[shared.a]);
+    const auto lu = lu_factor(task[shared.a]);
+    const bool has_pivots = strict.has_pivots(lu);
+    solve_each_column<LuSweeps, false>(task, shared, lu);
+    report_unless(task, has_pivots);
   }
 };
 
@@ -93,7 +102,10 @@ struct Det : WarpKernel<Config, Det<Config>> {
 
   static INLINE void compute(const WarpTask<Config>& task, Shared& a) {
     task.load(a);
-    store_determinant(task, Determinant<typename Config::T>(lu_factor(task[a])), Config::n);
+    const Strict<Config> strict(task[a]);
+    const auto lu = lu_factor(task[a]);
+    store_determinant(task, Determinant<typename Config::T>(lu), Config::n);
+    report_unless(task, strict.has_pivots(lu));
   }
 };
 
@@ -123,28 +135,6 @@ struct LuDet : WarpKernel<Config, LuDet<Config>> {
     const int info = check.code(Warp::maximum(check.severity));
     determinant.template combine<Warp>(Warp::sum(exchanges), info, n);
     store_determinant(task, determinant, n);
-  }
-};
-
-// A matrix's Frobenius norm over its least pivot. Squares that are out of range give inf or NaN.
-template <class Config>
-struct PivotRatio : WarpKernel<Config, PivotRatio<Config>> {
-  using Real = RealOf<typename Config::T>;
-  using Lanes = Group<Config::lanes>;
-  using Shared = SquareTile<Config>;
-
-  static INLINE void compute(const WarpTask<Config>& task, Shared& tile) {
-    task.load(tile);
-    const auto lesser = [](Real a, Real b) { return a < b ? a : b; };
-    const auto a = to_rows(task[tile]);
-    Real squares = 0, least = infinity<Real>();
-    a.each_index([&](int r, int j) { squares += a.holds(r) ? squared_modulus(a.at[r][j]) : 0; });
-    const auto lu = lu_factor(task[tile]);
-    a.slots_from(0, [&](int r) {
-      if (a.holds(r)) least = lesser(least, squared_modulus(lu.pivots[r]));
-    });
-    squares = Lanes::sum(squares);
-    task.store_scalar(0, sqrt(squares / Lanes::reduce(least, lesser)));
   }
 };
 
