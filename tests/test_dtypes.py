@@ -9,7 +9,7 @@ from .support.families import gaussian, invertible
 
 TARGETS = targets.DISPATCH
 KEEP_INTEGERS = {
-    *("matmul", "einsum", "tensordot", "vecdot", "cross", "outer"),
+    *("matmul", "einsum", "multi_dot", "tensordot", "vecdot", "cross", "outer"),
     *("trace", "diagonal", "matrix_transpose"),
 }
 

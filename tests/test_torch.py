@@ -14,6 +14,7 @@ from .support.families import invertible
 
 pytestmark = targets.only(["torch-cpu-library", "torch-host-kernels", "torch-cuda-kernels"])
 
+PRODUCTS = ("matmul", "einsum", "multi_dot", "tensordot", "vecdot", "cross")
 DIFFERENTIABLE = [call for call in CALLS if call.name != "matrix_rank"]
 
 
@@ -115,7 +116,7 @@ def lowered_precision(device):
 @pytest.mark.parametrize("n", [4, 64])
 @pytest.mark.parametrize(
     "call",
-    [x for x in CALLS if x.name not in ("matmul", "einsum", "tensordot", "vecdot", "cross")],
+    [x for x in CALLS if x.name not in PRODUCTS],
     ids=str,
 )
 @targets.repeats(lambda target, n, **_: "host" in target and n == 4)  # torch multiplies nothing.

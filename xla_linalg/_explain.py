@@ -59,8 +59,11 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
     first = int(name == "einsum")  # Its subscripts precede the arrays.
     if len(args) <= first:
         raise TypeError(f"explain: needs the arguments of the call to {name}, but got no array.")
+    probe: Any = Probe(args[first])
+    if name == "multi_dot" and isinstance(args[0], list | tuple):
+        probe = [*map(Probe, args[0])]
     try:
-        function(*args[:first], Probe(args[first]), *args[first + 1 :], **kwargs)
+        function(*args[:first], probe, *args[first + 1 :], **kwargs)
     except Probed as probed:
         route, checked = probed.route, probed.checked
     if checked and state.get().mode == "raise" and not route.blocks_host:

@@ -1,9 +1,13 @@
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from xla_linalg._accelerate._tally import Kind, Tally
+from xla_linalg.cli._report import report
 
 
 def run(*arguments):
@@ -19,19 +23,44 @@ def test_a_script_runs_as_python_would_run_it_and_is_served():
         "import sys, numpy, neighbour\n"
         "from scipy._lib._array_api import array_namespace\n"
         "x = neighbour.SCALE * numpy.eye(2)\n"
+        "array_namespace(x).linalg.inv(numpy.tile(x, (50_000, 1, 1)))\n"
         "print(__name__, sys.argv, array_namespace(x).linalg.det(x))\n"
         "sys.exit(3)"
     )
     finished = run("--report", "project/fit.py", "--report", "-h", "a b")
     assert finished.stdout == "__main__ ['project/fit.py', '--report', '-h', 'a b'] 4.0\n"
-    assert (finished.stderr, finished.returncode) == ("xla_linalg served: det 1\n", 3)
+    covered, *lines = re.sub(r" +\d+\.\d+", " TIME", finished.stderr).splitlines()
+    assert {"scipy", "sklearn", "torch"} & {*re.findall(r"[\w.]+", covered)} == {"scipy"}
+    assert [" ".join(line.split()) for line in lines] == [
+        "xla_linalg served 1 call, which took TIME s",
+        "calls ms function arrays",
+        "1 TIME inv 50000x2x2 float64 cpu",
+        "xla_linalg declined 1 call, which took TIME s",
+        "calls ms function arrays reason",
+        "1 TIME det 2x2 float64 cpu no batch axes",
+    ]
+    assert finished.returncode == 3
+
+
+def test_a_report_adds_up_what_it_does_not_list():
+    tally = Tally()
+    for k in range(5000):
+        tally.add_time(Kind(f"f{k % 50}", str(k), "why"), 1e-3)
+    _, _, total, _, *rows = report(tally).splitlines()
+    assert total == "xla_linalg declined 5000 calls, which took 5.000 s"
+    assert (len(rows), sum(int(row.split()[0]) for row in rows)) == (31, 5000)
 
 
 @pytest.mark.slow
-def test_the_torch_target_and_a_script_that_fails():
-    Path("fail.py").write_text("import torch; torch.eye(2).inverse(); raise KeyError('mine')")
-    finished = run("--target", "torch", "--report", "fail.py")
-    assert finished.stderr.startswith("xla_linalg served: inv 1\n")
+def test_torch_is_covered_once_it_is_imported_and_a_script_may_fail():
+    Path("fail.py").write_text(
+        "import sklearn; print(sklearn.get_config()['array_api_dispatch'])\n"
+        "import torch; print(sklearn.get_config()['array_api_dispatch'])\n"
+        "torch.eye(2).repeat(50_000, 1, 1).inverse(); raise KeyError('mine')"
+    )
+    finished = run("--report", "fail.py")
+    assert finished.stdout == "False\nTrue\n"
+    assert re.search(r"served 1 call.*\n.*\n.* inverse +50000x2x2 float32 cpu\n", finished.stderr)
     assert finished.stderr.endswith("KeyError: 'mine'\n")
     assert finished.returncode == 1
 
@@ -40,17 +69,19 @@ def test_a_missing_script_is_refused(refused):
     assert "there is no file absent.py" in refused("run absent.py")
 
 
-@pytest.mark.parametrize("safe_path", ["", "1"])
-def test_arguments_paths_and_exit_handlers_are_as_under_python(monkeypatch, safe_path):
+@pytest.mark.parametrize(
+    ("safe_path", "program"), [("", "own/save.py"), ("1", "own/save.py"), ("", "-m own.save")]
+)
+def test_arguments_paths_and_exit_handlers_are_as_under_python(monkeypatch, safe_path, program):
     monkeypatch.setenv("PYTHONSAFEPATH", safe_path)
     Path("own").mkdir()
     Path("own/save.py").write_text(
         "import atexit, pickle, sys\n"
         "class Model: pass\n"
         "atexit.register(lambda: print(pickle.dumps(Model())))\n"
-        "print(sys.argv, __file__, __spec__, sys.path)"
+        "print(sys.argv, __file__, __spec__ and __spec__.name, sys.path)"
     )
-    words = ["own/save.py", "--", "-a", "--"]
+    words = [*program.split(), "--", "-a", "--"]
     expected = subprocess.run([sys.executable, *words], capture_output=True, text=True, check=True)
     finished = run("--target", "scipy", *["--"] * bool(safe_path), *words)
     assert (finished.stdout, finished.stderr) == (expected.stdout, "")

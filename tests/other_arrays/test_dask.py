@@ -57,7 +57,8 @@ def test_a_call_computes_nothing_and_allocates_no_matrix(call):
             else x
             for x in args
         ]
-        assert not explain(function, *large, **kwargs).blocks_host
+        given = [large] if call.name == "multi_dot" else large
+        assert not explain(getattr(linalg, call.name), *given, **kwargs).blocks_host
         tracemalloc.start()
         try:
             return function(*large, **kwargs), tracemalloc.get_traced_memory()[1]

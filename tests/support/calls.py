@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xla_linalg import linalg, namespace
+from xla_linalg import explain, linalg, namespace
 
 from .families import gaussian, invertible, well_conditioned
 
@@ -24,7 +24,7 @@ class Call(NamedTuple):
 
     @property
     def function(self):
-        return getattr(linalg, self.name)
+        return multi_dot if self.name == "multi_dot" else getattr(linalg, self.name)
 
     def arrays(self, batch, n, dtype, seed=0):
         makers = {
@@ -48,7 +48,13 @@ class Call(NamedTuple):
             arrays.insert(1, _swaps_with_the_last_row(arrays))
         if self.name == "einsum":
             arrays.insert(0, "...ij,...jk->...ki")
+        if self.name == "multi_dot" and method is explain:
+            return explain(linalg.multi_dot, arrays)
         return method(self.function, *arrays, *self.extra, **(self.options or {}))
+
+
+def multi_dot(*arrays):
+    return linalg.multi_dot(arrays)
 
 
 def _swaps_with_the_last_row(operands):
@@ -93,6 +99,7 @@ CALLS = [
     *(Call(name) for name in ("qr", "svd", "svdvals", "pinv", "matrix_rank", "eig", "eigvals")),
     *(Call(name, "h") for name in ("cholesky", "cholesky_ex", "eigh", "eigvalsh")),
     Call("cholesky", "h", options={"upper": True}),
+    Call("pinv", "h", options={"atol": 1e-3, "hermitian": True}),
     Call("solve", "ab"),
     Call("solve_ex", "av"),
     *(Call(name) for name in ("lu_factor", "geqrf")),
@@ -120,6 +127,7 @@ CALLS = [
     *(Call(name, can_fail=False) for name in ("diagonal", "matrix_transpose")),
     Call("matmul", "ab", can_fail=False),
     Call("einsum", "ab", can_fail=False),
+    Call("multi_dot", "aab", can_fail=False),
     Call("tensordot", "av", options={"axes": 1}, can_fail=False),
     Call("vecdot", "aa", can_fail=False),
     Call("cross", "33", can_fail=False),

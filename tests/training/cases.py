@@ -168,6 +168,7 @@ PLAIN = [
     Case("matrix_power", lambda x: linalg.matrix_power(x, -3)),
     Case("tensordot", partial(linalg.tensordot, axes=([1], [0])), ((2, 3, 2), (3, 2))),
     Case("einsum", partial(linalg.einsum, "bij,bjk->kb"), ((2, 3, 2), (2, 2, 3))),
+    Case("multi_dot", lambda *x: linalg.multi_dot(x), ((2, 4, 3), (3, 3), (3,))),
     Case("vecdot", linalg.vecdot, ((2, 3), (3,))),
     Case("cross", linalg.cross, ((2, 3), (3,))),
     Case("outer", linalg.outer, ((2,), (3,))),

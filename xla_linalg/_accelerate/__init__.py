@@ -3,9 +3,9 @@
 import atexit
 import threading
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
@@ -87,12 +87,12 @@ def accelerate(*targets: str) -> Acceleration:
     >>> served.calls, served.declined
     (Counter({'inv': 1}), Counter({('inv', 'no batch axes'): 1}))
     """
-    if "torch" in targets and find_spec("torch"):
-        import_module("torch")  # It covers this thread, which need not be the one to import it.
-    return start(_installed(targets), Tally())
+    return start(installed(targets), Tally())
 
 
 def start(targets: Sequence[str], tally: Tally) -> Acceleration:
+    if "torch" in targets:
+        import_module("torch")  # It covers this thread, which need not be the one to import it.
     with _lock, ExitStack() as undo:
         if "sklearn" in targets or "scipy" in targets:
             undo.enter_context(_switches.scipy_array_api("sklearn" in targets))
@@ -101,6 +101,29 @@ def start(targets: Sequence[str], tally: Tally) -> Acceleration:
         if "sklearn" in targets:
             undo.enter_context(_switches.sklearn_dispatch())
         return Acceleration(tally, undo.pop_all())
+
+
+def start_with_imports(tally: Tally) -> Acceleration:
+    """Cover each target once the program imports it, so that the others cost it nothing."""
+    undo = ExitStack()
+
+    def after(name: str, context: Callable[[], AbstractContextManager[object]]) -> None:
+        undo.enter_context(after_import(name, lambda _: undo.enter_context(context())))
+
+    def dispatch_later(sklearn: ModuleType) -> None:
+        """On NumPy's arrays it only slows scikit-learn, whose calls the other targets reach."""
+        for library in ("torch", "cupy"):
+            after(library, _switches.sklearn_dispatch)
+
+    if find_spec("scipy"):
+        undo.enter_context(_switches.scipy_array_api(bool(find_spec("sklearn"))))
+    for target in TARGETS:
+        if target in _VENDORING:
+            after(target, partial(_serving, target, tally))
+        else:
+            undo.enter_context(_serving(target, tally))
+    undo.enter_context(after_import("sklearn", dispatch_later))
+    return Acceleration(tally, undo)
 
 
 @contextmanager
@@ -113,6 +136,7 @@ def _serving(target: str, tally: Tally) -> Iterator[None]:
 
         def serve(module: ModuleType) -> None:
             undo.enter_context(_target(modules[module.__name__], module).serving(tally))
+            tally.targets[target] = None
 
         for name in modules:
             # Importing torch or CuPy for a program that may not use them would take seconds.
@@ -126,7 +150,7 @@ def _target(ours: str, module: ModuleType) -> Target:
     return target
 
 
-def _installed(targets: tuple[str, ...]) -> list[str]:
+def installed(targets: Sequence[str]) -> list[str]:
     for target in targets:
         if target not in TARGETS:
             raise ValueError(

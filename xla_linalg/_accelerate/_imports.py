@@ -10,7 +10,7 @@ from typing import Any
 
 
 class _Watcher:
-    def __init__(self, name: str, action: Callable[[ModuleType], None]) -> None:
+    def __init__(self, name: str, action: Callable[[ModuleType], object]) -> None:
         self._name, self._action = name, action
 
     def find_spec(
@@ -35,7 +35,7 @@ class _Watcher:
 
 
 @contextmanager
-def after_import(name: str, action: Callable[[ModuleType], None]) -> Iterator[None]:
+def after_import(name: str, action: Callable[[ModuleType], object]) -> Iterator[None]:
     """Call `action` with a module: now, or when it is imported within the block."""
     if name in sys.modules:
         action(import_module(name))  # It waits for another thread that is still importing.

@@ -5,6 +5,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
+_MOST_KINDS = 2000
+
 
 class Kind(NamedTuple):
     """Calls that a report lists together. The reason is empty for those that we served."""
@@ -14,14 +16,18 @@ class Kind(NamedTuple):
     reason: str
 
 
-@dataclass
+@dataclass(frozen=True)
 class Total:
     count: int = 0
     seconds: float = 0.0
 
+    def __add__(self, other: "Total") -> "Total":
+        return Total(self.count + other.count, self.seconds + other.seconds)
+
 
 class Tally:
     def __init__(self) -> None:
+        self.targets: dict[str, None] = {}  # whose library has been imported
         self.calls: Counter[str] = Counter()
         self.declined: dict[tuple[str, str], int] = defaultdict(
             int
@@ -35,6 +41,6 @@ class Tally:
 
     def add_time(self, kind: Kind, seconds: float) -> None:
         with self._lock:
-            total = self.totals[kind]
-            total.count += 1
-            total.seconds += seconds
+            if len(self.totals) >= _MOST_KINDS and kind not in self.totals:
+                kind = kind._replace(arrays="other shapes")
+            self.totals[kind] += Total(1, seconds)

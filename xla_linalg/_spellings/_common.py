@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 from xla_linalg_backends.fusion import elementwise
@@ -227,16 +227,15 @@ SHARED: Table = {
     "vdot": lambda on, a, b: linalg.vecdot(on.xp.reshape(a, -1), on.xp.reshape(b, -1)),
     "vstack": lambda on, arrays: on.xp.concat([at_least(on, x, 2) for x in arrays]),
     "where": lambda on, marks, x, other: elementwise.where(on, marks, x, other, standard=False),
-    "linalg.multi_dot": lambda on, arrays: reduce(linalg.matmul, arrays),
     **{
         f"linalg.{name}": ours(name)
-        for name in ("det", "inv", "matmul", "matrix_power", "slogdet", "svdvals")
+        for name in ("det", "inv", "matmul", "matrix_power", "multi_dot", "slogdet", "svdvals")
     },
     "linalg.cholesky": lambda on, x, *, upper=False: linalg.cholesky(x, upper=upper),
     "linalg.cond": lambda on, x, p=None: linalg.cond(x, p),
     "linalg.cross": lambda on, x, other, *, axis=-1: linalg.cross(x, other, axis=axis),
-    "linalg.eigh": lambda on, x, UPLO="L": linalg.eigh(_lower(on, x, UPLO)),
-    "linalg.eigvalsh": lambda on, x, UPLO="L": linalg.eigvalsh(_lower(on, x, UPLO)),
+    "linalg.eigh": lambda on, x, UPLO="L": linalg.eigh(x, UPLO=UPLO),
+    "linalg.eigvalsh": lambda on, x, UPLO="L": linalg.eigvalsh(x, UPLO=UPLO),
     "linalg.norm": lambda on, x, ord=None, axis=None, keepdims=False: linalg.norm(
         x, ord=ord, axis=axis, keepdims=keepdims
     ),
@@ -245,7 +244,3 @@ SHARED: Table = {
         x, ord=ord, axis=axis, keepdims=keepdims
     ),
 }
-
-
-def _lower(on: On, x: Array, triangle: str) -> Array:
-    return {"L": x, "U": on.xp.conj(x.mT)}[triangle.upper()]

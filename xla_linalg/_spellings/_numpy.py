@@ -167,8 +167,16 @@ def _svd(on: On, x: Array, full_matrices: bool = True, compute_uv: bool = True) 
     return linalg.svd(x, full_matrices=bool(full_matrices)) if compute_uv else linalg.svdvals(x)
 
 
-def _pinv(on: On, x: Array, rcond: Any = None, *, rtol: Any = 1e-15) -> Array:
-    return linalg.pinv(x, rtol=rtol if rcond is None else rcond)
+def _pinv(
+    on: On, x: Array, rcond: Any = None, hermitian: bool = False, *, rtol: Any = 1e-15
+) -> Array:
+    return linalg.pinv(x, rtol=rtol if rcond is None else rcond, hermitian=hermitian)
+
+
+def _matrix_rank(
+    on: On, A: Array, tol: Any = None, hermitian: bool = False, *, rtol: Any = None
+) -> Array:
+    return linalg.matrix_rank(A, rtol=rtol if tol is None else 0, atol=tol, hermitian=hermitian)
 
 
 def _depends_on_values(name: str, on: On, x: Array) -> Array:
@@ -264,7 +272,7 @@ FUNCTIONS: Table = {
         for x in graph.names("diagonal matrix_norm matrix_transpose outer solve tensordot trace")
     },
     **{f"linalg.{x}": partial(_depends_on_values, x) for x in ("eig", "eigvals")},
-    "linalg.matrix_rank": lambda on, x, *, rtol=None: linalg.matrix_rank(x, rtol=rtol),
+    "linalg.matrix_rank": _matrix_rank,
     "linalg.pinv": _pinv,
     "linalg.qr": _qr,
     "linalg.svd": _svd,

@@ -77,8 +77,8 @@ def _qr(on: On, x: Array, mode: Any = "reduced") -> Any:
     return linalg.qr(x, mode=mode)
 
 
-def _pinv(on: On, x: Array, rcond: Any = None, *, rtol: Any = None) -> Array:
-    return linalg.pinv(x, rtol=rtol if rcond is None else rcond)
+def _pinv(on: On, x: Array, rcond: Any = None, hermitian: bool = False, **tolerances: Any) -> Array:
+    return linalg.pinv(x, rcond=rcond, hermitian=hermitian, **tolerances)
 
 
 class _LeastSquares:
@@ -118,7 +118,7 @@ FUNCTIONS: Table = {
     "linalg.lstsq": _LeastSquares,
     "linalg.lu_factor": lambda on, x: _Factors(*linalg.lu_factor(x)),
     "linalg.matrix_norm": _matrix_norm,
-    "linalg.matrix_rank": lambda on, x, *, rtol=None: linalg.matrix_rank(x, rtol=rtol),
+    "linalg.matrix_rank": ours("matrix_rank"),
     "linalg.pinv": _pinv,
     "linalg.qr": _qr,
     "linalg.solve": _solve,

@@ -34,7 +34,7 @@ def _parser() -> ArgumentParser:
         ("demo", "._demo._command", "run a microphone-array beamformer", _demo_arguments),
         ("bench", "._bench._command", "time our functions beside their peers", _bench_arguments),
         ("info", "._info", "show the libraries, devices and fast routes", _info_arguments),
-        ("run", "._run", "run a script with our routines serving its libraries", _run_arguments),
+        ("run", "._run", "run a program with our routines serving its libraries", _run_arguments),
     ):
         # An abbreviation that works today would break when a flag is added.
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
@@ -58,11 +58,20 @@ def _run_arguments(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         choices=TARGETS,
-        help="may be repeated (default: sklearn and scipy, where installed)",
+        help="may be repeated (default: every one that the program imports)",
     )
-    parser.add_argument("--report", action="store_true", help="print the calls served, at the end")
+    parser.add_argument(
+        "--report",
+        action="store_true",
+        help="at the end, list the calls that were served and declined",
+    )
+    parser.add_argument(
+        "-m", dest="is_module", action="store_true", help="run a module, as python -m does"
+    )
     # As one argument: a positional of its own would swallow a `--` that follows the script.
-    parser.add_argument("words", nargs=PARSER, metavar="SCRIPT.py", help="and its arguments")
+    parser.add_argument(
+        "words", nargs=PARSER, metavar="PROGRAM", help="a script or a module, and its arguments"
+    )
 
 
 def _demo_arguments(parser: ArgumentParser) -> None:

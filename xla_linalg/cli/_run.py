@@ -1,39 +1,49 @@
 """`xla-linalg run`."""
 
 import builtins
+import runpy
 import sys
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
+from typing import Any, cast
 
-from .. import accelerate
+from .._accelerate import _wins, installed, start, start_with_imports
+from .._accelerate._tally import Tally
+from . import _report
 from ._arguments import UsageError
 
 
-def run(words: list[str], targets: list[str], report: bool) -> int:
-    script, *arguments = words[1:] if words[0] == "--" else words
-    if not Path(script).is_file():
-        raise UsageError(f"there is no file {script}.")
+def run(words: list[str], targets: list[str], report: bool, is_module: bool) -> int:
+    program, *arguments = words[1:] if words[0] == "--" else words
+    if not (is_module or Path(program).is_file()):
+        raise UsageError(f"there is no file {program}.")
+    tally = Tally()
+    # It lasts until Python exits: the program's threads and exit handlers outlast this function.
     try:
-        handle = accelerate(*targets)
+        start(installed(targets), tally) if targets else start_with_imports(tally)
     except (ModuleNotFoundError, RuntimeError) as error:
         raise UsageError(str(error).removeprefix("accelerate: ")) from None
-    # It lasts until Python exits: the script's threads and exit handlers outlast this function.
-    sys.argv = [script, *arguments]
+    _wins.SWITCHES.reports = report
+    _wins.SWITCHES.update()
+    sys.argv = ["-m" if is_module else program, *arguments]
     if not sys.flags.safe_path:
-        sys.path[0] = str(Path(script).resolve().parent)
+        sys.path[0] = str(Path.cwd() if is_module else Path(program).resolve().parent)
+    # `runpy`'s public functions would put our `__main__` back, where pickle looks for classes.
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    vars(main).update(__builtins__=builtins)
     try:
-        _run_as_main(str(Path(script).absolute()))
+        if is_module:
+            cast(Any, runpy)._run_module_as_main(program)  # It is what `python -m` calls.
+        else:
+            _run_script(str(Path(program).absolute()), vars(main))
     finally:
         if report:
-            counts = ", ".join(f"{name} {count}" for name, count in handle.calls.most_common())
-            print(f"xla_linalg served: {counts or 'no call'}", file=sys.stderr)
+            print(_report.report(tally), file=sys.stderr)
     return 0
 
 
-def _run_as_main(path: str) -> None:
-    """`runpy` would put our `__main__` back, where pickle looks for the script's classes."""
-    main = sys.modules["__main__"] = ModuleType("__main__")
+def _run_script(path: str, names: dict[str, Any]) -> None:
     loader = SourceFileLoader("__main__", path)
-    vars(main).update(__file__=path, __cached__=None, __loader__=loader, __builtins__=builtins)
-    exec(loader.source_to_code(loader.get_data(path), path), vars(main))
+    names.update(__file__=path, __cached__=None, __loader__=loader)
+    exec(loader.source_to_code(loader.get_data(path), path), names)

@@ -13,7 +13,7 @@ from ._funmh import funmh
 from ._lu import det, inv, inv_ex, inv_slogdet, lu_factor, lu_solve, slogdet, solve, solve_ex
 from ._norms import cond, matrix_norm, norm, vector_norm
 from ._polar import nearest_rotation, polar
-from ._products import cross, einsum, matmul, matrix_power, outer, tensordot, vecdot
+from ._products import cross, einsum, matmul, matrix_power, multi_dot, outer, tensordot, vecdot
 from ._qr import geqrf, orgqr, ormqr, qr
 from ._structure import diagonal, matrix_transpose, trace
 from ._svd import lstsq, matrix_rank, pinv, svd, svdvals
@@ -52,6 +52,7 @@ __all__ = [
     "matrix_power",
     "matrix_rank",
     "matrix_transpose",
+    "multi_dot",
     "nearest_rotation",
     "norm",
     "orgqr",

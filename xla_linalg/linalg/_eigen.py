@@ -3,11 +3,12 @@
 from typing import NamedTuple
 
 from xla_linalg_backends.core.ops.spectral.eig import EIG, EIGVALS
-from xla_linalg_backends.core.ops.spectral.eigh import EIGH, EIGVALSH
+from xla_linalg_backends.core.ops.spectral.eigh import EIGH, EIGVALSH, UPPER_EIGH, UPPER_EIGVALSH
 from xla_linalg_backends.core.ops.spectral.generalized import EIGH_GENERALIZED, EIGVALSH_GENERALIZED
 from xla_linalg_backends.core.types import Array
 
 from ._dispatch import call
+from ._options import one_of
 
 
 class EigResult(NamedTuple):
@@ -15,20 +16,21 @@ class EigResult(NamedTuple):
     eigenvectors: Array
 
 
-def eigh(x: Array, /) -> EigResult:
-    """Return `(eigenvalues, eigenvectors)` of Hermitian matrices, read from the lower triangle.
+def eigh(x: Array, /, *, UPLO: str = "L") -> EigResult:
+    """Return `(eigenvalues, eigenvectors)` of Hermitian matrices.
 
-    The eigenvalues are real and ascend. The eigenvectors are the orthonormal columns.
+    Only the lower triangle is read, or with `UPLO="U"` the upper. The eigenvalues are real and
+    ascend. The eigenvectors are the orthonormal columns.
 
     Examples
     --------
     >>> linalg.eigh(np.array([[2.0, 1.0], [1.0, 2.0]])).eigenvalues
     array([1., 3.])
     """
-    return EigResult(*call(EIGH, (x,)))
+    return EigResult(*call(UPPER_EIGH if _is_upper("eigh", UPLO) else EIGH, (x,)))
 
 
-def eigvalsh(x: Array, /) -> Array:
+def eigvalsh(x: Array, /, *, UPLO: str = "L") -> Array:
     """Return the eigenvalues of `eigh` alone.
 
     Examples
@@ -36,7 +38,11 @@ def eigvalsh(x: Array, /) -> Array:
     >>> linalg.eigvalsh(np.array([[2.0, 1.0], [1.0, 2.0]]))
     array([1., 3.])
     """
-    return call(EIGVALSH, (x,))[0]
+    return call(UPPER_EIGVALSH if _is_upper("eigvalsh", UPLO) else EIGVALSH, (x,))[0]
+
+
+def _is_upper(function: str, triangle: str) -> bool:
+    return triangle != "L" and one_of(function, "UPLO", triangle, ("L", "U", "l", "u")) in "Uu"
 
 
 def eigh_generalized(a: Array, b: Array, /) -> EigResult:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from xla_linalg_backends.core.ops.einsum import EINSUM
 from xla_linalg_backends.core.ops.matmul import MATMUL
+from xla_linalg_backends.core.ops.multi_dot import MULTI_DOT
 from xla_linalg_backends.core.ops.products import (
     CROSS,
     NEGATIVE_POWER,
@@ -27,6 +28,23 @@ def matmul(x1: Array, x2: Array, /) -> Array:
     array([3, 7])
     """
     return call(MATMUL, (x1, x2))[0]
+
+
+def multi_dot(arrays: Sequence[Array], /) -> Array:
+    """Multiply a chain of two or more matrices, in the order that takes the least arithmetic.
+
+    Batch axes broadcast. The first and the last may be 1-D, as in `matmul`.
+
+    Examples
+    --------
+    >>> linalg.multi_dot([np.ones((5, 2, 3)), np.ones((3, 4)), np.ones(4)]).shape
+    (5, 2)
+    """
+    if not isinstance(arrays, list | tuple):
+        raise TypeError(f"multi_dot: needs a list of arrays, but got {type(arrays).__name__}.")
+    if len(arrays) < 2:
+        raise ValueError(f"multi_dot: needs at least two arrays, but got {len(arrays)}.")
+    return call(MULTI_DOT, tuple(arrays))[0]
 
 
 def matrix_power(x: Array, n: int, /) -> Array:

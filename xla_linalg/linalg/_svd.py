@@ -2,9 +2,14 @@
 
 from collections.abc import Sequence
 from numbers import Number
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xla_linalg_backends.core.operation import Operation
+from xla_linalg_backends.core.ops.least_squares.absolute import (
+    ABSOLUTE_PINV,
+    ABSOLUTE_RANK,
+    AN_OPERAND,
+)
 from xla_linalg_backends.core.ops.least_squares.lstsq import LSTSQ
 from xla_linalg_backends.core.ops.least_squares.pinv import PINV
 from xla_linalg_backends.core.ops.least_squares.rank import MATRIX_RANK
@@ -54,15 +59,27 @@ def svdvals(x: Array, /) -> Array:
     return call(SVDVALS, (x,))[0]
 
 
-def pinv(x: Array, /, *, rtol: float | Array | None = None) -> Array:
+def pinv(
+    x: Array,
+    /,
+    *,
+    rtol: float | Array | None = None,
+    rcond: float | Array | None = None,
+    atol: float | Array | None = None,
+    hermitian: bool = False,
+) -> Array:
     """Return the pseudo-inverses of matrices of shape (..., m, n).
 
     Parameters
     ----------
-    rtol : float or array, optional
-        Singular values up to `rtol` times the largest count as zero. An array gives one tolerance
-        for each matrix, and broadcasts with the batch. The default is max(m, n) times eps. In
-        half precision that is its own eps, and the product is limited to 1/16.
+    rtol, rcond : float or array, optional
+        Two names for one tolerance. Singular values up to that times the largest count as zero. An
+        array gives one for each matrix, and broadcasts with the batch. The default is max(m, n)
+        times eps. In half precision that is its own eps, and the product is limited to 1/16.
+    atol : float or array, optional
+        Singular values up to this count as zero too. Where it is positive, `rtol` defaults to 0.
+    hermitian : bool
+        Take each matrix to be Hermitian, and read only its lower triangle.
 
     Examples
     --------
@@ -70,10 +87,20 @@ def pinv(x: Array, /, *, rtol: float | Array | None = None) -> Array:
     array([[0.5, 0. ],
            [0. , 0. ]])
     """
-    return _with_tolerance(PINV, (x,), rtol)[0]
+    rtol, name = _relative("pinv", rtol, rcond)
+    if atol is None and hermitian is False:
+        return _with_tolerance(PINV, (x,), rtol, name)[0]
+    return _with_both(ABSOLUTE_PINV[flag("pinv", "hermitian", hermitian)], x, rtol, name, atol)
 
 
-def matrix_rank(x: Array, /, *, rtol: float | Array | None = None) -> Array:
+def matrix_rank(
+    x: Array,
+    /,
+    *,
+    rtol: float | Array | None = None,
+    atol: float | Array | None = None,
+    hermitian: bool = False,
+) -> Array:
     """Count the singular values that `pinv` would keep, as int64. A failed matrix has rank -1.
 
     Examples
@@ -81,7 +108,10 @@ def matrix_rank(x: Array, /, *, rtol: float | Array | None = None) -> Array:
     >>> linalg.matrix_rank(np.array([[[1.0, 2.0], [2.0, 4.0]]]))
     array([1])
     """
-    return _with_tolerance(MATRIX_RANK, (x,), rtol)[0]
+    if atol is None and hermitian is False:
+        return _with_tolerance(MATRIX_RANK, (x,), rtol, "rtol")[0]
+    operation = ABSOLUTE_RANK[flag("matrix_rank", "hermitian", hermitian)]
+    return _with_both(operation, x, rtol, "rtol", atol)
 
 
 def lstsq(
@@ -116,19 +146,44 @@ def lstsq(
     >>> result.solution, result.rank.item()
     (array([1., 2.]), 1)
     """
+    return LstsqResult(*_with_tolerance(LSTSQ, (a, b), *_relative("lstsq", rtol, rcond)))
+
+
+def _relative(function: str, rtol: Any, rcond: Any) -> tuple[Any, str]:
+    """Return the relative tolerance, and the name that it came by."""
     if rcond is None:
-        return LstsqResult(*_with_tolerance(LSTSQ, (a, b), rtol))
+        return rtol, "rtol"
     if rtol is not None:
-        raise TypeError("lstsq: rtol and rcond are the same tolerance, but got both. Give one.")
-    return LstsqResult(*_with_tolerance(LSTSQ, (a, b), rcond, "rcond"))
+        raise TypeError(
+            f"{function}: rtol and rcond are the same tolerance, but got both. Give one."
+        )
+    return rcond, "rcond"
 
 
 def _with_tolerance(
-    operation: Operation, arrays: Sequence[Array], rtol: float | Array | None, name: str = "rtol"
+    operation: Operation, arrays: Sequence[Array], rtol: Any, name: str
 ) -> Sequence[Array]:
-    if rtol is not None and not isinstance(rtol, Number):
+    if _is_array(rtol):
         return call(operation, (*arrays, rtol))
-    tolerance = None if rtol is None else real(operation.name, name, rtol)
+    return call(operation, arrays, (_number(operation.name, name, rtol),))
+
+
+def _with_both(operation: Operation, x: Array, rtol: Any, name: str, atol: Any) -> Array:
+    given = {name: rtol, "atol": 0.0 if atol is None else atol}
+    options = [
+        AN_OPERAND if _is_array(value) else _number(operation.name, key, value)
+        for key, value in given.items()
+    ]
+    operands = [value for value in given.values() if _is_array(value)]
+    return call(operation, (x, *operands), tuple(options))[0]
+
+
+def _is_array(tolerance: object) -> bool:
+    return tolerance is not None and not isinstance(tolerance, Number)
+
+
+def _number(function: str, name: str, given: object) -> float | None:
+    tolerance = None if given is None else real(function, name, given)
     if tolerance is not None and tolerance < 0:
-        raise ValueError(f"{operation.name}: {name} must not be negative, but got {rtol}.")
-    return call(operation, arrays, (tolerance,))
+        raise ValueError(f"{function}: {name} must not be negative, but got {given}.")
+    return tolerance

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from ..core.operation import Operation
 from ..core.ops.einsum import EINSUM
 from ..core.ops.matmul import MATMUL
+from ..core.ops.multi_dot import MULTI_DOT
 from ..core.ops.norms.norms import ENTRYWISE_NORM, FALLIBLE_NORM, NORM, VECTOR_NORM
 from ..core.ops.products import CROSS, OUTER, TENSORDOT, VECDOT
 from ..core.ops.structure import DIAGONAL, TRACE, TRANSPOSE
@@ -16,6 +17,7 @@ from .request import Request, checked
 _BY_AXES: dict[Operation, Callable[..., Array]] = {
     MATMUL: products.matmul,
     TENSORDOT: products.tensordot,
+    MULTI_DOT: products.multi_dot,
     EINSUM: products.einsum,
     VECDOT: products.vecdot,
     CROSS: products.cross,

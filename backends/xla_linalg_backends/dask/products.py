@@ -5,11 +5,13 @@ from functools import partial
 
 from ..core.errors import blamed_on
 from ..core.ops.einsum import labelled
+from ..core.ops.matmul import MATMUL
+from ..core.ops.multi_dot import chain_product
 from ..core.ops.products import contracted_axes
 from ..core.types import Array, Axes
 from .chunks import chunks_of, rechunked, require_known
 from .grid import Labels, aligned, batch_labels, own_labels
-from .request import Request, widened
+from .request import Request, checked, widened
 from .tasks import only_output
 
 
@@ -17,6 +19,16 @@ def matmul(request: Request, a: Array, b: Array) -> Array:
     rows, columns = ("m",) * (a.ndim > 1), ("n",) * (b.ndim > 1)
     labels = [(*batch_labels(a.ndim - 2), *rows, "k"), (*batch_labels(b.ndim - 2), "k", *columns)]
     return _summed(request, labels, batch_labels(len(request.problem.batch)) + rows + columns)
+
+
+def multi_dot(request: Request, *arrays: Array) -> Array:
+    """Each product is summed over its blocks before the next begins."""
+
+    def multiply(a: Array, b: Array) -> Array:
+        step = checked(MATMUL, (a, b), ())
+        return matmul(step, *step.operands)
+
+    return chain_product(multiply, arrays)
 
 
 def tensordot(request: Request, a: Array, b: Array, axes: int | tuple[Axes, Axes]) -> Array:

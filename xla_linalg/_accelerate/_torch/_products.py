@@ -71,3 +71,12 @@ def _matmul(ours: Ours, input: Tensor, other: Tensor) -> Any:
 def _bmm(ours: Ours, input: Tensor, mat2: Tensor) -> Any:
     require(input.ndim == mat2.ndim == 3 and len(input) == len(mat2))
     return _matmul(ours, input, mat2)
+
+
+@serves("einsum", arrays_from=1)
+def _einsum(ours: Ours, equation: str, /, *operands: Any) -> Any:
+    require(isinstance(equation, str))
+    if len(operands) == 1 and isinstance(operands[0], list | tuple):
+        operands = tuple(operands[0])
+    require(len(operands) > 1, "one operand")  # torch may return a view of it.
+    return ours(linalg.einsum, equation, *operands)

@@ -23,17 +23,12 @@ serves_unary(linalg.svdvals, "linalg.svdvals")
 
 @serves("linalg.eigh", signs="eigh")
 def _eigh(ours: Ours, input: Tensor, UPLO: str = "L") -> Any:
-    return result_types.linalg_eigh(ours(linalg.eigh, _lower(input, UPLO)))
+    return result_types.linalg_eigh(ours(linalg.eigh, input, UPLO=UPLO))
 
 
 @serves("linalg.eigvalsh")
 def _eigvalsh(ours: Ours, input: Tensor, UPLO: str = "L") -> Any:
-    return ours(linalg.eigvalsh, _lower(input, UPLO))
-
-
-def _lower(x: Tensor, triangle: str) -> Tensor:
-    require(is_matrix(x) and triangle.upper() in ("L", "U"))
-    return x if triangle.upper() == "L" else x.mH
+    return ours(linalg.eigvalsh, input, UPLO=UPLO)
 
 
 @serves("linalg.svd", signs="svd")
@@ -58,9 +53,12 @@ def _pinv(
     atol: float | None = None,
     rtol: float | None = None,
 ) -> Any:
-    require(not hermitian and atol is None)
     require_full_precision(input)
-    return ours(linalg.pinv, input, rtol=_number(rtol if rcond is None else rcond))
+    require(rcond is None or atol is None)
+    # torch's gradient takes the matrix to be general, though it reads only one triangle.
+    require(not (hermitian and input.requires_grad), "hermitian with a gradient")
+    options = {"rtol": _number(rtol), "rcond": _number(rcond), "atol": _number(atol)}
+    return ours(linalg.pinv, input, hermitian=hermitian, **options)
 
 
 @serves("pinverse")
@@ -78,8 +76,8 @@ def _matrix_rank(
     rtol: float | None = None,
     hermitian: bool = False,
 ) -> Any:
-    require(not hermitian and atol is None)
-    return ours(linalg.matrix_rank, input, rtol=_number(rtol))
+    options = {"rtol": _number(rtol), "atol": _number(atol)}
+    return ours(linalg.matrix_rank, input, hermitian=hermitian, **options)
 
 
 def _number(tolerance: object) -> object:

@@ -2,7 +2,8 @@
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from itertools import combinations
 from string import ascii_letters
 from typing import Any, NamedTuple
@@ -11,15 +12,29 @@ from ..backend import Backend
 from ..dtypes import Domain
 from ..operation import Composite
 from ..shapes import Problem, listed
-from ..types import Array, Outcome, Shape
+from ..types import Array, Axes, Outcome, Shape
 from .matmul import MATMUL
 
 _BROADCAST = 0x100  # The axes of an ellipsis are named by characters from here on, the last first.
 
 
 class _Term(NamedTuple):
-    array: Array
+    place: int  # among the operands, and then the results of the steps
     labels: str
+
+
+class Step(NamedTuple):
+    """A function of arrays and options, whose result is the next array."""
+
+    function: Callable[..., Array]
+    places: tuple[int, ...]
+    options: tuple[Any, ...]
+
+
+class Contraction(NamedTuple):
+    steps: list[Step]
+    sizes: dict[str, int]  # by label
+    products: list[tuple[int, int, int, int]]  # the count, m, k and n of each batch of products
 
 
 def labelled(subscripts: str, ranks: Sequence[int]) -> tuple[list[str], str]:
@@ -67,67 +82,140 @@ def _shapes(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Problem:
     return Problem((), {})
 
 
+class _Planning:
+    """Works on labels alone, and notes the steps that the arrays will take."""
+
+    def __init__(self, subscripts: str, shapes: Sequence[Shape]) -> None:
+        given, result = labelled(subscripts, [*map(len, shapes)])
+        self._sizes, self._shapes = _sizes(given, shapes), [*map(tuple, shapes)]
+        self.contraction = Contraction([], self._sizes, [])
+        terms = [self._distinct(_Term(*pair)) for pair in enumerate(given)]
+
+        def kept(*chosen: int) -> str:
+            """Return the labels of these terms that are still needed, in the result's order."""
+            own = "".join(terms[i].labels for i in chosen)
+            others = result + "".join(x.labels for i, x in enumerate(terms) if i not in chosen)
+            return "".join(x for x in dict.fromkeys(result + own) if x in own and x in others)
+
+        terms = [self._summed(term, kept(i)) for i, term in enumerate(terms)]
+        while len(terms) > 1:
+            pairs = [*combinations(range(len(terms)), 2)]
+            i, j = min(pairs, key=lambda pair: math.prod(self._shape(kept(*pair))))
+            terms[i] = self._product(terms[i], terms[j], kept(i, j))
+            del terms[j]
+        last = self._arranged(terms[0], [*result])
+        if len(shapes) == 1:
+            self._step(_copy, (last,), self._shapes[last])
+
+    def _shape(self, labels: Iterable[str]) -> Shape:
+        return tuple(self._sizes[label] for label in labels)
+
+    def _step(
+        self, function: Callable[..., Array], places: tuple[int, ...], shape: Shape, *options: Any
+    ) -> int:
+        self.contraction.steps.append(Step(function, places, options))
+        self._shapes.append(shape)
+        return len(self._shapes) - 1
+
+    def _reshaped(self, place: int, shape: Shape) -> int:
+        return (
+            place if shape == self._shapes[place] else self._step(_reshape, (place,), shape, shape)
+        )
+
+    def _distinct(self, term: _Term) -> _Term:
+        """Take the diagonal of a repeated label, and drop an axis that broadcasts."""
+        place, labels = term
+        own = dict(zip(labels, self._shapes[place], strict=True))
+        while label := next((label for label in labels if labels.count(label) > 1), ""):
+            axes = labels.index(label), labels.rindex(label)
+            labels = labels.replace(label, "", 1)[::-1].replace(label, "", 1)[::-1] + label
+            place = self._step(_diagonal, (place,), tuple(own[x] for x in labels), axes)
+        whole = "".join(label for label in labels if own[label] == self._sizes[label])
+        return _Term(self._reshaped(place, self._shape(whole)), whole)
+
+    def _summed(self, term: _Term, kept: str) -> _Term:
+        place, labels = term
+        left = "".join(label for label in labels if label in kept)
+        if axes := tuple(axis for axis, label in enumerate(labels) if label not in kept):
+            place = self._step(_sum, (place,), self._shape(left), axes)
+        return _Term(place, left)
+
+    def _arranged(self, term: _Term, groups: Sequence[str]) -> int:
+        """Give it an axis for each group of labels, of length 1 if it lacks them."""
+        place, own = term.place, [[x for x in group if x in term.labels] for group in groups]
+        labels = [label for group in own for label in group]
+        if labels != [*term.labels]:
+            order = tuple(map(term.labels.index, labels))
+            place = self._step(_permute, (place,), self._shape(labels), order)
+        return self._reshaped(place, tuple(math.prod(self._shape(group)) for group in own))
+
+    def _product(self, a: _Term, b: _Term, kept: str) -> _Term:
+        """Only the last labels become rows and columns, so that the leading axes stay a batch."""
+        summed = "".join(label for label in a.labels if label not in kept)
+        if not summed:
+            pair = tuple(self._arranged(term, [*kept]) for term in (a, b))
+            return _Term(self._step(_multiply, pair, self._shape(kept)), kept)
+        rows, columns = ("".join(x for x in kept if x not in term.labels)[-1:] for term in (b, a))
+        if rows and columns and kept.index(rows) > kept.index(columns):  # This spares a transpose.
+            a, b, rows, columns = b, a, columns, rows
+        batch = [label for label in kept if label not in (rows, columns)]
+        pair = (
+            self._arranged(a, [*batch, rows, summed]),
+            self._arranged(b, [*batch, summed, columns]),
+        )
+        count, m, k, n = (math.prod(self._shape(x)) for x in (batch, rows, summed, columns))
+        self.contraction.products.append((count, m, k, n))
+        place = self._step(_matmul, pair, (*self._shape(batch), m, n))
+        labels = "".join(batch) + rows + columns
+        return _Term(self._reshaped(place, self._shape(labels)), labels)
+
+
+def _copy(backend: Backend, x: Array) -> Array:
+    return x * 1
+
+
+def _reshape(backend: Backend, x: Array, shape: Shape) -> Array:
+    return backend.xp.reshape(x, shape)
+
+
+def _permute(backend: Backend, x: Array, order: Axes) -> Array:
+    return backend.xp.permute_dims(x, order)
+
+
+def _diagonal(backend: Backend, x: Array, axes: Axes) -> Array:
+    return backend.xp.linalg.diagonal(backend.xp.moveaxis(x, axes, (-2, -1)))
+
+
+def _sum(backend: Backend, x: Array, axes: Axes) -> Array:
+    return backend.xp.squeeze(backend.sum(x, axes, x.dtype), axis=axes)
+
+
+def _multiply(backend: Backend, a: Array, b: Array) -> Array:
+    return a * b
+
+
+def _matmul(backend: Backend, a: Array, b: Array) -> Array:
+    return backend.run(MATMUL, a, b)[0][0]
+
+
+@lru_cache(1024)
+def _remembered(subscripts: str, shapes: tuple[Shape, ...]) -> Contraction:
+    return _Planning(subscripts, shapes).contraction
+
+
+def contraction(subscripts: str, shapes: tuple[Shape, ...]) -> Contraction:
+    if all(type(size) is int for shape in shapes for size in shape):  # A symbolic size has no hash.
+        return _remembered(subscripts, shapes)
+    return _Planning(subscripts, shapes).contraction
+
+
 def _einsum(backend: Backend, *arguments: Any) -> Outcome:
-    *arrays, subscripts = arguments
-    given, result = labelled(subscripts, [x.ndim for x in arrays])
-    sizes = _sizes(given, [x.shape for x in arrays])
-    terms = [_distinct(backend, _Term(*pair), sizes) for pair in zip(arrays, given, strict=True)]
-
-    def kept(*chosen: int) -> str:
-        """Return the labels of these terms that are still needed, in the result's order."""
-        own = "".join(terms[i].labels for i in chosen)
-        others = result + "".join(x.labels for i, x in enumerate(terms) if i not in chosen)
-        return "".join(x for x in dict.fromkeys(result + own) if x in own and x in others)
-
-    terms = [_summed(backend, term, kept(i)) for i, term in enumerate(terms)]
-    while len(terms) > 1:
-        pairs = [*combinations(range(len(terms)), 2)]
-        i, j = min(pairs, key=lambda pair: math.prod([sizes[x] for x in kept(*pair)]))
-        terms[i] = _product(backend, terms[i], terms[j], kept(i, j), sizes)
-        del terms[j]
-    y = _arranged(backend, terms[0], [*result], sizes)
-    return (y * 1 if len(arrays) == 1 else y,), None
-
-
-def _distinct(backend: Backend, term: _Term, sizes: dict[str, int]) -> _Term:
-    """Take the diagonal of a repeated label, and drop an axis that broadcasts."""
-    xp, (x, labels) = backend.xp, term
-    while label := next((label for label in labels if labels.count(label) > 1), ""):
-        x = xp.moveaxis(x, (labels.index(label), labels.rindex(label)), (-2, -1))
-        rest = labels.replace(label, "", 1)[::-1].replace(label, "", 1)[::-1]
-        x, labels = xp.linalg.diagonal(x), rest + label
-    whole = "".join(label for label, n in zip(labels, x.shape, strict=True) if n == sizes[label])
-    return _Term(xp.reshape(x, tuple(sizes[label] for label in whole)), whole)
-
-
-def _summed(backend: Backend, term: _Term, kept: str) -> _Term:
-    x, labels = term
-    if axes := tuple(axis for axis, label in enumerate(labels) if label not in kept):
-        x = backend.xp.squeeze(backend.sum(x, axes, x.dtype), axis=axes)
-    return _Term(x, "".join(label for label in labels if label in kept))
-
-
-def _arranged(backend: Backend, term: _Term, groups: Sequence[str], sizes: dict[str, int]) -> Array:
-    """Return an array with an axis for each group of labels, of length 1 if it lacks them."""
-    own = [[label for label in group if label in term.labels] for group in groups]
-    order = tuple(term.labels.index(label) for group in own for label in group)
-    shape = tuple(math.prod([sizes[label] for label in group]) for group in own)
-    return backend.xp.reshape(backend.xp.permute_dims(term.array, order), shape)
-
-
-def _product(backend: Backend, a: _Term, b: _Term, kept: str, sizes: dict[str, int]) -> _Term:
-    """Only the last labels become rows and columns, so that the leading axes stay a batch."""
-    summed = "".join(label for label in a.labels if label not in kept)
-    if not summed:
-        left, right = (_arranged(backend, term, [*kept], sizes) for term in (a, b))
-        return _Term(left * right, kept)
-    rows, columns = ("".join(x for x in kept if x not in term.labels)[-1:] for term in (b, a))
-    batch = [label for label in kept if label not in (rows, columns)]
-    left = _arranged(backend, a, [*batch, rows, summed], sizes)
-    right = _arranged(backend, b, [*batch, summed, columns], sizes)
-    (product,), _ = backend.run(MATMUL, left, right)
-    labels = "".join(batch) + rows + columns
-    return _Term(backend.xp.reshape(product, tuple(sizes[label] for label in labels)), labels)
+    *operands, subscripts = arguments
+    arrays = dict(enumerate(operands))  # Each is read once, and then let go.
+    steps = contraction(subscripts, tuple(x.shape for x in operands)).steps
+    for place, (function, places, options) in enumerate(steps, len(operands)):
+        arrays[place] = function(backend, *map(arrays.pop, places), *options)
+    return [*arrays.values()], None
 
 
 EINSUM = Composite(

@@ -6,12 +6,14 @@ one vector towards another. No vector changes its own phase, so a loss must not 
 
 from collections.abc import Callable, Sequence
 
+from ...arrays import adjoint
+from ...backend import Backend
 from ...derivative import Derivative, Derivatives, Point
 from ...dtypes import real_of
 from ...fallback import spectra
-from ...operation import Output, Primitive
+from ...operation import Composite, Operation, Output, Primitive
 from ...shapes import SQUARE
-from ...types import Array
+from ...types import Array, Outcome
 from ..algebra import Algebra
 from .basis import shrunk, values_only, with_choice_of_basis
 from .pairs import is_unresolved
@@ -72,3 +74,13 @@ EIGH = Primitive(
     derivative=with_choice_of_basis(Derivative(_jvp, _vjp, "eigh"), SQUARE, _OUTPUTS, _align),
 )
 EIGVALSH = values_only("eigvalsh", EIGH, spectra.eigvalsh)
+
+
+def _of_upper_triangle(lower: Operation) -> Composite:
+    def portable(backend: Backend, x: Array) -> Outcome:
+        return backend.run(lower, adjoint(backend.xp, x))
+
+    return Composite(lower.name, SQUARE, portable, generated="never")  # A kernel reads any view.
+
+
+UPPER_EIGH, UPPER_EIGVALSH = map(_of_upper_triangle, (EIGH, EIGVALSH))
