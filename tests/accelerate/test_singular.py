@@ -83,18 +83,12 @@ def test_the_librarys_error_names_the_matrix_in_the_whole_batch(name, device, an
         CALLS[name](batch_with(1, device))
 
 
-def test_calls_that_keep_running_twice_are_tried_ever_less_often(monkeypatch):
-    regular, tries = torch.eye(3).repeat(20_000, 1, 1), []
-    run = registry.find(torch.Tensor).run
-    monkeypatch.setattr(
-        registry.find(torch.Tensor),
-        "run",
-        lambda *x, **options: tries.append(x[0]) or run(*x, **options),
-    )
+def test_calls_that_keep_running_twice_are_tried_ever_less_often():
+    regular = torch.eye(3).repeat(20_000, 1, 1)
     with accelerate("torch") as served:
         for _ in range(20):
             assert not torch.linalg.det(0 * regular).any()
-        assert tries.count(STRICT["det"]) == 3
+        assert served.declined["det", "a matrix is singular or failed"] == 3
         while not served.calls:
             torch.linalg.det(regular)
         torch.linalg.det(regular)

@@ -47,6 +47,8 @@ class Acceleration:
 
     @property
     def declined(self) -> Counter[tuple[str, str]]:
+        for update in self._tally.sources:
+            update()
         return Counter(self._tally.declined)
 
     def restore(self) -> None:

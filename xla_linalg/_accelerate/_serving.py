@@ -1,6 +1,6 @@
 """Runs another library's call on our routine, or says why not."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -26,39 +26,47 @@ _devices: dict[tuple[Backend, str], str] = {}
 class Ours:
     """Calls a function of `xla_linalg.linalg` on behalf of a library's call."""
 
-    def __init__(self, peer: str) -> None:
-        self._peer = peer
+    def __init__(self, peer: str, is_known_to_win: bool) -> None:
+        self._peer, self._is_known_to_win = peer, is_known_to_win
         self.name = ""  # of the first function, by which the call is counted
+        self.has_won: bool | None = None  # whether every `check` passed, if there was any
 
     def __call__(self, function: Callable[..., Any], /, *operands: Any, **options: Any) -> Any:
-        if not self.name:
+        if not (self.name or self._is_known_to_win):
             self.check(function, *operands, **options)
-        return self.at_any_size(function, *operands, **options)
+        return self._run(function, operands, options)
+
+    def at_any_size(self, function: Callable[..., Any], /, *operands: Any, **options: Any) -> Any:
+        return self._run(function, operands, options)
 
     def check(self, function: Callable[..., Any], /, *operands: Any, **options: Any) -> None:
         """Raise NotCovered unless we would be the faster."""
-        name = function.__name__
-        backend, arrays = _arrays(name, operands)
-        # What a failed matrix does within an `errstate` must not depend on the batch.
-        if _wins.SWITCHES.is_forced or (name in _CAN_FAIL and errstate.was_chosen()):
+        if self._is_known_to_win:
             return
-        if reason := _wins.why_not(self._peer, backend, name, operands, arrays, options):
-            raise NotCovered(reason)
-        if isinstance(kernels := backend.kernels(_device(backend, arrays[0])), str):
-            raise NotCovered(kernels)
+        name, before, self.has_won = function.__name__, self.has_won, False
+        backend, arrays = _covered(name, operands)
+        # What a failed matrix does within an `errstate` must not depend on the batch.
+        if not (_wins.SWITCHES.is_forced or (name in _CAN_FAIL and errstate.was_chosen())):
+            if reason := _wins.why_not(self._peer, backend, name, operands, arrays, options):
+                raise NotCovered(reason)
+            if isinstance(kernels := backend.kernels(_device(backend, arrays[0])), str):
+                raise NotCovered(kernels)
+        self.has_won = before is not False
 
-    def at_any_size(self, function: Callable[..., Any], /, *operands: Any, **options: Any) -> Any:
+    def _run(
+        self, function: Callable[..., Any], operands: Sequence[Any], options: Mapping[str, Any]
+    ) -> Any:
         name = function.__name__
-        backend, arrays = _arrays(name, operands)
+        backend, arrays = (_arrays if self._is_known_to_win else _covered)(name, operands)
         if not all(map(backend.is_plain, arrays)):
             raise NotThisTime(TRACING)
-        self.name = self.name or name
+        self.name, a = self.name or name, arrays[0]
         if name not in _CAN_FAIL or errstate.was_chosen():
             result = function(*operands, **options)
         else:
-            require(arrays[0].ndim >= 2, "not a matrix")
+            require(a.ndim >= 2, "not a matrix")
             # We could not wait to see whether a matrix fails.
-            if backend.is_capturing(_device(backend, arrays[0])):
+            if not backend.can_read(a) and backend.is_capturing(_device(backend, a)):
                 raise NotThisTime("a graph is being captured")
             result = checked(backend, function, operands, options, self._peer == backend.name)
         return with_fixed_signs(name, result) if name in HAVE_FREE_SIGNS else result
@@ -95,12 +103,17 @@ def _like(result: tuple[Any, ...], parts: Sequence[Any]) -> Any:
 
 
 def _arrays(name: str, operands: Sequence[Any]) -> tuple[Backend, list[Array]]:
-    """Decline mixed dtypes and empty arrays, which each library treats in its own way."""
     given = operands[0] if name == "multi_dot" else operands
-    arrays = [x for x in given if not isinstance(x, int | str)]
+    arrays = [x for x in given if not isinstance(x, (int, str))]
     backend = registry.find(type(arrays[0])) if arrays else None
     if backend is None:
         raise NotCovered("not a plain array")
+    return backend, arrays
+
+
+def _covered(name: str, operands: Sequence[Any]) -> tuple[Backend, list[Array]]:
+    """Decline mixed dtypes and empty arrays, which each library treats in its own way."""
+    backend, arrays = _arrays(name, operands)
     dtype = arrays[0].dtype
     require(_is_covered(backend, dtype), "a dtype that we have no kernels for")
     for position, x in enumerate(arrays):

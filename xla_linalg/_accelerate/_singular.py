@@ -105,7 +105,8 @@ def _doubtful(
     """Return the results, and a mask of the matrices that failed, if any did."""
     if backend.is_watched(arrays):
         arrays = [*map(backend.detach, arrays)]
-    outputs, codes = backend.run(STRICT[name], *arrays, options=options)
+    operation = STRICT[name]
+    outputs, codes = backend.plan(operation, arrays, options, "").run(arrays, True)
     return outputs, codes != 0 if codes is not None and codes.any() else None
 
 

@@ -2,6 +2,7 @@
 
 import threading
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ class Total:
 class Tally:
     def __init__(self) -> None:
         self.targets: dict[str, None] = {}  # whose library has been imported
+        self.sources: list[Callable[[], None]] = []  # Each brings `declined` up to date.
         self.calls: Counter[str] = Counter()
         self.declined: dict[tuple[str, str], int] = defaultdict(
             int

@@ -42,6 +42,7 @@ class Job(ctypes.Structure):
         ("tolerance", ctypes.c_double),
         ("output_bytes", _Index * 3),
         ("operands", _Operand * 3),
+        ("strict", _Index),
     )
 
 

@@ -14,9 +14,9 @@ from .._target import Target
 
 class TorchTarget(Target):
     signs_lone_matrices = True
-    entries = staticmethod(torch.Tensor.numel)
     describe = staticmethod(attrgetter("shape", "dtype", "is_cuda", "is_cpu", "requires_grad"))
     is_compiling = staticmethod(is_dynamo_compiling)
+    has_modes = staticmethod(_compat.function_mode_is_on)
     mode: Any = staticmethod(torch.is_grad_enabled)
 
     def __init__(self, one_thread: bool = False) -> None:

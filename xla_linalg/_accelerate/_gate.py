@@ -1,0 +1,111 @@
+"""The first look at a call, which is all that a small one pays for.
+
+A small product takes about 10 us in torch and 1 us in NumPy, and each test here about 0.1 us. So
+these functions are flat, and they only count what they decline: `Target` tells the handles later.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from xla_linalg_backends.core import errstate, reentrancy
+
+from . import _wins
+
+if TYPE_CHECKING:
+    from ._function import Function
+
+VALUES = frozenset((str, int, float, bool, type(None)))
+REASONS = _wins.LONE, _wins.SMALL, _wins.LARGE  # in the order of `Function.counts`
+
+
+def gate(function: "Function", least_bytes: int, has_one_batch: bool) -> Callable[..., Any]:
+    """With `has_one_batch`, no call wins unless its first argument has batch axes."""
+    target, original, counts = function.target, function.original, function.counts
+    classes, is_compiling, has_modes = target.classes, target.is_compiling, target.has_modes
+    maybe_guarded, maybe_chosen = reentrancy.maybe_guarded, errstate.state.maybe_set
+    switches, looked_at, needs_care = _wins.SWITCHES, function.looked_at, function.needs_care
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if is_compiling():
+            return original(*args, **kwargs)
+        if not switches.is_quick or has_modes() or maybe_chosen():
+            return looked_at(args, kwargs)
+        size = 0
+        try:
+            for x in (*args, *kwargs.values()) if kwargs else args:
+                if type(x) in classes:
+                    size += x.nbytes
+                elif type(x) not in VALUES:
+                    size = -1
+                    break
+        except RuntimeError:  # A sparse tensor has no such size.
+            size = -1
+        if size <= 0:
+            return looked_at(args, kwargs)
+        if maybe_guarded() and reentrancy.is_guarded():
+            return original(*args, **kwargs)
+        if has_one_batch and args and type(x := args[0]) in classes and x.ndim < 3:
+            counts[0] += 1
+        elif size < least_bytes:
+            counts[1] += 1
+        else:
+            return looked_at(args, kwargs)
+        return function.by_library(args, kwargs) if needs_care else original(*args, **kwargs)
+
+    return call
+
+
+def product_gate(function: "Function", least_bytes: int) -> Callable[..., Any]:
+    """The same for a product, which programs call far more often than all the rest."""
+    target, original, counts = function.target, function.original, function.counts
+    classes, is_compiling, has_modes = target.classes, target.is_compiling, target.has_modes
+    maybe_guarded, switches, looked_at = (
+        reentrancy.maybe_guarded,
+        _wins.SWITCHES,
+        function.looked_at,
+    )
+    is_recording, longest = target.is_recording, _wins.LONGEST_PRODUCT_AXIS
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if is_compiling():
+            return original(*args, **kwargs)
+        if kwargs or len(args) != 2 or not switches.is_quick or has_modes():
+            return looked_at(args, kwargs)
+        a, b = args
+        if type(a) not in classes or type(b) not in classes or maybe_guarded():
+            return looked_at(args, kwargs)
+        try:
+            if a.nbytes + b.nbytes < least_bytes:
+                reason = 1
+            elif a.ndim < 3 and b.ndim < 3:
+                reason = 0
+            else:
+                reason = 2 if not is_recording() and a.ndim and a.shape[-1] > longest else -1
+        except RuntimeError:
+            reason = -1
+        if reason < 0:
+            return looked_at(args, kwargs)
+        counts[reason] += 1
+        return original(a, b)
+
+    return call
+
+
+def operator_gate(function: "Function", least_bytes: int) -> Callable[..., Any]:
+    """No compiler reads an operator's code, and no mode asks which function it is."""
+    classes, original, counts = function.target.classes, function.original, function.counts
+    switches, other_sizes = _wins.SWITCHES, product_gate(function, least_bytes)
+
+    def call(a: Any, b: Any) -> Any:
+        try:
+            is_small = (
+                type(a) in classes and type(b) in classes and a.nbytes + b.nbytes < least_bytes
+            )
+        except RuntimeError:
+            is_small = False
+        if is_small and switches.is_quick:
+            counts[1] += 1
+            return original(a, b)
+        return other_sizes(a, b)
+
+    return call
