@@ -20,7 +20,11 @@ from ._target import Target
 TARGETS: dict[str, dict[str, str]] = {
     "sklearn": {},  # `_standard.py` finds the array-api-compat that each of these two vendors.
     "scipy": {},
+    "numpy": {"numpy": "._numpy"},
+    "scipy.linalg": {"scipy.linalg": "._scipy_linalg"},
     "torch": {"torch": "._torch"},
+    "cupy": {"cupy": "._cupy"},
+    "array_api_compat": {f"array_api_compat.{x}": "._standard" for x in _standard.LIBRARIES},
 }
 _VENDORING = ("sklearn", "scipy")
 _lock = threading.RLock()  # Switching on and off changes what all threads see.

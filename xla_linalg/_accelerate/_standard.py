@@ -1,13 +1,16 @@
 """Serves the standard's functions in a namespace of array-api-compat, or of a vendored copy."""
 
 import sys
+from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
 from .. import linalg
-from ._serving import NotCovered, Ours
+from ._cupy import as_cupy_would
+from ._numpy import as_numpy_would
+from ._serving import NotCovered, Ours, require
 from ._signs import HAVE_FREE_SIGNS
 from ._target import Target
 
@@ -20,6 +23,13 @@ _STANDARD = (
 )
 # Under an older standard, code may rely on NumPy's real result for a real spectrum.
 _SINCE_2025 = ("eig", "eigvals")
+_KEYWORDS = {"full_matrices", "keepdims", "mode", "ord", "rtol", "upper"}
+_RESULT_TYPES = {"eig": "Eig", "eigh": "Eigh", "qr": "QR", "slogdet": "Slogdet", "svd": "SVD"}
+_RUN: dict[str, Callable[..., Any]] = {
+    "numpy": as_numpy_would,
+    "torch": Ours.__call__,
+    "cupy": as_cupy_would,
+}
 
 
 def target(namespace: ModuleType) -> Target:
@@ -32,19 +42,40 @@ def target(namespace: ModuleType) -> Target:
         served = Target(library, sys.modules[library].ndarray)
     served.signs_lone_matrices = package == "scipy" or library == "torch"
     served.calls_another = True
+    translation = partial(_translation, namespace, library)
     for name in _STANDARD + _SINCE_2025 * (namespace.__array_api_version__ >= "2025.12"):
         signs = name if name in HAVE_FREE_SIGNS else ""
         if signs and package == "sklearn":
             served.serves(namespace.linalg, name)(_with_the_librarys_signs)
         else:
-            served.serves(namespace.linalg, name, signs=signs)(partial(_translation, name))
+            # As under "numpy" and "cupy", a declined call is untouched.
+            signs *= served.signs_lone_matrices
+            served.serves(namespace.linalg, name, signs=signs)(partial(translation, name))
     for owner in (namespace, namespace.linalg):
-        served.serves(owner, "matmul", product=True)(partial(_translation, "matmul"))
+        served.serves(owner, "matmul", product=True)(partial(translation, "matmul"))
+    served.serves(namespace, "einsum", arrays_from=1)(_einsum)
     return served
 
 
-def _translation(name: str, ours: Ours, /, *args: Any, **kwargs: Any) -> Any:
-    return ours(getattr(linalg, name), *args, **kwargs)
+def _translation(
+    namespace: ModuleType, library: str, name: str, ours: Ours, /, *args: Any, **kwargs: Any
+) -> Any:
+    require(args and kwargs.keys() <= _KEYWORDS)
+    require(name != "matrix_power" or args[-1] != 1)  # The library may return its argument.
+    if name == "cholesky" and library != "torch" and kwargs.get("upper"):
+        args = tuple(x.mT.conj() for x in args)  # For these two it reads the lower triangle.
+    result = _RUN[library](ours, getattr(linalg, name), *args, **kwargs)
+    if name not in _RESULT_TYPES:
+        return result
+    if library == "torch":
+        return getattr(sys.modules["torch"].return_types, f"linalg_{name}")(result)
+    result_type = getattr(namespace.linalg, f"{_RESULT_TYPES[name]}Result", None)
+    return result_type(*result) if result_type else tuple(result)
+
+
+def _einsum(ours: Ours, subscripts: str, /, *operands: Any) -> Any:
+    require(len(operands) > 1, "one operand")  # Its result may be a view, which callers write to.
+    return ours(linalg.einsum, subscripts, *operands)
 
 
 def _with_the_librarys_signs(ours: Ours, /, *args: Any, **kwargs: Any) -> Any:

@@ -3,12 +3,13 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 
+from . import reentrancy
 from .arrays import device_of
 from .errors import LinAlgError
 from .fallback.factors import Factors
@@ -243,7 +244,7 @@ class Backend(ABC):
 
     def scope(self, device: str) -> AbstractContextManager[object]:
         """Return the context in which portable code runs."""
-        return nullcontext()
+        return reentrancy.guard_if_needed()
 
     def adopt(self, x: Array) -> Array:
         """Return an argument as the library's plain array type."""

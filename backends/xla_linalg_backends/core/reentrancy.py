@@ -18,6 +18,17 @@ def guard_if_needed() -> AbstractContextManager[None]:
     return guard() if _needs else _NO_GUARD
 
 
+def guarding(context: AbstractContextManager[object]) -> AbstractContextManager[object]:
+    """Return the context, with a guard if one is needed."""
+    return _with_guard(context) if _needs else context
+
+
+@contextmanager
+def _with_guard(context: AbstractContextManager[object]) -> Iterator[None]:
+    with guard(), context:
+        yield
+
+
 @contextmanager
 def needing_guards() -> Iterator[None]:
     """Say that some library's functions are replaced, for as long as this lasts."""

@@ -12,6 +12,7 @@ import cupy
 from cupy.cuda import Device, Event, alloc, get_current_stream, runtime
 from cupy_backends.cuda.stream import get_default_stream_ptr
 
+from ..core import reentrancy
 from ..core.backend import Backend, Kernels
 from ..core.types import Array, Layout, Runner, Shape, describe_strided
 from ..cuda.availability import kernels_or_warn
@@ -49,8 +50,7 @@ class CupyBackend(Backend):
         return type(x) is cupy.ndarray
 
     def scope(self, device: str) -> AbstractContextManager[object]:
-        context: AbstractContextManager[object] = Device(_index(device))
-        return context
+        return reentrancy.guarding(Device(_index(device)))
 
     def to_numpy(self, x: Array) -> Array:
         return x.get()

@@ -10,6 +10,7 @@ from typing import Any
 import array_api_compat.numpy
 import numpy as np
 
+from ..core import reentrancy
 from ..core.backend import Backend, Kernels, Routines
 from ..core.fallback.sums import LONGEST_RUNNING_SUM
 from ..core.types import Array, Axes, Layout, Shape, describe_strided
@@ -75,7 +76,7 @@ class NumpyBackend(Backend):
         return LONGEST_RUNNING_SUM * (16 if adjacent else 1)
 
     def scope(self, device: str) -> AbstractContextManager[object]:
-        return np.errstate(all="ignore")
+        return reentrancy.guarding(np.errstate(all="ignore"))
 
     def adopt(self, x: Array) -> Array:
         return np.asarray(x)

@@ -1,0 +1,112 @@
+"""The "scipy.linalg" target."""
+
+import numpy as np
+import pytest
+import scipy.linalg
+
+from xla_linalg import accelerate
+
+from .comparison import DTYPES, check, operands
+
+pytestmark = pytest.mark.usefixtures("any_size")
+
+SERVED = {
+    "inv(a)": "inv",
+    "solve(a, b[0], overwrite_a=False)": "solve",
+    "solve(real, v)": "solve",
+    "solve(up, b, assume_a='pos')": "cholesky",
+    "solve(low, b, lower=True, assume_a='pos')": "cholesky",
+    "det(a)": "det",
+    "lu_factor(a)": "lu_factor",
+    "lu_solve(lu_factor(a), b)": "lu_factor lu_solve",
+    "lu_solve(lu_factor(a), v, trans=2)": "lu_factor lu_solve",
+    "cholesky(up)": "cholesky",
+    "cholesky(low, True)": "cholesky",
+    "cho_factor(np.triu(p))": "cholesky",
+    "cho_solve((up, False), b)": "cholesky_solve",
+    "cho_solve(cho_factor(low, lower=True), b)": "cholesky cholesky_solve",
+    "solve_triangular(a, b)": "solve_triangular",
+    "solve_triangular(a, b, 'T', lower=True)": "solve_triangular",
+    "solve_triangular(a, v, 2, unit_diagonal=True)": "solve_triangular",
+    "qr(tall)": "qr",
+    "qr(wide, mode='economic')": "qr",
+    "eigh(low)": "eigh",
+    "eigh(up, lower=False, subset_by_index=[1, 2])": "eigh",
+    "eigh(a + a.mT.conj(), low)": "eigh_generalized",
+    "eigvalsh(low)": "eigvalsh",
+    "eigvalsh(a + a.mT.conj(), up, lower=False)": "eigvalsh_generalized",
+    "eig(a)": "eig",
+    "eig(p)": "eig",
+    "eigvals(a)": "eigvals",
+    "svd(wide)": "svd",
+    "svd(tall, False)": "svd",
+    "svd(tall, compute_uv=False)": "svdvals",
+    "svdvals(tall)": "svdvals",
+    "pinv(tall)": "pinv",
+    "pinv(tall, rtol=0.5)": "pinv",
+    "polar(tall)": "polar",
+    "expm(a)": "matrix_exp",
+}
+NOT_SERVED = [
+    "inv(a[0, 0])",
+    "inv(a.tolist())",
+    "inv(wide)",
+    "inv(np.ma.masked_greater(a, 5))",
+    "inv((9 * a).astype(int))",
+    "inv(np.triu(a), assume_a='upper triangular')",
+    "inv(0 * a)",
+    "solve(a, b, transposed=True)",
+    "solve(a, b, assume_a='any')",
+    "solve(-p, b, assume_a='pos')",
+    "solve(a, b * np.nan)",
+    "solve(p, b * np.nan, assume_a='pos')",
+    "lu_factor(0 * a)",
+    "lu_solve((a, np.full((2, 5, 4), 3, 'int32')), b * np.nan)",
+    "cholesky(-p)",
+    "cholesky(p + np.tril(a * np.nan, -1))",
+    "solve_triangular(0 * a, b)",
+    "qr(a, pivoting=True)",
+    "eigh(p, -p)",
+    "eigh(p, p, type=2)",
+    "eigh(p, subset_by_index=[1, 4])",
+    "eigh(p, driver='gv')",
+    "eigvals(a, p)",
+    "svd(a * np.inf)",
+    "svd(a, lapack_driver='any')",
+    "pinv(a, atol=1)",
+    "polar(a, 'left')",
+    "det(1e200 * a)",
+    "expm(1e3 * a)",
+]
+
+
+def names(dtype):
+    return {"np": np, **operands(dtype)}
+
+
+def qualified(expression):
+    """Look each function up at the time of the call."""
+    for name in ("lu_factor", "cho_factor"):
+        expression = expression.replace(f"({name}", f"(linalg.{name}")
+    return f"linalg.{expression}"
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("expression", SERVED)
+def test_a_served_call_gives_scipys_result(expression, dtype):
+    given = {"linalg": scipy.linalg, **names(dtype)}
+    assert check("scipy.linalg", qualified(expression), given) == SERVED[expression]
+
+
+@pytest.mark.parametrize("expression", NOT_SERVED)
+def test_other_calls_get_scipys_result_error_or_warning(expression):
+    given = {"linalg": scipy.linalg, **names("float64")}
+    assert not check("scipy.linalg", qualified(expression), given, may_raise=True)
+
+
+@pytest.mark.parametrize("expression", ["inv(a)", "solve(a, b)", "solve(p, b, assume_a='pos')"])
+def test_an_ill_conditioned_matrix_warns_though_no_pivot_is_small(expression):
+    a = np.eye(24, dtype="float32") - np.tri(24, k=-1, dtype="float32")
+    given = {"linalg": scipy.linalg, "a": a[None], "p": (a @ a.T)[None], "b": a[None]}
+    with accelerate("scipy.linalg"), pytest.warns(scipy.linalg.LinAlgWarning):
+        eval(qualified(expression), given)

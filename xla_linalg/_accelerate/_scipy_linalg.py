@@ -1,0 +1,300 @@
+"""The batched calls of `scipy.linalg` in terms of ours, with SciPy's arguments and results.
+
+An `overwrite_` argument only permits, and `check_finite` need not be read: any call with NaN or inf
+goes to SciPy.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from xla_linalg_backends.core import errstate
+from xla_linalg_backends.core.arrays import mirrored
+from xla_linalg_backends.core.types import Array
+
+from .. import linalg
+from ._numpy._warnings import require_finite, without_warnings
+from ._products import promoted
+from ._serving import NotThisTime, Ours, require
+from ._target import Target
+
+_TARGET = Target("scipy.linalg", np.ndarray)
+_TRANSPOSITIONS = {0: "N", 1: "T", 2: "C", "N": "N", "T": "T", "C": "C"}
+
+
+def target(module: ModuleType) -> Target:
+    return _TARGET
+
+
+def _serves(name: str, **options: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    return _TARGET.serves(scipy.linalg, name, **options)
+
+
+def _call(ours: Ours, function: Callable[..., Any], /, *arrays: Array, **options: Any) -> Any:
+    """SciPy refuses NaN and inf even in a triangle that it does not read."""
+    require(any(x.ndim > 2 for x in arrays), "no batch axes")
+    floating = promoted(arrays)
+    ours.check(function, *floating, **options)
+    if not errstate.was_chosen():
+        for x in floating:
+            require_finite(x)
+    return ours.at_any_size(function, *floating, **options)
+
+
+@cache
+def _sequence(name: str) -> Callable[[Sequence[Any]], Any]:
+    """Several results come in a list or in a tuple, by function and by version."""
+    return type(getattr(scipy.linalg, name)(np.ones((1, 1, 1))))
+
+
+def _lower_triangle(a: Array, lower: object) -> Array:
+    return a if lower else a.mT.conj()
+
+
+# Linear systems
+
+
+def _require_no_warning(a: Array, inverse: Array) -> None:
+    """SciPy warns if a condition number in the 1-norm is above 1 / eps. No pivot need be small."""
+    if errstate.was_chosen():
+        return
+    limit = 0.5 / np.finfo(inverse.dtype).eps
+    with np.errstate(all="ignore"):
+        squares = [np.vecdot(x, x).real for x in (_flat(a), _flat(inverse))]
+        doubtful = ~(a.shape[-1] * np.sqrt(squares[0]) * np.sqrt(squares[1]) < limit)
+        norms = [np.linalg.matrix_norm(x[doubtful], ord=1) for x in (a, inverse)]
+        if not np.all(norms[0] * norms[1] < limit):
+            raise NotThisTime("a matrix is ill-conditioned")
+
+
+def _flat(x: Array) -> Array:
+    return x.reshape(*x.shape[:-2], -1)
+
+
+@_serves("inv")
+def _inv(
+    ours: Ours,
+    a: Array,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    *,
+    assume_a: str | None = None,
+) -> Array:
+    require(assume_a in (None, "gen", "general"))
+    inverse = _call(ours, linalg.inv, a)
+    _require_no_warning(a, inverse)
+    return inverse
+
+
+@_serves("solve")
+def _solve(
+    ours: Ours,
+    a: Array,
+    b: Array,
+    lower: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    assume_a: str | None = None,
+    transposed: bool = False,
+) -> Array:
+    is_definite = assume_a in ("pos", "positive definite")
+    require((is_definite or assume_a in (None, "gen", "general")) and not transposed)
+    a, b = promoted((a, b))
+    if is_definite:
+        factor = _call(ours, linalg.cholesky, _lower_triangle(a, lower))
+        require_finite(b)
+        x = ours(linalg.cholesky_solve, b, factor)
+        whole = mirrored(np, _lower_triangle(a, lower))
+        _require_no_warning(whole, ours(linalg.cholesky_inverse, factor))
+    else:
+        x = _call(ours, linalg.solve, a, b)
+        _require_no_warning(a, ours(linalg.inv, a))
+    return x
+
+
+@_serves("det")
+def _det(ours: Ours, a: Array, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+    """The result is in double precision, so that it overflows less."""
+    require(a.dtype.char in "fdFD", "a dtype that we have no kernels for")
+    double = a.astype(np.promote_types(a.dtype, np.float64), copy=False)
+    return without_warnings(_call(ours, linalg.det, double))
+
+
+@_serves("lu_factor")
+def _lu_factor(ours: Ours, a: Array, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    lu, pivots = _call(ours, linalg.lu_factor, a)
+    return _sequence("lu_factor")((lu, pivots - 1))
+
+
+@_serves("lu_solve", arrays_from=1)
+def _lu_solve(
+    ours: Ours,
+    lu_and_piv: Sequence[Array],
+    b: Array,
+    trans: int = 0,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Array:
+    lu, pivots = lu_and_piv
+    lu, b = promoted((lu, b))
+    require(lu.ndim > 2, "no batch axes")
+    require(trans in (0, 2) or (trans == 1 and lu.dtype.kind == "f"))
+    x = ours(linalg.lu_solve, lu, pivots + 1, b, adjoint=bool(trans))
+    require_finite(b)
+    return x
+
+
+@_serves("cholesky")
+def _cholesky(
+    ours: Ours, a: Array, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> Array:
+    return _call(ours, linalg.cholesky, a, upper=not lower)
+
+
+@_serves("cho_factor")
+def _cho_factor(
+    ours: Ours, a: Array, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> Any:
+    """SciPy leaves the other triangle undefined."""
+    factor = _cholesky(ours, a, lower)
+    return _sequence("cho_factor")((factor, np.full(a.shape[:-2], lower)))
+
+
+@_serves("cho_solve", arrays_from=1)
+def _cho_solve(
+    ours: Ours,
+    c_and_lower: Sequence[Any],
+    b: Array,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Array:
+    factor, lower = c_and_lower
+    require(factor.ndim > 2, "no batch axes")
+    if np.any(lower) != np.all(lower):  # `cho_factor` gives a flag for each matrix.
+        raise NotThisTime("both triangles in one batch")
+    return _call(ours, linalg.cholesky_solve, b, factor, upper=not np.all(lower))
+
+
+@_serves("solve_triangular")
+def _solve_triangular(
+    ours: Ours,
+    a: Array,
+    b: Array,
+    trans: int | str = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Array:
+    require(trans in _TRANSPOSITIONS)
+    if _TRANSPOSITIONS[trans] == "T":
+        a, lower = a.mT, not lower
+    options = {"unit_diagonal": bool(unit_diagonal), "adjoint": _TRANSPOSITIONS[trans] == "C"}
+    return _call(ours, linalg.solve_triangular, a, b, upper=not lower, **options)
+
+
+# Decompositions
+
+
+@_serves("qr")
+def _qr(
+    ours: Ours,
+    a: Array,
+    overwrite_a: bool = False,
+    *,
+    mode: str = "full",
+    pivoting: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    require(mode in ("full", "economic") and not pivoting)
+    factors = _call(ours, linalg.qr, a, mode="complete" if mode == "full" else "reduced")
+    return _sequence("qr")(factors)
+
+
+@_serves("eigh")
+def _eigh(
+    ours: Ours,
+    a: Array,
+    b: Array | None = None,
+    *,
+    lower: bool = True,
+    eigvals_only: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    type: int = 1,
+    check_finite: bool = True,
+    subset_by_index: Sequence[int] | None = None,
+) -> Any:
+    require(type == 1 and (b is None or b.shape[-2:] == a.shape[-2:]))
+    first, last = (0, a.shape[-1] - 1) if subset_by_index is None else subset_by_index
+    require(0 <= first <= last < a.shape[-1])
+    arrays = [_lower_triangle(x, lower) for x in (a, b) if x is not None]
+    name = ("eigvalsh" if eigvals_only else "eigh") + "_generalized" * (b is not None)
+    result = _call(ours, getattr(linalg, name), *arrays)
+    if eigvals_only:
+        return np.ascontiguousarray(result[..., first : last + 1])
+    return _sequence("eigh")([np.ascontiguousarray(y[..., first : last + 1]) for y in result])
+
+
+@_serves("eigvalsh")
+def _eigvalsh(ours: Ours, a: Array, b: Array | None = None, **options: Any) -> Array:
+    return _eigh(ours, a, b, eigvals_only=True, **options)
+
+
+@_serves("eig")
+def _eig(ours: Ours, a: Array, *, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    values, vectors = _call(ours, linalg.eig, a)
+    if a.dtype.kind == "f" and not values.imag.any():
+        vectors = vectors.real.copy()
+    return _sequence("eig")((values, vectors))
+
+
+@_serves("eigvals")
+def _eigvals(ours: Ours, a: Array, *, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    return _call(ours, linalg.eigvals, a)
+
+
+@_serves("svd")
+def _svd(
+    ours: Ours,
+    a: Array,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    lapack_driver: str = "gesdd",
+) -> Any:
+    require(lapack_driver in ("gesdd", "gesvd"))
+    if not compute_uv:
+        return _svdvals(ours, a)
+    return _sequence("svd")(_call(ours, linalg.svd, a, full_matrices=bool(full_matrices)))
+
+
+@_serves("svdvals")
+def _svdvals(ours: Ours, a: Array, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+    return _call(ours, linalg.svdvals, a)
+
+
+# Functions of a matrix
+
+
+@_serves("pinv")
+def _pinv(ours: Ours, a: Array, *, rtol: float | None = None, check_finite: bool = True) -> Array:
+    require(rtol is None or isinstance(rtol, float | int))
+    return _call(ours, linalg.pinv, a, rtol=rtol)
+
+
+@_serves("polar")
+def _polar(ours: Ours, a: Array, side: str = "right") -> Any:
+    require(side == "right")
+    return _sequence("polar")(_call(ours, linalg.polar, a))
+
+
+@_serves("expm")
+def _expm(ours: Ours, A: Array) -> Array:
+    return without_warnings(_call(ours, linalg.matrix_exp, A))
