@@ -1,4 +1,4 @@
-"""The tests that each project installs with itself."""
+"""The tests that each project installs with itself, or keeps in its repository."""
 
 import json
 import os
@@ -17,6 +17,9 @@ class Project(NamedTuple):
     package: str
     files: tuple[str, ...]  # patterns, since a file may move between versions
     selection: str = ""  # for pytest's -k
+    targets: str = ""  # if they are not named as the package is
+    served: str = ""  # functions of ours that the tests must reach
+    checkout: Path | None = None  # where the files are, if not in the package
 
     def version(self) -> str:
         return f"{self.package} {import_module(self.package).__version__}"
@@ -25,18 +28,23 @@ class Project(NamedTuple):
         print(
             f"\n{self.package} on {device}, {'with' if accelerated else 'without'} us", flush=True
         )
-        root = Path(import_module(self.package).__path__[0])
+        root = self.checkout or Path(import_module(self.package).__path__[0])
         arguments = [
             *(str(min(root.glob(name), default=root / name)) for name in self.files),
             *(f"--rootdir={root}", "-k", self.selection),
             *("-c", os.devnull),  # Or the settings of a project around the environment would apply.
             *["-p", "conformance.accelerated.plugin"] * accelerated,
         ]
+        targets = self.targets or self.package
         # SciPy takes a list in place of "1", which scikit-learn insists on.
         libraries = json.dumps(["numpy", "torch", *["cupy"] * (device == "cuda")])
-        switch = libraries if self.package == "scipy" else "1"
-        variables = {"SCIPY_ARRAY_API": switch, "SCIPY_DEVICE": device}
-        return run_pytest(arguments, {**variables, "CONFORMANCE_TARGET": self.package}, only)
+        variables = {
+            "SCIPY_ARRAY_API": {"scipy": libraries, "sklearn": "1"}.get(targets, ""),
+            "SCIPY_DEVICE": device,
+            "CONFORMANCE_TARGETS": targets,
+            "CONFORMANCE_SERVED": self.served,
+        }
+        return run_pytest(arguments, variables, only)
 
 
 PROJECTS = {
@@ -62,5 +70,25 @@ PROJECTS = {
             "spatial/transform/tests/test_rigid_transform.py",
             "spatial/transform/tests/test_rotation.py",
         ),
+    ),
+    "numpy": Project(
+        "numpy",
+        ("linalg/tests", "_core/tests/test_einsum.py", "_core/tests/test_multiarray.py"),
+        "not test_multiarray or matmul",
+        served="cholesky det eig eigh eigvals eigvalsh einsum geqrf inv matmul orgqr slogdet solve "
+        "svd svdvals",
+    ),
+    "scipy.linalg": Project(
+        "scipy",
+        tuple(
+            f"linalg/tests/test_{name}.py"
+            for name in (
+                *("basic", "batch", "decomp", "decomp_cholesky", "decomp_lu", "decomp_polar"),
+                *("matfuncs", "procrustes", "solvers"),
+            )
+        ),
+        targets="scipy.linalg numpy",
+        served="cholesky cholesky_solve det eig eigh eigvals inv lu_factor lu_solve matrix_exp "
+        "pinv polar qr solve solve_triangular svd svdvals",
     ),
 }

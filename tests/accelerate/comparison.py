@@ -58,14 +58,16 @@ def _assert_alike(found, expected, expression):
         if "eig(" in expression:
             found, expected = _sorted(*found), _sorted(*expected)
         has_free_signs = any(name in expression for name in ("eig(", "eigh(", "svd("))
+        # On the CPU, QR has LAPACK's signs. cuSOLVER promises none.
+        has_free_signs |= "qr(" in expression and hasattr(expected[0], "get")
         for position, (x, y) in enumerate(zip(found, expected, strict=True)):
             assert type(x) is type(y)
-            is_values = position == ("svd(" in expression)
+            is_values = "qr(" not in expression and position == ("svd(" in expression)
             _assert_close(x, y, up_to_phase=has_free_signs and not is_values)
     elif "eigvals(" in expression:
         _assert_close(_sorted(found)[0], _sorted(expected)[0])
     else:
-        _assert_close(found, expected)
+        _assert_close(found, expected, up_to_phase="qr(" in expression and hasattr(found, "get"))
 
 
 def _on_host(x):

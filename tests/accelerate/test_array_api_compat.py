@@ -1,5 +1,7 @@
 """The "array_api_compat" target."""
 
+import subprocess
+import sys
 from importlib import import_module
 
 import array_api_compat.numpy
@@ -9,6 +11,7 @@ import pytest
 from xla_linalg import accelerate
 
 from ..support import targets
+from ..support.processes import ENVIRONMENT
 from .comparison import check, operands
 
 pytestmark = pytest.mark.usefixtures("any_size")
@@ -65,3 +68,21 @@ def test_it_leaves_the_library_beneath_alone_and_no_call_is_counted_twice():
         with accelerate("numpy") as beneath:
             array_api_compat.numpy.linalg.det(a)
     assert (served.calls, beneath.calls) == ({"det": 1}, {})
+
+
+@pytest.mark.slow
+def test_libraries_that_are_imported_later_are_served():
+    """Our own adapter for torch may be the one to import the namespace."""
+    script = """if True:
+        import sys, numpy, xla_linalg
+        served = xla_linalg.accelerate("array_api_compat", "scipy.linalg", "numpy", "scipy")
+        assert not {"torch", "scipy.linalg"} & set(sys.modules)
+        import torch
+        xla_linalg.linalg.svd(torch.eye(2))
+        from array_api_compat.torch.linalg import inv
+        from scipy.linalg import det
+        inv(torch.eye(2)[None]), det(numpy.eye(2)[None])
+        assert served.calls == {"inv": 1, "det": 1}, served.calls
+    """
+    environment = {**ENVIRONMENT, "XLA_LINALG_SERVE_ALL": "1"}
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True)

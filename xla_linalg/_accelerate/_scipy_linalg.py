@@ -36,7 +36,6 @@ def _serves(name: str, **options: Any) -> Callable[[Callable[..., Any]], Callabl
 
 def _call(ours: Ours, function: Callable[..., Any], /, *arrays: Array, **options: Any) -> Any:
     """SciPy refuses NaN and inf even in a triangle that it does not read."""
-    require(any(x.ndim > 2 for x in arrays), "no batch axes")
     floating = promoted(arrays)
     ours.check(function, *floating, **options)
     if not errstate.was_chosen():
@@ -45,9 +44,14 @@ def _call(ours: Ours, function: Callable[..., Any], /, *arrays: Array, **options
     return ours.at_any_size(function, *floating, **options)
 
 
+def _results(name: str, *results: Any) -> Any:
+    """Those of a batch come in a list or in a tuple, by function and by version."""
+    is_batch = any(np.ndim(x) > 2 for x in results)
+    return (_sequence_type(name) if is_batch else tuple)(results)
+
+
 @cache
-def _sequence(name: str) -> Callable[[Sequence[Any]], Any]:
-    """Several results come in a list or in a tuple, by function and by version."""
+def _sequence_type(name: str) -> Any:
     return type(getattr(scipy.linalg, name)(np.ones((1, 1, 1))))
 
 
@@ -128,7 +132,7 @@ def _det(ours: Ours, a: Array, overwrite_a: bool = False, check_finite: bool = T
 @_serves("lu_factor")
 def _lu_factor(ours: Ours, a: Array, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     lu, pivots = _call(ours, linalg.lu_factor, a)
-    return _sequence("lu_factor")((lu, pivots - 1))
+    return _results("lu_factor", lu, pivots - 1)
 
 
 @_serves("lu_solve", arrays_from=1)
@@ -142,7 +146,6 @@ def _lu_solve(
 ) -> Array:
     lu, pivots = lu_and_piv
     lu, b = promoted((lu, b))
-    require(lu.ndim > 2, "no batch axes")
     require(trans in (0, 2) or (trans == 1 and lu.dtype.kind == "f"))
     x = ours(linalg.lu_solve, lu, pivots + 1, b, adjoint=bool(trans))
     require_finite(b)
@@ -160,9 +163,10 @@ def _cholesky(
 def _cho_factor(
     ours: Ours, a: Array, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Any:
-    """SciPy leaves the other triangle undefined."""
     factor = _cholesky(ours, a, lower)
-    return _sequence("cho_factor")((factor, np.full(a.shape[:-2], lower)))
+    triangle = np.tri(a.shape[-1], dtype=bool)
+    both = np.where(triangle if lower else triangle.T, factor, a)
+    return _results("cho_factor", both, np.full(a.shape[:-2], lower) if a.ndim > 2 else lower)
 
 
 @_serves("cho_solve", arrays_from=1)
@@ -174,7 +178,6 @@ def _cho_solve(
     check_finite: bool = True,
 ) -> Array:
     factor, lower = c_and_lower
-    require(factor.ndim > 2, "no batch axes")
     if np.any(lower) != np.all(lower):  # `cho_factor` gives a flag for each matrix.
         raise NotThisTime("both triangles in one batch")
     return _call(ours, linalg.cholesky_solve, b, factor, upper=not np.all(lower))
@@ -213,7 +216,7 @@ def _qr(
 ) -> Any:
     require(mode in ("full", "economic") and not pivoting)
     factors = _call(ours, linalg.qr, a, mode="complete" if mode == "full" else "reduced")
-    return _sequence("qr")(factors)
+    return _results("qr", *factors)
 
 
 @_serves("eigh")
@@ -238,7 +241,7 @@ def _eigh(
     result = _call(ours, getattr(linalg, name), *arrays)
     if eigvals_only:
         return np.ascontiguousarray(result[..., first : last + 1])
-    return _sequence("eigh")([np.ascontiguousarray(y[..., first : last + 1]) for y in result])
+    return _results("eigh", *(np.ascontiguousarray(y[..., first : last + 1]) for y in result))
 
 
 @_serves("eigvalsh")
@@ -251,7 +254,7 @@ def _eig(ours: Ours, a: Array, *, overwrite_a: bool = False, check_finite: bool 
     values, vectors = _call(ours, linalg.eig, a)
     if a.dtype.kind == "f" and not values.imag.any():
         vectors = vectors.real.copy()
-    return _sequence("eig")((values, vectors))
+    return _results("eig", values, vectors)
 
 
 @_serves("eigvals")
@@ -272,7 +275,7 @@ def _svd(
     require(lapack_driver in ("gesdd", "gesvd"))
     if not compute_uv:
         return _svdvals(ours, a)
-    return _sequence("svd")(_call(ours, linalg.svd, a, full_matrices=bool(full_matrices)))
+    return _results("svd", *_call(ours, linalg.svd, a, full_matrices=bool(full_matrices)))
 
 
 @_serves("svdvals")
@@ -292,7 +295,7 @@ def _pinv(ours: Ours, a: Array, *, rtol: float | None = None, check_finite: bool
 @_serves("polar")
 def _polar(ours: Ours, a: Array, side: str = "right") -> Any:
     require(side == "right")
-    return _sequence("polar")(_call(ours, linalg.polar, a))
+    return _results("polar", *_call(ours, linalg.polar, a))
 
 
 @_serves("expm")

@@ -35,7 +35,7 @@ _RUN: dict[str, Callable[..., Any]] = {
 def target(namespace: ModuleType) -> Target:
     package, *_, library = namespace.__name__.split(".")
     if library == "torch":
-        from ._torch._tensors import TorchTarget
+        from ._tensors import TorchTarget
 
         served: Target = TorchTarget()
     else:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core import reentrancy
 from ..core.backend import Backend, Kernels
 from ..core.dtypes import SUPPORTED
 from ..core.types import Array, Layout
@@ -60,7 +61,7 @@ class ArrayApiBackend(Backend):
         return self.dtype_name(self._real)
 
     def scope(self, device: str) -> AbstractContextManager[object]:
-        return np.errstate(all="ignore")  # Many libraries compute with NumPy.
+        return reentrancy.guarding(np.errstate(all="ignore"))  # Many compute with NumPy.
 
     def kernels(self, device: str) -> Kernels | str:
         return "the library's own functions run, and we cannot know that they do not wait"

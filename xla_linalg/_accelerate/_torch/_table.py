@@ -12,7 +12,7 @@ from torch import Tensor
 from xla_linalg_backends.torch.routines import autocasts
 
 from .._serving import NotThisTime, Ours, into, require
-from ._tensors import TorchTarget
+from .._tensors import TorchTarget
 
 TARGET = TorchTarget(one_thread=True)
 

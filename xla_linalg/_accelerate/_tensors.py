@@ -9,7 +9,7 @@ from torch.compiler import is_dynamo_compiling
 from xla_linalg_backends.torch import _compat
 from xla_linalg_backends.torch.tracing import PLAIN_TYPES
 
-from .._target import Target
+from ._target import Target
 
 
 class TorchTarget(Target):
