@@ -19,18 +19,21 @@ def _recipe(name, shapes, route="kernels", **options):
 
 
 RECIPES = {
-    "inv": [_recipe("inv", "nn")],
+    "inv": [_recipe("inv", "nn"), _recipe("strict_inv", "nn")],
     "inv_slogdet": [_recipe("inv_slogdet", "nn")],
     "det": [_recipe("det", "nn")],
     "slogdet": [_recipe("slogdet", "nn")],
-    "solve": [_recipe("solve", "nn n1"), _recipe("solve", "nn nm")],
+    "solve": [
+        _recipe("solve", "nn n1"),
+        _recipe("solve", "nn nm"),
+        _recipe("strict_solve", "nn nm"),
+    ],
     "lu_factor": [_recipe("lu_factor", "nn"), _recipe("lu_factor", "m7")],
     "lu_solve": [_recipe("lu_solve", f"nn n n{k}", adjoint=k == 1) for k in (1, 3)],
     "lu_inverse": [_recipe("inv", "nn")],
     "lu_det": [_recipe("det", "nn")],
     "lu_slogdet": [_recipe("slogdet", "nn")],
     "lu_repair": [_recipe("lu_factor", "nn", "vendor")],
-    "pivot_ratio": [_recipe("pivot_ratio", "nn")],
     "cholesky": [_recipe("cholesky", "nn", upper=upper) for upper in (False, True)],
     "cholesky_solve": [_recipe("cholesky_solve", "n3 nn")],
     "solve_triangular": [_recipe("solve_triangular", "nn n1", upper=True)],
@@ -47,11 +50,7 @@ RECIPES = {
     "lstsq": [_recipe("lstsq", "mn m1")],
     "lstsq_factors": [_recipe("lstsq", "mn m9")],
     "squarings": [_recipe("matrix_exp", "nn")],
-    "keep_square": [_recipe("keep_square", "nn nn 2n 1")],
-    "gap_weights": [_recipe("gap_weights", "nn")],
-    **dict.fromkeys(("normal_scales", "sum_quotients"), (_recipe("polar_gaps", "nn"),)),
-    **dict.fromkeys(("general_scales", "defect_check"), (_recipe("eig_gaps", "nn"),)),
-    **dict.fromkeys(("sort_pencil", "take_rows"), (_recipe("sort_pencil", "nn nn"),)),
+    "sort_pencil": [_recipe("sort_pencil", "nn nn")],
     **dict.fromkeys(
         ("stage", "unstage"),
         tuple(
@@ -97,7 +96,7 @@ def _tried(recipe, dtype, setting):
     shapes = [tuple(sizes.get(x) or int(x) for x in shape) for shape in letters.split()]
     view = "dense" if count > 100 else _VIEWS[dtype]  # A view can multiply the batch.
     call = KernelCall(name, dtype, shapes, view, dict(options), route, device, count)
-    return call, [] if name == "eig_gaps" and "complex" not in dtype else call.launches()
+    return call, call.launches()
 
 
 @cache

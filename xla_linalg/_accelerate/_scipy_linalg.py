@@ -275,6 +275,7 @@ def _svd(
     require(lapack_driver in ("gesdd", "gesvd"))
     if not compute_uv:
         return _svdvals(ours, a)
+    require(not full_matrices or max(a.shape[-2:]) ** 2 < 2**31, "beyond LAPACK's indices")
     return _results("svd", *_call(ours, linalg.svd, a, full_matrices=bool(full_matrices)))
 
 

@@ -3,22 +3,23 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 
-from . import reentrancy
 from .arrays import device_of
 from .errors import LinAlgError
 from .fallback.factors import Factors
 from .fallback.sums import LONGEST_RUNNING_SUM, blocked_sum
 from .formula import Formula, ResultBatches
 from .operation import Decomposition, Operation, Primitive
-from .plan.planner import Planner
+from .plan.planner import Plan, Planner
 from .shapes import Problem
 from .types import Array, Axes, Layout, Options, Outcome, Route, Runner, Shape, dense_strides
+
+NO_SCOPE = nullcontext()
 
 
 class Routines:
@@ -107,6 +108,9 @@ class Kernels(Protocol):
     ) -> Route | None:
         """Return the route to one kernel that computes a formula, if that is worth having."""
 
+    def fused(self) -> Any:
+        """Return the `Kernels` of fusion/schedule.py, or the reason that nothing does."""
+
 
 class Backend(ABC):
     """One array library. The defaults need only the standard, and no access to memory."""
@@ -120,11 +124,19 @@ class Backend(ABC):
     routines: Routines
     error_type: type[LinAlgError] = LinAlgError
     is_lazy = False  # Values cannot be read at all, even by waiting, as under `jax.jit`.
+    # It traces for kernels that skip what only the marked entries of a `where` need, if there are none.
+    has_branches = False
     is_differentiated = False  # The library may differentiate each of our array operations.
     records = False  # Derivatives may flow through its arrays: see plan/recording.py.
 
     def __init__(self) -> None:
         self.planner = Planner(self)
+
+    def plan(
+        self, operation: Operation, arrays: Sequence[Array], options: Options, caller: str
+    ) -> Plan:
+        """Plan a call on arrays that may be watched. If so, it reports failures as `caller`'s."""
+        return self.planner.plan(operation, arrays, options)
 
     def run(self, operation: Operation, *arrays: Array, options: Options = ()) -> Outcome:
         """Run one operation as part of another. Failures come back as codes, and do not raise."""
@@ -244,7 +256,7 @@ class Backend(ABC):
 
     def scope(self, device: str) -> AbstractContextManager[object]:
         """Return the context in which portable code runs."""
-        return reentrancy.guard_if_needed()
+        return NO_SCOPE
 
     def adopt(self, x: Array) -> Array:
         """Return an argument as the library's plain array type."""

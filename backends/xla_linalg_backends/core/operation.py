@@ -80,6 +80,7 @@ class Primitive(Operation):
 
     routine: str = ""  # its key in routing tables, if not its name; inv_ex has that of inv
     decomposition: Decomposition | None = None  # for where no one kernel or routine serves it
+    strict: bool = False  # Its kernel fails a nearly singular matrix too: see ops/strict.py.
     in_place: bool = False  # Its GPU kernel is given its outputs: see `Backend.overwrite`.
 
     def __post_init__(self) -> None:
@@ -97,7 +98,9 @@ class Composite(Operation):
 
     # Takes the calls that have just its operands, where a kernel does the whole in one launch.
     fused: Primitive | None = None
-    may_be_generated: bool = True  # as one kernel, by a GPU that has no `fused` one for it
+    # When a GPU that has no `fused` kernel for it generates some: for small matrices, if one can do
+    # it all, or also several for large ones, if it has very many elementwise steps.
+    generated: Literal["never", "when small", "always"] = "when small"
     # Does the work of `one_problem`, if its shape rule is no `Cores` or its options name axes.
     stacking: Callable[[Sequence[Shape], Options], Stacked | None] | None = None
 

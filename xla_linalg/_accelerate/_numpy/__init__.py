@@ -18,7 +18,7 @@ from xla_linalg_backends.core.types import Array
 
 from ... import linalg
 from .. import _products
-from .._serving import NotThisTime, Ours, into, require
+from .._serving import NotThisTime, Ours, into
 from .._tally import Tally
 from .._target import Target
 from ._identity import keeping_identity_of_matmul
