@@ -56,6 +56,6 @@ def test_complex_matrices(target, both_ways):
 
 
 @pytest.mark.parametrize("n", [48, 64, 80])
-def test_a_matrix_that_fills_its_window(target, n):
+def test_a_matrix_in_each_window(target, n):
     qr.test_qr(target, "float32", n)
     assert all(map(in_registers, target.launched))

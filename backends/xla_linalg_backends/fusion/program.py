@@ -13,6 +13,7 @@ from .graph import Graph, Node
 from .loops import VIEWS
 from .lowering import lower
 from .partition import ITERATIVE, Kernel, partition
+from .scatter import ADD_AT
 from .schedule import Schedule
 from .solves import with_shared_solves
 
@@ -64,6 +65,10 @@ class Program:
         return bound.run
 
     @property
+    def has_kernels(self) -> bool:
+        return not isinstance(self._schedule, str)
+
+    @property
     def has_branches(self) -> bool:
         return not isinstance(self._schedule, str) and self._schedule.kernels.has_branches
 
@@ -110,13 +115,16 @@ class Program:
 
     @cached_property
     def _schedule(self) -> Schedule | str:
-        """The steps, or the reason that the device has no generated kernels."""
+        """The steps, or the reason that each is an ordinary call."""
         own = self._backend.kernels(self._device)
         kernels = own if isinstance(own, str) else own.fused()
         if isinstance(kernels, str):
             return kernels
         graph = with_distinct_outputs(with_shared_solves(lower(self._backend, self._graph)))
-        return Schedule(self._backend, graph, self._device, kernels, partition(graph, kernels))
+        parts = partition(graph, kernels)
+        return kernels.why_slower(parts) or Schedule(
+            self._backend, graph, self._device, kernels, parts
+        )
 
     @cached_property
     def _evaluator(self) -> Evaluator:
@@ -144,7 +152,7 @@ class Program:
 
     def _routes(self, node: Node, layouts: dict[Node, Layout]) -> Iterator[Route | None]:
         """Yield the route of each launch of an ordinary node, or None if it is no primitive's."""
-        if node.kind == "call":
+        if node.kind == "call" and node.params[0] is not ADD_AT:
             operands = [
                 layouts.get(x) or Layout(x.shape, dense_strides(x.shape), x.dtype, self._device)
                 for x in node.operands
