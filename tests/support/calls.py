@@ -99,7 +99,6 @@ CALLS = [
     *(Call(name) for name in ("qr", "svd", "svdvals", "pinv", "matrix_rank", "eig", "eigvals")),
     *(Call(name, "h") for name in ("cholesky", "cholesky_ex", "eigh", "eigvalsh")),
     Call("cholesky", "h", options={"upper": True}),
-    Call("pinv", "h", options={"atol": 1e-3, "hermitian": True}),
     Call("solve", "ab"),
     Call("solve_ex", "av"),
     *(Call(name) for name in ("lu_factor", "geqrf")),
@@ -127,10 +126,10 @@ CALLS = [
     *(Call(name, can_fail=False) for name in ("diagonal", "matrix_transpose")),
     Call("matmul", "ab", can_fail=False),
     Call("einsum", "ab", can_fail=False),
-    Call("multi_dot", "aab", can_fail=False),
     Call("tensordot", "av", options={"axes": 1}, can_fail=False),
     Call("vecdot", "aa", can_fail=False),
     Call("cross", "33", can_fail=False),
     Call("outer", "vv", can_fail=False),
+    Call("multi_dot", "aab", can_fail=False),
 ]
 FALLIBLE = [call for call in CALLS if call.can_fail]

@@ -12,7 +12,7 @@ from ..core.plan.call import SAME_BITS_UP_TO, SUBSTITUTIONS, Call, describe_call
 from ..core.shapes import Problem
 from ..core.types import Layout, Options, Route, Runner
 from . import extension, tuning
-from .job import Job, panel_count, plan_job, runner
+from .job import panel_count, plan_job, runner
 
 _FAMILY_OF = {routine: family for family in tuning.FAMILIES for routine in family.routines}
 
@@ -56,8 +56,6 @@ class CpuKernels:
     def _why_not(self, call: Call) -> str:
         family = _FAMILY_OF.get(call.routine)
         fits = family and call.dtype in ITEM_BYTES and family.order(call) <= tuning.LARGEST_ORDER
-        if call.strict and not hasattr(Job, "strict"):
-            return "TEMPORARY"
         if not fits or (call.routine == "lu_factor" and call.rows != call.columns):
             return f"we have no kernel for {call.routine} at this size and dtype"
         if library_is_faster(call, self.instruction_set):

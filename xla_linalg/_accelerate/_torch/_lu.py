@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from xla_linalg_backends.core import errstate
+
 from ... import linalg
 from .._serving import Ours, require
 from ._table import is_matrix, is_vectors, result_types, serves, serves_unary
@@ -69,6 +71,8 @@ def _lu_factor(ours: Ours, A: Tensor, *, pivot: bool = True) -> Any:
 def _lu_factor_ex(ours: Ours, A: Tensor, *, pivot: bool = True, check_errors: bool = False) -> Any:
     require(pivot and not check_errors)
     lu, pivots = ours(linalg.lu_factor, A)
+    if not errstate.was_chosen():  # torch would have got a singular matrix.
+        return result_types.linalg_lu_factor_ex((lu, pivots, pivots.new_zeros(A.shape[:-2])))
     any_zero, first = (lu.diagonal(0, -2, -1) == 0).max(-1)
     return result_types.linalg_lu_factor_ex((lu, pivots, (any_zero * (first + 1)).int()))
 
