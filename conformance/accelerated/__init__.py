@@ -1,1 +1,1 @@
-"""Runs the installed tests of scikit-learn and SciPy under `accelerate`."""
+"""Runs other projects' tests under `accelerate`."""

@@ -5,33 +5,40 @@ import os
 import sys
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 
 from ..child import SuiteError
 from ..verdicts import compare, report
 from . import users
-from .projects import PROJECTS
+from .projects import PACKAGES, PROJECTS, QUICK
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="python -m conformance.accelerated",
-        description="Run the installed tests of scikit-learn and SciPy under accelerate.",
+        description="Run other projects' tests under accelerate.",
     )
-    parser.add_argument("--projects", nargs="+", choices=PROJECTS, default=PROJECTS)
+    parser.add_argument("--projects", nargs="+", choices=PROJECTS | PACKAGES, default=PROJECTS)
+    parser.add_argument("--quick", action="store_true", help="run a part of the linalg tests")
+    parser.add_argument(
+        "--checkouts", type=Path, default=Path(), help="the folder with pyriemann/ and ssspy/"
+    )
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     options = parser.parse_args(arguments)
     os.environ["SCIPY_ARRAY_API"] = "1"
     rows, faults = [["Project", "Part", "Result"]], []
     for name in options.projects:
-        project = PROJECTS[name]
+        project = (PROJECTS | PACKAGES | (QUICK if options.quick else {}))[name]
+        if project.checkout:
+            project = project._replace(checkout=options.checkouts / project.checkout)
         run = partial(project.run, options.device)
         try:
             verdict = compare(run(True), partial(run, False), f"plain {name}")
         except SuiteError as error:
             parser.exit(1, f"{name}: {error}; its output is above\n")
-        rows.append([project.version(), "its own tests", verdict.summary])
+        rows.append([project.version(), f"its tests, under {project.targets or name}", verdict.summary])
         faults += verdict.faults
-        for user in (user for user in users.USES if user.startswith(name)):
+        for user in (user for user in users.USES if user.partition(".")[0] == name):
             calls = users.served(user, options.device)
             rows.append(["", user.rpartition(".")[2], f"served on torch: {', '.join(calls)}"])
             faults += [f"{user}: no call was served"] * (not calls)

@@ -19,7 +19,7 @@ class Project(NamedTuple):
     selection: str = ""  # for pytest's -k
     targets: str = ""  # if they are not named as the package is
     served: str = ""  # functions of ours that the tests must reach
-    checkout: Path | None = None  # where the files are, if not in the package
+    checkout: Path | None = None  # where the files are, if the package does not install them
 
     def version(self) -> str:
         return f"{self.package} {import_module(self.package).__version__}"
@@ -28,7 +28,7 @@ class Project(NamedTuple):
         print(
             f"\n{self.package} on {device}, {'with' if accelerated else 'without'} us", flush=True
         )
-        root = self.checkout or Path(import_module(self.package).__path__[0])
+        root = (self.checkout or Path(import_module(self.package).__path__[0])).absolute()
         arguments = [
             *(str(min(root.glob(name), default=root / name)) for name in self.files),
             *(f"--rootdir={root}", "-k", self.selection),
@@ -90,5 +90,49 @@ PROJECTS = {
         targets="scipy.linalg numpy",
         served="cholesky cholesky_solve det eig eigh eigvals inv lu_factor lu_solve matrix_exp "
         "pinv polar qr solve solve_triangular svd svdvals",
+    ),
+}
+# What CI has time for.
+QUICK = {
+    "numpy": PROJECTS["numpy"]._replace(
+        files=("linalg/tests", "_core/tests/test_einsum.py"),
+        selection="not (generalized or sums or sdot_bug or xerbla or thread or blas64)",
+    ),
+    "scipy.linalg": PROJECTS["scipy.linalg"]._replace(
+        files=("linalg/tests/test_batch.py", "linalg/tests/test_matfuncs.py"),
+        selection="test_batch and (float64 or complex128) or TestExpM and not Frechet",
+        served="cholesky eigh inv lu_solve matrix_exp pinv polar qr solve solve_triangular svd",
+    ),
+}
+# Published packages that are no dependency of ours, and the tests of theirs that need no download.
+PACKAGES = {
+    "dipy": Project(
+        "dipy",
+        tuple(
+            f"reconst/tests/test_{name}.py"
+            for name in ("dti", "qti", "msdki", "utils", "weights_method")
+        ),
+        targets="numpy scipy.linalg",
+    ),
+    "pyriemann": Project(
+        "pyriemann",
+        tuple(
+            f"tests/test_geometry_{name}.py"
+            for name in ("ajd", "base", "distance", "geodesic", "mean", "median", "tangentspace")
+        ),
+        targets="array_api_compat numpy scipy.linalg",
+        checkout=Path("pyriemann"),
+    ),
+    "ssspy": Project(
+        "ssspy",
+        tuple(
+            f"tests/package/{name}"
+            for name in (
+                *("algorithm", "linalg", "special", "transform", "bss/test_psd_legacy.py"),
+                *("bss/test_solve_permutation.py", "bss/test_update_spatial_model.py"),
+            )
+        ),
+        targets="numpy",
+        checkout=Path("ssspy"),
     ),
 }

@@ -8,12 +8,10 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-import torch
-
 import xla_linalg
 
 # By the module and name of each, what to do with it and 30 samples of 3 features.
-USES: dict[str, Callable[[Any, torch.Tensor], object]] = {
+USES: dict[str, Callable[[Any, Any], object]] = {
     "sklearn.decomposition.PCA": lambda pca, x: pca(svd_solver="full").fit(x),
     "sklearn.linear_model.Ridge": lambda ridge, x: ridge(solver="svd").fit(x, x[:, 0]),
     "sklearn.discriminant_analysis.LinearDiscriminantAnalysis": lambda lda, x: lda().fit(
@@ -31,6 +29,8 @@ USES: dict[str, Callable[[Any, torch.Tensor], object]] = {
 
 def served(name: str, device: str) -> Counter[str]:
     """Return the calls that we serve when it is given tensors."""
+    import torch  # The other projects need not wait for it.
+
     if name.endswith("kmeans2"):  # SciPy has it only for the CPU.
         device = "cpu"
     generator = torch.Generator().manual_seed(0)
@@ -42,7 +42,7 @@ def served(name: str, device: str) -> Counter[str]:
     return handle.calls
 
 
-def _noisy(x: torch.Tensor, order: int) -> torch.Tensor:
-    matrix = torch.eye(order, dtype=x.dtype, device=x.device)
+def _noisy(x: Any, order: int) -> Any:
+    matrix = x.new_ones(order).diag()
     matrix[:3, :3] += 0.01 * x[:3]
     return matrix

@@ -1,7 +1,7 @@
 """The batched calls of `scipy.linalg` in terms of ours, with SciPy's arguments and results.
 
-An `overwrite_` argument only permits, and `check_finite` need not be read: any call with NaN or inf
-goes to SciPy.
+For a batch, an `overwrite_` argument only permits. `check_finite` need not be read, since any call
+with NaN or inf goes to SciPy.
 """
 
 from collections.abc import Callable, Sequence
@@ -88,7 +88,7 @@ def _inv(
     *,
     assume_a: str | None = None,
 ) -> Array:
-    require(assume_a in (None, "gen", "general"))
+    require(assume_a in (None, "gen", "general") and (a.ndim > 2 or not overwrite_a))
     inverse = _call(ours, linalg.inv, a)
     _require_no_warning(a, inverse)
     return inverse
@@ -108,6 +108,7 @@ def _solve(
 ) -> Array:
     is_definite = assume_a in ("pos", "positive definite")
     require((is_definite or assume_a in (None, "gen", "general")) and not transposed)
+    require(a.ndim > 2 or not (overwrite_a or overwrite_b))
     a, b = promoted((a, b))
     if is_definite:
         factor = _call(ours, linalg.cholesky, _lower_triangle(a, lower))
