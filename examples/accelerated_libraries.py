@@ -171,6 +171,92 @@ def pipeline(device: str) -> Work:
     return lambda: cross_val_score(model, x, x[:, 0] > 0, cv=3)
 
 
+@program(
+    "pyriemann",
+    targets=("array_api_compat", "numpy"),
+    riemann_4000x4={"count": 4000, "channels": 4},
+    riemann_1000x8={"count": 1000, "channels": 8},
+    riemann_200x22={"count": 200, "channels": 22},
+    riemann_20x64={"count": 20, "channels": 64},
+)
+def covariance_classes(device: str, count: int, channels: int) -> Work:
+    """Fit the Riemannian mean of two classes of covariances, and assign each to the nearer."""
+    from pyriemann.classification import MDM
+
+    signals = np.random.default_rng(0).normal(size=(count, channels, 4 * channels))
+    covariances, labels = signals @ signals.mT / (4 * channels), np.arange(count) % 2
+    return lambda: MDM().fit(covariances, labels).predict(covariances)
+
+
+@program("dipy", targets=("numpy",), dti_wls={"method": "WLS"}, dti_ols={"method": "OLS"})
+def diffusion_tensors(device: str, method: str) -> Work:
+    """Fit a tensor to 31 measurements in each of 10,000 voxels, and find its anisotropy."""
+    from dipy.core.gradients import gradient_table
+    from dipy.reconst.dti import TensorModel
+
+    rng = np.random.default_rng(0)
+    directions, strengths = rng.normal(size=(31, 3)), 1000.0 * (np.arange(31) > 0)
+    directions /= np.linalg.norm(directions, axis=-1, keepdims=True)
+    rates = 4e-4 + 2e-4 * (rng.normal(size=(10_000, 3)) @ directions.T) ** 2
+    signals = 100 * np.exp(-strengths * rates) + rng.uniform(size=rates.shape)
+    model = TensorModel(gradient_table(strengths, bvecs=directions), fit_method=method)
+    return lambda: model.fit(signals).fa
+
+
+def mixture(channels: int, bins: int, frames: int) -> Any:
+    """Return the spectrograms of as many sources as channels, mixed anew in each bin."""
+    rng = np.random.default_rng(0)
+    sources, mixing = (
+        rng.normal(size=(bins, channels, 2 * n)).view(complex) for n in (frames, channels)
+    )
+    return (mixing @ (sources * rng.exponential(size=(channels, frames)))).swapaxes(0, 1).copy()
+
+
+@program(
+    "ssspy",
+    targets=("numpy",),
+    mnmf={"method": "GaussMNMF"},
+    cacgmm={"method": "CACGMM"},
+    iva={"method": "AuxLaplaceIVA"},
+)
+def separation(device: str, method: str) -> Work:
+    """Take 2 steps to separate 3 sources, in 257 bins and 32 frames."""
+    from ssspy.bss.cacgmm import CACGMM
+    from ssspy.bss.iva import AuxLaplaceIVA
+    from ssspy.bss.mnmf import GaussMNMF
+
+    x = mixture(3, 257, 32)
+    makers: dict[str, Any] = {
+        "GaussMNMF": lambda: GaussMNMF(2, rng=np.random.default_rng(0)),
+        "CACGMM": lambda: CACGMM(permutation_alignment=False, rng=np.random.default_rng(0)),
+        "AuxLaplaceIVA": AuxLaplaceIVA,
+    }
+    return lambda: makers[method]()(x, n_iter=2)
+
+
+@program(
+    "pyroomacoustics",
+    targets=("numpy",),
+    auxiva={"method": "auxiva"},
+    fastmnmf={"method": "fastmnmf2"},
+)
+def room_separation(device: str, method: str) -> Work:
+    """Take 3 steps to separate 4 sources, in 1025 bins and 32 frames."""
+    from pyroomacoustics import bss
+
+    x = mixture(4, 1025, 32).T.copy()
+    return lambda: getattr(bss, method)(x, n_iter=3)
+
+
+@program("scipy", targets=("scipy.linalg",))
+def discretisation(device: str) -> Work:
+    """Discretise 1000 linear systems of order 4, and find the poles of each."""
+    import scipy.linalg
+
+    systems = np.random.default_rng(0).normal(size=(1000, 4, 4))
+    return lambda: scipy.linalg.eigvals(scipy.linalg.expm(0.1 * systems))
+
+
 def seconds_of(work: Work, device: str) -> float:
     is_alone = device == "cpu" and os.environ.get("OMP_NUM_THREADS") == "1"
     clock = time.process_time if is_alone else time.perf_counter

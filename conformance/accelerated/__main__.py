@@ -36,7 +36,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             verdict = compare(run(True), partial(run, False), f"plain {name}")
         except SuiteError as error:
             parser.exit(1, f"{name}: {error}; its output is above\n")
-        rows.append([project.version(), f"its tests, under {project.targets or name}", verdict.summary])
+        rows.append(
+            [project.version(), f"its tests, under {project.targets or name}", verdict.summary]
+        )
         faults += verdict.faults
         for user in (user for user in users.USES if user.partition(".")[0] == name):
             calls = users.served(user, options.device)

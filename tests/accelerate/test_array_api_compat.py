@@ -70,19 +70,20 @@ def test_it_leaves_the_library_beneath_alone_and_no_call_is_counted_twice():
     assert (served.calls, beneath.calls) == ({"det": 1}, {})
 
 
+@pytest.mark.parametrize("first", ["xla_linalg.linalg.svd(torch.eye(2))", "pass"])
 @pytest.mark.slow
-def test_libraries_that_are_imported_later_are_served():
-    """Our own adapter for torch may be the one to import the namespace."""
-    script = """if True:
+def test_libraries_that_are_imported_later_are_served(first):
+    """Our adapter for torch imports the namespace, and serving that imports the adapter."""
+    script = f"""if True:
         import sys, numpy, xla_linalg
         served = xla_linalg.accelerate("array_api_compat", "scipy.linalg", "numpy", "scipy")
-        assert not {"torch", "scipy.linalg"} & set(sys.modules)
+        assert not {{"torch", "scipy.linalg"}} & set(sys.modules)
         import torch
-        xla_linalg.linalg.svd(torch.eye(2))
+        {first}
         from array_api_compat.torch.linalg import inv
         from scipy.linalg import det
         inv(torch.eye(2)[None]), det(numpy.eye(2)[None])
-        assert served.calls == {"inv": 1, "det": 1}, served.calls
+        assert served.calls == dict(inv=1, det=1), served.calls
     """
     environment = {**ENVIRONMENT, "XLA_LINALG_SERVE_ALL": "1"}
     subprocess.run([sys.executable, "-c", script], env=environment, check=True)

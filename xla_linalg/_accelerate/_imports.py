@@ -28,6 +28,10 @@ class _Watcher:
             def execute_and_act(module: ModuleType) -> None:
                 execute(module)
                 if self in sys.meta_path:
+                    # Python binds it in its package only later, and the action may look for it.
+                    package, _, child = name.rpartition(".")
+                    if package:
+                        setattr(sys.modules[package], child, module)
                     self._action(module)
 
             loader.exec_module = execute_and_act
