@@ -75,8 +75,8 @@ PROJECTS = {
         "numpy",
         ("linalg/tests", "_core/tests/test_einsum.py", "_core/tests/test_multiarray.py"),
         "not test_multiarray or matmul",
-        served="cholesky det eig eigh eigvals eigvalsh einsum geqrf inv matmul orgqr slogdet solve "
-        "svd svdvals",
+        served="cholesky det eig eigh eigvals eigvalsh einsum geqrf inv matmul orgqr pinv slogdet "
+        "solve svd svdvals",
     ),
     "scipy.linalg": Project(
         "scipy",

@@ -52,6 +52,11 @@ def names():
         ("linalg.qr(tall, 'raw')", "geqrf"),
         ("linalg.svd(low, hermitian=True)", "eigh"),
         ("linalg.pinv(p, hermitian=True)", "eigh matmul"),
+        ("linalg.pinv(tall.tolist())", "svd matmul"),
+        ("linalg.pinv(tall, np.full(5, 0.5))", "svd matmul"),
+        ("linalg.pinv((tall * [1, 1, 1e-9]).astype('float32'))", "pinv"),
+        ("linalg.pinv((tall * [1, 1, 1e-9]).astype('float32'), rtol=None)", "pinv"),
+        ("linalg.pinv(tall, 0.5, rtol=0.5)", ""),
         ("linalg.cond(a, 1)", "inv"),
         ("np.matmul(a.astype('>f8'), b.astype('>f8'))", "matmul"),
         ("np.matmul(a, b, np.empty_like(b))", "matmul"),
@@ -115,9 +120,9 @@ def test_names_that_were_imported_earlier_are_served_in_any_thread(names):
 
 
 def test_functions_and_numpy_itself_can_be_pickled(names):
-    held = [np.matmul, np.linalg.inv, np.einsum, np.add]
+    held = [np.matmul, np.linalg.inv, np.linalg.pinv, np.einsum, np.add]
     with accelerate("numpy"):
-        now = [np.matmul, np.linalg.inv, np.einsum, np.add]
+        now = [np.matmul, np.linalg.inv, np.linalg.pinv, np.einsum, np.add]
         assert pickle.loads(pickle.dumps([held, now])) == [now, now]
         sent = cloudpickle.dumps([now, lambda x: np.matmul(x, x), np])
     functions, square, module = pickle.loads(sent)
@@ -154,9 +159,12 @@ def test_only_a_large_batch_is_served():
 
 def test_restoring_leaves_nothing_of_ours():
     def state():
-        tables = (*map(vars, (np, _linalg, _umath_linalg, np._core.einsumfunc)), globals())
+        tables = (
+            *map(vars, (np, np.linalg, _linalg, _umath_linalg, np._core.einsumfunc)),
+            globals(),
+        )
         functions = [{k: id(x) for k, x in table.items() if callable(x)} for table in tables]
-        return type(np), functions, copyreg.dispatch_table[np.ufunc]
+        return type(np), functions, {**copyreg.dispatch_table}
 
     before = state()
     first, second = accelerate("numpy"), accelerate("numpy")

@@ -1,7 +1,8 @@
 """Serves NumPy, by replacing the compiled routines beneath its public functions.
 
 So NumPy's own code still converts the arguments, dispatches on `__array_function__` and builds the
-results, and a function that was imported or pickled earlier is the same object as ever.
+results, and a function that was imported or pickled earlier is the same object as ever. Only
+`matmul`, which has nothing beneath it, and `pinv` are replaced themselves.
 """
 
 from collections.abc import Callable, Iterator
@@ -18,17 +19,17 @@ from xla_linalg_backends.core.types import Array
 
 from ... import linalg
 from .. import _products
-from .._serving import NotThisTime, Ours, into
+from .._serving import NotThisTime, Ours, into, require
 from .._tally import Tally
 from .._target import Target
-from ._identity import keeping_identity_of_matmul
+from ._identity import keeping_identities
 from ._warnings import without_warnings
 
 
 class _NumpyTarget(Target):
     @contextmanager
     def serving(self, tally: Tally) -> Iterator[None]:
-        with keeping_identity_of_matmul(), super().serving(tally):
+        with keeping_identities(), super().serving(tally):
             yield
 
 
@@ -39,6 +40,7 @@ def target(numpy: ModuleType) -> Target:
     for owner, attribute in ((np, "matmul"), (einsumfunc, "matmul"), (_linalg, "_core_matmul")):
         served.serves(owner, attribute, name="matmul", product=True)(_matmul)
     served.serves(einsumfunc, "c_einsum", name="einsum", arrays_from=1)(_einsum)
+    served.serves(np.linalg, "pinv")(_pinv)
     return served
 
 
@@ -71,7 +73,7 @@ def _complete_q(ours: Ours, reflectors: Array, tau: Array) -> Array:
     return ours(linalg.orgqr, square, tau)
 
 
-# By gufunc, the public function that it is counted under, and its translation. `pinv`, `cond`,
+# By gufunc, the public function that it is counted under, and its translation. `cond`,
 # `matrix_rank`, `matrix_power` and the spectral norms are made of these and of `matmul`.
 _GUFUNCS: dict[str, tuple[str, Callable[..., Any]]] = {
     "inv": ("inv", _calling(linalg.inv)),
@@ -117,6 +119,16 @@ def as_numpy_would(ours: Ours, function: Callable[..., Any], /, *args: Any, **op
 
 def _in_single(x: Array) -> Array:
     return x.astype({"f": np.float32, "c": np.complex64}.get(x.dtype.kind, x.dtype))
+
+
+def _pinv(
+    ours: Ours, a: Array, rcond: float | None = None, hermitian: bool = False, **rtol: float | None
+) -> Array:
+    """Its parts would be served too, but take twice as long."""
+    require(rtol.keys() <= {"rtol"} and (rcond is None or not rtol) and not hermitian)
+    tolerance = rtol.get("rtol", 1e-15 if rcond is None else rcond)
+    require(isinstance(tolerance, float | int | None))
+    return as_numpy_would(ours, linalg.pinv, a, rtol=tolerance)
 
 
 def _matmul(ours: Ours, x1: Array, x2: Array, /, out: Any = None) -> Array:

@@ -1,7 +1,7 @@
-"""Keeps `ufunc is numpy.matmul` true, while that name stands for a replacement.
+"""Keeps NumPy's own functions recognisable, while their public names stand for replacements.
 
 NumPy hands the real ufunc to an array's `__array_ufunc__`, also for `@`. Dask's, and many others,
-recognise it by identity. So does pickle.
+then test `ufunc is numpy.matmul`.
 """
 
 import copyreg
@@ -9,11 +9,13 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 from numpy._core.multiarray import matmul
+from numpy.linalg._linalg import pinv
 
 from .._sharing import Shared
 
@@ -38,16 +40,30 @@ class _Numpy(ModuleType):
 
 @Shared
 @contextmanager
-def keeping_identity_of_matmul() -> Iterator[None]:
-    reduce_ufunc, kind = copyreg.dispatch_table[np.ufunc], type(np)
+def keeping_identities() -> Iterator[None]:
+    kind, np.__class__ = type(np), _Numpy
+    try:
+        with _pickled_as(matmul, "numpy:matmul"), _pickled_as(pinv, "numpy.linalg:pinv"):
+            yield
+    finally:
+        np.__class__ = kind
 
-    def reduce(ufunc: np.ufunc) -> Any:
-        return (getattr, (np, "matmul")) if ufunc is matmul else reduce_ufunc(ufunc)
 
-    np.__class__ = _Numpy
-    copyreg.pickle(np.ufunc, reduce)
+@contextmanager
+def _pickled_as(original: Any, name: str) -> Iterator[None]:
+    """Pickle refuses a function if it finds another object under its name."""
+    kind = type(original)
+    before = copyreg.dispatch_table.get(kind)
+
+    def reduce(function: Any) -> Any:
+        if function is original:
+            return resolve_name, (name,)
+        return (before or kind.__reduce__)(function)
+
+    copyreg.pickle(kind, reduce)
     try:
         yield
     finally:
-        copyreg.pickle(np.ufunc, reduce_ufunc)
-        np.__class__ = kind
+        del copyreg.dispatch_table[kind]
+        if before:
+            copyreg.pickle(kind, before)
