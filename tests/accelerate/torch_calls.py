@@ -184,6 +184,8 @@ SERVED = [
     Call("pinv-rcond", "pinv", lambda a: la.pinv(a, 0.6), "tall", differentiable=False),
     Call("pinverse", "pinv", lambda a: a.pinverse(), "wide"),
     Call("matrix_rank", "matrix_rank", lambda a: la.matrix_rank(a, rtol=0.6), "tall"),
+    Call("hermitian", "pinv", lambda a: la.pinv(a, hermitian=True), "square", differentiable=False),
+    Call("atol", "matrix_rank", lambda a: la.matrix_rank(a, atol=2.0), "tall"),
     Call("lstsq", "lstsq", la.lstsq, "tall tall_columns"),
     Call("lstsq-vectors", "lstsq", la.lstsq, "tall tall_vectors"),
     Call("lstsq-wide", "lstsq", la.lstsq, "wide columns"),
@@ -198,6 +200,8 @@ SERVED = [
     Call("matmul", "matmul", older.matmul, "many others"),
     Call("linalg.matmul", "matmul", la.matmul, "many others"),
     Call("operator", "matmul", lambda a, b: a.mH @ b, "many others"),
+    Call("einsum", "einsum", lambda a, b: torch.einsum("bij,bjk->bki", a, b), "many others"),
+    Call("einsum-list", "einsum", lambda a: torch.einsum("bij,bkj", [a, a]), "many"),
     Call("bmm", "matmul", older.bmm, "many others"),
 ]
 
@@ -207,8 +211,7 @@ LEFT_TO_TORCH = [
     Call("check_errors", None, lambda a: la.inv_ex(a, check_errors=True), "square"),
     Call("qr-r", None, lambda a: la.qr(a, mode="r"), "tall"),
     Call("svd-values", None, lambda a: torch.svd(a, compute_uv=False), "tall"),
-    Call("hermitian", None, lambda a: la.pinv(a, hermitian=True), "definite"),
-    Call("atol", None, lambda a: la.matrix_rank(a, atol=2.0), "tall"),
+    Call("einsum-view", None, lambda a: torch.einsum("bij->bji", a), "square"),
     Call("empty", None, lambda a: la.inv(a[:0]), "square"),
     Call("integers", None, lambda a: la.matrix_power(a.real.long().cpu(), 2), "square"),
 ]

@@ -1,41 +1,92 @@
-"""The sizes at which a served call is faster than the library's own."""
+"""The sizes at which a served call is faster than the library's own.
 
-from typing import NamedTuple, Self
+A library's time for a small matrix is nearly proportional to its entries, plus a little for the
+matrix itself. Ours is a fraction of that, plus a fixed cost. So the main limit is on that sum over
+the batch, here called its load.
+"""
+
+from typing import NamedTuple
 
 # What a library spends on a matrix of any size, in the time that it spends on an entry.
 ENTRIES_OF_A_MATRIX = 16
 
+Orders = tuple[int, int, int]  # for entries of 4, 8 and 16 bytes
+
 
 class Limits(NamedTuple):
     count: int  # the least number of matrices
-    load: float  # the least sum over the batch of their entries and `ENTRIES_OF_A_MATRIX`
-    order: int  # the largest in float32; another shape may have as many entries
-    wide_order: int = 0  # the largest in the other dtypes, if that is less
-    for_gradient: float = 2  # the factor on `load`, since our backward pass has more Python
-
-    def for_call(self, dtype: str, has_gradient: bool) -> Self:
-        order = self.order if dtype == "float32" else self.wide_order or self.order
-        factor = self.for_gradient if has_gradient else 1
-        return self._replace(load=self.load * factor, order=order)
+    load: float  # the least; that of a product counts only its result's entries
+    order: int  # the largest; another shape may have as many entries
 
 
-def _table(rows: dict[str, Limits]) -> dict[str, Limits]:
-    return {name: limits for names, limits in rows.items() for name in names.split()}
+class Row(NamedTuple):
+    load: float
+    orders: Orders
+    gradient_orders: Orders = (8, 4, 4)  # Beyond these, the backward pass has no CPU kernels.
+    gradient_factor: float = 4  # on the load, since our backward pass has more Python
+    count: int = 16  # Fewer leave lanes of a SIMD register idle.
+
+    def limits(self, item_bytes: int, has_gradient: bool) -> Limits:
+        place = (4, 8, 16).index(item_bytes)
+        if not has_gradient:
+            return Limits(self.count, self.load, self.orders[place])
+        order = min(self.orders[place], self.gradient_orders[place])
+        return Limits(self.count, self.load * self.gradient_factor, order)
 
 
-_CPU = _table(
+def _table(rows: dict[str, Row]) -> dict[str, Row]:
+    return {name: row for names, row in rows.items() for name in names.split()}
+
+
+def _on_gpu(count: int, load: float, order: int) -> Row:
+    return Row(load, (order,) * 3, (order,) * 3, 2, count)
+
+
+# Whole served calls were timed on one Zen 3 core, against torch 2.13, NumPy 2.4 and SciPy 1.17.
+# Each load is about twice that at which the times are equal, and each order still has a gain.
+_TO_24, _TO_32, _TO_48 = (24, 24, 24), (32, 32, 32), (48, 48, 48)
+_TORCH = _table(
     {
-        "inv inv_ex solve solve_ex det slogdet lu_factor matrix_power cond": Limits(8, 16000, 24),
-        "cholesky cholesky_ex solve_triangular lu_solve cholesky_solve cholesky_inverse": Limits(
-            8, 16000, 24
-        ),
-        "qr geqrf orgqr ormqr eigh eigvalsh svd svdvals pinv matrix_rank matrix_norm norm eig eigvals lstsq matrix_exp": Limits(
-            8, 2000, 24
-        ),
-        "matmul": Limits(8, 16000, 8),
+        "inv inv_ex": Row(12_000, (48, 32, 32)),
+        "solve solve_ex": Row(20_000, (32, 32, 24)),
+        "det slogdet": Row(20_000, _TO_32, _TO_32),
+        "lu_factor": Row(100_000, _TO_32),
+        "cholesky cholesky_ex": Row(50_000, _TO_32),
+        "cholesky_solve lu_solve": Row(30_000, _TO_32),
+        "cholesky_inverse": Row(50_000, (16, 8, 8)),
+        "solve_triangular": Row(150_000, (8, 8, 8)),
+        "matrix_power lstsq": Row(60_000, (8, 4, 4)),
+        "matrix_exp": Row(200_000, (32, 8, 4)),
+        "qr geqrf orgqr ormqr": Row(10_000, (64, 48, 48)),
+        "eigh eigvalsh": Row(8_000, (64, 64, 64), _TO_32),
+        "svd svdvals pinv": Row(6_000, (64, 64, 64), _TO_32),
+        "matrix_rank matrix_norm norm cond eig eigvals": Row(12_000, (64, 48, 48), (16, 16, 16)),
+        "matmul": Row(12_000, (8, 6, 4), (8, 6, 4), 2),
     }
 )
-ON_CPU = {"torch": _CPU, "numpy": _CPU, "scipy.linalg": _CPU}
+# NumPy computes all but its products in double precision.
+_NUMPY = _TORCH | _table(
+    {
+        "inv solve det slogdet": Row(15_000, _TO_24),
+        "cholesky": Row(40_000, _TO_32),
+        "qr geqrf orgqr": Row(12_000, _TO_32),
+        "eigh eigvalsh svd svdvals pinv eig eigvals": Row(5_000, (64, 64, 64)),
+    }
+)
+# SciPy spends 10 to 60 us in Python on each matrix. From 1.18 on, some functions loop in C.
+_IN_A_LOOP = Row(0, _TO_48)
+_SCIPY = _NUMPY | _table(
+    {
+        "lu_factor lu_solve cholesky_solve solve_triangular": _IN_A_LOOP,
+        "eigh eigvalsh eigh_generalized eigvalsh_generalized polar": _IN_A_LOOP,
+        "matrix_exp": Row(0, (8, 8, 8), count=200),
+    }
+)
+_OLDER_SCIPY = _SCIPY | _table({"cholesky qr svd svdvals pinv eig eigvals": _IN_A_LOOP})
+ON_CPU = {"torch": _TORCH, "numpy": _NUMPY, "scipy": _SCIPY, "scipy before 1.18": _OLDER_SCIPY}
+
+# NumPy's own einsum takes about 3 ns for each term of its sums, and ours 50 us for each product.
+LEAST_TERMS_OF_A_PRODUCT = 40_000
 
 # For torch and CuPy, from docs/results/h100.csv. A served call adds about 60 us on the host to our
 # time there, and one that can fail 30 us more for its wait. The comments give the faster library's
@@ -43,19 +94,19 @@ ON_CPU = {"torch": _CPU, "numpy": _CPU, "scipy.linalg": _CPU}
 ON_CUDA = _table(
     {
         # 100000x3x3: 129, 22. 20000x16x16: 153, 42. 32x256x256: 1777, 430.
-        "inv inv_ex solve solve_ex det slogdet lu_factor matrix_power": Limits(32, 2.5e6, 256),
+        "inv inv_ex solve solve_ex det slogdet lu_factor matrix_power": _on_gpu(32, 2.5e6, 256),
         # 100000x3x3: 201, 28. At 64x64 the test of the pivots takes what we gain.
-        "cholesky cholesky_ex cholesky_solve cholesky_inverse": Limits(32, 2.5e6, 32),
-        "lu_solve": Limits(32, 6e6, 32),  # 100000x4x4: 137, 29. 10000x32x32: 224, 45.
-        "solve_triangular": Limits(32, 2e7, 32),  # 10000x32x32: 116, 38.
-        "qr": Limits(8, 0, 256),  # They take 50 us or more for each matrix.
-        "geqrf orgqr ormqr": Limits(8, 3e4, 256),  # 32x32x32: 340, 42. 32x16x16: 121, 31.
-        "eigh eigvalsh": Limits(32, 3e5, 100),  # 100000x3x3: 1060, 27. 500x100x100: 8010, 944.
+        "cholesky cholesky_ex cholesky_solve cholesky_inverse": _on_gpu(32, 2.5e6, 32),
+        "lu_solve": _on_gpu(32, 6e6, 32),  # 100000x4x4: 137, 29. 10000x32x32: 224, 45.
+        "solve_triangular": _on_gpu(32, 2e7, 32),  # 10000x32x32: 116, 38.
+        "qr": _on_gpu(8, 0, 256),  # They take 50 us or more for each matrix.
+        "geqrf orgqr ormqr": _on_gpu(8, 3e4, 256),  # 32x32x32: 340, 42. 32x16x16: 121, 31.
+        "eigh eigvalsh": _on_gpu(32, 3e5, 100),  # 100000x3x3: 1060, 27. 500x100x100: 8010, 944.
         # 100000x3x3: 18414, 33. Above 32x32 they take 1000 us or more for each matrix.
-        "svd svdvals pinv matrix_rank matrix_norm norm cond": Limits(8, 3e4, 256),
-        "eig eigvals": Limits(2, 0, 100),  # They take 500 us or more for each matrix.
-        "lstsq": Limits(32, 1e7, 32),  # 10000x32x8: 201, 83.
-        "matrix_exp": Limits(1, 0, 64),  # torch's waits for the device.
-        "matmul": Limits(40_000, 8e5, 16),  # 100000x4x4: 167, 25. 20000x16x16: 77, 46.
+        "svd svdvals pinv matrix_rank matrix_norm norm cond": _on_gpu(8, 3e4, 256),
+        "eig eigvals": _on_gpu(2, 0, 100),  # They take 500 us or more for each matrix.
+        "lstsq": _on_gpu(32, 1e7, 32),  # 10000x32x8: 201, 83.
+        "matrix_exp": _on_gpu(1, 0, 64),  # torch's waits for the device.
+        "matmul": _on_gpu(40_000, 1e5, 16),  # 100000x4x4: 167, 25. 20000x16x16: 77, 46.
     }
 )

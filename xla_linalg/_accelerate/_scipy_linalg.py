@@ -22,7 +22,8 @@ from ._products import promoted
 from ._serving import NotThisTime, Ours, require
 from ._target import Target
 
-_TARGET = Target("scipy.linalg", np.ndarray)
+_IS_OLDER = np.lib.NumpyVersion(scipy.__version__) < "1.18.0"
+_TARGET = Target("scipy before 1.18" if _IS_OLDER else "scipy", np.ndarray)
 _TRANSPOSITIONS = {0: "N", 1: "T", 2: "C", "N": "N", "T": "T", "C": "C"}
 
 

@@ -26,7 +26,7 @@ class _ThisThread(threading.local):
 class Target:
     """The functions that we serve in one library.
 
-    `peer` names its row in `_wins.py`, and `classes` are its plain arrays.
+    `peer` names its table in `_limits.py`, and `classes` are its plain arrays.
     """
 
     # Whether a lone matrix that stays with the library gets our signs, as a batch does.

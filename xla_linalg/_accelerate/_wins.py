@@ -1,21 +1,20 @@
-"""Says from shapes alone whether a served call would be faster than the library's own.
-
-A library's time for a small matrix is nearly proportional to its entries, plus a little for the
-matrix itself. Ours is a fraction of that, plus a fixed cost. So each limit is on that sum over the
-batch, here called its load.
-"""
+"""Says from shapes alone whether a served call would be faster than the library's own."""
 
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 from xla_linalg_backends.core.backend import Backend
-from xla_linalg_backends.core.ops.einsum import contraction
+from xla_linalg_backends.core.dtypes import ITEM_BYTES
+from xla_linalg_backends.core.ops.einsum import Contraction, contraction
+from xla_linalg_backends.core.shapes import broadcast
 from xla_linalg_backends.core.types import Array, Shape
+from xla_linalg_backends.cpu.tuning import LONGEST_PRODUCT_AXIS as LONGEST_CPU_AXIS
 
-from ._limits import ENTRIES_OF_A_MATRIX, ON_CPU, ON_CUDA, Limits
+from ._limits import ENTRIES_OF_A_MATRIX, LEAST_TERMS_OF_A_PRODUCT, ON_CPU, ON_CUDA, Limits
 
 LONE, SMALL, LARGE = "no batch axes", "too small a batch", "the matrices are too large"
 _NEVER = "the library is as fast"
@@ -28,7 +27,7 @@ _OTHER_NAMES = {
     "cho_factor": "cholesky",
 }
 _TABLES = [*ON_CPU.values(), ON_CUDA]
-LONGEST_PRODUCT_AXIS = max(table["matmul"].order for table in _TABLES if "matmul" in table)
+LONGEST_PRODUCT_AXIS = max(max(table["matmul"].orders) for table in _TABLES)
 
 
 class _Switches:
@@ -59,6 +58,7 @@ def forced(is_forced: bool = True) -> Iterator[None]:
         SWITCHES.update()
 
 
+@cache
 def least_bytes(peer: str, name: str) -> int:
     """Return a size of the arguments below which a function of this name does not win.
 
@@ -70,7 +70,8 @@ def least_bytes(peer: str, name: str) -> int:
     rows = [table[name] for table in tables if name in table]
     rows = rows or [row for table in tables for row in table.values()]
     # Those of 2x2 float32 matrices, which have the fewest for their load.
-    return int(16 * min(max(row.count, row.load / (4 + ENTRIES_OF_A_MATRIX)) for row in rows))
+    each = 4 if name == "matmul" else 4 + ENTRIES_OF_A_MATRIX
+    return int(16 * min(max(row.count, row.load / each) for row in rows))
 
 
 def device_type(x: Array) -> str:
@@ -87,17 +88,36 @@ def why_not(
     options: Mapping[str, Any],
 ) -> str:
     """Return the reason that the library should run this call, or "" if we are the faster."""
+    reason = _by_shapes(peer, backend, name, operands, arrays, options)
+    size = sum(math.prod(x.shape) for x in arrays) * arrays[0].itemsize
+    # Operands that broadcast can be too small for the gate, which a report does without.
+    return reason or SMALL * (size < least_bytes(peer, name))
+
+
+def _by_shapes(
+    peer: str,
+    backend: Backend,
+    name: str,
+    operands: Sequence[Any],
+    arrays: Sequence[Array],
+    options: Mapping[str, Any],
+) -> str:
     on_gpu = device_type(arrays[0]) == "cuda"
-    limits = (ON_CUDA if on_gpu else ON_CPU[peer]).get("matmul" if name == "einsum" else name)
+    row = (ON_CUDA if on_gpu else ON_CPU[peer]).get("matmul" if name == "einsum" else name)
     is_entrywise = name.endswith("norm") and options.get("ord") not in (2, -2, "nuc")
-    if limits is None or is_entrywise:
+    if row is None or is_entrywise:
         return _NEVER
-    limits = limits.for_call(backend.dtype_name(arrays[0].dtype), backend.is_watched(arrays))
-    shapes = [tuple(x.shape) for x in arrays]
+    has_gradient, shapes = backend.is_watched(arrays), [tuple(x.shape) for x in arrays]
+    limits = row.limits(ITEM_BYTES[backend.dtype_name(arrays[0].dtype)], has_gradient)
     if name == "einsum":
-        return _of_contraction(limits, operands[0], shapes)
+        planned = contraction(operands[0], tuple(shapes))
+        if peer == "numpy" and _beats_plain_loops(planned, len(shapes)):
+            return ""
+        limits = limits._replace(load=2 * limits.load)  # Its views take as long as a launch.
+        reasons = [_of_product(limits, *pair, takes_lone=False) for pair in planned.products]
+        return max(reasons, default=_NEVER)
     if name == "matmul":
-        return _of_product(limits, *shapes, takes_lone=not on_gpu)
+        return _of_product(limits, *shapes, takes_lone=not (on_gpu or has_gradient))
     if name == "norm":
         shapes = [_with_axes_last(shapes[0], options.get("axis"))]
     *batch, rows, columns = (1, 1, *shapes[0])
@@ -108,12 +128,11 @@ def why_not(
     widths = [shape[-1] for shape in shapes[1:] if len(shape) > 1]
     if rows * max([columns, *widths]) > limits.order**2:
         return LARGE
-    return _of_batch(limits, count, rows * columns)
+    return _of_batch(limits, count, rows * columns + ENTRIES_OF_A_MATRIX)
 
 
-def _of_batch(limits: Limits, count: int, entries: float) -> str:
-    is_small = count < limits.count or count * (entries + ENTRIES_OF_A_MATRIX) < limits.load
-    return SMALL if is_small else ""
+def _of_batch(limits: Limits, count: int, load: float) -> str:
+    return SMALL if count < limits.count or count * load < limits.load else ""
 
 
 def _with_axes_last(shape: Shape, axes: Any) -> Shape:
@@ -124,23 +143,34 @@ def _with_axes_last(shape: Shape, axes: Any) -> Shape:
 
 
 def _of_product(limits: Limits, a: Shape, b: Shape, takes_lone: bool) -> str:
-    ranks = sorted(map(len, (a, b)))
-    if ranks[0] < (2 if takes_lone else 3) or ranks[1] < 3:
+    """Against a lone matrix, a library may fold the batch into one large product."""
+    counts = math.prod(a[:-2]), math.prod(b[:-2])
+    if min(len(a), len(b)) < 2 or max(counts) == 1 or (min(counts) == 1 and not takes_lone):
         return LONE
-    pairs = zip(reversed((1,) * len(b) + a[:-2]), reversed((1,) * len(a) + b[:-2]), strict=False)
-    return _of_products(limits, math.prod(map(max, pairs)), *a[-2:], b[-1])
-
-
-def _of_products(limits: Limits, count: int, m: int, k: int, n: int) -> str:
-    if max(m, k, n) > LONGEST_PRODUCT_AXIS or m * k * n > limits.order**3:
+    m, k, n = *a[-2:], b[-1]
+    if max(m, k, n) > max(limits.order, LONGEST_CPU_AXIS) or m * k * n > limits.order**3:
         return LARGE
-    return _of_batch(limits, count, (m * k + k * n) / 2)
-
-
-def _of_contraction(limits: Limits, subscripts: str, shapes: Sequence[Shape]) -> str:
-    """It is made of products, and each must be worth a call."""
-    products = contraction(subscripts, tuple(shapes)).products
-    if not products:
+    if m * n == 1 or k == 1:
         return _NEVER
-    limits = limits._replace(load=2 * limits.load)  # Its views take as long as a launch.
-    return max(_of_products(limits, *product) for product in products)
+    is_quick_for_them = min(m, n, counts[1]) == 1
+    return _of_batch(limits, _count_of(a, b), m * n / (3 if is_quick_for_them else 1))
+
+
+def _count_of(a: Shape, b: Shape) -> int:
+    return math.prod(broadcast([a[:-2], b[:-2]], [a, b]))
+
+
+def _beats_plain_loops(planned: Contraction, operands: int) -> bool:
+    """NumPy's einsum is one nest of loops, which any true matrix product beats.
+
+    It needs no memory, though, and is as fast as we are at the other steps.
+    """
+    terms = sum(
+        _count_of(a, b) * a[-2] * a[-1] * b[-1]
+        for a, b in planned.products
+        if min(*a[-2:], b[-1]) >= 3
+    )
+    entries = [*map(math.prod, planned.shapes)]
+    largest_given = max(*entries[:operands], entries[-1])
+    least = max(LEAST_TERMS_OF_A_PRODUCT * (operands - 1), 2 * largest_given)
+    return terms >= least and max(entries) <= 4 * largest_given

@@ -34,7 +34,8 @@ class Step(NamedTuple):
 class Contraction(NamedTuple):
     steps: list[Step]
     sizes: dict[str, int]  # by label
-    products: list[tuple[int, int, int, int]]  # the count, m, k and n of each batch of products
+    products: list[tuple[Shape, Shape]]  # the shapes of the operands of each `matmul`
+    shapes: list[Shape]  # of the operands, and then of each step's result
 
 
 def labelled(subscripts: str, ranks: Sequence[int]) -> tuple[list[str], str]:
@@ -88,7 +89,8 @@ class _Planning:
     def __init__(self, subscripts: str, shapes: Sequence[Shape]) -> None:
         given, result = labelled(subscripts, [*map(len, shapes)])
         self._sizes, self._shapes = _sizes(given, shapes), [*map(tuple, shapes)]
-        self.contraction = Contraction([], self._sizes, [])
+        self._steps: list[Step] = []
+        self._products: list[tuple[Shape, Shape]] = []
         terms = [self._distinct(_Term(*pair)) for pair in enumerate(given)]
 
         def kept(*chosen: int) -> str:
@@ -106,6 +108,7 @@ class _Planning:
         last = self._arranged(terms[0], [*result])
         if len(shapes) == 1:
             self._step(_copy, (last,), self._shapes[last])
+        self.contraction = Contraction(self._steps, self._sizes, self._products, self._shapes)
 
     def _shape(self, labels: Iterable[str]) -> Shape:
         return tuple(self._sizes[label] for label in labels)
@@ -113,7 +116,7 @@ class _Planning:
     def _step(
         self, function: Callable[..., Array], places: tuple[int, ...], shape: Shape, *options: Any
     ) -> int:
-        self.contraction.steps.append(Step(function, places, options))
+        self._steps.append(Step(function, places, options))
         self._shapes.append(shape)
         return len(self._shapes) - 1
 
@@ -163,9 +166,9 @@ class _Planning:
             self._arranged(a, [*batch, rows, summed]),
             self._arranged(b, [*batch, summed, columns]),
         )
-        count, m, k, n = (math.prod(self._shape(x)) for x in (batch, rows, summed, columns))
-        self.contraction.products.append((count, m, k, n))
-        place = self._step(_matmul, pair, (*self._shape(batch), m, n))
+        left, right = (self._shapes[place] for place in pair)
+        self._products.append((left, right))
+        place = self._step(_matmul, pair, (*self._shape(batch), left[-2], right[-1]))
         labels = "".join(batch) + rows + columns
         return _Term(self._reshaped(place, self._shape(labels)), labels)
 

@@ -1,0 +1,127 @@
+"""A call is served only at the sizes where we are the faster, and the handle says why not."""
+
+import pytest
+import torch
+
+from xla_linalg import accelerate, errstate
+from xla_linalg._accelerate import _wins
+from xla_linalg._accelerate._wins import LARGE, LONE, SMALL
+from xla_linalg_backends.torch import BACKEND
+
+from .torch_calls import la, older
+
+
+def identities(*shape, **options):
+    return torch.eye(*shape[-2:], **options).expand(shape).contiguous()
+
+
+CALLS = {
+    "inv": la.inv,
+    "svdvals": la.svdvals,
+    "matmul": lambda a, b: a @ b,
+    "bmm": older.bmm,
+    "einsum": lambda a, b: torch.einsum("bij,bjk->bik", a, b),
+    "norm": lambda a: la.norm(a, 2, (0, 1)),
+    "matrix_norm": la.matrix_norm,
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes", "reason"),
+    [
+        ("inv", [(3, 3)], LONE),
+        ("inv", [(200, 200)], LONE),
+        ("inv", [(30, 3, 3)], SMALL),
+        ("inv", [(400, 3, 3)], SMALL),
+        ("inv", [(2, 40, 40)], SMALL),
+        ("inv", [(16, 70, 70)], LARGE),
+        ("inv", [(10, 100, 3, 3)], None),
+        ("svdvals", [(400, 3, 3)], None),
+        ("matmul", [(30, 3, 3), (3, 3)], SMALL),
+        ("matmul", [(200, 200), (200, 200)], LONE),
+        ("matmul", [(8, 50, 64), (64, 64)], LARGE),
+        ("matmul", [(4, 4), (2000, 4, 4)], None),
+        ("matmul", [(50, 1, 3, 3), (50, 3, 3)], SMALL),  # The first look sees only its bytes.
+        ("bmm", [(2000, 10, 10)] * 2, LARGE),
+        ("bmm", [(2000, 3, 3)] * 2, None),
+        ("einsum", [(30, 3, 3)] * 2, SMALL),
+        ("einsum", [(4000, 3, 3)] * 2, None),
+        ("norm", [(3, 3, 1000)], None),
+        ("norm", [(1000, 3, 3)], SMALL),
+        ("matrix_norm", [(9000, 3, 3)], "the library is as fast"),
+    ],
+    ids=str,
+)
+def test_shapes_decide(name, shapes, reason):
+    arrays = [identities(*shape) for shape in shapes]
+    expected = CALLS[name](*arrays)
+    with accelerate("torch") as served:
+        for _ in range(2):  # The second call finds the verdict remembered.
+            torch.testing.assert_close(CALLS[name](*arrays), expected)
+        assert served.declined == ({(name, reason): 2} if reason else {})
+    assert served.calls.total() == 2 * (reason is None)
+
+
+def test_a_gradient_or_a_wider_dtype_needs_more_to_gain():
+    x = identities(1000, 3, 3).requires_grad_()
+    with accelerate("torch") as served:
+        la.inv(x)
+        with torch.no_grad():
+            la.inv(x)
+        la.inv(identities(16, 40, 40))
+        la.inv(identities(16, 40, 40, dtype=torch.float64))
+    assert (served.calls, served.declined) == ({"inv": 2}, {("inv", SMALL): 1, ("inv", LARGE): 1})
+
+
+def test_within_an_errstate_a_failed_matrix_does_the_same_at_any_size():
+    with accelerate("torch") as served:
+        with pytest.raises(torch.linalg.LinAlgError):
+            la.inv(torch.zeros(3, 3))
+        with errstate("nan"):
+            assert la.inv(torch.zeros(3, 3)).isnan().all()
+    assert (served.calls, served.declined) == ({"inv": 1}, {("inv", LONE): 1})
+
+
+def test_each_handle_counts_the_calls_that_were_declined_in_its_time():
+    x = torch.eye(2)
+    with accelerate("torch") as outer:
+        x @ x
+        with accelerate("torch") as inner:
+            x @ x
+        x @ x
+    x @ x
+    assert (outer.declined.total(), inner.declined.total()) == (3, 1)
+
+
+def test_without_our_kernels_nothing_is_served(monkeypatch):
+    monkeypatch.setattr(BACKEND, "kernels", lambda device: "they were not built")
+    with accelerate("torch") as served:
+        la.inv(identities(1234, 3, 3))
+    assert served.declined == {("inv", "they were not built"): 1}
+
+
+def test_operations_that_we_do_not_serve_are_untouched():
+    before = torch.add, torch.linalg.vector_norm, torch.Tensor.sum
+    with accelerate("torch"):
+        assert not torch.overrides.has_torch_function([torch.eye(2)])
+        after = torch.add, torch.linalg.vector_norm, torch.Tensor.sum
+    assert [*map(id, before)] == [*map(id, after)]
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes", "reason"),
+    [
+        ("inv", [(10_000, 3, 3)], SMALL),
+        ("inv", [(100_000, 3, 3)], ""),
+        ("cholesky", [(8, 256, 256)], LARGE),
+        ("svd", [(64, 64)], LONE),
+        ("qr", [(8, 3, 3)], ""),
+        ("matmul", [(100_000, 4, 4)] * 2, ""),
+        ("matmul", [(100_000, 4, 4), (4, 4)], LONE),
+    ],
+    ids=str,
+)
+def test_a_gpu_has_its_own_limits(name, shapes, reason, monkeypatch):
+    monkeypatch.setattr(_wins, "device_type", lambda x: "cuda")
+    arrays = [torch.zeros(()).expand(shape) for shape in shapes]
+    assert _wins.why_not("torch", BACKEND, name, arrays, arrays, {}) == reason
