@@ -7,6 +7,7 @@ nav:
   - index.md
   - usage.md
   - fuse.md
+  - from-numpy.md
   - migrating.md
   - failures.md
   - routing.md

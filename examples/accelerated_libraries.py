@@ -188,16 +188,22 @@ def covariance_classes(device: str, count: int, channels: int) -> Work:
     return lambda: MDM().fit(covariances, labels).predict(covariances)
 
 
-@program("dipy", targets=("numpy",), dti_wls={"method": "WLS"}, dti_ols={"method": "OLS"})
-def diffusion_tensors(device: str, method: str) -> Work:
-    """Fit a tensor to 31 measurements in each of 10,000 voxels, and find its anisotropy."""
+@program(
+    "dipy",
+    targets=("numpy",),
+    dti_wls_10000={"method": "WLS", "voxels": 10_000},
+    dti_ols_10000={"method": "OLS", "voxels": 10_000},
+    dti_nlls_100={"method": "NLLS", "voxels": 100},  # It loops over the voxels.
+)
+def diffusion_tensors(device: str, method: str, voxels: int) -> Work:
+    """Fit a tensor to 31 measurements in each voxel, and find its anisotropy."""
     from dipy.core.gradients import gradient_table
     from dipy.reconst.dti import TensorModel
 
     rng = np.random.default_rng(0)
     directions, strengths = rng.normal(size=(31, 3)), 1000.0 * (np.arange(31) > 0)
     directions /= np.linalg.norm(directions, axis=-1, keepdims=True)
-    rates = 4e-4 + 2e-4 * (rng.normal(size=(10_000, 3)) @ directions.T) ** 2
+    rates = 4e-4 + 2e-4 * (rng.normal(size=(voxels, 3)) @ directions.T) ** 2
     signals = 100 * np.exp(-strengths * rates) + rng.uniform(size=rates.shape)
     model = TensorModel(gradient_table(strengths, bvecs=directions), fit_method=method)
     return lambda: model.fit(signals).fa

@@ -83,6 +83,8 @@ def accelerate(*targets: str) -> Acceleration:
         "sklearn" and "scipy" cover what those libraries compute through the Array API, in all
         threads. They are the default, where installed. Call this before either is imported, or set
         SCIPY_ARRAY_API=1. "torch" covers `torch.linalg` and small batched products in this thread.
+        "numpy" and "cupy" cover that library's `linalg`, `matmul` and `einsum`, "scipy.linalg" its
+        batched calls, and "array_api_compat" the calls through its namespaces, in all threads.
 
     Examples
     --------
