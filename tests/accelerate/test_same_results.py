@@ -22,10 +22,10 @@ VECTORS = {
 
 
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
-@pytest.mark.parametrize("n", [3, 20, 100])
+@pytest.mark.parametrize("n", [3, 32])
 @pytest.mark.parametrize("name", VECTORS)
 def test_one_matrix_has_one_sign(name, n, dtype, device):
-    x = torch.from_numpy(gaussian((32 if n < 100 else 2, n, n), dtype)).to(device)
+    x = torch.from_numpy(gaussian((32, n, n), dtype)).to(device)
     function = VECTORS[name]
     with accelerate("torch") as served:
         lone, watched = function(x[0]), function(x[0].clone().requires_grad_())
@@ -36,6 +36,15 @@ def test_one_matrix_has_one_sign(name, n, dtype, device):
     for expected, *others in zip(lone, watched, few, batched, strict=True):
         for y in others:
             torch.testing.assert_close(y, expected)
+
+
+def test_at_an_order_that_we_never_serve_every_call_keeps_the_librarys_signs():
+    x = torch.from_numpy(gaussian((16, 33, 33), "float64"))
+    expected = la.svd(x)
+    with accelerate("torch") as served:
+        torch.testing.assert_close(la.svd(x), expected, rtol=0, atol=0)
+        torch.testing.assert_close(la.svd(x[0]).U, expected.U[0])
+    assert not served.calls
 
 
 @pytest.mark.parametrize("shape", [(4, 4), (5, 3), (3, 5)])

@@ -1,5 +1,6 @@
 """A call is served only at the sizes where we are the faster, and the handle says why not."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -60,6 +61,14 @@ def test_shapes_decide(name, shapes, reason):
             torch.testing.assert_close(CALLS[name](*arrays), expected)
         assert served.declined == ({(name, reason): 2} if reason else {})
     assert served.calls.total() == 2 * (reason is None)
+
+
+def test_numpy_gains_on_a_matrix_that_a_batch_shares():
+    a, b = 2 * np.eye(3), np.ones((1000, 3, 1))
+    with accelerate("numpy") as served:
+        assert (np.linalg.solve(a, b) == 0.5).all()
+        np.linalg.solve(a, b[..., 0].T)
+    assert (served.calls, served.declined) == ({"solve": 1}, {("solve", LONE): 1})
 
 
 def test_a_gradient_or_a_wider_dtype_needs_more_to_gain():

@@ -4,6 +4,7 @@ import inspect
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
+import cloudpickle
 import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
@@ -77,8 +78,8 @@ def test_a_replacement_passes_for_the_original():
         assert [table[torch.linalg.inv], table[torch.Tensor.inverse]] == ["inv", "inverse"]
         assert inspect.isbuiltin(torch.linalg.inv)
         assert torch.linalg.inv.__name__ == "linalg_inv"
-        pickled = pickle.dumps([torch.linalg.inv, torch.Tensor.inverse])
-    assert pickle.loads(pickled) == [*table]
+        pickled = cloudpickle.dumps([torch.linalg.inv, torch.Tensor.inverse, torch.einsum])
+    assert pickle.loads(pickled) == [*table, torch.einsum]
 
 
 @pytest.mark.filterwarnings("ignore:`torch.jit", "error::torch.jit.TracerWarning")
@@ -146,7 +147,8 @@ def test_the_backward_pass_of_a_masked_matrix_does_not_raise(device):
 
 
 def loss(x):
-    return torch.linalg.inv(x).square().sum() + torch.linalg.slogdet(x).logabsdet.sum()
+    y = x.inverse() @ torch.einsum("...ij,...kj", x, torch.linalg.inv(x))
+    return y.square().sum() + torch.linalg.slogdet(x).logabsdet.sum()
 
 
 def gradient_of(function):
@@ -176,6 +178,9 @@ def test_subclasses_sparse_and_meta_tensors_stay_with_torch():
 
     with accelerate("torch") as served:
         assert type(torch.linalg.inv(EYE.as_subclass(Tagged))) is Tagged
+        assert (
+            type(EYE.as_subclass(Tagged).inverse()) is type(EYE @ EYE.as_subclass(Tagged)) is Tagged
+        )
         assert torch.linalg.inv(EYE.to("meta")).is_meta
         many = EYE.repeat(1024, 1, 1)
         assert torch.equal(torch.bmm(many.to_sparse(), many), many)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from time import perf_counter
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -32,7 +33,8 @@ class Function:
         self, target: "Target", translation: Callable[..., Any], owner: Any, name: str, signs: str
     ) -> None:
         self.target, self.translation, self.original = target, translation, original_at(owner, name)
-        self._place: tuple[Any, str] = vars(owner), name
+        # An override finds a method on its class, and so is given the replacement itself.
+        self._place = vars(owner) if isinstance(owner, ModuleType) else {}, name
         self.name, self.signs = name.strip("_"), signs
         self.needs_care = bool(signs) or target.calls_another  # Else the original is just called.
         self.counts = [0, 0, 0]  # of the calls that its gate declined
@@ -106,9 +108,11 @@ class Function:
 
     def _in_the_open(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Call the original from its own place: an override may test `func is torch.bmm`."""
-        names, name = self._place
+        (names, name), usual = self._place, self.target.classes | VALUES
         replacement = names.get(name)
-        if type(replacement) is not Replacement:
+        is_usual = usual.issuperset(map(type, (*args, *kwargs.values())))
+        # Other threads go unserved meanwhile, so it is done only where an override may run.
+        if type(replacement) is not Replacement or (is_usual and not self.target.has_modes()):
             return self.original(*args, **kwargs)
         names[name] = self.original
         try:
@@ -162,15 +166,19 @@ class Function:
     def by_library(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         with reentrancy.guard():
             result = self.original(*args, **kwargs)
-            x = args[0] if args else next(iter(kwargs.values()))
-            if (
-                self.signs
-                and self.target.scope.tallies
-                and type(x) in self.target.classes
-                and (x.ndim > 2 or self.target.signs_lone_matrices)
+            if self.signs and self._takes_our_signs(
+                args[0] if args else next(iter(kwargs.values()))
             ):
                 return with_fixed_signs(self.signs, result)
         return result
+
+    def _takes_our_signs(self, x: Any) -> bool:
+        """It needs them if we would serve the same matrix in another batch."""
+        target, name = self.target, self.signs.split()[0]
+        if type(x) not in target.classes or not target.scope.tallies:
+            return False
+        is_covered = target.signs_lone_matrices or x.ndim > 2
+        return is_covered and _wins.may_serve_its_order(target.peer, name, x)
 
     def _served(self, tallies: Sequence[Tally], name: str) -> None:
         for tally in tallies:

@@ -18,8 +18,8 @@ VALUES = frozenset((str, int, float, bool, type(None)))
 REASONS = _wins.LONE, _wins.SMALL, _wins.LARGE  # in the order of `Function.counts`
 
 
-def gate(function: "Function", least_bytes: int, has_one_batch: bool) -> Callable[..., Any]:
-    """With `has_one_batch`, no call wins unless its first argument has batch axes."""
+def gate(function: "Function", least_bytes: int, needs_a_batch: bool) -> Callable[..., Any]:
+    """With `needs_a_batch`, no call wins unless one of its arrays has batch axes."""
     target, original, counts = function.target, function.original, function.counts
     classes, is_compiling, has_modes = target.classes, target.is_compiling, target.has_modes
     maybe_guarded, maybe_chosen = reentrancy.maybe_guarded, errstate.state.maybe_set
@@ -30,11 +30,11 @@ def gate(function: "Function", least_bytes: int, has_one_batch: bool) -> Callabl
             return original(*args, **kwargs)
         if not switches.is_quick or has_modes() or maybe_chosen():
             return looked_at(args, kwargs)
-        size = 0
+        size, is_lone = 0, True
         try:
             for x in (*args, *kwargs.values()) if kwargs else args:
                 if type(x) in classes:
-                    size += x.nbytes
+                    size, is_lone = size + x.nbytes, is_lone and x.ndim < 3
                 elif type(x) not in VALUES:
                     size = -1
                     break
@@ -44,7 +44,7 @@ def gate(function: "Function", least_bytes: int, has_one_batch: bool) -> Callabl
             return looked_at(args, kwargs)
         if maybe_guarded() and reentrancy.is_guarded():
             return original(*args, **kwargs)
-        if has_one_batch and args and type(x := args[0]) in classes and x.ndim < 3:
+        if needs_a_batch and is_lone:
             counts[0] += 1
         elif size < least_bytes:
             counts[1] += 1

@@ -58,16 +58,20 @@ _TORCH = _table(
         "matrix_power lstsq": Row(60_000, (8, 4, 4)),
         "matrix_exp": Row(200_000, (32, 8, 4)),
         "qr geqrf orgqr ormqr": Row(10_000, (64, 48, 48)),
-        "eigh eigvalsh": Row(8_000, (64, 64, 64), _TO_32),
-        "svd svdvals pinv": Row(6_000, (64, 64, 64), _TO_32),
-        "matrix_rank matrix_norm norm cond eig eigvals": Row(12_000, (64, 48, 48), (16, 16, 16)),
+        "eigvalsh svdvals pinv": Row(6_000, (64, 64, 64), _TO_32),
+        "matrix_rank matrix_norm norm cond eigvals": Row(12_000, (64, 48, 48), (16, 16, 16)),
+        # These would gain up to 64 too. But at any order that we serve, a lone matrix pays for our
+        # signs, and optimisers such as Shampoo decompose many.
+        "eigh svd": Row(8_000, _TO_32, _TO_32),
+        "eig": Row(12_000, _TO_32, (16, 16, 16)),
         "matmul": Row(12_000, (8, 6, 4), (8, 6, 4), 2),
     }
 )
 # NumPy computes all but its products in double precision.
 _NUMPY = _TORCH | _table(
     {
-        "inv solve det slogdet": Row(15_000, _TO_24),
+        "inv": Row(8_000, _TO_24),
+        "solve det slogdet": Row(15_000, _TO_24),
         "cholesky": Row(40_000, _TO_32),
         "qr geqrf orgqr": Row(12_000, _TO_32),
         "eigh eigvalsh svd svdvals pinv eig eigvals": Row(5_000, (64, 64, 64)),

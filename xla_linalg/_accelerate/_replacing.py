@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pkgutil import resolve_name
-from types import MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 _OURS = ("xla_linalg", "xla_linalg_backends")
@@ -20,11 +20,15 @@ class Replacement(partial[Any]):
 
     __wrapped__: Any
     _place: tuple[Any, str]
+    _is_method: bool
 
     def __new__(cls, function: Callable[..., Any], owner: Any, name: str) -> "Replacement":
         self, original = super().__new__(cls, function), original_at(owner, name)
         self.__wrapped__, self.__doc__, self._place = original, original.__doc__, (owner, name)
-        self.__module__ = getattr(original, "__module__", "builtins")
+        # cloudpickle sends a Python function by value, unless it finds it in this module.
+        is_python = type(original) is FunctionType and isinstance(owner, ModuleType)
+        self.__module__ = owner.__name__ if is_python else getattr(original, "__module__", "")
+        self._is_method = hasattr(type(original), "__get__")
         return self
 
     @property  # type: ignore[misc]
@@ -49,10 +53,9 @@ class Replacement(partial[Any]):
             return resolve_name, (f"{owner.__name__}:{name}",)
         return getattr, (owner, name)
 
-
-class MethodReplacement(Replacement):
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else MethodType(self.func, instance)
+        binds = instance is not None and self._is_method
+        return MethodType(self.func, instance) if binds else self
 
 
 class Replacements:
@@ -69,8 +72,7 @@ class Replacements:
     def add(self, owner: Any, name: str, function: Callable[..., Any]) -> Any:
         original = original_at(owner, name)
         if id(original) not in self._by_original:
-            kind = Replacement if isinstance(owner, ModuleType) else MethodReplacement
-            self._by_original[id(original)] = kind(function, owner, name)
+            self._by_original[id(original)] = Replacement(function, owner, name)
         if isinstance(owner, ModuleType):
             self._skipped.add(owner.__name__.partition(".")[0])
         replacement = self._by_original[id(original)]

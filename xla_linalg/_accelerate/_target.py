@@ -63,7 +63,7 @@ class Target:
         """Declare `translation(ours, *args, **kwargs)` for these attributes of a module or class.
 
         Unless it is served at `any_size`, a call is declined at once if its arrays are small, or
-        if it is no `product` and starts with a lone matrix. `signs` names the decomposition whose
+        if they come first and none has batch axes. `signs` names the decomposition whose
         vectors it returns, which get the same signs whoever computes them. `name` is for reports,
         where users know the function by another.
         """

@@ -26,6 +26,7 @@ _OTHER_NAMES = {
     "lu_factor_ex": "lu_factor",
     "cho_factor": "cholesky",
 }
+_SOLVES = ("solve", "solve_triangular")
 _TABLES = [*ON_CPU.values(), ON_CUDA]
 LONGEST_PRODUCT_AXIS = max(max(table["matmul"].orders) for table in _TABLES)
 
@@ -79,6 +80,12 @@ def device_type(x: Array) -> str:
     return device if isinstance(device, str) else getattr(device, "type", "cuda")
 
 
+def may_serve_its_order(peer: str, name: str, x: Array) -> bool:
+    """Say whether a large enough batch of such matrices would be served."""
+    row = (ON_CUDA if device_type(x) == "cuda" else ON_CPU[peer])[name]
+    return math.prod(x.shape[-2:]) <= row.orders[0] ** 2
+
+
 def why_not(
     peer: str,
     backend: Backend,
@@ -122,7 +129,9 @@ def _by_shapes(
         shapes = [_with_axes_last(shapes[0], options.get("axis"))]
     *batch, rows, columns = (1, 1, *shapes[0])
     count = math.prod(batch)
-    if count < limits.count and len(shapes[0]) < 3:
+    if name in _SOLVES and peer not in ("torch", "cupy"):  # These factor a shared matrix anew.
+        count = _count_of(shapes[0], shapes[-1])
+    if count == 1 < limits.count and len(shapes[0]) < 3:
         return LONE
     # The right-hand sides take as much room as the matrix does.
     widths = [shape[-1] for shape in shapes[1:] if len(shape) > 1]
