@@ -4,19 +4,23 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
 
 class _Watcher:
-    def __init__(self, name: str, action: Callable[[ModuleType], None]) -> None:
+    def __init__(self, name: str, action: Callable[[ModuleType], object]) -> None:
         self._name, self._action = name, action
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name == self._name else None
+        if name != self._name:
+            return None
+        # The finders after this one may be other watchers, or those of an editable install.
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        spec = next(filter(None, (finder.find_spec(name, path) for finder in later)), None)
         if spec:
             loader: Any = spec.loader
             execute = loader.exec_module
@@ -24,6 +28,10 @@ class _Watcher:
             def execute_and_act(module: ModuleType) -> None:
                 execute(module)
                 if self in sys.meta_path:
+                    # Python binds it in its package only later, and the action may look for it.
+                    package, _, child = name.rpartition(".")
+                    if package:
+                        setattr(sys.modules[package], child, module)
                     self._action(module)
 
             loader.exec_module = execute_and_act
@@ -31,8 +39,8 @@ class _Watcher:
 
 
 @contextmanager
-def after_import(name: str, action: Callable[[ModuleType], None]) -> Iterator[None]:
-    """Call `action` with a package's submodule: now, or when it is imported within the block."""
+def after_import(name: str, action: Callable[[ModuleType], object]) -> Iterator[None]:
+    """Call `action` with a module: now, or when it is imported within the block."""
     if name in sys.modules:
         action(import_module(name))  # It waits for another thread that is still importing.
         yield
