@@ -3,24 +3,31 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ..core.backend import Backend
 from ..core.dtypes import ITEM_BYTES, real_of
 from ..core.formula import Formula, ResultBatches
-from ..core.operation import Decomposition, Primitive
-from ..core.plan.call import SAME_BITS_UP_TO, SUBSTITUTIONS, Call, describe_call
+from ..core.operation import Composite, Decomposition, Primitive
+from ..core.ops.norms.norms import euclidean_reduction
+from ..core.plan.call import SAME_BITS_UP_TO, Call, describe_call
 from ..core.shapes import Problem
 from ..core.types import Layout, Options, Route, Runner
 from . import extension, tuning
 from .job import panel_count, plan_job, runner
+from .lapack.library import Lapack
+from .lapack.norms import norm_route
+from .lapack.routes import Request, serves
 
-_FAMILY_OF = {routine: family for family in tuning.FAMILIES for routine in family.routines}
+if TYPE_CHECKING:
+    from .fused.launch import FusedKernels
 
 
 @dataclass(frozen=True)
 class CpuKernels:
     instruction_set: str
     thread_limit: Callable[[], int]
+    lapack: Lapack  # of the arrays' library
 
     def route(
         self,
@@ -31,7 +38,11 @@ class CpuKernels:
         options: Options,
     ) -> Route | Decomposition | str:
         call = describe_call(primitive, problem, layouts[0], options)
-        if reason := self._why_not(call):
+        has_lapack = extension.has_lapack_entries() and serves(self.lapack, call, layouts)
+        if reason := self._why_not(call, has_lapack):
+            if has_lapack:
+                library = backend, self.lapack, self.thread_limit
+                return Request(*library, primitive, problem, layouts, call).route(reason)
             served = backend.routines.serves(primitive.routine, layouts[0])
             return reason if served else primitive.decomposition or reason
         lanes = _lanes(call.dtype, self.instruction_set)
@@ -45,51 +56,64 @@ class CpuKernels:
         reason = f"a SIMD register holds an entry of {lanes} matrices"
         return Route(f"{self.instruction_set}:{call.routine}", reason, True, prepare)
 
+    def composite_route(
+        self, backend: Backend, composite: Composite, layouts: Sequence[Layout], options: Options
+    ) -> Route | None:
+        reduction = euclidean_reduction(composite, layouts[0].shape, options)
+        if not (reduction and extension.has_lapack_entries()):
+            return None
+        return norm_route(backend, self.lapack, self.thread_limit, layouts[0], *reduction)
+
     def generated(
         self, backend: Backend, formula: Formula, layouts: Sequence[Layout], batches: ResultBatches
     ) -> Route | None:
-        return None  # Users have no compiler.
+        if max(math.prod(x.shape) for x in layouts) < tuning.LEAST_GENERATED_ENTRIES:
+            return None
+        from ..fusion.formulas import generated_route
 
-    def fused(self) -> str:
-        return "kernels are generated only for a GPU"
+        # Large matrices are quicker by parts, which can skip what none of them needs.
+        formula = formula._replace(any_size=False)
+        route = generated_route(backend, self.fused(), formula, layouts, batches)
+        return route and route._replace(blocks_host=True)
 
-    def _why_not(self, call: Call) -> str:
-        family = _FAMILY_OF.get(call.routine)
+    def fused(self) -> "FusedKernels":
+        # It takes a while to import, and primitives do without it.
+        from .fused.launch import FusedKernels
+
+        return FusedKernels(self.instruction_set, self.thread_limit)
+
+    def _why_not(self, call: Call, has_lapack: bool) -> str:
+        family = tuning.FAMILY_OF.get(call.routine)
         fits = family and call.dtype in ITEM_BYTES and family.order(call) <= tuning.LARGEST_ORDER
         if not fits or (call.routine == "lu_factor" and call.rows != call.columns):
             return f"we have no kernel for {call.routine} at this size and dtype"
-        if library_is_faster(call, self.instruction_set):
+        # A kernel keeps more digits of a graded matrix's singular values, which is worth a little.
+        is_direct = has_lapack and call.routine != "svdvals"
+        overhead = tuning.LAPACK_NANOSECONDS if is_direct else tuning.LIBRARY_NANOSECONDS
+        if library_is_faster(call, self.instruction_set, overhead):
             return "the library's routine is faster at this size and batch"
         return ""
 
     def _threads(self, call: Call, lanes: int) -> Callable[[], int]:
         panels = panel_count(call)
         tiles = -(-call.count * panels // lanes)
-        # With t threads a call takes about work / t, plus t times the cost of a thread.
-        work = tiles * _tile_nanoseconds(call, call.nrhs // panels)
-        useful = max(1, min(tiles, math.isqrt(int(work / tuning.THREAD_NANOSECONDS))))
+        work = tiles * tuning.pack_nanoseconds(call, call.nrhs // panels)
+        useful = tuning.useful_threads(work, tiles)
         return (lambda: 1) if useful == 1 else lambda: min(useful, self.thread_limit())
 
 
-def library_is_faster(call: Call, instruction_set: str) -> bool:
-    family = _FAMILY_OF[call.routine]
+def library_is_faster(call: Call, instruction_set: str, overhead: float) -> bool:
+    family = tuning.FAMILY_OF[call.routine]
     limit: int = getattr(family, instruction_set)[list(ITEM_BYTES).index(call.dtype)]
     if family is tuning.PRODUCT:
         axes = call.rows, call.nrhs, call.columns
         return max(axes) > tuning.LONGEST_PRODUCT_AXIS or math.prod(axes) > limit**3
     order, lanes = family.order(call), _lanes(call.dtype, instruction_set)
     tiles = -(-call.count // lanes)
-    is_brief = tiles * _tile_nanoseconds(call, call.nrhs) < tuning.LIBRARY_NANOSECONDS
+    is_brief = tiles * tuning.pack_nanoseconds(call, call.nrhs) < overhead
     # A kernel's lead falls about as 1 / order, and lanes that idle or repeat a matrix use it up.
     return not is_brief and order > max(SAME_BITS_UP_TO, limit * call.distinct / (tiles * lanes))
 
 
 def _lanes(dtype: str, instruction_set: str) -> int:
     return extension.VECTOR_BYTES[instruction_set] // ITEM_BYTES[real_of(dtype)]
-
-
-def _tile_nanoseconds(call: Call, nrhs: int) -> float:
-    """Estimate a tile's time, to within a factor of about two."""
-    steps = nrhs if call.routine in SUBSTITUTIONS else max(min(call.rows, call.columns), nrhs)
-    complexity = 2.5 if call.dtype.startswith("complex") else 1
-    return _FAMILY_OF[call.routine].cost * complexity * call.rows * call.columns * (8 + steps)

@@ -11,11 +11,38 @@ from typing import NamedTuple
 
 from ..core.plan.call import SUBSTITUTIONS, Call
 
-LARGEST_ORDER = 96  # `any_order` of factored.hpp holds no more.
+LARGEST_ORDER = 96  # `any_order` of operands.hpp holds no more.
 LIBRARY_NANOSECONDS = 30_000  # about what the Python around a library's routine takes
+LAPACK_NANOSECONDS = 1_000  # the same for cpu/lapack, beyond what a kernel's call takes
 THREAD_NANOSECONDS = 50_000  # to start and join a thread
 LEAST_PANEL = 16  # right-hand sides of a lane, which factors the matrix again for them
 LONGEST_PRODUCT_AXIS = 12
+
+# cpu/lapack. A term is one multiply-add.
+LONGEST_LAPACK_SUM = 1024  # Along a thinner matrix MKL's running sums drift.
+MOST_TERMS = 2**24  # of a product. Beside more, the Python around the library's own is nothing.
+TERMS_OF_A_CALL = 2**17  # are counted for each matrix, since the library has a batched product
+LEAST_SHARED_TERMS = 2**17  # that are worth waking the library's threads for
+LEAST_TERMS_FOR_LAPACKS_THREADS = 2**24  # of one matrix
+
+# Fused programs
+LARGEST_FUSED_ORDER = 32  # up to which every kernel beats the libraries
+MOST_FUSED_ENTRIES = 4096  # of an array, in one problem
+LONGEST_FUSED_SCAN = 128
+LONGEST_FUSED_SORT = 32  # It compares all pairs, so only one such vector for each problem,
+LONGEST_OF_MANY_SORTS = 8  # or any number of these.
+PASS_NANOSECONDS = 5000  # of the Python around a program,
+STEP_NANOSECONDS = 1500  # and around the least of a library's calls
+LEAST_GAIN = 1.25  # of a program with full lanes, over its calls
+LIBRARY_NANOSECONDS_PER_PRODUCT = 0.05  # in large matrices
+# Tracing a composite or a backward rule takes 10 to 100 ms once. From so many entries in an
+# operand, its parts take about a millisecond in each call.
+LEAST_GENERATED_ENTRIES = 2**15
+TILE_BYTES = 16384  # half of the smallest first-level cache
+MOST_BLOCKS_IN_A_TILE = 64
+LEAST_BLOCKS_IN_A_ROW = 4  # of the last batch axis. In a shorter one, too many lanes would idle.
+CHUNK_NANOSECONDS = 50_000  # the least that a thread claims at once
+MOST_CHUNKS = 128  # Each keeps its share of the sums over the batch.
 
 
 def _by_entries(call: Call) -> float:
@@ -63,3 +90,16 @@ FAMILIES = (
     Family(("sort_pencil", "take_rows"), 0.3, _ALL, _ALL, _ALL),
     PRODUCT,
 )
+FAMILY_OF = {routine: family for family in FAMILIES for routine in family.routines}
+
+
+def pack_nanoseconds(call: Call, nrhs: int) -> float:
+    """Estimate the time of the matrices that fill a pack, to within a factor of about two."""
+    steps = nrhs if call.routine in SUBSTITUTIONS else max(min(call.rows, call.columns), nrhs)
+    complexity = 2.5 if call.dtype.startswith("complex") else 1
+    return FAMILY_OF[call.routine].cost * complexity * call.rows * call.columns * (8 + steps)
+
+
+def useful_threads(nanoseconds: float, tasks: int) -> int:
+    """With t threads a call takes about 1 / t of its time, plus t times the cost of a thread."""
+    return max(1, min(tasks, math.isqrt(int(nanoseconds / THREAD_NANOSECONDS))))

@@ -19,11 +19,18 @@ struct Job {
   Index panel, panels;
   Index complete;  // The SVD's factors are both square.
   Index upper, forward, backward, forward_adjoint, backward_adjoint, pivoted, right, adjoint;
-  Index with_slogdet, logarithmic;
+  Index with_det, with_slogdet, logarithmic;
   Index batch_rank, extents[most_batch_axes];
   double tolerance;  // of pinv
   Index output_bytes[3];
   Operand operands[3];
+  Index strict;  // A matrix that is close to singular gets a code too: see conditioning.hpp.
+};
+
+// Where an operand's packs lie, in the order that its numbers would have in memory.
+struct SlotTable {
+  char* base;
+  const int* offsets;  // in bytes
 };
 
 struct Task {
@@ -31,6 +38,9 @@ struct Task {
   int* codes;  // or null
   void* inputs[3];
   void* outputs[3];
+  // Within a fused program, real and complex operands are packs already.
+  bool has_slots = false;
+  SlotTable input_slots[3], output_slots[3];
 };
 
 }  // namespace xla_linalg

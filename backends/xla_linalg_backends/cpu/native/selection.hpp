@@ -8,6 +8,7 @@
 #include "entries/cholesky.hpp"
 #include "entries/eig.hpp"
 #include "entries/eigh.hpp"
+#include "entries/factors.hpp"
 #include "entries/lu.hpp"
 #include "entries/matmul.hpp"
 #include "entries/pencil.hpp"
@@ -55,6 +56,7 @@ constexpr std::pair<std::string_view, Maker<T>> makers[] = {
     {"det", unrolled_if_small<T, Det>},
     {"slogdet", unrolled_if_small<T, Det>},
     {"solve", unrolled_if_small<T, Solve>},
+    {"prepared_factors", unrolled_if_small<T, PreparedFactors>},
     {"cholesky", unrolled_if_small<T, CholeskyFactor>},
     {"lu_factor", make_with_order<T, LuFactor<T, any_order>>},
     {"solve_triangular", make_with_order<T, SolveWithFactors<T>>},
@@ -66,8 +68,8 @@ constexpr std::pair<std::string_view, Maker<T>> makers[] = {
     {"ormqr", make<T, MultiplyByQ<T>>},
     {"eig", make<T, Eig<T>, true>},
     {"eigvals", make<T, Eig<T>, false>},
-    {"eigh", make<T, Eigh<T, any_order>, true>},
-    {"eigvalsh", make<T, Eigh<T, any_order>, false>},
+    {"eigh", make<T, Eigh<T>, true>},
+    {"eigvalsh", make<T, Eigh<T>, false>},
     {"sort_pencil", make<T, SortPencil<T>>},
     {"take_rows", make<T, TakeRows<T>>},
     {"svd", make<T, Svd<T>, true>},
