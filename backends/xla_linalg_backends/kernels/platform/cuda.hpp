@@ -33,24 +33,9 @@ INLINE void set_high_bits(float& x, int bits) { x = __int_as_float(bits); }
 INLINE void set_high_bits(double& x, int bits) { x = __hiloint2double(bits, 0); }
 INLINE int lowest_one(unsigned bits) { return __ffs(bits) - 1; }
 
-// 1 / x to rounding, for x and 1 / x in the normal range. That spares a division its slow path.
-INLINE float reciprocal(float x) {
-  float r;
-  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x));
-  return fma(r, fma(-x, r, 1.0f), r);
-}
-
-INLINE double reciprocal(double x) {
-  double r;
-  asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(r) : "d"(x));
-  const double error = fma(-x, r, 1.0);
-  r = fma(r, fma(error, error, error), r);
-  return fma(r, fma(-x, r, 1.0), r);
-}
-
-// The same to an ulp or two.
+// 1 / x to an ulp or two, for x and 1 / x in the normal range. That spares a division's slow path.
 INLINE float rough_reciprocal(float x) {
-  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x));
   return x;
 }
 
@@ -59,6 +44,13 @@ INLINE double rough_reciprocal(double x) {
   asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(r) : "d"(x));
   const double error = fma(-x, r, 1.0);
   return fma(r, fma(error, error, error), r);
+}
+
+// The same to rounding.
+template <class Real>
+INLINE Real reciprocal(Real x) {
+  const Real r = rough_reciprocal(x);
+  return fma(r, fma(-x, r, Real(1)), r);
 }
 
 // 1 / sqrt(x) to rounding, for x in the normal range.
@@ -101,7 +93,20 @@ INLINE unsigned opaque_lane() {
 // The value of lane `source` within this lane's aligned run of `Width` lanes.
 template <int Width, class Word>
 INLINE Word shuffle(Word value, int source) {
-  return __shfl_sync(all_lanes, value, source, Width);
+  if constexpr (Word(0.5) == 0) {  // an integer
+    value = __shfl_sync(all_lanes, value, source, Width);
+  } else if constexpr (sizeof(Word) == 4) {  // The intrinsic's conversions are slow to compile.
+    asm volatile("shfl.sync.idx.b32 %0, %1, %2, %3, -1;"
+                 : "=f"(value)
+                 : "f"(value), "r"(source), "n"((32 - Width) << 8 | 31));
+  } else {
+    asm volatile(
+        "{.reg .b32 lo, hi; mov.b64 {lo, hi}, %1; shfl.sync.idx.b32 hi, hi, %2, %3, -1;"
+        "shfl.sync.idx.b32 lo, lo, %2, %3, -1; mov.b64 %0, {lo, hi};}"
+        : "=d"(value)
+        : "d"(value), "r"(source), "n"((32 - Width) << 8 | 31));
+  }
+  return value;
 }
 
 template <int Width>
@@ -114,6 +119,32 @@ INLINE int maximum(int value) {
     value = max(value, __shfl_xor_sync(all_lanes, value, distance));
   }
   return value;
+}
+
+// `chunks[k]`, in shared memory. Left to itself, the optimiser would split the load into words, and
+// take long to compare each with the others.
+template <class Word, class Chunk>
+INLINE Chunk read_shared(const Chunk* chunks, int k) {
+  const unsigned address = unsigned(__cvta_generic_to_shared(chunks)) + 16 * k;
+  Chunk chunk;
+  if constexpr (sizeof(Chunk) < 16) {
+    chunk = chunks[k];
+  } else if constexpr (sizeof(Word) == 8) {
+    double x[2];
+    asm volatile("ld.shared.v2.f64 {%0, %1}, [%2];"
+                 : "=d"(x[0]), "=d"(x[1])
+                 : "r"(address)
+                 : "memory");
+    memcpy(&chunk, x, sizeof x);
+  } else {
+    float x[4];
+    asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
+                 : "=f"(x[0]), "=f"(x[1]), "=f"(x[2]), "=f"(x[3])
+                 : "r"(address)
+                 : "memory");
+    memcpy(&chunk, x, sizeof x);
+  }
+  return chunk;
 }
 
 // Starts a copy from global to shared memory. `finish_copies` ends it.
@@ -154,9 +185,19 @@ INLINE bool any(bool vote) { return __syncthreads_or(vote); }
 
 }  // namespace block
 
+// A block kernel that asks for this tells the compiler that one block is enough, so that it does
+// not spill a few registers to fit more. A warp kernel gets a block to itself, whose index needs
+// none.
+template <class Kernel, class = void>
+constexpr bool avoids_spills = false;
+
+template <class Kernel>
+constexpr bool avoids_spills<Kernel, decltype(void(Kernel::avoids_spills))> = Kernel::avoids_spills;
+
 // In a warp kernel a task is one warp's, and a block is as many warps as suit its shared memory.
 template <class Kernel>
-constexpr int warps_per_block = sizeof(typename Kernel::Shared) <= 6144    ? 4
+constexpr int warps_per_block = avoids_spills<Kernel>                      ? 1
+                                : sizeof(typename Kernel::Shared) <= 6144  ? 4
                                 : sizeof(typename Kernel::Shared) <= 12288 ? 2
                                                                            : 1;
 
@@ -165,7 +206,7 @@ INLINE void run_warp_tasks(const typename Kernel::Arguments& arguments) {
   constexpr int warps = warps_per_block<Kernel>;
   __shared__ typename Kernel::Shared shared[warps];
   // The shuffle tells the compiler that the index, and so the exit below, is uniform in the warp.
-  const int warp_in_block = warp::shuffle<32>(threadIdx.x / 32, 0);
+  const int warp_in_block = avoids_spills<Kernel> ? 0 : warp::shuffle<32>(threadIdx.x / 32, 0);
   const long long warp_index = static_cast<long long>(blockIdx.x) * warps + warp_in_block;
   if (warp_index < arguments.tasks) Kernel::run(arguments, shared[warp_in_block], warp_index);
 }
@@ -177,13 +218,6 @@ constexpr int resident_warps = block::most_warps;
 template <class Kernel>
 constexpr int resident_warps<Kernel, decltype(void(Kernel::resident_warps))> =
     Kernel::resident_warps;
-
-// It may still spill a few registers to fit more blocks, unless it is told that one is enough.
-template <class Kernel, class = void>
-constexpr int least_blocks = 0;
-
-template <class Kernel>
-constexpr int least_blocks<Kernel, decltype(void(Kernel::avoids_spills))> = Kernel::avoids_spills;
 
 // In a block kernel a task is one block's. The launch sets its size and its dynamic shared memory.
 template <class Kernel>
@@ -204,7 +238,7 @@ INLINE void run_block_task(const typename Kernel::Arguments& arguments) {
 
 #define DEFINE_BLOCK_ENTRY(Kernel)                                                      \
   extern "C" __global__ void __launch_bounds__(32 * xla_linalg::resident_warps<Kernel>, \
-                                               xla_linalg::least_blocks<Kernel>)        \
+                                               xla_linalg::avoids_spills<Kernel>)       \
       ENTRY_NAME(const Kernel::Arguments arguments) {                                   \
     xla_linalg::run_block_task<Kernel>(arguments);                                      \
   }

@@ -63,7 +63,7 @@ struct SpectralWorkspace : GroupTask<Config> {
     const auto normalization =
         Normalization<T>::for_exponent(Threads::maximum(bits, shared.exponents));
     Threads::sync();
-    Threads::transfer(
+    Threads::template transfer<resident>(
         a.columns, a.rows, [&](int j, int i) { return a(i, j); },
         [&](int j, int i, T x) { a(i, j) = normalization.applied_to(x); });
     Threads::sync();
