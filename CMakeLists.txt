@@ -37,3 +37,10 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   add_kernels(avx2 -mavx2 -mfma ${moves_256})
   add_kernels(avx512 -mavx2 -mfma -mavx512f -mavx512dq -mavx512vl ${moves_512})
 endif()
+
+# It fixes the signs of vectors for `accelerate`.
+add_library(signs MODULE ${package}/cpu/native/signs.cpp)
+set_target_properties(signs PROPERTIES PREFIX _ SUFFIX .so CXX_VISIBILITY_PRESET hidden)
+target_compile_features(signs PRIVATE cxx_std_17)
+target_compile_options(signs PRIVATE -O2 -fno-fast-math -fno-math-errno)
+install(TARGETS signs DESTINATION xla_linalg_backends/cpu)

@@ -29,6 +29,17 @@ def entry(instruction_set: str, dtype: str) -> Callable[..., int]:
     return function
 
 
+def has_signs() -> bool:
+    return _path("signs") is not None
+
+
+def signs_entry(dtype: str) -> Callable[..., object]:
+    """Return a function of native/signs.cpp."""
+    function = _library("signs")[f"fix_{dtype}"]
+    function.argtypes, function.restype = [ctypes.c_void_p] * 3, None
+    return function
+
+
 def _path(instruction_set: str) -> str | None:
     spec = find_spec(f"{__package__}._{instruction_set}")
     return spec.origin if spec else None
