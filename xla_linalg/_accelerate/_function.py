@@ -15,7 +15,6 @@ from ._gate import VALUES
 from ._refusals import SINGULAR, TRACING, NotCovered, NotThisTime, Singular
 from ._replacing import Replacement, original_at
 from ._serving import Ours, without_views
-from ._signs import with_fixed_signs
 from ._tally import Kind, Tally
 
 if TYPE_CHECKING:
@@ -164,21 +163,15 @@ class Function:
         return "earlier batches like it had singular matrices"
 
     def by_library(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        with reentrancy.guard():
+        target = self.target
+        if target.calls_another:
+            with reentrancy.guard():
+                result = self.original(*args, **kwargs)
+        else:
             result = self.original(*args, **kwargs)
-            if self.signs and self._takes_our_signs(
-                args[0] if args else next(iter(kwargs.values()))
-            ):
-                return with_fixed_signs(self.signs, result)
+        if self.signs and target.scope.tallies and isinstance(result, tuple):
+            return target.with_signs(self.signs, result)
         return result
-
-    def _takes_our_signs(self, x: Any) -> bool:
-        """It needs them if we would serve the same matrix in another batch."""
-        target, name = self.target, self.signs.split()[0]
-        if type(x) not in target.classes or not target.scope.tallies:
-            return False
-        is_covered = target.signs_lone_matrices or x.ndim > 2
-        return is_covered and _wins.may_serve_its_order(target.peer, name, x)
 
     def _served(self, tallies: Sequence[Tally], name: str) -> None:
         for tally in tallies:

@@ -26,12 +26,10 @@ def with_fixed_signs(name: str, result: Any) -> Any:
     backend = registry.find(type(result[-1])) if isinstance(result, tuple) else None
     if backend is None:
         return result
-    arrays = result[::2] if len(result) == 3 else result[1:]
-    if backend.can_read(arrays[0]) and not backend.is_watched(arrays):
-        run = backend.planner.remembered(name, arrays, lambda: _in_place(backend, name, arrays))
-        if run:
-            run(arrays, False)
-            return result
+    arrays = vectors_of(result)
+    if run := in_place(backend, name, arrays):
+        run(arrays, False)
+        return result
     if not backend.is_plain(arrays[0]) or 0 in arrays[0].shape + arrays[-1].shape:
         return result
     device = backend.describe(arrays[0]).device
@@ -44,7 +42,18 @@ def with_fixed_signs(name: str, result: Any) -> Any:
     return getattr(result, "_make", type(result))(parts)
 
 
-def _in_place(backend: Backend, name: str, arrays: Sequence[Array]) -> Runner | None:
+def vectors_of(result: tuple[Any, ...]) -> Sequence[Array]:
+    return result[::2] if len(result) == 3 else result[1:]
+
+
+def in_place(backend: Backend, name: str, arrays: Sequence[Array]) -> Runner | None:
+    """Return the compiled routine for such vectors, if it may write to them."""
+    if not backend.can_read(arrays[0]) or backend.is_watched(arrays):
+        return None
+    return backend.planner.remembered(name, arrays, lambda: _prepare(backend, name, arrays))
+
+
+def _prepare(backend: Backend, name: str, arrays: Sequence[Array]) -> Runner | None:
     """Array operations would take several times as long as a small decomposition does."""
     layouts = [*map(backend.describe, arrays)]
     if any(0 in layout.shape for layout in layouts):

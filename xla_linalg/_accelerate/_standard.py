@@ -40,7 +40,7 @@ def target(namespace: ModuleType) -> Target:
         served: Target = TorchTarget()
     else:
         served = Target(library, sys.modules[library].ndarray)
-    served.signs_lone_matrices = package == "scipy" or library == "torch"
+    has_one_sign = package == "scipy" or library == "torch"
     served.calls_another = True
     translation = partial(_translation, namespace, library)
     for name in _STANDARD + _SINCE_2025 * (namespace.__array_api_version__ >= "2025.12"):
@@ -49,7 +49,7 @@ def target(namespace: ModuleType) -> Target:
             served.serves(namespace.linalg, name)(_with_the_librarys_signs)
         else:
             # As under "numpy" and "cupy", a declined call is untouched.
-            signs *= served.signs_lone_matrices
+            signs *= has_one_sign
             served.serves(namespace.linalg, name, signs=signs)(partial(translation, name))
     for owner in (namespace, namespace.linalg):
         served.serves(owner, "matmul", product=True)(partial(translation, "matmul"))

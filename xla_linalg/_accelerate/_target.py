@@ -14,6 +14,7 @@ from ._function import Function
 from ._gate import REASONS, gate, operator_gate, product_gate
 from ._replacing import Replacements
 from ._sharing import Shared
+from ._signs import SVD_WITH_V, vectors_of, with_fixed_signs
 from ._tally import Tally
 
 _Translation = TypeVar("_Translation", bound=Callable[..., Any])
@@ -29,8 +30,6 @@ class Target:
     `peer` names its table in `_limits.py`, and `classes` are its plain arrays.
     """
 
-    # Whether a lone matrix that stays with the library gets our signs, as a batch does.
-    signs_lone_matrices = False
     # Whether its functions call those of another target, which must then leave them alone.
     calls_another = False
     # All that a lasting refusal may depend on.
@@ -95,6 +94,17 @@ class Target:
     def must_see_calls(self) -> bool:
         """Say whether the library is tracing calls, or passing them to a user's code."""
         return False
+
+    def with_signs(self, name: str, result: tuple[Any, ...]) -> Any:
+        """Give the library's vectors our signs, if we would serve them in another batch."""
+        return with_fixed_signs(name, result) if self.needs_signs(name, result) else result
+
+    def needs_signs(self, name: str, result: tuple[Any, ...]) -> bool:
+        arrays = vectors_of(result)
+        if type(arrays[0]) not in self.classes:
+            return False
+        entries = arrays[0].shape[-2] * arrays[-1].shape[-2 if name == SVD_WITH_V else -1]
+        return entries <= _wins.largest_order(self.peer, name.split()[0], arrays[0]) ** 2
 
     def is_in_place(self) -> bool:
         return self._replacements.are_in_place

@@ -80,10 +80,9 @@ def device_type(x: Array) -> str:
     return device if isinstance(device, str) else getattr(device, "type", "cuda")
 
 
-def may_serve_its_order(peer: str, name: str, x: Array) -> bool:
-    """Say whether a large enough batch of such matrices would be served."""
-    row = (ON_CUDA if device_type(x) == "cuda" else ON_CPU[peer])[name]
-    return math.prod(x.shape[-2:]) <= row.orders[0] ** 2
+def largest_order(peer: str, name: str, x: Array) -> int:
+    """Return the largest at which any call of a function is served on this array's device."""
+    return (ON_CUDA if device_type(x) == "cuda" else ON_CPU[peer])[name].orders[0]
 
 
 def why_not(
