@@ -193,7 +193,7 @@ def covariance_classes(device: str, count: int, channels: int) -> Work:
     targets=("numpy",),
     dti_wls_10000={"method": "WLS", "voxels": 10_000},
     dti_ols_10000={"method": "OLS", "voxels": 10_000},
-    dti_nlls_100={"method": "NLLS", "voxels": 100},  # It loops over the voxels.
+    dti_nlls_1000={"method": "NLLS", "voxels": 1000},  # It loops over the voxels.
 )
 def diffusion_tensors(device: str, method: str, voxels: int) -> Work:
     """Fit a tensor to 31 measurements in each voxel, and find its anisotropy."""
@@ -221,12 +221,12 @@ def mixture(channels: int, bins: int, frames: int) -> Any:
 @program(
     "ssspy",
     targets=("numpy",),
-    mnmf={"method": "GaussMNMF"},
-    cacgmm={"method": "CACGMM"},
-    iva={"method": "AuxLaplaceIVA"},
+    mnmf={"method": "GaussMNMF", "steps": 2},
+    cacgmm={"method": "CACGMM", "steps": 10},
+    iva={"method": "AuxLaplaceIVA", "steps": 50},
 )
-def separation(device: str, method: str) -> Work:
-    """Take 2 steps to separate 3 sources, in 257 bins and 32 frames."""
+def separation(device: str, method: str, steps: int) -> Work:
+    """Separate 3 sources, in 257 bins and 32 frames."""
     from ssspy.bss.cacgmm import CACGMM
     from ssspy.bss.iva import AuxLaplaceIVA
     from ssspy.bss.mnmf import GaussMNMF
@@ -237,7 +237,7 @@ def separation(device: str, method: str) -> Work:
         "CACGMM": lambda: CACGMM(permutation_alignment=False, rng=np.random.default_rng(0)),
         "AuxLaplaceIVA": AuxLaplaceIVA,
     }
-    return lambda: makers[method]()(x, n_iter=2)
+    return lambda: makers[method]()(x, n_iter=steps)
 
 
 @program(

@@ -109,3 +109,21 @@ def operator_gate(function: "Function", least_bytes: int) -> Callable[..., Any]:
         return other_sizes(a, b)
 
     return call
+
+
+def gufunc_gate(function: "Function", least_bytes: int) -> Callable[..., Any]:
+    """NumPy's `linalg` passes one or two plain arrays, and takes only 3 us for a lone matrix."""
+    classes, original, counts = function.target.classes, function.original, function.counts
+    maybe_guarded, maybe_chosen = reentrancy.maybe_guarded, errstate.state.maybe_set
+    switches, other_calls = _wins.SWITCHES, gate(function, least_bytes, True)
+
+    def call(a: Any, /, *b: Any, signature: Any = None, **kwargs: Any) -> Any:
+        if signature is None:
+            return original(a, *b, **kwargs)
+        is_lone = type(a) in classes and a.ndim < 3 and not (b and getattr(b[0], "ndim", 3) > 2)
+        if kwargs or not (is_lone and switches.is_quick) or maybe_chosen() or maybe_guarded():
+            return other_calls(a, *b, signature=signature, **kwargs)
+        counts[0] += 1
+        return original(a, *b, signature=signature) if b else original(a, signature=signature)
+
+    return call

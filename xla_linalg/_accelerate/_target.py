@@ -11,7 +11,7 @@ from xla_linalg_backends.core import reentrancy
 
 from . import _wins
 from ._function import Function
-from ._gate import REASONS, gate, operator_gate, product_gate
+from ._gate import REASONS, gate, gufunc_gate, operator_gate, product_gate
 from ._replacing import Replacements
 from ._sharing import Shared
 from ._tally import Tally
@@ -56,6 +56,7 @@ class Target:
         *names: str,
         arrays_from: int = 0,
         product: bool = False,
+        gufunc: bool = False,
         any_size: bool = False,
         signs: str = "",
         name: str = "",
@@ -77,6 +78,8 @@ class Target:
                     if product:
                         kind = operator_gate if attribute == "__matmul__" else product_gate
                         call = kind(function, _wins.least_bytes(self.peer, "matmul"))
+                    elif gufunc:
+                        call = gufunc_gate(function, _wins.least_bytes(self.peer, function.name))
                     else:
                         least = 0 if any_size else _wins.least_bytes(self.peer, function.name)
                         call = gate(function, least, not (any_size or arrays_from))

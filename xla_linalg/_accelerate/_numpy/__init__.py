@@ -36,7 +36,8 @@ class _NumpyTarget(Target):
 def target(numpy: ModuleType) -> Target:
     served = _NumpyTarget("numpy", np.ndarray)
     for gufunc, (name, translation) in _GUFUNCS.items():
-        served.serves(_umath_linalg, gufunc, name=name)(partial(_as_gufunc, translation))
+        declare = served.serves(_umath_linalg, gufunc, gufunc=True, name=name)
+        declare(partial(_as_gufunc, translation))
     for owner, attribute in ((np, "matmul"), (einsumfunc, "matmul"), (_linalg, "_core_matmul")):
         served.serves(owner, attribute, name="matmul", product=True)(_matmul)
     served.serves(einsumfunc, "c_einsum", name="einsum", arrays_from=1)(_einsum)
