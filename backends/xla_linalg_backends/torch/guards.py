@@ -13,7 +13,7 @@ from ..core.types import Array
 from ._compat import autocast_is_on, tensor_guard
 from .tracing import PLAIN_TYPES, in_memory, modes_are_on
 
-_MOST_GUARDS = 8  # under one key. Further layouts are found by their signature.
+_MOST_GUARDS = 16  # under one key. Further layouts are found by their signature.
 
 
 def recall(planner: Planner, name: Hashable, arrays: Sequence[Array]) -> Any:
