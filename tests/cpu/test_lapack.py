@@ -241,6 +241,19 @@ def test_a_matrix_near_the_end_of_the_range_is_declined(route, name):
         np.testing.assert_array_equal(y[::2], reference)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_each_entry_of_an_exponential_keeps_its_digits(route, dtype):
+    rates, path = -np.logspace(-6, 1.5, N), np.eye(N, k=1)
+    family = [np.diag(rates), np.diag(rates) + path, path / 2, 0 * path, np.diag(rates * 9)]
+    a = np.stack(family).astype(dtype)
+    found, expected = (
+        route.found(Call("matrix_exp"), [a], 1),
+        route.expected(Call("matrix_exp"), [a]),
+    )
+    limits = np.finfo(dtype)
+    np.testing.assert_allclose(found, expected, rtol=50 * limits.eps, atol=limits.tiny)
+
+
 def test_a_determinant_may_leave_the_range_on_its_way(route):
     exponents = np.r_[[400] * 9, 3, [-400] * 9]
     assert route.found(Call("det"), [np.diag(2.0**exponents)[::-1].copy()]) == -8
@@ -282,3 +295,13 @@ def test_torchs_threads_share_a_batch(route, monkeypatch):
     assert given == [1, 3]
     np.testing.assert_allclose(*found, rtol=1e-12, atol=1e-14)
     assert np.isnan(found[1]).any(axis=(1, 2)).nonzero() == ([7],)
+
+
+@pytest.mark.parametrize("route", ["torch"], indirect=True)
+def test_torch_records_a_product_unless_an_operand_is_broadcast(route):
+    a, b = (route.put(gaussian((2, N, N), "float32", seed)).requires_grad_() for seed in (0, 1))
+    for other, is_ours in ((b, False), (b[0], True), (b[:1].expand(2, N, N), True)):
+        found, expected = linalg.matmul(a, other), a @ other
+        assert found.grad_fn.name().startswith("XlaLinalg") == is_ours
+        gradients = (torch.autograd.grad(y, (a, other), a) for y in (found, expected))
+        torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)

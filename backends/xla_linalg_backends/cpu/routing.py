@@ -75,10 +75,7 @@ class CpuKernels:
         fits = family and call.dtype in ITEM_BYTES and family.order(call) <= tuning.LARGEST_ORDER
         if not fits or (call.routine == "lu_factor" and call.rows != call.columns):
             return f"we have no kernel for {call.routine} at this size and dtype"
-        # A kernel keeps more digits of a graded matrix's singular values, which is worth a little.
-        is_direct = has_lapack and call.routine != "svdvals"
-        overhead = tuning.LAPACK_NANOSECONDS if is_direct else tuning.LIBRARY_NANOSECONDS
-        if library_is_faster(call, self.instruction_set, overhead):
+        if library_is_faster(call, self.instruction_set, has_lapack):
             return "the library's routine is faster at this size and batch"
         return ""
 
@@ -91,12 +88,18 @@ class CpuKernels:
         return (lambda: 1) if useful == 1 else lambda: min(useful, self.thread_limit())
 
 
-def library_is_faster(call: Call, instruction_set: str, overhead: float) -> bool:
+def library_is_faster(call: Call, instruction_set: str, has_lapack: bool) -> bool:
     family = _FAMILY_OF[call.routine]
     limit: int = getattr(family, instruction_set)[list(ITEM_BYTES).index(call.dtype)]
     if family is tuning.PRODUCT:
         axes = call.rows, call.nrhs, call.columns
         return max(axes) > tuning.LONGEST_PRODUCT_AXIS or math.prod(axes) > limit**3
+    overhead = tuning.LIBRARY_NANOSECONDS
+    # A kernel keeps more digits of a graded matrix's singular values, which is worth a little time.
+    if has_lapack and call.routine != "svdvals":
+        overhead = tuning.LAPACK_NANOSECONDS
+    if has_lapack and call.routine in SUBSTITUTIONS:
+        limit = min(limit, tuning.substitution_limit(call))
     order, lanes = family.order(call), _lanes(call.dtype, instruction_set)
     tiles = -(-call.count // lanes)
     is_brief = tiles * _tile_nanoseconds(call, call.nrhs) < overhead

@@ -26,6 +26,11 @@ LEAST_SHARED_TERMS = 2**17  # that are worth waking the library's threads for
 LEAST_TERMS_FOR_LAPACKS_THREADS = 2**24  # of one matrix
 
 
+def substitution_limit(call: Call) -> int:
+    """With few right-hand sides, the BLAS has finished before a kernel has filled its packs."""
+    return 16 + 8 * call.nrhs * (1 if call.routine == "solve_triangular" else 2)
+
+
 def _by_entries(call: Call) -> float:
     """Return the order of a square matrix with as many entries as the largest that a lane holds."""
     return math.sqrt(max(call.rows * call.columns, call.square_order**2))

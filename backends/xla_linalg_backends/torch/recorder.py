@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ..core.operation import Composite, Operation
+from ..core.ops.matmul import MATMUL
 from ..core.ops.norms.norms import euclidean_reduction
 from ..core.plan.planner import Plan
 from ..core.plan.recording import Recorder, RecordingPlanner
@@ -20,6 +21,7 @@ from .guards import keep, recall
 from .namespaces import FOR_COMPOSITES
 from .norms import norm_as_one_step
 from .operators import OPERATORS
+from .products import by_torchs_product, suits_torchs_product
 from .tracing import any_distributed, expects_a_derivative, only_autograd_may_watch, tangent
 
 
@@ -61,6 +63,8 @@ class _EagerPlanner(_Planner):
         self, operation: Operation, problem: Problem, layouts: Sequence[Layout], options: Options
     ) -> Runner:
         run, shape = super()._runner(operation, problem, layouts, options), layouts[0].shape
+        if operation is MATMUL and suits_torchs_product(problem, layouts):
+            return by_torchs_product(run)
         if isinstance(operation, Composite):
             reduction = euclidean_reduction(operation, shape, options)
             if reduction and (

@@ -31,7 +31,7 @@ from .library import Lapack, addresses
 # The extension's routine for each of ours.
 _ROUTINES = {
     **{name: name for name in ("matmul", "cholesky", "lu_factor", "pinv", "lstsq")},
-    **{name: name for name in ("qr", "geqrf", "orgqr", "ormqr")},
+    **{name: name for name in ("qr", "geqrf", "orgqr", "ormqr", "matrix_exp")},
     **dict.fromkeys((*SUBSTITUTIONS, "lu_inverse"), "sweeps"),
     **dict.fromkeys(("solve", "inv", "inv_slogdet"), "solve"),
     **dict.fromkeys(("det", "slogdet"), "det"),
@@ -40,7 +40,7 @@ _ROUTINES = {
     **dict.fromkeys(("svd", "svdvals"), "svd"),
     **dict.fromkeys(("eig", "eigvals"), "eig"),
 }
-_NEVER_WIDENED = ("matmul", "lu_factor", "sweeps", "lu_det", "orgqr", "ormqr")
+_NEVER_WIDENED = ("matmul", "matrix_exp", "lu_factor", "sweeps", "lu_det", "orgqr", "ormqr")
 _COMPOSITES = {"pinv": PINV, "lstsq": LSTSQ}  # whose `fused` primitives have no portable form
 
 

@@ -13,9 +13,13 @@ constexpr double least_pivot = 4 * std::numeric_limits<RealOf<T>>::min();
 
 template <class T>
 bool has_pivots_within(Matrix<T> a, double least, bool or_zero = false) {
-  for (Index k = 0; k < std::min(a.rows, a.columns); ++k) {
-    const double size = double(std::abs(std::real(a(k, k)))) + std::abs(std::imag(a(k, k)));
-    if (!is_within(size, least) && !(or_zero && size == 0)) return false;
+  const RealOf<T> low = least, high = 1 / least;
+  const Index count = std::min(a.rows, a.columns), stride = a.row_stride + a.column_stride;
+  for (Index k = 0; k < count; ++k) {
+    const T pivot = a.data[k * stride];
+    RealOf<T> size = std::abs(std::real(pivot));
+    if constexpr (is_complex<T>) size += std::abs(pivot.imag());
+    if (!(size >= low && size <= high) && !(or_zero && size == 0)) return false;
   }
   return true;
 }
@@ -185,8 +189,6 @@ template <class T>
 bool sweeps(Operands& on) {
   const Job& job = on.job;
   const Matrix<T> a = readable(on, on.input<T>(0));
-  const bool divides = job.forward == general_sweep || job.backward == general_sweep;
-  if (divides && !has_pivots_within(a, least_pivot<T>)) return false;
   const Index* pivots = job.pivoted ? given_pivots(on) : nullptr;
   if (job.pivoted && !pivots) return false;
   const Solution<T> solution(on, a.rows, !job.inputs[1].is_floating);
@@ -200,7 +202,8 @@ bool sweeps(Operands& on) {
   }
   if (pivots && job.forward_adjoint) solution.exchange_rows(pivots, true);
   solution.finish();
-  return true;
+  const bool divides = job.forward == general_sweep || job.backward == general_sweep;
+  return !divides || has_pivots_within(a, least_pivot<T>);  // By now they are in the cache.
 }
 
 }  // namespace xla_linalg::lapack

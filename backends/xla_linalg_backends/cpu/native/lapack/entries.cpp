@@ -4,6 +4,7 @@
 // Python then hands that matrix to the portable code, which knows all the rules.
 
 #include "direct.hpp"
+#include "exponential.hpp"
 #include "least_squares.hpp"
 #include "norms.hpp"
 
@@ -16,15 +17,23 @@ using Routine = bool (*)(Operands&);
 
 template <class T>
 Routine find(const char* wanted) {
-  static constexpr std::pair<const char*, Routine> routines[] = {
-      {"matmul", matmul<T>},     {"sweeps", sweeps<T>},
-      {"cholesky", cholesky<T>}, {"lu_factor", lu_factor<T>},
-      {"solve", solve<T>},       {"det", det<T>},
-      {"lu_det", lu_det<T>},     {"qr", qr<T>},
-      {"geqrf", geqrf<T>},       {"orgqr", orgqr<T>},
-      {"ormqr", ormqr<T>},       {"eigh", eigh<T>},
-      {"svd", svd<T>},           {"eig", eig<T>},
-      {"pinv", pinv<T>},         {"lstsq", lstsq<T>}};
+  static constexpr std::pair<const char*, Routine> routines[] = {{"matmul", matmul<T>},
+                                                                 {"sweeps", sweeps<T>},
+                                                                 {"cholesky", cholesky<T>},
+                                                                 {"lu_factor", lu_factor<T>},
+                                                                 {"solve", solve<T>},
+                                                                 {"det", det<T>},
+                                                                 {"lu_det", lu_det<T>},
+                                                                 {"qr", qr<T>},
+                                                                 {"geqrf", geqrf<T>},
+                                                                 {"orgqr", orgqr<T>},
+                                                                 {"ormqr", ormqr<T>},
+                                                                 {"eigh", eigh<T>},
+                                                                 {"svd", svd<T>},
+                                                                 {"eig", eig<T>},
+                                                                 {"pinv", pinv<T>},
+                                                                 {"lstsq", lstsq<T>},
+                                                                 {"matrix_exp", matrix_exp<T>}};
   for (const auto& [name, routine] : routines) {
     if (std::strcmp(name, wanted) == 0) return routine;
   }

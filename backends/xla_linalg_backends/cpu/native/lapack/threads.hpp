@@ -10,11 +10,14 @@ namespace xla_linalg::lapack {
 // Calls `work(task)` for each task, which must not throw.
 template <class Work>
 void share(const Job& job, Index threads, Index tasks, Work work) {
+  if (threads < 2 || tasks < 2) {
+    for (Index task = 0; task < tasks; ++task) work(task);
+    return;
+  }
   std::atomic<Index> next{0};
   auto claim = [&] {
     for (Index task; (task = next.fetch_add(1, std::memory_order_relaxed)) < tasks;) work(task);
   };
-  if (threads < 2 || tasks < 2) return claim();
   job.parallel([](void* data) { (*static_cast<decltype(claim)*>(data))(); }, &claim, threads, 0);
 }
 
