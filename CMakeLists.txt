@@ -5,7 +5,7 @@ find_package(Threads REQUIRED)
 include(CheckCXXCompilerFlag)
 
 set(package ${CMAKE_CURRENT_SOURCE_DIR}/backends/xla_linalg_backends)
-set(sources single.cpp double.cpp)
+set(sources single.cpp double.cpp fused.cpp fused_functions.cpp)
 list(TRANSFORM sources PREPEND ${package}/cpu/native/)
 # These passes make copies of loops and functions. The routines' loops are over packs already, so
 # the copies gain nothing, and they take a quarter of the time to compile.

@@ -7,12 +7,15 @@ from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import xla_linalg
 from xla_linalg_backends.cpu import extension, routing
+from xla_linalg_backends.cpu import tuning as cpu_tuning
+from xla_linalg_backends.cpu.fused import costs
 from xla_linalg_backends.cuda import registry
 from xla_linalg_backends.cuda.routing import CudaKernels
 from xla_linalg_backends.cuda.specs import block, spectral
@@ -140,9 +143,15 @@ class Target:
     def on_gpu(self):
         return self.device == "cuda"
 
+    @property
+    def sum_launches(self):
+        """What a fused sum over the batch adds."""
+        return int(not self.is_simd)
+
     def run_by_parts(self, monkeypatch):
         """Generate no kernel for a composite or a backward rule."""
-        monkeypatch.setattr(CudaKernels, "generated", lambda *arguments: None)
+        kernels = routing.CpuKernels if self.is_simd else CudaKernels
+        monkeypatch.setattr(kernels, "generated", lambda *arguments: None)
         self.generates = False
 
     def put(self, x):
@@ -233,6 +242,8 @@ def activated(name, monkeypatch, host_launcher):
         _record_launches(monkeypatch, CudaLauncher, target.launched)
     elif route != "library":
         monkeypatch.setattr(routing, "library_is_faster", lambda *arguments: False)
+        monkeypatch.setattr(costs, "why_slower", lambda partition, block: "")
+        monkeypatch.setattr(cpu_tuning, "LEAST_GENERATED_ENTRIES", 0)
         if route != "simd":
             monkeypatch.setattr(extension, "instruction_sets", lambda: (route,))
         record_simd_calls(monkeypatch, target.launched)
@@ -283,9 +294,15 @@ def _record_launches(monkeypatch, launcher_class, launched):
     monkeypatch.setattr(launcher_class, "bind", recording_bind)
 
 
+class Pass(int):
+    """A fused program's run on the CPU, by its threads. It has the name of a GPU's launch."""
+
+    source = SimpleNamespace(entry="xla_linalg_fused")
+
+
 def record_simd_calls(monkeypatch, launched):
     """Note each call of the extension, by the number of threads that it is given."""
-    entry = extension.entry
+    entry, interpreter = extension.entry, extension.interpreter
 
     def recording_entry(instruction_set, dtype):
         run = entry(instruction_set, dtype)
@@ -293,7 +310,14 @@ def record_simd_calls(monkeypatch, launched):
             launched.append(threads) or run(job, threads, *pointers)
         )
 
+    def recording_interpreter(instruction_set):
+        run = interpreter(instruction_set)
+        return lambda program, threads, words: (
+            launched.append(Pass(threads)) or run(program, threads, words)
+        )
+
     monkeypatch.setattr(extension, "entry", recording_entry)
+    monkeypatch.setattr(extension, "interpreter", recording_interpreter)
 
 
 def _record_vendor_calls(monkeypatch, launched):

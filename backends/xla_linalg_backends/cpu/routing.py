@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ..core.backend import Backend
 from ..core.dtypes import ITEM_BYTES, real_of
@@ -18,7 +19,8 @@ from .lapack.library import Lapack
 from .lapack.norms import norm_route
 from .lapack.routes import Request, serves
 
-_FAMILY_OF = {routine: family for family in tuning.FAMILIES for routine in family.routines}
+if TYPE_CHECKING:
+    from .fused.launch import FusedKernels
 
 
 @dataclass(frozen=True)
@@ -65,13 +67,23 @@ class CpuKernels:
     def generated(
         self, backend: Backend, formula: Formula, layouts: Sequence[Layout], batches: ResultBatches
     ) -> Route | None:
-        return None  # Users have no compiler.
+        if max(math.prod(x.shape) for x in layouts) < tuning.LEAST_GENERATED_ENTRIES:
+            return None
+        from ..fusion.formulas import generated_route
 
-    def fused(self) -> str:
-        return "kernels are generated only for a GPU"
+        # Large matrices are quicker by parts, which can skip what none of them needs.
+        formula = formula._replace(any_size=False)
+        route = generated_route(backend, self.fused(), formula, layouts, batches)
+        return route and route._replace(blocks_host=True)
+
+    def fused(self) -> "FusedKernels":
+        # It takes a while to import, and primitives do without it.
+        from .fused.launch import FusedKernels
+
+        return FusedKernels(self.instruction_set, self.thread_limit)
 
     def _why_not(self, call: Call, has_lapack: bool) -> str:
-        family = _FAMILY_OF.get(call.routine)
+        family = tuning.FAMILY_OF.get(call.routine)
         fits = family and call.dtype in ITEM_BYTES and family.order(call) <= tuning.LARGEST_ORDER
         if not fits or (call.routine == "lu_factor" and call.rows != call.columns):
             return f"we have no kernel for {call.routine} at this size and dtype"
@@ -82,14 +94,13 @@ class CpuKernels:
     def _threads(self, call: Call, lanes: int) -> Callable[[], int]:
         panels = panel_count(call)
         tiles = -(-call.count * panels // lanes)
-        # With t threads a call takes about work / t, plus t times the cost of a thread.
-        work = tiles * _tile_nanoseconds(call, call.nrhs // panels)
-        useful = max(1, min(tiles, math.isqrt(int(work / tuning.THREAD_NANOSECONDS))))
+        work = tiles * tuning.pack_nanoseconds(call, call.nrhs // panels)
+        useful = tuning.useful_threads(work, tiles)
         return (lambda: 1) if useful == 1 else lambda: min(useful, self.thread_limit())
 
 
 def library_is_faster(call: Call, instruction_set: str, has_lapack: bool) -> bool:
-    family = _FAMILY_OF[call.routine]
+    family = tuning.FAMILY_OF[call.routine]
     limit: int = getattr(family, instruction_set)[list(ITEM_BYTES).index(call.dtype)]
     if family is tuning.PRODUCT:
         axes = call.rows, call.nrhs, call.columns
@@ -102,17 +113,10 @@ def library_is_faster(call: Call, instruction_set: str, has_lapack: bool) -> boo
         limit = min(limit, tuning.substitution_limit(call))
     order, lanes = family.order(call), _lanes(call.dtype, instruction_set)
     tiles = -(-call.count // lanes)
-    is_brief = tiles * _tile_nanoseconds(call, call.nrhs) < overhead
+    is_brief = tiles * tuning.pack_nanoseconds(call, call.nrhs) < overhead
     # A kernel's lead falls about as 1 / order, and lanes that idle or repeat a matrix use it up.
     return not is_brief and order > max(SAME_BITS_UP_TO, limit * call.distinct / (tiles * lanes))
 
 
 def _lanes(dtype: str, instruction_set: str) -> int:
     return extension.VECTOR_BYTES[instruction_set] // ITEM_BYTES[real_of(dtype)]
-
-
-def _tile_nanoseconds(call: Call, nrhs: int) -> float:
-    """Estimate a tile's time, to within a factor of about two."""
-    steps = nrhs if call.routine in SUBSTITUTIONS else max(min(call.rows, call.columns), nrhs)
-    complexity = 2.5 if call.dtype.startswith("complex") else 1
-    return _FAMILY_OF[call.routine].cost * complexity * call.rows * call.columns * (8 + steps)
