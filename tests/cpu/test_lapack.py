@@ -83,8 +83,10 @@ def route(request, monkeypatch):
     route, portably = Route(request.param, "cpu", "lapack"), routes.Request._portably
 
     def counting(self, arrays, with_codes):
-        route.declined += np.prod(arrays[0].shape[:-2], dtype=int)
-        return portably(self, arrays, with_codes)
+        total = route.declined + np.prod(arrays[0].shape[:-2], dtype=int)
+        outcome = portably(self, arrays, with_codes)
+        route.declined = total  # A part may have declined them again.
+        return outcome
 
     monkeypatch.setattr(routes.Request, "_portably", counting)
     monkeypatch.setattr(routing, "library_is_faster", lambda *arguments: True)
@@ -273,7 +275,17 @@ def test_what_needs_care_is_declined(route):
         found = route.found(Call(name), arrays, 1)
         expected = route.expected(Call(name), [arrays[0][1:], *arrays[1:]])
         for y, reference in zip(found, expected, strict=True):
-            np.testing.assert_array_equal(y[1:], reference)
+            np.testing.assert_allclose(y[1:], reference, rtol=1e-3 if name == "lstsq" else 0)
+
+
+@pytest.mark.parametrize("n", [1, 2, 5])
+def test_a_few_small_matrices_without_a_kernel(route, n):
+    for dtype in ("float32", "complex128"):
+        a, b = gaussian((3, 6 * n, n), dtype), gaussian((3, 6 * n, 2), dtype, seed=1)
+        route.check(Call("lstsq"), [a, b])
+        route.check(Call("matrix_exp"), [a[:, :n]])
+    many = route.put(np.ones((1000, n, n)))
+    assert "lapack:matrix_exp" not in explain(linalg.matrix_exp, many).route
 
 
 @pytest.mark.parametrize("route", ["torch"], indirect=True)

@@ -244,6 +244,7 @@ def activated(name, monkeypatch, host_launcher):
         monkeypatch.setattr(routing, "library_is_faster", lambda *arguments: False)
         monkeypatch.setattr(costs, "why_slower", lambda partition, block: "")
         monkeypatch.setattr(cpu_tuning, "LEAST_GENERATED_ENTRIES", 0)
+        monkeypatch.setattr(cpu_tuning, "MOST_SMALL_MATRICES", 0)
         if route != "simd":
             monkeypatch.setattr(extension, "instruction_sets", lambda: (route,))
         record_simd_calls(monkeypatch, target.launched)

@@ -67,7 +67,10 @@ class CpuKernels:
     def generated(
         self, backend: Backend, formula: Formula, layouts: Sequence[Layout], batches: ResultBatches
     ) -> Route | None:
-        if max(math.prod(x.shape) for x in layouts) < tuning.LEAST_GENERATED_ENTRIES:
+        ranks = zip(layouts, formula.core_ranks, strict=True)
+        order = max(min(x.shape[len(x.shape) - rank :], default=1) for x, rank in ranks)
+        entries = max(math.prod(x.shape) for x in layouts)
+        if order > SAME_BITS_UP_TO and entries < tuning.LEAST_GENERATED_ENTRIES:
             return None
         from ..fusion.formulas import generated_route
 

@@ -22,6 +22,7 @@ LONGEST_PRODUCT_AXIS = 12
 LONGEST_LAPACK_SUM = 1024  # Along a thinner matrix MKL's running sums drift.
 MOST_TERMS = 2**24  # of a product. Beside more, the Python around the library's own is nothing.
 TERMS_OF_A_CALL = 2**17  # are counted for each matrix, since the library has a batched product
+MOST_SMALL_MATRICES = 64  # of lstsq and matrix_exp. For more, their parts in SIMD are quicker.
 LEAST_SHARED_TERMS = 2**17  # that are worth waking the library's threads for
 LEAST_TERMS_FOR_LAPACKS_THREADS = 2**24  # of one matrix
 
@@ -35,8 +36,7 @@ PASS_NANOSECONDS = 5000  # of the Python around a program,
 STEP_NANOSECONDS = 1500  # and around the least of a library's calls
 LEAST_GAIN = 1.25  # of a program with full lanes, over its calls
 LIBRARY_NANOSECONDS_PER_PRODUCT = 0.05  # in large matrices
-# Tracing a composite or a backward rule takes 10 to 100 ms once. From so many entries in an
-# operand, its parts take about a millisecond in each call.
+# Of an operand above order 16. For fewer, LAPACK and the parts beat a program with idle lanes.
 LEAST_GENERATED_ENTRIES = 2**15
 TILE_BYTES = 16384  # half of the smallest first-level cache
 MOST_BLOCKS_IN_A_TILE = 64

@@ -16,12 +16,13 @@ from ...core.backend import Backend
 from ...core.dtypes import DOUBLE_OF_SINGLE, ITEM_BYTES
 from ...core.fallback.folding import folded
 from ...core.fallback.grading import grading_threshold
-from ...core.operation import Operation, Primitive
+from ...core.operation import Primitive
+from ...core.ops.exponential import MATRIX_EXP
 from ...core.ops.least_squares.lstsq import LSTSQ
 from ...core.ops.least_squares.pinv import PINV
 from ...core.plan.call import SAME_BITS_UP_TO, SUBSTITUTIONS, Call, variant_constants
 from ...core.plan.operands import batched
-from ...core.plan.runners import run_routine
+from ...core.plan.runners import run_composite, run_routine
 from ...core.shapes import Problem, broadcast
 from ...core.types import Array, Layout, Outcome, Route, Runner
 from .. import tuning
@@ -41,7 +42,7 @@ _ROUTINES = {
     **dict.fromkeys(("eig", "eigvals"), "eig"),
 }
 _NEVER_WIDENED = ("matmul", "matrix_exp", "lu_factor", "sweeps", "lu_det", "orgqr", "ormqr")
-_COMPOSITES = {"pinv": PINV, "lstsq": LSTSQ}  # whose `fused` primitives have no portable form
+_BY_PARTS = {"lstsq": LSTSQ.portable, "matrix_exp": MATRIX_EXP.portable}  # They have no kernel.
 
 
 def serves(lapack: Lapack, call: Call, layouts: Sequence[Layout]) -> bool:
@@ -61,7 +62,10 @@ def _suits(call: Call) -> bool:
     if call.routine == "lstsq" and (call.rows < call.columns or call.distinct < call.count):
         return False
     short, long = sorted((call.rows, call.columns))
-    return short > SAME_BITS_UP_TO and long <= max(tuning.LONGEST_LAPACK_SUM, 16 * short)
+    is_few = call.routine in _BY_PARTS and call.count <= tuning.MOST_SMALL_MATRICES
+    return (is_few or short > SAME_BITS_UP_TO) and long <= max(
+        tuning.LONGEST_LAPACK_SUM, 16 * short
+    )
 
 
 @dataclass(frozen=True)
@@ -159,9 +163,15 @@ class Request:
         return run
 
     def _portably(self, arrays: Sequence[Array], with_codes: bool) -> Outcome:
-        operation: Operation = _COMPOSITES.get(self.call.routine, self.primitive)
-        plan = self.backend.without_kernels.planner.plan(operation, arrays, self.call.options)
-        return plan.run(arrays, with_codes)
+        backend, routine, options = self.backend, self.call.routine, self.call.options
+        if parts := _BY_PARTS.get(routine):
+            return run_composite(backend, parts, False, "cpu", options, arrays, with_codes)
+        operation = (
+            PINV if routine == "pinv" else self.primitive
+        )  # Its `fused` one is only a kernel.
+        return backend.without_kernels.planner.plan(operation, arrays, options).run(
+            arrays, with_codes
+        )
 
     def _amended(
         self, arrays: Sequence[Array], with_codes: bool, outputs: Sequence[Array], marks: Array
