@@ -24,12 +24,12 @@ class Crout {
     lu_.exchanges = 0;
     n_.each_from(0, [&](int r) { lu_.origins[r] = r, lu_.positions[r] = r; });
     const int last = n_ - 1;
-    n_.each_from(0, [&](int k) {
-      if (k == last) return;
-      swap_into_place(k, finish_column(k));
-      divide_column(k);
-      in_groups(k + 1, [&](int j, auto count) { subtract_products<false>(k, j, count, [](T) {}); });
-    });
+    if constexpr (unrolls) {
+#pragma GCC unroll 4
+      for (int k = 0; k < N - 1; ++k) step(k);
+    } else {
+      for (int k = 0; k < last; ++k) step(k);
+    }
     // The last pivot has no rival that should take the place of a residue.
     T& pivot = a_[last][last];
     const T entry = pivot;
@@ -45,6 +45,12 @@ class Crout {
  private:
   static constexpr bool unrolls = N > 0;
   static constexpr int together = is_complex<T> ? 2 : 4;  // enough to hide the latency of a sum
+
+  INLINE void step(int k) {
+    swap_into_place(k, finish_column(k));
+    divide_column(k);
+    in_groups(k + 1, [&](int j, auto count) { subtract_products<false>(k, j, count, [](T) {}); });
+  }
 
   // Calls `visit(first, count)` for groups that cover the indices from `first` on.
   template <class Visit>
@@ -80,14 +86,14 @@ class Crout {
     zeros_.lanes = decltype(zero.lanes)(Vector<int>(zeros_.lanes) | Vector<int>(zero.lanes));
   }
 
-  // Returns the first row with the largest entry. The NaN of an overflow counts as inf.
+  // Returns the first row with the largest entry. The NaN of an overflow beats a zero.
   INLINE Ints finish_column(int k) {
     Ints chosen = k, row = k;
     Real largest = 0;
     in_groups(k, [&](int i, auto count) {
       subtract_products<true>(i, k, count, [&](T x) {
-        const Real size = min(taxicab_norm(x), infinity<Real>());
-        chosen = choose(size > largest, row, chosen);
+        const Real size = taxicab_norm(x);
+        chosen = choose(size <= largest, chosen, row);
         largest = max(size, largest);
         row += 1;
       });
