@@ -64,7 +64,8 @@ class Crout {
     }
   }
 
-  // Finishes `count` entries from (i, j) on, down a column or along a row, and shows them to `visit`.
+  // Finishes `count` entries from (i, j) on, down a column or along a row, and shows them to
+  // `visit`.
   template <bool Down, int Count, class Visit>
   INLINE void subtract_products(int i, int j, Exactly<Count> count, Visit visit) {
     T(*const rows)[capacity(N)] = a_ + i;

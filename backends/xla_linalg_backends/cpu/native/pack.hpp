@@ -91,8 +91,9 @@ struct Pack {
   DEFINE_ARITHMETIC(Pack, *)
   DEFINE_ARITHMETIC(Pack, /)
 
-  // The compiler fuses it where the instruction set can.
-  friend INLINE Pack fma(Pack a, Pack b, Pack c) { return a * b + c; }
+  friend INLINE Pack fma(Pack a, Pack b, Pack c) {
+    return Pack(multiply_add(a.lanes, b.lanes, c.lanes));
+  }
   friend INLINE Pack reciprocal(Pack x) { return 1 / x; }
   friend INLINE Pack sqrt(Pack x) { return Pack(square_roots(x.lanes)); }
 

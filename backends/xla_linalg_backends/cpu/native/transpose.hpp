@@ -1,4 +1,5 @@
-// Turns 16 bytes of each lane's matrix, a window, into a register for each of their entries, or back.
+// Turns 16 bytes of each lane's matrix, a window, into a register for each of their entries, or
+// back.
 //
 // The loads and stores take each window to its place in a register. What is left is a transposition
 // within each 16 bytes, for which every instruction set has shuffles.

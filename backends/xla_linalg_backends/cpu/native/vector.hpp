@@ -47,6 +47,14 @@ INLINE bool any_set(Vector<int> mask) { return bits_of(mask) != 0; }
 INLINE Vector<float> square_roots(Vector<float> x) { return _mm512_maskz_sqrt_ps(-1, x); }
 INLINE Vector<double> square_roots(Vector<double> x) { return _mm512_maskz_sqrt_pd(-1, x); }
 
+INLINE Vector<float> multiply_add(Vector<float> a, Vector<float> b, Vector<float> c) {
+  return _mm512_fmadd_ps(a, b, c);
+}
+
+INLINE Vector<double> multiply_add(Vector<double> a, Vector<double> b, Vector<double> c) {
+  return _mm512_fmadd_pd(a, b, c);
+}
+
 template <class Address>
 INLINE Vector<float> join_windows(Address address) {
   __m512 x = _mm512_castps128_ps512(window_at(address(0)));
@@ -69,9 +77,18 @@ INLINE bool any_set(Vector<int> mask) { return _mm256_movemask_ps(__m256(mask)) 
 INLINE Vector<float> square_roots(Vector<float> x) { return _mm256_sqrt_ps(x); }
 INLINE Vector<double> square_roots(Vector<double> x) { return _mm256_sqrt_pd(x); }
 
+INLINE Vector<float> multiply_add(Vector<float> a, Vector<float> b, Vector<float> c) {
+  return _mm256_fmadd_ps(a, b, c);
+}
+
+INLINE Vector<double> multiply_add(Vector<double> a, Vector<double> b, Vector<double> c) {
+  return _mm256_fmadd_pd(a, b, c);
+}
+
 template <class Address>
 INLINE Vector<float> join_windows(Address address) {
-  return _mm256_insertf128_ps(_mm256_castps128_ps256(window_at(address(0))), window_at(address(1)), 1);
+  return _mm256_insertf128_ps(_mm256_castps128_ps256(window_at(address(0))), window_at(address(1)),
+                              1);
 }
 
 template <class Address>
@@ -93,6 +110,12 @@ INLINE Vector<float> square_roots(Vector<float> x) {
 
 INLINE Vector<double> square_roots(Vector<double> x) {
   return Vector<double>{__builtin_sqrt(x[0]), __builtin_sqrt(x[1])};
+}
+
+// The compiler fuses it where the processor can.
+template <class V>
+INLINE V multiply_add(V a, V b, V c) {
+  return a * b + c;
 }
 
 template <class Address>
