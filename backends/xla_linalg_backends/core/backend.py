@@ -14,10 +14,12 @@ from .errors import LinAlgError
 from .fallback.factors import Factors
 from .fallback.sums import LONGEST_RUNNING_SUM, blocked_sum
 from .formula import Formula, ResultBatches
-from .operation import Decomposition, Operation, Primitive
-from .plan.planner import Planner
+from .operation import Composite, Decomposition, Operation, Primitive
+from .plan.planner import Plan, Planner
 from .shapes import Problem
 from .types import Array, Axes, Layout, Options, Outcome, Route, Runner, Shape, dense_strides
+
+NO_SCOPE = nullcontext()
 
 
 class Routines:
@@ -97,6 +99,11 @@ class Kernels(Protocol):
     ) -> Route | Decomposition | str:
         """Return the route to a kernel, or a decomposition, or the reason that there is none."""
 
+    def composite_route(
+        self, backend: "Backend", composite: Composite, layouts: Sequence[Layout], options: Options
+    ) -> Route | None:
+        """Return the route to a routine for a whole composite that has no `fused` primitive."""
+
     def generated(
         self,
         backend: "Backend",
@@ -105,6 +112,9 @@ class Kernels(Protocol):
         batches: ResultBatches,
     ) -> Route | None:
         """Return the route to one kernel that computes a formula, if that is worth having."""
+
+    def fused(self) -> Any:
+        """Return the `Kernels` of fusion/schedule.py, or the reason that nothing does."""
 
 
 class Backend(ABC):
@@ -124,6 +134,12 @@ class Backend(ABC):
 
     def __init__(self) -> None:
         self.planner = Planner(self)
+
+    def plan(
+        self, operation: Operation, arrays: Sequence[Array], options: Options, caller: str
+    ) -> Plan:
+        """Plan a call on arrays that may be watched. If so, it reports failures as `caller`'s."""
+        return self.planner.plan(operation, arrays, options)
 
     def run(self, operation: Operation, *arrays: Array, options: Options = ()) -> Outcome:
         """Run one operation as part of another. Failures come back as codes, and do not raise."""
@@ -203,13 +219,6 @@ class Backend(ABC):
             return self.xp.sum(x, axis=axes, dtype=dtype, keepdims=True)
         return blocked_sum(self.xp, x, axes, dtype)
 
-    def unscaled_norm(self, x: Array, axes: Axes) -> Array | None:
-        """Return a readable array's 2-norms over the axes, and keep them, if one pass gives them.
-
-        They do not drift, but may overflow or underflow.
-        """
-        return None
-
     def longest_vecdot(self, a: Array, b: Array) -> float:
         """Return the length of the last axes up to which `routines.vecdot` does not drift."""
         return math.inf if self.adds_in_pairs(a, (-1,)) else LONGEST_RUNNING_SUM
@@ -243,7 +252,7 @@ class Backend(ABC):
 
     def scope(self, device: str) -> AbstractContextManager[object]:
         """Return the context in which portable code runs."""
-        return nullcontext()
+        return NO_SCOPE
 
     def adopt(self, x: Array) -> Array:
         """Return an argument as the library's plain array type."""

@@ -2,7 +2,7 @@
 
 import cmath
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -10,20 +10,33 @@ import array_api_compat.torch
 import torch
 
 from ..core import reentrancy
-from ..core.backend import Backend, Kernels
+from ..core.backend import NO_SCOPE, Backend, Kernels
 from ..core.errors import LinAlgError
-from ..core.types import Array, Axes, Layout, Runner, Shape, dense_strides, pointer_alignment
+from ..core.operation import Operation
+from ..core.plan.planner import Plan
+from ..core.types import (
+    Array,
+    Axes,
+    Layout,
+    Options,
+    Runner,
+    Shape,
+    dense_strides,
+    pointer_alignment,
+)
 from ..cpu import availability as cpu
+from ..cpu.lapack.library import Lapack
 from ..cuda import availability as cuda
 from ..cuda.stream_order import after_the_last_call
 from . import _compat
 from ._compat import autocast_is_on, function_mode_is_on, is_batched_gradient
 from .factors import TorchDrivers, TorchFactors
+from .guards import keep, recall
 from .namespaces import FOR_DERIVATIVES
-from .norms import unscaled_norm
 from .routines import TorchRoutines, autocasts
 from .tracing import beneath, has_pointer, is_plain, is_watched, sizes
-from .transposing import c_ordered
+
+_LAPACK = Lapack(_compat.EXTENSION_MODULE, "{}_64_", widens=False, has_openmp=True)  # MKL
 
 
 class TorchLinAlgError(LinAlgError, torch.linalg.LinAlgError):  # type: ignore[misc, name-defined]
@@ -41,6 +54,20 @@ class TorchBackend(Backend):
         self.factors, self.drivers = TorchFactors(self), TorchDrivers(self)
         self.routines = TorchRoutines(self, torch)
         self._recorders: dict[str, Backend] = {}
+
+    def plan(
+        self, operation: Operation, arrays: Sequence[Array], options: Options, caller: str
+    ) -> Plan:
+        name = operation, options, caller
+        plan: Plan | None = recall(self.planner, name, arrays)
+        if plan is None:
+            if is_watched(arrays):
+                plan = self.recorder(caller).planner.plan(operation, arrays, options)
+                plan = plan._replace(reports=True)
+            else:
+                plan = self.planner.plan(operation, arrays, options)
+            keep(self.planner, name, arrays, plan)
+        return plan
 
     def signature(self, arrays: Sequence[Array]) -> Hashable:
         key: tuple[object, ...] = autocast_is_on(), torch.get_default_dtype()
@@ -117,8 +144,6 @@ class TorchBackend(Backend):
     def adds_in_pairs(self, x: Array, axes: Axes) -> bool:
         return True
 
-    unscaled_norm: Any = staticmethod(unscaled_norm)
-
     def recorder(self, caller: str) -> Backend:
         if caller not in self._recorders:
             from .recorder import TorchRecorder  # It registers our operators, which takes a while.
@@ -134,7 +159,7 @@ class TorchBackend(Backend):
         return x if is_batched_gradient(x) else x.detach()
 
     def scope(self, device: str) -> AbstractContextManager[object]:
-        return reentrancy.guard() if function_mode_is_on() else nullcontext()
+        return reentrancy.guard() if function_mode_is_on() else NO_SCOPE
 
     def to_numpy(self, x: Array) -> Array:
         return x.numpy(force=True)
@@ -143,8 +168,6 @@ class TorchBackend(Backend):
         return x.to(self.dtype(dtype)).resolve_neg()
 
     def finish(self, x: Array) -> Array:
-        if self.can_read(x) and not x.is_contiguous():
-            x = c_ordered(x)
         return x.contiguous().resolve_conj()
 
     def strides(self, x: Array) -> Shape:
@@ -152,7 +175,7 @@ class TorchBackend(Backend):
 
     def kernels(self, device: str) -> Kernels | str:
         if device == "cpu":
-            return cpu.kernels_or_warn(torch.get_num_threads)
+            return cpu.kernels_or_warn(torch.get_num_threads, _LAPACK)
         if not device.startswith("cuda") or torch.version.cuda is None:
             return "our kernels need an NVIDIA GPU"
         cuda_major = int(torch.version.cuda.split(".")[0])
@@ -160,9 +183,9 @@ class TorchBackend(Backend):
 
     def allocator(self, shape: Shape, dtype: str, device: str) -> Callable[[], Array]:
         element, place = self.dtype(dtype), torch.device(device)
-        if place.type == "cuda" and torch.cuda.device_count() == 1:
+        if place.type == "cpu" or (place.type == "cuda" and torch.cuda.device_count() == 1):
             # It costs a third of `torch.empty`, but takes no device.
-            return partial(_compat.cuda_allocator(), shape, dense_strides(shape), element)
+            return partial(_compat.allocator(place.type), shape, dense_strides(shape), element)
         return partial(torch.empty, shape, dtype=element, device=place)
 
     pointer: Any = staticmethod(torch.Tensor.data_ptr)

@@ -1,23 +1,31 @@
 """The backend for tensors that torch is watching, which runs each operation as an operator."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 
-from ..core.operation import Operation
+from ..core.operation import Composite, Operation
+from ..core.ops.norms.norms import euclidean_reduction
 from ..core.plan.planner import Plan
 from ..core.plan.recording import Recorder, RecordingPlanner
-from ..core.types import Array, Options, Outcome
+from ..core.shapes import Problem
+from ..core.types import Array, Layout, Options, Outcome, Runner
 from . import BACKEND
 from ._compat import autocast_is_on
 from .backend import TorchBackend
+from .composites import as_one_step
+from .guards import keep, recall
 from .namespaces import FOR_COMPOSITES
+from .norms import norm_as_one_step
 from .operators import OPERATORS
-from .tracing import any_distributed, expects_a_derivative, tangent
+from .tracing import any_distributed, expects_a_derivative, only_autograd_may_watch, tangent
 
 
 class _Planner(RecordingPlanner):
+    _recorder: "TorchRecorder"
+
     def plan(self, operation: Operation, arrays: Sequence[Array], options: Options) -> Plan:
         if any_distributed(arrays):
             from . import sharded
@@ -25,18 +33,76 @@ class _Planner(RecordingPlanner):
             return sharded.plan(self, operation, arrays, options)
         return super().plan(operation, arrays, options)
 
+    def _runner(
+        self, operation: Operation, problem: Problem, layouts: Sequence[Layout], options: Options
+    ) -> Runner:
+        run = super()._runner(operation, problem, layouts, options)
+        # The rules of derivatives, and fused functions, record their calls under no name.
+        if operation.derivative or operation.returns_view or not self._recorder.caller:
+            return run
+        assert isinstance(operation, Composite)
+        return as_one_step(operation, options, layouts[0].device, run)
+
+
+class _EagerPlanner(_Planner):
+    """Where only autograd is watching, a step is bound to the plan that computes it."""
+
+    def __init__(self, recorder: "TorchRecorder") -> None:
+        super().__init__(recorder)
+        self._general = _Planner(recorder)
+
+    def plan(self, operation: Operation, arrays: Sequence[Array], options: Options) -> Plan:
+        name = self, operation, options
+        plan: Plan | None = recall(BACKEND.planner, name, arrays)
+        plan = plan or _eager(name, arrays, partial(self._new_plan, operation, arrays, options))
+        return plan or self._general.plan(operation, arrays, options)
+
+    def _runner(
+        self, operation: Operation, problem: Problem, layouts: Sequence[Layout], options: Options
+    ) -> Runner:
+        run, shape = super()._runner(operation, problem, layouts, options), layouts[0].shape
+        if isinstance(operation, Composite):
+            reduction = euclidean_reduction(operation, shape, options)
+            if reduction and (
+                route := BACKEND.planner.composite_route(operation, layouts, options)
+            ):
+                return norm_as_one_step(route.prepare(), shape, reduction[0], run)
+        return run
+
+    def _step(self, operation: Operation, options: Options) -> Runner:
+        return OPERATORS[operation.derivative].planned(options, self._recorder.caller)
+
+
+def _eager(name: Hashable, arrays: Sequence[Array], prepare: Callable[[], Any]) -> Any:
+    """Keep what is prepared among the plain plans, on which it rests. Return None under a mode."""
+    if not only_autograd_may_watch(arrays):
+        return None
+    found = BACKEND.planner.remembered(name, arrays, prepare)
+    keep(BACKEND.planner, name, arrays, found)
+    return found
+
 
 class TorchRecorder(TorchBackend, Recorder):
     xp = FOR_COMPOSITES
 
     def __init__(self, caller: str) -> None:
         super().__init__()
-        self.planner = _Planner(self)
+        self.planner = _EagerPlanner(self)
         self.plain = BACKEND
-        self._caller = caller
+        self.caller = caller
+
+    def plan(
+        self, operation: Operation, arrays: Sequence[Array], options: Options, caller: str
+    ) -> Plan:
+        recorder = self.recorder(caller) if self.is_watched(arrays) else self
+        return recorder.planner.plan(operation, arrays, options)
 
     def apply(self, operation: Operation, arrays: Sequence[Array], options: Options) -> Outcome:
-        results = OPERATORS[operation.derivative].call(*arrays, *options, self._caller)
+        operator, name = OPERATORS[operation.derivative], (self, operation, options)
+        run: Runner | None = recall(BACKEND.planner, name, arrays)
+        if run := run or _eager(name, arrays, partial(operator.planned, options, self.caller)):
+            return run(arrays, True)
+        results = operator.call(*arrays, *options, self.caller)
         return (results[:-1], results[-1]) if operation.can_fail else (results, None)
 
     expects_a_derivative: Any = staticmethod(expects_a_derivative)

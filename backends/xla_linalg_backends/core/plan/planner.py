@@ -29,6 +29,7 @@ class Plan(NamedTuple):
     on_host: bool  # failure codes can be read without waiting
     batch: Shape
     columns: int  # the n that failure codes refer to
+    reports: bool = False  # It follows `errstate` itself, in the steps that it records.
 
 
 class Planner:
@@ -41,7 +42,7 @@ class Planner:
         key = operation, options, self._signature(arrays)
         plan: Plan | None = self.plans.get(key)
         if plan is None:
-            self._store(key, plan := self._new_plan(operation, arrays, options))
+            self.store(key, plan := self._new_plan(operation, arrays, options))
         return plan
 
     def remembered(
@@ -51,10 +52,10 @@ class Planner:
         key = name, self._signature(arrays)
         run: Runner | None = self.plans.get(key, _UNKNOWN)
         if run is _UNKNOWN:
-            self._store(key, run := prepare())
+            self.store(key, run := prepare())
         return run
 
-    def _store(self, key: Hashable, value: object) -> None:
+    def store(self, key: Hashable, value: object) -> None:
         if len(self.plans) >= _MOST_PLANS:
             self.plans.clear()
         self.plans[key] = value
@@ -124,7 +125,11 @@ class Planner:
                 found = self._own_route(fused, problem, layouts, options)
                 if isinstance(found, Route):
                     return found
-            return self._generated(operation, problem, layouts, options) or operation.portable
+            return (
+                self.composite_route(operation, layouts, options)
+                or self._generated(operation, problem, layouts, options)
+                or operation.portable
+            )
         assert isinstance(operation, Primitive)
         # A system with no right-hand sides is still factored, since it may fail.
         needed = layouts[:1] if operation.can_fail else layouts
@@ -143,6 +148,16 @@ class Planner:
         if first.device.startswith("cuda") and operation.routine != "matmul":
             run = backend.ordered_across_streams(run, first.device)
         return Route(f"{backend.name}:{operation.routine}", reason, blocks_host, lambda: run)
+
+    def composite_route(
+        self, composite: Composite, layouts: Sequence[Layout], options: Options
+    ) -> Route | None:
+        if layouts[0].device != "cpu" or composite.domain is not Domain.FLOATING:
+            return None
+        kernels = self._backend.kernels("cpu")
+        if isinstance(kernels, str):
+            return None
+        return kernels.composite_route(self._backend, composite, layouts, options)
 
     def generated(
         self, formula: Formula, layouts: Sequence[Layout], batches: ResultBatches = ()

@@ -8,9 +8,9 @@ from typing import Any
 from ...backend import Backend
 from ...derivative import Derivative, Derivatives, Point
 from ...dtypes import real_of
-from ...operation import Composite, Output
+from ...operation import Composite, Output, Stacked
 from ...shapes import MATRIX, Problem, normalized_axes
-from ...types import Array, Axes, Outcome, Shape
+from ...types import Array, Axes, Options, Outcome, Shape
 from ..algebra import Algebra
 from ..polar import POLAR_FACTOR, POLAR_FACTOR_WITH_FACTORS
 from ..spectral.svd import SVDVALS
@@ -26,11 +26,7 @@ def _vector_norm(
 ) -> Outcome:
     axes = tuple(range(x.ndim)) if axes is None else normalized_axes(axes, x.shape)
     norm = entrywise_norm(backend, x, axes, order)
-    if keepdims or not axes:
-        return (norm,), None
-    if backend.can_read(norm):  # The standard's function takes longer than a short vector's norm.
-        return (norm.squeeze(axes),), None
-    return (backend.xp.squeeze(norm, axis=axes),), None
+    return (norm if keepdims or not axes else backend.xp.squeeze(norm, axis=axes),), None
 
 
 def _vector_norm_shapes(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Problem:
@@ -38,7 +34,18 @@ def _vector_norm_shapes(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Pr
     return Problem((), {})
 
 
-VECTOR_NORM = Composite("vector_norm", _vector_norm_shapes, _vector_norm, can_fail=False)
+def _stacking(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Stacked | None:
+    """A problem is a vector or a matrix."""
+    (shape,), (axes, *others) = shapes, options
+    if axes is not None:
+        axes = tuple(axis - len(shape) for axis in normalized_axes(axes, shape))
+    rank = len(shape) if axes is None else -min(axes, default=0)
+    return ((rank,), (axes, *others)) if rank in (1, 2) else None
+
+
+VECTOR_NORM = Composite(
+    "vector_norm", _vector_norm_shapes, _vector_norm, can_fail=False, stacking=_stacking
+)
 
 
 def _entrywise_norm(backend: Backend, x: Array, keepdims: bool, order: float | str) -> Outcome:
@@ -136,6 +143,20 @@ def _norm(backend: Backend, x: Array, axes: Axes | None, keepdims: bool, order: 
 
 
 # NumPy's `norm`, which is a vector or a matrix norm by the number of its axes.
-NORM = Composite("norm", _shapes, _norm, can_fail=False)
+NORM = Composite("norm", _shapes, _norm, can_fail=False, stacking=_stacking)
 # For the orders that, over two axes, take the singular values.
 FALLIBLE_NORM = replace(NORM, can_fail=True)
+
+
+def euclidean_reduction(
+    composite: Composite, shape: Shape, options: Options
+) -> tuple[Axes, bool] | None:
+    """Return the axes and `keepdims` of a call that is the 2-norm of entries."""
+    if composite not in (VECTOR_NORM, ENTRYWISE_NORM, NORM, FALLIBLE_NORM):
+        return None
+    given: tuple[Any, ...] = ((-2, -1), *options) if composite is ENTRYWISE_NORM else options
+    axes, keepdims, order = given
+    of_matrices = composite is not VECTOR_NORM and matrix_axes(shape, axes, order)
+    if order not in (None, "fro" if of_matrices else 2):
+        return None
+    return tuple(range(len(shape))) if axes is None else normalized_axes(axes, shape), keepdims
