@@ -89,17 +89,6 @@ struct Fragment {
   // Whether those of this thread's entries for which `used(i, j)` holds are finite.
   template <class Used>
   INLINE BoolOf<T> is_finite(Used used) const {
-    if constexpr (is_pack<T>) {  // A CPU would wait for each step of one long sum.
-      BoolOf<T> finite = true;
-      slots_from(0, [&](int slot) {
-        FiniteCheck<T> line;
-        for (int k = 0; k < (by_rows ? int(columns) : int(rows)); ++k) {
-          if (by_rows ? used(slot, k) : used(k, slot)) line.add(at[slot][k]);
-        }
-        finite = finite && line.passed();
-      });
-      return finite;
-    }
     FiniteCheck<T> full, last;  // Only the last slot can be past the end.
     each_index([&](int slot, int k) {
       const int own = Group::global_index(slot);

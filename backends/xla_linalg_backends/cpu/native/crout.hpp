@@ -58,9 +58,7 @@ class Crout {
     if constexpr (unrolls) {
       n_.each_from(first, [&](int i) { visit(i, Exactly<1>{}); });
     } else {
-      for (; first + together <= n_; first += together) visit(first, Exactly<together>{});
-      if (together > 2 && first + 2 <= n_) visit(first, Exactly<2>{}), first += 2;
-      if (first < n_) visit(first, Exactly<1>{});
+      n_.template each_group_from<together>(first, visit);
     }
   }
 

@@ -37,6 +37,15 @@ struct AtMost {
   INLINE void each_from(int first, Visit visit) const {
     for (int i = first; i < value; ++i) visit(i);
   }
+
+  // The same in groups, as `visit(i, Exactly<count>{})`, whose sums hide each other's latency.
+  template <int Together, class Visit>
+  INLINE void each_group_from(int first, Visit visit) const {
+    static_assert(Together == 2 || Together == 4);
+    for (; first + Together <= value; first += Together) visit(first, Exactly<Together>{});
+    if (Together > 2 && first + 2 <= value) visit(first, Exactly<2>{}), first += 2;
+    if (first < value) visit(first, Exactly<1>{});
+  }
 };
 
 // As a template argument, `at_most(n)` stands for a size that is known only at run time.

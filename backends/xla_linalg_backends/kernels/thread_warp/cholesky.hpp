@@ -9,6 +9,22 @@
 
 namespace xla_linalg {
 
+// A matrix whose order is known only at run time is in memory. So column k gets all its updates at
+// once, just before it is needed, and their sums stay in registers.
+template <class T, int N>
+INLINE void subtract_earlier_columns(Fragment<T, N, N, Thread>& a, int k) {
+  a.rows.template each_group_from<is_complex<T> ? 2 : 4>(k, [&](int first, auto rows) {
+    const auto lines = a.at + first;
+    T sums[rows.most];
+    rows.each_from(0, [&](int r) { sums[r] = lines[r][k]; });
+    for (int j = 0; j < k; ++j) {
+      const T l_kj = conjugate(a.at[k][j]);
+      rows.each_from(0, [&](int r) { sums[r] = subtract_product(sums[r], lines[r][j], l_kj); });
+    }
+    rows.each_from(0, [&](int r) { lines[r][k] = sums[r]; });
+  });
+}
+
 // Collective. Replaces the lower triangle by L, and may spoil the rest. `diagonal` has each row's
 // entry of A from before any elimination. Unless a lane denies `finite`, NaN is just a bad pivot.
 template <class T, int N, class Group>
@@ -21,6 +37,7 @@ INLINE IntOf<T> cholesky_in_place(Fragment<T, N, N, Group>& a, const RealOf<T>* 
   Real own = 0;  // the pivot of this lane's row in the current slot
 #pragma unroll
   for (int k = 0; k < n; ++k) {
+    if constexpr (N < 0) subtract_earlier_columns(a, k);
     const int slot = k / Group::size, row = Group::global_index(slot);
     const Real pivot = Group::broadcast(real_part(a.at[slot][k]), k);
     own = k % Group::size == 0 ? pivot : choose(row == k, pivot, own);
@@ -33,6 +50,7 @@ INLINE IntOf<T> cholesky_in_place(Fragment<T, N, N, Group>& a, const RealOf<T>* 
     a.slots_from(k, [&](int r) {
       a.at[r][k] = choose(r == slot && row == k, T{root}, map_parts(a.at[r][k], divided));
     });
+    if constexpr (N < 0) continue;
     n.each_from(k + 1, [&](int j) {
       const T l_jk = conjugate(a.entry(j, k));
       a.slots_from(j, [&](int r) { a.at[r][j] = subtract_product(a.at[r][j], a.at[r][k], l_jk); });

@@ -18,8 +18,13 @@ class CholeskyFactor : public Kernel<T> {
   ROUTINE Ints run(const TileOf<T>& tile) override {
     input_.load(tile);
     RealOf<T> diagonal[capacity(N)];
-    for (int i = 0; i < a_.rows; ++i) diagonal[i] = real_part(a_.at[i][i]);
-    const Mask finite = a_.is_finite([](int i, int j) { return j <= i; });
+    Mask finite = true;
+    for (int i = 0; i < a_.rows; ++i) {
+      diagonal[i] = real_part(a_.at[i][i]);
+      FiniteCheck<T> row;
+      for (int j = 0; j <= i; ++j) row.add(a_.at[i][j]);
+      finite = finite && row.passed();
+    }
     const Ints info = cholesky_in_place(a_, diagonal, finite);
     output_.store(tile, info != 0);
     if (!is_strict_) return info;
