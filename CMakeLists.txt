@@ -7,16 +7,17 @@ include(CheckCXXCompilerFlag)
 set(package ${CMAKE_CURRENT_SOURCE_DIR}/backends/xla_linalg_backends)
 set(sources single.cpp double.cpp)
 list(TRANSFORM sources PREPEND ${package}/cpu/native/)
-# These passes make copies of loops and functions. The routines' loops are over packs already, so
-# the copies gain nothing, and they take a quarter of the time to compile.
-set(no_copies
+# The routines' loops are over packs already. These passes copy them, or work on branches and
+# integers, and took a third of the time to compile for no gain in speed.
+set(idle_passes
   -fno-tree-loop-vectorize -fno-unswitch-loops -fno-version-loops-for-strides -fno-split-loops
-  -fno-split-paths -fno-predictive-commoning -fno-ipa-cp-clone
+  -fno-split-paths -fno-predictive-commoning -fno-ipa-cp-clone -fno-tree-vrp -fno-thread-jumps
+  -fno-tree-partial-pre -fno-gcse -fno-gcse-after-reload -fno-schedule-insns2
 )
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   set_source_files_properties(
     ${package}/cpu/native/single.cpp ${package}/cpu/native/double.cpp
-    PROPERTIES COMPILE_OPTIONS "${no_copies}"
+    PROPERTIES COMPILE_OPTIONS "${idle_passes}"
   )
 endif()
 
