@@ -5,7 +5,7 @@ find_package(Threads REQUIRED)
 include(CheckCXXCompilerFlag)
 
 set(package ${CMAKE_CURRENT_SOURCE_DIR}/backends/xla_linalg_backends)
-set(sources single.cpp double.cpp)
+set(sources single.cpp double.cpp fused.cpp fused_functions.cpp)
 list(TRANSFORM sources PREPEND ${package}/cpu/native/)
 # The routines' loops are over packs already. These passes copy them, or work on branches and
 # integers, and took a third of the time to compile for no gain in speed.

@@ -31,6 +31,13 @@ class Kernels(Emitter, Protocol):
     def keeps_iterations(self) -> bool:
         """Whether a backward pass should take their results from the forward one."""
 
+    @property
+    def has_branches(self) -> bool:
+        """See `Backend.has_branches`."""
+
+    def why_slower(self, partition: Partition) -> str:
+        """Say why ordinary calls would be quicker than these steps, or return ""."""
+
     def sources(self, kernel: Kernel, layouts: Sequence[Layout]) -> Sequence[Any]:
         """Return the `Source` of each launch."""
 

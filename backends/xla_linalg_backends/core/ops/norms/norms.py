@@ -26,7 +26,10 @@ def _vector_norm(
 ) -> Outcome:
     axes = tuple(range(x.ndim)) if axes is None else normalized_axes(axes, x.shape)
     norm = entrywise_norm(backend, x, axes, order)
-    return (norm if keepdims or not axes else backend.xp.squeeze(norm, axis=axes),), None
+    if keepdims or not axes:
+        return (norm,), None
+    kept = [extent for axis, extent in enumerate(x.shape) if axis not in axes]
+    return (backend.xp.reshape(norm, tuple(kept)),), None
 
 
 def _vector_norm_shapes(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Problem:
