@@ -57,11 +57,15 @@ def problems(is_single: bool) -> dict[str, Problem]:
             (0, 1),
         ),
         "erfc": Problem(
-            lambda t: mp.erfc(1 + t) * mp.exp((1 + t) ** 2),
-            lambda t: mp.exp(-((1 + t) ** 2)),
-            (0, 3 if is_single else 5),
+            lambda t: _scaled_erfc(3 * (1 + t) / (1 - t)) - 1,
+            lambda _: 1,
+            (-2.5 / 3.5, 7.25 / 13.25 if is_single else 24.5 / 30.5),
         ),
     }
+
+
+def _scaled_erfc(x: Any) -> Any:
+    return mp.exp(x**2) * (1 + 2 * x) * mp.erfc(x)
 
 
 def minimax(problem: Problem, terms: int) -> tuple[Any, float]:

@@ -45,6 +45,12 @@ struct Exponential {
     return {n, (x - n * Ln2<E>::high) - n * Ln2<E>::low};
   }
 
+  // The same for a sum that has more digits than one number holds.
+  static INLINE Exponential of(Pack<E> high, Pack<E> low) {
+    const Pack<E> n = nearest_integer((high + low) * Ln2<E>::inverse);
+    return {n, (high - n * Ln2<E>::high) + (low - n * Ln2<E>::low)};
+  }
+
   // Times 2^shift. Two normal factors reach the subnormal numbers and infinity.
   INLINE Pack<E> value(E shift = 0) const {
     const Pack<E> half = nearest_integer(exponent * 0.5), first = two_to_the(half);
@@ -98,23 +104,6 @@ ROUTINE Pack<E> tanh(Pack<E> x) {
   const auto e = Exponential<E>::of(2 * min(20, abs(x)));
   const Pack<E> power = two_to_the(e.exponent), less_one = fma(power, e.fraction, power - 1);
   return times_sign(less_one / (less_one + 2), x);
-}
-
-template <class E>
-ROUTINE Pack<E> erf(Pack<E> x) {
-  const Pack<E> size = min(by_precision<E>(4, 6), abs(x)), square = size * size;
-  Pack<E> result = fma(size, polynomial(square, Polynomials<E>::erf), size);
-  if (any(size > 1)) {
-    const auto e = Exponential<E>::of(-square);
-    const Pack<E> scaled = two_to_the(e.exponent) * polynomial(size - 1, Polynomials<E>::erfc);
-    result = blend(size > 1, 1 - fma(scaled, e.fraction, scaled), result);
-  }
-  return times_sign(result, x);
-}
-
-template <class E>
-ROUTINE Pack<E> erfc(Pack<E> x) {
-  return or_else(x < 0.5, 1 - erf(x), [](E lane) { return E(__builtin_erfc(lane)); }, x);
 }
 
 }  // namespace xla_linalg

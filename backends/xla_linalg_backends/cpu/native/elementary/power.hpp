@@ -40,8 +40,7 @@ ROUTINE Pack<E> pow(Pack<E> x, Pack<E> y) {
   const Real head = leading_half(y), product = head * logarithm.high;
   const Real rest = fma(y - head, logarithm.high, y * logarithm.low);
   const Real high = clamped(product, exp_limit<E>), low = blend(high == product, rest, Real(0));
-  const Real n = nearest_integer((high + low) * Ln2<E>::inverse);
-  Real power = Exponential<E>(n, (high - n * Ln2<E>::high) + (low - n * Ln2<E>::low)).value();
+  Real power = Exponential<E>::of(high, low).value();
   if (!any(!is_positive_finite(x) || isnan(y))) return power;
 
   const Real limit = blend(y > 0, abs(x), 1 / abs(x));

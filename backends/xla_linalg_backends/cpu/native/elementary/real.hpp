@@ -2,5 +2,6 @@
 // few units in the last place over the whole range. They are found by argument-dependent lookup.
 #pragma once
 
+#include "error_function.hpp"
 #include "power.hpp"
 #include "trigonometric.hpp"
