@@ -65,7 +65,8 @@ class Routine : public State {
     for (Index k = 0; k < vector.count; ++k) {
       auto* slot = entries<Index>(whole + tables[vector.position].offsets[k]);
 #pragma GCC unroll 1
-      for (int lane = 0; lane < lanes; ++lane) visit(integers_[lane * vector.count + k], slot[lane]);
+      for (int lane = 0; lane < lanes; ++lane)
+        visit(integers_[lane * vector.count + k], slot[lane]);
     }
   }
 

@@ -81,13 +81,12 @@ INLINE void binary(const Instruction& instruction, Machine& machine, Function fu
 }  // namespace xla_linalg::fused
 
 // Entries of a table of `Named` instructions on values of type T.
-#define ON_PACKS(name, arity, length, parameters, expression)                \
-  {                                                                          \
-    #name, [](const Instruction& instruction, Machine& machine) {            \
-      arity<T, length>(instruction, machine, [] parameters { return expression; }); \
-    }                                                                        \
-  }
+#define ON_PACKS(name, arity, length, parameters, expression)                      \
+  {#name, [](const Instruction& instruction, Machine& machine) {                   \
+     arity<T, length>(instruction, machine, [] parameters { return expression; }); \
+   }}
 #define SHORT_UNARY(name, expression) ON_PACKS(name, unary, short_function, (T x), expression)
-#define SHORT_BINARY(name, expression) ON_PACKS(name, binary, short_function, (T x, T y), expression)
+#define SHORT_BINARY(name, expression) \
+  ON_PACKS(name, binary, short_function, (T x, T y), expression)
 #define LONG_UNARY(name) ON_PACKS(name, unary, long_function, (T x), name(x))
 #define LONG_BINARY(name) ON_PACKS(name, binary, long_function, (T x, T y), name(x, y))
