@@ -22,6 +22,11 @@ class Formula(NamedTuple):
     # If one kernel cannot hold it, it is traced on the whole arrays, and divided among several.
     any_size: bool = False
 
+    @property
+    def is_for_gradients(self) -> bool:
+        """Whether it is a backward pass, or the forward one that goes with it."""
+        return self.name.endswith("_backward") or not self.least_steps
+
 
 # The batch to which each result is summed. Those not listed have the operands' whole batch.
 ResultBatches = Sequence[Shape]

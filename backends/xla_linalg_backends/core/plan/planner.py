@@ -173,8 +173,23 @@ class Planner:
         is_stacked = isinstance(operation.shapes, Cores) and not problem.missing
         if not is_stacked or operation.generated == "never" or operation.returns_view:
             return None
+        return self.whole(operation, problem, layouts, options, operation.generated == "always")
+
+    def whole(
+        self,
+        operation: Operation,
+        problem: Problem,
+        layouts: Sequence[Layout],
+        options: Options,
+        any_size: bool = False,
+    ) -> Route | None:
+        """Return the route to generated kernels for all of a call, if the device has one."""
         formula = Formula(operation.name, _composite, (operation, options), problem.core_ranks)
-        route = self.generated(formula._replace(any_size=operation.generated == "always"), layouts)
+        least_steps = 1 if isinstance(operation, Primitive) else formula.least_steps
+        route = self.generated(
+            formula._replace(least_steps=least_steps, any_size=any_size), layouts
+        )
+        on_host = layouts[0].device == "cpu"
 
         def prepare() -> Runner:
             assert route
@@ -182,6 +197,8 @@ class Planner:
 
             def run(arrays: Sequence[Array], with_codes: bool) -> Outcome:
                 *outputs, codes = run_kernel(arrays, False)[0]
+                if on_host and codes is not None and not codes.any():
+                    codes = None  # This spares the caller a closer look.
                 return outputs, codes
 
             return run
@@ -244,7 +261,7 @@ class Planner:
 
 
 def _composite(
-    backend: Backend, arrays: Sequence[Array], operation: Composite, options: Options
+    backend: Backend, arrays: Sequence[Array], operation: Operation, options: Options
 ) -> Sequence[Array | None]:
     """The codes come last. One kernel serves the calls that look at them and those that do not."""
     outputs, codes = backend.run(operation, *arrays, options=options)

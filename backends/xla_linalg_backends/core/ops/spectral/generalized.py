@@ -42,6 +42,8 @@ def _sort(backend: Backend, a: Array, b: Array) -> Outcome:
     L^-1 adds earlier rows of A to later ones. Once B has a unit diagonal, the rows of A must
     therefore rise in scale, or the large ones would swamp the small.
     """
+    if backend.has_branches and SORT_PENCIL.fused:  # Such kernels can call the routine itself.
+        return backend.run(SORT_PENCIL.fused, a, b)
     xp, a = backend.xp, _whole(backend, a)
     if 0 in a.shape or 0 in b.shape:
         return (a, b), None
