@@ -7,32 +7,61 @@ from scipy._lib._array_api import array_namespace
 from torch import linalg as la
 
 from xla_linalg import accelerate
+from xla_linalg._accelerate import _wins
+from xla_linalg._accelerate._signs import HAVE_FREE_SIGNS, SVD_WITH_V
+from xla_linalg_backends.torch import BACKEND
 
 from ..support.families import gaussian
 
+SIGNED = (*HAVE_FREE_SIGNS, SVD_WITH_V)
 VECTORS = {
     "eigh": lambda x: la.eigh(x + x.mH)[1:],
     "upper eigh": lambda x: la.eigh(x + x.mH, "U")[1:],
     "svd": lambda x: la.svd(x)[::2],
     "tall svd": lambda x: la.svd(x[..., :-1])[::2],
     "wide svd": lambda x: torch.svd(x[..., :-1, :])[::2],
-    "qr": la.qr,
+    "qr": lambda x: la.qr(x),
 }
 
 
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
-@pytest.mark.parametrize("n", [3, 20, 100])
+@pytest.mark.parametrize("n", [3, 32])
 @pytest.mark.parametrize("name", VECTORS)
 def test_one_matrix_has_one_sign(name, n, dtype, device):
-    x = torch.from_numpy(gaussian((32 if n < 100 else 2, n, n), dtype)).to(device)
+    x = torch.from_numpy(gaussian((32, n, n), dtype)).to(device)
     function = VECTORS[name]
     with accelerate("torch") as served:
         lone, watched = function(x[0]), function(x[0].clone().requires_grad_())
-        batched = [y[0] for y in function(x)]
-    assert served.calls.total() == 3
-    for expected, *others in zip(lone, watched, batched, strict=True):
+        few = [y[0] for y in function(x[:2])]
+        with _wins.forced():
+            batched = [y[0] for y in function(x)]
+    assert (served.calls.total(), served.declined.total()) == (1, 3)
+    for expected, *others in zip(lone, watched, few, batched, strict=True):
         for y in others:
             torch.testing.assert_close(y, expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+@pytest.mark.parametrize("name", ["eigh", "svd", "tall svd", "wide svd", "eig"])
+def test_the_compiled_routine_gives_the_signs_of_the_array_operations(name, dtype):
+    """Those serve a gradient. The second call finds its plan remembered."""
+    function = VECTORS.get(name, lambda x: la.eig(x)[1:])
+    x = torch.from_numpy(gaussian((2, 3, 4, 4), dtype))
+    BACKEND.planner.plans.clear()
+    with accelerate("torch"):
+        expected = function(x.clone().requires_grad_())
+        for _ in range(2):
+            torch.testing.assert_close(function(x), expected)
+    assert any(run for key, run in BACKEND.planner.plans.items() if key[0] in SIGNED)
+
+
+def test_at_an_order_that_we_never_serve_every_call_keeps_the_librarys_signs():
+    x = torch.from_numpy(gaussian((16, 33, 33), "float64"))
+    expected = la.svd(x)
+    with accelerate("torch") as served:
+        torch.testing.assert_close(la.svd(x), expected, rtol=0, atol=0)
+        torch.testing.assert_close(la.svd(x[0]).U, expected.U[0])
+    assert not served.calls
 
 
 @pytest.mark.parametrize("shape", [(4, 4), (5, 3), (3, 5)])
@@ -49,14 +78,15 @@ def test_scipy_gets_one_sign_too():
     x = gaussian((32, 3, 3), "float64")
     with accelerate("scipy") as served:
         svd = array_namespace(x).linalg.svd
-        np.testing.assert_allclose([svd(y).U for y in x], svd(x).U, atol=1e-12)
-    assert served.calls == {"svd": 33}
+        lone = [svd(y).U for y in x]
+        with _wins.forced():
+            np.testing.assert_allclose(lone, svd(x).U, atol=1e-12)
+    assert served.calls == {"svd": 1}
 
 
 FRESH = {
-    "norm": la.norm,
-    "vector_norm": lambda x: la.vector_norm(x, dim=-1),
-    "matrix_norm": la.matrix_norm,
+    "norm": lambda x: la.norm(x),
+    "matrix_norm": lambda x: la.matrix_norm(x),
     "spectral norm": lambda x: la.matrix_norm(x, 2),
     "solve": lambda x: la.solve(x, x[..., 0]),
     "lstsq": lambda x: la.lstsq(x, x[..., 0]).solution,
@@ -66,7 +96,7 @@ FRESH = {
 
 @pytest.mark.parametrize("watched", [False, True])
 @pytest.mark.parametrize("name", FRESH)
-def test_results_are_not_views(name, watched, device):
+def test_results_are_not_views(name, watched, device, any_size):
     x = torch.from_numpy(gaussian((2, 3, 3), "float32")).to(device).requires_grad_(watched)
     with accelerate("torch") as served:
         y = FRESH[name](x)

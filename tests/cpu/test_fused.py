@@ -220,26 +220,19 @@ def test_it_declines_where_the_ordinary_calls_are_quicker(function, shape, reaso
     torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("shape", "records", "is_generated"),
-    [
-        ((3, 3), False, False),
-        ((3, 3), True, True),
-        ((5, 3, 3), False, True),
-        ((5, 17, 17), True, False),
-    ],
-)
+@pytest.mark.parametrize(("shape", "is_generated"), [((70, 3, 3), True), ((2, 17, 17), False)])
 @pytest.mark.parametrize("function", [linalg.sqrtmh, linalg.matrix_exp])
-def test_which_composites_are_traced(monkeypatch, function, shape, records, is_generated):
+def test_a_composite_of_small_matrices_is_one_pass_each_way(
+    monkeypatch, function, shape, is_generated
+):
     def results():
         y = function(x)
-        return y, *(torch.autograd.grad((y * y.detach()).sum(), x) if records else ())
+        return y, *torch.autograd.grad((y * y.detach()).sum(), x)
 
-    x, launched = torch.tensor(well_conditioned(shape, "float64"), requires_grad=records), []
+    x, launched = torch.tensor(well_conditioned(shape, "float64"), requires_grad=True), []
     with without_kernels():
         expected = results()
     targets.record_simd_calls(monkeypatch, launched)
     torch.testing.assert_close(results(), expected)
-    assert any(isinstance(x, targets.Pass) for x in launched[-1:]) == is_generated
-    if is_generated and len(shape) == 3:
-        assert len(launched) == 1
+    kinds = [isinstance(x, targets.Pass) for x in launched]
+    assert kinds == [True, True] if is_generated else not any(kinds)

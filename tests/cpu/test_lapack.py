@@ -83,8 +83,10 @@ def route(request, monkeypatch):
     route, portably = Route(request.param, "cpu", "lapack"), routes.Request._portably
 
     def counting(self, arrays, with_codes):
-        route.declined += np.prod(arrays[0].shape[:-2], dtype=int)
-        return portably(self, arrays, with_codes)
+        total = route.declined + np.prod(arrays[0].shape[:-2], dtype=int)
+        outcome = portably(self, arrays, with_codes)
+        route.declined = total  # A part may have declined them again.
+        return outcome
 
     monkeypatch.setattr(routes.Request, "_portably", counting)
     monkeypatch.setattr(routing, "library_is_faster", lambda *arguments: True)
@@ -241,6 +243,19 @@ def test_a_matrix_near_the_end_of_the_range_is_declined(route, name):
         np.testing.assert_array_equal(y[::2], reference)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_each_entry_of_an_exponential_keeps_its_digits(route, dtype):
+    rates, path = -np.logspace(-6, 1.5, N), np.eye(N, k=1)
+    family = [np.diag(rates), np.diag(rates) + path, path / 2, 0 * path, np.diag(rates * 9)]
+    a = np.stack(family).astype(dtype)
+    found, expected = (
+        route.found(Call("matrix_exp"), [a], 1),
+        route.expected(Call("matrix_exp"), [a]),
+    )
+    limits = np.finfo(dtype)
+    np.testing.assert_allclose(found, expected, rtol=50 * limits.eps, atol=limits.tiny)
+
+
 def test_a_determinant_may_leave_the_range_on_its_way(route):
     exponents = np.r_[[400] * 9, 3, [-400] * 9]
     assert route.found(Call("det"), [np.diag(2.0**exponents)[::-1].copy()]) == -8
@@ -260,7 +275,17 @@ def test_what_needs_care_is_declined(route):
         found = route.found(Call(name), arrays, 1)
         expected = route.expected(Call(name), [arrays[0][1:], *arrays[1:]])
         for y, reference in zip(found, expected, strict=True):
-            np.testing.assert_array_equal(y[1:], reference)
+            np.testing.assert_allclose(y[1:], reference, rtol=1e-3 if name == "lstsq" else 0)
+
+
+@pytest.mark.parametrize("n", [1, 2, 5])
+def test_a_few_small_matrices_without_a_kernel(route, n):
+    for dtype in ("float32", "complex128"):
+        a, b = gaussian((3, 6 * n, n), dtype), gaussian((3, 6 * n, 2), dtype, seed=1)
+        route.check(Call("lstsq"), [a, b])
+        route.check(Call("matrix_exp"), [a[:, :n]])
+    many = route.put(np.ones((1000, n, n)))
+    assert "lapack:matrix_exp" not in explain(linalg.matrix_exp, many).route
 
 
 @pytest.mark.parametrize("route", ["torch"], indirect=True)
@@ -282,3 +307,13 @@ def test_torchs_threads_share_a_batch(route, monkeypatch):
     assert given == [1, 3]
     np.testing.assert_allclose(*found, rtol=1e-12, atol=1e-14)
     assert np.isnan(found[1]).any(axis=(1, 2)).nonzero() == ([7],)
+
+
+@pytest.mark.parametrize("route", ["torch"], indirect=True)
+def test_torch_records_a_product_unless_an_operand_is_broadcast(route):
+    a, b = (route.put(gaussian((2, N, N), "float32", seed)).requires_grad_() for seed in (0, 1))
+    for other, is_ours in ((b, False), (b[0], True), (b[:1].expand(2, N, N), True)):
+        found, expected = linalg.matmul(a, other), a @ other
+        assert found.grad_fn.name().startswith("XlaLinalg") == is_ours
+        gradients = (torch.autograd.grad(y, (a, other), a) for y in (found, expected))
+        torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)

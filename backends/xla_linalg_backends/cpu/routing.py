@@ -10,7 +10,7 @@ from ..core.dtypes import ITEM_BYTES, real_of
 from ..core.formula import Formula, ResultBatches
 from ..core.operation import Composite, Decomposition, Primitive
 from ..core.ops.norms.norms import euclidean_reduction
-from ..core.plan.call import SAME_BITS_UP_TO, Call, describe_call
+from ..core.plan.call import SAME_BITS_UP_TO, SUBSTITUTIONS, Call, describe_call
 from ..core.shapes import Problem
 from ..core.types import Layout, Options, Route, Runner
 from . import extension, tuning
@@ -37,16 +37,15 @@ class CpuKernels:
         layouts: Sequence[Layout],
         options: Options,
     ) -> Route | Decomposition | str:
-        if primitive.routine == "matrix_exp" and (
-            route := backend.planner.whole(primitive, problem, layouts, options)
-        ):
-            return route
         call = describe_call(primitive, problem, layouts[0], options)
         has_lapack = extension.has_lapack_entries() and serves(self.lapack, call, layouts)
         if reason := self._why_not(call, has_lapack):
             if has_lapack:
                 library = backend, self.lapack, self.thread_limit
                 return Request(*library, primitive, problem, layouts, call).route(reason)
+            if call.routine == "matrix_exp":
+                whole = backend.planner.whole(primitive, problem, layouts, options)
+                return whole or primitive.decomposition or reason
             served = backend.routines.serves(primitive.routine, layouts[0])
             return reason if served else primitive.decomposition or reason
         lanes = _lanes(call.dtype, self.instruction_set)
@@ -71,13 +70,10 @@ class CpuKernels:
     def generated(
         self, backend: Backend, formula: Formula, layouts: Sequence[Layout], batches: ResultBatches
     ) -> Route | None:
-        ranks = [*zip(layouts, formula.core_ranks, strict=True)]
-        extents = [n for x, rank in ranks for n in x.shape[len(x.shape) - rank :]]
-        if max(extents, default=0) > tuning.LARGEST_GENERATED_ORDER:
-            return None
-        # Tracing takes 10 to 100 ms, which one call on a lone matrix should not wait for.
-        is_lone = all(math.prod(x.shape[: len(x.shape) - rank]) == 1 for x, rank in ranks)
-        if is_lone and not formula.is_for_gradients:
+        ranks = zip(layouts, formula.core_ranks, strict=True)
+        order = max(min(x.shape[len(x.shape) - rank :], default=1) for x, rank in ranks)
+        entries = max(math.prod(x.shape) for x in layouts)
+        if order > SAME_BITS_UP_TO and entries < tuning.LEAST_GENERATED_ENTRIES:
             return None
         from ..fusion.formulas import generated_route
 
@@ -96,10 +92,7 @@ class CpuKernels:
         fits = family and call.dtype in ITEM_BYTES and family.order(call) <= tuning.LARGEST_ORDER
         if not fits or (call.routine == "lu_factor" and call.rows != call.columns):
             return f"we have no kernel for {call.routine} at this size and dtype"
-        # A kernel keeps more digits of a graded matrix's singular values, which is worth a little.
-        is_direct = has_lapack and call.routine != "svdvals"
-        overhead = tuning.LAPACK_NANOSECONDS if is_direct else tuning.LIBRARY_NANOSECONDS
-        if library_is_faster(call, self.instruction_set, overhead):
+        if library_is_faster(call, self.instruction_set, has_lapack):
             return "the library's routine is faster at this size and batch"
         return ""
 
@@ -111,12 +104,18 @@ class CpuKernels:
         return (lambda: 1) if useful == 1 else lambda: min(useful, self.thread_limit())
 
 
-def library_is_faster(call: Call, instruction_set: str, overhead: float) -> bool:
+def library_is_faster(call: Call, instruction_set: str, has_lapack: bool) -> bool:
     family = tuning.FAMILY_OF[call.routine]
     limit: int = getattr(family, instruction_set)[list(ITEM_BYTES).index(call.dtype)]
     if family is tuning.PRODUCT:
         axes = call.rows, call.nrhs, call.columns
         return max(axes) > tuning.LONGEST_PRODUCT_AXIS or math.prod(axes) > limit**3
+    overhead = tuning.LIBRARY_NANOSECONDS
+    # A kernel keeps more digits of a graded matrix's singular values, which is worth a little time.
+    if has_lapack and call.routine != "svdvals":
+        overhead = tuning.LAPACK_NANOSECONDS
+    if has_lapack and call.routine in SUBSTITUTIONS:
+        limit = min(limit, tuning.substitution_limit(call))
     order, lanes = family.order(call), _lanes(call.dtype, instruction_set)
     tiles = -(-call.count // lanes)
     is_brief = tiles * tuning.pack_nanoseconds(call, call.nrhs) < overhead

@@ -22,6 +22,7 @@ LONGEST_PRODUCT_AXIS = 12
 LONGEST_LAPACK_SUM = 1024  # Along a thinner matrix MKL's running sums drift.
 MOST_TERMS = 2**24  # of a product. Beside more, the Python around the library's own is nothing.
 TERMS_OF_A_CALL = 2**17  # are counted for each matrix, since the library has a batched product
+MOST_SMALL_MATRICES = 64  # of lstsq and matrix_exp. For more, their parts in SIMD are quicker.
 LEAST_SHARED_TERMS = 2**17  # that are worth waking the library's threads for
 LEAST_TERMS_FOR_LAPACKS_THREADS = 2**24  # of one matrix
 
@@ -36,13 +37,18 @@ STEP_NANOSECONDS = 1500  # and around the least of a library's calls
 EVALUATION_NANOSECONDS = 20_000  # that it takes beyond those to run a graph by ordinary calls
 LEAST_GAIN = 1.25  # of a program with full lanes, over its calls
 LIBRARY_NANOSECONDS_PER_PRODUCT = 0.05  # in large matrices
-# Of composites and backward rules. At 32 their parts are as quick, since the tile leaves the cache.
-LARGEST_GENERATED_ORDER = 16
+# Of an operand above order 16. For fewer, LAPACK and the parts beat a program with idle lanes.
+LEAST_GENERATED_ENTRIES = 2**15
 TILE_BYTES = 16384  # half of the smallest first-level cache
 MOST_BLOCKS_IN_A_TILE = 64
 LEAST_BLOCKS_IN_A_ROW = 4  # of the last batch axis. In a shorter one, too many lanes would idle.
 CHUNK_NANOSECONDS = 50_000  # the least that a thread claims at once
 MOST_CHUNKS = 128  # Each keeps its share of the sums over the batch.
+
+
+def substitution_limit(call: Call) -> int:
+    """With few right-hand sides, the BLAS has finished before a kernel has filled its packs."""
+    return 16 + 8 * call.nrhs * (1 if call.routine == "solve_triangular" else 2)
 
 
 def _by_entries(call: Call) -> float:

@@ -1,7 +1,8 @@
 // Sums over the batch. Each result adds up a segment of consecutive problems.
 //
 // The order of the additions depends on the chunks, and not on which thread takes them. The
-// arguments are the array, the length of a segment and the result's `Kind`. Rows are those of a store.
+// arguments are the array, the length of a segment and the result's `Kind`. Rows are those of a
+// store.
 #pragma once
 
 #include <algorithm>

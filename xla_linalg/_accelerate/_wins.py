@@ -1,0 +1,184 @@
+"""Says from shapes alone whether a served call would be faster than the library's own."""
+
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from xla_linalg_backends.core.backend import Backend
+from xla_linalg_backends.core.dtypes import ITEM_BYTES
+from xla_linalg_backends.core.ops.einsum import Contraction, contraction
+from xla_linalg_backends.core.shapes import broadcast
+from xla_linalg_backends.core.types import Array, Shape
+from xla_linalg_backends.cpu.tuning import LONGEST_PRODUCT_AXIS as LONGEST_CPU_AXIS
+
+from ._limits import ENTRIES_OF_A_MATRIX, LEAST_TERMS_OF_A_PRODUCT, ON_CPU, ON_CUDA, Limits
+
+LONE, SMALL, LARGE = "no batch axes", "too small a batch", "the matrices are too large"
+_NEVER = "the library is as fast"
+
+_OTHER_NAMES = {
+    "einsum": "matmul",
+    "inverse": "inv",
+    "logdet": "slogdet",
+    "lu_factor_ex": "lu_factor",
+    "cho_factor": "cholesky",
+}
+_SOLVES = ("solve", "solve_triangular")
+_TABLES = [*ON_CPU.values(), ON_CUDA]
+LONGEST_PRODUCT_AXIS = max(max(table["matmul"].orders) for table in _TABLES)
+
+
+class _Switches:
+    __slots__ = ("is_forced", "is_quick", "reports")
+
+    def __init__(self) -> None:
+        # Tests serve every size, and so do other projects' suites, in processes of their own.
+        self.is_forced = os.environ.get("XLA_LINALG_SERVE_ALL") == "1"
+        self.reports = False
+        self.update()
+
+    def update(self) -> None:
+        self.is_quick = not (self.is_forced or self.reports)  # A small call needs no closer look.
+
+
+SWITCHES = _Switches()
+
+
+@contextmanager
+def forced(is_forced: bool = True) -> Iterator[None]:
+    """Serve calls of any size."""
+    before, SWITCHES.is_forced = SWITCHES.is_forced, is_forced
+    SWITCHES.update()
+    try:
+        yield
+    finally:
+        SWITCHES.is_forced = before
+        SWITCHES.update()
+
+
+@cache
+def least_bytes(peer: str, name: str) -> int:
+    """Return a size of the arguments below which a function of this name does not win.
+
+    A name that is not ours may stand for any function.
+    """
+    tables = [ON_CPU[peer]] if peer in ON_CPU else []
+    tables += [ON_CUDA] * (peer in ("torch", "cupy"))
+    name = _OTHER_NAMES.get(name, name)
+    rows = [table[name] for table in tables if name in table]
+    rows = rows or [row for table in tables for row in table.values()]
+    # Those of 2x2 float32 matrices, which have the fewest for their load.
+    each = 4 if name == "matmul" else 4 + ENTRIES_OF_A_MATRIX
+    return int(16 * min(max(row.count, row.load / each) for row in rows))
+
+
+def device_type(x: Array) -> str:
+    device = x.device
+    return device if isinstance(device, str) else getattr(device, "type", "cuda")
+
+
+def largest_order(peer: str, name: str, x: Array) -> int:
+    """Return the largest at which any call of a function is served on this array's device."""
+    return (ON_CUDA if device_type(x) == "cuda" else ON_CPU[peer])[name].orders[0]
+
+
+def why_not(
+    peer: str,
+    backend: Backend,
+    name: str,
+    operands: Sequence[Any],
+    arrays: Sequence[Array],
+    options: Mapping[str, Any],
+) -> str:
+    """Return the reason that the library should run this call, or "" if we are the faster."""
+    reason = _by_shapes(peer, backend, name, operands, arrays, options)
+    size = sum(math.prod(x.shape) for x in arrays) * arrays[0].itemsize
+    # Operands that broadcast can be too small for the gate, which a report does without.
+    return reason or SMALL * (size < least_bytes(peer, name))
+
+
+def _by_shapes(
+    peer: str,
+    backend: Backend,
+    name: str,
+    operands: Sequence[Any],
+    arrays: Sequence[Array],
+    options: Mapping[str, Any],
+) -> str:
+    on_gpu = device_type(arrays[0]) == "cuda"
+    row = (ON_CUDA if on_gpu else ON_CPU[peer]).get("matmul" if name == "einsum" else name)
+    is_entrywise = name.endswith("norm") and options.get("ord") not in (2, -2, "nuc")
+    if row is None or is_entrywise:
+        return _NEVER
+    has_gradient, shapes = backend.is_watched(arrays), [tuple(x.shape) for x in arrays]
+    limits = row.limits(ITEM_BYTES[backend.dtype_name(arrays[0].dtype)], has_gradient)
+    if name == "einsum":
+        planned = contraction(operands[0], tuple(shapes))
+        if peer == "numpy" and _beats_plain_loops(planned, len(shapes)):
+            return ""
+        limits = limits._replace(load=2 * limits.load)  # Its views take as long as a launch.
+        reasons = [_of_product(limits, *pair, takes_lone=False) for pair in planned.products]
+        return max(reasons, default=_NEVER)
+    if name == "matmul":
+        return _of_product(limits, *shapes, takes_lone=not (on_gpu or has_gradient))
+    if name == "norm":
+        shapes = [_with_axes_last(shapes[0], options.get("axis"))]
+    *batch, rows, columns = (1, 1, *shapes[0])
+    count = math.prod(batch)
+    if name in _SOLVES and peer not in ("torch", "cupy"):  # These factor a shared matrix anew.
+        count = _count_of(shapes[0], shapes[-1])
+    if count == 1 < limits.count and len(shapes[0]) < 3:
+        return LONE
+    # The right-hand sides take as much room as the matrix does.
+    widths = [shape[-1] for shape in shapes[1:] if len(shape) > 1]
+    if rows * max([columns, *widths]) > limits.order**2:
+        return LARGE
+    return _of_batch(limits, count, rows * columns + ENTRIES_OF_A_MATRIX)
+
+
+def _of_batch(limits: Limits, count: int, load: float) -> str:
+    return SMALL if count < limits.count or count * load < limits.load else ""
+
+
+def _with_axes_last(shape: Shape, axes: Any) -> Shape:
+    if not isinstance(axes, Sequence) or len(axes) != 2:
+        return (math.prod(shape),)  # It is the norm of vectors, or of a lone matrix.
+    core = [size for axis, size in enumerate(shape) if {axis, axis - len(shape)} & {*axes}]
+    return math.prod(shape) // math.prod(core), *core
+
+
+def _of_product(limits: Limits, a: Shape, b: Shape, takes_lone: bool) -> str:
+    """Against a lone matrix, a library may fold the batch into one large product."""
+    counts = math.prod(a[:-2]), math.prod(b[:-2])
+    if min(len(a), len(b)) < 2 or max(counts) == 1 or (min(counts) == 1 and not takes_lone):
+        return LONE
+    m, k, n = *a[-2:], b[-1]
+    if max(m, k, n) > max(limits.order, LONGEST_CPU_AXIS) or m * k * n > limits.order**3:
+        return LARGE
+    if m * n == 1 or k == 1:
+        return _NEVER
+    is_quick_for_them = min(m, n, counts[1]) == 1
+    return _of_batch(limits, _count_of(a, b), m * n / (3 if is_quick_for_them else 1))
+
+
+def _count_of(a: Shape, b: Shape) -> int:
+    return math.prod(broadcast([a[:-2], b[:-2]], [a, b]))
+
+
+def _beats_plain_loops(planned: Contraction, operands: int) -> bool:
+    """NumPy's einsum is one nest of loops, which any true matrix product beats.
+
+    It needs no memory, though, and is as fast as we are at the other steps.
+    """
+    terms = sum(
+        _count_of(a, b) * a[-2] * a[-1] * b[-1]
+        for a, b in planned.products
+        if min(*a[-2:], b[-1]) >= 3
+    )
+    entries = [*map(math.prod, planned.shapes)]
+    largest_given = max(*entries[:operands], entries[-1])
+    least = max(LEAST_TERMS_OF_A_PRODUCT * (operands - 1), 2 * largest_given)
+    return terms >= least and max(entries) <= 4 * largest_given
