@@ -41,7 +41,7 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
         For a fused function, `kernels` counts the launches of its forward pass, or on a CPU the
         passes over the batch. An ordinary call between generated kernels counts once for each of
         its routines. `splits` says what forced each launch beyond the first, and `source` holds
-        the generated C++.
+        the generated C++, or a CPU's list of steps.
 
     Examples
     --------

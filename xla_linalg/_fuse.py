@@ -12,7 +12,7 @@ _Result = TypeVar("_Result")
 
 
 def fuse(function: Callable[_Parameters, _Result], /) -> Callable[_Parameters, _Result]:
-    """Return a function with the same results and derivatives, from as few GPU kernels as can be.
+    """Return a function with the same results and derivatives, from as few kernels as can be.
 
     It also serves as a decorator, of methods too. The function is traced on stand-in arrays, once
     for each set of shapes and dtypes. Arguments and results may be arrays, Python values, and

@@ -21,10 +21,11 @@ from ._table import machine
 
 _LEGEND = (
     "Times are in microseconds. peak MiB: the most that a call holds at once.\n"
-    "speedup: the time of the faster of jax.jit and torch.compile over this one."
+    "speedup: the time of the fastest of the libraries' own ways over this one."
 )
 _TOLERANCE = 1e-3  # of the median difference from the plain step, relative to the median entry
-_PEERS = ("jax.jit", "torch.compile")
+_PEERS = ("jax.jit", "torch.compile", "torch.linalg")
+_SHARE_ON_A_CPU = 5  # It takes a fifth of each batch.
 
 
 def report(names: Sequence[str], libraries: Sequence[Library]) -> int:
@@ -33,10 +34,13 @@ def report(names: Sequence[str], libraries: Sequence[Library]) -> int:
     print(_line("step", "batch", "way", "through", "time", "speedup", "peak MiB"), flush=True)
     failures = 0
     for name in names or STEPS:
+        step = STEPS[name]
+        if libraries[0].device == "cpu":
+            step = step._replace(batch=step.batch // _SHARE_ON_A_CPU)
         for with_gradients in (False, True):
-            timings = measure(STEPS[name], with_gradients, libraries)
+            timings = measure(step, with_gradients, libraries)
             label = name + "+grad" * with_gradients
-            for line in _lines(label, STEPS[name].batch, timings):
+            for line in _lines(label, step.batch, timings):
                 print(line, flush=True)
             failures += sum(bool(x.failure) for x in timings if x.role == "ours")
     return failures
@@ -69,16 +73,18 @@ def _ways(step: Step, library: Library) -> Iterator[tuple[str, Callable[[], Call
     def plain(*arrays: Array) -> tuple[Array, ...]:
         return step.function(namespace(*arrays), *arrays)
 
+    def by_torch() -> Any:
+        return partial(step.function, import_module("array_api_compat.torch"))
+
     def compiled() -> Any:
         library.module.compiler.reset()  # Or it would count the steps as one function's versions.
-        xp = import_module("array_api_compat.torch")
-        return library.module.compile(partial(step.function, xp), dynamic=False)
+        return library.module.compile(by_torch(), dynamic=False)
 
     if library.is_backend:
         yield "plain", lambda: plain
         yield "fused", lambda: fuse(plain)
-    if library.name == "torch":
-        yield "torch.compile", compiled
+    if library.name == "torch":  # For a CPU, torch.compile would need a C++ compiler.
+        yield ("torch.linalg", by_torch) if library.device == "cpu" else ("torch.compile", compiled)
     if library.name == "jax":  # Its `blocking` compiles.
         yield "jax.jit", lambda: partial(step.function, library.module.numpy)
 
