@@ -35,7 +35,7 @@ def parallel_region(lapack: Lapack) -> int:
 
 
 def _address(module: str, symbol: str) -> int:
-    return ctypes.cast(getattr(_loaded(module), symbol, None), ctypes.c_void_p).value or 0
+    return ctypes.cast(getattr(_loaded(module), symbol, 0), ctypes.c_void_p).value or 0
 
 
 _loaded = cache(ctypes.CDLL)

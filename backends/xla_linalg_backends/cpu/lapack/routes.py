@@ -106,10 +106,12 @@ class Request:
             for y in primitive.outputs
             for name in [y.dtype(call.dtype)]
         ]
+        extents, operands = batched(primitive, problem, self.layouts)
         return job_on(
             self.lapack,
             dtype,
-            *batched(primitive, problem, self.layouts),
+            extents,
+            operands,
             self.layouts,
             routine=routine.encode(),
             widens=dtype != call.dtype,
