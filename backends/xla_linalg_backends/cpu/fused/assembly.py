@@ -14,7 +14,6 @@ from .branches import with_branches
 from .steps import Labels, Step, flattened, held_as, nanoseconds, parts_of
 
 ONCE, PER_ROW, PER_TILE = STAGES = range(3)
-_LEAST_ROWS_OVERWRITTEN = 64
 
 
 class Operand(NamedTuple):
@@ -176,7 +175,6 @@ def _slots(
             # A later stage runs again and again, so what it takes from an earlier one must stay.
             last_read[reads] = np.where(is_earlier[reads], len(steps), place)
         first += len(stage)
-    homes = _overwriting(steps, homes, last_read, np.frombuffer(is_wide, bool))
     order = np.argsort(last_read, kind="stable")
     ends = np.searchsorted(last_read[order], np.arange(len(steps) + 1)).tolist()
     by_last_read = order.tolist()
@@ -192,26 +190,6 @@ def _slots(
         for label in by_last_read[ends[place] : ends[place + 1]]:
             free[is_wide[label]].append(offsets[label])
     return np.array(offsets, np.int32)[homes], size
-
-
-def _overwriting(
-    steps: Sequence[Step], homes: Labels, last_read: Labels, is_wide: NDArray[np.bool_]
-) -> Labels:
-    """Let large elementwise results take the slots of operands that nothing needs any more.
-
-    That spares the cache a line for each. Return the new homes, and update `last_read` for them.
-    """
-    moved = np.arange(len(homes))
-    for place, step in enumerate(steps):
-        if step.is_elementwise and len(step.reads) >= _LEAST_ROWS_OVERWRITTEN:
-            reads, y = moved[homes[step.reads]], step.writes[:, 0]
-            counts = np.bincount(reads.reshape(-1))
-            for x in reads.T:
-                is_spent = (last_read[x] == place) & (counts[x] == (reads == x[:, None]).sum(1))
-                fits = is_spent & (is_wide[x] == is_wide[y]) & (homes[y] == y) & (moved[y] == y)
-                moved[y[fits]] = x[fits]
-                last_read[x[fits]], last_read[y[fits]] = last_read[y[fits]], -1
-    return moved[homes]
 
 
 def _table(step: Step, slots: Labels) -> Labels:

@@ -62,8 +62,9 @@ def instruction(steps: Steps, name: str, dtype: str, result: str, *operands: Val
         _, first, places = np.unique(_keys(reads), return_index=True, return_inverse=True)
         reads, places = (reads[first], places) if len(first) < len(reads) else (reads, _ALL)
     y = steps.new((len(reads),), result)
-    time = _FUNCTION_NANOSECONDS * (not is_quick)
-    steps.steps.append(Step(name, dtype, y.labels, reads, nanoseconds=time, is_elementwise=True))
+    steps.steps.append(
+        Step(name, dtype, y.labels, reads, nanoseconds=_FUNCTION_NANOSECONDS * (not is_quick))
+    )
     if name == "subtract" and len(reads) >= _LEAST_ROWS_COMPARED:
         _, first, twins = np.unique(_keys(np.sort(reads)), return_index=True, return_inverse=True)
         if len(first) < len(reads):

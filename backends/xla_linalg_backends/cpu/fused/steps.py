@@ -100,7 +100,6 @@ class Step(NamedTuple):
     words: NDArray[np.int64] | None = None  # one for each row
     site: Site | None = None  # of a call
     nanoseconds: float = 0  # for each row and block, beyond the time to reach its slots
-    is_elementwise: bool = False  # Its result may take the slot of an operand.
     loop: Sequence["Step"] = ()  # what takes its place once the slots are handed out
 
     def only(self, rows: Any) -> "Step":
