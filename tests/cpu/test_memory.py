@@ -73,7 +73,8 @@ def test_offsets_past_32_bits(target):
 
 @pytest.mark.slow
 def test_the_battery_is_clean_under_the_sanitizers(tmp_path):
-    library = build_baseline(tmp_path / "sanitized.so", ["single", "double"], SANITIZERS)
+    parts = ["single", "double", "fused", "fused_functions"]
+    library = build_baseline(tmp_path / "sanitized.so", parts, SANITIZERS)
     files = ["failures", "failed_factors", "views", "empty", "accuracy_qr", "accuracy_spectral"]
     command = [sys.executable, "-m", "pytest", "-q", "--capture=sys", f"--extension={library}"]
     command += [
@@ -82,6 +83,7 @@ def test_the_battery_is_clean_under_the_sanitizers(tmp_path):
         f"--override-ini=cache_dir={tmp_path}",
     ]
     command += [f"tests/test_{name}.py" for name in files]
+    command += ["tests/cpu/test_fused.py", "tests/fusion/test_kernels_elementwise.py"]
     result = subprocess.run(
         command, cwd=ROOT, env=sanitized_environment(), capture_output=True, text=True
     )

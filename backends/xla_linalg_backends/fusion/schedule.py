@@ -25,7 +25,9 @@ class Binding(NamedTuple):
 
 
 class Kernels(Emitter, Protocol):
-    name: str
+    @property
+    def name(self) -> str:
+        """What comes before the names of its routes."""
 
     @property
     def keeps_iterations(self) -> bool:

@@ -95,7 +95,7 @@ def _blocks(y: Value, start: Value, a: Factor, b: Factor) -> Iterator[Step]:
             x.labels[:, rows, columns].reshape(stack, -1, height, grid[2], width * parts)
             for x in (y, start)
         )
-        terms = np.empty((*grid, count, height + width, parts), np.int32)
+        terms: Labels = np.empty((*grid, count, height + width, parts), np.int32)
         left = a.value.labels[:, rows].reshape(stack, -1, 1, height, count, parts)
         right = b.value.labels[:, columns].reshape(stack, 1, -1, width, count, parts)
         terms[..., :height, :], terms[..., height:, :] = left.swapaxes(3, 4), right.swapaxes(3, 4)

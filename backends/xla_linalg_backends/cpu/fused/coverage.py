@@ -28,7 +28,7 @@ def why_not(node: Node) -> str:
         if node.kind == "sort":
             is_alone = length == math.prod(node.shape)
             longest = tuning.LONGEST_FUSED_SORT if is_alone else tuning.LONGEST_OF_MANY_SORTS
-        return f"this {node.kind} is fused only up to {longest} entries" * (length > longest)
+        return f"this {node.kind} is fused only up to {longest} entries" if length > longest else ""
     if node.kind != "call" or node.name == "matmul":
         return ""
     if is_one_routine(node.params[0], problem_of(node)):

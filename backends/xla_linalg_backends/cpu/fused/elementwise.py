@@ -73,7 +73,7 @@ def instruction(steps: Steps, name: str, dtype: str, result: str, *operands: Val
 
 
 def _keys(reads: Labels) -> Labels:
-    return reads[:, 0].astype(np.int64) << 32 | reads[:, -1]
+    return np.asarray(reads[:, 0].astype(np.int64) << 32 | reads[:, -1])
 
 
 def _of_complex(steps: Steps, name: str, *operands: Value) -> Value:
