@@ -29,6 +29,7 @@ LEAST_TERMS_FOR_LAPACKS_THREADS = 2**24  # of one matrix
 # Fused programs
 LARGEST_FUSED_ORDER = 32  # up to which every kernel beats the libraries
 MOST_FUSED_ENTRIES = 4096  # of an array, in one problem
+MOST_TABLE_ENTRIES = 2**21  # of a program. This also keeps the offsets of its slots within 31 bits.
 LONGEST_FUSED_SCAN = 128
 LONGEST_FUSED_SORT = 32  # It compares all pairs, so only one such vector for each problem,
 LONGEST_OF_MANY_SORTS = 8  # or any number of these.

@@ -69,7 +69,10 @@ class FusedKernels:
         numbers = zip(part.body.inputs[len(part.inputs) :], part.scalars, strict=True)
         twos = {x: y for x, y in numbers if y.kind == "constant" and y.params == (2,)}
         body = part.body._replace(outputs=substitute(part.body.outputs, twos))
-        return _code(body)
+        code = _code(body)
+        if sum(x.reads.size for x in code.steps) > tuning.MOST_TABLE_ENTRIES:
+            return "one program would need too many instructions"
+        return code
 
     def why_slower(self, partition: Partition) -> str:
         return costs.why_slower(partition, native.block_size(self.name))
