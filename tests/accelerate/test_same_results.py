@@ -5,6 +5,7 @@ import pytest
 import torch
 from scipy._lib._array_api import array_namespace
 from torch import linalg as la
+from torch.autograd import forward_ad
 
 from xla_linalg import accelerate
 from xla_linalg._accelerate import _wins
@@ -44,12 +45,13 @@ def test_one_matrix_has_one_sign(name, n, dtype, device):
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
 @pytest.mark.parametrize("name", ["eigh", "svd", "tall svd", "wide svd", "eig"])
 def test_the_compiled_routine_gives_the_signs_of_the_array_operations(name, dtype):
-    """Those serve a gradient. The second call finds its plan remembered."""
+    """Those serve forward mode. The second call finds its plan remembered."""
     function = VECTORS.get(name, lambda x: la.eig(x)[1:])
     x = torch.from_numpy(gaussian((2, 3, 4, 4), dtype))
     BACKEND.planner.plans.clear()
     with accelerate("torch"):
-        expected = function(x.clone().requires_grad_())
+        with forward_ad.dual_level():
+            expected = function(x)
         for _ in range(2):
             torch.testing.assert_close(function(x), expected)
     assert any(run for key, run in BACKEND.planner.plans.items() if key[0] in SIGNED)
@@ -74,6 +76,18 @@ def test_turned_singular_vectors_give_the_matrix_and_its_gradient(shape, device)
     torch.testing.assert_close(torch.autograd.grad(product, x, x.detach())[0], x.detach())
 
 
+@pytest.mark.parametrize("name", ["eigh", "svd", "tall svd", "wide svd"])
+def test_turned_vectors_have_their_own_derivatives(name):
+    """The loss depends on the signs. A full basis of a tall or wide matrix has no derivative."""
+    x = torch.from_numpy(gaussian((3, 3), "float64")).requires_grad_()
+
+    def leading(x):
+        return [y[:2, :2] for y in VECTORS[name](x)]
+
+    with accelerate("torch"):
+        assert torch.autograd.gradcheck(leading, x, check_forward_ad=name in ("eigh", "svd"))
+
+
 def test_scipy_gets_one_sign_too():
     x = gaussian((32, 3, 3), "float64")
     with accelerate("scipy") as served:
@@ -85,7 +99,6 @@ def test_scipy_gets_one_sign_too():
 
 
 FRESH = {
-    "norm": lambda x: la.norm(x),
     "matrix_norm": lambda x: la.matrix_norm(x),
     "spectral norm": lambda x: la.matrix_norm(x, 2),
     "solve": lambda x: la.solve(x, x[..., 0]),

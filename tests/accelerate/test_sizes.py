@@ -22,7 +22,6 @@ CALLS = {
     "matmul": lambda a, b: a @ b,
     "bmm": older.bmm,
     "einsum": lambda a, b: torch.einsum("bij,bjk->bik", a, b),
-    "norm": lambda a: la.norm(a, 2, (0, 1)),
     "matrix_norm": la.matrix_norm,
 }
 
@@ -47,8 +46,6 @@ CALLS = {
         ("bmm", [(2000, 3, 3)] * 2, None),
         ("einsum", [(30, 3, 3)] * 2, SMALL),
         ("einsum", [(4000, 3, 3)] * 2, None),
-        ("norm", [(3, 3, 1000)], None),
-        ("norm", [(1000, 3, 3)], SMALL),
         ("matrix_norm", [(9000, 3, 3)], "the library is as fast"),
     ],
     ids=str,

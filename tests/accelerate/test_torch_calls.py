@@ -233,7 +233,6 @@ def with_autocast(function):
 
 
 DIFFERENT_IN_TORCH = {
-    "norm-0": lambda a: la.norm(a * torch.nan, 0, -1),
     "pinv": with_autocast(la.pinv),
     "pinverse": with_autocast(lambda a: torch.pinverse(a)),
     "matrix_power": with_autocast(lambda a: la.matrix_power(a, 3)),

@@ -192,8 +192,6 @@ SERVED = [
     Call("cond", "cond", la.cond, "tall"),
     Call("cond-1", "cond", lambda a: la.cond(a, 1), "square", differentiable=False),
     Call("matrix_norm", "matrix_norm", lambda a: la.matrix_norm(a, "nuc", keepdim=True), "tall"),
-    Call("matrix_norm-dim", "norm", lambda a: la.matrix_norm(a, 2, (2, 0)), "tall"),
-    Call("norm", "norm", lambda a: la.norm(a, -2), "lone"),
     Call("matrix_power", "matrix_power", lambda a: la.matrix_power(a, -2), "square"),
     Call("matrix_exp", "matrix_exp", lambda a: la.matrix_exp(a / 4), "many"),
     Call("matrix_power-method", "matrix_power", lambda a: a.matrix_power(n=3), "square"),

@@ -14,7 +14,7 @@ Orders = tuple[int, int, int]  # for entries of 4, 8 and 16 bytes
 
 
 class Limits(NamedTuple):
-    count: int  # the least number of matrices
+    matrices: int  # the least
     load: float  # the least; that of a product counts only its result's entries
     order: int  # the largest; another shape may have as many entries
 
@@ -24,22 +24,22 @@ class Row(NamedTuple):
     orders: Orders
     gradient_orders: Orders = (8, 4, 4)  # Beyond these, the backward pass has no CPU kernels.
     gradient_factor: float = 4  # on the load, since our backward pass has more Python
-    count: int = 16  # Fewer leave lanes of a SIMD register idle.
+    matrices: int = 16  # Fewer leave lanes of a SIMD register idle.
 
     def limits(self, item_bytes: int, has_gradient: bool) -> Limits:
         place = (4, 8, 16).index(item_bytes)
         if not has_gradient:
-            return Limits(self.count, self.load, self.orders[place])
+            return Limits(self.matrices, self.load, self.orders[place])
         order = min(self.orders[place], self.gradient_orders[place])
-        return Limits(self.count, self.load * self.gradient_factor, order)
+        return Limits(self.matrices, self.load * self.gradient_factor, order)
 
 
 def _table(rows: dict[str, Row]) -> dict[str, Row]:
     return {name: row for names, row in rows.items() for name in names.split()}
 
 
-def _on_gpu(count: int, load: float, order: int) -> Row:
-    return Row(load, (order,) * 3, (order,) * 3, 2, count)
+def _on_gpu(matrices: int, load: float, order: int) -> Row:
+    return Row(load, (order,) * 3, (order,) * 3, 2, matrices)
 
 
 # Whole served calls were timed on one Zen 3 core, against torch 2.13, NumPy 2.4 and SciPy 1.17.
@@ -59,7 +59,7 @@ _TORCH = _table(
         "matrix_exp": Row(200_000, (32, 8, 4)),
         "qr geqrf orgqr ormqr": Row(10_000, (64, 48, 48)),
         "eigvalsh svdvals pinv": Row(6_000, (64, 64, 64), _TO_32),
-        "matrix_rank matrix_norm norm cond eigvals": Row(12_000, (64, 48, 48), (16, 16, 16)),
+        "matrix_rank matrix_norm cond eigvals": Row(12_000, (64, 48, 48), (16, 16, 16)),
         # These would gain up to 64 too. But at any order that we serve, a lone matrix pays for our
         # signs, and optimisers such as Shampoo decompose many.
         "eigh svd": Row(8_000, _TO_32, _TO_32),
@@ -83,7 +83,7 @@ _SCIPY = _NUMPY | _table(
     {
         "lu_factor lu_solve cholesky_solve solve_triangular": _IN_A_LOOP,
         "eigh eigvalsh eigh_generalized eigvalsh_generalized polar": _IN_A_LOOP,
-        "matrix_exp": Row(0, (8, 8, 8), count=200),
+        "matrix_exp": Row(0, (8, 8, 8), matrices=200),
     }
 )
 _OLDER_SCIPY = _SCIPY | _table({"cholesky qr svd svdvals pinv eig eigvals": _IN_A_LOOP})
@@ -107,7 +107,7 @@ ON_CUDA = _table(
         "geqrf orgqr ormqr": _on_gpu(8, 3e4, 256),  # 32x32x32: 340, 42. 32x16x16: 121, 31.
         "eigh eigvalsh": _on_gpu(32, 3e5, 100),  # 100000x3x3: 1060, 27. 500x100x100: 8010, 944.
         # 100000x3x3: 18414, 33. Above 32x32 they take 1000 us or more for each matrix.
-        "svd svdvals pinv matrix_rank matrix_norm norm cond": _on_gpu(8, 3e4, 256),
+        "svd svdvals pinv matrix_rank matrix_norm cond": _on_gpu(8, 3e4, 256),
         "eig eigvals": _on_gpu(2, 0, 100),  # They take 500 us or more for each matrix.
         "lstsq": _on_gpu(32, 1e7, 32),  # 10000x32x8: 201, 83.
         "matrix_exp": _on_gpu(1, 0, 64),  # torch's waits for the device.

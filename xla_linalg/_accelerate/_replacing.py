@@ -88,7 +88,7 @@ class Replacements:
             # Nothing inspects an operator, and a plain function binds sooner.
             setattr(owner, name, replacement.func if name.startswith("__") else replacement)
         for names, name, replacement in self._imported:
-            if names.get(name) is replacement.__wrapped__:
+            if name in names and names[name] is replacement.__wrapped__:
                 names[name] = replacement
         self.are_in_place = True
         try:
@@ -96,7 +96,7 @@ class Replacements:
         finally:
             self.are_in_place = False
             for names, name, replacement in self._imported:
-                if names.get(name) is replacement:
+                if name in names and names[name] is replacement:
                     names[name] = replacement.__wrapped__
             for owner, name, value in before:
                 if value is None:  # It was inherited.

@@ -106,7 +106,7 @@ class Target:
         arrays = vectors_of(result)
         if type(arrays[0]) not in self.classes:
             return False
-        entries = arrays[0].shape[-2] * arrays[-1].shape[-2 if name == SVD_WITH_V else -1]
+        entries: int = arrays[0].shape[-2] * arrays[-1].shape[-2 if name == SVD_WITH_V else -1]
         return entries <= _wins.largest_order(self.peer, name.split()[0], arrays[0]) ** 2
 
     def is_in_place(self) -> bool:

@@ -11,7 +11,7 @@ from xla_linalg_backends import registry
 from xla_linalg_backends.core.backend import Backend
 from xla_linalg_backends.torch import _compat
 from xla_linalg_backends.torch.guards import keep, recall
-from xla_linalg_backends.torch.tracing import PLAIN_TYPES
+from xla_linalg_backends.torch.tracing import PLAIN_TYPES, modes_are_on
 
 from ._signs import in_place, vectors_of, with_fixed_signs
 from ._target import Target
@@ -42,14 +42,19 @@ class TorchTarget(Target):
 
     def with_signs(self, name: str, result: tuple[Any, ...]) -> Any:
         """A loop over small matrices comes here for each, so one test stands for all the rest."""
-        arrays = vectors_of(result)
-        if run := recall(self._backend.planner, name, arrays):
+        backend, arrays = self._backend, vectors_of(result)
+        if run := recall(backend.planner, name, arrays):
             run(arrays, False)
             return result
         if not self.needs_signs(name, result):
             return result
-        if run := in_place(self._backend, name, arrays):
-            keep(self._backend.planner, name, arrays, run)
+        first = arrays[0]
+        if first.requires_grad and first.is_cpu and backend.is_plain(first) and not modes_are_on():
+            # torch's backward pass reads these very results, and holds for vectors of any sign.
+            self.with_signs(name, tuple(y.data for y in result))
+            return result
+        if run := in_place(backend, name, arrays):
+            keep(backend.planner, name, arrays, run)
         return with_fixed_signs(name, result)
 
     def replaced(self, replacement: Any) -> None:

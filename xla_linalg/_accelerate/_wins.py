@@ -72,7 +72,7 @@ def least_bytes(peer: str, name: str) -> int:
     rows = rows or [row for table in tables for row in table.values()]
     # Those of 2x2 float32 matrices, which have the fewest for their load.
     each = 4 if name == "matmul" else 4 + ENTRIES_OF_A_MATRIX
-    return int(16 * min(max(row.count, row.load / each) for row in rows))
+    return int(16 * min(max(row.matrices, row.load / each) for row in rows))
 
 
 def device_type(x: Array) -> str:
@@ -110,7 +110,7 @@ def _by_shapes(
 ) -> str:
     on_gpu = device_type(arrays[0]) == "cuda"
     row = (ON_CUDA if on_gpu else ON_CPU[peer]).get("matmul" if name == "einsum" else name)
-    is_entrywise = name.endswith("norm") and options.get("ord") not in (2, -2, "nuc")
+    is_entrywise = name == "matrix_norm" and options.get("ord") not in (2, -2, "nuc")
     if row is None or is_entrywise:
         return _NEVER
     has_gradient, shapes = backend.is_watched(arrays), [tuple(x.shape) for x in arrays]
@@ -123,14 +123,12 @@ def _by_shapes(
         reasons = [_of_product(limits, *pair, takes_lone=False) for pair in planned.products]
         return max(reasons, default=_NEVER)
     if name == "matmul":
-        return _of_product(limits, *shapes, takes_lone=not (on_gpu or has_gradient))
-    if name == "norm":
-        shapes = [_with_axes_last(shapes[0], options.get("axis"))]
+        return _of_product(limits, shapes[0], shapes[1], takes_lone=not (on_gpu or has_gradient))
     *batch, rows, columns = (1, 1, *shapes[0])
     count = math.prod(batch)
     if name in _SOLVES and peer not in ("torch", "cupy"):  # These factor a shared matrix anew.
         count = _count_of(shapes[0], shapes[-1])
-    if count == 1 < limits.count and len(shapes[0]) < 3:
+    if count == 1 < limits.matrices and len(shapes[0]) < 3:
         return LONE
     # The right-hand sides take as much room as the matrix does.
     widths = [shape[-1] for shape in shapes[1:] if len(shape) > 1]
@@ -140,14 +138,7 @@ def _by_shapes(
 
 
 def _of_batch(limits: Limits, count: int, load: float) -> str:
-    return SMALL if count < limits.count or count * load < limits.load else ""
-
-
-def _with_axes_last(shape: Shape, axes: Any) -> Shape:
-    if not isinstance(axes, Sequence) or len(axes) != 2:
-        return (math.prod(shape),)  # It is the norm of vectors, or of a lone matrix.
-    core = [size for axis, size in enumerate(shape) if {axis, axis - len(shape)} & {*axes}]
-    return math.prod(shape) // math.prod(core), *core
+    return SMALL if count < limits.matrices or count * load < limits.load else ""
 
 
 def _of_product(limits: Limits, a: Shape, b: Shape, takes_lone: bool) -> str:

@@ -5,7 +5,6 @@ from typing import Any
 from torch import Tensor
 
 from xla_linalg_backends.core.dtypes import ITEM_BYTES
-from xla_linalg_backends.core.ops.norms.norms import MATRIX_ORDERS
 from xla_linalg_backends.torch import BACKEND
 
 from ... import linalg
@@ -25,18 +24,8 @@ def _cond(ours: Ours, input: Tensor, p: float | str | None = None) -> Any:
 def _matrix_norm(
     ours: Ours, input: Tensor, ord: float | str = "fro", dim: Any = (-2, -1), keepdim: bool = False
 ) -> Any:
-    require(ord in MATRIX_ORDERS and len(dim) == 2)
-    if tuple(dim) == (-2, -1):
-        return ours(linalg.matrix_norm, input, ord=ord, keepdims=keepdim)
-    return ours(linalg.norm, input, ord=ord, axis=dim, keepdims=keepdim)
-
-
-@serves("linalg.norm")
-def _norm(
-    ours: Ours, input: Tensor, ord: Any = None, dim: Any = None, keepdim: bool = False
-) -> Any:
-    require(ord != 0)
-    return ours(linalg.norm, input, ord=ord, axis=dim, keepdims=keepdim)
+    require(tuple(dim) == (-2, -1))
+    return ours(linalg.matrix_norm, input, ord=ord, keepdims=keepdim)
 
 
 @serves("linalg.matrix_power", "matrix_power")
