@@ -43,6 +43,9 @@ class CpuKernels:
             if has_lapack:
                 library = backend, self.lapack, self.thread_limit
                 return Request(*library, primitive, problem, layouts, call).route(reason)
+            if call.routine == "matrix_exp":
+                whole = backend.planner.whole(primitive, problem, layouts, options)
+                return whole or primitive.decomposition or reason
             served = backend.routines.serves(primitive.routine, layouts[0])
             return reason if served else primitive.decomposition or reason
         lanes = _lanes(call.dtype, self.instruction_set)
@@ -74,7 +77,6 @@ class CpuKernels:
             return None
         from ..fusion.formulas import generated_route
 
-        # Large matrices are quicker by parts, which can skip what none of them needs.
         formula = formula._replace(any_size=False)
         route = generated_route(backend, self.fused(), formula, layouts, batches)
         return route and route._replace(blocks_host=True)

@@ -34,6 +34,7 @@ LONGEST_FUSED_SORT = 32  # It compares all pairs, so only one such vector for ea
 LONGEST_OF_MANY_SORTS = 8  # or any number of these.
 PASS_NANOSECONDS = 5000  # of the Python around a program,
 STEP_NANOSECONDS = 1500  # and around the least of a library's calls
+EVALUATION_NANOSECONDS = 20_000  # that it takes beyond those to run a graph by ordinary calls
 LEAST_GAIN = 1.25  # of a program with full lanes, over its calls
 LIBRARY_NANOSECONDS_PER_PRODUCT = 0.05  # in large matrices
 # Of an operand above order 16. For fewer, LAPACK and the parts beat a program with idle lanes.
