@@ -38,15 +38,20 @@ function(add_kernels name)
   install(TARGETS ${name} DESTINATION xla_linalg_backends/cpu)
 endfunction()
 
+function(add_portable name source)
+  add_library(${name} MODULE ${package}/cpu/native/${source})
+  set_target_properties(${name} PROPERTIES PREFIX _ SUFFIX .so CXX_VISIBILITY_PRESET hidden)
+  target_compile_features(${name} PRIVATE cxx_std_17)
+  target_compile_options(
+    ${name} PRIVATE -include${package}/cpu/native/platform.hpp
+    -O2 -ftree-vectorize -fno-fast-math -fno-math-errno
+  )
+  install(TARGETS ${name} DESTINATION xla_linalg_backends/cpu)
+endfunction()
+
 # It calls the LAPACK of NumPy or torch, which does the arithmetic, so one build serves all.
-add_library(lapack MODULE ${package}/cpu/native/lapack/entries.cpp)
-set_target_properties(lapack PROPERTIES PREFIX _ SUFFIX .so CXX_VISIBILITY_PRESET hidden)
-target_compile_features(lapack PRIVATE cxx_std_17)
-target_compile_options(
-  lapack PRIVATE -include${package}/cpu/native/platform.hpp
-  -O2 -ftree-vectorize -fno-fast-math -fno-math-errno
-)
-install(TARGETS lapack DESTINATION xla_linalg_backends/cpu)
+add_portable(lapack lapack/entries.cpp)
+add_portable(signs signs.cpp)  # It fixes the signs of vectors for `accelerate`.
 
 add_kernels(baseline)
 target_sources(baseline PRIVATE ${package}/cpu/native/processor.cpp)
@@ -60,10 +65,3 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   add_kernels(avx2 -mavx2 -mfma ${moves_256})
   add_kernels(avx512 -mavx2 -mfma -mavx512f -mavx512dq -mavx512vl ${moves_512})
 endif()
-
-# It fixes the signs of vectors for `accelerate`.
-add_library(signs MODULE ${package}/cpu/native/signs.cpp)
-set_target_properties(signs PROPERTIES PREFIX _ SUFFIX .so CXX_VISIBILITY_PRESET hidden)
-target_compile_features(signs PRIVATE cxx_std_17)
-target_compile_options(signs PRIVATE -O2 -fno-fast-math -fno-math-errno)
-install(TARGETS signs DESTINATION xla_linalg_backends/cpu)

@@ -12,10 +12,14 @@ from ..support import targets
 from ..support.calls import outputs
 from ..support.families import gaussian
 
+# On the host each kernel is built at one size: these with several lanes, the others with one.
+WIDER = ("inv", "det", "cholesky")
+
 
 @targets.only(["numpy-cpu-library", "torch-cpu-simd", "numpy-host-kernels", *targets.GPU])
 @pytest.mark.parametrize(("n", "dtype"), [(4, "complex64"), (13, "float64")])
 @pytest.mark.parametrize("name", STRICT)
+@targets.repeats(lambda target, name, n, **_: "host" in target and (n == 4) == (name in WIDER))
 def test_only_the_doubtful_matrices_get_a_code(target, name, n, dtype):
     a, limits = gaussian((37, n, n), dtype), np.finfo(dtype)
     a = a @ a.conj().mT + n * np.eye(n, dtype=dtype)

@@ -40,7 +40,7 @@ class CpuKernels:
         call = describe_call(primitive, problem, layouts[0], options)
         has_lapack = extension.has_lapack_entries() and serves(self.lapack, call, layouts)
         if reason := self._why_not(call, has_lapack):
-            if has_lapack:
+            if has_lapack and not call.strict:  # Only a kernel makes that test as it factors.
                 library = backend, self.lapack, self.thread_limit
                 return Request(*library, primitive, problem, layouts, call).route(reason)
             if call.routine == "matrix_exp":
