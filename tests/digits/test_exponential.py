@@ -166,11 +166,12 @@ def test_a_derivative_through_a_gradient_of_zero():
     assert_within_a_digit(errors(tangent.numpy(), exact), 0, "float32")
 
 
-@pytest.mark.parametrize("batch", [(), (3,)])
-def test_accelerate_serves_a_stiff_matrix_in_any_batch(batch):
-    x = torch.tensor([[-1, 0], [1, -1e8]]).expand(*batch, 2, 2)
+@pytest.mark.parametrize(("batch", "n"), [((), 2), ((3,), 2), ((), 33)])
+def test_accelerate_serves_a_stiff_matrix_at_any_size(batch, n):
+    x = torch.zeros(*batch, n, n)
+    x[..., :2, :2] = torch.tensor([[-1, 0], [1, -1e8]])
     with accelerate("torch") as served:
         found = torch.linalg.matrix_exp(x)
-        torch.linalg.matrix_exp(x / 1e8)  # torch is the faster here, and as accurate.
-    assert served.calls["matrix_exp"] == 1
+        torch.linalg.matrix_exp(x / 1e8)  # At order 33 torch is as fast, and as accurate.
+    assert served.calls["matrix_exp"] == 1 + (n == 2)
     np.testing.assert_allclose(found[..., 0, 0], np.exp(-1), rtol=1e-6)

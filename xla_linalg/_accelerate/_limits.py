@@ -22,8 +22,8 @@ class Limits(NamedTuple):
 class Row(NamedTuple):
     load: float
     orders: Orders
-    gradient_orders: Orders = (8, 4, 4)  # Beyond these, the backward pass has no CPU kernels.
-    gradient_factor: float = 4  # on the load, since our backward pass has more Python
+    gradient_orders: Orders = (32, 16, 8)
+    gradient_factor: float = 3  # on the load, since our backward pass has more Python
     matrices: int = 16  # Fewer leave lanes of a SIMD register idle.
 
     def limits(self, item_bytes: int, has_gradient: bool) -> Limits:
@@ -51,12 +51,13 @@ _TORCH = _table(
         "solve solve_ex": Row(20_000, (32, 32, 24)),
         "det slogdet": Row(20_000, _TO_32, _TO_32),
         "lu_factor": Row(100_000, _TO_32),
-        "cholesky cholesky_ex": Row(50_000, _TO_32),
+        "cholesky cholesky_ex": Row(50_000, _TO_32, gradient_factor=1),
         "cholesky_solve lu_solve": Row(30_000, _TO_32),
-        "cholesky_inverse": Row(50_000, (16, 8, 8)),
+        "cholesky_inverse": Row(25_000, (16, 16, 8)),
         "solve_triangular": Row(150_000, (8, 8, 8)),
-        "matrix_power lstsq": Row(60_000, (8, 4, 4)),
-        "matrix_exp": Row(200_000, (32, 8, 4)),
+        "matrix_power": Row(25_000, (8, 8, 4)),
+        "lstsq": Row(100_000, (4, 4, 4)),
+        "matrix_exp": Row(0, (32, 32, 16), (32, 32, 16), matrices=1),
         "qr geqrf orgqr ormqr": Row(10_000, (64, 48, 48)),
         "eigvalsh svdvals pinv": Row(6_000, (64, 64, 64), _TO_32),
         "matrix_rank matrix_norm cond eigvals": Row(12_000, (64, 48, 48), (16, 16, 16)),

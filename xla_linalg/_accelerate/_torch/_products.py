@@ -36,10 +36,10 @@ def _matrix_power(ours: Ours, input: Tensor, n: int) -> Any:
 
 @serves("linalg.matrix_exp", "matrix_exp", any_size=True)
 def _matrix_exp(ours: Ours, input: Tensor) -> Any:
-    if not _is_stiff(input):
-        try:
-            ours.check(linalg.matrix_exp, input)
-        except NotCovered as refusal:
+    try:
+        ours.check(linalg.matrix_exp, input)
+    except NotCovered as refusal:
+        if not _is_stiff(input):
             raise NotThisTime(refusal.reason) from None
     return ours.at_any_size(linalg.matrix_exp, input)
 
