@@ -157,6 +157,15 @@ def test_only_a_large_batch_is_served():
     assert served.declined == {("svd", _wins.SMALL): 1, ("svd", _wins.LONE): 1}
 
 
+@pytest.mark.parametrize(
+    "call",
+    ["solve(a, b[:, :3])", "solve(a, wide)", "solve(a, v[0])", "inv(a[:0])", "qr(a[..., :0])"],
+)
+def test_odd_shapes_reach_numpy_at_the_limits_that_ship(names, call):
+    with _wins.forced(False):
+        assert not check("numpy", f"linalg.{call}", names, may_raise=True)
+
+
 def test_restoring_leaves_nothing_of_ours():
     def state():
         tables = (

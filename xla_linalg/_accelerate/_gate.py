@@ -5,9 +5,14 @@ these functions are flat, and they only count what they decline: `Target` tells 
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from xla_linalg_backends import registry
 from xla_linalg_backends.core import errstate, reentrancy
+from xla_linalg_backends.core.types import Shape
 
 from . import _wins
 
@@ -112,18 +117,37 @@ def operator_gate(function: "Function", least_bytes: int) -> Callable[..., Any]:
 
 
 def gufunc_gate(function: "Function", least_bytes: int) -> Callable[..., Any]:
-    """NumPy's `linalg` passes one or two plain arrays, and takes only 3 us for a lone matrix."""
+    """NumPy's `linalg` passes one or two plain arrays, and takes only 3 us for a lone matrix.
+
+    It computes in double precision, so their shapes alone decide.
+    """
     classes, original, counts = function.target.classes, function.original, function.counts
     maybe_guarded, maybe_chosen = reentrancy.maybe_guarded, errstate.state.maybe_set
     switches, other_calls = _wins.SWITCHES, gate(function, least_bytes, True)
 
+    @lru_cache(1024)
+    def reason_for(*shapes: Shape) -> int:
+        arrays = [np.broadcast_to(0.0, shape) for shape in shapes]
+        backend: Any = registry.find(np.ndarray)
+        try:
+            reason = _wins.why_not("numpy", backend, function.name, arrays, arrays, {})
+        except ValueError:  # NumPy has its own error for shapes that do not broadcast.
+            return -1
+        return REASONS.index(reason) if reason in REASONS else -1
+
     def call(a: Any, /, *b: Any, signature: Any = None, **kwargs: Any) -> Any:
         if signature is None:
             return original(a, *b, **kwargs)
-        is_lone = type(a) in classes and a.ndim < 3 and not (b and getattr(b[0], "ndim", 3) > 2)
-        if kwargs or not (is_lone and switches.is_quick) or maybe_chosen() or maybe_guarded():
+        reason = -1
+        is_usual = switches.is_quick and not (kwargs or maybe_chosen() or maybe_guarded())
+        if is_usual and type(a) in classes:
+            if not b:
+                reason = 0 if a.ndim < 3 else reason_for(a.shape)
+            elif type(b[0]) in classes:
+                reason = 0 if a.ndim < 3 and b[0].ndim < 3 else reason_for(a.shape, b[0].shape)
+        if reason < 0:
             return other_calls(a, *b, signature=signature, **kwargs)
-        counts[0] += 1
+        counts[reason] += 1
         return original(a, *b, signature=signature) if b else original(a, signature=signature)
 
     return call
