@@ -28,12 +28,14 @@ class Crout {
 #pragma GCC unroll 4
       for (int k = 0; k < N - 1; ++k) step(k);
     } else {
-      for (int k = 0; k < last; ++k) step(k);
+      int k = 0;
+      for (; !is_complex<T> && k + 1 < last; k += 2) two_steps(k);
+      for (; k < last; ++k) step(k);
     }
     // The last pivot has no rival that should take the place of a residue.
     T& pivot = a_[last][last];
     const T entry = pivot;
-    subtract_products<true>(last, last, Exactly<1>{}, [](T) {});
+    pivot = reduced_block<1, 1>(last, last, last).at[0][0];
     lu_.pivots[last] = pivot = choose(is_residue(pivot, entry), T{}, pivot);
 
     FailureCheck<Ints> check(n_);
@@ -46,10 +48,62 @@ class Crout {
   static constexpr bool unrolls = N > 0;
   static constexpr int together = is_complex<T> ? 2 : 4;  // enough to hide the latency of a sum
 
+  // Finds the first row with the largest entry. The NaN of an overflow beats a zero.
+  struct PivotSearch {
+    Ints chosen, row;
+    Real largest = 0;
+
+    INLINE explicit PivotSearch(int first) : chosen(first), row(first) {}
+
+    INLINE void add(T entry) {
+      const Real size = taxicab_norm(entry);
+      chosen = choose(size <= largest, chosen, row);
+      largest = max(size, largest);
+      row += 1;
+    }
+  };
+
   INLINE void step(int k) {
-    swap_into_place(k, finish_column(k));
+    eliminate(k, update_columns<1>(k));
+    in_groups(k + 1, [&](int j, auto count) {
+      auto block = reduced_block<1, count>(k, j, k);
+      count.each_from(0, [&](int c) { a_[k][j + c] = block.at[0][c]; });
+    });
+  }
+
+  // They share their loads, which bound the products of real numbers.
+  INLINE void two_steps(int k) {
+    eliminate(k, update_columns<2>(k));
+    PivotSearch search(k + 1);
+    const T u = a_[k][k + 1];
+    for (int r = k + 1; r < n_; ++r) {
+      search.add(a_[r][k + 1] = subtract_rounded_product(a_[r][k + 1], a_[r][k], u));
+    }
+    eliminate(k + 1, search.chosen);
+    in_groups(k + 2, [&](int j, auto count) {
+      auto block = reduced_block<2, count>(k, j, k);
+      count.each_from(0, [&](int c) {
+        a_[k][j + c] = block.at[0][c];
+        a_[k + 1][j + c] = subtract_rounded_product(block.at[1][c], a_[k + 1][k], block.at[0][c]);
+      });
+    });
+  }
+
+  // Applies the earlier steps to the columns from k on, and returns the first one's pivot rows.
+  template <int Columns>
+  INLINE Ints update_columns(int k) {
+    PivotSearch search(k);
+    in_groups(k, [&](int i, auto count) {
+      auto block = reduced_block<count, Columns>(i, k, k);
+      block.each_index([&](int r, int c) { a_[i + r][k + c] = block.at[r][c]; });
+      count.each_from(0, [&](int r) { search.add(block.at[r][0]); });
+    });
+    return search.chosen;
+  }
+
+  INLINE void eliminate(int k, Ints chosen) const {
+    swap_into_place(k, chosen);
     divide_column(k);
-    in_groups(k + 1, [&](int j, auto count) { subtract_products<false>(k, j, count, [](T) {}); });
   }
 
   // Calls `visit(first, count)` for groups that cover the indices from `first` on.
@@ -62,20 +116,17 @@ class Crout {
     }
   }
 
-  // Finishes `count` entries from (i, j) on, down a column or along a row, and shows them to
-  // `visit`.
-  template <bool Down, int Count, class Visit>
-  INLINE void subtract_products(int i, int j, Exactly<Count> count, Visit visit) {
-    T(*const rows)[capacity(N)] = a_ + i;
-    T sums[Count];
-    count.each_from(0, [&](int c) { note(sums[c] = rows[Down * c][j + !Down * c]); });
+  // The block of A from entry (i, j) on, as the first `steps` steps leave it.
+  template <int Rows, int Columns>
+  INLINE auto reduced_block(int i, int j, int steps) {
+    const auto rows = a_ + i;
+    Fragment<T, Rows, Columns, Thread> block;
+    block.each([&](int r, int c, T& x) { note(x = rows[r][j + c]); });
     const T* u = a_[0] + j;
-    for (int p = 0; p < (Down ? j : i); ++p, u += capacity(N)) {
-      count.each_from(0, [&](int c) {
-        sums[c] = subtract_rounded_product(sums[c], rows[Down * c][p], u[!Down * c]);
-      });
+    for (int p = 0; p < steps; ++p, u += capacity(N)) {
+      block.each([&](int r, int c, T& x) { x = subtract_rounded_product(x, rows[r][p], u[c]); });
     }
-    count.each_from(0, [&](int c) { visit(rows[Down * c][j + !Down * c] = sums[c]); });
+    return block;
   }
 
   // Each entry of A passes here once. Times zero it is a zero, or NaN, whose bits then stay set.
@@ -83,21 +134,6 @@ class Crout {
     Real zero = real_part(entry) * 0;
     if constexpr (is_complex<T>) zero = fma(entry.im, Real(0), zero);
     zeros_.lanes = decltype(zero.lanes)(Vector<int>(zeros_.lanes) | Vector<int>(zero.lanes));
-  }
-
-  // Returns the first row with the largest entry. The NaN of an overflow beats a zero.
-  INLINE Ints finish_column(int k) {
-    Ints chosen = k, row = k;
-    Real largest = 0;
-    in_groups(k, [&](int i, auto count) {
-      subtract_products<true>(i, k, count, [&](T x) {
-        const Real size = taxicab_norm(x);
-        chosen = choose(size <= largest, chosen, row);
-        largest = max(size, largest);
-        row += 1;
-      });
-    });
-    return chosen;
   }
 
   INLINE void swap_into_place(int k, Ints chosen) const {

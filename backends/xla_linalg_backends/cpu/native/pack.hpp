@@ -101,6 +101,15 @@ struct Pack {
     return Pack(Vector<Element>(Words(x.lanes) & ~Words(Pack(-0.0).lanes)));
   }
 
+#ifdef __AVX2__
+  // That of pivots.hpp takes one more instruction, to copy its zero.
+  friend INLINE Pack subtract_rounded_product(Pack sum, Pack a, Pack b) {
+    Vector<Element> product = a.lanes * b.lanes;
+    asm("" : "+v"(product));  // It keeps the compiler from fusing the two steps.
+    return Pack(sum.lanes - product);
+  }
+#endif
+
 #if !defined(__FMA__) && !defined(__ARM_FEATURE_FMA)
   // The correction of division.hpp needs a product that is not rounded.
   friend INLINE Pack corrected_quotient(Pack a, Pack b, Pack) { return a / b; }
