@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xla_linalg import linalg, namespace
+from xla_linalg import explain, linalg, namespace
 
 from .families import gaussian, invertible, well_conditioned
 
@@ -24,7 +24,7 @@ class Call(NamedTuple):
 
     @property
     def function(self):
-        return getattr(linalg, self.name)
+        return multi_dot if self.name == "multi_dot" else getattr(linalg, self.name)
 
     def arrays(self, batch, n, dtype, seed=0):
         makers = {
@@ -48,7 +48,13 @@ class Call(NamedTuple):
             arrays.insert(1, _swaps_with_the_last_row(arrays))
         if self.name == "einsum":
             arrays.insert(0, "...ij,...jk->...ki")
+        if self.name == "multi_dot" and method is explain:
+            return explain(linalg.multi_dot, arrays)
         return method(self.function, *arrays, *self.extra, **(self.options or {}))
+
+
+def multi_dot(*arrays):
+    return linalg.multi_dot(arrays)
 
 
 def _swaps_with_the_last_row(operands):
@@ -124,5 +130,6 @@ CALLS = [
     Call("vecdot", "aa", can_fail=False),
     Call("cross", "33", can_fail=False),
     Call("outer", "vv", can_fail=False),
+    Call("multi_dot", "aab", can_fail=False),
 ]
 FALLIBLE = [call for call in CALLS if call.can_fail]

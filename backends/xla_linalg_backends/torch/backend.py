@@ -10,7 +10,7 @@ import array_api_compat.torch
 import torch
 
 from ..core import reentrancy
-from ..core.backend import NO_SCOPE, Backend, Kernels
+from ..core.backend import Backend, Kernels
 from ..core.errors import LinAlgError
 from ..core.operation import Operation
 from ..core.plan.planner import Plan
@@ -29,7 +29,7 @@ from ..cpu.lapack.library import Lapack
 from ..cuda import availability as cuda
 from ..cuda.stream_order import after_the_last_call
 from . import _compat
-from ._compat import autocast_is_on, function_mode_is_on, is_batched_gradient
+from ._compat import autocast_is_on, is_batched_gradient
 from .factors import TorchDrivers, TorchFactors
 from .guards import keep, recall
 from .namespaces import FOR_DERIVATIVES
@@ -159,7 +159,7 @@ class TorchBackend(Backend):
         return x if is_batched_gradient(x) else x.detach()
 
     def scope(self, device: str) -> AbstractContextManager[object]:
-        return reentrancy.guard() if function_mode_is_on() else NO_SCOPE
+        return reentrancy.guard_if_needed()
 
     def to_numpy(self, x: Array) -> Array:
         return x.numpy(force=True)
