@@ -27,7 +27,7 @@ def special(dtype):
 
 
 def numbers(dtype, count, seed):
-    """Any bits, and the places where a reduction of the argument cancels or the result overflows."""
+    """Any bits, and the places where the reduced argument cancels or the result overflows."""
     rng, limits = np.random.default_rng(seed), np.finfo(dtype)
     signs = rng.choice([-1, 1], (2, count))
     families = [
@@ -72,7 +72,7 @@ def exact(name, x, y):
 
 
 def assert_within(ulps, found, expected, name):
-    """The error is relative to the modulus. What is not finite must agree, as must signs of zero."""
+    """The error is relative to the modulus. NaN, inf and the signs of zeros must agree."""
     rounded = expected.astype(found.dtype)
     is_finite, limits = np.isfinite(rounded), np.finfo(found.dtype)
     ulp = np.spacing(np.minimum(abs(rounded), limits.max / 2))
