@@ -232,6 +232,9 @@ def test_a_subnormal_pivot_does_not_overflow(route, dtype):
     a = np.stack([np.eye(N, dtype=dtype)] * 2)
     a[1, :2, 0] = np.finfo(dtype).smallest_subnormal * np.array([4, 2])
     assert route.found(Call("lu_factor"), [a], 1)[0][:, 1, 0].tolist() == [0, 0.5]
+    if route.library == "numpy":  # Its portable route divides.
+        solved = route.found(Call("solve_triangular", options={"upper": False}), [a, a], 1)
+        assert (solved == np.eye(N)).all()
 
 
 @pytest.mark.parametrize("name", ["det", "slogdet", "qr", "svdvals", "eigvalsh", "eigvals", "pinv"])
@@ -297,16 +300,30 @@ def test_torchs_threads_share_a_batch(route, monkeypatch):
         return entry, lambda threads, *pointers: given.append(threads) or pack(threads, *pointers)
 
     monkeypatch.setattr(routes, "bound", recording)
-    a, before = invertible((40, N, N), "float64"), torch.get_num_threads()
-    a[7] = 0
+    # From about this order MKL's LU would start threads of its own.
+    a, before = gaussian((4, 200, 200), "float64"), torch.get_num_threads()
+    a[2] = 0
     try:
         with errstate("nan"):
             found = [torch.set_num_threads(k) or route.found(Call("inv"), [a], 1) for k in (1, 3)]
     finally:
         torch.set_num_threads(before)
     assert given == [1, 3]
-    np.testing.assert_allclose(*found, rtol=1e-12, atol=1e-14)
-    assert np.isnan(found[1]).any(axis=(1, 2)).nonzero() == ([7],)
+    np.testing.assert_array_equal(*found)
+    assert np.isnan(found[1]).any(axis=(1, 2)).nonzero() == ([2],)
+
+
+@pytest.mark.parametrize("route", ["torch"], indirect=True)
+@pytest.mark.parametrize("name", ["inv", "solve", "slogdet", "lu_factor"])
+def test_large_lus_on_several_threads(route, name):
+    """torch's own routines corrupt the heap here."""
+    call, before = Call(name, "ab" if name == "solve" else "a"), torch.get_num_threads()
+    arrays = call.arrays((2, 1), 260, "float64")
+    torch.set_num_threads(2)
+    try:
+        route.check(call, arrays)
+    finally:
+        torch.set_num_threads(before)
 
 
 @pytest.mark.parametrize("route", ["torch"], indirect=True)

@@ -19,6 +19,7 @@ from ..core.types import Array, Outcome
 # pivot. Beyond these orders no LAPACK often meets an exact zero, and a check would cost time.
 LARGEST_GUARDED_ON_CPU = 16
 _LARGEST_BY_NUMPY = 128
+_LARGEST_SIDE_BY_SIDE = 128
 # MKL keeps running sums along a thin matrix. Beyond these lengths, QR's can drift by 100 eps, and
 # over 1e6 equal entries the SVD's reach 1e4 eps. The OpenBLAS of NumPy adds in blocks.
 LONGEST_SUM = {"qr": 8192, "svd": 1024, "matmul": 8 * 8192}
@@ -67,16 +68,16 @@ class TorchDrivers:
 
     def slogdet(self, x: Array) -> Outcome:
         x = x if _may_transpose(x) else _column_major(x)
-        return without_overflow(torch.linalg.slogdet, np.linalg.slogdet, x), None
+        return without_overflow(partial(_by_lu, torch.linalg.slogdet), np.linalg.slogdet, x), None
 
     def _with_info(self, routine: Callable[..., Any], a: Array, *others: Array) -> Outcome:
         if not _may_transpose(a):
-            result, info = routine(_column_major(a), *others)
+            result, info = _by_lu(routine, _column_major(a), *others)
             return (result,), _unless_zero(self._backend, info)
-        result, info = routine(a, *others)
+        result, info = _by_lu(routine, a, *others)
         if not info.any():
             return (result,), None
-        by_columns = torch.linalg.lu_factor_ex(a).info
+        by_columns = _by_lu(torch.linalg.lu_factor_ex, a)[2]
         return (result,), by_columns.where((info != 0) & (by_columns != 0), info)
 
 
@@ -123,7 +124,21 @@ def _on_numpy(name: str) -> Callable[[Array], Any]:
 
 
 def _getrf(x: Array) -> Sequence[Array]:
-    return without_overflow(lambda x: torch.linalg.lu_factor_ex(x)[:2], _on_numpy("lu_factor"), x)
+    factor = partial(_by_lu, torch.linalg.lu_factor_ex)
+    return without_overflow(lambda x: factor(x)[:2], _on_numpy("lu_factor"), x)
+
+
+def _by_lu(routine: Callable[..., Any], a: Array, *others: Array) -> Any:
+    """Call a routine that factors by LU, on operands of one batch shape.
+
+    After `torch.set_num_threads`, MKL corrupts the pivots of large matrices that torch's threads
+    factor side by side. So those go one at a time.
+    """
+    is_large = a.is_cpu and a.ndim > 2 and a.shape[-2] * a.shape[-1] > _LARGEST_SIDE_BY_SIDE**2
+    if not (is_large and torch.get_num_threads() > 1):
+        return routine(a, *others)
+    results = map(routine, *(x.flatten(0, -3) for x in (a, *others)))
+    return [torch.stack(parts).unflatten(0, a.shape[:-2]) for parts in zip(*results, strict=True)]
 
 
 def _getrf_on_host(x: Array) -> tuple[Array, Array]:

@@ -9,7 +9,7 @@ from ...core.dtypes import ITEM_BYTES, real_of
 from ...core.plan.operands import Operand
 from ...core.types import Layout, Shape
 from .. import extension
-from .library import ROUTINES_AND_TRSV, Lapack, parallel_region
+from .library import ROUTINES_AND_TRSV, Lapack, pool
 
 SOME_DECLINED, OUT_OF_MEMORY = 1, 2  # `Status` of native/lapack/entries.cpp
 BYTES = {**ITEM_BYTES, "int32": 4, "int64": 8}
@@ -44,7 +44,7 @@ class Job(ctypes.Structure):
         *_indices("with_slogdet logarithmic"),
         ("tolerance", ctypes.c_double),
         ("library", ctypes.c_size_t * len(ROUTINES_AND_TRSV)),
-        ("parallel", ctypes.c_size_t),
+        ("pool", ctypes.c_size_t * 2),
         *_indices("input_count output_count batch_rank"),
         ("extents", _Axes),
         ("inputs", _Input * 3),
@@ -74,7 +74,7 @@ def job_on(
     return Job(
         is_complex=dtype != real_of(dtype),
         is_double=real_of(dtype) == "float64",
-        parallel=parallel_region(lapack),
+        pool=pool(lapack),
         input_count=len(inputs),
         batch_rank=len(extents),
         extents=extents,

@@ -29,9 +29,11 @@ def addresses(lapack: Lapack, dtype: str) -> tuple[int, ...] | None:
 
 
 @cache
-def parallel_region(lapack: Lapack) -> int:
-    """Return the address of the function that runs code on the library's threads, or 0."""
-    return _address(lapack.module, "GOMP_parallel") if lapack.has_openmp else 0
+def pool(lapack: Lapack) -> tuple[int, ...]:
+    """Return the addresses for `Pool` of native/lapack/job.hpp, or none."""
+    names = ("GOMP_parallel", "MKL_Set_Num_Threads_Local") if lapack.has_openmp else ()
+    found = tuple(_address(lapack.module, name) for name in names)
+    return found if all(found) else ()
 
 
 def _address(module: str, symbol: str) -> int:

@@ -42,7 +42,7 @@ def norm_route(
         shape = kept if keepdims else batch
         allocate, pointer = backend.allocator(shape, dtype, "cpu"), backend.pointer
         entry, pack = bound("norms", job)
-        is_shared = job.parallel and count * numbers >= tuning.LEAST_SHARED_TERMS
+        is_shared = all(job.pool) and count * numbers >= tuning.LEAST_SHARED_TERMS
 
         def run(arrays: Sequence[Array], with_codes: bool) -> Outcome:
             norms: Any = allocate()

@@ -129,7 +129,7 @@ class Request:
         call, limit = self.call, self.thread_limit
         steps = call.nrhs if job.routine in (b"matmul", b"sweeps") else call.columns
         work = call.rows * call.columns * (8 + steps)
-        if not job.parallel or call.count * work < tuning.LEAST_SHARED_TERMS:
+        if not all(job.pool) or call.count * work < tuning.LEAST_SHARED_TERMS:
             return None
         if work < tuning.LEAST_TERMS_FOR_LAPACKS_THREADS:
             return lambda: min(limit(), call.count)

@@ -170,12 +170,13 @@ bool solve(Operands& on) {
 }
 
 // Screening a triangle takes as long as solving with it. But a column of the solution that has no
-// zero has met all of its entries, so if that is finite then so are they.
+// zero has met all of its entries, so if that is finite then so are they, and no pivot is zero.
 template <class T>
-bool was_finite(Matrix<T> a, bool upper, Matrix<T> x) {
+bool was_sound(Matrix<T> a, bool upper, bool unit, Matrix<T> x) {
   if (has_pivots_within(Matrix<T>{x.data, x.rows, x.rows, x.row_stride, 0}, least_pivot<T>)) {
     return true;
   }
+  if (!unit && !has_pivots_within(a, least_pivot<T>)) return false;
   if (!a.is_by_columns()) a = a.transposed(), upper = !upper;
   double total = 0;
   for (Index j = 1; j < a.rows; ++j) {
@@ -198,12 +199,11 @@ bool sweeps(Operands& on) {
     if (sweep == no_sweep) continue;
     const Matrix<T> system = (upper ? job.backward_adjoint : job.forward_adjoint) ? a.adjoint() : a;
     substitute(job.library, system, upper, sweep == unit_sweep, solution.x);
-    if (!was_finite(system, upper, solution.x)) return false;
+    if (!was_sound(system, upper, sweep == unit_sweep, solution.x)) return false;
   }
   if (pivots && job.forward_adjoint) solution.exchange_rows(pivots, true);
   solution.finish();
-  const bool divides = job.forward == general_sweep || job.backward == general_sweep;
-  return !divides || has_pivots_within(a, least_pivot<T>);  // By now they are in the cache.
+  return true;
 }
 
 }  // namespace xla_linalg::lapack

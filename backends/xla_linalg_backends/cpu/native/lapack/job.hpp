@@ -15,8 +15,11 @@ struct Library {
   Function gemm, trsm, getrf, potrf, geqrf, orgqr, ormqr, syevd, gesdd, geev, trsv;
 };
 
-// `GOMP_parallel` of the library's OpenMP, within which its LAPACK keeps to one thread.
-using Parallel = void (*)(void (*work)(void*), void* data, unsigned threads, unsigned flags);
+// The library's threads.
+struct Pool {
+  void (*run)(void (*work)(void*), void* data, unsigned threads, unsigned flags);
+  int (*limit_lapack)(int threads);  // for the calling thread. It returns the limit before.
+};
 
 struct Input {
   Index rows, columns, row_stride, column_stride, conjugated, is_floating;
@@ -36,7 +39,7 @@ struct Job {
   Index with_slogdet, logarithmic;
   double tolerance;  // the cut-off of pinv and lstsq, or the ratio at which eigh's input is graded
   Library library;
-  Parallel parallel;
+  Pool pool;
   Index input_count, output_count, batch_rank, extents[most_batch_axes];
   Input inputs[most_inputs];
   Output outputs[most_outputs];

@@ -16,9 +16,12 @@ void share(const Job& job, Index threads, Index tasks, Work work) {
   }
   std::atomic<Index> next{0};
   auto claim = [&] {
+    // Otherwise MKL's LU counts on threads that it cannot have in here, and corrupts its pivots.
+    const int before = job.pool.limit_lapack(1);
     for (Index task; (task = next.fetch_add(1, std::memory_order_relaxed)) < tasks;) work(task);
+    job.pool.limit_lapack(before);
   };
-  job.parallel([](void* data) { (*static_cast<decltype(claim)*>(data))(); }, &claim, threads, 0);
+  job.pool.run([](void* data) { (*static_cast<decltype(claim)*>(data))(); }, &claim, threads, 0);
 }
 
 }  // namespace xla_linalg::lapack
