@@ -5,7 +5,6 @@ from typing import Any
 from torch import Tensor
 
 from xla_linalg_backends.core.dtypes import ITEM_BYTES
-from xla_linalg_backends.core.ops.norms.norms import MATRIX_ORDERS
 from xla_linalg_backends.torch import BACKEND
 
 from ... import linalg
@@ -25,18 +24,8 @@ def _cond(ours: Ours, input: Tensor, p: float | str | None = None) -> Any:
 def _matrix_norm(
     ours: Ours, input: Tensor, ord: float | str = "fro", dim: Any = (-2, -1), keepdim: bool = False
 ) -> Any:
-    require(ord in MATRIX_ORDERS and len(dim) == 2)
-    if tuple(dim) == (-2, -1):
-        return ours(linalg.matrix_norm, input, ord=ord, keepdims=keepdim)
-    return ours(linalg.norm, input, ord=ord, axis=dim, keepdims=keepdim)
-
-
-@serves("linalg.norm")
-def _norm(
-    ours: Ours, input: Tensor, ord: Any = None, dim: Any = None, keepdim: bool = False
-) -> Any:
-    require(ord != 0)
-    return ours(linalg.norm, input, ord=ord, axis=dim, keepdims=keepdim)
+    require(tuple(dim) == (-2, -1))
+    return ours(linalg.matrix_norm, input, ord=ord, keepdims=keepdim)
 
 
 @serves("linalg.matrix_power", "matrix_power")
@@ -47,10 +36,10 @@ def _matrix_power(ours: Ours, input: Tensor, n: int) -> Any:
 
 @serves("linalg.matrix_exp", "matrix_exp", any_size=True)
 def _matrix_exp(ours: Ours, input: Tensor) -> Any:
-    if not _is_stiff(input):
-        try:
-            ours.check(linalg.matrix_exp, input)
-        except NotCovered as refusal:
+    try:
+        ours.check(linalg.matrix_exp, input)
+    except NotCovered as refusal:
+        if not _is_stiff(input):
             raise NotThisTime(refusal.reason) from None
     return ours.at_any_size(linalg.matrix_exp, input)
 
