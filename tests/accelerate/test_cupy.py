@@ -26,7 +26,7 @@ def names(cupy):
 @pytest.mark.parametrize(
     ("expression", "ours"),
     [
-        ("a @ b", "matmul"),
+        ("a @ b", ""),  # The operator calls compiled code.
         ("np.matmul(a, b)", "matmul"),
         ("np.linalg.inv(a)", "inv"),
         ("cupy.einsum('...ij,...jk', a, b, optimize=True)", "einsum"),

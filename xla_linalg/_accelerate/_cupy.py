@@ -24,7 +24,7 @@ def target(cupy: ModuleType) -> Target:
     # `matrix_rank` and the spectral norms call the one, and `matrix_power` the other.
     served.serves(theirs._decomposition, "svd")(_svd)
     served.serves(theirs._solve, "inv")(_TRANSLATIONS["inv"])
-    for owner in (cupy, theirs, theirs._product):  # `@` looks it up in the last.
+    for owner in (cupy, theirs):
         served.serves(owner, "matmul", product=True)(_matmul)
     served.serves(cupy, "einsum", arrays_from=1)(_einsum)
     return served
