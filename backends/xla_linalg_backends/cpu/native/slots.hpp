@@ -27,12 +27,16 @@ class Slots {
 
   __attribute__((noinline)) void load() const {
     const SlotTable table = *table_;
+#pragma GCC unroll 4
     for (const auto [entry, pack] : places_) pack->lanes = at(table, entry);
   }
 
   // The matrices that failed get NaN.
   __attribute__((noinline)) void store(Mask failed) const {
     const SlotTable table = *table_;
+#pragma GCC unroll 4
+    for (const auto [entry, pack] : places_) at(table, entry) = pack->lanes;
+    if (!any(failed)) return;
     for (const auto [entry, pack] : places_) {
       at(table, entry) = choose(failed, not_a_number<Real>(), *pack).lanes;
     }
