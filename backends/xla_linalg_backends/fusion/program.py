@@ -18,6 +18,7 @@ from .schedule import Schedule
 from .solves import with_shared_solves
 
 _MOST_LAYOUTS = 256
+_LEAST_ORDER_PER_COLUMN = 8
 _SECOND_PASS = "a sum over the batch is finished by a second pass"
 
 
@@ -75,8 +76,8 @@ class Program:
     def intermediates(self) -> list[Node]:
         """Return the nodes of the lowered graph that a backward pass should not compute again.
 
-        They are those that a step leaves in memory for later ones. On a CPU, an iteration too takes
-        far longer than a trip through memory.
+        They are those that a step leaves in memory for later ones. On a CPU, an iteration or a long
+        solve too takes far longer than a trip through memory.
         """
         if isinstance(schedule := self._schedule, str):
             return []
@@ -84,7 +85,7 @@ class Program:
         found = [x for step in schedule.steps for x in step.reads if x in written]
         if schedule.kernels.keeps_iterations:
             calls = (x for x in schedule.graph.nodes() if x.kind == "call")
-            found += [x for x in calls if x.name.startswith(ITERATIVE)]
+            found += [x for x in calls if x.name.startswith(ITERATIVE) or _is_long_solve(x)]
         return [*dict.fromkeys(found)]
 
     def explain(self, values: Sequence[Any] = ()) -> Report:
@@ -162,6 +163,14 @@ class Program:
             yield from [step.route for step in steps] or [None]
         elif node.kind not in (*VIEWS, "input", "scalar", "constant", "result", "codes"):
             yield None
+
+
+def _is_long_solve(called: Node) -> bool:
+    """Say whether it takes far longer than to store and load its solution."""
+    if called.name != "solve":
+        return False
+    n, nrhs = called.operands[1].shape[-2:]
+    return n >= _LEAST_ORDER_PER_COLUMN * nrhs
 
 
 def with_distinct_outputs(graph: Graph) -> Graph:

@@ -54,7 +54,7 @@ def instruction(steps: Steps, name: str, dtype: str, result: str, *operands: Val
     """Write one row for each entry."""
     shapes = {x.shape for x in operands}
     shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
-    is_quick = name in _QUICK or name in ("where", "negative", "divide_prepared")
+    is_quick = name in _QUICK or name in ("where", "negative", "divide_prepared", "indicator")
     reads = table([x.broadcast(shape) for x in operands], math.prod(shape))
     places: Any = _ALL
     if len(reads) >= _LEAST_ROWS_COMPARED and reads.shape[1] <= 2:

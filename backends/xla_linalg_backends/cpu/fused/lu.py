@@ -18,7 +18,7 @@ from .steps import Steps, Value, parts_of
 
 ROUTINES = ("solve", "inv", "det", "slogdet", "inv_slogdet")
 _ALL = slice(None)
-_PANEL_ROWS, _LEAST_ENTRIES_IN_PANELS = 4, 200
+_PANEL_ROWS, _LEAST_ORDER_IN_PANELS = 4, 12
 
 
 class Factors:
@@ -78,8 +78,8 @@ class Factors:
     def _inverse(self) -> Value:
         steps, real = self._steps, real_of(self._dtype)
         columns = steps.constant(np.arange(self._order), real)
-        is_one = apply(steps, "equal", self._origins.at(..., None), columns)
-        x = astype(steps, astype(steps, is_one, real), self._dtype)
+        ones = instruction(steps, "indicator", real, real, self._origins.at(..., None), columns)
+        x = astype(steps, ones, self._dtype)
         return self._substitute(x, False, False)
 
     def _solve(self, b: Value, transposes: bool, conjugates: bool) -> Value:
@@ -105,8 +105,8 @@ class Factors:
                 entries = entries._replace(value=entries.value.at(..., None, _ALL, _ALL))
                 x.labels[..., rows, :] = contract(steps, entries, solved, x.at(..., rows)).labels
 
-        # Several rows at once share the loads of the unknowns, which pays for many of those.
-        is_large = n * shape[-1] >= _LEAST_ENTRIES_IN_PANELS and parts_of(b.dtype) == 1
+        # Several rows at once share the loads of the unknowns, and hide the latency of their sums.
+        is_large = n >= _LEAST_ORDER_IN_PANELS and parts_of(b.dtype) == 1
         height = _PANEL_ROWS if is_large else 1
         for is_forward in (True, False):
             order = [*range(n)][:: 1 if is_forward else -1]

@@ -57,6 +57,7 @@ Function real_arithmetic(std::string_view name) {
       SHORT_BINARY(divide, x / y),
       SHORT_BINARY(equal, x == y),
       SHORT_BINARY(not_equal, x != y),
+      SHORT_BINARY(indicator, choose(x == y, T(1), T(0))),
       SHORT_BINARY(less, x < y),
       SHORT_BINARY(less_equal, x <= y),
       SHORT_BINARY(precedes, x < y || (y != y && x == x)),  // in a sort, where NaN comes last
