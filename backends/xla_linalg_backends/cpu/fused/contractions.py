@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core.dtypes import real_of
-from .steps import Step, Steps, Value, joined, parts_of
+from .steps import Labels, Step, Steps, Value, joined, parts_of
 
 _LONGEST_RUNNING_SUM = 32
 _ALL = slice(None)
