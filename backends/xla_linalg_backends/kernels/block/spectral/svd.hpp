@@ -131,8 +131,9 @@ struct Svd {
     if constexpr (!Config::qr_first) reflections.form(a, left_taus, n, left);
     const QrIteration<Workspace, 2> iteration(later, rows, n);
 
-    const bool converged =
-        iteration.run(left, right, BidiagonalDeflation<Real>(n, sparse, rows[0].d));
+    const BidiagonalDeflation<Real> deflation(n, sparse, rows[0].d);
+    Threads::sync();  // The iteration starts by scaling that entry.
+    const bool converged = iteration.run(left, right, deflation);
     iteration.sort([](Real d) { return -fabs(d); });
     order_ = iteration.order;
     if (sorted) Graded::restore(left, right, pivots());
