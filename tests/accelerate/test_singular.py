@@ -30,7 +30,7 @@ def test_only_the_doubtful_matrices_get_a_code(target, name, n, dtype):
     if target.has_kernels:
         assert len(target.launched) == 1
     assert np.flatnonzero(target.get(codes)).tolist() == [0, 1, 2, 3, 4]
-    expected = outputs(getattr(linalg, name)(*(x[6:] for x in arrays)))
+    expected = outputs(target.run(getattr(linalg, name), *(x[6:] for x in arrays)))
     for y, wanted in zip(results, expected, strict=True):
         np.testing.assert_allclose(
             target.get(y)[6:], wanted, rtol=1e3 * limits.eps, atol=1e2 * limits.eps
