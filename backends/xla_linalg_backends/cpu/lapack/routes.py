@@ -106,10 +106,12 @@ class Request:
             for y in primitive.outputs
             for name in [y.dtype(call.dtype)]
         ]
+        extents, operands = batched(primitive, problem, self.layouts)
         return job_on(
             self.lapack,
             dtype,
-            *batched(primitive, problem, self.layouts),
+            extents,
+            operands,
             self.layouts,
             routine=routine.encode(),
             widens=dtype != call.dtype,
@@ -127,7 +129,7 @@ class Request:
         call, limit = self.call, self.thread_limit
         steps = call.nrhs if job.routine in (b"matmul", b"sweeps") else call.columns
         work = call.rows * call.columns * (8 + steps)
-        if not job.parallel or call.count * work < tuning.LEAST_SHARED_TERMS:
+        if not all(job.pool) or call.count * work < tuning.LEAST_SHARED_TERMS:
             return None
         if work < tuning.LEAST_TERMS_FOR_LAPACKS_THREADS:
             return lambda: min(limit(), call.count)
