@@ -76,7 +76,7 @@ def _regions(m: int, n: int, is_complex: bool) -> Iterator[tuple[slice, int, sli
     pairs, triples = (0 if is_complex else m - m % 2), n - (0, 4, 2)[n % 3]
     yield slice(pairs), 2, slice(triples), 3
     yield slice(pairs), 2, slice(triples, n), 2
-    widest = 2 if is_complex else 4
+    widest = 2 if is_complex else 3 if n % 4 and not n % 3 else 4
     yield slice(pairs, m), 1, slice(n - n % widest), widest
     yield slice(pairs, m), 1, slice(n - n % widest, n), n % widest
 

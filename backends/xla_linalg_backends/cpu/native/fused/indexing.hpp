@@ -18,15 +18,19 @@ class Taking {
   // Pivots seldom differ much within a block, and then a few blends do.
   INLINE void run(Index candidates) const {
     unsigned long long wanted = 0;
-    for (int i = 0; i < block_size; ++i) wanted |= 1ull << place(i) % 64;
-    if (candidates > 64 || __builtin_popcountll(wanted) > most_blended) return take_singly();
+    if (candidates <= always_blended) {
+      wanted = (1 << candidates) - 1;
+    } else {
+      for (int i = 0; i < block_size; ++i) wanted |= 1ull << place(i) % 64;
+      if (candidates > 64 || __builtin_popcountll(wanted) > most_blended) return take_singly();
+    }
     Index k = 0;
     for (; k + 4 <= results_; k += 4) blend<4>(k, wanted);
     for (; k < results_; ++k) blend<1>(k, wanted);
   }
 
  private:
-  static constexpr int most_blended = 3 * lanes_of<E> / 2;
+  static constexpr int always_blended = 4, most_blended = 3 * lanes_of<E> / 2;
 
   INLINE unsigned place(int lane) const { return int(entries<E>(places_)[lane]); }
   INLINE const int* candidates(Index place) const { return row_ + (place + 1) * results_ + 1; }

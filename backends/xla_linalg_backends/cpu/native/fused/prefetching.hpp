@@ -11,36 +11,43 @@ class Prefetcher {
 
   void start(const Machine& machine) {
     const Program& program = machine.program;
-    Index bytes = 0;
-    next_ = end_ = ranges_.data();
+    Index groups = 0;
+    next_ = last_ = ranges_.data();
     for (Index k = 0; k < program.array_count; ++k) {
       if (!program.arrays[k].is_prefetched) continue;
       const Index size = machine.problems * program.arrays[k].stride;
       const Index first = reinterpret_cast<Index>(machine.address(k, machine.first)) + size;
-      *end_++ = {first, first + size};
-      bytes += size + line;
+      *last_++ = {first, first + size};
+      groups += (size - 1) / group + 1;
     }
-    share_ = bytes / (line * program.per_tile.count) + 1;
+    range_ = {};
+    share_ = (groups + program.per_tile.count - 1) / program.per_tile.count;
   }
 
   // Call it before each instruction.
   INLINE void advance() {
-    for (Index left = share_; left > 0 && next_ != end_; --left) {
-      __builtin_prefetch(reinterpret_cast<const void*>(next_->first), 0, 2);
-      next_->first += line;
-      if (next_->first >= next_->end) ++next_;
+    Range range = range_;
+    for (Index left = share_; left > 0; --left, range.first += group) {
+      if (range.first >= range.end) {
+        if (next_ == last_) break;
+        range = *next_++;
+      }
+      for (int offset = 0; offset < group; offset += line) {
+        __builtin_prefetch(reinterpret_cast<const void*>(range.first + offset), 0, 2);
+      }
     }
+    range_ = range;
   }
 
  private:
-  static constexpr int line = 64;
+  static constexpr int line = 64, group = 4 * line;
 
   struct Range {
     Index first, end;  // Integers, since they may lie beyond the array.
   };
 
   std::vector<Range> ranges_;
-  Range *next_ = nullptr, *end_ = nullptr;
+  Range range_ = {}, *next_ = nullptr, *last_ = nullptr;
   Index share_ = 0;
 };
 
