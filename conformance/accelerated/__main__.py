@@ -41,9 +41,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         )
         faults += verdict.faults
         for user in (user for user in users.USES if user.partition(".")[0] == name):
-            calls = users.served(user, options.device)
-            rows.append(["", user.rpartition(".")[2], f"served on torch: {', '.join(calls)}"])
-            faults += [f"{user}: no call was served"] * (not calls)
+            calls = users.reaching_us(user, options.device)
+            rows.append(["", user.rpartition(".")[2], f"reach us on torch: {', '.join(calls)}"])
+            faults += [f"{user}: no call reached us"] * (not calls)
     return report(rows, faults)
 
 

@@ -9,6 +9,8 @@ from importlib import import_module
 from typing import Any
 
 import xla_linalg
+from xla_linalg._accelerate import _wins
+from xla_linalg._accelerate._standard import KEEPS_SIGNS
 
 # By the module and name of each, what to do with it and 30 samples of 3 features.
 USES: dict[str, Callable[[Any, Any], object]] = {
@@ -27,8 +29,8 @@ USES: dict[str, Callable[[Any, Any], object]] = {
 }
 
 
-def served(name: str, device: str) -> Counter[str]:
-    """Return the calls that we serve when it is given tensors."""
+def reaching_us(name: str, device: str) -> Counter[str]:
+    """Return its calls on tensors that we serve, or decline only to keep the library's signs."""
     import torch  # The other projects need not wait for it.
 
     if name.endswith("kmeans2"):  # SciPy has it only for the CPU.
@@ -37,9 +39,10 @@ def served(name: str, device: str) -> Counter[str]:
     samples = torch.randn(30, 3, dtype=torch.float64, generator=generator).to(device)
     module, _, member = name.rpartition(".")
     # RBFInterpolator makes some of its arrays on the default device.
-    with torch.device(device), xla_linalg.accelerate() as handle:
+    with torch.device(device), _wins.forced(), xla_linalg.accelerate() as handle:
         USES[name](getattr(import_module(module), member), samples)
-    return handle.calls
+    left = {name: count for (name, why), count in handle.declined.items() if why == KEEPS_SIGNS}
+    return handle.calls + Counter(left)
 
 
 def _noisy(x: Any, order: int) -> Any:

@@ -15,6 +15,7 @@ from ._signs import HAVE_FREE_SIGNS
 from ._target import Target
 
 LIBRARIES = ("numpy", "torch", "cupy")
+KEEPS_SIGNS = "scikit-learn keeps the library's signs"
 _ROOTS = {"sklearn": ("sklearn.externals",), "scipy": ("scipy._external", "scipy._lib")}
 # The standard's other functions are elementwise work and sums, at which we are no faster.
 _STANDARD = (
@@ -80,7 +81,7 @@ def _einsum(ours: Ours, subscripts: str, /, *operands: Any) -> Any:
 
 def _with_the_librarys_signs(ours: Ours, /, *args: Any, **kwargs: Any) -> Any:
     """Seeded estimators sample along these vectors. It costs nothing: they pass no batches."""
-    raise NotCovered("scikit-learn keeps the library's signs")
+    raise NotCovered(KEEPS_SIGNS)
 
 
 def vendored_package(target: str) -> str:
