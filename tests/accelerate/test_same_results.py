@@ -9,12 +9,11 @@ from torch.autograd import forward_ad
 
 from xla_linalg import accelerate
 from xla_linalg._accelerate import _wins
-from xla_linalg._accelerate._signs import HAVE_FREE_SIGNS, SVD_WITH_V
+from xla_linalg_backends.cpu import extension, signs
 from xla_linalg_backends.torch import BACKEND
 
 from ..support.families import gaussian
 
-SIGNED = (*HAVE_FREE_SIGNS, SVD_WITH_V)
 VECTORS = {
     "eigh": lambda x: la.eigh(x + x.mH)[1:],
     "upper eigh": lambda x: la.eigh(x + x.mH, "U")[1:],
@@ -44,17 +43,24 @@ def test_one_matrix_has_one_sign(name, n, dtype, device):
 
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
 @pytest.mark.parametrize("name", ["eigh", "svd", "tall svd", "wide svd", "eig"])
-def test_the_compiled_routine_gives_the_signs_of_the_array_operations(name, dtype):
-    """Those serve forward mode. The second call finds its plan remembered."""
+def test_the_compiled_routine_gives_the_signs_of_the_array_operations(name, dtype, monkeypatch):
+    """Those serve a GPU, and forward mode. The second call finds its plan remembered."""
     function = VECTORS.get(name, lambda x: la.eig(x)[1:])
     x = torch.from_numpy(gaussian((2, 3, 4, 4), dtype))
     BACKEND.planner.plans.clear()
+    plan, planned = signs.plan, []
+    monkeypatch.setattr(signs, "plan", lambda *x, **y: planned.append(plan(*x, **y)) or planned[-1])
     with accelerate("torch"):
         with forward_ad.dual_level():
             expected = function(x)
         for _ in range(2):
             torch.testing.assert_close(function(x), expected)
-    assert any(run for key, run in BACKEND.planner.plans.items() if key[0] in SIGNED)
+        assert len(planned) == 1
+        assert planned.pop()
+        BACKEND.planner.plans.clear()
+        monkeypatch.setattr(extension, "has_signs", lambda: False)
+        torch.testing.assert_close(function(x), expected)
+    assert planned == [None]
 
 
 def test_at_an_order_that_we_never_serve_every_call_keeps_the_librarys_signs():

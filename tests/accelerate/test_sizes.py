@@ -68,6 +68,14 @@ def test_numpy_gains_on_a_matrix_that_a_batch_shares():
     assert (served.calls, served.declined) == ({"solve": 1}, {("solve", LONE): 1})
 
 
+def test_tensors_on_a_gpu_need_more_bytes_to_pass_the_gate(monkeypatch):
+    x = identities(4000, 3, 3)
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    with accelerate("torch") as served:
+        x @ x, older.matmul(x, x), x.inverse()
+    assert served.declined == {("matmul", SMALL): 2, ("inverse", SMALL): 1}
+
+
 def test_a_gradient_or_a_wider_dtype_needs_more_to_gain():
     x = identities(1000, 3, 3).requires_grad_()
     with accelerate("torch") as served:

@@ -36,6 +36,7 @@ class Function:
         self._place = vars(owner) if isinstance(owner, ModuleType) else {}, name
         self.name, self.signs = name.strip("_"), signs
         self.needs_care = bool(signs) or target.calls_another  # Else the original is just called.
+        self.least_bytes_on_gpu = 0  # for tensors, which need a larger batch there
         self.counts = [0, 0, 0]  # of the calls that its gate declined
         self._verdicts: dict[Hashable, str] = {}  # the reason for a refusal, or "" if we win
         # For calls that ran twice: the length of the next pause, and what is left of this one.

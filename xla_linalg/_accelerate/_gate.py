@@ -29,6 +29,7 @@ def gate(function: "Function", least_bytes: int, needs_a_batch: bool) -> Callabl
     classes, is_compiling, has_modes = target.classes, target.is_compiling, target.has_modes
     maybe_guarded, maybe_chosen = reentrancy.maybe_guarded, errstate.state.maybe_set
     switches, looked_at, needs_care = _wins.SWITCHES, function.looked_at, function.needs_care
+    least_on_gpu = function.least_bytes_on_gpu
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if is_compiling():
@@ -39,7 +40,7 @@ def gate(function: "Function", least_bytes: int, needs_a_batch: bool) -> Callabl
         try:
             for x in (*args, *kwargs.values()) if kwargs else args:
                 if type(x) in classes:
-                    size, is_lone = size + x.nbytes, is_lone and x.ndim < 3
+                    size, is_lone, array = size + x.nbytes, is_lone and x.ndim < 3, x
                 elif type(x) not in VALUES:
                     size = -1
                     break
@@ -51,7 +52,7 @@ def gate(function: "Function", least_bytes: int, needs_a_batch: bool) -> Callabl
             return original(*args, **kwargs)
         if needs_a_batch and is_lone:
             counts[0] += 1
-        elif size < least_bytes:
+        elif size < least_bytes or (size < least_on_gpu and array.is_cuda):
             counts[1] += 1
         else:
             return looked_at(args, kwargs)
@@ -70,6 +71,7 @@ def product_gate(function: "Function", least_bytes: int) -> Callable[..., Any]:
         function.looked_at,
     )
     is_recording, longest = target.is_recording, _wins.LONGEST_PRODUCT_AXIS
+    least_on_gpu = function.least_bytes_on_gpu
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if is_compiling():
@@ -80,7 +82,8 @@ def product_gate(function: "Function", least_bytes: int) -> Callable[..., Any]:
         if type(a) not in classes or type(b) not in classes or maybe_guarded():
             return looked_at(args, kwargs)
         try:
-            if a.nbytes + b.nbytes < least_bytes:
+            size = a.nbytes + b.nbytes
+            if size < least_bytes or (size < least_on_gpu and a.is_cuda):
                 reason = 1
             elif a.ndim < 3 and b.ndim < 3:
                 reason = 0
@@ -100,12 +103,13 @@ def operator_gate(function: "Function", least_bytes: int) -> Callable[..., Any]:
     """No compiler reads an operator's code, and no mode asks which function it is."""
     classes, original, counts = function.target.classes, function.original, function.counts
     switches, other_sizes = _wins.SWITCHES, product_gate(function, least_bytes)
+    least_on_gpu = function.least_bytes_on_gpu
 
     def call(a: Any, b: Any) -> Any:
         try:
-            is_small = (
-                type(a) in classes and type(b) in classes and a.nbytes + b.nbytes < least_bytes
-            )
+            is_small = type(a) in classes and type(b) in classes
+            if is_small and (size := a.nbytes + b.nbytes) >= least_bytes:
+                is_small = size < least_on_gpu and a.is_cuda
         except RuntimeError:
             is_small = False
         if is_small and switches.is_quick:

@@ -1,5 +1,6 @@
 """A library's functions in terms of ours, and the handles that cover them."""
 
+import math
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ from ._function import Function
 from ._gate import REASONS, gate, gufunc_gate, operator_gate, product_gate
 from ._replacing import Replacements
 from ._sharing import Shared
-from ._signs import SVD_WITH_V, vectors_of, with_fixed_signs
+from ._signs import sides_of, vectors_of, with_fixed_signs
 from ._tally import Tally
 
 _Translation = TypeVar("_Translation", bound=Callable[..., Any])
@@ -74,6 +75,9 @@ class Target:
                     function = Function(self, translation, owner, attribute, signs)
                     function.name = name or function.name
                     self.functions.append(function)
+                    if self.peer == "torch" and not any_size:
+                        ours = "matmul" if product else function.name
+                        function.least_bytes_on_gpu = _wins.least_bytes("cupy", ours)
                     if product:
                         kind = operator_gate if attribute == "__matmul__" else product_gate
                         call = kind(function, _wins.least_bytes(self.peer, "matmul"))
@@ -106,7 +110,7 @@ class Target:
         arrays = vectors_of(result)
         if type(arrays[0]) not in self.classes:
             return False
-        entries: int = arrays[0].shape[-2] * arrays[-1].shape[-2 if name == SVD_WITH_V else -1]
+        entries = math.prod(sides_of(name, arrays))
         return entries <= _wins.largest_order(self.peer, name.split()[0], arrays[0]) ** 2
 
     def is_in_place(self) -> bool:

@@ -49,7 +49,7 @@ class TorchTarget(Target):
         if not self.needs_signs(name, result):
             return result
         first = arrays[0]
-        if first.requires_grad and first.is_cpu and backend.is_plain(first) and not modes_are_on():
+        if first.requires_grad and backend.is_plain(first) and not modes_are_on():
             # torch's backward pass reads these very results, and holds for vectors of any sign.
             self.with_signs(name, tuple(y.data for y in result))
             return result

@@ -82,7 +82,8 @@ def device_type(x: Array) -> str:
 
 def largest_order(peer: str, name: str, x: Array) -> int:
     """Return the largest at which any call of a function is served on this array's device."""
-    return (ON_CUDA if device_type(x) == "cuda" else ON_CPU[peer])[name].orders[0]
+    table = {"cuda": ON_CUDA, "cpu": ON_CPU.get(peer)}.get(device_type(x))
+    return table[name].orders[0] if table else 0
 
 
 def why_not(
@@ -96,8 +97,9 @@ def why_not(
     """Return the reason that the library should run this call, or "" if we are the faster."""
     reason = _by_shapes(peer, backend, name, operands, arrays, options)
     size = sum(math.prod(x.shape) for x in arrays) * arrays[0].itemsize
+    least = least_bytes("cupy" if device_type(arrays[0]) == "cuda" else peer, name)
     # Operands that broadcast can be too small for the gate, which a report does without.
-    return reason or SMALL * (size < least_bytes(peer, name))
+    return reason or SMALL * (size < least)
 
 
 def _by_shapes(
