@@ -58,8 +58,6 @@ NOT_SERVED = [
     "xp.matmul(a, b, out=xp.empty_like(a))",
     "xp.einsum('...ii->...i', a)",
     "xp.einsum('...ij,...jk->...ik', a, wide)",
-    "xp.einsum('...ij,...jk->...ik', a, b, dtype='complex128')",
-    "xp.einsum(a, [..., 0, 1], b, [..., 1, 2])",
 ]
 
 
@@ -83,3 +81,16 @@ def test_a_served_call_gives_the_librarys_result(xp, expression, dtype):
 @pytest.mark.parametrize("expression", NOT_SERVED)
 def test_other_calls_get_the_librarys_result_or_error(xp, expression):
     assert not check(xp.__name__, expression, names(xp, "float64"), may_raise=True)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "xp.einsum('...ij,...jk->...ik', a, b, dtype='complex128')",
+        "xp.einsum(a, [..., 0, 1], b, [..., 1, 2])",
+    ],
+)
+def test_an_einsum_that_we_decline_may_still_have_its_products_served(xp, expression):
+    """CuPy's calls `matmul`, where NumPy's has its own loops."""
+    ours = "matmul" if xp.__name__ == "cupy" else ""
+    assert check(xp.__name__, expression, names(xp, "float64")) == ours
