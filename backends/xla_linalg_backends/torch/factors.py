@@ -138,7 +138,8 @@ def _by_lu(routine: Callable[..., Any], a: Array, *others: Array) -> Any:
     if not (is_large and torch.get_num_threads() > 1):
         return routine(a, *others)
     results = map(routine, *(x.flatten(0, -3) for x in (a, *others)))
-    return [torch.stack(parts).unflatten(0, a.shape[:-2]) for parts in zip(*results, strict=True)]
+    stacks = map(torch.stack, zip(*results, strict=True))
+    return [y.view(*a.shape[:-2], *y.shape[1:]) for y in stacks]
 
 
 def _getrf_on_host(x: Array) -> tuple[Array, Array]:
