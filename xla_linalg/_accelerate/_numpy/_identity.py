@@ -52,7 +52,7 @@ def keeping_identities() -> Iterator[None]:
 @contextmanager
 def _pickled_as(original: Any, name: str) -> Iterator[None]:
     """Pickle refuses a function if it finds another object under its name."""
-    kind = type(original)
+    kind: Any = type(original)
     before = copyreg.dispatch_table.get(kind)
 
     def reduce(function: Any) -> Any:
