@@ -166,6 +166,22 @@ def test_the_gradient_of_det_is_careful_where_it_must_be(target):
     np.testing.assert_allclose(found.numpy() / scales, -cofactors / scales, 0, 30 * eps("float32"))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_one_factorisation_serves_every_call_on_a_matrix(target, dtype):
+    def calls(a, b):
+        solved = [linalg.solve(x, b) for x in (a, a.mT, a.conj(), a.mT.conj())]
+        return *solved, linalg.inv(a.mT.conj()), *linalg.inv_slogdet(a), *linalg.slogdet(a)
+
+    a, b = invertible((21, 13, 13), dtype), gaussian((21, 13, 3), dtype)
+    a[4, 2] = 0
+    with errstate("nan"):
+        found = (fused := fuse(calls))(a, b)
+        assert len(passes(target)) == explain(fused, a, b).source.count("x call") == 1
+        for y, expected in zip(found, calls(a, b), strict=True):
+            tolerance = 1000 * eps(dtype)
+            np.testing.assert_allclose(y, expected, tolerance, tolerance, strict=True)
+
+
 def step(a, b, counts):
     y = linalg.solve(a, b)
     return y.mT @ a[..., 1:], y * y, counts + 1

@@ -89,23 +89,15 @@ class FusedKernels:
             for y, shape in zip(part.outputs, binding.shapes, strict=True)
         ]
         arrays = [*zip(binding.arrays, binding.offsets, strict=True)]
-        slots = iter(binding.numbers)
-        # Of each number, its encoder and its place among the values, or else its words.
-        numbers = [
-            (encode, next(slots), b"") if x.kind == "scalar" else (encode, 0, encode(*x.params))
-            for x, encode in zip(
-                part.scalars, (_encoder(x.dtype) for x in part.scalars), strict=True
-            )
-        ]
+        numbers = _numbers(part, binding)
         pack = struct.Struct(f"{len(arrays) + len(allocators)}Q").pack
         start, pointer, limit = extension.interpreter(self.name), backend.pointer, self.thread_limit
         # NumPy has scalars in place of these, which lie nowhere for long.
-        takes_scalars, has_scalars = (
-            any(not any(x.strides) for x in binding.layouts),
-            () in binding.shapes,
-        )
+        takes_scalars = any(not any(x.strides) for x in binding.layouts)
+        has_scalars = () in binding.shapes
 
         def run(values: Sequence[Array], with_codes: bool, keep: Assembly = assembly) -> Outcome:
+            """The program points into the assembly that this keeps."""
             # For so few arrays, plain loops are quicker than `map` or comprehensions.
             outputs, addresses = [], []
             if takes_scalars:
@@ -130,6 +122,17 @@ def _error(status: int) -> Exception:
     if status == native.OUT_OF_RANGE:
         return IndexError("fuse: an index array has an entry that is out of bounds for its axis.")
     return MemoryError("fuse: there is no memory for a tile.")
+
+
+def _numbers(part: Part, binding: Binding) -> list[tuple[Callable[[Any], bytes], int, bytes]]:
+    """Return each number's encoder, and its place among the values or else its words."""
+    slots, numbers = iter(binding.numbers), []
+    for x in part.scalars:
+        encode = _encoder(x.dtype)
+        numbers.append(
+            (encode, next(slots), b"") if x.kind == "scalar" else (encode, 0, encode(*x.params))
+        )
+    return numbers
 
 
 def _encoder(dtype: str) -> Callable[[Any], bytes]:

@@ -58,17 +58,11 @@ class Factors:
             return [x.swapped() if transposes else x, info]
         zero = steps.constant(0, "int32")
         if routine == "inv_slogdet":
-            is_regular, nan = apply(steps, "equal", info, zero), complex(math.nan, math.nan)
-            sign, log = (
-                where(
-                    steps,
-                    is_regular,
-                    y,
-                    steps.constant(nan if "x" in y.dtype else nan.real, y.dtype),
-                )
-                for y in self._slogdet
-            )
-            return [self._inverse, sign, log, info]
+            is_regular, (sign, log) = apply(steps, "equal", info, zero), self._slogdet
+            nan = steps.constant(math.nan, log.dtype)
+            all_nan = Value(nan.labels.repeat(parts_of(sign.dtype)), sign.dtype)
+            sign = where(steps, is_regular, sign, all_nan)
+            return [self._inverse, sign, where(steps, is_regular, log, nan), info]
         # For these, a singular matrix is no failure.
         is_finite = apply(steps, "less_equal", info, steps.constant(self._order, "int32"))
         results = [self._det] if routine == "det" else self._slogdet
@@ -100,10 +94,10 @@ class Factors:
 
         def subtract_known(rows: list[int], known: list[int]) -> None:
             if known:
-                entries = Factor(matrix.at(..., rows, _ALL).at(..., known), True, conjugates)
-                solved = Factor(x.at(..., None, _ALL).at(..., known))
-                entries = entries._replace(value=entries.value.at(..., None, _ALL, _ALL))
-                x.labels[..., rows, :] = contract(steps, entries, solved, x.at(..., rows)).labels
+                entries = matrix.at(..., None, rows, _ALL).at(..., known)
+                solved = x.at(..., None, _ALL).at(..., known)
+                factors = Factor(entries, True, conjugates), Factor(solved)
+                x.labels[..., rows, :] = contract(steps, *factors, x.at(..., rows)).labels
 
         # Several rows at once share the loads of the unknowns, and hide the latency of their sums.
         is_large = n >= _LEAST_ORDER_IN_PANELS and parts_of(b.dtype) == 1
