@@ -6,6 +6,7 @@ import torch
 from scipy._lib._array_api import array_namespace
 from torch import linalg as la
 from torch.autograd import forward_ad
+from torch.utils.checkpoint import checkpoint
 
 from xla_linalg import accelerate
 from xla_linalg._accelerate import _wins
@@ -92,6 +93,35 @@ def test_turned_vectors_have_their_own_derivatives(name):
 
     with accelerate("torch"):
         assert torch.autograd.gradcheck(leading, x, check_forward_ad=name in ("eigh", "svd"))
+
+
+@pytest.mark.parametrize("count", [2, 2000])
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_checkpoint_has_one_sign_wherever_its_backward_pass_runs(count, reentrant, device):
+    """A GPU's runs in another thread, and any may run after the handle is restored."""
+    x = torch.from_numpy(gaussian((count, 3, 3), "float64")).to(device).requires_grad_()
+
+    def loss(x):
+        return la.eigh(x + x.mT).eigenvectors.sum()
+
+    (expected,) = torch.autograd.grad(loss(x), x)
+    with accelerate("torch"):
+        la.eigh(x.detach())  # A plan for its signs is now kept.
+        within, after = (checkpoint(loss, x, use_reentrant=reentrant) for _ in range(2))
+        within.backward()
+    after.backward()
+    torch.testing.assert_close(x.grad, 2 * expected)
+
+
+def test_another_autograd_function_is_served():
+    class Vectors(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            return la.eigh(x).eigenvectors
+
+    with accelerate("torch") as served:
+        Vectors.apply(torch.eye(3).repeat(2000, 1, 1))
+    assert served.calls == {"eigh": 1}
 
 
 def test_scipy_gets_one_sign_too():

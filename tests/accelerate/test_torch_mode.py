@@ -85,7 +85,7 @@ def test_a_replacement_passes_for_the_original():
 @pytest.mark.filterwarnings("ignore:`torch.jit", "error::torch.jit.TracerWarning")
 def test_torchscript_records_torchs_operators():
     def step(x):
-        return torch.linalg.inv(x) @ torch.matmul(x, x.inverse())
+        return torch.linalg.inv(x) @ torch.matmul(x, x.inverse()) @ torch.linalg.eigh(x)[1].abs()
 
     x = EYE.repeat(2, 1, 1)
     with accelerate("torch") as served, _wins.forced(False):

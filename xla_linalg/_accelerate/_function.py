@@ -62,7 +62,8 @@ class Function:
         """Return the result, and the reason if it is the library's."""
         target = self.target
         try:
-            if target.is_recording() and target.must_see_calls():
+            is_repeated = self.signs and target.repeats_later()
+            if is_repeated or (target.is_recording() and target.must_see_calls()):
                 raise NotThisTime(TRACING)
             key: Hashable = (
                 self._described(args),
@@ -170,7 +171,8 @@ class Function:
                 result = self.original(*args, **kwargs)
         else:
             result = self.original(*args, **kwargs)
-        if self.signs and target.scope.tallies and isinstance(result, tuple):
+        is_covered = self.signs and target.scope.tallies and not target.repeats_later()
+        if is_covered and isinstance(result, tuple):
             return target.with_signs(self.signs, result)
         return result
 

@@ -102,6 +102,13 @@ class Target:
         """Say whether the library is tracing calls, or passing them to a user's code."""
         return False
 
+    def repeats_later(self) -> bool:
+        """Say whether the library repeats this call where we may not see it.
+
+        Its vectors must then keep the library's signs, or a gradient would be that of other ones.
+        """
+        return False
+
     def with_signs(self, name: str, result: tuple[Any, ...]) -> Any:
         """Give the library's vectors our signs, if we would serve them in another batch."""
         return with_fixed_signs(name, result) if self.needs_signs(name, result) else result

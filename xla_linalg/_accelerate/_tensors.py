@@ -21,6 +21,7 @@ class TorchTarget(Target):
     describe = staticmethod(attrgetter("shape", "dtype", "is_cuda", "is_cpu", "requires_grad"))
     is_compiling = staticmethod(is_dynamo_compiling)
     has_modes = staticmethod(_compat.function_mode_is_on)
+    repeats_later = staticmethod(_compat.in_checkpoint)
     mode: Any = staticmethod(torch.is_grad_enabled)
 
     def __init__(self, one_thread: bool = False) -> None:
@@ -46,10 +47,9 @@ class TorchTarget(Target):
         if run := recall(backend.planner, name, arrays):
             run(arrays, False)
             return result
-        if not self.needs_signs(name, result):
+        if not (backend.is_plain(arrays[0]) and self.needs_signs(name, result)):
             return result
-        first = arrays[0]
-        if first.requires_grad and backend.is_plain(first) and not modes_are_on():
+        if arrays[0].requires_grad and not modes_are_on():
             # torch's backward pass reads these very results, and holds for vectors of any sign.
             self.with_signs(name, tuple(y.data for y in result))
             return result

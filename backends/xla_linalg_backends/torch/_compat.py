@@ -3,6 +3,8 @@
 Each has no public equivalent, or only one that takes longer than a launch.
 """
 
+import sys
+import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
@@ -106,6 +108,18 @@ def traced_node(x: Array) -> torch.fx.Node | None:
 
 def saved_tensors_are_hooked() -> bool:
     return _C._autograd._top_saved_tensors_default_hooks(False) is not None
+
+
+def in_checkpoint() -> bool:
+    """Say whether an activation checkpoint will repeat this call, or is repeating it."""
+    if saved_tensors_are_hooked():
+        return True
+    # The reentrant kind is an autograd function, within which forward mode is off.
+    if (_C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled()) and not in_backward_pass():
+        return False
+    # Other libraries' copies of it have the same name as torch's.
+    callers = (frame.f_code.co_qualname for frame, _ in traceback.walk_stack(sys._getframe()))
+    return any("CheckpointFunction." in name for name in callers)
 
 
 def forward_mode_on() -> AbstractContextManager[object]:
