@@ -74,14 +74,16 @@ def test_a_missing_script_is_refused(refused):
 )
 def test_arguments_paths_and_exit_handlers_are_as_under_python(monkeypatch, safe_path, program):
     monkeypatch.setenv("PYTHONSAFEPATH", safe_path)
-    Path("own").mkdir()
+    Path("own/cupy").mkdir(parents=True)  # Neither of these is the library.
+    Path("own/torch.py").touch()
     Path("own/save.py").write_text(
         "import atexit, pickle, sys\n"
+        "if __spec__ is None and not sys.flags.safe_path: import cupy, torch\n"
         "class Model: pass\n"
         "atexit.register(lambda: print(pickle.dumps(Model())))\n"
         "print(sys.argv, __file__, __spec__ and __spec__.name, sys.path)"
     )
     words = [*program.split(), "--", "-a", "--"]
     expected = subprocess.run([sys.executable, *words], capture_output=True, text=True, check=True)
-    finished = run("--target", "scipy", *["--"] * bool(safe_path), *words)
+    finished = run(*["--target", "scipy", "--"] * bool(safe_path), *words)
     assert (finished.stdout, finished.stderr) == (expected.stdout, "")

@@ -1,4 +1,4 @@
-"""Acts on a module once it has been imported."""
+"""Acts on a package once it has been imported."""
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -7,6 +7,11 @@ from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
+
+
+def _is_package(spec: ModuleSpec | None) -> bool:
+    """A program's own file, or a plain folder, may have a library's name."""
+    return spec is not None and spec.has_location and spec.submodule_search_locations is not None
 
 
 class _Watcher:
@@ -21,7 +26,7 @@ class _Watcher:
         # The finders after this one may be other watchers, or those of an editable install.
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
         spec = next(filter(None, (finder.find_spec(name, path) for finder in later)), None)
-        if spec:
+        if spec and _is_package(spec):
             loader: Any = spec.loader
             execute = loader.exec_module
 
@@ -40,9 +45,10 @@ class _Watcher:
 
 @contextmanager
 def after_import(name: str, action: Callable[[ModuleType], object]) -> Iterator[None]:
-    """Call `action` with a module: now, or when it is imported within the block."""
+    """Call `action` with a package: now, or when it is imported within the block."""
     if name in sys.modules:
-        action(import_module(name))  # It waits for another thread that is still importing.
+        if _is_package(getattr(sys.modules[name], "__spec__", None)):
+            action(import_module(name))  # It waits for another thread that is still importing.
         yield
         return
     watcher = _Watcher(name, action)
