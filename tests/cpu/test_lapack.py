@@ -334,3 +334,21 @@ def test_torch_records_a_product_unless_an_operand_is_broadcast(route):
         assert found.grad_fn.name().startswith("XlaLinalg") == is_ours
         gradients = (torch.autograd.grad(y, (a, other), a) for y in (found, expected))
         torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_svd_keeps_the_small_values_that_divide_and_conquer_loses(route, dtype):
+    n, tiny = 30, np.finfo(dtype).eps ** 1.5
+    scales, dense = np.geomspace(1, tiny, n), np.eye(n) + gaussian((n, n), dtype) / n
+    bidiagonal = np.eye(n) + tiny ** (-1 / n) * np.eye(n, k=1)
+    x = np.stack([np.diag(scales), scales[:, None] * dense, dense * scales, bidiagonal, dense])
+    x = x.astype(dtype)
+    u, s, vh = route.get(linalg.svd(route.put(x)))
+    assert route.declined == 4
+    np.testing.assert_allclose((u * s[:, None]) @ vh, x, atol=100 * np.finfo(dtype).eps)
+    np.testing.assert_allclose(s[0], scales, rtol=100 * np.finfo(dtype).eps)
+    # The product of the values is the determinant's modulus.
+    plain, scaled = np.linalg.slogdet(dense.astype(complex))[1], np.log(scales).sum()
+    expected = [scaled, scaled + plain, scaled + plain, 0, plain]
+    logarithms = np.log(s.astype(float)).sum(-1)
+    np.testing.assert_allclose(logarithms, expected, rtol=0, atol=3000 * np.finfo(dtype).eps)

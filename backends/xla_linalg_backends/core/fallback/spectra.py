@@ -11,6 +11,7 @@ from ..types import Array, Outcome
 from . import graded_eigh
 from .chunking import in_chunks, isolated
 from .eigenvector_refinement import refine
+from .graded_svd import with_small_values
 from .retrying import with_retries
 from .scaling import is_ordinary, range_scale
 from .screening import Read, screened
@@ -25,8 +26,8 @@ class _Scaled:
     grows: int = 0  # the one result that is proportional to the matrix
     read: Read = "all"
     iterates: bool = True  # Only then are its results checked, which waits for the device.
-    # Takes the backend, the matrix and the results, and returns a better last result.
-    refine: Callable[..., Array] | None = None
+    # Takes the backend, the matrix and the results, and returns better results.
+    refine: Callable[[Backend, Array, Sequence[Array]], list[Array]] | None = None
     # Takes the backend, a solver for ordinary matrices, whether there are vectors, and the matrix.
     graded: Callable[..., Sequence[Array]] | None = None
 
@@ -61,14 +62,18 @@ class _Scaled:
             backend.convert(y, of(dtype)) for y, of in zip(returned, self.dtypes, strict=True)
         ]
         if self.refine and not backend.is_lazy:
-            results[-1] = self.refine(backend, x, *results)
+            return self.refine(backend, x, results)
         return results
+
+
+def _with_refined_vectors(backend: Backend, x: Array, results: Sequence[Array]) -> list[Array]:
+    return [results[0], refine(backend, x, *results)]
 
 
 eigh = _Scaled("eigh", (real_of, str), read="lower", graded=graded_eigh.solve)
 eigvalsh = _Scaled("eigvalsh", (real_of,), read="lower", graded=graded_eigh.solve)
-eig = _Scaled("eig", (complex_of, complex_of), refine=refine)
+eig = _Scaled("eig", (complex_of, complex_of), refine=_with_refined_vectors)
 eigvals = _Scaled("eigvals", (complex_of,))
-svd = _Scaled("svd", (str, real_of, str), grows=1)
+svd = _Scaled("svd", (str, real_of, str), grows=1, refine=with_small_values)
 svdvals = _Scaled("svdvals", (real_of,))
 qr = _Scaled("qr", (str, str), grows=1, iterates=False)

@@ -81,11 +81,35 @@ bool decompose(Operands& on, char task, Matrix<T> a, Matrix<RealOf<T>> values, M
          (task == 'N' || (is_finite(u) && is_finite(vh)));
 }
 
+constexpr Index largest_by_qr_iteration = 25;
+
+// `_determines_small_values` of core/fallback/graded_svd.py.
+template <class T>
+bool determines_small_values(Operands& on, Matrix<T> a) {
+  using Real = RealOf<T>;
+  Real* rows = on.scratch<Real>(a.rows + a.columns).data;
+  Real *columns = rows + a.rows, *end = columns + a.columns;
+  std::fill(rows, end, 0);
+  bool is_bidiagonal = true;
+  for (Index j = 0; j < a.columns; ++j) {
+    Real own = 0;
+    for (Index i = 0; i < a.rows; ++i) {
+      const Real size = largest_part(a(i, j));
+      rows[i] = std::max(rows[i], size), own = std::max(own, size);
+      is_bidiagonal &= size == 0 || j == i || j == i + 1;
+    }
+    columns[j] = own;
+  }
+  const Real least = *std::max_element(rows, end) * std::sqrt(std::numeric_limits<Real>::epsilon());
+  return is_bidiagonal || std::any_of(rows, end, [=](Real x) { return x > 0 && x < least; });
+}
+
 template <class T>
 bool svd(Operands& on) {
   const Matrix<T> a = on.copied(on.input<T>(0));
   const Index m = a.rows, n = a.columns, r = std::min(m, n);
   if (on.job.output_count == 1) return decompose(on, 'N', a, on.output<RealOf<T>>(0, r), a, a);
+  if (r > largest_by_qr_iteration && determines_small_values(on, a)) return false;
   const bool complete = on.job.complete;
   const Matrix<T> u = on.output<T>(0, m, complete ? m : r);
   const Matrix<T> vh = on.output<T>(2, complete ? n : r, n);
