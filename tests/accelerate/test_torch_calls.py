@@ -62,10 +62,12 @@ def test_what_we_do_not_cover_goes_to_torch(call, dtype, device):
 
 
 def test_each_translation_is_tested(monkeypatch):
-    unused = {function.translation for function in TARGET.functions}
+    unused = {function.translation.func for function in TARGET.functions}
 
     def noting(translation):
-        return lambda *args, **kwargs: unused.discard(translation) or translation(*args, **kwargs)
+        return lambda *args, **kwargs: (
+            unused.discard(translation.func) or translation(*args, **kwargs)
+        )
 
     for function in TARGET.functions:
         monkeypatch.setattr(function, "translation", noting(function.translation))
@@ -88,6 +90,10 @@ REFUSED = {
     "half": lambda a: la.inv(a.real.half()),
     "mismatched": lambda a: la.solve(a, a[:, :2]),
     "vector-on-the-right": lambda a: la.solve(a, a[0, 0], left=False),
+    "a-number": lambda a: a @ 2,
+    "a-string": lambda a: la.solve(a, "b"),
+    "out-of-a-method": lambda a: a.inverse(out=a.clone()),
+    "out-of-matrix_exp": lambda a: la.matrix_exp(a, out=a.clone()),
     "bad-mode": lambda a: la.qr(a, "economy"),
     "bad-triangle": lambda a: la.eigh(a, "X"),
     "bad-order": lambda a: la.matrix_norm(a, 3),
@@ -103,7 +109,7 @@ def assert_left_to_torch(function, *operands):
     def attempt():
         try:
             return function(*operands), None
-        except (RuntimeError, IndexError) as error:
+        except (RuntimeError, IndexError, TypeError) as error:
             return None, (type(error), str(error))
 
     expected, expected_error = attempt()

@@ -78,6 +78,7 @@ def test_a_replacement_passes_for_the_original():
         assert [table[torch.linalg.inv], table[torch.Tensor.inverse]] == ["inv", "inverse"]
         assert inspect.isbuiltin(torch.linalg.inv)
         assert torch.linalg.inv.__name__ == "linalg_inv"
+        assert torch.equal(pickle.loads(pickle.dumps(EYE.inverse))(), EYE)
         pickled = cloudpickle.dumps([torch.linalg.inv, torch.Tensor.inverse, torch.einsum])
     assert pickle.loads(pickled) == [*table, torch.einsum]
 

@@ -23,6 +23,7 @@ class Replacement(partial[Any]):
     _is_method: bool
 
     def __new__(cls, function: Callable[..., Any], owner: Any, name: str) -> "Replacement":
+        function.__name__ = name  # A bound method is pickled by it.
         self, original = super().__new__(cls, function), original_at(owner, name)
         self.__wrapped__, self.__doc__, self._place = original, original.__doc__, (owner, name)
         # cloudpickle sends a Python function by value, unless it finds it in this module.

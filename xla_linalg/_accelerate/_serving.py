@@ -19,6 +19,7 @@ from ._singular import checked
 __all__ = ["NotCovered", "NotThisTime", "Ours", "into", "require", "without_views"]
 
 _CAN_FAIL = {operation.name for operation in DECLARED.values() if operation.can_fail}
+_ARRAYS_AMONG_OPERANDS = {"einsum": slice(1, None), "matrix_power": slice(1)}
 
 _devices: dict[tuple[Backend, str], str] = {}
 
@@ -103,8 +104,7 @@ def _like(result: tuple[Any, ...], parts: Sequence[Any]) -> Any:
 
 
 def _arrays(name: str, operands: Sequence[Any]) -> tuple[Backend, list[Array]]:
-    given = operands[0] if name == "multi_dot" else operands
-    arrays = [x for x in given if not isinstance(x, (int, str))]
+    arrays = [*operands[_ARRAYS_AMONG_OPERANDS.get(name, slice(None))]]
     backend = registry.find(type(arrays[0])) if arrays else None
     if backend is None:
         raise NotCovered("not a plain array")

@@ -4,6 +4,7 @@ A call that does not fit a signature here, or that `require` refuses, goes to to
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ TARGET = TorchTarget(one_thread=True)
 
 result_types: Any = torch.return_types
 
+_WITHOUT_OUT = ("det", "logdet", "pinverse", "einsum", "matrix_exp", "linalg.matrix_exp")
 _UNSET_IS_COVERED = ("driver", "dtype")
 
 
@@ -25,10 +27,13 @@ def serves(*names: str, **options: Any) -> Callable[[Callable[..., Any]], Callab
     """Take "linalg.name", or an older name, which is both a function and a method of tensors."""
 
     def declare(translation: Callable[..., Any]) -> Callable[..., Any]:
-        def with_out(ours: Ours, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        def with_out(
+            takes_out: bool, ours: Ours, /, *args: Any, out: Any = None, **kwargs: Any
+        ) -> Any:
             given = {k: v for k, v in kwargs.items() if v is not None or k not in _UNSET_IS_COVERED}
             if out is None:
                 return translation(ours, *args, **given)
+            require(takes_out, "arguments that we do not take")
             _check_out(out, [*args, *given.values()])
             result = into(out, translation(ours, *args, **given))
             if isinstance(result, tuple):  # These have classes of their own.
@@ -38,7 +43,10 @@ def serves(*names: str, **options: Any) -> Callable[[Callable[..., Any]], Callab
         for name in names:
             owners = [torch.linalg] if name.startswith("linalg.") else [torch, Tensor]
             for owner in owners:
-                TARGET.serves(owner, name.removeprefix("linalg."), **options)(with_out)
+                takes_out = owner is not Tensor and name not in _WITHOUT_OUT
+                TARGET.serves(owner, name.removeprefix("linalg."), **options)(
+                    partial(with_out, takes_out)
+                )
         return translation
 
     return declare
