@@ -137,7 +137,7 @@ struct FusedTask {
         if constexpr (X::conjugated || sizeof here < 4) {
           here = read<X>(there);
         } else {
-          warp::start_copy(here, there);
+          warp::start_copy<X::uniform>(here, there);
         }
       });
     }

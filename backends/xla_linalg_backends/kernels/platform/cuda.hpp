@@ -147,12 +147,13 @@ INLINE Chunk read_shared(const Chunk* chunks, int k) {
   return chunk;
 }
 
-// Starts a copy from global to shared memory. `finish_copies` ends it.
-template <class Chunk>
+// Starts a copy from global to shared memory. `finish_copies` ends it. What is `Reused` by
+// other warps stays in L1, or they would all queue for the same few slices of L2.
+template <bool Reused = false, class Chunk>
 INLINE void start_copy(Chunk& to, const Chunk& from) {
 #if __CUDA_ARCH__ >= 800
   const unsigned address = __cvta_generic_to_shared(&to);
-  if constexpr (sizeof(Chunk) == 16) {
+  if constexpr (sizeof(Chunk) == 16 && !Reused) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(&from) : "memory");
   } else {
     asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(address), "l"(&from),

@@ -93,7 +93,7 @@ Chunk read_shared(const Chunk* chunks, int k) {
   return chunks[k];
 }
 
-template <class Chunk>
+template <bool Reused = false, class Chunk>
 void start_copy(Chunk& to, const Chunk& from) {
   to = from;
 }
