@@ -34,7 +34,7 @@ class Determinant {
     mantissa_ = Group::reduce(mantissa_, [](T a, T b) { return multiply(a, b); });
     exponent_ = Group::sum(exponent_);
     normalize();
-    mantissa_ = choose((exchanges & 1) != 0, negate(mantissa_), mantissa_);
+    is_odd_ = (exchanges & 1) != 0;
     finite_ = info <= n;
     regular_ = info == 0;
   }
@@ -42,15 +42,15 @@ class Determinant {
   INLINE BoolOf<T> is_finite() const { return finite_; }
 
   INLINE T value() const {
-    return screen(map_parts(mantissa_, [&](Real part) { return ldexp(part, exponent_); }), T{});
+    return screen(map_parts(with_sign(), [&](Real part) { return ldexp(part, exponent_); }), T{});
   }
 
   INLINE T sign() const {
     if constexpr (!is_complex<T>) {  // The product keeps the NaN of an overflow.
-      return screen(fma(mantissa_, T(0), choose(mantissa_ < 0, T(-1), T(1))), T{});
+      return screen(fma(mantissa_, T(0), choose(with_sign() < 0, T(-1), T(1))), T{});
     }
     const Real length = modulus();
-    return screen(map_parts(mantissa_, [=](Real part) { return part / length; }), T{});
+    return screen(map_parts(with_sign(), [=](Real part) { return part / length; }), T{});
   }
 
   INLINE Real log_modulus() const {
@@ -59,6 +59,9 @@ class Determinant {
   }
 
  private:
+  // The modulus does without this, so that a program which needs no sign counts no exchanges.
+  INLINE T with_sign() const { return choose(is_odd_, negate(mantissa_), mantissa_); }
+
   INLINE void normalize() {
     const Split<T> split(mantissa_);
     mantissa_ = split.mantissa;
@@ -76,7 +79,7 @@ class Determinant {
 
   T mantissa_{1};
   IntOf<T> exponent_ = 0;
-  BoolOf<T> finite_, regular_;
+  BoolOf<T> is_odd_, finite_, regular_;
 };
 
 }  // namespace xla_linalg
