@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ...core.dtypes import real_of
 from . import expressions, values
 from .calls import COLUMNS, ROWS, Invocation, Site
+from .places import Shared
 from .values import TYPES, Value, applied, compared, constant, positions, where, words
 from .writer import Writer
 
@@ -81,11 +82,14 @@ def _substitute(
     by_columns = writer.slots(k) * n * n * multiply_adds(a) // 2
     by_rows = k * n * (writer.slots(n) * multiply_adds(a) + 4 * words(a.dtype))
     axis = COLUMNS if writer.lanes == 1 or by_columns + 40 < by_rows else ROWS
-    arguments = [solve.fragment(a), solve.fragment(b, axis), solve.scalar(info)]
-    if axis == COLUMNS and writer.lanes > 1:
-        table = 32 // writer.lanes * n * (2 * values.item_bytes(a.dtype) + 4) + 16
-        kind = f"SolveWorkspace<{TYPES[a.dtype]}, {n}, Lanes>"
-        arguments.append(solve.workspace(kind, writer.tile_bytes(n, n, a.dtype) + table))
+    right = solve.fragment(b, axis)
+    if writer.lanes > 1 and a.places and isinstance(a.places[0], Shared) and a.places[0].split:
+        matrix = solve.object(a)
+    elif writer.lanes > 1 and axis == COLUMNS:
+        matrix = solve.object(solve.tile(a))
+    else:
+        matrix = solve.fragment(a)
+    arguments = matrix, right, solve.scalar(info)
     results = solve.member(".matrix", b.shape, b.dtype, axis), solve.info()
     work = min(by_columns, by_rows) * (1 if "none" in sweeps else 2) + 20 * writer.slots(n)
     kinds = ", ".join(f"Sweep::{kind}" for kind in sweeps.split())

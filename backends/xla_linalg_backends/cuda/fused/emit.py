@@ -218,6 +218,8 @@ class Program:
         def matrix(x: Value, own: Shape, index: Indices) -> Value:
             pairs = zip(index[len(index) - len(own) :], own, strict=True)
             start = [i if extent > 1 else ZERO for i, extent in pairs]
+            if not own:
+                return x  # Unlike a view, it tells a routine where it lies.
             return values.view(x, x.shape[len(own) :], lambda rest: (*start, *rest))
 
         if math.prod(batch) == 1:

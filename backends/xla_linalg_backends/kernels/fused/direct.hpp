@@ -76,37 +76,49 @@ INLINE Determinant<T> determinant_of(const Fragment<T, N, 1, Lanes>& diagonal,
 }
 
 // `info` is what is known of the factors already. Unless it `Checks` them, that is all.
-template <class Sweeps, bool Checks, class T, int N, class Lanes>
-INLINE auto known_factors(const Fragment<T, N, N, Lanes>& a, int info) {
+template <class Sweeps, bool Checks, class T, int N, class Lanes, Layout Kind>
+INLINE auto known_factors(const Fragment<T, N, N, Lanes, Kind>& a, int info) {
   auto factors = triangular_factors<Sweeps>(a);
   factors.info = Checks ? max(factors.info, info) : info;
   return factors;
 }
 
 // For a few right-hand sides.
-template <class Sweeps, bool Checks, class T, int N, int K, class Lanes>
-INLINE auto substituted(const Fragment<T, N, N, Lanes>& a, const Fragment<T, N, K, Lanes>& b,
+template <class Sweeps, bool Checks, class T, int N, int K, class Lanes, Layout Kind>
+INLINE auto substituted(const Fragment<T, N, N, Lanes, Kind>& a, const Fragment<T, N, K, Lanes>& b,
                         int info) {
   const auto factors = known_factors<Sweeps, Checks>(a, info);
   return Checked<Fragment<T, N, K, Lanes>>{solve_by_rows<Sweeps>(factors, b), factors.info};
 }
 
+// Every lane reads the rows from a tile, and gets each divisor from the lane that made it.
 template <class T, int N, class Lanes>
-struct SolveWorkspace {
-  Tile<T, N, N, Lanes> matrix;
-  PivotTable<T, N, Lanes> table;
+struct TiledFactors {
+  SharedFragment<T, N, N, Lanes> matrix;
+  const Divisor<T>* divisors;
+  int info;
+
+  INLINE Divisor<T> divisor(int i) const {
+    const Divisor<T>& own = divisors[i / Lanes::size];
+    return {Lanes::broadcast(own.inverse_mantissa, i % Lanes::size),
+            Lanes::broadcast(own.factor, i % Lanes::size)};
+  }
+
+  INLINE void read_row(int i, T* row) const {
+    forget_memory();
+    matrix.template read_row<true>(i, row);
+  }
 };
 
-// For many. A single thread needs no workspace.
-template <class Sweeps, bool Checks, class T, int N, int K, class Lanes, class... Workspace>
-INLINE auto substituted(const Fragment<T, N, N, Lanes>& a, ColumnFragment<T, N, K, Lanes> x,
-                        int info, Workspace&... workspace) {
+// For many. Several lanes need `a` in shared memory.
+template <class Sweeps, bool Checks, class T, int N, int K, class Lanes, Layout Kind>
+INLINE auto substituted(const Fragment<T, N, N, Lanes, Kind>& a, ColumnFragment<T, N, K, Lanes> x,
+                        int info) {
   const auto factors = known_factors<Sweeps, Checks>(a, info);
   if constexpr (Lanes::size == 1) {
     solve_by_columns<Sweeps>(factors, x);
   } else {
-    solve_by_columns<Sweeps>(
-        readable_by_all(factors, workspace.matrix[Lanes::index()]..., workspace.table...), x);
+    solve_by_columns<Sweeps>(TiledFactors<T, N, Lanes>{a, factors.divisors, factors.info}, x);
   }
   return Checked<decltype(x)>{x, factors.info};
 }
