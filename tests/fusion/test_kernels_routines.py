@@ -11,6 +11,7 @@ from xla_linalg_backends.numpy import BACKEND as NUMPY
 from ..support import targets
 from ..support.calls import assert_all_nan, assert_close
 from ..support.families import DTYPES, adjoint, eps, gaussian, invertible, well_conditioned
+from .comparison import generated_sources
 from .reference import without_kernels
 
 TARGETS = ["numpy-host-kernels", *targets.GPU_KERNELS]
@@ -30,6 +31,12 @@ def cholesky(xp, a, h, b):
     upper = linalg.cholesky(h, upper=True)
     solution = linalg.solve_triangular(upper, b, upper=True)
     return upper, solution, linalg.cholesky_solve(b, upper, upper=True)
+
+
+def whitening(xp, a, h, b):
+    lower, upper = linalg.cholesky(h), linalg.cholesky(h, upper=True)
+    solutions = linalg.solve(xp.conj(lower.mT), b), linalg.solve(upper.mT, a)
+    return linalg.inv(lower), linalg.inv(upper), *solutions
 
 
 def qr(xp, a, h, b):
@@ -88,7 +95,7 @@ def check(target, function, dtype, n):
         assert_close(np.delete(y, FAILED, 0), np.delete(reference, FAILED, 0))
 
 
-ROUTINES = [lu, cholesky, qr, eigh, pencil, svd, lstsq, eig, exponential]
+ROUTINES = [lu, cholesky, qr, eigh, pencil, svd, lstsq, eig, exponential, whitening]
 
 
 @pytest.mark.parametrize(
@@ -97,6 +104,7 @@ ROUTINES = [lu, cholesky, qr, eigh, pencil, svd, lstsq, eig, exponential]
         (lu, "complex64", 5, 2),
         (lu, "float64", 19, None),
         (cholesky, "complex128", 7, 4),
+        (whitening, "complex64", 5, 2),
         (qr, "complex64", 9, 8),
         (eigh, "float32", 32, None),
         (pencil, "complex128", 3, 2),
@@ -110,6 +118,15 @@ ROUTINES = [lu, cholesky, qr, eigh, pencil, svd, lstsq, eig, exponential]
 def test_a_routine(target, monkeypatch, function, dtype, n, lanes):
     monkeypatch.setattr(tuning, "FORCED_LANES", lanes)
     check(target, function, dtype, n)
+
+
+def test_a_cholesky_factor_is_not_factored_again():
+    arrays = [gaussian((COUNT, 5, k), "complex64") for k in (5, 5, 2)]
+    (source,), _ = generated_sources(
+        lambda *xs: whitening(xla_linalg.namespace(*xs), *xs), arrays, [1]
+    )
+    assert "substituted" in source.body
+    assert "RESULT lu" not in source.body
 
 
 @targets.only(["cupy-cuda-kernels"])

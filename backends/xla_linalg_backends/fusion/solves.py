@@ -3,7 +3,7 @@
 import math
 from collections.abc import Container
 
-from ..core.ops.cholesky import CHOLESKY_SOLVE
+from ..core.ops.cholesky import CHOLESKY, CHOLESKY_SOLVE
 from ..core.ops.lu.factors import LU_FACTOR, LU_SOLVE
 from ..core.ops.lu.solve import SOLVE
 from ..core.ops.triangular import SOLVE_TRIANGULAR
@@ -79,6 +79,20 @@ def factored_matrix(called: Node, factored: Container[Node]) -> tuple[Node, bool
         if matrix in factored:
             found = matrix, transposes, conjugates
     return found
+
+
+def cholesky_of(called: Node) -> tuple[Node, bool] | None:
+    """If a call solves with a Cholesky factor, return its call, and whether the system is upper."""
+    factors = {x for x in ir.ordered(called.operands[:1]) if _is_cholesky_factor(x)}
+    matrix, transposes, _ = factored_matrix(called, factors)
+    if called.params[0].routine not in ("solve", "inv") or matrix not in factors:
+        return None
+    (source,) = matrix.operands
+    return source, bool(source.params[1][0]) != transposes
+
+
+def _is_cholesky_factor(node: Node) -> bool:
+    return node.kind == "result" and node.operands[0].params[0] is CHOLESKY
 
 
 def _is_of_solve(node: Node) -> bool:

@@ -149,6 +149,17 @@ def inv_slogdet(site: Site, *operands: Value) -> Sequence[Value]:
     return inverse, _nan_unless(is_regular, lu.sign), _nan_unless(is_regular, lu.log_modulus), info
 
 
+def with_cholesky_factor(
+    site: Site, upper: bool, factor: Value, failure: Value, b: Value | None = None
+) -> Sequence[Value]:
+    """It serves solve and inv. A factor is regular, unless it has failed and is all NaN."""
+    n = site.call.columns
+    info = where(compared("equal", failure, _SUCCESS), _SUCCESS, constant(n + 1, "int32"))
+    sweeps = "none general" if upper else "general none"
+    b = b or values.identity(n, n, factor.dtype)
+    return _substitute(site.writer, factor, b, sweeps, info, checks=False)
+
+
 # These take factors in LAPACK's form.
 
 

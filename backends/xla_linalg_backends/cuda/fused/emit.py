@@ -4,13 +4,14 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from ...core.plan.call import Call
 from ...core.types import Shape
 from ...fusion import graph as graphs
 from ...fusion.graph import Graph, Node
-from ...fusion.solves import factored_matrix
+from ...fusion.solves import cholesky_of, factored_matrix
 from ..device import Device
 from ..tuning import fused as tuning
 from ..tuning.warp import LOW_OPTIMISATION_FROM
@@ -190,6 +191,12 @@ class Program:
         batches = [x.shape[: len(x.shape) - rank] for x, rank in zip(operands, ranks, strict=True)]
         shapes, dtypes = [x.shape[len(batch) :] for x in results], [x.dtype for x in results]
         site = Site(self._writer, call, shapes, dtypes)
+        if routine.on_factors and (found := cholesky_of(node)):
+            source, upper = found
+            operands.insert(1, self._results[source][-1])
+            batches.insert(1, source.shape)
+            write = partial(direct.with_cholesky_factor, site, upper)
+            return self._each_matrix(write, batch, operands, batches)
         if routine.on_factors:
             factored = {x.operands[0] for x, (_, own) in self._calls.items() if own.on_factors}
             matrix, transposes, conjugates = factored_matrix(node, factored)
