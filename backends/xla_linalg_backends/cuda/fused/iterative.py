@@ -11,6 +11,7 @@ from . import values
 from .calls import COLUMNS, ROWS, Invocation, Site
 from .direct import multiply_adds
 from .values import TYPES, Value, applied, compared, item_bytes, positions, where, words
+from .writer import Writer
 
 _ACTIVE = "task.active()"
 
@@ -19,9 +20,12 @@ def _kind(name: str, x: Value, *arguments: object) -> str:
     return f"{name}<{TYPES[x.dtype]}, {', '.join(str(x) for x in arguments)}>"
 
 
-def _hermitian(a: Value) -> Value:
+def _hermitian(writer: Writer, a: Value) -> Value:
     """Return the matrix that a lower triangle stands for."""
     i, j = (positions(a.shape, axis) for axis in (0, 1))
+    if writer.lanes > 1 and writer.reads_only_registers(a, ROWS):
+        # Only this half passes through shared memory, so the compiler drops the other's work.
+        a = writer.computed(where(compared("less", i, j), values.constant(0, a.dtype), a))
     mirrored = where(compared("less", j, i), a, values.adjoint(a))
     if not values.is_complex(a.dtype):
         return mirrored
@@ -32,7 +36,7 @@ def eigh(site: Site, a: Value) -> Sequence[Value]:
     """It serves eigvalsh too."""
     writer, n, has_vectors = site.writer, a.shape[0], site.call.routine == "eigh"
     system, groups = Invocation(writer, "eigh"), 32 // writer.lanes
-    rows = system.fragment(_hermitian(writer.reusable(a)))
+    rows = system.fragment(_hermitian(writer, writer.reusable(a)))
     scratch = max(groups // 4, 1) * (n * n * has_vectors + 2 * n + 4)
     size = (groups * (n * (n + has_vectors) | 1) + scratch) * item_bytes(a.dtype)
     workspace = system.workspace(_kind("EighWorkspace", a, n, "Lanes", int(has_vectors)), size)

@@ -237,6 +237,13 @@ class Writer:
             return None
         return next((own for own in reduction.axes if own != axis and x.shape[own] > 4), None)
 
+    def reads_only_registers(self, x: Value, axis: int) -> bool:
+        """Say whether lanes that take turns along this axis can read a value without memory."""
+        outer, self._reads = self._reads, _Reads(is_trial=True)
+        x.at(self._nest(x.shape, axis)[0])
+        reads, self._reads = self._reads, outer
+        return not reads.converted and all(isinstance(place, Registers) for place in reads.places)
+
     def _price(self, x: Value, axis: int | None, reduction: Reduction | None) -> float:
         outer, self._reads = self._reads, _Reads(is_trial=True)
         x.at(self._nest(x.shape, axis, self._rolled_axis(x, axis, reduction))[0])
