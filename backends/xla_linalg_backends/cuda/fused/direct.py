@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ...core.dtypes import real_of
 from . import expressions, values
 from .calls import COLUMNS, ROWS, Invocation, Site
+from .places import Shared
 from .values import TYPES, Value, applied, compared, constant, positions, where, words
 from .writer import Writer
 
@@ -81,11 +82,14 @@ def _substitute(
     by_columns = writer.slots(k) * n * n * multiply_adds(a) // 2
     by_rows = k * n * (writer.slots(n) * multiply_adds(a) + 4 * words(a.dtype))
     axis = COLUMNS if writer.lanes == 1 or by_columns + 40 < by_rows else ROWS
-    arguments = [solve.fragment(a), solve.fragment(b, axis), solve.scalar(info)]
-    if axis == COLUMNS and writer.lanes > 1:
-        table = 32 // writer.lanes * n * (2 * values.item_bytes(a.dtype) + 4) + 16
-        kind = f"SolveWorkspace<{TYPES[a.dtype]}, {n}, Lanes>"
-        arguments.append(solve.workspace(kind, writer.tile_bytes(n, n, a.dtype) + table))
+    right = solve.fragment(b, axis)
+    if writer.lanes > 1 and a.places and isinstance(a.places[0], Shared) and a.places[0].split:
+        matrix = solve.object(a)
+    elif writer.lanes > 1 and axis == COLUMNS:
+        matrix = solve.object(solve.tile(a))
+    else:
+        matrix = solve.fragment(a)
+    arguments = matrix, right, solve.scalar(info)
     results = solve.member(".matrix", b.shape, b.dtype, axis), solve.info()
     work = min(by_columns, by_rows) * (1 if "none" in sweeps else 2) + 20 * writer.slots(n)
     kinds = ", ".join(f"Sweep::{kind}" for kind in sweeps.split())
@@ -143,6 +147,17 @@ def inv_slogdet(site: Site, *operands: Value) -> Sequence[Value]:
     lu, (inverse, info) = Factors(*operands), inv(site, *operands)
     is_regular = compared("equal", info, _SUCCESS)
     return inverse, _nan_unless(is_regular, lu.sign), _nan_unless(is_regular, lu.log_modulus), info
+
+
+def with_cholesky_factor(
+    site: Site, upper: bool, factor: Value, failure: Value, b: Value | None = None
+) -> Sequence[Value]:
+    """It serves solve and inv. A factor is regular, unless it has failed and is all NaN."""
+    n = site.call.columns
+    info = where(compared("equal", failure, _SUCCESS), _SUCCESS, constant(n + 1, "int32"))
+    sweeps = "none general" if upper else "general none"
+    b = b or values.identity(n, n, factor.dtype)
+    return _substitute(site.writer, factor, b, sweeps, info, checks=False)
 
 
 # These take factors in LAPACK's form.
