@@ -78,6 +78,7 @@ def test_a_replacement_passes_for_the_original():
         assert [table[torch.linalg.inv], table[torch.Tensor.inverse]] == ["inv", "inverse"]
         assert inspect.isbuiltin(torch.linalg.inv)
         assert torch.linalg.inv.__name__ == "linalg_inv"
+        assert torch.equal(pickle.loads(pickle.dumps(EYE.inverse))(), EYE)
         pickled = cloudpickle.dumps([torch.linalg.inv, torch.Tensor.inverse, torch.einsum])
     assert pickle.loads(pickled) == [*table, torch.einsum]
 
@@ -85,7 +86,7 @@ def test_a_replacement_passes_for_the_original():
 @pytest.mark.filterwarnings("ignore:`torch.jit", "error::torch.jit.TracerWarning")
 def test_torchscript_records_torchs_operators():
     def step(x):
-        return torch.linalg.inv(x) @ torch.matmul(x, x.inverse())
+        return torch.linalg.inv(x) @ torch.matmul(x, x.inverse()) @ torch.linalg.eigh(x)[1].abs()
 
     x = EYE.repeat(2, 1, 1)
     with accelerate("torch") as served, _wins.forced(False):
