@@ -111,7 +111,7 @@ def test_a_matrix_that_stalls_mkl(target, n):
 
 
 @targets.only([HOST])
-@pytest.mark.parametrize(("dtype", "n", "shared_kib"), [("float32", 35, 8), ("complex64", 33, 4)])
+@pytest.mark.parametrize(("dtype", "n", "shared_kib"), [("float32", 41, 10), ("complex64", 33, 4)])
 @pytest.mark.slow
 def test_too_little_shared_memory(target, monkeypatch, host_launcher, dtype, n, shared_kib):
     """First the Schur vectors move to the output, and then the Schur form to scratch memory."""

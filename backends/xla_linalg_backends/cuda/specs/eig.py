@@ -21,7 +21,7 @@ def _configure(call: Call, device: Device) -> Config:
     return Config(
         {"lanes": lanes, "with_vectors": with_vectors, "resident": resident},
         matrices_per_task=32 // lanes,
-        warps=ceil_div(call.columns, 32),
+        warps=1 if call.columns <= tuning.ONE_WARP.at(call, device) else ceil_div(call.columns, 32),
         shared_bytes=needed if fits else 0,
         scratch_bytes=0 if fits else needed,
         assumes={"eig::spare_rows": _SPARE_ROWS},

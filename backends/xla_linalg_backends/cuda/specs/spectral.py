@@ -117,8 +117,12 @@ def _lanes_and_warps(call: Call, device: Device) -> tuple[int, int]:
     shorter, longer = sorted((call.rows, call.columns))
     # A narrow matrix has less work for its lanes than its longer side suggests.
     size = max(shorter, longer // 4)
-    if _is_large_batch(call, device) and size <= 32 and call.routine != "eigh_repair":
-        return lanes_for(size, (0, 0, 0, *tuning.SHARED_LANES.at(call, device))), 1
+    if _is_large_batch(call, device) and call.routine != "eigh_repair":
+        if size <= 32:
+            return lanes_for(size, (0, 0, 0, *tuning.SHARED_LANES.at(call, device))), 1
+        longest, lanes = tuning.EIGH_IN_A_WARP if call.routine in _EIGH else tuning.SVD_IN_A_WARP
+        if call.dtype == "float32" and longer <= longest:
+            return lanes, 1
     # A thread for each row (eigh of 500x100x100 float32, H200: 1016 to 1181), or two if a
     # multiprocessor has few blocks: in a small batch, or if its shared memory holds only one.
     alone = call.routine not in _HERMITIAN and 2 * _matrix_bytes(call, True) > device.shared_bytes

@@ -13,6 +13,8 @@ LANES: ByDtype[tuple[int, ...]] = ByDtype(
     complex64=(5, 5, 12, 16),
     complex128=(4, 4, 12, 12, 16),  # 4: 3.0 to 3.5; 12: 83 to 85; 16: 184 to 218; 24: 741 to 838
 )
+# The largest n for a block of one warp. On an H200, 6000x33x33 float32 takes 2477 us to 3281.
+ONE_WARP = ByDtype(40, 32, 32, 32)
 # A block mostly waits for its last step. So if fewer than this many fit a multiprocessor, it pays
 # to fit twice as many by keeping the Schur vectors in the output.
 LEAST_RESIDENT_BLOCKS = 4

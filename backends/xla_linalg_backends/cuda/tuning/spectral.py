@@ -38,6 +38,9 @@ LARGE_BATCH, SMALL_BATCH = 4, 2  # matrices for each multiprocessor
 # In shared memory, the largest size for 8 and 16 lanes a matrix in a large batch. On an H100, eigh
 # of 10000x32x32 float32 takes 736 us so, and 877 with the next best.
 SHARED_LANES = ByDtype((20, 32), (14, 22), (14, 22), (14, 22))
+# Just above 32, a second warp would be nearly idle. These are the longest side that does without,
+# and its lanes. On an H200, eigh of 6000x40x40 takes 810 us to 1164, and svd of 33 1178 to 1360.
+EIGH_IN_A_WARP, SVD_IN_A_WARP = (40, 16), (36, 32)  # in float32
 MOST_RESIDENT_WARPS = 8
 # Whether an SVD that has a multiprocessor's shared memory to itself gets two threads a row. At
 # 500x100x100 on an H200 that speeds complex64 up by about a tenth, and slows float64 as much.

@@ -47,7 +47,7 @@ DET = Tuning(
 )
 CHOLESKY = Tuning(
     ByDtype(  # Up to 16 nearly all choices tie, near the copy's time.
-        float32=(8, 10, 20, 24, 32),  # 32: 46 to 48
+        float32=(8, 10, 20, 24, 36),  # 32: 46 to 48; 6000 of 33: 42 to 47
         float64=(8, 10, 10, 24, 32),  # 24: 49 to 54; 32: 58 to 64
         complex64=(8, 10, 10, 24, 32),  # 24: 50 to 57; 32: 62 to 69
         complex128=(7, 7, 8, 16, 24),  # 24: 67 to 72
@@ -56,7 +56,7 @@ CHOLESKY = Tuning(
 )
 QR = Tuning(
     ByDtype(  # It writes twice what a copy does.
-        float32=(8, 10, 20, 24, 32),  # 8: 68 to 85; 16: 113 to 126; 32: 166 to 207
+        float32=(8, 10, 20, 24, 35),  # 8: 68 to 85; 32: 166 to 207; 6000 of 33: 111 to 165
         float64=(5, 10, 12, 16, 24),  # 8: 78 to 84; 16: 112 to 140; 24: 190 to 231
         complex64=(5, 10, 12, 16, 24),  # 8: 84 to 86; 16: 128 to 170; 24: 244 to 288
         complex128=(5, 6, 8, 12, 16),  # 5: 68 to 83; 8: 80 to 103; 12: 143 to 177
