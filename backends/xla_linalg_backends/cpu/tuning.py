@@ -41,6 +41,8 @@ LIBRARY_NANOSECONDS_PER_PRODUCT = 0.05  # in large matrices
 # Of an operand above order 16. For fewer, LAPACK and the parts beat a program with idle lanes.
 LEAST_GENERATED_ENTRIES = 2**15
 TILE_BYTES = 36_000  # On a Zen 3, 16 kB is up to a tenth slower, and so is 100 kB.
+LEAST_READS_IN_STRIPS = 400  # of a step. With fewer, its slots stay in the first-level cache.
+ROWS_IN_A_STRIP = 64
 MOST_BLOCKS_IN_A_TILE = 64
 LEAST_BLOCKS_IN_A_ROW = 4  # of the last batch axis. In a shorter one, too many lanes would idle.
 CHUNK_NANOSECONDS = 50_000  # the least that a thread claims at once
