@@ -106,6 +106,20 @@ def test_a_forked_child_has_threads_too(target, limit_threads):
     assert child.exitcode == 0
 
 
+@targets.only([TORCH])
+@pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+def test_a_forked_child_does_not_wait_for_torchs_threads(target, limit_threads):
+    limit_threads(target, 2)
+    x = target.put(gaussian((600, 600), "float32"))
+    expected = linalg.matrix_norm(x)
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: sys.exit(bool(linalg.matrix_norm(x) != expected)), daemon=True
+    )
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+
+
 @targets.only([NUMPY])
 def test_other_threads_run_python_meanwhile(target, limit_threads):
     limit_threads(target, 1)

@@ -1,6 +1,7 @@
 """Chooses between our SIMD kernels and the library's routines."""
 
 import math
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -22,6 +23,8 @@ from .lapack.routes import Request, serves
 if TYPE_CHECKING:
     from .fused.launch import FusedKernels
 
+_FIRST_PROCESS = os.getpid()
+
 
 @dataclass(frozen=True)
 class CpuKernels:
@@ -41,7 +44,7 @@ class CpuKernels:
         has_lapack = extension.has_lapack_entries() and serves(self.lapack, call, layouts)
         if reason := self._why_not(call, has_lapack):
             if has_lapack and not call.strict:  # Only a kernel makes that test as it factors.
-                library = backend, self.lapack, self.thread_limit
+                library = backend, self.lapack, self._pool_limit
                 return Request(*library, primitive, problem, layouts, call).route(reason)
             if call.routine == "matrix_exp":
                 whole = backend.planner.whole(primitive, problem, layouts, options)
@@ -65,7 +68,7 @@ class CpuKernels:
         reduction = euclidean_reduction(composite, layouts[0].shape, options)
         if not (reduction and extension.has_lapack_entries()):
             return None
-        return norm_route(backend, self.lapack, self.thread_limit, layouts[0], *reduction)
+        return norm_route(backend, self.lapack, self._pool_limit, layouts[0], *reduction)
 
     def generated(
         self, backend: Backend, formula: Formula, layouts: Sequence[Layout], batches: ResultBatches
@@ -86,6 +89,10 @@ class CpuKernels:
         from .fused.launch import FusedKernels
 
         return FusedKernels(self.instruction_set, self.thread_limit)
+
+    def _pool_limit(self) -> int:
+        """A forked child would wait for ever on the threads of its parent's OpenMP pool."""
+        return self.thread_limit() if os.getpid() == _FIRST_PROCESS else 1
 
     def _why_not(self, call: Call, has_lapack: bool) -> str:
         family = tuning.FAMILY_OF.get(call.routine)
