@@ -1,5 +1,8 @@
 """What holds for a single call holds for a fused one. A few steps serve, to spare builds."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 import torch
@@ -261,3 +264,19 @@ def test_torchs_transforms(target, name):
     arrays, fused = tensors(target, 5), fuse(step)
     gradients(fused, arrays)  # A warm function must notice the transform too.
     assert_same(target, TRANSFORMS[name](fused, arrays), TRANSFORMS[name](by_torch, arrays))
+
+
+@pytest.mark.parametrize("put", [np.asarray, torch.from_numpy])
+@pytest.mark.parametrize("reads_closure", [False, True])
+def test_a_call_that_traces_does_not_keep_its_arrays(put, reads_closure):
+    weights = put(np.ones(3))
+    fused = fuse((lambda x, y: x * y * weights) if reads_closure else lambda x, y: x * y)
+    x, y = put(np.ones((5, 3))), put(np.ones((5, 3)))
+    kept = weakref.ref(x), weakref.ref(y)
+    gc.disable()
+    try:
+        assert fused(x, y=y).sum() == 15
+        del x, y
+        assert all(ref() is None for ref in kept)
+    finally:
+        gc.enable()

@@ -111,6 +111,11 @@ class Reach:
         self.kwargs = self._visit(kwargs, "kwargs", is_argument=True)
         self.function = self._visit(function, self.guard.constant(function))
 
+    def close(self) -> None:
+        """Let go of the user's objects, which its cycles would keep until the next collection."""
+        for found in self._found.values():
+            found.value = None
+
     # Watching the function run
 
     def start(self, code: CodeType, scope: dict[str, Any]) -> None:

@@ -92,7 +92,8 @@ class Recording(TracingBackend):
     def class_of(self, x: Traced) -> type:
         """An argument may be of a subclass, as a parameter is."""
         node = x.node
-        return type(self.inputs[node.params[0]].value) if node.kind == "input" else self._class
+        is_argument = node.kind == "input" and not self.is_finished
+        return type(self.inputs[node.params[0]].value) if is_argument else self._class
 
     def is_array(self, x: object) -> bool:
         return registry.find(type(x)) is self.target and not isinstance(x, np.generic)

@@ -6,7 +6,7 @@ in which those arrays are stand-ins too.
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import closing, nullcontext, suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -87,15 +87,16 @@ def traced(
     function: Callable[..., Any], args: Any, kwargs: Any, spelling: Spelling, is_repeat: bool
 ) -> Tracing:
     """If it `is_repeat` for these shapes, the floats outside the arguments may be what changes."""
-    reach = Reach(function, args, kwargs)
-    floats = [x for x in reach.floats if x.is_argument]
-    try:
-        return _traced(reach, spelling, floats, is_repeat)
-    except Exception:
-        if not floats or not _is_unchanged(reach):
-            raise
+    with closing(Reach(function, args, kwargs)) as reach:
+        floats = [x for x in reach.floats if x.is_argument]
+        try:
+            return _traced(reach, spelling, floats, is_repeat)
+        except Exception:
+            if not floats or not _is_unchanged(reach):
+                raise
     # Some code needs true floats.
-    return _traced(Reach(function, args, kwargs), spelling, [], False)
+    with closing(Reach(function, args, kwargs)) as reach:
+        return _traced(reach, spelling, [], False)
 
 
 def _traced(reach: Reach, spelling: Spelling, floats: Sequence[Found], is_repeat: bool) -> Tracing:
@@ -224,7 +225,9 @@ def _run(
     if [*map(id, passed)] != [*map(id, leaves((args, kwargs)))]:
         raise TraceError("it changes a list or a dict that it is passed. Return a new one.")
     values, variables = [x.value for x in on.inputs], [x.variable for x in on.inputs]
-    return _Run(Trace(on, results), values, variables, on.captured, [*on.fixed.items()], floats)
+    trace = Trace(on, results)
+    on.inputs.clear()  # A recording is part of cycles, and so would keep the arrays alive.
+    return _Run(trace, values, variables, on.captured, [*on.fixed.items()], floats)
 
 
 def _watched(watchers: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
