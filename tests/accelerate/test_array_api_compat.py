@@ -61,6 +61,13 @@ def test_numpys_single_precision_is_computed_in_double_but_keeps_its_tolerance()
     assert served.calls == {"inv": 1, "matrix_rank": 1}
 
 
+@pytest.mark.parametrize("dtype", [">f4", ">f8", ">c16"])
+@pytest.mark.parametrize("name", ["inv", "slogdet"])
+def test_the_other_byte_order_keeps_its_precision(name, dtype):
+    names = {"xp": array_api_compat.numpy, "a": operands("float64")["a"].astype(dtype)}
+    assert check("array_api_compat", f"xp.linalg.{name}(a)", names) == name
+
+
 def test_it_leaves_the_library_beneath_alone_and_no_call_is_counted_twice():
     a = operands("float64")["a"]
     with accelerate("array_api_compat") as served:

@@ -16,7 +16,7 @@ from xla_linalg._accelerate import _wins
 from xla_linalg_backends import registry
 from xla_linalg_backends.numpy import BACKEND
 
-from .comparison import check, operands
+from .comparison import check, operands, outcome
 
 pytestmark = pytest.mark.usefixtures("any_size")
 
@@ -52,6 +52,8 @@ def names():
         ("linalg.qr(tall, 'raw')", "geqrf"),
         ("linalg.svd(low, hermitian=True)", "eigh"),
         ("linalg.pinv(p, hermitian=True)", "eigh matmul"),
+        ("linalg.pinv(tall.astype('>f8'))", "pinv"),
+        ("linalg.pinv(tall.astype('>c8'))", "pinv"),
         ("linalg.pinv(tall.tolist())", "svd matmul"),
         ("linalg.pinv(tall, np.full(5, 0.5))", "svd matmul"),
         ("linalg.pinv((tall * [1, 1, 1e-9]).astype('float32'))", "pinv"),
@@ -95,6 +97,12 @@ def test_numpys_errstate_applies(names, error, size):
     x = spoiled(names["a"], size)
     with accelerate("numpy"), np.errstate(**{error: "raise"}), pytest.raises(FloatingPointError):
         np.matmul(x, x)
+
+
+def test_an_overflow_in_pinv_warns(names):
+    expected = outcome("linalg.pinv(1e-310 * a)", names)[1]
+    with accelerate("numpy"):
+        assert outcome("linalg.pinv(1e-310 * a)", names)[1] == expected != []
 
 
 def test_our_errstate_applies(names):

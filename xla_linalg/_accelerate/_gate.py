@@ -132,6 +132,8 @@ def gufunc_gate(function: "Function", least_bytes: int) -> Callable[..., Any]:
     @lru_cache(1024)
     def reason_for(*shapes: Shape) -> int:
         arrays = [np.broadcast_to(0.0, shape) for shape in shapes]
+        if sum(x.nbytes for x in arrays) < least_bytes:  # This spares loading the adapter.
+            return 1
         backend: Any = registry.find(np.ndarray)
         try:
             reason = _wins.why_not("numpy", backend, function.name, arrays, arrays, {})

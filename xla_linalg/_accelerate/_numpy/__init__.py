@@ -111,9 +111,9 @@ def as_numpy_would(ours: Ours, function: Callable[..., Any], /, *args: Any, **op
     double = np.promote_types(x.dtype, np.float64)
     doubles = [y.astype(double, copy=False) if isinstance(y, np.ndarray) else y for y in args]
     result = ours(function, *doubles, **options)
-    if name in ("det", "matrix_power"):
+    if name in ("det", "matrix_power", "pinv"):
         without_warnings(result)
-    if x.dtype == double:
+    if x.dtype.type is double.type:  # The byte order may differ.
         return result
     return [*map(_in_single, result)] if isinstance(result, tuple) else _in_single(result)
 
