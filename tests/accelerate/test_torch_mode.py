@@ -72,6 +72,13 @@ def test_a_name_that_was_imported_earlier_is_served_and_restored():
     assert is_restored()
 
 
+def test_a_programs_own_replacement_stays(monkeypatch):
+    accelerate("torch").restore()
+    monkeypatch.setattr(torch.linalg, "det", lambda x: "mine")
+    with accelerate("torch"):
+        assert torch.linalg.det(EYE) == "mine"
+
+
 def test_a_replacement_passes_for_the_original():
     table = {INV: "inv", torch.Tensor.inverse: "inverse"}
     with accelerate("torch"):

@@ -84,8 +84,10 @@ class Replacements:
     def in_place(self, also_imported: bool) -> Iterator[None]:
         if also_imported:
             self._find_imported_names()
-        before = [(owner, name, vars(owner).get(name)) for owner, name, _ in self._places]
-        for owner, name, replacement in self._places:
+        # Where a program has put a function of its own, that one stays.
+        places = [x for x in self._places if original_at(*x[:2]) is x[2].__wrapped__]
+        before = [(owner, name, vars(owner).get(name)) for owner, name, _ in places]
+        for owner, name, replacement in places:
             # Nothing inspects an operator, and a plain function binds sooner.
             setattr(owner, name, replacement.func if name.startswith("__") else replacement)
         for names, name, replacement in self._imported:
