@@ -72,12 +72,20 @@ def test_a_name_that_was_imported_earlier_is_served_and_restored():
     assert is_restored()
 
 
+def test_a_programs_own_replacement_stays(monkeypatch):
+    accelerate("torch").restore()
+    monkeypatch.setattr(torch.linalg, "det", lambda x: "mine")
+    with accelerate("torch"):
+        assert torch.linalg.det(EYE) == "mine"
+
+
 def test_a_replacement_passes_for_the_original():
     table = {INV: "inv", torch.Tensor.inverse: "inverse"}
     with accelerate("torch"):
         assert [table[torch.linalg.inv], table[torch.Tensor.inverse]] == ["inv", "inverse"]
         assert inspect.isbuiltin(torch.linalg.inv)
         assert torch.linalg.inv.__name__ == "linalg_inv"
+        assert torch.equal(pickle.loads(pickle.dumps(EYE.inverse))(), EYE)
         pickled = cloudpickle.dumps([torch.linalg.inv, torch.Tensor.inverse, torch.einsum])
     assert pickle.loads(pickled) == [*table, torch.einsum]
 
@@ -85,7 +93,7 @@ def test_a_replacement_passes_for_the_original():
 @pytest.mark.filterwarnings("ignore:`torch.jit", "error::torch.jit.TracerWarning")
 def test_torchscript_records_torchs_operators():
     def step(x):
-        return torch.linalg.inv(x) @ torch.matmul(x, x.inverse())
+        return torch.linalg.inv(x) @ torch.matmul(x, x.inverse()) @ torch.linalg.eigh(x)[1].abs()
 
     x = EYE.repeat(2, 1, 1)
     with accelerate("torch") as served, _wins.forced(False):
