@@ -74,6 +74,7 @@ def test_dtypes_are_promoted_and_the_result_is_new():
     assert linalg.einsum("ij->", whole).dtype == "int8"
     assert linalg.einsum("ij,j,j", whole, whole[0], np.ones(2, "float32")).dtype == "float32"
     assert not np.shares_memory(linalg.einsum("ij", whole), whole)
+    assert linalg.einsum("i", np.array([np.inf + 0j])) == np.inf
 
 
 @pytest.mark.parametrize(

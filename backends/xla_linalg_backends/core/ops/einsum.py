@@ -174,7 +174,7 @@ class _Planning:
 
 
 def _copy(backend: Backend, x: Array) -> Array:
-    return x * 1
+    return backend.xp.astype(x, x.dtype, copy=True)
 
 
 def _reshape(backend: Backend, x: Array, shape: Shape) -> Array:
