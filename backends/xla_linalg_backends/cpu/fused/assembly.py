@@ -12,7 +12,6 @@ from .. import extension
 from . import native
 from .branches import with_branches
 from .steps import Labels, Step, flattened, held_as, nanoseconds, parts_of
-from .strips import in_strips
 
 ONCE, PER_ROW, PER_TILE = STAGES = range(3)
 
@@ -50,7 +49,6 @@ class Assembly:
         stages = self._staged([own for step in steps for own in self._addressed(step)])
         self.block_nanoseconds = nanoseconds(stages[PER_TILE])
         homes = np.arange(len(self._is_wide))
-        stages[PER_TILE] = [*in_strips(stages[PER_TILE], len(homes))]
         stages[PER_TILE] = with_branches(stages[PER_TILE], homes, np.zeros(len(homes), bool))
         while (homes[homes] != homes).any():
             homes = homes[homes]
