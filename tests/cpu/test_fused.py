@@ -1,6 +1,7 @@
 """What only the CPU's fused programs have: tiles, threads, branches, and a choice to decline."""
 
 import math
+import operator
 import tracemalloc
 
 import numpy as np
@@ -123,7 +124,60 @@ def test_an_index_that_is_out_of_range_raises(target, index):
     places[77] = index
     with pytest.raises(IndexError, match="out of bounds"):
         fused(np.arange(4.0), places)
-    assert len(passes(target)) == 2
+    assert len(passes(target)) == 3  # The last finds the cause.
+
+
+@targets.only(["numpy-cpu-simd", "torch-cpu-simd"])
+@pytest.mark.parametrize("step", [operator.floordiv, operator.mod, operator.pow])
+@pytest.mark.parametrize("rare", [0, -1])
+def test_integer_arithmetic_raises_where_the_library_does(target, step, rare):
+    def function(x, y, places):
+        xp = xla_linalg.namespace(x)
+        return step(xp.astype(xp.take_along_axis(x, places, axis=1), y.dtype), y) + 1
+
+    x = np.arange(400).reshape(100, 4) % 7 + 1
+    y, places = x[:, :1] % 3 + 1, x[:, 1:2] % 4
+    y[77] = rare
+    arrays = [*map(target.put, (x * 1.0, y, places))]
+    try:
+        with np.errstate(divide="ignore"):
+            expected = function(*arrays)
+    except (RuntimeError, ValueError) as error:
+        with pytest.raises(type(error), match=f"fuse: {error}"):
+            fuse(function)(*arrays)
+    else:
+        np.testing.assert_array_equal(fuse(function)(*arrays), expected)
+    with pytest.raises(IndexError, match="out of bounds"):
+        fuse(function)(*arrays[:2], arrays[2] + 1)
+    assert passes(target)
+
+
+@on_torch
+def test_torch_refuses_a_negative_number_as_an_integers_exponent(target):
+    with pytest.raises(RuntimeError, match="negative integer powers"):
+        fuse(lambda x: x**-2 + 1)(torch.arange(1, 5))
+
+
+def test_the_inverse_root_of_either_zero_is_inf(target):
+    found = fuse(lambda x: x**-0.5)(np.array([-0.0, 0.0, 4.0]))
+    np.testing.assert_array_equal(found, [np.inf, np.inf, 0.5])
+    assert len(passes(target)) == 1
+
+
+@pytest.mark.parametrize("shape", [(2, 40, 36), (3, 200, 5)])
+def test_a_large_composite_stays_one_call(target, shape):
+    def function(a):
+        others = (linalg.pinv(a), linalg.matrix_rank(a)) if min(shape[1:]) > 32 else ()
+        return *linalg.lstsq(a, a[..., :2]), *others
+
+    a, fused = gaussian(shape, "float64"), fuse(function)
+    for found, expected in zip(fused(a), function(a), strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
+    assert "fused" not in explain(fused, a).route
+    a[1, 0, 0] = np.nan
+    with errstate("nan"):
+        for found, expected in zip(fused(a), function(a), strict=True):
+            np.testing.assert_array_equal(found, expected, strict=True)
 
 
 def pairwise(x, limit):
@@ -220,6 +274,7 @@ def test_no_intermediate_is_stored(target):
         (lambda a: linalg.eigvalsh(a @ a) * 2, (1, 32, 32), "lanes idle"),
         (lambda a: linalg.eigvalsh(a + a) * 2, (3, 200, 200), "large matrices"),
         (lambda a: linalg.inv(a), (9000, 4, 4), "too little"),
+        (lambda a: linalg.inv(a) * 2, (9000, 4, 4), "too little"),
         (lambda a: linalg.eigvalsh(a @ a) * 2, (64, 32, 32), ""),
         (lambda a: linalg.eigvalsh(a @ a) * 2, (4, 4), ""),
     ],

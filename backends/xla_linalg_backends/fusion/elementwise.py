@@ -68,6 +68,10 @@ def _with_weaker(dtype: str, weaker: str) -> str:
 def apply(backend: TracingBackend, name: str, *given: Any, standard: bool = True) -> Traced:
     operands = [backend.operand(x) for x in given]
     dtype = _computed_in(backend, name, operands, common_dtype(backend, operands, standard))
+    if name == "pow" and "int" in dtype and (backend.name, backend.device) == ("torch", "cpu"):
+        exponent = operands[1]  # torch refuses a negative number, but not a tensor of those.
+        if isinstance(exponent, int) and exponent < 0:
+            raise RuntimeError("Integers to negative integer powers are not allowed.")
     nodes = [backend.node(x, dtype) for x in operands]
     may_share = name in ("real", "imag", "conj") or (name == "positive" and backend.name == "torch")
     if may_share and isinstance(operands[0], Traced):

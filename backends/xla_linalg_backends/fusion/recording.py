@@ -21,6 +21,7 @@ from .evaluate import copy_of
 from .graph import Node
 from .guard import Guard
 from .scalars import Scalar
+from .whole_calls import is_quicker_whole
 
 _LEFT_OVER = (
     "this array is left over from tracing a fused function. Return it, and do not store it."
@@ -183,6 +184,8 @@ class Recording(TracingBackend):
         return device == self.placement or str(device) in (self.device, self.device.split(":")[0])
 
     def keeps_whole(self, operation: Operation, problem: Problem) -> bool:
+        if self.device == "cpu" and not self.records and is_quicker_whole(operation, problem):
+            return True
         return operation.derivative is not None or super().keeps_whole(operation, problem)
 
     def attribute(self, x: Traced, name: str) -> Any:

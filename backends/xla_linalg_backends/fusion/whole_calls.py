@@ -1,4 +1,4 @@
-"""Composites that a graph keeps as one call, because a kernel has a routine for the whole.
+"""Composites that a graph keeps as one call, since the whole has a routine or is quicker.
 
 They have no derivative of their own, so a graph that needs one has their parts instead.
 """
@@ -8,17 +8,29 @@ from ..core.ops.lu.factors import LARGEST_FUSED
 from ..core.shapes import Problem
 
 _ROUTINES = ("lstsq", "lstsq_factors")
+_BY_SVD = ("pinv", "matrix_rank")
 _LONGEST = 128  # rows or columns, if the other side is short
 
 
-def is_one_routine(operation: Operation, problem: Problem) -> bool:
+def _is_least_squares(operation: Operation, problem: Problem) -> bool:
     fused = operation.fused if isinstance(operation, Composite) else None
     if fused is None or fused.routine not in _ROUTINES or problem.missing:
         return False
+    return len(problem.core_ranks) == len(fused.cores)
+
+
+def is_quicker_whole(operation: Operation, problem: Problem) -> bool:
+    """On a CPU an ordinary call skips the care that no matrix needs, and its parts could not."""
+    sizes = problem.sizes.values()
+    if _is_least_squares(operation, problem):
+        return min(sizes) > 0 and max(sizes) > LARGEST_FUSED
+    is_plain = isinstance(operation, Composite) and operation.outputs and problem.core_ranks == (2,)
+    return bool(is_plain) and operation.name in _BY_SVD and min(sizes) > LARGEST_FUSED
+
+
+def is_one_routine(operation: Operation, problem: Problem) -> bool:
+    if not _is_least_squares(operation, problem):
+        return False
     shorter, longer = sorted(problem.sizes[letter] for letter in "mn")
     fits = 0 < shorter <= LARGEST_FUSED and longer <= _LONGEST
-    return (
-        fits
-        and 0 < problem.sizes.get("k", 1) <= LARGEST_FUSED
-        and len(problem.core_ranks) == len(fused.cores)
-    )
+    return fits and 0 < problem.sizes.get("k", 1) <= LARGEST_FUSED

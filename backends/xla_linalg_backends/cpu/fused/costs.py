@@ -11,6 +11,8 @@ from .. import tuning
 from .routines import routine_of
 from .steps import nanoseconds
 
+_ARITHMETIC = ("add", "subtract", "multiply")
+
 
 def why_slower(partition: Partition, block: int) -> str:
     kernels = [step for step in partition.steps if isinstance(step, Kernel)]
@@ -40,9 +42,22 @@ def _gains_nothing(work: Sequence[Node], part: Part) -> bool:
     """A routine has a kernel of its own, and a library adds or multiplies at memory's speed."""
     if any(y.summed for y in part.outputs):
         return False
-    if len(work) == 1 and work[0].kind == "call":
-        return not _is_many_calls(work[0])
-    return len(work) <= 2 and all(x.name in ("add", "subtract", "multiply") for x in work)
+    calls = [x for x in work if x.kind == "call"]
+    if len(work) > 2 or any(map(_is_many_calls, calls)):
+        return False
+    if any(x.name not in _ARITHMETIC for x in work if x.kind != "call"):
+        return False
+    if len(work) == 1 or not calls:
+        return True
+    # Two calls on one matrix share their factors, and a library is slow to broadcast small cores.
+    if len(calls) == 2 and calls[0].operands[0] is calls[1].operands[0]:
+        return False
+    return all(
+        x.name != "matmul"
+        if x.kind == "call"
+        else all(y.shape in ((), x.shape) for y in x.operands)
+        for x in work
+    )
 
 
 def _overhead(node: Node) -> float:

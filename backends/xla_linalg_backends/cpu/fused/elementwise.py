@@ -129,6 +129,8 @@ def constant_power(steps: Steps, x: Value, exponent: float) -> Value | None:
     """Return a real number's power, if products or a root give it."""
     if exponent in (-0.5, -1, -2):
         power = constant_power(steps, x, -exponent)
+        if power and exponent == -0.5:  # The root of -0 is -0.
+            power = apply(steps, "abs", power)
         return power and apply(steps, "reciprocal", power)
     if exponent in (2, 3, 4):
         square = apply(steps, "square", x)

@@ -19,7 +19,7 @@ from ...fusion.loops import VIEWS, is_product
 from ...fusion.lowering import lower
 from ...fusion.solves import factored_matrix
 from ...numpy import BACKEND as NUMPY
-from . import along_axes, lu
+from . import along_axes, lu, refusals
 from .contractions import Factor, contract
 from .elementwise import apply, astype, constant_power, where
 from .exponential import matrix_exp
@@ -91,6 +91,10 @@ class _Expansion:
         matrices = {x.operands[0] for x in by_lu}
         self._factored = {x: factored_matrix(x, matrices) for x in by_lu}
         for node in nodes:
+            if node.name in refusals.OF_FUNCTION and node.dtype in INTEGERS:
+                refusals.check(
+                    steps, refusals.OF_FUNCTION[node.name], self._value(node.operands[1])
+                )
             if node.kind == "call":
                 self._results[node] = () if node.name == "matmul" else self._call(node)
             elif node.kind == "constant":

@@ -19,7 +19,7 @@ from ...fusion.partition import Kernel, Partition
 from ...fusion.schedule import Binding
 from ...fusion.strides import Strided, merged, strided
 from .. import extension, tuning
-from . import costs, coverage, native
+from . import costs, coverage, native, refusals
 from .assembly import ONCE, PER_ROW, PER_TILE, Assembly, Operand
 from .expansion import expand
 from .flattening import of_one_entry
@@ -47,8 +47,11 @@ class Code:
         """A line for each step, with the number of its rows."""
         return "".join(f"{len(x.reads)} x {x.name} of {x.dtype}\n" for x in self.steps)
 
-    def _assembled(self, operands: tuple[Operand, ...], instruction_set: str) -> Assembly:
-        return Assembly(self.steps, self._is_wide, operands, instruction_set)
+    def _assembled(
+        self, operands: tuple[Operand, ...], instruction_set: str, refused: int
+    ) -> Assembly:
+        steps = refusals.with_only(self.steps, refused)
+        return Assembly(steps, self._is_wide, operands, instruction_set)
 
 
 _code = lru_cache(256)(Code)
@@ -82,8 +85,8 @@ class FusedKernels:
 
     def runner(self, backend: Backend, device: str, kernel: Kernel, binding: Binding) -> Runner:
         """Return a function from all of a schedule's values to the part's outputs."""
-        part = kernel.part
-        program, assembly, useful = _plan(kernel, binding.layouts, self.name)
+        part, refused = kernel.part, refusals.OF_LIBRARY[backend.name]
+        program, assembly, useful = _plan(kernel, binding.layouts, self.name, refused)
         allocators = [
             backend.allocator(shape, y.node.dtype, device)
             for y, shape in zip(part.outputs, binding.shapes, strict=True)
@@ -95,6 +98,17 @@ class FusedKernels:
         # NumPy has scalars in place of these, which lie nowhere for long.
         takes_scalars = any(not any(x.strides) for x in binding.layouts)
         has_scalars = () in binding.shapes
+
+        def error(status: int, words: bytes) -> Exception:
+            if status != native.OUT_OF_RANGE:
+                return MemoryError("fuse: there is no memory for a tile.")
+            # All checks give one status. If a pass without the others fails, an index is the cause.
+            plan = _plan(kernel, binding.layouts, self.name, refusals.NONE)
+            if not start(ctypes.byref(plan[0]), 1, words):
+                return refusals.error(refused)
+            return IndexError(
+                "fuse: an index array has an entry that is out of bounds for its axis."
+            )
 
         def run(values: Sequence[Array], with_codes: bool, keep: Assembly = assembly) -> Outcome:
             """The program points into the assembly that this keeps."""
@@ -112,16 +126,10 @@ class FusedKernels:
                 words += fixed or encode(values[slot])
             threads = useful if useful == 1 else min(useful, limit())
             if status := start(ctypes.byref(program), threads, words):
-                raise _error(status)
+                raise error(status, words)
             return [*map(backend.finish, outputs)] if has_scalars else outputs, None
 
         return run
-
-
-def _error(status: int) -> Exception:
-    if status == native.OUT_OF_RANGE:
-        return IndexError("fuse: an index array has an entry that is out of bounds for its axis.")
-    return MemoryError("fuse: there is no memory for a tile.")
 
 
 def _numbers(part: Part, binding: Binding) -> list[tuple[Callable[[Any], bytes], int, bytes]]:
@@ -145,7 +153,7 @@ def _encoder(dtype: str) -> Callable[[Any], bytes]:
 
 
 def _plan(
-    kernel: Kernel, layouts: Sequence[Layout], instruction_set: str
+    kernel: Kernel, layouts: Sequence[Layout], instruction_set: str, refused: int
 ) -> tuple[native.Program, Assembly, int]:
     """Return the program, the instructions that it points to, and the threads that it can use."""
     part, block = kernel.part, native.block_size(instruction_set)
@@ -166,7 +174,7 @@ def _plan(
         is_dense = is_even and 1 < own[-1] <= 2 * math.prod(x.core) and min(x.core_strides) >= 0
         steps = tuple(n * item for n in own)
         described.append(native.Array(is_even, steps[-1], is_dense, steps, size))
-    assembly = code.assembled(tuple(operands), instruction_set)
+    assembly = code.assembled(tuple(operands), instruction_set, refused)
 
     blocks = min(tuning.TILE_BYTES // assembly.block_bytes, tuning.MOST_BLOCKS_IN_A_TILE)
     blocks = max(1, min(blocks, -(-row // block)))

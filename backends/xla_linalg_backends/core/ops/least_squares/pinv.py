@@ -79,6 +79,7 @@ PINV = Composite(
     promoted_operands=1,
     skips_repeats=True,
     for_half=for_half,
+    outputs=(Output("nm"),),
     fused=kernel_for("pinv", MATRIX, Output("nm")),
 )
 
