@@ -3,6 +3,7 @@
 import copyreg
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 
 import cloudpickle
 import dask.array as da
@@ -144,6 +145,18 @@ def test_dask_still_recognises_numpys_functions(expression):
     with accelerate("numpy"):
         lazy = eval(expression, {"np": np, "a": a, "x": da.from_array(a, chunks=2)})
         np.testing.assert_allclose(lazy.compute(), a @ a)
+
+
+@pytest.mark.slow
+def test_numpy_code_under_torch_compile_stays_with_torch(names):
+    def step(a):
+        return np.matmul(np.linalg.pinv(a), np.linalg.inv(a))
+
+    compiled = import_module("torch").compile(step, backend="eager", fullgraph=True)
+    with accelerate("numpy") as served:
+        found = compiled(names["a"])
+    np.testing.assert_allclose(found, step(names["a"]), atol=1e-12)
+    assert not served.calls
 
 
 def test_our_own_fallbacks_reach_numpy(names, monkeypatch):

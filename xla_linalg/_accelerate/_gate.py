@@ -128,6 +128,7 @@ def gufunc_gate(function: "Function", least_bytes: int) -> Callable[..., Any]:
     classes, original, counts = function.target.classes, function.original, function.counts
     maybe_guarded, maybe_chosen = reentrancy.maybe_guarded, errstate.state.maybe_set
     switches, other_calls = _wins.SWITCHES, gate(function, least_bytes, True)
+    is_compiling = function.target.is_compiling
 
     @lru_cache(1024)
     def reason_for(*shapes: Shape) -> int:
@@ -142,7 +143,7 @@ def gufunc_gate(function: "Function", least_bytes: int) -> Callable[..., Any]:
         return REASONS.index(reason) if reason in REASONS else -1
 
     def call(a: Any, /, *b: Any, signature: Any = None, **kwargs: Any) -> Any:
-        if signature is None:
+        if signature is None or is_compiling():
             return original(a, *b, **kwargs)
         reason = -1
         is_usual = switches.is_quick and not (kwargs or maybe_chosen() or maybe_guarded())

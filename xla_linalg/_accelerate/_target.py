@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from xla_linalg_backends.core import reentrancy
+from xla_linalg_backends.registry import torch_is_compiling
 
 from . import _wins
 from ._function import Function
@@ -37,7 +38,7 @@ class Target:
     describe: Any = staticmethod(attrgetter("shape", "dtype"))
     # Quick tests: that a compiler is reading our code, that calls pass through a user's code, and
     # that `must_see_calls` may be true.
-    is_compiling: Any = staticmethod(bool)
+    is_compiling: Any = staticmethod(torch_is_compiling)  # It reads code for NumPy too.
     has_modes: Any = staticmethod(bool)
     is_recording: Any = staticmethod(bool)
 

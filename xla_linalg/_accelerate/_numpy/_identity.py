@@ -17,6 +17,7 @@ import numpy as np
 from numpy._core.multiarray import matmul
 from numpy.linalg._linalg import pinv
 
+from .._imports import after_import
 from .._sharing import Shared
 
 _NAMES = vars(np)
@@ -43,10 +44,20 @@ class _Numpy(ModuleType):
 def keeping_identities() -> Iterator[None]:
     kind, np.__class__ = type(np), _Numpy
     try:
-        with _pickled_as(matmul, "numpy:matmul"), _pickled_as(pinv, "numpy.linalg:pinv"):
+        with (
+            _pickled_as(matmul, "numpy:matmul"),
+            _pickled_as(pinv, "numpy.linalg:pinv"),
+            after_import("torch._dynamo", _show_to_dynamo),
+        ):
             yield
     finally:
         np.__class__ = kind
+
+
+def _show_to_dynamo(dynamo: ModuleType) -> None:
+    """torch.compile lists NumPy's functions once, and might find only the replacements."""
+    for original in (matmul, pinv):
+        dynamo.trace_rules._numpy_function_ids.add(id(original))
 
 
 @contextmanager
