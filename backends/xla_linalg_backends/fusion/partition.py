@@ -18,6 +18,7 @@ from .part import Part, Variable, build_part, lone_call, own_labels, stand_in, v
 # In arithmetic steps of one problem. A launch takes as long as this does for 100000 problems. The
 # true count is left out of it, so that a new batch size compiles nothing.
 _WORK_OF_A_LAUNCH = 1000
+_WORK_OF_A_MARK = 32  # It may let a problem skip its own work, so each should only load it.
 _CHEAP_WORK_PER_ENTRY = 3  # which a later kernel repeats, to spare a trip through memory
 ITERATIVE = ("eig", "svd", "pinv", "lstsq", "matrix_exp")  # how such calls' names begin
 _WORK_OF_ITERATING = 30  # relative to a direct factorisation
@@ -159,7 +160,8 @@ class _Partitioner:
         for x in map(viewed, self._operands(node)):
             is_shared = len(self._batch(x)) < len(self._batch(node))
             is_shared &= x not in self._apart and x not in self._patterns
-            if is_shared and self._costs_more(x, _WORK_OF_A_LAUNCH):
+            limit = _WORK_OF_A_MARK if x.name in ("any", "all") else _WORK_OF_A_LAUNCH
+            if is_shared and self._costs_more(x, limit):
                 self._apart.add(x)
                 self._await(x, "many problems share it, and it costs more than a launch")
 
@@ -320,8 +322,16 @@ class _Partitioner:
             if node.kind == "call":
                 needed += later
             elif later and not self._is_loaded(viewed(node)) and not self._is_cheap(viewed(node)):
-                needed.append(viewed(node))
+                is_masked = len(later) == 1 and self._masks(later[0], node)
+                needed.append(later[0] if is_masked else viewed(node))
         return needed
+
+    def _masks(self, user: Node, node: Node) -> bool:
+        """Say whether it keeps a node for the marked problems alone, so that others may skip it."""
+        if user.name != "where" or user.operands[1] is not node or user.shape != node.shape:
+            return False
+        mark, _, other = map(viewed, user.operands)
+        return mark in self._apart and mark in self._stored and other.kind == "constant"
 
     def _first_half(self, members: Sequence[Node], work: Sequence[Node]) -> list[Node]:
         """Make roots of what the first half of a kernel's work leaves for the second."""

@@ -16,6 +16,7 @@ from ..device import Device
 from ..tuning import fused as tuning
 from ..tuning.warp import LOW_OPTIMISATION_FROM
 from . import direct, expressions, places, values
+from .branch import Branch, longest_branch
 from .calls import Site
 from .coverage import Routine, describe, routine_for, routine_name
 from .demands import Demands
@@ -80,17 +81,18 @@ class Program:
         self._results: dict[Node, Sequence[Value]] = {}  # of each call, with the code last
         self._factors: dict[Node, Sequence[Value]] = {}  # of each matrix that has an LU
         self._tiled: set[int] = set()
-        self._load([x for x in nodes if x.kind in ("input", "scalar")], repeated)
-        uses = Counter([*graph.outputs, *(x for node in nodes for x in node.operands)])
+        self._added: set[Node] = set()
+        self._outputs = graph.outputs
+        self._uses = Counter([*graph.outputs, *(x for node in nodes for x in node.operands)])
+        branch = longest_branch(graph)
+        inside = {*branch.inside} if branch else set()
+        inputs = [x for x in nodes if x.kind in ("input", "scalar")]
+        self._load([x for x in inputs if x not in inside or math.prod(x.shape) > 1], repeated)
         for node in nodes:
-            if node.kind == "call":
-                self._results[node] = self._call(node)
-                continue
-            value = self._value(node)
-            self._values[node] = self._writer.reusable(value) if uses[node] > 1 else value
-            for position, output in enumerate(graph.outputs):
-                if output is node:
-                    self._store(position, self._values[node])
+            if branch and node in branch.choices and node not in self._values:
+                self._branch(branch)
+            elif node not in inside:
+                self._add(node)
         self._statements = places.needed(self._writer.statements, set())
         self._offsets = places.offsets(self._statements)
         moved = [x for x in nodes if x.kind == "input" and x.params[0] not in repeated]
@@ -137,21 +139,59 @@ class Program:
             self._writer.lanes == 32 and bool(self._writer.configs),
         )
 
+    def _add(self, node: Node) -> None:
+        if node in self._added:
+            return
+        self._added.add(node)
+        if node.kind == "call":
+            self._results[node] = self._call(node)
+        else:
+            value = self._value(node)
+            self._keep(node, self._writer.reusable(value) if self._uses[node] > 1 else value)
+
+    def _keep(self, node: Node, value: Value) -> None:
+        self._values[node] = value
+        for position, output in enumerate(self._outputs):
+            if output is node:
+                self._store(position, value)
+
+    def _branch(self, branch: Branch) -> None:
+        choices, inside = branch
+        skipped = {*choices, *inside}
+        for node in graphs.ordered(choices):
+            if node not in skipped:
+                self._add(node)
+
+        def if_marked() -> list[Value]:
+            for node in inside:
+                if node.kind in ("input", "scalar") and node not in self._values:
+                    self._load_number(node)
+            for node in inside:
+                self._add(node)
+            return [values.where(*(self._values[x] for x in y.operands)) for y in choices]
+
+        usual = [values.broadcast(self._values[y.operands[2]], y.shape) for y in choices]
+        results = self._writer.branched(self._values[choices[0].operands[0]], if_marked, usual)
+        self._added.update(choices)
+        for node, value in zip(choices, results, strict=True):
+            self._keep(node, value)
+
+    def _load_number(self, node: Node) -> None:
+        (label,), kind = node.params, TYPES[node.dtype]
+        x = self._values[node] = self._writer.in_registers(f"input{label}", node.shape, node.dtype)
+        source = f"scalar<{label}, {kind}>()" if node.kind == "scalar" else f"input<{label}>()(0)"
+        self._writer.write([f"const {kind} input{label} = task.template {source};"], x)
+
     def _load(self, inputs: Sequence[Node], repeated: frozenset[int]) -> None:
         """Start every load before the first is waited for."""
         writer = self._writer
         for node in sorted(inputs, key=lambda x: x.params[0]):
-            (label,), kind = node.params, TYPES[node.dtype]
+            (label,) = node.params
             is_direct = label in repeated and writer.lanes <= tuning.MOST_LANES_FOR_DIRECT_READS
             if math.prod(node.shape) == 1:
-                x = writer.in_registers(f"input{label}", node.shape, node.dtype)
-                source = (
-                    f"scalar<{label}, {kind}>()"
-                    if node.kind == "scalar"
-                    else f"input<{label}>()(0)"
-                )
-                writer.write([f"const {kind} input{label} = task.template {source};"], x)
-            elif is_direct:
+                self._load_number(node)
+                continue
+            if is_direct:
                 x = writer.stored(node.shape, node.dtype, Global(f"input{label}"))
                 writer.write([f"const auto input{label} = task.template input<{label}>();"], x)
             else:

@@ -7,7 +7,7 @@ cheapest. With one lane there is nothing to choose, and no conversion but for ru
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
@@ -53,6 +53,7 @@ class Writer:
         self.configs: list[str] = []  # the lines that declare those of block kernels
         self._reads = _Reads()
         self._numbers = count()
+        self._converted: list[Value] = []  # those that have gained a tile, in order
 
     def name(self, stem: str) -> str:
         return f"{stem}{next(self._numbers)}"
@@ -130,6 +131,37 @@ class Writer:
         self.statements, body = outer, self.statements
         outer.append(Statement(lines, body=body, trips=math.prod(shape)))
 
+    def branched(
+        self, mark: Value, if_marked: Callable[[], Sequence[Value]], usual: Sequence[Value]
+    ) -> list[Value]:
+        """Compute the first values if any of the warp's problems has the mark, else the others."""
+        condition = mark.at((ZERO,) * len(mark.shape))
+        self.write([f"if (warp::ballot({condition})) {{"])
+        opening, targets = self.statements[-1], []
+        with self._block():
+            for x in if_marked():
+                axis = self._cheapest_axis(x, None)
+                declaration, target = self._declared(x.shape, x.dtype, axis)
+                opening.lines.insert(0, f"{declaration};")
+                targets.append((target, axis))
+                self._assign("", target, x, axis)
+        self.write(["} else {"])
+        with self._block():
+            for x, (target, axis) in zip(usual, targets, strict=True):
+                self._assign("", target, x, axis)
+        self.write(["}"])
+        return [target for target, _ in targets]
+
+    @contextmanager
+    def _block(self) -> Iterator[None]:
+        """The next statements may not run, so no later one may read the tiles that they fill."""
+        first, converted = len(self.statements), len(self._converted)
+        yield
+        while len(self._converted) > converted:
+            self._converted.pop().places.pop()
+        for statement in self.statements[first:]:
+            statement.lines = [f"  {line}" for line in statement.lines]
+
     # Computing
 
     def reusable(self, x: Value) -> Value:
@@ -139,22 +171,28 @@ class Writer:
 
     def computed(self, x: Value, reduction: Reduction | None = None) -> Value:
         """Put a value in registers. Axes that are reduced stay, with extent 1."""
-        shared_out = [axis for axis, n in enumerate(x.shape) if n > 1 and self.lanes > 1]
-        axis = None
-        if shared_out:
-            axis = min([*shared_out, None], key=lambda axis: self._price(x, axis, reduction))
+        axis = self._cheapest_axis(x, reduction)
         reduced = reduction.axes if reduction else ()
         shape = tuple(1 if own in reduced else n for own, n in enumerate(x.shape))
-        name, long_axes = self.name("v"), [own for own, n in enumerate(shape) if n > 1]
-        entry = name + "".join(f"[{{{own}}}]" for own in long_axes)
-        result = self.in_registers(entry, shape, x.dtype, axis if axis in long_axes else None)
-        extents = [self.slots(shape[own]) if own == axis else shape[own] for own in long_axes]
-        declaration = f"{TYPES[x.dtype]} {name}{''.join(f'[{n}]' for n in extents)}"
+        declaration, result = self._declared(shape, x.dtype, axis)
         if reduction:
             self._reduce(declaration, result, x, axis, reduction)
         else:
             self._assign(declaration, result, x, axis)
         return result
+
+    def _cheapest_axis(self, x: Value, reduction: Reduction | None) -> int | None:
+        shared_out = [axis for axis, n in enumerate(x.shape) if n > 1 and self.lanes > 1]
+        if not shared_out:
+            return None
+        return min([*shared_out, None], key=lambda axis: self._price(x, axis, reduction))
+
+    def _declared(self, shape: Shape, dtype: str, axis: int | None) -> tuple[str, Value]:
+        name, long_axes = self.name("v"), [own for own, n in enumerate(shape) if n > 1]
+        entry = name + "".join(f"[{{{own}}}]" for own in long_axes)
+        result = self.in_registers(entry, shape, dtype, axis if axis in long_axes else None)
+        extents = [self.slots(shape[own]) if own == axis else shape[own] for own in long_axes]
+        return f"{TYPES[dtype]} {name}{''.join(f'[{n}]' for n in extents)}", result
 
     def fragment(self, x: Value, axis: int | None) -> Value:
         """Copy a matrix to a `Fragment` by rows or by columns, or with None one for each lane."""
@@ -177,6 +215,7 @@ class Writer:
         place = self.copied(x, self.in_tile(x.shape, x.dtype))
         if x.places:
             x.places.append(place)
+            self._converted.append(x)
         return place
 
     def copied(self, x: Value, target: Value, prefix: Indices = ()) -> Shared:
@@ -261,7 +300,8 @@ class Writer:
         (index, loops), place = self._nest(x.shape, axis), result.places[0]
         assert isinstance(place, Registers)
         target, expression = _in_registers(place, index), x.at(index)
-        lines = [f"{declaration};", _unrolled(loops, f"{target} = {expression};")]
+        lines = [f"{declaration};"] * bool(declaration)
+        lines.append(_unrolled(loops, f"{target} = {expression};"))
         if declaration.endswith(f" {target}"):
             lines = [f"const {declaration} = {expression};"]
         self.write(lines, result, work=self.per_lane(x.shape, axis) * x.cost)

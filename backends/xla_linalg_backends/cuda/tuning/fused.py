@@ -28,6 +28,7 @@ FORCED_LANES: int | None = None
 
 LARGEST_VALUE_BYTES = 33280  # of one problem: the table of a 32x32 SVD's gaps, in complex128
 LARGEST_IN_MEMORY = 32  # the shorter side of a matrix that a program iterates on in shared memory
+LEAST_STEPS_OF_A_BRANCH = 40  # Fewer are computed whether or not a problem needs them.
 LONGEST_SORT = 32  # or scan. Both compare every pair of entries.
 MOST_LANES_FOR_DIRECT_READS = 4  # of an input that neighbours share. More would not be coalesced.
 # A sum of so many instructions stays a loop, which must then read its terms from shared memory.

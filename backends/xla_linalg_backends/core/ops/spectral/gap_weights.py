@@ -12,7 +12,7 @@ fails if these errors are not small beside its gradient.
 import math
 from typing import Any, NamedTuple
 
-from ...arrays import adjoint, at_least, device_of, is_complex, overwrite_marked, taxicab
+from ...arrays import adjoint, at_least, is_complex, overwrite_marked, taxicab
 from ...backend import Backend
 from ...derivative import constant
 from ...dtypes import real_of
@@ -24,11 +24,13 @@ from ..declaring import generated
 from .pairs import (
     close_pairs,
     gaps_of,
+    in_first_rows,
     inverse_gaps,
     is_close,
     is_unresolved,
     largest,
     sums_of,
+    twice,
     without_term,
 )
 
@@ -54,27 +56,29 @@ class Evidence(NamedTuple):
 
 
 def _weights(backend: Backend, *arguments: Any) -> Outcome:
-    """Where values can be read, only the matrices that have a close pair are examined."""
+    """Only the matrices that have a close pair are examined."""
     xp, known, uses_values = backend.xp, Evidence(*arguments[:-1]), arguments[-1]
     values, (*batch, rows, _) = known.values, known.numerators.shape
     own = without_term(xp, values, rows, is_complex(xp, known.numerators))
+    close = close_pairs(xp, values, xp.maximum(taxicab(xp, values), known.scales), rows)
+    chosen, usual = xp.any(close, axis=(-2, -1)), inverse_gaps(xp, values, own)
 
     def weigh(select: Select) -> tuple[Array, Array]:
         return _weigh_terms(backend, Evidence(*map(select, known)), own, uses_values)
 
     batches = ([*x.shape[: -len(core)]] for x, core in zip(known, _SHAPES.operands, strict=True))
     if batch and backend.can_read(values) and all(other == batch for other in batches):
-        close = close_pairs(xp, values, xp.maximum(taxicab(xp, values), known.scales), rows)
-        chosen = xp.any(close, axis=(-2, -1))
-        usual = inverse_gaps(xp, values, own), xp.zeros_like(chosen, dtype=xp.int32)
-        weights, codes = overwrite_marked(xp, chosen, usual, weigh)
-    else:
-        weights, codes = _weigh_terms(backend, known, own, uses_values)
-    return (weights,), codes
+        no_codes = xp.zeros_like(chosen, dtype=xp.int32)
+        weights, codes = overwrite_marked(xp, chosen, (usual, no_codes), weigh)
+        return (weights,), codes
+    # A generated kernel skips what only the marked matrices of a `where` need.
+    marks = chosen[..., None, None]
+    weights, codes = _weigh_terms(backend, known, own, uses_values, marks)
+    return (xp.where(marks, weights, usual),), xp.where(chosen, codes, 0)
 
 
 def _weigh_terms(
-    backend: Backend, known: Evidence, own: Array, uses_values: bool
+    backend: Backend, known: Evidence, own: Array, uses_values: bool, marks: Array = None
 ) -> tuple[Array, Array]:
     xp, rows, limits = backend.xp, own.shape[-2], backend.xp.finfo(known.scales.dtype)
     eps, tiny, tolerance = limits.eps, limits.smallest_normal, 2 * limits.eps**0.25
@@ -101,11 +105,16 @@ def _weigh_terms(
     errors = xp.where(close, xp.where(dropped, if_dropped, if_kept), 0)
     errors = xp.where(unresolved, errors / tolerance, errors / _RESOLVED_TOLERANCE)
     terms = xp.where(dropped, 0, terms)
-    unit = at_least(xp, xp.maximum(largest(xp, terms), steepest), tiny)
-    of_errors, of_terms, of_slopes = (
-        xp.sum(xp.square(x / unit), axis=(-2, -1)) for x in (errors, terms, slopes)
-    )
-    codes = xp.astype(of_errors > of_terms + of_slopes, xp.int32)
+    # The signed root of terms^2 - errors^2, so that a large matrix stores one table for both.
+    margins = xp.sqrt(xp.abs(terms - errors)) * xp.sqrt(terms + errors)
+    margins = xp.where(terms < errors, -margins, margins)
+    if marks is not None:  # A large matrix takes several kernels, and the longest ends here.
+        margins, dropped = xp.where(marks, margins, 0), xp.where(marks, dropped, False)
+    unit = at_least(xp, xp.maximum(largest(xp, margins), steepest), tiny)
+    margins = margins / unit
+    of_margins = xp.sum(margins * xp.abs(margins), axis=(-2, -1))
+    of_slopes = xp.sum(xp.square(slopes / unit), axis=(-2, -1))
+    codes = xp.astype(of_margins + of_slopes < 0, xp.int32)
     return nan_where_failed(backend, xp.where(dropped, 0, 1 / gaps), codes), codes
 
 
@@ -113,8 +122,9 @@ def _for_all_rows(xp: Any, square: Array, rows: int) -> Array:
     """Extend what is known of each pair of vectors to the further rows of the SVD's table."""
     if rows == square.shape[-1]:
         return square
-    parts = [square, square, xp.linalg.diagonal(square)[..., None, :]]
-    return xp.concat(parts, axis=-2)[..., :rows, :]
+    if rows == 2 * square.shape[-1]:
+        return twice(xp, square)
+    return xp.concat([square, square, xp.linalg.diagonal(square)[..., None, :]], axis=-2)
 
 
 def _cancelled(eps: float) -> float:
@@ -157,7 +167,7 @@ def _hidden_terms(
         coupling = xp.abs(known.projected + adjoint(xp, known.projected))
         diagonal = xp.linalg.diagonal(known.projected)
         if rows > n:
-            coupling = xp.concat([coupling, xp.zeros_like(size[..., n:, :])], axis=-2)
+            coupling = xp.where(in_first_rows(xp, size, n), _for_all_rows(xp, coupling, rows), 0)
         diagonal_sums = sums_of(xp, xp.abs(diagonal), rows)
         spread = xp.abs(gaps_of(xp, diagonal, rows)) + eps * diagonal_sums
         ratio = xp.where(spread > 0, (hidden + eps * slopes) / (2 * spread), math.inf)
@@ -169,7 +179,7 @@ def _hidden_terms(
             moduli = xp.abs(known.values)[..., None, :]
             of_values = apart * xp.maximum(moduli, largest(xp, moduli) * _LEAST_SCALE)
             unseen = coupling + diagonal_sums + of_values < size * _cancelled(eps)
-            unseen = unseen & (xp.arange(rows, device=device_of(size)) < n)[:, None]
+            unseen = unseen & in_first_rows(xp, size, n)
             hidden = xp.where(unseen, 0, hidden)
         # If no vector has a gradient, f is zero. If only this pair has none, either the loss leaves
         # it out or f has a root there, as powers, logarithms and most functions do at 0 or 1.

@@ -23,10 +23,24 @@ def largest(xp: Any, x: Array) -> Array:
 
 def _as_rows(xp: Any, x: Array, rows: int, sign: int) -> Array:
     """Spread a quantity of each value over the rows of a table, as a column."""
-    if rows > x.shape[-1]:
-        zero = [xp.zeros_like(x[..., :1])] if rows > 2 * x.shape[-1] else []
-        x = xp.concat([x, sign * x, *zero], axis=-1)
-    return x[..., None]
+    n = x.shape[-1]
+    if rows == n:
+        return x[..., None]
+    if rows > 2 * n:
+        return xp.concat([x, sign * x, xp.zeros_like(x[..., :1])], axis=-1)[..., None]
+    column = twice(xp, x[..., None])
+    return column if sign > 0 else xp.where(in_first_rows(xp, column, n), column, -column)
+
+
+def twice(xp: Any, x: Array) -> Array:
+    """Stack a matrix on itself. Unlike a concatenation, a generated kernel reads it in place."""
+    *batch, rows, columns = x.shape
+    both = xp.broadcast_to(x[..., None, :, :], (*batch, 2, rows, columns))
+    return xp.reshape(both, (*batch, 2 * rows, columns))
+
+
+def in_first_rows(xp: Any, table: Array, n: int) -> Array:
+    return (xp.arange(table.shape[-2], device=device_of(table)) < n)[:, None]
 
 
 def gaps_of(xp: Any, values: Array, rows: int) -> Array:
@@ -65,7 +79,7 @@ def close_pairs(xp: Any, values: Array, extent: Array, rows: int) -> Array:
         return is_close(xp, widths, extent) & ~without_term(xp, values, rows, True)
     widths = xp.diff(values)
     if rows > values.shape[-1]:
-        widths = xp.concat([widths, values], axis=-1)
+        widths = xp.concat([widths, values[..., :1], values[..., -1:]], axis=-1)
     return is_close(xp, xp.abs(widths)[..., None, :], extent)
 
 

@@ -1,0 +1,47 @@
+"""Finds the work that only the marked problems of a `where` need.
+
+A warp skips it if none of its problems has a mark.
+"""
+
+import math
+from collections import defaultdict
+from typing import NamedTuple
+
+from ...fusion.graph import Graph, Node, ordered
+from ...fusion.loops import viewed
+from ...fusion.partition import only_moves
+from ..tuning import fused as tuning
+
+
+class Branch(NamedTuple):
+    choices: list[Node]  # Each is a `where` on the same mark, and none depends on another.
+    inside: list[Node]  # what only their marked operands need, in order
+
+
+def longest_branch(graph: Graph) -> Branch | None:
+    """Return None unless it spares enough steps."""
+    nodes = graph.nodes()
+    by_mark: dict[Node, list[Node]] = defaultdict(list)
+    for x in nodes:
+        if x.kind == "elementwise" and x.name == "where":
+            mark = viewed(x.operands[0])
+            if math.prod(mark.shape) == 1:
+                by_mark[mark].append(x)
+    branches = [_branch(graph, nodes, choices) for choices in by_mark.values()]
+    longest = max(branches, key=_steps, default=None)
+    return longest if longest and _steps(longest) >= tuning.LEAST_STEPS_OF_A_BRANCH else None
+
+
+def _steps(branch: Branch) -> int:
+    return sum(x.kind != "input" and not only_moves(x) for x in branch.inside)
+
+
+def _branch(graph: Graph, nodes: list[Node], choices: list[Node]) -> Branch:
+    earlier = {*ordered([x for choice in choices for x in choice.operands])}
+    choices = [x for x in choices if x not in earlier]
+    # Routines share their factors with later ones, so they stay outside.
+    outside = {*graph.outputs, *(x for x in nodes if x.kind == "call" and x.name != "matmul")}
+    for x in reversed(nodes):
+        if x in outside:
+            outside.update(x.operands[::2] if x in choices else x.operands)
+    return Branch(choices, [x for x in nodes if x not in outside])
