@@ -45,6 +45,10 @@ def cases(*on_host, on_gpu):
     )
 
 
+def has_a_branch(launch):
+    return "if (warp::ballot(" in launch.source.text("cuda")
+
+
 def generated(target, operation, arrays, options=(), ulps=4):
     """Return the kernels' first output, once all agree with those of the portable rule."""
     found, codes = BACKEND.run(operation, *arrays, options=options)
@@ -63,6 +67,7 @@ def generated(target, operation, arrays, options=(), ulps=4):
     cases(
         ("float32", 7, 3, (True,)),
         ("float32", 33, 33, (True,)),
+        ("float32", 66, 33, (True,)),
         on_gpu=[
             ("float32", 3, 3, (True,)),
             ("float32", 8, 4, (False,)),
@@ -76,6 +81,7 @@ def generated(target, operation, arrays, options=(), ulps=4):
 def test_it_agrees_with_the_portable_rule(target, dtype, rows, n, options):
     arrays = [target.put(x) for x in operands(rows, n, dtype)]
     weights = generated(target, GAP_WEIGHTS, arrays, options)
+    assert any(map(has_a_branch, target.launched))
     pair = weights[:, 0, 1]
     assert all(kind.any() for kind in (pair.isnan(), pair == 0, pair > 0))
 
@@ -141,6 +147,21 @@ def test_the_quotients_by_sums(target, dtype, n):
 
 def assert_one_backward_launch(target):
     assert sum("backward" in launch.source.entry for launch in target.launched) == 1
+
+
+@pytest.mark.parametrize(("target", "n"), cases((17,), on_gpu=[(3,), (32,)]), indirect=["target"])
+def test_a_matrix_without_close_values_skips_the_rule(target, n):
+    """Only the first matrix has a repeated value, and the loss ignores how its vectors rotate."""
+    values = np.tile(np.arange(n, 0.0, -1), (40, 1))
+    values[0, -1] = values[0, -2]
+    x = target.put((values[..., None] * np.eye(n)).astype("float32")).requires_grad_()
+    u, s, _ = linalg.svd(x)
+    (gradient,) = torch.autograd.grad((u[..., 0].sum(-1) ** 2 + s.sum(-1)).sum(), x)
+    assert_one_backward_launch(target)
+    assert has_a_branch(target.launched[-1])
+    expected, rest = np.tile(np.eye(n), (40, 1, 1)), values[:, 1:]
+    expected[:, 1:, 0], expected[:, 0, 1:] = (2 * y / (n**2 - rest**2) for y in (n, rest))
+    np.testing.assert_allclose(target.get(gradient), expected, atol=16 * eps("float32"))
 
 
 @on_kernels

@@ -12,6 +12,8 @@ from ...fusion.loops import viewed
 from ...fusion.partition import only_moves
 from ..tuning import fused as tuning
 
+_NUMBERS = ("constant", "scalar")
+
 
 class Branch(NamedTuple):
     choices: list[Node]  # Each is a `where` on the same mark, and none depends on another.
@@ -27,9 +29,14 @@ def longest_branch(graph: Graph) -> Branch | None:
             mark = viewed(x.operands[0])
             if math.prod(mark.shape) == 1:
                 by_mark[mark].append(x)
-    branches = [_branch(graph, nodes, choices) for choices in by_mark.values()]
+    branches = [_branch(graph, nodes, x) for mark, x in by_mark.items() if _may_be_rare(mark, x)]
     longest = max(branches, key=_steps, default=None)
     return longest if longest and _steps(longest) >= tuning.LEAST_STEPS_OF_A_BRANCH else None
+
+
+def _may_be_rare(mark: Node, choices: list[Node]) -> bool:
+    """A kernel that finds a mark only to put a constant elsewhere masks the odd failure."""
+    return mark.kind == "input" or any(viewed(x.operands[2]).kind not in _NUMBERS for x in choices)
 
 
 def _steps(branch: Branch) -> int:

@@ -168,6 +168,8 @@ class Program:
                     self._load_number(node)
             for node in inside:
                 self._add(node)
+            if self._writer.lanes == 32:  # The warp's only problem has the mark.
+                return [values.broadcast(self._values[y.operands[1]], y.shape) for y in choices]
             return [values.where(*(self._values[x] for x in y.operands)) for y in choices]
 
         usual = [values.broadcast(self._values[y.operands[2]], y.shape) for y in choices]

@@ -60,6 +60,9 @@ def _weights(backend: Backend, *arguments: Any) -> Outcome:
     xp, known, uses_values = backend.xp, Evidence(*arguments[:-1]), arguments[-1]
     values, (*batch, rows, _) = known.values, known.numerators.shape
     own = without_term(xp, values, rows, is_complex(xp, known.numerators))
+    if values.shape[-1] < 2:  # No kernel takes the empty list of its neighbours' gaps.
+        weights, codes = _weigh_terms(backend, known, own, uses_values)
+        return (weights,), codes
     close = close_pairs(xp, values, xp.maximum(taxicab(xp, values), known.scales), rows)
     chosen, usual = xp.any(close, axis=(-2, -1)), inverse_gaps(xp, values, own)
 
