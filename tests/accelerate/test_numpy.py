@@ -3,6 +3,7 @@
 import copyreg
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 
 import cloudpickle
 import dask.array as da
@@ -16,7 +17,7 @@ from xla_linalg._accelerate import _wins
 from xla_linalg_backends import registry
 from xla_linalg_backends.numpy import BACKEND
 
-from .comparison import check, operands
+from .comparison import check, operands, outcome
 
 pytestmark = pytest.mark.usefixtures("any_size")
 
@@ -52,6 +53,8 @@ def names():
         ("linalg.qr(tall, 'raw')", "geqrf"),
         ("linalg.svd(low, hermitian=True)", "eigh"),
         ("linalg.pinv(p, hermitian=True)", "eigh matmul"),
+        ("linalg.pinv(tall.astype('>f8'))", "pinv"),
+        ("linalg.pinv(tall.astype('>c8'))", "pinv"),
         ("linalg.pinv(tall.tolist())", "svd matmul"),
         ("linalg.pinv(tall, np.full(5, 0.5))", "svd matmul"),
         ("linalg.pinv((tall * [1, 1, 1e-9]).astype('float32'))", "pinv"),
@@ -97,6 +100,12 @@ def test_numpys_errstate_applies(names, error, size):
         np.matmul(x, x)
 
 
+def test_an_overflow_in_pinv_warns(names):
+    expected = outcome("linalg.pinv(1e-310 * a)", names)[1]
+    with accelerate("numpy"):
+        assert outcome("linalg.pinv(1e-310 * a)", names)[1] == expected != []
+
+
 def test_our_errstate_applies(names):
     with accelerate("numpy"), errstate("nan"):
         inverse = np.linalg.inv(spoiled(names["a"], 0))
@@ -136,6 +145,18 @@ def test_dask_still_recognises_numpys_functions(expression):
     with accelerate("numpy"):
         lazy = eval(expression, {"np": np, "a": a, "x": da.from_array(a, chunks=2)})
         np.testing.assert_allclose(lazy.compute(), a @ a)
+
+
+@pytest.mark.slow
+def test_numpy_code_under_torch_compile_stays_with_torch(names):
+    def step(a):
+        return np.matmul(np.linalg.pinv(a), np.linalg.inv(a))
+
+    compiled = import_module("torch").compile(step, backend="eager", fullgraph=True)
+    with accelerate("numpy") as served:
+        found = compiled(names["a"])
+    np.testing.assert_allclose(found, step(names["a"]), atol=1e-12)
+    assert not served.calls
 
 
 def test_our_own_fallbacks_reach_numpy(names, monkeypatch):

@@ -128,10 +128,13 @@ def gufunc_gate(function: "Function", least_bytes: int) -> Callable[..., Any]:
     classes, original, counts = function.target.classes, function.original, function.counts
     maybe_guarded, maybe_chosen = reentrancy.maybe_guarded, errstate.state.maybe_set
     switches, other_calls = _wins.SWITCHES, gate(function, least_bytes, True)
+    is_compiling = function.target.is_compiling
 
     @lru_cache(1024)
     def reason_for(*shapes: Shape) -> int:
         arrays = [np.broadcast_to(0.0, shape) for shape in shapes]
+        if sum(x.nbytes for x in arrays) < least_bytes:  # This spares loading the adapter.
+            return 1
         backend: Any = registry.find(np.ndarray)
         try:
             reason = _wins.why_not("numpy", backend, function.name, arrays, arrays, {})
@@ -140,7 +143,7 @@ def gufunc_gate(function: "Function", least_bytes: int) -> Callable[..., Any]:
         return REASONS.index(reason) if reason in REASONS else -1
 
     def call(a: Any, /, *b: Any, signature: Any = None, **kwargs: Any) -> Any:
-        if signature is None:
+        if signature is None or is_compiling():
             return original(a, *b, **kwargs)
         reason = -1
         is_usual = switches.is_quick and not (kwargs or maybe_chosen() or maybe_guarded())
