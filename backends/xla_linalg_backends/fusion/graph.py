@@ -62,6 +62,14 @@ PREDICATES = names(
     "logical_or logical_xor not_equal signbit"
 )
 REDUCTIONS = names("all any argmax argmin max min prod sum")
+COMBINED_BY = {  # the elementwise function that a reduction repeats
+    "all": "logical_and",
+    "any": "logical_or",
+    "max": "maximum",
+    "min": "minimum",
+    "prod": "multiply",
+    "sum": "add",
+}
 # Complex numbers have no order, and these need one.
 ORDERED = names(
     "argmax argmin argsort greater greater_equal less less_equal max maximum min minimum sort"

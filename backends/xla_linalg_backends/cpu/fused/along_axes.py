@@ -5,18 +5,10 @@ import math
 import numpy as np
 
 from ...core.dtypes import ITEM_BYTES
+from ...fusion.graph import COMBINED_BY
 from .contractions import total
 from .elementwise import apply, astype, where
 from .steps import Steps, Value, chosen, joined, moved_as
-
-_COMBINED_BY = {
-    "all": "logical_and",
-    "any": "logical_or",
-    "max": "maximum",
-    "min": "minimum",
-    "prod": "multiply",
-    "sum": "add",
-}
 
 
 def reduced(steps: Steps, name: str, x: Value) -> Value:
@@ -26,7 +18,7 @@ def reduced(steps: Steps, name: str, x: Value) -> Value:
         return _place_of(steps, name.removeprefix("arg"), x)
     while half := x.shape[-1] // 2:
         first, second = x.at(..., slice(0, 2 * half, 2)), x.at(..., slice(1, 2 * half, 2))
-        pairs = apply(steps, _COMBINED_BY[name], first, second)
+        pairs = apply(steps, COMBINED_BY[name], first, second)
         x = joined([pairs, x.at(..., slice(2 * half, None))], -1)
     return x.at(..., 0)
 
@@ -43,7 +35,7 @@ def _place_of(steps: Steps, name: str, x: Value) -> Value:
 def scanned(steps: Steps, name: str, x: Value) -> Value:
     totals = [x.at(..., slice(1))]
     for k in range(1, x.shape[-1]):
-        totals.append(apply(steps, _COMBINED_BY[name], totals[-1], x.at(..., slice(k, k + 1))))
+        totals.append(apply(steps, COMBINED_BY[name], totals[-1], x.at(..., slice(k, k + 1))))
     return joined(totals, -1)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...core.types import Axes
-from ...fusion.graph import Node
+from ...fusion.graph import COMBINED_BY, Node
 from . import values
 from .values import (
     TYPES,
@@ -31,14 +31,6 @@ _COSTS = {
 }
 _ORDERS = {name: name for name in ("greater", "greater_equal", "less", "less_equal")}
 _ORDERS |= {"maximum": "greater", "minimum": "less"}
-_COMBINED_BY = {
-    "all": "logical_and",
-    "any": "logical_or",
-    "max": "maximum",
-    "min": "minimum",
-    "prod": "multiply",
-    "sum": "add",
-}
 
 
 def value_of(writer: Writer, node: Node, operands: Sequence[Value]) -> Value:
@@ -121,7 +113,7 @@ def reduced(
     writer: Writer, name: str, x: Value, axes: Axes, only_where: Value | None = None
 ) -> Value:
     """The axes stay, with extent 1."""
-    function, start = f"xp::{_COMBINED_BY[name]}", literal(_start(name, x.dtype), x.dtype)
+    function, start = f"xp::{COMBINED_BY[name]}", literal(_start(name, x.dtype), x.dtype)
     return writer.computed(x, Reduction(axes, function, start, function, only_where))
 
 
