@@ -49,54 +49,32 @@ struct Factors {
     info = max(info, Group::maximum(check.severity));
   }
 
-  // Collective. Solves with U, for right-hand sides whose rows lie as those of the factors do, in
-  // any order. The solution's rows are in order.
-  template <int Columns>
-  INLINE auto sweep_back(Fragment<T, N, Columns, Group> b) const {
+  // Collective. Solves with one triangle, for right-hand sides whose rows lie as those of the
+  // factors do. Unless `InOrder`, that may be any order. The solution's rows are in order.
+  template <int Kind, bool Forward, bool InOrder, bool Conjugated = false, int Columns>
+  INLINE auto sweep(Fragment<T, N, Columns, Group> b) const {
     auto x = b;
 #pragma unroll
-    for (int k = N - 1; k >= 0; --k) {
-      const int slot = k / Group::size;
-      const auto is_row_k = [&](int r) { return Group::size == 1 ? r == k : positions[r] == k; };
+    for (int step = 0; step < N * (Kind != Sweep::none); ++step) {
+      const int k = Forward ? step : N - 1 - step, slot = k / Group::size;
+      const auto is_row_k = [&](int r) { return InOrder ? r == slot : positions[r] == k; };
       bool mine = false;
       b.slots_from(0, [&](int r) { mine |= is_row_k(r); });
-      const int owner = Group::size == 1 ? k : Group::first(mine);
+      const int owner = InOrder ? k : Group::first(mine);
       b.columns.each_from(0, [&](int j) {
         T solved{};
         b.slots_from(0, [&](int r) {
-          solved = choose(r == 0 || is_row_k(r), divisors[r].divide(b.at[r][j]), solved);
+          const T quotient = divisors[r].conjugated_if(Conjugated).divide(b.at[r][j]);
+          solved =
+              choose(r == 0 || is_row_k(r), Kind == Sweep::unit ? b.at[r][j] : quotient, solved);
         });
-        solved = Group::broadcast(solved, owner);
+        if (!InOrder || step < N - 1) solved = Group::broadcast(solved, owner);
         x.at[slot][j] = choose(Group::rank() == k % Group::size, solved, x.at[slot][j]);
         b.slots_from(
             0, [&](int r) { b.at[r][j] = subtract_product(b.at[r][j], matrix.at[r][k], solved); });
       });
     }
     return x;
-  }
-
-  // Collective. Solves with one triangle whose rows are in order. A solved row is left alone.
-  template <int Kind, bool Forward, bool Conjugated = false, int Columns>
-  INLINE void sweep_in_place(Fragment<T, N, Columns, Group>& b) const {
-    const auto unknown = [&](int r, int j) {
-      if constexpr (Kind == Sweep::general) {
-        return divisors[r].conjugated_if(Conjugated).divide(b.at[r][j]);
-      } else {
-        return b.at[r][j];
-      }
-    };
-#pragma unroll
-    for (int step = 0; step < (N - 1) * (Kind != Sweep::none); ++step) {
-      const int k = Forward ? step : N - 1 - step;
-      b.columns.each_from(0, [&](int j) {
-        const T solved = Group::broadcast(unknown(k / Group::size, j), k % Group::size);
-        b.slots_from(0, [&](int r) {
-          if (Forward ? Group::global_index(r) > k : Group::global_index(r) < k)
-            b.at[r][j] = subtract_product(b.at[r][j], matrix.at[r][k], solved);
-        });
-      });
-    }
-    b.each_index([&](int r, int j) { b.at[r][j] = unknown(r, j); });
   }
 
   // These let `substitute` read the factors of a single thread.
@@ -135,8 +113,8 @@ INLINE Factors<T, N, Group> triangular_factors(const Fragment<T, N, N, Group, Ki
 // Collective. Solves with factors from the caller for a few right-hand sides.
 template <class Sweeps, class T, int N, class Group, int Columns>
 INLINE auto solve_by_rows(const Factors<T, N, Group>& factors, Fragment<T, N, Columns, Group> x) {
-  factors.template sweep_in_place<Sweeps::forward, true>(x);
-  factors.template sweep_in_place<Sweeps::backward, false, Sweeps::conjugate_backward>(x);
+  x = factors.template sweep<Sweeps::forward, true, true>(x);
+  x = factors.template sweep<Sweeps::backward, false, true, Sweeps::conjugate_backward>(x);
   x.set_nan_if(factors.info != 0);
   return x;
 }

@@ -329,7 +329,7 @@ INLINE Checked<Fragment<T, N, Columns, Group>> solve(
   const auto lu = lu_factor(a, b);
   Fragment<T, N, Columns, Group> x;
   x.each_index([&](int r, int j) { x.at[r][j] = lu.matrix.at[r][N + j]; });
-  x = lu.sweep_back(x);
+  x = lu.template sweep<Sweep::general, false, Group::size == 1>(x);
   x.set_nan_if(lu.info != 0);
   return {x, lu.info};
 }
