@@ -179,35 +179,17 @@ def _slots(
     ends = np.searchsorted(last_read[order], np.arange(len(steps) + 1)).tolist()
     by_last_read = order.tolist()
     offsets, free, size = [-1] * len(homes), (list[int](), list[int]()), 0
-    widths, overwritten = np.frombuffer(bytes(is_wide), bool), set[int]()
     for place, step in enumerate(steps):
-        if step.in_place:
-            for label, old in _overwrites(step, homes, widths, last_read, place):
-                offsets[label] = offsets[old]
-                overwritten.add(old)
         for label in step.writes[homes[step.writes] == step.writes].tolist():
-            if offsets[label] >= 0:  # It overwrites an operand, or is the state of a loop.
+            if offsets[label] >= 0:  # It is the state of a loop.
                 continue
             if pool := free[is_wide[label]]:
                 offsets[label] = pool.pop()
             else:
                 offsets[label], size = size, size + block * (4 << is_wide[label])
         for label in by_last_read[ends[place] : ends[place + 1]]:
-            if label not in overwritten:
-                free[is_wide[label]].append(offsets[label])
+            free[is_wide[label]].append(offsets[label])
     return np.array(offsets, np.int32)[homes], size
-
-
-def _overwrites(
-    step: Step, homes: Labels, is_wide: NDArray[np.bool_], last_read: Labels, place: int
-) -> Iterator[tuple[int, int]]:
-    """Pair results with operands of their width that nothing else reads, now or later."""
-    reads, columns = homes[step.reads], min(step.writes.shape[1], step.reads.shape[1])
-    new, old = step.writes[:, :columns], reads[:, :columns]
-    suits = (last_read[old] == place) & (homes[new] == new) & (is_wide[new] == is_wide[old])
-    if suits.any():
-        suits &= np.bincount(reads.reshape(-1))[old] == 1
-    return zip(new[suits].tolist(), old[suits].tolist(), strict=True)
 
 
 def _table(step: Step, slots: Labels) -> Labels:

@@ -104,5 +104,4 @@ def _blocks(y: Value, start: Value, a: Factor, b: Factor) -> Iterator[Step]:
             for x in (writes.swapaxes(2, 3), starts.swapaxes(2, 3), terms)
         )
         reads, arguments = np.concatenate([starts, terms], 1), tuple(1 - 2 * x for x in signs)
-        own = f"{name}_{height}x{width}"
-        yield Step(own, real_of(y.dtype), writes, reads, arguments, in_place=True)
+        yield Step(f"{name}_{height}x{width}", real_of(y.dtype), writes, reads, arguments)

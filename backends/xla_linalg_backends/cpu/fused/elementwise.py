@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.dtypes import INTEGERS, ITEM_BYTES, real_of
+from ...core.dtypes import INTEGERS, real_of
 from ...fusion.graph import PREDICATES, names
 from .steps import Labels, Step, Steps, Value, held_as, moved_as, of_parts, parts_of, table
 
@@ -62,9 +62,9 @@ def instruction(steps: Steps, name: str, dtype: str, result: str, *operands: Val
         _, first, places = np.unique(_keys(reads), return_index=True, return_inverse=True)
         reads, places = (reads[first], places) if len(first) < len(reads) else (reads, _ALL)
     y = steps.new((len(reads),), result)
-    time = _FUNCTION_NANOSECONDS * (not is_quick)
-    in_place = dtype in ITEM_BYTES and not name.startswith("to_")
-    steps.steps.append(Step(name, dtype, y.labels, reads, nanoseconds=time, in_place=in_place))
+    steps.steps.append(
+        Step(name, dtype, y.labels, reads, nanoseconds=_FUNCTION_NANOSECONDS * (not is_quick))
+    )
     if name == "subtract" and len(reads) >= _LEAST_ROWS_COMPARED:
         _, first, twins = np.unique(_keys(np.sort(reads)), return_index=True, return_inverse=True)
         if len(first) < len(reads):

@@ -42,8 +42,7 @@ class Factors:
         rows = steps.new((*batch, n, parts + 3), real)
         numbers = steps.new((*batch, 2 * parts + 1), real)
         time = pack_nanoseconds(Call("det", a.dtype, (), {"n": n}, 0, 1, 1, 0), 0) / 2
-        results = self._matrix, rows, numbers
-        self._info = write_call(steps, job, batch, [a], results, time, in_place=True)
+        self._info = write_call(steps, job, batch, [a], [self._matrix, rows, numbers], time)
         self._inverses = Value(rows.labels[..., :parts, 0], a.dtype)
         self._scales, self._origins, self._positions = (rows.at(..., k) for k in (-3, -2, -1))
         self._det = Value(numbers.labels[..., :parts, 0], a.dtype)

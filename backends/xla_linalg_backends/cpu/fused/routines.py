@@ -71,7 +71,6 @@ def write_call(
     operands: Sequence[Value],
     results: Sequence[Value],
     nanoseconds: float,
-    in_place: bool = False,
 ) -> Value:
     """The job is for one matrix in C order, and the time for one pack. Return the codes."""
     rows, codes, dtype = math.prod(batch), steps.new(batch, "int32"), operands[0].dtype
@@ -94,6 +93,7 @@ def write_call(
         integers(results),
     )
     nanoseconds *= 2 if moved_as(dtype) == "float32" else 4
-    details = {"site": site, "nanoseconds": nanoseconds, "in_place": in_place}
-    steps.write("call", dtype, rows, [*results, codes], operands, **details)
+    steps.write(
+        "call", dtype, rows, [*results, codes], operands, site=site, nanoseconds=nanoseconds
+    )
     return codes

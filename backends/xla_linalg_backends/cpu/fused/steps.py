@@ -101,7 +101,6 @@ class Step(NamedTuple):
     site: Site | None = None  # of a call
     nanoseconds: float = 0  # for each row and block, beyond the time to reach its slots
     loop: Sequence["Step"] = ()  # what takes its place once the slots are handed out
-    in_place: bool = False  # whether a row's k-th result may overwrite the k-th slot that it reads
 
     def only(self, rows: Any) -> "Step":
         words = None if self.words is None else self.words[rows]
