@@ -125,7 +125,7 @@ def test_matrix_power(target, dtype, n, power):
     ratios.assert_small(ratios.norm(result - expected) / (n * max(1, abs(power)) * eps(dtype)))
     launches = {-5: 4, -1: 1, 0: 0, 1: 0, 2: 1, 6: 3, 7: 4}[power]
     if n == 4 and target.device == "cuda":
-        launches = 1  # A generated kernel does it all.
+        launches = int(power != 1)  # A generated kernel does all but a plain copy.
     if n == 33 and not target.is_simd:
         launches = 2 * (power < 0)
     assert len(target.launched) == launches * target.has_kernels
