@@ -46,7 +46,7 @@ SELECTION = {
     "fusion/test_kernels_routines.py::test_a_routine": [
         f"{HOST}-{case}" for case in ("lu-complex64-5-2", "svd-complex64-17-32")
     ],
-    "fusion/test_kernels_routines.py::test_mixed_units_keep_their_digits": [f"{HOST}-shared"],
+    "fusion/test_kernels_routines.py::test_mixed_units_keep_their_digits": [f"shared-{HOST}"],
     "fusion/test_kernels_elementwise.py::test_every_function": [f"{HOST}-int8"],
     "fusion/test_contract.py::test_a_sum_over_the_batch_has_the_same_bits_in_every_run": [HOST],
     "test_two_rows_a_lane.py::test_failures": [f"{HOST}-float32-33"],
