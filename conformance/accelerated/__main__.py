@@ -19,7 +19,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         description="Run other projects' tests under accelerate.",
     )
     parser.add_argument("--projects", nargs="+", choices=PROJECTS | PACKAGES, default=PROJECTS)
-    parser.add_argument("--quick", action="store_true", help="run a part of the linalg tests")
+    parser.add_argument("--quick", action="store_true", help="run a part of the tests")
     parser.add_argument(
         "--checkouts", type=Path, default=Path(), help="the folder with pyriemann/ and ssspy/"
     )

@@ -94,6 +94,14 @@ PROJECTS = {
 }
 # What CI has time for.
 QUICK = {
+    "sklearn": PROJECTS["sklearn"]._replace(
+        files=("decomposition/tests/test_pca.py", "mixture/tests/test_gaussian_mixture.py"),
+        selection="array_api and torch and float64",
+    ),
+    "scipy": PROJECTS["scipy"]._replace(
+        files=("spatial/tests/test__procrustes.py", "spatial/transform/tests/test_rotation.py"),
+        selection="procrustes or matrix or align or mean",
+    ),
     "numpy": PROJECTS["numpy"]._replace(
         files=("linalg/tests", "_core/tests/test_einsum.py"),
         selection="not (generalized or sums or sdot_bug or xerbla or thread or blas64)",

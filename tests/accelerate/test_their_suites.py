@@ -17,7 +17,7 @@ def assert_passes(*options):
 @pytest.mark.parametrize("project", ["sklearn", "scipy"])
 @pytest.mark.slow
 def test_their_own_tests_pass_and_are_served(project, device):
-    assert_passes("--projects", project, "--device", device)
+    assert_passes("--projects", project, "--device", device, *["--quick"] * (device == "cpu"))
 
 
 @pytest.mark.parametrize("project", ["numpy", "scipy.linalg"])

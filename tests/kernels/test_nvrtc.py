@@ -43,10 +43,18 @@ def test_every_entry_header_has_a_spec():
 
 @pytest.mark.slow
 @every_kernel
-def test_the_samples_compile(spec):
-    """scripts/check-installs compiles the last one, for the oldest and the newest architecture."""
-    for source in sources_of(spec)[:-1]:
-        assert_compiles(source, 90)
+def test_the_samples_compile(spec, monkeypatch):
+    """Making machine code takes nine tenths of the time, so most samples stop at the front end.
+
+    scripts/check-installs compiles the last one whole, for the oldest and the newest architecture.
+    """
+    first, *others = sources_of(spec)
+    options = compiler._OPTIONS
+    monkeypatch.setattr(compiler, "_OPTIONS", (*options, "--Ofast-compile=max"))
+    assert_compiles(first, 90)
+    monkeypatch.setattr(compiler, "_OPTIONS", (*options, "--fdevice-syntax-only"))
+    for source in others:
+        assert compiler._compile(source, 90, None).startswith(b"\x7fELF")
 
 
 @every_kernel

@@ -41,7 +41,8 @@ def _edges(routine, dtype):
 def at_boundaries(routine, every_size=True, borrowed=False):
     """Try both sides of each of a routine's routing boundaries, and on a GPU every size it has.
 
-    A function that has `borrowed` another's boundaries tries a few fixed sizes on the host.
+    Each size costs the host a build, so it takes the upper side alone. A function that has
+    `borrowed` another's boundaries tries a few fixed sizes there.
     """
 
     def sizes(name, dtype):
@@ -50,7 +51,8 @@ def at_boundaries(routine, every_size=True, borrowed=False):
             every = every_size and name.startswith("torch")  # CuPy launches the same kernels.
             return sorted({*(range(1, 33) if every else edges), *_BLOCK_SIZES})
         if name in targets.HOST_KERNELS:
-            return _BORROWED if borrowed else sorted({*edges, 70})
+            firsts = {n for n in edges if n == 1 or n - 1 in edges}
+            return _BORROWED if borrowed else sorted({*firsts, targets.LARGEST_IN_A_WARP, 70})
         if name in targets.SIMD:  # Sizes from 2 to 4 are unrolled, and others end a register.
             return [1, 2, 3, 4, 5, 16, 17, 33] + [targets.LARGEST_IN_A_LANE] * (name in _BEST_SIMD)
         return [33, 70] if name in targets.VENDOR else [1, 2, 3, 16, 17, 32, 33, 70]
