@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ..core.dtypes import ITEM_BYTES
 from ..core.types import Layout
 from . import extension
+from .job import indices
 
 
 class Vectors(NamedTuple):
@@ -21,14 +22,12 @@ class Vectors(NamedTuple):
 
 
 class _Vectors(ctypes.Structure):
-    _NAMES = "count", "length", "matrix_stride", "vector_stride", "entry_stride", "conjugated"
-    _fields_ = tuple((name, ctypes.c_int64) for name in _NAMES)
+    _fields_ = indices("count length matrix_stride vector_stride entry_stride conjugated")
 
 
 class _Job(ctypes.Structure):
     _fields_ = (
-        ("matrices", ctypes.c_int64),
-        ("by_real_part", ctypes.c_int64),
+        *indices("matrices by_real_part"),
         ("first", _Vectors),
         ("second", _Vectors),
         ("weights", ctypes.POINTER(ctypes.c_double)),

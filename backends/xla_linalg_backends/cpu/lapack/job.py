@@ -9,29 +9,23 @@ from ...core.dtypes import ITEM_BYTES, real_of
 from ...core.plan.operands import Operand
 from ...core.types import Layout, Shape
 from .. import extension
+from ..job import Axes, indices
 from .library import ROUTINES_AND_TRSV, Lapack, pool
 
 SOME_DECLINED, OUT_OF_MEMORY = 1, 2  # `Status` of native/lapack/entries.cpp
 BYTES = {**ITEM_BYTES, "int32": 4, "int64": 8}
 _MOST_ARRAYS = 7
 
-_Index = ctypes.c_int64
-_Axes = _Index * 64
-
-
-def _indices(names: str) -> list[tuple[str, type[_Index]]]:
-    return [(name, _Index) for name in names.split()]
-
 
 class _Input(ctypes.Structure):
     _fields_ = (
-        *_indices("rows columns row_stride column_stride conjugated is_floating"),
-        ("batch_bytes", _Axes),
+        *indices("rows columns row_stride column_stride conjugated is_floating"),
+        ("batch_bytes", Axes),
     )
 
 
 class _Output(ctypes.Structure):
-    _fields_ = _indices("bytes is_floating")
+    _fields_ = indices("bytes is_floating")
 
 
 class Job(ctypes.Structure):
@@ -39,14 +33,14 @@ class Job(ctypes.Structure):
 
     _fields_ = (
         ("routine", ctypes.c_char * 24),
-        *_indices("is_complex is_double widens count complete"),
-        *_indices("upper forward backward forward_adjoint backward_adjoint pivoted right adjoint"),
-        *_indices("with_slogdet logarithmic"),
+        *indices("is_complex is_double widens count complete"),
+        *indices("upper forward backward forward_adjoint backward_adjoint pivoted right adjoint"),
+        *indices("with_slogdet logarithmic"),
         ("tolerance", ctypes.c_double),
         ("library", ctypes.c_size_t * len(ROUTINES_AND_TRSV)),
         ("pool", ctypes.c_size_t * 2),
-        *_indices("input_count output_count batch_rank"),
-        ("extents", _Axes),
+        *indices("input_count output_count batch_rank"),
+        ("extents", Axes),
         ("inputs", _Input * 3),
         ("outputs", _Output * 4),
     )
