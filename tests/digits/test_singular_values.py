@@ -235,3 +235,27 @@ def test_an_elongated_matrix(target, wide):
     a, exact = bidiagonals(9, "float32")
     a = np.concatenate([a, np.zeros((len(a), 600, 9), "float32")], axis=1)
     assert_singular_values(target, a.mT if wide else a, exact)
+
+
+@targets.only([*targets.LIBRARY, "torch-cpu-simd"])
+@pytest.mark.parametrize(
+    ("dtype", "decades"), [("float32", 5), ("float32", 14), ("complex128", 30)]
+)
+@pytest.mark.parametrize("extra_rows", [0, 3])
+def test_the_vectors_of_small_values(target, dtype, decades, extra_rows):
+    """They give the inverse, which is the gradient of the sum of the values' logarithms."""
+    n, rng = 30, np.random.default_rng(0)
+    x, ones = invertible((n, n), dtype), np.ones(n)
+    scales = 2.0 ** np.round(rng.permutation(np.linspace(0, -decades * 3.32, n)))
+    left, right = np.array([[scales, ones], [ones, scales]]).transpose(1, 0, 2)[..., None]
+    a = np.pad(left * x * right.mT, ((0, 0), (0, extra_rows), (0, 0))).astype(dtype)
+    exact = np.linalg.inv(x.astype(complex))
+    for transposed in (False, True):
+        u, values, vh = map(ratios.wide, target.run(linalg.svd, a.mT if transposed else a))
+        u, vh = (vh.mT, u.mT) if transposed else (u, vh)
+        ratios.assert_small(ratios.orthonormality(u.astype(dtype)))
+        inverse = (u[:, :n, :n] / values[:, None] @ vh).conj().mT
+        errors, sizes = abs(inverse - exact / right / left.mT), abs(exact / right / left.mT)
+        assert (errors.max((1, 2)) < 3 * n * eps(dtype) * sizes.max((1, 2))).all()
+        # Its small entries come from the vectors of the larger values, and keep half their digits.
+        assert (right * errors * left.mT).max() < eps(dtype) ** 0.5 * abs(exact).max()

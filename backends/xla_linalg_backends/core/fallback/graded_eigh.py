@@ -16,6 +16,7 @@ from ..dtypes import DOUBLE_OF_SINGLE
 from ..ops.cholesky import CHOLESKY
 from ..types import Array
 from . import grading
+from .graded_svd import with_small_values
 from .jacobi import jacobi
 from .retrying import with_retries
 from .scaling import ORDINARY_NORM, range_scale
@@ -104,7 +105,7 @@ def _sorted(backend: Backend, with_vectors: bool, x: Array) -> Sequence[Array]:
         values = xp.flip(roots * roots, axis=-1)
         if not with_vectors:
             return [values]
-        _, _, right = with_retries(backend, "svd", upper, full_matrices=False)
+        _, _, right = with_small_values(backend, upper, with_retries(backend, "svd", upper))
         return [values, xp.flip(adjoint(xp, right), axis=-1)]
 
     def directly(x: Array) -> Sequence[Array]:
