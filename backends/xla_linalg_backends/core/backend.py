@@ -131,6 +131,7 @@ class Backend(ABC):
     is_lazy = False  # Values cannot be read at all, even by waiting, as under `jax.jit`.
     # It traces for kernels that skip what only the marks of a `where` need, if none is set.
     has_branches = False
+    speculates = False  # It traces, but answers `may_hold`: see cpu/lapack/speculation.py.
     is_differentiated = False  # The library may differentiate each of our array operations.
     records = False  # Derivatives may flow through its arrays: see plan/recording.py.
 
@@ -246,6 +247,11 @@ class Backend(ABC):
     def beneath(self, x: Array) -> Array | None:
         """Return the plain array inside the wrappers of transforms, if its values can be read."""
         return x if self.can_read(x) else None
+
+    def may_hold(self, marks: Array) -> bool:
+        """Say False only if it is known that none of these marks is set."""
+        plain = self.beneath(marks)
+        return plain is None or bool(self.derivative_xp.any(plain))
 
     def detach(self, x: Array) -> Array:
         return x

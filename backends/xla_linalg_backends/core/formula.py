@@ -21,6 +21,8 @@ class Formula(NamedTuple):
     least_steps: int = 2  # A kernel for fewer would spare no launch.
     # If one kernel cannot hold it, it is traced on the whole arrays, and divided among several.
     any_size: bool = False
+    # It is called as `function` is, on a library's own arrays that have one batch axis.
+    by_parts: Callable[..., Sequence[Array | None]] | None = None
 
 
 # The batch to which each result is summed. Those not listed have the operands' whole batch.

@@ -50,9 +50,17 @@ def has_lapack_entries() -> bool:
     return _path("lapack") is not None
 
 
-def lapack_entry(name: str) -> Callable[[bytes, bytes], int]:
+def lapack_entry(name: str) -> Callable[..., int]:
     """Return a function of native/lapack/entries.cpp."""
     return _library("lapack")[f"run_{name}"]
+
+
+def lapack_loop(table: str, row: int, column: int) -> int:
+    """Return the address of a function of native/lapack/loops.hpp."""
+    find = _library("lapack")[f"find_{table}"]
+    find.restype = ctypes.c_size_t
+    address: int = find(row, column)
+    return address
 
 
 def has_signs() -> bool:

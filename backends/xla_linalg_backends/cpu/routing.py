@@ -76,13 +76,27 @@ class CpuKernels:
         ranks = zip(layouts, formula.core_ranks, strict=True)
         order = max(min(x.shape[len(x.shape) - rank :], default=1) for x, rank in ranks)
         entries = max(math.prod(x.shape) for x in layouts)
-        if order > SAME_BITS_UP_TO and entries < tuning.LEAST_GENERATED_ENTRIES:
-            return None
-        from ..fusion.formulas import generated_route
+        route = None
+        if order <= SAME_BITS_UP_TO or entries >= tuning.LEAST_GENERATED_ENTRIES:
+            from ..fusion.formulas import generated_route
 
-        formula = formula._replace(any_size=False)
-        route = generated_route(backend, self.fused(), formula, layouts, batches)
-        return route and route._replace(blocks_host=True)
+            small = formula._replace(any_size=False)
+            route = generated_route(backend, self.fused(), small, layouts, batches)
+        if route:
+            return route._replace(blocks_host=True)
+        if order <= SAME_BITS_UP_TO or not (formula.by_parts and extension.has_lapack_entries()):
+            return None
+        from .lapack.programs import program_route
+
+        library = backend, self.lapack, self._pool_limit
+        return program_route(*library, formula, layouts, batches, self._prefers_a_kernel)
+
+    def _prefers_a_kernel(self, call: Call) -> bool:
+        """Say whether a step's SIMD kernel saves more than the Python between the steps costs."""
+        if self._why_not(call, has_lapack=True):
+            return False
+        tiles = -(-call.count // _lanes(call.dtype, self.instruction_set))
+        return tiles * tuning.pack_nanoseconds(call, call.nrhs) > tuning.PARTS_NANOSECONDS
 
     def fused(self) -> "FusedKernels":
         # It takes a while to import, and primitives do without it.

@@ -47,7 +47,7 @@ class TracingBackend(Backend):
         self.has_branches = has_branches
         self.target, self.name, self.device, self.records = target, target.name, device, records
         self.xp = self.namespace = _namespace(self)
-        self.routines, self.planner = Routines(self), _Planner(self)
+        self.routines, self.planner = Routines(self), TracingPlanner(self)
 
     def wrap(self, node: Node) -> Traced:
         return Traced(graph.detach(node) if self.is_detaching() else node, self)
@@ -193,7 +193,7 @@ def _namespace(on: TracingBackend) -> Any:
     return xp
 
 
-class _Planner(Planner):
+class TracingPlanner(Planner):
     _backend: TracingBackend
 
     def _prepare(

@@ -53,15 +53,14 @@ def order_for_reflections(xp: Any, sizes: Array) -> Array:
     return xp.where(tridiagonal, steps, xp.take_along_axis(by_scale, by_block, axis=-1))
 
 
-def order_for_pencil(xp: Any, a: Array, b: Array) -> Array:
-    """Return the rows by rising scale of `a` in the units of `b`, or as they are if not graded."""
+def scales_of_pencil(xp: Any, a: Array, b: Array) -> tuple[Array, Array]:
+    """Return the scale of each row of `a` in the units of `b`, and whether the pencil is graded."""
     diagonal = xp.real(xp.linalg.diagonal(b))
     units = xp.where(diagonal > 0, diagonal, xp.nan) ** -0.5
     sizes = xp.abs(a) * units[..., None] * units[..., None, :]
     scales, largest = row_scales(xp, sizes), xp.max(sizes, axis=(-2, -1))[..., None]
     small = xp.isfinite(largest) & (scales < largest / tolerated_ratio(a.shape[-1]))
-    graded = xp.any(small, axis=-1, keepdims=True)
-    return xp.argsort(xp.where(graded, scales, 0), axis=-1, stable=True)
+    return scales, xp.any(small, axis=-1, keepdims=True)
 
 
 def permuted(xp: Any, x: Array, order: Array) -> Array:

@@ -24,7 +24,7 @@ _RUN = 32  # This many mantissas, each below 4 sqrt(2), multiply without overflo
 
 
 def slogdet(xp: Any, lu: Array, exchanges: Array) -> tuple[Array, Array]:
-    mantissa, exponent, singular = _determinant(xp, lu, exchanges)
+    mantissa, exponent, singular = split_determinant(xp, lu, exchanges)
     modulus = xp.abs(mantissa)
     return (
         xp.where(singular, 0, mantissa / modulus),
@@ -33,20 +33,8 @@ def slogdet(xp: Any, lu: Array, exchanges: Array) -> tuple[Array, Array]:
 
 
 def det(xp: Any, lu: Array, exchanges: Array) -> tuple[Array]:
-    mantissa, exponent, singular = _determinant(xp, lu, exchanges)
+    mantissa, exponent, singular = split_determinant(xp, lu, exchanges)
     return (xp.where(singular, 0, times_power_of_two(xp, mantissa, exponent)),)
-
-
-def plain_det(backend: Backend, lu: Array, exchanges: Array) -> tuple[Array, Array | None]:
-    """Multiply readable pivots as they are. Mark the products that left the safe range, if any."""
-    unmoved = backend.xp.arange(1, lu.shape[-1] + 1, dtype=exchanges.dtype, device=device_of(lu))
-    pivots = lu.diagonal(0, -2, -1)
-    products = backend.xp.where(exchanges == unmoved, pivots, -pivots).cumprod(-1)
-    sizes, least = abs(products), least_safe(backend.xp.finfo, lu.dtype)
-    low, high = backend.bounds(sizes)
-    if least < low <= high < 1 / least:
-        return products[..., -1], None
-    return products[..., -1], ~((sizes > least) & (sizes < 1 / least)).all(-1)
 
 
 @cache
@@ -55,7 +43,7 @@ def least_safe(finfo: Callable[[Any], Any], dtype: Any) -> float:
     return float(limits.smallest_normal / limits.eps)
 
 
-def _determinant(xp: Any, lu: Array, exchanges: Array) -> tuple[Array, Array, Array]:
+def split_determinant(xp: Any, lu: Array, exchanges: Array) -> tuple[Array, Array, Array]:
     """Return a mantissa and a binary exponent, so that nothing overflows, and whether it is 0."""
     unmoved = xp.arange(1, lu.shape[-1] + 1, dtype=exchanges.dtype, device=device_of(lu))
     odd = xp.sum(xp.astype(exchanges != unmoved, xp.int32), axis=-1) % 2 == 1

@@ -31,14 +31,16 @@ def range_scale(backend: Backend, x: Array) -> Array | None:
     It scales as little as it can, to spare the small entries. LAPACK guards its own sums of
     squares, so on the CPU the range is wide, and None says that every matrix is inside it.
     """
-    if is_ordinary(backend, x):
+    if not backend.speculates and is_ordinary(backend, x):
         return None
     xp = backend.xp
-    on_host = backend.can_read(x)
+    on_host = backend.speculates or backend.can_read(x)
     largest = xp.max(largest_part(xp, x), axis=(-2, -1))
     limit = exponent_limit(xp, x, 0.8 if on_host else 0.15)
-    if on_host and xp.all((largest < 2.0**limit) & ((largest > 2.0**-limit) | (largest == 0))):
-        return None
+    if on_host:
+        is_inside = (largest < 2.0**limit) & ((largest > 2.0**-limit) | (largest == 0))
+        if not backend.may_hold(~is_inside):
+            return None
     return scale_within(xp, largest, limit)
 
 

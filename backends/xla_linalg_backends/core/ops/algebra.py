@@ -26,7 +26,7 @@ class Algebra:
         may_depend: Callable[[Array, Array], bool] = lambda x, source: True,
     ) -> None:
         self._backend, self._caller, self.may_depend = backend, caller, may_depend
-        self.reports = bool(caller)
+        self.reports, self.speculates = bool(caller), backend.speculates
         self.xp, self.detach = backend.derivative_xp, backend.detach
 
     def silently(self) -> "Algebra":
@@ -50,12 +50,11 @@ class Algebra:
 
     def can_read(self, x: Array) -> bool:
         """Say whether it is concrete and not wrapped, so that shapes may depend on its values."""
-        return self._backend.can_read(x) and not self.is_watched(x)
+        return not self.speculates and self._backend.can_read(x) and not self.is_watched(x)
 
     def may_hold(self, marks: Array) -> bool:
         """Say False only if it is known that none of these marks is set."""
-        plain = self._backend.beneath(marks)
-        return plain is None or bool(self.xp.any(plain))
+        return self._backend.may_hold(marks)
 
     # Operations
 

@@ -53,6 +53,8 @@ def pull_back(on: Algebra, at: Point, incoming: Derivatives, summed: bool = True
 
 
 def _may_hold_nan(on: Algebra, x: Array) -> bool:
+    if on.speculates:
+        return on.may_hold(on.xp.isnan(x))
     return not on.can_read(x) or cmath.isnan(x.sum().item())
 
 

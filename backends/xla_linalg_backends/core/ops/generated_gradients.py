@@ -43,7 +43,9 @@ def generated_gradients(
         *(rank for rank, has_gradient in zip(result_ranks, given, strict=False) if has_gradient),
     ]
     rule = _Rule(operation, at.options, cores, tuple(at.dtypes), tuple(at.wanted), given)
-    formula = Formula(f"{operation.name}_backward", _gradients, (rule,), tuple(read))
+    formula = Formula(
+        f"{operation.name}_backward", _gradients, (rule,), tuple(read), by_parts=_gradients
+    )
     route = backend.planner.generated(formula, layouts, batches)
     return route.prepare() if route else None
 
@@ -53,10 +55,13 @@ def _gradients(backend: Backend, arrays: Sequence[Array], rule: _Rule) -> Deriva
     assert operation.derivative
     saved, first_gradient = operation.derivative.saves_operands, len(arrays) - sum(given)
     operands, results = dict(zip(saved, arrays, strict=False)), arrays[len(saved) : first_gradient]
-    at = Point(operation, operands, results, options, cores, dtypes, wanted)
+    last = max(place for place, has_gradient in enumerate(given) if has_gradient)
+    batch = arrays[-1].shape[: arrays[-1].ndim - len(operation.outputs[last].core)]
+    shapes = [(*batch, *core) for core in cores]
+    at = Point(operation, operands, results, options, shapes, dtypes, wanted)
     remaining = iter(arrays[first_gradient:])
     found = pull_back(Algebra(backend), at, [next(remaining) if x else None for x in given])
     return [
-        None if g is None else backend.xp.broadcast_to(backend.xp.astype(g, dtype), core)
-        for g, core, dtype in zip([*found, *[None] * len(cores)], cores, dtypes, strict=False)
+        None if g is None else backend.xp.broadcast_to(backend.xp.astype(g, dtype), shape)
+        for g, shape, dtype in zip([*found, *[None] * len(cores)], shapes, dtypes, strict=False)
     ]

@@ -120,9 +120,9 @@ def _lyapunov(backend: Backend, h: Array, b: Array, v: Array, w: Array, skew: bo
     inner = on.to_basis(v, b)
     if skew:
         inner = (inner - on.adjoint(inner)) * 0.5
-    if backend.can_read(w):
+    if on.is_concrete(w):
         sums = sums_of(xp, w, w.shape[-1])
-        if not xp.any(is_close(xp, xp.abs(sums), xp.abs(w))):
+        if not on.may_hold(is_close(xp, xp.abs(sums), xp.abs(w))):
             return (on.from_basis(v, inner * xp.reciprocal(sums)),), None
     (inner,), codes = backend.run(SUM_QUOTIENTS, inner, w, scales_of(on, v, w))
     return (on.from_basis(v, inner),), codes

@@ -185,10 +185,11 @@ class Planner:
     ) -> Route | None:
         """Return the route to generated kernels for all of a call, if the device has one."""
         formula = Formula(operation.name, _composite, (operation, options), problem.core_ranks)
-        least_steps = 1 if isinstance(operation, Primitive) else formula.least_steps
-        route = self.generated(
-            formula._replace(least_steps=least_steps, any_size=any_size), layouts
-        )
+        if isinstance(operation, Primitive):
+            formula = formula._replace(least_steps=1)
+        else:
+            formula = formula._replace(by_parts=_by_parts)
+        route = self.generated(formula._replace(any_size=any_size), layouts)
         on_host = layouts[0].device == "cpu"
 
         def prepare() -> Runner:
@@ -265,6 +266,15 @@ def _composite(
 ) -> Sequence[Array | None]:
     """The codes come last. One kernel serves the calls that look at them and those that do not."""
     outputs, codes = backend.run(operation, *arrays, options=options)
+    if backend.speculates and codes is not None and not backend.may_hold(codes != 0):
+        codes = None
+    return *outputs, codes
+
+
+def _by_parts(
+    backend: Backend, arrays: Sequence[Array], operation: Operation, options: Options
+) -> Sequence[Array | None]:
+    outputs, codes = run_composite(backend, operation.portable, False, "cpu", options, arrays, True)
     return *outputs, codes
 
 

@@ -27,7 +27,7 @@ from ...core.shapes import Problem, broadcast
 from ...core.types import Array, Layout, Outcome, Route, Runner
 from .. import tuning
 from .job import BYTES, OUT_OF_MEMORY, Job, bound, job_on
-from .library import Lapack, addresses
+from .library import Lapack, addresses, pool
 
 # The extension's routine for each of ours.
 _ROUTINES = {
@@ -46,26 +46,66 @@ _BY_PARTS = {"lstsq": LSTSQ.portable, "matrix_exp": MATRIX_EXP.portable}  # They
 
 
 def serves(lapack: Lapack, call: Call, layouts: Sequence[Layout]) -> bool:
+    return has_routine(lapack, call, layouts) and _suits(call)
+
+
+def has_routine(lapack: Lapack, call: Call, layouts: Sequence[Layout]) -> bool:
     is_empty = any(0 in layout.shape for layout in layouts)
     if call.routine not in _ROUTINES or call.dtype not in ITEM_BYTES or is_empty:
         return False
-    return _suits(call) and (
-        _ROUTINES[call.routine] == "lu_det" or bool(addresses(lapack, call.dtype))
-    )
+    if call.routine == "matmul":
+        adds_well = call.nrhs <= tuning.LONGEST_LAPACK_SUM * 8
+    else:
+        short, long = sorted((call.rows, call.columns))
+        adds_well = long <= max(tuning.LONGEST_LAPACK_SUM, 16 * short)
+    needs_none = _ROUTINES[call.routine] == "lu_det"
+    return adds_well and (needs_none or bool(addresses(lapack, call.dtype)))
 
 
 def _suits(call: Call) -> bool:
     if call.routine == "matmul":
         terms = call.rows * call.columns * call.nrhs
-        is_brief = call.count * (terms + tuning.TERMS_OF_A_CALL) <= tuning.MOST_TERMS
-        return is_brief and call.nrhs <= tuning.LONGEST_LAPACK_SUM * 8
+        return call.count * (terms + tuning.TERMS_OF_A_CALL) <= tuning.MOST_TERMS
     if call.routine == "lstsq" and (call.rows < call.columns or call.distinct < call.count):
         return False
-    short, long = sorted((call.rows, call.columns))
     is_few = call.routine in _BY_PARTS and call.count <= tuning.MOST_SMALL_MATRICES
-    return (is_few or short > SAME_BITS_UP_TO) and long <= max(
-        tuning.LONGEST_LAPACK_SUM, 16 * short
-    )
+    return is_few or min(call.rows, call.columns) > SAME_BITS_UP_TO
+
+
+def threads_for(
+    lapack: Lapack, limit: Callable[[], int], count: int, terms: int
+) -> Callable[[], int] | None:
+    """The threads share the matrices, unless these are so few and large that LAPACK's do."""
+    if not pool(lapack) or count * terms < tuning.LEAST_SHARED_TERMS:
+        return None
+    if terms < tuning.LEAST_TERMS_FOR_LAPACKS_THREADS:
+        return lambda: min(limit(), count)
+    return lambda: threads if (threads := limit()) <= count else 1
+
+
+def amended(
+    backend: Backend,
+    marks: Array,
+    arrays: Sequence[Array],
+    core_ranks: Sequence[int],
+    outputs: Sequence[Array | None],
+    compute: Callable[[Sequence[Array]], Sequence[Array | None]],
+) -> list[Array | None]:
+    """Write the results for the marked matrices into the outputs. None stands for zeros."""
+    xp, batch, found = backend.xp, marks.shape, []
+    with backend.scope("cpu"):
+        marks = xp.asarray(marks, device="cpu")
+        selected = [
+            x if x.ndim < rank else xp.broadcast_to(x, (*batch, *x.shape[x.ndim - rank :]))[marks]
+            for x, rank in zip(map(backend.adopt, arrays), core_ranks, strict=True)
+        ]
+        for y, own in zip(outputs, compute(selected), strict=True):
+            if y is None and own is not None:
+                y = xp.zeros((*batch, *own.shape[1:]), dtype=own.dtype, device="cpu")
+            if y is not None:
+                y[marks] = 0 if own is None else own
+            found.append(y)
+    return found
 
 
 @dataclass(frozen=True)
@@ -125,15 +165,10 @@ class Request:
         )
 
     def _threads(self, job: Job) -> Callable[[], int] | None:
-        """The threads share the matrices, unless these are so few and large that LAPACK's do."""
-        call, limit = self.call, self.thread_limit
+        call = self.call
         steps = call.nrhs if job.routine in (b"matmul", b"sweeps") else call.columns
-        work = call.rows * call.columns * (8 + steps)
-        if not all(job.pool) or call.count * work < tuning.LEAST_SHARED_TERMS:
-            return None
-        if work < tuning.LEAST_TERMS_FOR_LAPACKS_THREADS:
-            return lambda: min(limit(), call.count)
-        return lambda: threads if (threads := limit()) <= call.count else 1
+        terms = call.rows * call.columns * (8 + steps)
+        return threads_for(self.lapack, self.thread_limit, call.count, terms)
 
     def _runner(self) -> Runner:
         backend, problem, count, job = self.backend, self.problem, self.call.count, self._job()
@@ -178,22 +213,12 @@ class Request:
     def _amended(
         self, arrays: Sequence[Array], with_codes: bool, outputs: Sequence[Array], marks: Array
     ) -> Outcome:
-        backend, xp, batch = self.backend, self.backend.xp, self.problem.batch
-        with backend.scope("cpu"):
-            marks = xp.asarray(marks.reshape(batch), device="cpu")
-            selected = [
-                x
-                if x.ndim < len(core)
-                else xp.broadcast_to(x, (*batch, *x.shape[-len(core) :]))[marks]
-                for x, core in zip(map(backend.adopt, arrays), self.primitive.cores, strict=True)
-            ]
-            results, own_codes = self._portably(selected, with_codes)
-            for y, result in zip(outputs, results, strict=True):
-                y[marks] = result
-            if own_codes is None:
-                return outputs, None
-            codes = xp.zeros(batch, dtype=xp.int32, device="cpu")
-            codes[marks] = own_codes
+        def compute(selected: Sequence[Array]) -> Sequence[Array | None]:
+            results, codes = self._portably(selected, with_codes)
+            return *results, codes
+
+        marks, ranks = marks.reshape(self.problem.batch), [*map(len, self.primitive.cores)]
+        *outputs, codes = amended(self.backend, marks, arrays, ranks, [*outputs, None], compute)
         return outputs, codes
 
 

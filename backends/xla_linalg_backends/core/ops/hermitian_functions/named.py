@@ -117,7 +117,7 @@ def _chain(
         ]
         inner = xp.concat(parts, axis=-2)
     smooth = floor is not None or differences.function.is_smooth_at_zero(order)
-    if smooth or (backend.can_read(eigenvalues) and xp.all(eigenvalues)):
+    if smooth or (on.is_concrete(eigenvalues) and not on.may_hold(eigenvalues == 0)):
         return (on.from_basis(v, inner),), None
     # The terms within the null space are infinite. A negative eigenvalue was rounded up to zero,
     # and so has none.

@@ -15,6 +15,7 @@ from ...arrays import adjoint, scaled
 from ...backend import Backend
 from ...derivative import Derivative, Derivatives, Point
 from ...operation import Composite, Output
+from ...plan.call import SAME_BITS_UP_TO
 from ...plan.runners import nan_where_failed
 from ...shapes import MATRIX, Cores
 from ...types import Array, Outcome
@@ -62,7 +63,9 @@ def _pinv(backend: Backend, x: Array, rtol: Tolerance) -> Outcome:
 def _record(backend: Backend, a: Array, rtol: Tolerance) -> Outcome:
     operands, truncates = (a, tolerance_array(backend, a, rtol)), rtol is not None
     # A derivative would have to factor a matrix again, which is quick only for a small one.
-    if min(a.shape[-2:]) > LARGEST_FUSED and Algebra(backend).expects_a_derivative(a):
+    on = Algebra(backend)
+    largest = SAME_BITS_UP_TO if on.is_concrete(a) else LARGEST_FUSED
+    if min(a.shape[-2:]) > largest and on.expects_a_derivative(a):
         outputs, codes = backend.run(PINV_WITH_FACTORS, *operands, options=(truncates, False))
         return outputs[:1], codes
     return backend.run(_RECORDED, *operands, options=(truncates,))

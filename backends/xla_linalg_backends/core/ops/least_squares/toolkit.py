@@ -34,6 +34,8 @@ class Toolkit(Algebra):
         return self.run(QR["reduced"], x)
 
     def may_hold(self, marks: Array) -> bool:
+        if self.speculates:
+            return super().may_hold(marks)
         return not self.can_read(marks) or bool(self.xp.any(marks))
 
     def can_read(self, x: Array) -> bool:
@@ -52,14 +54,15 @@ class Toolkit(Algebra):
     ) -> Sequence[Array]:
         """Return the outputs, with those of `function(*matrices)` for the marked matrices."""
         xp = self.xp
-        if not self.can_read(marks):  # Unmarked matrices become zeros, whose SVD is quick.
+        if not self.may_hold(marks):
+            return outputs
+        # Unmarked matrices become zeros, whose SVD is quick.
+        if self.speculates or not self.can_read(marks):
             better = function(*(xp.where(marks[..., None, None], x, 0) for x in matrices))
             return [
                 xp.where(marks[(..., *[None] * (new.ndim - marks.ndim))], new, old)
                 for new, old in zip(better, outputs, strict=True)
             ]
-        if not xp.any(marks):
-            return outputs
         whole = [xp.broadcast_to(x, (*marks.shape, *x.shape[-2:])) for x in matrices]
         if xp.all(marks):
             return function(*whole)

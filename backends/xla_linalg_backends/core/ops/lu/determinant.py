@@ -18,14 +18,14 @@ from ...arrays import (
 from ...backend import Backend
 from ...derivative import Derivative, Derivatives, Point
 from ...fallback import direct
-from ...fallback.pivots import least_safe, plain_det
+from ...fallback.pivots import least_safe, split_determinant
 from ...operation import Composite, Output
 from ...shapes import Cores
 from ...types import Array, Outcome
 from ..algebra import Algebra
 from ..spectral.svd import REDUCED_SVD
 from .factors import LARGEST_FUSED, LU_FACTOR, LU_SOLVE, declare_determinant, declare_on_factors
-from .inverse import INV
+from .inverse import INV, LU_INVERSE
 
 LU_DET = declare_on_factors("lu_det", direct.lu_det, Output("", when_empty="ones"))
 
@@ -61,16 +61,21 @@ def _adjugate(backend: Backend, a: Array, lu: Array, pivots: Array) -> Outcome:
         is_safe = is_safe & xp.all(xp.isfinite(result), axis=(-2, -1))
         careful = _adjugate_at_any_rank(on, lu, pivots)
         return (xp.where(~is_safe[..., None, None], careful, result),), None
-    if not backend.can_read(lu) or lu.shape[:-1] != pivots.shape:
+    if not on.is_concrete(lu) or lu.shape[:-1] != pivots.shape:
         return (_adjugate_at_any_rank(on, lu, pivots),), None
     # Both come from the same pivots, so the error of a small one cancels.
-    det, unsafe = plain_det(backend, lu, pivots)
-    (inverse,) = on.run(LU_SOLVE, lu, identity_like(xp, lu), pivots, options=(False,))
-    result = inverse * det[..., None, None]
-    if unsafe is None and backend.is_finite(result):
+    (inverse,), _ = backend.run(LU_INVERSE, lu, pivots)
+    mantissa, exponent, _ = split_determinant(xp, lu, pivots)
+    result = inverse * mantissa[..., None, None]
+    # With pivots of moderate size the inverse is in range, even where the determinant is not.
+    sizes, least = largest_part(xp, on.diagonal(lu)), least_safe(xp.finfo, lu.dtype) ** 0.25
+    is_safe = xp.all((sizes > least) & (sizes < 1 / least), axis=-1)
+    failed = ~(is_safe & xp.isfinite(xp.sum(result, axis=(-2, -1))))
+    result = times_power_of_two(xp, result, exponent[..., None, None])
+    if not on.may_hold(failed):
         return (result,), None
-    failed = ~xp.all(xp.isfinite(result), axis=(-2, -1))
-    failed = failed if unsafe is None else failed | unsafe
+    if on.speculates:  # It traces one matrix.
+        return (_adjugate_at_any_rank(on, lu, pivots),), None
     return overwrite_marked(
         xp, failed, [result], lambda select: [_adjugate_at_any_rank(on, *map(select, (lu, pivots)))]
     ), None

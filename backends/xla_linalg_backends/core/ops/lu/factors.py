@@ -21,11 +21,16 @@ from ..triangular import SINGULAR, declare_substitution
 LARGEST_FUSED = 32
 
 
-def _origins(on: Algebra, pivots: Array, m: int) -> Array:
-    """Return the row of A that each row of P A is, by composing the exchanges in pairs."""
+def _origins(on: Algebra, pivots: Array, m: int, inverse: bool = False) -> Array:
+    """Return the row of A that each row of P A is, by composing the exchanges in pairs.
+
+    In the reverse order they give the `inverse` of that permutation.
+    """
     xp = on.xp
     rows = xp.arange(m, device=device_of(pivots))
     own, other = rows[: pivots.shape[-1], None], pivots[..., None] - 1
+    if inverse:
+        own, other = pivots.shape[-1] - 1 - own, xp.flip(other, axis=-2)
     maps = xp.where(rows == own, other, xp.where(rows == other, own, rows))
     while (count := maps.shape[-2]) > 1:
         pairs = xp.take_along_axis(maps[..., : count - 1 : 2, :], maps[..., 1::2, :], axis=-1)
@@ -79,7 +84,7 @@ def _factor_vjp(on: Algebra, at: Point, glu: Array, gpivots: None) -> Derivative
     if lu.shape != square.shape:
         ga12 = on.divide(square, g12, upper=False, unit=True, adjoint=True)
         ga = _joined(on, ga, ga12, on.divide_right(g21, square, upper=True, adjoint=True))
-    places = xp.argsort(_origins(on, pivots, lu.shape[-2]), axis=-2)
+    places = _origins(on, pivots, lu.shape[-2], inverse=True)
     return (xp.take_along_axis(ga, places, axis=-2),)
 
 

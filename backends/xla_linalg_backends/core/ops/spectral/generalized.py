@@ -11,7 +11,7 @@ from ...arrays import adjoint, at_least, device_of, mirrored, without_repeats
 from ...backend import Backend
 from ...derivative import Derivative, Derivatives, Point
 from ...dtypes import index_of
-from ...fallback.grading import order_for_pencil, permuted, taken_rows
+from ...fallback.grading import permuted, scales_of_pencil, taken_rows
 from ...operation import Composite, Output, Primitive
 from ...shapes import Cores
 from ...types import Array, Options, Outcome, Select
@@ -47,9 +47,10 @@ def _sort(backend: Backend, a: Array, b: Array) -> Outcome:
     xp, a = backend.xp, _whole(backend, a)
     if 0 in a.shape or 0 in b.shape:
         return (a, b), None
-    order = order_for_pencil(xp, a, b)
-    if backend.can_read(a) and xp.all(order[..., 1:] > order[..., :-1]):
+    scales, is_graded = scales_of_pencil(xp, a, b)
+    if not backend.may_hold(is_graded):
         return (a, b), None
+    order = xp.argsort(xp.where(is_graded, scales, 0), axis=-1, stable=True)
     whole = xp.broadcast_arrays(a, _whole(backend, b))
     places = xp.astype(xp.argsort(order, axis=-1), xp.int32)
     return (*(permuted(xp, x, order) for x in whole), places), None

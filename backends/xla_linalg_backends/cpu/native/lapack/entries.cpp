@@ -7,6 +7,7 @@
 #include "exponential.hpp"
 #include "least_squares.hpp"
 #include "norms.hpp"
+#include "program.hpp"
 
 namespace xla_linalg::lapack {
 namespace {
@@ -45,6 +46,13 @@ Routine find(const Job& job) {
   return (job.is_double ? find<std::complex<double>> : find<std::complex<float>>)(job.routine);
 }
 
+bool run_on(Routine routine, const Job& job, const Arguments& arguments, Index matrix) {
+  Operands operands(job, arguments, matrix);
+  const bool done = routine(operands);
+  if (done) operands.round_results();
+  return done;
+}
+
 }  // namespace
 
 #define EXPORTED extern "C" __attribute__((visibility("default")))
@@ -55,18 +63,37 @@ EXPORTED int run_lapack(const Job& job, const Arguments& arguments) {
     prefer_huge_pages(arguments.arrays[job.input_count + k], job.count * job.outputs[k].bytes);
   }
   std::atomic<bool> any_declined{false}, lacks_memory{false};
-  share(job, arguments.threads, job.count, [&](Index matrix) {
+  share(job.pool, arguments.threads, job.count, [&](Index matrix) {
     try {
-      Operands operands(job, arguments, matrix);
-      const bool done = routine(operands);
+      const bool done = run_on(routine, job, arguments, matrix);
       if (arguments.declined) arguments.declined[matrix] = !done;
-      done ? operands.round_results() : any_declined.store(true);
+      if (!done) any_declined = true;
     } catch (const std::bad_alloc&) {
       lacks_memory = true;
     }
   });
   return lacks_memory ? out_of_memory : any_declined ? some_declined : all_done;
 }
+
+// Returns the greatest state that is left.
+EXPORTED Index run_program(const Program& program, const Batch& batch,
+                           const ProgramArguments& given) {
+  const auto run_call = [](const Job& job, const Arguments& arguments) {
+    return run_on(find(job), job, arguments, 0);
+  };
+  share(batch.pool, given.threads, batch.count, [&](Index matrix) {
+    Index& state = given.states[matrix];
+    try {
+      if (state == given.number) state = run_steps(program, batch, given, matrix, run_call);
+    } catch (const std::bad_alloc&) {
+      state = declined;  // The parts need less memory at once, and report a lack of it.
+    }
+  });
+  return *std::max_element(given.states, given.states + batch.count);
+}
+
+EXPORTED Loop find_conversion(int from, int to) { return conversions_from[from][to]; }
+EXPORTED Loop find_move(int kind, int size) { return moves[kind][size]; }
 
 EXPORTED int run_norms(const Job& job, const Arguments& arguments) try {
   job.is_double ? norms<double>(job, arguments) : norms<float>(job, arguments);

@@ -41,7 +41,7 @@ INLINE Real norm_from(const Real* x, Index count, double total) {
 template <class Real>
 Real long_norm(const Job& job, Index threads, const Real* x, Index count) {
   std::vector<double> sums((count - 1) / longest_piece + 1);
-  share(job, threads, sums.size(), [&](Index piece) {
+  share(job.pool, threads, sums.size(), [&](Index piece) {
     const Index first = piece * longest_piece;
     sums[piece] = sum_of_squares(x + first, std::min(longest_piece, count - first));
   });
@@ -66,7 +66,7 @@ void norms(const Job& job, const Arguments& arguments) {
     return;
   }
   const Index each = longest_piece / length;
-  share(job, arguments.threads, (job.count - 1) / each + 1, [&](Index task) {
+  share(job.pool, arguments.threads, (job.count - 1) / each + 1, [&](Index task) {
     for (Index k = task * each; k < std::min((task + 1) * each, job.count); ++k) {
       const Real* x = vector(k);
       double total = 0;

@@ -9,7 +9,7 @@ namespace xla_linalg::lapack {
 
 // Calls `work(task)` for each task, which must not throw.
 template <class Work>
-void share(const Job& job, Index threads, Index tasks, Work work) {
+void share(const Pool& pool, Index threads, Index tasks, Work work) {
   if (threads < 2 || tasks < 2) {
     for (Index task = 0; task < tasks; ++task) work(task);
     return;
@@ -17,11 +17,11 @@ void share(const Job& job, Index threads, Index tasks, Work work) {
   std::atomic<Index> next{0};
   auto claim = [&] {
     // Otherwise MKL's LU counts on threads that it cannot have in here, and corrupts its pivots.
-    const int before = job.pool.limit_lapack(1);
+    const int before = pool.limit_lapack(1);
     for (Index task; (task = next.fetch_add(1, std::memory_order_relaxed)) < tasks;) work(task);
-    job.pool.limit_lapack(before);
+    pool.limit_lapack(before);
   };
-  job.pool.run([](void* data) { (*static_cast<decltype(claim)*>(data))(); }, &claim, threads, 0);
+  pool.run([](void* data) { (*static_cast<decltype(claim)*>(data))(); }, &claim, threads, 0);
 }
 
 }  // namespace xla_linalg::lapack

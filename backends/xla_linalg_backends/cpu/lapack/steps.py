@@ -1,0 +1,264 @@
+"""Writes a trace as the steps of native/lapack/program.hpp: loops, calls and guards."""
+
+import ctypes
+import math
+import struct
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ...core.dtypes import real_of
+from ...core.fallback.sums import LONGEST_RUNNING_SUM
+from ...core.plan.operands import Operand, merge_axes
+from ...core.types import Layout, Shape
+from ...fusion import graph as ir
+from ...fusion.graph import Node
+from ...fusion.simplification import simplified, value_of
+from . import loops
+from .job import MOST_ARRAYS, Job
+from .loops import Loop
+from .speculation import Trace, Unsupported
+from .views import AT_ADDRESS, IN_SCRATCH, Buffer, View, dense, of_input
+
+_MAP, _CALL, _GUARD = range(3)
+_RANK = 3  # of a map
+_STEP = struct.Struct(f"q2P{_RANK + 1 + MOST_ARRAYS * (2 + _RANK)}q")
+_ALIGNMENT = 64
+
+
+class _Step(NamedTuple):
+    kind: int
+    views: Sequence[View]
+    loop: Loop = Loop(0)
+    extents: Shape = (1,) * _RANK
+    strides: Sequence[Shape] = ()  # of each view, along the extents
+
+
+class Steps:
+    """`code` is valid as long as this object lives, since it points to constants and jobs."""
+
+    def __init__(
+        self, trace: Trace, cores: Sequence[Layout], job_for: Callable[[Node, list[Layout]], Job]
+    ) -> None:
+        self._cores, self._job_for = cores, job_for
+        self._steps: list[_Step] = []
+        self._kept: list[object] = []
+        self._views: dict[Node, View] = {}
+        self._results: dict[Node, Sequence[View]] = {}
+        self._copies: dict[View, View] = {}
+        outputs = [y for y in trace.outputs if y is not None]
+        roots = ir.rewrite([*trace.tests, *outputs], simplified)
+        for test in roots[: len(trace.tests)]:
+            self._compute(test)
+            if test.kind != "call":
+                self._steps.append(_Step(_GUARD, [self._views[test]]))
+        for place, y in enumerate(roots[len(trace.tests) :], len(cores)):
+            self._compute(y)
+            self._deliver(self._views[y], place)
+        self.code = struct.pack("2q", self._allocate(), len(self._steps))
+        self.code += b"".join(map(_encoded, self._steps))
+
+    def _compute(self, root: Node) -> None:
+        for node in ir.ordered([root]):
+            if node.kind == "call" and node not in self._results:
+                self._results[node] = self._call(node)
+            elif node.kind != "call" and node not in self._views:
+                self._views[node] = self._value(node)
+
+    def _value(self, node: Node) -> View:
+        if node.kind == "result":
+            return self._results[node.operands[0]][int(node.params[0])]
+        operands = [self._views[x] for x in node.operands]
+        match node.kind, operands:
+            case "input", _:
+                return of_input(node.params[0], self._cores[node.params[0]])
+            case "constant", _:
+                return self._constant(node.params[0], node.dtype)
+            case "arange", _:
+                return self._constant(range(*node.shape), node.dtype)
+            case "broadcast", [x]:
+                return x.broadcast(node.shape)
+            case "permute", [x]:
+                return x.permuted(*node.params)
+            case "slice", [x]:
+                return x.sliced(*node.params)
+            case "reshape", [x]:
+                return x.reshaped(node.shape) or self._copied(x).reshaped(node.shape) or x
+            case "elementwise", _:
+                return self._elementwise(node, operands)
+            case "concat", _:
+                return self._joined(node, operands)
+            case "reduce", [x] if node.name == "argmax":
+                return self._place_of_largest(node)
+            case "reduce", [x] if node.name in ir.COMBINED_BY:
+                return self._reduced(node, x)
+            case "take", [x, indices] if not node.name:
+                (axis,), x = node.params, self._unconjugated(x)
+                loop = self._along("take", x, x.shape[axis], x.strides[axis])
+                return self._map(
+                    loop, dense(node.shape, x.dtype), x.sliced(axis, range(1)), indices
+                )
+        raise Unsupported(f"no step computes {node}")
+
+    # Steps
+
+    def _map(self, loop: Loop, y: View, *operands: View) -> View:
+        views = [*(x.broadcast(y.shape) for x in operands), y]
+        extents, merged = merge_axes(y.shape, [Operand(x.strides, (), ()) for x in views])
+        if (missing := _RANK - len(extents)) < 0:
+            raise Unsupported("a step has too many axes")
+        strides = [(0,) * missing + x.batch_strides for x in merged]
+        if 0 not in y.shape:
+            self._steps.append(_Step(_MAP, views, loop, (1,) * missing + extents, strides))
+        return y
+
+    def _call(self, node: Node) -> Sequence[View]:
+        operands = [self._views[x] for x in node.operands]
+        job = self._job_for(node, [x.layout() for x in operands])
+        results = [dense(y.shape, y.dtype) for y in ir.results(node)]
+        self._kept.append(job)
+        self._steps.append(_Step(_CALL, [*operands, *results], Loop(0, ctypes.addressof(job))))
+        return results
+
+    def _constant(self, value: object, dtype: str) -> View:
+        with np.errstate(over="ignore"):
+            self._kept.append(array := np.array(value, dtype))
+        return dense(array.shape, dtype)._replace(buffer=Buffer(0, AT_ADDRESS, array.ctypes.data))
+
+    def _along(self, name: str, x: View, extent: int, stride: int) -> Loop:
+        """Return a loop that takes an `Axis` as its data."""
+        axis = self._constant([extent, stride], "int64")
+        return loops.move(name, x.item_bytes)._replace(data=axis.buffer.start)
+
+    # Copies
+
+    def _copy(self, x: View, y: View) -> View:
+        if x.conjugated:
+            return self._map(loops.of_numpy("conj", x.dtype, x.dtype), y, x)
+        return self._map(loops.move("copy", x.item_bytes), y, x)
+
+    def _copied(self, x: View) -> View:
+        """Return the values in C order."""
+        if x not in self._copies:
+            y = self._copies[x] = dense(x.shape, x.dtype)
+            if not _is_transposed(x):
+                return self._copy(x, y)
+            (rows, _), (columns, stride) = x.spans
+            loop = self._along("transpose", x, rows, stride)
+            self._steps.append(_Step(_MAP, [x, y], loop, (1, 1, columns)))
+            if x.conjugated:
+                self._copy(y._replace(conjugated=True), y)
+        return self._copies[x]
+
+    def _unconjugated(self, x: View) -> View:
+        return self._copied(x) if x.conjugated else x
+
+    def _by_rows(self, x: View) -> View:
+        """A blocked transposition and a vectorised loop beat one loop across the rows."""
+        return self._copied(x) if x.conjugated or _is_transposed(x) else x
+
+    def _deliver(self, y: View, place: int) -> None:
+        def is_whole(x: View) -> bool:
+            fills = x.buffer.size == math.prod(x.shape) * x.item_bytes
+            return x.buffer.base == IN_SCRATCH and fills and x.is_dense and not x.conjugated
+
+        y = self._by_rows(y)
+        (y if is_whole(y) else self._copy(y, dense(y.shape, y.dtype))).buffer.base = place
+
+    # Functions
+
+    def _elementwise(self, node: Node, operands: Sequence[View]) -> View:
+        name, x, y = node.name, operands[0], dense(node.shape, node.dtype)
+        if name == "conj":
+            return x._replace(conjugated=not x.conjugated)
+        if name in ("real", "imag"):
+            return (x if name == "real" else self._unconjugated(x)).part(name == "imag")
+        operands = [*map(self._by_rows, operands)]
+        if name == "astype":
+            return self._converted(operands[0], y)
+        if name == "where":
+            return self._map(loops.move(name, y.item_bytes), y, *operands)
+        if name == "pow" and value_of(node.operands[0]) == 2 and "float" in x.dtype:
+            name, operands = "exp2", operands[1:]  # It is exact for whole numbers.
+        return self._map(loops.of_numpy(name, x.dtype, y.dtype), y, *operands)
+
+    def _converted(self, x: View, y: View) -> View:
+        zero = self._constant(0, x.dtype)
+        if y.dtype == "bool":
+            return self._map(loops.of_numpy("not_equal", x.dtype, "bool"), y, x, zero)
+        if y.dtype == real_of(y.dtype):
+            return self._map(loops.conversion(x.dtype, y.dtype), y, x)
+        parts = (x, zero) if x.dtype == real_of(x.dtype) else (x.part(False), x.part(True))
+        for imaginary, part in zip((False, True), parts, strict=True):
+            self._converted(part, y.part(imaginary))
+        return y
+
+    def _joined(self, node: Node, parts: Sequence[View]) -> View:
+        (axis,), y, start = node.params, dense(node.shape, node.dtype), 0
+        for x in parts:
+            self._copy(self._by_rows(x), y.sliced(axis, range(start, start + x.shape[axis])))
+            start += x.shape[axis]
+        return y
+
+    def _reduced(self, node: Node, x: View) -> View:
+        """NumPy's loop reduces a row if its result is its first operand, and adds it in pairs."""
+        (axes,), y = node.params, dense(node.shape, node.dtype)
+        self._copy(self._constant(_identity(node), y.dtype), y)
+        total = y.broadcast(x.shape)
+        if node.name == "sum" and math.prod(x.shape[axis] for axis in axes) > LONGEST_RUNNING_SUM:
+            order = tuple(sorted(range(len(x.shape)), key=axes.__contains__))
+            x, total = x.permuted(order), total.permuted(order)
+        loop = loops.of_numpy(ir.COMBINED_BY[node.name], y.dtype, y.dtype)
+        self._map(loop, total, total, self._by_rows(x))
+        return y
+
+    def _place_of_largest(self, node: Node) -> View:
+        (x,), ((axis,),) = node.operands, node.params
+        extent = x.shape[axis]
+        is_largest = ir.elementwise("equal", x, ir.reduce("max", x, (axis,)))
+        wins = ir.elementwise("logical_or", is_largest, ir.elementwise("not_equal", x, x))
+        places = ir.reshape(ir.arange(extent), (extent, *[1] * (x.ndim - 1 - axis)))
+        first = ir.reduce("min", ir.where(wins, places, ir.constant(extent, "int64")), (axis,))
+        self._compute(first)
+        return self._views[first]
+
+    def _allocate(self) -> int:
+        """Place the buffers in scratch memory, each in the last one of its size that was freed."""
+        last_step = {x.buffer: step for step in self._steps for x in step.views}
+        free: dict[int, list[int]] = defaultdict(list)
+        placed, end = set[Buffer](), 0
+        for step in self._steps:
+            buffers = dict.fromkeys(x.buffer for x in step.views if x.buffer.base == IN_SCRATCH)
+            for buffer in (x for x in buffers if x not in placed):
+                placed.add(buffer)
+                if free[buffer.size]:
+                    buffer.start = free[buffer.size].pop()
+                else:  # Some of NumPy's loops take arrays that touch for ones that overlap.
+                    buffer.start, end = end, end + (buffer.size // _ALIGNMENT + 2) * _ALIGNMENT
+            for buffer in buffers:
+                if last_step[buffer] is step:
+                    free[buffer.size].append(buffer.start)
+        return end
+
+
+def _is_transposed(x: View) -> bool:
+    strides = [stride for _, stride in x.spans]
+    return len(strides) == 2 and strides[1] > strides[0] == x.item_bytes > 1
+
+
+def _identity(reduction: Node) -> float:
+    name, dtype = reduction.name, reduction.dtype
+    if name not in ("max", "min"):
+        return name in ("all", "prod")
+    ends = (np.iinfo(dtype).min, np.iinfo(dtype).max) if "int" in dtype else (-math.inf, math.inf)
+    return ends[name == "min"]
+
+
+def _encoded(step: _Step) -> bytes:
+    words = []
+    for x, strides in zip(step.views, step.strides or [(0,) * _RANK] * MOST_ARRAYS, strict=False):
+        words += [x.buffer.base, x.buffer.start + x.offset, *strides]
+    words += [0] * ((MOST_ARRAYS - len(step.views)) * (2 + _RANK))
+    return _STEP.pack(step.kind, *step.loop, *step.extents, len(step.views), *words)

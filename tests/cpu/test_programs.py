@@ -1,0 +1,199 @@
+"""Composites and backward rules as one native call, against the same code run by parts."""
+
+from dataclasses import dataclass, field
+from importlib import import_module
+
+import numpy as np
+import pytest
+import torch
+
+from xla_linalg import LinAlgError, errstate, explain, linalg
+from xla_linalg_backends.cpu import routing
+from xla_linalg_backends.cpu.lapack import programs
+
+from ..support.calls import CALLS, assert_close, assert_failed_alone, directly, outputs
+from ..support.families import DTYPES, gaussian, invertible, well_conditioned
+from ..support.targets import Target
+from ..training.cases import named
+from ..training.test_closed_forms import unitary
+from .test_lapack import VIEWS, N, has_lapack
+
+COMPOSITES = ("sqrtmh", "logmh", "expmh", "powmh", "polar", "nearest_rotation", "matrix_rank")
+COMPOSITES += ("eigvalsh_generalized", "cholesky_inverse", "matrix_power")
+RULES = named(
+    *("inv", "inv_slogdet", "det", "slogdet", "lu_factor", "lu_factor-tall", "qr", "qr-wide"),
+    *("solve", "solve_triangular", "cholesky", "cholesky_solve-upper", "eigh", "eig", "eigvals"),
+    *("svd", "svd-tall-True", "svdvals", "pinv-wide", "polar-tall", "powmh", "logmh", "orgqr"),
+    *("matrix_exp", "eigvalsh_generalized"),
+)
+
+
+@dataclass
+class Programs(Target):
+    numbers: list = field(default_factory=list)  # of the programs that were asked for
+    declined: int = 0  # matrices
+
+    def put(self, x):
+        return torch.from_numpy(x) if self.library == "torch" else x
+
+    def by_parts(self, compute):
+        plans = import_module(f"xla_linalg_backends.{self.library}").BACKEND.planner.plans
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(routing.CpuKernels, "generated", lambda *arguments: None)
+            plans.clear()
+            result = compute()
+        plans.clear()
+        return result
+
+
+@pytest.fixture(params=["numpy", "torch"])
+def route(request, monkeypatch):
+    if not has_lapack(request.param):
+        pytest.skip(f"this {request.param} has another LAPACK")
+    route = Programs(request.param, "cpu", "lapack")
+    runner, amended = programs._runner, programs.amended
+
+    def recording(*arguments):
+        *others, program = arguments
+        run = runner(*others, lambda number: route.numbers.append(number) or program(number))
+        return lambda *call: route.numbers.append(0) or run(*call)
+
+    def counting(backend, marks, *others):
+        total = route.declined + marks.sum()
+        results = amended(backend, marks, *others)
+        route.declined = total  # A part may have declined them again.
+        return results
+
+    monkeypatch.setattr(programs, "_runner", recording)
+    monkeypatch.setattr(programs, "amended", counting)
+    monkeypatch.setattr(routing, "library_is_faster", lambda *arguments: True)
+    route.by_parts(list)
+    yield route
+    route.by_parts(list)
+
+
+on_torch = pytest.mark.parametrize("route", ["torch"], indirect=True)
+
+
+def gradient(function, x, cotangents=None):
+    x = x.detach().requires_grad_()
+    results = outputs(function(x))
+    return torch.autograd.grad(results, x, cotangents or results)[0].numpy()
+
+
+@pytest.mark.parametrize("call", [x for x in CALLS if x.name in COMPOSITES], ids=str)
+def test_a_composite_agrees_with_its_parts(route, call):
+    if call.name == "matrix_power" and call.extra == (0,):
+        call = call._replace(extra=(5,))
+    dtypes = DTYPES[route.library == "torch" :: 2]
+    for dtype, batch, view in zip(dtypes, [(), (2, 3)], ["reversed", "columns"], strict=True):
+        view = VIEWS["strided" if route.library == "torch" and view == "reversed" else view]
+        arrays = [route.put(view(x)) for x in call.arrays(batch, N, dtype)]
+        assert call.on(explain, arrays).route == "lapack:program"
+        found = route.get(call.on(directly, arrays))
+        assert_close(found, route.get(route.by_parts(lambda x=arrays: call.on(directly, x))))
+        assert all(y.flags.c_contiguous for y in outputs(found))
+    assert (route.numbers, route.declined) == ([0, 0], 0)
+
+
+@on_torch
+@pytest.mark.parametrize("case", RULES, ids=str)
+def test_a_backward_rule_agrees_with_its_parts(route, monkeypatch, case):
+    monkeypatch.setattr(routing, "SAME_BITS_UP_TO", 0)
+    tensors = case.tensors(route, DTYPES[RULES.index(case) % 4])
+    loss = case.loss(*tensors)
+
+    def gradients():
+        return tuple(map(route.get, torch.autograd.grad(loss, tensors, retain_graph=True)))
+
+    route.numbers.clear()
+    found = gradients()
+    assert ({*route.numbers}, route.declined) == ({0}, 0)
+    assert_close(found, route.by_parts(gradients))
+
+
+@on_torch
+def test_gradients_may_be_lazy_conjugates_or_repeat_one_number(route):
+    x, g = (route.put(invertible((2, N, N), "complex64", seed)) for seed in (0, 1))
+    for cotangent in (g.conj(), g.mH, g[0, 0, 0].expand(2, N, N), g[:, :1].conj().expand(2, N, N)):
+        found = gradient(linalg.inv, x, [cotangent])
+        assert_close(found, gradient(torch.linalg.inv, x, [cotangent]), ulps=1000)
+    assert route.numbers == [0] * 4
+
+
+@on_torch
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_only_a_matrix_with_close_values_takes_the_careful_program(route, dtype):
+    values = np.stack([np.arange(1.0, N + 1)] * 3)
+    values[1, :3] = 1
+    q = unitary(N, dtype)
+    x = route.put(((q * values[:, None]) @ q.conj().T).astype(dtype))
+    weights = route.put(gaussian((N, N), dtype))
+
+    def projector(x):
+        vectors = linalg.eigh(x).eigenvectors[..., :3]
+        return vectors @ vectors.mH * weights
+
+    found = gradient(projector, x)
+    assert (route.numbers, route.declined) == ([0, 1], 0)
+    assert_close(found, route.by_parts(lambda: gradient(projector, x)))
+    np.testing.assert_array_equal(found[::2], gradient(projector, x[[0, 0, 2]])[::2])
+
+
+@pytest.mark.parametrize("flaw", [np.nan, -1.0])
+def test_a_matrix_fails_alone(route, flaw):
+    good, failed = well_conditioned((2, 2, N, N), "float32"), np.array([[0, 1], [0, 0]], bool)
+    bad = good.copy()
+    bad[0, 1, 2, 2] = flaw
+    with errstate("nan"):
+        found, clean = (route.get(linalg.logmh(route.put(x))) for x in (bad, good))
+    assert route.declined == 1
+    assert_failed_alone(found, clean, failed)
+    with pytest.raises(LinAlgError, match=r"^logmh: matrix \[0, 1\]"), errstate("raise"):
+        linalg.logmh(route.put(bad))
+    with pytest.raises(LinAlgError, match=r"^logmh: "), errstate("raise"):
+        linalg.logmh(route.put(bad[0, 1]))
+
+
+@on_torch
+@pytest.mark.parametrize("function", [linalg.inv, linalg.cholesky, linalg.sqrtmh])
+def test_a_failed_matrix_that_the_loss_leaves_out_gets_zero(route, function):
+    good, cotangent = (route.put(well_conditioned((3, N, N), "float64", k)) for k in (0, 1))
+    bad = good.clone()
+    bad[1], cotangent[1] = np.nan, 0
+    found, clean = (gradient(function, x, [cotangent]) for x in (bad, good))
+    assert 0 in route.numbers
+    np.testing.assert_array_equal(found, clean)
+
+
+@on_torch
+def test_the_gradient_of_a_determinant_that_overflows(route):
+    n = 40
+    x = np.stack([unitary(n, "float32") * 9.4] * 2).astype("float32")  # 9.4^40 is beyond the range.
+    x[1, 0] = 0
+    found = gradient(linalg.det, route.put(x), [torch.ones(2)])
+    assert route.declined == 2  # the singular one, in each pass
+    expected = gradient(torch.linalg.det, route.put(x[0]).double(), [torch.ones(()).double()])
+    assert np.isfinite(found).all()
+    np.testing.assert_allclose(found[:, 0], [expected[0]] * 2, atol=1e-4 * abs(expected).max())
+    np.testing.assert_allclose(found[0], expected, atol=1e-4 * abs(expected).max())
+
+
+def test_a_shared_matrix_is_left_to_the_parts(route):
+    a, b = (route.put(well_conditioned(shape, "float64")) for shape in ((3, N, N), (N, N)))
+    assert explain(linalg.eigvalsh_generalized, a, b).route != "lapack:program"
+    assert explain(linalg.sqrtmh, route.xp.broadcast_to(b, a.shape)).route != "lapack:program"
+
+
+@on_torch
+def test_the_number_of_threads_does_not_matter(route):
+    x, before = route.put(well_conditioned((40, N, N), "float64")), torch.get_num_threads()
+    found = []
+    try:
+        for threads in (1, 3):
+            torch.set_num_threads(threads)
+            found.append(route.get(linalg.sqrtmh(x)))
+    finally:
+        torch.set_num_threads(before)
+    assert route.numbers == [0, 0]
+    np.testing.assert_array_equal(*found)
