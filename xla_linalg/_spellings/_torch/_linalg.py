@@ -8,8 +8,8 @@ from typing import Any
 from xla_linalg_backends.fusion.arrays import unknown
 from xla_linalg_backends.fusion.recording import Recording as On
 
-from .. import linalg
-from ._common import Array, Table, einsum, ours, sizes
+from ... import linalg
+from .._common import Array, Table, einsum, ours, sizes
 
 _Factor = namedtuple("_Factor", "L info")
 _Factors = namedtuple("_Factors", "LU pivots")
