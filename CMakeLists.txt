@@ -53,6 +53,14 @@ endfunction()
 add_portable(lapack lapack/entries.cpp)
 add_portable(signs signs.cpp)  # It fixes the signs of vectors for `accelerate`.
 
+# The handlers of JAX's custom calls. They declare what they need of XLA and CUDA themselves.
+add_library(foreign MODULE ${package}/jax/foreign/native/handlers.cpp)
+set_target_properties(foreign PROPERTIES PREFIX _ SUFFIX .so CXX_VISIBILITY_PRESET hidden)
+target_compile_features(foreign PRIVATE cxx_std_17)
+target_compile_options(foreign PRIVATE -O1)
+target_link_libraries(foreign PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+install(TARGETS foreign DESTINATION xla_linalg_backends/cpu)
+
 add_kernels(baseline)
 target_sources(baseline PRIVATE ${package}/cpu/native/processor.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")

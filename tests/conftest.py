@@ -33,7 +33,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     if library := config.option.extension:
-        extension._path = {"baseline": library}.get
+        extension.path = {"baseline": library}.get
 
 
 def pytest_collection_finish():

@@ -18,7 +18,7 @@ from .builds import PACKAGE, build_baseline
 @pytest.mark.slow
 def test_running_out_of_rounds_fails_that_matrix_alone(target, monkeypatch, impatient_library):
     """No known input needs all the rounds, so this build allows none."""
-    monkeypatch.setattr(extension, "_library", lambda instruction_set: impatient_library)
+    monkeypatch.setattr(extension, "library", lambda instruction_set: impatient_library)
     a = np.stack([np.diag([3, 1, 2]), np.diag([1, 2, 4]) + 1, np.eye(3)]).astype("float32")
     for function in (linalg.eigh, linalg.svd, linalg.eig):
         with errstate("nan"):

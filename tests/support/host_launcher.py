@@ -45,7 +45,8 @@ class HostLauncher:
     def device(self):
         return Device(70, self.shared_bytes, multiprocessors=8, float64_ratio=2)
 
-    def bind(self, launch):
+    def build(self, launch):
+        """Return the path of a kernel's library, which can then be loaded."""
         assert launch.shared_bytes < type(self).shared_bytes
         if self.fibers is None:
             self.fibers = ctypes.PyDLL(
@@ -53,8 +54,10 @@ class HostLauncher:
             )
         # A warp kernel runs too briefly to repay its optimisation.
         is_brief = not launch.warps or launch.source.entry.startswith("xla_linalg_fused")
-        library = self._library(launch.source.text("host"), *["-O0"] * is_brief)
-        entry = ctypes.PyDLL(library)[launch.source.entry]
+        return self._library(launch.source.text("host"), *["-O0"] * is_brief)
+
+    def bind(self, launch):
+        entry = ctypes.PyDLL(self.build(launch))[launch.source.entry]
         entry.restype = ctypes.c_bool
 
         def start(stream, pointers):

@@ -14,31 +14,31 @@ def instruction_sets() -> tuple[str, ...]:
     return tuple(
         name
         for name in VECTOR_BYTES
-        if is_built() and _path(name) and getattr(_library("baseline"), f"supports_{name}")()
+        if is_built() and path(name) and getattr(library("baseline"), f"supports_{name}")()
     )
 
 
 def is_built() -> bool:
-    return _path("baseline") is not None
+    return path("baseline") is not None
 
 
 def entry(instruction_set: str, dtype: str) -> Callable[..., int]:
     """Return `DEFINE_ENTRY` of driver.hpp. ctypes releases the GIL while it runs."""
-    function = _library(instruction_set)[f"run_{dtype}"]
+    function = library(instruction_set)[f"run_{dtype}"]
     function.argtypes = [ctypes.c_char_p, ctypes.c_int, *[ctypes.c_void_p] * 6]
     return function
 
 
 def interpreter(instruction_set: str) -> Callable[..., int]:
     """Return `run_program` of fused.cpp."""
-    function = _library(instruction_set).run_program
+    function = library(instruction_set).run_program
     function.argtypes = [ctypes.c_void_p, ctypes.c_int, ctypes.c_char_p]
     return function
 
 
 def instruction(instruction_set: str, name: str, dtype: str) -> int:
     """Return the address of one of the interpreter's functions."""
-    find = _library(instruction_set).find_instruction
+    find = library(instruction_set).find_instruction
     find.restype = ctypes.c_void_p
     address: int | None = find(name.encode(), dtype.encode())
     if address is None:
@@ -47,31 +47,36 @@ def instruction(instruction_set: str, name: str, dtype: str) -> int:
 
 
 def has_lapack_entries() -> bool:
-    return _path("lapack") is not None
+    return path("lapack") is not None
 
 
 def lapack_entry(name: str) -> Callable[[bytes, bytes], int]:
     """Return a function of native/lapack/entries.cpp."""
-    return _library("lapack")[f"run_{name}"]
+    return library("lapack")[f"run_{name}"]
+
+
+def has_handlers() -> bool:
+    """Say whether those of jax/foreign/native were built."""
+    return is_built() and path("foreign") is not None
 
 
 def has_signs() -> bool:
-    return _path("signs") is not None
+    return path("signs") is not None
 
 
 def signs_entry(dtype: str) -> Callable[..., object]:
     """Return a function of native/signs.cpp."""
-    function = _library("signs")[f"fix_{dtype}"]
+    function = library("signs")[f"fix_{dtype}"]
     function.argtypes, function.restype = [ctypes.c_void_p] * 3, None
     return function
 
 
 @cache
-def _path(instruction_set: str) -> str | None:
-    spec = find_spec(f"{__package__}._{instruction_set}")
+def path(name: str) -> str | None:
+    spec = find_spec(f"{__package__}._{name}")
     return spec.origin if spec else None
 
 
 @cache
-def _library(instruction_set: str) -> ctypes.CDLL:
-    return ctypes.CDLL(_path(instruction_set))
+def library(name: str) -> ctypes.CDLL:
+    return ctypes.CDLL(path(name))

@@ -15,7 +15,7 @@ from ..core.types import Array, Layout, Outcome, Runner
 from .tuning import LEAST_PANEL
 
 _SOME_FAILED, _OUT_OF_MEMORY = 1, 2  # `Status` of driver.hpp
-_MOST_ARRAYS = 5  # inputs and outputs together
+MOST_ARRAYS = 5  # inputs and outputs together
 _PIVOT_BYTES = 4
 
 Index = ctypes.c_int64
@@ -100,7 +100,7 @@ def runner(
     ]
     allocate_codes = backend.allocator(problem.batch, "int32", "cpu")
     has_scalars = any(not problem.shape(output.core) for output in primitive.outputs)
-    padding = (None,) * (_MOST_ARRAYS - job.inputs - len(allocators))
+    padding = (None,) * (MOST_ARRAYS - job.inputs - len(allocators))
     pointer, packed = backend.pointer, bytes(job)
 
     def run(arrays: Sequence[Array], with_codes: bool) -> Outcome:

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 from ..core.backend import Backend
@@ -44,23 +45,41 @@ class CpuKernels:
         has_lapack = extension.has_lapack_entries() and serves(self.lapack, call, layouts)
         if reason := self._why_not(call, has_lapack):
             if has_lapack and not call.strict:  # Only a kernel makes that test as it factors.
-                library = backend, self.lapack, self._pool_limit
-                return Request(*library, primitive, problem, layouts, call).route(reason)
+                return self.lapack_route(backend, primitive, problem, layouts, call, reason)
             if call.routine == "matrix_exp":
                 whole = backend.planner.whole(primitive, problem, layouts, options)
                 return whole or primitive.decomposition or reason
             served = backend.routines.serves(primitive.routine, layouts[0])
             return reason if served else primitive.decomposition or reason
         lanes = _lanes(call.dtype, self.instruction_set)
-
-        def prepare() -> Runner:
-            job = plan_job(call, primitive, problem, layouts)
-            entry = extension.entry(self.instruction_set, call.dtype)
-            threads = self._threads(call, lanes)
-            return runner(backend, primitive, problem, call.dtype, job, entry, threads)
-
+        prepare = partial(self.kernel_runner, backend, primitive, problem, layouts, call)
         reason = f"a SIMD register holds an entry of {lanes} matrices"
         return Route(f"{self.instruction_set}:{call.routine}", reason, True, prepare)
+
+    def kernel_runner(
+        self,
+        backend: Backend,
+        primitive: Primitive,
+        problem: Problem,
+        layouts: Sequence[Layout],
+        call: Call,
+    ) -> Runner:
+        job, useful = plan_job(call, primitive, problem, layouts), self.useful_threads(call)
+        entry = extension.entry(self.instruction_set, call.dtype)
+        threads = (lambda: 1) if useful == 1 else lambda: min(useful, self.thread_limit())
+        return runner(backend, primitive, problem, call.dtype, job, entry, threads)
+
+    def lapack_route(
+        self,
+        backend: Backend,
+        primitive: Primitive,
+        problem: Problem,
+        layouts: Sequence[Layout],
+        call: Call,
+        reason: str,
+    ) -> Route | str:
+        library = backend, self.lapack, self._pool_limit
+        return Request(*library, primitive, problem, layouts, call).route(reason)
 
     def composite_route(
         self, backend: Backend, composite: Composite, layouts: Sequence[Layout], options: Options
@@ -94,21 +113,24 @@ class CpuKernels:
         """A forked child would wait for ever on the threads of its parent's OpenMP pool."""
         return self.thread_limit() if os.getpid() == _FIRST_PROCESS else 1
 
-    def _why_not(self, call: Call, has_lapack: bool) -> str:
+    @staticmethod
+    def has_kernel(call: Call) -> bool:
         family = tuning.FAMILY_OF.get(call.routine)
         fits = family and call.dtype in ITEM_BYTES and family.order(call) <= tuning.LARGEST_ORDER
-        if not fits or (call.routine == "lu_factor" and call.rows != call.columns):
+        return bool(fits) and (call.routine != "lu_factor" or call.rows == call.columns)
+
+    def _why_not(self, call: Call, has_lapack: bool) -> str:
+        if not self.has_kernel(call):
             return f"we have no kernel for {call.routine} at this size and dtype"
         if library_is_faster(call, self.instruction_set, has_lapack):
             return "the library's routine is faster at this size and batch"
         return ""
 
-    def _threads(self, call: Call, lanes: int) -> Callable[[], int]:
-        panels = panel_count(call)
+    def useful_threads(self, call: Call) -> int:
+        panels, lanes = panel_count(call), _lanes(call.dtype, self.instruction_set)
         tiles = -(-call.count * panels // lanes)
         work = tiles * tuning.pack_nanoseconds(call, call.nrhs // panels)
-        useful = tuning.useful_threads(work, tiles)
-        return (lambda: 1) if useful == 1 else lambda: min(useful, self.thread_limit())
+        return tuning.useful_threads(work, tiles)
 
 
 def library_is_faster(call: Call, instruction_set: str, has_lapack: bool) -> bool:

@@ -4,12 +4,12 @@ import ctypes
 import sys
 from functools import cache
 
-_NAME = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+NAME = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 
 
 @cache
 def _library() -> ctypes.CDLL:
-    return ctypes.CDLL(_NAME)
+    return ctypes.CDLL(NAME)
 
 
 def call(function: str, *arguments: object) -> None:

@@ -12,8 +12,7 @@ from ..core.shapes import Problem
 from ..core.types import Layout, Options, Route
 from . import registry
 from .launch_plan import Launcher, kernel_route
-from .spec import Fallback, Found, KernelSpec, Request
-from .vendor.routes import VendorRoutes
+from .spec import Fallback, Found, KernelSpec, Request, Vendor
 
 if TYPE_CHECKING:
     from .fused.launch import FusedKernels
@@ -22,7 +21,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class CudaKernels:
     launcher: Launcher
-    vendor: VendorRoutes
+    vendor: Vendor
 
     def route(
         self,
@@ -37,13 +36,16 @@ class CudaKernels:
         reason = f"we have no kernel for {call.routine} at this size"
         for candidate in registry.accepting(call, self.launcher.device):
             if isinstance(candidate, KernelSpec):
-                return kernel_route(candidate, request, self.launcher)
+                return self.kernel_route(candidate, request)
             assert isinstance(candidate, Fallback)
             found = candidate.find(request, candidate) or reason
             if not isinstance(found, str):
                 return found
             reason = found
         return primitive.decomposition or reason
+
+    def kernel_route(self, spec: KernelSpec, request: Request) -> Route:
+        return kernel_route(spec, request, self.launcher)
 
     def composite_route(
         self, backend: Backend, composite: Composite, layouts: Sequence[Layout], options: Options

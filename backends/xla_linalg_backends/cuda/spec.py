@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 from ..core.backend import Backend
 from ..core.dtypes import ITEM_BYTES
@@ -16,14 +16,23 @@ from ..core.shapes import Problem
 from ..core.types import Layout, Route
 from .device import Device
 
-if TYPE_CHECKING:
-    from .vendor.routes import VendorRoutes
-
 MOST_WARPS = 16  # of a block
 STATIC_BYTES = 1024  # of shared memory, which a block kernel may declare unless its spec says more
 
 # A route, a decomposition into other routines, or the reason that the library's routine runs.
 Found: TypeAlias = Route | Decomposition | str
+
+
+class Vendor(Protocol):
+    """The routes to cuBLAS and cuSOLVER. A method may return the reason that there is none."""
+
+    def product(
+        self, backend: Backend, primitive: Primitive, problem: Problem, layouts: Sequence[Layout]
+    ) -> Route | str: ...
+
+    def solver(self, request: Request, fallback: Fallback) -> Route | str: ...
+
+    def eigensolver(self, request: Request, fallback: Fallback) -> Route | str: ...
 
 
 class Request(NamedTuple):
@@ -34,7 +43,7 @@ class Request(NamedTuple):
     primitive: Primitive
     problem: Problem
     layouts: Sequence[Layout]
-    vendor: VendorRoutes
+    vendor: Vendor
 
 
 class Config(NamedTuple):

@@ -25,7 +25,7 @@ from .routines import NumpyDrivers, NumpyFactors
 _DATA_FIELD = object.__basicsize__
 _read_address = ctypes.c_size_t.from_address
 # the OpenBLAS of NumPy's wheels
-_LAPACK = Lapack(_umath_linalg.__file__, "scipy_{}_64_", widens=True, has_openmp=False)
+LAPACK = Lapack(_umath_linalg.__file__, "scipy_{}_64_", widens=True, has_openmp=False)
 
 
 class NumpyBackend(Backend):
@@ -100,7 +100,7 @@ class NumpyBackend(Backend):
         return tuple(x.strides)
 
     def kernels(self, device: str) -> Kernels | str:
-        return cpu.kernels_or_warn(default_thread_limit, _LAPACK)
+        return cpu.kernels_or_warn(default_thread_limit, LAPACK)
 
     def allocator(self, shape: Shape, dtype: str, device: str) -> Callable[[], Array]:
         return partial(np.empty, shape, dtype)

@@ -55,9 +55,9 @@ class Assembly:
         stages = [*map(flattened, stages)]
         block = native.block_size(instruction_set)
         slots, self.block_bytes = _slots(stages, homes, self._is_wide, block)
-        self._steps = [step for stage in stages for step in stage]
-        self._tables = [_table(step, slots) for step in self._steps]
-        self.states = len(self._steps)
+        self.steps = [step for stage in stages for step in stage]
+        self.tables = [_table(step, slots) for step in self.steps]
+        self.states = len(self.steps)
         instructions = (
             native.Instruction(
                 extension.instruction(instruction_set, step.name, step.dtype),
@@ -66,7 +66,7 @@ class Assembly:
                 state,
                 (ctypes.addressof(step.site),) if step.site else step.arguments,
             )
-            for state, (step, table) in enumerate(zip(self._steps, self._tables, strict=True))
+            for state, (step, table) in enumerate(zip(self.steps, self.tables, strict=True))
         )
         self.stages = tuple(
             native.Stage((native.Instruction * n)(*(next(instructions) for _ in range(n))), n)

@@ -86,13 +86,13 @@ class FusedKernels:
     def runner(self, backend: Backend, device: str, kernel: Kernel, binding: Binding) -> Runner:
         """Return a function from all of a schedule's values to the part's outputs."""
         part, refused = kernel.part, refusals.OF_LIBRARY[backend.name]
-        program, assembly, useful = _plan(kernel, binding.layouts, self.name, refused)
+        program, assembly, useful = plan_program(kernel, binding.layouts, self.name, refused)
         allocators = [
             backend.allocator(shape, y.node.dtype, device)
             for y, shape in zip(part.outputs, binding.shapes, strict=True)
         ]
         arrays = [*zip(binding.arrays, binding.offsets, strict=True)]
-        numbers = _numbers(part, binding)
+        numbers = number_encoders(part, binding)
         pack = struct.Struct(f"{len(arrays) + len(allocators)}Q").pack
         start, pointer, limit = extension.interpreter(self.name), backend.pointer, self.thread_limit
         # NumPy has scalars in place of these, which lie nowhere for long.
@@ -103,7 +103,7 @@ class FusedKernels:
             if status != native.OUT_OF_RANGE:
                 return MemoryError("fuse: there is no memory for a tile.")
             # All checks give one status. If a pass without the others fails, an index is the cause.
-            plan = _plan(kernel, binding.layouts, self.name, refusals.NONE)
+            plan = plan_program(kernel, binding.layouts, self.name, refusals.NONE)
             if not start(ctypes.byref(plan[0]), 1, words):
                 return refusals.error(refused)
             return IndexError(
@@ -132,7 +132,9 @@ class FusedKernels:
         return run
 
 
-def _numbers(part: Part, binding: Binding) -> list[tuple[Callable[[Any], bytes], int, bytes]]:
+def number_encoders(
+    part: Part, binding: Binding
+) -> list[tuple[Callable[[Any], bytes], int, bytes]]:
     """Return each number's encoder, and its place among the values or else its words."""
     slots, numbers = iter(binding.numbers), []
     for x in part.scalars:
@@ -152,7 +154,7 @@ def _encoder(dtype: str) -> Callable[[Any], bytes]:
     return lambda x: struct.pack("2d", x.real, x.imag)
 
 
-def _plan(
+def plan_program(
     kernel: Kernel, layouts: Sequence[Layout], instruction_set: str, refused: int
 ) -> tuple[native.Program, Assembly, int]:
     """Return the program, the instructions that it points to, and the threads that it can use."""

@@ -14,7 +14,7 @@ from .library import ROUTINES_AND_TRSV, Lapack, pool
 
 SOME_DECLINED, OUT_OF_MEMORY = 1, 2  # `Status` of native/lapack/entries.cpp
 BYTES = {**ITEM_BYTES, "int32": 4, "int64": 8}
-_MOST_ARRAYS = 7
+MOST_ARRAYS = 7
 
 
 class _Input(ctypes.Structure):
@@ -83,5 +83,5 @@ def bound(entry: str, job: Job) -> tuple[Callable[[bytes], int], Callable[..., b
     That takes the threads, the address of the marks for declined matrices, and those of the arrays.
     """
     count = job.input_count + job.output_count
-    arguments = struct.Struct(f"q{1 + count}P{8 * (_MOST_ARRAYS - count)}x")
+    arguments = struct.Struct(f"q{1 + count}P{8 * (MOST_ARRAYS - count)}x")
     return partial(extension.lapack_entry(entry), bytes(job)), arguments.pack

@@ -19,12 +19,16 @@ class Lapack(NamedTuple):
     has_openmp: bool
 
 
+def symbols(lapack: Lapack, dtype: str) -> list[str]:
+    renamed = _COMPLEX_NAMES if dtype.startswith("complex") else {}
+    names = (_LETTERS[dtype] + renamed.get(name, name) for name in ROUTINES_AND_TRSV)
+    return [*map(lapack.symbol.format, names)]
+
+
 @cache
 def addresses(lapack: Lapack, dtype: str) -> tuple[int, ...] | None:
     """Return those of `ROUTINES_AND_TRSV`, or None if this build of the library lacks some."""
-    renamed = _COMPLEX_NAMES if dtype.startswith("complex") else {}
-    names = (_LETTERS[dtype] + renamed.get(name, name) for name in ROUTINES_AND_TRSV)
-    found = tuple(_address(lapack.module, lapack.symbol.format(name)) for name in names)
+    found = tuple(_address(lapack.module, name) for name in symbols(lapack, dtype))
     return found if all(found[: len(ROUTINES)]) else None
 
 

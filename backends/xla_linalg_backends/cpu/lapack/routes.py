@@ -124,11 +124,15 @@ class Request:
             **variant_constants(call),
         )
 
+    def _terms(self, job: Job) -> int:
+        """Estimate the multiply-adds of one matrix."""
+        call = self.call
+        steps = call.nrhs if job.routine in (b"matmul", b"sweeps") else call.columns
+        return call.rows * call.columns * (8 + steps)
+
     def _threads(self, job: Job) -> Callable[[], int] | None:
         """The threads share the matrices, unless these are so few and large that LAPACK's do."""
-        call, limit = self.call, self.thread_limit
-        steps = call.nrhs if job.routine in (b"matmul", b"sweeps") else call.columns
-        work = call.rows * call.columns * (8 + steps)
+        call, limit, work = self.call, self.thread_limit, self._terms(job)
         if not all(job.pool) or call.count * work < tuning.LEAST_SHARED_TERMS:
             return None
         if work < tuning.LEAST_TERMS_FOR_LAPACKS_THREADS:

@@ -1,0 +1,164 @@
+"""The handler for the CPU runs the extension's routes inside XLA programs."""
+
+import pickle
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+from jax.experimental.serialize_executable import serialize
+
+from xla_linalg_backends.core.ops.cholesky import CHOLESKY
+from xla_linalg_backends.core.ops.lu.inverse import INV
+from xla_linalg_backends.core.ops.lu.solve import SOLVE
+from xla_linalg_backends.core.ops.spectral.eigh import EIGH, EIGVALSH
+from xla_linalg_backends.cpu import extension
+from xla_linalg_backends.jax import foreign
+from xla_linalg_backends.jax.foreign import call, handlers
+from xla_linalg_backends.jax.foreign.cpu import ForeignCpuKernels
+
+from ..support.families import gaussian, well_conditioned
+from ..support.processes import ENVIRONMENT
+from .beneath import Beneath, assert_same, by_numpy
+
+ELSEWHERE = """
+import pickle, sys
+from jax.experimental.serialize_executable import deserialize_and_load
+from xla_linalg_backends.jax import foreign
+import jax
+foreign.register()
+program, arrays = pickle.load(sys.stdin.buffer)
+loaded = deserialize_and_load(*program, execution_devices=jax.devices()[:1])
+pickle.dump(jax.device_get(loaded(*arrays)), sys.stdout.buffer)
+assert not {"torch", "cupy", "cuda"} & sys.modules.keys()
+"""
+
+
+@pytest.fixture
+def backend():
+    return Beneath(foreign.kernels("cpu"))
+
+
+def _definite(shape, dtype="float32"):
+    x = well_conditioned(shape, dtype, 0)
+    return x @ x.mT.conj()
+
+
+def _likelihood(on, a, b):
+    (x,), _ = on.run(SOLVE, a, b)
+    return [x, on.xp.sum(2.5 * x[..., 1:, :] * b[..., 1:, :])]
+
+
+def _records(function, *arrays):
+    text = function.lower(*arrays).as_text()
+    return [part.split()[0] for part in text.split('record = "')[1:]]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_a_kernel_gives_the_bits_and_codes_that_it_gives_numpy(backend, dtype):
+    x = _definite((3, 11, 4, 4), dtype)
+    with jax.enable_x64(True):
+        function = backend.jitted(CHOLESKY, False)
+        assert _records(function, x) == ["job"]
+        for _ in range(2):  # The second finds the codes of the first in XLA's memory.
+            x[1, 2] *= -1
+            assert_same(function(x), by_numpy(CHOLESKY, [x], False))
+
+
+def test_subnormal_numbers_are_not_flushed(backend):
+    x = _definite((5, 3, 3)) * np.float32(1e-40)
+    found = backend.jitted(EIGVALSH)(x)
+    assert np.asarray(found[0][0]).all()
+    assert_same(found, by_numpy(EIGVALSH, [x]))
+
+
+def test_a_shared_matrix_is_not_expanded(backend):
+    a, b = well_conditioned((8, 8), "float32", 0), gaussian((500, 8, 1), "float32", 1)
+    compiled = backend.jitted(SOLVE).lower(a, b).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes <= b.nbytes
+    assert_same(compiled(a, b), by_numpy(SOLVE, [a, b]))
+
+
+@pytest.mark.parametrize(("n", "records"), [(40, ["lapack", "job"]), (97, ["lapack"])])
+def test_matrices_that_lapack_declines_are_solved_alone(backend, n, records):
+    x = _definite((2, 1, n, n))
+    function = backend.jitted(EIGVALSH)
+    assert _records(function, x) == records
+    assert_same(function(x), by_numpy(EIGVALSH, [x]), 1e-5)
+    x[0, 0, 3, 2] = np.nan
+    x[1] *= np.float32(1e30)
+    assert_same(function(x), by_numpy(EIGVALSH, [x]), 1e-5)
+
+
+def test_a_declined_matrix_gets_its_own_part_of_a_broadcast_operand(backend):
+    a, b = well_conditioned((2, 1, 64, 64), "float32", 0), gaussian((1, 64, 2), "float32", 1)
+    a[0, 0, 5], a[1] = 0, a[1] * np.float32(1e-30)
+    function = backend.jitted(SOLVE)
+    assert _records(function, a, b) == ["lapack", "job"]
+    assert_same(function(a, b), by_numpy(SOLVE, [a, b]), 1e-4)
+
+
+def test_the_results_do_not_depend_on_the_threads(backend):
+    a, b = well_conditioned((30000, 4, 4), "float32", 0), gaussian((30000, 4, 1), "float32", 1)
+    large = well_conditioned((9, 97, 97), "float32", 2)
+    functions = backend.fused(_likelihood), backend.jitted(INV), backend.jitted(EIGVALSH)
+    results = []
+    try:
+        for threads in (1, 3):
+            extension.library("foreign").configure(handlers.version().encode(), threads)
+            calls = zip(functions, [(a, b), (a,), (large,)], strict=True)
+            results.append(jax.device_get([function(*arrays) for function, arrays in calls]))
+    finally:
+        handlers.configure(extension.library("foreign"), {})
+    jax.tree.map(np.testing.assert_array_equal, *results)
+    assert _records(functions[0], a, b) == ["program"]
+    x = np.linalg.solve(a.astype(float), b)
+    np.testing.assert_allclose(results[0][0][1], (2.5 * x * b)[:, 1:].sum(), rtol=1e-4)
+
+
+def test_a_compiled_program_runs_in_another_process(backend):
+    def function(a, b, large):
+        return backend.fused(_likelihood)(a, b), backend.run(EIGH, a), backend.run(EIGH, large)
+
+    arrays = _definite((900, 3, 3)), gaussian((900, 3, 1), "float32", 1), _definite((40, 40))
+    assert {*_records(jax.jit(function), *arrays)} == {"program", "job", "lapack"}
+    compiled = jax.jit(function).lower(*arrays).compile()
+    sent = pickle.dumps((serialize(compiled), arrays))
+    received = subprocess.check_output(
+        [sys.executable, "-c", ELSEWHERE], input=sent, env=ENVIRONMENT
+    )
+    jax.tree.map(np.testing.assert_array_equal, pickle.loads(received), compiled(*arrays))
+
+
+def test_a_record_holds_no_address():
+    """Otherwise JAX's persistent cache would miss in each process."""
+    from xla_linalg_backends.cpu.fused import launch
+
+    arrays = _definite((900, 3, 3)), gaussian((900, 3, 1), "float32", 1)
+    kept, texts = [], set()
+    for _ in range(2):
+        launch._code.cache_clear()
+        kept.append(Beneath(foreign.kernels("cpu")))
+        texts.add(kept[-1].fused(_likelihood).lower(*arrays).as_text())
+    assert len(texts) == 1
+
+
+def test_a_program_of_another_version_is_refused(backend, monkeypatch):
+    monkeypatch.setattr(call, "version", lambda: "older")
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"another version \(older.*Compile it"):
+        jax.block_until_ready(backend.jitted(INV)(_definite((2, 2))))
+
+
+def test_a_program_for_instructions_that_cannot_run_here_is_refused(monkeypatch):
+    own = foreign.kernels("cpu")
+    monkeypatch.setitem(extension.VECTOR_BYTES, "avx1024", 128)
+    monkeypatch.setattr("xla_linalg_backends.cpu.routing.library_is_faster", lambda *_: False)
+    backend = Beneath(ForeignCpuKernels("avx1024", own.thread_limit, own.lapack))
+    with pytest.raises(jax.errors.JaxRuntimeError, match="compiled for avx1024, which cannot run"):
+        jax.block_until_ready(backend.jitted(INV)(_definite((2, 2))))
+
+
+def test_an_array_that_jax_would_narrow_is_refused(backend):
+    with jax.enable_x64(False), pytest.raises(TypeError, match="needs float64, but JAX gave"):
+        backend.run(INV, np.eye(2))
