@@ -23,6 +23,10 @@ from .partition import MOST_STEPS, Kernel, only_moves, partition
 from .program import with_distinct_outputs
 from .schedule import Binding, Kernels, Schedule
 
+# A warp takes elementwise steps and sums on such a matrix where it lies. That is the table of gaps
+# of an SVD of order 128. Larger ones are too few to fill a GPU in that way.
+_LONGEST_SIDE, _MOST_ENTRIES = 257, 257 * 128
+
 
 class _Traced(NamedTuple):
     part: Part  # with no batch
@@ -71,9 +75,16 @@ def _one_kernel(
     splits = [len(x.shape) - rank for x, rank in zip(layouts, formula.core_ranks, strict=True)]
     batches = [x.shape[:split] for x, split in zip(layouts, splits, strict=True)]
     cores = tuple((x.shape[split:], x.dtype) for x, split in zip(layouts, splits, strict=True))
+    why_not = kernels.why_not
     if any(extent > LARGEST_MATRIX for shape, _ in cores for extent in shape):
-        return None
-    traced = _trace(backend, formula, cores, kernels.why_not, kernels.has_branches)
+        entries = max(math.prod(shape) for shape, _ in cores)
+        longest = max(max(shape, default=1) for shape, _ in cores)
+        if not (formula.any_size and LARGEST_MATRIX**2 < entries <= _MOST_ENTRIES):
+            return None
+        if longest > _LONGEST_SIDE:
+            return None
+        why_not = _why_not_when_large
+    traced = _trace(backend, formula, cores, why_not, kernels.has_branches)
     if traced is None or traced.steps < formula.least_steps:
         return None
     part = _over_batch(traced, batches, result_batches)
@@ -88,6 +99,10 @@ def _one_kernel(
         return _placing(run, traced.places) if None in traced.places else run
 
     return Route(f"{kernels.name}:fused", "one generated kernel does it all", False, prepare)
+
+
+def _why_not_when_large(node: Node) -> str:
+    return "it needs a whole matrix at once" * (node.kind in ("call", "scan", "sort"))
 
 
 def _placing(run: Runner, places: Sequence[int | None]) -> Runner:

@@ -46,7 +46,8 @@ class Invocation:
     def tile(self, x: Value, split: int = 1) -> Value:
         """Return a copy of a matrix in shared memory, by default with its own rows and columns."""
         tile = self._writer.in_tile(x.shape, x.dtype, split)
-        self._reads.append(self._writer.copied(x, tile))
+        self._writer.copied(x, tile)
+        self._reads += tile.places
         return tile
 
     def scalar(self, x: Value) -> str:

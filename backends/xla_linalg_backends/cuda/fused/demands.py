@@ -30,6 +30,17 @@ class Demands(NamedTuple):
         warps = 1 if self.is_double and device.has_slow_float64 else tuning.LEAST_RESIDENT_WARPS
         return "much shared memory" * (self.shared_bytes * warps > device.shared_bytes)
 
+    @property
+    def is_heavy(self) -> bool:
+        """Whether it would take the compiler too long."""
+        return self.work > tuning.HEAVY_WORK or self.words > tuning.HEAVY_WORDS
+
+    def replaces(self, unrolled: "Demands", device: Device, can_split: bool) -> bool:
+        """Say whether a program whose loops stay rolled is the better one."""
+        if self.excess(device, is_last_resort=not can_split):
+            return False
+        return bool(unrolled.excess(device)) or self.work < tuning.ROLLED_SHARE * unrolled.work
+
     def cycles(self, device: Device) -> float:
         """Estimate a multiprocessor's time for 32 problems of a large batch.
 

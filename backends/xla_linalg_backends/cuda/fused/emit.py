@@ -2,15 +2,16 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ...core.plan.call import Call
 from ...core.types import Shape
 from ...fusion import graph as graphs
 from ...fusion.graph import Graph, Node
+from ...fusion.loops import LARGEST_MATRIX
 from ...fusion.solves import cholesky_of, factored_matrix
 from ..device import Device
 from ..tuning import fused as tuning
@@ -21,6 +22,7 @@ from .calls import Site
 from .coverage import Routine, describe, routine_for, routine_name
 from .demands import Demands
 from .places import Global, Shared
+from .rolling import RollingWriter
 from .values import TYPES, ZERO, Indices, Value, item_bytes
 from .writer import Writer
 
@@ -45,23 +47,39 @@ def emit(
     graph: Graph, device: Device, repeated: frozenset[int] = frozenset(), can_split: bool = True
 ) -> Emitted:
     """`repeated` has the labels of the inputs that neighbouring problems share."""
+    if not can_split and any(math.prod(x.shape) > LARGEST_MATRIX**2 for x in graph.inputs):
+        program = Program(graph, 32, repeated, "in global memory")
+        if excess := program.demands.excess(device):
+            raise TooLarge(f"one kernel would need too {excess}")
+        return program.emitted()
     fewest = max((routine.lanes(call) for call, routine in _routines(graph).values()), default=1)
     if tuning.FORCED_LANES:
         return Program(graph, max(fewest, tuning.FORCED_LANES), repeated).emitted()
     largest = max((math.prod(x.shape) * item_bytes(x.dtype) for x in graph.outputs), default=0)
     fewest = max(fewest, min(32, math.ceil(largest / tuning.MOST_RESULT_BYTES)))
+    choices = [lanes for lanes in (1, 2, 4, 8, 16, 32) if lanes >= fewest]
+    program = _quickest((Program(graph, lanes, repeated) for lanes in choices), device)
+    if program.demands.is_heavy or program.demands.excess(device):
+        longest = max(math.prod(x.shape) for x in graph.nodes())
+        choices = [x for x in choices if tuning.ROLLED_FROM_LANES <= x <= longest / tuning.LONG_VALUE]
+        others = (Program(graph, lanes, repeated, "in shared memory") for lanes in choices)
+        rolled = _quickest(others, device) if choices else program
+        if rolled.demands.replaces(program.demands, device, can_split):
+            program = rolled
+    if excess := program.demands.excess(device, is_last_resort=not can_split):
+        raise TooLarge(f"one kernel would need too {excess}")
+    return program.emitted()
+
+
+def _quickest(programs: Iterable["Program"], device: Device) -> "Program":
+    """They come by rising lanes. If none fits, return the last."""
     fitting: dict[Program, float] = {}
-    for lanes in (x for x in (1, 2, 4, 8, 16, 32) if x >= fewest):
-        program = Program(graph, lanes, repeated)
-        if not (excess := program.demands.excess(device)):
+    for program in programs:
+        if not program.demands.excess(device):
             fitting[program] = program.demands.cycles(device)
             if fitting[program] > _HOPELESS * min(fitting.values()):
                 break
-    if fitting:
-        return min(fitting, key=fitting.__getitem__).emitted()
-    if can_split or program.demands.excess(device, is_last_resort=True):
-        raise TooLarge(f"one kernel would need too {excess}")
-    return program.emitted()
+    return min(fitting, key=fitting.__getitem__, default=program)
 
 
 def _routines(graph: Graph) -> dict[Node, tuple[Call, Routine]]:
@@ -74,8 +92,15 @@ def _routines(graph: Graph) -> dict[Node, tuple[Call, Routine]]:
 class Program:
     """The statements of a graph, for a given number of lanes."""
 
-    def __init__(self, graph: Graph, lanes: int, repeated: frozenset[int] = frozenset()) -> None:
-        self._writer, nodes = Writer(lanes), graph.nodes()
+    def __init__(
+        self,
+        graph: Graph,
+        lanes: int,
+        repeated: frozenset[int] = frozenset(),
+        matrices: Literal["in registers", "in shared memory", "in global memory"] = "in registers",
+    ) -> None:
+        self._writer = Writer(lanes) if matrices == "in registers" else RollingWriter(lanes)
+        self._is_global, nodes = matrices == "in global memory", graph.nodes()
         self._calls = _routines(graph)
         self._values: dict[Node, Value] = {}
         self._results: dict[Node, Sequence[Value]] = {}  # of each call, with the code last
@@ -173,10 +198,23 @@ class Program:
             return [values.where(*(self._values[x] for x in y.operands)) for y in choices]
 
         usual = [values.broadcast(self._values[y.operands[2]], y.shape) for y in choices]
-        results = self._writer.branched(self._values[choices[0].operands[0]], if_marked, usual)
+        mark, targets = self._values[choices[0].operands[0]], [*map(self._target, choices)]
+        results = self._writer.branched(mark, if_marked, usual, targets)
         self._added.update(choices)
         for node, value in zip(choices, results, strict=True):
             self._keep(node, value)
+
+    def _target(self, node: Node) -> Value | None:
+        """Return the place in memory for a value that is too long for registers."""
+        if not self._writer.is_long(node.shape):
+            return None
+        if self._is_global and node in self._outputs and self._uses[node] == 1:
+            return self._output(self._outputs.index(node))
+        return self._writer.in_tile(node.shape, node.dtype)
+
+    def _output(self, position: int) -> Value:
+        y, place = self._outputs[position], Global(f"task.template output<{position}>()")
+        return self._writer.stored(y.shape, y.dtype, place)
 
     def _load_number(self, node: Node) -> None:
         (label,), kind = node.params, TYPES[node.dtype]
@@ -193,7 +231,7 @@ class Program:
             if math.prod(node.shape) == 1:
                 self._load_number(node)
                 continue
-            if is_direct:
+            if is_direct or (self._is_global and writer.is_long(node.shape)):
                 x = writer.stored(node.shape, node.dtype, Global(f"input{label}"))
                 writer.write([f"const auto input{label} = task.template input<{label}>();"], x)
             else:
@@ -209,6 +247,11 @@ class Program:
             writer.write(["warp::finish_copies();"])
 
     def _store(self, position: int, x: Value) -> None:
+        if self._is_global and self._writer.is_long(x.shape):
+            target = self._output(position)
+            if [*map(repr, x.places)] != [*map(repr, target.places)]:  # A branch has written it.
+                self._writer.copied(x, target)
+            return
         if x.size == 1:
             line = f"store_scalar<{position}>({x.at((ZERO,) * len(x.shape))})"
         else:

@@ -35,7 +35,7 @@ _ORDERS |= {"maximum": "greater", "minimum": "less"}
 
 def value_of(writer: Writer, node: Node, operands: Sequence[Value]) -> Value:
     x = _expression(writer, node, operands)
-    return writer.computed(x) if x.cost > _LONGEST_EXPRESSION else x
+    return writer.reusable(x) if x.cost > _LONGEST_EXPRESSION else x
 
 
 def _expression(writer: Writer, node: Node, operands: Sequence[Value]) -> Value:
@@ -68,7 +68,7 @@ def _expression(writer: Writer, node: Node, operands: Sequence[Value]) -> Value:
         case "scan", (axis,):
             return _scanned(writer, node.name, operands[0], axis)
         case "sort", (axis, descending):
-            x = writer.reusable(operands[0])
+            x = writer.evaluated(operands[0])
             order = inverse_permutation(writer, _ranks(writer, x, axis, descending), axis)
             return values.taken(x, order, axis) if node.name == "sort" else _widened(order)
     assert node.kind == "detach", node
@@ -121,7 +121,7 @@ def product(writer: Writer, a: Value, b: Value) -> Value:
     """The leading axes broadcast."""
     (m, k), n = a.shape[-2:], b.shape[-1]
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    a, b = (writer.reusable(x) if x.size < math.prod(batch) * m * k * n else x for x in (a, b))
+    a, b = (writer.evaluated(x) if x.size < math.prod(batch) * m * k * n else x for x in (a, b))
     left = values.reshaped(a, (*a.shape, 1))
     right = values.reshaped(b, (*b.shape[:-2], 1, k, n))
     factors = Value(
@@ -162,7 +162,7 @@ def _over_partners(
 
 
 def _scanned(writer: Writer, name: str, x: Value, axis: int) -> Value:
-    _, other, i, j = _pairs(writer.reusable(x), axis)
+    _, other, i, j = _pairs(writer.evaluated(x), axis)
     return _over_partners(writer, name, other, compared("less_equal", j, i))
 
 

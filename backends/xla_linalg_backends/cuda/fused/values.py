@@ -55,6 +55,11 @@ def derived(text: str, *sources: Index, is_fixed: bool = True) -> Index:
     return Index(text, is_fixed, frozenset().union(*(i.loops for i in sources)))
 
 
+def trips(index: Indices) -> int:
+    """Return how many entries a statement's loops reach through this index."""
+    return math.prod(loop.trips for loop in frozenset().union(*(i.loops for i in index)))
+
+
 def flattened(index: Sequence[Index], shape: Shape) -> Index:
     """Return the place in C order."""
     terms = [(i, math.prod(shape[axis + 1 :])) for axis, i in enumerate(index) if i != ZERO]

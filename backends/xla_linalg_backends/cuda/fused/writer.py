@@ -22,7 +22,7 @@ from .values import TYPES, ZERO, Index, Indices, Loop, Value, flattened, item_by
 
 _LONGEST_PATTERN = 12  # Up to this cost, a pattern is worked out again wherever it is read.
 _BARRIERS = 12  # the cost of a trip through shared memory, beside its loads and stores
-_ROLLED = "chunk"  # the name of a loop that is not unrolled
+ROLLED = "chunk"  # the name of a loop that is not unrolled
 SYNC = "warp::sync();"
 
 
@@ -34,8 +34,13 @@ class Reduction(NamedTuple):
     only_where: Value | None = None  # a pattern that says which terms count
 
 
+class Rolled(NamedTuple):
+    axis: int
+    width: int  # the most entries along it that one trip takes
+
+
 @dataclass
-class _Reads:
+class Reads:
     """What the expressions of one statement have asked for."""
 
     is_trial: bool = False
@@ -43,6 +48,9 @@ class _Reads:
     cost: float = 0
     converted: set[Value] = field(default_factory=set)  # in a trial, which converts nothing
     contiguous: set[Loop] = field(default_factory=set)  # They run along rows of shared memory.
+    # The entries of values that it computes for itself: see rolling.py.
+    names: dict[tuple[Value, Indices], str] = field(default_factory=dict)
+    definitions: list[str] = field(default_factory=list)
 
 
 class Writer:
@@ -51,7 +59,7 @@ class Writer:
         self.statements: list[Statement] = []
         self.includes: set[str] = set()
         self.configs: list[str] = []  # the lines that declare those of block kernels
-        self._reads = _Reads()
+        self._reads = Reads()
         self._numbers = count()
         self._converted: list[Value] = []  # those that have gained a tile, in order
 
@@ -103,11 +111,12 @@ class Writer:
     ) -> None:
         """Add a statement, which reads what has been asked for since the last one."""
         writes = [x.places[0] if isinstance(x, Value) else x for x in results]
+        lines = [*self._reads.definitions, *lines]
         work += int(self._reads.cost)
         self.statements.append(
             Statement([*lines], self._reads.places, writes, work, repeated_work, scratch_words)
         )
-        self._reads = _Reads()
+        self._reads = Reads()
 
     def use(self, *places: Place) -> None:
         self._reads.places.update(places)
@@ -132,14 +141,25 @@ class Writer:
         outer.append(Statement(lines, body=body, trips=math.prod(shape)))
 
     def branched(
-        self, mark: Value, if_marked: Callable[[], Sequence[Value]], usual: Sequence[Value]
+        self,
+        mark: Value,
+        if_marked: Callable[[], Sequence[Value]],
+        usual: Sequence[Value],
+        in_memory: Sequence[Value | None],
     ) -> list[Value]:
-        """Compute the first values if any of the warp's problems has the mark, else the others."""
+        """Compute the first values if any of the warp's problems has the mark, else the others.
+
+        Each goes to its target `in_memory`, or with None to registers.
+        """
         condition = mark.at((ZERO,) * len(mark.shape))
         self.write([f"if (warp::ballot({condition})) {{"])
-        opening, targets = self.statements[-1], []
+        opening, targets = self.statements[-1], list[tuple[Value, int | None]]()
         with self._block():
-            for x in if_marked():
+            for x, given in zip(if_marked(), in_memory, strict=True):
+                if given:
+                    self.copied(x, given)
+                    targets.append((given, None))
+                    continue
                 axis = self._cheapest_axis(x, None)
                 declaration, target = self._declared(x.shape, x.dtype, axis)
                 opening.lines.insert(0, f"{declaration};")
@@ -148,7 +168,10 @@ class Writer:
         self.write(["} else {"])
         with self._block():
             for x, (target, axis) in zip(usual, targets, strict=True):
-                self._assign("", target, x, axis)
+                if target in in_memory:
+                    self.copied(x, target)
+                else:
+                    self._assign("", target, x, axis)
         self.write(["}"])
         return [target for target, _ in targets]
 
@@ -168,6 +191,14 @@ class Writer:
         """Return the same value in a form that is cheap to read many times."""
         is_cheap = x.cost <= (_LONGEST_PATTERN if x.is_pattern else 0)
         return x if is_cheap else self.computed(x)
+
+    def evaluated(self, x: Value) -> Value:
+        """The same for a value of which a statement reads each entry many times."""
+        return self.reusable(x)
+
+    def is_long(self, shape: Shape) -> bool:
+        """Say whether loops over such a value stay rolled, so that registers cannot hold it."""
+        return False
 
     def computed(self, x: Value, reduction: Reduction | None = None) -> Value:
         """Put a value in registers. Axes that are reduced stay, with extent 1."""
@@ -212,15 +243,17 @@ class Writer:
         for place in x.places:
             if isinstance(place, Shared):
                 return place
-        place = self.copied(x, self.in_tile(x.shape, x.dtype))
+        (place,) = (tile := self.in_tile(x.shape, x.dtype)).places
+        assert isinstance(place, Shared)
+        self.copied(x, tile)
         if x.places:
             x.places.append(place)
             self._converted.append(x)
         return place
 
-    def copied(self, x: Value, target: Value, prefix: Indices = ()) -> Shared:
+    def copied(self, x: Value, target: Value, prefix: Indices = ()) -> None:
         """Write a value to a tile, or to the part of it that starts with these indices."""
-        outer, self._reads = self._reads, _Reads()
+        outer, self._reads = self._reads, Reads()
         # By way of registers, or the compiler would keep the loads and stores in their order.
         if not (x.places and isinstance(x.places[0], Registers)):
             x = self.computed(x)
@@ -228,39 +261,38 @@ class Writer:
         assert isinstance(source, Registers)
         assert isinstance(tile, Shared)
         index, loops = self._nest(x.shape, source.axis)
-        line = f"{_in_tile(tile, target.shape, prefix + index)} = {_in_registers(source, index)};"
+        line = f"{tile_entry(tile, target.shape, prefix + index)} = {_in_registers(source, index)};"
         if source.axis is not None and x.shape[source.axis] > 1:
             *loops, _ = loops
-            line = _unrolled(loops, line)
+            line = nested(loops, line)
             extent, slot = x.shape[source.axis], index[source.axis].slot
             line = (
                 f"if (Lanes::holds<{extent}>({slot})) {{ {line} }}" if extent % self.lanes else line
             )
-            line = _unrolled([Loop(slot, self.slots(extent))], line)
+            line = nested([Loop(slot, self.slots(extent))], line)
         else:
-            line = _unrolled(loops, line)
+            line = nested(loops, line)
             line = f"if (Lanes::rank() == 0) {{ {line} }}" if self.lanes > 1 else line
         self.use(source)
         self.write([SYNC, line, SYNC], tile, work=self.per_lane(x.shape, source.axis))
         self._reads = outer
-        return tile
 
     def _nest(
-        self, shape: Shape, axis: int | None, rolled: int | None = None
+        self, shape: Shape, axis: int | None, rolled: Rolled | None = None
     ) -> tuple[Indices, list[Loop]]:
         """Return the index of each axis, and their loops, with that over the slots last.
 
-        Along the `rolled` axis, only the loop within a chunk of shared memory unrolls.
+        Along the `rolled` axis, only the loop within a chunk unrolls.
         """
         index, loops, last = list[Index](), list[Loop](), list[Loop]()
         for own, extent in enumerate(shape):
             if own == axis and extent > 1:
                 last = [Loop("s", self.slots(extent))]
                 index.append(Index(f"own<Lanes, {extent}>(s)", False, frozenset(last), "s"))
-            elif own == rolled:
-                width = math.gcd(extent, 4)
-                pair = Loop(_ROLLED, extent // width), Loop("e", width)
-                index.append(Index(f"({_ROLLED} * {width} + e)", False, frozenset(pair)))
+            elif rolled and own == rolled.axis:
+                width = math.gcd(extent, rolled.width)
+                pair = Loop(ROLLED, extent // width), Loop("e", width)
+                index.append(Index(f"({ROLLED} * {width} + e)", False, frozenset(pair)))
                 loops += pair
             elif extent > 1:
                 loops.append(Loop("ijkl"[len(loops)] if len(loops) < 4 else f"i{own}", extent))
@@ -269,22 +301,23 @@ class Writer:
                 index.append(ZERO)
         return tuple(index), loops + last
 
-    def _rolled_axis(self, x: Value, axis: int | None, reduction: Reduction | None) -> int | None:
+    def _rolled_axis(self, x: Value, axis: int | None, reduction: Reduction | None) -> Rolled | None:
         """A long reduction stays a loop, which compiles sooner, though it reads only memory."""
         work = self.per_lane(x.shape, axis) * (x.cost + 1)
         if not reduction or work < tuning.ROLLED_FROM_WORK or self.lanes < tuning.ROLLED_FROM_LANES:
             return None
-        return next((own for own in reduction.axes if own != axis and x.shape[own] > 4), None)
+        long = (own for own in reduction.axes if own != axis and x.shape[own] > 4)
+        return next((Rolled(own, 4) for own in long), None)
 
     def reads_only_registers(self, x: Value, axis: int) -> bool:
         """Say whether lanes that take turns along this axis can read a value without memory."""
-        outer, self._reads = self._reads, _Reads(is_trial=True)
+        outer, self._reads = self._reads, Reads(is_trial=True)
         x.at(self._nest(x.shape, axis)[0])
         reads, self._reads = self._reads, outer
         return not reads.converted and all(isinstance(place, Registers) for place in reads.places)
 
     def _price(self, x: Value, axis: int | None, reduction: Reduction | None) -> float:
-        outer, self._reads = self._reads, _Reads(is_trial=True)
+        outer, self._reads = self._reads, Reads(is_trial=True)
         x.at(self._nest(x.shape, axis, self._rolled_axis(x, axis, reduction))[0])
         cost, self._reads = self._reads.cost, outer
         reduced = reduction.axes if reduction else ()
@@ -301,9 +334,10 @@ class Writer:
         assert isinstance(place, Registers)
         target, expression = _in_registers(place, index), x.at(index)
         lines = [f"{declaration};"] * bool(declaration)
-        lines.append(_unrolled(loops, f"{target} = {expression};"))
         if declaration.endswith(f" {target}"):
             lines = [f"const {declaration} = {expression};"]
+        else:
+            lines.append(nested(loops, self._body(f"{target} = {expression};")))
         self.write(lines, result, work=self.per_lane(x.shape, axis) * x.cost)
 
     def _reduce(
@@ -324,31 +358,35 @@ class Writer:
         kept = [loop for loop in loops if loop not in summed]
         # Each chunk of shared memory is then used at once, by every slot.
         contiguous = self._reads.contiguous if self.lanes > 1 else set()
-        loops.sort(key=lambda x: (x.name != _ROLLED, x.name == "s", x in contiguous, x in summed))
+        loops.sort(key=lambda x: (x.name != ROLLED, x.name == "s", x in contiguous, x in summed))
         lines = [f"{declaration}{{}};"]
         if reduction.start != values.literal(0, x.dtype):
-            lines.append(_unrolled(kept, f"{total} = {reduction.start};"))
+            lines.append(nested(kept, f"{total} = {reduction.start};"))
         work = self.per_lane(x.shape, axis) * (x.cost + 1)
-        trips = loops[0].trips if loops and loops[0].name == _ROLLED else 1
+        trips = loops[0].trips if loops and loops[0].name == ROLLED else 1
         work, self._reads.cost = work // trips, self._reads.cost / trips
         repeated_work = (trips - 1) * (work + int(self._reads.cost))
-        lines.append(_unrolled(loops, f"{total} = {step};"))
+        lines.append(nested(loops, self._body(f"{total} = {step};")))
         if is_split:
             join = f"[](auto x, auto y) {{ return {reduction.across}(x, y); }}"
             commutes = "true" if reduction.across == "xp::add" else "false"
             lines.append(
-                _unrolled(kept, f"{total} = across_lanes<Lanes, {commutes}>({total}, {join});")
+                nested(kept, f"{total} = across_lanes<Lanes, {commutes}>({total}, {join});")
             )
             work += 2 * place.words * self.lanes.bit_length()
         self.write(lines, result, work=work, repeated_work=repeated_work)
+
+    def _body(self, statement: str) -> str:
+        """Put the definitions that a loop's statement needs in front of it."""
+        lines, self._reads.definitions = self._reads.definitions, []
+        return "".join(["{", *(f"\n      {x}" for x in (*lines, statement)), "\n    }"]) if lines else statement
 
     # Reading
 
     def _read(self, x: Value, index: Indices) -> str:
         """Read from the cheapest place that can serve this index, or from a new tile."""
         reads, place = self._reads, x.places[0]
-        times = math.prod(loop.trips for loop in frozenset().union(*(i.loops for i in index)))
-        times *= words(x.dtype)
+        times = values.trips(index) * words(x.dtype)
         if isinstance(place, Global):
             reads.places.add(place)
             reads.cost += times
@@ -372,7 +410,7 @@ class Writer:
         reads.places.add(tile)
         if not any(i.slot for i in index):
             reads.contiguous.update(*[i.loops for i in index if i != ZERO][-1:])
-        return _in_tile(tile, x.shape, index)
+        return tile_entry(tile, x.shape, index)
 
     def _from_registers(self, place: Registers, shape: Shape, index: Indices) -> tuple[float, str]:
         """Return the cost of one read, or inf if it cannot be done, and its expression."""
@@ -399,11 +437,11 @@ def _in_registers(place: Registers, index: Indices) -> str:
     return place.entry.format(*(i.slot or i.text for i in index))
 
 
-def _in_tile(tile: Shared, shape: Shape, index: Indices) -> str:
+def tile_entry(tile: Shared, shape: Shape, index: Indices) -> str:
     row = flattened(index[: tile.split], shape[: tile.split])
     column = flattened(index[tile.split :], shape[tile.split :])
     return f"{tile.name}[group]({row.text}, {column.text})"
 
 
-def _unrolled(loops: Sequence[Loop], statement: str) -> str:
-    return "".join(f"{'UN' * (i != _ROLLED)}ROLLED({i}, {n}) " for i, n in loops) + statement
+def nested(loops: Sequence[Loop], statement: str) -> str:
+    return "".join(f"{'UN' * (i != ROLLED)}ROLLED({i}, {n}) " for i, n in loops) + statement

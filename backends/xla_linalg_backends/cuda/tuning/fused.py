@@ -33,3 +33,7 @@ LONGEST_SORT = 32  # or scan. Both compare every pair of entries.
 MOST_LANES_FOR_DIRECT_READS = 4  # of an input that neighbours share. More would not be coalesced.
 # A sum of so many instructions stays a loop, which must then read its terms from shared memory.
 ROLLED_FROM_WORK, ROLLED_FROM_LANES = 700, 8
+
+# Beyond one of these, all loops over matrices stay rolled, if that leaves such a share of the work.
+HEAVY_WORK, HEAVY_WORDS, ROLLED_SHARE = 12000, 700, 0.8
+LONG_VALUE = 8  # entries for each lane, from which a value counts as such a matrix

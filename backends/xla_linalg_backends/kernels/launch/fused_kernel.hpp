@@ -125,6 +125,16 @@ struct FusedTask {
     };
   }
 
+  // The same for writing. The warp has a single problem, and the output is too large for a tile.
+  template <int K>
+  INLINE auto output() const {
+    using Y = decltype(Config::result(Label<K>{}));
+    using T = typename Y::Element;
+    static_assert(Y::spacing == Spacing::dense && Lanes::per_warp == 1);
+    T* data = output_data<K, T>() + own_offset<Y>();
+    return [=](int place) -> T& { return data[place]; };
+  }
+
   // The tile is complete after warp::finish_copies().
   template <int K, class Tile>
   INLINE void start_load(Tile& tile) const {
