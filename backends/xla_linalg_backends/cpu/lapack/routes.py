@@ -164,11 +164,14 @@ class Request:
             **variant_constants(call),
         )
 
-    def _threads(self, job: Job) -> Callable[[], int] | None:
+    def _terms(self, job: Job) -> int:
+        """Estimate the multiply-adds of one matrix."""
         call = self.call
         steps = call.nrhs if job.routine in (b"matmul", b"sweeps") else call.columns
-        terms = call.rows * call.columns * (8 + steps)
-        return threads_for(self.lapack, self.thread_limit, call.count, terms)
+        return call.rows * call.columns * (8 + steps)
+
+    def _threads(self, job: Job) -> Callable[[], int] | None:
+        return threads_for(self.lapack, self.thread_limit, self.call.count, self._terms(job))
 
     def _runner(self) -> Runner:
         backend, problem, count, job = self.backend, self.problem, self.call.count, self._job()
