@@ -62,7 +62,7 @@ def has_handlers() -> bool:
 
 def lapack_loop(table: str, row: int, column: int) -> int:
     """Return the address of a function of native/lapack/loops.hpp."""
-    find = _library("lapack")[f"find_{table}"]
+    find = library("lapack")[f"find_{table}"]
     find.restype = ctypes.c_size_t
     address: int = find(row, column)
     return address
