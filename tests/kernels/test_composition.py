@@ -37,7 +37,7 @@ struct Instance : WarpKernel<Config, Instance> {
     task.load(shared.a, shared.b);
     const auto a = to_rows(task[shared.a]), b = to_rows(task[shared.b]);
     %(whiten)s
-    const auto spectrum = eigh(product_with_adjoint(x, x), shared.workspace, task.active());
+    const auto spectrum = eigh(product(x, adjoint(x)), shared.workspace, task.active());
     task.report(info ? info : spectrum.info);
     task.store(0, shared.values, spectrum.values, spectrum.info);
   }

@@ -20,19 +20,4 @@ INLINE Fragment<T, M, N, Group> product(const Fragment<T, M, K, Group>& a,
   return sum;
 }
 
-// Collective. a b^H, which spares a shared b the reads down its columns.
-template <class T, int M, int K, int N, class Group, class Owners, Layout Kind>
-INLINE Fragment<T, M, N, Group> product_with_adjoint(const Fragment<T, M, K, Group>& a,
-                                                     const Fragment<T, N, K, Owners, Kind>& b) {
-  Fragment<T, M, N, Group> sum{};
-  sum.columns.each_from(0, [&](int j) {
-    T row[K];
-    b.read_row(j, row);
-    a.each_index([&](int r, int k) {
-      sum.at[r][j] = add_product(sum.at[r][j], a.at[r][k], conjugate(row[k]));
-    });
-  });
-  return sum;
-}
-
 }  // namespace xla_linalg
