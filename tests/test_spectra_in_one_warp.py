@@ -27,13 +27,13 @@ def up_to(limit):
     return pytest.mark.parametrize(("target", "n"), cases, indirect=["target"])
 
 
-@up_to(tuning.EIGH_IN_A_WARP[0])
+@up_to(tuning.EIGH_IN_A_WARP.float32[0])
 def test_eigh(in_one_warp, n):
     spectral.test_eigh_and_eigvalsh(in_one_warp, "float32", n, n)
     hermitian.test_the_values_of_a_larger_one_are_positive(in_one_warp, "float32", n)
 
 
-@up_to(tuning.SVD_IN_A_WARP[0])
+@up_to(tuning.SVD_IN_A_WARP.float32[0])
 def test_svd(in_one_warp, n):
     least_squares.test_columns_in_mixed_units(in_one_warp, "float32", n, 33, None)
     singular_values.test_rows_and_columns_that_rise_in_size(in_one_warp, "float32", n)

@@ -20,9 +20,9 @@ def vendor_is_faster(call: Call, device: Device) -> bool:
     n, quick_above = call.columns, tuning.QUICK_FLOAT32_ABOVE[call.routine]
     if call.dtype == "float32" and quick_above < n <= tuning.QUICK_FLOAT32_UP_TO:
         return True
-    lone, large_batch = tuning.VENDOR_ABOVE[call.routine].at(call, device)
-    few: float = lone * call.count ** tuning.VENDOR_GROWTH[call.routine]
-    return n > (few if call.count <= tuning.FEW else large_batch)
+    single, batched = tuning.VENDOR_ABOVE[call.routine].at(call, device)
+    unbatched: float = single * call.count ** tuning.VENDOR_GROWTH[call.routine]
+    return n > (unbatched if call.count <= tuning.MOST_UNBATCHED else batched)
 
 
 def _starts_with_qr(call: Call, device: Device) -> bool:
@@ -120,13 +120,14 @@ def _lanes_and_warps(call: Call, device: Device) -> tuple[int, int]:
     if _is_large_batch(call, device) and call.routine != "eigh_repair":
         if size <= 32:
             return lanes_for(size, (0, 0, 0, *tuning.SHARED_LANES.at(call, device))), 1
-        longest, lanes = tuning.EIGH_IN_A_WARP if call.routine in _EIGH else tuning.SVD_IN_A_WARP
-        if call.dtype == "float32" and longer <= longest:
+        in_a_warp = tuning.EIGH_IN_A_WARP if call.routine in _EIGH else tuning.SVD_IN_A_WARP
+        longest, lanes = in_a_warp.at(call, device)
+        if longer <= longest:
             return lanes, 1
     # A thread for each row (eigh of 500x100x100 float32, H200: 1016 to 1181), or two if a
     # multiprocessor has few blocks: in a small batch, or if its shared memory holds only one.
     alone = call.routine not in _HERMITIAN and 2 * _matrix_bytes(call, True) > device.shared_bytes
-    alone &= tuning.LONE_BLOCK_DOUBLES.at(call, device)
+    alone &= tuning.TWO_THREADS_IF_ALONE.at(call, device)
     few_blocks = alone or call.count <= tuning.SMALL_BATCH * device.multiprocessors
     threads_per_row = 2 if few_blocks and shorter > SAME_BITS_UP_TO else 1
     return 32, min(tuning.MOST_RESIDENT_WARPS, ceil_div(longer, 32) * threads_per_row)

@@ -5,6 +5,7 @@ Up to 32x32 the batch does not affect the arithmetic, and so not the bits of a r
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from ...core.plan.call import REFLECTIONS, SUBSTITUTIONS, Call
 from ..device import Device
@@ -32,10 +33,9 @@ def _fits(table: tuning.Tuning, call: Call, device: Device) -> bool:
     return max(call.rows, call.columns) <= largest
 
 
-def _solve_fits(table: tuning.Tuning, call: Call, device: Device) -> bool:
+def _seldom_repeats(call: Call) -> bool:
     repeats = call.count - call.distinct
-    factor_once = call.columns >= tuning.FACTOR_ONCE_ROWS and repeats >= tuning.FACTOR_ONCE_REPEATS
-    return not factor_once and _fits(table, call, device)
+    return call.columns < tuning.FACTOR_ONCE_ROWS or repeats < tuning.FACTOR_ONCE_REPEATS
 
 
 def _square(table: tuning.Tuning, call: Call, device: Device) -> Config:
@@ -53,94 +53,74 @@ def _by_columns(table: tuning.Tuning, call: Call, device: Device, **constants: i
     return config._replace(nrhs_per_task=nrhs)
 
 
-def _qr(call: Call, device: Device) -> Config:
+def _qr(table: tuning.Tuning, call: Call, device: Device) -> Config:
     q_columns = call.nrhs if call.routine == "qr" else 0
-    return in_registers(call, _lanes(tuning.QR, call, device), m=call.rows, q_columns=q_columns)
+    return in_registers(call, _lanes(table, call, device), m=call.rows, q_columns=q_columns)
 
 
-def _reflect(call: Call, device: Device) -> Config:
-    return _by_columns(tuning.QR, call, device, m=call.rows, reflectors=call.sizes["t"])
+def _reflect(table: tuning.Tuning, call: Call, device: Device) -> Config:
+    return _by_columns(table, call, device, m=call.rows, reflectors=call.sizes["t"])
 
 
-_kernel: Callable[..., KernelSpec] = partial(KernelSpec, summary=SUMMARY, tiled=(0,))
+def _kernel(
+    name: str,
+    routines: tuple[str, ...],
+    table: tuning.Tuning,
+    configure: Callable[[tuning.Tuning, Call, Device], Config] = _square,
+    only: Callable[[Call], bool] = lambda call: True,
+    **fields: Any,
+) -> KernelSpec:
+    """Declare a kernel that takes its lanes and its largest size from a table."""
+    return KernelSpec(
+        name=name,
+        routines=routines,
+        summary=SUMMARY,
+        when=lambda call, device: only(call) and _fits(table, call, device),
+        configure=partial(configure, table),
+        **{"tiled": (0,), **fields},
+    )
+
+
+_lu = partial(_kernel, file="lu", can_be_strict=True)
+_substitution = partial(_kernel, file="substitute", largest=tuning.LARGEST)
 
 CANDIDATES = [
+    _lu("Inverse", ("inv", "inv_slogdet"), tuning.INVERSE),
+    _lu("Det", ("det", "slogdet"), tuning.DET),
     _kernel(
-        name="Inverse",
-        can_be_strict=True,
+        "SolveVector",
+        ("solve",),
+        tuning.SOLVE,
+        only=lambda call: call.nrhs == 1 and _seldom_repeats(call),
         file="lu",
-        routines=("inv", "inv_slogdet"),
-        when=partial(_fits, tuning.INVERSE),
-        configure=partial(_square, tuning.INVERSE),
-    ),
-    _kernel(
-        name="Det",
-        can_be_strict=True,
-        file="lu",
-        routines=("det", "slogdet"),
-        when=partial(_fits, tuning.DET),
-        configure=partial(_square, tuning.DET),
-    ),
-    _kernel(
-        name="SolveVector",
-        file="lu",
-        routines=("solve",),
         tiled=(0, 1),
-        when=lambda call, device: call.nrhs == 1 and _solve_fits(tuning.SOLVE, call, device),
-        configure=partial(_square, tuning.SOLVE),
     ),
-    _kernel(
-        name="SolveColumns",
-        can_be_strict=True,
-        file="lu",
-        routines=("solve",),
-        when=lambda call, device: (
-            (call.nrhs != 1 or call.strict) and _solve_fits(tuning.INVERSE, call, device)
-        ),
-        configure=partial(_by_columns, tuning.INVERSE),
-    ),
-    _kernel(
-        name="LuFactor",
-        can_be_strict=True,
-        file="lu",
-        routines=("lu_factor",),
+    _lu("SolveColumns", ("solve",), tuning.INVERSE, _by_columns, _seldom_repeats),
+    _lu(
+        "LuFactor",
+        ("lu_factor",),
+        tuning.DET,
+        only=lambda call: call.rows == call.columns,
         largest=tuning.LARGEST,
-        when=lambda call, device: call.rows == call.columns,
-        configure=partial(_square, tuning.DET),
     ),
-    _kernel(
-        name="CholeskyFactor",
-        can_be_strict=True,
-        file="cholesky",
-        routines=("cholesky",),
-        when=partial(_fits, tuning.CHOLESKY),
-        configure=partial(_square, tuning.CHOLESKY),
-    ),
-    _kernel(
-        name="SubstituteVector",
-        file="substitute",
-        routines=SUBSTITUTIONS,
+    _kernel("CholeskyFactor", ("cholesky",), tuning.CHOLESKY, file="cholesky", can_be_strict=True),
+    _substitution(
+        "SubstituteVector",
+        SUBSTITUTIONS,
+        tuning.SOLVE,
+        only=lambda call: call.nrhs == 1,
         tiled=(0, 1, 2),
-        largest=tuning.LARGEST,
-        when=lambda call, device: call.nrhs == 1,
-        configure=partial(_square, tuning.SOLVE),
     ),
+    _substitution("SubstituteColumns", SUBSTITUTIONS, tuning.INVERSE, _by_columns, tiled=(0, 2)),
+    _kernel("Qr", ("qr", "geqrf"), tuning.QR, _qr),
     _kernel(
-        name="SubstituteColumns",
-        file="substitute",
-        routines=SUBSTITUTIONS,
-        tiled=(0, 2),
-        largest=tuning.LARGEST,
-        configure=partial(_by_columns, tuning.INVERSE),
-    ),
-    _kernel(name="Qr", routines=("qr", "geqrf"), when=partial(_fits, tuning.QR), configure=_qr),
-    _kernel(
-        name="ReflectColumns",
+        "ReflectColumns",
+        REFLECTIONS,
+        tuning.QR,
+        _reflect,
+        only=lambda call: call.sizes["t"] > 0,
         file="qr",
-        routines=REFLECTIONS,
         tiled=(0, 1),
         largest=tuning.LARGEST,
-        when=lambda call, device: call.sizes["t"] > 0,
-        configure=_reflect,
     ),
 ]

@@ -40,15 +40,16 @@ LARGE_BATCH, SMALL_BATCH = 4, 2  # matrices for each multiprocessor
 SHARED_LANES = ByDtype((20, 32), (14, 22), (14, 22), (14, 22))
 # Just above 32, a second warp would be nearly idle. These are the longest side that does without,
 # and its lanes. On an H200, eigh of 6000x40x40 takes 810 us to 1164, and svd of 33 1178 to 1360.
-EIGH_IN_A_WARP, SVD_IN_A_WARP = (40, 16), (36, 32)  # in float32
+EIGH_IN_A_WARP = ByDtype((40, 16), (32, 32), (32, 32), (32, 32))
+SVD_IN_A_WARP = ByDtype((36, 32), (32, 32), (32, 32), (32, 32))
 MOST_RESIDENT_WARPS = 8
 # Whether an SVD that has a multiprocessor's shared memory to itself gets two threads a row. At
 # 500x100x100 on an H200 that speeds complex64 up by about a tenth, and slows float64 as much.
-LONE_BLOCK_DOUBLES = ByDtype(False, False, True, False)
+TWO_THREADS_IF_ALONE = ByDtype(False, False, True, False)
 
-# The order above which cuSOLVER is faster, for a lone matrix and for a large batch. A comment gives
-# a batch and an order, and on an H100 our us to the vendor's with its checks. With slow float64
-# the lone order is halved, since a block has only one multiprocessor's arithmetic.
+# The order above which cuSOLVER is faster, for one matrix and for a large batch. A comment gives a
+# batch and an order, and on an H100 our us to the vendor's with its checks. With slow float64 the
+# first order is halved, since a block has only one multiprocessor's arithmetic.
 VENDOR_ABOVE = {
     "eigh": ByDtype(
         float32=(168, 448),  # 1x200: 2700 to 1919; 32x384: 16737 to 23675
@@ -65,8 +66,10 @@ VENDOR_ABOVE = {
         slow=((116, LARGEST), (100, LARGEST)),
     ),
 }
-FEW = 5  # So many matrices take cuSOLVER less time one by one. 2x256 float64: 4686 to 13281
-VENDOR_GROWTH = {"eigh": 0.4, "eigvalsh": 1.0}  # of the lone order, as a power of their number
+# Up to so many matrices, cuSOLVER is faster on one at a time. 2x256 float64: 4686 to 13281
+MOST_UNBATCHED = 5
+# For b such matrices, the first order is multiplied by b to this power.
+VENDOR_GROWTH = {"eigh": 0.4, "eigvalsh": 1.0}
 # Up to this order cuSOLVER's batches of float32 are quick, and above the second they beat ours.
 QUICK_FLOAT32_UP_TO = 256  # eigh of 32x256: 6164 to 3524
 QUICK_FLOAT32_ABOVE = {"eigh": 224, "eigvalsh": LARGEST}  # eigh of 32x224: a tie
