@@ -5,19 +5,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from .arrays import device_of
 from .errors import LinAlgError
-from .fallback.factors import Factors
 from .fallback.sums import LONGEST_RUNNING_SUM, blocked_sum
 from .formula import Formula, ResultBatches
 from .operation import Composite, Decomposition, Operation, Primitive
 from .plan.planner import Plan, Planner
 from .shapes import Problem
 from .types import Array, Axes, Layout, Options, Outcome, Route, Runner, Shape, dense_strides
+
+if TYPE_CHECKING:
+    from .fallback.factors import Factors
 
 NO_SCOPE = nullcontext()
 
@@ -37,7 +39,7 @@ class Routines:
 
     def serves(self, routine: str, layout: Layout) -> bool:
         """Say whether to use its routine for a primitive that has a decomposition."""
-        return routine not in ("lu_inverse", "matrix_exp")
+        return routine == "qr" or hasattr(self._backend.drivers, routine)
 
     def linalg(self, name: str, x: Array, **options: object) -> list[Array]:
         """Call qr or one of the eigenvalue or singular value routines, by its standard name.
@@ -122,10 +124,10 @@ class Backend(ABC):
 
     name: str
     xp: Any  # its array-api-compat namespace
-    factors: Factors
-    # Its inv, solve, det and so on, which factor by LU and go on in one call. They take input as
-    # `Factors` do, return an `Outcome`, and exist where `routines.serves` says so.
-    drivers: Any
+    factors: "Factors"
+    # Its inv, solve, det and so on, if it does not offer its LU factors. They take input as
+    # `Factors` do, and return an `Outcome`.
+    drivers: Any = None
     routines: Routines
     error_type: type[LinAlgError] = LinAlgError
     is_lazy = False  # Values cannot be read at all, even by waiting, as under `jax.jit`.

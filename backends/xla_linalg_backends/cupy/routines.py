@@ -11,7 +11,7 @@ from ..core.dtypes import INTEGERS
 from ..core.fallback.guarded_lu import guarded_lu
 from ..core.fallback.in_place_factors import InPlaceFactors
 from ..core.fallback.pivots import cholesky_codes
-from ..core.types import Array, Layout, Outcome
+from ..core.types import Array, Outcome
 from .lapack import getrf, getrs, potrf
 
 _SYEVJ_BATCH = 2048  # cuSOLVER wants 17 kB of workspace for even a 3x3 matrix.
@@ -34,9 +34,6 @@ class CupyFactors(InPlaceFactors):
 
 
 class CupyRoutines(Routines):
-    def serves(self, routine: str, layout: Layout) -> bool:
-        return routine == "qr"  # Its LU drivers do not say which matrix failed.
-
     def linalg(self, name: str, x: Array, **options: object) -> list[Array]:
         # By default CuPy ignores a failure to converge.
         with cupyx.errstate(linalg="raise"):

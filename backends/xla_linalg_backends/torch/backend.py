@@ -30,7 +30,7 @@ from ..cuda import availability as cuda
 from ..cuda.stream_order import after_the_last_call
 from . import _compat
 from ._compat import autocast_is_on, is_batched_gradient
-from .factors import TorchDrivers, TorchFactors
+from .factors import TorchFactors
 from .guards import keep, recall
 from .namespaces import FOR_DERIVATIVES
 from .routines import TorchRoutines, autocasts
@@ -51,7 +51,7 @@ class TorchBackend(Backend):
 
     def __init__(self) -> None:
         super().__init__()
-        self.factors, self.drivers = TorchFactors(self), TorchDrivers(self)
+        self.factors = TorchFactors(self)
         self.routines = TorchRoutines(self, torch)
         self._recorders: dict[str, Backend] = {}
 

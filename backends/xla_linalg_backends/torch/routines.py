@@ -8,9 +8,9 @@ import torch
 
 from ..core.arrays import sum_of_products
 from ..core.backend import Routines
-from ..core.types import Array, Layout
+from ..core.types import Array
 from .captured_product import captured_product
-from .factors import LARGEST_GUARDED_ON_CPU, guarded_qr, sums_drift
+from .factors import guarded_qr, sums_drift
 
 _BLOCK = 8192  # of the terms of a product whose sums would drift
 _BATCH_LIMITS = {
@@ -25,15 +25,6 @@ _BATCH_LIMITS = {
 
 class TorchRoutines(Routines):
     convergence_error: type[Exception] = torch.linalg.LinAlgError  # type: ignore[attr-defined]
-
-    def serves(self, routine: str, layout: Layout) -> bool:
-        # These must go through `guarded_lu`.
-        by_lu = routine in ("inv", "solve", "det", "slogdet")
-        unsafe = layout.device.startswith("cuda") and (by_lu or layout.dtype.startswith("complex"))
-        unsafe |= layout.device == "cpu" and by_lu and layout.shape[-1] <= LARGEST_GUARDED_ON_CPU
-        lacking = routine in ("inv_slogdet", "lu_inverse", "matrix_exp")
-        lacking |= routine == "det" and layout.device != "cpu"
-        return routine == "qr" or not (unsafe or lacking)
 
     def linalg(self, name: str, x: Array, **options: object) -> list[Array]:
         routine: Callable[..., list[Array]] = partial(super().linalg, name, **options)

@@ -1,18 +1,13 @@
 """Runs a library's routine over a batch in parts."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from ..arrays import device_of, identity_like
+from ..backend import Backend
 from ..errors import not_converged
 from ..types import Array, Outcome
 from .screening import Routine
-
-if TYPE_CHECKING:
-    from ..backend import Backend
 
 _CHUNK_BYTES = 2**25  # Screening and the library together make up to eight copies of a chunk.
 

@@ -4,18 +4,13 @@ Nothing here reads a value or writes in place, so a library can trace and differ
 loop is over columns, never over the batch.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from ..arrays import adjoint as adjoint_of
 from ..arrays import device_of, identity_like, power_of_two_below, taxicab
+from ..backend import Backend
 from ..types import Array, Outcome
 from .pivots import first_marked
-
-if TYPE_CHECKING:
-    from ..backend import Backend
 
 
 class Factors:

@@ -1,11 +1,9 @@
 """What the pivots of LAPACK's factors say: the determinant, and which of them failed."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..arrays import (
     binary_exponent,
@@ -15,10 +13,8 @@ from ..arrays import (
     power_of_two,
     times_power_of_two,
 )
+from ..backend import Backend
 from ..types import Array
-
-if TYPE_CHECKING:
-    from ..backend import Backend
 
 _RUN = 32  # This many mantissas, each below 4 sqrt(2), multiply without overflow in float32.
 

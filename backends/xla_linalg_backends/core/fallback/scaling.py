@@ -1,16 +1,12 @@
 """Scales by powers of two, to keep a library's routines from overflow and underflow."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..arrays import binary_exponent, clipped, largest_part, power_of_two
+from ..backend import Backend
 from ..types import Array
 from .screening import Read
-
-if TYPE_CHECKING:
-    from ..backend import Backend
 
 ORDINARY_NORM = 2.0**60
 

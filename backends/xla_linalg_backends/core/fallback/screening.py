@@ -1,16 +1,12 @@
 """Keeps NaN and inf away from the library's routines, which may hang, crash or drop them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from ..arrays import identity_like
+from ..backend import Backend
 from ..errors import not_finite
 from ..types import Array, Outcome
-
-if TYPE_CHECKING:
-    from ..backend import Backend
 
 Routine = Callable[[Array], Outcome]
 Read = Literal["all", "lower", "upper", "below", "above"]  # the last two omit the diagonal

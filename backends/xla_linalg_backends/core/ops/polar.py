@@ -6,7 +6,6 @@ Lyapunov equation again, with other right-hand sides.
 """
 
 import math
-from typing import Any
 
 from ..arrays import adjoint, hermitian_part, identity_like, is_complex
 from ..backend import Backend
@@ -85,13 +84,11 @@ def _polar(backend: Backend, x: Array) -> Outcome:
     return (unitary, hermitian_part(backend.xp, rest)), codes
 
 
-def real_part_or_nan(xp: Any, x: Array) -> Array:
-    """A finite imaginary part does not affect which real matrix is the nearest."""
-    return xp.real(x) + 0 * xp.imag(x) if is_complex(xp, x) else x
-
-
 def _nearest_rotation(backend: Backend, x: Array) -> Outcome:
-    return backend.run(POLAR_FACTOR, real_part_or_nan(backend.xp, x), options=(True,))
+    """A finite imaginary part does not affect which real matrix is the nearest."""
+    xp = backend.xp
+    real = xp.real(x) + 0 * xp.imag(x) if is_complex(xp, x) else x
+    return backend.run(POLAR_FACTOR, real, options=(True,))
 
 
 POLAR = Composite("polar", MATRIX, _polar)
