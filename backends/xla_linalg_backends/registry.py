@@ -38,7 +38,7 @@ def find(kind: type) -> Backend | None:
 def known_backend(arrays: Sequence[object]) -> Backend | None:
     """The quick way, for arrays of one backend whose types have been seen before."""
     backend = by_type.get(type(arrays[0]))
-    for x in arrays[1:]:
+    for x in arrays:
         if by_type.get(type(x)) is not backend:
             return None
     return backend

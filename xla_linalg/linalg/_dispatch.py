@@ -46,6 +46,8 @@ def call(operation: Operation, arrays: Sequence[Array], options: Options = ()) -
             return library.call(operation, arrays, options)
         backend = library
     plan = backend.plan(operation, arrays, options, operation.name)
+    if plan.reports or not operation.can_fail:
+        return plan.run(arrays, False)[0]
     return run_checked(backend, operation, plan, arrays)[0]
 
 

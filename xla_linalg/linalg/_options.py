@@ -8,10 +8,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 _Choice = TypeVar("_Choice")
+# The test for an abstract class takes a microsecond, so the usual classes come first.
+_REALS = (int, float, Real)
+_FLAGS, _CHOICES = (bool, np.bool_), (str, *_REALS)
 
 
 def flag(function: str, name: str, value: object) -> bool:
-    if not isinstance(value, bool | np.bool_):
+    if not isinstance(value, _FLAGS):
         raise TypeError(f"{function}: {name} must be True or False, but got {value!r}.")
     return bool(value)
 
@@ -25,12 +28,12 @@ def integer(function: str, name: str, value: Any) -> int:
 
 def integers(function: str, name: str, value: object) -> tuple[int, ...]:
     """Take one integer or a sequence of them."""
-    items = value if isinstance(value, Sequence) else (value,)
+    items = value if not isinstance(value, int) and isinstance(value, Sequence) else (value,)
     return tuple(integer(function, name, item) for item in items)
 
 
 def real(function: str, name: str, value: object) -> float:
-    if not isinstance(value, Real):
+    if not isinstance(value, _REALS):
         raise TypeError(f"{function}: {name} must be a real number, but got {value!r}.")
     if value != value:  # With dynamic shapes, torch.compile cannot trace math.isnan.
         raise ValueError(f"{function}: {name} must be a number, but got NaN.")
@@ -38,7 +41,7 @@ def real(function: str, name: str, value: object) -> float:
 
 
 def one_of(function: str, name: str, value: object, choices: Sequence[_Choice]) -> _Choice:
-    if not isinstance(value, str | Real) or value not in choices:
+    if not isinstance(value, _CHOICES) or value not in choices:
         raise ValueError(f"{function}: {name} must be one of {choices}, but got {value!r}.")
     return choices[choices.index(value)]
 

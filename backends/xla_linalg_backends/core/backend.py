@@ -130,6 +130,7 @@ class Backend(ABC):
     drivers: Any = None
     routines: Routines
     error_type: type[LinAlgError] = LinAlgError
+    has_scalars = False  # `finish` turns an array of shape () into one.
     is_lazy = False  # Values cannot be read at all, even by waiting, as under `jax.jit`.
     # It traces for kernels that skip what only the marks of a `where` need, if none is set.
     has_branches = False

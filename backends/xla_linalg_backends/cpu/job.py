@@ -99,7 +99,7 @@ def runner(
         for output in primitive.outputs
     ]
     allocate_codes = backend.allocator(problem.batch, "int32", "cpu")
-    has_scalars = any(not problem.shape(output.core) for output in primitive.outputs)
+    has_scalars = backend.has_scalars and not all(problem.shape(y.core) for y in primitive.outputs)
     padding = (None,) * (MOST_ARRAYS - job.inputs - len(allocators))
     pointer, packed = backend.pointer, bytes(job)
 

@@ -14,7 +14,7 @@ from ..core.operation import Composite, Decomposition, Primitive
 from ..core.ops.norms.norms import euclidean_reduction
 from ..core.plan.call import SAME_BITS_UP_TO, SUBSTITUTIONS, Call, describe_call
 from ..core.shapes import Problem
-from ..core.types import Layout, Options, Route, Runner
+from ..core.types import Axes, Layout, Options, Route, Runner
 from . import extension, tuning
 from .job import panel_count, plan_job, runner
 from .lapack.library import Lapack
@@ -85,9 +85,14 @@ class CpuKernels:
         self, backend: Backend, composite: Composite, layouts: Sequence[Layout], options: Options
     ) -> Route | None:
         reduction = euclidean_reduction(composite, layouts[0].shape, options)
-        if not (reduction and extension.has_lapack_entries()):
+        return self.norm_route(backend, layouts[0], *reduction) if reduction else None
+
+    def norm_route(
+        self, backend: Backend, layout: Layout, axes: Axes, keepdims: bool, least: float = 0.0
+    ) -> Route | None:
+        if not extension.has_lapack_entries():
             return None
-        return norm_route(backend, self.lapack, self._pool_limit, layouts[0], *reduction)
+        return norm_route(backend, self.lapack, self._pool_limit, layout, axes, keepdims, least)
 
     def generated(
         self, backend: Backend, formula: Formula, layouts: Sequence[Layout], batches: ResultBatches

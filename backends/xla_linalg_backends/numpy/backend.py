@@ -31,6 +31,7 @@ LAPACK = Lapack(_umath_linalg.__file__, "scipy_{}_64_", widens=True, has_openmp=
 class NumpyBackend(Backend):
     name = "numpy"
     xp = array_api_compat.numpy
+    has_scalars = True
 
     def __init__(self) -> None:
         super().__init__()

@@ -5,24 +5,30 @@ from typing import Any
 
 import torch
 
-from ..core.ops.norms.entrywise import needs_no_scale
-from ..core.types import Array, Axes, Outcome, Runner, Shape
+from ..core.ops.norms.entrywise import PLAIN_RANGE
+from ..core.types import Array, Axes, Layout, Outcome, Runner, Shape
+from ..cpu.routing import CpuKernels
 from . import BACKEND
 from ._compat import direct_apply, saved_tensors_are_hooked
 
 
-def norm_as_one_step(compute: Runner, shape: Shape, axes: Axes, by_parts: Runner) -> Runner:
+def norm_as_one_step(layout: Layout, axes: Axes, keepdims: bool, by_parts: Runner) -> Runner:
     """Norms of zero, and those near the ends of the range, are differentiated by their parts."""
-    kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(shape))
+    kernels = BACKEND.kernels("cpu") if layout.device == "cpu" else None
+    if not isinstance(kernels, CpuKernels):
+        return by_parts
+    route = kernels.norm_route(BACKEND, layout, axes, keepdims, 1 / PLAIN_RANGE)
+    if not route:
+        return by_parts
+    compute = route.prepare()
+    kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(layout.shape))
     # Leading axes broadcast without a view.
     view = None if sorted(axes) == [*range(len(axes))] or set(kept) <= {1} else kept
 
     def run(arrays: Sequence[Array], with_codes: bool) -> Outcome:
         # A checkpoint may repeat the call under a mode, and needs the same graph.
-        if not saved_tensors_are_hooked():
-            (norm,), _ = compute(arrays, False)
-            if needs_no_scale(*BACKEND.bounds(norm)):
-                return (_apply(arrays[0], (norm, axes, view)),), None
+        if not saved_tensors_are_hooked() and (norms := compute(arrays, False)[0]):
+            return (_apply(arrays[0], (norms[0], axes, view)),), None
         return by_parts(arrays, with_codes)
 
     return run
@@ -39,8 +45,8 @@ class XlaLinalgNorm(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gnorm: Array) -> tuple[Array, None]:
         x, norm = ctx.saved_tensors
-        weights = gnorm / norm
-        return x * (weights.reshape(ctx.view) if ctx.view else weights), None
+        weights, view = gnorm / norm, ctx.view
+        return x * (weights.view(*view) if view else weights), None
 
     @staticmethod
     def jvp(ctx: Any, dx: Array, _: None) -> Array:

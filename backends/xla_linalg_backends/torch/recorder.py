@@ -62,15 +62,13 @@ class _EagerPlanner(_Planner):
     def _runner(
         self, operation: Operation, problem: Problem, layouts: Sequence[Layout], options: Options
     ) -> Runner:
-        run, shape = super()._runner(operation, problem, layouts, options), layouts[0].shape
+        run = super()._runner(operation, problem, layouts, options)
         if operation is MATMUL and suits_torchs_product(problem, layouts):
             return by_torchs_product(run)
-        if isinstance(operation, Composite):
-            reduction = euclidean_reduction(operation, shape, options)
-            if reduction and (
-                route := BACKEND.planner.composite_route(operation, layouts, options)
-            ):
-                return norm_as_one_step(route.prepare(), shape, reduction[0], run)
+        if isinstance(operation, Composite) and (
+            reduction := euclidean_reduction(operation, layouts[0].shape, options)
+        ):
+            return norm_as_one_step(layouts[0], *reduction, run)
         return run
 
     def _step(self, operation: Operation, options: Options) -> Runner:

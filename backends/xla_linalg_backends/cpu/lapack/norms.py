@@ -20,7 +20,9 @@ def norm_route(
     layout: Layout,
     axes: Axes,
     keepdims: bool,
+    least: float = 0.0,
 ) -> Route | None:
+    """Given a `least` norm, there is no output unless all lie between that and its reciprocal."""
     reduced = [(layout.strides[axis], layout.shape[axis]) for axis in axes]
     spans = sorted((span for span in reduced if span[1] != 1), reverse=True)
     lengths = tuple(extent for _, extent in spans)
@@ -35,21 +37,23 @@ def norm_route(
         numbers = math.prod(lengths) * (1 if dtype == layout.dtype else 2)
         operand = Operand(tuple(layout.strides[axis] for axis in others), (1, numbers), (0, 1))
         count = math.prod(batch)
-        job = job_on(
-            lapack, dtype, *merge_axes(batch, [operand]), [layout], count=count, output_count=1
-        )
+        fields = {"count": count, "output_count": 1, "tolerance": least}
+        job = job_on(lapack, dtype, *merge_axes(batch, [operand]), [layout], **fields)
         kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(layout.shape))
         shape = kept if keepdims else batch
         allocate, pointer = backend.allocator(shape, dtype, "cpu"), backend.pointer
+        is_scalar = backend.has_scalars and not shape
         entry, pack = bound("norms", job)
         is_shared = all(job.pool) and count * numbers >= tuning.LEAST_SHARED_TERMS
 
         def run(arrays: Sequence[Array], with_codes: bool) -> Outcome:
             norms: Any = allocate()
             threads = thread_limit() if is_shared else 1
-            if entry(pack(threads, 0, pointer(arrays[0]), pointer(norms))) == OUT_OF_MEMORY:
-                raise MemoryError("there is no memory for the workspace of a norm.")
-            return (norms if shape else backend.finish(norms),), None
+            if status := entry(pack(threads, 0, pointer(arrays[0]), pointer(norms))):
+                if status == OUT_OF_MEMORY:
+                    raise MemoryError("there is no memory for the workspace of a norm.")
+                return (), None
+            return (backend.finish(norms) if is_scalar else norms,), None
 
         return run
 

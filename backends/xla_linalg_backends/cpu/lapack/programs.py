@@ -153,7 +153,7 @@ def _runner(
     entry, pointer, first = extension.lapack_entry("program"), backend.pointer, root.steps
     entry.restype = ctypes.c_int64  # type: ignore[attr-defined]
     new_states, address = ctypes.c_int64 * math.prod(batch), ctypes.addressof
-    has_scalars = not all(y.shape for y in results)
+    has_scalars = backend.has_scalars and not all(y.shape for y in results)
 
     def by_parts(arrays: Sequence[Array]) -> Sequence[Array | None]:
         assert formula.by_parts

@@ -177,7 +177,7 @@ class Request:
         backend, problem, count, job = self.backend, self.problem, self.call.count, self._job()
         kinds = [(problem.shape(y.core), y.dtype(self.call.dtype)) for y in self.primitive.outputs]
         allocators = [backend.allocator(*kind, "cpu") for kind in kinds]
-        has_scalars = not all(shape for shape, _ in kinds)
+        has_scalars = backend.has_scalars and not all(shape for shape, _ in kinds)
         (entry, pack), pointer, threads = bound("lapack", job), backend.pointer, self._threads(job)
         may_select = count > 1 and self.primitive.can_fail
 

@@ -18,7 +18,7 @@ from ...types import Array, Axes
 _EVEN_ORDERS = (2, 4, 6, 8)
 # A vector whose largest entry is within this factor of 1 is not scaled for its 2-norm, and another
 # only that far. A gradient is multiplied by the scale on its way back, and must stay in range.
-_PLAIN_RANGE = 2.0**20
+PLAIN_RANGE = 2.0**20
 
 
 def entrywise_norm(backend: Backend, x: Array, axes: Axes, order: float) -> Array:
@@ -36,11 +36,6 @@ def entrywise_norm(backend: Backend, x: Array, axes: Axes, order: float) -> Arra
     if order == 2 and backend.can_read(x) and 0 not in x.shape:
         return _unscaled_first(backend, x, axes)
     return _power_norm(backend, x, axes, order)
-
-
-def needs_no_scale(least: float, greatest: float) -> bool:
-    """Say it of the gradients of 2-norms between these bounds."""
-    return 1 / _PLAIN_RANGE < least <= greatest < _PLAIN_RANGE
 
 
 def _dominant(xp: Any, magnitudes: Array, axes: Axes, order: float) -> Array:
@@ -82,7 +77,7 @@ def _power_norm(backend: Backend, x: Array, axes: Axes, order: float) -> Array:
     if order == 2:  # A power of two is exact, but would not keep a high power from overflowing.
         scale = power_of_two_below(xp, dominant)
         if differentiable:
-            scale = scale / clipped(xp, scale, 1 / _PLAIN_RANGE, _PLAIN_RANGE)
+            scale = scale / clipped(xp, scale, 1 / PLAIN_RANGE, PLAIN_RANGE)
     else:
         scale = xp.where(xp.isfinite(dominant) & (dominant > 0), dominant, 1)
     # torch refuses an exponent beyond the dtype's range, whose edge gives the same powers.

@@ -95,9 +95,11 @@ EXPORTED Index run_program(const Program& program, const Batch& batch,
 EXPORTED Loop find_conversion(int from, int to) { return conversions_from[from][to]; }
 EXPORTED Loop find_move(int kind, int size) { return moves[kind][size]; }
 
+// With a tolerance, it declines unless all lie between that and its reciprocal.
 EXPORTED int run_norms(const Job& job, const Arguments& arguments) try {
   job.is_double ? norms<double>(job, arguments) : norms<float>(job, arguments);
-  return all_done;
+  const auto test = job.is_double ? has_norms_within<double> : has_norms_within<float>;
+  return job.tolerance == 0 || test(job, arguments, job.tolerance) ? all_done : some_declined;
 } catch (const std::bad_alloc&) {
   return out_of_memory;
 }

@@ -80,4 +80,10 @@ void norms(const Job& job, const Arguments& arguments) {
   });
 }
 
+template <class Real>
+bool has_norms_within(const Job& job, const Arguments& arguments, double least) {
+  const Real* results = reinterpret_cast<Real*>(arguments.arrays[1]);
+  return std::all_of(results, results + job.count, [=](Real x) { return is_within(x, least); });
+}
+
 }  // namespace xla_linalg::lapack
