@@ -81,7 +81,8 @@ def differentiable(
         ctx.set_materialize_grads(False)
         if derived < count:
             ctx.mark_non_differentiable(*results[derived:count])
-        ctx.call, ctx.errstate = call, state.get()
+        ctx.call, ctx.errstate = call, (errstate := state.get())
+        ctx.reports = call.caller and errstate.reports_in_backward
 
     def forward(*args: Any) -> Any:
         return compute(*args)
@@ -111,7 +112,7 @@ def differentiable(
         if True not in given:
             return (None,) * len(wanted)
         run = None
-        if not _reports(ctx):
+        if not ctx.reports:
             name = call, wanted, given
             run = recall(planner, name, arrays) or _plain_backward(name, arrays)
         if run:
@@ -175,11 +176,7 @@ def _plain_backward(
 def _algebra(ctx: Any) -> AbstractContextManager[Algebra]:
     if values_are_fake():  # A compiled graph is shared by all modes, so it reports nothing.
         return nullcontext(Algebra(BACKEND, "", _may_depend))
-    return _reporting(ctx) if _reports(ctx) else _SILENT
-
-
-def _reports(ctx: Any) -> bool:
-    return bool(ctx.call.caller and ctx.errstate.reports_in_backward)
+    return _reporting(ctx) if ctx.reports else _SILENT
 
 
 def _may_depend(x: Array, source: Array) -> bool:
