@@ -7,7 +7,7 @@ loop is over columns, never over the batch.
 from collections.abc import Sequence
 
 from ..arrays import adjoint as adjoint_of
-from ..arrays import device_of, identity_like, power_of_two_below, taxicab
+from ..arrays import at_full_precision, device_of, identity_like, power_of_two_below, taxicab
 from ..backend import Backend
 from ..types import Array, Outcome
 from .pivots import first_marked
@@ -93,7 +93,13 @@ class Factors:
         xp = self._xp
         v = (vectors + identity_like(xp, vectors))[..., : tau.shape[-1]]
         rows = (xp.conj(tau) if adjoint else tau)[..., None] * adjoint_of(xp, v)
-        return c - v @ self.solve_triangular(rows @ v, rows @ c, upper=not adjoint, unit=True)
+        gram, along = self._product(rows, v), self._product(rows, c)
+        return c - self._product(v, self.solve_triangular(gram, along, not adjoint, unit=True))
+
+    def _product(self, a: Array, b: Array) -> Array:
+        if a.shape[-1] == 1:
+            return a * b
+        return at_full_precision(self._backend, lambda a, b: [a @ b], a, b)[0]
 
     def _origins(self, pivots: Array) -> Array:
         """Return, as a column, the row of A that each row of P A is."""

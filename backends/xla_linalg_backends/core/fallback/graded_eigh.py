@@ -5,7 +5,6 @@ takes Jacobi's method. That would be too slow in array operations for a large on
 come from the singular values of its Cholesky factor if it is definite.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -19,7 +18,7 @@ from . import grading
 from .graded_svd import with_small_values
 from .jacobi import jacobi
 from .retrying import with_retries
-from .scaling import ORDINARY_NORM, range_scale
+from .scaling import range_scale
 
 Solver = Callable[[Array], Sequence[Array]]  # gives the values, and the vectors if they are wanted
 
@@ -56,16 +55,6 @@ def _by_sorting_alone(xp: Any, plain: Solver, x: Array) -> Sequence[Array]:
     order = xp.where(graded[..., None], order, xp.arange(n, device=device_of(x)))
     values, *vectors = plain(grading.permuted(xp, x, order))
     return [values, *(grading.restored_rows(xp, y, order) for y in vectors)]
-
-
-def needs_no_care(backend: Backend, x: Array) -> bool:
-    """Say quickly that each matrix `is_ordinary` and that none is graded. It errs towards False."""
-    norm = backend.norm_bounds(x)[1] if backend.can_read(x) else math.inf  # 0 if it underflows
-    if not 0 < norm < ORDINARY_NORM:
-        return False
-    least: float = abs(x.diagonal(0, -2, -1)).min().item()
-    ratio = grading.grading_threshold(x.shape[-1], backend.xp.finfo(x.dtype).bits)
-    return least > 1 / ORDINARY_NORM and least >= norm / ratio
 
 
 def _partitioned(

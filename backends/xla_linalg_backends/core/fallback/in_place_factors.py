@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..arrays import adjoint as adjoint_of
-from ..arrays import at_full_precision, identity_like, is_complex, taxicab
+from ..arrays import is_complex, taxicab
 from ..types import Array
 from .factors import Factors
 
@@ -42,24 +41,9 @@ class InPlaceFactors(Factors):
         transposed, tau = self._xp.linalg.qr(x, mode="raw")
         return transposed.mT.astype(x.dtype, copy=False), tau.astype(x.dtype, copy=False)
 
-    def ormqr(self, vectors: Array, tau: Array, c: Array, adjoint: bool) -> Array:
-        """Apply a panel of reflectors at a time."""
-        xp, c, count = self._xp, c.copy(), tau.shape[-1]
-        order, tau = (1, tau.conj()) if adjoint else (-1, tau)
-        for start in range(0, count, _PANEL)[::order]:
-            v = vectors[..., start:, start : min(start + _PANEL, count)]
-            v = v + identity_like(xp, v)
-            gram, y = (self._product(adjoint_of(xp, v), z) for z in (v, c[..., start:, :]))
-            for k in range(v.shape[-1])[::order]:
-                done = slice(0, k) if adjoint else slice(k + 1, None)
-                y[..., k, None, :] -= self._product(gram[..., k, None, done], y[..., done, :])
-                y[..., k, :] *= tau[..., start + k, None]
-            c[..., start:, :] -= self._product(v, y)
-        return c
-
     def _substitute(self, a: Array, x: Array, upper: bool, unit: bool) -> None:
         """Solve in place, one half after the other."""
-        if a.shape[-1] == 1:
+        if a.shape[-1] <= 1:
             if not unit:
                 self._divide(x, a)
             return
@@ -87,8 +71,3 @@ class InPlaceFactors(Factors):
             other = matrices, others[:, k]
             origins[:, k], origins[other] = origins[other], origins[:, k].copy()
         return xp.reshape(origins, (*pivots.shape, 1))
-
-    def _product(self, a: Array, b: Array) -> Array:
-        if a.shape[-1] == 1:
-            return a * b
-        return at_full_precision(self._backend, lambda a, b: [a @ b], a, b)[0]

@@ -8,7 +8,7 @@ from ..backend import Backend
 from ..types import Array
 from .screening import Read
 
-ORDINARY_NORM = 2.0**60
+_ORDINARY_NORM = 2.0**60
 
 
 def is_ordinary(backend: Backend, x: Array, read: Read = "all") -> bool:
@@ -18,7 +18,7 @@ def is_ordinary(backend: Backend, x: Array, read: Read = "all") -> bool:
     least, greatest = backend.norm_bounds(x)
     if read != "all":  # The other triangle may be far larger.
         least, _ = backend.norm_bounds(x.diagonal(0, -2, -1)[..., None])
-    return least > 1 / ORDINARY_NORM and greatest < ORDINARY_NORM
+    return least > 1 / _ORDINARY_NORM and greatest < _ORDINARY_NORM
 
 
 def range_scale(backend: Backend, x: Array) -> Array | None:

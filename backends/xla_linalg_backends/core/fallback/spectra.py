@@ -35,12 +35,11 @@ class _Scaled:
         return in_chunks(backend, self.name, partial(self._on_chunk, backend, options), x)
 
     def _on_chunk(self, backend: Backend, options: dict[str, object], x: Array) -> Outcome:
-        even = self.graded is not None and graded_eigh.needs_no_care(backend, x)
-        ordinary = even or is_ordinary(backend, x, self.read)
+        ordinary = is_ordinary(backend, x, self.read)
         solver: graded_eigh.Solver = partial(
             self._in_range if ordinary else self._on_finite, backend, options
         )
-        if self.graded and not even:
+        if self.graded:
             solver = partial(self.graded, backend, solver, len(self.dtypes) > 1)
         routine = partial(isolated, backend, lambda x: (solver(x), None))
         return routine(x) if ordinary else screened(backend, routine, x, self.read)
