@@ -1,0 +1,5 @@
+"""The adapter for JAX."""
+
+from .backend import JaxBackend
+
+BACKEND = JaxBackend()

@@ -1,0 +1,102 @@
+"""The step for a call of an operation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import jax.numpy as jnp
+
+from ..core.derivative import Derivatives
+from ..core.operation import Composite, Operation
+from ..core.plan.runners import run_composite
+from ..core.plan.tracing import trace
+from ..core.types import Array, Options, Outcome, Shape
+from . import composites, rules
+from .executor import Executor, executor
+from .primitive import bind
+from .recorder import JaxRecorder, recorder_for
+from .steps import Result, StackedStep, dense, jvp_of, like
+
+_CODES = Result((), "int32")
+
+
+@dataclass(frozen=True, repr=False)
+class Call(StackedStep):
+    """Its last result is the failure codes, if it runs `with_codes`."""
+
+    operation: Operation
+    options: Options
+    ranks: tuple[int, ...]
+    results: tuple[Result, ...]
+    with_codes: bool
+    is_final: bool  # `Derivative.record` has had its say.
+    caller: str
+
+    @property
+    def name(self) -> str:
+        return self.operation.name
+
+    @property
+    def is_quicker_in_shards(self) -> bool:
+        """XLA can shard any axis of a norm."""
+        return self.operation.can_fail or self.operation.derivative is not None
+
+    def compute(self, on: Executor, arrays: Sequence[Array]) -> Sequence[Array]:
+        plan = on.planner.plan(self.operation, arrays, self.options)
+        return self._flat(arrays, plan.run(arrays, self.with_codes))
+
+    def recorded(self, *arrays: Array) -> Sequence[Array]:
+        on, operation = recorder_for(True, self.caller), self.operation
+        if operation.derivative:
+            run = on.planner.plan(operation, arrays, self.options).run
+            return self._flat(arrays, run(arrays, self.with_codes))
+        parts = on, operation.portable, False, on.device, self.options
+        return self._flat(arrays, run_composite(*parts, arrays, self.with_codes))
+
+    def jvp(
+        self, arrays: Sequence[Array], tangents: Derivatives
+    ) -> tuple[Sequence[Array], Derivatives]:
+        derivative = self.operation.derivative
+        if derivative is None:
+            found = composites.jvp(self, arrays, tangents)
+        else:
+            found = None if derivative.record and not self.is_final else rules.jvp(self, arrays, tangents)
+        return found or jvp_of(self.recorded, arrays, tangents)
+
+    def _flat(self, arrays: Sequence[Array], outcome: Outcome) -> Sequence[Array]:
+        outputs, codes = outcome
+        if self.with_codes:
+            outputs = [*outputs, jnp.zeros((), jnp.int32) if codes is None else codes]
+        shapes = self.outputs([x.shape for x in arrays])
+        return [jnp.broadcast_to(y, shape) for y, (shape, _) in zip(outputs, shapes, strict=True)]
+
+
+def record_call(
+    on: JaxRecorder,
+    operation: Operation,
+    ranks: tuple[int, ...],
+    options: Options,
+    arrays: Sequence[Array],
+    with_codes: bool,
+) -> Outcome:
+    with_codes = with_codes and operation.can_fail
+    cores = tuple(
+        (x.shape[x.ndim - rank :], x.dtype.name) for x, rank in zip(arrays, ranks, strict=False)
+    )
+    results = _results(operation, options, cores) + (_CODES,) * with_codes
+    call = Call(operation, options, ranks[: len(arrays)], results, with_codes, on.expects, on.caller)
+    outputs = bind(call, arrays)
+    return (outputs[:-1], outputs[-1]) if with_codes else (outputs, None)
+
+
+@lru_cache(1024)
+def _results(
+    operation: Operation, options: Options, cores: tuple[tuple[Shape, str], ...]
+) -> tuple[Result, ...]:
+    if operation.outputs:
+        problem = operation.shapes([shape for shape, _ in cores], options)
+        return tuple(Result(problem.shape(y.core), y.dtype(cores[0][1])) for y in operation.outputs)
+    assert isinstance(operation, Composite)
+    on = executor("cpu")
+    outputs = trace(on, operation, [dense(*core, on) for core in cores], options).outputs
+    return tuple(Result(y.shape, y.dtype) for y in outputs)

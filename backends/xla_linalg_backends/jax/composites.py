@@ -1,0 +1,173 @@
+"""The derivative of a composite, as one generated kernel each way.
+
+Anything beyond a first derivative in reverse mode goes through the composite's parts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+
+from ..core.derivative import Derivatives
+from ..core.formula import Formula
+from ..core.operation import Composite
+from ..core.types import Array, Shape
+from ..fusion.arrays import Traced
+from ..fusion.backend import TracingBackend
+from ..fusion.composites import CompositePasses, composite_passes
+from ..fusion.evaluate import Evaluator
+from ..fusion.formulas import formula_graph
+from ..fusion.passes import Places
+from .executor import Executor, expected_executor
+from .primitive import bind
+from .recorder import recorder_for
+from .steps import Result, StackedStep, given, jvp_of, spread, summed_axes, vjp_of
+from .tangents import linear
+
+if TYPE_CHECKING:
+    from .calls import Call
+
+
+def jvp(
+    call: Call, arrays: Sequence[Array], tangents: Derivatives
+) -> tuple[Sequence[Array], Derivatives] | None:
+    """Return None unless kernels are likely to serve. Any platform can run their formulas."""
+    on, operation, wanted = expected_executor(arrays), call.operation, given(tangents)
+    assert isinstance(operation, Composite)
+    layouts = [*map(on.describe, arrays)]
+    batches = tuple(call.batches([x.shape for x in layouts]))
+    cores = tuple((x.shape[len(y) :], x.dtype) for x, y in zip(layouts, batches, strict=True))
+    passes = composite_passes(on, operation, call.options, cores, wanted)
+    if call.caller or not passes.forward_route(layouts, batches):
+        return None
+    results = (*call.results, *(Result(y.shape, y.dtype) for y in passes.residuals))
+    found = bind(_Forward(call, passes, call.ranks, results), arrays)
+    outputs, residuals = found[: len(call.results)], found[len(call.results) :]
+    pushed = linear(
+        _Linearization(call, passes, wanted, batches),
+        [*arrays, *residuals],
+        [tangents[place] for place in wanted],
+        [outputs[place] for place in passes.live],
+    )
+    return outputs, spread(passes.live, pushed, len(outputs))
+
+
+def _run(
+    on: Executor, formula: Formula, arrays: Sequence[Array], whole: Shape, sums: Sequence[Shape]
+) -> Sequence[Array | None]:
+    """Run a formula of stand-ins as one kernel, or else map its graph over the batch."""
+    if route := on.planner.generated(formula, [*map(on.describe, arrays)], sums):
+        return route.prepare()(arrays, False)[0]
+    cores = [x.shape[x.ndim - n :] for x, n in zip(arrays, formula.core_ranks, strict=True)]
+    kinds = [(core, x.dtype.name) for core, x in zip(cores, arrays, strict=True)]
+    graph, places = formula_graph(on, formula, kinds, False)
+    run = Evaluator(recorder_for(False), graph, on.device)
+    for _ in whole:
+        run = jax.vmap(run)
+    found = run(*(jnp.broadcast_to(x, whole + core) for x, core in zip(arrays, cores, strict=True)))
+    outputs = [None if place is None else found[place] for place in places]
+    for k, batch in enumerate(sums):
+        axes = [len(whole) + axis for axis in summed_axes(batch, whole)]
+        outputs[k] = jnp.sum(outputs[k], axes, keepdims=True)
+    return outputs
+
+
+@dataclass(frozen=True, repr=False)
+class _Forward(StackedStep):
+    """It returns what the call does, and then the residuals."""
+
+    call: Call
+    passes: CompositePasses
+    ranks: tuple[int, ...]
+    results: tuple[Result, ...]
+
+    @property
+    def name(self) -> str:
+        return f"{self.call.name}_forward"
+
+    def compute(self, on: Executor, arrays: Sequence[Array]) -> Sequence[Array]:
+        whole, count = self.batch([x.shape for x in arrays]), len(self.passes.outputs)
+        *found, codes = _run(on, self.passes.forward, arrays, whole, ())
+        asked = [0 if codes is None else codes] * self.call.with_codes
+        return *found[:count], *asked, *found[count:]
+
+    def recorded(self, *arrays: Array) -> Sequence[Array]:
+        constants = bind(self, [*map(jax.lax.stop_gradient, arrays)])
+        return *self.call.recorded(*arrays), *constants[len(self.call.results) :]
+
+
+@dataclass(frozen=True)
+class _Linearization:
+    """It saves the operands and the residuals."""
+
+    call: Call
+    passes: CompositePasses
+    wanted: Places
+    batches: tuple[Shape, ...]
+
+    def __repr__(self) -> str:
+        return self.call.name
+
+    def push(self, saved: Sequence[Array], tangents: Sequence[Array]) -> Derivatives:
+        count = len(self.batches)
+        _, pushed = jvp_of(self.call.recorded, saved[:count], spread(self.wanted, tangents, count))
+        return [pushed[place] for place in self.passes.live]
+
+    def pull(self, saved: Sequence[Array], cotangents: Derivatives) -> Derivatives:
+        call, passes, operands = self.call, self.passes, saved[: len(self.batches)]
+        whole = call.batch([x.shape for x in operands])
+        used = tuple(passes.live[k] for k in given(cotangents))
+        ranks = *call.ranks, *(y.ndim for y in passes.residuals), *(passes.outputs[k].ndim for k in used)
+        results = tuple(
+            Result(x.shape[len(batch) :], x.dtype.name, summed_axes(batch, whole))
+            for x, batch in ((operands[k], self.batches[k]) for k in self.wanted)
+        )
+        step = _Backward(call, passes, self.wanted, used, ranks, results)
+        return bind(step, [*saved, *(g for g in cotangents if g is not None)])
+
+
+def _conjugated(
+    on: TracingBackend, arrays: Sequence[Traced], backward: Formula, wanted: Places, count: int
+) -> list[Array]:
+    """JAX's cotangents, which are the last `count` arrays, are the conjugates of our gradients."""
+    taken = [*arrays[:-count], *map(on.xp.conj, arrays[-count:])]
+    found = backward.function(on, taken, *backward.options)
+    return [on.xp.conj(found[place]) for place in wanted]
+
+
+@dataclass(frozen=True, repr=False)
+class _Backward(StackedStep):
+    """It takes the operands, the residuals, and the cotangents of the outputs that are `used`."""
+
+    call: Call
+    passes: CompositePasses
+    wanted: Places
+    used: Places
+    ranks: tuple[int, ...]
+    results: tuple[Result, ...]
+
+    @property
+    def name(self) -> str:
+        return f"{self.call.name}_backward"
+
+    def compute(self, on: Executor, arrays: Sequence[Array]) -> Sequence[Array]:
+        passes, whole = self.passes, self.batch([x.shape for x in arrays])
+        backward, first = passes.backward(self.used), len(self.call.ranks)
+        options = backward, self.wanted, len(self.used)
+        # Without 64 bits, JAX has narrowed any indices among the residuals.
+        residuals = (on.convert(x, y.dtype) for x, y in zip(arrays[first:], passes.residuals, strict=False))
+        taken = [*(arrays[k] for k in passes.saved), *residuals, *arrays[-len(self.used) :]]
+        formula = backward._replace(function=_conjugated, options=options)
+        return _run(on, formula, taken, whole, [y.batch(whole) for y in self.results])
+
+    def recorded(self, *arrays: Array) -> Sequence[Array]:
+        call, whole = self.call, self.batch([x.shape for x in arrays])
+        operands = [*arrays[: len(call.ranks)]]
+        for place, y in zip(self.wanted, self.results, strict=True):
+            operands[place] = jnp.broadcast_to(operands[place], y.batch(whole) + y.core)
+        cotangents = spread(self.used, arrays[-len(self.used) :], len(call.results))
+        return vjp_of(call.recorded, operands, self.wanted, cotangents)

@@ -1,0 +1,74 @@
+"""The backends that compute beneath our primitive, once lowering has settled the platform."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, cached_property
+
+import jax
+
+from ..core.backend import Kernels
+from ..core.dtypes import ITEM_BYTES
+from ..core.operation import Primitive
+from ..core.plan.planner import Planner
+from ..core.shapes import Problem
+from ..core.types import Array, Layout, Options
+from ..fusion.loops import LARGEST_MATRIX
+from .arrays import JaxArrays, is_traced
+
+WITH_KERNELS = ("cpu", "cuda")
+OTHER = "other"
+
+
+def is_xlas_product(primitive: Primitive, problem: Problem, dtype: str) -> bool:
+    """Say whether XLA gets a product as it is, to fuse it and to shard any of its axes."""
+    if primitive.routine != "matmul":
+        return False
+    return dtype not in ITEM_BYTES or max(problem.sizes.values()) > LARGEST_MATRIX
+
+
+class _Planner(Planner):
+    def _own_route(  # type: ignore[no-untyped-def]
+        self, primitive: Primitive, problem: Problem, layouts: Sequence[Layout], options: Options
+    ):
+        if is_xlas_product(primitive, problem, layouts[0].dtype):
+            return "XLA's product is as fast as any at this size and dtype"
+        return super()._own_route(primitive, problem, layouts, options)
+
+
+class Executor(JaxArrays):
+    def __init__(self, platform: str, why_no_kernels: str = "") -> None:
+        super().__init__(keeps_64_bits=platform in WITH_KERNELS)
+        self.device, self._why_no_kernels, self.planner = platform, why_no_kernels, _Planner(self)
+
+    def kernels(self, device: str) -> Kernels | str:
+        return self._why_no_kernels or "our kernels are not wired"
+
+    @cached_property
+    def without_kernels(self) -> "Executor":
+        return Executor(self.device, "the library's routine was asked for")
+
+    @contextmanager
+    def lowering(self) -> Iterator[None]:
+        """Kernels index with 64 bits, and no step of ours follows the switch for TF32."""
+        with (
+            jax.enable_x64(self.device in WITH_KERNELS or jax.enable_x64.value),
+            jax.default_matmul_precision("highest"),
+            self.scope(self.device),
+        ):
+            yield
+
+
+@cache
+def executor(platform: str) -> Executor:
+    is_known = platform in WITH_KERNELS
+    return Executor(platform, "" if is_known else "our kernels need a CPU or an NVIDIA GPU")
+
+
+def expected_executor(arrays: Sequence[Array] = ()) -> Executor:
+    """Return that of the arrays' device. Tracers have none, and mostly run on the default one."""
+    placed = (x for x in arrays if isinstance(x, jax.Array) and not is_traced(x))
+    device = next((next(iter(x.devices())) for x in placed), jax.default_device.value)
+    if device is None or isinstance(device, str):
+        device = jax.local_devices(backend=device)[0]
+    is_cuda = device.platform == "gpu" and "cuda" in device.client.platform_version.lower()
+    return executor("cuda" if is_cuda else "cpu" if device.platform == "cpu" else OTHER)

@@ -1,0 +1,115 @@
+"""The primitive that stands for a `Step` in JAX's programs, and its rule for each transform."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+from jax.sharding import PartitionSpec
+
+from ..core.derivative import Derivatives
+from ..core.types import Array
+from . import _compat, sharding
+from .executor import OTHER, WITH_KERNELS, executor
+from .steps import MappedAxes, Step, given, like, spread, varying, vjp_of
+
+STEP = Primitive("xla_linalg")
+STEP.multiple_results = True
+
+
+def bind(step: Step, arrays: Sequence[Array]) -> Sequence[Array]:
+    kinds = [*map(jax.typeof, arrays)]
+    if any(map(sharding.is_explicitly_sharded, kinds)):
+        return sharding.by_types(step, lambda *shards: bind(step, shards), arrays)
+    mesh_axes = frozenset().union(*(x.manual_axis_type.varying for x in kinds))
+    return tuple(STEP.bind(*(varying(x, mesh_axes) for x in arrays), step=step))
+
+
+def without_zeros(derivatives: Sequence[Any]) -> Derivatives:
+    return [None if type(d) is ad.Zero else d for d in derivatives]
+
+
+def with_zeros(outputs: Sequence[Array], tangents: Derivatives) -> tuple[list[Array], list[Any]]:
+    """Return what JAX wants from a rule of forward mode."""
+    filled = [*tangents, *[None] * (len(outputs) - len(tangents))]
+    return [*outputs], [
+        ad.Zero(jax.typeof(y).to_tangent_aval()) if d is None else like(jax.typeof(y), d)
+        for y, d in zip(outputs, filled, strict=True)
+    ]
+
+
+@partial(jax.jit, static_argnums=0)
+def _compiled(step: Step, *arrays: Array) -> Any:
+    return STEP.bind(*arrays, step=step)
+
+
+def _evaluate(*arrays: Array, step: Step) -> Any:
+    with jax.disable_jit(False):
+        return _compiled(step, *arrays)
+
+
+def _output_types(*operands: Any, step: Step) -> list[Any]:
+    model = next((x for x in operands if not x.sharding.mesh.empty), operands[0])
+    return [
+        model.update(
+            shape=shape,
+            dtype=jax.dtypes.canonicalize_dtype(dtype),
+            weak_type=False,
+            sharding=model.sharding.update(spec=PartitionSpec()),
+        )
+        for shape, dtype in step.outputs([x.shape for x in operands])
+    ]
+
+
+def _lower(platform: str, ctx: Any, *operands: Any, step: Step) -> Any:
+    on, module = executor(platform), ctx.module_context
+    if module.lowering_parameters.for_export:  # The program may run where we are not installed.
+        on = on.without_kernels
+    # Beneath the primitive there is one device, and so no mesh.
+    taken, made = (
+        [jax.core.ShapedArray(x.shape, x.dtype) for x in kinds]
+        for kinds in (ctx.avals_in, ctx.avals_out)
+    )
+    plain = ctx.replace(avals_in=taken, avals_out=made)
+    if sharding.is_left_to_xla(ctx) and not module.lowering_parameters.for_export:
+        divided = partial(sharding.by_partitioner, step, lambda *shards: bind(step, shards))
+        return mlir.lower_fun(divided)(plain, *operands)
+
+    def compute(*arrays: Array) -> list[Array]:
+        return [like(*pair) for pair in zip(made, step.compute(on, arrays), strict=True)]
+
+    with on.lowering():
+        return mlir.lower_fun(compute)(plain, *operands)
+
+
+def _jvp(arrays: Sequence[Array], tangents: Sequence[Any], *, step: Step) -> Any:
+    derivatives = without_zeros(tangents)
+    if not given(derivatives):
+        return with_zeros(bind(step, arrays), ())
+    return with_zeros(*step.jvp(arrays, derivatives))
+
+
+def _transpose(cotangents: Sequence[Any], *operands: Any, step: Step) -> Derivatives:
+    """A step that is linear in some operands, as `solve` is in `b`, has one derivative anywhere."""
+    linear = [place for place, x in enumerate(operands) if ad.is_undefined_primal(x)]
+    arrays = [ad.zeros_like_aval(x.aval) if ad.is_undefined_primal(x) else x for x in operands]
+    found = vjp_of(lambda *xs: bind(step, xs), arrays, linear, without_zeros(cotangents))
+    return spread(linear, found, len(operands))
+
+
+def _map(arrays: Sequence[Array], axes: MappedAxes, *, step: Step) -> Any:
+    outputs = step.mapped(arrays, axes)
+    return outputs, [0] * len(outputs)
+
+
+STEP.def_impl(_evaluate)
+STEP.def_abstract_eval(_output_types)
+mlir.register_lowering(STEP, partial(_lower, OTHER))
+for _platform in WITH_KERNELS:
+    mlir.register_lowering(STEP, partial(_lower, _platform), platform=_platform)
+_compat.lower_with_devices(STEP)
+ad.primitive_jvps[STEP] = _jvp
+ad.primitive_transposes[STEP] = _transpose
+batching.primitive_batchers[STEP] = _map
