@@ -47,7 +47,7 @@ def test_nothing_else_is_public():
     assert sorted(name for name in vars(linalg) if name[0] != "_") == sorted(linalg.__all__)
     assert {call.name for call in CALLS} == set(FUNCTIONS)
     public = {name for name in vars(xla_linalg) if name[0] != "_"}
-    assert public - {"numpy", "torch", "cupy", "cli"} == set(xla_linalg.__all__)
+    assert public - {"numpy", "torch", "cupy", "jax", "cli"} == set(xla_linalg.__all__)
 
 
 def test_numpy_users_import_nothing_heavy():

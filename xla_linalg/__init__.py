@@ -1,4 +1,4 @@
-"""Fast, trustworthy batched linear algebra for NumPy, torch and CuPy."""
+"""Fast, trustworthy batched linear algebra for NumPy, torch, CuPy and JAX."""
 
 from importlib import import_module as _import_module
 from types import ModuleType as _ModuleType
@@ -16,6 +16,6 @@ __all__ = ["LinAlgError", "accelerate", "errstate", "explain", "fuse", "linalg",
 
 
 def __getattr__(name: str) -> _ModuleType:
-    if name in ("numpy", "torch", "cupy"):
+    if name in ("numpy", "torch", "cupy", "jax"):
         return _import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

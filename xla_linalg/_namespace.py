@@ -25,8 +25,8 @@ def namespace(*arrays: object, api_version: str | None = None) -> Any:
     Parameters
     ----------
     *arrays
-        Arrays of one library: NumPy, torch, CuPy, Dask, or any other that follows the standard.
-        Python scalars and None are skipped.
+        Arrays of one library: NumPy, torch, CuPy, JAX, Dask, or any other that follows the
+        standard. Python scalars and None are skipped.
     api_version : str, optional
         The version of the standard that the caller needs. The namespace implements 2025.12, or
         for a library that array-api-compat does not wrap, the version that the library does.
@@ -54,7 +54,9 @@ def namespace(*arrays: object, api_version: str | None = None) -> Any:
         assert isinstance(library, Backend)
         backend = library
     if api_version is not None:  # It warns of an old version, and refuses an unknown one.
-        array_api_compat.array_namespace(*arrays, api_version=api_version, use_compat=True)
+        own = [x for x in arrays if registry.find(type(x)) is backend]
+        wrapped = backend.name != "jax"
+        array_api_compat.array_namespace(*own, api_version=api_version, use_compat=wrapped)
     return _module(backend.name)
 
 
@@ -96,6 +98,8 @@ def _extending(name: str) -> ModuleType:
     package, _, library = name.partition(".")
     if package == "array_api_compat" and library in ("numpy", "torch", "cupy"):
         return _module(library)
+    if name == "jax.numpy":
+        return _module("jax")
     return _over(import_module(name))
 
 
@@ -109,10 +113,10 @@ def _over(xp: Any) -> ModuleType:
     return module
 
 
-def populate(name: str) -> None:
-    """Make the module `xla_linalg.<library>` that library's namespace."""
-    module = sys.modules[name]
-    compat = import_module(name.replace("xla_linalg", "array_api_compat"))
-    contents = {member: getattr(compat, member) for member in compat.__all__} | OURS
-    vars(module).update(contents, __all__=sorted(contents), __name__=compat.__name__)
+def populate(name: str, extended: str) -> None:
+    """Make the module `xla_linalg.<library>` the namespace that extends another."""
+    module, xp = sys.modules[name], import_module(extended)
+    public = (x for x in vars(xp) if not x.startswith("_") or x.startswith("__array_"))
+    contents = {member: getattr(xp, member) for member in getattr(xp, "__all__", public)} | OURS
+    vars(module).update(contents, __all__=sorted(contents), __name__=xp.__name__)
     module.__class__ = _Namespace

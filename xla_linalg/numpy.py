@@ -9,4 +9,4 @@ if _typing.TYPE_CHECKING:
     def __getattr__(name: str) -> _typing.Any: ...
 
 
-_populate(__name__)
+_populate(__name__, "array_api_compat.numpy")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from array_api_compat import is_dask_array
@@ -15,7 +16,12 @@ if TYPE_CHECKING:
     from .dask.delegate import DaskDelegate
 
 # The array classes of each library. Its adapter is the sibling package of the same name.
-_ARRAY_CLASSES = {"numpy": ("ndarray", "generic"), "torch": ("Tensor",), "cupy": ("ndarray",)}
+_ARRAY_CLASSES = {
+    "numpy": ("ndarray", "generic"),
+    "torch": ("Tensor",),
+    "cupy": ("ndarray",),
+    "jax": ("Array", "core.Tracer"),
+}
 DASK_BLOCKS = ("numpy", "cupy")
 
 by_type: dict[type, Backend] = {}
@@ -29,10 +35,17 @@ def torch_is_compiling() -> bool:
 def find(kind: type) -> Backend | None:
     if kind not in by_type:
         for library, names in _ARRAY_CLASSES.items():
-            module = sys.modules.get(library)
-            if module and issubclass(kind, tuple(getattr(module, name, ()) for name in names)):
+            if library in sys.modules and issubclass(kind, _classes(library, names)):
                 by_type[kind] = import_module(f"{__package__}.{library}").BACKEND
     return by_type.get(kind)
+
+
+def _classes(library: str, names: Sequence[str]) -> tuple[type, ...]:
+    """A library that is still being imported may have none yet."""
+    try:
+        return tuple(attrgetter(name)(sys.modules[library]) for name in names)
+    except AttributeError:
+        return ()
 
 
 def known_backend(arrays: Sequence[object]) -> Backend | None:
@@ -49,6 +62,8 @@ def common_library(function: str, arrays: Sequence[object]) -> Backend | DaskDel
     names = [library.name for library in libraries]
     if "dask" in names:  # Arrays of the kinds that its blocks may be can stand beside its own.
         libraries = {x: None for x in libraries if x.name not in DASK_BLOCKS}
+    elif "jax" in names:  # As in JAX's own functions.
+        libraries = {x: None for x in libraries if x.name != "numpy"}
     if len(libraries) > 1:
         raise TypeError(f"{function}: needs arrays of one library, but got {' and '.join(names)}.")
     return next(iter(libraries))
@@ -65,8 +80,8 @@ def _library(function: str, x: object, arrays: Sequence[object]) -> Backend | Da
         name = class_name(x)
         advice = "Make this sparse array dense." if "sparse" in name else "Convert it with asarray."
         raise TypeError(
-            f"{function}: needs an array of NumPy, torch, CuPy, Dask or another Array API library, "
-            f"but got {name}. {advice}"
+            f"{function}: needs an array of NumPy, torch, CuPy, JAX, Dask or another Array API "
+            f"library, but got {name}. {advice}"
         )
     return library
 

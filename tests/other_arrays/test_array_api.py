@@ -1,4 +1,4 @@
-"""JAX and array-api-strict, which we know only through the standard."""
+"""array-api-strict, which we know only through the standard."""
 
 import math
 from functools import partial
@@ -6,8 +6,6 @@ from types import ModuleType
 from unittest.mock import patch
 
 import array_api_strict as strict
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -21,9 +19,6 @@ from ..support.hard_eigenproblems import hard_eigenproblems
 
 # Their vectors have a free phase, so they are judged by their residuals.
 NOT_UNIQUE = {"eigh", "eigh_generalized", "eig", "svd"}
-# XLA takes seconds over these, and other cases compile and run what they consist of.
-COMPILED_IN_PARTS = {"matrix_exp", "nearest_rotation", "eigvalsh_generalized", "inv_ex"}
-COMPILED_IN_PARTS |= {"logmh", "expmh", "powmh", "funmh"}
 DEVICE = strict.Device("device1")  # It refuses to mix with the default one.
 
 
@@ -35,38 +30,16 @@ def on_strict(function, *args, **kwargs):
 
 
 def as_if_lazy(function, *args, **kwargs):
-    """The routes of JAX, without its time to compile."""
     with patch.object(array_api, "is_lazy_array", lambda x: True):
         return on_strict(function, *args, **kwargs)
 
 
-def on_jax(function, *args, **kwargs):
-    """Under `jit`, which shows that no value is read."""
-    constants = [i for i, x in enumerate(args) if not isinstance(x, np.ndarray)]
-    with jax.enable_x64(True):
-        compiled = jax.jit(partial(function, **kwargs), static_argnums=constants)
-        return tuple(map(np.asarray, outputs(compiled(*args))))
-
-
-def traced_by_jax(function, *args, **kwargs):
-    """Trace in JAX, and take the values from its routes on array-api-strict."""
-    constants = [i for i, x in enumerate(args) if not isinstance(x, np.ndarray)]
-    with jax.enable_x64(True):
-        traced = jax.jit(partial(function, **kwargs), static_argnums=constants).eval_shape(*args)
-    results = as_if_lazy(function, *args, **kwargs)
-    assert [(y.shape, y.dtype) for y in outputs(traced)] == [(y.shape, y.dtype) for y in results]
-    return results
-
-
-on_both = pytest.mark.parametrize("method", [on_strict, on_jax])
 eager_and_lazy = pytest.mark.parametrize("method", [on_strict, as_if_lazy])
 
 
-@on_both
+@eager_and_lazy
 @pytest.mark.parametrize("call", [x for x in CALLS if x.name not in NOT_UNIQUE], ids=str)
 def test_results_are_those_for_numpy(method, call):
-    if method is on_jax and call.name in COMPILED_IN_PARTS:
-        method = traced_by_jax
     arrays = call.arrays((2,), 3, "complex128")
     result, expected = call.on(method, arrays), call.on(directly, arrays)
     if call.name == "eigvals":
@@ -74,7 +47,7 @@ def test_results_are_those_for_numpy(method, call):
     assert_close(result, expected)
 
 
-@on_both
+@eager_and_lazy
 def test_spectral_factors(method):
     a, h = gaussian((2, 3, 3), "complex128"), well_conditioned((2, 3, 3), "complex128")
     ratios.assert_small(ratios.eigenpairs(a, *method(linalg.eig, a)))
@@ -89,12 +62,6 @@ def test_lazy_matrix_functions_give_nan_where_they_cannot_answer():
         (y,) = as_if_lazy(function, x)
         assert np.isnan(y[failed]).all()
         assert_close(y[: failed[0]], function(x[: failed[0]]))
-
-
-@pytest.mark.slow
-def test_jax_differentiates_matrix_exp():
-    gradient = jax.jit(jax.grad(lambda x: linalg.matrix_exp(x).sum()))(np.zeros((2, 2), "f4"))
-    np.testing.assert_array_equal(gradient, np.ones((2, 2)))
 
 
 def test_generalized_eigenvectors_and_a_b_with_inf():
@@ -201,12 +168,12 @@ def test_a_routine_that_the_library_lacks_runs_on_the_host(monkeypatch):
 @pytest.mark.parametrize(
     ("name", "upper"), [("eigvalsh", False), ("cholesky", False), ("cholesky", True)]
 )
-def test_jax_reads_one_triangle(name, upper):
+def test_a_lazy_library_reads_one_triangle(name, upper):
     function = partial(getattr(linalg, name), **({"upper": True} if upper else {}))
     x = well_conditioned((3, 3), "complex128")
     spoiled = x.copy()
     spoiled[(2, 0) if upper else (0, 2)] = math.nan
-    assert_close(on_jax(function, spoiled), function(x))
+    assert_close(as_if_lazy(function, spoiled), function(x))
 
 
 @pytest.mark.parametrize("upper", [False, True])
@@ -223,7 +190,7 @@ def test_triangular_solves(upper, unit_diagonal, adjoint, shape):
         assert_close(on_strict(function, a, b), function(a, b))
 
 
-@on_both
+@eager_and_lazy
 def test_tolerances_are_relative(method):
     x, rtol = np.diag([1000, 100, 10.0]), np.array([0.5, 0.05, 0.005])
 
@@ -240,34 +207,17 @@ def test_a_singular_matrix_has_an_infinite_condition(p):
     assert y == math.inf
 
 
-@pytest.mark.parametrize("dtype", ["int32", "float16"])
-def test_other_dtypes(dtype):
-    x = (8 * invertible((3, 3), "float64")).astype(dtype)
-    assert_close(on_jax(linalg.inv, x), linalg.inv(x), ulps=4)
-
-
-def test_integers_become_jaxs_default_float():
-    with jax.enable_x64(False):
-        assert jax.eval_shape(linalg.inv, np.eye(2, dtype="int32")).dtype == "float32"
-
-
-def test_jax_differentiates_and_maps():
-    def logabsdet(x):
-        return namespace(x).linalg.slogdet(x).logabsdet
-
-    x = invertible((2, 3, 3), "float64")
-    assert_close(on_jax(jax.vmap(jax.grad(logabsdet)), x), linalg.inv(x).mT)
-
-
-@on_both
+@eager_and_lazy
 def test_a_wrong_shape_gets_our_error(method):
     with pytest.raises(ValueError, match=r"^inv: .*\(2, 3\): not square"):
         method(linalg.inv, np.ones((2, 3)))
 
 
 def test_mixed_libraries():
-    with pytest.raises(TypeError, match=r"^solve: .*one library, but got jax\.numpy and numpy"):
-        linalg.solve(jnp.asarray(np.eye(2)), np.eye(2))
+    with pytest.raises(
+        TypeError, match=r"^solve: .*one library, but got array_api_strict and numpy"
+    ):
+        linalg.solve(strict.eye(2), np.eye(2))
 
 
 def test_a_library_that_we_have_never_heard_of():

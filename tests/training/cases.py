@@ -41,8 +41,10 @@ class Case(NamedTuple):
         return sum(y.real.sin().sum() + (y * 1j).real.cos().sum() for y in self(*tensors))
 
     def tensors(self, target, dtype, requires_grad=True, seed=0):
-        arrays = [_benign(shape, dtype, seed + i) for i, shape in enumerate(self.shapes)]
-        return tuple(target.put(x).requires_grad_(requires_grad) for x in arrays)
+        return tuple(target.put(x).requires_grad_(requires_grad) for x in self.arrays(dtype, seed))
+
+    def arrays(self, dtype, seed=0):
+        return [_benign(shape, dtype, seed + i) for i, shape in enumerate(self.shapes)]
 
 
 def _benign(shape, dtype, seed):
@@ -54,8 +56,20 @@ def _benign(shape, dtype, seed):
     return (u * np.linspace(1.5, 0.7, s.shape[-1]) @ vh).astype(dtype)
 
 
+def _library(x):
+    return torch if hasattr(x, "requires_grad") else x.__array_namespace__()
+
+
+def _placed(x):
+    return {"device": x.device} if _library(x) is torch else {}
+
+
+def _exp(x):
+    return _library(x).exp(x)
+
+
 def _plus_identity(x, times):
-    return x + times * torch.eye(*x.shape[-2:], device=x.device)
+    return x + times * _library(x).eye(*x.shape[-2:], **_placed(x))
 
 
 def _conjugate(x):
@@ -78,7 +92,7 @@ def _eigh(x):
 
 
 def _pencil(function):
-    return lambda a, b: function(_hermitian(torch.clone)(a), _hermitian(torch.clone)(b / 2))
+    return lambda a, b: function(*map(_hermitian(lambda x: x), (a, b / 2)))
 
 
 def _eigh_generalized(a, b):
@@ -88,7 +102,7 @@ def _eigh_generalized(a, b):
 
 def _eig(x):
     values, vectors = linalg.eig(x)
-    weights = values.exp()  # Summing with these makes the order irrelevant.
+    weights = _exp(values)  # Summing with these makes the order irrelevant.
     return weights.sum(-1), (_projectors(vectors) * weights[..., None, None, :]).sum(-1)
 
 
@@ -105,7 +119,7 @@ def _of_rank_two(function):
 
 
 def _lu_solve(lu, b, adjoint=False):
-    pivots = torch.full((3,), 3, dtype=torch.int32, device=lu.device)
+    pivots = _library(lu).full((3,), 3, dtype=_library(lu).int32, **_placed(lu))
     return linalg.lu_solve(_plus_identity(lu, 2), pivots, b, adjoint=adjoint)
 
 
@@ -159,9 +173,9 @@ PLAIN = [
     Case("eigvalsh", _hermitian(linalg.eigvalsh)),
     Case("eigh_generalized", _eigh_generalized, ((2, 3, 3), (3, 3))),
     Case("powmh", _hermitian(lambda x: linalg.powmh(x, -0.7, floor=3.5))),
-    Case("funmh", _hermitian(lambda x: linalg.funmh(x, lambda w: w.sin() / w))),
+    Case("funmh", _hermitian(lambda x: linalg.funmh(x, lambda w: _library(w).sin(w) / w))),
     Case("eig", _eig),
-    Case("eigvals", lambda x: linalg.eigvals(x).exp().sum(-1)),
+    Case("eigvals", lambda x: _exp(linalg.eigvals(x)).sum(-1)),
     Case("svd", partial(_svd, full=False)),
     Case("orgqr", linalg.orgqr, ((2, 4, 3), (2, 3))),
     Case("ormqr", linalg.ormqr, ((2, 4, 3), (2, 3), (2, 4, 2))),

@@ -91,6 +91,7 @@ def _library(
     arrays = [x.array if isinstance(x, Probe) else x for x in arrays]
     library = common_library(operation.name, arrays)
     if isinstance(library, Backend):
+        library = library.computing(arrays)
         layouts = library.planner.describe(operation, arrays)
         raise Probed(summarize(library, operation, layouts, options), checked)
     raise Probed(library.explain(operation, arrays, options), False)

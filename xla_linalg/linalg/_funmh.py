@@ -26,8 +26,8 @@ Function = Callable[[Array], Array]
 def funmh(x: Array, f: Function, /) -> Array:
     """Return `V f(w) V^H`, from the eigenvalues `w` and eigenvectors `V` of Hermitian matrices.
 
-    Only the lower triangle is read. For torch tensors, the derivative is exact where eigenvalues
-    repeat, also with respect to the tensors that `f` closes over.
+    Only the lower triangle is read. In torch and JAX, the derivative is exact where eigenvalues
+    repeat, also with respect to the arrays that `f` closes over.
 
     Parameters
     ----------
@@ -62,9 +62,11 @@ def _funmh(x: Array, f: Function) -> Array:
         result = _funmh(_converted(x, SINGLE_OF_HALF[given]), f)
         return _converted(result, given) if dtype_name(result) == SINGLE_OF_HALF[given] else result
     w, v = call(FUNMH_FACTORS, (x,))
+    # The NaN of a failed matrix would reach the gradients of what f closes over.
     if _is_tensor(w):
-        # The NaN of a failed matrix would reach the gradients of what f closes over.
         w = w.where(w == w, 1)
+    elif _is_jax(w):
+        w = w.__array_namespace__().where(w == w, w, 1)
     values = f(w + 0)  # It may write to its argument.
     if getattr(values, "shape", None) != w.shape:
         raise ValueError(
@@ -108,7 +110,19 @@ def _product(x: Array, w: Array, v: Array, f: Function, values: Array) -> Array:
         if needs_a_derivative(values):
             slopes = v.real.new_zeros(v.shape)
             return call(FUNMH_PRODUCT_WITH_SLOPES, (v, x, values, slopes), (False,))[0]
+    elif _is_jax(w) and w.shape[-1] > 0:
+        from xla_linalg_backends.jax import slopes as by_jax
+        from xla_linalg_backends.jax.arrays import is_traced
+
+        if is_traced(w, values):
+            values = values.astype(w.dtype)
+            slopes = by_jax.divided_differences(lambda t: f(t).astype(w.dtype), w, values)
+            return call(FUNMH_PRODUCT_WITH_SLOPES, (v, x, values, slopes), (False,))[0]
     return call(FUNMH_PRODUCT, (v, values))[0]
+
+
+def _is_jax(x: Array) -> bool:
+    return not _is_tensor(x) and getattr(find(type(x)), "name", "") == "jax"
 
 
 def _is_tensor(x: Array) -> bool:

@@ -1,4 +1,4 @@
-"""The adapter for JAX and every other library that follows the Array API standard."""
+"""The adapter for any other library that follows the Array API standard."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -14,7 +14,7 @@ _backend = cache(ArrayApiBackend)
 
 
 def backend_for(arrays: Sequence[Array]) -> ArrayApiBackend:
-    """The default dtypes can change with the device and, in JAX, with a setting."""
+    """The default dtypes can change with the device."""
     xp, is_lazy = array_namespace(*arrays), any(map(is_lazy_array, arrays))
     defaults = xp.__array_namespace_info__().default_dtypes(device=device_of(arrays[0]))
     reports = state.get().mode != "auto"

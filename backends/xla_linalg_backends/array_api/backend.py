@@ -30,8 +30,6 @@ class _Namespace:
 
 
 class ArrayApiBackend(Backend):
-    is_differentiated = True
-
     def __init__(self, library: Any, is_lazy: bool, reports: bool, real: Any, index: Any) -> None:
         """If `reports`, the caller wants the failure codes even of lazy arrays."""
         super().__init__()

@@ -32,7 +32,7 @@ class ArrayApiFactors(Factors):
     _backend: ArrayApiBackend
 
     def cholesky(self, x: Array) -> Outcome:
-        whole = mirrored(self._xp, x)  # JAX would average the two triangles.
+        whole = mirrored(self._xp, x)  # The standard does not say which triangle is read.
         return _unless_failed(self._backend, "cholesky", whole) or super().cholesky(x)
 
 

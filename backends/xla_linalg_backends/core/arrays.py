@@ -121,8 +121,8 @@ def taxicab(xp: Any, x: Array) -> Array:
 
 
 def _has_extensions(xp: Any) -> bool:
-    """Say whether it is NumPy, torch or CuPy, which have more than the standard's functions."""
-    return bool(xp.__name__.startswith("array_api_compat."))
+    """Say whether it is one of our adapters', which have more than the standard's functions."""
+    return bool(xp.__name__.startswith(("array_api_compat.", "jax.")))
 
 
 def scaled(xp: Any, x: Array, factor: Array) -> Array:
@@ -155,7 +155,7 @@ def power_of_two(xp: Any, exponent: Array) -> Array:
     """Return 2^exponent exactly, clipped so that it and its reciprocal are normal numbers."""
     widest = math.frexp(xp.finfo(exponent.dtype).max)[1] - 2.0
     exponent = clipped(xp, exponent, -widest, widest)
-    # CUDA's `pow` is not exact, nor is the `exp2` of JAX.
+    # CUDA's `pow` is not exact.
     return xp.exp2(exponent) if _has_extensions(xp) else 2.0**exponent
 
 

@@ -131,7 +131,9 @@ class Backend(ABC):
     is_lazy = False  # Values cannot be read at all, even by waiting, as under `jax.jit`.
     # It traces for kernels that skip what only the marks of a `where` need, if none is set.
     has_branches = False
-    is_differentiated = False  # The library may differentiate each of our array operations.
+    most_repeats: float = 64  # in a loop of `repeated`
+    # A Hermitian operand's derivative lies in the triangle that is read, and is not Hermitian.
+    differentiates_triangles = False
     records = False  # Derivatives may flow through its arrays: see plan/recording.py.
 
     def __init__(self) -> None:
@@ -160,6 +162,10 @@ class Backend(ABC):
         twin = type(self)()
         twin.kernels = lambda device: "the library's routine was asked for"  # type: ignore[method-assign]
         return twin
+
+    def computing(self, arrays: Sequence[Array]) -> "Backend":
+        """Return the backend whose routes a call on these arrays takes in the end."""
+        return self
 
     # Describing arrays
 
@@ -271,6 +277,14 @@ class Backend(ABC):
     def finish(self, x: Array) -> Array:
         """Return a result in C order."""
         return x
+
+    def repeated(
+        self, step: Callable[..., Sequence[Array]], arrays: Sequence[Array], count: Array
+    ) -> Sequence[Array]:
+        """Take `step(k, *arrays)` for each k below a lazy count. Further steps must be idle."""
+        for k in range(int(self.most_repeats)):
+            arrays = step(k, *arrays)
+        return arrays
 
     def strides(self, x: Array) -> Shape:
         """Return the strides, in any unit."""

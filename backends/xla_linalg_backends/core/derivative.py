@@ -47,6 +47,9 @@ class Derivative:
     saves_operands: tuple[int, ...] = ()  # those that the formulas read
     saves_results: int | None = None  # how many they read, from the first, if not all
     residuals: int = 0  # how many last results only serve the formulas, and have no derivative
+    # Operands of which one triangle is read: the lower, unless the option `upper` is set. The
+    # formulas take them for Hermitian.
+    hermitian: tuple[int, ...] = ()
     # `record(recorder, operation, *arrays)` may record other steps in place of this one, such as
     # one that leaves factors for the backward pass. If it returns None, this one is recorded.
     record: Callable[..., Outcome | None] | None = None

@@ -2,8 +2,8 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from typing import Literal, NamedTuple, NoReturn
 
 from .derivative import Derivative
@@ -110,6 +110,12 @@ class Composite(Operation):
             return self.stacking(shapes, options)
         ranks = self.shapes(shapes, options).core_ranks
         return (ranks, options) if ranks else None
+
+
+@cache
+def renamed(operation: Operation, name: str) -> Operation:
+    """Return a copy whose failures are reported under another name."""
+    return replace(operation, name=name)
 
 
 def only_as_kernel(*arguments: object) -> NoReturn:

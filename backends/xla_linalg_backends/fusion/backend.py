@@ -45,6 +45,7 @@ class TracingBackend(Backend):
         has_branches: bool = False,
     ) -> None:
         self.has_branches = has_branches
+        self.differentiates_triangles = target.differentiates_triangles
         self.target, self.name, self.device, self.records = target, target.name, device, records
         self.xp = self.namespace = _namespace(self)
         self.routines, self.planner = Routines(self), _Planner(self)

@@ -10,7 +10,8 @@ from functools import cached_property, lru_cache
 from ..core.backend import Backend
 from ..core.formula import Formula
 from ..core.operation import Composite
-from ..core.types import Array, Options, Shape
+from ..core.shapes import broadcast
+from ..core.types import Array, Layout, Options, Route, Shape, dense_strides
 from . import graph as ir
 from .backend import TracingBackend
 from .backpropagation import gradients, varying
@@ -77,6 +78,18 @@ class CompositePasses:
         """The places of the operands on which the gradients depend."""
         nodes = ir.ordered(self._context)
         return tuple(place for place, x in enumerate(self._inputs) if x in nodes)
+
+    def forward_route(self, layouts: Sequence[Layout], batches: Sequence[Shape]) -> Route | None:
+        """Return None unless each pass has a kernel, and they spare launches."""
+        planner = self._backend.planner
+        forward = planner.generated(self.forward, layouts)
+        if not (forward and self.has_several_steps):
+            return None
+        batch, device = broadcast(batches, batches), layouts[0].device
+        read = [layouts[place] for place in self.saved]
+        for y in (*self.residuals, *(self.outputs[place] for place in self.live)):
+            read.append(Layout(batch + y.shape, dense_strides(batch + y.shape), y.dtype, device))
+        return forward if planner.generated(self.backward(self.live), read, batches) else None
 
     def forward_nodes(self) -> Sequence[Node | None]:
         outputs, codes = self._traced

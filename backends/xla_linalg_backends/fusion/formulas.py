@@ -55,7 +55,7 @@ def generated_route(
         return route
 
     def prepare() -> Runner:
-        graph, places = _graph(
+        graph, places = formula_graph(
             backend, formula, [(x.shape, x.dtype) for x in layouts], kernels.has_branches
         )
         schedule = Schedule(backend, graph, layouts[0].device, kernels, partition(graph, kernels))
@@ -113,7 +113,7 @@ def _placing(run: Runner, places: Sequence[int | None]) -> Runner:
     return placed
 
 
-def _graph(
+def formula_graph(
     backend: Backend, formula: Formula, operands: Sequence[tuple[Shape, str]], has_branches: bool
 ) -> tuple[Graph, list[int | None]]:
     """Also return the place of each result among the graph's outputs."""
@@ -134,7 +134,7 @@ def _trace(
     why_not: Callable[[Node], str],
     has_branches: bool,
 ) -> _Traced | None:
-    graph, places = _graph(backend, formula, cores, has_branches)
+    graph, places = formula_graph(backend, formula, cores, has_branches)
     nodes = graph.nodes()
     steps = sum(x.kind != "input" and not only_moves(x) for x in nodes)
     if steps > MOST_STEPS or (axes := _OneProblem(graph, lambda called: "")).refused:

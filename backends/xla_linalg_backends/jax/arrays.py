@@ -1,5 +1,6 @@
 """What all of this adapter's backends know about JAX's arrays."""
 
+import math
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -28,6 +29,7 @@ class JaxArrays(Backend):
     name = "jax"
     is_lazy = True
     differentiates_triangles = True
+    most_repeats = math.inf
     device = "jax"
 
     def __init__(self, keeps_64_bits: bool = False) -> None:

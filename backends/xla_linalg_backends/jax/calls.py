@@ -15,7 +15,7 @@ from . import composites, rules
 from .executor import Executor, executor
 from .primitive import bind
 from .recorder import JaxRecorder, recorder_for
-from .steps import Result, StackedStep, dense, jvp_of, like
+from .steps import Result, StackedStep, dense, jvp_of
 
 _CODES = Result((), "int32")
 
@@ -60,7 +60,11 @@ class Call(StackedStep):
         if derivative is None:
             found = composites.jvp(self, arrays, tangents)
         else:
-            found = None if derivative.record and not self.is_final else rules.jvp(self, arrays, tangents)
+            found = (
+                None
+                if derivative.record and not self.is_final
+                else rules.jvp(self, arrays, tangents)
+            )
         return found or jvp_of(self.recorded, arrays, tangents)
 
     def _flat(self, arrays: Sequence[Array], outcome: Outcome) -> Sequence[Array]:
@@ -84,7 +88,9 @@ def record_call(
         (x.shape[x.ndim - rank :], x.dtype.name) for x, rank in zip(arrays, ranks, strict=False)
     )
     results = _results(operation, options, cores) + (_CODES,) * with_codes
-    call = Call(operation, options, ranks[: len(arrays)], results, with_codes, on.expects, on.caller)
+    call = Call(
+        operation, options, ranks[: len(arrays)], results, with_codes, on.expects, on.caller
+    )
     outputs = bind(call, arrays)
     return (outputs[:-1], outputs[-1]) if with_codes else (outputs, None)
 

@@ -121,7 +121,11 @@ class _Linearization:
         call, passes, operands = self.call, self.passes, saved[: len(self.batches)]
         whole = call.batch([x.shape for x in operands])
         used = tuple(passes.live[k] for k in given(cotangents))
-        ranks = *call.ranks, *(y.ndim for y in passes.residuals), *(passes.outputs[k].ndim for k in used)
+        ranks = (
+            *call.ranks,
+            *(y.ndim for y in passes.residuals),
+            *(passes.outputs[k].ndim for k in used),
+        )
         results = tuple(
             Result(x.shape[len(batch) :], x.dtype.name, summed_axes(batch, whole))
             for x, batch in ((operands[k], self.batches[k]) for k in self.wanted)
@@ -159,7 +163,9 @@ class _Backward(StackedStep):
         backward, first = passes.backward(self.used), len(self.call.ranks)
         options = backward, self.wanted, len(self.used)
         # Without 64 bits, JAX has narrowed any indices among the residuals.
-        residuals = (on.convert(x, y.dtype) for x, y in zip(arrays[first:], passes.residuals, strict=False))
+        residuals = (
+            on.convert(x, y.dtype) for x, y in zip(arrays[first:], passes.residuals, strict=False)
+        )
         taken = [*(arrays[k] for k in passes.saved), *residuals, *arrays[-len(self.used) :]]
         formula = backward._replace(function=_conjugated, options=options)
         return _run(on, formula, taken, whole, [y.batch(whole) for y in self.results])

@@ -8,11 +8,12 @@ import jax
 
 from ..core.backend import Kernels
 from ..core.dtypes import ITEM_BYTES
-from ..core.operation import Primitive
+from ..core.operation import Decomposition, Primitive
 from ..core.plan.planner import Planner
 from ..core.shapes import Problem
-from ..core.types import Array, Layout, Options
+from ..core.types import Array, Layout, Options, Route
 from ..fusion.loops import LARGEST_MATRIX
+from . import foreign
 from .arrays import JaxArrays, is_traced
 
 WITH_KERNELS = ("cpu", "cuda")
@@ -27,9 +28,9 @@ def is_xlas_product(primitive: Primitive, problem: Problem, dtype: str) -> bool:
 
 
 class _Planner(Planner):
-    def _own_route(  # type: ignore[no-untyped-def]
+    def _own_route(
         self, primitive: Primitive, problem: Problem, layouts: Sequence[Layout], options: Options
-    ):
+    ) -> Route | Decomposition | str:
         if is_xlas_product(primitive, problem, layouts[0].dtype):
             return "XLA's product is as fast as any at this size and dtype"
         return super()._own_route(primitive, problem, layouts, options)
@@ -41,7 +42,7 @@ class Executor(JaxArrays):
         self.device, self._why_no_kernels, self.planner = platform, why_no_kernels, _Planner(self)
 
     def kernels(self, device: str) -> Kernels | str:
-        return self._why_no_kernels or "our kernels are not wired"
+        return self._why_no_kernels or foreign.kernels(self.device)
 
     @cached_property
     def without_kernels(self) -> "Executor":

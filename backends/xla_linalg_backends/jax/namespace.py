@@ -23,7 +23,6 @@ class Namespace:
     """Unless it `keeps_64_bits`, its dtypes follow JAX's switch for them."""
 
     __name__ = "jax.numpy"
-    has_extensions = True
 
     def __init__(self, keeps_64_bits: bool) -> None:
         self._keeps_64_bits = keeps_64_bits
@@ -40,7 +39,9 @@ class Namespace:
         return self.dtype(np.int64)
 
     def result_type(self, *kinds: Any) -> Any:
-        dtypes = (x.dtype if hasattr(x, "ndim") and not isinstance(x, np.dtype) else x for x in kinds)
+        dtypes = (
+            x.dtype if hasattr(x, "ndim") and not isinstance(x, np.dtype) else x for x in kinds
+        )
         return self.dtype(reduce(jnp.promote_types, dtypes))
 
     @staticmethod

@@ -50,7 +50,9 @@ def jvp(
     saved = [arrays[k] for k in derivative.saves_operands]
     saved += outputs[:count][: derivative.saves_results]
     shapes = [x.shape for x in arrays]
-    cores = tuple(shape[len(shape) - rank :] for shape, rank in zip(shapes, call.ranks, strict=True))
+    cores = tuple(
+        shape[len(shape) - rank :] for shape, rank in zip(shapes, call.ranks, strict=True)
+    )
     rule = _Rule(call.operation, call.options, cores, tuple(x.dtype for x in arrays), wanted)
     linearization = _Linearization(rule, tuple(call.batches(shapes)), live, call.caller)
     pushed = linear(linearization, saved, [tangents[k] for k in wanted], [outputs[k] for k in live])
@@ -167,7 +169,9 @@ def _of_one_problem(
     backend: Backend, arrays: Sequence[Array], rule: _Rule, used: Places
 ) -> Sequence[Array]:
     xp, found = backend.xp, _pulled(Algebra(backend), arrays, rule, used, [()] * len(rule.cores))
-    return [xp.broadcast_to(xp.astype(found[k], rule.dtypes[k]), rule.cores[k]) for k in rule.wanted]
+    return [
+        xp.broadcast_to(xp.astype(found[k], rule.dtypes[k]), rule.cores[k]) for k in rule.wanted
+    ]
 
 
 @dataclass(frozen=True, repr=False)
@@ -189,7 +193,9 @@ class _Gradient(StackedStep):
             formula = Formula(self.name, _of_one_problem, (self.rule, self.used), self.ranks)
             batches = [y.batch(whole) for y in self.results]
             route = on.planner.generated(formula, [*map(on.describe, arrays)], batches)
-        return route.prepare()(arrays, False)[0] if route else self.by_parts(PlainAlgebra(on), arrays)
+        return (
+            route.prepare()(arrays, False)[0] if route else self.by_parts(PlainAlgebra(on), arrays)
+        )
 
     def recorded(self, *arrays: Array) -> Sequence[Array]:
         return self.by_parts(Algebra(recorder_for(True)), arrays)

@@ -12,8 +12,7 @@ import torch
 from ..core.errstate import state
 from ..core.operation import Composite
 from ..core.plan.runners import run_composite
-from ..core.shapes import broadcast
-from ..core.types import Array, Layout, Options, Outcome, Runner, Shape, dense_strides
+from ..core.types import Array, Layout, Options, Outcome, Runner, Shape
 from ..fusion.composites import CompositePasses, composite_passes
 from ..fusion.passes import Places
 from . import BACKEND
@@ -50,7 +49,7 @@ def as_one_step(operation: Composite, options: Options, device: str, by_parts: R
 def _runner(
     operation: Composite, options: Options, arrays: Sequence[Array], wanted: Places
 ) -> Runner | None:
-    planner, layouts = BACKEND.planner, [*map(BACKEND.describe, arrays)]
+    layouts = [*map(BACKEND.describe, arrays)]
     stacked = operation.one_problem([x.shape for x in layouts], options)
     if not (stacked and wanted):
         return None
@@ -59,15 +58,7 @@ def _runner(
     cores = tuple((x.shape[split:], x.dtype) for x, split in splits)
     batches = [x.shape[:split] for x, split in splits]
     passes = composite_passes(BACKEND, operation, own_options, cores, wanted)
-    forward = planner.generated(passes.forward, layouts)
-    if not (forward and passes.has_several_steps):
-        return None
-
-    batch, device = broadcast(batches, batches), layouts[0].device
-    read = [layouts[place] for place in passes.saved]
-    for y in (*passes.residuals, *(passes.outputs[place] for place in passes.live)):
-        read.append(Layout(batch + y.shape, dense_strides(batch + y.shape), y.dtype, device))
-    if not planner.generated(passes.backward(passes.live), read, batches):
+    if not (forward := passes.forward_route(layouts, batches)):
         return None
     call = _Call(passes, forward.prepare(), options, layouts, batches)
 

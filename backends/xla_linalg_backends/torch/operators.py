@@ -6,8 +6,7 @@ none. It returns its outputs and, if it can fail, the failure codes.
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -15,7 +14,7 @@ import torch
 from ..core.backend import NO_SCOPE
 from ..core.derivative import Derivative
 from ..core.errstate import run_checked
-from ..core.operation import DECLARED, Operation
+from ..core.operation import DECLARED, Operation, renamed
 from ..core.ops import declare_all
 from ..core.ops.matmul import EXACT_MATMUL, MATMUL
 from ..core.plan.planner import Plan
@@ -88,7 +87,7 @@ class Operator:
         It passes the dispatcher by, and its first call finds the plan for all.
         """
         operation, apply, can_fail = self.operation, self._planned, self.operation.can_fail
-        reported = _named(operation, caller) if caller and can_fail else None
+        reported = renamed(operation, caller) if caller and can_fail else None
         call: Call | None = None
         plan: Plan | None = None
 
@@ -137,7 +136,7 @@ class Operator:
     def _compute(self, *args: Any) -> Results:
         operation, arrays = self.operation, args[: self._arity]
         options, caller = args[self._arity : -1], args[-1]
-        reported = _named(operation, caller) if caller and operation.can_fail else None
+        reported = renamed(operation, caller) if caller and operation.can_fail else None
         with _compat.without_autocast() if autocast_is_on() else NO_SCOPE:
             plan = BACKEND.planner.plan(operation, arrays, options)
             results = self._results(plan, reported, arrays)
@@ -233,11 +232,6 @@ def _unpacking(kernel: Any) -> Any:
         return results if len(results) > 1 else results[0]
 
     return adapted
-
-
-@cache
-def _named(operation: Operation, name: str) -> Operation:
-    return replace(operation, name=name)
 
 
 def _register_all() -> dict[Derivative | None, Operator]:

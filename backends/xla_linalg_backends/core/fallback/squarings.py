@@ -1,5 +1,6 @@
 """The squarings of the matrix exponential, by array operations."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,6 +22,8 @@ def keep_square(
 
 def square_repeatedly(backend: Backend, y: Array, diagonals: Array, counts: Array) -> Outcome:
     """Square each matrix as often as its count says. Reading the counts waits for a GPU."""
+    if backend.is_lazy:
+        return (_lazily(backend, y, diagonals, counts),), None
     xp, counts = backend.xp, counts[..., 0]
     needs_diagonal = counts > MOST_PLAIN_SQUARINGS
     if xp.any(needs_diagonal):
@@ -43,6 +46,17 @@ def square_repeatedly(backend: Backend, y: Array, diagonals: Array, counts: Arra
         return redone(lambda x: x), None
     results = _repeated(xp, plainly, [y], xp.where(needs_diagonal, 0, counts))
     return overwrite_marked(xp, needs_diagonal, results, redone), None
+
+
+def _lazily(backend: Backend, y: Array, diagonals: Array, counts: Array) -> Array:
+    xp, steps = backend.xp, ScalingAndSquaring(backend, y)
+
+    def step(taken: Array, y: Array, diagonals: Array) -> Sequence[Array]:
+        return keep_square(backend, y, steps.product(y, y), diagonals, counts - taken)[0]
+
+    y, _ = backend.repeated(step, (y, diagonals), xp.max(counts))
+    most = backend.most_repeats
+    return y if most == math.inf else xp.where(counts[..., None] > most, math.nan, y)
 
 
 def _repeated(

@@ -26,7 +26,7 @@ class Algebra:
         may_depend: Callable[[Array, Array], bool] = lambda x, source: True,
     ) -> None:
         self._backend, self._caller, self.may_depend = backend, caller, may_depend
-        self.reports = bool(caller)
+        self.reports, self.differentiates_triangles = bool(caller), backend.differentiates_triangles
         self.xp, self.detach = backend.derivative_xp, backend.detach
 
     def silently(self) -> "Algebra":

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
-from ..arrays import device_of
+from ..arrays import device_of, mirrored
 from ..derivative import Derivatives, Point
 from ..dtypes import Domain
 from ..types import Array
@@ -22,6 +22,8 @@ def push_forward(on: Algebra, at: Point, tangents: Derivatives) -> Derivatives:
         xp.broadcast_to(xp.zeros((), dtype=dtype, device=device), shape) if d is None else d
         for d, shape, dtype in zip(tangents, at.shapes, at.dtypes, strict=True)
     ]
+    for position in derivative.hermitian if on.differentiates_triangles else ():
+        filled[position] = _as_lower(at, mirrored(xp, _as_lower(at, filled[position])))
     return derivative.jvp(on, at, *filled)
 
 
@@ -48,8 +50,17 @@ def pull_back(on: Algebra, at: Point, incoming: Derivatives, summed: bool = True
         shape = at.shapes[position]
         if summed and (axes := broadcast_axes(gradient.shape, shape)):
             gradient = xp.reshape(xp.sum(gradient, axis=axes), shape)
+        if on.differentiates_triangles and position in derivative.hermitian:
+            gradient = _as_lower(at, on.lower_half(_as_lower(at, gradient + on.adjoint(gradient))))
         gradients[position] = gradient
     return gradients
+
+
+def _as_lower(at: Point, x: Array) -> Array:
+    """Move the triangle that is read below the diagonal, or back."""
+    assert at.operation.derivative
+    options = dict(zip(at.operation.derivative.options, at.options, strict=False))
+    return x.mT if options.get("upper") else x
 
 
 def _may_hold_nan(on: Algebra, x: Array) -> bool:

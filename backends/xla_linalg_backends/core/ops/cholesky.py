@@ -44,7 +44,7 @@ CHOLESKY = Primitive(
     direct.cholesky,
     bad_pivot=_INDEFINITE,
     outputs=(Output("nn"),),
-    derivative=Derivative(_factor_jvp, _factor_vjp, options={"upper": bool}),
+    derivative=Derivative(_factor_jvp, _factor_vjp, options={"upper": bool}, hermitian=(0,)),
 )
 CHOLESKY_EX = replace(CHOLESKY, name="cholesky_ex")
 

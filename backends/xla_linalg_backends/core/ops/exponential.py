@@ -6,7 +6,6 @@ from ..arrays import at_least, device_of, power_of_two
 from ..backend import Backend
 from ..derivative import Derivative, Derivatives, Point
 from ..errors import not_finite
-from ..fallback import lazy_exponential
 from ..fallback.chunking import in_chunks
 from ..fallback.scaling_and_squaring import ScalingAndSquaring
 from ..fallback.squarings import keep_square, square_repeatedly
@@ -58,7 +57,8 @@ _START = generated("scaled_exponential", SQUARE, first_stage)
 def _of_chunk(backend: Backend, x: Array) -> Outcome:
     xp = backend.xp
     (y, diagonals, counts), codes = backend.run(_START, x)
-    if not backend.can_read(x):
+    has_loop = backend.is_lazy and not backend.describe(x).device.startswith("cuda")
+    if not (backend.can_read(x) or has_loop):
         left = counts - xp.arange(_SQUARINGS_BY_PRODUCTS + 1, dtype=xp.int32, device=device_of(x))
         for step in range(_SQUARINGS_BY_PRODUCTS):
             counts = left[..., step : step + 1]
@@ -70,8 +70,6 @@ def _of_chunk(backend: Backend, x: Array) -> Outcome:
 
 
 def _matrix_exp(backend: Backend, x: Array) -> Outcome:
-    if backend.is_lazy:
-        return lazy_exponential.matrix_exp(backend, x)
     return in_chunks(backend, "matrix_exp", partial(_of_chunk, backend), x)
 
 

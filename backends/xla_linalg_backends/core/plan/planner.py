@@ -189,7 +189,7 @@ class Planner:
         route = self.generated(
             formula._replace(least_steps=least_steps, any_size=any_size), layouts
         )
-        on_host = layouts[0].device == "cpu"
+        on_host = layouts[0].device == "cpu" and not self._backend.is_lazy
 
         def prepare() -> Runner:
             assert route

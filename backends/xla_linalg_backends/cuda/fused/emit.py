@@ -61,7 +61,9 @@ def emit(
     program = _quickest((Program(graph, lanes, repeated) for lanes in choices), device)
     if program.demands.is_heavy or program.demands.excess(device):
         longest = max(math.prod(x.shape) for x in graph.nodes())
-        choices = [x for x in choices if tuning.ROLLED_FROM_LANES <= x <= longest / tuning.LONG_VALUE]
+        choices = [
+            x for x in choices if tuning.ROLLED_FROM_LANES <= x <= longest / tuning.LONG_VALUE
+        ]
         others = (Program(graph, lanes, repeated, "in shared memory") for lanes in choices)
         rolled = _quickest(others, device) if choices else program
         if rolled.demands.replaces(program.demands, device, can_split):

@@ -99,7 +99,9 @@ class RollingWriter(Writer):
             return super()._cheapest_axis(x, reduction)
         return min(axes, key=lambda axis: self._price(x, axis, reduction))
 
-    def _rolled_axis(self, x: Value, axis: int | None, reduction: Reduction | None) -> Rolled | None:
+    def _rolled_axis(
+        self, x: Value, axis: int | None, reduction: Reduction | None
+    ) -> Rolled | None:
         axes = reduction.axes if reduction else range(len(x.shape))
         axes = [own for own in axes if own != axis and x.shape[own] > 1]
         if not (axes and self.is_long(x.shape)):

@@ -301,7 +301,9 @@ class Writer:
                 index.append(ZERO)
         return tuple(index), loops + last
 
-    def _rolled_axis(self, x: Value, axis: int | None, reduction: Reduction | None) -> Rolled | None:
+    def _rolled_axis(
+        self, x: Value, axis: int | None, reduction: Reduction | None
+    ) -> Rolled | None:
         """A long reduction stays a loop, which compiles sooner, though it reads only memory."""
         work = self.per_lane(x.shape, axis) * (x.cost + 1)
         if not reduction or work < tuning.ROLLED_FROM_WORK or self.lanes < tuning.ROLLED_FROM_LANES:
@@ -379,7 +381,11 @@ class Writer:
     def _body(self, statement: str) -> str:
         """Put the definitions that a loop's statement needs in front of it."""
         lines, self._reads.definitions = self._reads.definitions, []
-        return "".join(["{", *(f"\n      {x}" for x in (*lines, statement)), "\n    }"]) if lines else statement
+        return (
+            "".join(["{", *(f"\n      {x}" for x in (*lines, statement)), "\n    }"])
+            if lines
+            else statement
+        )
 
     # Reading
 

@@ -100,6 +100,12 @@ FUNMH_PRODUCT_WITH_SLOPES = Composite(
     bad_pivot=_NOT_FINITE,
     outputs=(Output("nn"),),
     derivative=Derivative(
-        _jvp, _vjp, "funmh_product", {"has_diagonal": bool}, saves_operands=(0, 3), saves_results=0
+        _jvp,
+        _vjp,
+        "funmh_product",
+        {"has_diagonal": bool},
+        saves_operands=(0, 3),
+        saves_results=0,
+        hermitian=(1,),
     ),
 )

@@ -68,7 +68,12 @@ _WITH_FACTORS = Composite(
     _with_factors,
     outputs=(Output("nn"), Output("nn"), Output("n", real_of)),
     derivative=Derivative(
-        _first_derivative, _first_derivative, options=_OPTIONS, saves_operands=(0,), residuals=2
+        _first_derivative,
+        _first_derivative,
+        options=_OPTIONS,
+        saves_operands=(0,),
+        residuals=2,
+        hermitian=(0,),
     ),
 )
 SQRTMH, LOGMH, EXPMH, POWMH = (
@@ -179,6 +184,11 @@ CHAIN = Composite(
     promoted_operands=3,
     outputs=(Output("nn"),),
     derivative=Derivative(
-        _chain_jvp, _chain_vjp, options=_OPTIONS, saves_operands=(0, 1, 2, 3), saves_results=0
+        _chain_jvp,
+        _chain_vjp,
+        options=_OPTIONS,
+        saves_operands=(0, 1, 2, 3),
+        saves_results=0,
+        hermitian=(0,),
     ),
 )

@@ -72,7 +72,7 @@ def _recorded(relative: Composite, backend: Backend, x: Array, rtol: Any, atol: 
 def _pinv(hermitian: bool, backend: Backend, x: Array, *arguments: Any) -> Outcome:
     xp, (rtol, atol) = backend.xp, _tolerances(arguments)
     x = mirrored(xp, x) if hermitian else x
-    if backend.records or backend.is_differentiated:
+    if backend.records:
         return _recorded(PINV, backend, x, rtol, atol)
     x, scale = in_range(backend, x)
     if hermitian:

@@ -75,7 +75,7 @@ def _unscaled_first(backend: Backend, x: Array, axes: Axes) -> Array:
 
 def _power_norm(backend: Backend, x: Array, axes: Axes, order: float) -> Array:
     """Scale, sum the powers and scale back. The scale is detached, as its derivative cancels."""
-    xp, differentiable = backend.xp, backend.records or backend.is_differentiated
+    xp, differentiable = backend.xp, backend.records
     by_parts = differentiable and order in _EVEN_ORDERS
     magnitudes = xp.abs(backend.detach(x) if by_parts else x)
     dominant = _dominant(xp, backend.detach(magnitudes), axes, order)

@@ -40,9 +40,9 @@ def _vector_norm_shapes(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Pr
 def _stacking(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Stacked | None:
     """A problem is a vector or a matrix."""
     (shape,), (axes, *others) = shapes, options
-    if axes is not None:
-        axes = tuple(axis - len(shape) for axis in normalized_axes(axes, shape))
-    rank = len(shape) if axes is None else -min(axes, default=0)
+    axes = range(len(shape)) if axes is None else normalized_axes(axes, shape)
+    axes = tuple(axis - len(shape) for axis in axes)
+    rank = -min(axes, default=0)
     return ((rank,), (axes, *others)) if rank in (1, 2) else None
 
 

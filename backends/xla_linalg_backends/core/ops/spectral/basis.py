@@ -111,5 +111,12 @@ def values_only(name: str, whole: _Kind, portable: Callable[..., Outcome]) -> _K
         bad_pivot=whole.bad_pivot,
         skips_repeats=whole.skips_repeats,
         outputs=(whole.outputs[place],),
-        derivative=Derivative(jvp, vjp, saves_operands=operands, saves_results=0, record=record),
+        derivative=Derivative(
+            jvp,
+            vjp,
+            saves_operands=operands,
+            saves_results=0,
+            hermitian=derivative.hermitian,
+            record=record,
+        ),
     )

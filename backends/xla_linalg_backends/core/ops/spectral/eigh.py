@@ -71,7 +71,9 @@ EIGH = Primitive(
     spectra.eigh,
     skips_repeats=True,
     outputs=_OUTPUTS,
-    derivative=with_choice_of_basis(Derivative(_jvp, _vjp, "eigh"), SQUARE, _OUTPUTS, _align),
+    derivative=with_choice_of_basis(
+        Derivative(_jvp, _vjp, "eigh", hermitian=(0,)), SQUARE, _OUTPUTS, _align
+    ),
 )
 EIGVALSH = values_only("eigvalsh", EIGH, spectra.eigvalsh)
 

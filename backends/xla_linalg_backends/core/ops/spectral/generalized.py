@@ -169,7 +169,7 @@ EIGH_GENERALIZED = Composite(
     bad_pivot=_INDEFINITE,
     outputs=EIGH.outputs,
     derivative=with_choice_of_basis(
-        Derivative(_jvp, _vjp, "eigh_generalized", saves_operands=(0, 1)),
+        Derivative(_jvp, _vjp, "eigh_generalized", saves_operands=(0, 1), hermitian=(0, 1)),
         _PENCIL,
         EIGH.outputs,
         _align,
