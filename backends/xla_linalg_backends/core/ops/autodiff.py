@@ -64,6 +64,8 @@ def _as_lower(at: Point, x: Array) -> Array:
 
 
 def _may_hold_nan(on: Algebra, x: Array) -> bool:
+    if on.speculates:
+        return on.may_hold(on.xp.isnan(x))
     return not on.can_read(x) or cmath.isnan(x.sum().item())
 
 
