@@ -133,7 +133,10 @@ class Backend(ABC):
     is_lazy = False  # Values cannot be read at all, even by waiting, as under `jax.jit`.
     # It traces for kernels that skip what only the marks of a `where` need, if none is set.
     has_branches = False
-    is_differentiated = False  # The library may differentiate each of our array operations.
+    speculates = False  # It traces, but answers `may_hold`: see cpu/lapack/speculation.py.
+    most_repeats: float = 64  # in a loop of `repeated`
+    # A Hermitian operand's derivative lies in the triangle that is read, and is not Hermitian.
+    differentiates_triangles = False
     records = False  # Derivatives may flow through its arrays: see plan/recording.py.
 
     def __init__(self) -> None:
@@ -162,6 +165,10 @@ class Backend(ABC):
         twin = type(self)()
         twin.kernels = lambda device: "the library's routine was asked for"  # type: ignore[method-assign]
         return twin
+
+    def computing(self, arrays: Sequence[Array]) -> "Backend":
+        """Return the backend whose routes a call on these arrays takes in the end."""
+        return self
 
     # Describing arrays
 
@@ -249,6 +256,11 @@ class Backend(ABC):
         """Return the plain array inside the wrappers of transforms, if its values can be read."""
         return x if self.can_read(x) else None
 
+    def may_hold(self, marks: Array) -> bool:
+        """Say False only if it is known that none of these marks is set."""
+        plain = self.beneath(marks)
+        return plain is None or bool(self.derivative_xp.any(plain))
+
     def detach(self, x: Array) -> Array:
         return x
 
@@ -273,6 +285,14 @@ class Backend(ABC):
     def finish(self, x: Array) -> Array:
         """Return a result in C order."""
         return x
+
+    def repeated(
+        self, step: Callable[..., Sequence[Array]], arrays: Sequence[Array], count: Array
+    ) -> Sequence[Array]:
+        """Take `step(k, *arrays)` for each k below a lazy count. Further steps must be idle."""
+        for k in range(int(self.most_repeats)):
+            arrays = step(k, *arrays)
+        return arrays
 
     def strides(self, x: Array) -> Shape:
         """Return the strides, in any unit."""

@@ -50,7 +50,7 @@ def has_lapack_entries() -> bool:
     return path("lapack") is not None
 
 
-def lapack_entry(name: str) -> Callable[[bytes, bytes], int]:
+def lapack_entry(name: str) -> Callable[..., int]:
     """Return a function of native/lapack/entries.cpp."""
     return library("lapack")[f"run_{name}"]
 
@@ -58,6 +58,14 @@ def lapack_entry(name: str) -> Callable[[bytes, bytes], int]:
 def has_handlers() -> bool:
     """Say whether those of jax/foreign/native were built."""
     return is_built() and path("foreign") is not None
+
+
+def lapack_loop(table: str, row: int, column: int) -> int:
+    """Return the address of a function of native/lapack/loops.hpp."""
+    find = library("lapack")[f"find_{table}"]
+    find.restype = ctypes.c_size_t
+    address: int = find(row, column)
+    return address
 
 
 def has_signs() -> bool:

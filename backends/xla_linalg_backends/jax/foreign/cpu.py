@@ -79,6 +79,9 @@ class ForeignCpuKernels(CpuKernels):
     ) -> Route | None:
         return None  # XLA fuses the steps of a norm.
 
+    def lapack_program(self, *arguments: object) -> Route | None:
+        return None  # XLA runs the parts with no Python between them.
+
     def fused(self) -> "FusedKernels":
         from .cpu_fused import ForeignPrograms
 
