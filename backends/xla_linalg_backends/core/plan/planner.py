@@ -190,7 +190,7 @@ class Planner:
         else:
             formula = formula._replace(by_parts=_by_parts)
         route = self.generated(formula._replace(any_size=any_size), layouts)
-        on_host = layouts[0].device == "cpu"
+        on_host = layouts[0].device == "cpu" and not self._backend.is_lazy
 
         def prepare() -> Runner:
             assert route
