@@ -1,6 +1,6 @@
 """Composites and backward rules as one native call, against the same code run by parts."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib import import_module
 
 import numpy as np
@@ -30,7 +30,8 @@ RULES = named(
 
 @dataclass
 class Programs(Target):
-    numbers: list = field(default_factory=list)  # of the programs that were asked for
+    runs: int = 0
+    branches: int = 0  # that have been added
     declined: int = 0  # matrices
 
     def put(self, x):
@@ -51,12 +52,20 @@ def route(request, monkeypatch):
     if not has_lapack(request.param):
         pytest.skip(f"this {request.param} has another LAPACK")
     route = Programs(request.param, "cpu", "lapack")
-    runner, amended = programs._runner, programs.amended
+    runner, grow, amended = programs._runner, programs._Program.grow, programs.amended
 
     def recording(*arguments):
-        *others, program = arguments
-        run = runner(*others, lambda number: route.numbers.append(number) or program(number))
-        return lambda *call: route.numbers.append(0) or run(*call)
+        prepared = runner(*arguments)
+
+        def run(*call):
+            route.runs += 1
+            return prepared(*call)
+
+        return run
+
+    def growing(*arguments):
+        route.branches += 1
+        return grow(*arguments)
 
     def counting(backend, marks, *others):
         total = route.declined + marks.sum()
@@ -65,6 +74,8 @@ def route(request, monkeypatch):
         return results
 
     monkeypatch.setattr(programs, "_runner", recording)
+    programs._program.cache_clear()
+    monkeypatch.setattr(programs._Program, "grow", growing)
     monkeypatch.setattr(programs, "amended", counting)
     monkeypatch.setattr(routing, "library_is_faster", lambda *arguments: True)
     route.by_parts(list)
@@ -93,7 +104,7 @@ def test_a_composite_agrees_with_its_parts(route, call):
         found = route.get(call.on(directly, arrays))
         assert_close(found, route.get(route.by_parts(lambda x=arrays: call.on(directly, x))))
         assert all(y.flags.c_contiguous for y in outputs(found))
-    assert (route.numbers, route.declined) == ([0, 0], 0)
+    assert (route.runs, route.branches, route.declined) == (2, 0, 0)
 
 
 @on_torch
@@ -106,9 +117,10 @@ def test_a_backward_rule_agrees_with_its_parts(route, monkeypatch, case):
     def gradients():
         return tuple(map(route.get, torch.autograd.grad(loss, tensors, retain_graph=True)))
 
-    route.numbers.clear()
+    route.runs = 0
     found = gradients()
-    assert ({*route.numbers}, route.declined) == ({0}, 0)
+    assert route.runs
+    assert not route.declined
     assert_close(found, route.by_parts(gradients))
 
 
@@ -118,12 +130,12 @@ def test_gradients_may_be_lazy_conjugates_or_repeat_one_number(route):
     for cotangent in (g.conj(), g.mH, g[0, 0, 0].expand(2, N, N), g[:, :1].conj().expand(2, N, N)):
         found = gradient(linalg.inv, x, [cotangent])
         assert_close(found, gradient(torch.linalg.inv, x, [cotangent]), ulps=1000)
-    assert route.numbers == [0] * 4
+    assert route.runs == 4
 
 
 @on_torch
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
-def test_only_a_matrix_with_close_values_takes_the_careful_program(route, dtype):
+def test_only_a_matrix_with_close_values_takes_the_careful_branch(route, dtype):
     values = np.stack([np.arange(1.0, N + 1)] * 3)
     values[1, :3] = 1
     q = unitary(N, dtype)
@@ -134,10 +146,11 @@ def test_only_a_matrix_with_close_values_takes_the_careful_program(route, dtype)
         vectors = linalg.eigh(x).eigenvectors[..., :3]
         return vectors @ vectors.mH * weights
 
-    found = gradient(projector, x)
-    assert (route.numbers, route.declined) == ([0, 1], 0)
+    before, found = (gradient(projector, y) for y in (x[[0, 0, 2]], x))
+    np.testing.assert_array_equal(found, gradient(projector, x))
+    assert (route.runs, route.branches, route.declined) == (3, 1, 0)
     assert_close(found, route.by_parts(lambda: gradient(projector, x)))
-    np.testing.assert_array_equal(found[::2], gradient(projector, x[[0, 0, 2]])[::2])
+    np.testing.assert_array_equal(found[::2], before[::2])
 
 
 @pytest.mark.parametrize("flaw", [np.nan, -1.0])
@@ -162,7 +175,7 @@ def test_a_failed_matrix_that_the_loss_leaves_out_gets_zero(route, function):
     bad = good.clone()
     bad[1], cotangent[1] = np.nan, 0
     found, clean = (gradient(function, x, [cotangent]) for x in (bad, good))
-    assert 0 in route.numbers
+    assert route.runs >= 2
     np.testing.assert_array_equal(found, clean)
 
 
@@ -195,5 +208,5 @@ def test_the_number_of_threads_does_not_matter(route):
             found.append(route.get(linalg.sqrtmh(x)))
     finally:
         torch.set_num_threads(before)
-    assert route.numbers == [0, 0]
+    assert route.runs == 2
     np.testing.assert_array_equal(*found)

@@ -53,6 +53,10 @@ class Algebra:
         """Say whether it is concrete and not wrapped, so that shapes may depend on its values."""
         return not self.speculates and self._backend.can_read(x) and not self.is_watched(x)
 
+    def may_choose_steps(self, x: Array) -> bool:
+        """Say whether it is concrete, and no checkpoint will need the same steps when it is not."""
+        return self._backend.is_plain(x) and self.is_concrete(x)
+
     def may_hold(self, marks: Array) -> bool:
         """Say False only if it is known that none of these marks is set."""
         return self._backend.may_hold(marks)

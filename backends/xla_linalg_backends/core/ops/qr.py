@@ -193,15 +193,19 @@ def _qr_jvp(on: Algebra, at: Point, da: Array) -> Derivatives:
 
 def _qr_vjp(on: Algebra, at: Point, gq: Array | None, gr: Array | None) -> Derivatives:
     xp, (q, r, k) = on.xp, _reduced_factors(at)
-    gq = xp.zeros_like(q) if gq is None else gq
-    gr = xp.zeros_like(r) if gr is None else xp.triu(gr)
-    along = on.product(on.adjoint(q), gq)
-    gskew = along - on.product(gr, on.adjoint(r))
-    inner = on.lower_half(gskew - on.adjoint(gskew)) - along
-    leading = on.divide_right(gq + on.product(q, inner), r[..., :k], upper=True, adjoint=True)
-    if k < r.shape[-1]:
-        leading = xp.concat([leading, xp.zeros_like(r[..., k:])], axis=-1)
-    return (leading + on.product(q, gr),)
+    gr = None if gr is None else xp.triu(gr)
+    of_r = None if gr is None else on.product(gr, on.adjoint(r))
+    along = xp.zeros_like(of_r) if gq is None else on.product(on.adjoint(q), gq)
+    gskew = along if of_r is None else along - of_r
+    is_wide = k < r.shape[-1]
+    # Where R is square, Q gR passes through the division as Q gR R^H, which saves a product.
+    inner = on.lower_half(gskew - on.adjoint(gskew)) - (along if is_wide else gskew)
+    moved = on.product(q, inner)
+    ga = on.divide_right(moved if gq is None else gq + moved, r[..., :k], upper=True, adjoint=True)
+    if not is_wide:
+        return (ga,)
+    ga = xp.concat([ga, xp.zeros_like(r[..., k:])], axis=-1)
+    return (ga if gr is None else ga + on.product(q, gr),)
 
 
 QR = {

@@ -1,7 +1,7 @@
 """The route of a composite or a backward rule on matrices that no SIMD program takes.
 
-The extension runs all of its steps on one matrix after another. A matrix that fails a guard goes on
-to a program that was traced for it, and one that no program finishes is computed by parts.
+The extension runs all of its steps on one matrix after another. The branch behind a guard is traced
+when a matrix first takes it. A matrix that the program declines is computed by parts.
 """
 
 import ctypes
@@ -9,8 +9,7 @@ import math
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache
-from typing import NamedTuple
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -26,21 +25,60 @@ from .. import extension, tuning
 from .job import Job
 from .library import Lapack, pool
 from .routes import Request, amended, has_routine, threads_for
-from .speculation import Unsupported, traced
-from .steps import Steps
+from .speculation import Branch, Trace, Unsupported, traced
+from .steps import DECLINED, Steps
 from .views import MOST_ARRAYS
 
-_DECLINED = -1  # `State` of native/lapack/program.hpp
-_EXITS = 64  # A program has fewer guards. Each is a digit, to this base, in the next one's number.
-_MOST_FAILED_GUARDS = 6
+_MOST_BRANCHES = 32
 
 
-class _Program(NamedTuple):
-    steps: Steps
-    failed: frozenset[Node]  # the guards that lead to it
-    guards: Sequence[Node]
-    outputs: Sequence[tuple[Shape, str] | None]
-    calls: Sequence[Call]
+class _Program:
+    """It raises `Unsupported` if the usual branch is."""
+
+    def __init__(
+        self, backend: Backend, lapack: Lapack, formula: Formula, cores: Sequence[Layout]
+    ) -> None:
+        self.backend, self.lapack, self.formula, self._cores = backend, lapack, formula, cores
+        self.calls: list[Call] = []
+        usual = traced(backend, formula, cores, frozenset())
+        self.outputs = _kinds(usual)
+        if len(cores) + len(self.outputs) > MOST_ARRAYS:
+            raise Unsupported("it has too many arrays")
+        self.steps = Steps({frozenset(): usual}, cores, partial(self._job, self.calls))
+
+    def grow(self, steps: Steps, branch: Branch) -> Steps:
+        """Return these steps with one more branch. Another thread may still be running them."""
+        job_for = partial(self._job, [])
+        try:
+            trace = traced(self.backend, self.formula, self._cores, branch)
+            if _kinds(trace) != self.outputs or len(steps.traces) > _MOST_BRANCHES:
+                raise Unsupported("it has other results, or too many branches")
+            steps = Steps({**steps.traces, branch: trace}, self._cores, job_for)
+        except Unsupported:
+            steps = Steps({**steps.traces, branch: None}, self._cores, job_for)
+        self.steps = steps
+        return steps
+
+    def _job(self, calls: list[Call], called: Node, layouts: list[Layout]) -> Job:
+        (primitive, options), problem = called.params, ir.problem_of(called)
+        calls.append(call := describe_call(primitive, problem, layouts[0], options))
+        if call.strict or problem.batch or not has_routine(self.lapack, call, layouts):
+            raise Unsupported(f"the extension has no routine for this {call.routine}")
+        return Request(self.backend, self.lapack, int, primitive, problem, layouts, call)._job()
+
+
+@lru_cache(512)
+def _program(
+    backend: Backend, lapack: Lapack, formula: Formula, cores: Sequence[Layout]
+) -> _Program | None:
+    try:
+        return _Program(backend, lapack, formula, cores)
+    except Unsupported:
+        return None
+
+
+def _kinds(trace: Trace) -> list[tuple[Shape, str] | None]:
+    return [y and (y.shape, y.dtype) for y in trace.outputs]
 
 
 def program_route(
@@ -68,55 +106,18 @@ def program_route(
     entries = max(math.prod(x.shape) for x in cores)
     if is_shared or not is_plain or entries > tuning.MOST_PROGRAM_ENTRIES:
         return None
-
-    def program(number: int) -> _Program | None:
-        return _program(backend, lapack, formula, cores, number)
-
-    root = program(0)
-    if root is None or any(
-        y and own != batch for y, own in zip(root.outputs, result_batches, strict=False)
-    ):
+    program = _program(backend, lapack, formula, cores)
+    if not program:
         return None
-    if any(prefers_a_kernel(replace(x, count=count, distinct=count)) for x in root.calls):
+    needs_a_sum = any(
+        y and x != batch for y, x in zip(program.outputs, result_batches, strict=False)
+    )
+    calls = (replace(call, count=count, distinct=count) for call in program.calls)
+    if needs_a_sum or any(map(prefers_a_kernel, calls)):
         return None
-
-    def prepare() -> Runner:
-        assert root
-        threads = threads_for(lapack, thread_limit, count, entries * (8 + math.isqrt(entries)))
-        return _runner(backend, lapack, threads, formula, layouts, batch, root, program)
-
+    threads = threads_for(lapack, thread_limit, count, entries * (8 + math.isqrt(entries)))
+    prepare = partial(_runner, program, threads, layouts, batch)
     return Route("lapack:program", "one call runs all of its steps on each matrix", True, prepare)
-
-
-@lru_cache(512)
-def _program(
-    backend: Backend, lapack: Lapack, formula: Formula, cores: Sequence[Layout], number: int
-) -> _Program | None:
-    parent, failed = None, frozenset[Node]()
-    if number:
-        parent = _program(backend, lapack, formula, cores, number // _EXITS)
-        assert parent
-        failed = parent.failed | {parent.guards[number % _EXITS - 1]}
-    calls = []
-
-    def job_for(called: Node, layouts: list[Layout]) -> Job:
-        (primitive, options), problem = called.params, ir.problem_of(called)
-        calls.append(call := describe_call(primitive, problem, layouts[0], options))
-        if call.strict or problem.batch or not has_routine(lapack, call, layouts):
-            raise Unsupported(f"the extension has no routine for this {call.routine}")
-        return Request(backend, lapack, int, primitive, problem, layouts, call)._job()
-
-    try:
-        trace = traced(backend, formula, cores, failed)
-        steps = Steps(trace, cores, job_for)
-    except Unsupported:
-        return None
-    guards = [x for x in trace.tests if x.kind != "call"]
-    outputs = [y and (y.shape, y.dtype) for y in trace.outputs]
-    fits = len(guards) < _EXITS and len(cores) + len(outputs) <= MOST_ARRAYS
-    if not fits or len(failed) > _MOST_FAILED_GUARDS or (parent and parent.outputs != outputs):
-        return None
-    return _Program(steps, failed, guards, outputs, calls)
 
 
 def _batch_words(
@@ -135,22 +136,16 @@ def _batch_words(
 
 
 def _runner(
-    backend: Backend,
-    lapack: Lapack,
-    threads: Callable[[], int] | None,
-    formula: Formula,
-    layouts: Sequence[Layout],
-    batch: Shape,
-    root: _Program,
-    program: Callable[[int], _Program | None],
+    program: _Program, threads: Callable[[], int] | None, layouts: Sequence[Layout], batch: Shape
 ) -> Runner:
-    kinds = [y and (batch + y[0], y[1]) for y in root.outputs]
+    backend, formula = program.backend, program.formula
+    kinds = [y and (batch + y[0], y[1]) for y in program.outputs]
     allocators = [kind and backend.allocator(*kind, "cpu") for kind in kinds]
     results = [Layout(y[0], dense_strides(y[0]), y[1], "cpu") for y in kinds if y]
     ranks = [*formula.core_ranks, *(len(y.shape) - len(batch) for y in results)]
-    words = _batch_words(lapack, batch, [*layouts, *results], ranks)
-    pack = struct.Struct(f"2q{1 + len(ranks)}P").pack
-    entry, pointer, first = extension.lapack_entry("program"), backend.pointer, root.steps
+    words = _batch_words(program.lapack, batch, [*layouts, *results], ranks)
+    pack = struct.Struct(f"q{1 + len(ranks)}P").pack
+    entry, pointer = extension.lapack_entry("program"), backend.pointer
     entry.restype = ctypes.c_int64  # type: ignore[attr-defined]
     new_states, address = ctypes.c_int64 * math.prod(batch), ctypes.addressof
     has_scalars = backend.has_scalars and not all(y.shape for y in results)
@@ -166,17 +161,11 @@ def _runner(
             outputs.append(y := allocate and allocate())
             if allocate:
                 pointers.append(pointer(y))
-        count = threads() if threads else 1
-        state = entry(first.code, words, pack(count, 0, *pointers))
-        while state > 0:
-            if other := program(state):
-                state = entry(other.steps.code, words, pack(count, state, *pointers))
-            else:
-                known = np.asarray(states)
-                known[known == state] = _DECLINED
-                state = int(known.max())
-        if state == _DECLINED:
-            marks = np.asarray(states).reshape(batch) == _DECLINED
+        arguments, steps = pack(threads() if threads else 1, *pointers), program.steps
+        while (state := entry(steps.code, words, arguments)) > 0:
+            steps = program.grow(steps, steps.missing[state - 1])
+        if state == DECLINED:
+            marks = np.asarray(states).reshape(batch) == DECLINED
             outputs = amended(backend, marks, arrays, formula.core_ranks, outputs, by_parts)
         if has_scalars:
             outputs = [None if y is None else backend.finish(y) for y in outputs]

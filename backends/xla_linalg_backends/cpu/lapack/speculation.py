@@ -18,6 +18,8 @@ from ...fusion import graph as ir
 from ...fusion.backend import TracingBackend, TracingPlanner
 from ...fusion.graph import Node
 
+Branch = frozenset[Node]  # the guards that fail on the way to it
+
 
 class Unsupported(Exception):
     """No program can do this, so it runs by parts."""
@@ -28,10 +30,7 @@ class Trace(NamedTuple):
     outputs: Sequence[Node | None]
 
 
-def traced(
-    backend: Backend, formula: Formula, cores: Sequence[Layout], failed: frozenset[Node]
-) -> Trace:
-    """`failed` has the guards that are known to fail."""
+def traced(backend: Backend, formula: Formula, cores: Sequence[Layout], failed: Branch) -> Trace:
     on = _Speculating(backend, failed)
     inputs = [on.wrap(ir.array_input(k, x.shape, x.dtype)) for k, x in enumerate(cores)]
     outputs = formula.function(on, inputs, *formula.options)
@@ -41,7 +40,7 @@ def traced(
 class _Speculating(TracingBackend):
     speculates = True
 
-    def __init__(self, target: Backend, failed: frozenset[Node]) -> None:
+    def __init__(self, target: Backend, failed: Branch) -> None:
         super().__init__(target)
         self.planner, self.tests, self._failed = _Planner(self), list[Node](), failed
 

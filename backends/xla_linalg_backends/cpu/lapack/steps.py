@@ -1,10 +1,10 @@
-"""Writes a trace as the steps of native/lapack/program.hpp: loops, calls and guards."""
+"""Writes traces as the steps of native/lapack/program.hpp: loops, calls and guards."""
 
 import ctypes
 import math
 import struct
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,10 +19,11 @@ from ...fusion.simplification import simplified, value_of
 from . import loops
 from .job import MOST_ARRAYS, Job
 from .loops import Loop
-from .speculation import Trace, Unsupported
+from .speculation import Branch, Trace, Unsupported
 from .views import AT_ADDRESS, IN_SCRATCH, Buffer, View, dense, of_input
 
-_MAP, _CALL, _GUARD = range(3)
+_MAP, _CALL, _GUARD, _EXIT = range(4)
+FINISHED, DECLINED = -2, -1  # `State` of native/lapack/program.hpp
 _RANK = 3  # of a map
 _STEP = struct.Struct(f"q2P{_RANK + 1 + MOST_ARRAYS * (2 + _RANK)}q")
 _ALIGNMENT = 64
@@ -37,28 +38,50 @@ class _Step(NamedTuple):
 
 
 class Steps:
-    """`code` is valid as long as this object lives, since it points to constants and jobs."""
+    """A tree of traces: that of a guard which fails goes on from all that has been computed.
+
+    A branch whose trace is None declines the matrix. Those that have not been traced are `missing`.
+    `code` is valid as long as this object lives, since it points to constants and jobs.
+    """
 
     def __init__(
-        self, trace: Trace, cores: Sequence[Layout], job_for: Callable[[Node, list[Layout]], Job]
+        self,
+        traces: Mapping[Branch, Trace | None],
+        cores: Sequence[Layout],
+        job_for: Callable[[Node, list[Layout]], Job],
     ) -> None:
-        self._cores, self._job_for = cores, job_for
+        self.traces, self._cores, self._job_for = traces, cores, job_for
         self._steps: list[_Step] = []
         self._kept: list[object] = []
         self._views: dict[Node, View] = {}
         self._results: dict[Node, Sequence[View]] = {}
         self._copies: dict[View, View] = {}
+        self.missing: list[Branch] = []
+        self._write(frozenset(), set())
+        self.code = struct.pack("q", self._allocate()) + b"".join(map(_encoded, self._steps))
+
+    def _write(self, branch: Branch, passed: set[Node]) -> None:
+        trace, steps = self.traces.get(branch), self._steps
+        if not trace:
+            self.missing.append(branch)
+            state = DECLINED if branch in self.traces else len(self.missing)
+            return steps.append(_Step(_EXIT, (), extents=(state, 0, 0)))
         outputs = [y for y in trace.outputs if y is not None]
-        roots = ir.rewrite([*trace.tests, *outputs], simplified)
-        for test in roots[: len(trace.tests)]:
-            self._compute(test)
-            if test.kind != "call":
-                self._steps.append(_Step(_GUARD, [self._views[test]]))
-        for place, y in enumerate(roots[len(trace.tests) :], len(cores)):
+        roots, own = ir.rewrite([*trace.tests, *outputs], simplified), len(steps)
+        for test, simple in zip(trace.tests, roots, strict=False):
+            self._compute(simple)
+            if test.kind != "call" and test not in passed:
+                start, known = len(steps), ({**self._views}, {**self._results}, {**self._copies})
+                self._write(branch | {test}, {*passed})
+                self._views, self._results, self._copies = known
+                skipped = len(steps) - start
+                steps.insert(start, _Step(_GUARD, [self._views[simple]], extents=(skipped, 0, 0)))
+                own = len(steps) if skipped > 1 else own
+                passed.add(test)
+        for place, y in enumerate(roots[len(trace.tests) :], len(self._cores)):
             self._compute(y)
-            self._deliver(self._views[y], place)
-        self.code = struct.pack("2q", self._allocate(), len(self._steps))
-        self.code += b"".join(map(_encoded, self._steps))
+            self._deliver(self._views[y], place, own)
+        return steps.append(_Step(_EXIT, (), extents=(FINISHED, 0, 0)))
 
     def _compute(self, root: Node) -> None:
         for node in ir.ordered([root]):
@@ -159,13 +182,18 @@ class Steps:
         """A blocked transposition and a vectorised loop beat one loop across the rows."""
         return self._copied(x) if x.conjugated or _is_transposed(x) else x
 
-    def _deliver(self, y: View, place: int) -> None:
-        def is_whole(x: View) -> bool:
-            fills = x.buffer.size == math.prod(x.shape) * x.item_bytes
-            return x.buffer.base == IN_SCRATCH and fills and x.is_dense and not x.conjugated
+    def _deliver(self, y: View, place: int, own: int) -> None:
+        """Have a result computed where it belongs, if only the loops from step `own` on use it.
 
+        The order in which MKL adds depends on the alignment, so a call keeps to scratch memory.
+        """
         y = self._by_rows(y)
-        (y if is_whole(y) else self._copy(y, dense(y.shape, y.dtype))).buffer.base = place
+        fills = y.is_dense and y.buffer.size == math.prod(y.shape) * y.item_bytes
+        others = (x for k, x in enumerate(self._steps) if k < own or x.kind == _CALL)
+        is_shared = any(x.buffer is y.buffer for step in others for x in step.views)
+        if is_shared or not fills or y.buffer.base != IN_SCRATCH:
+            y = self._copy(y, dense(y.shape, y.dtype))
+        y.buffer.base = place
 
     # Functions
 

@@ -8,15 +8,18 @@ import numpy as np
 from ...arrays import adjoint, scaled
 from ...backend import Backend
 from ...dtypes import ITEM_BYTES, real_of
+from ...fallback.pivots import least_safe
 from ...operation import Composite, Output
 from ...plan.runners import nan_where_failed
 from ...shapes import Cores
 from ...types import Array, Outcome
+from ..algebra import Algebra
 from ..declaring import kernel_for
 from ..matmul import exact_product
 from ..spectral.svd import SVDVALS
 from .cutoffs import Tolerance, for_half, is_default, least_squares_default
 from .equilibration import Factors, block_shape, blocked_qr, solution
+from .full_rank import AT_FULL_RANK
 from .pinv import PINV_WITH_FACTORS, equilibrated_factors
 from .rank import MATRIX_RANK, codes_for_batch, in_range, tolerance_array
 from .toolkit import Toolkit
@@ -76,13 +79,26 @@ def _lstsq(backend: Backend, a: Array, b: Array, rtol: Tolerance) -> Outcome:
     return (x, residuals, rank, values), codes
 
 
+def _at_full_rank(backend: Backend, a: Array, b: Array, rtol: Tolerance) -> Outcome | None:
+    """Record the plain call as one step, if its results show that QR can differentiate it."""
+    xp, on, (*batch, m, n) = backend.xp, Algebra(backend), a.shape
+    suits = m >= n and b.shape[:-2] == tuple(batch) and 0 not in (*a.shape, *b.shape)
+    if not (suits and isinstance(rtol, float | None) and all(map(on.may_choose_steps, (a, b)))):
+        return None
+    outcome = (_, _, rank, values), _ = backend.run(_OF_FULL_RANK, a, b, options=(rtol,))
+    # The derivative divides by their squares. A failed matrix has NaN, and a rank of -1.
+    values, least = backend.detach(values), least_safe(xp.finfo, values.dtype) ** 0.25
+    is_extreme = on.may_hold((values < least) | (values > 1 / least))
+    return None if is_extreme or on.may_hold((rank >= 0) & (rank < n)) else outcome
+
+
 def _in_pieces(backend: Backend, a: Array, b: Array, rtol: Tolerance) -> Outcome:
     """Halve the batch until the factors and residuals fit the bound on scratch memory."""
     if b.ndim == 1:  # The kernels take matrices.
         (x, *others), codes = _again(backend, a, b[:, None], rtol)
         return (x[..., 0], *others), codes
     if backend.records:
-        return _lstsq(backend, a, b, rtol)
+        return _at_full_rank(backend, a, b, rtol) or _lstsq(backend, a, b, rtol)
     xp, nrhs = backend.xp, b.shape[-1]
     item_bytes = ITEM_BYTES[backend.dtype_name(a.dtype)]
     most_entries = max(_SCRATCH_BYTES // item_bytes, math.prod(a.shape) + math.prod(b.shape))
@@ -120,4 +136,12 @@ LSTSQ = Composite(
     for_half=for_half,
     outputs=_OUTPUTS,
     fused=kernel_for("lstsq", Cores(("mn", "mk")), *_OUTPUTS),
+)
+_OF_FULL_RANK = Composite(
+    "lstsq",
+    Cores(("mn", "mk")),
+    _again,
+    outputs=_OUTPUTS,
+    generated="never",  # The call that it makes has its own routes.
+    derivative=AT_FULL_RANK,
 )

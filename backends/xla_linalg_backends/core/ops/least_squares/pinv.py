@@ -64,7 +64,7 @@ def _record(backend: Backend, a: Array, rtol: Tolerance) -> Outcome:
     operands, truncates = (a, tolerance_array(backend, a, rtol)), rtol is not None
     # A derivative would have to factor a matrix again, which is quick only for a small one.
     on = Algebra(backend)
-    largest = SAME_BITS_UP_TO if on.is_concrete(a) else LARGEST_FUSED
+    largest = SAME_BITS_UP_TO if on.may_choose_steps(a) else LARGEST_FUSED
     if min(a.shape[-2:]) > largest and on.expects_a_derivative(a):
         outputs, codes = backend.run(PINV_WITH_FACTORS, *operands, options=(truncates, False))
         return outputs[:1], codes
@@ -147,6 +147,10 @@ class _Complement(NamedTuple):
     nonzero: Array  # marks the rows and columns of P that are not exactly zero
     annihilates: Array | None  # marks the matrices for which P A = 0, unless all do
 
+    def vanishes(self, on: Algebra) -> bool:
+        """Say True only if it is known that P is zero, as at full rank, and has no derivative."""
+        return not (on.is_watched(self.a) or on.is_watched(self.x) or on.may_hold(self.nonzero))
+
     def times(self, on: Algebra, y: Array) -> Array:
         if not (on.is_watched(self.a) or on.is_watched(self.x)):
             return self._constant_times(on, y)
@@ -187,9 +191,11 @@ def _at_constant_rank(
     if x.shape[-1] < x.shape[-2]:  # Only the smaller square is ever formed.
         return on.adjoint(_at_constant_rank(on, on.adjoint(x), on.adjoint(da), of_rows, of_range))
     moved = on.product(x, da)
+    inner = -moved if of_rows.vanishes(on) else of_rows.times(on, on.adjoint(moved)) - moved
+    if of_range.vanishes(on):
+        return on.product(inner, x)
     outwards = on.adjoint(of_range.times(on, da))
-    inwards = of_rows.times(on, on.adjoint(moved))
-    return on.product(inwards - moved, x) + on.product(x, on.product(on.adjoint(x), outwards))
+    return on.product(inner, x) + on.product(x, on.product(on.adjoint(x), outwards))
 
 
 def _for_values_cut_off(on: Algebra, at: Point, change: Array) -> Array:

@@ -84,7 +84,7 @@ EXPORTED Index run_program(const Program& program, const Batch& batch,
   share(batch.pool, given.threads, batch.count, [&](Index matrix) {
     Index& state = given.states[matrix];
     try {
-      if (state == given.number) state = run_steps(program, batch, given, matrix, run_call);
+      if (state > declined) state = run_steps(program, batch, given, matrix, run_call);
     } catch (const std::bad_alloc&) {
       state = declined;  // The parts need less memory at once, and report a lack of it.
     }

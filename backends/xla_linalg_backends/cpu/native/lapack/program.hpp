@@ -6,7 +6,7 @@
 
 namespace xla_linalg::lapack {
 
-constexpr int most_arrays = 16, most_guards = 63;
+constexpr int most_arrays = 16;
 
 // Where an operand of a step lies: in one of the call's arrays, in scratch memory, or at an
 // address.
@@ -17,7 +17,8 @@ struct Place {
 constexpr Index in_scratch = most_arrays, at_address = most_arrays + 1;
 
 struct Step {
-  enum : Index { map, call, guard } kind;
+  // A guard whose mark is not set skips `extents[0]` steps. An exit has the matrix's `State` there.
+  enum : Index { map, call, guard, exit } kind;
   Loop loop;
   void* data;  // of the loop, or the `Job` of a call
   Index extents[3], count;
@@ -25,13 +26,12 @@ struct Step {
 };
 
 struct Program {
-  Index scratch_bytes, count;
+  Index scratch_bytes;
 
   const Step* steps() const { return reinterpret_cast<const Step*>(this + 1); }
 };
 
-// The state of a matrix. Any other is the number of the program that it needs, from 0. If guard g
-// of program p fails, the matrix goes on to program p (most_guards + 1) + g + 1.
+// A matrix in any other state has still to run. A positive one names a branch that was missing.
 enum State : Index { finished = -2, declined = -1 };
 
 struct Batch {
@@ -51,7 +51,7 @@ struct Batch {
 };
 
 struct ProgramArguments {
-  Index threads, number;  // It runs the matrices whose state is this number.
+  Index threads;
   Index* states;
   char* arrays[most_arrays];
 };
@@ -81,8 +81,7 @@ Index run_steps(const Program& program, const Batch& batch, const ProgramArgumen
   }
   bases[in_scratch] = reinterpret_cast<std::uintptr_t>(scratch.take(program.scratch_bytes));
   bases[at_address] = 0;
-  Index side_exit = given.number * (most_guards + 1);
-  for (const Step *step = program.steps(), *end = step + program.count; step != end; ++step) {
+  for (const Step* step = program.steps();; ++step) {
     Arguments arguments;
     for (Index k = 0; k < step->count; ++k) {
       const Place& place = step->places[k];
@@ -92,12 +91,12 @@ Index run_steps(const Program& program, const Batch& batch, const ProgramArgumen
       map(*step, arguments.arrays);
     } else if (step->kind == Step::call) {
       if (!run_call(*static_cast<const Job*>(step->data), arguments)) return declined;
+    } else if (step->kind == Step::guard) {
+      if (!*arguments.arrays[0]) step += step->extents[0];
     } else {
-      ++side_exit;
-      if (*arguments.arrays[0]) return side_exit;
+      return step->extents[0];
     }
   }
-  return finished;
 }
 
 }  // namespace xla_linalg::lapack
