@@ -1,43 +1,36 @@
 """Runs operations on given kernels, as a lowering does, with no primitive of the adapter above."""
 
-from functools import cached_property
-
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from xla_linalg_backends.array_api.backend import ArrayApiBackend
 from xla_linalg_backends.fusion import graph as ir
 from xla_linalg_backends.fusion.backend import TracingBackend
 from xla_linalg_backends.fusion.program import Program
+from xla_linalg_backends.jax.executor import Executor
 from xla_linalg_backends.numpy import BACKEND as NUMPY
 
 
-class Beneath(ArrayApiBackend):
+class Beneath(Executor):
     def __init__(self, kernels):
-        super().__init__(jnp, True, True, jnp.float32, jnp.int32)
+        super().__init__("cpu")
         self._kernels = kernels
 
     def kernels(self, device):
         return self._kernels
 
-    @cached_property
-    def without_kernels(self):
-        return Beneath("a test asks for none")
-
     def jitted(self, operation, *options):
-        return jax.jit(lambda *arrays: self.run(operation, *arrays, options=options))
+        return jax.jit(self.lowering()(lambda *xs: self.run(operation, *xs, options=options)))
 
     def fused(self, function):
         """`function` takes a tracing backend and arrays, and returns a list of arrays."""
 
         def run(*arrays):
-            on = TracingBackend(self, "lazy")
+            on = TracingBackend(self, "cpu")
             inputs = tuple(ir.array_input(k, x.shape, x.dtype.name) for k, x in enumerate(arrays))
             outputs = tuple(y.node for y in function(on, *map(on.wrap, inputs)))
-            return Program(self, ir.Graph(inputs, outputs), "lazy")(*arrays)
+            return Program(self, ir.Graph(inputs, outputs), "cpu")(*arrays)
 
-        return jax.jit(run)
+        return jax.jit(self.lowering()(run))
 
 
 def by_numpy(operation, arrays, *options):

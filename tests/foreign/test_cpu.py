@@ -37,7 +37,8 @@ assert not {"torch", "cupy", "cuda"} & sys.modules.keys()
 
 @pytest.fixture
 def backend():
-    return Beneath(foreign.kernels("cpu"))
+    with jax.enable_x64(True):
+        yield Beneath(foreign.kernels("cpu"))
 
 
 def _definite(shape, dtype="float32"):
@@ -58,12 +59,11 @@ def _records(function, *arrays):
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 def test_a_kernel_gives_the_bits_and_codes_that_it_gives_numpy(backend, dtype):
     x = _definite((3, 11, 4, 4), dtype)
-    with jax.enable_x64(True):
-        function = backend.jitted(CHOLESKY, False)
-        assert _records(function, x) == ["job"]
-        for _ in range(2):  # The second finds the codes of the first in XLA's memory.
-            x[1, 2] *= -1
-            assert_same(function(x), by_numpy(CHOLESKY, [x], False))
+    function = backend.jitted(CHOLESKY, False)
+    assert _records(function, x) == ["job"]
+    for _ in range(2):  # The second finds the codes of the first in XLA's memory.
+        x[1, 2] *= -1
+        assert_same(function(x), by_numpy(CHOLESKY, [x], False))
 
 
 def test_subnormal_numbers_are_not_flushed(backend):
@@ -89,6 +89,12 @@ def test_matrices_that_lapack_declines_are_solved_alone(backend, n, records):
     x[0, 0, 3, 2] = np.nan
     x[1] *= np.float32(1e30)
     assert_same(function(x), by_numpy(EIGVALSH, [x]), 1e-5)
+
+
+def test_nothing_is_solved_twice_unless_lapack_declines(backend):
+    text = backend.jitted(INV).lower(_definite((64, 64))).compile().as_text()
+    assert text.count(handlers.CPU_TARGET) == 2
+    assert text.partition("ENTRY")[2].count(handlers.CPU_TARGET) == 1
 
 
 def test_a_declined_matrix_gets_its_own_part_of_a_broadcast_operand(backend):
@@ -119,7 +125,7 @@ def test_the_results_do_not_depend_on_the_threads(backend):
 
 def test_a_compiled_program_runs_in_another_process(backend):
     def function(a, b, large):
-        return backend.fused(_likelihood)(a, b), backend.run(EIGH, a), backend.run(EIGH, large)
+        return backend.fused(_likelihood)(a, b), *map(backend.jitted(EIGH), (a, large))
 
     arrays = _definite((900, 3, 3)), gaussian((900, 3, 1), "float32", 1), _definite((40, 40))
     assert {*_records(jax.jit(function), *arrays)} == {"program", "job", "lapack"}

@@ -20,7 +20,7 @@ _POOL = "run_on_threads", "leave_lapack_unlimited"  # of native/handlers.cpp
 _NANOSECONDS_PER_TERM = 0.2
 _MOST_THREADS = 32  # OpenBLAS has workspaces for only so many callers.
 
-_State = tuple[Array, list[Array], Array]  # the marks of declined matrices, the outputs, the codes
+_State = tuple[Array, list[Array]]  # the marks of declined matrices, and the outputs and codes
 
 
 @dataclass(frozen=True)
@@ -66,21 +66,26 @@ class ForeignRequest(Request):
         self, arrays: Sequence[Array], with_codes: bool, outputs: Sequence[Array], marks: Array
     ) -> Outcome:
         """The loop usually has no round. XLA runs it in place, as it would not a conditional."""
-        batch = self.problem.batch
+        batch, cores = self.problem.batch, self.primitive.cores
 
         def amend_first(state: _State) -> _State:
-            marks, outputs, codes = state
-            first = jnp.argmax(marks)
+            marks, wholes = state
+            first = jax.lax.argmax(marks, 0, jnp.int32)
             index = jnp.unravel_index(first, batch) if batch else ()
-            cores = zip(arrays, self.primitive.cores, strict=True)
-            results, code = self._alone([_one_of(x, len(core), index) for x, core in cores])
-            outputs = [y.at[index].set(own) for y, own in zip(outputs, results, strict=True)]
-            codes = codes if code is None or not with_codes else codes.at[index].set(code)
-            return marks.at[first].set(False), outputs, codes
 
-        start = marks, [*outputs], jnp.zeros(batch, jnp.int32)
-        _, outputs, codes = jax.lax.while_loop(lambda state: state[0].any(), amend_first, start)
-        return outputs, codes if with_codes else None
+            def solve() -> list[Array]:
+                pairs = zip(arrays, cores, strict=True)
+                results, code = self._alone([_one_of(x, len(core), index) for x, core in pairs])
+                return [*results, jnp.int32(0) if code is None else code]
+
+            # Outside a branch, XLA would hoist the work on a lone or shared matrix, and always do it.
+            parts = jax.lax.cond(marks[first], solve, lambda: [y[index] for y in wholes])
+            wholes = [y.at[index].set(part) for y, part in zip(wholes, parts, strict=True)]
+            return marks.at[first].set(False), wholes
+
+        start = marks, [*outputs, jnp.zeros(batch, jnp.int32)]
+        *results, codes = jax.lax.while_loop(lambda state: state[0].any(), amend_first, start)[1]
+        return results, codes if with_codes else None
 
     def _alone(self, arrays: Sequence[Array]) -> Outcome:
         """A kernel keeps more digits than portable code that cannot branch, and compiles sooner."""
