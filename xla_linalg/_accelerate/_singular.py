@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from xla_linalg_backends.core import errstate
-from xla_linalg_backends.core.backend import Backend, results_of
+from xla_linalg_backends.core.backend import Backend
 from xla_linalg_backends.core.errors import LinAlgError
+from xla_linalg_backends.core.fallback.routines import results_of
 from xla_linalg_backends.core.ops.strict import STRICT, nearness
 from xla_linalg_backends.core.types import Array
 

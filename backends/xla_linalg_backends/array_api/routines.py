@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from ..core.arrays import device_of, mirrored
-from ..core.backend import Routines
 from ..core.fallback.factors import Factors
+from ..core.fallback.routines import Routines
 from ..core.operation import Primitive
 from ..core.ops.lu.inverse import INV
 from ..core.ops.lu.solve import SOLVE

@@ -6,11 +6,11 @@ import cupy
 import cupyx
 
 from ..core.arrays import is_complex, sum_of_products
-from ..core.backend import Routines
 from ..core.dtypes import INTEGERS
 from ..core.fallback.guarded_lu import guarded_lu
 from ..core.fallback.in_place_factors import InPlaceFactors
 from ..core.fallback.pivots import cholesky_codes
+from ..core.fallback.routines import Routines
 from ..core.types import Array, Outcome
 from .lapack import getrf, getrs, potrf
 

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core.backend import Backend, Routines
+from ..core.backend import Backend
 from ..core.dtypes import SUPPORTED, complex_of
+from ..core.fallback.routines import Routines
 from ..core.operation import Operation, Primitive
 from ..core.ops.matmul import MATMUL
 from ..core.plan.planner import Planner

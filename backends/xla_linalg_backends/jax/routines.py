@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from ..core.arrays import adjoint
-from ..core.backend import Routines
 from ..core.dtypes import ITEM_BYTES
 from ..core.fallback.factors import Factors
+from ..core.fallback.routines import Routines
 from ..core.types import Array, Layout, Outcome
 
 

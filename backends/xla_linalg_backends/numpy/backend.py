@@ -12,7 +12,8 @@ import numpy as np
 from numpy.linalg import _umath_linalg
 
 from ..core import reentrancy
-from ..core.backend import Backend, Kernels, Routines
+from ..core.backend import Backend, Kernels
+from ..core.fallback.routines import Routines
 from ..core.fallback.sums import LONGEST_RUNNING_SUM
 from ..core.types import Array, Axes, Layout, Shape, describe_strided
 from ..cpu import availability as cpu

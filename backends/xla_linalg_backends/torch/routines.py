@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from ..core.arrays import sum_of_products
-from ..core.backend import Routines
+from ..core.fallback.routines import Routines
 from ..core.types import Array
 from .captured_product import captured_product
 from .factors import guarded_qr, sums_drift

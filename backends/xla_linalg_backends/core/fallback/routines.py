@@ -1,0 +1,70 @@
+"""The library's routines other than its factorisations, and what is known about all of them."""
+
+from typing import Any
+
+import numpy as np
+
+from ..arrays import device_of
+from ..backend import Backend
+from ..types import Array, Layout
+
+
+class Routines:
+    """These defaults know the library only through the standard."""
+
+    # What `linalg` raises when an iteration does not converge.
+    convergence_error: type[Exception] = np.linalg.LinAlgError
+
+    def __init__(self, backend: Backend, library: Any = None) -> None:
+        """`library` is a quicker namespace than the backend's, with the same names."""
+        self._backend, self._library = backend, library or backend.xp
+
+    def serves(self, routine: str, layout: Layout) -> bool:
+        """Say whether to use its routine for a primitive that has a decomposition."""
+        return routine == "qr" or hasattr(self._backend.drivers, routine)
+
+    def linalg(self, name: str, x: Array, **options: object) -> list[Array]:
+        """Call qr or one of the eigenvalue or singular value routines, by its standard name.
+
+        NumPy stands in for one that the library lacks.
+        """
+        if routine := getattr(self._library.linalg, name, None):
+            return results_of(routine(x, **options))
+        if self._backend.is_lazy:
+            raise NotImplementedError(f"{name}: {self._backend.name} has no linalg.{name}.")
+        return self.by_numpy(name, x, **options)
+
+    def by_numpy(self, name: str, x: Array, **options: object) -> list[Array]:
+        """Call NumPy's routine of that name instead, on the host."""
+        try:
+            returned = getattr(np.linalg, name)(self._backend.to_numpy(x), **options)
+        except np.linalg.LinAlgError as error:
+            raise self.convergence_error(*error.args) from error
+        return [self._backend.xp.asarray(y, device=device_of(x)) for y in results_of(returned)]
+
+    def has_double(self, x: Array) -> bool:
+        """Say whether its device computes in double precision."""
+        return True
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        return self._library.matmul(a, b)
+
+    def vecdot(self, a: Array, b: Array) -> Array:
+        """Contract the last axes."""
+        return self._library.vecdot(a, b)
+
+    def lowers_precision(self, x: Array) -> bool:
+        """Say whether a user's switch, TF32 or autocast, would affect `matmul` of this array."""
+        return False
+
+    def batch_limit(self, routine: str, x: Array) -> int | None:
+        """Return the most matrices like those of `x` that one call may have, if limited."""
+        return None
+
+    def blocks_host(self, routine: str, dtype: str) -> bool:
+        """Say whether the routine, on a GPU, cannot be captured in a graph."""
+        return True
+
+
+def results_of(returned: Any) -> list[Array]:
+    return [*returned] if isinstance(returned, tuple | list) else [returned]
