@@ -5,6 +5,7 @@ kernels/thread_warp/exponential/ explain the steps, and have the same constants.
 """
 
 import math
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -38,6 +39,28 @@ class ScalingAndSquaring:
 
     def start(self, a: Array) -> tuple[Stage, Array]:
         """Return exp(a / 2^s) and s. NaN or inf makes both all NaN."""
+        x, square, cube, squarings = self._scaled_powers(a)
+        return self._stage(
+            x, self._taylor((self.identity, x, square, cube), self.product)
+        ), squarings
+
+    def start_along(self, a: Array, direction: Array) -> tuple[Stage, Array, Array]:
+        """Also return the derivative of exp at a / 2^s. Each squaring must halve it."""
+        xp, (x, square, cube, squarings) = self.xp, self._scaled_powers(a)
+
+        def product(left: Array, right: Array) -> Array:
+            (p, dp), (q, dq) = xp.unstack(left), xp.unstack(right)
+            return xp.stack([self.product(p, q), self.product(dp, q) + self.product(p, dq)])
+
+        dsquare = self.product(direction, x) + self.product(x, direction)
+        dcube = self.product(dsquare, x) + self.product(square, direction)
+        identity = xp.broadcast_to(self.identity, x.shape)
+        pairs = (identity, xp.zeros_like(x)), (x, direction), (square, dsquare), (cube, dcube)
+        total, tangent = xp.unstack(self._taylor([*map(xp.stack, pairs)], product))
+        return self._stage(x, total), squarings, tangent
+
+    def _scaled_powers(self, a: Array) -> tuple[Array, Array, Array, Array]:
+        """Return a / 2^s, its square, its cube, and s."""
         xp, bits = self.xp, self.xp.finfo(a.dtype).bits
         first, most = self._halvings(a)
         x = a * (2.0**-first)[..., None, None] if self._may_hold(first != 0) else a
@@ -57,13 +80,21 @@ class ScalingAndSquaring:
         x = x * rescale
         square = square * rescale**2
         cube = cube * rescale**3
-        total = cube * (1 / math.factorial(_DEGREE[bits]))
-        for k in reversed(range(1, _DEGREE[bits])):
-            total += (self.identity, x, square)[k % 3] * (1 / math.factorial(k))
+        return x, square, cube, squarings
+
+    def _taylor(self, powers: Sequence[Array], product: Callable[[Array, Array], Array]) -> Array:
+        """Return exp(x) - I from the first four powers of x."""
+        degree = _DEGREE[self.xp.finfo(powers[1].dtype).bits]
+        total = powers[3] * (1 / math.factorial(degree))
+        for k in reversed(range(1, degree)):
+            total += powers[k % 3] * (1 / math.factorial(k))
             if k % 3 == 0:
-                total = self.product(total, cube)
-        diagonals = xp.stack([xp.linalg.diagonal(x), xp.linalg.diagonal(total)], axis=-2)
-        return Stage(total + self.identity, diagonals), squarings
+                total = product(total, powers[3])
+        return total
+
+    def _stage(self, x: Array, excess: Array) -> Stage:
+        diagonals = [self.xp.linalg.diagonal(y) for y in (x, excess)]
+        return Stage(excess + self.identity, self.xp.stack(diagonals, axis=-2))
 
     def squared(self, stage: Stage, square: Array) -> Stage:
         """Return the next stage: the square of this one's matrix, with a more accurate diagonal."""

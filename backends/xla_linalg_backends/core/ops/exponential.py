@@ -10,7 +10,7 @@ from ..fallback import lazy_exponential
 from ..fallback.chunking import in_chunks
 from ..fallback.scaling_and_squaring import ScalingAndSquaring
 from ..fallback.squarings import keep_square, square_repeatedly
-from ..operation import Output, Primitive
+from ..operation import Composite, Output, Primitive
 from ..shapes import SQUARE, Cores
 from ..types import Array, Outcome
 from .algebra import Algebra
@@ -75,22 +75,37 @@ def _matrix_exp(backend: Backend, x: Array) -> Outcome:
     return in_chunks(backend, "matrix_exp", partial(_of_chunk, backend), x)
 
 
-def _along(on: Algebra, a: Array, direction: Array) -> Array:
+def _by_twice_the_order(backend: Backend, a: Array, direction: Array) -> Outcome:
     """The derivative along E is the upper right block of exp([[A, E], [0, A]])."""
+    xp, n = backend.xp, a.shape[-1]
+    top, bottom = xp.concat([a, direction], axis=-1), xp.concat([xp.zeros_like(a), a], axis=-1)
+    (whole,), _ = backend.run(MATRIX_EXP, xp.concat([top, bottom], axis=-2))
+    return (whole[..., :n, n:],), None
+
+
+# Generated programs have a routine for it, which takes a third of that work.
+FRECHET = Composite(
+    "matrix_exp_frechet",
+    Cores(("nn", "nn")),
+    _by_twice_the_order,
+    can_fail=False,
+    returns_view=True,
+    outputs=(Output("nn"),),
+)
+
+
+def _along(on: Algebra, a: Array, direction: Array) -> Array:
     xp, n = on.xp, a.shape[-1]
     if n == 0:
         return direction + 0
-    # The block is linear in E, so a large E need not cost squarings, nor a small one underflow.
+    # It is linear in E, so a large E need not cost squarings, nor a small one underflow.
     # `floor` makes the size a constant, since torch's batched gradients cannot be detached. Its
     # lower limit keeps a second derivative at E = 0 from underflow.
     limits = xp.finfo(direction.dtype)
     peak = xp.max(xp.abs(direction), axis=(-2, -1), keepdims=True)
     peak = at_least(xp, peak, limits.smallest_normal**0.25)
     size = power_of_two(xp, xp.floor(xp.log2(peak)))
-    top = xp.concat([a, direction / size], axis=-1)
-    bottom = xp.concat([xp.zeros_like(a), a], axis=-1)
-    (whole,) = on.run(MATRIX_EXP, xp.concat([top, bottom], axis=-2))
-    return whole[..., :n, n:] * size
+    return on.run(FRECHET, a, direction / size)[0] * size
 
 
 def _jvp(on: Algebra, at: Point, da: Array) -> Derivatives:

@@ -22,7 +22,7 @@ from ...numpy import BACKEND as NUMPY
 from . import along_axes, lu, refusals
 from .contractions import Factor, contract
 from .elementwise import apply, astype, constant_power, where
-from .exponential import matrix_exp
+from .exponential import matrix_exp, matrix_exp_frechet
 from .routines import routine_of, run_routine
 from .steps import Steps, Value, chosen, joined, parts_of
 
@@ -230,6 +230,8 @@ class _Expansion:
         inline = partial(_inlined, self.steps)
         if routine == "matrix_exp":
             return matrix_exp(self.steps, inline, self._value(node.operands[0]))
+        if node.name == "matrix_exp_frechet":
+            return matrix_exp_frechet(self.steps, inline, *map(self._value, node.operands))
         if not routine:  # One that a GPU has a routine for, and that lowering has left whole.
             operands = map(self._value, node.operands)
             return inline(lambda on, *xs: operation.portable(on, *xs, *options), *operands)

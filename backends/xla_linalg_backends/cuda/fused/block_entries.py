@@ -33,6 +33,18 @@ def matrix_exp(site: Site, a: Value) -> Sequence[Value]:
     return _run(site, "BlockExponential", constants, block_bytes(site.call), [a], 2500, work)
 
 
+def matrix_exp_frechet(site: Site, a: Value, direction: Value) -> Sequence[Value]:
+    """It uses the block tier's products, but is no launch."""
+    run, n = Invocation(site.writer, "frechet"), a.shape[0]
+    operands = ", ".join(run.fragment(x, COLUMNS) for x in (a, direction))
+    size = 9 * block_bytes(site.call) // 5 + 2 * _STATIC_BYTES
+    workspace = run.workspace(f"PairedExponentialWorkspace<{TYPES[a.dtype]}, {n}>", size)
+    result, site.writer.block_warps = run.member("", a.shape, a.dtype, COLUMNS), 1
+    work = 30 * a.size * n * multiply_adds(a) // 32
+    run.write(f"exponential_along({operands}, {workspace})", 3500, _SCRATCH_WORDS[a.dtype], work)
+    return (result,)
+
+
 def _run(
     site: Site,
     name: str,
@@ -58,6 +70,7 @@ def _run(
         *(f"  static constexpr int {key} = {x:d};" for key, x in {**counts, **constants}.items()),
         "};",
     ]
+    writer.block_warps = int(writer.lanes == 32)
     stem = name.removeprefix("Block").lower()
     writer.includes |= {"fused/block_entry.hpp", f"launch/entries/block_{stem}.hpp"}
     inputs = [run.tile(x, split=0) for x in operands]

@@ -9,7 +9,7 @@ from ...core.operation import Composite, Primitive
 from ...core.plan.call import Call
 from ...fusion.graph import ORDERED, Node, problem_of
 from ...fusion.whole_calls import is_one_routine
-from ..spec import power_of_two_from
+from ..spec import ceil_div, power_of_two_from
 from ..tuning import eig, exponential, lanes_for, spectral, warp
 from ..tuning import fused as tuning
 from . import block_entries, direct, iterative
@@ -68,11 +68,17 @@ def _exponential(call: Call) -> int:
     return 0 if n > largest else 1 if is_small else power_of_two_from(n) // 2
 
 
+def _frechet(call: Call) -> int:
+    n, most = call.columns, tuning.FRECHET_BYTES_PER_LANE
+    fitting = (x for x in (1, 2, 4, 8, 16) if ceil_div(n, x) * n * call.item_bytes <= most)
+    return next(fitting, 0)
+
+
 def _exponential_in_memory(call: Call) -> int:
     return 32 * (call.columns <= tuning.LARGEST_IN_MEMORY)
 
 
-_DIRECT = "fused/direct.hpp"
+_DIRECT, _FRECHET = "fused/direct.hpp", "fused/exponential.hpp"
 # By `Primitive.routine`. A product is an expression, and needs no entry.
 _IN_REGISTERS = {
     **{
@@ -97,6 +103,7 @@ _IN_REGISTERS = {
     "eig": Routine(iterative.eig, "fused/eig.hpp", _eig),
     "eigvals": Routine(iterative.eig, "fused/eig.hpp", _eig),
     "matrix_exp": Routine(iterative.matrix_exp, "thread_warp/exponential.hpp", _exponential),
+    "matrix_exp_frechet": Routine(iterative.matrix_exp_frechet, _FRECHET, _frechet),
 }
 _BLOCK = "fused/block_entry.hpp"
 _IN_MEMORY = {
@@ -105,6 +112,9 @@ _IN_MEMORY = {
         Routine(block_entries.spectral, _BLOCK, _spectral_in_memory),
     ),
     "matrix_exp": Routine(block_entries.matrix_exp, _BLOCK, _exponential_in_memory),
+    "matrix_exp_frechet": Routine(
+        block_entries.matrix_exp_frechet, _FRECHET, _exponential_in_memory
+    ),
 }
 
 
@@ -116,7 +126,7 @@ def routine_for(call: Call) -> Routine | None:
 def routine_name(called: Node) -> str:
     operation = called.params[0]
     if isinstance(operation, Composite) and is_one_routine(operation, problem_of(called)):
-        operation = operation.fused
+        return operation.fused.routine if operation.fused else operation.name
     return operation.routine if isinstance(operation, Primitive) else ""
 
 

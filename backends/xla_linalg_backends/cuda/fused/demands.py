@@ -26,8 +26,9 @@ class Demands(NamedTuple):
             return "many registers"
         if self.work > (tuning.MOST_WORK_IF_WHOLE if is_last_resort else tuning.MOST_WORK):
             return "many instructions"
-        # A single warp keeps a multiprocessor's few units for float64 busy.
-        warps = 1 if self.is_double and device.has_slow_float64 else tuning.LEAST_RESIDENT_WARPS
+        # One warp keeps a consumer card's units for float64 busy, and a quarter of any other's.
+        is_enough = self.is_double and (device.has_slow_float64 or is_last_resort)
+        warps = 1 if is_enough else tuning.LEAST_RESIDENT_WARPS
         return "much shared memory" * (self.shared_bytes * warps > device.shared_bytes)
 
     @property

@@ -82,8 +82,19 @@ def _substitute(
     by_columns = writer.slots(k) * n * n * multiply_adds(a) // 2
     by_rows = k * n * (writer.slots(n) * multiply_adds(a) + 4 * words(a.dtype))
     axis = COLUMNS if writer.lanes == 1 or by_columns + 40 < by_rows else ROWS
+    work = min(by_columns, by_rows) * (1 if "none" in sweeps else 2) + 20 * writer.slots(n)
+    kinds = ", ".join(f"Sweep::{kind}" for kind in sweeps.split())
+    options = f"<Sweeps<{kinds}>, {str(checks).lower()}>"
+    is_tile = a.places and isinstance(a.places[0], Shared) and a.places[0].split
+    if writer.is_long(b.shape):
+        matrix, x = solve.object(a if is_tile else solve.tile(a)), solve.tile(b)
+        call = f"substitute_in_place{options}({matrix}, {solve.object(x)}, {solve.scalar(info)})"
+        solve.also_writes(x)
+        code = solve.member("", (), "int32")
+        solve.write(call, 200 + 4 * n * checks, repeated_work=2 * work)
+        return x, code
     right = solve.fragment(b, axis)
-    if writer.lanes > 1 and a.places and isinstance(a.places[0], Shared) and a.places[0].split:
+    if writer.lanes > 1 and is_tile:
         matrix = solve.object(a)
     elif writer.lanes > 1 and axis == COLUMNS:
         matrix = solve.object(solve.tile(a))
@@ -91,10 +102,8 @@ def _substitute(
         matrix = solve.fragment(a)
     arguments = matrix, right, solve.scalar(info)
     results = solve.member(".matrix", b.shape, b.dtype, axis), solve.info()
-    work = min(by_columns, by_rows) * (1 if "none" in sweeps else 2) + 20 * writer.slots(n)
-    kinds = ", ".join(f"Sweep::{kind}" for kind in sweeps.split())
-    function = f"substituted<Sweeps<{kinds}>, {str(checks).lower()}>"
-    solve.write(f"{function}({', '.join(arguments)})", work, 3 * writer.slots(n) * words(a.dtype))
+    call = f"substituted{options}({', '.join(arguments)})"
+    solve.write(call, work, 3 * writer.slots(n) * words(a.dtype))
     return results
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from ...core.plan.call import Call
 from ...core.types import Shape
@@ -17,6 +17,7 @@ from ..device import Device
 from ..tuning import fused as tuning
 from ..tuning.warp import LOW_OPTIMISATION_FROM
 from . import direct, expressions, places, values
+from .block_writer import BlockWriter
 from .branch import Branch, longest_branch
 from .calls import Site
 from .coverage import Routine, describe, routine_for, routine_name
@@ -36,7 +37,7 @@ class Emitted(NamedTuple):
     shared_bytes: int  # for each warp
     tiled: frozenset[int]  # the labels of the inputs that it copies to shared memory
     low_optimisation: bool
-    is_whole_block: bool  # It passes a block's barriers, so each warp needs a block of its own.
+    block_warps: int  # of each problem, if it passes a block's barriers and so needs its own
 
 
 class TooLarge(Exception):
@@ -48,7 +49,7 @@ def emit(
 ) -> Emitted:
     """`repeated` has the labels of the inputs that neighbouring problems share."""
     if not can_split and any(math.prod(x.shape) > LARGEST_MATRIX**2 for x in graph.inputs):
-        program = Program(graph, 32, repeated, "in global memory")
+        program = Program(graph, 32, repeated, BlockWriter)
         if excess := program.demands.excess(device):
             raise TooLarge(f"one kernel would need too {excess}")
         return program.emitted()
@@ -61,8 +62,10 @@ def emit(
     program = _quickest((Program(graph, lanes, repeated) for lanes in choices), device)
     if program.demands.is_heavy or program.demands.excess(device):
         longest = max(math.prod(x.shape) for x in graph.nodes())
-        choices = [x for x in choices if tuning.ROLLED_FROM_LANES <= x <= longest / tuning.LONG_VALUE]
-        others = (Program(graph, lanes, repeated, "in shared memory") for lanes in choices)
+        choices = [
+            x for x in choices if tuning.ROLLED_FROM_LANES <= x <= longest / tuning.LONG_VALUE
+        ]
+        others = (Program(graph, lanes, repeated, RollingWriter) for lanes in choices)
         rolled = _quickest(others, device) if choices else program
         if rolled.demands.replaces(program.demands, device, can_split):
             program = rolled
@@ -97,15 +100,15 @@ class Program:
         graph: Graph,
         lanes: int,
         repeated: frozenset[int] = frozenset(),
-        matrices: Literal["in registers", "in shared memory", "in global memory"] = "in registers",
+        kind: type[Writer] = Writer,
     ) -> None:
-        self._writer = Writer(lanes) if matrices == "in registers" else RollingWriter(lanes)
-        self._is_global, nodes = matrices == "in global memory", graph.nodes()
+        self._writer, self._is_global, nodes = kind(lanes), kind is BlockWriter, graph.nodes()
         self._calls = _routines(graph)
         self._values: dict[Node, Value] = {}
         self._results: dict[Node, Sequence[Value]] = {}  # of each call, with the code last
         self._factors: dict[Node, Sequence[Value]] = {}  # of each matrix that has an LU
         self._tiled: set[int] = set()
+        self._in_place: dict[int, Value] = {}  # the outputs that it writes without a tile
         self._added: set[Node] = set()
         self._outputs = graph.outputs
         self._uses = Counter([*graph.outputs, *(x for node in nodes for x in node.operands)])
@@ -126,7 +129,7 @@ class Program:
             places.most_words(self._statements),
             sum(x.work for x in self._statements),
             sum(x.repeated_work for x in self._statements),
-            max((start + x.bytes for x, start in self._offsets.items()), default=16),
+            places.total_bytes(self._offsets),
             sum(math.prod(x.shape) * item_bytes(x.dtype) for x in (*moved, *graph.outputs)),
             any(call.dtype in ("float64", "complex128") for call, _ in self._calls.values()),
         )
@@ -161,7 +164,7 @@ class Program:
             self.demands.shared_bytes,
             frozenset(self._tiled),
             any(x.dtype == "complex128" and x.columns >= LOW_OPTIMISATION_FROM for x in calls),
-            self._writer.lanes == 32 and bool(self._writer.configs),
+            self._writer.block_warps,
         )
 
     def _add(self, node: Node) -> None:
@@ -172,7 +175,7 @@ class Program:
             self._results[node] = self._call(node)
         else:
             value = self._value(node)
-            self._keep(node, self._writer.reusable(value) if self._uses[node] > 1 else value)
+            self._keep(node, self._writer.lasting(value) if self._uses[node] > 1 else value)
 
     def _keep(self, node: Node, value: Value) -> None:
         self._values[node] = value
@@ -214,7 +217,7 @@ class Program:
 
     def _output(self, position: int) -> Value:
         y, place = self._outputs[position], Global(f"task.template output<{position}>()")
-        return self._writer.stored(y.shape, y.dtype, place)
+        return self._in_place.setdefault(position, self._writer.stored(y.shape, y.dtype, place))
 
     def _load_number(self, node: Node) -> None:
         (label,), kind = node.params, TYPES[node.dtype]
@@ -248,8 +251,7 @@ class Program:
 
     def _store(self, position: int, x: Value) -> None:
         if self._is_global and self._writer.is_long(x.shape):
-            target = self._output(position)
-            if [*map(repr, x.places)] != [*map(repr, target.places)]:  # A branch has written it.
+            if x is not (target := self._output(position)):  # Else a branch has written it.
                 self._writer.copied(x, target)
             return
         if x.size == 1:

@@ -121,7 +121,9 @@ def product(writer: Writer, a: Value, b: Value) -> Value:
     """The leading axes broadcast."""
     (m, k), n = a.shape[-2:], b.shape[-1]
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    a, b = (writer.evaluated(x) if x.size < math.prod(batch) * m * k * n else x for x in (a, b))
+    steps = math.prod(batch) * m * k * n
+    a = writer.reusable(a) if a.size < steps else a  # A lane that has a row reads it only once.
+    b = writer.evaluated(b) if b.size < steps else b
     left = values.reshaped(a, (*a.shape, 1))
     right = values.reshaped(b, (*b.shape[:-2], 1, k, n))
     factors = Value(

@@ -139,3 +139,14 @@ def matrix_exp(site: Site, a: Value) -> Sequence[Value]:
         f"matrix_exp({call.object(tile)}, {_ACTIVE})", work, 16 + 5 * entries * words(a.dtype), work
     )
     return (tile, info)
+
+
+def matrix_exp_frechet(site: Site, a: Value, direction: Value) -> Sequence[Value]:
+    call, entries = Invocation(site.writer, "frechet"), site.writer.slots(a.shape[0]) * a.shape[0]
+    tiles = call.tile(a), call.tile(direction)
+    for tile in tiles:
+        call.also_writes(tile)
+    work = 600 + 12 * entries * a.shape[0] * multiply_adds(a)
+    expression = f"exponential_along({', '.join(map(call.object, tiles))}, {_ACTIVE})"
+    call.write(expression, work, 16 + 10 * entries * words(a.dtype), work)
+    return tiles[1:]

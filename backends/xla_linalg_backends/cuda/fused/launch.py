@@ -128,13 +128,14 @@ class FusedKernels:
 
         warp_bytes = rounded_up(max(1, code.shared_bytes), 16)
         warps = 4 if warp_bytes <= 6144 else 2 if warp_bytes <= 12288 else 1
-        warps = 1 if code.is_whole_block else warps
-        blocks = ceil_div(division.warps, warps)
+        warps = code.block_warps or warps
+        blocks = division.warps if code.block_warps else ceil_div(division.warps, warps)
         operands, batch, strides = _operands(part, layouts)
         scalars, passed, fixed = _scalars(part)
         constants = {
             "lanes": code.lanes,
             "warp_bytes": warp_bytes,
+            "warps_per_problem": code.block_warps or 1,
             "batch_rank": len(batch),
             "inputs": len(part.inputs),
             "outputs": len(part.outputs),
@@ -157,7 +158,7 @@ def _emitted(
         code = emit(body, device, repeated, can_split)
     except TooLarge as error:
         return str(error)
-    if code.shared_bytes > device.shared_bytes - STATIC_BYTES:
+    if code.shared_bytes * (code.block_warps or 1) > device.shared_bytes - STATIC_BYTES:
         return "one kernel would need too much shared memory"
     return code
 

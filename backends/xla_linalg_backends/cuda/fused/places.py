@@ -1,6 +1,6 @@
 """Where a program keeps values, and for how long."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -93,10 +93,23 @@ def most_words(statements: Sequence[Statement]) -> int:
 
 
 def offsets(statements: Sequence[Statement]) -> dict[Shared, int]:
-    """Lay out shared memory: the largest object first, each at the lowest address that is free."""
+    """Lay out shared memory, with the largest or the most lasting objects first."""
     spans = {x: (first, last) for x, first, last in lifetimes(statements) if isinstance(x, Shared)}
+    orders = (
+        sorted(spans, key=lambda x: -x.bytes),
+        sorted(spans, key=lambda x: x.bytes * (spans[x][0] - spans[x][1])),
+    )
+    return min((_packed(order, spans) for order in orders), key=total_bytes)
+
+
+def total_bytes(offsets: Mapping[Shared, int]) -> int:
+    return max((start + x.bytes for x, start in offsets.items()), default=16)
+
+
+def _packed(order: Sequence[Shared], spans: Mapping[Shared, tuple[int, int]]) -> dict[Shared, int]:
+    """Put each object at the lowest address that is free."""
     found: dict[Shared, int] = {}
-    for place in sorted(spans, key=lambda x: -x.bytes):
+    for place in order:
         (first, last), offset = spans[place], 0
         for other in sorted(found, key=found.__getitem__):
             meets = spans[other][0] <= last and first <= spans[other][1]

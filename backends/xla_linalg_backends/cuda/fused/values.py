@@ -55,6 +55,10 @@ def derived(text: str, *sources: Index, is_fixed: bool = True) -> Index:
     return Index(text, is_fixed, frozenset().union(*(i.loops for i in sources)))
 
 
+def long_axes(shape: Shape) -> list[int]:
+    return [axis for axis, extent in enumerate(shape) if extent > 1]
+
+
 def trips(index: Indices) -> int:
     """Return how many entries a statement's loops reach through this index."""
     return math.prod(loop.trips for loop in frozenset().union(*(i.loops for i in index)))

@@ -22,7 +22,8 @@ from .values import TYPES, ZERO, Index, Indices, Loop, Value, flattened, item_by
 
 _LONGEST_PATTERN = 12  # Up to this cost, a pattern is worked out again wherever it is read.
 _BARRIERS = 12  # the cost of a trip through shared memory, beside its loads and stores
-ROLLED = "chunk"  # the name of a loop that is not unrolled
+ROLLED, SHARED_OUT = "chunk", "turn"  # the names of loops that are not unrolled
+_MACROS = {ROLLED: "ROLLED", SHARED_OUT: "SHARED_OUT"}
 SYNC = "warp::sync();"
 
 
@@ -37,6 +38,7 @@ class Reduction(NamedTuple):
 class Rolled(NamedTuple):
     axis: int
     width: int  # the most entries along it that one trip takes
+    name: str = ROLLED
 
 
 @dataclass
@@ -59,6 +61,7 @@ class Writer:
         self.statements: list[Statement] = []
         self.includes: set[str] = set()
         self.configs: list[str] = []  # the lines that declare those of block kernels
+        self.block_warps = 0  # See `Emitted`.
         self._reads = Reads()
         self._numbers = count()
         self._converted: list[Value] = []  # those that have gained a tile, in order
@@ -196,6 +199,10 @@ class Writer:
         """The same for a value of which a statement reads each entry many times."""
         return self.reusable(x)
 
+    def lasting(self, x: Value) -> Value:
+        """The same for a value that several later statements read."""
+        return self.reusable(x)
+
     def is_long(self, shape: Shape) -> bool:
         """Say whether loops over such a value stay rolled, so that registers cannot hold it."""
         return False
@@ -261,7 +268,9 @@ class Writer:
         assert isinstance(source, Registers)
         assert isinstance(tile, Shared)
         index, loops = self._nest(x.shape, source.axis)
-        line = f"{tile_entry(tile, target.shape, prefix + index)} = {_in_registers(source, index)};"
+        line = (
+            f"{tile_entry(tile, target.shape, prefix + index)} = {register_entry(source, index)};"
+        )
         if source.axis is not None and x.shape[source.axis] > 1:
             *loops, _ = loops
             line = nested(loops, line)
@@ -291,8 +300,8 @@ class Writer:
                 index.append(Index(f"own<Lanes, {extent}>(s)", False, frozenset(last), "s"))
             elif rolled and own == rolled.axis:
                 width = math.gcd(extent, rolled.width)
-                pair = Loop(ROLLED, extent // width), Loop("e", width)
-                index.append(Index(f"({ROLLED} * {width} + e)", False, frozenset(pair)))
+                pair = Loop(rolled.name, extent // width), Loop("e", width)
+                index.append(Index(f"({rolled.name} * {width} + e)", False, frozenset(pair)))
                 loops += pair
             elif extent > 1:
                 loops.append(Loop("ijkl"[len(loops)] if len(loops) < 4 else f"i{own}", extent))
@@ -301,7 +310,9 @@ class Writer:
                 index.append(ZERO)
         return tuple(index), loops + last
 
-    def _rolled_axis(self, x: Value, axis: int | None, reduction: Reduction | None) -> Rolled | None:
+    def _rolled_axis(
+        self, x: Value, axis: int | None, reduction: Reduction | None
+    ) -> Rolled | None:
         """A long reduction stays a loop, which compiles sooner, though it reads only memory."""
         work = self.per_lane(x.shape, axis) * (x.cost + 1)
         if not reduction or work < tuning.ROLLED_FROM_WORK or self.lanes < tuning.ROLLED_FROM_LANES:
@@ -332,7 +343,7 @@ class Writer:
     def _assign(self, declaration: str, result: Value, x: Value, axis: int | None) -> None:
         (index, loops), place = self._nest(x.shape, axis), result.places[0]
         assert isinstance(place, Registers)
-        target, expression = _in_registers(place, index), x.at(index)
+        target, expression = register_entry(place, index), x.at(index)
         lines = [f"{declaration};"] * bool(declaration)
         if declaration.endswith(f" {target}"):
             lines = [f"const {declaration} = {expression};"]
@@ -346,7 +357,7 @@ class Writer:
         index, loops = self._nest(x.shape, axis, self._rolled_axis(x, axis, reduction))
         place = result.places[0]
         assert isinstance(place, Registers)
-        total = _in_registers(place, index)
+        total = register_entry(place, index)
         step = f"{reduction.function}({total}, {x.at(index)})"
         conditions = [values.stretched(reduction.only_where, index)] if reduction.only_where else []
         is_split = axis is not None and axis in reduction.axes
@@ -358,12 +369,12 @@ class Writer:
         kept = [loop for loop in loops if loop not in summed]
         # Each chunk of shared memory is then used at once, by every slot.
         contiguous = self._reads.contiguous if self.lanes > 1 else set()
-        loops.sort(key=lambda x: (x.name != ROLLED, x.name == "s", x in contiguous, x in summed))
+        loops.sort(key=lambda x: (is_unrolled(x), x.name == "s", x in contiguous, x in summed))
         lines = [f"{declaration}{{}};"]
         if reduction.start != values.literal(0, x.dtype):
             lines.append(nested(kept, f"{total} = {reduction.start};"))
         work = self.per_lane(x.shape, axis) * (x.cost + 1)
-        trips = loops[0].trips if loops and loops[0].name == ROLLED else 1
+        trips = loops[0].trips if loops and not is_unrolled(loops[0]) else 1
         work, self._reads.cost = work // trips, self._reads.cost / trips
         repeated_work = (trips - 1) * (work + int(self._reads.cost))
         lines.append(nested(loops, self._body(f"{total} = {step};")))
@@ -379,7 +390,11 @@ class Writer:
     def _body(self, statement: str) -> str:
         """Put the definitions that a loop's statement needs in front of it."""
         lines, self._reads.definitions = self._reads.definitions, []
-        return "".join(["{", *(f"\n      {x}" for x in (*lines, statement)), "\n    }"]) if lines else statement
+        return (
+            "".join(["{", *(f"\n      {x}" for x in (*lines, statement)), "\n    }"])
+            if lines
+            else statement
+        )
 
     # Reading
 
@@ -433,7 +448,7 @@ class Writer:
         return (0, text) if lane is None else (1.5, f"from_lane<Lanes>({text}, {lane})")
 
 
-def _in_registers(place: Registers, index: Indices) -> str:
+def register_entry(place: Registers, index: Indices) -> str:
     return place.entry.format(*(i.slot or i.text for i in index))
 
 
@@ -444,4 +459,8 @@ def tile_entry(tile: Shared, shape: Shape, index: Indices) -> str:
 
 
 def nested(loops: Sequence[Loop], statement: str) -> str:
-    return "".join(f"{'UN' * (i != ROLLED)}ROLLED({i}, {n}) " for i, n in loops) + statement
+    return "".join(f"{_MACROS.get(i, 'UNROLLED')}({i}, {n}) " for i, n in loops) + statement
+
+
+def is_unrolled(loop: Loop) -> bool:
+    return loop.name not in _MACROS

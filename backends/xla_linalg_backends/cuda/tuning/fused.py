@@ -28,6 +28,9 @@ FORCED_LANES: int | None = None
 
 LARGEST_VALUE_BYTES = 33280  # of one problem: the table of a 32x32 SVD's gaps, in complex128
 LARGEST_IN_MEMORY = 32  # the shorter side of a matrix that a program iterates on in shared memory
+FRECHET_BYTES_PER_LANE = (
+    96  # of one matrix, for the exponential's derivative to keep ten in registers
+)
 LEAST_STEPS_OF_A_BRANCH = 40  # Fewer are computed whether or not a problem needs them.
 LONGEST_SORT = 32  # or scan. Both compare every pair of entries.
 MOST_LANES_FOR_DIRECT_READS = 4  # of an input that neighbours share. More would not be coalesced.
@@ -36,4 +39,5 @@ ROLLED_FROM_WORK, ROLLED_FROM_LANES = 700, 8
 
 # Beyond one of these, all loops over matrices stay rolled, if that leaves such a share of the work.
 HEAVY_WORK, HEAVY_WORDS, ROLLED_SHARE = 12000, 700, 0.8
+WARPS_PER_LARGE_PROBLEM = 8  # which take turns along the rows of a matrix above 32x32
 LONG_VALUE = 8  # entries for each lane, from which a value counts as such a matrix

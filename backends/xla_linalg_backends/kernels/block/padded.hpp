@@ -60,21 +60,26 @@ struct Padded {
     return bits;
   }
 
-  // Becomes the product of two other matrices, and ends with a barrier.
+  // Becomes the product of two other matrices, or `Adds` it, and ends with a barrier.
+  template <bool Adds = false>
   INLINE void assign_product(const Padded& left, const Padded& right) const {
     const unsigned across = order / side;
 #pragma unroll 1
     for (unsigned patch = thread(); patch < across * across; patch += Block::threads()) {
-      sum_patch(left, right, patch / across * side, patch % across * side);
+      sum_patch<Adds>(left, right, patch / across * side, patch % across * side);
     }
     sync();
   }
 
  private:
+  template <bool Adds>
   INLINE void sum_patch(const Padded& left, const Padded& right, int top, int first) const {
     constexpr int span = side / width;
     const Piece *rows = &left.piece(top, 0), *columns = &right.piece(0, first);
     Piece sums[side][span] = {};
+#pragma unroll
+    for (int k = 0; k < side * span * Adds; ++k)
+      sums[k / span][k % span] = (&piece(top + k / span, first))[k % span];
 #pragma unroll 1
     for (int c = 0; c < pitch(); ++c) {
       Piece a[side];

@@ -123,6 +123,37 @@ INLINE auto substituted(const Fragment<T, N, N, Lanes, Kind>& a, ColumnFragment<
   return Checked<decltype(x)>{x, factors.info};
 }
 
+// The same in rolled loops, where x lies. A lane has its own columns, and needs no barrier.
+template <int Kind, bool Forward, class T, int N, int K, class Lanes>
+INLINE void substitute_column(SharedFragment<T, N, N, Lanes> a, SharedFragment<T, N, K, Lanes> x,
+                              int column) {
+#pragma unroll 1
+  for (int step = 0; step < N * (Kind != Sweep::none); ++step) {
+    const int i = Forward ? step : N - 1 - step;
+    T sum = x(i, column);
+#pragma unroll 4
+    for (int earlier = 0; earlier < step; ++earlier) {
+      const int j = Forward ? earlier : N - 1 - earlier;
+      sum = subtract_product(sum, a(i, j), x(j, column));
+    }
+    x(i, column) = Kind == Sweep::general ? Divisor<T>::of(a(i, i)).divide(sum) : sum;
+  }
+}
+
+template <class Sweeps, bool Checks, class T, int N, int K, class Lanes>
+INLINE int substitute_in_place(SharedFragment<T, N, N, Lanes> a, SharedFragment<T, N, K, Lanes> x,
+                               int info) {
+  static_assert(Sweeps::forward != Sweep::general || Sweeps::backward != Sweep::general);
+  if constexpr (Checks) info = known_factors<Sweeps, Checks>(a, info).info;
+  Lanes::each(0, K, [&](int column) {
+    // Substitution spreads a NaN in its first row to every entry of the column.
+    if (info != 0) x(Sweeps::forward == Sweep::none ? N - 1 : 0, column) = not_a_number<T>();
+    substitute_column<Sweeps::forward, true>(a, x, column);
+    substitute_column<Sweeps::backward, false>(a, x, column);
+  });
+  return info;
+}
+
 template <bool Adjoint, class Q, class Columns>
 INLINE Columns reflected(const Q& q, Columns x) {
   q.template apply_all<Adjoint>(x);

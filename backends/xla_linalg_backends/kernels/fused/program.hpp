@@ -9,6 +9,9 @@
 // Here it is hidden, or the optimiser would take long to rewrite each address that depends on it.
 #define ROLLED(i, count) \
   _Pragma("unroll 1") for (int t = 0; t < count; ++t) if (const int i = opaque(t) % count; true)
+// The warps of a block take turns, where they all work on one problem.
+#define SHARED_OUT(i, count) \
+  _Pragma("unroll 1") for (int i = Block::warp_index(); i < count; i += block::warps())
 
 // Declares what a routine returns, which may be a failure code that nothing reads.
 #define RESULT [[maybe_unused]] auto
@@ -71,6 +74,26 @@ INLINE T across_lanes(T x, Combine combine) {
     x = combine(x, from_lane<Lanes>(x, Lanes::rank() ^ distance));
   }
   return Commutes ? x : from_lane<Lanes>(x, 0);
+}
+
+template <class T>
+using Posted = T[32];
+
+// Collective in the block. Each warp has `posted` at the same place in its own `shared`.
+template <class T, class Shared, class Combine>
+INLINE T across_warps(T x, Posted<T>& posted, const Shared&, Combine combine) {
+  const char* own = reinterpret_cast<const char*>(&posted[warp::lane()]);
+  const auto of_warp = [&](int k) {
+    return *reinterpret_cast<const T*>(own + (k - Block::warp_index()) * int(sizeof(Shared)));
+  };
+  warp::sync();
+  posted[warp::lane()] = x;
+  Block::sync();
+  x = of_warp(0);
+#pragma unroll 1
+  for (int k = 1; k < block::warps(); ++k) x = combine(x, of_warp(k));
+  Block::sync();
+  return x;
 }
 
 }  // namespace xla_linalg

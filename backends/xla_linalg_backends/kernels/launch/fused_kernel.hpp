@@ -295,20 +295,24 @@ struct FusedTask {
   }
 };
 
-// The warps of a block work apart, each with `Config::warp_bytes` of dynamic shared memory.
+// Each warp has `Config::warp_bytes` of dynamic shared memory. The warps of a block work apart,
+// unless several share a large problem. Those all compute, and store, its vectors and numbers.
 template <class Config, class Program>
 struct FusedKernel {
   using Arguments = FusedArguments<Config>;
   struct Shared {};
-  static constexpr int resident_warps = 4;  // The largest block. It limits no registers.
+  static constexpr int sharing = Config::warps_per_problem;
+  // The largest block. It limits no registers.
+  static constexpr int resident_warps = sharing > 4 ? sharing : 4;
   static constexpr int per_warp = Group<Config::lanes>::per_warp;
 
-  static_assert(sizeof(typename Program::Shared) <= Config::warp_bytes);
+  static_assert(sizeof(typename Program::Shared) == Config::warp_bytes);
+  static_assert(sharing == 1 || !Config::sums);
 
   static INLINE void run(const Arguments& arguments, Shared&, char* memory, Index block_index) {
     // The shuffle tells the compiler that the index, and so each exit, is uniform in the warp.
     const int warp_in_block = warp::shuffle<32>(unsigned(block::thread()) / 32, 0);
-    const Index index = block_index * block::warps() + warp_in_block;
+    const Index index = sharing > 1 ? block_index : block_index * block::warps() + warp_in_block;
     auto& shared =
         *reinterpret_cast<typename Program::Shared*>(memory + warp_in_block * Config::warp_bytes);
     if constexpr (Config::sums) {

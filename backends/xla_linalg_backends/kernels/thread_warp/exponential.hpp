@@ -63,21 +63,29 @@ struct ExponentialInRegisters {
   }
 };
 
+// Collective. x has the rows of a.
+template <class T, int N, class Group>
+INLINE Halvings<T> first_halvings(const Fragment<T, N, N, Group>& x,
+                                  SharedFragment<T, N, N, Group> a) {
+  int bits = 0, balanced_bits = 0;
+  x.each_index([&](int r, int j) { bits = max(bits, exponent_bits(x.at[r][j])); });
+  Halvings<T> halvings(Group::maximum(bits));
+  // Each scale is computed where it is used, since there is no memory to keep them in.
+  const auto scales = [&](int k) { return Balancing<T>::scale_of(N, k, a); };
+#pragma unroll 1
+  for (int r = 0; r < x.slots && halvings.wants_balancing(); ++r) {
+    balanced_bits = max(balanced_bits, Balancing<T>::row_bits(N, x.line(r), a, scales));
+  }
+  halvings.limit(Group::maximum(balanced_bits));
+  return halvings;
+}
+
 // Collective. Replaces a by its exponential, and returns the failure code. A group that is not
 // `active` does not keep its warp squaring.
 template <class T, int N, class Group>
 INLINE int matrix_exp(SharedFragment<T, N, N, Group> a, bool active = true) {
   ExponentialInRegisters<T, N, Group> work{a, to_rows(a)};
-  int bits = 0, balanced_bits = 0;
-  work.x.each([&](int, int, T x) { bits = max(bits, exponent_bits(x)); });
-  Halvings<T> halvings(Group::maximum(bits));
-  // Each scale is computed where it is used, since there is no memory to keep them in.
-  const auto scales = [&](int k) { return Balancing<T>::scale_of(N, k, a); };
-#pragma unroll 1
-  for (int r = 0; r < work.x.slots && halvings.wants_balancing(); ++r) {
-    balanced_bits = max(balanced_bits, Balancing<T>::row_bits(N, work.x.line(r), a, scales));
-  }
-  halvings.limit(Group::maximum(balanced_bits));
+  Halvings<T> halvings = first_halvings(work.x, a);
   work.x.scale_by(halvings.factor);
   taylor_polynomial(work, halvings);
   const int squarings = !halvings.finite ? -1 : active ? halvings.count : 0;
