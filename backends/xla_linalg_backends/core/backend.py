@@ -5,19 +5,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from .arrays import device_of
 from .errors import LinAlgError
-from .fallback.factors import Factors
 from .fallback.sums import LONGEST_RUNNING_SUM, blocked_sum
 from .formula import Formula, ResultBatches
 from .operation import Composite, Decomposition, Operation, Primitive
 from .plan.planner import Plan, Planner
 from .shapes import Problem
 from .types import Array, Axes, Layout, Options, Outcome, Route, Runner, Shape, dense_strides
+
+if TYPE_CHECKING:
+    from .fallback.factors import Factors
 
 NO_SCOPE = nullcontext()
 
@@ -37,7 +39,7 @@ class Routines:
 
     def serves(self, routine: str, layout: Layout) -> bool:
         """Say whether to use its routine for a primitive that has a decomposition."""
-        return routine not in ("lu_inverse", "matrix_exp")
+        return routine == "qr" or hasattr(self._backend.drivers, routine)
 
     def linalg(self, name: str, x: Array, **options: object) -> list[Array]:
         """Call qr or one of the eigenvalue or singular value routines, by its standard name.
@@ -122,16 +124,19 @@ class Backend(ABC):
 
     name: str
     xp: Any  # its array-api-compat namespace
-    factors: Factors
-    # Its inv, solve, det and so on, which factor by LU and go on in one call. They take input as
-    # `Factors` do, return an `Outcome`, and exist where `routines.serves` says so.
-    drivers: Any
+    factors: "Factors"
+    # Its inv, solve, det and so on, if it does not offer its LU factors. They take input as
+    # `Factors` do, and return an `Outcome`.
+    drivers: Any = None
     routines: Routines
     error_type: type[LinAlgError] = LinAlgError
     is_lazy = False  # Values cannot be read at all, even by waiting, as under `jax.jit`.
     # It traces for kernels that skip what only the marks of a `where` need, if none is set.
     has_branches = False
-    is_differentiated = False  # The library may differentiate each of our array operations.
+    speculates = False  # It traces, but answers `may_hold`: see cpu/lapack/speculation.py.
+    most_repeats: float = 64  # in a loop of `repeated`
+    # A Hermitian operand's derivative lies in the triangle that is read, and is not Hermitian.
+    differentiates_triangles = False
     records = False  # Derivatives may flow through its arrays: see plan/recording.py.
 
     def __init__(self) -> None:
@@ -160,6 +165,10 @@ class Backend(ABC):
         twin = type(self)()
         twin.kernels = lambda device: "the library's routine was asked for"  # type: ignore[method-assign]
         return twin
+
+    def computing(self, arrays: Sequence[Array]) -> "Backend":
+        """Return the backend whose routes a call on these arrays takes in the end."""
+        return self
 
     # Describing arrays
 
@@ -247,6 +256,11 @@ class Backend(ABC):
         """Return the plain array inside the wrappers of transforms, if its values can be read."""
         return x if self.can_read(x) else None
 
+    def may_hold(self, marks: Array) -> bool:
+        """Say False only if it is known that none of these marks is set."""
+        plain = self.beneath(marks)
+        return plain is None or bool(self.derivative_xp.any(plain))
+
     def detach(self, x: Array) -> Array:
         return x
 
@@ -271,6 +285,14 @@ class Backend(ABC):
     def finish(self, x: Array) -> Array:
         """Return a result in C order."""
         return x
+
+    def repeated(
+        self, step: Callable[..., Sequence[Array]], arrays: Sequence[Array], count: Array
+    ) -> Sequence[Array]:
+        """Take `step(k, *arrays)` for each k below a lazy count. Further steps must be idle."""
+        for k in range(int(self.most_repeats)):
+            arrays = step(k, *arrays)
+        return arrays
 
     def strides(self, x: Array) -> Shape:
         """Return the strides, in any unit."""

@@ -1,18 +1,14 @@
 """Scales by powers of two, to keep a library's routines from overflow and underflow."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..arrays import binary_exponent, clipped, largest_part, power_of_two
+from ..backend import Backend
 from ..types import Array
 from .screening import Read
 
-if TYPE_CHECKING:
-    from ..backend import Backend
-
-ORDINARY_NORM = 2.0**60
+_ORDINARY_NORM = 2.0**60
 
 
 def is_ordinary(backend: Backend, x: Array, read: Read = "all") -> bool:
@@ -22,7 +18,7 @@ def is_ordinary(backend: Backend, x: Array, read: Read = "all") -> bool:
     least, greatest = backend.norm_bounds(x)
     if read != "all":  # The other triangle may be far larger.
         least, _ = backend.norm_bounds(x.diagonal(0, -2, -1)[..., None])
-    return least > 1 / ORDINARY_NORM and greatest < ORDINARY_NORM
+    return least > 1 / _ORDINARY_NORM and greatest < _ORDINARY_NORM
 
 
 def range_scale(backend: Backend, x: Array) -> Array | None:
@@ -31,14 +27,16 @@ def range_scale(backend: Backend, x: Array) -> Array | None:
     It scales as little as it can, to spare the small entries. LAPACK guards its own sums of
     squares, so on the CPU the range is wide, and None says that every matrix is inside it.
     """
-    if is_ordinary(backend, x):
+    if not backend.speculates and is_ordinary(backend, x):
         return None
     xp = backend.xp
-    on_host = backend.can_read(x)
+    on_host = backend.speculates or backend.can_read(x)
     largest = xp.max(largest_part(xp, x), axis=(-2, -1))
     limit = exponent_limit(xp, x, 0.8 if on_host else 0.15)
-    if on_host and xp.all((largest < 2.0**limit) & ((largest > 2.0**-limit) | (largest == 0))):
-        return None
+    if on_host:
+        is_inside = (largest < 2.0**limit) & ((largest > 2.0**-limit) | (largest == 0))
+        if not backend.may_hold(~is_inside):
+            return None
     return scale_within(xp, largest, limit)
 
 

@@ -6,7 +6,6 @@ Lyapunov equation again, with other right-hand sides.
 """
 
 import math
-from typing import Any
 
 from ..arrays import adjoint, hermitian_part, identity_like, is_complex
 from ..backend import Backend
@@ -85,13 +84,11 @@ def _polar(backend: Backend, x: Array) -> Outcome:
     return (unitary, hermitian_part(backend.xp, rest)), codes
 
 
-def real_part_or_nan(xp: Any, x: Array) -> Array:
-    """A finite imaginary part does not affect which real matrix is the nearest."""
-    return xp.real(x) + 0 * xp.imag(x) if is_complex(xp, x) else x
-
-
 def _nearest_rotation(backend: Backend, x: Array) -> Outcome:
-    return backend.run(POLAR_FACTOR, real_part_or_nan(backend.xp, x), options=(True,))
+    """A finite imaginary part does not affect which real matrix is the nearest."""
+    xp = backend.xp
+    real = xp.real(x) + 0 * xp.imag(x) if is_complex(xp, x) else x
+    return backend.run(POLAR_FACTOR, real, options=(True,))
 
 
 POLAR = Composite("polar", MATRIX, _polar)
@@ -120,9 +117,9 @@ def _lyapunov(backend: Backend, h: Array, b: Array, v: Array, w: Array, skew: bo
     inner = on.to_basis(v, b)
     if skew:
         inner = (inner - on.adjoint(inner)) * 0.5
-    if backend.can_read(w):
+    if on.is_concrete(w):
         sums = sums_of(xp, w, w.shape[-1])
-        if not xp.any(is_close(xp, xp.abs(sums), xp.abs(w))):
+        if not on.may_hold(is_close(xp, xp.abs(sums), xp.abs(w))):
             return (on.from_basis(v, inner * xp.reciprocal(sums)),), None
     (inner,), codes = backend.run(SUM_QUOTIENTS, inner, w, scales_of(on, v, w))
     return (on.from_basis(v, inner),), codes
