@@ -23,15 +23,17 @@ from ..support.processes import ENVIRONMENT
 from .beneath import Beneath, assert_same, by_numpy
 
 ELSEWHERE = """
-import pickle, sys
+import pickle, sys, jax, xla_linalg.jax
 from jax.experimental.serialize_executable import deserialize_and_load
-from xla_linalg_backends.jax import foreign
-import jax
-foreign.register()
 program, arrays = pickle.load(sys.stdin.buffer)
 loaded = deserialize_and_load(*program, execution_devices=jax.devices()[:1])
-pickle.dump(jax.device_get(loaded(*arrays)), sys.stdout.buffer)
+results = jax.device_get(loaded(*arrays))
 assert not {"torch", "cupy", "cuda"} & sys.modules.keys()
+
+from tests.foreign.test_cpu import Beneath, foreign, of_every_kind
+with jax.enable_x64(True):
+    text = of_every_kind(Beneath(foreign.kernels("cpu"))).lower(*arrays).as_text()
+pickle.dump((results, text), sys.stdout.buffer)
 """
 
 
@@ -49,6 +51,11 @@ def _definite(shape, dtype="float32"):
 def _likelihood(on, a, b):
     (x,), _ = on.run(SOLVE, a, b)
     return [x, on.xp.sum(2.5 * x[..., 1:, :] * b[..., 1:, :])]
+
+
+def of_every_kind(backend):
+    fused, eigh = backend.fused(_likelihood), backend.jitted(EIGH)
+    return jax.jit(lambda a, b, large: (fused(a, b), eigh(a), eigh(large)))
 
 
 def _records(function, *arrays):
@@ -107,8 +114,8 @@ def test_a_declined_matrix_gets_its_own_part_of_a_broadcast_operand(backend):
 
 def test_the_results_do_not_depend_on_the_threads(backend):
     a, b = well_conditioned((30000, 4, 4), "float32", 0), gaussian((30000, 4, 1), "float32", 1)
-    large = well_conditioned((9, 97, 97), "float32", 2)
-    functions = backend.fused(_likelihood), backend.jitted(INV), backend.jitted(EIGVALSH)
+    large = _definite((9, 90, 90), "complex128")
+    functions = backend.fused(_likelihood), backend.jitted(INV), backend.jitted(INV)
     results = []
     try:
         for threads in (1, 3):
@@ -118,36 +125,21 @@ def test_the_results_do_not_depend_on_the_threads(backend):
     finally:
         handlers.configure(extension.library("foreign"), {})
     jax.tree.map(np.testing.assert_array_equal, *results)
-    assert _records(functions[0], a, b) == ["program"]
+    assert _records(functions[0], a, b) + _records(functions[2], large)[:1] == ["program", "lapack"]
     x = np.linalg.solve(a.astype(float), b)
     np.testing.assert_allclose(results[0][0][1], (2.5 * x * b)[:, 1:].sum(), rtol=1e-4)
 
 
-def test_a_compiled_program_runs_in_another_process(backend):
-    def function(a, b, large):
-        return backend.fused(_likelihood)(a, b), *map(backend.jitted(EIGH), (a, large))
-
+def test_another_process_runs_a_compiled_program_and_would_lower_the_same(backend):
+    """With an address in a record, JAX's persistent cache would miss in each process."""
     arrays = _definite((900, 3, 3)), gaussian((900, 3, 1), "float32", 1), _definite((40, 40))
-    assert {*_records(jax.jit(function), *arrays)} == {"program", "job", "lapack"}
-    compiled = jax.jit(function).lower(*arrays).compile()
-    sent = pickle.dumps((serialize(compiled), arrays))
-    received = subprocess.check_output(
-        [sys.executable, "-c", ELSEWHERE], input=sent, env=ENVIRONMENT
-    )
-    jax.tree.map(np.testing.assert_array_equal, pickle.loads(received), compiled(*arrays))
-
-
-def test_a_record_holds_no_address():
-    """Otherwise JAX's persistent cache would miss in each process."""
-    from xla_linalg_backends.cpu.fused import launch
-
-    arrays = _definite((900, 3, 3)), gaussian((900, 3, 1), "float32", 1)
-    kept, texts = [], set()
-    for _ in range(2):
-        launch._code.cache_clear()
-        kept.append(Beneath(foreign.kernels("cpu")))
-        texts.add(kept[-1].fused(_likelihood).lower(*arrays).as_text())
-    assert len(texts) == 1
+    function = of_every_kind(backend)
+    assert {*_records(function, *arrays)} == {"program", "job", "lapack"}
+    compiled = (lowered := function.lower(*arrays)).compile()
+    sent, command = pickle.dumps((serialize(compiled), arrays)), [sys.executable, "-c", ELSEWHERE]
+    results, text = pickle.loads(subprocess.check_output(command, input=sent, env=ENVIRONMENT))
+    jax.tree.map(np.testing.assert_array_equal, results, compiled(*arrays))
+    assert text == lowered.as_text()
 
 
 def test_a_program_of_another_version_is_refused(backend, monkeypatch):

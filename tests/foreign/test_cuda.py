@@ -4,6 +4,7 @@ import ctypes
 import os
 import shutil
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -50,7 +51,8 @@ def backend(driver, host_launcher, monkeypatch):
     """NumPy runs the same builds of the kernels, by the ordinary launcher."""
     monkeypatch.setattr(NUMPY, "kernels", lambda device: CudaKernels(host_launcher, NO_VENDOR))
     monkeypatch.setattr(NUMPY.planner, "plans", {})
-    return _backend(host_launcher, lambda launch: os.fsencode(host_launcher.build(launch)))
+    with jax.enable_x64(True):
+        yield _backend(host_launcher, lambda launch: os.fsencode(host_launcher.build(launch)))
 
 
 def _backend(launcher, cubin):
@@ -126,18 +128,23 @@ def test_a_generated_kernel_and_its_second_pass_are_one_call(backend, driver):
 def test_our_kernel_repairs_in_place_what_the_vendor_spoils(backend, operation, monkeypatch):
     x = _definite((3, 40, 40))
     x[2, 5, 4] = np.nan
-    expected, by_jax = by_numpy(operation, [x]), vendor._by_jax
+    expected, library = by_numpy(operation, [x]), backend.without_kernels
 
-    def spoiling(*arguments):
-        (first, *rest), codes = by_jax(*arguments)
-        return (first.at[0].set(np.inf), *rest), codes
+    def spoiling(routine, *arguments, **options):
+        *results, last = routine(*arguments, **options)
+        if operation is LU_FACTOR:
+            return results[0].at[0].set(np.inf), last
+        return [*results, last.at[0, 0].add(1e3)]  # It is no longer orthonormal, or in order.
 
-    monkeypatch.setattr(vendor, "_by_jax", spoiling)
+    for owner, name in ((library.routines, "linalg"), (library.factors, "lu_factor")):
+        monkeypatch.setattr(owner, name, partial(spoiling, getattr(owner, name)))
     for module in (block, spectral):
         monkeypatch.setattr(module, "vendor_is_faster", lambda *arguments: True)
-    function = backend.jitted(operation)
-    assert "output_operand_aliases" in function.lower(x).as_text()
-    (first, *_), codes = function(x)
+    lowered = backend.jitted(operation).lower(x)
+    assert "output_operand_aliases" in lowered.as_text()
+    (first, *rest), codes = lowered.compile()(x)
+    if operation is EIGH:
+        np.testing.assert_allclose(rest[0][0].T @ rest[0][0], np.eye(40), atol=1e-5)
     assert_same(([first], codes), (expected[0][:1], expected[1]), 1e-4)
 
 

@@ -78,7 +78,7 @@ class ForeignRequest(Request):
                 results, code = self._alone([_one_of(x, len(core), index) for x, core in pairs])
                 return [*results, jnp.int32(0) if code is None else code]
 
-            # Outside a branch, XLA would hoist the work on a lone or shared matrix, and always do it.
+            # Without the branch, XLA would hoist the work on a lone matrix, and always do it.
             parts = jax.lax.cond(marks[first], solve, lambda: [y[index] for y in wholes])
             wholes = [y.at[index].set(part) for y, part in zip(wholes, parts, strict=True)]
             return marks.at[first].set(False), wholes

@@ -4,11 +4,13 @@ Our kernels then solve again, in place, what cuSOLVER may have spoiled, as in cu
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import jax.numpy as jnp
 
 from ...core.backend import Backend
+from ...core.fallback import spectra
 from ...core.operation import Primitive
 from ...core.shapes import Problem
 from ...core.types import Array, Layout, Outcome, Route
@@ -48,8 +50,11 @@ def _lu_factor(request: Request, arrays: Sequence[Array], with_codes: bool) -> O
 
 
 def _eigh(request: Request, arrays: Sequence[Array], with_codes: bool) -> Outcome:
-    (values, *vectors), _ = _by_jax(request, arrays, False)
-    trusted = jnp.isfinite(values).all(axis=-1) & (values[..., 1:] >= values[..., :-1]).all(axis=-1)
+    """The kernel finds the graded matrices itself, and gives a failed one its NaN and its code."""
+    routine = replace(getattr(spectra, request.call.routine), graded=None)
+    (values, *vectors), screened = routine(request.backend.without_kernels, arrays[0])
+    trusted = (screened == 0) & jnp.isfinite(values).all(axis=-1)
+    trusted &= (values[..., 1:] >= values[..., :-1]).all(axis=-1)
     if vectors:
         trusted &= eigh_repair.are_orthonormal(request.backend, vectors[0].mT)
     given = values, *(vectors or [jnp.zeros_like(arrays[0])])
