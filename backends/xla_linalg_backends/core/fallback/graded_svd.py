@@ -69,7 +69,7 @@ def _by_deflation(a: Array, complete: bool) -> Sequence[Array]:
     rest, v, values, done = rest[:n], np.eye(n, dtype=a.dtype), np.empty(n), 0
     while done < n:
         _, found, right = np.linalg.svd(rest)
-        count = np.count_nonzero(found >= found[0] / _RANGE_OF_A_STEP)
+        count = int(np.count_nonzero(found >= found[0] / _RANGE_OF_A_STEP))
         rest = rest @ adjoint(np, right)
         left, triangle = np.linalg.qr(rest[:, :count], mode="complete")
         left[:, :count] *= np.where(triangle.diagonal().real < 0, -1, 1)
