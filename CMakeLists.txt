@@ -38,8 +38,9 @@ function(add_kernels name)
   install(TARGETS ${name} DESTINATION xla_linalg_backends/cpu)
 endfunction()
 
-function(add_portable name source)
-  add_library(${name} MODULE ${package}/cpu/native/${source})
+function(add_portable name)
+  list(TRANSFORM ARGN PREPEND ${package}/cpu/native/ OUTPUT_VARIABLE files)
+  add_library(${name} MODULE ${files})
   set_target_properties(${name} PROPERTIES PREFIX _ SUFFIX .so CXX_VISIBILITY_PRESET hidden)
   target_compile_features(${name} PRIVATE cxx_std_17)
   target_compile_options(
@@ -51,7 +52,9 @@ endfunction()
 
 # It calls the LAPACK of NumPy or torch, which does the arithmetic, so one build serves all.
 add_portable(lapack lapack/entries.cpp)
-add_portable(signs signs.cpp)  # It fixes the signs of vectors for `accelerate`.
+add_portable(accelerate accelerate/gate.cpp accelerate/signs.cpp)
+# It takes Python's functions from the interpreter that loads it.
+target_link_options(accelerate PRIVATE $<$<PLATFORM_ID:Darwin>:LINKER:-undefined,dynamic_lookup>)
 
 add_kernels(baseline)
 target_sources(baseline PRIVATE ${package}/cpu/native/processor.cpp)

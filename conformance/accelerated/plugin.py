@@ -8,8 +8,7 @@ import pytest
 import xla_linalg
 from xla_linalg._accelerate import _wins
 
-_wins.SWITCHES.is_forced = True  # Their matrices are small, and our routes must run.
-_wins.SWITCHES.update()
+_wins.SWITCHES.add(_wins.FORCED)  # Their matrices are small, and our routes must run.
 _TARGETS = os.environ["CONFORMANCE_TARGETS"].split()
 _HANDLE = xla_linalg.accelerate(*_TARGETS)
 if "sklearn" in _TARGETS:

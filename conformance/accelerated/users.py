@@ -10,7 +10,7 @@ from typing import Any
 
 import xla_linalg
 from xla_linalg._accelerate import _wins
-from xla_linalg._accelerate._standard import KEEPS_SIGNS
+from xla_linalg._accelerate._signs import KEEPS_SIGNS
 
 # By the module and name of each, what to do with it and 30 samples of 3 features.
 USES: dict[str, Callable[[Any, Any], object]] = {

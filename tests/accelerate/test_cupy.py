@@ -26,7 +26,8 @@ def names(cupy):
 @pytest.mark.parametrize(
     ("expression", "ours"),
     [
-        ("a @ b", ""),  # The operator calls compiled code.
+        ("a @ b", "matmul"),
+        ("a @ b.get()", ""),
         ("np.matmul(a, b)", "matmul"),
         ("np.linalg.inv(a)", "inv"),
         ("cupy.einsum('...ij,...jk', a, b, optimize=True)", "einsum"),
@@ -84,4 +85,5 @@ def test_restoring_puts_cupys_functions_back(cupy):
     with accelerate("cupy"):
         assert pickle.loads(pickle.dumps(cupy.linalg.svd)) is cupy.linalg.svd is not before[0]
     after = cupy.linalg.svd, cupy.matmul, cupy.einsum
+    assert "__matmul__" not in vars(cupy.ndarray)
     assert all(x is y for x, y in zip(before, after, strict=True))

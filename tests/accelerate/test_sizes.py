@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from torch.utils._device import DeviceContext
 
 from xla_linalg import accelerate, errstate
 from xla_linalg._accelerate import _wins
@@ -76,6 +77,30 @@ def test_tensors_on_a_gpu_need_more_bytes_to_pass_the_gate(monkeypatch):
     assert served.declined == {("matmul", SMALL): 2, ("inverse", SMALL): 1}
 
 
+@pytest.mark.parametrize("product", [lambda a, b: a @ b, lambda a, b: torch.matmul(a, b)])
+def test_two_small_stacks_go_straight_to_bmm(product, device):
+    a, b = torch.randn(2, 5, 4, 4, generator=torch.Generator().manual_seed(0)).to(device)
+    pairs = [(a.requires_grad_(), b), (a, b[:1]), (a, b[0]), (a[None], b[None])]
+    expected = [a @ b for a, b in pairs]
+    with accelerate("torch") as served:
+        found = [product(a, b) for a, b in pairs]
+    assert served.declined == {("matmul", SMALL): 4}
+    assert [y.grad_fn.name() == "BmmBackward0" for y in found] == [True, False, False, False]
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+
+
+def test_the_default_device_does_not_see_us_look(monkeypatch):
+    """Its mode would run for each attribute of a tensor that we read."""
+    x, seen = identities(5, 3, 3), []
+    monkeypatch.setattr(
+        DeviceContext, "__torch_function__", lambda _, function, *rest: seen.append(function)
+    )
+    with accelerate("torch") as served, torch.device("cpu"):
+        product = x @ x
+    assert (seen, served.declined) == ([], {("matmul", SMALL): 1})
+    assert torch.equal(product, x)
+
+
 def test_a_gradient_or_a_wider_dtype_needs_more_to_gain():
     x = identities(1000, 3, 3).requires_grad_()
     with accelerate("torch") as served:
@@ -128,7 +153,8 @@ def test_operations_that_we_do_not_serve_are_untouched():
         ("inv", [(10_000, 3, 3)], SMALL),
         ("inv", [(100_000, 3, 3)], ""),
         ("cholesky", [(8, 256, 256)], LARGE),
-        ("svd", [(64, 64)], LONE),
+        ("svd", [(32, 32)], LONE),
+        ("svd", [(64, 64)], ""),
         ("qr", [(8, 3, 3)], ""),
         ("matmul", [(100_000, 4, 4)] * 2, ""),
         ("matmul", [(100_000, 4, 4), (4, 4)], LONE),

@@ -141,7 +141,7 @@ def test_pivots_out_of_range_go_to_torch(dtype, device, monkeypatch):
     pivots = a.new_zeros(2, 3, dtype=torch.int32)
     (function,) = (x for x in TARGET.functions if x.original is torch.linalg.lu_solve)
     with monkeypatch.context() as patch, accelerate("torch") as served:
-        patch.setattr(function, "original", lambda *args: "torch was called")
+        patch.setattr(function.gate, "declined", lambda *args: "torch was called")
         assert la.lu_solve(a, pivots, a) == "torch was called"
     assert not served.calls
     if device == "cpu":

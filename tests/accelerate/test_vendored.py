@@ -15,9 +15,11 @@ from scipy.spatial.transform import Rotation
 from sklearn.externals.array_api_compat import numpy as sklearn_numpy
 from sklearn.externals.array_api_compat import torch as sklearn_torch
 from sklearn.mixture import GaussianMixture
+from sklearn.utils.extmath import randomized_svd
 
 from xla_linalg import LinAlgError, accelerate, errstate
 from xla_linalg._accelerate import _standard
+from xla_linalg._accelerate._signs import KEEPS_SIGNS
 
 from ..support.processes import ENVIRONMENT
 
@@ -110,16 +112,6 @@ def test_we_never_answer_where_the_library_would_raise(dtype, n):
     assert refused > 0
 
 
-@pytest.mark.parametrize("name", ["eigh", "svd"])
-def test_a_lone_matrix_keeps_the_librarys_signs(name):
-    x = np.random.default_rng(0).normal(size=(12, 12))
-    with accelerate("sklearn") as served:
-        found = getattr(sklearn_numpy.linalg, name)(x)
-    assert not served.calls
-    for y, expected in zip(found, getattr(np.linalg, name)(x), strict=True):
-        np.testing.assert_array_equal(y, expected)
-
-
 def test_a_chosen_errstate_applies():
     with accelerate("sklearn") as served, errstate("nan"):
         assert np.isnan(sklearn_numpy.linalg.inv(np.zeros((2, 2)))).all()
@@ -192,14 +184,16 @@ def test_another_value_of_scipys_variable_is_kept(monkeypatch):
         accelerate("sklearn")
 
 
-def test_with_the_torch_target_a_call_counts_once_and_keeps_its_signs():
+def test_with_the_torch_target_a_call_counts_once_and_an_estimator_keeps_its_signs():
     x = torch.asarray(SAMPLES)
-    expected = torch.linalg.svd(x)
+    with sklearn.config_context(array_api_dispatch=True):
+        expected = randomized_svd(x, 2, flip_sign=False, random_state=0, n_iter=1)
     with accelerate("sklearn", "torch") as served:
         sklearn_torch.linalg.inv(x[:3])
-        found = sklearn_torch.linalg.svd(x)
-    assert served.calls == {"inv": 1}
-    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+        assert served.calls == {"inv": 1}
+        found = randomized_svd(x, 2, flip_sign=False, random_state=0, n_iter=1)
+    assert served.declined["svd", KEEPS_SIGNS] == 1
+    torch.testing.assert_close(found, expected)
 
 
 def test_an_unknown_layout_is_refused_and_nothing_stays_changed(monkeypatch):

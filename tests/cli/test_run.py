@@ -52,14 +52,15 @@ def test_a_report_adds_up_what_it_does_not_list():
 
 
 @pytest.mark.slow
-def test_torch_is_covered_once_it_is_imported_and_a_script_may_fail():
+def test_libraries_are_covered_in_their_usual_mode_and_a_script_may_fail():
     Path("fail.py").write_text(
-        "import sklearn; print(sklearn.get_config()['array_api_dispatch'])\n"
-        "import torch; print(sklearn.get_config()['array_api_dispatch'])\n"
+        "import numpy, scipy.stats, sklearn, torch\n"
+        "print(sklearn.get_config()['array_api_dispatch'])\n"
+        "print(scipy.stats.zscore(numpy.ma.masked_greater([1, 3, 9], 5)))\n"
         "torch.eye(2).repeat(50_000, 1, 1).inverse(); raise KeyError('mine')"
     )
     finished = run("--report", "fail.py")
-    assert finished.stdout == "False\nTrue\n"
+    assert finished.stdout == "False\n[-1.0 1.0 --]\n"
     assert re.search(r"served 1 call.*\n.*\n.* inverse +50000x2x2 float32 cpu\n", finished.stderr)
     assert finished.stderr.endswith("KeyError: 'mine'\n")
     assert finished.returncode == 1

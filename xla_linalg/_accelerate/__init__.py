@@ -3,9 +3,9 @@
 import atexit
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import cache, partial
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
@@ -18,13 +18,13 @@ from ._target import Target
 
 # For each target, the modules that it covers once they are imported, and ours that serve them.
 TARGETS: dict[str, dict[str, str]] = {
-    "sklearn": {},  # `_standard.py` finds the array-api-compat that each of these two vendors.
-    "scipy": {},
+    "sklearn": _standard.namespaces("sklearn"),
+    "scipy": _standard.namespaces("scipy"),
     "numpy": {"numpy": "._numpy"},
     "scipy.linalg": {"scipy.linalg": "._scipy_linalg"},
     "torch": {"torch": "._torch"},
     "cupy": {"cupy": "._cupy"},
-    "array_api_compat": {f"array_api_compat.{x}": "._standard" for x in _standard.LIBRARIES},
+    "array_api_compat": _standard.namespaces("array_api_compat"),
 }
 _VENDORING = ("sklearn", "scipy")
 _lock = threading.RLock()  # Switching on and off changes what all threads see.
@@ -105,6 +105,8 @@ def start(targets: Sequence[str], tally: Tally) -> Acceleration:
         if "sklearn" in targets or "scipy" in targets:
             undo.enter_context(_switches.scipy_array_api("sklearn" in targets))
         for target in targets:
+            if target in _VENDORING:
+                _standard.require_vendored(target)
             undo.enter_context(_serving(target, tally))
         if "sklearn" in targets:
             undo.enter_context(_switches.sklearn_dispatch())
@@ -112,34 +114,16 @@ def start(targets: Sequence[str], tally: Tally) -> Acceleration:
 
 
 def start_with_imports(tally: Tally) -> Acceleration:
-    """Cover each target once the program imports it, so that the others cost it nothing."""
+    """Cover each target once the program imports it, and switch no library to another mode."""
     undo = ExitStack()
-
-    def after(name: str, context: Callable[[], AbstractContextManager[object]]) -> None:
-        undo.enter_context(after_import(name, lambda _: undo.enter_context(context())))
-
-    def dispatch_later(sklearn: ModuleType) -> None:
-        """On NumPy's arrays it only slows scikit-learn, whose calls the other targets reach."""
-        for library in ("torch", "cupy"):
-            after(library, _switches.sklearn_dispatch)
-
-    if find_spec("scipy"):
-        undo.enter_context(_switches.scipy_array_api(bool(find_spec("sklearn"))))
     for target in TARGETS:
-        if target in _VENDORING:
-            after(target, partial(_serving, target, tally))
-        else:
-            undo.enter_context(_serving(target, tally))
-    undo.enter_context(after_import("sklearn", dispatch_later))
+        undo.enter_context(_serving(target, tally))
     return Acceleration(tally, undo)
 
 
 @contextmanager
 def _serving(target: str, tally: Tally) -> Iterator[None]:
     modules = TARGETS[target]
-    if target in _VENDORING:
-        package = _standard.vendored_package(target)
-        modules = {f"{package}.{library}": "._standard" for library in _standard.LIBRARIES}
     with ExitStack() as undo:
 
         def serve(module: ModuleType) -> None:

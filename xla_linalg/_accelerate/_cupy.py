@@ -25,8 +25,9 @@ def target(cupy: ModuleType) -> Target:
     served.serves(theirs._decomposition, "svd")(_svd)
     served.serves(theirs._solve, "inv")(_TRANSLATIONS["inv"])
     for owner in (cupy, theirs):
-        served.serves(owner, "matmul", product=True)(_matmul)
-    served.serves(cupy, "einsum", arrays_from=1)(_einsum)
+        served.serves(owner, "matmul")(_matmul)
+    served.serves(cupy.ndarray, "__matmul__")(_matmul)  # Unlike NumPy's, it is a Python class.
+    served.serves(cupy, "einsum")(_einsum)
     return served
 
 

@@ -11,10 +11,12 @@ from xla_linalg_backends.core import errstate, reentrancy
 from xla_linalg_backends.core.errors import LinAlgError
 
 from . import _wins
-from ._gate import VALUES
+from ._gate import VALUES, Gate, Signs
+from ._limits import HAVE_FREE_SIGNS
 from ._refusals import SINGULAR, TRACING, NotCovered, NotThisTime, Singular
 from ._replacing import Replacement, original_at
-from ._serving import Ours, without_views
+from ._serving import Ours
+from ._signs import Vectors
 from ._tally import Kind, Tally
 
 if TYPE_CHECKING:
@@ -29,24 +31,70 @@ _OPTIONS = (np.number, np.bool_, np.dtype, type, int, float, complex, str, type(
 
 class Function:
     def __init__(
-        self, target: "Target", translation: Callable[..., Any], owner: Any, name: str, signs: str
+        self,
+        target: "Target",
+        translation: Callable[..., Any],
+        owner: Any,
+        attribute: str,
+        name: str = "",
+        any_size: bool = False,
+        returns_v: bool = False,
     ) -> None:
-        self.target, self.translation, self.original = target, translation, original_at(owner, name)
+        self.target, self.translation = target, translation
+        self.original, self.name = original_at(owner, attribute), name or attribute.strip("_")
         # An override finds a method on its class, and so is given the replacement itself.
-        self._place = vars(owner) if isinstance(owner, ModuleType) else {}, name
-        self.name, self.signs = name.strip("_"), signs
-        self.needs_care = bool(signs) or target.calls_another  # Else the original is just called.
-        self.least_bytes_on_gpu = 0  # for tensors, which need a larger batch there
-        self.counts = [0, 0, 0]  # of the calls that its gate declined
+        self._place = vars(owner) if isinstance(owner, ModuleType) else {}, attribute
+        self._usual = target.classes | VALUES
+        self._vectors = None
+        if self.name in HAVE_FREE_SIGNS:
+            self._vectors = Vectors(target.peer, self.name, returns_v)
         self._verdicts: dict[Hashable, str] = {}  # the reason for a refusal, or "" if we win
         # For calls that ran twice: the length of the next pause, and what is left of this one.
         self.pauses: dict[Hashable, tuple[int, int]] = {}
+        self.gate = self._gate(not (any_size or returns_v))
 
-    def looked_at(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        tallies = self.target.scope.tallies
-        if not tallies or reentrancy.is_guarded():
+    def _gate(self, has_bounds: bool) -> Gate:
+        target, original, is_compiling = self.target, self.original, self.target.is_compiling
+        is_product = _wins.is_product(self.name)
+        vectors = self._vectors
+
+        def closer_look(*args: Any, **kwargs: Any) -> Any:
+            if not is_compiling():
+                return self._looked_at(args, kwargs)
+            result = original(*args, **kwargs)
+            return vectors.with_signs(target, result, False) if vectors else result
+
+        def guarded(*args: Any, **kwargs: Any) -> Any:
+            if is_compiling():
+                return original(*args, **kwargs)
+            with reentrancy.guard():
+                return original(*args, **kwargs)
+
+        declined = guarded if target.calls_another and not is_product else original
+        tests = [_wins.SWITCHES.__len__, reentrancy.maybe_guarded, target.has_modes]
+        usual, on_gpu = _wins.bounds(target.peer, self.name if has_bounds else "")
+        most_entries = vectors.most_entries.get("cpu", -1) if vectors else -1
+        return Gate(
+            declined=declined,
+            closer_look=closer_look,
+            for_stacks=target.for_stacks(original) or declined,
+            tests=tuple(tests if is_product else [*tests, errstate.state.maybe_set]),
+            classes=target.classes,
+            usual=tuple(usual),
+            on_gpu=tuple(on_gpu),
+            signs=Signs(most_entries, self.name == "svd", target.is_unusual, target.to_dlpack),
+        )
+
+    def _looked_at(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        target = self.target
+        if reentrancy.is_guarded():
             return self._in_the_open(args, kwargs)
-        if not _wins.SWITCHES.reports:
+        if target.has_modes() and self._are_usual(args, kwargs) and not target.must_see_calls():
+            with target.without_modes():  # They would run for each attribute that we read.
+                return self.gate.call(*args, **kwargs)
+        if not (tallies := target.scope.tallies):
+            return self._signed(self._in_the_open(args, kwargs))
+        if _wins.REPORTING not in _wins.SWITCHES:
             return self._run(tallies, args, kwargs)[0]
         start = perf_counter()
         result, reason = self._run(tallies, args, kwargs)
@@ -60,29 +108,19 @@ class Function:
         self, tallies: Sequence[Tally], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[Any, str]:
         """Return the result, and the reason if it is the library's."""
-        target = self.target
-        try:
-            is_repeated = self.signs and target.repeats_later()
-            if is_repeated or (target.is_recording() and target.must_see_calls()):
-                raise NotThisTime(TRACING)
-            key: Hashable = (
-                self._described(args),
-                (*kwargs, self._described(kwargs.values())) if kwargs else None,
-                errstate.was_chosen(),
-                _wins.SWITCHES.is_forced,
-                target.mode(),
-            )
-        except NotThisTime as refusal:
-            self._declined(tallies, refusal.reason)
-            return self._in_the_open(args, kwargs), refusal.reason
+        target, vectors = self.target, self._vectors
+        reason = TRACING if target.must_see_calls() else target.keeps_signs() if vectors else ""
+        if reason or (key := self._key(args, kwargs)) is None:
+            self._declined(tallies, reason := reason or _UNUSUAL)
+            return self._signed(self._in_the_open(args, kwargs)), reason
         verdict = self._verdicts.get(key)
         reason = verdict or (self._paused(key) if self.pauses else "")
         if not reason:
-            ours = Ours(target.peer, is_known_to_win=verdict is not None)
+            ours = Ours(target.peer, verdict is not None)
             try:
                 with reentrancy.guard():
                     result = self.translation(ours, *args, **kwargs)
-                    result = result if kwargs.get("out") is not None else without_views(result)
+                    result = result if kwargs.get("out") is not None else target.fresh(result)
             except LinAlgError:
                 self._served(tallies, ours.name)
                 raise
@@ -101,26 +139,47 @@ class Function:
                 if self.pauses:
                     self.pauses.pop(key, None)
                 self._served(tallies, ours.name)
-                return result, ""
+                return vectors.with_signs(target, result, True) if vectors else result, ""
         self._declined(tallies, reason)
-        if self.needs_care:
-            return self.by_library(args, kwargs), reason
-        return self.original(*args, **kwargs), reason
+        return self._signed(self.gate.declined(*args, **kwargs)), reason
 
     def _in_the_open(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Call the original from its own place: an override may test `func is torch.bmm`."""
-        (names, name), usual = self._place, self.target.classes | VALUES
+        names, name = self._place
         replacement = names.get(name)
-        is_usual = usual.issuperset(map(type, (*args, *kwargs.values())))
         # Other threads go unserved meanwhile, so it is done only where an override may run.
-        if type(replacement) is not Replacement or (is_usual and not self.target.has_modes()):
+        if type(replacement) is not Replacement or (
+            self._are_usual(args, kwargs) and not self.target.has_modes()
+        ):
             return self.original(*args, **kwargs)
         names[name] = self.original
         try:
             return self.original(*args, **kwargs)
         finally:
-            if self.target.is_in_place():
+            if self.target.replacements.are_in_place:
                 names[name] = replacement
+
+    def _are_usual(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+        return self._usual.issuperset(map(type, (*args, *kwargs.values()) if kwargs else args))
+
+    def _signed(self, result: Any) -> Any:
+        """Take the library's result. It gets our signs in any thread, such as autograd's own."""
+        if self._vectors and self.target.replacements.are_in_place:
+            return self._vectors.with_signs(self.target, result, False)
+        return result
+
+    def _key(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Hashable:
+        """Return all that a verdict may depend on, or None if an argument is unusual."""
+        try:
+            return (
+                self._described(args),
+                (*kwargs, self._described(kwargs.values())) if kwargs else None,
+                errstate.was_chosen(),
+                _wins.FORCED in _wins.SWITCHES,
+                self.target.mode(),
+            )
+        except (NotThisTime, RuntimeError):  # A nested tensor has no shape.
+            return None
 
     def _described(self, values: Any, depth: int = 0) -> tuple[Any, ...]:
         classes, describe = self.target.classes, self.target.describe
@@ -128,10 +187,7 @@ class Function:
         for x in values:
             kind = type(x)
             if kind in classes:
-                try:
-                    described.append(describe(x))
-                except RuntimeError:  # A nested tensor has no shape.
-                    raise NotThisTime(_UNUSUAL) from None
+                described.append(describe(x))
             elif kind in VALUES:
                 described.append(x)
             elif (kind is tuple or kind is list) and len(x) <= _LONGEST_LIST and depth < 2:
@@ -150,7 +206,7 @@ class Function:
 
     def _pause(self, key: Hashable) -> str:
         """A loop whose every batch has a singular matrix must not keep paying for both runs."""
-        if not _wins.SWITCHES.is_forced:
+        if _wins.FORCED not in _wins.SWITCHES:
             if len(self.pauses) >= _MOST_REMEMBERED:
                 self.pauses.clear()
             length = self.pauses.get(key, (0, 0))[0]
@@ -163,18 +219,6 @@ class Function:
             return ""
         self.pauses[key] = length, left - 1
         return "earlier batches like it had singular matrices"
-
-    def by_library(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        target = self.target
-        if target.calls_another:
-            with reentrancy.guard():
-                result = self.original(*args, **kwargs)
-        else:
-            result = self.original(*args, **kwargs)
-        is_covered = self.signs and target.scope.tallies and not target.repeats_later()
-        if is_covered and isinstance(result, tuple):
-            return target.with_signs(self.signs, result)
-        return result
 
     def _served(self, tallies: Sequence[Tally], name: str) -> None:
         for tally in tallies:

@@ -10,6 +10,8 @@ from typing import NamedTuple
 # What a library spends on a matrix of any size, in the time that it spends on an entry.
 ENTRIES_OF_A_MATRIX = 16
 
+HAVE_FREE_SIGNS = ("eig", "eigh", "svd")
+
 Orders = tuple[int, int, int]  # for entries of 4, 8 and 16 bytes
 
 
@@ -25,6 +27,7 @@ class Row(NamedTuple):
     gradient_orders: Orders = (32, 16, 8)
     gradient_factor: float = 3  # on the load, since our backward pass has more Python
     matrices: int = 16  # Fewer leave lanes of a SIMD register idle.
+    lone_orders: range = range(0)  # at which any batch wins, even one matrix
 
     def limits(self, item_bytes: int, has_gradient: bool) -> Limits:
         place = (4, 8, 16).index(item_bytes)
@@ -61,8 +64,7 @@ _TORCH = _table(
         "qr geqrf orgqr ormqr": Row(10_000, (64, 48, 48)),
         "eigvalsh svdvals pinv": Row(6_000, (64, 64, 64), _TO_32),
         "matrix_rank matrix_norm cond eigvals": Row(12_000, (64, 48, 48), (16, 16, 16)),
-        # These would gain up to 64 too. But at any order that we serve, a lone matrix pays for our
-        # signs, and optimisers such as Shampoo decompose many.
+        # These would gain up to 64 too, but at any order that we serve a lone matrix changes sign.
         "eigh svd": Row(8_000, _TO_32, _TO_32),
         "eig": Row(12_000, _TO_32, (16, 16, 16)),
         "matmul": Row(12_000, (8, 6, 4), (8, 6, 4), 2),
@@ -96,6 +98,10 @@ LEAST_TERMS_OF_A_PRODUCT = 40_000
 # For torch and CuPy, from docs/results/h100.csv. A served call adds about 60 us on the host to our
 # time there, and one that can fail 30 us more for its wait. The comments give the faster library's
 # time and then ours, in us, at the nearest size that was measured.
+_EIGH = _on_gpu(32, 3e5, 100)  # 100000x3x3: 1060, 27. 500x100x100: 8010, 944.
+_SVD = _on_gpu(8, 3e4, 256)  # 100000x3x3: 18414, 33. 2000x64x64: 2104900, 2241.
+# Above 32x32 torch takes 800 us or more for each matrix, and one block of ours less.
+_ONE_BLOCK_WINS = range(33, 65)
 ON_CUDA = _table(
     {
         # 100000x3x3: 129, 22. 20000x16x16: 153, 42. 32x256x256: 1777, 430.
@@ -106,9 +112,10 @@ ON_CUDA = _table(
         "solve_triangular": _on_gpu(32, 2e7, 32),  # 10000x32x32: 116, 38.
         "qr": _on_gpu(8, 0, 256),  # They take 50 us or more for each matrix.
         "geqrf orgqr ormqr": _on_gpu(8, 3e4, 256),  # 32x32x32: 340, 42. 32x16x16: 121, 31.
-        "eigh eigvalsh": _on_gpu(32, 3e5, 100),  # 100000x3x3: 1060, 27. 500x100x100: 8010, 944.
-        # 100000x3x3: 18414, 33. Above 32x32 they take 1000 us or more for each matrix.
-        "svd svdvals pinv matrix_rank matrix_norm cond": _on_gpu(8, 3e4, 256),
+        "eigvalsh": _EIGH,
+        "eigh": _EIGH._replace(lone_orders=_ONE_BLOCK_WINS),
+        "svdvals pinv matrix_rank matrix_norm cond": _SVD,
+        "svd": _SVD._replace(lone_orders=_ONE_BLOCK_WINS),
         "eig eigvals": _on_gpu(2, 0, 100),  # They take 500 us or more for each matrix.
         "lstsq": _on_gpu(32, 1e7, 32),  # 10000x32x8: 201, 83.
         "matrix_exp": _on_gpu(1, 0, 64),  # torch's waits for the device.

@@ -1,14 +1,19 @@
 """Puts our functions in the place of a library's, and takes them out again."""
 
+import gc
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from ctypes import PYFUNCTYPE, py_object, pythonapi
 from functools import partial
 from pkgutil import resolve_name
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 _OURS = ("xla_linalg", "xla_linalg_backends")
+_IS_IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
+_method = PYFUNCTYPE(py_object, py_object)(("PyInstanceMethod_New", pythonapi))
+_type_modified = PYFUNCTYPE(None, py_object)(("PyType_Modified", pythonapi))
 
 
 class Replacement(partial[Any]):
@@ -21,10 +26,14 @@ class Replacement(partial[Any]):
     __wrapped__: Any
     _place: tuple[Any, str]
     _is_method: bool
+    call: Callable[..., Any]
+    func: Any = None  # torch.compile reads this in place of `call`, so it must be in Python.
 
-    def __new__(cls, function: Callable[..., Any], owner: Any, name: str) -> "Replacement":
-        function.__name__ = name  # A bound method is pickled by it.
-        self, original = super().__new__(cls, function), original_at(owner, name)
+    def __new__(
+        cls, owner: Any, name: str, call: Callable[..., Any], in_python: Any = None
+    ) -> "Replacement":
+        self, original = super().__new__(cls, call), original_at(owner, name)
+        self.call, self.func = call, in_python or call
         self.__wrapped__, self.__doc__, self._place = original, original.__doc__, (owner, name)
         # cloudpickle sends a Python function by value, unless it finds it in this module.
         is_python = type(original) is FunctionType and isinstance(owner, ModuleType)
@@ -56,7 +65,7 @@ class Replacement(partial[Any]):
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         binds = instance is not None and self._is_method
-        return MethodType(self.func, instance) if binds else self
+        return MethodType(self, instance) if binds else self
 
 
 class Replacements:
@@ -70,10 +79,10 @@ class Replacements:
         self._searched: set[str] = set()
         self._imported: list[tuple[dict[str, Any], str, Any]] = []
 
-    def add(self, owner: Any, name: str, function: Callable[..., Any]) -> Any:
+    def add(self, owner: Any, name: str, *calls: Callable[..., Any]) -> Any:
         original = original_at(owner, name)
         if id(original) not in self._by_original:
-            self._by_original[id(original)] = Replacement(function, owner, name)
+            self._by_original[id(original)] = Replacement(owner, name, *calls)
         if isinstance(owner, ModuleType):
             self._skipped.add(owner.__name__.partition(".")[0])
         replacement = self._by_original[id(original)]
@@ -88,8 +97,9 @@ class Replacements:
         places = [x for x in self._places if original_at(*x[:2]) is x[2].__wrapped__]
         before = [(owner, name, vars(owner).get(name)) for owner, name, _ in places]
         for owner, name, replacement in places:
-            # Nothing inspects an operator, and a plain function binds sooner.
-            setattr(owner, name, replacement.func if name.startswith("__") else replacement)
+            # Nothing inspects an operator. `_method` binds without a call of Python.
+            function = replacement.call if name.startswith("__") else replacement
+            _set(owner, name, _method(function) if isinstance(owner, type) else function)
         for names, name, replacement in self._imported:
             if name in names and names[name] is replacement.__wrapped__:
                 names[name] = replacement
@@ -105,7 +115,7 @@ class Replacements:
                 if value is None:  # It was inherited.
                     delattr(owner, name)
                 else:
-                    setattr(owner, name, value)
+                    _set(owner, name, value)
 
     def _find_imported_names(self) -> None:
         """Find what `from library import function` has bound. A script can bind more later."""
@@ -121,6 +131,15 @@ class Replacements:
             for name, value in names.copy().items():
                 if id(value) in self._by_original and (id(names), name) not in known:
                     self._imported.append((names, name, self._by_original[id(value)]))
+
+
+def _set(owner: Any, name: str, value: object) -> None:
+    if isinstance(owner, type) and owner.__flags__ & _IS_IMMUTABLE:
+        # A compiled class refuses `setattr`, but keeps its methods in a dictionary like any other.
+        gc.get_referents(vars(owner))[0][name] = value
+        _type_modified(owner)
+    else:
+        setattr(owner, name, value)
 
 
 def original_at(owner: Any, name: str) -> Any:

@@ -31,8 +31,8 @@ def target(module: ModuleType) -> Target:
     return _TARGET
 
 
-def _serves(name: str, **options: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    return _TARGET.serves(scipy.linalg, name, **options)
+def _serves(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    return _TARGET.serves(scipy.linalg, name)
 
 
 def _call(ours: Ours, function: Callable[..., Any], /, *arrays: Array, **options: Any) -> Any:
@@ -137,7 +137,7 @@ def _lu_factor(ours: Ours, a: Array, overwrite_a: bool = False, check_finite: bo
     return _results("lu_factor", lu, pivots - 1)
 
 
-@_serves("lu_solve", arrays_from=1)
+@_serves("lu_solve")
 def _lu_solve(
     ours: Ours,
     lu_and_piv: Sequence[Array],
@@ -171,7 +171,7 @@ def _cho_factor(
     return _results("cho_factor", both, np.full(a.shape[:-2], lower) if a.ndim > 2 else lower)
 
 
-@_serves("cho_solve", arrays_from=1)
+@_serves("cho_solve")
 def _cho_solve(
     ours: Ours,
     c_and_lower: Sequence[Any],

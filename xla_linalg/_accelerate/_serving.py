@@ -13,10 +13,9 @@ from xla_linalg_backends.core.types import Array
 
 from . import _wins
 from ._refusals import TRACING, NotCovered, NotThisTime, require
-from ._signs import HAVE_FREE_SIGNS, with_fixed_signs
 from ._singular import checked
 
-__all__ = ["NotCovered", "NotThisTime", "Ours", "into", "require", "without_views"]
+__all__ = ["NotCovered", "NotThisTime", "Ours", "into", "like", "require"]
 
 _CAN_FAIL = {operation.name for operation in DECLARED.values() if operation.can_fail}
 _ARRAYS_AMONG_OPERANDS = {"einsum": slice(1, None), "matrix_power": slice(1)}
@@ -47,7 +46,7 @@ class Ours:
         name, before, self.has_won = function.__name__, self.has_won, False
         backend, arrays = _covered(name, operands)
         # What a failed matrix does within an `errstate` must not depend on the batch.
-        if not (_wins.SWITCHES.is_forced or (name in _CAN_FAIL and errstate.was_chosen())):
+        if not (_wins.FORCED in _wins.SWITCHES or (name in _CAN_FAIL and errstate.was_chosen())):
             if reason := _wins.why_not(self._peer, backend, name, operands, arrays, options):
                 raise NotCovered(reason)
             if isinstance(kernels := backend.kernels(_device(backend, arrays[0])), str):
@@ -63,14 +62,12 @@ class Ours:
             raise NotThisTime(TRACING)
         self.name, a = self.name or name, arrays[0]
         if name not in _CAN_FAIL or errstate.was_chosen():
-            result = function(*operands, **options)
-        else:
-            require(a.ndim >= 2, "not a matrix")
-            # We could not wait to see whether a matrix fails.
-            if not backend.can_read(a) and backend.is_capturing(_device(backend, a)):
-                raise NotThisTime("a graph is being captured")
-            result = checked(backend, function, operands, options, self._peer == backend.name)
-        return with_fixed_signs(name, result) if name in HAVE_FREE_SIGNS else result
+            return function(*operands, **options)
+        require(a.ndim >= 2, "not a matrix")
+        # We could not wait to see whether a matrix fails.
+        if not backend.can_read(a) and backend.is_capturing(_device(backend, a)):
+            raise NotThisTime("a graph is being captured")
+        return checked(backend, function, operands, options, self._peer == backend.name)
 
 
 def into(out: Any, result: Any) -> Any:
@@ -84,23 +81,13 @@ def into(out: Any, result: Any) -> Any:
         require(fits and place.device == y.device, "out has another shape or dtype")
     for place, y in pairs:
         place[...] = y
-    return _like(result, out) if is_tuple else out
+    return like(result, out) if is_tuple else out
 
 
-def without_views(result: Any) -> Any:
-    """Copy a tensor that is a view, since torch restricts what may be done to one in place."""
-    if isinstance(result, tuple):
-        return _like(result, [without_views(y) for y in result])
-    backend = registry.find(type(result))
-    if backend is None or backend.name != "torch":
-        return result
-    from xla_linalg_backends.torch._compat import is_view
-
-    return result.clone() if is_view(result) else result
-
-
-def _like(result: tuple[Any, ...], parts: Sequence[Any]) -> Any:
-    return getattr(result, "_make", type(result))(parts)
+def like(result: Sequence[Any], parts: Sequence[Any]) -> Any:
+    """Return the parts in the same kind of sequence."""
+    kind: Any = type(result)
+    return kind(*parts) if hasattr(kind, "_fields") else kind(parts)
 
 
 def _arrays(name: str, operands: Sequence[Any]) -> tuple[Backend, list[Array]]:

@@ -2,143 +2,147 @@
 
 Each vector is scaled so that its product with a fixed positive vector is real and positive. A rule
 about its largest entry would leave the choice to rounding wherever a matrix has a symmetry. The
-smaller of U and V sets each pair's phase, and the other's extra vectors set their own. LAPACK's eig
-makes the largest entry real, which leaves only a sign.
+smaller of U and V sets each pair's phase, and the other's extra vectors set their own.
+
+The functions that turn vectors take the eigenvectors, or U and V^H.
 """
 
+import sys
 from collections.abc import Callable, Sequence
-from operator import imul, mul
-from typing import Any
-
-import numpy as np
+from operator import imul
+from typing import TYPE_CHECKING, Any
 
 from xla_linalg_backends import registry
 from xla_linalg_backends.core import errstate
-from xla_linalg_backends.core.arrays import is_complex
 from xla_linalg_backends.core.backend import Backend
 from xla_linalg_backends.core.types import Array, Outcome, Runner
-from xla_linalg_backends.cpu import signs
+from xla_linalg_backends.cpu import extension
 
-HAVE_FREE_SIGNS = ("eig", "eigh", "svd")
-SVD_WITH_V = "svd with V"  # for a function that returns V in place of its adjoint
+from . import _wins
+from ._serving import like
 
+if TYPE_CHECKING:
+    from ._target import Target
+
+KEEPS_SIGNS = "the caller keeps the library's signs"
+
+# Their seeded results are drawn along such vectors. They pass no batches, so nothing is lost.
+_SAMPLERS = ("sklearn", "scipy.stats", "cupy.random")
+_IN_A_SAMPLER = tuple(f"{name}." for name in _SAMPLERS)
+_BETWEEN = ("xla_linalg.", "numpy.", "scipy.", "torch.", "cupy.", "array_api_compat.")
+
+# On the CPU, array operations would take several times as long as a small decomposition.
+turn_capsules = extension.builtin("turn_capsules")
 _kept: dict[tuple[Any, ...], tuple[Array, Array]] = {}
 
 
-def with_fixed_signs(name: str, result: Any) -> Any:
-    """Take our result or the library's. One that has no vectors comes back as it is."""
-    backend = registry.find(type(result[-1])) if isinstance(result, tuple) else None
-    if backend is None:
-        return result
-    arrays = vectors_of(result)
-    if run := in_place(backend, name, arrays):
-        run(arrays, False)
-        return result
-    if not backend.is_plain(arrays[0]) or 0 in arrays[0].shape + arrays[-1].shape:
-        return result
-    first, *others = _by_operations(backend, name, arrays, mul)(arrays, False)[0]
-    parts = (first, result[1], *others) if others else (result[0], first)
-    return getattr(result, "_make", type(result))(parts)
+class Vectors:
+    """Those that one of a library's decompositions returns."""
+
+    def __init__(self, peer: str, name: str, returns_v: bool) -> None:
+        self._is_svd, self._returns_v = name == "svd", returns_v
+        # By type of device. A larger matrix is the library's in any batch, and keeps its signs.
+        self.most_entries = {x: n * n for x, n in _wins.largest_orders(peer, name).items()}
+
+    def with_signs(self, target: "Target", result: Any, is_ours: bool) -> Any:
+        if not isinstance(result, (tuple, list)) or not target.can_turn(last := result[-1]):
+            return result
+        if not (is_ours or target.is_compiling()) and target.keeps_signs():
+            return result
+        arrays = (result[0], last.mH if self._returns_v else last) if self._is_svd else (last,)
+        entries = arrays[0].shape[-2] * arrays[-1].shape[-1 if self._is_svd else -2]
+        if not (is_ours or 0 < entries <= self.most_entries.get(_wins.device_type(last), 0)):
+            return result
+        if (turned := target.turned(arrays, is_ours)) is arrays:
+            return result
+        if not self._is_svd:
+            return like(result, [*result[:-1], *turned])
+        last = turned[1].mH.clone() if self._returns_v else turned[1]
+        return like(result, [turned[0], result[1], last])
 
 
-def vectors_of(result: tuple[Any, ...]) -> Sequence[Array]:
-    return result[::2] if len(result) == 3 else result[1:]
+def caller_samples() -> bool:
+    """Look as far as the first caller outside the array libraries, which may be a callback."""
+    if sys.modules.keys().isdisjoint(_SAMPLERS):
+        return False
+    frame: Any = sys._getframe(2)
+    while frame:
+        module = str(frame.f_globals.get("__name__"))
+        if module.startswith(_IN_A_SAMPLER):
+            return True
+        frame = module.startswith(_BETWEEN) and frame.f_back
+    return False
 
 
-def in_place(backend: Backend, name: str, arrays: Sequence[Array]) -> Runner | None:
-    """Return what turns such vectors where they are, which keeps their strides and any `out`."""
-    if backend.is_watched(arrays):
-        return None
+def turn_in_place(arrays: Sequence[Array]) -> None:
+    """This keeps their strides, and any `out`."""
+    backend = registry.find(type(arrays[0]))
+    assert backend
 
-    def prepare() -> Runner | None:
-        if any(0 in x.shape for x in arrays):
-            return None
-        return _compiled(backend, name, arrays) or _by_operations(backend, name, arrays, imul)
+    def prepare() -> Runner:
+        device = backend.describe(arrays[0]).device
 
-    return backend.planner.remembered(name, arrays, prepare)
+        def run(arrays: Sequence[Array], with_codes: bool) -> Outcome:
+            with backend.scope(device):
+                return turned(backend.xp, arrays, arrays, imul, kept), None
 
+        def kept(xp: Any, vectors: Array) -> tuple[Array, Array]:
+            return _kept_constants(backend, device, vectors)
 
-def _compiled(backend: Backend, name: str, arrays: Sequence[Array]) -> Runner | None:
-    """On the CPU, array operations would take several times as long as a small decomposition."""
-    if not backend.can_read(arrays[0]):
-        return None
-    layouts = [*map(backend.describe, arrays)]
-    sets, lengths = [signs.Vectors(layouts[0])], sides_of(name, arrays)
-    if len(arrays) == 2:
-        has_v = name == SVD_WITH_V
-        sets.append(signs.Vectors(layouts[1], are_rows=not has_v, conjugated=has_v))
-    first, second = (-1, 0) if lengths[0] >= lengths[-1] else (0, -1)
-    weights = _weights(np, np.arange(max(lengths))).tolist()
-    fix = signs.plan([sets[first], sets[second]][: len(sets)], weights, by_real_part=name == "eig")
-    pointer = backend.pointer
+        return backend.safe_in_graphs(run, device)
 
-    def run(arrays: Sequence[Array], with_codes: bool) -> Outcome:
-        assert fix
-        fix(pointer(arrays[first]), pointer(arrays[second]))
-        return arrays, None
-
-    return run if fix else None
+    run = backend.planner.remembered("signs", arrays, prepare)
+    assert run
+    run(arrays, False)
 
 
-def _by_operations(
-    backend: Backend, name: str, arrays: Sequence[Array], times: Callable[[Array, Array], Array]
-) -> Runner:
+def constants(xp: Any, vectors: Array) -> tuple[Array, Array]:
+    """Return a column of weights, no sum of which with integer factors is zero, and 1."""
+    options = {"dtype": vectors.real.dtype, "device": vectors.device}
+    steps = xp.arange(vectors.shape[-2], **options)[:, None]
+    return 2 + xp.cos(steps * steps), xp.ones((), **options)
+
+
+def _kept_constants(backend: Backend, device: str, vectors: Array) -> tuple[Array, Array]:
+    """They are kept for good, since a graph may read them."""
+    key = backend, device, vectors.dtype, vectors.shape[-2]
+    if key in _kept:
+        return _kept[key]
+    made = constants(backend.xp, vectors)
+    # During a capture nothing is computed yet. Otherwise we wait, as other streams may read them.
+    if not (backend.is_capturing(device) or errstate.was_chosen()):
+        backend.synchronize(device)
+        _kept[key] = made
+    return made
+
+
+def turned(
+    xp: Any,
+    arrays: Sequence[Array],
+    detached: Sequence[Array],
+    times: Callable[[Array, Array], Array],
+    constants: Callable[[Any, Array], tuple[Array, Array]] = constants,
+) -> list[Array]:
     """On a GPU each operation is a launch, so real vectors take no more than five."""
-    xp, device = backend.xp, backend.describe(arrays[0]).device
-    has_v, is_watched = name == SVD_WITH_V, backend.is_watched(arrays)
-    is_real = name == "eig" or not is_complex(xp, arrays[0])
-    rows, columns = sides_of(name, arrays)
+    is_real = arrays[0].dtype in (xp.float32, xp.float64)
 
     def phases(vectors: Array) -> Array:
         """Return a row with each column's factor, of modulus 1."""
-        vectors = backend.detach(vectors) if is_watched else vectors
-        vectors = vectors.real if name == "eig" else vectors
-        weights, one = _constants(backend, device, vectors)
+        weights, one = constants(xp, vectors)
         along = (vectors * weights).sum(-2, keepdims=True)
         if is_real:
             return xp.copysign(one, along)
         along = along + (along == 0)
         return along.conj() / abs(along)
 
-    def conjugated(x: Array) -> Array:
-        return x if is_real else x.conj()
-
-    def turned(u: Array, last: Array) -> list[Array]:
-        conjugate_v = conjugated(last) if has_v else last.swapaxes(-1, -2)
-        smaller, larger = (conjugate_v, u) if rows >= columns else (u, conjugate_v)
-        of_smaller, count = phases(smaller), smaller.shape[-1]
-        of_larger = conjugated(of_smaller)
-        if larger.shape[-1] > count:
-            of_larger = xp.concat([of_larger, phases(larger[..., count:])], axis=-1)
-        of_u, of_v = (of_larger, of_smaller) if rows >= columns else (of_smaller, of_larger)
-        return [times(u, of_u), times(last, conjugated(of_v) if has_v else of_v.swapaxes(-1, -2))]
-
-    def run(arrays: Sequence[Array], with_codes: bool) -> Outcome:
-        with backend.scope(device):
-            first, *others = arrays
-            return turned(first, *others) if others else [times(first, phases(first))], None
-
-    return backend.safe_in_graphs(run, device)
-
-
-def sides_of(name: str, arrays: Sequence[Array]) -> tuple[int, int]:
-    """Return the rows and the columns of the matrix that was decomposed."""
-    return arrays[0].shape[-2], arrays[-1].shape[-2 if name == SVD_WITH_V else -1]
-
-
-def _constants(backend: Backend, device: str, like: Array) -> tuple[Array, Array]:
-    """Return a column of weights, and 1. They are kept for good, since a graph may read them."""
-    key = backend, device, like.dtype, like.shape[-2]
-    if key in _kept:
-        return _kept[key]
-    xp, options = backend.xp, {"dtype": like.real.dtype, "device": like.device}
-    constants = _weights(xp, xp.arange(key[-1], **options))[:, None], xp.ones((), **options)
-    # During a capture nothing is computed yet. Otherwise we wait, as other streams may read them.
-    if not (backend.is_capturing(device) or errstate.was_chosen()):
-        backend.synchronize(device)
-        _kept[key] = constants
-    return constants
-
-
-def _weights(xp: Any, steps: Array) -> Array:
-    return 2 + xp.cos(steps * steps)  # No combination of these with integer factors is zero.
+    if len(arrays) == 1:
+        return [times(arrays[0], phases(detached[0]))]
+    u, conjugate_v = detached[0], detached[1].swapaxes(-1, -2)
+    is_tall = u.shape[-2] >= conjugate_v.shape[-2]
+    smaller, larger = (conjugate_v, u) if is_tall else (u, conjugate_v)
+    of_smaller, count = phases(smaller), smaller.shape[-1]
+    of_larger = of_smaller if is_real else of_smaller.conj()
+    if larger.shape[-1] > count:
+        of_larger = xp.concatenate([of_larger, phases(larger[..., count:])], axis=-1)
+    of_u, of_v = (of_larger, of_smaller) if is_tall else (of_smaller, of_larger)
+    return [times(arrays[0], of_u), times(arrays[1], of_v.swapaxes(-1, -2))]

@@ -10,12 +10,9 @@ from typing import Any
 from .. import linalg
 from ._cupy import as_cupy_would
 from ._numpy import as_numpy_would
-from ._serving import NotCovered, Ours, require
-from ._signs import HAVE_FREE_SIGNS
+from ._serving import Ours, require
 from ._target import Target
 
-LIBRARIES = ("numpy", "torch", "cupy")
-KEEPS_SIGNS = "scikit-learn keeps the library's signs"
 _ROOTS = {"sklearn": ("sklearn.externals",), "scipy": ("scipy._external", "scipy._lib")}
 # The standard's other functions are elementwise work and sums, at which we are no faster.
 _STANDARD = (
@@ -34,27 +31,20 @@ _RUN: dict[str, Callable[..., Any]] = {
 
 
 def target(namespace: ModuleType) -> Target:
-    package, *_, library = namespace.__name__.split(".")
+    library = namespace.__name__.rpartition(".")[2]
     if library == "torch":
         from ._tensors import TorchTarget
 
         served: Target = TorchTarget()
     else:
         served = Target(library, sys.modules[library].ndarray)
-    has_one_sign = package == "scipy" or library == "torch"
     served.calls_another = True
     translation = partial(_translation, namespace, library)
     for name in _STANDARD + _SINCE_2025 * (namespace.__array_api_version__ >= "2025.12"):
-        signs = name if name in HAVE_FREE_SIGNS else ""
-        if signs and package == "sklearn":
-            served.serves(namespace.linalg, name)(_with_the_librarys_signs)
-        else:
-            # As under "numpy" and "cupy", a declined call is untouched.
-            signs *= has_one_sign
-            served.serves(namespace.linalg, name, signs=signs)(partial(translation, name))
+        served.serves(namespace.linalg, name)(partial(translation, name))
     for owner in (namespace, namespace.linalg):
-        served.serves(owner, "matmul", product=True)(partial(translation, "matmul"))
-    served.serves(namespace, "einsum", arrays_from=1)(_einsum)
+        served.serves(owner, "matmul")(partial(translation, "matmul"))
+    served.serves(namespace, "einsum")(_einsum)
     return served
 
 
@@ -79,16 +69,17 @@ def _einsum(ours: Ours, subscripts: str, /, *operands: Any) -> Any:
     return ours(linalg.einsum, subscripts, *operands)
 
 
-def _with_the_librarys_signs(ours: Ours, /, *args: Any, **kwargs: Any) -> Any:
-    """Seeded estimators sample along these vectors. It costs nothing: they pass no batches."""
-    raise NotCovered(KEEPS_SIGNS)
+def namespaces(target: str) -> dict[str, str]:
+    """Return the modules that it may have, as `TARGETS` lists them."""
+    packages = [f"{root}.array_api_compat" for root in _ROOTS.get(target, ())] or [target]
+    return {f"{package}.{library}": "._standard" for package in packages for library in _RUN}
 
 
-def vendored_package(target: str) -> str:
+def require_vendored(target: str) -> None:
     for root in _ROOTS[target]:
         package = f"{root}.array_api_compat"
         if all(map(find_spec, (root, package, f"{package}.numpy", f"{package}.numpy.linalg"))):
-            return package
+            return
     raise RuntimeError(
         f"accelerate: {target} {sys.modules[target].__version__} has no array-api-compat under "
         f"{' or '.join(_ROOTS[target])}, so we do not know how to serve it. Leave this target out, "

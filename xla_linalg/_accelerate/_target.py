@@ -1,22 +1,22 @@
 """A library's functions in terms of ours, and the handles that cover them."""
 
-import math
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
+import numpy as np
+
 from xla_linalg_backends.core import reentrancy
+from xla_linalg_backends.core.types import Array
 from xla_linalg_backends.registry import torch_is_compiling
 
-from . import _wins
+from . import _signs
 from ._function import Function
-from ._gate import REASONS, gate, gufunc_gate, operator_gate, product_gate
 from ._replacing import Replacements
 from ._sharing import Shared
-from ._signs import sides_of, vectors_of, with_fixed_signs
 from ._tally import Tally
 
 _Translation = TypeVar("_Translation", bound=Callable[..., Any])
@@ -34,104 +34,99 @@ class Target:
 
     # Whether its functions call those of another target, which must then leave them alone.
     calls_another = False
-    # All that a lasting refusal may depend on.
+    # All that a lasting refusal may depend on, of an array and of the library's state.
     describe: Any = staticmethod(attrgetter("shape", "dtype"))
-    # Quick tests: that a compiler is reading our code, that calls pass through a user's code, and
-    # that `must_see_calls` may be true.
-    is_compiling: Any = staticmethod(torch_is_compiling)  # It reads code for NumPy too.
+    mode: Callable[[], Hashable] = staticmethod(bool)
+    # Whether a compiler is reading our code. torch's reads code for NumPy too.
+    is_compiling: Any = staticmethod(torch_is_compiling)
+    # Whether calls pass through Python code on their way, and a context in which they do not.
     has_modes: Any = staticmethod(bool)
-    is_recording: Any = staticmethod(bool)
+    without_modes: Any = nullcontext
+    to_dlpack: Any = staticmethod(np.ndarray.__dlpack__)
 
     def __init__(self, peer: str, *classes: type, one_thread: bool = False) -> None:
         self.peer, self.classes = peer, frozenset(classes)
         self.functions: list[Function] = []
         self.scope: Any = _ThisThread() if one_thread else SimpleNamespace(tallies=())
+        self.replacements = Replacements()
+        self.in_place = Shared(self._in_place)
         self._tallies: list[Tally] = []  # of all threads
         self._lock = threading.Lock()
-        self._replacements = Replacements()
-        self._in_place = Shared(lambda: self._replacements.in_place(not self.calls_another))
 
     def serves(
-        self,
-        owner: Any,
-        *names: str,
-        arrays_from: int = 0,
-        product: bool = False,
-        gufunc: bool = False,
-        any_size: bool = False,
-        signs: str = "",
-        name: str = "",
+        self, owner: Any, *attributes: str, **options: Any
     ) -> Callable[[_Translation], _Translation]:
         """Declare `translation(ours, *args, **kwargs)` for these attributes of a module or class.
 
-        Unless it is served at `any_size`, a call is declined at once if its arrays are small, or
-        if they come first and none has batch axes. `signs` names the decomposition whose
-        vectors it returns, which get the same signs whoever computes them. `name` is for reports,
-        where users know the function by another.
+        The option `name` is for reports and limits, where users know the function by another.
+        Unless it may be served at `any_size`, a call that is short of its limits is declined at
+        once. An SVD that `returns_v` has that in place of its adjoint.
         """
 
         def declare(translation: _Translation) -> _Translation:
-            for attribute in names:
+            for attribute in attributes:
                 if hasattr(owner, attribute):
-                    function = Function(self, translation, owner, attribute, signs)
-                    function.name = name or function.name
+                    function = Function(self, translation, owner, attribute, **options)
                     self.functions.append(function)
-                    if self.peer == "torch" and not any_size:
-                        ours = "matmul" if product else function.name
-                        function.least_bytes_on_gpu = _wins.least_bytes("cupy", ours)
-                    if product:
-                        kind = operator_gate if attribute == "__matmul__" else product_gate
-                        call = kind(function, _wins.least_bytes(self.peer, "matmul"))
-                    elif gufunc:
-                        call = gufunc_gate(function, _wins.least_bytes(self.peer, function.name))
-                    else:
-                        least = 0 if any_size else _wins.least_bytes(self.peer, function.name)
-                        call = gate(function, least, not (any_size or arrays_from))
-                    self.replaced(self._replacements.add(owner, attribute, call))
+                    calls = function.gate.call, function.gate.closer_look
+                    self.replaced(self.replacements.add(owner, attribute, *calls))
             return translation
 
         return declare
 
+    # What a library may override
+
     def replaced(self, replacement: Any) -> None:
         """Tell the library of a replacement, where it knows functions by their identity."""
 
-    def mode(self) -> Hashable:
-        """Return the library's state that a lasting refusal may depend on."""
-        return None
+    def while_in_place(self) -> AbstractContextManager[object]:
+        """Return whatever else must be in force while its functions are replaced."""
+        return nullcontext()
+
+    def for_stacks(self, original: Any) -> Any:
+        """Return the function that the original would pass two stacks to, if that is quicker."""
 
     def must_see_calls(self) -> bool:
         """Say whether the library is tracing calls, or passing them to a user's code."""
         return False
 
-    def repeats_later(self) -> bool:
-        """Say whether the library repeats this call where we may not see it.
+    def fresh(self, result: Any) -> Any:
+        """Return our result without views, if the library treats those differently."""
+        return result
 
-        Its vectors must then keep the library's signs, or a gradient would be that of other ones.
-        """
-        return False
+    def keeps_signs(self) -> str:
+        """Return the reason, if this decomposition must be the library's and keep its signs."""
+        return _signs.KEEPS_SIGNS if _signs.caller_samples() else ""
 
-    def with_signs(self, name: str, result: tuple[Any, ...]) -> Any:
-        """Give the library's vectors our signs, if we would serve them in another batch."""
-        return with_fixed_signs(name, result) if self.needs_signs(name, result) else result
+    def is_unusual(self) -> bool:
+        """Say whether the library's vectors may need anything but to be turned in place."""
+        return not self.replacements.are_in_place or bool(self.keeps_signs())
 
-    def needs_signs(self, name: str, result: tuple[Any, ...]) -> bool:
-        arrays = vectors_of(result)
-        if type(arrays[0]) not in self.classes:
-            return False
-        entries = math.prod(sides_of(name, arrays))
-        return entries <= _wins.largest_order(self.peer, name.split()[0], arrays[0]) ** 2
+    def can_turn(self, vectors: Array) -> bool:
+        return type(vectors) in self.classes and not self.is_compiling()
 
-    def is_in_place(self) -> bool:
-        return self._replacements.are_in_place
+    def turned(self, arrays: Sequence[Array], are_ours: bool) -> Sequence[Array]:
+        """Give the vectors our signs. Return the same sequence if that is done in place."""
+        if _signs.turn_capsules and type(arrays[0]) is np.ndarray:
+            _signs.turn_capsules(*map(self.to_dlpack, arrays))
+        else:
+            _signs.turn_in_place(arrays)
+        return arrays
 
-    def report_counts(self) -> None:
-        """Tell the handles of the calls that the gates have declined since the last time."""
+    # Handles
+
+    @contextmanager
+    def _in_place(self) -> Iterator[None]:
+        replacing = self.replacements.in_place(not self.calls_another)
+        with self.while_in_place(), reentrancy.needing_guards(), replacing:
+            yield
+
+    def _report_counts(self) -> None:
         with self._lock:
             for function in self.functions:
-                for place, count in enumerate(function.counts if any(function.counts) else ()):
-                    function.counts[place] -= count
-                    for tally in self._tallies if count else ():
-                        tally.declined[function.name, REASONS[place]] += count
+                for reason, count in function.gate.take_counts():
+                    for tally in self._tallies:
+                        tally.declined[function.name, reason] += count
 
     @contextmanager
     def serving(self, tally: Tally) -> Iterator[None]:
@@ -142,14 +137,14 @@ class Target:
         lists = self.scope.tallies, self._tallies
         for function in self.functions:
             function.pauses.clear()
-        with self._in_place(), reentrancy.needing_guards():
-            self.report_counts()
-            tally.sources.append(self.report_counts)
+        with self.in_place():
+            self._report_counts()
+            tally.sources.append(self._report_counts)
             for tallies in lists:
                 tallies.append(tally)
             try:
                 yield
             finally:
-                self.report_counts()
+                self._report_counts()
                 for tallies in lists:
                     tallies.remove(tally)

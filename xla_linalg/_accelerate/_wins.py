@@ -2,10 +2,11 @@
 
 import math
 import os
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from xla_linalg_backends.core.backend import Backend
 from xla_linalg_backends.core.dtypes import ITEM_BYTES
@@ -14,76 +15,93 @@ from xla_linalg_backends.core.shapes import broadcast
 from xla_linalg_backends.core.types import Array, Shape
 from xla_linalg_backends.cpu.tuning import LONGEST_PRODUCT_AXIS as LONGEST_CPU_AXIS
 
-from ._limits import ENTRIES_OF_A_MATRIX, LEAST_TERMS_OF_A_PRODUCT, ON_CPU, ON_CUDA, Limits
+from ._limits import (
+    ENTRIES_OF_A_MATRIX,
+    HAVE_FREE_SIGNS,
+    LEAST_TERMS_OF_A_PRODUCT,
+    ON_CPU,
+    ON_CUDA,
+    Limits,
+)
 
 LONE, SMALL, LARGE = "no batch axes", "too small a batch", "the matrices are too large"
 _NEVER = "the library is as fast"
 
 _OTHER_NAMES = {
     "einsum": "matmul",
+    "bmm": "matmul",
     "inverse": "inv",
     "logdet": "slogdet",
     "lu_factor_ex": "lu_factor",
     "cho_factor": "cholesky",
+    "cho_solve": "cholesky_solve",
+    "expm": "matrix_exp",
+    "pinverse": "pinv",
+    "householder_product": "orgqr",
 }
 _SOLVES = ("solve", "solve_triangular")
-_TABLES = [*ON_CPU.values(), ON_CUDA]
-LONGEST_PRODUCT_AXIS = max(max(table["matmul"].orders) for table in _TABLES)
 
-
-class _Switches:
-    __slots__ = ("is_forced", "is_quick", "reports")
-
-    def __init__(self) -> None:
-        # Tests serve every size, and so do other projects' suites, in processes of their own.
-        self.is_forced = os.environ.get("XLA_LINALG_SERVE_ALL") == "1"
-        self.reports = False
-        self.update()
-
-    def update(self) -> None:
-        self.is_quick = not (self.is_forced or self.reports)  # A small call needs no closer look.
-
-
-SWITCHES = _Switches()
+# While there is one of these, each call gets a closer look. Tests serve every size, and so do
+# other projects' suites, in processes of their own.
+FORCED, REPORTING = "forced", "reporting"
+SWITCHES = {FORCED} if os.environ.get("XLA_LINALG_SERVE_ALL") == "1" else set()
 
 
 @contextmanager
 def forced(is_forced: bool = True) -> Iterator[None]:
     """Serve calls of any size."""
-    before, SWITCHES.is_forced = SWITCHES.is_forced, is_forced
-    SWITCHES.update()
+    was_forced = FORCED in SWITCHES
+    (SWITCHES.add if is_forced else SWITCHES.discard)(FORCED)
     try:
         yield
     finally:
-        SWITCHES.is_forced = before
-        SWITCHES.update()
+        (SWITCHES.add if was_forced else SWITCHES.discard)(FORCED)
+
+
+class Bounds(NamedTuple):
+    """What the gate asks of a call's size: the entries of all its arrays, and more by matrix."""
+
+    least_lone: int = 0  # if no array has batch axes
+    least_batched: int = 0
+    per_matrix: int = 0
+    longest: int = sys.maxsize  # of the first array's last axis
+
+
+def is_product(name: str) -> bool:
+    return _OTHER_NAMES.get(name, name) == "matmul"
+
+
+def bounds(peer: str, name: str) -> tuple[Bounds, Bounds]:
+    """Return those of the library's usual device, and those of a GPU. An unknown name has none."""
+    return _bounds(peer, name, peer == "cupy"), _bounds(peer, name, peer in ("torch", "cupy"))
 
 
 @cache
-def least_bytes(peer: str, name: str) -> int:
-    """Return a size of the arguments below which a function of this name does not win.
-
-    A name that is not ours may stand for any function.
-    """
-    tables = [ON_CPU[peer]] if peer in ON_CPU else []
-    tables += [ON_CUDA] * (peer in ("torch", "cupy"))
-    name = _OTHER_NAMES.get(name, name)
-    rows = [table[name] for table in tables if name in table]
-    rows = rows or [row for table in tables for row in table.values()]
-    # Those of 2x2 float32 matrices, which have the fewest for their load.
-    each = 4 if name == "matmul" else 4 + ENTRIES_OF_A_MATRIX
-    return int(16 * min(max(row.matrices, row.load / each) for row in rows))
+def _bounds(peer: str, name: str, on_gpu: bool) -> Bounds:
+    row = (ON_CUDA if on_gpu else ON_CPU[peer]).get(_OTHER_NAMES.get(name, name))
+    if row is None or (on_gpu and name in HAVE_FREE_SIGNS):  # The gate cannot turn vectors there.
+        return Bounds()
+    if is_product(name):
+        least = int(max(row.load, 4 * row.matrices))
+        if name == "einsum":  # Any of its axes may be the batch.
+            return Bounds(least, least)
+        return Bounds(sys.maxsize, least, longest=max(*row.orders, LONGEST_CPU_AXIS))
+    least = int(max(row.load, row.matrices * (1 + ENTRIES_OF_A_MATRIX)))
+    return Bounds(sys.maxsize if row.matrices > 1 else 0, least, ENTRIES_OF_A_MATRIX)
 
 
 def device_type(x: Array) -> str:
+    """A tensor's `device.type` is slow."""
+    if getattr(x, "is_cpu", False):
+        return "cpu"
     device = x.device
     return device if isinstance(device, str) else getattr(device, "type", "cuda")
 
 
-def largest_order(peer: str, name: str, x: Array) -> int:
-    """Return the largest at which any call of a function is served on this array's device."""
-    table = {"cuda": ON_CUDA, "cpu": ON_CPU.get(peer)}.get(device_type(x))
-    return table[name].orders[0] if table else 0
+def largest_orders(peer: str, name: str) -> dict[str, int]:
+    """Return, by type of device, the largest at which any call of a function is served."""
+    tables = {"cuda": ON_CUDA, "cpu": ON_CPU.get(peer)}
+    return {device: table[name].orders[0] for device, table in tables.items() if table}
 
 
 def why_not(
@@ -96,10 +114,10 @@ def why_not(
 ) -> str:
     """Return the reason that the library should run this call, or "" if we are the faster."""
     reason = _by_shapes(peer, backend, name, operands, arrays, options)
-    size = sum(math.prod(x.shape) for x in arrays) * arrays[0].itemsize
-    least = least_bytes("cupy" if device_type(arrays[0]) == "cuda" else peer, name)
+    gate = _bounds(peer, name, device_type(arrays[0]) == "cuda")
+    size = sum(math.prod(x.shape) + gate.per_matrix * math.prod(x.shape[:-2]) for x in arrays)
     # Operands that broadcast can be too small for the gate, which a report does without.
-    return reason or SMALL * (size < least)
+    return reason or SMALL * (size < gate.least_batched)
 
 
 def _by_shapes(
@@ -130,6 +148,8 @@ def _by_shapes(
     count = math.prod(batch)
     if name in _SOLVES and peer not in ("torch", "cupy"):  # These factor a shared matrix anew.
         count = _count_of(shapes[0], shapes[-1])
+    if rows in row.lone_orders and columns in row.lone_orders:
+        return ""
     if count == 1 < limits.matrices and len(shapes[0]) < 3:
         return LONE
     # The right-hand sides take as much room as the matrix does.

@@ -24,8 +24,8 @@ def run(words: list[str], targets: list[str], report: bool, is_module: bool) -> 
         start(installed(targets), tally) if targets else start_with_imports(tally)
     except (ModuleNotFoundError, RuntimeError) as error:
         raise UsageError(str(error).removeprefix("accelerate: ")) from None
-    _wins.SWITCHES.reports = report
-    _wins.SWITCHES.update()
+    if report:
+        _wins.SWITCHES.add(_wins.REPORTING)
     sys.argv = ["-m" if is_module else program, *arguments]
     if not sys.flags.safe_path:
         sys.path[0] = str(Path.cwd() if is_module else Path(program).resolve().parent)

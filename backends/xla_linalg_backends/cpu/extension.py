@@ -4,6 +4,7 @@ import ctypes
 from collections.abc import Callable
 from functools import cache
 from importlib.util import find_spec
+from typing import Any
 
 VECTOR_BYTES = {"avx512": 64, "avx2": 32, "baseline": 16}  # by instruction set, the best first
 
@@ -55,14 +56,12 @@ def lapack_entry(name: str) -> Callable[[bytes, bytes], int]:
     return _library("lapack")[f"run_{name}"]
 
 
-def has_signs() -> bool:
-    return _path("signs") is not None
-
-
-def signs_entry(dtype: str) -> Callable[..., object]:
-    """Return a function of native/signs.cpp."""
-    function = _library("signs")[f"fix_{dtype}"]
-    function.argtypes, function.restype = [ctypes.c_void_p] * 3, None
+def builtin(name: str, bound_to: object = None) -> Callable[..., Any] | None:
+    """Return a function of native/accelerate/, if that was built. It keeps the GIL."""
+    if _path("accelerate") is None:
+        return None
+    make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)((name, _library("accelerate")))
+    function: Callable[..., Any] = make(bound_to)
     return function
 
 

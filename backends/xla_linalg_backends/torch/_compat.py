@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
+from importlib import import_module
 from typing import Any, cast
 
 import torch
@@ -58,6 +59,7 @@ autocast_is_on, without_autocast = _C._is_any_autocast_enabled, _C._DisableAutoc
 jit_is_tracing = _C._is_tracing
 dispatch_mode_count, dispatch_modes = _C._len_torch_dispatch_stack, _get_current_dispatch_mode_stack
 function_mode_is_on = _C._is_torch_function_mode_enabled
+without_function_modes = _C.DisableTorchFunction
 
 
 def function_mode_watches() -> bool:
@@ -110,9 +112,19 @@ def saved_tensors_are_hooked() -> bool:
     return _C._autograd._top_saved_tensors_default_hooks(False) is not None
 
 
+def checkpoints() -> list[tuple[Any, str]]:
+    """Return where `checkpoint` hands its function on: if it is reentrant, and if it is not."""
+    module = import_module("torch.utils.checkpoint")
+    return [
+        (module.CheckpointFunction, "forward"),
+        (module, "_checkpoint_without_reentrant_generator"),
+    ]
+
+
 def in_checkpoint() -> bool:
     """Say whether an activation checkpoint will repeat this call, or is repeating it."""
-    if saved_tensors_are_hooked():
+    hooks = _C._autograd._top_saved_tensors_default_hooks(False)
+    if hooks and getattr(hooks[0], "__module__", "") == "torch.utils.checkpoint":
         return True
     # The reentrant kind is an autograd function, within which forward mode is off.
     if (_C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled()) and not in_backward_pass():

@@ -6,7 +6,7 @@ results, and a function that was imported or pickled earlier is the same object 
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -19,28 +19,33 @@ from xla_linalg_backends.core.types import Array
 
 from ... import linalg
 from .. import _products
+from .._imports import after_import
 from .._serving import NotThisTime, Ours, into, require
-from .._tally import Tally
 from .._target import Target
+from . import _samplers
 from ._identity import keeping_identities
 from ._warnings import without_warnings
 
 
 class _NumpyTarget(Target):
     @contextmanager
-    def serving(self, tally: Tally) -> Iterator[None]:
-        with keeping_identities(), super().serving(tally):
-            yield
+    def while_in_place(self) -> Iterator[None]:
+        with keeping_identities(), ExitStack() as undo:
+
+            def keep_draws(random: ModuleType) -> None:
+                undo.enter_context(_samplers.replacements(random).in_place(True))
+
+            with after_import("numpy.random", keep_draws):
+                yield
 
 
 def target(numpy: ModuleType) -> Target:
     served = _NumpyTarget("numpy", np.ndarray)
     for gufunc, (name, translation) in _GUFUNCS.items():
-        declare = served.serves(_umath_linalg, gufunc, gufunc=True, name=name)
-        declare(partial(_as_gufunc, translation))
+        served.serves(_umath_linalg, gufunc, name=name)(partial(_as_gufunc, translation))
     for owner, attribute in ((np, "matmul"), (einsumfunc, "matmul"), (_linalg, "_core_matmul")):
-        served.serves(owner, attribute, name="matmul", product=True)(_matmul)
-    served.serves(einsumfunc, "c_einsum", name="einsum", arrays_from=1)(_einsum)
+        served.serves(owner, attribute, name="matmul")(_matmul)
+    served.serves(einsumfunc, "c_einsum", name="einsum")(_einsum)
     served.serves(np.linalg, "pinv")(_pinv)
     return served
 

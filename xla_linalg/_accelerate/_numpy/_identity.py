@@ -18,7 +18,6 @@ from numpy._core.multiarray import matmul
 from numpy.linalg._linalg import pinv
 
 from .._imports import after_import
-from .._sharing import Shared
 
 _NAMES = vars(np)
 
@@ -39,7 +38,6 @@ class _Numpy(ModuleType):
         return import_module, (self.__name__,)
 
 
-@Shared
 @contextmanager
 def keeping_identities() -> Iterator[None]:
     kind, np.__class__ = type(np), _Numpy

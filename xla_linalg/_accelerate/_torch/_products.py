@@ -51,18 +51,18 @@ def _is_stiff(x: Tensor) -> bool:
     return readable and inexact and bool(abs(x.numpy(force=True)).max() > _STIFF)
 
 
-@serves("linalg.matmul", "matmul", "__matmul__", product=True)
+@serves("linalg.matmul", "matmul", "__matmul__")
 def _matmul(ours: Ours, input: Tensor, other: Tensor) -> Any:
     return ours(linalg.matmul, input, other)
 
 
-@serves("bmm", product=True)
+@serves("bmm")
 def _bmm(ours: Ours, input: Tensor, mat2: Tensor) -> Any:
     require(input.ndim == mat2.ndim == 3 and len(input) == len(mat2))
     return _matmul(ours, input, mat2)
 
 
-@serves("einsum", arrays_from=1)
+@serves("einsum")
 def _einsum(ours: Ours, equation: str, /, *operands: Any) -> Any:
     require(isinstance(equation, str))
     if len(operands) == 1 and isinstance(operands[0], list | tuple):

@@ -6,7 +6,6 @@ from torch import Tensor
 
 from ... import linalg
 from .._serving import Ours, require
-from .._signs import SVD_WITH_V
 from ._table import (
     is_matrix,
     is_vectors,
@@ -16,12 +15,12 @@ from ._table import (
     serves_unary,
 )
 
-serves_unary(linalg.eig, "linalg.eig", result_type=result_types.linalg_eig, signs="eig")
+serves_unary(linalg.eig, "linalg.eig", result_type=result_types.linalg_eig)
 serves_unary(linalg.eigvals, "linalg.eigvals")
 serves_unary(linalg.svdvals, "linalg.svdvals")
 
 
-@serves("linalg.eigh", signs="eigh")
+@serves("linalg.eigh")
 def _eigh(ours: Ours, input: Tensor, UPLO: str = "L") -> Any:
     return result_types.linalg_eigh(ours(linalg.eigh, input, UPLO=UPLO))
 
@@ -31,12 +30,12 @@ def _eigvalsh(ours: Ours, input: Tensor, UPLO: str = "L") -> Any:
     return ours(linalg.eigvalsh, input, UPLO=UPLO)
 
 
-@serves("linalg.svd", signs="svd")
+@serves("linalg.svd")
 def _linalg_svd(ours: Ours, A: Tensor, full_matrices: bool = True) -> Any:
     return result_types.linalg_svd(ours(linalg.svd, A, full_matrices=full_matrices))
 
 
-@serves("svd", signs=SVD_WITH_V)
+@serves("svd", returns_v=True)
 def _svd(ours: Ours, input: Tensor, some: bool = True, compute_uv: bool = True) -> Any:
     require(compute_uv)
     u, s, vh = ours(linalg.svd, input, full_matrices=not some)

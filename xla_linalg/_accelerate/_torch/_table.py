@@ -30,6 +30,8 @@ def serves(*names: str, **options: Any) -> Callable[[Callable[..., Any]], Callab
         def with_out(
             takes_out: bool, ours: Ours, /, *args: Any, out: Any = None, **kwargs: Any
         ) -> Any:
+            if out is None and not kwargs:
+                return translation(ours, *args)
             given = {k: v for k, v in kwargs.items() if v is not None or k not in _UNSET_IS_COVERED}
             if out is None:
                 return translation(ours, *args, **given)
@@ -61,12 +63,10 @@ def _check_out(out: Any, arguments: list[Any]) -> None:
         raise NotThisTime("out is not contiguous")
 
 
-def serves_unary(
-    function: Callable[..., Any], *names: str, result_type: Any = None, **options: Any
-) -> None:
+def serves_unary(function: Callable[..., Any], *names: str, result_type: Any = None) -> None:
     """Serve functions that take only a matrix, which torch names either `input` or `A`."""
 
-    @serves(*names, **options)
+    @serves(*names)
     def translation(ours: Ours, input: Tensor | None = None, *, A: Tensor | None = None) -> Any:
         result = ours(function, input if A is None else A)
         return result_type(result) if result_type else result

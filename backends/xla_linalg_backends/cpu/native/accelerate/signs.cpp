@@ -1,0 +1,125 @@
+// Gives eigenvectors and singular vectors their signs, in place.
+// xla_linalg/_accelerate/_signs.py states the rule, and has it in array operations too.
+
+#include "signs.hpp"
+
+#include <cmath>
+#include <complex>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+namespace {
+
+// DLPack's DLTensor. Strides are in entries, and may be absent for C order.
+struct Tensor {
+  static constexpr int cpu = 1, real = 2, complex = 5;
+
+  char* data;
+  std::int32_t device_type, device_index, rank;
+  std::uint8_t code, bits;
+  std::uint16_t lanes;
+  const std::int64_t *shape, *strides;
+  std::uint64_t offset;
+
+  Index stride(int axis) const {
+    if (strides) return strides[axis];
+    Index product = 1;
+    while (++axis < rank) product *= shape[axis];
+    return product;
+  }
+};
+
+template <class T>
+struct Vectors {
+  using Real = decltype(std::real(T{}));
+
+  T* data = nullptr;
+  Index count = 0, length = 0, vector_stride = 0, entry_stride = 0;
+
+  // The vectors lie along one of the last two axes.
+  static Vectors of(const Tensor& x, int along, int across) {
+    return {reinterpret_cast<T*>(x.data + x.offset), Index(x.shape[x.rank + across]),
+            Index(x.shape[x.rank + along]), x.stride(x.rank + across), x.stride(x.rank + along)};
+  }
+
+  T weighted_sum(Index k, const double* weights) const {
+    T sum = 0;
+    const T* x = data + k * vector_stride;
+    for (Index i = 0; i < length; ++i) sum += x[i * entry_stride] * Real(weights[i]);
+    return sum;
+  }
+
+  void scale(Index k, T factor) const {
+    for (Index i = 0; i < length; ++i) data[k * vector_stride + i * entry_stride] *= factor;
+  }
+};
+
+// Returns the numbers of modulus 1 that make `sum` positive, and that undo the first.
+template <class Real>
+std::pair<Real, Real> phases(Real sum) {
+  const Real sign = std::copysign(Real(1), sum);
+  return {sign, sign};
+}
+
+template <class Real>
+std::pair<std::complex<Real>, std::complex<Real>> phases(std::complex<Real> sum) {
+  const Real modulus = std::sqrt(std::norm(sum));
+  const std::complex<Real> phase = modulus > 0 ? sum / modulus : 1;
+  return {std::conj(phase), phase};
+}
+
+template <class T>
+void turn_matrix(Vectors<T> first, Vectors<T> second, const double* weights) {
+  if (second.data && second.length <= first.length) std::swap(first, second);
+  for (Index k = 0; k < first.count; ++k) {
+    const auto [factor, inverse] = phases(first.weighted_sum(k, weights));
+    first.scale(k, factor);
+    if (k < second.count) second.scale(k, inverse);
+  }
+  for (Index k = first.count; k < second.count; ++k) {
+    second.scale(k, phases(second.weighted_sum(k, weights)).first);
+  }
+}
+
+template <class T>
+void turn_batch(const Tensor& u, const Tensor* vh, int axis, Vectors<T> columns, Vectors<T> rows,
+                const double* weights) {
+  if (axis == u.rank - 2) return turn_matrix(columns, rows, weights);
+  const Index u_stride = u.stride(axis), vh_stride = vh ? vh->stride(axis) : 0;
+  for (Index i = 0; i < u.shape[axis]; ++i, columns.data += u_stride, rows.data += vh_stride) {
+    turn_batch(u, vh, axis + 1, columns, rows, weights);
+  }
+}
+
+template <class T>
+void turn(const Tensor& u, const Tensor* vh) {
+  const auto columns = Vectors<T>::of(u, -2, -1);
+  const auto rows = vh ? Vectors<T>::of(*vh, -1, -2) : Vectors<T>{};
+  thread_local std::vector<double> weights;
+  for (Index i = weights.size(); i < columns.length || i < rows.length; ++i) {
+    weights.push_back(2 + std::cos(double(i) * i));
+  }
+  turn_batch(u, vh, 0, columns, rows, weights.data());
+}
+
+PyObject* call(PyObject*, PyObject* const* args, Index count, PyObject*) {
+  turn_vectors(args[0], count > 1 ? args[1] : nullptr);
+  return PyBool_FromLong(true);
+}
+
+}  // namespace
+
+void turn_vectors(PyObject* first, PyObject* second) {
+  const auto tensor = [](PyObject* capsule) {
+    return static_cast<const Tensor*>(PyCapsule_GetPointer(capsule, "dltensor"));
+  };
+  const Tensor &u = *tensor(first), *vh = second ? tensor(second) : nullptr;
+  if (u.device_type != Tensor::cpu || u.rank < 2 || (vh && vh->rank != u.rank)) return;
+  if (u.code == Tensor::real && u.bits == 32) turn<float>(u, vh);
+  if (u.code == Tensor::real && u.bits == 64) turn<double>(u, vh);
+  if (u.code == Tensor::complex && u.bits == 64) turn<std::complex<float>>(u, vh);
+  if (u.code == Tensor::complex && u.bits == 128) turn<std::complex<double>>(u, vh);
+}
+
+EXPORT_BUILTIN(turn_capsules, call)
