@@ -2,6 +2,8 @@
 
 import typing as _typing
 
+from xla_linalg_backends.jax import foreign as _foreign
+
 from ._namespace import populate as _populate
 
 if _typing.TYPE_CHECKING:
@@ -10,3 +12,4 @@ if _typing.TYPE_CHECKING:
 
 
 _populate(__name__, "jax.numpy")
+_foreign.register()  # A program that was compiled in another process can then be loaded.

@@ -26,6 +26,7 @@ ELSEWHERE = """
 import pickle, sys, jax, xla_linalg.jax
 from jax.experimental.serialize_executable import deserialize_and_load
 program, arrays = pickle.load(sys.stdin.buffer)
+jax.config.update("jax_platforms", "cpu")
 loaded = deserialize_and_load(*program, execution_devices=jax.devices()[:1])
 results = jax.device_get(loaded(*arrays))
 assert not {"torch", "cupy", "cuda"} & sys.modules.keys()
@@ -39,8 +40,7 @@ pickle.dump((results, text), sys.stdout.buffer)
 
 @pytest.fixture
 def backend():
-    with jax.enable_x64(True):
-        yield Beneath(foreign.kernels("cpu"))
+    return Beneath(foreign.kernels("cpu"))
 
 
 def _definite(shape, dtype="float32"):

@@ -51,8 +51,7 @@ def backend(driver, host_launcher, monkeypatch):
     """NumPy runs the same builds of the kernels, by the ordinary launcher."""
     monkeypatch.setattr(NUMPY, "kernels", lambda device: CudaKernels(host_launcher, NO_VENDOR))
     monkeypatch.setattr(NUMPY.planner, "plans", {})
-    with jax.enable_x64(True):
-        yield _backend(host_launcher, lambda launch: os.fsencode(host_launcher.build(launch)))
+    return _backend(host_launcher, lambda launch: os.fsencode(host_launcher.build(launch)))
 
 
 def _backend(launcher, cubin):

@@ -1,7 +1,6 @@
 """The routes of cpu/routing.py, as custom calls."""
 
 from collections.abc import Sequence
-from functools import cache
 from typing import TYPE_CHECKING
 
 from ...core.backend import Backend
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
 _CODE_BYTES = 4
 
 
-@cache
 def cpu_kernels() -> "ForeignCpuKernels":
     """NumPy lends its LAPACK. Like JAX, we leave single precision single."""
     best = extension.instruction_sets()[0]
