@@ -56,6 +56,14 @@ add_portable(accelerate accelerate/gate.cpp accelerate/signs.cpp)
 # It takes Python's functions from the interpreter that loads it.
 target_link_options(accelerate PRIVATE $<$<PLATFORM_ID:Darwin>:LINKER:-undefined,dynamic_lookup>)
 
+# The handlers of JAX's custom calls. They declare what they need of XLA and CUDA themselves.
+add_library(foreign MODULE ${package}/jax/foreign/native/handlers.cpp)
+set_target_properties(foreign PROPERTIES PREFIX _ SUFFIX .so CXX_VISIBILITY_PRESET hidden)
+target_compile_features(foreign PRIVATE cxx_std_17)
+target_compile_options(foreign PRIVATE -O1)
+target_link_libraries(foreign PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+install(TARGETS foreign DESTINATION xla_linalg_backends/cpu)
+
 add_kernels(baseline)
 target_sources(baseline PRIVATE ${package}/cpu/native/processor.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")

@@ -5,13 +5,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from .arrays import device_of
 from .errors import LinAlgError
-from .fallback.factors import Factors
 from .fallback.sums import LONGEST_RUNNING_SUM, blocked_sum
 from .formula import Formula, ResultBatches
 from .operation import Composite, Decomposition, Operation, Primitive
@@ -19,71 +17,11 @@ from .plan.planner import Plan, Planner
 from .shapes import Problem
 from .types import Array, Axes, Layout, Options, Outcome, Route, Runner, Shape, dense_strides
 
+if TYPE_CHECKING:
+    from .fallback.factors import Factors
+    from .fallback.routines import Routines
+
 NO_SCOPE = nullcontext()
-
-
-class Routines:
-    """The library's other routines, and what is known about all of them.
-
-    These defaults know the library only through the standard.
-    """
-
-    # What `linalg` raises when an iteration does not converge.
-    convergence_error: type[Exception] = np.linalg.LinAlgError
-
-    def __init__(self, backend: "Backend", library: Any = None) -> None:
-        """`library` is a quicker namespace than the backend's, with the same names."""
-        self._backend, self._library = backend, library or backend.xp
-
-    def serves(self, routine: str, layout: Layout) -> bool:
-        """Say whether to use its routine for a primitive that has a decomposition."""
-        return routine not in ("lu_inverse", "matrix_exp")
-
-    def linalg(self, name: str, x: Array, **options: object) -> list[Array]:
-        """Call qr or one of the eigenvalue or singular value routines, by its standard name.
-
-        NumPy stands in for one that the library lacks.
-        """
-        if routine := getattr(self._library.linalg, name, None):
-            return results_of(routine(x, **options))
-        if self._backend.is_lazy:
-            raise NotImplementedError(f"{name}: {self._backend.name} has no linalg.{name}.")
-        return self.by_numpy(name, x, **options)
-
-    def by_numpy(self, name: str, x: Array, **options: object) -> list[Array]:
-        """Call NumPy's routine of that name instead, on the host."""
-        try:
-            returned = getattr(np.linalg, name)(self._backend.to_numpy(x), **options)
-        except np.linalg.LinAlgError as error:
-            raise self.convergence_error(*error.args) from error
-        return [self._backend.xp.asarray(y, device=device_of(x)) for y in results_of(returned)]
-
-    def has_double(self, x: Array) -> bool:
-        """Say whether its device computes in double precision."""
-        return True
-
-    def matmul(self, a: Array, b: Array) -> Array:
-        return self._library.matmul(a, b)
-
-    def vecdot(self, a: Array, b: Array) -> Array:
-        """Contract the last axes."""
-        return self._library.vecdot(a, b)
-
-    def lowers_precision(self, x: Array) -> bool:
-        """Say whether a user's switch, TF32 or autocast, would affect `matmul` of this array."""
-        return False
-
-    def batch_limit(self, routine: str, x: Array) -> int | None:
-        """Return the most matrices like those of `x` that one call may have, if limited."""
-        return None
-
-    def blocks_host(self, routine: str, dtype: str) -> bool:
-        """Say whether the routine, on a GPU, cannot be captured in a graph."""
-        return True
-
-
-def results_of(returned: Any) -> list[Array]:
-    return [*returned] if isinstance(returned, tuple | list) else [returned]
 
 
 class Kernels(Protocol):
@@ -122,16 +60,19 @@ class Backend(ABC):
 
     name: str
     xp: Any  # its array-api-compat namespace
-    factors: Factors
-    # Its inv, solve, det and so on, which factor by LU and go on in one call. They take input as
-    # `Factors` do, return an `Outcome`, and exist where `routines.serves` says so.
-    drivers: Any
-    routines: Routines
+    factors: "Factors"
+    # Its inv, solve, det and so on, if it does not offer its LU factors. They take input as
+    # `Factors` do, and return an `Outcome`.
+    drivers: Any = None
+    routines: "Routines"
     error_type: type[LinAlgError] = LinAlgError
     is_lazy = False  # Values cannot be read at all, even by waiting, as under `jax.jit`.
     # It traces for kernels that skip what only the marks of a `where` need, if none is set.
     has_branches = False
-    is_differentiated = False  # The library may differentiate each of our array operations.
+    speculates = False  # It traces, but answers `may_hold`: see cpu/lapack/speculation.py.
+    most_repeats: float = 64  # in a loop of `repeated`
+    # A Hermitian operand's derivative lies in the triangle that is read, and is not Hermitian.
+    differentiates_triangles = False
     records = False  # Derivatives may flow through its arrays: see plan/recording.py.
 
     def __init__(self) -> None:
@@ -160,6 +101,10 @@ class Backend(ABC):
         twin = type(self)()
         twin.kernels = lambda device: "the library's routine was asked for"  # type: ignore[method-assign]
         return twin
+
+    def computing(self, arrays: Sequence[Array]) -> "Backend":
+        """Return the backend whose routes a call on these arrays takes in the end."""
+        return self
 
     # Describing arrays
 
@@ -247,6 +192,11 @@ class Backend(ABC):
         """Return the plain array inside the wrappers of transforms, if its values can be read."""
         return x if self.can_read(x) else None
 
+    def may_hold(self, marks: Array) -> bool:
+        """Say False only if it is known that none of these marks is set."""
+        plain = self.beneath(marks)
+        return plain is None or bool(self.derivative_xp.any(plain))
+
     def detach(self, x: Array) -> Array:
         return x
 
@@ -271,6 +221,14 @@ class Backend(ABC):
     def finish(self, x: Array) -> Array:
         """Return a result in C order."""
         return x
+
+    def repeated(
+        self, step: Callable[..., Sequence[Array]], arrays: Sequence[Array], count: Array
+    ) -> Sequence[Array]:
+        """Take `step(k, *arrays)` for each k below a lazy count. Further steps must be idle."""
+        for k in range(int(self.most_repeats)):
+            arrays = step(k, *arrays)
+        return arrays
 
     def strides(self, x: Array) -> Shape:
         """Return the strides, in any unit."""

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core.backend import Backend, Routines
+from ..core.backend import Backend
 from ..core.dtypes import SUPPORTED, complex_of
+from ..core.fallback.routines import Routines
 from ..core.operation import Operation, Primitive
 from ..core.ops.matmul import MATMUL
 from ..core.plan.planner import Planner
@@ -45,9 +46,10 @@ class TracingBackend(Backend):
         has_branches: bool = False,
     ) -> None:
         self.has_branches = has_branches
+        self.differentiates_triangles = target.differentiates_triangles
         self.target, self.name, self.device, self.records = target, target.name, device, records
         self.xp = self.namespace = _namespace(self)
-        self.routines, self.planner = Routines(self), _Planner(self)
+        self.routines, self.planner = Routines(self), TracingPlanner(self)
 
     def wrap(self, node: Node) -> Traced:
         return Traced(graph.detach(node) if self.is_detaching() else node, self)
@@ -193,7 +195,7 @@ def _namespace(on: TracingBackend) -> Any:
     return xp
 
 
-class _Planner(Planner):
+class TracingPlanner(Planner):
     _backend: TracingBackend
 
     def _prepare(

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.linalg import _umath_linalg
 
 from ..core import reentrancy
-from ..core.backend import Backend, Kernels, Routines
+from ..core.backend import Backend, Kernels
+from ..core.fallback.routines import Routines
 from ..core.fallback.sums import LONGEST_RUNNING_SUM
 from ..core.types import Array, Axes, Layout, Shape, describe_strided
 from ..cpu import availability as cpu
@@ -25,7 +26,7 @@ from .routines import NumpyDrivers, NumpyFactors
 _DATA_FIELD = object.__basicsize__
 _read_address = ctypes.c_size_t.from_address
 # the OpenBLAS of NumPy's wheels
-_LAPACK = Lapack(_umath_linalg.__file__, "scipy_{}_64_", widens=True, has_openmp=False)
+LAPACK = Lapack(_umath_linalg.__file__, "scipy_{}_64_", widens=True, has_openmp=False)
 
 
 class NumpyBackend(Backend):
@@ -100,7 +101,7 @@ class NumpyBackend(Backend):
         return tuple(x.strides)
 
     def kernels(self, device: str) -> Kernels | str:
-        return cpu.kernels_or_warn(default_thread_limit, _LAPACK)
+        return cpu.kernels_or_warn(default_thread_limit, LAPACK)
 
     def allocator(self, shape: Shape, dtype: str, device: str) -> Callable[[], Array]:
         return partial(np.empty, shape, dtype)
