@@ -4,6 +4,7 @@ import ctypes
 from collections.abc import Callable
 from functools import cache
 from importlib.util import find_spec
+from typing import Any
 
 VECTOR_BYTES = {"avx512": 64, "avx2": 32, "baseline": 16}  # by instruction set, the best first
 
@@ -68,14 +69,12 @@ def lapack_loop(table: str, row: int, column: int) -> int:
     return address
 
 
-def has_signs() -> bool:
-    return path("signs") is not None
-
-
-def signs_entry(dtype: str) -> Callable[..., object]:
-    """Return a function of native/signs.cpp."""
-    function = library("signs")[f"fix_{dtype}"]
-    function.argtypes, function.restype = [ctypes.c_void_p] * 3, None
+def builtin(name: str, bound_to: object = None) -> Callable[..., Any] | None:
+    """Return a function of native/accelerate/, if that was built. It keeps the GIL."""
+    if path("accelerate") is None:
+        return None
+    make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)((name, library("accelerate")))
+    function: Callable[..., Any] = make(bound_to)
     return function
 
 
