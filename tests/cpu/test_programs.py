@@ -6,6 +6,8 @@ from importlib import import_module
 import numpy as np
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 from xla_linalg import LinAlgError, errstate, explain, linalg
 from xla_linalg_backends.cpu import routing
@@ -210,3 +212,31 @@ def test_the_number_of_threads_does_not_matter(route):
         torch.set_num_threads(before)
     assert route.runs == 2
     np.testing.assert_array_equal(*found)
+
+
+@on_torch
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_well_conditioned_least_squares_is_one_step(route, dtype):
+    a, b = gaussian((2, 4 * N, N), dtype), route.put(gaussian((2, 4 * N, 2), dtype, 1))
+    x, ill = route.put(a), route.put(a * np.geomspace(1, 1e-3, N).astype(dtype))
+
+    def solved(x, rtol=None):
+        solution, squares, _, values = linalg.lstsq(x, b, rtol=rtol)
+        return solution, squares, values
+
+    steps = [solved(y.clone().requires_grad_())[0].grad_fn.name() for y in (x, ill)]
+    assert ["FullRank" in name for name in steps] == [True, False]
+    route.runs = 0
+    found = gradient(solved, x)
+    assert route.runs == 1
+    assert_close(found, gradient(lambda x: solved(x, 1e-9), x))
+
+
+@on_torch
+@pytest.mark.parametrize("function", [linalg.pinv, lambda x: linalg.lstsq(x, x[:, :1])[0]])
+def test_a_checkpoint_may_repeat_the_call_under_a_mode(route, function):
+    x = route.put(gaussian((4 * N, N), "float64"))[: 32 if function is linalg.pinv else None]
+    loss = checkpoint(function, x.requires_grad_(), use_reentrant=False).sum()
+    with FlopCounterMode(display=False):
+        (found,) = torch.autograd.grad(loss, x)
+    assert_close(found.numpy(), gradient(lambda x: function(x).sum(), x, [torch.ones(()).double()]))

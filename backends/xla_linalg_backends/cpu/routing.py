@@ -108,7 +108,13 @@ class CpuKernels:
             route = generated_route(backend, self.fused(), small, layouts, batches)
         if route:
             return route._replace(blocks_host=True)
-        if order <= SAME_BITS_UP_TO:
+        # A long, thin matrix has as many entries as one of a greater order.
+        first = layouts[0].shape
+        count = math.prod(first[: len(first) - formula.core_ranks[0]])
+        is_long = (
+            count <= tuning.MOST_SMALL_MATRICES and math.prod(first) > count * SAME_BITS_UP_TO**2
+        )
+        if order <= SAME_BITS_UP_TO and not is_long:
             return None
         return self.lapack_program(backend, formula, layouts, batches)
 

@@ -68,8 +68,10 @@ def _suits(call: Call) -> bool:
         return call.count * (terms + tuning.TERMS_OF_A_CALL) <= tuning.MOST_TERMS
     if call.routine == "lstsq" and (call.rows < call.columns or call.distinct < call.count):
         return False
-    is_few = call.routine in _BY_PARTS and call.count <= tuning.MOST_SMALL_MATRICES
-    return is_few or min(call.rows, call.columns) > SAME_BITS_UP_TO
+    if call.routine in _BY_PARTS:
+        is_few = call.count <= tuning.MOST_SMALL_MATRICES
+        return is_few or min(call.rows, call.columns) > SAME_BITS_UP_TO
+    return call.rows * call.columns > SAME_BITS_UP_TO**2
 
 
 def threads_for(

@@ -27,6 +27,7 @@ FINISHED, DECLINED = -2, -1  # `State` of native/lapack/program.hpp
 _RANK = 3  # of a map
 _STEP = struct.Struct(f"q2P{_RANK + 1 + MOST_ARRAYS * (2 + _RANK)}q")
 _ALIGNMENT = 64
+_CONNECTIVES = ir.names("bitwise_and bitwise_or logical_and logical_or")
 
 
 class _Step(NamedTuple):
@@ -206,6 +207,12 @@ class Steps:
         operands = [*map(self._by_rows, operands)]
         if name == "astype":
             return self._converted(operands[0], y)
+        if name in _CONNECTIVES and x.dtype == "bool" and y.shape:
+            # NumPy's loops are not vectorised for a mark that repeats.
+            marks, other = sorted(operands, key=lambda x: abs(x.broadcast(y.shape).strides[-1]))
+            if marks.broadcast(y.shape).strides[-1] == 0:
+                choices = (other, marks) if name.endswith("and") else (marks, other)
+                name, operands = "where", [marks, *choices]
         if name == "where":
             return self._map(loops.move(name, y.item_bytes), y, *operands)
         if name == "pow" and value_of(node.operands[0]) == 2 and "float" in x.dtype:

@@ -16,7 +16,7 @@ from ...types import Array, Shape
 from .toolkit import Toolkit
 
 _MOST_RATIO = 8  # Within this ratio, eps times the largest is within a digit of eps times each.
-_MOST_CONDITION = 32  # Beyond it, a large residual costs more than the rounding of b does.
+MOST_CONDITION = 32  # Beyond it, a large residual costs more than the rounding of b does.
 _NOISE = 2  # in epsilons of the largest column
 _BLOCK_ROWS = 64  # A longer sum can lose more than the default cut-off allows for.
 
@@ -110,7 +110,7 @@ def least_squares_factors(
     tolerance = [rtol[..., None, None]] if default else []
     left, right, *others = on.amended(uneven, plain, partial(_equilibrated, on), a, *tolerance)
     if a.shape[-2] > a.shape[-1]:  # Otherwise full rank leaves no residual.
-        sensitive = values[..., -1] < values[..., 0] / _MOST_CONDITION
+        sensitive = values[..., -1] < values[..., 0] / MOST_CONDITION
         left, right = on.amended(sensitive, (left, right), partial(_realigned, on), a, left, right)
     return Factors(left, right, *others), values
 

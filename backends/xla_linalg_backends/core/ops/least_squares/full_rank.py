@@ -1,7 +1,7 @@
 """The derivatives of least squares where A = Q R has independent columns.
 
-With the residual E = B - A X, the normal equations give A^H A dX = A^H (dB - dA X) + dA^H E. Their
-errors, like those of QR, do not depend on the units of the columns.
+With the residual E = B - A X, the normal equations give A^H A dX = A^H (dB - dA X) + dA^H E.
+They err by eps times the condition number, so only a well conditioned matrix takes them.
 """
 
 from ...derivative import Derivative, Derivatives, Point
@@ -55,6 +55,4 @@ def _vjp(
     return ga + rule.vjp(on, of_a, gvalues)[0], gb
 
 
-AT_FULL_RANK = Derivative(
-    _jvp, _vjp, "full_rank_lstsq", {"rtol": float | None}, saves_operands=(0, 1), saves_results=1
-)
+AT_FULL_RANK = Derivative(_jvp, _vjp, "full_rank_lstsq", saves_operands=(0, 1), saves_results=1)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...arrays import adjoint, scaled
+from ...arrays import adjoint, at_least, scaled
 from ...backend import Backend
 from ...dtypes import ITEM_BYTES, real_of
 from ...fallback.pivots import least_safe
@@ -18,7 +18,7 @@ from ..declaring import kernel_for
 from ..matmul import exact_product
 from ..spectral.svd import SVDVALS
 from .cutoffs import Tolerance, for_half, is_default, least_squares_default
-from .equilibration import Factors, block_shape, blocked_qr, solution
+from .equilibration import MOST_CONDITION, Factors, block_shape, blocked_qr, solution
 from .full_rank import AT_FULL_RANK
 from .pinv import PINV_WITH_FACTORS, equilibrated_factors
 from .rank import MATRIX_RANK, codes_for_batch, in_range, tolerance_array
@@ -79,17 +79,20 @@ def _lstsq(backend: Backend, a: Array, b: Array, rtol: Tolerance) -> Outcome:
     return (x, residuals, rank, values), codes
 
 
-def _at_full_rank(backend: Backend, a: Array, b: Array, rtol: Tolerance) -> Outcome | None:
-    """Record the plain call as one step, if its results show that QR can differentiate it."""
-    xp, on, (*batch, m, n) = backend.xp, Algebra(backend), a.shape
+def _is_well_conditioned(backend: Backend, a: Array, b: Array, rtol: Tolerance) -> bool:
+    """Say True only if it is known that QR can differentiate the call. A failed matrix passes."""
+    on, (*batch, m, n) = Algebra(backend), a.shape
     suits = m >= n and b.shape[:-2] == tuple(batch) and 0 not in (*a.shape, *b.shape)
-    if not (suits and isinstance(rtol, float | None) and all(map(on.may_choose_steps, (a, b)))):
-        return None
-    outcome = (_, _, rank, values), _ = backend.run(_OF_FULL_RANK, a, b, options=(rtol,))
-    # The derivative divides by their squares. A failed matrix has NaN, and a rank of -1.
-    values, least = backend.detach(values), least_safe(xp.finfo, values.dtype) ** 0.25
-    is_extreme = on.may_hold((values < least) | (values > 1 / least))
-    return None if is_extreme or on.may_hold((rank >= 0) & (rank < n)) else outcome
+    if not (suits and rtol is None and on.may_choose_steps(a) and on.may_choose_steps(b)):
+        return False
+    (values,) = on.run(SVDVALS, on.detach(a))
+    # The derivative divides by their squares, which must stay in range.
+    least, (low, high) = least_safe(on.xp.finfo, values.dtype) ** 0.25, backend.bounds(values)
+    if least < low <= high < min(low * MOST_CONDITION, 1 / least):
+        return True
+    largest = values[..., :1]
+    is_small = values < at_least(on.xp, largest / MOST_CONDITION, least)
+    return not on.may_hold(is_small | (largest > 1 / least))
 
 
 def _in_pieces(backend: Backend, a: Array, b: Array, rtol: Tolerance) -> Outcome:
@@ -98,7 +101,8 @@ def _in_pieces(backend: Backend, a: Array, b: Array, rtol: Tolerance) -> Outcome
         (x, *others), codes = _again(backend, a, b[:, None], rtol)
         return (x[..., 0], *others), codes
     if backend.records:
-        return _at_full_rank(backend, a, b, rtol) or _lstsq(backend, a, b, rtol)
+        is_easy = _is_well_conditioned(backend, a, b, rtol)
+        return backend.run(_OF_FULL_RANK, a, b) if is_easy else _lstsq(backend, a, b, rtol)
     xp, nrhs = backend.xp, b.shape[-1]
     item_bytes = ITEM_BYTES[backend.dtype_name(a.dtype)]
     most_entries = max(_SCRATCH_BYTES // item_bytes, math.prod(a.shape) + math.prod(b.shape))
@@ -140,7 +144,7 @@ LSTSQ = Composite(
 _OF_FULL_RANK = Composite(
     "lstsq",
     Cores(("mn", "mk")),
-    _again,
+    lambda backend, a, b: _again(backend, a, b, None),
     outputs=_OUTPUTS,
     generated="never",  # The call that it makes has its own routes.
     derivative=AT_FULL_RANK,

@@ -19,6 +19,8 @@ void convert(char** arrays, const Index* count, const Index* strides, void*) {
   const Index n = *count, from = strides[0], to = strides[1];
   if (from == sizeof(From) && to == sizeof(To)) {
     std::copy_n(&entry<From>(x, 0), n, &entry<To>(y, 0));
+  } else if (from == 0 && to == sizeof(To)) {
+    std::fill_n(&entry<To>(y, 0), n, entry<From>(x, 0));
   } else {
     for (Index i = 0; i < n; ++i) entry<To>(y, i * to) = entry<From>(x, i * from);
   }
@@ -39,6 +41,12 @@ void choose_adjacent(char** arrays, Index n) {
 template <class Word>
 void where(char** arrays, const Index* count, const Index* strides, void*) {
   const Index n = *count, size = sizeof(Word), x = strides[1], y = strides[2];
+  if (strides[0] == 0) {
+    const int k = *arrays[0] ? 1 : 2;
+    char* chosen[] = {arrays[k], arrays[3]};
+    const Index steps[] = {strides[k], strides[3]};
+    return convert<Word, Word>(chosen, count, steps, nullptr);
+  }
   if constexpr (std::is_integral_v<Word>) {
     if (strides[0] == 1 && strides[3] == size) {
       if (x == size && y == size) return choose_adjacent<Word, true, true>(arrays, n);
@@ -83,7 +91,7 @@ using Wide = std::complex<double>;
 // cpu/lapack/loops.py names their rows and columns.
 constexpr const Loop* conversions_from[] = {conversions<int>, conversions<Index>,
                                             conversions<float>, conversions<double>,
-                                            conversions<bool>};
+                                            conversions<std::uint8_t>};
 constexpr Loop moves[][4] = {
     {convert<char, char>, convert<int, int>, convert<Index, Index>, convert<Wide, Wide>},
     {where<std::uint8_t>, where<std::uint32_t>, where<std::uint64_t>, where<Wide>},
