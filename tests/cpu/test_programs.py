@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 from xla_linalg import LinAlgError, errstate, explain, linalg
-from xla_linalg_backends.cpu import routing
+from xla_linalg_backends.cpu import routing, tuning
 from xla_linalg_backends.cpu.lapack import programs
 
 from ..support.calls import CALLS, assert_close, assert_failed_alone, directly, outputs
@@ -113,6 +113,7 @@ def test_a_composite_agrees_with_its_parts(route, call):
 @pytest.mark.parametrize("case", RULES, ids=str)
 def test_a_backward_rule_agrees_with_its_parts(route, monkeypatch, case):
     monkeypatch.setattr(routing, "SAME_BITS_UP_TO", 0)
+    monkeypatch.setattr(tuning, "LEAST_FUSED_ROW", 2 + 2 * (RULES.index(case) % 3 == 0))
     tensors = case.tensors(route, DTYPES[RULES.index(case) % 4])
     loss = case.loss(*tensors)
 
@@ -137,7 +138,8 @@ def test_gradients_may_be_lazy_conjugates_or_repeat_one_number(route):
 
 @on_torch
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
-def test_only_a_matrix_with_close_values_takes_the_careful_branch(route, dtype):
+def test_only_a_matrix_with_close_values_takes_the_careful_branch(route, monkeypatch, dtype):
+    monkeypatch.setattr(tuning, "LEAST_FUSED_ROW", N + (dtype != "float32"))
     values = np.stack([np.arange(1.0, N + 1)] * 3)
     values[1, :3] = 1
     q = unitary(N, dtype)
@@ -240,3 +242,15 @@ def test_a_checkpoint_may_repeat_the_call_under_a_mode(route, function):
     with FlopCounterMode(display=False):
         (found,) = torch.autograd.grad(loss, x)
     assert_close(found.numpy(), gradient(lambda x: function(x).sum(), x, [torch.ones(()).double()]))
+
+
+@on_torch
+def test_threads_share_the_rows_of_one_large_matrix(route):
+    x, before = route.put(well_conditioned((300, 300), "float32")), torch.get_num_threads()
+    torch.set_num_threads(3)
+    try:
+        found = gradient(linalg.logmh, x)
+    finally:
+        torch.set_num_threads(before)
+    assert (route.runs, route.declined) == (2, 0)
+    assert_close(found, route.by_parts(lambda: gradient(linalg.logmh, x)))

@@ -25,8 +25,7 @@ TERMS_OF_A_CALL = 2**17  # are counted for each matrix, since the library has a 
 MOST_SMALL_MATRICES = 64  # of lstsq and matrix_exp. For more, their parts in SIMD are quicker.
 LEAST_SHARED_TERMS = 2**17  # that are worth waking the library's threads for
 LEAST_TERMS_FOR_LAPACKS_THREADS = 2**24  # of one matrix
-# Of an operand of a program. Beyond it Python costs nothing, and the library's loops take threads.
-MOST_PROGRAM_ENTRIES = 2**17
+LEAST_FUSED_ROW = 256  # Smaller tables stay in the cache, and a loop takes all their rows at once.
 PARTS_NANOSECONDS = 100_000  # about what the Python between a composite's steps takes
 
 # Fused programs

@@ -21,7 +21,7 @@ from ...core.shapes import broadcast
 from ...core.types import Array, Layout, Outcome, Route, Runner, Shape, dense_strides
 from ...fusion import graph as ir
 from ...fusion.graph import Node
-from .. import extension, tuning
+from .. import extension
 from .job import Job
 from .library import Lapack, pool
 from .routes import Request, amended, has_routine, threads_for
@@ -104,7 +104,7 @@ def program_route(
     )
     is_plain = all(0 not in x.shape and x.addressable and not x.autocast for x in layouts)
     entries = max(math.prod(x.shape) for x in cores)
-    if is_shared or not is_plain or entries > tuning.MOST_PROGRAM_ENTRIES:
+    if is_shared or not is_plain:
         return None
     program = _program(backend, lapack, formula, cores)
     if not program:
@@ -116,7 +116,7 @@ def program_route(
     if needs_a_sum or any(map(prefers_a_kernel, calls)):
         return None
     threads = threads_for(lapack, thread_limit, count, entries * (8 + math.isqrt(entries)))
-    prepare = partial(_runner, program, threads, layouts, batch)
+    prepare = partial(_runner, program, threads, threads and thread_limit, layouts, batch)
     return Route("lapack:program", "one call runs all of its steps on each matrix", True, prepare)
 
 
@@ -136,7 +136,11 @@ def _batch_words(
 
 
 def _runner(
-    program: _Program, threads: Callable[[], int] | None, layouts: Sequence[Layout], batch: Shape
+    program: _Program,
+    threads: Callable[[], int] | None,
+    row_threads: Callable[[], int] | None,
+    layouts: Sequence[Layout],
+    batch: Shape,
 ) -> Runner:
     backend, formula = program.backend, program.formula
     kinds = [y and (batch + y[0], y[1]) for y in program.outputs]
@@ -144,7 +148,7 @@ def _runner(
     results = [Layout(y[0], dense_strides(y[0]), y[1], "cpu") for y in kinds if y]
     ranks = [*formula.core_ranks, *(len(y.shape) - len(batch) for y in results)]
     words = _batch_words(program.lapack, batch, [*layouts, *results], ranks)
-    pack = struct.Struct(f"q{1 + len(ranks)}P").pack
+    pack = struct.Struct(f"2q{1 + len(ranks)}P").pack
     entry, pointer = extension.lapack_entry("program"), backend.pointer
     entry.restype = ctypes.c_int64  # type: ignore[attr-defined]
     new_states, address = ctypes.c_int64 * math.prod(batch), ctypes.addressof
@@ -161,7 +165,8 @@ def _runner(
             outputs.append(y := allocate and allocate())
             if allocate:
                 pointers.append(pointer(y))
-        arguments, steps = pack(threads() if threads else 1, *pointers), program.steps
+        sharing, steps = threads() if threads else 1, program.steps
+        arguments = pack(sharing, row_threads() if row_threads and sharing == 1 else 1, *pointers)
         while (state := entry(steps.code, words, arguments)) > 0:
             steps = program.grow(steps, steps.missing[state - 1])
         if state == DECLINED:

@@ -1,41 +1,26 @@
-"""Writes traces as the steps of native/lapack/program.hpp: loops, calls and guards."""
+"""Writes traces as the steps of a program: loops, calls and guards."""
 
 import ctypes
 import math
-import struct
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from ...core.dtypes import real_of
 from ...core.fallback.sums import LONGEST_RUNNING_SUM
-from ...core.plan.operands import Operand, merge_axes
-from ...core.types import Layout, Shape
+from ...core.types import Layout
 from ...fusion import graph as ir
 from ...fusion.graph import Node
 from ...fusion.simplification import simplified, value_of
 from . import loops
-from .job import MOST_ARRAYS, Job
+from .assembly import CALL, EXIT, GUARD, MAP, WHOLE, Step, assembled
+from .job import Job
 from .loops import Loop
 from .speculation import Branch, Trace, Unsupported
 from .views import AT_ADDRESS, IN_SCRATCH, Buffer, View, dense, of_input
 
-_MAP, _CALL, _GUARD, _EXIT = range(4)
 FINISHED, DECLINED = -2, -1  # `State` of native/lapack/program.hpp
-_RANK = 3  # of a map
-_STEP = struct.Struct(f"q2P{_RANK + 1 + MOST_ARRAYS * (2 + _RANK)}q")
-_ALIGNMENT = 64
 _CONNECTIVES = ir.names("bitwise_and bitwise_or logical_and logical_or")
-
-
-class _Step(NamedTuple):
-    kind: int
-    views: Sequence[View]
-    loop: Loop = Loop(0)
-    extents: Shape = (1,) * _RANK
-    strides: Sequence[Shape] = ()  # of each view, along the extents
 
 
 class Steps:
@@ -52,37 +37,36 @@ class Steps:
         job_for: Callable[[Node, list[Layout]], Job],
     ) -> None:
         self.traces, self._cores, self._job_for = traces, cores, job_for
-        self._steps: list[_Step] = []
+        self._steps: list[Step] = []
         self._kept: list[object] = []
         self._views: dict[Node, View] = {}
         self._results: dict[Node, Sequence[View]] = {}
         self._copies: dict[View, View] = {}
         self.missing: list[Branch] = []
         self._write(frozenset(), set())
-        self.code = struct.pack("q", self._allocate()) + b"".join(map(_encoded, self._steps))
+        self.code = assembled(self._steps, self._kept)
 
     def _write(self, branch: Branch, passed: set[Node]) -> None:
         trace, steps = self.traces.get(branch), self._steps
         if not trace:
             self.missing.append(branch)
             state = DECLINED if branch in self.traces else len(self.missing)
-            return steps.append(_Step(_EXIT, (), extents=(state, 0, 0)))
+            return steps.append(Step(EXIT, (), state=state))
         outputs = [y for y in trace.outputs if y is not None]
         roots, own = ir.rewrite([*trace.tests, *outputs], simplified), len(steps)
         for test, simple in zip(trace.tests, roots, strict=False):
             self._compute(simple)
             if test.kind != "call" and test not in passed:
+                steps.append(Step(GUARD, [self._views[simple]]))
                 start, known = len(steps), ({**self._views}, {**self._results}, {**self._copies})
                 self._write(branch | {test}, {*passed})
                 self._views, self._results, self._copies = known
-                skipped = len(steps) - start
-                steps.insert(start, _Step(_GUARD, [self._views[simple]], extents=(skipped, 0, 0)))
-                own = len(steps) if skipped > 1 else own
+                own = len(steps) if len(steps) > start + 1 else own
                 passed.add(test)
         for place, y in enumerate(roots[len(trace.tests) :], len(self._cores)):
             self._compute(y)
             self._deliver(self._views[y], place, own)
-        return steps.append(_Step(_EXIT, (), extents=(FINISHED, 0, 0)))
+        return steps.append(Step(EXIT, (), state=FINISHED))
 
     def _compute(self, root: Node) -> None:
         for node in ir.ordered([root]):
@@ -129,13 +113,8 @@ class Steps:
     # Steps
 
     def _map(self, loop: Loop, y: View, *operands: View) -> View:
-        views = [*(x.broadcast(y.shape) for x in operands), y]
-        extents, merged = merge_axes(y.shape, [Operand(x.strides, (), ()) for x in views])
-        if (missing := _RANK - len(extents)) < 0:
-            raise Unsupported("a step has too many axes")
-        strides = [(0,) * missing + x.batch_strides for x in merged]
         if 0 not in y.shape:
-            self._steps.append(_Step(_MAP, views, loop, (1,) * missing + extents, strides))
+            self._steps.append(Step(MAP, [*(x.broadcast(y.shape) for x in operands), y], loop))
         return y
 
     def _call(self, node: Node) -> Sequence[View]:
@@ -143,7 +122,7 @@ class Steps:
         job = self._job_for(node, [x.layout() for x in operands])
         results = [dense(y.shape, y.dtype) for y in ir.results(node)]
         self._kept.append(job)
-        self._steps.append(_Step(_CALL, [*operands, *results], Loop(0, ctypes.addressof(job))))
+        self._steps.append(Step(CALL, [*operands, *results], Loop(0, ctypes.addressof(job))))
         return results
 
     def _constant(self, value: object, dtype: str) -> View:
@@ -169,9 +148,9 @@ class Steps:
             y = self._copies[x] = dense(x.shape, x.dtype)
             if not _is_transposed(x):
                 return self._copy(x, y)
-            (rows, _), (columns, stride) = x.spans
+            (rows, _), (_, stride) = x.spans
             loop = self._along("transpose", x, rows, stride)
-            self._steps.append(_Step(_MAP, [x, y], loop, (1, 1, columns)))
+            self._steps.append(Step(WHOLE, [x, y], loop))
             if x.conjugated:
                 self._copy(y._replace(conjugated=True), y)
         return self._copies[x]
@@ -190,7 +169,7 @@ class Steps:
         """
         y = self._by_rows(y)
         fills = y.is_dense and y.buffer.size == math.prod(y.shape) * y.item_bytes
-        others = (x for k, x in enumerate(self._steps) if k < own or x.kind == _CALL)
+        others = (x for k, x in enumerate(self._steps) if k < own or x.kind == CALL)
         is_shared = any(x.buffer is y.buffer for step in others for x in step.views)
         if is_shared or not fills or y.buffer.base != IN_SCRATCH:
             y = self._copy(y, dense(y.shape, y.dtype))
@@ -259,24 +238,6 @@ class Steps:
         self._compute(first)
         return self._views[first]
 
-    def _allocate(self) -> int:
-        """Place the buffers in scratch memory, each in the last one of its size that was freed."""
-        last_step = {x.buffer: step for step in self._steps for x in step.views}
-        free: dict[int, list[int]] = defaultdict(list)
-        placed, end = set[Buffer](), 0
-        for step in self._steps:
-            buffers = dict.fromkeys(x.buffer for x in step.views if x.buffer.base == IN_SCRATCH)
-            for buffer in (x for x in buffers if x not in placed):
-                placed.add(buffer)
-                if free[buffer.size]:
-                    buffer.start = free[buffer.size].pop()
-                else:  # Some of NumPy's loops take arrays that touch for ones that overlap.
-                    buffer.start, end = end, end + (buffer.size // _ALIGNMENT + 2) * _ALIGNMENT
-            for buffer in buffers:
-                if last_step[buffer] is step:
-                    free[buffer.size].append(buffer.start)
-        return end
-
 
 def _is_transposed(x: View) -> bool:
     strides = [stride for _, stride in x.spans]
@@ -289,11 +250,3 @@ def _identity(reduction: Node) -> float:
         return name in ("all", "prod")
     ends = (np.iinfo(dtype).min, np.iinfo(dtype).max) if "int" in dtype else (-math.inf, math.inf)
     return ends[name == "min"]
-
-
-def _encoded(step: _Step) -> bytes:
-    words = []
-    for x, strides in zip(step.views, step.strides or [(0,) * _RANK] * MOST_ARRAYS, strict=False):
-        words += [x.buffer.base, x.buffer.start + x.offset, *strides]
-    words += [0] * ((MOST_ARRAYS - len(step.views)) * (2 + _RANK))
-    return _STEP.pack(step.kind, *step.loop, *step.extents, len(step.views), *words)

@@ -10,13 +10,13 @@ from ...core.dtypes import real_of
 from ...core.types import Axes, Layout, Shape, dense_strides
 
 MOST_ARRAYS = 16
-IN_SCRATCH, AT_ADDRESS = MOST_ARRAYS, MOST_ARRAYS + 1  # as in native/lapack/program.hpp
+IN_SCRATCH, IN_ROW, AT_ADDRESS = range(MOST_ARRAYS, MOST_ARRAYS + 3)  # `Base` of program.hpp
 
 
 @dataclass(eq=False)
 class Buffer:
     size: int
-    base: int = IN_SCRATCH  # or the place of one of the call's arrays, or `AT_ADDRESS`
+    base: int = IN_SCRATCH  # or the place of one of the call's arrays, or another `Base`
     start: int = 0
 
 
