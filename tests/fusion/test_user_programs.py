@@ -87,6 +87,14 @@ def probit(x, first, second, cov):
     return best * torch.erf(scores)[:, None]
 
 
+def process_noise(rates, inputs):
+    """Van Loan's discretisation, scaled by the batch's mean as a training loss may be."""
+    top = torch.cat([-rates, inputs @ inputs.mT], -1)
+    whole = la.matrix_exp(0.1 * torch.cat([top, torch.cat([0 * rates, rates.mT], -1)], -2))
+    traces = (whole[:, 2:, 2:].mT @ whole[:, :2, 2:]).diagonal(dim1=1, dim2=2)
+    return ((traces - traces.mean(0)) / 3).square()
+
+
 def _normal(*shapes):
     return [gaussian(shape, "float64", seed) for seed, shape in enumerate(shapes)]
 
@@ -104,6 +112,7 @@ PROGRAMS = {
     projection: (_normal((8, 30, 30, 3), (3, 3)), 3),
     assembled_forces: ([*_normal((50, 3), (50, 3)), np.arange(280).reshape(70, 4) * 7 % 50], 6),
     probit: ([*_normal((37, 5), (5, 8), (8, 3)), well_conditioned((37, 3, 3), "float64")], 3),
+    process_noise: (_normal((37, 2, 2), (37, 2, 1)), 6),
     by_class: (_normal((37, 3), (3, 3, 3)), 3),
 }
 
@@ -142,7 +151,7 @@ def test_a_shared_operand_adds_only_the_second_pass(function):
     ]
 
 
-@pytest.mark.parametrize("function", [log_density, probit])
+@pytest.mark.parametrize("function", [log_density, process_noise])
 def test_a_short_batch_compiles_nothing(function):
     def sources(count):
         arrays = [x[:count] if len(x) == 37 else x for x in PROGRAMS[function][0]]

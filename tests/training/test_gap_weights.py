@@ -38,7 +38,6 @@ def operands(rows, n, dtype, count=70):
 
 
 def cases(*on_host, on_gpu):
-    """Beyond 32x32 each takes several kernels, which the host is slow to build."""
     host = [targets.parameter("torch-host-kernels", *x) for x in on_host]
     return host + targets.collected(
         [targets.parameter("torch-cuda-kernels", *x) for x in (*on_host, *on_gpu)]
@@ -52,7 +51,7 @@ def has_a_branch(launch):
 def generated(target, operation, arrays, options=(), ulps=4):
     """Return the kernels' first output, once all agree with those of the portable rule."""
     found, codes = BACKEND.run(operation, *arrays, options=options)
-    if max(arrays[0].shape[-2:]) <= 32:
+    if max(arrays[0].shape[-2:]) <= 32 or 32 * 32 < arrays[0][0].numel() <= 257 * 128:
         assert [x.source.entry for x in target.launched] == [f"xla_linalg_fused_{operation.name}"]
     assert 1 <= len(target.launched) <= 8
     expected, expected_codes = BACKEND.without_kernels.run(operation, *arrays, options=options)
@@ -74,6 +73,8 @@ def generated(target, operation, arrays, options=(), ulps=4):
             ("complex128", 19, 9, (True,)),
             ("float64", 41, 20, (True,)),
             ("complex64", 200, 100, (True,)),
+            ("float32", 257, 128, (True,)),
+            ("float32", 200, 200, (True,)),
         ],
     ),
     indirect=["target"],
@@ -149,7 +150,9 @@ def assert_one_backward_launch(target):
     assert sum("backward" in launch.source.entry for launch in target.launched) == 1
 
 
-@pytest.mark.parametrize(("target", "n"), cases((17,), on_gpu=[(3,), (32,)]), indirect=["target"])
+@pytest.mark.parametrize(
+    ("target", "n"), cases((24,), on_gpu=[(3,), (17,), (32,)]), indirect=["target"]
+)
 def test_a_matrix_without_close_values_skips_the_rule(target, n):
     """Only the first matrix has a repeated value, and the loss ignores how its vectors rotate."""
     values = np.tile(np.arange(n, 0.0, -1), (40, 1))

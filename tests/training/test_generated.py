@@ -3,10 +3,13 @@
 import numpy as np
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
-from xla_linalg import errstate, explain, fuse, linalg
+from xla_linalg import LinAlgError, errstate, explain, fuse, linalg
 from xla_linalg_backends.torch import BACKEND
 
+from ..digits import test_exponential as digits
 from ..fusion.reference import without_kernels
 from ..kernels.calls import IdleLauncher
 from ..support import targets
@@ -18,13 +21,12 @@ from .cases import CASES, named, on_kernels
 GENERATES = True
 COMPOSITES = {"sqrtmh", "logmh", "expmh", "powmh", "polar", "nearest_rotation", "matrix_rank"}
 COMPOSITES |= {"cholesky_inverse", "matrix_power", "eigh_generalized", "eigvalsh_generalized"}
-# These have no derivative, or are views, or are the library's products.
+# These have no derivative, or are views, or are tested below.
 OTHERS = {"geqrf", "matrix_rank", "diagonal", "matrix_transpose", "tensordot"}
-# A norm of a whole batch is a reduction across it.
-ON_A_BATCH = [x for x in CALLS if x.name not in OTHERS and str(x) not in ("norm", "vector_norm")]
+ON_A_BATCH = [x for x in CALLS if x.name not in OTHERS]
 ON_A_BATCH += [Call("vector_norm", options={"axis": 2, "ord": order}) for order in (2, 3, np.inf)]
 ON_A_BATCH += [Call("norm", options={"axis": (1, 2)})]
-HEAVIEST = ("svd", "eig", "eigh", "lstsq", "orgqr", "trace")
+HEAVIEST = ("svd", "eig", "eigh", "lstsq", "orgqr", "trace", "matrix_exp")
 WITHOUT_LAUNCH = (
     "AccumulateGrad",
     "Permute",
@@ -71,7 +73,7 @@ def steps_of(results):
     ("call", "dtype", "n"),
     [(x, "complex64", 4) for x in ON_A_BATCH]
     + [(x, "complex128", 32) for x in ON_A_BATCH if x.name in HEAVIEST]
-    + [(Call("matrix_exp", "s"), "float32", 16)],
+    + [(Call("matrix_exp", "s"), "float32", 17)],
     ids=str,
 )
 def test_a_backward_pass_is_one_launch(planned, call, dtype, n):
@@ -83,6 +85,118 @@ def test_a_backward_pass_is_one_launch(planned, call, dtype, n):
     torch.autograd.grad(results, arrays, [*map(torch.ones_like, results)])
     (entry,) = [x for x in launches(planned) if not x.startswith("batch_sum")]
     assert entry.endswith("_backward")
+
+
+def einsum(subscripts):
+    return lambda library, *arrays: library.einsum(subscripts, *arrays)
+
+
+def tensordot(axes):
+    return lambda library, a, b: (
+        torch.tensordot(a, b, axes) if library is torch else linalg.tensordot(a, b, axes=axes)
+    )
+
+
+def norm(order, axis=None):
+    return lambda library, x: (
+        torch.linalg.vector_norm(x, order, axis)
+        if library is torch
+        else linalg.vector_norm(x, axis=axis, ord=order)
+    )
+
+
+@targets.only(["torch-cpu-simd", "torch-cuda-kernels"])
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (einsum("bi,bij,bj->b"), [(37, 3), (37, 3, 3), (37, 3)]),
+        (einsum("...ij,jk,...lk->...il"), [(5, 7, 2, 3), (3, 3), (7, 2, 3)]),
+        (einsum("bi,ij,bj->"), [(37, 3), (3, 2), (37, 2)]),
+        (einsum("bii,b->bi"), [(37, 3, 3), (1,)]),
+        (tensordot(2), [(37, 3, 2), (3, 2, 4)]),
+        (tensordot(([2, 0], [1, 0])), [(37, 2, 3), (37, 3, 4)]),
+        *((norm(order), [(37, 3, 2)]) for order in (4, 1, 0.5, -3, np.inf)),
+        (norm(3, (0, 2)), [(37, 3, 2)]),
+    ],
+)
+def test_a_backward_pass_across_the_batch_is_one_launch(target, function, shapes, dtype):
+    tensors = [target.put(gaussian(x, dtype, k)).requires_grad_() for k, x in enumerate(shapes)]
+    y, expected = function(linalg, *tensors), function(torch, *tensors)
+    weights = target.put(gaussian(tuple(y.shape), target.get(y).dtype, 9))
+    target.launched.clear()
+    found = torch.autograd.grad(y, tensors, weights)
+    assert len([x for x in launches(target) if not x.startswith("batch_sum")]) == 1
+    assert steps_of([y]) == ["XlaLinalgCompositeBackward"]
+    torch.testing.assert_close(y, expected)
+    torch.testing.assert_close(found, torch.autograd.grad(expected, tensors, weights))
+
+
+@targets.only(["torch-cpu-simd", "torch-cuda-kernels"])
+@pytest.mark.parametrize("order", [2, 3, 0.5, np.inf])
+def test_the_gradient_of_a_long_norm_is_that_of_its_parts_at_any_scale(target, order):
+    x = gaussian((40, 5), "float32") * np.float32([1, 0, 1e-42, 1e38, 1])
+    x[:9, 4], x[9:11, 4] = 0, 7
+    x = target.put(x).requires_grad_()
+
+    def gradient():
+        y = linalg.vector_norm(x, axis=0, ord=order)
+        return torch.autograd.grad(y, x, torch.ones_like(y))[0], y.grad_fn.name()
+
+    found, name = gradient()
+    assert name == "XlaLinalgCompositeBackward"
+    wide = x.detach().double().requires_grad_()
+    (expected,) = torch.autograd.grad(torch.linalg.vector_norm(wide, order, 0).sum(), wide)
+    torch.testing.assert_close(found, expected.nan_to_num().float(), rtol=1e-5, atol=0)
+
+
+@targets.only(["torch-cpu-simd", "torch-cuda-kernels"])
+@pytest.mark.parametrize("forward", ["nan", "raise", "counting"])
+@pytest.mark.parametrize("backward", ["nan", "raise", "counting"])
+def test_a_checkpoint_has_one_node_in_any_mode(target, forward, backward):
+    def within(mode):
+        return FlopCounterMode(display=False) if mode == "counting" else errstate(mode)
+
+    x = target.put(invertible((37, 3, 3), "float64")).requires_grad_()
+    with within(forward):
+        y = checkpoint(linalg.matrix_power, x, -2, use_reentrant=False)
+    assert steps_of([y]) == ["XlaLinalgCompositeBackward"]
+    with within(backward):
+        found = torch.autograd.grad(y.sum(), x)
+    torch.testing.assert_close(found, torch.autograd.grad(x.matrix_power(-2).sum(), x))
+    with pytest.raises(LinAlgError, match=r"matrix_power: .* singular"), errstate("raise"):
+        checkpoint(linalg.matrix_power, 0 * x, -2, use_reentrant=False)
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "n"),
+    [targets.parameter("torch-host-kernels", "float32", n) for n in (3, 17)]
+    + [targets.parameter("torch-cpu-simd", "float32", 3)]
+    + targets.collected(
+        [
+            targets.parameter("torch-cuda-kernels", x, n)
+            for x in ("float32", "float64")
+            for n in (12, 17, 32)
+        ]
+    ),
+    indirect=["target"],
+)
+def test_each_entry_of_the_gradient_of_matrix_exp(target, dtype, n):
+    a, weights, exact, peer_errors = digits.gradient_cases(dtype)
+    x, weights = (target.put(np.pad(y, ((0, 0), (0, n - 3), (0, n - 3)))) for y in (a, weights))
+    (gradient,) = torch.autograd.grad(linalg.matrix_exp(x.requires_grad_()), x, weights)
+    assert launches(target)[-1] == "fused" + "_matrix_exp_backward" * (not target.is_simd)
+    errors = digits.errors(target.get(gradient)[:, :3, :3], exact)
+    digits.assert_within_a_digit(errors, peer_errors, dtype)
+
+
+@pytest.mark.parametrize("name", ["svd", "eig", "lstsq"])
+def test_a_heavy_backward_pass_keeps_its_loops_rolled(planned, name):
+    (call,) = [x for x in CALLS if x.name == name][:1]
+    arrays = [planned.put(x).requires_grad_() for x in call.arrays((5,), 32, "complex128")]
+    results = [y for y in outputs(call.on(directly, arrays)) if y.requires_grad]
+    torch.autograd.grad(results, arrays, [*map(torch.ones_like, results)])
+    assert "ROLLED(chunk, 32) {" in planned.launched[-1].source.text("cuda")
 
 
 @pytest.mark.parametrize("card", ["H100", "RTX 4090"])
@@ -120,17 +234,18 @@ def test_a_composite_agrees_with_its_parts(target, call):
 
 
 def test_a_new_batch_or_power_compiles_nothing(planned):
-    for batch, power in [((5,), 0.3), ((2,), 0.7), ((7, 9), 0.45)]:
+    for batch, power in [((5,), 0.3), ((2,), 0.7), ((7, 9), 0.45), ((1,), 0.6), ((), 0.2)]:
         x = torch.ones(*batch, 3, 3, requires_grad=True)
         linalg.powmh(x, power).backward(torch.ones_like(x))
-    assert len(planned.launched) == 6
+    assert len(planned.launched) == 10
     assert len({launch.source for launch in planned.launched}) == 2
 
 
 def test_a_shared_matrix_is_not_factored_for_each_problem(planned):
-    a, b = torch.ones(2, 4, 4), torch.ones(9, 2, 4, 1)
-    linalg.lstsq(a, b, rtol=torch.ones(2))
-    assert "fused_lstsq" not in launches(planned)
+    """In a short batch it is, since that takes less time than the launches of the parts."""
+    for count in (9, 600):
+        linalg.lstsq(torch.ones(2, 32, 32), torch.ones(count, 2, 32, 1), rtol=torch.ones(2))
+        assert ("fused_lstsq" in launches(planned)) == (count == 9)
 
 
 @pytest.mark.parametrize(

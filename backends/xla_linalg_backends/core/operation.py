@@ -103,6 +103,8 @@ class Composite(Operation):
     generated: Literal["never", "when small", "always"] = "when small"
     # Does the work of `one_problem`, if its shape rule is no `Cores` or its options name axes.
     stacking: Callable[[Sequence[Shape], Options], Stacked | None] | None = None
+    # The same for a call whose result is the sum of its problems' results.
+    summing: Callable[[Sequence[Shape], Options], Stacked | None] | None = None
 
     def one_problem(self, shapes: Sequence[Shape], options: Options) -> Stacked | None:
         """Return None unless the call is a batch of problems, along the operands' leading axes."""

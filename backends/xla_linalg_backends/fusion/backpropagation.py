@@ -7,7 +7,7 @@ meets, and is summed only at an input or where a step needs it.
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import accumulate, pairwise
 
 from ..core.backend import Backend
@@ -23,7 +23,9 @@ from . import derivative_rules as rules
 from . import graph as ir
 from .backend import TracingBackend
 from .graph import Node
+from .loops import Identification
 from .scatter import ADD_AT, added_along
+from .short_batch import short_batch
 
 
 def gradients(
@@ -34,7 +36,8 @@ def gradients(
     has_branches: bool = False,
 ) -> tuple[Node, ...]:
     """Return the gradient of each input, given that of each output."""
-    sweep = _Sweep(TracingBackend(backend, has_branches=has_branches), varying(outputs, inputs))
+    on = TracingBackend(backend, has_branches=has_branches)
+    sweep = _Sweep(on, outputs, varying(outputs, inputs))
     for y, g in zip(outputs, incoming, strict=True):
         sweep.add(y, g)
     for node in reversed(ir.ordered(outputs)):
@@ -73,8 +76,10 @@ class _Algebra(Algebra):
 class _Sweep:
     """Visits each node after all that read it, and hands its gradient on to its operands."""
 
-    def __init__(self, backend: TracingBackend, varying: set[Node]) -> None:
-        self._wrap = backend.wrap
+    def __init__(
+        self, backend: TracingBackend, outputs: Sequence[Node], varying: set[Node]
+    ) -> None:
+        self._wrap, self._outputs = backend.wrap, tuple(outputs)
         self._xp, self._algebra, self._varying = backend.xp, _Algebra(backend), varying
         self._terms: dict[Node, dict[Shape, Node]] = {}  # of each gradient, by their shapes
 
@@ -102,11 +107,25 @@ class _Sweep:
         elif node.kind not in ("input", "result"):
             terms = [*self._terms.get(node, {}).values()]
             terms = [g if _passes_unsummed(node, g) else _matrix_summed(g, node) for g in terms]
-            if not all(_passes_unsummed(node, g) for g in terms):
+            if not all(_passes_unsummed(node, g) and not self._meets_batch(node, g) for g in terms):
                 terms = [self.total(node) or node]
             for g in terms:
                 for operand, term in self._pulled(node, g):
                     self.add(operand, term)
+
+    def _meets_batch(self, node: Node, g: Node) -> bool:
+        """Say whether it leads back to the batch that g is not yet summed over, as a mean does."""
+        if node.kind not in ("reduce", "slice"):
+            return False
+        (x,), unsummed = node.operands, g.shape[: g.ndim - node.ndim]
+        lost = [axis for axis, n in enumerate(x.shape) if n != node.shape[axis] and n in unsummed]
+        if not lost or any(x.shape[axis] > LARGEST_FUSED for axis in lost):
+            return bool(lost)
+        return short_batch(self._axes) in self._axes.factors(x, lost)
+
+    @cached_property
+    def _axes(self) -> Identification:
+        return Identification(ir.Graph((), self._outputs), lambda called: "")
 
     def _visit_call(self, node: Node) -> None:
         (operation, options), results = node.params, ir.results(node)

@@ -51,6 +51,10 @@ class CompositePasses:
         return self._traced[0]
 
     @cached_property
+    def count(self) -> int:
+        return len(self.outputs)
+
+    @cached_property
     def _varying(self) -> set[Node]:
         return varying(self.outputs, [self._inputs[place] for place in self._wanted])
 
@@ -79,13 +83,20 @@ class CompositePasses:
         nodes = ir.ordered(self._context)
         return tuple(place for place, x in enumerate(self._inputs) if x in nodes)
 
-    def forward_route(self, layouts: Sequence[Layout], batches: Sequence[Shape]) -> Route | None:
-        """Return None unless each pass has a kernel, and they spare launches."""
-        planner = self._backend.planner
-        forward = planner.generated(self.forward, layouts)
-        if not (forward and self.has_several_steps):
+    def forward_route(
+        self, layouts: Sequence[Layout], batches: Sequence[Shape], sums: bool = False
+    ) -> Route | None:
+        """Return None unless each pass has a kernel, and they spare launches.
+
+        If it `sums`, the one result is the sum over the batch.
+        """
+        planner, whole = self._backend.planner, broadcast(batches, batches)
+        forward = planner.generated(self.forward, layouts, [()] * sums)
+        # A product of a stack with a shared operand may be a single call only in one problem.
+        is_tall = self.operation.summing and (sums or any(own != whole for own in batches))
+        if not (forward and (self.has_several_steps or is_tall)):
             return None
-        batch, device = broadcast(batches, batches), layouts[0].device
+        batch, device = () if sums else whole, layouts[0].device
         read = [layouts[place] for place in self.saved]
         for y in (*self.residuals, *(self.outputs[place] for place in self.live)):
             read.append(Layout(batch + y.shape, dense_strides(batch + y.shape), y.dtype, device))

@@ -23,8 +23,8 @@ from .partition import MOST_STEPS, Kernel, only_moves, partition
 from .program import with_distinct_outputs
 from .schedule import Binding, Kernels, Schedule
 
-# A warp takes elementwise steps and sums on such a matrix where it lies. That is the table of gaps
-# of an SVD of order 128. Larger ones are too few to fill a GPU in that way.
+# A block takes elementwise steps and sums on such a matrix where it lies. That is the table of gaps
+# of an SVD of order 128. Larger ones are too few to fill a GPU so.
 _LONGEST_SIDE, _MOST_ENTRIES = 257, 257 * 128
 
 
@@ -75,17 +75,19 @@ def _one_kernel(
     splits = [len(x.shape) - rank for x, rank in zip(layouts, formula.core_ranks, strict=True)]
     batches = [x.shape[:split] for x, split in zip(layouts, splits, strict=True)]
     cores = tuple((x.shape[split:], x.dtype) for x, split in zip(layouts, splits, strict=True))
-    why_not = kernels.why_not
-    if any(extent > LARGEST_MATRIX for shape, _ in cores for extent in shape):
-        entries = max(math.prod(shape) for shape, _ in cores)
-        longest = max(max(shape, default=1) for shape, _ in cores)
-        if not (formula.any_size and LARGEST_MATRIX**2 < entries <= _MOST_ENTRIES):
+    entries = max(math.prod(shape) for shape, _ in cores)
+    longest = max(max(shape, default=1) for shape, _ in cores)
+    if is_large := entries > LARGEST_MATRIX**2:
+        if not formula.any_size or entries > _MOST_ENTRIES or longest > _LONGEST_SIDE:
             return None
-        if longest > _LONGEST_SIDE:
-            return None
-        why_not = _why_not_when_large
+    elif longest > LARGEST_MATRIX:
+        return None
+    why_not = _why_not_when_large if is_large else kernels.why_not
     traced = _trace(backend, formula, cores, why_not, kernels.has_branches)
     if traced is None or traced.steps < formula.least_steps:
+        return None
+    work = math.prod(shapes.broadcast(batches, batches)) * entries * longest
+    if work > kernels.most_repeated_work and _repeats_a_call(traced, batches):
         return None
     part = _over_batch(traced, batches, result_batches)
     if part is None or isinstance(code := kernels.emit(part), str):
@@ -148,13 +150,16 @@ def _trace(
     return _Traced(part, places, steps, {sources[x] for x in nodes if x.kind == "call"})
 
 
+def _repeats_a_call(traced: _Traced, batches: Sequence[Shape]) -> bool:
+    """Say whether each problem would make a call on operands that several share."""
+    count = math.prod(shapes.broadcast(batches, batches))
+    called_on = ([batches[k] for k in operands] for operands in traced.called_on)
+    return any(math.prod(shapes.broadcast(own, own)) < count for own in called_on)
+
+
 def _over_batch(traced: _Traced, batches: Sequence[Shape], results: ResultBatches) -> Part | None:
-    """Return None if the sums do not nest, or each problem would repeat a call that they share."""
+    """Return None if the sums do not nest."""
     whole = shapes.broadcast(batches, batches)
-    for operands in traced.called_on:
-        own = [batches[k] for k in operands]
-        if math.prod(shapes.broadcast(own, own)) < math.prod(whole):
-            return None
 
     def followed(batch: Shape) -> set[int]:
         return {axis for axis, extent in enumerate(batch, -len(batch)) if extent != 1}

@@ -75,8 +75,13 @@ def build_part(
     roots: Sequence[Node],
     batch: Sequence[Variable],
     is_loaded: Callable[[Node], bool],
+    most_numbers: int = 0,
 ) -> Part:
-    """Return the part that computes the roots from the nodes that are loaded."""
+    """Return the part that computes the roots from the nodes that are loaded.
+
+    Up to `most_numbers`, each constant divisor is passed on its own. The part is then the same if
+    the count of a mean happens to equal another number.
+    """
     cores: dict[tuple[Node, Labels], Node] = {}
     inputs: dict[Node, Access] = {}
     scalars: dict[Node, Node] = {}
@@ -89,6 +94,17 @@ def build_part(
         )
         return Access(node, factors, len([*places]))
 
+    def number(node: Node) -> Node:
+        scalars[core := graph.scalar(len(scalars), node.dtype)] = node
+        return core
+
+    def operand(goal: tuple[Node, Labels], user: Node) -> Node:
+        if _is_exponent(x := goal[0], user):
+            return x
+        is_divisor = x.kind == "constant" and user.name == "divide" and x is user.operands[1]
+        is_passed = cores[goal] in scalars and len(scalars) < most_numbers
+        return number(x) if is_divisor and is_passed else cores[goal]
+
     goals = [(root, own_labels(axes, root)) for root in roots]
     pending = goals[::-1]
     while pending:
@@ -98,8 +114,7 @@ def build_part(
         elif node.kind == "constant" and _is_literal(node):
             cores[goal] = node
         elif node.kind in ("scalar", "constant"):
-            cores[goal] = graph.scalar(len(scalars), node.dtype)
-            scalars[cores[goal]] = node
+            cores[goal] = number(node)
         elif is_loaded(node):
             shape = _squeezed(axes.core_shape(node))
             cores[goal] = graph.array_input(len(inputs), shape, node.dtype)
@@ -109,11 +124,13 @@ def build_part(
             if missing := [x for x in needed if x not in cores and not _is_exponent(x[0], node)]:
                 pending += reversed(missing)
             else:
-                operands = [x[0] if _is_exponent(x[0], node) else cores[x] for x in needed]
-                cores[goal] = core_node(axes, node, operands)
+                cores[goal] = core_node(axes, node, [operand(x, node) for x in needed])
 
+    outputs = tuple(cores[goal] for goal in goals)
+    if most_numbers:  # They are numbered in the order of their use, and some may have none.
+        scalars = {x: scalars[x] for x in graph.ordered(outputs) if x in scalars}
     relabelled = {x: graph.scalar(len(inputs) + k, x.dtype) for k, x in enumerate(scalars)}
-    outputs = graph.substitute([cores[goal] for goal in goals], relabelled)
+    outputs = graph.substitute(outputs, relabelled)
     return Part(
         Graph((*inputs, *relabelled.values()), outputs),
         tuple(factor.extent for factor, _ in batch),

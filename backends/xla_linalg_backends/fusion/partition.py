@@ -32,6 +32,10 @@ _SUMMED = ("float32", "float64", "complex64", "complex128", "int32", "int64")
 class Emitter(Protocol):
     """Writes the kernels of one device."""
 
+    @property
+    def most_numbers(self) -> int:
+        """See `build_part`."""
+
     def why_not(self, node: Node) -> str:
         """Say why no kernel can hold this node of a single problem, or return ""."""
 
@@ -271,7 +275,11 @@ class _Partitioner:
         code: Any = "one kernel would need too many instructions"
         if len(work) <= MOST_STEPS:
             part = build_part(
-                self._axes, outputs, batch, lambda x: x not in outputs and self._is_loaded(x)
+                self._axes,
+                outputs,
+                batch,
+                lambda x: x not in outputs and self._is_loaded(x),
+                self._emitter.most_numbers,
             )
             code = self._emitter.emit(part)
         if not isinstance(code, str):

@@ -34,6 +34,10 @@ class Kernels(Emitter, Protocol):
         """Whether a backward pass should take their results from the forward one."""
 
     @property
+    def most_repeated_work(self) -> int:
+        """The n^3 of a batch, up to which to factor a shared matrix again spares time."""
+
+    @property
     def has_branches(self) -> bool:
         """See `Backend.has_branches`."""
 

@@ -18,7 +18,7 @@ from torch.autograd import forward_ad
 from torch.fx.experimental import proxy_tensor
 from torch.jit import _builtins
 from torch.utils._device import DeviceContext
-from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
+from torch.utils._python_dispatch import _disable_current_modes, _get_current_dispatch_mode_stack
 
 from ..core.types import Array
 
@@ -104,6 +104,10 @@ def traced_node(x: Array) -> torch.fx.Node | None:
     mode, tracing = proxy_tensor.get_proxy_mode(), cast(Any, proxy_tensor)
     slot = mode and tracing.get_proxy_slot(mb_unwrap_functional_tensor(x), mode.tracer, None)
     return slot.proxy.node if slot else None
+
+
+def without_dispatch_modes() -> AbstractContextManager[Any]:
+    return cast(Any, _disable_current_modes)()  # type: ignore[no-any-return]
 
 
 def saved_tensors_are_hooked() -> bool:

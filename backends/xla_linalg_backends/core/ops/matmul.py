@@ -15,6 +15,9 @@ from ..types import Array
 if TYPE_CHECKING:
     from .algebra import Algebra
 
+# Of a matrix by which a batch of rows is multiplied. Beyond it, one tall product is quicker.
+MOST_SHARED_ENTRIES = 256
+
 
 def _jvp(on: Algebra, at: Point, da: Array, db: Array) -> Derivatives:
     pairs = zip(((da, at.operands[1]), (at.operands[0], db)), at.wanted, strict=True)

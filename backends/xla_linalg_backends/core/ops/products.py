@@ -13,7 +13,7 @@ from ..operation import Composite, Stacked
 from ..shapes import SQUARE, Problem, broadcast, listed, normalized_axes
 from ..types import Array, Axes, Outcome, Shape
 from .lu.inverse import INV
-from .matmul import MATMUL, exact_product
+from .matmul import MATMUL, MOST_SHARED_ENTRIES, exact_product
 
 
 def _power(backend: Backend, x: Array, n: int) -> Outcome:
@@ -80,6 +80,25 @@ def _tensordot(backend: Backend, a: Array, b: Array, axes: int | tuple[Axes, Axe
     return (xp.reshape(product, tuple(shape)),), None
 
 
+def _stacked_tensors(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Stacked | None:
+    """The leading axes of the first operand are a batch, which shares the second."""
+    left, right = contracted_axes(shapes, options[0])
+    count = min(left, default=1)
+    if not 0 < count <= len(shapes[0]) or math.prod(shapes[1]) > MOST_SHARED_ENTRIES:
+        return None
+    axes = tuple(axis - count for axis in left), right
+    return (len(shapes[0]) - count, len(shapes[1])), (axes,)
+
+
+def _summed_tensors(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Stacked | None:
+    """The first axes are contracted with each other."""
+    pairs = [*zip(*contracted_axes(shapes, options[0]), strict=True)]
+    if (0, 0) not in pairs or math.prod(shapes[0][1:] + shapes[1][1:]) > MOST_SHARED_ENTRIES:
+        return None
+    axes = tuple(tuple(pair[side] - 1 for pair in pairs if pair != (0, 0)) for side in (0, 1))
+    return (len(shapes[0]) - 1, len(shapes[1]) - 1), (axes,)
+
+
 TENSORDOT = Composite(
     "tensordot",
     lambda shapes, options: MATMUL.shapes(_as_matrices(shapes, options), ())._replace(
@@ -88,6 +107,8 @@ TENSORDOT = Composite(
     _tensordot,
     Domain.PRODUCT,
     can_fail=False,
+    stacking=_stacked_tensors,
+    summing=_summed_tensors,
 )
 
 

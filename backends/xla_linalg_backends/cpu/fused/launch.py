@@ -66,6 +66,7 @@ class FusedKernels:
 
     why_not = staticmethod(coverage.why_not)
     keeps_iterations = has_branches = True
+    most_numbers = most_repeated_work = 0
 
     def emit(self, part: Part) -> Code | str:
         # Powers of two must be exact and quick, so that base is no number of the call's.

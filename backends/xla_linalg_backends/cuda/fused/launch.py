@@ -30,6 +30,8 @@ class FusedKernels:
     """Generates and launches the kernels of one device."""
 
     keeps_iterations = has_branches = False
+    most_numbers = 96  # of at most two words each, among a launch's arguments
+    most_repeated_work = tuning.MOST_REPEATED_WORK
 
     def __init__(self, launcher: Launcher) -> None:
         self._launcher, self._device = launcher, launcher.device

@@ -41,7 +41,8 @@ def operand_type(x: Strided, batch: Shape, first_stride: int) -> tuple[str, Shap
         spacing = "contiguous"
     else:
         spacing, strides, axes = "strided", strides + x.core_strides, _core_axes(x)
-    flags = f"{x.layout.conjugated:d}, {not any(x.batch_strides):d}"
+    is_shared = batch != (1,) and not any(x.batch_strides)  # A lone problem takes a batch's kernel.
+    flags = f"{x.layout.conjugated:d}, {is_shared:d}"
     fields = f"{TYPES[x.layout.dtype]}, {size}, Spacing::{spacing}, {flags}, {first_stride}{axes}"
     return f"Operand<{fields}>", strides
 

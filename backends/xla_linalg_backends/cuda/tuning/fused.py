@@ -10,6 +10,9 @@ MOST_RESULT_BYTES = 400  # With one lane, the gradient of eigvalsh at 16x16 spil
 LEAST_RESIDENT_WARPS = 2  # that the shared memory must allow
 # Where the other way is a launch for each step, as for a single call, a warp may go this far.
 MOST_WORDS_IF_WHOLE, MOST_WORK_IF_WHOLE = 2600, 40000
+# The batch times n^3. Up to this, each problem factors a shared matrix for itself. That is a few
+# waves of a large card, where the parts of a composite would take tens of launches.
+MOST_REPEATED_WORK = 2**25
 
 # The estimate of a kernel's time, by which its lanes are chosen. On an H100, the us of the
 # benchmark's backward kernels for the choice and for the next best: kalman 21 to 28,

@@ -5,7 +5,7 @@ first does not.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -79,15 +79,10 @@ def _power_norm(backend: Backend, x: Array, axes: Axes, order: float) -> Array:
     by_parts = differentiable and order in _EVEN_ORDERS
     magnitudes = xp.abs(backend.detach(x) if by_parts else x)
     dominant = _dominant(xp, backend.detach(magnitudes), axes, order)
-    if order == 2:  # A power of two is exact, but would not keep a high power from overflowing.
-        scale = power_of_two_below(xp, dominant)
-        if differentiable:
-            scale = scale / clipped(xp, scale, 1 / _PLAIN_RANGE, _PLAIN_RANGE)
-    else:
-        scale = xp.where(xp.isfinite(dominant) & (dominant > 0), dominant, 1)
-    # torch refuses an exponent beyond the dtype's range, whose edge gives the same powers.
-    edge = float(xp.finfo(scale.dtype).max)
-    power, root = (max(-edge, min(edge, exponent)) for exponent in (order, 1 / order))
+    scale = _scale(xp, dominant, order)
+    if differentiable and order == 2:
+        scale = scale / clipped(xp, scale, 1 / _PLAIN_RANGE, _PLAIN_RANGE)
+    power, root = _exponents(xp, scale, order)
     if not differentiable:
         return scale * backend.sum((magnitudes / scale) ** power, axes) ** root
     if by_parts:
@@ -98,6 +93,48 @@ def _power_norm(backend: Backend, x: Array, axes: Axes, order: float) -> Array:
     vanishes = dominant == 0
     total = xp.where(vanishes, 1, backend.sum(terms, axes))
     return xp.where(vanishes, 0, scale * total**root)
+
+
+def _scale(xp: Any, dominant: Array, order: float) -> Array:
+    if order == 2:  # A power of two is exact, but would not keep a high power from overflowing.
+        return power_of_two_below(xp, dominant)
+    return xp.where(xp.isfinite(dominant) & (dominant > 0), dominant, 1)
+
+
+def _exponents(xp: Any, like: Array, order: float) -> list[float]:
+    """torch refuses an exponent beyond the dtype's range, whose edge gives the same powers."""
+    edge = float(xp.finfo(like.dtype).max)
+    return [max(-edge, min(edge, exponent)) for exponent in (order, 1 / order)]
+
+
+def norm_with_residuals(backend: Backend, x: Array, axes: Axes, order: float) -> list[Array]:
+    """Also return the residuals with which its gradient is elementwise."""
+    xp, magnitudes = backend.xp, backend.xp.abs(x)
+    if order == 1:
+        return [backend.sum(magnitudes, axes)]
+    dominant = _dominant(xp, magnitudes, axes, order)
+    if math.isinf(order):
+        marks = magnitudes == dominant  # Another kernel's complex modulus may round otherwise.
+        return [dominant, marks, xp.astype(xp.sum(marks, axis=axes, keepdims=True), dominant.dtype)]
+    scale = _scale(xp, dominant, order)
+    power, root = _exponents(xp, scale, order)
+    total = backend.sum((magnitudes / scale) ** power, axes)
+    return [scale * total**root, dominant, total]
+
+
+def norm_gradient(backend: Backend, arrays: Sequence[Array], order: float) -> list[Array]:
+    """It takes the operand, the residuals, and the norm's gradient."""
+    xp, (x, *residuals, gnorm) = backend.xp, arrays
+    if order == 1:
+        return [xp.sign(x) * gnorm]
+    if math.isinf(order):
+        marks, ties = residuals
+        return [xp.sign(x) * (xp.astype(marks, ties.dtype) * (gnorm / ties))]
+    dominant, total = residuals
+    scale = _scale(xp, dominant, order)
+    power, root = _exponents(xp, scale, order)
+    slopes = x / scale if order == 2 else xp.sign(x) * _powers(xp, xp.abs(x) / scale, power - 1)
+    return [xp.where(dominant == 0, 0, slopes * total ** (root - 1) * gnorm)]
 
 
 def _squares(xp: Any, x: Array, scaled: Callable[[Array], Array]) -> Array:

@@ -151,15 +151,24 @@ NORM = Composite("norm", _shapes, _norm, can_fail=False, stacking=_stacking)
 FALLIBLE_NORM = replace(NORM, can_fail=True)
 
 
-def euclidean_reduction(
+def entrywise_reduction(
     composite: Composite, shape: Shape, options: Options
-) -> tuple[Axes, bool] | None:
-    """Return the axes and `keepdims` of a call that is the 2-norm of entries."""
+) -> tuple[Axes, bool, float] | None:
+    """Return the axes, `keepdims` and order of a call that is a vector norm of entries."""
     if composite not in (VECTOR_NORM, ENTRYWISE_NORM, NORM, FALLIBLE_NORM):
         return None
     given: tuple[Any, ...] = ((-2, -1), *options) if composite is ENTRYWISE_NORM else options
     axes, keepdims, order = given
     of_matrices = composite is not VECTOR_NORM and matrix_axes(shape, axes, order)
-    if order not in (None, "fro" if of_matrices else 2):
+    if of_matrices and order not in (None, "fro"):
         return None
-    return tuple(range(len(shape))) if axes is None else normalized_axes(axes, shape), keepdims
+    axes = tuple(range(len(shape))) if axes is None else normalized_axes(axes, shape)
+    return axes, keepdims, 2.0 if order in (None, "fro") else order
+
+
+def euclidean_reduction(
+    composite: Composite, shape: Shape, options: Options
+) -> tuple[Axes, bool] | None:
+    """Return the axes and `keepdims` of a call that is the 2-norm of entries."""
+    found = entrywise_reduction(composite, shape, options)
+    return found[:2] if found and found[2] == 2 else None
