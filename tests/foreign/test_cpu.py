@@ -23,15 +23,18 @@ from ..support.processes import ENVIRONMENT
 from .beneath import Beneath, assert_same, by_numpy
 
 ELSEWHERE = """
-import pickle, sys
+import pickle, sys, jax, xla_linalg.jax
 from jax.experimental.serialize_executable import deserialize_and_load
-from xla_linalg_backends.jax import foreign
-import jax
-foreign.register()
 program, arrays = pickle.load(sys.stdin.buffer)
+jax.config.update("jax_platforms", "cpu")
 loaded = deserialize_and_load(*program, execution_devices=jax.devices()[:1])
-pickle.dump(jax.device_get(loaded(*arrays)), sys.stdout.buffer)
+results = jax.device_get(loaded(*arrays))
 assert not {"torch", "cupy", "cuda"} & sys.modules.keys()
+
+from tests.foreign.test_cpu import Beneath, foreign, of_every_kind
+with jax.enable_x64(True):
+    text = of_every_kind(Beneath(foreign.kernels("cpu"))).lower(*arrays).as_text()
+pickle.dump((results, text), sys.stdout.buffer)
 """
 
 
@@ -50,6 +53,11 @@ def _likelihood(on, a, b):
     return [x, on.xp.sum(2.5 * x[..., 1:, :] * b[..., 1:, :])]
 
 
+def of_every_kind(backend):
+    fused, eigh = backend.fused(_likelihood), backend.jitted(EIGH)
+    return jax.jit(lambda a, b, large: (fused(a, b), eigh(a), eigh(large)))
+
+
 def _records(function, *arrays):
     text = function.lower(*arrays).as_text()
     return [part.split()[0] for part in text.split('record = "')[1:]]
@@ -58,12 +66,11 @@ def _records(function, *arrays):
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 def test_a_kernel_gives_the_bits_and_codes_that_it_gives_numpy(backend, dtype):
     x = _definite((3, 11, 4, 4), dtype)
-    with jax.enable_x64(True):
-        function = backend.jitted(CHOLESKY, False)
-        assert _records(function, x) == ["job"]
-        for _ in range(2):  # The second finds the codes of the first in XLA's memory.
-            x[1, 2] *= -1
-            assert_same(function(x), by_numpy(CHOLESKY, [x], False))
+    function = backend.jitted(CHOLESKY, False)
+    assert _records(function, x) == ["job"]
+    for _ in range(2):  # The second finds the codes of the first in XLA's memory.
+        x[1, 2] *= -1
+        assert_same(function(x), by_numpy(CHOLESKY, [x], False))
 
 
 def test_subnormal_numbers_are_not_flushed(backend):
@@ -91,6 +98,12 @@ def test_matrices_that_lapack_declines_are_solved_alone(backend, n, records):
     assert_same(function(x), by_numpy(EIGVALSH, [x]), 1e-5)
 
 
+def test_nothing_is_solved_twice_unless_lapack_declines(backend):
+    text = backend.jitted(INV).lower(_definite((64, 64))).compile().as_text()
+    assert text.count(handlers.CPU_TARGET) == 2
+    assert text.partition("ENTRY")[2].count(handlers.CPU_TARGET) == 1
+
+
 def test_a_declined_matrix_gets_its_own_part_of_a_broadcast_operand(backend):
     a, b = well_conditioned((2, 1, 64, 64), "float32", 0), gaussian((1, 64, 2), "float32", 1)
     a[0, 0, 5], a[1] = 0, a[1] * np.float32(1e-30)
@@ -101,8 +114,8 @@ def test_a_declined_matrix_gets_its_own_part_of_a_broadcast_operand(backend):
 
 def test_the_results_do_not_depend_on_the_threads(backend):
     a, b = well_conditioned((30000, 4, 4), "float32", 0), gaussian((30000, 4, 1), "float32", 1)
-    large = well_conditioned((9, 97, 97), "float32", 2)
-    functions = backend.fused(_likelihood), backend.jitted(INV), backend.jitted(EIGVALSH)
+    large = _definite((9, 90, 90), "complex128")
+    functions = backend.fused(_likelihood), backend.jitted(INV), backend.jitted(INV)
     results = []
     try:
         for threads in (1, 3):
@@ -112,36 +125,21 @@ def test_the_results_do_not_depend_on_the_threads(backend):
     finally:
         handlers.configure(extension.library("foreign"), {})
     jax.tree.map(np.testing.assert_array_equal, *results)
-    assert _records(functions[0], a, b) == ["program"]
+    assert _records(functions[0], a, b) + _records(functions[2], large)[:1] == ["program", "lapack"]
     x = np.linalg.solve(a.astype(float), b)
     np.testing.assert_allclose(results[0][0][1], (2.5 * x * b)[:, 1:].sum(), rtol=1e-4)
 
 
-def test_a_compiled_program_runs_in_another_process(backend):
-    def function(a, b, large):
-        return backend.fused(_likelihood)(a, b), backend.run(EIGH, a), backend.run(EIGH, large)
-
+def test_another_process_runs_a_compiled_program_and_would_lower_the_same(backend):
+    """With an address in a record, JAX's persistent cache would miss in each process."""
     arrays = _definite((900, 3, 3)), gaussian((900, 3, 1), "float32", 1), _definite((40, 40))
-    assert {*_records(jax.jit(function), *arrays)} == {"program", "job", "lapack"}
-    compiled = jax.jit(function).lower(*arrays).compile()
-    sent = pickle.dumps((serialize(compiled), arrays))
-    received = subprocess.check_output(
-        [sys.executable, "-c", ELSEWHERE], input=sent, env=ENVIRONMENT
-    )
-    jax.tree.map(np.testing.assert_array_equal, pickle.loads(received), compiled(*arrays))
-
-
-def test_a_record_holds_no_address():
-    """Otherwise JAX's persistent cache would miss in each process."""
-    from xla_linalg_backends.cpu.fused import launch
-
-    arrays = _definite((900, 3, 3)), gaussian((900, 3, 1), "float32", 1)
-    kept, texts = [], set()
-    for _ in range(2):
-        launch._code.cache_clear()
-        kept.append(Beneath(foreign.kernels("cpu")))
-        texts.add(kept[-1].fused(_likelihood).lower(*arrays).as_text())
-    assert len(texts) == 1
+    function = of_every_kind(backend)
+    assert {*_records(function, *arrays)} == {"program", "job", "lapack"}
+    compiled = (lowered := function.lower(*arrays)).compile()
+    sent, command = pickle.dumps((serialize(compiled), arrays)), [sys.executable, "-c", ELSEWHERE]
+    results, text = pickle.loads(subprocess.check_output(command, input=sent, env=ENVIRONMENT))
+    jax.tree.map(np.testing.assert_array_equal, results, compiled(*arrays))
+    assert text == lowered.as_text()
 
 
 def test_a_program_of_another_version_is_refused(backend, monkeypatch):
