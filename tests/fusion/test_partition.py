@@ -29,6 +29,7 @@ MOST_ENTRIES = 3000
 
 class Interpreter:
     name = "python"
+    most_numbers = 96
     why_not = staticmethod(coverage.why_not)
 
     def __init__(self, most_nodes):

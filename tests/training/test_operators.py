@@ -15,11 +15,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from xla_linalg import errstate, linalg
 from xla_linalg_backends.core.derivative import Point
+from xla_linalg_backends.core.operation import renamed
 from xla_linalg_backends.core.ops.algebra import Algebra
 from xla_linalg_backends.core.ops.autodiff import pull_back, push_forward
 from xla_linalg_backends.registry import common_library
 from xla_linalg_backends.torch import BACKEND
-from xla_linalg_backends.torch.operators import OPERATORS, _named
+from xla_linalg_backends.torch.operators import OPERATORS
 
 from ..support import targets
 from ..support.families import gaussian
@@ -193,7 +194,7 @@ def test_threads_may_make_their_first_calls_together():
     try:
         with ThreadPoolExecutor(len(names)) as pool:
             for _ in range(20):
-                _named.cache_clear()
+                renamed.cache_clear()
                 list(pool.map(call, names))
     finally:
         sys.setswitchinterval(interval)

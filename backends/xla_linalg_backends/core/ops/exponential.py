@@ -75,7 +75,7 @@ def _matrix_exp(backend: Backend, x: Array) -> Outcome:
 
 def _by_twice_the_order(backend: Backend, a: Array, direction: Array) -> Outcome:
     """The derivative along E is the upper right block of exp([[A, E], [0, A]])."""
-    xp, n = backend.xp, a.shape[-1]
+    xp, n = backend.derivative_xp, a.shape[-1]
     top, bottom = xp.concat([a, direction], axis=-1), xp.concat([xp.zeros_like(a), a], axis=-1)
     (whole,), _ = backend.run(MATRIX_EXP, xp.concat([top, bottom], axis=-2))
     return (whole[..., :n, n:],), None
