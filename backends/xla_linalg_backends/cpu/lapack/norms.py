@@ -37,8 +37,10 @@ def norm_route(
         numbers = math.prod(lengths) * (1 if dtype == layout.dtype else 2)
         operand = Operand(tuple(layout.strides[axis] for axis in others), (1, numbers), (0, 1))
         count = math.prod(batch)
-        fields = {"count": count, "output_count": 1, "tolerance": least}
-        job = job_on(lapack, dtype, *merge_axes(batch, [operand]), [layout], **fields)
+        extents, operands = merge_axes(batch, [operand])
+        job = job_on(
+            lapack, dtype, extents, operands, [layout], count=count, output_count=1, tolerance=least
+        )
         kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(layout.shape))
         shape = kept if keepdims else batch
         allocate, pointer = backend.allocator(shape, dtype, "cpu"), backend.pointer

@@ -78,7 +78,7 @@ def _program(
 
 
 def _kinds(trace: Trace) -> list[tuple[Shape, str] | None]:
-    return [y and (y.shape, y.dtype) for y in trace.outputs]
+    return [None if y is None else (y.shape, y.dtype) for y in trace.outputs]
 
 
 def program_route(
