@@ -3,6 +3,7 @@
 import math
 import struct
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from ..core.dtypes import ITEM_BYTES
@@ -11,7 +12,7 @@ from ..core.plan.operands import Operand, batched
 from ..core.types import Array, Layout, Outcome, Route, Runner, Shape, dense_strides
 from .device import Device
 from .source import Access, Source, instantiate
-from .spec import Config, KernelSpec, Request, ceil_div
+from .spec import Config, GridSpec, KernelSpec, Request, ceil_div
 
 
 class Launch(NamedTuple):
@@ -37,7 +38,10 @@ class Launcher(Protocol):
         """Load a kernel."""
 
 
-def kernel_route(spec: KernelSpec, request: Request, launcher: Launcher) -> Route:
+def kernel_route(spec: KernelSpec | GridSpec, request: Request, launcher: Launcher) -> Route:
+    name = f"{launcher.name}:{request.call.routine}"
+    if isinstance(spec, GridSpec):
+        return Route(name, spec.summary, False, partial(_grid_runner, spec, request, launcher))
     config = spec.configure(request.call, launcher.device)
     assert config is not None
 
@@ -47,7 +51,12 @@ def kernel_route(spec: KernelSpec, request: Request, launcher: Launcher) -> Rout
 
     threads = config.constants.get("lanes", 0) * max(1, config.warps) or 32 * config.warps
     reason = spec.summary + f" ({threads} thread{'s' * (threads > 1)} a matrix)" * bool(threads)
-    return Route(f"{launcher.name}:{request.call.routine}", reason, spec.blocks_host, prepare)
+    return Route(name, reason, spec.blocks_host, prepare)
+
+
+def _grid_runner(spec: GridSpec, request: Request, launcher: Launcher) -> Runner:
+    schedule = spec.schedule(request, launcher.device)
+    return _runner(request, schedule.bind(launcher), schedule.scratch_bytes)
 
 
 def chunk_bytes(columns: int, item_bytes: int) -> int:

@@ -12,7 +12,7 @@ from ..core.shapes import Problem
 from ..core.types import Layout, Options, Route
 from . import registry
 from .launch_plan import Launcher, kernel_route
-from .spec import Fallback, Found, KernelSpec, Request, Vendor
+from .spec import Fallback, Found, GridSpec, KernelSpec, Request, Vendor
 
 if TYPE_CHECKING:
     from .fused.launch import FusedKernels
@@ -35,7 +35,7 @@ class CudaKernels:
         request = Request(call, backend, primitive, problem, layouts, self.vendor)
         reason = f"we have no kernel for {call.routine} at this size"
         for candidate in registry.accepting(call, self.launcher.device):
-            if isinstance(candidate, KernelSpec):
+            if isinstance(candidate, KernelSpec | GridSpec):
                 return self.kernel_route(candidate, request)
             assert isinstance(candidate, Fallback)
             found = candidate.find(request, candidate) or reason
@@ -44,7 +44,7 @@ class CudaKernels:
             reason = found
         return primitive.decomposition or reason
 
-    def kernel_route(self, spec: KernelSpec, request: Request) -> Route:
+    def kernel_route(self, spec: KernelSpec | GridSpec, request: Request) -> Route:
         return kernel_route(spec, request, self.launcher)
 
     def composite_route(

@@ -8,7 +8,7 @@ from .spec import MOST_WARPS, Config, KernelSpec
 
 HEADERS = Path(__file__).parent.parent / "kernels"
 
-_TYPES = {
+TYPES = {
     "int32": "int",
     "float32": "float",
     "float64": "double",
@@ -45,10 +45,10 @@ def instantiate(spec: KernelSpec, config: Config, accesses: Sequence[Access]) ->
         f'#include "{spec.header}"',
         "namespace xla_linalg {",
         "struct Config {",
-        f"  using T = {_TYPES[dtype]};",
+        f"  using T = {TYPES[dtype]};",
         *(f"  static constexpr int {name} = {value:d};" for name, value in constants.items()),
         *(
-            f"  using {name} = Access<{_TYPES[x.dtype]}, Order::{x.order}, {x.conjugated:d}>;"
+            f"  using {name} = Access<{TYPES[x.dtype]}, Order::{x.order}, {x.conjugated:d}>;"
             for name, x in zip("ABC", accesses, strict=False)
         ),
         *(f"  static_assert({name} == {value});" for name, value in assumes.items()),

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
 
 from ..core.backend import Backend
 from ..core.dtypes import ITEM_BYTES
@@ -15,6 +15,9 @@ from ..core.plan.call import Call
 from ..core.shapes import Problem
 from ..core.types import Layout, Route
 from .device import Device
+
+if TYPE_CHECKING:
+    from .grid.schedule import Schedule
 
 MOST_WARPS = 16  # of a block
 STATIC_BYTES = 1024  # of shared memory, which a block kernel may declare unless its spec says more
@@ -85,7 +88,7 @@ class KernelSpec(Candidate):
 
     @property
     def stem(self) -> str:
-        return re.sub("(?<=.)([A-Z])", r"_\1", self.name).lower()
+        return snake_case(self.name)
 
     @property
     def header(self) -> str:
@@ -97,11 +100,22 @@ class KernelSpec(Candidate):
 
 
 @dataclass(kw_only=True, eq=False)
+class GridSpec(Candidate):
+    """A series of launches of the grid tier's kernels."""
+
+    schedule: Callable[[Request, Device], Schedule]
+
+
+@dataclass(kw_only=True, eq=False)
 class Fallback(Candidate):
     """A routine of the vendor or of the array library, or a decomposition."""
 
     # By default the library's routine runs. None passes the call on to the next candidate.
     find: Callable[[Request, Fallback], Found | None] = lambda request, self: self.summary
+
+
+def snake_case(name: str) -> str:
+    return re.sub("(?<=.)([A-Z])", r"_\1", name).lower()
 
 
 def ceil_div(value: int, divisor: int) -> int:

@@ -12,7 +12,7 @@ from ...core.types import Array, Outcome, Route
 from ...cuda.availability import kernels_or_warn
 from ...cuda.launch_plan import kernel_route
 from ...cuda.routing import CudaKernels
-from ...cuda.spec import KernelSpec, Request
+from ...cuda.spec import GridSpec, KernelSpec, Request
 from .call import CustomCall
 from .handlers import CUDA_TARGET
 from .launches import Gpu, Recording
@@ -43,7 +43,7 @@ def cuda_kernels() -> "ForeignCudaKernels | str":
 class ForeignCudaKernels(CudaKernels):
     gpu: Gpu
 
-    def kernel_route(self, spec: KernelSpec, request: Request) -> Route:
+    def kernel_route(self, spec: KernelSpec | GridSpec, request: Request) -> Route:
         primitive, dtypes = request.primitive, [x.dtype for x in request.layouts]
         overwritten = [y.dtype(dtypes[0]) for y in primitive.outputs if primitive.in_place]
 

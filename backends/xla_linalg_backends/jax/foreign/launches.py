@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ...core.types import Array, Shape
 from ...cuda.device import Device
 from ...cuda.launch_plan import Launch, Start
+from ...cuda.source import Source
 from .call import Address, CustomCall, Token, Word, digest, word_tokens
 
 
@@ -45,8 +46,11 @@ class Recording:
 
     def _tokens(self) -> Iterator[Token]:
         """native/cuda.hpp reads them. With its cubins, a program needs no compiler to run."""
+        digests: dict[Source, str] = {}
         for launch, words in self._launches:
-            cubin = self._gpu.cubin(launch)
-            yield from (launch.source.entry, digest(cubin), cubin, self.device.shared_bytes)
+            # A kernel that is launched again has been loaded by then.
+            cubin = b"" if launch.source in digests else self._gpu.cubin(launch)
+            key = digests.setdefault(launch.source, digest(cubin))
+            yield from (launch.source.entry, key, cubin, self.device.shared_bytes)
             yield from (launch.tasks, launch.warps, launch.shared_bytes)
             yield from word_tokens([*words, *launch.sizes])

@@ -22,6 +22,8 @@ struct RegisterWindow {
 
   T at[Capacity];
 
+  RegisterWindow() = default;
+
   // The lines are the rows of x.
   INLINE explicit RegisterWindow(NarrowView<T> x) {
     const T* entry = &x(min(Block::rank(), x.rows - 1), 0);

@@ -172,6 +172,70 @@ INLINE void finish_copies() {
   sync();
 }
 
+// The same for a pipeline. It reads only `count` of the `Width` entries, and the rest become zero.
+template <int Width, class T>
+INLINE void start_padded_copy(T* to, const T* from, int count) {
+#if __CUDA_ARCH__ >= 800
+  const unsigned address = __cvta_generic_to_shared(to), bytes = count * sizeof(T);
+  if constexpr (Width * sizeof(T) == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from),
+                 "r"(bytes)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(address), "l"(from),
+                 "n"(Width * sizeof(T)), "r"(bytes)
+                 : "memory");
+  }
+#else
+#pragma unroll
+  for (int k = 0; k < Width; ++k) to[k] = k < count ? from[k] : T{};
+#endif
+}
+
+// Makes a group of this thread's copies since the last call.
+INLINE void commit_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+// Waits for all of its groups but the latest few.
+template <int Pending>
+INLINE void wait_for_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+#endif
+}
+
+// C += A B on the tensor cores of sm_80 and later, for A of 16x8 and B of 8x8. Lane 4 g + t has
+//   a[h + 2 q] = A(g + 8 h, t + 4 q),  b[q] = B(t + 4 q, g),  c[2 h + e] = C(g + 8 h, 2 t + e).
+INLINE void multiply_add(double (&c)[4], const double (&a)[4], const double (&b)[2]) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile(
+      "mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5, %6, %7},"
+      "{%8, %9}, {%0, %1, %2, %3};"
+      : "+d"(c[0]), "+d"(c[1]), "+d"(c[2]), "+d"(c[3])
+      : "d"(a[0]), "d"(a[1]), "d"(a[2]), "d"(a[3]), "d"(b[0]), "d"(b[1]));
+#else
+#pragma unroll
+  for (int k = 0; k < 4; ++k) {
+    asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+                 : "+d"(c[k % 2 * 2]), "+d"(c[k % 2 * 2 + 1])
+                 : "d"(a[k]), "d"(b[k / 2]));
+  }
+#endif
+}
+
+// The same in TF32, which ignores an operand's last 13 bits, and rounds the sum toward zero.
+INLINE void multiply_add(float (&c)[4], const float (&a)[4], const float (&b)[2]) {
+  asm volatile(
+      "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7},"
+      "{%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(high_bits(a[0])), "r"(high_bits(a[1])), "r"(high_bits(a[2])), "r"(high_bits(a[3])),
+        "r"(high_bits(b[0])), "r"(high_bits(b[1])));
+}
+
 }  // namespace warp
 
 // Every thread of the block must call `sync` and `any` together.

@@ -100,6 +100,41 @@ void start_copy(Chunk& to, const Chunk& from) {
 
 inline void finish_copies() { sync(); }
 
+template <int Width, class T>
+void start_padded_copy(T* to, const T* from, int count) {
+  const auto addresses =
+      reinterpret_cast<unsigned long>(to) | reinterpret_cast<unsigned long>(from);
+  if (addresses % (Width * sizeof(T)) != 0) __builtin_trap();  // A GPU would fault.
+  for (int k = 0; k < Width; ++k) to[k] = k < count ? from[k] : T{};
+}
+
+inline void commit_copies() {}
+
+template <int Pending>
+void wait_for_copies() {}
+
+template <class Real>
+void multiply_add(Real (&c)[4], const Real (&a)[4], const Real (&b)[2]) {
+  struct Operands {
+    double a[4], b[2];
+  };
+  const auto seen = [](Real x) {
+    if constexpr (sizeof x == 4) set_high_bits(x, high_bits(x) & ~0x1fff);
+    return x;
+  };
+  const Operands* lanes = exchange(
+      Operands{{seen(a[0]), seen(a[1]), seen(a[2]), seen(a[3])}, {seen(b[0]), seen(b[1])}});
+  for (int slot = 0; slot < 4; ++slot) {
+    const int i = lane() / 4 + slot / 2 * 8, j = lane() % 4 * 2 + slot % 2;
+    double sum = c[slot];
+    for (int k = 0; k < 8; ++k) {
+      sum = fma(lanes[i % 8 * 4 + k % 4].a[i / 8 + k / 4 * 2], lanes[j * 4 + k % 4].b[k / 4], sum);
+    }
+    c[slot] = sum;
+    if (fabs(c[slot]) > fabs(sum)) set_high_bits(c[slot], high_bits(c[slot]) - 1);
+  }
+}
+
 }  // namespace warp
 
 namespace block {

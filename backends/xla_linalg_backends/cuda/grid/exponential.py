@@ -1,0 +1,29 @@
+"""The matrix exponential: see kernels/grid/exponential.hpp."""
+
+from ..tuning import grid as tuning
+from .copies import by_strips
+from .products import multiply, tiling
+from .schedule import Schedule
+
+_NOTES = 6  # rows
+_BEFORE_POWERS, _AFTER_POWERS = range(4), range(4, 6)  # the passes
+_ALL = 2**30
+
+
+def matrix_exp(on: Schedule) -> None:
+    (a,), (result,), n = on.inputs, on.outputs, on.call.columns
+    strips = by_strips(result)
+    spare, x, square, cube = (on.allocate(n, n) for _ in range(4))
+    notes = on.allocate(_NOTES, strips["parts"], "int32")
+    operands = result, spare, x, square, cube, on.allocate(1, 2 * n), notes
+    for number in _BEFORE_POWERS:
+        on.launch("exponential:ExponentialPass", (*operands, a), (number,), **strips)
+    multiply(on, square, x, x)
+    multiply(on, cube, square, x)
+    for number in _AFTER_POWERS:
+        on.launch("exponential:ExponentialPass", (*operands, a), (number,), **strips)
+    kernel, how = "exponential:ExponentialProduct", tiling(on, result, result, result)
+    for step in range(tuning.EXPONENTIAL_LAUNCHES):
+        on.launch(kernel, (*operands, on.codes), (step, step + 1), **how)
+    rest = tuning.EXPONENTIAL_LAUNCHES, _ALL
+    on.launch(kernel, (*operands, on.codes), rest, **(how | {"parts": 1}))

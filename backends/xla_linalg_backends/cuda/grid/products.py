@@ -1,0 +1,119 @@
+"""Products, and the triangular solves that are made of them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..spec import ceil_div, power_of_two_from
+from ..tuning import grid as tuning
+from .matrices import ABSENT, Matrices
+from .schedule import STATIC_BYTES, Schedule
+
+LOWER, UPPER = 1, -1
+
+
+def multiply(on: Schedule, c: Matrices, a: Matrices, b: Matrices) -> None:
+    _product(on, c, a, b, subtracts=False, triangle=0)
+
+
+def subtract_product(
+    on: Schedule, c: Matrices, a: Matrices, b: Matrices, triangle: int = 0
+) -> None:
+    """If c is a `LOWER` or an `UPPER` triangle, the rest of it stays as it is."""
+    _product(on, c, a, b, subtracts=True, triangle=triangle)
+
+
+def _product(
+    on: Schedule, c: Matrices, a: Matrices, b: Matrices, subtracts: bool, triangle: int
+) -> None:
+    if not c.by_rows:
+        c, a, b, triangle = c.transposed(), b.transposed(), a.transposed(), -triangle
+    if c.rows and c.columns:
+        on.launch("product:Product", (c, a, b), (subtracts, triangle), **tiling(on, c, a, b))
+
+
+def tiling(on: Schedule, c: Matrices, a: Matrices, b: Matrices) -> dict[str, Any]:
+    """Return how to launch a kernel that has a block for each tile of c: see grid/tile.hpp."""
+    call, device = on.call, on.device
+    method = tuning.method(call, device)
+    for tile in tuning.TILES.at(call, device):
+        sides = (tile.rows, a.by_rows), (tile.columns, not b.by_rows)
+        shared_bytes = tile.stages * sum(
+            rows * (tile.depth + 4) * c.item_bytes
+            if by_rows
+            else tile.depth * (rows * c.item_bytes + 32)
+            for rows, by_rows in sides
+        )
+        parts = ceil_div(c.rows, tile.rows) * ceil_div(c.columns, tile.columns)
+        fill = c.rows * c.columns / (parts * tile.rows * tile.columns)
+        if (
+            shared_bytes <= device.shared_bytes - STATIC_BYTES
+            and fill >= tile.least_fill
+            and a.columns >= tile.least_depth
+            and parts * call.count >= tile.least_waves * device.multiprocessors
+        ):
+            break
+    is_complex = call.dtype.startswith("complex")
+    constants = {
+        **{name: getattr(tile, name) for name in tuning.TILE_CONSTANTS},
+        "method": method,
+        "shared_bytes": shared_bytes,
+        "avoids_spills": True,
+        "aligned": all(x.is_aligned for x in (a, b, c)) and c.columns % 2 == 0,
+        "a_by_rows": a.by_rows,
+        "b_by_rows": b.by_rows,
+        "a_conjugated": is_complex and a.conjugated,
+        "b_conjugated": is_complex and b.conjugated,
+    }
+    warps = tile.warps_down * tile.warps_across
+    return {"warps": warps, "parts": parts, "shared_bytes": shared_bytes, "constants": constants}
+
+
+def halves(order: int) -> Sequence[slice]:
+    """The first is a power of two, so that all the parts start on the edge of a tile."""
+    middle = power_of_two_from(order) // 2
+    return slice(None, middle), slice(middle, None)
+
+
+def solve(
+    on: Schedule,
+    a: Matrices,
+    x: Matrices,
+    triangle: int = LOWER,
+    unit: bool = False,
+    inverses: Matrices = ABSENT,
+    is_triangular: bool = False,
+) -> None:
+    """Solve in place with a triangle of a. `inverses` is a column that replaces its diagonal.
+
+    `is_triangular` says that x is zero above the diagonal through its last entry, and so stays.
+    """
+    if not x.columns:
+        return
+    if a.rows <= tuning.TRIANGLE.at(on.call, on.device):
+        order = slice(None, None, triangle)
+        _substitute(on, a[order, order], x[order], unit, inverses[order])
+        return
+    first, second = halves(a.rows)[::triangle]
+    columns = slice(x.columns - is_triangular * x[second].rows)
+    solve(on, a[first, first], x[first, columns], triangle, unit, inverses[first], is_triangular)
+    subtract_product(on, x[second, columns], a[second, first], x[first, columns])
+    solve(on, a[second, second], x[second], triangle, unit, inverses[second], is_triangular)
+
+
+def _substitute(on: Schedule, a: Matrices, x: Matrices, unit: bool, inverses: Matrices) -> None:
+    width, staged = tuning.TRIANGLE.at(on.call, on.device), not x.by_rows
+    warps = tuning.SUBSTITUTION_WARPS
+    while True:
+        shared_bytes = (width * width + staged * 32 * warps * (width + 1)) * x.item_bytes
+        if shared_bytes <= on.device.shared_bytes - STATIC_BYTES:
+            break
+        warps //= 2
+    on.launch(
+        "substitute:Substitute",
+        (x, a, inverses),
+        (unit,),
+        warps=warps,
+        parts=ceil_div(x.columns, 32 * warps),
+        shared_bytes=shared_bytes,
+        constants={"width": width, "staged": staged},
+    )

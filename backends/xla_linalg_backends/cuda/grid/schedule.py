@@ -1,0 +1,107 @@
+"""Lays out the buffers of a call, and collects its launches. kernels/grid/task.hpp reads them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from ...core.dtypes import ITEM_BYTES
+from ...core.plan.operands import batched
+from ...core.types import dense_strides
+from ..device import Device
+from ..launch_plan import Launch, Launcher, Start
+from ..source import TYPES, Source
+from ..spec import Request, rounded_up, snake_case
+from .matrices import Matrices
+
+STATIC_BYTES = 10 * 1024  # of shared memory, at most
+_ITEM_BYTES = {**ITEM_BYTES, "int32": 4}
+
+
+class Schedule:
+    """The call's pointers are those of its inputs, its outputs, the scratch and the codes."""
+
+    def __init__(self, request: Request, device: Device) -> None:
+        self.call, _, primitive, problem, layouts, _ = request
+        self.device, self.scratch_bytes = device, 0
+        self.launches: list[tuple[Launch, list[int]]] = []  # with the buffer of each operand
+        self._extents, operands = batched(primitive, problem, layouts)
+        self.inputs = [
+            Matrices(
+                k,
+                _ITEM_BYTES[layout.dtype],
+                *(x.shape[0], x.shape[1], x.strides[0], x.strides[1], x.batch_strides),
+                conjugated=layout.conjugated,
+            )
+            for k, (x, layout) in enumerate(zip(operands, layouts, strict=True))
+        ]
+        self.outputs = []
+        for k, output in enumerate(primitive.outputs, len(operands)):
+            *_, rows, columns = 1, *(problem.sizes[axis] for axis in output.core)
+            item_bytes = _ITEM_BYTES[output.dtype(self.call.dtype)]
+            self.outputs.append(_dense(k, item_bytes, rows, columns))
+        self._scratch = len(self.inputs) + len(self.outputs)
+        self.codes = _dense(self._scratch + 1, 4, 1, 1)
+
+    def allocate(self, rows: int, columns: int, dtype: str = "") -> Matrices:
+        """Return scratch matrices with aligned rows, by default of the call's dtype."""
+        item_bytes = _ITEM_BYTES[dtype or self.call.dtype]
+        padded = _dense(self._scratch, item_bytes, rows, rounded_up(columns, 32 // item_bytes))
+        start = self.scratch_bytes
+        self.scratch_bytes += rounded_up(self.call.count * padded.batch[0] * item_bytes, 256)
+        return replace(padded, columns=columns, offset=start)
+
+    def launch(
+        self,
+        kernel: str,
+        operands: Sequence[Matrices],
+        numbers: Sequence[int] = (),
+        *,
+        warps: int,
+        parts: int = 1,
+        shared_bytes: int = 0,
+        constants: Mapping[str, int] = {},
+    ) -> None:
+        """`kernel` is the stem of a header and a class, as in "lu:LuPanel"."""
+        rank = max(len(x.batch) for x in operands)
+        extents = self._extents if rank > 1 else (math.prod(self._extents),)
+        tasks = self.call.count * parts
+        sizes = [tasks, parts, *numbers, *[0] * (4 - len(numbers)), *extents]
+        for x in operands:
+            batch = (
+                x.batch if len(x.batch) > 1 else [x.batch[0] * k for k in dense_strides(extents)]
+            )
+            sizes += x.offset, x.rows, x.columns, x.down, x.across, x.conjugated, *batch
+        constants = {"operands": len(operands), "batch_rank": rank, **constants}
+        source = _source(kernel, self.call.dtype, constants)
+        launch = Launch(source, tasks, warps, shared_bytes, 0, len(operands), tuple(sizes))
+        self.launches.append((launch, [x.buffer for x in operands]))
+
+    def bind(self, launcher: Launcher) -> Start:
+        steps = [(launcher.bind(launch), buffers) for launch, buffers in self.launches]
+
+        def start(stream: int, pointers: Sequence[int]) -> None:
+            for step, buffers in steps:
+                step(stream, [pointers[k] for k in buffers])
+
+        return start
+
+
+def _dense(buffer: int, item_bytes: int, rows: int, columns: int) -> Matrices:
+    return Matrices(buffer, item_bytes, rows, columns, columns, 1, (rows * columns,))
+
+
+def _source(kernel: str, dtype: str, constants: Mapping[str, int]) -> Source:
+    stem, name = kernel.split(":")
+    lines = [
+        f'#include "grid/{stem}.hpp"',
+        "namespace xla_linalg {",
+        "struct Config {",
+        f"  using T = {TYPES[dtype]};",
+        *(f"  static constexpr int {key} = {value:d};" for key, value in constants.items()),
+        "};",
+        "}",
+        f"using Instance = xla_linalg::grid::{name}<xla_linalg::Config>;",
+        f"static_assert(sizeof(Instance::Shared) <= {STATIC_BYTES});",
+        "DEFINE_BLOCK_ENTRY(Instance)",
+    ]
+    return Source(f"xla_linalg_grid_{snake_case(name)}_{dtype}", "\n".join(lines) + "\n")
