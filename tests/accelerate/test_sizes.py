@@ -69,7 +69,15 @@ def test_numpy_gains_on_a_matrix_that_a_batch_shares():
     assert (served.calls, served.declined) == ({"solve": 1}, {("solve", LONE): 1})
 
 
-def test_tensors_on_a_gpu_need_more_bytes_to_pass_the_gate(monkeypatch):
+@pytest.mark.parametrize(("dtype", "count"), [("float64", 0), ("complex128", 1)])
+def test_numpys_einsum_with_a_vector_is_served_if_it_is_complex(dtype, count):
+    a, v = np.ones((150, 32, 32), dtype), np.ones((150, 32))
+    with accelerate("numpy") as served:
+        assert (np.einsum("fij,fj->fi", a, v) == 32).all()
+    assert served.calls["einsum"] == count
+
+
+def test_tensors_on_a_gpu_need_more_entries_to_pass_the_gate(monkeypatch):
     x = identities(4000, 3, 3)
     monkeypatch.setattr(torch.Tensor, "is_cuda", True)
     with accelerate("torch") as served:

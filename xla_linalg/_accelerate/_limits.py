@@ -57,7 +57,7 @@ _TORCH = _table(
         "cholesky cholesky_ex": Row(50_000, _TO_32, gradient_factor=1),
         "cholesky_solve lu_solve": Row(30_000, _TO_32),
         "cholesky_inverse": Row(25_000, (16, 16, 8)),
-        "solve_triangular": Row(150_000, (8, 8, 8)),
+        "solve_triangular": Row(150_000, (16, 8, 8)),
         "matrix_power": Row(25_000, (8, 8, 4)),
         "lstsq": Row(100_000, (4, 4, 4)),
         "matrix_exp": Row(0, (32, 32, 16), (32, 32, 16), matrices=1),

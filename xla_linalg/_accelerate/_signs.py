@@ -65,7 +65,7 @@ def caller_samples() -> bool:
     """Look as far as the first caller outside the array libraries, which may be a callback."""
     if sys.modules.keys().isdisjoint(_SAMPLERS):
         return False
-    frame: Any = sys._getframe(2)
+    frame: Any = sys._getframe()
     while frame:
         module = str(frame.f_globals.get("__name__"))
         if module.startswith(_IN_A_SAMPLER):

@@ -100,7 +100,7 @@ class Target:
 
     def is_unusual(self) -> bool:
         """Say whether the library's vectors may need anything but to be turned in place."""
-        return not self.replacements.are_in_place or bool(self.keeps_signs())
+        return not self.replacements.are_in_place or _signs.caller_samples()
 
     def can_turn(self, vectors: Array) -> bool:
         return type(vectors) in self.classes and not self.is_compiling()

@@ -72,7 +72,7 @@ class TorchTarget(Target):
         return super().keeps_signs()
 
     def is_unusual(self) -> bool:
-        return modes_are_on() or _compat.saved_tensors_are_hooked() or super().is_unusual()
+        return not _compat.is_plain_eager_code() or super().is_unusual()
 
     def can_turn(self, vectors: Array) -> bool:
         """A compiler's fake tensors are among the subclasses. A DTensor mixes with no other."""

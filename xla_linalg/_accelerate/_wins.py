@@ -3,7 +3,7 @@
 import math
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
@@ -134,10 +134,11 @@ def _by_shapes(
     if row is None or is_entrywise:
         return _NEVER
     has_gradient, shapes = backend.is_watched(arrays), [tuple(x.shape) for x in arrays]
-    limits = row.limits(ITEM_BYTES[backend.dtype_name(arrays[0].dtype)], has_gradient)
+    dtype = backend.dtype_name(arrays[0].dtype)
+    limits = row.limits(ITEM_BYTES[dtype], has_gradient)
     if name == "einsum":
         planned = contraction(operands[0], tuple(shapes))
-        if peer == "numpy" and _beats_plain_loops(planned, len(shapes)):
+        if peer == "numpy" and _beats_plain_loops(planned, len(shapes), "complex" in dtype):
             return ""
         limits = limits._replace(load=2 * limits.load)  # Its views take as long as a launch.
         reasons = [_of_product(limits, *pair, takes_lone=False) for pair in planned.products]
@@ -181,17 +182,24 @@ def _count_of(a: Shape, b: Shape) -> int:
     return math.prod(broadcast([a[:-2], b[:-2]], [a, b]))
 
 
-def _beats_plain_loops(planned: Contraction, operands: int) -> bool:
+def _beats_plain_loops(planned: Contraction, operands: int, is_complex: bool) -> bool:
     """NumPy's einsum is one nest of loops, which any true matrix product beats.
 
-    It needs no memory, though, and is as fast as we are at the other steps.
+    So does a product with a vector, if it is complex. The loops need no memory, though, and are as
+    fast as we are at the other steps.
     """
-    terms = sum(
-        _count_of(a, b) * a[-2] * a[-1] * b[-1]
-        for a, b in planned.products
-        if min(*a[-2:], b[-1]) >= 3
-    )
+
+    def terms(narrowest: Callable[[int, int], int]) -> int:
+        return sum(
+            _count_of(a, b) * a[-2] * a[-1] * b[-1]
+            for a, b in planned.products
+            if min(a[-1], narrowest(a[-2], b[-1])) >= 3
+        )
+
     entries = [*map(math.prod, planned.shapes)]
     largest_given = max(*entries[:operands], entries[-1])
-    least = max(LEAST_TERMS_OF_A_PRODUCT * (operands - 1), 2 * largest_given)
-    return terms >= least and max(entries) <= 4 * largest_given
+    least = LEAST_TERMS_OF_A_PRODUCT * (operands - 1)
+    wins = terms(min) >= max(least, 2 * largest_given) or (
+        is_complex and terms(max) >= max(3 * least, largest_given)
+    )
+    return wins and max(entries) <= 4 * largest_given

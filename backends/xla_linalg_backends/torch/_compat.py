@@ -112,6 +112,19 @@ def saved_tensors_are_hooked() -> bool:
     return _C._autograd._top_saved_tensors_default_hooks(False) is not None
 
 
+def is_plain_eager_code() -> bool:
+    """Say that no transform, mode, hook or step of autograd is around the caller.
+
+    It is one function, since after a routine of LAPACK each call of Python takes microseconds.
+    """
+    return bool(
+        not (transforms_are_active() or dispatch_mode_count() or dual_level() >= 0)
+        and _C._autograd._top_saved_tensors_default_hooks(False) is None
+        and (_C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+        and _C._current_graph_task_id() == -1
+    )
+
+
 def checkpoints() -> list[tuple[Any, str]]:
     """Return where `checkpoint` hands its function on: if it is reentrant, and if it is not."""
     module = import_module("torch.utils.checkpoint")

@@ -93,7 +93,8 @@ Reason why_not(const Gate& gate, PyObject* const* args, Index count, Arrays& arr
   static PyObject* const is_cuda = PyUnicode_InternFromString("is_cuda");
   const Reason usual = arrays.against(gate.usual), on_gpu = arrays.against(gate.on_gpu);
   if (usual == on_gpu) return usual;
-  return is_true(Owned(PyObject_GetAttr(arrays.first_array, is_cuda))) ? on_gpu : usual;
+  const Owned answer(PyObject_GetAttr(arrays.first_array, is_cuda));
+  return !answer ? none : PyObject_IsTrue(answer.get()) ? on_gpu : usual;
 }
 
 void give_signs(const Signs& signs, PyObject* result) {

@@ -30,48 +30,58 @@ struct Tensor {
   }
 };
 
+// Unlike the standard's product, it spends no time on infinities.
+template <class Real>
+INLINE std::complex<Real> times(std::complex<Real> x, std::complex<Real> y) {
+  return {x.real() * y.real() - x.imag() * y.imag(), x.real() * y.imag() + x.imag() * y.real()};
+}
+
+template <class Real>
+INLINE Real times(Real x, Real y) {
+  return x * y;
+}
+
+// Returns the number of modulus 1 that makes `sum` positive, and its inverse.
+template <class Real>
+INLINE std::pair<Real, Real> phases(Real sum) {
+  const Real sign = std::copysign(Real(1), sum);
+  return {sign, sign};
+}
+
+template <class Real>
+INLINE std::pair<std::complex<Real>, std::complex<Real>> phases(std::complex<Real> sum) {
+  const Real modulus = std::sqrt(sum.real() * sum.real() + sum.imag() * sum.imag());
+  const std::complex<Real> phase = modulus > 0 ? sum / modulus : 1;
+  return {std::conj(phase), phase};
+}
+
+// The rows or the columns of a matrix.
 template <class T>
 struct Vectors {
-  using Real = decltype(std::real(T{}));
-
   T* data = nullptr;
   Index count = 0, length = 0, vector_stride = 0, entry_stride = 0;
 
-  // The vectors lie along one of the last two axes.
   static Vectors of(const Tensor& x, int along, int across) {
     return {reinterpret_cast<T*>(x.data + x.offset), Index(x.shape[x.rank + across]),
             Index(x.shape[x.rank + along]), x.stride(x.rank + across), x.stride(x.rank + along)};
   }
 
-  T weighted_sum(Index k, const double* weights) const {
+  INLINE T weighted_sum(Index k, const double* weights) const {
+    using Real = decltype(std::real(T{}));
     T sum = 0;
     const T* x = data + k * vector_stride;
     for (Index i = 0; i < length; ++i) sum += x[i * entry_stride] * Real(weights[i]);
     return sum;
   }
 
-  void scale(Index k, T factor) const {
-    for (Index i = 0; i < length; ++i) data[k * vector_stride + i * entry_stride] *= factor;
+  INLINE void scale(Index k, T factor) const {
+    T* x = data + k * vector_stride;
+    for (Index i = 0; i < length; ++i) x[i * entry_stride] = times(x[i * entry_stride], factor);
   }
 };
 
-// Returns the numbers of modulus 1 that make `sum` positive, and that undo the first.
-template <class Real>
-std::pair<Real, Real> phases(Real sum) {
-  const Real sign = std::copysign(Real(1), sum);
-  return {sign, sign};
-}
-
-template <class Real>
-std::pair<std::complex<Real>, std::complex<Real>> phases(std::complex<Real> sum) {
-  const Real modulus = std::sqrt(std::norm(sum));
-  const std::complex<Real> phase = modulus > 0 ? sum / modulus : 1;
-  return {std::conj(phase), phase};
-}
-
 template <class T>
-void turn_matrix(Vectors<T> first, Vectors<T> second, const double* weights) {
-  if (second.data && second.length <= first.length) std::swap(first, second);
+INLINE void turn_matrix(const Vectors<T>& first, const Vectors<T>& second, const double* weights) {
   for (Index k = 0; k < first.count; ++k) {
     const auto [factor, inverse] = phases(first.weighted_sum(k, weights));
     first.scale(k, factor);
@@ -85,10 +95,18 @@ void turn_matrix(Vectors<T> first, Vectors<T> second, const double* weights) {
 template <class T>
 void turn_batch(const Tensor& u, const Tensor* vh, int axis, Vectors<T> columns, Vectors<T> rows,
                 const double* weights) {
-  if (axis == u.rank - 2) return turn_matrix(columns, rows, weights);
+  const bool is_batch = axis < u.rank - 2;
   const Index u_stride = u.stride(axis), vh_stride = vh ? vh->stride(axis) : 0;
-  for (Index i = 0; i < u.shape[axis]; ++i, columns.data += u_stride, rows.data += vh_stride) {
-    turn_batch(u, vh, axis + 1, columns, rows, weights);
+  for (Index i = 0; i < (is_batch ? u.shape[axis] : 1); ++i) {
+    if (axis < u.rank - 3) {
+      turn_batch(u, vh, axis + 1, columns, rows, weights);
+    } else if (vh && rows.length <= columns.length) {
+      turn_matrix(rows, columns, weights);
+    } else {
+      turn_matrix(columns, rows, weights);
+    }
+    columns.data += u_stride;
+    rows.data += vh_stride;
   }
 }
 
