@@ -19,7 +19,7 @@ from torch.autograd import forward_ad
 from torch.fx.experimental import proxy_tensor
 from torch.jit import _builtins
 from torch.utils._device import DeviceContext
-from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
+from torch.utils._python_dispatch import _disable_current_modes, _get_current_dispatch_mode_stack
 
 from ..core.types import Array
 
@@ -108,8 +108,25 @@ def traced_node(x: Array) -> torch.fx.Node | None:
     return slot.proxy.node if slot else None
 
 
+def without_dispatch_modes() -> AbstractContextManager[Any]:
+    return cast(Any, _disable_current_modes)()  # type: ignore[no-any-return]
+
+
 def saved_tensors_are_hooked() -> bool:
     return _C._autograd._top_saved_tensors_default_hooks(False) is not None
+
+
+def is_plain_eager_code() -> bool:
+    """Say that no transform, mode, hook or step of autograd is around the caller.
+
+    It is one function, since after a routine of LAPACK each call of Python takes microseconds.
+    """
+    return bool(
+        not (transforms_are_active() or dispatch_mode_count() or dual_level() >= 0)
+        and _C._autograd._top_saved_tensors_default_hooks(False) is None
+        and (_C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+        and _C._current_graph_task_id() == -1
+    )
 
 
 def checkpoints() -> list[tuple[Any, str]]:
