@@ -46,6 +46,8 @@ def test_residuals_of_a_shared_right_hand_side(target):
 def test_lstsq_in_pieces(target, monkeypatch, b_shape):
     a, b = gaussian((3, 1, 5, 3), "float64"), gaussian(b_shape, "float64")
     a[1, 0, 0, 0], rtol = np.nan, np.array([1e-9, 0.5, 0.7, 0.9])
+    if target.on_gpu:  # So short a batch would be one generated kernel.
+        target.run_by_parts(monkeypatch)
     with errstate("nan"):
         whole = target.run(linalg.lstsq, a, b, rtol=rtol)
         monkeypatch.setattr(lstsq, "_SCRATCH_BYTES", 0)

@@ -6,11 +6,14 @@ import pytest
 import torch
 
 from xla_linalg import linalg
+from xla_linalg_backends.core.ops.spectral.gap_weights import GAP_WEIGHTS
 from xla_linalg_backends.cuda import registry
 from xla_linalg_backends.torch import BACKEND
 
 from ..kernels.samples import ANY_BATCH, samples
 from ..support import targets
+from ..support.calls import outputs
+from ..training.test_gap_weights import operands
 
 
 def run_all(dtype):
@@ -25,6 +28,18 @@ def run_all(dtype):
             for y in call.run(target, patch, "cuda:0"):
                 y.cpu()  # initcheck reports a copy of what no kernel wrote.
         print(call, *{x.source.entry for x in target.launched if x != targets.VENDOR_CALL})
+    if dtype == "float32":
+        run_generated(dtype)
+
+
+def run_generated(dtype):
+    """These generated kernels keep matrices in memory, behind barriers of their own."""
+    for function, n in ((linalg.matrix_exp, 7), (linalg.matrix_exp, 17), (linalg.svd, 24)):
+        x = torch.eye(n, dtype=getattr(torch, dtype), device="cuda").repeat(5, 1, 1)
+        results = outputs(function(x.requires_grad_()))
+        torch.autograd.grad(results, x, [*map(torch.ones_like, results)])[0].cpu()
+    arrays = [torch.from_numpy(x).cuda() for x in operands(33, 33, dtype, count=9)]
+    BACKEND.run(GAP_WEIGHTS, *arrays, options=(True,))[0][0].cpu()
 
 
 def overrun():

@@ -138,7 +138,7 @@ class XlaLinalgComposite(torch.autograd.Function):
             return (None,) * len(ctx.needs_input_grad)
         reports = call.by_parts and ctx.errstate.reports_in_backward
         if not (reports or needs_autograd(given)):
-            arrays = [*saved, *given]
+            arrays: list[Array] = [*saved, *given]
             if isinstance(call.passes, NormPasses):
                 arrays[-1] = arrays[-1].view(call.passes.kept)
             prepare = partial(_backward_runner, call, used, arrays)

@@ -40,7 +40,8 @@ class Demands(NamedTuple):
         """Say whether a program whose loops stay rolled is the better one."""
         if self.excess(device, is_last_resort=not can_split):
             return False
-        return bool(unrolled.excess(device)) or self.work < tuning.ROLLED_SHARE * unrolled.work
+        is_only_way = bool(unrolled.excess(device, is_last_resort=not can_split))
+        return is_only_way or self.work < tuning.ROLLED_SHARE * unrolled.work
 
     def cycles(self, device: Device) -> float:
         """Estimate a multiprocessor's time for 32 problems of a large batch.

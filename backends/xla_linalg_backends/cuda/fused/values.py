@@ -253,6 +253,8 @@ def taken(x: Value, places: Value, axis: int) -> Value:
     """The standard's `take_along_axis`."""
 
     def at(index: Indices) -> str:
+        if x.shape[axis] == 1:
+            return stretched(x, index)
         sources = [i for i, extent in zip(index, places.shape, strict=True) if extent > 1]
         text = f"in_range<{x.shape[axis]}>({stretched(places, index)})"
         return stretched(
