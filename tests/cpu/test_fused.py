@@ -1,8 +1,10 @@
 """What only the CPU's fused programs have: tiles, threads, branches, and a choice to decline."""
 
+import itertools
 import math
 import operator
 import tracemalloc
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ import torch
 import xla_linalg
 from xla_linalg import errstate, explain, fuse, linalg
 from xla_linalg_backends.cpu import extension, tuning
+from xla_linalg_backends.fusion.evaluate import Evaluator
 from xla_linalg_backends.numpy import BACKEND
 
 from ..fusion.reference import without_kernels
@@ -105,7 +108,9 @@ def orders(x, places):
 
 
 @pytest.mark.parametrize(
-    ("shape", "dtype"), [((50, 31), "float32"), ((50, 3, 5), "int64")], ids=str
+    ("shape", "dtype"),
+    [((50, 2, 31), "float32"), ((50, 3, 10), "int64"), ((50, 1), "float64")],
+    ids=str,
 )
 def test_ties_and_nan_in_sorts(target, shape, dtype):
     rng = np.random.default_rng(0)
@@ -236,6 +241,73 @@ def test_one_factorisation_serves_every_call_on_a_matrix(target, dtype):
             np.testing.assert_allclose(y, expected, tolerance, tolerance, strict=True)
 
 
+def of_factors(a, b):
+    return (
+        linalg.solve(a, b),
+        linalg.solve(a.mT, b),
+        linalg.inv(a),
+        linalg.det(a),
+        *linalg.slogdet(a),
+    )
+
+
+@pytest.mark.parametrize(("dtype", "n"), [("float32", 13), ("float64", 6)])
+def test_definite_matrices_need_no_pivoting_whatever_their_neighbours(target, dtype, n):
+    x, b = gaussian((80, n, n), dtype), gaussian((80, n, 2), dtype)
+    a = x @ x.mT + np.eye(n, dtype=dtype)
+    a = a + a.mT
+    a[64, 0, -1] += 1
+    a[65, -1, -1] *= -1
+    a[66] *= np.finfo(dtype).max / 1000
+    a[67, 2], a[67, :, 2] = a[67, 4], a[67, :, 4]
+    a[67, 2, 2] = a[67, 2, 4] = a[67, 4, 2] = a[67, 4, 4]
+    a[68, 1, 3] = a[68, 3, 1] = np.inf
+    a[69, -1, -1] = np.inf
+    fused, order = fuse(of_factors), np.random.default_rng(0).permutation(80)
+    with errstate("nan"):
+        found, shuffled = fused(a, b), fused(a[order], b[order])
+        alone = fused(a[[64] * 80], b[[64] * 80])
+        assert len(passes(target)) == 3
+        expected = of_factors(a, b)
+    for y, same, lone, reference in zip(found, shuffled, alone, expected, strict=True):
+        np.testing.assert_array_equal(y[order], same)
+        np.testing.assert_array_equal(y[64], lone[0])
+        np.testing.assert_allclose(y, reference, 300 * eps(dtype), 30 * eps(dtype), strict=True)
+    assert np.isnan(found[0][67:70]).all()
+    # Only the way without pivoting gives an inverse that is exactly symmetric.
+    assert (found[2] == found[2].mT).all((1, 2)).tolist() == [not 64 <= k < 70 for k in range(80)]
+
+
+def links(x, y):
+    z = abs(y - (x + y) * x / y) - x
+    return np.exp(-(y / (z * z)) * 60) + y[..., :1, :]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_chain_in_registers_rounds_as_its_steps_do(target, dtype):
+    x, y = (gaussian((40, 3, 3), dtype, seed) for seed in range(2))
+    found = fuse(links)(x, y)  # Three entries are too few for a chain.
+    assert found[:, :1].tobytes() == fuse(links)(x[:, :1], y[:, :1]).tobytes()
+    assert len(passes(target)) == 2
+    with np.errstate(over="ignore"):
+        np.testing.assert_allclose(found, links(x, y), 4 * eps(dtype), 4 * eps(dtype))
+
+
+@on_torch
+def test_the_gradient_of_a_slice_of_a_product_skips_the_zeros(target):
+    def corners(a, b):
+        return (a @ b)[..., 1:3, :].sum(-2) * (b.mT @ a.mT)[..., 2:].sum(-1)
+
+    a, b = (
+        torch.tensor(gaussian(x, "complex128"), requires_grad=True) for x in ((9, 4, 3), (3, 5))
+    )
+    found, expected = (
+        torch.autograd.grad(f(a, b).abs().sum(), (a, b)) for f in (fuse(corners), corners)
+    )
+    torch.testing.assert_close(found, expected)
+    assert len(passes(target)) == 2
+
+
 def step(a, b, counts):
     y = linalg.solve(a, b)
     return y.mT @ a[..., 1:], y * y, counts + 1
@@ -289,6 +361,56 @@ def test_it_declines_where_the_ordinary_calls_are_quicker(function, shape, reaso
         (y := f(x), *torch.autograd.grad(y.sum(), x)) for f in (fuse(function), function)
     )
     torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4)
+
+
+@dataclass
+class Parts:
+    view: object
+    named: dict
+
+
+def test_a_declined_function_runs_as_written_and_its_results_are_their_own(monkeypatch):
+    def function(a):
+        y = np.linalg.inv(a) * 1e38
+        return Parts(a[:1], {"same": a, "twice": [y, y], "transposed": y.mT}), 3
+
+    a, fused = np.eye(40, dtype="float32") / 8, fuse(function)
+    with monkeypatch.context() as patch:
+        patch.setattr(Evaluator, "__call__", None)
+        for _ in range(2):
+            parts, number = fused(a)
+            arrays = [a, parts.view, *parts.named["twice"], parts.named["transposed"]]
+            assert (parts.named["same"] is a, number) == (True, 3)
+            assert all(x.flags.c_contiguous for x in arrays)
+            assert not any(np.shares_memory(*pair) for pair in itertools.combinations(arrays, 2))
+    a[0] = 0
+    with pytest.raises(np.linalg.LinAlgError):
+        fused(a)
+    with errstate("nan"):
+        assert np.isnan(fused(a)[0].named["transposed"]).all()
+
+
+def test_a_declined_function_keeps_the_exact_rule_for_repeated_values():
+    def exponential(a):
+        values, vectors = linalg.eigh(a)
+        return (vectors * values.exp()[..., None, :]) @ vectors.mT
+
+    x, fused = torch.zeros(2, 90, 90, dtype=torch.float64, requires_grad=True), fuse(exponential)
+    assert "ordinary call" in explain(fused, x).reason
+    torch.testing.assert_close(torch.autograd.grad(fused(x).sum(), x)[0], torch.ones_like(x))
+
+
+def test_it_fuses_the_shapes_and_dtypes_that_a_gpu_does(target):
+    def function(a, b, counts):
+        wide = linalg.solve(a, b), linalg.solve_triangular(a, b, upper=True)
+        return *wide, linalg.svdvals(b), np.reciprocal(counts)
+
+    a, b = well_conditioned((20, 12, 12), "float64"), gaussian((20, 12, 100), "float64")
+    arrays = a + 9 * np.eye(12), b, np.arange(-19, 21, 2)
+    found = fuse(function)(*arrays)
+    assert len(passes(target)) == 1
+    for y, expected in zip(found, function(*arrays), strict=True):
+        np.testing.assert_allclose(y, expected, 1e-12, 1e-13, strict=True)
 
 
 @pytest.mark.parametrize(("shape", "is_generated"), [((70, 3, 3), True), ((2, 17, 17), False)])

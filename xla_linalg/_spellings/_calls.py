@@ -34,8 +34,12 @@ def translated(
         raise unknown(f"{name} with these arguments")
     # torch's own functions raise on a GPU too, and a handler may count on that.
     waits = on.name == "torch" and state.get().mode == "auto" and _has_handler(sys._getframe())
-    with errstate("raise") if waits else nullcontext():
-        result = function(on, *args, **kwargs)
+    was_translating, on.is_translating = on.is_translating, True
+    try:
+        with errstate("raise") if waits else nullcontext():
+            result = function(on, *args, **kwargs)
+    finally:
+        on.is_translating = was_translating
     if out is None:
         return result
     out = out[0] if isinstance(out, tuple) and len(out) == 1 else out

@@ -30,14 +30,17 @@ PARTS_NANOSECONDS = 100_000  # about what the Python between a composite's steps
 
 # Fused programs
 LARGEST_FUSED_ORDER = 32  # up to which every kernel beats the libraries
-MOST_FUSED_ENTRIES = 4096  # of an array, in one problem
+LARGEST_FUSED_OBLONG_SVD = 64  # by its entries, if the shorter side is within that order
+MOST_FUSED_ENTRIES = 8320  # of an array in one problem, as in float32 on a GPU
 MOST_TABLE_ENTRIES = 2**21  # of a program. This also keeps the offsets of its slots within 31 bits.
 LONGEST_FUSED_SCAN = 128
-LONGEST_FUSED_SORT = 32  # It compares all pairs, so only one such vector for each problem,
-LONGEST_OF_MANY_SORTS = 8  # or any number of these.
+LONGEST_FUSED_SORT = 32
+# A smaller matrix gains little without pivoting, and may well be symmetric by chance.
+LEAST_ORDER_TRIED_AS_DEFINITE = 5
 PASS_NANOSECONDS = 5000  # of the Python around a program,
 STEP_NANOSECONDS = 1500  # and around the least of a library's calls
-EVALUATION_NANOSECONDS = 20_000  # that it takes beyond those to run a graph by ordinary calls
+ORDINARY_NANOSECONDS = 10_000  # that a call between programs takes beyond the plain function's
+LEAST_DECLINED_NANOSECONDS = 10_000  # A smaller loss is within the estimates' error.
 LEAST_GAIN = 1.25  # of a program with full lanes, over its calls
 LIBRARY_NANOSECONDS_PER_PRODUCT = 0.05  # in large matrices
 # Of an operand above order 16. For fewer, LAPACK and the parts beat a program with idle lanes.

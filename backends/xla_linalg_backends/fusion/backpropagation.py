@@ -81,6 +81,8 @@ class _Sweep:
     ) -> None:
         self._wrap, self._outputs = backend.wrap, tuple(outputs)
         self._xp, self._algebra, self._varying = backend.xp, _Algebra(backend), varying
+        # On a CPU a slice costs nothing. The lanes of a GPU would have to pass its rows round.
+        self._skips_padding = backend.has_branches
         self._terms: dict[Node, dict[Shape, Node]] = {}  # of each gradient, by their shapes
 
     def add(self, node: Node, term: Node) -> None:
@@ -138,6 +140,9 @@ class _Sweep:
             taken = ir.take(_flat(totals[0]), _flat(places), 0)
             self.add(terms, ir.reshape(taken, terms.shape))
             return
+        if node.name == "matmul" and totals[0] and (span := self._unpadded(totals[0])):
+            self._visit_part_of_product(node, totals[0], *span)
+            return
         if operation.derivative is SOLVE.derivative and nodes[0].shape[-1] > LARGEST_FUSED:
             operation, options = SOLVE_WITH_FACTORS, (False,)  # It does not factor A^H afresh.
             nodes += ir.results(ir.call(LU_FACTOR, nodes[:1]))
@@ -155,6 +160,31 @@ class _Sweep:
         for x, g in zip(node.operands, pull_back(self._algebra, at, incoming, False), strict=False):
             if g is not None:
                 self.add(x, ir.astype(g.node, x.dtype))
+
+    def _unpadded(self, g: Node) -> tuple[int, range] | None:
+        """Return the axis and the span of the rows or columns of a gradient between its zeros."""
+        if not self._skips_padding or g.kind != "concat" or (axis := g.params[0]) < g.ndim - 2:
+            return None
+        ends = pairwise(accumulate((part.shape[axis] for part in g.operands), initial=0))
+        spans = [span for span, part in zip(ends, g.operands, strict=True) if not _is_zero(part)]
+        kept = range(spans[0][0], spans[-1][1]) if spans else range(0)
+        return (axis, kept) if 0 < len(kept) < g.shape[axis] else None
+
+    def _visit_part_of_product(self, node: Node, g: Node, axis: int, kept: range) -> None:
+        """Only some rows of the first factor matter, or some columns of the second."""
+        (operation, _), side, on = node.params, axis - (g.ndim - 2), self._algebra
+        factors = [*node.operands]
+        factors[side] = ir.slice_axis(factors[side], factors[side].ndim - 2 + side, kept)
+        a, b, part = map(self._wrap, (*factors, ir.slice_axis(g, axis, kept)))
+        for place, pair in enumerate([(part, on.adjoint(b)), (on.adjoint(a), part)]):
+            x, term = (
+                node.operands[place],
+                on.summed_product(*pair, factors[place].shape, operation),
+            )
+            if place == side:
+                self.add(x, _padded(term.node, term.ndim - 2 + side, kept, g.shape[axis]))
+            else:
+                self.add(x, term.node)
 
     def _pulled(self, node: Node, g: Node) -> Iterator[tuple[Node, Node]]:
         """Yield each varying operand with its term, unless that is zero."""

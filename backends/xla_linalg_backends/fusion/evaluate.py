@@ -30,8 +30,7 @@ class Evaluator:
         steps = [x for x in nodes if x.kind not in ("input", "scalar", "constant")]
         last_use = {x: node for node in steps for x in node.operands if x not in graph.outputs}
         self._steps = [(y, {x for x in y.operands if last_use.get(x) is y}) for y in steps]
-        owners = [*map(_owner, graph.outputs)]
-        self._shares = [x.kind == "input" or x in owners[:i] for i, x in enumerate(owners)]
+        self._shares = share_memory(graph.outputs)
 
     def __call__(self, *inputs: Any) -> list[Array]:
         backend, device = self._backend, self._device
@@ -55,6 +54,12 @@ def evaluate(backend: Backend, graph: Graph, values: Sequence[Any], device: str)
 
 def copy_of(x: Array) -> Array:
     return x.clone() if hasattr(x, "clone") else x.copy()
+
+
+def share_memory(outputs: Sequence[Node]) -> list[bool]:
+    """Say of each whether a library may make it a view of an input, or of an earlier one."""
+    owners = [*map(_owner, outputs)]
+    return [x.kind == "input" or x in owners[:i] for i, x in enumerate(owners)]
 
 
 def _owner(node: Node) -> Node:

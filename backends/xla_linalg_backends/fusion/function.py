@@ -14,6 +14,7 @@ from ..core.backend import Backend
 from ..core.errors import LinAlgError
 from .arrays import TraceError, collecting_errors, leaves, trace_errors
 from .copies import tuple_like
+from .declined import as_written
 from .guard import Guard
 from .libraries import is_users
 from .recording import Recording, Spelling
@@ -42,10 +43,11 @@ class _Entry:
     def arrays(self, values: Sequence[Any]) -> Sequence[Any]:
         return [values[place] for place in self._places]
 
-    def bind(self, values: Sequence[Any]) -> None:
+    def bind(self, function: Callable[..., Any], values: Sequence[Any]) -> None:
         fetch: Any = self._fetch_any
         trace, arrays_of = self.trace, self.arrays if len(self._places) < len(values) else None
         matches, call = trace.backend.matcher(self.arrays(values)), trace.bind(values)
+        plain = as_written(trace, function, values)
         declines = _torch_declines() if trace.backend.name == "torch" else None
         records, tracing = trace.records, trace_errors.get
 
@@ -56,7 +58,7 @@ class _Entry:
             arrays = arrays_of(values) if arrays_of else values
             if (declines and declines(arrays if records else ())) or not matches(arrays):
                 return _MISSED
-            return call(values)
+            return plain(args, kwargs, values) if plain else call(values)
 
         self.quick = quick
 
@@ -93,10 +95,11 @@ class Fusion:
             call, values = self.find(args, kwargs)
             for entry in self._entries.get(key, ()):
                 if entry.trace is call:
-                    entry.bind(values)
+                    entry.bind(self.function, values)
                     self._quick = entry.quick
             if isinstance(call, Trace):
-                return call(values)
+                plain = as_written(call, self.function, values)
+                return plain(args, kwargs, values) if plain else call(values)
         except LinAlgError:  # The function may have a handler. If not, the error gets its line.
             call, values = (lambda values: self.function(*args, **kwargs)), ()
         return call(values)

@@ -35,6 +35,10 @@ class _Bound(NamedTuple):
     matches: Callable[[Sequence[Array]], bool]  # It is quicker than a signature.
 
 
+class _Declined(str):
+    """Why ordinary calls are quicker."""
+
+
 class Program:
     """It takes an array for each input node and a number for each scalar one.
 
@@ -68,6 +72,11 @@ class Program:
     @property
     def has_kernels(self) -> bool:
         return not isinstance(self._schedule, str)
+
+    @property
+    def is_declined(self) -> bool:
+        """Whether there are kernels for it, but ordinary calls are quicker."""
+        return isinstance(self._schedule, _Declined)
 
     @property
     def has_branches(self) -> bool:
@@ -123,9 +132,9 @@ class Program:
             return kernels
         graph = with_distinct_outputs(with_shared_solves(lower(self._backend, self._graph)))
         parts = partition(graph, kernels)
-        return kernels.why_slower(parts) or Schedule(
-            self._backend, graph, self._device, kernels, parts
-        )
+        if reason := kernels.why_slower(parts):
+            return _Declined(reason)
+        return Schedule(self._backend, graph, self._device, kernels, parts)
 
     @cached_property
     def _evaluator(self) -> Evaluator:

@@ -70,6 +70,10 @@ class Recording(TracingBackend):
         self.placement, self.guard, self.spelling = getattr(sample, "device", None), guard, spelling
         self.inputs: list[Input] = []
         self.checks: list[Check] = []
+        self.is_translating = False  # within a call of one of the library's own functions
+        self.replaced: set[Mode] = (
+            set()
+        )  # the modes in which our routines took the place of its own
         self.captured: list[Array] = []
         self.is_finished = False
         self.fixed: dict[str, Any] = {}  # the floats whose values were read, by their variables
@@ -204,6 +208,8 @@ class Delegate:
     def call(self, operation: Operation, arrays: Sequence[Any], options: Options) -> Sequence[Any]:
         on, current = self._on, state.get()
         reports = current.mode != "nan" and (current.mode != "auto" or on.device == "cpu")
+        if on.is_translating and operation.can_fail:
+            on.replaced.add(current.mode)
         arrays = [*map(on.array, arrays)]
         plan = on.planner.plan(operation, arrays, options)
         outputs, codes = plan.run(arrays, reports and operation.can_fail)

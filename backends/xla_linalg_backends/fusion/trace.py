@@ -33,6 +33,7 @@ class Trace:
     def __init__(self, on: Recording, results: Results) -> None:
         self.backend, self.device, self.records = on.target, on.device, on.records
         self.checks, self.build = [*dict.fromkeys(on.checks)], results.build
+        self.getters, self.replaced = results.getters, on.replaced
         outputs = (*results.nodes, *(check.codes for check in self.checks))
         self.graph = Graph(tuple(x.node for x in on.inputs), outputs)
 

@@ -1,6 +1,7 @@
 """Reductions, scans, sorts and indexing. Each works along the last axis."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -8,12 +9,16 @@ from ...core.dtypes import ITEM_BYTES
 from ...fusion.graph import COMBINED_BY
 from .contractions import total
 from .elementwise import apply, astype, where
-from .steps import Steps, Value, chosen, joined, moved_as
+from .steps import Steps, Value, held_as, joined, moved_as
 
 
 def reduced(steps: Steps, name: str, x: Value) -> Value:
     if name == "sum" and x.dtype in ITEM_BYTES:
         return total(steps, x)
+    if name == "any":  # of booleans or of numbers
+        y = steps.new(x.shape[:-1], "bool")
+        steps.write("any", moved_as(x.dtype), y.labels.size, [y], [x])
+        return y
     if name.startswith("arg"):
         return _place_of(steps, name.removeprefix("arg"), x)
     while half := x.shape[-1] // 2:
@@ -39,17 +44,35 @@ def scanned(steps: Steps, name: str, x: Value) -> Value:
     return joined(totals, -1)
 
 
-def sorted_order(steps: Steps, x: Value, descending: bool) -> Value:
-    """Count the entries that come before each. The places are real numbers, as `taken` has them."""
-    places, kind = np.arange(x.shape[-1]), moved_as(x.dtype)
-    own, other = x.at(..., None), x.at(..., None, slice(None))
-    is_ahead = apply(steps, "precedes", *((own, other) if descending else (other, own)))
-    is_not_behind = apply(steps, "logical_not", is_ahead.swapped())
-    is_before = chosen(places < places[:, None], is_not_behind, is_ahead)
-    zero, numbers = steps.constant(0, kind), steps.constant(places, kind)
-    ranks = total(steps, where(steps, is_before, steps.constant(1, kind), zero))
-    has_rank = apply(steps, "equal", ranks.at(..., None, slice(None)), numbers.at(..., None))
-    return total(steps, where(steps, has_rank, numbers, zero))
+def in_order(steps: Steps, x: Value, descending: bool) -> tuple[Value, Value]:
+    """Sort stably. Return the entries, and the places that they had as real numbers."""
+    keys, count = astype(steps, x, "int64") if x.dtype == "bool" else x, x.shape[-1]
+    # A descending sort is an ascending one between two reversals.
+    direction = slice(None, None, -1 if descending else 1)
+    places = steps.constant(np.arange(count), moved_as(keys.dtype)).broadcast(x.shape)
+    state = [Value(y.labels.copy(), y.dtype) for y in (keys.at(..., direction), places)]
+    for pairs in _network(count):
+        operands = [y.at(..., pairs) for y in state]
+        results, rows = (
+            [steps.new(y.shape, y.dtype) for y in operands],
+            operands[0].labels.size // 2,
+        )
+        steps.write("exchange", held_as(keys.dtype), rows, results, operands, overwrites=(0,))
+        for y, result in zip(state, results, strict=True):
+            y.labels[..., pairs, :] = result.labels
+    keys, places = (y.at(..., direction) for y in state)
+    if descending:
+        places = apply(steps, "subtract", steps.constant(count - 1, places.dtype), places)
+    return astype(steps, keys, x.dtype), places
+
+
+def _network(count: int) -> Iterator[list[tuple[int, int]]]:
+    """Yield the pairs of each layer of Batcher's merge exchange (Knuth, TAOCP, 5.2.2 M)."""
+    powers = [1 << k for k in reversed(range((count - 1).bit_length()))]
+    for p in powers:
+        for distance, bit in [(p, 0), *((q - p, p) for q in powers if q > p)]:
+            if pairs := [(i, i + distance) for i in range(count - distance) if i & p == bit]:
+                yield pairs
 
 
 def as_places(steps: Steps, indices: Value, x: Value) -> Value:

@@ -11,6 +11,8 @@ from ...core.types import Shape
 from .. import extension
 from . import native
 from .branches import with_branches
+from .chains import chained
+from .slots import assign_slots
 from .steps import Labels, Step, flattened, held_as, nanoseconds, parts_of
 
 ONCE, PER_ROW, PER_TILE = STAGES = range(3)
@@ -49,12 +51,13 @@ class Assembly:
         stages = self._staged([own for step in steps for own in self._addressed(step)])
         self.block_nanoseconds = nanoseconds(stages[PER_TILE])
         homes = np.arange(len(self._is_wide))
-        stages[PER_TILE] = with_branches(stages[PER_TILE], homes, np.zeros(len(homes), bool))
+        joined = chained(stages[PER_TILE], len(homes))
+        stages[PER_TILE] = with_branches(joined, homes, np.zeros(len(homes), bool))
         while (homes[homes] != homes).any():
             homes = homes[homes]
         stages = [*map(flattened, stages)]
         block = native.block_size(instruction_set)
-        slots, self.block_bytes = _slots(stages, homes, self._is_wide, block)
+        slots, self.block_bytes = assign_slots(stages, homes, self._is_wide, block)
         self.steps = [step for stage in stages for step in stage]
         self.tables = [_table(step, slots) for step in self.steps]
         self.states = len(self.steps)
@@ -156,40 +159,6 @@ def _windows(
                 members.append(own)
                 end = covered.stop
     return np.array(starts, np.int64), np.array(members, np.int64).reshape(-1, width)
-
-
-def _slots(
-    stages: Sequence[Sequence[Step]], homes: Labels, is_wide: bytearray, block: int
-) -> tuple[Labels, int]:
-    """Return the offset of each label's slot, and the size of all.
-
-    The latest slot to be freed is reused first, since it is still in the cache.
-    """
-    steps = [step for stage in stages for step in stage]
-    last_read, first = np.full(len(homes), -1), 0
-    for stage in stages:
-        is_earlier = last_read >= 0
-        for place, step in enumerate(stage, first):
-            reads = homes[step.reads]
-            last_read[homes[step.writes]] = place
-            # A later stage runs again and again, so what it takes from an earlier one must stay.
-            last_read[reads] = np.where(is_earlier[reads], len(steps), place)
-        first += len(stage)
-    order = np.argsort(last_read, kind="stable")
-    ends = np.searchsorted(last_read[order], np.arange(len(steps) + 1)).tolist()
-    by_last_read = order.tolist()
-    offsets, free, size = [-1] * len(homes), (list[int](), list[int]()), 0
-    for place, step in enumerate(steps):
-        for label in step.writes[homes[step.writes] == step.writes].tolist():
-            if offsets[label] >= 0:  # It is the state of a loop.
-                continue
-            if pool := free[is_wide[label]]:
-                offsets[label] = pool.pop()
-            else:
-                offsets[label], size = size, size + block * (4 << is_wide[label])
-        for label in by_last_read[ends[place] : ends[place + 1]]:
-            free[is_wide[label]].append(offsets[label])
-    return np.array(offsets, np.int32)[homes], size
 
 
 def _table(step: Step, slots: Labels) -> Labels:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from .steps import Labels, Step, flattened, nanoseconds
+from .steps import Labels, Step, nanoseconds, skipped_unless
 
 _UNREAD, _ALWAYS = -2, -1  # in place of the number of a set of marks
 _MARKS, _MARKED, _OTHER = range(3)  # what a row of `where` reads
@@ -24,7 +24,7 @@ def with_branches(steps: Sequence[Step], homes: Labels, is_kept: NDArray[np.bool
     for step, arm in _arms(steps, is_kept):
         piece = [*arm, step]
         if step.name == "where":
-            other, marks = step.reads[:, _OTHER], np.unique(step.reads[:, _MARKS])[:, None]
+            other, marks = step.reads[:, _OTHER], np.unique(step.reads[:, _MARKS])
             is_single = np.bincount(step.reads.reshape(-1))[other] == 1
             overwrites = is_own[other] & ~is_read[other] & is_single
             inside, outside = ([step.only(x)] * bool(x.any()) for x in (overwrites, ~overwrites))
@@ -32,10 +32,7 @@ def with_branches(steps: Sequence[Step], homes: Labels, is_kept: NDArray[np.bool
                 homes[step.writes[overwrites, 0]] = other[overwrites]
                 is_read[step.reads] = True
                 inside = (arm and with_branches(arm, homes, is_read)) + inside
-                test = Step(
-                    "skip_unless_marked", "bool", marks[:, :0], marks, (len(flattened(inside)),)
-                )
-                piece = [test, *inside, *outside]
+                piece = skipped_unless(marks, inside) + outside
         for x in piece:
             is_read[x.reads] = True
         pieces.append(piece)

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...core.dtypes import real_of
 from .steps import Labels, Step, Steps, Value, joined, parts_of
@@ -23,6 +25,11 @@ class Factor(NamedTuple):
     def terms(self, kept: slice) -> "Factor":
         return self._replace(value=self.value.at(..., kept))
 
+    def in_pieces(self, count: int) -> "Factor":
+        """Divide the first terms among the entries of a new axis."""
+        shape = *self.value.shape[:-1], -1, _LONGEST_RUNNING_SUM
+        return self._replace(value=self.value.at(..., slice(count)).reshaped(shape))
+
 
 def total(steps: Steps, x: Value) -> Value:
     """Sum real or complex numbers along the last axis."""
@@ -37,16 +44,30 @@ def contract(steps: Steps, a: Factor, b: Factor, start: Value | None = None) -> 
     shape, dtype = tuple(leading), a.value.dtype
     if count > _LONGEST_RUNNING_SUM:
         a, b = (x._replace(value=x.value.broadcast((*x.value.shape[:-1], count))) for x in (a, b))
-        pieces = [slice(k, k + _LONGEST_RUNNING_SUM) for k in range(0, count, _LONGEST_RUNNING_SUM)]
-        sums = [contract(steps, a.terms(kept), b.terms(kept)) for kept in pieces]
-        sums += [] if start is None else [start.broadcast(shape)]
-        return total(steps, joined([x.at(..., None) for x in sums], -1))
+        end = count - count % _LONGEST_RUNNING_SUM
+        sums = [contract(steps, a.in_pieces(end), b.in_pieces(end))]
+        if end < count:
+            start = contract(steps, a.terms(slice(end, None)), b.terms(slice(end, None)), start)
+        sums += [] if start is None else [start.broadcast(shape).at(..., None)]
+        return total(steps, joined(sums, -1))
 
     a, b = (x._replace(value=x.value.broadcast((*shape, count))) for x in (a, b))
     start = (steps.constant(0, dtype) if start is None else start).broadcast(shape)
     y = steps.new(shape, dtype)
-    steps.steps += _blocks(*_as_matrices(y, start, a, b))
+    steps.write_later(y.labels, partial(_needed_blocks, y, start, a, b))
     return y
+
+
+def _needed_blocks(
+    y: Value, start: Value, a: Factor, b: Factor, is_live: NDArray[np.bool_]
+) -> list[Step]:
+    """Rows and columns that no result needs would leave the blocks part empty."""
+    values, is_needed = [y, start, a.value, b.value], is_live[y.labels].any(-1)
+    for axis in () if is_needed.all() else range(is_needed.ndim):
+        kept = is_needed.any(tuple(k for k in range(is_needed.ndim) if k != axis))
+        values = [Value(x.labels.compress(kept, axis), x.dtype) for x in values]
+    y, start, left, right = values
+    return [*_blocks(*_as_matrices(y, start, a._replace(value=left), b._replace(value=right)))]
 
 
 def _as_matrices(
@@ -104,4 +125,5 @@ def _blocks(y: Value, start: Value, a: Factor, b: Factor) -> Iterator[Step]:
             for x in (writes.swapaxes(2, 3), starts.swapaxes(2, 3), terms)
         )
         reads, arguments = np.concatenate([starts, terms], 1), tuple(1 - 2 * x for x in signs)
-        yield Step(f"{name}_{height}x{width}", real_of(y.dtype), writes, reads, arguments)
+        block = f"{name}_{height}x{width}"
+        yield Step(block, real_of(y.dtype), writes, reads, arguments, overwrites=(0,))

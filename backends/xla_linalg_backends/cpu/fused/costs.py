@@ -22,14 +22,15 @@ def why_slower(partition: Partition, block: int) -> str:
         blocks, each = math.prod(part.batch) / block, nanoseconds(code.steps)
         work = [x for x in part.body.nodes() if x.kind != "input" and not only_moves(x)]
         work = [x for x in work if not is_product(x)]
-        is_long = blocks * each > tuning.EVALUATION_NANOSECONDS
+        is_long = blocks * each > 2 * tuning.LEAST_DECLINED_NANOSECONDS
         if is_long and len(kernels) == 1 and _gains_nothing(work, part):
             return "there is too little to fuse"
         fused += math.ceil(blocks) * each + tuning.PASS_NANOSECONDS
         unfused += blocks * each * tuning.LEAST_GAIN + sum(map(_overhead, work))
-    if fused > unfused + tuning.EVALUATION_NANOSECONDS:
+    if fused > unfused + tuning.LEAST_DECLINED_NANOSECONDS:
         return "so few problems of this size would leave most SIMD lanes idle"
-    if sum(map(_time_of_large, calls)) > 2 * fused:
+    between = sum(x.kind == "call" or is_product(x) for x in calls) * tuning.ORDINARY_NANOSECONDS
+    if sum(map(_time_of_large, calls)) > 2 * fused or (between and fused + between > unfused):
         return "nearly all the time goes to large matrices"
     return ""
 

@@ -3,6 +3,7 @@
 import math
 
 from ...core.dtypes import INTEGERS, ITEM_BYTES
+from ...core.plan.call import SUBSTITUTIONS
 from ...fusion.graph import ORDERED, Node, problem_of
 from ...fusion.whole_calls import is_one_routine
 from .. import tuning
@@ -21,13 +22,9 @@ def why_not(node: Node) -> str:
     dtype = node.operands[0].dtype if node.operands else node.dtype
     if node.name in ORDERED and dtype.startswith("complex"):
         return f"the CPU's programs have no {node.name} of complex numbers"
-    if node.name == "reciprocal" and dtype in INTEGERS:
-        return "the CPU's programs have no reciprocal of integers"
     if node.kind in ("scan", "sort"):
-        length, longest = node.shape[node.params[0]], tuning.LONGEST_FUSED_SCAN
-        if node.kind == "sort":
-            is_alone = length == math.prod(node.shape)
-            longest = tuning.LONGEST_FUSED_SORT if is_alone else tuning.LONGEST_OF_MANY_SORTS
+        length = node.shape[node.params[0]]
+        longest = tuning.LONGEST_FUSED_SORT if node.kind == "sort" else tuning.LONGEST_FUSED_SCAN
         return f"this {node.kind} is fused only up to {longest} entries" if length > longest else ""
     if node.kind != "call" or node.name == "matmul":
         return ""
@@ -41,8 +38,11 @@ def why_not(node: Node) -> str:
     if routine_of(node) not in tuning.FAMILY_OF:
         return f"the CPU's programs have no {node.name} of shape {node.operands[0].shape}"
     call = describe(node)
-    fits = tuning.FAMILY_OF[call.routine].order(call) <= tuning.LARGEST_FUSED_ORDER
-    fits &= call.nrhs <= tuning.LARGEST_ORDER
+    order, largest = tuning.FAMILY_OF[call.routine].order(call), tuning.LARGEST_FUSED_ORDER
+    if call.routine in ("svd", "svdvals") and min(call.rows, call.columns) <= largest:
+        largest = tuning.LARGEST_FUSED_OBLONG_SVD
+    takes_any_columns = call.routine in ("solve", *SUBSTITUTIONS)
+    fits = order <= largest and (takes_any_columns or call.nrhs <= tuning.LARGEST_ORDER)
     if not fits or (call.routine == "lu_factor" and call.rows != call.columns):
         return f"{node.name} of shape {node.operands[0].shape[-2:]} is left to the ordinary call"
     return ""

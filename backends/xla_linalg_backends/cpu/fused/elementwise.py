@@ -26,7 +26,7 @@ _ALL = slice(None)
 
 
 def apply(steps: Steps, name: str, *operands: Value) -> Value:
-    """Apply a function of `graph.UNARY` or `graph.BINARY`, "exp2", or "precedes"."""
+    """Apply a function of `graph.UNARY` or `graph.BINARY`, or "exp2"."""
     x, dtype = operands[0], operands[0].dtype
     if name in _MIRRORED:
         return apply(steps, _MIRRORED[name], *operands[::-1])
@@ -38,15 +38,14 @@ def apply(steps: Steps, name: str, *operands: Value) -> Value:
         return _of_complex(steps, name, *operands)
     if name == "isnan":
         return apply(steps, "not_equal", x, x)
+    if name == "reciprocal" and not dtype.startswith("float"):
+        return astype(steps, apply(steps, name, astype(steps, x, "float64")), dtype)
     if name == "reciprocal":
         return apply(steps, "divide", steps.constant(1, dtype), x)
     if dtype == "bool" and not name.startswith("logical"):
         y = apply(steps, name, *(astype(steps, x, "int64") for x in operands))
         return astype(steps, y, dtype)
-    if name == "precedes" and dtype in INTEGERS:
-        name = "less"
-    is_test = name in PREDICATES or name == "precedes"
-    y = instruction(steps, name, held_as(dtype), "bool" if is_test else dtype, *operands)
+    y = instruction(steps, name, held_as(dtype), "bool" if name in PREDICATES else dtype, *operands)
     return _wrapped(steps, y) if name in _MAY_OVERFLOW else y
 
 
@@ -54,7 +53,7 @@ def instruction(steps: Steps, name: str, dtype: str, result: str, *operands: Val
     """Write one row for each entry."""
     shapes = {x.shape for x in operands}
     shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
-    is_quick = name in _QUICK or name in ("where", "negative", "divide_prepared", "indicator")
+    is_quick = name in _QUICK or name in ("where", "negative", "divide_prepared")
     reads = table([x.broadcast(shape) for x in operands], math.prod(shape))
     places: Any = _ALL
     if len(reads) >= _LEAST_ROWS_COMPARED and reads.shape[1] <= 2:
@@ -62,9 +61,9 @@ def instruction(steps: Steps, name: str, dtype: str, result: str, *operands: Val
         _, first, places = np.unique(_keys(reads), return_index=True, return_inverse=True)
         reads, places = (reads[first], places) if len(first) < len(reads) else (reads, _ALL)
     y = steps.new((len(reads),), result)
-    steps.steps.append(
-        Step(name, dtype, y.labels, reads, nanoseconds=_FUNCTION_NANOSECONDS * (not is_quick))
-    )
+    time, parts = _FUNCTION_NANOSECONDS * (not is_quick), parts_of(result)
+    operands_at = range(0, reads.shape[1] - parts + 1, parts)
+    steps.steps.append(Step(name, dtype, y.labels, reads, nanoseconds=time, overwrites=operands_at))
     if name == "subtract" and len(reads) >= _LEAST_ROWS_COMPARED:
         _, first, twins = np.unique(_keys(np.sort(reads)), return_index=True, return_inverse=True)
         if len(first) < len(reads):

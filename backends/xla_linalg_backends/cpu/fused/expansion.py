@@ -17,6 +17,7 @@ from ...fusion.evaluate import evaluate_node
 from ...fusion.graph import Graph, Node
 from ...fusion.loops import VIEWS, is_product
 from ...fusion.lowering import lower
+from ...fusion.simplification import value_of
 from ...fusion.solves import factored_matrix
 from ...numpy import BACKEND as NUMPY
 from . import along_axes, lu, refusals
@@ -149,8 +150,8 @@ class _Expansion:
         elif node.kind == "scan":
             y = along_axes.scanned(steps, node.name, x)
         else:
-            y = along_axes.sorted_order(steps, x, node.params[1])
-            y = along_axes.taken(steps, x, y) if node.name == "sort" else astype(steps, y, "int64")
+            y, places = along_axes.in_order(steps, x, node.params[1])
+            y = y if node.name == "sort" else astype(steps, places, "int64")
         return y.swapped(axis)
 
     def _elementwise(self, node: Node) -> Value:
@@ -204,6 +205,9 @@ class _Expansion:
         def in_terms(y: Value) -> Value:
             return y.reshaped(x.shape).permuted(order).reshaped((*node.shape, -1))
 
+        if node.name == "any" and _is_test_for_nonzero(x):
+            parts = in_terms(self._value(x.operands[0])).parts
+            return along_axes.reduced(self.steps, "any", parts.reshaped((*node.shape, -1)))
         product = x.operands[0] if x.kind == "reshape" else x
         if node.name != "sum" or product.name not in ("multiply", "square"):
             return along_axes.reduced(self.steps, node.name, in_terms(self._value(x)))
@@ -254,6 +258,13 @@ class _Expansion:
             self._factors[matrix] = lu.Factors(self.steps, self._value(matrix), uses)
         b = self._value(node.operands[1]) if routine == "solve" else None
         return self._factors[matrix].run(routine, b, transposes, conjugates)
+
+
+def _is_test_for_nonzero(node: Node) -> bool:
+    is_test = node.name == "astype" or (
+        node.name == "not_equal" and value_of(node.operands[1]) == 0
+    )
+    return is_test and node.operands[0].dtype in ITEM_BYTES and node.operands[0].shape == node.shape
 
 
 def _viewed(x: Value, view: Node) -> Value:

@@ -23,7 +23,7 @@ from . import costs, coverage, native, refusals
 from .assembly import ONCE, PER_ROW, PER_TILE, Assembly, Operand
 from .expansion import expand
 from .flattening import of_one_entry
-from .steps import Step
+from .steps import Step, flattened
 
 
 class Code:
@@ -45,7 +45,7 @@ class Code:
     @property
     def body(self) -> str:
         """A line for each step, with the number of its rows."""
-        return "".join(f"{len(x.reads)} x {x.name} of {x.dtype}\n" for x in self.steps)
+        return "".join(f"{len(x.reads)} x {x.name} of {x.dtype}\n" for x in flattened(self.steps))
 
     def _assembled(
         self, operands: tuple[Operand, ...], instruction_set: str, refused: int
@@ -74,7 +74,7 @@ class FusedKernels:
         twos = {x: y for x, y in numbers if y.kind == "constant" and y.params == (2,)}
         body = part.body._replace(outputs=substitute(part.body.outputs, twos))
         code = _code(body)
-        if sum(x.reads.size for x in code.steps) > tuning.MOST_TABLE_ENTRIES:
+        if sum(x.reads.size for x in flattened(code.steps)) > tuning.MOST_TABLE_ENTRIES:
             return "one program would need too many instructions"
         return code
 

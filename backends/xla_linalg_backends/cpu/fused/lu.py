@@ -8,45 +8,84 @@ import numpy as np
 
 from ...core.dtypes import real_of
 from ...core.plan.call import Call
+from .. import tuning
 from ..job import Job
-from ..tuning import pack_nanoseconds
 from .along_axes import taken
+from .alternatives import either
 from .contractions import Factor, contract
-from .elementwise import apply, astype, instruction, where
+from .elementwise import apply, instruction, where
 from .routines import write_call
-from .steps import Steps, Value, parts_of
+from .steps import Steps, Value, chosen, parts_of
+from .substitution import substituted
 
 ROUTINES = ("solve", "inv", "det", "slogdet", "inv_slogdet")
 _ALL = slice(None)
-_PANEL_ROWS, _LEAST_ORDER_IN_PANELS = 4, 12
+_PRODUCT_ROWS = 4  # of a symmetric inverse, which start from the same term
 
 
 class Factors:
-    """What native/entries/factors.hpp gives for the `uses`: routines, and "transposed solve"."""
+    """The factors, and what else the `uses` need. Those are routines, or "transposed solve"."""
 
     def __init__(self, steps: Steps, a: Value, uses: Collection[str]) -> None:
-        self._steps, self._dtype, self._order = steps, a.dtype, a.shape[-1]
-        batch, n, parts, real = a.shape[:-2], self._order, parts_of(a.dtype), real_of(a.dtype)
-        job = Job(
+        self._steps, self._a, self._dtype, self._order = steps, a, a.dtype, a.shape[-1]
+        self._job = job = Job(
             routine=b"prepared_factors",
-            rows=n,
-            columns=n,
+            rows=self._order,
+            columns=self._order,
             panels=1,
             nrhs=any(use not in ("det", "slogdet") for use in uses),
-            adjoint="transposed solve" in uses,
+            adjoint=any(use in ("transposed solve", "inv", "inv_slogdet") for use in uses),
             with_det="det" in uses,
             with_slogdet="slogdet" in uses or "inv_slogdet" in uses,
         )
-        job.operands[0].row_stride, job.operands[0].column_stride = n, 1
-        self._matrix = steps.new(a.shape, a.dtype)
-        rows = steps.new((*batch, n, parts + 3), real)
-        numbers = steps.new((*batch, 2 * parts + 1), real)
-        time = pack_nanoseconds(Call("det", a.dtype, (), {"n": n}, 0, 1, 1, 0), 0) / 2
-        self._info = write_call(steps, job, batch, [a], [self._matrix, rows, numbers], time)
-        self._inverses = Value(rows.labels[..., :parts, 0], a.dtype)
-        self._scales, self._origins, self._positions = (rows.at(..., k) for k in (-3, -2, -1))
+        self._is_definite: Value | None = None
+        if parts_of(a.dtype) == 1 and self._order >= tuning.LEAST_ORDER_TRIED_AS_DEFINITE:
+            self._is_definite, *results = either(steps, self._as_definite, self._with_pivoting)
+        else:
+            results = self._with_pivoting()
+        self._matrix, self._rows, numbers, self._info = results
+        parts = parts_of(a.dtype)
+        self._inverses = Value(self._rows.labels[..., :parts, 0], a.dtype)
         self._det = Value(numbers.labels[..., :parts, 0], a.dtype)
-        self._slogdet = Value(numbers.labels[..., parts:-1, 0], a.dtype), numbers.at(..., -1)
+        if job.with_slogdet:
+            sign = Value(numbers.labels[..., -parts - 1 : -1, 0], a.dtype)
+            self._slogdet = sign, numbers.at(..., -1)
+
+    def _with_pivoting(self) -> list[Value]:
+        """Return the results of native/entries/factors.hpp, and the codes."""
+        steps, job, a, n = self._steps, self._job, self._a, self._order
+        batch, parts, real = a.shape[:-2], parts_of(a.dtype), real_of(a.dtype)
+        results = [
+            steps.new((*batch, n * job.nrhs, n), a.dtype),
+            steps.new((*batch, n * job.nrhs, parts + 2 + job.adjoint), real),
+            steps.new((*batch, parts * job.with_det + (parts + 1) * job.with_slogdet), real),
+        ]
+        time = tuning.pack_nanoseconds(Call("det", a.dtype, (), {"n": n}, 0, 1, 1, 0), 0) / 2
+        return [*results, write_call(steps, job, batch, [a], results, time)]
+
+    def _as_definite(self) -> list[Value]:
+        """Return the marks of native/fused/definite.hpp, and then the same as `_with_pivoting`."""
+        steps, job, a, n = self._steps, self._job, self._a, self._order
+        batch, one = a.shape[:-2], steps.constant(1, a.dtype)
+        matrix, inverses, det, log = (steps.new(batch + x, a.dtype) for x in ((n, n), (n,), (), ()))
+        marks = steps.new(batch, "bool")
+        results = [matrix, inverses, det, log, marks]
+        steps.write("factor_definite", a.dtype, math.prod(batch), results, [a], arguments=(n,))
+
+        def stacked(shape: tuple[int, ...], columns: list[Value]) -> Value:
+            labels = np.empty((*shape, len(columns), 1), np.int32)
+            for place, x in enumerate(columns):
+                labels[..., place, :] = x.labels
+            return Value(labels, a.dtype)
+
+        places = [steps.constant(np.arange(n), a.dtype)] * (1 + job.adjoint)
+        matrices = matrix, stacked(inverses.shape, [inverses, one, *places])
+        return [
+            marks,
+            *(x.at(..., slice(n * job.nrhs), _ALL) for x in matrices),
+            stacked(batch, [det] * job.with_det + [one, log] * job.with_slogdet),
+            steps.constant(0, "int32"),
+        ]
 
     def run(self, routine: str, b: Value | None, transposes: bool, conjugates: bool) -> list[Value]:
         """Return a routine's results and codes. Only solve and inv may transpose or conjugate."""
@@ -70,49 +109,53 @@ class Factors:
 
     @cached_property
     def _inverse(self) -> Value:
-        steps, real = self._steps, real_of(self._dtype)
-        columns = steps.constant(np.arange(self._order), real)
-        ones = instruction(steps, "indicator", real, real, self._origins.at(..., None), columns)
-        x = astype(steps, ones, self._dtype)
-        return self._substitute(x, False, False)
+        steps, marks = self._steps, self._is_definite
+        identity = steps.constant(np.eye(self._order), self._dtype)
+
+        def general() -> list[Value]:
+            x = self._substitute(identity, False, False)
+            return [taken(steps, x, self._rows.at(..., None, _ALL, -1))]
+
+        if marks is None:
+            return general()[0]
+        return either(steps, lambda: [marks, self._definite_inverse(identity)], general)[1]
+
+    def _definite_inverse(self, identity: Value) -> Value:
+        """Return V D^-1 V^T for L^T V = I. Solving with L instead would not bound the residual."""
+        steps, n = self._steps, self._order
+        v = substituted(steps, Factor(self._matrix.swapped()), identity, False)
+        is_upper = np.tri(n, dtype=bool).T
+        x = Value(np.zeros_like(v.labels), v.dtype)
+        for first in range(0, n, _PRODUCT_ROWS):
+            rows, columns = slice(first, first + _PRODUCT_ROWS), slice(first + _PRODUCT_ROWS)
+            terms = slice(first, n)
+            left = apply(
+                steps, "multiply", v.at(..., rows, terms), self._inverses.at(..., None, terms)
+            )
+            factors = Factor(left.at(..., None, _ALL)), Factor(v.at(..., None, columns, terms))
+            x.labels[..., rows, columns, :] = contract(steps, *factors).labels
+        return chosen(is_upper, x.swapped(), x)
 
     def _solve(self, b: Value, transposes: bool, conjugates: bool) -> Value:
-        def permuted(x: Value, places: Value) -> Value:
-            return taken(self._steps, x.swapped(), places.at(..., None, _ALL)).swapped()
+        def permuted(x: Value, column: int) -> Value:
+            return taken(self._steps, x.swapped(), self._rows.at(..., None, _ALL, column)).swapped()
 
         if transposes:
-            return permuted(self._substitute(b, True, conjugates), self._positions)
-        return self._substitute(permuted(b, self._origins), False, conjugates)
+            return permuted(self._substitute(b, True, conjugates), -1)
+        return self._substitute(permuted(b, parts_of(b.dtype) + 1), False, conjugates)
 
     def _substitute(self, b: Value, transposes: bool, conjugates: bool) -> Value:
         """Solve with L and then with U, or with their transposes in the other order."""
-        steps, n = self._steps, self._order
-        matrix = self._matrix.swapped() if transposes else self._matrix
+        steps, scales = self._steps, self._rows.at(..., parts_of(b.dtype))
+        matrix = Factor(self._matrix.swapped() if transposes else self._matrix, False, conjugates)
         inverses = apply(steps, "conj", self._inverses) if conjugates else self._inverses
-        shape = (*np.broadcast_shapes(matrix.shape[:-2], b.shape[:-2]), *b.shape[-2:])
-        x = Value(b.broadcast(shape).swapped().labels.copy(), b.dtype)  # by columns
 
-        def subtract_known(rows: list[int], known: list[int]) -> None:
-            if known:
-                entries = matrix.at(..., None, rows, _ALL).at(..., known)
-                solved = x.at(..., None, _ALL).at(..., known)
-                factors = Factor(entries, True, conjugates), Factor(solved)
-                x.labels[..., rows, :] = contract(steps, *factors, x.at(..., rows)).labels
+        def divide(x: Value, i: int) -> Value:
+            divisor = inverses.at(..., i, None), scales.at(..., i, None)
+            return instruction(steps, "divide_prepared", b.dtype, b.dtype, x, *divisor)
 
-        # Several rows at once share the loads of the unknowns, and hide the latency of their sums.
-        is_large = n >= _LEAST_ORDER_IN_PANELS and parts_of(b.dtype) == 1
-        height = _PANEL_ROWS if is_large else 1
         for is_forward in (True, False):
-            order = [*range(n)][:: 1 if is_forward else -1]
-            for place, i in enumerate(order):
-                first = place - place % height
-                if place == first:
-                    subtract_known(order[first : first + height], order[:first])
-                subtract_known([i], order[first:place])
-                if is_forward == transposes:
-                    divisor = inverses.at(..., i, None), self._scales.at(..., i, None)
-                    y = instruction(
-                        steps, "divide_prepared", b.dtype, b.dtype, x.at(..., i), *divisor
-                    )
-                    x.labels[..., i, :] = y.labels
-        return x.swapped()
+            b = substituted(
+                steps, matrix, b, is_forward, divide if is_forward == transposes else None
+            )
+        return b

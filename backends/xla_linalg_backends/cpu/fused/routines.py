@@ -7,16 +7,16 @@ from itertools import accumulate
 import numpy as np
 
 from ...core.operation import Primitive
-from ...core.plan.call import Call, describe_call
+from ...core.plan.call import SUBSTITUTIONS, Call, describe_call
 from ...core.types import Layout, Shape, dense_strides
 from ...fusion import graph as ir
 from ...fusion.graph import Node
 from ...fusion.part import lone_call
 from ..job import Job, plan_job
-from ..tuning import pack_nanoseconds
+from ..tuning import LARGEST_ORDER, pack_nanoseconds
 from .elementwise import astype
 from .native import Site
-from .steps import Steps, Value, chosen, moved_as
+from .steps import Steps, Value, chosen, joined, moved_as
 
 
 def routine_of(called: Node) -> str:
@@ -40,6 +40,8 @@ def run_routine(steps: Steps, called: Node, operands: Sequence[Value]) -> list[V
     lone, ranks = lone_call(called), ir.problem_of(called).core_ranks
     primitive: Primitive = called.params[0]
     call = describe(lone)
+    if call.routine in SUBSTITUTIONS and call.nrhs > LARGEST_ORDER:
+        return _in_panels(steps, called, operands)
     job = plan_job(call, primitive, ir.problem_of(lone), [*map(_layout, lone.operands)])
     job.panel, job.panels = job.nrhs, 1
     operands = [
@@ -55,6 +57,18 @@ def run_routine(steps: Steps, called: Node, operands: Sequence[Value]) -> list[V
         steps, job, called.shape, operands, results, pack_nanoseconds(call, job.nrhs)
     )
     return [*results, codes]
+
+
+def _in_panels(steps: Steps, called: Node, operands: Sequence[Value]) -> list[Value]:
+    """A kernel has room for only so many right-hand sides."""
+    (a, b, *others), columns, outcomes = called.operands, range(operands[1].shape[-1]), []
+    for first in columns[::LARGEST_ORDER]:
+        kept = slice(first, first + LARGEST_ORDER)
+        panel = ir.slice_axis(b, b.ndim - 1, columns[kept])
+        part = ir.call(called.params[0], [a, panel, *others], called.params[1])
+        own = [operands[0], operands[1].at(..., kept), *operands[2:]]
+        outcomes.append(run_routine(steps, part, own))
+    return [joined([x for x, _ in outcomes], -1), outcomes[0][-1]]
 
 
 def _triangle_read(call: Call) -> np.ndarray | None:
@@ -93,7 +107,8 @@ def write_call(
         integers(results),
     )
     nanoseconds *= 2 if moved_as(dtype) == "float32" else 4
-    steps.write(
-        "call", dtype, rows, [*results, codes], operands, site=site, nanoseconds=nanoseconds
-    )
+    details = {"site": site, "nanoseconds": nanoseconds}
+    if job.routine == b"prepared_factors":  # It reads all of its matrix before it writes.
+        details["overwrites"] = (0,)
+    steps.write("call", dtype, rows, [*results, codes], operands, **details)
     return codes

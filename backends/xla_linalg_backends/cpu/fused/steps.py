@@ -100,11 +100,18 @@ class Step(NamedTuple):
     words: NDArray[np.int64] | None = None  # one for each row
     site: Site | None = None  # of a call
     nanoseconds: float = 0  # for each row and block, beyond the time to reach its slots
-    loop: Sequence["Step"] = ()  # what takes its place once the slots are handed out
+    inner: Sequence["Step"] = ()  # what takes its place once the slots are handed out
+    pruned: "Pruned | None" = None  # of `Steps.write_later`
+    # From each of these columns on, what a row reads may lie in the slots that it writes.
+    overwrites: Sequence[int] = ()
 
     def only(self, rows: Any) -> "Step":
         words = None if self.words is None else self.words[rows]
         return self._replace(writes=self.writes[rows], reads=self.reads[rows], words=words)
+
+
+# From the marks of the labels that are needed, to the steps that write them.
+Pruned: TypeAlias = Callable[[NDArray[np.bool_]], list[Step]]
 
 
 def nanoseconds(steps: Sequence[Step]) -> float:
@@ -166,44 +173,55 @@ class Steps:
         labels = [self.opposites.get(label, label) for label in x.labels.flat]
         return Value(np.array(labels, np.int32).reshape(x.labels.shape), x.dtype)
 
+    def write_later(self, results: Labels, pruned: Pruned) -> None:
+        """Leave some steps unwritten until it is known which of their results are needed."""
+        results = results.reshape(1, -1)
+        self.steps.append(Step("", "", results, results[:, :0], pruned=pruned))
+
+    def apart(self, write: Callable[[], Sequence[Value]]) -> tuple[Sequence[Value], list[Step]]:
+        """Return what a function returns and the steps that it writes, which are not kept here."""
+        outer, self.steps = self.steps, []
+        results = write()
+        inner, self.steps = self.steps, outer
+        return results, inner
+
     def repeat(self, body: Callable[..., Sequence[Value]], start: Sequence[Value]) -> list[Value]:
         """Replace a state by `body(*state)` while a tile has a mark in its first array.
 
         Beside that state, the body may read only constants. It must return new entries.
         """
-        state, outer = [self.new(x.shape, x.dtype) for x in start], self.steps
-        self.steps = []
-        results = [y.broadcast(x.shape) for x, y in zip(state, body(*state), strict=True)]
-        inner = self._needed(self.steps, table(results, 1)) + _copies(state, results)
-        self.steps, marks = outer, state[0].rows(state[0].labels.size)
+        state = [self.new(x.shape, x.dtype) for x in start]
+        results, inner = self.apart(lambda: body(*state))
+        results = [y.broadcast(x.shape) for x, y in zip(state, results, strict=True)]
+        inner = self.needed_for(inner, table(results, 1)) + _copies(state, results)
         read = np.concatenate([x.reads.reshape(-1) for x in inner])
         constants = np.intersect1d(read, [*self._constants.values()]).astype(np.int32)[None]
         kept = np.concatenate([table(state, 1), constants], 1)
-        loop = [
-            *_copies(state, start),
-            Step("skip_unless_marked", "bool", marks[:, :0], marks, (len(inner) + 1,)),
-            *inner,
-            Step("skip", "bool", kept[:, :0], kept, (-len(inner) - 2,)),
-        ]
+        back = Step("skip", "bool", kept[:, :0], kept, (-len(inner) - 2,))
+        loop = _copies(state, start) + skipped_unless(state[0].labels, [*inner, back])
         reads = np.concatenate([table(start, 1), constants], 1)
         time = _USUAL_ROUNDS * nanoseconds(inner)
-        outer.append(Step("loop", "", table(state, 1), reads, nanoseconds=time, loop=loop))
+        self.steps.append(Step("loop", "", table(state, 1), reads, nanoseconds=time, inner=loop))
         return state
 
     def needed(self) -> list[Step]:
         """Return the rows that some stored result depends on."""
-        return self._needed(self._fills + self.steps, np.empty(0, np.int32))
+        return self.needed_for(self._fills + self.steps, np.empty(0, np.int32))
 
-    def _needed(self, steps: Sequence[Step], results: Labels) -> list[Step]:
-        is_live, kept = np.zeros(len(self.is_wide), bool), []
+    def needed_for(self, steps: Sequence[Step], results: Labels) -> list[Step]:
+        is_live, kept, waiting = np.zeros(len(self.is_wide), bool), [], [*steps]
         is_live[results] = True
-        for step in reversed(steps):
+        while waiting:
+            step = waiting.pop()
             if step.writes.size and not (rows := is_live[step.writes].any(1)).all():
                 if not rows.any():
                     continue
                 step = step.only(rows)
-            is_live[step.reads] = True
-            kept.append(step)
+            if step.pruned:
+                waiting += step.pruned(is_live)
+            else:
+                is_live[step.reads] = True
+                kept.append(step)
         return kept[::-1]
 
 
@@ -214,9 +232,15 @@ def _copies(targets: Sequence[Value], sources: Sequence[Value]) -> list[Step]:
     ]
 
 
+def skipped_unless(marks: Labels, steps: Sequence[Step]) -> list[Step]:
+    """Put a test before some steps, so that only a tile with one of the marks runs them."""
+    marks, count = marks.reshape(-1, 1), len(flattened(steps))
+    return [Step("skip_unless_marked", "bool", marks[:, :0], marks, (count,)), *steps]
+
+
 def flattened(steps: Sequence[Step]) -> list[Step]:
-    """Return the instructions, with those of each loop in its place."""
-    return [own for step in steps for own in step.loop or [step]]
+    """Return the instructions, with the inner ones of each step in its place."""
+    return [own for step in steps for own in step.inner or [step]]
 
 
 def table(values: Sequence[Value], rows: int) -> Labels:

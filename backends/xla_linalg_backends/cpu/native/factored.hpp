@@ -25,9 +25,11 @@ struct TileLu : Lu<T, N, Thread> {
   ROUTINE bool update(const TileOf<T>& tile) {
     if (!input.load_if_new(tile)) return false;
     if (is_strict) input_squared_norm = squared_norm(this->matrix);
-    Crout<T, N>(*this).factor();
+    factor();
     return true;
   }
+
+  ROUTINE void factor() { Crout<T, N>(*this).factor(); }
 
   // Call it before a solve.
   INLINE void prepare_divisors() {

@@ -1,10 +1,13 @@
 // The interpreter of fused programs.
 #include "fused/arithmetic.hpp"
 #include "fused/calls.hpp"
+#include "fused/chains.hpp"
 #include "fused/contractions.hpp"
+#include "fused/definite.hpp"
 #include "fused/indexing.hpp"
 #include "fused/memory.hpp"
 #include "fused/runner.hpp"
+#include "fused/sorting.hpp"
 
 namespace xla_linalg::fused {
 
@@ -32,20 +35,31 @@ Function sums(std::string_view name) {
 }
 
 template <class E>
-Function indexing(std::string_view name) {
-  return name == "take" ? take<E> : nullptr;
+Function only_of_reals(std::string_view name) {
+  static const Named table[] = {
+      {"take", take<E>},
+      {"chain", chain<E>},
+      {"factor_definite", factor_definite<E>},
+  };
+  return find(table, name);
+}
+
+template <class Key>
+Function sorts(std::string_view name) {
+  return name == "exchange" ? exchange<Key> : nullptr;
 }
 
 template <class E, class T = Pack<E>>
-constexpr Finder of_reals = first_of<real_arithmetic<T>, elementary<T>, conversions<E>, moves<E, E>,
-                                     contractions<E>, indexing<E>, routines<T>, sums<E>>;
+constexpr Finder of_reals =
+    first_of<real_arithmetic<T>, elementary<T>, conversions<E>, moves<E, E>, contractions<E>,
+             only_of_reals<E>, routines<T>, sums<E>, sorts<E>>;
 
 template <class E, class T = Complex<Pack<E>>>
 constexpr Finder of_complex = first_of<complex_arithmetic<T>, elementary<T>, routines<T>>;
 
 template <class T>
 constexpr Finder of_integers = first_of<any_integers, ordered_integers<T>, conversions<T>,
-                                        moves<Index, Index>, sums<Unsigned>>;
+                                        moves<Index, Index>, sums<Unsigned>, sorts<T>>;
 
 constexpr std::pair<std::string_view, Finder> finders[] = {
     {"float32", of_reals<float>},

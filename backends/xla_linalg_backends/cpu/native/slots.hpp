@@ -9,6 +9,25 @@
 
 namespace xla_linalg {
 
+// Goes through the entries of a table in turn.
+template <class Real>
+class SlotCursor {
+ public:
+  INLINE explicit SlotCursor(SlotTable table) : table_(table) {}
+
+  INLINE void read(Real& x) { x.lanes = next(); }
+  INLINE void read(Complex<Real>& z) { read(z.re), read(z.im); }
+  INLINE void write(Real x) { next() = x.lanes; }
+  INLINE void write(Complex<Real> z) { write(z.re), write(z.im); }
+
+ private:
+  INLINE auto& next() {
+    return *reinterpret_cast<Vector<ElementOf<Real>>*>(table_.base + *table_.offsets++);
+  }
+
+  SlotTable table_;
+};
+
 template <class Element>
 class Slots {
   using Real = Pack<Element>;

@@ -51,7 +51,7 @@ INLINE bool isinf(Complex<R> z) {
   return isinf(z.re) || isinf(z.im);
 }
 template <class R>
-INLINE bool isfinite(Complex<R> z) {
+INLINE BoolOf<R> isfinite(Complex<R> z) {
   return isfinite(z.re) && isfinite(z.im);
 }
 

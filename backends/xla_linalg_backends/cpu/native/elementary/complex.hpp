@@ -12,27 +12,6 @@ namespace xla_linalg {
 template <class E>
 using ComplexPack = Complex<Pack<E>>;
 
-template <class E>
-INLINE Mask equal(ComplexPack<E> z, ComplexPack<E> w) {
-  return z.re == w.re && z.im == w.im;
-}
-template <class E>
-INLINE Mask not_equal(ComplexPack<E> z, ComplexPack<E> w) {
-  return !equal(z, w);
-}
-template <class E>
-INLINE Mask isnan(ComplexPack<E> z) {
-  return isnan(z.re) || isnan(z.im);
-}
-template <class E>
-INLINE Mask isinf(ComplexPack<E> z) {
-  return isinf(z.re) || isinf(z.im);
-}
-template <class E>
-INLINE Mask isfinite(ComplexPack<E> z) {
-  return isfinite(z.re) && isfinite(z.im);
-}
-
 // Whether the squared modulus is far from both ends of the range.
 template <class E>
 INLINE Mask is_moderate(ComplexPack<E> z) {
@@ -81,7 +60,7 @@ ROUTINE ComplexPack<E> sqrt(ComplexPack<E> z) {
 
 template <class E>
 ROUTINE ComplexPack<E> exp(ComplexPack<E> z) {
-  return or_else(z.re < 80 && isfinite(z), scale(phasor(z.im), exp(z.re)), SCALAR(exp), z);
+  return or_else(z.re < 80 && xp::isfinite(z), scale(phasor(z.im), exp(z.re)), SCALAR(exp), z);
 }
 
 // x^2 - 1 for x near 1, as exact as a fused multiply-add makes it.

@@ -59,8 +59,26 @@ struct Exponential {
 };
 
 template <class E>
-INLINE Pack<E> exp(Pack<E> x) {
+ROUTINE Pack<E> exp_of_any(Pack<E> x) {
   return Exponential<E>::of(clamped(x, exp_limit<E>)).value();
+}
+
+// Whether e^x may be subnormal or infinite.
+template <class E>
+INLINE Mask has_extreme_exp(Pack<E> x) {
+  return abs(x) > by_precision<E>(87, 708);
+}
+
+// Otherwise one power of two gives the same bits.
+template <class E>
+INLINE Pack<E> normal_exp(Pack<E> x) {
+  const auto e = Exponential<E>::of(x);
+  return (1 + e.fraction) * two_to_the(e.exponent);
+}
+
+template <class E>
+INLINE Pack<E> exp(Pack<E> x) {
+  return any(has_extreme_exp(x)) ? exp_of_any(x) : normal_exp(x);
 }
 
 template <class E>

@@ -10,66 +10,51 @@ namespace xla_linalg {
 template <class T, int N>
 class PreparedFactors : public Kernel<T> {
   using Real = RealOf<T>;
-  static constexpr int parts = is_complex<T> ? 2 : 1;
-
-  struct Row {
-    Real inverse[parts], factor, origin, position;
-  };
 
  public:
-  PreparedFactors(const Task& task, int n)
-      : job_(task.job),
-        lu_(task, n),
-        matrix_output_(task, 0, resized(lu_.matrix, n, n)),
-        row_output_(task, 1, {rows_[0].inverse, n, parts + 3, parts + 3, 1}),
-        determinant_output_(task, 2, {determinants_, 1, 2 * parts + 1, 0, 1}) {}
+  PreparedFactors(const Task& task, int n) : task_(task), lu_(task, n) {}
 
-  ROUTINE Ints run(const TileOf<T>& tile) override {
-    lu_.update(tile);
-    if (job_.with_det || job_.with_slogdet) store_determinants(tile);
-    if (job_.nrhs > 0) store_factors(tile);
+  ROUTINE Ints run(const TileOf<T>&) override {
+    SlotCursor<Real> a(task_.input_slots[0]);
+    each_entry([&](T& x) { a.read(x); });
+    lu_.factor();
+    if (task_.job.with_det || task_.job.with_slogdet) store_determinants();
+    if (task_.job.nrhs > 0) store_factors();
     return lu_.info;
   }
 
  private:
-  INLINE void store_determinants(const TileOf<T>& tile) {
-    const Determinant<T> determinant(lu_);
-    if (job_.with_det) split(determinant.value(), determinants_);
-    if (job_.with_slogdet) {
-      split(determinant.sign(), determinants_ + parts);
-      determinants_[2 * parts] = determinant.log_modulus();
-    }
-    determinant_output_.store(tile, false);
+  template <class Visit>
+  INLINE void each_entry(Visit visit) {
+    const auto n = lu_.matrix.rows;
+    n.each_from(0, [&](int i) { n.each_from(0, [&](int j) { visit(lu_.matrix.at[i][j]); }); });
   }
 
-  INLINE void store_factors(const TileOf<T>& tile) {
+  INLINE void store_determinants() {
+    const Determinant<T> determinant(lu_);
+    SlotCursor<Real> to(task_.output_slots[2]);
+    if (task_.job.with_det) to.write(determinant.value());
+    if (task_.job.with_slogdet) to.write(determinant.sign()), to.write(determinant.log_modulus());
+  }
+
+  INLINE void store_factors() {
     const auto n = lu_.matrix.rows;
+    SlotCursor<Real> matrix(task_.output_slots[0]), rows(task_.output_slots[1]);
     lu_.prepare_divisors();
+    each_entry([&](T x) { matrix.write(x); });
     for (int i = 0; i < n; ++i) {
-      split(lu_.divisors[i].inverse_mantissa, rows_[i].inverse);
-      rows_[i].factor = choose(lu_.info != 0, not_a_number<Real>(), lu_.divisors[i].factor);
-      rows_[i].origin = Real(lu_.origins[i]);
-    }
-    for (int i = 0; job_.adjoint && i < n; ++i) {
+      rows.write(lu_.divisors[i].inverse_mantissa);
+      rows.write(choose(lu_.info != 0, not_a_number<Real>(), lu_.divisors[i].factor));
+      rows.write(Real(lu_.origins[i]));
+      if (!task_.job.adjoint) continue;
       Ints position = 0;
       for (int r = 1; r < n; ++r) position = choose(lu_.origins[r] == i, Ints(r), position);
-      rows_[i].position = Real(position);
+      rows.write(Real(position));
     }
-    matrix_output_.store(tile, false);
-    row_output_.store(tile, false);
   }
 
-  static INLINE void split(T x, Real* to) {
-    to[0] = real_part(x);
-    if constexpr (is_complex<T>) to[1] = x.im;
-  }
-
-  const Job& job_;
+  const Task& task_;
   TileLu<T, N> lu_;
-  Row rows_[capacity(N)] = {};
-  Real determinants_[2 * parts + 1] = {};
-  Output<T> matrix_output_;
-  Output<Real> row_output_, determinant_output_;
 };
 
 }  // namespace xla_linalg

@@ -10,10 +10,30 @@ namespace xla_linalg::fused {
 template <class E>
 void where(const Instruction& instruction, Machine& machine) {
   using X = Column<E, Pack<E>>;
-  each_row(instruction, machine, [](char* block, const int* row) {
+  each_row(instruction, machine, [](char* block, const int* entries) {
+    const Offsets<4> slots(entries);
+    const Index* row = slots.at;
     apply<E, short_function>([](Mask marks, Pack<E> x, Pack<E> y) { return choose(marks, x, y); },
                              X(block, row), Column<E, Mask>(block, row + 1), X(block, row + 2),
                              X(block, row + 3));
+  });
+}
+
+// Of all that a row reads. It only joins bits, so it serves booleans too.
+template <class E>
+void any_nonzero(const Instruction& instruction, Machine& machine) {
+  const Index columns = instruction.columns;
+  each_row(instruction, machine, [=](char* block, const int* row) {
+    Vector<int> bits[packs_of<E>] = {};
+#pragma GCC unroll 1
+    for (Index k = 1; k < columns; ++k) {
+      for (int pack = 0; pack < packs_of<E>; ++pack) {
+        bits[pack] |= Vector<int>(get_pack<E>(block + row[k], pack).lanes);
+      }
+    }
+    for (int pack = 0; pack < packs_of<E>; ++pack) {
+      Column<E, Mask>(block, Offsets<1>(row).at).set(pack, Pack<E>(Vector<E>(bits[pack])) != 0);
+    }
   });
 }
 
@@ -25,7 +45,9 @@ void divide_prepared(const Instruction& instruction, Machine& machine) {
   const auto divided = [](T x, T inverse, Pack<E> factor) {
     return Divisor<T>{inverse, factor}.divide(x);
   };
-  each_row(instruction, machine, [=](char* block, const int* row) {
+  each_row(instruction, machine, [=](char* block, const int* entries) {
+    const Offsets<3 * X::count + 1> slots(entries);
+    const Index* row = slots.at;
     apply<E, short_function>(divided, X(block, row), X(block, row + X::count),
                              X(block, row + 2 * X::count),
                              Column<E, Pack<E>>(block, row + 3 * X::count));
@@ -57,11 +79,10 @@ Function real_arithmetic(std::string_view name) {
       SHORT_BINARY(divide, x / y),
       SHORT_BINARY(equal, x == y),
       SHORT_BINARY(not_equal, x != y),
-      SHORT_BINARY(indicator, choose(x == y, T(1), T(0))),
       SHORT_BINARY(less, x < y),
       SHORT_BINARY(less_equal, x <= y),
-      SHORT_BINARY(precedes, x < y || (y != y && x == x)),  // in a sort, where NaN comes last
       {"where", where<E>},
+      {"any", any_nonzero<E>},
       {"divide_prepared", divide_prepared<T>},
       {"constant", fill<Bits, false>},
       {"number", fill<Bits, true>},

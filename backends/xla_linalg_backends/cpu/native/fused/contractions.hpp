@@ -24,16 +24,23 @@ template <class E, int Rows, int Columns>
 struct Sums {
   Pack<E> at[Rows][Columns][packs_together];
 
-  INLINE Sums(const char* packs, const int* factors, const int* end) {
+  INLINE Sums() {
     each([&](int i, int j, int pack) { at[i][j][pack] = 0; });
+  }
+
+  INLINE Sums(const char* packs, const int* factors, const int* end) : Sums() {
 #pragma GCC unroll 1
     do {
-      each([&](int i, int j, int pack) {
-        at[i][j][pack] = fma(load_once<E>(packs + factors[i], pack),
-                             load_once<E>(packs + factors[Rows + j], pack), at[i][j][pack]);
-      });
+      add_term(packs, Offsets<Rows + Columns>(factors).at);
       factors += Rows + Columns;
     } while (factors != end);
+  }
+
+  INLINE void add_term(const char* packs, const Index* factors) {
+    each([&](int i, int j, int pack) {
+      at[i][j][pack] = fma(load_once<E>(packs + factors[i], pack),
+                           load_once<E>(packs + factors[Rows + j], pack), at[i][j][pack]);
+    });
   }
 
   template <class Visit>
@@ -66,9 +73,10 @@ ROUTINE void contract(const Instruction& instruction, Machine& machine) {
   const Pack<E> sign = E(instruction.arguments[0]);
   each_pair_of_packs<E>(instruction, machine, [=](char* packs, const int* row) {
     const Sums<E, Rows, Columns> sums(packs, row + 2 * results, row + columns);
+    const Offsets<2 * Rows * Columns> slots(row);
 #pragma GCC unroll 8
     for (int k = 0; k < results; ++k) {
-      char *result = packs + row[k], *start = packs + row[results + k];
+      char *result = packs + slots.at[k], *start = packs + slots.at[results + k];
 #pragma GCC unroll 2
       for (int pack = 0; pack < packs_together; ++pack) {
         const Pack<E> sum = sums.at[k / Columns][k % Columns][pack];
@@ -110,31 +118,32 @@ ROUTINE void contract_complex_row(const Instruction& instruction, Machine& machi
   const T signs{E(sign), E(sign * right)};
   const auto flipped = Vector<int>(Pack<E>(left == right ? 0.0 : -0.0).lanes);
   each_pair_of_packs<E>(instruction, machine, [=](char* packs, const int* row) {
-    const auto get = [=](const int* slots, int pack) {
+    const auto get = [=](const Index* slots, int pack) {
       return T{load_once<E>(packs + slots[0], pack), load_once<E>(packs + slots[1], pack)};
     };
     T sums[Columns][packs_together] = {};
     const int* factors = row + 4 * Columns;
 #pragma GCC unroll 1
     do {
+      const Offsets<2 + 2 * Columns> term(factors);
 #pragma GCC unroll 2
       for (int pack = 0; pack < packs_together; ++pack) {
-        T common = get(factors, pack);
+        T common = get(term.at, pack);
         common.im = Pack<E>(Vector<E>(Vector<int>(common.im.lanes) ^ flipped));
 #pragma GCC unroll 4
         for (int j = 0; j < Columns; ++j) {
-          sums[j][pack] = add_product(sums[j][pack], common, get(factors + 2 + 2 * j, pack));
+          sums[j][pack] = add_product(sums[j][pack], common, get(term.at + 2 + 2 * j, pack));
         }
       }
       factors += 2 + 2 * Columns;
     } while (factors != row + columns);
+    const Offsets<4 * Columns> slots(row);
 #pragma GCC unroll 4
     for (int j = 0; j < Columns; ++j) {
-      char *re = packs + row[2 * j], *im = packs + row[2 * j + 1];
-      const int start[] = {row[2 * (Columns + j)], row[2 * (Columns + j) + 1]};
+      char *re = packs + slots.at[2 * j], *im = packs + slots.at[2 * j + 1];
 #pragma GCC unroll 2
       for (int pack = 0; pack < packs_together; ++pack) {
-        const T rest = get(start, pack);
+        const T rest = get(slots.at + 2 * (Columns + j), pack);
         set_pack(re, pack, fma(sums[j][pack].re, signs.re, rest.re));
         set_pack(im, pack, fma(sums[j][pack].im, signs.im, rest.im));
       }

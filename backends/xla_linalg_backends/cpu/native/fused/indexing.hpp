@@ -17,12 +17,13 @@ class Taking {
 
   // Pivots seldom differ much within a block, and then a few blends do.
   INLINE void run(Index candidates) const {
-    unsigned long long wanted = 0;
+    unsigned wanted = 0;
     if (candidates <= always_blended) {
       wanted = (1 << candidates) - 1;
     } else {
-      for (int i = 0; i < block_size; ++i) wanted |= 1ull << place(i) % 64;
-      if (candidates > 64 || __builtin_popcountll(wanted) > most_blended) return take_singly();
+#pragma GCC unroll 1  // Unrolled, it would not be vectorised.
+      for (int i = 0; i < block_size; ++i) wanted |= 1u << place(i) % 32;
+      if (candidates > 32 || __builtin_popcount(wanted) > most_blended) return take_singly();
     }
     Index k = 0;
     for (; k + 4 <= results_; k += 4) blend<4>(k, wanted);
@@ -36,7 +37,7 @@ class Taking {
   INLINE const int* candidates(Index place) const { return row_ + (place + 1) * results_ + 1; }
 
   template <int Count>
-  INLINE void blend(Index first, unsigned long long wanted) const {
+  INLINE void blend(Index first, unsigned wanted) const {
 #pragma GCC unroll 1
     for (int pair = 0; pair < packs_of<E>; pair += 2) {
       char* packs = block_ + pair * vector_bytes;
@@ -47,11 +48,11 @@ class Taking {
           visit(found[k][0], slot, 0), visit(found[k][1], slot, 1);
         }
       };
-      each(candidates(__builtin_ctzll(wanted)),
+      each(candidates(__builtin_ctz(wanted)),
            [](Pack<E>& x, char* slot, int pack) { x = get_pack<E>(slot, pack); });
 #pragma GCC unroll 1
       for (auto left = wanted & (wanted - 1); left != 0; left &= left - 1) {
-        const int place = __builtin_ctzll(left);
+        const int place = __builtin_ctz(left);
         const Mask marks[] = {get_pack<E>(places_, pair) == E(place),
                               get_pack<E>(places_, pair + 1) == E(place)};
         each(candidates(place), [&](Pack<E>& x, char* slot, int pack) {

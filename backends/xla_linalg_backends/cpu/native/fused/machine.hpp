@@ -117,6 +117,26 @@ INLINE T read(const void* from) {
   return x;
 }
 
+// Some entries of a row. Loads bound most instructions, so one fetches two of these.
+template <int Count>
+struct Offsets {
+  Index at[Count];
+
+  INLINE explicit Offsets(const int* row) {
+    int k = 0;
+#ifdef __AVX2__
+#pragma GCC unroll 8
+    for (; k + 1 < Count; k += 2) {
+      auto both = read<unsigned long long>(row + k);
+      asm("" : "+r"(both));
+      at[k] = unsigned(both), at[k + 1] = both >> 32;
+    }
+#endif
+#pragma GCC unroll 16
+    for (; k < Count; ++k) at[k] = row[k];
+  }
+};
+
 // Slots change their type as they are reused, so they are reached through types that may alias.
 template <class T>
 struct Aliasing {

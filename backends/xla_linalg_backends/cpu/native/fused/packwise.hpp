@@ -11,7 +11,7 @@ struct Column {
   static constexpr int count = 1;
   char* slot;
 
-  INLINE Column(char* block, const int* row) : slot(block + row[0]) {}
+  INLINE Column(char* block, const Index* row) : slot(block + row[0]) {}
   INLINE T get(int pack) const { return get_pack<Element>(slot, pack); }
   INLINE void set(int pack, T x) const { set_pack(slot, pack, x); }
 };
@@ -21,7 +21,7 @@ struct Column<Element, Complex<Real>> {
   static constexpr int count = 2;
   Column<Element, Real> re, im;
 
-  INLINE Column(char* block, const int* row) : re(block, row), im(block, row + 1) {}
+  INLINE Column(char* block, const Index* row) : re(block, row), im(block, row + 1) {}
   INLINE Complex<Real> get(int pack) const { return {re.get(pack), im.get(pack)}; }
   INLINE void set(int pack, Complex<Real> x) const { re.set(pack, x.re), im.set(pack, x.im); }
 };
@@ -34,7 +34,7 @@ struct Column<Element, Mask> {
   using Wide = decltype(Vector<Element>{} < Vector<Element>{});
   Narrow* slot;
 
-  INLINE Column(char* block, const int* row) : slot(reinterpret_cast<Narrow*>(block + row[0])) {}
+  INLINE Column(char* block, const Index* row) : slot(reinterpret_cast<Narrow*>(block + row[0])) {}
   INLINE Mask get(int pack) const {
     return Mask(Vector<int>(__builtin_convertvector(slot[pack], Wide)));
   }
@@ -63,7 +63,8 @@ INLINE void unary(const Instruction& instruction, Machine& machine, Function fun
   using X = Column<E, T>;
   using Y = Column<E, decltype(function(T{}))>;
   each_row(instruction, machine, [=](char* block, const int* row) {
-    apply<E, Kind>(function, Y(block, row), X(block, row + Y::count));
+    const Offsets<Y::count + X::count> slots(row);
+    apply<E, Kind>(function, Y(block, slots.at), X(block, slots.at + Y::count));
   });
 }
 
@@ -73,8 +74,9 @@ INLINE void binary(const Instruction& instruction, Machine& machine, Function fu
   using X = Column<E, T>;
   using Y = Column<E, decltype(function(T{}, T{}))>;
   each_row(instruction, machine, [=](char* block, const int* row) {
-    const int* operands = row + Y::count;
-    apply<E, Kind>(function, Y(block, row), X(block, operands), X(block, operands + X::count));
+    const Offsets<Y::count + 2 * X::count> slots(row);
+    const Index* operands = slots.at + Y::count;
+    apply<E, Kind>(function, Y(block, slots.at), X(block, operands), X(block, operands + X::count));
   });
 }
 
