@@ -241,6 +241,22 @@ def test_one_factorisation_serves_every_call_on_a_matrix(target, dtype):
             np.testing.assert_allclose(y, expected, tolerance, tolerance, strict=True)
 
 
+@pytest.mark.parametrize(("dtype", "upper"), [("float32", False), ("complex128", True)])
+def test_a_cholesky_factor_is_not_factored_again(target, dtype, upper):
+    def calls(a, b):
+        factor = linalg.cholesky(a, upper=upper)
+        return *linalg.inv_ex(factor), linalg.solve(factor, b), linalg.solve(factor.mT.conj(), b)
+
+    x, b = gaussian((21, 5, 5), dtype), gaussian((21, 5, 3), dtype)
+    a = x @ x.mT.conj() + np.eye(5, dtype=dtype)
+    a[4, 2, 2] = -1
+    with errstate("nan"):
+        found = (fused := fuse(calls))(a, b)
+        assert len(passes(target)) == explain(fused, a, b).source.count("x call") == 1
+        for y, expected in zip(found, calls(a, b), strict=True):
+            np.testing.assert_allclose(y, expected, 30 * eps(dtype), 30 * eps(dtype), strict=True)
+
+
 def of_factors(a, b):
     return (
         linalg.solve(a, b),

@@ -18,7 +18,7 @@ from ...fusion.graph import Graph, Node
 from ...fusion.loops import VIEWS, is_product
 from ...fusion.lowering import lower
 from ...fusion.simplification import value_of
-from ...fusion.solves import factored_matrix
+from ...fusion.solves import cholesky_of, factored_matrix
 from ...numpy import BACKEND as NUMPY
 from . import along_axes, lu, refusals
 from .contractions import Factor, contract
@@ -26,6 +26,7 @@ from .elementwise import apply, astype, constant_power, where
 from .exponential import matrix_exp, matrix_exp_frechet
 from .routines import routine_of, run_routine
 from .steps import Steps, Value, chosen, joined, parts_of
+from .substitution import with_cholesky_factor
 
 _ALL = slice(None)
 _SIGNS = ("negative", "conj")
@@ -89,6 +90,8 @@ class _Expansion:
         self._terms: dict[Node, tuple[Factor, Factor]] = {}  # of each sum of products
         self._factors: dict[Node, lu.Factors] = {}
         by_lu = [x for x in nodes if x.kind == "call" and routine_of(x) in lu.ROUTINES]
+        self._triangular = {x: found for x in by_lu if (found := cholesky_of(x))}
+        by_lu = [x for x in by_lu if x not in self._triangular]
         matrices = {x.operands[0] for x in by_lu}
         self._factored = {x: factored_matrix(x, matrices) for x in by_lu}
         for node in nodes:
@@ -244,6 +247,10 @@ class _Expansion:
             places = along_axes.as_places(self.steps, rows.at(..., None, _ALL), x)
             y = along_axes.taken(self.steps, x.swapped(), places).swapped()
             return y, self.steps.constant(0, "int32")
+        b = self._value(node.operands[1]) if routine == "solve" else None
+        if node in self._triangular:
+            (source, is_upper), factor = self._triangular[node], self._value(node.operands[0])
+            return with_cholesky_factor(self.steps, factor, self._results[source][-1], is_upper, b)
         if node not in self._factored:
             return run_routine(self.steps, node, [*map(self._value, node.operands)])
         matrix, transposes, conjugates = self._factored[node]
@@ -256,7 +263,6 @@ class _Expansion:
                 if found[0] is matrix
             }
             self._factors[matrix] = lu.Factors(self.steps, self._value(matrix), uses)
-        b = self._value(node.operands[1]) if routine == "solve" else None
         return self._factors[matrix].run(routine, b, transposes, conjugates)
 
 

@@ -5,13 +5,39 @@ from itertools import groupby
 
 import numpy as np
 
+from ...core.errors import not_finite
 from .contractions import Factor, contract
+from .elementwise import apply, where
 from .steps import Steps, Value, parts_of
 
 _ALL = slice(None)
 _PANEL_ROWS, _LEAST_ORDER_IN_PANELS = 4, 12
 # These start from the same row, and fill the blocks of the sums.
 _COMPLEX_COLUMNS, _REAL_COLUMNS, _COLUMNS_OF_A_PANEL = 2, 4, 6
+
+
+def with_cholesky_factor(
+    steps: Steps, factor: Value, codes: Value, is_upper: bool, b: Value | None
+) -> list[Value]:
+    """Return what `solve` does, or without `b` what `inv` does. The codes are the factor's own.
+
+    Its diagonal holds square roots, so their reciprocals are finite.
+    """
+    n, zero = factor.shape[-1], steps.constant(0, codes.dtype)
+    inverses = apply(steps, "reciprocal", factor.at(..., range(n), range(n)).part(0))
+
+    def divide(x: Value, i: int) -> Value:
+        parts = apply(steps, "multiply", x.parts, inverses.at(..., i, None, None))
+        return Value(parts.labels[..., 0], x.dtype)
+
+    b = steps.constant(np.eye(n), factor.dtype) if b is None else b
+    x = substituted(steps, Factor(factor), b, not is_upper, divide)
+    failed = apply(steps, "not_equal", codes, zero)
+    nan = steps.constant(np.nan * (1 + 1j) if parts_of(x.dtype) == 2 else np.nan, x.dtype)
+    return [
+        where(steps, failed.at(..., None, None), nan, x),
+        where(steps, failed, steps.constant(not_finite(n), codes.dtype), zero),
+    ]
 
 
 def substituted(
