@@ -361,6 +361,7 @@ def test_no_intermediate_is_stored(target):
     [
         (lambda a: linalg.eigvalsh(a @ a) * 2, (1, 32, 32), "lanes idle"),
         (lambda a: linalg.eigvalsh(a + a) * 2, (3, 200, 200), "large matrices"),
+        (lambda a: linalg.matrix_norm(linalg.inv(a)), (40, 40), "large matrices"),
         (lambda a: linalg.inv(a), (9000, 4, 4), "too little"),
         (lambda a: linalg.inv(a) * 2, (9000, 4, 4), "too little"),
         (lambda a: linalg.eigvalsh(a @ a) * 2, (64, 32, 32), ""),

@@ -17,7 +17,8 @@ def reduced(steps: Steps, name: str, x: Value) -> Value:
         return total(steps, x)
     if name == "any":  # of booleans or of numbers
         y = steps.new(x.shape[:-1], "bool")
-        steps.write("any", moved_as(x.dtype), y.labels.size, [y], [x])
+        distinct = Value(np.unique(x.rows(y.labels.size), axis=1), x.dtype)
+        steps.write("any", moved_as(x.dtype), y.labels.size, [y], [distinct])
         return y
     if name.startswith("arg"):
         return _place_of(steps, name.removeprefix("arg"), x)

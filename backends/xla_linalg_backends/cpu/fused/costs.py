@@ -17,7 +17,7 @@ _ARITHMETIC = ("add", "subtract", "multiply")
 def why_slower(partition: Partition, block: int) -> str:
     kernels = [step for step in partition.steps if isinstance(step, Kernel)]
     calls = [step for step in partition.steps if isinstance(step, Node)]
-    fused = unfused = 0.0
+    fused = unfused = useful = 0.0
     for part, code, _ in kernels:
         blocks, each = math.prod(part.batch) / block, nanoseconds(code.steps)
         work = [x for x in part.body.nodes() if x.kind != "input" and not only_moves(x)]
@@ -25,12 +25,15 @@ def why_slower(partition: Partition, block: int) -> str:
         is_long = blocks * each > 2 * tuning.LEAST_DECLINED_NANOSECONDS
         if is_long and len(kernels) == 1 and _gains_nothing(work, part):
             return "there is too little to fuse"
+        useful += blocks * each
         fused += math.ceil(blocks) * each + tuning.PASS_NANOSECONDS
         unfused += blocks * each * tuning.LEAST_GAIN + sum(map(_overhead, work))
     if fused > unfused + tuning.LEAST_DECLINED_NANOSECONDS:
         return "so few problems of this size would leave most SIMD lanes idle"
+    # Around such calls, short programs save only Python, and a composite's parts overstate that.
     between = sum(x.kind == "call" or is_product(x) for x in calls) * tuning.ORDINARY_NANOSECONDS
-    if sum(map(_time_of_large, calls)) > 2 * fused or (between and fused + between > unfused):
+    is_short = between and (useful < between or fused + between > unfused)
+    if is_short or sum(map(_time_of_large, calls)) > 2 * fused:
         return "nearly all the time goes to large matrices"
     return ""
 

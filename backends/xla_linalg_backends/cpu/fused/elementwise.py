@@ -7,7 +7,7 @@ import numpy as np
 
 from ...core.dtypes import INTEGERS, real_of
 from ...fusion.graph import PREDICATES, names
-from .steps import Labels, Step, Steps, Value, held_as, moved_as, of_parts, parts_of, table
+from .steps import Labels, Step, Steps, Value, chosen, held_as, moved_as, of_parts, parts_of, table
 
 _MIRRORED = {"greater": "less", "greater_equal": "less_equal"}
 _BY_PARTS = names("add negative round subtract")
@@ -46,6 +46,11 @@ def apply(steps: Steps, name: str, *operands: Value) -> Value:
         y = apply(steps, name, *(astype(steps, x, "int64") for x in operands))
         return astype(steps, y, dtype)
     y = instruction(steps, name, held_as(dtype), "bool" if name in PREDICATES else dtype, *operands)
+    if name == "add" and dtype.startswith("float"):  # A solve skips the zeros that it knows of.
+        zero = steps.constant(0, dtype)
+        y = chosen(
+            ((x.labels == zero.labels) & (operands[1].labels == zero.labels))[..., 0], zero, y
+        )
     return _wrapped(steps, y) if name in _MAY_OVERFLOW else y
 
 

@@ -247,10 +247,9 @@ class _Expansion:
             places = along_axes.as_places(self.steps, rows.at(..., None, _ALL), x)
             y = along_axes.taken(self.steps, x.swapped(), places).swapped()
             return y, self.steps.constant(0, "int32")
-        b = self._value(node.operands[1]) if routine == "solve" else None
         if node in self._triangular:
-            (source, is_upper), factor = self._triangular[node], self._value(node.operands[0])
-            return with_cholesky_factor(self.steps, factor, self._results[source][-1], is_upper, b)
+            (source, is_upper), operands = self._triangular[node], map(self._value, node.operands)
+            return with_cholesky_factor(self.steps, self._results[source][-1], is_upper, *operands)
         if node not in self._factored:
             return run_routine(self.steps, node, [*map(self._value, node.operands)])
         matrix, transposes, conjugates = self._factored[node]
@@ -263,6 +262,7 @@ class _Expansion:
                 if found[0] is matrix
             }
             self._factors[matrix] = lu.Factors(self.steps, self._value(matrix), uses)
+        b = self._value(node.operands[1]) if routine == "solve" else None
         return self._factors[matrix].run(routine, b, transposes, conjugates)
 
 

@@ -17,7 +17,7 @@ _COMPLEX_COLUMNS, _REAL_COLUMNS, _COLUMNS_OF_A_PANEL = 2, 4, 6
 
 
 def with_cholesky_factor(
-    steps: Steps, factor: Value, codes: Value, is_upper: bool, b: Value | None
+    steps: Steps, codes: Value, is_upper: bool, factor: Value, b: Value | None = None
 ) -> list[Value]:
     """Return what `solve` does, or without `b` what `inv` does. The codes are the factor's own.
 
