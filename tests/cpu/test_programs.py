@@ -254,3 +254,11 @@ def test_threads_share_the_rows_of_one_large_matrix(route):
         torch.set_num_threads(before)
     assert (route.runs, route.declined) == (2, 0)
     assert_close(found, route.by_parts(lambda: gradient(linalg.logmh, x)))
+
+
+@on_torch
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.int8])
+def test_other_dtypes_are_left_to_the_parts(route, dtype):
+    x = torch.eye(N).flip(0).to(dtype)
+    torch.testing.assert_close(linalg.matrix_power(x, 3), x)
+    assert linalg.trace(x) == 1

@@ -27,7 +27,7 @@ from .library import Lapack, pool
 from .routes import Request, amended, has_routine, threads_for
 from .speculation import Branch, Trace, Unsupported, traced
 from .steps import DECLINED, Steps
-from .views import MOST_ARRAYS
+from .views import DTYPES, MOST_ARRAYS
 
 _MOST_BRANCHES = 32
 
@@ -104,7 +104,7 @@ def program_route(
     )
     is_plain = all(0 not in x.shape and x.addressable and not x.autocast for x in layouts)
     entries = max(math.prod(x.shape) for x in cores)
-    if is_shared or not is_plain:
+    if is_shared or not is_plain or any(x.dtype not in DTYPES for x in layouts):
         return None
     program = _program(backend, lapack, formula, cores)
     if not program:

@@ -17,7 +17,7 @@ from .assembly import CALL, EXIT, GUARD, MAP, WHOLE, Step, assembled
 from .job import Job
 from .loops import Loop
 from .speculation import Branch, Trace, Unsupported
-from .views import AT_ADDRESS, IN_SCRATCH, Buffer, View, dense, of_input
+from .views import AT_ADDRESS, DTYPES, IN_SCRATCH, Buffer, View, dense, of_input
 
 FINISHED, DECLINED = -2, -1  # `State` of native/lapack/program.hpp
 _CONNECTIVES = ir.names("bitwise_and bitwise_or logical_and logical_or")
@@ -76,6 +76,8 @@ class Steps:
                 self._views[node] = self._value(node)
 
     def _value(self, node: Node) -> View:
+        if node.dtype not in DTYPES:
+            raise Unsupported(f"no step computes in {node.dtype}")
         if node.kind == "result":
             return self._results[node.operands[0]][int(node.params[0])]
         operands = [self._views[x] for x in node.operands]
@@ -163,13 +165,14 @@ class Steps:
         return self._copied(x) if x.conjugated or _is_transposed(x) else x
 
     def _deliver(self, y: View, place: int, own: int) -> None:
-        """Have a result computed where it belongs, if only the loops from step `own` on use it.
+        """Have a result computed where it belongs, if no step before `own` uses it.
 
-        The order in which MKL adds depends on the alignment, so a call keeps to scratch memory.
+        The order in which MKL adds depends on the alignment, which a new branch must not change.
         """
         y = self._by_rows(y)
         fills = y.is_dense and y.buffer.size == math.prod(y.shape) * y.item_bytes
-        others = (x for k, x in enumerate(self._steps) if k < own or x.kind == CALL)
+        may_grow = any(x.kind == GUARD for x in self._steps)
+        others = (x for k, x in enumerate(self._steps) if k < own or (may_grow and x.kind == CALL))
         is_shared = any(x.buffer is y.buffer for step in others for x in step.views)
         if is_shared or not fills or y.buffer.base != IN_SCRATCH:
             y = self._copy(y, dense(y.shape, y.dtype))

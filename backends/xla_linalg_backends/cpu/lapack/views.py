@@ -8,7 +8,9 @@ import numpy as np
 
 from ...core.dtypes import real_of
 from ...core.types import Axes, Layout, Shape, dense_strides
+from .job import BYTES
 
+DTYPES = frozenset((*BYTES, "bool"))
 MOST_ARRAYS = 16
 IN_SCRATCH, IN_ROW, AT_ADDRESS = range(MOST_ARRAYS, MOST_ARRAYS + 3)  # `Base` of program.hpp
 
