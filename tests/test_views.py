@@ -82,7 +82,7 @@ SAME_LAUNCH_AS_NUMPY = [fortran, transposed, offset, expanded]
 def every_view(not_on_the_host=()):
     cases = [
         targets.parameter(name, view)
-        for name in targets.ALL + targets.VENDOR
+        for name in targets.ALL + targets.VENDOR + targets.GRID
         for view in VIEWS[name.split("-")[0]]
         if name != "torch-host-kernels" or view not in SAME_LAUNCH_AS_NUMPY
         if "host" not in name or view not in not_on_the_host

@@ -10,7 +10,7 @@ from xla_linalg.cli._bench._scaling import slow_trial
 
 def test_the_full_grid_has_248_rows():
     rows = select(True, [], [], [])
-    assert len(set(rows)) == len(rows) == 11 * 17 + 27 + 3 * 2 + 9 * 2 + 1 + 3 + 3 * 2
+    assert len(set(rows)) == len(rows) == 11 * 17 + 27 + 3 * 2 + 9 * 2 + 1 + 3 + 3 * 2 + 5 * 9
     assert Row("inv", "complex64", 100_000, 4) in set(rows) & set(select(False, [], [], []))
 
 

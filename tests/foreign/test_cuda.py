@@ -18,7 +18,7 @@ from xla_linalg_backends.core.ops.lu.solve import SOLVE
 from xla_linalg_backends.core.ops.spectral.eigh import EIGH, EIGVALSH
 from xla_linalg_backends.cpu import extension
 from xla_linalg_backends.cuda.routing import CudaKernels
-from xla_linalg_backends.cuda.specs import block, spectral
+from xla_linalg_backends.cuda.specs import block, grid, spectral
 from xla_linalg_backends.jax.foreign import handlers, vendor
 from xla_linalg_backends.jax.foreign.cuda import ForeignCudaKernels
 from xla_linalg_backends.jax.foreign.launches import Gpu
@@ -106,6 +106,16 @@ def test_a_kernel_is_loaded_once_for_each_context(backend, driver):
 def test_a_block_kernel_gets_its_shared_memory_and_scratch(backend, operation, n, options):
     x = _definite((1, n, n))
     assert_same(backend.jitted(operation, *options)(x), by_numpy(operation, [x], *options))
+
+
+def test_the_launches_of_the_grid_tier_are_one_call(backend, driver, monkeypatch):
+    monkeypatch.setattr(grid, "is_faster", lambda *arguments: True)
+    x, function = _definite((2, 130, 130)), backend.jitted(CHOLESKY, False)
+    x[1, 100, 100] = -1
+    assert function.lower(x).as_text().count(TARGET) == 1
+    found, launches = _counting(driver, "launches", function, x)
+    assert_same(found, by_numpy(CHOLESKY, [x], False))
+    assert launches == 9  # Some kernels run twice, and the record holds their code once.
 
 
 def test_a_generated_kernel_and_its_second_pass_are_one_call(backend, driver):

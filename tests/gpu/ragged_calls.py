@@ -9,13 +9,13 @@ from xla_linalg import linalg
 from xla_linalg_backends.cuda import registry
 from xla_linalg_backends.torch import BACKEND
 
-from ..kernels.samples import ANY_BATCH, samples
+from ..kernels.samples import ANY_BATCH, grid_samples, samples
 from ..support import targets
 
 
 def run_all(dtype):
     calls = {str(x): x for spec in registry.KERNELS for x in samples(spec, ANY_BATCH)}
-    for call in (call for call in calls.values() if call.dtype == dtype):
+    for call in [*(x for x in calls.values() if x.dtype == dtype), *grid_samples(dtype)]:
         if max(call.shapes[0]) <= 32:  # Enough for several warps of the smallest matrices
             call = call._replace(count=max(call.count, 37))
         with (

@@ -53,7 +53,7 @@ def test_what_is_said_not_to_block_replays(target, gpu, call, count, n, dtype):
         assert_replays(target, gpu, call, call.arrays((count,), n, dtype))
 
 
-@targets.only(targets.BLOCKS + targets.GPU_VENDOR)
+@targets.only(targets.BLOCKS + targets.GPU_VENDOR + targets.GRID)
 @pytest.mark.parametrize(("n", "dtype"), [(300, "complex64"), (512, "float32"), (2048, "float32")])
 def test_large_matrices_replay(target, gpu, n, dtype):
     a = well_conditioned((1, n, n), dtype)

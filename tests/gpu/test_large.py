@@ -12,7 +12,7 @@ from ..support import ratios, targets
 from ..support.families import DTYPES, adjoint, eps, extreme_scale, gaussian
 
 pytestmark = pytest.mark.parametrize("dtype", DTYPES)
-on_both_routes = targets.only(targets.BLOCKS + targets.GPU_VENDOR)
+on_each_route = targets.only(targets.BLOCKS + targets.GPU_VENDOR + targets.GRID)
 
 SIZES = [129, 515, 2048]
 
@@ -33,7 +33,7 @@ def size(x):
     return np.linalg.matrix_norm(x, ord=1)
 
 
-@on_both_routes
+@on_each_route
 @pytest.mark.parametrize("n", SIZES)
 def test_lu_and_its_uses(target, dtype, n):
     a, b = gaussian((2, n, n), dtype), gaussian((2, n, 3), dtype)
@@ -52,7 +52,7 @@ def test_lu_and_its_uses(target, dtype, n):
     ratios.assert_small(abs(log / np.log(abs(pivot_values)).sum(axis=1) - 1) / eps(dtype))
 
 
-@on_both_routes
+@on_each_route
 @pytest.mark.parametrize("n", SIZES)
 @pytest.mark.parametrize("upper", [False, True])
 def test_cholesky_and_its_uses(target, dtype, n, upper):
@@ -67,7 +67,7 @@ def test_cholesky_and_its_uses(target, dtype, n, upper):
     assert_same_map([a, inverse], [], size(a) * size(inverse))
 
 
-@on_both_routes
+@on_each_route
 @pytest.mark.parametrize(("m", "n"), [*((n, n) for n in SIZES), (2048, 40), (40, 2048)])
 def test_qr_and_its_uses(target, dtype, m, n):
     a = gaussian((2, m, n), dtype)
@@ -80,7 +80,7 @@ def test_qr_and_its_uses(target, dtype, m, n):
     assert_same_map([product], [a], size(a) * max(1, m / n))
 
 
-@on_both_routes
+@on_each_route
 def test_extreme_scales_at_a_size_that_cusolver_takes(target, dtype):
     n, scale = 460, np.array([1 / extreme_scale(dtype), extreme_scale(dtype)])[:, None, None]
     x, b = gaussian((n, n), dtype), gaussian((n, 2), dtype)

@@ -126,3 +126,22 @@ def samples(spec, settings=ANY_SIZE, thorough=True):
 def sources_of(spec):
     launches = (x for call in samples(spec) for x in launches_of(spec, call.launches()))
     return list(dict.fromkeys(launch.source for launch in launches))
+
+
+def grid_samples(dtype):
+    """Return calls that reach every kernel of the grid tier, with ragged tiles and panels."""
+    recipes = [
+        *(("cholesky", [(72, 72)], {"upper": upper}) for upper in (False, True)),
+        ("inv", [(67, 67)], {}),
+        ("qr", [(72, 68)], {}),
+        ("matrix_exp", [(34, 34)], {}),
+    ]
+    return [
+        KernelCall(x, dtype, shapes, "sliced", options, "grid") for x, shapes, options in recipes
+    ]
+
+
+def grid_sources(dtype):
+    """Return one source of each kernel, by its name."""
+    calls = (x for sample in grid_samples(dtype) for x in sample.launches())
+    return {launch.source.entry: launch.source for x in calls for launch in x.launches}

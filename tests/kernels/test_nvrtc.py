@@ -11,7 +11,7 @@ from xla_linalg_backends.cuda.source import HEADERS, Source
 from ..support.devices import first_choice, square_call
 from ..support.families import DTYPES
 from .calls import IdleLauncher, KernelCall
-from .samples import samples, sources_of
+from .samples import grid_sources, samples, sources_of
 
 OLDEST = min(number for number in compiler.architectures() if number >= _OLDEST_ARCHITECTURE)
 every_kernel = pytest.mark.parametrize("spec", registry.KERNELS, ids=lambda spec: spec.stem)
@@ -54,6 +54,19 @@ def test_the_samples_compile(spec, monkeypatch):
     assert_compiles(first, 90)
     monkeypatch.setattr(compiler, "_OPTIONS", (*options, "--fdevice-syntax-only"))
     for source in others:
+        assert compiler._compile(source, 90, None).startswith(b"\x7fELF")
+
+
+@pytest.mark.slow
+def test_the_grid_tier_compiles(monkeypatch):
+    """Each generation of tensor cores has its own instructions."""
+    sources = grid_sources("complex64")
+    headers = "".join(path.read_text() for path in HEADERS.glob("grid/*.hpp"))
+    assert len(sources) == headers.count(" : Kernel<")
+    for architecture in (80, 90):
+        assert_compiles(sources["xla_linalg_grid_product_complex64"], architecture)
+    monkeypatch.setattr(compiler, "_OPTIONS", (*compiler._OPTIONS, "--fdevice-syntax-only"))
+    for source in sources.values():
         assert compiler._compile(source, 90, None).startswith(b"\x7fELF")
 
 

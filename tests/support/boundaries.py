@@ -44,6 +44,7 @@ def at_boundaries(routine, every_size=True, borrowed=False):
     Each size costs the host a build, so it takes the upper side alone. A function that has
     `borrowed` another's boundaries tries a few fixed sizes there.
     """
+    forced = targets.VENDOR + targets.GRID
 
     def sizes(name, dtype):
         edges = {1, *_edges(routine, dtype)}
@@ -55,11 +56,11 @@ def at_boundaries(routine, every_size=True, borrowed=False):
             return _BORROWED if borrowed else sorted({*firsts, targets.LARGEST_IN_A_WARP, 70})
         if name in targets.SIMD:  # Sizes from 2 to 4 are unrolled, and others end a register.
             return [1, 2, 3, 4, 5, 16, 17, 33] + [targets.LARGEST_IN_A_LANE] * (name in _BEST_SIMD)
-        return [33, 70] if name in targets.VENDOR else [1, 2, 3, 16, 17, 32, 33, 70]
+        return [33, 70] if name in forced else [1, 2, 3, 16, 17, 32, 33, 70]
 
     cases = [
         targets.parameter(name, dtype, n)
-        for name in targets.ARITHMETIC + targets.VENDOR
+        for name in targets.ARITHMETIC + forced
         for dtype in DTYPES
         for n in sizes(name, dtype)
     ]

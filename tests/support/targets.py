@@ -17,8 +17,9 @@ from xla_linalg_backends.cpu import extension, routing
 from xla_linalg_backends.cpu import tuning as cpu_tuning
 from xla_linalg_backends.cpu.fused import costs
 from xla_linalg_backends.cuda import registry
+from xla_linalg_backends.cuda.grid.schedule import Schedule
 from xla_linalg_backends.cuda.routing import CudaKernels
-from xla_linalg_backends.cuda.specs import block, spectral
+from xla_linalg_backends.cuda.specs import block, grid, spectral
 from xla_linalg_backends.cuda.tuning import spectral as spectral_tuning
 from xla_linalg_backends.cuda.vendor.routes import VendorRoutes
 
@@ -64,6 +65,8 @@ TORCH = [name for name in ALL if name.startswith("torch")]
 GPU_VENDOR = ["torch-cuda-vendor", "cupy-cuda-vendor"]
 VENDOR = ["numpy-host-vendor", *GPU_VENDOR]
 BLOCKS = ["torch-cuda-blocks", "cupy-cuda-blocks"]
+GRID = ["torch-cuda-grid"]  # On the host its builds take long, so only test_grid.py has them.
+FORCED = ("vendor", "blocks", "grid")
 
 
 @cache
@@ -108,7 +111,7 @@ def repeats(where):
     return pytest.mark.repeats(where=where)
 
 
-with_vendor = only(ARITHMETIC + VENDOR)
+with_vendor = only(ARITHMETIC + VENDOR + GRID)
 
 
 @dataclass
@@ -224,6 +227,7 @@ class Target:
             return
         # A block that has the matrix in registers forms Q as it goes.
         forms_q = any(x != VENDOR_CALL and "forms_q = 1" in x.source.body for x in launched)
+        forms_q |= any(isinstance(x, GridCall) and x.routine == "qr" for x in launched)
         assert len(launched) == LAUNCHES[name][large and not forms_q] * served
         if launched and large and self.route in ("vendor", "blocks"):
             has_vendor = name not in ("eig", "eigvals", "svd", "svdvals")
@@ -255,6 +259,9 @@ def activated(name, monkeypatch, host_launcher):
     if route == "library":
         monkeypatch.setattr(backend, "kernels", lambda device: "a test forces the library")
     _record_vendor_calls(monkeypatch, target.launched)
+    _record_grid_calls(monkeypatch, target.launched)
+    if route in FORCED:
+        monkeypatch.setattr(grid, "is_faster", lambda *arguments: route == "grid")
     if route in ("vendor", "blocks"):
         monkeypatch.setattr(block, "vendor_is_faster", lambda *arguments: route == "vendor")
         monkeypatch.setattr(
@@ -289,6 +296,8 @@ def _record_launches(monkeypatch, launcher_class, launched):
 
     def recording_bind(self, launch):
         start = bind(self, launch)
+        if launch.source.entry.startswith(GridCall.source.entry):
+            return start
 
         def recording_start(*arguments):
             launched.append(launch)
@@ -297,6 +306,26 @@ def _record_launches(monkeypatch, launcher_class, launched):
         return recording_start
 
     monkeypatch.setattr(launcher_class, "bind", recording_bind)
+
+
+@dataclass
+class GridCall:
+    """The launches of one routine of the grid tier, which count as one."""
+
+    routine: str
+    launches: list
+    source = SimpleNamespace(entry="xla_linalg_grid", body="")
+
+
+def _record_grid_calls(monkeypatch, launched):
+    bind = Schedule.bind
+
+    def recording_bind(self, launcher):
+        start = bind(self, launcher)
+        call = GridCall(self.call.routine, [launch for launch, _ in self.launches])
+        return lambda *arguments: launched.append(call) or start(*arguments)
+
+    monkeypatch.setattr(Schedule, "bind", recording_bind)
 
 
 class Pass(int):

@@ -34,6 +34,13 @@ _FULL_EXCEPTIONS: dict[str, Grid] = {
     "eigvalsh+grad": {"float32": ((100_000, 4), (500, 100))},
 }
 
+# What second-order optimisers and Gaussian processes factor.
+_LARGE_SHAPES = (
+    *((1, 256), (1, 512), (1, 1024), (1000, 128), (40, 176), (40, 352)),
+    *((640, 512), (60, 1024), (8, 2048)),
+)
+_WITH_LARGE_SHAPES = ("cholesky", "slogdet", "inv", "qr", "matrix_exp")
+
 _DEFAULT_FUNCTIONS = ("inv", "solve", "cholesky")
 _DEFAULT = dict.fromkeys(("float32", "complex64"), ((100_000, 4), (20_000, 16)))
 
@@ -55,7 +62,12 @@ def select(
     """Return the grid's rows that match the filters. What the grid lacks is run all the same."""
 
     def grid_of(function: str) -> Grid:
-        return _FULL_EXCEPTIONS.get(function, _FULL) if full else _DEFAULT
+        if not full:
+            return _DEFAULT
+        grid = _FULL_EXCEPTIONS.get(function, _FULL)
+        if function in _WITH_LARGE_SHAPES:
+            return {**grid, "float32": (*grid["float32"], *_LARGE_SHAPES)}
+        return grid
 
     def shapes_of(grid: Grid, dtype: str) -> Sequence[BatchAndSize]:
         listed = grid.get(dtype) or min(grid.values(), key=len)

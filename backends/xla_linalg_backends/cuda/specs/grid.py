@@ -28,7 +28,8 @@ def _spec(
             call.dtype in ITEM_BYTES
             and min(call.rows, call.columns, call.sizes.get("t", _SMALLEST)) >= _SMALLEST
             and call.nrhs <= MOST_NRHS
-            and call.distinct == call.count  # It copies the first operand.
+            # It would copy a repeated matrix for each of its right-hand sides.
+            and (call.distinct == call.count or call.routine not in (*SUBSTITUTIONS, "ormqr"))
             and is_faster(call, device)
             and bool(panel(call, device, call.rows))
         )

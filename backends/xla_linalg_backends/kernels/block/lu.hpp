@@ -154,6 +154,9 @@ struct Lu<T, Capacity, Span, true> {
   }
 };
 
+// Beyond this a second pass, by one block, would take far longer than the first.
+constexpr int most_checked_pivots = 1024;
+
 // Whether a pivot may be only the residue of fused multiply-adds, in a singular matrix `a`.
 template <class T, class Matrix>
 INLINE bool has_doubtful_pivot(const Matrix& a, NarrowView<T> lu, const int* pivots) {

@@ -137,7 +137,8 @@ struct LuFinish : Kernel<Config, LuFinish<Config>> {
     int* pivots = task.template operand<int>(1).entries;
     const int code = row_maximum(task.template operand<int>(3), 0, shared.maximum);
     task.report(4, code);
-    if (code == 0 && !block::has_doubtful_pivot(a, lu, pivots)) return;
+    const bool is_checked = steps <= block::most_checked_pivots;
+    if (code == 0 && !(is_checked && block::has_doubtful_pivot(a, lu, pivots))) return;
     Block::transfer(lu.rows, lu.columns, a,
                     [&](int i, int j, T x) { lu(i, j) = choose(code == 0, x, not_a_number<T>()); });
     Block::sync();

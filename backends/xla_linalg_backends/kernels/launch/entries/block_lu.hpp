@@ -12,9 +12,6 @@ template <class Config>
 struct BlockLu : BlockKernel<Config, BlockLu<Config>> {
   using Shared = block::Lu<typename Config::T, Config::width, Config::span, Config::in_registers>;
 
-  // Beyond this a second pass, by one block, would take far longer than the first.
-  static constexpr int most_checked_pivots = 1024;
-
   static INLINE int compute(BlockTask<Config> task, Shared& lu) {
     const int m = task.arguments.rows, n = task.arguments.columns, steps = min(m, n);
     const auto output = task.output(0, m, n), a = task.working_copy(output);
@@ -29,7 +26,8 @@ struct BlockLu : BlockKernel<Config, BlockLu<Config>> {
       forget_memory();  // It stops the compiler from keeping the input's address in registers.
       const auto original = task.template input<0>();
       const auto factors = given ? output : a;
-      if (steps <= most_checked_pivots && block::has_doubtful_pivot(original, factors, pivots)) {
+      if (steps <= block::most_checked_pivots &&
+          block::has_doubtful_pivot(original, factors, pivots)) {
         task.load(factors, original);
         block::factor_with_rounded_products(factors, pivots, lu.search);
       }

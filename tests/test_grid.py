@@ -1,0 +1,146 @@
+"""The grid tier on the batteries' matrices, at orders that take several panels and tiles.
+
+The other batteries run on it too, on a GPU. The host takes small panels and one dtype a test.
+"""
+
+import numpy as np
+import pytest
+import scipy.linalg
+
+from xla_linalg import errstate, linalg
+from xla_linalg_backends.cuda.tuning import ByDtype
+from xla_linalg_backends.cuda.tuning import grid as tuning
+
+from . import test_matrix_exp
+from .digits.test_exponential import assert_accurate
+from .support import families, ratios, targets
+from .support.calls import assert_failed_alone
+from .support.devices import H100
+from .support.families import DTYPES, adjoint, gaussian, well_conditioned
+from .test_accuracy_factors import assert_lu, assert_solves
+from .test_accuracy_qr import assert_factors
+
+HOST = "numpy-host-grid"
+_ORDER_ON_THE_HOST, _ORDERS = 36, (135, 200)
+
+
+def on_the_host_in(host_dtype):
+    cases = [targets.parameter(HOST, host_dtype, _ORDER_ON_THE_HOST)]
+    cases += [targets.parameter(*targets.GRID, dtype, n) for dtype in DTYPES for n in _ORDERS]
+    return pytest.mark.parametrize(
+        ("target", "dtype", "n"), targets.collected(cases), indirect=["target"]
+    )
+
+
+@pytest.fixture(autouse=True)
+def _only_the_grid_tier(target, monkeypatch, host_launcher):
+    if not target.on_gpu:
+        card = H100._replace(shared_bytes=host_launcher.shared_bytes)
+        monkeypatch.setattr(type(host_launcher), "device", card)
+        monkeypatch.setattr(tuning, "TRIANGLE", ByDtype(*[16] * 4))
+        monkeypatch.setattr(tuning, "PANELS", ByDtype(*[(8,)] * 4))
+        monkeypatch.setattr(tuning, "THREAD_BYTES", 128)
+        monkeypatch.setattr(tuning, "reflectors_at_once", lambda call, device: 24)
+    yield
+    assert target.launched
+    assert all(isinstance(x, targets.GridCall) for x in target.launched)
+
+
+def one_of_each(batch):
+    matrices, labels = batch
+    some = np.unique(labels, return_index=True)[1]
+    return matrices[some], labels[some]
+
+
+@on_the_host_in("complex64")
+def test_cholesky(target, dtype, n):
+    a, labels = one_of_each(families.positive_definite(n, dtype))
+    lower = target.run(linalg.cholesky, np.where(np.tri(n, dtype=bool), a, np.nan))
+    assert (np.triu(lower, 1) == 0).all()
+    ratios.assert_small(ratios.reconstruction(a, lower, adjoint(lower)), labels)
+    bad, codes = a.copy(), np.zeros(len(a), np.int32)
+    bad[0, n // 2, n // 2] = bad[0, -1, -1] = bad[2, -1, -1] = -1
+    bad[3, 0, 0], bad[3, -1, 1] = -1, np.inf
+    codes[[0, 2, 3]] = n // 2 + 1, n, n + 1
+    result, info = target.run(linalg.cholesky_ex, bad)
+    np.testing.assert_array_equal(info, codes)
+    assert_failed_alone(result, lower, codes != 0)
+
+
+@on_the_host_in("float32")
+def test_lu_of_any_shape_and_rank(target, dtype, n):
+    for shape in (n + 9, n), (n, n + 12):
+        assert_lu(target, *one_of_each(families.rectangular(*shape, dtype)))
+    a = np.round(gaussian((1, n, n), dtype) * 2)
+    a[0, :, 0] = 1  # The first of equal candidates wins.
+    assert target.run(linalg.lu_factor, a).pivots[0, 0] == 1
+
+
+@on_the_host_in("float32")
+def test_inverse_and_solves(target, dtype, n):
+    a, labels = one_of_each(families.nonsingular(n, dtype))
+    inverse = target.run(linalg.inv, a)
+    ratios.assert_small(ratios.inverse(a, inverse), labels)
+    assert_solves(a, labels, 40, lambda b: target.run(linalg.solve, a, b))
+    factors = target.run(linalg.lu_factor, a)
+    assert_solves(
+        adjoint(a), labels, 40, lambda b: target.run(linalg.lu_solve, *factors, b, adjoint=True)
+    )
+    bad, codes = a.copy(), np.zeros(len(a), np.int32)
+    bad[1, :, n // 2], bad[4, -1, 0] = 0, np.nan
+    codes[[1, 4]] = n // 2 + 1, n + 1
+    result, info = target.run(linalg.inv_ex, bad)
+    np.testing.assert_array_equal(info, codes)
+    assert_failed_alone(result, inverse, codes != 0)
+
+
+@on_the_host_in("float32")
+def test_qr_of_any_shape_and_rank(target, dtype, n):
+    for shape, mode in ((n + 12, n), "complete"), ((n, n + 12), "reduced"):
+        a, labels = one_of_each(families.rectangular(*shape, dtype))
+        assert_factors(a, labels, *target.run(linalg.qr, a, mode=mode))
+
+
+@on_the_host_in("float32")
+def test_qr_keeps_the_digits_of_each_column(target, dtype, n):
+    scales = np.resize([families.extreme_scale(dtype) ** power for power in (1, -1, 0, -1, 0)], n)
+    a = gaussian((3, n, n), dtype)
+    good = (a * scales).astype(dtype)
+    packed, tau = target.run(linalg.geqrf, good)
+    q = target.run(linalg.orgqr, packed, tau)
+    assert_factors(a, None, q, (np.triu(packed) / scales).astype(dtype))
+    bad = good.copy()
+    bad[1, 3, -1] = np.inf
+    with errstate("nan"):
+        assert_failed_alone(target.run(linalg.geqrf, bad), (packed, tau), np.arange(3) == 1)
+
+
+@on_the_host_in("float32")
+def test_each_exponential_takes_its_own_squarings(target, dtype, n, monkeypatch):
+    monkeypatch.setattr(tuning, "EXPONENTIAL_LAUNCHES", 9)  # Some need more, which one block makes.
+    a, labels = test_matrix_exp.families(n, dtype)
+    result = target.run(linalg.matrix_exp, a)
+    ratios.assert_small(test_matrix_exp.forward_ratios(a, result), labels)
+    a[1, -1, 0] = np.inf
+    with errstate("nan"):
+        assert_failed_alone(
+            target.run(linalg.matrix_exp, a[:4])[1:], result[1:4], np.arange(3) == 0
+        )
+
+
+@on_the_host_in("float32")
+def test_exponentials_of_stiff_matrices(target, dtype, n):
+    assert_accurate(lambda a: target.run(linalg.matrix_exp, a), n, dtype)
+
+
+@on_the_host_in("float32")
+@pytest.mark.parametrize("method", [tuning.Method.PLAIN, None], ids=["plain", "tensor_cores"])
+def test_a_view_is_solved_as_accurately_as_by_lapack(target, dtype, n, method, monkeypatch):
+    if method is not None:
+        monkeypatch.setattr(tuning, "method", lambda call, device: method)
+    a = np.linalg.cholesky(well_conditioned((2, 2, n, n), dtype))
+    b = a @ gaussian((n, 37), dtype)
+    view = target.put(a.swapaxes(0, 1).mT).swapaxes(0, 1).mT
+    x = target.call(linalg.solve_triangular, view, target.put(b), upper=False)
+    peer = scipy.linalg.solve_triangular(a, b, lower=True)
+    assert ratios.solution(a, b, x).max() < 2 * ratios.solution(a, b, peer).max()
