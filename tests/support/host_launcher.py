@@ -25,6 +25,14 @@ SANITIZERS = ["-O0", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recov
 LEAN = ["-nostdlib", "-fno-exceptions", "-fno-asynchronous-unwind-tables"]
 # The same bits as from libm, without a call for each product and root.
 LEAN += ["-fno-math-errno", *["-mfma"] * features.get("FMA3", False)]
+# Without these passes, inlined code builds sooner than the many small functions of -O0.
+IDLE_PASSES = """
+    cprop-registers dse forward-propagate guess-branch-probability if-conversion if-conversion2
+    ipa-modref ipa-pure-const move-loop-invariants reorder-blocks thread-jumps tree-bit-ccp tree-ch
+    tree-copy-prop tree-dominator-opts tree-dse tree-forwprop tree-fre tree-loop-optimize tree-pta
+    tree-reassoc tree-sink tree-slsr
+"""
+LEAN += [f"-fno-{name}" for name in IDLE_PASSES.split()]
 
 
 class HostLauncher:
@@ -51,8 +59,8 @@ class HostLauncher:
             self.fibers = ctypes.PyDLL(
                 self._library('#include "platform/fibers.cpp"'), os.RTLD_GLOBAL
             )
-        # A warp kernel runs too briefly to repay its optimisation.
-        is_brief = not launch.warps or launch.source.entry.startswith("xla_linalg_fused")
+        # A generated kernel is long, and runs too briefly to repay any optimisation.
+        is_brief = launch.source.entry.startswith("xla_linalg_fused")
         library = self._library(launch.source.text("host"), *["-O0"] * is_brief)
         entry = ctypes.PyDLL(library)[launch.source.entry]
         entry.restype = ctypes.c_bool
