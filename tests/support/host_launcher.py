@@ -53,7 +53,8 @@ class HostLauncher:
     def device(self):
         return Device(70, self.shared_bytes, multiprocessors=8, float64_ratio=2)
 
-    def bind(self, launch):
+    def build(self, launch):
+        """Return the path of a kernel's library, which can then be loaded."""
         assert launch.shared_bytes < type(self).shared_bytes
         if self.fibers is None:
             self.fibers = ctypes.PyDLL(
@@ -61,8 +62,10 @@ class HostLauncher:
             )
         # A generated kernel is long, and runs too briefly to repay any optimisation.
         is_brief = launch.source.entry.startswith("xla_linalg_fused")
-        library = self._library(launch.source.text("host"), *["-O0"] * is_brief)
-        entry = ctypes.PyDLL(library)[launch.source.entry]
+        return self._library(launch.source.text("host"), *["-O0"] * is_brief)
+
+    def bind(self, launch):
+        entry = ctypes.PyDLL(self.build(launch))[launch.source.entry]
         entry.restype = ctypes.c_bool
 
         def start(stream, pointers):

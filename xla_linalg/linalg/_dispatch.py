@@ -46,6 +46,8 @@ def call(operation: Operation, arrays: Sequence[Array], options: Options = ()) -
             return library.call(operation, arrays, options)
         backend = library
     plan = backend.plan(operation, arrays, options, operation.name)
+    if plan.reports or not operation.can_fail:
+        return plan.run(arrays, False)[0]
     return run_checked(backend, operation, plan, arrays)[0]
 
 
@@ -91,6 +93,7 @@ def _library(
     arrays = [x.array if isinstance(x, Probe) else x for x in arrays]
     library = common_library(operation.name, arrays)
     if isinstance(library, Backend):
+        library = library.computing(arrays)
         layouts = library.planner.describe(operation, arrays)
         raise Probed(summarize(library, operation, layouts, options), checked)
     raise Probed(library.explain(operation, arrays, options), False)

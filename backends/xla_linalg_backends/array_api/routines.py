@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from ..core.arrays import device_of, mirrored
-from ..core.backend import Routines
 from ..core.fallback.factors import Factors
+from ..core.fallback.routines import Routines
 from ..core.operation import Primitive
 from ..core.ops.lu.inverse import INV
 from ..core.ops.lu.solve import SOLVE
@@ -32,7 +32,7 @@ class ArrayApiFactors(Factors):
     _backend: ArrayApiBackend
 
     def cholesky(self, x: Array) -> Outcome:
-        whole = mirrored(self._xp, x)  # JAX would average the two triangles.
+        whole = mirrored(self._xp, x)  # The standard does not say which triangle is read.
         return _unless_failed(self._backend, "cholesky", whole) or super().cholesky(x)
 
 

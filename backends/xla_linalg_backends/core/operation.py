@@ -2,8 +2,8 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from typing import Literal, NamedTuple, NoReturn
 
 from .derivative import Derivative
@@ -103,6 +103,8 @@ class Composite(Operation):
     generated: Literal["never", "when small", "always"] = "when small"
     # Does the work of `one_problem`, if its shape rule is no `Cores` or its options name axes.
     stacking: Callable[[Sequence[Shape], Options], Stacked | None] | None = None
+    # The same for a call whose result is the sum of its problems' results.
+    summing: Callable[[Sequence[Shape], Options], Stacked | None] | None = None
 
     def one_problem(self, shapes: Sequence[Shape], options: Options) -> Stacked | None:
         """Return None unless the call is a batch of problems, along the operands' leading axes."""
@@ -110,6 +112,12 @@ class Composite(Operation):
             return self.stacking(shapes, options)
         ranks = self.shapes(shapes, options).core_ranks
         return (ranks, options) if ranks else None
+
+
+@cache
+def renamed(operation: Operation, name: str) -> Operation:
+    """Return a copy whose failures are reported under another name."""
+    return replace(operation, name=name)
 
 
 def only_as_kernel(*arguments: object) -> NoReturn:

@@ -7,7 +7,7 @@ meets, and is summed only at an input or where a step needs it.
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import accumulate, pairwise
 
 from ..core.backend import Backend
@@ -23,7 +23,9 @@ from . import derivative_rules as rules
 from . import graph as ir
 from .backend import TracingBackend
 from .graph import Node
+from .loops import Identification
 from .scatter import ADD_AT, added_along
+from .short_batch import short_batch
 
 
 def gradients(
@@ -34,7 +36,8 @@ def gradients(
     has_branches: bool = False,
 ) -> tuple[Node, ...]:
     """Return the gradient of each input, given that of each output."""
-    sweep = _Sweep(TracingBackend(backend, has_branches=has_branches), varying(outputs, inputs))
+    on = TracingBackend(backend, has_branches=has_branches)
+    sweep = _Sweep(on, outputs, varying(outputs, inputs))
     for y, g in zip(outputs, incoming, strict=True):
         sweep.add(y, g)
     for node in reversed(ir.ordered(outputs)):
@@ -73,9 +76,13 @@ class _Algebra(Algebra):
 class _Sweep:
     """Visits each node after all that read it, and hands its gradient on to its operands."""
 
-    def __init__(self, backend: TracingBackend, varying: set[Node]) -> None:
-        self._wrap = backend.wrap
+    def __init__(
+        self, backend: TracingBackend, outputs: Sequence[Node], varying: set[Node]
+    ) -> None:
+        self._wrap, self._outputs = backend.wrap, tuple(outputs)
         self._xp, self._algebra, self._varying = backend.xp, _Algebra(backend), varying
+        # On a CPU a slice costs nothing. The lanes of a GPU would have to pass its rows round.
+        self._skips_padding = backend.has_branches
         self._terms: dict[Node, dict[Shape, Node]] = {}  # of each gradient, by their shapes
 
     def add(self, node: Node, term: Node) -> None:
@@ -102,11 +109,25 @@ class _Sweep:
         elif node.kind not in ("input", "result"):
             terms = [*self._terms.get(node, {}).values()]
             terms = [g if _passes_unsummed(node, g) else _matrix_summed(g, node) for g in terms]
-            if not all(_passes_unsummed(node, g) for g in terms):
+            if not all(_passes_unsummed(node, g) and not self._meets_batch(node, g) for g in terms):
                 terms = [self.total(node) or node]
             for g in terms:
                 for operand, term in self._pulled(node, g):
                     self.add(operand, term)
+
+    def _meets_batch(self, node: Node, g: Node) -> bool:
+        """Say whether it leads back to the batch that g is not yet summed over, as a mean does."""
+        if node.kind not in ("reduce", "slice"):
+            return False
+        (x,), unsummed = node.operands, g.shape[: g.ndim - node.ndim]
+        lost = [axis for axis, n in enumerate(x.shape) if n != node.shape[axis] and n in unsummed]
+        if not lost or any(x.shape[axis] > LARGEST_FUSED for axis in lost):
+            return bool(lost)
+        return short_batch(self._axes) in self._axes.factors(x, lost)
+
+    @cached_property
+    def _axes(self) -> Identification:
+        return Identification(ir.Graph((), self._outputs), lambda called: "")
 
     def _visit_call(self, node: Node) -> None:
         (operation, options), results = node.params, ir.results(node)
@@ -118,6 +139,9 @@ class _Sweep:
             terms, places = nodes
             taken = ir.take(_flat(totals[0]), _flat(places), 0)
             self.add(terms, ir.reshape(taken, terms.shape))
+            return
+        if node.name == "matmul" and totals[0] and (span := self._unpadded(totals[0])):
+            self._visit_part_of_product(node, totals[0], *span)
             return
         if operation.derivative is SOLVE.derivative and nodes[0].shape[-1] > LARGEST_FUSED:
             operation, options = SOLVE_WITH_FACTORS, (False,)  # It does not factor A^H afresh.
@@ -136,6 +160,31 @@ class _Sweep:
         for x, g in zip(node.operands, pull_back(self._algebra, at, incoming, False), strict=False):
             if g is not None:
                 self.add(x, ir.astype(g.node, x.dtype))
+
+    def _unpadded(self, g: Node) -> tuple[int, range] | None:
+        """Return the axis and the span of the rows or columns of a gradient between its zeros."""
+        if not self._skips_padding or g.kind != "concat" or (axis := g.params[0]) < g.ndim - 2:
+            return None
+        ends = pairwise(accumulate((part.shape[axis] for part in g.operands), initial=0))
+        spans = [span for span, part in zip(ends, g.operands, strict=True) if not _is_zero(part)]
+        kept = range(spans[0][0], spans[-1][1]) if spans else range(0)
+        return (axis, kept) if 0 < len(kept) < g.shape[axis] else None
+
+    def _visit_part_of_product(self, node: Node, g: Node, axis: int, kept: range) -> None:
+        """Only some rows of the first factor matter, or some columns of the second."""
+        (operation, _), side, on = node.params, axis - (g.ndim - 2), self._algebra
+        factors = [*node.operands]
+        factors[side] = ir.slice_axis(factors[side], factors[side].ndim - 2 + side, kept)
+        a, b, part = map(self._wrap, (*factors, ir.slice_axis(g, axis, kept)))
+        for place, pair in enumerate([(part, on.adjoint(b)), (on.adjoint(a), part)]):
+            x, term = (
+                node.operands[place],
+                on.summed_product(*pair, factors[place].shape, operation),
+            )
+            if place == side:
+                self.add(x, _padded(term.node, term.ndim - 2 + side, kept, g.shape[axis]))
+            else:
+                self.add(x, term.node)
 
     def _pulled(self, node: Node, g: Node) -> Iterator[tuple[Node, Node]]:
         """Yield each varying operand with its term, unless that is zero."""

@@ -10,7 +10,8 @@ from functools import cached_property, lru_cache
 from ..core.backend import Backend
 from ..core.formula import Formula
 from ..core.operation import Composite
-from ..core.types import Array, Options, Shape
+from ..core.shapes import broadcast
+from ..core.types import Array, Layout, Options, Route, Shape, dense_strides
 from . import graph as ir
 from .backend import TracingBackend
 from .backpropagation import gradients, varying
@@ -50,6 +51,10 @@ class CompositePasses:
         return self._traced[0]
 
     @cached_property
+    def count(self) -> int:
+        return len(self.outputs)
+
+    @cached_property
     def _varying(self) -> set[Node]:
         return varying(self.outputs, [self._inputs[place] for place in self._wanted])
 
@@ -77,6 +82,25 @@ class CompositePasses:
         """The places of the operands on which the gradients depend."""
         nodes = ir.ordered(self._context)
         return tuple(place for place, x in enumerate(self._inputs) if x in nodes)
+
+    def forward_route(
+        self, layouts: Sequence[Layout], batches: Sequence[Shape], sums: bool = False
+    ) -> Route | None:
+        """Return None unless each pass has a kernel, and they spare launches.
+
+        If it `sums`, the one result is the sum over the batch.
+        """
+        planner, whole = self._backend.planner, broadcast(batches, batches)
+        forward = planner.generated(self.forward, layouts, [()] * sums)
+        # A product of a stack with a shared operand may be a single call only in one problem.
+        is_tall = self.operation.summing and (sums or any(own != whole for own in batches))
+        if not (forward and (self.has_several_steps or is_tall)):
+            return None
+        batch, device = () if sums else whole, layouts[0].device
+        read = [layouts[place] for place in self.saved]
+        for y in (*self.residuals, *(self.outputs[place] for place in self.live)):
+            read.append(Layout(batch + y.shape, dense_strides(batch + y.shape), y.dtype, device))
+        return forward if planner.generated(self.backward(self.live), read, batches) else None
 
     def forward_nodes(self) -> Sequence[Node | None]:
         outputs, codes = self._traced

@@ -23,7 +23,7 @@ from . import costs, coverage, native, refusals
 from .assembly import ONCE, PER_ROW, PER_TILE, Assembly, Operand
 from .expansion import expand
 from .flattening import of_one_entry
-from .steps import Step
+from .steps import Step, flattened
 
 
 class Code:
@@ -45,7 +45,7 @@ class Code:
     @property
     def body(self) -> str:
         """A line for each step, with the number of its rows."""
-        return "".join(f"{len(x.reads)} x {x.name} of {x.dtype}\n" for x in self.steps)
+        return "".join(f"{len(x.reads)} x {x.name} of {x.dtype}\n" for x in flattened(self.steps))
 
     def _assembled(
         self, operands: tuple[Operand, ...], instruction_set: str, refused: int
@@ -66,6 +66,7 @@ class FusedKernels:
 
     why_not = staticmethod(coverage.why_not)
     keeps_iterations = has_branches = True
+    most_numbers = most_repeated_work = 0
 
     def emit(self, part: Part) -> Code | str:
         # Powers of two must be exact and quick, so that base is no number of the call's.
@@ -73,7 +74,7 @@ class FusedKernels:
         twos = {x: y for x, y in numbers if y.kind == "constant" and y.params == (2,)}
         body = part.body._replace(outputs=substitute(part.body.outputs, twos))
         code = _code(body)
-        if sum(x.reads.size for x in code.steps) > tuning.MOST_TABLE_ENTRIES:
+        if sum(x.reads.size for x in flattened(code.steps)) > tuning.MOST_TABLE_ENTRIES:
             return "one program would need too many instructions"
         return code
 
@@ -86,13 +87,13 @@ class FusedKernels:
     def runner(self, backend: Backend, device: str, kernel: Kernel, binding: Binding) -> Runner:
         """Return a function from all of a schedule's values to the part's outputs."""
         part, refused = kernel.part, refusals.OF_LIBRARY[backend.name]
-        program, assembly, useful = _plan(kernel, binding.layouts, self.name, refused)
+        program, assembly, useful = plan_program(kernel, binding.layouts, self.name, refused)
         allocators = [
             backend.allocator(shape, y.node.dtype, device)
             for y, shape in zip(part.outputs, binding.shapes, strict=True)
         ]
         arrays = [*zip(binding.arrays, binding.offsets, strict=True)]
-        numbers = _numbers(part, binding)
+        numbers = number_encoders(part, binding)
         pack = struct.Struct(f"{len(arrays) + len(allocators)}Q").pack
         start, pointer, limit = extension.interpreter(self.name), backend.pointer, self.thread_limit
         # NumPy has scalars in place of these, which lie nowhere for long.
@@ -103,7 +104,7 @@ class FusedKernels:
             if status != native.OUT_OF_RANGE:
                 return MemoryError("fuse: there is no memory for a tile.")
             # All checks give one status. If a pass without the others fails, an index is the cause.
-            plan = _plan(kernel, binding.layouts, self.name, refusals.NONE)
+            plan = plan_program(kernel, binding.layouts, self.name, refusals.NONE)
             if not start(ctypes.byref(plan[0]), 1, words):
                 return refusals.error(refused)
             return IndexError(
@@ -132,7 +133,9 @@ class FusedKernels:
         return run
 
 
-def _numbers(part: Part, binding: Binding) -> list[tuple[Callable[[Any], bytes], int, bytes]]:
+def number_encoders(
+    part: Part, binding: Binding
+) -> list[tuple[Callable[[Any], bytes], int, bytes]]:
     """Return each number's encoder, and its place among the values or else its words."""
     slots, numbers = iter(binding.numbers), []
     for x in part.scalars:
@@ -152,7 +155,7 @@ def _encoder(dtype: str) -> Callable[[Any], bytes]:
     return lambda x: struct.pack("2d", x.real, x.imag)
 
 
-def _plan(
+def plan_program(
     kernel: Kernel, layouts: Sequence[Layout], instruction_set: str, refused: int
 ) -> tuple[native.Program, Assembly, int]:
     """Return the program, the instructions that it points to, and the threads that it can use."""

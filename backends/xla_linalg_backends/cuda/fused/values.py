@@ -55,6 +55,15 @@ def derived(text: str, *sources: Index, is_fixed: bool = True) -> Index:
     return Index(text, is_fixed, frozenset().union(*(i.loops for i in sources)))
 
 
+def long_axes(shape: Shape) -> list[int]:
+    return [axis for axis, extent in enumerate(shape) if extent > 1]
+
+
+def trips(index: Indices) -> int:
+    """Return how many entries a statement's loops reach through this index."""
+    return math.prod(loop.trips for loop in frozenset().union(*(i.loops for i in index)))
+
+
 def flattened(index: Sequence[Index], shape: Shape) -> Index:
     """Return the place in C order."""
     terms = [(i, math.prod(shape[axis + 1 :])) for axis, i in enumerate(index) if i != ZERO]
@@ -244,6 +253,8 @@ def taken(x: Value, places: Value, axis: int) -> Value:
     """The standard's `take_along_axis`."""
 
     def at(index: Indices) -> str:
+        if x.shape[axis] == 1:
+            return stretched(x, index)
         sources = [i for i, extent in zip(index, places.shape, strict=True) if extent > 1]
         text = f"in_range<{x.shape[axis]}>({stretched(places, index)})"
         return stretched(

@@ -10,6 +10,9 @@ MOST_RESULT_BYTES = 400  # With one lane, the gradient of eigvalsh at 16x16 spil
 LEAST_RESIDENT_WARPS = 2  # that the shared memory must allow
 # Where the other way is a launch for each step, as for a single call, a warp may go this far.
 MOST_WORDS_IF_WHOLE, MOST_WORK_IF_WHOLE = 2600, 40000
+# The batch times n^3. Up to this, each problem factors a shared matrix for itself. That is a few
+# waves of a large card, where the parts of a composite would take tens of launches.
+MOST_REPEATED_WORK = 2**25
 
 # The estimate of a kernel's time, by which its lanes are chosen. On an H100, the us of the
 # benchmark's backward kernels for the choice and for the next best: kalman 21 to 28,
@@ -28,8 +31,16 @@ FORCED_LANES: int | None = None
 
 LARGEST_VALUE_BYTES = 33280  # of one problem: the table of a 32x32 SVD's gaps, in complex128
 LARGEST_IN_MEMORY = 32  # the shorter side of a matrix that a program iterates on in shared memory
+FRECHET_BYTES_PER_LANE = (
+    96  # of one matrix, for the exponential's derivative to keep ten in registers
+)
 LEAST_STEPS_OF_A_BRANCH = 40  # Fewer are computed whether or not a problem needs them.
 LONGEST_SORT = 32  # or scan. Both compare every pair of entries.
 MOST_LANES_FOR_DIRECT_READS = 4  # of an input that neighbours share. More would not be coalesced.
 # A sum of so many instructions stays a loop, which must then read its terms from shared memory.
 ROLLED_FROM_WORK, ROLLED_FROM_LANES = 700, 8
+
+# Beyond one of these, all loops over matrices stay rolled, if that leaves such a share of the work.
+HEAVY_WORK, HEAVY_WORDS, ROLLED_SHARE = 12000, 700, 0.8
+WARPS_PER_LARGE_PROBLEM = 8  # which take turns along the rows of a matrix above 32x32
+LONG_VALUE = 8  # entries for each lane, from which a value counts as such a matrix

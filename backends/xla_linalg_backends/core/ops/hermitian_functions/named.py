@@ -68,7 +68,12 @@ _WITH_FACTORS = Composite(
     _with_factors,
     outputs=(Output("nn"), Output("nn"), Output("n", real_of)),
     derivative=Derivative(
-        _first_derivative, _first_derivative, options=_OPTIONS, saves_operands=(0,), residuals=2
+        _first_derivative,
+        _first_derivative,
+        options=_OPTIONS,
+        saves_operands=(0,),
+        residuals=2,
+        hermitian=(0,),
     ),
 )
 SQRTMH, LOGMH, EXPMH, POWMH = (
@@ -117,7 +122,7 @@ def _chain(
         ]
         inner = xp.concat(parts, axis=-2)
     smooth = floor is not None or differences.function.is_smooth_at_zero(order)
-    if smooth or (backend.can_read(eigenvalues) and xp.all(eigenvalues)):
+    if smooth or (on.is_concrete(eigenvalues) and not on.may_hold(eigenvalues == 0)):
         return (on.from_basis(v, inner),), None
     # The terms within the null space are infinite. A negative eigenvalue was rounded up to zero,
     # and so has none.
@@ -179,6 +184,11 @@ CHAIN = Composite(
     promoted_operands=3,
     outputs=(Output("nn"),),
     derivative=Derivative(
-        _chain_jvp, _chain_vjp, options=_OPTIONS, saves_operands=(0, 1, 2, 3), saves_results=0
+        _chain_jvp,
+        _chain_vjp,
+        options=_OPTIONS,
+        saves_operands=(0, 1, 2, 3),
+        saves_results=0,
+        hermitian=(0,),
     ),
 )
