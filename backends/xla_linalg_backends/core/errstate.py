@@ -54,11 +54,8 @@ class _Tally:
 class _State(NamedTuple):
     mode: Mode
     tallies: dict[Hashable, _Tally]
-
-    @property
-    def reports_in_backward(self) -> bool:
-        """Under "auto" it does not, since the loss may have masked the matrix that fails."""
-        return self.mode in ("raise", "defer") and self is not _RAISE_FORWARD
+    # Under "auto" it does not, since the loss may have masked the matrix that fails.
+    reports_in_backward: bool = False
 
 
 _AUTO = _State("auto", {})
@@ -92,7 +89,7 @@ def errstate(mode: Mode) -> AbstractContextManager[None]:
 
 @contextmanager
 def _entered(mode: Mode) -> Iterator[None]:
-    entered = _State(mode, {})
+    entered = _State(mode, {}, mode in ("raise", "defer"))
     with state.set_to(entered):
         yield
     _raise_deferred(list(entered.tallies.values()))
@@ -118,7 +115,7 @@ def run_checked(
     """Run a call under the current mode. Its failures are reported as those of `operation`."""
     if plan.reports or not operation.can_fail:
         return plan.run(arrays, with_codes)
-    mode, tallies = state.get()
+    mode, tallies, _ = state.get()
     if mode == "nan" or (mode == "auto" and not plan.on_host):
         return plan.run(arrays, with_codes)
     if not plan.on_host and backend.is_capturing(plan.device):

@@ -92,7 +92,7 @@ def runner(
     dtype: str,
     job: Job,
     entry: Callable[..., int],
-    threads: Callable[[], int],
+    threads: Callable[[], int] | None,
 ) -> Runner:
     allocators = [
         backend.allocator(problem.shape(output.core), output.dtype(dtype), "cpu")
@@ -107,7 +107,8 @@ def runner(
         outputs = [*map(operator.call, allocators)]
         codes = allocate_codes() if with_codes else None
         pointers = map(pointer, (*arrays, *outputs))
-        status = entry(packed, threads(), pointer(codes) if with_codes else 0, *pointers, *padding)
+        count = threads() if threads else 1
+        status = entry(packed, count, pointer(codes) if with_codes else 0, *pointers, *padding)
         if status == _OUT_OF_MEMORY:
             raise MemoryError(f"{primitive.name}: there is no memory for its workspace.")
         if has_scalars:

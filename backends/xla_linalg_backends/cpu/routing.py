@@ -66,7 +66,7 @@ class CpuKernels:
     ) -> Runner:
         job, useful = plan_job(call, primitive, problem, layouts), self.useful_threads(call)
         entry = extension.entry(self.instruction_set, call.dtype)
-        threads = (lambda: 1) if useful == 1 else lambda: min(useful, self.thread_limit())
+        threads = None if useful == 1 else lambda: min(useful, self.thread_limit())
         return runner(backend, primitive, problem, call.dtype, job, entry, threads)
 
     def lapack_route(
