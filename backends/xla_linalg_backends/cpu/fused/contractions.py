@@ -62,7 +62,7 @@ def _needed_blocks(
     y: Value, start: Value, a: Factor, b: Factor, is_live: NDArray[np.bool_]
 ) -> list[Step]:
     """Rows and columns that no result needs would leave the blocks part empty."""
-    values, is_needed = [y, start, a.value, b.value], is_live[y.labels].any(-1)
+    values, is_needed = [y, start, a.value, b.value], np.asarray(is_live[y.labels].any(-1))
     for axis in () if is_needed.all() else range(is_needed.ndim):
         kept = is_needed.any(tuple(k for k in range(is_needed.ndim) if k != axis))
         values = [Value(x.labels.compress(kept, axis), x.dtype) for x in values]
