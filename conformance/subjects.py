@@ -16,6 +16,12 @@ class Subject(NamedTuple):
         """Torch has these dtypes, but hardly any kernels for them."""
         return "uint16,uint32,uint64" if self.library == "torch" else ""
 
+    @property
+    def variables(self) -> dict[str, str]:
+        """The standard needs 64-bit dtypes."""
+        is_jax = self.library == "jax"
+        return {"JAX_ENABLE_X64": "1", "JAX_PLATFORMS": self.device} if is_jax else {}
+
     def why_absent(self) -> str:
         if find_spec(self.library) is None:
             return f"{self.library} is not installed"
@@ -39,7 +45,10 @@ class Subject(NamedTuple):
         statements = [f"import xla_linalg.{self.library}, xla_linalg_backends.{self.library}"]
         if self.library == "torch":
             statements.append(f'import torch; torch.set_default_device("{self.device}")')
-        return "; ".join([*statements, f"import {package}.{self.library} as xp"])
+        module = f"{package}.{self.library}"
+        if module == "array_api_compat.jax":  # JAX needs no wrapper.
+            module = "jax.numpy"
+        return "; ".join([*statements, f"import {module} as xp"])
 
 
 SUBJECTS = {
@@ -47,4 +56,5 @@ SUBJECTS = {
     "torch-cpu": Subject("torch", "cpu"),
     "torch-cuda": Subject("torch", "cuda"),
     "cupy": Subject("cupy", "cuda"),
+    "jax": Subject("jax", "cpu"),
 }

@@ -40,5 +40,6 @@ class Suite:
             "ARRAY_API_TESTS_MODULE": f"exec('{subject.script(package)}')",
             "ARRAY_API_TESTS_VERSION": API_VERSION,
             "ARRAY_API_TESTS_SKIP_DTYPES": subject.skipped_dtypes,
+            **subject.variables,
         }
         return run_pytest(arguments, variables, only)
