@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -12,22 +12,21 @@ from .. import tuning
 from ..job import Job
 from .along_axes import taken
 from .alternatives import either
-from .contractions import Factor, contract
+from .contractions import Factor
 from .elementwise import apply, instruction, where
 from .routines import write_call
-from .steps import Steps, Value, chosen, parts_of
+from .steps import Steps, Value, parts_of
 from .substitution import substituted
 
 ROUTINES = ("solve", "inv", "det", "slogdet", "inv_slogdet")
 _ALL = slice(None)
-_PRODUCT_ROWS = 4  # of a symmetric inverse, which start from the same term
 
 
 class Factors:
     """The factors, and what else the `uses` need. Those are routines, or "transposed solve"."""
 
     def __init__(self, steps: Steps, a: Value, uses: Collection[str]) -> None:
-        self._steps, self._a, self._dtype, self._order = steps, a, a.dtype, a.shape[-1]
+        self._steps, self._a, self._order = steps, a, a.shape[-1]
         self._job = job = Job(
             routine=b"prepared_factors",
             rows=self._order,
@@ -109,32 +108,27 @@ class Factors:
 
     @cached_property
     def _inverse(self) -> Value:
-        steps, marks = self._steps, self._is_definite
-        identity = steps.constant(np.eye(self._order), self._dtype)
+        steps, marks, a = self._steps, self._is_definite, self._a
 
         def general() -> list[Value]:
-            x = self._substitute(identity, False, False)
+            x = self._substitute(steps.constant(np.eye(self._order), a.dtype), False, False)
             return [taken(steps, x, self._rows.at(..., None, _ALL, -1))]
 
-        if marks is None:
-            return general()[0]
-        return either(steps, lambda: [marks, self._definite_inverse(identity)], general)[1]
-
-    def _definite_inverse(self, identity: Value) -> Value:
-        """Return V D^-1 V^T for L^T V = I. Solving with L instead would not bound the residual."""
-        steps, n = self._steps, self._order
-        v = substituted(steps, Factor(self._matrix.swapped()), identity, False)
-        is_upper = np.tri(n, dtype=bool).T
-        x = Value(np.zeros_like(v.labels), v.dtype)
-        for first in range(0, n, _PRODUCT_ROWS):
-            rows, columns = slice(first, first + _PRODUCT_ROWS), slice(first + _PRODUCT_ROWS)
-            terms = slice(first, n)
-            left = apply(
-                steps, "multiply", v.at(..., rows, terms), self._inverses.at(..., None, terms)
+        def definite(marks: Value) -> list[Value]:
+            x, factors = steps.new(a.shape, a.dtype), [self._matrix, self._inverses]
+            steps.write(
+                "invert_definite",
+                a.dtype,
+                marks.labels.size,
+                [x],
+                factors,
+                arguments=(self._order,),
             )
-            factors = Factor(left.at(..., None, _ALL)), Factor(v.at(..., None, columns, terms))
-            x.labels[..., rows, columns, :] = contract(steps, *factors).labels
-        return chosen(is_upper, x.swapped(), x)
+            return [marks, x]
+
+        return (
+            general()[0] if marks is None else either(steps, partial(definite, marks), general)[1]
+        )
 
     def _solve(self, b: Value, transposes: bool, conjugates: bool) -> Value:
         def permuted(x: Value, column: int) -> Value:

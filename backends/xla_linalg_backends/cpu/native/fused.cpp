@@ -4,6 +4,7 @@
 #include "fused/chains.hpp"
 #include "fused/contractions.hpp"
 #include "fused/definite.hpp"
+#include "fused/definite_inverse.hpp"
 #include "fused/indexing.hpp"
 #include "fused/memory.hpp"
 #include "fused/runner.hpp"
@@ -40,6 +41,7 @@ Function only_of_reals(std::string_view name) {
       {"take", take<E>},
       {"chain", chain<E>},
       {"factor_definite", factor_definite<E>},
+      {"invert_definite", invert_definite<E>},
   };
   return find(table, name);
 }

@@ -10,6 +10,11 @@ namespace xla_linalg::fused {
 
 constexpr int packs_together = 2;
 
+template <class Visit>
+INLINE void each_pack(Visit visit) {
+  visit(0), visit(1);
+}
+
 // GCC would load a factor again for each of its products, and the loads are what takes the time.
 template <class E>
 INLINE Pack<E> load_once(const char* slot, int pack) {

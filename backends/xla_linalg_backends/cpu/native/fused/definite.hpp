@@ -51,11 +51,6 @@ class DefiniteLu {
   static constexpr E margin = by_precision<E>(0x1p-12, 0x1p-26);
   static constexpr E range = by_precision<E>(0x1p100, 0x1p900);
 
-  template <class Visit>
-  static INLINE void each_pack(Visit visit) {
-    visit(0), visit(1);
-  }
-
   INLINE char* slot(const int* matrix, Index i, Index j) const {
     return packs_ + matrix[i * n_ + j];
   }
