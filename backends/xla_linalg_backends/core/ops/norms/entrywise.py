@@ -119,7 +119,7 @@ def norm_with_residuals(backend: Backend, x: Array, axes: Axes, order: float) ->
     scale = _scale(xp, dominant, order)
     power, root = _exponents(xp, scale, order)
     total = backend.sum((magnitudes / scale) ** power, axes)
-    return [scale * total**root, dominant, total]
+    return [scale * total**root, xp.where(dominant == 0, 0, scale), total]
 
 
 def norm_gradient(backend: Backend, arrays: Sequence[Array], order: float) -> list[Array]:
@@ -130,11 +130,10 @@ def norm_gradient(backend: Backend, arrays: Sequence[Array], order: float) -> li
     if math.isinf(order):
         marks, ties = residuals
         return [xp.sign(x) * (xp.astype(marks, ties.dtype) * (gnorm / ties))]
-    dominant, total = residuals
-    scale = _scale(xp, dominant, order)
+    scale, total = residuals  # The scale is zero where the norm is.
     power, root = _exponents(xp, scale, order)
     slopes = x / scale if order == 2 else xp.sign(x) * _powers(xp, xp.abs(x) / scale, power - 1)
-    return [xp.where(dominant == 0, 0, slopes * total ** (root - 1) * gnorm)]
+    return [xp.where(scale == 0, 0, slopes * total ** (root - 1) * gnorm)]
 
 
 def _squares(xp: Any, x: Array, scaled: Callable[[Array], Array]) -> Array:
