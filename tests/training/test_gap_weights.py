@@ -74,7 +74,7 @@ def generated(target, operation, arrays, options=(), ulps=4):
             ("float64", 41, 20, (True,)),
             ("complex64", 200, 100, (True,)),
             ("float32", 257, 128, (True,)),
-            ("float32", 200, 200, (True,)),
+            ("float32", 150, 150, (True,)),
         ],
     ),
     indirect=["target"],

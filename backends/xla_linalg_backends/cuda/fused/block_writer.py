@@ -14,6 +14,8 @@ _UNCOALESCED = 8  # the cost of a load for which each lane needs another sector
 
 
 class BlockWriter(RollingWriter):
+    longest_chain = 400  # Each warp would need a tile of its own.
+
     def __init__(self, lanes: int) -> None:
         super().__init__(lanes)
         self.block_warps = tuning.WARPS_PER_LARGE_PROBLEM

@@ -13,6 +13,10 @@ class Registers:
     axis: int | None  # along which the lanes take turns; with None, each has a copy
     words: int  # in each lane
 
+    @property
+    def rank(self) -> int:
+        return self.entry.count("{")
+
 
 @dataclass(frozen=True, eq=False)
 class Shared:

@@ -16,12 +16,13 @@ from .values import TYPES, ZERO, Indices, Value, item_bytes, long_axes
 from .writer import ROLLED, SYNC, Reads, Reduction, Rolled, Writer, is_unrolled, nested, tile_entry
 
 # In the instructions for one entry.
-_LONGEST_CHAIN = 200  # The result of a longer one is stored.
 _SHORT_BODY = 40  # A trip takes several such entries, whose loads then merge.
 _CHEAP = 12  # So many may be unrolled, to reach registers.
 
 
 class RollingWriter(Writer):
+    longest_chain = 200  # of instructions for one entry. The result of a longer one is stored.
+
     def __init__(self, lanes: int) -> None:
         super().__init__(lanes)
         self._chains: list[int] | None = None  # It is a list while `_chain` collects them.
@@ -35,7 +36,7 @@ class RollingWriter(Writer):
         # Each of the products in a sum would otherwise need a tile.
         if joined := self._from_products(x, least=2):
             return joined
-        if (chain := self._chain(x)) > _LONGEST_CHAIN:
+        if (chain := self._chain(x)) > self.longest_chain:
             return self.computed(x)
 
         def at(index: Indices) -> str:
@@ -117,7 +118,7 @@ class RollingWriter(Writer):
             return None
         for axis in long_axes(x.shape):
             read = self._trial(x, self._nest(x.shape, axis)[0])
-            sizes = [y.words for y in read.places if isinstance(y, Registers)]
+            sizes = [y.words for y in read.places if isinstance(y, Registers) and y.rank > 1]
             if sum(words >= tuning.LONG_VALUE for words in sizes) >= least:
                 declaration, result = self._declared(x.shape, x.dtype, axis)
                 self._assign(declaration, result, x, axis)
