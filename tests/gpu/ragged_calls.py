@@ -10,7 +10,7 @@ from xla_linalg_backends.core.ops.spectral.gap_weights import GAP_WEIGHTS
 from xla_linalg_backends.cuda import registry
 from xla_linalg_backends.torch import BACKEND
 
-from ..kernels.samples import ANY_BATCH, samples
+from ..kernels.samples import ANY_BATCH, grid_samples, samples
 from ..support import targets
 from ..support.calls import outputs
 from ..training.test_gap_weights import operands
@@ -18,7 +18,7 @@ from ..training.test_gap_weights import operands
 
 def run_all(dtype):
     calls = {str(x): x for spec in registry.KERNELS for x in samples(spec, ANY_BATCH)}
-    for call in (call for call in calls.values() if call.dtype == dtype):
+    for call in [*(x for x in calls.values() if x.dtype == dtype), *grid_samples(dtype)]:
         if max(call.shapes[0]) <= 32:  # Enough for several warps of the smallest matrices
             call = call._replace(count=max(call.count, 37))
         with (

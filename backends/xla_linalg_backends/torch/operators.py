@@ -6,7 +6,7 @@ none. It returns its outputs and, if it can fail, the failure codes.
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -91,17 +91,19 @@ class Operator:
         call: Call | None = None
         plan: Plan | None = None
 
-        def compute(arrays: Sequence[Array]) -> Results:
+        def compute(with_codes: bool, arrays: Sequence[Array]) -> Results:
             nonlocal plan
             if autocast_is_on():
                 return self._compute(*arrays, *options, caller)
             plan = plan or BACKEND.planner.plan(operation, arrays, options)
-            return self._results(plan, reported, arrays)
+            return self._results(plan, reported, arrays, with_codes)
+
+        computes = partial(compute, False), partial(compute, True)
 
         def run(arrays: Sequence[Array], with_codes: bool) -> Outcome:
             nonlocal call
             call = call or call_on(operation, arrays, options, caller)
-            results = apply(*arrays, call, compute)
+            results = apply(*arrays, call, computes[with_codes])
             if not can_fail:
                 return results, None
             codes = results[-1]
@@ -139,16 +141,18 @@ class Operator:
         reported = renamed(operation, caller) if caller and operation.can_fail else None
         with _compat.without_autocast() if autocast_is_on() else NO_SCOPE:
             plan = BACKEND.planner.plan(operation, arrays, options)
-            results = self._results(plan, reported, arrays)
+            results = self._results(plan, reported, arrays, True)
         return (*results[:-1], no_failures(plan)) if results[-1] is None else results
 
-    def _results(self, plan: Plan, reported: Operation | None, arrays: Sequence[Array]) -> Results:
+    def _results(
+        self, plan: Plan, reported: Operation | None, arrays: Sequence[Array], with_codes: bool
+    ) -> Results:
         """The failure codes may be None."""
         can_fail = self.operation.can_fail
         if reported:
-            outputs, codes = run_checked(BACKEND, reported, plan, arrays, True)
+            outputs, codes = run_checked(BACKEND, reported, plan, arrays, with_codes)
         else:
-            outputs, codes = plan.run(arrays, can_fail)
+            outputs, codes = plan.run(arrays, can_fail and with_codes)
         results: Results = ()
         for y in outputs:  # Autograd forbids writing to a view that a custom function returns.
             results += (y.detach() if is_view(y) else y,)

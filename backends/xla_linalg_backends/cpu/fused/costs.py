@@ -17,19 +17,23 @@ _ARITHMETIC = ("add", "subtract", "multiply")
 def why_slower(partition: Partition, block: int) -> str:
     kernels = [step for step in partition.steps if isinstance(step, Kernel)]
     calls = [step for step in partition.steps if isinstance(step, Node)]
-    fused = unfused = 0.0
+    fused = unfused = useful = 0.0
     for part, code, _ in kernels:
         blocks, each = math.prod(part.batch) / block, nanoseconds(code.steps)
         work = [x for x in part.body.nodes() if x.kind != "input" and not only_moves(x)]
         work = [x for x in work if not is_product(x)]
-        is_long = blocks * each > tuning.EVALUATION_NANOSECONDS
+        is_long = blocks * each > 2 * tuning.LEAST_DECLINED_NANOSECONDS
         if is_long and len(kernels) == 1 and _gains_nothing(work, part):
             return "there is too little to fuse"
+        useful += blocks * each
         fused += math.ceil(blocks) * each + tuning.PASS_NANOSECONDS
         unfused += blocks * each * tuning.LEAST_GAIN + sum(map(_overhead, work))
-    if fused > unfused + tuning.EVALUATION_NANOSECONDS:
+    if fused > unfused + tuning.LEAST_DECLINED_NANOSECONDS:
         return "so few problems of this size would leave most SIMD lanes idle"
-    if sum(map(_time_of_large, calls)) > 2 * fused:
+    # Around such calls, short programs save only Python, and a composite's parts overstate that.
+    between = sum(x.kind == "call" or is_product(x) for x in calls) * tuning.ORDINARY_NANOSECONDS
+    is_short = between and (useful < between or fused + between > unfused)
+    if is_short or sum(map(_time_of_large, calls)) > 2 * fused:
         return "nearly all the time goes to large matrices"
     return ""
 

@@ -1,64 +1,72 @@
-"""Writes a trace as the steps of native/lapack/program.hpp: loops, calls and guards."""
+"""Writes traces as the steps of a program: loops, calls and guards."""
 
 import ctypes
 import math
-import struct
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from ...core.dtypes import real_of
 from ...core.fallback.sums import LONGEST_RUNNING_SUM
-from ...core.plan.operands import Operand, merge_axes
-from ...core.types import Layout, Shape
+from ...core.types import Layout
 from ...fusion import graph as ir
 from ...fusion.graph import Node
 from ...fusion.simplification import simplified, value_of
 from . import loops
-from .job import MOST_ARRAYS, Job
+from .assembly import CALL, EXIT, GUARD, MAP, WHOLE, Step, assembled
+from .job import Job
 from .loops import Loop
-from .speculation import Trace, Unsupported
-from .views import AT_ADDRESS, IN_SCRATCH, Buffer, View, dense, of_input
+from .speculation import Branch, Trace, Unsupported
+from .views import AT_ADDRESS, DTYPES, IN_SCRATCH, Buffer, View, dense, of_input
 
-_MAP, _CALL, _GUARD = range(3)
-_RANK = 3  # of a map
-_STEP = struct.Struct(f"q2P{_RANK + 1 + MOST_ARRAYS * (2 + _RANK)}q")
-_ALIGNMENT = 64
-
-
-class _Step(NamedTuple):
-    kind: int
-    views: Sequence[View]
-    loop: Loop = Loop(0)
-    extents: Shape = (1,) * _RANK
-    strides: Sequence[Shape] = ()  # of each view, along the extents
+FINISHED, DECLINED = -2, -1  # `State` of native/lapack/program.hpp
+_CONNECTIVES = ir.names("bitwise_and bitwise_or logical_and logical_or")
 
 
 class Steps:
-    """`code` is valid as long as this object lives, since it points to constants and jobs."""
+    """A tree of traces: that of a guard which fails goes on from all that has been computed.
+
+    A branch whose trace is None declines the matrix. Those that have not been traced are `missing`.
+    `code` is valid as long as this object lives, since it points to constants and jobs.
+    """
 
     def __init__(
-        self, trace: Trace, cores: Sequence[Layout], job_for: Callable[[Node, list[Layout]], Job]
+        self,
+        traces: Mapping[Branch, Trace | None],
+        cores: Sequence[Layout],
+        job_for: Callable[[Node, list[Layout]], Job],
     ) -> None:
-        self._cores, self._job_for = cores, job_for
-        self._steps: list[_Step] = []
+        self.traces, self._cores, self._job_for = traces, cores, job_for
+        self._steps: list[Step] = []
         self._kept: list[object] = []
         self._views: dict[Node, View] = {}
         self._results: dict[Node, Sequence[View]] = {}
         self._copies: dict[View, View] = {}
+        self.missing: list[Branch] = []
+        self._write(frozenset(), set())
+        self.code = assembled(self._steps, self._kept)
+
+    def _write(self, branch: Branch, passed: set[Node]) -> None:
+        trace, steps = self.traces.get(branch), self._steps
+        if not trace:
+            self.missing.append(branch)
+            state = DECLINED if branch in self.traces else len(self.missing)
+            return steps.append(Step(EXIT, (), state=state))
         outputs = [y for y in trace.outputs if y is not None]
-        roots = ir.rewrite([*trace.tests, *outputs], simplified)
-        for test in roots[: len(trace.tests)]:
-            self._compute(test)
-            if test.kind != "call":
-                self._steps.append(_Step(_GUARD, [self._views[test]]))
-        for place, y in enumerate(roots[len(trace.tests) :], len(cores)):
+        roots, own = ir.rewrite([*trace.tests, *outputs], simplified), len(steps)
+        for test, simple in zip(trace.tests, roots, strict=False):
+            self._compute(simple)
+            if test.kind != "call" and test not in passed:
+                steps.append(Step(GUARD, [self._views[simple]]))
+                start, known = len(steps), ({**self._views}, {**self._results}, {**self._copies})
+                self._write(branch | {test}, {*passed})
+                self._views, self._results, self._copies = known
+                own = len(steps) if len(steps) > start + 1 else own
+                passed.add(test)
+        for place, y in enumerate(roots[len(trace.tests) :], len(self._cores)):
             self._compute(y)
-            self._deliver(self._views[y], place)
-        self.code = struct.pack("2q", self._allocate(), len(self._steps))
-        self.code += b"".join(map(_encoded, self._steps))
+            self._deliver(self._views[y], place, own)
+        return steps.append(Step(EXIT, (), state=FINISHED))
 
     def _compute(self, root: Node) -> None:
         for node in ir.ordered([root]):
@@ -68,6 +76,8 @@ class Steps:
                 self._views[node] = self._value(node)
 
     def _value(self, node: Node) -> View:
+        if node.dtype not in DTYPES:
+            raise Unsupported(f"no step computes in {node.dtype}")
         if node.kind == "result":
             return self._results[node.operands[0]][int(node.params[0])]
         operands = [self._views[x] for x in node.operands]
@@ -105,13 +115,8 @@ class Steps:
     # Steps
 
     def _map(self, loop: Loop, y: View, *operands: View) -> View:
-        views = [*(x.broadcast(y.shape) for x in operands), y]
-        extents, merged = merge_axes(y.shape, [Operand(x.strides, (), ()) for x in views])
-        if (missing := _RANK - len(extents)) < 0:
-            raise Unsupported("a step has too many axes")
-        strides = [(0,) * missing + x.batch_strides for x in merged]
         if 0 not in y.shape:
-            self._steps.append(_Step(_MAP, views, loop, (1,) * missing + extents, strides))
+            self._steps.append(Step(MAP, [*(x.broadcast(y.shape) for x in operands), y], loop))
         return y
 
     def _call(self, node: Node) -> Sequence[View]:
@@ -119,7 +124,7 @@ class Steps:
         job = self._job_for(node, [x.layout() for x in operands])
         results = [dense(y.shape, y.dtype) for y in ir.results(node)]
         self._kept.append(job)
-        self._steps.append(_Step(_CALL, [*operands, *results], Loop(0, ctypes.addressof(job))))
+        self._steps.append(Step(CALL, [*operands, *results], Loop(0, ctypes.addressof(job))))
         return results
 
     def _constant(self, value: object, dtype: str) -> View:
@@ -145,9 +150,9 @@ class Steps:
             y = self._copies[x] = dense(x.shape, x.dtype)
             if not _is_transposed(x):
                 return self._copy(x, y)
-            (rows, _), (columns, stride) = x.spans
+            (rows, _), (_, stride) = x.spans
             loop = self._along("transpose", x, rows, stride)
-            self._steps.append(_Step(_MAP, [x, y], loop, (1, 1, columns)))
+            self._steps.append(Step(WHOLE, [x, y], loop))
             if x.conjugated:
                 self._copy(y._replace(conjugated=True), y)
         return self._copies[x]
@@ -159,13 +164,19 @@ class Steps:
         """A blocked transposition and a vectorised loop beat one loop across the rows."""
         return self._copied(x) if x.conjugated or _is_transposed(x) else x
 
-    def _deliver(self, y: View, place: int) -> None:
-        def is_whole(x: View) -> bool:
-            fills = x.buffer.size == math.prod(x.shape) * x.item_bytes
-            return x.buffer.base == IN_SCRATCH and fills and x.is_dense and not x.conjugated
+    def _deliver(self, y: View, place: int, own: int) -> None:
+        """Have a result computed where it belongs, if no step before `own` uses it.
 
+        The order in which MKL adds depends on the alignment, which a new branch must not change.
+        """
         y = self._by_rows(y)
-        (y if is_whole(y) else self._copy(y, dense(y.shape, y.dtype))).buffer.base = place
+        fills = y.is_dense and y.buffer.size == math.prod(y.shape) * y.item_bytes
+        may_grow = any(x.kind == GUARD for x in self._steps)
+        others = (x for k, x in enumerate(self._steps) if k < own or (may_grow and x.kind == CALL))
+        is_shared = any(x.buffer is y.buffer for step in others for x in step.views)
+        if is_shared or not fills or y.buffer.base != IN_SCRATCH:
+            y = self._copy(y, dense(y.shape, y.dtype))
+        y.buffer.base = place
 
     # Functions
 
@@ -178,6 +189,12 @@ class Steps:
         operands = [*map(self._by_rows, operands)]
         if name == "astype":
             return self._converted(operands[0], y)
+        if name in _CONNECTIVES and x.dtype == "bool" and y.shape:
+            # NumPy's loops are not vectorised for a mark that repeats.
+            marks, other = sorted(operands, key=lambda x: abs(x.broadcast(y.shape).strides[-1]))
+            if marks.broadcast(y.shape).strides[-1] == 0:
+                choices = (other, marks) if name.endswith("and") else (marks, other)
+                name, operands = "where", [marks, *choices]
         if name == "where":
             return self._map(loops.move(name, y.item_bytes), y, *operands)
         if name == "pow" and value_of(node.operands[0]) == 2 and "float" in x.dtype:
@@ -224,24 +241,6 @@ class Steps:
         self._compute(first)
         return self._views[first]
 
-    def _allocate(self) -> int:
-        """Place the buffers in scratch memory, each in the last one of its size that was freed."""
-        last_step = {x.buffer: step for step in self._steps for x in step.views}
-        free: dict[int, list[int]] = defaultdict(list)
-        placed, end = set[Buffer](), 0
-        for step in self._steps:
-            buffers = dict.fromkeys(x.buffer for x in step.views if x.buffer.base == IN_SCRATCH)
-            for buffer in (x for x in buffers if x not in placed):
-                placed.add(buffer)
-                if free[buffer.size]:
-                    buffer.start = free[buffer.size].pop()
-                else:  # Some of NumPy's loops take arrays that touch for ones that overlap.
-                    buffer.start, end = end, end + (buffer.size // _ALIGNMENT + 2) * _ALIGNMENT
-            for buffer in buffers:
-                if last_step[buffer] is step:
-                    free[buffer.size].append(buffer.start)
-        return end
-
 
 def _is_transposed(x: View) -> bool:
     strides = [stride for _, stride in x.spans]
@@ -254,11 +253,3 @@ def _identity(reduction: Node) -> float:
         return name in ("all", "prod")
     ends = (np.iinfo(dtype).min, np.iinfo(dtype).max) if "int" in dtype else (-math.inf, math.inf)
     return ends[name == "min"]
-
-
-def _encoded(step: _Step) -> bytes:
-    words = []
-    for x, strides in zip(step.views, step.strides or [(0,) * _RANK] * MOST_ARRAYS, strict=False):
-        words += [x.buffer.base, x.buffer.start + x.offset, *strides]
-    words += [0] * ((MOST_ARRAYS - len(step.views)) * (2 + _RANK))
-    return _STEP.pack(step.kind, *step.loop, *step.extents, len(step.views), *words)

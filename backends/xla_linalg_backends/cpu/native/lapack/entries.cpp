@@ -84,7 +84,7 @@ EXPORTED Index run_program(const Program& program, const Batch& batch,
   share(batch.pool, given.threads, batch.count, [&](Index matrix) {
     Index& state = given.states[matrix];
     try {
-      if (state == given.number) state = run_steps(program, batch, given, matrix, run_call);
+      if (state > declined) state = run_steps(program, batch, given, matrix, run_call);
     } catch (const std::bad_alloc&) {
       state = declined;  // The parts need less memory at once, and report a lack of it.
     }
@@ -95,9 +95,11 @@ EXPORTED Index run_program(const Program& program, const Batch& batch,
 EXPORTED Loop find_conversion(int from, int to) { return conversions_from[from][to]; }
 EXPORTED Loop find_move(int kind, int size) { return moves[kind][size]; }
 
+// With a tolerance, it declines unless all lie between that and its reciprocal.
 EXPORTED int run_norms(const Job& job, const Arguments& arguments) try {
   job.is_double ? norms<double>(job, arguments) : norms<float>(job, arguments);
-  return all_done;
+  const auto test = job.is_double ? has_norms_within<double> : has_norms_within<float>;
+  return job.tolerance == 0 || test(job, arguments, job.tolerance) ? all_done : some_declined;
 } catch (const std::bad_alloc&) {
   return out_of_memory;
 }
