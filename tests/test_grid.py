@@ -134,10 +134,10 @@ def test_exponentials_of_stiff_matrices(target, dtype, n):
 
 
 @on_the_host_in("float32")
-@pytest.mark.parametrize("method", [tuning.Method.PLAIN, None], ids=["plain", "tensor_cores"])
-def test_a_view_is_solved_as_accurately_as_by_lapack(target, dtype, n, method, monkeypatch):
-    if method is not None:
-        monkeypatch.setattr(tuning, "method", lambda call, device: method)
+@pytest.mark.parametrize("plain", [False, True])
+def test_a_view_is_solved_as_accurately_as_by_lapack(target, dtype, n, plain, monkeypatch):
+    if plain:  # As on a card without float64 tensor cores.
+        monkeypatch.setattr(tuning, "uses_tensor_cores", lambda device: False)
     a = np.linalg.cholesky(well_conditioned((2, 2, n, n), dtype))
     b = a @ gaussian((n, 37), dtype)
     view = target.put(a.swapaxes(0, 1).mT).swapaxes(0, 1).mT

@@ -115,7 +115,7 @@ def test_the_launches_of_the_grid_tier_are_one_call(backend, driver, monkeypatch
     assert function.lower(x).as_text().count(TARGET) == 1
     found, launches = _counting(driver, "launches", function, x)
     assert_same(found, by_numpy(CHOLESKY, [x], False))
-    assert launches == 9  # Some kernels run twice, and the record holds their code once.
+    assert launches == 7  # Some kernels run twice, and the record holds their code once.
 
 
 def test_a_generated_kernel_and_its_second_pass_are_one_call(backend, driver):

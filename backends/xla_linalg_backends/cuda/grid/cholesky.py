@@ -1,35 +1,39 @@
 """Recursive Cholesky factorisation, in place in its result."""
 
+from ..spec import ceil_div
 from ..tuning import grid as tuning
-from .copies import ENTRY, ZERO, Checks, finish, load
-from .products import LOWER, halves, solve, subtract_product
+from .copies import ENTRY, ZERO, Checks, by_strips, load
+from .products import LOWER, halves, subtract_product
 from .schedule import Schedule
 
 
 def cholesky(on: Schedule) -> None:
     (a,), (result,), upper = on.inputs, on.outputs, bool(on.call.options[0])
-    checks, n, order = Checks(on), a.rows, tuning.TRIANGLE.at(on.call, on.device)
+    checks, n, width = Checks(on), a.rows, tuning.TRIANGLE.at(on.call, on.device)
     load(on, result, a, (ENTRY, ENTRY, ZERO)[:: -1 if upper else 1], checks)
+    squares = on.allocate(n, width)
     # If U^H U = A, then U^T is the lower factor of A^T.
     lower = result.transposed() if upper else result
 
-    def factor_square(own: slice) -> None:
-        width = tuning.CHOLESKY_PANEL.at(on.call, on.device)
-        panel_bytes = order * 16 * (width * a.item_bytes // 16 | 1)
+    def factor_panel(own: slice) -> None:
+        panel, square = lower[own.start :, own], squares[own, : own.stop - own.start]
+        row_bytes = (width + 1) * a.item_bytes
+        pairs = min(on.free_bytes // (64 * row_bytes), ceil_div(panel.rows, 64))
+        warps = min(tuning.cholesky_warps(on.call, on.device), 2 * pairs)  # They cover whole rows.
+        parts = 1 if panel.rows <= width else ceil_div(panel.rows - width, 32 * warps - width)
         on.launch(
-            "cholesky:CholeskySquare",
-            (result[own, own], a[own, own], checks.reserve(1)),
+            "cholesky:CholeskyPanel",
+            (panel, square.transposed() if upper else square, a[own, own], checks.reserve(1)),
             (n, own.start),
-            warps=tuning.CHOLESKY_WARPS,
-            shared_bytes=order * (order + 1) * a.item_bytes + panel_bytes,
-            constants={"order": order, "width": width, "upper": upper, "avoids_spills": True},
+            warps=warps,
+            parts=parts,
+            shared_bytes=32 * warps * row_bytes,
+            constants={"width": width, "avoids_spills": True},
         )
 
     def factor(start: int, stop: int) -> None:
-        if stop - start <= order:
-            own = slice(start, stop)
-            factor_square(own)
-            solve(on, lower[own, own].conjugate(), lower[stop:, own].transposed())
+        if stop - start <= width:
+            factor_panel(slice(start, stop))
             return
         middle = start + halves(stop - start)[0].stop
         factor(start, middle)
@@ -40,4 +44,5 @@ def cholesky(on: Schedule) -> None:
         factor(middle, stop)
 
     factor(0, n)
-    finish(on, result, checks)
+    operands = result, squares, checks.severities, on.codes
+    on.launch("cholesky:CholeskyFinish", operands, **by_strips(result))

@@ -6,7 +6,7 @@ from typing import Any
 from ..spec import ceil_div, power_of_two_from
 from ..tuning import grid as tuning
 from .matrices import ABSENT, Matrices
-from .schedule import STATIC_BYTES, Schedule
+from .schedule import Schedule
 
 LOWER, UPPER = 1, -1
 
@@ -34,7 +34,6 @@ def _product(
 def tiling(on: Schedule, c: Matrices, a: Matrices, b: Matrices) -> dict[str, Any]:
     """Return how to launch a kernel that has a block for each tile of c: see grid/tile.hpp."""
     call, device = on.call, on.device
-    method = tuning.method(call, device)
     for tile in tuning.TILES.at(call, device):
         sides = (tile.rows, a.by_rows), (tile.columns, not b.by_rows)
         shared_bytes = tile.stages * sum(
@@ -46,16 +45,15 @@ def tiling(on: Schedule, c: Matrices, a: Matrices, b: Matrices) -> dict[str, Any
         parts = ceil_div(c.rows, tile.rows) * ceil_div(c.columns, tile.columns)
         fill = c.rows * c.columns / (parts * tile.rows * tile.columns)
         if (
-            shared_bytes <= device.shared_bytes - STATIC_BYTES
+            shared_bytes <= on.free_bytes
             and fill >= tile.least_fill
-            and a.columns >= tile.least_depth
             and parts * call.count >= tile.least_waves * device.multiprocessors
         ):
             break
     is_complex = call.dtype.startswith("complex")
     constants = {
         **{name: getattr(tile, name) for name in tuning.TILE_CONSTANTS},
-        "method": method,
+        "on_tensor_cores": tuning.uses_tensor_cores(device),
         "shared_bytes": shared_bytes,
         "avoids_spills": True,
         "aligned": all(x.is_aligned for x in (a, b, c)) and c.columns % 2 == 0,
@@ -101,19 +99,15 @@ def solve(
 
 
 def _substitute(on: Schedule, a: Matrices, x: Matrices, unit: bool, inverses: Matrices) -> None:
-    width, staged = tuning.TRIANGLE.at(on.call, on.device), not x.by_rows
-    warps = tuning.SUBSTITUTION_WARPS
-    while True:
-        shared_bytes = (width * width + staged * 32 * warps * (width + 1)) * x.item_bytes
-        if shared_bytes <= on.device.shared_bytes - STATIC_BYTES:
-            break
-        warps //= 2
+    width, warps = tuning.TRIANGLE.at(on.call, on.device), tuning.SUBSTITUTION_WARPS
+    if a.rows <= width // 2 >= tuning.NARROWEST_TRIANGLE:
+        width //= 2
     on.launch(
         "substitute:Substitute",
         (x, a, inverses),
         (unit,),
         warps=warps,
         parts=ceil_div(x.columns, 32 * warps),
-        shared_bytes=shared_bytes,
-        constants={"width": width, "staged": staged},
+        shared_bytes=width * width * x.item_bytes,
+        constants={"width": width},
     )

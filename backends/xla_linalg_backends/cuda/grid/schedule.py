@@ -23,6 +23,7 @@ class Schedule:
     def __init__(self, request: Request, device: Device) -> None:
         self.call, _, primitive, problem, layouts, _ = request
         self.device, self.scratch_bytes = device, 0
+        self.free_bytes = device.shared_bytes - STATIC_BYTES  # of dynamic shared memory
         self.launches: list[tuple[Launch, list[int]]] = []  # with the buffer of each operand
         self._extents, operands = batched(primitive, problem, layouts)
         self.inputs = [

@@ -1,27 +1,107 @@
-// Cholesky factorisation of a square of up to `Config::order` on the diagonal, a block to a matrix.
+// The steps of Cholesky factorisation between its products.
 #pragma once
 
-#include "../block/cholesky.hpp"
+#include "../scalar/division.hpp"
+#include "../thread_warp/pivots.hpp"
 #include "task.hpp"
 
 namespace xla_linalg::grid {
 
-// The operands are the square, that of the input, and a place for the severity. Number 0 is the
-// order of the whole matrix, and number 1 the square's first row in it.
+// Factors a panel of L, a thread to a row. Each block has the top square and some of the rows below
+// it. Since all of them read that square, its factor goes to a place of its own.
+//
+// The operands are the panel, that place, the square of the input, and a place for the severity.
+// Number 0 is the order of the whole matrix, and number 1 the panel's first row in it.
 template <class Config>
-struct CholeskySquare : Kernel<Config, CholeskySquare<Config>> {
+struct CholeskyPanel : Kernel<Config, CholeskyPanel<Config>> {
   using T = typename Config::T;
-  using Shared = block::Cholesky<T, Config::width, 1>;
+  using Real = RealOf<T>;
+  static constexpr int width = Config::width;
+  using Window = block::RegisterWindow<T, width>;
 
-  static INLINE void compute(Task<Config> task, Shared& cholesky) {
-    const auto square = task.operand(0);
-    const auto a = task.template allocate<Config::order>(square.rows, square.rows);
-    copy_to_shared<Config::order>(square, a);
-    const int info = cholesky.template factor<Config::upper>(a, task.input(1), task.workspace);
-    each_entry<Config::order>(a.rows, a.rows, [&](int i, int j) { square(i, j) = a(i, j); });
+  struct Shared {
+    typename Window::Line columns[2];  // of the square, conjugated, from the diagonal down
+    BlockMaximum maximum;
+  };
+
+  static INLINE void compute(Task<Config> task, Shared& shared) {
+    const auto panel = task.operand(0), square = task.operand(1);
+    const int n = panel.columns, skipped = task.part * (Block::threads() - n), own = Block::rank();
+    const auto x = task.template allocate<width>(min(Block::threads(), panel.rows - skipped), n);
+    const auto each = [&](auto visit) {
+      if (panel.across == 1) return each_entry<width>(x.rows, n, visit);
+      if (own < x.rows) each_along(n, [&](int j) { visit(own, j); });
+    };
+    each([&](int i, int j) { start_copy(x(i, j), panel(i < n ? i : i + skipped, j)); });
+    const Real diagonal = own < n ? real_part(task.input(2)(own, own)) : 0;
+    finish_copies();
+    const Real pivot = factor(x, shared);
+    // A pivot under half an ulp of A's entry is the residue of a fused multiply-add.
     FailureCheck check(task.number(0));
-    check.require(info == 0, task.number(1) + info - 1);
-    if (Block::rank() == 0) task.template operand<int>(2)(0, 0) = check.severity;
+    check.require(own >= n || pivot + diagonal > diagonal, task.number(1) + own);
+    const int severity = shared.maximum.of(check.severity);
+    if (task.part == 0 && own == 0) task.template operand<int>(3)(0, 0) = severity;
+    each([&](int i, int j) {
+      if (i >= n) panel(i + skipped, j) = x(i, j);
+      if (i < n && task.part == 0) square(i, j) = x(i, j);
+    });
+  }
+
+ private:
+  // Returns the pivot of this thread's row, if that is in the square.
+  static INLINE Real factor(Matrix<T> x, Shared& shared) {
+    const int own = Block::rank();
+    Window row(x);
+    Real own_pivot = 0;
+    Window::each_step(x.columns, x.columns, [&](int k, auto live) {
+      auto& column = shared.columns[k % 2];
+      if (own >= k && own < x.columns) column.at[own - k] = conjugate(row.at[0]);
+      Block::sync();
+      const Real pivot = real_part(column.at[0]);
+      const Root root(pivot);
+      const T l = root.divide(row.at[0]);
+      if (own == k) own_pivot = pivot;
+      if (own < x.rows) x(own, k) = choose(own > k, l, from_real<T>(own == k ? root.value : 0));
+      row.eliminate(live, root.divide(l), column);
+    });
+    return own_pivot;
+  }
+
+  // It has no slow path, which every step would wait for.
+  struct Root {
+    Real value, inverse;
+
+    INLINE explicit Root(Real square) {
+      const bool is_small = square < Real(0x1p-64);
+      square *= is_small ? Real(0x1p96) : 1;
+      const Real r = reciprocal_root(square), guess = square * r;
+      value = fma(fma(-guess, guess, square), r / 2, guess) * (is_small ? Real(0x1p-48) : 1);
+      inverse = r * (is_small ? Real(0x1p48) : 1);
+    }
+
+    INLINE T divide(T a) const {
+      return map_parts(a, [&](Real part) { return corrected_quotient(part, value, inverse); });
+    }
+  };
+};
+
+// Puts the squares on the diagonal of the result, a block to a strip, or makes it NaN. The operands
+// are the result, the squares one below another, the severities and the failure codes.
+template <class Config>
+struct CholeskyFinish : Kernel<Config, CholeskyFinish<Config>> {
+  using T = typename Config::T;
+  using Shared = BlockMaximum;
+
+  static INLINE void compute(Task<Config> task, Shared& maximum) {
+    const auto result = task.operand(0), squares = task.operand(1);
+    const int n = result.rows, severity = row_maximum(task.template operand<int>(2), 0, maximum);
+    task.report(3, FailureCheck(n).code(severity));
+    const auto strip = Strip::of(task.part, n);
+    const int left = severity ? 0 : strip.begin - strip.begin % squares.columns;
+    strip.transfer(
+        severity ? n : min(squares.columns, n - left),
+        [&](int i, int j) { return severity ? not_a_number<T>() : squares(i, j); },
+        [&](int i, int j, T x) { result(i, left + j) = x; });
   }
 };
 

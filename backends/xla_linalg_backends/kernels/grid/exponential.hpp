@@ -71,7 +71,10 @@ struct ExponentialPass : Kernel<Config, ExponentialPass<Config>>, ExponentialOpe
     }
     const int first_halvings = halvings.count;
     const int square_bits = noted(Of::square_norm), cube_bits = noted(Of::cube_norm);
-    halvings.refine(square_bits, cube_bits, noted(Of::long_paths));
+    // At these orders a norm overstates the square far more than the cube. The terms that are left
+    // out need at most two squares each, so they stay below rounding if that norm is up to 4.
+    const int quarter_bits = max(0, square_bits - (2 << Format<Real>::shift));
+    halvings.refine(quarter_bits, cube_bits, noted(Of::long_paths));
     if (task.part == 0 && Block::rank() == 0) {
       notes(Of::choices, Of::squarings) = halvings.count;
       notes(Of::choices, Of::last_halvings) = halvings.count - first_halvings;

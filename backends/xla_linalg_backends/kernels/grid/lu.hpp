@@ -30,7 +30,8 @@ struct LuPanel : Kernel<Config, LuPanel<Config>> {
     const int first = task.number(0), m = a.rows, n = pivots.columns;
     int* positions = take<int>(task.workspace, m);
     const auto panel = task.template allocate<width>(m, n);
-    copy_to_shared<width>(a.from(0, first), panel);
+    each_entry<width>(m, n, [&](int i, int j) { start_copy(panel(i, j), a(i, first + j)); });
+    finish_copies();
     factor(panel, positions, shared, [&](int k, int row) { pivots(0, k) = first + row + 1; });
     Block::sync();
     each_entry<width>(m, n, [&](int i, int j) { a(positions[i], first + j) = panel(i, j); });

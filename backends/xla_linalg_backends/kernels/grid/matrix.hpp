@@ -30,7 +30,8 @@ struct Input : View<T> {
   }
 };
 
-// Calls `visit(i, j)` for each entry of a matrix of up to `Width` columns. A thread keeps to one.
+// Calls `visit(i, j)` for each entry of a matrix of up to `Width` columns, which must divide the
+// number of threads. A thread keeps to one.
 template <int Width, class Visit>
 INLINE void each_entry(int rows, int columns, Visit visit) {
   const int j = unsigned(Block::rank()) % Width, step = Block::threads() / Width;
@@ -39,11 +40,14 @@ INLINE void each_entry(int rows, int columns, Visit visit) {
   for (int i = unsigned(Block::rank()) / Width; i < rows; i += step) visit(i, j);
 }
 
-// Collective, with a barrier at its end. Copies such a matrix to shared memory.
-template <int Width, class T>
-INLINE void copy_to_shared(Matrix<T> from, Matrix<T> to) {
-  each_entry<Width>(to.rows, to.columns,
-                    [&](int i, int j) { warp::start_padded_copy<1>(&to(i, j), &from(i, j), 1); });
+// From global to shared memory.
+template <class T>
+INLINE void start_copy(T& to, const T& from) {
+  warp::start_padded_copy<1>(&to, &from, 1);
+}
+
+// Collective, with a barrier at its end.
+INLINE void finish_copies() {
   warp::finish_copies();
   Block::sync();
 }

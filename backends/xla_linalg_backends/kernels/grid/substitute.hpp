@@ -7,12 +7,11 @@
 namespace xla_linalg::grid {
 
 // The operands are the right-hand sides and the triangle, whose diagonal is taken for ones if
-// number 0 says so. A third operand is a column that holds the inverses of the diagonal. With
-// `Config::staged` the columns are contiguous, and pass through shared memory.
+// number 0 says so. A third operand is a column that holds the inverses of the diagonal.
 template <class Config>
 struct Substitute : Kernel<Config, Substitute<Config>> {
   using T = typename Config::T;
-  static constexpr int width = Config::width;
+  static constexpr Exactly<Config::width> width{};
   using Window = block::RegisterWindow<T, width>;
 
   struct Shared {
@@ -20,48 +19,34 @@ struct Substitute : Kernel<Config, Substitute<Config>> {
   };
 
   static INLINE void compute(Task<Config> task, Shared& shared) {
+    // Line k is column k, from the diagonal down.
     auto* lines = take<typename Window::Line>(task.workspace, width);
+    const auto l = task.operand(1);
+    const int n = l.rows, own = Block::rank();
+    each_entry<width>(n, n, [&](int i, int k) {
+      swap_if(l.down == 1 || l.down == -1, i, k);
+      if (k < i) start_copy(lines[k].at[i - k], l(i, k));
+    });
+    const auto inverses = task.input(2);
+    T diagonal = from_real<T>(1);
     // A conjugated triangle is read as it lies, and solves for the conjugates.
     const bool conjugated = task.input(1).conjugated;
-    start_load(task.operand(1), lines);
-    Matrix<T> sides = task.operand(0).from(0, task.part * Block::threads()).transposed();
-    sides.rows = min(sides.rows, Block::threads());
-    const int n = sides.columns;
-    const Matrix<T> x = Config::staged ? task.template allocate<width>(sides.rows, n) : sides;
-    const auto inverses = task.input(2);
-    const int rank = Block::rank();
-    T diagonal = from_real<T>(1);
-    if (rank < n && !task.number(0))
-      diagonal = inverses.rows ? inverses(rank, 0) : task.input(1)(rank, rank);
-    if constexpr (Config::staged) copy_to_shared<width>(sides, x);
-    Window own(x);
-    Exactly<width>{}.each_from(0, [&](int k) { own.at[k] = conjugate_if(conjugated, own.at[k]); });
-    diagonal = conjugate_if(conjugated, diagonal);
-    if (rank < n)
-      shared.divisors[rank] = inverses.rows ? Divisor<T>{diagonal, 1} : Divisor<T>::of(diagonal);
-    warp::finish_copies();
-    Block::sync();
-    T* unknown = &x(rank, 0);
-    Window::each_step(n, n, [&](int k, auto live) {
-      const T value = shared.divisors[k].divide(own.at[0]);
-      if (rank < x.rows) *unknown = conjugate_if(conjugated, value);
-      unknown += x.across;
-      own.eliminate(live, value, lines[k]);
-    });
-    if constexpr (Config::staged) {
-      Block::sync();
-      each_entry<width>(x.rows, n, [&](int i, int j) { sides(i, j) = x(i, j); });
+    if (own < n && !task.number(0)) {
+      diagonal = inverses.rows ? conjugate_if(conjugated, inverses(own, 0)) : l(own, own);
     }
-  }
-
- private:
-  // Line k gets column k from the diagonal down, and then zeros.
-  static INLINE void start_load(Matrix<T> l, typename Window::Line* lines) {
-    const bool by_columns = l.down == 1 || l.down == -1;
-    each_entry<width>(width, width, [&](int i, int k) {
-      swap_if(by_columns, i, k);
-      warp::start_padded_copy<1>(&lines[k].at[(i - k) & (width - 1)], &l(i, k),
-                                 k < i && i < l.rows);
+    const auto x = task.operand(0).from(0, task.part * Block::threads()).transposed();
+    Window column(x);
+    width.each_from(0, [&](int k) { column.at[k] = conjugate_if(conjugated, column.at[k]); });
+    if (own < n) {
+      shared.divisors[own] = inverses.rows ? Divisor<T>{diagonal, 1} : Divisor<T>::of(diagonal);
+    }
+    finish_copies();
+    Divisor<T> divisor = shared.divisors[0];
+    Window::each_step(n, n, [&](int k, auto live) {
+      const T unknown = divisor.divide(column.at[0]);
+      divisor = shared.divisors[min(k + 1, n - 1)];  // The next step need not wait for it.
+      if (own < x.rows) x(own, k) = conjugate_if(conjugated, unknown);
+      column.eliminate(live, unknown, lines[k]);
     });
   }
 };

@@ -74,7 +74,7 @@ class Tile {
   INLINE void multiply(Matrix<T> a, Matrix<T> b, char* workspace, Inspect inspect) {
     constexpr int depth = Config::depth, ahead = Config::stages - 1;
     Stage* stages = reinterpret_cast<Stage*>(workspace);
-    auto sums = zero_sums<Config::method, T, down, across>();
+    auto sums = zero_sums<Config::on_tensor_cores, T, down, across>();
     const bool inside = top + row_ < c_.rows && left + column_ < c_.columns;
 #pragma unroll 1
     for (int k = -ahead * depth, free = 0; k < a.columns; k += depth) {

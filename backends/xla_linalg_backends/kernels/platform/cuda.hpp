@@ -226,16 +226,6 @@ INLINE void multiply_add(double (&c)[4], const double (&a)[4], const double (&b)
 #endif
 }
 
-// The same in TF32, which ignores an operand's last 13 bits, and rounds the sum toward zero.
-INLINE void multiply_add(float (&c)[4], const float (&a)[4], const float (&b)[2]) {
-  asm volatile(
-      "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7},"
-      "{%8, %9}, {%0, %1, %2, %3};"
-      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-      : "r"(high_bits(a[0])), "r"(high_bits(a[1])), "r"(high_bits(a[2])), "r"(high_bits(a[3])),
-        "r"(high_bits(b[0])), "r"(high_bits(b[1])));
-}
-
 }  // namespace warp
 
 // Every thread of the block must call `sync` and `any` together.

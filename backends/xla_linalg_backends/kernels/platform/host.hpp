@@ -113,25 +113,18 @@ inline void commit_copies() {}
 template <int Pending>
 void wait_for_copies() {}
 
-template <class Real>
-void multiply_add(Real (&c)[4], const Real (&a)[4], const Real (&b)[2]) {
+// The float64 tensor cores round as a chain of fused multiply-adds does.
+inline void multiply_add(double (&c)[4], const double (&a)[4], const double (&b)[2]) {
   struct Operands {
     double a[4], b[2];
   };
-  const auto seen = [](Real x) {
-    if constexpr (sizeof x == 4) set_high_bits(x, high_bits(x) & ~0x1fff);
-    return x;
-  };
-  const Operands* lanes = exchange(
-      Operands{{seen(a[0]), seen(a[1]), seen(a[2]), seen(a[3])}, {seen(b[0]), seen(b[1])}});
+  const Operands* lanes = exchange(Operands{{a[0], a[1], a[2], a[3]}, {b[0], b[1]}});
   for (int slot = 0; slot < 4; ++slot) {
-    const int i = lane() / 4 + slot / 2 * 8, j = lane() % 4 * 2 + slot % 2;
-    double sum = c[slot];
+    const int g = lane() / 4, h = slot / 2, j = lane() % 4 * 2 + slot % 2;
     for (int k = 0; k < 8; ++k) {
-      sum = fma(lanes[i % 8 * 4 + k % 4].a[i / 8 + k / 4 * 2], lanes[j * 4 + k % 4].b[k / 4], sum);
+      const int t = k % 4, q = k / 4;
+      c[slot] = fma(lanes[4 * g + t].a[h + 2 * q], lanes[4 * j + t].b[q], c[slot]);
     }
-    c[slot] = sum;
-    if (fabs(c[slot]) > fabs(sum)) set_high_bits(c[slot], high_bits(c[slot]) - 1);
   }
 }
 
