@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ...core.types import Shape
 from .. import extension
 from . import native
-from .branches import with_branches
+from .branches import with_branches, with_late_masks
 from .chains import chained
 from .slots import assign_slots
 from .steps import Labels, Step, flattened, held_as, nanoseconds, parts_of
@@ -51,7 +51,7 @@ class Assembly:
         stages = self._staged([own for step in steps for own in self._addressed(step)])
         self.block_nanoseconds = nanoseconds(stages[PER_TILE])
         homes = np.arange(len(self._is_wide))
-        joined = chained(stages[PER_TILE], len(homes))
+        joined = with_late_masks(chained(stages[PER_TILE], len(homes)), len(homes))
         stages[PER_TILE] = with_branches(joined, homes, np.zeros(len(homes), bool))
         while (homes[homes] != homes).any():
             homes = homes[homes]

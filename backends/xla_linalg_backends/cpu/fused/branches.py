@@ -39,6 +39,22 @@ def with_branches(steps: Sequence[Step], homes: Labels, is_kept: NDArray[np.bool
     return [step for piece in reversed(pieces) for step in piece]
 
 
+def with_late_masks(steps: Sequence[Step], labels: int) -> list[Step]:
+    """A `where` that is only stored waits until it may overwrite its other operand."""
+    last_read, is_computed_from = np.zeros(labels, np.int64), np.zeros(labels, bool)
+    for place, step in enumerate(steps):
+        last_read[step.reads] = place
+        is_computed_from[step.reads] |= bool(step.writes.size)
+    written_at, places = np.zeros(labels), []
+    for place, step in enumerate(steps):
+        own = float(written_at[step.reads].max(initial=place))
+        if step.name == "where" and not is_computed_from[step.writes].any():
+            own = max(own, last_read[step.reads[:, _OTHER]].max() + 0.5)
+        written_at[step.writes] = own
+        places.append(own)
+    return [steps[k] for k in np.argsort(places, kind="stable")]
+
+
 def _arms(steps: Sequence[Step], is_kept: NDArray[np.bool_]) -> list[tuple[Step, list[Step]]]:
     """Return the steps that always run, last first, each with those that only its marks need."""
     needed_by = np.where(is_kept, _ALWAYS, _UNREAD)
