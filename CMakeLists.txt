@@ -52,7 +52,7 @@ endfunction()
 
 # It calls the LAPACK of NumPy or torch, which does the arithmetic, so one build serves all.
 add_portable(lapack lapack/entries.cpp)
-add_portable(accelerate accelerate/gate.cpp accelerate/signs.cpp)
+add_portable(accelerate accelerate/callers.cpp accelerate/gate.cpp accelerate/signs.cpp)
 # It takes Python's functions from the interpreter that loads it.
 target_link_options(accelerate PRIVATE $<$<PLATFORM_ID:Darwin>:LINKER:-undefined,dynamic_lookup>)
 

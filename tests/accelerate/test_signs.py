@@ -253,6 +253,23 @@ def test_seeded_programs_draw_as_they_did(name, forced):
         np.testing.assert_allclose(DRAWS[name](), expected, atol=1e-12)
 
 
+@pytest.mark.parametrize(
+    "ask", [_signs.caller_samples, partial(_signs.first_answer, _signs._samples)]
+)
+@pytest.mark.parametrize(
+    ("callers", "expected"),
+    [
+        ("sklearn.utils scipy.linalg", True),
+        ("sklearn.pipeline mine numpy", False),
+        ("numpy", False),
+    ],
+)
+def test_the_first_caller_outside_the_array_libraries_decides(ask, callers, expected):
+    for module in reversed(callers.split()):
+        ask = eval("lambda: inner()", {"__name__": module, "inner": ask})
+    assert ask() is expected
+
+
 def test_numpys_sampler_can_be_pickled_and_is_restored():
     before = np.random.multivariate_normal, vars(np.random.Generator)["multivariate_normal"]
     with accelerate("numpy"):

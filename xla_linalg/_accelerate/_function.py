@@ -45,9 +45,9 @@ class Function:
         # An override finds a method on its class, and so is given the replacement itself.
         self._place = vars(owner) if isinstance(owner, ModuleType) else {}, attribute
         self._usual = target.classes | VALUES
-        self._vectors = None
+        self.vectors = None
         if self.name in HAVE_FREE_SIGNS:
-            self._vectors = Vectors(target.peer, self.name, returns_v)
+            self.vectors = Vectors(target.peer, self.name, returns_v)
         self._verdicts: dict[Hashable, str] = {}  # the reason for a refusal, or "" if we win
         # For calls that ran twice: the length of the next pause, and what is left of this one.
         self.pauses: dict[Hashable, tuple[int, int]] = {}
@@ -56,7 +56,7 @@ class Function:
     def _gate(self, has_bounds: bool) -> Gate:
         target, original, is_compiling = self.target, self.original, self.target.is_compiling
         is_product = _wins.is_product(self.name)
-        vectors = self._vectors
+        vectors = self.vectors
 
         def closer_look(*args: Any, **kwargs: Any) -> Any:
             if not is_compiling():
@@ -73,7 +73,6 @@ class Function:
         declined = guarded if target.calls_another and not is_product else original
         tests = [_wins.SWITCHES.__len__, reentrancy.maybe_guarded, target.has_modes]
         usual, on_gpu = _wins.bounds(target.peer, self.name if has_bounds else "")
-        most_entries = vectors.most_entries.get("cpu", -1) if vectors else -1
         return Gate(
             declined=declined,
             closer_look=closer_look,
@@ -82,7 +81,7 @@ class Function:
             classes=target.classes,
             usual=tuple(usual),
             on_gpu=tuple(on_gpu),
-            signs=Signs(most_entries, self.name == "svd", target.is_unusual, target.to_dlpack),
+            signs=Signs(0, self.name == "svd", target.sign_tests, target.to_dlpack),
         )
 
     def _looked_at(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -108,7 +107,7 @@ class Function:
         self, tallies: Sequence[Tally], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[Any, str]:
         """Return the result, and the reason if it is the library's."""
-        target, vectors = self.target, self._vectors
+        target, vectors = self.target, self.vectors
         reason = TRACING if target.must_see_calls() else target.keeps_signs() if vectors else ""
         if reason or (key := self._key(args, kwargs)) is None:
             self._declined(tallies, reason := reason or _UNUSUAL)
@@ -164,8 +163,8 @@ class Function:
 
     def _signed(self, result: Any) -> Any:
         """Take the library's result. It gets our signs in any thread, such as autograd's own."""
-        if self._vectors and self.target.replacements.are_in_place:
-            return self._vectors.with_signs(self.target, result, False)
+        if self.vectors and self.target.replacements.are_in_place:
+            return self.vectors.with_signs(self.target, result, False)
         return result
 
     def _key(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Hashable:

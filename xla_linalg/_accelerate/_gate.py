@@ -25,9 +25,9 @@ class Signs(ctypes.Structure):
     """How the gate gives our signs to the vectors of a call that it declines."""
 
     _fields_ = (
-        ("most_entries", ctypes.c_ssize_t),  # of a matrix that needs them
+        ("most_entries", ctypes.c_ssize_t),  # of a matrix that needs them, or 0 if none does
         ("is_svd", ctypes.c_ssize_t),
-        ("is_unusual", ctypes.py_object),  # If it returns true, the call gets the closer look.
+        ("tests", ctypes.py_object),  # If one returns true, the call gets the closer look.
         ("to_dlpack", ctypes.py_object),
     )
 

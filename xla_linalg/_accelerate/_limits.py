@@ -98,10 +98,7 @@ LEAST_TERMS_OF_A_PRODUCT = 40_000
 # For torch and CuPy, from docs/results/h100.csv. A served call adds about 60 us on the host to our
 # time there, and one that can fail 30 us more for its wait. The comments give the faster library's
 # time and then ours, in us, at the nearest size that was measured.
-_EIGH = _on_gpu(32, 3e5, 100)  # 100000x3x3: 1060, 27. 500x100x100: 8010, 944.
 _SVD = _on_gpu(8, 3e4, 256)  # 100000x3x3: 18414, 33. 2000x64x64: 2104900, 2241.
-# Above 32x32 torch takes 800 us or more for each matrix, and one block of ours less.
-_ONE_BLOCK_WINS = range(33, 65)
 ON_CUDA = _table(
     {
         # 100000x3x3: 129, 22. 20000x16x16: 153, 42. 32x256x256: 1777, 430.
@@ -112,10 +109,11 @@ ON_CUDA = _table(
         "solve_triangular": _on_gpu(32, 2e7, 32),  # 10000x32x32: 116, 38.
         "qr": _on_gpu(8, 0, 256),  # They take 50 us or more for each matrix.
         "geqrf orgqr ormqr": _on_gpu(8, 3e4, 256),  # 32x32x32: 340, 42. 32x16x16: 121, 31.
-        "eigvalsh": _EIGH,
-        "eigh": _EIGH._replace(lone_orders=_ONE_BLOCK_WINS),
+        "eigh eigvalsh": _on_gpu(32, 3e5, 100),  # 100000x3x3: 1060, 27. 500x100x100: 8010, 944.
         "svdvals pinv matrix_rank matrix_norm cond": _SVD,
-        "svd": _SVD._replace(lone_orders=_ONE_BLOCK_WINS),
+        # Above 32x32 torch takes 1000 us or more for each matrix. On an H200, serving lone ones
+        # speeds Shampoo up 1.26 times. Doing so for eigh slows SOAP down to 0.92.
+        "svd": _SVD._replace(lone_orders=range(33, 65)),
         "eig eigvals": _on_gpu(2, 0, 100),  # They take 500 us or more for each matrix.
         "lstsq": _on_gpu(32, 1e7, 32),  # 10000x32x8: 201, 83.
         "matrix_exp": _on_gpu(1, 0, 64),  # torch's waits for the device.

@@ -9,7 +9,9 @@ The functions that turn vectors take the eigenvectors, or U and V^H.
 
 import sys
 from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from operator import imul
+from traceback import walk_stack
 from typing import TYPE_CHECKING, Any
 
 from xla_linalg_backends import registry
@@ -27,9 +29,8 @@ if TYPE_CHECKING:
 KEEPS_SIGNS = "the caller keeps the library's signs"
 
 # Their seeded results are drawn along such vectors. They pass no batches, so nothing is lost.
-_SAMPLERS = ("sklearn", "scipy.stats", "cupy.random")
-_IN_A_SAMPLER = tuple(f"{name}." for name in _SAMPLERS)
-_BETWEEN = ("xla_linalg.", "numpy.", "scipy.", "torch.", "cupy.", "array_api_compat.")
+_SAMPLERS = ("sklearn.", "scipy.stats.", "cupy.random.")
+_BETWEEN = ("xla_linalg", "numpy", "scipy", "torch", "cupy", "array_api_compat")
 
 # On the CPU, array operations would take several times as long as a small decomposition.
 turn_capsules = extension.builtin("turn_capsules")
@@ -61,17 +62,22 @@ class Vectors:
         return like(result, [turned[0], result[1], last])
 
 
-def caller_samples() -> bool:
-    """Look as far as the first caller outside the array libraries, which may be a callback."""
-    if sys.modules.keys().isdisjoint(_SAMPLERS):
-        return False
-    frame: Any = sys._getframe()
-    while frame:
-        module = str(frame.f_globals.get("__name__"))
-        if module.startswith(_IN_A_SAMPLER):
-            return True
-        frame = module.startswith(_BETWEEN) and frame.f_back
-    return False
+@lru_cache(1024)
+def _samples(module: object) -> bool | None:
+    """Return None for an array library, which passes calls on."""
+    name = f"{module}."
+    if name.startswith(_SAMPLERS):
+        return True
+    return None if name.partition(".")[0] in _BETWEEN else False
+
+
+def first_answer(question: Callable[[object], bool | None]) -> bool:
+    """Ask about the module of each caller in turn, from the innermost."""
+    modules = (frame.f_globals.get("__name__") for frame, _ in walk_stack(sys._getframe()))
+    return next((answer for answer in map(question, modules) if answer is not None), False)
+
+
+caller_samples = extension.builtin("first_answer", _samples) or partial(first_answer, _samples)
 
 
 def turn_in_place(arrays: Sequence[Array]) -> None:

@@ -42,6 +42,8 @@ class Target:
     # Whether calls pass through Python code on their way, and a context in which they do not.
     has_modes: Any = staticmethod(bool)
     without_modes: Any = nullcontext
+    # Unless one of these is true, the gate turns the library's vectors through their capsules.
+    sign_tests: tuple[Callable[[], bool], ...] = (_signs.caller_samples,)
     to_dlpack: Any = staticmethod(np.ndarray.__dlpack__)
 
     def __init__(self, peer: str, *classes: type, one_thread: bool = False) -> None:
@@ -98,10 +100,6 @@ class Target:
         """Return the reason, if this decomposition must be the library's and keep its signs."""
         return _signs.KEEPS_SIGNS if _signs.caller_samples() else ""
 
-    def is_unusual(self) -> bool:
-        """Say whether the library's vectors may need anything but to be turned in place."""
-        return not self.replacements.are_in_place or _signs.caller_samples()
-
     def can_turn(self, vectors: Array) -> bool:
         return type(vectors) in self.classes and not self.is_compiling()
 
@@ -119,7 +117,17 @@ class Target:
     def _in_place(self) -> Iterator[None]:
         replacing = self.replacements.in_place(not self.calls_another)
         with self.while_in_place(), reentrancy.needing_guards(), replacing:
-            yield
+            self._switch_signs(True)
+            try:
+                yield
+            finally:
+                self._switch_signs(False)  # A program may keep a replacement.
+
+    def _switch_signs(self, is_on: bool) -> None:
+        for function in self.functions:
+            if vectors := function.vectors:
+                most_entries = vectors.most_entries.get("cpu", 0)
+                function.gate.signs.most_entries = most_entries if is_on else 0
 
     def _report_counts(self) -> None:
         with self._lock:

@@ -34,6 +34,7 @@ class TorchTarget(Target):
     has_modes = staticmethod(_compat.function_mode_is_on)
     without_modes = _compat.without_function_modes
     to_dlpack = staticmethod(torch.to_dlpack)  # type: ignore[attr-defined]
+    sign_tests = (*Target.sign_tests, _compat.calls_are_watched)
     mode: Any = staticmethod(torch.is_grad_enabled)
 
     def __init__(self, one_thread: bool = False) -> None:
@@ -70,9 +71,6 @@ class TorchTarget(Target):
         if _compat.jit_is_tracing() or (_compat.in_checkpoint() and not _is_followed.get()):
             return TRACING
         return super().keeps_signs()
-
-    def is_unusual(self) -> bool:
-        return not _compat.is_plain_eager_code() or super().is_unusual()
 
     def can_turn(self, vectors: Array) -> bool:
         """A compiler's fake tensors are among the subclasses. A DTensor mixes with no other."""

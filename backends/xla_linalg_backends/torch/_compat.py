@@ -116,16 +116,16 @@ def saved_tensors_are_hooked() -> bool:
     return _C._autograd._top_saved_tensors_default_hooks(False) is not None
 
 
-def is_plain_eager_code() -> bool:
-    """Say that no transform, mode, hook or step of autograd is around the caller.
+def calls_are_watched() -> bool:
+    """Say whether a transform, a mode, a hook or a step of autograd is around the caller.
 
     It is one function, since after a routine of LAPACK each call of Python takes microseconds.
     """
     return bool(
-        not (transforms_are_active() or dispatch_mode_count() or dual_level() >= 0)
-        and _C._autograd._top_saved_tensors_default_hooks(False) is None
-        and (_C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
-        and _C._current_graph_task_id() == -1
+        (transforms_are_active() or dispatch_mode_count() or dual_level() >= 0)
+        or _C._autograd._top_saved_tensors_default_hooks(False)
+        or not (_C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+        or _C._current_graph_task_id() != -1
     )
 
 

@@ -14,7 +14,7 @@ struct Bounds {
 
 struct Signs {
   Index most_entries, is_svd;
-  PyObject *is_unusual, *to_dlpack;
+  PyObject *tests, *to_dlpack;
 };
 
 struct Gate {
@@ -70,16 +70,20 @@ struct Arrays {
 };
 
 // An error counts as true.
-bool is_true(Owned result) { return !result || PyObject_IsTrue(result.get()); }
+bool any_is_true(PyObject* tests) {
+  for (Index i = 0, count = PyTuple_Size(tests); i < count; ++i) {
+    const Owned answer = called(PyTuple_GetItem(tests, i));
+    if (!answer || PyObject_IsTrue(answer.get())) return true;
+  }
+  return false;
+}
 
 bool is_instance(PyObject* object, PyObject* classes) {
   return PySet_Contains(classes, Owned(PyObject_Type(object)).get()) > 0;
 }
 
 Reason why_not(const Gate& gate, PyObject* const* args, Index count, Arrays& arrays) {
-  for (Index i = 0, tests = PyTuple_Size(gate.tests); i < tests; ++i) {
-    if (is_true(called(PyTuple_GetItem(gate.tests, i)))) return none;
-  }
+  if (any_is_true(gate.tests)) return none;
   for (Index i = 0; i < count; ++i) {
     if (is_instance(args[i], gate.classes)) {
       if (!arrays.add(args[i])) return none;
@@ -115,9 +119,9 @@ PyObject* call(PyObject* self, PyObject* const* args, Index positional, PyObject
   Gate& gate = *static_cast<Gate*>(PyLong_AsVoidPtr(self));
   Arrays arrays;
   const Reason reason = why_not(gate, args, positional + (names ? PyTuple_Size(names) : 0), arrays);
-  const bool needs_signs =
-      reason != none && arrays.first.entries_of_each <= gate.signs.most_entries;
-  if (reason == none || (needs_signs && is_true(called(gate.signs.is_unusual)))) {
+  const double entries = arrays.first.entries_of_each;
+  const bool needs_signs = 0 < entries && entries <= gate.signs.most_entries;
+  if (reason == none || (needs_signs && any_is_true(gate.signs.tests))) {
     PyErr_Clear();  // The library raises its own.
     return PyObject_Vectorcall(gate.closer_look, args, positional, names);
   }

@@ -20,11 +20,16 @@ struct PyMethodDef {
   const char* doc = nullptr;
 };
 
+extern PyObject _Py_NoneStruct;
+
 void Py_DecRef(PyObject*);
 PyObject* PyBool_FromLong(long);
 void* PyCapsule_GetPointer(PyObject*, const char* name);
 PyObject* PyCFunction_NewEx(PyMethodDef*, PyObject* self, PyObject* module);
+PyObject* PyDict_GetItem(PyObject*, PyObject* key);
 void PyErr_Clear();
+PyObject* PyFrame_GetBack(PyObject*);
+PyObject* PyFrame_GetGlobals(PyObject*);
 Index PyLong_AsSsize_t(PyObject*);
 void* PyLong_AsVoidPtr(PyObject*);
 PyObject* PyObject_GetAttr(PyObject*, PyObject* name);
@@ -33,6 +38,8 @@ PyObject* PyObject_Type(PyObject*);
 PyObject* PyObject_Vectorcall(PyObject*, PyObject* const* args, std::size_t, PyObject* names);
 PyObject* PySequence_GetItem(PyObject*, Index);
 int PySet_Contains(PyObject*, PyObject* key);
+void* PyThreadState_Get();
+PyObject* PyThreadState_GetFrame(void* thread);
 PyObject* PyTuple_GetItem(PyObject*, Index);
 Index PyTuple_Size(PyObject*);
 PyObject* PyUnicode_InternFromString(const char*);
