@@ -17,7 +17,8 @@ from ...fusion.evaluate import evaluate_node
 from ...fusion.graph import Graph, Node
 from ...fusion.loops import VIEWS, is_product
 from ...fusion.lowering import lower
-from ...fusion.solves import factored_matrix
+from ...fusion.simplification import value_of
+from ...fusion.solves import cholesky_of, factored_matrix
 from ...numpy import BACKEND as NUMPY
 from . import along_axes, lu, refusals
 from .contractions import Factor, contract
@@ -25,6 +26,7 @@ from .elementwise import apply, astype, constant_power, where
 from .exponential import matrix_exp, matrix_exp_frechet
 from .routines import routine_of, run_routine
 from .steps import Steps, Value, chosen, joined, parts_of
+from .substitution import with_cholesky_factor
 
 _ALL = slice(None)
 _SIGNS = ("negative", "conj")
@@ -88,6 +90,8 @@ class _Expansion:
         self._terms: dict[Node, tuple[Factor, Factor]] = {}  # of each sum of products
         self._factors: dict[Node, lu.Factors] = {}
         by_lu = [x for x in nodes if x.kind == "call" and routine_of(x) in lu.ROUTINES]
+        self._triangular = {x: found for x in by_lu if (found := cholesky_of(x))}
+        by_lu = [x for x in by_lu if x not in self._triangular]
         matrices = {x.operands[0] for x in by_lu}
         self._factored = {x: factored_matrix(x, matrices) for x in by_lu}
         for node in nodes:
@@ -149,8 +153,8 @@ class _Expansion:
         elif node.kind == "scan":
             y = along_axes.scanned(steps, node.name, x)
         else:
-            y = along_axes.sorted_order(steps, x, node.params[1])
-            y = along_axes.taken(steps, x, y) if node.name == "sort" else astype(steps, y, "int64")
+            y, places = along_axes.in_order(steps, x, node.params[1])
+            y = y if node.name == "sort" else astype(steps, places, "int64")
         return y.swapped(axis)
 
     def _elementwise(self, node: Node) -> Value:
@@ -204,6 +208,9 @@ class _Expansion:
         def in_terms(y: Value) -> Value:
             return y.reshaped(x.shape).permuted(order).reshaped((*node.shape, -1))
 
+        if node.name == "any" and _is_test_for_nonzero(x):
+            parts = in_terms(self._value(x.operands[0])).parts
+            return along_axes.reduced(self.steps, "any", parts.reshaped((*node.shape, -1)))
         product = x.operands[0] if x.kind == "reshape" else x
         if node.name != "sum" or product.name not in ("multiply", "square"):
             return along_axes.reduced(self.steps, node.name, in_terms(self._value(x)))
@@ -240,6 +247,9 @@ class _Expansion:
             places = along_axes.as_places(self.steps, rows.at(..., None, _ALL), x)
             y = along_axes.taken(self.steps, x.swapped(), places).swapped()
             return y, self.steps.constant(0, "int32")
+        if node in self._triangular:
+            (source, is_upper), operands = self._triangular[node], map(self._value, node.operands)
+            return with_cholesky_factor(self.steps, self._results[source][-1], is_upper, *operands)
         if node not in self._factored:
             return run_routine(self.steps, node, [*map(self._value, node.operands)])
         matrix, transposes, conjugates = self._factored[node]
@@ -254,6 +264,13 @@ class _Expansion:
             self._factors[matrix] = lu.Factors(self.steps, self._value(matrix), uses)
         b = self._value(node.operands[1]) if routine == "solve" else None
         return self._factors[matrix].run(routine, b, transposes, conjugates)
+
+
+def _is_test_for_nonzero(node: Node) -> bool:
+    is_test = node.name == "astype" or (
+        node.name == "not_equal" and value_of(node.operands[1]) == 0
+    )
+    return is_test and node.operands[0].dtype in ITEM_BYTES and node.operands[0].shape == node.shape
 
 
 def _viewed(x: Value, view: Node) -> Value:

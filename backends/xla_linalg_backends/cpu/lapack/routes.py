@@ -68,8 +68,10 @@ def _suits(call: Call) -> bool:
         return call.count * (terms + tuning.TERMS_OF_A_CALL) <= tuning.MOST_TERMS
     if call.routine == "lstsq" and (call.rows < call.columns or call.distinct < call.count):
         return False
-    is_few = call.routine in _BY_PARTS and call.count <= tuning.MOST_SMALL_MATRICES
-    return is_few or min(call.rows, call.columns) > SAME_BITS_UP_TO
+    if call.routine in _BY_PARTS:
+        is_few = call.count <= tuning.MOST_SMALL_MATRICES
+        return is_few or min(call.rows, call.columns) > SAME_BITS_UP_TO
+    return call.rows * call.columns > SAME_BITS_UP_TO**2
 
 
 def threads_for(
@@ -177,7 +179,7 @@ class Request:
         backend, problem, count, job = self.backend, self.problem, self.call.count, self._job()
         kinds = [(problem.shape(y.core), y.dtype(self.call.dtype)) for y in self.primitive.outputs]
         allocators = [backend.allocator(*kind, "cpu") for kind in kinds]
-        has_scalars = not all(shape for shape, _ in kinds)
+        has_scalars = backend.has_scalars and not all(shape for shape, _ in kinds)
         (entry, pack), pointer, threads = bound("lapack", job), backend.pointer, self._threads(job)
         may_select = count > 1 and self.primitive.can_fail
 

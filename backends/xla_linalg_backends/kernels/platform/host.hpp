@@ -100,6 +100,34 @@ void start_copy(Chunk& to, const Chunk& from) {
 
 inline void finish_copies() { sync(); }
 
+template <int Width, class T>
+void start_padded_copy(T* to, const T* from, int count) {
+  const auto addresses =
+      reinterpret_cast<unsigned long>(to) | reinterpret_cast<unsigned long>(from);
+  if (addresses % (Width * sizeof(T)) != 0) __builtin_trap();  // A GPU would fault.
+  for (int k = 0; k < Width; ++k) to[k] = k < count ? from[k] : T{};
+}
+
+inline void commit_copies() {}
+
+template <int Pending>
+void wait_for_copies() {}
+
+// The float64 tensor cores round as a chain of fused multiply-adds does.
+inline void multiply_add(double (&c)[4], const double (&a)[4], const double (&b)[2]) {
+  struct Operands {
+    double a[4], b[2];
+  };
+  const Operands* lanes = exchange(Operands{{a[0], a[1], a[2], a[3]}, {b[0], b[1]}});
+  for (int slot = 0; slot < 4; ++slot) {
+    const int g = lane() / 4, h = slot / 2, j = lane() % 4 * 2 + slot % 2;
+    for (int k = 0; k < 8; ++k) {
+      const int t = k % 4, q = k / 4;
+      c[slot] = fma(lanes[4 * g + t].a[h + 2 * q], lanes[4 * j + t].b[q], c[slot]);
+    }
+  }
+}
+
 }  // namespace warp
 
 namespace block {
