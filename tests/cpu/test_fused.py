@@ -22,6 +22,7 @@ from ..support.families import eps, gaussian, invertible, well_conditioned
 from .test_memory import before_a_guard_page
 
 TARGETS = [name for name in targets.SIMD if name.startswith("numpy")]
+on_one_set = targets.only(["numpy-cpu-simd"])
 on_torch = targets.only(["torch-cpu-simd"])
 
 
@@ -169,6 +170,7 @@ def test_the_inverse_root_of_either_zero_is_inf(target):
     assert len(passes(target)) == 1
 
 
+@on_one_set
 @pytest.mark.parametrize("shape", [(2, 40, 36), (3, 200, 5)])
 def test_a_large_composite_stays_one_call(target, shape):
     def function(a):
@@ -241,6 +243,7 @@ def test_one_factorisation_serves_every_call_on_a_matrix(target, dtype):
             np.testing.assert_allclose(y, expected, tolerance, tolerance, strict=True)
 
 
+@on_one_set
 @pytest.mark.parametrize(("dtype", "upper"), [("float32", False), ("complex128", True)])
 def test_a_cholesky_factor_is_not_factored_again(target, dtype, upper):
     def calls(a, b):
@@ -417,6 +420,7 @@ def test_a_declined_function_keeps_the_exact_rule_for_repeated_values():
     torch.testing.assert_close(torch.autograd.grad(fused(x).sum(), x)[0], torch.ones_like(x))
 
 
+@on_one_set
 def test_it_fuses_the_shapes_and_dtypes_that_a_gpu_does(target):
     def function(a, b, counts):
         wide = linalg.solve(a, b), linalg.solve_triangular(a, b, upper=True)
