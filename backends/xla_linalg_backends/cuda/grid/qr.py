@@ -45,7 +45,7 @@ def _reflect(
     subtract_product(on, c, v, y)
 
 
-def _multiply_by_q(
+def multiply_by_q(
     on: Schedule, c: Matrices, v: Matrices, taus: Matrices, adjoint: bool, is_identity: bool
 ) -> None:
     blocks = _blocks(on, taus.columns)
@@ -103,7 +103,7 @@ def qr(on: Schedule) -> None:
     (q, r), checks = on.outputs, Checks(on)
     taus = on.allocate(1, min(r.rows, r.columns))
     v = _factor(on, r, taus, checks)
-    _multiply_by_q(on, load(on, q, wanted=IDENTITY), v, taus, adjoint=False, is_identity=True)
+    multiply_by_q(on, load(on, q, wanted=IDENTITY), v, taus, adjoint=False, is_identity=True)
     finish(on, q, checks)
     finish(on, r, checks)
 
@@ -118,5 +118,5 @@ def reflect(on: Schedule) -> None:
     taus = load(on, on.allocate(1, count), taus, checks=checks)
     c = load(on, result, given[0]) if given else load(on, result, wanted=IDENTITY)
     c = c.transposed() if variant["right"] else c
-    _multiply_by_q(on, c, v, taus, variant["adjoint"] != variant["right"], is_identity=not given)
+    multiply_by_q(on, c, v, taus, variant["adjoint"] != variant["right"], is_identity=not given)
     finish(on, result, checks)

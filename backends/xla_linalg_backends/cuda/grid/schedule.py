@@ -1,10 +1,11 @@
 """Lays out the buffers of a call, and collects its launches. kernels/grid/task.hpp reads them."""
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ...core.dtypes import ITEM_BYTES
+from ...core.dtypes import ITEM_BYTES, real_of
 from ...core.plan.operands import batched
 from ...core.types import dense_strides
 from ..device import Device
@@ -50,6 +51,12 @@ class Schedule:
         start = self.scratch_bytes
         self.scratch_bytes += rounded_up(self.call.count * padded.batch[0] * item_bytes, 256)
         return replace(padded, columns=columns, offset=start)
+
+    def in_real_numbers(self) -> "Schedule":
+        """Return one that adds launches of the real dtype to this one. It must not allocate."""
+        real = copy.copy(self)
+        real.call = replace(self.call, dtype=real_of(self.call.dtype))
+        return real
 
     def launch(
         self,

@@ -1,12 +1,24 @@
 """Hermitian eigenvalues and singular values, and pinv and lstsq with them."""
 
+from collections.abc import Callable
+
 from ...core.dtypes import ITEM_BYTES, real_of
 from ...core.ops.least_squares.cutoffs import is_default
 from ...core.ops.spectral.svd import AFTER_QR
 from ...core.plan.call import SAME_BITS_UP_TO, Call
 from ..device import Device
-from ..spec import MOST_WARPS, STATIC_BYTES, Config, Fallback, KernelSpec, ceil_div, rounded_up
-from ..tuning import lanes_for
+from ..grid import reduction, schedule, spectra
+from ..spec import (
+    MOST_WARPS,
+    STATIC_BYTES,
+    Config,
+    Fallback,
+    GridSpec,
+    KernelSpec,
+    ceil_div,
+    rounded_up,
+)
+from ..tuning import grid_spectral, lanes_for
 from ..tuning import spectral as tuning
 from .warp import SUMMARY
 
@@ -161,9 +173,34 @@ def _shared_bytes(call: Call, threads: int, resident: bool) -> int:
     return kept + max(reduction, iteration)  # The iteration reuses the reduction's memory.
 
 
+def _on_the_grid(routines: tuple[str, ...], plan: Callable[[schedule.Schedule], None]) -> GridSpec:
+    def fits(call: Call, device: Device) -> bool:
+        return (
+            call.dtype in ITEM_BYTES
+            and min(call.rows, call.columns) > 32
+            and grid_spectral.is_faster(call, device)
+            and reduction.shared_bytes(call) + STATIC_BYTES <= device.shared_bytes
+        )
+
+    def planned(request, device):
+        on = schedule.Schedule(request, device)
+        plan(on)
+        return on
+
+    return GridSpec(
+        routines=routines,
+        summary="our kernels reduce each matrix by panels, then bisect, or divide and conquer",
+        largest=grid_spectral.LARGEST,
+        when=fits,
+        schedule=planned,
+    )
+
+
 _IN_MEMORY = "our kernel keeps each matrix in shared memory, or in global memory if it must"
 
 CANDIDATES = [
+    _on_the_grid(_EIGH, spectra.eigh),
+    _on_the_grid(_SVD, spectra.svd),
     KernelSpec(
         name="WarpEigh",
         routines=_EIGH,
