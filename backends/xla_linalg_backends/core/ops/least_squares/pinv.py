@@ -63,9 +63,9 @@ def _pinv(backend: Backend, x: Array, rtol: Tolerance) -> Outcome:
 def _record(backend: Backend, a: Array, rtol: Tolerance) -> Outcome:
     operands, truncates = (a, tolerance_array(backend, a, rtol)), rtol is not None
     # A derivative would have to factor a matrix again, which is quick only for a small one.
-    on = Algebra(backend)
-    largest = SAME_BITS_UP_TO if on.may_choose_steps(a) else LARGEST_FUSED
-    if min(a.shape[-2:]) > largest and on.expects_a_derivative(a):
+    on, order = Algebra(backend), min(a.shape[-2:])
+    is_large = order > SAME_BITS_UP_TO and (order > LARGEST_FUSED or on.may_choose_steps(a))
+    if is_large and on.expects_a_derivative(a):
         outputs, codes = backend.run(PINV_WITH_FACTORS, *operands, options=(truncates, False))
         return outputs[:1], codes
     return backend.run(_RECORDED, *operands, options=(truncates,))
