@@ -15,6 +15,14 @@ from ._norms import cond, matrix_norm, norm, vector_norm
 from ._polar import nearest_rotation, polar
 from ._products import cross, einsum, matmul, matrix_power, multi_dot, outer, tensordot, vecdot
 from ._qr import geqrf, orgqr, ormqr, qr
+from ._schur import (
+    logm,
+    schur,
+    solve_continuous_lyapunov,
+    solve_discrete_lyapunov,
+    solve_sylvester,
+    sqrtm,
+)
 from ._structure import diagonal, matrix_transpose, trace
 from ._svd import lstsq, matrix_rank, pinv, svd, svdvals
 from ._triangular import solve_triangular
@@ -42,6 +50,7 @@ __all__ = [
     "inv",
     "inv_ex",
     "inv_slogdet",
+    "logm",
     "logmh",
     "lstsq",
     "lu_factor",
@@ -62,10 +71,15 @@ __all__ = [
     "polar",
     "powmh",
     "qr",
+    "schur",
     "slogdet",
     "solve",
+    "solve_continuous_lyapunov",
+    "solve_discrete_lyapunov",
     "solve_ex",
+    "solve_sylvester",
     "solve_triangular",
+    "sqrtm",
     "sqrtmh",
     "svd",
     "svdvals",

@@ -137,8 +137,10 @@ class CpuKernels:
     @staticmethod
     def has_kernel(call: Call) -> bool:
         family = tuning.FAMILY_OF.get(call.routine)
-        fits = family and call.dtype in ITEM_BYTES and family.order(call) <= tuning.LARGEST_ORDER
-        return bool(fits) and (call.routine != "lu_factor" or call.rows == call.columns)
+        if not family or call.dtype not in ITEM_BYTES:
+            return False
+        fits = family.order(call) <= (family.unrivalled or tuning.LARGEST_ORDER)
+        return fits and (call.routine != "lu_factor" or call.rows == call.columns)
 
     def _why_not(self, call: Call, has_lapack: bool) -> str:
         if not self.has_kernel(call):
@@ -156,6 +158,8 @@ class CpuKernels:
 
 def library_is_faster(call: Call, instruction_set: str, has_lapack: bool) -> bool:
     family = tuning.FAMILY_OF[call.routine]
+    if family.unrivalled:
+        return False
     limit: int = getattr(family, instruction_set)[list(ITEM_BYTES).index(call.dtype)]
     if family is tuning.PRODUCT:
         axes = call.rows, call.nrhs, call.columns

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..core.plan.call import SUBSTITUTIONS, Call
+from ..core.plan.call import SUBSTITUTIONS, TRIANGULAR, Call
 
 LARGEST_ORDER = 96  # `any_order` of operands.hpp holds no more.
 LIBRARY_NANOSECONDS = 30_000  # about what the Python around a library's routine takes
@@ -77,6 +77,8 @@ class Family(NamedTuple):
     avx2: tuple[int, ...]
     baseline: tuple[int, ...]
     order: Callable[[Call], float] = _by_entries
+    # The largest order, if the only other route is in Python. Up to it, even a lone matrix wins.
+    unrivalled: int = 0
 
 
 _ALL = (LARGEST_ORDER,) * 4
@@ -96,6 +98,9 @@ FAMILIES = (
     # On an EPYC without AVX-512, so AVX2's limits stand in. A 64 keeps half a tile from losing.
     Family(("eig",), 10.0, _ALL, _ALL, (96, 64, 96, 64)),
     Family(("eigvals",), 5.0, _ALL, _ALL, _ALL),
+    Family(("schur",), 10.0, _ALL, _ALL, _ALL),
+    Family(TRIANGULAR[:3], 0.5, _ALL, _ALL, _ALL, _longest_axis, unrivalled=256),
+    Family(TRIANGULAR[3:], 2.0, _ALL, _ALL, _ALL, unrivalled=256),
     # They take the place of some dozens of array operations.
     Family(("sort_pencil", "take_rows"), 0.3, _ALL, _ALL, _ALL),
     PRODUCT,

@@ -20,7 +20,8 @@ from .part import Part, Variable, build_part, lone_call, own_labels, stand_in, v
 _WORK_OF_A_LAUNCH = 1000
 _WORK_OF_A_MARK = 32  # It may let a problem skip its own work, so each should only load it.
 _CHEAP_WORK_PER_ENTRY = 3  # which a later kernel repeats, to spare a trip through memory
-ITERATIVE = ("eig", "svd", "pinv", "lstsq", "matrix_exp")  # how such calls' names begin
+# How the names of such calls begin
+ITERATIVE = ("eig", "svd", "pinv", "lstsq", "matrix_exp", "schur", "triangular_log")
 _WORK_OF_ITERATING = 30  # relative to a direct factorisation
 MOST_STEPS = 1000  # No emitter takes more, and it would take seconds to find that out.
 _LONG_ARRAY = 2**18  # from which a library's kernel for a single step is quicker than ours

@@ -1,15 +1,17 @@
 """JAX's own routines, which run where we have no kernel."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from ..core.arrays import adjoint
 from ..core.dtypes import ITEM_BYTES
 from ..core.fallback.factors import Factors
 from ..core.fallback.routines import Routines
-from ..core.types import Array, Layout, Outcome
+from ..core.types import Array, Layout, Outcome, Shape
 
 
 class JaxFactors(Factors):
@@ -67,6 +69,15 @@ class JaxRoutines(Routines):
         if name in ("eigh", "eigvalsh"):
             options["symmetrize_input"] = False
         return super().linalg(name, x, **options)
+
+    def on_host(
+        self,
+        routine: Callable[..., Sequence[Array]],
+        arrays: Sequence[Array],
+        results: Sequence[tuple[Shape, str]],
+    ) -> Sequence[Array]:
+        kinds = [jax.ShapeDtypeStruct(*kind) for kind in results]
+        return [*jax.pure_callback(lambda *xs: [*routine(*map(np.asarray, xs))], kinds, *arrays)]
 
     def vecdot(self, a: Array, b: Array) -> Array:
         """XLA adds a long sum in pairs, but not a long product."""

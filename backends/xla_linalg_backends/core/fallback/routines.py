@@ -1,12 +1,13 @@
 """The library's routines other than its factorisations, and what is known about all of them."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..arrays import device_of
 from ..backend import Backend
-from ..types import Array, Layout
+from ..types import Array, Layout, Shape
 
 
 class Routines:
@@ -41,6 +42,19 @@ class Routines:
         except np.linalg.LinAlgError as error:
             raise self.convergence_error(*error.args) from error
         return [self._backend.xp.asarray(y, device=device_of(x)) for y in results_of(returned)]
+
+    def on_host(
+        self,
+        routine: Callable[..., Sequence[Array]],
+        arrays: Sequence[Array],
+        results: Sequence[tuple[Shape, str]],
+    ) -> Sequence[Array]:
+        """Call a function of NumPy arrays, whose results have these shapes and dtypes."""
+        backend = self._backend
+        if backend.is_lazy:
+            raise NotImplementedError(f"schur: it needs values, and {backend.name} is lazy.")
+        returned = routine(*map(backend.to_numpy, arrays))
+        return [backend.xp.asarray(y, device=device_of(arrays[0])) for y in returned]
 
     def has_double(self, x: Array) -> bool:
         """Say whether its device computes in double precision."""

@@ -1,6 +1,7 @@
 """The matrix exponential."""
 
 from functools import partial
+from typing import Any
 
 from ..arrays import at_least, device_of, power_of_two
 from ..backend import Backend
@@ -92,17 +93,22 @@ FRECHET = Composite(
 )
 
 
+def size_of(xp: Any, x: Array) -> Array:
+    """Return a power of two near each matrix's largest entry, by which to scale a direction.
+
+    `floor` makes it a constant, since torch's batched gradients cannot be detached. Its lower limit
+    keeps a second derivative at zero from underflow.
+    """
+    peak = xp.max(xp.abs(x), axis=(-2, -1), keepdims=True)
+    peak = at_least(xp, peak, xp.finfo(x.dtype).smallest_normal ** 0.25)
+    return power_of_two(xp, xp.floor(xp.log2(peak)))
+
+
 def _along(on: Algebra, a: Array, direction: Array) -> Array:
-    xp, n = on.xp, a.shape[-1]
-    if n == 0:
+    if a.shape[-1] == 0:
         return direction + 0
     # It is linear in E, so a large E need not cost squarings, nor a small one underflow.
-    # `floor` makes the size a constant, since torch's batched gradients cannot be detached. Its
-    # lower limit keeps a second derivative at E = 0 from underflow.
-    limits = xp.finfo(direction.dtype)
-    peak = xp.max(xp.abs(direction), axis=(-2, -1), keepdims=True)
-    peak = at_least(xp, peak, limits.smallest_normal**0.25)
-    size = power_of_two(xp, xp.floor(xp.log2(peak)))
+    size = size_of(on.xp, direction)
     return on.run(FRECHET, a, direction / size)[0] * size
 
 

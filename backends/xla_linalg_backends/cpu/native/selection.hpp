@@ -15,6 +15,7 @@
 #include "entries/qr.hpp"
 #include "entries/solves.hpp"
 #include "entries/svd.hpp"
+#include "entries/triangular.hpp"
 
 namespace xla_linalg {
 
@@ -24,6 +25,12 @@ using Maker = Kernel<T>* (*)(const Task&);
 template <class T, class Entry, bool... Options>
 Kernel<T>* make(const Task& task) {
   return new Entry(task, Options...);
+}
+
+template <class T, class Entry, bool Option>
+Kernel<T>* make_if_complex(const Task& task) {
+  if constexpr (is_complex<T>) return new Entry(task, Option);
+  throw std::logic_error("a Schur form is complex");
 }
 
 template <class T, class Entry>
@@ -66,8 +73,13 @@ constexpr std::pair<std::string_view, Maker<T>> makers[] = {
     {"geqrf", make<T, Qr<T>, true>},
     {"orgqr", make<T, MultiplyByQ<T>>},
     {"ormqr", make<T, MultiplyByQ<T>>},
-    {"eig", make<T, Eig<T>, true>},
-    {"eigvals", make<T, Eig<T>, false>},
+    {"eig", make<T, Eig<T>, true, false>},
+    {"eigvals", make<T, Eig<T>, false, false>},
+    {"schur", make<T, Eig<T>, true, true>},
+    {"triangular_sylvester", make_if_complex<T, Sylvester<T>, false>},
+    {"triangular_stein", make_if_complex<T, Sylvester<T>, true>},
+    {"triangular_root", make_if_complex<T, RootOrLogarithm<T>, false>},
+    {"triangular_log", make_if_complex<T, RootOrLogarithm<T>, true>},
     {"eigh", make<T, Eigh<T>, true>},
     {"eigvalsh", make<T, Eigh<T>, false>},
     {"sort_pencil", make<T, SortPencil<T>>},

@@ -1,7 +1,7 @@
 """Which nodes a generated kernel can run. Their shapes are those of one problem."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import TRIANGULAR, Callable, Sequence
 from typing import NamedTuple
 
 from ...core.dtypes import ITEM_BYTES
@@ -12,7 +12,7 @@ from ...fusion.whole_calls import is_one_routine
 from ..spec import ceil_div, power_of_two_from
 from ..tuning import eig, exponential, lanes_for, spectral, warp
 from ..tuning import fused as tuning
-from . import block_entries, direct, iterative
+from . import block_entries, direct, iterative, schur
 from .values import TYPES, Value, is_complex, item_bytes
 
 
@@ -62,6 +62,10 @@ def _eig(call: Call) -> int:
     return (call.columns <= warp.LARGEST) * lanes_for(call.columns, getattr(eig.LANES, call.dtype))
 
 
+def _triangular(call: Call) -> int:
+    return int(_longer(call) <= warp.LARGEST)
+
+
 def _exponential(call: Call) -> int:
     n, largest = call.columns, getattr(exponential.LARGEST_IN_REGISTERS, call.dtype)
     is_small = n * n * call.item_bytes <= exponential.ONE_LANE_BYTES
@@ -102,6 +106,8 @@ _IN_REGISTERS = {
     "lstsq": Routine(iterative.lstsq, "fused/lstsq.hpp", _lstsq),
     "eig": Routine(iterative.eig, "fused/eig.hpp", _eig),
     "eigvals": Routine(iterative.eig, "fused/eig.hpp", _eig),
+    "schur": Routine(schur.schur, "fused/eig.hpp", _eig),
+    **dict.fromkeys(TRIANGULAR, Routine(schur.triangular, "fused/triangular.hpp", _triangular)),
     "matrix_exp": Routine(iterative.matrix_exp, "thread_warp/exponential.hpp", _exponential),
     "matrix_exp_frechet": Routine(iterative.matrix_exp_frechet, _FRECHET, _frechet),
 }

@@ -1,5 +1,7 @@
 """Hermitian eigenvalues and singular values, and pinv and lstsq with them."""
 
+from dataclasses import replace
+
 from ...core.dtypes import ITEM_BYTES, real_of
 from ...core.ops.least_squares.cutoffs import is_default
 from ...core.ops.spectral.svd import AFTER_QR
@@ -11,7 +13,8 @@ from ..tuning import spectral as tuning
 from .warp import SUMMARY
 
 _EIGH = ("eigh", "eigvalsh")
-_HERMITIAN = (*_EIGH, "eigh_repair")
+_SUBSETS = ("eigh_subset", "eigvalsh_subset")
+_HERMITIAN = (*_EIGH, *_SUBSETS, "eigh_repair")
 _SVD = ("svd", "svdvals")
 _LEAST_SQUARES = ("pinv", "lstsq", "lstsq_factors")
 
@@ -35,8 +38,18 @@ def _takes_one_launch(call: Call, device: Device) -> bool:
     return call.routine != "lstsq" or (call.nrhs <= tuning.LSTSQ_NRHS and not factor_once)
 
 
+def _is_worth_a_kernel(call: Call, device: Device) -> bool:
+    """Any other subset is cut from the whole."""
+    if call.routine not in _SUBSETS:
+        return True
+    whole = replace(call, routine=call.routine.removesuffix("_subset"))
+    is_few = call.nrhs <= min(tuning.LARGEST_SUBSET, call.columns // 4)
+    has_block = call.columns > 32 and _lanes_and_warps(whole, device)[0] == 32
+    return is_few and has_block and not vendor_is_faster(whole, device)
+
+
 def _has_vectors(call: Call) -> bool:
-    return call.routine not in ("eigvalsh", "svdvals")
+    return call.routine not in ("eigvalsh", "eigvalsh_subset", "svdvals")
 
 
 def _is_large_batch(call: Call, device: Device) -> bool:
@@ -46,7 +59,7 @@ def _is_large_batch(call: Call, device: Device) -> bool:
 
 def _constants(call: Call) -> dict[str, int]:
     if call.routine in _HERMITIAN:
-        return {"vectors": _has_vectors(call)}
+        return {"vectors": _has_vectors(call), "subset": call.routine in _SUBSETS}
     n, m = sorted((call.rows, call.columns))
     # See spectral/graded_svd.hpp. Only a decomposition shows its small singular values.
     qr_first = call.routine in _SVD and n > 2 and m >= 8 * n // 5
@@ -96,7 +109,11 @@ def _in_memory(call: Call, device: Device) -> Config | None:
         return None
     if not resident:  # More loads in flight. eigh of 32x256x256 float32, on an H200: 7462 to 13071
         warps = MOST_WARPS
-    return memory_config(call, lanes, warps, resident)
+    config = memory_config(call, lanes, warps, resident)
+    if call.routine == "eigh_subset":  # for all the vectors of a graded matrix
+        vectors = _aligned_sum(call.columns**2 * call.item_bytes)
+        config = config._replace(scratch_bytes=config.scratch_bytes + rounded_up(vectors, 32))
+    return config if config.shared_bytes <= free_bytes or call.routine not in _SUBSETS else None
 
 
 def memory_config(call: Call, lanes: int, warps: int = 1, resident: bool = True) -> Config:
@@ -120,7 +137,7 @@ def _lanes_and_warps(call: Call, device: Device) -> tuple[int, int]:
     if _is_large_batch(call, device) and call.routine != "eigh_repair":
         if size <= 32:
             return lanes_for(size, (0, 0, 0, *tuning.SHARED_LANES.at(call, device))), 1
-        in_a_warp = tuning.EIGH_IN_A_WARP if call.routine in _EIGH else tuning.SVD_IN_A_WARP
+        in_a_warp = tuning.EIGH_IN_A_WARP if call.routine in _HERMITIAN else tuning.SVD_IN_A_WARP
         longest, lanes = in_a_warp.at(call, device)
         if longer <= longest:
             return lanes, 1
@@ -158,7 +175,10 @@ def _shared_bytes(call: Call, threads: int, resident: bool) -> int:
         factors, kept, reduction = 2, _aligned_sum(n * real), reflectors + column
     kept += resident * _matrix_bytes(call, resident) + _aligned_sum((n + 1) * 2 * real)
     iteration = _has_vectors(call) * _aligned_sum(4 * n, 16, 4 * factors * n * real)
-    return kept + max(reduction, iteration)  # The iteration reuses the reduction's memory.
+    k, entries = call.nrhs, _has_vectors(call) * call.nrhs * (n | 1)
+    subset = _aligned_sum(k * real, entries * item, entries * real, entries * real)
+    # The later steps reuse the reduction's memory.
+    return kept + max(reduction, iteration, subset * (call.routine in _SUBSETS))
 
 
 _IN_MEMORY = "our kernel keeps each matrix in shared memory, or in global memory if it must"
@@ -185,6 +205,7 @@ CANDIDATES = [
         routines=_HERMITIAN,
         summary=_IN_MEMORY,
         largest=tuning.LARGEST,
+        when=_is_worth_a_kernel,
         configure=_in_memory,
     ),
     Fallback(

@@ -3,6 +3,9 @@
 from . import ByDtype
 
 LARGEST = 128
+LARGEST_TRIANGULAR = 4 * LARGEST  # Each derivative of the logarithm doubles the order.
+# The largest n for 1, 2, 4, 8 and 16 lanes a Schur form. A diagonal has n / 2 entries on average.
+TRIANGULAR_LANES = (3, 4, 8, 16, 24)
 
 # The largest n for 1, 2, 4, 8 and 16 lanes a matrix. A larger one gets a block. Every lane repeats
 # the making of each reflector, but fewer lanes leave less shared memory for other warps. A comment

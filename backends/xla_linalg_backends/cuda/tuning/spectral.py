@@ -30,6 +30,8 @@ LANES: dict[str, ByDtype[tuple[int, ...]]] = {
 }
 LANES["pinv"] = LANES["svd"]
 
+LARGEST_SUBSET = 16  # eigenvalues that are found without the others
+
 LSTSQ_NRHS = 8  # at most, in one launch, which takes them one after another
 LSTSQ_NRHS_IN_REGISTERS = 2
 LSTSQ_LANE_BYTES = 512  # of its operands and right vectors

@@ -1,8 +1,10 @@
-// Eigenvalues and eigenvectors of a general matrix, for a pack on a CPU or a group on a GPU.
+// Eigenvalues and eigenvectors of a general matrix, or its Schur form, for a pack on a CPU or a
+// group on a GPU.
 #pragma once
 
 #include "../spectral/normalization.hpp"
 #include "balance.hpp"
+#include "complex_form.hpp"
 #include "hessenberg.hpp"
 #include "refinement.hpp"
 #include "schur.hpp"
@@ -19,8 +21,9 @@ class Solver {
 
  public:
   // The workspace. h is n x n. z is too, and then h has `spare_rows` below it; or z has no
-  // rows, if no vectors are wanted.
-  INLINE Solver(View<T> h, View<T> z, Value* values) : n_(h.rows), h_(h), z_(z), values_(values) {}
+  // rows, if no vectors are wanted. With `schur_form`, the vectors are Schur's.
+  INLINE Solver(View<T> h, View<T> z, Value* values, bool schur_form)
+      : n_(h.rows), h_(h), z_(z), values_(values), schur_form_(schur_form) {}
 
   // Collective, and ends with a barrier. Returns the failure code of core/errors.py.
   //
@@ -28,7 +31,7 @@ class Solver {
   // read. Only a matrix whose values prove wrong once it is scaled is solved again without scales.
   template <class Input, class Scratch>
   INLINE Int solve(const Input& a, Scratch scratch) {
-    Bool may_scale = true, converged = false;
+    Bool may_scale = !schur_form_, converged = false;
 #pragma unroll 1
     for (int attempt = 0; attempt < 2; ++attempt) {
       load(a);
@@ -40,7 +43,7 @@ class Solver {
       final_factor_ = Scaling<Real>(rows.largest).factor;
       change_entries([&](T x) { return scale(x, final_factor_); });
       converged = decompose(rows.noise());
-      if (z_.rows == 0 || !Threads::any_in_lockstep(scaled)) break;
+      if (z_.rows == 0 || schur_form_ || !Threads::any_in_lockstep(scaled)) break;
       const Bool accurate = refine(a, scratch, scaled && converged);
       may_scale = !scaled || (converged && accurate);
       Threads::sync();
@@ -49,8 +52,15 @@ class Solver {
     return input_.code(converged, n_);
   }
 
-  INLINE Value value(int j) const {
-    return map_parts(values_[j], [&](Real part) { return part / final_factor_ / raising() + 0; });
+  INLINE Value value(int j) const { return in_given_units(values_[j]); }
+
+  INLINE Value schur_form_entry(int i, int j) const {
+    if (i > j) return {};
+    return in_given_units(i == j ? values_[j] : complex_form().entry(i, j));
+  }
+
+  INLINE Value schur_vector_entry(int i, int j) const {
+    return add(complex_form().vector_entry(z_, i, j), Value{});
   }
 
   // Entry i of vector j, from z or a copy of it. Adding zero clears the sign of a zero, which a
@@ -60,6 +70,12 @@ class Solver {
   }
 
  private:
+  INLINE ComplexForm<T> complex_form() const { return {h_, values_}; }
+
+  INLINE Value in_given_units(Value x) const {
+    return map_parts(x, [&](Real part) { return part / final_factor_ / raising() + 0; });
+  }
+
   // A large matrix is scaled down only once it is balanced, or its small entries might be lost.
   INLINE Real raising() const { return max(input_.factor, Real(1)); }
 
@@ -114,7 +130,11 @@ class Solver {
     const Schur<T, Threads> schur{h_, z_, noise};
     const Bool converged = schur.iterate();
     schur.finish(values_);
-    if (z_.rows > 0) Eigenvectors<T, Threads>{h_, z_, values_, noise}.compute();
+    if (schur_form_) {
+      complex_form().template find_rotations<Threads>();
+    } else if (z_.rows > 0) {
+      Eigenvectors<T, Threads>{h_, z_, values_, noise}.compute();
+    }
     return converged;
   }
 
@@ -144,6 +164,7 @@ class Solver {
   int n_;
   View<T> h_, z_;
   Value* values_;
+  bool schur_form_;
   Normalization<T> input_;
   Real final_factor_;  // It scales the balanced matrix to a largest entry near 1.
 };

@@ -1,4 +1,4 @@
-// eig and eigvals for generated programs.
+// eig, eigvals and schur for generated programs.
 #pragma once
 
 #include "../eig/solver.hpp"
@@ -6,7 +6,7 @@
 
 namespace xla_linalg {
 
-template <class T, int N, class Lanes, bool Vectors>
+template <class T, int N, class Lanes, bool Vectors, bool Corrects = Vectors>
 struct EigWorkspace {
   static constexpr int pitch = N | 1, h_pitch = pitch + Vectors * eig::spare_rows;
   template <class Entry, int Count>
@@ -15,7 +15,7 @@ struct EigWorkspace {
   PerGroup<eig::ComplexOf<T>, N> values;
   PerGroup<T, N * h_pitch> h;
   PerGroup<T, Vectors * N * pitch> z;
-  PerGroup<RealOf<T>, Vectors * N * N> scratch;
+  PerGroup<RealOf<T>, Corrects * N * N> scratch;
 };
 
 template <class T, int N, class Lanes>
@@ -32,7 +32,7 @@ INLINE auto general_eig(SharedFragment<T, N, N, Lanes> a,
   const int group = Lanes::index();
   const View<T> h{workspace.h[group], N, N, 1, workspace.h_pitch};
   const View<T> z{workspace.z[group], Vectors * N, N, 1, workspace.pitch};
-  eig::Solver<T, Lanes> solver(h, z, workspace.values[group]);
+  eig::Solver<T, Lanes> solver(h, z, workspace.values[group], false);
   GeneralEigensystem<T, N, Lanes> result;
   result.info =
       solver.solve([&](int i, int j) { return choose(active, a(i, j), T{}); },
@@ -44,6 +44,24 @@ INLINE auto general_eig(SharedFragment<T, N, N, Lanes> a,
     result.vectors.set_nan_if(result.info != 0);
   }
   return result;
+}
+
+// The same. It returns the failure code.
+template <class T, int N, class Lanes, class Tile>
+INLINE int schur(SharedFragment<T, N, N, Lanes> a, Tile form, Tile vectors,
+                 EigWorkspace<T, N, Lanes, true, false>& workspace, bool active) {
+  const int group = Lanes::index();
+  const View<T> h{workspace.h[group], N, N, 1, workspace.h_pitch};
+  const View<T> z{workspace.z[group], N, N, 1, workspace.pitch};
+  eig::Solver<T, Lanes> solver(h, z, workspace.values[group], true);
+  const int info = solver.solve([&](int i, int j) { return choose(active, a(i, j), T{}); },
+                                [] { return View<RealOf<T>>{}; });
+  const auto nan = not_a_number<eig::ComplexOf<T>>();
+  Lanes::each_entry(N, N, [&](int j, int i) {
+    form(i, j) = choose(info == 0, solver.schur_form_entry(i, j), nan);
+    vectors(i, j) = choose(info == 0, solver.schur_vector_entry(i, j), nan);
+  });
+  return info;
 }
 
 }  // namespace xla_linalg

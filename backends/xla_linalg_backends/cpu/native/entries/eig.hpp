@@ -1,4 +1,4 @@
-// eig and eigvals.
+// eig, eigvals and schur.
 #pragma once
 
 #include "../operands.hpp"
@@ -11,16 +11,18 @@ class Eig : public Kernel<T> {
   using Value = eig::ComplexOf<T>;
 
  public:
-  Eig(const Task& task, bool with_vectors)
+  Eig(const Task& task, bool with_vectors, bool is_schur)
       : n_(task.job.columns),
+        is_schur_(is_schur),
         a_(n_, n_),
         schur_form_((n_ + eig::spare_rows) | 1, n_),
         schur_vectors_(with_vectors ? n_ : 0, n_),
         values_(1, n_),
         vectors_(schur_vectors_.rows, n_),
+        complex_form_(is_schur ? n_ : 0, n_),
         scratch_(schur_vectors_.rows, is_complex<T> ? 0 : n_),
         input_(task, 0, a_),
-        value_output_(task, 0, values_),
+        value_output_(task, 0, is_schur ? complex_form_ : values_),
         vector_output_(task, 1, vectors_) {}
 
   Ints run(const TileOf<T>& tile) override {
@@ -33,8 +35,14 @@ class Eig : public Kernel<T> {
 
  private:
   ROUTINE Ints solve() {
-    eig::Solver<T, Thread> solver(schur_form_.first_rows(n_), schur_vectors_, &values_(0, 0));
+    eig::Solver<T, Thread> solver(schur_form_.first_rows(n_), schur_vectors_, &values_(0, 0),
+                                  is_schur_);
     const Ints codes = solver.solve(View<T>(a_), [&] { return View<RealOf<T>>(scratch_); });
+    complex_form_.each([&](int i, int j) {
+      complex_form_(i, j) = solver.schur_form_entry(i, j);
+      vectors_(i, j) = solver.schur_vector_entry(i, j);
+    });
+    if (is_schur_) return codes;
     vectors_.each(
         [&](int i, int j) { vectors_(i, j) = solver.vector_entry(schur_vectors_, i, j); });
     for (int j = 0; j < n_; ++j) values_(0, j) = solver.value(j);
@@ -42,8 +50,9 @@ class Eig : public Kernel<T> {
   }
 
   int n_;
+  bool is_schur_;
   Matrix<T> a_, schur_form_, schur_vectors_;
-  Matrix<Value> values_, vectors_;
+  Matrix<Value> values_, vectors_, complex_form_;
   Matrix<RealOf<T>> scratch_;
   Input<T> input_;
   Output<Value> value_output_, vector_output_;

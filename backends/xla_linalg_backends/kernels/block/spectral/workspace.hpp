@@ -52,6 +52,8 @@ struct SpectralWorkspace : GroupTask<Config> {
     return new_matrix(rows, columns, ceil_div(rows, unit) * unit);
   }
 
+  INLINE T* allocate_in_scratch(int count) { return take<T>(scratch_, count); }
+
   // Collective, and ends with a barrier. `store(i, j, x)` places the input's entry in `a`.
   template <class Load, class Store>
   INLINE Normalization<T> load_normalized(View<T> a, Load load, Store store) const {

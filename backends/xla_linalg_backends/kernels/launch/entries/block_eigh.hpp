@@ -1,9 +1,11 @@
 // eigh and eigvalsh, for matrices in shared or global memory: reduction to a real tridiagonal, then
 // the QR iteration, or bisection if no vectors are wanted. A graded matrix takes Jacobi's method.
+// A `Config::subset` is the `nrhs` values from index `reflectors` on, with their vectors.
 #pragma once
 
 #include "../../block/spectral/bisection.hpp"
 #include "../../block/spectral/iteration.hpp"
+#include "../../block/spectral/subset.hpp"
 #include "../../block/spectral/tridiagonalization.hpp"
 #include "../../spectral/jacobi.hpp"
 
@@ -61,6 +63,10 @@ struct BlockEigh : GroupKernel<Config, BlockEigh<Config>> {
     Threads::sync();
 
     int code = normalization.code(true, n);
+    const int first = first_wanted(workspace), count = number_wanted(workspace);
+    if constexpr (Config::subset) {
+      if (solve_subset(workspace, rows, q, taus, normalization)) return code;
+    }
     if constexpr (Config::vectors) {
       reflections.form(q.from(1, 0), taus, n - 1, q.from(1, 1));
       Threads::each(0, n, [&](int i) { q(i, 0) = q(0, i) = i == 0 ? T{1} : T{}; });
@@ -68,11 +74,12 @@ struct BlockEigh : GroupKernel<Config, BlockEigh<Config>> {
       const block::QrIteration<Workspace, 1> iteration(workspace, rows, n);
       code = normalization.code(iteration.run(q, q), n);
       iteration.sort([](Real d) { return d; });
-      workspace.store_values(
-          0, n, code, [&](int k) { return rows[iteration.order[k]].d / normalization.factor; });
-      workspace.store(workspace.output(1, n, n), code,
-                      [&](int i, int k) { return q(i, iteration.order[k]); });
-    } else {
+      const auto* order = iteration.order + first;
+      workspace.store_values(0, count, code,
+                             [&](int k) { return rows[order[k]].d / normalization.factor; });
+      workspace.store(workspace.output(1, n, count), code,
+                      [&](int i, int k) { return q(i, order[k]); });
+    } else if constexpr (!Config::subset) {
       Real* values = reinterpret_cast<Real*>(taus);
       Threads::each(0, n, [&](int k) { values[k] = block::eigenvalue(rows, n, k); });
       Threads::sync();
@@ -81,13 +88,45 @@ struct BlockEigh : GroupKernel<Config, BlockEigh<Config>> {
     return code;
   }
 
-  // The workspace holds one matrix, so the vectors are rotated in their output, column by column.
+  static INLINE int first_wanted(const Workspace& workspace) {
+    return Config::subset ? workspace.arguments.reflectors : 0;
+  }
+
+  static INLINE int number_wanted(const Workspace& workspace) {
+    return Config::subset ? workspace.arguments.nrhs : workspace.arguments.columns;
+  }
+
+  // Returns false if the vectors need the QR iteration after all. q holds the reflectors.
+  static INLINE bool solve_subset(const Workspace& workspace, const block::Row<Real>* rows,
+                                  View<T> q, const T* taus, Normalization<T> normalization) {
+    const int n = q.rows, count = number_wanted(workspace);
+    const block::Subset<Workspace> subset(workspace, rows, n, count, Config::vectors);
+    subset.find_values(first_wanted(workspace));
+    if constexpr (Config::vectors) {
+      Threads::each(1, n, [&](int k) { q(k, k - 1) = T{1}; });
+      if (!subset.find_vectors()) return false;
+#pragma unroll 1
+      for (int k = n - 1; k > 0; --k) {
+        const typename Workspace::Reflections reflection{q.from(k, k - 1)[0]};
+        reflection.apply(taus[k - 1], subset.vectors.from(k, 0));
+      }
+      workspace.store(workspace.output(1, n, count), !normalization.finite, subset.vectors);
+    }
+    workspace.store_values(0, count, !normalization.finite,
+                           [&](int k) { return subset.values[k] / normalization.factor + 0; });
+    return true;
+  }
+
+  // The workspace holds one matrix, so the vectors are rotated in global memory, column by column.
   static INLINE int solve_graded(Workspace workspace, bool graded) {
     workspace.writes &= graded;
     const int n = workspace.arguments.columns, rows = workspace.writes ? n : 0;
     const View<T> a = workspace.new_aligned_matrix(n, n).first_rows(rows);
     View<T> vectors{a.entries, Config::vectors * rows, n, 1, n};
-    if constexpr (Config::vectors) vectors.entries = workspace.output(1, n, n).entries;
+    if constexpr (Config::vectors) {
+      vectors.entries =
+          Config::subset ? workspace.allocate_in_scratch(n * n) : workspace.output(1, n, n).entries;
+    }
     const Jacobi<T, Threads> jacobi{a, vectors, workspace.template allocate<Real>(n),
                                     workspace.template allocate<JacobiRotation<T>>(n / 2 + 1),
                                     workspace.template allocate<int>(n)};
@@ -98,9 +137,12 @@ struct BlockEigh : GroupKernel<Config, BlockEigh<Config>> {
     const int code = Normalization<T>{true, 1}.code(jacobi.solve(), n);
     Threads::each_entry(vectors.rows, n, [&](int i, int j) { a(i, j) = vectors(i, j); });
     Threads::sync();
-    workspace.store_values(0, n, code, [&](int k) { return jacobi.values[k]; });
-    if constexpr (Config::vectors)
-      workspace.store(workspace.output(1, n, n), code, [&](int i, int j) { return a(i, j); });
+    const int first = first_wanted(workspace), count = number_wanted(workspace);
+    workspace.store_values(0, count, code, [&](int k) { return jacobi.values[first + k]; });
+    if constexpr (Config::vectors) {
+      workspace.store(workspace.output(1, n, count), code,
+                      [&](int i, int k) { return a(i, first + k); });
+    }
     return code;
   }
 

@@ -1,4 +1,4 @@
-// eig and eigvals, for an order that is known at run time.
+// eig, eigvals and schur, for an order that is known at run time.
 #pragma once
 
 #include "../../eig/solver.hpp"
@@ -7,7 +7,7 @@
 namespace xla_linalg {
 
 // Dynamic shared memory holds the groups' values, then their Schur forms, each followed by its
-// Schur vectors if those are `Config::resident`. If not, they are kept in the output.
+// Schur vectors if those are `Config::resident`. If not, they are kept in an output.
 // cuda/specs/eig.py has the same layout.
 template <class Config>
 struct Eig : GroupKernel<Config, Eig<Config>, LaunchArguments<Config>> {
@@ -18,6 +18,7 @@ struct Eig : GroupKernel<Config, Eig<Config>, LaunchArguments<Config>> {
   using Solver = eig::Solver<T, Threads>;
   using Task = GroupTask<Config, LaunchArguments<Config>>;
   static constexpr bool with_vectors = Config::with_vectors, resident = Config::resident;
+  static constexpr bool schur_form = Config::schur_form;
   static_assert(resident || Threads::per_warp == 1, "An idle group has no output to work in.");
   // The rare correction of vectors would otherwise take registers that cost every matrix occupancy.
   static constexpr bool is_limited = resident && with_vectors && sizeof(T) == 8 && !is_single<T>;
@@ -39,17 +40,21 @@ struct Eig : GroupKernel<Config, Eig<Config>, LaunchArguments<Config>> {
     View<T> z{own, 0, n, 1, pitch};
     if constexpr (with_vectors && resident) z = {own + n * h_pitch, n, n, 1, pitch};
     if constexpr (with_vectors && !resident) {
-      z = {reinterpret_cast<T*>(vector_output(task).entries), n, n, 1, n};
+      z = {reinterpret_cast<T*>(square_output(task, !schur_form).entries), n, n, 1, n};
     }
 
-    Solver solver(h, z, values + Threads::index() * pitch);
+    Solver solver(h, z, values + Threads::index() * pitch, schur_form);
     // The second half of the output. The Schur vectors of a real matrix take the first at most, and
     // a complex matrix leaves this alone.
     const auto scratch = [&]() -> View<Real> {
       if (!with_vectors || !task.writes) return {};
-      return {reinterpret_cast<Real*>(vector_output(task).entries) + n * n, n, n, 1, n};
+      return {reinterpret_cast<Real*>(square_output(task, 1).entries) + n * n, n, n, 1, n};
     };
     const int code = solver.solve(task.template input<0>(), scratch);
+    if constexpr (schur_form) {
+      write_schur_form(task, solver, code);
+      return code;
+    }
     if constexpr (with_vectors && !resident) {
       Threads::each(0, n, [&](int i) { each_along(n, [&](int j) { h(i, j) = z(i, j); }); });
       Threads::sync();
@@ -58,8 +63,21 @@ struct Eig : GroupKernel<Config, Eig<Config>, LaunchArguments<Config>> {
     return code;
   }
 
-  static INLINE NarrowView<Value> vector_output(const Task& task) {
-    return task.template output<Value>(1, task.arguments.columns, task.arguments.columns);
+  static INLINE NarrowView<Value> square_output(const Task& task, int index) {
+    return task.template output<Value>(index, task.arguments.columns, task.arguments.columns);
+  }
+
+  // The vectors go first, since the form may take their place.
+  static INLINE void write_schur_form(const Task& task, const Solver& solver, int code) {
+    const int n = task.writes ? task.arguments.columns : 0;
+    const auto store = [&](NarrowView<Value> output, auto entry) {
+      Threads::each_entry(n, n, [&](int j, int i) {
+        output(i, j) = code == 0 ? entry(i, j) : not_a_number<Value>();
+      });
+    };
+    store(square_output(task, 1), [&](int i, int j) { return solver.schur_vector_entry(i, j); });
+    Threads::sync();
+    store(square_output(task, 0), [&](int i, int j) { return solver.schur_form_entry(i, j); });
   }
 
   static INLINE void write(const Task& task, const Solver& solver, View<T> vectors, int code) {
@@ -68,7 +86,7 @@ struct Eig : GroupKernel<Config, Eig<Config>, LaunchArguments<Config>> {
     Threads::each(0, n, [&](int j) {
       task.template output<Value>(0, 1, n)(0, j) = code == 0 ? solver.value(j) : nan;
       if constexpr (with_vectors) {
-        const auto output = vector_output(task);
+        const auto output = square_output(task, 1);
 #pragma unroll 1
         for (int i = 0; i < n; ++i) {
           output(i, j) = code == 0 ? solver.vector_entry(vectors, i, j) : nan;

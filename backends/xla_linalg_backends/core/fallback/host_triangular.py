@@ -1,0 +1,120 @@
+"""The routines of kernels/eig/triangular.hpp for NumPy arrays, where no kernel runs.
+
+They halve a matrix until it is small, so that most of their work is in products.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from ..types import Array
+
+_LARGEST_WHOLE = 48
+_CANCELLATION = 8  # in units of eps
+_NEAR_IDENTITY = 0.25
+_NODES = 8
+
+_quietly = np.errstate(all="ignore")  # Only a matrix that has failed meets any such trouble.
+
+
+def _diagonal(x: Array) -> Array:
+    return np.linalg.diagonal(x)
+
+
+def _size(x: Array) -> Array:
+    return abs(x.real) + abs(x.imag)
+
+
+def _solve(
+    r: Array, s: Array, y: Array, divide: Callable[[Array, Array], Array], discrete: bool = False
+) -> None:
+    """Replace y by the X for which r X + X s = y, or X - r X s = y."""
+    m, n = y.shape[-2:]
+    if m > max(n, _LARGEST_WHOLE):
+        k = m // 2
+        _solve(r[..., k:, k:], s, y[..., k:, :], divide, discrete)
+        known = r[..., :k, k:] @ y[..., k:, :]
+        y[..., :k, :] += known @ s if discrete else -known
+        return _solve(r[..., :k, :k], s, y[..., :k, :], divide, discrete)
+    if n > _LARGEST_WHOLE:
+        k = n // 2
+        _solve(r, s[..., :k, :k], y[..., :k], divide, discrete)
+        known = y[..., :k] @ s[..., :k, k:]
+        y[..., k:] += r @ known if discrete else -known
+        return _solve(r, s[..., k:, k:], y[..., k:], divide, discrete)
+    x = np.zeros_like(y)  # Entries that are not known yet add nothing to the sums.
+    w = np.zeros_like(y) if discrete else x
+    for step in range(m + n - 1):
+        j = np.arange(max(0, step - m + 1), min(n, step + 1))
+        i = j + (m - 1 - step)
+        rows, columns = slice(i[0], i[-1] + 1), slice(j[0], j[-1] + 1)
+        across = np.einsum("...dk,...kd->...d", x[..., rows, :], s[..., columns])
+        down = np.einsum("...dk,...kd->...d", r[..., rows, :], w[..., columns])
+        left, right = r[..., i, i], s[..., j, j]
+        if discrete:
+            x[..., i, j] = entries = divide(y[..., i, j] + down + left * across, 1 - left * right)
+            w[..., i, j] = across + entries * right
+        else:
+            x[..., i, j] = divide(y[..., i, j] - down - across, left + right)
+    y[...] = x
+
+
+@_quietly
+def sylvester(r: Array, s: Array, c: Array, *, discrete: bool) -> Sequence[Array]:
+    batch = np.broadcast_shapes(r.shape[:-2], s.shape[:-2], c.shape[:-2])
+    y = np.array(np.broadcast_to(c, (*batch, *c.shape[-2:])), order="C")
+    _solve(r, s, y, np.divide, discrete)
+    left, right = _diagonal(r)[..., None], _diagonal(s)[..., None, :]
+    first, second = (np.ones_like(left), -left * right) if discrete else (left, right)
+    passed = _size(first + second) > _size(first) * (_CANCELLATION * np.finfo(c.dtype).eps)
+    return y, np.broadcast_to(~passed.all(axis=(-2, -1)), batch).astype(np.int32)
+
+
+def _divide_beyond_noise(noise: Array, rest: Array, pivot: Array) -> Array:
+    is_noise = (_size(rest) <= noise) & (_size(rest) >= _size(pivot) * np.sqrt(noise))
+    return np.where(is_noise, 0, rest / pivot)
+
+
+def _take_root(t: Array, divide: Callable[[Array, Array], Array]) -> None:
+    k = t.shape[-1] // 2
+    if k == 0:
+        t[...] = np.sqrt(t + 0)  # A negative zero would choose the other side of the cut.
+        return
+    _take_root(t[..., :k, :k], divide)
+    _take_root(t[..., k:, k:], divide)
+    _solve(t[..., :k, :k], t[..., k:, k:], t[..., :k, k:], divide)
+
+
+def _with_codes(y: Array) -> Sequence[Array]:
+    return y, np.asarray(~np.isfinite(y).all(axis=(-2, -1)), np.int32)
+
+
+@_quietly
+def root(t: Array) -> Sequence[Array]:
+    noise = abs(t).max(axis=(-2, -1))[..., None] * (t.shape[-1] * np.finfo(t.dtype).eps)
+    _take_root(y := np.array(t), partial(_divide_beyond_noise, noise))
+    return _with_codes(y)
+
+
+@_quietly
+def logarithm(t: Array) -> Sequence[Array]:
+    n, diagonal = t.shape[-1], np.arange(t.shape[-1])
+    roots = np.array(t).reshape(-1, n, n)
+    roots[(_diagonal(roots) == 0).any(axis=-1)] = np.nan
+    identity = np.eye(n, dtype=t.dtype)
+    d, factors = roots - identity, np.ones((len(roots), 1, 1), t.real.dtype)
+    for _ in range(np.finfo(t.dtype).maxexp):
+        norms = _size(d).sum(axis=-2).max(axis=-1)
+        far = (norms >= _NEAR_IDENTITY) & np.isfinite(factors[:, 0, 0] * norms)
+        if not far.any():
+            break
+        _take_root(chosen := roots[far], np.divide)
+        roots[far] = chosen
+        chosen[:, diagonal, diagonal] = _diagonal(d[far]) / (_diagonal(chosen) + 1)
+        d[far], factors[far] = chosen, 2 * factors[far]
+    failed = ~(norms < _NEAR_IDENTITY)
+    d[failed], factors[failed] = 0, np.nan
+    nodes = zip(*(x.tolist() for x in np.polynomial.legendre.leggauss(_NODES)), strict=True)
+    total = sum(np.linalg.solve(identity + d * ((x + 1) / 2), d) * (w / 2) for x, w in nodes)
+    return _with_codes((total * factors).reshape(t.shape))

@@ -1,0 +1,1 @@
+"""The Schur form, and the functions and equations that it makes triangular."""

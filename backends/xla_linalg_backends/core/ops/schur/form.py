@@ -1,0 +1,62 @@
+"""The complex Schur form A = Z T Z^H."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from ...arrays import adjoint
+from ...backend import Backend
+from ...derivative import Derivative, Derivatives
+from ...dtypes import complex_of
+from ...fallback import host_schur
+from ...operation import Output, Primitive
+from ...shapes import SQUARE
+from ...types import Array, Outcome
+from ..matmul import exact_product
+
+
+def on_host(routine: host_schur.Routine, results: int, backend: Backend, *arrays: Array) -> Outcome:
+    """No library has these routines. Each result is shaped like the last operand, and complex."""
+    xp, last = backend.xp, arrays[-1]
+    batch = tuple(xp.broadcast_shapes(*(x.shape[:-2] for x in arrays)))
+    kind = (*batch, *last.shape[-2:]), complex_of(backend.dtype_name(last.dtype))
+    kinds = [*[kind] * results, (batch, "int32")]
+    *outputs, codes = backend.routines.on_host(routine, arrays, kinds)
+    return outputs, codes
+
+
+def _refuse(*arguments: object) -> Derivatives:
+    raise NotImplementedError(
+        "schur: it has no derivative. Use eig, sqrtm, logm or solve_sylvester, or detach its input."
+    )
+
+
+SCHUR = Primitive(
+    "schur",
+    SQUARE,
+    partial(on_host, host_schur.schur, 2),
+    skips_repeats=True,
+    outputs=(Output("nn", complex_of), Output("nn", complex_of)),
+    derivative=Derivative(_refuse, _refuse, saves_results=0),
+)
+
+
+def factors_of(backend: Backend, x: Array) -> tuple[Sequence[Array], Array | None]:
+    """Return T and Z as constants, for a step that has the derivative with respect to x itself."""
+    return backend.run(SCHUR, backend.detach(x) if backend.records else x)
+
+
+def factors_of_adjoint(xp: Any, t: Array, z: Array) -> tuple[Array, Array]:
+    """T^H is upper triangular too, once its rows and columns are reversed."""
+    return xp.flip(adjoint(xp, t), axis=(-2, -1)), xp.flip(z, axis=-1)
+
+
+def product(backend: Backend, left: Array, middle: Array, right: Array) -> Array:
+    return exact_product(backend, exact_product(backend, left, middle), right)
+
+
+def first_failure(backend: Backend, earlier: Array | None, later: Array | None) -> Array | None:
+    """A failed Schur form is NaN, so the later step has failed too, without knowing why."""
+    if earlier is None or later is None:
+        return later
+    return backend.xp.where(earlier != 0, earlier, later)

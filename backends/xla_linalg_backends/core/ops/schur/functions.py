@@ -1,0 +1,101 @@
+"""The principal root and logarithm of a general matrix, as Z f(T) Z^H.
+
+Their power series are real, so the adjoint of the derivative along E is that along E^H, transposed
+and conjugated. Unlike the derivative at A^H, this stays on one side of the branch cut.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+from ...arrays import adjoint
+from ...backend import Backend
+from ...derivative import Derivative, Derivatives, Point, constant
+from ...fallback import host_schur, host_triangular
+from ...operation import Composite, Output, Primitive
+from ...shapes import SQUARE, Cores
+from ...types import Array, Outcome
+from ..algebra import Algebra
+from ..exponential import size_of
+from . import sylvester
+from .form import factors_of, first_failure, on_host, product
+
+
+def _triangular(name: str, routine: host_schur.Routine) -> Primitive:
+    portable = partial(on_host, routine, 1)
+    return Primitive(name, SQUARE, portable, outputs=(Output("nn"),), derivative=constant())
+
+
+_ROOT = _triangular("triangular_root", host_triangular.root)
+_LOGARITHM = _triangular("triangular_log", host_triangular.logarithm)
+
+
+def _declare(
+    name: str, triangular: Primitive, along: Callable[..., Array], bad_pivot: str
+) -> Composite:
+    def by_factors(backend: Backend, a: Array, t: Array, z: Array) -> Outcome:
+        (f,), codes = backend.run(triangular, t)
+        return (product(backend, z, f, adjoint(backend.xp, z)),), codes
+
+    def jvp(on: Algebra, at: Point, da: Array, *_: Array) -> Derivatives:
+        return (along(on, at, da),)
+
+    def vjp(on: Algebra, at: Point, g: Array) -> Derivatives:
+        return (on.adjoint(along(on, at, on.adjoint(g))),)
+
+    # The Schur form and vectors only serve the computation.
+    with_factors = Composite(
+        f"{name}_with_factors",
+        Cores(("nn", "nn", "nn")),
+        by_factors,
+        bad_pivot=bad_pivot,
+        promoted_operands=3,
+        outputs=(Output("nn"),),
+        derivative=Derivative(jvp, vjp, saves_operands=(0, 1, 2)),
+    )
+
+    def whole(backend: Backend, x: Array) -> Outcome:
+        factors, of_factors = factors_of(backend, x)
+        outputs, codes = backend.run(with_factors, x, *factors)
+        return outputs, partial(first_failure, backend, of_factors, codes)
+
+    return Composite(name, SQUARE, whole, bad_pivot=bad_pivot)
+
+
+def _root_along(on: Algebra, at: Point, direction: Array) -> Array:
+    """X X = A gives X dX + dX X = dA."""
+    (_, t, z), (x,) = at.operands.values(), at.results
+    factors = *on.silently().run(_ROOT, t), z
+    return on.run(sylvester.WITH_FACTORS, x, x, direction, *factors, *factors, options=(False,))[0]
+
+
+def _logarithm_along(on: Algebra, at: Point, direction: Array) -> Array:
+    """It is the upper right block of log([[A, E], [0, A]]), whose Schur form follows from A's."""
+    xp, (a, t, z), n = on.xp, at.operands.values(), direction.shape[-1]
+    if n == 0:
+        return direction + 0
+
+    def blocks(diagonal: Array, corner: Array) -> Array:
+        diagonal, corner = xp.broadcast_arrays(diagonal, corner)
+        top = xp.concat([diagonal, corner], axis=-1)
+        return xp.concat([top, xp.concat([xp.zeros_like(corner), diagonal], axis=-1)], axis=-2)
+
+    # It is linear in E, so a large E need not cost roots, nor a small one underflow.
+    size, unit = size_of(xp, direction), size_of(xp, t) / 16
+    e = direction / size * unit
+    operands = blocks(a, e), blocks(t, on.to_basis(z, e)), blocks(z, xp.zeros_like(z))
+    return on.run(at.operation, *operands)[0][..., :n, n:] / unit * size
+
+
+SQRTM = _declare(
+    "sqrtm",
+    _ROOT,
+    _root_along,
+    "has no principal square root: zero is a defective eigenvalue. Add a small multiple of the "
+    "identity.",
+)
+LOGM = _declare(
+    "logm",
+    _LOGARITHM,
+    _logarithm_along,
+    "has no principal logarithm: it is singular. Add a small multiple of the identity.",
+)

@@ -1,0 +1,119 @@
+"""A X + X B = Q, and the discrete form X - A X B = Q, by the method of Bartels and Stewart.
+
+A derivative solves the same equation, or that of the adjoints, with the Schur forms that are known.
+So it divides by no gap between the eigenvalues of one matrix.
+"""
+
+from functools import partial
+
+from ...arrays import adjoint, is_complex
+from ...backend import Backend
+from ...derivative import Derivative, Derivatives, Point, constant
+from ...fallback import host_triangular
+from ...operation import Composite, Output, Primitive
+from ...shapes import Cores
+from ...types import Array, Outcome
+from ..algebra import Algebra
+from .form import factors_of, factors_of_adjoint, first_failure, on_host, product
+
+_SINGULAR = "gives a singular {} operator: {} to within rounding. Shift or scale a."
+
+_SYLVESTER, _STEIN = (
+    Primitive(
+        name,
+        Cores(("mm", "nn", "mn")),
+        partial(on_host, partial(host_triangular.sylvester, discrete=discrete), 1),
+        promoted_operands=3,
+        outputs=(Output("mn"),),
+        derivative=constant(),
+    )
+    for name, discrete in (("triangular_sylvester", False), ("triangular_stein", True))
+)
+
+
+def _by_factors(backend: Backend, a: Array, b: Array, q: Array, *others: Array) -> Outcome:
+    r, u, s, v, discrete = others
+    y, codes = product(backend, adjoint(backend.xp, u), q, v), None
+    if 0 not in y.shape:
+        (y,), codes = backend.run(_STEIN if discrete else _SYLVESTER, r, s, y)
+    return (product(backend, u, y, adjoint(backend.xp, v)),), codes
+
+
+def _jvp(on: Algebra, at: Point, da: Array, db: Array, dq: Array, *_: Array) -> Derivatives:
+    (a, b, *factors), (x,), (discrete,) = at.operands.values(), at.results, at.options
+    if at.wanted[0]:
+        dq = dq + on.product(da, x, b) if discrete else dq - on.product(da, x)
+    if at.wanted[1]:
+        dq = dq + on.product(a, x, db) if discrete else dq - on.product(x, db)
+    return on.run(WITH_FACTORS, a, b, dq, *factors, options=at.options)
+
+
+def _vjp(on: Algebra, at: Point, gx: Array) -> Derivatives:
+    (a, b, r, u, s, v), (x,), (discrete,) = at.operands.values(), at.results, at.options
+    factors = *factors_of_adjoint(on.xp, r, u), *factors_of_adjoint(on.xp, s, v)
+    (gq,) = on.run(WITH_FACTORS, on.adjoint(a), on.adjoint(b), gx, *factors, options=at.options)
+    ga = gb = None
+    if at.wanted[0]:
+        ga = on.product(gq, on.adjoint(on.product(x, b) if discrete else -x))
+    if at.wanted[1]:
+        gb = on.product(on.adjoint(on.product(a, x) if discrete else -x), gq)
+    return ga, gb, gq
+
+
+# After A, B and Q come the Schur forms and vectors of A and of B, which only serve the computation.
+WITH_FACTORS = Composite(
+    "sylvester_with_factors",
+    Cores(("mm", "nn", "mn", "mm", "mm", "nn", "nn")),
+    _by_factors,
+    bad_pivot="has no derivative, since its Sylvester operator is singular.",
+    promoted_operands=7,
+    outputs=(Output("mn"),),
+    derivative=Derivative(
+        _jvp, _vjp, options={"discrete": bool}, saves_operands=(0, 1, 3, 4, 5, 6)
+    ),
+)
+
+
+def _like(backend: Backend, x: Array, q: Array) -> Array:
+    return x if is_complex(backend.xp, q) else backend.xp.real(x)
+
+
+def _sylvester(backend: Backend, a: Array, b: Array, q: Array) -> Outcome:
+    (of_a, a_codes), (of_b, b_codes) = factors_of(backend, a), factors_of(backend, b)
+    (x,), codes = backend.run(WITH_FACTORS, a, b, q, *of_a, *of_b, options=(False,))
+
+    def all_codes() -> Array | None:
+        """They count from the order of b."""
+        shift = b.shape[-1] - a.shape[-1]
+        own = a_codes if a_codes is None else backend.xp.where(a_codes != 0, a_codes + shift, 0)
+        return first_failure(backend, own, first_failure(backend, b_codes, codes))
+
+    return (_like(backend, x, q),), all_codes
+
+
+def _lyapunov(discrete: bool, backend: Backend, a: Array, q: Array) -> Outcome:
+    of_a, a_codes = factors_of(backend, a)
+    operands = a, adjoint(backend.xp, a), q, *of_a, *factors_of_adjoint(backend.xp, *of_a)
+    (x,), codes = backend.run(WITH_FACTORS, *operands, options=(discrete,))
+    return (_like(backend, x, q),), partial(first_failure, backend, a_codes, codes)
+
+
+SOLVE_SYLVESTER = Composite(
+    "solve_sylvester",
+    Cores(("mm", "nn", "mn"), names=("a", "b", "q")),
+    _sylvester,
+    bad_pivot=_SINGULAR.format("Sylvester", "a and -b share an eigenvalue,"),
+    promoted_operands=3,
+)
+SOLVE_CONTINUOUS_LYAPUNOV, SOLVE_DISCRETE_LYAPUNOV = (
+    Composite(
+        f"solve_{kind}_lyapunov",
+        Cores(("nn", "nn"), names=("a", "q")),
+        partial(_lyapunov, kind == "discrete"),
+        bad_pivot=_SINGULAR.format("Lyapunov", f"an eigenvalue of a {cause},"),
+    )
+    for kind, cause in (
+        ("continuous", "plus the conjugate of one is zero"),
+        ("discrete", "times the conjugate of one is 1"),
+    )
+)

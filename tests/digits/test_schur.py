@@ -1,0 +1,95 @@
+"""Roots, logarithms and matrix equations of defective, nearly singular and badly scaled input."""
+
+import warnings
+from functools import cache
+
+import mpmath
+import numpy as np
+import pytest
+import scipy.linalg
+
+from xla_linalg import linalg
+
+from ..support import targets
+from ..support.families import eps, gaussian
+from ..support.hard_eigenproblems import graded
+from .reference import assert_within_a_digit, exactly, relative_error
+
+TARGETS = ["numpy-cpu-library", "torch-cpu-simd", "numpy-host-kernels", *targets.GPU_KERNELS]
+one_build = targets.repeats(lambda target, dtype, **_: "host" in target and dtype != "float32")
+N = 3
+
+
+@cache
+def matrices(dtype):
+    """Their eigenvalues are in the right half plane. The first five are triangular."""
+    random, eye, above = gaussian((4, N, N), "float64"), np.eye(N), np.eye(N, k=1)
+    q, benign = np.linalg.qr(random[0]).Q, eye + random[1] / 4
+    units = np.geomspace(1e-3, 1e3, N)
+    return np.array(
+        [
+            2 * eye + above,
+            np.diag([0.32346, 0.30089, 0.32210]) + 3e4 * np.triu(np.ones((N, N)), 1),
+            np.diag([1e-12, 1, 1e12]) + above,
+            np.diag(1 + 4 * eps(dtype) * np.arange(N)) + above,
+            eye + 1e-5 * np.triu(random[2]),
+            q @ (eye + above) @ q.T,
+            q * [1, 0.5, 1e3 * eps(dtype)] @ q.T,
+            graded(benign, 2),
+            benign @ benign.T * units * units[:, None],
+            scipy.linalg.expm((random[3] - random[3].T) / 2),
+        ],
+        dtype,
+    )
+
+
+def _by_eigenvalues(function, a):
+    """A perturbation far below rounding makes any matrix diagonalisable."""
+    values, v = mpmath.eig(a + mpmath.diag([k * mpmath.mpf(10) ** -28 for k in range(N)]))
+    return v * mpmath.diag([*map(function, values)]) * v**-1
+
+
+@cache
+def references(name, dtype):
+    """Return the operands, the exact results and SciPy's, which starts from the same Schur form."""
+    a, q, eye = matrices(dtype), gaussian((N, N), dtype), np.eye(N)
+    if name in ("sqrtm", "logm"):
+        function = getattr(mpmath, name[:-1])
+        operands, exact = [a], [exactly(lambda x: _by_eigenvalues(function, x), x) for x in a]
+    else:
+        if is_discrete := "discrete" in name:
+            a = (a / (2 * abs(np.linalg.eigvals(a)).max(axis=-1)[:, None, None])).astype(dtype)
+
+        def solution(x, i, column):
+            pairs = [(i, i, 1), (x, x, -1)] if is_discrete else [(x, i, 1), (i, x, 1)]
+            terms = (sign * np.kron(y.tolist(), z.tolist()) for y, z, sign in pairs)
+            return mpmath.matrix(sum(terms).tolist()) ** -1 * column
+
+        exact = [exactly(solution, x, eye, q.ravel()).reshape(N, N) for x in a]
+        operands = [a, a.mT, q] if name == "solve_sylvester" else [a, q]
+    with warnings.catch_warnings(action="ignore"):
+        if name == "logm":  # SciPy would widen a dense matrix, and so keep digits that it has not.
+            forms = (scipy.linalg.schur(x, "complex") for x in a)
+            theirs = [z @ scipy.linalg.logm(t).astype(t.dtype) @ z.conj().T for t, z in forms]
+        elif "discrete" in name:  # Its other method squares the order, and has no Schur form.
+            theirs = scipy.linalg.solve_discrete_lyapunov(a, q, method="bilinear")
+        else:
+            theirs = getattr(scipy.linalg, name)(*operands)
+    return operands, np.array(exact), np.array(theirs)
+
+
+@one_build
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    "name",
+    ["sqrtm", "logm", "solve_sylvester", "solve_continuous_lyapunov", "solve_discrete_lyapunov"],
+)
+def test_we_keep_the_digits_that_scipy_keeps(target, name, dtype):
+    operands, exact, theirs = references(name, dtype)
+    ours = target.run(getattr(linalg, name), *operands)
+    # A triangular matrix's function is right entry by entry, and any other as a whole.
+    scale = np.broadcast_to(abs(exact).max(axis=(1, 2), keepdims=True), exact.shape).copy()
+    if name in ("sqrtm", "logm"):
+        scale[:5] = np.maximum(abs(exact[:5]), scale[:5] * 1e-12)
+    errors = (relative_error(y, exact, scale).max(axis=(1, 2)) for y in (ours, theirs))
+    assert_within_a_digit(*errors, dtype)

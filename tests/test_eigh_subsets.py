@@ -1,0 +1,70 @@
+"""`subset_by_index` of eigh and eigvalsh."""
+
+import numpy as np
+import pytest
+
+from xla_linalg import errstate, explain, linalg
+
+from .support import ratios, targets
+from .support.calls import assert_failed_alone
+from .support.families import DTYPES, hermitian, positive_definite, well_conditioned
+
+HOST = "numpy-host-kernels"
+TARGETS = ["numpy-cpu-library", "torch-cpu-simd", *targets.GPU_KERNELS]
+ON_A_GPU = [(33, 0, 0), (41, 20, 27), (64, 0, 15), (100, 96, 99), (128, 1, 16), (200, 190, 199)]
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "n", "first", "last"),
+    [
+        targets.parameter(HOST, "float32", 41, 37, 40),
+        targets.parameter(HOST, "complex128", 33, 1, 5),
+        *(targets.parameter(x, y, *z) for x in targets.GPU_KERNELS for y in DTYPES for z in ON_A_GPU),
+    ],
+    indirect=["target"],
+)
+def test_the_kernel_on_clusters_and_graded_matrices(target, dtype, n, first, last):
+    a, labels = map(np.concatenate, zip(hermitian(n, dtype), positive_definite(n, dtype), strict=True))
+    if not target.on_gpu:
+        labels, chosen = np.unique(labels, return_index=True)
+        a = a[chosen]
+    options = {"subset_by_index": (first, last)}
+    values, vectors = target.run(linalg.eigh, a, **options)
+    found = {"eigh": values}
+    if target.on_gpu or dtype == "float32":
+        found["eigvalsh"] = target.run(linalg.eigvalsh, a, **options)
+    unit, scale = ratios.unit_scaled(a)
+    expected = np.linalg.eigvalsh(unit)[:, first : last + 1] * scale[:, None]
+    for name, y in found.items():
+        route = explain(getattr(linalg, name), target.put(a), **options).route
+        assert route == f"{target.route_prefix}{name}_subset"
+        assert (np.diff(y) >= 0).all()
+        ratios.assert_small(ratios.values(a, y, expected), labels)
+    ratios.assert_small(ratios.eigenpairs(a, values, vectors), labels)
+    ratios.assert_small(ratios.orthonormality(vectors), labels)
+
+
+@targets.only([HOST, *targets.GPU_KERNELS])
+def test_a_matrix_fails_alone_in_the_kernel(target):
+    a = well_conditioned((3, 41, 41), "float32")
+    clean = target.run(linalg.eigh, a, subset_by_index=(0, 1))
+    a[1, 7, 2] = np.nan
+    with errstate("nan"):
+        result = target.run(linalg.eigh, a, subset_by_index=(0, 1))
+    assert_failed_alone(result, clean, np.arange(3) == 1)
+
+
+@pytest.mark.parametrize("triangle", ["L", "U"])
+def test_a_subset_of_a_small_matrix_is_a_slice(target, triangle):
+    a = np.triu(well_conditioned((3, 4, 4), "complex64")) + 1
+    values, vectors = target.run(linalg.eigh, a, UPLO=triangle)
+    some = target.run(linalg.eigh, a, UPLO=triangle, subset_by_index=[1, 2])
+    alone = target.run(linalg.eigvalsh, a, UPLO=triangle, subset_by_index=[1, 2])
+    np.testing.assert_allclose([some.eigenvalues, alone], [values[:, 1:3]] * 2, atol=1e-5)
+    np.testing.assert_allclose(abs(some.eigenvectors), abs(vectors[..., 1:3]), atol=1e-4)
+
+
+@pytest.mark.parametrize("subset", [(2, 1), (-1, 1), (0, 3), (1,), 1, (0.0, 1)])
+def test_bad_indices(subset):
+    with pytest.raises((TypeError, ValueError), match="eigh: subset_by_index must be"):
+        linalg.eigh(np.eye(3), subset_by_index=subset)
