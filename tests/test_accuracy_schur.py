@@ -60,7 +60,9 @@ def assert_solves(a, b, q, x, labels=None, discrete=False):
     a, b, x = map(wide, (a, b, x))
     left = x - a @ x @ b if discrete else a @ x + x @ b
     size = 1 + norm(a) * norm(b) if discrete else norm(a) + norm(b)
-    ratios.assert_small(norm(left - q) / (max(q.shape[-2:]) * eps(q.dtype) * size * norm(x)), labels)
+    ratios.assert_small(
+        norm(left - q) / (max(q.shape[-2:]) * eps(q.dtype) * size * norm(x)), labels
+    )
 
 
 def assert_all_equations(target, a, labels=None, columns=None):
@@ -115,8 +117,12 @@ def test_matrices_beyond_the_kernels(target):
     a = (a / (2 * n**0.5) + np.eye(n)).astype(a.dtype)
     assert_logarithm(a, target.run(linalg.logm, a))
     q = gaussian(a.shape, a.dtype, seed=1)
-    assert_solves(a, a[0, :3, :3], q[..., :3], target.run(linalg.solve_sylvester, a, a[0, :3, :3], q[..., :3]))
-    assert_solves(a / 4, a.mT / 4, q, target.run(linalg.solve_discrete_lyapunov, a / 4, q), discrete=True)
+    assert_solves(
+        a, a[0, :3, :3], q[..., :3], target.run(linalg.solve_sylvester, a, a[0, :3, :3], q[..., :3])
+    )
+    assert_solves(
+        a / 4, a.mT / 4, q, target.run(linalg.solve_discrete_lyapunov, a / 4, q), discrete=True
+    )
 
 
 @targets.only([LIBRARY])
@@ -142,13 +148,11 @@ def test_too_little_shared_memory(target, monkeypatch, host_launcher):
 def test_negative_eigenvalues_are_above_the_cut(target):
     a = np.array([[-4, 0, 0], [5, 1, 1], [0, -1, 1]], "float32")
     q = np.linalg.qr(gaussian((9, 3, 3), "float32")).Q
-    for function, expected in ((linalg.sqrtm, 2), (linalg.logm, np.pi)):
-        traces = np.linalg.trace(target.run(function, q @ a @ q.mT))
-        np.testing.assert_allclose(traces.imag, expected, rtol=1e-5)
-    signed_zero = np.diag([-4, 1, 1]).astype("complex64").conj()
-    assert target.run(linalg.sqrtm, signed_zero.real)[0, 0] == 2j
-    if target.device != "host":
-        assert target.run(linalg.sqrtm, signed_zero)[0, 0] == 2j
+    for dtype in ["float32"] + ["complex64"] * (target.device != "host"):
+        for function, expected in ((linalg.sqrtm, 2), (linalg.logm, np.pi)):
+            traces = np.linalg.trace(target.run(function, (q @ a @ q.mT).astype(dtype)))
+            np.testing.assert_allclose(traces.imag, expected, rtol=1e-5)
+        assert target.run(linalg.sqrtm, np.diag([-4, 1, 1]).astype(dtype).conj())[0, 0] == 2j
 
 
 @at_sizes((3, 8, 33))

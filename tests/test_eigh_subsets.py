@@ -19,12 +19,19 @@ ON_A_GPU = [(33, 0, 0), (41, 20, 27), (64, 0, 15), (100, 96, 99), (128, 1, 16), 
     [
         targets.parameter(HOST, "float32", 41, 37, 40),
         targets.parameter(HOST, "complex128", 33, 1, 5),
-        *(targets.parameter(x, y, *z) for x in targets.GPU_KERNELS for y in DTYPES for z in ON_A_GPU),
+        *(
+            targets.parameter(x, y, *z)
+            for x in targets.GPU_KERNELS
+            for y in DTYPES
+            for z in ON_A_GPU
+        ),
     ],
     indirect=["target"],
 )
 def test_the_kernel_on_clusters_and_graded_matrices(target, dtype, n, first, last):
-    a, labels = map(np.concatenate, zip(hermitian(n, dtype), positive_definite(n, dtype), strict=True))
+    a, labels = map(
+        np.concatenate, zip(hermitian(n, dtype), positive_definite(n, dtype), strict=True)
+    )
     if not target.on_gpu:
         labels, chosen = np.unique(labels, return_index=True)
         a = a[chosen]

@@ -49,6 +49,13 @@ SERVED = {
     "pinv(tall, rtol=0.5)": "pinv",
     "polar(tall)": "polar",
     "expm(a / 8)": "matrix_exp",
+    "schur(np.triu(a), 'complex')": "schur",
+    "sqrtm(a)": "sqrtm",
+    "sqrtm(np.triu(0 - p.real.astype(p.dtype)))": "sqrtm",
+    "logm(a.astype(np.result_type(a, float)))": "logm",
+    "solve_sylvester(a, p[0, 0, :2, :2], b)": "solve_sylvester",
+    "solve_continuous_lyapunov(a, p)": "solve_continuous_lyapunov",
+    "solve_discrete_lyapunov(a / 16, p).astype(a.dtype)": "solve_discrete_lyapunov",
 }
 NOT_SERVED = [
     "inv(a.tolist())",
@@ -79,6 +86,15 @@ NOT_SERVED = [
     "polar(a, 'left')",
     "det(1e200 * a)",
     "expm(1e3 * a)",
+    "schur(a)",
+    "sqrtm(-np.triu(p + 0j))",
+    "schur(a, 'complex', sort='lhp')",
+    "sqrtm(np.triu(a, 1))",
+    "sqrtm(np.triu(a) * [0, 1, 1, 1])",
+    "logm(a.astype('float32'))",
+    "solve_sylvester(a, -a, p)",
+    "solve_continuous_lyapunov(a - a.mT, p)",
+    "solve_discrete_lyapunov(a, p, 'any')",
 ]
 
 

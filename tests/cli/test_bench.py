@@ -44,7 +44,7 @@ def test_every_spelling_passes_its_check(function, dtype):
     assert [cell.failure for cell in result.cells if not cell.seconds] == []
     assert [cell.library for cell in result.of("ours")] == ["numpy", "torch"]
     peers = {cell.library for cell in result.of("peer")}
-    not_in_numpy = "solve" in function or function == "matrix_exp"
+    not_in_numpy = "solve" in function or function in ("matrix_exp", "schur", "sqrtm", "logm")
     assert "torch" in peers
     assert function in ONLY_IN_TORCH or ("scipy" if not_in_numpy else "numpy") in peers
 

@@ -30,7 +30,7 @@ def matrices(dtype):
         [
             2 * eye + above,
             np.diag([0.32346, 0.30089, 0.32210]) + 3e4 * np.triu(np.ones((N, N)), 1),
-            np.diag([1e-12, 1, 1e12]) + above,
+            np.diag([1e-12, 2e-12, 1e12]) + above,
             np.diag(1 + 4 * eps(dtype) * np.arange(N)) + above,
             eye + 1e-5 * np.triu(random[2]),
             q @ (eye + above) @ q.T,

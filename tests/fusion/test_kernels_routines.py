@@ -70,6 +70,18 @@ def eig(xp, a, h, b):
     return xp.sum(values**2, axis=-1), residuals / 8, xp.sum(xp.abs(vectors) ** 2, axis=-2)
 
 
+def schur(xp, a, h, b):
+    t, z = linalg.schur(a := h + a / 8)
+    return z @ t @ xp.conj(z.mT), linalg.sqrtm(a), linalg.logm(a)
+
+
+def equations(xp, a, h, b):
+    return (
+        linalg.solve_sylvester(h, h[..., :2, :2], b)
+        + linalg.solve_discrete_lyapunov(a / 8, h)[..., :2],
+    )
+
+
 def exponential(xp, a, h, b):
     return (linalg.matrix_exp(a / 4),)
 
@@ -95,7 +107,20 @@ def check(target, function, dtype, n):
         assert_close(np.delete(y, FAILED, 0), np.delete(reference, FAILED, 0))
 
 
-ROUTINES = [lu, cholesky, qr, eigh, pencil, svd, lstsq, eig, exponential, whitening]
+ROUTINES = [
+    lu,
+    cholesky,
+    qr,
+    eigh,
+    pencil,
+    svd,
+    lstsq,
+    eig,
+    exponential,
+    whitening,
+    schur,
+    equations,
+]
 
 
 @pytest.mark.parametrize(
@@ -103,6 +128,8 @@ ROUTINES = [lu, cholesky, qr, eigh, pencil, svd, lstsq, eig, exponential, whiten
     [
         (lu, "complex64", 5, 2),
         (lu, "float64", 19, None),
+        (schur, "float32", 3, 2),
+        (equations, "complex64", 3, 1),
         (cholesky, "complex128", 7, 4),
         (whitening, "complex64", 5, 2),
         (qr, "complex64", 9, 8),

@@ -9,7 +9,7 @@ import pytest
 from xla_linalg import errstate, explain, linalg
 
 from ..support import targets
-from ..support.calls import CALLS, Call, directly, outputs
+from ..support.calls import CALLS, ON_SCHUR_FORMS, Call, directly, outputs
 from ..support.families import well_conditioned
 from ..support.processes import ENVIRONMENT, ROOT
 
@@ -20,7 +20,7 @@ BY_EIGH |= {"eigvalsh", "eigvalsh_generalized"}
 
 def may_block(call, n):
     by_order = (call.options or {}).get("ord") in ("nuc", 2) or str(call) == "cond"
-    if call.name in ("eig", "eigvals"):
+    if call.name in ("eig", "eigvals", *ON_SCHUR_FORMS):
         return n > 128
     return n > 512 and (call.name in BY_SVD | BY_EIGH or by_order)
 
@@ -59,7 +59,7 @@ def test_large_matrices_replay(target, gpu, n, dtype):
     a = well_conditioned((1, n, n), dtype)
     for call in CALLS:
         operands = [
-            a if kind in "ahfs" else Call("", kind).arrays((1,), n, dtype)[0]
+            a if kind in "ahfsdp" else Call("", kind).arrays((1,), n, dtype)[0]
             for kind in call.operands
         ]
         assert call.on(explain, map(target.put, operands)).blocks_host == may_block(call, n), call

@@ -18,7 +18,7 @@ from ..support.families import gaussian, invertible, well_conditioned
 from ..support.hard_eigenproblems import hard_eigenproblems
 
 # Their vectors have a free phase, so they are judged by their residuals.
-NOT_UNIQUE = {"eigh", "eigh_generalized", "eig", "svd"}
+NOT_UNIQUE = {"eigh", "eigh_generalized", "eig", "svd", "schur"}
 DEVICE = strict.Device("device1")  # It refuses to mix with the default one.
 
 

@@ -51,7 +51,7 @@ def on_device(request, monkeypatch):
 def test_results_are_those_for_numpy(on_device, call):
     arrays = call.arrays((2,), 3, "complex64")
     result, expected = call.on(on_device, arrays), tuple(outputs(call.on(directly, arrays)))
-    if call.name.startswith(("eig", "svd")):  # The order and the phases are free.
+    if call.name.startswith(("eig", "svd", "schur")):  # The order and the phases are free.
         result, expected = (tuple(np.sort(abs(y)) for y in ys) for ys in (result, expected))
     assert_close(result, expected)
 

@@ -12,7 +12,8 @@ from .families import gaussian, invertible, well_conditioned
 class Call(NamedTuple):
     name: str
     # a: general, h: positive definite, f: a factor, t: tau, b: two columns, 3: 3-vectors, v: 1-D,
-    # s: small enough that the exponential of ten times it is finite, d: a contraction
+    # s: small enough that the exponential of ten times it is finite, d: a contraction,
+    # p: not Hermitian, with its eigenvalues in the right half plane
     operands: str = "a"
     extra: tuple = ()
     options: Any = None
@@ -32,7 +33,8 @@ class Call(NamedTuple):
             "h": lambda seed: well_conditioned((*batch, n, n), dtype, seed),
             "f": lambda seed: well_conditioned((*batch, n, n), dtype, seed) / 2,
             "s": lambda seed: invertible((*batch, n, n), dtype, seed) / 4,
-            "d": lambda seed: invertible((*batch, n, n), dtype, seed) / 64,
+            "d": lambda seed: invertible((*batch, n, n), dtype, seed) / 16,
+            "p": lambda seed: makers["h"](seed) + makers["d"](seed),
             "t": lambda seed: gaussian((*batch, n), dtype, seed) / 8,
             "b": lambda seed: gaussian((*batch, n, 2), dtype, seed),
             "3": lambda seed: gaussian((*batch, n, 3), dtype, seed),
@@ -118,9 +120,10 @@ CALLS = [
     Call("funmh", "h", extra=(_softsign,)),
     Call("powmh", "h", extra=(-0.3,), options={"floor": 1.5}),
     *(Call(name, "s") for name in ("expmh", "matrix_exp")),
-    *(Call(name) for name in ("schur", "sqrtm", "logm")),
-    Call("solve_sylvester", "hha"),
-    Call("solve_continuous_lyapunov", "ha"),
+    Call("schur"),
+    *(Call(name, "p") for name in ("sqrtm", "logm")),
+    Call("solve_sylvester", "pha"),
+    Call("solve_continuous_lyapunov", "pa"),
     Call("solve_discrete_lyapunov", "da"),
     Call("eigh", "h", options={"subset_by_index": (0, 0)}),
     Call("cond"),
@@ -138,4 +141,12 @@ CALLS = [
     Call("outer", "vv", can_fail=False),
     Call("multi_dot", "aab", can_fail=False),
 ]
+ON_SCHUR_FORMS = (
+    "schur",
+    "sqrtm",
+    "logm",
+    "solve_sylvester",
+    "solve_continuous_lyapunov",
+    "solve_discrete_lyapunov",
+)
 FALLIBLE = [call for call in CALLS if call.can_fail]

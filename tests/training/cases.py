@@ -86,8 +86,12 @@ def _projectors(vectors):
     return vectors[..., None, :] * _conjugate(vectors)[..., None, :, :]
 
 
-def _eigh(x):
-    values, vectors = _hermitian(linalg.eigh)(x)
+def _shifted(function, shift=2):
+    return lambda x, *others: function(_plus_identity(x, shift), *others)
+
+
+def _eigh(x, **options):
+    values, vectors = _hermitian(linalg.eigh, **options)(x)
     return values, _projectors(vectors)
 
 
@@ -137,6 +141,7 @@ def _cholesky_inverse(factor, upper=False):
 
 
 _SYSTEM = (2, 3, 3), (2, 3, 2)
+_EQUATION = (3, 3), (2, 3, 3)
 _TALL, _WIDE = ((2, 4, 2),), ((2, 2, 4),)
 _FORMS = {"square": ((2, 3, 3),), "tall": _TALL, "wide": _WIDE}
 _RIGHT_HAND_SIDES = {
@@ -176,6 +181,8 @@ PLAIN = [
     Case("funmh", _hermitian(lambda x: linalg.funmh(x, lambda w: _library(w).sin(w) / w))),
     Case("eig", _eig),
     Case("eigvals", lambda x: _exp(linalg.eigvals(x)).sum(-1)),
+    Case("logm", _shifted(linalg.logm)),
+    Case("solve_sylvester", _shifted(linalg.solve_sylvester, 4), ((2, 3, 3), (2, 2), (2, 3, 2))),
     Case("svd", partial(_svd, full=False)),
     Case("orgqr", linalg.orgqr, ((2, 4, 3), (2, 3))),
     Case("ormqr", linalg.ormqr, ((2, 4, 3), (2, 3), (2, 4, 2))),
@@ -194,6 +201,11 @@ SIBLINGS = [
     *(Case(name, _hermitian(getattr(linalg, name))) for name in ("sqrtmh", "logmh")),
     Case("expmh", _hermitian(lambda x: linalg.expmh(x / 4))),
     Case("nearest_rotation", linalg.nearest_rotation),
+    Case("sqrtm", _shifted(linalg.sqrtm)),
+    Case("solve_continuous_lyapunov", _shifted(linalg.solve_continuous_lyapunov), _EQUATION),
+    Case(
+        "solve_discrete_lyapunov", lambda a, q: linalg.solve_discrete_lyapunov(a / 2, q), _EQUATION
+    ),
 ]
 
 VARIANTS = [
@@ -217,6 +229,7 @@ VARIANTS = [
         )
         for u, d, a in ((True, False, False), (False, True, True), (True, False, True))
     ),
+    Case("eigh-subset", partial(_eigh, subset_by_index=(1, 2))),
     Case("lu_solve-adjoint", partial(_lu_solve, adjoint=True), _SYSTEM),
     Case("cholesky-upper", _hermitian(linalg.cholesky, upper=True)),
     Case("cholesky_solve-upper", partial(_cholesky_solve, upper=True), _SYSTEM),

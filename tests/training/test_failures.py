@@ -8,12 +8,13 @@ from torch.utils.checkpoint import checkpoint
 
 from xla_linalg import LinAlgError, errstate, linalg
 
-from ..support.calls import FALLIBLE, Call, directly, outputs
+from ..support.calls import FALLIBLE, ON_SCHUR_FORMS, Call, directly, outputs
 from .cases import on_devices
 
 pytestmark = on_devices
 
 WITH_PIVOTS = [call for call in FALLIBLE if "solve" in call.name or "inv" in call.name]
+WITH_PIVOTS = [call for call in WITH_PIVOTS if call.name not in ON_SCHUR_FORMS]
 WITH_PIVOTS += [Call("cholesky", "h"), Call("slogdet"), Call("qr"), Call("cond", extra=(1,))]
 
 
@@ -30,7 +31,7 @@ def gradients(target, call, arrays, used):
 @pytest.mark.parametrize("n", [3, 33])
 @pytest.mark.parametrize(
     ("call", "bad"),
-    [(call, np.nan) for call in FALLIBLE if call.name not in ("matrix_rank", "geqrf")]
+    [(call, np.nan) for call in FALLIBLE if call.name not in ("matrix_rank", "geqrf", "schur")]
     + [(call, 0) for call in WITH_PIVOTS],
     ids=str,
 )

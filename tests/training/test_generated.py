@@ -13,7 +13,7 @@ from ..digits import test_exponential as digits
 from ..fusion.reference import without_kernels
 from ..kernels.calls import IdleLauncher
 from ..support import targets
-from ..support.calls import CALLS, Call, assert_close, directly, outputs
+from ..support.calls import CALLS, ON_SCHUR_FORMS, Call, assert_close, directly, outputs
 from ..support.devices import CARDS, H100
 from ..support.families import gaussian, invertible
 from .cases import CASES, named, on_kernels
@@ -21,8 +21,9 @@ from .cases import CASES, named, on_kernels
 GENERATES = True
 COMPOSITES = {"sqrtmh", "logmh", "expmh", "powmh", "polar", "nearest_rotation", "matrix_rank"}
 COMPOSITES |= {"cholesky_inverse", "matrix_power", "eigh_generalized", "eigvalsh_generalized"}
+COMPOSITES |= {*ON_SCHUR_FORMS} - {"schur"}
 # These have no derivative, or are views, or are tested below.
-OTHERS = {"geqrf", "matrix_rank", "diagonal", "matrix_transpose", "tensordot"}
+OTHERS = {"geqrf", "schur", "matrix_rank", "diagonal", "matrix_transpose", "tensordot"}
 ON_A_BATCH = [x for x in CALLS if x.name not in OTHERS]
 ON_A_BATCH += [Call("vector_norm", options={"axis": 2, "ord": order}) for order in (2, 3, np.inf)]
 ON_A_BATCH += [Call("norm", options={"axis": (1, 2)})]

@@ -32,7 +32,7 @@ def _seeded():
 
 
 def test_every_differentiable_function_has_a_case():
-    others = {"LinAlgError", "geqrf", "matrix_rank"}
+    others = {"LinAlgError", "geqrf", "schur", "matrix_rank"}
     assert {case.name for case in PLAIN + SIBLINGS} == set(linalg.__all__) - others
 
 
@@ -80,6 +80,22 @@ def test_third_derivatives(target, case, dtype):
 
     tensors = case.tensors(target, dtype)
     assert gradgradcheck(gradient, tensors, check_fwd_over_rev=True, fast_mode=True)
+
+
+@targets.only(ONE_ROUTE)
+@pytest.mark.parametrize("case", named("sqrtm", "logm", "solve_continuous_lyapunov"), ids=str)
+def test_derivatives_at_a_jordan_block_and_at_the_identity(target, case):
+    _, *others = case.tensors(target, "float64")
+    x = target.put([[[0, 1, 0], [0, 0, 1], [0, 0, 0.0]], [[0, 0, 0]] * 3]).requires_grad_()
+    assert gradcheck(case, (x, *others), check_forward_ad=True, fast_mode=True)
+    assert gradgradcheck(case, (x, *others), fast_mode=True)
+
+
+@targets.only(ONE_ROUTE)
+@pytest.mark.parametrize("function", [linalg.sqrtm, linalg.logm])
+def test_derivatives_on_the_branch_cut(target, function):
+    x = target.put([[-2, 1, 3], [0.5, 1, 1], [0, -1, 1]]).requires_grad_()
+    assert gradcheck(function, x, check_forward_ad=True, fast_mode=True)
 
 
 @on_devices

@@ -29,6 +29,8 @@ from .cases import CASES, PLAIN, named, on_devices
 BY_NAME = {operator.name: operator for operator in OPERATORS.values()}
 WITHOUT_DERIVATIVE = (
     "geqrf",
+    "schur",
+    "triangular_root",
     "gap_weights",
     "complex_gap_weights",
     "normal_scales",
@@ -56,7 +58,14 @@ def first_calls(target):
         for case in CASES:
             case(*case.tensors(target, "complex128", False))
         for case in named(
-            "norm-nuc", "det", "det-large", "slogdet-large", "solve-large", "logmh", "polar"
+            "norm-nuc",
+            "det",
+            "det-large",
+            "slogdet-large",
+            "solve-large",
+            "logmh",
+            "polar",
+            "sqrtm",
         ):
             tensors = case.tensors(target, "complex128")
             gradients = torch.autograd.grad(case.loss(*tensors), tensors, create_graph=True)

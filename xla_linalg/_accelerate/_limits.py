@@ -87,6 +87,8 @@ _SCIPY = _NUMPY | _table(
         "lu_factor lu_solve cholesky_solve solve_triangular": _IN_A_LOOP,
         "eigh eigvalsh eigh_generalized eigvalsh_generalized polar": _IN_A_LOOP,
         "matrix_exp": Row(0, (8, 8, 8), matrices=200),
+        "schur logm solve_sylvester solve_continuous_lyapunov solve_discrete_lyapunov": _IN_A_LOOP,
+        "sqrtm": Row(10_000, _TO_32),
     }
 )
 _OLDER_SCIPY = _SCIPY | _table({"cholesky qr svd svdvals pinv eig eigvals": _IN_A_LOOP})

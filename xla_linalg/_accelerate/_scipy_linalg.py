@@ -28,6 +28,8 @@ _TRANSPOSITIONS = {0: "N", 1: "T", 2: "C", "N": "N", "T": "T", "C": "C"}
 
 
 def target(module: ModuleType) -> Target:
+    from . import _scipy_schur  # noqa: F401  It declares further translations.
+
     return _TARGET
 
 

@@ -1,10 +1,11 @@
 """What a peer's users write for a function that it lacks. `xp` or `linalg` is its module."""
 
+import warnings
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
-import numpy as np
-
+from xla_linalg_backends.core.fallback.routines import results_of
 from xla_linalg_backends.core.types import Array
 
 from ._inputs import adjoint
@@ -52,9 +53,16 @@ def cholesky_solve(linalg: Any, b: Array, factor: Array) -> Array:
     return linalg.cho_solve((factor, True), b, check_finite=False)
 
 
-def eig_on_the_host(torch: Any, a: Array) -> tuple[Array, ...]:
-    """By NumPy, with both copies."""
-    return tuple(torch.from_numpy(y).to(a.device) for y in np.linalg.eig(a.numpy(force=True)))
+def on_the_host(torch: Any, function: Callable[..., Any], *arrays: Array) -> tuple[Array, ...]:
+    """Call a function of NumPy arrays, with both copies."""
+    results = results_of(function(*(x.numpy(force=True) for x in arrays)))
+    return tuple(torch.from_numpy(y).to(arrays[0].device) for y in results)
+
+
+def quietly_in_scipy(name: str, *arrays: Array, **options: object) -> tuple[Array, ...]:
+    """Its logm warns of every result in single precision."""
+    with warnings.catch_warnings(action="ignore"):
+        return tuple(results_of(getattr(import_module("scipy.linalg"), name)(*arrays, **options)))
 
 
 def _chunks(a: Array) -> list[Array]:

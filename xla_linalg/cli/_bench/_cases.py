@@ -85,6 +85,16 @@ def _of_hermitian(ours: Callable[..., Any], function: Callable[[Any, Any], Any])
     return Case(ours, inputs.positive_definite, check, _written(by_hand.of_eigenvalues, function))
 
 
+def _on_the_host(function: Callable[..., Any]) -> Spelling:
+    return lambda torch: partial(by_hand.on_the_host, torch, function)
+
+
+def _only_in_scipy(ours: Callable[..., Any], maker: Any, check: Any, **options: object) -> Case:
+    """A user of torch goes by way of SciPy too."""
+    call = partial(by_hand.quietly_in_scipy, ours.__name__, **options)
+    return Case(ours, maker, check, {"scipy": lambda scipy: call, "torch": _on_the_host(call)})
+
+
 _direct = partial(Case, quick_on_gpu=True)  # for a method with a fixed number of steps
 _TABLE = (
     _direct(
@@ -185,7 +195,7 @@ _TABLE = (
         linalg.eig,
         inputs.general,
         checks.eigenpairs,
-        {"torch": lambda torch: partial(by_hand.eig_on_the_host, torch)},
+        {"torch": _on_the_host(np.linalg.eig)},
         suffix="+host",
     ),
     _direct(
@@ -224,6 +234,12 @@ _TABLE = (
         checks.exponential,
         {"torch": spelled("linalg.matrix_exp"), "scipy": spelled("linalg.expm")},
     ),
+    _only_in_scipy(linalg.schur, inputs.general, checks.schur, output="complex"),
+    _only_in_scipy(linalg.sqrtm, inputs.around_identity, checks.root),
+    _only_in_scipy(linalg.logm, inputs.around_identity, checks.logarithm),
+    _only_in_scipy(linalg.solve_sylvester, inputs.sylvester, checks.sylvester),
+    _only_in_scipy(linalg.solve_continuous_lyapunov, inputs.lyapunov, checks.lyapunov),
+    _only_in_scipy(linalg.solve_discrete_lyapunov, inputs.stein, checks.discrete_lyapunov),
     _direct(
         linalg.inv_slogdet,
         inputs.positive_definite,

@@ -147,6 +147,30 @@ def exponential(a: Matrices, y: Matrices) -> Matrices:
     return np.asarray(_relative(_norm(y - expected), expected) / (1 + _norm(a)))
 
 
+def schur(a: Matrices, t: Matrices, z: Matrices) -> Matrices:
+    return _worst(_relative(_norm(z @ np.triu(t) @ adjoint(z) - a), a), _orthonormality(z))
+
+
+def root(a: Matrices, x: Matrices) -> Matrices:
+    return _relative(_norm(x @ x - a), x, x)
+
+
+def logarithm(a: Matrices, x: Matrices) -> Matrices:
+    return exponential(x, a)
+
+
+def sylvester(a: Matrices, b: Matrices, q: Matrices, x: Matrices) -> Matrices:
+    return np.asarray(_relative(_norm(a @ x + x @ b - q), x) / (_norm(a) + _norm(b)))
+
+
+def lyapunov(a: Matrices, q: Matrices, x: Matrices) -> Matrices:
+    return sylvester(a, adjoint(a), q, x)
+
+
+def discrete_lyapunov(a: Matrices, q: Matrices, x: Matrices) -> Matrices:
+    return np.asarray(_relative(_norm(a @ x @ adjoint(a) - x + q), x) / (1 + _norm(a) ** 2))
+
+
 def inverse_with_gradient(
     a: Matrices, x: Matrices, sign: Matrices, log: Matrices, ga: Matrices
 ) -> Matrices:

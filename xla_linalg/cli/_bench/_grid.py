@@ -23,10 +23,19 @@ _COMPOSED = (
     *("eigh_generalized", "eigvalsh_generalized", "polar", "nearest_rotation"),
     *("sqrtmh", "logmh", "expmh", "powmh", "matrix_exp"),
 )
+ON_SCHUR_FORMS = (
+    "schur",
+    "sqrtm",
+    "logm",
+    "solve_sylvester",
+    "solve_continuous_lyapunov",
+    "solve_discrete_lyapunov",
+)
 _FULL_EXCEPTIONS: dict[str, Grid] = {
     "geqrf": {"float64": tuple(product((1, 2, 32), (2, 8, 16, 32, 64, 128, 256, 512, 1024)))},
     **dict.fromkeys(("solve_triangular", "lu_solve", "cholesky_solve"), _SOLVES),
     **{name: {"float32": ((100_000, 3), (10_000, 16))} for name in _COMPOSED},
+    **{name: {"float32": ((100_000, 4), (20_000, 16), (10_000, 32))} for name in ON_SCHUR_FORMS},
     "lstsq": {"float32": ((10_000, 8),)},
     "eig+host": {"float32": ((100_000, 4), (10_000, 32), (500, 100))},
     "inv_slogdet+grad": {"complex64": ((100_000, 4),), "float32": ((10_000, 32),)},

@@ -42,6 +42,27 @@ def unit_radius(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
     return (general(batch, n, dtype)[0] / n**0.5,)
 
 
+def around_identity(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
+    return (_contraction(batch, n, dtype, seed=0) + np.eye(n, dtype=dtype),)
+
+
+def lyapunov(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
+    return *around_identity(batch, n, dtype), _gaussian((batch, n, n), dtype, seed=1)
+
+
+def sylvester(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
+    a, q = lyapunov(batch, n, dtype)
+    return a, _contraction(batch, n, dtype, seed=1) + np.eye(n, dtype=dtype), q
+
+
+def stein(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
+    return _contraction(batch, n, dtype, seed=0), _gaussian((batch, n, n), dtype, seed=1)
+
+
+def _contraction(batch: int, n: int, dtype: str, seed: int) -> Matrices:
+    return np.asarray(_gaussian((batch, n, n), dtype, seed) / (4 * n**0.5))
+
+
 def system(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
     return *general(batch, n, dtype), _gaussian((batch, n, 1), dtype, seed=1)
 

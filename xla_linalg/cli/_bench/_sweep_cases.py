@@ -6,12 +6,13 @@ from dataclasses import replace
 from ... import linalg
 from . import _inputs as inputs
 from ._cases import CASES, Case, scipy_peer, spelled, standard_peers
+from ._grid import ON_SCHUR_FORMS
 
 _STANDARD = ("det", "vector_norm", "matrix_norm", "svdvals", "eigvals")
 # The results that a backward pass starts from, where that is not the first alone.
 _DIFFERENTIATED = {
     **dict.fromkeys(("qr", "eigh", "eig", "eigh_generalized", "polar"), (0, 1)),
-    **dict.fromkeys(("geqrf", "nearest_rotation"), ()),  # The peer has no derivative.
+    **dict.fromkeys(("geqrf", "nearest_rotation", *ON_SCHUR_FORMS), ()),  # The peer has none.
     "slogdet": (1,),
     "inv_slogdet": (0, 2),
     "svd": (0, 1, 2),

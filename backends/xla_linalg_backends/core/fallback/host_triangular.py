@@ -72,8 +72,7 @@ def sylvester(r: Array, s: Array, c: Array, *, discrete: bool) -> Sequence[Array
 
 
 def _divide_beyond_noise(noise: Array, rest: Array, pivot: Array) -> Array:
-    is_noise = (_size(rest) <= noise) & (_size(rest) >= _size(pivot) * np.sqrt(noise))
-    return np.where(is_noise, 0, rest / pivot)
+    return np.where((pivot == 0) & (_size(rest) <= noise), 0, rest / pivot)
 
 
 def _take_root(t: Array, divide: Callable[[Array, Array], Array]) -> None:
@@ -92,7 +91,7 @@ def _with_codes(y: Array) -> Sequence[Array]:
 
 @_quietly
 def root(t: Array) -> Sequence[Array]:
-    noise = abs(t).max(axis=(-2, -1))[..., None] * (t.shape[-1] * np.finfo(t.dtype).eps)
+    noise = abs(t).max(axis=(-2, -1))[..., None] * (2 * t.shape[-1] * np.finfo(t.dtype).eps)
     _take_root(y := np.array(t), partial(_divide_beyond_noise, noise))
     return _with_codes(y)
 

@@ -51,8 +51,6 @@ class Routines:
     ) -> Sequence[Array]:
         """Call a function of NumPy arrays, whose results have these shapes and dtypes."""
         backend = self._backend
-        if backend.is_lazy:
-            raise NotImplementedError(f"schur: it needs values, and {backend.name} is lazy.")
         returned = routine(*map(backend.to_numpy, arrays))
         return [backend.xp.asarray(y, device=device_of(arrays[0])) for y in returned]
 

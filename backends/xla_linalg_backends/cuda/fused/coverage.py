@@ -1,12 +1,12 @@
 """Which nodes a generated kernel can run. Their shapes are those of one problem."""
 
 import math
-from collections.abc import TRIANGULAR, Callable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ...core.dtypes import ITEM_BYTES
 from ...core.operation import Composite, Primitive
-from ...core.plan.call import Call
+from ...core.plan.call import TRIANGULAR, Call
 from ...fusion.graph import ORDERED, Node, problem_of
 from ...fusion.whole_calls import is_one_routine
 from ..spec import ceil_div, power_of_two_from

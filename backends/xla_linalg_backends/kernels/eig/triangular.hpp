@@ -51,7 +51,9 @@ struct Triangular {
       return most;
     });
     Threads::sync();
-    return root(n, t, epsilon<Real>() * Real(n) / Scaling<Real>(bits).factor, true);
+    const Bool failed =
+        root(n, t, epsilon<Real>() * Real(2 * n) / Scaling<Real>(bits).factor, true);
+    return failed || bits == exponent_bits(infinity<Real>());
   }
 
   // Writes the upper triangle of `result`, and spoils t. Roots take t near the identity, where
@@ -121,13 +123,12 @@ struct Triangular {
     return scale(either, choose(z.re < 0 && z.im < 0, Real(-1), Real(1)) / shrink);
   }
 
-  // Each superdiagonal follows from those below it (Björck and Hammarling). Between values that
-  // are zero to within `noise`, a coupling that is no larger is rounding, and counts as zero.
+  // Each superdiagonal follows from those below it (Björck and Hammarling). Between two zeros,
+  // a coupling up to `noise` is rounding, and a larger one leaves the matrix without a root.
   template <class Matrix>
   static INLINE Bool root(int n, Matrix t, Real noise, Bool wanted) {
     Threads::each(0, n, [&](int i) { store_if(wanted, t(i, i), principal_root(t(i, i))); });
     Threads::sync();
-    const Real root_of_noise = sqrt(noise);
     Bool failed = false;
 #pragma unroll 1
     for (int offset = 1; offset < n; ++offset) {
@@ -136,10 +137,8 @@ struct Triangular {
         const T known =
             dot(i + 1, j, [&](int k) { return t(i, k); }, [&](int k) { return t(k, j); });
         const T rest = subtract(t(i, j), known), pivot = add(t(i, i), t(j, j));
-        const Real size = taxicab_norm(rest);
-        const Bool is_noise = size <= noise && size >= taxicab_norm(pivot) * root_of_noise;
-        failed = failed || (is_zero(pivot) && !is_noise);
-        store_if(wanted, t(i, j), choose(is_noise, T{}, Divisor<T>::of(pivot).divide(rest)));
+        failed = failed || (is_zero(pivot) && taxicab_norm(rest) > noise);
+        store_if(wanted, t(i, j), quotient_or_zero(rest, pivot));
       });
       Threads::sync();
     }

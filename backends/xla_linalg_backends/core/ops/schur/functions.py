@@ -6,11 +6,12 @@ and conjugated. Unlike the derivative at A^H, this stays on one side of the bran
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
-from ...arrays import adjoint
+from ...arrays import adjoint, identity_like, taxicab
 from ...backend import Backend
 from ...derivative import Derivative, Derivatives, Point, constant
-from ...fallback import host_schur, host_triangular
+from ...fallback import host_triangular
 from ...operation import Composite, Output, Primitive
 from ...shapes import SQUARE, Cores
 from ...types import Array, Outcome
@@ -19,14 +20,32 @@ from ..exponential import size_of
 from . import sylvester
 from .form import factors_of, first_failure, on_host, product
 
+_ROOT, _LOGARITHM = (
+    Primitive(name, SQUARE, partial(on_host, routine, 1), outputs=(Output("nn"),), derivative=rule)
+    for name, routine, rule in (
+        ("triangular_root", host_triangular.root, constant()),  # A derivative calls it too.
+        ("triangular_log", host_triangular.logarithm, None),
+    )
+)
 
-def _triangular(name: str, routine: host_schur.Routine) -> Primitive:
-    portable = partial(on_host, routine, 1)
-    return Primitive(name, SQUARE, portable, outputs=(Output("nn"),), derivative=constant())
 
+def _without_noise(xp: Any, x: Array, t: Array) -> Array:
+    """Undo the rounding errors in T that would change a function of it by far more than their size.
 
-_ROOT = _triangular("triangular_root", host_triangular.root)
-_LOGARITHM = _triangular("triangular_log", host_triangular.logarithm)
+    They may put a negative eigenvalue below the cut, or make a repeated zero defective. A
+    triangular matrix has none.
+    """
+    if 0 in t.shape:
+        return t
+    axes, eps, sizes = {"axis": (-2, -1), "keepdims": True}, xp.finfo(t.dtype).eps, taxicab(xp, t)
+    is_dense = xp.any(xp.tril(x, k=-1) != 0, **axes) & xp.any(xp.triu(x, k=1) != 0, **axes)
+    noise = xp.where(is_dense, xp.max(sizes, **axes) * (4 * t.shape[-1] * eps), 0.0)
+    values = xp.linalg.diagonal(t)[..., None, :]
+    real, roots = xp.real(values), xp.sqrt(taxicab(xp, values))
+    is_on_cut = xp.abs(xp.imag(values)) <= xp.minimum(noise, real * -(eps**0.5))
+    values = xp.where(is_on_cut, xp.astype(real, t.dtype), values)
+    is_noise = (sizes <= noise) & (sizes > (roots + roots.mT) * xp.sqrt(noise))
+    return xp.where(identity_like(xp, sizes) != 0, values, xp.where(is_noise, 0, t))
 
 
 def _declare(
@@ -54,8 +73,8 @@ def _declare(
     )
 
     def whole(backend: Backend, x: Array) -> Outcome:
-        factors, of_factors = factors_of(backend, x)
-        outputs, codes = backend.run(with_factors, x, *factors)
+        (t, z), of_factors = factors_of(backend, x)
+        outputs, codes = backend.run(with_factors, x, _without_noise(backend.xp, x, t), z)
         return outputs, partial(first_failure, backend, of_factors, codes)
 
     return Composite(name, SQUARE, whole, bad_pivot=bad_pivot)

@@ -8,7 +8,7 @@ from functools import partial
 
 from ...arrays import adjoint, is_complex
 from ...backend import Backend
-from ...derivative import Derivative, Derivatives, Point, constant
+from ...derivative import Derivative, Derivatives, Point
 from ...fallback import host_triangular
 from ...operation import Composite, Output, Primitive
 from ...shapes import Cores
@@ -25,7 +25,6 @@ _SYLVESTER, _STEIN = (
         partial(on_host, partial(host_triangular.sylvester, discrete=discrete), 1),
         promoted_operands=3,
         outputs=(Output("mn"),),
-        derivative=constant(),
     )
     for name, discrete in (("triangular_sylvester", False), ("triangular_stein", True))
 )
