@@ -71,8 +71,9 @@ def references(name, dtype):
         if name == "logm":  # SciPy would widen a dense matrix, and so keep digits that it has not.
             forms = (scipy.linalg.schur(x, "complex") for x in a)
             theirs = [z @ scipy.linalg.logm(t).astype(t.dtype) @ z.conj().T for t, z in forms]
-        elif "discrete" in name:  # Its other method squares the order, and has no Schur form.
-            theirs = scipy.linalg.solve_discrete_lyapunov(a, q, method="bilinear")
+        elif "discrete" in name:  # Its bilinear method, which it would widen too
+            w = np.linalg.inv(a + (eye := eye.astype(dtype)))
+            theirs = scipy.linalg.solve_continuous_lyapunov(w @ (a - eye), -2 * w @ q @ w.mT)
         else:
             theirs = getattr(scipy.linalg, name)(*operands)
     return operands, np.array(exact), np.array(theirs)

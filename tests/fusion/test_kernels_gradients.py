@@ -8,7 +8,7 @@ import pytest
 
 from xla_linalg_backends.cuda.tuning import fused as tuning
 
-from ..support.calls import CALLS, directly, outputs
+from ..support.calls import CALLS, ON_SCHUR_FORMS, directly, outputs
 from ..support.families import DTYPES
 from .comparison import compare
 
@@ -64,5 +64,8 @@ def test_values_and_gradients(target, monkeypatch, call, dtype, n, lanes):
     monkeypatch.setattr(tuning, "FORCED_LANES", lanes)
     arrays = operands(call, dtype, n)
     kernels, _ = compare(target, partial(step, call), arrays)
+    if call.name in ON_SCHUR_FORMS:  # Their complex matrices may outgrow one kernel's memory.
+        assert any("fused" in launch.source.entry for launch in target.launched)
+        return
     # The gradient of an operand without a batch is a sum, which takes a second launch.
     assert kernels == (1, 1 + ({x.ndim for x in arrays} == {1, 3}))

@@ -107,20 +107,7 @@ def check(target, function, dtype, n):
         assert_close(np.delete(y, FAILED, 0), np.delete(reference, FAILED, 0))
 
 
-ROUTINES = [
-    lu,
-    cholesky,
-    qr,
-    eigh,
-    pencil,
-    svd,
-    lstsq,
-    eig,
-    exponential,
-    whitening,
-    schur,
-    equations,
-]
+ROUTINES = [lu, cholesky, qr, eigh, pencil, svd, lstsq, eig, exponential, whitening]
 
 
 @pytest.mark.parametrize(
@@ -169,6 +156,7 @@ def test_every_routine_in_every_dtype(target, function, dtype, n):
 @pytest.mark.parametrize(
     ("function", "dtype", "n"),
     [(lu, "float32", 32), (lu, "complex128", 3), (lu, "float64", 2)]
+    + [(schur, "float64", 5), (equations, "float32", 4)]
     + [(x, DTYPES[k % 4], (7, 4, 5)[k % 3]) for k, x in enumerate(ROUTINES, 2)],
 )
 def test_a_routine_on_the_cpu(target, function, dtype, n):

@@ -9,8 +9,11 @@ import pytest
 import torch
 
 from xla_linalg import errstate, linalg
+from xla_linalg_backends.core.dtypes import complex_of
+from xla_linalg_backends.core.operation import DECLARED
 from xla_linalg_backends.core.ops.spectral.generalized import SORT_PENCIL
 from xla_linalg_backends.core.ops.strict import STRICT
+from xla_linalg_backends.core.plan.call import TRIANGULAR
 from xla_linalg_backends.torch import BACKEND
 
 from ..support import targets
@@ -73,6 +76,9 @@ class KernelCall(NamedTuple):
             arrays[0][2::3] *= np.geomspace(1e-4, 1, n)
         if self.name == "sort_pencil":
             arrays[1] += 9 * np.eye(n)
+        if self.name in TRIANGULAR:  # They take Schur forms, which are complex.
+            shifted = (np.triu(x + 3 * n * np.eye(*x.shape[1:])) for x in arrays)
+            arrays = [x.astype(complex_of(self.dtype)) for x in shifted]
         if self.name == "lu_solve":
             arrays[1] = np.full((count, n), n, "int32")
         return [VIEWS[self.view](torch.from_numpy(x).to(device)) for x in arrays]
@@ -82,6 +88,8 @@ class KernelCall(NamedTuple):
             return BACKEND.run(STRICT[self.name.removeprefix("strict_")], *arrays)[0]
         if self.name == "sort_pencil":  # Generalized eigenproblems begin with it.
             return BACKEND.run(SORT_PENCIL, *arrays)[0]
+        if self.name in TRIANGULAR:
+            return BACKEND.run(DECLARED[f"{self.name}/0"], *arrays)[0]
         return outputs(getattr(linalg, self.name)(*arrays, **(self.options or {})))
 
 

@@ -182,7 +182,7 @@ PLAIN = [
     Case("eig", _eig),
     Case("eigvals", lambda x: _exp(linalg.eigvals(x)).sum(-1)),
     Case("logm", _shifted(linalg.logm)),
-    Case("solve_sylvester", _shifted(linalg.solve_sylvester, 4), ((2, 3, 3), (2, 2), (2, 3, 2))),
+    Case("solve_sylvester", _shifted(linalg.solve_sylvester, 4), ((2, 3, 3), (4, 4), (2, 3, 4))),
     Case("svd", partial(_svd, full=False)),
     Case("orgqr", linalg.orgqr, ((2, 4, 3), (2, 3))),
     Case("ormqr", linalg.ormqr, ((2, 4, 3), (2, 3), (2, 4, 2))),

@@ -94,7 +94,6 @@ def _logarithm_along(on: Algebra, at: Point, direction: Array) -> Array:
         return direction + 0
 
     def blocks(diagonal: Array, corner: Array) -> Array:
-        diagonal, corner = xp.broadcast_arrays(diagonal, corner)
         top = xp.concat([diagonal, corner], axis=-1)
         return xp.concat([top, xp.concat([xp.zeros_like(corner), diagonal], axis=-1)], axis=-2)
 
