@@ -1,9 +1,11 @@
 """`subset_by_index` of eigh and eigvalsh."""
 
+import dask.array
 import numpy as np
 import pytest
+import torch
 
-from xla_linalg import errstate, explain, linalg
+from xla_linalg import errstate, explain, fuse, linalg
 
 from .support import ratios, targets
 from .support.calls import assert_failed_alone
@@ -18,6 +20,8 @@ ON_A_GPU = [(33, 0, 0), (41, 20, 27), (64, 0, 15), (100, 96, 99), (128, 1, 16), 
     ("target", "dtype", "n", "first", "last"),
     [
         targets.parameter(HOST, "float32", 41, 37, 40),
+        targets.parameter("numpy-cpu-baseline", "float32", 97, 93, 96),
+        targets.parameter("numpy-cpu-baseline", "complex128", 97, 1, 5),
         targets.parameter(HOST, "complex128", 33, 1, 5),
         *(
             targets.parameter(x, y, *z)
@@ -44,7 +48,7 @@ def test_the_kernel_on_clusters_and_graded_matrices(target, dtype, n, first, las
     expected = np.linalg.eigvalsh(unit)[:, first : last + 1] * scale[:, None]
     for name, y in found.items():
         route = explain(getattr(linalg, name), target.put(a), **options).route
-        assert route == f"{target.route_prefix}{name}_subset"
+        assert route == f"{'lapack:' if target.is_simd else target.route_prefix}{name}_subset"
         assert (np.diff(y) >= 0).all()
         ratios.assert_small(ratios.values(a, y, expected), labels)
     ratios.assert_small(ratios.eigenpairs(a, values, vectors), labels)
@@ -69,6 +73,27 @@ def test_a_subset_of_a_small_matrix_is_a_slice(target, triangle):
     alone = target.run(linalg.eigvalsh, a, UPLO=triangle, subset_by_index=[1, 2])
     np.testing.assert_allclose([some.eigenvalues, alone], [values[:, 1:3]] * 2, atol=1e-5)
     np.testing.assert_allclose(abs(some.eigenvectors), abs(vectors[..., 1:3]), atol=1e-4)
+
+
+def test_fused_and_on_dask():
+    a = well_conditioned((2, 40, 40), "float64")
+    expected = np.linalg.eigvalsh(a)[:, 38:]
+
+    def largest(x):
+        return linalg.eigvalsh(x, subset_by_index=(38, 39))
+
+    np.testing.assert_allclose(fuse(lambda x: 2 * largest(x))(a), 2 * expected)
+    lazy = largest(dask.array.from_array(a, chunks=(1, 40, 40)))
+    assert lazy.shape == expected.shape
+    np.testing.assert_allclose(lazy.compute(), expected)
+
+
+def test_the_gradient_of_the_leading_vector_of_a_matrix_of_rank_one():
+    """The eigenvalues that are left out all coincide."""
+    u = torch.tensor([1.0, -2.0, 2.0, 4.0], dtype=torch.float64, requires_grad=True)
+    (v,) = linalg.eigh(u.outer(u), subset_by_index=(3, 3)).eigenvectors.mT
+    found, expected = (torch.autograd.grad(x[0] * x[1], u) for x in (v, u / u.norm()))
+    torch.testing.assert_close(found, expected)
 
 
 @pytest.mark.parametrize("subset", [(2, 1), (-1, 1), (0, 3), (1,), 1, (0.0, 1)])

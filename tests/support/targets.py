@@ -174,7 +174,8 @@ class Target:
         """Call with this library's arrays. Check the route, and the results' kind and order."""
         before = len(self.launched)
         result = function(*args, **kwargs)
-        if function.__name__ in (SIMD_CALLS if self.is_simd else LAUNCHES):
+        is_whole = "subset_by_index" not in kwargs
+        if is_whole and function.__name__ in (SIMD_CALLS if self.is_simd else LAUNCHES):
             self._check_route(function.__name__, args, self.launched[before:])
         for y in result if isinstance(result, tuple) else [result]:
             assert xla_linalg.namespace(y) is self.xp

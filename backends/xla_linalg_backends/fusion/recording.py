@@ -188,7 +188,7 @@ class Recording(TracingBackend):
         return device == self.placement or str(device) in (self.device, self.device.split(":")[0])
 
     def keeps_whole(self, operation: Operation, problem: Problem) -> bool:
-        if self.device == "cpu" and not self.records and is_quicker_whole(operation, problem):
+        if not self.records and is_quicker_whole(operation, problem, self.device):
             return True
         return operation.derivative is not None or super().keeps_whole(operation, problem)
 

@@ -6,6 +6,7 @@ They have no derivative of their own, so a graph that needs one has their parts 
 from ..core.operation import Composite, Operation
 from ..core.ops.exponential import FRECHET
 from ..core.ops.lu.factors import LARGEST_FUSED
+from ..core.ops.spectral.subset import SubsetCores
 from ..core.shapes import Problem
 
 _ROUTINES = ("lstsq", "lstsq_factors")
@@ -20,8 +21,12 @@ def _is_least_squares(operation: Operation, problem: Problem) -> bool:
     return len(problem.core_ranks) == len(fused.cores)
 
 
-def is_quicker_whole(operation: Operation, problem: Problem) -> bool:
+def is_quicker_whole(operation: Operation, problem: Problem, device: str) -> bool:
     """On a CPU an ordinary call skips the care that no matrix needs, and its parts could not."""
+    if isinstance(operation.shapes, SubsetCores):  # Its parts would find all the eigenvalues.
+        return problem.sizes["n"] > LARGEST_FUSED and bool(operation.outputs)
+    if device != "cpu":
+        return False
     sizes = problem.sizes.values()
     if _is_least_squares(operation, problem):
         return min(sizes) > 0 and max(sizes) > LARGEST_FUSED

@@ -10,7 +10,7 @@ from ...core.plan.operands import Operand
 from ...core.types import Layout, Shape
 from .. import extension
 from ..job import Axes, indices
-from .library import ROUTINES_AND_TRSV, Lapack, pool
+from .library import ALL_ROUTINES, Lapack, pool
 
 SOME_DECLINED, OUT_OF_MEMORY = 1, 2  # `Status` of native/lapack/entries.cpp
 BYTES = {**ITEM_BYTES, "int32": 4, "int64": 8}
@@ -35,9 +35,9 @@ class Job(ctypes.Structure):
         ("routine", ctypes.c_char * 24),
         *indices("is_complex is_double widens count complete"),
         *indices("upper forward backward forward_adjoint backward_adjoint pivoted right adjoint"),
-        *indices("with_slogdet logarithmic"),
+        *indices("with_slogdet logarithmic first wanted"),
         ("tolerance", ctypes.c_double),
-        ("library", ctypes.c_size_t * len(ROUTINES_AND_TRSV)),
+        ("library", ctypes.c_size_t * len(ALL_ROUTINES)),
         ("pool", ctypes.c_size_t * 2),
         *indices("input_count output_count batch_rank"),
         ("extents", Axes),

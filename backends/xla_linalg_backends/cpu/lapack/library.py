@@ -5,10 +5,10 @@ from functools import cache
 from typing import NamedTuple
 
 _LETTERS = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
-# `Library` of native/lapack/job.hpp. Only the last may be missing.
+# `Library` of native/lapack/job.hpp. Only the last two may be missing.
 ROUTINES = ("gemm", "trsm", "getrf", "potrf", "geqrf", "orgqr", "ormqr", "syevd", "gesdd", "geev")
-ROUTINES_AND_TRSV = (*ROUTINES, "trsv")
-_COMPLEX_NAMES = {"orgqr": "ungqr", "ormqr": "unmqr", "syevd": "heevd"}
+ALL_ROUTINES = (*ROUTINES, "trsv", "syevr")
+_COMPLEX_NAMES = {"orgqr": "ungqr", "ormqr": "unmqr", "syevd": "heevd", "syevr": "heevr"}
 
 
 class Lapack(NamedTuple):
@@ -21,13 +21,13 @@ class Lapack(NamedTuple):
 
 def symbols(lapack: Lapack, dtype: str) -> list[str]:
     renamed = _COMPLEX_NAMES if dtype.startswith("complex") else {}
-    names = (_LETTERS[dtype] + renamed.get(name, name) for name in ROUTINES_AND_TRSV)
+    names = (_LETTERS[dtype] + renamed.get(name, name) for name in ALL_ROUTINES)
     return [*map(lapack.symbol.format, names)]
 
 
 @cache
 def addresses(lapack: Lapack, dtype: str) -> tuple[int, ...] | None:
-    """Return those of `ROUTINES_AND_TRSV`, or None if this build of the library lacks some."""
+    """Return those of `ALL_ROUTINES`, or None if this build of the library lacks some."""
     found = tuple(_address(lapack.module, name) for name in symbols(lapack, dtype))
     return found if all(found[: len(ROUTINES)]) else None
 

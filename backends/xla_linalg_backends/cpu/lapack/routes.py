@@ -20,6 +20,7 @@ from ...core.operation import Primitive
 from ...core.ops.exponential import MATRIX_EXP
 from ...core.ops.least_squares.lstsq import LSTSQ
 from ...core.ops.least_squares.pinv import PINV
+from ...core.ops.spectral.subset import EIGH_SUBSETS, EIGVALSH_SUBSETS
 from ...core.plan.call import SAME_BITS_UP_TO, SUBSTITUTIONS, Call, variant_constants
 from ...core.plan.operands import batched
 from ...core.plan.runners import run_composite, run_routine
@@ -29,6 +30,10 @@ from .. import tuning
 from .job import BYTES, OUT_OF_MEMORY, Job, bound, job_on
 from .library import Lapack, addresses, pool
 
+_SUBSETS = {
+    "eigh_subset": EIGH_SUBSETS[0].portable,
+    "eigvalsh_subset": EIGVALSH_SUBSETS[0].portable,
+}
 # The extension's routine for each of ours.
 _ROUTINES = {
     **{name: name for name in ("matmul", "cholesky", "lu_factor", "pinv", "lstsq")},
@@ -38,6 +43,7 @@ _ROUTINES = {
     **dict.fromkeys(("det", "slogdet"), "det"),
     **dict.fromkeys(("lu_det", "lu_slogdet"), "lu_det"),
     **dict.fromkeys(("eigh", "eigvalsh"), "eigh"),
+    **dict.fromkeys(_SUBSETS, "eigh_subset"),
     **dict.fromkeys(("svd", "svdvals"), "svd"),
     **dict.fromkeys(("eig", "eigvals"), "eig"),
 }
@@ -58,6 +64,8 @@ def has_routine(lapack: Lapack, call: Call, layouts: Sequence[Layout]) -> bool:
     else:
         short, long = sorted((call.rows, call.columns))
         adds_well = long <= max(tuning.LONGEST_LAPACK_SUM, 16 * short)
+    if call.routine in _SUBSETS:
+        return bool((addresses(lapack, call.dtype) or [0])[-1])
     needs_none = _ROUTINES[call.routine] == "lu_det"
     return adds_well and (needs_none or bool(addresses(lapack, call.dtype)))
 
@@ -68,6 +76,9 @@ def _suits(call: Call) -> bool:
         return call.count * (terms + tuning.TERMS_OF_A_CALL) <= tuning.MOST_TERMS
     if call.routine == "lstsq" and (call.rows < call.columns or call.distinct < call.count):
         return False
+    if call.routine in _SUBSETS:  # In a batch, a SIMD kernel finds the whole sooner.
+        least = tuning.LARGEST_ORDER if call.count > 2 else tuning.LARGEST_FUSED_ORDER
+        return call.columns > least and call.nrhs <= call.columns // 8
     if call.routine in _BY_PARTS:
         is_few = call.count <= tuning.MOST_SMALL_MATRICES
         return is_few or min(call.rows, call.columns) > SAME_BITS_UP_TO
@@ -141,7 +152,7 @@ class Request:
         routine, dtype, tolerance = _ROUTINES[call.routine], call.dtype, call.tolerance
         if self.lapack.widens and routine not in _NEVER_WIDENED:
             dtype = DOUBLE_OF_SINGLE.get(dtype, dtype)
-        if routine == "eigh":
+        if routine.startswith("eigh"):
             tolerance = grading_threshold(call.columns, np.finfo(call.dtype).bits)
         outputs = [
             (math.prod(problem.sizes[axis] for axis in y.core) * BYTES[name], name in ITEM_BYTES)
@@ -159,6 +170,8 @@ class Request:
             widens=dtype != call.dtype,
             count=call.count,
             complete=primitive.outputs[0].core == "mm",
+            first=call.sizes.get("t", 0),
+            wanted=call.nrhs,
             tolerance=tolerance,
             library=addresses(self.lapack, dtype) or (),
             output_count=len(outputs),
@@ -206,7 +219,7 @@ class Request:
 
     def _portably(self, arrays: Sequence[Array], with_codes: bool) -> Outcome:
         backend, routine, options = self.backend, self.call.routine, self.call.options
-        if parts := _BY_PARTS.get(routine):
+        if parts := (_BY_PARTS | _SUBSETS).get(routine):
             return run_composite(backend, parts, False, "cpu", options, arrays, with_codes)
         operation = (
             PINV if routine == "pinv" else self.primitive

@@ -17,7 +17,7 @@ from ..declaring import fused
 from .eigh import EIGH, EIGVALSH
 
 
-class _SubsetCores(Cores):
+class SubsetCores(Cores):
     """k values are wanted, from index t on."""
 
     def __call__(self, shapes: Sequence[Shape], options: Options) -> Problem:
@@ -33,7 +33,7 @@ class _SubsetCores(Cores):
         return problem
 
 
-_CORES = _SubsetCores(("nn",))
+_CORES = SubsetCores(("nn",))
 
 
 def _sliced(whole: Operation, backend: Backend, x: Array, first: int, last: int) -> Outcome:

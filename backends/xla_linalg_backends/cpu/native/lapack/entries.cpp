@@ -30,6 +30,7 @@ Routine find(const char* wanted) {
                                                                  {"orgqr", orgqr<T>},
                                                                  {"ormqr", ormqr<T>},
                                                                  {"eigh", eigh<T>},
+                                                                 {"eigh_subset", eigh_subset<T>},
                                                                  {"svd", svd<T>},
                                                                  {"eig", eig<T>},
                                                                  {"pinv", pinv<T>},

@@ -10,9 +10,9 @@ using Function = void (*)();
 
 constexpr int most_batch_axes = 64, most_inputs = 3, most_outputs = 4;
 
-// The routines of one dtype, whose integers have 64 bits. A library may lack `trsv`.
+// The routines of one dtype, whose integers have 64 bits. A library may lack the last two.
 struct Library {
-  Function gemm, trsm, getrf, potrf, geqrf, orgqr, ormqr, syevd, gesdd, geev, trsv;
+  Function gemm, trsm, getrf, potrf, geqrf, orgqr, ormqr, syevd, gesdd, geev, trsv, syevr;
 };
 
 // The library's threads.
@@ -37,6 +37,7 @@ struct Job {
   Index count, complete;
   Index upper, forward, backward, forward_adjoint, backward_adjoint, pivoted, right, adjoint;
   Index with_slogdet, logarithmic;
+  Index first, wanted;  // of the eigenvalues in a subset
   double tolerance;  // the cut-off of pinv and lstsq, or the ratio at which eigh's input is graded
   Library library;
   Pool pool;

@@ -60,6 +60,35 @@ bool eigh(Operands& on) {
   return true;
 }
 
+template <class T>
+bool eigh_subset(Operands& on) {
+  using Real = RealOf<T>;
+  const Index n = on.job.inputs[0].rows, k = on.job.wanted, first = on.job.first;
+  const bool with_vectors = on.job.output_count > 1;
+  const Matrix<T> a = on.scratch<T>(n, n), v = on.scratch<T>(n, k);
+  copy(on.input<T>(0), a);
+  keep_triangle(a, false);
+  if (!is_ordinary(a) || is_graded(on, a, on.job.tolerance)) return false;
+
+  Real *all = on.scratch<Real>(n).data, *rwork = on.scratch<Real>(24 * n).data;
+  Index *iwork = on.scratch<Index>(12 * n).data, *supports = iwork + 10 * n, found = 0;
+  const auto syevr = [&](auto... workspace) {
+    call(on.job.library.syevr, with_vectors ? 'V' : 'N', 'I', 'L', n, a.data, n, Real(0), Real(0),
+         first + 1, first + k, Real(0), &found, all, v.data, n, supports, workspace...);
+  };
+  const bool converged = on.with_workspace<T>([&](T* work, Index length, Index* info) {
+    if constexpr (is_complex<T>) {
+      syevr(work, length, rwork, 24 * n, iwork, 10 * n, info);
+    } else {
+      syevr(work, length, iwork, 10 * n, info);
+    }
+  });
+  if (!converged || found != k || (with_vectors && !is_finite(v))) return false;
+  std::copy_n(all, k, on.output<Real>(0, k).data);
+  if (with_vectors) copy(v, on.output<T>(1, n, k));
+  return true;
+}
+
 // Overwrites `a`. The task is 'N' for no vectors, 'S' for the reduced factors and 'A' for all.
 template <class T>
 bool decompose(Operands& on, char task, Matrix<T> a, Matrix<RealOf<T>> values, Matrix<T> u,
