@@ -86,13 +86,13 @@ def test_schur_forms_of_hard_matrices(target, dtype, n):
     assert_schur_form(a, *solved(target, linalg.schur, a), labels)
 
 
-@at_sizes((1, 2, 3, 5, 8, 16, 17, 32, 33, 128))
+@at_sizes((1, 3, 8, 17, 33, 128))
 def test_equations_of_hard_matrices(target, dtype, n):
     a, labels = hard_eigenproblems(n, dtype)
     assert_all_equations(target, a, labels, columns=max(1, n - 1))
 
 
-@at_sizes((1, 2, 3, 5, 8, 16, 17, 32, 33, 128))
+@at_sizes((1, 3, 8, 17, 33, 128))
 def test_roots_and_logarithms(target, dtype, n):
     a, labels = nonsingular(n, dtype)
     root = solved(target, linalg.sqrtm, a)

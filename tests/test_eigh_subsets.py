@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from xla_linalg import errstate, explain, fuse, linalg
+from xla_linalg_backends.cuda.specs import spectral
 
 from .support import ratios, targets
 from .support.calls import assert_failed_alone
@@ -63,6 +64,19 @@ def test_a_matrix_fails_alone_in_the_kernel(target):
     with errstate("nan"):
         result = target.run(linalg.eigh, a, subset_by_index=(0, 1))
     assert_failed_alone(result, clean, np.arange(3) == 1)
+
+
+@targets.only([HOST])
+@pytest.mark.slow
+def test_separate_values_need_no_qr_iteration(target, impatient_kernels, monkeypatch, host_launcher):
+    """This matrix lies in global memory."""
+    a = well_conditioned((2, 41, 41), "float32")
+    monkeypatch.setattr(host_launcher, "shared_bytes", 11 * 1024)
+    monkeypatch.setattr(spectral, "MOST_WARPS", 2)
+    with errstate("raise"):
+        values, vectors = target.run(linalg.eigh, a, subset_by_index=(31, 40))
+    assert "resident = 0" in target.launched[0].source.body
+    ratios.assert_small(ratios.eigenpairs(a, values, vectors))
 
 
 @pytest.mark.parametrize("triangle", ["L", "U"])
