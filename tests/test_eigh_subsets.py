@@ -68,7 +68,9 @@ def test_a_matrix_fails_alone_in_the_kernel(target):
 
 @targets.only([HOST])
 @pytest.mark.slow
-def test_separate_values_need_no_qr_iteration(target, impatient_kernels, monkeypatch, host_launcher):
+def test_separate_values_need_no_qr_iteration(
+    target, impatient_kernels, monkeypatch, host_launcher
+):
     """This matrix lies in global memory."""
     a = well_conditioned((2, 41, 41), "float32")
     monkeypatch.setattr(host_launcher, "shared_bytes", 11 * 1024)

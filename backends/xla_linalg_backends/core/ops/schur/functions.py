@@ -29,23 +29,25 @@ _ROOT, _LOGARITHM = (
 )
 
 
-def _without_noise(xp: Any, x: Array, t: Array) -> Array:
+def _without_noise(xp: Any, x: Array, t: Array, z: Array) -> Array:
     """Undo the rounding errors in T that would change a function of it by far more than their size.
 
-    They may put a negative eigenvalue below the cut, or make a repeated zero defective. A
-    triangular matrix has none.
+    They may put a negative eigenvalue below the cut, or make a repeated zero defective. They are as
+    large as the rows and columns that a Schur vector mixes, and a triangular matrix has none.
     """
     if 0 in t.shape:
         return t
-    axes, eps, sizes = {"axis": (-2, -1), "keepdims": True}, xp.finfo(t.dtype).eps, taxicab(xp, t)
-    is_dense = xp.any(xp.tril(x, k=-1) != 0, **axes) & xp.any(xp.triu(x, k=1) != 0, **axes)
-    noise = xp.where(is_dense, xp.max(sizes, **axes) * (4 * t.shape[-1] * eps), 0.0)
+    axes, eps, sizes = {"axis": (-2, -1), "keepdims": True}, xp.finfo(t.dtype).eps, taxicab(xp, x)
+    is_dense = xp.any(xp.tril(sizes, k=-1) > 0, **axes) & xp.any(xp.triu(sizes, k=1) > 0, **axes)
+    lines = xp.minimum(xp.max(sizes, axis=-1), xp.max(sizes, axis=-2)) * (4 * t.shape[-1] * eps)
+    weights = xp.square(xp.real(z)) + xp.square(xp.imag(z))
+    noise = xp.where(is_dense, xp.sum(weights * lines[..., None], axis=-2, keepdims=True), 0.0)
     values = xp.linalg.diagonal(t)[..., None, :]
-    real, roots = xp.real(values), xp.sqrt(taxicab(xp, values))
-    is_on_cut = xp.abs(xp.imag(values)) <= xp.minimum(noise, real * -(eps**0.5))
-    values = xp.where(is_on_cut, xp.astype(real, t.dtype), values)
-    is_noise = (sizes <= noise) & (sizes > (roots + roots.mT) * xp.sqrt(noise))
-    return xp.where(identity_like(xp, sizes) != 0, values, xp.where(is_noise, 0, t))
+    is_on_cut = xp.abs(xp.imag(values)) <= xp.minimum(noise, xp.real(values) * -(eps**0.5))
+    limits = xp.where(taxicab(xp, values) <= noise, xp.sqrt(noise), 0.0)
+    couplings = xp.where(taxicab(xp, t) < limits * limits.mT, 0, t)
+    values = xp.where(is_on_cut, xp.astype(xp.real(values), t.dtype), values)
+    return xp.where(identity_like(xp, sizes) != 0, values, couplings)
 
 
 def _declare(
@@ -74,7 +76,8 @@ def _declare(
 
     def whole(backend: Backend, x: Array) -> Outcome:
         (t, z), of_factors = factors_of(backend, x)
-        outputs, codes = backend.run(with_factors, x, _without_noise(backend.xp, x, t), z)
+        t = _without_noise(backend.xp, backend.detach(x) if backend.records else x, t, z)
+        outputs, codes = backend.run(with_factors, x, t, z)
         return outputs, partial(first_failure, backend, of_factors, codes)
 
     return Composite(name, SQUARE, whole, bad_pivot=bad_pivot)
