@@ -32,12 +32,12 @@ def test_600001_right_hand_sides(target):
     "call", [call for call in CALLS if "solve" in call.name and "b" in call.operands], ids=str
 )
 def test_one_matrix_against_many_right_hand_sides_is_not_copied(call):
-    a, b = call.arrays((), 48, "float64")[0], gaussian((5000, 48, 1), "float64")
+    matrix, b = call.arrays((), 48, "float64")[:-1], gaussian((5000, 48, 1), "float64")
     tracemalloc.start()
-    (x,) = outputs(call.on(directly, [a, b]))
+    (x,) = outputs(call.on(directly, [*matrix, b]))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak - x.nbytes < 4 * (a.nbytes + b.nbytes + x.nbytes)
+    assert peak - x.nbytes < 4 * sum(y.nbytes for y in (*matrix, b, x))
 
 
 @targets.only(targets.LIBRARY)

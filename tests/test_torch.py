@@ -28,7 +28,7 @@ def test_no_input_loses_its_gradient(target, call, batch, n, dtype):
     ]
     result = outputs(call.on(directly, arrays))[0]
     assert result.requires_grad
-    if call.name not in ("geqrf", "schur"):
+    if call.name not in ("geqrf", "schur", "ldl_factor"):
         gradients = torch.autograd.grad(result.real.sum(), arrays)
         assert [(g.shape, g.dtype) for g in gradients] == [(x.shape, x.dtype) for x in arrays]
 

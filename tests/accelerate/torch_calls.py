@@ -67,6 +67,15 @@ def _with_lu(function):
     return lambda a, b: function(*la.lu_factor(a), b)
 
 
+def _indefinite(function):
+    """It takes the real part, since torch's Hermitian routines on a GPU need MAGMA."""
+    return lambda a: function(a.real - 3 * torch.eye(3, device=a.device))
+
+
+def _ldl_solve(a, b):
+    return la.ldl_solve(*_indefinite(la.ldl_factor)(a), b.real)
+
+
 def _with_reflectors(function):
     return lambda a, *others: function(*torch.geqrf(a), *others)
 
@@ -118,6 +127,12 @@ SERVED = [
     Call("slogdet", "slogdet", older.slogdet, "flipped"),
     Call("logdet", "slogdet", older.logdet, "square"),
     Call("logdet-negative", "slogdet", older.logdet, "flipped", differentiable=False),
+    Call("linalg.lu", "lu", la.lu, "tall"),
+    *(
+        Call(f.__name__, "ldl_factor", _indefinite(f), "square", differentiable=False)
+        for f in (la.ldl_factor, la.ldl_factor_ex)
+    ),
+    Call("ldl_solve", "ldl_solve", _ldl_solve, "square columns", differentiable=False),
     Call("lu_factor", "lu_factor", la.lu_factor, "square"),
     Call("lu_factor_ex", "lu_factor", la.lu_factor_ex, "square"),
     Call("linalg.lu_solve", "lu_solve", _with_lu(la.lu_solve), "square columns"),

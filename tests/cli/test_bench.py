@@ -18,7 +18,7 @@ from ..support import targets
 
 SMALL = "bench --device cpu --function inv --dtype float32 --shape 200x4x4"
 TRAINING = [name for name, case in CASES.items() if case.differentiated]
-ONLY_IN_TORCH = ("lstsq", "eig+host")  # NumPy's lstsq takes no batch.
+ONLY_IN_TORCH = ("lstsq", "eig+host", "ldl_solve")  # NumPy's lstsq takes no batch.
 
 
 @pytest.fixture(autouse=True)
@@ -45,6 +45,7 @@ def test_every_spelling_passes_its_check(function, dtype):
     assert [cell.library for cell in result.of("ours")] == ["numpy", "torch"]
     peers = {cell.library for cell in result.of("peer")}
     not_in_numpy = "solve" in function or function in ("matrix_exp", "schur", "sqrtm", "logm")
+    not_in_numpy |= function in ("lu", "qr_pivoted", "ldl_factor")
     assert "torch" in peers
     assert function in ONLY_IN_TORCH or ("scipy" if not_in_numpy else "numpy") in peers
 

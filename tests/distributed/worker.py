@@ -16,7 +16,7 @@ from ..support.calls import CALLS, outputs
 from ..support.families import gaussian, invertible
 
 PROCESSES = 4
-NO_GRADIENT = ("geqrf", "schur", "matrix_rank")
+NO_GRADIENT = ("geqrf", "schur", "ldl_factor", "matrix_rank")
 
 
 def loss(results):

@@ -28,7 +28,16 @@ SIZES = [
     (4, 4),
 ]
 # These have no derivative, or no batch.
-LEFT_OUT = ("geqrf", "schur", "matrix_rank", "norm", "vector_norm", "tensordot", "outer")
+LEFT_OUT = (
+    "geqrf",
+    "schur",
+    "ldl_factor",
+    "matrix_rank",
+    "norm",
+    "vector_norm",
+    "tensordot",
+    "outer",
+)
 
 
 def step(call, *arrays):

@@ -68,7 +68,7 @@ class KernelCall(NamedTuple):
         arrays = [gaussian((count, *shape), self.dtype) for shape in self.shapes]
         n = self.shapes[0][-1]
         arrays[0][1] = np.nan
-        if self.name == "cholesky":
+        if self.name in ("cholesky", "cholesky_update"):
             arrays[0] += 3 * n * np.eye(n)
         if self.name in ("eigh", "eigvalsh") and n <= 128:  # Every third takes Jacobi's method.
             arrays[0][2::3] *= np.outer(*[np.geomspace(1e-4, 1e4, n)] * 2)
@@ -79,7 +79,7 @@ class KernelCall(NamedTuple):
         if self.name in TRIANGULAR:  # They take Schur forms, which are complex.
             shifted = (np.triu(x + 3 * n * np.eye(*x.shape[1:])) for x in arrays)
             arrays = [x.astype(complex_of(self.dtype)) for x in shifted]
-        if self.name == "lu_solve":
+        if self.name in ("lu_solve", "ldl_solve"):
             arrays[1] = np.full((count, n), n, "int32")
         return [VIEWS[self.view](torch.from_numpy(x).to(device)) for x in arrays]
 

@@ -64,7 +64,7 @@ def cpu_table():
     rows = [
         (names, *(", ".join(map(str, limits)) for limits in (x.avx512, x.avx2, x.baseline)))
         for x in tuning.FAMILIES
-        if (names := _public(x.routines))
+        if (names := _public(x.routines)) and not x.unrivalled
     ]
     return _table(["Function", "AVX-512", "AVX2", "Baseline"], rows)
 

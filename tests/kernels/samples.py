@@ -14,7 +14,7 @@ from .calls import KernelCall
 
 
 def _recipe(name, shapes, route="kernels", **options):
-    """A shape has a letter or a digit for each axis. m is a little more than n."""
+    """A shape has a letter or a digit for each axis. m is a little more than n, e one less."""
     return name, shapes, tuple(options.items()), route
 
 
@@ -37,6 +37,12 @@ RECIPES = {
     "cholesky": [_recipe("cholesky", "nn", upper=upper) for upper in (False, True)],
     "cholesky_solve": [_recipe("cholesky_solve", "n3 nn")],
     "solve_triangular": [_recipe("solve_triangular", "nn n1", upper=True)],
+    "cholesky_update": [_recipe("cholesky_update", "nn n2")],
+    "cholesky_downdate": [_recipe("cholesky_update", "nn n2", downdate=True)],
+    "ldl_factor": [_recipe("ldl_factor", "nn")],
+    "ldl_solve": [_recipe("ldl_solve", "nn n n3")],
+    "solve_tridiagonal": [_recipe("solve_tridiagonal", "e n e n3")],
+    "qr_pivoted": [_recipe("qr_pivoted", "mn")],
     "qr": [_recipe("qr", "mn", mode="complete")],
     "geqrf": [_recipe("geqrf", "nn")],
     "orgqr": [_recipe("orgqr", "mn n")],
@@ -97,7 +103,7 @@ def _features(launch):
 @cache
 def _tried(recipe, dtype, setting):
     (name, letters, options, route), (n, device, count) = recipe, setting
-    sizes = {"n": n, "m": n + 2}
+    sizes = {"n": n, "m": n + 2, "e": n - 1}
     shapes = [tuple(sizes.get(x) or int(x) for x in shape) for shape in letters.split()]
     view = "dense" if count > 100 else _VIEWS[dtype]  # A view can multiply the batch.
     call = KernelCall(name, dtype, shapes, view, dict(options), route, device, count)

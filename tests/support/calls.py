@@ -13,7 +13,8 @@ class Call(NamedTuple):
     name: str
     # a: general, h: positive definite, f: a factor, t: tau, b: two columns, 3: 3-vectors, v: 1-D,
     # s: small enough that the exponential of ten times it is finite, d: a contraction,
-    # p: not Hermitian, with its eigenvalues in the right half plane
+    # p: not Hermitian, with its eigenvalues in the right half plane, e and g: the bands of a
+    # tridiagonal matrix, beside and on its diagonal
     operands: str = "a"
     extra: tuple = ()
     options: Any = None
@@ -36,6 +37,8 @@ class Call(NamedTuple):
             "d": lambda seed: invertible((*batch, n, n), dtype, seed) / 64,
             "p": lambda seed: makers["h"](seed) + 4 * makers["d"](seed),
             "t": lambda seed: gaussian((*batch, n), dtype, seed) / 8,
+            "e": lambda seed: gaussian((*batch, max(n - 1, 0)), dtype, seed),
+            "g": lambda seed: gaussian((*batch, n), dtype, seed) + 12,
             "b": lambda seed: gaussian((*batch, n, 2), dtype, seed),
             "3": lambda seed: gaussian((*batch, n, 3), dtype, seed),
             "v": lambda seed: gaussian(n, dtype, seed),
@@ -47,7 +50,7 @@ class Call(NamedTuple):
         arrays = list(arrays)
         if self.name == "cholesky_solve":
             arrays.reverse()
-        if self.name == "lu_solve":
+        if self.name in ("lu_solve", "ldl_solve"):
             arrays.insert(1, _swaps_with_the_last_row(arrays))
         if self.name == "einsum":
             arrays.insert(0, "...ij,...jk->...ki")
@@ -104,7 +107,11 @@ CALLS = [
     Call("cholesky", "h", options={"upper": True}),
     Call("solve", "ab"),
     Call("solve_ex", "av"),
-    *(Call(name) for name in ("lu_factor", "geqrf")),
+    *(Call(name) for name in ("lu", "lu_factor", "geqrf", "qr_pivoted")),
+    Call("ldl_factor"),
+    Call("ldl_solve", "fb"),
+    Call("cholesky_update", "fb"),
+    Call("solve_tridiagonal", "egeb", can_fail=False),
     Call("lu_solve", "fb"),
     Call("solve_triangular", "fb", options={"upper": False}),
     Call("cholesky_solve", "fv"),

@@ -127,6 +127,21 @@ def _lu_solve(lu, b, adjoint=False):
     return linalg.lu_solve(_plus_identity(lu, 2), pivots, b, adjoint=adjoint)
 
 
+def _ldl_solve(ld, b):
+    """A 2x2 block, after an exchange, is followed by a 1x1 block."""
+    xp = _library(ld)
+    pivots = xp.asarray([-3, -3, 3], dtype=xp.int32, **_placed(ld))
+    return linalg.ldl_solve(_plus_identity(ld, 3), pivots, b)
+
+
+def _cholesky_update(factor, v, downdate=False):
+    return linalg.cholesky_update(_plus_identity(factor, 4), v, downdate=downdate)
+
+
+def _tridiagonal(below, diagonal, above, b):
+    return linalg.solve_tridiagonal(below, diagonal + 6, above, b)
+
+
 def _triangular(a, b, upper=False, unit=False, adjoint=False):
     a = _plus_identity(a, 2)
     return linalg.solve_triangular(a, b, upper=upper, unit_diagonal=unit, adjoint=adjoint)
@@ -164,12 +179,16 @@ PLAIN = [
         Case(name, getattr(linalg, name))
         for name in (
             *("inv", "inv_ex", "inv_slogdet", "det", "slogdet", "lu_factor", "qr", "svdvals"),
+            *("lu", "qr_pivoted"),
             *("pinv", "matrix_norm", "vector_norm", "trace", "diagonal", "matrix_transpose"),
             *("cond", "norm", "polar", "matrix_exp"),
         )
     ),
     *(Case(name, function, _SYSTEM) for name, function in _SOLVES.items()),
     Case("lstsq", linalg.lstsq, ((2, 4, 3), (2, 4, 2))),
+    Case("ldl_solve", _ldl_solve, _SYSTEM),
+    Case("cholesky_update", _cholesky_update, _SYSTEM),
+    Case("solve_tridiagonal", _tridiagonal, ((2, 2), (3,), (2, 2), (2, 3, 2))),
     Case("solve_ex", linalg.solve_ex, _SYSTEM),
     Case("cholesky", _hermitian(linalg.cholesky)),
     Case("cholesky_ex", _hermitian(linalg.cholesky_ex)),
@@ -230,6 +249,8 @@ VARIANTS = [
         for u, d, a in ((True, False, False), (False, True, True), (True, False, True))
     ),
     Case("eigh-subset", partial(_eigh, subset_by_index=(1, 2))),
+    Case("cholesky_update-downdate", partial(_cholesky_update, downdate=True), ((2, 3, 3), (3,))),
+    Case("qr_pivoted-wide", linalg.qr_pivoted, _WIDE),
     Case("lu_solve-adjoint", partial(_lu_solve, adjoint=True), _SYSTEM),
     Case("cholesky-upper", _hermitian(linalg.cholesky, upper=True)),
     Case("cholesky_solve-upper", partial(_cholesky_solve, upper=True), _SYSTEM),

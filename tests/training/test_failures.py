@@ -31,7 +31,11 @@ def gradients(target, call, arrays, used):
 @pytest.mark.parametrize("n", [3, 33])
 @pytest.mark.parametrize(
     ("call", "bad"),
-    [(call, np.nan) for call in FALLIBLE if call.name not in ("matrix_rank", "geqrf", "schur")]
+    [
+        (call, np.nan)
+        for call in FALLIBLE
+        if call.name not in ("matrix_rank", "geqrf", "schur", "ldl_factor")
+    ]
     + [(call, 0) for call in WITH_PIVOTS],
     ids=str,
 )

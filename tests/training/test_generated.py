@@ -23,7 +23,15 @@ COMPOSITES = {"sqrtmh", "logmh", "expmh", "powmh", "polar", "nearest_rotation", 
 COMPOSITES |= {"cholesky_inverse", "matrix_power", "eigh_generalized", "eigvalsh_generalized"}
 COMPOSITES |= {*ON_SCHUR_FORMS} - {"schur"}
 # These have no derivative, or are views, or are tested below.
-OTHERS = {"geqrf", "schur", "matrix_rank", "diagonal", "matrix_transpose", "tensordot"}
+OTHERS = {
+    "geqrf",
+    "schur",
+    "ldl_factor",
+    "matrix_rank",
+    "diagonal",
+    "matrix_transpose",
+    "tensordot",
+}
 ON_A_BATCH = [x for x in CALLS if x.name not in OTHERS]
 ON_A_BATCH += [Call("vector_norm", options={"axis": 2, "ord": order}) for order in (2, 3, np.inf)]
 ON_A_BATCH += [Call("norm", options={"axis": (1, 2)})]

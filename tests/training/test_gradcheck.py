@@ -32,7 +32,7 @@ def _seeded():
 
 
 def test_every_differentiable_function_has_a_case():
-    others = {"LinAlgError", "geqrf", "schur", "matrix_rank"}
+    others = {"LinAlgError", "geqrf", "schur", "ldl_factor", "matrix_rank"}
     assert {case.name for case in PLAIN + SIBLINGS} == set(linalg.__all__) - others
 
 

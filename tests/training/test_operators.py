@@ -30,6 +30,7 @@ BY_NAME = {operator.name: operator for operator in OPERATORS.values()}
 WITHOUT_DERIVATIVE = (
     "geqrf",
     "schur",
+    "ldl_factor",
     "triangular_root",
     "gap_weights",
     "complex_gap_weights",
@@ -78,7 +79,7 @@ def first_calls(target):
             with forward_ad.dual_level():
                 case(*(forward_ad.make_dual(x, x) for x in tensors))
         (x,) = named("inv")[0].tensors(target, "complex128", False)
-        linalg.geqrf(x), linalg.matrix_rank(x)
+        linalg.geqrf(x), linalg.ldl_factor(x), linalg.matrix_rank(x)
         BY_NAME["full_rank_lstsq"].call(x, x[..., :1], "")  # Under a mode, lstsq takes other steps.
     return seen.arguments
 

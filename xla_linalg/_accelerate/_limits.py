@@ -54,6 +54,8 @@ _TORCH = _table(
         "solve solve_ex": Row(20_000, (32, 32, 24)),
         "det slogdet": Row(20_000, _TO_32, _TO_32),
         "lu_factor": Row(100_000, _TO_32),
+        "lu": Row(100_000, (16, 16, 8)),
+        "ldl_factor ldl_solve": Row(100_000, _TO_24),
         "cholesky cholesky_ex": Row(50_000, _TO_32, gradient_factor=1),
         "cholesky_solve lu_solve": Row(30_000, _TO_32),
         "cholesky_inverse": Row(25_000, (16, 16, 8)),
@@ -88,6 +90,8 @@ _SCIPY = _NUMPY | _table(
         "eigh eigvalsh eigh_generalized eigvalsh_generalized polar": _IN_A_LOOP,
         "matrix_exp": Row(0, (8, 8, 8), matrices=200),
         "schur logm solve_sylvester solve_continuous_lyapunov solve_discrete_lyapunov": _IN_A_LOOP,
+        "qr_pivoted ldl_factor solve_tridiagonal": _IN_A_LOOP,
+        "lu": Row(10_000, (16, 16, 8)),
         "sqrtm": Row(10_000, _TO_32),
     }
 )
@@ -104,10 +108,11 @@ _SVD = _on_gpu(8, 3e4, 256)  # 100000x3x3: 18414, 33. 2000x64x64: 2104900, 2241.
 ON_CUDA = _table(
     {
         # 100000x3x3: 129, 22. 20000x16x16: 153, 42. 32x256x256: 1777, 430.
-        "inv inv_ex solve solve_ex det slogdet lu_factor matrix_power": _on_gpu(32, 2.5e6, 256),
+        "inv inv_ex solve solve_ex det slogdet lu lu_factor matrix_power": _on_gpu(32, 2.5e6, 256),
         # 100000x3x3: 201, 28. At 64x64 the test of the pivots takes what we gain.
         "cholesky cholesky_ex cholesky_solve cholesky_inverse": _on_gpu(32, 2.5e6, 32),
         "lu_solve": _on_gpu(32, 6e6, 32),  # 100000x4x4: 137, 29. 10000x32x32: 224, 45.
+        "ldl_factor ldl_solve": _on_gpu(32, 0, 64),  # torch calls cuSOLVER for each matrix.
         "solve_triangular": _on_gpu(32, 2e7, 32),  # 10000x32x32: 116, 38.
         "qr": _on_gpu(8, 0, 256),  # They take 50 us or more for each matrix.
         "geqrf orgqr ormqr": _on_gpu(8, 3e4, 256),  # 32x32x32: 340, 42. 32x16x16: 121, 31.

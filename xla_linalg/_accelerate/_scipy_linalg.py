@@ -28,7 +28,7 @@ _TRANSPOSITIONS = {0: "N", 1: "T", 2: "C", "N": "N", "T": "T", "C": "C"}
 
 
 def target(module: ModuleType) -> Target:
-    from . import _scipy_schur  # noqa: F401  It declares further translations.
+    from . import _scipy_pivoted, _scipy_schur  # noqa: F401  They declare further translations.
 
     return _TARGET
 
@@ -218,7 +218,10 @@ def _qr(
     pivoting: bool = False,
     check_finite: bool = True,
 ) -> Any:
-    require(mode in ("full", "economic") and not pivoting)
+    require(mode in ("full", "economic"))
+    if pivoting:
+        require(mode == "economic" or a.shape[-2:-1] <= a.shape[-1:], "a complete Q with pivoting")
+        return _results("qr", *_call(ours, linalg.qr_pivoted, a))
     factors = _call(ours, linalg.qr, a, mode="complete" if mode == "full" else "reduced")
     return _results("qr", *factors)
 

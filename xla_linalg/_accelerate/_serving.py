@@ -18,6 +18,7 @@ from ._singular import checked
 __all__ = ["NotCovered", "NotThisTime", "Ours", "into", "like", "require"]
 
 _CAN_FAIL = {operation.name for operation in DECLARED.values() if operation.can_fail}
+_WITH_PIVOTS = ("lu_solve", "ldl_solve")
 _ARRAYS_AMONG_OPERANDS = {"einsum": slice(1, None), "matrix_power": slice(1)}
 
 _devices: dict[tuple[Backend, str], str] = {}
@@ -104,7 +105,7 @@ def _covered(name: str, operands: Sequence[Any]) -> tuple[Backend, list[Array]]:
     dtype = arrays[0].dtype
     require(_is_covered(backend, dtype), "a dtype that we have no kernels for")
     for position, x in enumerate(arrays):
-        wanted = backend.dtype("int32") if name == "lu_solve" and position == 1 else dtype
+        wanted = backend.dtype("int32") if name in _WITH_PIVOTS and position == 1 else dtype
         require(registry.find(type(x)) is backend, "not a plain array")
         require(x.dtype == wanted, "mixed dtypes")
         require(0 not in x.shape, "an empty array")

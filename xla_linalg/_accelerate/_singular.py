@@ -143,5 +143,17 @@ def _lstsq(backend: Backend, a: Array, result: Any, options: Mapping[str, Any]) 
     return bool(backend.xp.all(regular))
 
 
+def _ldl_factor(backend: Backend, a: Array, result: Any, options: Mapping[str, Any]) -> bool:
+    """Only a 1x1 block can be singular."""
+    xp, ld = backend.xp, backend.detach(result.ld)
+    sizes = xp.abs(xp.linalg.diagonal(ld))
+    least = nearness(xp, a.dtype) * xp.max(sizes, axis=-1, keepdims=True)
+    return bool(xp.all((sizes > least) | (result.pivots < 0)))
+
+
 # By function: says from the result that no matrix is singular. A failed one's NaN compares False.
-_TESTS_OF_RESULT: dict[str, Callable[..., bool]] = {"cond": _cond, "lstsq": _lstsq}
+_TESTS_OF_RESULT: dict[str, Callable[..., bool]] = {
+    "cond": _cond,
+    "lstsq": _lstsq,
+    "ldl_factor": _ldl_factor,
+}

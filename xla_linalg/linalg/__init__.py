@@ -6,15 +6,16 @@ Every function takes leading batch axes, and returns arrays of its input's libra
 
 from xla_linalg_backends.core.errors import LinAlgError
 
-from ._cholesky import cholesky, cholesky_ex, cholesky_inverse, cholesky_solve
+from ._cholesky import cholesky, cholesky_ex, cholesky_inverse, cholesky_solve, cholesky_update
 from ._eigen import eig, eigh, eigh_generalized, eigvals, eigvalsh, eigvalsh_generalized
 from ._functions import expmh, logmh, matrix_exp, powmh, sqrtmh
 from ._funmh import funmh
-from ._lu import det, inv, inv_ex, inv_slogdet, lu_factor, lu_solve, slogdet, solve, solve_ex
+from ._ldl import ldl_factor, ldl_solve
+from ._lu import det, inv, inv_ex, inv_slogdet, lu, lu_factor, lu_solve, slogdet, solve, solve_ex
 from ._norms import cond, matrix_norm, norm, vector_norm
 from ._polar import nearest_rotation, polar
 from ._products import cross, einsum, matmul, matrix_power, multi_dot, outer, tensordot, vecdot
-from ._qr import geqrf, orgqr, ormqr, qr
+from ._qr import geqrf, orgqr, ormqr, qr, qr_pivoted
 from ._schur import (
     logm,
     schur,
@@ -26,6 +27,7 @@ from ._schur import (
 from ._structure import diagonal, matrix_transpose, trace
 from ._svd import lstsq, matrix_rank, pinv, svd, svdvals
 from ._triangular import solve_triangular
+from ._tridiagonal import solve_tridiagonal
 
 __all__ = [
     "LinAlgError",
@@ -33,6 +35,7 @@ __all__ = [
     "cholesky_ex",
     "cholesky_inverse",
     "cholesky_solve",
+    "cholesky_update",
     "cond",
     "cross",
     "det",
@@ -50,9 +53,12 @@ __all__ = [
     "inv",
     "inv_ex",
     "inv_slogdet",
+    "ldl_factor",
+    "ldl_solve",
     "logm",
     "logmh",
     "lstsq",
+    "lu",
     "lu_factor",
     "lu_solve",
     "matmul",
@@ -71,6 +77,7 @@ __all__ = [
     "polar",
     "powmh",
     "qr",
+    "qr_pivoted",
     "schur",
     "slogdet",
     "solve",
@@ -79,6 +86,7 @@ __all__ = [
     "solve_ex",
     "solve_sylvester",
     "solve_triangular",
+    "solve_tridiagonal",
     "sqrtm",
     "sqrtmh",
     "svd",

@@ -2,9 +2,11 @@
 
 from xla_linalg_backends.core.ops.cholesky import (
     CHOLESKY,
+    CHOLESKY_DOWNDATE,
     CHOLESKY_EX,
     CHOLESKY_INVERSE,
     CHOLESKY_SOLVE,
+    CHOLESKY_UPDATE,
 )
 from xla_linalg_backends.core.types import Array
 
@@ -69,3 +71,20 @@ def cholesky_inverse(factor: Array, /, *, upper: bool = False) -> Array:
            [-0.5,  1. ]])
     """
     return call(CHOLESKY_INVERSE, (factor,), (flag("cholesky_inverse", "upper", upper),))[0]
+
+
+def cholesky_update(factor: Array, v: Array, /, *, downdate: bool = False) -> Array:
+    """Return the lower factor of `L @ L^H + v @ v^H`, or with `downdate` of `L @ L^H - v @ v^H`.
+
+    `L` is the lower triangle of `factor`, and may be singular for an update. `v` has the shape
+    (..., n, k) or (n,). The work grows as k n^2, and the product is never formed, so its condition
+    number costs no digits. A downdate fails if it leaves a matrix that is not positive definite.
+
+    Examples
+    --------
+    >>> linalg.cholesky_update(np.array([[3.0, 0.0], [0.0, 1.0]]), np.array([4.0, 0.0]))
+    array([[5., 0.],
+           [0., 1.]])
+    """
+    downdates = flag("cholesky_update", "downdate", downdate)
+    return call(CHOLESKY_DOWNDATE if downdates else CHOLESKY_UPDATE, (factor, v))[0]

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from xla_linalg_backends.core.ops.lu.determinant import DET
-from xla_linalg_backends.core.ops.lu.factors import LU_FACTOR, LU_SOLVE
+from xla_linalg_backends.core.ops.lu.factors import LU, LU_FACTOR, LU_SOLVE
 from xla_linalg_backends.core.ops.lu.inverse import INV, INV_EX, INV_SLOGDET, SLOGDET
 from xla_linalg_backends.core.ops.lu.solve import SOLVE, SOLVE_EX
 from xla_linalg_backends.core.types import Array
@@ -21,6 +21,12 @@ class InvSlogdetResult(NamedTuple):
     inverse: Array
     sign: Array
     logabsdet: Array
+
+
+class LUResult(NamedTuple):
+    permutation: Array
+    lower: Array
+    upper: Array
 
 
 class LUFactorResult(NamedTuple):
@@ -98,6 +104,20 @@ def solve_ex(x1: Array, x2: Array, /) -> ResultWithInfo:
     ResultWithInfo(result=array([[nan, nan]]), info=array([1], dtype=int32))
     """
     return call_ex(SOLVE_EX, (x1, x2))
+
+
+def lu(x: Array, /) -> LUResult:
+    """Factor matrices of shape (..., m, n) as `permutation @ lower @ upper`, as torch and SciPy do.
+
+    `lower` has ones on its diagonal, and min(m, n) columns. A singular matrix is no failure.
+
+    Examples
+    --------
+    >>> linalg.lu(np.array([[1.0, 2.0], [2.0, 2.0]])).upper
+    array([[2., 2.],
+           [0., 1.]])
+    """
+    return LUResult(*call(LU, (x,)))
 
 
 def lu_factor(x: Array, /) -> LUFactorResult:

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from xla_linalg_backends.core.ops.qr import GEQRF, LEFT_ORMQR, ORGQR, QR, RIGHT_ORMQR
+from xla_linalg_backends.core.ops.qr import GEQRF, LEFT_ORMQR, ORGQR, QR, QR_PIVOTED, RIGHT_ORMQR
 from xla_linalg_backends.core.types import Array
 
 from ._dispatch import call
@@ -12,6 +12,12 @@ from ._options import flag, one_of
 class QRResult(NamedTuple):
     Q: Array
     R: Array
+
+
+class PivotedQRResult(NamedTuple):
+    Q: Array
+    R: Array
+    pivots: Array
 
 
 class GeqrfResult(NamedTuple):
@@ -32,6 +38,21 @@ def qr(x: Array, /, *, mode: Literal["reduced", "complete"] = "reduced") -> QRRe
     array([[5.]])
     """
     return QRResult(*call(QR[one_of("qr", "mode", mode, tuple(QR))], (x,)))
+
+
+def qr_pivoted(x: Array, /) -> PivotedQRResult:
+    """Factor matrices of shape (..., m, n) so that `Q @ R` has the columns `pivots` of `x`.
+
+    Each step takes the longest column that is left, so the diagonal of `R` falls in size, and shows
+    the rank. The factors are reduced, as those of SciPy's `qr(x, mode="economic", pivoting=True)`.
+    `pivots` is int32, of shape (..., n), and counts from 0.
+
+    Examples
+    --------
+    >>> linalg.qr_pivoted(np.array([[1.0, 3.0], [0.0, 4.0]])).pivots
+    array([1, 0], dtype=int32)
+    """
+    return PivotedQRResult(*call(QR_PIVOTED, (x,)))
 
 
 def geqrf(x: Array, /) -> GeqrfResult:

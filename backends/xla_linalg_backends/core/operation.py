@@ -29,7 +29,7 @@ class Output(NamedTuple):
     core: str  # its last axes, in the letters of the shape rule
     dtype: Callable[[str], str] = str  # from the dtype computed in
     # Its value for input with no entries. "operand" is the last one.
-    when_empty: Literal["zeros", "ones", "eye", "operand"] = "zeros"
+    when_empty: Literal["zeros", "ones", "eye", "range", "operand"] = "zeros"
 
 
 @dataclass(frozen=True, eq=False)

@@ -46,10 +46,18 @@ class Job(ctypes.Structure):
     )
 
 
+class _WholeCall(Job):
+    _fields_ = (("fourth", _Operand),)
+
+
 def plan_job(call: Call, primitive: Primitive, problem: Problem, layouts: Sequence[Layout]) -> Job:
     extents, operands = batched(primitive, problem, layouts)
     panels = panel_count(call)
-    return Job(
+    described = [
+        _Operand(layout.conjugated, *operand.strides, operand.batch_strides)
+        for layout, operand in zip(layouts, operands, strict=True)
+    ]
+    return _WholeCall(
         routine=call.routine.encode(),
         inputs=len(operands),
         count=call.count,
@@ -67,10 +75,8 @@ def plan_job(call: Call, primitive: Primitive, problem: Problem, layouts: Sequen
             math.prod(problem.shape(y.core)) * ITEM_BYTES.get(y.dtype(call.dtype), _PIVOT_BYTES)
             for y in primitive.outputs
         ),
-        operands=tuple(
-            _Operand(layout.conjugated, *operand.strides, operand.batch_strides)
-            for layout, operand in zip(layouts, operands, strict=True)
-        ),
+        operands=tuple(described[:3]),
+        fourth=described[-1],
         **variant_constants(call),
     )
 

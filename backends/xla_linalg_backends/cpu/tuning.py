@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..core.plan.call import SUBSTITUTIONS, TRIANGULAR, Call
+from ..core.plan.call import SUBSTITUTIONS, TRIANGULAR, UPDATES, Call
 
 LARGEST_ORDER = 96  # `any_order` of operands.hpp holds no more.
 LIBRARY_NANOSECONDS = 30_000  # about what the Python around a library's routine takes
@@ -66,6 +66,10 @@ def _longest_axis(call: Call) -> float:
     return max(call.rows, call.nrhs, call.columns)
 
 
+def _with_all_sides(call: Call) -> float:
+    return math.sqrt(call.columns * max(call.columns, call.nrhs))
+
+
 def _with_a_panel(call: Call) -> float:
     return math.sqrt(call.rows * max(call.columns, min(call.nrhs, LEAST_PANEL)))
 
@@ -81,6 +85,7 @@ class Family(NamedTuple):
     order: Callable[[Call], float] = _by_entries
     # The largest order, if the only other route is in Python. Up to it, even a lone matrix wins.
     unrivalled: int = 0
+    in_programs: bool = True  # Its entry can find all of its operands in slots.
 
 
 _ALL = (LARGEST_ORDER,) * 4
@@ -103,6 +108,10 @@ FAMILIES = (
     Family(("schur",), 10.0, _ALL, _ALL, _ALL),
     Family(TRIANGULAR[:3], 0.5, _ALL, _ALL, _ALL, _longest_axis, unrivalled=256),
     Family(TRIANGULAR[3:], 2.0, _ALL, _ALL, _ALL, unrivalled=256),
+    Family(UPDATES, 0.5, _ALL, _ALL, _ALL, _with_all_sides, unrivalled=1024),
+    Family(("ldl_factor", "ldl_solve"), 0.5, _ALL, _ALL, _ALL, _with_all_sides, 1024, False),
+    Family(("qr_pivoted",), 2.0, _ALL, _ALL, _ALL, _by_entries, 1024, False),
+    Family(("solve_tridiagonal",), 3.0, _ALL, _ALL, _ALL, _longest_axis, 2**31 - 2, False),
     # They take the place of some dozens of array operations.
     Family(("sort_pencil", "take_rows"), 0.3, _ALL, _ALL, _ALL),
     PRODUCT,
@@ -112,9 +121,11 @@ FAMILY_OF = {routine: family for family in FAMILIES for routine in family.routin
 
 def pack_nanoseconds(call: Call, nrhs: int) -> float:
     """Estimate the time of the matrices that fill a pack, to within a factor of about two."""
-    steps = nrhs if call.routine in SUBSTITUTIONS else max(min(call.rows, call.columns), nrhs)
+    is_linear = call.routine in (*SUBSTITUTIONS, *UPDATES, "ldl_solve", "solve_tridiagonal")
+    steps = nrhs if is_linear else max(min(call.rows, call.columns), nrhs)
+    rows = 1 if call.routine == "solve_tridiagonal" else call.rows
     complexity = 2.5 if call.dtype.startswith("complex") else 1
-    return FAMILY_OF[call.routine].cost * complexity * call.rows * call.columns * (8 + steps)
+    return FAMILY_OF[call.routine].cost * complexity * rows * call.columns * (8 + steps)
 
 
 def useful_threads(nanoseconds: float, tasks: int) -> int:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from ..core.plan.call import Call
 from .device import Device
 from .spec import Candidate, KernelSpec
-from .specs import block, eig, exponential, grid, products, spectral, utility, warp
+from .specs import block, eig, exponential, grid, in_memory, products, spectral, utility, warp
 
 CANDIDATES: list[Candidate] = [
     candidate
-    for family in (warp, grid, block, products, spectral, eig, exponential, utility)
+    for family in (warp, grid, block, products, spectral, eig, exponential, in_memory, utility)
     for candidate in family.CANDIDATES
 ]
 KERNELS = [candidate for candidate in CANDIDATES if isinstance(candidate, KernelSpec)]

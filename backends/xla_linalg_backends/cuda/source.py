@@ -49,7 +49,7 @@ def instantiate(spec: KernelSpec, config: Config, accesses: Sequence[Access]) ->
         *(f"  static constexpr int {name} = {value:d};" for name, value in constants.items()),
         *(
             f"  using {name} = Access<{TYPES[x.dtype]}, Order::{x.order}, {x.conjugated:d}>;"
-            for name, x in zip("ABC", accesses, strict=False)
+            for name, x in zip("ABCD", accesses, strict=False)
         ),
         *(f"  static_assert({name} == {value});" for name, value in assumes.items()),
         "};",

@@ -3,7 +3,7 @@
 from types import ModuleType
 
 from .._target import Target
-from . import _cholesky, _lu, _products, _qr, _spectra  # noqa: F401  They fill the table.
+from . import _cholesky, _ldl, _lu, _products, _qr, _spectra  # noqa: F401  They fill the table.
 from ._table import TARGET
 
 

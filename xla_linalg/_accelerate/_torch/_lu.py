@@ -61,6 +61,12 @@ def _logdet(ours: Ours, input: Tensor) -> Any:
     return torch.where(sign == -1, math.nan, logabsdet)
 
 
+@serves("linalg.lu")
+def _lu(ours: Ours, A: Tensor, *, pivot: bool = True) -> Any:
+    require(pivot)
+    return result_types.linalg_lu(ours(linalg.lu, A))
+
+
 @serves("linalg.lu_factor")
 def _lu_factor(ours: Ours, A: Tensor, *, pivot: bool = True) -> Any:
     require(pivot)

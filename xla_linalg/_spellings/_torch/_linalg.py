@@ -13,6 +13,8 @@ from .._common import Array, Table, einsum, ours, sizes
 
 _Factor = namedtuple("_Factor", "L info")
 _Factors = namedtuple("_Factors", "LU pivots")
+_Triangles = namedtuple("_Triangles", "P L U")
+_LdlFactors = namedtuple("_LdlFactors", "LD pivots")
 _Inverse = namedtuple("_Inverse", "inverse info")
 _Solution = namedtuple("_Solution", "result info")
 _Svd = namedtuple("_Svd", "U S V")
@@ -97,6 +99,12 @@ class _LeastSquares:
         raise unknown("any result of torch.linalg.lstsq but its .solution")
 
 
+def _hermitian(on: On, x: Array, hermitian: bool) -> Array:
+    if not hermitian and on.xp.isdtype(x.dtype, "complex floating"):
+        raise unknown("the LDL factors of a complex matrix without hermitian=True")
+    return x
+
+
 FUNCTIONS: Table = {
     **{x: ours(x) for x in ("det", "matrix_exp", "matrix_power", "outer", "slogdet", "trace")},
     "cholesky_inverse": lambda on, x, upper=False: linalg.cholesky_inverse(x, upper=upper),
@@ -115,7 +123,14 @@ FUNCTIONS: Table = {
         *linalg.cholesky_ex(x, upper=upper)
     ),
     "linalg.inv_ex": lambda on, x: _Inverse(*linalg.inv_ex(x)),
+    "linalg.ldl_factor": lambda on, x, *, hermitian=False: _LdlFactors(
+        *linalg.ldl_factor(_hermitian(on, x, hermitian))
+    ),
+    "linalg.ldl_solve": lambda on, ld, pivots, b, *, hermitian=False: linalg.ldl_solve(
+        _hermitian(on, ld, hermitian), pivots, b
+    ),
     "linalg.lstsq": _LeastSquares,
+    "linalg.lu": lambda on, x: _Triangles(*linalg.lu(x)),
     "linalg.lu_factor": lambda on, x: _Factors(*linalg.lu_factor(x)),
     "linalg.matrix_norm": _matrix_norm,
     "linalg.matrix_rank": ours("matrix_rank"),

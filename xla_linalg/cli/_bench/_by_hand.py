@@ -5,6 +5,8 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
+import numpy as np
+
 from xla_linalg_backends.core.fallback.routines import results_of
 from xla_linalg_backends.core.types import Array
 
@@ -51,6 +53,32 @@ def lu_solve(linalg: Any, lu: Array, pivots: Array, b: Array) -> Array:
 
 def cholesky_solve(linalg: Any, b: Array, factor: Array) -> Array:
     return linalg.cho_solve((factor, True), b, check_finite=False)
+
+
+def ldl_factor(torch: Any, a: Array) -> tuple[Array, ...]:
+    """On a GPU torch's Hermitian routines need MAGMA, and those for real matrices do not."""
+    return tuple(torch.linalg.ldl_factor_ex(a, hermitian=a.is_complex()))
+
+
+def ldl_solve(torch: Any, ld: Array, pivots: Array, b: Array) -> Array:
+    return torch.linalg.ldl_solve(ld, pivots, b, hermitian=ld.is_complex())
+
+
+def cholesky_update(xp: Any, factor: Array, v: Array) -> Array:
+    both = xp.concat([factor, v], axis=-1)
+    whole = both @ adjoint(both)
+    return xp.linalg.cholesky_ex(whole).L if xp.__name__ == "torch" else xp.linalg.cholesky(whole)
+
+
+def solve_banded(below: Array, diagonal: Array, above: Array, b: Array) -> Array:
+    bands = np.zeros((len(diagonal), 3, diagonal.shape[-1]), diagonal.dtype)
+    bands[:, 0, 1:], bands[:, 1], bands[:, 2, :-1] = above, diagonal, below
+    return import_module("scipy.linalg").solve_banded((1, 1), bands, b, check_finite=False)
+
+
+def tridiagonal_solve(jax: Any, below: Array, diagonal: Array, above: Array, b: Array) -> Array:
+    below, above = jax.numpy.pad(below, ((0, 0), (1, 0))), jax.numpy.pad(above, ((0, 0), (0, 1)))
+    return jax.lax.linalg.tridiagonal_solve(below, diagonal, above, b)
 
 
 def on_the_host(torch: Any, function: Callable[..., Any], *arrays: Array) -> tuple[Array, ...]:

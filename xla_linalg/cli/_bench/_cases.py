@@ -156,6 +156,47 @@ _TABLE = (
         {"torch": spelled("cholesky_solve"), "cupy": _cupy_cholesky_solve}
         | _in_scipy_style(by_hand.cholesky_solve),
     ),
+    _direct(
+        linalg.lu,
+        inputs.general,
+        checks.lu,
+        scipy_peer("lu") | {"torch": spelled("linalg.lu"), "jax": spelled("scipy.linalg.lu")},
+    ),
+    _direct(
+        linalg.qr_pivoted,
+        inputs.general,
+        checks.pivoted_qr,
+        scipy_peer("qr", pivoting=True)
+        | {"torch": _on_the_host(partial(by_hand.quietly_in_scipy, "qr", pivoting=True))},
+    ),
+    _direct(
+        linalg.ldl_factor,
+        inputs.indefinite,
+        checks.ldl,
+        scipy_peer("ldl") | {"torch": lambda torch: partial(by_hand.ldl_factor, torch)},
+    ),
+    _direct(
+        linalg.ldl_solve,
+        inputs.ldl_system,
+        checks.ldl_solution,
+        {"torch": lambda torch: partial(by_hand.ldl_solve, torch)},
+    ),
+    _direct(
+        linalg.cholesky_update,
+        inputs.triangular_system,
+        checks.updated_cholesky,
+        _written(by_hand.cholesky_update),
+    ),
+    _direct(
+        linalg.solve_tridiagonal,
+        inputs.tridiagonal_system,
+        checks.tridiagonal_solution,
+        {
+            "scipy": lambda scipy: by_hand.solve_banded,
+            "torch": _on_the_host(by_hand.solve_banded),
+            "jax": lambda jax: partial(by_hand.tridiagonal_solve, jax),
+        },
+    ),
     Case(
         linalg.eigh,
         inputs.positive_definite,

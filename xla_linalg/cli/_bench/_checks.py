@@ -8,6 +8,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from xla_linalg_backends.core.ops.ldl import Unpacked
+
 from ._inputs import Matrices, adjoint
 
 
@@ -64,6 +66,43 @@ def cholesky(a: Matrices, factor: Matrices, *_info: Matrices) -> Matrices:
 
 def qr(a: Matrices, q: Matrices, r: Matrices) -> Matrices:
     return _worst(_relative(_norm(q @ np.triu(r) - a), a), _orthonormality(q))
+
+
+def pivoted_qr(a: Matrices, q: Matrices, r: Matrices, pivots: Matrices) -> Matrices:
+    return qr(np.take_along_axis(a, pivots[:, None, :], axis=-1), q, r)
+
+
+def lu(a: Matrices, permutation: Matrices, lower: Matrices, upper: Matrices) -> Matrices:
+    return _relative(_norm(permutation @ np.tril(lower) @ np.triu(upper) - a), a)
+
+
+def _from_ldl(ld: Matrices, pivots: Matrices) -> Matrices:
+    form = Unpacked(np, pivots, ld.shape[:-2])
+    outer, half = form.outer(ld) + form.ones, form.half_of_blocks(ld)
+    return np.asarray(outer @ (half + adjoint(half)) @ adjoint(outer))
+
+
+def ldl(a: Matrices, first: Matrices, second: Matrices, *_others: Matrices) -> Matrices:
+    """SciPy gives the two factors as matrices."""
+    whole = first @ second @ adjoint(first) if second.ndim == a.ndim else _from_ldl(first, second)
+    return _relative(_norm(whole - a), a)
+
+
+def ldl_solution(ld: Matrices, pivots: Matrices, b: Matrices, x: Matrices) -> Matrices:
+    return solution(_from_ldl(ld, pivots), b, x)
+
+
+def updated_cholesky(factor: Matrices, v: Matrices, new: Matrices) -> Matrices:
+    return cholesky(factor @ adjoint(factor) + v @ adjoint(v), new)
+
+
+def tridiagonal_solution(
+    below: Matrices, diagonal: Matrices, above: Matrices, b: Matrices, x: Matrices
+) -> Matrices:
+    residual = diagonal[..., None] * x - b
+    residual[:, 1:] += below[..., None] * x[:, :-1]
+    residual[:, :-1] += above[..., None] * x[:, 1:]
+    return np.asarray(_over_norms(_norm(residual), x) / abs(diagonal).max(axis=-1))
 
 
 def packed_qr(a: Matrices, packed: Matrices, tau: Matrices) -> Matrices:

@@ -36,6 +36,8 @@ _FULL_EXCEPTIONS: dict[str, Grid] = {
     **dict.fromkeys(("solve_triangular", "lu_solve", "cholesky_solve"), _SOLVES),
     **{name: {"float32": ((100_000, 3), (10_000, 16))} for name in _COMPOSED},
     **{name: {"float32": ((100_000, 4), (20_000, 16), (10_000, 32))} for name in ON_SCHUR_FORMS},
+    **dict.fromkeys(("lu", "qr_pivoted", "ldl_factor", "ldl_solve", "cholesky_update"), _SOLVES),
+    "solve_tridiagonal": {"float32": ((100_000, 8), (100_000, 32), (1000, 1000), (4, 100_000))},
     "lstsq": {"float32": ((10_000, 8),)},
     "eig+host": {"float32": ((100_000, 4), (10_000, 32), (500, 100))},
     "inv_slogdet+grad": {"complex64": ((100_000, 4),), "float32": ((10_000, 32),)},

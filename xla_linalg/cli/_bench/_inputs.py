@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...linalg import lu_factor
+from ...linalg import ldl_factor, lu_factor
 
 Matrices = NDArray[Any]
 
@@ -88,6 +88,20 @@ def triangular_system(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
 def lu_system(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
     a, b = system(batch, n, dtype)
     return *lu_factor(a), b
+
+
+def indefinite(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
+    return pencil(batch, n, dtype)[:1]
+
+
+def ldl_system(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
+    return *ldl_factor(*indefinite(batch, n, dtype)), _gaussian((batch, n, 1), dtype, seed=0)
+
+
+def tridiagonal_system(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
+    """The diagonal is dominant, since some peers do not pivot."""
+    below, diagonal, above, b = _gaussian((4, batch, n), dtype, seed=0)
+    return below[:, 1:].copy(), diagonal + 12, above[:, 1:].copy(), b[..., None]
 
 
 def pair(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:

@@ -13,6 +13,8 @@ _STANDARD = ("det", "vector_norm", "matrix_norm", "svdvals", "eigvals")
 _DIFFERENTIATED = {
     **dict.fromkeys(("qr", "eigh", "eig", "eigh_generalized", "polar"), (0, 1)),
     **dict.fromkeys(("geqrf", "nearest_rotation", *ON_SCHUR_FORMS), ()),  # The peer has none.
+    **dict.fromkeys(("qr_pivoted", "ldl_factor", "ldl_solve", "solve_tridiagonal"), ()),
+    "lu": (1, 2),
     "slogdet": (1,),
     "inv_slogdet": (0, 2),
     "svd": (0, 1, 2),

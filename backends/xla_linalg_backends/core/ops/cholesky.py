@@ -1,13 +1,14 @@
-"""The Cholesky factorisation A = L L^H, and the solve and the inverse from its factor."""
+"""The Cholesky factorisation A = L L^H, and what follows from its factor."""
 
 from dataclasses import replace
+from functools import partial
 
 from ..arrays import adjoint, identity_like
 from ..backend import Backend
 from ..derivative import Derivative, Derivatives, Point
-from ..fallback import direct
+from ..fallback import cholesky_update, direct
 from ..operation import Composite, Output, Primitive
-from ..shapes import SQUARE
+from ..shapes import SQUARE, Cores
 from ..types import Array, Outcome
 from .algebra import Algebra
 from .matmul import exact_product
@@ -83,3 +84,37 @@ def _inverse(backend: Backend, factor: Array, upper: bool) -> Outcome:
 
 
 CHOLESKY_INVERSE = Composite("cholesky_inverse", SQUARE, _inverse, bad_pivot=SINGULAR)
+
+
+def _update_jvp(sign: int, on: Algebra, at: Point, dfactor: Array, dv: Array) -> Derivatives:
+    """It is that of `cholesky`. Dividing before the products keeps the condition from squaring."""
+    xp, (factor, v), (new,) = on.xp, at.operands.values(), at.results
+    divided = partial(on.divide, new, upper=False)
+    half = on.product(divided(xp.tril(dfactor)), on.adjoint(divided(xp.tril(factor))))
+    half = half + sign * on.product(divided(dv), on.adjoint(divided(v)))
+    return (on.product(new, on.lower_half(half + on.adjoint(half))),)
+
+
+def _update_vjp(sign: int, on: Algebra, at: Point, gnew: Array) -> Derivatives:
+    xp, (factor, v), (new,) = on.xp, at.operands.values(), at.results
+    divided = partial(on.divide, new, upper=False)
+    half = on.lower_half(on.product(on.adjoint(new), xp.tril(gnew)))
+    left = divided(half + on.adjoint(half), adjoint=True)
+    gfactor = xp.tril(on.product(left, divided(xp.tril(factor)))) if at.wanted[0] else None
+    return gfactor, sign * on.product(left, divided(v)) if at.wanted[1] else None
+
+
+CHOLESKY_UPDATE, CHOLESKY_DOWNDATE = (
+    Primitive(
+        "cholesky_update",
+        Cores(("nn", "nk"), optional="k", names=("factor", "v")),
+        partial(cholesky_update.update, downdates=sign < 0),
+        bad_pivot="is not positive definite after the downdate (pivot {}). Take away less.",
+        routine=routine,
+        outputs=(Output("nn"),),
+        derivative=Derivative(
+            partial(_update_jvp, sign), partial(_update_vjp, sign), routine, saves_operands=(0, 1)
+        ),
+    )
+    for routine, sign in (("cholesky_update", 1), ("cholesky_downdate", -1))
+)

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from functools import partial
 
-from ..arrays import identity_like
+from ..arrays import device_of, identity_like
 from ..backend import Backend
 from ..derivative import Derivative, Derivatives, Point
-from ..fallback import direct, spectra
+from ..dtypes import index_of
+from ..fallback import direct, pivoted_qr, spectra
 from ..operation import Output, Primitive
 from ..plan.runners import nan_where_failed
 from ..shapes import MATRIX, Cores, Problem, listed
@@ -172,7 +173,7 @@ def _from_reflectors(orgqr: Primitive, backend: Backend, x: Array) -> Outcome:
 
 
 def _reduced_factors(at: Point) -> tuple[Array, Array, int]:
-    q, r = at.results
+    q, r = at.results[:2]
     if r.shape[-2] > r.shape[-1]:
         raise NotImplementedError(
             "qr: mode 'complete' has no derivative for more rows than columns. Use 'reduced'."
@@ -222,3 +223,27 @@ QR = {
         ("complete", "m", _COMPLETE_ORGQR, "complete_qr"),
     )
 }
+
+
+def _pivoted_jvp(on: Algebra, at: Point, da: Array) -> Derivatives:
+    order = on.xp.astype(at.results[2], _index_dtype(on, da))[..., None, :]
+    return _qr_jvp(on, at, on.xp.take_along_axis(da, order, axis=-1))
+
+
+def _pivoted_vjp(on: Algebra, at: Point, gq: Array, gr: Array, gpivots: None) -> Derivatives:
+    (ga,), places = _qr_vjp(on, at, gq, gr), on.xp.argsort(at.results[2], axis=-1)
+    return (on.xp.take_along_axis(ga, places[..., None, :], axis=-1),)
+
+
+def _index_dtype(on: Algebra, x: Array) -> object:
+    """torch gathers only by 64-bit indices, which JAX may lack."""
+    return on.xp.arange(0, device=device_of(x)).dtype
+
+
+QR_PIVOTED = Primitive(
+    "qr_pivoted",
+    MATRIX,
+    partial(pivoted_qr.factor, QR["reduced"]),
+    outputs=(Output("mr"), Output("rn"), Output("n", index_of, when_empty="range")),
+    derivative=Derivative(_pivoted_jvp, _pivoted_vjp),
+)

@@ -110,6 +110,8 @@ def _empty_result(
         result = result + 1
     elif output.when_empty == "eye":
         result = result + xp.eye(*shape[-2:], dtype=dtype, device=device_of(first))
+    elif output.when_empty == "range":
+        result = result + xp.arange(shape[-1], dtype=dtype, device=device_of(first))
     elif output.when_empty == "operand":
         result = result + arrays[-1]
     return backend.finish(result)

@@ -35,10 +35,11 @@ def why_not(node: Node) -> str:
         and node.operands[0].shape[-1] <= tuning.LARGEST_FUSED_ORDER
     ):
         return ""
-    if routine_of(node) not in tuning.FAMILY_OF:
+    family = tuning.FAMILY_OF.get(routine_of(node))
+    if not (family and family.in_programs):
         return f"the CPU's programs have no {node.name} of shape {node.operands[0].shape}"
     call = describe(node)
-    order, largest = tuning.FAMILY_OF[call.routine].order(call), tuning.LARGEST_FUSED_ORDER
+    order, largest = family.order(call), tuning.LARGEST_FUSED_ORDER
     if call.routine in ("svd", "svdvals") and min(call.rows, call.columns) <= largest:
         largest = tuning.LARGEST_FUSED_OBLONG_SVD
     takes_any_columns = call.routine in ("solve", *SUBSTITUTIONS)

@@ -27,6 +27,15 @@ struct Job {
   Index strict;  // A matrix that is close to singular gets a code too: see conditioning.hpp.
 };
 
+// An ordinary call may have one operand more than a fused program's.
+struct WholeCall : Job {
+  Operand fourth;
+};
+
+inline const Operand& operand_of(const Job& job, int position) {
+  return position < 3 ? job.operands[position] : static_cast<const WholeCall&>(job).fourth;
+}
+
 // Where an operand's packs lie, in the order that its numbers would have in memory.
 struct SlotTable {
   char* base;
@@ -36,7 +45,7 @@ struct SlotTable {
 struct Task {
   const Job& job;
   int* codes;  // or null
-  void* inputs[3];
+  void* inputs[4];
   void* outputs[3];
   // Within a fused program, real and complex operands are packs already.
   bool has_slots = false;

@@ -18,11 +18,13 @@ INLINE int min(int a, int b) { return a < b ? a : b; }
 INLINE int max(int a, int b) { return a > b ? a : b; }
 INLINE int lowest_one(unsigned bits) { return __builtin_ffs(bits) - 1; }
 
-// For the rare lanes that take the scalar functions of kernels/fused/.
+// For the rare lanes that take the scalar functions of kernels/fused/, and for long systems.
 INLINE float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 INLINE double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
 INLINE float fabs(float x) { return __builtin_fabsf(x); }
 INLINE double fabs(double x) { return __builtin_fabs(x); }
+INLINE float reciprocal(float x) { return 1 / x; }
+INLINE double reciprocal(double x) { return 1 / x; }
 INLINE float ldexp(float x, int exponent) { return __builtin_ldexpf(x, exponent); }
 INLINE double ldexp(double x, int exponent) { return __builtin_ldexp(x, exponent); }
 INLINE unsigned long long opaque(unsigned long long value) { return value; }

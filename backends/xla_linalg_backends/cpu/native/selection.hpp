@@ -9,6 +9,7 @@
 #include "entries/eig.hpp"
 #include "entries/eigh.hpp"
 #include "entries/factors.hpp"
+#include "entries/in_memory.hpp"
 #include "entries/lu.hpp"
 #include "entries/matmul.hpp"
 #include "entries/pencil.hpp"
@@ -16,6 +17,7 @@
 #include "entries/solves.hpp"
 #include "entries/svd.hpp"
 #include "entries/triangular.hpp"
+#include "entries/tridiagonal.hpp"
 
 namespace xla_linalg {
 
@@ -69,6 +71,12 @@ constexpr std::pair<std::string_view, Maker<T>> makers[] = {
     {"solve_triangular", make_with_order<T, SolveWithFactors<T>>},
     {"lu_solve", make_with_order<T, SolveWithFactors<T>>},
     {"cholesky_solve", make_with_order<T, SolveWithFactors<T>>},
+    {"cholesky_update", make<T, CholeskyUpdate<T>, false>},
+    {"cholesky_downdate", make<T, CholeskyUpdate<T>, true>},
+    {"ldl_factor", make<T, LdlFactor<T>>},
+    {"ldl_solve", make<T, LdlSolve<T>>},
+    {"solve_tridiagonal", make_tridiagonal<T>},
+    {"qr_pivoted", make<T, QrPivoted<T>>},
     {"qr", make_qr<T>},
     {"geqrf", make<T, Qr<T>, true>},
     {"orgqr", make<T, MultiplyByQ<T>>},

@@ -10,6 +10,7 @@ INLINE auto access_of() {
   if constexpr (Input == 0) return typename Config::A{};
   if constexpr (Input == 1) return typename Config::B{};
   if constexpr (Input == 2) return typename Config::C{};
+  if constexpr (Input == 3) return typename Config::D{};
 }
 
 // One matrix for each group of a warp, of `Config::lanes` lanes.

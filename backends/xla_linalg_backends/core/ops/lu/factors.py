@@ -12,6 +12,7 @@ from ...dtypes import index_of
 from ...fallback import direct
 from ...operation import Composite, Decomposition, Operation, Output, Primitive
 from ...plan.recording import Recorder
+from ...plan.runners import nan_where_failed
 from ...shapes import MATRIX, SQUARE, Cores
 from ...types import Array, Outcome
 from ..algebra import Algebra, first_columns, first_rows
@@ -95,6 +96,25 @@ LU_FACTOR = Primitive(
     outputs=(Output("mn"), Output("r", index_of)),
     derivative=Derivative(_factor_jvp, _factor_vjp),
 )
+
+
+def _unpacked(backend: Backend, x: Array) -> Outcome:
+    xp, (m, n), on = backend.xp, x.shape[-2:], Algebra(backend)
+    (lu, pivots), codes = backend.run(LU_FACTOR, x)
+    rows = xp.arange(m, device=device_of(x))
+    origins = (
+        _origins(on, pivots, m).mT if min(m, n) else xp.broadcast_to(rows, (*x.shape[:-2], 1, m))
+    )
+    permutation = xp.astype(rows[:, None] == origins, x.dtype)
+    factors = (
+        permutation,
+        on.unit_lower(first_columns(lu, min(m, n))),
+        xp.triu(first_rows(lu, min(m, n))),
+    )
+    return [nan_where_failed(backend, y, codes) for y in factors], codes
+
+
+LU = Composite("lu", MATRIX, _unpacked)
 
 
 def _solve_jvp(on: Algebra, at: Point, dlu: Array, db: Array, dpivots: Array) -> Derivatives:
