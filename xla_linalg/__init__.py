@@ -9,10 +9,11 @@ from xla_linalg_backends.core.errstate import errstate
 from . import linalg
 from ._accelerate import accelerate
 from ._explain import explain
+from ._foreach import foreach
 from ._fuse import fuse
 from ._namespace import namespace
 
-__all__ = ["LinAlgError", "accelerate", "errstate", "explain", "fuse", "linalg", "namespace"]
+__all__ = ["LinAlgError", "accelerate", "errstate", "explain", "foreach", "fuse", "linalg", "namespace"]
 
 
 def __getattr__(name: str) -> _ModuleType:

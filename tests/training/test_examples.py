@@ -21,3 +21,9 @@ def test_mvdr_beamformer(capsys):
     before, after = before_and_after("mvdr_beamformer.py", capsys)
     assert before < 5
     assert after > 15
+
+
+def test_shampoo(capsys):
+    before, after = before_and_after("shampoo.py", capsys)
+    assert before > 100
+    assert after < 10

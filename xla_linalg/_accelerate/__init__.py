@@ -24,6 +24,7 @@ TARGETS: dict[str, dict[str, str]] = {
     "scipy.linalg": {"scipy.linalg": "._scipy_linalg"},
     "torch": {"torch": "._torch"},
     "cupy": {"cupy": "._cupy"},
+    "jax": {"jax": "._jax"},
     "array_api_compat": _standard.namespaces("array_api_compat"),
 }
 _VENDORING = ("sklearn", "scipy")
@@ -85,6 +86,7 @@ def accelerate(*targets: str) -> Acceleration:
         SCIPY_ARRAY_API=1. "torch" covers `torch.linalg` and small batched products in this thread.
         "numpy" and "cupy" cover that library's `linalg`, `matmul` and `einsum`, "scipy.linalg" its
         batched calls, and "array_api_compat" the calls through its namespaces, in all threads.
+        "jax" covers `jax.numpy.linalg` in all threads. It clears JAX's caches, now and at the end.
 
     Examples
     --------

@@ -235,5 +235,5 @@ class Function:
         if not arrays:
             return ""
         shapes = ", ".join("x".join(map(str, x.shape)) or "scalar" for x in arrays)
-        first, device = arrays[0], _wins.device_type(arrays[0])
+        first, device = arrays[0], self.target.device_type(arrays[0])
         return f"{shapes} {str(first.dtype).rpartition('.')[2]} {device}"

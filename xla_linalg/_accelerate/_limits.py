@@ -92,6 +92,11 @@ _SCIPY = _NUMPY | _table(
 _OLDER_SCIPY = _SCIPY | _table({"cholesky qr svd svdvals pinv eig eigvals": _IN_A_LOOP})
 ON_CPU = {"torch": _TORCH, "numpy": _NUMPY, "scipy": _SCIPY, "scipy before 1.18": _OLDER_SCIPY}
 
+# JAX's matrices may stand for a batch of any size, so only their order counts. Up to these, by type
+# of device, even one of them is no slower in our routine. The second is for functions with free
+# signs, which on a GPU gain too much in a batch to stop at the first.
+JAX_ORDERS_IN_ANY_BATCH = {"cpu": (32, 32), "cuda": (64, 128)}
+
 # NumPy's own einsum takes about 3 ns for each term of its sums, and ours 50 us for each product.
 LEAST_TERMS_OF_A_PRODUCT = 40_000
 

@@ -27,12 +27,12 @@ class Ours:
     """Calls a function of `xla_linalg.linalg` on behalf of a library's call."""
 
     def __init__(self, peer: str, is_known_to_win: bool) -> None:
-        self._peer, self._is_known_to_win = peer, is_known_to_win
+        self._peer, self.is_known_to_win = peer, is_known_to_win
         self.name = ""  # of the first function, by which the call is counted
         self.has_won: bool | None = None  # whether every `check` passed, if there was any
 
     def __call__(self, function: Callable[..., Any], /, *operands: Any, **options: Any) -> Any:
-        if not (self.name or self._is_known_to_win):
+        if not (self.name or self.is_known_to_win):
             self.check(function, *operands, **options)
         return self._run(function, operands, options)
 
@@ -41,7 +41,7 @@ class Ours:
 
     def check(self, function: Callable[..., Any], /, *operands: Any, **options: Any) -> None:
         """Raise NotCovered unless we would be the faster."""
-        if self._is_known_to_win:
+        if self.is_known_to_win:
             return
         name, before, self.has_won = function.__name__, self.has_won, False
         backend, arrays = _covered(name, operands)
@@ -57,7 +57,7 @@ class Ours:
         self, function: Callable[..., Any], operands: Sequence[Any], options: Mapping[str, Any]
     ) -> Any:
         name = function.__name__
-        backend, arrays = (_arrays if self._is_known_to_win else _covered)(name, operands)
+        backend, arrays = (_arrays if self.is_known_to_win else _covered)(name, operands)
         if not all(map(backend.is_plain, arrays)):
             raise NotThisTime(TRACING)
         self.name, a = self.name or name, arrays[0]

@@ -13,7 +13,7 @@ from xla_linalg_backends.core import reentrancy
 from xla_linalg_backends.core.types import Array
 from xla_linalg_backends.registry import torch_is_compiling
 
-from . import _signs
+from . import _signs, _wins
 from ._function import Function
 from ._replacing import Replacements
 from ._sharing import Shared
@@ -42,6 +42,7 @@ class Target:
     # Whether calls pass through Python code on their way, and a context in which they do not.
     has_modes: Any = staticmethod(bool)
     without_modes: Any = nullcontext
+    device_type: Any = staticmethod(_wins.device_type)
     to_dlpack: Any = staticmethod(np.ndarray.__dlpack__)
 
     def __init__(self, peer: str, *classes: type, one_thread: bool = False) -> None:

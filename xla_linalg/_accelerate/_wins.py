@@ -25,7 +25,7 @@ from ._limits import (
 )
 
 LONE, SMALL, LARGE = "no batch axes", "too small a batch", "the matrices are too large"
-_NEVER = "the library is as fast"
+NEVER = "the library is as fast"
 
 _OTHER_NAMES = {
     "einsum": "matmul",
@@ -132,7 +132,7 @@ def _by_shapes(
     row = (ON_CUDA if on_gpu else ON_CPU[peer]).get("matmul" if name == "einsum" else name)
     is_entrywise = name == "matrix_norm" and options.get("ord") not in (2, -2, "nuc")
     if row is None or is_entrywise:
-        return _NEVER
+        return NEVER
     has_gradient, shapes = backend.is_watched(arrays), [tuple(x.shape) for x in arrays]
     dtype = backend.dtype_name(arrays[0].dtype)
     limits = row.limits(ITEM_BYTES[dtype], has_gradient)
@@ -142,7 +142,7 @@ def _by_shapes(
             return ""
         limits = limits._replace(load=2 * limits.load)  # Its views take as long as a launch.
         reasons = [_of_product(limits, *pair, takes_lone=False) for pair in planned.products]
-        return max(reasons, default=_NEVER)
+        return max(reasons, default=NEVER)
     if name == "matmul":
         return _of_product(limits, shapes[0], shapes[1], takes_lone=not (on_gpu or has_gradient))
     *batch, rows, columns = (1, 1, *shapes[0])
@@ -173,7 +173,7 @@ def _of_product(limits: Limits, a: Shape, b: Shape, takes_lone: bool) -> str:
     if max(m, k, n) > max(limits.order, LONGEST_CPU_AXIS) or m * k * n > limits.order**3:
         return LARGE
     if m * n == 1 or k == 1:
-        return _NEVER
+        return NEVER
     is_quick_for_them = min(m, n, counts[1]) == 1
     return _of_batch(limits, _count_of(a, b), m * n / (3 if is_quick_for_them else 1))
 

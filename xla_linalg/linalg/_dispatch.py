@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from xla_linalg_backends.core.backend import Backend
-from xla_linalg_backends.core.errstate import errstate, run_checked
+from xla_linalg_backends.core.errstate import run_checked
 from xla_linalg_backends.core.operation import Operation
-from xla_linalg_backends.core.plan.tracing import summarize
-from xla_linalg_backends.core.types import Array, Options, Summary
+from xla_linalg_backends.core.types import Array, Options
 from xla_linalg_backends.fusion.arrays import recording_of
 from xla_linalg_backends.registry import common_library, known_backend, torch_is_compiling
 
@@ -17,16 +16,19 @@ if TYPE_CHECKING:
 
 
 class Probe(NamedTuple):
-    """Wraps a call's first argument, to stop the call once its route is known."""
+    """Wraps a call's argument, to stop the call once its operation is known."""
 
     array: Array
 
 
 class Probed(Exception):
-    """Carries the route out of a probed call."""
+    """Carries out of a probed call what it would have run."""
 
-    def __init__(self, route: Summary, checked: bool) -> None:
-        self.route = route
+    def __init__(
+        self, operation: Operation, operands: Sequence[Array], options: Options, checked: bool
+    ) -> None:
+        self.operation, self.operands, self.options = operation, operands, options
+        self.arrays = [x.array if isinstance(x, Probe) else x for x in operands]
         self.checked = checked  # `errstate` may make the call wait
 
 
@@ -57,8 +59,7 @@ def call_ex(operation: Operation, arrays: Sequence[Array], options: Options = ()
         return ResultWithInfo(*_call_in_graph(operation, arrays, options, False))
     backend = known_backend(arrays)
     if backend is None:
-        with errstate("nan"):  # A lazy library finds the codes only if a mode asks for them.
-            library = _library(operation, arrays, options, False)
+        library = _library(operation, arrays, options, False)
         if not isinstance(library, Backend):
             return ResultWithInfo(*library.call_ex(operation, arrays, options))
         backend = library
@@ -88,12 +89,6 @@ def _library(
     if recording := recording_of(arrays):
         delegate: Delegate = recording.delegate
         return delegate
-    if not any(isinstance(x, Probe) for x in arrays):
-        return common_library(operation.name, arrays)
-    arrays = [x.array if isinstance(x, Probe) else x for x in arrays]
-    library = common_library(operation.name, arrays)
-    if isinstance(library, Backend):
-        library = library.computing(arrays)
-        layouts = library.planner.describe(operation, arrays)
-        raise Probed(summarize(library, operation, layouts, options), checked)
-    raise Probed(library.explain(operation, arrays, options), False)
+    if any(isinstance(x, Probe) for x in arrays):
+        raise Probed(operation, arrays, options, checked)
+    return common_library(operation.name, arrays)

@@ -18,6 +18,7 @@ from .shapes import Problem
 from .types import Array, Axes, Layout, Options, Outcome, Route, Runner, Shape, dense_strides
 
 if TYPE_CHECKING:
+    from ..cuda.side_streams import SideStreams
     from .fallback.factors import Factors
     from .fallback.routines import Routines
 
@@ -234,6 +235,22 @@ class Backend(ABC):
     def strides(self, x: Array) -> Shape:
         """Return the strides, in any unit."""
         return dense_strides(tuple(size or 1 for size in x.shape))
+
+    # Lists of arrays
+
+    def stack_key(self, x: Array) -> Hashable:
+        """Return a key that is equal for arrays that may be stacked, or None if this may not."""
+        return (x.shape, x.dtype, str(x.device)) if self.is_plain(x) else None
+
+    def stack(self, arrays: Sequence[Array]) -> Array:
+        return self.xp.stack(arrays)
+
+    def unstack(self, x: Array) -> Sequence[Array]:
+        return [*x]
+
+    def side_streams(self, device: str) -> "SideStreams | None":
+        """Return those of a GPU, if calls may overlap on it."""
+        return None
 
     # Running kernels
 

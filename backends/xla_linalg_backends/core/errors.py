@@ -84,12 +84,21 @@ def failure_message(
         zero_eigenvalue(n): f"is singular: an eigenvalue is zero. {_SHIFT}",
     }
     subject = f"matrix {list(indices[0])}" if indices[0] else "the matrix"
-    message = f"{function}: {subject} {causes.get(code) or bad_pivot.format(code)}"
-    if others := indices[1:]:
-        named = ", ".join(str(list(index)) for index in others[:_MOST_NAMED])
-        rest = ", ..." if len(others) > _MOST_NAMED else "."
-        message += f" {len(others)} more failed: {named}{rest}"
-    return message
+    return f"{function}: {subject} {causes.get(code) or bad_pivot.format(code)}{_others(indices)}"
+
+
+def _others(indices: Sequence[tuple[int, ...]]) -> str:
+    others = indices[1:]
+    named = ", ".join(str(list(index)) for index in others[:_MOST_NAMED])
+    rest = ", ..." if len(others) > _MOST_NAMED else "."
+    return f" {len(others)} more failed: {named}{rest}" if others else ""
+
+
+def merged(errors: Sequence[LinAlgError]) -> LinAlgError:
+    """Return one error for calls whose matrices are numbered together."""
+    first = min(errors, key=lambda error: error.indices)
+    indices = sorted(index for error in errors for index in error.indices)
+    return type(first)(str(first).removesuffix(_others(first.indices)) + _others(indices), indices)
 
 
 @contextmanager

@@ -19,6 +19,24 @@ Mode = Literal["auto", "nan", "raise", "defer"]
 _CODES_KEPT = 32  # calls of one kind whose codes wait on the device before they are merged
 
 
+class _Numbering(NamedTuple):
+    """Where the items of a call stand in a list."""
+
+    places: tuple[int, ...] = ()
+    is_stacked: bool = False  # along the first batch axis. Otherwise the call is one item's.
+
+    def of(self, index: Sequence[int]) -> tuple[int, ...]:
+        return (self.places[index[0]], *index[1:]) if self.is_stacked else (*self.places, *index)
+
+
+_numbering = ThreadVariable("xla_linalg_numbering", _Numbering())
+
+
+def numbering(places: tuple[int, ...], is_stacked: bool) -> AbstractContextManager[None]:
+    """Report each failed matrix by its item's place, and then its own batch index."""
+    return _numbering.set_to(_Numbering(places, is_stacked))
+
+
 @dataclass
 class _Tally:
     """The failures of deferred calls to one function, with one shape, on one stream."""
@@ -26,6 +44,7 @@ class _Tally:
     backend: Backend
     operation: Operation
     plan: Plan
+    numbering: _Numbering
     codes: list[Array] = field(default_factory=list)
     merged: Array | None = None  # the greatest code so far at each batch index
     count: Array = 0
@@ -127,9 +146,9 @@ def run_checked(
     if codes is None:
         return outcome
     if mode == "defer":
-        stream = backend.stream_getter(plan.device)()
-        key = (backend, operation, plan.device, stream, codes.shape, plan.columns)
-        tallies.setdefault(key, _Tally(backend, operation, plan)).add(codes)
+        stream, numbers = backend.stream_getter(plan.device)(), _numbering.get()
+        key = (backend, operation, plan.device, stream, codes.shape, plan.columns, numbers)
+        tallies.setdefault(key, _Tally(backend, operation, plan, numbers)).add(codes)
         return outcome
     if mode == "auto":
         if backend.in_backward_pass():  # A checkpoint repeats calls outside their `errstate`.
@@ -146,6 +165,7 @@ def _error(
     codes = backend.to_numpy(codes)
     indices = [tuple(index) for index in np.argwhere(codes).tolist()]
     first = int(codes[indices[0]])
+    indices = [*map(_numbering.get().of, indices)]
     message = failure_message(operation.name, operation.bad_pivot, plan.columns, first, indices)
     return backend.error_type(message + postscript, indices)
 
@@ -158,4 +178,5 @@ def _raise_deferred(tallies: Sequence[_Tally]) -> None:
         first = failed[0]
         names = ", ".join(dict.fromkeys(tally.operation.name for tally in failed))
         postscript = f" Failures in this errstate('defer') block: {sum(counts)}, in {names}."
-        raise _error(first.backend, first.operation, first.plan, first.merged, postscript)
+        with _numbering.set_to(first.numbering):
+            raise _error(first.backend, first.operation, first.plan, first.merged, postscript)

@@ -10,6 +10,7 @@ from typing import Any
 
 from ..core.backend import Backend
 from ..core.types import Array, Outcome, Runner
+from . import graphs
 
 _last_calls = threading.local()  # an event for each library and device
 
@@ -25,13 +26,19 @@ def after_the_last_call(
     key = f"{backend.name} {device}"
 
     def ordered(arrays: Sequence[Array], with_codes: bool) -> Outcome:
-        if backend.is_capturing(device):  # A graph cannot wait for work outside it.
-            return run(arrays, with_codes)
-        stream, events = current_stream(), vars(_last_calls)
+        events: dict[Any, Any] = vars(_last_calls)
+        if backend.is_capturing(device):  # A graph's branches wait only for each other.
+            has_driver = not isinstance(backend.kernels(device), str)
+            graph = graphs.being_captured(backend.stream_getter(device)()) if has_driver else None
+            if graph is None:
+                return run(arrays, with_codes)
+            events = graph.kept
+        stream = current_stream()
         with backend.scope(device):
-            if key not in events:
+            if key in events:
+                stream.wait_event(events[key])
+            else:
                 events[key] = new_event()
-            stream.wait_event(events[key])
             try:
                 return run(arrays, with_codes)
             finally:

@@ -2,19 +2,20 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
-from functools import partial
-from operator import attrgetter
+from functools import cache, partial
+from operator import attrgetter, methodcaller
 from types import SimpleNamespace
 from typing import Any
 
 import cupy
-from cupy.cuda import Device, Event, alloc, get_current_stream, runtime
+from cupy.cuda import Device, Event, Stream, alloc, get_current_stream, runtime
 from cupy_backends.cuda.stream import get_default_stream_ptr
 
 from ..core import reentrancy
 from ..core.backend import Backend, Kernels
 from ..core.types import Array, Layout, Runner, Shape, describe_strided
 from ..cuda.availability import kernels_or_warn
+from ..cuda.side_streams import SideStreams
 from ..cuda.stream_order import after_the_last_call
 from .graph_memory import safe_in_graphs
 from .namespace import XP
@@ -66,6 +67,20 @@ class CupyBackend(Backend):
     def strides(self, x: Array) -> Shape:
         return tuple(x.strides)
 
+    def stack_key(self, x: Array) -> Hashable:
+        is_usual = self.is_plain(x) and self.describe(x).addressable
+        return (x.shape, x.dtype, x.data.device_id) if is_usual else None
+
+    def stack(self, arrays: Sequence[Array]) -> Array:
+        """CuPy's own sends a table of pointers from the host, which a graph cannot capture."""
+        stack = cupy.empty((len(arrays), *arrays[0].shape), arrays[0].dtype)
+        for k, x in enumerate(arrays):
+            stack[k] = x
+        return stack
+
+    def side_streams(self, device: str) -> SideStreams | None:
+        return None if isinstance(self.kernels(device), str) else _side_streams(self, device)
+
     def kernels(self, device: str) -> Kernels | str:
         if runtime.is_hip:
             return "our kernels need an NVIDIA GPU"
@@ -110,6 +125,19 @@ class CupyBackend(Backend):
 
     def synchronize(self, device: str) -> None:
         Device(_index(device)).synchronize()
+
+
+@cache
+def _side_streams(backend: CupyBackend, device: str) -> SideStreams:
+    return SideStreams(
+        backend,
+        device,
+        current=partial(get_current_stream, _index(device)),
+        new=partial(Stream, non_blocking=True),
+        entered=lambda stream: stream,
+        recorded=methodcaller("record"),
+        handle=attrgetter("ptr"),
+    )
 
 
 def _index(device: str) -> int:

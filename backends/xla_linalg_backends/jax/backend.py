@@ -1,7 +1,8 @@
 """Takes the public calls, each of which is one jitted function."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache, partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -74,6 +75,13 @@ class JaxBackend(JaxArrays):
         if caller and operation.can_fail and state.get().mode in ("raise", "defer"):
             return plan._replace(run=partial(_reported, operation, options, caller))
         return plan
+
+    def stack_key(self, x: Array) -> Hashable:
+        return jax.typeof(x), None if is_traced(x) else x.sharding
+
+    # Without `jit`, these would make a call for each item.
+    stack: Any = staticmethod(jax.jit(jnp.stack))
+    unstack: Any = staticmethod(jax.jit(jnp.unstack))
 
     def computing(self, arrays: Sequence[Array]) -> Backend:
         return expected_executor(arrays)

@@ -3,7 +3,8 @@
 import cmath
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
-from functools import partial
+from functools import cache, partial
+from operator import attrgetter
 from typing import Any
 
 import array_api_compat.torch
@@ -27,6 +28,7 @@ from ..core.types import (
 from ..cpu import availability as cpu
 from ..cpu.lapack.library import Lapack
 from ..cuda import availability as cuda
+from ..cuda.side_streams import SideStreams
 from ..cuda.stream_order import after_the_last_call
 from . import _compat
 from ._compat import autocast_is_on, is_batched_gradient
@@ -34,7 +36,7 @@ from .factors import TorchFactors
 from .guards import keep, recall
 from .namespaces import FOR_DERIVATIVES
 from .routines import TorchRoutines, autocasts
-from .tracing import beneath, has_pointer, is_plain, is_watched, sizes
+from .tracing import PLAIN_TYPES, beneath, has_pointer, is_plain, is_watched, sizes
 
 _LAPACK = Lapack(_compat.EXTENSION_MODULE, "{}_64_", widens=False, has_openmp=True)  # MKL
 
@@ -173,6 +175,24 @@ class TorchBackend(Backend):
     def strides(self, x: Array) -> Shape:
         return tuple(x.stride())
 
+    def stack_key(self, x: Array) -> Hashable:
+        if type(x) not in PLAIN_TYPES or x.layout is not torch.strided or x.is_nested:
+            return None
+        return x.shape, x.dtype, x.device, x.requires_grad
+
+    def stack(self, arrays: Sequence[Array]) -> Array:
+        return torch.stack([*arrays])
+
+    def unstack(self, x: Array) -> Sequence[Array]:
+        if not x.requires_grad:
+            return tuple(x.unbind())
+        # Autograd refuses writes to the views of `unbind`. No backward pass reads this copy.
+        return [part.squeeze(0) for part in x.clone().unsafe_split(1)]
+
+    def side_streams(self, device: str) -> SideStreams | None:
+        has_driver = device.startswith("cuda") and not isinstance(self.kernels(device), str)
+        return _side_streams(self, device) if has_driver else None
+
     def kernels(self, device: str) -> Kernels | str:
         if device == "cpu":
             return cpu.kernels_or_warn(torch.get_num_threads, _LAPACK)
@@ -209,3 +229,16 @@ class TorchBackend(Backend):
     def synchronize(self, device: str) -> None:
         if device.startswith("cuda"):
             torch.cuda.synchronize(device)
+
+
+@cache
+def _side_streams(backend: TorchBackend, device: str) -> SideStreams:
+    return SideStreams(
+        backend,
+        device,
+        current=partial(torch.cuda.current_stream, device),
+        new=partial(torch.cuda.Stream, device),
+        entered=torch.cuda.stream,
+        recorded=torch.cuda.Stream.record_event,
+        handle=attrgetter("cuda_stream"),
+    )
