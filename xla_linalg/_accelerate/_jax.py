@@ -78,9 +78,6 @@ class _JaxTarget(Target):
         finally:
             jax.clear_caches()  # type: ignore[no-untyped-call]
 
-    def is_unusual(self) -> bool:
-        return True
-
     def can_turn(self, vectors: Array) -> bool:
         return False  # Those that we compute have their signs already.
 
@@ -149,11 +146,10 @@ def _check(name: str, arrays: Sequence[Array], at_any_size: bool) -> None:
 
 
 def _why_not(name: str, device: str, arrays: Sequence[Array]) -> str:
-    """JAX calls LAPACK and cuSOLVER much as torch does, so it has the same limits."""
     *batch, rows, columns = arrays[0].shape
     if columns in _CLOSED_FORMS.get(name, ()):
         return _wins.NEVER
-    row = (ON_CUDA if device == "cuda" else ON_CPU["torch"])[name]
+    row = (ON_CUDA if device == "cuda" else ON_CPU["jax"])[name]
     item_bytes, has_free_signs = _dtype(arrays).itemsize, name in HAVE_FREE_SIGNS
     is_traced = any(map(_is_traced, arrays))
     limits = row.limits(item_bytes, has_gradient=False)

@@ -52,8 +52,7 @@ class Stacking(NamedTuple):
 
     def split(self, result: Any) -> Sequence[Any]:
         outputs = [*result] if isinstance(result, tuple) else [result]
-        if self.results:
-            outputs = [*map(_reshaped, outputs, self.results)]
+        outputs[: len(self.results)] = map(_reshaped, outputs, self.results)
         parts = [*map(self.backend.unstack, outputs)]
         return [*map(type(result), *parts)] if isinstance(result, tuple) else parts[0]
 
