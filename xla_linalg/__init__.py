@@ -13,7 +13,16 @@ from ._foreach import foreach
 from ._fuse import fuse
 from ._namespace import namespace
 
-__all__ = ["LinAlgError", "accelerate", "errstate", "explain", "foreach", "fuse", "linalg", "namespace"]
+__all__ = [
+    "LinAlgError",
+    "accelerate",
+    "errstate",
+    "explain",
+    "foreach",
+    "fuse",
+    "linalg",
+    "namespace",
+]
 
 
 def __getattr__(name: str) -> _ModuleType:

@@ -77,7 +77,9 @@ def test_results_and_gradients(served, name, arrays, options):
 
         return jax.grad(loss, has_aux=True)(a)
 
-    found = jax.jit(both, static_argnums=0)(lambda *xs, **kw: getattr(jnp.linalg, name)(*xs, **kw), *arrays)
+    found = jax.jit(both, static_argnums=0)(
+        lambda *xs, **kw: getattr(jnp.linalg, name)(*xs, **kw), *arrays
+    )
     assert served.calls == {name: 1}
     assert_close(found, jax.jit(lambda *xs: both(theirs(name), *xs))(*arrays))
 
@@ -105,7 +107,7 @@ def test_a_matrix_has_one_sign_in_any_batch(served, name):
     alone = function(x[1])
     for batched in (function(x), jax.vmap(function)(x)):
         np.testing.assert_allclose(batched[-1][1], alone[-1], atol=5e-3)
-    assert served.calls == {name: 3}
+    assert (served.calls, served.declined) == ({name: 1}, {(name, "no batch axes"): 2})
 
 
 def test_what_stays_with_jax(served):

@@ -185,7 +185,7 @@ def test_a_list_is_timed_beside_a_loop(monkeypatch, capsys):
     assert _lists.preconditioners() == {384: 96, 576: 24, 768: 48}
     monkeypatch.setattr(_lists, "_SHARE_ON_A_CPU", 192)
     monkeypatch.setattr(_lists, "median_seconds", lambda call: 1e-3)
-    assert main("bench --library numpy --foreach eigh powmh".split()) == 0
+    assert main(["bench", "--library", "numpy", "--foreach", "eigh", "powmh"]) == 0
     rows = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert rows[-2:] == ["powmh foreach numpy 1.0 168.00", "powmh loop numpy 168.0 1.00"]
 

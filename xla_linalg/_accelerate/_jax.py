@@ -1,8 +1,6 @@
 """`jax.numpy.linalg` in terms of ours, with JAX's signatures, dtypes, results and derivatives.
 
-A served call is one jitted function. What it returns for a matrix must not depend on the batch,
-which a call under `vmap` does not show. So a decomposition with free signs is served by its order
-alone, and the library's vectors never need our signs.
+A served call is one jitted function, which also gives the vectors their signs.
 """
 
 import math
@@ -28,9 +26,9 @@ from . import _signs, _wins
 from ._limits import (
     ENTRIES_OF_A_MATRIX,
     HAVE_FREE_SIGNS,
-    JAX_ORDERS_IN_ANY_BATCH,
     ON_CPU,
     ON_CUDA,
+    ORDER_IN_ANY_BATCH,
 )
 from ._serving import NotCovered, Ours, require
 from ._target import Target
@@ -79,7 +77,10 @@ class _JaxTarget(Target):
             jax.clear_caches()  # type: ignore[no-untyped-call]
 
     def can_turn(self, vectors: Array) -> bool:
-        return False  # Those that we compute have their signs already.
+        return isinstance(vectors, jax.Array) and all(type(n) is int for n in vectors.shape)
+
+    def turned(self, arrays: Sequence[Array], are_ours: bool) -> Sequence[Array]:
+        return arrays if are_ours else _turned(*arrays)
 
 
 def target(module: ModuleType) -> Target:
@@ -150,23 +151,23 @@ def _why_not(name: str, device: str, arrays: Sequence[Array]) -> str:
     if columns in _CLOSED_FORMS.get(name, ()):
         return _wins.NEVER
     row = (ON_CUDA if device == "cuda" else ON_CPU["jax"])[name]
-    item_bytes, has_free_signs = _dtype(arrays).itemsize, name in HAVE_FREE_SIGNS
     is_traced = any(map(_is_traced, arrays))
-    limits = row.limits(item_bytes, has_gradient=False)
+    limits = row.limits(_dtype(arrays).itemsize, has_gradient=is_traced)  # A trace does not tell.
+    if rows in row.lone_orders and columns in row.lone_orders:
+        return ""
     # The right-hand sides take as much room as the matrix does.
     entries = rows * max([columns, *(x.shape[-1] for x in arrays[1:] if x.ndim > 1)])
-    if has_free_signs or is_traced:
-        # No transform shows yet, and a compiled program does not pay for our Python.
-        order = min(limits.order, JAX_ORDERS_IN_ANY_BATCH[device][has_free_signs])
-        if entries <= order**2:
-            return ""
-    if has_free_signs or entries > limits.order**2:
+    if entries > limits.order**2:
         return _wins.LARGE
+    # JAX's vectors would need a second call for their signs.
+    if (is_traced or name in HAVE_FREE_SIGNS) and entries <= ORDER_IN_ANY_BATCH[device] ** 2:
+        return ""
     count = math.prod(jnp.broadcast_shapes(*(x.shape[:-2] for x in arrays)))
     if count == 1 and not batch:
         return _wins.LONE
-    load = count * (rows * columns + ENTRIES_OF_A_MATRIX)
-    return _wins.SMALL * (count < limits.matrices or load < limits.load)
+    # The least load pays for our Python, of which a compiled program has none.
+    is_light = not is_traced and count * (rows * columns + ENTRIES_OF_A_MATRIX) < limits.load
+    return _wins.SMALL * (count < limits.matrices or is_light)
 
 
 # What a served call computes
@@ -176,6 +177,7 @@ def _hermitian_part(a: Array) -> Array:
     return (a + a.mT.conj()) / 2
 
 
+@jax.jit
 def _turned(*vectors: Array) -> list[Array]:
     def constants(xp: Any, x: Array) -> tuple[Any, ...]:
         return _signs.constants(np, np.empty(x.shape[-2:], x.dtype))

@@ -93,10 +93,9 @@ _OLDER_SCIPY = _SCIPY | _table({"cholesky qr svd svdvals pinv eig eigvals": _IN_
 ON_CPU = {"torch": _TORCH, "numpy": _NUMPY, "scipy": _SCIPY, "scipy before 1.18": _OLDER_SCIPY}
 ON_CPU["jax"] = _TORCH  # It calls LAPACK much as torch does.
 
-# JAX's matrices may stand for a batch of any size, so only their order counts. Up to these, by type
-# of device, even one of them is no slower in our routine. The second is for functions with free
-# signs, which on a GPU gain too much in a batch to stop at the first.
-JAX_ORDERS_IN_ANY_BATCH = {"cpu": (32, 32), "cuda": (64, 128)}
+# A matrix that JAX is tracing may stand for a batch of any size. Up to this order we gain the most
+# if it does, and lose at most a few us if it does not.
+ORDER_IN_ANY_BATCH = {"cpu": 12, "cuda": 32}
 
 # NumPy's own einsum takes about 3 ns for each term of its sums, and ours 50 us for each product.
 LEAST_TERMS_OF_A_PRODUCT = 40_000

@@ -52,7 +52,7 @@ class Vectors:
             return result
         arrays = (result[0], last.mH if self._returns_v else last) if self._is_svd else (last,)
         entries = arrays[0].shape[-2] * arrays[-1].shape[-1 if self._is_svd else -2]
-        if not (is_ours or 0 < entries <= self.most_entries.get(_wins.device_type(last), 0)):
+        if not (is_ours or 0 < entries <= self.most_entries.get(target.device_type(last), 0)):
             return result
         if (turned := target.turned(arrays, is_ours)) is arrays:
             return result
