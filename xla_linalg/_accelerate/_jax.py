@@ -46,7 +46,7 @@ def _is_traced(x: Array) -> bool:
     return isinstance(x, jax.core.Tracer)
 
 
-def _subclasses(kind: type) -> Iterator[type]:
+def _subclasses(kind: Any) -> Iterator[type]:
     for subclass in kind.__subclasses__():
         yield subclass
         yield from _subclasses(subclass)
@@ -70,11 +70,11 @@ class _JaxTarget(Target):
     @contextmanager
     def while_in_place(self) -> Iterator[None]:
         """A jitted function would go on calling whatever it was first traced with."""
-        jax.clear_caches()  # type: ignore[no-untyped-call]
+        jax.clear_caches()
         try:
             yield
         finally:
-            jax.clear_caches()  # type: ignore[no-untyped-call]
+            jax.clear_caches()
 
     def can_turn(self, vectors: Array) -> bool:
         return isinstance(vectors, jax.Array) and all(type(n) is int for n in vectors.shape)
@@ -177,7 +177,7 @@ def _hermitian_part(a: Array) -> Array:
     return (a + a.mT.conj()) / 2
 
 
-@jax.jit
+@jax.jit  # type: ignore[untyped-decorator]
 def _turned(*vectors: Array) -> list[Array]:
     def constants(xp: Any, x: Array) -> tuple[Any, ...]:
         return _signs.constants(np, np.empty(x.shape[-2:], x.dtype))

@@ -67,8 +67,8 @@ def batches(
 ) -> Iterator[Batch]:
     groups: dict[Hashable, list[int]] = {}
     for place, item in enumerate(items):
-        kind = tuple(map(_kind, item))
-        groups.setdefault(place if None in kind else kind, []).append(place)
+        kinds = tuple(map(_kind, item))
+        groups.setdefault(place if None in kinds else kinds, []).append(place)
     alone = partial(function, **options)
     for kind, places in groups.items():
         found = None if isinstance(kind, int) else _stacking(function, items[places[0]], options)
@@ -88,7 +88,8 @@ def _kind(x: Any) -> Hashable:
     if backend := _backend(x):
         kind = backend.stack_key(x)
         return kind and (backend, kind)
-    return (type(x), x) if x is None or isinstance(x, Number | str) else id(x)
+    is_value = x is None or isinstance(x, Number | str)
+    return type(x), x if is_value else id(x)
 
 
 def _stacking(
