@@ -10,6 +10,8 @@ from xla_linalg_backends.cpu import extension
 from .support import targets
 
 QUICK_CASES = 2
+# of each test of the battery
+JAX_CASES = {"jax-cpu-simd": 2, "jax-cpu-library": 1, "jax-cuda-kernels": 12}
 SIZES = ("m", "n", "k", "columns")
 TURNS = ("float32", "complex64", "float64", "complex128")
 THINNED = [*targets.HOST_KERNELS, "numpy-host-vendor", *targets.LIBRARY]
@@ -21,6 +23,9 @@ def pytest_addoption(parser):
         "--quick",
         action="store_true",
         help=f"run {QUICK_CASES} cases of each test that is not marked slow",
+    )
+    parser.addoption(
+        "--more-jax", type=int, default=1, help="run so many times as many cases on JAX's targets"
     )
 
 
@@ -50,6 +55,7 @@ def pytest_collection_modifyitems(config, items):
         else:
             if not (config.option.sanitize or config.option.extension):  # These name their cases.
                 cases = _with_dtypes_in_turn([case for case in cases if not _is_a_repeat(case)])
+            cases = _with_few_for_jax(cases, config.option.more_jax)
             kept.update(_sample(cases) if config.option.quick else cases)
     config.hook.pytest_deselected(items=[item for item in items if item not in kept])
     items[:] = [item for item in items if item in kept]
@@ -89,7 +95,23 @@ def _with_dtypes_in_turn(cases):
     return kept
 
 
+def _with_few_for_jax(cases, times):
+    """The kernels are those of the other targets. JAX's own tests keep all of their cases."""
+    by_target = defaultdict(list)
+    for case in cases:
+        is_thinned = hasattr(case, "callspec") and case.path.parent.name != "on_jax"
+        by_target[case.callspec.params.get("target") if is_thinned else None].append(case)
+    return [
+        case
+        for target, own in by_target.items()
+        for case in (_drawn(own, JAX_CASES[target] * times) if target in JAX_CASES else own)
+    ]
+
+
 def _sample(cases):
+    return _drawn([case for case in cases if not case.get_closest_marker("slow")], QUICK_CASES)
+
+
+def _drawn(cases, count):
     """Every run and every worker draws the same cases, so their builds stay in the cache."""
-    fast = [case for case in cases if not case.get_closest_marker("slow")]
-    return sorted(fast, key=lambda case: zlib.crc32(case.name.encode()))[:QUICK_CASES]
+    return sorted(cases, key=lambda case: zlib.crc32(case.name.encode()))[:count]

@@ -75,6 +75,7 @@ VIEWS = {
     "numpy": [*COMMON, reversed_axes, misaligned, record_field, byte_swapped, read_only],
     "torch": [*COMMON, conj_bit, hermitian_transpose, neg_bit],
     "cupy": [*COMMON, reversed_axes, misaligned],
+    "jax": COMMON,
 }
 SAME_LAUNCH_AS_NUMPY = [fortran, transposed, offset, expanded]
 

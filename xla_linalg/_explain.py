@@ -80,8 +80,8 @@ def _explain_fused(fusion: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         report = Program(trace.backend, trace.graph, trace.device).explain(values)
         modes = {check.mode or state.get().mode for check in trace.checks}
         report = report._replace(blocks_host=report.blocks_host or "raise" in modes)
-    elif hasattr(trace, "explain"):  # It maps over Dask's blocks.
-        report = trace.explain()
+    elif hasattr(trace, "explain"):  # It is JAX's, or maps over Dask's blocks.
+        report = trace.explain(values)
     else:
         cause = fusion.obstacle or "its arrays' library must see each step"
         return FusedExplanation("plain", f"it runs unfused, because {cause}", True, None)

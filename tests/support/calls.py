@@ -58,9 +58,9 @@ def multi_dot(*arrays):
 
 
 def _swaps_with_the_last_row(operands):
-    x = next(x for x in operands if hasattr(x, "device"))  # A test may have spoiled the other.
+    x = next(x for x in operands if hasattr(x, "dtype"))  # A test may have spoiled the other.
     xp, n = namespace(x), x.shape[-2]
-    return xp.full((n,), n, dtype=xp.int32, device=x.device)
+    return xp.full((n,), n, dtype=xp.int32, device=getattr(x, "device", None))
 
 
 def directly(function, *args, **kwargs):

@@ -22,6 +22,11 @@ from xla_linalg_backends.cuda.specs import block, spectral
 from xla_linalg_backends.cuda.tuning import spectral as spectral_tuning
 from xla_linalg_backends.cuda.vendor.routes import VendorRoutes
 
+# JAX reads these as it starts. Its tests share a GPU, shard over CPUs, and run each program once.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+
 SPECTRA = ("eigh", "eigvalsh", "svd", "svdvals")
 # Stated here and not read from the routing table, so that a route that is lost fails a test.
 # A function's launches for a matrix within a warp's reach, and for a larger one.
@@ -54,11 +59,14 @@ HOST_KERNELS = ["numpy-host-kernels", "torch-host-kernels"]
 GPU_KERNELS = ["torch-cuda-kernels", "cupy-cuda-kernels"]
 GPU = [*GPU_KERNELS, "torch-cuda-library", "cupy-cuda-library"]
 KERNELS = HOST_KERNELS + GPU_KERNELS  # the GPU's
-ALL = CPU + HOST_KERNELS + GPU
+# Every case costs XLA a compilation, so selection.py keeps a few of each test.
+JAX_KERNELS = ["jax-cpu-simd", "jax-cuda-kernels"]
+JAX = [*JAX_KERNELS, "jax-cpu-library"]
+ALL = CPU + HOST_KERNELS + GPU + JAX
 # A kernel computes the same for either library, so on the CPU its arithmetic is tested in one.
 ARITHMETIC = [name for name in ALL if name not in ("torch-host-kernels", "torch-cpu-simd")]
 # The Python around the kernels is the same for each instruction set, so a library takes one.
-DISPATCH = [*LIBRARY, "numpy-cpu-baseline", "torch-cpu-simd", *HOST_KERNELS, *GPU]
+DISPATCH = [*LIBRARY, "numpy-cpu-baseline", "torch-cpu-simd", *HOST_KERNELS, *GPU, *JAX_KERNELS]
 TORCH = [name for name in ALL if name.startswith("torch")]
 # Each of these takes every matrix that is beyond a warp's reach. Below that they are GPU_KERNELS.
 GPU_VENDOR = ["torch-cuda-vendor", "cupy-cuda-vendor"]
@@ -72,9 +80,15 @@ def why_not(library, device):
         return f"{library} is not installed" + " (it needs a GPU)" * (device == "cuda")
     if device == "cuda" and os.environ.get("CUDA_VISIBLE_DEVICES") == "":
         return "no GPU is visible"  # This spares a child process the import.
-    if device == "cuda" and not import_module(library).cuda.is_available():
+    if device == "cuda" and not _has_gpu(library):
         return f"{library} finds no GPU"
     return ""
+
+
+def _has_gpu(library):
+    if library == "jax":
+        return find_spec("jax_plugins") and import_module("jax").default_backend() == "gpu"
+    return import_module(library).cuda.is_available()
 
 
 def parameter(name, *values):
@@ -233,6 +247,12 @@ class Target:
 @contextmanager
 def activated(name, monkeypatch, host_launcher):
     library, device, route = name.split("-")
+    if library == "jax":
+        from .jax_targets import activated_for_jax
+
+        with activated_for_jax(device, route, monkeypatch) as target:
+            yield target
+        return
     target = Target(library, device, route)
     backend = import_module(f"xla_linalg_backends.{library}").BACKEND
     if device == "host":
@@ -245,10 +265,7 @@ def activated(name, monkeypatch, host_launcher):
 
         _record_launches(monkeypatch, CudaLauncher, target.launched)
     elif route != "library":
-        monkeypatch.setattr(routing, "library_is_faster", lambda *arguments: False)
-        monkeypatch.setattr(costs, "why_slower", lambda partition, block: "")
-        monkeypatch.setattr(cpu_tuning, "LEAST_GENERATED_ENTRIES", 0)
-        monkeypatch.setattr(cpu_tuning, "MOST_SMALL_MATRICES", 0)
+        prefer_cpu_kernels(monkeypatch)
         if route != "simd":
             monkeypatch.setattr(extension, "instruction_sets", lambda: (route,))
         record_simd_calls(monkeypatch, target.launched)
@@ -265,6 +282,13 @@ def activated(name, monkeypatch, host_launcher):
     backend.planner.plans.clear()
     yield target
     backend.planner.plans.clear()
+
+
+def prefer_cpu_kernels(monkeypatch):
+    monkeypatch.setattr(routing, "library_is_faster", lambda *arguments: False)
+    monkeypatch.setattr(costs, "why_slower", lambda partition, block: "")
+    monkeypatch.setattr(cpu_tuning, "LEAST_GENERATED_ENTRIES", 0)
+    monkeypatch.setattr(cpu_tuning, "MOST_SMALL_MATRICES", 0)
 
 
 def lower_spectral_limit(monkeypatch, largest):

@@ -172,7 +172,7 @@ class Blocks:
         fields = nodes, len(graph.inputs), tuple(places[y] for y in graph.outputs), reported
         return _Job(tokenize(repr(fields)), *fields)
 
-    def explain(self) -> Report:
+    def explain(self, values: Sequence[Any]) -> Report:
         """Describe the task of the largest block."""
         trace, graph = self._trace, self._job().graph(tuple(map(max, self._chunks)))
         report = Program(trace.backend, graph, trace.device).explain()

@@ -1,13 +1,15 @@
 """Keeps the traces of one fused function, and finds the one for a call."""
 
 import linecache
+import sys
 import threading
 import traceback
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
-from typing import Any
+from dataclasses import is_dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 from .. import registry
 from ..core.backend import Backend
@@ -18,6 +20,9 @@ from .guard import Guard
 from .libraries import is_users
 from .recording import Recording, Spelling
 from .trace import Call, Trace, Tracing, traced
+
+if TYPE_CHECKING:
+    from ..jax.fused.function import JaxFusion
 
 _MOST_SIGNATURES = 256
 _MOST_TRACES = 8  # for the same shapes
@@ -106,6 +111,9 @@ class Fusion:
         plain = (lambda values: self.function(*args, **kwargs)), ()
         if self.obstacle or trace_errors.get() is not None:
             return plain
+        if _has_jax_arrays((args, kwargs)):
+            with self._located():
+                return self._for_jax.find(args, kwargs) or plain
         key = _key(args, kwargs)
         for entry in self._entries.get(key, ()):
             if (values := entry.fetch(args, kwargs)) is not None:
@@ -124,6 +132,12 @@ class Fusion:
             elif not _needs_plain_function(arrays):
                 return self._trace(key, args, kwargs) or plain
         return plain
+
+    @cached_property
+    def _for_jax(self) -> "JaxFusion":
+        from ..jax.fused.function import JaxFusion
+
+        return JaxFusion(self.function, self.name)
 
     def _trace(
         self, key: Hashable, args: Arguments, kwargs: Keywords
@@ -210,6 +224,13 @@ def _key(args: Arguments, kwargs: Keywords) -> Hashable:
 def _is_array(x: object) -> bool:
     names = "__array_namespace__", "__dask_graph__"
     return bool(registry.find(type(x))) or any(hasattr(type(x), name) for name in names)
+
+
+def _has_jax_arrays(tree: Any) -> bool:
+    if (jax := sys.modules.get("jax")) is None:
+        return False
+    parts = (vars(x) if is_dataclass(x) and hasattr(x, "__dict__") else x for x in leaves(tree))
+    return any(isinstance(y, jax.Array) for x in leaves([*parts]) for y in jax.tree.leaves(x))
 
 
 def _mapped(function: Callable[[Any], Any], tree: Any) -> Any:

@@ -147,9 +147,9 @@ def ordered(roots: Iterable[Node]) -> list[Node]:
     return [*done]
 
 
-def with_operands(node: Node, operands: Sequence[Node]) -> Node:
-    """Return the same step on other operands, which have the shapes and dtypes of its own."""
-    return _node(node.kind, node.name, operands, node.params, node.shape, node.dtype)
+def with_operands(node: Node, operands: Sequence[Node], shape: Shape | None = None) -> Node:
+    """Return the same step on other operands of the same dtypes, by default of the same shapes."""
+    return _node(node.kind, node.name, operands, node.params, shape or node.shape, node.dtype)
 
 
 def rewrite(roots: Sequence[Node], rule: Callable[[Node], Node]) -> tuple[Node, ...]:

@@ -42,7 +42,7 @@ class Program:
     """
 
     def __init__(self, backend: Backend, graph: Graph, device: str) -> None:
-        self._backend, self._graph, self._device = backend, graph, device
+        self._backend, self.graph, self._device = backend, graph, device
         self._arrays = [place for place, x in enumerate(graph.inputs) if x.kind == "input"]
         self._takes_numbers = len(self._arrays) < len(graph.inputs)
         self._bound: dict[Hashable, _Bound] = {}
@@ -93,7 +93,7 @@ class Program:
         schedule, layouts = self._schedule, self._layouts(values) if values else {}
         sources: list[Any] = []
         if isinstance(schedule, str):
-            ordinary, splits = self._graph.nodes(), [f"each step is an ordinary call: {schedule}"]
+            ordinary, splits = self.graph.nodes(), [f"each step is an ordinary call: {schedule}"]
             copies, names = 0, []
         else:
             ordinary = [step.work for step in schedule.steps if isinstance(step.work, Node)]
@@ -121,7 +121,7 @@ class Program:
         kernels = own if isinstance(own, str) else own.fused()
         if isinstance(kernels, str):
             return kernels
-        graph = with_distinct_outputs(with_shared_solves(lower(self._backend, self._graph)))
+        graph = with_distinct_outputs(with_shared_solves(lower(self._backend, self.graph)))
         parts = partition(graph, kernels)
         return kernels.why_slower(parts) or Schedule(
             self._backend, graph, self._device, kernels, parts
@@ -129,7 +129,7 @@ class Program:
 
     @cached_property
     def _evaluator(self) -> Evaluator:
-        return Evaluator(self._backend, self._graph, self._device)
+        return Evaluator(self._backend, self.graph, self._device)
 
     def _runner(self, values: Sequence[Any]) -> Runner:
         def evaluate(values: Sequence[Any], with_codes: bool) -> Outcome:
@@ -141,7 +141,7 @@ class Program:
 
     def _layouts(self, values: Sequence[Any]) -> dict[Node, Layout]:
         """A kernel would read past the end of an array that is not what the graph says."""
-        inputs = self._graph.inputs
+        inputs = self.graph.inputs
         layouts = {inputs[place]: self._backend.describe(values[place]) for place in self._arrays}
         for x, given in layouts.items():
             if (given.shape, given.dtype, given.device) != (x.shape, x.dtype, self._device):

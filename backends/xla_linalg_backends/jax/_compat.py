@@ -1,9 +1,21 @@
 """All that we use of JAX's private names."""
 
+from typing import Any
+
+from jax._src.config import trace_context
 from jax._src.dispatch import prim_requires_devices_during_lowering
+from jax.core import ShapedArray
 from jax.extend.core import Primitive
+
+# `trace_context` returns all the settings and named axes that a trace may depend on.
+__all__ = ["give_tracers", "lower_with_devices", "trace_context"]
 
 
 def lower_with_devices(primitive: Primitive) -> None:
     """`custom_partitioning` needs the devices, which JAX keeps from the rules of most programs."""
     prim_requires_devices_during_lowering.add(primitive)
+
+
+def give_tracers(name: str, attribute: Any) -> None:
+    """A tracer looks in its type for the attributes that it lacks."""
+    setattr(ShapedArray, name, attribute)

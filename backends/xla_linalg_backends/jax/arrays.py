@@ -20,7 +20,8 @@ def is_traced(*arrays: Array) -> bool:
 
 
 @contextmanager
-def _default_promotion() -> Iterator[None]:
+def default_promotion() -> Iterator[None]:
+    """The user may have made JAX stricter than our code is written for."""
     with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
         yield
 
@@ -61,7 +62,7 @@ class JaxArrays(Backend):
         return jax.lax.stop_gradient(x)
 
     def scope(self, device: str) -> AbstractContextManager[object]:
-        return reentrancy.guarding(_default_promotion())
+        return reentrancy.guarding(default_promotion())
 
     def to_numpy(self, x: Array) -> Array:
         return np.asarray(x)

@@ -16,6 +16,10 @@ from .executor import expected_executor
 from .recorder import JaxRecorder, recorder_for
 
 
+class NeedsValues(RuntimeError):
+    """A call that reports failures has been traced."""
+
+
 def _recorded(
     on: JaxRecorder, operation: Operation, options: Options, with_codes: bool, *given: Array
 ) -> Outcome:
@@ -44,7 +48,7 @@ def _reported(
     """Run without `jit`, so that a backward pass too has values to report on."""
     outputs, codes = _recorded(recorder_for(False, caller), operation, options, True, *arrays)
     if is_traced(codes):
-        raise RuntimeError(
+        raise NeedsValues(
             f"{caller}: errstate({state.get().mode!r}) reads the result, which has no value under "
             "jit, vmap, scan or checkpoint. Use 'nan', or a function ending in _ex."
         )

@@ -15,7 +15,7 @@ from . import composites, rules
 from .executor import Executor, executor
 from .primitive import bind
 from .recorder import JaxRecorder, recorder_for
-from .steps import Result, StackedStep, dense, jvp_of
+from .steps import Labels, Result, StackedStep, dense, jvp_of
 
 _CODES = Result((), "int32")
 
@@ -36,10 +36,11 @@ class Call(StackedStep):
     def name(self) -> str:
         return self.operation.name
 
-    @property
-    def is_quicker_in_shards(self) -> bool:
+    def labels(self, shapes: Sequence[Shape]) -> Labels | None:
         """XLA can shard any axis of a norm."""
-        return self.operation.can_fail or self.operation.derivative is not None
+        return (
+            super().labels(shapes) if self.operation.can_fail or self.operation.derivative else None
+        )
 
     def compute(self, on: Executor, arrays: Sequence[Array]) -> Sequence[Array]:
         plan = on.planner.plan(self.operation, arrays, self.options)

@@ -6,14 +6,15 @@ from typing import Any
 
 import jax
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad, batching, mlir, partial_eval
 from jax.sharding import PartitionSpec
 
 from ..core.derivative import Derivatives
 from ..core.types import Array
 from . import _compat, sharding
+from .arrays import default_promotion
 from .executor import OTHER, WITH_KERNELS, executor
-from .steps import MappedAxes, Step, given, like, spread, varying, vjp_of
+from .steps import MappedAxes, Step, given, jvp_of, like, spread, varying, vjp_of
 
 STEP = Primitive("xla_linalg")
 STEP.multiple_results = True
@@ -21,8 +22,10 @@ STEP.multiple_results = True
 
 def bind(step: Step, arrays: Sequence[Array]) -> Sequence[Array]:
     kinds = [*map(jax.typeof, arrays)]
-    if any(map(sharding.is_explicitly_sharded, kinds)):
-        return sharding.by_types(step, lambda *shards: bind(step, shards), arrays)
+    if sharding.is_explicitly_sharded(*kinds):
+        if not (division := sharding.typed_division(step, kinds)):
+            return step.recorded(*arrays)
+        arrays = jax.sharding.reshard(tuple(arrays), division.operands)
     mesh_axes = frozenset().union(*(x.manual_axis_type.varying for x in kinds))
     return tuple(STEP.bind(*(varying(x, mesh_axes) for x in arrays), step=step))
 
@@ -52,18 +55,25 @@ def _evaluate(*arrays: Array, step: Step) -> Any:
 
 def _output_types(*operands: Any, step: Step) -> list[Any]:
     model = next((x for x in operands if not x.sharding.mesh.empty), operands[0])
+    outputs = step.outputs([x.shape for x in operands])
+    division = sharding.is_explicitly_sharded(*operands) and sharding.typed_division(step, operands)
+    whole = [model.sharding.update(spec=PartitionSpec())] * len(outputs)
     return [
         model.update(
             shape=shape,
             dtype=jax.dtypes.canonicalize_dtype(dtype),
             weak_type=False,
-            sharding=model.sharding.update(spec=PartitionSpec()),
+            sharding=placement,
         )
-        for shape, dtype in step.outputs([x.shape for x in operands])
+        for (shape, dtype), placement in zip(
+            outputs, division.results if division else whole, strict=True
+        )
     ]
 
 
 def _lower(platform: str, ctx: Any, *operands: Any, step: Step) -> Any:
+    if sharding.is_explicitly_sharded(*ctx.avals_in):
+        return mlir.lower_fun(partial(sharding.by_types, bind, step))(ctx, *operands)
     on, module = executor(platform), ctx.module_context
     if module.lowering_parameters.for_export:  # The program may run where we are not installed.
         on = on.without_kernels
@@ -74,7 +84,7 @@ def _lower(platform: str, ctx: Any, *operands: Any, step: Step) -> Any:
     )
     plain = ctx.replace(avals_in=taken, avals_out=made)
     if sharding.is_left_to_xla(ctx) and not module.lowering_parameters.for_export:
-        divided = partial(sharding.by_partitioner, step, lambda *shards: bind(step, shards))
+        divided = partial(sharding.by_partitioner, bind, step)
         return mlir.lower_fun(divided)(plain, *operands)
 
     def compute(*arrays: Array) -> list[Array]:
@@ -84,10 +94,13 @@ def _lower(platform: str, ctx: Any, *operands: Any, step: Step) -> Any:
         return mlir.lower_fun(compute)(plain, *operands)
 
 
+@default_promotion()
 def _jvp(arrays: Sequence[Array], tangents: Sequence[Any], *, step: Step) -> Any:
     derivatives = without_zeros(tangents)
     if not given(derivatives):
         return with_zeros(bind(step, arrays), ())
+    if sharding.is_explicitly_sharded(*map(jax.typeof, arrays)):  # The rules see one shard.
+        return with_zeros(*jvp_of(partial(sharding.by_types, bind, step), arrays, derivatives))
     return with_zeros(*step.jvp(arrays, derivatives))
 
 
@@ -100,8 +113,16 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, step: Step) -> Derivat
 
 
 def _map(arrays: Sequence[Array], axes: MappedAxes, *, step: Step) -> Any:
-    outputs = step.mapped(arrays, axes)
-    return outputs, [0] * len(outputs)
+    return step.mapped(arrays, axes)
+
+
+def _without_dead_code(used: Sequence[bool], equation: Any) -> tuple[list[bool], Any]:
+    if not any(used):
+        return [False] * len(equation.invars), None
+    if not all(used) and (step := equation.params["step"].pruned(used)):
+        kept = [y for y, is_used in zip(equation.outvars, used, strict=True) if is_used]
+        equation = equation.replace(outvars=kept, params={"step": step})
+    return [True] * len(equation.invars), equation
 
 
 STEP.def_impl(_evaluate)
@@ -113,3 +134,4 @@ _compat.lower_with_devices(STEP)
 ad.primitive_jvps[STEP] = _jvp
 ad.primitive_transposes[STEP] = _transpose
 batching.primitive_batchers[STEP] = _map
+partial_eval.dce_rules[STEP] = _without_dead_code

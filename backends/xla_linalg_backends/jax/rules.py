@@ -24,11 +24,11 @@ from ..core.types import Array, Options, Shape
 from ..fusion.backend import TracingBackend
 from ..fusion.graph import array_input
 from ..fusion.loops import LARGEST_MATRIX
-from .arrays import is_traced
+from .arrays import default_promotion, is_traced
 from .executor import Executor, executor
 from .primitive import bind
 from .recorder import recorder_for
-from .steps import MappedAxes, Result, StackedStep, given, spread, summed_axes, vmap_of
+from .steps import Mapped, MappedAxes, Result, StackedStep, given, spread, summed_axes, vmap_of
 from .tangents import linear
 
 if TYPE_CHECKING:
@@ -113,11 +113,9 @@ class _Linearization:
         return self.rule.operation.name
 
     def push(self, saved: Sequence[Array], tangents: Sequence[Array]) -> Derivatives:
-        rule, backend = self.rule, recorder_for(True)
-        on = _Reporting(True, self.caller) if self._reports() else Algebra(backend)
-        with backend.scope(backend.device):
-            at = rule.point(saved, self.batches)
-            pushed = push_forward(on, at, spread(rule.wanted, tangents, len(rule.cores)))
+        rule, at = self.rule, self.rule.point(saved, self.batches)
+        on = _Reporting(True, self.caller) if self._reports() else Algebra(recorder_for(True))
+        pushed = push_forward(on, at, spread(rule.wanted, tangents, len(rule.cores)))
         return [pushed[place] if place < len(pushed) else None for place in self.live]
 
     def pull(self, saved: Sequence[Array], cotangents: Derivatives) -> Derivatives:
@@ -212,14 +210,14 @@ class _Gradient(StackedStep):
             jnp.broadcast_to(x, batch + x.shape[x.ndim - rank :])
             for x, batch, rank in zip(arrays, needed, self.ranks, strict=True)
         ]
-        with recorder_for(True).scope(""):
+        with default_promotion():
             found = _pulled(on, arrays, rule, self.used, batches)
         return [
             jnp.broadcast_to(jnp.astype(found[k], rule.dtypes[k]), batches[k] + rule.cores[k])
             for k in rule.wanted
         ]
 
-    def mapped(self, arrays: Sequence[Array], axes: MappedAxes) -> Sequence[Array]:
+    def mapped(self, arrays: Sequence[Array], axes: MappedAxes) -> Mapped:
         """The rows of a Jacobian share all that a formula derives from a large matrix."""
         is_large = any(extent > LARGEST_MATRIX for core in self.rule.cores for extent in core)
         if is_large and all(axis is None for axis in axes[: -len(self.used)]):

@@ -4,7 +4,8 @@ A matrix is never divided. An operand that is sharded along an axis of its matri
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,14 +13,14 @@ from jax.experimental.custom_partitioning import custom_partitioning
 from jax.interpreters import mlir
 from jax.sharding import NamedSharding, PartitionSpec
 
-from ..core.types import Array, Shape
-from .steps import Function, StackedStep, Step
+from ..core.types import Array
+from .steps import Labels, Step
 
-MeshAxes = tuple[Any, ...]
+Bind = Callable[[Step, Sequence[Array]], Sequence[Array]]
 
 
-def is_explicitly_sharded(kind: Any) -> bool:
-    return any(names is not None for names in kind.sharding.spec)
+def is_explicitly_sharded(*kinds: Any) -> bool:
+    return any(names is not None for kind in kinds for names in kind.sharding.spec)
 
 
 def is_left_to_xla(ctx: Any) -> bool:
@@ -27,102 +28,101 @@ def is_left_to_xla(ctx: Any) -> bool:
     context = ctx.module_context.axis_context
     if not isinstance(context, mlir.ShardingContext) or context.num_devices == 1:
         return False
-    meshes = (x.sharding.mesh for x in ctx.avals_in)
-    return not any(mesh.explicit_axes and not mesh.auto_axes for mesh in meshes)
+    return context.abstract_mesh is not None and bool(context.abstract_mesh.auto_axes)
 
 
-class _Division:
-    """Gives each batch axis the axes of the mesh that some operand or result has for it."""
+class Division:
+    """Gives each label the axes of the mesh that some operand or result has for it."""
 
-    def __init__(
-        self, step: StackedStep, mesh: Any, shapes: Sequence[Shape], specs: Sequence[Any]
-    ) -> None:
-        """`specs` are those of the operands, and then any of the results."""
-        self._step, self._batches, whole = step, step.batches(shapes), step.batch(shapes)
-        self._made = [y.batch(whole) for y in step.results]
-        self._names: dict[int, MeshAxes] = {}
-        for batch, spec in zip((*self._batches, *self._made), specs, strict=False):
-            for axis, (extent, entry) in enumerate(zip(batch, spec, strict=False), -len(batch)):
+    def __init__(self, labels: Labels, mesh: Any, arrays: Sequence[Any]) -> None:
+        """`arrays` describe the operands, and then any of the results."""
+        self._labels, self.mesh, self._names = labels, mesh, dict[int, tuple[Any, ...]]()
+        for own, x in zip((*labels.operands, *labels.results), arrays, strict=False):
+            for label, extent, entry in zip(
+                own, x.shape, getattr(x.sharding, "spec", ()), strict=False
+            ):
                 names = entry if isinstance(entry, tuple) else () if entry is None else (entry,)
-                is_free = not any(x in taken for taken in self._names.values() for x in names)
-                if names and is_free and extent % math.prod(mesh.shape[x] for x in names) == 0:
-                    self._names.setdefault(axis, names)
+                is_free = self.mesh_axes.isdisjoint(names)
+                if label is not None and names and is_free and extent % self._count(names) == 0:
+                    self._names.setdefault(label, names)
         self.operands, self.results = (
-            tuple(map(self._spec, batches)) for batches in (self._batches, self._made)
+            tuple(NamedSharding(mesh, PartitionSpec(*map(self._names.get, own))) for own in side)  # type: ignore[arg-type]
+            for side in (labels.operands, labels.results)
         )
 
-    def _spec(self, batch: Shape) -> PartitionSpec:
-        axes = enumerate(batch, -len(batch))
-        return PartitionSpec(*(None if extent == 1 else self._names.get(k) for k, extent in axes))
+    @property
+    def mesh_axes(self) -> set[Any]:
+        return {name for names in self._names.values() for name in names}
 
-    def summed(self, outputs: Sequence[Array]) -> tuple[Array, ...]:
-        """Finish the sums over the batch that each device has begun."""
-        across = [
-            tuple(name for axis in y.summed for name in self._names.get(axis, ()))
-            for y in self._step.results
-        ]
+    def _count(self, names: Sequence[Any]) -> int:
+        return math.prod(self.mesh.shape[name] for name in names)
+
+    def run(self, bind: Bind, step: Step, *shards: Array) -> tuple[Array, ...]:
+        """Run one device's share, and finish the sums over the batch that it begins."""
+        outputs = bind(step.share({k: self._count(x) for k, x in self._names.items()}), shards)
+        across = (
+            tuple(name for label in summed for name in self._names.get(label, ()))
+            for summed in self._labels.summed
+        )
         return tuple(
             jax.lax.psum(y, names) if names else y for y, names in zip(outputs, across, strict=True)
         )
 
 
-def by_types(step: Step, run: Function, arrays: Sequence[Array]) -> Sequence[Array]:
+def typed_division(step: Step, kinds: Sequence[Any]) -> Division | None:
     """For a mesh whose axes are explicit, so that tracing knows each array's sharding."""
-    if not (isinstance(step, StackedStep) and step.is_quicker_in_shards):
-        return step.recorded(*arrays)
-    shardings = [jax.typeof(x).sharding for x in arrays]
-    mesh = next(x.mesh for x in shardings if not x.mesh.empty)
-    division = _Division(step, mesh, [x.shape for x in arrays], [x.spec for x in shardings])
-    placed = jax.sharding.reshard([*arrays], [NamedSharding(mesh, x) for x in division.operands])
+    labels = step.labels([x.shape for x in kinds])
+    mesh = next(x.sharding.mesh for x in kinds if is_explicitly_sharded(x))
+    return labels and Division(labels, mesh, kinds)
+
+
+def by_types(bind: Bind, step: Step, *arrays: Array) -> Sequence[Array]:
+    """The operands must lie as their `typed_division` says."""
+    division = typed_division(step, [*map(jax.typeof, arrays)])
+    assert division
     on_shards = jax.shard_map(
-        lambda *shards: division.summed(run(*shards)),
-        mesh=mesh,
-        in_specs=division.operands,
-        out_specs=division.results,
-        axis_names=set(mesh.explicit_axes),
+        partial(division.run, bind, step),
+        mesh=division.mesh,
+        in_specs=tuple(x.spec for x in division.operands),
+        out_specs=tuple(x.spec for x in division.results),
+        axis_names=division.mesh_axes,
     )
-    return tuple(on_shards(*placed))
+    return tuple(on_shards(*arrays))
 
 
-def by_partitioner(step: Step, run: Function, *arrays: Array) -> Sequence[Array]:
+def by_partitioner(bind: Bind, step: Step, *arrays: Array) -> Sequence[Array]:
     """For a program whose shardings XLA chooses. It calls back with them while it compiles."""
-    if not (isinstance(step, StackedStep) and step.is_quicker_in_shards):
-        return step.recorded(*arrays)
-
-    def divided(mesh: Any, operands: Sequence[Any], results: Sequence[Any]) -> _Division:
-        specs = [getattr(x.sharding, "spec", ()) for x in (*operands, *results)]
-        return _Division(step, mesh, [x.shape for x in operands], specs)
-
-    def named(mesh: Any, specs: Sequence[PartitionSpec]) -> tuple[NamedSharding, ...]:
-        return tuple(NamedSharding(mesh, spec) for spec in specs)
+    if (labels := step.labels([x.shape for x in arrays])) is None:
+        return step.spread_out(*arrays)
+    has_64_bits = jax.enable_x64.value
 
     def partition(mesh: Any, operands: Sequence[Any], results: Sequence[Any]) -> Any:
-        division = divided(mesh, operands, results)
-        shardings = named(mesh, division.results), named(mesh, division.operands)
-        return mesh, lambda *shards: division.summed(run(*shards)), *shardings
+        division = Division(labels, mesh, (*operands, *results))
 
-    partitioned = custom_partitioning(run)
-    rule, factors = _rule(step, [x.shape for x in arrays])
+        def run(*shards: Array) -> tuple[Array, ...]:
+            with jax.enable_x64(has_64_bits):  # XLA calls from a thread of its own.
+                return division.run(bind, step, *shards)
+
+        return mesh, run, division.results, division.operands
+
+    partitioned = custom_partitioning(lambda *whole: bind(step, whole))
     partitioned.def_partition(
         partition,
-        lambda mesh, operands, results: named(mesh, divided(mesh, operands, ()).results),
-        sharding_rule=rule,
-        **factors,
+        lambda mesh, operands, results: Division(labels, mesh, operands).results,
+        **_rule(labels),
     )
     return tuple(partitioned(*arrays))
 
 
-def _rule(step: StackedStep, shapes: Sequence[Shape]) -> tuple[str, dict[str, Any]]:
+def _rule(labels: Labels) -> dict[str, Any]:
     """Tell Shardy which axes go together, in its notation, which is like that of einsum."""
-    whole, kept = step.batch(shapes), list[str]()
+    whole = list[str]()
 
-    def term(batch: Shape, rank: int) -> str:
-        names = []
-        for axis, extent in enumerate((*batch, *[1] * rank), -len(batch)):
-            names.append(f"own{len(kept)}" if extent == 1 else f"batch{-axis}")
-            kept.extend(names[-1:] * (extent == 1))
-        return " ".join(names)
+    def name(label: int | None) -> str:
+        if label is not None:
+            return f"batch{abs(label)}"
+        whole.append(f"whole{len(whole)}")
+        return whole[-1]
 
-    operands = ", ".join(map(term, step.batches(shapes), step.ranks))
-    results = ", ".join(term(y.batch(whole), len(y.core)) for y in step.results)
-    return f"{operands} -> {results}", {"need_replication_factors": tuple(kept)}
+    sides = (", ".join(" ".join(map(name, own)) for own in side) for side in labels[:2])
+    return {"sharding_rule": " -> ".join(sides), "need_replication_factors": tuple(whole)}

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 
 from ..core.ops.hermitian_functions.funmh import table_of_slopes
 from ..core.types import Array
-from .recorder import recorder_for
+from .arrays import default_promotion
 
 
 def divided_differences(f: Callable[[Array], Array], w: Array, values: Array) -> Array:
     """Return (f(w[j]) - f(w[i])) / (w[j] - w[i]) or its limit, with zeros on the diagonal."""
-    with recorder_for(False).scope(""):
+    with default_promotion():
         halves = w * 0.5
         # The new axis leads, so that the arrays which f closes over broadcast as they did.
         found, pull_back = jax.vjp(f, jnp.moveaxis(halves, -1, 0)[..., None] + halves)

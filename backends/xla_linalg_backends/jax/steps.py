@@ -7,7 +7,7 @@ wherever the step knows no quicker way.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax
@@ -22,6 +22,15 @@ if TYPE_CHECKING:
 
 Function = Callable[..., Sequence[Array]]
 MappedAxes = Sequence[int | None]  # where each operand has the axis of a vmap, if at all
+Mapped = tuple[Sequence[Array], MappedAxes]
+
+
+class Labels(NamedTuple):
+    """Numbers the axes along which a step can be divided. The others have None."""
+
+    operands: Sequence[tuple[int | None, ...]]
+    results: Sequence[tuple[int | None, ...]]
+    summed: Sequence[Axes]  # those along which the shares of each result must be added
 
 
 class Step(ABC):
@@ -48,9 +57,24 @@ class Step(ABC):
     ) -> tuple[Sequence[Array], Derivatives]:
         return jvp_of(self.recorded, arrays, tangents)
 
-    def mapped(self, arrays: Sequence[Array], axes: MappedAxes) -> Sequence[Array]:
-        """Return the outputs with the mapped axis first."""
+    def mapped(self, arrays: Sequence[Array], axes: MappedAxes) -> Mapped:
         return vmap_of(self.recorded, arrays, axes)
+
+    def pruned(self, used: Sequence[bool]) -> Step | None:
+        """Return a step with only these outputs, if that is less work."""
+        return None
+
+    @abstractmethod
+    def labels(self, shapes: Sequence[Shape]) -> Labels | None:
+        """Return None if it is better `spread_out` than divided."""
+
+    def share(self, counts: Mapping[int, int]) -> Step:
+        """Return the step for one device, if the axes with these labels are cut into so many."""
+        return self
+
+    def spread_out(self, *arrays: Array) -> Sequence[Array]:
+        """Compute the same in steps that XLA can shard as it likes. They need no derivative."""
+        return self.recorded(*arrays)
 
     def __repr__(self) -> str:
         return self.name
@@ -71,11 +95,6 @@ class StackedStep(Step):
     ranks: tuple[int, ...]  # of each operand in one problem
     results: tuple[Result, ...]
 
-    @property
-    def is_quicker_in_shards(self) -> bool:
-        """Say whether each device should get whole problems, and not the `recorded` form."""
-        return True
-
     def batches(self, shapes: Sequence[Shape]) -> list[Shape]:
         return [x[: len(x) - rank] for x, rank in zip(shapes, self.ranks, strict=True)]
 
@@ -86,7 +105,19 @@ class StackedStep(Step):
         whole = self.batch(shapes)
         return [(y.batch(whole) + y.core, y.dtype) for y in self.results]
 
-    def mapped(self, arrays: Sequence[Array], axes: MappedAxes) -> Sequence[Array]:
+    def labels(self, shapes: Sequence[Shape]) -> Labels | None:
+        def of(batch: Shape, rank: int) -> tuple[int | None, ...]:
+            axes = enumerate(batch, -len(batch))
+            return *(None if extent == 1 else axis for axis, extent in axes), *[None] * rank
+
+        whole = self.batch(shapes)
+        return Labels(
+            [*map(of, self.batches(shapes), self.ranks)],
+            [of(y.batch(whole), len(y.core)) for y in self.results],
+            [y.summed for y in self.results],
+        )
+
+    def mapped(self, arrays: Sequence[Array], axes: MappedAxes) -> Mapped:
         """The mapped axis becomes one more batch axis, ahead of all the others."""
         from .primitive import bind
 
@@ -98,7 +129,7 @@ class StackedStep(Step):
             else jnp.expand_dims(jnp.moveaxis(x, axis, 0), range(1, 1 + max(depths) - depth))
             for (x, axis, _), depth in zip(operands, depths, strict=True)
         ]
-        return bind(self, moved)
+        return bind(self, moved), [0] * len(self.results)
 
 
 def summed_axes(batch: Shape, whole: Shape) -> Axes:
@@ -152,8 +183,9 @@ def vjp_of(
     return tuple(pull_back([like(jax.typeof(y), cotangents[place]) for place, y in pairs]))
 
 
-def vmap_of(function: Function, arrays: Sequence[Array], axes: MappedAxes) -> Sequence[Array]:
-    return jax.vmap(lambda *xs: [*function(*xs)], tuple(axes))(*arrays)
+def vmap_of(function: Function, arrays: Sequence[Array], axes: MappedAxes) -> Mapped:
+    outputs = jax.vmap(lambda *xs: [*function(*xs)], tuple(axes))(*arrays)
+    return outputs, [0] * len(outputs)
 
 
 def like(kind: jax.core.ShapedArray, x: Array) -> Array:

@@ -16,6 +16,7 @@ from jax.interpreters import ad, batching, mlir
 from ..core.derivative import Derivatives
 from ..core.types import Array
 from . import _compat
+from .arrays import default_promotion
 from .primitive import with_zeros, without_zeros
 from .steps import MappedAxes, given, jvp_of, like, vmap_of
 
@@ -42,6 +43,7 @@ def linear(
     return tuple(_TANGENT.bind(*saved, *tangents, rule=rule, count=len(saved), kinds=kinds))
 
 
+@default_promotion()
 def _push(*arrays: Array, rule: Linearization, count: int, kinds: Sequence[Any]) -> list[Array]:
     pushed = rule.push(arrays[:count], arrays[count:])
     return [like(kind, 0 if d is None else d) for kind, d in zip(kinds, pushed, strict=True)]
@@ -51,6 +53,7 @@ def _jvp(arrays: Sequence[Array], tangents: Sequence[Any], **parameters: Any) ->
     return with_zeros(*jvp_of(partial(_push, **parameters), arrays, without_zeros(tangents)))
 
 
+@default_promotion()
 def _transpose(
     cotangents: Sequence[Any], *operands: Any, rule: Linearization, count: int, kinds: object
 ) -> Derivatives:
@@ -66,8 +69,7 @@ def _transpose(
 
 
 def _map(arrays: Sequence[Array], axes: MappedAxes, **parameters: Any) -> Any:
-    outputs = vmap_of(partial(_push, **parameters), arrays, axes)
-    return outputs, [0] * len(outputs)
+    return vmap_of(partial(_push, **parameters), arrays, axes)
 
 
 _TANGENT.def_impl(_push)

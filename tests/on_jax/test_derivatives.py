@@ -1,0 +1,172 @@
+"""JAX gets the rules of each operation, in its own conventions."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from xla_linalg import LinAlgError, errstate, linalg
+
+from ..support import targets
+from ..support.calls import outputs
+from ..support.families import gaussian, invertible, well_conditioned
+from ..support.jax_targets import our_calls
+from ..training.cases import CASES, PLAIN, Case, named
+from .differences import along, assert_near, difference, gradient_of, loss_of
+
+TARGETS = targets.JAX_KERNELS
+
+# The rules have tests of their own. These cases take each way by which JAX reaches one.
+EACH_WAY = named(
+    *("inv_slogdet", "lu_factor", "eigh", "eigvalsh", "sqrtmh", "funmh", "cond-1"),
+    *("solve-vector", "solve-crossed-batches", "matrix_norm-nuc", "lstsq-shared-matrix"),
+)
+PORTABLE = named("solve", "cholesky", "svdvals", "qr")
+
+
+@targets.only(targets.JAX)
+@targets.repeats(
+    lambda target, case: case not in (PORTABLE if "library" in target else PLAIN + EACH_WAY)
+)
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_reverse_mode(target, case):
+    arrays, directions = case.arrays("complex128"), case.arrays("complex128", seed=5)
+    loss = loss_of(case.function)
+    gradients = jax.jit(gradient_of(loss, len(arrays)))(*arrays)
+    assert_near(along(map(np.asarray, gradients), directions), difference(loss, arrays, directions))
+
+
+@targets.repeats(lambda case, **_: case not in EACH_WAY[:-1])
+@pytest.mark.parametrize("case", PLAIN + [x for x in EACH_WAY if x not in PLAIN], ids=str)
+def test_forward_mode(target, case):
+    arrays, directions = case.arrays("float64"), case.arrays("float64", seed=5)
+    loss = loss_of(case.function)
+    _, tangent = jax.jit(partial(jax.jvp, loss))(arrays, directions)
+    assert_near(tangent, difference(loss, arrays, directions))
+
+
+def _forward(function, directions):
+    return lambda *arrays: jax.jvp(function, arrays, tuple(directions))[1]
+
+
+def _reverse(function, directions):
+    return lambda *arrays: along(gradient_of(function, len(arrays))(*arrays), directions)
+
+
+@pytest.mark.parametrize(
+    ("name", "modes"),
+    [
+        ("eigh", (_reverse, _forward)),
+        ("solve-shared-matrix", (_reverse, _reverse)),
+        ("cholesky", (_forward, _reverse)),
+        ("sqrtmh", (_forward, _forward)),
+        ("cholesky_inverse", (_reverse, _reverse)),
+        ("det", (_reverse, _forward, _reverse)),
+    ],
+    ids=lambda x: x if isinstance(x, str) else "".join(mode.__name__ for mode in x),
+)
+def test_higher_derivatives_in_any_nesting(target, name, modes):
+    (case,) = named(name)
+    function, arrays = loss_of(case.function), case.arrays("complex128")
+    for seed, mode in enumerate(modes, 5):
+        earlier, directions = function, case.arrays("complex128", seed)
+        function = mode(earlier, directions)
+    assert_near(jax.jit(function)(*arrays), difference(jax.jit(earlier), arrays, directions))
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case("cholesky-upper", partial(linalg.cholesky, upper=True)),
+        Case("eigvalsh-U", partial(linalg.eigvalsh, UPLO="U")),
+        Case("logmh", linalg.logmh),
+        Case("funmh", lambda x: linalg.funmh(x, lambda w: 1 / w)),
+        Case("pencil", linalg.eigvalsh_generalized, ((2, 3, 3),) * 2),
+    ],
+    ids=str,
+)
+def test_the_derivative_lies_in_the_triangle_that_is_read(target, case):
+    arrays = [well_conditioned(shape, "complex128", k) for k, shape in enumerate(case.shapes)]
+    loss, directions = loss_of(case.function), case.arrays("complex128", seed=5)
+    gradients = [*map(np.asarray, jax.jit(gradient_of(loss, len(arrays)))(*arrays))]
+    assert not np.triu(gradients[0].mT if "-" in case.name else gradients[0], 1).any()
+    expected = difference(loss, arrays, directions)
+    assert_near(along(gradients, directions), expected)
+    if case.name == "cholesky-upper":
+        assert_near(jax.jit(_forward(loss, directions))(*arrays), expected)
+
+
+@targets.only(targets.JAX)
+@targets.repeats(lambda target, function, **_: "library" in target and function is not linalg.logmh)
+@pytest.mark.parametrize(
+    ("function", "slope"),
+    [(linalg.logmh, 1), (linalg.sqrtmh, 0.5), (lambda x: linalg.funmh(x, jnp.sin), np.cos(1))],
+)
+def test_matrix_functions_are_exact_at_the_identity(target, function, slope):
+    weights = well_conditioned((3, 3), "float32")
+    with jax.enable_x64(False):
+        gradient = jax.jit(jax.grad(lambda x: (function((x + x.mT) / 2) * weights).sum()))
+        assert_near(gradient(jnp.eye(3)), slope * weights, 1e-6)
+
+
+def test_repeated_values_give_what_can_be_known(target):
+    x, weights = np.diag([1.0, 1.0, 3.0]), well_conditioned((3, 3), "float64")
+
+    def losses(x):
+        w, v = linalg.eigh((x + x.mT) / 2)
+        return w[0], (v[:, :2] @ v[:, :2].mT * weights).sum(), v[:, 0] @ weights @ v[:, 0]
+
+    gradients = jax.jit(lambda x: [jax.grad(lambda x, k=k: losses(x)[k])(x) for k in range(3)])
+    of_value, of_subspace, of_vector = map(np.asarray, gradients(x))
+    assert_near(np.trace(of_value), np.float64(1))
+    assert_near(along([of_subspace], [weights]), difference(losses, [x], [weights])[1])
+    assert np.isnan(of_vector).all()
+    with (
+        errstate("raise"),
+        pytest.raises(LinAlgError, match=r"^derivative of eigh: the matrix .*funmh"),
+    ):
+        jax.grad(lambda x: linalg.eigh(x).eigenvectors[:, 0] @ weights[0])(target.put(x))
+
+
+def test_funmh_differentiates_what_f_closes_over(target):
+    def loss(x, scales):
+        return linalg.funmh(x, lambda w: (scales * w) ** 3)[..., 0, :].sum()
+
+    arrays = [well_conditioned((2, 3, 3), "float64"), gaussian((2, 1), "float64")]
+    directions = [gaussian(x.shape, "float64", 5) for x in arrays]
+    assert_near(jax.jit(_reverse(loss, directions))(*arrays), difference(loss, arrays, directions))
+
+
+def test_a_failed_matrix_that_the_loss_masks_gets_zero(target):
+    x = invertible((3, 3, 3), "float32")
+    x[1] = 0
+
+    def loss(x):
+        inverse, info = linalg.inv_ex(x)
+        return jnp.where(info[:, None, None] == 0, inverse, 0).sum()
+
+    gradient = np.asarray(jax.jit(jax.grad(loss))(x))
+    assert np.isfinite(gradient).all()
+    assert gradient.any(axis=(1, 2)).tolist() == [True, False, True]
+
+
+@pytest.mark.parametrize("name", ["solve", "eigh", "eigvalsh", "svdvals", "cholesky_inverse"])
+def test_each_pass_is_one_kernel(target, name):
+    function = getattr(linalg, name)
+    arrays = [well_conditioned((37, 4, 4), "float32")] * (1 + (name == "solve"))
+
+    def both(*arrays):
+        results, back = jax.vjp(lambda *xs: outputs(function(*xs)), *arrays)
+        return results, back(results)
+
+    assert our_calls(both, *arrays) == 2
+
+
+@targets.repeats(lambda name, **_: name == "slogdet")
+@pytest.mark.parametrize("name", ["solve", "slogdet"])
+def test_a_large_matrix_is_factored_once(target, name):
+    arrays = [invertible((2, 40, 40), "float32")] * (1 + (name == "solve"))
+    program = jax.make_jaxpr(jax.grad(loss_of(getattr(linalg, name))))(*arrays)
+    assert str(program).count("step=lu_factor") == 1
