@@ -30,6 +30,8 @@ class FusedKernels:
     """Generates and launches the kernels of one device."""
 
     keeps_iterations = has_branches = False
+    most_numbers = 96  # of at most two words each, among a launch's arguments
+    most_repeated_work = tuning.MOST_REPEATED_WORK
 
     def __init__(self, launcher: Launcher) -> None:
         self._launcher, self._device = launcher, launcher.device
@@ -128,13 +130,14 @@ class FusedKernels:
 
         warp_bytes = rounded_up(max(1, code.shared_bytes), 16)
         warps = 4 if warp_bytes <= 6144 else 2 if warp_bytes <= 12288 else 1
-        warps = 1 if code.is_whole_block else warps
-        blocks = ceil_div(division.warps, warps)
+        warps = code.block_warps or warps
+        blocks = division.warps if code.block_warps else ceil_div(division.warps, warps)
         operands, batch, strides = _operands(part, layouts)
         scalars, passed, fixed = _scalars(part)
         constants = {
             "lanes": code.lanes,
             "warp_bytes": warp_bytes,
+            "warps_per_problem": code.block_warps or 1,
             "batch_rank": len(batch),
             "inputs": len(part.inputs),
             "outputs": len(part.outputs),
@@ -157,7 +160,7 @@ def _emitted(
         code = emit(body, device, repeated, can_split)
     except TooLarge as error:
         return str(error)
-    if code.shared_bytes > device.shared_bytes - STATIC_BYTES:
+    if code.shared_bytes * (code.block_warps or 1) > device.shared_bytes - STATIC_BYTES:
         return "one kernel would need too much shared memory"
     return code
 
