@@ -123,6 +123,9 @@ def test_matrix_power(target, dtype, n, power):
     expected = np.linalg.matrix_power(a.astype(np.complex128), power)
     assert result.dtype == dtype
     ratios.assert_small(ratios.norm(result - expected) / (n * max(1, abs(power)) * eps(dtype)))
+    if target.library == "jax":  # XLA takes the larger products.
+        assert bool(target.launched) == target.has_kernels or n == 33 or power in (0, 1)
+        return
     launches = {-5: 4, -1: 1, 0: 0, 1: 0, 2: 1, 6: 3, 7: 4}[power]
     if n == 4 and target.device == "cuda":
         launches = int(power != 1)  # A generated kernel does all but a plain copy.

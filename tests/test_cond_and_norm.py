@@ -9,7 +9,7 @@ from .support import targets
 from .support.calls import assert_close
 from .support.families import DTYPES, extreme_scale, gaussian, invertible
 
-pytestmark = targets.only(targets.CPU + targets.GPU_KERNELS)
+pytestmark = targets.only(targets.CPU + targets.GPU_KERNELS + targets.JAX_KERNELS)
 
 ORDERS = [None, "fro", "nuc", 1, -1, 2, -2, np.inf, -np.inf]
 

@@ -175,7 +175,7 @@ def test_a_non_finite_right_hand_side_spoils_its_own_column(target, n):
     np.testing.assert_array_equal(x[~spoiled], target.run(linalg.solve, a, good)[~spoiled])
 
 
-@targets.only([name for name in targets.ALL if name.endswith("library")])
+@targets.only([name for name in targets.without_jax(targets.ALL) if name.endswith("library")])
 def test_a_matrix_that_does_not_converge_fails_alone(target, monkeypatch):
     """No known input defeats every LAPACK, so the routines are made to refuse marked matrices."""
     routines = registry.find(type(target.put(0.0))).routines

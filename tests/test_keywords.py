@@ -11,7 +11,7 @@ from .support import targets
 from .support.calls import assert_close
 from .support.families import gaussian
 
-TARGETS = ["numpy-cpu-library", "torch-cpu-simd", *targets.GPU_KERNELS]
+TARGETS = ["numpy-cpu-library", "torch-cpu-simd", *targets.GPU_KERNELS, *targets.JAX_KERNELS]
 
 
 def with_spectrum(values, dtype="complex128"):

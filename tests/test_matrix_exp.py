@@ -16,7 +16,7 @@ from .support.families import adjoint, eps, extreme_scale, gaussian
 
 WITH_KERNELS = ["numpy-host-kernels", "torch-cuda-kernels", "cupy-cuda-kernels"]
 on_every_route = targets.only(
-    ["numpy-cpu-library", "torch-cpu-simd", "torch-cuda-library", *WITH_KERNELS]
+    ["numpy-cpu-library", "torch-cpu-simd", "torch-cuda-library", *WITH_KERNELS, *targets.JAX]
 )
 
 # A thread, some lanes, a block in shared memory, and a block in global memory.

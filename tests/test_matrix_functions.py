@@ -14,7 +14,7 @@ from .support import families, ratios, targets
 from .support.calls import assert_close, assert_failed_alone, outputs
 from .support.families import adjoint, eps, gaussian, well_conditioned
 
-pytestmark = targets.only(["numpy-cpu-library", "torch-cpu-simd", *targets.GPU_KERNELS])
+pytestmark = targets.only(["numpy-cpu-library", "torch-cpu-simd", *targets.GPU_KERNELS, *targets.JAX_KERNELS])
 
 sizes = pytest.mark.parametrize(
     ("n", "dtype"),

@@ -45,6 +45,7 @@ def test_the_printed_gain_is_the_real_one(monkeypatch, capsys):
     assert decibels(target, wavfile.read("out.wav")[1] - target) > 5  # It was -9.5 dB.
 
 
+@targets.only(targets.without_jax(targets.ALL))  # It writes in place.
 def test_the_weights_pass_the_target_and_stop_the_interferer(target, scene):
     spectra = target.put(_stft.analyse(scene.target + scene.disturbance)[::16])
     covariance = _mvdr.covariances(spectra)

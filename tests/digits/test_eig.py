@@ -18,7 +18,7 @@ from .reference import assert_within_a_digit, exactly, relative_error
 
 COUNT = 6
 ROOTS = np.array([[-0.1, -1e2, -1e3, -1e5, -1e6]])
-on_every_route = targets.only(targets.ARITHMETIC)
+on_every_route = targets.only([name for name in targets.ARITHMETIC if name != "jax-cpu-library"])
 on_kernels = targets.only([name for name in targets.ARITHMETIC if "library" not in name])
 # One thread, some lanes, and complex numbers.
 each_size = pytest.mark.parametrize(

@@ -9,6 +9,8 @@ import numpy as np
 import xla_linalg
 from xla_linalg_backends.core.dtypes import ITEM_BYTES
 from xla_linalg_backends.jax import BACKEND, backend, executor, primitive
+from xla_linalg_backends.jax.foreign.call import CustomCall
+from xla_linalg_backends.jax.foreign.launches import Recording
 from xla_linalg_backends.jax.fused import function, graph_steps
 
 from . import targets
@@ -22,6 +24,8 @@ def our_calls(traceable, *arrays):
 
 @dataclass
 class JaxTarget(targets.Target):
+    """`launched` grows when a program is lowered, and not when it runs."""
+
     checked: set = field(default_factory=set)
 
     def run_by_parts(self, monkeypatch):
@@ -51,9 +55,11 @@ class JaxTarget(targets.Target):
         if key in self.checked or any(0 in x.shape for x in args):
             return
         self.checked.add(key)
+        before = len(self.launched)
         with xla_linalg.errstate("nan"):
             count = our_calls(lambda *arrays: function(*arrays, **kwargs), *args)
             route = xla_linalg.explain(function, *args, **kwargs).route
+        del self.launched[before:]
         assert bool(count) == any(not x.startswith("jax:") for x in route.split(" + "))
         largest = max(size for x in (args if is_product else [first]) for size in x.shape[-2:])
         if not self.has_kernels:
@@ -77,12 +83,16 @@ def forget_routes():
 
 @contextmanager
 def activated_for_jax(device, route, monkeypatch):
+    target, emit = JaxTarget("jax", device, route), CustomCall.emit
     if route == "library":
         reason = "a test forces the library"
         monkeypatch.setattr(executor.executor(device), "kernels", lambda device: reason)
     elif device == "cpu":
         targets.prefer_cpu_kernels(monkeypatch)
+        monkeypatch.setattr(CustomCall, "emit", lambda *xs: target.launched.append(1) or emit(*xs))
+    else:
+        targets.record_launches(monkeypatch, Recording, target.launched)
     forget_routes()
     with jax.enable_x64(True), jax.default_device(jax.devices(device)[0]):
-        yield JaxTarget("jax", device, route)
+        yield target
     forget_routes()

@@ -117,6 +117,10 @@ def only(names):
     return pytest.mark.parametrize("target", parameters(names), indirect=True)
 
 
+def without_jax(names):
+    return [name for name in names if name not in JAX]
+
+
 def repeats(where):
     """Leave to the GPU the cases of a test whose parameters make `where` true."""
     return pytest.mark.repeats(where=where)
@@ -259,11 +263,11 @@ def activated(name, monkeypatch, host_launcher):
         vendor = _host_vendor(monkeypatch) if route == "vendor" else NO_VENDOR
         kernels = {"cpu": CudaKernels(host_launcher, vendor), "meta": "it has no memory"}
         monkeypatch.setattr(backend, "kernels", kernels.get)
-        _record_launches(monkeypatch, type(host_launcher), target.launched)
+        record_launches(monkeypatch, type(host_launcher), target.launched)
     elif device == "cuda":
         from xla_linalg_backends.cuda.launcher import CudaLauncher
 
-        _record_launches(monkeypatch, CudaLauncher, target.launched)
+        record_launches(monkeypatch, CudaLauncher, target.launched)
     elif route != "library":
         prefer_cpu_kernels(monkeypatch)
         if route != "simd":
@@ -308,7 +312,7 @@ def _host_vendor(monkeypatch):
     return vendor
 
 
-def _record_launches(monkeypatch, launcher_class, launched):
+def record_launches(monkeypatch, launcher_class, launched):
     bind = launcher_class.bind
 
     def recording_bind(self, launch):

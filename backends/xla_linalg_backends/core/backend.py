@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from .fallback.routines import Routines
 
 NO_SCOPE = nullcontext()
+STEPS_WITHOUT_LOOPS = 64
 
 
 class Kernels(Protocol):
@@ -70,7 +71,7 @@ class Backend(ABC):
     # It traces for kernels that skip what only the marks of a `where` need, if none is set.
     has_branches = False
     speculates = False  # It traces, but answers `may_hold`: see cpu/lapack/speculation.py.
-    most_repeats: float = 64  # in a loop of `repeated`
+    has_loops = False  # Though it is lazy, `repeated` can stop on a value.
     # A Hermitian operand's derivative lies in the triangle that is read, and is not Hermitian.
     differentiates_triangles = False
     records = False  # Derivatives may flow through its arrays: see plan/recording.py.
@@ -223,11 +224,15 @@ class Backend(ABC):
         return x
 
     def repeated(
-        self, step: Callable[..., Sequence[Array]], arrays: Sequence[Array], count: Array
+        self, step: Callable[..., Sequence[Array]], arrays: Sequence[Array], goes_on: Callable[..., Array]
     ) -> Sequence[Array]:
-        """Take `step(k, *arrays)` for each k below a lazy count. Further steps must be idle."""
-        for k in range(int(self.most_repeats)):
-            arrays = step(k, *arrays)
+        """Take `step(k, *arrays)` for k = 0, 1, ... while `goes_on(k, *arrays)`.
+
+        For lazy arrays, a library that lacks loops takes a fixed number of steps.
+        """
+        k = 0
+        while k < STEPS_WITHOUT_LOOPS if self.is_lazy else goes_on(k, *arrays):
+            k, arrays = k + 1, step(k, *arrays)
         return arrays
 
     def strides(self, x: Array) -> Shape:

@@ -1,6 +1,5 @@
 """What all of this adapter's backends know about JAX's arrays."""
 
-import math
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -30,7 +29,7 @@ class JaxArrays(Backend):
     name = "jax"
     is_lazy = True
     differentiates_triangles = True
-    most_repeats = math.inf
+    has_loops = True
     device = "jax"
 
     def __init__(self, keeps_64_bits: bool = False) -> None:
@@ -67,5 +66,10 @@ class JaxArrays(Backend):
     def to_numpy(self, x: Array) -> Array:
         return np.asarray(x)
 
-    def repeated(self, step: Any, arrays: Sequence[Array], count: Array) -> Sequence[Array]:
-        return tuple(jax.lax.fori_loop(0, count, lambda k, xs: [*step(k, *xs)], [*arrays]))
+    def repeated(self, step: Any, arrays: Sequence[Array], goes_on: Any) -> Sequence[Array]:
+        _, *last = jax.lax.while_loop(
+            lambda state: goes_on(*state),
+            lambda state: [state[0] + 1, *step(*state)],
+            [np.int32(0), *arrays],
+        )
+        return last

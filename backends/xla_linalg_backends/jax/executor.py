@@ -7,8 +7,8 @@ from functools import cache, cached_property
 import jax
 
 from ..core.backend import Kernels
-from ..core.dtypes import ITEM_BYTES
-from ..core.operation import Decomposition, Primitive
+from ..core.dtypes import ITEM_BYTES, Domain
+from ..core.operation import Composite, Decomposition, Primitive
 from ..core.plan.planner import Planner
 from ..core.shapes import Problem
 from ..core.types import Array, Layout, Options, Route
@@ -27,7 +27,19 @@ def is_xlas_product(primitive: Primitive, problem: Problem, dtype: str) -> bool:
     return dtype not in ITEM_BYTES or max(problem.sizes.values()) > LARGEST_MATRIX
 
 
+def is_xlas_composite(composite: Composite, dtype: str) -> bool:
+    """XLA fuses a view or an elementwise product with its neighbours, which a kernel would bar."""
+    return dtype not in ITEM_BYTES or composite.domain not in (Domain.FLOATING, Domain.EXACT)
+
+
 class _Planner(Planner):
+    def _generated(
+        self, operation: Composite, problem: Problem, layouts: Sequence[Layout], options: Options
+    ) -> Route | None:
+        if is_xlas_composite(operation, layouts[0].dtype):
+            return None
+        return super()._generated(operation, problem, layouts, options)
+
     def _own_route(
         self, primitive: Primitive, problem: Problem, layouts: Sequence[Layout], options: Options
     ) -> Route | Decomposition | str:

@@ -5,14 +5,14 @@ from functools import cache, partial
 
 import jax.numpy as jnp
 
-from ..core.dtypes import ITEM_BYTES, Domain
+from ..core.dtypes import Domain
 from ..core.operation import Composite, Operation, Primitive
 from ..core.plan.recording import Recorder, RecordingPlanner
 from ..core.plan.runners import run_routine
 from ..core.shapes import Problem
 from ..core.types import Array, Layout, Options, Outcome, Runner
 from .arrays import JaxArrays
-from .executor import is_xlas_product
+from .executor import is_xlas_composite, is_xlas_product
 
 
 class _Planner(RecordingPlanner):
@@ -33,9 +33,7 @@ class _Planner(RecordingPlanner):
                 run_routine, recorder, operation, first.device, problem, lambda *xs: apply(xs), ()
             )
         assert isinstance(operation, Composite)
-        # XLA fuses a view or an elementwise product with its neighbours, which a kernel would bar.
-        has_kernels = operation.domain in (Domain.FLOATING, Domain.EXACT)
-        if has_kernels and first.dtype in ITEM_BYTES and operation.generated != "never":
+        if not is_xlas_composite(operation, first.dtype) and operation.generated != "never":
             stacked = operation.one_problem([x.shape for x in layouts], options)
             if stacked and not problem.missing:
                 return partial(recorder.step, operation, *stacked)

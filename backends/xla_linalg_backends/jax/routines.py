@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 
@@ -67,6 +68,9 @@ class JaxRoutines(Routines):
         if name in ("eigh", "eigvalsh"):
             options["symmetrize_input"] = False
         return super().linalg(name, x, **options)
+
+    def has_double(self, x: Array) -> bool:
+        return bool(jax.enable_x64.value)
 
     def vecdot(self, a: Array, b: Array) -> Array:
         """XLA adds a long sum in pairs, but not a long product."""

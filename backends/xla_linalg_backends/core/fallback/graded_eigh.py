@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from ..arrays import adjoint, device_of, in_double, mirrored
+from ..arrays import adjoint, device_of, identity_like, in_double, mirrored
 from ..backend import Backend
 from ..dtypes import DOUBLE_OF_SINGLE
 from ..ops.cholesky import CHOLESKY
@@ -29,10 +29,11 @@ _GAIN_OF_DOUBLE = 2.0**24  # Double has 29 more bits than single. This keeps fiv
 def solve(backend: Backend, plain: Solver, with_vectors: bool, x: Array) -> Sequence[Array]:
     """Solve finite matrices. Those that are not graded go to `plain`."""
     xp, n = backend.xp, x.shape[-1]
-    if backend.is_lazy:
+    if backend.is_lazy and not backend.has_loops:
         return _by_sorting_alone(xp, plain, x)
     ratio = grading.grading_threshold(n, xp.finfo(x.dtype).bits)
-    if not xp.any(graded := grading.is_graded(xp, x, ratio)):
+    graded = grading.is_graded(xp, x, ratio)
+    if not (backend.is_lazy or xp.any(graded)):
         return plain(x)
     accurate = partial(_solve_graded, backend, with_vectors)
 
@@ -42,13 +43,15 @@ def solve(backend: Backend, plain: Solver, with_vectors: bool, x: Array) -> Sequ
 
     widens = backend.dtype_name(x.dtype) in DOUBLE_OF_SINGLE and backend.routines.has_double(x)
     stack = mirrored(xp, xp.reshape(x, (-1, n, n)))
-    if_graded = partial(in_double, backend, on_widened) if widens else accurate
+    # For lazy arrays, each further case would have to be compiled.
+    in_wide = accurate if backend.is_lazy else on_widened
+    if_graded = partial(in_double, backend, in_wide) if widens else accurate
     results = _partitioned(backend, xp.reshape(graded, (-1,)), if_graded, plain, stack)
     return [xp.reshape(y, (*x.shape[:-2], *y.shape[1:])) for y in results]
 
 
 def _by_sorting_alone(xp: Any, plain: Solver, x: Array) -> Sequence[Array]:
-    """For lazy arrays. Sorting reads no value, and keeps most digits of a dense matrix."""
+    """For lazy arrays without loops. Sorting reads no value, and keeps most digits of a dense matrix."""
     x, n = mirrored(xp, x), x.shape[-1]
     graded = grading.is_graded(xp, x, grading.tolerated_ratio(n))
     order = grading.order_for_reflections(xp, xp.abs(x))
@@ -61,6 +64,14 @@ def _partitioned(
     backend: Backend, chosen: Array, if_chosen: Solver, otherwise: Solver, x: Array
 ) -> Sequence[Array]:
     xp = backend.xp
+    if backend.is_lazy:
+
+        def amended(_: Array, *results: Array) -> Sequence[Array]:
+            better = if_chosen(xp.where(chosen[:, None, None], x, identity_like(xp, x)))
+            pairs = zip(better, results, strict=True)
+            return [xp.where(chosen[(..., *[None] * (y.ndim - 1))], y, old) for y, old in pairs]
+
+        return backend.repeated(amended, otherwise(x), lambda k, *_: (k == 0) & xp.any(chosen))
     if not xp.any(chosen):
         return otherwise(x)
     if xp.all(chosen):

@@ -21,7 +21,8 @@ _RANGE_OF_A_STEP = 16  # A value this far below the largest still has nearly all
 def with_small_values(backend: Backend, x: Array, results: Sequence[Array]) -> list[Array]:
     """Take finite matrices in a safe range, and the library's SVD of them."""
     xp, values = backend.xp, results[1]
-    if values.shape[-1] <= LARGEST_BY_QR_ITERATION or backend.describe(x).device != "cpu":
+    is_on_host = backend.describe(x).device == "cpu" and not backend.is_lazy
+    if values.shape[-1] <= LARGEST_BY_QR_ITERATION or not is_on_host:
         return [*results]
     eps = float(xp.finfo(values.dtype).eps)
     marks = values[..., -1] < eps**0.5 * values[..., 0]

@@ -1,5 +1,7 @@
 """Jacobi's method on whole arrays. spectral/jacobi.hpp has the same steps and reasons."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 from ..arrays import device_of, identity_like, is_complex
@@ -14,7 +16,7 @@ _SWEEPS_WITHOUT_FLOOR, _MOST_SWEEPS = 20, 50
 def jacobi(backend: Backend, x: Array) -> list[Array]:
     """Return the eigenvalues and vectors of a stack of whole Hermitian matrices, not near overflow.
 
-    It waits for the device after each sweep.
+    Unless the arrays are lazy, it waits for the device after each sweep.
     """
     xp, n = backend.xp, x.shape[-1]
     sizes = xp.abs(x)
@@ -22,16 +24,26 @@ def jacobi(backend: Backend, x: Array) -> list[Array]:
     noise = xp.max(sizes, axis=(-2, -1))[:, None] * float(xp.finfo(x.dtype).eps)
     x, vectors = permuted(xp, x, order), xp.zeros_like(x) + identity_like(xp, x)
     rows = xp.arange(n, device=device_of(x))
-    for sweep in range(_MOST_SWEEPS):
-        floor, rotated = noise * float(sweep >= _SWEEPS_WITHOUT_FLOOR), []
-        for step in range(n):
+    none = xp.zeros(x.shape[0], dtype=xp.bool, device=device_of(x))
+
+    def swept(sweep: Any, x: Array, vectors: Array, _: Array) -> Sequence[Array]:
+        floor = noise * (1.0 * (sweep >= _SWEEPS_WITHOUT_FLOOR))
+
+        def stepped(step: Any, x: Array, vectors: Array, rotated: Array) -> Sequence[Array]:
             # A row's partner adds up with it to `step`, and after the first sweep to `step` + n.
-            partners = xp.where(rows <= (n if sweep else step), (step + n - rows) % n, rows)
+            partners = xp.where(rows <= step + n * (sweep > 0), (step + n - rows) % n, rows)
             x, vectors, coupled = _rotated(backend, x, vectors, rows, partners, floor)
-            rotated.append(coupled)
-        if sweep and not xp.any(xp.stack(rotated)):
-            break
-    else:
+            return x, vectors, rotated | xp.any(coupled, axis=-1)
+
+        return backend.repeated(stepped, (x, vectors, none), lambda step, *_: step < n)
+
+    def goes_on(sweep: Any, x: Array, vectors: Array, rotated: Array) -> Array:
+        return (xp.any(rotated) | (sweep < 2)) & (sweep < _MOST_SWEEPS)
+
+    x, vectors, failed = backend.repeated(swept, (x, vectors, none), goes_on)
+    if backend.is_lazy:
+        x, vectors = (xp.where(failed[:, None, None], math.nan, y) for y in (x, vectors))
+    elif xp.any(failed):
         raise backend.routines.convergence_error("Jacobi's method did not converge")
     values = xp.real(xp.linalg.diagonal(x))
     rising = xp.argsort(values, axis=-1, stable=True)

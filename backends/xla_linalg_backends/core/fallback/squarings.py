@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..arrays import identity_like, overwrite_marked
-from ..backend import Backend
+from ..backend import STEPS_WITHOUT_LOOPS, Backend
 from ..types import Array, Outcome, Select
 from .scaling_and_squaring import MOST_PLAIN_SQUARINGS, ScalingAndSquaring, Stage
 
@@ -54,9 +54,9 @@ def _lazily(backend: Backend, y: Array, diagonals: Array, counts: Array) -> Arra
     def step(taken: Array, y: Array, diagonals: Array) -> Sequence[Array]:
         return keep_square(backend, y, steps.product(y, y), diagonals, counts - taken)[0]
 
-    y, _ = backend.repeated(step, (y, diagonals), xp.max(counts))
-    most = backend.most_repeats
-    return y if most == math.inf else xp.where(counts[..., None] > most, math.nan, y)
+    most = xp.max(counts)
+    y, _ = backend.repeated(step, (y, diagonals), lambda taken, *_: taken < most)
+    return y if backend.has_loops else xp.where(counts[..., None] > STEPS_WITHOUT_LOOPS, math.nan, y)
 
 
 def _repeated(
