@@ -70,6 +70,7 @@ def first_calls(target):
                 case(*(forward_ad.make_dual(x, x) for x in tensors))
         (x,) = named("inv")[0].tensors(target, "complex128", False)
         linalg.geqrf(x), linalg.matrix_rank(x)
+        BY_NAME["full_rank_lstsq"].call(x, x[..., :1], "")  # Under a mode, lstsq takes other steps.
     return seen.arguments
 
 

@@ -14,7 +14,7 @@ from ..core.operation import Composite, Decomposition, Primitive
 from ..core.ops.norms.norms import euclidean_reduction
 from ..core.plan.call import SAME_BITS_UP_TO, SUBSTITUTIONS, Call, describe_call
 from ..core.shapes import Problem
-from ..core.types import Layout, Options, Route, Runner
+from ..core.types import Axes, Layout, Options, Route, Runner
 from . import extension, tuning
 from .job import panel_count, plan_job, runner
 from .lapack.library import Lapack
@@ -66,7 +66,7 @@ class CpuKernels:
     ) -> Runner:
         job, useful = plan_job(call, primitive, problem, layouts), self.useful_threads(call)
         entry = extension.entry(self.instruction_set, call.dtype)
-        threads = (lambda: 1) if useful == 1 else lambda: min(useful, self.thread_limit())
+        threads = None if useful == 1 else lambda: min(useful, self.thread_limit())
         return runner(backend, primitive, problem, call.dtype, job, entry, threads)
 
     def lapack_route(
@@ -85,9 +85,14 @@ class CpuKernels:
         self, backend: Backend, composite: Composite, layouts: Sequence[Layout], options: Options
     ) -> Route | None:
         reduction = euclidean_reduction(composite, layouts[0].shape, options)
-        if not (reduction and extension.has_lapack_entries()):
+        return self.norm_route(backend, layouts[0], *reduction) if reduction else None
+
+    def norm_route(
+        self, backend: Backend, layout: Layout, axes: Axes, keepdims: bool, least: float = 0.0
+    ) -> Route | None:
+        if not extension.has_lapack_entries():
             return None
-        return norm_route(backend, self.lapack, self._pool_limit, layouts[0], *reduction)
+        return norm_route(backend, self.lapack, self._pool_limit, layout, axes, keepdims, least)
 
     def generated(
         self, backend: Backend, formula: Formula, layouts: Sequence[Layout], batches: ResultBatches
@@ -103,7 +108,13 @@ class CpuKernels:
             route = generated_route(backend, self.fused(), small, layouts, batches)
         if route:
             return route._replace(blocks_host=True)
-        if order <= SAME_BITS_UP_TO:
+        # A long, thin matrix has as many entries as one of a greater order.
+        first = layouts[0].shape
+        count = math.prod(first[: len(first) - formula.core_ranks[0]])
+        is_long = (
+            count <= tuning.MOST_SMALL_MATRICES and math.prod(first) > count * SAME_BITS_UP_TO**2
+        )
+        if order <= SAME_BITS_UP_TO and not is_long:
             return None
         return self.lapack_program(backend, formula, layouts, batches)
 

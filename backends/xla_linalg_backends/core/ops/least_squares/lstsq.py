@@ -5,18 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from ...arrays import adjoint, scaled
+from ...arrays import adjoint, at_least, scaled
 from ...backend import Backend
 from ...dtypes import ITEM_BYTES, real_of
+from ...fallback.pivots import least_safe
 from ...operation import Composite, Output
 from ...plan.runners import nan_where_failed
 from ...shapes import Cores
 from ...types import Array, Outcome
+from ..algebra import Algebra
 from ..declaring import kernel_for
 from ..matmul import exact_product
 from ..spectral.svd import SVDVALS
 from .cutoffs import Tolerance, for_half, is_default, least_squares_default
-from .equilibration import Factors, block_shape, blocked_qr, solution
+from .equilibration import MOST_CONDITION, Factors, block_shape, blocked_qr, solution
+from .full_rank import AT_FULL_RANK
 from .pinv import PINV_WITH_FACTORS, equilibrated_factors
 from .rank import MATRIX_RANK, codes_for_batch, in_range, tolerance_array
 from .toolkit import Toolkit
@@ -76,13 +79,30 @@ def _lstsq(backend: Backend, a: Array, b: Array, rtol: Tolerance) -> Outcome:
     return (x, residuals, rank, values), codes
 
 
+def _is_well_conditioned(backend: Backend, a: Array, b: Array, rtol: Tolerance) -> bool:
+    """Say True only if it is known that QR can differentiate the call. A failed matrix passes."""
+    on, (*batch, m, n) = Algebra(backend), a.shape
+    suits = m >= n and b.shape[:-2] == tuple(batch) and 0 not in (*a.shape, *b.shape)
+    if not (suits and rtol is None and on.may_choose_steps(a) and on.may_choose_steps(b)):
+        return False
+    (values,) = on.run(SVDVALS, on.detach(a))
+    # The derivative divides by their squares, which must stay in range.
+    least, (low, high) = least_safe(on.xp.finfo, values.dtype) ** 0.25, backend.bounds(values)
+    if least < low <= high < min(low * MOST_CONDITION, 1 / least):
+        return True
+    largest = values[..., :1]
+    is_small = values < at_least(on.xp, largest / MOST_CONDITION, least)
+    return not on.may_hold(is_small | (largest > 1 / least))
+
+
 def _in_pieces(backend: Backend, a: Array, b: Array, rtol: Tolerance) -> Outcome:
     """Halve the batch until the factors and residuals fit the bound on scratch memory."""
     if b.ndim == 1:  # The kernels take matrices.
         (x, *others), codes = _again(backend, a, b[:, None], rtol)
         return (x[..., 0], *others), codes
     if backend.records:
-        return _lstsq(backend, a, b, rtol)
+        is_easy = _is_well_conditioned(backend, a, b, rtol)
+        return backend.run(_OF_FULL_RANK, a, b) if is_easy else _lstsq(backend, a, b, rtol)
     xp, nrhs = backend.xp, b.shape[-1]
     item_bytes = ITEM_BYTES[backend.dtype_name(a.dtype)]
     most_entries = max(_SCRATCH_BYTES // item_bytes, math.prod(a.shape) + math.prod(b.shape))
@@ -120,4 +140,12 @@ LSTSQ = Composite(
     for_half=for_half,
     outputs=_OUTPUTS,
     fused=kernel_for("lstsq", Cores(("mn", "mk")), *_OUTPUTS),
+)
+_OF_FULL_RANK = Composite(
+    "lstsq",
+    Cores(("mn", "mk")),
+    lambda backend, a, b: _again(backend, a, b, None),
+    outputs=_OUTPUTS,
+    generated="never",  # The call that it makes has its own routes.
+    derivative=AT_FULL_RANK,
 )
