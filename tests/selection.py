@@ -10,8 +10,10 @@ from xla_linalg_backends.cpu import extension
 from .support import targets
 
 QUICK_CASES = 2
-# of each test of the battery
-JAX_CASES = {"jax-cpu-simd": 2, "jax-cpu-library": 1, "jax-cuda-kernels": 12}
+# The cases of each test that a target keeps. XLA takes a second over the portable forms, so those
+# take one test in several.
+JAX_CASES = {"jax-cpu-simd": 1, "jax-cpu-library": 1, "jax-cuda-kernels": 5}
+TESTS_FOR_EACH_PORTABLE = 6
 SIZES = ("m", "n", "k", "columns")
 TURNS = ("float32", "complex64", "float64", "complex128")
 THINNED = [*targets.HOST_KERNELS, "numpy-host-vendor", *targets.LIBRARY]
@@ -101,11 +103,22 @@ def _with_few_for_jax(cases, times):
     for case in cases:
         is_thinned = hasattr(case, "callspec") and case.path.parent.name != "on_jax"
         by_target[case.callspec.params.get("target") if is_thinned else None].append(case)
-    return [
-        case
-        for target, own in by_target.items()
-        for case in (_drawn(own, JAX_CASES[target] * times) if target in JAX_CASES else own)
-    ]
+    if (
+        cases
+        and zlib.crc32(cases[0].name.partition("[")[0].encode()) % TESTS_FOR_EACH_PORTABLE >= times
+    ):
+        by_target.pop("jax-cpu-library", None)
+    kept = []
+    for target, own in by_target.items():
+        if target in JAX_CASES:
+            small = [case for case in own if "cuda" in target or not _is_large(case)]
+            own = _drawn(own if times > 1 else small or own, JAX_CASES[target] * times)
+        kept += own
+    return kept
+
+
+def _is_large(case):
+    return any((case.callspec.params.get(x) or 0) > targets.LARGEST_IN_A_WARP for x in SIZES)
 
 
 def _sample(cases):

@@ -27,7 +27,10 @@ SAME_BITS = [("float32", 3), ("float32", 16), ("complex128", 9)]
 def on_kernels(on_the_host, in_a_lane, on_a_gpu=None):
     """Run a test on pairs of a dtype and an order on the host, and elsewhere in every dtype."""
     cases = [targets.parameter(HOST, *case) for case in on_the_host]
-    for names, sizes in ((SIMD + targets.JAX_KERNELS, in_a_lane), (targets.GPU_KERNELS, on_a_gpu or in_a_lane)):
+    for names, sizes in (
+        (SIMD + targets.JAX_KERNELS, in_a_lane),
+        (targets.GPU_KERNELS, on_a_gpu or in_a_lane),
+    ):
         cases += [targets.parameter(x, dtype, n) for x in names for dtype in DTYPES for n in sizes]
     return pytest.mark.parametrize(("target", "dtype", "n"), cases, indirect=["target"])
 

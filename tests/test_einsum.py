@@ -10,7 +10,13 @@ from .support import targets
 from .support.calls import assert_close
 from .support.families import gaussian
 
-TARGETS = ["numpy-cpu-library", "numpy-cpu-baseline", "torch-cpu-simd", *targets.GPU_KERNELS, *targets.JAX_KERNELS]
+TARGETS = [
+    "numpy-cpu-library",
+    "numpy-cpu-baseline",
+    "torch-cpu-simd",
+    *targets.GPU_KERNELS,
+    *targets.JAX_KERNELS,
+]
 
 CASES = [
     ("ij,jk", (2, 3), (3, 4)),

@@ -27,7 +27,7 @@ def failed(y):
 
 
 def test_auto_raises_on_the_cpu_only(target, batch):
-    if target.on_gpu or target.library == "jax":
+    if not target.raises_by_default:
         assert failed(target.run(linalg.inv, batch)) == [[1, 2]]
     else:
         batch[0, 0] = np.nan

@@ -14,7 +14,9 @@ from .support import families, ratios, targets
 from .support.calls import assert_close, assert_failed_alone, outputs
 from .support.families import adjoint, eps, gaussian, well_conditioned
 
-pytestmark = targets.only(["numpy-cpu-library", "torch-cpu-simd", *targets.GPU_KERNELS, *targets.JAX_KERNELS])
+pytestmark = targets.only(
+    ["numpy-cpu-library", "torch-cpu-simd", *targets.GPU_KERNELS, *targets.JAX_KERNELS]
+)
 
 sizes = pytest.mark.parametrize(
     ("n", "dtype"),
@@ -119,7 +121,7 @@ def test_a_matrix_outside_the_domain_fails_alone(target, name, extra, failed, ca
     assert_failed_alone(result, clean, mask)
     assert np.isfinite(result[~mask]).all()
     message = rf"^{name}: matrix \[{failed[0]}\] {cause}"
-    for mode in ("raise", "defer") + ("auto",) * (not target.on_gpu):
+    for mode in ("raise", "defer") + ("auto",) * target.raises_by_default:
         with pytest.raises(LinAlgError, match=message) as raised, errstate(mode):
             target.run(function, a, *extra)
         assert raised.value.indices == tuple((i,) for i in failed)

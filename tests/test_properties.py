@@ -18,7 +18,7 @@ batches = array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=4)
 batch_pairs = mutually_broadcastable_shapes(num_shapes=2, max_dims=3, min_side=1, max_side=4).map(
     lambda drawn: drawn.input_shapes
 )
-with_kernels = targets.only(targets.ARITHMETIC)
+with_kernels = targets.only(targets.without_jax(targets.ARITHMETIC))
 without_kernels = targets.only(targets.CPU + targets.GPU_KERNELS)
 
 

@@ -20,7 +20,10 @@ def on_kernels(simd_sizes, host_cases, gpu_sizes):
     cases = [targets.parameter("numpy-host-kernels", *case) for case in host_cases]
     cases += [
         targets.parameter(name, dtype, n)
-        for names, sizes in ((targets.SIMD + targets.JAX_KERNELS, simd_sizes), (targets.GPU_KERNELS, gpu_sizes))
+        for names, sizes in (
+            (targets.SIMD + targets.JAX_KERNELS, simd_sizes),
+            (targets.GPU_KERNELS, gpu_sizes),
+        )
         for name in names
         for dtype in DTYPES
         for n in sizes

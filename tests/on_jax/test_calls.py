@@ -19,7 +19,7 @@ from ..support.processes import ENVIRONMENT
 TARGETS = targets.JAX_KERNELS
 # Their vectors have a free phase, and the values of eig come in any order.
 NOT_UNIQUE = {"eigh", "eigh_generalized", "eig", "eigvals", "svd"}
-PORTABLE = {"inv_slogdet", "lu_solve", "geqrf", "orgqr", "ormqr", "matrix_exp", "eigvalsh"}
+PORTABLE = {"inv_slogdet", "lu_solve", "geqrf", "orgqr", "ormqr", "matrix_exp"}
 
 
 @targets.only(targets.JAX)
@@ -104,6 +104,21 @@ def test_explain_names_the_route_of_the_arrays_platform(target):
     )
     assert plan.blocks_host == (not target.on_gpu)
     assert explain(linalg.matmul, large, large).route == "jax:matmul"
+
+
+@targets.only(["jax-cuda-kernels"])
+def test_a_replayed_command_buffer_reads_new_arrays(target):
+    """XLA captures a run of launches as one CUDA graph."""
+
+    @jax.jit
+    def chain(x):
+        for _ in range(8):
+            x = 1.01 * linalg.inv(x)
+        return x
+
+    arrays = [target.put(invertible((1000, 4, 4), "float64", seed)) for seed in range(6)]
+    for x, y in zip(arrays, [*map(chain, arrays)], strict=True):
+        assert_close(np.asarray(y), np.asarray(x), ulps=10_000)
 
 
 @targets.only(["jax-cpu-simd", "jax-cpu-library"])

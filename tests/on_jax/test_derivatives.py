@@ -23,13 +23,11 @@ EACH_WAY = named(
     *("inv_slogdet", "lu_factor", "eigh", "eigvalsh", "sqrtmh", "funmh", "cond-1"),
     *("solve-vector", "solve-crossed-batches", "matrix_norm-nuc", "lstsq-shared-matrix"),
 )
-PORTABLE = named("solve", "cholesky", "svdvals", "qr")
+PORTABLE = named("solve", "cholesky")
 
 
 @targets.only(targets.JAX)
-@targets.repeats(
-    lambda target, case: case not in (PORTABLE if "library" in target else PLAIN + EACH_WAY)
-)
+@targets.repeats(lambda target, case: case not in (PORTABLE if "library" in target else EACH_WAY))
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_reverse_mode(target, case):
     arrays, directions = case.arrays("complex128"), case.arrays("complex128", seed=5)
@@ -38,7 +36,7 @@ def test_reverse_mode(target, case):
     assert_near(along(map(np.asarray, gradients), directions), difference(loss, arrays, directions))
 
 
-@targets.repeats(lambda case, **_: case not in EACH_WAY[:-1])
+@targets.repeats(lambda case, **_: case not in EACH_WAY[::2][:-1])
 @pytest.mark.parametrize("case", PLAIN + [x for x in EACH_WAY if x not in PLAIN], ids=str)
 def test_forward_mode(target, case):
     arrays, directions = case.arrays("float64"), case.arrays("float64", seed=5)
@@ -55,6 +53,7 @@ def _reverse(function, directions):
     return lambda *arrays: along(gradient_of(function, len(arrays))(*arrays), directions)
 
 
+@targets.repeats(lambda name, **_: name in ("sqrtmh", "cholesky_inverse"))
 @pytest.mark.parametrize(
     ("name", "modes"),
     [

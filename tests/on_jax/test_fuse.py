@@ -50,6 +50,7 @@ def assert_one_kernel_each_way(target, function, arrays, backward=1):
     assert_near(found, difference(squares, arrays, directions), 1e-5)
 
 
+@targets.repeats(lambda name, **_: name in ("mvdr", "splat", "gaussian_process"))
 @pytest.mark.parametrize("name", benchmark.STEPS)
 def test_the_benchmarks_steps(target, name):
     function, arrays, _ = benchmark_step(name)
@@ -170,14 +171,13 @@ def _likelihood(cov, x, shift):
     return jnp.sum(abs(white) ** 2) + jnp.log(jnp.diag(factor).real).sum() + linalg.eigvalsh(cov)[0]
 
 
-@targets.only(targets.JAX)
 def test_a_function_of_one_problem_is_one_kernel_under_vmap(target):
     arrays = well_conditioned((37, 3, 3), "complex128"), gaussian((3, 37), "complex128"), 0.5
     mapped = partial(jax.vmap, in_axes=(0, 1, None))
     fused, plain = (
         mapped(jax.value_and_grad(f, (0, 1, 2))) for f in (fuse(_likelihood), _likelihood)
     )
-    assert our_calls(fused, *arrays) == 2 * target.has_kernels
+    assert our_calls(fused, *arrays) == 2
     assert_near(jax.jit(fused)(*arrays), jax.jit(plain)(*arrays), 1e-11)
 
 
@@ -194,6 +194,7 @@ def test_higher_derivatives_and_forward_mode(target):
     assert_near(found, difference(gradient, arrays, directions))
 
 
+@targets.only(targets.JAX)
 def test_a_hand_written_matrix_function_is_exact_at_the_identity(target):
     @fuse
     def logarithm(x):

@@ -19,7 +19,7 @@ TARGETS = targets.JAX_KERNELS
 on_the_cpu = targets.only(["jax-cpu-simd"])
 
 
-@targets.repeats(lambda call, **_: call.name not in ("lu_solve", "lstsq", "norm", "funmh", "outer"))
+@targets.repeats(lambda call, **_: call.name not in ("lu_solve", "norm", "outer"))
 @pytest.mark.parametrize("call", CALLS, ids=str)
 def test_vmap_gives_the_results_of_a_loop(target, call):
     """The last operand is not mapped, unless it is the only one."""

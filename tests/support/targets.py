@@ -165,6 +165,10 @@ class Target:
         return self.device == "cuda"
 
     @property
+    def raises_by_default(self):
+        return not self.on_gpu and self.library != "jax"
+
+    @property
     def sum_launches(self):
         """What a fused sum over the batch adds."""
         return int(not self.is_simd)

@@ -225,7 +225,10 @@ class Backend(ABC):
         return x
 
     def repeated(
-        self, step: Callable[..., Sequence[Array]], arrays: Sequence[Array], goes_on: Callable[..., Array]
+        self,
+        step: Callable[..., Sequence[Array]],
+        arrays: Sequence[Array],
+        goes_on: Callable[..., Array],
     ) -> Sequence[Array]:
         """Take `step(k, *arrays)` for k = 0, 1, ... while `goes_on(k, *arrays)`.
 

@@ -15,6 +15,7 @@ from . import composites, rules
 from .executor import Executor, executor
 from .primitive import bind
 from .recorder import JaxRecorder, recorder_for
+from .routines import codes_are_read
 from .steps import Labels, Result, StackedStep, dense, jvp_of
 
 _CODES = Result((), "int32")
@@ -44,7 +45,8 @@ class Call(StackedStep):
 
     def compute(self, on: Executor, arrays: Sequence[Array]) -> Sequence[Array]:
         plan = on.planner.plan(self.operation, arrays, self.options)
-        return self._flat(arrays, plan.run(arrays, self.with_codes))
+        with codes_are_read.set_to(self.with_codes):
+            return self._flat(arrays, plan.run(arrays, self.with_codes))
 
     def recorded(self, *arrays: Array) -> Sequence[Array]:
         on, operation = recorder_for(True, self.caller), self.operation

@@ -10,7 +10,11 @@ from ..core.arrays import adjoint
 from ..core.dtypes import ITEM_BYTES
 from ..core.fallback.factors import Factors
 from ..core.fallback.routines import Routines
+from ..core.thread_variable import ThreadVariable
 from ..core.types import Array, Layout, Outcome
+
+# Looking for a failing pivot takes a branch, at which a GPU waits for the host.
+codes_are_read = ThreadVariable("xla_linalg_codes_are_read", True)
 
 
 class JaxFactors(Factors):
@@ -27,6 +31,8 @@ class JaxFactors(Factors):
         """JAX fills a failed factor with NaN, and does not say at which pivot."""
         factor = lax.linalg.cholesky(x, symmetrize_input=False)
         failed = ~jnp.all(jnp.real(jnp.linalg.diagonal(factor)) > 0, axis=-1)
+        if not codes_are_read.get():
+            return (factor,), failed.astype(jnp.int32)
         pivots = lax.cond(
             jnp.any(failed), _failing_pivot, lambda x: jnp.zeros(x.shape[:-2], jnp.int32), x
         )

@@ -51,7 +51,7 @@ def solve(backend: Backend, plain: Solver, with_vectors: bool, x: Array) -> Sequ
 
 
 def _by_sorting_alone(xp: Any, plain: Solver, x: Array) -> Sequence[Array]:
-    """For lazy arrays without loops. Sorting reads no value, and keeps most digits of a dense matrix."""
+    """For lazy arrays without loops. Sorting keeps most digits of a dense matrix."""
     x, n = mirrored(xp, x), x.shape[-1]
     graded = grading.is_graded(xp, x, grading.tolerated_ratio(n))
     order = grading.order_for_reflections(xp, xp.abs(x))

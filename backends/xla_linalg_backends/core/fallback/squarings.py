@@ -56,7 +56,9 @@ def _lazily(backend: Backend, y: Array, diagonals: Array, counts: Array) -> Arra
 
     most = xp.max(counts)
     y, _ = backend.repeated(step, (y, diagonals), lambda taken, *_: taken < most)
-    return y if backend.has_loops else xp.where(counts[..., None] > STEPS_WITHOUT_LOOPS, math.nan, y)
+    return (
+        y if backend.has_loops else xp.where(counts[..., None] > STEPS_WITHOUT_LOOPS, math.nan, y)
+    )
 
 
 def _repeated(

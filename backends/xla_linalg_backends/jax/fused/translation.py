@@ -185,7 +185,10 @@ class _Translator:
 
     def _rules(self, equation: Any) -> Iterator[tuple[Sequence[Rule], Any]]:
         """Yield a rule for each form of the results, if there is one, with its parameters."""
-        name, parameters = equation.primitive.name, equation.params
+        name, parameters = (
+            equation.primitive.name,
+            {k: _plain(x) for k, x in equation.params.items()},
+        )
         if name in primitives.RULES:
             yield [primitives.RULES[name]] * 2, parameters
         elif name in indexing.RULES:
@@ -228,6 +231,13 @@ class _Translator:
         if any(x is None or is_traced(x) or x.size > LARGEST_MATRIX**2 for x in values):
             return None
         return np.asarray(evaluate(NUMPY, graph, [*map(np.asarray, values)], "cpu")[0])
+
+
+def _plain(parameter: Any) -> Any:
+    """NumPy's integers must not get into the shapes of nodes."""
+    if type(parameter) in (tuple, list):
+        return tuple(map(_plain, parameter))
+    return int(parameter) if isinstance(parameter, np.integer) else parameter
 
 
 def _in_slot(kind: Any, slot: int, stage: int) -> _Value:
