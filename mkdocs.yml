@@ -12,6 +12,7 @@ nav:
   - failures.md
   - routing.md
   - training.md
+  - jax.md
   - accelerate.md
   - other-arrays.md
   - performance.md

@@ -13,10 +13,10 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 
 import xla_linalg
 from xla_linalg import LinAlgError, errstate, explain, fuse, linalg
+from xla_linalg.cli._bench import _steps as benchmark
 from xla_linalg_backends.jax.fused import function as module
 
 from ..fusion.steps import STEPS
-from ..fusion.test_kernels_steps import benchmark, benchmark_step
 from ..support import targets
 from ..support.families import gaussian, invertible, well_conditioned
 from ..support.jax_targets import our_calls
@@ -53,8 +53,13 @@ def assert_one_kernel_each_way(target, function, arrays, backward=1):
 @targets.repeats(lambda name, **_: name in ("mvdr", "splat", "gaussian_process"))
 @pytest.mark.parametrize("name", benchmark.STEPS)
 def test_the_benchmarks_steps(target, name):
-    function, arrays, _ = benchmark_step(name)
-    assert_one_kernel_each_way(target, function, arrays)
+    step = benchmark.STEPS[name]
+
+    def function(*arrays):
+        return step.function(xla_linalg.namespace(*arrays), *arrays)
+
+    count = 800 if name == "spatial_likelihood" else 37
+    assert_one_kernel_each_way(target, function, step.inputs(benchmark.Draw(), count))
 
 
 @targets.repeats(lambda name, **_: name not in ("auxiva", "hexahedron", "gauss_newton"))
@@ -194,7 +199,6 @@ def test_higher_derivatives_and_forward_mode(target):
     assert_near(found, difference(gradient, arrays, directions))
 
 
-@targets.only(targets.JAX)
 def test_a_hand_written_matrix_function_is_exact_at_the_identity(target):
     @fuse
     def logarithm(x):
@@ -243,6 +247,15 @@ def test_it_is_never_stale_and_compiles_nothing_again(target, monkeypatch):
     check(3.0)
 
 
+@on_the_cpu
+def test_results_that_need_no_kernel(target):
+    def function(x):
+        return x, x.mT + 1, linalg.inv(2 * jnp.eye(2)), linalg.inv(x[:0])
+
+    x = target.put(invertible((2, 3, 3), "float64"))
+    assert_near(fuse(function)(x), function(x), 0)
+
+
 @dataclasses.dataclass(frozen=True)
 class _Model:
     matrix: object
@@ -275,12 +288,13 @@ def test_a_branch_on_a_value_names_the_line(target):
         function(target.put(np.eye(3)))
 
 
+@targets.only(targets.JAX)
 def test_failures_without_64_bits(target):
     fused = fuse(lambda x: linalg.inv(x) * linalg.matrix_rank(x)[:, None, None])
     x = invertible((37, 3, 3), "float32")
     x[4] = 0
     with jax.enable_x64(False):
-        assert explain(fused, target.put(x)).kernels == 1
+        assert (explain(fused, target.put(x)).kernels == 1) == target.has_kernels
         found = np.asarray(fused(target.put(x)))
         with errstate("raise"), pytest.raises(LinAlgError, match=r"^inv: matrix \[4\]"):
             fused(target.put(x))

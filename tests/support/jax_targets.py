@@ -65,7 +65,7 @@ class JaxTarget(targets.Target):
         if not self.has_kernels:
             assert count == 0
         elif is_product:
-            is_floating = np.result_type(*args).name in ITEM_BYTES
+            is_floating = jax.numpy.result_type(*args).name in ITEM_BYTES
             assert route.startswith(self.route_prefix) or largest > 28 or not is_floating
         elif largest <= targets.LARGEST_IN_A_WARP and first.shape[-1] == first.shape[-2]:
             assert route.startswith(self.route_prefix)

@@ -74,7 +74,7 @@ class _GraphStep(Step):
     def labels(self, shapes: Sequence[Shape]) -> Labels | None:
         """A long axis that ties the problems together may be the sharded one."""
         shards, (inputs, outputs) = _shards(self._whole), self.graph
-        largest = max(inputs, key=lambda x: math.prod(x.shape))
+        largest = max(inputs, key=lambda x: math.prod(x.shape) * (x in shards.loops))
         first = next((k for k, extent in enumerate(largest.shape) if extent > 1), None)
         if first is None or shards.labels(largest)[first] is None:
             return None

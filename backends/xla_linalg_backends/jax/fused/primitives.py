@@ -277,7 +277,7 @@ _FLOATING, _ORDERED = ("float", "complex"), ("float", "int")
 _NUMBERS = (*_FLOATING, "int")
 
 RULES: dict[str, Rule] = {
-    **_named("acos acosh asin asinh atan atanh cos cosh exp expm1 log log1p", *_FLOATING),
+    **_named("acos acosh asin asinh atan atanh cos cosh exp expm1 log log1p log2", *_FLOATING),
     **_named("conj imag real sin sinh sqrt tan tanh div:divide", *_FLOATING),
     **_named("atan2 ceil erf erfc floor is_finite:isfinite", "float"),
     **_named("mul:multiply neg:negative square sub:subtract add_any:add", *_NUMBERS),
@@ -299,6 +299,9 @@ RULES: dict[str, Rule] = {
     "complex": _elementwise(_complex, "float"),
     "exp2": _elementwise(lambda x: apply("exp", apply("multiply", x, math.log(2))), *_FLOATING),
     "logistic": _elementwise(_logistic, "float"),
+    "one_minus_square": _elementwise(
+        lambda x: apply("multiply", apply("add", 1, x), apply("subtract", 1, x)), *_NUMBERS
+    ),
     "rsqrt": _elementwise(lambda x: apply("reciprocal", apply("sqrt", x)), *_FLOATING),
     "sign": _elementwise(lambda x: ir.detach(apply("sign", x)), *_NUMBERS),
     "convert_element_type": _convert,

@@ -5,6 +5,7 @@ which is to say that it comes from a product or a factorisation, a graph must st
 computed from that equation belongs to the next stage, which has a graph of its own.
 """
 
+import inspect
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -158,7 +159,8 @@ class _Translator:
                     roots = map(linalg.without_unused_vectors, (plain, differentiable))
                     reads, (inputs, outputs) = _graph([y for nodes in roots for y in nodes])
                     step = Fused(name, Graph(inputs, outputs[: len(plain)]), outputs[len(plain) :])
-                    yield Segment(step, reads, tuple(map(self.stored, values)), mesh_axes)
+                    work = step if reads else step.graph  # A primitive needs an operand.
+                    yield Segment(work, reads, tuple(map(self.stored, values)), mesh_axes)
 
     def _constant(self, kind: Any, x: Array) -> _Value:
         value = self.new(kind)
@@ -208,6 +210,7 @@ class _Translator:
     ) -> list[_Value]:
         kinds = [variable.aval for variable in equation.outvars]
         require(all(map(_is_supported, (*kinds, *(x.kind for x in operands)))))
+        require(_takes(rules[0], operands, parameters))
         stage = max((x.stage for x in operands), default=0)
         operands = [
             _in_slot(x.kind, self.stored(x), stage) if x.is_costly and x.stage < stage else x
@@ -231,6 +234,15 @@ class _Translator:
         if any(x is None or is_traced(x) or x.size > LARGEST_MATRIX**2 for x in values):
             return None
         return np.asarray(evaluate(NUMPY, graph, [*map(np.asarray, values)], "cpu")[0])
+
+
+def _takes(rule: Rule, operands: Sequence[object], parameters: Any) -> bool:
+    """A later JAX may give a primitive other parameters."""
+    try:
+        inspect.signature(rule).bind(*operands, **parameters)
+    except TypeError:
+        return False
+    return True
 
 
 def _plain(parameter: Any) -> Any:
