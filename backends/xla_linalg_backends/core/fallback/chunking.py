@@ -14,12 +14,14 @@ _CHUNK_BYTES = 2**25  # Screening and the library together make up to eight copi
 
 def in_chunks(backend: Backend, name: str, routine: Routine, x: Array) -> Outcome:
     """Run a routine over a batch, in parts small enough to bound its scratch memory."""
+    if backend.is_lazy:
+        return routine(x)
     batch = tuple(x.shape[:-2])
     count = math.prod(batch)
     matrix_bytes = x.shape[-2] * x.shape[-1] * getattr(x, "itemsize", 8)
     limit = max(1, _CHUNK_BYTES // matrix_bytes, count // 4)
     limit = min(limit, backend.routines.batch_limit(name, x) or limit)
-    if count <= limit or backend.is_lazy:
+    if count <= limit:
         return routine(x)
     return _split(backend, routine, x, limit)
 
