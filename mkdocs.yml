@@ -13,6 +13,7 @@ nav:
   - failures.md
   - routing.md
   - training.md
+  - jax.md
   - accelerate.md
   - other-arrays.md
   - performance.md

@@ -163,10 +163,12 @@ def test_gradients_and_transforms(target, calls):
     torch.testing.assert_close(torch.vmap(torch.func.grad(pair))(stack), expected)
 
 
-def test_jax_eagerly_and_under_jit_and_grad(calls):
-    jax = pytest.importorskip("jax")
-    items = [jax.numpy.asarray(invertible((n, n), "float32", k)) for k, n in enumerate((3, 2, 3))]
-    assert_as_the_loop(linalg.slogdet, items, get=lambda y: tuple(map(np.asarray, y)))
+@targets.only(targets.JAX_KERNELS)
+def test_jax_eagerly_and_under_jit_and_grad(target, calls):
+    import jax
+
+    items = [target.put(invertible((n, n), "float32", k)) for k, n in enumerate((3, 2, 3))]
+    assert_as_the_loop(linalg.slogdet, items, get=target.get)
     gradient = jax.jit(jax.grad(lambda xs: sum(y.logabsdet for y in foreach(linalg.slogdet, xs))))
     for g, x in zip(gradient(items), items, strict=True):
         assert_close(np.asarray(g), np.linalg.inv(x).T)

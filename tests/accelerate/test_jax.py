@@ -2,12 +2,14 @@
 
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 
 from xla_linalg import LinAlgError, accelerate, errstate, linalg
 
+from ..support import targets
 from ..support.families import gaussian, invertible, well_conditioned
 from ..support.processes import ENVIRONMENT
 
@@ -24,7 +26,7 @@ def handle():
 
 @pytest.fixture
 def served(handle):
-    with accelerate("jax") as served:
+    with jax.default_device("cpu"), accelerate("jax") as served:
         yield served
 
 
@@ -108,6 +110,22 @@ def test_a_matrix_has_one_sign_in_any_batch(served, name):
     for batched in (function(x), jax.vmap(function)(x)):
         np.testing.assert_allclose(batched[-1][1], alone[-1], atol=5e-3)
     assert (served.calls, served.declined) == ({name: 1}, {(name, "no batch axes"): 2})
+
+
+@targets.only(["jax-cuda-kernels"])
+def test_on_a_gpu(target):
+    def projector(function, a):
+        vector = function(a).eigenvectors[..., -1:]
+        return vector * vector.mT
+
+    x = target.put(gaussian((4, 1, 5, 5), "float32"))
+    with accelerate("jax") as served:
+        found = jax.jit(jax.vmap(partial(projector, jnp.linalg.eigh)))(x)
+        assert_close(found, projector(theirs("eigh"), x))
+        large = target.put(gaussian((200, 40, 40), "float32"))
+        alone, batched = jnp.linalg.eigh(large[1]), jnp.linalg.eigh(large)
+    np.testing.assert_allclose(batched.eigenvectors[1], alone.eigenvectors, atol=5e-3)
+    assert (served.calls, served.declined) == ({"eigh": 2}, {("eigh", "no batch axes"): 1})
 
 
 def test_what_stays_with_jax(served):

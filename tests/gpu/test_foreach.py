@@ -55,9 +55,9 @@ def test_long_groups_take_side_streams(target, gpu, monkeypatch):
 def test_work_before_and_after_is_ordered_and_memory_is_reused_safely(target, gpu, name):
     function, items, expected = prepared(target, gpu, name)
     _, others, expected_of_others = prepared(target, gpu, name, 3)
-    found = []
-    for sources in (items, others, items):
-        with gpu.stream():
+    found, streams = [], [gpu.stream() for _ in range(3)]
+    for stream, sources in zip(streams, (items, others, items), strict=True):
+        with stream:
             operands = [0 * x for x in sources]
             gpu.delay()
             for x, source in zip(operands, sources, strict=True):

@@ -53,17 +53,19 @@ class SideStreams:
             return [run(tasks[0])]
 
         def forked(arrays: Sequence[Array], with_codes: bool) -> Any:
-            with self.backend.scope(self.device), self._lent() as sides:
-                return self._forked(run, tasks, sides)
+            with self.backend.scope(self.device):
+                # It also gives a new thread the context that the driver's functions need.
+                start = self.recorded(self.current())
+                with self._lent() as sides:
+                    return self._forked(run, tasks, start, sides[: len(tasks)])
 
         operands = [x for task in tasks for x in task.arrays]
         return [*self.backend.safe_in_graphs(forked, self.device)(operands, False)]
 
     def _forked(
-        self, run: Callable[[_Task], Any], tasks: Sequence[_Task], sides: Sequence[Any]
+        self, run: Callable[[_Task], Any], tasks: Sequence[_Task], start: Any, sides: Sequence[Any]
     ) -> list[Any]:
-        caller, sides = self.current(), sides[: len(tasks)]
-        results, start = [None] * len(tasks), self.recorded(caller)
+        caller, results = self.current(), [None] * len(tasks)
         for side in sides:
             side.wait_event(start)
         try:
