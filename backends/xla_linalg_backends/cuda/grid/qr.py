@@ -59,9 +59,14 @@ def multiply_by_q(
 
 
 def _factor(on: Schedule, r: Matrices, taus: Matrices, checks: Checks) -> Matrices:
-    """Return V. In geqrf, r gets its entries too."""
-    (source,), count = on.inputs, taus.columns
+    (source,) = on.inputs
     a = load(on, on.allocate(source.rows, source.columns), source, checks=checks)
+    return factor_in_place(on, a, r, taus)
+
+
+def factor_in_place(on: Schedule, a: Matrices, r: Matrices, taus: Matrices) -> Matrices:
+    """Turn a into V, and return it. In geqrf, r gets its entries too."""
+    count = taus.columns
     blocks = _blocks(on, count)
     space = on.allocate(blocks[0].stop, a.columns)
 

@@ -1,97 +1,104 @@
 """eigh and the SVD: reduction to a band, bisection for its values, and merges for its vectors."""
 
+from dataclasses import replace
+
 from ..spec import MOST_WARPS, ceil_div
 from ..tuning import grid_spectral as tuning
-from .copies import Checks, by_strips, finish
+from .copies import ZERO, Checks, by_strips, finish, load
 from .matrices import ABSENT, Matrices
 from .merges import find_vectors
-from .qr import multiply_by_q
+from .qr import factor_in_place, multiply_by_q
 from .reduction import reduce
 from .schedule import Schedule
 
+_WARPS = 8
 
-class _Reduced:
-    """A matrix that is not wide, after it has been sorted, scaled and reduced."""
 
-    def __init__(self, on: Schedule, a: Matrices, hermitian: bool) -> None:
-        m, n, self._on = a.rows, a.columns, on
-        self._constants = constants = {"hermitian": hermitian}
-        sizes, orders = on.allocate(3, m, "int32"), on.allocate(4, m, "int32")
-        self.notes, self.checks = on.allocate(1, 2, "int32"), Checks(on)
-        self.row_places, self.column_places = orders[2:3], orders[3:]
-        self.columns = on.allocate(n, m)  # It is free again afterwards.
-        on.launch(
-            "spectra:Measure", (a, sizes), warps=8, parts=ceil_div(m, 32), constants=constants
-        )
-        operands = a, sizes, orders, self.notes, self.checks.reserve(1)
-        on.launch(
-            "spectra:Sort",
-            operands,
-            (on.call.columns,),
-            warps=8,
-            shared_bytes=8 * m,
-            constants=constants,
-        )
-        on.launch(
-            "spectra:LoadSorted",
-            (self.columns, a, orders, self.notes),
-            constants=constants,
-            **by_strips(self.columns),
-        )
-        lengths = [m] if hermitian else [m, n]
-        self.reflectors = [on.allocate(n, k) if len(on.outputs) > 1 else ABSENT for k in lengths]
-        self.band, self.taus = reduce(on, self.columns, self.reflectors, hermitian)
+def starts_with_qr(m: int, n: int) -> bool:
+    """See kernels/spectral/graded_svd.hpp."""
+    return n > 2 and m >= 8 * n // 5
 
-    def find_values(self, values: Matrices) -> None:
-        on, warps = self._on, tuning.BISECTION_WARPS
-        on.in_real_numbers().launch(
-            "spectra:Bisect",
-            (values, self.band, self.notes, on.codes),
-            (on.call.columns,),
-            warps=warps,
-            parts=ceil_div(values.columns, 32 * warps),
-            shared_bytes=self.band.columns * self.band.item_bytes,
-            constants=self._constants,
-        )
 
-    def reflect(self, vectors: Matrices, side: int) -> None:
-        """Turn the band's vectors into the matrix's. Those on the right come out conjugated."""
-        v, taus = self.reflectors[side].transposed(), self.taus[side : side + 1]
-        if side:
-            v, taus = v.conjugate(), taus.conjugate()
-        multiply_by_q(self._on, vectors, v, taus, adjoint=False, is_identity=False)
+def _scaled_transpose(
+    on: Schedule, a: Matrices, checks: Checks, orders: Matrices = ABSENT
+) -> tuple[Matrices, Matrices]:
+    """Return it and its notes. A Hermitian matrix has `orders`: see kernels/grid/scales.hpp."""
+    constants, strips = {"hermitian": orders is not ABSENT}, by_strips(a)
+    sizes, notes = on.allocate(2, strips["parts"], "int32"), on.allocate(1, 2, "int32")
+    on.launch("scales:Measure", (a, sizes), constants=constants, **strips)
+    on.launch(
+        "scales:Inspect",
+        (a, sizes, notes, checks.reserve(1), orders),
+        (on.call.columns, a.rows > tuning.LARGEST_FOR_JACOBI),
+        warps=_WARPS,
+        shared_bytes=8 * orders.columns,
+        constants=constants,
+    )
+    result = on.allocate(a.columns, a.rows)
+    operands = result, a, notes, orders
+    on.launch("scales:LoadScaled", operands, constants=constants, **by_strips(result))
+    return result, notes
+
+
+def _bisect(on: Schedule, values: Matrices, band: Matrices, notes: Matrices) -> None:
+    on.in_real_numbers().launch(
+        "spectra:Bisect",
+        (values, band, notes, on.codes),
+        (on.call.columns,),
+        warps=tuning.BISECTION_WARPS,
+        parts=ceil_div(values.columns, 32 * tuning.BISECTION_WARPS),
+        shared_bytes=band.columns * band.item_bytes,
+        constants={"hermitian": on.call.routine.startswith("eig")},
+    )
+
+
+def _reflect(on: Schedule, vectors: Matrices, v: Matrices, taus: Matrices) -> None:
+    multiply_by_q(on, vectors, v, taus, adjoint=False, is_identity=False)
 
 
 def eigh(on: Schedule) -> None:
-    (a,), (values, *wanted), n = on.inputs, on.outputs, on.call.columns
-    reduced = _Reduced(on, a, hermitian=True)
-    reduced.find_values(values)
-    vectors, work = wanted[0] if wanted else ABSENT, reduced.columns
+    (a,), (values, *wanted), n, checks = on.inputs, on.outputs, on.call.columns, Checks(on)
+    vectors, reflectors = (wanted[0], on.allocate(n, n)) if wanted else (ABSENT, ABSENT)
+    orders = on.allocate(2, n, "int32")
+    work, notes = _scaled_transpose(on, a, checks, orders)
+    band, taus = reduce(on, work, [reflectors])
+    _bisect(on, values, band, notes)
     if wanted:
-        find_vectors(on, reduced.band, [work])
-        reduced.reflect(work, 0)
-        finish(on, vectors, reduced.checks, work, rows=reduced.row_places)
+        find_vectors(on, band, [work])
+        _reflect(on, work, reflectors.transposed(), taus[:1])
+        finish(on, vectors, checks, work, rows=orders[1:])
     if n <= tuning.LARGEST_FOR_JACOBI:
-        operands = a, reduced.notes, work, *reduced.reflectors, values, vectors, on.codes
+        operands = a, notes, work, reflectors, values, vectors, on.codes
         on.launch("spectra:SolveGraded", operands, warps=MOST_WARPS, shared_bytes=32 * (n + 2))
 
 
 def svd(on: Schedule) -> None:
     """A wide matrix is worked on as its transpose, which exchanges the two sides."""
-    (a,), wide = on.inputs, on.call.rows < on.call.columns
-    reduced = _Reduced(on, a.transposed() if wide else a, hermitian=False)
-    if on.call.routine == "svdvals":
-        reduced.find_values(*on.outputs)
+    (a,), wide, checks = on.inputs, on.call.rows < on.call.columns, Checks(on)
+    a, has_vectors = a.transposed() if wide else a, on.call.routine == "svd"
+    m, n = a.rows, a.columns
+    is_tall = starts_with_qr(m, n)
+    # QR takes a matrix by rows, and the reduction by columns.
+    work, notes = _scaled_transpose(on, a.transposed() if is_tall else a, checks)
+    a, places = work if is_tall else work.transposed(), on.allocate(2, m, "int32")
+    on.launch("scales:SortLines", (a, places), warps=_WARPS, shared_bytes=4 * (m + 3 * n + 8))
+    if is_tall:
+        work, taus_of_qr = on.allocate(n, n), on.allocate(1, n)
+        load(on, replace(work, columns=work.down), wanted=(ZERO,) * 3)  # with its padding
+        factor_in_place(on, a, work.transposed(), taus_of_qr)
+    reflectors = [on.allocate(n, k) if has_vectors else ABSENT for k in (work.columns, n)]
+    band, taus = reduce(on, work, reflectors)
+    _bisect(on, on.outputs[has_vectors], band, notes)
+    if not has_vectors:
         return
-    u, values, vh = on.outputs
-    reduced.find_values(values)
-    rows, columns = (vh.columns, vh.rows) if wide else (u.rows, u.columns)
-    left = reduced.columns if rows == values.columns else on.allocate(rows, columns)
-    right = on.allocate(values.columns, values.columns)
-    find_vectors(on, reduced.band, [right, left])
-    reduced.reflect(left, 0)
-    reduced.reflect(right, 1)
-    sides = (left, reduced.row_places), (right, reduced.column_places)
+    u, _, vh = on.outputs
+    left, right = on.allocate(m, vh.rows if wide else u.columns), work[:, :n]
+    find_vectors(on, band, [right, left])
+    _reflect(on, left[:n, :n] if is_tall else left, reflectors[0].transposed(), taus[:1])
+    if is_tall:
+        _reflect(on, left, a, taus_of_qr)
+    _reflect(on, right, reflectors[1].adjoint(), taus[1:].conjugate())  # It gives conj(V).
+    sides = (left, places[1:]), (right, places[:1])
     (of_u, u_places), (of_v, v_places) = sides[:: -1 if wide else 1]
-    finish(on, u, reduced.checks, of_u, rows=u_places)
-    finish(on, vh, reduced.checks, of_v.transposed(), columns=v_places)
+    finish(on, u, checks, of_u, rows=u_places)
+    finish(on, vh, checks, of_v.transposed(), columns=v_places)

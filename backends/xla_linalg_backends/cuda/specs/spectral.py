@@ -1,25 +1,25 @@
 """Hermitian eigenvalues and singular values, and pinv and lstsq with them."""
 
-from collections.abc import Callable
+from functools import partial
 
 from ...core.dtypes import ITEM_BYTES, real_of
 from ...core.ops.least_squares.cutoffs import is_default
 from ...core.ops.spectral.svd import AFTER_QR
 from ...core.plan.call import SAME_BITS_UP_TO, Call
 from ..device import Device
-from ..grid import reduction, schedule, spectra
+from ..grid import qr, spectra
 from ..spec import (
     MOST_WARPS,
     STATIC_BYTES,
     Config,
     Fallback,
-    GridSpec,
     KernelSpec,
     ceil_div,
     rounded_up,
 )
 from ..tuning import grid_spectral, lanes_for
 from ..tuning import spectral as tuning
+from . import grid
 from .warp import SUMMARY
 
 _EIGH = ("eigh", "eigvalsh")
@@ -60,8 +60,8 @@ def _constants(call: Call) -> dict[str, int]:
     if call.routine in _HERMITIAN:
         return {"vectors": _has_vectors(call)}
     n, m = sorted((call.rows, call.columns))
-    # See spectral/graded_svd.hpp. Only a decomposition shows its small singular values.
-    qr_first = call.routine in _SVD and n > 2 and m >= 8 * n // 5
+    # Only a decomposition shows its small singular values.
+    qr_first = call.routine in _SVD and spectra.starts_with_qr(m, n)
     inverts = call.routine == "pinv"
     return {"vectors": _has_vectors(call), "inverts": inverts, "qr_first": qr_first} | _cutoff(call)
 
@@ -173,29 +173,13 @@ def _shared_bytes(call: Call, threads: int, resident: bool) -> int:
     return kept + max(reduction, iteration)  # The iteration reuses the reduction's memory.
 
 
-def _on_the_grid(routines: tuple[str, ...], plan: Callable[[schedule.Schedule], None]) -> GridSpec:
-    def fits(call: Call, device: Device) -> bool:
-        return (
-            call.dtype in ITEM_BYTES
-            and min(call.rows, call.columns) > 32
-            and grid_spectral.is_faster(call, device)
-            and reduction.shared_bytes(call) + STATIC_BYTES <= device.shared_bytes
-        )
-
-    def planned(request, device):
-        on = schedule.Schedule(request, device)
-        plan(on)
-        return on
-
-    return GridSpec(
-        routines=routines,
-        summary="our kernels reduce each matrix by panels, then bisect, or divide and conquer",
-        largest=grid_spectral.LARGEST,
-        when=fits,
-        schedule=planned,
-    )
+def _takes_the_grid(call: Call, device: Device) -> bool:
+    n, m = sorted((call.rows, call.columns))
+    panel_fits = not spectra.starts_with_qr(m, n) or qr.panel(call, device, m)
+    return n > 32 and bool(panel_fits) and grid_spectral.is_faster(call, device)
 
 
+_on_the_grid = partial(grid.spec, largest=grid_spectral.LARGEST, when=_takes_the_grid)
 _IN_MEMORY = "our kernel keeps each matrix in shared memory, or in global memory if it must"
 
 CANDIDATES = [

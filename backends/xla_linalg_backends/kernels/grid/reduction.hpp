@@ -20,7 +20,17 @@ struct Reduction : Kernel<Config, Reduction<Config>> {
   using T = typename Config::T;
   using Real = RealOf<T>;
   using Warp = Group<32, 4>;
-  enum Operand { of_a, of_x, of_y, earlier_terms, later_terms, of_band, of_taus, of_reflectors };
+  enum Operand {
+    of_a,
+    of_x,
+    of_y,
+    earlier_terms,
+    later_terms,
+    of_band,
+    of_taus,
+    spare,
+    of_reflectors
+  };
   static constexpr bool hermitian = Config::hermitian;
   static constexpr int width = widest_chunk<T>, per_step = hermitian ? 2 : 1;
   static constexpr int depth = 8;  // the loads that a thread has in flight
@@ -32,8 +42,10 @@ struct Reduction : Kernel<Config, Reduction<Config>> {
 
   static INLINE void compute(Task<Config> task, Shared& shared) {
     const int length = padded(task.operand(of_a).columns) + depth;
-    const Vectors on{take<T>(task.workspace, length), take<T>(task.workspace, length),
-                     take<T>(task.workspace, length), length};
+    // Where shared memory is too small, each block has a row of an operand instead.
+    T* memory =
+        Config::resident ? take<T>(task.workspace, 3 * length) : &task.operand(spare)(task.part, 0);
+    const Vectors on{memory, memory + length, memory + 2 * length, length};
     T tau{};
 #pragma unroll 1
     for (int index = task.number(2); index < task.number(3); ++index) {
@@ -52,7 +64,7 @@ struct Reduction : Kernel<Config, Reduction<Config>> {
   }
 
  private:
-  // In shared memory: the reflector's vector, its product, and a spare.
+  // The reflector's vector, its product, and one to work in.
   struct Vectors {
     T *v, *y, *z;
     int length;
