@@ -49,7 +49,6 @@ RECIPES = {
     "pinv": [_recipe("pinv", "2n")],
     "lstsq": [_recipe("lstsq", "mn m1")],
     "lstsq_factors": [_recipe("lstsq", "mn m9")],
-    "squarings": [_recipe("matrix_exp", "nn")],
     "sort_pencil": [_recipe("sort_pencil", "nn nn")],
     **dict.fromkeys(
         ("stage", "unstage"),

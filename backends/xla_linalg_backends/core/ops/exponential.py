@@ -2,36 +2,20 @@
 
 from functools import partial
 
-from ..arrays import at_least, device_of, power_of_two
+from ..arrays import at_least, power_of_two
 from ..backend import Backend
 from ..derivative import Derivative, Derivatives, Point
 from ..errors import not_finite
 from ..fallback.chunking import in_chunks
 from ..fallback.scaling_and_squaring import ScalingAndSquaring
-from ..fallback.squarings import keep_square, square_repeatedly
+from ..fallback.squarings import square_repeatedly
 from ..operation import Composite, Output, Primitive
 from ..shapes import SQUARE, Cores
 from ..types import Array, Outcome
 from .algebra import Algebra
 from .declaring import generated
-from .matmul import exact_product
 
-# On a GPU so many squarings are whole products, of which each matrix keeps those that it needs.
-# Any further ones fall to a kernel that gives a matrix only one block.
-_SQUARINGS_BY_PRODUCTS = 12
-
-
-# Both take a `Stage`, and last one count for each matrix: the squarings that it still needs.
-KEEP_SQUARE = generated(
-    "keep_square",
-    Cores(("nn", "nn", "dn", "t")),
-    keep_square,
-    Output("nn"),
-    Output("dn"),
-    can_fail=False,
-    promoted_operands=3,
-    unpromoted="pivots",
-)
+# It takes a `Stage`, and one count for each matrix: the squarings that it needs.
 SQUARINGS = Primitive(
     "squarings",
     Cores(("nn", "dn", "t")),
@@ -55,17 +39,8 @@ _START = generated("scaled_exponential", SQUARE, first_stage)
 
 
 def _of_chunk(backend: Backend, x: Array) -> Outcome:
-    xp = backend.xp
-    (y, diagonals, counts), codes = backend.run(_START, x)
-    has_loop = backend.is_lazy and not backend.describe(x).device.startswith("cuda")
-    if not (backend.can_read(x) or has_loop):
-        left = counts - xp.arange(_SQUARINGS_BY_PRODUCTS + 1, dtype=xp.int32, device=device_of(x))
-        for step in range(_SQUARINGS_BY_PRODUCTS):
-            counts = left[..., step : step + 1]
-            square = exact_product(backend, y, y)
-            (y, diagonals), _ = backend.run(KEEP_SQUARE, y, square, diagonals, counts)
-        counts = left[..., -1:]
-    outputs, _ = backend.run(SQUARINGS, y, diagonals, counts)
+    stage_and_counts, codes = backend.run(_START, x)
+    outputs, _ = backend.run(SQUARINGS, *stage_and_counts)
     return outputs, codes
 
 

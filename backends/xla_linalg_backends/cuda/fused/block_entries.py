@@ -29,8 +29,7 @@ def spectral(site: Site, *operands: Value) -> Sequence[Value]:
 
 def matrix_exp(site: Site, a: Value) -> Sequence[Value]:
     work = 10 * a.size * a.shape[0] * multiply_adds(a) // 32
-    constants = {"squares_only": False}
-    return _run(site, "BlockExponential", constants, block_bytes(site.call), [a], 2500, work)
+    return _run(site, "BlockExponential", {}, block_bytes(site.call), [a], 2500, work)
 
 
 def matrix_exp_frechet(site: Site, a: Value, direction: Value) -> Sequence[Value]:

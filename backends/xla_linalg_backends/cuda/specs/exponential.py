@@ -2,9 +2,11 @@
 
 from ...core.plan.call import Call
 from ..device import Device
+from ..grid.exponential import matrix_exp
 from ..spec import (
     MOST_WARPS,
     STATIC_BYTES,
+    Candidate,
     Config,
     KernelSpec,
     ceil_div,
@@ -12,6 +14,7 @@ from ..spec import (
     rounded_up,
 )
 from ..tuning import exponential as tuning
+from . import grid
 from .warp import SUMMARY
 
 _PATCH = 4  # the order of the part of a product that a thread sums
@@ -24,27 +27,21 @@ def _in_registers(call: Call, device: Device) -> Config:
 
 
 def block_bytes(call: Call) -> int:
-    """Two matrices and two rows for their diagonals, or five matrices."""
-    order = rounded_up(call.columns, _PATCH)
-    return (2 * order + 2 if call.routine == "squarings" else 5 * order) * order * call.item_bytes
+    return 5 * rounded_up(call.columns, _PATCH) ** 2 * call.item_bytes
 
 
 def _in_a_block(call: Call, device: Device) -> Config | None:
-    squares_only, patches = call.routine == "squarings", ceil_div(call.columns, _PATCH)
-    if not squares_only and call.columns > tuning.LARGEST_IN_A_BLOCK.at(call, device):
+    if block_bytes(call) + STATIC_BYTES > device.shared_bytes:
         return None
-    needed = block_bytes(call)
-    fits = needed + STATIC_BYTES <= device.shared_bytes
     return Config(
-        {"squares_only": squares_only},
-        warps=min(MOST_WARPS, ceil_div(patches**2, 32)),
-        shared_bytes=needed if fits else 0,
-        scratch_bytes=0 if fits else needed,
+        {},
+        warps=min(MOST_WARPS, ceil_div(ceil_div(call.columns, _PATCH) ** 2, 32)),
+        shared_bytes=block_bytes(call),
         assumes={"block::Padded<T>::side": _PATCH},
     )
 
 
-CANDIDATES = [
+CANDIDATES: list[Candidate] = [
     KernelSpec(
         name="Exponential",
         routines=("matrix_exp",),
@@ -55,8 +52,10 @@ CANDIDATES = [
     ),
     KernelSpec(
         name="BlockExponential",
-        routines=("matrix_exp", "squarings"),
+        routines=("matrix_exp",),
         summary="our kernel gives each matrix a block, which squares it as often as it needs",
+        when=lambda call, device: call.columns <= tuning.LARGEST_IN_A_BLOCK.at(call, device),
         configure=_in_a_block,
     ),
+    grid.spec(("matrix_exp",), matrix_exp, largest=2**15),  # It indexes a matrix in 32 bits.
 ]

@@ -1,5 +1,4 @@
-// matrix_exp of matrices of any size, a block to a matrix. With `Config::squares_only` it does the
-// last stage alone, from the diagonals and the count that follow its first input.
+// matrix_exp of matrices that fit shared memory five times, a block to a matrix.
 #pragma once
 
 #include "../../block/padded.hpp"
@@ -82,29 +81,16 @@ struct BlockExponential : BlockKernel<Config, BlockExponential<Config>> {
       return code;
     };
     const auto padded = [&](int i, int j) { return i < n && j < n ? a(i, j) : T{}; };
-    // With `squares_only`, the memory ends after two rows of x.
-    const auto nth = [&](int place) {
-      return block::Padded<T>(task.workspace, n, Config::squares_only ? min(place, 2) : place);
-    };
+    const auto nth = [&](int place) { return block::Padded<T>(task.workspace, n, place); };
     ExponentialInABlock<T> work{n, shared.maxima, nth(0), nth(1), nth(2), nth(3), nth(4), nth(0)};
-    int squarings;
-    if constexpr (Config::squares_only) {
-      squarings = task.template input<2>()(0, 0);
-      if (squarings <= 0) return store(a);
-      const auto given = task.template input<1>();
-      Block::each(0, n, [&](int i) { work.x(0, i) = given(0, i), work.x(1, i) = given(1, i); });
-      work.sum.assign(padded);
-    } else {
-      int bits = 0;
-      Block::transfer(n, n, a, [&](int, int, T x) { bits = max(bits, exponent_bits(x)); });
-      Halvings<T> halvings(work.maximum(bits));
-      if (!halvings.finite) return store([](int, int) { return not_a_number<T>(); }, n + 1);
-      if (halvings.wants_balancing()) halvings.limit(work.balanced_bits(a));
-      work.x.assign([&](int i, int j) { return scale(padded(i, j), halvings.factor); });
-      taylor_polynomial(work, halvings);
-      squarings = halvings.count;
-    }
-    square_repeatedly(work, squarings);
+    int bits = 0;
+    Block::transfer(n, n, a, [&](int, int, T x) { bits = max(bits, exponent_bits(x)); });
+    Halvings<T> halvings(work.maximum(bits));
+    if (!halvings.finite) return store([](int, int) { return not_a_number<T>(); }, n + 1);
+    if (halvings.wants_balancing()) halvings.limit(work.balanced_bits(a));
+    work.x.assign([&](int i, int j) { return scale(padded(i, j), halvings.factor); });
+    taylor_polynomial(work, halvings);
+    square_repeatedly(work, halvings.count);
     return store([&](int i, int j) { return work.sum(i, j); });
   }
 };
