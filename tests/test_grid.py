@@ -8,6 +8,7 @@ import pytest
 import scipy.linalg
 
 from xla_linalg import errstate, linalg
+from xla_linalg_backends.cuda.specs import exponential
 from xla_linalg_backends.cuda.tuning import ByDtype
 from xla_linalg_backends.cuda.tuning import grid as tuning
 
@@ -40,7 +41,8 @@ def _only_the_grid_tier(target, monkeypatch, host_launcher):
         monkeypatch.setattr(tuning, "TRIANGLE", ByDtype(*[16] * 4))
         monkeypatch.setattr(tuning, "PANELS", ByDtype(*[(8,)] * 4))
         monkeypatch.setattr(tuning, "THREAD_BYTES", 128)
-        monkeypatch.setattr(tuning, "reflectors_at_once", lambda call, device: 24)
+        monkeypatch.setattr(tuning, "REFLECTORS_AT_ONCE", 24)
+        monkeypatch.setattr(exponential, "block_bytes", lambda call: card.shared_bytes)
     yield
     assert target.launched
     assert all(isinstance(x, targets.GridCall) for x in target.launched)

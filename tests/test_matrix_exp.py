@@ -6,9 +6,6 @@ import pytest
 import scipy.linalg
 
 from xla_linalg import errstate, linalg
-from xla_linalg_backends import registry
-from xla_linalg_backends.cuda.tuning import ByDtype
-from xla_linalg_backends.cuda.tuning import exponential as exponential_tuning
 
 from .support import ratios, targets
 from .support.calls import assert_failed_alone
@@ -19,7 +16,7 @@ on_every_route = targets.only(
     ["numpy-cpu-library", "torch-cpu-simd", "torch-cuda-library", *WITH_KERNELS]
 )
 
-# A thread, some lanes, a block in shared memory, and a block in global memory.
+# A thread, some lanes, and a block. test_grid.py has the larger ones.
 KERNELS = {
     (3, "float32"): "exponential",
     (3, "float64"): "exponential",
@@ -29,7 +26,7 @@ KERNELS = {
     (17, "float64"): "exponential",
     (13, "complex128"): "block_exponential",
     (33, "float64"): "block_exponential",
-    (61, "float32"): "block_exponential",
+    (53, "float32"): "block_exponential",
 }
 
 
@@ -113,16 +110,3 @@ def test_an_overflow_is_no_failure(target):
     with errstate("raise"):
         result = target.run(linalg.matrix_exp, a)
     assert np.isfinite(result).all(axis=(1, 2)).tolist() == [True, False, False]
-
-
-@targets.only(WITH_KERNELS)
-def test_beyond_a_block_no_value_is_read(target, monkeypatch):
-    """The last matrix needs more squarings than the whole products give it."""
-    monkeypatch.setattr(registry.find(type(target.put(0.0))), "can_read", lambda x: False)
-    monkeypatch.setattr(exponential_tuning, "LARGEST_IN_A_BLOCK", ByDtype(*[96] * 4))
-    a = families(97, "complex128")[0][[1, 3, 2]]
-    a[2] *= 10
-    ratios.assert_small(forward_ratios(a, target.run(linalg.matrix_exp, a)))
-    *generated, last = launched(target)
-    assert last == "xla_linalg_block_exponential_complex128"
-    assert (generated.count("xla_linalg_fused") > 12) == target.generates

@@ -11,9 +11,6 @@ import scipy.linalg
 import torch
 
 from xla_linalg import accelerate, linalg
-from xla_linalg_backends import registry
-from xla_linalg_backends.cuda.tuning import ByDtype
-from xla_linalg_backends.cuda.tuning import exponential as exponential_tuning
 
 from ..support import targets
 from ..support.families import gaussian
@@ -109,14 +106,6 @@ def test_lone_matrices(target):
     assert_accurate(lambda a: np.array([target.run(linalg.matrix_exp, x) for x in a]), 3, "float32")
     moler = target.run(linalg.matrix_exp, np.float32(MOLER))
     assert moler[1, 0] == pytest.approx(-5.743e6, rel=1e-4)
-
-
-@targets.only(WITH_KERNELS)
-def test_beyond_a_block(target, monkeypatch):
-    monkeypatch.setattr(registry.find(type(target.put(0.0))), "can_read", lambda x: False)
-    monkeypatch.setattr(exponential_tuning, "LARGEST_IN_A_BLOCK", ByDtype(*[12] * 4))
-    assert_accurate(lambda a: target.run(linalg.matrix_exp, a), 13, "complex128")
-    assert "squares_only = 1" in target.launched[-1].source.body
 
 
 def test_on_dask():

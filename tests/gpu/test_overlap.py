@@ -6,6 +6,8 @@ from functools import partial
 import numpy as np
 import pytest
 
+from xla_linalg_backends.cuda.specs import grid
+
 from ..support import targets
 from ..support.calls import Call, assert_close, directly, outputs
 
@@ -18,6 +20,12 @@ CASES = [
     (Call("matmul", "aa"), 300),
 ]
 every_case = pytest.mark.parametrize(("call", "n"), CASES, ids=str)
+
+
+@pytest.fixture(autouse=True)
+def _cusolver_in_place_of_the_grid_tier(target, monkeypatch):
+    """It is the handles that calls share."""
+    monkeypatch.setattr(grid, "is_faster", lambda *arguments: target.route == "grid")
 
 
 def prepared(target, gpu, call, n, count):
@@ -54,7 +62,7 @@ def released_together(gpu, streams, functions):
     return results
 
 
-@targets.only(targets.GPU)
+@targets.only(targets.GPU + targets.GRID)
 @every_case
 @pytest.mark.parametrize("count", [STREAMS, 3 * STREAMS])
 def test_streams(target, gpu, call, n, count):
@@ -62,7 +70,7 @@ def test_streams(target, gpu, call, n, count):
     streams = [gpu.stream() for _ in calls]
     for _ in range(3):
         assert_same(target, released_together(gpu, streams, calls), expected)
-    if target.has_kernels and call.name != "matmul":
+    if target.route == "kernels" and call.name != "matmul":
         assert targets.VENDOR_CALL in target.launched
 
 

@@ -133,7 +133,7 @@ def grid_samples(dtype):
         *(("cholesky", [(72, 72)], {"upper": upper}) for upper in (False, True)),
         ("inv", [(67, 67)], {}),
         ("qr", [(72, 68)], {}),
-        ("matrix_exp", [(34, 34)], {}),
+        ("matrix_exp", [(107, 107)], {}),
     ]
     return [
         KernelCall(x, dtype, shapes, "sliced", options, "grid") for x, shapes, options in recipes

@@ -37,7 +37,6 @@ def test_every_launch_fits_the_card(card):
         ("det", 40, LARGE_BATCH, "Det", None),
         ("lu_factor", 200, 1, "BlockLu", "cuSOLVER"),
         ("eigh", 100, 1, "BlockEigh", "cuSOLVER"),
-        ("matrix_exp", 120, 1, "BlockExponential", None),
     ],
 )
 @pytest.mark.parametrize("card", CARDS)

@@ -42,7 +42,9 @@ SELECTION = {
     ],
     "test_failed_factors.py::test_pivots_that_are_not_lapacks": [f"1-{HOST}-35-float64"],
     "digits/test_eig.py::test_the_roots_of_a_polynomial": [HOST],
-    "digits/test_exponential.py::test_beyond_a_block": [HOST],
+    "test_grid.py::test_a_view_is_solved_as_accurately_as_by_lapack": [
+        "False-numpy-host-grid-float32-36"
+    ],
     "fusion/test_kernels_routines.py::test_a_routine": [
         f"{HOST}-{case}" for case in ("lu-complex64-5-2", "svd-complex64-17-32")
     ],

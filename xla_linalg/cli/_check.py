@@ -18,6 +18,7 @@ from xla_linalg_backends.cuda import availability, libcuda, registry
 from xla_linalg_backends.cuda.device import Device
 from xla_linalg_backends.cuda.launch_plan import Launch, Start
 from xla_linalg_backends.cuda.routing import CudaKernels
+from xla_linalg_backends.cuda.spec import Fallback
 from xla_linalg_backends.cuda.vendor.routes import VendorRoutes
 from xla_linalg_backends.numpy import BACKEND
 
@@ -128,10 +129,10 @@ def _import_nvmath() -> None:
 
 
 def _shape_for_vendor(device: Device) -> tuple[int, ...]:
-    """Return the shape of one matrix that is large enough for cuSOLVER to factor and invert."""
+    """Return the shape of one matrix that is large enough for cuSOLVER to solve with."""
     for n in (2**power for power in range(6, 14)):
-        calls = (Call(x, "float32", (), {"n": n}, n, 1, 1, n) for x in ("lu_factor", "lu_inverse"))
-        if all(next(registry.accepting(call, device)) not in registry.KERNELS for call in calls):
+        call = Call("lu_solve", "float32", (False,), {"n": n, "k": 1}, 1, 1, 1, 0)
+        if isinstance(next(registry.accepting(call, device)), Fallback):
             break
     return 1, n, n
 
@@ -151,12 +152,15 @@ def _invert_on_gpu(name: str, index: int, cuda_major: int, by_vendor: bool) -> N
 def _invert(put: Callable[[Any], Any], get: Callable[[Any], Any], shape: Sequence[int]) -> None:
     n = shape[-1]
     a = (np.random.default_rng(0).standard_normal(shape) / n + 2 * np.eye(n)).astype(np.float32)
-    x = put(a)
-    explanation = explain(linalg.inv, x)
+    # Of a large matrix it takes one column of the inverse, since our kernels would make the whole.
+    identity = np.eye(n, n if shape == _SMALL else 1, dtype=np.float32)
+    function: Callable[..., Any] = linalg.inv if shape == _SMALL else linalg.solve
+    operands = [put(a)] if shape == _SMALL else [put(a), put(identity)]
+    explanation = explain(function, *operands)
     if explanation.route.startswith(("numpy", "torch", "cupy")) or (
         shape != _SMALL and "cusolver" not in explanation.route
     ):
         raise RuntimeError(f"it took the route {explanation.route}, as {explanation.reason}.")
-    error = abs(a.astype(float) @ get(linalg.inv(x)) - np.eye(n)).max()
+    error = abs(a.astype(float) @ get(function(*operands)) - identity).max()
     if not error < 30 * n * np.finfo(np.float32).eps:
         raise RuntimeError(f"the result is wrong by {error:.1e}.")

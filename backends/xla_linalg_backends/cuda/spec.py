@@ -105,6 +105,9 @@ class GridSpec(Candidate):
 
     schedule: Callable[[Request, Device], Schedule]
 
+    def accepts(self, call: Call, device: Device) -> bool:
+        return call.dtype in ITEM_BYTES and super().accepts(call, device)
+
 
 @dataclass(kw_only=True, eq=False)
 class Fallback(Candidate):

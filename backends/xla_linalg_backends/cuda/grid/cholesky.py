@@ -19,7 +19,7 @@ def cholesky(on: Schedule) -> None:
         panel, square = lower[own.start :, own], squares[own, : own.stop - own.start]
         row_bytes = (width + 1) * a.item_bytes
         pairs = min(on.free_bytes // (64 * row_bytes), ceil_div(panel.rows, 64))
-        warps = min(tuning.cholesky_warps(on.call, on.device), 2 * pairs)  # They cover whole rows.
+        warps = min(tuning.cholesky_warps(on.call), 2 * pairs)  # They cover whole rows.
         parts = 1 if panel.rows <= width else ceil_div(panel.rows - width, 32 * warps - width)
         on.launch(
             "cholesky:CholeskyPanel",
@@ -45,4 +45,4 @@ def cholesky(on: Schedule) -> None:
 
     factor(0, n)
     operands = result, squares, checks.severities, on.codes
-    on.launch("cholesky:CholeskyFinish", operands, **by_strips(result))
+    on.launch("cholesky:CholeskyFinish", operands, **by_strips(result, warps=4))

@@ -46,13 +46,13 @@ def tiling(on: Schedule, c: Matrices, a: Matrices, b: Matrices) -> dict[str, Any
         fill = c.rows * c.columns / (parts * tile.rows * tile.columns)
         if (
             shared_bytes <= on.free_bytes
-            and fill >= tile.least_fill
-            and parts * call.count >= tile.least_waves * device.multiprocessors
+            and fill >= tuning.LEAST_FILL
+            and parts * call.count >= device.multiprocessors
         ):
             break
     is_complex = call.dtype.startswith("complex")
     constants = {
-        **{name: getattr(tile, name) for name in tuning.TILE_CONSTANTS},
+        **tile._asdict(),
         "on_tensor_cores": tuning.uses_tensor_cores(device),
         "shared_bytes": shared_bytes,
         "avoids_spills": True,
@@ -100,8 +100,6 @@ def solve(
 
 def _substitute(on: Schedule, a: Matrices, x: Matrices, unit: bool, inverses: Matrices) -> None:
     width, warps = tuning.TRIANGLE.at(on.call, on.device), tuning.SUBSTITUTION_WARPS
-    if a.rows <= width // 2 >= tuning.NARROWEST_TRIANGLE:
-        width //= 2
     on.launch(
         "substitute:Substitute",
         (x, a, inverses),

@@ -30,8 +30,8 @@ def panel(call: Call, device: Device, rows: int) -> dict[str, Any] | None:
     return None
 
 
-def _blocks(on: Schedule, count: int) -> list[slice]:
-    width = tuning.reflectors_at_once(on.call, on.device)
+def _blocks(count: int) -> list[slice]:
+    width = tuning.REFLECTORS_AT_ONCE
     return [slice(start, min(start + width, count)) for start in range(0, count, width)]
 
 
@@ -48,7 +48,7 @@ def _reflect(
 def _multiply_by_q(
     on: Schedule, c: Matrices, v: Matrices, taus: Matrices, adjoint: bool, is_identity: bool
 ) -> None:
-    blocks = _blocks(on, taus.columns)
+    blocks = _blocks(taus.columns)
     space = on.allocate(blocks[0].stop, blocks[0].stop + c.columns)
     for own in blocks[:: 1 if adjoint else -1]:
         block, part = v[own.start :, own], c[own.start :, own.start * is_identity :]
@@ -62,7 +62,7 @@ def _factor(on: Schedule, r: Matrices, taus: Matrices, checks: Checks) -> Matric
     """Return V. In geqrf, r gets its entries too."""
     (source,), count = on.inputs, taus.columns
     a = load(on, on.allocate(source.rows, source.columns), source, checks=checks)
-    blocks = _blocks(on, count)
+    blocks = _blocks(count)
     space = on.allocate(blocks[0].stop, a.columns)
 
     def update(start: int, middle: int, stop: int) -> None:

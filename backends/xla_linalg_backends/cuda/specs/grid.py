@@ -1,59 +1,67 @@
 """The routines that give a matrix several blocks, in a series of launches."""
 
 from collections.abc import Callable
+from typing import Any
 
-from ...core.dtypes import ITEM_BYTES
 from ...core.plan.call import REFLECTIONS, SUBSTITUTIONS, Call
 from ..device import Device
-from ..grid import cholesky, exponential, lu, qr, solves
+from ..grid import cholesky, lu, qr, solves
 from ..grid.schedule import Schedule
 from ..spec import Candidate, GridSpec, Request
+from ..tuning import grid as tuning
 
-# The kernels index a matrix in 32 bits, and a block takes whole rows of it in each pass.
+# A panel must fit one block, and a block takes whole rows of a matrix in each pass over it.
 LARGEST, MOST_NRHS = 4096, 16384
 _SMALLEST = 33
+_WITH_RHS = (*SUBSTITUTIONS, "ormqr")
 
 
-def is_faster(call: Call, device: Device) -> bool:
-    return False
+def is_faster(table: tuning.Crossover, call: Call, device: Device) -> bool:
+    if call.routine in _WITH_RHS and call.nrhs < tuning.LEAST_NRHS:
+        return False
+    order: float = (call.rows * call.columns) ** (1 / 2)
+    if call.routine in SUBSTITUTIONS + REFLECTIONS:
+        steps = call.sizes.get("t", call.columns)
+        order = (call.rows * steps * min(call.nrhs, call.rows)) ** (1 / 3)
+    least = table.large_batch if call.count >= device.multiprocessors else table.small_batch
+    vendor_from = table.vendor_from.at(call, device) * call.count**2
+    return round(order) >= least.at(call, device) and call.rows < vendor_from
 
 
-def _spec(
-    routines: tuple[str, ...],
-    plan: Callable[[Schedule], None],
-    panel: Callable[[Call, Device, int], object] = lambda call, device, rows: True,
-) -> GridSpec:
-    def fits(call: Call, device: Device) -> bool:
-        return (
-            call.dtype in ITEM_BYTES
-            and min(call.rows, call.columns, call.sizes.get("t", _SMALLEST)) >= _SMALLEST
-            and call.nrhs <= MOST_NRHS
-            # It would copy a repeated matrix for each of its right-hand sides.
-            and (call.distinct == call.count or call.routine not in (*SUBSTITUTIONS, "ormqr"))
-            and is_faster(call, device)
-            and bool(panel(call, device, call.rows))
-        )
-
+def spec(routines: tuple[str, ...], plan: Callable[[Schedule], None], **limits: Any) -> GridSpec:
     def schedule(request: Request, device: Device) -> Schedule:
         on = Schedule(request, device)
         plan(on)
         return on
 
-    return GridSpec(
-        routines=routines,
-        summary="our kernels share each matrix among blocks, which update it by products",
-        largest=LARGEST,
-        when=fits,
-        schedule=schedule,
-    )
+    summary = "our kernels share each matrix among blocks, which update it by products"
+    return GridSpec(routines=routines, summary=summary, schedule=schedule, **limits)
+
+
+def _where_faster(
+    routines: tuple[str, ...],
+    plan: Callable[[Schedule], None],
+    table: tuning.Crossover,
+    panel: Callable[[Call, Device, int], object] = lambda call, device, rows: True,
+) -> GridSpec:
+    def takes(call: Call, device: Device) -> bool:
+        return (
+            min(call.rows, call.columns, call.sizes.get("t", _SMALLEST)) >= _SMALLEST
+            and call.nrhs <= MOST_NRHS
+            # It would copy a repeated matrix for each of its right-hand sides.
+            and (call.distinct == call.count or call.routine not in _WITH_RHS)
+            and is_faster(table, call, device)
+            and bool(panel(call, device, call.rows))
+        )
+
+    return spec(routines, plan, largest=LARGEST, when=takes)
 
 
 CANDIDATES: list[Candidate] = [
-    _spec(("cholesky",), cholesky.cholesky),
-    _spec(("lu_factor",), lu.lu_factor, lu.panel),
-    _spec((*SUBSTITUTIONS, "lu_inverse"), solves.substitute),
-    _spec(("geqrf",), qr.geqrf, qr.panel),
-    _spec(("qr",), qr.qr, qr.panel),
-    _spec(REFLECTIONS, qr.reflect),
-    _spec(("matrix_exp",), exponential.matrix_exp),
+    _where_faster(("lu_factor",), lu.lu_factor, tuning.LU, lu.panel),
+    _where_faster(("cholesky",), cholesky.cholesky, tuning.CHOLESKY),
+    _where_faster(("geqrf",), qr.geqrf, tuning.GEQRF, qr.panel),
+    _where_faster(("qr",), qr.qr, tuning.QR, qr.panel),
+    _where_faster(REFLECTIONS, qr.reflect, tuning.REFLECT),
+    _where_faster((*SUBSTITUTIONS, "lu_inverse"), solves.substitute, tuning.SUBSTITUTE),
 ]

@@ -52,19 +52,22 @@ struct CholeskyPanel : Kernel<Config, CholeskyPanel<Config>> {
   static INLINE Real factor(Matrix<T> x, Shared& shared) {
     const int own = Block::rank();
     Window row(x);
-    Real own_pivot = 0;
+    // The diagonal's terms are summed apart from it, which spares a rounding of it for each.
+    const Real diagonal = own < x.columns ? real_part(x(own, own)) : 0;
+    Real squares = 0;
     Window::each_step(x.columns, x.columns, [&](int k, auto live) {
       auto& column = shared.columns[k % 2];
-      if (own >= k && own < x.columns) column.at[own - k] = conjugate(row.at[0]);
+      const T entry = choose(own == k, from_real<T>(diagonal - squares), conjugate(row.at[0]));
+      if (own >= k && own < x.columns) column.at[own - k] = entry;
       Block::sync();
-      const Real pivot = real_part(column.at[0]);
-      const Root root(pivot);
+      if (32 * Block::warp_index() >= x.rows) return;
+      const Root root(real_part(column.at[0]));
       const T l = root.divide(row.at[0]);
-      if (own == k) own_pivot = pivot;
+      squares += own > k ? squared_modulus(l) : 0;
       if (own < x.rows) x(own, k) = choose(own > k, l, from_real<T>(own == k ? root.value : 0));
       row.eliminate(live, root.divide(l), column);
     });
-    return own_pivot;
+    return diagonal - squares;
   }
 
   // It has no slow path, which every step would wait for.
@@ -98,10 +101,11 @@ struct CholeskyFinish : Kernel<Config, CholeskyFinish<Config>> {
     task.report(3, FailureCheck(n).code(severity));
     const auto strip = Strip::of(task.part, n);
     const int left = severity ? 0 : strip.begin - strip.begin % squares.columns;
-    strip.transfer(
-        severity ? n : min(squares.columns, n - left),
-        [&](int i, int j) { return severity ? not_a_number<T>() : squares(i, j); },
-        [&](int i, int j, T x) { result(i, left + j) = x; });
+    const auto from = squares.from(strip.begin, 0), to = result.from(strip.begin, left);
+    Block::transfer(
+        strip.end - strip.begin, severity ? n : min(squares.columns, n - left),
+        [&](int i, int j) { return severity ? not_a_number<T>() : from(i, j); },
+        [&](int i, int j, T x) { to(i, j) = x; });
   }
 };
 
