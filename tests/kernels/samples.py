@@ -54,7 +54,6 @@ RECIPES = {
     "pinv": [_recipe("pinv", "2n")],
     "lstsq": [_recipe("lstsq", "mn m1")],
     "lstsq_factors": [_recipe("lstsq", "mn m9")],
-    "squarings": [_recipe("matrix_exp", "nn")],
     "sort_pencil": [_recipe("sort_pencil", "nn nn")],
     **dict.fromkeys(
         ("stage", "unstage"),
@@ -139,7 +138,7 @@ def grid_samples(dtype):
         *(("cholesky", [(72, 72)], {"upper": upper}) for upper in (False, True)),
         ("inv", [(67, 67)], {}),
         ("qr", [(72, 68)], {}),
-        ("matrix_exp", [(34, 34)], {}),
+        ("matrix_exp", [(107, 107)], {}),
     ]
     return [
         KernelCall(x, dtype, shapes, "sliced", options, "grid") for x, shapes, options in recipes
