@@ -20,6 +20,7 @@ from xla_linalg_backends.cuda import registry
 from xla_linalg_backends.cuda.grid.schedule import Schedule
 from xla_linalg_backends.cuda.routing import CudaKernels
 from xla_linalg_backends.cuda.specs import block, grid, spectral
+from xla_linalg_backends.cuda.tuning import grid_spectral
 from xla_linalg_backends.cuda.tuning import spectral as spectral_tuning
 from xla_linalg_backends.cuda.vendor.routes import VendorRoutes
 
@@ -262,7 +263,8 @@ def activated(name, monkeypatch, host_launcher):
     _record_vendor_calls(monkeypatch, target.launched)
     _record_grid_calls(monkeypatch, target.launched)
     if route in FORCED:
-        monkeypatch.setattr(grid, "is_faster", lambda *arguments: route == "grid")
+        for module in (grid, grid_spectral):
+            monkeypatch.setattr(module, "is_faster", lambda *arguments: route == "grid")
     if route in ("vendor", "blocks"):
         monkeypatch.setattr(block, "vendor_is_faster", lambda *arguments: route == "vendor")
         monkeypatch.setattr(

@@ -27,7 +27,7 @@ def find_vectors(on: Schedule, band: Matrices, sides: Sequence[Matrices]) -> Non
     operands = band, *records, order, *(x for side in matrices for x in side)
 
     def run(least: int, most: int, phases: range) -> None:
-        warps = tuning.merge_warps(on.call, on.device, most)
+        warps = tuning.MERGE_WARPS
         at_once = len(phases) if most <= 32 * warps else 1
         for phase in phases[::at_once]:
             real.launch(

@@ -12,6 +12,7 @@ from .reduction import reduce
 from .schedule import Schedule
 
 _WARPS = 8
+_PANEL_PITCH = 12  # at most, for the eight columns of a `block::Panel`
 
 
 def starts_with_qr(m: int, n: int) -> bool:
@@ -67,9 +68,15 @@ def eigh(on: Schedule) -> None:
         find_vectors(on, band, [work])
         _reflect(on, work, reflectors.transposed(), taus[:1])
         finish(on, vectors, checks, work, rows=orders[1:])
-    if n <= tuning.LARGEST_FOR_JACOBI:
-        operands = a, notes, work, reflectors, values, vectors, on.codes
-        on.launch("spectra:SolveGraded", operands, warps=MOST_WARPS, shared_bytes=32 * (n + 2))
+    is_sorted = n > tuning.LARGEST_FOR_JACOBI
+    panel = on.allocate(n, _PANEL_PITCH) if is_sorted else ABSENT
+    on.launch(
+        "spectra:SolveGraded",
+        (a, notes, work, reflectors, values, vectors, on.codes, panel),
+        warps=MOST_WARPS,
+        shared_bytes=24 * (n + 2),  # a value, and half a rotation
+        constants={"sorted": is_sorted},
+    )
 
 
 def svd(on: Schedule) -> None:

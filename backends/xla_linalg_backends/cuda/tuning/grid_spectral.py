@@ -13,7 +13,7 @@ RESIDENT_WARPS = ByDtype(20, 16, 16, 16)
 BLOCK_BYTES = 2**16  # of the matrix, at least, for each block of a step
 LEAST_BLOCKS, MOST_BLOCKS = 4, 32  # that share a matrix
 SHARING_WARPS = 8
-BISECTION_WARPS = 4
+BISECTION_WARPS = MERGE_WARPS = 4
 LARGEST_PLAIN_MERGE = 32
 
 
@@ -26,10 +26,6 @@ def blocks_and_warps(call: Call, device: Device, entries: int) -> tuple[int, int
         blocks = 1
     neighbours = -(-blocks * call.count // device.multiprocessors)
     return blocks, max(2, min(MOST_WARPS, resident // neighbours))
-
-
-def merge_warps(call: Call, device: Device, order: int) -> int:
-    return 4
 
 
 def is_faster(call: Call, device: Device) -> bool:

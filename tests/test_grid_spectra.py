@@ -1,0 +1,132 @@
+"""eigh and the SVD on the grid tier: the batteries' matrices, with one block and with several.
+
+gpu/test_large_spectra.py has the orders that only a GPU can reach.
+"""
+
+import numpy as np
+import pytest
+
+from xla_linalg import LinAlgError, errstate, linalg
+from xla_linalg_backends.cuda.tuning import grid_spectral as tuning
+
+from . import test_accuracy_spectral as battery
+from .digits import test_singular_values
+from .support import families, ratios, targets
+from .support.calls import assert_failed_alone
+from .support.families import DTYPES, adjoint, eps, gaussian, well_conditioned
+from .test_grid import HOST, one_of_each
+
+
+def on_the_host_in(host_dtype, dtypes=DTYPES, orders=(70, 135)):
+    cases = [targets.parameter(HOST, host_dtype, 35)]
+    cases += [targets.parameter(*targets.GRID, dtype, n) for dtype in dtypes for n in orders]
+    return pytest.mark.parametrize(
+        ("target", "dtype", "n"), targets.collected(cases), indirect=["target"]
+    )
+
+
+@pytest.fixture(autouse=True)
+def _only_the_grid_tier(target, monkeypatch):
+    if not target.on_gpu:  # Each thread costs the host time.
+        monkeypatch.setattr(tuning, "blocks_and_warps", lambda *arguments: (1, 2))
+        monkeypatch.setattr(tuning, "MERGE_WARPS", 1)
+    yield
+    assert target.launched
+    assert all(isinstance(x, targets.GridCall) for x in target.launched)
+
+
+def share_among_blocks(monkeypatch):
+    monkeypatch.setattr(tuning, "blocks_and_warps", lambda *arguments: (3, 1))
+
+
+def assert_eigh(target, a, labels=None):
+    lower = np.where(np.tri(a.shape[-1], dtype=bool), a, np.nan)
+    values, vectors = target.run(linalg.eigh, lower)
+    assert (np.diff(values) >= 0).all()
+    ratios.assert_small(ratios.orthonormality(vectors), labels)
+    left = ratios.wide(vectors) * values[:, None]
+    ratios.assert_small(ratios.reconstruction(a, left, adjoint(vectors)), labels)
+    np.testing.assert_array_equal(target.run(linalg.eigvalsh, lower), values)
+    return values, vectors
+
+
+@on_the_host_in("float32")
+@pytest.mark.parametrize("shared", [False, True])
+def test_eigh(target, dtype, n, shared, monkeypatch):
+    if shared:
+        share_among_blocks(monkeypatch)
+    assert_eigh(target, *one_of_each(families.hermitian(n, dtype)))
+
+
+@on_the_host_in("float32")
+@pytest.mark.parametrize(("more_rows", "more_columns"), [(0, 0), (0, 5), (100, 0)])
+def test_svd(target, dtype, n, more_rows, more_columns):
+    a, labels = one_of_each(families.rectangular(n + more_rows, n + more_columns, dtype))
+    battery.assert_svd(target, a, labels, full=bool(more_columns))
+    expected = battery.in_double(np.linalg.svdvals, a)
+    ratios.assert_small(ratios.values(a, target.run(linalg.svdvals, a), expected), labels)
+
+
+@on_the_host_in("complex128")
+def test_an_svd_whose_vectors_do_not_fit_shared_memory(target, dtype, n, monkeypatch):
+    share_among_blocks(monkeypatch)
+    monkeypatch.setattr("xla_linalg_backends.cuda.grid.reduction.MOST_WARPS", 1000)
+    battery.assert_svd(target, gaussian((2, n + 3, n), dtype), None, full=False)
+    assert any("resident = 0" in x.source.body for x in target.launched[0].launches)
+
+
+@on_the_host_in("float32")
+def test_bands_with_equal_values_in_both_halves(target, dtype, n):
+    """Their merges have poles that coincide, and roots that nearly do."""
+    steps, above = np.arange(n), np.eye(n, k=1)
+    diagonals = [np.zeros(n), np.full(n, 2), abs(steps % 16 - 7.5), np.ones(n), np.ones(n)]
+    couplings = [1, 1, 1, eps(dtype), np.where(steps % 4, 1, eps(dtype) ** 0.5)]
+    a = np.stack([np.diag(d) + e * above for d, e in zip(diagonals, couplings, strict=True)])
+    battery.assert_svd(target, a.astype(dtype), None, full=False)
+    assert_eigh(target, (a + a.mT).astype(dtype))
+
+
+@on_the_host_in("float32")
+@pytest.mark.parametrize("function", [linalg.eigh, linalg.eigvalsh, linalg.svd, linalg.svdvals])
+def test_a_view_with_a_bad_matrix(target, dtype, n, function):
+    a = gaussian((3, n, n), dtype)
+    good = target.run(function, a)
+    a[1, -1, 3] = np.inf
+    view = target.put(a.mT).mT
+    with errstate("nan"):
+        result = target.call(function, view)
+    assert_failed_alone(result, good, np.arange(3) == 1)
+    with errstate("raise"), pytest.raises(LinAlgError, match=r"matrix \[1\] holds NaN"):
+        function(view)
+
+
+@on_the_host_in("float32")
+@pytest.mark.parametrize("is_large", [False, True])
+def test_graded_definite_matrices(target, dtype, n, is_large, monkeypatch):
+    """Sorting serves the first two. The third needs Jacobi's method at any order."""
+    if is_large:
+        monkeypatch.setattr(tuning, "LARGEST_FOR_JACOBI", 0)
+    steps, a = np.arange(n), well_conditioned((3, n, n), dtype)
+    a[1] *= steps % 3 == steps[:, None] % 3
+    smooth = np.random.default_rng(0).permutation(np.geomspace(1e3, 1e-3, n))
+    units = np.stack([smooth, smooth, np.where(smooth > 1, 1e5, 1e-5)])
+    a = (a * units[:, None] * units[..., None]).astype(dtype)
+    values, vectors = assert_eigh(target, a)
+    assert (values > 0).all()
+    whitening = ratios.wide(vectors) / np.sqrt(values)[:, None]
+    error = abs(adjoint(whitening) @ ratios.wide(a) @ whitening - np.eye(n))
+    assert error.max() < (1e-2 if is_large else 30 * n * eps(dtype))
+
+
+@on_the_host_in("float32", orders=[42])
+@pytest.mark.parametrize(
+    "test",
+    [
+        test_singular_values.test_bidiagonal_matrices_in_another_order,
+        test_singular_values.test_rows_and_columns_that_rise_in_size,
+        test_singular_values.test_graded_rows_columns_and_blocks,
+        test_singular_values.test_a_block_near_the_end_of_the_exponent_range,
+    ],
+)
+def test_small_singular_values(target, dtype, n, test):
+    test(target, dtype, n)
