@@ -138,6 +138,8 @@ def grid_samples(dtype):
         *(("cholesky", [(72, 72)], {"upper": upper}) for upper in (False, True)),
         ("inv", [(67, 67)], {}),
         ("qr", [(72, 68)], {}),
+        ("eigh", [(67, 67)], {}),
+        ("svd", [(70, 35)], {}),
         ("matrix_exp", [(107, 107)], {}),
     ]
     return [
