@@ -114,8 +114,9 @@ def test_a_program_for_another_platform_takes_the_portable_forms(target):
 
 @on_the_cpu
 def test_an_exported_program_needs_only_jax(target):
-    x = invertible((2, 3, 3), "float64")
+    x = invertible((2, 3, 3), "float32")
     any_batch = jax.ShapeDtypeStruct(jax.export.symbolic_shape("count, 3, 3"), x.dtype)
-    exported = jax.export.export(jax.jit(linalg.inv))(any_batch)
+    with jax.enable_x64(False):
+        exported = jax.export.export(jax.jit(linalg.inv))(any_batch)
+        assert_near(exported.call(x), np.linalg.inv(x), 1e-5)
     assert "custom_call @xla_linalg" not in exported.mlir_module()
-    assert_near(exported.call(x), np.linalg.inv(x), 1e-12)

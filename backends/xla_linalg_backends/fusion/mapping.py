@@ -42,7 +42,7 @@ def _with_axis(node: Node, found: Sequence[Node | None], size: int) -> Node:
         case "elementwise":
             return reapplied(node, aligned([node.ndim] * len(pairs)))
         case "broadcast":
-            return ir.broadcast(*aligned([node.ndim]), (size, *node.shape))
+            return ir.broadcast(aligned([node.ndim])[0], (size, *node.shape))
         case "call":
             cores = ir.problem_of(node).core_ranks
             return ir.call(node.params[0], aligned([node.ndim + k for k in cores]), node.params[1])

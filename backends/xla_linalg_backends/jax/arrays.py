@@ -72,4 +72,4 @@ class JaxArrays(Backend):
             lambda state: [state[0] + 1, *step(*state)],
             [np.int32(0), *arrays],
         )
-        return last
+        return tuple(last)

@@ -39,7 +39,8 @@ def _jitted(operation: Operation, options: Options, with_codes: bool) -> Callabl
         return _recorded(recorder_for(False), operation, options, with_codes, *arrays)
 
     function.__name__ = function.__qualname__ = operation.name
-    return jax.jit(function)
+    jitted: Callable[..., Outcome] = jax.jit(function)
+    return jitted
 
 
 def _reported(

@@ -74,16 +74,16 @@ def _output_types(*operands: Any, step: Step) -> list[Any]:
 def _lower(platform: str, ctx: Any, *operands: Any, step: Step) -> Any:
     if sharding.is_explicitly_sharded(*ctx.avals_in):
         return mlir.lower_fun(partial(sharding.by_types, bind, step))(ctx, *operands)
-    on, module = executor(platform), ctx.module_context
-    if module.lowering_parameters.for_export:  # The program may run where we are not installed.
-        on = on.without_kernels
+    # An exported program may run where we are not installed.
+    is_exported = ctx.module_context.lowering_parameters.for_export
+    on = executor(OTHER if is_exported else platform)
     # Beneath the primitive there is one device, and so no mesh.
     taken, made = (
         [jax.core.ShapedArray(x.shape, x.dtype) for x in kinds]
         for kinds in (ctx.avals_in, ctx.avals_out)
     )
     plain = ctx.replace(avals_in=taken, avals_out=made)
-    if sharding.is_left_to_xla(ctx) and not module.lowering_parameters.for_export:
+    if sharding.is_left_to_xla(ctx) and not is_exported:
         divided = partial(sharding.by_partitioner, bind, step)
         return mlir.lower_fun(divided)(plain, *operands)
 

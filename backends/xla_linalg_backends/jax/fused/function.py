@@ -56,7 +56,8 @@ def _jitted(name: str, translation: Translation) -> Callable[..., Sequence[Array
         return translation(*arrays)
 
     function.__name__ = function.__qualname__ = name
-    return jax.jit(function)
+    jitted: Callable[..., Sequence[Array]] = jax.jit(function)
+    return jitted
 
 
 class _Arguments(NamedTuple):
@@ -146,8 +147,8 @@ class JaxFusion:
         return trace and (trace, values)
 
     def _traced(self, key: Hashable, arguments: _Arguments) -> Trace | None:
-        others = arguments.others()
-        with closing(Reach(self._function, *others, (BACKEND, BACKEND.device))) as reach:
+        args, kwargs = arguments.others()
+        with closing(Reach(self._function, args, kwargs, (BACKEND, BACKEND.device))) as reach:
             try:
                 trace = self._translated(arguments, reach)
             except NeedsValues:  # The function has chosen an `errstate` that raises.
@@ -161,7 +162,7 @@ class JaxFusion:
             for x in reach.arrays:
                 reach.guard.require(f"{x.variable} is {reach.guard.constant(x.value)}")
             holds, outside = reach.guard.compile(), [x.value for x in reach.arrays]
-        is_lasting = not (reach.obstacle or is_traced(*outside)) and holds(*others) is not None
+        is_lasting = not (reach.obstacle or is_traced(*outside)) and holds(args, kwargs) is not None
         if is_lasting and (trace is None or _can_be_shared(trace)):
             self._traces[key] = [(holds, trace), *self._traces.pop(key, ())][:_MOST_TRACES]
             if len(self._traces) > _MOST_SIGNATURES:

@@ -18,7 +18,7 @@ class Structure(NamedTuple):
             return self.definition.unflatten(
                 [next(leaves) for _ in range(self.definition.num_leaves)]
             )
-        parts = []
+        parts: list[Any] = []
         for place in range(self.definition.num_leaves):
             if place in opened:
                 kind, inner = opened[place]
