@@ -1,6 +1,7 @@
 """Takes a call of one of a library's functions to our routine, or to the library's."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from time import perf_counter
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -71,7 +72,7 @@ class Function:
                 return original(*args, **kwargs)
 
         declined = guarded if target.calls_another and not is_product else original
-        tests = [_wins.SWITCHES.__len__, reentrancy.maybe_guarded, target.has_modes]
+        tests = [partial(len, _wins.SWITCHES), reentrancy.maybe_guarded, target.has_modes]
         usual, on_gpu = _wins.bounds(target.peer, self.name if has_bounds else "")
         return Gate(
             declined=declined,
