@@ -10,6 +10,10 @@ from xla_linalg_backends.cpu import extension
 from .support import targets
 
 QUICK_CASES = 2
+# The cases of each test that a target keeps. XLA takes a second over the portable forms, so those
+# take one test in several.
+JAX_CASES = {"jax-cpu-simd": 1, "jax-cpu-library": 1, "jax-cuda-kernels": 5}
+TESTS_FOR_EACH_PORTABLE = 6
 SIZES = ("m", "n", "k", "columns")
 TURNS = ("float32", "complex64", "float64", "complex128")
 THINNED = [*targets.HOST_KERNELS, "numpy-host-vendor", *targets.LIBRARY]
@@ -21,6 +25,9 @@ def pytest_addoption(parser):
         "--quick",
         action="store_true",
         help=f"run {QUICK_CASES} cases of each test that is not marked slow",
+    )
+    parser.addoption(
+        "--more-jax", type=int, default=1, help="run so many times as many cases on JAX's targets"
     )
 
 
@@ -50,6 +57,7 @@ def pytest_collection_modifyitems(config, items):
         else:
             if not (config.option.sanitize or config.option.extension):  # These name their cases.
                 cases = _with_dtypes_in_turn([case for case in cases if not _is_a_repeat(case)])
+            cases = _with_few_for_jax(cases, config.option.more_jax)
             kept.update(_sample(cases) if config.option.quick else cases)
     config.hook.pytest_deselected(items=[item for item in items if item not in kept])
     items[:] = [item for item in items if item in kept]
@@ -89,7 +97,34 @@ def _with_dtypes_in_turn(cases):
     return kept
 
 
+def _with_few_for_jax(cases, times):
+    """The kernels are those of the other targets. JAX's own tests keep all of their cases."""
+    by_target = defaultdict(list)
+    for case in cases:
+        is_thinned = hasattr(case, "callspec") and case.path.parent.name != "on_jax"
+        by_target[case.callspec.params.get("target") if is_thinned else None].append(case)
+    if (
+        cases
+        and zlib.crc32(cases[0].name.partition("[")[0].encode()) % TESTS_FOR_EACH_PORTABLE >= times
+    ):
+        by_target.pop("jax-cpu-library", None)
+    kept = []
+    for target, own in by_target.items():
+        if target in JAX_CASES:
+            small = [case for case in own if "cuda" in target or not _is_large(case)]
+            own = _drawn(own if times > 1 else small or own, JAX_CASES[target] * times)
+        kept += own
+    return kept
+
+
+def _is_large(case):
+    return any((case.callspec.params.get(x) or 0) > targets.LARGEST_IN_A_WARP for x in SIZES)
+
+
 def _sample(cases):
+    return _drawn([case for case in cases if not case.get_closest_marker("slow")], QUICK_CASES)
+
+
+def _drawn(cases, count):
     """Every run and every worker draws the same cases, so their builds stay in the cache."""
-    fast = [case for case in cases if not case.get_closest_marker("slow")]
-    return sorted(fast, key=lambda case: zlib.crc32(case.name.encode()))[:QUICK_CASES]
+    return sorted(cases, key=lambda case: zlib.crc32(case.name.encode()))[:count]
