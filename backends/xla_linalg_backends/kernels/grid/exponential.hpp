@@ -155,7 +155,7 @@ struct ExponentialProduct : Kernel<Config, ExponentialProduct<Config>> {
       if (!on_diagonal || !advances) return;
 #pragma unroll 4
       for (int l = 0; l < Config::depth; ++l) {
-        const int k = (l + own / 8) % Config::depth;  // so that banks do not conflict
+        const int k = (l + i / 8) % Config::depth;  // so that banks do not conflict
         if (first + k != i) cycles = add_product(cycles, stage.a(own, k), stage.b(own, k));
       }
     });
