@@ -15,7 +15,8 @@ from . import composites, rules
 from .executor import Executor, executor
 from .primitive import bind
 from .recorder import JaxRecorder, recorder_for
-from .steps import Result, StackedStep, dense, jvp_of
+from .routines import codes_are_read
+from .steps import Labels, Result, StackedStep, dense, jvp_of
 
 _CODES = Result((), "int32")
 
@@ -36,14 +37,16 @@ class Call(StackedStep):
     def name(self) -> str:
         return self.operation.name
 
-    @property
-    def is_quicker_in_shards(self) -> bool:
+    def labels(self, shapes: Sequence[Shape]) -> Labels | None:
         """XLA can shard any axis of a norm."""
-        return self.operation.can_fail or self.operation.derivative is not None
+        return (
+            super().labels(shapes) if self.operation.can_fail or self.operation.derivative else None
+        )
 
     def compute(self, on: Executor, arrays: Sequence[Array]) -> Sequence[Array]:
         plan = on.planner.plan(self.operation, arrays, self.options)
-        return self._flat(arrays, plan.run(arrays, self.with_codes))
+        with codes_are_read.set_to(self.with_codes):
+            return self._flat(arrays, plan.run(arrays, self.with_codes))
 
     def recorded(self, *arrays: Array) -> Sequence[Array]:
         on, operation = recorder_for(True, self.caller), self.operation

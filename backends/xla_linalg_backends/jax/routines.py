@@ -1,15 +1,21 @@
 """JAX's own routines, which run where we have no kernel."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from ..core.arrays import adjoint
 from ..core.dtypes import ITEM_BYTES
 from ..core.fallback.factors import Factors
 from ..core.fallback.routines import Routines
-from ..core.types import Array, Layout, Outcome
+from ..core.thread_variable import ThreadVariable
+from ..core.types import Array, Layout, Outcome, Shape
+
+# Looking for a failing pivot takes a branch, at which a GPU waits for the host.
+codes_are_read = ThreadVariable("xla_linalg_codes_are_read", True)
 
 
 class JaxFactors(Factors):
@@ -26,6 +32,8 @@ class JaxFactors(Factors):
         """JAX fills a failed factor with NaN, and does not say at which pivot."""
         factor = lax.linalg.cholesky(x, symmetrize_input=False)
         failed = ~jnp.all(jnp.real(jnp.linalg.diagonal(factor)) > 0, axis=-1)
+        if not codes_are_read.get():
+            return (factor,), failed.astype(jnp.int32)
         pivots = lax.cond(
             jnp.any(failed), _failing_pivot, lambda x: jnp.zeros(x.shape[:-2], jnp.int32), x
         )
@@ -67,6 +75,18 @@ class JaxRoutines(Routines):
         if name in ("eigh", "eigvalsh"):
             options["symmetrize_input"] = False
         return super().linalg(name, x, **options)
+
+    def has_double(self, x: Array) -> bool:
+        return bool(jax.enable_x64.value)
+
+    def on_host(
+        self,
+        routine: Callable[..., Sequence[Array]],
+        arrays: Sequence[Array],
+        results: Sequence[tuple[Shape, str]],
+    ) -> Sequence[Array]:
+        kinds = [jax.ShapeDtypeStruct(*kind) for kind in results]
+        return [*jax.pure_callback(lambda *xs: [*routine(*map(np.asarray, xs))], kinds, *arrays)]
 
     def vecdot(self, a: Array, b: Array) -> Array:
         """XLA adds a long sum in pairs, but not a long product."""
