@@ -13,7 +13,7 @@ from .support.families import adjoint, eps, extreme_scale, gaussian
 
 WITH_KERNELS = ["numpy-host-kernels", "torch-cuda-kernels", "cupy-cuda-kernels"]
 on_every_route = targets.only(
-    ["numpy-cpu-library", "torch-cpu-simd", "torch-cuda-library", *WITH_KERNELS]
+    ["numpy-cpu-library", "torch-cpu-simd", "torch-cuda-library", *WITH_KERNELS, *targets.JAX]
 )
 
 # A thread, some lanes, and a block. test_grid.py has the larger ones.
