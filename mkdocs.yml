@@ -7,11 +7,13 @@ nav:
   - index.md
   - usage.md
   - fuse.md
+  - foreach.md
   - from-numpy.md
   - migrating.md
   - failures.md
   - routing.md
   - training.md
+  - jax.md
   - accelerate.md
   - other-arrays.md
   - performance.md

@@ -7,7 +7,7 @@ import pytest
 from matplotlib.image import imread
 
 from xla_linalg import linalg
-from xla_linalg.cli._bench import _latency, _measure
+from xla_linalg.cli._bench import _latency, _lists, _measure
 from xla_linalg.cli._bench._cases import CASES
 from xla_linalg.cli._bench._grid import DTYPES, Row
 from xla_linalg.cli._libraries import KINDS, best_device
@@ -17,6 +17,7 @@ from xla_linalg_backends.cpu.extension import instruction_sets
 from ..support import targets
 
 SMALL = "bench --device cpu --function inv --dtype float32 --shape 200x4x4"
+EAGER = f"{SMALL} --library numpy scipy torch"
 TRAINING = [name for name, case in CASES.items() if case.differentiated]
 ONLY_IN_TORCH = ("lstsq", "eig+host", "ldl_solve")  # NumPy's lstsq takes no batch.
 
@@ -92,7 +93,7 @@ def test_a_wrong_result_of_ours_is_not_timed_and_fails_the_run(index, factor, mo
     monkeypatch.setattr(linalg, "inv", inv)
     monkeypatch.setattr(_measure, "slow_trial", lambda *_: None)
     plant(monkeypatch, ours=inv)
-    assert main(f"{SMALL} --csv out.csv --plot out.svg".split()) == 1
+    assert main(f"{EAGER} --csv out.csv --plot out.svg".split()) == 1
     assert f"ours (numpy): wrong: matrix {index} " in capsys.readouterr().out
     assert {(r["microseconds"], r["speedup"]) for r in records("ours")} == {("", "")}
 
@@ -103,7 +104,7 @@ def test_a_failing_peer_is_reported_and_the_run_goes_on(monkeypatch, capsys):
 
     peers = {"numpy": lambda _: refuse, "scipy": lambda _: np.copy}
     plant(monkeypatch, peers={**CASES["inv"].peers, **peers})
-    assert main(f"{SMALL} --csv out.csv".split()) == 0
+    assert main(f"{EAGER} --csv out.csv".split()) == 0
     assert "peer (numpy): error: RuntimeError: batch too large\n" in capsys.readouterr().out
     assert records("peer", "scipy")[0]["failure"].startswith("wrong")
     assert all(record["speedup"] for record in records("ours"))
@@ -123,7 +124,7 @@ def test_a_slow_peer_is_scaled_and_marked(monkeypatch, capsys):
 
     monkeypatch.setattr(_measure, "median_seconds", seconds)
     plant(monkeypatch, peers={"scipy": lambda _: slow})
-    assert main(f"{SMALL} --csv out.csv".split()) == 0
+    assert main(f"{EAGER} --csv out.csv".split()) == 0
     (peer,) = records("peer")
     assert int(peer["scaled_from"]) == max(slow_batches) < 20
     assert float(peer["microseconds"]) == pytest.approx(200 * 0.01e6)
@@ -142,6 +143,7 @@ def test_a_real_run_writes_its_csv_and_plot(fresh_process):
         "3",
         f"{instruction_sets()[0]}:inv",
     )
+    assert [r["route"] for r in records("ours", "jax")] == [large["route"], single["route"]]
     assert int(large["peak_bytes"]) >= 200 * 4 * 4 * 4
     for role, column, power in (("peer", "speedup", -1), ("copy", "copy_ratio", 1)):
         best = min(float(r["microseconds"]) for r in records(role) if r["n"] == "4")
@@ -162,6 +164,9 @@ def test_a_real_run_writes_its_csv_and_plot(fresh_process):
         ("--shape 0x4x4", "square matrices"),
         ("--function invert", "invalid choice"),
         ("--latency --csv new.csv", "no other flag"),
+        ("--foreach --csv new.csv", "no other flag"),
+        ("--foreach --steps", "excludes the others"),
+        ("--device cpu --library scipy", "cannot run on cpu through scipy"),
         ("--sweep --csv new.csv", "no other flag"),
         ("--function det", "only with --sweep"),
         ("--sweep --function eig+host", "only without --sweep"),
@@ -173,9 +178,17 @@ def test_bad_flags_are_refused_before_the_run(flags, cause, refused):
     assert {path.name: path.read_text() for path in Path().iterdir()} == {"kept.png": "kept"}
 
 
-def test_a_backward_pass_is_refused_without_torch(refused, monkeypatch):
-    monkeypatch.setattr(KINDS["torch"], "has_device", lambda self: False)
-    assert "need torch" in refused("bench --device cpu --function solve+grad")
+def test_a_backward_pass_is_refused_without_torch_or_jax(refused):
+    assert "need torch or JAX" in refused("bench --library numpy --function solve+grad")
+
+
+def test_a_list_is_timed_beside_a_loop(monkeypatch, capsys):
+    assert _lists.preconditioners() == {384: 96, 576: 24, 768: 48}
+    monkeypatch.setattr(_lists, "_SHARE_ON_A_CPU", 192)
+    monkeypatch.setattr(_lists, "median_seconds", lambda call: 1e-3)
+    assert main(["bench", "--library", "numpy", "--foreach", "eigh", "powmh"]) == 0
+    rows = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert rows[-2:] == ["powmh foreach numpy 1.0 168.00", "powmh loop numpy 168.0 1.00"]
 
 
 def test_a_missing_gpu_is_refused(refused):

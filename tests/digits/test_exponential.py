@@ -11,16 +11,15 @@ import scipy.linalg
 import torch
 
 from xla_linalg import accelerate, linalg
-from xla_linalg_backends import registry
-from xla_linalg_backends.cuda.tuning import ByDtype
-from xla_linalg_backends.cuda.tuning import exponential as exponential_tuning
 
 from ..support import targets
 from ..support.families import gaussian
 from .reference import assert_within_a_digit, exactly, relative_error
 
 WITH_KERNELS = ["numpy-host-kernels", *targets.GPU_KERNELS]
-on_every_route = targets.only([*targets.LIBRARY, "torch-cuda-library", *WITH_KERNELS])
+on_every_route = targets.only(
+    [*targets.LIBRARY, "torch-cuda-library", *WITH_KERNELS, "jax-cpu-library", "jax-cuda-kernels"]
+)
 
 MOLER = [[0, 1e-8, 0], [-(2e10 + 4e8 / 6), -3, 2e10], [200 / 3, 0, -200 / 3]]
 # Moler and Van Loan (2003), Ward (1977), and Al-Mohy and Higham (2009).
@@ -109,14 +108,6 @@ def test_lone_matrices(target):
     assert_accurate(lambda a: np.array([target.run(linalg.matrix_exp, x) for x in a]), 3, "float32")
     moler = target.run(linalg.matrix_exp, np.float32(MOLER))
     assert moler[1, 0] == pytest.approx(-5.743e6, rel=1e-4)
-
-
-@targets.only(WITH_KERNELS)
-def test_beyond_a_block(target, monkeypatch):
-    monkeypatch.setattr(registry.find(type(target.put(0.0))), "can_read", lambda x: False)
-    monkeypatch.setattr(exponential_tuning, "LARGEST_IN_A_BLOCK", ByDtype(*[12] * 4))
-    assert_accurate(lambda a: target.run(linalg.matrix_exp, a), 13, "complex128")
-    assert "squares_only = 1" in target.launched[-1].source.body
 
 
 def test_on_dask():

@@ -20,8 +20,14 @@ from xla_linalg_backends.cuda import registry
 from xla_linalg_backends.cuda.grid.schedule import Schedule
 from xla_linalg_backends.cuda.routing import CudaKernels
 from xla_linalg_backends.cuda.specs import block, grid, spectral
+from xla_linalg_backends.cuda.tuning import grid_spectral
 from xla_linalg_backends.cuda.tuning import spectral as spectral_tuning
 from xla_linalg_backends.cuda.vendor.routes import VendorRoutes
+
+# JAX reads these as it starts. Its tests share a GPU, shard over CPUs, and run each program once.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 SPECTRA = ("eigh", "eigvalsh", "svd", "svdvals")
 # Stated here and not read from the routing table, so that a route that is lost fails a test.
@@ -55,11 +61,14 @@ HOST_KERNELS = ["numpy-host-kernels", "torch-host-kernels"]
 GPU_KERNELS = ["torch-cuda-kernels", "cupy-cuda-kernels"]
 GPU = [*GPU_KERNELS, "torch-cuda-library", "cupy-cuda-library"]
 KERNELS = HOST_KERNELS + GPU_KERNELS  # the GPU's
-ALL = CPU + HOST_KERNELS + GPU
+# Every case costs XLA a compilation, so selection.py keeps a few of each test.
+JAX_KERNELS = ["jax-cpu-simd", "jax-cuda-kernels"]
+JAX = [*JAX_KERNELS, "jax-cpu-library"]
+ALL = CPU + HOST_KERNELS + GPU + JAX
 # A kernel computes the same for either library, so on the CPU its arithmetic is tested in one.
 ARITHMETIC = [name for name in ALL if name not in ("torch-host-kernels", "torch-cpu-simd")]
 # The Python around the kernels is the same for each instruction set, so a library takes one.
-DISPATCH = [*LIBRARY, "numpy-cpu-baseline", "torch-cpu-simd", *HOST_KERNELS, *GPU]
+DISPATCH = [*LIBRARY, "numpy-cpu-baseline", "torch-cpu-simd", *HOST_KERNELS, *GPU, *JAX_KERNELS]
 TORCH = [name for name in ALL if name.startswith("torch")]
 # Each of these takes every matrix that is beyond a warp's reach. Below that they are GPU_KERNELS.
 GPU_VENDOR = ["torch-cuda-vendor", "cupy-cuda-vendor"]
@@ -75,9 +84,15 @@ def why_not(library, device):
         return f"{library} is not installed" + " (it needs a GPU)" * (device == "cuda")
     if device == "cuda" and os.environ.get("CUDA_VISIBLE_DEVICES") == "":
         return "no GPU is visible"  # This spares a child process the import.
-    if device == "cuda" and not import_module(library).cuda.is_available():
+    if device == "cuda" and not _has_gpu(library):
         return f"{library} finds no GPU"
     return ""
+
+
+def _has_gpu(library):
+    if library == "jax":
+        return find_spec("jax_plugins") and import_module("jax").default_backend() == "gpu"
+    return import_module(library).cuda.is_available()
 
 
 def parameter(name, *values):
@@ -104,6 +119,10 @@ def parameters(names):
 def only(names):
     """Narrow the `target` fixture of a test."""
     return pytest.mark.parametrize("target", parameters(names), indirect=True)
+
+
+def without_jax(names):
+    return [name for name in names if name not in JAX]
 
 
 def repeats(where):
@@ -145,6 +164,10 @@ class Target:
     @property
     def on_gpu(self):
         return self.device == "cuda"
+
+    @property
+    def raises_by_default(self):
+        return not self.on_gpu and self.library != "jax"
 
     @property
     def sum_launches(self):
@@ -238,22 +261,25 @@ class Target:
 @contextmanager
 def activated(name, monkeypatch, host_launcher):
     library, device, route = name.split("-")
+    if library == "jax":
+        from .jax_targets import activated_for_jax
+
+        with activated_for_jax(device, route, monkeypatch) as target:
+            yield target
+        return
     target = Target(library, device, route)
     backend = import_module(f"xla_linalg_backends.{library}").BACKEND
     if device == "host":
         vendor = _host_vendor(monkeypatch) if route == "vendor" else NO_VENDOR
         kernels = {"cpu": CudaKernels(host_launcher, vendor), "meta": "it has no memory"}
         monkeypatch.setattr(backend, "kernels", kernels.get)
-        _record_launches(monkeypatch, type(host_launcher), target.launched)
+        record_launches(monkeypatch, type(host_launcher), target.launched)
     elif device == "cuda":
         from xla_linalg_backends.cuda.launcher import CudaLauncher
 
-        _record_launches(monkeypatch, CudaLauncher, target.launched)
+        record_launches(monkeypatch, CudaLauncher, target.launched)
     elif route != "library":
-        monkeypatch.setattr(routing, "library_is_faster", lambda *arguments: False)
-        monkeypatch.setattr(costs, "why_slower", lambda partition, block: "")
-        monkeypatch.setattr(cpu_tuning, "LEAST_GENERATED_ENTRIES", 0)
-        monkeypatch.setattr(cpu_tuning, "MOST_SMALL_MATRICES", 0)
+        prefer_cpu_kernels(monkeypatch)
         if route != "simd":
             monkeypatch.setattr(extension, "instruction_sets", lambda: (route,))
         record_simd_calls(monkeypatch, target.launched)
@@ -262,7 +288,8 @@ def activated(name, monkeypatch, host_launcher):
     _record_vendor_calls(monkeypatch, target.launched)
     _record_grid_calls(monkeypatch, target.launched)
     if route in FORCED:
-        monkeypatch.setattr(grid, "is_faster", lambda *arguments: route == "grid")
+        for module in (grid, grid_spectral):
+            monkeypatch.setattr(module, "is_faster", lambda *arguments: route == "grid")
     if route in ("vendor", "blocks"):
         monkeypatch.setattr(block, "vendor_is_faster", lambda *arguments: route == "vendor")
         monkeypatch.setattr(
@@ -273,6 +300,13 @@ def activated(name, monkeypatch, host_launcher):
     backend.planner.plans.clear()
     yield target
     backend.planner.plans.clear()
+
+
+def prefer_cpu_kernels(monkeypatch):
+    monkeypatch.setattr(routing, "library_is_faster", lambda *arguments: False)
+    monkeypatch.setattr(costs, "why_slower", lambda partition, block: "")
+    monkeypatch.setattr(cpu_tuning, "LEAST_GENERATED_ENTRIES", 0)
+    monkeypatch.setattr(cpu_tuning, "MOST_SMALL_MATRICES", 0)
 
 
 def lower_spectral_limit(monkeypatch, largest):
@@ -292,7 +326,7 @@ def _host_vendor(monkeypatch):
     return vendor
 
 
-def _record_launches(monkeypatch, launcher_class, launched):
+def record_launches(monkeypatch, launcher_class, launched):
     bind = launcher_class.bind
 
     def recording_bind(self, launch):

@@ -1,7 +1,8 @@
 """Takes the public calls, each of which is one jitted function."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache, partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,10 @@ from ..core.types import Array, Options, Outcome
 from .arrays import JaxArrays, is_traced
 from .executor import expected_executor
 from .recorder import JaxRecorder, recorder_for
+
+
+class NeedsValues(RuntimeError):
+    """A call that reports failures has been traced."""
 
 
 def _recorded(
@@ -35,7 +40,8 @@ def _jitted(operation: Operation, options: Options, with_codes: bool) -> Callabl
         return _recorded(recorder_for(False), operation, options, with_codes, *arrays)
 
     function.__name__ = function.__qualname__ = operation.name
-    return jax.jit(function)
+    jitted: Callable[..., Outcome] = jax.jit(function)
+    return jitted
 
 
 def _reported(
@@ -44,7 +50,7 @@ def _reported(
     """Run without `jit`, so that a backward pass too has values to report on."""
     outputs, codes = _recorded(recorder_for(False, caller), operation, options, True, *arrays)
     if is_traced(codes):
-        raise RuntimeError(
+        raise NeedsValues(
             f"{caller}: errstate({state.get().mode!r}) reads the result, which has no value under "
             "jit, vmap, scan or checkpoint. Use 'nan', or a function ending in _ex."
         )
@@ -74,6 +80,13 @@ class JaxBackend(JaxArrays):
         if caller and operation.can_fail and state.get().mode in ("raise", "defer"):
             return plan._replace(run=partial(_reported, operation, options, caller))
         return plan
+
+    def stack_key(self, x: Array) -> Hashable:
+        return jax.typeof(x), None if is_traced(x) else x.sharding
+
+    # Without `jit`, these would make a call for each item.
+    stack: Any = staticmethod(jax.jit(jnp.stack))
+    unstack: Any = staticmethod(jax.jit(jnp.unstack))
 
     def computing(self, arrays: Sequence[Array]) -> Backend:
         return expected_executor(arrays)
