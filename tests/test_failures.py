@@ -120,8 +120,8 @@ def test_non_finite_input_gives_nan_there_alone(target, call, n, dtype):
     failed = ~np.isfinite(bad).all(axis=(1, 2))
     result, clean = (call.on(target.run, [x, *others]) for x in (bad, good))
     for y, expected in zip(outputs(result), outputs(clean), strict=True):
-        if y.dtype.kind == "i" and call.name == "lu_factor":
-            assert (y[failed] == np.arange(1, n + 1)).all()
+        if y.dtype.kind == "i" and call.name in ("lu_factor", "ldl_factor", "qr_pivoted"):
+            assert (y[failed] == np.arange(n) + (call.name != "qr_pivoted")).all()
         elif y.dtype.kind == "i":
             assert (y[failed] == (-1 if call.name in ("matrix_rank", "lstsq") else n + 1)).all()
         else:

@@ -26,7 +26,7 @@ def test_no_input_loses_its_gradient(target, call, batch, n, dtype):
     arrays = [
         target.put(x.astype(dtype)).requires_grad_() for x in call.arrays(batch, n, "float32")
     ]
-    result = outputs(call.on(directly, arrays))[0]
+    result = outputs(call.on(directly, arrays))[call.name == "lu"]  # A permutation is constant.
     assert result.requires_grad
     if call.name not in ("geqrf", "schur", "ldl_factor"):
         gradients = torch.autograd.grad(result.real.sum(), arrays)

@@ -52,7 +52,7 @@ def test_a_call_computes_nothing_and_allocates_no_matrix(call):
 
     def on_large_arrays(function, *args, **kwargs):
         large = [
-            never_computed([n if size == 5 else size for size in x.shape], -1).astype(x.dtype)
+            never_computed([{5: n, 4: n - 1}.get(size, size) for size in x.shape], -1).astype(x.dtype)
             if isinstance(x, np.ndarray)
             else x
             for x in args

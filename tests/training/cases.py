@@ -135,7 +135,7 @@ def _ldl_solve(ld, b):
 
 
 def _cholesky_update(factor, v, downdate=False):
-    return linalg.cholesky_update(_plus_identity(factor, 4), v, downdate=downdate)
+    return linalg.cholesky_update(_plus_identity(factor, 4), v / 2, downdate=downdate)
 
 
 def _tridiagonal(below, diagonal, above, b):
@@ -179,16 +179,17 @@ PLAIN = [
         Case(name, getattr(linalg, name))
         for name in (
             *("inv", "inv_ex", "inv_slogdet", "det", "slogdet", "lu_factor", "qr", "svdvals"),
-            *("lu", "qr_pivoted"),
             *("pinv", "matrix_norm", "vector_norm", "trace", "diagonal", "matrix_transpose"),
             *("cond", "norm", "polar", "matrix_exp"),
         )
     ),
     *(Case(name, function, _SYSTEM) for name, function in _SOLVES.items()),
     Case("lstsq", linalg.lstsq, ((2, 4, 3), (2, 4, 2))),
+    Case("lu", lambda x: linalg.lu(x)[1:]),
+    Case("qr_pivoted", linalg.qr_pivoted),
     Case("ldl_solve", _ldl_solve, _SYSTEM),
     Case("cholesky_update", _cholesky_update, _SYSTEM),
-    Case("solve_tridiagonal", _tridiagonal, ((2, 2), (3,), (2, 2), (2, 3, 2))),
+    Case("solve_tridiagonal", _tridiagonal, ((2, 3), (4,), (2, 3), (2, 4, 2))),
     Case("solve_ex", linalg.solve_ex, _SYSTEM),
     Case("cholesky", _hermitian(linalg.cholesky)),
     Case("cholesky_ex", _hermitian(linalg.cholesky_ex)),

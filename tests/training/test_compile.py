@@ -51,6 +51,7 @@ def test_every_function_is_one_graph(target, call):
 
 
 @pytest.mark.parametrize("case", PLAIN + LARGE, ids=str)
+@targets.repeats(lambda case, **_: case.name in ("lu", "qr_pivoted", "ldl_solve", "cholesky_update"))
 def test_one_graph_trains_at_every_batch_size(target, case):
     counter = CompileCounterWithBackend("aot_eager")
     compiled = torch.compile(case.loss, fullgraph=True, backend=counter)

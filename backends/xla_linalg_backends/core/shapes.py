@@ -12,7 +12,7 @@ class Problem(NamedTuple):
     """The sizes of one call."""
 
     batch: Shape
-    sizes: dict[str, int]  # by axis letter; "r" is the lesser of "m" and "n"
+    sizes: dict[str, int]  # by axis letter; "r" is the lesser of "m" and "n", and "e" is n - 1
     missing: str = ""  # letters of the axes that 1-D operands lack; their size is 1
     # How many last axes of each operand are not batch axes. Empty unless all batch axes lead.
     core_ranks: tuple[int, ...] = ()

@@ -203,7 +203,7 @@ def _blocks_host_above(operation: Operation, options: Options) -> int | None:
     layouts = []
     for position, core in enumerate(operation.cores):
         is_pivots = position >= operation.promoted_operands and operation.unpromoted == "pivots"
-        shape = (2,) * len(core)
+        shape = tuple(1 if axis == "e" else 2 for axis in core)
         layouts.append(
             Layout(shape, dense_strides(shape), "int32" if is_pivots else "float64", "cpu")
         )

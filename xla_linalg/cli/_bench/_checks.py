@@ -69,7 +69,7 @@ def qr(a: Matrices, q: Matrices, r: Matrices) -> Matrices:
 
 
 def pivoted_qr(a: Matrices, q: Matrices, r: Matrices, pivots: Matrices) -> Matrices:
-    return qr(np.take_along_axis(a, pivots[:, None, :], axis=-1), q, r)
+    return qr(np.take_along_axis(a, pivots[:, None, :] % a.shape[-1], axis=-1), q, r)
 
 
 def lu(a: Matrices, permutation: Matrices, lower: Matrices, upper: Matrices) -> Matrices:
