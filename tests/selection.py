@@ -8,6 +8,7 @@ import pytest
 from xla_linalg_backends.cpu import extension
 
 from .support import targets
+from .support.calls import is_left_to_others
 
 QUICK_CASES = 2
 # The cases of each test that a target keeps. XLA takes a second over the portable forms, so those
@@ -64,6 +65,9 @@ def pytest_collection_modifyitems(config, items):
 
 
 def _is_a_repeat(case):
+    values = case.callspec.params if hasattr(case, "callspec") else {}
+    if is_left_to_others(values.get("target", ""), values.get("call")):
+        return True
     marks = [] if case.get_closest_marker("gpu") else case.iter_markers("repeats")
     return any(mark.kwargs["where"](**case.callspec.params) for mark in marks)
 

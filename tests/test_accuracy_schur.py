@@ -15,7 +15,7 @@ from .support.ratios import norm, wide
 
 HOST, LIBRARY = "numpy-host-kernels", "numpy-cpu-library"
 SIMD = [name for name in targets.SIMD if name.startswith("numpy")]
-TARGETS = [LIBRARY, "torch-cpu-simd", HOST, *targets.GPU]
+TARGETS = ["torch-cpu-library", "torch-cpu-simd", HOST, *targets.GPU]
 
 
 def at_sizes(on_a_gpu=(1, 2, 3, 4, 5, 8, 13, 16, 17, 24, 32, 33, 65, 128)):

@@ -6,7 +6,7 @@ import pytest
 from xla_linalg import linalg
 
 from .support import targets
-from .support.calls import CALLS, assert_close, directly, outputs
+from .support.calls import CALLS, assert_close, directly, is_left_to_others, outputs
 from .support.families import gaussian, invertible
 
 
@@ -110,7 +110,8 @@ def assert_as_clean_copy(target, view, call, n, dtype):
 @pytest.mark.slow
 def test_every_function(target, view):
     for call in CALLS:
-        assert_as_clean_copy(target, view, call, 4, "complex64")
+        if not is_left_to_others(f"{target.library}-{target.device}-{target.route}", call):
+            assert_as_clean_copy(target, view, call, 4, "complex64")
 
 
 @every_view()

@@ -149,3 +149,13 @@ ON_SCHUR_FORMS = (
     "solve_discrete_lyapunov",
 )
 FALLIBLE = [call for call in CALLS if call.can_fail]
+
+
+def is_left_to_others(target, call):
+    """Say whether a test of every function leaves this one out on a target of this name.
+
+    A call on Schur forms would cost the host several builds, and both libraries' routes run the
+    same NumPy code. test_accuracy_schur.py has these targets.
+    """
+    is_repeated = "-host-" in target or target == "torch-cpu-library"
+    return is_repeated and isinstance(call, Call) and call.name in ON_SCHUR_FORMS

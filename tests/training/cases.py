@@ -181,7 +181,6 @@ PLAIN = [
     Case("funmh", _hermitian(lambda x: linalg.funmh(x, lambda w: _library(w).sin(w) / w))),
     Case("eig", _eig),
     Case("eigvals", lambda x: _exp(linalg.eigvals(x)).sum(-1)),
-    Case("logm", _shifted(linalg.logm)),
     Case("solve_sylvester", _shifted(linalg.solve_sylvester, 4), ((2, 3, 3), (4, 4), (2, 3, 4))),
     Case("svd", partial(_svd, full=False)),
     Case("orgqr", linalg.orgqr, ((2, 4, 3), (2, 3))),
@@ -195,13 +194,13 @@ PLAIN = [
     Case("outer", linalg.outer, ((2,), (3,))),
 ]
 
-# Functions whose rule is that of one above.
+# Functions whose rule is that of one above, or is built in the same way.
 SIBLINGS = [
     Case("eigvalsh_generalized", _pencil(linalg.eigvalsh_generalized), ((2, 3, 3), (2, 3, 3))),
     *(Case(name, _hermitian(getattr(linalg, name))) for name in ("sqrtmh", "logmh")),
     Case("expmh", _hermitian(lambda x: linalg.expmh(x / 4))),
     Case("nearest_rotation", linalg.nearest_rotation),
-    Case("sqrtm", _shifted(linalg.sqrtm)),
+    *(Case(name, _shifted(getattr(linalg, name))) for name in ("sqrtm", "logm")),
     Case("solve_continuous_lyapunov", _shifted(linalg.solve_continuous_lyapunov), _EQUATION),
     Case(
         "solve_discrete_lyapunov", lambda a, q: linalg.solve_discrete_lyapunov(a / 2, q), _EQUATION

@@ -222,7 +222,6 @@ def test_a_composite_has_higher_derivatives(target):
 
 @on_kernels
 @pytest.mark.parametrize("call", [x for x in CALLS if x.name in COMPOSITES], ids=str)
-@targets.repeats(lambda call, **_: call.name in ON_SCHUR_FORMS)  # tests/fusion builds these.
 def test_a_composite_agrees_with_its_parts(target, call):
     arrays = [*map(target.put, call.arrays((37,), 4, "complex64"))]
     found = outputs(call.on(directly, arrays))
