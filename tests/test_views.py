@@ -107,6 +107,7 @@ def assert_as_clean_copy(target, view, call, n, dtype):
 # The views that remain read in the same orders, and each of these costs a build of every kernel.
 @every_view(not_on_the_host=[fortran, transposed, offset, reversed_axes, conj_bit])
 @targets.repeats(lambda target, **_: target in targets.VENDOR)  # It begins at larger sizes.
+@targets.repeats(lambda target, **_: target in targets.JAX)  # JAX copies a view at once.
 @pytest.mark.slow
 def test_every_function(target, view):
     for call in CALLS:

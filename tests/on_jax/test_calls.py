@@ -106,6 +106,18 @@ def test_explain_names_the_route_of_the_arrays_platform(target):
     assert explain(linalg.matmul, large, large).route == "jax:matmul"
 
 
+@targets.only(["jax-cpu-simd"])
+def test_only_a_public_product_follows_the_switch_for_tf32(target):
+    def precisions(function, *arrays):
+        with jax.default_matmul_precision("default"):
+            text = jax.jit(function).lower(*arrays).as_text()
+        return {"HIGHEST" in line for line in text.splitlines() if "dot_general" in line}
+
+    x = np.ones((40, 40), "float32")
+    assert precisions(linalg.matmul, x, x) == {False}
+    assert precisions(jax.value_and_grad(lambda x: linalg.matrix_power(x, 3).sum()), x) == {True}
+
+
 @targets.only(["jax-cuda-kernels"])
 def test_a_replayed_command_buffer_reads_new_arrays(target):
     """XLA captures a run of launches as one CUDA graph."""

@@ -60,7 +60,8 @@ class JaxTarget(targets.Target):
             count = our_calls(lambda *arrays: function(*arrays, **kwargs), *args)
             route = xla_linalg.explain(function, *args, **kwargs).route
         del self.launched[before:]
-        assert bool(count) == any(not x.startswith("jax:") for x in route.split(" + "))
+        # On a GPU, a kernel may also repair the results of JAX's routine.
+        assert count or all(x.startswith("jax:") for x in route.split(" + "))
         largest = max(size for x in (args if is_product else [first]) for size in x.shape[-2:])
         if not self.has_kernels:
             assert count == 0
@@ -93,6 +94,10 @@ def activated_for_jax(device, route, monkeypatch):
     else:
         targets.record_launches(monkeypatch, Recording, target.launched)
     forget_routes()
-    with jax.enable_x64(True), jax.default_device(jax.devices(device)[0]):
+    with (
+        jax.enable_x64(True),
+        jax.default_device(jax.devices(device)[0]),
+        jax.default_matmul_precision("highest"),
+    ):
         yield target
     forget_routes()

@@ -26,7 +26,8 @@ from xla_linalg_backends.cuda.vendor.routes import VendorRoutes
 # JAX reads these as it starts. Its tests share a GPU, shard over CPUs, and run each program once.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+if not find_spec("jax_plugins"):
+    os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 SPECTRA = ("eigh", "eigvalsh", "svd", "svdvals")
 # Stated here and not read from the routing table, so that a route that is lost fails a test.

@@ -100,7 +100,8 @@ def _in_pieces(backend: Backend, a: Array, b: Array, rtol: Tolerance) -> Outcome
     if b.ndim == 1:  # The kernels take matrices.
         (x, *others), codes = _again(backend, a, b[:, None], rtol)
         return (x[..., 0], *others), codes
-    if backend.records:
+    is_symbolic = not isinstance(math.prod(a.shape) + math.prod(b.shape), int)
+    if backend.records or is_symbolic:
         is_easy = _is_well_conditioned(backend, a, b, rtol)
         return backend.run(_OF_FULL_RANK, a, b) if is_easy else _lstsq(backend, a, b, rtol)
     xp, nrhs = backend.xp, b.shape[-1]
