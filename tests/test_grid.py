@@ -36,7 +36,7 @@ def on_the_host_in(host_dtype):
 @pytest.fixture(autouse=True)
 def _only_the_grid_tier(target, monkeypatch, host_launcher):
     if not target.on_gpu:
-        card = H100._replace(shared_bytes=host_launcher.shared_bytes)
+        card = H100._replace(shared_bytes=host_launcher.shared_bytes, multiprocessors=16)
         monkeypatch.setattr(type(host_launcher), "device", card)
         monkeypatch.setattr(tuning, "TRIANGLE", ByDtype(*[16] * 4))
         monkeypatch.setattr(tuning, "PANELS", ByDtype(*[(8,)] * 4))
@@ -119,7 +119,10 @@ def test_qr_keeps_the_digits_of_each_column(target, dtype, n):
 
 @on_the_host_in("float32")
 def test_each_exponential_takes_its_own_squarings(target, dtype, n, monkeypatch):
-    monkeypatch.setattr(tuning, "EXPONENTIAL_LAUNCHES", 9)  # Some need more, which one block makes.
+    # A block has one tile in the first launches, several in the next, and all of them in the last.
+    for name in ("EXPONENTIAL_LAUNCHES", "TWICE_THE_LAUNCHES_FROM"):
+        monkeypatch.setattr(tuning, name, 5)
+    monkeypatch.setattr(tuning, "RESIDENT_TILES", 1)
     a, labels = test_matrix_exp.families(n, dtype)
     result = target.run(linalg.matrix_exp, a)
     ratios.assert_small(test_matrix_exp.forward_ratios(a, result), labels)

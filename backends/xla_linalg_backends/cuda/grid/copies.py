@@ -1,6 +1,7 @@
 """The passes that begin and end a routine: see kernels/grid/copies.hpp."""
 
 from dataclasses import replace
+from typing import Any
 
 from ..spec import ceil_div
 from .matrices import ABSENT, Matrices
@@ -13,7 +14,7 @@ WHOLE, IDENTITY = (ENTRY, ENTRY, ENTRY), (ZERO, ONE, ZERO)
 _STRIP_ROWS, _WARPS = 16, 8
 
 
-def by_strips(x: Matrices, warps: int = _WARPS) -> dict[str, int]:
+def by_strips(x: Matrices, warps: int = _WARPS) -> dict[str, Any]:
     """Return how to launch a kernel that has a block for each strip of x."""
     return {"warps": warps, "parts": ceil_div(x.rows, _STRIP_ROWS)}
 

@@ -1,5 +1,6 @@
 """The matrix exponential: see kernels/grid/exponential.hpp."""
 
+from ..spec import ceil_div
 from ..tuning import grid as tuning
 from .copies import by_strips
 from .products import multiply, tiling
@@ -23,7 +24,11 @@ def matrix_exp(on: Schedule) -> None:
     for number in _AFTER_POWERS:
         on.launch("exponential:ExponentialPass", (*operands, a), (number,), **strips)
     kernel, how = "exponential:ExponentialProduct", tiling(on, result, result, result)
-    for step in range(tuning.EXPONENTIAL_LAUNCHES):
-        on.launch(kernel, (*operands, on.codes), (step, step + 1), **how)
-    rest = tuning.EXPONENTIAL_LAUNCHES, _ALL
-    on.launch(kernel, (*operands, on.codes), rest, **(how | {"parts": 1}))
+    usual, tiles = tuning.EXPONENTIAL_LAUNCHES, how.pop("parts")
+    launches = usual * (2 if n >= tuning.TWICE_THE_LAUNCHES_FROM else 1)
+    # Few matrices need the later launches, which therefore get only blocks enough to fill the GPU.
+    few = min(tiles, ceil_div(tuning.RESIDENT_TILES * on.device.multiprocessors, on.call.count))
+    for step in range(launches):
+        parts = tiles if step < usual else few
+        on.launch(kernel, (*operands, on.codes), (step, step + 1), parts=parts, **how)
+    on.launch(kernel, (*operands, on.codes), (launches, _ALL), **how)
