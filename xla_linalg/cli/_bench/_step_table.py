@@ -49,6 +49,7 @@ def report(names: Sequence[str], libraries: Sequence[Library]) -> int:
 def measure(step: Step, with_gradients: bool, libraries: Sequence[Library]) -> list[Cell]:
     """Each way is checked against the first that runs, which is the plain step."""
     inputs = step.inputs(Draw(), step.batch)
+    symmetrises = with_gradients and step.reads_triangles
     timings: list[Cell] = []
     expected: list[NDArray[Any]] = []
     for library in libraries:
@@ -59,7 +60,8 @@ def measure(step: Step, with_gradients: bool, libraries: Sequence[Library]) -> l
             try:
                 function = library.trainer(make(), step.trained) if with_gradients else make()
                 with errstate("nan"), warnings.catch_warnings(action="ignore"):
-                    seconds, peak = _timed(library, function, [*map(library.put, inputs)], expected)
+                    operands = [*map(library.put, inputs)]
+                    seconds, peak = _timed(library, function, operands, expected, symmetrises)
                 timings.append(replace(cell, seconds=seconds, peak_bytes=peak))
             except Exception as error:  # Each library has its own, and one must not end a long run.
                 timings.append(replace(cell, failure=cause(error)))
@@ -94,9 +96,10 @@ def _timed(
     function: Callable[..., Any],
     operands: Sequence[Array],
     expected: list[NDArray[Any]],
+    symmetrises: bool,
 ) -> tuple[float, int | None]:
     call = library.blocking(function, *operands)
-    results = [*map(library.get, call())]
+    results = [y + y.mT.conj() if symmetrises else y for y in map(library.get, call())]
     expected += [] if expected else results
     for y, reference in zip(results, expected, strict=True):
         error = np.median(abs(y - reference))
