@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import xla_linalg
-from xla_linalg import accelerate, errstate, explain, fuse, linalg, namespace
+from xla_linalg import accelerate, errstate, explain, foreach, fuse, linalg, namespace
 
 from .support import targets
 from .support.calls import CALLS
@@ -64,6 +64,7 @@ def test_numpy_users_import_nothing_heavy():
         namespace,
         errstate,
         explain,
+        foreach,
         fuse,
         accelerate,
         *(getattr(linalg, name) for name in FUNCTIONS),

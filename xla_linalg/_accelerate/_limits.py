@@ -93,6 +93,11 @@ _SCIPY = _NUMPY | _table(
 )
 _OLDER_SCIPY = _SCIPY | _table({"cholesky qr svd svdvals pinv eig eigvals": _IN_A_LOOP})
 ON_CPU = {"torch": _TORCH, "numpy": _NUMPY, "scipy": _SCIPY, "scipy before 1.18": _OLDER_SCIPY}
+ON_CPU["jax"] = _TORCH  # It calls LAPACK much as torch does.
+
+# A matrix that JAX is tracing may stand for a batch of any size. Up to this order we gain the most
+# if it does, and lose at most a few us if it does not.
+ORDER_IN_ANY_BATCH = {"cpu": 12, "cuda": 32}
 
 # NumPy's own einsum takes about 3 ns for each term of its sums, and ours 50 us for each product.
 LEAST_TERMS_OF_A_PRODUCT = 40_000

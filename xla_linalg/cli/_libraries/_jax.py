@@ -1,4 +1,4 @@
-"""JAX, which is only ever a peer."""
+"""JAX, through which every call is jitted."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ from ._numpy import Library
 
 class Jax(Library):
     name = "jax"
-    is_backend = False
+    is_eager = False
     differentiates = True
 
     def __init__(self, device: str) -> None:
@@ -30,6 +30,14 @@ class Jax(Library):
 
     def put(self, x: NDArray[Any]) -> Array:
         return self.module.device_put(x, self.module.devices(self.device)[0])
+
+    def copier(self, x: Array) -> Callable[[Array], Array]:
+        copy: Callable[[Array], Array] = self.module.numpy.copy
+        return copy
+
+    def device_name(self) -> str:
+        device = self.module.devices(self.device)[0]
+        return super().device_name() if self.device == "cpu" else str(device.device_kind)
 
     def blocking(self, function: Callable[..., Any], *operands: Array) -> Callable[[], Any]:
         jitted = self.module.jit(function)

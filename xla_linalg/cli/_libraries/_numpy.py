@@ -18,6 +18,7 @@ class Library:
 
     name = "numpy"
     is_backend = True  # xla_linalg takes its arrays
+    is_eager = True  # It needs no compiler for each new shape.
     differentiates = False
 
     def __init__(self, device: str) -> None:
