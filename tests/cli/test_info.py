@@ -37,7 +37,8 @@ def test_check_compiles_a_kernel_whatever_the_cache_holds(capsys):
     assert [call.args[1] for call in spy.call_args_list].count(80) == 2
     printed = capsys.readouterr().out
     assert "ok      compile for sm_80" in printed
-    assert "ok      invert on the CPU" in printed
+    assert "ok      invert on the CPU\n" in printed
+    assert "ok      invert on the CPU through jax" in printed
 
 
 def break_the_compiler(monkeypatch):

@@ -20,13 +20,15 @@ from xla_linalg_backends.cuda import registry
 from xla_linalg_backends.cuda.grid.schedule import Schedule
 from xla_linalg_backends.cuda.routing import CudaKernels
 from xla_linalg_backends.cuda.specs import block, grid, spectral
+from xla_linalg_backends.cuda.tuning import grid_spectral
 from xla_linalg_backends.cuda.tuning import spectral as spectral_tuning
 from xla_linalg_backends.cuda.vendor.routes import VendorRoutes
 
 # JAX reads these as it starts. Its tests share a GPU, shard over CPUs, and run each program once.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+if not find_spec("jax_plugins"):
+    os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 SPECTRA = ("eigh", "eigvalsh", "svd", "svdvals")
 # Stated here and not read from the routing table, so that a route that is lost fails a test.
@@ -287,7 +289,8 @@ def activated(name, monkeypatch, host_launcher):
     _record_vendor_calls(monkeypatch, target.launched)
     _record_grid_calls(monkeypatch, target.launched)
     if route in FORCED:
-        monkeypatch.setattr(grid, "is_faster", lambda *arguments: route == "grid")
+        for module in (grid, grid_spectral):
+            monkeypatch.setattr(module, "is_faster", lambda *arguments: route == "grid")
     if route in ("vendor", "blocks"):
         monkeypatch.setattr(block, "vendor_is_faster", lambda *arguments: route == "vendor")
         monkeypatch.setattr(

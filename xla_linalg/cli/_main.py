@@ -9,8 +9,10 @@ from .._accelerate import TARGETS
 from ._arguments import UsageError, batch_and_size, new_file, new_plot
 from ._bench._cases import CASES
 from ._bench._grid import DTYPES
+from ._bench._lists import FUNCTIONS
 from ._bench._steps import STEPS
 from ._bench._sweep_cases import SWEEP_CASES
+from ._libraries import KINDS
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -27,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _parser() -> ArgumentParser:
     parser = ArgumentParser(
-        prog="xla-linalg", description="Batched linear algebra for NumPy, torch and CuPy."
+        prog="xla-linalg", description="Batched linear algebra for NumPy, torch, CuPy and JAX."
     )
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module, summary, add_arguments in (
@@ -119,6 +121,23 @@ def _bench_arguments(parser: ArgumentParser) -> None:
         choices=STEPS,
         metavar="STEP",
         help="instead, time whole steps under fuse: all, or any of %(choices)s",
+    )
+    parser.add_argument(
+        "--foreach",
+        nargs="*",
+        choices=FUNCTIONS,
+        metavar="NAME",
+        help="instead, time a transformer's preconditioners: eigh, or any of %(choices)s",
+    )
+    parser.add_argument(
+        "--library",
+        dest="only",
+        nargs="+",
+        action="extend",
+        default=[],
+        choices=KINDS,
+        metavar="NAME",
+        help="time only these: any of %(choices)s",
     )
     parser.add_argument(
         "--sweep",

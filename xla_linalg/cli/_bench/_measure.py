@@ -12,7 +12,7 @@ from xla_linalg_backends.core.types import Array
 from ... import errstate, explain
 from .._libraries import Library
 from .._timing import median_seconds
-from ._cases import CASES
+from ._cases import CASES, Case
 from ._grid import Row
 from ._inputs import Matrices
 from ._results import Cell, Result, Role, cause
@@ -55,7 +55,7 @@ class _Contest:
             runs |= {"copy": self._copy, "ours": self._ours}
         if self._library.name in self._case.peers:
             runs["peer"] = self._peer
-        return [_guarded(run, Cell(role, self._library.name)) for role, run in runs.items()]
+        return [guarded(run, Cell(role, self._library.name)) for role, run in runs.items()]
 
     def _copy(self, cell: Cell) -> Cell:
         x = self._first(self._row.batch)[0]
@@ -93,14 +93,7 @@ class _Contest:
         outputs = map(self._library.get, result if isinstance(result, tuple | list) else [result])
         samples = min(count, 64, max(2, _SAMPLED_ENTRIES // self._row.n**2))
         sample = np.linspace(0, count - 1, samples).round().astype(int)
-        with np.errstate(all="ignore"):
-            # torch's lstsq leaves empty the results that it does not compute.
-            given = [x for x in (*self._inputs, *outputs) if len(x)]
-            errors = self._case.check(*(_double(x[sample]) for x in given))
-        errors = errors / np.finfo(self._row.dtype).eps
-        worst = errors.argmax()  # NaN counts as the largest.
-        if not errors[worst] < _TOLERANCE:
-            raise _WrongResultError(f"matrix {sample[worst]} is off by {errors[worst]:.3g} eps")
+        check(self._case, self._inputs, [*outputs], sample, self._row.dtype)
         return call
 
     def _first(self, count: int) -> list[Array]:
@@ -109,7 +102,20 @@ class _Contest:
         return self._operands[count]
 
 
-def _guarded(run: Callable[[Cell], Cell], cell: Cell) -> Cell:
+def check(
+    case: Case, inputs: Sequence[Matrices], outputs: Sequence[Matrices], sample: Any, dtype: str
+) -> None:
+    """Raise if the result for one of the matrices at these places is wrong."""
+    with np.errstate(all="ignore"):
+        # torch's lstsq leaves empty the results that it does not compute.
+        given = [x for x in (*inputs, *outputs) if len(x)]
+        errors = case.check(*(_double(x[sample]) for x in given)) / np.finfo(dtype).eps
+    worst = errors.argmax()  # NaN counts as the largest.
+    if not errors[worst] < _TOLERANCE:
+        raise _WrongResultError(f"matrix {sample[worst]} is off by {errors[worst]:.3g} eps")
+
+
+def guarded(run: Callable[[Cell], Cell], cell: Cell) -> Cell:
     try:
         return run(cell)
     except _WrongResultError as error:

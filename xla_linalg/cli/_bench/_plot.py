@@ -37,7 +37,8 @@ def save(results: Sequence[Result], title: str, path: Path) -> None:
 def _draw(axes: Axes, function: str, results: Sequence[Result]) -> None:
     for y, result in enumerate(results):
         # Ours take much the same time through each library, and would hide one another.
-        offsets = dict(zip(result.of("ours"), (-0.13, 0.13), strict=False))
+        ours = result.of("ours")
+        offsets = {cell: 0.26 * (k - (len(ours) - 1) / 2) for k, cell in enumerate(ours)}
         for cell in _drawn(result):
             hollow: dict[str, Any] = {"markerfacecolor": "none"} if cell.scaled_from else {}
             axes.plot([cell.seconds or 0], [y + offsets.get(cell, 0)], **_style(cell), **hollow)
