@@ -8,9 +8,11 @@ from xla_linalg.cli._bench._grid import DTYPES, Row, select
 from xla_linalg.cli._bench._scaling import slow_trial
 
 
-def test_the_full_grid_has_248_rows():
+def test_the_rows_of_the_full_grid():
     rows = select(True, [], [], [])
-    assert len(set(rows)) == len(rows) == 11 * 17 + 27 + 3 * 2 + 9 * 2 + 1 + 3 + 3 * 2 + 5 * 9
+    assert (
+        len(set(rows)) == len(rows) == 11 * 17 + 27 + 3 * 2 + 9 * 2 + 1 + 3 + 3 * 2 + 5 * 9 + 6 * 3
+    )
     assert Row("inv", "complex64", 100_000, 4) in set(rows) & set(select(False, [], [], []))
 
 
