@@ -7,6 +7,7 @@ import pytest
 
 from xla_linalg import LinAlgError, errstate, foreach, linalg
 from xla_linalg._foreach import _groups
+from xla_linalg_backends import registry
 
 from ..support import targets
 from ..support.calls import assert_close, outputs
@@ -39,7 +40,7 @@ def test_long_groups_take_side_streams(target, gpu, monkeypatch):
     streams, run = {}, _groups.Batch.run
 
     def noted(batch):
-        backend = batch.stacking.backend
+        backend = registry.find(type(batch.items[0][0]))
         streams[ORDERS[batch.places[0]]] = backend.stream_getter("cuda:0")()
         return run(batch)
 

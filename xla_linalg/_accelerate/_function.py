@@ -79,7 +79,7 @@ class Function:
             closer_look=closer_look,
             for_stacks=target.for_stacks(original) or declined,
             tests=tuple(tests if is_product else [*tests, errstate.state.maybe_set]),
-            classes=target.classes,
+            classes=target.classes - target.tracers,
             usual=tuple(usual),
             on_gpu=tuple(on_gpu),
             signs=Signs(0, self.name == "svd", target.sign_tests, target.to_dlpack),

@@ -35,6 +35,8 @@ from ._target import Target
 
 # JAX has formulas for these orders, which XLA fuses with their neighbours.
 _CLOSED_FORMS = {"det": (2, 3), "slogdet": (1, 2)}
+# The gate knows only the CPU's limits. These are served below them, on a GPU or for their signs.
+_BELOW_THE_GATE = ("qr", "eigvals", *HAVE_FREE_SIGNS)
 
 
 def _executor(arrays: Sequence[Array]) -> Any:
@@ -53,6 +55,8 @@ def _subclasses(kind: Any) -> Iterator[type]:
 
 
 class _JaxTarget(Target):
+    tracers = frozenset(_subclasses(jax.core.Tracer))
+
     @staticmethod
     def describe(x: Array) -> Hashable:
         place = None if _is_traced(x) else getattr(x, "sharding", "host")
@@ -85,9 +89,9 @@ class _JaxTarget(Target):
 
 def target(module: ModuleType) -> Target:
     concrete = import_module("jax._src.array").ArrayImpl
-    served = _JaxTarget("jax", concrete, np.ndarray, *_subclasses(jax.core.Tracer))
+    served = _JaxTarget("jax", concrete, np.ndarray, *_JaxTarget.tracers)
     for name, translation in _TRANSLATIONS.items():
-        served.serves(jnp.linalg, name, any_size=True)(translation)
+        served.serves(jnp.linalg, name, any_size=name in _BELOW_THE_GATE)(translation)
     return served
 
 

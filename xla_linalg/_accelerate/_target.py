@@ -42,6 +42,8 @@ class Target:
     # Whether calls pass through Python code on their way, and a context in which they do not.
     has_modes: Any = staticmethod(bool)
     without_modes: Any = nullcontext
+    # Those of the classes whose shape may not show the batch, so that the gate cannot judge it.
+    tracers: frozenset[type] = frozenset()
     device_type: Any = staticmethod(_wins.device_type)
     # Unless one of these is true, the gate turns the library's vectors through their capsules.
     sign_tests: tuple[Callable[[], bool], ...] = (_signs.caller_samples,)

@@ -71,8 +71,12 @@ def batches(
         groups.setdefault(place if None in kinds else kinds, []).append(place)
     alone = partial(function, **options)
     for kind, places in groups.items():
-        found = None if isinstance(kind, int) else _stacking(function, items[places[0]], options)
-        streams = found and _streams(found, items[places[0]])
+        first = items[places[0]]
+        may_gain = not isinstance(kind, int) and (
+            len(places) > 1 or any(_backend(x) and _is_long(x) for x in first)
+        )
+        found = _stacking(function, first, options) if may_gain else None
+        streams = found and _streams(found, first)
         calls = math.ceil(len(places) / (_most_items(found) if found else 1))
         for k in range(calls):
             some = tuple(places[k * len(places) // calls : (k + 1) * len(places) // calls])
@@ -114,11 +118,15 @@ def _most_items(found: Stacking) -> int:
     return max(1, _MOST_STACKED_BYTES // size)
 
 
+def _is_long(x: object) -> bool:
+    shape = getattr(x, "shape", ())
+    return len(shape) > 1 and min(shape[-2:]) >= _LEAST_LONG_ORDER
+
+
 def _streams(found: Stacking, item: Item) -> "SideStreams | None":
     """A backward pass would run on a side stream too, as would the user's function in `funmh`."""
     backend, first = found.backend, found.layouts[0]
-    is_long = len(first.shape) > 1 and min(first.shape[-2:]) >= _LEAST_LONG_ORDER
-    if not (is_long and found.operation.can_fail):
+    if not (_is_long(first) and found.operation.can_fail):
         return None
     if backend.is_watched(found.operands) or any(map(callable, item)):
         return None
