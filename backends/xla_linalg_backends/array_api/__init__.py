@@ -6,7 +6,6 @@ from functools import cache
 from array_api_compat import array_namespace, is_lazy_array
 
 from ..core.arrays import device_of
-from ..core.errstate import state
 from ..core.types import Array
 from .backend import ArrayApiBackend
 
@@ -17,5 +16,4 @@ def backend_for(arrays: Sequence[Array]) -> ArrayApiBackend:
     """The default dtypes can change with the device."""
     xp, is_lazy = array_namespace(*arrays), any(map(is_lazy_array, arrays))
     defaults = xp.__array_namespace_info__().default_dtypes(device=device_of(arrays[0]))
-    reports = state.get().mode != "auto"
-    return _backend(xp, is_lazy, reports, defaults["real floating"], defaults["indexing"])
+    return _backend(xp, is_lazy, defaults["real floating"], defaults["indexing"])

@@ -30,11 +30,10 @@ class _Namespace:
 
 
 class ArrayApiBackend(Backend):
-    def __init__(self, library: Any, is_lazy: bool, reports: bool, real: Any, index: Any) -> None:
-        """If `reports`, the caller wants the failure codes even of lazy arrays."""
+    def __init__(self, library: Any, is_lazy: bool, real: Any, index: Any) -> None:
         super().__init__()
         self.library, self.name, self.xp = library, library.__name__, _Namespace(library, index)
-        self.is_lazy, self.reports, self._real = is_lazy, reports, real
+        self.is_lazy, self._real = is_lazy, real
         self.factors, self.drivers = ArrayApiFactors(self), ArrayApiDrivers(self)
         self.routines = ArrayApiRoutines(self)
 

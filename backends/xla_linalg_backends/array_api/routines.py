@@ -21,7 +21,7 @@ def _unless_failed(backend: ArrayApiBackend, name: str, *arrays: Array) -> Outco
     """Call the library. None says that our slower factorisation must look for bad pivots."""
     xp, routine = backend.xp, getattr(backend.xp.linalg, name)
     if backend.is_lazy:
-        return None if backend.reports else ((routine(*arrays),), None)
+        return None
     with suppress(Exception):  # The standard does not say whether it raises, or what.
         if xp.all(xp.isfinite(result := routine(*arrays))):
             return (result,), None

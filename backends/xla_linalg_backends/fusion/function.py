@@ -116,8 +116,7 @@ class Fusion:
             return plain
         if _has_jax_arrays((args, kwargs)):
             with self._located():
-                found: tuple[Call, Sequence[Any]] | None = self._for_jax.find(args, kwargs)
-            return found or plain
+                return self._for_jax.find(args, kwargs) or plain
         key = _key(args, kwargs)
         for entry in self._entries.get(key, ()):
             if (values := entry.fetch(args, kwargs)) is not None:

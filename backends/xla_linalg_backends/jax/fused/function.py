@@ -5,6 +5,7 @@ Unlike `jax.jit`, it traces again when something that the function reads has cha
 
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from functools import lru_cache
 from numbers import Number
 from typing import Any, NamedTuple
@@ -80,7 +81,8 @@ class _Arguments(NamedTuple):
         return self.replaced([None] * len(self.places))
 
 
-class Trace(NamedTuple):
+@dataclass(frozen=True)
+class Trace:
     """It is called with the leaves of the arguments that are traced."""
 
     translation: Translation
