@@ -1,13 +1,12 @@
 """Says which route a call would take."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from types import MethodType
 from typing import Any
 
 from xla_linalg_backends.core.backend import Backend
-from xla_linalg_backends.core.errstate import errstate, state
+from xla_linalg_backends.core.errstate import state
 from xla_linalg_backends.core.plan.tracing import summarize
 from xla_linalg_backends.core.types import Summary
 from xla_linalg_backends.registry import common_library
@@ -80,13 +79,11 @@ def _route(probed: Probed) -> tuple[Summary, bool]:
     """Return it, and whether `errstate` may make the call wait."""
     operation, arrays, options = probed.operation, probed.arrays, probed.options
     library = common_library(operation.name, arrays)
-    # A lazy library finds the codes of an `_ex` function only if a mode asks for them.
-    with nullcontext() if probed.checked else errstate("nan"):
-        if not isinstance(library, Backend):
-            return library.explain(operation, arrays, options), False
-        backend = library.computing(arrays)
-        layouts = backend.planner.describe(operation, arrays)
-        return summarize(backend, operation, layouts, options), probed.checked
+    if not isinstance(library, Backend):
+        return library.explain(operation, arrays, options), False
+    backend = library.computing(arrays)
+    layouts = backend.planner.describe(operation, arrays)
+    return summarize(backend, operation, layouts, options), probed.checked
 
 
 def _explain_fused(fusion: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> FusedExplanation:

@@ -144,9 +144,9 @@ class JaxFusion:
         key = structure, arguments.places, _compat.trace_context(), *map(jax.typeof, values)
         for holds, trace in self._traces.get(key, ()):
             if holds(*others) is not None:
-                return trace and (trace, values)
+                return (trace, values) if trace else None
         trace = self._traced(key, arguments)
-        return trace and (trace, values)
+        return (trace, values) if trace else None
 
     def _traced(self, key: Hashable, arguments: _Arguments) -> Trace | None:
         args, kwargs = arguments.others()
