@@ -93,7 +93,8 @@ def _kind(x: Any) -> Hashable:
         kind = backend.stack_key(x)
         return kind and (backend, kind)
     is_value = x is None or isinstance(x, Number | str)
-    return type(x), x if is_value else id(x)
+    key: tuple[object, ...] = type(x), x if is_value else id(x)
+    return key
 
 
 def _stacking(

@@ -187,7 +187,9 @@ def solution_with_gradients(
 
 
 def eigenvalues_with_gradient(a: Matrices, values: Matrices, ga: Matrices) -> Matrices:
-    return _worst(hermitian_eigenvalues(a, values), _relative(_norm(ga - a), a))
+    """Through JAX, our gradient lies in the triangle that is read."""
+    hermitian = (ga + adjoint(ga)) / 2
+    return _worst(hermitian_eigenvalues(a, values), _relative(_norm(hermitian - a), a))
 
 
 def _norm(x: Matrices) -> Matrices:
