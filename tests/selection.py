@@ -8,7 +8,7 @@ import pytest
 from xla_linalg_backends.cpu import extension
 
 from .support import targets
-from .support.calls import IN_MEMORY
+from .support.calls import is_left_to_others
 
 QUICK_CASES = 2
 # The cases of each test that a target keeps. XLA takes a second over the portable forms, so those
@@ -66,8 +66,7 @@ def pytest_collection_modifyitems(config, items):
 
 def _is_a_repeat(case):
     values = case.callspec.params if hasattr(case, "callspec") else {}
-    # Their own tests run them on the host, where each further dtype or layout would cost a build.
-    if "-host-" in values.get("target", "") and getattr(values.get("call"), "name", "") in ("lu", *IN_MEMORY):
+    if is_left_to_others(values.get("target", ""), values.get("call")):
         return True
     marks = [] if case.get_closest_marker("gpu") else case.iter_markers("repeats")
     return any(mark.kwargs["where"](**case.callspec.params) for mark in marks)

@@ -64,7 +64,8 @@ def multi_dot(*arrays):
 
 
 def _swaps_with_the_last_row(operands):
-    x = next(x for x in operands if hasattr(x, "dtype"))  # A test may have spoiled the other.
+    # A test may have spoiled the other.
+    x = next(x for x in operands if hasattr(x, "dtype") and not hasattr(x, "nnz"))
     xp, n = namespace(x), x.shape[-2]
     return xp.full((n,), n, dtype=xp.int32, device=getattr(x, "device", None))
 
@@ -158,3 +159,15 @@ ON_SCHUR_FORMS = (
 # Their kernels work on a matrix in memory, and no generated kernel calls them.
 IN_MEMORY = ("qr_pivoted", "ldl_factor", "ldl_solve", "cholesky_update", "solve_tridiagonal")
 FALLIBLE = [call for call in CALLS if call.can_fail]
+
+
+def is_left_to_others(target, call):
+    """Say whether a test of every function leaves this one out on a target of this name.
+
+    These would cost the host several builds, and both libraries' routes run the same code.
+    test_accuracy_schur.py and test_accuracy_pivoted.py have these targets.
+    """
+    is_repeated = "-host-" in target or target == "torch-cpu-library"
+    return (
+        is_repeated and isinstance(call, Call) and call.name in (*ON_SCHUR_FORMS, *IN_MEMORY, "lu")
+    )

@@ -1,5 +1,6 @@
 """The routines of kernels/in_memory/ldl.hpp in the standard's functions, a column at a time."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -52,7 +53,7 @@ def _pivot(xp: Any, a: Array, wanted: Array) -> tuple[Array, Array]:
     return xp.where(wanted, row, 0), wanted & is_small
 
 
-def _factor(xp: Any, x: Array) -> Outcome:
+def by_columns(xp: Any, x: Array) -> Sequence[Array]:
     a, n, columns, pivots = mirrored(xp, x), x.shape[-1], [], []
     pending = xp.zeros_like(a[..., :1])  # the second column of multipliers of a 2x2 pivot
     is_second = pending[..., :1, :] != 0
@@ -76,14 +77,12 @@ def _factor(xp: Any, x: Array) -> Outcome:
         stored = xp.astype(xp.real(head), x.dtype), xp.where(in_block, column, xp.conj(own))
         columns.append(xp.concat([xp.zeros_like(x[..., :k, :1]), *stored], axis=-2))
         a, pending, is_second = a[..., 1:, 1:] - column * own.mT, later, is_pair
-    return (
-        xp.concat(columns, axis=-1),
-        xp.astype(xp.concat(pivots, axis=-1)[..., 0, :], xp.int32),
-    ), None
+    exchanges = xp.astype(xp.concat(pivots, axis=-1)[..., 0, :], xp.int32)
+    return xp.concat(columns, axis=-1), exchanges
 
 
 def factor(backend: Backend, x: Array) -> Outcome:
-    return screened(backend, partial(_factor, backend.xp), x, "lower")
+    return screened(backend, lambda clean: (backend.factors.ldl_factor(clean), None), x, "lower")
 
 
 class Steps(NamedTuple):
