@@ -21,7 +21,7 @@ class Routines:
         self._backend, self._library = backend, library or backend.xp
 
     def serves(self, routine: str, layout: Layout) -> bool:
-        """Say whether to use its routine for a primitive that has a decomposition, or that few have."""
+        """Say whether to use its routine for a primitive that has another way too."""
         return routine == "qr" or hasattr(self._backend.drivers, routine)
 
     def linalg(self, name: str, x: Array, **options: object) -> list[Array]:
