@@ -43,6 +43,8 @@ LEFT_OUT = (
 def step(call, *arrays):
     """Return what depends on no choice of a phase or an order."""
     results = outputs(call.on(directly, [1.25 * x for x in arrays]))
+    if call.name == "lu":  # Its permutation is constant.
+        return tuple(2 * y for y in results[1:])
     if call.name in ("eig", "eigvals"):
         values, *vectors = results
         weights = (values / 8).exp()
