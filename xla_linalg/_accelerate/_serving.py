@@ -88,7 +88,7 @@ def into(out: Any, result: Any) -> Any:
 def like(result: Sequence[Any], parts: Sequence[Any]) -> Any:
     """Return the parts in the same kind of sequence."""
     kind: Any = type(result)
-    return kind(*parts) if hasattr(kind, "_fields") else kind(parts)
+    return kind(*parts) if hasattr(result, "_fields") else kind(parts)
 
 
 def _arrays(name: str, operands: Sequence[Any]) -> tuple[Backend, list[Array]]:

@@ -63,7 +63,7 @@ def _eig(call: Call) -> int:
 
 
 def _triangular(call: Call) -> int:
-    return int(_longer(call) <= warp.LARGEST)
+    return int(_longer(call) <= eig.LARGEST_GENERATED_TRIANGULAR)
 
 
 def _exponential(call: Call) -> int:
