@@ -112,6 +112,10 @@ def test_the_gradient_of_the_leading_vector_of_a_matrix_of_rank_one():
     torch.testing.assert_close(found, expected)
 
 
+def test_indices_may_be_an_array():
+    assert linalg.eigvalsh(np.diag([3, 1, 2]), subset_by_index=np.arange(2)).tolist() == [1, 2]
+
+
 @pytest.mark.parametrize("subset", [(2, 1), (-1, 1), (0, 3), (1,), 1, (0.0, 1)])
 def test_bad_indices(subset):
     with pytest.raises((TypeError, ValueError), match="eigh: subset_by_index must be"):

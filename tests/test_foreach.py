@@ -116,6 +116,8 @@ def test_a_stack_is_bounded(monkeypatch, calls):
         ((linalg.inv,), TypeError, "a list for each argument of inv, but got none"),
         ((linalg.powmh, [np.eye(2)], 2), TypeError, "but got 2.*itertools.repeat"),
         ((linalg.solve, [np.eye(2)], []), ValueError, r"one length, but got \[1, 0\]"),
+        ((linalg.solve, [np.eye(2)] * 2, iter([np.eye(2)])), ValueError, "one ends at 1"),
+        ((linalg.inv, repeat(np.eye(2))), ValueError, "needs a list that ends"),
         ((linalg.inv, [np.eye(2), *np.ones((2, 2, 3))]), ValueError, "item 1: inv: .*not square"),
         ((linalg.inv, [np.eye(2), [[1.0]]]), TypeError, "item 1: inv: needs an array"),
         ((linalg.powmh, [np.eye(2)] * 2, [1, "a"]), TypeError, "item 1: powmh: p must be"),

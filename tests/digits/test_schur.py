@@ -94,3 +94,24 @@ def test_we_keep_the_digits_that_scipy_keeps(target, name, dtype):
         scale[:5] = np.maximum(abs(exact[:5]), scale[:5] * 1e-12)
     errors = (relative_error(y, exact, scale).max(axis=(1, 2)) for y in (ours, theirs))
     assert_within_a_digit(*errors, dtype)
+
+
+@one_build
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    "name", ["sqrtm", "logm", "solve_continuous_lyapunov", "solve_discrete_lyapunov"]
+)
+def test_mixed_units_cost_few_digits(target, name, dtype):
+    """Entries that are tiny in any units, as in the last two matrices, must not be balanced."""
+    a, q = gaussian((len(matrices(dtype)), N, N), dtype) / 6, gaussian((N, N), dtype)
+    a[-1, :, 0] *= 1e-12
+    a[-2] = np.eye(N, k=1) + a[-2] * 1e-12
+    a += np.eye(N) * ("discrete" not in name)
+    units = np.ones((len(a), N, 1), dtype)
+    units[:-2, :, 0] = [1, 2.0**10, 2.0**-10]
+    is_equation = "lyapunov" in name
+    scale = units * units.mT if is_equation else units / units.mT
+    exact = getattr(scipy.linalg, name)(*[a.astype(float), q.astype(float)][: 1 + is_equation])
+    ours = target.run(getattr(linalg, name), *[a * (units / units.mT), q * scale][: 1 + is_equation])
+    errors = relative_error(ours / scale, exact, abs(exact).max(axis=(1, 2), keepdims=True))
+    assert errors.max() < 300 * eps(dtype)

@@ -1,6 +1,8 @@
 """Applies one function to lists of arrays, with equal shapes batched."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence, Sized
+from itertools import count, cycle, repeat, zip_longest
+from operator import length_hint
 from typing import Any, TypeVar
 
 from xla_linalg_backends.core import errstate
@@ -82,7 +84,26 @@ def _items(function: Callable[..., Any], lists: Sequence[Iterable[Any]]) -> list
     lengths = [len(values) for values in lists if isinstance(values, Sized)]
     if len(set(lengths)) > 1:
         raise ValueError(f"foreach: needs lists of one length, but got {lengths}.")
-    return [*zip(*lists, strict=False)]
+    finite = [k for k, values in enumerate(lists) if not _is_endless(values)]
+    if not finite:
+        raise ValueError("foreach: needs a list that ends, but all of these are endless.")
+    # A generator, such as a model's `parameters()`, shows its length only by ending.
+    items: list[Item] = []
+    end = object()
+    for item in zip_longest(*lists, fillvalue=end):
+        ended = [item[k] is end for k in finite]
+        if all(ended):
+            break
+        if any(ended):
+            raise ValueError(f"foreach: needs lists of one length, but one ends at {len(items)}.")
+        items.append(item)
+    return items
+
+
+def _is_endless(values: Iterable[Any]) -> bool:
+    if isinstance(values, repeat):
+        return length_hint(values, -1) < 0
+    return isinstance(values, count | cycle)
 
 
 def _is_one_list(item: Item) -> bool:

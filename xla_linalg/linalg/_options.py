@@ -28,6 +28,7 @@ def integer(function: str, name: str, value: Any) -> int:
 
 def integers(function: str, name: str, value: object) -> tuple[int, ...]:
     """Take one integer or a sequence of them."""
+    value = value.tolist() if isinstance(value, np.ndarray) else value
     items = value if not isinstance(value, int) and isinstance(value, Sequence) else (value,)
     return tuple(integer(function, name, item) for item in items)
 

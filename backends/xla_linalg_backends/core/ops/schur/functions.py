@@ -18,6 +18,7 @@ from ...types import Array, Outcome
 from ..algebra import Algebra
 from ..exponential import size_of
 from . import sylvester
+from .balancing import units_of
 from .form import factors_of, first_failure, on_host, product
 
 _ROOT, _LOGARITHM = (
@@ -75,10 +76,12 @@ def _declare(
     )
 
     def whole(backend: Backend, x: Array) -> Outcome:
+        units = units_of(backend, x)
+        x = x * (ratios := units.mT / units)
         (t, z), of_factors = factors_of(backend, x)
         t = _without_noise(backend.xp, backend.detach(x) if backend.records else x, t, z)
-        outputs, codes = backend.run(with_factors, x, t, z)
-        return outputs, partial(first_failure, backend, of_factors, codes)
+        (f,), codes = backend.run(with_factors, x, t, z)
+        return (f * ratios.mT,), partial(first_failure, backend, of_factors, codes)
 
     return Composite(name, SQUARE, whole, bad_pivot=bad_pivot)
 

@@ -14,6 +14,7 @@ from ...operation import Composite, Output, Primitive
 from ...shapes import Cores
 from ...types import Array, Outcome
 from ..algebra import Algebra
+from .balancing import units_of
 from .form import factors_of, factors_of_adjoint, first_failure, on_host, product
 
 _SINGULAR = "gives a singular {} operator: {} to within rounding. Shift or scale a."
@@ -78,6 +79,7 @@ def _like(backend: Backend, x: Array, q: Array) -> Array:
 
 
 def _sylvester(backend: Backend, a: Array, b: Array, q: Array) -> Outcome:
+    """Nothing is balanced: how far that helps a depends on b, and either may be shared."""
     (of_a, a_codes), (of_b, b_codes) = factors_of(backend, a), factors_of(backend, b)
     (x,), codes = backend.run(WITH_FACTORS, a, b, q, *of_a, *of_b, options=(False,))
 
@@ -91,10 +93,13 @@ def _sylvester(backend: Backend, a: Array, b: Array, q: Array) -> Outcome:
 
 
 def _lyapunov(discrete: bool, backend: Backend, a: Array, q: Array) -> Outcome:
+    units = units_of(backend, a, harmless=1.0 if discrete else 0.0)
+    a, q = a * (units.mT / units), q / (units * units.mT)
     of_a, a_codes = factors_of(backend, a)
     operands = a, adjoint(backend.xp, a), q, *of_a, *factors_of_adjoint(backend.xp, *of_a)
     (x,), codes = backend.run(WITH_FACTORS, *operands, options=(discrete,))
-    return (_like(backend, x, q),), partial(first_failure, backend, a_codes, codes)
+    x = _like(backend, x, q) * (units * units.mT)
+    return (x,), partial(first_failure, backend, a_codes, codes)
 
 
 SOLVE_SYLVESTER = Composite(
