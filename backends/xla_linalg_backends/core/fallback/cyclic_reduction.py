@@ -12,9 +12,9 @@ from ..errors import not_finite
 from ..types import Array, Outcome
 
 
-def _table(xp: Any, diagonal: Array, below: Array, above: Array, b: Array) -> Array:
+def _table(xp: Any, bands: list[Array], b: Array) -> Array:
     """An odd system gets the equation x_n = 0."""
-    *batch, n, k = b.shape
+    (*batch, n, k), (diagonal, below, above) = b.shape, bands
     zero = xp.zeros((*batch, 1), dtype=b.dtype, device=device_of(b))
     padded = [zero, below], [diagonal], [above, zero]
     rows = xp.concat([*(xp.concat(band, axis=-1)[..., None] for band in padded), b], axis=-1)
@@ -78,7 +78,7 @@ def solve(backend: Backend, diagonal: Array, below: Array, above: Array, b: Arra
     xp, (n, k), pivots = backend.xp, b.shape[-2:], list[Array]()
     batch = xp.broadcast_shapes(b.shape[:-2], *(x.shape[:-1] for x in (diagonal, below, above)))
     bands = [xp.broadcast_to(x, (*batch, x.shape[-1])) for x in (diagonal, below, above)]
-    y = _reduced(xp, _table(xp, *bands, xp.broadcast_to(b, (*batch, n, k))), pivots)
+    y = _reduced(xp, _table(xp, bands, xp.broadcast_to(b, (*batch, n, k))), pivots)
     x = xp.reshape(y, (*batch, 2 * y.shape[-3], k))[..., 1 : n + 1, :]
     is_singular = xp.astype(xp.any(xp.concat(pivots, axis=-1) == 0, axis=-1), xp.int32)
     is_finite = xp.all(xp.isfinite(xp.concat(bands, axis=-1)), axis=-1)

@@ -54,7 +54,7 @@ def _pivot(xp: Any, a: Array, wanted: Array) -> tuple[Array, Array]:
 
 
 def by_columns(xp: Any, x: Array) -> Sequence[Array]:
-    a, n, columns, pivots = mirrored(xp, x), x.shape[-1], [], []
+    a, n, columns, pivots = mirrored(xp, x), x.shape[-1], [], list[Array]()
     pending = xp.zeros_like(a[..., :1])  # the second column of multipliers of a 2x2 pivot
     is_second = pending[..., :1, :] != 0
     for k in range(n):
