@@ -72,6 +72,11 @@ def test_jaxs_strict_settings_concern_only_the_users_code(target):
         assert_close(np.asarray(linalg.inv(target.put(x))), np.linalg.inv(x))
 
 
+def test_debug_nans_names_the_function(target):
+    with jax.debug_nans(True), pytest.raises(FloatingPointError, match="encountered in inv"):
+        linalg.inv(target.put(np.zeros((2, 2))))
+
+
 def test_bad_input_gets_our_errors(target):
     with pytest.raises(ValueError, match=r"^inv: .*\(2, 3\): not square"):
         jax.jit(linalg.inv)(np.ones((2, 3)))

@@ -9,6 +9,7 @@ import pytest
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from xla_linalg import fuse, linalg
+from xla_linalg_backends.cpu import routing
 
 from ..support.families import gaussian, well_conditioned
 from .differences import along, assert_near, difference, gradient_of
@@ -110,3 +111,14 @@ def test_a_fused_function_that_ties_the_batch_together(target):
     compiled = jax.jit(fuse(function)).lower(*placed(mesh_of(AxisType.Auto), [a])).compile()
     assert "all-gather" not in compiled.as_text()
     assert_near(compiled(*placed(mesh_of(AxisType.Auto), [a])), function(a), 1e-12)
+
+
+@pytest.mark.parametrize(("n", "has_kernel"), [(24, True), (97, False)])
+def test_a_schur_form_on_the_host_takes_the_whole_batch(target, monkeypatch, n, has_kernel):
+    """Each device has one matrix, for which LAPACK would be the faster."""
+    monkeypatch.setattr(routing, "library_is_faster", lambda *_: True)
+    x = gaussian((2, 2, n, n), "float64")
+    t, z = linalg.schur(*placed(mesh_of(AxisType.Auto), [x]))
+    assert (t.sharding.shard_shape(x.shape) == (1, 1, n, n)) == has_kernel
+    t, z = np.asarray(t), np.asarray(z)
+    assert_near((z @ t @ z.conj().mT).real, x, 1e-11)

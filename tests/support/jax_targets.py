@@ -77,7 +77,7 @@ def forget_routes():
     for platform in executor.WITH_KERNELS:
         executor.executor(platform).planner.plans.clear()
     BACKEND.planner.plans.clear()
-    primitive._compiled.clear_cache()
+    primitive._compiled.cache_clear()
     for cached in (backend._jitted, function._jitted, graph_steps.program, graph_steps._passes):
         cached.cache_clear()
 

@@ -1,7 +1,7 @@
 """The primitive that stands for a `Step` in JAX's programs, and its rule for each transform."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -14,7 +14,8 @@ from ..core.types import Array
 from . import _compat, sharding
 from .arrays import default_promotion
 from .executor import OTHER, WITH_KERNELS, executor
-from .steps import MappedAxes, Step, given, jvp_of, like, spread, varying, vjp_of
+from .host import calls_the_host
+from .steps import Function, MappedAxes, Step, given, jvp_of, like, spread, varying, vjp_of
 
 STEP = Primitive("xla_linalg")
 STEP.multiple_results = True
@@ -43,14 +44,14 @@ def with_zeros(outputs: Sequence[Array], tangents: Derivatives) -> tuple[list[Ar
     ]
 
 
-@partial(jax.jit, static_argnums=0)
-def _compiled(step: Step, *arrays: Array) -> Any:
-    return STEP.bind(*arrays, step=step)
+@lru_cache(1024)
+def _compiled(step: Step) -> Function:
+    return _compat.jit_primitive(lambda *arrays: STEP.bind(*arrays, step=step), step.name)
 
 
 def _evaluate(*arrays: Array, step: Step) -> Any:
     with jax.disable_jit(False):
-        return _compiled(step, *arrays)
+        return _compiled(step)(*arrays)
 
 
 def _output_types(*operands: Any, step: Step) -> list[Any]:
@@ -83,13 +84,16 @@ def _lower(platform: str, ctx: Any, *operands: Any, step: Step) -> Any:
         for kinds in (ctx.avals_in, ctx.avals_out)
     )
     plain = ctx.replace(avals_in=taken, avals_out=made)
-    if sharding.is_left_to_xla(ctx) and not is_exported:
-        divided = partial(sharding.by_partitioner, bind, step)
-        return mlir.lower_fun(divided)(plain, *operands)
 
     def compute(*arrays: Array) -> list[Array]:
         return [like(*pair) for pair in zip(made, step.compute(on, arrays), strict=True)]
 
+    if sharding.is_left_to_xla(ctx) and not is_exported:
+        with on.lowering():
+            whole = jax.make_jaxpr(compute)(*taken)
+        if not calls_the_host(whole.jaxpr):  # `custom_partitioning` would lose the callback.
+            divided = partial(sharding.by_partitioner, bind, step)
+            return mlir.lower_fun(divided)(plain, *operands)
     with on.lowering():
         return mlir.lower_fun(compute)(plain, *operands)
 

@@ -1,10 +1,9 @@
 """JAX's own routines, which run where we have no kernel."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from ..core.arrays import adjoint
@@ -12,7 +11,8 @@ from ..core.dtypes import ITEM_BYTES
 from ..core.fallback.factors import Factors
 from ..core.fallback.routines import Routines
 from ..core.thread_variable import ThreadVariable
-from ..core.types import Array, Layout, Outcome, Shape
+from ..core.types import Array, Layout, Outcome
+from . import host
 
 # Looking for a failing pivot takes a branch, at which a GPU waits for the host.
 codes_are_read = ThreadVariable("xla_linalg_codes_are_read", True)
@@ -79,14 +79,7 @@ class JaxRoutines(Routines):
     def has_double(self, x: Array) -> bool:
         return bool(jax.enable_x64.value)
 
-    def on_host(
-        self,
-        routine: Callable[..., Sequence[Array]],
-        arrays: Sequence[Array],
-        results: Sequence[tuple[Shape, str]],
-    ) -> Sequence[Array]:
-        kinds = [jax.ShapeDtypeStruct(*kind) for kind in results]
-        return [*jax.pure_callback(lambda *xs: [*routine(*map(np.asarray, xs))], kinds, *arrays)]
+    on_host = staticmethod(host.on_host)
 
     def vecdot(self, a: Array, b: Array) -> Array:
         """XLA adds a long sum in pairs, but not a long product."""
