@@ -8,7 +8,7 @@ import pytest
 
 from xla_linalg_backends.cuda.tuning import fused as tuning
 
-from ..support.calls import CALLS, ON_SCHUR_FORMS, directly, outputs
+from ..support.calls import CALLS, IN_MEMORY, ON_SCHUR_FORMS, directly, outputs
 from ..support.families import DTYPES
 from .comparison import compare
 
@@ -28,12 +28,23 @@ SIZES = [
     (4, 4),
 ]
 # These have no derivative, or no batch.
-LEFT_OUT = ("geqrf", "schur", "matrix_rank", "norm", "vector_norm", "tensordot", "outer")
+LEFT_OUT = (
+    "geqrf",
+    "schur",
+    "ldl_factor",
+    "matrix_rank",
+    "norm",
+    "vector_norm",
+    "tensordot",
+    "outer",
+)
 
 
 def step(call, *arrays):
     """Return what depends on no choice of a phase or an order."""
     results = outputs(call.on(directly, [1.25 * x for x in arrays]))
+    if call.name == "lu":  # Its permutation is constant.
+        return tuple(2 * y for y in results[1:])
     if call.name in ("eig", "eigvals"):
         values, *vectors = results
         weights = (values / 8).exp()
@@ -64,6 +75,9 @@ def test_values_and_gradients(target, monkeypatch, call, dtype, n, lanes):
     monkeypatch.setattr(tuning, "FORCED_LANES", lanes)
     arrays = operands(call, dtype, n)
     kernels, _ = compare(target, partial(step, call), arrays)
+    if call.name in IN_MEMORY:
+        assert any(call.name in launch.source.entry for launch in target.launched)
+        return
     if call.name in ON_SCHUR_FORMS:  # Their complex matrices may outgrow one kernel's memory.
         assert any("fused" in launch.source.entry for launch in target.launched)
         return

@@ -43,13 +43,13 @@ class CpuKernels:
     ) -> Route | Decomposition | str:
         call = describe_call(primitive, problem, layouts[0], options)
         has_lapack = extension.has_lapack_entries() and serves(self.lapack, call, layouts)
-        if reason := self._why_not(call, has_lapack):
+        served = backend.routines.serves(primitive.routine, layouts[0])
+        if reason := self._why_not(call, has_lapack, served):
             if has_lapack and not call.strict:  # Only a kernel makes that test as it factors.
                 return self.lapack_route(backend, primitive, problem, layouts, call, reason)
             if call.routine == "matrix_exp":
                 whole = backend.planner.whole(primitive, problem, layouts, options)
                 return whole or primitive.decomposition or reason
-            served = backend.routines.serves(primitive.routine, layouts[0])
             return reason if served else primitive.decomposition or reason
         lanes = _lanes(call.dtype, self.instruction_set)
         prepare = partial(self.kernel_runner, backend, primitive, problem, layouts, call)
@@ -153,10 +153,10 @@ class CpuKernels:
         fits = family.order(call) <= (family.unrivalled or tuning.LARGEST_ORDER)
         return fits and (call.routine != "lu_factor" or call.rows == call.columns)
 
-    def _why_not(self, call: Call, has_lapack: bool) -> str:
+    def _why_not(self, call: Call, has_lapack: bool, served: bool = False) -> str:
         if not self.has_kernel(call):
             return f"we have no kernel for {call.routine} at this size and dtype"
-        if library_is_faster(call, self.instruction_set, has_lapack):
+        if library_is_faster(call, self.instruction_set, has_lapack, served):
             return "the library's routine is faster at this size and batch"
         return ""
 
@@ -167,9 +167,11 @@ class CpuKernels:
         return tuning.useful_threads(work, tiles)
 
 
-def library_is_faster(call: Call, instruction_set: str, has_lapack: bool) -> bool:
+def library_is_faster(
+    call: Call, instruction_set: str, has_lapack: bool, served: bool = False
+) -> bool:
     family = tuning.FAMILY_OF[call.routine]
-    if family.unrivalled:
+    if family.unrivalled and not served:
         return False
     limit: int = getattr(family, instruction_set)[list(ITEM_BYTES).index(call.dtype)]
     if family is tuning.PRODUCT:
