@@ -230,3 +230,11 @@ def test_long_systems_may_be_views_and_fail_alone(target):
             linalg.solve_tridiagonal, *(target.put(target.get(y)) for y in views), b
         )
     assert_failed_alone(found, expected, np.arange(3) == 1)
+
+
+def test_torch_factors_a_large_lone_tensor_itself():
+    a = torch.from_numpy(indefinite(200, "float64")[6])
+    assert explain(linalg.ldl_factor, a).route == "torch:ldl_factor"
+    assert_close(
+        *(tuple(map(np.asarray, f(a))) for f in (linalg.ldl_factor, torch.linalg.ldl_factor))
+    )

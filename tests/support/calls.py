@@ -168,6 +168,5 @@ def is_left_to_others(target, call):
     test_accuracy_schur.py and test_accuracy_pivoted.py have these targets.
     """
     is_repeated = "-host-" in target or target == "torch-cpu-library"
-    return (
-        is_repeated and isinstance(call, Call) and call.name in (*ON_SCHUR_FORMS, *IN_MEMORY, "lu")
-    )
+    names = *ON_SCHUR_FORMS, *IN_MEMORY, "lu"
+    return is_repeated and isinstance(call, Call) and call.name in names

@@ -7,6 +7,7 @@ from torch.autograd import gradcheck, gradgradcheck
 from xla_linalg import linalg
 
 from ..support import targets
+from ..support.calls import IN_MEMORY
 from .cases import (
     CASES,
     DOUBLES,
@@ -31,6 +32,12 @@ def _seeded():
     torch.manual_seed(0)
 
 
+# Their portable forms are slow, and the rules do not depend on the route.
+on_their_kernels = targets.repeats(
+    lambda target, case, **_: target not in ONE_ROUTE and case.name.startswith(IN_MEMORY)
+)
+
+
 def test_every_differentiable_function_has_a_case():
     others = {"LinAlgError", "geqrf", "schur", "ldl_factor", "matrix_rank"}
     assert {case.name for case in PLAIN + SIBLINGS} == set(linalg.__all__) - others
@@ -39,6 +46,7 @@ def test_every_differentiable_function_has_a_case():
 @on_devices
 @pytest.mark.parametrize(("case", "dtype"), EVERY_CASE, ids=str)
 @targets.repeats(lambda target, dtype, **_: target not in ONE_ROUTE and dtype == "float64")
+@on_their_kernels
 def test_first_derivatives(target, case, dtype):
     assert gradcheck(
         case,
@@ -61,6 +69,7 @@ def test_first_derivatives(target, case, dtype):
 )
 @targets.repeats(lambda target, dtype, **_: target in ONE_ROUTE and dtype == "float64")
 @targets.repeats(lambda case, **_: any(form in case.name for form in BROADCASTING))
+@on_their_kernels
 def test_second_derivatives(target, case, dtype):
     assert gradgradcheck(
         case,
