@@ -99,7 +99,7 @@ torch.xlogy(i, v.abs()), v.sigmoid().logit(), *torch.meshgrid(w, w[:2], indexing
 torch.linalg.lstsq(h, b.double()).solution, *torch.linalg.solve_ex(h, v.double()), h.pinverse()
 torch.distributions.MultivariateNormal(w, h, validate_args=False).log_prob(v.double())
 h.svd().V.abs(), torch.linalg.lu_factor(h).LU, torch.addcdiv(v, v, v.exp()), v.type(torch.float64)
-*torch.linalg.lu(h)[1:], torch.linalg.ldl_solve(*torch.linalg.ldl_factor(h.detach()), h @ h)
+*torch.linalg.lu(h)[1:], torch.linalg.ldl_solve(*torch.linalg.ldl_factor(d := h.detach()), 2 * d)
 *torch.var_mean(v, -1), *torch.std_mean(v), F.huber_loss(v, -v), F.smooth_l1_loss(v, -v, beta=2.0)
 a.permute(dims=(0, 2, 1)), a.reshape(shape=(5, 9)), torch.max(v, other=-v), torch.dstack([v, v])
 v.masked_fill(v < 0, torch.nan).nansum(1), v.nanmean(), v.fmax(-v), torch.special.log1p(v.abs())
