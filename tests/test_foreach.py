@@ -2,6 +2,7 @@
 
 import operator
 from contextlib import contextmanager, nullcontext
+from itertools import repeat
 from types import SimpleNamespace
 
 import array_api_strict

@@ -112,6 +112,8 @@ def test_mixed_units_cost_few_digits(target, name, dtype):
     is_equation = "lyapunov" in name
     scale = units * units.mT if is_equation else units / units.mT
     exact = getattr(scipy.linalg, name)(*[a.astype(float), q.astype(float)][: 1 + is_equation])
-    ours = target.run(getattr(linalg, name), *[a * (units / units.mT), q * scale][: 1 + is_equation])
+    ours = target.run(
+        getattr(linalg, name), *[a * (units / units.mT), q * scale][: 1 + is_equation]
+    )
     errors = relative_error(ours / scale, exact, abs(exact).max(axis=(1, 2), keepdims=True))
     assert errors.max() < 300 * eps(dtype)

@@ -4,7 +4,7 @@ A Schur form is accurate only beside the norm, which mixed units inflate. D hold
 is a constant for derivatives, since no result depends on it.
 """
 
-from ...arrays import binary_exponent, clipped, power_of_two, taxicab
+from ...arrays import binary_exponent, clipped, power_of_two, taxicab, without_repeats
 from ...backend import Backend
 from ...fallback.scaling import exponent_limit
 from ...types import Array
@@ -14,7 +14,15 @@ _IS_HALF_STEP = (False, True, False, True)
 _TOLERATED_EXPONENT = 2
 
 
-def units_of(backend: Backend, a: Array, harmless: float = 0.0) -> Array:
+def balanced(backend: Backend, a: Array, harmless: float = 0.0) -> tuple[Array, Array]:
+    """Return D^-1 A D, in which the repeats of a broadcast matrix stay views, and the units."""
+    distinct = without_repeats(backend, a, core_rank=2)
+    units = _units(backend, distinct, harmless)
+    scaled = distinct * (units.mT / units)
+    return scaled if distinct is a else backend.xp.broadcast_to(scaled, a.shape), units
+
+
+def _units(backend: Backend, a: Array, harmless: float) -> Array:
     """Return the diagonal of D as a column. It is all ones for a matrix that is balanced enough.
 
     Undoing D magnifies errors, so no entry is shrunk below `harmless`, nor below the largest

@@ -18,7 +18,7 @@ from ...types import Array, Outcome
 from ..algebra import Algebra
 from ..exponential import size_of
 from . import sylvester
-from .balancing import units_of
+from .balancing import balanced
 from .form import factors_of, first_failure, on_host, product
 
 _ROOT, _LOGARITHM = (
@@ -76,12 +76,11 @@ def _declare(
     )
 
     def whole(backend: Backend, x: Array) -> Outcome:
-        units = units_of(backend, x)
-        x = x * (ratios := units.mT / units)
+        x, units = balanced(backend, x)
         (t, z), of_factors = factors_of(backend, x)
         t = _without_noise(backend.xp, backend.detach(x) if backend.records else x, t, z)
         (f,), codes = backend.run(with_factors, x, t, z)
-        return (f * ratios.mT,), partial(first_failure, backend, of_factors, codes)
+        return (f * (units / units.mT),), partial(first_failure, backend, of_factors, codes)
 
     return Composite(name, SQUARE, whole, bad_pivot=bad_pivot)
 

@@ -14,7 +14,7 @@ from ...operation import Composite, Output, Primitive
 from ...shapes import Cores
 from ...types import Array, Outcome
 from ..algebra import Algebra
-from .balancing import units_of
+from .balancing import balanced
 from .form import factors_of, factors_of_adjoint, first_failure, on_host, product
 
 _SINGULAR = "gives a singular {} operator: {} to within rounding. Shift or scale a."
@@ -93,8 +93,8 @@ def _sylvester(backend: Backend, a: Array, b: Array, q: Array) -> Outcome:
 
 
 def _lyapunov(discrete: bool, backend: Backend, a: Array, q: Array) -> Outcome:
-    units = units_of(backend, a, harmless=1.0 if discrete else 0.0)
-    a, q = a * (units.mT / units), q / (units * units.mT)
+    a, units = balanced(backend, a, harmless=1.0 if discrete else 0.0)
+    q = q / (units * units.mT)
     of_a, a_codes = factors_of(backend, a)
     operands = a, adjoint(backend.xp, a), q, *of_a, *factors_of_adjoint(backend.xp, *of_a)
     (x,), codes = backend.run(WITH_FACTORS, *operands, options=(discrete,))
