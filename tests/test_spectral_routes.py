@@ -10,7 +10,6 @@ from .support import families, ratios, targets
 from .support.calls import assert_all_nan, assert_close
 from .support.devices import CARDS
 from .support.families import adjoint, eps, gaussian
-from .support.host_lapack import HostLapack
 from .test_accuracy_spectral import assert_svd
 
 HOST = "numpy-host-kernels"
@@ -91,50 +90,6 @@ def test_beyond_the_kernels(target, monkeypatch, shape, singular):
             assert np.isfinite(y[:2]).all()
     with errstate("raise"), pytest.raises(LinAlgError, match=r"matrix \[2\] holds NaN"):
         target.run(linalg.svdvals, a)
-
-
-@targets.only(["numpy-host-vendor"])
-def test_without_the_vendors_batched_routine(target, monkeypatch):
-    monkeypatch.setattr(f"{targets.LAPACK}.has_syev", lambda: False)
-    assert explain(linalg.eigh, np.eye(40)).route == "host:eigh"
-    assert explain(linalg.eigh, np.eye(513)).route == "numpy:eigh"
-
-
-@targets.only(["numpy-host-vendor"])
-@pytest.mark.parametrize("largest", [512, 35])
-def test_vectors_that_the_vendor_spoils_are_found_again(target, monkeypatch, largest):
-    syev = HostLapack.syev
-
-    def spoiling(self, a, with_vectors):
-        result = syev(self, a, with_vectors)
-        a[1, 0] += 1e-2 * a[1, 1]
-        return result
-
-    monkeypatch.setattr(HostLapack, "syev", spoiling)
-    targets.lower_spectral_limit(monkeypatch, largest)
-    a = families.well_conditioned((3, 36, 36), "float32")
-    values, vectors = linalg.eigh(a)
-    assert target.launched[0] == targets.VENDOR_CALL
-    ratios.assert_small(ratios.orthonormality(vectors))
-    ratios.assert_small(ratios.reconstruction(a, vectors * values[:, None], adjoint(vectors)))
-
-
-@targets.only(["numpy-host-vendor"])
-def test_values_that_the_vendor_leaves_out_of_order(target, monkeypatch):
-    syev = HostLapack.syev
-
-    def shuffling(self, a, with_vectors):
-        values, info = syev(self, a, with_vectors)
-        values[1], a[1] = np.roll(values[1], 5), np.roll(a[1], 5, axis=0)
-        return values, info
-
-    monkeypatch.setattr(HostLapack, "syev", shuffling)
-    expected = np.tile(np.arange(36, dtype="float32") // 3 - 4, (3, 1))
-    a = expected[:, None] * np.eye(36, dtype="float32")
-    values, vectors = target.run(linalg.eigh, a)
-    np.testing.assert_array_equal(values, expected)
-    np.testing.assert_array_equal(a @ vectors, vectors * values[:, None])
-    np.testing.assert_array_equal(target.run(linalg.eigvalsh, a), expected)
 
 
 @targets.only([HOST, *targets.GPU_KERNELS])

@@ -30,11 +30,11 @@ def at_sizes(sizes, on_host):
     """The host builds a kernel for each case, so it takes only a few."""
     cases = [
         targets.parameter(name, dtype, n)
-        for name in targets.ARITHMETIC + targets.VENDOR
+        for name in targets.ARITHMETIC + targets.GRID
         for dtype in DTYPES
         for n in sizes
         if "host" not in name or (dtype, n) in on_host
-        if name not in targets.VENDOR or n > targets.LARGEST_IN_A_WARP
+        if name not in targets.GRID or n > targets.LARGEST_IN_A_WARP
     ]
     return pytest.mark.parametrize(
         ("target", "dtype", "n"), targets.collected(cases), indirect=["target"]
@@ -146,20 +146,6 @@ def test_the_values_of_a_larger_one_are_positive(target, dtype, n):
     for y in (values, target.run(linalg.eigvalsh, a)):
         assert (y > 0).all()
         np.testing.assert_allclose(np.log(y.astype(float)).sum(axis=1), logarithm, atol=1e-3)
-
-
-@targets.only(["numpy-host-vendor"])
-@pytest.mark.parametrize("dtype", ["float32", "complex128"])
-def test_a_graded_matrix_beyond_the_kernels(target, monkeypatch, dtype):
-    targets.lower_spectral_limit(monkeypatch, 35)
-    units = np.geomspace(1e-8, 1e8, 36)
-    a = well_conditioned((2, 36, 36), dtype)
-    a[1] *= np.outer(units, units)
-    values, vectors = linalg.eigh(a)
-    assert target.launched[0] == targets.VENDOR_CALL
-    assert_decomposes(a, values, vectors)
-    assert (values > 0).all()
-    assert (linalg.eigvalsh(a) > 0).all()
 
 
 @cache

@@ -7,7 +7,6 @@ import pytest
 import scipy.linalg
 
 from xla_linalg import linalg
-from xla_linalg_backends.cuda.tuning import spectral as spectral_tuning
 
 from ..support import ratios, targets
 from ..support.families import DTYPES, eps, gaussian, invertible
@@ -217,7 +216,6 @@ def test_a_long_side_of_equal_entries(target, dtype, shape):
 def test_graded_matrices_beyond_the_kernels(target, monkeypatch):
     """The polar method serves the first matrix alone. The kernels' limit is lowered."""
     targets.lower_spectral_limit(monkeypatch, 35)
-    monkeypatch.setattr(spectral_tuning, "QR_FIRST_PER_MATRIX", 0)
     n = 40 if target.device == "host" else 520
     x = np.eye(n, dtype="float32") + gaussian((n, n), "float32") / (4 * n**0.5)
     falling = np.geomspace(1, 1e-5, n, dtype="float32")

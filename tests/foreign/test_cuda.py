@@ -15,10 +15,10 @@ from xla_linalg_backends.core.ops.cholesky import CHOLESKY
 from xla_linalg_backends.core.ops.lu.factors import LU_FACTOR
 from xla_linalg_backends.core.ops.lu.inverse import INV
 from xla_linalg_backends.core.ops.lu.solve import SOLVE
-from xla_linalg_backends.core.ops.spectral.eigh import EIGH, EIGVALSH
+from xla_linalg_backends.core.ops.spectral.eigh import EIGH
 from xla_linalg_backends.cpu import extension
 from xla_linalg_backends.cuda.routing import CudaKernels
-from xla_linalg_backends.cuda.specs import block, grid, spectral
+from xla_linalg_backends.cuda.specs import block, grid
 from xla_linalg_backends.jax.foreign import handlers, vendor
 from xla_linalg_backends.jax.foreign.cuda import ForeignCudaKernels
 from xla_linalg_backends.jax.foreign.launches import Gpu
@@ -133,28 +133,21 @@ def test_a_generated_kernel_and_its_second_pass_are_one_call(backend, driver):
     np.testing.assert_allclose(total, (-2.5 * expected * b[1:]).sum(), rtol=1e-4)
 
 
-@pytest.mark.parametrize("operation", [EIGH, EIGVALSH, LU_FACTOR], ids=lambda x: x.name)
-def test_our_kernel_repairs_in_place_what_the_vendor_spoils(backend, operation, monkeypatch):
+def test_our_kernel_repairs_in_place_what_the_vendor_spoils(backend, monkeypatch):
     x = _definite((3, 40, 40))
     x[2, 5, 4] = np.nan
-    expected, library = by_numpy(operation, [x]), backend.without_kernels
+    expected, factors = by_numpy(LU_FACTOR, [x]), backend.without_kernels.factors
 
     def spoiling(routine, *arguments, **options):
-        *results, last = routine(*arguments, **options)
-        if operation is LU_FACTOR:
-            return results[0].at[0].set(np.inf), last
-        return [*results, last.at[0, 0].add(1e3)]  # It is no longer orthonormal, or in order.
+        lu, pivots = routine(*arguments, **options)
+        return lu.at[0].set(np.inf), pivots
 
-    for owner, name in ((library.routines, "linalg"), (library.factors, "lu_factor")):
-        monkeypatch.setattr(owner, name, partial(spoiling, getattr(owner, name)))
-    for module in (block, spectral):
-        monkeypatch.setattr(module, "vendor_is_faster", lambda *arguments: True)
-    lowered = backend.jitted(operation).lower(x)
+    monkeypatch.setattr(factors, "lu_factor", partial(spoiling, factors.lu_factor))
+    monkeypatch.setattr(block, "vendor_is_faster", lambda *arguments: True)
+    lowered = backend.jitted(LU_FACTOR).lower(x)
     assert "output_operand_aliases" in lowered.as_text()
-    (first, *rest), codes = lowered.compile()(x)
-    if operation is EIGH:
-        np.testing.assert_allclose(rest[0][0].T @ rest[0][0], np.eye(40), atol=1e-5)
-    assert_same(([first], codes), (expected[0][:1], expected[1]), 1e-4)
+    (lu, _), codes = lowered.compile()(x)
+    assert_same(([lu], codes), (expected[0][:1], expected[1]), 1e-4)
 
 
 def test_an_error_of_the_driver_is_named(driver, host_launcher):

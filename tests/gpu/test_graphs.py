@@ -22,7 +22,7 @@ def may_block(call, n):
     by_order = (call.options or {}).get("ord") in ("nuc", 2) or str(call) == "cond"
     if call.name in ("eig", "eigvals", *ON_SCHUR_FORMS):
         return n > 128
-    return n > 512 and (call.name in BY_SVD | BY_EIGH or by_order)
+    return n > 2048 and (call.name in BY_SVD | BY_EIGH or by_order)
 
 
 def assert_replays(target, gpu, call, first):
@@ -68,14 +68,7 @@ def test_large_matrices_replay(target, gpu, n, dtype):
 
 
 @targets.only(targets.GPU_KERNELS)
-def test_eigenproblems_that_the_vendor_takes_in_turn_replay(target, gpu):
-    call = Call("eigh", "h")
-    assert_replays(target, gpu, call, call.arrays((3,), 301, "float64"))
-    assert target.launched[0] == targets.VENDOR_CALL
-
-
-@targets.only(targets.GPU_KERNELS)
-@pytest.mark.parametrize(("name", "n"), [("eig", 129), ("svd", 513), ("eigvalsh", 2048)])
+@pytest.mark.parametrize(("name", "n"), [("eig", 129), ("svd", 2049), ("eigvalsh", 2049)])
 def test_what_is_said_to_block_cannot_be_captured(target, name, n):
     """In a process of its own, since a failed capture may leave a library in any state."""
     command = [sys.executable, "-m", "tests.gpu.failed_captures", target.library, name, str(n)]

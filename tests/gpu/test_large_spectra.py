@@ -1,4 +1,4 @@
-"""eigh and svd from the largest that shared memory holds, to beyond our kernels."""
+"""eigh and svd from the largest that shared memory holds, to those that blocks must share."""
 
 import numpy as np
 import pytest
@@ -27,8 +27,8 @@ def assert_close_values(values, expected, a):
     ratios.assert_small(abs(values - expected).max(axis=-1) / bound)
 
 
-@targets.only(targets.BLOCKS + targets.GPU_VENDOR)
-@pytest.mark.parametrize("n", [100, 129, 250, 512, 515])
+@targets.only(targets.BLOCKS + targets.GRID)
+@pytest.mark.parametrize("n", [100, 129, 250, 512, 515, 1100])
 def test_eigh(target, dtype, n):
     x, scales = mixed_batch(n, n, dtype)
     a = x + adjoint(x)
@@ -51,13 +51,12 @@ def test_eigh(target, dtype, n):
 @targets.only(targets.GPU_KERNELS)
 @pytest.mark.parametrize(
     ("m", "n"),
-    [(100, 100), (170, 170), (512, 512), (70, 300), (4096, 16), (20, 600), (600, 520), (520, 600)],
+    [(100, 100), (170, 170), (512, 512), (70, 300), (4096, 16), (20, 600), (600, 520), (520, 900)],
 )
 def test_svd(target, dtype, m, n):
     a, scales = mixed_batch(m, n, dtype)
     given = (a * scales[:, None, None]).astype(dtype)
-    assert explain(linalg.svd, target.put(given)).blocks_host == (min(m, n) > 512)
-    # Without the singular ones, the largest take another routine.
+    assert not explain(linalg.svd, target.put(given)).blocks_host
     for part, full in ((slice(None), False), (slice(3), max(m, n) < 1000)):
         u, s, vh = target.run(linalg.svd, given[part], full_matrices=full)
         alone, rank = target.run(linalg.svdvals, given[part]), min(m, n)

@@ -70,7 +70,7 @@ def test_streams(target, gpu, call, n, count):
     streams = [gpu.stream() for _ in calls]
     for _ in range(3):
         assert_same(target, released_together(gpu, streams, calls), expected)
-    if target.route == "kernels" and call.name != "matmul":
+    if target.route == "kernels" and call.name not in ("matmul", "eigh"):
         assert targets.VENDOR_CALL in target.launched
 
 

@@ -103,6 +103,3 @@ class IdleLapack:
         self.getrs = self.trsm = self.orgqr = lambda *arguments: None
         self.geqrf = lambda x: x[..., 0]
         self.getrf = self.potrf = lambda x: x[..., 0].real.int()
-        self.syev = lambda x, with_vectors: (x[..., 0].real, x[..., 0, :1].real.int())
-
-    has_syev = staticmethod(lambda: True)

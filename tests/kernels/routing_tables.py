@@ -12,7 +12,7 @@ from ..support.families import DTYPES
 from ..support.processes import ROOT
 
 PAGE = ROOT / "docs" / "routing.md"
-_ORDERS = range(1, 521)
+_ORDERS = [*range(1, 521), 2048, 2049]
 _COLUMNS = [*((dtype, LARGE_BATCH) for dtype in DTYPES), ("float32", 1)]
 
 

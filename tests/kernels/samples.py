@@ -42,7 +42,6 @@ RECIPES = {
     "orgqr": [_recipe("orgqr", "mn n")],
     "ormqr": [_recipe("ormqr", "nn n 2n", left=False)],
     "matmul": [_recipe("matmul", "mn n2"), _recipe("matmul", "nn nn")],
-    "eigh_repair": [_recipe("eigh", "nn", "vendor")],
     **{x: [_recipe(x, "nn")] for x in ("eigh", "eigvalsh", "eig", "eigvals", "matrix_exp")},
     **{f"{x}_subset": [_recipe(x, "nn", subset_by_index=(0, 1))] for x in ("eigh", "eigvalsh")},
     "schur": [_recipe("schur", "nn")],
@@ -138,6 +137,8 @@ def grid_samples(dtype):
         *(("cholesky", [(72, 72)], {"upper": upper}) for upper in (False, True)),
         ("inv", [(67, 67)], {}),
         ("qr", [(72, 68)], {}),
+        ("eigh", [(67, 67)], {}),
+        ("svd", [(70, 35)], {}),
         ("matrix_exp", [(107, 107)], {}),
     ]
     return [

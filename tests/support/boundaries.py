@@ -73,8 +73,8 @@ def at_spectral_boundaries(family):
     """The same for "eigh" or "svd", with rectangles for the latter. It gives m and n."""
 
     def shapes(name, dtype):
-        if name in targets.VENDOR:
-            return [(33, 33), (70, 70)] * (family == "eigh")
+        if name in targets.GRID:
+            return [(33, 33), (70, 70), *[(40, 70), (60, 48)] * (family == "svd")]
         if name in targets.GPU_KERNELS:  # See gpu/test_large_spectra.py for the largest.
             sizes, rectangles = [1, 2, 3, *_edges(family, dtype), 70], _RECTANGLES
         elif name in targets.CPU:  # cuSOLVER and LAPACK change their algorithms after 32.
@@ -85,7 +85,7 @@ def at_spectral_boundaries(family):
 
     cases = [
         targets.parameter(name, dtype, m, n)
-        for name in targets.ARITHMETIC + targets.VENDOR
+        for name in targets.ARITHMETIC + targets.GRID
         if not name.endswith("cuda-library")
         for dtype in DTYPES
         for m, n in shapes(name, dtype)

@@ -49,12 +49,6 @@ class HostLapack:
             a[...], tau[index], *_ = geqrf(a)
         return tau
 
-    def syev(self, a, with_vectors):
-        assert abs(a).max() < 8
-        assert not np.diagonal(a, 0, -2, -1).imag.any()
-        values, a.mT[...] = np.linalg.eigh(a.mT)
-        return values, np.zeros((*a.shape[:-2], 1), np.int32)
-
     def gesvdp(self, a, complete):
         """Like cuSOLVER's, it perturbs a matrix that is nearly singular."""
         u, s, vh = np.linalg.svd(a.mT, full_matrices=complete)
@@ -62,10 +56,6 @@ class HostLapack:
         s += s[..., :1] * np.finfo(s.dtype).eps  # Its errors are relative to the largest value.
         s += (s[..., -1:] < 1e-6 * s[..., :1]) * s[..., :1] / 10
         return u.mT.copy(), s, vh.conj()
-
-    @staticmethod
-    def has_syev():
-        return True
 
     def orgqr(self, q, tau):
         vectors, q[...] = q.copy(), np.eye(*q.shape[-2:])

@@ -19,7 +19,7 @@ from xla_linalg_backends.cpu.fused import costs
 from xla_linalg_backends.cuda import registry
 from xla_linalg_backends.cuda.grid.schedule import Schedule
 from xla_linalg_backends.cuda.routing import CudaKernels
-from xla_linalg_backends.cuda.specs import block, grid, spectral
+from xla_linalg_backends.cuda.specs import block, grid
 from xla_linalg_backends.cuda.tuning import grid_spectral
 from xla_linalg_backends.cuda.tuning import spectral as spectral_tuning
 from xla_linalg_backends.cuda.vendor.routes import VendorRoutes
@@ -242,7 +242,7 @@ class Target:
         large = max(cores) > self.largest_in_a_warp
         large |= name == "matmul" and promoted.endswith("complex128") and min(cores) > 28
         if VENDOR_CALL in launched:  # It launches kernels to stage, and to repair its results.
-            own = re.compile("stage|block_lu" + "|block_eigh" * name.startswith("eig"))
+            own = re.compile("stage|block_lu")
             launched = [x for x in launched if x == VENDOR_CALL or not own.search(x.source.entry)]
         if name == "cholesky_inverse" and served and not large and self.generates:
             # Its two steps are one generated kernel, as long as that fits.
@@ -254,7 +254,7 @@ class Target:
         forms_q |= any(isinstance(x, GridCall) and x.routine == "qr" for x in launched)
         assert len(launched) == LAUNCHES[name][large and not forms_q] * served
         if launched and large and self.route in ("vendor", "blocks"):
-            has_vendor = name not in ("eig", "eigvals", "svd", "svdvals")
+            has_vendor = name not in ("eig", "eigvals", *SPECTRA)
             assert (launched[0] == VENDOR_CALL) == (has_vendor and self.route == "vendor")
 
 
@@ -292,11 +292,6 @@ def activated(name, monkeypatch, host_launcher):
             monkeypatch.setattr(module, "is_faster", lambda *arguments: route == "grid")
     if route in ("vendor", "blocks"):
         monkeypatch.setattr(block, "vendor_is_faster", lambda *arguments: route == "vendor")
-        monkeypatch.setattr(
-            spectral,
-            "vendor_is_faster",
-            lambda call, device: route == "vendor" and call.columns > LARGEST_IN_A_WARP,
-        )
     backend.planner.plans.clear()
     yield target
     backend.planner.plans.clear()
@@ -312,8 +307,9 @@ def prefer_cpu_kernels(monkeypatch):
 def lower_spectral_limit(monkeypatch, largest):
     """Make the kernels of eigh and the SVD end at a size that the host can reach."""
     for candidate in registry.CANDIDATES:
-        if candidate.largest == spectral_tuning.LARGEST:
+        if {*SPECTRA, "pinv"} & {*candidate.routines} and largest < candidate.largest < np.inf:
             monkeypatch.setattr(candidate, "largest", largest)
+    monkeypatch.setattr(grid_spectral, "LARGEST", largest)
     monkeypatch.setattr(spectral_tuning, "LARGEST", largest)
 
 

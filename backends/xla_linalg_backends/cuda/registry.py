@@ -1,5 +1,6 @@
 """Every way to run a routine on an NVIDIA GPU, in order of preference. It needs no GPU."""
 
+import math
 from collections.abc import Iterator
 
 from ..core.plan.call import Call
@@ -21,6 +22,7 @@ def accepting(call: Call, device: Device) -> Iterator[Candidate]:
 
 def blocks_host_above(routine: str) -> int | None:
     """Return the rows or columns above which a routine may wait for any GPU, if it ever does."""
-    if not any(x.blocks_host for x in CANDIDATES if routine in x.routines):
+    own = [x for x in CANDIDATES if routine in x.routines]
+    if not any(x.blocks_host for x in own):
         return None
-    return int(max(x.largest for x in KERNELS if routine in x.routines))
+    return int(max(x.largest for x in own if x.largest < math.inf and not x.blocks_host))

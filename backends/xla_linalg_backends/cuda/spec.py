@@ -35,8 +35,6 @@ class Vendor(Protocol):
 
     def solver(self, request: Request, fallback: Fallback) -> Route | str: ...
 
-    def eigensolver(self, request: Request, fallback: Fallback) -> Route | str: ...
-
 
 class Request(NamedTuple):
     """A call, with all that a route for it is built from."""

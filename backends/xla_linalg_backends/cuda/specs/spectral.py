@@ -8,7 +8,7 @@ from ...core.ops.least_squares.cutoffs import is_default
 from ...core.ops.spectral.svd import AFTER_QR
 from ...core.plan.call import SAME_BITS_UP_TO, Call
 from ..device import Device
-from ..grid import qr, spectra
+from ..grid import spectra
 from ..spec import (
     MOST_WARPS,
     STATIC_BYTES,
@@ -25,23 +25,9 @@ from .warp import SUMMARY
 
 _EIGH = ("eigh", "eigvalsh")
 _SUBSETS = ("eigh_subset", "eigvalsh_subset")
-_HERMITIAN = (*_EIGH, *_SUBSETS, "eigh_repair")
+_HERMITIAN = (*_EIGH, *_SUBSETS)
 _SVD = ("svd", "svdvals")
 _LEAST_SQUARES = ("pinv", "lstsq", "lstsq_factors")
-
-
-def vendor_is_faster(call: Call, device: Device) -> bool:
-    n, quick_above = call.columns, tuning.QUICK_FLOAT32_ABOVE[call.routine]
-    if call.dtype == "float32" and quick_above < n <= tuning.QUICK_FLOAT32_UP_TO:
-        return True
-    single, batched = tuning.VENDOR_ABOVE[call.routine].at(call, device)
-    unbatched: float = single * call.count ** tuning.VENDOR_GROWTH[call.routine]
-    return n > (unbatched if call.count <= tuning.MOST_UNBATCHED else batched)
-
-
-def _starts_with_qr(call: Call, device: Device) -> bool:
-    broadest = min(tuning.LARGEST, tuning.QR_FIRST_PER_MATRIX * call.count)
-    return min(call.rows, call.columns) <= broadest
 
 
 def _takes_one_launch(call: Call, device: Device) -> bool:
@@ -56,7 +42,7 @@ def _is_worth_a_kernel(call: Call, device: Device) -> bool:
     whole = replace(call, routine=call.routine.removesuffix("_subset"))
     is_few = call.nrhs <= min(tuning.LARGEST_SUBSET, call.columns // 4)
     has_block = call.columns > 32 and _lanes_and_warps(whole, device)[0] == 32
-    return is_few and has_block and not vendor_is_faster(whole, device)
+    return is_few and has_block and not _takes_the_grid(whole, device)
 
 
 def _has_vectors(call: Call) -> bool:
@@ -145,7 +131,7 @@ def _lanes_and_warps(call: Call, device: Device) -> tuple[int, int]:
     shorter, longer = sorted((call.rows, call.columns))
     # A narrow matrix has less work for its lanes than its longer side suggests.
     size = max(shorter, longer // 4)
-    if _is_large_batch(call, device) and call.routine != "eigh_repair":
+    if _is_large_batch(call, device):
         if size <= 32:
             return lanes_for(size, (0, 0, 0, *tuning.SHARED_LANES.at(call, device))), 1
         in_a_warp = tuning.EIGH_IN_A_WARP if call.routine in _HERMITIAN else tuning.SVD_IN_A_WARP
@@ -193,9 +179,8 @@ def _shared_bytes(call: Call, threads: int, resident: bool) -> int:
 
 
 def _takes_the_grid(call: Call, device: Device) -> bool:
-    n, m = sorted((call.rows, call.columns))
-    panel_fits = not spectra.starts_with_qr(m, n) or qr.panel(call, device, m)
-    return n > 32 and bool(panel_fits) and grid_spectral.is_faster(call, device)
+    n = min(call.rows, call.columns)
+    return n > tuning.LARGEST or (n > 32 and grid_spectral.is_faster(call, device))
 
 
 _on_the_grid = partial(grid.spec, largest=grid_spectral.LARGEST, when=_takes_the_grid)
@@ -213,13 +198,6 @@ CANDIDATES = [
         when=_is_large_batch,
         configure=_in_registers,
     ),
-    Fallback(
-        routines=_EIGH,
-        summary="cuSOLVER's batched routine is the fastest at this size",
-        largest=tuning.LARGEST,
-        when=lambda call, device: vendor_is_faster(call, device),
-        find=lambda request, self: request.vendor.eigensolver(request, self),
-    ),
     KernelSpec(
         name="BlockEigh",
         routines=_HERMITIAN,
@@ -230,9 +208,8 @@ CANDIDATES = [
     ),
     Fallback(
         routines=_EIGH,
-        summary="cuSOLVER's batched routine serves this size, and we wait to check its result",
+        summary="we have no kernel for eigh at this size, so the library's routine runs",
         blocks_host=True,
-        find=lambda request, self: request.vendor.eigensolver(request, self),
     ),
     KernelSpec(
         name="WarpSvd",
@@ -261,8 +238,8 @@ CANDIDATES = [
     ),
     Fallback(
         routines=_SVD,
-        summary="a QR factorisation leaves a triangle that fits our kernel",
-        when=_starts_with_qr,
+        summary="a QR factorisation leaves a triangle that fits our kernels",
+        when=lambda call, device: min(call.rows, call.columns) <= grid_spectral.LARGEST,
         find=lambda request, self: AFTER_QR[request.primitive],
     ),
     Fallback(
@@ -271,6 +248,8 @@ CANDIDATES = [
         blocks_host=True,
         find=lambda request, self: request.vendor.solver(request, self),
     ),
-    Fallback(routines=_LEAST_SQUARES, summary="composed from the SVD", largest=tuning.LARGEST),
+    Fallback(
+        routines=_LEAST_SQUARES, summary="composed from the SVD", largest=grid_spectral.LARGEST
+    ),
     Fallback(routines=_LEAST_SQUARES, summary="composed from the SVD", blocks_host=True),
 ]

@@ -7,7 +7,7 @@ from ..spec import MOST_WARPS, STATIC_BYTES, Config, KernelSpec, ceil_div, round
 from ..tuning import lanes_for
 from ..tuning import utility as tuning
 
-_STAGING_FLAGS = ("below", "diagonal", "above", "scales", "divides", "cholesky", "hermitian")
+_STAGING_FLAGS = ("below", "diagonal", "above", "scales", "divides", "cholesky")
 _SECTOR_BYTES = 32
 
 

@@ -29,4 +29,4 @@ def blocks_and_warps(call: Call, device: Device, entries: int) -> tuple[int, int
 
 
 def is_faster(call: Call, device: Device) -> bool:
-    return False
+    return min(call.rows, call.columns) >= 128

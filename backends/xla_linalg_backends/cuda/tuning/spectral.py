@@ -2,7 +2,7 @@
 
 from . import ByDtype
 
-LARGEST = 512  # rows or columns of our kernels
+LARGEST = 512  # rows or columns, in a block
 
 # The longest side that 1, 2, 4 and 8 lanes keep in registers. Each lane repeats the iteration, so
 # the fewest that have registers enough are the fastest. A comment gives a size, and on an H100 the
@@ -48,31 +48,3 @@ MOST_RESIDENT_WARPS = 8
 # Whether an SVD that has a multiprocessor's shared memory to itself gets two threads a row. At
 # 500x100x100 on an H200 that speeds complex64 up by about a tenth, and slows float64 as much.
 TWO_THREADS_IF_ALONE = ByDtype(False, False, True, False)
-
-# The order above which cuSOLVER is faster, for one matrix and for a large batch. A comment gives a
-# batch and an order, and on an H100 our us to the vendor's with its checks. With slow float64 the
-# first order is halved, since a block has only one multiprocessor's arithmetic.
-VENDOR_ABOVE = {
-    "eigh": ByDtype(
-        float32=(168, 448),  # 1x200: 2700 to 1919; 32x384: 16737 to 23675
-        float64=(136, 368),  # 1x160: 2908 to 2175; 32x384: 27640 to 24114
-        complex64=(168, 392),  # 1x160: 2019 to 2260; 1x200: 4310 to 2350; 32x384: 25699 to 27279
-        complex128=(120, 320),  # 1x160: 4322 to 2457; 32x256: 14823 to 23933
-        slow=((68, 368), (60, 320)),
-    ),
-    "eigvalsh": ByDtype(
-        float32=(464, LARGEST),  # 1x384: 2822 to 3547; 1x512: 5608 to 4813
-        float64=(232, LARGEST),  # 1x200: 1612 to 1849; 1x256: 2445 to 2205
-        complex64=(296, LARGEST),  # 1x256: 1775 to 2157; 1x384: 4626 to 3465
-        complex128=(200, LARGEST),  # 1x200: a tie; 32x512: 35182 to 66055
-        slow=((116, LARGEST), (100, LARGEST)),
-    ),
-}
-# Up to so many matrices, cuSOLVER is faster on one at a time. 2x256 float64: 4686 to 13281
-MOST_UNBATCHED = 5
-# For b such matrices, the first order is multiplied by b to this power.
-VENDOR_GROWTH = {"eigh": 0.4, "eigvalsh": 1.0}
-# Up to this order cuSOLVER's batches of float32 are quick, and above the second they beat ours.
-QUICK_FLOAT32_UP_TO = 256  # eigh of 32x256: 6164 to 3524
-QUICK_FLOAT32_ABOVE = {"eigh": 224, "eigvalsh": LARGEST}  # eigh of 32x224: a tie
-QR_FIRST_PER_MATRIX = 64  # of the shorter side. cuSOLVER is faster on a few broad matrices.

@@ -25,12 +25,6 @@ struct BlockEigh : GroupKernel<Config, BlockEigh<Config>> {
   static INLINE int compute(GroupTask<Config> task, Shared& shared) {
     const int n = task.arguments.columns;
     Workspace workspace(task, shared);
-    if constexpr (Config::inputs == 2) {  // A block then solves only a marked or graded matrix.
-      const bool marked = task.template input<1>()(0, 0) != 0;
-      if (!marked && !is_graded(workspace, {largest_exponent(workspace), tolerated_binades(n)})) {
-        return 0;
-      }
-    }
     const View<T> storage = workspace.new_aligned_matrix(n, n + repitches);
     const auto normalization = load(workspace, storage.from(0, repitches));
     const bool graded = needs_jacobi(workspace, storage.from(0, repitches), normalization);
@@ -146,19 +140,6 @@ struct BlockEigh : GroupKernel<Config, BlockEigh<Config>> {
     return code;
   }
 
-  // Collective, and ends with a barrier.
-  static INLINE int largest_exponent(const Workspace& workspace) {
-    const auto input = workspace.template input<0>();
-    int bits = 0;
-    Threads::transfer(
-        workspace.arguments.rows, workspace.arguments.columns,
-        [&](int i, int j) { return j <= i ? hermitian_entry(input, i, j) : T{}; },
-        [&](int, int, T x) { bits = max(bits, exponent_bits(x)); });
-    bits = Threads::maximum(bits, workspace.shared.exponents);
-    Threads::sync();
-    return bits;
-  }
-
   // Collective. One vote on the normalized diagonal clears a well-scaled matrix.
   static INLINE bool needs_jacobi(const Workspace& workspace, View<T> a,
                                   Normalization<T> normalization) {
@@ -172,11 +153,8 @@ struct BlockEigh : GroupKernel<Config, BlockEigh<Config>> {
     bool both_signs = false;
     Threads::each(1, a.rows, [&](int i) { both_signs |= differ_in_sign(a(i, i), a(0, 0)); });
     const int binades = binades_for_jacobi<T>(a.rows, Threads::any(both_signs));
-    return is_graded(workspace, {exponent_bits(largest), binades});
-  }
-
-  // Collective. It reads the input, since a small row may underflow in the normalized copy.
-  static INLINE bool is_graded(const Workspace& workspace, Grading<T> grading) {
+    const Grading<T> grading(exponent_bits(largest), binades);
+    // This reads the input, since a small row may underflow in the normalized copy.
     const auto input = workspace.template input<0>();
     const auto entry = [&](int i, int j) { return hermitian_entry(input, i, j); };
     return grading.template has_small_row<Threads>(entry, workspace.arguments.columns);

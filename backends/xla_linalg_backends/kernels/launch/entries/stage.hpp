@@ -30,8 +30,7 @@ struct Stage : BlockKernel<Config, Stage<Config>, Tasks::matrices_and_columns> {
     const bool used = Config::inputs == 1 || j < count;
     const auto entry = [&](int i, int) {
       const bool read = i > j ? Config::below : i == j ? Config::diagonal : Config::above;
-      const T x = used && read ? a(i, j) : T{};
-      return Config::hermitian && i == j ? as_diagonal_entry(x) : x;
+      return used && read ? a(i, j) : T{};
     };
     Real factor = 1;
     if constexpr (Config::scales) {
