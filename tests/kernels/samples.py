@@ -42,7 +42,6 @@ RECIPES = {
     "orgqr": [_recipe("orgqr", "mn n")],
     "ormqr": [_recipe("ormqr", "nn n 2n", left=False)],
     "matmul": [_recipe("matmul", "mn n2"), _recipe("matmul", "nn nn")],
-    "eigh_repair": [_recipe("eigh", "nn", "vendor")],
     **{x: [_recipe(x, "nn")] for x in ("eigh", "eigvalsh", "eig", "eigvals", "matrix_exp")},
     **{f"{x}_subset": [_recipe(x, "nn", subset_by_index=(0, 1))] for x in ("eigh", "eigvalsh")},
     "schur": [_recipe("schur", "nn")],
