@@ -142,7 +142,7 @@ struct Merge : Kernel<Config, Merge<Config>> {
       set_high_bits(unit, exponent_bits(place));
       const Pole pole{place, rank * unit * 0x1p-70, own.z * own.z};
       own.rank = rank, own.count = count, own.pole.nudge = pole.nudge;
-      if (!hermitian) own.singular_value = sqrt(place);
+      own.singular_value = hermitian ? 0 : sqrt(place);
       if (own.z != 0) poles()[rank] = pole;
     }
 
