@@ -67,7 +67,9 @@ def test_a_tall_matrix_with_too_little_shared_memory(target, monkeypatch, host_l
 
 @pytest.mark.parametrize("name", ["eigh", "svd"])
 def test_the_largest_order_fits_the_least_shared_memory(name):
-    (launch,) = KernelCall(name, "complex128", [(512, 512)], device=CARDS["T4"]).launches()
+    (launch,) = KernelCall(
+        name, "complex128", [(512, 512)], route="blocks", device=CARDS["T4"]
+    ).launches()
     assert launch.shared_bytes <= 63 * 1024
 
 

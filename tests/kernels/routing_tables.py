@@ -12,7 +12,7 @@ from ..support.families import DTYPES
 from ..support.processes import ROOT
 
 PAGE = ROOT / "docs" / "routing.md"
-_ORDERS = [*range(1, 521), 2048, 2049]
+_ORDERS = range(1, 521)
 _COLUMNS = [*((dtype, LARGE_BATCH) for dtype in DTYPES), ("float32", 1)]
 
 
@@ -26,13 +26,14 @@ def _public(routines):
 
 def _spans(routine, dtype, count):
     """Return the orders that each candidate takes, as text."""
-    spans = {}
+    spans, limit = {}, registry.blocks_host_above(routine) or 1
+    orders = sorted({*_ORDERS, limit, limit + 1})
     for choice, run in groupby(
-        _ORDERS, lambda n: first_choice(square_call(routine, dtype, n, count))
+        orders, lambda n: first_choice(square_call(routine, dtype, n, count))
     ):
         first, *_, last = [*run] * 2
         spans.setdefault(choice, []).append(
-            f"{first}+" if last == _ORDERS[-1] else f"{first}-{last}"
+            f"{first}+" if last == orders[-1] else f"{first}-{last}"
         )
     return {choice: ", ".join(texts) for choice, texts in spans.items()}
 

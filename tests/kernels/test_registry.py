@@ -50,7 +50,9 @@ def test_slow_float64_changes_only_the_choices_in_double(card, routine, n, count
 
 @pytest.mark.parametrize(("card", "fits"), [("H100", True), ("A100", True), ("RTX 4090", False)])
 def test_a_matrix_lies_in_shared_memory_where_the_card_has_enough(card, fits):
-    (launch,) = KernelCall("eigh", "float32", [(180, 180)], device=CARDS[card]).launches()
+    (launch,) = KernelCall(
+        "eigh", "float32", [(180, 180)], route="blocks", device=CARDS[card]
+    ).launches()
     assert (launch.scratch_bytes == 0) == fits
 
 
