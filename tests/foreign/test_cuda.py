@@ -19,6 +19,7 @@ from xla_linalg_backends.core.ops.spectral.eigh import EIGH
 from xla_linalg_backends.cpu import extension
 from xla_linalg_backends.cuda.routing import CudaKernels
 from xla_linalg_backends.cuda.specs import block, grid
+from xla_linalg_backends.cuda.tuning import grid_spectral
 from xla_linalg_backends.jax.foreign import handlers, vendor
 from xla_linalg_backends.jax.foreign.cuda import ForeignCudaKernels
 from xla_linalg_backends.jax.foreign.launches import Gpu
@@ -103,7 +104,10 @@ def test_a_kernel_is_loaded_once_for_each_context(backend, driver):
 @pytest.mark.parametrize(
     ("operation", "n", "options"), [(CHOLESKY, 110, (False,)), (EIGH, 130, ())]
 )
-def test_a_block_kernel_gets_its_shared_memory_and_scratch(backend, operation, n, options):
+def test_a_block_kernel_gets_its_shared_memory_and_scratch(
+    backend, operation, n, options, monkeypatch
+):
+    monkeypatch.setattr(grid_spectral, "is_faster", lambda *arguments: False)
     x = _definite((1, n, n))
     assert_same(backend.jitted(operation, *options)(x), by_numpy(operation, [x], *options))
 

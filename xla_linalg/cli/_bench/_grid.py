@@ -48,7 +48,7 @@ _LARGE_SHAPES = (
     *((1, 256), (1, 512), (1, 1024), (1000, 128), (40, 176), (40, 352)),
     *((640, 512), (60, 1024), (8, 2048)),
 )
-_WITH_LARGE_SHAPES = ("cholesky", "slogdet", "inv", "qr", "matrix_exp")
+_WITH_LARGE_SHAPES = ("cholesky", "slogdet", "inv", "qr", "eigvalsh", "eigh", "svd", "matrix_exp")
 
 _DEFAULT_FUNCTIONS = ("inv", "solve", "cholesky")
 _DEFAULT = dict.fromkeys(("float32", "complex64"), ((100_000, 4), (20_000, 16)))

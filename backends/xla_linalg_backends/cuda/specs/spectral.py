@@ -42,7 +42,7 @@ def _is_worth_a_kernel(call: Call, device: Device) -> bool:
     whole = replace(call, routine=call.routine.removesuffix("_subset"))
     is_few = call.nrhs <= min(tuning.LARGEST_SUBSET, call.columns // 4)
     has_block = call.columns > 32 and _lanes_and_warps(whole, device)[0] == 32
-    return is_few and has_block and not _takes_the_grid(whole, device)
+    return is_few and has_block and call.columns <= tuning.LARGEST_WITH_SUBSET
 
 
 def _has_vectors(call: Call) -> bool:
