@@ -79,7 +79,7 @@ class Function:
             closer_look=closer_look,
             for_stacks=target.for_stacks(original) or declined,
             tests=tuple(tests if is_product else [*tests, errstate.state.maybe_set]),
-            classes=target.classes,
+            classes=target.classes - target.tracers,
             usual=tuple(usual),
             on_gpu=tuple(on_gpu),
             signs=Signs(0, self.name == "svd", target.sign_tests, target.to_dlpack),
@@ -235,5 +235,5 @@ class Function:
         if not arrays:
             return ""
         shapes = ", ".join("x".join(map(str, x.shape)) or "scalar" for x in arrays)
-        first, device = arrays[0], _wins.device_type(arrays[0])
+        first, device = arrays[0], self.target.device_type(arrays[0])
         return f"{shapes} {str(first.dtype).rpartition('.')[2]} {device}"

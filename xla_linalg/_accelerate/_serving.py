@@ -18,6 +18,7 @@ from ._singular import checked
 __all__ = ["NotCovered", "NotThisTime", "Ours", "into", "like", "require"]
 
 _CAN_FAIL = {operation.name for operation in DECLARED.values() if operation.can_fail}
+_WITH_PIVOTS = ("lu_solve", "ldl_solve")
 _ARRAYS_AMONG_OPERANDS = {"einsum": slice(1, None), "matrix_power": slice(1)}
 
 _devices: dict[tuple[Backend, str], str] = {}
@@ -27,12 +28,12 @@ class Ours:
     """Calls a function of `xla_linalg.linalg` on behalf of a library's call."""
 
     def __init__(self, peer: str, is_known_to_win: bool) -> None:
-        self._peer, self._is_known_to_win = peer, is_known_to_win
+        self._peer, self.is_known_to_win = peer, is_known_to_win
         self.name = ""  # of the first function, by which the call is counted
         self.has_won: bool | None = None  # whether every `check` passed, if there was any
 
     def __call__(self, function: Callable[..., Any], /, *operands: Any, **options: Any) -> Any:
-        if not (self.name or self._is_known_to_win):
+        if not (self.name or self.is_known_to_win):
             self.check(function, *operands, **options)
         return self._run(function, operands, options)
 
@@ -41,7 +42,7 @@ class Ours:
 
     def check(self, function: Callable[..., Any], /, *operands: Any, **options: Any) -> None:
         """Raise NotCovered unless we would be the faster."""
-        if self._is_known_to_win:
+        if self.is_known_to_win:
             return
         name, before, self.has_won = function.__name__, self.has_won, False
         backend, arrays = _covered(name, operands)
@@ -57,7 +58,7 @@ class Ours:
         self, function: Callable[..., Any], operands: Sequence[Any], options: Mapping[str, Any]
     ) -> Any:
         name = function.__name__
-        backend, arrays = (_arrays if self._is_known_to_win else _covered)(name, operands)
+        backend, arrays = (_arrays if self.is_known_to_win else _covered)(name, operands)
         if not all(map(backend.is_plain, arrays)):
             raise NotThisTime(TRACING)
         self.name, a = self.name or name, arrays[0]
@@ -104,7 +105,7 @@ def _covered(name: str, operands: Sequence[Any]) -> tuple[Backend, list[Array]]:
     dtype = arrays[0].dtype
     require(_is_covered(backend, dtype), "a dtype that we have no kernels for")
     for position, x in enumerate(arrays):
-        wanted = backend.dtype("int32") if name == "lu_solve" and position == 1 else dtype
+        wanted = backend.dtype("int32") if name in _WITH_PIVOTS and position == 1 else dtype
         require(registry.find(type(x)) is backend, "not a plain array")
         require(x.dtype == wanted, "mixed dtypes")
         require(0 not in x.shape, "an empty array")

@@ -1,6 +1,7 @@
 """`xla-linalg info --check`: tries each part that is installed, and says what would mend it."""
 
 import operator
+import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from importlib import import_module
@@ -62,6 +63,29 @@ def _checks() -> Iterator[Check]:
         yield "import nvmath", _import_nvmath, reinstall
     for name in filter(find_spec, LIBRARIES):
         yield from _library_checks(name)
+    if find_spec("jax"):
+        yield from _jax_checks(reinstall)
+
+
+def _jax_checks(reinstall: str) -> Iterator[Check]:
+    found: list[tuple[str, Callable[[Any], Any]]] = []
+
+    def find_devices() -> None:
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The GPU may be shared.
+        jax = import_module("jax")
+        adapter = import_module("xla_linalg_backends.jax.executor")
+        for device in dict.fromkeys([*jax.local_devices(backend="cpu")[:1], *jax.local_devices()]):
+            put = partial(jax.device_put, device=device)
+            platform = adapter.expected_executor([put(np.zeros(1))]).device
+            if platform == "cuda":
+                found.append((f"cuda:{device.local_hardware_id}", put))
+            elif platform == "cpu" and not found and extension.is_built():
+                found.append(("the CPU", put))
+
+    yield "import jax", find_devices, "Install xla_linalg's jax extra again."
+    for place, put in found:
+        remedy = reinstall if place.startswith("cuda") else REMEDY
+        yield f"invert on {place} through jax", partial(_invert, put, np.asarray, _SMALL), remedy
 
 
 def _library_checks(name: str) -> Iterator[Check]:
@@ -157,7 +181,7 @@ def _invert(put: Callable[[Any], Any], get: Callable[[Any], Any], shape: Sequenc
     function: Callable[..., Any] = linalg.inv if shape == _SMALL else linalg.solve
     operands = [put(a)] if shape == _SMALL else [put(a), put(identity)]
     explanation = explain(function, *operands)
-    if explanation.route.startswith(("numpy", "torch", "cupy")) or (
+    if explanation.route.startswith(("numpy", "torch", "cupy", "jax")) or (
         shape != _SMALL and "cusolver" not in explanation.route
     ):
         raise RuntimeError(f"it took the route {explanation.route}, as {explanation.reason}.")

@@ -31,6 +31,11 @@ class TorchFactors(Factors):
             return guarded_lu(self._backend, _getrf, _getrf_on_host, x)
         return _getrf(x)
 
+    def ldl_factor(self, x: Array) -> Sequence[Array]:
+        if not x.is_cpu:
+            return super().ldl_factor(x)
+        return tuple(torch.linalg.ldl_factor_ex(x, hermitian=True)[:2])
+
     def lu_solve(self, lu: Array, pivots: Array, b: Array, adjoint: bool) -> Array:
         if not (lu.is_cpu or lu.is_cuda):  # MPS, for one, may lack it.
             return super().lu_solve(lu, pivots, b, adjoint)

@@ -8,7 +8,7 @@ import torch
 
 from ..core.arrays import sum_of_products
 from ..core.fallback.routines import Routines
-from ..core.types import Array
+from ..core.types import Array, Layout
 from .captured_product import captured_product
 from .factors import guarded_qr, sums_drift
 
@@ -49,6 +49,9 @@ class TorchRoutines(Routines):
             # The default, Jacobi's method, loses orthogonality on large graded matrices.
             return routine(x, driver="gesvd")
         return routine(x)
+
+    def serves(self, routine: str, layout: Layout) -> bool:
+        return (routine, layout.device) == ("ldl_factor", "cpu") or super().serves(routine, layout)
 
     def has_double(self, x: Array) -> bool:
         return not x.is_mps

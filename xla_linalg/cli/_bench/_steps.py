@@ -118,6 +118,8 @@ class Step(NamedTuple):
     batch: int
     inputs: Callable[[Draw, int], Sequence[NDArray[Any]]]
     trained: tuple[int, ...]  # the arguments by which the sum of the first result is differentiated
+    # It reads one triangle of them, so only the Hermitian part of a gradient is common to all ways.
+    reads_triangles: bool = False
 
 
 STEPS = {
@@ -168,6 +170,7 @@ STEPS = {
         30_000,
         lambda draw, batch: (draw.definite(batch, 8), draw.definite(batch, 8)),
         (0, 1),
+        reads_triangles=True,
     ),
     "gaussian_process": Step(
         _gaussian_process,

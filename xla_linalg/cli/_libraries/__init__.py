@@ -1,6 +1,6 @@
 """The array libraries that the commands run on, behind one interface."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.util import find_spec
 
 from ._cupy import CuPy
@@ -19,12 +19,13 @@ def best_device() -> str:
 
 
 def backends(device: str) -> Iterator[Library]:
-    """Yield the libraries that xla_linalg can run through, importing each only when reached."""
-    return _present(device, [name for name in _ON_DEVICE[device] if KINDS[name].is_backend])
+    """Yield the eager libraries that xla_linalg runs through, importing each only when reached."""
+    kinds = map(KINDS.__getitem__, _ON_DEVICE[device])
+    return _present(device, [kind.name for kind in kinds if kind.is_backend and kind.is_eager])
 
 
-def peers(device: str) -> Iterator[Library]:
-    return _present(device, _ON_DEVICE[device])
+def peers(device: str, only: Sequence[str] = ()) -> Iterator[Library]:
+    return _present(device, [name for name in _ON_DEVICE[device] if name in only or not only])
 
 
 def _present(device: str, names: Iterable[str]) -> Iterator[Library]:

@@ -10,6 +10,7 @@ from ..arrays import adjoint as adjoint_of
 from ..arrays import at_full_precision, device_of, identity_like, power_of_two_below, taxicab
 from ..backend import Backend
 from ..types import Array, Outcome
+from . import ldl
 from .pivots import first_marked
 
 
@@ -62,6 +63,9 @@ class Factors:
             columns.append(xp.where(rows == k, root, below))
             x = x - below * adjoint_of(xp, below)
         return (xp.concat(columns, axis=-1),), first_marked(xp, xp.concat(failed, axis=-1))
+
+    def ldl_factor(self, x: Array) -> Sequence[Array]:
+        return ldl.by_columns(self._xp, x)
 
     def geqrf(self, x: Array) -> Sequence[Array]:
         xp, (rows, columns), taus = self._xp, self._indices(x), []

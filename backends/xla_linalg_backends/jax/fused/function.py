@@ -5,6 +5,7 @@ Unlike `jax.jit`, it traces again when something that the function reads has cha
 
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from functools import lru_cache
 from numbers import Number
 from typing import Any, NamedTuple
@@ -80,7 +81,8 @@ class _Arguments(NamedTuple):
         return self.replaced([None] * len(self.places))
 
 
-class Trace(NamedTuple):
+@dataclass(frozen=True)
+class Trace:
     """It is called with the leaves of the arguments that are traced."""
 
     translation: Translation
@@ -142,9 +144,9 @@ class JaxFusion:
         key = structure, arguments.places, _compat.trace_context(), *map(jax.typeof, values)
         for holds, trace in self._traces.get(key, ()):
             if holds(*others) is not None:
-                return trace and (trace, values)
+                return (trace, values) if trace else None
         trace = self._traced(key, arguments)
-        return trace and (trace, values)
+        return (trace, values) if trace else None
 
     def _traced(self, key: Hashable, arguments: _Arguments) -> Trace | None:
         args, kwargs = arguments.others()
