@@ -36,7 +36,7 @@ def _only_the_grid_tier(target, monkeypatch):
 
 
 def share_among_blocks(monkeypatch):
-    monkeypatch.setattr(tuning, "blocks_and_warps", lambda *arguments: (3, 1))
+    monkeypatch.setattr(tuning, "blocks_and_warps", lambda *arguments: (3, 3))
 
 
 def assert_eigh(target, a, labels=None):

@@ -1,5 +1,6 @@
 """`python -m tests.kernels.routing_tables` writes the tables of docs/routing.md."""
 
+import math
 import re
 from itertools import groupby
 
@@ -26,8 +27,10 @@ def _public(routines):
 
 def _spans(routine, dtype, count):
     """Return the orders that each candidate takes, as text."""
-    spans, limit = {}, registry.blocks_host_above(routine) or 1
-    orders = sorted({*_ORDERS, limit, limit + 1})
+    limits = {x.largest for x in registry.CANDIDATES if routine in x.routines} - {math.inf}
+    # Only the routes that end in a wait are followed further.
+    further = [n + step for n in limits for step in (0, 1) if registry.blocks_host_above(routine)]
+    spans, orders = {}, sorted({*_ORDERS, *further})
     for choice, run in groupby(
         orders, lambda n: first_choice(square_call(routine, dtype, n, count))
     ):

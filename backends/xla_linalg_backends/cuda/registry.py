@@ -25,4 +25,5 @@ def blocks_host_above(routine: str) -> int | None:
     own = [x for x in CANDIDATES if routine in x.routines]
     if not any(x.blocks_host for x in own):
         return None
-    return int(max(x.largest for x in own if x.largest < math.inf and not x.blocks_host))
+    served = max(x.largest for x in own if x.largest < math.inf and not x.blocks_host)
+    return int(min([served, *(x.above for x in own if x.blocks_host and x.above)]))

@@ -65,7 +65,8 @@ class Config(NamedTuple):
 class Candidate:
     routines: tuple[str, ...]
     summary: str  # the reason that `explain` gives
-    largest: float = math.inf  # rows or columns
+    above: int = 0  # It takes more rows or columns than this, and up to the next.
+    largest: float = math.inf
     when: Callable[[Call, Device], bool] = lambda call, device: True  # its other limits
     blocks_host: bool = False
     can_be_strict: bool = False
@@ -73,7 +74,8 @@ class Candidate:
     def accepts(self, call: Call, device: Device) -> bool:
         if call.strict and not self.can_be_strict:
             return False
-        return max(call.rows, call.columns) <= self.largest and self.when(call, device)
+        size = max(call.rows, call.columns, 1)
+        return self.above < size <= self.largest and self.when(call, device)
 
 
 @dataclass(kw_only=True, eq=False)

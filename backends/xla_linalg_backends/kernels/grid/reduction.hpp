@@ -37,7 +37,9 @@ struct Reduction : Kernel<Config, Reduction<Config>> {
   using Piece = Chunk<T, width>;
 
   struct Shared {
-    T projections[Config::panel_columns];
+    T projections[Config::panel_columns], of_teams[block::most_warps * depth];
+    Real sums[block::most_warps];
+    BlockMaximum maximum;
   };
 
   static INLINE void compute(Task<Config> task, Shared& shared) {
@@ -52,11 +54,11 @@ struct Reduction : Kernel<Config, Reduction<Config>> {
       if (index > task.number(0)) {
         const Step last(task, index - 1);
         if (index == task.number(2)) tau = resume(task, last, on);
-        complete(task, last, on, tau);
+        complete(task, last, on, tau, shared);
       }
       if (index == task.number(1)) return;
       const Step step(task, index);
-      tau = reflect(task, step, on);
+      tau = reflect(task, step, on, shared);
       multiply_by_vector(task, step, on, shared);
     }
     const auto terms = task.operand(later_terms);
@@ -148,11 +150,13 @@ struct Reduction : Kernel<Config, Reduction<Config>> {
   }
 
   // Turns the product into the step's column of Y.
-  static INLINE void complete(const Task<Config>& task, const Step& step, Vectors on, T tau) {
+  static INLINE void complete(const Task<Config>& task, const Step& step, Vectors on, T tau,
+                              Shared& shared) {
     Real shift = 0;
     if constexpr (hermitian) {
-      shift = real_part(project(on.y, on.v, step.first, step.x.columns));
-      shift *= Real(-0.5) * squared_modulus(tau);
+      Block::each(step.first, step.x.columns,
+                  [&](int i) { shift += real_part(multiply(conjugate(on.y[i]), on.v[i])); });
+      shift = Block::sum(shift, shared.sums) * Real(-0.5) * squared_modulus(tau);
       Block::sync();
     }
     Block::each(0, padded(step.y.columns), [&](int i) {
@@ -167,7 +171,7 @@ struct Reduction : Kernel<Config, Reduction<Config>> {
   }
 
   // Leaves the reflector's vector in v and zeros in y, and returns its tau.
-  static INLINE T reflect(const Task<Config>& task, const Step& step, Vectors on) {
+  static INLINE T reflect(const Task<Config>& task, const Step& step, Vectors on, Shared& shared) {
     const auto a = task.operand(of_a), kept = task.operand(of_reflectors + step.on_adjoint);
     const int k = step.k, rows = step.x.columns;
     // Another block may still be storing the last step's columns, so they come from v and y.
@@ -180,9 +184,14 @@ struct Reduction : Kernel<Config, Reduction<Config>> {
     combine(
         on.z, k, rows, start, step.earlier - per_step, [&](int l) { return &step.x(l, 0); },
         [&](int l) { return conjugate(step.column_of_y(l)[k]); });
-    const auto reflector = Reflector<T>::template of_column<Warp>(
-        choose(step.first < rows, on.z[step.first], T{}),
-        [&](auto visit) { Warp::each(step.first + 1, rows, [&](int i) { visit(on.z[i]); }); });
+    const T head = choose(step.first < rows, on.z[step.first], T{});
+    int bits = 0;
+    Block::each(step.first + 1, rows, [&](int i) { bits = max(bits, exponent_bits(on.z[i])); });
+    const Real factor = Scaling<Real>(shared.maximum.of(max(bits, exponent_bits(head)))).factor;
+    Real tail = Reflector<T>::least_tail(bits);
+    Block::each(step.first + 1, rows,
+                [&](int i) { tail += squared_modulus(scale(on.z[i], factor)); });
+    const auto reflector = Reflector<T>::of(head, Block::sum(tail, shared.sums), factor);
     Block::each(0, on.length, [&](int i) {
       const T entry =
           choose(i > step.first, reflector.entry(on.z[i]), from_real<T>(i == step.first));
@@ -215,9 +224,9 @@ struct Reduction : Kernel<Config, Reduction<Config>> {
       if (warp::lane() == 0) shared.projections[l] = sum;
     }
     if (step.on_adjoint) {
-      read_matrix<false, true>(task, step, on);
+      read_matrix<false, true>(task, step, on, shared);
     } else {
-      read_matrix<true, hermitian>(task, step, on);
+      read_matrix<true, hermitian>(task, step, on, shared);
     }
     Block::sync();
     const auto start = [&](int i) {
@@ -230,17 +239,28 @@ struct Reduction : Kernel<Config, Reduction<Config>> {
   }
 
   // Adds A^H v to y if `Adjoint`, and sets z to A v if `Plain`, for this block's columns of A. It
-  // goes down the rows in strips, and each warp keeps to its columns.
+  // goes down the rows in strips, and each warp keeps to its columns. If those are too few for
+  // all the warps, several teams of them take a strip each.
   template <bool Adjoint, bool Plain>
-  static INLINE void read_matrix(const Task<Config>& task, const Step& step, Vectors on) {
+  static INLINE void read_matrix(const Task<Config>& task, const Step& step, Vectors on,
+                                 Shared& shared) {
     constexpr int height = 32 * width;
     const auto a = task.operand(of_a);
-    const int lane = warp::lane(), warps = block::warps(), parts = task.arguments.parts;
-    const int first = step.k + 1 + depth * (Block::warp_index() * parts + task.part);
-    int half = 0;  // Strips use the halves of the workspace in turn, so each needs one barrier.
+    const int lane = warp::lane(), parts = task.arguments.parts;
+    const int warps = max(1, min(block::warps(), ceil_div(a.rows - step.k - 1, depth * parts)));
+    const int teams = block::warps() / warps, team = Block::warp_index() / warps;
+    const auto column_of = [&](int warp) {
+      return step.k + 1 + depth * (warp * parts + task.part);
+    };
+    const int first = column_of(Block::warp_index() - team * warps);
+    T of_team{};
+    int half = 0;  // Rounds use the halves of the workspace in turn, so each needs one barrier.
 #pragma unroll 1
-    for (int top = aligned(step.first); top < a.columns; top += height, half ^= 1) {
-      const int i = top + width * lane, end = hermitian ? min(a.rows, top + height) : a.rows;
+    for (int start = aligned(step.first); start < a.columns; start += teams * height, half ^= 1) {
+      const int top = start + team * height, i = top + width * lane;
+      const int end = team >= teams || top >= a.columns ? 0
+                      : hermitian                       ? min(a.rows, top + height)
+                                                        : a.rows;
       const int own_end = i >= a.columns ? 0 : hermitian ? min(a.rows, i + width) : a.rows;
       const Piece v = piece_at(on.v + (i < a.columns ? i : 0));
       Piece plain{};
@@ -267,20 +287,33 @@ struct Reduction : Kernel<Config, Reduction<Config>> {
         }
         if constexpr (Adjoint) {
           const T sum = sum_each(adjoint);
-          if (lane % 4 == 0) on.y[j + lane / 4] = add(on.y[j + lane / 4], sum);
+          of_team = add(of_team, sum);
+          if (teams == 1 && lane % 4 == 0) on.y[j + lane / 4] = add(on.y[j + lane / 4], sum);
         }
       }
       if constexpr (Plain) {
-        T* of_warps = reinterpret_cast<T*>(task.workspace) + half * warps * height;
+        T* of_warps = reinterpret_cast<T*>(task.workspace) + half * block::warps() * height;
         reinterpret_cast<Piece*>(of_warps)[Block::rank()] = plain;
         Block::sync();
-        Block::each(0, min(height, a.columns - top), [&](int r) {
-          T sum{};
-          each_along(warps, [&](int w) { sum = add(sum, of_warps[w * height + r]); });
-          on.z[top + r] = sum;
+        Block::each(0, min(teams * height, a.columns - start), [&](int r) {
+          on.z[start + r] =
+              sum_of(of_warps + r / height * warps * height + r % height, warps, height);
         });
       }
     }
+    if (!Adjoint || teams == 1) return;
+    if (lane % 4 == 0) shared.of_teams[Block::rank() / 4] = of_team;
+    Block::sync();
+    Block::each(0, warps * depth, [&](int r) {
+      const int j = column_of(r / depth) + r % depth;
+      if (j < a.rows) on.y[j] = sum_of(shared.of_teams + r, teams, warps * depth);
+    });
+  }
+
+  static INLINE T sum_of(const T* terms, int count, int stride) {
+    T sum{};
+    each_along(count, [&](int l) { sum = add(sum, terms[l * stride]); });
+    return sum;
   }
 
   // Lanes 4 d to 4 d + 3 get the warp's sum of x[d]. Each exchange halves what a lane has left.
