@@ -3,9 +3,11 @@
 import itertools
 
 import pytest
+import torch
 
 from xla_linalg_backends.cuda import registry
-from xla_linalg_backends.cuda.spec import MOST_WARPS, KernelSpec
+from xla_linalg_backends.cuda.grid.schedule import Schedule
+from xla_linalg_backends.cuda.spec import MOST_WARPS, GridSpec, KernelSpec
 
 from ..support.devices import CARDS, H100, LARGE_BATCH, first_choice, square_call
 from ..support.families import DTYPES
@@ -76,3 +78,30 @@ def test_the_size_above_which_a_routine_blocks(routine, size):
 def test_the_tables_of_the_manual_are_current():
     remedy = "Run `python -m tests.kernels.routing_tables`."
     assert routing_tables.PAGE.read_text() == routing_tables.current_page(), remedy
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", ["eigvalsh", "eigh", "svdvals", "svd"])
+def test_the_least_spectral_orders_of_the_grid_tier_keep_its_scratch_bounded(
+    name, dtype, monkeypatch
+):
+    """Its panels weigh most beside a small matrix, and the padding just after a multiple of 8."""
+    ratios = []
+
+    def bind(self, launcher):
+        given = sum(x.rows * x.columns * x.item_bytes for x in self.inputs + self.outputs)
+        ratios.append(self.scratch_bytes / (self.call.count * given))
+        return lambda *arguments: None
+
+    monkeypatch.setattr(Schedule, "bind", bind)
+    monkeypatch.setattr(
+        KernelCall,
+        "_operands",
+        lambda self, count, device: [
+            torch.empty(count, *self.shapes[0], dtype=getattr(torch, dtype))
+        ],
+    )
+    choices = ((n, first_choice(square_call(name, dtype, n, 300))) for n in range(33, 513))
+    least = next(n for n, choice in choices if isinstance(choice, GridSpec))
+    KernelCall(name, dtype, [(least + 1, least + 1)], count=300).launches()
+    assert ratios[0] < 4

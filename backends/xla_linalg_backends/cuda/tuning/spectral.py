@@ -31,7 +31,7 @@ LANES: dict[str, ByDtype[tuple[int, ...]]] = {
 LANES["pinv"] = LANES["svd"]
 
 LARGEST_SUBSET = 16  # eigenvalues that are found without the others
-LARGEST_WITH_SUBSET = 256  # Above this order the grid tier finds the whole sooner.
+LARGEST_WITH_SUBSET = 320  # Near this order the grid tier finds the whole as soon.
 
 LSTSQ_NRHS = 8  # at most, in one launch, which takes them one after another
 LSTSQ_NRHS_IN_REGISTERS = 2
