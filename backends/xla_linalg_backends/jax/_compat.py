@@ -22,7 +22,8 @@ def jit_primitive(function: Any, name: str) -> Callable[..., Any]:
     """`jax_debug_nans` then blames it by this name, and does not run it again without `jit`."""
     function.__name__ = function.__qualname__ = name
     function._apply_primitive = True
-    return jax.jit(function)
+    jitted: Callable[..., Any] = jax.jit(function)
+    return jitted
 
 
 def give_tracers(name: str, attribute: Any) -> None:
