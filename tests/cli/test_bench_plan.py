@@ -11,7 +11,9 @@ from xla_linalg.cli._bench._scaling import slow_trial
 def test_the_rows_of_the_full_grid():
     rows = select(True, [], [], [])
     assert (
-        len(set(rows)) == len(rows) == 11 * 17 + 27 + 3 * 2 + 9 * 2 + 1 + 3 + 3 * 2 + 8 * 9 + 6 * 3
+        len(set(rows))
+        == len(rows)
+        == 11 * 17 + 27 + 3 * 2 + 9 * 2 + 1 + 3 + 3 * 2 + 8 * 9 + 6 * 3 + 5 * 2 + 4
     )
     assert Row("inv", "complex64", 100_000, 4) in set(rows) & set(select(False, [], [], []))
 
