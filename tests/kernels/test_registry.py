@@ -3,9 +3,11 @@
 import itertools
 
 import pytest
+import torch
 
 from xla_linalg_backends.cuda import registry
-from xla_linalg_backends.cuda.spec import MOST_WARPS, KernelSpec
+from xla_linalg_backends.cuda.grid.schedule import Schedule
+from xla_linalg_backends.cuda.spec import MOST_WARPS, GridSpec, KernelSpec
 
 from ..support.devices import CARDS, H100, LARGE_BATCH, first_choice, square_call
 from ..support.families import DTYPES
@@ -36,7 +38,6 @@ def test_every_launch_fits_the_card(card):
     [
         ("det", 40, LARGE_BATCH, "Det", None),
         ("lu_factor", 200, 1, "BlockLu", "cuSOLVER"),
-        ("eigh", 100, 1, "BlockEigh", "cuSOLVER"),
     ],
 )
 @pytest.mark.parametrize("card", CARDS)
@@ -51,7 +52,9 @@ def test_slow_float64_changes_only_the_choices_in_double(card, routine, n, count
 
 @pytest.mark.parametrize(("card", "fits"), [("H100", True), ("A100", True), ("RTX 4090", False)])
 def test_a_matrix_lies_in_shared_memory_where_the_card_has_enough(card, fits):
-    (launch,) = KernelCall("eigh", "float32", [(180, 180)], device=CARDS[card]).launches()
+    (launch,) = KernelCall(
+        "eigh", "float32", [(180, 180)], route="blocks", device=CARDS[card]
+    ).launches()
     assert (launch.scratch_bytes == 0) == fits
 
 
@@ -63,7 +66,7 @@ def test_right_hand_sides_are_shared_out_among_the_multiprocessors():
 
 @pytest.mark.parametrize(
     ("routine", "size"),
-    [("eigh", 512), ("svdvals", 512), ("pinv", 512), ("eigvals", 128), ("lu_factor", None)],
+    [("eigh", 512), ("svdvals", 2048), ("pinv", 2048), ("eigvals", 128), ("lu_factor", None)],
 )
 def test_the_size_above_which_a_routine_blocks(routine, size):
     assert registry.blocks_host_above(routine) == size
@@ -75,3 +78,30 @@ def test_the_size_above_which_a_routine_blocks(routine, size):
 def test_the_tables_of_the_manual_are_current():
     remedy = "Run `python -m tests.kernels.routing_tables`."
     assert routing_tables.PAGE.read_text() == routing_tables.current_page(), remedy
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", ["eigvalsh", "eigh", "svdvals", "svd"])
+def test_the_least_spectral_orders_of_the_grid_tier_keep_its_scratch_bounded(
+    name, dtype, monkeypatch
+):
+    """Its panels weigh most beside a small matrix, and the padding just after a multiple of 8."""
+    ratios = []
+
+    def bind(self, launcher):
+        given = sum(x.rows * x.columns * x.item_bytes for x in self.inputs + self.outputs)
+        ratios.append(self.scratch_bytes / (self.call.count * given))
+        return lambda *arguments: None
+
+    monkeypatch.setattr(Schedule, "bind", bind)
+    monkeypatch.setattr(
+        KernelCall,
+        "_operands",
+        lambda self, count, device: [
+            torch.empty(count, *self.shapes[0], dtype=getattr(torch, dtype))
+        ],
+    )
+    choices = ((n, first_choice(square_call(name, dtype, n, 300))) for n in range(33, 513))
+    least = next(n for n, choice in choices if isinstance(choice, GridSpec))
+    KernelCall(name, dtype, [(least + 1, least + 1)], count=300).launches()
+    assert ratios[0] < 4
