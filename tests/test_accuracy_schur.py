@@ -109,7 +109,7 @@ def test_roots_and_logarithms(target, dtype, n):
 
 @targets.only([LIBRARY, "torch-cpu-simd", *targets.GPU_KERNELS])
 def test_matrices_beyond_the_kernels(target):
-    n = {"cuda": 129, "cpu": 97 if target.has_kernels else 50}[target.device]
+    n = 97 if target.device == "cpu" and target.has_kernels else 129
     a = gaussian((2, n, n), "float32")
     assert explain(linalg.schur, target.put(a)).route == f"{target.library}:schur"
     assert_schur_form(a, *target.run(linalg.schur, a))

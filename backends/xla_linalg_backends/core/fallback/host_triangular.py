@@ -10,7 +10,7 @@ import numpy as np
 
 from ..types import Array
 
-_LARGEST_WHOLE = 48
+_LARGEST_WHOLE = 128
 _CANCELLATION = 8  # in units of eps
 _NEAR_IDENTITY = 0.25
 _NODES = 8
@@ -43,20 +43,32 @@ def _solve(
         known = y[..., :k] @ s[..., :k, k:]
         y[..., k:] += r @ known if discrete else -known
         return _solve(r, s[..., k:, k:], y[..., k:], divide, discrete)
-    x = np.zeros_like(y)  # Entries that are not known yet add nothing to the sums.
-    w = np.zeros_like(y) if discrete else x
-    for step in range(m + n - 1):
-        j = np.arange(max(0, step - m + 1), min(n, step + 1))
-        i = j + (m - 1 - step)
-        rows, columns = slice(i[0], i[-1] + 1), slice(j[0], j[-1] + 1)
-        across = np.einsum("...dk,...kd->...d", x[..., rows, :], s[..., columns])
-        down = np.einsum("...dk,...kd->...d", r[..., rows, :], w[..., columns])
-        left, right = r[..., i, i], s[..., j, j]
+    _solve_by_antidiagonals(r, s, y, divide, discrete)
+
+
+def _solve_by_antidiagonals(
+    r: Array, s: Array, y: Array, divide: Callable[[Array, Array], Array], discrete: bool
+) -> None:
+    """Entries that are not known yet are zero, and add nothing to the sums."""
+    m, n = y.shape[-2:]
+    x, w = np.zeros(y.shape, y.dtype), np.zeros(y.mT.shape, y.dtype)  # w is X^T, or (X s)^T.
+    lefts, rights = _diagonal(r), _diagonal(s)
+    r, s = r.conj(), np.conj(s.mT, order="C")  # `vecdot` conjugates, and is quickest along rows.
+    for offset in range(1 - m, n):
+        rows = slice(max(0, -offset), min(m, n - offset))
+        columns = slice(rows.start + offset, rows.stop + offset)
+        across = np.vecdot(s[..., columns, : columns.stop], x[..., rows, : columns.stop])
+        down = np.vecdot(r[..., rows, rows.start :], w[..., columns, rows.start :])
+        left, right, given = lefts[..., rows], rights[..., columns], y.diagonal(offset, -2, -1)
         if discrete:
-            x[..., i, j] = entries = divide(y[..., i, j] + down + left * across, 1 - left * right)
-            w[..., i, j] = across + entries * right
+            entries = divide(given + down + left * across, 1 - left * right)
         else:
-            x[..., i, j] = divide(y[..., i, j] - down - across, left + right)
+            entries = divide(given - down - across, left + right)
+        # Unlike `diagonal`, `einsum` gives a view that can be written.
+        np.einsum("...ii->...i", x[..., rows, columns])[...] = entries
+        np.einsum("...ii->...i", w[..., columns, rows])[...] = (
+            across + entries * right if discrete else entries
+        )
     y[...] = x
 
 

@@ -7,7 +7,9 @@ is a constant for derivatives, since no result depends on it.
 from ...arrays import binary_exponent, clipped, power_of_two, taxicab, without_repeats
 from ...backend import Backend
 from ...fallback.scaling import exponent_limit
-from ...types import Array
+from ...operation import Composite
+from ...shapes import SQUARE
+from ...types import Array, Outcome
 
 # A whole step balances a dense matrix, but would only swap the two entries of an oscillator.
 _IS_HALF_STEP = (False, True, False, True)
@@ -17,21 +19,22 @@ _TOLERATED_EXPONENT = 2
 def balanced(backend: Backend, a: Array, harmless: float = 0.0) -> tuple[Array, Array]:
     """Return D^-1 A D, in which the repeats of a broadcast matrix stay views, and the units."""
     distinct = without_repeats(backend, a, core_rank=2)
-    units = _units(backend, distinct, harmless)
+    constant = backend.detach(distinct) if backend.records else distinct
+    (units,), _ = backend.run(_UNITS, constant, options=(harmless,))
     scaled = distinct * (units.mT / units)
     return scaled if distinct is a else backend.xp.broadcast_to(scaled, a.shape), units
 
 
-def _units(backend: Backend, a: Array, harmless: float) -> Array:
+def _units(backend: Backend, a: Array, harmless: float) -> Outcome:
     """Return the diagonal of D as a column. It is all ones for a matrix that is balanced enough.
 
     Undoing D magnifies errors, so no entry is shrunk below `harmless`, nor below the largest
     geometric mean of two mirrored entries, which no D can change.
     """
     xp, axes = backend.xp, {"axis": (-2, -1), "keepdims": True}
-    sizes = taxicab(xp, backend.detach(a) if backend.records else a)
+    sizes = taxicab(xp, a)
     if 0 in a.shape:
-        return xp.sum(sizes, axis=-1, keepdims=True)
+        return (xp.sum(sizes, axis=-1, keepdims=True),), None
     sizes = xp.where(xp.isfinite(sizes), sizes, 0.0)
     largest = clipped(xp, xp.max(sizes, **axes), float(xp.finfo(sizes.dtype).smallest_normal), None)
     sizes, units = sizes / largest, None
@@ -43,4 +46,9 @@ def _units(backend: Backend, a: Array, harmless: float) -> Array:
         sizes, units = sizes * step.mT * (1 / step), step if units is None else units * step
     exponents, limit = binary_exponent(xp, units * 2**0.5), exponent_limit(xp, sizes, 0.2)
     is_needed = xp.max(xp.abs(exponents), axis=-2, keepdims=True) > _TOLERATED_EXPONENT
-    return power_of_two(xp, xp.where(is_needed, clipped(xp, exponents, -limit, limit), 0.0))
+    exponents = xp.where(is_needed, clipped(xp, exponents, -limit, limit), 0.0)
+    return (power_of_two(xp, exponents),), None
+
+
+# As an operation, its many steps are one generated kernel.
+_UNITS = Composite("balancing_units", SQUARE, _units)
