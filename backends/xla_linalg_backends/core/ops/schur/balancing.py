@@ -37,13 +37,13 @@ def _units(backend: Backend, a: Array, harmless: float) -> Outcome:
         return (xp.sum(sizes, axis=-1, keepdims=True),), None
     sizes = xp.where(xp.isfinite(sizes), sizes, 0.0)
     largest = clipped(xp, xp.max(sizes, **axes), float(xp.finfo(sizes.dtype).smallest_normal), None)
-    sizes, units = sizes / largest, None
+    sizes, units = sizes / largest, xp.ones_like(largest)
     floor = xp.maximum(xp.sqrt(xp.max(sizes * sizes.mT, **axes)), harmless / largest)
     floor = clipped(xp, floor, 2.0 ** -exponent_limit(xp, sizes, 0.5), None)
     for is_half in _IS_HALF_STEP:  # Osborne's iteration, on all rows at once
         rows, columns = (xp.maximum(xp.max(sizes, axis=k)[..., None], floor) for k in (-1, -2))
         step = xp.sqrt(xp.sqrt(rows / columns) if is_half else rows / columns)
-        sizes, units = sizes * step.mT * (1 / step), step if units is None else units * step
+        sizes, units = sizes * step.mT * (1 / step), units * step
     exponents, limit = binary_exponent(xp, units * 2**0.5), exponent_limit(xp, sizes, 0.2)
     is_needed = xp.max(xp.abs(exponents), axis=-2, keepdims=True) > _TOLERATED_EXPONENT
     exponents = xp.where(is_needed, clipped(xp, exponents, -limit, limit), 0.0)
