@@ -15,11 +15,12 @@ from xla_linalg_backends.cuda.source import Source
 def write(path):
     from xla_linalg_backends.cuda import registry
 
-    from .samples import sources_of
+    from .samples import grid_sources, sources_of
 
-    sources = [sources_of(spec)[-1] for spec in registry.KERNELS]
+    product = grid_sources("float32")["xla_linalg_grid_product_float32"]
+    sources = [product, *(sources_of(spec)[-1] for spec in registry.KERNELS)]
     # Its option for ptxas is tried too.
-    path.write_text(json.dumps([*sources, sources[0]._replace(low_optimisation=True)]))
+    path.write_text(json.dumps([*sources, sources[1]._replace(low_optimisation=True)]))
 
 
 def compile_all(path, stack):
@@ -27,6 +28,8 @@ def compile_all(path, stack):
     # Only platform/cuda.hpp tells architectures apart, so each stack takes its own end of them.
     architecture = {"oldest": min, "newest": max}[stack](supported)
     sources = [Source(*fields) for fields in json.loads(path.read_text())]
+    if stack == "newest":  # The tests compile every kernel on this stack, for sm_90.
+        sources = sources[::4]
     for source in sources:
         code = compiler.compile_afresh(source, architecture)
         assert f".text.{source.entry}\0".encode() in code

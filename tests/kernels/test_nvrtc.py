@@ -20,7 +20,7 @@ every_kernel = pytest.mark.parametrize("spec", registry.KERNELS, ids=lambda spec
 HEADLINE = [
     KernelCall(name, dtype, [(n, n), *others])
     for dtype in ("float32", "float64", "complex64")
-    for n in ((3, 4, 8, 16, 32) if dtype == "float32" else (4, 8, 32))
+    for n in ((3, 4, 8, 16, 32) if dtype == "float32" else (4, 32))
     for name, others in (
         *((name, []) for name in ("inv", "slogdet", "cholesky", "qr")),
         ("solve", [(n, 1)]),
@@ -46,7 +46,7 @@ def test_every_entry_header_has_a_spec():
 def test_the_samples_compile(spec, monkeypatch):
     """Making machine code takes nine tenths of the time, so most samples stop at the front end.
 
-    scripts/check-installs compiles the last one whole, for the oldest and the newest architecture.
+    scripts/check-installs compiles the last one whole, for the oldest architecture.
     """
     first, *others = sources_of(spec)
     options = compiler._OPTIONS

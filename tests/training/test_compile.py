@@ -34,10 +34,18 @@ def with_gradients(loss, tensors):
     return value, torch.autograd.grad(value, tensors)
 
 
+# Each is a view or a product, or has a rule that is made of another case's steps.
+REPEATS = {
+    *("cholesky_ex", "cholesky_inverse", "cholesky_update", "diagonal", "eigvals", "eigvalsh"),
+    *("inv", "inv_ex", "ldl_solve", "lu", "matrix_norm", "matrix_transpose", "multi_dot", "norm"),
+    *("outer", "qr_pivoted", "slogdet-large", "solve-large", "solve_ex", "svdvals", "trace"),
+}
+
+
 def is_trained_below(call, **_):
     """A function that returns a named tuple is not, since training does not look at its type."""
     result = call.on(directly, call.arrays((), 3, "float64"))
-    return str(call) in map(str, PLAIN) and not isinstance(result, tuple)
+    return str(call) in {*map(str, PLAIN)} - REPEATS and not isinstance(result, tuple)
 
 
 @pytest.mark.parametrize("call", CALLS, ids=str)
@@ -51,9 +59,7 @@ def test_every_function_is_one_graph(target, call):
 
 
 @pytest.mark.parametrize("case", PLAIN + LARGE, ids=str)
-@targets.repeats(
-    lambda case, **_: case.name in ("lu", "qr_pivoted", "ldl_solve", "cholesky_update")
-)
+@targets.repeats(lambda case, **_: case.name in REPEATS)
 def test_one_graph_trains_at_every_batch_size(target, case):
     counter = CompileCounterWithBackend("aot_eager")
     compiled = torch.compile(case.loss, fullgraph=True, backend=counter)
