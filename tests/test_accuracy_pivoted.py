@@ -207,6 +207,20 @@ def test_failures_name_their_cause(target):
     assert_fails_alone(target, message, linalg.cholesky_update, factor, spoiled, downdate=True)
 
 
+@targets.only(TARGETS)
+@pytest.mark.parametrize("n", [5, 7, 100])
+def test_a_laplacian_with_free_ends_is_singular(target, n):
+    """In LAPACK's order its elimination is exact. With one end held, it has a solution."""
+    links = np.random.default_rng(n).integers(1, 10, (20, n - 1)).astype("float32")
+    links[0] = 1
+    diagonal = np.pad(links, ((0, 0), (0, 1))) + np.pad(links, ((0, 0), (1, 0)))
+    diagonal[-1, -1] += 1
+    with errstate("nan"):
+        x = target.run(linalg.solve_tridiagonal, -links, diagonal, -links, np.ones(n, "float32"))
+    assert np.isnan(x[:-1]).all()
+    np.testing.assert_allclose(x[-1, -1], n, rtol=1e-2)
+
+
 @targets.only([LIBRARY, "torch-cpu-simd", *targets.GPU])
 def test_edges(target):
     ld, pivots = target.run(linalg.ldl_factor, np.ones((2, 2)))

@@ -74,12 +74,33 @@ def _reduced(xp: Any, table: Array, pivots: list[Array]) -> Array:
     return xp.concat([both, y[..., half:, :, :]], axis=-3)
 
 
+def _meets_zero(xp: Any, diagonal: Array, below: Array, above: Array) -> Array:
+    """Say whether LAPACK's gtsv, which eliminates the columns in turn, meets a zero pivot."""
+    zero = xp.zeros_like(diagonal[..., :1])
+    above = xp.concat([above, zero], axis=-1)
+    rows = xp.stack([below, diagonal[..., 1:], above[..., 1:]], axis=-1)
+    row, met = xp.concat([diagonal[..., :1], above[..., :1], zero], axis=-1), zero != 0
+    for i in range(below.shape[-1]):
+        other = rows[..., i, :]
+        swaps = taxicab(xp, other[..., :1]) > taxicab(xp, row[..., :1])
+        top, bottom = xp.where(swaps, other, row), xp.where(swaps, row, other)
+        met = met | (top[..., :1] == 0)
+        rest = bottom[..., 1:] - bottom[..., :1] / top[..., :1] * top[..., 1:]
+        row = xp.concat([rest, zero], axis=-1)
+    return (met | (row[..., :1] == 0))[..., 0]
+
+
 def solve(backend: Backend, diagonal: Array, below: Array, above: Array, b: Array) -> Outcome:
     xp, (n, k), pivots = backend.xp, b.shape[-2:], list[Array]()
     batch = xp.broadcast_shapes(b.shape[:-2], *(x.shape[:-1] for x in (diagonal, below, above)))
     bands = [xp.broadcast_to(x, (*batch, x.shape[-1])) for x in (diagonal, below, above)]
     y = _reduced(xp, _table(xp, bands, xp.broadcast_to(b, (*batch, n, k))), pivots)
     x = xp.reshape(y, (*batch, 2 * y.shape[-3], k))[..., 1 : n + 1, :]
-    is_singular = xp.astype(xp.any(xp.concat(pivots, axis=-1) == 0, axis=-1), xp.int32)
-    is_finite = xp.all(xp.isfinite(xp.concat(bands, axis=-1)), axis=-1)
-    return (x,), xp.where(is_finite, is_singular, not_finite(n))
+    sizes, entries = taxicab(xp, xp.concat(pivots, axis=-1)), xp.concat(bands, axis=-1)
+    is_singular = xp.any(sizes == 0, axis=-1)
+    scale = 3 * xp.max(taxicab(xp, entries), axis=-1, keepdims=True)
+    is_doubtful = sizes <= scale * (n**0.5 * float(xp.finfo(sizes.dtype).eps))
+    if not backend.is_lazy and xp.any(is_doubtful):
+        is_singular = is_singular | _meets_zero(xp, *bands) & xp.any(is_doubtful, axis=-1)
+    is_finite = xp.all(xp.isfinite(entries), axis=-1)
+    return (x,), xp.where(is_finite, xp.astype(is_singular, xp.int32), not_finite(n))

@@ -5,12 +5,15 @@
 // pivoting leaves one pair. That is Gaussian elimination with the columns in another order.
 #pragma once
 
+#include "../spectral/normalization.hpp"
 #include "pivoting.hpp"
 
 namespace xla_linalg {
 
 template <class T, class Threads>
 struct CyclicReduction {
+  using Real = RealOf<T>;
+
   // The coefficients of the y that is eliminated, of that to its left and of that to its right,
   // and then the right-hand side.
   enum { middle = 0, left = 2, right = 4, side = 6, width = 7 };
@@ -28,36 +31,62 @@ struct CyclicReduction {
   template <class Below, class Diagonal, class Above, class Side>
   INLINE int solve(Below below, Diagonal diagonal, Above above, Side b) const {
     FiniteCheck<T> finite;
+    Real scale = 0;
     Threads::each(0, 2 * pairs(), [&](int i) {
       T l{}, d = from_real<T>(1), u{}, own_side{};  // An odd system gets the equation x_n = 0.
       if (i > 0 && i < n) l = below(i - 1);
       if (i < n) d = diagonal(i), own_side = b(i);
       if (i < n - 1) u = above(i);
       finite.add(l), finite.add(d), finite.add(u);
+      scale = max(scale, taxicab_norm(l) + taxicab_norm(d) + taxicab_norm(u));
       const bool is_odd = i % 2;
       equations[i] = {{T{}, T{}, choose(is_odd, T{}, l), choose(is_odd, l, d), choose(is_odd, d, u),
                        choose(is_odd, u, T{}), own_side}};
     });
     Threads::sync();
-    bool is_singular = false;
+    Real least = infinity<Real>();  // of the pivots
     int step = 1;
 #pragma unroll 1
     for (; step < pairs(); step *= 2) {
-      each_at(step, [&](int i) { is_singular |= merge(pair(i - step), pair(i)); });
+      each_at(step, [&](int i) { least = min(least, merge(pair(i - step), pair(i))); });
     }
-    if (Threads::rank() == 0) is_singular |= solve_ends();
+    if (Threads::rank() == 0) least = min(least, solve_ends());
     Threads::sync();
 #pragma unroll 1
     for (step /= 2; step > 0; step /= 2) {
       each_at(step,
               [&](int i) { substitute(pair(i), pair(i - step), pair(min(i + step, pairs()))); });
     }
-    const bool failed = Threads::any(is_singular);
+    // A pivot of rounding size may be exactly zero in LAPACK's order, as for a Neumann Laplacian.
+    scale = Threads::Warp::reduce(scale, [](Real x, Real y) { return max(x, y); });
+    const bool is_doubtful =
+        Threads::any(least <= 2 * scale * sqrt(Real(n)) * unit_roundoff<Real>());
+    const bool checks = is_doubtful && Threads::rank() == 0;
+    const bool failed = Threads::any(least == 0 || (checks && meets_zero(below, diagonal, above)));
     return Threads::all(finite.passed()) ? failed : n + 1;
   }
 
  private:
   INLINE Equation* pair(int i) const { return equations + 2 * i; }
+
+  // Says whether LAPACK's gtsv, which eliminates the columns in turn, meets a zero pivot.
+  template <class Below, class Diagonal, class Above>
+  INLINE bool meets_zero(Below below, Diagonal diagonal, Above above) const {
+    T head = diagonal(0), beside = n > 1 ? above(0) : T{};
+#pragma unroll 1
+    for (int i = 0; i < n - 1; ++i) {
+      T top[] = {head, beside, T{}};
+      T bottom[] = {below(i), diagonal(i + 1), i < n - 2 ? above(i + 1) : T{}};
+      const bool swaps = taxicab_norm(bottom[0]) > taxicab_norm(top[0]);
+#pragma unroll
+      for (int k = 0; k < 3; ++k) swap_if(swaps, top[k], bottom[k]);
+      if (is_zero(top[0])) return true;
+      const T multiplier = quotient(bottom[0], top[0]);
+      head = add(bottom[1], negate(multiply(multiplier, top[1])));
+      beside = add(bottom[2], negate(multiply(multiplier, top[2])));
+    }
+    return is_zero(head);
+  }
 
   // Visits the odd multiples of a step.
   template <class Visit>
@@ -66,9 +95,9 @@ struct CyclicReduction {
     Threads::sync();
   }
 
-  // Makes the first two columns a triangle, and returns whether a pivot is zero.
+  // Makes the first two columns a triangle, and returns the size of the lesser pivot.
   template <int Count>
-  static INLINE bool eliminate(Equation (&rows)[Count]) {
+  static INLINE Real eliminate(Equation (&rows)[Count]) {
 #pragma unroll
     for (int k = 0; k < 2; ++k) {
 #pragma unroll
@@ -87,11 +116,12 @@ struct CyclicReduction {
         }
       }
     }
-    return is_zero(rows[0].at[0]) || is_zero(rows[1].at[1]);
+    const Real first = taxicab_norm(rows[0].at[0]);  // After a zero, the second may be NaN.
+    return first == 0 ? first : min(first, taxicab_norm(rows[1].at[1]));
   }
 
   // The first pair gets the equations that are left, and the second those of the pivots.
-  static INLINE bool merge(Equation* first, Equation* second) {
+  static INLINE Real merge(Equation* first, Equation* second) {
     Equation rows[4];
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
@@ -99,26 +129,26 @@ struct CyclicReduction {
       rows[i] = {{x[right], x[right + 1], x[left], x[left + 1], T{}, T{}, x[side]}};
       rows[i + 2] = {{y[left], y[left + 1], T{}, T{}, y[right], y[right + 1], y[side]}};
     }
-    const bool is_singular = eliminate(rows);
+    const Real least = eliminate(rows);
 #pragma unroll
     for (int i = 0; i < 2; ++i) first[i] = rows[i + 2], second[i] = rows[i];
-    return is_singular;
+    return least;
   }
 
   // The last pair holds only the first and the last unknown.
-  INLINE bool solve_ends() const {
+  INLINE Real solve_ends() const {
     Equation rows[2], none[2] = {};
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const T* x = equations[i].at;
       rows[i] = {{x[left + 1], x[right], T{}, T{}, T{}, T{}, x[side]}};
     }
-    const bool is_singular = eliminate(rows);
+    const Real least = eliminate(rows);
     substitute(rows, none, none);
     Equation *first = pair(0), *last = pair(pairs());
     first[0].at[side] = T{}, first[1].at[side] = rows[0].at[side];
     last[0].at[side] = rows[1].at[side], last[1].at[side] = T{};
-    return is_singular;
+    return least;
   }
 
   static INLINE void substitute(Equation* own, const Equation* before, const Equation* after) {
