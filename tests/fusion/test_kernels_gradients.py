@@ -64,7 +64,7 @@ def cases():
 def operands(call, dtype, n):
     """The spectra are well apart, or the vectors would magnify each side's own rounding."""
     arrays = call.arrays((37,), n, dtype)
-    if call.name.startswith(("eig", "svd")):
+    if call.name.startswith(("eig", "svd", "funmh")):
         arrays[0] = arrays[0] / 8 + np.diag(np.arange(1, n + 1)).astype(dtype)
         arrays[1:] = [x / 64 + np.eye(n, dtype=dtype) for x in arrays[1:]]
     return arrays

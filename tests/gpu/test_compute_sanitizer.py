@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from xla_linalg_backends.core.dtypes import complex_of
 from xla_linalg_backends.cuda import registry
 
 from ..support import targets
@@ -39,7 +40,8 @@ def test_every_kernel_is_clean(target, tool, dtype):
     result = sanitized(tool, dtype)
     assert result.returncode == 0, result.stdout + result.stderr
     for spec in registry.KERNELS:
-        assert f"xla_linalg_{spec.stem}_{dtype}" in result.stdout
+        own = complex_of(dtype) if spec.stem == "triangular" else dtype  # as a Schur form is
+        assert f"xla_linalg_{spec.stem}_{own}" in result.stdout
 
 
 def test_an_overrun_is_caught(target):

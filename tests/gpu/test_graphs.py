@@ -22,9 +22,7 @@ def may_block(call, n):
     by_order = (call.options or {}).get("ord") in ("nuc", 2) or str(call) == "cond"
     if call.name in ("eig", "eigvals", *ON_SCHUR_FORMS):
         return n > 128
-    if call.name in BY_EIGH:
-        return n > 512  # These are lone matrices.
-    return n > 2048 and (call.name in BY_SVD or by_order)
+    return n > 2048 and (call.name in BY_EIGH | BY_SVD or by_order)
 
 
 def assert_replays(target, gpu, call, first):
@@ -79,7 +77,7 @@ def test_a_batch_of_large_eigenproblems_replays(target, gpu, call, count, n):
 
 
 @targets.only(targets.GPU_KERNELS)
-@pytest.mark.parametrize(("name", "n"), [("eig", 129), ("svd", 2049), ("eigvalsh", 2048)])
+@pytest.mark.parametrize(("name", "n"), [("eig", 129), ("svd", 2049), ("eigvalsh", 2049)])
 def test_what_is_said_to_block_cannot_be_captured(target, name, n):
     """In a process of its own, since a failed capture may leave a library in any state."""
     command = [sys.executable, "-m", "tests.gpu.failed_captures", target.library, name, str(n)]

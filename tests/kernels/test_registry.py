@@ -66,7 +66,7 @@ def test_right_hand_sides_are_shared_out_among_the_multiprocessors():
 
 @pytest.mark.parametrize(
     ("routine", "size"),
-    [("eigh", 512), ("svdvals", 2048), ("pinv", 2048), ("eigvals", 128), ("lu_factor", None)],
+    [("eigh", 2048), ("svdvals", 2048), ("pinv", 2048), ("eigvals", 128), ("lu_factor", None)],
 )
 def test_the_size_above_which_a_routine_blocks(routine, size):
     assert registry.blocks_host_above(routine) == size

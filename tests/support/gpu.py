@@ -34,7 +34,8 @@ class TorchGpu:
         graph = self.cuda.CUDAGraph()
         self.synchronize()
         with stream or self.stream():
-            graph.capture_begin()
+            # JAX polls its own streams from another thread, which a global capture forbids.
+            graph.capture_begin(capture_error_mode="thread_local")
             try:
                 result = function()
             finally:

@@ -130,7 +130,8 @@ def _lu_solve(lu, b, adjoint=False):
 def _ldl_solve(ld, b):
     """A 2x2 block, after an exchange, is followed by a 1x1 block."""
     xp = _library(ld)
-    pivots = xp.asarray([-3, -3, 3], dtype=xp.int32, **_placed(ld))
+    places = xp.arange(3, dtype=xp.int32, **_placed(ld))  # A capture allows no copy from the host.
+    pivots = 6 * (places // 2) - 3
     return linalg.ldl_solve(_plus_identity(ld, 3), pivots, b)
 
 

@@ -88,7 +88,8 @@ def into(out: Any, result: Any) -> Any:
 def like(result: Sequence[Any], parts: Sequence[Any]) -> Any:
     """Return the parts in the same kind of sequence."""
     kind: Any = type(result)
-    return kind(*parts) if hasattr(result, "_fields") else kind(parts)
+    takes_a_list = isinstance(result, list) or kind is tuple or hasattr(result, "n_fields")
+    return kind(parts) if takes_a_list else kind(*parts)
 
 
 def _arrays(name: str, operands: Sequence[Any]) -> tuple[Backend, list[Array]]:

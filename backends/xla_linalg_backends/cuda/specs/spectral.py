@@ -187,13 +187,6 @@ _on_the_grid = partial(grid.spec, largest=grid_spectral.LARGEST, when=_takes_the
 _IN_MEMORY = "our kernel keeps each matrix in shared memory, or in global memory if it must"
 
 CANDIDATES = [
-    Fallback(
-        routines=_EIGH,
-        summary="the library's routine is the faster for one large matrix",
-        above=grid_spectral.LARGEST_LONE_EIGH,
-        when=lambda call, device: call.count == 1,
-        blocks_host=True,
-    ),
     _on_the_grid(_EIGH, spectra.eigh),
     _on_the_grid(_SVD, spectra.svd),
     KernelSpec(

@@ -7,9 +7,6 @@ from . import ByDtype
 
 LARGEST = 2048
 LARGEST_FOR_JACOBI = 512  # One block has the matrix, and its time grows as n^3.
-# Each column of a lone matrix waits for a launch. eigh of 600x600 takes 7423 to torch's 6762 in
-# float32, and 11077 to 6497 in float64.
-LARGEST_LONE_EIGH = 512
 
 # The least order for a small batch, and for a large one. A comment gives float32's times for the
 # grid and for a block each. Below about 100, an SVD would need more scratch memory than it may.

@@ -123,7 +123,7 @@ struct Merge : Kernel<Config, Merge<Config>> {
     INLINE void deflate() const {
       MergedColumn& own = column(j);
       const double place = fabs(own.value) < least_pole ? least_pole : own.value, z = z_of(j);
-      own.pole.place = place;
+      own.pole = {place};
       own.z = j != second_null() && z * z > negligible * fabs(place) ? z : 0;
       if (j == first_null()) own.pole.place = 0, own.z = rotation().radius;
     }

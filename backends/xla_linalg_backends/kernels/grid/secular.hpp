@@ -8,6 +8,7 @@ namespace xla_linalg::grid {
 // It lies at `place + nudge`. The nudge is far below a rounding error, and keeps equal poles apart.
 struct alignas(16) Pole {
   double place, nudge, weight;
+  double padding;  // It is named so that it is written, since a copy reads it.
 
   INLINE double minus(const Pole& other, double offset = 0) const {
     return (place - other.place) + ((nudge - other.nudge) - offset);
@@ -17,7 +18,7 @@ struct alignas(16) Pole {
 // It is measured from the nearer pole, so that its distance from each has full relative accuracy.
 struct Root {
   Pole origin;
-  double offset;
+  double offset, padding;
 
   INLINE double below(const Pole& pole) const { return pole.minus(origin, offset); }
   INLINE double value() const { return origin.place + (origin.nudge + offset); }
