@@ -4,6 +4,7 @@ project(xla_linalg LANGUAGES CXX)
 find_package(Threads REQUIRED)
 include(CheckCXXCompilerFlag)
 option(WITH_AVX512 "On x86-64, build the kernels for AVX-512 too" ON)
+set(BASELINE_LEVEL 3 CACHE STRING "How far to optimise the kernels for any processor")
 
 set(package ${CMAKE_CURRENT_SOURCE_DIR}/backends/xla_linalg_backends)
 set(sources single.cpp double.cpp fused.cpp fused_functions.cpp)
@@ -65,7 +66,7 @@ target_compile_options(foreign PRIVATE -O1)
 target_link_libraries(foreign PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 install(TARGETS foreign DESTINATION xla_linalg_backends/cpu)
 
-add_kernels(baseline)
+add_kernels(baseline -O${BASELINE_LEVEL})
 target_sources(baseline PRIVATE ${package}/cpu/native/processor.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   # GCC copies a struct of vectors in 16-byte pieces, and a whole vector's load then stalls on them.

@@ -28,6 +28,11 @@ def pytest_addoption(parser):
         help=f"run {QUICK_CASES} cases of each test that is not marked slow",
     )
     parser.addoption(
+        "--all-combinations",
+        action="store_true",
+        help="cross each test's parameters fully on the host, the libraries and the baseline too",
+    )
+    parser.addoption(
         "--more-jax", type=int, default=1, help="run so many times as many cases on JAX's targets"
     )
 
@@ -58,6 +63,7 @@ def pytest_collection_modifyitems(config, items):
         else:
             if not (config.option.sanitize or config.option.extension):  # These name their cases.
                 cases = _with_dtypes_in_turn([case for case in cases if not _is_a_repeat(case)])
+                cases = cases if config.option.all_combinations else _with_each_value(cases)
             cases = _with_few_for_jax(cases, config.option.more_jax)
             kept.update(_sample(cases) if config.option.quick else cases)
     config.hook.pytest_deselected(items=[item for item in items if item not in kept])
@@ -70,6 +76,29 @@ def _is_a_repeat(case):
         return True
     marks = [] if case.get_closest_marker("gpu") else case.iter_markers("repeats")
     return any(mark.kwargs["where"](**case.callspec.params) for mark in marks)
+
+
+def _with_each_value(cases):
+    """Where a test crosses several lists, keep each value of each, but not every combination.
+
+    Every test prefers the same sizes and dtypes together, so that they share the host's builds.
+    """
+
+    def rank(case):
+        build = [case.callspec.params.get(name) for name in (*SIZES, "dtype")]
+        return zlib.crc32(repr(build).encode()), zlib.crc32(case.name.encode())
+
+    seen, thinned = defaultdict(set), []
+    for case in cases:
+        if hasattr(case, "callspec") and case.callspec.params.get("target") in THINNED:
+            thinned.append(case)
+    kept = {*cases} - {*thinned}
+    for case in sorted(thinned, key=rank):
+        values, known = {*enumerate(case.callspec._idlist)}, seen[case.callspec.params["target"]]
+        if not values <= known:
+            kept.add(case)
+        known |= values
+    return [case for case in cases if case in kept]
 
 
 def _with_dtypes_in_turn(cases):

@@ -15,9 +15,10 @@ from xla_linalg_backends.cuda.source import Source
 def write(path):
     from xla_linalg_backends.cuda import registry
 
+    from ..support.devices import CARDS
     from .samples import grid_sources, sources_of
 
-    product = grid_sources("float32")["xla_linalg_grid_product_float32"]
+    product = grid_sources("float32", CARDS["V100"])["xla_linalg_grid_product_float32"]
     sources = [product, *(sources_of(spec)[-1] for spec in registry.KERNELS)]
     # Its option for ptxas is tried too.
     path.write_text(json.dumps([*sources, sources[1]._replace(low_optimisation=True)]))

@@ -137,7 +137,7 @@ def sources_of(spec):
     return list(dict.fromkeys(launch.source for launch in launches))
 
 
-def grid_samples(dtype):
+def grid_samples(dtype, device=H100):
     """Return calls that reach every kernel of the grid tier, with ragged tiles and panels."""
     recipes = [
         *(("cholesky", [(72, 72)], {"upper": upper}) for upper in (False, True)),
@@ -148,11 +148,12 @@ def grid_samples(dtype):
         ("matrix_exp", [(107, 107)], {}),
     ]
     return [
-        KernelCall(x, dtype, shapes, "sliced", options, "grid") for x, shapes, options in recipes
+        KernelCall(x, dtype, shapes, "sliced", options, "grid", device)
+        for x, shapes, options in recipes
     ]
 
 
-def grid_sources(dtype):
+def grid_sources(dtype, device=H100):
     """Return one source of each kernel, by its name."""
-    calls = (x for sample in grid_samples(dtype) for x in sample.launches())
+    calls = (x for sample in grid_samples(dtype, device) for x in sample.launches())
     return {launch.source.entry: launch.source for x in calls for launch in x.launches}

@@ -21,7 +21,7 @@ FLAGS = [
 ]
 # Unoptimised code builds sooner, and keeps every access for them to check.
 SANITIZERS = ["-O0", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-SANITIZERS += ["-fno-sanitize=null"]  # Such an access crashes anyway.
+SANITIZERS += ["-fno-sanitize=null,pointer-overflow"]  # ASan reports an access through either.
 # The tests build some 1500 kernels, and these save a fifth of that time. Python has loaded libc.
 LEAN = ["-nostdlib", "-fno-exceptions", "-fno-asynchronous-unwind-tables"]
 # The same bits as from libm, without a call for each product and root.

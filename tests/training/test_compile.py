@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+import torch._inductor.config
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.testing import assert_close
 
@@ -74,6 +75,7 @@ def test_one_graph_trains_at_every_batch_size(target, case):
 
 @pytest.mark.filterwarnings("ignore:Torchinductor does not support code generation for complex")
 @pytest.mark.slow
+@torch._inductor.config.patch({"cpp.vec_isa_ok": True})  # Probing the compiler takes ten seconds.
 def test_inductor_with_the_namespace_inside(target):
     def loss(a, b):
         xp = xla_linalg.namespace(a, b, 1.0, api_version="2025.12")
