@@ -217,8 +217,8 @@ def test_threads_may_make_their_first_calls_together():
     [
         (linalg.eigvals, 128, "default"),
         (linalg.eigvals, 129, "waiting"),
-        (linalg.sqrtmh, 512, "default"),
-        (linalg.sqrtmh, 513, "waiting"),
+        (linalg.sqrtmh, 2048, "default"),
+        (linalg.sqrtmh, 2049, "waiting"),
         (linalg.pinv, 2048, "default"),
         (linalg.pinv, 2049, "waiting"),
         (linalg.inv, 2049, "default"),
