@@ -5,6 +5,7 @@ theme:
 
 nav:
   - index.md
+  - tutorial.md
   - usage.md
   - fuse.md
   - foreach.md

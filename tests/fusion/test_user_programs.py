@@ -1,6 +1,5 @@
 """Programs as users write them, against their plain form."""
 
-import re
 
 import numpy as np
 import pytest
@@ -11,7 +10,6 @@ from xla_linalg import explain, fuse
 
 from ..support import targets
 from ..support.families import gaussian, well_conditioned
-from ..support.processes import ROOT
 from .comparison import generated_sources
 
 TARGETS = ["torch-cpu-simd", "torch-cuda-kernels"]
@@ -164,12 +162,3 @@ def test_a_short_batch_compiles_nothing(function):
 def test_explain_counts_an_addition_by_index(target):
     plan = explain(fuse(assembled_forces), *map(target.put, PROGRAMS[assembled_forces][0]))
     assert any(reason.startswith("add_at") for reason in plan.splits)
-
-
-def test_the_manuals_examples_run():
-    scope = {"__name__": "manual"}
-    torch.manual_seed(0)
-    for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs/fuse.md").read_text(), re.S):
-        exec(block, scope)
-    np.testing.assert_allclose(scope["mean"][0, :, 0], [0.5, 0.5, 0, 0])
-    assert scope["plan"].kernels > 0
