@@ -20,6 +20,7 @@ _PLOTS = {
     "factorisations": ("inv", "solve", "slogdet", "cholesky", "qr", "matmul"),
     "spectra": ("eigvalsh", "eigh", "svd", "eig"),
 }
+_SHAPES = "The order of the float32 matrices, and under it their number"
 _PEERS = {"torch": ("torch", "C1", "o"), "cupy": ("CuPy", "C2", "s"), "jax": ("JAX", "C4", "^")}
 
 
@@ -52,10 +53,15 @@ def read(path: Path) -> Results:
     return dict(results)
 
 
+def contest(results: Results, row: Row) -> tuple[Time, Time]:
+    """Return our slowest way and the fastest peer."""
+    return max(results[row]["ours"].values()), min(results[row]["peer"].values())
+
+
 def cell(results: Results, row: Row) -> str:
     if row not in results:
         return ""
-    ours, peer = max(results[row]["ours"].values()), min(results[row]["peer"].values())
+    ours, peer = contest(results, row)
     speedup = peer.microseconds / ours.microseconds
     if speedup >= 1000:
         speedup = float(f"{speedup:.3g}")
@@ -105,6 +111,10 @@ def draw(axes: Axes, results: Results, function: str) -> None:
     low, high = axes.get_ylim()
     axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)))
     axes.yaxis.set_major_formatter(EngFormatter("s"))
+    label_shapes(axes, rows)
+
+
+def label_shapes(axes: Axes, rows: Sequence[Row]) -> None:
     axes.yaxis.set_minor_locator(NullLocator())
     labels = [f"{row.n}\n{EngFormatter(sep='')(row.batch)}" for row in rows]
     axes.set_xticks(range(len(rows)), labels, fontsize=8)
@@ -115,11 +125,29 @@ def plot(results: Results, functions: Sequence[str], path: Path) -> None:
     figure = Figure(figsize=(9, 1.4 * len(functions) + 0.8), layout="constrained")
     for position, function in enumerate(functions, start=1):
         draw(figure.add_subplot(len(functions) // 2, 2, position), results, function)
-    figure.supxlabel("The order of the float32 matrices, and under it their number", fontsize=10)
+    figure.supxlabel(_SHAPES, fontsize=10)
     figure.supylabel("Time of one call (lower is faster)", fontsize=10)
     handles, labels = figure.axes[0].get_legend_handles_labels()
     figure.legend(handles, labels, loc="outside upper center", ncols=len(labels), frameon=False)
     figure.savefig(path, dpi=130)
+
+
+def plot_speedups(results: Results, path: Path) -> None:
+    """The README's summary of both other plots."""
+    figure = Figure(figsize=(8, 3), layout="constrained")
+    axes = figure.add_subplot()
+    for function in ("svd", "qr", "eigh", "solve", "cholesky", "matmul"):
+        rows = [row for row in results if row[:2] == (function, "float32")]
+        pairs = [contest(results, row) for row in rows]
+        speedups = [peer.microseconds / ours.microseconds for ours, peer in pairs]
+        axes.plot(speedups, marker="o", markersize=4, label=function)
+    axes.axhline(1, color="grey", linewidth=1)
+    axes.set(yscale="log", xlabel=_SHAPES, ylabel="Times as fast")
+    axes.set_title("Beside the fastest of torch, CuPy and JAX, on an H100", loc="left")
+    axes.yaxis.set_major_formatter("{x:g}x")
+    label_shapes(axes, rows)
+    figure.legend(loc="outside right center", frameon=False)
+    figure.savefig(path, dpi=110)
 
 
 def main() -> None:
@@ -128,6 +156,7 @@ def main() -> None:
     page.write_text(text)
     for name, functions in _PLOTS.items():
         plot(results, functions, RESULTS.with_name(f"{name}.png"))
+    plot_speedups(results, RESULTS.with_name("speedups.png"))
 
 
 if __name__ == "__main__":
