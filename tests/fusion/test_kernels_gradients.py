@@ -8,7 +8,7 @@ import pytest
 
 from xla_linalg_backends.cuda.tuning import fused as tuning
 
-from ..support.calls import CALLS, IN_MEMORY, ON_SCHUR_FORMS, directly, outputs
+from ..support.calls import CALLS, ON_SCHUR_FORMS, directly, outputs
 from ..support.families import DTYPES
 from .comparison import compare
 
@@ -75,9 +75,6 @@ def test_values_and_gradients(target, monkeypatch, call, dtype, n, lanes):
     monkeypatch.setattr(tuning, "FORCED_LANES", lanes)
     arrays = operands(call, dtype, n)
     kernels, _ = compare(target, partial(step, call), arrays)
-    if call.name in IN_MEMORY:
-        assert any(call.name in launch.source.entry for launch in target.launched)
-        return
     if call.name in ON_SCHUR_FORMS:  # Their complex matrices may outgrow one kernel's memory.
         assert any("fused" in launch.source.entry for launch in target.launched)
         return

@@ -82,6 +82,20 @@ def equations(xp, a, h, b):
     )
 
 
+def pivoted(xp, a, h, b):
+    q, r, order = linalg.qr_pivoted(a[..., :-1, :])
+    ld, pivots = linalg.ldl_factor(a + xp.conj(a.mT))
+    solution = linalg.ldl_solve(ld, pivots, h @ b)
+    return xp.abs(q), xp.abs(r) + xp.astype(order[..., None, :], xp.abs(r).dtype), ld, solution / 99
+
+
+def banded(xp, a, h, b):
+    raised = linalg.cholesky_update(linalg.cholesky(h), b)
+    bands = a[..., -1, :-1], linalg.diagonal(h) * 4, a[..., 0, 1:]
+    lowered = linalg.cholesky_update(raised, b / 2, downdate=True)
+    return raised, lowered, linalg.solve_tridiagonal(*bands, b)
+
+
 def exponential(xp, a, h, b):
     return (linalg.matrix_exp(a / 4),)
 
@@ -108,6 +122,7 @@ def check(target, function, dtype, n):
 
 
 ROUTINES = [lu, cholesky, qr, eigh, pencil, svd, lstsq, eig, exponential, whitening]
+ON_A_GPU = [*ROUTINES, pivoted, banded, schur, equations]
 
 
 @pytest.mark.parametrize(
@@ -120,6 +135,8 @@ ROUTINES = [lu, cholesky, qr, eigh, pencil, svd, lstsq, eig, exponential, whiten
         (cholesky, "complex128", 7, 4),
         (whitening, "complex64", 5, 2),
         (qr, "complex64", 9, 8),
+        (pivoted, "complex64", 7, 4),
+        (banded, "float64", 5, 2),
         (eigh, "float32", 32, None),
         (pencil, "complex128", 3, 2),
         (svd, "complex64", 17, 32),
@@ -147,7 +164,7 @@ def test_a_cholesky_factor_is_not_factored_again():
 @pytest.mark.parametrize(
     ("dtype", "n"), [*zip(DTYPES, (32, 21, 14, 8), strict=True), ("float32", 3)]
 )
-@pytest.mark.parametrize("function", ROUTINES)
+@pytest.mark.parametrize("function", ON_A_GPU)
 def test_every_routine_in_every_dtype(target, function, dtype, n):
     check(target, function, dtype, n)
 

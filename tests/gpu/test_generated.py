@@ -16,7 +16,7 @@ TARGETS = targets.GPU_KERNELS[:1]
 # These cases have sizes that cannot be changed, or no generated kernel of their own.
 LEFT_OUT = {"lu_solve", "cross", "norm", "vector_norm", "diagonal", "matrix_transpose"}
 LEFT_OUT |= {"tensordot", "einsum", "inv_ex", "solve_ex", "cholesky_ex", "outer"}
-LEFT_OUT |= {"ldl_solve", "solve_tridiagonal"}
+LEFT_OUT |= {"ldl_solve", "solve_tridiagonal"}  # fusion/test_kernels_gradients.py has them.
 CASES = [case for case in PLAIN + SIBLINGS if case.name not in LEFT_OUT]
 # Between them they take every number of lanes.
 KINDS = [(2, "float64"), (3, "float32"), (4, "complex64"), (6, "float32"), (8, "float32")]

@@ -156,7 +156,7 @@ ON_SCHUR_FORMS = (
     "solve_continuous_lyapunov",
     "solve_discrete_lyapunov",
 )
-# Their kernels work on a matrix in memory, and no generated kernel calls them.
+# Their kernels work on a matrix in memory.
 IN_MEMORY = ("qr_pivoted", "ldl_factor", "ldl_solve", "cholesky_update", "solve_tridiagonal")
 FALLIBLE = [call for call in CALLS if call.can_fail]
 

@@ -32,7 +32,6 @@ OTHERS = {
     "matrix_transpose",
     "tensordot",
 }
-OTHERS |= {"ldl_solve", "solve_tridiagonal"}  # Their backward passes launch their own kernels.
 ON_A_BATCH = [x for x in CALLS if x.name not in OTHERS]
 ON_A_BATCH += [Call("vector_norm", options={"axis": 2, "ord": order}) for order in (2, 3, np.inf)]
 ON_A_BATCH += [Call("norm", options={"axis": (1, 2)})]

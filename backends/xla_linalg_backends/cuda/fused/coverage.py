@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from ...core.dtypes import ITEM_BYTES
 from ...core.operation import Composite, Primitive
-from ...core.plan.call import TRIANGULAR, Call
+from ...core.plan.call import TRIANGULAR, UPDATES, Call
 from ...fusion.graph import ORDERED, Node, problem_of
 from ...fusion.whole_calls import is_one_routine
 from ..spec import ceil_div, power_of_two_from
 from ..tuning import eig, exponential, lanes_for, spectral, warp
 from ..tuning import fused as tuning
-from . import block_entries, direct, iterative, schur
+from ..tuning.in_memory import LANES, TRIDIAGONAL_LANES
+from . import block_entries, direct, in_memory, iterative, schur
 from .values import TYPES, Value, is_complex, item_bytes
 
 
@@ -82,6 +83,10 @@ def _exponential_in_memory(call: Call) -> int:
     return 32 * (call.columns <= tuning.LARGEST_IN_MEMORY)
 
 
+def _by_columns(limits: Sequence[int]) -> Callable[[Call], int]:
+    return lambda call: (_longer(call) <= warp.LARGEST) * lanes_for(_longer(call), limits)
+
+
 _DIRECT, _FRECHET = "fused/direct.hpp", "fused/exponential.hpp"
 # By `Primitive.routine`. A product is an expression, and needs no entry.
 _IN_REGISTERS = {
@@ -111,8 +116,16 @@ _IN_REGISTERS = {
     "matrix_exp": Routine(iterative.matrix_exp, "thread_warp/exponential.hpp", _exponential),
     "matrix_exp_frechet": Routine(iterative.matrix_exp_frechet, _FRECHET, _frechet),
 }
-_BLOCK = "fused/block_entry.hpp"
+_BLOCK, _COLUMNS = "fused/block_entry.hpp", "fused/in_memory.hpp"
 _IN_MEMORY = {
+    **{
+        name: Routine(getattr(in_memory, name), _COLUMNS, _by_columns(LANES))
+        for name in ("ldl_factor", "ldl_solve", "qr_pivoted")
+    },
+    **dict.fromkeys(UPDATES, Routine(in_memory.cholesky_update, _COLUMNS, _by_columns(LANES))),
+    "solve_tridiagonal": Routine(
+        in_memory.solve_tridiagonal, _COLUMNS, _by_columns(TRIDIAGONAL_LANES)
+    ),
     **dict.fromkeys(
         ("eigh", "eigvalsh", "svd", "svdvals", "lstsq", "lstsq_factors"),
         Routine(block_entries.spectral, _BLOCK, _spectral_in_memory),

@@ -10,7 +10,7 @@ from .places import Shared
 from .values import TYPES, Value, applied, compared, constant, positions, where, words
 from .writer import Writer
 
-_SUCCESS = constant(0, "int32")
+SUCCESS = constant(0, "int32")
 
 
 def multiply_adds(x: Value) -> int:
@@ -21,7 +21,7 @@ def _column(x: Value) -> Value:
     return values.reshaped(x, (x.size, 1))
 
 
-def _nan_unless(is_good: Value, x: Value) -> Value:
+def nan_unless(is_good: Value, x: Value) -> Value:
     return where(is_good, x, constant(complex("nan+nanj"), x.dtype))
 
 
@@ -31,7 +31,7 @@ def _is_finite(info: Value, n: int) -> Value:
 
 def _only_if_not_finite(info: Value, n: int) -> Value:
     """Return the code of a routine for which a singular matrix is no failure."""
-    return where(_is_finite(info, n), _SUCCESS, constant(n + 1, "int32"))
+    return where(_is_finite(info, n), SUCCESS, constant(n + 1, "int32"))
 
 
 class Factors(NamedTuple):
@@ -75,7 +75,7 @@ def _determinants(product: Invocation, dtype: str) -> list[Value]:
 
 
 def _substitute(
-    writer: Writer, a: Value, b: Value, sweeps: str, info: Value = _SUCCESS, checks: bool = True
+    writer: Writer, a: Value, b: Value, sweeps: str, info: Value = SUCCESS, checks: bool = True
 ) -> tuple[Value, Value]:
     """Solve with the triangles of `a`. `info` is a failure code that is known already."""
     (n, k), solve = b.shape, Invocation(writer, "solved")
@@ -123,7 +123,7 @@ def solve_with(
 def lu_factor(site: Site, *operands: Value) -> Sequence[Value]:
     lu, n = Factors(*operands), site.call.columns
     return (
-        _nan_unless(_is_finite(lu.info, n), lu.matrix),
+        nan_unless(_is_finite(lu.info, n), lu.matrix),
         lu.pivots,
         _only_if_not_finite(lu.info, n),
     )
@@ -154,8 +154,8 @@ def slogdet(site: Site, *operands: Value) -> Sequence[Value]:
 
 def inv_slogdet(site: Site, *operands: Value) -> Sequence[Value]:
     lu, (inverse, info) = Factors(*operands), inv(site, *operands)
-    is_regular = compared("equal", info, _SUCCESS)
-    return inverse, _nan_unless(is_regular, lu.sign), _nan_unless(is_regular, lu.log_modulus), info
+    is_regular = compared("equal", info, SUCCESS)
+    return inverse, nan_unless(is_regular, lu.sign), nan_unless(is_regular, lu.log_modulus), info
 
 
 def with_cholesky_factor(
@@ -163,7 +163,7 @@ def with_cholesky_factor(
 ) -> Sequence[Value]:
     """It serves solve and inv. A factor is regular, unless it has failed and is all NaN."""
     n = site.call.columns
-    info = where(compared("equal", failure, _SUCCESS), _SUCCESS, constant(n + 1, "int32"))
+    info = where(compared("equal", failure, SUCCESS), SUCCESS, constant(n + 1, "int32"))
     sweeps = "none general" if upper else "general none"
     b = b or values.identity(n, n, factor.dtype)
     return _substitute(site.writer, factor, b, sweeps, info, checks=False)
@@ -175,13 +175,9 @@ def with_cholesky_factor(
 def lu_solve(site: Site, lu: Value, b: Value, pivots: Value) -> Sequence[Value]:
     writer, n, rows = site.writer, pivots.size, Invocation(site.writer, "origins")
     origins, info = rows.member(".matrix", (n, 1), "int32", ROWS), rows.info()
-    exchanges = rows.fragment(values.reshaped(_narrowed(pivots), (1, n)), None)
+    exchanges = rows.fragment(values.reshaped(values.converted(pivots, "int32"), (1, n)), None)
     rows.write(f"origins_of<Lanes>({exchanges})", 4 * n * (writer.slots(n) + 1))
     return solve_with(writer, lu, origins, info, b, adjoint=any(site.call.options), checks=True)
-
-
-def _narrowed(pivots: Value) -> Value:
-    return applied("xp::astype<int>", "int32", pivots, cost=0)
 
 
 def lu_inverse(site: Site, lu: Value, pivots: Value) -> Sequence[Value]:
@@ -192,14 +188,17 @@ def lu_det(site: Site, lu: Value, pivots: Value) -> Sequence[Value]:
     """It serves lu_slogdet too."""
     n, product = pivots.size, Invocation(site.writer, "det")
     diagonal = values.view(lu, (n, 1), lambda index: (index[0], index[0]))
-    arguments = product.fragment(diagonal), product.fragment(_column(_narrowed(pivots)))
+    arguments = (
+        product.fragment(diagonal),
+        product.fragment(_column(values.converted(pivots, "int32"))),
+    )
     results, is_finite = (
         _determinants(product, lu.dtype),
         product.member(".is_finite()", (), "bool"),
     )
     product.write(f"determinant_of({', '.join(arguments)})", 30 * site.writer.slots(n))
     results = [site.writer.computed(x) for x in results]
-    code = where(is_finite, _SUCCESS, constant(n + 1, "int32"))
+    code = where(is_finite, SUCCESS, constant(n + 1, "int32"))
     return *(results[:1] if site.call.routine == "lu_det" else results[1:]), code
 
 
@@ -292,4 +291,4 @@ def _reflected(
     result = product.member("", c.shape, dtype, COLUMNS)
     work = _reflection_work(writer, c)
     product.write(expression, work, 8 + m * words(dtype), (min(writer.lanes, count) - 1) * work)
-    return _nan_unless(is_finite, result), where(is_finite, _SUCCESS, constant(n + 1, "int32"))
+    return nan_unless(is_finite, result), where(is_finite, SUCCESS, constant(n + 1, "int32"))

@@ -155,6 +155,10 @@ def where(condition: Value, x: Value, y: Value) -> Value:
     return applied("xp::where", x.dtype, condition, x, y)
 
 
+def converted(x: Value, dtype: str) -> Value:
+    return applied(f"xp::astype<{TYPES[dtype]}>", dtype, x, cost=0)
+
+
 def conjugated(x: Value) -> Value:
     return applied("xp::conj", x.dtype, x, cost=0) if is_complex(x.dtype) else x
 
