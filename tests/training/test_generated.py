@@ -257,6 +257,23 @@ def test_a_shared_matrix_is_not_factored_for_each_problem(planned):
         assert ("fused_lstsq" in launches(planned)) == (count == 9)
 
 
+@on_kernels
+def test_with_a_gradient_a_shared_matrix_is_factored_ahead_of_the_batch(target):
+    shapes = (4, 3), (37, 4, 2)
+    tensors = [target.put(gaussian(shape, "float64")).requires_grad_() for shape in shapes]
+
+    def gradients():
+        solution, residuals, _, values = linalg.lstsq(*tensors, rtol=0.6)
+        return torch.autograd.grad(solution.sin().sum() + residuals.sum() + values.sum(), tensors)
+
+    with errstate("nan"):
+        found = gradients()
+    expected = ["fused_lstsq_shared", "fused_lstsq", "fused_lstsq_backward", "batch_sum_float64"]
+    assert launches(target) == expected
+    with without_kernels():
+        torch.testing.assert_close(found, gradients())
+
+
 @pytest.mark.parametrize(
     ("target", "case"),
     [targets.parameter("torch-host-kernels", x) for x in named("svd", "logmh", "polar", "funmh")]

@@ -1,7 +1,8 @@
 """The forward and the backward formula of a composite that has no derivative of its own.
 
 One problem is traced and differentiated, as a fused function is. The forward formula also returns
-the factors that the backward one reads, so that no matrix is decomposed twice.
+the factors that the backward one reads, so that no matrix is decomposed twice. If the batch shares a
+matrix that is factored, a third formula does that once, ahead of both.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,20 +12,21 @@ from ..core.backend import Backend
 from ..core.formula import Formula
 from ..core.operation import Composite
 from ..core.shapes import broadcast
-from ..core.types import Array, Layout, Options, Route, Shape, dense_strides
+from ..core.types import Array, Layout, Options, Outcome, Route, Runner, Shape, dense_strides
 from . import graph as ir
 from .backend import TracingBackend
 from .backpropagation import gradients, varying
 from .graph import Graph, Node
-from .loops import is_product
+from .loops import VIEWS, is_product
 from .lowering import lower
 from .passes import Places, first_reached
 
 _WITHOUT_LAUNCH = ("input", "result", "reshape", "permute")  # in autograd's backward pass
+_NOT_WORTH_STORING = (*VIEWS, "input", "call", "astype", "conj", "negative")
 
 
 class CompositePasses:
-    """It traces nothing until a device asks for the `forward` formula."""
+    """Unless some operands are `shared`, it traces nothing until a device asks for a formula."""
 
     def __init__(
         self,
@@ -33,12 +35,15 @@ class CompositePasses:
         options: Options,
         cores: tuple[tuple[Shape, str], ...],
         wanted: Places,
+        shared: Places = (),
     ) -> None:
         self.operation, self._backend, self._options = operation, backend, options
         self._inputs = tuple(ir.array_input(k, *core) for k, core in enumerate(cores))
-        self._wanted, self._backward = wanted, dict[Places, Formula]()
-        # It returns the outputs, the `residuals`, and last the codes or None.
-        self.forward = self._formula(operation.name, self._inputs, _forward, self)
+        self._wanted, self._shared, self._backward = wanted, shared, dict[Places, Formula]()
+        self.hoisted = self._of_shared_operands() if shared else ()
+        # It takes the operands and what is `hoisted`. It returns the outputs, the other
+        # `residuals`, and last the codes or None.
+        self.forward = self._formula(operation.name, (*self._inputs, *self.hoisted), _forward, self)
 
     @cached_property
     def _traced(self) -> tuple[tuple[Node, ...], Node | None]:
@@ -69,13 +74,30 @@ class CompositePasses:
         steps = [x.kind for x in ir.ordered(self.outputs) if x in self._varying]
         return [kind for kind in steps if kind not in _WITHOUT_LAUNCH] not in ([], ["call"])
 
+    def _of_shared_operands(self) -> Sequence[Node]:
+        """Return what both passes read of the work on them alone, if that factors a matrix."""
+        outputs, codes = self._traced
+        roots = self._lowered([*outputs, *([codes] if codes else []), *self._context])
+        nodes, shared = ir.ordered(roots), [self._inputs[place] for place in self._shared]
+        own = _reached(nodes, [x for x in nodes if x.kind == "input" and x not in shared])
+        alone = _reached(nodes, shared) - own
+        if not any(x.kind == "call" and x.name != "matmul" for x in alone):
+            return ()
+        stored = {x for x in alone if x.kind not in _NOT_WORTH_STORING}
+        return first_reached(roots, {x for x in stored if x.name not in _NOT_WORTH_STORING})
+
     @cached_property
     def residuals(self) -> Sequence[Node]:
+        return *self._own_residuals, *self.hoisted
+
+    @cached_property
+    def _own_residuals(self) -> Sequence[Node]:
         calls = {x for x in ir.ordered(self._lowered(self.outputs)) if x.kind == "call"}
         needed = self._lowered(self._context)
         results = {x for x in ir.ordered(needed) if x.kind in ("result", "codes")}
         factors = {x for x in results if x.operands[0] in calls and not is_product(x)}
-        return first_reached(needed, factors)
+        found = first_reached(needed, factors.union(self.hoisted))
+        return [x for x in found if x not in self.hoisted]
 
     @cached_property
     def saved(self) -> Places:
@@ -91,20 +113,50 @@ class CompositePasses:
         If it `sums`, the one result is the sum over the batch.
         """
         planner, whole = self._backend.planner, broadcast(batches, batches)
-        forward = planner.generated(self.forward, layouts, [()] * sums)
+        batch, device = () if sums else whole, layouts[0].device
+
+        def dense(nodes: Sequence[Node], batch: Shape) -> list[Layout]:
+            shapes = ((batch + y.shape, y.dtype) for y in nodes)
+            return [Layout(x, dense_strides(x), dtype, device) for x, dtype in shapes]
+
+        shared = [batches[place] for place in self._shared]
+        hoisted = dense(self.hoisted, broadcast(shared, shared))
+        forward = planner.generated(self.forward, [*layouts, *hoisted], [()] * sums)
         # A product of a stack with a shared operand may be a single call only in one problem.
         is_tall = self.operation.summing and (sums or any(own != whole for own in batches))
         if not (forward and (self.has_several_steps or is_tall)):
             return None
-        batch, device = () if sums else whole, layouts[0].device
-        read = [layouts[place] for place in self.saved]
-        for y in (*self.residuals, *(self.outputs[place] for place in self.live)):
-            read.append(Layout(batch + y.shape, dense_strides(batch + y.shape), y.dtype, device))
-        return forward if planner.generated(self.backward(self.live), read, batches) else None
+        read = [*(layouts[place] for place in self.saved), *dense(self._own_residuals, batch)]
+        read += [*hoisted, *dense([self.outputs[place] for place in self.live], batch)]
+        if not planner.generated(self.backward(self.live), read, batches):
+            return None
+        return self._after_hoisted(forward, layouts) if self.hoisted else forward
 
-    def forward_nodes(self) -> Sequence[Node | None]:
+    def _after_hoisted(self, forward: Route, layouts: Sequence[Layout]) -> Route | None:
+        """Return a route from the operands alone to the outputs, all residuals and the codes."""
+        shared, name = self._shared, f"{self.operation.name}_shared"
+        taken = tuple(self._inputs[place] for place in shared)
+        formula = self._formula(name, taken, _replayed, taken, *self.hoisted)
+        first = self._backend.planner.generated(formula, [layouts[place] for place in shared])
+
+        def prepare() -> Runner:
+            assert first
+            run_first, run_second = first.prepare(), forward.prepare()
+
+            def run(arrays: Sequence[Array], with_codes: bool) -> Outcome:
+                hoisted, _ = run_first([arrays[place] for place in shared], False)
+                *results, codes = run_second([*arrays, *hoisted], False)[0]
+                return [*results, *hoisted, codes], None
+
+            return run
+
+        return first and forward._replace(prepare=prepare)
+
+    def forward_nodes(self) -> tuple[Sequence[Node], Sequence[Node | None]]:
+        """Return what the `forward` formula takes, and what it returns."""
         outputs, codes = self._traced
-        return *self._lowered(outputs), *self.residuals, codes and self._lowered([codes])[0]
+        results = *self._lowered(outputs), *self._own_residuals, codes and self._lowered([codes])[0]
+        return (*self._inputs, *self.hoisted), results
 
     def backward(self, used: Places) -> Formula:
         """It takes the `saved` operands, the `residuals`, and these outputs' gradients.
@@ -149,9 +201,18 @@ class CompositePasses:
 composite_passes = lru_cache(1024)(CompositePasses)
 
 
+def _reached(nodes: Sequence[Node], sources: Sequence[Node]) -> set[Node]:
+    """Return the sources, and those of the ordered nodes that depend on any."""
+    found = {*sources}
+    for x in nodes:
+        if not found.isdisjoint(x.operands):
+            found.add(x)
+    return found
+
+
 def _forward(on: TracingBackend, arrays: Sequence[Array], passes: CompositePasses) -> list[Array]:
-    """The arrays are the very inputs that were traced, since equal nodes are one object."""
-    return [y and on.wrap(y) for y in passes.forward_nodes()]
+    taken, results = passes.forward_nodes()
+    return _replayed(on, arrays, taken, *results)
 
 
 def _replayed(

@@ -32,7 +32,7 @@ class _Traced(NamedTuple):
     part: Part  # with no batch
     places: Sequence[int | None]  # of each result among the part's outputs
     steps: int  # each of which would be a launch
-    called_on: set[frozenset[int]]  # for each call, the operands that it depends on
+    calls: set[tuple[str, frozenset[int]]]  # each one's name, and the operands that it depends on
 
 
 class _OneProblem(AxisAnalysis):
@@ -87,7 +87,7 @@ def _one_kernel(
     if traced is None or traced.steps < formula.least_steps:
         return None
     work = math.prod(shapes.broadcast(batches, batches)) * entries * longest
-    if work > kernels.most_repeated_work and _repeats_a_call(traced, batches):
+    if not all(kernels.may_repeat(name, work) for name in _repeated_calls(traced, batches)):
         return None
     part = _over_batch(traced, batches, result_batches)
     if part is None or isinstance(code := kernels.emit(part), str):
@@ -147,14 +147,14 @@ def _trace(
     sources: dict[Node, frozenset[int]] = {x: frozenset(x.params) for x in graph.inputs}
     for node in nodes:
         sources.setdefault(node, frozenset().union(*(sources[x] for x in node.operands)))
-    return _Traced(part, places, steps, {sources[x] for x in nodes if x.kind == "call"})
+    return _Traced(part, places, steps, {(x.name, sources[x]) for x in nodes if x.kind == "call"})
 
 
-def _repeats_a_call(traced: _Traced, batches: Sequence[Shape]) -> bool:
-    """Say whether each problem would make a call on operands that several share."""
+def _repeated_calls(traced: _Traced, batches: Sequence[Shape]) -> list[str]:
+    """Name the calls that each problem would make on operands that several share."""
     count = math.prod(shapes.broadcast(batches, batches))
-    called_on = ([batches[k] for k in operands] for operands in traced.called_on)
-    return any(math.prod(shapes.broadcast(own, own)) < count for own in called_on)
+    calls = ((name, [batches[k] for k in operands]) for name, operands in traced.calls)
+    return [name for name, own in calls if math.prod(shapes.broadcast(own, own)) < count]
 
 
 def _over_batch(traced: _Traced, batches: Sequence[Shape], results: ResultBatches) -> Part | None:

@@ -34,12 +34,11 @@ class Kernels(Emitter, Protocol):
         """Whether a backward pass should take their results from the forward one."""
 
     @property
-    def most_repeated_work(self) -> int:
-        """The n^3 of a batch, up to which to factor a shared matrix again spares time."""
-
-    @property
     def has_branches(self) -> bool:
         """See `Backend.has_branches`."""
+
+    def may_repeat(self, name: str, work: int) -> bool:
+        """Say whether it spares time if a batch of this n^3 repeats a call on shared operands."""
 
     def why_slower(self, partition: Partition) -> str:
         """Say why ordinary calls would be quicker than these steps, or return ""."""

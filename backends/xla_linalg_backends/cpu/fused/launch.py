@@ -66,7 +66,7 @@ class FusedKernels:
 
     why_not = staticmethod(coverage.why_not)
     keeps_iterations = has_branches = True
-    most_numbers = most_repeated_work = 0
+    most_numbers = 0
 
     def emit(self, part: Part) -> Code | str:
         # Powers of two must be exact and quick, so that base is no number of the call's.
@@ -77,6 +77,9 @@ class FusedKernels:
         if sum(x.reads.size for x in flattened(code.steps)) > tuning.MOST_TABLE_ENTRIES:
             return "one program would need too many instructions"
         return code
+
+    def may_repeat(self, name: str, work: int) -> bool:
+        return False
 
     def why_slower(self, partition: Partition) -> str:
         return costs.why_slower(partition, native.block_size(self.name))

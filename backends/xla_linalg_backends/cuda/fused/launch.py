@@ -31,7 +31,6 @@ class FusedKernels:
 
     keeps_iterations = has_branches = False
     most_numbers = 96  # of at most two words each, among a launch's arguments
-    most_repeated_work = tuning.MOST_REPEATED_WORK
 
     def __init__(self, launcher: Launcher) -> None:
         self._launcher, self._device = launcher, launcher.device
@@ -48,6 +47,9 @@ class FusedKernels:
         if words > _MOST_WORDS:
             return "one kernel would have more operands than a launch can take"
         return _emitted(part.body, self._device, part.repeated, part.can_split, tuning.FORCED_LANES)
+
+    def may_repeat(self, name: str, work: int) -> bool:
+        return name == "matmul" or work <= tuning.MOST_REPEATED_WORK
 
     def why_slower(self, partition: Partition) -> str:
         return ""

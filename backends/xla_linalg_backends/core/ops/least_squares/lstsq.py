@@ -17,6 +17,7 @@ from ..algebra import Algebra
 from ..declaring import kernel_for
 from ..matmul import exact_product
 from ..spectral.svd import SVDVALS
+from .any_rank import SOLUTION
 from .cutoffs import Tolerance, for_half, is_default, least_squares_default
 from .equilibration import MOST_CONDITION, Factors, block_shape, blocked_qr, solution
 from .full_rank import AT_FULL_RANK
@@ -46,9 +47,8 @@ def _solved(backend: Backend, a: Array, b: Array, rtol: Tolerance) -> Outcome:
     (inverse, values, *outputs), codes = backend.run(PINV_WITH_FACTORS, a, cut, options=options)
     factors = Factors(*outputs)
     x = solution(on, backend.detach(a), factors, backend.detach(values), backend.detach(b))
-    # Keep that value, with the derivatives of pinv(a) @ b, which hold where values repeat.
-    same = on.product(inverse, b)
-    return (x + (same - backend.detach(same)), factors.rank, values), codes
+    (x,) = on.run(SOLUTION, a, b, x, inverse, *factors, cut, options=(not default,))
+    return (x, factors.rank, values), codes
 
 
 def _again(backend: Backend, a: Array, b: Array, rtol: Tolerance) -> Outcome:

@@ -170,18 +170,24 @@ class _Complement(NamedTuple):
         return on.xp.where(self.nonzero, projected, 0)
 
 
-def _complements(on: Algebra, at: Point) -> Sequence[_Complement]:
+def complements(
+    on: Algebra, a: Array, x: Array, factors: Factors, truncates: object
+) -> Sequence[_Complement]:
     """Return I - A X and I - X A."""
-    (a, rtol), (x, *others), truncates = at.operands.values(), at.results, at.options[0]
-    if not others:
-        _, *others = on.run(PINV_WITH_FACTORS, on.detach(a), rtol, options=(truncates, False))
-    left, _, row_basis, free, rank = Factors(*others[1:])
+    left, _, row_basis, free, rank = factors
     rank = rank[..., None, None]
     whole = rank == min(a.shape[-2:]) if truncates else None
     return (
         _Complement(a, x, left, rank < a.shape[-2], whole),
         _Complement(on.adjoint(a), on.adjoint(x), row_basis, free[..., None], whole),
     )
+
+
+def _complements(on: Algebra, at: Point) -> Sequence[_Complement]:
+    (a, rtol), (x, *others), truncates = at.operands.values(), at.results, at.options[0]
+    if not others:
+        _, *others = on.run(PINV_WITH_FACTORS, on.detach(a), rtol, options=(truncates, False))
+    return complements(on, a, x, Factors(*others[1:]), truncates)
 
 
 def _at_constant_rank(
@@ -198,10 +204,9 @@ def _at_constant_rank(
     return on.product(inner, x) + on.product(x, on.product(on.adjoint(x), outwards))
 
 
-def _for_values_cut_off(on: Algebra, at: Point, change: Array) -> Array:
+def for_values_cut_off(on: Algebra, a: Array, rtol: Array, change: Array) -> Array:
     """Return what nonzero values beyond the cut add to dX^H given dA, or to gA given gX^H."""
-    xp, (a, rtol) = on.xp, at.operands.values()
-    u, s, vh = on.run(REDUCED_SVD, a)
+    xp, (u, s, vh) = on.xp, on.run(REDUCED_SVD, a)
     kept = significant(s, rtol)
     pairs = kept[..., None] & ~kept[..., None, :]
     large, small = xp.where(pairs, s[..., None], 1), xp.where(pairs, s[..., None, :], 0)
@@ -213,12 +218,14 @@ def _for_values_cut_off(on: Algebra, at: Point, change: Array) -> Array:
 
 def _jvp(on: Algebra, at: Point, da: Array, *_: Array) -> Derivatives:
     dx = _at_constant_rank(on, at.results[0], da, *_complements(on, at))
-    return (dx + on.adjoint(_for_values_cut_off(on, at, da)) if at.options[0] else dx,)
+    a, rtol = at.operands.values()
+    return (dx + on.adjoint(for_values_cut_off(on, a, rtol, da)) if at.options[0] else dx,)
 
 
 def _vjp(on: Algebra, at: Point, gx: Array) -> Derivatives:
     ga = on.adjoint(_at_constant_rank(on, at.results[0], on.adjoint(gx), *_complements(on, at)))
-    return (ga + _for_values_cut_off(on, at, on.adjoint(gx)) if at.options[0] else ga,)
+    a, rtol = at.operands.values()
+    return (ga + for_values_cut_off(on, a, rtol, on.adjoint(gx)) if at.options[0] else ga,)
 
 
 def _jvp_with_values(on: Algebra, at: Point, da: Array, *_: Array) -> Derivatives:
