@@ -1,11 +1,14 @@
 """lu, qr_pivoted, the LDL factors, tridiagonal systems and updates of Cholesky's factor."""
 
+from importlib import import_module
+
 import numpy as np
 import pytest
 import scipy.linalg
 import torch
 
 from xla_linalg import LinAlgError, errstate, explain, linalg
+from xla_linalg_backends.cuda.tuning import in_memory as tuning
 
 from .support import ratios, targets
 from .support.calls import assert_close, assert_failed_alone, outputs
@@ -208,17 +211,43 @@ def test_failures_name_their_cause(target):
 
 
 @targets.only(TARGETS)
-@pytest.mark.parametrize("n", [5, 7, 100])
+@pytest.mark.parametrize("n", [5, 7, 100, 1001])
 def test_a_laplacian_with_free_ends_is_singular(target, n):
     """In LAPACK's order its elimination is exact. With one end held, it has a solution."""
-    links = np.random.default_rng(n).integers(1, 10, (20, n - 1)).astype("float32")
-    links[0] = 1
+    links = (
+        np.random.default_rng(n).integers(1, 10, (20 if n <= 100 else 4, n - 1)).astype("float32")
+    )
+    links[0], links[1] = 1, np.resize([1, 2], n - 1)  # Their rounding errors add up.
     diagonal = np.pad(links, ((0, 0), (0, 1))) + np.pad(links, ((0, 0), (1, 0)))
     diagonal[-1, -1] += 1
     with errstate("nan"):
         x = target.run(linalg.solve_tridiagonal, -links, diagonal, -links, np.ones(n, "float32"))
     assert np.isnan(x[:-1]).all()
-    np.testing.assert_allclose(x[-1, -1], n, rtol=1e-2)
+    np.testing.assert_allclose(x[-1, -1], n, rtol=n * 1e-4 if n > 100 else 1e-2)
+
+
+@targets.only([HOST, *targets.GPU_KERNELS])
+@pytest.mark.parametrize("n", [385, 512])
+def test_blocks_that_share_a_system_agree_with_one_block(target, monkeypatch, n):
+    """The second holds NaN in its last segment, and the next two are singular."""
+    below, diagonal, above = (gaussian((5, n - 1 + i % 2), "complex128", i) for i in range(3))
+    diagonal[1, -1] = np.nan
+    below[2] = above[2] = -1
+    diagonal[2], diagonal[2, [0, -1]] = 2, 1
+    below[3, 299] = diagonal[3, 300] = above[3, 300] = 0
+    arrays, found = (below, diagonal, above, gaussian((n, 2), "complex128", 3)), []
+    for limit in (0, 2**20):
+        monkeypatch.setattr(tuning, "LONGEST_BAND_BYTES", limit)
+        import_module(f"xla_linalg_backends.{target.library}").BACKEND.planner.plans.clear()
+        with errstate("nan"):
+            found.append(run(target, linalg.solve_tridiagonal, *arrays))
+        assert isinstance(target.launched[-1], targets.GridCall) == (limit == 0)
+        for k, cause in ((1, "holds NaN"), (2, "is singular")):
+            with errstate("raise"), pytest.raises(LinAlgError, match=cause):
+                target.run(linalg.solve_tridiagonal, *(x[k] for x in arrays[:3]), arrays[3])
+    assert np.isnan(found[0][1:4]).all()
+    assert np.isfinite(found[0][::4]).all()
+    np.testing.assert_array_equal(*found)
 
 
 @targets.only([LIBRARY, "torch-cpu-simd", *targets.GPU])

@@ -146,6 +146,7 @@ def grid_samples(dtype, device=H100):
         ("eigh", [(67, 67)], {}),
         ("svd", [(70, 35)], {}),
         ("matrix_exp", [(107, 107)], {}),
+        ("solve_tridiagonal", [(2100,), (2101,), (2100,), (2101, 2)], {}),
     ]
     return [
         KernelCall(x, dtype, shapes, "sliced", options, "grid", device)

@@ -13,13 +13,15 @@ from ..types import Array, Outcome
 
 
 def _table(xp: Any, bands: list[Array], b: Array) -> Array:
-    """An odd system gets the equation x_n = 0."""
+    """An odd system gets the equation x_n = 0, at the scale of its last."""
     (*batch, n, k), (diagonal, below, above) = b.shape, bands
     zero = xp.zeros((*batch, 1), dtype=b.dtype, device=device_of(b))
     padded = [zero, below], [diagonal], [above, zero]
     rows = xp.concat([*(xp.concat(band, axis=-1)[..., None] for band in padded), b], axis=-1)
     if n % 2:
-        last = xp.concat([zero, zero + 1, *[zero] * (k + 1)], axis=-1)
+        left, own = rows[..., -1, :1], rows[..., -1, 1:2]
+        larger = xp.where(taxicab(xp, left) > taxicab(xp, own), left, own)
+        last = xp.concat([zero, larger, *[zero] * (k + 1)], axis=-1)
         rows = xp.concat([rows, last[..., None, :]], axis=-2)
     even, odd = rows[..., ::2, :], rows[..., 1::2, :]
     gap = xp.zeros_like(even[..., :1])
@@ -52,11 +54,11 @@ def _substituted(xp: Any, pivots: list[Array], known: Array) -> Array:
 
 
 def _reduced(xp: Any, table: Array, pivots: list[Array]) -> Array:
-    """Return the unknowns before each pair and after the last. `pivots` collects all of those."""
+    """Return the unknowns before each pair and after the last. `pivots` gets those of each level."""
     *batch, count, _, width = table.shape
     if count == 1:
         rows, _ = _eliminated(xp, xp.concat([table[..., 1:3], table[..., 4:]], axis=-1))
-        pivots += [row[..., 0, 0] for row in rows]
+        pivots.append(xp.concat([row[..., 0, 0] for row in rows], axis=-1))
         ends = _substituted(xp, rows, table[..., :0, 4:])
         zero = xp.zeros_like(ends[..., :1, :])
         return xp.reshape(xp.concat([zero, ends, zero], axis=-2), (*batch, 2, 2, width - 4))
@@ -66,7 +68,7 @@ def _reduced(xp: Any, table: Array, pivots: list[Array]) -> Array:
     first = xp.concat([first[..., 2:4], first[..., :2], gap, first[..., 4:]], axis=-1)
     second = xp.concat([second[..., :2], gap, second[..., 2:]], axis=-1)
     rows, merged = _eliminated(xp, xp.concat([first, second], axis=-2))
-    pivots += [row[..., 0, 0] for row in rows]
+    pivots.append(xp.concat([row[..., 0, 0] for row in rows], axis=-1))
     y = _reduced(xp, xp.concat([merged, table[..., 2 * half :, :, :]], axis=-3), pivots)
     before, after = y[..., :half, :, :], y[..., 1 : half + 1, :, :]
     between = _substituted(xp, rows, xp.concat([before, after], axis=-2))
@@ -96,10 +98,13 @@ def solve(backend: Backend, diagonal: Array, below: Array, above: Array, b: Arra
     bands = [xp.broadcast_to(x, (*batch, x.shape[-1])) for x in (diagonal, below, above)]
     y = _reduced(xp, _table(xp, bands, xp.broadcast_to(b, (*batch, n, k))), pivots)
     x = xp.reshape(y, (*batch, 2 * y.shape[-3], k))[..., 1 : n + 1, :]
-    sizes, entries = taxicab(xp, xp.concat(pivots, axis=-1)), xp.concat(bands, axis=-1)
-    is_singular = xp.any(sizes == 0, axis=-1)
-    scale = 3 * xp.max(taxicab(xp, entries), axis=-1, keepdims=True)
-    is_doubtful = sizes <= scale * (n**0.5 * float(xp.finfo(sizes.dtype).eps))
+    least = [xp.min(taxicab(xp, level), axis=-1, keepdims=True) for level in pivots]
+    entries, sizes = xp.concat(bands, axis=-1), xp.concat(least, axis=-1)
+    is_singular, precision = xp.any(xp.concat(pivots, axis=-1) == 0, axis=-1), xp.finfo(sizes.dtype)
+    # A pivot has the errors of all the rows that it comes from. See `PivotCheck`.
+    rows = [min(4 << k, 2**16 if precision.bits == 32 else 2 * n) for k in range(len(pivots))]
+    noise = xp.asarray(rows, dtype=sizes.dtype, device=device_of(sizes)) * float(precision.eps)
+    is_doubtful = sizes <= xp.max(taxicab(xp, entries), axis=-1, keepdims=True) * noise
     if not backend.is_lazy and xp.any(is_doubtful):
         is_singular = is_singular | _meets_zero(xp, *bands) & xp.any(is_doubtful, axis=-1)
     is_finite = xp.all(xp.isfinite(entries), axis=-1)

@@ -1,14 +1,17 @@
 """Routines that work on a matrix of any size in memory: a group's share, or else global scratch."""
 
+from dataclasses import replace
+
 from ...core.plan.call import UPDATES, Call
 from ..device import Device
-from ..spec import MOST_WARPS, STATIC_BYTES, Config, KernelSpec, ceil_div, rounded_up
+from ..grid import tridiagonal
+from ..spec import MOST_WARPS, STATIC_BYTES, Candidate, Config, KernelSpec, ceil_div, rounded_up
 from ..tuning import in_memory as tuning
 from ..tuning import lanes_for
+from . import grid
 
 _MOST_BYTES = 2**31 - 16  # Kernels count a workspace in 32 bits.
 _INDEX_BYTES = 4
-_EQUATION = 7  # entries of `CyclicReduction::Equation`
 
 
 def _layout(device: Device, needed: int, lanes: int, warps: int, **constants: int) -> Config | None:
@@ -45,7 +48,7 @@ def _dense(call: Call, device: Device) -> Config | None:
 
 def _tridiagonal(call: Call, device: Device) -> Config | None:
     pairs = ceil_div(call.columns, 2)
-    needed = (2 * (pairs + 1) * _EQUATION | 1) * call.item_bytes
+    needed = (tridiagonal.entries_for(pairs) | 1) * call.item_bytes
     warps = min(ceil_div(pairs, tuning.PAIRS_OF_A_WARP), MOST_WARPS // (1 + call.item_bytes // 16))
     config = _layout(device, needed, lanes_for(call.columns, tuning.TRIDIAGONAL_LANES), warps)
     if config is None:
@@ -56,7 +59,11 @@ def _tridiagonal(call: Call, device: Device) -> Config | None:
     return config._replace(nrhs_per_task=max(1, ceil_div(call.nrhs, shares)))
 
 
-CANDIDATES = [
+def _is_long(call: Call, device: Device) -> bool:
+    return call.nrhs > 0 and call.columns * call.item_bytes > tuning.LONGEST_BAND_BYTES
+
+
+CANDIDATES: list[Candidate] = [
     *(
         KernelSpec(
             name=name,
@@ -71,6 +78,10 @@ CANDIDATES = [
             ("LdlSolve", ("ldl_solve",)),
             ("QrPivoted", ("qr_pivoted",)),
         )
+    ),
+    replace(
+        grid.spec(("solve_tridiagonal",), tridiagonal.solve, when=_is_long),
+        summary="our kernels share each system among blocks, for cyclic reduction with pivoting",
     ),
     KernelSpec(
         name="SolveTridiagonal",

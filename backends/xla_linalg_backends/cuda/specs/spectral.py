@@ -107,10 +107,31 @@ def _in_memory(call: Call, device: Device) -> Config | None:
     if not resident:  # More loads in flight. eigh of 32x256x256 float32, on an H200: 7462 to 13071
         warps = MOST_WARPS
     config = memory_config(call, lanes, warps, resident)
+    if resident and lanes == 32 and call.routine in _HERMITIAN:
+        config = _reducing_in_registers(call, device) or config
     if call.routine == "eigh_subset":  # for all the vectors of a graded matrix
         vectors = _aligned_sum(call.columns**2 * call.item_bytes)
         config = config._replace(scratch_bytes=config.scratch_bytes + rounded_up(vectors, 32))
     return config if config.shared_bytes <= free_bytes or call.routine not in _SUBSETS else None
+
+
+def _reducing_in_registers(call: Call, device: Device) -> Config | None:
+    """See block/spectral/reduction_in_registers.hpp."""
+    limits = tuning.REDUCTION_IN_REGISTERS.at(call, device)
+    warps = next((warps for largest, warps in limits if call.columns <= largest), 0)
+    if not warps or call.columns <= 32:
+        return None
+    capacity = rounded_up(call.columns, 8)
+    words = call.item_bytes // 4
+    registers = (ceil_div(capacity, 4 * warps) * (capacity // 8 + 2) + 4) * words + 16
+    constants = {"capacity": capacity, "warps": warps}
+    constants["resident_warps"] = 16 if registers <= 128 else 12 if registers <= 168 else 8
+    exchanged = 12 * (68 if rounded_up(capacity, 4 * warps) <= 64 else 132) * call.item_bytes
+    config = memory_config(call, 32, warps)
+    shared_bytes = _shared_bytes(call, 32 * warps, True, exchanged)
+    if shared_bytes + STATIC_BYTES > device.shared_bytes:
+        return None
+    return config._replace(constants={**config.constants, **constants}, shared_bytes=shared_bytes)
 
 
 def memory_config(call: Call, lanes: int, warps: int = 1, resident: bool = True) -> Config:
@@ -118,8 +139,9 @@ def memory_config(call: Call, lanes: int, warps: int = 1, resident: bool = True)
     if lanes < 32:  # The groups of a warp start in different banks.
         run = min(64, lanes * call.item_bytes)
         shared_bytes = (ceil_div(shared_bytes, run) | 1) * run
+    in_memory = {"capacity": 0} if call.routine in _HERMITIAN else {}
     return Config(
-        _constants(call) | {"lanes": lanes, "resident": resident},
+        _constants(call) | {"lanes": lanes, "resident": resident} | in_memory,
         matrices_per_task=32 // lanes,
         warps=warps,
         shared_bytes=32 // lanes * shared_bytes,
@@ -162,7 +184,7 @@ def _matrix_bytes(call: Call, resident: bool) -> int:
     return _aligned_sum(*(count * call.item_bytes for count in entries))
 
 
-def _shared_bytes(call: Call, threads: int, resident: bool) -> int:
+def _shared_bytes(call: Call, threads: int, resident: bool, exchanged: int = 0) -> int:
     n, m = sorted((call.rows, call.columns))
     item, real = call.item_bytes, ITEM_BYTES[real_of(call.dtype)]
     column, reflectors = _aligned_sum(n * item), _aligned_sum(m * item, n * item)
@@ -175,7 +197,7 @@ def _shared_bytes(call: Call, threads: int, resident: bool) -> int:
     k, entries = call.nrhs, _has_vectors(call) * call.nrhs * (n | 1)
     subset = _aligned_sum(k * real, entries * item, entries * real, entries * real)
     # The later steps reuse the reduction's memory.
-    return kept + max(reduction, iteration, subset * (call.routine in _SUBSETS))
+    return kept + max(exchanged or reduction, iteration, subset * (call.routine in _SUBSETS))
 
 
 def _takes_the_grid(call: Call, device: Device) -> bool:

@@ -30,6 +30,12 @@ LANES: dict[str, ByDtype[tuple[int, ...]]] = {
 }
 LANES["pinv"] = LANES["svd"]
 
+# The warps that reduce a Hermitian matrix in their registers, each after the largest order for them.
+# With 0, or above the last, it is reduced in shared memory.
+REDUCTION_IN_REGISTERS: ByDtype[tuple[tuple[int, int], ...]] = ByDtype(
+    float32=((64, 0), (128, 4)), float64=(), complex64=(), complex128=()
+)
+
 LARGEST_SUBSET = 16  # eigenvalues that are found without the others
 LARGEST_WITH_SUBSET = 320  # Near this order the grid tier finds the whole as soon.
 

@@ -6,10 +6,83 @@
 #pragma once
 
 #include "../spectral/normalization.hpp"
-#include "pivoting.hpp"
+#include "../stream.hpp"
+#include "tridiagonal_elimination.hpp"
 
 namespace xla_linalg {
 
+// A tridiagonal matrix. Each band gives its entries as a matrix of one row does.
+template <class T, class Diagonal, class Below = Diagonal, class Above = Diagonal>
+struct Bands {
+  int n;
+  Diagonal diagonal;
+  Below below;
+  Above above;
+
+  struct Row {
+    T left, own, right;
+  };
+
+  INLINE Row row(int i) const {
+    Row x{T{}, diagonal(0, i), T{}};
+    if (i > 0) x.left = below(0, i - 1);
+    if (i < n - 1) x.right = above(0, i);
+    return x;
+  }
+
+  // Says whether LAPACK's gtsv, which eliminates the columns in turn, meets a zero pivot.
+  INLINE bool meets_zero() const {
+    TridiagonalElimination<T> elimination{row(0).own, row(0).right};
+    bool found = false;
+    stream<true, 4>(
+        1, n, 1, [&](int i) { return row(i); },
+        [&](int, Row x) { found |= is_zero(elimination.next(x.left, x.own, x.right).upper[0]); });
+    return found || is_zero(elimination.head);
+  }
+};
+
+// What a thread has seen of a matrix and of its pivots.
+template <class Real>
+struct PivotCheck {
+  enum Fault { none, zero_pivot, not_finite };
+
+  Real least = infinity<Real>();  // of the pivots, each divided by the rows that it comes from
+  Real largest_row = 0;
+  int fault = none;
+
+  INLINE void add(const PivotCheck& other) {
+    least = min(least, other.least), largest_row = max(largest_row, other.largest_row);
+    fault = max(fault, other.fault);
+  }
+
+  // With constant bands the rows' errors add up. In float32 they level off near this many.
+  INLINE void add_pivot(Real size, Real rows) {
+    const Real counted = is_single<Real> ? min(rows, Real(0x1p16)) : rows;
+    add({size * rough_reciprocal(counted), 0, size == 0 ? zero_pivot : none});
+  }
+
+  // Collective in one warp.
+  template <class Warp>
+  INLINE PivotCheck of_warp() const {
+    return {Warp::reduce(least, [](Real x, Real y) { return min(x, y); }),
+            Warp::reduce(largest_row, [](Real x, Real y) { return max(x, y); }),
+            Warp::maximum(fault)};
+  }
+
+  // Collective. Returns a failure code. A pivot of rounding size may be exactly zero in LAPACK's
+  // order, as for a Neumann Laplacian, so one thread then tries that order.
+  template <class Threads, class Matrix>
+  INLINE int code(const Matrix& bands) const {
+    const Real noise = of_warp<typename Threads::Warp>().largest_row * unit_roundoff<Real>();
+    const bool is_finite = Threads::all(fault != not_finite);
+    const bool tries = Threads::any(least <= noise) && is_finite && Threads::rank() == 0;
+    const bool failed = Threads::any(fault != none || (tries && bands.meets_zero()));
+    return is_finite ? failed : bands.n + 1;
+  }
+};
+
+// It works on a run of pairs, which may be a whole system. Its public steps are collective, and end
+// with a barrier.
 template <class T, class Threads>
 struct CyclicReduction {
   using Real = RealOf<T>;
@@ -21,77 +94,77 @@ struct CyclicReduction {
     T at[width];
   };
 
-  int n;
-  Equation* equations;  // 2 (pairs() + 1). In the end, the sides of pair i are y_i.
+  int pairs;
+  Equation* equations;  // 2 (pairs + 1). In the end, the sides of pair i are y_i.
+  PivotCheck<Real> check;
 
-  INLINE int pairs() const { return (n + 1) / 2; }
+  INLINE CyclicReduction(int count, void* memory, int rows_of_a_pair = 2)
+      : pairs(count), equations(static_cast<Equation*>(memory)), rows_of_a_pair_(rows_of_a_pair) {}
+
+  INLINE Equation* pair(int i) const { return equations + 2 * Index(i); }
   INLINE T solution(int i) const { return equations[i + 1].at[side]; }
 
-  // Collective, and ends with a barrier. Returns a failure code.
-  template <class Below, class Diagonal, class Above, class Side>
-  INLINE int solve(Below below, Diagonal diagonal, Above above, Side b) const {
+  // Takes the equations from an even row on.
+  template <class Matrix, class Side>
+  INLINE void load(const Matrix& bands, Side b, int first) {
     FiniteCheck<T> finite;
-    Real scale = 0;
-    Threads::each(0, 2 * pairs(), [&](int i) {
-      T l{}, d = from_real<T>(1), u{}, own_side{};  // An odd system gets the equation x_n = 0.
-      if (i > 0 && i < n) l = below(i - 1);
-      if (i < n) d = diagonal(i), own_side = b(i);
-      if (i < n - 1) u = above(i);
+    Threads::each(0, 2 * pairs, [&](int k) {
+      const int i = first + k;
+      const auto row = bands.row(min(i, bands.n - 1));
+      T l = row.left, d = row.own, u = row.right, own_side{};
       finite.add(l), finite.add(d), finite.add(u);
-      scale = max(scale, taxicab_norm(l) + taxicab_norm(d) + taxicab_norm(u));
-      const bool is_odd = i % 2;
-      equations[i] = {{T{}, T{}, choose(is_odd, T{}, l), choose(is_odd, l, d), choose(is_odd, d, u),
+      check.largest_row =
+          max(check.largest_row, taxicab_norm(l) + taxicab_norm(d) + taxicab_norm(u));
+      if (i < bands.n) {
+        own_side = b(i);
+      } else {  // An odd system gets the equation x_n = 0, at the scale of its last.
+        d = choose(taxicab_norm(l) > taxicab_norm(d), l, d), l = T{};
+      }
+      const bool is_odd = k % 2;
+      equations[k] = {{T{}, T{}, choose(is_odd, T{}, l), choose(is_odd, l, d), choose(is_odd, d, u),
                        choose(is_odd, u, T{}), own_side}};
     });
+    if (!finite.passed()) check.fault = check.not_finite;
     Threads::sync();
-    Real least = infinity<Real>();  // of the pivots
-    int step = 1;
+  }
+
+  // The first pair then ties the first y to the last.
+  INLINE void reduce() {
 #pragma unroll 1
-    for (; step < pairs(); step *= 2) {
-      each_at(step, [&](int i) { least = min(least, merge(pair(i - step), pair(i))); });
+    for (step_ = 1; step_ < pairs; step_ *= 2) {
+      each_at(step_, [&](int i) { note(merge(pair(i - step_), pair(i)), 2 * step_); });
     }
-    if (Threads::rank() == 0) least = min(least, solve_ends());
+  }
+
+  // Finds the other y from those two.
+  INLINE void substitute() {
+#pragma unroll 1
+    for (step_ /= 2; step_ > 0; step_ /= 2) {
+      each_at(step_,
+              [&](int i) { substitute(pair(i), pair(i - step_), pair(min(i + step_, pairs))); });
+    }
+  }
+
+  // For a whole system.
+  INLINE void solve() {
+    reduce();
+    if (Threads::rank() == 0) note(solve_ends(), step_);
     Threads::sync();
-#pragma unroll 1
-    for (step /= 2; step > 0; step /= 2) {
-      each_at(step,
-              [&](int i) { substitute(pair(i), pair(i - step), pair(min(i + step, pairs()))); });
-    }
-    // A pivot of rounding size may be exactly zero in LAPACK's order, as for a Neumann Laplacian.
-    scale = Threads::Warp::reduce(scale, [](Real x, Real y) { return max(x, y); });
-    const bool is_doubtful =
-        Threads::any(least <= 2 * scale * sqrt(Real(n)) * unit_roundoff<Real>());
-    const bool checks = is_doubtful && Threads::rank() == 0;
-    const bool failed = Threads::any(least == 0 || (checks && meets_zero(below, diagonal, above)));
-    return Threads::all(finite.passed()) ? failed : n + 1;
+    substitute();
   }
 
  private:
-  INLINE Equation* pair(int i) const { return equations + 2 * i; }
+  Real rows_of_a_pair_;  // in the first system, if this one is what is left of it
+  int step_ = 1;         // between the pairs that are left
 
-  // Says whether LAPACK's gtsv, which eliminates the columns in turn, meets a zero pivot.
-  template <class Below, class Diagonal, class Above>
-  INLINE bool meets_zero(Below below, Diagonal diagonal, Above above) const {
-    T head = diagonal(0), beside = n > 1 ? above(0) : T{};
-#pragma unroll 1
-    for (int i = 0; i < n - 1; ++i) {
-      T top[] = {head, beside, T{}};
-      T bottom[] = {below(i), diagonal(i + 1), i < n - 2 ? above(i + 1) : T{}};
-      const bool swaps = taxicab_norm(bottom[0]) > taxicab_norm(top[0]);
-#pragma unroll
-      for (int k = 0; k < 3; ++k) swap_if(swaps, top[k], bottom[k]);
-      if (is_zero(top[0])) return true;
-      const T multiplier = quotient(bottom[0], top[0]);
-      head = add(bottom[1], negate(multiply(multiplier, top[1])));
-      beside = add(bottom[2], negate(multiply(multiplier, top[2])));
-    }
-    return is_zero(head);
+  INLINE void note(Real pivot, int merged) {
+    check.add_pivot(pivot, Real(merged) * rows_of_a_pair_);
   }
 
   // Visits the odd multiples of a step.
   template <class Visit>
   INLINE void each_at(int step, Visit visit) const {
-    Threads::each(0, (pairs() + step - 1) / (2 * step), [&](int k) { visit((2 * k + 1) * step); });
+    Threads::each(0, (pairs + step - 1) / (2 * step), [&](int k) { visit((2 * k + 1) * step); });
     Threads::sync();
   }
 
@@ -145,7 +218,7 @@ struct CyclicReduction {
     }
     const Real least = eliminate(rows);
     substitute(rows, none, none);
-    Equation *first = pair(0), *last = pair(pairs());
+    Equation *first = pair(0), *last = pair(pairs);
     first[0].at[side] = T{}, first[1].at[side] = rows[0].at[side];
     last[0].at[side] = rows[1].at[side], last[1].at[side] = T{};
     return least;

@@ -58,10 +58,11 @@ struct GlobalMatrix {
   const T* data;
   Index row_stride, column_stride;
 
-  INLINE T operator()(Index i, Index j) const {
-    const T value = data[i * row_stride + j * column_stride];
-    return Access::conjugated ? conjugate(value) : value;
+  INLINE const auto& stored(Index i, Index j) const {
+    return data[i * row_stride + j * column_stride];
   }
+  static INLINE T value_of(T entry) { return Access::conjugated ? conjugate(entry) : entry; }
+  INLINE T operator()(Index i, Index j) const { return value_of(stored(i, j)); }
 
   INLINE GlobalMatrix transposed_if(bool transposed) const {
     return transposed ? GlobalMatrix{data, column_stride, row_stride} : *this;

@@ -5,7 +5,7 @@
 #include <type_traits>
 
 #include "../operands.hpp"
-#include "kernels/in_memory/pivoting.hpp"
+#include "kernels/in_memory/tridiagonal_elimination.hpp"
 
 namespace xla_linalg {
 
@@ -15,40 +15,37 @@ template <class T, class Operand>
 ROUTINE IntOf<T> solve_tridiagonal(Operand diagonal, Operand below, Operand above, Operand b,
                                    T* upper, View<T> x) {
   using Int = IntOf<T>;
-  const auto minus_product = [](T sum, T p, T q) { return add(sum, negate(multiply(p, q))); };
   const int n = x.rows;
-  T head = diagonal(0, 0), beside = n > 1 ? above(0, 0) : T{};
+  TridiagonalElimination<T> elimination{diagonal(0, 0), n > 1 ? above(0, 0) : T{}};
   FiniteCheck<T> finite;
-  finite.add(head), finite.add(beside);
+  finite.add(elimination.head), finite.add(elimination.beside);
   BoolOf<T> is_singular = false;
   for (int j = 0; j < x.columns; ++j) x(0, j) = b(0, j);
   for (int i = 0; i < n - 1; ++i) {
-    T top[] = {head, beside, T{}};
-    T bottom[] = {below(0, i), diagonal(0, i + 1), i < n - 2 ? above(0, i + 1) : T{}};
-    finite.add(bottom[0]), finite.add(bottom[1]), finite.add(bottom[2]);
-    const BoolOf<T> swaps = taxicab_norm(bottom[0]) > taxicab_norm(top[0]);
-    for (int k = 0; k < 3; ++k) swap_if(swaps, top[k], bottom[k]);
-    is_singular = is_singular || is_zero(top[0]);
-    const T multiplier = quotient(bottom[0], top[0]);
-    head = minus_product(bottom[1], multiplier, top[1]);
-    beside = minus_product(bottom[2], multiplier, top[2]);
-    upper[2 * Index(i)] = quotient(top[1], top[0]);
-    upper[2 * Index(i) + 1] = quotient(top[2], top[0]);
+    const T row[] = {below(0, i), diagonal(0, i + 1), i < n - 2 ? above(0, i + 1) : T{}};
+    finite.add(row[0]), finite.add(row[1]), finite.add(row[2]);
+    const auto step = elimination.next(row[0], row[1], row[2]);
+    const T pivot = step.upper[0];
+    is_singular = is_singular || is_zero(pivot);
+    upper[2 * Index(i)] = quotient(step.upper[1], pivot);
+    upper[2 * Index(i) + 1] = quotient(step.upper[2], pivot);
     for (int j = 0; j < x.columns; ++j) {
       T first = x(i, j), second = b(i + 1, j);
-      swap_if(swaps, first, second);
-      x(i, j) = quotient(first, top[0]), x(i + 1, j) = minus_product(second, multiplier, first);
+      swap_if(step.swaps, first, second);
+      x(i, j) = quotient(first, pivot);
+      x(i + 1, j) = minus_rounded_product(second, step.multiplier, first);
     }
   }
-  for (int j = 0; j < x.columns; ++j) x(n - 1, j) = quotient(x(n - 1, j), head);
+  is_singular = is_singular || is_zero(elimination.head);
+  for (int j = 0; j < x.columns; ++j) x(n - 1, j) = quotient(x(n - 1, j), elimination.head);
   for (int i = n - 2; i >= 0; --i) {
     const T near = upper[2 * Index(i)], far = upper[2 * Index(i) + 1];
     for (int j = 0; j < x.columns; ++j) {
-      const T rest = i < n - 2 ? minus_product(x(i, j), far, x(i + 2, j)) : x(i, j);
-      x(i, j) = minus_product(rest, near, x(i + 1, j));
+      const T rest = i < n - 2 ? minus_rounded_product(x(i, j), far, x(i + 2, j)) : x(i, j);
+      x(i, j) = minus_rounded_product(rest, near, x(i + 1, j));
     }
   }
-  return choose(finite.passed(), choose(is_singular || is_zero(head), Int(1), Int(0)), Int(n + 1));
+  return choose(finite.passed(), choose(is_singular, Int(1), Int(0)), Int(n + 1));
 }
 
 template <class T>

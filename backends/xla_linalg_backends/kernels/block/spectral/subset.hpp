@@ -29,19 +29,17 @@ struct Subset {
     set_high_bits(size_, bits);
   }
 
-  // A warp finds a value five bits at a time, by a Sturm count in each lane.
+  // A warp finds a value four bits at a time, by a Sturm count in each pair of lanes.
   INLINE void find_values(int first) const {
 #pragma unroll 1
     for (int k = Block::warp_index(); k < count_; k += warps()) {
       Real below = size_ * -8, width = size_ * 16;
 #pragma unroll 1
-      for (int pass = 0; pass < (is_single<T> ? 7 : 12); ++pass) {
-        width *= Real(1) / 32;
-        const Real x = fma(width, Real(warp::lane()), below);
-        SturmCount<Real> count;
-#pragma unroll 4
-        for (int i = 0; i < n_; ++i) count.next(rows_[i].d - x, rows_[i].e);
-        below = Warp::broadcast(x, Warp::maximum(count.negative <= first + k ? warp::lane() : 0));
+      for (int pass = 0; pass < (is_single<T> ? 8 : 15) && below + width / 2 != below; ++pass) {
+        width *= Real(1) / 16;
+        const Real x = fma(width, Real(warp::lane() / 2), below);
+        const bool reaches = count_below(x) <= first + k;
+        below = Warp::broadcast(x, Warp::maximum(reaches ? warp::lane() : 0));
       }
       if (warp::lane() == 0) values[k] = below;
     }
@@ -64,6 +62,21 @@ struct Subset {
   int n_, count_, pitch_;
   Real *downwards_, *upwards_;  // the multipliers of each value. Its vector replaces the first.
   Real size_;                   // a power of two that is more than half of any entry
+
+  // Collective in one warp. The lanes of a pair eliminate from the two ends, which halves the wait.
+  INLINE int count_below(Real x) const {
+    const int half = (n_ - 1) / 2, partner = warp::lane() ^ 1, is_upward = warp::lane() % 2;
+    const int step = is_upward ? -1 : 1;
+    SturmCount<Real> count;
+    int i = is_upward * (n_ - 1);
+    const auto coupling = [&] { return rows_[i - is_upward].e; };
+    each_along(half, [&](int) { count.next(rows_[i].d - x, coupling()), i += step; });
+    const Real taken = Warp::broadcast(count.above * count.multiplier, partner);
+    const int others = warp::shuffle<32>(count.negative, partner);
+    if (n_ % 2 == 0) count.next(rows_[i].d - x, coupling()), i += step;
+    count.next(rows_[i].d - x - taken, 0);
+    return others + count.negative;
+  }
 
   static INLINE Real multiplier(Real coupling, Real pivot) {
     const Real least = unit_roundoff<Real>() * unit_roundoff<Real>();

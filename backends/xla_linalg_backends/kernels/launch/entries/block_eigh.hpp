@@ -5,6 +5,7 @@
 
 #include "../../block/spectral/bisection.hpp"
 #include "../../block/spectral/iteration.hpp"
+#include "../../block/spectral/reduction_in_registers.hpp"
 #include "../../block/spectral/subset.hpp"
 #include "../../block/spectral/tridiagonalization.hpp"
 #include "../../spectral/jacobi.hpp"
@@ -22,40 +23,68 @@ struct BlockEigh : GroupKernel<Config, BlockEigh<Config>> {
   // that they overwrite only columns that are reduced.
   static constexpr bool repitches = Config::resident && Config::vectors;
 
+  // A = Q T Q^H. If vectors are wanted, the reflectors lie in q below its subdiagonal.
+  struct Reduced {
+    View<T> q;
+    T *vector, *taus;
+    block::Row<Real>* rows;
+  };
+
   static INLINE int compute(GroupTask<Config> task, Shared& shared) {
     const int n = task.arguments.columns;
     Workspace workspace(task, shared);
     const View<T> storage = workspace.new_aligned_matrix(n, n + repitches);
-    const auto normalization = load(workspace, storage.from(0, repitches));
-    const bool graded = needs_jacobi(workspace, storage.from(0, repitches), normalization);
+    const View<T> a = storage.from(0, repitches);
+    const Reduced reduced{{storage.entries, n, n, 1, repitches ? n | 1 : storage.across},
+                          workspace.template allocate<T>(n),
+                          workspace.template allocate<T>(n),
+                          workspace.template allocate<block::Row<Real>>(n + 1)};
+    const auto normalization = begin(workspace, a, reduced);
+    const bool graded = needs_jacobi(workspace, a, normalization);
     workspace.writes &= !graded;  // The vectors may take the input's place, which it reads again.
     int code = 0;
-    if (Threads::any_in_lockstep(!graded)) code = solve(workspace, storage, normalization);
+    if (Threads::any_in_lockstep(!graded)) {
+      if constexpr (!Config::capacity) reduce_in_memory(workspace, a, reduced);
+      code = solve(workspace, reduced, normalization);
+    }
     if (!Threads::any_in_lockstep(graded)) return code;
     const int of_graded = solve_graded(Workspace(task, shared), graded);
     return graded ? of_graded : code;
   }
 
-  static INLINE int solve(Workspace& workspace, View<T> storage, Normalization<T> normalization) {
-    const int n = storage.rows;
-    const View<T> a = storage.from(0, repitches);
-    const View<T> q{storage.entries, n, n, 1, repitches ? n | 1 : storage.across};
-    const typename Workspace::Reflections reflections{{workspace.template allocate<T>(n), 1}};
-    T* taus = workspace.template allocate<T>(n);
-    auto* rows = workspace.template allocate<block::Row<Real>>(n + 1);
+  // Loads the matrix. In registers it is reduced at once, since they are needed for all else.
+  static INLINE Normalization<T> begin(const Workspace& workspace, View<T> a, Reduced reduced) {
+    if constexpr (Config::capacity) {
+      block::ReductionInRegisters<Workspace, Config::capacity, Config::warps, Config::vectors>
+          reduction(workspace);
+      const auto normalization = reduction.load(reduced.q.entries);
+      reduction.run(reduced.rows, reduced.q, reduced.taus);
+      return normalization;
+    } else {
+      return load(workspace, a);
+    }
+  }
 
-    block::Tridiagonalization<Workspace> reduction(workspace, a, reflections.v.entries);
+  static INLINE void reduce_in_memory(const Workspace& workspace, View<T> a, Reduced reduced) {
+    block::Tridiagonalization<Workspace> reduction(workspace, a, reduced.vector);
 #pragma unroll 1
-    for (int k = 0; k < n; ++k) {
+    for (int k = 0; k < a.rows; ++k) {
       const auto reflector = reduction.step(k);
-      if (Threads::rank() == 0) rows[k] = {real_part(reduction.column[k]), reflector.beta};
+      if (Threads::rank() == 0) reduced.rows[k] = {real_part(reduction.column[k]), reflector.beta};
       if constexpr (Config::vectors) {
-        if (Threads::rank() == 0) taus[k] = reflector.tau;
-        Threads::each(k + 2, n, [&](int i) { q(i, k) = reflections.v[i]; });
+        if (Threads::rank() == 0) reduced.taus[k] = reflector.tau;
+        Threads::each(k + 2, a.rows, [&](int i) { reduced.q(i, k) = reduced.vector[i]; });
       }
     }
     Threads::sync();
+  }
 
+  static INLINE int solve(Workspace& workspace, Reduced reduced, Normalization<T> normalization) {
+    const View<T> q = reduced.q;
+    const int n = q.rows;
+    const typename Workspace::Reflections reflections{{reduced.vector, 1}};
+    T* const taus = reduced.taus;
+    auto* const rows = reduced.rows;
     int code = normalization.code(true, n);
     const int first = first_wanted(workspace), count = number_wanted(workspace);
     if constexpr (Config::subset) {
@@ -143,19 +172,23 @@ struct BlockEigh : GroupKernel<Config, BlockEigh<Config>> {
   // Collective. One vote on the normalized diagonal clears a well-scaled matrix.
   static INLINE bool needs_jacobi(const Workspace& workspace, View<T> a,
                                   Normalization<T> normalization) {
+    const auto input = workspace.template input<0>();
+    const auto diagonal = [&](int i) {
+      return Config::capacity ? normalization.applied_to(input(i, i)) : a(i, i);
+    };
     const Grading<T> strictest(exponent_bits(Real(1)), binades_for_jacobi<T>(a.rows, false));
     bool small = false;
     Threads::each(0, a.rows, [&](int i) {
-      small |= strictest.is_small_diagonal(exponent_bits(real_part(a(i, i))));
+      small |= strictest.is_small_diagonal(exponent_bits(real_part(diagonal(i))));
     });
     if (!Threads::any_thread_in_lockstep(small)) return false;
     const Real largest = normalization.finite ? 1 / normalization.factor : infinity<Real>();
     bool both_signs = false;
-    Threads::each(1, a.rows, [&](int i) { both_signs |= differ_in_sign(a(i, i), a(0, 0)); });
+    Threads::each(1, a.rows,
+                  [&](int i) { both_signs |= differ_in_sign(diagonal(i), diagonal(0)); });
     const int binades = binades_for_jacobi<T>(a.rows, Threads::any(both_signs));
     const Grading<T> grading(exponent_bits(largest), binades);
     // This reads the input, since a small row may underflow in the normalized copy.
-    const auto input = workspace.template input<0>();
     const auto entry = [&](int i, int j) { return hermitian_entry(input, i, j); };
     return grading.template has_small_row<Threads>(entry, workspace.arguments.columns);
   }

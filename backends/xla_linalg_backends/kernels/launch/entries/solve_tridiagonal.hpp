@@ -12,7 +12,6 @@ struct SolveTridiagonal : BlockKernel<Config, SolveTridiagonal<Config>, Tasks::m
                                       GroupTask<Config>> {
   using T = typename Config::T;
   using Threads = GroupInBlock<Config::lanes>;
-  using Solver = CyclicReduction<T, Threads>;
   static constexpr int resident_warps = sizeof(T) == 16 ? 8 : 16;  // A thread holds four equations.
 
   struct Shared {};
@@ -20,8 +19,11 @@ struct SolveTridiagonal : BlockKernel<Config, SolveTridiagonal<Config>, Tasks::m
   static INLINE int compute(GroupTask<Config> task, Shared&) {
     const int n = task.arguments.columns;
     task.workspace += Threads::index() * int(task.arguments.shared_per_matrix);
-    const Solver solver{n, reinterpret_cast<typename Solver::Equation*>(task.workspace)};
-    const auto band = [](auto input) { return [=](int i) { return input(0, i); }; };
+    const auto diagonal = task.template input<0>();
+    const auto below = task.template input<1>();
+    const auto above = task.template input<2>();
+    const Bands<T, decltype(diagonal), decltype(below), decltype(above)> bands{n, diagonal, below,
+                                                                               above};
     const auto b = task.template input<3>();
     const auto x = task.output(0, n, int(task.arguments.nrhs));
     const bool has_sides = task.nrhs > 0;  // Without any, the matrix may still fail.
@@ -29,12 +31,15 @@ struct SolveTridiagonal : BlockKernel<Config, SolveTridiagonal<Config>, Tasks::m
 #pragma unroll 1
     for (int c = 0; c < max(task.nrhs, 1); ++c) {
       const int j = int(task.first_column) + c;
-      code = solver.solve(band(task.template input<1>()), band(task.template input<0>()),
-                          band(task.template input<2>()), [&](int i) {
-                            T entry{};
-                            if (has_sides) entry = b(i, j);
-                            return entry;
-                          });
+      const auto side = [&](int i) {
+        T entry{};
+        if (has_sides) entry = b(i, j);
+        return entry;
+      };
+      CyclicReduction<T, Threads> solver((n + 1) / 2, task.workspace);
+      solver.load(bands, side, 0);
+      solver.solve();
+      code = solver.check.template code<Threads>(bands);
       Threads::each(0, task.writes && has_sides ? n : 0, [&](int i) {
         x(i, j) = choose(code == 0, solver.solution(i), not_a_number<T>());
       });
