@@ -54,7 +54,7 @@ def _substituted(xp: Any, pivots: list[Array], known: Array) -> Array:
 
 
 def _reduced(xp: Any, table: Array, pivots: list[Array]) -> Array:
-    """Return the unknowns before each pair and after the last. `pivots` gets those of each level."""
+    """Return the unknowns before each pair and after the last. Each level adds to `pivots`."""
     *batch, count, _, width = table.shape
     if count == 1:
         rows, _ = _eliminated(xp, xp.concat([table[..., 1:3], table[..., 4:]], axis=-1))

@@ -13,8 +13,6 @@ from .direct import SUCCESS, multiply_adds, nan_unless
 from .places import Shared
 from .values import TYPES, Value, compared, constant, item_bytes, positions, where, words
 
-_EQUATION = 7  # entries of `CyclicReduction::Equation`
-
 
 class _Routine:
     """A call whose arguments are `ColumnMajor` matrices, in the order in which they are made."""
@@ -95,7 +93,7 @@ def solve_tridiagonal(site: Site, *operands: Value) -> Sequence[Value]:
     routine = _Routine(site)
     *_, x = map(routine.copy, operands)
     (n, k), pairs = x.shape, ceil_div(x.shape[0], 2)
-    routine.new((2 * (pairs + 1) * _EQUATION,), x.dtype)
+    routine.new((entries_for(pairs),), x.dtype)
     merges = site.writer.slots(pairs) + min(n, site.writer.lanes).bit_length()
     routine.write("solve_tridiagonal", x.dtype, 900, 300 * k * merges * multiply_adds(x))
     return routine.checked(x), routine.info

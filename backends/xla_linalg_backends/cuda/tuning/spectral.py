@@ -30,8 +30,8 @@ LANES: dict[str, ByDtype[tuple[int, ...]]] = {
 }
 LANES["pinv"] = LANES["svd"]
 
-# The warps that reduce a Hermitian matrix in their registers, each after the largest order for them.
-# With 0, or above the last, it is reduced in shared memory.
+# Pairs of a largest order and the warps that reduce a Hermitian matrix in their registers, of which
+# there must be an even number. With none, or above the last order, it is reduced in shared memory.
 REDUCTION_IN_REGISTERS: ByDtype[tuple[tuple[int, int], ...]] = ByDtype(
     float32=((64, 0), (128, 4)), float64=(), complex64=(), complex128=()
 )

@@ -46,13 +46,15 @@ INLINE int qr_pivoted(View<T> a, View<T> r, View<int> order, View<T> work,
 template <class Lanes, class T>
 INLINE int solve_tridiagonal(View<T> diagonal, View<T> below, View<T> above, View<T> x,
                              View<T> work) {
-  using Solver = CyclicReduction<T, Lanes>;
-  const Solver solver{x.rows, reinterpret_cast<typename Solver::Equation*>(work.entries)};
-  const auto column = [](View<T> y, int j) { return [=](int i) { return y(i, j); }; };
+  const Bands<T, View<T>> bands{x.rows, diagonal.transposed(), below.transposed(),
+                                above.transposed()};
   int code = 0;
 #pragma unroll 1
   for (int j = 0; j < x.columns; ++j) {
-    code = solver.solve(column(below, 0), column(diagonal, 0), column(above, 0), column(x, j));
+    CyclicReduction<T, Lanes> solver((x.rows + 1) / 2, work.entries);
+    solver.load(bands, [&](int i) { return x(i, j); }, 0);
+    solver.solve();
+    code = solver.check.template code<Lanes>(bands);
     Lanes::each(0, x.rows, [&](int i) { x(i, j) = solver.solution(i); });
     Lanes::sync();
   }
