@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from ...core.dtypes import real_of
 from ...core.plan.call import UPDATES
 from ...core.types import Shape
+from ..grid.tridiagonal import entries_for
 from ..spec import ceil_div, rounded_up
 from . import values
 from .calls import Invocation, Site
