@@ -50,7 +50,8 @@ def test_it_names_every_step_of_a_composite(target):
         return explain(function, *arguments).route.replace(target.route_prefix, "")
 
     x, large = target.put(np.eye(3)), target.put(np.ones((1000, 33, 33)))
-    parts = "sort_pencil + cholesky + solve_triangular + eigh"
+    first = "sort_pencil" if target.is_simd else "fused"
+    parts = f"{first} + cholesky + solve_triangular + eigh"
     assert steps(linalg.eigh_generalized, large, large) == parts
     assert steps(linalg.eigh_generalized, x, x) == "fused"
     assert steps(linalg.funmh, x, abs) == "eigh + fused"

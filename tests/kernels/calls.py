@@ -11,7 +11,6 @@ import torch
 from xla_linalg import errstate, linalg
 from xla_linalg_backends.core.dtypes import complex_of
 from xla_linalg_backends.core.operation import DECLARED
-from xla_linalg_backends.core.ops.spectral.generalized import SORT_PENCIL
 from xla_linalg_backends.core.ops.strict import STRICT
 from xla_linalg_backends.core.plan.call import TRIANGULAR
 from xla_linalg_backends.torch import BACKEND
@@ -74,8 +73,6 @@ class KernelCall(NamedTuple):
             arrays[0][2::3] *= np.outer(*[np.geomspace(1e-4, 1e4, n)] * 2)
         if self.name in ("svd", "svdvals", "lstsq"):  # Every third is sorted or factored again.
             arrays[0][2::3] *= np.geomspace(1e-4, 1, n)
-        if self.name == "sort_pencil":
-            arrays[1] += 9 * np.eye(n)
         if self.name in TRIANGULAR:  # They take Schur forms, which are complex.
             shifted = (np.triu(x + 3 * n * np.eye(*x.shape[1:])) for x in arrays)
             arrays = [x.astype(complex_of(self.dtype)) for x in shifted]
@@ -86,8 +83,6 @@ class KernelCall(NamedTuple):
     def _outputs(self, target, arrays):
         if self.name.startswith("strict_"):  # Only `accelerate` calls these.
             return BACKEND.run(STRICT[self.name.removeprefix("strict_")], *arrays)[0]
-        if self.name == "sort_pencil":  # Generalized eigenproblems begin with it.
-            return BACKEND.run(SORT_PENCIL, *arrays)[0]
         if self.name in TRIANGULAR:
             return BACKEND.run(DECLARED[f"{self.name}/0"], *arrays)[0]
         return outputs(getattr(linalg, self.name)(*arrays, **(self.options or {})))

@@ -59,7 +59,6 @@ RECIPES = {
     "pinv": [_recipe("pinv", "2n")],
     "lstsq": [_recipe("lstsq", "mn m1")],
     "lstsq_factors": [_recipe("lstsq", "mn m9")],
-    "sort_pencil": [_recipe("sort_pencil", "nn nn")],
     **dict.fromkeys(
         ("stage", "unstage"),
         tuple(

@@ -7,6 +7,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 from xla_linalg import LinAlgError, errstate, explain, fuse, linalg
+from xla_linalg_backends.core.ops.spectral.generalized import SORT_PENCIL
 from xla_linalg_backends.torch import BACKEND
 
 from ..digits import test_exponential as digits
@@ -15,7 +16,7 @@ from ..kernels.calls import IdleLauncher
 from ..support import targets
 from ..support.calls import CALLS, ON_SCHUR_FORMS, Call, assert_close, directly, outputs
 from ..support.devices import CARDS, H100
-from ..support.families import gaussian, invertible
+from ..support.families import gaussian, invertible, well_conditioned
 from .cases import CASES, named, on_kernels
 
 GENERATES = True
@@ -36,6 +37,7 @@ ON_A_BATCH = [x for x in CALLS if x.name not in OTHERS]
 ON_A_BATCH += [Call("vector_norm", options={"axis": 2, "ord": order}) for order in (2, 3, np.inf)]
 ON_A_BATCH += [Call("norm", options={"axis": (1, 2)})]
 HEAVIEST = ("svd", "eig", "eigh", "lstsq", "orgqr", "trace", "matrix_exp")
+LARGE_PENCILS = [("float32", 33), ("complex128", 100), ("float64", 181), ("float32", 190)]
 WITHOUT_LAUNCH = (
     "AccumulateGrad",
     "Permute",
@@ -240,6 +242,29 @@ def test_a_composite_agrees_with_its_parts(target, call):
         found, expected = ((w, v.abs()) for w, v in (found, expected))
     for y, reference in zip(map(target.get, found), map(target.get, expected), strict=True):
         np.testing.assert_allclose(y, reference, 0, 1e-4 * abs(reference).max(), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "n"),
+    [
+        targets.parameter("torch-host-kernels", "complex64", 35),
+        *targets.collected([targets.parameter("torch-cuda-kernels", *x) for x in LARGE_PENCILS]),
+    ],
+    indirect=["target"],
+)
+def test_a_large_pencil_is_sorted_by_generated_code(target, dtype, n):
+    """The second is in mixed units, and the upper triangles are not to be read."""
+    a, b = (well_conditioned((3, n, n), dtype, seed) for seed in range(2))
+    units = np.random.default_rng(0).permutation(np.geomspace(1e-3, 1e3, n))
+    a[1] *= np.outer(units, units)
+    order = np.tile(np.arange(n), (3, 1))
+    order[1] = np.argsort(a[1].diagonal().real / b[1].diagonal().real)
+    lower = [target.put(np.where(np.tri(n, dtype=bool), x, np.nan)) for x in (a, b)]
+    *found, places = map(target.get, BACKEND.run(SORT_PENCIL, *lower)[0])
+    assert launches(target) == ["fused_sort_pencil"] or n > 181
+    np.testing.assert_array_equal(places, np.argsort(order))
+    for y, x in zip(found, (a, b), strict=True):
+        assert_close(y, np.stack([x[k][np.ix_(own, own)] for k, own in enumerate(order)]), ulps=1)
 
 
 def test_a_new_batch_or_power_compiles_nothing(planned):

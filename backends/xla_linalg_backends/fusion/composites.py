@@ -1,8 +1,8 @@
 """The forward and the backward formula of a composite that has no derivative of its own.
 
 One problem is traced and differentiated, as a fused function is. The forward formula also returns
-the factors that the backward one reads, so that no matrix is decomposed twice. If the batch shares a
-matrix that is factored, a third formula does that once, ahead of both.
+the factors that the backward one reads, so that no matrix is decomposed twice. If the batch shares
+a matrix that is factored, a third formula does that once, ahead of both.
 """
 
 from collections.abc import Callable, Sequence

@@ -23,7 +23,7 @@ from .partition import MOST_STEPS, Kernel, only_moves, partition
 from .program import with_distinct_outputs
 from .schedule import Binding, Kernels, Schedule
 
-# A block takes elementwise steps and sums on such a matrix where it lies. That is the table of gaps
+# A block works on such a matrix where it lies, if it calls no routine. That is the table of gaps
 # of an SVD of order 128. Larger ones are too few to fill a GPU so.
 _LONGEST_SIDE, _MOST_ENTRIES = 257, 257 * 128
 
@@ -104,7 +104,7 @@ def _one_kernel(
 
 
 def _why_not_when_large(node: Node) -> str:
-    return "it needs a whole matrix at once" * (node.kind in ("call", "scan", "sort"))
+    return "it needs a whole matrix at once" * (node.kind in ("call", "scan"))
 
 
 def _placing(run: Runner, places: Sequence[int | None]) -> Runner:

@@ -171,9 +171,11 @@ class Planner:
         self, operation: Composite, problem: Problem, layouts: Sequence[Layout], options: Options
     ) -> Route | None:
         is_stacked = isinstance(operation.shapes, Cores) and not problem.missing
-        if not is_stacked or operation.generated == "never" or operation.returns_view:
+        any_size = operation.generated == "always"
+        is_wanted = any_size or (operation.generated != "never" and not operation.returns_view)
+        if not (is_stacked and is_wanted):
             return None
-        return self.whole(operation, problem, layouts, options, operation.generated == "always")
+        return self.whole(operation, problem, layouts, options, any_size)
 
     def whole(
         self,
@@ -187,7 +189,7 @@ class Planner:
         formula = Formula(operation.name, _composite, (operation, options), problem.core_ranks)
         if isinstance(operation, Primitive):
             formula = formula._replace(least_steps=1)
-        else:
+        elif not operation.returns_view:
             formula = formula._replace(by_parts=_by_parts)
         route = self.generated(formula._replace(any_size=any_size), layouts)
         on_host = layouts[0].device == "cpu" and not self._backend.is_lazy

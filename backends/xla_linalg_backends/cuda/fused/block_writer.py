@@ -1,4 +1,4 @@
-"""Writes elementwise steps and sums on matrices above 32x32, which stay in global memory.
+"""Writes elementwise steps, sums and gathers on matrices above 32x32, in global memory.
 
 A block takes a problem. Its warps share out the rolled loops, and each repeats the other work.
 """

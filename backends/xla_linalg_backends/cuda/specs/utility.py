@@ -1,10 +1,7 @@
 """The small kernels that other routines call."""
 
-from ...core.dtypes import ITEM_BYTES, real_of
 from ...core.plan.call import Call
-from ..device import Device
-from ..spec import MOST_WARPS, STATIC_BYTES, Config, KernelSpec, ceil_div, rounded_up
-from ..tuning import lanes_for
+from ..spec import MOST_WARPS, Config, KernelSpec, ceil_div
 from ..tuning import utility as tuning
 
 _STAGING_FLAGS = ("below", "diagonal", "above", "scales", "divides", "cholesky")
@@ -13,16 +10,6 @@ _SECTOR_BYTES = 32
 
 def _warps_to_copy(entries: int) -> int:
     return min(MOST_WARPS, ceil_div(entries, 32 * tuning.ENTRIES_PER_THREAD))
-
-
-def _sort_pencil(call: Call, device: Device) -> Config | None:
-    n, lanes = call.columns, lanes_for(call.columns, tuning.PENCIL_LANES)
-    # See launch/entries/sort_pencil.hpp.
-    needed = 2 * rounded_up(n * ITEM_BYTES[real_of(call.dtype)], 16) + rounded_up(4 * n, 16)
-    if needed + STATIC_BYTES > device.shared_bytes:
-        return None
-    constants, matrices = {"lanes": lanes}, 32 // lanes
-    return Config(constants, matrices, warps=_warps_to_copy(n * n), shared_bytes=matrices * needed)
 
 
 def _staging(call: Call, least_columns: int) -> Config:
@@ -41,12 +28,6 @@ CANDIDATES = [
         routines=("lu_det", "lu_slogdet"),
         summary="a warp reads the pivots",
         configure=lambda call, device: Config({"lanes": 32}),
-    ),
-    KernelSpec(
-        name="SortPencil",
-        routines=("sort_pencil",),
-        summary="a pencil in mixed units is reduced in the order of its scales",
-        configure=_sort_pencil,
     ),
     KernelSpec(
         name="Stage",

@@ -42,7 +42,7 @@ def _sort(backend: Backend, a: Array, b: Array) -> Outcome:
     L^-1 adds earlier rows of A to later ones. Once B has a unit diagonal, the rows of A must
     therefore rise in scale, or the large ones would swamp the small.
     """
-    if backend.has_branches and SORT_PENCIL.fused:  # Such kernels can call the routine itself.
+    if backend.has_branches and SORT_PENCIL.fused:  # A CPU's programs have a routine for it.
         return backend.run(SORT_PENCIL.fused, a, b)
     xp, a = backend.xp, _whole(backend, a)
     if 0 in a.shape or 0 in b.shape:
@@ -64,7 +64,9 @@ def _take_rows(backend: Backend, x: Array, places: Array) -> Outcome:
 # Gives all of A, the lower triangle of B, and the place to which each row went. It may leave out
 # the places if no row moved.
 _SORTED = Output("nn"), Output("nn"), Output("n", index_of)
-SORT_PENCIL = fused("sort_pencil", _PENCIL, _sort, *_SORTED, can_fail=False, returns_view=True)
+SORT_PENCIL = fused(
+    "sort_pencil", _PENCIL, _sort, *_SORTED, can_fail=False, returns_view=True, generated="always"
+)
 # With those places, it gives the rows of the eigenvectors their first order.
 TAKE_ROWS = fused(
     "take_rows",
