@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from xla_linalg import LinAlgError, errstate, linalg
+from xla_linalg_backends.cuda.grid import reduction, tridiagonalization
 from xla_linalg_backends.cuda.tuning import grid_spectral as tuning
 
 from . import test_accuracy_spectral as battery
@@ -30,6 +31,9 @@ def _only_the_grid_tier(target, monkeypatch):
     if not target.on_gpu:  # Each thread costs the host time.
         monkeypatch.setattr(tuning, "blocks_and_warps", lambda *arguments: (1, 2))
         monkeypatch.setattr(tuning, "MERGE_WARPS", 1)
+        monkeypatch.setattr(tuning, "MERGE_LANES", ())
+        monkeypatch.setattr(tuning, "BISECTION_THREADS", 0)
+        monkeypatch.setattr(tuning, "JACOBI_ORDERS", (32,))
     yield
     assert target.launched
     assert all(isinstance(x, targets.GridCall) for x in target.launched)
@@ -50,12 +54,52 @@ def assert_eigh(target, a, labels=None):
     return values, vectors
 
 
+def launches_of(target, kernel, call=0):
+    return [x for x in target.launched[call].launches if kernel in x.source.entry]
+
+
 @on_the_host_in("float32")
-@pytest.mark.parametrize("shared", [False, True])
-def test_eigh(target, dtype, n, shared, monkeypatch):
-    if shared:
-        share_among_blocks(monkeypatch)
+@pytest.mark.parametrize("blocks", [0, 1, 3])
+def test_eigh(target, dtype, n, blocks, monkeypatch):
+    """So many blocks reduce the first panels, and the rest is in one block's shared memory."""
+    if blocks:
+        monkeypatch.setattr(tuning, "blocks_and_warps", lambda *arguments: (blocks, 3))
+        monkeypatch.setattr(reduction, "fits_shared_memory", lambda on, order: order < n // 3)
     assert_eigh(target, *one_of_each(families.hermitian(n, dtype)))
+    assert bool(launches_of(target, "reduction")) == bool(blocks)
+    assert launches_of(target, "tridiagonalization")
+
+
+@on_the_host_in("complex128")
+@pytest.mark.parametrize("overflows", [False, True])
+def test_eigh_by_blocks_that_wait_for_each_other(target, dtype, n, overflows, monkeypatch):
+    arrange = tridiagonalization._arrange
+
+    def with_less_room(*arguments):
+        how = arrange(*arguments)
+        return how._replace(room=how.room // 2, overflows=how.blocks > 1)
+
+    monkeypatch.setattr(tuning, "BLOCK_ALONE_BYTES", 1024)
+    if overflows:
+        monkeypatch.setattr(tridiagonalization, "_arrange", with_less_room)
+    a = gaussian((2, n, n), dtype)
+    a[1, n // 2 :, : n // 2] *= eps(dtype) ** 2  # The squares of these columns need scaling.
+    a[1, : n // 2] = np.eye(n // 2, n)
+    assert_eigh(target, np.tril(a, -1) + adjoint(np.tril(a, -1)) + a.real * np.eye(n, dtype=bool))
+    assert launches_of(target, "tridiagonalization")[0].cooperative
+
+
+@on_the_host_in("float32")
+def test_several_lanes_find_the_same_values_as_one(target, dtype, n, monkeypatch):
+    a, results = gaussian((2, n, n), dtype), []
+    for threads in (0, 2**20):
+        monkeypatch.setattr(tuning, "BISECTION_THREADS", threads)
+        monkeypatch.setattr(tuning, "MERGE_LANES", (4,) * bool(threads))
+        batch = a[: 1 + bool(threads)]  # Another size gets a new plan.
+        battery.assert_svd(target, batch, None, full=False)
+        results.append(assert_eigh(target, batch + adjoint(batch))[0][0])
+    assert "lanes = 4" in launches_of(target, "merge_f", -2)[0].source.body
+    np.testing.assert_array_equal(*results)
 
 
 @on_the_host_in("float32")
@@ -101,21 +145,21 @@ def test_a_view_with_a_bad_matrix(target, dtype, n, function):
 
 
 @on_the_host_in("float32")
-@pytest.mark.parametrize("is_large", [False, True])
-def test_graded_definite_matrices(target, dtype, n, is_large, monkeypatch):
-    """Sorting serves the first two. The third needs Jacobi's method at any order."""
-    if is_large:
-        monkeypatch.setattr(tuning, "LARGEST_FOR_JACOBI", 0)
+@pytest.mark.parametrize("copies", [1, 45])
+@targets.repeats(lambda copies, **others: copies > 1)
+def test_graded_definite_matrices(target, dtype, n, copies):
+    """Blocks share each matrix of the smaller batch."""
     steps, a = np.arange(n), well_conditioned((3, n, n), dtype)
     a[1] *= steps % 3 == steps[:, None] % 3
     smooth = np.random.default_rng(0).permutation(np.geomspace(1e3, 1e-3, n))
     units = np.stack([smooth, smooth, np.where(smooth > 1, 1e5, 1e-5)])
     a = (a * units[:, None] * units[..., None]).astype(dtype)
-    values, vectors = assert_eigh(target, a)
+    values, vectors = assert_eigh(target, a := np.tile(a, (copies, 1, 1)))
     assert (values > 0).all()
     whitening = ratios.wide(vectors) / np.sqrt(values)[:, None]
     error = abs(adjoint(whitening) @ ratios.wide(a) @ whitening - np.eye(n))
-    assert error.max() < (1e-2 if is_large else 30 * n * eps(dtype))
+    assert error.max() < 30 * n * eps(dtype)
+    assert launches_of(target, "jacobi")[0].cooperative == (copies == 1)
 
 
 @on_the_host_in("float32", orders=[42])

@@ -31,7 +31,7 @@ thread_local bool is_executing;
 extern "C" {
 
 XLA_FFI_Handler* handler;
-int device, loads, launches, last_blocks, last_threads;
+int device, loads, launches, cooperative_launches, last_blocks, last_threads;
 
 int cuGetErrorName(int status, const char** name) {
   *name = status == no_binary ? "CUDA_ERROR_NO_BINARY_FOR_GPU" : nullptr;
@@ -82,6 +82,13 @@ int cuLaunchKernel(Kernel* kernel, int blocks, int y, int z, int threads, int he
   alignas(64) static char shared[most_shared_bytes];
   return kernel->entry(*parameters, threads / 32, shared, shared_bytes, false) ? success
                                                                                : invalid_value;
+}
+
+int cuLaunchCooperativeKernel(Kernel* kernel, int blocks, int y, int z, int threads, int height,
+                              int depth, int shared_bytes, char* stream, void** parameters) {
+  ++cooperative_launches;
+  return cuLaunchKernel(kernel, blocks, y, z, threads, height, depth, shared_bytes, stream,
+                        parameters, nullptr);
 }
 
 // XLA's CPU runtime has no stream, and no stage before the execution. The fibers of the host

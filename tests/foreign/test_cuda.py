@@ -15,7 +15,7 @@ from xla_linalg_backends.core.ops.cholesky import CHOLESKY
 from xla_linalg_backends.core.ops.lu.factors import LU_FACTOR
 from xla_linalg_backends.core.ops.lu.inverse import INV
 from xla_linalg_backends.core.ops.lu.solve import SOLVE
-from xla_linalg_backends.core.ops.spectral.eigh import EIGH
+from xla_linalg_backends.core.ops.spectral.eigh import EIGH, EIGVALSH
 from xla_linalg_backends.cpu import extension
 from xla_linalg_backends.cuda.routing import CudaKernels
 from xla_linalg_backends.cuda.specs import block, grid
@@ -120,6 +120,14 @@ def test_the_launches_of_the_grid_tier_are_one_call(backend, driver, monkeypatch
     found, launches = _counting(driver, "launches", function, x)
     assert_same(found, by_numpy(CHOLESKY, [x], False))
     assert launches == 7  # Some kernels run twice, and the record holds their code once.
+
+
+def test_blocks_that_wait_for_each_other_get_a_cooperative_launch(backend, driver, monkeypatch):
+    monkeypatch.setattr(grid_spectral, "is_faster", lambda *arguments: True)
+    x = _definite((1, 35, 35))
+    found, launches = _counting(driver, "cooperative_launches", backend.jitted(EIGVALSH), x)
+    assert_same(found, by_numpy(EIGVALSH, [x]))
+    assert launches == 1
 
 
 def test_a_generated_kernel_and_its_second_pass_are_one_call(backend, driver):

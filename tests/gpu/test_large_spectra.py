@@ -7,7 +7,7 @@ from xla_linalg import errstate, explain, linalg
 
 from ..support import ratios, targets
 from ..support.calls import assert_all_nan
-from ..support.families import DTYPES, adjoint, eps, extreme_scale, gaussian
+from ..support.families import DTYPES, adjoint, eps, extreme_scale, gaussian, well_conditioned
 from .test_large import assert_same_map, size
 
 pytestmark = pytest.mark.parametrize("dtype", DTYPES)
@@ -46,6 +46,20 @@ def test_eigh(target, dtype, n):
     assert_same_map([vectors * values[:, None], adjoint(vectors)], [a], np.maximum(size(a), 1e-30))
     assert_same_map([adjoint(vectors), vectors], [], 1)
     assert_close_values(alone, values, a)
+
+
+@targets.only(targets.GPU_KERNELS)
+@pytest.mark.parametrize(("count", "n"), [(1, 2048), (1, 601), (9, 1030), (140, 330)])
+def test_graded_matrices_keep_their_digits_beside_plain_ones(target, dtype, count, n):
+    units = np.random.default_rng(0).permutation(np.geomspace(1e4, 1e-4, n))
+    plain = well_conditioned((n, n), dtype)
+    for first in (plain, (plain * units * units[:, None]).astype(dtype)):
+        values, vectors = target.run(linalg.eigh, np.stack([first, *[plain] * (count - 1)]))
+        for k, a in (0, first), (count - 1, plain if count > 1 else first):
+            whitening = ratios.wide(vectors[k]) / np.sqrt(values[k])
+            probes = gaussian((n, 4), "float64")
+            error = adjoint(whitening) @ (ratios.wide(a) @ (whitening @ probes)) - probes
+            assert size(error) < n * eps(dtype) * size(probes)
 
 
 @targets.only(targets.GPU_KERNELS)

@@ -142,8 +142,9 @@ def grid_samples(dtype, device=H100):
     recipes = [
         *(("cholesky", [(72, 72)], {"upper": upper}) for upper in (False, True)),
         ("inv", [(67, 67)], {}),
-        ("qr", [(72, 68)], {}),
+        ("qr", [(72, 70)], {}),
         ("eigh", [(67, 67)], {}),
+        ("eigvalsh", [(190, 190)], {}),  # Its blocks wait for each other.
         ("svd", [(70, 35)], {}),
         ("matrix_exp", [(107, 107)], {}),
     ]

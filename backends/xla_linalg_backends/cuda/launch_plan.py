@@ -23,6 +23,7 @@ class Launch(NamedTuple):
     scratch_bytes: int  # of global memory, whose pointer follows those of the outputs
     pointers: int  # how many lead the arguments
     sizes: tuple[int, ...]  # the rest of `SpectralArguments` in launch/batch.hpp
+    cooperative: bool = False  # Its blocks wait for each other, so all must be resident at once.
 
 
 Start = Callable[[int, Sequence[int]], None]  # launches on a stream, with these pointers

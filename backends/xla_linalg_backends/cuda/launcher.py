@@ -49,6 +49,8 @@ class CudaLauncher:
         pack = struct.Struct(f"{launch.pointers}Q").pack_into
         idle: list[tuple[Any, int]] = []  # buffers of arguments: each thread needs its own
         current_context, launch_kernel = driver.cuCtxGetCurrent, driver.cuLaunchKernel
+        if launch.cooperative:
+            launch_kernel = _launch_cooperative
 
         def start(stream: int, pointers: Sequence[int]) -> None:
             if int(current_context()[1]) != context:  # Another device's, or a new thread.
@@ -98,6 +100,11 @@ class CudaLauncher:
             yield
         finally:
             checked(driver.cuCtxPopCurrent())
+
+
+def _launch_cooperative(*arguments: Any) -> Any:
+    """It lacks the last argument of `cuLaunchKernel`."""
+    return driver.cuLaunchCooperativeKernel(*arguments[:-1])
 
 
 def _new_arguments(launch: Launch) -> tuple[Any, int]:

@@ -43,6 +43,12 @@ class Matrices:
     def adjoint(self) -> Matrices:
         return self.transposed().conjugate()
 
+    def viewed_as(self, item_bytes: int) -> Matrices:
+        """Return as many smaller items, from the start of each row. The rows must be contiguous."""
+        ratio = self.item_bytes // item_bytes
+        batch = tuple(ratio * stride for stride in self.batch)
+        return replace(self, item_bytes=item_bytes, down=self.down * ratio, batch=batch)
+
     @property
     def by_rows(self) -> bool:
         return self.across == 1

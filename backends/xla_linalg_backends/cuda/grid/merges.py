@@ -1,9 +1,8 @@
 """The vectors of a band by divide and conquer: see kernels/grid/merge.hpp."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-from ..spec import ceil_div
+from ..spec import MOST_WARPS, ceil_div
 from ..tuning import grid_spectral as tuning
 from .copies import by_strips
 from .matrices import Matrices
@@ -17,26 +16,28 @@ _RECORDS = 8, 4, 6  # the doubles of a column, a pole and a root
 def find_vectors(on: Schedule, band: Matrices, sides: Sequence[Matrices]) -> None:
     """Fill the eigenvectors, or the right and the left singular vectors."""
     n, real = band.columns // 2, on.in_real_numbers()
+    lanes = tuning.merge_lanes(on.call, on.device)
     records = [on.allocate(1, size * n, "float64") for size in _RECORDS]
     order = on.allocate(1, n, "int32")
     # Until the end, the memory of each result holds the vectors of the merges.
     matrices = [
-        [_as_real(x, band.item_bytes)[:n, :n], *(on.allocate(n, n, real.call.dtype) for _ in "ab")]
+        [x.viewed_as(band.item_bytes)[:n, :n], *(on.allocate(n, n, real.call.dtype) for _ in "ab")]
         for x in sides
     ]
     operands = band, *records, order, *(x for side in matrices for x in side)
 
     def run(least: int, most: int, phases: range) -> None:
-        warps = tuning.MERGE_WARPS
-        at_once = len(phases) if most <= 32 * warps else 1
+        is_in_a_block = most * lanes <= 32 * MOST_WARPS and most <= tuning.LARGEST_MERGE_IN_A_BLOCK
+        warps = max(tuning.MERGE_WARPS, is_in_a_block * most * lanes // 32)
+        at_once = len(phases) if is_in_a_block else 1
         for phase in phases[::at_once]:
             real.launch(
                 "merge:Merge",
                 operands,
                 (least, most, phase, phase + at_once),
                 warps=warps,
-                parts=ceil_div(n, 32 * warps),
-                constants={"hermitian": len(sides) == 1},
+                parts=ceil_div(n * lanes, 32 * warps),
+                constants={"hermitian": len(sides) == 1, "lanes": lanes},
             )
 
     size = tuning.LARGEST_PLAIN_MERGE
@@ -58,8 +59,3 @@ def _multiply(on: Schedule, c: Matrices, a: Matrices, b: Matrices, size: int) ->
     tiles = how.pop("parts")
     parts = tiles * ceil_div(c.rows, size)
     on.launch("merge:MergeProduct", (c, a, b), (size, tiles), parts=parts, **how)
-
-
-def _as_real(x: Matrices, item_bytes: int) -> Matrices:
-    ratio = x.item_bytes // item_bytes
-    return replace(x, item_bytes=item_bytes, down=x.down * ratio, batch=(x.batch[0] * ratio,))

@@ -51,12 +51,15 @@ def tiling(on: Schedule, c: Matrices, a: Matrices, b: Matrices) -> dict[str, Any
         ):
             break
     is_complex = call.dtype.startswith("complex")
+    is_aligned = all(x.is_aligned for x in (a, b, c)) and c.columns % 2 == 0
+    lengths = [x.columns if x.by_rows else x.rows for x in (a, b)]
     constants = {
         **tile._asdict(),
         "on_tensor_cores": tuning.uses_tensor_cores(device),
         "shared_bytes": shared_bytes,
         "avoids_spills": True,
-        "aligned": all(x.is_aligned for x in (a, b, c)) and c.columns % 2 == 0,
+        "aligned": is_aligned,
+        "ragged": is_aligned and any(x * c.item_bytes % 16 for x in lengths),
         "a_by_rows": a.by_rows,
         "b_by_rows": b.by_rows,
         "a_conjugated": is_complex and a.conjugated,

@@ -8,6 +8,7 @@ from ..tuning import grid_spectral as tuning
 from .matrices import ABSENT, Matrices
 from .products import LOWER, subtract_product
 from .schedule import Schedule
+from .tridiagonalization import fits_shared_memory, tridiagonalize
 
 _WARP_BYTES = 1024  # of shared memory: two strips
 _OVERHANG = 8  # entries past the end of a vector
@@ -38,6 +39,9 @@ def reduce(on: Schedule, a: Matrices, reflectors: Sequence[Matrices]) -> tuple[M
         "avoids_spills": True,
     }
     for start in range(0, n, width):
+        if sides == 1 and fits_shared_memory(on, n - start):
+            tridiagonalize(on, a, start, band, taus, reflectors[0])
+            break
         stop = min(start + width, n)
         (blocks, warps), begin, end = sharing(start), start * sides, stop * sides
         at_once = 1 if blocks > 1 else end + 1 - begin

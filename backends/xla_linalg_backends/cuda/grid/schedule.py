@@ -2,7 +2,8 @@
 
 import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from ...core.dtypes import ITEM_BYTES, real_of
@@ -23,7 +24,9 @@ class Schedule:
 
     def __init__(self, request: Request, device: Device) -> None:
         self.call, _, primitive, problem, layouts, _ = request
-        self.device, self.scratch_bytes = device, 0
+        self.device, self.scratch_bytes, self._bytes_in_use = device, 0, 0
+        # Blocks for each matrix. A cooperative launch can count on one for each multiprocessor.
+        self.most_cooperating = max(1, device.multiprocessors // self.call.count)
         self.free_bytes = device.shared_bytes - STATIC_BYTES  # of dynamic shared memory
         self.launches: list[tuple[Launch, list[int]]] = []  # with the buffer of each operand
         self._extents, operands = batched(primitive, problem, layouts)
@@ -48,9 +51,17 @@ class Schedule:
         """Return scratch matrices with aligned rows, by default of the call's dtype."""
         item_bytes = _ITEM_BYTES[dtype or self.call.dtype]
         padded = _dense(self._scratch, item_bytes, rows, rounded_up(columns, 32 // item_bytes))
-        start = self.scratch_bytes
-        self.scratch_bytes += rounded_up(self.call.count * padded.batch[0] * item_bytes, 256)
+        start = self._bytes_in_use
+        self._bytes_in_use += rounded_up(self.call.count * padded.batch[0] * item_bytes, 256)
+        self.scratch_bytes = max(self.scratch_bytes, self._bytes_in_use)
         return replace(padded, columns=columns, offset=start)
+
+    @contextmanager
+    def temporaries(self) -> Iterator[None]:
+        """What is allocated within this is free again after it."""
+        before = self._bytes_in_use
+        yield
+        self._bytes_in_use = before
 
     def in_real_numbers(self) -> "Schedule":
         """Return one that adds launches of the real dtype to this one. It must not allocate."""
@@ -68,6 +79,7 @@ class Schedule:
         parts: int = 1,
         shared_bytes: int = 0,
         constants: Mapping[str, int] = {},
+        cooperative: bool = False,
     ) -> None:
         """`kernel` is the stem of a header and a class, as in "lu:LuPanel"."""
         rank = max(len(x.batch) for x in operands)
@@ -81,7 +93,9 @@ class Schedule:
             sizes += x.offset, x.rows, x.columns, x.down, x.across, x.conjugated, *batch
         constants = {"operands": len(operands), "batch_rank": rank, **constants}
         source = _source(kernel, self.call.dtype, constants)
-        launch = Launch(source, tasks, warps, shared_bytes, 0, len(operands), tuple(sizes))
+        launch = Launch(
+            source, tasks, warps, shared_bytes, 0, len(operands), tuple(sizes), cooperative
+        )
         self.launches.append((launch, [x.buffer for x in operands]))
 
     def bind(self, launcher: Launcher) -> Start:

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from ..spec import MOST_WARPS, ceil_div
+from ..spec import ceil_div
 from ..tuning import grid_spectral as tuning
+from .block_jacobi import solve_graded
 from .copies import ZERO, Checks, by_strips, finish, load
 from .matrices import ABSENT, Matrices
 from .merges import find_vectors
@@ -11,8 +12,7 @@ from .qr import factor_in_place, multiply_by_q
 from .reduction import reduce
 from .schedule import Schedule
 
-_WARPS = 8
-_PANEL_PITCH = 12  # at most, for the eight columns of a `block::Panel`
+_WARPS, _NOTES = 8, 3
 
 
 def starts_with_qr(m: int, n: int) -> bool:
@@ -20,34 +20,32 @@ def starts_with_qr(m: int, n: int) -> bool:
     return n > 2 and m >= 8 * n // 5
 
 
-def _scaled_transpose(
-    on: Schedule, a: Matrices, checks: Checks, orders: Matrices = ABSENT
-) -> tuple[Matrices, Matrices]:
-    """Return it and its notes. A Hermitian matrix has `orders`: see kernels/grid/scales.hpp."""
-    constants, strips = {"hermitian": orders is not ABSENT}, by_strips(a)
-    sizes, notes = on.allocate(2, strips["parts"], "int32"), on.allocate(1, 2, "int32")
+def _scaled_transpose(on: Schedule, a: Matrices, checks: Checks, notes: Matrices) -> Matrices:
+    """Fill the notes too: see kernels/grid/scales.hpp."""
+    constants, strips = {"hermitian": on.call.routine.startswith("eig")}, by_strips(a)
+    sizes = on.allocate(1, strips["parts"], "int32")
     on.launch("scales:Measure", (a, sizes), constants=constants, **strips)
     on.launch(
         "scales:Inspect",
-        (a, sizes, notes, checks.reserve(1), orders),
-        (on.call.columns, a.rows > tuning.LARGEST_FOR_JACOBI),
+        (a, sizes, notes, checks.reserve(1)),
+        (on.call.columns,),
         warps=_WARPS,
-        shared_bytes=8 * orders.columns,
         constants=constants,
     )
     result = on.allocate(a.columns, a.rows)
-    operands = result, a, notes, orders
+    operands = result, a, notes
     on.launch("scales:LoadScaled", operands, constants=constants, **by_strips(result))
-    return result, notes
+    return result
 
 
 def _bisect(on: Schedule, values: Matrices, band: Matrices, notes: Matrices) -> None:
+    lanes = tuning.bisection_lanes(on.call, on.device)
     on.in_real_numbers().launch(
         "spectra:Bisect",
         (values, band, notes, on.codes),
-        (on.call.columns,),
+        (on.call.columns, lanes),
         warps=tuning.BISECTION_WARPS,
-        parts=ceil_div(values.columns, 32 * tuning.BISECTION_WARPS),
+        parts=ceil_div(lanes * values.columns, 32 * tuning.BISECTION_WARPS),
         shared_bytes=band.columns * band.item_bytes,
         constants={"hermitian": on.call.routine.startswith("eig")},
     )
@@ -59,24 +57,17 @@ def _reflect(on: Schedule, vectors: Matrices, v: Matrices, taus: Matrices) -> No
 
 def eigh(on: Schedule) -> None:
     (a,), (values, *wanted), n, checks = on.inputs, on.outputs, on.call.columns, Checks(on)
-    vectors, reflectors = (wanted[0], on.allocate(n, n)) if wanted else (ABSENT, ABSENT)
-    orders = on.allocate(2, n, "int32")
-    work, notes = _scaled_transpose(on, a, checks, orders)
-    band, taus = reduce(on, work, [reflectors])
-    _bisect(on, values, band, notes)
-    if wanted:
-        find_vectors(on, band, [work])
-        _reflect(on, work, reflectors.transposed(), taus[:1])
-        finish(on, vectors, checks, work, rows=orders[1:])
-    is_sorted = n > tuning.LARGEST_FOR_JACOBI
-    panel = on.allocate(n, _PANEL_PITCH) if is_sorted else ABSENT
-    on.launch(
-        "spectra:SolveGraded",
-        (a, notes, work, reflectors, values, vectors, on.codes, panel),
-        warps=MOST_WARPS,
-        shared_bytes=24 * (n + 2),  # a value, and half a rotation
-        constants={"sorted": is_sorted},
-    )
+    vectors, notes = wanted[0] if wanted else ABSENT, on.allocate(1, _NOTES, "int32")
+    with on.temporaries():
+        reflectors = on.allocate(n, n) if wanted else ABSENT
+        work = _scaled_transpose(on, a, checks, notes)
+        band, taus = reduce(on, work, [reflectors])
+        _bisect(on, values, band, notes)
+        if wanted:
+            find_vectors(on, band, [work])
+            _reflect(on, work, reflectors.transposed(), taus[:1])
+            finish(on, vectors, checks, work)
+    solve_graded(on, notes, values, vectors)
 
 
 def svd(on: Schedule) -> None:
@@ -84,9 +75,9 @@ def svd(on: Schedule) -> None:
     (a,), wide, checks = on.inputs, on.call.rows < on.call.columns, Checks(on)
     a, has_vectors = a.transposed() if wide else a, on.call.routine == "svd"
     m, n = a.rows, a.columns
-    is_tall = starts_with_qr(m, n)
+    is_tall, notes = starts_with_qr(m, n), on.allocate(1, _NOTES, "int32")
     # QR takes a matrix by rows, and the reduction by columns.
-    work, notes = _scaled_transpose(on, a.transposed() if is_tall else a, checks)
+    work = _scaled_transpose(on, a.transposed() if is_tall else a, checks, notes)
     a, places = work if is_tall else work.transposed(), on.allocate(2, m, "int32")
     on.launch("scales:SortLines", (a, places), warps=_WARPS, shared_bytes=4 * (m + 3 * n + 8))
     if is_tall:

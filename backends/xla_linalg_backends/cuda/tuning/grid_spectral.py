@@ -6,7 +6,7 @@ from ..spec import MOST_WARPS, ceil_div
 from . import ByDtype
 
 LARGEST = 2048
-LARGEST_FOR_JACOBI = 512  # One block has the matrix, and its time grows as n^3.
+JACOBI_ORDERS = 64, 32  # of a square. The first that fits shared memory is taken.
 
 # The least order for a small batch, and for a large one. A comment gives float32's times for the
 # grid and for a block each. Below about 100, an SVD would need more scratch memory than it may.
@@ -36,11 +36,42 @@ BLOCK_BYTES = 2**16  # of the matrix, at least, for each block of a step
 LEAST_BLOCKS, MOST_BLOCKS = 4, 32  # that share a matrix
 BISECTION_WARPS = MERGE_WARPS = 4
 LARGEST_PLAIN_MERGE = 32  # Larger ones multiply by tiles.
+LARGEST_MERGE_IN_A_BLOCK = 128  # Larger ones take a launch for each phase.
+# A value or a vector gets several lanes, as long as a multiprocessor has at most so many threads.
+BISECTION_THREADS, MERGE_THREADS = 512, 1024
+MERGE_LANES = 16, 4
+
+# A Hermitian matrix moves to shared memory once its batch is at most so many times too large.
+OVERFLOW = 3.0
+BUNDLE = ByDtype(8, 4, 4, 4)  # columns
+SLOTS_IN_A_WARP = 2  # A team is one warp if that needs at most so many.
+LEAST_SLOTS = 1
+BLOCK_ALONE_BYTES = 2**17  # Up to this size a barrier among blocks costs more than they gain.
+LEAST_BUNDLES = 1  # of a block
+MOST_TEAMS = 8
+TEAM_WARPS = 16  # of a multiprocessor
+SHRINKING = 0.75
 
 
 def is_faster(call: Call, device: Device) -> bool:
     least = _LEAST_ORDERS[call.routine][call.count > _LARGE_BATCH * device.multiprocessors]
     return min(call.rows, call.columns) >= least.at(call, device)
+
+
+def bisection_lanes(call: Call, device: Device) -> int:
+    """Two lanes would find no more digits than one does."""
+    return _lanes(call, device, (32, 16, 8, 4), BISECTION_THREADS)
+
+
+def merge_lanes(call: Call, device: Device) -> int:
+    return _lanes(call, device, MERGE_LANES, MERGE_THREADS)
+
+
+def _lanes(call: Call, device: Device, choices: tuple[int, ...], threads: int) -> int:
+    if device.has_slow_float64:  # Far fewer threads then keep it busy.
+        threads //= 8
+    values = call.count * min(call.rows, call.columns)
+    return next((x for x in choices if x * values <= threads * device.multiprocessors), 1)
 
 
 def blocks_and_warps(call: Call, device: Device, entries: int) -> tuple[int, int]:

@@ -52,5 +52,5 @@ class Recording:
             cubin = b"" if launch.source in digests else self._gpu.cubin(launch)
             key = digests.setdefault(launch.source, digest(cubin))
             yield from (launch.source.entry, key, cubin, self.device.shared_bytes)
-            yield from (launch.tasks, launch.warps, launch.shared_bytes)
+            yield from (launch.tasks, launch.warps, launch.shared_bytes, int(launch.cooperative))
             yield from word_tokens([*words, *launch.sizes])

@@ -24,9 +24,10 @@ struct MergedColumn {
   int rank, count;  // among the poles that are not deflated
 };
 
-// A thread has one column, and passes through the phases from number 2 up to number 3. It does so
-// for merges of each order from number 0 up to number 1, which double. Between two phases a merge's
-// threads must wait for each other, so a launch has several only if they lie in one block.
+// `Config::lanes` threads have one column, and pass through the phases from number 2 up to
+// number 3. They do so for merges of each order from number 0 up to number 1, which double. Between
+// two phases a merge's threads must wait for each other, so a launch has several only if they lie
+// in one block.
 //
 // Each side has three matrices: the vectors of the merges, and two that hold those of the parts in
 // turn. Those of the right side come first, and are the eigenvectors if `Config::hermitian`.
@@ -34,6 +35,7 @@ template <class Config>
 struct Merge : Kernel<Config, Merge<Config>> {
   using Real = typename Config::T;
   using Shared = Nothing;
+  using Lanes = Group<Config::lanes, 4>;
   enum Operand { of_band, of_columns, of_poles, of_roots, of_order, of_sides };
   enum Phase { deflating, sorting, solving, correcting, forming, multiplying, ordering };
   static constexpr bool hermitian = Config::hermitian;
@@ -45,18 +47,23 @@ struct Merge : Kernel<Config, Merge<Config>> {
   static constexpr double least_pole = 0x1p-180, negligible = is_single<Real> ? 0x1p-50 : 0x1p-108;
 
   static INLINE void compute(Task<Config> task, Shared&) {
-    const int n = task.operand(of_band).columns / 2, j = Block::global_index(task.part);
-    if (task.number(0) == 2 && j < n) start(task, j, n);
+    const int n = task.operand(of_band).columns / 2, thread = Block::global_index(task.part);
+    // Collective calls need every lane, so the idle groups of a warp repeat the last column.
+    const int j = min(thread / Lanes::size, n - 1);
+    const bool exists = thread < n * Lanes::size, leads = thread == j * Lanes::size;
+    const bool works = Lanes::any_in_lockstep(exists);
+    if (task.number(0) == 2 && leads) start(task, j, n);
 #pragma unroll 1
     for (int order = task.number(0); order <= task.number(1); order *= 2) {
       const int begin = j & -order;
       const Span span{
-          task, j, begin, begin + order / 2, min(n, begin + order), n, lowest_one(order) % 2};
+          task,   j,    begin, begin + order / 2, min(n, begin + order), n, lowest_one(order) % 2,
+          exists, leads};
 #pragma unroll 1
       for (int phase = task.number(2); phase < task.number(3); ++phase) {
         Block::sync();
-        if (j >= n) continue;
-        if (phase == deflating) span.deflate();
+        if (!works) continue;
+        if (phase == deflating && leads) span.deflate();
         if (phase == sorting) span.sort();
         if (phase == solving) span.solve();
         if (phase == correcting) span.correct();
@@ -87,6 +94,7 @@ struct Merge : Kernel<Config, Merge<Config>> {
   struct Span {
     const Task<Config>& task;
     int j, begin, middle, end, n, turn;
+    bool exists, leads;  // whether this thread stores entries of the column, and its records
 
     INLINE MergedColumn& column(int i) const { return records<MergedColumn>(task, of_columns)[i]; }
     INLINE Pole* poles() const { return records<Pole>(task, of_poles) + begin; }
@@ -132,12 +140,13 @@ struct Merge : Kernel<Config, Merge<Config>> {
       MergedColumn& own = column(j);
       const double place = own.pole.place;
       int rank = 0, count = 0;
-#pragma unroll 4
-      for (int i = begin; i < end; ++i) {
+      Lanes::each(begin, end, [&](int i) {
         const double other = column(i).pole.place;
         const bool stays = column(i).z != 0;
         count += stays, rank += stays & (i < j ? other <= place : other < place);
-      }
+      });
+      rank = total(rank), count = total(count);
+      if (!leads) return;
       double unit;  // a power of two, so that differences of nudges are exact
       set_high_bits(unit, exponent_bits(place));
       const Pole pole{place, rank * unit * 0x1p-70, own.z * own.z};
@@ -149,20 +158,21 @@ struct Merge : Kernel<Config, Merge<Config>> {
     INLINE void solve() const {
       const int count = column(j).count, rank = j - begin;
       constexpr double tolerance = is_single<Real> ? 0x1p-27 : 0x1p-49;
-      if (rank < count) roots()[rank] = secular_root(poles(), count, rank, tolerance);
+      const Root root = secular_root<Lanes>(poles(), rank < count ? count : 0, rank, tolerance);
+      if (rank < count && leads) roots()[rank] = root;
     }
 
     INLINE void correct() const {
       const MergedColumn own = column(j);
-      if (own.z == 0) return;
       const Pole* all = poles();
       const Root* found = roots();
       double weight = 1;
-#pragma unroll 4
-      for (int i = 0; i < own.count; ++i) {
+      Lanes::each(0, own.z == 0 ? 0 : own.count, [&](int i) {
         weight *= found[i].below(own.pole) *
                   rough_reciprocal(i == own.rank ? -1 : own.pole.minus(all[i]));
-      }
+      });
+      weight = Lanes::reduce(weight, [](double x, double y) { return x * y; });
+      if (own.z == 0 || !leads) return;
       column(j).z = copysign(sqrt(weight), own.z);
       column(j).value = found[own.rank].value();
     }
@@ -173,27 +183,30 @@ struct Merge : Kernel<Config, Merge<Config>> {
       const int null = first_null(), other_null = second_null();
       const auto each_entry = [&](auto visit) {
         const MergedColumn* columns = &column(0);
-#pragma unroll 4
-        for (int i = begin; i < end; ++i) {
+        Lanes::each(begin, exists ? end : begin, [&](int i) {
           const double z = columns[i].z,
                        quotient = z * rough_reciprocal(root.below(columns[i].pole));
           const double right = deflated ? i == j : z == 0 ? 0 : quotient;
           const double left = deflated ? right : i == null ? -1 : right * columns[i].singular_value;
           visit(i, right, left);
-        }
+        });
       };
       double of_right = 0, of_left = 0, at_null = 0;
       each_entry([&](int, double right, double left) {
         of_right = fma(right, right, of_right), of_left = fma(left, left, of_left);
       });
-      of_right = reciprocal_root(of_right), of_left = reciprocal_root(of_left);
+      of_right = reciprocal_root(Lanes::sum(of_right));
+      if (!hermitian) of_left = reciprocal_root(Lanes::sum(of_left));
       const auto v = of_merge(0), u = of_merge(sides - 1);
       each_entry([&](int i, double right, double left) {
         v(i, j) = right * of_right;
         if (!hermitian) u(i, j) = left * of_left;
         if (i == null) at_null = right * of_right;
       });
-      if (null < 0) return;
+      if (hermitian) return;
+      at_null = Lanes::sum(at_null);
+      Lanes::sync();
+      if (null < 0 || !leads) return;
       const Rotation by = rotation();
       v(null, j) = j == other_null ? -by.sine : by.cosine * at_null;
       if (other_null >= 0) v(other_null, j) = j == other_null ? by.cosine : by.sine * at_null;
@@ -206,7 +219,7 @@ struct Merge : Kernel<Config, Merge<Config>> {
         const auto a = of_parts(side), b = of_merge(side);
         const auto c = task.operand(of_sides + 3 * side + 1 + turn);
 #pragma unroll 1
-        for (int i = begin; i < end; ++i) {
+        for (int i = begin + Lanes::rank(); i < end && exists; i += Lanes::size) {
           const int first = i < middle ? begin : middle, last = i < middle ? min(middle, n) : end;
           Real sum = 0;
 #pragma unroll 8
@@ -221,9 +234,15 @@ struct Merge : Kernel<Config, Merge<Config>> {
       const MergedColumn* columns = &column(0);
       const double value = columns[j].value;
       int rank = 0;
-      each_along(
-          n, [&](int i) { rank += i < j ? columns[i].value <= value : columns[i].value < value; });
-      task.template operand<int>(of_order)(0, hermitian ? rank : n - 1 - rank) = j;
+      Lanes::each(0, n, [&](int i) {
+        rank += i < j ? columns[i].value <= value : columns[i].value < value;
+      });
+      rank = total(rank);
+      if (leads) task.template operand<int>(of_order)(0, hermitian ? rank : n - 1 - rank) = j;
+    }
+
+    static INLINE int total(int count) {
+      return Lanes::reduce(count, [](int x, int y) { return x + y; });
     }
   };
 };

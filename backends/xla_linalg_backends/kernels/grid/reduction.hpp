@@ -9,6 +9,7 @@
 #include "../scalar/chunk.hpp"
 #include "../thread_warp/reflector.hpp"
 #include "task.hpp"
+#include "warp_sums.hpp"
 
 namespace xla_linalg::grid {
 
@@ -308,26 +309,6 @@ struct Reduction : Kernel<Config, Reduction<Config>> {
       const int j = column_of(r / depth) + r % depth;
       if (j < a.rows) on.y[j] = sum_of(shared.of_teams + r, teams, warps * depth);
     });
-  }
-
-  static INLINE T sum_of(const T* terms, int count, int stride) {
-    T sum{};
-    each_along(count, [&](int l) { sum = add(sum, terms[l * stride]); });
-    return sum;
-  }
-
-  // Lanes 4 d to 4 d + 3 get the warp's sum of x[d]. Each exchange halves what a lane has left.
-  static INLINE T sum_each(T (&x)[depth]) {
-#pragma unroll
-    for (int half = depth / 2; half > 0; half /= 2) {
-#pragma unroll
-      for (int d = 0; d < depth / 2; ++d) {
-        if (d >= half) continue;
-        swap_if((warp::lane() & 4 * half) != 0, x[d], x[d + half]);
-        x[d] = add(x[d], Warp::broadcast(x[d + half], warp::lane() ^ 4 * half));
-      }
-    }
-    return Group<4>::sum(x[0]);
   }
 };
 

@@ -1,6 +1,7 @@
 // The roots of the secular equation 1 + sum(weight / (pole - x)) = 0, in double precision.
 #pragma once
 
+#include "../group.hpp"
 #include "../scalar/division.hpp"
 
 namespace xla_linalg::grid {
@@ -27,25 +28,30 @@ struct Root {
 // The root above pole j, of `count` rising poles with positive weights. A step solves a model with
 // only the two neighbouring poles, which has the same value and slopes: Li, "Solving secular
 // equations stably and efficiently" (1993). Bisection takes over from a step that strays or is
-// slow.
+// slow. It is collective, and a group without poles gets no root.
+template <class Lanes>
 INLINE Root secular_root(const Pole* poles, int count, int j, double tolerance) {
   constexpr int model_steps = 32, bisections = 64;
   const bool is_last = j == count - 1;
-  double gap = is_last ? 0 : poles[j + 1].minus(poles[j]);
-#pragma unroll 4
-  for (int i = 0; i < is_last * count; ++i) gap += 4 * poles[i].weight;
-  Pole origin = poles[j];
+  bool done = count == 0;
+  double gap = 0;
+  Lanes::each(0, is_last * count, [&](int i) { gap += 4 * poles[i].weight; });
+  gap = Lanes::sum(gap);
+  if (!done && !is_last) gap = poles[j + 1].minus(poles[j]);
+  Pole origin = done ? Pole{} : poles[j];
   double side = 1, distance = gap / 2, least = 0x1p-700, most = distance;
 #pragma unroll 1
-  for (int step = 0; step < model_steps + bisections; ++step) {
-    double value = 1, size = 1, slope_below = 0, slope_above = 0;
-#pragma unroll 4
-    for (int i = 0; i < count; ++i) {
+  for (int step = 0; step < model_steps + bisections && Lanes::any_in_lockstep(!done); ++step) {
+    double value = Lanes::rank() == 0, size = value, slope_below = 0, slope_above = 0;
+    Lanes::each(0, done ? 0 : count, [&](int i) {
       const double inverse = rough_reciprocal(poles[i].minus(origin, side * distance));
       const double term = poles[i].weight * inverse, slope = term * inverse;
       value += term, size += fabs(term);
       slope_below += i <= j ? slope : 0, slope_above += i <= j ? 0 : slope;
-    }
+    });
+    value = Lanes::sum(value), size = Lanes::sum(size);
+    slope_below = Lanes::sum(slope_below), slope_above = Lanes::sum(slope_above);
+    if (done) continue;
     if (step == 0 && value < 0 && !is_last) side = -1, origin = poles[j + 1];
     value *= side;
     (value < 0 ? least : most) = distance;
@@ -60,7 +66,8 @@ INLINE Root secular_root(const Pole* poles, int count, int j, double tolerance) 
         gap * ((b > 0 ? 2 * near : b - radical) / (b > 0 ? b + radical : 2 * constant));
     if (fabs(value) <= tolerance * size || most - least <= 0x1p-51 * most) {
       if (fabs(next - distance) < 0x1p-20 * distance) distance = next;
-      break;
+      done = true;
+      continue;
     }
     const bool trusted = step < model_steps && next > least && next < most;
     distance = trusted ? next : sqrt(least) * sqrt(most);

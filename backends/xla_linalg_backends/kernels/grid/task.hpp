@@ -1,7 +1,7 @@
 // What a block of the grid tier is given. Several blocks share a matrix, each with its own part.
 //
-// A routine is a series of launches, which cuda/grid/ plans. The blocks of one launch never wait
-// for each other, and none reads what another writes.
+// A routine is a series of launches, which cuda/grid/ plans. Unless its kernel `cooperates`, the
+// blocks of one launch never wait for each other, and none reads what another writes.
 #pragma once
 
 #include "../launch/block_kernel.hpp"
@@ -61,6 +61,12 @@ struct Task {
   template <int Width>
   INLINE Matrix<T> allocate(int rows, int columns) {
     return {{take<T>(workspace, rows * (Width + 1)), rows, columns, Width + 1, 1}};
+  }
+
+  // For a kernel that `cooperates`. The counter starts at zero, and the barriers count from 1.
+  INLINE void wait_for_parts(int* counter, int barrier) const {
+    const int parts = arguments.parts;
+    parts == 1 ? block::sync() : sync_blocks(counter, barrier * parts);
   }
 
   // Writes a failure code of core/errors.py. The operand is null if nobody will look.

@@ -30,6 +30,16 @@ struct Slab {
     const int place = unsigned(Block::rank()) % per_line * width;
     const int count = max(0, min(x.columns - place, width));
     const T* from = x.entries + (line * x.down + place);
+    // To compute-sanitizer a short copy reads its whole chunk, whose end may never be written.
+    if (Config::ragged && count % width != 0) {
+#pragma unroll 1
+      for (int f = 0; f < lines / step * width; ++f) {
+        const int i = f / width * step, e = f % width;
+        warp::start_padded_copy<1>(&at[line + i][place + e], from + (i * x.down + e),
+                                   line + i < x.rows && e < count);
+      }
+      return;
+    }
 #pragma unroll
     for (int i = 0; i < lines; i += step, from += step * x.down) {
       warp::start_padded_copy<width>(&at[line + i][place], from, line + i < x.rows ? count : 0);
@@ -38,7 +48,8 @@ struct Slab {
 };
 
 // It lives in registers. With `Config::aligned`, every line of A, B and the result starts at a
-// multiple of 16 bytes, and the result's columns come in pairs.
+// multiple of 16 bytes, and the result's columns come in pairs. With `Config::ragged`, the lines
+// of A or B need not end at one.
 template <class Config>
 class Tile {
   using T = typename Config::T;

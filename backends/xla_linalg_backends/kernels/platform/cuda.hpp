@@ -240,6 +240,21 @@ INLINE bool any(bool vote) { return __syncthreads_or(vote); }
 
 }  // namespace block
 
+// A barrier for some blocks of a cooperative launch, which are all resident. Each adds one to the
+// counter, and waits until that reaches `total`. A wait of a minute ends the kernel with an error.
+INLINE void sync_blocks(int* counter, int total) {
+  block::sync();
+  if (block::thread() == 0) {
+    asm volatile("red.release.gpu.global.add.s32 [%0], 1;" ::"l"(counter) : "memory");
+#pragma unroll 1
+    for (int seen = 0, polls = 0; seen < total; ++polls) {
+      if (polls == 1 << 27) __trap();
+      asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
+    }
+  }
+  block::sync();
+}
+
 // A block kernel that asks for this tells the compiler that one block is enough, so that it does
 // not spill a few registers to fit more. A warp kernel gets a block to itself, whose index needs
 // none.

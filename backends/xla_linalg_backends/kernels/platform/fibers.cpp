@@ -15,19 +15,19 @@ int current, warps;
 
 namespace {
 
-constexpr int scheduler = most;
+constexpr int scheduler = most * most_blocks;
 // Not a power of two, or the tops of all stacks would compete for the same sets of the cache.
 constexpr unsigned long stack_bytes = 129 * 1024 + 64;
 
 void (*body)();
-int first_lane, step;
+int first_fiber, first_lane, step;
 Wait waiting;  // what the lanes of this warp wait for, so far
-bool started[most];
-void* resume[most + 1][5];
-alignas(16) char stacks[most][stack_bytes];
+bool started[scheduler];
+void* resume[scheduler + 1][5];
+alignas(16) char stacks[scheduler][stack_bytes];
 
 #ifdef __SANITIZE_ADDRESS__
-void* fake_stacks[most + 1];
+void* fake_stacks[scheduler + 1];
 const void* scheduler_stack;
 size_t scheduler_stack_bytes;
 int departed;
@@ -54,7 +54,7 @@ void after_switch(int) {}
 #endif
 
 UNCHECKED void serve() {
-  after_switch(current);
+  after_switch(first_fiber + current);
   while (true) {
     body();
     wait_for(Wait::end);
@@ -80,7 +80,8 @@ UNCHECKED __attribute__((noinline)) void jump(int to) {
 UNCHECKED void transfer(int from, int to) {
   if (__builtin_setjmp(resume[from]) == 0) {
     before_switch(from, to);
-    jump(current = to);
+    current = to % most;
+    jump(to);
   }
   after_switch(from);
 }
@@ -90,7 +91,7 @@ Wait run_warps(bool reversed) {
   Wait agreed = Wait::block;
   while (agreed == Wait::block) {
     for (int step = 0; step < warps; ++step) {
-      transfer(scheduler, 32 * (reversed ? warps - 1 - step : step) + first_lane);
+      transfer(scheduler, first_fiber + 32 * (reversed ? warps - 1 - step : step) + first_lane);
       if (step > 0 && waiting != agreed) return Wait::disagreement;
       agreed = waiting;
     }
@@ -102,24 +103,27 @@ Wait run_warps(bool reversed) {
 
 // Each lane hands over to the next, for as long as they all wait for each other.
 UNCHECKED void wait_for(Wait what) {
-  const int lane = current % 32;
+  const int lane = current % 32, own = first_fiber + current;
   waiting = lane == first_lane || what == waiting ? what : Wait::disagreement;
   if (waiting != Wait::disagreement && lane != 31 - first_lane) {
-    transfer(current, current + step);
+    transfer(own, own + step);
   } else {
-    transfer(current, waiting == Wait::warp ? current - 31 * step : scheduler);
+    transfer(own, waiting == Wait::warp ? own - 31 * step : scheduler);
   }
 }
 
-bool run(void (*each_thread)(), int block_warps, bool reversed) {
+Wait run(void (*each_thread)(), int block_warps, bool reversed, int block) {
+  if (block >= most_blocks) return Wait::disagreement;
   body = each_thread;
   warps = block_warps;
+  first_fiber = most * block;
   first_lane = reversed ? 31 : 0;
   step = reversed ? -1 : 1;
-  if (run_warps(reversed) == Wait::end) return true;
-  // The next kernel must not resume these threads.
+  return run_warps(reversed);
+}
+
+void abandon() {
   for (bool& fiber : started) fiber = false;
-  return false;
 }
 
 }  // namespace xla_linalg::fibers

@@ -9,15 +9,18 @@
 #pragma GCC visibility push(default)
 namespace xla_linalg::fibers {
 
-constexpr int most = 512;
-enum class Wait { warp, block, end, disagreement };
+constexpr int most = 512, most_blocks = 8;  // the threads of a block, and the blocks that cooperate
+enum class Wait { warp, block, other_blocks, end, disagreement };
 
 extern int current, warps;
 
 void wait_for(Wait what);
 
-// Returns false if threads waited for different things.
-bool run(void (*body)(), int warps, bool reversed);
+// Runs a block until it ends or waits for the others, or its threads wait for different things.
+Wait run(void (*body)(), int warps, bool reversed, int block);
+
+// After a disagreement, so that the next kernel does not resume those threads.
+void abandon();
 
 }  // namespace xla_linalg::fibers
 #pragma GCC visibility pop

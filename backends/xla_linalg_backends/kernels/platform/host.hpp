@@ -151,6 +151,18 @@ inline bool any(bool vote) {
 
 }  // namespace block
 
+inline void sync_blocks(int* counter, int total) {
+  if (block::thread() == 0) ++*counter;
+  fibers::wait_for(fibers::Wait::other_blocks);
+  if (*counter < total) __builtin_trap();  // A GPU would hang.
+}
+
+template <class Kernel, class = void>
+constexpr bool cooperates = false;
+
+template <class Kernel>
+constexpr bool cooperates<Kernel, decltype(void(Kernel::cooperates))> = Kernel::cooperates;
+
 // Returns false if threads disagreed on their collective calls.
 template <class Kernel, bool WholeBlock>
 bool run_grid(const typename Kernel::Arguments& launched, int warps, char* memory, int shared_bytes,
@@ -168,14 +180,38 @@ bool run_grid(const typename Kernel::Arguments& launched, int warps, char* memor
       Kernel::run(arguments, shared, task);
     }
   };
-  bool agreed = true;
-  for (task = 0; agreed && task < arguments.tasks; ++task) {
-    // All ones is a NaN, which shows up any read of shared memory that nothing wrote.
-    __builtin_memset(static_cast<void*>(&shared), 0xff, sizeof shared);
-    __builtin_memset(dynamic_shared, 0xff, shared_bytes);
-    agreed = fibers::run(body, WholeBlock ? warps : 1, reversed ^ (task & 1));
+  // Blocks that cooperate run in turn from one of their barriers to the next.
+  static char saved[fibers::most_blocks][cooperates<Kernel> ? sizeof shared + (256 << 10) : 1];
+  int together = 1;
+  if constexpr (cooperates<Kernel>) together = arguments.parts;
+  for (long long first = 0; first < arguments.tasks; first += together) {
+    fibers::Wait agreed = fibers::Wait::other_blocks;
+    for (int round = 0; agreed == fibers::Wait::other_blocks; ++round) {
+      for (int turn = 0; turn < together; ++turn) {
+        const int block = reversed ? together - 1 - turn : turn;
+        const auto each_memory = [&](auto visit) {
+          char* copy = saved[block % fibers::most_blocks];
+          visit(static_cast<void*>(&shared), copy, sizeof shared);
+          visit(dynamic_shared, copy + sizeof shared * cooperates<Kernel>, shared_bytes);
+        };
+        // All ones is a NaN, which shows up any read of shared memory that nothing wrote.
+        each_memory([&](void* own, char* copy, unsigned long bytes) {
+          if (round == 0) __builtin_memset(own, 0xff, bytes);
+          if (round > 0 && cooperates<Kernel>) __builtin_memcpy(own, copy, bytes);
+        });
+        task = first + block;
+        const auto wait = fibers::run(body, WholeBlock ? warps : 1, reversed ^ (task & 1), block);
+        if (wait == fibers::Wait::disagreement || (turn > 0 && wait != agreed)) {
+          return fibers::abandon(), false;
+        }
+        agreed = wait;
+        if constexpr (cooperates<Kernel>) {
+          each_memory([](void* own, char* copy, int bytes) { __builtin_memcpy(copy, own, bytes); });
+        }
+      }
+    }
   }
-  return agreed;
+  return true;
 }
 
 }  // namespace xla_linalg

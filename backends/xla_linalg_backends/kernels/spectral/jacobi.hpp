@@ -59,9 +59,8 @@ struct Jacobi {
     return converged;
   }
 
- private:
-  static constexpr int sweeps_until_stalled = 20, most_sweeps = 50;
-  static constexpr float epsilon = is_single<T> ? 0x1p-23f : 0x1p-52f;
+  // The rest of these also serve grid/block_jacobi.hpp.
+  static constexpr int most_sweeps = 50;
 
   // Nothing is squared, so `a` is scaled as far up as its eigenvalues allow. That leaves the whole
   // exponent range to the small ones.
@@ -72,36 +71,34 @@ struct Jacobi {
     return Scaling<Real>(max(bits, IntOf<T>(0))).factor;
   }
 
-  // By falling `values`.
-  INLINE void sort_vectors() const {
-    find_pivots<Threads>(values, a.rows, pivots, a.rows);
-    swap_rows<Threads>(vectors.transposed(), pivots, a.rows);
+  // If the small entries stall, they are judged by the norm, as backward stability allows.
+  static INLINE Real floor_in(int sweep, Real largest) {
+    return largest * Real(sweep < sweeps_until_stalled ? 0 : epsilon);
   }
 
-  // Says whether the entries that this thread looked at have converged.
-  INLINE BoolOf<T> iterate(Real largest) const {
+  INLINE BoolOf<T> couples(int p, int q, Real floor) const {
+    const Real top = real_part(a(p, p)), bottom = real_part(a(q, q));
+    const Real negligible = Real(epsilon) * sqrt(fabs(top)) * sqrt(fabs(bottom));
+    return largest_part(a(q, p)) > max(negligible, floor);
+  }
+
+  // Collective, and ends with a barrier. Says whether this thread found anything to rotate.
+  INLINE BoolOf<T> sweep(bool is_first, Real floor) const {
     BoolOf<T> rotated = false;
 #pragma unroll 1
-    for (int sweep = 0; sweep < most_sweeps; ++sweep) {
-      // If the small entries stall, they are judged by the norm, as backward stability allows.
-      const Real floor = largest * Real(sweep < sweeps_until_stalled ? 0 : epsilon);
-      rotated = false;
-#pragma unroll 1
-      for (int step = 0; step < a.columns; ++step) {
-        const Pairs pairs{a.rows, step};
-        Threads::each(0, pairs.count(), [&](int k) {
-          const int p = pairs.first(k), q = pairs.second(k);
-          const bool waits = p == q || (sweep == 0 && p + q > step);
-          rotations[k] = waits ? Rotation{T{}, Real(0)} : annihilate(p, q, floor);
-          rotated = rotated || !is_zero(rotations[k].sine);
-        });
-        Threads::sync();
-        apply(pairs);
-        Threads::sync();
-      }
-      if (sweep > 0 && !Threads::any_thread_in_lockstep(rotated)) break;
+    for (int step = 0; step < a.columns; ++step) {
+      const Pairs pairs{a.rows, step};
+      Threads::each(0, pairs.count(), [&](int k) {
+        const int p = pairs.first(k), q = pairs.second(k);
+        const bool waits = p == q || (is_first && p + q > step);
+        rotations[k] = waits ? Rotation{T{}, Real(0)} : annihilate(p, q, floor);
+        rotated = rotated || !is_zero(rotations[k].sine);
+      });
+      Threads::sync();
+      apply(pairs);
+      Threads::sync();
     }
-    return !rotated;
+    return rotated;
   }
 
   // A row that has no partner is paired with itself.
@@ -113,12 +110,32 @@ struct Jacobi {
     INLINE int second(int k) const { return step - first(k) + (first(k) > step ? n : 0); }
   };
 
+ private:
+  static constexpr int sweeps_until_stalled = 20;
+  static constexpr float epsilon = is_single<T> ? 0x1p-23f : 0x1p-52f;
+
+  // By falling `values`.
+  INLINE void sort_vectors() const {
+    find_pivots<Threads>(values, a.rows, pivots, a.rows);
+    swap_rows<Threads>(vectors.transposed(), pivots, a.rows);
+  }
+
+  // Says whether the entries that this thread looked at have converged.
+  INLINE BoolOf<T> iterate(Real largest) const {
+    BoolOf<T> rotated = false;
+#pragma unroll 1
+    for (int count = 0; count < most_sweeps; ++count) {
+      rotated = sweep(count == 0, floor_in(count, largest));
+      if (count > 0 && !Threads::any_thread_in_lockstep(rotated)) break;
+    }
+    return !rotated;
+  }
+
   // Makes the 2 x 2 block of rows p and q diagonal, and returns the rotation of its columns.
   INLINE Rotation annihilate(int p, int q, Real floor) const {
     const Real top = real_part(a(p, p)), bottom = real_part(a(q, q));
     const T corner = a(q, p);
-    const Real negligible = Real(epsilon) * sqrt(fabs(top)) * sqrt(fabs(bottom));
-    const BoolOf<T> coupled = largest_part(corner) > max(negligible, floor);
+    const BoolOf<T> coupled = couples(p, q, floor);
     const Real gap = (bottom - top) * Real(0.5);
     const Real factor = Scaling<Real>(max(exponent_bits(gap), exponent_bits(corner))).factor;
     const Real x = gap * factor;

@@ -48,6 +48,7 @@ class Launch {
     threads_ = warps ? 32 * warps : kernel_.most_threads;
     blocks_ = warps ? tasks : (32 * tasks + threads_ - 1) / threads_;
     shared_bytes_ = record.number();
+    cooperative_ = record.number();
     words_ = record.words();
   }
 
@@ -55,6 +56,10 @@ class Launch {
     std::vector<Index> arguments(words_.size());
     resolve(words_, frame, arguments.data());
     void* parameter = arguments.data();
+    if (cooperative_) {
+      return driver().launch_cooperative(kernel_.handle, blocks_, 1, 1, threads_, 1, 1,
+                                         shared_bytes_, stream, &parameter);
+    }
     driver().launch(kernel_.handle, blocks_, 1, 1, threads_, 1, 1, shared_bytes_, stream,
                     &parameter, nullptr);
   }
@@ -62,6 +67,7 @@ class Launch {
  private:
   Kernel kernel_;
   unsigned blocks_, threads_, shared_bytes_;
+  bool cooperative_;
   std::vector<Word> words_;
 };
 

@@ -45,6 +45,9 @@ struct Driver {
   DriverFunction<Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
                  Handle, void**, void**>
       launch{"cuLaunchKernel"};
+  DriverFunction<Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
+                 Handle, void**>
+      launch_cooperative{"cuLaunchCooperativeKernel"};
 };
 
 inline const Driver& driver() {

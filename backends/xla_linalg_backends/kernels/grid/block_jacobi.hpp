@@ -1,0 +1,249 @@
+// Solves a graded Hermitian matrix again, by the block form of spectral/jacobi.hpp.
+//
+// The rows are sorted by scale and cut into groups. A round pairs the groups, and makes a sweep of
+// rotations in each pair's own square. Products then apply them to the rest. An entry of a product
+// has the scale of its own row and column, so the small eigenvalues keep their digits.
+#pragma once
+
+#include "../spectral/jacobi.hpp"
+#include "scales.hpp"
+#include "sums.hpp"
+
+namespace xla_linalg::grid {
+
+// A pair has `Config::order` rows, and a warp 16x16 entries of its square. A, V, the rotations of
+// the pairs one below another, and a mark for each pair that has any, are scratch memory.
+template <class Config>
+struct BlockJacobi : Kernel<Config, BlockJacobi<Config>> {
+  using T = typename Config::T;
+  using Real = RealOf<T>;
+  using Shared = Nothing;
+  using Scalar = Jacobi<T, Block>;
+  enum Operand { of_input, of_notes, of_values, of_vectors, of_codes, of_a, of_v, of_q, of_marks };
+  static constexpr bool cooperates = true;
+  static constexpr int order = Config::order, group = order / 2, pitch = order + 4;
+
+  static INLINE void compute(Task<Config> task, Shared&) {
+    if (!task.template operand<int>(of_notes)(0, is_graded)) return;
+    Solver solver{task, task.operand(of_a), task.operand(of_v)};
+    const Real largest = solver.load();
+    bool rotated = true;
+#pragma unroll 1
+    for (int sweep = 0; sweep < Scalar::most_sweeps && rotated; ++sweep) {
+      rotated = solver.sweep(sweep == 0, Scalar::floor_in(sweep, largest * solver.factor));
+    }
+    solver.store(!rotated);
+  }
+
+ private:
+  // Two groups. A group that has no partner comes with one past the last.
+  struct Pair {
+    int first, second;
+
+    INLINE int row(int i) const { return (i < group ? first : second - 1) * group + i; }
+  };
+
+  struct Round {
+    typename Scalar::Pairs pairs;
+
+    INLINE Pair operator[](int k) const {
+      const int p = pairs.first(k), q = pairs.second(k);
+      return {min(p, q), p == q ? pairs.n : max(p, q)};
+    }
+  };
+
+  struct Solver {
+    const Task<Config>& task;
+    Matrix<T> a, v;
+    Real factor = 1;
+    int barriers = 0;
+
+    INLINE Matrix<T> square(int index) const {
+      return {
+          {reinterpret_cast<T*>(task.workspace) + index * order * pitch, order, order, pitch, 1}};
+    }
+
+    INLINE Matrix<T> rotations(int k) const { return task.operand(of_q).from(k * order, 0); }
+    INLINE int& mark(int k) const { return task.template operand<int>(of_marks)(0, k); }
+
+    INLINE void wait_for_all() {
+      task.wait_for_parts(&task.template operand<int>(of_notes)(0, arrivals), ++barriers);
+    }
+
+    // Shares the rows of a matrix of A's order among the blocks.
+    template <class Visit>
+    INLINE void each_own_entry(Visit visit) const {
+#pragma unroll 1
+      for (int i = task.part * block::warps() + Block::warp_index(); i < a.rows;
+           i += task.arguments.parts * block::warps()) {
+        Group<32>::each(0, a.rows, [&](int j) { visit(i, j); });
+      }
+    }
+
+    // Returns the largest entry.
+    INLINE Real load() {
+      const auto input = task.input(of_input);
+      const auto entry = [&](int i, int j) { return hermitian_entry(input, i, j); };
+      char* free = task.workspace;
+      Real* scales = take<Real>(free, a.rows);
+      int* origins = take<int>(free, a.rows);
+      const Real largest = find_row_scales<Block>(entry, scales, a.rows);
+      argsort<Block>([&](int i) { return -scales[i]; }, origins, a.rows);
+      factor = Scalar::factor_for(largest);
+      each_own_entry([&](int i, int j) {
+        a(i, j) = scale(entry(origins[i], origins[j]), factor);
+        if (v.rows) v(i, j) = from_real<T>(i == origins[j]);
+      });
+      wait_for_all();
+      return largest;
+    }
+
+    INLINE void store(bool converged) const {
+      const auto values = task.template operand<Real>(of_values);
+      const auto vectors = task.operand(of_vectors);
+      char* free = task.workspace;
+      Real* found = take<Real>(free, a.rows);
+      int* origins = take<int>(free, a.rows);
+      Block::each(0, a.rows, [&](int k) { found[k] = real_part(a(k, k)); });
+      Block::sync();
+      argsort<Block>([&](int k) { return found[k]; }, origins, a.rows);
+      task.report(of_codes, Normalization<T>{true, 1}.code(converged, a.rows));
+      Block::each(0, task.part == 0 ? a.rows : 0, [&](int k) {
+        values(0, k) = converged ? found[origins[k]] / factor + 0 : not_a_number<Real>();
+      });
+      if (!v.rows) return;
+      each_own_entry([&](int i, int j) {
+        vectors(i, j) = choose(converged, v(i, origins[j]), not_a_number<T>());
+      });
+    }
+
+    // Says whether it found anything to rotate.
+    INLINE bool sweep(bool is_first, Real floor) {
+      const int groups = ceil_div(a.rows, group), parts = task.arguments.parts;
+      bool rotated = false;
+#pragma unroll 1
+      for (int step = 0; step < groups; ++step) {
+        const Round round{{groups, step}};
+        const int count = round.pairs.count(), strips = ceil_div(v.rows, order);
+#pragma unroll 1
+        for (int k = task.part; k < count; k += parts) {
+          const bool is_marked = rotate_square(round[k], rotations(k), is_first, floor);
+          if (Block::rank() == 0) mark(k) = is_marked;
+        }
+        wait_for_all();
+        Block::each(0, count, [&](int k) { rotated |= mark(k) != 0; });
+        // The tiles of A below its diagonal come first, and then those of V.
+        const int of_matrix = count * (count - 1) / 2;
+#pragma unroll 1
+        for (int tile = task.part, k = 1, above = 0; tile < of_matrix + strips * count;
+             tile += parts) {
+          while (k < count && above + k <= tile) above += k++;
+          const int l = (tile - above) % count, strip = (tile - above) / count;
+          const bool is_of_a = tile < of_matrix;
+          const Pair rows = is_of_a ? round[k] : Pair{2 * strip, 2 * strip + 1};
+          rotate_tile(is_of_a ? a : v, rows, round[l], is_of_a ? k : -1, l);
+        }
+        wait_for_all();
+      }
+      return Block::any(rotated);
+    }
+
+    // A block's threads take the same entries in each of these passes, so they need no barriers.
+    template <class Visit>
+    static INLINE void each_in_square(Visit visit) {
+      each_entry<order>(order, order, visit);
+    }
+
+    INLINE void start_load(Matrix<T> to, Matrix<T> from, Pair rows, Pair columns) const {
+      each_in_square([&](int i, int j) {
+        const bool exists = max(rows.row(i), columns.row(j)) < a.rows;
+        warp::start_padded_copy<1>(
+            &to(i, j), exists ? &from(rows.row(i), columns.row(j)) : &from(0, 0), exists);
+      });
+    }
+
+    // Says whether the pair needed rotations. If so, q gets their product.
+    INLINE bool rotate_square(Pair pair, Matrix<T> q, bool is_first, Real floor) const {
+      const auto x = square(0), product = square(1).transposed();
+      const int n = min(group, a.rows - pair.row(0)) + max(0, min(group, a.rows - pair.row(group)));
+      Block::sync();
+      start_load(x, a, pair, pair);
+      each_in_square([&](int j, int i) { product(i, j) = from_real<T>(i == j); });
+      finish_copies();
+      const Scalar jacobi{{x.entries, n, n, 1, pitch},
+                          {product.entries, n, n, 1, pitch},
+                          nullptr,
+                          reinterpret_cast<JacobiRotation<T>*>(square(2).entries)};
+      bool coupled = false;
+      each_in_square(
+          [&](int i, int j) { coupled |= j < i && i < n && jacobi.couples(i, j, floor); });
+      if (!Block::any(coupled)) return false;
+      // The scalar method sees the transpose, and so finds the conjugate of the product.
+#pragma unroll 1
+      for (int sweep = !is_first; sweep < 2; ++sweep) jacobi.sweep(sweep == 0, floor);
+      Block::each(0, n, [&](int j) { normalize(product, j, n); });
+      Block::sync();
+      each_in_square([&](int i, int j) {
+        q(i, j) = conjugate(product(i, j));
+        if (max(i, j) < n) a(pair.row(i), pair.row(j)) = x(i, j);
+      });
+      return true;
+    }
+
+    // A one on the diagonal is too coarse to show small rotations, which would lengthen the column.
+    static INLINE void normalize(Matrix<T> q, int j, int n) {
+      Real excess = fma(real_part(q(j, j)), real_part(q(j, j)), Real(-1));
+      excess += squared_modulus(add(q(j, j), from_real<T>(-real_part(q(j, j)))));
+      each_along(n, [&](int i) { excess += i == j ? 0 : squared_modulus(q(i, j)); });
+      if (fabs(real_part(q(j, j))) < Real(0.75)) return;  // The sum is then no more accurate.
+      each_along(n, [&](int i) { q(i, j) = add_scaled(q(i, j), q(i, j), excess / -2); });
+    }
+
+    // Multiplies a tile by the rotations of pair l. One of A also gets the adjoint of pair k's.
+    INLINE void rotate_tile(Matrix<T> matrix, Pair rows, Pair columns, int k, int l) const {
+      const bool on_left = k >= 0 && mark(k), on_right = mark(l);
+      if (!on_left && !on_right) return;
+      const auto x = square(0), left = square(1), right = square(2);
+      Block::sync();
+      start_load(x, matrix, rows, columns);
+      each_in_square([&](int i, int j) {
+        if (on_left) start_copy(left(i, j), rotations(k)(i, j));
+        if (on_right) start_copy(right(i, j), rotations(l)(i, j));
+      });
+      finish_copies();
+      if (on_right) assign_product(x, x, right.transposed());
+      if (on_left) {
+        assign_product(x, [&](int i, int j) { return conjugate(left(j, i)); }, x.transposed());
+      }
+      each_in_square([&](int i, int j) {
+        if (max(rows.row(i), columns.row(j)) < a.rows)
+          matrix(rows.row(i), columns.row(j)) = x(i, j);
+        if (k < 0 || max(rows.row(j), columns.row(i)) >= a.rows) return;
+        matrix(columns.row(i), rows.row(j)) = conjugate(x(j, i));
+      });
+    }
+
+    // Collective, and ends with a barrier. x may be a factor of its own new value, A B^T.
+    template <class A, class B>
+    static INLINE void assign_product(Matrix<T> x, A a, B b) {
+      const int top = Block::warp_index() / (order / 16) * 16;
+      const int left = Block::warp_index() % (order / 16) * 16;
+      auto sums = zero_sums<Config::on_tensor_cores, T, 1, 2>();
+#pragma unroll 2
+      for (int k = 0; k < order; k += 8) {
+        sums.add([&](int i, int l) { return a(top + i, k + l); },
+                 [&](int j, int l) { return b(left + j, k + l); });
+      }
+      Block::sync();
+#pragma unroll
+      for (int f = 0; f < 8; ++f) {
+        const int i = warp::lane() / 4 + f % 4 / 2 * 8,
+                  j = f / 4 * 8 + warp::lane() % 4 * 2 + f % 2;
+        x(top + i, left + j) = sums.value(0, f / 4, f % 4);
+      }
+      Block::sync();
+    }
+  };
+};
+
+}  // namespace xla_linalg::grid
