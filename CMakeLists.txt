@@ -1,74 +1,88 @@
 # The CPU kernels: one library for each instruction set, of which Python loads the best that runs.
+# They use GCC's vector extensions, so they need g++, clang++ or clang-cl.
 cmake_minimum_required(VERSION 3.18)
 project(xla_linalg LANGUAGES CXX)
 find_package(Threads REQUIRED)
 include(CheckCXXCompilerFlag)
+include(CheckCXXSymbolExists)
 option(WITH_AVX512 "On x86-64, build the kernels for AVX-512 too" ON)
 set(BASELINE_LEVEL 3 CACHE STRING "How far to optimise the kernels for any processor")
 
 set(package ${CMAKE_CURRENT_SOURCE_DIR}/backends/xla_linalg_backends)
-set(sources single.cpp double.cpp fused.cpp fused_functions.cpp)
-list(TRANSFORM sources PREPEND ${package}/cpu/native/)
-# The routines' loops are over packs already. These passes copy them, or work on branches and
-# integers, and took a third of the time to compile for no gain in speed.
-set(idle_passes
-  -fno-tree-loop-vectorize -fno-unswitch-loops -fno-version-loops-for-strides -fno-split-loops
-  -fno-split-paths -fno-predictive-commoning -fno-ipa-cp-clone -fno-tree-vrp -fno-thread-jumps
-  -fno-tree-partial-pre -fno-gcse -fno-gcse-after-reload -fno-schedule-insns2
-)
-if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  set_source_files_properties(
-    ${package}/cpu/native/single.cpp ${package}/cpu/native/double.cpp
-    PROPERTIES COMPILE_OPTIONS "${idle_passes}"
-  )
+set(native ${package}/cpu/native)
+# Named as extension modules are, so that Python's import system finds them.
+set(CMAKE_SHARED_MODULE_PREFIX _)
+if(WIN32)
+  set(CMAKE_SHARED_MODULE_SUFFIX .pyd)
 endif()
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+# Python on Windows comes without the C++ runtime.
+set(CMAKE_MSVC_RUNTIME_LIBRARY MultiThreaded)
 
-function(add_kernels name)
-  add_library(${name} MODULE ${sources})
-  # Named as extension modules are, so that Python's import system finds them.
-  set_target_properties(${name} PROPERTIES PREFIX _ SUFFIX .so CXX_VISIBILITY_PRESET hidden)
+# add_native(name SOURCES files... FLAGS flags...), with the flags in GCC's spelling.
+function(add_native name)
+  cmake_parse_arguments(PARSE_ARGV 1 "" "" "" "SOURCES;FLAGS")
+  list(TRANSFORM _SOURCES PREPEND ${native}/)
+  add_library(${name} MODULE ${_SOURCES})
   target_compile_features(${name} PRIVATE cxx_std_17)
   target_include_directories(${name} PRIVATE ${package})
-  target_compile_options(
-    ${name} PRIVATE -include${package}/cpu/native/platform.hpp
-    # A -ffast-math among the user's flags would lose NaNs.
-    -O3 -fno-fast-math -fno-math-errno -ffp-contract=fast ${ARGN}
-    -Wno-psabi  # No vector is passed across a library's boundary.
-    $<$<CXX_COMPILER_ID:GNU>:--param=max-completely-peeled-insns=4000>
-  )
+  # A -ffast-math among the user's flags would lose NaNs. Only C's types cross a boundary.
+  set(flags -include${native}/platform.hpp -fno-fast-math -fno-math-errno -Wno-psabi ${_FLAGS})
+  if(MSVC)
+    list(TRANSFORM flags PREPEND /clang:)
+    list(APPEND flags /permissive-)
+  endif()
+  target_compile_options(${name} PRIVATE ${flags})
   target_link_libraries(${name} PRIVATE Threads::Threads)
   install(TARGETS ${name} DESTINATION xla_linalg_backends/cpu)
 endfunction()
 
-function(add_portable name)
-  list(TRANSFORM ARGN PREPEND ${package}/cpu/native/ OUTPUT_VARIABLE files)
-  add_library(${name} MODULE ${files})
-  set_target_properties(${name} PROPERTIES PREFIX _ SUFFIX .so CXX_VISIBILITY_PRESET hidden)
-  target_compile_features(${name} PRIVATE cxx_std_17)
-  target_compile_options(
-    ${name} PRIVATE -include${package}/cpu/native/platform.hpp
-    -O2 -ftree-vectorize -fno-fast-math -fno-math-errno
+function(add_kernels name)
+  add_native(
+    ${name} SOURCES single.cpp double.cpp fused.cpp fused_functions.cpp
+    FLAGS -O3 -ffp-contract=fast ${compiler_flags} ${ARGN}
   )
-  install(TARGETS ${name} DESTINATION xla_linalg_backends/cpu)
 endfunction()
 
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  set(compiler_flags --param=max-completely-peeled-insns=4000)
+  # The routines' loops are over packs already. These passes copy them, or work on branches and
+  # integers, and took a third of the time to compile for no gain in speed.
+  set(idle_passes
+    -fno-tree-loop-vectorize -fno-unswitch-loops -fno-version-loops-for-strides -fno-split-loops
+    -fno-split-paths -fno-predictive-commoning -fno-ipa-cp-clone -fno-tree-vrp -fno-thread-jumps
+    -fno-tree-partial-pre -fno-gcse -fno-gcse-after-reload -fno-schedule-insns2
+  )
+  set_source_files_properties(
+    ${native}/single.cpp ${native}/double.cpp PROPERTIES COMPILE_OPTIONS "${idle_passes}"
+  )
+else()
+  # Clang drops `may_alias` from a type that `auto` deduces, and a fused program's slots need it.
+  set(compiler_flags -fno-strict-aliasing)
+endif()
+
 # It calls the LAPACK of NumPy or torch, which does the arithmetic, so one build serves all.
-add_portable(lapack lapack/entries.cpp)
-add_portable(accelerate accelerate/callers.cpp accelerate/gate.cpp accelerate/signs.cpp)
-# It takes Python's functions from the interpreter that loads it.
-target_link_options(accelerate PRIVATE $<$<PLATFORM_ID:Darwin>:LINKER:-undefined,dynamic_lookup>)
+add_native(lapack SOURCES lapack/entries.cpp FLAGS -O2 -ftree-vectorize)
+
+# It takes Python's functions from the interpreter that loads it. On Windows it would have to name
+# one version's DLL, so there `accelerate` does that work in Python.
+if(NOT WIN32)
+  add_native(
+    accelerate SOURCES accelerate/callers.cpp accelerate/gate.cpp accelerate/signs.cpp
+    FLAGS -O2 -ftree-vectorize
+  )
+  target_link_options(accelerate PRIVATE $<$<PLATFORM_ID:Darwin>:LINKER:-undefined,dynamic_lookup>)
+endif()
 
 # The handlers of JAX's custom calls. They declare what they need of XLA and CUDA themselves.
-add_library(foreign MODULE ${package}/jax/foreign/native/handlers.cpp)
-set_target_properties(foreign PROPERTIES PREFIX _ SUFFIX .so CXX_VISIBILITY_PRESET hidden)
-target_compile_features(foreign PRIVATE cxx_std_17)
-target_compile_options(foreign PRIVATE -O1)
-target_link_libraries(foreign PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
-install(TARGETS foreign DESTINATION xla_linalg_backends/cpu)
+add_native(foreign SOURCES ../../jax/foreign/native/handlers.cpp FLAGS -O1)
+target_link_libraries(foreign PRIVATE ${CMAKE_DL_LIBS})
 
 add_kernels(baseline -O${BASELINE_LEVEL})
-target_sources(baseline PRIVATE ${package}/cpu/native/processor.cpp)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+target_sources(baseline PRIVATE ${native}/processor.cpp)
+# The compiler knows the target. CMAKE_SYSTEM_PROCESSOR is the host's when a Mac cross-compiles.
+check_cxx_symbol_exists(__x86_64__ "" is_x86_64)
+if(is_x86_64)
   # GCC copies a struct of vectors in 16-byte pieces, and a whole vector's load then stalls on them.
   check_cxx_compiler_flag(-mmove-max=256 has_wide_moves)
   if(has_wide_moves)

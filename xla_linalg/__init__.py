@@ -13,6 +13,8 @@ from ._foreach import foreach
 from ._fuse import fuse
 from ._namespace import namespace
 
+__version__ = "0.2.0"
+
 __all__ = [
     "LinAlgError",
     "accelerate",

@@ -8,6 +8,7 @@ import zipfile
 import pytest
 from numpy._core._multiarray_umath import __cpu_features__ as features
 
+from xla_linalg import __version__
 from xla_linalg.cli._main import main
 from xla_linalg_backends.cpu import extension
 
@@ -48,7 +49,7 @@ def test_without_a_compiler_it_installs_works_and_warns_once(tmp_path):
     build = [sys.executable, "-m", "pip", "wheel", "--no-build-isolation", "--no-deps", "--quiet"]
     environment = {**os.environ, "CXX": str(tmp_path / "no-compiler")}
     subprocess.run([*build, f"--wheel-dir={tmp_path}", ROOT], env=environment, check=True)
-    (wheel,) = tmp_path.glob("*-py3-none-any.whl")
+    (wheel,) = tmp_path.glob(f"xla_linalg-{__version__}-py3-none-any.whl")
     zipfile.ZipFile(wheel).extractall(tmp_path)
 
     # -S keeps an editable install's import hook out.
@@ -63,6 +64,7 @@ def test_without_a_compiler_it_installs_works_and_warns_once(tmp_path):
     assert result.returncode == 0, result.stderr
     advice = "the CPU extension was not built. Install g++ or clang++"
     assert result.stdout.startswith("numpy:inv\n")
+    assert f"xla_linalg {__version__}, Python" in result.stdout
     assert f"our kernels are off: {advice}" in result.stdout
     (warning,) = (line for line in result.stderr.splitlines() if "RuntimeWarning: " in line)
     assert advice in warning

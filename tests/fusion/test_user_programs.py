@@ -1,6 +1,5 @@
 """Programs as users write them, against their plain form."""
 
-
 import numpy as np
 import pytest
 import torch

@@ -1,7 +1,9 @@
 """Compiled kernels are kept on disk, and a cache in any state gives the right kernel."""
 
+import errno
 import hashlib
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -150,7 +152,31 @@ def test_a_damaged_file_is_replaced(source, cache_directory, compilations, damag
     assert compilations.call_count == 2
 
 
+def test_the_least_recently_used_files_make_room(cache_directory, monkeypatch):
+    monkeypatch.setattr(disk_cache, "MOST_BYTES", 3500)
+    code, keys = bytes(1000), [digest(bytes([k])) for k in range(4)]
+    for key in keys[:3]:
+        disk_cache.write(key, code)
+    older = ["notes.txt", f"{keys[0]}.draft_of_a_killed_process"]
+    for name in older:
+        (cache_directory / name).write_bytes(code)
+    for seconds, name in enumerate([*older, *keys[:3]]):
+        os.utime(cache_directory / name, (seconds, seconds))
+    assert disk_cache.read(keys[0]) == code
+    disk_cache.write(keys[3], code)
+    assert {path.name for path in cache_directory.iterdir()} == {"notes.txt", *keys} - {keys[1]}
+
+
 # Permissions do not stop root, so these put something in the way instead.
+
+
+def test_a_read_only_cache_still_serves_what_it_has(source, compilations, monkeypatch):
+    code = compiler.cubin(source, 90)
+    refuse = mock.Mock(side_effect=OSError(errno.EROFS, "Read-only file system"))
+    for name in ("os.utime", "pathlib.Path.write_bytes", "pathlib.Path.unlink"):
+        monkeypatch.setattr(name, refuse)
+    assert (compiler.cubin(source, 90), compilations.call_count) == (code, 1)
+    assert compiler.cubin(source, 80).startswith(b"\x7fELF")
 
 
 def test_a_cache_directory_that_cannot_be_made(source, cache_directory, compilations):

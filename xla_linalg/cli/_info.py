@@ -3,7 +3,6 @@
 import platform
 from collections.abc import Iterator
 from importlib import import_module
-from importlib.metadata import distributions
 from importlib.util import find_spec
 
 from xla_linalg_backends.cpu import extension
@@ -11,15 +10,14 @@ from xla_linalg_backends.cpu.availability import MISSING, REMEDY
 from xla_linalg_backends.cpu.threads import default_thread_limit
 from xla_linalg_backends.cuda import availability, disk_cache
 
+from .. import __version__
 from . import _check
 from ._gpus import LIBRARIES, gpus_of
 from ._libraries import KINDS
 
 
 def run(check: bool) -> int:
-    # A bare checkout has no version.
-    version = next((found.version for found in distributions(name="xla_linalg")), "(checkout)")
-    print(f"xla_linalg {version}, Python {platform.python_version()}\n\nLibraries")
+    print(f"xla_linalg {__version__}, Python {platform.python_version()}\n\nLibraries")
     for name in ("array_api_compat", *KINDS):
         print(f"  {name:<17} {_version(name)}")
     print(f"\nDevices\n  cpu: {KINDS['numpy']('cpu').device_name()}")

@@ -74,13 +74,12 @@ Status run(const Job& job, int threads, int* codes, void* const (&arrays)[5]) tr
 
 }  // namespace xla_linalg
 
-#define DEFINE_ENTRY(name, T)                                                                      \
-  namespace xla_linalg {                                                                           \
-  template Kernel<T>* new_kernel(const Task&);                                                     \
-  }                                                                                                \
-  extern "C" __attribute__((visibility("default"))) int name(const xla_linalg::Job* job,           \
-                                                             int threads, int* codes, void* a,     \
-                                                             void* b, void* c, void* d, void* e) { \
-    using namespace xla_linalg;                                                                    \
-    return run<T>(*job, threads, codes, {a, b, c, d, e});                                          \
+#define DEFINE_ENTRY(name, T)                                                              \
+  namespace xla_linalg {                                                                   \
+  template Kernel<T>* new_kernel(const Task&);                                             \
+  }                                                                                        \
+  EXPORTED int name(const xla_linalg::Job* job, int threads, int* codes, void* a, void* b, \
+                    void* c, void* d, void* e) {                                           \
+    using namespace xla_linalg;                                                            \
+    return run<T>(*job, threads, codes, {a, b, c, d, e});                                  \
   }

@@ -79,8 +79,6 @@ constexpr std::pair<std::string_view, Finder> finders[] = {
     {"uint32", moves<unsigned, Index>},
 };
 
-#define EXPORTED extern "C" __attribute__((visibility("default")))
-
 // Returns null if there is none.
 EXPORTED Function find_instruction(const char* name, const char* dtype) {
   for (const auto& [own, finder] : finders) {

@@ -101,12 +101,10 @@ struct Pack {
     return Pack(Vector<Element>(Words(x.lanes) & ~Words(Pack(-0.0).lanes)));
   }
 
-#ifdef __AVX2__
+#if defined(__AVX2__) || defined(__aarch64__)
   // That of pivots.hpp takes one more instruction, to copy its zero.
   friend INLINE Pack subtract_rounded_product(Pack sum, Pack a, Pack b) {
-    Vector<Element> product = a.lanes * b.lanes;
-    asm("" : "+v"(product));  // It keeps the compiler from fusing the two steps.
-    return Pack(sum.lanes - product);
+    return Pack(sum.lanes - in_register(a.lanes * b.lanes));
   }
 #endif
 

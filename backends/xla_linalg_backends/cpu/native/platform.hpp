@@ -12,6 +12,16 @@
 // caller.
 #define SETUP __attribute__((noinline))
 
+#ifdef _WIN32
+#define EXPORTED extern "C" __declspec(dllexport)
+#else
+#define EXPORTED extern "C" __attribute__((visibility("default")))
+#endif
+
+// Packs take their numbers apart, and Python's tables hold addresses. Any other machine gets the
+// install without the extension.
+static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ && sizeof(void*) == 8);
+
 namespace xla_linalg {
 
 INLINE int min(int a, int b) { return a < b ? a : b; }

@@ -3,8 +3,10 @@
 
 #include <utility>
 
-#ifdef __AVX2__
+#if defined(__AVX2__)
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 namespace xla_linalg {
@@ -99,6 +101,32 @@ INLINE void split_windows(Address address, Vector<float> x) {
 
 #else
 
+template <class Address>
+INLINE Vector<float> join_windows(Address address) {
+  return window_at(address(0));
+}
+
+template <class Address>
+INLINE void split_windows(Address address, Vector<float> x) {
+  window_at(address(0)) = x;
+}
+
+#ifdef __aarch64__  // Every such processor has NEON, so these are its baseline.
+
+INLINE bool any_set(Vector<int> mask) { return vmaxvq_u32(uint32x4_t(mask)) != 0; }
+INLINE Vector<float> square_roots(Vector<float> x) { return vsqrtq_f32(x); }
+INLINE Vector<double> square_roots(Vector<double> x) { return vsqrtq_f64(x); }
+
+INLINE Vector<float> multiply_add(Vector<float> a, Vector<float> b, Vector<float> c) {
+  return vfmaq_f32(c, a, b);
+}
+
+INLINE Vector<double> multiply_add(Vector<double> a, Vector<double> b, Vector<double> c) {
+  return vfmaq_f64(c, a, b);
+}
+
+#else
+
 INLINE bool any_set(Vector<int> mask) {
   return (Vector<long long>(mask)[0] | Vector<long long>(mask)[1]) != 0;
 }
@@ -118,17 +146,20 @@ INLINE V multiply_add(V a, V b, V c) {
   return a * b + c;
 }
 
-template <class Address>
-INLINE Vector<float> join_windows(Address address) {
-  return window_at(address(0));
-}
-
-template <class Address>
-INLINE void split_windows(Address address, Vector<float> x) {
-  window_at(address(0)) = x;
-}
-
 #endif
+#endif
+
+// Makes the compiler hold `x` in a register. It cannot load it again, or fuse the step that made it
+// with the next.
+template <class V>
+INLINE V in_register(V x) {
+#if defined(__AVX2__)
+  asm("" : "+v"(x));
+#elif defined(__aarch64__)
+  asm("" : "+w"(x));
+#endif
+  return x;
+}
 
 // Lane i of the result is lane `Pattern::source(i)` of a and b laid end to end.
 template <class Pattern, class V, int... Lane>

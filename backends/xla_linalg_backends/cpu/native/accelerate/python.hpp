@@ -55,8 +55,8 @@ inline Owned called(PyObject* function, PyObject* argument = nullptr) {
 }
 
 // Exports a function that gives `function` as a builtin, which is quicker to call than ctypes.
-#define EXPORT_BUILTIN(name, function)                                               \
-  extern "C" __attribute__((visibility("default"))) PyObject* name(PyObject* self) { \
-    static PyMethodDef definition{#name, function};                                  \
-    return PyCFunction_NewEx(&definition, self, nullptr);                            \
+#define EXPORT_BUILTIN(name, function)                    \
+  EXPORTED PyObject* name(PyObject* self) {               \
+    static PyMethodDef definition{#name, function};       \
+    return PyCFunction_NewEx(&definition, self, nullptr); \
   }

@@ -18,11 +18,7 @@ INLINE void each_pack(Visit visit) {
 // GCC would load a factor again for each of its products, and the loads are what takes the time.
 template <class E>
 INLINE Pack<E> load_once(const char* slot, int pack) {
-  Vector<E> lanes = get_pack<E>(slot, pack).lanes;
-#ifdef __AVX2__
-  asm("" : "+v"(lanes));
-#endif
-  return Pack<E>(lanes);
+  return Pack<E>(in_register(get_pack<E>(slot, pack).lanes));
 }
 
 template <class E, int Rows, int Columns>

@@ -56,8 +56,6 @@ bool run_on(Routine routine, const Job& job, const Arguments& arguments, Index m
 
 }  // namespace
 
-#define EXPORTED extern "C" __attribute__((visibility("default")))
-
 EXPORTED int run_lapack(const Job& job, const Arguments& arguments) {
   const Routine routine = find(job);
   for (int k = 0; k < job.output_count; ++k) {

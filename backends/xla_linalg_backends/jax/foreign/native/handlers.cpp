@@ -24,8 +24,6 @@ xla::Error* handle(const xla::Frame& frame, xla::Traits traits,
 
 }  // namespace
 
-#define EXPORTED extern "C" __attribute__((visibility("default")))
-
 EXPORTED xla::Error* handle_cpu(const xla::Frame* frame) {
   return handle(*frame, xla::no_traits, run_on_cpu);
 }
