@@ -5,6 +5,7 @@ theme:
 
 nav:
   - index.md
+  - install.md
   - tutorial.md
   - usage.md
   - fuse.md
