@@ -1,7 +1,7 @@
 // Products and triangular solves, with matrices that lie in any way.
 #pragma once
 
-#include "operands.hpp"
+#include "substitution.hpp"
 
 namespace xla_linalg::lapack {
 
@@ -42,6 +42,11 @@ __attribute__((noinline)) void multiply(Operands& on, Matrix<T> a, Matrix<T> b, 
 template <class T>
 __attribute__((noinline)) void substitute(const Library& library, Matrix<T> a, bool upper,
                                           bool unit, Matrix<T> x) {
+  if constexpr (!is_complex<T>) {
+    if (x.columns == 1 && a.rows <= largest_substituted && has_lanes()) {
+      return Substitution<T>(a, upper, unit, x.data).run();
+    }
+  }
   const bool by_rows = !x.is_by_columns();  // The system is then X^T A^T = B^T.
   if (by_rows) a = a.transposed(), x = x.transposed(), upper = !upper;
   const Passed<T> passed(a);

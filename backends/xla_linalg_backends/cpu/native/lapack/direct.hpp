@@ -11,17 +11,23 @@ enum Sweep { no_sweep, unit_sweep, general_sweep };  // as in thread_warp/substi
 template <class T>
 constexpr double least_pivot = 4 * std::numeric_limits<RealOf<T>>::min();
 
+// It has no branch, so that adjacent numbers are tested a vector at a time.
+template <class T>
+INLINE bool are_within(const T* x, Index count, Index stride, double least, bool or_zero = false) {
+  const RealOf<T> low = least, high = 1 / least;
+  int passed = true;
+  for (Index k = 0; k < count; ++k) {
+    RealOf<T> size = std::abs(std::real(x[k * stride]));
+    if constexpr (is_complex<T>) size += std::abs(x[k * stride].imag());
+    passed &= ((size >= low) & (size <= high)) | (or_zero & (size == 0));
+  }
+  return passed;
+}
+
 template <class T>
 bool has_pivots_within(Matrix<T> a, double least, bool or_zero = false) {
-  const RealOf<T> low = least, high = 1 / least;
-  const Index count = std::min(a.rows, a.columns), stride = a.row_stride + a.column_stride;
-  for (Index k = 0; k < count; ++k) {
-    const T pivot = a.data[k * stride];
-    RealOf<T> size = std::abs(std::real(pivot));
-    if constexpr (is_complex<T>) size += std::abs(pivot.imag());
-    if (!(size >= low && size <= high) && !(or_zero && size == 0)) return false;
-  }
-  return true;
+  const Index count = std::min(a.rows, a.columns);
+  return are_within(a.data, count, a.row_stride + a.column_stride, least, or_zero);
 }
 
 template <class T>
@@ -173,9 +179,10 @@ bool solve(Operands& on) {
 // zero has met all of its entries, so if that is finite then so are they, and no pivot is zero.
 template <class T>
 bool was_sound(Matrix<T> a, bool upper, bool unit, Matrix<T> x) {
-  if (has_pivots_within(Matrix<T>{x.data, x.rows, x.rows, x.row_stride, 0}, least_pivot<T>)) {
-    return true;
-  }
+  const bool is_nonzero = x.row_stride == 1
+                              ? are_within(x.data, x.rows, 1, least_pivot<T>)
+                              : are_within(x.data, x.rows, x.row_stride, least_pivot<T>);
+  if (is_nonzero) return true;
   if (!unit && !has_pivots_within(a, least_pivot<T>)) return false;
   if (!a.is_by_columns()) a = a.transposed(), upper = !upper;
   double total = 0;

@@ -1,8 +1,10 @@
 // The pseudo-inverse, and least squares where no column needs the care of equilibration.py.
 #pragma once
 
+#include "bisection.hpp"
 #include "blas.hpp"
 #include "qr.hpp"
+#include "reflections.hpp"
 #include "spectra.hpp"
 
 namespace xla_linalg::lapack {
@@ -29,34 +31,60 @@ bool pinv(Operands& on) {
 // Beyond it, a large residual costs more than the rounding of b does.
 constexpr double most_condition = 32;
 
+// Beyond these, LAPACK's threads are likely to finish sooner than our reflections.
+constexpr Index most_bytes_reflected = 1 << 21, most_columns_reflected = 8, largest_bisected = 1024;
+
+// Those of the triangle of a QR factorisation. It may also fail if that is ill conditioned.
+template <class T>
+bool find_values(Operands& on, Matrix<T> packed, Reflections<T>* own, Matrix<RealOf<T>> values) {
+  const Index n = packed.columns;
+  const Matrix<T> r = own ? padded(on, packed.corner(n, n)) : on.copied(packed.corner(n, n));
+  keep_triangle(r, true);
+  if (!own) return decompose(on, 'N', r, values, r, r);
+  RealOf<T>*diagonal = on.scratch<RealOf<T>>(n, 2).data, *above = diagonal + n;
+  own->bidiagonalize(r, diagonal, above);
+  return bisect(on, diagonal, above, n, values.data);
+}
+
 // By QR, with one step of refinement. The matrix has at least as many rows as columns.
 template <class T>
 bool lstsq(Operands& on) {
   using Real = RealOf<T>;
   const Matrix<T> a = on.input<T>(0), b = on.input<T>(1);
   const Index m = a.rows, n = a.columns, nrhs = b.columns;
-  const Matrix<T> packed = on.scratch<T>(m, n), residual = on.copied(b);
+  const Matrix<T> packed = padded(on, a), residual = padded(on, b);
+  const bool suits = has_lanes() && is_moderate<T>(sum_of_squares(packed.data, packed.size()));
+  const bool is_small = (packed.size() + residual.size()) * sizeof(T) <= most_bytes_reflected;
+  Reflections<T> own(on, packed.rows);
   T* tau = on.scratch<T>(n).data;
-  if (!reflect(on, packed, tau)) return false;
+  if (suits && is_small) {
+    own.factor(packed, tau);
+  } else if (!reflect(on, packed, tau)) {
+    return false;
+  }
 
-  const Matrix<T> r = on.copied(packed.corner(n, n));
   const Matrix<Real> values = on.output<Real>(3, n);
-  keep_triangle(r, true);
-  if (!decompose(on, 'N', r, values, r, r)) return false;
+  if (!find_values(on, packed, suits && n <= largest_bisected ? &own : nullptr, values)) {
+    return false;
+  }
   const double least = values.data[0] * std::max(1 / most_condition, on.job.tolerance);
   if (!(values.data[n - 1] > least)) return false;
 
   const Matrix<T> x = on.output<T>(0, n, nrhs), step = on.scratch<T>(n, nrhs);
   std::fill_n(x.data, x.size(), T(0));
   for (int pass = 0; pass < 2; ++pass) {
-    if (!apply_q(on, packed, tau, residual, false, true)) return false;
+    if (suits && (is_small || nrhs <= most_columns_reflected)) {
+      own.apply_adjoint(packed, tau, residual);
+    } else if (!apply_q(on, packed, tau, residual, false, true)) {
+      return false;
+    }
     copy(residual.corner(n, nrhs), step);
     substitute(on.job.library, packed.corner(n, n), true, false, step);
     for (Index i = 0; i < n; ++i) {
       for (Index j = 0; j < nrhs; ++j) x(i, j) += step(i, j);
     }
-    copy(b, residual);
-    multiply<T>(on, a, x, residual, -1, 1);
+    copy(b, residual.corner(m, nrhs));
+    multiply<T>(on, a, x, residual.corner(m, nrhs), -1, 1);
   }
   for (Index j = 0; j < nrhs; ++j) on.output<Real>(1).data[j] = sum_of_squares(&residual(0, j), m);
   *on.output<Index>(2).data = n;

@@ -84,18 +84,23 @@ struct Square {
 
 constexpr Index tile = 32;  // The lines of two such squares stay in the first-level cache.
 
-// The matrix is dense.
+// The matrix lies by rows or by columns.
 template <class T>
-void conjugate(Matrix<T> a) {
+__attribute__((noinline)) void conjugate(Matrix<T> a) {
   if constexpr (is_complex<T>) {
-    for (Index k = 0; k < a.size(); ++k) a.data[k] = std::conj(a.data[k]);
+    if (!a.is_by_columns()) a = a.transposed();
+    for (Index j = 0; j < a.columns; ++j) {
+      T* column = &a(0, j);
+      for (Index i = 0; i < a.rows; ++i) column[i] = std::conj(column[i]);
+    }
   }
 }
 
-// `to` is dense, by rows or by columns.
+// `to` lies by rows or by columns.
 template <class T>
 __attribute__((noinline)) void copy(Matrix<T> from, Matrix<T> to) {
-  if (!to.is_by_columns() || to.rows == 1) from = from.transposed(), to = to.transposed();
+  const bool is_row = to.rows == 1 && to.column_stride == 1;
+  if (!to.is_by_columns() || is_row) from = from.transposed(), to = to.transposed();
   constexpr int side = Square<T>::side;
   Index m = 0, n = 0;  // of the corner that has been copied
   if (from.row_stride == 1) {

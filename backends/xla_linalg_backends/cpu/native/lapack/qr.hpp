@@ -5,11 +5,10 @@
 
 namespace xla_linalg::lapack {
 
-// Factors the first input into `packed`.
+// Factors a dense matrix in place.
 template <class T>
 bool reflect(Operands& on, Matrix<T> packed, T* tau) {
   const Index m = packed.rows, n = packed.columns;
-  copy(on.input<T>(0), packed);
   const auto routine = [&](T* work, Index length, Index* info) {
     call(on.job.library.geqrf, m, n, packed.data, m, tau, work, length, info);
   };
@@ -40,6 +39,7 @@ template <class T>
 bool geqrf(Operands& on) {
   const Matrix<T> a = on.input<T>(0), result = on.output<T>(0, a.rows, a.columns);
   const Matrix<T> packed = on.staged(result);
+  copy(a, packed);
   if (!reflect(on, packed, on.output<T>(1).data)) return false;
   deliver(packed, result);
   return true;
@@ -52,6 +52,7 @@ bool qr(Operands& on) {
   const Matrix<T> q = on.output<T>(0, m, inner), r = on.output<T>(1, inner, n);
   const Matrix<T> both = n <= inner ? on.staged(q) : on.scratch<T>(m, n);
   T* tau = on.scratch<T>(count).data;
+  copy(on.input<T>(0), both.corner(m, n));
   if (!reflect(on, both.corner(m, n), tau)) return false;
   copy(both.corner(inner, n), r);
   keep_triangle(r.transposed(), false);

@@ -1,0 +1,57 @@
+// The vectors of the few loops that beat a LAPACK's own. On x86-64 they need AVX2.
+#pragma once
+
+#include "operands.hpp"
+
+#ifdef __x86_64__
+#define WITH_LANES __attribute__((target("avx2,fma")))
+#else
+#define WITH_LANES
+#endif
+
+namespace xla_linalg::lapack {
+
+#ifdef __x86_64__
+constexpr int lane_bytes = 32;
+inline bool has_lanes() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
+#else
+constexpr int lane_bytes = 16;
+inline bool has_lanes() { return true; }
+#endif
+
+template <class Element>
+struct LanesOf {
+  typedef Element Type __attribute__((vector_size(lane_bytes), may_alias));
+};
+
+template <class T>
+constexpr Index entries_of_lanes = lane_bytes / sizeof(T);
+
+template <class T>
+constexpr Index in_whole_lanes(Index entries) {
+  return (entries + entries_of_lanes<T> - 1) / entries_of_lanes<T> * entries_of_lanes<T>;
+}
+
+template <class Real>
+  WITH_LANES INLINE Real total(const typename LanesOf<Real>::Type& x) {
+    typedef Real Half __attribute__((vector_size(lane_bytes / 2)));
+    Half halves[2];
+    std::memcpy(halves, &x, lane_bytes);
+    const Half y = halves[0] + halves[1];
+    if constexpr (sizeof y == 4 * sizeof(Real)) return (y[0] + y[2]) + (y[1] + y[3]);
+    if constexpr (sizeof y == 2 * sizeof(Real)) return y[0] + y[1];
+    return y[0];
+  }
+
+// Copies a matrix, and fills up the last vector of each column with zeros.
+template <class T>
+__attribute__((noinline)) Matrix<T> padded(Operands& on, Matrix<T> a) {
+  const Matrix<T> to = on.scratch<T>(in_whole_lanes<T>(a.rows), a.columns);
+  for (Index j = 0; j < a.columns; ++j) {
+    std::fill_n(&to(to.rows - entries_of_lanes<T>, j), entries_of_lanes<T>, T(0));
+  }
+  copy(a, to.corner(a.rows, a.columns));
+  return to;
+}
+
+}  // namespace xla_linalg::lapack
