@@ -147,6 +147,7 @@ def grid_samples(dtype, device=H100):
         ("eigvalsh", [(190, 190)], {}),  # Its blocks wait for each other.
         ("svd", [(70, 35)], {}),
         ("matrix_exp", [(107, 107)], {}),
+        ("solve_tridiagonal", [(2100,), (2101,), (2100,), (2101, 2)], {}),
     ]
     return [
         KernelCall(x, dtype, shapes, "sliced", options, "grid", device)

@@ -32,7 +32,6 @@ OTHERS = {
     "matrix_transpose",
     "tensordot",
 }
-OTHERS |= {"ldl_solve", "solve_tridiagonal"}  # Their backward passes launch their own kernels.
 ON_A_BATCH = [x for x in CALLS if x.name not in OTHERS]
 ON_A_BATCH += [Call("vector_norm", options={"axis": 2, "ord": order}) for order in (2, 3, np.inf)]
 ON_A_BATCH += [Call("norm", options={"axis": (1, 2)})]
@@ -256,6 +255,23 @@ def test_a_shared_matrix_is_not_factored_for_each_problem(planned):
     for count in (9, 600):
         linalg.lstsq(torch.ones(2, 32, 32), torch.ones(count, 2, 32, 1), rtol=torch.ones(2))
         assert ("fused_lstsq" in launches(planned)) == (count == 9)
+
+
+@on_kernels
+def test_with_a_gradient_a_shared_matrix_is_factored_ahead_of_the_batch(target):
+    shapes = (4, 3), (37, 4, 2)
+    tensors = [target.put(gaussian(shape, "float64")).requires_grad_() for shape in shapes]
+
+    def gradients():
+        solution, residuals, _, values = linalg.lstsq(*tensors, rtol=0.6)
+        return torch.autograd.grad(solution.sin().sum() + residuals.sum() + values.sum(), tensors)
+
+    with errstate("nan"):
+        found = gradients()
+    expected = ["fused_lstsq_shared", "fused_lstsq", "fused_lstsq_backward", "batch_sum_float64"]
+    assert launches(target) == expected
+    with without_kernels():
+        torch.testing.assert_close(found, gradients())
 
 
 @pytest.mark.parametrize(
