@@ -80,7 +80,7 @@ def _one_kernel(
     if is_large := entries > LARGEST_MATRIX**2:
         if not formula.any_size or entries > _MOST_ENTRIES or longest > _LONGEST_SIDE:
             return None
-    elif longest > LARGEST_MATRIX:
+    elif longest > kernels.longest_side:
         return None
     why_not = _why_not_when_large if is_large else kernels.why_not
     traced = _trace(backend, formula, cores, why_not, kernels.has_branches)

@@ -34,6 +34,10 @@ class Kernels(Emitter, Protocol):
         """Whether a backward pass should take their results from the forward one."""
 
     @property
+    def longest_side(self) -> int:
+        """Of a thin matrix or a vector, for a single call to be one generated kernel."""
+
+    @property
     def has_branches(self) -> bool:
         """See `Backend.has_branches`."""
 

@@ -3,6 +3,7 @@
 As with a fused call, anything beyond a first derivative goes through the composite's parts.
 """
 
+import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -105,8 +106,8 @@ def _plan(
 def _shared(layouts: Sequence[Layout], batches: Sequence[Shape]) -> Places:
     """Return the places of the operands that problems share, if a kernel could factor them once."""
     kernels, whole = BACKEND.kernels(layouts[0].device), broadcast(batches, batches)
-    sizes = [n for x, own in zip(layouts, batches, strict=True) for n in x.shape[len(own) :]]
-    if isinstance(kernels, str) or not all(0 < n <= LARGEST_MATRIX for n in sizes):
+    sizes = [math.prod(x.shape[len(own) :]) for x, own in zip(layouts, batches, strict=True)]
+    if isinstance(kernels, str) or not all(0 < n <= LARGEST_MATRIX**2 for n in sizes):
         return ()
     return tuple(place for place, own in enumerate(batches) if own != whole)
 

@@ -31,6 +31,7 @@ class FusedKernels:
 
     keeps_iterations = has_branches = False
     most_numbers = 96  # of at most two words each, among a launch's arguments
+    longest_side = tuning.LONGEST_SIDE
 
     def __init__(self, launcher: Launcher) -> None:
         self._launcher, self._device = launcher, launcher.device
