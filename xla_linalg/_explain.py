@@ -87,12 +87,11 @@ def _route(probed: Probed) -> tuple[Summary, bool]:
 
 
 def _explain_fused(fusion: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> FusedExplanation:
-    from xla_linalg_backends.fusion.program import Program
     from xla_linalg_backends.fusion.trace import Trace
 
     trace, values = fusion.find(args, kwargs)
     if isinstance(trace, Trace) and not fusion.obstacle:
-        report = Program(trace.backend, trace.graph, trace.device).explain(values)
+        report = trace.program().explain(values)
         modes = {check.mode or state.get().mode for check in trace.checks}
         report = report._replace(blocks_host=report.blocks_host or "raise" in modes)
     elif hasattr(trace, "explain"):  # It is JAX's, or maps over Dask's blocks.

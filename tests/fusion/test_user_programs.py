@@ -1,5 +1,7 @@
 """Programs as users write them, against their plain form."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -114,7 +116,11 @@ PROGRAMS = {
 }
 
 
-def check(target, function):
+def with_batch(function, count):
+    return [x[:count] if len(x) == 37 else x for x in PROGRAMS[function][0]]
+
+
+def check(target, function, count=37):
     def derivatives(function):
         tensors = [*map(target.put, arrays)]
         leaves = [x.requires_grad_() for x in tensors if x.is_floating_point()]
@@ -122,7 +128,7 @@ def check(target, function):
         weights = target.put(gaussian(y.shape, "float64", 9))
         return y, *torch.autograd.grad(y, leaves, weights)
 
-    arrays, launches = PROGRAMS[function]
+    arrays, launches = with_batch(function, count), PROGRAMS[function][1]
     found = derivatives(fuse(function))
     assert 0 < len(target.launched) <= launches
     torch.testing.assert_close(found, derivatives(function))
@@ -151,10 +157,38 @@ def test_a_shared_operand_adds_only_the_second_pass(function):
 @pytest.mark.parametrize("function", [log_density, process_noise])
 def test_a_short_batch_compiles_nothing(function):
     def sources(count):
-        arrays = [x[:count] if len(x) == 37 else x for x in PROGRAMS[function][0]]
-        return generated_sources(lambda *xs: (function(*xs).sum(),), arrays, (0, 1, 2))
+        def loss(*xs):
+            return (function(*xs).sum() * (1 / len(xs[0])) + 2,)
 
-    assert sources(3) == sources(17) == sources(37)
+        return generated_sources(loss, with_batch(function, count), (0, 1, 2))
+
+    assert sources(1) == sources(2) == sources(3) == sources(37)
+
+
+@targets.only(["torch-host-kernels", "torch-cuda-kernels"])
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_short_batch_has_its_own_size_in_the_kernels_of_a_long_one(target, count):
+    def shifted(x, means):
+        return (x @ means.mT).sin().sum() / (len(x) + 1) + 2
+
+    given = [target.put(x).requires_grad_() for x in with_batch(mixture, count)]
+    for function, tensors in ((mixture, given), (shifted, given[:2])):
+        found, expected = fuse(function)(*tensors), function(*tensors)
+        torch.testing.assert_close(found, expected)
+        torch.testing.assert_close(*(torch.autograd.grad(y, tensors) for y in (found, expected)))
+
+
+@targets.only(["torch-host-kernels"])
+def test_the_longer_trace_leaves_nothing_behind(target):
+    last = SimpleNamespace(count=1)
+
+    @fuse
+    def note(x):
+        last.count = len(x)
+        return x + x
+
+    assert note(torch.ones(1)).tolist() == [2]
+    assert last.count == 1
 
 
 @targets.only(["torch-host-kernels"])

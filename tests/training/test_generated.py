@@ -275,6 +275,15 @@ def test_a_new_batch_or_power_compiles_nothing(planned):
     assert len({launch.source for launch in planned.launched}) == 2
 
 
+def test_a_batch_of_one_shares_an_operand_as_a_longer_one_does(planned):
+    for count in (600, 1):
+        a, b = (torch.ones(x, requires_grad=True) for x in ((4, 3), (count, 4, 2)))
+        for y in (linalg.lstsq(a, b)[0], linalg.solve(a.mT @ a, b[:, 1:].clone())):
+            y.backward(torch.ones_like(y))
+    sources = [x.source for x in planned.launched if "fused" in x.source.entry]
+    assert sources[: len(sources) // 2] == sources[len(sources) // 2 :]
+
+
 def test_a_shared_matrix_is_not_factored_for_each_problem(planned):
     """In a short batch it is, since that takes less time than the launches of the parts."""
     for count in (9, 600):

@@ -51,7 +51,7 @@ def _as_sum(node: Node, steps: int) -> _Sum | None:
         return None
     (terms, axes), numbers = sums[0], [*operands]
     if name in ("add", "subtract"):
-        count = ir.constant(math.prod(terms.shape[axis] for axis in axes), node.dtype)
+        count = ir.count(math.prod(terms.shape[axis] for axis in axes), node.dtype)
         numbers = [ir.elementwise("divide", x, count) for x in operands]
     numbers[places[0]] = terms
     return _Sum(reapplied(node, numbers), axes)

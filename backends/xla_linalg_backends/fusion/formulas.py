@@ -89,7 +89,7 @@ def _one_kernel(
     work = math.prod(shapes.broadcast(batches, batches)) * entries * longest
     if not all(kernels.may_repeat(name, work) for name in _repeated_calls(traced, batches)):
         return None
-    part = _over_batch(traced, batches, result_batches)
+    part = _over_batch(traced, batches, result_batches, kernels.compiles)
     if part is None or isinstance(code := kernels.emit(part), str):
         return None
 
@@ -157,15 +157,19 @@ def _repeated_calls(traced: _Traced, batches: Sequence[Shape]) -> list[str]:
     return [name for name, own in calls if math.prod(shapes.broadcast(own, own)) < count]
 
 
-def _over_batch(traced: _Traced, batches: Sequence[Shape], results: ResultBatches) -> Part | None:
+def _over_batch(
+    traced: _Traced, batches: Sequence[Shape], results: ResultBatches, compiles: bool
+) -> Part | None:
     """Return None if the sums do not nest."""
     whole = shapes.broadcast(batches, batches)
-
-    def followed(batch: Shape) -> set[int]:
-        return {axis for axis, extent in enumerate(batch, -len(batch)) if extent != 1}
-
     targets = [*results, *[whole] * (len(traced.places) - len(results))]
     targets = [x for x, place in zip(targets, traced.places, strict=True) if place is not None]
+    # A batch of one keeps its axis if anything lacks that, and so takes a longer one's kernel.
+    keeps_one = compiles and whole == (1,) and () in (*batches, *targets)
+
+    def followed(batch: Shape) -> set[int]:
+        return {axis for axis, n in enumerate(batch, -len(batch)) if n != 1 or keeps_one}
+
     sums = [followed(whole) - followed(batch) for batch in targets]
     if not all(first <= second or first >= second for first in sums for second in sums):
         return None
@@ -173,7 +177,7 @@ def _over_batch(traced: _Traced, batches: Sequence[Shape], results: ResultBatche
 
     def access(core: Access, label: int, batch: Shape, summed: int = 0) -> Access:
         leading = tuple(
-            () if extent == 1 else ((extent, order.index(axis)),)
+            ((extent, order.index(axis)),) if axis in followed(batch) else ()
             for axis, extent in enumerate(batch, -len(batch))
         )
         node = ir.array_input(label, batch + core.node.shape, core.node.dtype)

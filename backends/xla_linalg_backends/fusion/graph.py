@@ -61,6 +61,7 @@ PREDICATES = names(
     "equal greater greater_equal isfinite isinf isnan less less_equal logical_and logical_not "
     "logical_or logical_xor not_equal signbit"
 )
+COUNT = "count"
 REDUCTIONS = names("all any argmax argmin max min prod sum")
 COMBINED_BY = {  # the elementwise function that a reduction repeats
     "all": "logical_and",
@@ -188,9 +189,19 @@ def constant(value: complex, dtype: str) -> Node:
     return _node("constant", "", (), (bool(value) if dtype == "bool" else kind(value),), (), dtype)
 
 
-def arange(count: int) -> Node:
+def count(problems: int, dtype: str) -> Node:
+    """The constant named `COUNT`: a product of extents, which changes as they do."""
+    return variant(constant(problems, dtype), COUNT)
+
+
+def variant(number: Node, name: str) -> Node:
+    """The same constant under a name. It follows from the batch, so no kernel may rely on it."""
+    return _node("constant", name, (), number.params, (), number.dtype)
+
+
+def arange(length: int) -> Node:
     """The int64 numbers from 0 up. Identities and triangles are made from it."""
-    return _node("arange", "", (), (), (count,), "int64")
+    return _node("arange", "", (), (), (length,), "int64")
 
 
 # Elementwise functions

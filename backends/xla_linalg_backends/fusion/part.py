@@ -12,6 +12,7 @@ from . import graph
 from .axes import AxisAnalysis
 from .graph import Graph, Node
 from .loops import LARGEST_MATRIX, Factor, is_product
+from .simplification import value_of
 
 # A batch axis of a kernel. A node may have a factor twice, as the distances between all pairs do.
 Variable: TypeAlias = tuple[Factor, int]
@@ -141,15 +142,16 @@ def build_part(
 
 
 def _is_literal(constant: Node) -> bool:
-    (value,) = constant.params
+    if (value := value_of(constant)) is None:
+        return False
     if constant.dtype in INTEGERS:
-        return bool(abs(value) <= LARGEST_MATRIX)
+        return abs(value) <= LARGEST_MATRIX
     return abs(value) in _LITERALS or not cmath.isfinite(value)
 
 
 def _is_exponent(x: Node, user: Node) -> bool:
     is_constant = x.kind == "constant" and user.name == "pow" and x is user.operands[1]
-    return is_constant and x.params[0] in _EXPONENTS
+    return is_constant and value_of(x) in _EXPONENTS
 
 
 def _operand_goals(axes: AxisAnalysis, node: Node, labels: Labels) -> list[tuple[Node, Labels]]:

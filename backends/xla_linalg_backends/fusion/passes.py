@@ -5,6 +5,7 @@ lies in memory anyway, between two steps, is free to keep, and may have cost an 
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 from ..core.backend import Backend
 from . import graph as ir
@@ -15,6 +16,7 @@ from .loops import VIEWS
 from .lowering import WITH_VECTORS, lower
 from .program import Program
 from .solves import with_shared_solves
+from .stretch import Stretch
 
 Places = tuple[int, ...]
 
@@ -25,11 +27,20 @@ class Passes:
     Those are the places, among all that it returns, of what a backward program takes.
     """
 
-    def __init__(self, backend: Backend, graph: Graph, device: str, wanted: Places) -> None:
-        self.graph, self.device, self._backend, self._wanted = graph, device, backend, wanted
+    def __init__(
+        self,
+        backend: Backend,
+        graph: Graph,
+        device: str,
+        wanted: Places,
+        stretch: Stretch | None = None,
+    ) -> None:
+        self._planned, self.device, self._backend, self._wanted = graph, device, backend, wanted
+        self._program = partial(Program, backend, device=device, stretch=stretch)
         live = varying(graph.outputs, [graph.inputs[place] for place in wanted])
         self.constants = [place for place, y in enumerate(graph.outputs) if y not in live]
-        self.forward = Program(backend, graph, device)
+        self.forward = self._program(graph)
+        self.graph = self.forward.graph
         self._has_branches = self.forward.has_branches
         self.residuals: Places = ()
         self._kept: Sequence[Node] = ()
@@ -54,7 +65,7 @@ class Passes:
         """
         if used not in self._backward:
             wanted = self.reached(used)
-            inputs, gradients = vjp(self._backend, self.graph, wanted, used, self._has_branches)
+            inputs, gradients = vjp(self._backend, self._planned, wanted, used, self._has_branches)
             kept = {
                 x: ir.array_input(len(inputs) + i, x.shape, x.dtype)
                 for i, x in enumerate(self._kept)
@@ -62,25 +73,23 @@ class Passes:
             if kept:
                 gradients = ir.substitute(self._lowered(gradients), kept)
             graph = Graph((*inputs, *kept.values()), gradients)
-            self._backward[used] = wanted, Program(self._backend, graph, self.device)
+            self._backward[used] = wanted, self._program(graph)
         return self._backward[used]
 
     def _keep(self, stored: Sequence[Node]) -> None:
-        backend, (inputs, outputs) = self._backend, self.graph
+        backend, (inputs, outputs) = self._backend, self._planned
         live = [place for place in range(len(outputs)) if place not in self.constants]
-        gradients = vjp(backend, self.graph, self._wanted, live, self._has_branches).outputs
+        gradients = vjp(backend, self._planned, self._wanted, live, self._has_branches).outputs
         if any(x.kind == "call" and x.params[0] in WITH_VECTORS for x in stored):
             self._context = gradients  # The forward pass then finds the vectors that these need.
-            stored = Program(
-                backend, Graph(inputs, self._lowered(outputs)), self.device
-            ).intermediates()
+            stored = self._program(Graph(inputs, self._lowered(outputs))).intermediates()
         candidates = {x for x in stored if x.operands and x.kind not in (*VIEWS, "call")}
         candidates.update(y for x in stored if x.kind == "call" for y in ir.results(x))
         if kept := first_reached(self._lowered(gradients), candidates):
             outputs = self._lowered(outputs)
             outputs += tuple(x for x in kept if x not in outputs)
             self._kept, self.residuals = kept, tuple(map(outputs.index, kept))
-            self.forward = Program(backend, Graph(inputs, outputs), self.device)
+            self.forward = self._program(Graph(inputs, outputs))
 
     def _lowered(self, roots: Sequence[Node]) -> tuple[Node, ...]:
         graph = lower(self._backend, Graph((), (*roots, *self._context)))

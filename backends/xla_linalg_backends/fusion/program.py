@@ -16,6 +16,7 @@ from .partition import ITERATIVE, Kernel, partition
 from .scatter import ADD_AT
 from .schedule import Schedule
 from .solves import with_shared_solves
+from .stretch import Stretch
 
 _MOST_LAYOUTS = 256
 _LEAST_ORDER_PER_COLUMN = 8
@@ -42,11 +43,15 @@ class _Declined(str):
 class Program:
     """It takes an array for each input node and a number for each scalar one.
 
-    A failed matrix gives NaN. Its results are in C order, and have memory of their own.
+    A failed matrix gives NaN. Its results are in C order, and have memory of their own. With a
+    `stretch`, the graph is that of a longer batch than the arrays have.
     """
 
-    def __init__(self, backend: Backend, graph: Graph, device: str) -> None:
-        self._backend, self.graph, self._device = backend, graph, device
+    def __init__(
+        self, backend: Backend, graph: Graph, device: str, stretch: Stretch | None = None
+    ) -> None:
+        self._backend, self._planned, self._device, self._stretch = backend, graph, device, stretch
+        self.graph = stretch.graph(graph) if stretch else graph
         self._arrays = [place for place, x in enumerate(graph.inputs) if x.kind == "input"]
         self._takes_numbers = len(self._arrays) < len(graph.inputs)
         self._bound: dict[Hashable, _Bound] = {}
@@ -88,7 +93,7 @@ class Program:
         They are those that a step leaves in memory for later ones. On a CPU, an iteration or a long
         solve too takes far longer than a trip through memory.
         """
-        if isinstance(schedule := self._schedule, str):
+        if isinstance(schedule := self._planned_schedule, str):
             return []
         written = {x for step in schedule.steps for x in step.writes}
         found = [x for step in schedule.steps for x in step.reads if x in written]
@@ -126,11 +131,20 @@ class Program:
     @cached_property
     def _schedule(self) -> Schedule | str:
         """The steps, or the reason that each is an ordinary call."""
+        planned, stretch = self._planned_schedule, self._stretch
+        if isinstance(planned, str) or not stretch:
+            return planned
+        parts = stretch.partition(planned.graph, planned.partition)
+        graph = stretch.graph(planned.graph)
+        return Schedule(self._backend, graph, self._device, planned.kernels, parts)
+
+    @cached_property
+    def _planned_schedule(self) -> Schedule | str:
         own = self._backend.kernels(self._device)
         kernels = own if isinstance(own, str) else own.fused()
         if isinstance(kernels, str):
             return kernels
-        graph = with_distinct_outputs(with_shared_solves(lower(self._backend, self.graph)))
+        graph = with_distinct_outputs(with_shared_solves(lower(self._backend, self._planned)))
         parts = partition(graph, kernels)
         if reason := kernels.why_slower(parts):
             return _Declined(reason)

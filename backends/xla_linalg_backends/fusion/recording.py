@@ -13,7 +13,7 @@ from ..core.errstate import Mode, state
 from ..core.operation import Operation
 from ..core.plan.planner import Plan
 from ..core.shapes import Problem
-from ..core.types import Array, Options
+from ..core.types import Array, Options, Shape
 from . import graph
 from .arrays import Traced, TraceError
 from .backend import TracingBackend
@@ -87,10 +87,10 @@ class Recording(TracingBackend):
 
     # Inputs
 
-    def argument(self, x: Array, variable: str) -> Traced:
+    def argument(self, x: Array, variable: str, shape: Shape | None = None) -> Traced:
         self.records |= self._had_gradients and x.requires_grad
         dtype = self.target.describe(x).dtype
-        node = graph.array_input(len(self.inputs), tuple(x.shape), dtype)
+        node = graph.array_input(len(self.inputs), shape or tuple(x.shape), dtype)
         self.inputs.append(Input(node, variable, x))
         return Traced(node, self, is_input=True)
 

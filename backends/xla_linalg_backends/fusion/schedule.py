@@ -1,5 +1,6 @@
 """Runs the steps of a partition. Values lie in a list, each until its last use."""
 
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from itertools import count
@@ -34,6 +35,10 @@ class Kernels(Emitter, Protocol):
         """Whether a backward pass should take their results from the forward one."""
 
     @property
+    def compiles(self) -> bool:
+        """Whether a new kernel costs a wait, so that a short batch should take a long one's."""
+
+    @property
     def longest_side(self) -> int:
         """Of a thin matrix or a vector, for a single call to be one generated kernel."""
 
@@ -66,6 +71,7 @@ class Schedule:
         self, backend: Backend, graph: Graph, device: str, kernels: Kernels, partition: Partition
     ) -> None:
         self._backend, self.graph, self._device, self.kernels = backend, graph, device, kernels
+        self.partition = partition
         constants = [x for x in graph.nodes() if x.kind == "constant"]
         self._constants = [x.params[0] for x in constants]
         self._slots = {x: slot for slot, x in enumerate((*graph.inputs, *constants))}
@@ -142,7 +148,10 @@ class Schedule:
                 layout, offset = layout._replace(shape=view.shape, strides=strides), offset + start
             offsets.append(offset * np.dtype(base.dtype).itemsize)
             alignment = min(layout.alignment, pointer_alignment(offsets[-1]))
-            layouts.append(layout._replace(alignment=alignment))
+            # A batch of one gets the stride that a longer one would have.
+            pairs = zip(layout.shape, layout.strides, strict=True)
+            strides = tuple(math.prod(base.shape) if n == 1 else stride for n, stride in pairs)
+            layouts.append(layout._replace(strides=strides, alignment=alignment))
         numbers = [self._slots[x] for x in part.scalars if x.kind == "scalar"]
         shapes = [self._allocated[y] for y in step.writes]
         return Binding(step.slots, offsets, layouts, numbers, shapes)

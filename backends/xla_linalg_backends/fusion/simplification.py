@@ -24,7 +24,7 @@ def filled(value: complex, like: Node) -> Node:
 def value_of(node: Node) -> complex | None:
     """Return the number that all of its entries are known to be."""
     node = _unbroadcast(node)
-    return node.params[0] if node.kind == "constant" else None
+    return node.params[0] if node.kind == "constant" and not node.name else None
 
 
 def simplified(node: Node) -> Node:
@@ -78,7 +78,7 @@ def _elementwise(node: Node) -> Node:
         return y
     if name == "pow" and "int" not in node.dtype and value_of(y) in _POWERS:
         return ir.elementwise(_POWERS[int(y.params[0].real)], x)
-    if name in ("add", "subtract", "equal") and x.kind == y.kind == "constant":
+    if name in ("add", "subtract", "equal") and None not in map(value_of, operands):
         return _of_constants(node, x.params[0], y.params[0]) or reapplied(node, operands)
     return reapplied(node, operands)
 

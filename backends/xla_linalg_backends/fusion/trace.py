@@ -5,16 +5,18 @@ it computed from them is a constant of that graph. So it runs again, on copies o
 in which those arrays are stand-ins too.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, nullcontext, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from ..core.errstate import errstate, run_checked, state
+from ..core.types import Shape
 from .arrays import TraceError, collecting_errors, leaves
 from .copies import Copies
 from .graph import Graph
 from .guard import Fetch
+from .long_batch import LongBatch, long_batch
 from .program import Program
 from .reach import Found, Reach
 from .recording import Recording, Spelling
@@ -36,14 +38,20 @@ class Trace:
         self.getters, self.replaced = results.getters, on.replaced
         outputs = (*results.nodes, *(check.codes for check in self.checks))
         self.graph = Graph(tuple(x.node for x in on.inputs), outputs)
+        self.long: LongBatch | None = None  # if kernels are to be planned for that instead
+
+    def program(self) -> Program:
+        graph, stretch = self.long or (self.graph, None)
+        return Program(self.backend, graph, self.device, stretch)
 
     @cached_property
     def run(self) -> Callable[..., Sequence[Any]]:
         if not self.records:
-            return Program(self.backend, self.graph, self.device)
+            return self.program()
         from ..torch.fused import Differentiable
 
-        return Differentiable(self.graph, self.device)
+        graph, stretch = self.long or (self.graph, None)
+        return Differentiable(graph, self.device, stretch)
 
     def __call__(self, values: Sequence[Any]) -> Any:
         return self._checked(values, self.run(*values))
@@ -82,6 +90,7 @@ class _Run(NamedTuple):
     captured: Sequence[Any] = ()
     fixed: Sequence[tuple[str, Any]] = ()
     floats: Sequence[Found] = ()  # those that may have any value
+    again: Callable[[Mapping[str, Shape]], "_Run"] | None = None  # with other shapes, by variable
 
 
 def traced(
@@ -152,10 +161,35 @@ def _finished(reach: Reach, run: _Run) -> Tracing:
         identities = ", ".join(f"id({x.variable})" for x in reach.arrays)
         guard.require(f"len({{{identities}}}) == {len(arrays)}")
     floats = {x.variable for x in run.floats}
-    return tracing._replace(
+    tracing = tracing._replace(
         fetch=guard.compile(run.variables, floats),
         fetch_any=guard.compile(run.variables, floats | {x.variable for x in reach.arrays}),
     )
+    kernels = reach.target.kernels(reach.device)
+    fused = kernels if isinstance(kernels, str) else kernels.fused()
+    if isinstance(run.call, Trace) and not isinstance(fused, str) and fused.compiles:
+        with suppress(NotImplementedError):  # A step has no derivative.
+            run.call.long = _with_long_batch(reach, run, run.call)
+    return tracing
+
+
+def _with_long_batch(reach: Reach, run: _Run, trace: Trace) -> LongBatch | None:
+    passed = {x.variable for x in reach.arrays if x.is_argument}
+    arguments = {k for k, variable in enumerate(run.variables) if variable in passed}
+    wanted = [k for k, x in enumerate(run.values) if getattr(x, "requires_grad", False)]
+
+    def traced_with(shapes: Mapping[int, Shape]) -> Graph | None:
+        assert run.again
+        graph = None
+        with suppress(Exception):  # The function need not accept them.
+            other = run.again({run.variables[k]: shape for k, shape in shapes.items()}).call
+            graph = other.graph if isinstance(other, Trace) else None
+        if _is_unchanged(reach):
+            return graph
+        run.again({})  # It has stored something of its shapes, which must be the true ones.
+        return None
+
+    return long_batch(trace.backend, trace.graph, arguments, wanted * trace.records, traced_with)
 
 
 def _run_after_failure(reach: Reach, spelling: Spelling, floats: Sequence[Found]) -> _Run | None:
@@ -198,8 +232,12 @@ def _run(
     floats: Sequence[Found],
     checks: list[Reach] | None,
     traces_literals: bool = False,
+    shapes: Mapping[str, Shape] | None = None,
 ) -> _Run:
-    """With `checks`, replace more than the arguments, and append the reach of the copies."""
+    """With `checks`, replace more than the arguments, and append the reach of the copies.
+
+    With `shapes` for some arrays it repeats an earlier run, and adds nothing to any reach.
+    """
     roots, floats = (reach.function, reach.args, reach.kwargs), [*floats]
     if reach.target is None:
         returned = _watched([(reach, {})], *(x.value for x in roots))
@@ -210,13 +248,18 @@ def _run(
 
     on = Recording(reach.target, reach.device, reach.arrays[0].value, reach.guard, spelling)
     on.traces_literals = traces_literals
-    made: dict[Found, Any] = {x: on.argument(x.value, x.variable) for x in chosen(reach.arrays)}
+    made: dict[Found, Any] = {
+        x: on.argument(x.value, x.variable, (shapes or {}).get(x.variable))
+        for x in chosen(reach.arrays)
+    }
     made |= {x: Scalar(x.value, x.variable, on) for x in floats}
     made |= {x: own for x in chosen(reach.members) if (own := spelling.replacement(on, x.value))}
     copies = Copies(roots, made, arguments_only=checks is None)
     function, args, kwargs = map(copies.of, roots)
     watchers, passed = [(reach, copies.originals)], [*leaves((args, kwargs))]
-    if checks is not None:
+    if shapes is not None:
+        watchers.clear()
+    elif checks is not None:
         checks.append(Reach(function, args, kwargs, (reach.target, reach.device)))
         watchers.append((checks[0], {}))
     try:
@@ -228,7 +271,8 @@ def _run(
     values, variables = [x.value for x in on.inputs], [x.variable for x in on.inputs]
     trace = Trace(on, results)
     on.inputs.clear()  # A recording is part of cycles, and so would keep the arrays alive.
-    return _Run(trace, values, variables, on.captured, [*on.fixed.items()], floats)
+    again = partial(_run, reach, spelling, floats, checks, traces_literals)
+    return _Run(trace, values, variables, on.captured, [*on.fixed.items()], floats, again)
 
 
 def _watched(watchers: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:

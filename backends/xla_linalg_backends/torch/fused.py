@@ -16,6 +16,7 @@ from ..fusion.evaluate import Evaluator
 from ..fusion.graph import Graph
 from ..fusion.matrix_functions import with_exact_rules
 from ..fusion.passes import Passes, Places
+from ..fusion.stretch import Stretch
 from . import BACKEND
 from ._compat import autocast_is_on, direct_apply, is_view, without_autocast
 from .tracing import in_memory, is_watched
@@ -42,8 +43,8 @@ class _Call(NamedTuple):
 class Differentiable:
     """Runs a graph on tensors of which some need a gradient, and on its scalars."""
 
-    def __init__(self, graph: Graph, device: str) -> None:
-        self._graph, self._device = graph, device
+    def __init__(self, graph: Graph, device: str, stretch: Stretch | None = None) -> None:
+        self._graph, self._device, self._stretch = graph, device, stretch
         self._arrays = [place for place, x in enumerate(graph.inputs) if x.kind == "input"]
         self._passes: dict[Places, Passes] = {}
 
@@ -67,7 +68,8 @@ class Differentiable:
         wanted = tuple([place for place in self._arrays if values[place].requires_grad])
         passes = self._passes.get(wanted)
         if passes is None:
-            passes = self._passes[wanted] = Passes(BACKEND, self._graph, self._device, wanted)
+            passes = Passes(BACKEND, self._graph, self._device, wanted, self._stretch)
+            self._passes[wanted] = passes
         return passes
 
 

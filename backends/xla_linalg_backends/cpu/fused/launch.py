@@ -66,7 +66,7 @@ class FusedKernels:
 
     why_not = staticmethod(coverage.why_not)
     keeps_iterations = has_branches = True
-    most_numbers, longest_side = 0, 32
+    compiles, most_numbers, longest_side = False, 0, 32
 
     def emit(self, part: Part) -> Code | str:
         # Powers of two must be exact and quick, so that base is no number of the call's.

@@ -31,7 +31,7 @@ class FusedKernels:
 
     keeps_iterations = has_branches = False
     most_numbers = 96  # of at most two words each, among a launch's arguments
-    longest_side = tuning.LONGEST_SIDE
+    compiles, longest_side = True, tuning.LONGEST_SIDE
 
     def __init__(self, launcher: Launcher) -> None:
         self._launcher, self._device = launcher, launcher.device
@@ -204,7 +204,8 @@ def _operands(part: Part, layouts: Sequence[Layout]) -> tuple[list[str], Shape, 
     batch, batch_strides = merged(part.batch, [x.batch_strides for x in arrays])
     strides: list[int] = []
     for name, x, own in zip(accesses, arrays, batch_strides, strict=True):
-        kind, taken = operand_type(x._replace(batch_strides=own), batch, len(strides))
+        extents = batch if part.batch else ()
+        kind, taken = operand_type(x._replace(batch_strides=own), extents, len(strides))
         declarations.append(f"{kind} {name};")
         strides += taken
     return declarations, batch, strides or [0]

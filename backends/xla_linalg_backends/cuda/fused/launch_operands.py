@@ -35,13 +35,13 @@ def operand_type(x: Strided, batch: Shape, first_stride: int) -> tuple[str, Shap
     chunk = chunk_bytes(size, item)
     contiguous = x.core_strides == (1,) and x.layout.alignment >= chunk and not x.layout.conjugated
     strides, axes = x.batch_strides, ""
-    if contiguous and (batch == (1,) or strides == dense_strides((*batch, size))[:-1]):
+    if contiguous and (not batch or strides == dense_strides((*batch, size))[:-1]):
         spacing, strides = "dense", ()
     elif contiguous and all(stride * item % chunk == 0 for stride in strides):
         spacing = "contiguous"
     else:
         spacing, strides, axes = "strided", strides + x.core_strides, _core_axes(x)
-    is_shared = batch != (1,) and not any(x.batch_strides)  # A lone problem takes a batch's kernel.
+    is_shared = bool(batch) and not any(x.batch_strides)  # A lone problem takes a batch's kernel.
     flags = f"{x.layout.conjugated:d}, {is_shared:d}"
     fields = f"{TYPES[x.layout.dtype]}, {size}, Spacing::{spacing}, {flags}, {first_stride}{axes}"
     return f"Operand<{fields}>", strides

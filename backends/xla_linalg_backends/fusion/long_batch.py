@@ -1,0 +1,108 @@
+"""Finds the graph that a function has for a long batch, so that a short one compiles nothing.
+
+The function runs once more, on stand-ins with a longer batch. That graph is taken only if it is the
+true one once its batch is cut back, so a wrong guess of the batch can cost time, but no result.
+"""
+
+import math
+from collections.abc import Callable, Container, Iterator, Mapping
+from itertools import count
+from typing import NamedTuple
+
+from ..core.backend import Backend
+from ..core.types import Shape
+from . import graph as ir
+from .derivative import vjp
+from .graph import Graph, Node
+from .loops import LARGEST_MATRIX, Identification
+from .lowering import lower
+from .short_batch import short_batch
+from .solves import with_columns_as_batch
+from .stretch import Stretch
+
+_TRIED = (37, 41, 43)  # primes, which are small since the function may loop over its batch
+_LEAST_PLANNED = 500
+
+
+class LongBatch(NamedTuple):
+    graph: Graph
+    stretch: Stretch  # back to the true batch
+
+
+def long_batch(
+    backend: Backend,
+    graph: Graph,
+    arguments: Container[int],
+    wanted: list[int],
+    traced_with: Callable[[Mapping[int, Shape]], Graph | None],
+) -> LongBatch | None:
+    """Inputs go by their labels. The gradients of those that are `wanted` must suit too."""
+    extents = {n for x in (*graph.inputs, *graph.nodes()) for n in x.shape}
+    tried = next((p for p in _TRIED if all(n % p for n in extents)), None)
+    for batch in _guesses(graph, arguments) if tried else ():
+        assert tried
+        long = traced_with({x.params[0]: (tried, *x.shape[1:]) for x in batch})
+        short = batch[0].shape[0]
+        constants = long and _constants(long, graph, Stretch(tried, short))
+        if long is None or constants is None:
+            continue
+        # No extent that lowering or a derivative makes of the others is a multiple of this one.
+        planned = _prime_from(max(_LEAST_PLANNED, 4 * max(extents)))
+        long = Stretch(tried, planned).graph(long, constants)
+        used = [k for k, y in enumerate(long.outputs) if y.dtype.startswith(("float", "complex"))]
+        gradients = vjp(backend, long, wanted, used).outputs if wanted else ()
+        if (stretch := Stretch(planned, short)).suits(lower(backend, Graph((), gradients))):
+            return LongBatch(long, stretch) if stretch.suits(lower(backend, long)) else None
+    return None
+
+
+def _guesses(graph: Graph, arguments: Container[int]) -> Iterator[list[Node]]:
+    """Yield the inputs whose first axis may be a short batch, the likelier ones first."""
+    arrays = [x for x in graph.inputs if x.shape]
+    passed = [x for x in arrays if x.params[0] in arguments]
+    if not passed or not all(0 < x.shape[0] <= LARGEST_MATRIX for x in passed):
+        return
+    ones = [x for x in passed if x.shape[0] == 1]
+    if passed[0] in ones:
+        yield ones
+    axes = Identification(with_columns_as_batch(graph), lambda called: "")
+    if factor := short_batch(axes):
+        used = (x for x in arrays if x in axes.loops)
+        several = [x for x in used if axes.factors(x, [0]) == [factor]]
+        if several and (passed[0] in several or not ones):
+            yield several
+    if ones and passed[0] not in ones:
+        yield ones
+
+
+def _constants(long: Graph, short: Graph, stretch: Stretch) -> dict[Node, Node] | None:
+    """Return the true values of the constants that follow from the batch, if no more differs."""
+    uses = [
+        [x for node in graph.nodes() for x in node.operands if x.kind == "constant"]
+        for graph in (long, short)
+    ]
+    pairs = dict(zip(*uses, strict=False))
+    if not stretch.suits(long) or any(x.dtype != y.dtype for x, y in pairs.items()):
+        return None
+    inputs, outputs = stretch.graph(long, pairs)
+    if (inputs, ir.rewrite(outputs, _as_traced)) != short:
+        return None
+    return {x: ir.variant(y, str(*x.params)) for x, y in pairs.items() if x is not y}
+
+
+def _as_traced(node: Node) -> Node:
+    """Drop what changes nothing in a short batch."""
+    match node.kind:
+        case "reshape":
+            return ir.reshape(*node.operands, shape=node.shape)
+        case "permute":
+            return ir.permute(*node.operands, *node.params)
+        case "broadcast":
+            return ir.broadcast(*node.operands, shape=node.shape)
+        case "reduce":
+            return ir.reduce(node.name, *node.operands, *node.params)
+    return node
+
+
+def _prime_from(least: int) -> int:
+    return next(n for n in count(least) if all(n % d for d in range(2, math.isqrt(n) + 1)))
