@@ -10,11 +10,13 @@ import numpy as np
 _Choice = TypeVar("_Choice")
 # The test for an abstract class takes a microsecond, so the usual classes come first.
 _REALS = (int, float, Real)
-_FLAGS, _CHOICES = (bool, np.bool_), (str, *_REALS)
+_CHOICES = (str, *_REALS)
 
 
 def flag(function: str, name: str, value: object) -> bool:
-    if not isinstance(value, _FLAGS):
+    if value is False or value is True:
+        return value
+    if not isinstance(value, np.bool_):
         raise TypeError(f"{function}: {name} must be True or False, but got {value!r}.")
     return bool(value)
 

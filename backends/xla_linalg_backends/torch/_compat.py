@@ -93,7 +93,11 @@ dual_level = partial(getattr, forward_ad, "_current_level")  # -1 outside forwar
 
 
 def direct_apply(function: type[torch.autograd.Function]) -> Any:
-    """Return its `apply` without the Python wrapper, which serves only torch.func."""
+    """Return its `apply` without the Python wrapper, which serves only torch.func.
+
+    Its nodes also call `backward` at once, in place of looking it up in each pass.
+    """
+    cast(Any, function)._backward_cls.apply = function.backward
     return cast(Any, super(torch.autograd.Function, function)).apply
 
 

@@ -75,14 +75,11 @@ def differentiable(
     derived, saved_operands, planner = count - rule.residuals, rule.saves_operands, BACKEND.planner
 
     def save(ctx: Any, call: Call, arrays: Sequence[Array], results: Sequence[Array]) -> None:
-        kept = *map(arrays.__getitem__, saved_operands), *results[:saved_results]
-        ctx.save_for_backward(*kept)
-        ctx.save_for_forward(*kept)
+        ctx.save_for_backward(*map(arrays.__getitem__, saved_operands), *results[:saved_results])
         ctx.set_materialize_grads(False)
         if derived < count:
             ctx.mark_non_differentiable(*results[derived:count])
-        ctx.call, ctx.errstate = call, (errstate := state.get())
-        ctx.reports = call.caller and errstate.reports_in_backward
+        ctx.made = call, state.get()
 
     def forward(*args: Any) -> Any:
         return compute(*args)
@@ -90,6 +87,7 @@ def differentiable(
     def setup_context(ctx: Any, args: Sequence[Any], results: Sequence[Array]) -> None:
         call = call_on(operation, args[:arity], tuple(args[arity:-1]), args[-1])
         save(ctx, call, args, results)
+        ctx.save_for_forward(*map(args.__getitem__, saved_operands), *results[:saved_results])
 
     def forward_and_setup(ctx: Any, *args: Any) -> Any:
         results = compute(*args)
@@ -102,7 +100,7 @@ def differentiable(
         return results
 
     def backward(ctx: Any, *cotangents: Array | None) -> tuple[Array | None, ...]:
-        call, kept, wanted = ctx.call, ctx.saved_tensors, ctx.needs_input_grad
+        (call, errstate), kept, wanted = ctx.made, ctx.saved_tensors, ctx.needs_input_grad
         arrays = [*kept]
         given: tuple[bool, ...] = ()
         for g in cotangents[:derived]:
@@ -112,7 +110,7 @@ def differentiable(
         if True not in given:
             return (None,) * len(wanted)
         run = None
-        if not ctx.reports:
+        if not (errstate.reports_in_backward and call.caller):
             name = call, wanted, given
             run = recall(planner, name, arrays) or _plain_backward(name, arrays)
         if run:
@@ -127,7 +125,7 @@ def differentiable(
         # With it on, the saved tensors must shed the tangents of this level.
         with forward_mode_on(), _algebra(ctx) as algebra:
             kept = [unpack_dual(x).primal for x in ctx.saved_tensors]
-            at = ctx.call.point(kept, [tangent is not None for tangent in tangents])
+            at = ctx.made[0].point(kept, [tangent is not None for tangent in tangents])
             pushed = push_forward(algebra, at, tangents[:arity])
         return *pushed, *[None] * (count + operation.can_fail - len(pushed))
 
@@ -176,7 +174,8 @@ def _plain_backward(
 def _algebra(ctx: Any) -> AbstractContextManager[Algebra]:
     if values_are_fake():  # A compiled graph is shared by all modes, so it reports nothing.
         return nullcontext(Algebra(BACKEND, "", _may_depend))
-    return _reporting(ctx) if ctx.reports else _SILENT
+    call, errstate = ctx.made
+    return _reporting(ctx) if call.caller and errstate.reports_in_backward else _SILENT
 
 
 def _may_depend(x: Array, source: Array) -> bool:
@@ -196,5 +195,6 @@ def _may_depend(x: Array, source: Array) -> bool:
 @contextmanager
 def _reporting(ctx: Any) -> Iterator[Algebra]:
     """Work under the `errstate` of the forward call, whose block and thread may have been left."""
-    with state.set_to(ctx.errstate):
-        yield Algebra(BACKEND, f"derivative of {ctx.call.caller}")
+    call, errstate = ctx.made
+    with state.set_to(errstate):
+        yield Algebra(BACKEND, f"derivative of {call.caller}")

@@ -6,6 +6,7 @@ As with a fused call, anything beyond a first derivative goes through the compos
 from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -32,6 +33,8 @@ from ._compat import (
 from .fused import by_autograd, needs_autograd, needs_plain_function
 from .tracing import only_autograd_may_watch
 
+_needs_gradient = attrgetter("requires_grad")
+
 
 class _Call(NamedTuple):
     passes: CompositePasses | NormPasses
@@ -44,17 +47,27 @@ class _Call(NamedTuple):
     )
 
 
-def as_one_step(operation: Composite, options: Options, device: str, by_parts: Runner) -> Runner:
-    """Return a runner that takes the generated kernels where it can."""
+def as_one_step(
+    operation: Composite, options: Options, device: str, by_parts: Runner, are_alike: bool
+) -> Runner:
+    """Return a runner that takes the generated kernels where it can.
+
+    If its tensors `are_alike`, they differ at most in which of them need a gradient.
+    """
     remembered: Any = BACKEND.planner.remembered
+    declined: set[tuple[bool, ...]] = set()
 
     def planned(arrays: Sequence[Array]) -> _Call | None:
         wanted = tuple([place for place, x in enumerate(arrays) if x.requires_grad])
         prepare = partial(_plan, operation, options, arrays, wanted)
         call: _Call | None = remembered((operation, options, wanted), arrays, prepare)
+        if call is None and are_alike:
+            declined.add(tuple(map(_needs_gradient, arrays)))
         return call
 
     def run(arrays: Sequence[Array], with_codes: bool) -> Outcome:
+        if declined and tuple(map(_needs_gradient, arrays)) in declined:
+            return by_parts(arrays, with_codes)
         if not (_reports(operation, device) or needs_plain_function(arrays)):
             call = planned(arrays)
         elif saved_tensors_are_hooked() and not autocast_is_on():

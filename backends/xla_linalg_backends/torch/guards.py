@@ -1,6 +1,8 @@
 """Finds what was planned for tensors like these, by one call into torch's compiled code.
 
-That call stands for all of `is_watched` and `signature`, which take longer than a small kernel.
+That call stands for all of `is_watched` and `signature`, which take longer than a small kernel. It
+compares dispatch keys as the thread has set them, and so also fails under a dispatch mode, a
+transform, a trace or another autocast.
 """
 
 from collections.abc import Hashable, Sequence
@@ -10,7 +12,7 @@ from torch import is_grad_enabled
 
 from ..core.plan.planner import Planner
 from ..core.types import Array
-from ._compat import autocast_is_on, tensor_guard
+from ._compat import dual_level, tensor_guard
 from .tracing import PLAIN_TYPES, in_memory, modes_are_on
 
 _MOST_GUARDS = 16  # under one key. Further layouts are found by their signature.
@@ -18,12 +20,18 @@ _MOST_GUARDS = 16  # under one key. Further layouts are found by their signature
 
 def recall(planner: Planner, name: Hashable, arrays: Sequence[Array]) -> Any:
     """Return what was kept under this name for such tensors, or None."""
+    key = name, len(arrays), is_grad_enabled()
+    if latest := planner.plans.get(key):
+        are_alike, offsets, found = latest
+        if dual_level() < 0 and are_alike(*arrays) and _offsets(arrays) == offsets:
+            return found
     first = arrays[0]
     if type(first) not in PLAIN_TYPES or modes_are_on():
         return None
-    key = name, len(arrays), first.numel(), is_grad_enabled(), autocast_is_on()
-    for are_alike, offsets, found in planner.plans.get(key, ()):
+    for kept in planner.plans.get((key, first.numel()), ()):
+        are_alike, offsets, found = kept
         if are_alike(*arrays) and _offsets(arrays) == offsets:
+            planner.store(key, kept)
             return found
     return None
 
@@ -38,7 +46,7 @@ def keep(planner: Planner, name: Hashable, arrays: Sequence[Array], found: objec
         first.is_floating_point() or first.is_complex()
     ):
         return
-    key = name, len(arrays), first.numel(), is_grad_enabled(), autocast_is_on()
+    key = (name, len(arrays), is_grad_enabled()), first.numel()
     kept = planner.plans.get(key, ())
     if len(kept) < _MOST_GUARDS:
         planner.store(key, (*kept, (tensor_guard(arrays), _offsets(arrays), found)))

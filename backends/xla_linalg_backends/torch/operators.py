@@ -5,7 +5,7 @@ none. It returns its outputs and, if it can fail, the failure codes.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -90,19 +90,20 @@ class Operator:
         reported = renamed(operation, caller) if caller and can_fail else None
         call: Call | None = None
         plan: Plan | None = None
+        computes: list[Callable[[Sequence[Array]], Results]] = []
 
-        def compute(with_codes: bool, arrays: Sequence[Array]) -> Results:
-            nonlocal plan
-            if autocast_is_on():
-                return self._compute(*arrays, *options, caller)
-            plan = plan or BACKEND.planner.plan(operation, arrays, options)
-            return self._results(plan, reported, arrays, with_codes)
-
-        computes = partial(compute, False), partial(compute, True)
+        def under_autocast(arrays: Sequence[Array]) -> Results:
+            return self._compute(*arrays, *options, caller)
 
         def run(arrays: Sequence[Array], with_codes: bool) -> Outcome:
-            nonlocal call
-            call = call or call_on(operation, arrays, options, caller)
+            nonlocal call, plan, computes
+            if call is None:
+                if autocast_is_on():
+                    computes = [under_autocast] * 2
+                else:
+                    plan = BACKEND.planner.plan(operation, arrays, options)
+                    computes = [partial(self._results, plan, reported, x) for x in (False, True)]
+                call = call_on(operation, arrays, options, caller)
             results = apply(*arrays, call, computes[with_codes])
             if not can_fail:
                 return results, None
@@ -141,11 +142,11 @@ class Operator:
         reported = renamed(operation, caller) if caller and operation.can_fail else None
         with _compat.without_autocast() if autocast_is_on() else NO_SCOPE:
             plan = BACKEND.planner.plan(operation, arrays, options)
-            results = self._results(plan, reported, arrays, True)
+            results = self._results(plan, reported, True, arrays)
         return (*results[:-1], no_failures(plan)) if results[-1] is None else results
 
     def _results(
-        self, plan: Plan, reported: Operation | None, arrays: Sequence[Array], with_codes: bool
+        self, plan: Plan, reported: Operation | None, with_codes: bool, arrays: Sequence[Array]
     ) -> Results:
         """The failure codes may be None."""
         can_fail = self.operation.can_fail

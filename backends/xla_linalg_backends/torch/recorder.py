@@ -27,6 +27,7 @@ from .tracing import any_distributed, expects_a_derivative, only_autograd_may_wa
 
 class _Planner(RecordingPlanner):
     _recorder: "TorchRecorder"
+    _knows_layouts = False
 
     def plan(self, operation: Operation, arrays: Sequence[Array], options: Options) -> Plan:
         if any_distributed(arrays):
@@ -43,11 +44,13 @@ class _Planner(RecordingPlanner):
         if operation.derivative or operation.returns_view or not self._recorder.caller:
             return run
         assert isinstance(operation, Composite)
-        return as_one_step(operation, options, layouts[0].device, run)
+        return as_one_step(operation, options, layouts[0].device, run, self._knows_layouts)
 
 
 class _EagerPlanner(_Planner):
     """Where only autograd is watching, a step is bound to the plan that computes it."""
+
+    _knows_layouts = True
 
     def __init__(self, recorder: "TorchRecorder") -> None:
         super().__init__(recorder)

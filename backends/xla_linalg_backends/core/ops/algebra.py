@@ -27,6 +27,7 @@ class Algebra:
     ) -> None:
         self._backend, self._caller, self.may_depend = backend, caller, may_depend
         self.reports, self.speculates = bool(caller), backend.speculates
+        self.has_branches = backend.has_branches
         self.differentiates_triangles = backend.differentiates_triangles
         self.xp, self.detach = backend.derivative_xp, backend.detach
 

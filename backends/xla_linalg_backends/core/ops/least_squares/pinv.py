@@ -223,9 +223,23 @@ def _jvp(on: Algebra, at: Point, da: Array, *_: Array) -> Derivatives:
 
 
 def _vjp(on: Algebra, at: Point, gx: Array) -> Derivatives:
-    ga = on.adjoint(_at_constant_rank(on, at.results[0], on.adjoint(gx), *_complements(on, at)))
-    a, rtol = at.operands.values()
-    return (ga + for_values_cut_off(on, a, rtol, on.adjoint(gx)) if at.options[0] else ga,)
+    (x, *factors), change = at.results, on.adjoint(gx)
+    ga = on.adjoint(_at_constant_rank(on, x, change, *_complements(on, at)))
+    if at.options[0]:
+        ga = ga + _for_values_cut_off(on, at, change)
+    if on.has_branches and not factors and x.shape[-1] == x.shape[-2]:
+        # A kernel then repeats the SVD only where it is needed.
+        quick = on.adjoint(on.product(-on.product(x, change), x))
+        ga = on.xp.where(~_is_inverse(on, at.operands[0], x)[..., None, None], ga, quick)
+    return (ga,)
+
+
+def _is_inverse(on: Algebra, a: Array, x: Array) -> Array:
+    """The trace of X A is the rank, to within n eps times the condition number."""
+    xp, n, axes = on.xp, a.shape[-1], (-2, -1)
+    first, second = (xp.sum(xp.real(y * xp.conj(y)), axis=axes) for y in (a, x))
+    is_accurate = first * second < (16 * n * float(xp.finfo(first.dtype).eps)) ** -2
+    return is_accurate & (xp.real(xp.sum(x * a.mT, axis=axes)) > n - 0.5)
 
 
 def _jvp_with_values(on: Algebra, at: Point, da: Array, *_: Array) -> Derivatives:

@@ -12,7 +12,7 @@ fails if these errors are not small beside its gradient.
 import math
 from typing import Any, NamedTuple
 
-from ...arrays import adjoint, at_least, is_complex, overwrite_marked, taxicab
+from ...arrays import at_least, is_complex, overwrite_marked, taxicab
 from ...backend import Backend
 from ...derivative import constant
 from ...dtypes import real_of
@@ -22,15 +22,13 @@ from ...shapes import Cores
 from ...types import Array, Outcome, Select
 from ..declaring import generated
 from .pairs import (
+    Table,
     close_pairs,
-    gaps_of,
     in_first_rows,
     inverse_gaps,
     is_close,
     is_unresolved,
     largest,
-    sums_of,
-    twice,
     without_term,
 )
 
@@ -83,19 +81,31 @@ def _weights(backend: Backend, *arguments: Any) -> Outcome:
 def _weigh_terms(
     backend: Backend, known: Evidence, own: Array, uses_values: bool, marks: Array = None
 ) -> tuple[Array, Array]:
-    xp, rows, limits = backend.xp, own.shape[-2], backend.xp.finfo(known.scales.dtype)
+    xp, table = backend.xp, Table(backend.xp, own.shape[-1], own.shape[-2])
+    dropped, gaps, codes = examine(xp, table, known, own, uses_values, marks)
+    return nan_where_failed(backend, xp.where(dropped, 0, 1 / gaps), codes), codes
+
+
+def examine(
+    xp: Any, table: Table, known: Evidence, own: Array, uses_values: bool, marks: Array = None
+) -> tuple[Array, Array, Array]:
+    """Return the marks of the terms to drop, the gaps, and the failure codes.
+
+    A pair that is not close has no error, so a table that leaves it out can only fail sooner.
+    """
+    limits = xp.finfo(known.scales.dtype)
     eps, tiny, tolerance = limits.eps, limits.smallest_normal, 2 * limits.eps**0.25
-    gaps, scale_sums = gaps_of(xp, known.values, rows), sums_of(xp, known.scales, rows)
+    gaps, scale_sums = table.gaps(known.values), table.sums(known.scales)
     widths, amounts = xp.abs(gaps), xp.abs(known.numerators)
     close = is_close(xp, widths, xp.maximum(xp.abs(known.values), known.scales)) & ~own
     equal, unresolved = widths <= tiny, is_unresolved(xp, widths, scale_sums)
 
-    size = _for_all_rows(xp, known.sizes + known.sizes.mT, rows)
+    size = table.extended(known.sizes + table.mirrored(known.sizes))
     noise = size * _cancelled(eps) + largest(xp, known.sizes) * (8 * eps)
     noise = xp.where(unresolved, noise, size * (2 * eps))
-    hidden = _hidden_terms(backend, known, size, noise, equal, uses_values)
+    hidden = _hidden_terms(table, known, size, noise, equal, uses_values)
     if uses_values and not is_complex(xp, known.values):
-        size, hidden = _allow_for_an_inverse(xp, known, size, hidden)
+        size, hidden = _allow_for_an_inverse(table, known, size, hidden)
     if_dropped = xp.where(amounts <= noise, hidden, math.inf)
 
     # A term no larger than the values' gradients is a divided difference, and needs no true gap.
@@ -118,16 +128,7 @@ def _weigh_terms(
     of_margins = xp.sum(margins * xp.abs(margins), axis=(-2, -1))
     of_slopes = xp.sum(xp.square(slopes / unit), axis=(-2, -1))
     codes = xp.astype(of_margins + of_slopes < 0, xp.int32)
-    return nan_where_failed(backend, xp.where(dropped, 0, 1 / gaps), codes), codes
-
-
-def _for_all_rows(xp: Any, square: Array, rows: int) -> Array:
-    """Extend what is known of each pair of vectors to the further rows of the SVD's table."""
-    if rows == square.shape[-1]:
-        return square
-    if rows == 2 * square.shape[-1]:
-        return twice(xp, square)
-    return xp.concat([square, square, xp.linalg.diagonal(square)[..., None, :]], axis=-2)
+    return dropped, gaps, codes
 
 
 def _cancelled(eps: float) -> float:
@@ -136,19 +137,19 @@ def _cancelled(eps: float) -> float:
 
 
 def _allow_for_an_inverse(
-    xp: Any, known: Evidence, size: Array, hidden: Array
+    table: Table, known: Evidence, size: Array, hidden: Array
 ) -> tuple[Array, Array]:
     """Raise both estimates for a loss that may be of V f(W) V^-1, which shows neither f nor G.
 
     It ignores the vectors' lengths, so the diagonal of V^H gV is a sample of its rounding.
     """
-    rows, eps = size.shape[-2], xp.finfo(size.dtype).eps
-    residues = xp.abs(xp.linalg.diagonal(known.projected))[..., None, :]
-    limits = xp.linalg.diagonal(known.sizes)[..., None, :] * eps**0.5
+    xp, eps = table.xp, table.xp.finfo(size.dtype).eps
+    residues = xp.abs(table.diagonal(known.projected))[..., None, :]
+    limits = table.diagonal(known.sizes)[..., None, :] * eps**0.5
     limits = limits + largest(xp, known.sizes) * (128 * eps)
     inverted = xp.all(residues <= limits, axis=-1, keepdims=True) & (size > 0)
-    slopes = sums_of(xp, xp.abs(known.gvalues), rows)
-    unequal = xp.abs(gaps_of(xp, known.gvalues, rows)) > slopes * _cancelled(eps)
+    slopes = table.sums(xp.abs(known.gvalues))
+    unequal = xp.abs(table.gaps(known.gvalues)) > slopes * _cancelled(eps)
     return (
         xp.where(inverted, size + largest(xp, residues) * (4 / eps), size),
         xp.where(inverted & unequal, xp.maximum(hidden, 8 * slopes), hidden),
@@ -156,23 +157,23 @@ def _allow_for_an_inverse(
 
 
 def _hidden_terms(
-    backend: Backend, known: Evidence, size: Array, noise: Array, equal: Array, uses_values: bool
+    table: Table, known: Evidence, size: Array, noise: Array, equal: Array, uses_values: bool
 ) -> Array:
     """Estimate how large each term may be, although its numerator has cancelled.
 
     Take a loss of V f(W) V^H whose gradient in the basis V is G. Its term is f' G[i, j], and the
     values' gradients are f' G[i, i]. V^H gV is 2 f G, and so shows how G[i, j] compares with those.
     """
-    xp, (rows, n), eps = backend.xp, size.shape[-2:], backend.xp.finfo(size.dtype).eps
-    slopes = sums_of(xp, xp.abs(known.gvalues), rows)
-    hidden = apart = xp.abs(gaps_of(xp, known.gvalues, rows))
+    xp, eps = table.xp, table.xp.finfo(size.dtype).eps
+    slopes = table.sums(xp.abs(known.gvalues))
+    hidden = apart = xp.abs(table.gaps(known.gvalues))
     if uses_values:
-        coupling = xp.abs(known.projected + adjoint(xp, known.projected))
-        diagonal = xp.linalg.diagonal(known.projected)
-        if rows > n:
-            coupling = xp.where(in_first_rows(xp, size, n), _for_all_rows(xp, coupling, rows), 0)
-        diagonal_sums = sums_of(xp, xp.abs(diagonal), rows)
-        spread = xp.abs(gaps_of(xp, diagonal, rows)) + eps * diagonal_sums
+        coupling = xp.abs(known.projected + xp.conj(table.mirrored(known.projected)))
+        diagonal = table.diagonal(known.projected)
+        if table.rows > table.n:
+            coupling = xp.where(in_first_rows(xp, size, table.height), table.extended(coupling), 0)
+        diagonal_sums = table.sums(xp.abs(diagonal))
+        spread = xp.abs(table.gaps(diagonal)) + eps * diagonal_sums
         ratio = xp.where(spread > 0, (hidden + eps * slopes) / (2 * spread), math.inf)
         hidden = xp.where(coupling > noise, xp.maximum(hidden, ratio * coupling), hidden)
         is_general = is_complex(xp, known.values)
@@ -182,11 +183,11 @@ def _hidden_terms(
             moduli = xp.abs(known.values)[..., None, :]
             of_values = apart * xp.maximum(moduli, largest(xp, moduli) * _LEAST_SCALE)
             unseen = coupling + diagonal_sums + of_values < size * _cancelled(eps)
-            unseen = unseen & in_first_rows(xp, size, n)
+            unseen = unseen & in_first_rows(xp, size, table.height)
             hidden = xp.where(unseen, 0, hidden)
         # If no vector has a gradient, f is zero. If only this pair has none, either the loss leaves
         # it out or f has a root there, as powers, logarithms and most functions do at 0 or 1.
-        silent = size + sums_of(xp, xp.linalg.diagonal(known.sizes), rows) == 0
+        silent = size + table.sums(table.diagonal(known.sizes)) == 0
         at_root = ((known.values == 0) | (known.values == 1))[..., None, :]
         at_root = at_root | (largest(xp, known.sizes) == 0)
         # For V f(W) V^-1, V^H gV never shows anything of G.

@@ -51,6 +51,34 @@ def sums_of(xp: Any, x: Array, rows: int) -> Array:
     return x[..., None, :] + _as_rows(xp, x, rows, 1)
 
 
+class Table:
+    """Where the pairs of n values lie. This one has them all, and band.py has another."""
+
+    def __init__(self, xp: Any, n: int, rows: int) -> None:
+        self.xp, self.n, self.rows = xp, n, rows
+        self.height = n  # of the part for the pairs (w, w)
+
+    def gaps(self, x: Array) -> Array:
+        return gaps_of(self.xp, x, self.rows)
+
+    def sums(self, x: Array) -> Array:
+        return sums_of(self.xp, x, self.rows)
+
+    def mirrored(self, square: Array) -> Array:
+        return square.mT
+
+    def diagonal(self, square: Array) -> Array:
+        return self.xp.linalg.diagonal(square)
+
+    def extended(self, square: Array) -> Array:
+        """Extend what is known of each pair of vectors to the further rows of the SVD's table."""
+        if self.rows == self.n:
+            return square
+        if self.rows == 2 * self.n:
+            return twice(self.xp, square)
+        return self.xp.concat([square, square, self.diagonal(square)[..., None, :]], axis=-2)
+
+
 def without_term(xp: Any, values: Array, rows: int, has_phases: bool) -> Array:
     """Mark each value with itself, and with its negative unless its vectors have a phase."""
     n, device = values.shape[-1], device_of(values)

@@ -1,7 +1,7 @@
 """Division by the gaps between values, which rounding may blur."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -9,12 +9,15 @@ from typing import NamedTuple
 from ...arrays import at_least, is_complex, overwrite_marked, taxicab
 from ...types import Array, Select
 from ..algebra import Algebra, first_rows
-from .gap_weights import COMPLEX_GAP_WEIGHTS, GAP_WEIGHTS
+from .band import LEAST_ORDER, Band
+from .gap_weights import COMPLEX_GAP_WEIGHTS, GAP_WEIGHTS, Evidence, examine
 from .pairs import close_pairs, gaps_of, inverse_gaps, is_unresolved, largest, sums_of, without_term
 from .unknown import taken_for_constant, with_unknown_derivative
 
 # In a second derivative, the rounding error is typically this many times smaller than its bound.
 _SLACK = 16
+# The largest size only sets a floor for the noise, and so need be known only to this factor.
+_MOST_BEYOND_THE_BAND = 2
 
 Estimate = Callable[[Select], Array]  # computes something for the selected matrices alone
 
@@ -32,9 +35,27 @@ class Terms(NamedTuple):
         return self.numerators * self.weights
 
 
-def sizes_of(on: Algebra, vectors: Array, gvectors: Array) -> Array:
-    """Return |V|^H |gV|, which bounds the rounding of V^H gV."""
-    return on.product(taxicab(on.xp, on.detach(vectors)).mT, taxicab(on.xp, on.detach(gvectors)))
+class Sizes(NamedTuple):
+    """The sum of |V|^H |gV| over some bases, which bounds the rounding of V^H gV."""
+
+    on: Algebra
+    bases: Sequence[tuple[Array, Array]]  # each with its gradient
+
+    def __call__(self, select: Select) -> Array:
+        pairs = ([self._moduli(select(x)) for x in pair] for pair in self.bases)
+        first, *others = (self.on.product(v.mT, gv) for v, gv in pairs)
+        return sum(others, first)
+
+    def in_band(self, band: Band) -> tuple[Array, Array]:
+        """Also return a mark if a far larger one may lie beyond it. The vectors have length 1."""
+        xp, pairs = self.on.xp, [[*map(self._moduli, pair)] for pair in self.bases]
+        first, *others = (band.of_product(self.on, *pair) for pair in pairs)
+        sizes = sum(others, first)
+        squares = (xp.sum(xp.square(gv / largest(xp, sizes)), axis=-2) for _, gv in pairs)
+        return sizes, ~(sum(xp.sqrt(xp.max(x)) for x in squares) <= _MOST_BEYOND_THE_BAND)
+
+    def _moduli(self, x: Array) -> Array:
+        return taxicab(self.on.xp, self.on.detach(x))
 
 
 @dataclass
@@ -126,9 +147,7 @@ class Spectrum:
         # Taking the skew part first cancels, before any division, what a subspace leaves free.
         projected = on.product(on.adjoint(v), gv)
         numerators = (projected - on.adjoint(projected)) * 0.5
-        inner = self.gradient_terms(
-            numerators, projected, gvalues, lambda select: sizes_of(on, select(v), select(gv))
-        ).product()
+        inner = self.gradient_terms(numerators, projected, gvalues, Sizes(on, [(v, gv)])).product()
         return inner if gvalues is None else on.plus_diagonal(inner, gvalues), projected
 
     def gradient_terms(
@@ -155,6 +174,10 @@ class Spectrum:
             return Terms(numerators, weights)
         if self.is_separated(margin):
             return Terms(numerators, self._inverse_gaps())
+        if on.speculates and not higher and isinstance(sizes, Sizes):
+            weights = self._weights_by_band(numerators, projected, gvalues, sizes)
+            if weights is not None:
+                return Terms(numerators, weights)
         bounds = sizes(every)
         # Compiled code gets zeros as the gradient of vectors that it returns and nobody uses.
         if uses_values and not on.may_depend(numerators, values):
@@ -168,6 +191,26 @@ class Spectrum:
         unknown = unresolved | self._cancels_twice(numerators, inverses, bounds)
         numerators = numerators - xp.where(dropped, on.detach(numerators), 0)
         return Terms(with_unknown_derivative(on, numerators, unknown), inverses + weights * 0)
+
+    def _weights_by_band(
+        self, numerators: Array, projected: Array, gvalues: Array | None, sizes: Sizes
+    ) -> Array | None:
+        """Examine only the pairs of one matrix's neighbours, or return None if that will not do."""
+        on, xp, values = self.on, self.on.xp, self.values
+        if not self.normal or values.shape[-1] < LEAST_ORDER:
+            return None
+        band = Band(xp, values, self.rows)
+        if on.may_hold(band.left_out()):
+            return None
+        bounds, has_larger = sizes.in_band(band)
+        slopes = xp.zeros_like(values) if gvalues is None else gvalues
+        tables = band.of_table(numerators), band.of_square(projected)
+        known = Evidence(*tables, values, slopes, self.scales, bounds)
+        own = band.without_term(is_complex(xp, numerators))
+        dropped, _, codes = examine(xp, band, known, own, gvalues is not None)
+        if on.may_hold(has_larger | (codes != 0)):
+            return None
+        return self._inverse_gaps(band.in_whole_table(dropped))
 
     def _cancels_twice(self, numerators: Array, inverses: Array, sizes: Array) -> Array:
         """Mark the matrices in which rounding would outweigh the derivative of the terms.

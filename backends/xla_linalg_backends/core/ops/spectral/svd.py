@@ -25,7 +25,7 @@ from .basis import shrunk, values_only, with_choice_of_basis
 from .eigh import aligned
 from .pairs import is_unresolved
 from .scales import scales_of
-from .spectrum import Spectrum, Terms, sizes_of
+from .spectrum import Sizes, Spectrum, Terms
 
 
 def _spectrum(on: Algebra, u: Array, s: Array, v: Array) -> Spectrum:
@@ -139,9 +139,7 @@ def _vjp_when_tall(
         pushed = on.product(whole_u[..., n:], on.product(on.adjoint(whole_gu[..., n:]), u))
         outwards = outwards - pushed
 
-    def sizes(select: Select) -> Array:
-        return sizes_of(on, select(u), select(gu)) + sizes_of(on, select(v), select(gv))
-
+    sizes = Sizes(on, [(u, gu), (v, gv)])
     table = _table(on, skew_u + skew_v, skew_u - skew_v, outwards)
     terms = _spectrum(on, u, s, v).gradient_terms(table, of_u + of_v, gs, sizes)
     together, against, outwards = _divided(terms, outwards)

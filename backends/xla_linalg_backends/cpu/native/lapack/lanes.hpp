@@ -33,15 +33,15 @@ constexpr Index in_whole_lanes(Index entries) {
 }
 
 template <class Real>
-  WITH_LANES INLINE Real total(const typename LanesOf<Real>::Type& x) {
-    typedef Real Half __attribute__((vector_size(lane_bytes / 2)));
-    Half halves[2];
-    std::memcpy(halves, &x, lane_bytes);
-    const Half y = halves[0] + halves[1];
-    if constexpr (sizeof y == 4 * sizeof(Real)) return (y[0] + y[2]) + (y[1] + y[3]);
-    if constexpr (sizeof y == 2 * sizeof(Real)) return y[0] + y[1];
-    return y[0];
-  }
+WITH_LANES INLINE Real total(const typename LanesOf<Real>::Type& x) {
+  typedef Real Half __attribute__((vector_size(lane_bytes / 2)));
+  Half halves[2];
+  std::memcpy(halves, &x, lane_bytes);
+  const Half y = halves[0] + halves[1];
+  if constexpr (sizeof y == 4 * sizeof(Real)) return (y[0] + y[2]) + (y[1] + y[3]);
+  if constexpr (sizeof y == 2 * sizeof(Real)) return y[0] + y[1];
+  return y[0];
+}
 
 // Copies a matrix, and fills up the last vector of each column with zeros.
 template <class T>

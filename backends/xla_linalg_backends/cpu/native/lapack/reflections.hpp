@@ -1,8 +1,8 @@
 // Householder reflections of `padded` matrices.
 //
-// While a matrix stays in the cache, that is far quicker than LAPACK's calls of the BLAS. Nothing is
-// scaled, so the matrix must be `is_moderate`. Complex numbers need no shuffles: v y is
-// v re(y) + (i v) im(y), so a vector that multiplies many numbers is kept beside i times itself.
+// While a matrix stays in the cache, that is far quicker than LAPACK's calls of the BLAS. Nothing
+// is scaled, so the matrix must be `is_moderate`. Complex numbers need no shuffles: v y is v re(y)
+// + (i v) im(y), so a vector that multiplies many numbers is kept beside i times itself.
 #pragma once
 
 #include "lanes.hpp"
@@ -22,7 +22,8 @@ class Reflections {
  public:
   // The matrices have at most so many rows.
   Reflections(Operands& on, Index rows)
-      : vectors_(on.scratch<T>(rows, std::max(width, product + parts))), row_(on.scratch<T>(rows).data) {}
+      : vectors_(on.scratch<T>(rows, std::max(width, product + parts))),
+        row_(on.scratch<T>(rows).data) {}
 
   // As `geqrf` does.
   WITH_LANES void factor(Matrix<T> a, T* tau) {
@@ -74,7 +75,8 @@ class Reflections {
   }
 
  private:
-  // A panel has so many columns of `vectors_`, for so many reflectors. It takes so many of a matrix.
+  // A panel has so many columns of `vectors_`, for so many reflectors. It takes so many of a
+  // matrix.
   static constexpr int parts = 1 + is_complex<T>, width = 4, together = width / parts, taken = 3;
   // Their other uses, after one reflector. A reflection from the right is A -= pending row^H. The
   // product has one column for the real parts of the row, and one for the imaginary.
@@ -256,8 +258,8 @@ class Reflections {
     }
   }
 
-  // The row r becomes the reflector u = (r - beta e) / (r[0] - beta). So A u follows from the product
-  // A r and the next column. Returns the modulus of beta.
+  // The row r becomes the reflector u = (r - beta e) / (r[0] - beta). So A u follows from the
+  // product A r and the next column. Returns the modulus of beta.
   WITH_LANES __attribute__((noinline)) Real reflect_row(Matrix<T> a, Index k) {
     const T first = row_[k + 1], tau = annihilate(row_ + k + 1, a.columns - k - 1);
     const T beta = row_[k + 1], scale = tau == T(0) ? T(0) : tau / (first - beta);

@@ -45,7 +45,8 @@ class Substitution {
     const Real* rows = &a_(top, 0);
     for (; k + width <= end; k += width) {
 #pragma GCC unroll 8
-      for (int r = 0; r < width; ++r) products[r] += load(rows[r * a_.row_stride + k]) * load(x_[k]);
+      for (int r = 0; r < width; ++r)
+        products[r] += load(rows[r * a_.row_stride + k]) * load(x_[k]);
     }
 #pragma GCC unroll 8
     for (int r = 0; r < width; ++r) sums[r] = total<Real>(products[r]);
@@ -67,7 +68,8 @@ class Substitution {
 
   // Solves with a triangle on the diagonal. The sums are in the order in which it takes the rows.
   WITH_LANES INLINE void finish(Index start, int count, const Real* sums) const {
-    const Index step = upper_ ? -1 : 1, down = step * a_.row_stride, right = step * a_.column_stride;
+    const Index step = upper_ ? -1 : 1, down = step * a_.row_stride,
+                right = step * a_.column_stride;
     const Real* row = &a_(start, start);
     Real found[width];
 #pragma GCC unroll 8
