@@ -23,7 +23,7 @@ from .partition import MOST_STEPS, Kernel, only_moves, partition
 from .program import with_distinct_outputs
 from .schedule import Binding, Kernels, Schedule
 
-# A block takes elementwise steps and sums on such a matrix where it lies. That is the table of gaps
+# A block works on such a matrix where it lies, if it calls no routine. That is the table of gaps
 # of an SVD of order 128. Larger ones are too few to fill a GPU so.
 _LONGEST_SIDE, _MOST_ENTRIES = 257, 257 * 128
 
@@ -80,7 +80,7 @@ def _one_kernel(
     if is_large := entries > LARGEST_MATRIX**2:
         if not formula.any_size or entries > _MOST_ENTRIES or longest > _LONGEST_SIDE:
             return None
-    elif longest > LARGEST_MATRIX:
+    elif longest > kernels.longest_side:
         return None
     why_not = _why_not_when_large if is_large else kernels.why_not
     traced = _trace(backend, formula, cores, why_not, kernels.has_branches)
@@ -104,7 +104,7 @@ def _one_kernel(
 
 
 def _why_not_when_large(node: Node) -> str:
-    return "it needs a whole matrix at once" * (node.kind in ("call", "scan", "sort"))
+    return "it needs a whole matrix at once" * (node.kind in ("call", "scan"))
 
 
 def _placing(run: Runner, places: Sequence[int | None]) -> Runner:
