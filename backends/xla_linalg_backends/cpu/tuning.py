@@ -26,6 +26,7 @@ MOST_SMALL_MATRICES = 64  # of lstsq and matrix_exp. For more, their parts in SI
 LEAST_SHARED_TERMS = 2**17  # that are worth waking the library's threads for
 LEAST_TERMS_FOR_LAPACKS_THREADS = 2**24  # of one matrix
 LEAST_FUSED_ROW = 256  # Smaller tables stay in the cache, and a loop takes all their rows at once.
+MOST_FOLDED_ENTRIES = 2**15  # of a constant that a program keeps, in place of its steps
 PARTS_NANOSECONDS = 100_000  # about what the Python between a composite's steps takes
 
 # Fused programs

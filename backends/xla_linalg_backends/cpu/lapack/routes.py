@@ -88,11 +88,14 @@ def _suits(call: Call) -> bool:
 def threads_for(
     lapack: Lapack, limit: Callable[[], int], count: int, terms: int
 ) -> Callable[[], int] | None:
-    """The threads share the matrices, unless these are so few and large that LAPACK's do."""
+    """The threads share the matrices, unless these are so few and large that LAPACK's do.
+
+    It is all of them or one, since OpenMP would end those that a smaller team leaves out.
+    """
     if not pool(lapack) or count * terms < tuning.LEAST_SHARED_TERMS:
         return None
-    if terms < tuning.LEAST_TERMS_FOR_LAPACKS_THREADS:
-        return lambda: min(limit(), count)
+    if terms < tuning.LEAST_TERMS_FOR_LAPACKS_THREADS and count > 1:
+        return limit
     return lambda: threads if (threads := limit()) <= count else 1
 
 

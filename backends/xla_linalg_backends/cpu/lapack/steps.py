@@ -8,10 +8,13 @@ import numpy as np
 
 from ...core.dtypes import real_of
 from ...core.fallback.sums import LONGEST_RUNNING_SUM
-from ...core.types import Layout
+from ...core.types import Array, Layout
 from ...fusion import graph as ir
+from ...fusion.evaluate import evaluate_node
 from ...fusion.graph import Node
 from ...fusion.simplification import simplified, value_of
+from ...numpy import BACKEND as NUMPY
+from .. import tuning
 from . import loops
 from .assembly import CALL, EXIT, GUARD, MAP, WHOLE, Step, assembled
 from .job import Job
@@ -40,6 +43,7 @@ class Steps:
         self._steps: list[Step] = []
         self._kept: list[object] = []
         self._views: dict[Node, View] = {}
+        self._known: dict[Node, Array] = {}  # what needs no input, such as a mask or an index
         self._results: dict[Node, Sequence[View]] = {}
         self._copies: dict[View, View] = {}
         self.missing: list[Branch] = []
@@ -57,7 +61,7 @@ class Steps:
         for test, simple in zip(trace.tests, roots, strict=False):
             self._compute(simple)
             if test.kind != "call" and test not in passed:
-                steps.append(Step(GUARD, [self._views[simple]]))
+                steps.append(Step(GUARD, [self._view(simple)]))
                 start, known = len(steps), ({**self._views}, {**self._results}, {**self._copies})
                 self._write(branch | {test}, {*passed})
                 self._views, self._results, self._copies = known
@@ -65,27 +69,43 @@ class Steps:
                 passed.add(test)
         for place, y in enumerate(roots[len(trace.tests) :], len(self._cores)):
             self._compute(y)
-            self._deliver(self._views[y], place, own)
+            self._deliver(self._view(y), place, own)
         return steps.append(Step(EXIT, (), state=FINISHED))
 
     def _compute(self, root: Node) -> None:
         for node in ir.ordered([root]):
             if node.kind == "call" and node not in self._results:
                 self._results[node] = self._call(node)
-            elif node.kind != "call" and node not in self._views:
+            elif node.kind == "call" or node in self._views or node in self._known:
+                pass
+            elif self._can_fold(node):
+                with NUMPY.scope("cpu"):
+                    operands = [self._known[x] for x in node.operands]
+                    self._known[node] = np.asarray(evaluate_node(NUMPY, node, operands, "cpu"))
+            else:
                 self._views[node] = self._value(node)
+
+    def _can_fold(self, node: Node) -> bool:
+        is_small = math.prod(node.shape) <= tuning.MOST_FOLDED_ENTRIES
+        is_known = node.kind != "input" and all(x in self._known for x in node.operands)
+        return is_known and is_small and node.dtype in DTYPES
+
+    def _view(self, node: Node) -> View:
+        if node not in self._views:
+            x = self._known[node]
+            distinct = x[(*(slice(None if stride else 1) for stride in x.strides), ...)]
+            self._views[node] = self._constant(distinct, node.dtype).broadcast(node.shape)
+        return self._views[node]
 
     def _value(self, node: Node) -> View:
         if node.dtype not in DTYPES:
             raise Unsupported(f"no step computes in {node.dtype}")
         if node.kind == "result":
             return self._results[node.operands[0]][int(node.params[0])]
-        operands = [self._views[x] for x in node.operands]
+        operands = [*map(self._view, node.operands)]
         match node.kind, operands:
             case "input", _:
                 return of_input(node.params[0], self._cores[node.params[0]])
-            case "constant", _:
-                return self._constant(node.params[0], node.dtype)
             case "arange", _:
                 return self._constant(range(*node.shape), node.dtype)
             case "broadcast", [x]:
@@ -120,7 +140,7 @@ class Steps:
         return y
 
     def _call(self, node: Node) -> Sequence[View]:
-        operands = [self._views[x] for x in node.operands]
+        operands = [*map(self._view, node.operands)]
         job = self._job_for(node, [x.layout() for x in operands])
         results = [dense(y.shape, y.dtype) for y in ir.results(node)]
         self._kept.append(job)
@@ -129,7 +149,7 @@ class Steps:
 
     def _constant(self, value: object, dtype: str) -> View:
         with np.errstate(over="ignore"):
-            self._kept.append(array := np.array(value, dtype))
+            self._kept.append(array := np.array(value, dtype, order="C"))
         return dense(array.shape, dtype)._replace(buffer=Buffer(0, AT_ADDRESS, array.ctypes.data))
 
     def _along(self, name: str, x: View, extent: int, stride: int) -> Loop:
@@ -239,7 +259,7 @@ class Steps:
         places = ir.reshape(ir.arange(extent), (extent, *[1] * (x.ndim - 1 - axis)))
         first = ir.reduce("min", ir.where(wins, places, ir.constant(extent, "int64")), (axis,))
         self._compute(first)
-        return self._views[first]
+        return self._view(first)
 
 
 def _is_transposed(x: View) -> bool:

@@ -1,32 +1,10 @@
-// Which instruction sets the processor and its operating system support. Part of the baseline.
+// Tells Python which of the libraries it may load. Part of the baseline.
+
+#include "processor.hpp"
 
 #ifdef __x86_64__
-
-// `__builtin_cpu_supports` would need a runtime library that clang does not link on Windows.
-#include <cpuid.h>
-
-namespace {
-
-// The registers that the operating system saves for each thread, as bits of XCR0.
-constexpr unsigned ymm_registers = 0x06, zmm_registers = 0xe6;
-
-bool supports(unsigned extended_features, unsigned registers) {
-  const auto has = [](unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; };
-  unsigned a, b, c, d;
-  if (!__get_cpuid(1, &a, &b, &c, &d) || !has(c, bit_OSXSAVE | bit_AVX | bit_FMA)) return false;
-  if (!__get_cpuid_count(7, 0, &a, &b, &c, &d) || !has(b, extended_features)) return false;
-  asm volatile("xgetbv" : "=a"(a), "=d"(d) : "c"(0));
-  return has(a, registers);
-}
-
-}  // namespace
-
-EXPORTED int supports_avx2() { return supports(bit_AVX2, ymm_registers); }
-
-EXPORTED int supports_avx512() {
-  return supports(bit_AVX2 | bit_AVX512F | bit_AVX512DQ | bit_AVX512VL, zmm_registers);
-}
-
+EXPORTED int supports_avx2() { return xla_linalg::has_avx2(); }
+EXPORTED int supports_avx512() { return xla_linalg::has_avx512(); }
 #endif
 
 EXPORTED int supports_baseline() { return true; }

@@ -223,14 +223,14 @@ def _jvp(on: Algebra, at: Point, da: Array, *_: Array) -> Derivatives:
 
 
 def _vjp(on: Algebra, at: Point, gx: Array) -> Derivatives:
-    (x, *factors), change = at.results, on.adjoint(gx)
+    (a, rtol), (x, *factors), change = at.operands.values(), at.results, on.adjoint(gx)
     ga = on.adjoint(_at_constant_rank(on, x, change, *_complements(on, at)))
     if at.options[0]:
-        ga = ga + _for_values_cut_off(on, at, change)
+        ga = ga + for_values_cut_off(on, a, rtol, change)
     if on.has_branches and not factors and x.shape[-1] == x.shape[-2]:
         # A kernel then repeats the SVD only where it is needed.
         quick = on.adjoint(on.product(-on.product(x, change), x))
-        ga = on.xp.where(~_is_inverse(on, at.operands[0], x)[..., None, None], ga, quick)
+        ga = on.xp.where(~_is_inverse(on, a, x)[..., None, None], ga, quick)
     return (ga,)
 
 

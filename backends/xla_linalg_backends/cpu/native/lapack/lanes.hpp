@@ -1,6 +1,7 @@
 // The vectors of the few loops that beat a LAPACK's own. On x86-64 they need AVX2.
 #pragma once
 
+#include "../processor.hpp"
 #include "operands.hpp"
 
 #ifdef __x86_64__
@@ -13,10 +14,10 @@ namespace xla_linalg::lapack {
 
 #ifdef __x86_64__
 constexpr int lane_bytes = 32;
-inline bool has_lanes() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
+inline const bool has_lanes = has_avx2();
 #else
 constexpr int lane_bytes = 16;
-inline bool has_lanes() { return true; }
+constexpr bool has_lanes = true;
 #endif
 
 template <class Element>

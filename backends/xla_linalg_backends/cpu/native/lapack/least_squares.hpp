@@ -53,7 +53,7 @@ bool lstsq(Operands& on) {
   const Matrix<T> a = on.input<T>(0), b = on.input<T>(1);
   const Index m = a.rows, n = a.columns, nrhs = b.columns;
   const Matrix<T> packed = padded(on, a), residual = padded(on, b);
-  const bool suits = has_lanes() && is_moderate<T>(sum_of_squares(packed.data, packed.size()));
+  const bool suits = has_lanes && is_moderate<T>(sum_of_squares(packed.data, packed.size()));
   const bool is_small = (packed.size() + residual.size()) * sizeof(T) <= most_bytes_reflected;
   Reflections<T> own(on, packed.rows);
   T* tau = on.scratch<T>(n).data;
