@@ -60,10 +60,15 @@ def test_cholesky(target, dtype, n):
     lower = target.run(linalg.cholesky, np.where(np.tri(n, dtype=bool), a, np.nan))
     assert (np.triu(lower, 1) == 0).all()
     ratios.assert_small(ratios.reconstruction(a, lower, adjoint(lower)), labels)
+    for x in (target.put(adjoint(np.tril(a))), target.put(np.tril(a).conj()).mT):
+        upper = target.call(linalg.cholesky, x, upper=True)
+        assert (np.tril(upper, -1) == 0).all()
+        ratios.assert_small(ratios.reconstruction(a, adjoint(upper), upper), labels)
     bad, codes = a.copy(), np.zeros(len(a), np.int32)
     bad[0, n // 2, n // 2] = bad[0, -1, -1] = bad[2, -1, -1] = -1
     bad[3, 0, 0], bad[3, -1, 1] = -1, np.inf
-    codes[[0, 2, 3]] = n // 2 + 1, n, n + 1
+    bad[4, 20, 20] += complex(0, np.inf) if bad.dtype.kind == "c" else np.inf
+    codes[[0, 2, 3, 4]] = n // 2 + 1, n, n + 1, n + 1
     result, info = target.run(linalg.cholesky_ex, bad)
     np.testing.assert_array_equal(info, codes)
     assert_failed_alone(result, lower, codes != 0)
@@ -119,7 +124,7 @@ def test_qr_keeps_the_digits_of_each_column(target, dtype, n):
 
 @on_the_host_in("float32")
 def test_each_exponential_takes_its_own_squarings(target, dtype, n, monkeypatch):
-    # A block has one tile in the first launches, several in the next, and all of them in the last.
+    # A block has one tile in the first launches, and several in the next.
     for name in ("EXPONENTIAL_LAUNCHES", "TWICE_THE_LAUNCHES_FROM"):
         monkeypatch.setattr(tuning, name, 5)
     monkeypatch.setattr(tuning, "RESIDENT_TILES", 1)

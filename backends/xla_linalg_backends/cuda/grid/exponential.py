@@ -15,7 +15,7 @@ def matrix_exp(on: Schedule) -> None:
     (a,), (result,), n = on.inputs, on.outputs, on.call.columns
     strips = by_strips(result)
     spare, x, square, cube = (on.allocate(n, n) for _ in range(4))
-    notes = on.allocate(_NOTES, strips["parts"], "int32")
+    notes = on.allocate(_NOTES, strips["parts"], "int32")  # Its padding has room for the choices.
     operands = result, spare, x, square, cube, on.allocate(1, 2 * n), notes
     for number in _BEFORE_POWERS:
         on.launch("exponential:ExponentialPass", (*operands, a), (number,), **strips)
@@ -31,4 +31,5 @@ def matrix_exp(on: Schedule) -> None:
     for step in range(launches):
         parts = tiles if step < usual else few
         on.launch(kernel, (*operands, on.codes), (step, step + 1), parts=parts, **how)
-    on.launch(kernel, (*operands, on.codes), (launches, _ALL), **how)
+    how["parts"] = min(tiles, on.most_cooperating)
+    on.launch(kernel, (*operands, on.codes), (launches, _ALL), cooperative=how["parts"] > 1, **how)

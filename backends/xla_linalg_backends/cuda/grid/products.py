@@ -12,23 +12,34 @@ LOWER, UPPER = 1, -1
 
 
 def multiply(on: Schedule, c: Matrices, a: Matrices, b: Matrices) -> None:
-    _product(on, c, a, b, subtracts=False, triangle=0)
+    _product(on, (c, a, b), subtracts=False, triangle=0)
 
 
 def subtract_product(
     on: Schedule, c: Matrices, a: Matrices, b: Matrices, triangle: int = 0
 ) -> None:
     """If c is a `LOWER` or an `UPPER` triangle, the rest of it stays as it is."""
-    _product(on, c, a, b, subtracts=True, triangle=triangle)
+    _product(on, (c, a, b), subtracts=True, triangle=triangle)
 
 
-def _product(
-    on: Schedule, c: Matrices, a: Matrices, b: Matrices, subtracts: bool, triangle: int
+def subtract_product_from(
+    on: Schedule, c: Matrices, d: Matrices, a: Matrices, b: Matrices, triangle: int
 ) -> None:
+    """Set a triangle of c to that of d less a b. d must be aligned, and lie as c does."""
+    _product(on, (c, a, b, d), subtracts=True, triangle=triangle)
+
+
+def _product(on: Schedule, operands: Sequence[Matrices], subtracts: bool, triangle: int) -> None:
+    c, a, b, *d = operands
     if not c.by_rows:
-        c, a, b, triangle = c.transposed(), b.transposed(), a.transposed(), -triangle
+        c, b, a, *d = (x.transposed() for x in operands)
+        triangle = -triangle
     if c.rows and c.columns:
-        on.launch("product:Product", (c, a, b), (subtracts, triangle), **tiling(on, c, a, b))
+        how = tiling(on, c, a, b)
+        # A later product reads whole tiles of c, which may be larger than these.
+        square = tuning.TILES.at(on.call, on.device)[0].rows if c not in d and d else 0
+        numbers = subtracts, triangle, square or how["constants"]["rows"]
+        on.launch("product:Product", (c, a, b, *d), numbers, **how)
 
 
 def tiling(on: Schedule, c: Matrices, a: Matrices, b: Matrices) -> dict[str, Any]:

@@ -27,6 +27,7 @@ class Schedule:
         self.device, self.scratch_bytes, self._bytes_in_use = device, 0, 0
         # Blocks for each matrix. A cooperative launch can count on one for each multiprocessor.
         self.most_cooperating = max(1, device.multiprocessors // self.call.count)
+        self._alignments = [x.alignment for x in layouts]
         self.free_bytes = device.shared_bytes - STATIC_BYTES  # of dynamic shared memory
         self.launches: list[tuple[Launch, list[int]]] = []  # with the buffer of each operand
         self._extents, operands = batched(primitive, problem, layouts)
@@ -62,6 +63,11 @@ class Schedule:
         before = self._bytes_in_use
         yield
         self._bytes_in_use = before
+
+    def reads_in_place(self, x: Matrices) -> bool:
+        """Whether an input lies as our own matrices do, which are indexed in 32 bits."""
+        is_aligned = x.is_aligned and self._alignments[x.buffer] >= 16
+        return is_aligned and x.by_rows and abs(x.down) * x.rows < 2**31 and not x.conjugated
 
     def in_real_numbers(self) -> "Schedule":
         """Return one that adds launches of the real dtype to this one. It must not allocate."""

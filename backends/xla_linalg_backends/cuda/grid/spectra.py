@@ -64,9 +64,10 @@ def eigh(on: Schedule) -> None:
         band, taus = reduce(on, work, [reflectors])
         _bisect(on, values, band, notes)
         if wanted:
-            find_vectors(on, band, [work])
-            _reflect(on, work, reflectors.transposed(), taus[:1])
-            finish(on, vectors, checks, work)
+            found = vectors if vectors.is_aligned else work  # Products are slower otherwise.
+            find_vectors(on, band, [found])
+            _reflect(on, found, reflectors.transposed(), taus[:1])
+            finish(on, vectors, checks, ABSENT if found is vectors else found)
     solve_graded(on, notes, values, vectors)
 
 

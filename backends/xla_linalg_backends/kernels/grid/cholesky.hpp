@@ -10,7 +10,8 @@ namespace xla_linalg::grid {
 // Factors a panel of L, a thread to a row. Each block has the top square and some of the rows below
 // it. Since all of them read that square, its factor goes to a place of its own.
 //
-// The operands are the panel, that place, the square of the input, and a place for the severity.
+// The operands are the panel, that place, the square of the input, a place for the severity, the
+// entries that the panel has so far, and its mirror image, which gets zeros beside the square.
 // Number 0 is the order of the whole matrix, and number 1 the panel's first row in it.
 template <class Config>
 struct CholeskyPanel : Kernel<Config, CholeskyPanel<Config>> {
@@ -32,8 +33,17 @@ struct CholeskyPanel : Kernel<Config, CholeskyPanel<Config>> {
       if (panel.across == 1) return each_entry<width>(x.rows, n, visit);
       if (own < x.rows) each_along(n, [&](int j) { visit(own, j); });
     };
-    each([&](int i, int j) { start_copy(x(i, j), panel(i < n ? i : i + skipped, j)); });
-    const Real diagonal = own < n ? real_part(task.input(2)(own, own)) : 0;
+    const auto source = task.operand(4), mirror = task.operand(5).from(0, skipped);
+    each([&](int i, int j) {
+      warp::start_padded_copy<1>(&x(i, j), &source(i < n ? i : i + skipped, j), j <= i);
+    });
+    const T given = own < n ? task.input(2)(own, own) : T{};
+    const Real diagonal = taxicab_norm(scale(given, Real(0))) + real_part(given);  // or NaN
+    if (mirror.across != 1) {
+      each_entry<width>(x.rows - n, n, [&](int i, int j) { mirror(j, n + i) = T{}; });
+    } else if (own >= n && own < x.rows) {
+      each_along(n, [&](int j) { mirror(j, own) = T{}; });
+    }
     finish_copies();
     const Real pivot = factor(x, shared);
     // A pivot under half an ulp of A's entry is the residue of a fused multiply-add.
@@ -89,7 +99,8 @@ struct CholeskyPanel : Kernel<Config, CholeskyPanel<Config>> {
 };
 
 // Puts the squares on the diagonal of the result, a block to a strip, or makes it NaN. The operands
-// are the result, the squares one below another, the severities and the failure codes.
+// are the result, the squares one below another, the severities, the failure codes, and the lower
+// triangle of the input.
 template <class Config>
 struct CholeskyFinish : Kernel<Config, CholeskyFinish<Config>> {
   using T = typename Config::T;
@@ -98,7 +109,15 @@ struct CholeskyFinish : Kernel<Config, CholeskyFinish<Config>> {
   static INLINE void compute(Task<Config> task, Shared& maximum) {
     const auto result = task.operand(0), squares = task.operand(1);
     const int n = result.rows, severity = row_maximum(task.template operand<int>(2), 0, maximum);
-    task.report(3, FailureCheck(n).code(severity));
+    if (task.part == 0) {
+      // An entry that is not finite has spoiled a pivot, so only then is the input searched.
+      const auto a = task.input(4);
+      FiniteCheck<T> finite;
+      Block::transfer(
+          severity ? n : 0, n, [&](int i, int j) { return a(i, min(i, j)); },
+          [&](int, int, T x) { finite.add(x); });
+      task.report(3, Block::all(finite.passed()) ? FailureCheck(n).code(severity) : n + 1);
+    }
     const auto strip = Strip::of(task.part, n);
     const int left = severity ? 0 : strip.begin - strip.begin % squares.columns;
     const auto from = squares.from(strip.begin, 0), to = result.from(strip.begin, left);

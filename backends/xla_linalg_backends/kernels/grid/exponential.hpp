@@ -19,7 +19,7 @@ struct ExponentialOperands {
   enum { result, spare, x, square, cube, diagonals, notes, last };
   // The rows of the notes. All but the last have an entry for each strip.
   enum { largest, balanced, square_norm, cube_norm, long_paths, choices };
-  enum { squarings, last_halvings, code };
+  enum { squarings, last_halvings, code, arrivals };
 
   static INLINE Matrix<T> sum(const Task<Config>& task, int products_left) {
     return products_left % 2 ? task.operand(spare) : task.operand(result);
@@ -79,6 +79,7 @@ struct ExponentialPass : Kernel<Config, ExponentialPass<Config>>, ExponentialOpe
       notes(Of::choices, Of::squarings) = halvings.count;
       notes(Of::choices, Of::last_halvings) = halvings.count - first_halvings;
       notes(Of::choices, Of::code) = halvings.finite ? 0 : n + 1;
+      notes(Of::choices, Of::arrivals) = 0;
     }
     const Real factor = halvings.factor;
     const auto terms = Taylor<T>::terms(Taylor<T>::degree - 3).for_multiple(factor);
@@ -119,13 +120,13 @@ struct ExponentialPass : Kernel<Config, ExponentialPass<Config>>, ExponentialOpe
 };
 
 // The products of Horner's rule and then the squarings, from number 0 up to number 1, or as many as
-// the matrix needs. A launch that makes more than one must give a matrix one block. Tiles are
-// square.
+// the matrix needs. A launch that makes more than one must be cooperative. Tiles are square.
 template <class Config>
 struct ExponentialProduct : Kernel<Config, ExponentialProduct<Config>> {
   using T = typename Config::T;
   using Of = ExponentialOperands<Config>;
   using Shared = Nothing;
+  static constexpr bool cooperates = true;
 
   static INLINE void compute(Task<Config> task, Shared&) {
     const auto notes = task.template operand<int>(Of::notes);
@@ -134,6 +135,8 @@ struct ExponentialProduct : Kernel<Config, ExponentialProduct<Config>> {
     task.report(Of::last, notes(Of::choices, Of::code));
 #pragma unroll 1
     for (int step = task.number(0); step < min(products, task.number(1)); ++step) {
+      const int made = step - task.number(0);
+      if (made > 0) task.wait_for_parts(&notes(Of::choices, Of::arrivals), made);
 #pragma unroll 1
       for (int tile = task.part; tile < tiles; tile += task.arguments.parts) {
         make_tile(task, tile, step, products);

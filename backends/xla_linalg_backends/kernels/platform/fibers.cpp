@@ -113,7 +113,6 @@ UNCHECKED void wait_for(Wait what) {
 }
 
 Wait run(void (*each_thread)(), int block_warps, bool reversed, int block) {
-  if (block >= most_blocks) return Wait::disagreement;
   body = each_thread;
   warps = block_warps;
   first_fiber = most * block;

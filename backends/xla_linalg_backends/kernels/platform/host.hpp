@@ -189,8 +189,9 @@ bool run_grid(const typename Kernel::Arguments& launched, int warps, char* memor
     for (int round = 0; agreed == fibers::Wait::other_blocks; ++round) {
       for (int turn = 0; turn < together; ++turn) {
         const int block = reversed ? together - 1 - turn : turn;
+        const int own_fibers = together <= fibers::most_blocks ? block : 0;
         const auto each_memory = [&](auto visit) {
-          char* copy = saved[block % fibers::most_blocks];
+          char* copy = saved[own_fibers];
           visit(static_cast<void*>(&shared), copy, sizeof shared);
           visit(dynamic_shared, copy + sizeof shared * cooperates<Kernel>, shared_bytes);
         };
@@ -200,12 +201,14 @@ bool run_grid(const typename Kernel::Arguments& launched, int warps, char* memor
           if (round > 0 && cooperates<Kernel>) __builtin_memcpy(own, copy, bytes);
         });
         task = first + block;
-        const auto wait = fibers::run(body, WholeBlock ? warps : 1, reversed ^ (task & 1), block);
+        const auto wait =
+            fibers::run(body, WholeBlock ? warps : 1, reversed ^ (task & 1), own_fibers);
+        if (wait == fibers::Wait::other_blocks && own_fibers != block) __builtin_trap();
         if (wait == fibers::Wait::disagreement || (turn > 0 && wait != agreed)) {
           return fibers::abandon(), false;
         }
         agreed = wait;
-        if constexpr (cooperates<Kernel>) {
+        if (cooperates<Kernel> && wait == fibers::Wait::other_blocks) {
           each_memory([](void* own, char* copy, int bytes) { __builtin_memcpy(copy, own, bytes); });
         }
       }
