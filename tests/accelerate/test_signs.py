@@ -2,8 +2,10 @@
 
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import partial
 from importlib import import_module
+from itertools import count
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from scipy import stats
 from sklearn.decomposition import FactorAnalysis
 from torch import linalg as la
 from torch.autograd import forward_ad
+from torch.autograd.graph import saved_tensors_hooks
 from torch.utils import checkpoint as checkpoints
 from torch.utils.checkpoint import checkpoint
 
@@ -166,7 +169,7 @@ class Tagged(torch.Tensor):
 
 
 def hooked(x):
-    with torch.autograd.graph.saved_tensors_hooks(torch.clone, torch.clone):
+    with saved_tensors_hooks(torch.clone, torch.clone):
         return loss(x)
 
 
@@ -180,20 +183,70 @@ def within_a_handle(x):
         return loss(x)
 
 
+class Repeating(torch.autograd.Function):
+    """Another package's checkpoint, whose forward pass never sees its context."""
+
+    @staticmethod
+    def forward(function, x):
+        return function(x)
+
+    @staticmethod
+    def setup_context(context, inputs, output):
+        context.function, context.x = inputs
+
+    @staticmethod
+    def backward(context, gradient):
+        with torch.enable_grad():
+            context.function(x := context.x.detach().requires_grad_()).backward(gradient)
+        return None, x.grad
+
+
+def repeating_by_hooks(function, x):
+    """Another package's checkpoint of the kind that is not reentrant."""
+    places = count()
+
+    def unpack(place):
+        saved = []
+        with torch.enable_grad(), saved_tensors_hooks(lambda y: saved.append(y.detach()), print):
+            function(x)
+        return saved[place]
+
+    with saved_tensors_hooks(lambda _: next(places), unpack):
+        return function(x)
+
+
+def by_method(x):
+    u, _, v = x.svd()
+    return (u + v.mT + la.eigh(x + x.mT).eigenvectors).sum()
+
+
+def forked(x):
+    return torch.jit.wait(torch.jit.fork(loss, x))
+
+
+CHECKPOINTS = {
+    "reentrant": partial(checkpoint, use_reentrant=True),
+    "checkpoint": partial(checkpoint, use_reentrant=False),
+    "function": Repeating.apply,
+    "unpacking": repeating_by_hooks,
+}
 selective = partial(checkpoints.create_selective_checkpoint_contexts, [torch.ops.aten.mul.Tensor])
 WAYS = {
-    "reentrant": lambda x: checkpoint(loss, x, use_reentrant=True),
-    "checkpoint": lambda x: checkpoint(loss, x, use_reentrant=False),
-    "nested": lambda x: checkpoint(WAYS["checkpoint"], x, use_reentrant=True),
+    **{name: partial(way, loss) for name, way in CHECKPOINTS.items()},
+    "nested": lambda x: Repeating.apply(partial(Repeating.apply, WAYS["checkpoint"]), x),
     "selective": lambda x: checkpoint(loss, x, use_reentrant=False, context_fn=selective),
     "hooks": hooked,
     "vmap": lambda x: torch.vmap(loss)(x).sum(),
     "subclass": lambda x: loss(x.as_subclass(Tagged)).as_subclass(torch.Tensor),
     "thread": in_another_thread,
     "compile": lambda x: torch.compile(loss, fullgraph=True, backend="aot_eager")(x),
+    "script": lambda x: torch.jit.script(forked)(x),
+    "script in a checkpoint": lambda x: Repeating.apply(torch.jit.script(by_method), x),
+    "trace": lambda x: torch.jit.trace(loss, x)(x),
 }
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit", "error::torch.jit.TracerWarning")
 @pytest.mark.parametrize("way", WAYS)
 def test_training_has_the_signs_of_inference_wherever_its_backward_pass_runs(way, device):
     """A GPU's runs in another thread, and any may run after the handle is restored."""
@@ -212,13 +265,55 @@ def test_training_has_the_signs_of_inference_wherever_its_backward_pass_runs(way
 
 
 @pytest.mark.parametrize("function", [loss, within_a_handle])
-@pytest.mark.parametrize("reentrant", [False, True])
-def test_a_checkpoint_from_before_the_handle_has_torchs_signs_in_both_passes(reentrant, function):
-    x = tensor((5, 3, 3)).requires_grad_()
-    expected, found = loss(x), checkpoint(function, x, use_reentrant=reentrant)
+@pytest.mark.parametrize("way", CHECKPOINTS)
+def test_a_handle_around_only_the_backward_pass_changes_no_sign(way, function, device):
+    x = tensor((5, 3, 3), device=device).requires_grad_()
+    expected, found = function(x), CHECKPOINTS[way](function, x)
     with accelerate("torch"):
         found.backward()
     torch.testing.assert_close([found, x.grad], [expected, *torch.autograd.grad(expected, x)])
+
+
+def test_a_backward_pass_that_fails_leaves_nothing_in_place():
+    x = tensor((3, 3)).requires_grad_()
+    with accelerate("torch"):
+        y = Repeating.apply(lambda x: loss(x) + 1 / (not torch.is_grad_enabled()), x)
+    with pytest.raises(ZeroDivisionError):
+        y.backward()
+    assert type(la.svd) is type(len)
+
+
+class Spectra(torch.nn.Module):
+    def forward(self, x):
+        u, _, v = x.svd()
+        values = la.svdvals(x) + la.eigvalsh(x + x.mH)
+        return u, v, la.eigh(x + x.mH)[1], la.eig(x)[1], values
+
+
+def only_a_method(x):
+    return x.svd()[::2]
+
+
+GRAPHS = {
+    "script": lambda x: (torch.jit.script(Spectra()), Spectra()),
+    "export": lambda x: (torch.export.export(Spectra(), (x,)).module(), Spectra()),
+    "compile": lambda x: (torch.compile(only_a_method, backend="aot_eager"), only_a_method),
+}
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit", "error:(?s).*Overriding")
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@pytest.mark.parametrize("way", GRAPHS)
+def test_a_graph_has_the_signs_of_the_time_at_which_it_runs(way, dtype, device):
+    x, kept = tensor((5, 3, 3), dtype, device), [la.svd]
+    graph, eager = GRAPHS[way](x)
+    theirs, their_svd = eager(x), la.svd(x)
+    # One graph is compiled within the handle, and one before it.
+    for is_on in (dtype == "float64", dtype != "float64") * 2:
+        with accelerate("torch") if is_on else nullcontext():
+            torch.testing.assert_close(graph(x), eager(x))
+            assert torch.equal(eager(x)[0], theirs[0]) != is_on
+            assert torch.equal(kept[0](x).U, their_svd.U)
 
 
 def test_another_autograd_function_is_served():

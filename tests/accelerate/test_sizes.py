@@ -86,14 +86,14 @@ def test_tensors_on_a_gpu_need_more_entries_to_pass_the_gate(monkeypatch):
 
 
 @pytest.mark.parametrize("product", [lambda a, b: a @ b, lambda a, b: torch.matmul(a, b)])
-def test_two_small_stacks_go_straight_to_bmm(product, device):
+def test_small_products_go_straight_to_mm_and_bmm(product, device):
     a, b = torch.randn(2, 5, 4, 4, generator=torch.Generator().manual_seed(0)).to(device)
-    pairs = [(a.requires_grad_(), b), (a, b[:1]), (a, b[0]), (a[None], b[None])]
+    pairs = [(a.requires_grad_(), b), (a, b[:1]), (a, b[0]), (a[None], b[None]), (a[0], b[0])]
     expected = [a @ b for a, b in pairs]
     with accelerate("torch") as served:
         found = [product(a, b) for a, b in pairs]
-    assert served.declined == {("matmul", SMALL): 4}
-    assert [y.grad_fn.name() == "BmmBackward0" for y in found] == [True, False, False, False]
+    assert served.declined == {("matmul", SMALL): 4, ("matmul", LONE): 1}
+    assert [y.grad_fn.name() == "BmmBackward0" for y in found] == [True] + [False] * 4
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
 
 

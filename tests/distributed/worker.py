@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.debug import CommDebugMode
 
-from xla_linalg import linalg, namespace
+from xla_linalg import accelerate, linalg, namespace
 
 from ..support.calls import CALLS, outputs
 from ..support.families import gaussian, invertible
@@ -100,6 +100,9 @@ def programs(line):
     assert traffic.get_total_counts() == 0
     compiled = torch.compile(linalg.inv, fullgraph=True, backend="aot_eager")
     torch.testing.assert_close(compiled(x).full_tensor(), linalg.inv(a))
+    with accelerate("torch"):
+        everywhere = distribute_tensor(a, line, [Replicate()], src_data_rank=None)
+        torch.testing.assert_close(torch.linalg.svd(everywhere).U.to_local(), torch.linalg.svd(a).U)
     a[5] = 0
     info = linalg.inv_ex(distribute_tensor(a, line, [Shard(0)], src_data_rank=None)).info
     assert info.full_tensor().tolist() == [0, 0, 0, 0, 0, 1, 0, 0]

@@ -77,7 +77,7 @@ class Function:
         return Gate(
             declined=declined,
             closer_look=closer_look,
-            for_stacks=target.for_stacks(original) or declined,
+            shortcuts=target.shortcuts(original),
             tests=tuple(tests if is_product else [*tests, errstate.state.maybe_set]),
             classes=target.classes - target.tracers,
             usual=tuple(usual),

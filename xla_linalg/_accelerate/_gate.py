@@ -36,7 +36,7 @@ class Gate(ctypes.Structure):
     _fields_ = (
         ("declined", ctypes.py_object),  # It gets the calls that are out of bounds.
         ("closer_look", ctypes.py_object),  # It gets all the others.
-        ("for_stacks", ctypes.py_object),  # `declined`, for two 3-D arrays of one length
+        ("shortcuts", ctypes.py_object),  # If any, for two matrices and for two equal stacks
         ("tests", ctypes.py_object),  # Each must return false.
         ("classes", ctypes.py_object),  # Each argument must be one of these arrays,
         ("values", ctypes.py_object),  # or one of these values.

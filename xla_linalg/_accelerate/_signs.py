@@ -45,14 +45,22 @@ class Vectors:
         # By type of device. A larger matrix is the library's in any batch, and keeps its signs.
         self.most_entries = {x: n * n for x, n in _wins.largest_orders(peer, name).items()}
 
+    def among(self, result: Sequence[Array]) -> Sequence[Array]:
+        if not self._is_svd:
+            return (result[-1],)
+        return result[0], result[-1].mH if self._returns_v else result[-1]
+
+    def may_be_served(self, target: "Target", arrays: Sequence[Array]) -> bool:
+        entries = arrays[0].shape[-2] * arrays[-1].shape[-1 if self._is_svd else -2]
+        return bool(0 < entries <= self.most_entries.get(target.device_type(arrays[0]), 0))
+
     def with_signs(self, target: "Target", result: Any, is_ours: bool) -> Any:
-        if not isinstance(result, (tuple, list)) or not target.can_turn(last := result[-1]):
+        if not isinstance(result, (tuple, list)) or not target.can_turn(result[-1]):
             return result
         if not (is_ours or target.is_compiling()) and target.keeps_signs():
             return result
-        arrays = (result[0], last.mH if self._returns_v else last) if self._is_svd else (last,)
-        entries = arrays[0].shape[-2] * arrays[-1].shape[-1 if self._is_svd else -2]
-        if not (is_ours or 0 < entries <= self.most_entries.get(target.device_type(last), 0)):
+        arrays = self.among(result)
+        if not (is_ours or self.may_be_served(target, arrays)):
             return result
         if (turned := target.turned(arrays, is_ours)) is arrays:
             return result
@@ -102,11 +110,15 @@ def turn_in_place(arrays: Sequence[Array]) -> None:
     run(arrays, False)
 
 
+def weights(xp: Any, steps: Array) -> Array:
+    """No sum of them with integer factors is zero."""
+    return 2 + xp.cos(steps * steps)
+
+
 def constants(xp: Any, vectors: Array) -> tuple[Array, Array]:
-    """Return a column of weights, no sum of which with integer factors is zero, and 1."""
+    """Return a column of weights, and 1."""
     options = {"dtype": vectors.real.dtype, "device": vectors.device}
-    steps = xp.arange(vectors.shape[-2], **options)[:, None]
-    return 2 + xp.cos(steps * steps), xp.ones((), **options)
+    return weights(xp, xp.arange(vectors.shape[-2], **options)[:, None]), xp.ones((), **options)
 
 
 def _kept_constants(backend: Backend, device: str, vectors: Array) -> tuple[Array, Array]:
@@ -127,15 +139,15 @@ def turned(
     arrays: Sequence[Array],
     detached: Sequence[Array],
     times: Callable[[Array, Array], Array],
-    constants: Callable[[Any, Array], tuple[Array, Array]] = constants,
+    constants: Callable[[Any, Array], tuple[Array, Array]],
 ) -> list[Array]:
     """On a GPU each operation is a launch, so real vectors take no more than five."""
     is_real = arrays[0].dtype in (xp.float32, xp.float64)
 
     def phases(vectors: Array) -> Array:
         """Return a row with each column's factor, of modulus 1."""
-        weights, one = constants(xp, vectors)
-        along = (vectors * weights).sum(-2, keepdims=True)
+        column, one = constants(xp, vectors)
+        along = (vectors * column).sum(-2, keepdims=True)
         if is_real:
             return xp.copysign(one, along)
         along = along + (along == 0)

@@ -88,8 +88,9 @@ class Target:
         """Return whatever else must be in force while its functions are replaced."""
         return nullcontext()
 
-    def for_stacks(self, original: Any) -> Any:
-        """Return the function that the original would pass two stacks to, if that is quicker."""
+    def shortcuts(self, original: Any) -> tuple[Any, ...]:
+        """Return where the original would pass two matrices and two stacks, if that is quicker."""
+        return ()
 
     def must_see_calls(self) -> bool:
         """Say whether the library is tracing calls, or passing them to a user's code."""

@@ -3,19 +3,17 @@
 Each has no public equivalent, or only one that takes longer than a launch.
 """
 
-import sys
-import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
-from importlib import import_module
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import torch
 from torch._C import _functorch
 from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
 from torch._subclasses.functional_tensor import mb_unwrap_functional_tensor
 from torch.autograd import forward_ad
+from torch.autograd.function import BackwardCFunction
 from torch.fx.experimental import proxy_tensor
 from torch.jit import _builtins
 from torch.utils._device import DeviceContext
@@ -24,6 +22,7 @@ from torch.utils._python_dispatch import _disable_current_modes, _get_current_di
 from ..core.types import Array
 
 _C: Any = torch._C
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 EXTENSION_MODULE: str = _C.__file__
 
 # Tensors
@@ -86,10 +85,42 @@ def with_lazy_views() -> Iterator[None]:
         yield
 
 
+# Graphs
+
+# The kernels that find vectors, by the function that they are for.
+DECOMPOSITIONS = {
+    **dict.fromkeys(("aten::_linalg_svd", "aten::_linalg_svd.U"), "svd"),
+    **dict.fromkeys(("aten::_linalg_eigh", "aten::_linalg_eigh.eigenvalues"), "eigh"),
+    "aten::linalg_eig.out": "eig",
+}
+SCRIPT_CALLS = [(kind, "__call__") for kind in (_C.ScriptFunction, _C.ScriptMethod)]
+
+
+def operators() -> list[tuple[Any, str]]:
+    """Return the places through which a graph in Python reaches those kernels."""
+    names = "svd", "linalg_svd", "_linalg_svd", "linalg_eigh", "_linalg_eigh", "linalg_eig"
+    packets = [getattr(torch.ops.aten, name) for name in names]
+    overloads = [getattr(x, overload) for x in packets for overload in x.overloads()]
+    return [(x, "_op") for x in (*packets, *overloads)]
+
+
+def hidden_from_dynamo(function: _Function) -> _Function:
+    """Unlike `torch.compiler.disable`, it adds no call, and does not import the compiler."""
+    frames = _C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
+
+
 # Autograd
 
 below_autograd = _C._AutoDispatchBelowAutograd
 dual_level = partial(getattr, forward_ad, "_current_level")  # -1 outside forward mode
+backward_pass = _C._current_graph_task_id  # its number, or -1
+after_backward_pass = cast(Any, torch.autograd.Variable)._execution_engine.queue_callback
+# What the engine calls on the node of an autograd function, and what installs any pair of hooks.
+BACKWARD_METHODS = [x for x in ("apply", "apply_boxed") if hasattr(BackwardCFunction, x)]
+PUSH_HOOKS = _C._autograd, "_push_saved_tensors_default_hooks"
 
 
 def direct_apply(function: type[torch.autograd.Function]) -> Any:
@@ -98,7 +129,7 @@ def direct_apply(function: type[torch.autograd.Function]) -> Any:
 
 
 def in_backward_pass() -> bool:
-    return bool(_C._current_graph_task_id() != -1)
+    return bool(backward_pass() != -1)
 
 
 def traced_node(x: Array) -> torch.fx.Node | None:
@@ -116,39 +147,15 @@ def saved_tensors_are_hooked() -> bool:
     return _C._autograd._top_saved_tensors_default_hooks(False) is not None
 
 
-def calls_are_watched() -> bool:
-    """Say whether a transform, a mode, a hook or a step of autograd is around the caller.
-
-    It is one function, since after a routine of LAPACK each call of Python takes microseconds.
-    """
-    return bool(
-        (transforms_are_active() or dispatch_mode_count() or dual_level() >= 0)
-        or _C._autograd._top_saved_tensors_default_hooks(False)
-        or not (_C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
-        or _C._current_graph_task_id() != -1
-    )
+def in_backward_step() -> bool:
+    """Say whether a backward pass is in an autograd function, or in a checkpoint's hook."""
+    node = _C._current_autograd_node()
+    return isinstance(node, BackwardCFunction) or (node is not None and saved_tensors_are_hooked())
 
 
-def checkpoints() -> list[tuple[Any, str]]:
-    """Return where `checkpoint` hands its function on: if it is reentrant, and if it is not."""
-    module = import_module("torch.utils.checkpoint")
-    return [
-        (module.CheckpointFunction, "forward"),
-        (module, "_checkpoint_without_reentrant_generator"),
-    ]
-
-
-def in_checkpoint() -> bool:
-    """Say whether an activation checkpoint will repeat this call, or is repeating it."""
-    hooks = _C._autograd._top_saved_tensors_default_hooks(False)
-    if hooks and getattr(hooks[0], "__module__", "") == "torch.utils.checkpoint":
-        return True
-    # The reentrant kind is an autograd function, within which forward mode is off.
-    if (_C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled()) and not in_backward_pass():
-        return False
-    # Other libraries' copies of it have the same name as torch's.
-    callers = (frame.f_code.co_qualname for frame, _ in traceback.walk_stack(sys._getframe()))
-    return any("CheckpointFunction." in name for name in callers)
+def in_a_step() -> bool:
+    """Say the same of either pass. Within an autograd function, forward mode is off."""
+    return in_backward_pass() or saved_tensors_are_hooked() or not _C._is_fwd_grad_enabled()
 
 
 def forward_mode_on() -> AbstractContextManager[object]:
@@ -168,6 +175,16 @@ innermost_transform = retrieve_current_functorch_interpreter
 is_wrapped, unwrapped = _functorch.is_functorch_wrapped_tensor, _functorch.get_unwrapped
 remove_batch_axis, add_batch_axis = _functorch._unwrap_batched, _functorch._add_batch_dim
 is_batched_gradient = _functorch.is_legacy_batchedtensor
+
+# One is true if a transform, a mode, forward mode, a hook or a backward pass is around the caller.
+# They are builtins, since after a routine of LAPACK a function in Python takes 10 us.
+WATCHERS = (
+    transforms_are_active,
+    dispatch_mode_count,
+    partial(vars(forward_ad).items().__contains__, ("_current_level", 0)),
+    partial(_C._autograd._top_saved_tensors_default_hooks, False),
+    _C._current_autograd_node,
+)
 
 
 def active_transforms() -> list[Any]:

@@ -13,9 +13,9 @@ from torch import Tensor
 from xla_linalg_backends.torch.routines import autocasts
 
 from .._serving import NotThisTime, Ours, into, require
-from .._tensors import TorchTarget
+from ._graphs import GraphTarget
 
-TARGET = TorchTarget(one_thread=True)
+TARGET = GraphTarget()
 
 result_types: Any = torch.return_types
 

@@ -18,7 +18,7 @@ struct Signs {
 };
 
 struct Gate {
-  PyObject *declined, *closer_look, *for_stacks, *tests, *classes, *values;
+  PyObject *declined, *closer_look, *shortcuts, *tests, *classes, *values;
   Bounds usual, on_gpu;
   Index counts[none];
   Signs signs;
@@ -48,7 +48,7 @@ struct Arrays {
   PyObject* first_array = nullptr;
   Shape first;
   double entries = 0, matrices = 0;
-  bool are_lone = true, are_equal_stacks = true;
+  bool are_lone = true, are_alike = true;
 
   bool add(PyObject* array) {
     Shape shape;
@@ -57,7 +57,7 @@ struct Arrays {
     entries += shape.matrices * shape.entries_of_each;
     matrices += shape.matrices;
     are_lone &= shape.rank <= 2;
-    are_equal_stacks &= shape.rank == 3 && shape.matrices == first.matrices;
+    are_alike &= shape.rank == first.rank && shape.matrices == first.matrices;
     return true;
   }
 
@@ -88,7 +88,7 @@ Reason why_not(const Gate& gate, PyObject* const* args, Index count, Arrays& arr
     if (is_instance(args[i], gate.classes)) {
       if (!arrays.add(args[i])) return none;
     } else if (is_instance(args[i], gate.values)) {
-      arrays.are_equal_stacks = false;
+      arrays.are_alike = false;
     } else {
       return none;
     }
@@ -126,9 +126,11 @@ PyObject* call(PyObject* self, PyObject* const* args, Index positional, PyObject
     return PyObject_Vectorcall(gate.closer_look, args, positional, names);
   }
   ++gate.counts[reason];
-  const bool are_stacks = arrays.are_equal_stacks && positional == 2 && !names;
-  PyObject* result =
-      PyObject_Vectorcall(are_stacks ? gate.for_stacks : gate.declined, args, positional, names);
+  const Index place = arrays.first.rank - 2;
+  const bool has_shortcut = arrays.are_alike && positional == 2 && !names && 0 <= place &&
+                            place < PyTuple_Size(gate.shortcuts);
+  PyObject* function = has_shortcut ? PyTuple_GetItem(gate.shortcuts, place) : gate.declined;
+  PyObject* result = PyObject_Vectorcall(function, args, positional, names);
   // A result that is one array has only values.
   if (needs_signs && result && !is_instance(result, gate.classes)) give_signs(gate.signs, result);
   return result;
