@@ -59,7 +59,6 @@ RECIPES = {
     "pinv": [_recipe("pinv", "2n")],
     "lstsq": [_recipe("lstsq", "mn m1")],
     "lstsq_factors": [_recipe("lstsq", "mn m9")],
-    "sort_pencil": [_recipe("sort_pencil", "nn nn")],
     **dict.fromkeys(
         ("stage", "unstage"),
         tuple(
@@ -142,10 +141,12 @@ def grid_samples(dtype, device=H100):
     recipes = [
         *(("cholesky", [(72, 72)], {"upper": upper}) for upper in (False, True)),
         ("inv", [(67, 67)], {}),
-        ("qr", [(72, 68)], {}),
+        ("qr", [(72, 70)], {}),
         ("eigh", [(67, 67)], {}),
+        ("eigvalsh", [(190, 190)], {}),  # Its blocks wait for each other.
         ("svd", [(70, 35)], {}),
         ("matrix_exp", [(107, 107)], {}),
+        ("solve_tridiagonal", [(2100,), (2101,), (2100,), (2101, 2)], {}),
     ]
     return [
         KernelCall(x, dtype, shapes, "sliced", options, "grid", device)

@@ -7,6 +7,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 from xla_linalg import LinAlgError, errstate, explain, fuse, linalg
+from xla_linalg_backends.core.ops.spectral.generalized import SORT_PENCIL
 from xla_linalg_backends.torch import BACKEND
 
 from ..digits import test_exponential as digits
@@ -15,7 +16,7 @@ from ..kernels.calls import IdleLauncher
 from ..support import targets
 from ..support.calls import CALLS, ON_SCHUR_FORMS, Call, assert_close, directly, outputs
 from ..support.devices import CARDS, H100
-from ..support.families import gaussian, invertible
+from ..support.families import gaussian, invertible, well_conditioned
 from .cases import CASES, named, on_kernels
 
 GENERATES = True
@@ -36,6 +37,7 @@ ON_A_BATCH = [x for x in CALLS if x.name not in OTHERS]
 ON_A_BATCH += [Call("vector_norm", options={"axis": 2, "ord": order}) for order in (2, 3, np.inf)]
 ON_A_BATCH += [Call("norm", options={"axis": (1, 2)})]
 HEAVIEST = ("svd", "eig", "eigh", "lstsq", "orgqr", "trace", "matrix_exp")
+LARGE_PENCILS = [("float32", 33), ("complex128", 100), ("float64", 181), ("float32", 190)]
 WITHOUT_LAUNCH = (
     "AccumulateGrad",
     "Permute",
@@ -242,6 +244,29 @@ def test_a_composite_agrees_with_its_parts(target, call):
         np.testing.assert_allclose(y, reference, 0, 1e-4 * abs(reference).max(), strict=True)
 
 
+@pytest.mark.parametrize(
+    ("target", "dtype", "n"),
+    [
+        targets.parameter("torch-host-kernels", "complex64", 35),
+        *targets.collected([targets.parameter("torch-cuda-kernels", *x) for x in LARGE_PENCILS]),
+    ],
+    indirect=["target"],
+)
+def test_a_large_pencil_is_sorted_by_generated_code(target, dtype, n):
+    """The second is in mixed units, and the upper triangles are not to be read."""
+    a, b = (well_conditioned((3, n, n), dtype, seed) for seed in range(2))
+    units = np.random.default_rng(0).permutation(np.geomspace(1e-3, 1e3, n))
+    a[1] *= np.outer(units, units)
+    order = np.tile(np.arange(n), (3, 1))
+    order[1] = np.argsort(a[1].diagonal().real / b[1].diagonal().real)
+    lower = [target.put(np.where(np.tri(n, dtype=bool), x, np.nan)) for x in (a, b)]
+    *found, places = map(target.get, BACKEND.run(SORT_PENCIL, *lower)[0])
+    assert launches(target) == ["fused_sort_pencil"] or n > 181
+    np.testing.assert_array_equal(places, np.argsort(order))
+    for y, x in zip(found, (a, b), strict=True):
+        assert_close(y, np.stack([x[k][np.ix_(own, own)] for k, own in enumerate(order)]), ulps=1)
+
+
 def test_a_new_batch_or_power_compiles_nothing(planned):
     for batch, power in [((5,), 0.3), ((2,), 0.7), ((7, 9), 0.45), ((1,), 0.6), ((), 0.2)]:
         x = torch.ones(*batch, 3, 3, requires_grad=True)
@@ -255,6 +280,23 @@ def test_a_shared_matrix_is_not_factored_for_each_problem(planned):
     for count in (9, 600):
         linalg.lstsq(torch.ones(2, 32, 32), torch.ones(count, 2, 32, 1), rtol=torch.ones(2))
         assert ("fused_lstsq" in launches(planned)) == (count == 9)
+
+
+@on_kernels
+def test_with_a_gradient_a_shared_matrix_is_factored_ahead_of_the_batch(target):
+    shapes = (4, 3), (37, 4, 2)
+    tensors = [target.put(gaussian(shape, "float64")).requires_grad_() for shape in shapes]
+
+    def gradients():
+        solution, residuals, _, values = linalg.lstsq(*tensors, rtol=0.6)
+        return torch.autograd.grad(solution.sin().sum() + residuals.sum() + values.sum(), tensors)
+
+    with errstate("nan"):
+        found = gradients()
+    expected = ["fused_lstsq_shared", "fused_lstsq", "fused_lstsq_backward", "batch_sum_float64"]
+    assert launches(target) == expected
+    with without_kernels():
+        torch.testing.assert_close(found, gradients())
 
 
 @pytest.mark.parametrize(

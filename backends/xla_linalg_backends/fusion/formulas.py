@@ -23,7 +23,7 @@ from .partition import MOST_STEPS, Kernel, only_moves, partition
 from .program import with_distinct_outputs
 from .schedule import Binding, Kernels, Schedule
 
-# A block takes elementwise steps and sums on such a matrix where it lies. That is the table of gaps
+# A block works on such a matrix where it lies, if it calls no routine. That is the table of gaps
 # of an SVD of order 128. Larger ones are too few to fill a GPU so.
 _LONGEST_SIDE, _MOST_ENTRIES = 257, 257 * 128
 
@@ -32,7 +32,7 @@ class _Traced(NamedTuple):
     part: Part  # with no batch
     places: Sequence[int | None]  # of each result among the part's outputs
     steps: int  # each of which would be a launch
-    called_on: set[frozenset[int]]  # for each call, the operands that it depends on
+    calls: set[tuple[str, frozenset[int]]]  # each one's name, and the operands that it depends on
 
 
 class _OneProblem(AxisAnalysis):
@@ -80,14 +80,14 @@ def _one_kernel(
     if is_large := entries > LARGEST_MATRIX**2:
         if not formula.any_size or entries > _MOST_ENTRIES or longest > _LONGEST_SIDE:
             return None
-    elif longest > LARGEST_MATRIX:
+    elif longest > kernels.longest_side:
         return None
     why_not = _why_not_when_large if is_large else kernels.why_not
     traced = _trace(backend, formula, cores, why_not, kernels.has_branches)
     if traced is None or traced.steps < formula.least_steps:
         return None
     work = math.prod(shapes.broadcast(batches, batches)) * entries * longest
-    if work > kernels.most_repeated_work and _repeats_a_call(traced, batches):
+    if not all(kernels.may_repeat(name, work) for name in _repeated_calls(traced, batches)):
         return None
     part = _over_batch(traced, batches, result_batches)
     if part is None or isinstance(code := kernels.emit(part), str):
@@ -104,7 +104,7 @@ def _one_kernel(
 
 
 def _why_not_when_large(node: Node) -> str:
-    return "it needs a whole matrix at once" * (node.kind in ("call", "scan", "sort"))
+    return "it needs a whole matrix at once" * (node.kind in ("call", "scan"))
 
 
 def _placing(run: Runner, places: Sequence[int | None]) -> Runner:
@@ -147,14 +147,14 @@ def _trace(
     sources: dict[Node, frozenset[int]] = {x: frozenset(x.params) for x in graph.inputs}
     for node in nodes:
         sources.setdefault(node, frozenset().union(*(sources[x] for x in node.operands)))
-    return _Traced(part, places, steps, {sources[x] for x in nodes if x.kind == "call"})
+    return _Traced(part, places, steps, {(x.name, sources[x]) for x in nodes if x.kind == "call"})
 
 
-def _repeats_a_call(traced: _Traced, batches: Sequence[Shape]) -> bool:
-    """Say whether each problem would make a call on operands that several share."""
+def _repeated_calls(traced: _Traced, batches: Sequence[Shape]) -> list[str]:
+    """Name the calls that each problem would make on operands that several share."""
     count = math.prod(shapes.broadcast(batches, batches))
-    called_on = ([batches[k] for k in operands] for operands in traced.called_on)
-    return any(math.prod(shapes.broadcast(own, own)) < count for own in called_on)
+    calls = ((name, [batches[k] for k in operands]) for name, operands in traced.calls)
+    return [name for name, own in calls if math.prod(shapes.broadcast(own, own)) < count]
 
 
 def _over_batch(traced: _Traced, batches: Sequence[Shape], results: ResultBatches) -> Part | None:
