@@ -68,6 +68,9 @@ np.subtract.outer(w, v), np.fliplr(v), np.atleast_2d(w), np.radians(v), v * hasa
 np.logaddexp.reduce(v, axis=-1), np.divide(v, 2, out=v * 0, where=v > 0), np.atleast_3d(w)
 np.fmin(np.where(v > 0, v, np.nan), 1), np.nanmean(np.where(a == a.max(), np.nan, a), axis=1)
 np.swapaxes(a, axis1=1, axis2=2), np.reshape(a, (5, 9), order="C"), np.nansum(i), np.nanmean(i)
+np.pad(v, ((0, 0), (4, 1)), "reflect"), np.pad(w, 2, "edge"), np.delete(a, [0, -1], 1), np.ptp(a, 1)
+np.median(b, (1, 2), keepdims=True), np.median(np.where(v > 1, np.nan, v), 1)[:1] > 0, np.median(i)
+np.gradient(a, 0.5, axis=1), np.trapezoid(v, w), np.trapezoid(a, dx=2, axis=1), np.delete(w, 1)
 """
 
 OF_TORCH = """
@@ -103,6 +106,8 @@ h.svd().V.abs(), torch.linalg.lu_factor(h).LU, torch.addcdiv(v, v, v.exp()), v.t
 *torch.var_mean(v, -1), *torch.std_mean(v), F.huber_loss(v, -v), F.smooth_l1_loss(v, -v, beta=2.0)
 a.permute(dims=(0, 2, 1)), a.reshape(shape=(5, 9)), torch.max(v, other=-v), torch.dstack([v, v])
 v.masked_fill(v < 0, torch.nan).nansum(1), v.nanmean(), v.fmax(-v), torch.special.log1p(v.abs())
+F.pad(a, (1, 2), "circular"), F.pad(a, (2, 0, 0, 1), "replicate"), *b.median(-1), v.median(0)[0]
+torch.trapezoid(v, v.exp()), torch.trapezoid(a, dx=2, dim=1), (v / (v > 0) * 0).median(1)[1]
 (y := a * 2).view(-1, 9)[:, ::4].add_(v) * 1, y
 v.erf(), torch.special.erfc(v), torch.special.ndtr(v), F.gelu(v), F.gelu(v, approximate="tanh")
 v.scatter(1, i.abs(), v.exp()), torch.scatter(a, -1, i.abs()[:2, :2, None], 3.0), i.erf()

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from xla_linalg_backends.fusion import elementwise
 from xla_linalg_backends.fusion.arrays import unknown
 from xla_linalg_backends.fusion.backend import ELEMENTWISE
@@ -72,6 +74,29 @@ def padded(on: On, x: Array, widths: Sequence[Sequence[int]], value: Any = 0) ->
     return x
 
 
+def extended(on: On, x: Array, widths: Sequence[Sequence[int]], mode: Any) -> Array:
+    """The same with the array's own entries, by one of NumPy's modes."""
+    x = on.finish(on.array(x))
+    for axis, (before, after) in enumerate(widths, x.ndim - len(widths)):
+        places = np.pad(np.arange(x.shape[axis]), (before, after), mode).tolist()
+        ends = places[:before], places[len(places) - after :]
+        first, last = ([part(on, x, axis, slice(k, k + 1)) for k in end] for end in ends)
+        x = on.xp.concat([*first, x, *last], axis=axis)
+    return x
+
+
+def part(on: On, x: Array, axis: int, key: Any) -> Array:
+    return on.array(x)[(*[slice(None)] * (axis % x.ndim), key, ...)]
+
+
+def trapezoid(on: On, y: Array, x: Array = None, dx: Any = 1.0, axis: int = -1) -> Array:
+    y = on.xp.moveaxis(y, axis, -1)
+    if x is not None:
+        x = on.array(x)
+        dx = on.xp.diff(x if x.ndim == 1 else on.xp.moveaxis(x, axis, -1))
+    return on.xp.sum((y[..., 1:] + y[..., :-1]) * dx, axis=-1) / 2
+
+
 def standard(name: str, on: On, *args: Any, **kwargs: Any) -> Any:
     """Stand for a function whose arguments are those of the standard's."""
     return getattr(on.xp, name)(*args, **kwargs)
@@ -100,9 +125,7 @@ def _column_stack(on: On, arrays: Sequence[Array]) -> Array:
 
 
 def cut(on: On, x: Array, ends: Sequence[int], axis: int) -> list[Array]:
-    before = [slice(None)] * (axis % x.ndim)
-    bounds = zip((0, *ends), (*ends, None), strict=True)
-    return [on.array(x)[(*before, slice(*pair))] for pair in bounds]
+    return [part(on, x, axis, slice(*pair)) for pair in zip((0, *ends), (*ends, None), strict=True)]
 
 
 def at_least(on: On, x: Array, rank: int) -> Array:
@@ -224,6 +247,7 @@ SHARED: Table = {
     "ravel": lambda on, x: on.xp.reshape(x, -1),
     "sinc": _sinc,
     "swapaxes": swapaxes,
+    "trapezoid": trapezoid,
     "vdot": lambda on, a, b: linalg.vecdot(on.xp.reshape(a, -1), on.xp.reshape(b, -1)),
     "vstack": lambda on, arrays: on.xp.concat([at_least(on, x, 2) for x in arrays]),
     "where": lambda on, marks, x, other: elementwise.where(on, marks, x, other, standard=False),

@@ -152,9 +152,38 @@ def _clip(on: On, x: Array, a_min: Any = None, a_max: Any = None, **bounds: Any)
 def _pad(
     on: On, x: Array, pad_width: Any, mode: str = "constant", *, constant_values: float = 0
 ) -> Array:
+    widths = np.broadcast_to(pad_width, (x.ndim, 2)).tolist()
+    if mode in ("edge", "reflect", "symmetric", "wrap"):
+        return _common.extended(on, x, widths, mode)
     if mode != "constant" or np.shape(constant_values):
-        raise unknown("numpy.pad with anything but one constant")
-    return _common.padded(on, x, np.broadcast_to(pad_width, (x.ndim, 2)).tolist(), constant_values)
+        raise unknown("numpy.pad with a computed value, or with several constants,")
+    return _common.padded(on, x, widths, constant_values)
+
+
+def _delete(on: On, x: Array, obj: Any, axis: int | None = None) -> Array:
+    x = _flat_unless(on, x, axis)
+    kept = np.delete(np.arange(x.shape[axis or 0]), obj)
+    return on.xp.take(x, kept, axis=axis or 0)
+
+
+def _median(on: On, x: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    """A NaN is sorted last, and makes the median NaN."""
+    xp, axes = on.xp, tuple(range(x.ndim)) if axis is None else sizes([axis])
+    count, moved = len(axes), xp.moveaxis(x, axes, tuple(range(-len(axes), 0)))
+    n = math.prod(moved.shape[-count:])
+    ordered = xp.sort(xp.reshape(moved, (*moved.shape[:-count], n)))
+    middle = xp.mean(ordered[..., (n - 1) // 2 : n // 2 + 1], axis=-1)
+    y = xp.where(xp.isnan(ordered[..., -1]), math.nan, middle)
+    return xp.expand_dims(y, axes) if keepdims else y
+
+
+def _gradient(on: On, x: Array, spacing: Any = 1.0, /, *, axis: int) -> Array:
+    if np.ndim(spacing):
+        raise unknown("numpy.gradient on an uneven grid")
+    x = on.xp.moveaxis(x, axis, -1)
+    inner = (x[..., 2:] - x[..., :-2]) / 2
+    steps = on.xp.concat([x[..., 1:2] - x[..., :1], inner, x[..., -1:] - x[..., -2:-1]], axis=-1)
+    return on.xp.moveaxis(steps / spacing, -1, axis)
 
 
 def _average(
@@ -238,6 +267,7 @@ FUNCTIONS: Table = {
     "cumprod": partial(_running, "cumulative_prod"),
     "cumsum": partial(_running, "cumulative_sum"),
     "degrees": _common.SHARED["rad2deg"],
+    "delete": _delete,
     "diagonal": lambda on, x, offset=0, axis1=0, axis2=1: _common.diagonal(
         on, x, offset, axis1, axis2
     ),
@@ -251,14 +281,19 @@ FUNCTIONS: Table = {
     "full": lambda on, shape, fill_value, dtype=None: on.xp.full(shape, fill_value, dtype=dtype),
     "full_like": lambda on, x, fill_value, dtype=None: on.xp.full_like(x, fill_value, dtype=dtype),
     "get_array_module": lambda on, *arrays: on.namespace,
+    "gradient": _gradient,
     "identity": lambda on, n, dtype=None: on.xp.eye(n, dtype=dtype),
     "iscomplexobj": lambda on, x: on.xp.isdtype(x.dtype, "complex floating"),
     "logaddexp.reduce": _common.logsumexp,
     "matvec": lambda on, a, x: (a @ x[..., None])[..., 0],
+    "median": _median,
     "nan_to_num": lambda on, x, **fills: _common.nan_to_num(on, x, **fills),
     "ndim": lambda on, x: x.ndim,
     "outer": lambda on, a, b: linalg.outer(on.xp.reshape(a, -1), on.xp.reshape(b, -1)),
     "pad": _pad,
+    "ptp": lambda on, x, axis=None, *, keepdims=False: (
+        on.xp.max(x, axis=axis, keepdims=keepdims) - on.xp.min(x, axis=axis, keepdims=keepdims)
+    ),
     "radians": _common.SHARED["deg2rad"],
     "repeat": lambda on, x, repeats, axis=None: on.xp.repeat(x, repeats, axis=axis),
     "reshape": lambda on, x, shape: on.xp.reshape(x, shape),

@@ -18,6 +18,7 @@ from ..core.shapes import Problem
 from ..core.types import Array, Axes, Layout, Options, Outcome, Runner, Shape
 from . import elementwise, functions, graph, indexing
 from .arrays import Traced, TraceError, leaves
+from .functions.creation import asarray
 from .graph import Node
 from .whole_calls import is_one_routine
 
@@ -126,7 +127,7 @@ class TracingBackend(Backend):
         elif isinstance(x, int | float | complex):
             return self.wrap(self.node(x, dtype or self.default_dtype(x)))
         elif isinstance(x, list | tuple) and any(hasattr(y, "backend") for y in leaves(x)):
-            x = functions.asarray(self, x)
+            x = asarray(self, x)
         elif not isinstance(x, Traced):
             x = self.capture(x, dtype)
         found: Traced = x
@@ -184,13 +185,11 @@ def _namespace(on: TracingBackend) -> Any:
     vars(xp).update(
         {name: getattr(on.target.xp, name) for name in _FACTS if hasattr(on.target.xp, name)},
         **{name: partial(elementwise.apply, on, name) for name in ELEMENTWISE},
-        **{name: partial(getattr(functions, name), on) for name in functions.NAMES},
+        **{name: partial(function, on) for name, function in functions.BY_NAME.items()},
         where=partial(elementwise.where, on),
         clip=partial(elementwise.clip, on, standard=True),
         matmul=partial(on.operator, "matmul"),
-        linalg=SimpleNamespace(
-            diagonal=partial(functions.diagonal, on), vector_norm=partial(functions.vector_norm, on)
-        ),
+        linalg=SimpleNamespace(**{name: partial(x, on) for name, x in functions.OF_LINALG.items()}),
     )
     return xp
 

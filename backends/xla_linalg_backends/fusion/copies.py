@@ -12,7 +12,7 @@ from functools import partial
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from .reach import Found
+from .references import Found
 
 
 class Copies:

@@ -18,8 +18,9 @@ from .graph import Graph
 from .guard import Fetch
 from .long_batch import LongBatch, long_batch
 from .program import Program
-from .reach import Found, Reach
+from .reach import Reach
 from .recording import Recording, Spelling
+from .references import Found
 from .results import Results
 from .scalars import Scalar
 from .watching import watching

@@ -76,7 +76,7 @@ FUNCTIONS: Table = {
     "narrow": narrow,
     "scatter": partial(_scatter, indexing.put_along_axis),
     "scatter_add": partial(_scatter, indexing.added_along_axis),
-    "select": lambda on, x, axis, index: on.array(x)[(*[slice(None)] * (axis % x.ndim), index)],
+    "select": lambda on, x, axis, index: _common.part(on, x, axis, index),
     "split": _split,
     "take_along_dim": lambda on, x, indices, axis: on.xp.take_along_axis(x, indices, axis=axis),
     "unbind": lambda on, x, axis=0: on.xp.unstack(x, axis=axis),

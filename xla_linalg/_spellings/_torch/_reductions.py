@@ -36,9 +36,12 @@ def _extreme(
         return getattr(xp, name)(x)
     if not isinstance(axis, int):
         return on.operator(f"{name}imum", x, axis)
-    places = getattr(xp, f"arg{name}")(x, axis=axis, keepdims=True)
-    pair = xp.take_along_axis(x, places, axis=axis), places
-    return Chosen(*(y if keepdims else xp.squeeze(y, axis) for y in pair))
+    return _chosen(on, x, getattr(xp, f"arg{name}")(x, axis=axis, keepdims=True), axis, keepdims)
+
+
+def _chosen(on: On, x: Array, places: Array, axis: int, keepdims: bool) -> Chosen:
+    pair = on.xp.take_along_axis(x, places, axis=axis), places
+    return Chosen(*(y if keepdims else on.xp.squeeze(y, axis) for y in pair))
 
 
 def _spread(
@@ -91,6 +94,14 @@ def _topk(
     return Chosen(*(narrow(on, y, axis, 0, k) for y in _sort(on, x, axis, largest)))
 
 
+def _median(on: On, x: Array, axis: int, keepdims: bool = False) -> Chosen:
+    """It is the lower of two, or the first NaN."""
+    xp, over = on.xp, {"axis": axis, "keepdims": True}
+    middle = narrow(on, xp.argsort(x, axis=axis), axis, (x.shape[axis] - 1) // 2, 1)
+    places = xp.where(xp.any(xp.isnan(x), **over), xp.argmax(x, **over), middle)
+    return _chosen(on, x, places, axis, keepdims)
+
+
 def norm(
     on: On, x: Array, p: Any = "fro", axis: Any = None, keepdims: bool = False, dtype: Any = None
 ) -> Array:
@@ -125,6 +136,7 @@ FUNCTIONS: Table = {
     "cumsum": lambda on, x, axis, *, dtype=None: on.xp.cumulative_sum(x, axis=axis, dtype=dtype),
     "diff": lambda on, x, n=1, axis=-1: on.xp.diff(x, n=n, axis=axis),
     "dist": lambda on, x, other, p=2: norm(on, x - other, p),
+    "median": _median,
     "norm": norm,
     "sort": _sort,
     "topk": _topk,

@@ -13,11 +13,15 @@ from xla_linalg_backends.fusion.recording import Recording as On
 from .. import _common
 from .._common import Array, Table, sizes
 
+_MODES = {"circular": "wrap", "reflect": "reflect", "replicate": "edge"}  # of padding, in NumPy
+
 
 def _pad(on: On, x: Array, pad: Sequence[int], mode: str = "constant", value: Any = None) -> Array:
-    if mode != "constant":
-        raise unknown(f"padding with mode={mode!r}")
     widths = [pad[start : start + 2] for start in reversed(range(0, len(pad), 2))]
+    if mode in _MODES and min(pad, default=0) >= 0:
+        return _common.extended(on, x, widths, _MODES[mode])
+    if mode != "constant":
+        raise unknown(f"padding by {tuple(pad)} with mode={mode!r}")
     return _common.padded(on, x, widths, 0 if value is None else value)
 
 

@@ -5,10 +5,12 @@ A block takes a problem. Its warps share out the rolled loops, and each repeats 
 
 from ..tuning import fused as tuning
 from . import values
+from .nests import SHARED_OUT, Rolled, nest, nested
 from .places import Global, Registers, Shared
 from .rolling import RollingWriter
+from .storage import Reads, register_entry
 from .values import TYPES, Indices, Value, item_bytes, long_axes
-from .writer import SHARED_OUT, Reads, Reduction, Rolled, nested, register_entry
+from .writer import Reduction
 
 _UNCOALESCED = 8  # the cost of a load for which each lane needs another sector
 
@@ -47,7 +49,7 @@ class BlockWriter(RollingWriter):
         (place,), kind = result.places, f"Posted<{TYPES[x.dtype]}>"
         assert isinstance(place, Registers)
         posted = Shared(self.name("posted"), kind, 32 * item_bytes(x.dtype))
-        index, loops = self._nest(result.shape, place.axis)
+        index, loops = nest(self.lanes, result.shape, place.axis)
         total = register_entry(place, index)
         join = f"[](auto x, auto y) {{ return {reduction.across}(x, y); }}"
         line = nested(loops, f"{total} = across_warps({total}, {posted.name}, shared, {join});")

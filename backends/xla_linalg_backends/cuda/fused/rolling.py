@@ -11,9 +11,11 @@ from collections.abc import Callable, Sequence
 from ...core.types import Shape
 from ..tuning import fused as tuning
 from . import values
+from .nests import ROLLED, Rolled, is_unrolled, nest, nested
 from .places import Registers, Shared
+from .storage import Reads, tile_entry
 from .values import TYPES, ZERO, Indices, Value, item_bytes, long_axes
-from .writer import ROLLED, SYNC, Reads, Reduction, Rolled, Writer, is_unrolled, nested, tile_entry
+from .writer import SYNC, Reduction, Writer
 
 # In the instructions for one entry.
 _SHORT_BODY = 40  # A trip takes several such entries, whose loads then merge.
@@ -97,7 +99,7 @@ class RollingWriter(Writer):
         loop: str = ROLLED,
     ) -> None:
         rolled, name = self._rolled_axis(x, axis, None), self.name("v")
-        index, loops = self._nest(x.shape, axis, rolled and rolled._replace(name=loop))
+        index, loops = nest(self.lanes, x.shape, axis, rolled and rolled._replace(name=loop))
         (chunks, *inner), entry = sorted(loops, key=is_unrolled), target(index)
         # By way of registers, or the compiler would keep the loads and stores in their order.
         own = name + "".join(f"[{loop.name}]" for loop in inner)
@@ -117,7 +119,7 @@ class RollingWriter(Writer):
         if not self.is_long(x.shape) or self._entry_cost(x) > _CHEAP:
             return None
         for axis in long_axes(x.shape):
-            read = self._trial(x, self._nest(x.shape, axis)[0])
+            read = self._trial(x, nest(self.lanes, x.shape, axis)[0])
             sizes = [y.words for y in read.places if isinstance(y, Registers) and y.rank > 1]
             if sum(words >= tuning.LONG_VALUE for words in sizes) >= least:
                 declaration, result = self._declared(x.shape, x.dtype, axis)

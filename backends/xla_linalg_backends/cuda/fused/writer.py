@@ -1,29 +1,23 @@
 """Writes the statements of a program for a given number of lanes, and chooses each one's layout.
 
-A stored value lies in registers, with the lanes taking turns along one axis or each having a copy,
-or in shared memory. A statement is a nest of loops that unroll, of which the lanes may share one.
-The writer tries each choice, prices the reads and conversions that it would take, and keeps the
-cheapest. With one lane there is nothing to choose, and no conversion but for run-time indices.
+A statement is a nest of loops that unroll, of which the lanes may share one. The writer tries each
+choice, prices the reads and conversions that it would take, and keeps the cheapest.
 """
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from itertools import count
 from typing import NamedTuple
 
 from ...core.types import Axes, Shape
-from ..spec import ceil_div
 from ..tuning import fused as tuning
 from . import values
-from .places import Global, Place, Registers, Shared, Statement
-from .values import TYPES, ZERO, Index, Indices, Loop, Value, flattened, item_bytes, words
+from .nests import Rolled, is_unrolled, nest, nested
+from .places import Registers, Shared, Statement
+from .storage import Reads, Storage, register_entry, tile_entry
+from .values import TYPES, ZERO, Index, Indices, Loop, Value, words
 
 _LONGEST_PATTERN = 12  # Up to this cost, a pattern is worked out again wherever it is read.
-_BARRIERS = 12  # the cost of a trip through shared memory, beside its loads and stores
-ROLLED, SHARED_OUT = "chunk", "turn"  # the names of loops that are not unrolled
-_MACROS = {ROLLED: "ROLLED", SHARED_OUT: "SHARED_OUT"}
 SYNC = "warp::sync();"
 
 
@@ -35,95 +29,7 @@ class Reduction(NamedTuple):
     only_where: Value | None = None  # a pattern that says which terms count
 
 
-class Rolled(NamedTuple):
-    axis: int
-    width: int  # the most entries along it that one trip takes
-    name: str = ROLLED
-
-
-@dataclass
-class Reads:
-    """What the expressions of one statement have asked for."""
-
-    is_trial: bool = False
-    places: set[Place] = field(default_factory=set)
-    cost: float = 0
-    converted: set[Value] = field(default_factory=set)  # in a trial, which converts nothing
-    contiguous: set[Loop] = field(default_factory=set)  # They run along rows of shared memory.
-    # The entries of values that it computes for itself: see rolling.py.
-    names: dict[tuple[Value, Indices], str] = field(default_factory=dict)
-    definitions: list[str] = field(default_factory=list)
-
-
-class Writer:
-    def __init__(self, lanes: int) -> None:
-        self.lanes = lanes
-        self.statements: list[Statement] = []
-        self.includes: set[str] = set()
-        self.configs: list[str] = []  # the lines that declare those of block kernels
-        self.block_warps = 0  # See `Emitted`.
-        self._reads = Reads()
-        self._numbers = count()
-        self._converted: list[Value] = []  # those that have gained a tile, in order
-
-    def name(self, stem: str) -> str:
-        return f"{stem}{next(self._numbers)}"
-
-    def slots(self, extent: int) -> int:
-        return ceil_div(extent, self.lanes)
-
-    def per_lane(self, shape: Shape, axis: int | None) -> int:
-        return math.prod(self.slots(n) if own == axis else n for own, n in enumerate(shape))
-
-    def stored(self, shape: Shape, dtype: str, place: Place) -> Value:
-        value: Value = Value(shape, dtype, lambda index: self._read(value, index), places=[place])
-        return value
-
-    def in_registers(self, entry: str, shape: Shape, dtype: str, axis: int | None = None) -> Value:
-        """Return a value that the next statement will leave in registers."""
-        place = Registers(
-            entry, axis if self.lanes > 1 else None, self.per_lane(shape, axis) * words(dtype)
-        )
-        return self.stored(shape, dtype, place)
-
-    def in_tile(self, shape: Shape, dtype: str, split: int | None = None) -> Value:
-        """Return a value that a later statement will leave in shared memory."""
-        if split is None:  # A longer row is copied in wider chunks.
-            long_axes = [axis for axis, extent in enumerate(shape) if extent > 1]
-            split = long_axes[-1] if long_axes and self.lanes > 1 else 0
-        rows, columns = math.prod(shape[:split]), math.prod(shape[split:])
-        kind = f"Tile<{TYPES[dtype]}, {rows}, {columns}, Lanes>"
-        place = Shared(self.name("tile"), kind, self.tile_bytes(rows, columns, dtype), split)
-        return self.stored(shape, dtype, place)
-
-    def tile_bytes(self, rows: int, columns: int, dtype: str) -> int:
-        """See `SharedFragment`."""
-        chunk = math.gcd(16, columns * item_bytes(dtype))
-        chunks = rows * (columns * item_bytes(dtype) // chunk | (self.lanes > 1))
-        if self.lanes * chunk < 128:
-            chunks = (self.slots(chunks) | 1) * self.lanes
-        return ceil_div(32 // self.lanes * chunks * chunk, 16) * 16
-
-    def write(
-        self,
-        lines: Sequence[str],
-        *results: Value | Place,
-        work: int = 1,
-        repeated_work: int = 0,
-        scratch_words: int = 0,
-    ) -> None:
-        """Add a statement, which reads what has been asked for since the last one."""
-        writes = [x.places[0] if isinstance(x, Value) else x for x in results]
-        lines = [*self._reads.definitions, *lines]
-        work += int(self._reads.cost)
-        self.statements.append(
-            Statement([*lines], self._reads.places, writes, work, repeated_work, scratch_words)
-        )
-        self._reads = Reads()
-
-    def use(self, *places: Place) -> None:
-        self._reads.places.update(places)
-
+class Writer(Storage):
     @contextmanager
     def loop(self, shape: Shape) -> Iterator[Indices]:
         """Put the next statements in a rolled loop. They must convert no older value."""
@@ -245,21 +151,7 @@ class Writer:
         self._assign(declaration, result, x, axis if self.lanes > 1 else None)
         return result
 
-    def tile_of(self, x: Value) -> Shared:
-        """Return a tile that holds a value, which is stored from then on."""
-        for place in x.places:
-            if isinstance(place, Shared):
-                return place
-        (place,) = (tile := self.in_tile(x.shape, x.dtype)).places
-        assert isinstance(place, Shared)
-        self.copied(x, tile)
-        if x.places:
-            x.places.append(place)
-            self._converted.append(x)
-        return place
-
     def copied(self, x: Value, target: Value, prefix: Indices = ()) -> None:
-        """Write a value to a tile, or to the part of it that starts with these indices."""
         outer, self._reads = self._reads, Reads()
         # By way of registers, or the compiler would keep the loads and stores in their order.
         if not (x.places and isinstance(x.places[0], Registers)):
@@ -267,7 +159,7 @@ class Writer:
         source, tile = x.places[0], target.places[0]
         assert isinstance(source, Registers)
         assert isinstance(tile, Shared)
-        index, loops = self._nest(x.shape, source.axis)
+        index, loops = nest(self.lanes, x.shape, source.axis)
         line = (
             f"{tile_entry(tile, target.shape, prefix + index)} = {register_entry(source, index)};"
         )
@@ -286,30 +178,6 @@ class Writer:
         self.write([SYNC, line, SYNC], tile, work=self.per_lane(x.shape, source.axis))
         self._reads = outer
 
-    def _nest(
-        self, shape: Shape, axis: int | None, rolled: Rolled | None = None
-    ) -> tuple[Indices, list[Loop]]:
-        """Return the index of each axis, and their loops, with that over the slots last.
-
-        Along the `rolled` axis, only the loop within a chunk unrolls.
-        """
-        index, loops, last = list[Index](), list[Loop](), list[Loop]()
-        for own, extent in enumerate(shape):
-            if own == axis and extent > 1:
-                last = [Loop("s", self.slots(extent))]
-                index.append(Index(f"own<Lanes, {extent}>(s)", False, frozenset(last), "s"))
-            elif rolled and own == rolled.axis:
-                width = math.gcd(extent, rolled.width)
-                pair = Loop(rolled.name, extent // width), Loop("e", width)
-                index.append(Index(f"({rolled.name} * {width} + e)", False, frozenset(pair)))
-                loops += pair
-            elif extent > 1:
-                loops.append(Loop("ijkl"[len(loops)] if len(loops) < 4 else f"i{own}", extent))
-                index.append(Index(loops[-1].name, loops=frozenset(loops[-1:])))
-            else:
-                index.append(ZERO)
-        return tuple(index), loops + last
-
     def _rolled_axis(
         self, x: Value, axis: int | None, reduction: Reduction | None
     ) -> Rolled | None:
@@ -323,13 +191,13 @@ class Writer:
     def reads_only_registers(self, x: Value, axis: int) -> bool:
         """Say whether lanes that take turns along this axis can read a value without memory."""
         outer, self._reads = self._reads, Reads(is_trial=True)
-        x.at(self._nest(x.shape, axis)[0])
+        x.at(nest(self.lanes, x.shape, axis)[0])
         reads, self._reads = self._reads, outer
         return not reads.converted and all(isinstance(place, Registers) for place in reads.places)
 
     def _price(self, x: Value, axis: int | None, reduction: Reduction | None) -> float:
         outer, self._reads = self._reads, Reads(is_trial=True)
-        x.at(self._nest(x.shape, axis, self._rolled_axis(x, axis, reduction))[0])
+        x.at(nest(self.lanes, x.shape, axis, self._rolled_axis(x, axis, reduction))[0])
         cost, self._reads = self._reads.cost, outer
         reduced = reduction.axes if reduction else ()
         results = self.per_lane(
@@ -341,7 +209,7 @@ class Writer:
         )
 
     def _assign(self, declaration: str, result: Value, x: Value, axis: int | None) -> None:
-        (index, loops), place = self._nest(x.shape, axis), result.places[0]
+        (index, loops), place = nest(self.lanes, x.shape, axis), result.places[0]
         assert isinstance(place, Registers)
         target, expression = register_entry(place, index), x.at(index)
         lines = [f"{declaration};"] * bool(declaration)
@@ -354,7 +222,7 @@ class Writer:
     def _reduce(
         self, declaration: str, result: Value, x: Value, axis: int | None, reduction: Reduction
     ) -> None:
-        index, loops = self._nest(x.shape, axis, self._rolled_axis(x, axis, reduction))
+        index, loops = nest(self.lanes, x.shape, axis, self._rolled_axis(x, axis, reduction))
         place = result.places[0]
         assert isinstance(place, Registers)
         total = register_entry(place, index)
@@ -395,72 +263,3 @@ class Writer:
             if lines
             else statement
         )
-
-    # Reading
-
-    def _read(self, x: Value, index: Indices) -> str:
-        """Read from the cheapest place that can serve this index, or from a new tile."""
-        reads, place = self._reads, x.places[0]
-        times = values.trips(index) * words(x.dtype)
-        if isinstance(place, Global):
-            reads.places.add(place)
-            reads.cost += times
-            return f"{place.name}({flattened(index, x.shape).text})"
-        is_converted = isinstance(x.places[-1], Shared) or x in reads.converted
-        conversion = (
-            0 if is_converted or not isinstance(place, Registers) else place.words + _BARRIERS
-        )
-        if isinstance(place, Registers):
-            cost, text = self._from_registers(place, x.shape, index)
-            # A single thread's tile takes much shared memory.
-            if cost * times <= times / 2 + conversion * (1 if self.lanes > 1 else 8):
-                reads.places.add(place)
-                reads.cost += cost * times
-                return text
-        reads.cost += times / 2 + conversion
-        if reads.is_trial:
-            reads.converted.add(x)
-            return ""
-        tile = self.tile_of(x)
-        reads.places.add(tile)
-        if not any(i.slot for i in index):
-            reads.contiguous.update(*[i.loops for i in index if i != ZERO][-1:])
-        return tile_entry(tile, x.shape, index)
-
-    def _from_registers(self, place: Registers, shape: Shape, index: Indices) -> tuple[float, str]:
-        """Return the cost of one read, or inf if it cannot be done, and its expression."""
-        local, lane = list(index), None
-        if place.axis is not None:
-            line = index[place.axis]
-            if not (line.slot or line.is_fixed):
-                return math.inf, ""
-            lane = None if line.slot else line.text
-            local[place.axis] = Index(line.slot or f"{lane} / {self.lanes}")
-        unknown = [axis for axis, i in enumerate(local) if not i.is_fixed]
-        if len(unknown) > (lane is None):
-            return math.inf, ""
-        for axis in unknown:
-            local[axis] = Index("at")
-        text = place.entry.format(*(i.text for i in local))
-        for axis in unknown:
-            picked = f"pick<{shape[axis]}>({index[axis].text}, [&](int at) {{ return {text}; }})"
-            return shape[axis] - 1, picked
-        return (0, text) if lane is None else (1.5, f"from_lane<Lanes>({text}, {lane})")
-
-
-def register_entry(place: Registers, index: Indices) -> str:
-    return place.entry.format(*(i.slot or i.text for i in index))
-
-
-def tile_entry(tile: Shared, shape: Shape, index: Indices) -> str:
-    row = flattened(index[: tile.split], shape[: tile.split])
-    column = flattened(index[tile.split :], shape[tile.split :])
-    return f"{tile.name}[group]({row.text}, {column.text})"
-
-
-def nested(loops: Sequence[Loop], statement: str) -> str:
-    return "".join(f"{_MACROS.get(i, 'UNROLLED')}({i}, {n}) " for i, n in loops) + statement
-
-
-def is_unrolled(loop: Loop) -> bool:
-    return loop.name not in _MACROS
