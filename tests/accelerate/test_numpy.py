@@ -2,6 +2,7 @@
 
 import copyreg
 import pickle
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 
@@ -202,3 +203,12 @@ def test_restoring_leaves_nothing_of_ours():
     assert state() != before
     second.restore()
     assert state() == before
+
+
+def test_a_replaced_function_takes_no_weak_reference():
+    """Numba would look it up by one, and so miss its entry for the original."""
+    table = {np.linalg.pinv: "pinv"}
+    with accelerate("numpy"):
+        assert table[np.linalg.pinv] == "pinv"
+        with pytest.raises(TypeError):
+            weakref.ref(np.linalg.pinv)

@@ -228,12 +228,14 @@ CHECKPOINTS = {
     "reentrant": partial(checkpoint, use_reentrant=True),
     "checkpoint": partial(checkpoint, use_reentrant=False),
     "function": Repeating.apply,
+    "nested": lambda f, x: Repeating.apply(
+        partial(Repeating.apply, partial(repeating_by_hooks, f)), x
+    ),
     "unpacking": repeating_by_hooks,
 }
 selective = partial(checkpoints.create_selective_checkpoint_contexts, [torch.ops.aten.mul.Tensor])
 WAYS = {
     **{name: partial(way, loss) for name, way in CHECKPOINTS.items()},
-    "nested": lambda x: Repeating.apply(partial(Repeating.apply, WAYS["checkpoint"]), x),
     "selective": lambda x: checkpoint(loss, x, use_reentrant=False, context_fn=selective),
     "hooks": hooked,
     "vmap": lambda x: torch.vmap(loss)(x).sum(),

@@ -6,9 +6,10 @@ that unpacks saved tensors. So each such step remembers the targets under which 
 """
 
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import product
 from typing import Any
 
 import torch
@@ -22,60 +23,58 @@ from ._replacing import Replacements
 from ._sharing import Shared
 from ._target import Target
 
-_in_place: list[Target] = []
+# For each target that is in place, the nodes of autograd functions that were made under it.
+_nodes: dict[Target, weakref.WeakSet[BackwardCFunction]] = {}
 _in_both_passes: list[Target] = []  # of the steps that are running
-_held: list[tuple[int, Target]] = []  # in place until the backward pass of that number ends
 
 
 def came_late(target: Target) -> bool:
     """Say whether a backward pass is running a step that was made without the target."""
-    return _compat.in_backward_step() and target not in _in_both_passes
+    if (node := _compat.running_node()) is None or target in _in_both_passes:
+        return False
+    is_step = isinstance(node, BackwardCFunction) or _compat.saved_tensors_are_hooked()
+    return is_step and node not in _nodes.get(target, ())
 
 
 @contextmanager
 def followed(target: Target) -> Iterator[None]:
-    with _listed(_in_place, target), _remembering():
-        yield
-
-
-def begun(target: Target) -> AbstractContextManager[None]:
-    """A handle that begins within a step is there for both of its passes."""
-    return _listed(_in_both_passes if _compat.in_a_step() else [], target)
+    """Few nodes outlive the target, so only those get a wrapper."""
+    _nodes[target] = weakref.WeakSet()
+    try:
+        with _remembering():
+            yield
+    finally:
+        for node, name in product(_nodes.pop(target), _compat.BACKWARD_METHODS):
+            step = vars(node).get(name) or partial(_backward, weakref.ref(node), name)
+            setattr(node, name, partial(_run, target, step))
 
 
 @contextmanager
-def _listed(items: list[Any], item: object) -> Iterator[None]:
-    items.append(item)
+def begun(target: Target) -> Iterator[None]:
+    """A handle that begins within a step is there for both of its passes."""
+    targets = _in_both_passes if _compat.in_a_step() else []
+    targets.append(target)
     try:
         yield
     finally:
-        items.remove(item)
-
-
-def _targets() -> list[Target]:
-    return [] if reentrancy.is_guarded() else [x for x in _in_place if not came_late(x)]
+        targets.remove(target)
 
 
 @_compat.hidden_from_dynamo
-def _run(targets: Sequence[Target], step: Callable[..., Any], /, *args: Any) -> Any:
+def _run(target: Target, step: Callable[..., Any], /, *args: Any) -> Any:
     if is_dynamo_compiling():
         return step(*args)
-    number, undo = _compat.backward_pass(), None
-    for target in targets:
-        if (number, target) not in _held:
-            undo = undo or ExitStack()
+    if target not in _nodes:
+        with ExitStack() as undo:
             undo.enter_context(target.in_place())
-            undo.enter_context(_listed(_held, (number, target)))
-    if undo and number >= 0:  # Replacing a library's functions takes too long for each step.
-        _compat.after_backward_pass(undo.pop_all().close)
-    _in_both_passes.extend(targets)
+            if _compat.in_backward_pass():  # That takes too long to do for each step.
+                _compat.after_backward_pass(undo.pop_all().close)
+            return _run(target, step, *args)
+    _in_both_passes.append(target)
     try:
         return step(*args)
     finally:
-        for target in targets:
-            _in_both_passes.remove(target)
-        if undo:
-            undo.close()
+        _in_both_passes.remove(target)
 
 
 def _backward(reference: Any, name: str, /, *gradients: Any) -> Any:
@@ -85,16 +84,18 @@ def _backward(reference: Any, name: str, /, *gradients: Any) -> Any:
 
 @_compat.hidden_from_dynamo
 def _init_node(node: BackwardCFunction) -> None:
-    if targets := _targets():
-        for name in _compat.BACKWARD_METHODS:
-            setattr(node, name, partial(_run, targets, _backward, weakref.ref(node), name))
+    if not (reentrancy.maybe_guarded() and reentrancy.is_guarded()):
+        for target, nodes in _nodes.copy().items():
+            if not came_late(target):
+                nodes.add(node)
 
 
 @_compat.hidden_from_dynamo
 def _push_hooks(original: Any, pack: Any, unpack: Any) -> None:
-    # A compiler takes a hook that is a graph into its own.
-    is_followed = not isinstance(unpack, torch.fx.GraphModule) and (targets := _targets())
-    original(pack, partial(_run, targets, unpack) if is_followed else unpack)
+    if not isinstance(unpack, torch.fx.GraphModule):  # A compiler takes that into its own graph.
+        for target in _nodes.copy():
+            unpack = unpack if came_late(target) else partial(_run, target, unpack)
+    original(pack, unpack)
 
 
 _steps = Replacements()

@@ -148,7 +148,7 @@ class Function:
         names, name = self._place
         replacement = names.get(name)
         # Other threads go unserved meanwhile, so it is done only where an override may run.
-        if type(replacement) is not Replacement or (
+        if not issubclass(type(replacement), Replacement) or (
             self._are_usual(args, kwargs) and not self.target.has_modes()
         ):
             return self.original(*args, **kwargs)

@@ -10,36 +10,39 @@ from pkgutil import resolve_name
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
+import numpy as np
+
+from xla_linalg_backends.registry import torch_is_compiling
+
+_DISPATCHER = type(np.sum)
 _OURS = ("xla_linalg", "xla_linalg_backends")
 _IS_IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 _method = PYFUNCTYPE(py_object, py_object)(("PyInstanceMethod_New", pythonapi))
 _type_modified = PYFUNCTYPE(None, py_object)(("PyType_Modified", pythonapi))
 
 
-class Replacement(partial[Any]):
+class Replacement:
     """Calls our function, and passes for the original wherever that is inspected.
 
     Libraries keep tables by function, such as those behind `__torch_function__`, and they may be
     filled before we come or after.
     """
 
+    __slots__ = ()
     __wrapped__: Any
     _place: tuple[Any, str]
     _is_method: bool
     call: Callable[..., Any]
     func: Any = None  # torch.compile reads this in place of `call`, so it must be in Python.
 
-    def __new__(
-        cls, owner: Any, name: str, call: Callable[..., Any], in_python: Any = None
-    ) -> "Replacement":
-        self, original = super().__new__(cls, call), original_at(owner, name)
+    def stand_in(self, owner: Any, name: str, call: Callable[..., Any], in_python: Any) -> None:
+        original = original_at(owner, name)
         self.call, self.func = call, in_python or call
         self.__wrapped__, self.__doc__, self._place = original, original.__doc__, (owner, name)
         # cloudpickle sends a Python function by value, unless it finds it in this module.
         is_python = type(original) is FunctionType and isinstance(owner, ModuleType)
         self.__module__ = owner.__name__ if is_python else getattr(original, "__module__", "")
         self._is_method = hasattr(type(original), "__get__")
-        return self
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -68,6 +71,19 @@ class Replacement(partial[Any]):
         return MethodType(self, instance) if binds else self
 
 
+class _Compiled(Replacement, partial[Any]):
+    """It adds no call of Python."""
+
+
+class _WithoutWeakReferences(Replacement):
+    """NumPy's functions take none, and Numba's tables have other keys for those that do."""
+
+    __slots__ = ("__dict__",)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return (self.func if torch_is_compiling() else self.call)(*args, **kwargs)
+
+
 class Replacements:
     """Those of one library."""
 
@@ -79,10 +95,12 @@ class Replacements:
         self._searched: set[str] = set()
         self._imported: list[tuple[dict[str, Any], str, Any]] = []
 
-    def add(self, owner: Any, name: str, *calls: Callable[..., Any]) -> Any:
+    def add(self, owner: Any, name: str, call: Callable[..., Any], in_python: Any = None) -> Any:
         original = original_at(owner, name)
         if id(original) not in self._by_original:
-            self._by_original[id(original)] = Replacement(owner, name, *calls)
+            made = _WithoutWeakReferences() if type(original) is _DISPATCHER else _Compiled(call)
+            made.stand_in(owner, name, call, in_python)
+            self._by_original[id(original)] = made
         if isinstance(owner, ModuleType):
             self._skipped.add(owner.__name__.partition(".")[0])
         replacement = self._by_original[id(original)]

@@ -116,7 +116,7 @@ def hidden_from_dynamo(function: _Function) -> _Function:
 
 below_autograd = _C._AutoDispatchBelowAutograd
 dual_level = partial(getattr, forward_ad, "_current_level")  # -1 outside forward mode
-backward_pass = _C._current_graph_task_id  # its number, or -1
+running_node = _C._current_autograd_node  # None outside a backward pass
 after_backward_pass = cast(Any, torch.autograd.Variable)._execution_engine.queue_callback
 # What the engine calls on the node of an autograd function, and what installs any pair of hooks.
 BACKWARD_METHODS = [x for x in ("apply", "apply_boxed") if hasattr(BackwardCFunction, x)]
@@ -129,7 +129,7 @@ def direct_apply(function: type[torch.autograd.Function]) -> Any:
 
 
 def in_backward_pass() -> bool:
-    return bool(backward_pass() != -1)
+    return bool(_C._current_graph_task_id() != -1)
 
 
 def traced_node(x: Array) -> torch.fx.Node | None:
@@ -147,14 +147,8 @@ def saved_tensors_are_hooked() -> bool:
     return _C._autograd._top_saved_tensors_default_hooks(False) is not None
 
 
-def in_backward_step() -> bool:
-    """Say whether a backward pass is in an autograd function, or in a checkpoint's hook."""
-    node = _C._current_autograd_node()
-    return isinstance(node, BackwardCFunction) or (node is not None and saved_tensors_are_hooked())
-
-
 def in_a_step() -> bool:
-    """Say the same of either pass. Within an autograd function, forward mode is off."""
+    """Say whether a checkpoint may be running. A reentrant one turns forward mode off."""
     return in_backward_pass() or saved_tensors_are_hooked() or not _C._is_fwd_grad_enabled()
 
 
@@ -183,7 +177,7 @@ WATCHERS = (
     dispatch_mode_count,
     partial(vars(forward_ad).items().__contains__, ("_current_level", 0)),
     partial(_C._autograd._top_saved_tensors_default_hooks, False),
-    _C._current_autograd_node,
+    running_node,
 )
 
 
