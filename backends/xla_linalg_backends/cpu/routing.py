@@ -151,7 +151,7 @@ class CpuKernels:
         if not family or call.dtype not in ITEM_BYTES:
             return False
         fits = family.order(call) <= (family.unrivalled or tuning.LARGEST_ORDER)
-        return fits and (call.routine != "lu_factor" or call.rows == call.columns)
+        return fits and (call.routine not in ("lu_factor", "lu") or call.rows == call.columns)
 
     def _why_not(self, call: Call, has_lapack: bool, served: bool = False) -> str:
         if not self.has_kernel(call):
@@ -171,7 +171,7 @@ def library_is_faster(
     call: Call, instruction_set: str, has_lapack: bool, served: bool = False
 ) -> bool:
     family = tuning.FAMILY_OF[call.routine]
-    if family.unrivalled and not served:
+    if family.unrivalled and not (served or has_lapack):
         return False
     limit: int = getattr(family, instruction_set)[list(ITEM_BYTES).index(call.dtype)]
     if family is tuning.PRODUCT:

@@ -9,7 +9,6 @@ from typing import Any
 
 import array_api_compat.numpy
 import numpy as np
-from numpy.linalg import _umath_linalg
 
 from ..core import reentrancy
 from ..core.backend import Backend, Kernels
@@ -17,7 +16,7 @@ from ..core.fallback.routines import Routines
 from ..core.fallback.sums import LONGEST_RUNNING_SUM
 from ..core.types import Array, Axes, Layout, Shape, describe_strided
 from ..cpu import availability as cpu
-from ..cpu.lapack.library import Lapack
+from ..cpu.lapack.library import NUMPYS
 from ..cpu.threads import default_thread_limit
 from .routines import NumpyDrivers, NumpyFactors
 
@@ -25,8 +24,6 @@ from .routines import NumpyDrivers, NumpyFactors
 # header. Each way to ask from Python takes a microsecond, and a small call asks five times.
 _DATA_FIELD = object.__basicsize__
 _read_address = ctypes.c_size_t.from_address
-# the OpenBLAS of NumPy's wheels
-LAPACK = Lapack(_umath_linalg.__file__, "scipy_{}_64_", widens=True, has_openmp=False)
 
 
 class NumpyBackend(Backend):
@@ -102,7 +99,7 @@ class NumpyBackend(Backend):
         return tuple(x.strides)
 
     def kernels(self, device: str) -> Kernels | str:
-        return cpu.kernels_or_warn(default_thread_limit, LAPACK)
+        return cpu.kernels_or_warn(default_thread_limit, NUMPYS)
 
     def allocator(self, shape: Shape, dtype: str, device: str) -> Callable[[], Array]:
         return partial(np.empty, shape, dtype)

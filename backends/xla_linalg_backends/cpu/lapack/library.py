@@ -4,11 +4,13 @@ import ctypes
 from functools import cache
 from typing import NamedTuple
 
+from numpy.linalg import _umath_linalg
+
 _LETTERS = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
-# `Library` of native/lapack/job.hpp. Only the last two may be missing.
+# `Library` of native/lapack/job.hpp. Only the first of these are always there.
 ROUTINES = ("gemm", "trsm", "getrf", "potrf", "geqrf", "orgqr", "ormqr", "syevd", "gesdd", "geev")
-ALL_ROUTINES = (*ROUTINES, "trsv", "syevr")
-_COMPLEX_NAMES = {"orgqr": "ungqr", "ormqr": "unmqr", "syevd": "heevd", "syevr": "heevr"}
+ALL_ROUTINES = (*ROUTINES, "trsv", "syevr", "geqp3", "sytrf", "sytrs")
+_COMPLEX_PREFIXES = {"or": "un", "sy": "he"}
 
 
 class Lapack(NamedTuple):
@@ -19,17 +21,31 @@ class Lapack(NamedTuple):
     has_openmp: bool
 
 
+# the OpenBLAS of NumPy's wheels
+NUMPYS = Lapack(_umath_linalg.__file__, "scipy_{}_64_", widens=True, has_openmp=False)
+
+
 def symbols(lapack: Lapack, dtype: str) -> list[str]:
-    renamed = _COMPLEX_NAMES if dtype.startswith("complex") else {}
-    names = (_LETTERS[dtype] + renamed.get(name, name) for name in ALL_ROUTINES)
+    renamed = _COMPLEX_PREFIXES if dtype.startswith("complex") else {}
+    names = (_LETTERS[dtype] + renamed.get(x[:2], x[:2]) + x[2:] for x in ALL_ROUTINES)
     return [*map(lapack.symbol.format, names)]
 
 
 @cache
 def addresses(lapack: Lapack, dtype: str) -> tuple[int, ...] | None:
-    """Return those of `ALL_ROUTINES`, or None if this build of the library lacks some."""
-    found = tuple(_address(lapack.module, name) for name in symbols(lapack, dtype))
-    return found if all(found[: len(ROUTINES)]) else None
+    """Return those of `ALL_ROUTINES`, or None if this build of the library lacks one of `ROUTINES`.
+
+    torch links only the parts of MKL that it uses, so NumPy lends the others.
+    """
+    own, lent = ([_address(x.module, name) for name in symbols(x, dtype)] for x in (lapack, NUMPYS))
+    if not all(own[: len(ROUTINES)]):
+        return None
+    return tuple(x or y for x, y in zip(own, lent, strict=True))
+
+
+def has(lapack: Lapack, dtype: str, *routines: str) -> bool:
+    found = addresses(lapack, dtype)
+    return found is not None and all(found[ALL_ROUTINES.index(name)] for name in routines)
 
 
 @cache

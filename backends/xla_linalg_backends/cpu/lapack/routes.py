@@ -20,6 +20,7 @@ from ...core.operation import Primitive
 from ...core.ops.exponential import MATRIX_EXP
 from ...core.ops.least_squares.lstsq import LSTSQ
 from ...core.ops.least_squares.pinv import PINV
+from ...core.ops.lu.factors import LU
 from ...core.ops.spectral.subset import EIGH_SUBSETS, EIGVALSH_SUBSETS
 from ...core.plan.call import SAME_BITS_UP_TO, SUBSTITUTIONS, Call, variant_constants
 from ...core.plan.operands import batched
@@ -28,16 +29,20 @@ from ...core.shapes import Problem, broadcast
 from ...core.types import Array, Layout, Outcome, Route, Runner
 from .. import tuning
 from .job import BYTES, OUT_OF_MEMORY, Job, bound, job_on
-from .library import Lapack, addresses, pool
+from .library import Lapack, addresses, has, pool
 
 _SUBSETS = {
     "eigh_subset": EIGH_SUBSETS[0].portable,
     "eigvalsh_subset": EIGVALSH_SUBSETS[0].portable,
 }
+_PIVOTED = {"qr_pivoted": ("geqp3",), "ldl_factor": ("sytrf",), "ldl_solve": ("sytrs",)}
+# The routines that a LAPACK may lack, for each of ours that needs one.
+_NEEDS = _PIVOTED | dict.fromkeys(_SUBSETS, ("syevr",))
 # The extension's routine for each of ours.
 _ROUTINES = {
     **{name: name for name in ("matmul", "cholesky", "lu_factor", "pinv", "lstsq")},
     **{name: name for name in ("qr", "geqrf", "orgqr", "ormqr", "matrix_exp")},
+    **{name: name for name in ("lu", *_PIVOTED)},
     **dict.fromkeys((*SUBSTITUTIONS, "lu_inverse"), "sweeps"),
     **dict.fromkeys(("solve", "inv", "inv_slogdet"), "solve"),
     **dict.fromkeys(("det", "slogdet"), "det"),
@@ -47,7 +52,11 @@ _ROUTINES = {
     **dict.fromkeys(("svd", "svdvals"), "svd"),
     **dict.fromkeys(("eig", "eigvals"), "eig"),
 }
-_NEVER_WIDENED = ("matmul", "matrix_exp", "lu_factor", "sweeps", "lu_det", "orgqr", "ormqr")
+# NumPy does not have these, or leaves them single.
+_NEVER_WIDENED = (
+    *("matmul", "matrix_exp", "lu_factor", "lu", "sweeps", "lu_det", "orgqr", "ormqr"),
+    *_PIVOTED,
+)
 _BY_PARTS = {"lstsq": LSTSQ.portable, "matrix_exp": MATRIX_EXP.portable}  # They have no kernel.
 
 
@@ -64,10 +73,8 @@ def has_routine(lapack: Lapack, call: Call, layouts: Sequence[Layout]) -> bool:
     else:
         short, long = sorted((call.rows, call.columns))
         adds_well = long <= max(tuning.LONGEST_LAPACK_SUM, 16 * short)
-    if call.routine in _SUBSETS:
-        return bool((addresses(lapack, call.dtype) or [0])[-1])
     needs_none = _ROUTINES[call.routine] == "lu_det"
-    return adds_well and (needs_none or bool(addresses(lapack, call.dtype)))
+    return adds_well and (needs_none or has(lapack, call.dtype, *_NEEDS.get(call.routine, ())))
 
 
 def _suits(call: Call) -> bool:
@@ -76,6 +83,8 @@ def _suits(call: Call) -> bool:
         return call.count * (terms + tuning.TERMS_OF_A_CALL) <= tuning.MOST_TERMS
     if call.routine == "lstsq" and (call.rows < call.columns or call.distinct < call.count):
         return False
+    if call.routine == "ldl_solve" and call.distinct < call.count:  # A kernel loads it once.
+        return call.columns > tuning.FAMILY_OF[call.routine].unrivalled
     if call.routine in _SUBSETS:  # In a batch, a SIMD kernel finds the whole sooner.
         least = tuning.LARGEST_ORDER if call.count > 2 else tuning.LARGEST_FUSED_ORDER
         return call.columns > least and call.nrhs <= call.columns // 8
@@ -182,7 +191,7 @@ class Request:
     def _terms(self, job: Job) -> int:
         """Estimate the multiply-adds of one matrix."""
         call = self.call
-        steps = call.nrhs if job.routine in (b"matmul", b"sweeps") else call.columns
+        steps = call.nrhs if job.routine in (b"matmul", b"sweeps", b"ldl_solve") else call.columns
         return call.rows * call.columns * (8 + steps)
 
     def _threads(self, job: Job) -> Callable[[], int] | None:
@@ -219,7 +228,7 @@ class Request:
 
     def _portably(self, arrays: Sequence[Array], with_codes: bool) -> Outcome:
         backend, routine, options = self.backend, self.call.routine, self.call.options
-        if parts := (_BY_PARTS | _SUBSETS).get(routine):
+        if parts := (_BY_PARTS | _SUBSETS | {"lu": LU.portable}).get(routine):
             return run_composite(backend, parts, False, "cpu", options, arrays, with_codes)
         operation = (
             PINV if routine == "pinv" else self.primitive

@@ -68,6 +68,7 @@ constexpr std::pair<std::string_view, Maker<T>> makers[] = {
     {"prepared_factors", unrolled_if_small<T, PreparedFactors>},
     {"cholesky", unrolled_if_small<T, CholeskyFactor>},
     {"lu_factor", make_with_order<T, LuFactor<T, any_order>>},
+    {"lu", make_with_order<T, UnpackedLu<T>>},
     {"solve_triangular", make_with_order<T, SolveWithFactors<T>>},
     {"lu_solve", make_with_order<T, SolveWithFactors<T>>},
     {"cholesky_solve", make_with_order<T, SolveWithFactors<T>>},

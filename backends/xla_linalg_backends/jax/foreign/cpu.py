@@ -10,9 +10,9 @@ from ...core.shapes import Problem
 from ...core.types import Array, Layout, Options, Outcome, Route, Runner
 from ...cpu import extension
 from ...cpu.job import MOST_ARRAYS, plan_job
+from ...cpu.lapack.library import NUMPYS
 from ...cpu.routing import CpuKernels
 from ...cpu.threads import default_thread_limit
-from ...numpy.backend import LAPACK
 from .call import CustomCall, Word
 from .handlers import CPU_TARGET
 from .image import Image
@@ -27,7 +27,7 @@ _CODE_BYTES = 4
 def cpu_kernels() -> "ForeignCpuKernels":
     """NumPy lends its LAPACK. Like JAX, we leave single precision single."""
     best = extension.instruction_sets()[0]
-    return ForeignCpuKernels(best, default_thread_limit, LAPACK._replace(widens=False))
+    return ForeignCpuKernels(best, default_thread_limit, NUMPYS._replace(widens=False))
 
 
 class ForeignCpuKernels(CpuKernels):

@@ -11,9 +11,9 @@ from pathlib import Path
 import jax
 
 from ...cpu import extension
+from ...cpu.lapack.library import NUMPYS
 from ...cpu.threads import default_thread_limit
 from ...cuda import libcuda
-from ...numpy.backend import LAPACK
 
 CPU_TARGET, CUDA_TARGET = "xla_linalg_cpu", "xla_linalg_cuda"
 _PACKAGE = Path(__file__).parents[2]
@@ -41,7 +41,7 @@ def _register() -> None:
     own = (*extension.instruction_sets(), "lapack", "foreign")
     paths = {name: path for name in own if (path := extension.path(name))}
     handlers = extension.library("foreign")
-    configure(handlers, {**paths, "numpy": LAPACK.module, "cuda": libcuda.NAME})
+    configure(handlers, {**paths, "numpy": NUMPYS.module, "cuda": libcuda.NAME})
     on_cpu, on_cuda = map(jax.ffi.pycapsule, (handlers.handle_cpu, handlers.handle_cuda))
     jax.ffi.register_ffi_target(CPU_TARGET, on_cpu, platform="cpu")
     stages = {"initialize": on_cuda, "execute": on_cuda}

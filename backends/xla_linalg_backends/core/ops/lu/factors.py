@@ -16,6 +16,7 @@ from ...plan.runners import nan_where_failed
 from ...shapes import MATRIX, SQUARE, Cores
 from ...types import Array, Outcome
 from ..algebra import Algebra, first_columns, first_rows
+from ..declaring import fused
 from ..triangular import SINGULAR, declare_substitution
 
 # Up to this size one kernel factors and solves any batch, sooner than it could store the factors.
@@ -114,7 +115,7 @@ def _unpacked(backend: Backend, x: Array) -> Outcome:
     return [nan_where_failed(backend, y, codes) for y in factors], codes
 
 
-LU = Composite("lu", MATRIX, _unpacked)
+LU = fused("lu", MATRIX, _unpacked, Output("mm"), Output("mr"), Output("rn"))
 
 
 def _solve_jvp(on: Algebra, at: Point, dlu: Array, db: Array, dpivots: Array) -> Derivatives:

@@ -1,4 +1,4 @@
-// inv, det, slogdet, inv_slogdet and lu_factor.
+// inv, det, slogdet, inv_slogdet, lu_factor and lu.
 #pragma once
 
 #include <optional>
@@ -109,6 +109,47 @@ class LuFactor : public Kernel<T> {
   TileLu<T, N> lu_;
   Output<T> output_;
   int* pivots_;
+};
+
+// The outputs are P, L and U.
+template <class T>
+class UnpackedLu : public Kernel<T> {
+  using Element = ElementOf<T>;
+  static constexpr int parts = is_complex<T> ? 2 : 1;
+
+ public:
+  UnpackedLu(const Task& task, int n)
+      : lu_(task, n),
+        permutations_(static_cast<Element*>(task.outputs[0])),
+        lower_(task, 1, resized(lu_.matrix, n, n), {Part::lower}),
+        upper_(task, 2, resized(lu_.matrix, n, n), {Part::upper}) {}
+
+  ROUTINE Ints run(const TileOf<T>& tile) override {
+    const int n = lu_.matrix.rows;
+    lu_.update(tile);
+    const Mask failed = lu_.info > n;
+    for (int k = 0; k < n; ++k) lu_.matrix.at[k][k] = lu_.pivots[k];
+    upper_.store(tile, failed);
+    for (int k = 0; k < n; ++k) lu_.matrix.at[k][k] = from_real<T>(1);
+    lower_.store(tile, failed);
+    const Ints codes = choose(failed, lu_.info, Ints(0));
+    for (int lane = 0; lane < tile.lanes; ++lane) {
+      Element* const p = permutations_ + tile.matrix(lane) * n * n * parts;
+      if (codes.get<Element>(lane)) {
+        std::fill_n(p, n * n * parts, not_a_number<Element>());
+        continue;
+      }
+      std::fill_n(p, n * n * parts, Element(0));
+      for (int k = 0; k < n; ++k)
+        p[(lu_.origins[k].template get<Element>(lane) * n + k) * parts] = 1;
+    }
+    return codes;
+  }
+
+ private:
+  TileLu<T, any_order> lu_;
+  Element* permutations_;
+  Output<T> lower_, upper_;
 };
 
 }  // namespace xla_linalg

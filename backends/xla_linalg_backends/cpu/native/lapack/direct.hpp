@@ -1,6 +1,8 @@
 // LU and Cholesky, and all that follows from their factors.
 #pragma once
 
+#include <numeric>
+
 #include "blas.hpp"
 
 namespace xla_linalg::lapack {
@@ -68,6 +70,25 @@ bool lu_factor(Operands& on) {
   if (!pivots || !has_pivots_within(lu, least_pivot<T>, true)) return false;
   deliver(lu, result);
   std::copy_n(pivots, std::min(a.rows, a.columns), on.output<int>(1).data);
+  return true;
+}
+
+// The outputs are P, L and U.
+template <class T>
+bool lu(Operands& on) {
+  const Index m = on.job.inputs[0].rows, n = on.job.inputs[0].columns, r = std::min(m, n);
+  const Matrix<T> p = on.output<T>(0, m, m), l = on.output<T>(1, m, r), u = on.output<T>(2, r, n);
+  const Matrix<T> both = m >= n ? l : u, staged = on.staged(both);
+  const Index* pivots = factor(on, staged);
+  if (!pivots || !has_pivots_within(staged, least_pivot<T>, true)) return false;
+  deliver(staged, both);
+  copy(both.corner(r, r), m >= n ? u : l);
+  keep_triangle(l.transposed(), true), keep_triangle(u.transposed(), false);
+  Index* origins = on.scratch<Index>(m).data;
+  std::iota(origins, origins + m, 0);
+  for (Index k = 0; k < r; ++k) l(k, k) = 1, std::swap(origins[k], origins[pivots[k] - 1]);
+  std::fill_n(p.data, p.size(), T(0));
+  for (Index k = 0; k < m; ++k) p(origins[k], k) = 1;
   return true;
 }
 

@@ -7,6 +7,7 @@
 #include "exponential.hpp"
 #include "least_squares.hpp"
 #include "norms.hpp"
+#include "pivoted.hpp"
 #include "program.hpp"
 
 namespace xla_linalg::lapack {
@@ -22,6 +23,10 @@ Routine find(const char* wanted) {
                                                                  {"sweeps", sweeps<T>},
                                                                  {"cholesky", cholesky<T>},
                                                                  {"lu_factor", lu_factor<T>},
+                                                                 {"lu", lu<T>},
+                                                                 {"ldl_factor", ldl_factor<T>},
+                                                                 {"ldl_solve", ldl_solve<T>},
+                                                                 {"qr_pivoted", qr_pivoted<T>},
                                                                  {"solve", solve<T>},
                                                                  {"det", det<T>},
                                                                  {"lu_det", lu_det<T>},
