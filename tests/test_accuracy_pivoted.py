@@ -67,7 +67,7 @@ def banded(below, diagonal, above, x):
 
 
 @targets.only([LIBRARY, "torch-cpu-simd", *targets.GPU])
-@pytest.mark.parametrize("shape", [(1, 1), (4, 4), (6, 3), (3, 6), (40, 40)])
+@pytest.mark.parametrize("shape", [(1, 1), (4, 4), (6, 3), (3, 6), (40, 40), (30, 20), (20, 30)])
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 def test_lu(target, shape, dtype):
     a = hard(shape, dtype)
@@ -275,9 +275,12 @@ def test_long_systems_may_be_views_and_fail_alone(target):
     assert_failed_alone(found, expected, np.arange(3) == 1)
 
 
-def test_torch_factors_a_large_lone_tensor_itself():
-    a = torch.from_numpy(indefinite(200, "float64")[6])
-    assert explain(linalg.ldl_factor, a).route == "torch:ldl_factor"
-    assert_close(
-        *(tuple(map(np.asarray, f(a))) for f in (linalg.ldl_factor, torch.linalg.ldl_factor))
-    )
+@pytest.mark.parametrize("put", [np.asarray, torch.from_numpy])
+@pytest.mark.parametrize("scale", [1, 2.0**500])
+def test_a_large_lone_matrix_of_rank_one(put, scale):
+    """LAPACK's blocked sytrf gives it wrong factors. Out of range, it is declined."""
+    a = put(np.full((100, 100), float(scale)))
+    assert explain(linalg.ldl_factor, a).route == "lapack:ldl_factor"
+    expected = np.zeros((100, 100))
+    expected[:, 0], expected[0, 0] = 1, scale
+    np.testing.assert_array_equal(linalg.ldl_factor(a)[0], expected)

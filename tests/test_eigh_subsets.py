@@ -23,6 +23,8 @@ ON_A_GPU = [(33, 0, 0), (41, 20, 27), (64, 0, 15), (100, 96, 99), (128, 1, 16), 
         targets.parameter(HOST, "float32", 41, 37, 40),
         targets.parameter("numpy-cpu-baseline", "float32", 97, 93, 96),
         targets.parameter("numpy-cpu-baseline", "complex128", 97, 1, 5),
+        targets.parameter("torch-cpu-simd", "float32", 99, 40, 51),
+        targets.parameter("torch-cpu-simd", "complex64", 97, 0, 0),
         targets.parameter(HOST, "complex128", 33, 1, 5),
         *(
             targets.parameter(x, y, *z)

@@ -91,6 +91,7 @@ class Family(NamedTuple):
 _ALL = (LARGEST_ORDER,) * 4
 _LU = ("inv", "inv_slogdet", "solve", "det", "slogdet", "lu_factor")
 _LU_LIMITS = (96, 64, 64, 48), (96, 48, 48, 32), (64, 32, 64, 32)
+_LDL_LIMITS = _ALL, (96, 64, 96, 64), (64, 32, 64, 32)  # on a Zen 3, against a loop over LAPACK
 # These limits, from the orders 2, 4, 5, 6, 8 and 12, bound the cube root of m k n.
 PRODUCT = Family(("matmul",), 1.0, (8, 5, 8, 6), (8, 6, 8, 5), (8, 5, 8, 5), _longest_axis)
 FAMILIES = (
@@ -111,7 +112,7 @@ FAMILIES = (
     Family(TRIANGULAR[:3], 0.5, _ALL, _ALL, _ALL, _longest_axis, unrivalled=256),
     Family(TRIANGULAR[3:], 2.0, _ALL, _ALL, _ALL, unrivalled=256),
     Family(UPDATES, 0.5, _ALL, _ALL, _ALL, _with_all_sides, unrivalled=1024),
-    Family(("ldl_factor", "ldl_solve"), 0.5, _ALL, _ALL, _ALL, _with_all_sides, 1024, False),
+    Family(("ldl_factor", "ldl_solve"), 0.5, *_LDL_LIMITS, _with_all_sides, 1024, False),
     Family(("qr_pivoted",), 2.0, _ALL, _ALL, _ALL, _by_entries, 1024, False),
     Family(("solve_tridiagonal",), 3.0, _ALL, _ALL, _ALL, _longest_axis, 2**31 - 2, False),
     # They take the place of some dozens of array operations.

@@ -32,9 +32,12 @@ class TorchFactors(Factors):
         return _getrf(x)
 
     def ldl_factor(self, x: Array) -> Sequence[Array]:
-        if not x.is_cpu:
-            return super().ldl_factor(x)
-        return tuple(torch.linalg.ldl_factor_ex(x, hermitian=True)[:2])
+        """At a zero pivot, LAPACK's blocked routine leaves a stale column in the factors."""
+        if x.is_cpu:
+            *factors, info = torch.linalg.ldl_factor_ex(x, hermitian=True)
+            if not info.any():
+                return factors
+        return super().ldl_factor(x)
 
     def lu_solve(self, lu: Array, pivots: Array, b: Array, adjoint: bool) -> Array:
         if not (lu.is_cpu or lu.is_cuda):  # MPS, for one, may lack it.

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 from numpy.linalg import _umath_linalg
 
+from ...core.dtypes import real_of
+
 _LETTERS = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
 # `Library` of native/lapack/job.hpp. Only the first of these are always there.
 ROUTINES = ("gemm", "trsm", "getrf", "potrf", "geqrf", "orgqr", "ormqr", "syevd", "gesdd", "geev")
-ALL_ROUTINES = (*ROUTINES, "trsv", "syevr", "geqp3", "sytrf", "sytrs")
+ALL_ROUTINES = (*ROUTINES, "trsv", "sytrd", "sterf", "stein", "geqp3", "sytrf", "sytrs")
 _COMPLEX_PREFIXES = {"or": "un", "sy": "he"}
 
 
@@ -27,7 +29,9 @@ NUMPYS = Lapack(_umath_linalg.__file__, "scipy_{}_64_", widens=True, has_openmp=
 
 def symbols(lapack: Lapack, dtype: str) -> list[str]:
     renamed = _COMPLEX_PREFIXES if dtype.startswith("complex") else {}
-    names = (_LETTERS[dtype] + renamed.get(x[:2], x[:2]) + x[2:] for x in ALL_ROUTINES)
+    letters = (_LETTERS[real_of(dtype) if name == "sterf" else dtype] for name in ALL_ROUTINES)
+    stems = (renamed.get(name[:2], name[:2]) + name[2:] for name in ALL_ROUTINES)
+    names = map("".join, zip(letters, stems, strict=True))
     return [*map(lapack.symbol.format, names)]
 
 

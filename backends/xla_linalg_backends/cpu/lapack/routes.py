@@ -37,7 +37,7 @@ _SUBSETS = {
 }
 _PIVOTED = {"qr_pivoted": ("geqp3",), "ldl_factor": ("sytrf",), "ldl_solve": ("sytrs",)}
 # The routines that a LAPACK may lack, for each of ours that needs one.
-_NEEDS = _PIVOTED | dict.fromkeys(_SUBSETS, ("syevr",))
+_NEEDS = _PIVOTED | dict.fromkeys(_SUBSETS, ("sytrd", "stein"))
 # The extension's routine for each of ours.
 _ROUTINES = {
     **{name: name for name in ("matmul", "cholesky", "lu_factor", "pinv", "lstsq")},

@@ -152,4 +152,16 @@ __attribute__((noinline)) void keep_triangle(Matrix<T> a, bool upper) {
   }
 }
 
+// Copies the lower triangle of a square to one that lies by columns. Of the other, it zeroes a band
+// and leaves the rest.
+template <class T>
+void copy_lower(Matrix<T> from, Matrix<T> to) {
+  for (Index j = 0; j < to.rows; j += tile) {
+    Matrix<T> source = from.corner(to.rows - j, std::min(tile, to.rows - j));
+    Matrix<T> target = to.corner(source.rows, source.columns);
+    source.data = &from(j, j), target.data = &to(j, j);
+    copy(source, target), keep_triangle(target, false);
+  }
+}
+
 }  // namespace xla_linalg::lapack

@@ -37,7 +37,7 @@ bool ldl_factor(Operands& on) {
   const Index n = on.job.inputs[0].rows;
   const Matrix<T> ld = on.output<T>(0, n, n).transposed();
   Index* pivots = on.scratch<Index>(n).data;
-  const auto load = [&] { copy(on.input<T>(0), ld), keep_triangle(ld, false); };
+  const auto load = [&] { copy_lower(on.input<T>(0), ld), keep_triangle(ld, false); };
   const auto sytrf = [&](T* work, Index length, Index* info) {
     call(on.job.library.sytrf, 'L', n, ld.data, n, pivots, work, length, info);
   };
@@ -55,39 +55,40 @@ bool ldl_factor(Operands& on) {
   return true;
 }
 
-// Returns the last input, or null unless it is LAPACK's pivots and each 1x1 block can be inverted.
+// Returns the last input, or null unless it is LAPACK's pivots, the blocks are finite, and those of
+// one entry can be inverted.
 template <class T>
 Index* given_block_pivots(Operands& on, Matrix<T> ld) {
   const Matrix<int> given = on.input<int>(2);
   const Index n = given.columns;
   Index* pivots = on.scratch<Index>(n).data;
+  T blocks = 0;
   for (Index k = 0; k < n; ++k) {
     const Index pivot = pivots[k] = given(0, k);
+    blocks += ld(k, k);
     if (pivot < 0) {
       if (++k == n || given(0, k) != pivot) return nullptr;
-      pivots[k] = pivot;
-    } else if (!(std::abs(std::real(ld(k, k))) >= least_pivot<T>)) {
+      pivots[k] = pivot, blocks += ld(k, k) + ld(k, k - 1);
+    } else if (!is_within(std::abs(std::real(ld(k, k))), least_pivot<T>)) {
       return nullptr;
     }
     if (std::abs(pivot) <= k || std::abs(pivot) > n) return nullptr;
   }
-  return pivots;
+  return std::isfinite(std::real(blocks) + std::imag(blocks)) ? pivots : nullptr;
 }
 
 // A 2x2 block that is singular shows in the solution.
 template <class T>
 bool ldl_solve(Operands& on) {
   Matrix<T> ld = on.input<T>(0);
-  if (!ld.is_by_columns() || ld.conjugated) ld = on.copied(ld);
   const Index n = ld.rows;
-  double squares = 0;
-  for (Index j = 0; j < n; ++j) squares += sum_of_squares(&ld(j, j), n - j);
+  if (!ld.is_by_columns() || ld.conjugated) copy_lower(on.input<T>(0), ld = on.scratch<T>(n, n));
   Index info, *pivots = given_block_pivots(on, ld);
-  if (!pivots || !std::isfinite(squares)) return false;
+  if (!pivots) return false;
   const Matrix<T> b = on.input<T>(1), result = on.output<T>(0, n, b.columns), x = on.staged(result);
   copy(b, x);
   call(on.job.library.sytrs, 'L', n, x.columns, ld.data, ld.leading(), pivots, x.data, n, &info);
-  if (!is_finite(x)) return false;
+  if (!is_finite(x) || !was_sound(ld, false, true, x)) return false;
   deliver(x, result);
   return true;
 }

@@ -21,9 +21,8 @@ class Reflections {
 
  public:
   // The matrices have at most so many rows.
-  Reflections(Operands& on, Index rows)
-      : vectors_(on.scratch<T>(rows, std::max(width, product + parts))),
-        row_(on.scratch<T>(rows).data) {}
+  Reflections(Operands& on, Index rows, Index vectors = std::max(width, product + parts))
+      : vectors_(on.scratch<T>(rows, vectors)), row_(on.scratch<T>(rows).data) {}
 
   // As `geqrf` does.
   WITH_LANES void factor(Matrix<T> a, T* tau) {
@@ -74,7 +73,7 @@ class Reflections {
     }
   }
 
- private:
+ protected:
   // A panel has so many columns of `vectors_`, for so many reflectors. It takes so many of a
   // matrix.
   static constexpr int parts = 1 + is_complex<T>, width = 4, together = width / parts, taken = 3;

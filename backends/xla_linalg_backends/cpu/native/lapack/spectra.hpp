@@ -1,18 +1,19 @@
 // Eigenvalues and singular values. A routine with one output finds no vectors.
 #pragma once
 
-#include "operands.hpp"
+#include "subset.hpp"
+#include "tridiagonalization.hpp"
 
 namespace xla_linalg::lapack {
 
 // `is_graded` of core/fallback/grading.py, for a lower triangle.
 template <class T>
-bool is_graded(Operands& on, Matrix<T> a, double ratio) {
+bool is_graded(Operands& on, Matrix<T> a, double squares, double ratio) {
   using Real = RealOf<T>;
   const Index n = a.rows;
   Real least = largest_part(a(0, 0));
   for (Index k = 1; k < n; ++k) least = std::min(least, largest_part(a(k, k)));
-  if (least * ratio >= std::sqrt(sum_of_squares(a.data, a.size()))) return false;
+  if (least * ratio >= std::sqrt(squares)) return false;
   Real* rows = on.scratch<Real>(n).data;
   std::fill_n(rows, n, 0);
   for (Index j = 0; j < n; ++j) {
@@ -32,15 +33,40 @@ bool is_graded(Operands& on, Matrix<T> a, double ratio) {
 }
 
 template <class T>
+bool needs_care(Operands& on, Matrix<T> lower, double squares) {
+  const bool is_in_range = is_within(squares, least_ordinary<T> * least_ordinary<T>);
+  return !is_in_range || is_graded(on, lower, squares, on.job.tolerance);
+}
+
+template <class T>
+bool reduce_unless_declined(Operands& on, Reduced<T>& reduced) {
+  const double squares = sum_of_squares(reduced.packed.data, reduced.packed.size());
+  if (needs_care(on, reduced.packed.corner(reduced.n, reduced.n), squares)) return false;
+  reduced.reduce(squares);
+  return true;
+}
+
+template <class T>
+bool eigvalsh(Operands& on) {
+  Reduced<T> reduced(on);
+  if (!reduce_unless_declined(on, reduced)) return false;
+  Index info;
+  call(on.job.library.sterf, reduced.n, reduced.d, reduced.e, &info);
+  std::copy_n(reduced.d, reduced.n, on.output<RealOf<T>>(0).data);
+  return info == 0;
+}
+
+template <class T>
 bool eigh(Operands& on) {
   using Real = RealOf<T>;
   const Index n = on.job.inputs[0].rows;
   const bool with_vectors = on.job.output_count > 1;
+  if (!with_vectors && on.job.library.sterf && Reduced<T>::suits_lanes(n)) return eigvalsh<T>(on);
   const Matrix<Real> values = on.output<Real>(0, n);
   const Matrix<T> a = with_vectors ? on.output<T>(1, n, n).transposed() : on.scratch<T>(n, n);
   copy(on.input<T>(0), a);
   keep_triangle(a, false);
-  if (!is_ordinary(a) || is_graded(on, a, on.job.tolerance)) return false;
+  if (needs_care(on, a, sum_of_squares(a.data, a.size()))) return false;
 
   const char task = with_vectors ? 'V' : 'N';
   const Index integers = 3 + 5 * n, reals = with_vectors ? 1 + 5 * n + 2 * n * n : n;
@@ -62,30 +88,15 @@ bool eigh(Operands& on) {
 
 template <class T>
 bool eigh_subset(Operands& on) {
-  using Real = RealOf<T>;
-  const Index n = on.job.inputs[0].rows, k = on.job.wanted, first = on.job.first;
-  const bool with_vectors = on.job.output_count > 1;
-  const Matrix<T> a = on.scratch<T>(n, n), v = on.scratch<T>(n, k);
-  copy(on.input<T>(0), a);
-  keep_triangle(a, false);
-  if (!is_ordinary(a) || is_graded(on, a, on.job.tolerance)) return false;
-
-  Real *all = on.scratch<Real>(n).data, *rwork = on.scratch<Real>(24 * n).data;
-  Index *iwork = on.scratch<Index>(12 * n).data, *supports = iwork + 10 * n, found = 0;
-  const auto syevr = [&](auto... workspace) {
-    call(on.job.library.syevr, with_vectors ? 'V' : 'N', 'I', 'L', n, a.data, n, Real(0), Real(0),
-         first + 1, first + k, Real(0), &found, all, v.data, n, supports, workspace...);
-  };
-  const bool converged = on.with_workspace<T>([&](T* work, Index length, Index* info) {
-    if constexpr (is_complex<T>) {
-      syevr(work, length, rwork, 24 * n, iwork, 10 * n, info);
-    } else {
-      syevr(work, length, iwork, 10 * n, info);
-    }
-  });
-  if (!converged || found != k || (with_vectors && !is_finite(v))) return false;
-  std::copy_n(all, k, on.output<Real>(0, k).data);
-  if (with_vectors) copy(v, on.output<T>(1, n, k));
+  Reduced<T> reduced(on);
+  if (!reduce_unless_declined(on, reduced)) return false;
+  const Index n = reduced.n, k = on.job.wanted;
+  Subset<RealOf<T>> subset(on, reduced.d, reduced.e, n);
+  subset.find_values(on.output<RealOf<T>>(0, k).data);
+  if (on.job.output_count == 1) return true;
+  const Matrix<T> v = on.scratch<T>(n, k);
+  if (!subset.find_vectors(v) || !reduced.transform_back(v)) return false;
+  copy(v, on.output<T>(1, n, k));
   return true;
 }
 
