@@ -78,21 +78,38 @@ def test_lu(target, shape, dtype):
     np.testing.assert_array_equal(permutation[0], expected[0])
 
 
+def assert_pivoted_qr(target, shape, dtype):
+    is_small = max(shape) < 35
+    a = hard(shape, dtype)[1 if is_small else 3 :]
+    a[-1], a[-2, :, 0] = 0, 0
+    q, r, pivots = run(target, linalg.qr_pivoted, a)
+    assert (np.sort(pivots) == np.arange(shape[1])).all()
+    assert not np.tril(r, -1).any()
+    ratios.assert_small(ratios.orthonormality(q))
+    ratios.assert_small(ratios.reconstruction(np.take_along_axis(a, pivots[:, None], -1), q, r))
+    sizes = abs(np.linalg.diagonal(r))
+    assert (np.diff(sizes) <= 30 * eps(dtype) * sizes[:, :1]).all()
+    if is_small:
+        expected = scipy.linalg.qr(a[0], mode="economic", pivoting=True)
+        assert_close((q[0], r[0], pivots[0]), expected, ulps=2000)
+
+
 @at_sizes()
 def test_qr_pivoted(target, dtype, n):
     for shape in ((n, n), (n + 1, n // 2 + 1), (n // 2 + 1, n + 1)):
-        a = hard(shape, dtype)[-8 if n < 35 else 3 :]
-        a[-1], a[-2, :, 0] = 0, 0
-        q, r, pivots = run(target, linalg.qr_pivoted, a)
-        assert (np.sort(pivots) == np.arange(shape[1])).all()
-        assert not np.tril(r, -1).any()
-        ratios.assert_small(ratios.orthonormality(q))
-        ratios.assert_small(ratios.reconstruction(np.take_along_axis(a, pivots[:, None], -1), q, r))
-        sizes = abs(np.linalg.diagonal(r))
-        assert (np.diff(sizes) <= 30 * eps(dtype) * sizes[:, :1]).all()
-        if n < 35:
-            expected = scipy.linalg.qr(a[0], mode="economic", pivoting=True)
-            assert_close((q[0], r[0], pivots[0]), expected, ulps=2000)
+        assert_pivoted_qr(target, shape, dtype)
+
+
+@targets.only([HOST, *targets.GPU_KERNELS])
+def test_a_tall_matrix_takes_its_pivots_from_a_plain_qr(target, monkeypatch, host_launcher):
+    monkeypatch.setattr(host_launcher, "shared_bytes", 4096)
+    a = gaussian((3, 20_000 if target.on_gpu else 200, 5), "float32") * np.float32([2, 4, 1, 5, 3])
+    found = target.run(linalg.qr_pivoted, a)
+    assert "geqrf" in str(explain(linalg.qr_pivoted, target.put(a)))
+    expected = scipy.linalg.qr(a[0], mode="economic", pivoting=True)
+    assert_close(tuple(y[0] for y in found), expected, ulps=2000)
+    spoiled = with_second([a], 0, (7, 2), np.nan)
+    assert_fails_alone(target, "holds NaN", linalg.qr_pivoted, [a], spoiled)
 
 
 def indefinite(n, dtype):
@@ -104,6 +121,10 @@ def indefinite(n, dtype):
 
 @at_sizes()
 def test_ldl_factors_solve_here_and_in_lapack(target, dtype, n):
+    assert_ldl(target, dtype, n)
+
+
+def assert_ldl(target, dtype, n):
     a, b = indefinite(n, dtype), gaussian((9, n, 3), dtype, 1)
     ld, pivots = run(target, linalg.ldl_factor, np.where(np.tri(n, dtype=bool), a, np.nan))
     assert not np.triu(ld, 1).any()
@@ -114,7 +135,7 @@ def test_ldl_factors_solve_here_and_in_lapack(target, dtype, n):
     tensors = map(torch.from_numpy, (ld, pivots, b))
     by_lapack = torch.linalg.ldl_solve(*tensors, hermitian=True).numpy()
     ratios.assert_small(ratios.solution(a, b, by_lapack) / n**0.5)
-    if n <= 35:  # In a larger matrix, rounding may change a choice.
+    if n <= 36:  # In a larger matrix, rounding may change a choice.
         theirs = torch.linalg.ldl_factor(torch.from_numpy(a[6:]), hermitian=True)
         np.testing.assert_array_equal(pivots[6:], theirs.pivots)
 

@@ -12,7 +12,7 @@ from xla_linalg_backends.cuda.specs import exponential
 from xla_linalg_backends.cuda.tuning import ByDtype
 from xla_linalg_backends.cuda.tuning import grid as tuning
 
-from . import test_matrix_exp
+from . import test_accuracy_pivoted, test_matrix_exp
 from .digits.test_exponential import assert_accurate
 from .support import families, ratios, targets
 from .support.calls import assert_failed_alone
@@ -120,6 +120,36 @@ def test_qr_keeps_the_digits_of_each_column(target, dtype, n):
     bad[1, 3, -1] = np.inf
     with errstate("nan"):
         assert_failed_alone(target.run(linalg.geqrf, bad), (packed, tau), np.arange(3) == 1)
+
+
+def share_among_blocks(target, monkeypatch, launcher):
+    if not target.on_gpu:
+        monkeypatch.setattr(type(launcher), "device", launcher.device._replace(multiprocessors=18))
+
+
+@on_the_host_in("float32")
+def test_qr_pivoted(target, dtype, n, monkeypatch, host_launcher):
+    share_among_blocks(target, monkeypatch, host_launcher)
+    for shape in (n + 3, n), (n, n + 3):
+        test_accuracy_pivoted.assert_pivoted_qr(target, shape, dtype)
+    assert any(launch.cooperative for launch in target.launched[0].launches)
+    clean = [gaussian((3, n, n), dtype)]
+    spoiled = test_accuracy_pivoted.with_second(clean, 0, (2, -1), np.inf)
+    test_accuracy_pivoted.assert_fails_alone(target, "holds NaN", linalg.qr_pivoted, clean, spoiled)
+
+
+@on_the_host_in("complex64")
+def test_ldl(target, dtype, n, monkeypatch, host_launcher):
+    share_among_blocks(target, monkeypatch, host_launcher)
+    test_accuracy_pivoted.assert_ldl(target, dtype, n)
+    assert any(launch.cooperative for launch in target.launched[0].launches)
+    a, b = test_accuracy_pivoted.indefinite(n, dtype)[6:], gaussian((3, n, 3), dtype)
+    for function, clean in (
+        (linalg.ldl_factor, [a]),
+        (linalg.ldl_solve, [*target.run(linalg.ldl_factor, a), b]),
+    ):
+        spoiled = test_accuracy_pivoted.with_second(clean, 0, (-1, 2), np.inf)
+        test_accuracy_pivoted.assert_fails_alone(target, "holds NaN", function, clean, spoiled)
 
 
 @on_the_host_in("float32")

@@ -146,6 +146,9 @@ def grid_samples(dtype, device=H100):
         ("eigvalsh", [(190, 190)], {}),  # Its blocks wait for each other.
         ("svd", [(70, 35)], {}),
         ("matrix_exp", [(107, 107)], {}),
+        ("qr_pivoted", [(40, 35)], {}),
+        ("ldl_factor", [(35, 35)], {}),
+        ("ldl_solve", [(35, 35), (35,), (35, 3)], {}),
         ("solve_tridiagonal", [(2100,), (2101,), (2100,), (2101, 2)], {}),
     ]
     return [

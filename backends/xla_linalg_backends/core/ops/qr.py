@@ -247,3 +247,13 @@ QR_PIVOTED = Primitive(
     outputs=(Output("mr"), Output("rn"), Output("n", index_of, when_empty="range")),
     derivative=Derivative(_pivoted_jvp, _pivoted_vjp),
 )
+
+
+def pivoted_after_qr(backend: Backend, x: Array) -> Outcome:
+    """The triangle of a tall matrix has the same lengths and angles, and so the same pivots."""
+    xp = backend.xp
+    (packed, _), _ = backend.run(GEQRF, x)
+    (*_, pivots), _ = backend.run(QR_PIVOTED, xp.triu(packed[..., : x.shape[-1], :]))
+    order = xp.astype(pivots, _index_dtype(Algebra(backend), x))[..., None, :]
+    factors, codes = backend.run(QR["reduced"], xp.take_along_axis(x, order, axis=-1))
+    return (*factors, pivots), codes

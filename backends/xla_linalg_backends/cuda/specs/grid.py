@@ -1,11 +1,12 @@
 """The routines that give a matrix several blocks, in a series of launches."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from ...core.plan.call import REFLECTIONS, SUBSTITUTIONS, Call
 from ..device import Device
-from ..grid import cholesky, lu, qr, solves
+from ..grid import cholesky, lu, pivoted, qr, solves
 from ..grid.schedule import Schedule
 from ..spec import Candidate, GridSpec, Request
 from ..tuning import grid as tuning
@@ -64,4 +65,11 @@ CANDIDATES: list[Candidate] = [
     _where_faster(("qr",), qr.qr, tuning.QR, qr.panel),
     _where_faster(REFLECTIONS, qr.reflect, tuning.REFLECT),
     _where_faster((*SUBSTITUTIONS, "lu_inverse"), solves.substitute, tuning.SUBSTITUTE),
+    *(
+        replace(
+            _where_faster((plan.__name__,), plan, tuning.PIVOTED, pivoted.fits),
+            summary="our kernels share each matrix or its right-hand sides among blocks",
+        )
+        for plan in (pivoted.qr_pivoted, pivoted.ldl_factor, pivoted.ldl_solve)
+    ),
 ]

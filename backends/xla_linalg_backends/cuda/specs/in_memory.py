@@ -2,10 +2,20 @@
 
 from dataclasses import replace
 
+from ...core.ops.qr import pivoted_after_qr
 from ...core.plan.call import UPDATES, Call
 from ..device import Device
 from ..grid import tridiagonal
-from ..spec import MOST_WARPS, STATIC_BYTES, Candidate, Config, KernelSpec, ceil_div, rounded_up
+from ..spec import (
+    MOST_WARPS,
+    STATIC_BYTES,
+    Candidate,
+    Config,
+    Fallback,
+    KernelSpec,
+    ceil_div,
+    rounded_up,
+)
 from ..tuning import in_memory as tuning
 from ..tuning import lanes_for
 from . import grid
@@ -63,7 +73,19 @@ def _is_long(call: Call, device: Device) -> bool:
     return call.nrhs > 0 and call.columns * call.item_bytes > tuning.LONGEST_BAND_BYTES
 
 
+def _is_tall(call: Call, device: Device) -> bool:
+    """In global memory, one thread would sum along each long column."""
+    config = _dense(call, device)
+    return call.rows >= tuning.TALL * call.columns and not (config and config.shared_bytes)
+
+
 CANDIDATES: list[Candidate] = [
+    Fallback(
+        routines=("qr_pivoted",),
+        summary="a QR factorisation leaves a triangle that has the same pivots",
+        when=_is_tall,
+        find=lambda request, self: pivoted_after_qr,
+    ),
     *(
         KernelSpec(
             name=name,

@@ -35,6 +35,8 @@ CHOLESKY = Crossover(
     ByDtype(192, 112, 128, 96),  # 1000x160: 363 to 315; 1000x224: 598 to 717
     ByDtype(2048, 768, math.inf, 136),  # 1x1024: 359 to 389; 1x2048: 788 to 753
 )
+# For qr_pivoted and LDL, from where a matrix no longer fits a block's shared memory.
+PIVOTED = Crossover(*[ByDtype(238, 168, 168, 118)] * 2, ByDtype(*[math.inf] * 4))
 GEQRF = Crossover(
     ByDtype(176, 176, 176, 160),  # 64x160: 215 to 206; 64x224: 325 to 419
     ByDtype(144, 144, 144, 128),  # 1000x128: 645 to 651; 1000x160: 947 to 1233

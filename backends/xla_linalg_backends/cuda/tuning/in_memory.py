@@ -7,3 +7,4 @@ PAIRS_OF_A_WARP = 128  # of equations, in a block of several warps
 LONGEST_BAND_BYTES = 8192  # of a system that one block solves
 SEGMENT_BYTES = 2048  # of each band, which a block takes of a longer one
 SEGMENT_WARPS = 4
+TALL = 4  # rows for each column, from which qr_pivoted starts with a plain QR

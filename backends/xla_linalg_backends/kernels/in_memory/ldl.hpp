@@ -49,6 +49,24 @@ struct Ldl {
 
   // `work` holds 2 n entries.
   INLINE Int factor(T* work) const {
+    return factor(work, [&](int k) {
+      Threads::each(k + 1, a.rows, [&](int i) {
+        const T entry = a(i, k);
+        const auto row = a.transposed()[i];
+        each_along(i - k, [&](int step) {
+          const int j = k + 1 + step;
+          row[j] = subtract_product(row[j], entry, work[j]);
+        });
+        if constexpr (is_complex<T>) row[i].im = 0;
+      });
+    });
+  }
+
+  // `update(k)` subtracts column k times `work` from the triangle that is left, and keeps its
+  // diagonal real. It must end with a barrier, unless each thread takes the rows that `each` gives
+  // it.
+  template <class Update>
+  INLINE Int factor(T* work, Update update) const {
     const int n = a.rows;
     T *const multipliers = work, *const pending = work + n;  // Both are conjugated.
     const Bool is_finite = is_finite_up_to<Threads>(a, 0);
@@ -71,15 +89,9 @@ struct Ldl {
         pending[i] = y;
       });
       Threads::sync();
+      update(k);
       Threads::each(k + 1, n, [&](int i) {
-        const T entry = a(i, k);
-        const auto row = a.transposed()[i];
-        each_along(i - k, [&](int step) {
-          const int j = k + 1 + step;
-          row[j] = subtract_product(row[j], entry, multipliers[j]);
-        });
-        if constexpr (is_complex<T>) row[i].im = 0;
-        row[k] = choose(is_pair && i == k + 1, entry, conjugate(multipliers[i]));
+        a(i, k) = choose(is_pair && i == k + 1, a(i, k), conjugate(multipliers[i]));
       });
       Threads::sync();
       is_second = is_pair;

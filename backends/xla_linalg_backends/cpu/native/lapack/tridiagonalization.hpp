@@ -133,7 +133,7 @@ class Reduced {
 
  public:
   // Our own reduction is the quicker while the matrix stays in the cache.
-  static bool suits_lanes(Index n) { return has_lanes() && n * n * sizeof(T) <= (2 << 20); }
+  static bool suits_lanes(Index n) { return has_lanes && n * n * sizeof(T) <= (2 << 20); }
 
   // It has the lower triangle of the first input, and zeros elsewhere.
   explicit Reduced(Operands& on)
