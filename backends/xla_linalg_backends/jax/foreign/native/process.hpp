@@ -2,7 +2,7 @@
 #pragma once
 
 #ifdef _WIN32
-#define NOMINMAX
+#define NOMINMAX 1
 #define WIN32_LEAN_AND_MEAN
 #include <windows.h>
 
