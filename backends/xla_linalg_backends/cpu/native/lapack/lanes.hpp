@@ -1,6 +1,7 @@
 // The vectors of the few loops that beat a LAPACK's own. On x86-64 they need AVX2.
 #pragma once
 
+#include "../processor.hpp"
 #include "operands.hpp"
 
 #ifdef __x86_64__
@@ -13,10 +14,10 @@ namespace xla_linalg::lapack {
 
 #ifdef __x86_64__
 constexpr int lane_bytes = 32;
-inline bool has_lanes() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
+inline const bool has_lanes = has_avx2();
 #else
 constexpr int lane_bytes = 16;
-inline bool has_lanes() { return true; }
+constexpr bool has_lanes = true;
 #endif
 
 template <class Element>
@@ -33,15 +34,15 @@ constexpr Index in_whole_lanes(Index entries) {
 }
 
 template <class Real>
-  WITH_LANES INLINE Real total(const typename LanesOf<Real>::Type& x) {
-    typedef Real Half __attribute__((vector_size(lane_bytes / 2)));
-    Half halves[2];
-    std::memcpy(halves, &x, lane_bytes);
-    const Half y = halves[0] + halves[1];
-    if constexpr (sizeof y == 4 * sizeof(Real)) return (y[0] + y[2]) + (y[1] + y[3]);
-    if constexpr (sizeof y == 2 * sizeof(Real)) return y[0] + y[1];
-    return y[0];
-  }
+WITH_LANES INLINE Real total(const typename LanesOf<Real>::Type& x) {
+  typedef Real Half __attribute__((vector_size(lane_bytes / 2)));
+  Half halves[2];
+  std::memcpy(halves, &x, lane_bytes);
+  const Half y = halves[0] + halves[1];
+  if constexpr (sizeof y == 4 * sizeof(Real)) return (y[0] + y[2]) + (y[1] + y[3]);
+  if constexpr (sizeof y == 2 * sizeof(Real)) return y[0] + y[1];
+  return y[0];
+}
 
 // Copies a matrix, and fills up the last vector of each column with zeros.
 template <class T>
