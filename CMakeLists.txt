@@ -59,6 +59,8 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
 else()
   # Clang drops `may_alias` from a type that `auto` deduces, and a fused program's slots need it.
   set(compiler_flags -fno-strict-aliasing)
+  # The headers ask a GPU's compiler to unroll loops whose lengths are not known here.
+  list(APPEND compiler_flags -Wno-pass-failed)
 endif()
 
 # It calls the LAPACK of NumPy or torch, which does the arithmetic, so one build serves all.

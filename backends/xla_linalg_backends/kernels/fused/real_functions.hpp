@@ -14,12 +14,13 @@
 
 namespace xla_linalg::xp {
 
+template <class T, class U>
+constexpr bool is_same = false;
 template <class T>
-constexpr bool is_real = false;
-template <>
-constexpr bool is_real<float> = true;
-template <>
-constexpr bool is_real<double> = true;
+constexpr bool is_same<T, T> = true;
+
+template <class T>
+constexpr bool is_real = is_same<T, float> || is_same<T, double>;
 
 template <class T>
 constexpr bool is_integer = !is_real<T> && !is_complex<T>;  // or bool
