@@ -115,5 +115,73 @@ def test_mixed_units_cost_few_digits(target, name, dtype):
     ours = target.run(
         getattr(linalg, name), *[a * (units / units.mT), q * scale][: 1 + is_equation]
     )
-    errors = relative_error(ours / scale, exact, abs(exact).max(axis=(1, 2), keepdims=True))
+    assert_keeps_digits(ours / scale, exact, dtype)
+
+
+def sylvester_in_mixed_units(dtype):
+    """Return operands in equal units, and the units of the rows and of the columns.
+
+    The spectra are too close for an iteration. The last two a are tiny in any units but for a few
+    entries, which b outweighs, and so must not be balanced.
+    """
+    count, eye = len(matrices(dtype)), np.eye(N)
+    a, b, q = (gaussian((count, N, N), dtype, seed) for seed in range(3))
+    a, b = a / 2 + np.diag([3, 3, -3]), b / 2 + np.diag([1, -1, 0])
+    a[-2:], b[-2:] = np.eye(N, k=1) + a[-2:] * [[[1e-12]], [[1e-6]]], b[-2:] / 4 + eye
+    rows, columns = np.ones((2, count, N, 1), dtype)
+    rows[:-2, :, 0], columns[::2, :, 0] = [1, 2.0**10, 2.0**-10], [2.0**-9, 1, 2.0**11]
+    return [x.astype(dtype) for x in (a, b, q)], rows, columns
+
+
+def in_units(operands, rows, columns):
+    a, b, q = operands
+    return a * (rows / rows.mT), b * (columns / columns.mT), q * (rows / columns.mT)
+
+
+def assert_keeps_digits(ours, exact, dtype):
+    errors = relative_error(ours, exact, abs(exact).max(axis=(1, 2), keepdims=True))
     assert errors.max() < 300 * eps(dtype)
+
+
+@one_build
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_mixed_units_cost_a_sylvester_equation_few_digits(target, dtype):
+    operands, rows, columns = sylvester_in_mixed_units(dtype)
+    exact = scipy.linalg.solve_sylvester(*(x.astype(float) for x in operands))
+    ours = target.run(linalg.solve_sylvester, *in_units(operands, rows, columns))
+    assert_keeps_digits(ours * (columns.mT / rows), exact, dtype)
+
+
+@targets.only([x for x in TARGETS if "host" not in x])
+@pytest.mark.parametrize("order", [N])
+def test_a_shared_matrix_is_balanced_too(target, order):
+    (a, b, q), rows, columns = sylvester_in_mixed_units("float32")
+    operands, columns = (a[0], b[:-2, :order, :order], q[:-2, :, :order]), columns[:-2, :order]
+    exact = scipy.linalg.solve_sylvester(*(x.astype(float) for x in operands))
+    ours = target.run(linalg.solve_sylvester, *in_units(operands, rows[0], columns))
+    assert_keeps_digits(ours * (columns.mT / rows[0]), exact, "float32")
+
+
+@targets.only(["torch-cpu-simd", "torch-cuda-kernels"])
+@pytest.mark.parametrize(
+    "name",
+    ["sqrtm", "logm", "solve_sylvester", "solve_continuous_lyapunov", "solve_discrete_lyapunov"],
+)
+def test_mixed_units_cost_gradients_few_digits(target, name):
+    """The operands change their units inside the graph, so the gradients should not change."""
+    operands, rows, columns = sylvester_in_mixed_units("float32")
+    a, b, q, rows, columns = (x[:-2] for x in (*operands, rows, columns))
+    if name != "solve_sylvester":
+        a, columns = a / 12 + np.eye(N, dtype=a.dtype) / 2, rows if name.endswith("m") else 1 / rows
+    places = {"solve_sylvester": (0, 1, 2), "sqrtm": (0,), "logm": (0,)}.get(name, (0, 2))
+
+    def gradients(dtype, *units):
+        rows, columns, *arrays = (target.put(x.astype(dtype)) for x in (*units, a, b, q))
+        changed = in_units([x.requires_grad_() for x in arrays], rows, columns)
+        x = getattr(linalg, name)(*(changed[k] for k in places)) * (columns.mT / rows)
+        (x.real * arrays[2].detach().mT).sum().backward()
+        return [target.get(arrays[k].grad) for k in places]
+
+    exact = gradients("float64", rows**0, columns**0)
+    for ours, expected in zip(gradients("float32", rows, columns), exact, strict=True):
+        assert_keeps_digits(ours, expected, "float32")

@@ -12,7 +12,7 @@ from xla_linalg import errstate, linalg
 from xla_linalg_backends.core.dtypes import complex_of
 from xla_linalg_backends.core.operation import DECLARED
 from xla_linalg_backends.core.ops.strict import STRICT
-from xla_linalg_backends.core.plan.call import TRIANGULAR
+from xla_linalg_backends.core.plan.call import ITERATIONS, TRIANGULAR
 from xla_linalg_backends.torch import BACKEND
 
 from ..support import targets
@@ -76,6 +76,8 @@ class KernelCall(NamedTuple):
         if self.name in TRIANGULAR:  # They take Schur forms, which are complex.
             shifted = (np.triu(x + 3 * n * np.eye(*x.shape[1:])) for x in arrays)
             arrays = [x.astype(complex_of(self.dtype)) for x in shifted]
+        if self.name in ITERATIONS:  # They converge for these.
+            arrays = [x / (8 * n) + np.eye(*x.shape[1:], dtype=x.dtype) / 2 for x in arrays]
         if self.name in ("lu_solve", "ldl_solve"):
             arrays[1] = np.full((count, n), n, "int32")
         return [VIEWS[self.view](torch.from_numpy(x).to(device)) for x in arrays]
@@ -83,7 +85,7 @@ class KernelCall(NamedTuple):
     def _outputs(self, target, arrays):
         if self.name.startswith("strict_"):  # Only `accelerate` calls these.
             return BACKEND.run(STRICT[self.name.removeprefix("strict_")], *arrays)[0]
-        if self.name in TRIANGULAR:
+        if self.name in (*TRIANGULAR, *ITERATIONS):
             return BACKEND.run(DECLARED[f"{self.name}/0"], *arrays)[0]
         return outputs(getattr(linalg, self.name)(*arrays, **(self.options or {})))
 

@@ -22,7 +22,7 @@ from .cases import CASES, named, on_kernels
 GENERATES = True
 COMPOSITES = {"sqrtmh", "logmh", "expmh", "powmh", "polar", "nearest_rotation", "matrix_rank"}
 COMPOSITES |= {"cholesky_inverse", "matrix_power", "eigh_generalized", "eigvalsh_generalized"}
-COMPOSITES |= {*ON_SCHUR_FORMS} - {"schur"}
+COMPOSITES |= {"logm"}
 # These have no derivative, or are views, or are tested below.
 OTHERS = {
     "geqrf",
@@ -69,6 +69,16 @@ def launches(target):
 def test_a_composite_is_one_launch(planned, call):
     call.on(directly, map(planned.put, call.arrays((5,), 4, "complex64")))
     assert launches(planned) == [f"fused_{call.name}"]
+
+
+@pytest.mark.parametrize(("dtype", "n"), [("complex64", 4), ("float32", 32)])
+@pytest.mark.parametrize(
+    "call", [x for x in CALLS if x.name in {*ON_SCHUR_FORMS} - {"schur", "logm"}], ids=str
+)
+def test_one_launch_takes_what_an_iteration_declines(planned, monkeypatch, call, dtype, n):
+    monkeypatch.setattr(BACKEND, "can_read", lambda x: False)
+    call.on(directly, map(planned.put, call.arrays((5,), n, dtype)))
+    assert launches(planned) == [f"iterate_{dtype}_{n}", f"fused_{call.name}_where_declined"]
 
 
 def steps_of(results):

@@ -4,12 +4,12 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from typing import Literal, NamedTuple, NoReturn
+from typing import Any, Literal, NamedTuple, NoReturn, Protocol
 
 from .derivative import Derivative
 from .dtypes import Domain
 from .shapes import Cores, Problem
-from .types import Options, Outcome, Shape
+from .types import Layout, Options, Outcome, Shape
 
 # The standard has these in the main namespace too, where they exist even without `linalg`.
 AT_TOP_LEVEL = ("matmul", "matrix_transpose", "tensordot", "vecdot")
@@ -30,6 +30,18 @@ class Output(NamedTuple):
     dtype: Callable[[str], str] = str  # from the dtype computed in
     # Its value for input with no entries. "operand" is the last one.
     when_empty: Literal["zeros", "ones", "eye", "range", "operand"] = "zeros"
+
+
+class Shortcut(Protocol):
+    """May offer a quicker decomposition than a composite's own, for a call without derivatives."""
+
+    def planned(
+        self, backend: Any, problem: Problem, layouts: Sequence[Layout]
+    ) -> Decomposition | None:
+        """For an ordinary call."""
+
+    def traced(self, problem: Problem, layouts: Sequence[Layout]) -> Decomposition | None:
+        """For a graph."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +110,7 @@ class Composite(Operation):
 
     # Takes the calls that have just its operands, where a kernel does the whole in one launch.
     fused: Primitive | None = None
+    shortcut: Shortcut | None = None
     # When a GPU that has no `fused` kernel for it generates some: for small matrices, if one can do
     # it all, or also several for large ones, if it has very many elementwise steps.
     generated: Literal["never", "when small", "always"] = "when small"

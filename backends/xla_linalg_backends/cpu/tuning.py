@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..core.plan.call import SUBSTITUTIONS, TRIANGULAR, UPDATES, Call
+from ..core.plan.call import ITERATIONS, SUBSTITUTIONS, TRIANGULAR, UPDATES, Call
 
 LARGEST_ORDER = 96  # `any_order` of operands.hpp holds no more.
 LIBRARY_NANOSECONDS = 30_000  # about what the Python around a library's routine takes
@@ -109,6 +109,7 @@ FAMILIES = (
     Family(("schur",), 10.0, _ALL, _ALL, _ALL),
     Family(TRIANGULAR[:3], 0.5, _ALL, _ALL, _ALL, _longest_axis, unrivalled=256),
     Family(TRIANGULAR[3:], 2.0, _ALL, _ALL, _ALL, unrivalled=256),
+    Family(ITERATIONS, 3.0, _ALL, _ALL, _ALL, _longest_axis, unrivalled=LARGEST_ORDER),
     Family(UPDATES, 0.5, _ALL, _ALL, _ALL, _with_all_sides, unrivalled=1024),
     Family(("ldl_factor", "ldl_solve"), 0.5, _ALL, _ALL, _ALL, _with_all_sides, 1024, False),
     Family(("qr_pivoted",), 2.0, _ALL, _ALL, _ALL, _by_entries, 1024, False),

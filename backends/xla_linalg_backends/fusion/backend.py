@@ -10,7 +10,7 @@ import numpy as np
 from ..core.backend import Backend
 from ..core.dtypes import SUPPORTED, complex_of
 from ..core.fallback.routines import Routines
-from ..core.operation import Operation, Primitive
+from ..core.operation import Composite, Operation, Primitive
 from ..core.ops.matmul import MATMUL
 from ..core.plan.planner import Planner
 from ..core.plan.runners import run_composite, run_routine
@@ -209,12 +209,18 @@ class TracingPlanner(Planner):
             return [*map(on.wrap, graph.results(called))], codes
 
         if not isinstance(operation, Primitive):
-            is_view = operation.returns_view
-            parts = partial(run_composite, on, operation.portable, is_view, on.device, options)
-            # The answer may change in a trace, once it meets an array that needs a gradient.
-            return lambda arrays, with_codes: (
-                call(*arrays) if on.keeps_whole(operation, problem) else parts(arrays, with_codes)
-            )
+            shortcut = operation.shortcut if isinstance(operation, Composite) else None
+            quicker = shortcut and shortcut.traced(problem, layouts)
+
+            def run(arrays: Sequence[Array], with_codes: bool) -> Outcome:
+                # The answers may change in a trace, once it meets an array that needs a gradient.
+                if on.keeps_whole(operation, problem):
+                    return call(*arrays)
+                parts = quicker if quicker and not on.records else operation.portable
+                is_view = operation.returns_view
+                return run_composite(on, parts, is_view, on.device, options, arrays, with_codes)
+
+            return run
         if problem.missing:
             return partial(run_routine, on, operation, on.device, problem, call, ())
         return lambda arrays, with_codes: call(*arrays)

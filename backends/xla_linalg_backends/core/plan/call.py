@@ -15,6 +15,8 @@ _NONE, _UNIT, _GENERAL = range(3)  # `Sweep` of substitution.hpp
 
 SUBSTITUTIONS = ("solve_triangular", "lu_solve", "cholesky_solve")
 TRIANGULAR = ("triangular_sylvester", "triangular_stein", "triangular_root", "triangular_log")
+# In the order of `Iteration` in eig/iterations.hpp
+ITERATIONS = ("denman_beavers", "smith_sylvester", "smith_lyapunov", "smith_stein")
 UPDATES = ("cholesky_update", "cholesky_downdate")
 REFLECTIONS = ("orgqr", "ormqr")
 _DEFAULT_CUTOFFS = {"pinv": cutoffs.standard_default, "lstsq": cutoffs.least_squares_default}

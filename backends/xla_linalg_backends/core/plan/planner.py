@@ -125,6 +125,9 @@ class Planner:
                 found = self._own_route(fused, problem, layouts, options)
                 if isinstance(found, Route):
                     return found
+            shortcut = operation.shortcut
+            if shortcut and (quicker := shortcut.planned(backend, problem, layouts)):
+                return quicker
             return (
                 self.composite_route(operation, layouts, options)
                 or self._generated(operation, problem, layouts, options)

@@ -10,6 +10,7 @@
 #include "entries/eigh.hpp"
 #include "entries/factors.hpp"
 #include "entries/in_memory.hpp"
+#include "entries/iterate.hpp"
 #include "entries/lu.hpp"
 #include "entries/matmul.hpp"
 #include "entries/pencil.hpp"
@@ -24,7 +25,7 @@ namespace xla_linalg {
 template <class T>
 using Maker = Kernel<T>* (*)(const Task&);
 
-template <class T, class Entry, bool... Options>
+template <class T, class Entry, auto... Options>
 Kernel<T>* make(const Task& task) {
   return new Entry(task, Options...);
 }
@@ -88,6 +89,10 @@ constexpr std::pair<std::string_view, Maker<T>> makers[] = {
     {"triangular_stein", make_if_complex<T, Sylvester<T>, true>},
     {"triangular_root", make_if_complex<T, RootOrLogarithm<T>, false>},
     {"triangular_log", make_if_complex<T, RootOrLogarithm<T>, true>},
+    {"denman_beavers", make<T, Iterate<T>, eig::Iteration::root>},
+    {"smith_sylvester", make<T, Iterate<T>, eig::Iteration::sylvester>},
+    {"smith_lyapunov", make<T, Iterate<T>, eig::Iteration::lyapunov>},
+    {"smith_stein", make<T, Iterate<T>, eig::Iteration::stein>},
     {"eigh", make<T, Eigh<T>, true>},
     {"eigvalsh", make<T, Eigh<T>, false>},
     {"sort_pencil", make<T, SortPencil<T>>},

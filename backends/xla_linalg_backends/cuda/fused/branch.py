@@ -7,12 +7,15 @@ import math
 from collections import defaultdict
 from typing import NamedTuple
 
+from ...core.plan.call import TRIANGULAR
 from ...fusion.graph import Graph, Node, ordered
 from ...fusion.loops import viewed
 from ...fusion.partition import only_moves
 from ..tuning import fused as tuning
 
 _NUMBERS = ("constant", "scalar")
+# Other routines may share their factors with later ones, so they stay outside.
+_UNSHARED = ("matmul", "schur", *TRIANGULAR)
 
 
 class Branch(NamedTuple):
@@ -20,8 +23,8 @@ class Branch(NamedTuple):
     inside: list[Node]  # what only their marked operands need, in order
 
 
-def longest_branch(graph: Graph) -> Branch | None:
-    """Return None unless it spares enough steps."""
+def branches_of(graph: Graph) -> list[Branch]:
+    """Return the longest, if it spares enough steps, and any others that spare a Schur form."""
     nodes = graph.nodes()
     by_mark: dict[Node, list[Node]] = defaultdict(list)
     for x in nodes:
@@ -30,8 +33,14 @@ def longest_branch(graph: Graph) -> Branch | None:
             if math.prod(mark.shape) == 1:
                 by_mark[mark].append(x)
     branches = [_branch(graph, nodes, x) for mark, x in by_mark.items() if _may_be_rare(mark, x)]
-    longest = max(branches, key=_steps, default=None)
-    return longest if longest and _steps(longest) >= tuning.LEAST_STEPS_OF_A_BRANCH else None
+    chosen, taken = list[Branch](), set[Node]()
+    for branch in sorted(branches, key=_steps, reverse=True):
+        pays = not chosen and _steps(branch) >= tuning.LEAST_STEPS_OF_A_BRANCH
+        pays |= any(x.kind == "call" and x.name == "schur" for x in branch.inside)
+        if pays and taken.isdisjoint(own := {*branch.choices, *branch.inside}):
+            chosen.append(branch)
+            taken |= own
+    return chosen
 
 
 def _may_be_rare(mark: Node, choices: list[Node]) -> bool:
@@ -46,8 +55,7 @@ def _steps(branch: Branch) -> int:
 def _branch(graph: Graph, nodes: list[Node], choices: list[Node]) -> Branch:
     earlier = {*ordered([x for choice in choices for x in choice.operands])}
     choices = [x for x in choices if x not in earlier]
-    # Routines share their factors with later ones, so they stay outside.
-    outside = {*graph.outputs, *(x for x in nodes if x.kind == "call" and x.name != "matmul")}
+    outside = {*graph.outputs, *(x for x in nodes if x.kind == "call" and x.name not in _UNSHARED)}
     for x in reversed(nodes):
         if x in outside:
             outside.update(x.operands[::2] if x in choices else x.operands)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ...core.dtypes import ITEM_BYTES
 from ...core.operation import Composite, Primitive
-from ...core.plan.call import TRIANGULAR, UPDATES, Call
+from ...core.plan.call import ITERATIONS, TRIANGULAR, UPDATES, Call
 from ...fusion.graph import ORDERED, Node, problem_of
 from ...fusion.whole_calls import is_one_routine
 from ..spec import ceil_div, power_of_two_from
@@ -67,6 +67,10 @@ def _triangular(call: Call) -> int:
     return int(_longer(call) <= eig.LARGEST_GENERATED_TRIANGULAR)
 
 
+def _iterated(call: Call) -> int:
+    return int(_longer(call) <= eig.LARGEST_ITERATED)
+
+
 def _exponential(call: Call) -> int:
     n, largest = call.columns, getattr(exponential.LARGEST_IN_REGISTERS, call.dtype)
     is_small = n * n * call.item_bytes <= exponential.ONE_LANE_BYTES
@@ -113,6 +117,7 @@ _IN_REGISTERS = {
     "eigvals": Routine(iterative.eig, "fused/eig.hpp", _eig),
     "schur": Routine(schur.schur, "fused/eig.hpp", _eig),
     **dict.fromkeys(TRIANGULAR, Routine(schur.triangular, "fused/triangular.hpp", _triangular)),
+    **dict.fromkeys(ITERATIONS, Routine(schur.iterate, "fused/iterate.hpp", _iterated)),
     "matrix_exp": Routine(iterative.matrix_exp, "thread_warp/exponential.hpp", _exponential),
     "matrix_exp_frechet": Routine(iterative.matrix_exp_frechet, _FRECHET, _frechet),
 }

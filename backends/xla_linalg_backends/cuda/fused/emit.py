@@ -18,7 +18,7 @@ from ..tuning import fused as tuning
 from ..tuning.warp import LOW_OPTIMISATION_FROM
 from . import direct, expressions, places, values
 from .block_writer import BlockWriter
-from .branch import Branch, longest_branch
+from .branch import Branch, branches_of
 from .calls import Site
 from .coverage import Routine, describe, routine_for, routine_name
 from .demands import Demands
@@ -112,15 +112,12 @@ class Program:
         self._added: set[Node] = set()
         self._outputs = graph.outputs
         self._uses = Counter([*graph.outputs, *(x for node in nodes for x in node.operands)])
-        branch = longest_branch(graph)
-        inside = {*branch.inside} if branch else set()
+        self._repeated, branches = repeated, branches_of(graph)
+        self._branches = {choice: branch for branch in branches for choice in branch.choices}
+        self._inside = {x for branch in branches for x in branch.inside}
         inputs = [x for x in nodes if x.kind in ("input", "scalar")]
-        self._load([x for x in inputs if x not in inside or math.prod(x.shape) > 1], repeated)
-        for node in nodes:
-            if branch and node in branch.choices and node not in self._values:
-                self._branch(branch)
-            elif node not in inside:
-                self._add(node)
+        self._load([x for x in inputs if x not in self._inside])
+        self._add_outside(nodes)
         self._statements = places.needed(self._writer.statements, set())
         self._offsets = places.offsets(self._statements)
         moved = [x for x in nodes if x.kind == "input" and x.params[0] not in repeated]
@@ -183,17 +180,19 @@ class Program:
             if output is node:
                 self._store(position, value)
 
-    def _branch(self, branch: Branch) -> None:
-        choices, inside = branch
-        skipped = {*choices, *inside}
-        for node in graphs.ordered(choices):
-            if node not in skipped:
+    def _add_outside(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            if node in self._branches and node not in self._added:
+                self._branch(self._branches[node])
+            elif node not in self._inside:
                 self._add(node)
 
+    def _branch(self, branch: Branch) -> None:
+        choices, inside = branch
+        self._add_outside(x for x in graphs.ordered(choices) if x not in choices)
+
         def if_marked() -> list[Value]:
-            for node in inside:
-                if node.kind in ("input", "scalar") and node not in self._values:
-                    self._load_number(node)
+            self._load([x for x in inside if x.kind in ("input", "scalar")])
             for node in inside:
                 self._add(node)
             if self._writer.lanes == 32:  # The warp's only problem has the mark.
@@ -225,12 +224,14 @@ class Program:
         source = f"scalar<{label}, {kind}>()" if node.kind == "scalar" else f"input<{label}>()(0)"
         self._writer.write([f"const {kind} input{label} = task.template {source};"], x)
 
-    def _load(self, inputs: Sequence[Node], repeated: frozenset[int]) -> None:
+    def _load(self, inputs: Sequence[Node]) -> None:
         """Start every load before the first is waited for."""
         writer = self._writer
         for node in sorted(inputs, key=lambda x: x.params[0]):
             (label,) = node.params
-            is_direct = label in repeated and writer.lanes <= tuning.MOST_LANES_FOR_DIRECT_READS
+            is_direct = (
+                label in self._repeated and writer.lanes <= tuning.MOST_LANES_FOR_DIRECT_READS
+            )
             if math.prod(node.shape) == 1:
                 self._load_number(node)
                 continue
@@ -242,11 +243,9 @@ class Program:
                 writer.write([f"task.template start_load<{label}>({writer.tile_of(x).name});"], x)
                 self._tiled.add(label)
             self._values[node] = x
-        if self._tiled:
+        if tiles := [x for x in inputs if isinstance(self._values[x].places[0], Shared)]:
             # Even a tile that nothing reads must keep its memory until its copy has arrived.
-            writer.use(
-                *(x.places[0] for x in self._values.values() if isinstance(x.places[0], Shared))
-            )
+            writer.use(*(self._values[x].places[0] for x in tiles))
             writer.write(["warp::finish_copies();"])
 
     def _store(self, position: int, x: Value) -> None:

@@ -3,12 +3,16 @@
 from collections.abc import Sequence
 
 from ...core.dtypes import complex_of
+from ...core.plan.call import ITERATIONS
+from ..specs.eig import Padding
 from .calls import Invocation, Site
+from .direct import multiply_adds
 from .values import TYPES, Value, item_bytes
 
 _ACTIVE = "task.active()"
 _PASSES = {"triangular_sylvester": 6, "triangular_stein": 6, "triangular_root": 1}
 _PASSES_OF_LOGARITHM = 14  # Each is a sixth of a product.
+_PRODUCTS_OF_AN_ITERATION = 20
 
 
 def schur(site: Site, a: Value) -> Sequence[Value]:
@@ -35,4 +39,21 @@ def triangular(site: Site, *operands: Value) -> Sequence[Value]:
     n, passes = max(result.shape), _PASSES.get(routine, _PASSES_OF_LOGARITHM)
     loops = passes * n * site.writer.slots(n) * (2 * n + 30)
     call.write(f"{routine}({', '.join(names)}, {_ACTIVE})", 200 + 40 * passes, 40, loops)
+    return result, info
+
+
+def iterate(site: Site, *operands: Value) -> Sequence[Value]:
+    """The result replaces the last operand."""
+    call, lanes, padding = Invocation(site.writer, "info"), site.writer.lanes, Padding.of(site.call)
+    tiles = [call.tile(x) for x in operands]
+    names, result, info = [*map(call.object, tiles)], tiles[-1], call.member("", (), "int32")
+    call.also_writes(result)
+    sizes = f"{padding.rows}, {padding.patch_rows}, {padding.pieces(lanes)}"
+    kind = f"IterationWorkspace<{TYPES[result.dtype]}, Lanes, {sizes}>"
+    workspace = call.workspace(kind, 32 // lanes * padding.pieces(lanes) * 16)
+    arguments = f"{workspace}, {names[0]}, {names[len(names) // 2]}, {names[-1]}"
+    products = (
+        _PRODUCTS_OF_AN_ITERATION * site.writer.slots(padding.rows**3) * multiply_adds(result)
+    )
+    call.write(f"iterate<{ITERATIONS.index(site.call.routine)}>({arguments})", 3000, 96, products)
     return result, info

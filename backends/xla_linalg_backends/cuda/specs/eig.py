@@ -1,13 +1,25 @@
 """General eigenproblems and Schur forms. The batch size affects where vectors lie, not results."""
 
+from typing import NamedTuple
+
 from ...core.dtypes import ITEM_BYTES, complex_of
-from ...core.plan.call import TRIANGULAR, Call
+from ...core.plan.call import ITERATIONS, TRIANGULAR, Call
 from ..device import Device
-from ..spec import MOST_WARPS, STATIC_BYTES, Config, Fallback, KernelSpec, ceil_div, rounded_up
+from ..spec import (
+    MOST_WARPS,
+    STATIC_BYTES,
+    Config,
+    Fallback,
+    KernelSpec,
+    ceil_div,
+    power_of_two_from,
+    rounded_up,
+)
 from ..tuning import eig as tuning
 from ..tuning import lanes_for
 
 _SPARE_ROWS = 2
+_PATCH_COLUMNS = 4
 
 
 def _configure(call: Call, device: Device) -> Config:
@@ -62,7 +74,59 @@ def _triangular(call: Call, device: Device) -> Config:
     )
 
 
+class Padding(NamedTuple):
+    """How eig/padded.hpp divides a call's matrices."""
+
+    rows: int
+    patch_rows: int
+    item_bytes: int
+
+    @classmethod
+    def of(cls, call: Call) -> "Padding":
+        rows = rounded_up(max(call.rows, call.columns), _PATCH_COLUMNS)
+        tall = getattr(tuning.PATCH_ROWS, call.dtype)
+        return cls(rows, min(tall, _PATCH_COLUMNS) if rows % (2 * tall) else tall, call.item_bytes)
+
+    @property
+    def patches(self) -> int:
+        return self.rows**2 // (self.patch_rows * _PATCH_COLUMNS)
+
+    def pieces(self, lanes: int) -> int:
+        """Return a group's memory, in units of 16 bytes. Groups start in different banks."""
+        needed = (4 * self.rows + _PATCH_COLUMNS) * (self.rows * self.item_bytes // 16 | 1)
+        pairs = ceil_div(lanes, 2)
+        return (ceil_div(needed, pairs) | 1) * pairs
+
+
+def _iterate(call: Call, device: Device) -> Config | None:
+    padding, kind = Padding.of(call), ITERATIONS.index(call.routine)
+    lanes = min(32, power_of_two_from(padding.patches))
+    needed = 32 // lanes * padding.pieces(lanes) * 16
+    if needed + STATIC_BYTES > device.shared_bytes:
+        return None
+    sizes = {
+        "m": call.rows,
+        "n": call.columns,
+        "rows": padding.rows,
+        "memory": padding.pieces(lanes),
+    }
+    return Config(
+        {"kind": kind, "lanes": lanes, "patch_rows": padding.patch_rows, **sizes},
+        matrices_per_task=32 // lanes,
+        warps=1,
+        shared_bytes=needed,
+    )
+
+
 CANDIDATES = [
+    KernelSpec(
+        name="Iterate",
+        routines=ITERATIONS,
+        summary="our kernel tries an iteration, and marks the matrices that need a Schur form",
+        largest=tuning.LARGEST_ITERATED,
+        tiled=(0, 1, 2),
+        configure=_iterate,
+    ),
     KernelSpec(
         name="Eig",
         routines=("eig", "eigvals", "schur"),

@@ -6,9 +6,10 @@ LARGEST = 128
 LARGEST_TRIANGULAR = 4 * LARGEST  # Each derivative of the logarithm doubles the order.
 # The largest n for 1, 2, 4, 8 and 16 lanes a Schur form. A diagonal has n / 2 entries on average.
 TRIANGULAR_LANES = (3, 4, 8, 16, 24)
-# On an H200, a Sylvester equation of 20000x16x16 takes 3555 us in one generated kernel, and 1775 by
-# parts. The root of 10000x32x32 takes 5785 and 3923.
-LARGEST_GENERATED_TRIANGULAR = 12
+LARGEST_GENERATED_TRIANGULAR = 32
+
+LARGEST_ITERATED = 32  # No generated kernel could take the matrices that it declines above this.
+PATCH_ROWS = ByDtype(8, 4, 4, 2)
 
 # The largest n for 1, 2, 4, 8 and 16 lanes a matrix. A larger one gets a block. Every lane repeats
 # the making of each reflector, but fewer lanes leave less shared memory for other warps. A comment

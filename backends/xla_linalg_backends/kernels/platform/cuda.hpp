@@ -3,6 +3,7 @@
 
 // Everything is inlined, or the register arrays that it is handed would move to local memory.
 #define INLINE __forceinline__
+#define ROUTINE __forceinline__  // A CPU compiles such a function only once.
 
 namespace xla_linalg {
 

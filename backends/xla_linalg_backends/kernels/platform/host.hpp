@@ -3,6 +3,7 @@
 
 #include "fibers.hpp"
 
+#define ROUTINE
 #define INLINE inline
 
 namespace xla_linalg {

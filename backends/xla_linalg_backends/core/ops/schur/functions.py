@@ -11,6 +11,7 @@ from typing import Any
 from ...arrays import adjoint, identity_like, taxicab
 from ...backend import Backend
 from ...derivative import Derivative, Derivatives, Point, constant
+from ...dtypes import complex_of
 from ...fallback import host_triangular
 from ...operation import Composite, Output, Primitive
 from ...shapes import SQUARE, Cores
@@ -20,6 +21,7 @@ from ..exponential import size_of
 from . import sylvester
 from .balancing import balanced
 from .form import factors_of, first_failure, on_host, product
+from .shortcuts import with_iteration
 
 _ROOT, _LOGARITHM = (
     Primitive(name, SQUARE, partial(on_host, routine, 1), outputs=(Output("nn"),), derivative=rule)
@@ -109,13 +111,14 @@ def _logarithm_along(on: Algebra, at: Point, direction: Array) -> Array:
     return on.run(at.operation, *operands)[0][..., :n, n:] / unit * size
 
 
-SQRTM = _declare(
+_SQRTM = _declare(
     "sqrtm",
     _ROOT,
     _root_along,
     "has no principal square root: zero is a defective eigenvalue. Add a small multiple of the "
     "identity.",
 )
+SQRTM = with_iteration(_SQRTM, "denman_beavers", complex_of)
 LOGM = _declare(
     "logm",
     _LOGARITHM,

@@ -14,8 +14,9 @@ from ...operation import Composite, Output, Primitive
 from ...shapes import Cores
 from ...types import Array, Outcome
 from ..algebra import Algebra
-from .balancing import balanced
+from .balancing import balanced, balanced_beside
 from .form import factors_of, factors_of_adjoint, first_failure, on_host, product
+from .shortcuts import with_iteration
 
 _SINGULAR = "gives a singular {} operator: {} to within rounding. Shift or scale a."
 
@@ -79,7 +80,8 @@ def _like(backend: Backend, x: Array, q: Array) -> Array:
 
 
 def _sylvester(backend: Backend, a: Array, b: Array, q: Array) -> Outcome:
-    """Nothing is balanced: how far that helps a depends on b, and either may be shared."""
+    (a, of_rows), (b, of_columns) = balanced_beside(backend, a, b), balanced_beside(backend, b, a)
+    q = q * (of_columns.mT / of_rows)
     (of_a, a_codes), (of_b, b_codes) = factors_of(backend, a), factors_of(backend, b)
     (x,), codes = backend.run(WITH_FACTORS, a, b, q, *of_a, *of_b, options=(False,))
 
@@ -89,7 +91,7 @@ def _sylvester(backend: Backend, a: Array, b: Array, q: Array) -> Outcome:
         own = a_codes if a_codes is None else backend.xp.where(a_codes != 0, a_codes + shift, 0)
         return first_failure(backend, own, first_failure(backend, b_codes, codes))
 
-    return (_like(backend, x, q),), all_codes
+    return (_like(backend, x, q) * (of_rows / of_columns.mT),), all_codes
 
 
 def _lyapunov(discrete: bool, backend: Backend, a: Array, q: Array) -> Outcome:
@@ -102,22 +104,28 @@ def _lyapunov(discrete: bool, backend: Backend, a: Array, q: Array) -> Outcome:
     return (x,), partial(first_failure, backend, a_codes, codes)
 
 
-SOLVE_SYLVESTER = Composite(
-    "solve_sylvester",
-    Cores(("mm", "nn", "mn"), names=("a", "b", "q")),
-    _sylvester,
-    bad_pivot=_SINGULAR.format("Sylvester", "a and -b share an eigenvalue,"),
-    promoted_operands=3,
+SOLVE_SYLVESTER = with_iteration(
+    Composite(
+        "solve_sylvester",
+        Cores(("mm", "nn", "mn"), names=("a", "b", "q")),
+        _sylvester,
+        bad_pivot=_SINGULAR.format("Sylvester", "a and -b share an eigenvalue,"),
+        promoted_operands=3,
+    ),
+    "smith_sylvester",
 )
 SOLVE_CONTINUOUS_LYAPUNOV, SOLVE_DISCRETE_LYAPUNOV = (
-    Composite(
-        f"solve_{kind}_lyapunov",
-        Cores(("nn", "nn"), names=("a", "q")),
-        partial(_lyapunov, kind == "discrete"),
-        bad_pivot=_SINGULAR.format("Lyapunov", f"an eigenvalue of a {cause},"),
+    with_iteration(
+        Composite(
+            f"solve_{kind}_lyapunov",
+            Cores(("nn", "nn"), names=("a", "q")),
+            partial(_lyapunov, kind == "discrete"),
+            bad_pivot=_SINGULAR.format("Lyapunov", f"an eigenvalue of a {cause},"),
+        ),
+        routine,
     )
-    for kind, cause in (
-        ("continuous", "plus the conjugate of one is zero"),
-        ("discrete", "times the conjugate of one is 1"),
+    for kind, routine, cause in (
+        ("continuous", "smith_lyapunov", "plus the conjugate of one is zero"),
+        ("discrete", "smith_stein", "times the conjugate of one is 1"),
     )
 )
