@@ -22,7 +22,7 @@ from .cases import CASES, named, on_kernels
 GENERATES = True
 COMPOSITES = {"sqrtmh", "logmh", "expmh", "powmh", "polar", "nearest_rotation", "matrix_rank"}
 COMPOSITES |= {"cholesky_inverse", "matrix_power", "eigh_generalized", "eigvalsh_generalized"}
-COMPOSITES |= {*ON_SCHUR_FORMS} - {"schur"}
+COMPOSITES |= {"logm"}
 # These have no derivative, or are views, or are tested below.
 OTHERS = {
     "geqrf",
@@ -69,6 +69,16 @@ def launches(target):
 def test_a_composite_is_one_launch(planned, call):
     call.on(directly, map(planned.put, call.arrays((5,), 4, "complex64")))
     assert launches(planned) == [f"fused_{call.name}"]
+
+
+@pytest.mark.parametrize(("dtype", "n"), [("complex64", 4), ("float32", 32)])
+@pytest.mark.parametrize(
+    "call", [x for x in CALLS if x.name in {*ON_SCHUR_FORMS} - {"schur", "logm"}], ids=str
+)
+def test_one_launch_takes_what_an_iteration_declines(planned, monkeypatch, call, dtype, n):
+    monkeypatch.setattr(BACKEND, "can_read", lambda x: False)
+    call.on(directly, map(planned.put, call.arrays((5,), n, dtype)))
+    assert launches(planned) == [f"iterate_{dtype}_{n}", f"fused_{call.name}_where_declined"]
 
 
 def steps_of(results):
@@ -273,6 +283,15 @@ def test_a_new_batch_or_power_compiles_nothing(planned):
         linalg.powmh(x, power).backward(torch.ones_like(x))
     assert len(planned.launched) == 10
     assert len({launch.source for launch in planned.launched}) == 2
+
+
+def test_a_batch_of_one_shares_an_operand_as_a_longer_one_does(planned):
+    for count in (600, 1):
+        a, b = (torch.ones(x, requires_grad=True) for x in ((4, 3), (count, 4, 2)))
+        for y in (linalg.lstsq(a, b)[0], linalg.solve(a.mT @ a, b[:, 1:].clone())):
+            y.backward(torch.ones_like(y))
+    sources = [x.source for x in planned.launched if "fused" in x.source.entry]
+    assert sources[: len(sources) // 2] == sources[len(sources) // 2 :]
 
 
 def test_a_shared_matrix_is_not_factored_for_each_problem(planned):
