@@ -54,6 +54,9 @@ RECIPES = {
     "triangular_sylvester": [_recipe("triangular_sylvester", "mm nn mn")],
     "triangular_stein": [_recipe("triangular_stein", "nn 22 n2")],
     **{x: [_recipe(x, "nn")] for x in ("triangular_root", "triangular_log")},
+    "denman_beavers": [_recipe("denman_beavers", "nn")],
+    "smith_sylvester": [_recipe("smith_sylvester", "nn 22 n2")],
+    **{x: [_recipe(x, "nn nn")] for x in ("smith_lyapunov", "smith_stein")},
     "svd": [_recipe("svd", "nn")],
     "svdvals": [_recipe("svdvals", "n3")],
     "pinv": [_recipe("pinv", "2n")],
@@ -146,6 +149,9 @@ def grid_samples(dtype, device=H100):
         ("eigvalsh", [(190, 190)], {}),  # Its blocks wait for each other.
         ("svd", [(70, 35)], {}),
         ("matrix_exp", [(107, 107)], {}),
+        ("qr_pivoted", [(40, 35)], {}),
+        ("ldl_factor", [(35, 35)], {}),
+        ("ldl_solve", [(35, 35), (35,), (35, 3)], {}),
         ("solve_tridiagonal", [(2100,), (2101,), (2100,), (2101, 2)], {}),
     ]
     return [

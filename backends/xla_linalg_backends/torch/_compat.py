@@ -124,7 +124,11 @@ PUSH_HOOKS = _C._autograd, "_push_saved_tensors_default_hooks"
 
 
 def direct_apply(function: type[torch.autograd.Function]) -> Any:
-    """Return its `apply` without the Python wrapper, which serves only torch.func."""
+    """Return its `apply` without the Python wrapper, which serves only torch.func.
+
+    Its nodes also call `backward` at once, in place of looking it up in each pass.
+    """
+    cast(Any, function)._backward_cls.apply = function.backward
     return cast(Any, super(torch.autograd.Function, function)).apply
 
 

@@ -35,6 +35,8 @@ CHOLESKY = Crossover(
     ByDtype(192, 112, 128, 96),  # 1000x160: 363 to 315; 1000x224: 598 to 717
     ByDtype(2048, 768, math.inf, 136),  # 1x1024: 359 to 389; 1x2048: 788 to 753
 )
+# For qr_pivoted and LDL, from where a matrix no longer fits a block's shared memory.
+PIVOTED = Crossover(*[ByDtype(238, 168, 168, 118)] * 2, ByDtype(*[math.inf] * 4))
 GEQRF = Crossover(
     ByDtype(176, 176, 176, 160),  # 64x160: 215 to 206; 64x224: 325 to 419
     ByDtype(144, 144, 144, 128),  # 1000x128: 645 to 651; 1000x160: 947 to 1233
@@ -96,7 +98,7 @@ REFLECTORS_AT_ONCE = 64  # qr of 640x512: 10115, to 12368 for 32 and 11052 for 1
 # The largest triangle that is solved by substitution, and the width of Cholesky's panel.
 TRIANGLE = ByDtype(64, 32, 32, 16)  # Cholesky of 1x1024: 359 to 605 with half
 SUBSTITUTION_WARPS = 4  # inv of 640x512: 8483 to 8713 with 8
-# Horner's rule and the squarings get so many launches. One block makes any further products.
+# Horner's rule and the squarings get so many launches. One more makes any further products.
 EXPONENTIAL_LAUNCHES = 20
 TWICE_THE_LAUNCHES_FROM = 384  # the order at which one such product takes longer than they do
 RESIDENT_TILES = 4  # of a multiprocessor
