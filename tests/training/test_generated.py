@@ -16,7 +16,7 @@ from ..kernels.calls import IdleLauncher
 from ..support import targets
 from ..support.calls import CALLS, ON_SCHUR_FORMS, Call, assert_close, directly, outputs
 from ..support.devices import CARDS, H100
-from ..support.families import gaussian, invertible, well_conditioned
+from ..support.families import DTYPES, gaussian, invertible, well_conditioned
 from .cases import CASES, named, on_kernels
 
 GENERATES = True
@@ -36,7 +36,7 @@ OTHERS = {
 ON_A_BATCH = [x for x in CALLS if x.name not in OTHERS]
 ON_A_BATCH += [Call("vector_norm", options={"axis": 2, "ord": order}) for order in (2, 3, np.inf)]
 ON_A_BATCH += [Call("norm", options={"axis": (1, 2)})]
-HEAVIEST = ("svd", "eig", "eigh", "lstsq", "orgqr", "trace", "matrix_exp")
+HEAVIEST = ("svd", "eig", "eigh", "lstsq", "orgqr", "trace", "matrix_exp", "logm")
 LARGE_PENCILS = [("float32", 33), ("complex128", 100), ("float64", 181), ("float32", 190)]
 WITHOUT_LAUNCH = (
     "AccumulateGrad",
@@ -209,6 +209,29 @@ def test_each_entry_of_the_gradient_of_matrix_exp(target, dtype, n):
     assert launches(target)[-1] == "fused" + "_matrix_exp_backward" * (not target.is_simd)
     errors = digits.errors(target.get(gradient)[:, :3, :3], exact)
     digits.assert_within_a_digit(errors, peer_errors, dtype)
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "n"),
+    [
+        targets.parameter("torch-host-kernels", "float32", 17),
+        *targets.collected([targets.parameter("torch-cuda-kernels", x, 32) for x in DTYPES]),
+    ],
+    indirect=["target"],
+)
+def test_the_gradient_of_a_large_logarithm(target, dtype, n):
+    """The exponential undoes it. The second matrix fails, and the loss leaves it out."""
+    a = well_conditioned((3, n, n), dtype) + invertible((3, n, n), dtype) / 16
+    weights = gaussian(a.shape, dtype, 1)
+    a[1] = weights[1] = 0
+    x = target.put(a).requires_grad_()
+    with errstate("nan"):
+        y = linalg.logm(x)
+    again = y.detach().nan_to_num().requires_grad_()
+    (incoming,) = torch.autograd.grad(again.matrix_exp(), again, target.put(weights).to(y.dtype))
+    (gradient,) = torch.autograd.grad(y, x, incoming)
+    assert launches(target)[-1] == "fused_logm_backward"
+    assert_close(target.get(gradient), weights)
 
 
 @pytest.mark.parametrize("name", ["svd", "eig", "lstsq"])

@@ -6,6 +6,7 @@ They have no derivative of their own, so a graph that needs one has their parts 
 from ..core.operation import Composite, Operation
 from ..core.ops.exponential import FRECHET
 from ..core.ops.lu.factors import LARGEST_FUSED
+from ..core.ops.schur.functions import LOGARITHM_ALONG
 from ..core.ops.spectral.subset import SubsetCores
 from ..core.shapes import Problem
 
@@ -39,6 +40,8 @@ def is_quicker_whole(operation: Operation, problem: Problem, device: str) -> boo
 def is_one_routine(operation: Operation, problem: Problem) -> bool:
     if operation is FRECHET:
         return 0 < problem.sizes["n"] <= LARGEST_FUSED
+    if operation is LOGARITHM_ALONG:  # Its parts have twice the order.
+        return LARGEST_FUSED // 2 < problem.sizes["n"] <= LARGEST_FUSED
     if not _is_least_squares(operation, problem):
         return False
     shorter, longer = sorted(problem.sizes[letter] for letter in "mn")

@@ -83,7 +83,7 @@ def _frechet(call: Call) -> int:
     return next(fitting, 0)
 
 
-def _exponential_in_memory(call: Call) -> int:
+def _whole_warp(call: Call) -> int:
     return 32 * (call.columns <= tuning.LARGEST_IN_MEMORY)
 
 
@@ -123,6 +123,7 @@ _IN_REGISTERS = {
 }
 _BLOCK, _COLUMNS = "fused/block_entry.hpp", "fused/in_memory.hpp"
 _IN_MEMORY = {
+    "triangular_log_along": Routine(schur.log_along, "fused/triangular.hpp", _whole_warp),
     **{
         name: Routine(getattr(in_memory, name), _COLUMNS, _by_columns(LANES))
         for name in ("ldl_factor", "ldl_solve", "qr_pivoted")
@@ -135,10 +136,8 @@ _IN_MEMORY = {
         ("eigh", "eigvalsh", "svd", "svdvals", "lstsq", "lstsq_factors"),
         Routine(block_entries.spectral, _BLOCK, _spectral_in_memory),
     ),
-    "matrix_exp": Routine(block_entries.matrix_exp, _BLOCK, _exponential_in_memory),
-    "matrix_exp_frechet": Routine(
-        block_entries.matrix_exp_frechet, _FRECHET, _exponential_in_memory
-    ),
+    "matrix_exp": Routine(block_entries.matrix_exp, _BLOCK, _whole_warp),
+    "matrix_exp_frechet": Routine(block_entries.matrix_exp_frechet, _FRECHET, _whole_warp),
 }
 
 

@@ -42,6 +42,19 @@ def triangular(site: Site, *operands: Value) -> Sequence[Value]:
     return result, info
 
 
+def log_along(site: Site, t: Value, direction: Value) -> Sequence[Value]:
+    call, n = Invocation(site.writer, "info"), t.shape[0]
+    tiles, info = (call.tile(t), call.tile(direction)), call.member("", (), "int32")
+    call.also_writes(tiles[1])
+    size = 2 * n * (2 * n + 1) * item_bytes(t.dtype)
+    doubled = call.workspace(f"DoubledTriangle<{TYPES[t.dtype]}, {n}>", size)
+    loops = _PASSES_OF_LOGARITHM * 4 * n * (4 * n + 30)
+    call.write(
+        f"triangular_log_along({', '.join(map(call.object, tiles))}, {doubled})", 900, 40, loops
+    )
+    return tiles[1], info
+
+
 def iterate(site: Site, *operands: Value) -> Sequence[Value]:
     """The result replaces the last operand."""
     call, lanes, padding = Invocation(site.writer, "info"), site.writer.lanes, Padding.of(site.call)

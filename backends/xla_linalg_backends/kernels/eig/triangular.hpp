@@ -59,8 +59,8 @@ struct Triangular {
   // Writes the upper triangle of `result`, and spoils t. Roots take t near the identity, where
   // Gauss's rule for log(I + D), the integral of (I + x D)^-1 D, is exact to rounding. The diagonal
   // of D is kept apart, since subtracting 1 from that of the last root would cancel.
-  template <class Matrix>
-  static INLINE Bool logarithm(int n, Matrix t, Matrix result, Bool wanted) {
+  template <class Matrix, class Result>
+  static INLINE Bool logarithm(int n, Matrix t, Result result, Bool wanted) {
     Bool failed = false;
     Threads::each(0, n, [&](int i) {
       failed = failed || !(taxicab_norm(t(i, i)) > 0);
@@ -169,8 +169,8 @@ struct Triangular {
   }
 
   // Column j of (I + x D)^-1 D is kept in row j of d, left of the diagonal.
-  template <class Matrix>
-  static INLINE void integrate_column(int j, Matrix d, Matrix result, Real factor) {
+  template <class Matrix, class Result>
+  static INLINE void integrate_column(int j, Matrix d, Result result, Real factor) {
     Thread::each(0, j + 1, [&](int i) { result(i, j) = T{}; });
 #pragma unroll 1
     for (int number = 0; number < nodes; ++number) {

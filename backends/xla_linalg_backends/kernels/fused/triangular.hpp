@@ -42,4 +42,29 @@ INLINE int triangular_log(SharedFragment<T, N, N, Lanes> t, SharedFragment<T, N,
                                  eig::Triangular<T, Lanes>::logarithm(N, t, result, active));
 }
 
+// For a whole warp's matrix. The pitch is odd, to spread the banks.
+template <class T, int N>
+struct DoubledTriangle {
+  T entries[2 * N][2 * N + 1];
+};
+
+// Replaces e by the upper right block of the logarithm of [[t, e], [0, t]].
+template <class T, int N>
+INLINE int triangular_log_along(SharedFragment<T, N, N, Group<32>> t,
+                                SharedFragment<T, N, N, Group<32>> e,
+                                DoubledTriangle<T, N>& doubled) {
+  using Warp = Group<32>;
+  const auto whole = [&](int i, int j) -> T& { return doubled.entries[i][j]; };
+  Warp::each_entry(N, N, [&](int j, int i) {
+    whole(i, j) = whole(N + i, N + j) = t(i, j), whole(i, N + j) = e(i, j);
+  });
+  Warp::sync();
+  // The rest of the result is not wanted, so a spare entry serves each column.
+  const auto result = [&](int i, int j) -> T& {
+    return i < N && j >= N ? e(i, j - N) : whole(j, 2 * N);
+  };
+  return finish_triangular<false>(e,
+                                  eig::Triangular<T, Warp>::logarithm(2 * N, whole, result, true));
+}
+
 }  // namespace xla_linalg

@@ -94,21 +94,35 @@ def _root_along(on: Algebra, at: Point, direction: Array) -> Array:
     return on.run(sylvester.WITH_FACTORS, x, x, direction, *factors, *factors, options=(False,))[0]
 
 
+def _blocks(xp: Any, diagonal: Array, corner: Array) -> Array:
+    top = xp.concat([diagonal, corner], axis=-1)
+    return xp.concat([top, xp.concat([xp.zeros_like(corner), diagonal], axis=-1)], axis=-2)
+
+
+def _corner_of_logarithm(backend: Backend, t: Array, corner: Array) -> Outcome:
+    (whole,), codes = backend.run(_LOGARITHM, _blocks(backend.xp, t, corner))
+    return (whole[..., : t.shape[-1], t.shape[-1] :],), codes
+
+
+LOGARITHM_ALONG = Composite(
+    "triangular_log_along", Cores(("nn", "nn")), _corner_of_logarithm, outputs=(Output("nn"),)
+)
+
+
 def _logarithm_along(on: Algebra, at: Point, direction: Array) -> Array:
     """It is the upper right block of log([[A, E], [0, A]]), whose Schur form follows from A's."""
     xp, (a, t, z), n = on.xp, at.operands.values(), direction.shape[-1]
     if n == 0:
         return direction + 0
 
-    def blocks(diagonal: Array, corner: Array) -> Array:
-        top = xp.concat([diagonal, corner], axis=-1)
-        return xp.concat([top, xp.concat([xp.zeros_like(corner), diagonal], axis=-1)], axis=-2)
-
     # It is linear in E, so a large E need not cost roots, nor a small one underflow.
     size, unit = size_of(xp, direction), size_of(xp, t) / 16
     e = direction / size * unit
-    operands = blocks(a, e), blocks(t, on.to_basis(z, e)), blocks(z, xp.zeros_like(z))
-    return on.run(at.operation, *operands)[0][..., :n, n:] / unit * size
+    inner = on.to_basis(z, e)
+    if on.is_watched(a) or on.is_watched(e):  # Only the whole has a derivative.
+        operands = _blocks(xp, a, e), _blocks(xp, t, inner), _blocks(xp, z, xp.zeros_like(z))
+        return on.run(at.operation, *operands)[0][..., :n, n:] / unit * size
+    return on.from_basis(z, *on.silently().run(LOGARITHM_ALONG, t, inner)) / unit * size
 
 
 _SQRTM = _declare(
