@@ -97,6 +97,7 @@ _LDL_LIMITS = _ALL, (96, 64, 96, 64), (64, 32, 64, 32)  # on a Zen 3, against a 
 PRODUCT = Family(("matmul",), 1.0, (8, 5, 8, 6), (8, 6, 8, 5), (8, 5, 8, 5), _longest_axis)
 FAMILIES = (
     Family(_LU, 1.0, *_LU_LIMITS),
+    Family(("lu",), 1.2, *_LU_LIMITS, in_programs=False),
     Family(("cholesky",), 0.5, _ALL, (96, 48, 96, 96), (64, 32, 96, 32)),
     # On a Zen 5 EPYC, against torch's AVX-512 routines and their screening. NumPy has none.
     Family(SUBSTITUTIONS, 0.5, _ALL, _ALL, (64, 32, 48, 32)),
