@@ -18,7 +18,7 @@ from torch.autograd.graph import saved_tensors_hooks
 from torch.utils import checkpoint as checkpoints
 from torch.utils.checkpoint import checkpoint
 
-from xla_linalg import accelerate
+from xla_linalg import accelerate, errstate
 from xla_linalg._accelerate import _signs, _wins
 
 from ..support import targets
@@ -127,6 +127,17 @@ def test_at_an_order_that_we_never_serve_every_call_keeps_the_librarys_signs():
         torch.testing.assert_close(la.svd(x), expected, rtol=0, atol=0)
         torch.testing.assert_close(la.svd(x[0]).U, expected.U[0])
     assert not served.calls
+
+
+def test_at_such_an_order_an_errstate_serves_only_a_batch_that_would_fail():
+    x = tensor((2, 33, 33))
+    failed = torch.stack([x[0], x[1] * torch.nan])
+    expected = la.svd(x)
+    with accelerate("torch") as served, errstate("nan"):
+        for _ in range(2):
+            torch.testing.assert_close(la.svd(x), expected, rtol=0, atol=0)
+            assert la.svd(failed).S.isnan().all(-1).tolist() == [False, True]
+    assert served.calls == {"svd": 2}
 
 
 def test_a_function_that_is_kept_after_a_restore_has_the_librarys_signs():

@@ -30,7 +30,7 @@ from ._limits import (
     ON_CUDA,
     ORDER_IN_ANY_BATCH,
 )
-from ._serving import NotCovered, Ours, require
+from ._serving import NotCovered, Ours, require, require_a_failure
 from ._target import Target
 
 # JAX has formulas for these orders, which XLA fuses with their neighbours.
@@ -108,6 +108,8 @@ def _serve(
         _check(name, arrays, reports or _wins.FORCED in _wins.SWITCHES)
     ours.name, ours.has_won = name, True
     if reports:
+        if _wins.keeps_their_signs("jax", name, _JaxTarget.device_type(arrays[0]), arrays[0]):
+            require_a_failure(arrays)
         return _promoting(function, options, *arrays)
     return _jitted(name, function, options)(*arrays)
 

@@ -1,5 +1,6 @@
 """Runs another library's call on our routine, or says why not."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -15,7 +16,7 @@ from . import _wins
 from ._refusals import TRACING, NotCovered, NotThisTime, require
 from ._singular import checked
 
-__all__ = ["NotCovered", "NotThisTime", "Ours", "into", "like", "require"]
+__all__ = ["NotCovered", "NotThisTime", "Ours", "into", "like", "require", "require_a_failure"]
 
 _CAN_FAIL = {operation.name for operation in DECLARED.values() if operation.can_fail}
 _WITH_PIVOTS = ("lu_solve", "ldl_solve")
@@ -46,12 +47,20 @@ class Ours:
             return
         name, before, self.has_won = function.__name__, self.has_won, False
         backend, arrays = _covered(name, operands)
+        is_forced = _wins.FORCED in _wins.SWITCHES
         # What a failed matrix does within an `errstate` must not depend on the batch.
-        if not (_wins.FORCED in _wins.SWITCHES or (name in _CAN_FAIL and errstate.was_chosen())):
+        if not (is_forced or (name in _CAN_FAIL and errstate.was_chosen())):
             if reason := _wins.why_not(self._peer, backend, name, operands, arrays, options):
                 raise NotCovered(reason)
             if isinstance(kernels := backend.kernels(_device(backend, arrays[0])), str):
                 raise NotCovered(kernels)
+        elif not is_forced and _wins.keeps_their_signs(
+            self._peer, name, _wins.device_type(arrays[0]), arrays[0]
+        ):
+            if not all(map(backend.is_plain, arrays)):
+                raise NotThisTime(TRACING)
+            require_a_failure(arrays)
+            return  # The verdict depends on the values, so it is not remembered.
         self.has_won = before is not False
 
     def _run(
@@ -69,6 +78,12 @@ class Ours:
         if not backend.can_read(a) and backend.is_capturing(_device(backend, a)):
             raise NotThisTime("a graph is being captured")
         return checked(backend, function, operands, options, self._peer == backend.name)
+
+
+def require_a_failure(arrays: Sequence[Array]) -> None:
+    """An `errstate` must not change the signs of a batch that the library can take."""
+    if all((abs(x) < math.inf).all() for x in arrays):
+        raise NotThisTime(_wins.LARGE)
 
 
 def into(out: Any, result: Any) -> Any:

@@ -107,6 +107,13 @@ def largest_orders(peer: str, name: str) -> dict[str, int]:
     return {device: table[name].orders[0] for device, table in tables.items() if table}
 
 
+def keeps_their_signs(peer: str, name: str, device: str, x: Array) -> bool:
+    """Say whether a call finds vectors, of a matrix too large for us to serve in any batch."""
+    if (name := name.removesuffix("_generalized")) not in HAVE_FREE_SIGNS:
+        return False
+    return bool(math.prod(x.shape[-2:]) > largest_orders(peer, name).get(device, 0) ** 2)
+
+
 def why_not(
     peer: str,
     backend: Backend,
