@@ -159,16 +159,18 @@ def _why_not(name: str, device: str, arrays: Sequence[Array]) -> str:
     row = (ON_CUDA if device == "cuda" else ON_CPU["jax"])[name]
     is_traced = any(map(_is_traced, arrays))
     limits = row.limits(_dtype(arrays).itemsize, has_gradient=is_traced)  # A trace does not tell.
-    if rows in row.lone_orders and columns in row.lone_orders:
-        return ""
     # The right-hand sides take as much room as the matrix does.
-    entries = rows * max([columns, *(x.shape[-1] for x in arrays[1:] if x.ndim > 1)])
+    width = max([columns, *(x.shape[-1] for x in arrays[1:] if x.ndim > 1)])
+    entries, count = rows * width, math.prod(jnp.broadcast_shapes(*(x.shape[:-2] for x in arrays)))
+    # A call costs more through JAX, so it needs the wider margin.
+    few = row.few if name == "svd" else row.few_with_gradient
+    if (batch or name == "svd") and few.wins(count, rows, width):
+        return ""
     if entries > limits.order**2:
         return _wins.LARGE
     # JAX's vectors would need a second call for their signs.
     if (is_traced or name in HAVE_FREE_SIGNS) and entries <= ORDER_IN_ANY_BATCH[device] ** 2:
         return ""
-    count = math.prod(jnp.broadcast_shapes(*(x.shape[:-2] for x in arrays)))
     if count == 1 and not batch:
         return _wins.LONE
     # The least load pays for our Python, of which a compiled program has none.

@@ -12,6 +12,8 @@ ENTRIES_OF_A_MATRIX = 16
 
 HAVE_FREE_SIGNS = ("eig", "eigh", "svd")
 
+LARGEST_ON_GPU = 2048  # Beyond that order, our spectra wait for the device as the library's do.
+
 Orders = tuple[int, int, int]  # for entries of 4, 8 and 16 bytes
 
 
@@ -21,13 +23,25 @@ class Limits(NamedTuple):
     order: int  # the largest; another shape may have as many entries
 
 
+class Few(NamedTuple):
+    """The larger orders at which a few matrices win, since the library takes them one by one."""
+
+    matrices: int = 0  # the least, if they are square; oblong ones need more in proportion
+    orders: range = range(0)
+
+    def wins(self, count: int, rows: int, columns: int) -> bool:
+        is_enough = count * min(rows, columns) >= self.matrices * max(rows, columns)
+        return is_enough and rows in self.orders and columns in self.orders
+
+
 class Row(NamedTuple):
     load: float
     orders: Orders
     gradient_orders: Orders = (32, 16, 8)
     gradient_factor: float = 3  # on the load, since our backward pass has more Python
     matrices: int = 16  # Fewer leave lanes of a SIMD register idle.
-    lone_orders: range = range(0)  # at which any batch wins, even one matrix
+    few: Few = Few()
+    few_with_gradient: Few = Few()
 
     def limits(self, item_bytes: int, has_gradient: bool) -> Limits:
         place = (4, 8, 16).index(item_bytes)
@@ -41,8 +55,12 @@ def _table(rows: dict[str, Row]) -> dict[str, Row]:
     return {name: row for names, row in rows.items() for name in names.split()}
 
 
-def _on_gpu(matrices: int, load: float, order: int) -> Row:
-    return Row(load, (order,) * 3, (order,) * 3, 2, matrices)
+def _on_gpu(matrices: int, load: float, order: int, *few: Few) -> Row:
+    return Row(load, (order,) * 3, (order,) * 3, 2, matrices, *few)
+
+
+def _few(matrices: int, least: int, largest: int = LARGEST_ON_GPU) -> Few:
+    return Few(matrices, range(least, largest + 1))
 
 
 # Whole served calls were timed on one Zen 3 core, against torch 2.13, NumPy 2.4 and SciPy 1.17.
@@ -110,26 +128,38 @@ LEAST_TERMS_OF_A_PRODUCT = 40_000
 # For torch and CuPy, from docs/results/h100.csv. A served call adds about 60 us on the host to our
 # time there, and one that can fail 30 us more for its wait. The comments give the faster library's
 # time and then ours, in us, at the nearest size that was measured.
-_SVD = _on_gpu(8, 3e4, 256)  # 100000x3x3: 18414, 33. 2000x64x64: 2104900, 2241.
+# For a few large matrices, whole served calls were timed against torch 2.11 on an H200. Those
+# comments give the speedup in float32.
+_LU = _on_gpu(32, 2.5e6, 256)  # 100000x3x3: 129, 22. 20000x16x16: 153, 42. 32x256x256: 1777, 430.
+_CHOLESKY = _on_gpu(32, 2.5e6, 32)  # 100000x3x3: 201, 28.
+_EIGH = _few(8, 33, 512)
 ON_CUDA = _table(
     {
-        # 100000x3x3: 129, 22. 20000x16x16: 153, 42. 32x256x256: 1777, 430.
-        "inv inv_ex solve solve_ex det slogdet lu lu_factor matrix_power": _on_gpu(32, 2.5e6, 256),
-        # 100000x3x3: 201, 28. At 64x64 the test of the pivots takes what we gain.
-        "cholesky cholesky_ex cholesky_solve cholesky_inverse": _on_gpu(32, 2.5e6, 32),
+        # 4x512x512: 4 x. A lone matrix: 0.5 to 1.4 x. With a gradient, 16x128x128: 0.5 x.
+        "inv inv_ex solve solve_ex det slogdet lu_factor": _LU._replace(
+            few=_few(4, 256), few_with_gradient=_few(8, 512)
+        ),
+        "lu matrix_power": _LU,
+        # 4x512x512: 2 x. At 64x64 the test of the pivots takes what we gain.
+        "cholesky cholesky_ex": _CHOLESKY._replace(few=_few(4, 512)),
+        "cholesky_solve cholesky_inverse": _CHOLESKY,
         "lu_solve": _on_gpu(32, 6e6, 32),  # 100000x4x4: 137, 29. 10000x32x32: 224, 45.
         "ldl_factor ldl_solve": _on_gpu(32, 0, 64),  # torch calls cuSOLVER for each matrix.
         "solve_triangular": _on_gpu(32, 2e7, 32),  # 10000x32x32: 116, 38.
-        "qr": _on_gpu(8, 0, 256),  # They take 50 us or more for each matrix.
+        # They take 50 us or more a matrix. A lone one: 1.2 to 2.4 x, and 0.9 x if it is tall.
+        "qr": _on_gpu(8, 0, 256, _few(1, 64), _few(4, 64)),
         "geqrf orgqr ormqr": _on_gpu(8, 3e4, 256),  # 32x32x32: 340, 42. 32x16x16: 121, 31.
-        "eigh eigvalsh": _on_gpu(32, 3e5, 100),  # 100000x3x3: 1060, 27. 500x100x100: 8010, 944.
-        "svdvals pinv matrix_rank matrix_norm cond": _SVD,
-        # Above 32x32 torch takes 1000 us or more for each matrix. On an H200, serving lone ones
-        # speeds Shampoo up 1.26 times. Doing so for eigh slows SOAP down to 0.92.
-        "svd": _SVD._replace(lone_orders=range(33, 65)),
+        # 100000x3x3: 1060, 27. A graded matrix takes us as long as three take torch, and above 512
+        # longer still. That rules out lone ones, though others gain 1.8 to 7 x.
+        "eigh eigvalsh": _on_gpu(32, 3e5, 100, _EIGH, _EIGH),
+        # 100000x3x3: 18414, 33. A lone matrix: from 1.3 x at 48 to 12 x at 2048.
+        "svd svdvals pinv matrix_rank matrix_norm cond": _on_gpu(
+            8, 3e4, 256, _few(0, 33), _few(0, 128)
+        ),
         "eig eigvals": _on_gpu(2, 0, 100),  # They take 500 us or more for each matrix.
         "lstsq": _on_gpu(32, 1e7, 32),  # 10000x32x8: 201, 83.
-        "matrix_exp": _on_gpu(1, 0, 64),  # torch's waits for the device.
+        # torch's waits for the device. 16x1024x1024: 1.3 x, and 1.0 x in float64.
+        "matrix_exp": Row(0, (2048, 512, 128), (512, 128, 64), matrices=1),
         "matmul": _on_gpu(40_000, 1e5, 16),  # 100000x4x4: 167, 25. 20000x16x16: 77, 46.
     }
 )

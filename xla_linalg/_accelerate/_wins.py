@@ -18,6 +18,7 @@ from xla_linalg_backends.cpu.tuning import LONGEST_PRODUCT_AXIS as LONGEST_CPU_A
 from ._limits import (
     ENTRIES_OF_A_MATRIX,
     HAVE_FREE_SIGNS,
+    LARGEST_ON_GPU,
     LEAST_TERMS_OF_A_PRODUCT,
     ON_CPU,
     ON_CUDA,
@@ -90,7 +91,12 @@ def _bounds(peer: str, name: str, on_gpu: bool) -> Bounds:
             return Bounds(least, least)
         return Bounds(sys.maxsize, least, longest=max(*row.orders, LONGEST_CPU_AXIS))
     least = int(max(row.load, row.matrices * (1 + ENTRIES_OF_A_MATRIX)))
-    return Bounds(sys.maxsize if row.matrices > 1 else 0, least, ENTRIES_OF_A_MATRIX)
+    least_lone = sys.maxsize if row.matrices > 1 else 0
+    if row.few.orders:
+        least_of_few = max(row.few.matrices, 1) * row.few.orders[0] ** 2
+        least = min(least, least_of_few)
+        least_lone = least_lone if row.few.matrices > 1 else least_of_few
+    return Bounds(least_lone, least, ENTRIES_OF_A_MATRIX)
 
 
 def device_type(x: Array) -> str:
@@ -102,9 +108,12 @@ def device_type(x: Array) -> str:
 
 
 def largest_orders(peer: str, name: str) -> dict[str, int]:
-    """Return, by type of device, the largest at which any call of a function is served."""
-    tables = {"cuda": ON_CUDA, "cpu": ON_CPU.get(peer)}
-    return {device: table[name].orders[0] for device, table in tables.items() if table}
+    """Return, by type of device, the largest at which a function's vectors get our signs.
+
+    On a GPU that covers all that an `errstate` can run without waiting, and costs little.
+    """
+    on_cpu = {"cpu": ON_CPU[peer][name].orders[0]} if peer in ON_CPU else {}
+    return {"cuda": LARGEST_ON_GPU, **on_cpu}
 
 
 def keeps_their_signs(peer: str, name: str, device: str, x: Array) -> bool:
@@ -159,14 +168,15 @@ def _by_shapes(
     count = math.prod(batch)
     if name in _SOLVES and peer not in ("torch", "cupy"):  # These factor a shared matrix anew.
         count = _count_of(shapes[0], shapes[-1])
-    if rows in row.lone_orders and columns in row.lone_orders:
+    # The right-hand sides take as much room as the matrix does.
+    width = max([columns, *(shape[-1] for shape in shapes[1:] if len(shape) > 1)])
+    few = row.few_with_gradient if has_gradient else row.few
+    if few.wins(count, rows, width):
         return ""
     if count == 1 < limits.matrices and len(shapes[0]) < 3:
         return LONE
-    # The right-hand sides take as much room as the matrix does.
-    widths = [shape[-1] for shape in shapes[1:] if len(shape) > 1]
-    if rows * max([columns, *widths]) > limits.order**2:
-        return LARGE
+    if rows * width > limits.order**2:
+        return SMALL if rows in few.orders and width in few.orders else LARGE
     return _of_batch(limits, count, rows * columns + ENTRIES_OF_A_MATRIX)
 
 
