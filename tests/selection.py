@@ -35,6 +35,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--more-jax", type=int, default=1, help="run so many times as many cases on JAX's targets"
     )
+    parser.addoption("--largest", type=int, help="leave out the cases of larger sizes")
 
 
 def pytest_configure(config):
@@ -54,6 +55,8 @@ def pytest_generate_tests(metafunc):
 def pytest_collection_modifyitems(config, items):
     groups = defaultdict(list)
     for item in items:
+        if config.option.largest and _is_large(item, config.option.largest):
+            continue
         reasons = [x.kwargs["reason"] for x in item.iter_markers("skipif") if x.args[0] is True]
         groups[item.nodeid.partition("[")[0], *reasons].append(item)
     kept = set()
@@ -150,8 +153,9 @@ def _with_few_for_jax(cases, times):
     return kept
 
 
-def _is_large(case):
-    return any((case.callspec.params.get(x) or 0) > targets.LARGEST_IN_A_WARP for x in SIZES)
+def _is_large(case, limit=targets.LARGEST_IN_A_WARP):
+    values = case.callspec.params if hasattr(case, "callspec") else {}
+    return any((values.get(name) or 0) > limit for name in SIZES)
 
 
 def _sample(cases):
