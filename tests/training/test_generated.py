@@ -234,6 +234,34 @@ def test_the_gradient_of_a_large_logarithm(target, dtype, n):
     assert_close(target.get(gradient), weights)
 
 
+THIN = {
+    "pinv": (linalg.pinv, torch.linalg.pinv),
+    "lstsq": (
+        lambda a: linalg.lstsq(a, a[..., :1] ** 2)[0],
+        lambda a: a.pinverse() @ a[..., :1] ** 2,
+    ),
+    "svdvals": (linalg.svdvals, torch.linalg.svdvals),
+    "matrix_norm": (linalg.matrix_norm, torch.linalg.matrix_norm),
+}
+
+
+@pytest.mark.parametrize("name", THIN)
+def test_the_backward_pass_of_a_thin_matrix_is_one_launch(planned, name):
+    y = THIN[name][0](torch.ones(5, 100, 10, requires_grad=True))
+    planned.launched.clear()
+    y.backward(torch.ones_like(y))
+    assert len(launches(planned)) == 1
+
+
+@targets.only(["torch-cpu-simd", "torch-cuda-kernels"])
+@pytest.mark.parametrize("shape", [(100, 10), (5, 70), (33, 31)], ids=str)
+@pytest.mark.parametrize("name", THIN)
+def test_the_gradient_of_a_thin_matrix(target, name, shape):
+    x = target.put(gaussian((5, *shape), "float64")).requires_grad_()
+    found, expected = (torch.autograd.grad(f(x).sin().sum(), x) for f in THIN[name])
+    torch.testing.assert_close(found, expected)
+
+
 @pytest.mark.parametrize("name", ["svd", "eig", "lstsq"])
 def test_a_heavy_backward_pass_keeps_its_loops_rolled(planned, name):
     (call,) = [x for x in CALLS if x.name == name][:1]

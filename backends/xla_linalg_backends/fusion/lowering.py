@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from ..core.backend import Backend
 from ..core.operation import DECLARED, Composite, Operation
+from ..core.ops.least_squares.any_rank import SOLUTION
 from ..core.ops.lu.determinant import DET
 from ..core.ops.lu.factors import LARGEST_FUSED
 from ..core.ops.lu.inverse import INV, INV_SLOGDET, SLOGDET
@@ -30,6 +31,7 @@ WITH_VECTORS: dict[Operation, Sequence[tuple[Operation, int]]] = {
     EIGVALS: [(EIG, 0)],
     SVDVALS: [(REDUCED_SVD, 1), (FULL_SVD, 1)],
 }
+_WRAPPERS = (SOLVE_WITH_FACTORS, SOLUTION)  # They only give another call's result its derivative.
 _BY_LU = (SOLVE, INV, INV_SLOGDET, DET, SLOGDET)
 
 
@@ -40,7 +42,7 @@ def lower(backend: Backend, graph: Graph, has_batch: bool = True) -> Graph:
     def lowered(node: Node) -> Node:
         if node.kind == "call":
             return _without_variant(node)
-        if node.kind in ("result", "codes") and _decomposes(called := node.operands[0]):
+        if node.kind in ("result", "codes") and _decomposes(called := node.operands[0], has_batch):
             if called not in parts:
                 parts[called] = _parts(on, called)
             return parts[called][node.params[0] if node.kind == "result" else -1]
@@ -68,7 +70,8 @@ def _is_large(called: Node) -> bool:
     return max(sizes.values(), default=0) > LARGEST_FUSED
 
 
-def _decomposes(called: Node) -> bool:
+def _decomposes(called: Node, has_batch: bool) -> bool:
+    """A lone problem is for one kernel, which has no use for an ordinary call."""
     operation = called.params[0]
     if any(0 in x.shape for x in called.operands):
         return False
@@ -77,7 +80,7 @@ def _decomposes(called: Node) -> bool:
     if operation in _BY_LU:  # A kernel shares the factors of small matrices by itself.
         return called.operands[0].shape[-1] > LARGEST_FUSED
     is_composite = isinstance(operation, Composite) and isinstance(operation.shapes, Cores)
-    return is_composite and (operation is SOLVE_WITH_FACTORS or not _is_large(called))
+    return is_composite and (operation in _WRAPPERS or not (has_batch and _is_large(called)))
 
 
 def _parts(on: TracingBackend, called: Node) -> Sequence[Node]:

@@ -30,7 +30,9 @@ LONG_PROGRAM = 6000  # instructions. More overflow their cache, and take seconds
 FORCED_LANES: int | None = None
 
 LARGEST_VALUE_BYTES = 33280  # of one problem: the table of a 32x32 SVD's gaps, in complex128
-LONGEST_SIDE = 32  # of a thin matrix, for a single call to be one generated kernel
+# Of a thin matrix, for a single call to be one generated kernel. On an H200, a product of 10000
+# matrices of 100x3 with its gradient takes 150 us so, and 354 by parts.
+LONGEST_SIDE = 128
 LARGEST_IN_MEMORY = 32  # the shorter side of a matrix that a program iterates on in shared memory
 FRECHET_BYTES_PER_LANE = (
     96  # of one matrix, for the exponential's derivative to keep ten in registers

@@ -21,6 +21,7 @@ from ...shapes import MATRIX, Cores
 from ...types import Array, Outcome
 from ..algebra import Algebra
 from ..declaring import fused, kernel_for
+from ..exponential import size_of
 from ..lu.factors import LARGEST_FUSED
 from ..matmul import exact_product
 from ..spectral.svd import REDUCED_SVD, SVDVALS
@@ -201,6 +202,11 @@ def _at_constant_rank(
     if of_range.vanishes(on):
         return on.product(inner, x)
     outwards = on.adjoint(of_range.times(on, da))
+    if 0 < x.shape[-2] < x.shape[-1] > LARGEST_FUSED:
+        size = size_of(on.xp, x)  # X X^H itself might overflow.
+        return on.product(inner, x) + on.product(
+            on.product(x, on.adjoint(x) / size), outwards * size
+        )
     return on.product(inner, x) + on.product(x, on.product(on.adjoint(x), outwards))
 
 
