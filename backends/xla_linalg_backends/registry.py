@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from array_api_compat import is_dask_array
 
+from .core import forks  # noqa: F401  An adapter may first be imported after a fork.
 from .core.backend import Backend
 
 if TYPE_CHECKING:

@@ -297,6 +297,37 @@ def test_definite_matrices_need_no_pivoting_whatever_their_neighbours(target, dt
     assert (found[2] == found[2].mT).all((1, 2)).tolist() == [not 64 <= k < 70 for k in range(80)]
 
 
+@on_one_set
+def test_a_kernel_with_noise_needs_no_pivoting_if_that_is_symmetric(target):
+    def inverse(t, noise):
+        return linalg.inv(np.exp(-((t[..., None] - t[..., None, :]) ** 2)) + noise)
+
+    t, fused = gaussian((80, 6), "float32"), fuse(inverse)
+    noise = np.stack([np.eye(6, dtype="float32")] * 80)
+    noise[7, 0, 3] = noise[50, 5, 4] = 0.5
+    for own, general in ((noise, [7, 50]), (noise[0], []), (noise[7], [*range(80)])):
+        found = fused(t, own)
+        assert len(passes(target)) == 1
+        np.testing.assert_allclose(found, inverse(t, own), 0, 30 * eps("float32"))
+        assert np.flatnonzero((found != found.mT).any((1, 2))).tolist() == general
+        target.launched.clear()
+
+
+@pytest.mark.parametrize(("dtype", "n"), [("float64", 5), ("complex64", 16)])
+def test_rows_are_exchanged_whether_or_not_they_are_needed_again(target, dtype, n):
+    def solutions(a, b):
+        return linalg.solve(a, b), linalg.solve(a.mT, b), linalg.solve(a, 2 * b), linalg.inv(a)
+
+    orders = np.random.default_rng(0).permuted(np.tile(np.arange(n), (80, 1)), axis=1)
+    orders[:40], orders[3, :2] = np.arange(n), (1, 0)
+    a = (4 * n * np.eye(n)[orders] + gaussian((80, n, n), dtype)).astype(dtype)
+    b = gaussian((80, n, 3), dtype)
+    found = fuse(solutions)(a, b)
+    assert len(passes(target)) == 1
+    for y, expected in zip(found, solutions(a, b), strict=True):
+        np.testing.assert_allclose(y, expected, 0, 4 * eps(dtype))
+
+
 def links(x, y):
     z = abs(y - (x + y) * x / y) - x
     return np.exp(-(y / (z * z)) * 60) + y[..., :1, :]

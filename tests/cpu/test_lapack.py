@@ -1,5 +1,6 @@
 """The extension's calls of LAPACK, against the portable code around the library's own routines."""
 
+import itertools
 import platform
 import sys
 from importlib import import_module
@@ -15,7 +16,7 @@ from xla_linalg_backends.cpu.lapack import routes
 
 from ..support import ratios
 from ..support.calls import CALLS, Call, assert_close, assert_failed_alone, directly, outputs
-from ..support.families import DTYPES, extreme_scale, gaussian, invertible, well_conditioned
+from ..support.families import DTYPES, eps, extreme_scale, gaussian, invertible, well_conditioned
 from ..support.targets import Target
 from .test_memory import before_a_guard_page
 
@@ -289,6 +290,41 @@ def test_a_few_small_matrices_without_a_kernel(route, n):
         route.check(Call("matrix_exp"), [a[:, :n]])
     many = route.put(np.ones((1000, n, n)))
     assert "lapack:matrix_exp" not in explain(linalg.matrix_exp, many).route
+
+
+@pytest.mark.parametrize("route", ["torch"], indirect=True)
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_least_squares_finds_each_singular_value_to_its_own_precision(route, dtype):
+    rows = 2**21 // (150 * np.dtype(dtype).itemsize) + 1  # LAPACK then factors it.
+    shapes = [(1, 1, 1), (9, 3, 2), (37, 37, 4), (130, 33, 1)]
+    shapes += [(rows, 150, 9)] if dtype == "complex128" else []
+    for m, n, nrhs in shapes:
+        u, v = (np.linalg.qr(gaussian((k, n), dtype, seed=k))[0] for k in (m, n))
+        a, b = (u * np.logspace(0, -1.4, n) @ v).astype(dtype), gaussian((m, nrhs), dtype)
+        exact = np.linalg.lstsq(a.astype("complex128"), b)
+        for scale in (1, 2.0**-23, 2.0**40) if m < rows else (1,):
+            x, _, rank, values = route.found(Call("lstsq"), [a * scale, b])
+            np.testing.assert_allclose(values / scale, exact[3], 60 * eps(dtype))
+            np.testing.assert_allclose(
+                x * scale, exact[0], 0, 200 * eps(dtype) * abs(x * scale).max()
+            )
+            assert rank == n
+    a = np.eye(12, 9, dtype=dtype) * np.array([3, 3, 7, 1, 2, 0.3, 5, 3, 1], dtype)
+    values = route.found(Call("lstsq"), [a, a])[3]
+    np.testing.assert_array_equal(values, np.sort(abs(a.diagonal()))[::-1])
+    a[2, 3] = 3000  # The diagonal does not show how ill conditioned it is.
+    route.found(Call("lstsq"), [a, a], declined=1)
+
+
+@pytest.mark.parametrize("route", ["torch"], indirect=True)
+@pytest.mark.parametrize(("dtype", "n"), [("float32", 24), ("float32", 29), ("float64", 19)])
+def test_one_right_hand_side_reads_only_the_triangle(route, dtype, n):
+    a, b = gaussian((n, n), dtype) / n + 2 * np.eye(n, dtype=dtype), gaussian((n, 1), dtype)
+    for upper, unit, layout in itertools.product((False, True), (False, True), "CF"):
+        is_read = np.tri(n, k=-unit, dtype=bool).T if upper else np.tri(n, k=-unit, dtype=bool)
+        call = Call("solve_triangular", options={"upper": upper, "unit_diagonal": unit})
+        x = route.found(call, [np.where(is_read, a, np.nan).copy(layout), b])
+        ratios.assert_small(ratios.solution(a * is_read + unit * np.eye(n, dtype=dtype), b, x))
 
 
 @pytest.mark.parametrize("route", ["torch"], indirect=True)

@@ -10,6 +10,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 from xla_linalg import LinAlgError, errstate, explain, linalg
+from xla_linalg_backends.core.ops.spectral import spectrum
 from xla_linalg_backends.cpu import routing, tuning
 from xla_linalg_backends.cpu.lapack import programs
 
@@ -155,6 +156,38 @@ def test_only_a_matrix_with_close_values_takes_the_careful_branch(route, monkeyp
     assert (route.runs, route.branches, route.declined) == (3, 1, 0)
     assert_close(found, route.by_parts(lambda: gradient(projector, x)))
     np.testing.assert_array_equal(found[::2], before[::2])
+
+
+@on_torch
+@pytest.mark.parametrize(("rows", "dtype"), [(0, "float32"), (53, "complex64")])
+def test_a_band_of_pairs_decides_as_the_whole_table_does(route, monkeypatch, rows, dtype):
+    values = np.stack([np.linspace(1, 2, 50)] * 5)
+    values[0, 1], values[0, 20:23], values[0, -1] = 1, values[0, 20], values[0, -2]
+    values[1, 11], values[2, :2], values[3, 5:12] = values[1, 10] + 2e-5, (0, 1e-6), values[3, 5]
+    u, v = unitary(rows or 50, dtype)[:, :50], unitary(50, dtype)
+    x = route.put(((u * values[:, None]) @ v.conj().T).astype(dtype))
+    weights = route.put(gaussian(x.shape[1:], dtype))
+
+    def gradients():
+        leaf, found = x.detach().requires_grad_(), []
+        w, left = (None, None) if rows else linalg.eigh(leaf)
+        left, w, right = linalg.svd(leaf, full_matrices=False) if rows else (left, w, left.mH)
+        for y in (left[..., :25] @ right[:, :25], left * w[:, None].exp() @ right, left.abs()):
+            loss = (y * weights).real.sum() + w.sum()
+            found.append(torch.autograd.grad(loss, leaf, retain_graph=True)[0].numpy())
+        return np.stack(found)
+
+    bands, examine = [], spectrum.examine
+    monkeypatch.setattr(spectrum, "examine", lambda *given: bands.append(1) or examine(*given))
+    found = gradients()
+    assert bands
+    assert not route.declined
+    expected = route.by_parts(gradients)
+    is_unknown = np.isnan(expected).any((2, 3))
+    assert is_unknown[2, 0] > is_unknown[0, 0]
+    np.testing.assert_array_equal(np.isnan(found).any((2, 3)), is_unknown)
+    errors = abs(found - expected).max((2, 3)) / abs(expected).max((2, 3))
+    assert (errors[~is_unknown] < 1e-3).all()
 
 
 @pytest.mark.parametrize("flaw", [np.nan, -1.0])

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from xla_linalg import LinAlgError, linalg
+from xla_linalg import LinAlgError, errstate, fuse, linalg
 from xla_linalg_backends.cpu.threads import default_thread_limit
 
 from ..support import ratios, targets
@@ -110,14 +110,36 @@ def test_a_forked_child_has_threads_too(target, limit_threads):
 @pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
 def test_a_forked_child_does_not_wait_for_torchs_threads(target, limit_threads):
     limit_threads(target, 2)
-    x = target.put(gaussian((600, 600), "float32"))
-    expected = linalg.matrix_norm(x)
+    x, a = target.put(gaussian((600, 600), "float32")), target.put(invertible(LARGE, "float32"))
+    fused = fuse(lambda a: linalg.inv(a @ a.mT + a) @ a)
+
+    def results():
+        with errstate("nan"):  # A look at the codes would be a call of torch's own.
+            return [y.numpy().tobytes() for y in (linalg.matrix_norm(x), linalg.inv(a), fused(a))]
+
+    expected = results()
+    assert isinstance(target.launched[-1], targets.Pass)
     child = multiprocessing.get_context("fork").Process(
-        target=lambda: sys.exit(bool(linalg.matrix_norm(x) != expected)), daemon=True
+        target=lambda: sys.exit(results() != expected or target.launched != [2] * 4), daemon=True
     )
     child.start()
     child.join(60)
     assert child.exitcode == 0
+
+
+@targets.only([TORCH])
+def test_torchs_threads_flush_subnormal_numbers_as_the_caller_does(target, limit_threads):
+    limit_threads(target, 2)
+    a = target.put(np.broadcast_to(np.eye(3, dtype="float32") * 1e-20, (400_000, 3, 3)).copy())
+    assert (linalg.matmul(a, a)[:, 0, 0] > 0).all()
+    torch.set_flush_denormal(True)
+    try:
+        product = linalg.matmul(a, a)
+    finally:
+        torch.set_flush_denormal(False)
+    assert not product.any()
+    assert target.launched == [2, 2]
+    assert (a * a)[:, 0, 0].all()  # The pool has its own setting back.
 
 
 @targets.only([NUMPY])

@@ -380,3 +380,20 @@ def test_a_failed_matrix_that_the_loss_leaves_out_gets_zero(target, dtype, n, wi
     assert by_parts.requires_grad
     assert_close(target.get(generated), target.get(by_parts))
     np.testing.assert_array_equal(target.get(generated[5]), 0)
+
+
+@targets.only(["torch-cpu-simd"])
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_the_gradient_of_pinv_may_meet_any_rank_in_one_batch(target, dtype):
+    a = well_conditioned((40, 3, 3), dtype)
+    a[1], a[2, :, 0], a[20, 2], a[21], a[22] = 0, 0, a[20, 1], a[21] * 1e-12, a[22] * 1e12
+    a[39, 0] *= 1e-3
+    x, cotangent = target.put(a).requires_grad_(), target.put(gaussian(a.shape, dtype))
+    inverse = linalg.pinv(x)
+    target.launched.clear()
+    (found,) = torch.autograd.grad(inverse, x, cotangent)
+    assert len(target.launched) == 1
+    wide = x.to(torch.complex128 if x.is_complex() else torch.float64)
+    (expected,) = torch.autograd.grad(torch.linalg.pinv(wide, rtol=1e-6), x, cotangent.to(wide))
+    errors, sizes = (y.abs().amax((1, 2)) for y in (found - expected, expected))
+    assert (errors <= 10_000 * torch.finfo(x.dtype).eps * sizes).all()

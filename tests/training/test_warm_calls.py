@@ -74,6 +74,20 @@ def test_a_warm_call_heeds_what_is_watching(x):
             assert linalg.inv(leaf).dtype == torch.float32
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+def test_a_warm_call_on_a_constant_is_seen_by_a_mode_or_a_trace(x):
+    a = x.real.contiguous()
+    for _ in range(3):
+        expected = linalg.matmul(a, a.mT.contiguous())
+    b = a.mT.contiguous()
+    with FlopCounterMode(display=False) as counter:
+        linalg.matmul(a, b)
+    assert counter.get_total_flops() == 2 * 6 * 4**3
+    traced = torch.jit.trace(lambda a: linalg.matmul(a, b), a, check_trace=False)
+    assert_close(traced(2 * a), 2 * expected)
+    assert_close(torch.func.grad(lambda s: (s * linalg.matmul(a, b)).sum())(a), expected)
+
+
 def test_a_warm_backward_pass_heeds_what_is_watching(x):
     a, b = x.real.contiguous().requires_grad_(), x.imag.contiguous()
     for _ in range(2):

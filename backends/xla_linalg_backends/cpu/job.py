@@ -47,7 +47,7 @@ class Job(ctypes.Structure):
 
 
 class _WholeCall(Job):
-    _fields_ = (("fourth", _Operand),)
+    _fields_ = (("fourth", _Operand), ("pool", ctypes.c_size_t))
 
 
 def plan_job(call: Call, primitive: Primitive, problem: Problem, layouts: Sequence[Layout]) -> Job:
@@ -99,6 +99,7 @@ def runner(
     job: Job,
     entry: Callable[..., int],
     threads: Callable[[], int] | None,
+    pool: Callable[[], int],
 ) -> Runner:
     allocators = [
         backend.allocator(problem.shape(output.core), output.dtype(dtype), "cpu")
@@ -113,8 +114,11 @@ def runner(
         outputs = [*map(operator.call, allocators)]
         codes = allocate_codes() if with_codes else None
         pointers = map(pointer, (*arrays, *outputs))
-        count = threads() if threads else 1
-        status = entry(packed, count, pointer(codes) if with_codes else 0, *pointers, *padding)
+        count, own = threads() if threads else 1, packed
+        if count > 1:
+            job.pool = pool()
+            own = bytes(job)
+        status = entry(own, count, pointer(codes) if with_codes else 0, *pointers, *padding)
         if status == _OUT_OF_MEMORY:
             raise MemoryError(f"{primitive.name}: there is no memory for its workspace.")
         if has_scalars:

@@ -1,7 +1,6 @@
 """Chooses between our SIMD kernels and the library's routines."""
 
 import math
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from ..core.backend import Backend
 from ..core.dtypes import ITEM_BYTES, real_of
+from ..core.forks import is_forked
 from ..core.formula import Formula, ResultBatches
 from ..core.operation import Composite, Decomposition, Primitive
 from ..core.ops.norms.norms import euclidean_reduction
@@ -17,14 +17,12 @@ from ..core.shapes import Problem
 from ..core.types import Axes, Layout, Options, Route, Runner
 from . import extension, tuning
 from .job import panel_count, plan_job, runner
-from .lapack.library import Lapack
+from .lapack.library import Lapack, pool
 from .lapack.norms import norm_route
 from .lapack.routes import Request, serves
 
 if TYPE_CHECKING:
     from .fused.launch import FusedKernels
-
-_FIRST_PROCESS = os.getpid()
 
 
 @dataclass(frozen=True)
@@ -67,7 +65,7 @@ class CpuKernels:
         job, useful = plan_job(call, primitive, problem, layouts), self.useful_threads(call)
         entry = extension.entry(self.instruction_set, call.dtype)
         threads = None if useful == 1 else lambda: min(useful, self.thread_limit())
-        return runner(backend, primitive, problem, call.dtype, job, entry, threads)
+        return runner(backend, primitive, problem, call.dtype, job, entry, threads, self._pool)
 
     def lapack_route(
         self,
@@ -139,11 +137,15 @@ class CpuKernels:
         # It takes a while to import, and primitives do without it.
         from .fused.launch import FusedKernels
 
-        return FusedKernels(self.instruction_set, self.thread_limit)
+        return FusedKernels(self.instruction_set, self.thread_limit, self._pool)
 
     def _pool_limit(self) -> int:
         """A forked child would wait for ever on the threads of its parent's OpenMP pool."""
-        return self.thread_limit() if os.getpid() == _FIRST_PROCESS else 1
+        return 1 if is_forked() else self.thread_limit()
+
+    def _pool(self) -> int:
+        """Return the `Pool` of native/threads.hpp. Without one, a kernel starts its own threads."""
+        return 0 if is_forked() else next(iter(pool(self.lapack)), 0)
 
     @staticmethod
     def has_kernel(call: Call) -> bool:

@@ -11,6 +11,9 @@ from .contractions import total
 from .elementwise import apply, astype, where
 from .steps import Steps, Value, held_as, joined, moved_as
 
+# The rows that native/fused/permutation.hpp exchanges. `take` is quicker for fewer, and for more.
+_EXCHANGED = range(5, 17)
+
 
 def reduced(steps: Steps, name: str, x: Value) -> Value:
     if name == "sum" and x.dtype in ITEM_BYTES:
@@ -98,4 +101,16 @@ def taken(steps: Steps, x: Value, places: Value) -> Value:
     candidates = Value(candidates.labels.reshape(count, rows, -1).swapaxes(0, 1), x.dtype)
     results, operands = [y.permuted(order)], [places, candidates]
     steps.write("take", places.dtype, rows, results, operands, arguments=(y.labels.size // rows,))
+    return y
+
+
+def permuted_rows(steps: Steps, x: Value, origins: Value) -> Value:
+    """Reorder each matrix. The origins of its rows are as the places of `taken`."""
+    if (n := x.shape[-2]) not in _EXCHANGED:
+        return taken(steps, x.swapped(), origins.at(..., None, slice(None))).swapped()
+    batch = np.broadcast_shapes(x.shape[:-2], origins.shape[:-1])
+    operands = origins.broadcast((*batch, n)), x.broadcast((*batch, *x.shape[-2:]))
+    y, rows = steps.new(operands[1].shape, x.dtype), math.prod(batch)
+    shape = n, y.labels.size // (rows * n)
+    steps.write("permute", origins.dtype, rows, [y], operands, arguments=shape, overwrites=(n,))
     return y

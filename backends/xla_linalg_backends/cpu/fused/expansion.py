@@ -88,6 +88,7 @@ class _Expansion:
         self._known: dict[Node, Any] = {}  # such as a triangle, which needs no input
         self._results: dict[Node, Sequence[Value]] = {}  # of each call, with the codes last
         self._terms: dict[Node, tuple[Factor, Factor]] = {}  # of each sum of products
+        self._sums_of_products: set[Node] = set()  # additions that start such a sum
         self._factors: dict[Node, lu.Factors] = {}
         by_lu = [x for x in nodes if x.kind == "call" and routine_of(x) in lu.ROUTINES]
         self._triangular = {x: found for x in by_lu if (found := cholesky_of(x))}
@@ -162,6 +163,7 @@ class _Expansion:
         if name == "where" and self._is_known(first):
             return chosen(self._known[first], *map(self._value, node.operands[1:]))
         if name in ("add", "subtract") and (y := self._accumulated(node)):
+            self._sums_of_products.add(node)
             return y
         operands = [*map(self._value, node.operands)]
         if name == "pow" and node.dtype.startswith("float"):
@@ -261,7 +263,9 @@ class _Expansion:
                 for x, found in self._factored.items()
                 if found[0] is matrix
             }
-            self._factors[matrix] = lu.Factors(self.steps, self._value(matrix), uses)
+            is_sum = matrix.name == "add" and matrix not in self._sums_of_products
+            terms = [self._value(x).broadcast(matrix.shape) for x in matrix.operands if is_sum]
+            self._factors[matrix] = lu.Factors(self.steps, self._value(matrix), uses, terms)
         b = self._value(node.operands[1]) if routine == "solve" else None
         return self._factors[matrix].run(routine, b, transposes, conjugates)
 

@@ -63,6 +63,7 @@ class FusedKernels:
 
     name: str
     thread_limit: Callable[[], int]
+    pool: Callable[[], int] = int  # of the library's threads, or 0
 
     why_not = staticmethod(coverage.why_not)
     keeps_iterations = has_branches = True
@@ -101,7 +102,7 @@ class FusedKernels:
         start, pointer, limit = extension.interpreter(self.name), backend.pointer, self.thread_limit
         # NumPy has scalars in place of these, which lie nowhere for long.
         takes_scalars = any(not any(x.strides) for x in binding.layouts)
-        has_scalars = () in binding.shapes
+        has_scalars, address = () in binding.shapes, ctypes.byref(program)
 
         def error(status: int, words: bytes) -> Exception:
             if status != native.OUT_OF_RANGE:
@@ -128,8 +129,10 @@ class FusedKernels:
             words = pack(*addresses)
             for encode, slot, fixed in numbers:
                 words += fixed or encode(values[slot])
-            threads = useful if useful == 1 else min(useful, limit())
-            if status := start(ctypes.byref(program), threads, words):
+            threads = 1
+            if useful > 1:
+                threads, program.pool = min(useful, limit()), self.pool()
+            if status := start(address, threads, words):
                 raise error(status, words)
             return [*map(backend.finish, outputs)] if has_scalars else outputs, None
 

@@ -1,7 +1,7 @@
 """solve, inv and the determinants, from one LU factorisation of each matrix."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cached_property, partial
 
 import numpy as np
@@ -10,12 +10,12 @@ from ...core.dtypes import real_of
 from ...core.plan.call import Call
 from .. import tuning
 from ..job import Job
-from .along_axes import taken
-from .alternatives import either
+from .along_axes import permuted_rows, reduced
+from .alternatives import Way, either
 from .contractions import Factor
 from .elementwise import apply, instruction, where
 from .routines import write_call
-from .steps import Steps, Value, parts_of
+from .steps import Steps, Value, chosen, parts_of
 from .substitution import substituted
 
 ROUTINES = ("solve", "inv", "det", "slogdet", "inv_slogdet")
@@ -23,9 +23,14 @@ _ALL = slice(None)
 
 
 class Factors:
-    """The factors, and what else the `uses` need. Those are routines, or "transposed solve"."""
+    """The factors, and what else the `uses` need. Those are routines, or "transposed solve".
 
-    def __init__(self, steps: Steps, a: Value, uses: Collection[str]) -> None:
+    If the matrix is a sum, it comes with its `terms`.
+    """
+
+    def __init__(
+        self, steps: Steps, a: Value, uses: Collection[str], terms: Sequence[Value] = ()
+    ) -> None:
         self._steps, self._a, self._order = steps, a, a.shape[-1]
         self._job = job = Job(
             routine=b"prepared_factors",
@@ -39,9 +44,9 @@ class Factors:
         )
         self._is_definite: Value | None = None
         if parts_of(a.dtype) == 1 and self._order >= tuning.LEAST_ORDER_TRIED_AS_DEFINITE:
-            self._is_definite, *results = either(steps, self._as_definite, self._with_pivoting)
+            self._is_definite, *results = either(steps, *self._both_ways(terms))
         else:
-            results = self._with_pivoting()
+            results = self._with_pivoting(a)
         self._matrix, self._rows, numbers, self._info = results
         parts = parts_of(a.dtype)
         self._inverses = Value(self._rows.labels[..., :parts, 0], a.dtype)
@@ -50,9 +55,29 @@ class Factors:
             sign = Value(numbers.labels[..., -parts - 1 : -1, 0], a.dtype)
             self._slogdet = sign, numbers.at(..., -1)
 
-    def _with_pivoting(self) -> list[Value]:
+    def _both_ways(self, terms: Sequence[Value]) -> tuple[Way, Way]:
+        """Of a sum with a symmetric term, as of a kernel and some noise, one triangle may do.
+
+        The other term is tested in its place, which is done only once if the batch shares it.
+        """
+        steps, a = self._steps, self._a
+        others = [x for x in terms if (x.labels != x.swapped().labels).any()]
+        if len(others) != 1:
+            return partial(self._as_definite, a), partial(self._with_pivoting, a)
+        (x,), (rows, columns) = others, np.tril_indices(self._order, -1)
+        differ = apply(steps, "not_equal", x.at(..., rows, columns), x.at(..., columns, rows))
+        is_symmetric = apply(steps, "logical_not", reduced(steps, "any", differ))
+
+        def definite() -> list[Value]:
+            lower = chosen(np.tri(self._order, dtype=bool), a, a.swapped())
+            marks, *results = self._as_definite(lower)
+            return [apply(steps, "logical_and", marks, is_symmetric), *results]
+
+        return definite, lambda: self._with_pivoting(apply(steps, "add", *terms))
+
+    def _with_pivoting(self, a: Value) -> list[Value]:
         """Return the results of native/entries/factors.hpp, and the codes."""
-        steps, job, a, n = self._steps, self._job, self._a, self._order
+        steps, job, n = self._steps, self._job, self._order
         batch, parts, real = a.shape[:-2], parts_of(a.dtype), real_of(a.dtype)
         results = [
             steps.new((*batch, n * job.nrhs, n), a.dtype),
@@ -62,9 +87,9 @@ class Factors:
         time = tuning.pack_nanoseconds(Call("det", a.dtype, (), {"n": n}, 0, 1, 1, 0), 0) / 2
         return [*results, write_call(steps, job, batch, [a], results, time)]
 
-    def _as_definite(self) -> list[Value]:
+    def _as_definite(self, a: Value) -> list[Value]:
         """Return the marks of native/fused/definite.hpp, and then the same as `_with_pivoting`."""
-        steps, job, a, n = self._steps, self._job, self._a, self._order
+        steps, job, n = self._steps, self._job, self._order
         batch, one = a.shape[:-2], steps.constant(1, a.dtype)
         matrix, inverses, det, log = (steps.new(batch + x, a.dtype) for x in ((n, n), (n,), (), ()))
         marks = steps.new(batch, "bool")
@@ -112,7 +137,7 @@ class Factors:
 
         def general() -> list[Value]:
             x = self._substitute(steps.constant(np.eye(self._order), a.dtype), False, False)
-            return [taken(steps, x, self._rows.at(..., None, _ALL, -1))]
+            return [permuted_rows(steps, x.swapped(), self._rows.at(..., -1)).swapped()]
 
         def definite(marks: Value) -> list[Value]:
             x, factors = steps.new(a.shape, a.dtype), [self._matrix, self._inverses]
@@ -132,7 +157,7 @@ class Factors:
 
     def _solve(self, b: Value, transposes: bool, conjugates: bool) -> Value:
         def permuted(x: Value, column: int) -> Value:
-            return taken(self._steps, x.swapped(), self._rows.at(..., None, _ALL, column)).swapped()
+            return permuted_rows(self._steps, x, self._rows.at(..., column))
 
         if transposes:
             return permuted(self._substitute(b, True, conjugates), -1)

@@ -34,6 +34,7 @@ class Program(ctypes.Structure):
         ("extents", Axes),
         *indices("row_length chunk_length blocks block_bytes states array_count"),
         ("arrays", ctypes.POINTER(Array)),
+        ("pool", ctypes.c_size_t),
     )
 
 

@@ -25,7 +25,8 @@ class Driver {
   Status run(int threads) {
     std::vector<std::unique_ptr<Kernel<T>>> kernels;
     for (int i = 0; i < threads; ++i) kernels.emplace_back(new_kernel<T>(task_));
-    on_threads(threads, [&](int i) { work(*kernels[i]); });
+    const Pool pool = static_cast<const WholeCall&>(task_.job).pool;
+    on_threads(pool, threads, [&](int i) { work(*kernels[i]); });
     return failed_ ? some_failed : all_passed;
   }
 

@@ -7,6 +7,7 @@
 #include "fused/definite_inverse.hpp"
 #include "fused/indexing.hpp"
 #include "fused/memory.hpp"
+#include "fused/permutation.hpp"
 #include "fused/runner.hpp"
 #include "fused/sorting.hpp"
 
@@ -39,6 +40,7 @@ template <class E>
 Function only_of_reals(std::string_view name) {
   static const Named table[] = {
       {"take", take<E>},
+      {"permute", permute<E>},
       {"chain", chain<E>},
       {"factor_definite", factor_definite<E>},
       {"invert_definite", invert_definite<E>},

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "pack.hpp"
+#include "threads.hpp"
 
 namespace xla_linalg {
 
@@ -30,6 +31,7 @@ struct Job {
 // An ordinary call may have one operand more than a fused program's.
 struct WholeCall : Job {
   Operand fourth;
+  Pool pool;
 };
 
 inline const Operand& operand_of(const Job& job, int position) {

@@ -1,6 +1,9 @@
-// Threads last for one call, so there is no pool for a fork to leave in a bad state.
+// The threads of a call: the library's pool if it has one, and otherwise some that last for the
+// call, so that there is nothing for a fork to leave in a bad state.
 #pragma once
 
+#include <atomic>
+#include <cfenv>
 #include <thread>
 #include <vector>
 
@@ -18,6 +21,28 @@ void on_threads(int threads, Work work) {
   }
   work(0);
   for (std::thread& helper : helpers) helper.join();
+}
+
+// `GOMP_parallel`, or null. Its threads spin for a while after each of the library's own calls, and
+// so would take the cores from any others.
+using Pool = void (*)(void (*work)(void*), void* data, unsigned threads, unsigned flags);
+
+template <class Work>
+void on_threads(Pool pool, int threads, Work work) {
+  if (!pool || threads < 2) return on_threads(threads, work);
+  std::atomic<int> arrived{0};
+  std::fenv_t callers;  // It may flush subnormal numbers, and no bit may depend on the thread.
+  std::fegetenv(&callers);
+  auto join = [&] {
+    const int i = arrived++;
+    if (i >= threads) return;
+    std::fenv_t own;
+    std::fegetenv(&own), std::fesetenv(&callers);
+    work(i);
+    std::fesetenv(&own);
+  };
+  // The whole team comes, since OpenMP would end the threads that a smaller one leaves out.
+  pool([](void* data) { (*static_cast<decltype(join)*>(data))(); }, &join, 0, 0);
 }
 
 }  // namespace xla_linalg

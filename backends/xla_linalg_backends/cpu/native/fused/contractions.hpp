@@ -111,13 +111,12 @@ ROUTINE void contract_complex(const Instruction& instruction, Machine& machine) 
 }
 
 // The same for a row of results, by a conj(b) = conj(conj(a) b).
-template <class E, int Columns>
-ROUTINE void contract_complex_row(const Instruction& instruction, Machine& machine) {
+template <class E, int Columns, bool Conjugates>
+INLINE void contract_row(const Instruction& instruction, Machine& machine) {
   using T = Complex<Pack<E>>;
   const Index columns = instruction.columns;
   const auto [sign, left, right] = instruction.arguments;
   const T signs{E(sign), E(sign * right)};
-  const auto flipped = Vector<int>(Pack<E>(left == right ? 0.0 : -0.0).lanes);
   each_pair_of_packs<E>(instruction, machine, [=](char* packs, const int* row) {
     const auto get = [=](const Index* slots, int pack) {
       return T{load_once<E>(packs + slots[0], pack), load_once<E>(packs + slots[1], pack)};
@@ -129,11 +128,18 @@ ROUTINE void contract_complex_row(const Instruction& instruction, Machine& machi
       const Offsets<2 + 2 * Columns> term(factors);
 #pragma GCC unroll 2
       for (int pack = 0; pack < packs_together; ++pack) {
-        T common = get(term.at, pack);
-        common.im = Pack<E>(Vector<E>(Vector<int>(common.im.lanes) ^ flipped));
+        const T a = get(term.at, pack);
 #pragma GCC unroll 4
         for (int j = 0; j < Columns; ++j) {
-          sums[j][pack] = add_product(sums[j][pack], common, get(term.at + 2 + 2 * j, pack));
+          // The compiler fuses these. A negated factor of `fma` would cost it an instruction.
+          const T b = get(term.at + 2 + 2 * j, pack);
+          Vector<E>&re = sums[j][pack].re.lanes, &im = sums[j][pack].im.lanes;
+          re += a.re.lanes * b.re.lanes, im += a.re.lanes * b.im.lanes;
+          if constexpr (Conjugates) {
+            re += a.im.lanes * b.im.lanes, im -= a.im.lanes * b.re.lanes;
+          } else {
+            re -= a.im.lanes * b.im.lanes, im += a.im.lanes * b.re.lanes;
+          }
         }
       }
       factors += 2 + 2 * Columns;
@@ -150,6 +156,13 @@ ROUTINE void contract_complex_row(const Instruction& instruction, Machine& machi
       }
     }
   });
+}
+
+template <class E, int Columns>
+ROUTINE void contract_complex_row(const Instruction& instruction, Machine& machine) {
+  instruction.arguments[1] == instruction.arguments[2]
+      ? contract_row<E, Columns, false>(instruction, machine)
+      : contract_row<E, Columns, true>(instruction, machine);
 }
 
 template <class E>

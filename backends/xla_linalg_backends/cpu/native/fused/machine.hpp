@@ -55,6 +55,7 @@ struct Program {
   Index blocks, block_bytes;       // of a tile
   Index states, array_count;
   const Array* arrays;
+  Pool pool;
 
   Index offset(const Array& array, Index problem) const {
     Index bytes = 0;

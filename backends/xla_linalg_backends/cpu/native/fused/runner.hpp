@@ -19,7 +19,7 @@ class Runner {
     for (Index k = 0; k < program_.array_count; ++k) {
       prefer_huge_pages(reinterpret_cast<void*>(words_[k]), program_.arrays[k].bytes);
     }
-    on_threads(threads, [this](int) {
+    on_threads(program_.pool, threads, [this](int) {
       try {
         work();
       } catch (const std::bad_alloc&) {
