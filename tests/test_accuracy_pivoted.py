@@ -239,8 +239,9 @@ def test_a_laplacian_with_free_ends_is_singular(target, n):
         np.random.default_rng(n).integers(1, 10, (20 if n <= 100 else 4, n - 1)).astype("float32")
     )
     links[0], links[1] = 1, np.resize([1, 2], n - 1)  # Their rounding errors add up.
+    links[2, 2] = 0  # Only its second half is held.
     diagonal = np.pad(links, ((0, 0), (0, 1))) + np.pad(links, ((0, 0), (1, 0)))
-    diagonal[-1, -1] += 1
+    diagonal[[2, -1], -1] += 1
     with errstate("nan"):
         x = target.run(linalg.solve_tridiagonal, -links, diagonal, -links, np.ones(n, "float32"))
     assert np.isnan(x[:-1]).all()

@@ -34,6 +34,8 @@ SERVED = {
     "qr(wide, mode='economic')": "qr",
     "qr(wide, pivoting=True)": "qr_pivoted",
     "qr(tall, mode='economic', pivoting=True)": "qr_pivoted",
+    "qr(tall, mode='r', pivoting=True)": "qr_pivoted",
+    "lu(a)": "lu",
     "lu(tall)": "lu",
     "lu(wide, True)": "lu",
     "lu(tall, p_indices=True)": "lu",

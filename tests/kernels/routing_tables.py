@@ -30,7 +30,9 @@ def _spans(routine, dtype, count):
     limits = {x.largest for x in registry.CANDIDATES if routine in x.routines} - {math.inf}
     # Only the routes that end in a wait are followed further.
     further = [n + step for n in limits for step in (0, 1) if registry.blocks_host_above(routine)]
-    further += [2**k + step for k in (10, 11) for step in (0, 1) if routine == "solve_tridiagonal"]
+    further += [
+        2**k + step for k in (10, 11, 12) for step in (0, 1) if routine == "solve_tridiagonal"
+    ]
     spans, orders = {}, sorted({*_ORDERS, *further})
     for choice, run in groupby(
         orders, lambda n: first_choice(square_call(routine, dtype, n, count))

@@ -152,7 +152,7 @@ def grid_samples(dtype, device=H100):
         ("qr_pivoted", [(40, 35)], {}),
         ("ldl_factor", [(35, 35)], {}),
         ("ldl_solve", [(35, 35), (35,), (35, 3)], {}),
-        ("solve_tridiagonal", [(2100,), (2101,), (2100,), (2101, 2)], {}),
+        ("solve_tridiagonal", [(4100,), (4101,), (4100,), (4101, 2)], {}),
     ]
     return [
         KernelCall(x, dtype, shapes, "sliced", options, "grid", device)

@@ -72,7 +72,7 @@ _TORCH = _table(
         "solve solve_ex": Row(20_000, (32, 32, 24)),
         "det slogdet": Row(20_000, _TO_32, _TO_32),
         "lu_factor": Row(100_000, _TO_32),
-        "lu": Row(100_000, (8, 8, 4), (8, 8, 4)),
+        "lu": Row(100_000, (32, 32, 16), (8, 8, 4)),
         "ldl_solve": Row(100_000, (16, 16, 8)),
         "ldl_factor": Row(100_000, (24, 24, 16)),
         "cholesky cholesky_ex": Row(50_000, _TO_32, gradient_factor=1),
@@ -110,7 +110,7 @@ _SCIPY = _NUMPY | _table(
         "matrix_exp": Row(0, (8, 8, 8), matrices=200),
         "schur logm solve_sylvester solve_continuous_lyapunov solve_discrete_lyapunov": _IN_A_LOOP,
         "qr_pivoted ldl_factor solve_tridiagonal": _IN_A_LOOP,
-        "lu": Row(10_000, (32, 24, 16)),
+        "lu": Row(10_000, (48, 48, 32)),
         "sqrtm": Row(10_000, _TO_32),
     }
 )

@@ -218,7 +218,11 @@ def _qr(
     pivoting: bool = False,
     check_finite: bool = True,
 ) -> Any:
-    require(mode in ("full", "economic"))
+    require(mode in ("full", "economic") or (pivoting and mode == "r"))
+    if pivoting and mode == "r":
+        _, r, pivots = _call(ours, linalg.qr_pivoted, a)
+        zeros = np.zeros_like(r, shape=a[..., r.shape[-2] :, :].shape)
+        return _results("qr", np.concatenate([r, zeros], axis=-2), pivots)
     if pivoting:
         require(mode == "economic" or a.shape[-2:-1] <= a.shape[-1:], "a complete Q with pivoting")
         return _results("qr", *_call(ours, linalg.qr_pivoted, a))

@@ -92,6 +92,17 @@ def _meets_zero(xp: Any, diagonal: Array, below: Array, above: Array) -> Array:
     return (met | (row[..., :1] == 0))[..., 0]
 
 
+def _is_dominant(xp: Any, diagonal: Array, below: Array, above: Array) -> Array:
+    """Mark a matrix that its diagonal shows to be regular (Taussky)."""
+    zero = xp.zeros_like(xp.abs(diagonal[..., :1]))
+    left, right = xp.abs(below), xp.abs(above)
+    margins = xp.abs(diagonal) - (
+        xp.concat([zero, left], axis=-1) + xp.concat([right, zero], axis=-1)
+    )
+    is_chain = xp.all((left > 0) & (right > 0), axis=-1) & xp.all(margins >= 0, axis=-1)
+    return xp.all(margins > 0, axis=-1) | (is_chain & xp.any(margins > 0, axis=-1))
+
+
 def solve(backend: Backend, diagonal: Array, below: Array, above: Array, b: Array) -> Outcome:
     xp, (n, k), pivots = backend.xp, b.shape[-2:], list[Array]()
     batch = xp.broadcast_shapes(b.shape[:-2], *(x.shape[:-1] for x in (diagonal, below, above)))
@@ -106,6 +117,8 @@ def solve(backend: Backend, diagonal: Array, below: Array, above: Array, b: Arra
     noise = xp.asarray(rows, dtype=sizes.dtype, device=device_of(sizes)) * float(precision.eps)
     is_doubtful = sizes <= xp.max(taxicab(xp, entries), axis=-1, keepdims=True) * noise
     if not backend.is_lazy and xp.any(is_doubtful):
-        is_singular = is_singular | _meets_zero(xp, *bands) & xp.any(is_doubtful, axis=-1)
+        is_doubtful = xp.any(is_doubtful, axis=-1) & ~_is_dominant(xp, *bands)
+        if xp.any(is_doubtful):
+            is_singular = is_singular | _meets_zero(xp, *bands) & is_doubtful
     is_finite = xp.all(xp.isfinite(entries), axis=-1)
     return (x,), xp.where(is_finite, xp.astype(is_singular, xp.int32), not_finite(n))

@@ -82,7 +82,10 @@ def _by_deflation(a: Array, complete: bool) -> Sequence[Array]:
 
 
 def _complete_pivots(a: Array) -> tuple[Array, Array]:
-    """Return the orders of the rows and the columns, as Gaussian elimination chooses them."""
+    """Return the orders of the rows and the columns, as Gaussian elimination chooses them.
+
+    Sorted rows and `qr_pivoted` would lose the small values of a bidiagonal or sparse matrix.
+    """
     a, (rows, columns) = a.copy(), map(np.arange, a.shape)
     for k in range(a.shape[1]):
         i, j = np.add(np.unravel_index(abs(a[k:, k:]).argmax(), a[k:, k:].shape), k)

@@ -108,20 +108,20 @@ def _in_memory(call: Call, device: Device) -> Config | None:
         warps = MOST_WARPS
     config = memory_config(call, lanes, warps, resident)
     if resident and lanes == 32 and call.routine in _HERMITIAN:
-        config = _reducing_in_registers(call, device) or config
+        config = _reducing_in_registers(call, device, warps) or config
     if call.routine == "eigh_subset":  # for all the vectors of a graded matrix
         vectors = _aligned_sum(call.columns**2 * call.item_bytes)
         config = config._replace(scratch_bytes=config.scratch_bytes + rounded_up(vectors, 32))
     return config if config.shared_bytes <= free_bytes or call.routine not in _SUBSETS else None
 
 
-def _reducing_in_registers(call: Call, device: Device) -> Config | None:
+def _reducing_in_registers(call: Call, device: Device, least_warps: int) -> Config | None:
     """See block/spectral/reduction_in_registers.hpp."""
     limits = tuning.REDUCTION_IN_REGISTERS.at(call, device)
     warps = next((warps for largest, warps in limits if call.columns <= largest), 0)
-    if not warps or call.columns <= 32:
+    if not warps:
         return None
-    capacity = rounded_up(call.columns, 8)
+    capacity, warps = rounded_up(call.columns, 8), max(warps, rounded_up(least_warps, 2))
     words = call.item_bytes // 4
     registers = (ceil_div(capacity, 4 * warps) * (capacity // 8 + 2) + 4) * words + 16
     constants = {"capacity": capacity, "warps": warps}

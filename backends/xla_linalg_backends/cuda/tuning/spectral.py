@@ -32,8 +32,12 @@ LANES["pinv"] = LANES["svd"]
 
 # Pairs of a largest order and the warps that reduce a Hermitian matrix in their registers, of which
 # there must be an even number. With none, or above the last order, it is reduced in shared memory.
+# A comment gives a batch of eigvalsh, and its us on an H200 with the choice and without.
 REDUCTION_IN_REGISTERS: ByDtype[tuple[tuple[int, int], ...]] = ByDtype(
-    float32=((64, 0), (128, 4)), float64=(), complex64=(), complex128=()
+    float32=((40, 0), (64, 2), (128, 4)),  # 2000x64: 242 to 397; 500x100: 195 to 308
+    float64=((40, 0), (64, 2), (104, 4)),  # 2000x64: 1072 to 1119, and eigh 2387 to 2675
+    complex64=((40, 0), (64, 2), (104, 4)),  # 2000x64: 488 to 693; 500x100: 401 to 644
+    complex128=(),  # 1000x64: 1194 with four warps, and 1145 without
 )
 
 LARGEST_SUBSET = 16  # eigenvalues that are found without the others

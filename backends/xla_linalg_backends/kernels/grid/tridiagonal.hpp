@@ -50,7 +50,7 @@ struct Tridiagonal : Kernel<Config, Tridiagonal<Config>> {
       const auto seen = own.check.template of_warp<Block::Warp>();
       Real* const place = &checks(0, 3 * (segment * block::warps() + Block::warp_index()));
       if (warp::lane() == 0)
-        place[0] = seen.least, place[1] = seen.largest_row, place[2] = seen.fault;
+        place[0] = seen.least, place[1] = seen.largest_row, place[2] = seen.finding;
       return;
     }
 

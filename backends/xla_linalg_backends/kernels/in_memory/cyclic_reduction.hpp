@@ -5,6 +5,7 @@
 // pivoting leaves one pair. That is Gaussian elimination with the columns in another order.
 #pragma once
 
+#include "../spectral/grading.hpp"
 #include "../spectral/normalization.hpp"
 #include "../stream.hpp"
 #include "tridiagonal_elimination.hpp"
@@ -44,21 +45,31 @@ struct Bands {
 // What a thread has seen of a matrix and of its pivots.
 template <class Real>
 struct PivotCheck {
-  enum Fault { none, zero_pivot, not_finite };
+  // The greatest counts. If that is `strictly_dominant`, the matrix is regular (Taussky).
+  enum Finding { weakly_dominant, strictly_dominant, not_dominant, zero_pivot, not_finite };
 
   Real least = infinity<Real>();  // of the pivots, each divided by the rows that it comes from
   Real largest_row = 0;
-  int fault = none;
+  int finding = weakly_dominant;
 
   INLINE void add(const PivotCheck& other) {
     least = min(least, other.least), largest_row = max(largest_row, other.largest_row);
-    fault = max(fault, other.fault);
+    finding = max(finding, other.finding);
+  }
+
+  // `is_coupled` says that it has an entry for each neighbour.
+  template <class Row>
+  INLINE void add_row(const Row& row, bool is_coupled) {
+    const Real own = largest_part(row.own),
+               others = taxicab_norm(row.left) + taxicab_norm(row.right);
+    const int weaker = own == others && is_coupled ? weakly_dominant : not_dominant;
+    add({infinity<Real>(), own + others, own > others ? int(strictly_dominant) : weaker});
   }
 
   // With constant bands the rows' errors add up. In float32 they level off near this many.
   INLINE void add_pivot(Real size, Real rows) {
     const Real counted = is_single<Real> ? min(rows, Real(0x1p16)) : rows;
-    add({size * rough_reciprocal(counted), 0, size == 0 ? zero_pivot : none});
+    add({size * rough_reciprocal(counted), 0, size == 0 ? zero_pivot : weakly_dominant});
   }
 
   // Collective in one warp.
@@ -66,7 +77,7 @@ struct PivotCheck {
   INLINE PivotCheck of_warp() const {
     return {Warp::reduce(least, [](Real x, Real y) { return min(x, y); }),
             Warp::reduce(largest_row, [](Real x, Real y) { return max(x, y); }),
-            Warp::maximum(fault)};
+            Warp::maximum(finding)};
   }
 
   // Collective. Returns a failure code. A pivot of rounding size may be exactly zero in LAPACK's
@@ -74,9 +85,15 @@ struct PivotCheck {
   template <class Threads, class Matrix>
   INLINE int code(const Matrix& bands) const {
     const Real noise = of_warp<typename Threads::Warp>().largest_row * unit_roundoff<Real>();
-    const bool is_finite = Threads::all(fault != not_finite);
-    const bool tries = Threads::any(least <= noise) && is_finite && Threads::rank() == 0;
-    const bool failed = Threads::any(fault != none || (tries && bands.meets_zero()));
+    const bool is_finite = Threads::all(finding != not_finite);
+    bool failed = Threads::any(finding >= zero_pivot);
+    if (Threads::any_thread_in_lockstep(least <= noise)) {
+      const bool is_doubtful = Threads::any(least <= noise),
+                 has_strict = Threads::any(finding == strictly_dominant);
+      const bool is_regular = Threads::all(finding <= strictly_dominant) && has_strict;
+      const bool tries = is_doubtful && !is_regular && !failed && Threads::rank() == 0;
+      failed |= Threads::any(tries && bands.meets_zero());
+    }
     return is_finite ? failed : bands.n + 1;
   }
 };
@@ -113,8 +130,7 @@ struct CyclicReduction {
       const auto row = bands.row(min(i, bands.n - 1));
       T l = row.left, d = row.own, u = row.right, own_side{};
       finite.add(l), finite.add(d), finite.add(u);
-      check.largest_row =
-          max(check.largest_row, taxicab_norm(l) + taxicab_norm(d) + taxicab_norm(u));
+      check.add_row(row, (i == 0 || !is_zero(l)) && (i >= bands.n - 1 || !is_zero(u)));
       if (i < bands.n) {
         own_side = b(i);
       } else {  // An odd system gets the equation x_n = 0, at the scale of its last.
@@ -124,7 +140,7 @@ struct CyclicReduction {
       equations[k] = {{T{}, T{}, choose(is_odd, T{}, l), choose(is_odd, l, d), choose(is_odd, d, u),
                        choose(is_odd, u, T{}), own_side}};
     });
-    if (!finite.passed()) check.fault = check.not_finite;
+    if (!finite.passed()) check.finding = check.not_finite;
     Threads::sync();
   }
 
