@@ -67,8 +67,11 @@ def _guesses(graph: Graph, arguments: Container[int]) -> Iterator[list[Node]]:
         yield ones
     axes = Identification(with_columns_as_batch(graph), lambda called: "")
     if factor := short_batch(axes):
-        used = (x for x in arrays if x in axes.loops)
-        several = [x for x in used if axes.factors(x, [0]) == [factor]]
+        alike = [x for x in arrays if x.shape[0] == factor.extent and x in axes.loops]
+        # An axis that meets the batch in some step is another axis. One that never does is not.
+        met = {f for x in factor.nodes for f in axes.factors(x, range(len(axes.loops[x].axes)))}
+        met.remove(factor)
+        several = [x for x in alike if met.isdisjoint(axes.factors(x, [0]))]
         if several and (passed[0] in several or not ones):
             yield several
     if ones and passed[0] not in ones:
