@@ -109,6 +109,14 @@ def test_qr_of_any_shape_and_rank(target, dtype, n):
 
 
 @on_the_host_in("float32")
+def test_a_long_sum_is_shared_among_blocks(target, dtype, n, monkeypatch):
+    monkeypatch.setattr(tuning, "LEAST_TERMS", 1)
+    a = gaussian((1, n + 72, n), dtype)
+    assert_factors(a, None, *target.run(linalg.qr, a))
+    assert any("sum_of_runs" in x.source.entry for x in target.launched[0].launches)
+
+
+@on_the_host_in("float32")
 def test_qr_keeps_the_digits_of_each_column(target, dtype, n):
     scales = np.resize([families.extreme_scale(dtype) ** power for power in (1, -1, 0, -1, 0)], n)
     a = gaussian((3, n, n), dtype)

@@ -8,6 +8,7 @@ import pytest
 
 from xla_linalg import LinAlgError, errstate, linalg
 from xla_linalg_backends.cuda.grid import reduction, tridiagonalization
+from xla_linalg_backends.cuda.tuning import ByDtype, spectral
 from xla_linalg_backends.cuda.tuning import grid_spectral as tuning
 
 from . import test_accuracy_spectral as battery
@@ -61,13 +62,16 @@ def launches_of(target, kernel, call=0):
 @on_the_host_in("float32")
 @pytest.mark.parametrize("blocks", [0, 1, 3])
 def test_eigh(target, dtype, n, blocks, monkeypatch):
-    """So many blocks reduce the first panels, and the rest is in one block's shared memory."""
+    """So many blocks reduce the first panels, and the rest is in shared memory."""
+    in_registers = ((128, 4),) * (not blocks)
+    monkeypatch.setattr(spectral, "REDUCTION_IN_REGISTERS", ByDtype(*[in_registers] * 3, ()))
     if blocks:
         monkeypatch.setattr(tuning, "blocks_and_warps", lambda *arguments: (blocks, 3))
         monkeypatch.setattr(reduction, "fits_shared_memory", lambda on, order: order < n // 3)
     assert_eigh(target, *one_of_each(families.hermitian(n, dtype)))
-    assert bool(launches_of(target, "reduction")) == bool(blocks)
-    assert launches_of(target, "tridiagonalization")
+    is_small = not blocks and n <= 128 and dtype != "complex128"
+    assert bool(launches_of(target, "grid_reduction")) == bool(blocks)
+    assert launches_of(target, "small_reduction" if is_small else "tridiagonalization")
 
 
 @on_the_host_in("complex128")
@@ -80,6 +84,7 @@ def test_eigh_by_blocks_that_wait_for_each_other(target, dtype, n, overflows, mo
         return how._replace(room=how.room // 2, overflows=how.blocks > 1)
 
     monkeypatch.setattr(tuning, "BLOCK_ALONE_BYTES", 1024)
+    monkeypatch.setattr(spectral, "REDUCTION_IN_REGISTERS", ByDtype(*[()] * 4))
     if overflows:
         monkeypatch.setattr(tridiagonalization, "_arrange", with_less_room)
     a = gaussian((2, n, n), dtype)
@@ -160,6 +165,15 @@ def test_graded_definite_matrices(target, dtype, n, copies):
     error = abs(adjoint(whitening) @ ratios.wide(a) @ whitening - np.eye(n))
     assert error.max() < 30 * n * eps(dtype)
     assert launches_of(target, "jacobi")[0].cooperative == (copies == 1)
+
+
+@on_the_host_in("float32", ["float32", "complex64"], orders=(135, 600))
+def test_a_graded_indefinite_matrix(target, dtype, n):
+    """In falling order, double precision has digits enough."""
+    x, units = gaussian((n, n), dtype), np.geomspace(1e4, 1e-4, n)
+    a, order = ((x + adjoint(x)) * units * units[:, None]).astype(dtype), np.arange(n)[::-1]
+    values, _ = assert_eigh(target, a[None, order][..., order])
+    np.testing.assert_allclose(values[0], np.linalg.eigvalsh(ratios.wide(a)), 300 * n * eps(dtype))
 
 
 @on_the_host_in("float32", orders=[42])

@@ -146,7 +146,8 @@ def grid_samples(dtype, device=H100):
         ("inv", [(67, 67)], {}),
         ("qr", [(72, 70)], {}),
         ("eigh", [(67, 67)], {}),
-        ("eigvalsh", [(190, 190)], {}),  # Its blocks wait for each other.
+        ("eigh", [(134, 134)], {}),  # Its blocks wait for each other.
+        ("qr", [(810, 40)], {}),  # Its long sums are cut.
         ("svd", [(70, 35)], {}),
         ("matrix_exp", [(107, 107)], {}),
         ("qr_pivoted", [(40, 35)], {}),

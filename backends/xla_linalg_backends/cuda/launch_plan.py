@@ -24,6 +24,7 @@ class Launch(NamedTuple):
     pointers: int  # how many lead the arguments
     sizes: tuple[int, ...]  # the rest of `SpectralArguments` in launch/batch.hpp
     cooperative: bool = False  # Its blocks wait for each other, so all must be resident at once.
+    begins_early: bool = False  # Its kernel itself waits for the launch before it.
 
 
 Start = Callable[[int, Sequence[int]], None]  # launches on a stream, with these pointers

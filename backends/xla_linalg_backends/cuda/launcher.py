@@ -5,6 +5,7 @@ import struct
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 from cuda.bindings import driver
@@ -37,6 +38,8 @@ class CudaLauncher:
         self._context = checked(driver.cuDevicePrimaryCtxRetain(checked(driver.cuDeviceGet(index))))
         self._loaded: dict[Source, tuple[Any, int]] = {}
         self._loading = threading.Lock()
+        # An older driver cannot capture launches that overlap.
+        self._can_overlap = architecture >= 90 and checked(driver.cuDriverGetVersion()) >= 12030
 
     def bind(self, launch: Launch) -> Start:
         function, threads = self._load(launch.source)
@@ -51,6 +54,8 @@ class CudaLauncher:
         current_context, launch_kernel = driver.cuCtxGetCurrent, driver.cuLaunchKernel
         if launch.cooperative:
             launch_kernel = _launch_cooperative
+        elif launch.begins_early and self._can_overlap:
+            launch_kernel = _early_launcher(blocks, threads, shared)
 
         def start(stream: int, pointers: Sequence[int]) -> None:
             if int(current_context()[1]) != context:  # Another device's, or a new thread.
@@ -105,6 +110,28 @@ class CudaLauncher:
 def _launch_cooperative(*arguments: Any) -> Any:
     """It lacks the last argument of `cuLaunchKernel`."""
     return driver.cuLaunchCooperativeKernel(*arguments[:-1])
+
+
+def _early_launcher(blocks: int, threads: int, shared: int) -> Callable[..., Any]:
+    """Return a stand-in for `cuLaunchKernel` that makes a programmatic dependent launch."""
+
+    @lru_cache(maxsize=8)
+    def config_for(stream: int) -> Any:
+        config, attribute = driver.CUlaunchConfig(), driver.CUlaunchAttribute()
+        attribute.id = (
+            driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        )
+        attribute.value.programmaticStreamSerializationAllowed = 1
+        config.gridDimX, config.gridDimY, config.gridDimZ = blocks, 1, 1
+        config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
+        config.sharedMemBytes, config.hStream = shared, driver.CUstream(stream)
+        config.attrs, config.numAttrs = [attribute], 1
+        return config
+
+    def launch(function: Any, *others: int) -> Any:
+        return driver.cuLaunchKernelEx(config_for(others[-3]), function, others[-2], 0)
+
+    return launch
 
 
 def _new_arguments(launch: Launch) -> tuple[Any, int]:

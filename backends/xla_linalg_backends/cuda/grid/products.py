@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..spec import ceil_div, power_of_two_from
+from ..spec import ceil_div, power_of_two_from, rounded_up
 from ..tuning import grid as tuning
 from .matrices import ABSENT, Matrices
 from .schedule import Schedule
@@ -12,7 +12,24 @@ LOWER, UPPER = 1, -1
 
 
 def multiply(on: Schedule, c: Matrices, a: Matrices, b: Matrices) -> None:
-    _product(on, (c, a, b), subtracts=False, triangle=0)
+    """If c has too few tiles for the GPU, each long sum is shared among several blocks."""
+    if not c.rows * c.columns:
+        return
+    if not c.by_rows:
+        c, a, b = c.transposed(), b.transposed(), a.transposed()
+    tiles = tiling(on, c, a, b)["parts"] * on.call.count
+    most_runs = tuning.RESIDENT_TILES * on.device.multiprocessors // tiles
+    terms = rounded_up(max(tuning.LEAST_TERMS, ceil_div(a.columns, max(1, most_runs))), 32)
+    runs = ceil_div(a.columns, terms)
+    if runs < tuning.LEAST_RUNS:
+        _product(on, (c, a, b), subtracts=False, triangle=0)
+        return
+    with on.temporaries():
+        sums = on.allocate(runs * c.rows, c.columns)
+        how = tiling(on, sums[: c.rows], a, b)
+        how["parts"], how["constants"]["in_runs"] = how["parts"] * runs, True
+        on.launch("product:Product", (sums[: c.rows], a, b), (0, 0, 0, terms), **how)
+        on.launch("product:SumOfRuns", (c, sums), warps=4, parts=ceil_div(c.rows * c.columns, 128))
 
 
 def subtract_product(
@@ -71,6 +88,7 @@ def tiling(on: Schedule, c: Matrices, a: Matrices, b: Matrices) -> dict[str, Any
         "avoids_spills": True,
         "aligned": is_aligned,
         "ragged": is_aligned and any(x * c.item_bytes % 16 for x in lengths),
+        "in_runs": False,
         "a_by_rows": a.by_rows,
         "b_by_rows": b.by_rows,
         "a_conjugated": is_complex and a.conjugated,

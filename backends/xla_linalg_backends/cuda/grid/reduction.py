@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from ...core.dtypes import real_of
-from ..spec import MOST_WARPS
+from ..spec import MOST_WARPS, rounded_up
 from ..tuning import grid_spectral as tuning
+from ..tuning.spectral import reduction_in_registers
 from .matrices import ABSENT, Matrices
 from .products import LOWER, subtract_product
 from .schedule import Schedule
@@ -14,6 +15,27 @@ _WARP_BYTES = 1024  # of shared memory: two strips
 _OVERHANG = 8  # entries past the end of a vector
 
 
+def _results(on: Schedule, n: int) -> tuple[Matrices, Matrices]:
+    return on.allocate(1, 2 * n, real_of(on.call.dtype)), on.allocate(2, n)
+
+
+def reduce_in_registers(on: Schedule, reflectors: Matrices) -> tuple[Matrices, Matrices] | None:
+    """As `reduce`, for a Hermitian input that fits them. It scales that for itself."""
+    (a,), found = on.inputs, reduction_in_registers(on.call, on.device)
+    staging_bytes = rounded_up(a.rows * (a.rows | 1) * a.item_bytes, 16)
+    if not found or staging_bytes + found[1] > on.free_bytes:
+        return None
+    band, taus = _results(on, a.rows)
+    on.launch(
+        "small_reduction:SmallReduction",
+        (a, band, taus, reflectors),
+        warps=found[0]["warps"],
+        shared_bytes=staging_bytes + found[1],
+        constants={**found[0], "vectors": reflectors is not ABSENT},
+    )
+    return band, taus
+
+
 def reduce(on: Schedule, a: Matrices, reflectors: Sequence[Matrices]) -> tuple[Matrices, Matrices]:
     """Return the band, with its two diagonals interleaved, and a row of taus for each side.
 
@@ -21,7 +43,7 @@ def reduce(on: Schedule, a: Matrices, reflectors: Sequence[Matrices]) -> tuple[M
     Hermitian matrix has one side.
     """
     n, m, width, sides = a.rows, a.columns, tuning.PANEL, len(reflectors)
-    band, taus = on.allocate(1, 2 * n, real_of(on.call.dtype)), on.allocate(2, n)
+    band, taus = _results(on, n)
     x, y = on.allocate(2 * width, m), on.allocate(2 * width, n)
 
     def sharing(start: int) -> tuple[int, int]:

@@ -102,6 +102,8 @@ class Schedule:
         launch = Launch(
             source, tasks, warps, shared_bytes, 0, len(operands), tuple(sizes), cooperative
         )
+        if self.launches and not (cooperative or self.launches[-1][0].cooperative):
+            launch = launch._replace(begins_early=True)
         self.launches.append((launch, [x.buffer for x in operands]))
 
     def bind(self, launcher: Launcher) -> Start:

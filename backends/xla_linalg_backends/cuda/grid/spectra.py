@@ -9,7 +9,7 @@ from .copies import ZERO, Checks, by_strips, finish, load
 from .matrices import ABSENT, Matrices
 from .merges import find_vectors
 from .qr import factor_in_place, multiply_by_q
-from .reduction import reduce
+from .reduction import reduce, reduce_in_registers
 from .schedule import Schedule
 
 _WARPS, _NOTES = 8, 3
@@ -20,10 +20,14 @@ def starts_with_qr(m: int, n: int) -> bool:
     return n > 2 and m >= 8 * n // 5
 
 
-def _scaled_transpose(on: Schedule, a: Matrices, checks: Checks, notes: Matrices) -> Matrices:
-    """Fill the notes too: see kernels/grid/scales.hpp."""
-    constants, strips = {"hermitian": on.call.routine.startswith("eig")}, by_strips(a)
-    sizes = on.allocate(1, strips["parts"], "int32")
+def _is_hermitian(on: Schedule) -> bool:
+    return on.call.routine.startswith("eig")
+
+
+def _inspect(on: Schedule, a: Matrices, checks: Checks) -> Matrices:
+    """Return the notes of kernels/grid/scales.hpp."""
+    constants, strips = {"hermitian": _is_hermitian(on)}, by_strips(a)
+    sizes, notes = on.allocate(1, strips["parts"], "int32"), on.allocate(1, _NOTES, "int32")
     on.launch("scales:Measure", (a, sizes), constants=constants, **strips)
     on.launch(
         "scales:Inspect",
@@ -32,9 +36,12 @@ def _scaled_transpose(on: Schedule, a: Matrices, checks: Checks, notes: Matrices
         warps=_WARPS,
         constants=constants,
     )
-    result = on.allocate(a.columns, a.rows)
-    operands = result, a, notes
-    on.launch("scales:LoadScaled", operands, constants=constants, **by_strips(result))
+    return notes
+
+
+def _scaled_transpose(on: Schedule, a: Matrices, notes: Matrices) -> Matrices:
+    result, constants = on.allocate(a.columns, a.rows), {"hermitian": _is_hermitian(on)}
+    on.launch("scales:LoadScaled", (result, a, notes), constants=constants, **by_strips(result))
     return result
 
 
@@ -47,7 +54,7 @@ def _bisect(on: Schedule, values: Matrices, band: Matrices, notes: Matrices) -> 
         warps=tuning.BISECTION_WARPS,
         parts=ceil_div(lanes * values.columns, 32 * tuning.BISECTION_WARPS),
         shared_bytes=band.columns * band.item_bytes,
-        constants={"hermitian": on.call.routine.startswith("eig")},
+        constants={"hermitian": _is_hermitian(on)},
     )
 
 
@@ -57,14 +64,16 @@ def _reflect(on: Schedule, vectors: Matrices, v: Matrices, taus: Matrices) -> No
 
 def eigh(on: Schedule) -> None:
     (a,), (values, *wanted), n, checks = on.inputs, on.outputs, on.call.columns, Checks(on)
-    vectors, notes = wanted[0] if wanted else ABSENT, on.allocate(1, _NOTES, "int32")
+    vectors, notes = wanted[0] if wanted else ABSENT, _inspect(on, a, checks)
     with on.temporaries():
         reflectors = on.allocate(n, n) if wanted else ABSENT
-        work = _scaled_transpose(on, a, checks, notes)
-        band, taus = reduce(on, work, [reflectors])
+        band, taus = reduce_in_registers(on, reflectors) or reduce(
+            on, _scaled_transpose(on, a, notes), [reflectors]
+        )
         _bisect(on, values, band, notes)
         if wanted:
-            found = vectors if vectors.is_aligned else work  # Products are slower otherwise.
+            # Products are slower on rows that are not aligned.
+            found = vectors if vectors.is_aligned else on.allocate(n, n)
             find_vectors(on, band, [found])
             _reflect(on, found, reflectors.transposed(), taus[:1])
             finish(on, vectors, checks, ABSENT if found is vectors else found)
@@ -76,9 +85,11 @@ def svd(on: Schedule) -> None:
     (a,), wide, checks = on.inputs, on.call.rows < on.call.columns, Checks(on)
     a, has_vectors = a.transposed() if wide else a, on.call.routine == "svd"
     m, n = a.rows, a.columns
-    is_tall, notes = starts_with_qr(m, n), on.allocate(1, _NOTES, "int32")
+    is_tall = starts_with_qr(m, n)
     # QR takes a matrix by rows, and the reduction by columns.
-    work = _scaled_transpose(on, a.transposed() if is_tall else a, checks, notes)
+    a = a.transposed() if is_tall else a
+    notes = _inspect(on, a, checks)
+    work = _scaled_transpose(on, a, notes)
     a, places = work if is_tall else work.transposed(), on.allocate(2, m, "int32")
     on.launch("scales:SortLines", (a, places), warps=_WARPS, shared_bytes=4 * (m + 3 * n + 8))
     if is_tall:

@@ -8,6 +8,7 @@ from .copies import ZERO, load
 from .matrices import ABSENT, Matrices
 from .schedule import Schedule
 
+_WARP_BYTES = 512  # of a column, in one slot
 _STEPS = 16  # A launch makes a multiple of these, which keeps the rows of the next aligned.
 
 
@@ -21,19 +22,16 @@ class _Arrangement(NamedTuple):
 
 
 def _slots(on: Schedule, n: int) -> int:
-    in_one_warp = ceil_div(n * on.call.item_bytes, 16 * 32)
-    if in_one_warp <= tuning.SLOTS_IN_A_WARP:
-        return in_one_warp
-    return max(tuning.LEAST_SLOTS, power_of_two_from(ceil_div(in_one_warp, MOST_WARPS)))
+    """The fewest are the fastest."""
+    return power_of_two_from(ceil_div(n * on.call.item_bytes, _WARP_BYTES * MOST_WARPS))
 
 
 def _arrange(on: Schedule, n: int, slots: int) -> _Arrangement:
     bundle, item_bytes = tuning.BUNDLE.at(on.call, on.device), on.call.item_bytes
-    all_bundles, warps = ceil_div(n, bundle), ceil_div(n * item_bytes, 16 * 32 * slots)
+    all_bundles, warps = ceil_div(n, bundle), ceil_div(n * item_bytes, _WARP_BYTES * slots)
     column_bytes = all_bundles * bundle * item_bytes
     is_small = n * column_bytes <= min(tuning.BLOCK_ALONE_BYTES, on.free_bytes * 3 // 4)
     bundles = all_bundles if is_small else ceil_div(all_bundles, on.most_cooperating)
-    bundles = min(all_bundles, max(bundles, tuning.LEAST_BUNDLES))
     blocks = ceil_div(all_bundles, bundles)
     # the factors, the sums of the warps, and the products
     other_bytes = bundles * bundle * item_bytes * (2 + (warps > 1) * warps)
@@ -43,7 +41,7 @@ def _arrange(on: Schedule, n: int, slots: int) -> _Arrangement:
     neighbours = min(
         ceil_div(on.call.count, on.device.multiprocessors), max(1, on.free_bytes // shared_bytes)
     )
-    teams = min(bundles, tuning.MOST_TEAMS, tuning.TEAM_WARPS // neighbours // warps)
+    teams = min(bundles, tuning.MOST_TEAMS, MOST_WARPS // neighbours // warps)
     return _Arrangement(blocks, max(1, teams), warps, room, room < bundles, shared_bytes)
 
 
@@ -53,7 +51,10 @@ def fits_shared_memory(on: Schedule, n: int) -> bool:
     if not how.overflows:
         return True
     total_bytes = on.device.multiprocessors * on.free_bytes
-    is_cached = on.call.count * n * n * on.call.item_bytes <= tuning.OVERFLOW * total_bytes
+    is_cached = (
+        on.call.count * n * n * on.call.item_bytes
+        <= tuning.OVERFLOW.at(on.call, on.device) * total_bytes
+    )
     return how.room >= 0 and how.blocks > 1 and is_cached
 
 

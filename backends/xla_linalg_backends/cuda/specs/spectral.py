@@ -116,17 +116,9 @@ def _in_memory(call: Call, device: Device) -> Config | None:
 
 
 def _reducing_in_registers(call: Call, device: Device, least_warps: int) -> Config | None:
-    """See block/spectral/reduction_in_registers.hpp."""
-    limits = tuning.REDUCTION_IN_REGISTERS.at(call, device)
-    warps = next((warps for largest, warps in limits if call.columns <= largest), 0)
-    if not warps:
+    if not (found := tuning.reduction_in_registers(call, device, least_warps)):
         return None
-    capacity, warps = rounded_up(call.columns, 8), max(warps, rounded_up(least_warps, 2))
-    words = call.item_bytes // 4
-    registers = (ceil_div(capacity, 4 * warps) * (capacity // 8 + 2) + 4) * words + 16
-    constants = {"capacity": capacity, "warps": warps}
-    constants["resident_warps"] = 16 if registers <= 128 else 12 if registers <= 168 else 8
-    exchanged = 12 * (68 if rounded_up(capacity, 4 * warps) <= 64 else 132) * call.item_bytes
+    (constants, exchanged), warps = found, found[0]["warps"]
     config = memory_config(call, 32, warps)
     shared_bytes = _shared_bytes(call, 32 * warps, True, exchanged)
     if shared_bytes + STATIC_BYTES > device.shared_bytes:

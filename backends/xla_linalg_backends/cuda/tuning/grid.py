@@ -90,6 +90,9 @@ TILES: ByDtype[tuple[Tile, ...]] = ByDtype(
     (Tile(32, 32, 16, 3, 2, 2, 16),),  # 46, and 43 for 64x64
 )
 
+# A long sum is cut into at least so many runs, of at least so many terms.
+LEAST_RUNS, LEAST_TERMS = 4, 192
+
 THREAD_BYTES = 256  # of a panel, in registers. LU of 8x2048: 5718 to 6626 with half
 # LU and QR take the widest panel that a block's registers hold.
 PANELS: ByDtype[tuple[int, ...]] = ByDtype((32, 16, 8), (32, 16, 8, 4), (32, 16, 8, 4), (16, 8, 4))

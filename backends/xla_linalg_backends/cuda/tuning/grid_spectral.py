@@ -10,14 +10,15 @@ JACOBI_ORDERS = 64, 32  # of a square. The first that fits shared memory is take
 
 # The least order for a small batch, and for a large one. A comment gives float32's times for the
 # grid and for a block each. Below about 100, an SVD would need more scratch memory than it may.
+# Below 72, what eigh gains does not repay the compilation of a dozen kernels.
 _LEAST_ORDERS = {
     "eigvalsh": (
-        ByDtype(416, 304, 336, 256),  # 40x352: 2792 to 2408; 1x512: 4541 to 5608
-        ByDtype(208, 96, 128, 88),  # 600x192: 3022 to 2731
+        ByDtype(184, 72, 144, 72),  # 40x128: 295 to 199; 1x192: 506 to 544
+        ByDtype(208, 80, 112, 72),  # 600x192: 2899 to 2747
     ),
     "eigh": (
-        ByDtype(112, 96, 112, 104),  # 40x96: 784 to 678; 40x128: 998 to 1130
-        ByDtype(120, 80, 88, 72),  # 600x96: 1580 to 1104; 600x128: 2251 to 2641
+        ByDtype(72, 72, 72, 72),  # 40x96: 401 to 596
+        ByDtype(88, 72, 80, 72),  # 600x64: 667 to 516; 600x96: 1120 to 1385
     ),
     "svdvals": (
         ByDtype(224, 184, 184, 136),  # 40x192: 1988 to 1329; 40x288: 3714 to 5425
@@ -38,19 +39,18 @@ BISECTION_WARPS = MERGE_WARPS = 4
 LARGEST_PLAIN_MERGE = 32  # Larger ones multiply by tiles.
 LARGEST_MERGE_IN_A_BLOCK = 128  # Larger ones take a launch for each phase.
 # A value or a vector gets several lanes, as long as a multiprocessor has at most so many threads.
-BISECTION_THREADS, MERGE_THREADS = 512, 1024
+BISECTION_THREADS = 512  # eigvalsh of 40x352: 1364, to 1470 with half and 1395 with twice
+MERGE_THREADS = 512  # eigh of 40x176: 815 to 919 with twice
 MERGE_LANES = 16, 4
 
 # A Hermitian matrix moves to shared memory once its batch is at most so many times too large.
-OVERFLOW = 3.0
-BUNDLE = ByDtype(8, 4, 4, 4)  # columns
-SLOTS_IN_A_WARP = 2  # A team is one warp if that needs at most so many.
-LEAST_SLOTS = 1
-BLOCK_ALONE_BYTES = 2**17  # Up to this size a barrier among blocks costs more than they gain.
-LEAST_BUNDLES = 1  # of a block
-MOST_TEAMS = 8
-TEAM_WARPS = 16  # of a multiprocessor
-SHRINKING = 0.75
+# eigvalsh of 8x2048: 33234, to 36341 with half and 37608 with twice.
+OVERFLOW = ByDtype(3, 3, 3, 6)  # complex128 2x2048: 51264 to 60044 with half
+BUNDLE = ByDtype(8, 4, 4, 4)  # columns. 40x176: 526 to 606 with half
+# Up to this size, a barrier among blocks costs more than they gain. 1x160: 407 to 435 with twice
+BLOCK_ALONE_BYTES = 2**16
+MOST_TEAMS = 8  # 40x176: 526, to 621 with half and 552 with twice
+SHRINKING = 0.75  # A launch leaves at most so much of the order to the next.
 
 
 def is_faster(call: Call, device: Device) -> bool:

@@ -1,5 +1,8 @@
 """Hermitian eigenvalues and singular values."""
 
+from ...core.plan.call import Call
+from ..device import Device
+from ..spec import ceil_div, rounded_up
 from . import ByDtype
 
 LARGEST = 512  # rows or columns, in a block
@@ -59,3 +62,19 @@ MOST_RESIDENT_WARPS = 8
 # Whether an SVD that has a multiprocessor's shared memory to itself gets two threads a row. At
 # 500x100x100 on an H200 that speeds complex64 up by about a tenth, and slows float64 as much.
 TWO_THREADS_IF_ALONE = ByDtype(False, False, True, False)
+
+
+def reduction_in_registers(
+    call: Call, device: Device, least_warps: int = 0
+) -> tuple[dict[str, int], int] | None:
+    """Return the constants of block/spectral/reduction_in_registers.hpp, and its shared bytes."""
+    limits = REDUCTION_IN_REGISTERS.at(call, device)
+    warps = next((warps for largest, warps in limits if call.columns <= largest), 0)
+    if not warps:
+        return None
+    capacity, warps = rounded_up(call.columns, 8), max(warps, rounded_up(least_warps, 2))
+    words = call.item_bytes // 4
+    registers = (ceil_div(capacity, 4 * warps) * (capacity // 8 + 2) + 4) * words + 16
+    constants = {"capacity": capacity, "warps": warps}
+    constants["resident_warps"] = 16 if registers <= 128 else 12 if registers <= 168 else 8
+    return constants, 12 * (68 if rounded_up(capacity, 4 * warps) <= 64 else 132) * call.item_bytes

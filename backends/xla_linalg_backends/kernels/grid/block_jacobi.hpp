@@ -1,7 +1,9 @@
 // Solves a graded Hermitian matrix again, by the block form of spectral/jacobi.hpp.
 //
-// The rows are sorted by scale and cut into groups. A round pairs the groups, and makes a sweep of
-// rotations in each pair's own square. Products then apply them to the rest. An entry of a product
+// The rows are sorted by scale and cut into groups. A round pairs the groups, and rotates each
+// row of one against each of the other, in their own square. A group without a partner does so
+// within itself. Products then apply the rotations to the rest.
+// An entry of a product
 // has the scale of its own row and column, so the small eigenvalues keep their digits.
 #pragma once
 
@@ -22,6 +24,7 @@ struct BlockJacobi : Kernel<Config, BlockJacobi<Config>> {
   enum Operand { of_input, of_notes, of_values, of_vectors, of_codes, of_a, of_v, of_q, of_marks };
   static constexpr bool cooperates = true;
   static constexpr int order = Config::order, group = order / 2, pitch = order + 4;
+  static constexpr int threads = order * order / 8;
 
   static INLINE void compute(Task<Config> task, Shared&) {
     if (!task.template operand<int>(of_notes)(0, is_graded)) return;
@@ -30,7 +33,8 @@ struct BlockJacobi : Kernel<Config, BlockJacobi<Config>> {
     bool rotated = true;
 #pragma unroll 1
     for (int sweep = 0; sweep < Scalar::most_sweeps && rotated; ++sweep) {
-      rotated = solver.sweep(sweep == 0, Scalar::floor_in(sweep, largest * solver.factor));
+      const Real floor = Scalar::floor_in(sweep, largest * solver.factor);
+      rotated = solver.sweep(sweep == 0, floor) || sweep == 0;
     }
     solver.store(!rotated);
   }
@@ -127,7 +131,9 @@ struct BlockJacobi : Kernel<Config, BlockJacobi<Config>> {
         const int count = round.pairs.count(), strips = ceil_div(v.rows, order);
 #pragma unroll 1
         for (int k = task.part; k < count; k += parts) {
-          const bool is_marked = rotate_square(round[k], rotations(k), is_first, floor);
+          // As in the scalar method, the large rows go first.
+          const bool waits = is_first && round.pairs.first(k) + round.pairs.second(k) > step;
+          const bool is_marked = !waits && rotate_square(round[k], rotations(k), floor);
           if (Block::rank() == 0) mark(k) = is_marked;
         }
         wait_for_all();
@@ -163,40 +169,83 @@ struct BlockJacobi : Kernel<Config, BlockJacobi<Config>> {
     }
 
     // Says whether the pair needed rotations. If so, q gets their product.
-    INLINE bool rotate_square(Pair pair, Matrix<T> q, bool is_first, Real floor) const {
+    INLINE bool rotate_square(Pair pair, Matrix<T> q, Real floor) const {
       const auto x = square(0), product = square(1).transposed();
-      const int n = min(group, a.rows - pair.row(0)) + max(0, min(group, a.rows - pair.row(group)));
+      const bool is_alone = pair.row(group) >= a.rows;
       Block::sync();
       start_load(x, a, pair, pair);
       each_in_square([&](int j, int i) { product(i, j) = from_real<T>(i == j); });
       finish_copies();
-      const Scalar jacobi{{x.entries, n, n, 1, pitch},
-                          {product.entries, n, n, 1, pitch},
+      // The scalar method sees the transpose, and so finds the conjugate of the product.
+      const Scalar jacobi{{x.entries, order, order, 1, pitch},
+                          {product.entries, order, order, 1, pitch},
                           nullptr,
                           reinterpret_cast<JacobiRotation<T>*>(square(2).entries)};
       bool coupled = false;
-      each_in_square(
-          [&](int i, int j) { coupled |= j < i && i < n && jacobi.couples(i, j, floor); });
+      each_in_square([&](int i, int j) {
+        coupled |= j < i && (is_alone || (i ^ j) >= group) && jacobi.couples(i, j, floor);
+      });
       if (!Block::any(coupled)) return false;
-      // The scalar method sees the transpose, and so finds the conjugate of the product.
-#pragma unroll 1
-      for (int sweep = !is_first; sweep < 2; ++sweep) jacobi.sweep(sweep == 0, floor);
-      Block::each(0, n, [&](int j) { normalize(product, j, n); });
+      rotate(jacobi, is_alone, floor);
+      Block::each(0, order, [&](int j) { normalize(product, j); });
       Block::sync();
       each_in_square([&](int i, int j) {
         q(i, j) = conjugate(product(i, j));
-        if (max(i, j) < n) a(pair.row(i), pair.row(j)) = x(i, j);
+        if (max(pair.row(i), pair.row(j)) < a.rows) a(pair.row(i), pair.row(j)) = x(i, j);
       });
       return true;
     }
 
+    // The rows that a step pairs have the same sum, modulo the size of a group.
+    static INLINE Pair rows_of(int k, int step, bool is_alone) {
+      if (!is_alone) return {k, group + ((step - k) & (group - 1))};
+      const typename Scalar::Pairs pairs{group, step & (group - 1)};
+      return k < pairs.count() ? Pair{pairs.first(k), pairs.second(k)} : Pair{group + k, group + k};
+    }
+
+    // Collective, and ends with a barrier. While the first warp finds the rotations of a step, the
+    // others apply those of the last to the vectors. Half of the pairs wait, to keep the order by
+    // rows. In any other order the small entries of an indefinite matrix grow, and digits are lost.
+    static INLINE void rotate(const Scalar& jacobi, bool is_alone, Real floor) {
+      const int k = unsigned(Block::rank()) % group, end = order - 1;
+#pragma unroll 1
+      for (int step = 0; step <= end; ++step) {
+        auto* now = jacobi.rotations + step % 2 * group;
+        const auto* last = jacobi.rotations + (1 - step % 2) * group;
+        const auto [p, q] = rows_of(k, step, is_alone);
+        if (Block::rank() < group && step < end) {
+          const bool waits = p == q || p + q % group != step;
+          now[k] = waits ? JacobiRotation<T>{} : jacobi.annihilate(p, q, floor);
+        }
+        if (Block::rank() >= 32 && step > 0) {
+#pragma unroll 1
+          for (int l = unsigned(Block::rank() - 32) / group; l < group;
+               l += (threads - 32) / group) {
+            const auto [i, j] = rows_of(l, step - 1, is_alone);
+            Scalar::template rotate_block<false>(jacobi.vectors, k, k + group, i, j, last[l],
+                                                 last[l]);
+          }
+        }
+        Block::sync();
+        if (step == end) return;
+#pragma unroll
+        for (int top = 0; top < group; top += threads / group) {
+          const int l = top + unsigned(Block::rank()) / group;
+          const auto [i, j] = rows_of(l, step, is_alone);
+          if (k == l) continue;
+          Scalar::template rotate_block<true>(jacobi.a, p, q, i, j, now[k].conjugated(), now[l]);
+        }
+        Block::sync();
+      }
+    }
+
     // A one on the diagonal is too coarse to show small rotations, which would lengthen the column.
-    static INLINE void normalize(Matrix<T> q, int j, int n) {
+    static INLINE void normalize(Matrix<T> q, int j) {
       Real excess = fma(real_part(q(j, j)), real_part(q(j, j)), Real(-1));
       excess += squared_modulus(add(q(j, j), from_real<T>(-real_part(q(j, j)))));
-      each_along(n, [&](int i) { excess += i == j ? 0 : squared_modulus(q(i, j)); });
+      each_along(order, [&](int i) { excess += i == j ? 0 : squared_modulus(q(i, j)); });
       if (fabs(real_part(q(j, j))) < Real(0.75)) return;  // The sum is then no more accurate.
-      each_along(n, [&](int i) { q(i, j) = add_scaled(q(i, j), q(i, j), excess / -2); });
+      each_along(order, [&](int i) { q(i, j) = add_scaled(q(i, j), q(i, j), excess / -2); });
     }
 
     // Multiplies a tile by the rotations of pair l. One of A also gets the adjoint of pair k's.

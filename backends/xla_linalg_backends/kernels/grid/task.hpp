@@ -85,6 +85,7 @@ struct Kernel : Config {
   template <class Shared>
   static INLINE void run(const Arguments& arguments, Shared& shared, char* workspace, int index) {
     const int parts = arguments.parts;
+    follow_last_launch();
     Entry::compute(Task<Config>{arguments, index / parts, index % parts, workspace}, shared);
   }
 };

@@ -241,6 +241,15 @@ INLINE bool any(bool vote) { return __syncthreads_or(vote); }
 
 }  // namespace block
 
+// A launch may begin before the last has ended, and must call this before it touches global
+// memory. The next may then begin in turn.
+INLINE void follow_last_launch() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 // A barrier for some blocks of a cooperative launch, which are all resident. Each adds one to the
 // counter, and waits until that reaches `total`. A wait of a minute ends the kernel with an error.
 INLINE void sync_blocks(int* counter, int total) {

@@ -152,6 +152,8 @@ inline bool any(bool vote) {
 
 }  // namespace block
 
+inline void follow_last_launch() {}
+
 inline void sync_blocks(int* counter, int total) {
   if (block::thread() == 0) ++*counter;
   fibers::wait_for(fibers::Wait::other_blocks);

@@ -82,25 +82,6 @@ struct Jacobi {
     return largest_part(a(q, p)) > max(negligible, floor);
   }
 
-  // Collective, and ends with a barrier. Says whether this thread found anything to rotate.
-  INLINE BoolOf<T> sweep(bool is_first, Real floor) const {
-    BoolOf<T> rotated = false;
-#pragma unroll 1
-    for (int step = 0; step < a.columns; ++step) {
-      const Pairs pairs{a.rows, step};
-      Threads::each(0, pairs.count(), [&](int k) {
-        const int p = pairs.first(k), q = pairs.second(k);
-        const bool waits = p == q || (is_first && p + q > step);
-        rotations[k] = waits ? Rotation{T{}, Real(0)} : annihilate(p, q, floor);
-        rotated = rotated || !is_zero(rotations[k].sine);
-      });
-      Threads::sync();
-      apply(pairs);
-      Threads::sync();
-    }
-    return rotated;
-  }
-
   // A row that has no partner is paired with itself.
   struct Pairs {
     int n, step;
@@ -109,27 +90,6 @@ struct Jacobi {
     INLINE int first(int k) const { return step / 2 - k + (k > step / 2 ? n : 0); }
     INLINE int second(int k) const { return step - first(k) + (first(k) > step ? n : 0); }
   };
-
- private:
-  static constexpr int sweeps_until_stalled = 20;
-  static constexpr float epsilon = is_single<T> ? 0x1p-23f : 0x1p-52f;
-
-  // By falling `values`.
-  INLINE void sort_vectors() const {
-    find_pivots<Threads>(values, a.rows, pivots, a.rows);
-    swap_rows<Threads>(vectors.transposed(), pivots, a.rows);
-  }
-
-  // Says whether the entries that this thread looked at have converged.
-  INLINE BoolOf<T> iterate(Real largest) const {
-    BoolOf<T> rotated = false;
-#pragma unroll 1
-    for (int count = 0; count < most_sweeps; ++count) {
-      rotated = sweep(count == 0, floor_in(count, largest));
-      if (count > 0 && !Threads::any_thread_in_lockstep(rotated)) break;
-    }
-    return !rotated;
-  }
 
   // Makes the 2 x 2 block of rows p and q diagonal, and returns the rotation of its columns.
   INLINE Rotation annihilate(int p, int q, Real floor) const {
@@ -152,6 +112,55 @@ struct Jacobi {
     return {sine, squared_modulus(sine) * reciprocal(cosine + 1)};
   }
 
+  template <bool RotatesRows>
+  static INLINE void rotate_block(View<T> x, int i, int j, int p, int q, Rotation of_rows,
+                                  Rotation of_columns) {
+    if (!any(!is_zero(of_rows.sine) || !is_zero(of_columns.sine))) return;
+    T ip = x(i, p), iq = x(i, q), jp = x(j, p), jq = x(j, q);
+    of_columns.rotate(ip, iq);
+    of_columns.rotate(jp, jq);
+    if constexpr (RotatesRows) {
+      of_rows.rotate(ip, jp);
+      of_rows.rotate(iq, jq);
+    }
+    x(i, p) = ip, x(i, q) = iq, x(j, p) = jp, x(j, q) = jq;
+  }
+
+ private:
+  static constexpr int sweeps_until_stalled = 20;
+  static constexpr float epsilon = is_single<T> ? 0x1p-23f : 0x1p-52f;
+
+  // By falling `values`.
+  INLINE void sort_vectors() const {
+    find_pivots<Threads>(values, a.rows, pivots, a.rows);
+    swap_rows<Threads>(vectors.transposed(), pivots, a.rows);
+  }
+
+  // Says whether the entries that this thread looked at have converged.
+  INLINE BoolOf<T> iterate(Real largest) const {
+    BoolOf<T> rotated = false;
+#pragma unroll 1
+    for (int sweep = 0; sweep < most_sweeps; ++sweep) {
+      const Real floor = floor_in(sweep, largest);
+      rotated = false;
+#pragma unroll 1
+      for (int step = 0; step < a.columns; ++step) {
+        const Pairs pairs{a.rows, step};
+        Threads::each(0, pairs.count(), [&](int k) {
+          const int p = pairs.first(k), q = pairs.second(k);
+          const bool waits = p == q || (sweep == 0 && p + q > step);
+          rotations[k] = waits ? Rotation{T{}, Real(0)} : annihilate(p, q, floor);
+          rotated = rotated || !is_zero(rotations[k].sine);
+        });
+        Threads::sync();
+        apply(pairs);
+        Threads::sync();
+      }
+      if (sweep > 0 && !Threads::any_thread_in_lockstep(rotated)) break;
+    }
+    return !rotated;
+  }
+
   // Rotates the other 2 x 2 blocks from both sides, and the vectors two rows at a time.
   INLINE void apply(const Pairs& pairs) const {
     const int count = pairs.count();
@@ -166,20 +175,6 @@ struct Jacobi {
       rotate_block<false>(vectors, i, other, pairs.first(l), pairs.second(l), rotations[l],
                           rotations[l]);
     });
-  }
-
-  template <bool RotatesRows>
-  static INLINE void rotate_block(View<T> x, int i, int j, int p, int q, Rotation of_rows,
-                                  Rotation of_columns) {
-    if (!any(!is_zero(of_rows.sine) || !is_zero(of_columns.sine))) return;
-    T ip = x(i, p), iq = x(i, q), jp = x(j, p), jq = x(j, q);
-    of_columns.rotate(ip, iq);
-    of_columns.rotate(jp, jq);
-    if constexpr (RotatesRows) {
-      of_rows.rotate(ip, jp);
-      of_rows.rotate(iq, jq);
-    }
-    x(i, p) = ip, x(i, q) = iq, x(j, p) = jp, x(j, q) = jq;
   }
 };
 
