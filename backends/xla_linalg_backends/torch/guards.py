@@ -1,8 +1,8 @@
 """Finds what was planned for tensors like these, by one call into torch's compiled code.
 
 That call stands for all of `is_watched` and `signature`, which take longer than a small kernel. It
-compares dispatch keys as the thread has set them, and so also fails under a dispatch mode, a
-transform, a trace or another autocast.
+compares dispatch keys as the thread has set them, and so also fails under a transform, a trace or
+another autocast.
 """
 
 from collections.abc import Hashable, Sequence
@@ -12,7 +12,7 @@ from torch import is_grad_enabled
 
 from ..core.plan.planner import Planner
 from ..core.types import Array
-from ._compat import dual_level, tensor_guard
+from ._compat import dispatch_mode_count, dual_level, tensor_guard
 from .tracing import PLAIN_TYPES, in_memory, modes_are_on
 
 _MOST_GUARDS = 16  # under one key. Further layouts are found by their signature.
@@ -20,13 +20,15 @@ _MOST_GUARDS = 16  # under one key. Further layouts are found by their signature
 
 def recall(planner: Planner, name: Hashable, arrays: Sequence[Array]) -> Any:
     """Return what was kept under this name for such tensors, or None."""
+    first = arrays[0]
+    if type(first) not in PLAIN_TYPES or dispatch_mode_count():  # Symbolic sizes have no hash.
+        return None
     key = name, len(arrays), is_grad_enabled()
     if latest := planner.plans.get(key):
         are_alike, offsets, found = latest
         if dual_level() < 0 and are_alike(*arrays) and _offsets(arrays) == offsets:
             return found
-    first = arrays[0]
-    if type(first) not in PLAIN_TYPES or modes_are_on():
+    if modes_are_on():
         return None
     for kept in planner.plans.get((key, first.numel()), ()):
         are_alike, offsets, found = kept
