@@ -15,14 +15,15 @@ from .support.ratios import norm, wide
 
 HOST, LIBRARY = "numpy-host-kernels", "numpy-cpu-library"
 SIMD = [name for name in targets.SIMD if name.startswith("numpy")]
-TARGETS = ["torch-cpu-library", "torch-cpu-simd", HOST, *targets.GPU]
+TARGETS = ["torch-cpu-library", "torch-cpu-simd", HOST, *targets.GPU, *targets.JAX]
 
 
 def at_sizes(on_a_gpu=(1, 2, 3, 4, 5, 8, 13, 16, 17, 24, 32, 33, 65, 128)):
     """The host builds a kernel for one thread, and one for several. The library's route halves."""
     cases = [targets.parameter(HOST, *case) for case in (("float32", 3), ("complex128", 9))]
-    cases += [targets.parameter(LIBRARY, *case) for case in (("float64", 7), ("complex64", 2))]
-    for names, sizes in ((SIMD, (1, 2, 7)), (targets.GPU_KERNELS, on_a_gpu)):
+    for name in (LIBRARY, "jax-cpu-simd", "jax-cpu-library"):
+        cases += [targets.parameter(name, *case) for case in (("float64", 7), ("complex64", 2))]
+    for names, sizes in ((SIMD, (1, 2, 7)), ([*targets.GPU_KERNELS, "jax-cuda-kernels"], on_a_gpu)):
         cases += [targets.parameter(x, dtype, n) for x in names for dtype in DTYPES for n in sizes]
     return pytest.mark.parametrize(("target", "dtype", "n"), cases, indirect=["target"])
 
@@ -107,11 +108,12 @@ def test_roots_and_logarithms(target, dtype, n):
     assert abs(np.linalg.eigvals(logarithm).imag).max() < np.pi + np.sqrt(eps(dtype))
 
 
-@targets.only([LIBRARY, "torch-cpu-simd", *targets.GPU_KERNELS])
+@targets.only([LIBRARY, "torch-cpu-simd", *targets.GPU_KERNELS, *targets.JAX_KERNELS])
 def test_matrices_beyond_the_kernels(target):
     n = 97 if target.device == "cpu" and target.has_kernels else 129
     a = gaussian((2, n, n), "float32")
-    assert explain(linalg.schur, target.put(a)).route == f"{target.library}:schur"
+    owner = "cuda" if target.library == "jax" and target.on_gpu else target.library
+    assert explain(linalg.schur, target.put(a)).route == f"{owner}:schur"
     assert_schur_form(a, *target.run(linalg.schur, a))
     assert_root(a, target.run(linalg.sqrtm, a))
     a = (a / (2 * n**0.5) + np.eye(n)).astype(a.dtype)
@@ -131,6 +133,22 @@ def test_a_numpy_that_hides_its_lapack(target, monkeypatch, dtype):
     monkeypatch.setattr(host_schur, "gees", lambda dtype: None)
     a, labels = hard_eigenproblems(7, dtype)
     assert_schur_form(a, *target.run(linalg.schur, a), labels)
+
+
+@targets.only(["jax-cpu-library", "jax-cuda-kernels"])
+@pytest.mark.parametrize(("dtype", "n"), [("float32", 7), ("complex128", 4)])
+def test_the_iteration_for_a_platform_without_lapack(target, monkeypatch, dtype, n):
+    from xla_linalg_backends.jax.schur import form, qr_iteration
+
+    monkeypatch.setattr(form, "_by_lapack", qr_iteration.schur_form)
+    monkeypatch.setattr("xla_linalg_backends.jax.foreign.kernels", lambda platform: "no kernels")
+    a, labels = hard_eigenproblems(n, dtype, count=3)
+    t, z = target.run(linalg.schur, a)
+    assert_schur_form(a, t, z, labels)
+    values = np.linalg.diagonal(t)
+    assert not values[labels == "nilpotent"].any()
+    if dtype == "float32":
+        assert (np.sort(values) == np.sort(values.conj())).all()
 
 
 @targets.only([HOST])

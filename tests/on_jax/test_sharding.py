@@ -113,12 +113,10 @@ def test_a_fused_function_that_ties_the_batch_together(target):
     assert_near(compiled(*placed(mesh_of(AxisType.Auto), [a])), function(a), 1e-12)
 
 
-@pytest.mark.parametrize(("n", "has_kernel"), [(24, True), (97, False)])
-def test_a_schur_form_on_the_host_takes_the_whole_batch(target, monkeypatch, n, has_kernel):
-    """Each device has one matrix, for which LAPACK would be the faster."""
-    monkeypatch.setattr(routing, "library_is_faster", lambda *_: True)
-    x = gaussian((2, 2, n, n), "float64")
-    t, z = linalg.schur(*placed(mesh_of(AxisType.Auto), [x]))
-    assert (t.sharding.shard_shape(x.shape) == (1, 1, n, n)) == has_kernel
-    t, z = np.asarray(t), np.asarray(z)
-    assert_near((z @ t @ z.conj().mT).real, x, 1e-11)
+def test_a_function_of_a_schur_form_stays_sharded_without_kernels(target, monkeypatch):
+    monkeypatch.setattr(routing.CpuKernels, "has_kernel", lambda *_: False)
+    x = well_conditioned((2, 2, 4, 4), "complex128")
+    root = linalg.sqrtm(*placed(mesh_of(AxisType.Auto), [x]))
+    assert root.sharding.shard_shape(x.shape) == (1, 1, 4, 4)
+    assert not target.launched
+    assert_near(np.asarray(root) @ np.asarray(root), x, 1e-12)

@@ -120,3 +120,13 @@ def test_an_exported_program_needs_only_jax(target):
         exported = jax.export.export(jax.jit(linalg.inv))(any_batch)
         assert_near(exported.call(x), np.linalg.inv(x), 1e-5)
     assert "custom_call @xla_linalg" not in exported.mlir_module()
+
+
+@on_the_cpu
+def test_a_schur_form_is_exported_for_any_platform(target):
+    x = gaussian((2, 3, 3), "complex64")
+    any_batch = jax.ShapeDtypeStruct(jax.export.symbolic_shape("count, 3, 3"), x.dtype)
+    with jax.enable_x64(False):
+        export = jax.export.export(jax.jit(linalg.schur), platforms=("cpu", "cuda", "tpu"))
+        t, z = map(np.asarray, export(any_batch).call(x))
+    assert_near(z @ t @ z.conj().mT, x, 1e-5)

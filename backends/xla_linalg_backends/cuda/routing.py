@@ -1,18 +1,18 @@
 """Gives a call to the first candidate of the registry that takes it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ..core.backend import Backend
 from ..core.formula import Formula, ResultBatches
 from ..core.operation import Composite, Primitive
-from ..core.plan.call import describe_call
+from ..core.plan.call import Call, describe_call
 from ..core.shapes import Problem
 from ..core.types import Layout, Options, Route
 from . import registry
 from .launch_plan import Launcher, kernel_route
-from .spec import Fallback, Found, GridSpec, KernelSpec, Request, Vendor
+from .spec import Candidate, Fallback, Found, GridSpec, KernelSpec, Request, Vendor
 
 if TYPE_CHECKING:
     from .fused.launch import FusedKernels
@@ -34,7 +34,7 @@ class CudaKernels:
         call = describe_call(primitive, problem, layouts[0], options)
         request = Request(call, backend, primitive, problem, layouts, self.vendor)
         reason = f"we have no kernel for {call.routine} at this size"
-        for candidate in registry.accepting(call, self.launcher.device):
+        for candidate in self.candidates(call):
             if isinstance(candidate, KernelSpec | GridSpec):
                 return self.kernel_route(candidate, request)
             assert isinstance(candidate, Fallback)
@@ -43,6 +43,9 @@ class CudaKernels:
                 return found
             reason = found
         return primitive.decomposition or reason
+
+    def candidates(self, call: Call) -> Iterable[Candidate]:
+        return registry.accepting(call, self.launcher.device)
 
     def kernel_route(self, spec: KernelSpec | GridSpec, request: Request) -> Route:
         return kernel_route(spec, request, self.launcher)

@@ -14,7 +14,6 @@ from ..core.types import Array
 from . import _compat, sharding
 from .arrays import default_promotion
 from .executor import OTHER, WITH_KERNELS, executor
-from .host import calls_the_host
 from .steps import Function, MappedAxes, Step, given, jvp_of, like, spread, varying, vjp_of
 
 STEP = Primitive("xla_linalg")
@@ -89,11 +88,7 @@ def _lower(platform: str, ctx: Any, *operands: Any, step: Step) -> Any:
         return [like(*pair) for pair in zip(made, step.compute(on, arrays), strict=True)]
 
     if sharding.is_left_to_xla(ctx) and not is_exported:
-        with on.lowering():
-            whole = jax.make_jaxpr(compute)(*taken)
-        if not calls_the_host(whole.jaxpr):  # `custom_partitioning` would lose the callback.
-            divided = partial(sharding.by_partitioner, bind, step)
-            return mlir.lower_fun(divided)(plain, *operands)
+        return mlir.lower_fun(partial(sharding.by_partitioner, bind, step))(plain, *operands)
     with on.lowering():
         return mlir.lower_fun(compute)(plain, *operands)
 

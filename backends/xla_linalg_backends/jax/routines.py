@@ -12,7 +12,7 @@ from ..core.fallback.factors import Factors
 from ..core.fallback.routines import Routines
 from ..core.thread_variable import ThreadVariable
 from ..core.types import Array, Layout, Outcome
-from . import host
+from .schur import form, triangular
 
 # Looking for a failing pivot takes a branch, at which a GPU waits for the host.
 codes_are_read = ThreadVariable("xla_linalg_codes_are_read", True)
@@ -79,7 +79,12 @@ class JaxRoutines(Routines):
     def has_double(self, x: Array) -> bool:
         return bool(jax.enable_x64.value)
 
-    on_host = staticmethod(host.on_host)
+    def schur(self, x: Array) -> Outcome:
+        return form.schur(x, self._backend.describe(x).device)
+
+    triangular_root = staticmethod(triangular.root)
+    triangular_log = staticmethod(triangular.logarithm)
+    triangular_sylvester = staticmethod(triangular.sylvester)
 
     def vecdot(self, a: Array, b: Array) -> Array:
         """XLA adds a long sum in pairs, but not a long product."""

@@ -1,13 +1,14 @@
 """The library's routines other than its factorisations, and what is known about all of them."""
 
-from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..arrays import device_of
 from ..backend import Backend
-from ..types import Array, Layout, Shape
+from ..types import Array, Layout, Outcome
+from . import host_schur, host_triangular
 
 
 class Routines:
@@ -43,16 +44,25 @@ class Routines:
             raise self.convergence_error(*error.args) from error
         return [self._backend.xp.asarray(y, device=device_of(x)) for y in results_of(returned)]
 
-    def on_host(
-        self,
-        routine: Callable[..., Sequence[Array]],
-        arrays: Sequence[Array],
-        results: Sequence[tuple[Shape, str]],
-    ) -> Sequence[Array]:
-        """Call a function of NumPy arrays, whose results have these shapes and dtypes."""
+    # The standard has none of the next four, so NumPy computes them on the host.
+
+    def schur(self, x: Array) -> Outcome:
+        return self._on_host(host_schur.schur, x)
+
+    def triangular_root(self, t: Array) -> Outcome:
+        return self._on_host(host_triangular.root, t)
+
+    def triangular_log(self, t: Array) -> Outcome:
+        return self._on_host(host_triangular.logarithm, t)
+
+    def triangular_sylvester(self, r: Array, s: Array, c: Array, discrete: bool) -> Outcome:
+        return self._on_host(partial(host_triangular.sylvester, discrete=discrete), r, s, c)
+
+    def _on_host(self, routine: host_schur.Routine, *arrays: Array) -> Outcome:
         backend = self._backend
         returned = routine(*map(backend.to_numpy, arrays))
-        return [backend.xp.asarray(y, device=device_of(arrays[0])) for y in returned]
+        *outputs, codes = (backend.xp.asarray(y, device=device_of(arrays[0])) for y in returned)
+        return outputs, codes
 
     def has_double(self, x: Array) -> bool:
         """Say whether its device computes in double precision."""

@@ -62,14 +62,15 @@ def _triangular(call: Call, device: Device) -> Config:
     )
 
 
+EIG = KernelSpec(
+    name="Eig",
+    routines=("eig", "eigvals", "schur"),
+    summary="our kernel runs the QR iteration on each matrix",
+    largest=tuning.LARGEST,
+    configure=_configure,
+)
 CANDIDATES = [
-    KernelSpec(
-        name="Eig",
-        routines=("eig", "eigvals", "schur"),
-        summary="our kernel runs the QR iteration on each matrix",
-        largest=tuning.LARGEST,
-        configure=_configure,
-    ),
+    EIG,
     Fallback(
         routines=("eig", "eigvals"),
         summary="we have no kernel for eig at this size, so the library's routine runs",
@@ -84,7 +85,7 @@ CANDIDATES = [
     ),
     Fallback(
         routines=("schur", *TRIANGULAR),
-        summary="we have no kernel at this size, so it runs on the host",
+        summary="we have no kernel at this size",
         blocks_host=True,
     ),
 ]

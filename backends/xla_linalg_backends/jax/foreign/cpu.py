@@ -31,11 +31,6 @@ def cpu_kernels() -> "ForeignCpuKernels":
 
 
 class ForeignCpuKernels(CpuKernels):
-    def _why_not(self, call: Call, has_lapack: bool, served: bool = False) -> str:
-        """LAPACK's Schur form takes a callback, which a device's share of a batch cannot make."""
-        is_ours = call.routine == "schur" and self.has_kernel(call)
-        return "" if is_ours else super()._why_not(call, has_lapack, served)
-
     def kernel_runner(
         self,
         backend: Backend,

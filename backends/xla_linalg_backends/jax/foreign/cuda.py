@@ -1,18 +1,20 @@
 """The routes of cuda/routing.py, as custom calls."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import jax
 
+from ...core.plan.call import Call
 from ...core.types import Array, Outcome, Route
 from ...cuda.availability import kernels_or_warn
 from ...cuda.launch_plan import kernel_route
 from ...cuda.routing import CudaKernels
-from ...cuda.spec import GridSpec, KernelSpec, Request
+from ...cuda.spec import MOST_WARPS, Candidate, GridSpec, KernelSpec, Request
+from ...cuda.specs.eig import EIG
 from .call import CustomCall
 from .handlers import CUDA_TARGET
 from .launches import Gpu, Recording
@@ -20,6 +22,9 @@ from .vendor import JaxRoutines
 
 if TYPE_CHECKING:
     from ...cuda.fused.launch import FusedKernels
+
+# Other libraries leave these sizes to LAPACK, which a program for a GPU cannot call.
+_LARGE_SCHUR = replace(EIG, above=int(EIG.largest), largest=32 * MOST_WARPS)
 
 
 @cache
@@ -42,6 +47,11 @@ def cuda_kernels() -> "ForeignCudaKernels | str":
 @dataclass(frozen=True)
 class ForeignCudaKernels(CudaKernels):
     gpu: Gpu
+
+    def candidates(self, call: Call) -> Iterable[Candidate]:
+        if call.routine == "schur" and _LARGE_SCHUR.accepts(call, self.launcher.device):
+            return [_LARGE_SCHUR]
+        return super().candidates(call)
 
     def kernel_route(self, spec: KernelSpec | GridSpec, request: Request) -> Route:
         primitive, dtypes = request.primitive, [x.dtype for x in request.layouts]

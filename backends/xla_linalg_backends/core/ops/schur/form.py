@@ -1,28 +1,16 @@
 """The complex Schur form A = Z T Z^H."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from ...arrays import adjoint
 from ...backend import Backend
 from ...derivative import Derivative, Derivatives
 from ...dtypes import complex_of
-from ...fallback import host_schur
 from ...operation import Output, Primitive
 from ...shapes import SQUARE
-from ...types import Array, Outcome
+from ...types import Array
 from ..matmul import exact_product
-
-
-def on_host(routine: host_schur.Routine, results: int, backend: Backend, *arrays: Array) -> Outcome:
-    """No library has these routines. Each result is shaped like the last operand, and complex."""
-    xp, last = backend.xp, arrays[-1]
-    batch = tuple(xp.broadcast_shapes(*(x.shape[:-2] for x in arrays)))
-    kind = (*batch, *last.shape[-2:]), complex_of(backend.dtype_name(last.dtype))
-    kinds = [*[kind] * results, (batch, "int32")]
-    *outputs, codes = backend.routines.on_host(routine, arrays, kinds)
-    return outputs, codes
 
 
 def _refuse(*arguments: object) -> Derivatives:
@@ -34,7 +22,7 @@ def _refuse(*arguments: object) -> Derivatives:
 SCHUR = Primitive(
     "schur",
     SQUARE,
-    partial(on_host, host_schur.schur, 2),
+    lambda backend, x: backend.routines.schur(x),
     skips_repeats=True,
     outputs=(Output("nn", complex_of), Output("nn", complex_of)),
     derivative=Derivative(_refuse, _refuse, saves_results=0),

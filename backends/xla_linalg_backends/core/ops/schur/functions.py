@@ -11,7 +11,6 @@ from typing import Any
 from ...arrays import adjoint, identity_like, taxicab
 from ...backend import Backend
 from ...derivative import Derivative, Derivatives, Point, constant
-from ...fallback import host_triangular
 from ...operation import Composite, Output, Primitive
 from ...shapes import SQUARE, Cores
 from ...types import Array, Outcome
@@ -19,14 +18,20 @@ from ..algebra import Algebra
 from ..exponential import size_of
 from . import sylvester
 from .balancing import balanced
-from .form import factors_of, first_failure, on_host, product
+from .form import factors_of, first_failure, product
 
-_ROOT, _LOGARITHM = (
-    Primitive(name, SQUARE, partial(on_host, routine, 1), outputs=(Output("nn"),), derivative=rule)
-    for name, routine, rule in (
-        ("triangular_root", host_triangular.root, constant()),  # A derivative calls it too.
-        ("triangular_log", host_triangular.logarithm, None),
-    )
+_ROOT = Primitive(
+    "triangular_root",
+    SQUARE,
+    lambda backend, t: backend.routines.triangular_root(t),
+    outputs=(Output("nn"),),
+    derivative=constant(),  # A derivative calls it too.
+)
+_LOGARITHM = Primitive(
+    "triangular_log",
+    SQUARE,
+    lambda backend, t: backend.routines.triangular_log(t),
+    outputs=(Output("nn"),),
 )
 
 

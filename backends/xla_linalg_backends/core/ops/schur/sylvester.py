@@ -9,21 +9,25 @@ from functools import partial
 from ...arrays import adjoint, is_complex
 from ...backend import Backend
 from ...derivative import Derivative, Derivatives, Point
-from ...fallback import host_triangular
 from ...operation import Composite, Output, Primitive
 from ...shapes import Cores
 from ...types import Array, Outcome
 from ..algebra import Algebra
 from .balancing import balanced
-from .form import factors_of, factors_of_adjoint, first_failure, on_host, product
+from .form import factors_of, factors_of_adjoint, first_failure, product
 
 _SINGULAR = "gives a singular {} operator: {} to within rounding. Shift or scale a."
+
+
+def _triangular(discrete: bool, backend: Backend, r: Array, s: Array, c: Array) -> Outcome:
+    return backend.routines.triangular_sylvester(r, s, c, discrete)
+
 
 _SYLVESTER, _STEIN = (
     Primitive(
         name,
         Cores(("mm", "nn", "mn")),
-        partial(on_host, partial(host_triangular.sylvester, discrete=discrete), 1),
+        partial(_triangular, discrete),
         promoted_operands=3,
         outputs=(Output("mn"),),
     )
