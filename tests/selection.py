@@ -11,13 +11,10 @@ from .support import targets
 from .support.calls import is_left_to_others
 
 QUICK_CASES = 2
-# The cases of each test that a target keeps. XLA takes a second over the portable forms, so those
-# take one test in several.
-JAX_CASES = {"jax-cpu-simd": 1, "jax-cpu-library": 1, "jax-cuda-kernels": 5}
-TESTS_FOR_EACH_PORTABLE = 6
 SIZES = ("m", "n", "k", "columns")
-TURNS = ("float32", "complex64", "float64", "complex128")
-THINNED = [*targets.HOST_KERNELS, "numpy-host-vendor", *targets.LIBRARY]
+# On the host and in JAX a case costs a build. Around a library's routines our code is the same, and
+# the baseline CPU kernels have the source of the wider ones.
+THINNED = [*targets.HOST_KERNELS, "numpy-host-vendor", *targets.JAX, *targets.LIBRARY]
 THINNED += ["numpy-cpu-baseline"] * (len(extension.instruction_sets()) > 1)
 
 
@@ -30,15 +27,11 @@ def pytest_addoption(parser):
     parser.addoption(
         "--all-combinations",
         action="store_true",
-        help="cross each test's parameters fully on the host, the libraries and the baseline too",
-    )
-    parser.addoption(
-        "--more-jax", type=int, default=1, help="run so many times as many cases on JAX's targets"
+        help="cross each test's parameters fully on the host, JAX, the libraries and the baseline",
     )
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "sweep: its sizes take the dtypes in turn on some targets")
     config.addinivalue_line("markers", "repeats(where): the cases that only a GPU runs")
 
 
@@ -62,102 +55,62 @@ def pytest_collection_modifyitems(config, items):
             kept.add(cases[0])
         else:
             if not (config.option.sanitize or config.option.extension):  # These name their cases.
-                cases = _with_dtypes_in_turn([case for case in cases if not _is_a_repeat(case)])
-                cases = cases if config.option.all_combinations else _with_each_value(cases)
-            cases = _with_few_for_jax(cases, config.option.more_jax)
+                cases = [case for case in cases if not _is_a_repeat(case)]
+                cases = cases if config.option.all_combinations else _thinned(cases)
             kept.update(_sample(cases) if config.option.quick else cases)
     config.hook.pytest_deselected(items=[item for item in items if item not in kept])
     items[:] = [item for item in items if item in kept]
 
 
+def _arguments(case):
+    return case.callspec.params if hasattr(case, "callspec") else {}
+
+
 def _is_a_repeat(case):
-    values = case.callspec.params if hasattr(case, "callspec") else {}
-    if is_left_to_others(values.get("target", ""), values.get("call")):
+    arguments = _arguments(case)
+    if is_left_to_others(arguments.get("target", ""), arguments.get("call")):
         return True
     marks = [] if case.get_closest_marker("gpu") else case.iter_markers("repeats")
-    return any(mark.kwargs["where"](**case.callspec.params) for mark in marks)
+    return any(mark.kwargs["where"](**arguments) for mark in marks)
+
+
+def _thinned(cases):
+    by_target = defaultdict(list)
+    for case in cases:
+        by_target[_arguments(case).get("target")].append(case)
+    return [
+        case
+        for target, own in by_target.items()
+        for case in (_with_each_value(own) if target in THINNED else own)
+    ]
 
 
 def _with_each_value(cases):
     """Where a test crosses several lists, keep each value of each, but not every combination.
 
-    Every test prefers the same sizes and dtypes together, so that they share the host's builds.
+    The cases with the most new values go first. Among those, every test prefers the same sizes and
+    dtypes together, so that they share the host's builds.
     """
 
     def rank(case):
-        build = [case.callspec.params.get(name) for name in (*SIZES, "dtype")]
+        build = [_arguments(case).get(name) for name in (*SIZES, "dtype")]
         return zlib.crc32(repr(build).encode()), zlib.crc32(case.name.encode())
 
-    seen, thinned = defaultdict(set), []
-    for case in cases:
-        if hasattr(case, "callspec") and case.callspec.params.get("target") in THINNED:
-            thinned.append(case)
-    kept = {*cases} - {*thinned}
-    for case in sorted(thinned, key=rank):
-        values, known = {*enumerate(case.callspec._idlist)}, seen[case.callspec.params["target"]]
-        if not values <= known:
-            kept.add(case)
-        known |= values
-    return [case for case in cases if case in kept]
+    values, seen = {case: _values(case) for case in sorted(cases, key=rank)}, set()
+    for wanted in range(max(map(len, values.values())), 0, -1):
+        for case, own in values.items():
+            if len(own - seen) >= wanted:
+                seen |= own
+                yield case
 
 
-def _with_dtypes_in_turn(cases):
-    """Thin a sweep's grid of sizes and dtypes. Each size and each dtype remains.
-
-    On the host each pair costs a build. Around a library's routines our code is the same, and the
-    baseline CPU kernels have the source of the wider ones, which keep the whole grid.
-    Sizes beyond a warp's reach share their builds, so each takes a real and a complex dtype.
-    """
-    kept, grids = [], defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
-    for case in cases:
-        values = case.callspec.params if hasattr(case, "callspec") else {}
-        sizes = tuple(values[name] or 0 for name in SIZES if name in values)
-        target = values.get("target", "")
-        is_thinned = case.get_closest_marker("sweep") and target in THINNED
-        if is_thinned and sizes and "dtype" in values:
-            grids[target][sizes][values["dtype"]].append(case)
-        else:
-            kept.append(case)
-    for grid in grids.values():
-        for turn, (sizes, by_dtype) in enumerate(sorted(grid.items())):
-            dtypes = sorted(by_dtype, key=TURNS.index)
-            is_large = max(sizes) > targets.LARGEST_IN_A_WARP
-            indices = {turn, turn + is_large, *range(turn, len(dtypes), len(grid))}
-            if is_large and sizes == max(grid):  # The widest dtype outgrows shared memory first.
-                indices.add(-1)
-            for index in indices:
-                kept += by_dtype[dtypes[index % len(dtypes)]]
-    return kept
-
-
-def _with_few_for_jax(cases, times):
-    """The kernels are those of the other targets. JAX's own tests keep all of their cases."""
-    by_target = defaultdict(list)
-    for case in cases:
-        is_thinned = hasattr(case, "callspec") and case.path.parent.name != "on_jax"
-        by_target[case.callspec.params.get("target") if is_thinned else None].append(case)
-    if (
-        cases
-        and zlib.crc32(cases[0].name.partition("[")[0].encode()) % TESTS_FOR_EACH_PORTABLE >= times
-    ):
-        by_target.pop("jax-cpu-library", None)
-    kept = []
-    for target, own in by_target.items():
-        if target in JAX_CASES:
-            small = [case for case in own if "cuda" in target or not _is_large(case)]
-            own = _drawn(own if times > 1 else small or own, JAX_CASES[target] * times)
-        kept += own
-    return kept
-
-
-def _is_large(case):
-    return any((case.callspec.params.get(x) or 0) > targets.LARGEST_IN_A_WARP for x in SIZES)
+def _values(case):
+    """The dtype counts as a list of its own, even where it is listed with a size."""
+    dtype = str(_arguments(case).get("dtype", ""))
+    return {dtype, *enumerate(name.replace(dtype, "") for name in case.callspec._idlist)}
 
 
 def _sample(cases):
-    return _drawn([case for case in cases if not case.get_closest_marker("slow")], QUICK_CASES)
-
-
-def _drawn(cases, count):
     """Every run and every worker draws the same cases, so their builds stay in the cache."""
-    return sorted(cases, key=lambda case: zlib.crc32(case.name.encode()))[:count]
+    quick = [case for case in cases if not case.get_closest_marker("slow")]
+    return sorted(quick, key=lambda case: zlib.crc32(case.name.encode()))[:QUICK_CASES]

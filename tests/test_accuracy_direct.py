@@ -9,8 +9,6 @@ from .support import families, ratios, targets
 from .support.boundaries import at_boundaries
 from .support.families import DTYPES, adjoint, eps, gaussian
 
-pytestmark = pytest.mark.sweep
-
 TARGETS = targets.ARITHMETIC
 
 
@@ -134,7 +132,7 @@ def test_matrix_power(target, dtype, n, power):
     assert len(target.launched) == launches * target.has_kernels
 
 
-@targets.only(targets.KERNELS + targets.SIMD)
+@targets.only(targets.KERNELS + targets.SIMD + targets.JAX_KERNELS)
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 @pytest.mark.parametrize("n", [1, 4, 8, 16])
 @pytest.mark.parametrize(

@@ -12,8 +12,6 @@ from .support.boundaries import at_boundaries
 from .support.calls import assert_close
 from .support.families import DTYPES, adjoint, gaussian, invertible
 
-pytestmark = pytest.mark.sweep
-
 TARGETS = targets.ARITHMETIC
 # One column and several take different kernels, each with sizes of its own.
 VARIANTS = [(4, 1, "complex64"), (13, 1, "float32"), (3, 3, "float64"), (13, 3, "complex64")]

@@ -17,7 +17,7 @@ from .support.ratios import norm, wide
 
 HOST, LIBRARY = "numpy-host-kernels", "numpy-cpu-library"
 SIMD = [name for name in targets.SIMD if name.startswith("numpy")]
-TARGETS = [LIBRARY, "torch-cpu-simd", HOST, *targets.GPU]
+TARGETS = [LIBRARY, "torch-cpu-simd", HOST, *targets.GPU, *targets.JAX_KERNELS]
 
 
 def at_sizes(*further):
@@ -27,8 +27,14 @@ def at_sizes(*further):
         (LIBRARY, "float32", 7),
         (LIBRARY, "complex128", 1),
         ("torch-cpu-library", "complex64", 6),
+        ("jax-cpu-library", "complex64", 3),
     ]
-    cases += [(x, dtype, n) for x in SIMD for dtype in DTYPES for n in (1, 2, 9, *further[:1])]
+    cases += [
+        (x, dtype, n)
+        for x in [*SIMD, *targets.JAX_KERNELS]
+        for dtype in DTYPES
+        for n in (1, 2, 9, *further[:1])
+    ]
     sizes = 1, 2, 3, 4, 7, 13, 20, 21, 32, 33, 65, 130, 250, *further
     cases += [(x, dtype, n) for x in targets.GPU_KERNELS for dtype in DTYPES for n in sizes]
     cases += [(x, "float32", n) for x in (LIBRARY, "cupy-cuda-library") for n in (8, *further)]
@@ -66,7 +72,7 @@ def banded(below, diagonal, above, x):
     return y
 
 
-@targets.only([LIBRARY, "torch-cpu-simd", *targets.GPU])
+@targets.only([LIBRARY, "torch-cpu-simd", *targets.GPU, *targets.JAX_KERNELS])
 @pytest.mark.parametrize("shape", [(1, 1), (4, 4), (6, 3), (3, 6), (40, 40)])
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 def test_lu(target, shape, dtype):
@@ -250,7 +256,7 @@ def test_blocks_that_share_a_system_agree_with_one_block(target, monkeypatch, n)
     np.testing.assert_array_equal(*found)
 
 
-@targets.only([LIBRARY, "torch-cpu-simd", *targets.GPU])
+@targets.only([LIBRARY, "torch-cpu-simd", *targets.GPU, *targets.JAX_KERNELS])
 def test_edges(target):
     ld, pivots = target.run(linalg.ldl_factor, np.ones((2, 2)))
     assert (ld.tolist(), pivots.tolist()) == ([[1, 0], [1, 0]], [1, 2])
@@ -261,7 +267,7 @@ def test_edges(target):
         target.run(linalg.solve_tridiagonal, *[np.ones(3)] * 4)
 
 
-@targets.only(["torch-cpu-simd", *targets.GPU_KERNELS])
+@targets.only(["torch-cpu-simd", *targets.GPU_KERNELS, *targets.JAX_KERNELS])
 def test_long_systems_may_be_views_and_fail_alone(target):
     n, bands = 2000, gaussian((3, 3, 4000), "complex64")
     bands[1, 1, 8] = np.nan

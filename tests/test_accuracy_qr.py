@@ -9,8 +9,6 @@ from .support import families, ratios, targets
 from .support.boundaries import at_boundaries
 from .support.families import DTYPES, adjoint, gaussian
 
-pytestmark = pytest.mark.sweep
-
 TARGETS = targets.ARITHMETIC
 RECTANGLES = [(1, 5), (7, 3), (12, 32), (32, 12), (33, 2), (40, 19), (19, 40), (300, 5), (2, 70)]
 
@@ -79,7 +77,7 @@ def test_orgqr_of_fewer_reflectors(target, m, n, used):
     ratios.assert_small(ratios.reconstruction(result, expected, np.eye(min(m, n))))
 
 
-@targets.only(targets.KERNELS + targets.SIMD)
+@targets.only(targets.KERNELS + targets.SIMD + targets.JAX_KERNELS)
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("m", [4, 40])
 def test_columns_of_very_different_sizes_each_keep_their_digits(target, dtype, m):

@@ -9,11 +9,9 @@ from .support import families, ratios, targets
 from .support.boundaries import at_spectral_boundaries
 from .support.families import DTYPES, adjoint, eps
 
-pytestmark = pytest.mark.sweep
-
 
 def in_each_dtype(test):
-    on_each_target = targets.only(targets.CPU + targets.GPU_KERNELS)
+    on_each_target = targets.only(targets.CPU + targets.GPU_KERNELS + targets.JAX_KERNELS)
     return on_each_target(pytest.mark.parametrize("dtype", DTYPES)(test))
 
 

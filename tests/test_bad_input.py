@@ -13,7 +13,7 @@ from .support.calls import CALLS, directly
 SQUARE_ONLY = ["inv", "inv_ex", "inv_slogdet", "det", "slogdet", "cholesky", "eigh", "eigvals"]
 
 
-@targets.only(targets.LIBRARY + targets.GPU_KERNELS)
+@targets.only(targets.LIBRARY + targets.GPU_KERNELS + targets.JAX_KERNELS)
 @pytest.mark.parametrize(
     ("name", "shapes", "options", "message"),
     [

@@ -13,7 +13,7 @@ from .support.calls import assert_failed_alone
 from .support.families import DTYPES, hermitian, positive_definite, well_conditioned
 
 HOST = "numpy-host-kernels"
-TARGETS = ["numpy-cpu-library", "torch-cpu-simd", *targets.GPU_KERNELS]
+TARGETS = ["numpy-cpu-library", "torch-cpu-simd", *targets.GPU_KERNELS, *targets.JAX_KERNELS]
 ON_A_GPU = [(33, 0, 0), (41, 20, 27), (64, 0, 15), (100, 96, 99), (128, 1, 16), (200, 190, 199)]
 
 
@@ -24,6 +24,7 @@ ON_A_GPU = [(33, 0, 0), (41, 20, 27), (64, 0, 15), (100, 96, 99), (128, 1, 16), 
         targets.parameter("numpy-cpu-baseline", "float32", 97, 93, 96),
         targets.parameter("numpy-cpu-baseline", "complex128", 97, 1, 5),
         targets.parameter(HOST, "complex128", 33, 1, 5),
+        *(targets.parameter(x, "float32", 100, 96, 99) for x in targets.JAX_KERNELS),
         *(
             targets.parameter(x, y, *z)
             for x in targets.GPU_KERNELS

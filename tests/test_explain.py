@@ -23,7 +23,9 @@ def test_it_runs_nothing_and_names_the_route_that_runs(target, call, n):
     assert registry.find(type(arrays[0])).planner.plans == {}
     assert explanation.reason
     call.on(target.call, arrays)
-    assert (target.route_prefix in explanation.route) == bool(target.launched)
+    # JAX's targets count our calls of LAPACK too.
+    prefixes = [target.route_prefix, *["lapack:"] * (target.library == "jax")]
+    assert any(x in explanation.route for x in prefixes) == bool(target.launched)
     assert explanation.blocks_host or target.device != "cpu"
 
 

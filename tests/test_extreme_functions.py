@@ -6,7 +6,9 @@ from xla_linalg import linalg
 
 from .support import targets
 
-pytestmark = targets.only(["numpy-cpu-library", "torch-cpu-simd", *targets.GPU_KERNELS])
+pytestmark = targets.only(
+    ["numpy-cpu-library", "torch-cpu-simd", *targets.GPU_KERNELS, *targets.JAX_KERNELS]
+)
 
 
 def test_the_exponential_keeps_a_diagonal_beside_a_huge_entry(target):

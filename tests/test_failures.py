@@ -12,8 +12,6 @@ from .support import targets
 from .support.calls import FALLIBLE, assert_all_nan, assert_close, assert_failed_alone, outputs
 from .support.families import DTYPES, gaussian, invertible, well_conditioned
 
-pytestmark = pytest.mark.sweep
-
 TARGETS = targets.ARITHMETIC
 SIZES = [1, 4, 8, 17, 33]
 
@@ -64,7 +62,7 @@ def test_singular_is_no_failure_for_determinants(target, dtype, n):
     assert_failed_alone(result, clean, singular)
 
 
-@targets.only(targets.KERNELS + targets.SIMD)
+@targets.only(targets.KERNELS + targets.SIMD + targets.JAX_KERNELS)
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("n", [4, 8])
 def test_proportional_rows_cancel_exactly(target, dtype, n):
@@ -88,7 +86,7 @@ def test_not_positive_definite(target, dtype, n, upper):
     assert_failed_alone(result, target.run(linalg.cholesky, good, upper=upper), codes != 0)
 
 
-@targets.only(targets.KERNELS + targets.SIMD)
+@targets.only(targets.KERNELS + targets.SIMD + targets.JAX_KERNELS)
 @pytest.mark.parametrize(("n", "dtype"), [(3, "float32"), (8, "complex64")])
 def test_lu_tells_a_non_finite_entry_anywhere_from_an_overflow(target, n, dtype):
     entries = np.eye(n * n, dtype=bool).reshape(-1, n, n)

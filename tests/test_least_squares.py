@@ -9,7 +9,7 @@ from .support import targets
 from .support.calls import assert_close
 from .support.families import DTYPES, adjoint, eps, gaussian, rectangular
 
-pytestmark = targets.only(targets.CPU + targets.GPU_KERNELS + ["jax-cuda-kernels"])
+pytestmark = targets.only(targets.CPU + targets.GPU_KERNELS + targets.JAX_KERNELS)
 
 SHAPES = [(1, 1), (5, 5), (32, 8), (3, 7), (40, 35)]
 

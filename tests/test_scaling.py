@@ -47,7 +47,7 @@ def test_det_keeps_the_digits_of_pivoted_lu(target, dtype):
     np.testing.assert_allclose(target.run(linalg.det, a), exact, rtol=30000 * eps(dtype))
 
 
-@targets.only(targets.KERNELS + targets.SIMD)
+@targets.only(targets.KERNELS + targets.SIMD + targets.JAX_KERNELS)
 def test_kernels_cover_the_whole_exponent_range(target, dtype):
     limits = np.finfo(dtype)
     phase = 1 + 1j if np.dtype(dtype).kind == "c" else 1

@@ -1,5 +1,7 @@
 """Arrays as users have them give the results of clean copies."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -107,12 +109,26 @@ def assert_as_clean_copy(target, view, call, n, dtype):
 # The views that remain read in the same orders, and each of these costs a build of every kernel.
 @every_view(not_on_the_host=[fortran, transposed, offset, reversed_axes, conj_bit])
 @targets.repeats(lambda target, **_: target in targets.VENDOR)  # It begins at larger sizes.
-@targets.repeats(lambda target, **_: target in targets.JAX)  # JAX copies a view at once.
+@targets.repeats(lambda target, **_: target in targets.JAX)  # Its views exist only in a program.
 @pytest.mark.slow
 def test_every_function(target, view):
     for call in CALLS:
         if not is_left_to_others(f"{target.library}-{target.device}-{target.route}", call):
             assert_as_clean_copy(target, view, call, 4, "complex64")
+
+
+@targets.only(targets.JAX_KERNELS)
+@pytest.mark.parametrize("call", CALLS, ids=str)
+def test_every_function_on_views_within_a_program(target, call):
+    """XLA may give such an operand any layout. The functions take the views in turn."""
+    import jax
+
+    inside = SimpleNamespace(xp=target.xp, put=jax.lax.optimization_barrier)
+    arrays = enumerate(call.arrays((3, 5), 4, "complex64"), CALLS.index(call))
+    arrays = [(COMMON[k % len(COMMON)], x) for k, x in arrays]
+    result = jax.jit(lambda: call.on(directly, [view(inside, x) for view, x in arrays]))()
+    copies = [view(SimpleNamespace(xp=np, put=np.asarray), x) for view, x in arrays]
+    assert_close(target.get(result), call.on(target.run, copies))
 
 
 @every_view()
@@ -151,6 +167,7 @@ def test_batches_broadcast(target, function, a_batch, b_shape):
     assert_close(target.run(function, a, b), expected)
 
 
+@targets.only(targets.without_jax(targets.ALL))  # Its arrays cannot be written.
 @pytest.mark.parametrize("call", CALLS, ids=str)
 def test_results_are_new_arrays(target, call):
     arrays = [target.put(x) for x in call.arrays((), 1, "float32")]

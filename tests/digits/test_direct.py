@@ -10,7 +10,7 @@ from xla_linalg_backends.core.fallback.guarded_lu import guarded_lu
 from xla_linalg_backends.numpy import BACKEND
 
 from ..support.families import adjoint, eps, gaussian, invertible, well_conditioned
-from ..support.targets import CPU, KERNELS, only, with_vendor
+from ..support.targets import CPU, JAX_KERNELS, KERNELS, only, with_vendor
 from .reference import assert_within_a_digit, relative_error
 
 # A lone thread, a few lanes, the lanes' second pass, and a block.
@@ -127,7 +127,7 @@ def test_a_gpu_librarys_residue_is_found():
     assert guarded_lu(BACKEND, fused, BACKEND.factors.lu_factor, x[0])[0][1, 1] == 0
 
 
-@only(CPU + KERNELS)
+@only(CPU + KERNELS + JAX_KERNELS)
 @each_tier
 def test_semidefinite_matrices_fail_as_often_as_in_lapack(target, dtype, n):
     thin = integers((max(24, 600 // n), n, n - 1), dtype)
@@ -154,7 +154,7 @@ def test_mixed_units_cost_no_digit(target, n):
         assert_within_a_digit(*errors, "float32")
 
 
-@only(CPU + KERNELS)
+@only(CPU + KERNELS + JAX_KERNELS)
 @pytest.mark.parametrize("n", [3, 40])
 def test_qr_reflects_rows_whose_squares_underflow(target, n):
     x = well_conditioned((2, n, n), "float32")

@@ -17,9 +17,7 @@ from ..support.families import gaussian
 from .reference import assert_within_a_digit, exactly, relative_error
 
 WITH_KERNELS = ["numpy-host-kernels", *targets.GPU_KERNELS]
-on_every_route = targets.only(
-    [*targets.LIBRARY, "torch-cuda-library", *WITH_KERNELS, "jax-cpu-library", "jax-cuda-kernels"]
-)
+on_every_route = targets.only([*targets.LIBRARY, "torch-cuda-library", *WITH_KERNELS, *targets.JAX])
 
 MOLER = [[0, 1e-8, 0], [-(2e10 + 4e8 / 6), -3, 2e10], [200 / 3, 0, -200 / 3]]
 # Moler and Van Loan (2003), Ward (1977), and Al-Mohy and Higham (2009).
@@ -100,7 +98,7 @@ def assert_accurate(function, n, dtype):
 )
 def test_each_entry_is_as_accurate_as_scipys(target, n, dtype):
     assert_accurate(lambda a: target.run(linalg.matrix_exp, a), n, dtype)
-    assert len(target.launched) == (target.route == "kernels")
+    assert len(target.launched) == target.has_kernels
 
 
 @on_every_route

@@ -80,7 +80,7 @@ def test_mixed_units_in_other_libraries(convert, dtype, m, n):
     assert_as_accurate_as_qr(lambda a, b: linalg.lstsq(convert(a), convert(b)), dtype, m, n)
 
 
-@targets.only(["numpy-host-kernels", *targets.SIMD, *targets.GPU_KERNELS])
+@targets.only(["numpy-host-kernels", *targets.SIMD, *targets.GPU_KERNELS, *targets.JAX_KERNELS])
 def test_care_for_one_matrix_changes_no_bit_of_another(target):
     a, b, _ = in_mixed_units(*SHAPES[0])
     for i, x in enumerate(target.run(linalg.lstsq, a, b).solution):

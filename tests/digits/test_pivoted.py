@@ -13,7 +13,13 @@ from .reference import assert_within_a_digit, exactly, relative_error
 
 pytestmark = [
     targets.only(
-        ["numpy-cpu-library", "torch-cpu-simd", "numpy-host-kernels", *targets.GPU_KERNELS]
+        [
+            "numpy-cpu-library",
+            "torch-cpu-simd",
+            "numpy-host-kernels",
+            *targets.GPU_KERNELS,
+            *targets.JAX_KERNELS,
+        ]
     ),
     pytest.mark.parametrize("dtype", ["float32", "float64"]),
     targets.repeats(lambda target, dtype, **_: "host" in target and dtype != "float32"),

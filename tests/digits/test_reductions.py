@@ -13,7 +13,7 @@ import torch
 from xla_linalg import linalg
 
 from ..support.families import eps
-from ..support.targets import GPU_KERNELS, LIBRARY, only
+from ..support.targets import GPU_KERNELS, JAX_KERNELS, LIBRARY, only
 
 SIDE = 450
 LONG = SIDE * SIDE
@@ -48,7 +48,7 @@ def assert_no_drift(found, exact):
     np.testing.assert_allclose(found, exact, rtol=30 * eps("float32"))
 
 
-@only(LIBRARY + GPU_KERNELS)
+@only(LIBRARY + GPU_KERNELS + JAX_KERNELS)
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
 @each_sum
 def test_a_long_sum_does_not_drift(target, name, dtype):
@@ -73,13 +73,13 @@ def test_a_long_trace_does_not_drift(target):
     assert_no_drift(target.get(found), TENTH * LONG)
 
 
-@only(LIBRARY)
+@only([*LIBRARY, "jax-cpu-simd"])
 def test_a_long_contraction_does_not_drift(target):
     x = target.put(np.full((SIDE, SIDE), TENTH * 1j, "complex64"))
     assert_no_drift(target.get(linalg.tensordot(x, x)), -(TENTH**2) * LONG)
 
 
-@only(LIBRARY)
+@only([*LIBRARY, "jax-cpu-simd"])
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
 def test_the_qr_of_a_long_column_does_not_drift(target, dtype):
     x = np.full((LONG, 2), TENTH, dtype)
@@ -89,7 +89,7 @@ def test_the_qr_of_a_long_column_does_not_drift(target, dtype):
     assert_no_drift(abs(target.run(linalg.geqrf, x)[0][0]), TENTH * SIDE)
 
 
-@only(LIBRARY)
+@only([*LIBRARY, "jax-cpu-simd"])
 @pytest.mark.parametrize("batch", [(), (2,)])
 def test_a_thin_product_drifts_no_further_with_its_length(target, batch):
     x = np.full((*batch, LONG, 5), TENTH, "float32")

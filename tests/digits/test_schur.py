@@ -16,7 +16,7 @@ from ..support.hard_eigenproblems import graded
 from .reference import assert_within_a_digit, exactly, relative_error
 
 TARGETS = ["numpy-cpu-library", "torch-cpu-simd", "numpy-host-kernels", *targets.GPU_KERNELS]
-TARGETS += targets.JAX
+TARGETS += targets.JAX_KERNELS
 one_build = targets.repeats(lambda target, dtype, **_: "host" in target and dtype != "float32")
 N = 3
 

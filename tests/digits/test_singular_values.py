@@ -108,7 +108,7 @@ def test_rows_and_columns_that_rise_in_size(target, dtype, n):
         np.testing.assert_allclose(target.run(linalg.svd, rising).S, exact, rtol=1e-11)
 
 
-@targets.only(["numpy-host-kernels", *targets.SIMD, *targets.GPU_KERNELS])
+@targets.only(["numpy-host-kernels", *targets.SIMD, *targets.GPU_KERNELS, *targets.JAX_KERNELS])
 @pytest.mark.parametrize("n", [9, 33])
 def test_sorting_keeps_graded_blocks_apart(target, n):
     """Their rows overlap in size, so a plain sort would interleave them."""
@@ -178,13 +178,13 @@ def test_three_blocks_joined_by_large_entries(target):
         assert relative_error(values, exact).max() < 10 * eps(dtype)
 
 
-@targets.only(["numpy-host-kernels", *targets.SIMD, *targets.GPU_KERNELS])
+@targets.only(["numpy-host-kernels", *targets.SIMD, *targets.GPU_KERNELS, *targets.JAX_KERNELS])
 def test_a_small_first_column(target):
     rising = invertible((16, 3, 3), "float32") * np.float32([1e-3, 0.5, 1])
     assert_singular_values(target, rising, np.linalg.svdvals(rising.astype(float)))
 
 
-@targets.only(["numpy-host-kernels", *targets.SIMD, *targets.GPU_KERNELS])
+@targets.only(["numpy-host-kernels", *targets.SIMD, *targets.GPU_KERNELS, *targets.JAX_KERNELS])
 @pytest.mark.parametrize(("dtype", "m", "n"), [("float32", 6, 3), ("complex64", 50, 4)])
 def test_a_tall_matrix_whose_columns_fall_in_size(target, dtype, m, n):
     """A direct reduction loses digits if the first two columns are nearly orthogonal."""

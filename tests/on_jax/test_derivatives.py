@@ -13,36 +13,33 @@ from ..support import targets
 from ..support.calls import outputs
 from ..support.families import gaussian, invertible, well_conditioned
 from ..support.jax_targets import our_calls
-from ..training.cases import CASES, PLAIN, Case, named
+from ..training.cases import CASES, Case, named
 from .differences import along, assert_near, difference, gradient_of, loss_of
 
 TARGETS = targets.JAX_KERNELS
 
-# The rules have tests of their own. These cases take each way by which JAX reaches one.
-EACH_WAY = named(
-    *("inv_slogdet", "lu_factor", "eigh", "eigvalsh", "sqrtmh", "funmh", "cond-1"),
-    *("solve-vector", "solve-crossed-batches", "matrix_norm-nuc", "lstsq-shared-matrix"),
-)
 PORTABLE = named("solve", "cholesky")
+REAL = named("inv_slogdet", "eigh", "eig", "sqrtmh", "sqrtm", "cond-1")
 
 
 @targets.only(targets.JAX)
-@targets.repeats(lambda target, case: case not in (PORTABLE if "library" in target else EACH_WAY))
-@pytest.mark.parametrize("case", CASES, ids=str)
-def test_reverse_mode(target, case):
-    arrays, directions = case.arrays("complex128"), case.arrays("complex128", seed=5)
-    loss = loss_of(case.function)
-    gradients = jax.jit(gradient_of(loss, len(arrays)))(*arrays)
-    assert_near(along(map(np.asarray, gradients), directions), difference(loss, arrays, directions))
+@targets.repeats(lambda target, case, **_: "library" in target and case not in PORTABLE)
+@pytest.mark.parametrize(
+    ("case", "kind"), [(x, "complex128") for x in CASES] + [(x, "float64") for x in REAL], ids=str
+)
+def test_both_modes(target, case, kind):
+    def function(*arrays):
+        return [y for y in outputs(case.function(*arrays)) if y.dtype.kind in "fc"]
 
+    def derivatives(arrays, directions, weights):
+        return jax.jvp(function, arrays, directions)[1], jax.vjp(function, *arrays)[1](weights)
 
-@targets.repeats(lambda case, **_: case not in EACH_WAY[::2][:-1])
-@pytest.mark.parametrize("case", PLAIN + [x for x in EACH_WAY if x not in PLAIN], ids=str)
-def test_forward_mode(target, case):
-    arrays, directions = case.arrays("float64"), case.arrays("float64", seed=5)
-    loss = loss_of(case.function)
-    _, tangent = jax.jit(partial(jax.jvp, loss))(arrays, directions)
-    assert_near(tangent, difference(loss, arrays, directions))
+    arrays, directions = case.arrays(kind), case.arrays(kind, seed=5)
+    expected = difference(function, arrays, directions)
+    weights = [np.asarray(gaussian(y.shape, y.dtype, 9)) for y in expected]
+    tangents, gradients = jax.jit(derivatives)(arrays, directions, weights)
+    assert_near(tangents, expected)
+    assert_near(along(map(np.asarray, gradients), directions), along(weights, expected))
 
 
 def _forward(function, directions):

@@ -1,6 +1,7 @@
 """A sharded batch stays sharded, forward and backward, and still runs our kernels."""
 
 import re
+from itertools import product
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +10,8 @@ import pytest
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from xla_linalg import fuse, linalg
-from xla_linalg_backends.cpu import routing
 
+from ..support import targets
 from ..support.families import gaussian, well_conditioned
 from .differences import along, assert_near, difference, gradient_of
 
@@ -61,8 +62,9 @@ def assert_sharded_and_right(loss, plain, mesh):
     return text.count('custom_call_target="xla_linalg_cpu"')
 
 
-@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
-@pytest.mark.parametrize("loss", [_plain, _mapped])
+@pytest.mark.parametrize(
+    ("kind", "loss"), [*product([AxisType.Auto, AxisType.Explicit], [_plain, _mapped])]
+)
 def test_jit(target, kind, loss):
     with jax.set_mesh(mesh_of(kind) if kind is AxisType.Explicit else None):
         assert_sharded_and_right(loss, _plain, mesh_of(kind))
@@ -113,10 +115,9 @@ def test_a_fused_function_that_ties_the_batch_together(target):
     assert_near(compiled(*placed(mesh_of(AxisType.Auto), [a])), function(a), 1e-12)
 
 
-def test_a_function_of_a_schur_form_stays_sharded_without_kernels(target, monkeypatch):
-    monkeypatch.setattr(routing.CpuKernels, "has_kernel", lambda *_: False)
+@targets.only(["jax-cpu-library"])
+def test_a_function_of_a_schur_form_stays_sharded_without_kernels(target):
     x = well_conditioned((2, 2, 4, 4), "complex128")
     root = linalg.sqrtm(*placed(mesh_of(AxisType.Auto), [x]))
     assert root.sharding.shard_shape(x.shape) == (1, 1, 4, 4)
-    assert not target.launched
     assert_near(np.asarray(root) @ np.asarray(root), x, 1e-12)

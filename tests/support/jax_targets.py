@@ -38,16 +38,16 @@ class JaxTarget(targets.Target):
         return type(y)(*map(self.get, y)) if isinstance(y, tuple) else np.array(y)
 
     def call(self, function, *args, **kwargs):
-        result = function(*args, **kwargs)
+        before, result = len(self.launched), function(*args, **kwargs)
         if function.__name__ in targets.LAUNCHES:
-            self._check_program(function, args, kwargs)
+            self._check_program(function, args, kwargs, len(self.launched) - before)
         for y in jax.tree.leaves(result):
             assert xla_linalg.namespace(y) is self.xp
             assert y.device.platform == ("gpu" if self.on_gpu else "cpu")
         return self.get(result)
 
-    def _check_program(self, function, args, kwargs):
-        key = function, *map(jax.typeof, args), *kwargs.items()
+    def _check_program(self, function, args, kwargs, count):
+        key = function, *map(jax.typeof, args), repr(kwargs)
         first, is_product = (
             args[function.__name__ == "cholesky_solve"],
             function.__name__ == "matmul",
@@ -57,7 +57,8 @@ class JaxTarget(targets.Target):
         self.checked.add(key)
         before = len(self.launched)
         with xla_linalg.errstate("nan"):
-            count = our_calls(lambda *arrays: function(*arrays, **kwargs), *args)
+            if self.has_kernels and not count:  # Another call may have lowered its program.
+                count = our_calls(lambda *arrays: function(*arrays, **kwargs), *args)
             route = xla_linalg.explain(function, *args, **kwargs).route
         del self.launched[before:]
         # On a GPU, a kernel may also repair the results of JAX's routine.
@@ -67,7 +68,7 @@ class JaxTarget(targets.Target):
             assert count == 0
         elif is_product:
             is_floating = jax.numpy.result_type(*args).name in ITEM_BYTES
-            assert route.startswith(self.route_prefix) or largest > 28 or not is_floating
+            assert route.startswith(self.route_prefix) or largest > 24 or not is_floating
         elif largest <= targets.LARGEST_IN_A_WARP and first.shape[-1] == first.shape[-2]:
             assert route.startswith(self.route_prefix)
 
@@ -88,7 +89,7 @@ def activated_for_jax(device, route, monkeypatch):
     if route == "library":
         reason = "a test forces the library"
         monkeypatch.setattr(executor.executor(device), "kernels", lambda device: reason)
-    elif device == "cpu":
+    if device == "cpu":
         targets.prefer_cpu_kernels(monkeypatch)
         monkeypatch.setattr(CustomCall, "emit", lambda *xs: target.launched.append(1) or emit(*xs))
     else:

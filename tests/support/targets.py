@@ -24,12 +24,6 @@ from xla_linalg_backends.cuda.tuning import grid_spectral
 from xla_linalg_backends.cuda.tuning import spectral as spectral_tuning
 from xla_linalg_backends.cuda.vendor.routes import VendorRoutes
 
-# JAX reads these as it starts. Its tests share a GPU, shard over CPUs, and run each program once.
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
-if not find_spec("jax_plugins"):
-    os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
-
 SPECTRA = ("eigh", "eigvalsh", "svd", "svdvals")
 # Stated here and not read from the routing table, so that a route that is lost fails a test.
 # A function's launches for a matrix within a warp's reach, and for a larger one.
@@ -62,7 +56,6 @@ HOST_KERNELS = ["numpy-host-kernels", "torch-host-kernels"]
 GPU_KERNELS = ["torch-cuda-kernels", "cupy-cuda-kernels"]
 GPU = [*GPU_KERNELS, "torch-cuda-library", "cupy-cuda-library"]
 KERNELS = HOST_KERNELS + GPU_KERNELS  # the GPU's
-# Every case costs XLA a compilation, so selection.py keeps a few of each test.
 JAX_KERNELS = ["jax-cpu-simd", "jax-cuda-kernels"]
 JAX = [*JAX_KERNELS, "jax-cpu-library"]
 ALL = CPU + HOST_KERNELS + GPU + JAX

@@ -47,8 +47,11 @@ def _jitted(operation: Operation, options: Options, with_codes: bool) -> Callabl
 def _reported(
     operation: Operation, options: Options, caller: str, arrays: Sequence[Array], with_codes: bool
 ) -> Outcome:
-    """Run without `jit`, so that a backward pass too has values to report on."""
-    outputs, codes = _recorded(recorder_for(False, caller), operation, options, True, *arrays)
+    """Under a transform, run without `jit`, so that a backward pass too has values to report on."""
+    if is_traced(*arrays):
+        outputs, codes = _recorded(recorder_for(False, caller), operation, options, True, *arrays)
+    else:
+        outputs, codes = _jitted(operation, options, True)(*arrays)
     if is_traced(codes):
         raise NeedsValues(
             f"{caller}: errstate({state.get().mode!r}) reads the result, which has no value under "

@@ -18,13 +18,18 @@ from .arrays import JaxArrays, is_traced
 
 WITH_KERNELS = ("cpu", "cuda")
 OTHER = "other"
+# Above it, a public product on a GPU is XLA's. On an H200, our kernel and XLA's take 50 and 57 us
+# for 10000x24x24 complex64, and 79 and 70 for 10000x32x32. The real ones tie at 32x32.
+_LARGEST_GPU_PRODUCT = 24
 
 
-def is_xlas_product(primitive: Primitive, problem: Problem, dtype: str) -> bool:
+def is_xlas_product(primitive: Primitive, problem: Problem, dtype: str, platform: str) -> bool:
     """Say whether XLA gets a product as it is, to fuse it and to shard any of its axes."""
     if primitive.routine != "matmul":
         return False
-    return dtype not in ITEM_BYTES or max(problem.sizes.values()) > LARGEST_MATRIX
+    may_use_tf32 = platform == "cuda" and primitive.domain is Domain.PRODUCT
+    largest = _LARGEST_GPU_PRODUCT if may_use_tf32 else LARGEST_MATRIX
+    return dtype not in ITEM_BYTES or max(problem.sizes.values()) > largest
 
 
 def is_xlas_composite(composite: Composite, dtype: str) -> bool:
@@ -43,7 +48,7 @@ class _Planner(Planner):
     def _own_route(
         self, primitive: Primitive, problem: Problem, layouts: Sequence[Layout], options: Options
     ) -> Route | Decomposition | str:
-        if is_xlas_product(primitive, problem, layouts[0].dtype):
+        if is_xlas_product(primitive, problem, layouts[0].dtype, layouts[0].device):
             return "XLA's product is as fast as any at this size and dtype"
         return super()._own_route(primitive, problem, layouts, options)
 

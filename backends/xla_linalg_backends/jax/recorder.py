@@ -12,7 +12,7 @@ from ..core.plan.runners import run_routine
 from ..core.shapes import Problem
 from ..core.types import Array, Layout, Options, Outcome, Runner
 from .arrays import JaxArrays
-from .executor import is_xlas_composite, is_xlas_product
+from .executor import expected_executor, is_xlas_composite, is_xlas_product
 
 
 class _Planner(RecordingPlanner):
@@ -22,7 +22,9 @@ class _Planner(RecordingPlanner):
         self, operation: Operation, problem: Problem, layouts: Sequence[Layout], options: Options
     ) -> Runner:
         recorder, first = self._recorder, layouts[0]
-        if isinstance(operation, Primitive) and is_xlas_product(operation, problem, first.dtype):
+        if isinstance(operation, Primitive) and is_xlas_product(
+            operation, problem, first.dtype, expected_executor().device
+        ):
             precision = "highest" if operation.domain is Domain.EXACT else None
             return lambda arrays, with_codes: ((jnp.matmul(*arrays, precision=precision),), None)
         if operation.derivative:

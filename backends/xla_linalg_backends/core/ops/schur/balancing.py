@@ -35,8 +35,9 @@ def _units(backend: Backend, a: Array, harmless: float) -> Outcome:
     sizes = taxicab(xp, a)
     if 0 in a.shape:
         return (xp.sum(sizes, axis=-1, keepdims=True),), None
-    sizes = xp.where(xp.isfinite(sizes), sizes, 0.0)
-    largest = clipped(xp, xp.max(sizes, **axes), float(xp.finfo(sizes.dtype).smallest_normal), None)
+    sizes, limits = xp.where(xp.isfinite(sizes), sizes, 0.0), xp.finfo(sizes.dtype)
+    harmless = max(harmless, float(limits.smallest_normal / limits.eps))  # It would underflow.
+    largest = clipped(xp, xp.max(sizes, **axes), float(limits.smallest_normal), None)
     sizes, units = sizes / largest, xp.ones_like(largest)
     floor = xp.maximum(xp.sqrt(xp.max(sizes * sizes.mT, **axes)), harmless / largest)
     floor = clipped(xp, floor, 2.0 ** -exponent_limit(xp, sizes, 0.5), None)
