@@ -16,6 +16,7 @@ SIZES = ("m", "n", "k", "columns")
 # the baseline CPU kernels have the source of the wider ones.
 THINNED = [*targets.HOST_KERNELS, "numpy-host-vendor", *targets.JAX, *targets.LIBRARY]
 THINNED += ["numpy-cpu-baseline"] * (len(extension.instruction_sets()) > 1)
+SAMPLED = "jax-cpu-library"  # XLA takes half a second over a portable form.
 
 
 def pytest_addoption(parser):
@@ -27,8 +28,9 @@ def pytest_addoption(parser):
     parser.addoption(
         "--all-combinations",
         action="store_true",
-        help="cross each test's parameters fully on the host, JAX, the libraries and the baseline",
+        help="cross each test's parameters fully on every target",
     )
+    parser.addoption("--largest", type=int, help="leave out the cases of larger sizes")
 
 
 def pytest_configure(config):
@@ -47,6 +49,8 @@ def pytest_generate_tests(metafunc):
 def pytest_collection_modifyitems(config, items):
     groups = defaultdict(list)
     for item in items:
+        if config.option.largest and _size(item) > config.option.largest:
+            continue
         reasons = [x.kwargs["reason"] for x in item.iter_markers("skipif") if x.args[0] is True]
         groups[item.nodeid.partition("[")[0], *reasons].append(item)
     kept = set()
@@ -57,13 +61,17 @@ def pytest_collection_modifyitems(config, items):
             if not (config.option.sanitize or config.option.extension):  # These name their cases.
                 cases = [case for case in cases if not _is_a_repeat(case)]
                 cases = cases if config.option.all_combinations else _thinned(cases)
-            kept.update(_sample(cases) if config.option.quick else cases)
+            kept.update(_sample(cases, QUICK_CASES) if config.option.quick else cases)
     config.hook.pytest_deselected(items=[item for item in items if item not in kept])
     items[:] = [item for item in items if item in kept]
 
 
 def _arguments(case):
     return case.callspec.params if hasattr(case, "callspec") else {}
+
+
+def _size(case):
+    return max(_arguments(case).get(name) or 0 for name in SIZES)
 
 
 def _is_a_repeat(case):
@@ -78,11 +86,11 @@ def _thinned(cases):
     by_target = defaultdict(list)
     for case in cases:
         by_target[_arguments(case).get("target")].append(case)
-    return [
-        case
-        for target, own in by_target.items()
-        for case in (_with_each_value(own) if target in THINNED else own)
-    ]
+    for target, own in by_target.items():
+        if target == SAMPLED and own[0].path.parent.name != "on_jax":
+            yield from _sample(own, 1)
+        else:
+            yield from _with_each_value(own) if target in THINNED else own
 
 
 def _with_each_value(cases):
@@ -110,7 +118,10 @@ def _values(case):
     return {dtype, *enumerate(name.replace(dtype, "") for name in case.callspec._idlist)}
 
 
-def _sample(cases):
-    """Every run and every worker draws the same cases, so their builds stay in the cache."""
-    quick = [case for case in cases if not case.get_closest_marker("slow")]
-    return sorted(quick, key=lambda case: zlib.crc32(case.name.encode()))[:QUICK_CASES]
+def _sample(cases, count):
+    """Every run and every worker draws the same small cases, so their builds stay in the cache."""
+
+    def rank(case):
+        return _size(case) > targets.LARGEST_IN_A_WARP, zlib.crc32(case.name.encode())
+
+    return sorted((case for case in cases if not case.get_closest_marker("slow")), key=rank)[:count]

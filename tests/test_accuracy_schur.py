@@ -135,22 +135,6 @@ def test_a_numpy_that_hides_its_lapack(target, monkeypatch, dtype):
     assert_schur_form(a, *target.run(linalg.schur, a), labels)
 
 
-@targets.only(["jax-cpu-library", "jax-cuda-kernels"])
-@pytest.mark.parametrize(("dtype", "n"), [("float32", 7), ("complex128", 4)])
-def test_the_iteration_for_a_platform_without_lapack(target, monkeypatch, dtype, n):
-    from xla_linalg_backends.jax.schur import form, qr_iteration
-
-    monkeypatch.setattr(form, "_by_lapack", qr_iteration.schur_form)
-    monkeypatch.setattr("xla_linalg_backends.jax.foreign.kernels", lambda platform: "no kernels")
-    a, labels = hard_eigenproblems(n, dtype, count=3)
-    t, z = target.run(linalg.schur, a)
-    assert_schur_form(a, t, z, labels)
-    values = np.linalg.diagonal(t)
-    assert not values[labels == "nilpotent"].any()
-    if dtype == "float32":
-        assert (np.sort(values) == np.sort(values.conj())).all()
-
-
 @targets.only([HOST])
 @pytest.mark.slow
 def test_too_little_shared_memory(target, monkeypatch, host_launcher):

@@ -12,7 +12,7 @@ from xla_linalg_backends.cuda.specs import exponential
 from xla_linalg_backends.cuda.tuning import ByDtype
 from xla_linalg_backends.cuda.tuning import grid as tuning
 
-from . import test_matrix_exp
+from . import test_accuracy_pivoted, test_matrix_exp
 from .digits.test_exponential import assert_accurate
 from .support import families, ratios, targets
 from .support.calls import assert_failed_alone
@@ -60,10 +60,15 @@ def test_cholesky(target, dtype, n):
     lower = target.run(linalg.cholesky, np.where(np.tri(n, dtype=bool), a, np.nan))
     assert (np.triu(lower, 1) == 0).all()
     ratios.assert_small(ratios.reconstruction(a, lower, adjoint(lower)), labels)
+    for x in (target.put(adjoint(np.tril(a))), target.put(np.tril(a).conj()).mT):
+        upper = target.call(linalg.cholesky, x, upper=True)
+        assert (np.tril(upper, -1) == 0).all()
+        ratios.assert_small(ratios.reconstruction(a, adjoint(upper), upper), labels)
     bad, codes = a.copy(), np.zeros(len(a), np.int32)
     bad[0, n // 2, n // 2] = bad[0, -1, -1] = bad[2, -1, -1] = -1
     bad[3, 0, 0], bad[3, -1, 1] = -1, np.inf
-    codes[[0, 2, 3]] = n // 2 + 1, n, n + 1
+    bad[4, 20, 20] += complex(0, np.inf) if bad.dtype.kind == "c" else np.inf
+    codes[[0, 2, 3, 4]] = n // 2 + 1, n, n + 1, n + 1
     result, info = target.run(linalg.cholesky_ex, bad)
     np.testing.assert_array_equal(info, codes)
     assert_failed_alone(result, lower, codes != 0)
@@ -117,9 +122,39 @@ def test_qr_keeps_the_digits_of_each_column(target, dtype, n):
         assert_failed_alone(target.run(linalg.geqrf, bad), (packed, tau), np.arange(3) == 1)
 
 
+def share_among_blocks(target, monkeypatch, launcher):
+    if not target.on_gpu:
+        monkeypatch.setattr(type(launcher), "device", launcher.device._replace(multiprocessors=18))
+
+
+@on_the_host_in("float32")
+def test_qr_pivoted(target, dtype, n, monkeypatch, host_launcher):
+    share_among_blocks(target, monkeypatch, host_launcher)
+    for shape in (n + 3, n), (n, n + 3):
+        test_accuracy_pivoted.assert_pivoted_qr(target, shape, dtype)
+    assert any(launch.cooperative for launch in target.launched[0].launches)
+    clean = [gaussian((3, n, n), dtype)]
+    spoiled = test_accuracy_pivoted.with_second(clean, 0, (2, -1), np.inf)
+    test_accuracy_pivoted.assert_fails_alone(target, "holds NaN", linalg.qr_pivoted, clean, spoiled)
+
+
+@on_the_host_in("complex64")
+def test_ldl(target, dtype, n, monkeypatch, host_launcher):
+    share_among_blocks(target, monkeypatch, host_launcher)
+    test_accuracy_pivoted.assert_ldl(target, dtype, n)
+    assert any(launch.cooperative for launch in target.launched[0].launches)
+    a, b = test_accuracy_pivoted.indefinite(n, dtype)[6:], gaussian((3, n, 3), dtype)
+    for function, clean in (
+        (linalg.ldl_factor, [a]),
+        (linalg.ldl_solve, [*target.run(linalg.ldl_factor, a), b]),
+    ):
+        spoiled = test_accuracy_pivoted.with_second(clean, 0, (-1, 2), np.inf)
+        test_accuracy_pivoted.assert_fails_alone(target, "holds NaN", function, clean, spoiled)
+
+
 @on_the_host_in("float32")
 def test_each_exponential_takes_its_own_squarings(target, dtype, n, monkeypatch):
-    # A block has one tile in the first launches, several in the next, and all of them in the last.
+    # A block has one tile in the first launches, and several in the next.
     for name in ("EXPONENTIAL_LAUNCHES", "TWICE_THE_LAUNCHES_FROM"):
         monkeypatch.setattr(tuning, name, 5)
     monkeypatch.setattr(tuning, "RESIDENT_TILES", 1)

@@ -7,6 +7,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 from xla_linalg import LinAlgError, errstate, explain, fuse, linalg
+from xla_linalg_backends.core.ops.spectral.generalized import SORT_PENCIL
 from xla_linalg_backends.torch import BACKEND
 
 from ..digits import test_exponential as digits
@@ -15,13 +16,13 @@ from ..kernels.calls import IdleLauncher
 from ..support import targets
 from ..support.calls import CALLS, ON_SCHUR_FORMS, Call, assert_close, directly, outputs
 from ..support.devices import CARDS, H100
-from ..support.families import gaussian, invertible
+from ..support.families import gaussian, invertible, well_conditioned
 from .cases import CASES, named, on_kernels
 
 GENERATES = True
 COMPOSITES = {"sqrtmh", "logmh", "expmh", "powmh", "polar", "nearest_rotation", "matrix_rank"}
 COMPOSITES |= {"cholesky_inverse", "matrix_power", "eigh_generalized", "eigvalsh_generalized"}
-COMPOSITES |= {*ON_SCHUR_FORMS} - {"schur"}
+COMPOSITES |= {"logm"}
 # These have no derivative, or are views, or are tested below.
 OTHERS = {
     "geqrf",
@@ -36,6 +37,7 @@ ON_A_BATCH = [x for x in CALLS if x.name not in OTHERS]
 ON_A_BATCH += [Call("vector_norm", options={"axis": 2, "ord": order}) for order in (2, 3, np.inf)]
 ON_A_BATCH += [Call("norm", options={"axis": (1, 2)})]
 HEAVIEST = ("svd", "eig", "eigh", "lstsq", "orgqr", "trace", "matrix_exp")
+LARGE_PENCILS = [("float32", 33), ("complex128", 100), ("float64", 181), ("float32", 190)]
 WITHOUT_LAUNCH = (
     "AccumulateGrad",
     "Permute",
@@ -67,6 +69,16 @@ def launches(target):
 def test_a_composite_is_one_launch(planned, call):
     call.on(directly, map(planned.put, call.arrays((5,), 4, "complex64")))
     assert launches(planned) == [f"fused_{call.name}"]
+
+
+@pytest.mark.parametrize(("dtype", "n"), [("complex64", 4), ("float32", 32)])
+@pytest.mark.parametrize(
+    "call", [x for x in CALLS if x.name in {*ON_SCHUR_FORMS} - {"schur", "logm"}], ids=str
+)
+def test_one_launch_takes_what_an_iteration_declines(planned, monkeypatch, call, dtype, n):
+    monkeypatch.setattr(BACKEND, "can_read", lambda x: False)
+    call.on(directly, map(planned.put, call.arrays((5,), n, dtype)))
+    assert launches(planned) == [f"iterate_{dtype}_{n}", f"fused_{call.name}_where_declined"]
 
 
 def steps_of(results):
@@ -242,12 +254,44 @@ def test_a_composite_agrees_with_its_parts(target, call):
         np.testing.assert_allclose(y, reference, 0, 1e-4 * abs(reference).max(), strict=True)
 
 
+@pytest.mark.parametrize(
+    ("target", "dtype", "n"),
+    [
+        targets.parameter("torch-host-kernels", "complex64", 35),
+        *targets.collected([targets.parameter("torch-cuda-kernels", *x) for x in LARGE_PENCILS]),
+    ],
+    indirect=["target"],
+)
+def test_a_large_pencil_is_sorted_by_generated_code(target, dtype, n):
+    """The second is in mixed units, and the upper triangles are not to be read."""
+    a, b = (well_conditioned((3, n, n), dtype, seed) for seed in range(2))
+    units = np.random.default_rng(0).permutation(np.geomspace(1e-3, 1e3, n))
+    a[1] *= np.outer(units, units)
+    order = np.tile(np.arange(n), (3, 1))
+    order[1] = np.argsort(a[1].diagonal().real / b[1].diagonal().real)
+    lower = [target.put(np.where(np.tri(n, dtype=bool), x, np.nan)) for x in (a, b)]
+    *found, places = map(target.get, BACKEND.run(SORT_PENCIL, *lower)[0])
+    assert launches(target) == ["fused_sort_pencil"] or n > 181
+    np.testing.assert_array_equal(places, np.argsort(order))
+    for y, x in zip(found, (a, b), strict=True):
+        assert_close(y, np.stack([x[k][np.ix_(own, own)] for k, own in enumerate(order)]), ulps=1)
+
+
 def test_a_new_batch_or_power_compiles_nothing(planned):
     for batch, power in [((5,), 0.3), ((2,), 0.7), ((7, 9), 0.45), ((1,), 0.6), ((), 0.2)]:
         x = torch.ones(*batch, 3, 3, requires_grad=True)
         linalg.powmh(x, power).backward(torch.ones_like(x))
     assert len(planned.launched) == 10
     assert len({launch.source for launch in planned.launched}) == 2
+
+
+def test_a_batch_of_one_shares_an_operand_as_a_longer_one_does(planned):
+    for count in (600, 1):
+        a, b = (torch.ones(x, requires_grad=True) for x in ((4, 3), (count, 4, 2)))
+        for y in (linalg.lstsq(a, b)[0], linalg.solve(a.mT @ a, b[:, 1:].clone())):
+            y.backward(torch.ones_like(y))
+    sources = [x.source for x in planned.launched if "fused" in x.source.entry]
+    assert sources[: len(sources) // 2] == sources[len(sources) // 2 :]
 
 
 def test_a_shared_matrix_is_not_factored_for_each_problem(planned):

@@ -77,7 +77,7 @@ class Function:
         return Gate(
             declined=declined,
             closer_look=closer_look,
-            for_stacks=target.for_stacks(original) or declined,
+            shortcuts=target.shortcuts(original),
             tests=tuple(tests if is_product else [*tests, errstate.state.maybe_set]),
             classes=target.classes - target.tracers,
             usual=tuple(usual),
@@ -148,7 +148,7 @@ class Function:
         names, name = self._place
         replacement = names.get(name)
         # Other threads go unserved meanwhile, so it is done only where an override may run.
-        if type(replacement) is not Replacement or (
+        if not issubclass(type(replacement), Replacement) or (
             self._are_usual(args, kwargs) and not self.target.has_modes()
         ):
             return self.original(*args, **kwargs)

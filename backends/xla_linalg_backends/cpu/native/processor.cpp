@@ -1,18 +1,10 @@
-// Which instruction sets the processor and its operating system support. Part of the baseline.
+// Tells Python which of the libraries it may load. Part of the baseline.
 
-#define EXPORTED extern "C" __attribute__((visibility("default")))
+#include "processor.hpp"
 
 #ifdef __x86_64__
-
-EXPORTED int supports_avx2() {
-  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-}
-
-EXPORTED int supports_avx512() {
-  return supports_avx2() && __builtin_cpu_supports("avx512f") &&
-         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-}
-
+EXPORTED int supports_avx2() { return xla_linalg::has_avx2(); }
+EXPORTED int supports_avx512() { return xla_linalg::has_avx512(); }
 #endif
 
 EXPORTED int supports_baseline() { return true; }
