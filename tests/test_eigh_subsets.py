@@ -13,7 +13,7 @@ from .support.calls import assert_failed_alone
 from .support.families import DTYPES, hermitian, positive_definite, well_conditioned
 
 HOST = "numpy-host-kernels"
-TARGETS = ["numpy-cpu-library", "torch-cpu-simd", *targets.GPU_KERNELS]
+TARGETS = ["numpy-cpu-library", "torch-cpu-simd", *targets.GPU_KERNELS, *targets.JAX_KERNELS]
 ON_A_GPU = [(33, 0, 0), (41, 20, 27), (64, 0, 15), (100, 96, 99), (128, 1, 16), (200, 190, 199)]
 
 
@@ -26,6 +26,7 @@ ON_A_GPU = [(33, 0, 0), (41, 20, 27), (64, 0, 15), (100, 96, 99), (128, 1, 16), 
         targets.parameter("torch-cpu-simd", "float32", 99, 40, 51),
         targets.parameter("torch-cpu-simd", "complex64", 97, 0, 0),
         targets.parameter(HOST, "complex128", 33, 1, 5),
+        *(targets.parameter(x, "float32", 100, 96, 99) for x in targets.JAX_KERNELS),
         *(
             targets.parameter(x, y, *z)
             for x in targets.GPU_KERNELS

@@ -118,6 +118,13 @@ def _iterate(call: Call, device: Device) -> Config | None:
     )
 
 
+EIG = KernelSpec(
+    name="Eig",
+    routines=("eig", "eigvals", "schur"),
+    summary="our kernel runs the QR iteration on each matrix",
+    largest=tuning.LARGEST,
+    configure=_configure,
+)
 CANDIDATES = [
     KernelSpec(
         name="Iterate",
@@ -127,13 +134,7 @@ CANDIDATES = [
         tiled=(0, 1, 2),
         configure=_iterate,
     ),
-    KernelSpec(
-        name="Eig",
-        routines=("eig", "eigvals", "schur"),
-        summary="our kernel runs the QR iteration on each matrix",
-        largest=tuning.LARGEST,
-        configure=_configure,
-    ),
+    EIG,
     Fallback(
         routines=("eig", "eigvals"),
         summary="we have no kernel for eig at this size, so the library's routine runs",
@@ -148,7 +149,7 @@ CANDIDATES = [
     ),
     Fallback(
         routines=("schur", *TRIANGULAR),
-        summary="we have no kernel at this size, so it runs on the host",
+        summary="we have no kernel at this size",
         blocks_host=True,
     ),
 ]
