@@ -313,7 +313,7 @@ def test_a_kernel_with_noise_needs_no_pivoting_if_that_is_symmetric(target):
         target.launched.clear()
 
 
-@pytest.mark.parametrize(("dtype", "n"), [("float64", 5), ("complex64", 16)])
+@pytest.mark.parametrize(("dtype", "n"), [("float64", 5), ("complex64", 8)])
 def test_rows_are_exchanged_whether_or_not_they_are_needed_again(target, dtype, n):
     def solutions(a, b):
         return linalg.solve(a, b), linalg.solve(a.mT, b), linalg.solve(a, 2 * b), linalg.inv(a)

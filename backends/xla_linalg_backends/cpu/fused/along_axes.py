@@ -11,8 +11,9 @@ from .contractions import total
 from .elementwise import apply, astype, where
 from .steps import Steps, Value, held_as, joined, moved_as
 
-# The rows that native/fused/permutation.hpp exchanges. `take` is quicker for fewer, and for more.
-_EXCHANGED = range(5, 17)
+# The rows that native/fused/permutation.hpp exchanges. If most of them move, `take` is the quicker:
+# by a fifth at 8, and by up to a half at 16.
+_EXCHANGED = range(5, 9)
 
 
 def reduced(steps: Steps, name: str, x: Value) -> Value:

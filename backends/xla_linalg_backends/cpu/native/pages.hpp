@@ -5,18 +5,37 @@
 
 #ifdef __linux__
 #include <sys/mman.h>
+#include <unistd.h>
 #endif
 
 namespace xla_linalg {
 
+// If the first of these pages is fresh, one call maps them all sooner than their faults would.
+inline void map_fresh_pages([[maybe_unused]] char* start, [[maybe_unused]] char* end) {
+#ifdef MADV_POPULATE_WRITE
+  const std::intptr_t page = sysconf(_SC_PAGESIZE);
+  start += -reinterpret_cast<std::uintptr_t>(start) % page;
+  unsigned char is_mapped;
+  if (end - start >= page && mincore(start, page, &is_mapped) == 0 && !(is_mapped & 1)) {
+    madvise(start, (end - start) / page * page, MADV_POPULATE_WRITE);
+  }
+#endif
+}
+
 // NumPy gives this advice for its large arrays, and torch does not. Linux is free to ignore it.
-inline void prefer_huge_pages([[maybe_unused]] void* start, [[maybe_unused]] std::uintptr_t bytes) {
+// Small pages remain at both ends. Several threads share their faults, and one maps them ahead.
+inline void prefer_huge_pages([[maybe_unused]] void* start, [[maybe_unused]] std::uintptr_t bytes,
+                              [[maybe_unused]] bool has_one_writer = false) {
 #ifdef MADV_HUGEPAGE
   constexpr std::uintptr_t huge_page = 2 << 20;
   if (bytes < 2 * huge_page) return;
   const std::uintptr_t skipped = -reinterpret_cast<std::uintptr_t>(start) % huge_page;
-  const std::uintptr_t whole_pages = (bytes - skipped) / huge_page;
-  madvise(static_cast<char*>(start) + skipped, whole_pages * huge_page, MADV_HUGEPAGE);
+  const std::uintptr_t whole = (bytes - skipped) / huge_page * huge_page;
+  char* first = static_cast<char*>(start);
+  madvise(first + skipped, whole, MADV_HUGEPAGE);
+  if (!has_one_writer) return;
+  map_fresh_pages(first, first + skipped);
+  map_fresh_pages(first + skipped + whole, first + bytes);
 #endif
 }
 

@@ -17,7 +17,7 @@ class Runner {
 
   Status run(int threads) {
     for (Index k = 0; k < program_.array_count; ++k) {
-      prefer_huge_pages(reinterpret_cast<void*>(words_[k]), program_.arrays[k].bytes);
+      prefer_huge_pages(reinterpret_cast<void*>(words_[k]), program_.arrays[k].bytes, threads == 1);
     }
     on_threads(program_.pool, threads, [this](int) {
       try {
