@@ -54,10 +54,11 @@ def test_a_report_adds_up_what_it_does_not_list():
 @pytest.mark.slow
 def test_libraries_are_covered_in_their_usual_mode_and_a_script_may_fail():
     Path("fail.py").write_text(
-        "import numpy, scipy.stats, sklearn, torch\n"
+        "import numpy, scipy.stats, sklearn, threading, torch\n"
         "print(sklearn.get_config()['array_api_dispatch'])\n"
         "print(scipy.stats.zscore(numpy.ma.masked_greater([1, 3, 9], 5)))\n"
-        "torch.eye(2).repeat(50_000, 1, 1).inverse(); raise KeyError('mine')"
+        "worker = threading.Thread(target=lambda: torch.eye(2).repeat(50_000, 1, 1).inverse())\n"
+        "worker.start(); worker.join(); raise KeyError('mine')"
     )
     finished = run("--report", "fail.py")
     assert finished.stdout == "False\n[-1.0 1.0 --]\n"

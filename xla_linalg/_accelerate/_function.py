@@ -92,7 +92,7 @@ class Function:
         if target.has_modes() and self._are_usual(args, kwargs) and not target.must_see_calls():
             with target.without_modes():  # They would run for each attribute that we read.
                 return self.gate.call(*args, **kwargs)
-        if not (tallies := target.scope.tallies):
+        if not (tallies := target.everywhere + target.here.tallies):
             return self._signed(self._in_the_open(args, kwargs))
         if _wins.REPORTING not in _wins.SWITCHES:
             return self._run(tallies, args, kwargs)[0]

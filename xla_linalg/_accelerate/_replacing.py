@@ -28,7 +28,8 @@ class Replacement:
     filled before we come or after.
     """
 
-    __slots__ = ()
+    # NumPy's functions take no weak reference, and Numba looks up by one those that do.
+    __slots__ = ("__dict__",)
     __wrapped__: Any
     _place: tuple[Any, str]
     _is_method: bool
@@ -43,6 +44,9 @@ class Replacement:
         is_python = type(original) is FunctionType and isinstance(owner, ModuleType)
         self.__module__ = owner.__name__ if is_python else getattr(original, "__module__", "")
         self._is_method = hasattr(type(original), "__get__")
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return (self.func if torch_is_compiling() else self.call)(*args, **kwargs)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -74,14 +78,7 @@ class Replacement:
 class _Compiled(Replacement, partial[Any]):
     """It adds no call of Python."""
 
-
-class _WithoutWeakReferences(Replacement):
-    """NumPy's functions take none, and Numba's tables have other keys for those that do."""
-
-    __slots__ = ("__dict__",)
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return (self.func if torch_is_compiling() else self.call)(*args, **kwargs)
+    __call__ = partial.__call__
 
 
 class Replacements:
@@ -98,7 +95,7 @@ class Replacements:
     def add(self, owner: Any, name: str, call: Callable[..., Any], in_python: Any = None) -> Any:
         original = original_at(owner, name)
         if id(original) not in self._by_original:
-            made = _WithoutWeakReferences() if type(original) is _DISPATCHER else _Compiled(call)
+            made = Replacement() if type(original) is _DISPATCHER else _Compiled(call)
             made.stand_in(owner, name, call, in_python)
             self._by_original[id(original)] = made
         if isinstance(owner, ModuleType):

@@ -27,13 +27,12 @@ class Total:
 
 
 class Tally:
-    def __init__(self) -> None:
+    def __init__(self, covers_all_threads: bool = False) -> None:
+        self.covers_all_threads = covers_all_threads  # even under a target that takes only one
         self.targets: dict[str, None] = {}  # whose library has been imported
         self.sources: list[Callable[[], None]] = []  # Each brings `declined` up to date.
         self.calls: Counter[str] = Counter()
-        self.declined: dict[tuple[str, str], int] = defaultdict(
-            int
-        )  # It is quicker than a Counter.
+        self.declined: dict[tuple[str, str], int] = defaultdict(int)  # quicker than a Counter
         self.totals: dict[Kind, Total] = defaultdict(Total)
         self._lock = threading.Lock()
 

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from operator import attrgetter
-from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -23,7 +22,8 @@ _Translation = TypeVar("_Translation", bound=Callable[..., Any])
 
 
 class _ThisThread(threading.local):
-    tallies: Sequence[Tally] = ()
+    def __init__(self) -> None:
+        self.tallies: list[Tally] = []
 
 
 class Target:
@@ -52,7 +52,9 @@ class Target:
     def __init__(self, peer: str, *classes: type, one_thread: bool = False) -> None:
         self.peer, self.classes = peer, frozenset(classes)
         self.functions: list[Function] = []
-        self.scope: Any = _ThisThread() if one_thread else SimpleNamespace(tallies=())
+        self._one_thread = one_thread
+        self.everywhere: list[Tally] = []  # The handles that cover all threads,
+        self.here = _ThisThread()  # and those that cover this one.
         self.replacements = Replacements()
         self.in_place = Shared(self._in_place)
         self._tallies: list[Tally] = []  # of all threads
@@ -142,11 +144,9 @@ class Target:
 
     @contextmanager
     def serving(self, tally: Tally) -> Iterator[None]:
-        with self._lock:
-            if not isinstance(self.scope.tallies, list):
-                self.scope.tallies = []
+        is_local = self._one_thread and not tally.covers_all_threads
         # The handle may be restored in another thread, whose own list is not this one.
-        lists = self.scope.tallies, self._tallies
+        lists = self.here.tallies if is_local else self.everywhere, self._tallies
         for function in self.functions:
             function.pauses.clear()
         with self.in_place():

@@ -18,7 +18,7 @@ def run(words: list[str], targets: list[str], report: bool, is_module: bool) -> 
     program, *arguments = words[1:] if words[0] == "--" else words
     if not (is_module or Path(program).is_file()):
         raise UsageError(f"there is no file {program}.")
-    tally = Tally()
+    tally = Tally(covers_all_threads=True)
     # It lasts until Python exits: the program's threads and exit handlers outlast this function.
     try:
         start(installed(targets), tally) if targets else start_with_imports(tally)

@@ -32,7 +32,7 @@ _MAY_DECOMPOSE = re.compile(r"aten::_?(linalg_)?(svd|eigh?)\(|prim::Call")
 class GraphTarget(TorchTarget):
     def __init__(self) -> None:
         super().__init__(one_thread=True)
-        self._library: torch.library.Library | None = None
+        self._library: object = None
         self._other_scripts: WeakSet[Any] = WeakSet()
         self._registering = threading.Lock()
         self._entries = Replacements()
@@ -65,12 +65,13 @@ class GraphTarget(TorchTarget):
                 self._library = self._library or self._registered()
         return call(*args, **kwargs)
 
-    def _registered(self) -> torch.library.Library:
-        library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+    def _registered(self) -> Any:
+        library: Any = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+        keys = ["CPU", *["CUDA"] * bool(torch.version.cuda or torch.version.hip)]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
             for operator, name in _compat.DECOMPOSITIONS.items():
-                for key in ("CPU", "CUDA") if torch.backends.cuda.is_built() else ("CPU",):
+                for key in keys:
                     original = torch.library.get_kernel(operator, key).call_boxed
                     kernel = partial(self._kernel, original, Vectors("torch", name, False))
                     library.impl(operator, kernel, key, with_keyset=True)
