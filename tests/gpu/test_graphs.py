@@ -58,8 +58,6 @@ def test_what_is_said_not_to_block_replays(target, gpu, call, count, n, dtype):
 def test_large_matrices_replay(target, gpu, n, dtype):
     a = well_conditioned((1, n, n), dtype)
     for call in CALLS:
-        if n > 512 and call.name in ("qr_pivoted", "ldl_factor"):  # One block would take seconds.
-            continue
         operands = [
             a if kind in "ahfsdp" else Call("", kind).arrays((1,), n, dtype)[0]
             for kind in call.operands
