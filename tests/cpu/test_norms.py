@@ -58,7 +58,7 @@ def test_the_gradient_is_one_node(target, dtype, axis, keepdims):
         return linalg.vector_norm(x, axis=axis, keepdims=keepdims)
 
     x = target.put(gaussian((2, 2, 3), dtype)).requires_grad_()
-    assert norm(x).grad_fn.name() == "XlaLinalgNormBackward"
+    assert type(norm(x).grad_fn).__name__ == "XlaLinalgNormBackward"
     assert torch.autograd.gradcheck(norm, x, check_batched_grad=True, fast_mode=True)
     assert torch.autograd.gradgradcheck(norm, x, check_fwd_over_rev=True, fast_mode=True)
 

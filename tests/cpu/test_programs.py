@@ -259,7 +259,7 @@ def test_well_conditioned_least_squares_is_one_step(route, dtype):
         solution, squares, _, values = linalg.lstsq(x, b, rtol=rtol)
         return solution, squares, values
 
-    steps = [solved(y.clone().requires_grad_())[0].grad_fn.name() for y in (x, ill)]
+    steps = [type(solved(y.clone().requires_grad_())[0].grad_fn).__name__ for y in (x, ill)]
     assert ["FullRank" in name for name in steps] == [True, False]
     route.runs = 0
     found = gradient(solved, x)

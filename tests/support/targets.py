@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from array_api_compat import device as device_of
 
 import xla_linalg
 from xla_linalg_backends.cpu import extension, routing
@@ -196,7 +197,7 @@ class Target:
             self._check_route(function.__name__, args, self.launched[before:])
         for y in result if isinstance(result, tuple) else [result]:
             assert xla_linalg.namespace(y) is self.xp
-            assert y.device == next(x for x in args if not isinstance(x, str)).device
+            assert device_of(y) == device_of(next(x for x in args if not isinstance(x, str)))
             if function.__name__ not in ("diagonal", "matrix_transpose"):
                 assert y.is_contiguous() if self.library == "torch" else y.flags.c_contiguous
         return self.get(result)

@@ -235,7 +235,7 @@ def test_a_composite_has_higher_derivatives(target):
     (x,) = named("trace")[0].tensors(target, "float64")
     with errstate("nan"):
         for function in (linalg.matrix_norm, linalg.trace):
-            assert function(x).grad_fn.name() == "XlaLinalgCompositeBackward"
+            assert type(function(x).grad_fn).__name__ == "XlaLinalgCompositeBackward"
             assert torch.autograd.gradcheck(function, x, fast_mode=True, check_batched_grad=True)
             assert torch.autograd.gradgradcheck(function, x, fast_mode=True)
 

@@ -277,7 +277,7 @@ class Reach:
             type(value)
         ):
             self._instance(found)
-        elif callable(value) and getattr(value, "__module__", None) not in _CHANGING:
+        elif callable(value) and not _is_changing(getattr(value, "__module__", None)):
             if isinstance(getattr(value, "__self__", None), ModuleType | None):
                 guard.require(f"{name} is {guard.constant(value)}")
                 self.members.append(found)
@@ -317,7 +317,7 @@ class Reach:
         if hasattr(function, "_fusion") and function._fusion.function is function.__wrapped__:
             self._attribute(found, "__wrapped__")
             return
-        if function.__module__ in _CHANGING or str(function.__module__).startswith("cupy.random"):
+        if _is_changing(function.__module__):
             self._refuse(f"it calls {function.__module__}.{function.__name__}")
         if is_library(function.__globals__.get("__name__")):
             self.members.append(found)
@@ -342,7 +342,7 @@ class Reach:
     def _module(self, found: Found) -> None:
         name = found.value.__name__
 
-        if name in _CHANGING:
+        if _is_changing(name):
             self._refuse(f"it uses the module {name}, whose answers change")
         elif is_library(name):
             self.members.append(found)
@@ -460,6 +460,10 @@ def _is_value(x: object) -> bool:
         return not x
     name = registry.class_name(x)
     return isinstance(x, _VALUES) or name in _VALUE_CLASSES or name.startswith("typing.")
+
+
+def _is_changing(module: object) -> bool:
+    return module in _CHANGING or str(module).startswith(("cupy.random.", "numpy.random."))
 
 
 def _is_written_in_python(kind: Any) -> bool:

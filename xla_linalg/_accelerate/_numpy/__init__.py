@@ -41,8 +41,8 @@ class _NumpyTarget(Target):
 
 def target(numpy: ModuleType) -> Target:
     served = _NumpyTarget("numpy", np.ndarray)
-    for gufunc, (name, translation) in _GUFUNCS.items():
-        served.serves(_umath_linalg, gufunc, name=name)(partial(_as_gufunc, translation))
+    for gufuncs, (name, translation) in _GUFUNCS.items():
+        served.serves(_umath_linalg, *gufuncs.split(), name=name)(partial(_as_gufunc, translation))
     for owner, attribute in ((np, "matmul"), (einsumfunc, "matmul"), (_linalg, "_core_matmul")):
         served.serves(owner, attribute, name="matmul")(_matmul)
     served.serves(einsumfunc, "c_einsum", name="einsum")(_einsum)
@@ -81,6 +81,7 @@ def _complete_q(ours: Ours, reflectors: Array, tau: Array) -> Array:
 
 # By gufunc, the public function that it is counted under, and its translation. `cond`,
 # `matrix_rank`, `matrix_power` and the spectral norms are made of these and of `matmul`.
+# NumPy 2.0 has one gufunc for wide matrices and one for tall ones.
 _GUFUNCS: dict[str, tuple[str, Callable[..., Any]]] = {
     "inv": ("inv", _calling(linalg.inv)),
     "solve": ("solve", _calling(linalg.solve)),
@@ -89,7 +90,7 @@ _GUFUNCS: dict[str, tuple[str, Callable[..., Any]]] = {
     "slogdet": ("slogdet", _calling(linalg.slogdet)),
     "cholesky_lo": ("cholesky", _calling(linalg.cholesky)),
     "cholesky_up": ("cholesky", _calling(linalg.cholesky, upper=True)),
-    "qr_r_raw": ("qr", _geqrf),
+    "qr_r_raw qr_r_raw_m qr_r_raw_n": ("qr", _geqrf),
     "qr_reduced": ("qr", _calling(linalg.orgqr)),
     "qr_complete": ("qr", _complete_q),
     "eigh_lo": ("eigh", _calling(linalg.eigh)),
@@ -98,9 +99,9 @@ _GUFUNCS: dict[str, tuple[str, Callable[..., Any]]] = {
     "eigvalsh_up": ("eigvalsh", _calling(linalg.eigvalsh, UPLO="U")),
     "eig": ("eig", _calling(linalg.eig)),
     "eigvals": ("eigvals", _calling(linalg.eigvals)),
-    "svd": ("svdvals", _calling(linalg.svdvals)),
-    "svd_s": ("svd", _calling(linalg.svd, full_matrices=False)),
-    "svd_f": ("svd", _calling(linalg.svd)),
+    "svd svd_m svd_n": ("svdvals", _calling(linalg.svdvals)),
+    "svd_s svd_m_s svd_n_s": ("svd", _calling(linalg.svd, full_matrices=False)),
+    "svd_f svd_m_f svd_n_f": ("svd", _calling(linalg.svd)),
 }
 
 
