@@ -113,9 +113,14 @@ def _with_each_value(cases):
 
 
 def _values(case):
-    """The dtype counts as a list of its own, even where it is listed with a size."""
-    dtype = str(_arguments(case).get("dtype", ""))
-    return {dtype, *enumerate(name.replace(dtype, "") for name in case.callspec._idlist)}
+    """Where a target is listed with sizes and dtypes, those count as two lists.
+
+    Sizes beyond a warp's reach have other kernels, and so take a real and a complex dtype.
+    """
+    target, dtype = (str(_arguments(case).get(name, "")) for name in ("target", "dtype"))
+    names = (x.replace(dtype, "") if target in x else x for x in case.callspec._idlist)
+    is_large = _size(case) > targets.LARGEST_IN_A_WARP
+    return {dtype, *enumerate(names), *[("large", "complex" in dtype)] * is_large}
 
 
 def _sample(cases, count):

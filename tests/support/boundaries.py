@@ -12,8 +12,13 @@ from .families import DTYPES
 
 # Panels end before, at and after the last column, and a column outgrows a warp's lanes.
 _BLOCK_SIZES = [33, 48, 63, 70]
-# With the dtypes in turn (see selection.py), these reach each number of lanes.
-_BORROWED = [1, 4, 5, 6, 12, 13, 32, 33, 70]
+# These reach each number of lanes.
+_BORROWED = {
+    "float32": [1, 12, 33],
+    "float64": [5, 32],
+    "complex64": [4, 13, 70],
+    "complex128": [6],
+}
 _RECTANGLES = [(1, 5), (5, 1), (4, 3), (2, 4), (7, 3), (3, 7), (40, 12), (12, 40)]
 # One lane, several with a slot to spare, and blocks. Each size in registers costs a build.
 _ON_THE_HOST = {
@@ -53,7 +58,9 @@ def at_boundaries(routine, every_size=True, borrowed=False):
             return sorted({*(range(1, 33) if every else edges), *_BLOCK_SIZES})
         if name in targets.HOST_KERNELS:
             firsts = {n for n in edges if n == 1 or n - 1 in edges}
-            return _BORROWED if borrowed else sorted({*firsts, targets.LARGEST_IN_A_WARP, 70})
+            return (
+                _BORROWED[dtype] if borrowed else sorted({*firsts, targets.LARGEST_IN_A_WARP, 70})
+            )
         if name in targets.SIMD:  # Sizes from 2 to 4 are unrolled, and others end a register.
             return [1, 2, 3, 4, 5, 16, 17, 33] + [targets.LARGEST_IN_A_LANE] * (name in _BEST_SIMD)
         return [33, 70] if name in forced else [1, 2, 3, 16, 17, 32, 33, 70]
