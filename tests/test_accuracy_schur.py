@@ -1,11 +1,14 @@
 """The Schur form, and the functions and equations that rest on it."""
 
+from importlib import import_module
+
 import numpy as np
 import pytest
 import scipy.linalg
 
 from xla_linalg import LinAlgError, errstate, explain, linalg
-from xla_linalg_backends.core.fallback import host_schur
+from xla_linalg_backends.core.fallback import host_lapack
+from xla_linalg_backends.core.ops.schur import shortcuts
 
 from .support import ratios, targets
 from .support.calls import assert_all_nan, assert_failed_alone
@@ -34,6 +37,19 @@ def solved(target, function, *arrays):
         assert f"{target.route_prefix}schur" in plan.route or plan.route.endswith(":fused")
         assert not (plan.blocks_host and target.on_gpu)
     return result
+
+
+def backend_of(target):
+    return import_module(f"xla_linalg_backends.{target.library}").BACKEND
+
+
+def each_method(target, monkeypatch):
+    """Yield with the iterations, which would cost the host more builds, and then without."""
+    if target.has_kernels and target.device != "host":
+        yield
+    monkeypatch.setattr(shortcuts, "_LEAST_ORDER", np.inf)
+    backend_of(target).planner.plans.clear()
+    yield
 
 
 def assert_schur_form(a, t, z, labels=None):
@@ -88,9 +104,10 @@ def test_schur_forms_of_hard_matrices(target, dtype, n):
 
 
 @at_sizes((1, 3, 8, 17, 33, 128))
-def test_equations_of_hard_matrices(target, dtype, n):
+def test_equations_of_hard_matrices(target, monkeypatch, dtype, n):
     a, labels = hard_eigenproblems(n, dtype)
-    assert_all_equations(target, a, labels, columns=max(1, n - 1))
+    for _ in each_method(target, monkeypatch):
+        assert_all_equations(target, a, labels, columns=max(1, n - 1))
 
 
 @at_sizes((1, 3, 8, 17, 33, 128))
@@ -130,7 +147,7 @@ def test_matrices_beyond_the_kernels(target):
 @targets.only([LIBRARY])
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
 def test_a_numpy_that_hides_its_lapack(target, monkeypatch, dtype):
-    monkeypatch.setattr(host_schur, "gees", lambda dtype: None)
+    monkeypatch.setattr(host_lapack, "routine", lambda name: None)
     a, labels = hard_eigenproblems(7, dtype)
     assert_schur_form(a, *target.run(linalg.schur, a), labels)
 

@@ -1,16 +1,17 @@
-"""The iterations that spare easy matrices their Schur form."""
+"""The quick methods that spare easy matrices a complex Schur form."""
 
 import numpy as np
 import pytest
 
-from xla_linalg import errstate, explain, fuse, linalg
+from xla_linalg import LinAlgError, errstate, explain, fuse, linalg
 from xla_linalg_backends.core.operation import DECLARED
-from xla_linalg_backends.registry import known_backend
+from xla_linalg_backends.core.ops.schur import shortcuts
+from xla_linalg_backends.torch import BACKEND
 
 from .support import targets
 from .support.calls import assert_all_nan
-from .support.families import DTYPES, adjoint, gaussian
-from .test_accuracy_schur import HOST, SIMD, assert_root, assert_solves
+from .support.families import DTYPES, adjoint, eps, gaussian
+from .test_accuracy_schur import HOST, SIMD, assert_root, assert_solves, backend_of
 
 GENERATES = True
 ROUTINES = {
@@ -63,17 +64,30 @@ def cases():
 def test_only_hard_matrices_are_left_to_the_schur_form(target, monkeypatch, name, dtype, n):
     function, operands = getattr(linalg, name), problems(name, dtype, n)
     arrays = [*map(target.put, operands)]
+    if not target.on_gpu:
+        target.run_by_parts(monkeypatch)
     assert f"{target.route_prefix}{ROUTINES[name]}" in explain(function, *arrays).route
-    (quick,), codes = known_backend(arrays).run(DECLARED[f"{ROUTINES[name]}/0"], *arrays)
+    (quick,), codes = backend_of(target).run(DECLARED[f"{ROUTINES[name]}/0"], *arrays)
     assert (target.get(codes) == (np.arange(COUNT) >= EASY)).all()
-    if target.device == "host":  # The rest then goes as it would on a GPU.
-        monkeypatch.setattr(known_backend(arrays), "can_read", lambda x: False)
     with errstate("nan"):
         x = target.run(function, *operands)
         assert_right(name, operands, x)
         np.testing.assert_array_equal(x[:EASY], target.get(quick)[:EASY])
         # Its neighbours' further steps leave a matrix's bits alone.
         assert target.run(function, *(y[:2] for y in operands)).tobytes() == x[:2].tobytes()
+
+
+@targets.only(["torch-cpu-simd"])
+@pytest.mark.parametrize(("name", "n"), [("sqrtm", 4), ("solve_sylvester", 13)])
+def test_codes_that_cannot_be_read(target, monkeypatch, name, n):
+    """As on a GPU, programs then choose between the two results."""
+    operands = problems(name, "float32", n)
+    monkeypatch.setattr(BACKEND, "can_read", lambda x: False)
+    monkeypatch.setattr(shortcuts, "_is_readable", lambda *_: False)
+    with errstate("nan"):
+        assert_right(name, operands, target.run(getattr(linalg, name), *operands))
+    with errstate("raise"), pytest.raises(LinAlgError, match=r"matrix \[8\] holds NaN"):
+        target.run(getattr(linalg, name), *operands)
 
 
 @targets.only(["torch-cpu-library", "torch-cpu-simd", *targets.GPU_KERNELS])
@@ -85,3 +99,33 @@ def test_a_fused_function_iterates_too(target, name):
         x = target.get(fuse(lambda *xs: 2 * function(*xs))(*map(target.put, operands))) / 2
     assert_right(name, operands, x)
     np.testing.assert_array_equal(x[:EASY], plain[:EASY])
+
+
+@targets.only([HOST, *targets.GPU_KERNELS])
+@pytest.mark.parametrize("name", ROUTINES)
+def test_an_iteration_rounds_alike_in_any_units(target, name):
+    """Balancing would stop short here, since the couplings are weak."""
+    function, n = getattr(linalg, name), 3
+    a, *others = (x[1:3] for x in problems(name, "float32", n))
+    rows = 2 ** np.array([[-10], [1], [10]], "float32")
+    columns = rows if name == "sqrtm" else 1 / rows
+    changed = [a * (rows / rows.mT), *(b * (columns / columns.mT) for b in others[:-1])]
+    changed += [q * (rows / columns.mT) for q in others[-1:]]
+    x, expected = target.run(function, *changed), target.run(function, a, *others)
+    assert abs(x * (columns.mT / rows) - expected).max() <= 4 * eps(a.dtype) * abs(expected).max()
+
+
+@targets.only(["numpy-cpu-library"])
+@pytest.mark.parametrize(("name", "dtype"), [*zip([*ROUTINES][1:] * 2, DTYPES, strict=False)])
+def test_lapack_solves_all_but_badly_scaled_and_singular_equations(target, name, dtype):
+    function, n = getattr(linalg, name), 19
+    a, q = gaussian((4, n, n), dtype), gaussian((4, n, n), dtype, seed=1)
+    a[1, 0], a[1, :, 0] = a[1, 0] * 64, a[1, :, 0] / 64
+    a[-1, :2], a[-1, :, :2] = 0, 0
+    a[-1, 0, 1], a[-1, 1, 0] = 1, -1  # Its eigenvalues make each equation singular.
+    operands = [a, adjoint(a), q] if name == "solve_sylvester" else [a, q]
+    routine = ROUTINES[name].replace("smith", "lapack")
+    assert f"numpy:{routine}" in explain(function, *operands).route
+    assert [*backend_of(target).run(DECLARED[f"{routine}/0"], *operands)[1]] == [0, 1, 0, 1]
+    with errstate("nan"):
+        assert_right(name, operands, target.run(function, *operands))

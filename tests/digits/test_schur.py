@@ -154,13 +154,16 @@ def test_mixed_units_cost_a_sylvester_equation_few_digits(target, dtype):
 
 
 @targets.only([x for x in TARGETS if "host" not in x])
-@pytest.mark.parametrize("order", [N])
-def test_a_shared_matrix_is_balanced_too(target, order):
+@pytest.mark.parametrize("order", [2, N])
+def test_a_shared_matrix_is_balanced_as_its_copies_are(target, order):
     (a, b, q), rows, columns = sylvester_in_mixed_units("float32")
     operands, columns = (a[0], b[:-2, :order, :order], q[:-2, :, :order]), columns[:-2, :order]
     exact = scipy.linalg.solve_sylvester(*(x.astype(float) for x in operands))
-    ours = target.run(linalg.solve_sylvester, *in_units(operands, rows[0], columns))
-    assert_keeps_digits(ours * (columns.mT / rows[0]), exact, "float32")
+    a, b, q = in_units(operands, rows[0], columns)
+    results = (target.run(linalg.solve_sylvester, x, b, q) for x in (a, np.stack([a] * len(b))))
+    scale = abs(exact).max(axis=(1, 2), keepdims=True)
+    errors = (relative_error(x * (columns.mT / rows[0]), exact, scale) for x in results)
+    assert_within_a_digit(*(x.max(axis=(1, 2)) for x in errors), "float32")
 
 
 @targets.only(["torch-cpu-simd", "torch-cuda-kernels"])

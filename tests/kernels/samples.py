@@ -80,7 +80,7 @@ ANY_SIZE = (*SMALL, (70, H100, 3), (200, H100, 3))
 ANY_BATCH = (*ANY_SIZE, *((n, H100, 531) for n in (17, 29, 33)))
 
 _VIEWS = dict(zip(DTYPES, ("dense", "three_batch_axes", "adjoint", "sliced"), strict=True))
-_SIZES = {"n", "m", "k", "nrhs", "rows", "rounds", "q_columns", "reflectors"}
+_SIZES = {"n", "m", "k", "nrhs", "rows", "rounds", "q_columns", "reflectors", "patch_rows"}
 _MEMORY = {"lanes", "memory", "warps"}
 
 

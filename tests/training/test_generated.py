@@ -7,6 +7,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 from xla_linalg import LinAlgError, errstate, explain, fuse, linalg
+from xla_linalg_backends.core.ops.schur import shortcuts
 from xla_linalg_backends.core.ops.spectral.generalized import SORT_PENCIL
 from xla_linalg_backends.torch import BACKEND
 
@@ -75,10 +76,15 @@ def test_a_composite_is_one_launch(planned, call):
 @pytest.mark.parametrize(
     "call", [x for x in CALLS if x.name in {*ON_SCHUR_FORMS} - {"schur", "logm"}], ids=str
 )
-def test_one_launch_takes_what_an_iteration_declines(planned, monkeypatch, call, dtype, n):
+def test_generated_kernels_take_what_an_iteration_declines(planned, monkeypatch, call, dtype, n):
     monkeypatch.setattr(BACKEND, "can_read", lambda x: False)
+    monkeypatch.setattr(shortcuts, "_is_readable", lambda *_: False)
     call.on(directly, map(planned.put, call.arrays((5,), n, dtype)))
-    assert launches(planned) == [f"iterate_{dtype}_{n}", f"fused_{call.name}_where_declined"]
+    expected = [f"{call.name}_where_declined"]
+    if (call.name, n) == ("solve_sylvester", 32):  # Its two Schur forms get a kernel each.
+        expected = ["balancing_least_norm", "balancing_units_beside"] * 2
+        expected += ["schur_where_marked"] * 2 + ["sylvester_with_factors_where_marked"]
+    assert launches(planned) == [f"iterate_{dtype}_{n}", *(f"fused_{x}" for x in expected)]
 
 
 def steps_of(results):

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, NoReturn, Protocol
 from .derivative import Derivative
 from .dtypes import Domain
 from .shapes import Cores, Problem
-from .types import Layout, Options, Outcome, Shape
+from .types import Layout, Options, Outcome, Route, Shape
 
 # The standard has these in the main namespace too, where they exist even without `linalg`.
 AT_TOP_LEVEL = ("matmul", "matrix_transpose", "tensordot", "vecdot")
@@ -36,8 +36,8 @@ class Shortcut(Protocol):
     """May offer a quicker decomposition than a composite's own, for a call without derivatives."""
 
     def planned(
-        self, backend: Any, problem: Problem, layouts: Sequence[Layout]
-    ) -> Decomposition | None:
+        self, backend: Any, composite: "Composite", problem: Problem, layouts: Sequence[Layout]
+    ) -> Route | Decomposition | None:
         """For an ordinary call."""
 
     def traced(self, problem: Problem, layouts: Sequence[Layout]) -> Decomposition | None:

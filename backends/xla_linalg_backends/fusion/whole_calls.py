@@ -28,7 +28,7 @@ def is_quicker_whole(operation: Operation, problem: Problem, device: str) -> boo
     if device != "cpu":
         return False
     sizes = problem.sizes.values()
-    if isinstance(operation, Composite) and operation.shortcut:
+    if isinstance(operation, Composite) and operation.shortcut and operation.outputs:
         return min(sizes) > 0 and max(sizes) > LARGEST_FUSED
     if _is_least_squares(operation, problem):
         return min(sizes) > 0 and max(sizes) > LARGEST_FUSED

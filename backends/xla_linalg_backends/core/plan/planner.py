@@ -126,7 +126,7 @@ class Planner:
                 if isinstance(found, Route):
                     return found
             shortcut = operation.shortcut
-            if shortcut and (quicker := shortcut.planned(backend, problem, layouts)):
+            if shortcut and (quicker := shortcut.planned(backend, operation, problem, layouts)):
                 return quicker
             return (
                 self.composite_route(operation, layouts, options)

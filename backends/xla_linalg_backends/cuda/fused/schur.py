@@ -9,7 +9,6 @@ from .calls import Invocation, Site
 from .direct import multiply_adds
 from .values import TYPES, Value, item_bytes
 
-_ACTIVE = "task.active()"
 _PASSES = {"triangular_sylvester": 6, "triangular_stein": 6, "triangular_root": 1}
 _PASSES_OF_LOGARITHM = 14  # Each is a sixth of a product.
 _PRODUCTS_OF_AN_ITERATION = 20
@@ -22,7 +21,8 @@ def schur(site: Site, a: Value) -> Sequence[Value]:
     size = 32 // site.writer.lanes * (2 * n * (n + 3) + 8) * item_bytes(a.dtype)
     workspace = call.workspace(f"EigWorkspace<{TYPES[a.dtype]}, {n}, Lanes, 1, 0>", size)
     sweeps = n * n * (200 + 120 * site.writer.slots(n))
-    call.write(f"schur({matrix}, {form}, {vectors}, {workspace}, {_ACTIVE})", 3300, 64, sweeps)
+    arguments = f"{matrix}, {form}, {vectors}, {workspace}, {site.writer.active}"
+    call.write(f"schur({arguments})", 3300, 64, sweeps)
     return t, z, info
 
 
@@ -38,7 +38,7 @@ def triangular(site: Site, *operands: Value) -> Sequence[Value]:
         result = second if routine == "triangular_log" else result
     n, passes = max(result.shape), _PASSES.get(routine, _PASSES_OF_LOGARITHM)
     loops = passes * n * site.writer.slots(n) * (2 * n + 30)
-    call.write(f"{routine}({', '.join(names)}, {_ACTIVE})", 200 + 40 * passes, 40, loops)
+    call.write(f"{routine}({', '.join(names)}, {site.writer.active})", 200 + 40 * passes, 40, loops)
     return result, info
 
 

@@ -62,6 +62,7 @@ class Writer:
         self.includes: set[str] = set()
         self.configs: list[str] = []  # the lines that declare those of block kernels
         self.block_warps = 0  # See `Emitted`.
+        self.active = "task.active()"  # whether the next statements' results matter to a problem
         self._reads = Reads()
         self._numbers = count()
         self._converted: list[Value] = []  # those that have gained a tile, in order
@@ -154,8 +155,9 @@ class Writer:
 
         Each goes to its target `in_memory`, or with None to registers.
         """
-        condition = mark.at((ZERO,) * len(mark.shape))
-        self.write([f"if (warp::ballot({condition})) {{"])
+        marked, condition = self.name("marked"), mark.at((ZERO,) * len(mark.shape))
+        self.write([f"const bool {marked} = {condition};", f"if (warp::ballot({marked})) {{"])
+        outer, self.active = self.active, f"{self.active} && {marked}"
         opening, targets = self.statements[-1], list[tuple[Value, int | None]]()
         with self._block():
             for x, given in zip(if_marked(), in_memory, strict=True):
@@ -168,6 +170,7 @@ class Writer:
                 opening.lines.insert(0, f"{declaration};")
                 targets.append((target, axis))
                 self._assign("", target, x, axis)
+        self.active = outer
         self.write(["} else {"])
         with self._block():
             for x, (target, axis) in zip(usual, targets, strict=True):

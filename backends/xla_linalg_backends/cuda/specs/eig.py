@@ -84,8 +84,8 @@ class Padding(NamedTuple):
     @classmethod
     def of(cls, call: Call) -> "Padding":
         rows = rounded_up(max(call.rows, call.columns), _PATCH_COLUMNS)
-        tall = getattr(tuning.PATCH_ROWS, call.dtype)
-        return cls(rows, min(tall, _PATCH_COLUMNS) if rows % (2 * tall) else tall, call.item_bytes)
+        least, most = tuning.LEAST_PATCH_ROWS, getattr(tuning.MOST_PATCH_ROWS, call.dtype)
+        return cls(rows, rows // 4 if least < rows // 4 <= most else least, call.item_bytes)
 
     @property
     def patches(self) -> int:

@@ -9,7 +9,9 @@ TRIANGULAR_LANES = (3, 4, 8, 16, 24)
 LARGEST_GENERATED_TRIANGULAR = 32
 
 LARGEST_ITERATED = 32  # No generated kernel could take the matrices that it declines above this.
-PATCH_ROWS = ByDtype(8, 4, 4, 2)
+# A thread's patch has a quarter of the rows, within these limits. On an H200, the discrete Lyapunov
+# equations of 20000x16x16 take 106 us with 4 rows and 127 with 8, and 10000x32x32 305 and 261.
+LEAST_PATCH_ROWS, MOST_PATCH_ROWS = 4, ByDtype(8, 8, 8, 4)
 
 # The largest n for 1, 2, 4, 8 and 16 lanes a matrix. A larger one gets a block. Every lane repeats
 # the making of each reflector, but fewer lanes leave less shared memory for other warps. A comment

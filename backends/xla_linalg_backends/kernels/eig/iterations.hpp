@@ -54,7 +54,7 @@ class Iterations : Padded<T, Threads, PatchRows> {
     for (int step = 0;; ++step) {
       const Real distance = squared_norm(m, 1);
       const Bool near = distance <= epsilon<Real>();
-      easy = easy && (near || (distance < Real(0x1p14) && Bool(step < most_steps_of_root)));
+      easy = easy && (near || (distance < Real(diverged) && Bool(step < most_steps_of_root)));
       if (!Threads::any_in_lockstep(easy)) return false;
       const bool goes_on = Threads::any_in_lockstep(easy && !near);
       if (goes_on) {
@@ -134,7 +134,8 @@ class Iterations : Padded<T, Threads, PatchRows> {
 
     const Real n = Real(max(m_, n_)), negligible = epsilon<Real>() * n * Real(0.5);
     const int most_steps = is_continuous ? most_continuous_steps : most_discrete_steps;
-    Bool live = easy;
+    // A few products of small powers cannot leave more than rounding errors.
+    Bool live = easy, is_sure = is_continuous ? Bool(false) : squared_norm(u) < n * Real(0.25);
 #pragma unroll 1
     for (int step = 0; step < most_steps && Threads::any_in_lockstep(live); ++step) {
       if (!has_b) mirror();
@@ -146,11 +147,14 @@ class Iterations : Padded<T, Threads, PatchRows> {
         return squared_norm(y);
       };
       const Real of_u = square(u), rest = has_b ? sqrt(of_u * square(v)) : of_u;
-      easy = easy && (!live || rest < n * Real(64));
+      easy = easy && (!live || rest < Real(diverged));
+      is_sure = is_sure && (!live || (rest < n * Real(0.25) && Bool(step < most_sure_steps)));
       live = live && easy && rest > negligible;
     }
     easy = easy && !live;
-    if (!Threads::any_in_lockstep(easy)) return false;
+    const Real size = squared_norm(x_);
+    easy = easy && is_rounding(0, size);
+    if (!Threads::any_in_lockstep(easy && !is_sure)) return easy;
 
     fill(u, left);
     has_b ? fill(v, right) : mirror();
@@ -163,13 +167,15 @@ class Iterations : Padded<T, Threads, PatchRows> {
       fill(w, [&](int i, int j) { return subtract(given(i, j), x_(i, j)); });
     }
     add_product_if(true, w, is_continuous ? x_ : u, v, order_);
-    return is_rounding(squared_norm(w), squared_norm(x_)) && easy;
+    return (is_rounding(squared_norm(w), size) || is_sure) && easy;
   }
 
  private:
   // Slower convergence would cost a stiff continuous equation digits that a Schur form keeps.
   static constexpr int most_continuous_steps = is_single<T> ? 7 : 8;
-  static constexpr int most_discrete_steps = 13, most_steps_of_root = 10;
+  static constexpr int most_discrete_steps = 13, most_sure_steps = 5, most_steps_of_root = 10;
+  // A squared norm. It leaves room for mixed units, which change no rounding in these steps.
+  static constexpr float diverged = 0x1p60f;
 
   static INLINE void exchange(Matrix& a, Matrix& b) {
     const Matrix old = a;

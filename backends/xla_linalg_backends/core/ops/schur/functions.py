@@ -20,7 +20,7 @@ from ..exponential import size_of
 from . import sylvester
 from .balancing import balanced
 from .form import factors_of, first_failure, product
-from .shortcuts import with_iteration
+from .shortcuts import ByParts, with_iteration
 
 _ROOT = Primitive(
     "triangular_root",
@@ -89,7 +89,7 @@ def _declare(
         (f,), codes = backend.run(with_factors, x, t, z)
         return (f * (units / units.mT),), partial(first_failure, backend, of_factors, codes)
 
-    return Composite(name, SQUARE, whole, bad_pivot=bad_pivot)
+    return Composite(name, SQUARE, whole, bad_pivot=bad_pivot, shortcut=ByParts())
 
 
 def _root_along(on: Algebra, at: Point, direction: Array) -> Array:

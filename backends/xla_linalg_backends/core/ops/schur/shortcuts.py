@@ -1,26 +1,62 @@
-"""Tries an iteration on each matrix, and leaves to the Schur form only those that it declines."""
+"""Tries a quick method on each matrix, and leaves those that it declines to the careful one."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from ...arrays import device_of, overwrite_marked
 from ...backend import Backend
-from ...operation import Composite, Decomposition, Output, Primitive
+from ...fallback import host_equations
+from ...operation import Composite, Decomposition, Operation, Output, Primitive
 from ...plan.call import SAME_BITS_UP_TO
 from ...shapes import Cores, Problem
 from ...types import Array, Layout, Outcome, Route, Select
 from ..lu.factors import LARGEST_FUSED
+from .form import SCHUR
 
 _LEAST_ORDER = 3  # Below it, the Schur form needs no sweeps.
+_LARGEST_LONE_ITERATION = 64  # Above it, a pack's idle lanes use up the gain over LAPACK.
+# The batch times n^3. Up to this, the Python between two calls would cost more than either.
+_BRIEF = 2**15
+# Two forms in one kernel leave room for few warps. On an H200, Sylvester equations that need them
+# take 3865 us so for 20000x16x16, and 24071 for 10000x32x32. By parts they take 1902 and 7238.
+_LARGEST_WITH_TWO_FORMS = 12
+_LARGEST_WITH_ONE_FORM = 16  # logm takes 1540 us to 1697 by parts there, and 6195 to 5029 at 32.
 
 
 def with_iteration(
-    careful: Composite, routine: str, dtype: Callable[[str], str] = str
+    careful: Composite, routine: str, dtype: Callable[[str], str] = str, takes_marks: bool = False
 ) -> Composite:
-    """Return a composite that starts with a routine of kernels/eig/iterations.hpp where it can."""
+    """Return a composite that starts with a routine of kernels/eig/iterations.hpp where it can.
+
+    If it `takes_marks` as a last argument, the careful decomposition skips the other problems.
+    """
     output = Output(careful.cores[-1], dtype)
-    return replace(careful, shortcut=_IterationFirst(careful, routine, output), outputs=(output,))
+    shortcut = _IterationFirst(careful, output, routine, takes_marks)
+    return replace(careful, shortcut=shortcut, outputs=(output,))
+
+
+def with_lapack(careful: Composite, solve: Callable[..., Array]) -> Composite:
+    """The same for a function of fallback/host_equations.py."""
+    output, portable = Output(careful.cores[-1]), partial(_on_host, solve)
+    return replace(
+        careful, shortcut=_LapackFirst(careful, output, f"lapack_{solve.__name__}", portable)
+    )
+
+
+def where_marked(operation: Operation) -> Composite:
+    """Return a composite with a mark for each problem as its last operand. The others get zeros."""
+    count = len(operation.cores)
+
+    def portable(backend: Backend, *arguments: Array) -> Outcome:
+        xp, marks = backend.xp, arguments[count]
+        outputs, codes = backend.run(operation, *arguments[:count], options=arguments[count + 1 :])
+        outputs = [xp.where(marks[..., None, None], y, 0) for y in outputs]
+        return outputs, None if codes is None else xp.where(marks, codes, 0)
+
+    shapes = Cores((*operation.cores, ""))
+    return Composite(f"{operation.name}_where_marked", shapes, portable, promoted_operands=count)
 
 
 def _decline_all(backend: Backend, *operands: Array) -> Outcome:
@@ -31,22 +67,53 @@ def _decline_all(backend: Backend, *operands: Array) -> Outcome:
     return (xp.broadcast_to(last, (*batch, *last.shape[-2:])),), codes
 
 
+def _on_host(solve: Callable[..., Array], backend: Backend, *operands: Array) -> Outcome:
+    found = host_equations.each(solve, *map(backend.to_numpy, operands))
+    x, codes = (backend.xp.asarray(y, device=device_of(operands[0])) for y in found)
+    return (x,), codes if found[1].any() else None
+
+
+def _distinct(x: Layout) -> int:
+    return math.prod(x.distinct_shape(2)[:-2])
+
+
+def _largest(layouts: Sequence[Layout]) -> Layout:
+    """Return the coefficient whose Schur forms would cost the most."""
+    return max(layouts[:-1] or layouts, key=lambda x: (x.shape[-1], _distinct(x)))
+
+
 def _may_pay(problem: Problem, layouts: Sequence[Layout]) -> bool:
-    """One Schur form of a large matrix that the batch shares is cheaper than many iterations."""
-    largest = max(layouts[:-1] or layouts, key=lambda x: x.shape[-1])
+    """One Schur form of a large matrix that the batch shares is cheaper than either method."""
+    largest = _largest(layouts)
     if largest.shape[-1] < _LEAST_ORDER or any(0 in x.shape for x in layouts):
         return False
-    is_shared = math.prod(largest.distinct_shape(2)[:-2]) < math.prod(problem.batch)
+    is_shared = _distinct(largest) < math.prod(problem.batch)
     return not is_shared or largest.shape[-1] <= SAME_BITS_UP_TO
 
 
-class _IterationFirst:
-    """A `Shortcut`."""
+def _has_kernel(backend: Backend, primitive: Primitive, layouts: Sequence[Layout]) -> bool:
+    kernels, problem = (
+        backend.kernels(layouts[0].device),
+        primitive.shapes([x.shape for x in layouts], ()),
+    )
+    if isinstance(kernels, str):
+        return False
+    return isinstance(kernels.route(backend, primitive, problem, layouts, ()), Route)
 
-    def __init__(self, careful: Composite, routine: str, output: Output) -> None:
+
+def _is_readable(backend: Backend, x: Layout) -> bool:
+    return x.device == "cpu" and not backend.is_lazy
+
+
+class _QuickFirst:
+    """The quick primitive's codes mark the matrices that it declines."""
+
+    def __init__(
+        self, careful: Composite, output: Output, routine: str, portable: Decomposition
+    ) -> None:
         self._careful, self._output, cores = careful, output, careful.cores
-        self._iteration = Primitive(
-            routine, Cores(cores), _decline_all, promoted_operands=3, outputs=(Output(output.core),)
+        self._quick = Primitive(
+            routine, Cores(cores), portable, promoted_operands=3, outputs=(Output(output.core),)
         )
         # As a generated kernel, it skips the Schur form where no matrix in lockstep has a code.
         self._where_declined = Composite(
@@ -56,31 +123,11 @@ class _IterationFirst:
             promoted_operands=1 + len(cores),
         )
 
-    def traced(self, problem: Problem, layouts: Sequence[Layout]) -> Decomposition | None:
-        fits = max(problem.sizes.values()) <= LARGEST_FUSED
-        return self._run if fits and _may_pay(problem, layouts) else None
-
-    def planned(
-        self, backend: Backend, problem: Problem, layouts: Sequence[Layout]
-    ) -> Decomposition | None:
-        first, rest = layouts[0], self._where_declined
-        kernels = backend.kernels(first.device)
-        if isinstance(kernels, str) or not _may_pay(problem, layouts):
-            return None
-        if not isinstance(kernels.route(backend, self._iteration, problem, layouts, ()), Route):
-            return None
-        if first.device == "cpu" and not backend.is_lazy:
-            return self._run
-        x = first.as_dense(problem.shape(self._output.core), first.dtype)
-        layouts = x, *layouts, first.as_dense(problem.batch, "int32")
-        problem = rest.shapes([y.shape for y in layouts], ())
-        return self._run if backend.planner.whole(rest, problem, layouts, ()) else None
-
     def _run(self, backend: Backend, *operands: Array) -> Outcome:
-        xp, ((x,), codes) = backend.xp, backend.run(self._iteration, *operands)
+        xp, ((x,), codes) = backend.xp, backend.run(self._quick, *operands)
         if codes is not None and not backend.can_read(x):
             return backend.run(self._where_declined, x, *operands, codes)
-        if codes is not None and xp.all(codes != 0):  # What the batch shares then stays shared.
+        if codes is not None and codes.all():  # What the batch shares then stays shared.
             return backend.run(self._careful, *operands)
 
         def again(select: Select) -> Sequence[Array]:
@@ -98,3 +145,69 @@ class _IterationFirst:
         (y,), codes = backend.run(self._careful, *operands)
         y = xp.where(declined[..., None, None], y, xp.astype(x, y.dtype))
         return (y,), None if codes is None else xp.where(declined, codes, 0)
+
+
+class _IterationFirst(_QuickFirst):
+    def __init__(self, careful: Composite, output: Output, routine: str, takes_marks: bool) -> None:
+        super().__init__(careful, output, routine, _decline_all)
+        self._takes_marks = takes_marks
+
+    def traced(self, problem: Problem, layouts: Sequence[Layout]) -> Decomposition | None:
+        fits = max(problem.sizes.values()) <= LARGEST_FUSED
+        return self._run if fits and _may_pay(problem, layouts) else None
+
+    def planned(
+        self, backend: Backend, composite: Composite, problem: Problem, layouts: Sequence[Layout]
+    ) -> Route | Decomposition | None:
+        first, rest, other = layouts[0], self._where_declined, self._careful.shortcut
+        order, count = _largest(layouts).shape[-1], math.prod(problem.batch)
+        otherwise = other.planned(backend, composite, problem, layouts) if other else None
+        if not (_may_pay(problem, layouts) and _has_kernel(backend, self._quick, layouts)):
+            return otherwise
+        if otherwise and count == 1 and order > _LARGEST_LONE_ITERATION:
+            return otherwise
+        if _is_readable(backend, first):
+            is_brief = order <= SAME_BITS_UP_TO and count * order**3 <= _BRIEF
+            return (
+                is_brief and backend.planner.whole(composite, problem, layouts, ())
+            ) or self._run
+        x = first.as_dense(problem.shape(self._output.core), first.dtype)
+        layouts = x, *layouts, first.as_dense(problem.batch, "int32")
+        problem = rest.shapes([y.shape for y in layouts], ())
+        if not backend.planner.whole(rest, problem, layouts, ()):
+            return otherwise
+        is_crowded = self._takes_marks and order > _LARGEST_WITH_TWO_FORMS
+        return self._run_by_parts if is_crowded else self._run
+
+    def _run_by_parts(self, backend: Backend, *operands: Array) -> Outcome:
+        (x,), codes = backend.run(self._quick, *operands)
+        marks: Array = codes != 0
+        (y,), failures = self._careful.portable(backend, *operands, marks)
+        return (backend.xp.where(marks[..., None, None], y, x),), failures
+
+
+class _LapackFirst(_QuickFirst):
+    def traced(self, problem: Problem, layouts: Sequence[Layout]) -> None:
+        return None
+
+    def planned(
+        self, backend: Backend, composite: Composite, problem: Problem, layouts: Sequence[Layout]
+    ) -> Decomposition | None:
+        """It serves where LAPACK would have found the Schur form anyway."""
+        largest = _largest(layouts)
+        suits = largest.shape[-1] > SAME_BITS_UP_TO and _may_pay(problem, layouts)
+        suits = suits and _is_readable(backend, largest) and host_equations.is_available()
+        return self._run if suits and not _has_kernel(backend, SCHUR, [largest]) else None
+
+
+class ByParts:
+    """A `Shortcut` that keeps a large Schur form out of the kernel of the steps after it."""
+
+    def traced(self, problem: Problem, layouts: Sequence[Layout]) -> None:
+        return None
+
+    def planned(
+        self, backend: Backend, composite: Composite, problem: Problem, layouts: Sequence[Layout]
+    ) -> Decomposition | None:
+        is_large = layouts[0].shape[-1] > _LARGEST_WITH_ONE_FORM
+        return composite.portable if is_large and layouts[0].device != "cpu" else None

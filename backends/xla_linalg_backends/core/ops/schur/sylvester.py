@@ -4,20 +4,22 @@ A derivative solves the same equation, or that of the adjoints, with the Schur f
 So it divides by no gap between the eigenvalues of one matrix.
 """
 
+from collections.abc import Callable
 from functools import partial
 
 from ...arrays import adjoint, is_complex
 from ...backend import Backend
 from ...derivative import Derivative, Derivatives, Point
-from ...operation import Composite, Output, Primitive
+from ...fallback import host_equations
+from ...operation import Composite, Decomposition, Output, Primitive
 from ...shapes import Cores
 from ...types import Array, Outcome
 from ..algebra import Algebra
 from .balancing import balanced, balanced_beside
-from .form import factors_of, factors_of_adjoint, first_failure, product
-from .shortcuts import with_iteration
+from .form import SCHUR, factors_of, factors_of_adjoint, first_failure, product
+from .shortcuts import where_marked, with_iteration, with_lapack
 
-_SINGULAR = "gives a singular {} operator: {} to within rounding. Shift or scale a."
+_SINGULAR = "gives a singular {}, to within rounding. Shift or scale a."
 
 
 def _triangular(discrete: bool, backend: Backend, r: Array, s: Array, c: Array) -> Outcome:
@@ -83,11 +85,19 @@ def _like(backend: Backend, x: Array, q: Array) -> Array:
     return x if is_complex(backend.xp, q) else backend.xp.real(x)
 
 
-def _sylvester(backend: Backend, a: Array, b: Array, q: Array) -> Outcome:
+_MARKED_SCHUR, _MARKED_WITH_FACTORS = map(where_marked, (SCHUR, WITH_FACTORS))
+
+
+def _sylvester(backend: Backend, a: Array, b: Array, q: Array, marks: Array = None) -> Outcome:
+    """Given `marks`, it solves only the equations that have one."""
     (a, of_rows), (b, of_columns) = balanced_beside(backend, a, b), balanced_beside(backend, b, a)
     q = q * (of_columns.mT / of_rows)
-    (of_a, a_codes), (of_b, b_codes) = factors_of(backend, a), factors_of(backend, b)
-    (x,), codes = backend.run(WITH_FACTORS, a, b, q, *of_a, *of_b, options=(False,))
+    (of_a, a_codes), (of_b, b_codes) = (
+        factors_of(backend, y) if marks is None else backend.run(_MARKED_SCHUR, y, marks)
+        for y in (a, b)
+    )
+    last, others = (WITH_FACTORS, ()) if marks is None else (_MARKED_WITH_FACTORS, (marks,))
+    (x,), codes = backend.run(last, a, b, q, *of_a, *of_b, *others, options=(False,))
 
     def all_codes() -> Array | None:
         """They count from the order of b."""
@@ -108,28 +118,35 @@ def _lyapunov(discrete: bool, backend: Backend, a: Array, q: Array) -> Outcome:
     return (x,), partial(first_failure, backend, a_codes, codes)
 
 
-SOLVE_SYLVESTER = with_iteration(
-    Composite(
-        "solve_sylvester",
-        Cores(("mm", "nn", "mn"), names=("a", "b", "q")),
-        _sylvester,
-        bad_pivot=_SINGULAR.format("Sylvester", "a and -b share an eigenvalue,"),
-        promoted_operands=3,
-    ),
-    "smith_sylvester",
+def _declare(
+    name: str, shapes: Cores, portable: Decomposition, cause: str, by_lapack: Callable[..., Array]
+) -> Composite:
+    careful = Composite(
+        name, shapes, portable, bad_pivot=_SINGULAR.format(cause), promoted_operands=3
+    )
+    routine, takes_marks = f"smith_{by_lapack.__name__}", portable is _sylvester
+    return with_iteration(with_lapack(careful, by_lapack), routine, takes_marks=takes_marks)
+
+
+_LYAPUNOV = Cores(("nn", "nn"), names=("a", "q"))
+SOLVE_SYLVESTER = _declare(
+    "solve_sylvester",
+    Cores(("mm", "nn", "mn"), names=("a", "b", "q")),
+    _sylvester,
+    "Sylvester operator: a and -b share an eigenvalue",
+    host_equations.sylvester,
 )
-SOLVE_CONTINUOUS_LYAPUNOV, SOLVE_DISCRETE_LYAPUNOV = (
-    with_iteration(
-        Composite(
-            f"solve_{kind}_lyapunov",
-            Cores(("nn", "nn"), names=("a", "q")),
-            partial(_lyapunov, kind == "discrete"),
-            bad_pivot=_SINGULAR.format("Lyapunov", f"an eigenvalue of a {cause},"),
-        ),
-        routine,
-    )
-    for kind, routine, cause in (
-        ("continuous", "smith_lyapunov", "plus the conjugate of one is zero"),
-        ("discrete", "smith_stein", "times the conjugate of one is 1"),
-    )
+SOLVE_CONTINUOUS_LYAPUNOV = _declare(
+    "solve_continuous_lyapunov",
+    _LYAPUNOV,
+    partial(_lyapunov, False),
+    "Lyapunov operator: an eigenvalue of a plus the conjugate of one is zero",
+    host_equations.lyapunov,
+)
+SOLVE_DISCRETE_LYAPUNOV = _declare(
+    "solve_discrete_lyapunov",
+    _LYAPUNOV,
+    partial(_lyapunov, True),
+    "Lyapunov operator: an eigenvalue of a times the conjugate of one is 1",
+    host_equations.stein,
 )
