@@ -71,9 +71,9 @@ def _units(backend: Backend, a: Array, harmless: Array | float) -> Outcome:
     sizes = _finite_sizes(xp, a)
     if 0 in a.shape:
         return (xp.sum(sizes, axis=-1, keepdims=True),), None
-    largest = clipped(
-        xp, xp.max(sizes, **_WHOLE), float(xp.finfo(sizes.dtype).smallest_normal), None
-    )
+    limits = xp.finfo(sizes.dtype)
+    largest = clipped(xp, xp.max(sizes, **_WHOLE), float(limits.smallest_normal), None)
+    harmless = harmless + float(limits.smallest_normal / limits.eps)  # Less could underflow.
     sizes, units = sizes / largest, xp.ones_like(largest)
     floor = xp.maximum(xp.sqrt(xp.max(sizes * sizes.mT, **_WHOLE)), harmless / largest)
     floor = clipped(xp, floor, 2.0 ** -exponent_limit(xp, sizes, 0.5), 1.0)

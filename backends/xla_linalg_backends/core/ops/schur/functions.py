@@ -12,7 +12,6 @@ from ...arrays import adjoint, identity_like, taxicab
 from ...backend import Backend
 from ...derivative import Derivative, Derivatives, Point, constant
 from ...dtypes import complex_of
-from ...fallback import host_triangular
 from ...operation import Composite, Output, Primitive
 from ...shapes import SQUARE, Cores
 from ...types import Array, Outcome
@@ -20,15 +19,21 @@ from ..algebra import Algebra
 from ..exponential import size_of
 from . import sylvester
 from .balancing import balanced
-from .form import factors_of, first_failure, on_host, product
-from .shortcuts import with_iteration
+from .form import factors_of, first_failure, product
+from .shortcuts import ByParts, with_iteration
 
-_ROOT, _LOGARITHM = (
-    Primitive(name, SQUARE, partial(on_host, routine, 1), outputs=(Output("nn"),), derivative=rule)
-    for name, routine, rule in (
-        ("triangular_root", host_triangular.root, constant()),  # A derivative calls it too.
-        ("triangular_log", host_triangular.logarithm, None),
-    )
+_ROOT = Primitive(
+    "triangular_root",
+    SQUARE,
+    lambda backend, t: backend.routines.triangular_root(t),
+    outputs=(Output("nn"),),
+    derivative=constant(),  # A derivative calls it too.
+)
+_LOGARITHM = Primitive(
+    "triangular_log",
+    SQUARE,
+    lambda backend, t: backend.routines.triangular_log(t),
+    outputs=(Output("nn"),),
 )
 
 
@@ -84,7 +89,7 @@ def _declare(
         (f,), codes = backend.run(with_factors, x, t, z)
         return (f * (units / units.mT),), partial(first_failure, backend, of_factors, codes)
 
-    return Composite(name, SQUARE, whole, bad_pivot=bad_pivot)
+    return Composite(name, SQUARE, whole, bad_pivot=bad_pivot, shortcut=ByParts())
 
 
 def _root_along(on: Algebra, at: Point, direction: Array) -> Array:
