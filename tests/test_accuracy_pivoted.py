@@ -8,7 +8,9 @@ import scipy.linalg
 import torch
 
 from xla_linalg import LinAlgError, errstate, explain, linalg
+from xla_linalg_backends.core.ops.qr import pivoted_after_qr
 from xla_linalg_backends.cuda.tuning import in_memory as tuning
+from xla_linalg_backends.numpy import BACKEND
 
 from .support import ratios, targets
 from .support.calls import assert_close, assert_failed_alone, outputs
@@ -106,10 +108,15 @@ def test_qr_pivoted(target, dtype, n):
         assert_pivoted_qr(target, shape, dtype)
 
 
-@targets.only([HOST, *targets.GPU_KERNELS])
-def test_a_tall_matrix_takes_its_pivots_from_a_plain_qr(target, monkeypatch, host_launcher):
-    monkeypatch.setattr(host_launcher, "shared_bytes", 4096)
-    a = gaussian((3, 20_000 if target.on_gpu else 200, 5), "float32") * np.float32([2, 4, 1, 5, 3])
+def test_the_triangle_of_a_tall_matrix_has_its_pivots():
+    a = gaussian((200, 5), "complex64") * np.float32([2, 4, 1, 5, 3])
+    expected = scipy.linalg.qr(a, mode="economic", pivoting=True)
+    assert_close(tuple(pivoted_after_qr(BACKEND, a)[0]), expected, ulps=2000)
+
+
+@targets.only(targets.GPU_KERNELS)
+def test_a_tall_matrix_takes_its_pivots_from_a_plain_qr(target):
+    a = gaussian((3, 20_000, 5), "float32") * np.float32([2, 4, 1, 5, 3])
     found = target.run(linalg.qr_pivoted, a)
     assert "geqrf" in str(explain(linalg.qr_pivoted, target.put(a)))
     expected = scipy.linalg.qr(a[0], mode="economic", pivoting=True)

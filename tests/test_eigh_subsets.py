@@ -59,6 +59,19 @@ def test_the_kernel_on_clusters_and_graded_matrices(target, dtype, n, first, las
     ratios.assert_small(ratios.orthonormality(vectors), labels)
 
 
+@pytest.mark.parametrize("scale", [1, 2.0**-40])
+def test_glued_wilkinson_matrices_on_the_cpu(scale):
+    """Their values come in tight clusters. The small one is reduced by LAPACK."""
+    beside = np.resize([*[1] * 20, 1e-6], 104)
+    a = np.diag(np.resize(abs(np.arange(-10, 11)), 105)) + np.diag(beside, 1) + np.diag(beside, -1)
+    q = np.linalg.qr(well_conditioned((105, 105), "float64")).Q
+    a = (np.stack([a, q @ a @ q.T]) * scale).astype("complex64")
+    values, vectors = linalg.eigh(torch.from_numpy(a), subset_by_index=(93, 104))
+    assert explain(linalg.eigh, a, subset_by_index=(93, 104)).route == "lapack:eigh_subset"
+    ratios.assert_small(ratios.eigenpairs(a, values.numpy(), vectors.numpy()))
+    ratios.assert_small(ratios.orthonormality(vectors.numpy()))
+
+
 @targets.only([HOST, *targets.GPU_KERNELS])
 def test_a_matrix_fails_alone_in_the_kernel(target):
     a = well_conditioned((3, 41, 41), "float32")
