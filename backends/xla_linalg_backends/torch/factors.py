@@ -34,9 +34,9 @@ class TorchFactors(Factors):
     def ldl_factor(self, x: Array) -> Sequence[Array]:
         """At a zero pivot, LAPACK's blocked routine leaves a stale column in the factors."""
         if x.is_cpu:
-            *factors, info = torch.linalg.ldl_factor_ex(x, hermitian=True)
+            ld, pivots, info = torch.linalg.ldl_factor_ex(x, hermitian=True)
             if not info.any():
-                return factors
+                return ld, pivots
         return super().ldl_factor(x)
 
     def lu_solve(self, lu: Array, pivots: Array, b: Array, adjoint: bool) -> Array:

@@ -36,7 +36,10 @@ CHOLESKY = Crossover(
     ByDtype(2048, 768, math.inf, 136),  # 1x1024: 359 to 389; 1x2048: 788 to 753
 )
 # For qr_pivoted and LDL, from where a matrix no longer fits a block's shared memory.
-PIVOTED = Crossover(*[ByDtype(238, 168, 168, 118)] * 2, ByDtype(*[math.inf] * 4))
+_BEYOND_A_BLOCK = ByDtype(238, 168, 168, 118)
+PIVOTED = Crossover(
+    _BEYOND_A_BLOCK, _BEYOND_A_BLOCK, ByDtype(math.inf, math.inf, math.inf, math.inf)
+)
 GEQRF = Crossover(
     ByDtype(176, 176, 176, 160),  # 64x160: 215 to 206; 64x224: 325 to 419
     ByDtype(144, 144, 144, 128),  # 1000x128: 645 to 651; 1000x160: 947 to 1233
