@@ -1,11 +1,14 @@
 """The Schur form, and the functions and equations that rest on it."""
 
+from importlib import import_module
+
 import numpy as np
 import pytest
 import scipy.linalg
 
 from xla_linalg import LinAlgError, errstate, explain, linalg
-from xla_linalg_backends.core.fallback import host_schur
+from xla_linalg_backends.core.fallback import host_lapack
+from xla_linalg_backends.core.ops.schur import shortcuts
 
 from .support import ratios, targets
 from .support.calls import assert_all_nan, assert_failed_alone
@@ -15,14 +18,15 @@ from .support.ratios import norm, wide
 
 HOST, LIBRARY = "numpy-host-kernels", "numpy-cpu-library"
 SIMD = [name for name in targets.SIMD if name.startswith("numpy")]
-TARGETS = ["torch-cpu-library", "torch-cpu-simd", HOST, *targets.GPU]
+TARGETS = ["torch-cpu-library", "torch-cpu-simd", HOST, *targets.GPU, *targets.JAX]
 
 
 def at_sizes(on_a_gpu=(1, 2, 3, 4, 5, 8, 13, 16, 17, 24, 32, 33, 65, 128)):
     """The host builds a kernel for one thread, and one for several. The library's route halves."""
     cases = [targets.parameter(HOST, *case) for case in (("float32", 3), ("complex128", 9))]
-    cases += [targets.parameter(LIBRARY, *case) for case in (("float64", 7), ("complex64", 2))]
-    for names, sizes in ((SIMD, (1, 2, 7)), (targets.GPU_KERNELS, on_a_gpu)):
+    for name in (LIBRARY, "jax-cpu-simd", "jax-cpu-library"):
+        cases += [targets.parameter(name, *case) for case in (("float64", 7), ("complex64", 2))]
+    for names, sizes in ((SIMD, (1, 2, 7)), ([*targets.GPU_KERNELS, "jax-cuda-kernels"], on_a_gpu)):
         cases += [targets.parameter(x, dtype, n) for x in names for dtype in DTYPES for n in sizes]
     return pytest.mark.parametrize(("target", "dtype", "n"), cases, indirect=["target"])
 
@@ -33,6 +37,19 @@ def solved(target, function, *arrays):
         assert f"{target.route_prefix}schur" in plan.route or plan.route.endswith(":fused")
         assert not (plan.blocks_host and target.on_gpu)
     return result
+
+
+def backend_of(target):
+    return import_module(f"xla_linalg_backends.{target.library}").BACKEND
+
+
+def each_method(target, monkeypatch):
+    """Yield with the iterations, which would cost the host more builds, and then without."""
+    if target.has_kernels and target.device != "host":
+        yield
+    monkeypatch.setattr(shortcuts, "_LEAST_ORDER", np.inf)
+    backend_of(target).planner.plans.clear()
+    yield
 
 
 def assert_schur_form(a, t, z, labels=None):
@@ -87,9 +104,10 @@ def test_schur_forms_of_hard_matrices(target, dtype, n):
 
 
 @at_sizes((1, 3, 8, 17, 33, 128))
-def test_equations_of_hard_matrices(target, dtype, n):
+def test_equations_of_hard_matrices(target, monkeypatch, dtype, n):
     a, labels = hard_eigenproblems(n, dtype)
-    assert_all_equations(target, a, labels, columns=max(1, n - 1))
+    for _ in each_method(target, monkeypatch):
+        assert_all_equations(target, a, labels, columns=max(1, n - 1))
 
 
 @at_sizes((1, 3, 8, 17, 33, 128))
@@ -107,11 +125,12 @@ def test_roots_and_logarithms(target, dtype, n):
     assert abs(np.linalg.eigvals(logarithm).imag).max() < np.pi + np.sqrt(eps(dtype))
 
 
-@targets.only([LIBRARY, "torch-cpu-simd", *targets.GPU_KERNELS])
+@targets.only([LIBRARY, "torch-cpu-simd", *targets.GPU_KERNELS, *targets.JAX_KERNELS])
 def test_matrices_beyond_the_kernels(target):
     n = 97 if target.device == "cpu" and target.has_kernels else 129
     a = gaussian((2, n, n), "float32")
-    assert explain(linalg.schur, target.put(a)).route == f"{target.library}:schur"
+    owner = "cuda" if target.library == "jax" and target.on_gpu else target.library
+    assert explain(linalg.schur, target.put(a)).route == f"{owner}:schur"
     assert_schur_form(a, *target.run(linalg.schur, a))
     assert_root(a, target.run(linalg.sqrtm, a))
     a = (a / (2 * n**0.5) + np.eye(n)).astype(a.dtype)
@@ -128,7 +147,7 @@ def test_matrices_beyond_the_kernels(target):
 @targets.only([LIBRARY])
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
 def test_a_numpy_that_hides_its_lapack(target, monkeypatch, dtype):
-    monkeypatch.setattr(host_schur, "gees", lambda dtype: None)
+    monkeypatch.setattr(host_lapack, "routine", lambda name: None)
     a, labels = hard_eigenproblems(7, dtype)
     assert_schur_form(a, *target.run(linalg.schur, a), labels)
 

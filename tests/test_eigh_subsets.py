@@ -13,7 +13,7 @@ from .support.calls import assert_failed_alone
 from .support.families import DTYPES, hermitian, positive_definite, well_conditioned
 
 HOST = "numpy-host-kernels"
-TARGETS = ["numpy-cpu-library", "torch-cpu-simd", *targets.GPU_KERNELS]
+TARGETS = ["numpy-cpu-library", "torch-cpu-simd", *targets.GPU_KERNELS, *targets.JAX_KERNELS]
 ON_A_GPU = [(33, 0, 0), (41, 20, 27), (64, 0, 15), (100, 96, 99), (128, 1, 16), (200, 190, 199)]
 
 
@@ -26,6 +26,7 @@ ON_A_GPU = [(33, 0, 0), (41, 20, 27), (64, 0, 15), (100, 96, 99), (128, 1, 16), 
         targets.parameter("torch-cpu-simd", "float32", 99, 40, 51),
         targets.parameter("torch-cpu-simd", "complex64", 97, 0, 0),
         targets.parameter(HOST, "complex128", 33, 1, 5),
+        *(targets.parameter(x, "float32", 100, 96, 99) for x in targets.JAX_KERNELS),
         *(
             targets.parameter(x, y, *z)
             for x in targets.GPU_KERNELS
@@ -56,6 +57,19 @@ def test_the_kernel_on_clusters_and_graded_matrices(target, dtype, n, first, las
         ratios.assert_small(ratios.values(a, y, expected), labels)
     ratios.assert_small(ratios.eigenpairs(a, values, vectors), labels)
     ratios.assert_small(ratios.orthonormality(vectors), labels)
+
+
+@pytest.mark.parametrize("scale", [1, 2.0**-40])
+def test_glued_wilkinson_matrices_on_the_cpu(scale):
+    """Their values come in tight clusters. The small one is reduced by LAPACK."""
+    beside = np.resize([*[1] * 20, 1e-6], 104)
+    a = np.diag(np.resize(abs(np.arange(-10, 11)), 105)) + np.diag(beside, 1) + np.diag(beside, -1)
+    q = np.linalg.qr(well_conditioned((105, 105), "float64")).Q
+    a = (np.stack([a, q @ a @ q.T]) * scale).astype("complex64")
+    values, vectors = linalg.eigh(torch.from_numpy(a), subset_by_index=(93, 104))
+    assert explain(linalg.eigh, a, subset_by_index=(93, 104)).route == "lapack:eigh_subset"
+    ratios.assert_small(ratios.eigenpairs(a, values.numpy(), vectors.numpy()))
+    ratios.assert_small(ratios.orthonormality(vectors.numpy()))
 
 
 @targets.only([HOST, *targets.GPU_KERNELS])

@@ -80,7 +80,7 @@ ANY_SIZE = (*SMALL, (70, H100, 3), (200, H100, 3))
 ANY_BATCH = (*ANY_SIZE, *((n, H100, 531) for n in (17, 29, 33)))
 
 _VIEWS = dict(zip(DTYPES, ("dense", "three_batch_axes", "adjoint", "sliced"), strict=True))
-_SIZES = {"n", "m", "k", "nrhs", "rows", "rounds", "q_columns", "reflectors"}
+_SIZES = {"n", "m", "k", "nrhs", "rows", "rounds", "q_columns", "reflectors", "patch_rows"}
 _MEMORY = {"lanes", "memory", "warps"}
 
 
@@ -146,7 +146,8 @@ def grid_samples(dtype, device=H100):
         ("inv", [(67, 67)], {}),
         ("qr", [(72, 70)], {}),
         ("eigh", [(67, 67)], {}),
-        ("eigvalsh", [(190, 190)], {}),  # Its blocks wait for each other.
+        ("eigh", [(134, 134)], {}),  # Its blocks wait for each other.
+        ("qr", [(810, 40)], {}),  # Its long sums are cut.
         ("svd", [(70, 35)], {}),
         ("matrix_exp", [(107, 107)], {}),
         ("qr_pivoted", [(40, 35)], {}),

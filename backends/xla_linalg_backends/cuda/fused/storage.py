@@ -40,6 +40,7 @@ class Storage(ABC):
         self.includes: set[str] = set()
         self.configs: list[str] = []  # the lines that declare those of block kernels
         self.block_warps = 0  # See `Emitted`.
+        self.active = "task.active()"  # whether the next statements' results matter to a problem
         self._reads = Reads()
         self._numbers = count()
         self._converted: list[Value] = []  # those that have gained a tile, in order

@@ -60,8 +60,9 @@ class Writer(Storage):
 
         Each goes to its target `in_memory`, or with None to registers.
         """
-        condition = mark.at((ZERO,) * len(mark.shape))
-        self.write([f"if (warp::ballot({condition})) {{"])
+        marked, condition = self.name("marked"), mark.at((ZERO,) * len(mark.shape))
+        self.write([f"const bool {marked} = {condition};", f"if (warp::ballot({marked})) {{"])
+        outer, self.active = self.active, f"{self.active} && {marked}"
         opening, targets = self.statements[-1], list[tuple[Value, int | None]]()
         with self._block():
             for x, given in zip(if_marked(), in_memory, strict=True):
@@ -74,6 +75,7 @@ class Writer(Storage):
                 opening.lines.insert(0, f"{declaration};")
                 targets.append((target, axis))
                 self._assign("", target, x, axis)
+        self.active = outer
         self.write(["} else {"])
         with self._block():
             for x, (target, axis) in zip(usual, targets, strict=True):

@@ -84,8 +84,8 @@ class Padding(NamedTuple):
     @classmethod
     def of(cls, call: Call) -> "Padding":
         rows = rounded_up(max(call.rows, call.columns), _PATCH_COLUMNS)
-        tall = getattr(tuning.PATCH_ROWS, call.dtype)
-        return cls(rows, min(tall, _PATCH_COLUMNS) if rows % (2 * tall) else tall, call.item_bytes)
+        least, most = tuning.LEAST_PATCH_ROWS, getattr(tuning.MOST_PATCH_ROWS, call.dtype)
+        return cls(rows, rows // 4 if least < rows // 4 <= most else least, call.item_bytes)
 
     @property
     def patches(self) -> int:
@@ -118,6 +118,13 @@ def _iterate(call: Call, device: Device) -> Config | None:
     )
 
 
+EIG = KernelSpec(
+    name="Eig",
+    routines=("eig", "eigvals", "schur"),
+    summary="our kernel runs the QR iteration on each matrix",
+    largest=tuning.LARGEST,
+    configure=_configure,
+)
 CANDIDATES = [
     KernelSpec(
         name="Iterate",
@@ -127,13 +134,7 @@ CANDIDATES = [
         tiled=(0, 1, 2),
         configure=_iterate,
     ),
-    KernelSpec(
-        name="Eig",
-        routines=("eig", "eigvals", "schur"),
-        summary="our kernel runs the QR iteration on each matrix",
-        largest=tuning.LARGEST,
-        configure=_configure,
-    ),
+    EIG,
     Fallback(
         routines=("eig", "eigvals"),
         summary="we have no kernel for eig at this size, so the library's routine runs",
@@ -148,7 +149,7 @@ CANDIDATES = [
     ),
     Fallback(
         routines=("schur", *TRIANGULAR),
-        summary="we have no kernel at this size, so it runs on the host",
+        summary="we have no kernel at this size",
         blocks_host=True,
     ),
 ]
