@@ -97,13 +97,13 @@ def _as_traced(node: Node) -> Node:
     """Drop what changes nothing in a short batch."""
     match node.kind:
         case "reshape":
-            return ir.reshape(*node.operands, shape=node.shape)
+            return ir.reshape(node.operands[0], node.shape)
         case "permute":
-            return ir.permute(*node.operands, *node.params)
+            return ir.permute(node.operands[0], *node.params)
         case "broadcast":
-            return ir.broadcast(*node.operands, shape=node.shape)
+            return ir.broadcast(node.operands[0], node.shape)
         case "reduce":
-            return ir.reduce(node.name, *node.operands, *node.params)
+            return ir.reduce(node.name, node.operands[0], *node.params)
     return node
 
 

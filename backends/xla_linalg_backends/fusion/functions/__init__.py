@@ -3,6 +3,9 @@
 Each takes the `TracingBackend` first, and its `xp` binds that.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 from . import creation, manipulation, reductions
 
 _NAMES = {
@@ -15,4 +18,7 @@ _NAMES = {
     "max mean min prod sort std sum var vecdot",
 }
 BY_NAME = {x: getattr(module, x) for module, names in _NAMES.items() for x in names.split()}
-OF_LINALG = {"diagonal": manipulation.diagonal, "vector_norm": reductions.vector_norm}
+OF_LINALG: dict[str, Callable[..., Any]] = {
+    "diagonal": manipulation.diagonal,
+    "vector_norm": reductions.vector_norm,
+}
