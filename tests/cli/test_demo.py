@@ -1,4 +1,5 @@
 import re
+import sys
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -173,3 +174,9 @@ def test_the_demo_takes_our_kernel_on_a_gpu(name, fresh_process):
     printed = fresh_process("demo")
     assert "cuda:solve" in printed
     assert float(re.search(r"gain +(\S+) dB", printed)[1]) > 15
+
+
+def test_without_the_extra_a_command_says_what_to_install(refused, monkeypatch):
+    monkeypatch.delitem(sys.modules, "xla_linalg.cli._bench._command", raising=False)
+    monkeypatch.setitem(sys.modules, "tqdm", None)
+    assert "it needs tqdm. Install xla_linalg's bench extra." in refused("bench")

@@ -4,6 +4,7 @@ from argparse import PARSER, ArgumentParser
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 from .._accelerate import TARGETS
 from ._arguments import UsageError, batch_and_size, new_file, new_plot
@@ -20,11 +21,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = vars(parser.parse_args(argv))
     command, module = options.pop("command"), options.pop("module")
     try:
-        # Imported late, so that `info` and `--help` do not need the bench extra.
-        status: int = import_module(module, __package__).run(**options)
+        status: int = _imported(module).run(**options)
     except UsageError as error:
         parser.exit(2, f"{parser.prog} {command}: error: {error}\n")
     return status
+
+
+def _imported(module: str) -> ModuleType:
+    """A command is imported late, so that `info` and `--help` do not need the bench extra."""
+    try:
+        return import_module(module, __package__)
+    except ModuleNotFoundError as error:
+        raise UsageError(f"it needs {error.name}. Install xla_linalg's bench extra.") from None
 
 
 def _parser() -> ArgumentParser:
