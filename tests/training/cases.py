@@ -304,6 +304,7 @@ LARGE = [
     Case("slogdet-large", linalg.slogdet, ((2, 33, 33),)),
     Case("solve-large", linalg.solve, ((2, 33, 33), (2, 33, 2))),
     Case("solve-large-shared", linalg.solve, ((33, 33), (2, 33, 1))),
+    Case("lu-large", lambda x: linalg.lu(x)[1:], ((2, 35, 33),)),
 ]
 
 CASES = PLAIN + SIBLINGS + VARIANTS + LARGE

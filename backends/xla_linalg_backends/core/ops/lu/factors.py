@@ -11,6 +11,7 @@ from ...derivative import Derivative, Derivatives, Point
 from ...dtypes import index_of
 from ...fallback import direct
 from ...operation import Composite, Decomposition, Operation, Output, Primitive
+from ...plan.call import SAME_BITS_UP_TO
 from ...plan.recording import Recorder
 from ...plan.runners import nan_where_failed
 from ...shapes import MATRIX, SQUARE, Cores
@@ -54,28 +55,39 @@ def _joined(on: Algebra, square: Array, right: Array, below: Array) -> Array:
 
 
 def _factor_jvp(on: Algebra, at: Point, da: Array) -> Derivatives:
-    """L^-1 P dA U^-1 is the sum of two triangles, L^-1 dL and dU U^-1."""
     lu, pivots = at.results
     if 0 in lu.shape[-2:]:
         return (da + 0,)
+    origins = _origins(on, pivots, lu.shape[-2])
+    return (_tangent(on, lu, on.xp.take_along_axis(da, origins, axis=-2)),)
+
+
+def _tangent(on: Algebra, lu: Array, da: Array) -> Array:
+    """Given P dA. L^-1 P dA U^-1 is the sum of two triangles, L^-1 dL and dU U^-1."""
     square, u12, l21 = _blocks(lu)
-    da = on.xp.take_along_axis(da, _origins(on, pivots, lu.shape[-2]), axis=-2)
     da11, da12, da21 = _blocks(da)
     inner = on.divide_right(on.divide(square, da11, upper=False, unit=True), square, upper=True)
     of_l, of_u = on.triangle(inner, upper=False, strict=True), on.triangle(inner, upper=True)
     d11 = on.product(on.unit_lower(square), of_l) + on.product(of_u, on.xp.triu(square))
     if lu.shape == square.shape:
-        return (d11,)
+        return d11
     d12 = on.divide(square, da12, upper=False, unit=True) - on.product(of_l, u12)
     d21 = on.divide_right(da21, square, upper=True) - on.product(l21, of_u)
-    return (_joined(on, d11, d12, d21),)
+    return _joined(on, d11, d12, d21)
 
 
 def _factor_vjp(on: Algebra, at: Point, glu: Array, gpivots: None) -> Derivatives:
-    xp, (lu, pivots) = on.xp, at.results
+    lu, pivots = at.results
     if 0 in lu.shape[-2:]:
         return (glu,)
-    (square, u12, l21), (g11, g12, g21) = _blocks(lu), _blocks(glu)
+    ga = _gradient(on, lu, glu)
+    places = _origins(on, pivots, lu.shape[-2], inverse=True)
+    return (on.xp.take_along_axis(ga, places, axis=-2),)
+
+
+def _gradient(on: Algebra, lu: Array, glu: Array) -> Array:
+    """Return that of P A."""
+    xp, (square, u12, l21), (g11, g12, g21) = on.xp, _blocks(lu), _blocks(glu)
     of_l = on.product(on.adjoint(on.unit_lower(square)), xp.tril(g11, k=-1))
     of_u = on.product(xp.triu(g11), on.adjoint(xp.triu(square)))
     if lu.shape != square.shape:
@@ -86,8 +98,7 @@ def _factor_vjp(on: Algebra, at: Point, glu: Array, gpivots: None) -> Derivative
     if lu.shape != square.shape:
         ga12 = on.divide(square, g12, upper=False, unit=True, adjoint=True)
         ga = _joined(on, ga, ga12, on.divide_right(g21, square, upper=True, adjoint=True))
-    places = _origins(on, pivots, lu.shape[-2], inverse=True)
-    return (xp.take_along_axis(ga, places, axis=-2),)
+    return ga
 
 
 LU_FACTOR = Primitive(
@@ -101,6 +112,11 @@ LU_FACTOR = Primitive(
 
 def _unpacked(backend: Backend, x: Array) -> Outcome:
     xp, (m, n), on = backend.xp, x.shape[-2:], Algebra(backend)
+    # A smaller matrix's parts are one generated kernel each way.
+    is_large = min(m, n) > SAME_BITS_UP_TO and (min(m, n) > LARGEST_FUSED or on.may_choose_steps(x))
+    if backend.records and is_large:
+        (lower, upper, permutation), codes = backend.run(_RECORDED_LU, x)
+        return (permutation, lower, upper), codes
     (lu, pivots), codes = backend.run(LU_FACTOR, x)
     rows = xp.arange(m, device=device_of(x))
     origins = (
@@ -116,6 +132,47 @@ def _unpacked(backend: Backend, x: Array) -> Outcome:
 
 
 LU = fused("lu", MATRIX, _unpacked, Output("mm"), Output("mr"), Output("rn"))
+
+
+def _with_permutation_last(backend: Backend, x: Array) -> Outcome:
+    (permutation, *triangles), codes = backend.run(LU, x)
+    return (*triangles, permutation), codes
+
+
+def _packed(on: Algebra, lower: Array, upper: Array) -> Array:
+    r = lower.shape[-1]
+    square = on.xp.tril(first_rows(lower, r), k=-1) + on.xp.triu(first_columns(upper, r))
+    if lower.shape == upper.shape:
+        return square
+    return _joined(on, square, upper[..., r:], lower[..., r:, :])
+
+
+def _unpacked_jvp(on: Algebra, at: Point, da: Array) -> Derivatives:
+    lower, upper, permutation = at.results
+    r, dlu = (
+        lower.shape[-1],
+        _tangent(on, _packed(on, lower, upper), on.product(permutation.mT, da)),
+    )
+    return on.xp.tril(first_columns(dlu, r), k=-1), on.xp.triu(first_rows(dlu, r))
+
+
+def _unpacked_vjp(
+    on: Algebra, at: Point, glower: Array | None, gupper: Array | None
+) -> Derivatives:
+    *triangles, permutation = at.results
+    pairs = zip((glower, gupper), triangles, strict=True)
+    glu = _packed(on, *(on.xp.zeros_like(y) if g is None else g for g, y in pairs))
+    return (on.product(permutation, _gradient(on, _packed(on, *triangles), glu)),)
+
+
+_RECORDED_LU = Composite(
+    "lu",
+    MATRIX,
+    _with_permutation_last,
+    outputs=(*LU.outputs[1:], LU.outputs[0]),
+    generated="never",  # The call that it makes has its own routes.
+    derivative=Derivative(_unpacked_jvp, _unpacked_vjp, residuals=1),
+)
 
 
 def _solve_jvp(on: Algebra, at: Point, dlu: Array, db: Array, dpivots: Array) -> Derivatives:

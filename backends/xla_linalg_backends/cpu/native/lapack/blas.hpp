@@ -43,7 +43,7 @@ template <class T>
 __attribute__((noinline)) void substitute(const Library& library, Matrix<T> a, bool upper,
                                           bool unit, Matrix<T> x) {
   if constexpr (!is_complex<T>) {
-    if (x.columns == 1 && a.rows <= largest_substituted && has_lanes) {
+    if (x.columns == 1 && suits_substitution(a)) {
       return Substitution<T>(a, upper, unit, x.data).run();
     }
   }

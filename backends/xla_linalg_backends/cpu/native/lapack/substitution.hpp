@@ -1,12 +1,16 @@
-// A small real triangular system with one right-hand side. The BLAS would spend much of its time on
-// checking its arguments.
+// A real triangular system with one right-hand side. The BLAS would spend much of its time on
+// checking its arguments, and on some processors takes narrower vectors.
 #pragma once
 
 #include "lanes.hpp"
 
 namespace xla_linalg::lapack {
 
-constexpr Index largest_substituted = 128;
+// By columns it strides through the matrix, which must then stay in the cache.
+template <class Real>
+bool suits_substitution(Matrix<Real> a) {
+  return has_lanes && a.rows <= (a.column_stride == 1 ? 1024 : 128);
+}
 
 // It finds a vector of unknowns at a time. No entry beyond the triangle is read.
 template <class Real>
