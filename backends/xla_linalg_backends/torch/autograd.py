@@ -75,7 +75,9 @@ def differentiable(
     derived, saved_operands, planner = count - rule.residuals, rule.saves_operands, BACKEND.planner
 
     def save(ctx: Any, call: Call, arrays: Sequence[Array], results: Sequence[Array]) -> None:
-        ctx.save_for_backward(*map(arrays.__getitem__, saved_operands), *results[:saved_results])
+        kept = *map(arrays.__getitem__, saved_operands), *results[:saved_results]
+        ctx.save_for_backward(*kept)
+        ctx.save_for_forward(*kept)
         ctx.set_materialize_grads(False)
         if derived < count:
             ctx.mark_non_differentiable(*results[derived:count])
@@ -87,7 +89,6 @@ def differentiable(
     def setup_context(ctx: Any, args: Sequence[Any], results: Sequence[Array]) -> None:
         call = call_on(operation, args[:arity], tuple(args[arity:-1]), args[-1])
         save(ctx, call, args, results)
-        ctx.save_for_forward(*map(args.__getitem__, saved_operands), *results[:saved_results])
 
     def forward_and_setup(ctx: Any, *args: Any) -> Any:
         results = compute(*args)
