@@ -252,6 +252,7 @@ VARIANTS = [
     Case("eigh-subset", partial(_eigh, subset_by_index=(1, 2))),
     Case("cholesky_update-downdate", partial(_cholesky_update, downdate=True), ((2, 3, 3), (3,))),
     Case("qr_pivoted-wide", linalg.qr_pivoted, _WIDE),
+    Case("lu-tall", lambda x: linalg.lu(x)[1:], ((2, 4, 3),)),
     Case("lu_solve-adjoint", partial(_lu_solve, adjoint=True), _SYSTEM),
     Case("cholesky-upper", _hermitian(linalg.cholesky, upper=True)),
     Case("cholesky_solve-upper", partial(_cholesky_solve, upper=True), _SYSTEM),
@@ -304,7 +305,6 @@ LARGE = [
     Case("slogdet-large", linalg.slogdet, ((2, 33, 33),)),
     Case("solve-large", linalg.solve, ((2, 33, 33), (2, 33, 2))),
     Case("solve-large-shared", linalg.solve, ((33, 33), (2, 33, 1))),
-    Case("lu-large", lambda x: linalg.lu(x)[1:], ((2, 35, 33),)),
 ]
 
 CASES = PLAIN + SIBLINGS + VARIANTS + LARGE

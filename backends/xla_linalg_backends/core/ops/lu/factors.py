@@ -11,7 +11,6 @@ from ...derivative import Derivative, Derivatives, Point
 from ...dtypes import index_of
 from ...fallback import direct
 from ...operation import Composite, Decomposition, Operation, Output, Primitive
-from ...plan.call import SAME_BITS_UP_TO
 from ...plan.recording import Recorder
 from ...plan.runners import nan_where_failed
 from ...shapes import MATRIX, SQUARE, Cores
@@ -112,9 +111,7 @@ LU_FACTOR = Primitive(
 
 def _unpacked(backend: Backend, x: Array) -> Outcome:
     xp, (m, n), on = backend.xp, x.shape[-2:], Algebra(backend)
-    # A smaller matrix's parts are one generated kernel each way.
-    is_large = min(m, n) > SAME_BITS_UP_TO and (min(m, n) > LARGEST_FUSED or on.may_choose_steps(x))
-    if backend.records and is_large:
+    if backend.records and min(m, n):
         (lower, upper, permutation), codes = backend.run(_RECORDED_LU, x)
         return (permutation, lower, upper), codes
     (lu, pivots), codes = backend.run(LU_FACTOR, x)
