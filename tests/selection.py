@@ -71,7 +71,8 @@ def _arguments(case):
 
 
 def _size(case):
-    return max(_arguments(case).get(name) or 0 for name in SIZES)
+    sizes = map(_arguments(case).get, SIZES)
+    return max((size for size in sizes if isinstance(size, int)), default=0)
 
 
 def _is_a_repeat(case):
