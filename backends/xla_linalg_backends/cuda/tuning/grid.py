@@ -36,7 +36,10 @@ CHOLESKY = Crossover(
     ByDtype(2048, 768, math.inf, 136),  # 1x1024: 359 to 389; 1x2048: 788 to 753
 )
 # For qr_pivoted and LDL, from where a matrix no longer fits a block's shared memory.
-PIVOTED = Crossover(*[ByDtype(238, 168, 168, 118)] * 2, ByDtype(*[math.inf] * 4))
+_BEYOND_A_BLOCK = ByDtype(238, 168, 168, 118)
+PIVOTED = Crossover(
+    _BEYOND_A_BLOCK, _BEYOND_A_BLOCK, ByDtype(math.inf, math.inf, math.inf, math.inf)
+)
 GEQRF = Crossover(
     ByDtype(176, 176, 176, 160),  # 64x160: 215 to 206; 64x224: 325 to 419
     ByDtype(144, 144, 144, 128),  # 1000x128: 645 to 651; 1000x160: 947 to 1233
@@ -89,6 +92,9 @@ TILES: ByDtype[tuple[Tile, ...]] = ByDtype(
     (Tile(64, 64, 16, 3, 2, 4, 16), Tile(32, 32, 16, 3, 2, 2, 16)),  # 55
     (Tile(32, 32, 16, 3, 2, 2, 16),),  # 46, and 43 for 64x64
 )
+
+# A long sum is cut into at least so many runs, of at least so many terms.
+LEAST_RUNS, LEAST_TERMS = 4, 192
 
 THREAD_BYTES = 256  # of a panel, in registers. LU of 8x2048: 5718 to 6626 with half
 # LU and QR take the widest panel that a block's registers hold.
