@@ -290,6 +290,8 @@ def test_a_few_small_matrices_without_a_kernel(route, n):
         route.check(Call("matrix_exp"), [a[:, :n]])
     many = route.put(np.ones((1000, n, n)))
     assert "lapack:matrix_exp" not in explain(linalg.matrix_exp, many).route
+    tall = [gaussian((70, 65, k), "float32", seed=k) for k in (n, 3)]
+    route.check(Call("lstsq"), tall)
 
 
 @pytest.mark.parametrize("route", ["torch"], indirect=True)

@@ -23,6 +23,7 @@ LONGEST_LAPACK_SUM = 1024  # Along a thinner matrix MKL's running sums drift.
 MOST_TERMS = 2**24  # of a product. Beside more, the Python around the library's own is nothing.
 TERMS_OF_A_CALL = 2**17  # are counted for each matrix, since the library has a batched product
 MOST_SMALL_MATRICES = 64  # of lstsq and matrix_exp. For more, their parts in SIMD are quicker.
+MOST_ROWS_IN_SIMD = 64  # of those parts. Beyond it they take 2.5 to 9 times as long.
 LEAST_SHARED_TERMS = 2**17  # that are worth waking the library's threads for
 LEAST_TERMS_FOR_LAPACKS_THREADS = 2**24  # of one matrix
 LEAST_FUSED_ROW = 256  # Smaller tables stay in the cache, and a loop takes all their rows at once.

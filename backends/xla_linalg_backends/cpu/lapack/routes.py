@@ -89,9 +89,13 @@ def _suits(call: Call) -> bool:
         least = tuning.LARGEST_ORDER if call.count > 2 else tuning.LARGEST_FUSED_ORDER
         return call.columns > least and call.nrhs <= call.columns // 8
     if call.routine in _BY_PARTS:
-        is_few = call.count <= tuning.MOST_SMALL_MATRICES
-        return is_few or min(call.rows, call.columns) > SAME_BITS_UP_TO
+        return not is_many_small(call) or call.rows > tuning.MOST_ROWS_IN_SIMD
     return call.rows * call.columns > SAME_BITS_UP_TO**2
+
+
+def is_many_small(call: Call) -> bool:
+    is_small = min(call.rows, call.columns) <= SAME_BITS_UP_TO
+    return is_small and call.count > tuning.MOST_SMALL_MATRICES
 
 
 def threads_for(

@@ -11,6 +11,7 @@ from ...core.types import Array, Layout, Options, Outcome, Route, Runner
 from ...cpu import extension
 from ...cpu.job import MOST_ARRAYS, plan_job
 from ...cpu.lapack.library import NUMPYS
+from ...cpu.lapack.routes import is_many_small
 from ...cpu.routing import CpuKernels
 from ...cpu.threads import default_thread_limit
 from .call import CustomCall, Word
@@ -67,6 +68,8 @@ class ForeignCpuKernels(CpuKernels):
         reason: str,
     ) -> Route | str:
         if call.routine == "matmul":  # XLA's own product reads any layout.
+            return reason
+        if call.routine == "lstsq" and is_many_small(call):  # Each declined one would run alone.
             return reason
         library = backend, self.lapack, self.thread_limit
         kernel = self.kernel_runner if self.has_kernel(call) else None

@@ -9,7 +9,7 @@
 namespace xla_linalg::lapack {
 
 // It searches so many binades below a bound that is at most twice the largest value.
-constexpr int binades_searched = 8;
+constexpr int exponent_bits_searched = 3, binades_searched = 1 << exponent_bits_searched;
 
 // The entries are positive or zero, and moderate. A value below those searched comes out too large.
 // Returns false, with no values, if the diagonal shows that there is one.
@@ -25,32 +25,42 @@ WITH_LANES __attribute__((noinline)) bool bisect(Operands& on, const Real* diago
   const Real least = bound / (1 << binades_searched);
   if (!(*low > least)) return false;
 
-  const Matrix<Real> state = on.scratch<Real>(in_whole_lanes<Real>(n), 4);
-  const Index count = state.rows / entries_of_lanes<Real>;
+  // Positive numbers are in the order of their bits, so each round settles some of those. A few
+  // values try several shifts each, which fills the time of one division.
+  const Index count = in_whole_lanes<Real>(n) / entries_of_lanes<Real>;
+  const int most_bits = count == 1 ? 3 : count == 2 ? 2 : 1;
+  const Index most = count * ((1 << most_bits) - 1);
+  const Matrix<Real> state = on.scratch<Real>(entries_of_lanes<Real>, count + 3 * most);
   Lanes *found = reinterpret_cast<Lanes*>(state.data), *shifts = found + count;
-  Lanes* carried = shifts + count;
-  Integers *spare = reinterpret_cast<Integers*>(carried + count), places;
+  Lanes* carried = shifts + most;
+  Integers *spare = reinterpret_cast<Integers*>(carried + most), places;
   for (int lane = 0; lane < entries_of_lanes<Real>; ++lane) places[lane] = lane;
-  std::fill_n(state.data, state.rows, least);
-  // Positive numbers are in the order of their bits, so each round settles one of those.
-  for (Integer step = Integer(binades_searched / 2) << (Limits::digits - 1); step; step /= 2) {
+  std::fill_n(state.data, in_whole_lanes<Real>(n), least);
+  for (int left = exponent_bits_searched + Limits::digits - 1; left > 0;) {
+    const int bits = std::min(most_bits, left), trials = (1 << bits) - 1;
+    const Integer step = Integer(1) << (left -= bits);
     for (Index j = 0; j < count; ++j) {
-      const Lanes trial = Lanes(Integers(found[j]) + step);
-      carried[j] = shifts[j] = -(trial * trial);
-      spare[j] = Integer(n - 1 - j * entries_of_lanes<Real>) - places;  // values that may lie below
+      for (int t = 0; t < trials; ++t) {
+        const Index k = j * trials + t;
+        const Lanes trial = Lanes(Integers(found[j]) + (t + 1) * step);
+        carried[k] = shifts[k] = -(trial * trial);
+        spare[k] = Integer(n - 1 - j * entries_of_lanes<Real>) - places;  // that may lie below
+      }
     }
     for (Index i = 0; i < n; ++i) {
       const volatile Real rounded = diagonal[i] * diagonal[i];  // as the shifts are
       const Real square = rounded, coupling = above[i] * above[i];
       const Real nudge = square * (Limits::epsilon() * Limits::epsilon());  // No pivot is zero.
-      for (Index j = 0; j < count; ++j) {
-        const Lanes t = carried[j], pivot = (square + t) + nudge;
-        spare[j] += pivot < 0;
-        carried[j] = coupling * (t / pivot) + shifts[j];
+      for (Index k = 0; k < count * trials; ++k) {
+        const Lanes t = carried[k], pivot = (square + t) + nudge;
+        spare[k] += pivot < 0;
+        carried[k] = coupling * (t / pivot) + shifts[k];
       }
     }
     for (Index j = 0; j < count; ++j) {
-      found[j] = Lanes(Integers(found[j]) + ((spare[j] >= 0) & step));
+      for (int t = 0; t < trials; ++t) {
+        found[j] = Lanes(Integers(found[j]) + ((spare[j * trials + t] >= 0) & step));
+      }
     }
   }
   std::copy_n(state.data, n, values);
