@@ -5,15 +5,18 @@ import sys
 import pytest
 import torch
 
-from xla_linalg import linalg
+from xla_linalg import fuse, linalg, namespace
 from xla_linalg_backends.core.ops.spectral.gap_weights import GAP_WEIGHTS
 from xla_linalg_backends.cuda import registry
 from xla_linalg_backends.torch import BACKEND
 
+from ..fusion.test_kernels_routines import banded, pivoted
 from ..kernels.samples import ANY_BATCH, grid_samples, samples
 from ..support import targets
 from ..support.calls import outputs
 from ..training.test_gap_weights import operands
+
+LARGE = (linalg.svd, 24), (linalg.logm, 17)
 
 
 def run_all(dtype):
@@ -34,12 +37,18 @@ def run_all(dtype):
 
 def run_generated(dtype):
     """These generated kernels keep matrices in memory, behind barriers of their own."""
-    for function, n in ((linalg.matrix_exp, 7), (linalg.matrix_exp, 17), (linalg.svd, 24)):
+    for function, n in ((linalg.matrix_exp, 7), (linalg.matrix_exp, 17), *LARGE):
         x = torch.eye(n, dtype=getattr(torch, dtype), device="cuda").repeat(5, 1, 1)
         results = outputs(function(x.requires_grad_()))
         torch.autograd.grad(results, x, [*map(torch.ones_like, results)])[0].cpu()
     arrays = [torch.from_numpy(x).cuda() for x in operands(33, 33, dtype, count=9)]
     BACKEND.run(GAP_WEIGHTS, *arrays, options=(True,))[0][0].cpu()
+    pencil = torch.diag(torch.logspace(3, -3, 35)), torch.eye(35)
+    linalg.eigvalsh_generalized(*(x.cuda().repeat(3, 1, 1) for x in pencil)).cpu()
+    a, b = torch.randn(37, 7, 7, device="cuda"), torch.randn(37, 7, 2, device="cuda")
+    for step in (pivoted, banded):
+        fused = fuse(lambda *xs, step=step: step(namespace(*xs), *xs))
+        fused(a, a @ a.mT + torch.eye(7, device="cuda"), b)[0].cpu()
 
 
 def overrun():

@@ -86,6 +86,9 @@ def _one_kernel(
     traced = _trace(backend, formula, cores, why_not, kernels.has_branches)
     if traced is None or traced.steps < formula.least_steps:
         return None
+    is_thin = longest > LARGEST_MATRIX and not is_large
+    if is_thin and any(y.size > LARGEST_MATRIX**2 for y in traced.part.outputs):
+        return None
     work = math.prod(shapes.broadcast(batches, batches)) * entries * longest
     if not all(kernels.may_repeat(name, work) for name in _repeated_calls(traced, batches)):
         return None
