@@ -115,7 +115,8 @@ def _map(arrays: Sequence[Array], axes: MappedAxes, *, step: Step) -> Any:
     return step.mapped(arrays, axes)
 
 
-def _without_dead_code(used: Sequence[bool], equation: Any) -> tuple[list[bool], Any]:
+def _without_dead_code(used: Sequence[bool], *rest: Any) -> tuple[list[bool], Any]:
+    equation = rest[-1]  # Newer versions of JAX first say which mutable operands are live.
     if not any(used):
         return [False] * len(equation.invars), None
     if not all(used) and (step := equation.params["step"].pruned(used)):
