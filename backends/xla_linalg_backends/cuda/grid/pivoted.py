@@ -57,7 +57,7 @@ def ldl_factor(on: Schedule) -> None:
     (a,), (ld, pivots), checks = on.inputs, on.outputs, Checks(on)
     load(on, ld, a, (ENTRY, ENTRY, ZERO), checks)
     operands = ld, pivots, on.allocate(1, 2 * a.rows), _counter(on)
-    on.launch("ldl:LdlFactor", operands, **_cooperating(on))
+    on.launch("ldl:LdlFactor", operands, shared_bytes=_shared_bytes(on.call), **_cooperating(on))
     finish(on, ld, checks)
 
 

@@ -8,7 +8,7 @@ from ...core.plan.call import REFLECTIONS, SUBSTITUTIONS, Call
 from ..device import Device
 from ..grid import cholesky, lu, pivoted, qr, solves
 from ..grid.schedule import Schedule
-from ..spec import Candidate, GridSpec, Request
+from ..spec import MOST_WARPS, Candidate, GridSpec, Request
 from ..tuning import grid as tuning
 
 # A panel must fit one block, and a block takes whole rows of a matrix in each pass over it.
@@ -58,6 +58,12 @@ def _where_faster(
     return spec(routines, plan, largest=LARGEST, when=takes)
 
 
+def _suits_pivoted_qr(call: Call, device: Device, rows: int) -> bool:
+    """While a matrix fits shared memory, the grid gains only if it has a warp for each column."""
+    is_few = call.count * call.columns <= device.multiprocessors * MOST_WARPS
+    return pivoted.fits(call, device, rows) and (is_few or is_faster(tuning.PIVOTED, call, device))
+
+
 CANDIDATES: list[Candidate] = [
     _where_faster(("lu_factor",), lu.lu_factor, tuning.LU, lu.panel),
     _where_faster(("cholesky",), cholesky.cholesky, tuning.CHOLESKY),
@@ -67,9 +73,13 @@ CANDIDATES: list[Candidate] = [
     _where_faster((*SUBSTITUTIONS, "lu_inverse"), solves.substitute, tuning.SUBSTITUTE),
     *(
         replace(
-            _where_faster((plan.__name__,), plan, tuning.PIVOTED, pivoted.fits),
+            _where_faster((plan.__name__,), plan, table, suits),
             summary="our kernels share each matrix or its right-hand sides among blocks",
         )
-        for plan in (pivoted.qr_pivoted, pivoted.ldl_factor, pivoted.ldl_solve)
+        for plan, table, suits in (
+            (pivoted.qr_pivoted, tuning.QR_PIVOTED, _suits_pivoted_qr),
+            (pivoted.ldl_factor, tuning.PIVOTED, pivoted.fits),
+            (pivoted.ldl_solve, tuning.PIVOTED, pivoted.fits),
+        )
     ),
 ]

@@ -40,6 +40,8 @@ _BEYOND_A_BLOCK = ByDtype(238, 168, 168, 118)
 PIVOTED = Crossover(
     _BEYOND_A_BLOCK, _BEYOND_A_BLOCK, ByDtype(math.inf, math.inf, math.inf, math.inf)
 )
+# One matrix takes 1116 us in a block at 180 and 2033 at 236, and 1195 on the grid at 256.
+QR_PIVOTED = PIVOTED._replace(small_batch=ByDtype(168, 152, 152, 118))
 GEQRF = Crossover(
     ByDtype(176, 176, 176, 160),  # 64x160: 215 to 206; 64x224: 325 to 419
     ByDtype(144, 144, 144, 128),  # 1000x128: 645 to 651; 1000x160: 947 to 1233

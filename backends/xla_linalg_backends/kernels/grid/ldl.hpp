@@ -35,7 +35,8 @@ struct LdlFactor : Kernel<Config, LdlFactor<Config>> {
       task.wait_for_parts(counter, 2 * k + 2);
     };
     if (task.part == 0) {
-      Ldl<T, Block>{a, task.template operand<int>(1).entries}.factor(multipliers, update);
+      int* const pivots = task.template operand<int>(1).entries;
+      Ldl<T, Block>{a, pivots, take<RealOf<T>>(task.workspace, a.rows)}.factor(multipliers, update);
     } else {
 #pragma unroll 1
       for (int k = 0; k < a.rows; ++k) update(k);

@@ -46,6 +46,7 @@ struct Ldl {
 
   View<T> a;
   Int* pivots;
+  Real* sizes = nullptr;  // room for n in shared memory, if the matrix lies in global memory
 
   // `work` holds 2 n entries.
   INLINE Int factor(T* work) const {
@@ -163,18 +164,31 @@ struct Ldl {
     Bool is_pair;
   };
 
+  // Each warp searches for itself, so a block first gathers what lies far apart.
+  template <class Size>
+  INLINE Largest<Real> largest(int begin, int end, Size size_of) const {
+    if constexpr (Threads::is_block) {
+      if (sizes) {
+        Threads::sync();
+        Threads::each(begin, end, [&](int i) { sizes[i] = size_of(i); });
+        Threads::sync();
+        return Largest<Real>::template of<Threads>(begin, end, [&](int i) { return sizes[i]; });
+      }
+    }
+    return Largest<Real>::template of<Threads>(begin, end, size_of);
+  }
+
   INLINE Choice exchange_for_pivot(int k, Bool wanted) const {
     const Real alpha = Real(0.6403882032022076);  // (1 + sqrt(17)) / 8 makes the growth least.
     const int n = a.rows;
     const Real head = fabs(real_part(a(k, k)));
-    const auto column =
-        Largest<Real>::template of<Threads>(k + 1, n, [&](int i) { return taxicab_norm(a(i, k)); });
+    const auto column = largest(k + 1, n, [&](int i) { return taxicab_norm(a(i, k)); });
     wanted = wanted && head < alpha * column.size;
     if (!Threads::any_in_lockstep(wanted)) return {Int(k), false};
 
     Real in_row = 0, other_head = 0;
     each_value(column.index, wanted, k + 1, n, [&](int r, Bool mask) {
-      const auto row = Largest<Real>::template of<Threads>(
+      const auto row = largest(
           k, n, [&](int j) { return j == r ? Real(0) : taxicab_norm(a(max(r, j), min(r, j))); });
       in_row = choose(mask, row.size, in_row);
       other_head = choose(mask, fabs(real_part(a(r, r))), other_head);
