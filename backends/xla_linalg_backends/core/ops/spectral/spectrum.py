@@ -35,7 +35,8 @@ class Terms(NamedTuple):
         return self.numerators * self.weights
 
 
-class Sizes(NamedTuple):
+@dataclass(frozen=True)
+class Sizes:
     """The sum of |V|^H |gV| over some bases, which bounds the rounding of V^H gV."""
 
     on: Algebra
