@@ -39,11 +39,13 @@ def symbols(lapack: Lapack, dtype: str) -> list[str]:
 def addresses(lapack: Lapack, dtype: str) -> tuple[int, ...] | None:
     """Return those of `ALL_ROUTINES`, or None if this build of the library lacks one of `ROUTINES`.
 
-    torch links only the parts of MKL that it uses, so NumPy lends the others.
+    torch links only the parts of MKL that it uses, so NumPy lends the others. For `trsv`, MKL's own
+    `trsm` is the quicker.
     """
     own, lent = ([_address(x.module, name) for name in symbols(x, dtype)] for x in (lapack, NUMPYS))
     if not all(own[: len(ROUTINES)]):
         return None
+    lent[ALL_ROUTINES.index("trsv")] = 0
     return tuple(x or y for x, y in zip(own, lent, strict=True))
 
 
