@@ -1,8 +1,9 @@
 """The namespaces and devices that the suite runs on."""
 
+import os
 from importlib import import_module
 from importlib.util import find_spec
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import xla_linalg
 
@@ -25,17 +26,23 @@ class Subject(NamedTuple):
     def why_absent(self) -> str:
         if find_spec(self.library) is None:
             return f"{self.library} is not installed"
-        if self.device == "cuda" and not import_module(self.library).cuda.is_available():
+        if self.device == "cuda" and not self._has_gpu():
             return f"{self.library} finds no GPU"
         return ""
+
+    def _has_gpu(self) -> bool:
+        if self.library == "jax":
+            return bool(find_spec("jax_plugins") and _jax().default_backend() == "gpu")
+        return bool(import_module(self.library).cuda.is_available())
 
     def version(self) -> str:
         return f"{self.library} {import_module(self.library).__version__}"
 
     def route(self) -> str:
         """Return the route of a small inverse, which shows whether our kernels are under test."""
+        device = _jax().devices(self.device)[0] if self.library == "jax" else self.device
         xp = import_module(f"xla_linalg.{self.library}")
-        x = xp.eye(2, device=self.device) if self.library == "torch" else xp.eye(2)
+        x = xp.eye(2, device=device) if self.library in ("torch", "jax") else xp.eye(2)
         return xla_linalg.explain(xp.linalg.inv, x).route
 
     def script(self, package: str) -> str:
@@ -51,10 +58,17 @@ class Subject(NamedTuple):
         return "; ".join([*statements, f"import {module} as xp"])
 
 
+def _jax() -> Any:
+    """This process and the suite's share the GPU."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    return import_module("jax")
+
+
 SUBJECTS = {
     "numpy": Subject("numpy", "cpu"),
     "torch-cpu": Subject("torch", "cpu"),
     "torch-cuda": Subject("torch", "cuda"),
     "cupy": Subject("cupy", "cuda"),
     "jax": Subject("jax", "cpu"),
+    "jax-cuda": Subject("jax", "cuda"),
 }

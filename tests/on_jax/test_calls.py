@@ -109,6 +109,8 @@ def test_explain_names_the_route_of_the_arrays_platform(target):
     )
     assert plan.blocks_host == (not target.on_gpu)
     assert explain(linalg.matmul, large, large).route == "jax:matmul"
+    middle = large[:, :28, :28]
+    assert (explain(linalg.matmul, middle, middle).route == "jax:matmul") != target.is_simd
 
 
 @targets.only(["jax-cpu-simd"])

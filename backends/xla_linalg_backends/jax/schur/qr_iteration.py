@@ -111,7 +111,7 @@ def _deflated(both: Array, stalled: Array) -> Array:
     floor = jnp.where(stalled >= _SWEEPS_UNTIL_NORM_TEST, limits.eps, floor)
     negligible = (below <= floor) | (is_small & (is_harmless | is_stalled))
     marks = jnp.concat([negligible, negligible[..., :1]], axis=-1)[..., None, :]
-    return jnp.where(marks & jnp.eye(*both.shape[-2:], k=-1, dtype=bool), 0, both)
+    return jnp.where(marks & jnp.eye(both.shape[-2], both.shape[-1], -1, bool), 0, both)
 
 
 def _last_block(both: Array, shifts: int) -> tuple[Array, Array]:
