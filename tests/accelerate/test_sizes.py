@@ -165,8 +165,8 @@ def test_operations_that_we_do_not_serve_are_untouched():
         ("svd", [(64, 64)], ""),
         ("svdvals", [(2048, 33)], ""),
         ("svd", [(8, 2049, 2049)], LARGE),
-        ("qr", [(64, 64)], ""),
-        ("qr", [(256, 64)], LONE),
+        ("qr", [(128, 128)], ""),
+        ("qr", [(512, 128)], LONE),
         ("eigh", [(4, 512, 512)], SMALL),
         ("eigh", [(8, 512, 512)], ""),
         ("solve", [(4, 256, 256), (4, 256, 1)], ""),
@@ -181,3 +181,14 @@ def test_a_gpu_has_its_own_limits(name, shapes, reason, monkeypatch):
     monkeypatch.setattr(_wins, "device_type", lambda x: "cuda")
     arrays = [torch.zeros(()).expand(shape) for shape in shapes]
     assert _wins.why_not("torch", BACKEND, name, arrays, arrays, {}) == reason
+
+
+def test_on_a_gpu_a_lone_matrix_gains_only_in_some_norms_and_dtypes(monkeypatch):
+    monkeypatch.setattr(_wins, "device_type", lambda x: "cuda")
+
+    def why_not(name, dtype=torch.float32, **options):
+        arrays = [torch.zeros((), dtype=dtype).expand(128, 128)]
+        return _wins.why_not("torch", BACKEND, name, arrays, arrays, options)
+
+    assert [why_not("cond"), why_not("cond", p=1)] == ["", LONE]
+    assert [why_not("svd", torch.complex64), why_not("qr", torch.complex64)] == ["", LONE]

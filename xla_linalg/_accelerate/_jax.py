@@ -164,7 +164,7 @@ def _why_not(name: str, device: str, arrays: Sequence[Array]) -> str:
     entries, count = rows * width, math.prod(jnp.broadcast_shapes(*(x.shape[:-2] for x in arrays)))
     # A call costs more through JAX, so it needs the wider margin.
     few = row.few if name == "svd" else row.few_with_gradient
-    if (batch or name == "svd") and few.wins(count, rows, width):
+    if (batch or name == "svd") and few.wins(count, rows, width, _dtype(arrays).name):
         return ""
     if entries > limits.order**2:
         return _wins.LARGE

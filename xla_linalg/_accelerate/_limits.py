@@ -26,11 +26,12 @@ class Limits(NamedTuple):
 class Few(NamedTuple):
     """The larger orders at which a few matrices win, since the library takes them one by one."""
 
-    matrices: int = 0  # the least, if they are square; oblong ones need more in proportion
+    matrices: int = 0  # the least; complex ones need twice as many, oblong ones more in proportion
     orders: range = range(0)
 
-    def wins(self, count: int, rows: int, columns: int) -> bool:
-        is_enough = count * min(rows, columns) >= self.matrices * max(rows, columns)
+    def wins(self, count: int, rows: int, columns: int, dtype: str) -> bool:
+        least = self.matrices * (2 if "complex" in dtype else 1)
+        is_enough = count * min(rows, columns) >= least * max(rows, columns)
         return is_enough and rows in self.orders and columns in self.orders
 
 
@@ -147,7 +148,8 @@ ON_CUDA = _table(
         "ldl_factor ldl_solve": _on_gpu(32, 0, 64),  # torch calls cuSOLVER for each matrix.
         "solve_triangular": _on_gpu(32, 2e7, 32),  # 10000x32x32: 116, 38.
         # They take 50 us or more a matrix. A lone one: 1.2 to 2.4 x, and 0.9 x if it is tall.
-        "qr": _on_gpu(8, 0, 256, _few(1, 64), _few(4, 64)),
+        # At order 64 its gain of 0.1 ms is hidden behind a program's launches.
+        "qr": _on_gpu(8, 0, 256, _few(1, 128), _few(4, 128)),
         "geqrf orgqr ormqr": _on_gpu(8, 3e4, 256),  # 32x32x32: 340, 42. 32x16x16: 121, 31.
         # 100000x3x3: 1060, 27. A graded matrix takes us as long as three take torch, and above 512
         # longer still. That rules out lone ones, though others gain 1.8 to 7 x.
@@ -159,7 +161,7 @@ ON_CUDA = _table(
         "eig eigvals": _on_gpu(2, 0, 100),  # They take 500 us or more for each matrix.
         "lstsq": _on_gpu(32, 1e7, 32),  # 10000x32x8: 201, 83.
         # torch's waits for the device. 16x1024x1024: 1.3 x, and 1.0 x in float64.
-        "matrix_exp": Row(0, (2048, 512, 128), (512, 128, 64), matrices=1),
+        "matrix_exp": Row(0, (1024, 512, 128), (512, 128, 64), matrices=1),
         "matmul": _on_gpu(40_000, 1e5, 16),  # 100000x4x4: 167, 25. 20000x16x16: 77, 46.
     }
 )

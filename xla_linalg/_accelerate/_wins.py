@@ -148,6 +148,8 @@ def _by_shapes(
     options: Mapping[str, Any],
 ) -> str:
     on_gpu = device_type(arrays[0]) == "cuda"
+    if on_gpu and name == "cond" and options.get("p") not in (None, 2, -2):
+        name = "lu"  # The library inverts the batch, which is far quicker than its SVD.
     row = (ON_CUDA if on_gpu else ON_CPU[peer]).get("matmul" if name == "einsum" else name)
     is_entrywise = name == "matrix_norm" and options.get("ord") not in (2, -2, "nuc")
     if row is None or is_entrywise:
@@ -171,7 +173,7 @@ def _by_shapes(
     # The right-hand sides take as much room as the matrix does.
     width = max([columns, *(shape[-1] for shape in shapes[1:] if len(shape) > 1)])
     few = row.few_with_gradient if has_gradient else row.few
-    if few.wins(count, rows, width):
+    if few.wins(count, rows, width, dtype):
         return ""
     if count == 1 < limits.matrices and len(shapes[0]) < 3:
         return LONE
