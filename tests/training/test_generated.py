@@ -80,11 +80,13 @@ def test_generated_kernels_take_what_an_iteration_declines(planned, monkeypatch,
     monkeypatch.setattr(BACKEND, "can_read", lambda x: False)
     monkeypatch.setattr(shortcuts, "_is_readable", lambda *_: False)
     call.on(directly, map(planned.put, call.arrays((5,), n, dtype)))
-    expected = [f"{call.name}_where_declined"]
-    if (call.name, n) == ("solve_sylvester", 32):  # Its two Schur forms get a kernel each.
-        expected = ["balancing_least_norm", "balancing_units_beside"] * 2
-        expected += ["schur_where_marked"] * 2 + ["sylvester_with_factors_where_marked"]
-    assert launches(planned) == [f"iterate_{dtype}_{n}", *(f"fused_{x}" for x in expected)]
+    expected = [f"fused_{call.name}_where_declined"]
+    if (call.name, n) == ("solve_sylvester", 32):  # Its two Schur forms get a launch each.
+        expected = ["fused_balancing_least_norm", "fused_balancing_units_beside"] * 2
+        expected += [f"eig_{dtype}"] * 2 + ["fused_sylvester_with_factors_where_marked"]
+    skipped = planned.launched[-1].source.body.split("if (warp::ballot(")[1].split("} else {")[0]
+    assert "triangular_" in skipped
+    assert launches(planned) == [f"iterate_{dtype}_{n}", *expected]
 
 
 def steps_of(results):

@@ -14,8 +14,9 @@ from ...fusion.partition import only_moves
 from ..tuning import fused as tuning
 
 _NUMBERS = ("constant", "scalar")
+_OF_SCHUR_FORMS = ("schur", *TRIANGULAR)
 # Other routines may share their factors with later ones, so they stay outside.
-_UNSHARED = ("matmul", "schur", *TRIANGULAR)
+_UNSHARED = ("matmul", *_OF_SCHUR_FORMS)
 
 
 class Branch(NamedTuple):
@@ -24,7 +25,7 @@ class Branch(NamedTuple):
 
 
 def branches_of(graph: Graph) -> list[Branch]:
-    """Return the longest, if it spares enough steps, and any others that spare a Schur form."""
+    """Return the longest, if it spares enough steps, and any that spare work on a Schur form."""
     nodes = graph.nodes()
     by_mark: dict[Node, list[Node]] = defaultdict(list)
     for x in nodes:
@@ -36,7 +37,7 @@ def branches_of(graph: Graph) -> list[Branch]:
     chosen, taken = list[Branch](), set[Node]()
     for branch in sorted(branches, key=_steps, reverse=True):
         pays = not chosen and _steps(branch) >= tuning.LEAST_STEPS_OF_A_BRANCH
-        pays |= any(x.kind == "call" and x.name == "schur" for x in branch.inside)
+        pays |= any(x.kind == "call" and x.name in _OF_SCHUR_FORMS for x in branch.inside)
         if pays and taken.isdisjoint(own := {*branch.choices, *branch.inside}):
             chosen.append(branch)
             taken |= own

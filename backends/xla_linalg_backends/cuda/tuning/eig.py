@@ -11,6 +11,7 @@ LARGEST_GENERATED_TRIANGULAR = 32
 LARGEST_ITERATED = 32  # No generated kernel could take the matrices that it declines above this.
 # A thread's patch has a quarter of the rows, within these limits. On an H200, the discrete Lyapunov
 # equations of 20000x16x16 take 106 us with 4 rows and 127 with 8, and 10000x32x32 305 and 261.
+# Sylvester equations of 100000x4x4 take 38 us with 4 rows, 57 with 2 and 52 with 1.
 LEAST_PATCH_ROWS, MOST_PATCH_ROWS = 4, ByDtype(8, 8, 8, 4)
 
 # The largest n for 1, 2, 4, 8 and 16 lanes a matrix. A larger one gets a block. Every lane repeats

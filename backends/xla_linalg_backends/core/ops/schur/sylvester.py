@@ -16,7 +16,7 @@ from ...shapes import Cores
 from ...types import Array, Outcome
 from ..algebra import Algebra
 from .balancing import balanced, balanced_beside
-from .form import SCHUR, factors_of, factors_of_adjoint, first_failure, product
+from .form import factors_of, factors_of_adjoint, first_failure, product
 from .shortcuts import where_marked, with_iteration, with_lapack
 
 _SINGULAR = "gives a singular {}, to within rounding. Shift or scale a."
@@ -85,17 +85,16 @@ def _like(backend: Backend, x: Array, q: Array) -> Array:
     return x if is_complex(backend.xp, q) else backend.xp.real(x)
 
 
-_MARKED_SCHUR, _MARKED_WITH_FACTORS = map(where_marked, (SCHUR, WITH_FACTORS))
+_MARKED_WITH_FACTORS = where_marked(WITH_FACTORS)
 
 
 def _sylvester(backend: Backend, a: Array, b: Array, q: Array, marks: Array = None) -> Outcome:
     """Given `marks`, it solves only the equations that have one."""
     (a, of_rows), (b, of_columns) = balanced_beside(backend, a, b), balanced_beside(backend, b, a)
     q = q * (of_columns.mT / of_rows)
-    (of_a, a_codes), (of_b, b_codes) = (
-        factors_of(backend, y) if marks is None else backend.run(_MARKED_SCHUR, y, marks)
-        for y in (a, b)
-    )
+    if marks is not None:  # The Schur form of zeros takes no sweeps.
+        a, b = (backend.xp.where(marks[..., None, None], y, 0) for y in (a, b))
+    (of_a, a_codes), (of_b, b_codes) = factors_of(backend, a), factors_of(backend, b)
     last, others = (WITH_FACTORS, ()) if marks is None else (_MARKED_WITH_FACTORS, (marks,))
     (x,), codes = backend.run(last, a, b, q, *of_a, *of_b, *others, options=(False,))
 
