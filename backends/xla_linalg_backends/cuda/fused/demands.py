@@ -27,8 +27,7 @@ class Demands(NamedTuple):
         if self.work > (tuning.MOST_WORK_IF_WHOLE if is_last_resort else tuning.MOST_WORK):
             return "many instructions"
         # One warp keeps a consumer card's units for float64 busy, and a quarter of any other's.
-        is_enough = self.is_double and (device.has_slow_float64 or is_last_resort)
-        warps = 1 if is_enough else tuning.LEAST_RESIDENT_WARPS
+        warps = 1 if self.is_double else tuning.LEAST_RESIDENT_WARPS
         return "much shared memory" * (self.shared_bytes * warps > device.shared_bytes)
 
     @property

@@ -37,11 +37,12 @@ def _vjp(on: Algebra, at: Point, gy: Array) -> Derivatives:
         return on.summed_product(left, on.adjoint(right), x.mT.shape)
 
     of_range, of_rows = complements(on, a, x, Factors(*factors), truncates)
-    ga = outer(-gb, y)
+    pairs = [(-gb, y)]
     if not of_range.vanishes(on):
-        ga = ga + outer(of_range.times(on, b), on.product(x, gb))
+        pairs.append((of_range.times(on, b), on.product(x, gb)))
     if not of_rows.vanishes(on):
-        ga = ga + outer(on.product(on.adjoint(x), y), of_rows.times(on, gy))
+        pairs.append((on.product(on.adjoint(x), y), of_rows.times(on, gy)))
+    ga = outer(*(on.xp.concat(side, axis=-1) for side in zip(*pairs, strict=True)))
     return ga + for_values_cut_off(on, a, rtol, outer(b, gy)) if truncates else ga, gb
 
 
