@@ -35,12 +35,18 @@ class Demands(NamedTuple):
         """Whether it would take the compiler too long."""
         return self.work > tuning.HEAVY_WORK or self.words > tuning.HEAVY_WORDS
 
+    @property
+    def may_roll(self) -> bool:
+        return self.is_heavy or self.work > tuning.WORK_TO_ROLL_FOR_FREE
+
     def replaces(self, unrolled: "Demands", device: Device, can_split: bool) -> bool:
         """Say whether a program whose loops stay rolled is the better one."""
         if self.excess(device, is_last_resort=not can_split):
             return False
         is_only_way = bool(unrolled.excess(device, is_last_resort=not can_split))
-        return is_only_way or self.work < tuning.ROLLED_SHARE * unrolled.work
+        is_free = self.shared_bytes <= tuning.FREE_SHARED_BYTES * unrolled.shared_bytes
+        is_shorter = self.work < tuning.ROLLED_SHARE * unrolled.work
+        return is_only_way or (is_shorter and (unrolled.is_heavy or is_free))
 
     def cycles(self, device: Device) -> float:
         """Estimate a multiprocessor's time for 32 problems of a large batch.

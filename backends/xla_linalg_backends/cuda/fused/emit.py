@@ -60,7 +60,7 @@ def emit(
     fewest = max(fewest, min(32, math.ceil(largest / tuning.MOST_RESULT_BYTES)))
     choices = [lanes for lanes in (1, 2, 4, 8, 16, 32) if lanes >= fewest]
     program = _quickest((Program(graph, lanes, repeated) for lanes in choices), device)
-    if program.demands.is_heavy or program.demands.excess(device, is_last_resort=not can_split):
+    if program.demands.may_roll or program.demands.excess(device, is_last_resort=not can_split):
         longest = max(math.prod(x.shape) for x in graph.nodes())
         choices = [
             x for x in choices if tuning.ROLLED_FROM_LANES <= x <= longest / tuning.LONG_VALUE

@@ -80,7 +80,8 @@ def _in_registers(call: Call, device: Device) -> Config | None:
         return None
     lanes, complete = lanes_for(longer, limits), bool(call.square_order) and longer > shorter
     shape = {"lanes": lanes, "m": call.rows, "n": call.columns, "complete": complete}
-    return Config(_constants(call) | shape, 32 // lanes)
+    is_long = call.routine == "svd" and shorter >= tuning.LOW_OPTIMISATION_FOR_SVD_FROM
+    return Config(_constants(call) | shape, 32 // lanes, low_optimisation=is_long)
 
 
 def _lstsq_in_registers(call: Call, device: Device) -> Config | None:

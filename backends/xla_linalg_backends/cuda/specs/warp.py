@@ -19,6 +19,8 @@ SUMMARY = "our kernel keeps each matrix in registers"
 def in_registers(call: Call, lanes: int, rounds: int = 1, **constants: int) -> Config:
     """Each group of `lanes` takes `rounds` matrices, one after another."""
     slow_to_compile = call.dtype == "complex128" and call.columns >= tuning.LOW_OPTIMISATION_FROM
+    if call.routine in ("inv", "inv_slogdet"):
+        slow_to_compile |= call.columns >= tuning.LOW_OPTIMISATION_FOR_INVERSES_FROM
     constants = {"lanes": lanes, "rounds": rounds, "n": call.columns, **constants}
     return Config(constants, 32 // lanes * rounds, low_optimisation=slow_to_compile)
 

@@ -45,5 +45,8 @@ ROLLED_FROM_WORK, ROLLED_FROM_LANES = 700, 8
 
 # Beyond one of these, all loops over matrices stay rolled, if that leaves such a share of the work.
 HEAVY_WORK, HEAVY_WORDS, ROLLED_SHARE = 12000, 700, 0.8
+# A shorter program is rolled too, if that takes at most such a share of shared memory. On an H200,
+# the gradient of eigh for 10000x32x32 then takes 225 us to 292, and compiles in 1.0 s to 2.5.
+WORK_TO_ROLL_FOR_FREE, FREE_SHARED_BYTES = 7000, 1.05
 WARPS_PER_LARGE_PROBLEM = 8  # which take turns along the rows of a matrix above 32x32
 LONG_VALUE = 8  # entries for each lane, from which a value counts as such a matrix

@@ -32,6 +32,8 @@ LANES: dict[str, ByDtype[tuple[int, ...]]] = {
     "svdvals": ByDtype((12, 16, 22), (8, 12, 16, 20), (8, 12, 14), (6, 8, 12)),
 }
 LANES["pinv"] = LANES["svd"]
+# On an H200, 20000x16x16 then compiles in 3.6 s to 4.2, and runs as fast. eigh would lose 15 %.
+LOW_OPTIMISATION_FOR_SVD_FROM = 15
 
 # Pairs of a largest order and the warps that reduce a Hermitian matrix in their registers, of which
 # there must be an even number. With none, or above the last order, it is reduced in shared memory.

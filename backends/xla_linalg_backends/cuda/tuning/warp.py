@@ -67,6 +67,9 @@ QR = Tuning(
 # From so many columns of complex128, less optimisation saves a quarter of the wait and spills less.
 # On an H100, inv of 10000x32x32 then takes 739 us, and otherwise 818.
 LOW_OPTIMISATION_FROM = 25
+# The same for inv in float32. On an H200, 10000x48x48 takes 342 us to 464, and compiles in 3.6 s
+# to 5.0.
+LOW_OPTIMISATION_FOR_INVERSES_FROM = 41
 
 LEAST_BYTES_PER_LANE = 32  # Fewer leave too few loads in flight to fill the memory bus.
 WARPS_TO_FILL_A_MULTIPROCESSOR = 8192 / 132  # Tuned as 8192 for a whole H100.
