@@ -63,8 +63,10 @@ def _guesses(graph: Graph, arguments: Container[int]) -> Iterator[list[Node]]:
     if not passed or not all(0 < x.shape[0] <= LARGEST_MATRIX for x in passed):
         return
     ones = [x for x in passed if x.shape[0] == 1]
+    larger = [x for x in ones if math.prod(x.shape) > 1]  # A lone number may be a parameter.
+    of_one = [own for own in (ones, larger * (larger != ones)) if own]
     if passed[0] in ones:
-        yield ones
+        yield from of_one
     axes = Identification(with_columns_as_batch(graph), lambda called: "")
     if factor := short_batch(axes):
         alike = [x for x in arrays if x.shape[0] == factor.extent and x in axes.loops]
@@ -74,8 +76,8 @@ def _guesses(graph: Graph, arguments: Container[int]) -> Iterator[list[Node]]:
         several = [x for x in alike if met.isdisjoint(axes.factors(x, [0]))]
         if several and (passed[0] in several or not ones):
             yield several
-    if ones and passed[0] not in ones:
-        yield ones
+    if passed[0] not in ones:
+        yield from of_one
 
 
 def _constants(long: Graph, short: Graph, stretch: Stretch) -> dict[Node, Node] | None:
