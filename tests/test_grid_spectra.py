@@ -74,7 +74,7 @@ def test_eigh(target, dtype, n, blocks, monkeypatch):
     assert launches_of(target, "small_reduction" if is_small else "tridiagonalization")
 
 
-@on_the_host_in("complex128")
+@on_the_host_in("float32")
 @pytest.mark.parametrize("overflows", [False, True])
 def test_eigh_by_blocks_that_wait_for_each_other(target, dtype, n, overflows, monkeypatch):
     arrange = tridiagonalization._arrange
@@ -83,9 +83,10 @@ def test_eigh_by_blocks_that_wait_for_each_other(target, dtype, n, overflows, mo
         how = arrange(*arguments)
         return how._replace(room=how.room // 2, overflows=how.blocks > 1)
 
-    monkeypatch.setattr(tuning, "BLOCK_ALONE_BYTES", 1024)
+    monkeypatch.setattr(tuning, "BLOCK_ALONE_BYTES", 256)
     monkeypatch.setattr(spectral, "REDUCTION_IN_REGISTERS", ByDtype(*[()] * 4))
-    if overflows:
+    if overflows:  # A team then has several warps too.
+        monkeypatch.setattr(tridiagonalization, "_WARP_BYTES", 512 if target.on_gpu else 64)
         monkeypatch.setattr(tridiagonalization, "_arrange", with_less_room)
     a = gaussian((2, n, n), dtype)
     a[1, n // 2 :, : n // 2] *= eps(dtype) ** 2  # The squares of these columns need scaling.

@@ -124,6 +124,7 @@ def test_the_launches_of_the_grid_tier_are_one_call(backend, driver, monkeypatch
 
 def test_blocks_that_wait_for_each_other_get_a_cooperative_launch(backend, driver, monkeypatch):
     monkeypatch.setattr(grid_spectral, "is_faster", lambda *arguments: True)
+    monkeypatch.setattr(grid_spectral, "JACOBI_ORDERS", (32,))  # as test_grid_spectra.py builds it
     x = _definite((1, 35, 35))
     found, launches = _counting(driver, "cooperative_launches", backend.jitted(EIGVALSH), x)
     assert_same(found, by_numpy(EIGVALSH, [x]))

@@ -13,6 +13,7 @@ from ..device import Device
 from ..launch_plan import Launch, Launcher, Start
 from ..source import TYPES, Source
 from ..spec import Request, rounded_up, snake_case
+from ..tuning.grid import overlaps_launches
 from .matrices import Matrices
 
 STATIC_BYTES = 10 * 1024  # of shared memory, at most
@@ -103,7 +104,7 @@ class Schedule:
             source, tasks, warps, shared_bytes, 0, len(operands), tuple(sizes), cooperative
         )
         if self.launches and not (cooperative or self.launches[-1][0].cooperative):
-            launch = launch._replace(begins_early=True)
+            launch = launch._replace(begins_early=overlaps_launches(self.call))
         self.launches.append((launch, [x.buffer for x in operands]))
 
     def bind(self, launcher: Launcher) -> Start:

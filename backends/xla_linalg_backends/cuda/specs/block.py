@@ -52,7 +52,10 @@ def _in_registers(table: tuning.Tuning, call: Call, device: Device) -> Config | 
         return None
     columns = n + m * forms_q
     lines, length = (m, n) if call.routine == "lu_factor" else (columns, m)
-    window = next((x for x in table.windows.at(call, device) if length <= x[0]), None)
+    windows = table.windows.at(call, device)
+    if call.count <= device.multiprocessors:
+        windows += table.lone_windows.at(call, device)
+    window = next((x for x in windows if length <= x[0]), None)
     if not window or min(m, n) < table.windows_from.at(call, device) or lines > tuning.MOST_LINES:
         return None
     constants = {"width": window[0], "resident_warps": window[1], "span": 1, "resident": True}

@@ -25,8 +25,11 @@ def is_faster(table: tuning.Crossover, call: Call, device: Device) -> bool:
         steps = call.sizes.get("t", call.columns)
         order = (call.rows * steps * min(call.nrhs, call.rows)) ** (1 / 3)
     least = table.large_batch if call.count >= device.multiprocessors else table.small_batch
+    is_large = round(order) >= least.at(call, device)
+    is_large |= call.count == 1 and round(order) >= table.lone.at(call, device)
     vendor_from = table.vendor_from.at(call, device) * call.count**2
-    return round(order) >= least.at(call, device) and call.rows < vendor_from
+    # For an inverse, cuSOLVER would exchange the rows of an identity and ignore its zeros.
+    return is_large and (call.rows < vendor_from or call.routine == "lu_inverse")
 
 
 def spec(routines: tuple[str, ...], plan: Callable[[Schedule], None], **limits: Any) -> GridSpec:

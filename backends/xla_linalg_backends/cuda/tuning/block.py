@@ -43,6 +43,8 @@ class Tuning(NamedTuple):
     # capacity, and the warps that are to fit a multiprocessor's registers. The solves were no
     # faster in registers, and Cholesky only by a tenth and only near 64.
     windows: ByDtype[tuple[tuple[int, int], ...]] = ByDtype((), (), (), ())
+    # Further ones, for a batch in which each matrix has a multiprocessor to itself.
+    lone_windows: ByDtype[tuple[tuple[int, int], ...]] = ByDtype((), (), (), ())
     windows_from: ByDtype[int] = ByDtype(32, 32, 32, 32)  # rows and columns
 
 
@@ -50,8 +52,18 @@ LU = Tuning(
     ByDtype(384, 272, 272, 192, slow=(136, 96)),  # 1x256: 531 to 545; 2x512: 2116 to 2040
     half_block_columns=range(0),
     windows=ByDtype(  # 2000x64x64: 123 to 156; 500x100x100: 107 to 124. float64 would spill at 64.
-        ((48, 20), (64, 16), (80, 12), (104, 16)), ((48, 12),), ((48, 12), (64, 12)), ()
+        (
+            (48, 20),
+            (64, 16),
+            (80, 12),
+            (104, 16),
+            (128, 12),
+        ),  # H200, slogdet of 1000x128: 325 to 414
+        ((48, 12),),
+        ((48, 12), (64, 12)),
+        (),
     ),
+    lone_windows=ByDtype(((176, 8),), (), (), ()),  # H200, slogdet of 40x176: 156 to 182
     windows_from=ByDtype(32, 41, 41, 32),  # float64 inv of 5000x40x40, H200: 365 with a window, 336
 )
 CHOLESKY = Tuning(

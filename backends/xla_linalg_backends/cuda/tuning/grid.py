@@ -23,17 +23,20 @@ class Crossover(NamedTuple):
     # A tall panel is narrow, so cuSOLVER is the faster again for a lone matrix from so many rows,
     # and for b matrices from b^2 times as many.
     vendor_from: ByDtype[float]
+    lone: ByDtype[float] = ByDtype(math.inf, math.inf, math.inf, math.inf)  # if that is sooner
 
 
 LU = Crossover(
     ByDtype(208, 208, 272, 304),  # 64x160: 185 to 142; 64x224: 235 to 281
     ByDtype(144, 144, 176, 128),  # 1000x128: 401 to 393; 1000x160: 635 to 735
-    ByDtype(3072, 1536, 1536, 192),  # 1x2048: 4368 to 4962; 1x4096: 14849 to 12437
+    ByDtype(3072, 1536, 1536, 640),  # 1x2048: 4368 to 4962; 1x4096: 14849 to 12437
+    ByDtype(math.inf, 192, 192, 192),  # complex64 inv of 1x256: 468 to 653
 )
 CHOLESKY = Crossover(
     ByDtype(208, 240, 224, 224),  # 2x160: 102 to 63; 2x224: 84 to 112
     ByDtype(192, 112, 128, 96),  # 1000x160: 363 to 315; 1000x224: 598 to 717
-    ByDtype(2048, 768, math.inf, 136),  # 1x1024: 359 to 389; 1x2048: 788 to 753
+    ByDtype(2048, 768, math.inf, 320),  # 1x1024: 359 to 389; 1x2048: 788 to 753
+    ByDtype(math.inf, 192, 192, 136),  # complex64 1x192: 102 to 149
 )
 # For qr_pivoted and LDL, from where a matrix no longer fits a block's shared memory.
 _BEYOND_A_BLOCK = ByDtype(238, 168, 168, 118)
@@ -43,7 +46,7 @@ PIVOTED = Crossover(
 GEQRF = Crossover(
     ByDtype(176, 176, 176, 160),  # 64x160: 215 to 206; 64x224: 325 to 419
     ByDtype(144, 144, 144, 128),  # 1000x128: 645 to 651; 1000x160: 947 to 1233
-    ByDtype(3072, 2049, 1536, 768),  # 1x2048: 6364 to 9361; 1x4096: 27356 to 23416
+    ByDtype(math.inf, 2049, 2049, 1025),  # qr of 1x4096x1024: 5211 to 7797; float64: 8459 to 8309
 )
 QR = Crossover(
     ByDtype(144, 128, 128, 176),  # 64x128: 215 to 206; 64x160: 296 to 313
@@ -58,7 +61,8 @@ REFLECT = Crossover(
 SUBSTITUTE = Crossover(
     ByDtype(320, 352, 352, 384),  # 32x256: 82 to 74; 4x512: 136 to 182
     ByDtype(144, 128, 128, 128),  # 1000x128: 258 to 268; 1000x160: 427 to 526
-    ByDtype(math.inf, math.inf, math.inf, 320),  # complex128 1x2048: 2271 to 1777
+    ByDtype(math.inf, math.inf, math.inf, 640),  # complex128 1x2048: 2271 to 1777
+    ByDtype(math.inf, 128, 128, 128),  # with LU, complex64 1x256x64: 467 to 676
 )
 LEAST_NRHS = 32  # 8x1024 with one column: 391 to 307; with 32: 267 to 1223
 
@@ -93,8 +97,8 @@ TILES: ByDtype[tuple[Tile, ...]] = ByDtype(
     (Tile(32, 32, 16, 3, 2, 2, 16),),  # 46, and 43 for 64x64
 )
 
-# A long sum is cut into at least so many runs, of at least so many terms.
-LEAST_RUNS, LEAST_TERMS = 4, 192
+# A long sum is cut into at least so many runs. qr of 1x4096x256: 1239 to 3032 without any
+LEAST_RUNS, LEAST_TERMS = 4, 192  # Half as many terms in a run are within 4 %.
 
 THREAD_BYTES = 256  # of a panel, in registers. LU of 8x2048: 5718 to 6626 with half
 # LU and QR take the widest panel that a block's registers hold.
@@ -108,6 +112,13 @@ SUBSTITUTION_WARPS = 4  # inv of 640x512: 8483 to 8713 with 8
 EXPONENTIAL_LAUNCHES = 20
 TWICE_THE_LAUNCHES_FROM = 384  # the order at which one such product takes longer than they do
 RESIDENT_TILES = 4  # of a multiprocessor
+
+
+def overlaps_launches(call: Call) -> bool:
+    """slogdet of 40x352: 445 to 469; qr of 8x2048: 12062 to 11704; eigh of 40x176: 784 to 745."""
+    if call.routine.startswith(("eig", "svd")):
+        return call.count == 1
+    return call.count * call.rows * call.columns <= 2**23
 
 
 def cholesky_warps(call: Call) -> int:

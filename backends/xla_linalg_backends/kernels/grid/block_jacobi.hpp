@@ -181,17 +181,22 @@ struct BlockJacobi : Kernel<Config, BlockJacobi<Config>> {
                           {product.entries, order, order, 1, pitch},
                           nullptr,
                           reinterpret_cast<JacobiRotation<T>*>(square(2).entries)};
+      // Summed apart, the many small moves of a diagonal entry are not lost to rounding one by one.
+      Real* moves = reinterpret_cast<Real*>(jacobi.rotations + order);
+      Block::each(0, order, [&](int i) { moves[i] = 0; });
       bool coupled = false;
       each_in_square([&](int i, int j) {
         coupled |= j < i && (is_alone || (i ^ j) >= group) && jacobi.couples(i, j, floor);
       });
       if (!Block::any(coupled)) return false;
-      rotate(jacobi, is_alone, floor);
+      rotate(jacobi, is_alone, floor, moves);
       Block::each(0, order, [&](int j) { normalize(product, j); });
       Block::sync();
       each_in_square([&](int i, int j) {
         q(i, j) = conjugate(product(i, j));
-        if (max(pair.row(i), pair.row(j)) < a.rows) a(pair.row(i), pair.row(j)) = x(i, j);
+        if (max(pair.row(i), pair.row(j)) >= a.rows) return;
+        T& entry = a(pair.row(i), pair.row(j));
+        entry = i == j ? from_real<T>(real_part(entry) + moves[i]) : x(i, j);
       });
       return true;
     }
@@ -206,7 +211,7 @@ struct BlockJacobi : Kernel<Config, BlockJacobi<Config>> {
     // Collective, and ends with a barrier. While the first warp finds the rotations of a step, the
     // others apply those of the last to the vectors. Half of the pairs wait, to keep the order by
     // rows. In any other order the small entries of an indefinite matrix grow, and digits are lost.
-    static INLINE void rotate(const Scalar& jacobi, bool is_alone, Real floor) {
+    static INLINE void rotate(const Scalar& jacobi, bool is_alone, Real floor, Real* moves) {
       const int k = unsigned(Block::rank()) % group, end = order - 1;
 #pragma unroll 1
       for (int step = 0; step <= end; ++step) {
@@ -215,7 +220,7 @@ struct BlockJacobi : Kernel<Config, BlockJacobi<Config>> {
         const auto [p, q] = rows_of(k, step, is_alone);
         if (Block::rank() < group && step < end) {
           const bool waits = p == q || p + q % group != step;
-          now[k] = waits ? JacobiRotation<T>{} : jacobi.annihilate(p, q, floor);
+          now[k] = waits ? JacobiRotation<T>{} : jacobi.annihilate(p, q, floor, moves);
         }
         if (Block::rank() >= 32 && step > 0) {
 #pragma unroll 1

@@ -92,7 +92,8 @@ struct Jacobi {
   };
 
   // Makes the 2 x 2 block of rows p and q diagonal, and returns the rotation of its columns.
-  INLINE Rotation annihilate(int p, int q, Real floor) const {
+  // `moves`, if given, sums what each entry of the diagonal gains.
+  INLINE Rotation annihilate(int p, int q, Real floor, Real* moves = nullptr) const {
     const Real top = real_part(a(p, p)), bottom = real_part(a(q, q));
     const T corner = a(q, p);
     const BoolOf<T> coupled = couples(p, q, floor);
@@ -107,6 +108,7 @@ struct Jacobi {
     a(p, p) = T{top - shift};
     a(q, q) = T{bottom + shift};
     a(p, q) = a(q, p) = T{};
+    if (moves) moves[p] = moves[p] - shift, moves[q] = moves[q] + shift;
     const Real cosine = reciprocal(sqrt(squared_modulus(tangent) + 1));
     const T sine = scale(tangent, cosine);
     return {sine, squared_modulus(sine) * reciprocal(cosine + 1)};
