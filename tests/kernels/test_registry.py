@@ -37,7 +37,7 @@ def test_every_launch_fits_the_card(card):
     ("routine", "n", "count", "fast", "slow"),
     [
         ("det", 40, LARGE_BATCH, "Det", None),
-        ("lu_factor", 200, 1, "BlockLu", "cuSOLVER"),
+        ("lu_factor", 180, 1, "BlockLu", "cuSOLVER"),
     ],
 )
 @pytest.mark.parametrize("card", CARDS)

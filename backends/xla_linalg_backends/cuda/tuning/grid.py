@@ -26,17 +26,19 @@ class Crossover(NamedTuple):
     lone: ByDtype[float] = ByDtype(math.inf, math.inf, math.inf, math.inf)  # if that is sooner
 
 
+_NEVER = math.inf, math.inf
 LU = Crossover(
     ByDtype(208, 208, 272, 304),  # 64x160: 185 to 142; 64x224: 235 to 281
     ByDtype(144, 144, 176, 128),  # 1000x128: 401 to 393; 1000x160: 635 to 735
-    ByDtype(3072, 1536, 1536, 640),  # 1x2048: 4368 to 4962; 1x4096: 14849 to 12437
-    ByDtype(math.inf, 192, 192, 192),  # complex64 inv of 1x256: 468 to 653
+    # 1x2048: 4368 to 4962; 1x4096: 14849 to 12437
+    ByDtype(3072, 1536, 1536, 640, slow=(1536, 192)),
+    ByDtype(math.inf, 192, 192, 192, slow=_NEVER),  # complex64 inv of 1x256: 468 to 653
 )
 CHOLESKY = Crossover(
     ByDtype(208, 240, 224, 224),  # 2x160: 102 to 63; 2x224: 84 to 112
     ByDtype(192, 112, 128, 96),  # 1000x160: 363 to 315; 1000x224: 598 to 717
-    ByDtype(2048, 768, math.inf, 320),  # 1x1024: 359 to 389; 1x2048: 788 to 753
-    ByDtype(math.inf, 192, 192, 136),  # complex64 1x192: 102 to 149
+    ByDtype(2048, 768, math.inf, 320, slow=(768, 136)),  # 1x1024: 359 to 389; 1x2048: 788 to 753
+    ByDtype(math.inf, 192, 192, 136, slow=_NEVER),  # complex64 1x192: 102 to 149
 )
 # For qr_pivoted and LDL, from where a matrix no longer fits a block's shared memory.
 _BEYOND_A_BLOCK = ByDtype(238, 168, 168, 118)
@@ -64,7 +66,7 @@ SUBSTITUTE = Crossover(
     ByDtype(320, 352, 352, 384),  # 32x256: 82 to 74; 4x512: 136 to 182
     ByDtype(144, 128, 128, 128),  # 1000x128: 258 to 268; 1000x160: 427 to 526
     ByDtype(math.inf, math.inf, math.inf, 640),  # complex128 1x2048: 2271 to 1777
-    ByDtype(math.inf, 128, 128, 128),  # with LU, complex64 1x256x64: 467 to 676
+    ByDtype(math.inf, 128, 128, 128, slow=_NEVER),  # with LU, complex64 1x256x64: 467 to 676
 )
 LEAST_NRHS = 32  # 8x1024 with one column: 391 to 307; with 32: 267 to 1223
 
