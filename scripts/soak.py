@@ -84,7 +84,8 @@ def cases_of(library: Library) -> list[Case]:
         Case(lambda x: linalg.einsum("bij,bkj->bik", x, x), 4),
         Case(lambda x: foreach(linalg.inv, [x, x, x[:, :2, :2]])[1], 3, weight=0.3),
         Case(with_a_failure, 4, largest_batch=100),
-        Case(lambda x: library.module.linalg.inv(x), 4),  # which `accelerate` serves or declines
+        # `accelerate` serves or declines this one.
+        Case(lambda x: library.module.linalg.inv(x), 4, largest_batch=100),
         Case(fuse(loss), 4, largest_batch=5000, weight=2),  # It gets more shapes than it keeps.
         Case(lambda x: scaled(x, factor := next(factors)) / factor, 2, largest_batch=16),
         Case(lambda x: fuse(lambda y: loss(y))(x), 4, weight=0.02),  # A new function each time.
