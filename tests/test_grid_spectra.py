@@ -61,6 +61,7 @@ def launches_of(target, kernel, call=0):
 
 @on_the_host_in("float32")
 @pytest.mark.parametrize("blocks", [0, 1, 3])
+@targets.repeats(lambda blocks, **_: blocks == 1)
 def test_eigh(target, dtype, n, blocks, monkeypatch):
     """So many blocks reduce the first panels, and the rest is in shared memory."""
     in_registers = ((128, 4),) * (not blocks)
@@ -102,7 +103,8 @@ def test_several_lanes_find_the_same_values_as_one(target, dtype, n, monkeypatch
         monkeypatch.setattr(tuning, "BISECTION_THREADS", threads)
         monkeypatch.setattr(tuning, "MERGE_LANES", (4,) * bool(threads))
         batch = a[: 1 + bool(threads)]  # Another size gets a new plan.
-        battery.assert_svd(target, batch, None, full=False)
+        if target.on_gpu:  # It would cost the host another build.
+            battery.assert_svd(target, batch, None, full=False)
         results.append(assert_eigh(target, batch + adjoint(batch))[0][0])
     assert "lanes = 4" in launches_of(target, "merge_f", -2)[0].source.body
     np.testing.assert_array_equal(*results)
@@ -152,7 +154,7 @@ def test_a_view_with_a_bad_matrix(target, dtype, n, function):
 
 @on_the_host_in("float32")
 @pytest.mark.parametrize("copies", [1, 45])
-@targets.repeats(lambda copies, **others: copies > 1)
+@targets.repeats(lambda copies, **_: copies > 1)
 def test_graded_definite_matrices(target, dtype, n, copies):
     """Blocks share each matrix of the smaller batch."""
     steps, a = np.arange(n), well_conditioned((3, n, n), dtype)

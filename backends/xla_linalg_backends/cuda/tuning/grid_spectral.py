@@ -14,7 +14,7 @@ JACOBI_ORDERS = 64, 32  # of a square. The first that fits shared memory is take
 _LEAST_ORDERS = {
     "eigvalsh": (
         ByDtype(184, 72, 144, 72),  # 40x128: 295 to 199; 1x192: 506 to 544
-        ByDtype(208, 80, 112, 72),  # 600x192: 2899 to 2747
+        ByDtype(208, 105, 112, 72),  # 600x192: 2899 to 2747; float64 500x100: 1047 to 849
     ),
     "eigh": (
         ByDtype(72, 72, 72, 72),  # 40x96: 401 to 596
