@@ -56,7 +56,7 @@ def backend(driver, host_launcher, monkeypatch):
 
 
 def _backend(launcher, cubin):
-    gpu = Gpu("host", launcher.device, cubin, TARGET)
+    gpu = Gpu("host", launcher.device, lambda xs: {x.source: cubin(x) for x in xs}, TARGET)
     return Beneath(ForeignCudaKernels(launcher, vendor.JaxRoutines(), gpu))
 
 

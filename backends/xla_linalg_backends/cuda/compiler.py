@@ -2,6 +2,9 @@
 
 import hashlib
 import os
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 
 from cuda.bindings import nvrtc
@@ -18,6 +21,7 @@ _OPTIONS = (
     "--minimal",
 )
 _FIRST_WITH_A_CACHE = (12, 9)  # NVRTC's own, which would keep a second copy.
+_MOST_THREADS = 8  # Each takes some hundred MiB.
 
 
 def version() -> tuple[int, int]:
@@ -36,6 +40,29 @@ def cubin(source: Source, architecture: int) -> bytes:
         code = compile_afresh(source, architecture)
         disk_cache.write(key, code)
     return code
+
+
+def cubins(sources: Iterable[Source], architecture: int) -> dict[Source, bytes]:
+    """Compile them at the same time, which NVRTC does without the GIL.
+
+    It has no executor, since that would refuse a thread that outlives the main one.
+    """
+    distinct, found = [*dict.fromkeys(sources)], dict[Source, bytes]()
+    waiting = distinct[::-1]
+
+    def work() -> None:
+        with suppress(Exception):  # None is left, or one fails, and will again for the caller.
+            while source := waiting.pop():
+                found[source] = cubin(source, architecture)
+
+    threads = [threading.Thread(target=work) for _ in distinct[1:_MOST_THREADS]]
+    for thread in threads:
+        with suppress(RuntimeError):  # The process may have no more, or is about to exit.
+            thread.start()
+    work()
+    for thread in filter(threading.Thread.is_alive, threads):
+        thread.join()
+    return {source: found.get(source) or cubin(source, architecture) for source in distinct}
 
 
 def compile_afresh(source: Source, architecture: int) -> bytes:

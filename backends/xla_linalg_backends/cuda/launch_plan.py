@@ -37,7 +37,7 @@ class Launcher(Protocol):
     device: Device
 
     def bind(self, launch: Launch) -> Start:
-        """Load a kernel."""
+        """A kernel may be compiled only at the first launch, with the others that are bound."""
 
 
 def kernel_route(spec: KernelSpec | GridSpec, request: Request, launcher: Launcher) -> Route:

@@ -10,7 +10,7 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from .compiler import cubin
+from .compiler import cubins
 from .device import Device
 from .launch_plan import Launch, Start
 from .source import Source
@@ -37,29 +37,40 @@ class CudaLauncher:
         )
         self._context = checked(driver.cuDevicePrimaryCtxRetain(checked(driver.cuDeviceGet(index))))
         self._loaded: dict[Source, tuple[Any, int]] = {}
+        self._pending: list[Source] = []  # bound, but not yet loaded
         self._loading = threading.Lock()
         # An older driver cannot capture launches that overlap.
         self._can_overlap = architecture >= 90 and checked(driver.cuDriverGetVersion()) >= 12030
 
     def bind(self, launch: Launch) -> Start:
-        function, threads = self._load(launch.source)
-        if launch.warps:
-            blocks, threads = launch.tasks, 32 * launch.warps
-        else:
-            blocks = -(-launch.tasks * 32 // threads)
+        """The first launch loads all kernels that are bound by then, so they compile together."""
+        if launch.source not in self._loaded:
+            with self._loading:
+                self._pending.append(launch.source)
+        function: Any = None
+        context: int | None = None  # until the kernel is loaded
+        blocks = threads = 0
         shared = launch.shared_bytes
-        context = int(self._context)
         pack = struct.Struct(f"{launch.pointers}Q").pack_into
         idle: list[tuple[Any, int]] = []  # buffers of arguments: each thread needs its own
         current_context, launch_kernel = driver.cuCtxGetCurrent, driver.cuLaunchKernel
-        if launch.cooperative:
-            launch_kernel = _launch_cooperative
-        elif launch.begins_early and self._can_overlap:
-            launch_kernel = _early_launcher(blocks, threads, shared)
+
+        def load() -> None:
+            nonlocal function, context, blocks, threads, launch_kernel
+            function, most_threads = self._load(launch.source)
+            threads = 32 * launch.warps or most_threads
+            blocks = launch.tasks if launch.warps else -(-launch.tasks * 32 // threads)
+            if launch.cooperative:
+                launch_kernel = _launch_cooperative
+            elif launch.begins_early and self._can_overlap:
+                launch_kernel = _early_launcher(blocks, threads, shared)
+            context = int(self._context)  # It comes last, since other threads may then launch.
 
         def start(stream: int, pointers: Sequence[int]) -> None:
-            if int(current_context()[1]) != context:  # Another device's, or a new thread.
+            if int(current_context()[1]) != context:  # A first launch, a new thread or device.
                 with self._made_current():
+                    if context is None:
+                        load()
                     return start(stream, pointers)
             try:
                 buffer, address = arguments = idle.pop()
@@ -78,19 +89,23 @@ class CudaLauncher:
 
     def _load(self, source: Source) -> tuple[Any, int]:
         """Return a kernel and its largest block. It stays loaded, since a graph may refer to it."""
-        with self._loading, self._made_current():
-            if source not in self._loaded:
-                module = checked(driver.cuModuleLoadData(cubin(source, self.device.architecture)))
-                function = checked(driver.cuModuleGetFunction(module, source.entry.encode()))
-                threads, static_bytes = (
-                    checked(driver.cuFuncGetAttribute(_function_attribute(name), function))
-                    for name in ("MAX_THREADS_PER_BLOCK", "SHARED_SIZE_BYTES")
-                )
-                limit = _function_attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES")
-                free_bytes = self.device.shared_bytes - static_bytes
-                checked(driver.cuFuncSetAttribute(function, limit, free_bytes))
-                self._loaded[source] = function, threads
+        with self._loading:
+            missing = [x for x in (source, *self._pending) if x not in self._loaded]
+            self._pending.clear()
+            for each, code in cubins(missing, self.device.architecture).items():
+                self._loaded[each] = self._function(code, each.entry)
             return self._loaded[source]
+
+    def _function(self, code: bytes, entry: str) -> tuple[Any, int]:
+        module = checked(driver.cuModuleLoadData(code))
+        function = checked(driver.cuModuleGetFunction(module, entry.encode()))
+        threads, static_bytes = (
+            checked(driver.cuFuncGetAttribute(_function_attribute(name), function))
+            for name in ("MAX_THREADS_PER_BLOCK", "SHARED_SIZE_BYTES")
+        )
+        limit = _function_attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES")
+        checked(driver.cuFuncSetAttribute(function, limit, self.device.shared_bytes - static_bytes))
+        return function, threads
 
     def in_context(self, function: Callable[[Any], None], argument: Any) -> None:
         if driver.cuCtxGetCurrent()[1] == self._context:

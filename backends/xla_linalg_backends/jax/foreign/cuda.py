@@ -37,10 +37,11 @@ def cuda_kernels() -> "ForeignCudaKernels | str":
     found = kernels_or_warn(first.local_hardware_id, 12 if find_spec("jax_cuda12_plugin") else 13)
     if isinstance(found, str):
         return found
-    from ...cuda.compiler import cubin
+    from ...cuda.compiler import cubins
 
     name, device = found.launcher.name, found.launcher.device
-    gpu = Gpu(name, device, lambda launch: cubin(launch.source, device.architecture), CUDA_TARGET)
+    number = device.architecture
+    gpu = Gpu(name, device, lambda made: cubins((x.source for x in made), number), CUDA_TARGET)
     return ForeignCudaKernels(found.launcher, JaxRoutines(), gpu)
 
 

@@ -14,7 +14,7 @@ from .call import Address, CustomCall, Token, Word, digest, word_tokens
 class Gpu(NamedTuple):
     name: str  # It comes before those of the routes.
     device: Device
-    cubin: Callable[[Launch], bytes]
+    cubins: Callable[[list[Launch]], Mapping[Source, bytes]]
     target: str  # of the custom call
 
 
@@ -47,9 +47,10 @@ class Recording:
     def _tokens(self) -> Iterator[Token]:
         """native/cuda.hpp reads them. With its cubins, a program needs no compiler to run."""
         digests: dict[Source, str] = {}
+        cubins = self._gpu.cubins([launch for launch, _ in self._launches])
         for launch, words in self._launches:
             # A kernel that is launched again has been loaded by then.
-            cubin = b"" if launch.source in digests else self._gpu.cubin(launch)
+            cubin = b"" if launch.source in digests else cubins[launch.source]
             key = digests.setdefault(launch.source, digest(cubin))
             yield from (launch.source.entry, key, cubin, self.device.shared_bytes)
             yield from (launch.tasks, launch.warps, launch.shared_bytes, int(launch.cooperative))

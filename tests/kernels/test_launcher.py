@@ -1,0 +1,59 @@
+"""The launcher for CUDA, with stand-ins for the driver and the compiler."""
+
+import threading
+from unittest import mock
+
+import pytest
+
+from xla_linalg_backends.cuda import compiler, launcher
+from xla_linalg_backends.cuda.launch_plan import Launch
+from xla_linalg_backends.cuda.source import Source
+
+THREADS = 128  # of a kernel's largest block
+
+
+@pytest.fixture
+def driver(monkeypatch):
+    """A module is its code, and a function its name."""
+    driver = mock.Mock()
+    values = {"cuDeviceGetAttribute": 1024, "cuFuncGetAttribute": THREADS}
+    values |= {"cuDriverGetVersion": 13000, "cuDevicePrimaryCtxRetain": 7, "cuCtxGetCurrent": 7}
+    driver.configure_mock(**{f"{name}.return_value": (0, x) for name, x in values.items()})
+    driver.cuModuleGetFunction = lambda module, name: (0, name)
+    driver.cuLaunchKernel.return_value = (0,)
+    monkeypatch.setattr(launcher, "driver", driver)
+    monkeypatch.setattr(launcher, "checked", lambda x: x[1] if isinstance(x, tuple) else x)
+    return driver
+
+
+def bound(*entries):
+    on = launcher.CudaLauncher(0, 90)
+    launches = (Launch(Source(x, ""), 9, warps, 0, 0, 1, ()) for warps, x in enumerate(entries))
+    return [*map(on.bind, launches)]
+
+
+def test_the_kernels_of_a_plan_compile_at_the_same_time(driver, monkeypatch):
+    all_have_begun = threading.Barrier(3, timeout=60)
+    cubin = mock.Mock(side_effect=lambda *_: b"%d" % all_have_begun.wait())
+    monkeypatch.setattr(compiler, "cubin", cubin)
+    for start in bound("a", "b", "c", "a") * 2:
+        start(0, [0])
+    assert cubin.call_count == driver.cuModuleLoadData.call_count == 3
+    launched = [(x.args[0], x.args[1], x.args[4]) for x in driver.cuLaunchKernel.call_args_list]
+    assert launched == [(b"a", 3, THREADS), (b"b", 9, 32), (b"c", 9, 64), (b"a", 9, 96)] * 2
+
+
+def test_an_error_of_the_compiler_reaches_the_caller_and_is_not_kept(driver, monkeypatch):
+    def cubin(source, architecture):
+        if source.entry in broken:
+            raise RuntimeError("could not compile")
+        return b"code"
+
+    monkeypatch.setattr(compiler, "cubin", cubin)
+    broken, starts = {"b"}, bound("a", "b")
+    with pytest.raises(RuntimeError, match="could not compile"):
+        starts[0](0, [0])
+    broken.clear()
+    for start in starts:
+        start(0, [0])
+    assert driver.cuLaunchKernel.call_count == 2
