@@ -4,7 +4,7 @@ import mpmath
 import numpy as np
 import pytest
 import torch
-from torch.autograd import gradcheck
+from torch.autograd import gradcheck, gradgradcheck
 from torch.func import grad, jacfwd, jacrev, jvp, vmap
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
@@ -54,6 +54,14 @@ def checkpointed(function, argnums):
     return gradients
 
 
+def eagerly(function, argnums):
+    def gradients(*tensors):
+        tensors = [x.clone().requires_grad_() for x in tensors]
+        return torch.autograd.grad(function(*tensors), tensors)
+
+    return gradients
+
+
 def mapped(function, argnums):
     return vmap(grad(function, argnums))
 
@@ -64,11 +72,16 @@ def compiled_grad(function, argnums):
 
 
 @pytest.mark.parametrize(
-    "transform", [grad, jacrev, jacfwd, mapped, compiled, compiled_grad, checkpointed]
+    "transform", [eagerly, grad, jacrev, jacfwd, mapped, compiled, compiled_grad, checkpointed]
 )
 def test_a_learned_exponent(point, transform):
     expected = grad(summed(power_by_logarithm), (0, 1))(*point)
     assert_close(transform(summed(power), (0, 1))(*point), expected, rtol=1e-11, atol=1e-11)
+
+
+def test_second_derivatives_with_a_learned_exponent(target):
+    arrays = with_eigenvalues([[1, 2, 4]], "float64"), np.array(0.7)
+    assert gradgradcheck(power, [target.put(x).requires_grad_() for x in arrays], fast_mode=True)
 
 
 @pytest.mark.parametrize("wanted", [(0,), (1,), (0, 1)])
@@ -120,6 +133,7 @@ def test_a_masked_failure_spoils_no_parameter(point):
     expected = grad(lambda p: power(x[1:], p).sum())(p)
     x[0] = np.nan
     assert_close(grad(lambda p: power(x, p)[1:].sum())(p), expected)
+    assert_close(eagerly(lambda x, p: power(x, p)[1:].sum(), ())(x, p)[1], expected)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

@@ -116,6 +116,14 @@ def test_a_backward_pass_is_one_launch(planned, call, dtype, n):
     assert entry.endswith("_backward")
 
 
+def test_the_parameters_of_a_function_add_no_launch_of_ours(planned):
+    x, power = (torch.ones(shape, requires_grad=True) for shape in [(5, 4, 4), ()])
+    y = linalg.funmh(x, lambda w: w**power)
+    planned.launched.clear()
+    torch.autograd.grad(y, (x, power), torch.ones_like(y))
+    assert launches(planned) == ["fused_funmh_backward"]
+
+
 def einsum(subscripts):
     return lambda library, *arrays: library.einsum(subscripts, *arrays)
 

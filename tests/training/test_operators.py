@@ -81,6 +81,8 @@ def first_calls(target):
         (x,) = named("inv")[0].tensors(target, "complex128", False)
         linalg.geqrf(x), linalg.ldl_factor(x), linalg.matrix_rank(x)
         BY_NAME["full_rank_lstsq"].call(x, x[..., :1], "")  # Under a mode, lstsq takes other steps.
+        w = x[..., 0].real
+        BY_NAME["funmh_learned"].call(x, x, w, x.real, w, True, "")  # So does funmh.
     return seen.arguments
 
 

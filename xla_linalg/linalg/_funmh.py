@@ -10,6 +10,7 @@ from xla_linalg_backends.core.errors import blamed_on
 from xla_linalg_backends.core.ops.hermitian_functions.funmh import (
     FUNMH_FACTORS,
     FUNMH_PRODUCT,
+    FUNMH_PRODUCT_WITH_PARAMETERS,
     FUNMH_PRODUCT_WITH_SLOPES,
     FUNMH_STEPS,
 )
@@ -33,8 +34,8 @@ def funmh(x: Array, f: Function, /) -> Array:
     ----------
     f : callable
         Maps an array of real eigenvalues, of shape (..., n), to a real or complex one of the same
-        shape, entry by entry. For a derivative it is called again, with one more leading axis. A
-        matrix fails if `f` is not finite at one of its eigenvalues.
+        shape, entry by entry. For a derivative it is called again, once with one more leading
+        axis. A matrix fails if `f` is not finite at one of its eigenvalues.
 
     Examples
     --------
@@ -99,13 +100,19 @@ def _product(x: Array, w: Array, v: Array, f: Function, values: Array) -> Array:
         from xla_linalg_backends.torch.slopes import (
             depends_only_on,
             divided_differences,
+            is_eager,
             needs_a_derivative,
         )
 
         values = values.to(w.dtype)
         if needs_a_derivative(w):
-            has_diagonal = depends_only_on(values, w)
+            has_diagonal = is_eager(w) and values.requires_grad
             slopes = divided_differences(lambda t: f(t + 0).to(w.dtype), w, values, has_diagonal)
+            if has_diagonal and not depends_only_on(values, w):
+                again = f(w.detach() + 0).to(w.dtype)
+                return call(FUNMH_PRODUCT_WITH_PARAMETERS, (v, x, values, slopes, again), (True,))[
+                    0
+                ]
             return call(FUNMH_PRODUCT_WITH_SLOPES, (v, x, values, slopes), (has_diagonal,))[0]
         if needs_a_derivative(values):
             slopes = v.real.new_zeros(v.shape)

@@ -21,10 +21,13 @@ def needs_a_derivative(x: Array) -> bool:
     return expects_a_derivative([x])
 
 
+def is_eager(w: Array) -> bool:
+    """Say whether plain autograd is all that watches it."""
+    return not (torch.compiler.is_compiling() or is_watched(())) and in_memory(w)
+
+
 def depends_only_on(values: Array, w: Array) -> bool:
-    """Say True only if autograd reaches no other tensor from these values."""
-    if torch.compiler.is_compiling() or is_watched(()) or not in_memory(w):
-        return False
+    """Say whether autograd reaches no other tensor from these values."""
     pending, seen = [values.grad_fn], {w.grad_fn, None}
     while pending:
         if (node := pending.pop()) not in seen:

@@ -1,6 +1,7 @@
 """The two halves of funmh, which calls the user's function between them."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from ...arrays import identity_like
@@ -80,6 +81,14 @@ def _vjp(on: Algebra, at: Point, g: Array) -> Derivatives:
     return None, gx, on.xp.real(on.diagonal(inner))
 
 
+def _vjp_with_parameters(on: Algebra, at: Point, g: Array) -> Derivatives:
+    v, slopes = at.operands.values()
+    if on.expects_a_derivative(v, g):
+        return _vjp(on, at, g)
+    inner = on.to_basis(v, on.hermitian_part(g))
+    return None, on.from_basis(v, inner * slopes), None, None, on.xp.real(on.diagonal(inner))
+
+
 FUNMH_FACTORS = Composite("funmh", SQUARE, lambda backend, x: backend.run(EIGH, x))
 FUNMH_PRODUCT = Composite(
     "funmh", Cores(("nn", "n")), _product, bad_pivot=_NOT_FINITE, promoted_operands=1
@@ -91,21 +100,30 @@ FUNMH_STEPS = Composite(
     lambda backend, x: backend.run(FUNMH_PRODUCT, *backend.run(EIGH, x)[0][::-1]),
     generated="never",
 )
+
+
+def _with_slopes(name: str, vjp: Callable[..., Derivatives], *more_cores: str) -> Composite:
+    return Composite(
+        "funmh",
+        Cores(("nn", "nn", "n", "nn", *more_cores)),
+        lambda backend, vectors, x, values, *_: _product(backend, vectors, values),
+        bad_pivot=_NOT_FINITE,
+        outputs=(Output("nn"),),
+        derivative=Derivative(
+            _jvp,
+            vjp,
+            name,
+            {"has_diagonal": bool},
+            saves_operands=(0, 3),
+            saves_results=0,
+            hermitian=(1,),
+        ),
+    )
+
+
 # It also takes the matrix and the divided differences of f, which only its derivatives read. Their
 # diagonal is zero, or with `has_diagonal` f'(w). Then the values must depend on nothing but w.
-FUNMH_PRODUCT_WITH_SLOPES = Composite(
-    "funmh",
-    Cores(("nn", "nn", "n", "nn")),
-    lambda backend, vectors, x, values, *_: _product(backend, vectors, values),
-    bad_pivot=_NOT_FINITE,
-    outputs=(Output("nn"),),
-    derivative=Derivative(
-        _jvp,
-        _vjp,
-        "funmh_product",
-        {"has_diagonal": bool},
-        saves_operands=(0, 3),
-        saves_results=0,
-        hermitian=(1,),
-    ),
-)
+FUNMH_PRODUCT_WITH_SLOPES = _with_slopes("funmh_product", _vjp)
+# With that diagonal, for an f that has parameters. Last come the values again, of a constant w.
+# A first gradient reaches the parameters through those, and so need not go back through eigh.
+FUNMH_PRODUCT_WITH_PARAMETERS = _with_slopes("funmh_learned", _vjp_with_parameters, "n")
