@@ -152,10 +152,13 @@ def test_ldl(target, dtype, n, monkeypatch, host_launcher):
     test_accuracy_pivoted.assert_ldl(target, dtype, n)
     assert any(launch.cooperative for launch in target.launched[0].launches)
     a, b = test_accuracy_pivoted.indefinite(n, dtype)[6:], gaussian((3, n, 3), dtype)
-    for function, clean in (
-        (linalg.ldl_factor, [a]),
-        (linalg.ldl_solve, [*target.run(linalg.ldl_factor, a), b]),
-    ):
+    ld, pivots = target.run(linalg.ldl_factor, a)
+    repeated = target.put(np.where(np.tri(n, dtype=bool), ld[0].conj(), np.nan)).conj()
+    np.testing.assert_array_equal(
+        target.call(linalg.ldl_solve, repeated, target.put(pivots[0]), target.put(b)),
+        target.run(linalg.ldl_solve, ld[[0, 0, 0]], pivots[[0, 0, 0]], b),
+    )
+    for function, clean in ((linalg.ldl_factor, [a]), (linalg.ldl_solve, [ld, pivots, b])):
         spoiled = test_accuracy_pivoted.with_second(clean, 0, (-1, 2), np.inf)
         test_accuracy_pivoted.assert_fails_alone(target, "holds NaN", function, clean, spoiled)
 

@@ -92,6 +92,22 @@ def test_a_graph_replays_beside_plain_calls(target, gpu, name):
         assert_same(target, plain, expected)
 
 
+def test_cooperative_launches_that_each_fill_the_card(target, gpu):
+    """Two that were each only partly resident would wait for each other for ever."""
+    items = []
+    for n in (740, 750, 760, 770):
+        units = np.geomspace(1e-2, 1e2, n, dtype="float32")  # Jacobi's method takes such a matrix.
+        items.append(target.put(well_conditioned((n, n), "float32") * units * units[:, None]))
+    expected = [target.get(linalg.eigh(x)) for x in items]
+    assert target.launched[-1].launches[-1].cooperative
+    assert_same(target, foreach(linalg.eigh, items), expected)
+    replay, results = gpu.capture(lambda: foreach(linalg.eigh, items))
+    with gpu.stream():
+        replay()
+    gpu.synchronize()
+    assert_same(target, results, expected)
+
+
 def test_threads(target, gpu):
     turns = [prepared(target, gpu, "inv", scale) for scale in (1, 2, 3)]
 

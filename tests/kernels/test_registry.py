@@ -105,3 +105,15 @@ def test_the_least_spectral_orders_of_the_grid_tier_keep_its_scratch_bounded(
     least = next(n for n, choice in choices if isinstance(choice, GridSpec))
     KernelCall(name, dtype, [(least + 1, least + 1)], count=300).launches()
     assert ratios[0] < 4
+
+
+@pytest.mark.parametrize(("card", "n"), [("T4", 150), ("H100", 300)])
+def test_repeated_ldl_factors_take_no_scratch_memory(card, n, monkeypatch):
+    sizes = []
+    operands = [torch.empty(n, n), torch.empty(n, dtype=torch.int32), torch.empty(50, n, 1)]
+    monkeypatch.setattr(KernelCall, "_operands", lambda *arguments: operands)
+    monkeypatch.setattr(
+        Schedule, "bind", lambda on, launcher: sizes.append(on.scratch_bytes) or (lambda *_: None)
+    )
+    KernelCall("ldl_solve", "float32", [], device=CARDS[card]).launches()
+    assert sizes == [0]

@@ -58,7 +58,8 @@ def kernel_route(spec: KernelSpec | GridSpec, request: Request, launcher: Launch
 
 def _grid_runner(spec: GridSpec, request: Request, launcher: Launcher) -> Runner:
     schedule = spec.schedule(request, launcher.device)
-    return _runner(request, schedule.bind(launcher), schedule.scratch_bytes)
+    # A schedule numbers the pointers as if there were always scratch memory.
+    return _runner(request, schedule.bind(launcher), max(1, schedule.scratch_bytes))
 
 
 def chunk_bytes(columns: int, item_bytes: int) -> int:

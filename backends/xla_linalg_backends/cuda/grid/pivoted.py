@@ -63,7 +63,9 @@ def ldl_factor(on: Schedule) -> None:
 
 def ldl_solve(on: Schedule) -> None:
     (ld, b, pivots), call = on.inputs, on.call
-    transposed = load(on, on.allocate(ld.rows, ld.rows), ld.transposed(), (ZERO, ENTRY, ENTRY))
+    transposed = ld.transposed()
+    if call.distinct == call.count:  # Copies of a repeated matrix could far outgrow the operands.
+        transposed = load(on, on.allocate(ld.rows, ld.rows), transposed, (ZERO, ENTRY, ENTRY))
     most = (on.free_bytes - _index_bytes(call)) // rounded_up((call.rows | 1) * call.item_bytes, 16)
     width = min(most, ceil_div(call.nrhs, on.most_cooperating))
     on.launch(

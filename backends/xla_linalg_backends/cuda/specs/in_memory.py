@@ -5,7 +5,7 @@ from dataclasses import replace
 from ...core.ops.qr import pivoted_after_qr
 from ...core.plan.call import UPDATES, Call
 from ..device import Device
-from ..grid import tridiagonal
+from ..grid import pivoted, tridiagonal
 from ..spec import (
     MOST_WARPS,
     STATIC_BYTES,
@@ -73,10 +73,20 @@ def _is_long(call: Call, device: Device) -> bool:
     return call.nrhs > 0 and call.columns * call.item_bytes > tuning.LONGEST_BAND_BYTES
 
 
+def _overflows(call: Call, device: Device) -> bool:
+    config = _dense(call, device)
+    return not (config and config.shared_bytes)
+
+
 def _is_tall(call: Call, device: Device) -> bool:
     """In global memory, one thread would sum along each long column."""
-    config = _dense(call, device)
-    return call.rows >= tuning.TALL * call.columns and not (config and config.shared_bytes)
+    return call.rows >= tuning.TALL * call.columns and _overflows(call, device)
+
+
+def _repeats_large_factors(call: Call, device: Device) -> bool:
+    """A block would copy them to scratch memory for each solve."""
+    is_repeated = call.distinct < call.count
+    return is_repeated and _overflows(call, device) and pivoted.fits(call, device, call.rows)
 
 
 CANDIDATES: list[Candidate] = [
@@ -85,6 +95,10 @@ CANDIDATES: list[Candidate] = [
         summary="a QR factorisation leaves a triangle that has the same pivots",
         when=_is_tall,
         find=lambda request, self: pivoted_after_qr,
+    ),
+    replace(
+        grid.spec(("ldl_solve",), pivoted.ldl_solve, above=32, when=_repeats_large_factors),
+        summary="our kernel reads the repeated factors where they lie",
     ),
     *(
         KernelSpec(

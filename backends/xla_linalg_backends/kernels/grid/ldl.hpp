@@ -54,6 +54,7 @@ struct LdlSolve : Kernel<Config, LdlSolve<Config>> {
   static INLINE void compute(Task<Config> task, Shared&) {
     const View<T> a = task.input(0).transposed(), result = task.input(3);
     const auto b = task.input(1);
+    const bool conjugated = task.input(0).conjugated;  // The whole system is then conjugated.
     const auto given = task.template input<int>(2);
     const int n = a.rows, first = task.part * task.number(0);
     const int columns = min(task.number(0), b.columns - first);
@@ -61,13 +62,14 @@ struct LdlSolve : Kernel<Config, LdlSolve<Config>> {
     const View<T> x{take<T>(task.workspace, (n | 1) * columns), n, columns, 1, n | 1};
     Block::each(0, n, [&](int k) { pivots[k] = given(0, k); });
     Block::transfer(
-        n, columns, [&](int i, int j) { return b(i, first + j); },
+        n, columns, [&](int i, int j) { return conjugate_if(conjugated, b(i, first + j)); },
         [&](int i, int j, T entry) { x(i, j) = entry; });
     Block::sync();
     const int code = Ldl<T, Block>{a, pivots}.solve(x);
     task.report(4, code);
     Block::each_entry(columns, n, [&](int j, int i) {
-      result(i, first + j) = choose(code == 0, x(i, j), not_a_number<T>());
+      result(i, first + j) =
+          choose(code == 0, conjugate_if(conjugated, x(i, j)), not_a_number<T>());
     });
   }
 };
