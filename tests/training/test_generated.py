@@ -124,6 +124,23 @@ def test_the_parameters_of_a_function_add_no_launch_of_ours(planned):
     assert launches(planned) == ["fused_funmh_backward"]
 
 
+@targets.only(["torch-cuda-kernels"])
+@pytest.mark.parametrize(("n", "dtype"), [(24, "float32"), (32, "float32"), (28, "float64")])
+def test_a_large_pencil_in_rolled_loops(target, n, dtype):
+    x = gaussian((2, 37, n, n), dtype)
+    a, b = x @ x.mT / n + np.eye(n, dtype=dtype)
+    w, v = map(target.get, linalg.eigh_generalized(target.put(a), target.put(b)))
+    assert "ROLLED(chunk" in target.launched[-1].source.body
+    bound = 30 * n * np.finfo(dtype).eps
+    np.testing.assert_allclose(v.mT @ b @ v - np.eye(n), 0, atol=bound)
+    np.testing.assert_allclose(a @ v, b @ v * w[:, None], atol=bound)
+
+
+def test_a_large_pencil_keeps_its_loops_rolled(planned):
+    linalg.eigh_generalized(*torch.ones(2, 5, 24, 24))
+    assert "ROLLED(chunk" in planned.launched[-1].source.body
+
+
 def einsum(subscripts):
     return lambda library, *arrays: library.einsum(subscripts, *arrays)
 

@@ -18,6 +18,7 @@ class Demands(NamedTuple):
     shared_bytes: int  # for each warp
     moved_bytes: int  # of each problem, to and from global memory
     is_double: bool  # Its routines compute in double precision.
+    has_large_pencil: bool  # It makes several long triangular solves beside an eigh.
 
     def excess(self, device: Device, is_last_resort: bool = False) -> str:
         """Name what it takes too much of, if anything."""
@@ -44,9 +45,10 @@ class Demands(NamedTuple):
         if self.excess(device, is_last_resort=not can_split):
             return False
         is_only_way = bool(unrolled.excess(device, is_last_resort=not can_split))
+        is_slow = unrolled.has_large_pencil and unrolled.work > tuning.HEAVY_WORK_OF_A_PENCIL
         is_free = self.shared_bytes <= tuning.FREE_SHARED_BYTES * unrolled.shared_bytes
         is_shorter = self.work < tuning.ROLLED_SHARE * unrolled.work
-        return is_only_way or (is_shorter and (unrolled.is_heavy or is_free))
+        return is_only_way or is_slow or (is_shorter and (unrolled.is_heavy or is_free))
 
     def cycles(self, device: Device) -> float:
         """Estimate a multiprocessor's time for 32 problems of a large batch.

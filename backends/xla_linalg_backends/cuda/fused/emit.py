@@ -92,6 +92,12 @@ def _routines(graph: Graph) -> dict[Node, tuple[Call, Routine]]:
     return {x: (call, routine) for x, call in calls.items() if (routine := routine_for(call))}
 
 
+def _has_large_pencil(calls: Sequence[Call]) -> bool:
+    solves = (x for x in calls if x.routine == "solve_triangular")
+    long = [x for x in solves if x.nrhs >= tuning.LARGE_PENCIL]
+    return len(long) > 1 and any(x.routine in ("eigh", "eigvalsh") for x in calls)
+
+
 class Program:
     """The statements of a graph, for a given number of lanes."""
 
@@ -129,6 +135,7 @@ class Program:
             places.total_bytes(self._offsets),
             sum(math.prod(x.shape) * item_bytes(x.dtype) for x in (*moved, *graph.outputs)),
             any(call.dtype in ("float64", "complex128") for call, _ in self._calls.values()),
+            _has_large_pencil([call for call, _ in self._calls.values()]),
         )
 
     def emitted(self) -> Emitted:

@@ -45,6 +45,9 @@ ROLLED_FROM_WORK, ROLLED_FROM_LANES = 700, 8
 
 # Beyond one of these, all loops over matrices stay rolled, if that leaves such a share of the work.
 HEAVY_WORK, HEAVY_WORDS, ROLLED_SHARE = 12000, 700, 0.8
+# Unrolled solves with square right-hand sides take longer to compile than their work suggests. On a
+# busy core, eigh_generalized of 24x24 takes 7.1 s, and rolled 5.0; of 32x32, 7.2 and 3.8.
+HEAVY_WORK_OF_A_PENCIL, LARGE_PENCIL = 8500, 21
 # A shorter program is rolled too, if that takes at most such a share of shared memory. On an H200,
 # the gradient of eigh for 10000x32x32 then takes 225 us to 292, and compiles in 1.0 s to 2.5.
 WORK_TO_ROLL_FOR_FREE, FREE_SHARED_BYTES = 7000, 1.05
