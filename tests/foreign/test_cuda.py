@@ -11,6 +11,7 @@ import jax
 import numpy as np
 import pytest
 
+from xla_linalg import fuse, linalg
 from xla_linalg_backends.core.ops.cholesky import CHOLESKY
 from xla_linalg_backends.core.ops.lu.factors import LU_FACTOR
 from xla_linalg_backends.core.ops.lu.inverse import INV
@@ -20,12 +21,14 @@ from xla_linalg_backends.cpu import extension
 from xla_linalg_backends.cuda.routing import CudaKernels
 from xla_linalg_backends.cuda.specs import block, grid
 from xla_linalg_backends.cuda.tuning import grid_spectral
+from xla_linalg_backends.jax.executor import executor
 from xla_linalg_backends.jax.foreign import handlers, vendor
 from xla_linalg_backends.jax.foreign.cuda import ForeignCudaKernels
 from xla_linalg_backends.jax.foreign.launches import Gpu
 from xla_linalg_backends.numpy import BACKEND as NUMPY
 
 from ..support.families import gaussian, well_conditioned
+from ..support.jax_targets import forget_routes
 from ..support.targets import NO_VENDOR
 from .beneath import Beneath, assert_same, by_numpy
 
@@ -144,6 +147,22 @@ def test_a_generated_kernel_and_its_second_pass_are_one_call(backend, driver):
     expected = np.linalg.solve(a.astype(float), b[1:])
     np.testing.assert_allclose(x, expected, atol=1e-5 * abs(expected).max())
     np.testing.assert_allclose(total, (-2.5 * expected * b[1:]).sum(), rtol=1e-4)
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, jax.vmap], ids=["batched", "mapped"])
+def test_a_short_batch_takes_the_kernels_of_a_long_one(host_launcher, monkeypatch, transform):
+    def sources(count):
+        found, fused = [], transform(fuse(lambda a, b: linalg.det(a * b).mean()))
+        kernels = _backend(host_launcher, lambda x: found.append(x.source) or b"").kernels("cpu")
+        monkeypatch.setattr(executor("cpu"), "kernels", lambda device: kernels)
+        forget_routes()
+        x = np.ones((count, 2, 2), "float32")
+        with jax.default_device("cpu"):
+            jax.jit(jax.value_and_grad(lambda a, b: fused(a, b).sum())).lower(x, x)
+        forget_routes()
+        return found
+
+    assert sources(1) == sources(37) != []
 
 
 def test_our_kernel_repairs_in_place_what_the_vendor_spoils(backend, monkeypatch):

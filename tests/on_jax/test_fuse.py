@@ -186,6 +186,18 @@ def test_a_function_of_one_problem_is_one_kernel_under_vmap(target):
     assert_near(jax.jit(fused)(*arrays), jax.jit(plain)(*arrays), 1e-11)
 
 
+@targets.only(["jax-cuda-kernels"])
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_short_batch_has_its_own_size_in_the_kernels_of_a_long_one(target, count):
+    def mean(a, b):
+        return (linalg.solve(a, b) ** 2).sum() / len(a)
+
+    arrays = well_conditioned((count, 3, 3), "float64"), gaussian((count, 3, 1), "float64")
+    for transform in (lambda f: f, jax.vmap):
+        fused, plain = (transform(jax.value_and_grad(f, (0, 1))) for f in (fuse(mean), mean))
+        assert_near(jax.jit(fused)(*arrays), jax.jit(plain)(*arrays), 1e-11)
+
+
 @on_the_cpu
 def test_higher_derivatives_and_forward_mode(target):
     def function(a, b):

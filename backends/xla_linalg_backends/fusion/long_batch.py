@@ -5,7 +5,8 @@ true one once its batch is cut back, so a wrong guess of the batch can cost time
 """
 
 import math
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import count
 from typing import NamedTuple
 
@@ -28,6 +29,11 @@ class LongBatch(NamedTuple):
     graph: Graph
     stretch: Stretch  # back to the true batch
 
+    def cut_back(self) -> Graph:
+        """Return the graph for the true batch, as a trace would give it."""
+        inputs, outputs = self.stretch.graph(self.graph)
+        return Graph(inputs, ir.rewrite(outputs, _as_traced))
+
 
 def long_batch(
     backend: Backend,
@@ -37,23 +43,45 @@ def long_batch(
     traced_with: Callable[[Mapping[int, Shape]], Graph | None],
 ) -> LongBatch | None:
     """Inputs go by their labels. The gradients of those that are `wanted` must suit too."""
+
+    def with_extent(batch: list[Node], extent: int) -> Graph | None:
+        return traced_with({x.params[0]: (extent, *x.shape[1:]) for x in batch})
+
+    for batch in _guesses(graph, arguments):
+        long = lengthened(backend, graph, batch[0].shape[0], partial(with_extent, batch))
+        if long and suits_gradients(backend, long, wanted):
+            return long
+    return None
+
+
+def lengthened(
+    backend: Backend, graph: Graph, short: int, with_extent: Callable[[int], Graph | None]
+) -> LongBatch | None:
+    """`with_extent` makes the graph again, with another extent for a batch that is `short`."""
     extents = {n for x in (*graph.inputs, *graph.nodes()) for n in x.shape}
     tried = next((p for p in _TRIED if all(n % p for n in extents)), None)
-    for batch in _guesses(graph, arguments) if tried else ():
-        assert tried
-        long = traced_with({x.params[0]: (tried, *x.shape[1:]) for x in batch})
-        short = batch[0].shape[0]
-        constants = long and _constants(long, graph, Stretch(tried, short))
-        if long is None or constants is None:
-            continue
-        # No extent that lowering or a derivative makes of the others is a multiple of this one.
-        planned = _prime_from(max(_LEAST_PLANNED, 4 * max(extents)))
-        long = Stretch(tried, planned).graph(long, constants)
-        used = [k for k, y in enumerate(long.outputs) if y.dtype.startswith(("float", "complex"))]
-        gradients = vjp(backend, long, wanted, used).outputs if wanted else ()
-        if (stretch := Stretch(planned, short)).suits(lower(backend, Graph((), gradients))):
-            return LongBatch(long, stretch) if stretch.suits(lower(backend, long)) else None
-    return None
+    if not (tried and (long := with_extent(tried))):
+        return None
+    if (constants := _constants(long, graph, Stretch(tried, short))) is None:
+        return None
+    # No extent that lowering or a derivative makes of the others is a multiple of this one.
+    planned = _prime_from(max(_LEAST_PLANNED, 4 * max(extents)))
+    long, stretch = Stretch(tried, planned).graph(long, constants), Stretch(planned, short)
+    return LongBatch(long, stretch) if stretch.suits(lower(backend, long)) else None
+
+
+def suits_gradients(backend: Backend, long: LongBatch, wanted: Sequence[int]) -> bool:
+    graph, stretch = long
+    used = [k for k, y in enumerate(graph.outputs) if y.dtype.startswith(("float", "complex"))]
+    gradients = vjp(backend, graph, wanted, used).outputs if wanted else ()
+    return stretch.suits(lower(backend, Graph((), gradients)))
+
+
+def compiles(backend: Backend, device: str) -> bool:
+    """Say whether a short batch has any reason to take the kernels of a long one."""
+    kernels = backend.kernels(device)
+    fused = kernels if isinstance(kernels, str) else kernels.fused()
+    return not isinstance(fused, str) and fused.compiles
 
 
 def _guesses(graph: Graph, arguments: Container[int]) -> Iterator[list[Node]]:

@@ -10,6 +10,7 @@ from ..core.types import Array, Layout, Outcome, Route, Runner, dense_strides
 from . import graph as ir
 from .evaluate import Evaluator
 from .graph import Graph, Node
+from .long_batch import LongBatch
 from .loops import VIEWS
 from .lowering import lower
 from .partition import ITERATIVE, Kernel, partition
@@ -52,6 +53,7 @@ class Program:
     ) -> None:
         self._backend, self._planned, self._device, self._stretch = backend, graph, device, stretch
         self.graph = stretch.graph(graph) if stretch else graph
+        self.long = stretch and LongBatch(graph, stretch)
         self._arrays = [place for place, x in enumerate(graph.inputs) if x.kind == "input"]
         self._takes_numbers = len(self._arrays) < len(graph.inputs)
         self._bound: dict[Hashable, _Bound] = {}

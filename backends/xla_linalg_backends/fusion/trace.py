@@ -16,7 +16,7 @@ from .arrays import TraceError, collecting_errors, leaves
 from .copies import Copies
 from .graph import Graph
 from .guard import Fetch
-from .long_batch import LongBatch, long_batch
+from .long_batch import LongBatch, compiles, long_batch
 from .program import Program
 from .reach import Reach
 from .recording import Recording, Spelling
@@ -166,9 +166,7 @@ def _finished(reach: Reach, run: _Run) -> Tracing:
         fetch=guard.compile(run.variables, floats),
         fetch_any=guard.compile(run.variables, floats | {x.variable for x in reach.arrays}),
     )
-    kernels = reach.target.kernels(reach.device)
-    fused = kernels if isinstance(kernels, str) else kernels.fused()
-    if isinstance(run.call, Trace) and not isinstance(fused, str) and fused.compiles:
+    if isinstance(run.call, Trace) and compiles(reach.target, reach.device):
         with suppress(NotImplementedError):  # A step has no derivative.
             run.call.long = _with_long_batch(reach, run, run.call)
     return tracing

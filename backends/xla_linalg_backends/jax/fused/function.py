@@ -3,9 +3,9 @@
 Unlike `jax.jit`, it traces again when something that the function reads has changed.
 """
 
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import closing
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from numbers import Number
 from typing import Any, NamedTuple
@@ -15,10 +15,11 @@ import numpy as np
 from jax.sharding import PartitionSpec
 
 from ...core.errstate import state
-from ...core.types import Array
+from ...core.types import Array, Shape
 from ...fusion.arrays import TraceError, collecting_errors, trace_errors
 from ...fusion.graph import Graph
 from ...fusion.guard import Fetch
+from ...fusion.long_batch import compiles
 from ...fusion.program import Report
 from ...fusion.reach import Reach
 from ...fusion.watching import watching
@@ -28,6 +29,7 @@ from ..backend import NeedsValues
 from ..executor import expected_executor
 from ..sharding import is_explicitly_sharded
 from .graph_steps import Fused, program
+from .short_batches import with_long_batches
 from .translation import Equation, Translation, translated
 from .trees import Structure, flattened
 
@@ -97,7 +99,7 @@ class Trace:
         on, reports = expected_executor(values), []
         for work, *_ in self.translation.segments:
             if isinstance(work, Fused):
-                reports.append(program(on, work.graph).explain())
+                reports.append(program(on, work.graph, work.long).explain())
             elif isinstance(work, Equation):
                 name = work.primitive.name
                 reports.append(Report(f"jax:{name}", 1, True, (f"JAX runs {name} itself",), ()))
@@ -166,17 +168,39 @@ class JaxFusion:
             holds, outside = reach.guard.compile(), [x.value for x in reach.arrays]
         is_lasting = not (reach.obstacle or is_traced(*outside)) and holds(args, kwargs) is not None
         if is_lasting and (trace is None or _can_be_shared(trace)):
+            on = expected_executor(arguments.traced)
+            if trace and compiles(on, on.device):
+                trace = self._for_long_batches(trace, arguments, lambda: holds(args, kwargs))
             self._traces[key] = [(holds, trace), *self._traces.pop(key, ())][:_MOST_TRACES]
             if len(self._traces) > _MOST_SIGNATURES:
                 self._traces.pop(next(iter(self._traces)), None)
         return trace
 
-    def _translated(self, arguments: _Arguments, reach: Reach) -> Trace | None:
+    def _for_long_batches(
+        self, trace: Trace, arguments: _Arguments, holds: Callable[[], object]
+    ) -> Trace:
+        def traced_with(shapes: Mapping[int, Shape]) -> Translation | None:
+            other = None
+            with suppress(Exception):  # The function need not accept them.
+                other = self._translated(arguments, None, shapes)
+            if holds() is not None:
+                return other.translation if other else None
+            self._translated(arguments, None)  # It has stored something of its shapes.
+            return None
+
+        on, count = expected_executor(arguments.traced), len(arguments.places)
+        translation = with_long_batches(on, trace.translation, count, traced_with)
+        return replace(trace, translation=translation, run=_jitted(self._name, translation))
+
+    def _translated(
+        self, arguments: _Arguments, reach: Reach | None, shapes: Mapping[int, Shape] = {}
+    ) -> Trace | None:
+        """The arguments at some places may get other `shapes`."""
         results: list[_Arguments] = []
 
         def function(*values: Array) -> list[Array]:
             args, kwargs = arguments.replaced(values)
-            with collecting_errors(), watching([(reach, {})]):
+            with collecting_errors(), watching([(reach, {})] if reach else []):
                 returned = self._function(*args, **kwargs)
             leaves, structure = flattened(returned, only_frozen=False)
             places = tuple(k for k, x in enumerate(leaves) if isinstance(x, jax.Array))
@@ -188,6 +212,7 @@ class JaxFusion:
 
         kinds = [*map(jax.typeof, arguments.traced)]
         whole = [x.update(sharding=x.sharding.update(spec=PartitionSpec())) for x in kinds]
+        whole = [x.update(shape=shapes[k]) if k in shapes else x for k, x in enumerate(whole)]
         translation, constants = translated(
             self._name, jax.make_jaxpr(function)(*map(_like, whole))
         )
