@@ -46,7 +46,7 @@ def norm_route(
         allocate, pointer = backend.allocator(shape, dtype, "cpu"), backend.pointer
         is_scalar = backend.has_scalars and not shape
         entry, pack = bound("norms", job)
-        is_shared = all(job.pool) and count * numbers >= tuning.LEAST_SHARED_TERMS
+        is_shared = all(job.pool) and count * numbers >= tuning.LEAST_SHARED_ENTRIES
 
         def run(arrays: Sequence[Array], with_codes: bool) -> Outcome:
             norms: Any = allocate()

@@ -202,7 +202,11 @@ class Request:
         return call.rows * call.columns * (8 + steps)
 
     def _threads(self, job: Job) -> Callable[[], int] | None:
-        return threads_for(self.lapack, self.thread_limit, self.call.count, self._terms(job))
+        call = self.call
+        entries = call.count * call.rows * call.columns * call.nrhs
+        if job.routine == b"sweeps" and entries < tuning.LEAST_SHARED_ENTRIES:
+            return None
+        return threads_for(self.lapack, self.thread_limit, call.count, self._terms(job))
 
     def _runner(self) -> Runner:
         backend, problem, count, job = self.backend, self.problem, self.call.count, self._job()
