@@ -72,7 +72,8 @@ def test_gradients_at_zero_and_near_the_ends_of_the_range(target):
 
 
 @on_torch
-def test_the_number_of_threads_changes_no_bit(target):
+def test_the_number_of_threads_changes_no_bit(target, monkeypatch):
+    monkeypatch.setattr("xla_linalg_backends.cpu.tuning.LEAST_SHARED_ENTRIES", 1)
     x, before = target.put(gaussian((1200, 300), "float32")), torch.get_num_threads()
     found = []
     try:

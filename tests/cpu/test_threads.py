@@ -108,7 +108,8 @@ def test_a_forked_child_has_threads_too(target, limit_threads):
 
 @targets.only([TORCH])
 @pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
-def test_a_forked_child_does_not_wait_for_torchs_threads(target, limit_threads):
+def test_a_forked_child_does_not_wait_for_torchs_threads(target, limit_threads, monkeypatch):
+    monkeypatch.setattr("xla_linalg_backends.cpu.tuning.LEAST_SHARED_ENTRIES", 1)
     limit_threads(target, 2)
     x, a = target.put(gaussian((600, 600), "float32")), target.put(invertible(LARGE, "float32"))
     fused = fuse(lambda a: linalg.inv(a @ a.mT + a) @ a)
