@@ -15,7 +15,8 @@ _TOLERATED_RATIO = 4  # of the largest entries in a row and in its column
 
 
 def is_available() -> bool:
-    return bool(routine("gees") and routine("trsyl3"))
+    """NumPy 2.0 lacks only `strsyl3`."""
+    return all(routine(name, letter) for name in ("gees", "trsyl3") for letter in "sdcz")
 
 
 @np.errstate(all="ignore")
