@@ -8,6 +8,7 @@ import torch
 from torch.distributions import MultivariateNormal
 
 from xla_linalg import explain, fuse
+from xla_linalg_backends.cpu.fused.launch import FusedKernels
 
 from ..support import targets
 from ..support.families import gaussian, well_conditioned
@@ -176,6 +177,26 @@ def test_a_short_batch_has_its_own_size_in_the_kernels_of_a_long_one(target, cou
         found, expected = fuse(function)(*tensors), function(*tensors)
         torch.testing.assert_close(found, expected)
         torch.testing.assert_close(*(torch.autograd.grad(y, tensors) for y in (found, expected)))
+
+
+BEYOND_THE_BATCH_AXIS = {
+    "columns": (1, lambda x, a: la.solve(a, x.mT[None])),
+    "shared matrix": (3, lambda x, a: la.svdvals(x).sum() * a),
+    "factors": (1, lambda x, a: la.pinv(x).mT[..., None] * a),
+    "pairs": (1, lambda x, a: (x[:, None] * la.det(a)[:, None]).sin().sum() + 1.5),
+    "flat pairs": (1, lambda x, a: (x[:, None] * x).reshape(-1, 3).sum(0) * a),
+}
+
+
+@pytest.mark.parametrize("name", BEYOND_THE_BATCH_AXIS)
+def test_a_short_batch_that_is_also_a_side_or_comes_twice(target, name, monkeypatch):
+    monkeypatch.setattr(FusedKernels, "compiles", True)  # The CPU then plans as a GPU does.
+    count, function = BEYOND_THE_BATCH_AXIS[name]
+    arrays = gaussian((count, 3), "float64", 0), gaussian((count, 3, 3), "float64", 1)
+    tensors = [target.put(x).requires_grad_() for x in arrays]
+    found, expected = fuse(function)(*tensors), function(*tensors)
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(y.sum(), tensors) for y in (found, expected)))
 
 
 @targets.only(["torch-host-kernels"])

@@ -16,7 +16,7 @@ from .partition import ITERATIVE, Kernel, partition
 from .scatter import ADD_AT
 from .schedule import Schedule
 from .solves import with_shared_solves
-from .stretch import Stretch
+from .stretch import Stretch, Stretchable
 
 _MOST_LAYOUTS = 256
 _LEAST_ORDER_PER_COLUMN = 8
@@ -145,7 +145,7 @@ class Program:
         if isinstance(kernels, str):
             return kernels
         graph = with_distinct_outputs(with_shared_solves(lower(self._backend, self._planned)))
-        parts = partition(graph, kernels)
+        parts = partition(graph, Stretchable(kernels, self._stretch) if self._stretch else kernels)
         if reason := kernels.why_slower(parts):
             return _Declined(reason)
         return Schedule(self._backend, graph, self._device, kernels, parts)

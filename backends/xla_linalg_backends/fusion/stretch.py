@@ -6,16 +6,17 @@ long_batch.py has such a batch planned as a long one, whose kernels it can then 
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..core.types import Shape
 from . import graph as ir
 from .graph import Graph, Node
-from .part import Access
-from .partition import Kernel, Partition
+from .part import Access, Part
+from .partition import Emitter, Kernel, Partition
 from .scatter import ADD_AT
 
 _NUMBER = re.compile(r"\d+")
+_RIGHT_HAND_SIDES = "k"
 
 
 class Stretch(NamedTuple):
@@ -25,7 +26,8 @@ class Stretch(NamedTuple):
     new: int
 
     def extent(self, n: int) -> int:
-        return n if n % self.old else n // self.old * self.new
+        """It may contain the batch twice, as the number of all pairs does."""
+        return n if n == 0 or n % self.old else self.extent(n // self.old) * self.new
 
     def shape(self, shape: Shape) -> Shape:
         return tuple(map(self.extent, shape))
@@ -41,6 +43,10 @@ class Stretch(NamedTuple):
                 extents = node.shape
             elif node.kind == "call" and node.params[0] is ADD_AT:
                 return False
+            elif node.kind == "call" and node.name != "matmul":
+                # The shapes of factors, and the rules of derivatives, depend on a matrix's sides.
+                sizes = ir.problem_of(node).sizes
+                extents = tuple(n for letter, n in sizes.items() if letter != _RIGHT_HAND_SIDES)
             if self.shape(extents) != extents:
                 return False
         return True
@@ -81,3 +87,22 @@ class Stretch(NamedTuple):
                 operands = [new[x] for x in node.operands]
                 new[node] = ir.with_operands(node, operands, self.shape(node.shape))
         return new
+
+
+class Stretchable(NamedTuple):
+    """An emitter whose kernels have the batch in no core, since that is fixed in their code."""
+
+    emitter: Emitter
+    stretch: Stretch
+
+    @property
+    def most_numbers(self) -> int:
+        return self.emitter.most_numbers
+
+    def why_not(self, node: Node) -> str:
+        if any(self.stretch.shape(x.shape) != x.shape for x in (node, *node.operands)):
+            return "the batch is a side of its matrices"
+        return self.emitter.why_not(node)
+
+    def emit(self, part: Part) -> Any:
+        return self.emitter.emit(part)
