@@ -12,12 +12,13 @@ namespace xla_linalg {
 
 // If the first of these pages is fresh, one call maps them all sooner than their faults would.
 inline void map_fresh_pages([[maybe_unused]] char* start, [[maybe_unused]] char* end) {
-#ifdef MADV_POPULATE_WRITE
+#ifdef __linux__
+  constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, which manylinux's headers lack
   const std::intptr_t page = sysconf(_SC_PAGESIZE);
   start += -reinterpret_cast<std::uintptr_t>(start) % page;
   unsigned char is_mapped;
   if (end - start >= page && mincore(start, page, &is_mapped) == 0 && !(is_mapped & 1)) {
-    madvise(start, (end - start) / page * page, MADV_POPULATE_WRITE);
+    madvise(start, (end - start) / page * page, populate_write);
   }
 #endif
 }
