@@ -25,8 +25,8 @@ TERMS_OF_A_CALL = 2**17  # are counted for each matrix, since the library has a 
 MOST_SMALL_MATRICES = 64  # of lstsq and matrix_exp. For more, their parts in SIMD are quicker.
 MOST_ROWS_IN_SIMD = 64  # of those parts. Beyond it they take 2.5 to 9 times as long.
 LEAST_SHARED_TERMS = 2**17  # that are worth waking the library's threads for
-# The same for a norm or a substitution, which torch leaves to one thread. On a busy machine, waiting
-# for another can take milliseconds.
+# The same for a norm or a substitution, which torch leaves to one thread. On a busy machine,
+# waiting for another can take milliseconds.
 LEAST_SHARED_ENTRIES = 2**21
 LEAST_TERMS_FOR_LAPACKS_THREADS = 2**24  # of one matrix
 LEAST_FUSED_ROW = 256  # Smaller tables stay in the cache, and a loop takes all their rows at once.
