@@ -38,15 +38,19 @@ __attribute__((noinline)) void multiply(Operands& on, Matrix<T> a, Matrix<T> b, 
        left.leading, b.data, right.leading, beta, c.data, c.leading());
 }
 
+// MKL's solve from the right is its quicker one, but takes several times as long on two threads.
+constexpr Index largest_on_one_thread = 512;
+
 // X becomes A^-1 X, for a triangle of a `readable` A. X is dense, by rows or by columns.
 template <class T>
-__attribute__((noinline)) void substitute(const Library& library, Matrix<T> a, bool upper,
-                                          bool unit, Matrix<T> x) {
+__attribute__((noinline)) void substitute(const Job& job, Matrix<T> a, bool upper, bool unit,
+                                          Matrix<T> x) {
   if constexpr (!is_complex<T>) {
     if (x.columns == 1 && suits_substitution(a)) {
       return Substitution<T>(a, upper, unit, x.data).run();
     }
   }
+  const Library& library = job.library;
   const bool by_rows = !x.is_by_columns();  // The system is then X^T A^T = B^T.
   if (by_rows) a = a.transposed(), x = x.transposed(), upper = !upper;
   const Passed<T> passed(a);
@@ -56,8 +60,11 @@ __attribute__((noinline)) void substitute(const Library& library, Matrix<T> a, b
     call(library.trsv, triangle, passed.form, diagonal, a.rows, a.data, passed.leading, x.data,
          Index(1));
   } else {
+    const bool is_alone = by_rows && a.rows <= largest_on_one_thread && job.pool.limit_lapack;
+    const int before = is_alone ? job.pool.limit_lapack(1) : 0;
     call(library.trsm, by_rows ? 'R' : 'L', triangle, passed.form, diagonal, x.rows, x.columns,
          T(1), a.data, passed.leading, x.data, x.leading());
+    if (is_alone) job.pool.limit_lapack(before);
   }
   if (passed.lacks_conjugation) conjugate(x);
 }

@@ -190,8 +190,8 @@ bool solve(Operands& on) {
   if (job.with_slogdet && !determinant(on, lu, pivots, 1, true)) return false;
   const Solution<T> solution(on, lu.rows, job.input_count == 1);
   solution.exchange_rows(pivots, false);
-  substitute(job.library, lu, false, true, solution.x);
-  substitute(job.library, lu, true, false, solution.x);
+  substitute(job, lu, false, true, solution.x);
+  substitute(job, lu, true, false, solution.x);
   solution.finish();
   return true;
 }
@@ -226,7 +226,7 @@ bool sweeps(Operands& on) {
     const Index sweep = upper ? job.backward : job.forward;
     if (sweep == no_sweep) continue;
     const Matrix<T> system = (upper ? job.backward_adjoint : job.forward_adjoint) ? a.adjoint() : a;
-    substitute(job.library, system, upper, sweep == unit_sweep, solution.x);
+    substitute(job, system, upper, sweep == unit_sweep, solution.x);
     if (!was_sound(system, upper, sweep == unit_sweep, solution.x)) return false;
   }
   if (pivots && job.forward_adjoint) solution.exchange_rows(pivots, true);

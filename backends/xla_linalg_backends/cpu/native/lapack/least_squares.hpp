@@ -79,7 +79,7 @@ bool lstsq(Operands& on) {
       return false;
     }
     copy(residual.corner(n, nrhs), step);
-    substitute(on.job.library, packed.corner(n, n), true, false, step);
+    substitute(on.job, packed.corner(n, n), true, false, step);
     for (Index i = 0; i < n; ++i) {
       for (Index j = 0; j < nrhs; ++j) x(i, j) += step(i, j);
     }
