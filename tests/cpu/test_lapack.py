@@ -390,3 +390,16 @@ def test_svd_keeps_the_small_values_that_divide_and_conquer_loses(route, dtype):
     expected = [scaled, scaled + plain, scaled + plain, 0, plain]
     logarithms = np.log(s.astype(float)).sum(-1)
     np.testing.assert_allclose(logarithms, expected, rtol=0, atol=3000 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_an_update_takes_any_phases_and_declines_a_zero_pivot(route, dtype):
+    factor = np.linalg.qr(well_conditioned((3, N, N), dtype)).R.mT * gaussian((N,), dtype)
+    v = factor @ gaussian((N, 2), dtype, seed=1) / N
+    factor[1], v[1] = 0, 0
+    route.check(Call("cholesky_update", "fb"), [factor, v], declined=1)
+    downdate, arrays = Call("cholesky_update", "fb", options={"downdate": True}), [factor[0], v[0]]
+    found = route.get(downdate.on(directly, map(route.put, arrays)))
+    assert downdate.on(explain, [*map(route.put, arrays)]).route == "lapack:cholesky_downdate"
+    assert route.declined == 1  # Only that zero factor was.
+    assert_close(found, route.expected(downdate, arrays), ulps=1000)

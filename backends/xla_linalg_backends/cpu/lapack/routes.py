@@ -22,7 +22,7 @@ from ...core.ops.least_squares.lstsq import LSTSQ
 from ...core.ops.least_squares.pinv import PINV
 from ...core.ops.lu.factors import LU
 from ...core.ops.spectral.subset import EIGH_SUBSETS, EIGVALSH_SUBSETS
-from ...core.plan.call import SAME_BITS_UP_TO, SUBSTITUTIONS, Call, variant_constants
+from ...core.plan.call import SAME_BITS_UP_TO, SUBSTITUTIONS, UPDATES, Call, variant_constants
 from ...core.plan.operands import batched
 from ...core.plan.runners import run_composite, run_routine
 from ...core.shapes import Problem, broadcast
@@ -42,7 +42,7 @@ _NEEDS = _PIVOTED | dict.fromkeys(_SUBSETS, ("sytrd", "stein"))
 _ROUTINES = {
     **{name: name for name in ("matmul", "cholesky", "lu_factor", "pinv", "lstsq")},
     **{name: name for name in ("qr", "geqrf", "orgqr", "ormqr", "matrix_exp")},
-    **{name: name for name in ("lu", *_PIVOTED)},
+    **{name: name for name in ("lu", *_PIVOTED, *UPDATES)},
     **dict.fromkeys((*SUBSTITUTIONS, "lu_inverse"), "sweeps"),
     **dict.fromkeys(("solve", "inv", "inv_slogdet"), "solve"),
     **dict.fromkeys(("det", "slogdet"), "det"),
@@ -56,6 +56,7 @@ _ROUTINES = {
 _NEVER_WIDENED = (
     *("matmul", "matrix_exp", "lu_factor", "lu", "sweeps", "lu_det", "orgqr", "ormqr"),
     *_PIVOTED,
+    *UPDATES,
 )
 _BY_PARTS = {"lstsq": LSTSQ.portable, "matrix_exp": MATRIX_EXP.portable}  # They have no kernel.
 
@@ -83,7 +84,9 @@ def _suits(call: Call) -> bool:
         return call.count * (terms + tuning.TERMS_OF_A_CALL) <= tuning.MOST_TERMS
     if call.routine == "lstsq" and (call.rows < call.columns or call.distinct < call.count):
         return False
-    if call.routine == "ldl_solve" and call.distinct < call.count:  # A kernel loads it once.
+    # A kernel loads a shared factor once. With full lanes, it is also quicker for many vectors.
+    is_shared = call.routine in ("ldl_solve", *UPDATES) and call.distinct < call.count
+    if is_shared or (call.routine in UPDATES and call.count >= 8 and call.nrhs >= 4):
         return call.columns > tuning.FAMILY_OF[call.routine].unrivalled
     if call.routine in _SUBSETS:  # In a batch, a SIMD kernel finds the whole sooner.
         least = tuning.LARGEST_ORDER if call.count > 2 else tuning.LARGEST_FUSED_ORDER
@@ -198,7 +201,8 @@ class Request:
     def _terms(self, job: Job) -> int:
         """Estimate the multiply-adds of one matrix."""
         call = self.call
-        steps = call.nrhs if job.routine in (b"matmul", b"sweeps", b"ldl_solve") else call.columns
+        is_linear = job.routine.decode() in ("matmul", "sweeps", "ldl_solve", *UPDATES)
+        steps = call.nrhs if is_linear else call.columns
         return call.rows * call.columns * (8 + steps)
 
     def _threads(self, job: Job) -> Callable[[], int] | None:

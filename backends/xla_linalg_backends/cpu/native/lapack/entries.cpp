@@ -3,6 +3,7 @@
 // Each routine returns false for a matrix that fails or needs more care than LAPACK gives it.
 // Python then hands that matrix to the portable code, which knows all the rules.
 
+#include "cholesky_update.hpp"
 #include "direct.hpp"
 #include "exponential.hpp"
 #include "least_squares.hpp"
@@ -19,28 +20,31 @@ using Routine = bool (*)(Operands&);
 
 template <class T>
 Routine find(const char* wanted) {
-  static constexpr std::pair<const char*, Routine> routines[] = {{"matmul", matmul<T>},
-                                                                 {"sweeps", sweeps<T>},
-                                                                 {"cholesky", cholesky<T>},
-                                                                 {"lu_factor", lu_factor<T>},
-                                                                 {"lu", lu<T>},
-                                                                 {"ldl_factor", ldl_factor<T>},
-                                                                 {"ldl_solve", ldl_solve<T>},
-                                                                 {"qr_pivoted", qr_pivoted<T>},
-                                                                 {"solve", solve<T>},
-                                                                 {"det", det<T>},
-                                                                 {"lu_det", lu_det<T>},
-                                                                 {"qr", qr<T>},
-                                                                 {"geqrf", geqrf<T>},
-                                                                 {"orgqr", orgqr<T>},
-                                                                 {"ormqr", ormqr<T>},
-                                                                 {"eigh", eigh<T>},
-                                                                 {"eigh_subset", eigh_subset<T>},
-                                                                 {"svd", svd<T>},
-                                                                 {"eig", eig<T>},
-                                                                 {"pinv", pinv<T>},
-                                                                 {"lstsq", lstsq<T>},
-                                                                 {"matrix_exp", matrix_exp<T>}};
+  static constexpr std::pair<const char*, Routine> routines[] = {
+      {"matmul", matmul<T>},
+      {"sweeps", sweeps<T>},
+      {"cholesky", cholesky<T>},
+      {"cholesky_update", cholesky_update<T, false>},
+      {"cholesky_downdate", cholesky_update<T, true>},
+      {"lu_factor", lu_factor<T>},
+      {"lu", lu<T>},
+      {"ldl_factor", ldl_factor<T>},
+      {"ldl_solve", ldl_solve<T>},
+      {"qr_pivoted", qr_pivoted<T>},
+      {"solve", solve<T>},
+      {"det", det<T>},
+      {"lu_det", lu_det<T>},
+      {"qr", qr<T>},
+      {"geqrf", geqrf<T>},
+      {"orgqr", orgqr<T>},
+      {"ormqr", ormqr<T>},
+      {"eigh", eigh<T>},
+      {"eigh_subset", eigh_subset<T>},
+      {"svd", svd<T>},
+      {"eig", eig<T>},
+      {"pinv", pinv<T>},
+      {"lstsq", lstsq<T>},
+      {"matrix_exp", matrix_exp<T>}};
   for (const auto& [name, routine] : routines) {
     if (std::strcmp(name, wanted) == 0) return routine;
   }
