@@ -129,3 +129,11 @@ def test_lapack_solves_all_but_badly_scaled_and_singular_equations(target, name,
     assert [*backend_of(target).run(DECLARED[f"{routine}/0"], *operands)[1]] == [0, 1, 0, 1]
     with errstate("nan"):
         assert_right(name, operands, target.run(function, *operands))
+
+
+@targets.only(["numpy-cpu-library"])
+def test_lapack_declines_an_eigenvalue_within_rounding_of_one(target):
+    """Cayley's transform makes it a tiny one, which alone would not look singular."""
+    a = np.diag(np.linspace(0.5, 1 - 4 * eps("float64"), 19))
+    with errstate("raise"), pytest.raises(LinAlgError, match="singular Lyapunov operator"):
+        target.run(linalg.solve_discrete_lyapunov, a, np.zeros_like(a))

@@ -9,6 +9,7 @@ import pytest
 import scipy.linalg
 
 from xla_linalg import linalg
+from xla_linalg_backends.core.ops.schur import shortcuts
 
 from ..support import targets
 from ..support.families import eps, gaussian
@@ -189,3 +190,29 @@ def test_mixed_units_cost_gradients_few_digits(target, name):
     exact = gradients("float64", rows**0, columns**0)
     for ours, expected in zip(gradients("float32", rows, columns), exact, strict=True):
         assert_keeps_digits(ours, expected, "float32")
+
+
+def chains_in_growing_units():
+    """Return weakly coupled chains, right-hand sides, and units that balancing leaves alone."""
+    links = np.triu(np.tril(gaussian((6, N, N), "float32"), 1), -1)
+    a = (links / 100 + np.diag([0.3, 0.45, 0.6])).astype("float32")
+    units = 2 ** np.array([[[-6], [0], [6]], [[6], [0], [-6]]] * 3, "float32")
+    return a * (units / units.mT), gaussian(a.shape, "float32", 1) * (units * units.mT), units
+
+
+@targets.only([x for x in TARGETS if "host" not in x])
+def test_a_chain_costs_no_more_digits_than_in_scipy(target, monkeypatch):
+    monkeypatch.setattr(shortcuts, "_LEAST_ORDER", np.inf)
+    a, q, units = chains_in_growing_units()
+
+    def error(x, exact):
+        x, exact = (y / (units * units.mT) for y in (x, exact))
+        return relative_error(x, exact, abs(exact).max(axis=(1, 2), keepdims=True)).max()
+
+    exact = scipy.linalg.solve_discrete_lyapunov(a.astype(float), q.astype(float))
+    assert error(target.run(linalg.solve_discrete_lyapunov, a, q), exact) < 30 * eps(a.dtype)
+    # In these units, the Schur form of a is accurate for X's rows, and that of b^H for its columns.
+    a, q, units = a[1::2], q[1::2], units[1::2]
+    exact = scipy.linalg.solve_sylvester(*(x.astype(float) for x in (a, a.mT, q)))
+    theirs = error(scipy.linalg.solve_sylvester(a, a.mT, q), exact)
+    assert error(target.run(linalg.solve_sylvester, a, a.mT, q), exact) < 10 * theirs

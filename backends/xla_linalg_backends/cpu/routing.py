@@ -189,7 +189,9 @@ def library_is_faster(
     tiles = -(-call.count // lanes)
     is_brief = tiles * tuning.pack_nanoseconds(call, call.nrhs) < overhead
     # A kernel's lead falls about as 1 / order, and lanes that idle or repeat a matrix use it up.
-    return not is_brief and order > max(SAME_BITS_UP_TO, limit * call.distinct / (tiles * lanes))
+    return not is_brief and order > max(
+        family.largest_lone, limit * call.distinct / (tiles * lanes)
+    )
 
 
 def _lanes(dtype: str, instruction_set: str) -> int:

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..core.plan.call import ITERATIONS, SUBSTITUTIONS, TRIANGULAR, UPDATES, Call
+from ..core.plan.call import ITERATIONS, SAME_BITS_UP_TO, SUBSTITUTIONS, TRIANGULAR, UPDATES, Call
 
 LARGEST_ORDER = 96  # `any_order` of operands.hpp holds no more.
 LIBRARY_NANOSECONDS = 30_000  # about what the Python around a library's routine takes
@@ -88,6 +88,7 @@ class Family(NamedTuple):
     # The largest order, if the only other route is in Python. Up to it, even a lone matrix wins.
     unrivalled: int = 0
     in_programs: bool = True  # Its entry can find all of its operands in slots.
+    largest_lone: int = SAME_BITS_UP_TO  # Up to this order it runs however many lanes idle.
 
 
 _ALL = (LARGEST_ORDER,) * 4
@@ -110,7 +111,8 @@ FAMILIES = (
     # On an EPYC without AVX-512, so AVX2's limits stand in. A 64 keeps half a tile from losing.
     Family(("eig",), 10.0, _ALL, _ALL, (96, 64, 96, 64)),
     Family(("eigvals",), 5.0, _ALL, _ALL, _ALL),
-    Family(("schur",), 10.0, _ALL, _ALL, _ALL),
+    # One float64 matrix of order 48 takes 1.2 ms, and 2.4 by LAPACK. At 64 a complex one loses.
+    Family(("schur",), 10.0, _ALL, _ALL, _ALL, largest_lone=48),
     Family(TRIANGULAR[:3], 0.5, _ALL, _ALL, _ALL, _longest_axis, unrivalled=256),
     Family(TRIANGULAR[3:], 2.0, _ALL, _ALL, _ALL, unrivalled=256),
     Family(ITERATIONS, 3.0, _ALL, _ALL, _ALL, _longest_axis, unrivalled=LARGEST_ORDER),

@@ -44,17 +44,20 @@ def _is_balanced(a: Array) -> bool:
     return bool(ratios.min() >= 1 / _TOLERATED_RATIO and ratios.max() <= _TOLERATED_RATIO)
 
 
-def sylvester(a: Array, b: Array | None, q: Array) -> Array:
-    """None stands for the adjoint of a."""
-    r, u, lefts = gees(a)
-    s, v, rights = (r, u, lefts.conj()) if b is None else gees(b)
-    gaps = abs(lefts[:, None] + rights).min(axis=1)
-    _require((gaps > abs(lefts) * np.finfo(q.dtype).eps ** 0.75).all())
-    return u @ trsyl(r, s, u.conj().T @ q @ v, adjoint=b is None) @ v.conj().T
+def _solved(of_a: Sequence[Array], of_b: Sequence[Array], q: Array, floor: float = 0.0) -> Array:
+    """Solve A X + X B^H = Q by Schur forms. Each eigenvalue has errors as one of `floor` would."""
+    (r, u, lefts), (s, v, rights) = of_a, of_b
+    gaps = abs(lefts[:, None] + rights.conj()).min(axis=1)
+    _require((gaps > (abs(lefts) + floor) * np.finfo(q.dtype).eps ** 0.75).all())
+    return u @ trsyl(r, s, u.conj().T @ q @ v) @ v.conj().T
+
+
+def sylvester(a: Array, b: Array, q: Array) -> Array:
+    return _solved(gees(a), gees(b.conj().T), q)
 
 
 def lyapunov(a: Array, q: Array) -> Array:
-    return sylvester(a, None, q)
+    return _solved(form := gees(a), form, q)
 
 
 def stein(a: Array, q: Array) -> Array:
@@ -62,7 +65,8 @@ def stein(a: Array, q: Array) -> Array:
     n, identity = len(a), np.eye(len(a), dtype=a.dtype)
     w = np.linalg.inv(a + identity)
     _require(np.isfinite(w).all())
-    x = lyapunov(identity - 2 * w, -2 * (w @ q @ w.conj().T))
+    # An eigenvalue of 1 becomes a zero by cancellation, so it keeps the errors of 1.
+    x = _solved(form := gees(identity - 2 * w), form, -2 * (w @ q @ w.conj().T), floor=1.0)
     size = (1 + np.linalg.norm(a) ** 2 / n) * abs(x).max()
     _require(abs(a @ x @ a.conj().T - x + q).max() <= n * np.finfo(q.dtype).eps * size < np.inf)
     return x

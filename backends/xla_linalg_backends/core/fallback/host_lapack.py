@@ -43,11 +43,11 @@ def gees(a: Array) -> tuple[Array, Array, Array]:
     return t, z, values[0] + 1j * values[1] if is_real else values[0]
 
 
-def trsyl(r: Array, s: Array, c: Array, adjoint: bool) -> Array:
-    """Solve r X + X s = c, or the same with the `adjoint` of s, for two forms that `gees` gave."""
+def trsyl(r: Array, s: Array, c: Array) -> Array:
+    """Solve r X + X s^H = c, for two forms that `gees` gave."""
     x, (m, n), scale = np.array(c, order="F"), c.shape, np.ones(1, c.real.dtype)
     blocks = max(m, n) // _LEAST_BLOCK + 2
     indices = [np.empty(3 * blocks, np.int64), 3 * blocks] * (c.dtype.kind == "f")
     work = *indices, np.empty(3 * blocks**2, scale.dtype), blocks
-    _call("trsyl3", x, b"N", b"C" if adjoint else b"N", 1, m, n, r, m, s, n, x, m, scale, *work)
+    _call("trsyl3", x, b"N", b"C", 1, m, n, r, m, s, n, x, m, scale, *work)
     return x / scale[0]

@@ -37,15 +37,16 @@ _LOGARITHM = Primitive(
 )
 
 
-def _without_noise(xp: Any, x: Array, t: Array, z: Array) -> Array:
+def _without_noise(backend: Backend, t: Array, z: Array, sizes: Array) -> Outcome:
     """Undo the rounding errors in T that would change a function of it by far more than their size.
 
     They may put a negative eigenvalue below the cut, or make a repeated zero defective. They are as
     large as the rows and columns that a Schur vector mixes, and a triangular matrix has none.
     """
     if 0 in t.shape:
-        return t
-    axes, eps, sizes = {"axis": (-2, -1), "keepdims": True}, xp.finfo(t.dtype).eps, taxicab(xp, x)
+        return (t,), None
+    xp = backend.xp
+    axes, eps = {"axis": (-2, -1), "keepdims": True}, xp.finfo(t.dtype).eps
     is_dense = xp.any(xp.tril(sizes, k=-1) > 0, **axes) & xp.any(xp.triu(sizes, k=1) > 0, **axes)
     lines = xp.minimum(xp.max(sizes, axis=-1), xp.max(sizes, axis=-2)) * (4 * t.shape[-1] * eps)
     weights = xp.square(xp.real(z)) + xp.square(xp.imag(z))
@@ -55,7 +56,13 @@ def _without_noise(xp: Any, x: Array, t: Array, z: Array) -> Array:
     limits = xp.where(taxicab(xp, values) <= noise, xp.sqrt(noise), 0.0)
     couplings = xp.where(taxicab(xp, t) < limits * limits.mT, 0, t)
     values = xp.where(is_on_cut, xp.astype(xp.real(values), t.dtype), values)
-    return xp.where(identity_like(xp, sizes) != 0, values, couplings)
+    return (xp.where(identity_like(xp, sizes) != 0, values, couplings),), None
+
+
+# As an operation, its many steps are one generated kernel. The `sizes` are those of A's entries.
+_WITHOUT_NOISE = Composite(
+    "schur_without_noise", Cores(("nn", "nn", "nn")), _without_noise, promoted_operands=2
+)
 
 
 def _declare(
@@ -85,7 +92,8 @@ def _declare(
     def whole(backend: Backend, x: Array) -> Outcome:
         x, units = balanced(backend, x)
         (t, z), of_factors = factors_of(backend, x)
-        t = _without_noise(backend.xp, backend.detach(x) if backend.records else x, t, z)
+        sizes = taxicab(backend.xp, backend.detach(x) if backend.records else x)
+        (t,), _ = backend.run(_WITHOUT_NOISE, t, z, sizes)
         (f,), codes = backend.run(with_factors, x, t, z)
         return (f * (units / units.mT),), partial(first_failure, backend, of_factors, codes)
 

@@ -193,11 +193,13 @@ class _LapackFirst(_QuickFirst):
     def planned(
         self, backend: Backend, composite: Composite, problem: Problem, layouts: Sequence[Layout]
     ) -> Decomposition | None:
-        """It serves where LAPACK would have found the Schur form anyway."""
+        """It serves a lone equation, and where LAPACK would have found the Schur form anyway."""
         largest = _largest(layouts)
         suits = largest.shape[-1] > SAME_BITS_UP_TO and _may_pay(problem, layouts)
         suits = suits and _is_readable(backend, largest) and host_equations.is_available()
-        return self._run if suits and not _has_kernel(backend, SCHUR, [largest]) else None
+        is_lone = math.prod(problem.batch) == 1
+        suits = suits and (is_lone or not _has_kernel(backend, SCHUR, [largest]))
+        return self._run if suits else None
 
 
 class ByParts:

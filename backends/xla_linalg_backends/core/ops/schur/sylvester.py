@@ -4,10 +4,10 @@ A derivative solves the same equation, or that of the adjoints, with the Schur f
 So it divides by no gap between the eigenvalues of one matrix.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
-from ...arrays import adjoint, is_complex
+from ...arrays import adjoint, is_complex, without_repeats
 from ...backend import Backend
 from ...derivative import Derivative, Derivatives, Point
 from ...fallback import host_equations
@@ -20,6 +20,9 @@ from .form import factors_of, factors_of_adjoint, first_failure, product
 from .shortcuts import where_marked, with_iteration, with_lapack
 
 _SINGULAR = "gives a singular {}, to within rounding. Shift or scale a."
+# Up to this order SciPy solves a discrete equation as one linear system, which keeps more digits in
+# mixed units and near the unit circle. A step of iterative refinement does as well.
+_LARGEST_REFINED = 9
 
 
 def _triangular(discrete: bool, backend: Backend, r: Array, s: Array, c: Array) -> Outcome:
@@ -38,12 +41,20 @@ _SYLVESTER, _STEIN = (
 )
 
 
-def _by_factors(backend: Backend, a: Array, b: Array, q: Array, *others: Array) -> Outcome:
+def _solved(backend: Backend, q: Array, *others: Array) -> Outcome:
     r, u, s, v, discrete = others
     y, codes = product(backend, adjoint(backend.xp, u), q, v), None
     if 0 not in y.shape:
         (y,), codes = backend.run(_STEIN if discrete else _SYLVESTER, r, s, y)
     return (product(backend, u, y, adjoint(backend.xp, v)),), codes
+
+
+def _by_factors(backend: Backend, a: Array, b: Array, q: Array, *others: Array) -> Outcome:
+    (x,), codes = _solved(backend, q, *others)
+    if others[-1] and max(q.shape[-2:]) <= _LARGEST_REFINED:
+        (correction,), _ = _solved(backend, q - x + product(backend, a, x, b), *others)
+        x = x + correction
+    return (x,), codes
 
 
 def _jvp(on: Algebra, at: Point, da: Array, db: Array, dq: Array, *_: Array) -> Derivatives:
@@ -85,6 +96,13 @@ def _like(backend: Backend, x: Array, q: Array) -> Array:
     return x if is_complex(backend.xp, q) else backend.xp.real(x)
 
 
+def _factors_on_the_right(backend: Backend, b: Array) -> tuple[Sequence[Array], Array | None]:
+    """B^H has the units of X's columns, as A has those of its rows, so it is what we decompose."""
+    xp, distinct = backend.xp, without_repeats(backend, b, core_rank=2)
+    factors, codes = factors_of(backend, adjoint(xp, distinct))
+    return factors_of_adjoint(xp, *factors), codes
+
+
 _MARKED_WITH_FACTORS = where_marked(WITH_FACTORS)
 
 
@@ -94,7 +112,7 @@ def _sylvester(backend: Backend, a: Array, b: Array, q: Array, marks: Array = No
     q = q * (of_columns.mT / of_rows)
     if marks is not None:  # The Schur form of zeros takes no sweeps.
         a, b = (backend.xp.where(marks[..., None, None], y, 0) for y in (a, b))
-    (of_a, a_codes), (of_b, b_codes) = factors_of(backend, a), factors_of(backend, b)
+    (of_a, a_codes), (of_b, b_codes) = factors_of(backend, a), _factors_on_the_right(backend, b)
     last, others = (WITH_FACTORS, ()) if marks is None else (_MARKED_WITH_FACTORS, (marks,))
     (x,), codes = backend.run(last, a, b, q, *of_a, *of_b, *others, options=(False,))
 
