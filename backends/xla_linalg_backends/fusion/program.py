@@ -10,13 +10,14 @@ from ..core.types import Array, Layout, Outcome, Route, Runner, dense_strides
 from . import graph as ir
 from .evaluate import Evaluator
 from .graph import Graph, Node
+from .long_batch import LongBatch
 from .loops import VIEWS
 from .lowering import lower
 from .partition import ITERATIVE, Kernel, partition
 from .scatter import ADD_AT
 from .schedule import Schedule
 from .solves import with_shared_solves
-from .stretch import Stretch
+from .stretch import Stretch, Stretchable
 
 _MOST_LAYOUTS = 256
 _LEAST_ORDER_PER_COLUMN = 8
@@ -52,6 +53,7 @@ class Program:
     ) -> None:
         self._backend, self._planned, self._device, self._stretch = backend, graph, device, stretch
         self.graph = stretch.graph(graph) if stretch else graph
+        self.long = stretch and LongBatch(graph, stretch)
         self._arrays = [place for place, x in enumerate(graph.inputs) if x.kind == "input"]
         self._takes_numbers = len(self._arrays) < len(graph.inputs)
         self._bound: dict[Hashable, _Bound] = {}
@@ -145,7 +147,7 @@ class Program:
         if isinstance(kernels, str):
             return kernels
         graph = with_distinct_outputs(with_shared_solves(lower(self._backend, self._planned)))
-        parts = partition(graph, kernels)
+        parts = partition(graph, Stretchable(kernels, self._stretch) if self._stretch else kernels)
         if reason := kernels.why_slower(parts):
             return _Declined(reason)
         return Schedule(self._backend, graph, self._device, kernels, parts)
