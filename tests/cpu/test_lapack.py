@@ -297,7 +297,7 @@ def test_a_few_small_matrices_without_a_kernel(route, n):
 @pytest.mark.parametrize("route", ["torch"], indirect=True)
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_least_squares_finds_each_singular_value_to_its_own_precision(route, dtype):
-    rows = 2**21 // (150 * np.dtype(dtype).itemsize) + 1  # LAPACK then factors it.
+    rows = 2**22 // (150 * np.dtype(dtype).itemsize) + 1  # LAPACK then factors it.
     shapes = [(1, 1, 1), (9, 3, 2), (37, 37, 4), (130, 33, 1)]
     shapes += [(rows, 150, 9)] if dtype == "complex128" else []
     for m, n, nrhs in shapes:
@@ -329,6 +329,12 @@ def test_one_right_hand_side_reads_only_the_triangle(route, dtype, n):
         ratios.assert_small(ratios.solution(a * is_read + unit * np.eye(n, dtype=dtype), b, x))
 
 
+def test_an_inverse_by_panels_of_unequal_widths(route):
+    for dtype, n in (("float32", 131), ("complex128", 197)):
+        a = gaussian((n, n), dtype)
+        ratios.assert_small(ratios.solution(a, np.eye(n), route.found(Call("inv"), [a])))
+
+
 @pytest.mark.parametrize("route", ["torch"], indirect=True)
 def test_torchs_threads_share_a_batch(route, monkeypatch):
     given, bound = [], routes.bound
@@ -349,6 +355,16 @@ def test_torchs_threads_share_a_batch(route, monkeypatch):
     assert given == [1, 3]
     np.testing.assert_array_equal(*found)
     assert np.isnan(found[1]).any(axis=(1, 2)).nonzero() == ([2],)
+
+
+@pytest.mark.parametrize("route", ["torch"], indirect=True)
+def test_threads_claim_runs_that_cover_the_batch(route):
+    a, before = gaussian((37, N, N), "float64"), torch.get_num_threads()
+    torch.set_num_threads(3)
+    try:
+        assert_close(route.found(Call("matmul", "ab"), [a, a]), a @ a)
+    finally:
+        torch.set_num_threads(before)
 
 
 @pytest.mark.parametrize("route", ["torch"], indirect=True)

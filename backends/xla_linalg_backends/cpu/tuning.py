@@ -59,7 +59,9 @@ MOST_CHUNKS = 128  # Each keeps its share of the sums over the batch.
 
 def substitution_limit(call: Call) -> int:
     """With few right-hand sides, the BLAS has finished before a kernel has filled its packs."""
-    return 16 + 8 * call.nrhs * (1 if call.routine == "solve_triangular" else 2)
+    limit = 16 + 8 * call.nrhs * (1 if call.routine == "solve_triangular" else 2)
+    # The BLAS's complex loop is slower, which a kernel makes use of in a long batch.
+    return max(limit, 32) if call.dtype.startswith("complex") and call.count >= 128 else limit
 
 
 def _by_entries(call: Call) -> float:

@@ -36,7 +36,7 @@ template <class T>
 bool cholesky(Operands& on) {
   // If U^H U = A, then U^T is the lower factor of A^T.
   const Matrix<T> a = on.input<T>(0), lower = on.output<T>(0, a.rows, a.rows).transposed();
-  copy(on.job.upper ? a.transposed() : a, lower);
+  copy_lower(on.job.upper ? a.transposed() : a, lower);
   keep_triangle(lower, false);
   if (!is_ordinary(lower)) return false;
   Index info;
@@ -180,6 +180,30 @@ struct Solution {
   const Matrix<T> x;
 };
 
+constexpr Index least_panel = 64, most_panels = 4;
+
+// The identity, which lies by rows, becomes L^-1. Each panel of its columns starts with zeros, and
+// skipping those saves up to a quarter of the work of an inverse.
+template <class T>
+void invert_unit_lower(const Job& job, Matrix<T> lu, Matrix<T> x) {
+  const Index n = lu.rows, panels = std::min(n / least_panel, most_panels);
+  for (Index k = 0; k < panels; ++k) {
+    const Index j = n * k / panels, end = n * (k + 1) / panels;
+    Matrix<T> triangle = lu.corner(n - j, n - j), panel = x.corner(n - j, end - j);
+    triangle.data = &lu(j, j), panel.data = &x(j, j);
+    substitute(job, triangle, false, true, panel);
+  }
+}
+
+// X becomes X P^T, where A = P L U.
+template <class T>
+void exchange_columns(Matrix<T> x, const Index* pivots) {
+  for (Index i = 0; i < x.rows; ++i) {
+    T* row = &x(i, 0);
+    for (Index k = x.columns - 1; k >= 0; --k) std::swap(row[k], row[pivots[k] - 1]);
+  }
+}
+
 // Without a second input, it inverts.
 template <class T>
 bool solve(Operands& on) {
@@ -189,9 +213,15 @@ bool solve(Operands& on) {
   if (!pivots || !has_pivots_within(lu, least_pivot<T>)) return false;
   if (job.with_slogdet && !determinant(on, lu, pivots, 1, true)) return false;
   const Solution<T> solution(on, lu.rows, job.input_count == 1);
-  solution.exchange_rows(pivots, false);
-  substitute(job, lu, false, true, solution.x);
+  const bool by_panels = job.input_count == 1 && lu.rows >= 2 * least_panel;
+  if (by_panels) {
+    invert_unit_lower(job, lu, solution.x);
+  } else {
+    solution.exchange_rows(pivots, false);
+    substitute(job, lu, false, true, solution.x);
+  }
   substitute(job, lu, true, false, solution.x);
+  if (by_panels) exchange_columns(solution.x, pivots);
   solution.finish();
   return true;
 }

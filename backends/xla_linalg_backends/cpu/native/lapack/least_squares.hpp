@@ -32,7 +32,7 @@ bool pinv(Operands& on) {
 constexpr double most_condition = 32;
 
 // Beyond these, LAPACK's threads are likely to finish sooner than our reflections.
-constexpr Index most_bytes_reflected = 1 << 21, most_columns_reflected = 8, largest_bisected = 1024;
+constexpr Index most_bytes_reflected = 1 << 22, most_columns_reflected = 8, largest_bisected = 1024;
 
 // Those of the triangle of a QR factorisation. It may also fail if that is ill conditioned.
 template <class T>
