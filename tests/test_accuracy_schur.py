@@ -213,6 +213,24 @@ def test_a_matrix_fails_alone_with_its_cause(target, name, bad, cause):
         target.run(function, a, *others)
 
 
+@targets.repeats(lambda target, n: n > 6 and "jax" in target)
+@targets.only([name for name in TARGETS if name != HOST])
+@pytest.mark.parametrize("n", [6, 24])
+def test_an_eigenvalue_that_has_cancelled_makes_an_equation_singular(target, n):
+    """A graph's Laplacian has an eigenvalue of 0, and its random walk one of 1."""
+    links = np.random.default_rng(0).integers(1, 4, (8, n, n)).astype("float32")
+    degrees, identity = links.sum(-1)[..., None], np.eye(n, dtype="float32")
+    laplacians = links - degrees * identity
+    with errstate("nan"):
+        assert_all_nan(target.run(linalg.solve_continuous_lyapunov, laplacians, identity))
+        assert_all_nan(target.run(linalg.solve_continuous_lyapunov, laplacians[0], identity))
+        assert_all_nan(target.run(linalg.solve_sylvester, laplacians, laplacians.mT, identity))
+        assert_all_nan(target.run(linalg.solve_discrete_lyapunov, links / degrees, identity))
+    rates = np.geomspace(1e-9, 1, n, dtype="float32")  # These are as small, but exact.
+    found = target.run(linalg.solve_continuous_lyapunov, np.diag(rates), identity)
+    np.testing.assert_allclose(found, np.diag(0.5 / rates), rtol=1e-6)
+
+
 @targets.only([HOST])
 @pytest.mark.slow
 def test_a_form_that_does_not_converge_fails_its_function(target, impatient_kernels):

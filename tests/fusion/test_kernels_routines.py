@@ -75,11 +75,17 @@ def schur(xp, a, h, b):
     return z @ t @ xp.conj(z.mT), linalg.sqrtm(a), linalg.logm(a)
 
 
-def equations(xp, a, h, b):
-    return (
-        linalg.solve_sylvester(h, h[..., :2, :2], b)
-        + linalg.solve_discrete_lyapunov(a / 8, h)[..., :2],
-    )
+def sylvester(xp, a, h, b):
+    return (linalg.solve_sylvester(h, h[..., :2, :2], b),)
+
+
+def lyapunov(xp, a, h, b):
+    return (linalg.solve_discrete_lyapunov(a / 8, h),)
+
+
+def equations(*arguments):
+    """At 32x32 the two are more code than one kernel holds."""
+    return (sylvester(*arguments)[0] + lyapunov(*arguments)[0][..., :2],)
 
 
 def pivoted(xp, a, h, b):
@@ -122,7 +128,7 @@ def check(target, function, dtype, n):
 
 
 ROUTINES = [lu, cholesky, qr, eigh, pencil, svd, lstsq, eig, exponential, whitening]
-ON_A_GPU = [*ROUTINES, pivoted, banded, schur, equations]
+ON_A_GPU = [*ROUTINES, pivoted, banded, schur, sylvester, lyapunov]
 
 
 @pytest.mark.parametrize(

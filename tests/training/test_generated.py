@@ -186,7 +186,8 @@ def test_a_backward_pass_across_the_batch_is_one_launch(target, function, shapes
     torch.testing.assert_close(found, torch.autograd.grad(expected, tensors, weights))
 
 
-@targets.only(["torch-cpu-simd", "torch-cuda-kernels"])
+@targets.only(["torch-cpu-simd", "torch-host-kernels", "torch-cuda-kernels"])
+@targets.repeats(lambda target, order: "host" in target and order != 3)
 @pytest.mark.parametrize("order", [2, 3, 0.5, np.inf])
 def test_the_gradient_of_a_long_norm_is_that_of_its_parts_at_any_scale(target, order):
     x = gaussian((40, 5), "float32") * np.float32([1, 0, 1e-42, 1e38, 1])

@@ -20,7 +20,7 @@ from ..core.shapes import broadcast
 from ..core.types import Array, Layout, Options, Outcome, Runner, Shape
 from ..fusion.composites import CompositePasses, composite_passes
 from ..fusion.loops import LARGEST_MATRIX
-from ..fusion.norms import NormPasses
+from ..fusion.norms import NormPasses, prefers_passes
 from ..fusion.passes import Places
 from . import BACKEND
 from ._compat import (
@@ -98,7 +98,9 @@ def _plan(
         return None
     layouts = [*map(BACKEND.describe, arrays)]
     shapes = [x.shape for x in layouts]
-    for sums, stacking in ((False, operation.one_problem), (True, operation.summing)):
+    reduction = entrywise_reduction(operation, shapes[0], options)
+    stackings = (False, operation.one_problem), (True, operation.summing)
+    for sums, stacking in () if reduction and prefers_passes(shapes[0], reduction) else stackings:
         if stacked := stacking and stacking(shapes, options):
             ranks, own_options = stacked
             splits = [(x, len(x.shape) - rank) for x, rank in zip(layouts, ranks, strict=True)]
@@ -108,7 +110,6 @@ def _plan(
                 passes = composite_passes(BACKEND, operation, own_options, cores, wanted, shared)
                 if forward := passes.forward_route(layouts, batches, sums):
                     return _Call(passes, forward.prepare(), options, layouts, batches)
-    reduction = entrywise_reduction(operation, shapes[0], options)
     if reduction and reduction[0] and reduction[2] != 0:
         norm = NormPasses(operation, layouts[0], *reduction)
         if forward := norm.forward_route(BACKEND):

@@ -45,7 +45,7 @@ def _is_balanced(a: Array) -> bool:
     return bool(ratios.min() >= 1 / _TOLERATED_RATIO and ratios.max() <= _TOLERATED_RATIO)
 
 
-def _solved(of_a: Sequence[Array], of_b: Sequence[Array], q: Array, floor: float = 0.0) -> Array:
+def _solved(of_a: Sequence[Array], of_b: Sequence[Array], q: Array, floor: float) -> Array:
     """Solve A X + X B^H = Q by Schur forms. Each eigenvalue has errors as one of `floor` would."""
     (r, u, lefts), (s, v, rights) = of_a, of_b
     gaps = abs(lefts[:, None] + rights.conj()).min(axis=1)
@@ -54,11 +54,11 @@ def _solved(of_a: Sequence[Array], of_b: Sequence[Array], q: Array, floor: float
 
 
 def sylvester(a: Array, b: Array, q: Array) -> Array:
-    return _solved(gees(a), gees(b.conj().T), q)
+    return _solved(gees(a), gees(b.conj().T), q, floor=max(abs(a).max(), abs(b).max()))
 
 
 def lyapunov(a: Array, q: Array) -> Array:
-    return _solved(form := gees(a), form, q)
+    return _solved(form := gees(a), form, q, floor=abs(a).max())
 
 
 def stein(a: Array, q: Array) -> Array:

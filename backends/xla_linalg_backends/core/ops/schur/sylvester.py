@@ -6,12 +6,14 @@ So it divides by no gap between the eigenvalues of one matrix.
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
-from ...arrays import adjoint, is_complex, without_repeats
+from ...arrays import adjoint, is_complex, taxicab, without_repeats
 from ...backend import Backend
 from ...derivative import Derivative, Derivatives, Point
 from ...fallback import host_equations
 from ...operation import Composite, Decomposition, Output, Primitive
+from ...plan.runners import nan_where_failed
 from ...shapes import Cores
 from ...types import Array, Outcome
 from ..algebra import Algebra
@@ -23,6 +25,7 @@ _SINGULAR = "gives a singular {}, to within rounding. Shift or scale a."
 # Up to this order SciPy solves a discrete equation as one linear system, which keeps more digits in
 # mixed units and near the unit circle. A step of iterative refinement does as well.
 _LARGEST_REFINED = 9
+_NOISE = 12  # roundings in an eigenvalue of a small Schur form
 
 
 def _triangular(discrete: bool, backend: Backend, r: Array, s: Array, c: Array) -> Outcome:
@@ -49,12 +52,35 @@ def _solved(backend: Backend, q: Array, *others: Array) -> Outcome:
     return (product(backend, u, y, adjoint(backend.xp, v)),), codes
 
 
+def _values_and_noise(xp: Any, a: Array, t: Array, z: Array) -> tuple[Array, Array]:
+    """An eigenvalue has errors as large as the entries that its Schur vector mixes, if any."""
+    values, entries = (xp.linalg.diagonal(y) for y in (t, a))
+    weights = xp.square(xp.real(z)) + xp.square(xp.imag(z))
+    sizes = taxicab(xp, entries)[..., None] + taxicab(xp, values)[..., None, :]
+    unit = (_NOISE + t.shape[-1] / 4) * xp.finfo(t.dtype).eps
+    return values, xp.sum(weights * (1 - weights) * sizes, axis=-2) * unit
+
+
+def _is_singular(xp: Any, a: Array, b: Array, *others: Array) -> Array:
+    """The triangular routine cannot tell a small eigenvalue from one that has cancelled."""
+    r, u, s, v, discrete = others
+    left, of_left = (y[..., None] for y in _values_and_noise(xp, a, r, u))
+    right, of_right = (y[..., None, :] for y in _values_and_noise(xp, b, s, v))
+    if discrete:
+        of_left, of_right = of_left * taxicab(xp, right), of_right * taxicab(xp, left)
+    gaps = 1 - left * right if discrete else left + right
+    return xp.any(taxicab(xp, gaps) < of_left + of_right, axis=(-2, -1))
+
+
 def _by_factors(backend: Backend, a: Array, b: Array, q: Array, *others: Array) -> Outcome:
-    (x,), codes = _solved(backend, q, *others)
+    xp, ((x,), codes) = backend.xp, _solved(backend, q, *others)
     if others[-1] and max(q.shape[-2:]) <= _LARGEST_REFINED:
         (correction,), _ = _solved(backend, q - x + product(backend, a, x, b), *others)
         x = x + correction
-    return (x,), codes
+    if 0 in x.shape:
+        return (x,), codes
+    own = xp.astype(xp.broadcast_to(_is_singular(xp, a, b, *others), x.shape[:-2]), xp.int32)
+    return (nan_where_failed(backend, x, own),), first_failure(backend, codes, own)
 
 
 def _jvp(on: Algebra, at: Point, da: Array, db: Array, dq: Array, *_: Array) -> Derivatives:
