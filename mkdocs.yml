@@ -14,11 +14,15 @@ nav:
   - migrating.md
   - failures.md
   - routing.md
+  - methods.md
   - training.md
   - jax.md
   - accelerate.md
   - other-arrays.md
   - performance.md
+  - performance-gpu.md
+  - performance-cpu.md
+  - performance-accelerate.md
   - conformance.md
   - cli.md
   - reference.md

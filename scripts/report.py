@@ -1,4 +1,4 @@
-"""Redraws the GPU's plots and tables in docs/performance.md, from the benchmark's CSV."""
+"""Redraws the GPU's plots and tables in docs/performance-gpu.md, from the benchmark's CSV."""
 
 import csv
 import re
@@ -151,7 +151,7 @@ def plot_speedups(results: Results, path: Path) -> None:
 
 
 def main() -> None:
-    results, page = read(RESULTS), DOCS / "performance.md"
+    results, page = read(RESULTS), DOCS / "performance-gpu.md"
     text = _TABLE.sub(lambda found: found[1] + table(results, found[2].split()), page.read_text())
     page.write_text(text)
     for name, functions in _PLOTS.items():
