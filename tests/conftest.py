@@ -38,6 +38,7 @@ def pytest_configure(config):
 
 def pytest_collection_finish():
     gc.freeze()  # Or every full collection would walk the tens of thousands of tests.
+    gc.set_threshold(20_000)  # Tracing makes so many objects that collections took a twelfth.
 
 
 @pytest.fixture(scope="session")
