@@ -226,6 +226,10 @@ def test_an_eigenvalue_that_has_cancelled_makes_an_equation_singular(target, n):
         assert_all_nan(target.run(linalg.solve_continuous_lyapunov, laplacians[0], identity))
         assert_all_nan(target.run(linalg.solve_sylvester, laplacians, laplacians.mT, identity))
         assert_all_nan(target.run(linalg.solve_discrete_lyapunov, links / degrees, identity))
+        graph = links + links.mT  # Without a diagonal, and with two nodes that have the same links
+        graph[:, 0], graph[:, :2, :2] = graph[:, 1], 0
+        graph = np.triu(graph, 1) + np.triu(graph, 1).mT
+        assert_all_nan(target.run(linalg.solve_continuous_lyapunov, graph, identity))
     rates = np.geomspace(1e-9, 1, n, dtype="float32")  # These are as small, but exact.
     found = target.run(linalg.solve_continuous_lyapunov, np.diag(rates), identity)
     np.testing.assert_allclose(found, np.diag(0.5 / rates), rtol=1e-6)

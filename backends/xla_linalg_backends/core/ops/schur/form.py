@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ...arrays import adjoint
+from ...arrays import adjoint, taxicab
 from ...backend import Backend
 from ...derivative import Derivative, Derivatives
 from ...dtypes import complex_of
@@ -11,6 +11,8 @@ from ...operation import Output, Primitive
 from ...shapes import SQUARE
 from ...types import Array
 from ..matmul import exact_product
+
+_NOISE = 12  # roundings in an eigenvalue of a small Schur form
 
 
 def _refuse(*arguments: object) -> Derivatives:
@@ -41,6 +43,22 @@ def factors_of_adjoint(xp: Any, t: Array, z: Array) -> tuple[Array, Array]:
 
 def product(backend: Backend, left: Array, middle: Array, right: Array) -> Array:
     return exact_product(backend, exact_product(backend, left, middle), right)
+
+
+def values_and_noise(xp: Any, a: Array, t: Array, z: Array) -> tuple[Array, Array]:
+    """Return rows of the eigenvalues and of their rounding errors.
+
+    Those are as large as the rows and columns that a Schur vector mixes, if it mixes any. A graded
+    matrix's small row counts for as little as its place on the diagonal.
+    """
+    down, values = {"axis": -2, "keepdims": True}, xp.linalg.diagonal(t)[..., None, :]
+    sizes, limits = taxicab(xp, a), xp.finfo(t.dtype)
+    lines = xp.minimum(xp.max(sizes, axis=-1), xp.max(sizes, axis=-2))
+    largest = xp.max(lines, axis=-1, keepdims=True) + float(limits.smallest_normal)
+    lines = xp.maximum(lines * (lines / largest), xp.linalg.diagonal(sizes))
+    weights, unit = xp.square(xp.real(z)) + xp.square(xp.imag(z)), _NOISE + t.shape[-1] / 4
+    noise = xp.sum(weights * lines[..., None], **down) + taxicab(xp, values)
+    return values, xp.where(xp.sum(xp.sign(weights), **down) > 1, noise * (unit * limits.eps), 0.0)
 
 
 def first_failure(backend: Backend, earlier: Array | None, later: Array | None) -> Array | None:

@@ -19,8 +19,10 @@ from ..algebra import Algebra
 from ..exponential import size_of
 from . import sylvester
 from .balancing import balanced
-from .form import factors_of, first_failure, product
+from .form import factors_of, first_failure, product, values_and_noise
 from .shortcuts import ByParts, with_iteration
+
+_COUPLED = 8  # A repeated zero gets errors from the other Schur vectors too.
 
 _ROOT = Primitive(
     "triangular_root",
@@ -37,31 +39,25 @@ _LOGARITHM = Primitive(
 )
 
 
-def _without_noise(backend: Backend, t: Array, z: Array, sizes: Array) -> Outcome:
+def _without_noise(backend: Backend, a: Array, t: Array, z: Array) -> Outcome:
     """Undo the rounding errors in T that would change a function of it by far more than their size.
 
-    They may put a negative eigenvalue below the cut, or make a repeated zero defective. They are as
-    large as the rows and columns that a Schur vector mixes, and a triangular matrix has none.
+    They may put a negative eigenvalue below the cut, or make a repeated zero defective.
     """
     if 0 in t.shape:
         return (t,), None
     xp = backend.xp
-    axes, eps = {"axis": (-2, -1), "keepdims": True}, xp.finfo(t.dtype).eps
-    is_dense = xp.any(xp.tril(sizes, k=-1) > 0, **axes) & xp.any(xp.triu(sizes, k=1) > 0, **axes)
-    lines = xp.minimum(xp.max(sizes, axis=-1), xp.max(sizes, axis=-2)) * (4 * t.shape[-1] * eps)
-    weights = xp.square(xp.real(z)) + xp.square(xp.imag(z))
-    noise = xp.where(is_dense, xp.sum(weights * lines[..., None], axis=-2, keepdims=True), 0.0)
-    values = xp.linalg.diagonal(t)[..., None, :]
+    eps, (values, noise) = xp.finfo(t.dtype).eps, values_and_noise(xp, a, t, z)
     is_on_cut = xp.abs(xp.imag(values)) <= xp.minimum(noise, xp.real(values) * -(eps**0.5))
-    limits = xp.where(taxicab(xp, values) <= noise, xp.sqrt(noise), 0.0)
+    limits = xp.where(taxicab(xp, values) <= _COUPLED * noise, xp.sqrt(_COUPLED * noise), 0.0)
     couplings = xp.where(taxicab(xp, t) < limits * limits.mT, 0, t)
     values = xp.where(is_on_cut, xp.astype(xp.real(values), t.dtype), values)
-    return (xp.where(identity_like(xp, sizes) != 0, values, couplings),), None
+    return (xp.where(identity_like(xp, t) != 0, values, couplings),), None
 
 
-# As an operation, its many steps are one generated kernel. The `sizes` are those of A's entries.
+# As an operation, its many steps are one generated kernel.
 _WITHOUT_NOISE = Composite(
-    "schur_without_noise", Cores(("nn", "nn", "nn")), _without_noise, promoted_operands=2
+    "schur_without_noise", Cores(("nn", "nn", "nn")), _without_noise, promoted_operands=3
 )
 
 
@@ -92,8 +88,7 @@ def _declare(
     def whole(backend: Backend, x: Array) -> Outcome:
         x, units = balanced(backend, x)
         (t, z), of_factors = factors_of(backend, x)
-        sizes = taxicab(backend.xp, backend.detach(x) if backend.records else x)
-        (t,), _ = backend.run(_WITHOUT_NOISE, t, z, sizes)
+        (t,), _ = backend.run(_WITHOUT_NOISE, backend.detach(x) if backend.records else x, t, z)
         (f,), codes = backend.run(with_factors, x, t, z)
         return (f * (units / units.mT),), partial(first_failure, backend, of_factors, codes)
 

@@ -18,14 +18,13 @@ from ...shapes import Cores
 from ...types import Array, Outcome
 from ..algebra import Algebra
 from .balancing import balanced, balanced_beside
-from .form import factors_of, factors_of_adjoint, first_failure, product
+from .form import factors_of, factors_of_adjoint, first_failure, product, values_and_noise
 from .shortcuts import where_marked, with_iteration, with_lapack
 
 _SINGULAR = "gives a singular {}, to within rounding. Shift or scale a."
 # Up to this order SciPy solves a discrete equation as one linear system, which keeps more digits in
 # mixed units and near the unit circle. A step of iterative refinement does as well.
 _LARGEST_REFINED = 9
-_NOISE = 12  # roundings in an eigenvalue of a small Schur form
 
 
 def _triangular(discrete: bool, backend: Backend, r: Array, s: Array, c: Array) -> Outcome:
@@ -52,20 +51,11 @@ def _solved(backend: Backend, q: Array, *others: Array) -> Outcome:
     return (product(backend, u, y, adjoint(backend.xp, v)),), codes
 
 
-def _values_and_noise(xp: Any, a: Array, t: Array, z: Array) -> tuple[Array, Array]:
-    """An eigenvalue has errors as large as the entries that its Schur vector mixes, if any."""
-    values, entries = (xp.linalg.diagonal(y) for y in (t, a))
-    weights = xp.square(xp.real(z)) + xp.square(xp.imag(z))
-    sizes = taxicab(xp, entries)[..., None] + taxicab(xp, values)[..., None, :]
-    unit = (_NOISE + t.shape[-1] / 4) * xp.finfo(t.dtype).eps
-    return values, xp.sum(weights * (1 - weights) * sizes, axis=-2) * unit
-
-
 def _is_singular(xp: Any, a: Array, b: Array, *others: Array) -> Array:
     """The triangular routine cannot tell a small eigenvalue from one that has cancelled."""
     r, u, s, v, discrete = others
-    left, of_left = (y[..., None] for y in _values_and_noise(xp, a, r, u))
-    right, of_right = (y[..., None, :] for y in _values_and_noise(xp, b, s, v))
+    left, of_left = (y.mT for y in values_and_noise(xp, a, r, u))
+    right, of_right = values_and_noise(xp, b, s, v)
     if discrete:
         of_left, of_right = of_left * taxicab(xp, right), of_right * taxicab(xp, left)
     gaps = 1 - left * right if discrete else left + right
