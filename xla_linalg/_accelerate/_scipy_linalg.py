@@ -13,7 +13,6 @@ import numpy as np
 import scipy.linalg
 
 from xla_linalg_backends.core import errstate
-from xla_linalg_backends.core.arrays import mirrored
 from xla_linalg_backends.core.types import Array
 
 from .. import linalg
@@ -65,23 +64,6 @@ def _lower_triangle(a: Array, lower: object) -> Array:
 # Linear systems
 
 
-def _require_no_warning(a: Array, inverse: Array) -> None:
-    """SciPy warns if a condition number in the 1-norm is above 1 / eps. No pivot need be small."""
-    if errstate.was_chosen():
-        return
-    limit = 0.5 / np.finfo(inverse.dtype).eps
-    with np.errstate(all="ignore"):
-        squares = [np.vecdot(x, x).real for x in (_flat(a), _flat(inverse))]
-        doubtful = ~(a.shape[-1] * np.sqrt(squares[0]) * np.sqrt(squares[1]) < limit)
-        norms = [np.linalg.matrix_norm(x[doubtful], ord=1) for x in (a, inverse)]
-        if not np.all(norms[0] * norms[1] < limit):
-            raise NotThisTime("a matrix is ill-conditioned")
-
-
-def _flat(x: Array) -> Array:
-    return x.reshape(*x.shape[:-2], -1)
-
-
 @_serves("inv")
 def _inv(
     ours: Ours,
@@ -92,9 +74,7 @@ def _inv(
     assume_a: str | None = None,
 ) -> Array:
     require(assume_a in (None, "gen", "general") and (a.ndim > 2 or not overwrite_a))
-    inverse = _call(ours, linalg.inv, a)
-    _require_no_warning(a, inverse)
-    return inverse
+    return ours.well_conditioned(linalg.inv, *promoted([a]))
 
 
 @_serves("solve")
@@ -114,14 +94,13 @@ def _solve(
     require(a.ndim > 2 or not (overwrite_a or overwrite_b))
     a, b = promoted((a, b))
     if is_definite:
-        factor = _call(ours, linalg.cholesky, _lower_triangle(a, lower))
-        require_finite(b)
+        factor = ours.well_conditioned(linalg.cholesky, _lower_triangle(a, lower))
         x = ours(linalg.cholesky_solve, b, factor)
-        whole = mirrored(np, _lower_triangle(a, lower))
-        _require_no_warning(whole, ours(linalg.cholesky_inverse, factor))
     else:
-        x = _call(ours, linalg.solve, a, b)
-        _require_no_warning(a, ours(linalg.inv, a))
+        x = ours.well_conditioned(linalg.solve, a, b)
+    if not errstate.was_chosen():
+        for unread in (a, b) if is_definite else (b,):
+            require_finite(unread)
     return x
 
 

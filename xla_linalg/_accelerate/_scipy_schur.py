@@ -10,7 +10,7 @@ from xla_linalg_backends.core.types import Array
 
 from .. import linalg
 from ._products import promoted
-from ._scipy_linalg import _call, _require_no_warning, _results, _serves
+from ._scipy_linalg import _call, _results, _serves
 from ._serving import NotThisTime, Ours, require
 
 _EPS = float(np.finfo(float).eps)
@@ -53,7 +53,7 @@ def _sqrtm(ours: Ours, A: Array) -> Array:
     """The root of a real batch is real, unless some eigenvalue is negative."""
     root = _of_matrix(ours, linalg.sqrtm, A)
     if not errstate.was_chosen():
-        _require_no_warning(A, ours(linalg.inv, A))
+        ours.well_conditioned(linalg.inv, *promoted([A]))
     if A.dtype.kind == "c":
         return root
     # At this condition, a negative eigenvalue adds more than sqrt(eps) of the norm to the trace.

@@ -41,6 +41,11 @@ class Ours:
     def at_any_size(self, function: Callable[..., Any], /, *operands: Any, **options: Any) -> Any:
         return self._run(function, operands, options)
 
+    def well_conditioned(self, function: Callable[..., Any], /, *operands: Any) -> Any:
+        """Run `inv`, `solve` or `cholesky`, unless SciPy would warn of the matrix's condition."""
+        self.check(function, *operands)
+        return self._run(function, operands, {}, by_condition=True)
+
     def check(self, function: Callable[..., Any], /, *operands: Any, **options: Any) -> None:
         """Raise NotCovered unless we would be the faster."""
         if self.is_known_to_win:
@@ -64,7 +69,11 @@ class Ours:
         self.has_won = before is not False
 
     def _run(
-        self, function: Callable[..., Any], operands: Sequence[Any], options: Mapping[str, Any]
+        self,
+        function: Callable[..., Any],
+        operands: Sequence[Any],
+        options: Mapping[str, Any],
+        by_condition: bool = False,
     ) -> Any:
         name = function.__name__
         backend, arrays = (_arrays if self.is_known_to_win else _covered)(name, operands)
@@ -77,7 +86,9 @@ class Ours:
         # We could not wait to see whether a matrix fails.
         if not backend.can_read(a) and backend.is_capturing(_device(backend, a)):
             raise NotThisTime("a graph is being captured")
-        return checked(backend, function, operands, options, self._peer == backend.name)
+        return checked(
+            backend, function, operands, options, self._peer == backend.name, by_condition
+        )
 
 
 def require_a_failure(arrays: Sequence[Array]) -> None:

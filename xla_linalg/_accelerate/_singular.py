@@ -6,6 +6,7 @@ one value back unless there is one.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
 from operator import index
 from typing import Any
 
@@ -15,17 +16,23 @@ from xla_linalg_backends.core import errstate
 from xla_linalg_backends.core.backend import Backend
 from xla_linalg_backends.core.errors import LinAlgError
 from xla_linalg_backends.core.fallback.routines import results_of
-from xla_linalg_backends.core.ops.strict import STRICT, nearness
-from xla_linalg_backends.core.types import Array
+from xla_linalg_backends.core.ops.strict import ORDINARY, STRICT, WELL_CONDITIONED, nearness
+from xla_linalg_backends.core.types import Array, Options
 
+from .. import linalg
 from ..linalg._dispatch import ResultWithInfo
+from ..linalg._ldl import LDLFactorResult
 from ..linalg._lu import LUFactorResult, SlogdetResult
 from ..linalg._options import flag
 from ._refusals import Singular, require
 
 # A large batch of random matrices has a few such. Up to this share, the library sees only those.
 _FEW = 1 / 16
-_RESULT_TYPES = {"slogdet": SlogdetResult, "lu_factor": LUFactorResult}
+_RESULT_TYPES = {
+    "slogdet": SlogdetResult,
+    "lu_factor": LUFactorResult,
+    "ldl_factor": LDLFactorResult,
+}
 
 
 def checked(
@@ -34,6 +41,7 @@ def checked(
     operands: Sequence[Any],
     options: Mapping[str, Any],
     asks_in_part: bool,
+    by_condition: bool = False,
 ) -> Any:
     """Return the function's result, or raise Singular if the library must make the whole call.
 
@@ -42,10 +50,14 @@ def checked(
     name, a = function.__name__, operands[0]
     try:
         if name.removesuffix("_ex") in STRICT:
-            require(a.shape[-1] == a.shape[-2], "not square")
-            return _factored(backend, function, operands, options, asks_in_part)
-        if _inverts(name, operands, options) and _doubtful(backend, "det", [a])[1] is not None:
-            raise Singular
+            return _factored(backend, name, operands, options, asks_in_part, by_condition)
+        if name == "matrix_power" and (power := index(operands[-1])) < 0:
+            inverse = _factored(backend, "inv", [a], {}, asks_in_part)
+            return checked(backend, function, (inverse, -power), options, asks_in_part)
+        # The least row or column of a singular matrix's inverse need not be large.
+        if name == "cond" and (order := options.get("p")) in (-1, -math.inf):
+            inverse = _factored(backend, "inv", [a], {}, False)
+            return linalg.matrix_norm(a, ord=order) * linalg.matrix_norm(inverse, ord=order)
         if name not in _TESTS_OF_RESULT:
             with errstate.raising_forward():
                 return function(*operands, **options)
@@ -57,58 +69,57 @@ def checked(
     return result
 
 
-def _inverts(name: str, operands: Sequence[Any], options: Mapping[str, Any]) -> bool:
-    if name == "matrix_power":
-        return index(operands[-1]) < 0
-    # The least row or column of a singular matrix's inverse need not be large.
-    return name == "cond" and options.get("p") in (-1, -math.inf)
-
-
 def _factored(
     backend: Backend,
-    function: Callable[..., Any],
+    called: str,
     operands: Sequence[Array],
     options: Mapping[str, Any],
     asks_in_part: bool,
+    by_condition: bool = False,
 ) -> Any:
-    name, xp = function.__name__.removesuffix("_ex"), backend.xp
+    name, xp, a = called.removesuffix("_ex"), backend.xp, operands[0]
+    require(a.shape[-1] == a.shape[-2], "not square")
     require(len(operands) == 1 + (name == "solve") and {*options} <= {"upper"})
     require(name == "cholesky" or not options)
     upper = (flag(name, "upper", options.get("upper", False)),) if name == "cholesky" else ()
     is_watched, is_vector = backend.is_watched(operands), operands[-1].ndim == 1
-    arrays = [operands[0], operands[1][:, None]] if is_vector else operands
-    outputs, doubtful = _doubtful(backend, name, arrays, upper)
-    theirs = None
-    if doubtful is not None:
-        if not asks_in_part or name == "lu_factor":
+    arrays = [a, operands[1][:, None]] if is_vector else operands
+    plain = [*map(backend.detach, arrays)] if is_watched else arrays
+    strict = (WELL_CONDITIONED if by_condition else STRICT)[name]
+    # In forward mode the backend would record the parts, even of detached arrays.
+    plan = (
+        backend.planner.plan(strict, plain, upper)
+        if is_watched
+        else backend.plan(strict, plain, upper, "")
+    )
+    outputs, codes = plan.run(plain, True)
+    if codes is not None and codes.any():
+        doubtful = codes != 0
+        if not asks_in_part or name.endswith("factor"):
             raise Singular
-        theirs = _ask_library(backend, name, arrays, options, doubtful)
-    if is_watched:  # The strict call has no derivative.
-        result = function(*operands, **options)
-        if theirs and not xp.all(xp.isfinite(results_of(result)[name == "slogdet"][doubtful])):
+        # Our backward pass will factor these too.
+        if is_watched and not xp.all(xp.isfinite(outputs[-1][doubtful])):
             raise Singular
-        return result
-    if theirs:
+        theirs = _ask_library(backend, name, plain, options, doubtful)
         for y, part in zip(outputs, theirs, strict=True):
             y[doubtful] = part
+    if is_watched:
+        outputs = _recorded(name, arrays, upper, outputs)
     if name in _RESULT_TYPES:
         return _RESULT_TYPES[name](*outputs)
     (y,) = outputs
     result = y[..., 0] if is_vector else y
-    if name == function.__name__:
+    if name == called:
         return result
     return ResultWithInfo(result, xp.zeros(y.shape[:-2], dtype=xp.int32, device=y.device))
 
 
-def _doubtful(
-    backend: Backend, name: str, arrays: Sequence[Array], options: tuple[bool, ...] = ()
-) -> tuple[Sequence[Array], Array | None]:
-    """Return the results, and a mask of the matrices that failed, if any did."""
-    if backend.is_watched(arrays):
-        arrays = [*map(backend.detach, arrays)]
-    operation = STRICT[name]
-    outputs, codes = backend.plan(operation, arrays, options, "").run(arrays, True)
-    return outputs, codes != 0 if codes is not None and codes.any() else None
+def _recorded(
+    name: str, arrays: Sequence[Array], options: Options, outputs: Sequence[Array]
+) -> Any:
+    """Give a strict call the derivative of the ordinary one. Only torch watches its arrays."""
+    operators = import_module("xla_linalg_backends.torch.operators").OPERATORS
+    return operators[ORDINARY[name].derivative].recorded(arrays, options, outputs)
 
 
 def _ask_library(
@@ -118,7 +129,7 @@ def _ask_library(
     xp = backend.xp
     if int(mask.sum()) > _FEW * math.prod(mask.shape):
         raise Singular
-    parts = [xp.broadcast_to(backend.detach(x), (*mask.shape, *x.shape[-2:]))[mask] for x in arrays]
+    parts = [xp.broadcast_to(x, (*mask.shape, *x.shape[-2:]))[mask] for x in arrays]
     try:
         with np.errstate(all="ignore"):
             results = results_of(getattr(xp.linalg, name)(*parts, **options))
@@ -143,17 +154,6 @@ def _lstsq(backend: Backend, a: Array, result: Any, options: Mapping[str, Any]) 
     return bool(backend.xp.all(regular))
 
 
-def _ldl_factor(backend: Backend, a: Array, result: Any, options: Mapping[str, Any]) -> bool:
-    """Only a 1x1 block can be singular."""
-    xp, ld = backend.xp, backend.detach(result.ld)
-    sizes = xp.abs(xp.linalg.diagonal(ld))
-    least = nearness(xp, a.dtype) * xp.max(sizes, axis=-1, keepdims=True)
-    return bool(xp.all((sizes > least) | (result.pivots < 0)))
-
-
-# By function: says from the result that no matrix is singular. A failed one's NaN compares False.
-_TESTS_OF_RESULT: dict[str, Callable[..., bool]] = {
-    "cond": _cond,
-    "lstsq": _lstsq,
-    "ldl_factor": _ldl_factor,
-}
+# Their kernels return the measure itself, so it only has to be read. A failed matrix's NaN compares
+# False.
+_TESTS_OF_RESULT: dict[str, Callable[..., bool]] = {"cond": _cond, "lstsq": _lstsq}

@@ -92,7 +92,7 @@ class Primitive(Operation):
 
     routine: str = ""  # its key in routing tables, if not its name; inv_ex has that of inv
     decomposition: Decomposition | None = None  # for where no one kernel or routine serves it
-    strict: bool = False  # Its kernel fails a nearly singular matrix too: see ops/strict.py.
+    strict: int = 0  # How its kernel finds a nearly singular matrix, if it does: see ops/strict.py.
     in_place: bool = False  # Its GPU kernel is given its outputs: see `Backend.overwrite`.
 
     def __post_init__(self) -> None:

@@ -158,7 +158,7 @@ class CpuKernels:
     def _why_not(self, call: Call, has_lapack: bool, served: bool = False) -> str:
         if not self.has_kernel(call):
             return f"we have no kernel for {call.routine} at this size and dtype"
-        if library_is_faster(call, self.instruction_set, has_lapack, served):
+        if not call.strict and library_is_faster(call, self.instruction_set, has_lapack, served):
             return "the library's routine is faster at this size and batch"
         return ""
 

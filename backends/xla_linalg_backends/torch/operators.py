@@ -116,6 +116,11 @@ class Operator:
 
         return run
 
+    def recorded(self, arrays: Sequence[Array], options: Options, outputs: Results) -> Results:
+        """Record a call on plain tensors, whose outputs the caller has computed already."""
+        call, codes = call_on(self.operation, arrays, options, ""), [None] * self.operation.can_fail
+        return self._planned(*arrays, call, lambda _: (*outputs, *codes))[: len(outputs)]
+
     def _with_autograd(self, *args: Any) -> Results:
         arrays = args[: self._arity]
         if expects_a_derivative(arrays) or any(

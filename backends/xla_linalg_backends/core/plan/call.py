@@ -35,7 +35,7 @@ class Call:
     count: int  # of matrices in the batch
     distinct: int  # of those that the first operand holds
     square_order: int  # of the largest result that is square whatever the input's shape, or 0
-    strict: bool = False
+    strict: int = 0
 
     @property
     def item_bytes(self) -> int:
@@ -105,7 +105,7 @@ def variant_constants(call: Call) -> dict[str, int]:
             return {"with_slogdet": call.routine == "inv_slogdet", "strict": call.strict}
         case "det" | "slogdet" | "lu_det" | "lu_slogdet", _:
             return {"logarithmic": call.routine.endswith("slogdet"), "strict": call.strict}
-        case "solve" | "lu_factor", _:
+        case "solve" | "lu_factor" | "lu_repair" | "ldl_factor", _:
             return {"strict": call.strict}
     return {}
 

@@ -19,15 +19,18 @@ View<T> resized(Fragment<T, Rows, Columns, Thread, Kind>& x, int rows, int colum
 template <class T, int N>
 struct TileLu : Lu<T, N, Thread> {
   TileLu(const Task& task, int n)
-      : input(task, 0, resized(this->matrix, n, n)), is_strict(task.job.strict) {}
+      : input(task, 0, resized(this->matrix, n, n)), strict(task.job.strict) {}
 
   // Returns false, and keeps its factors, if the tile has the same matrices as the last.
   ROUTINE bool update(const TileOf<T>& tile) {
     if (!input.load_if_new(tile)) return false;
-    if (is_strict) input_squared_norm = squared_norm(this->matrix);
+    if (strict) input_squared_norm = squared_norm(this->matrix);
+    if (strict == by_condition) input_norm = one_norm(resized(this->matrix, order(), order()));
     factor();
     return true;
   }
+
+  INLINE int order() const { return this->matrix.rows; }
 
   ROUTINE void factor() { Crout<T, N>(*this).factor(); }
 
@@ -38,7 +41,7 @@ struct TileLu : Lu<T, N, Thread> {
 
   // Adds the code that a `strict` job gives a small pivot.
   INLINE Ints with_small_pivots(Ints codes) const {
-    if (!is_strict) return codes;
+    if (!strict) return codes;
     Mask passed = true;
     this->matrix.rows.each_from(0, [&](int k) {
       passed = passed &&
@@ -47,9 +50,14 @@ struct TileLu : Lu<T, N, Thread> {
     return flagged_unless(passed, codes, this->matrix.rows);
   }
 
+  // The same for a job that is strict `by_condition`. The inverse's columns may be in any order.
+  INLINE Ints with_large_inverse(View<T> inverse, Ints codes) const {
+    return flagged_unless(input_norm * one_norm(inverse) < most_condition<T>, codes, order());
+  }
+
   Input<T> input;
-  bool is_strict;
-  RealOf<T> input_squared_norm;  // of a strict job
+  Index strict;
+  RealOf<T> input_squared_norm, input_norm;  // of a strict job
 };
 
 }  // namespace xla_linalg

@@ -32,7 +32,7 @@ def cholesky(on: Schedule) -> None:
             warps=warps,
             parts=parts,
             shared_bytes=32 * warps * row_bytes,
-            constants={"width": width, "avoids_spills": True},
+            constants={"width": width, "avoids_spills": True, "strict": on.call.strict},
         )
 
     def factor(start: int, stop: int) -> None:

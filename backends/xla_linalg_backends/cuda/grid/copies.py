@@ -1,5 +1,6 @@
 """The passes that begin and end a routine: see kernels/grid/copies.hpp."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -44,12 +45,13 @@ def load(
     wanted: tuple[int, ...] = WHOLE,
     checks: Checks | None = None,
     rows: Matrices = ABSENT,
+    squares: Sequence[Matrices] = (),
 ) -> Matrices:
     """Fill and return the target. `rows` says from which row of the source each comes."""
     strips = by_strips(target)
     severities = checks.reserve(strips["parts"]) if checks else ABSENT
     numbers = *wanted, on.call.columns
-    on.launch("copies:Load", (target, source, rows, severities), numbers, **strips)
+    on.launch("copies:Load", (target, source, rows, severities, *squares), numbers, **strips)
     return target
 
 

@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from ...core.dtypes import real_of
 from ...core.plan.call import Call
 from ..device import Device
 from ..spec import MOST_WARPS, ceil_div, rounded_up
 from ..tuning import grid as tuning
-from .copies import Checks, load
+from .copies import Checks, by_strips, load
 from .products import halves, solve, subtract_product
 from .schedule import STATIC_BYTES, Schedule
 
@@ -26,7 +27,9 @@ def panel(call: Call, device: Device, rows: int) -> dict[str, Any] | None:
 
 def lu_factor(on: Schedule) -> None:
     (a,), (lu, pivots), checks = on.inputs, on.outputs, Checks(on)
-    load(on, lu, a, checks=checks)
+    strips, real = by_strips(lu)["parts"], real_of(on.call.dtype)
+    squares = [on.allocate(1, strips, real)] if on.call.strict else []
+    load(on, lu, a, checks=checks, squares=squares)
 
     def eliminate(start: int, middle: int, stop: int) -> None:
         done, rest = slice(start, middle), slice(middle, stop)
@@ -48,5 +51,5 @@ def lu_factor(on: Schedule) -> None:
 
     factor(0, pivots.columns)
     eliminate(0, pivots.columns, lu.columns)
-    operands = lu, pivots, a, checks.severities, on.codes
+    operands = lu, pivots, a, checks.severities, on.codes, *squares
     on.launch("lu:LuFinish", operands, warps=MOST_WARPS)

@@ -168,6 +168,7 @@ def _vendor_or_kernel(
         when=_can_index,
         configure=partial(_configure, table),
         static_bytes=_STATIC_BYTES,
+        can_be_strict=name in ("BlockLu", "BlockCholesky"),
     )
     return [vendor, kernel]
 

@@ -58,7 +58,8 @@ def _where_faster(
             and bool(panel(call, device, call.rows))
         )
 
-    return spec(routines, plan, largest=LARGEST, when=takes)
+    can_be_strict = plan in (lu.lu_factor, cholesky.cholesky)
+    return spec(routines, plan, largest=LARGEST, when=takes, can_be_strict=can_be_strict)
 
 
 def _suits_pivoted_qr(call: Call, device: Device, rows: int) -> bool:

@@ -106,6 +106,7 @@ CANDIDATES: list[Candidate] = [
             file="in_memory",
             routines=routines,
             summary="our kernel works on each matrix in memory, a column at a time",
+            can_be_strict=name == "LdlFactor",
             configure=_dense,
         )
         for name, routines in (

@@ -1,6 +1,7 @@
 // The steps of Cholesky factorisation between its products.
 #pragma once
 
+#include "../launch/strict.hpp"
 #include "../scalar/division.hpp"
 #include "../thread_warp/pivots.hpp"
 #include "task.hpp"
@@ -49,6 +50,9 @@ struct CholeskyPanel : Kernel<Config, CholeskyPanel<Config>> {
     // A pivot under half an ulp of A's entry is the residue of a fused multiply-add.
     FailureCheck check(task.number(0));
     check.require(own >= n || pivot + diagonal > diagonal, task.number(1) + own);
+    if constexpr (Config::strict) {
+      check.require(own >= n || is_clear_of_zero(pivot, diagonal, task.number(0)), 0);
+    }
     const int severity = shared.maximum.of(check.severity);
     if (task.part == 0 && own == 0) task.template operand<int>(3)(0, 0) = severity;
     each([&](int i, int j) {

@@ -11,20 +11,26 @@ namespace xla_linalg::grid {
 
 // Operand 0 gets operand 1, whose rows are taken in the order of operand 2 if there is one. Operand
 // 3, if there is one, gets the severities. Numbers 0 to 2 say what is wanted below, on and above
-// the diagonal, and number 3 is the order that failure codes count from.
+// the diagonal, and number 3 is the order that failure codes count from. Operand 4, if the launch
+// has one, gets each strip's sum of squares.
 template <class Config>
 struct Load : Kernel<Config, Load<Config>> {
   using T = typename Config::T;
-  using Shared = BlockMaximum;
   enum Wanted { zero, one, entry, nonzero_entry };
 
-  static INLINE void compute(Task<Config> task, Shared& maximum) {
+  struct Shared {
+    BlockMaximum maximum;
+    RealOf<T> sums[block::most_warps];
+  };
+
+  static INLINE void compute(Task<Config> task, Shared& shared) {
     const auto target = task.operand(0);
     const auto source = task.input(1);
     const auto order = task.template operand<int>(2), severities = task.template operand<int>(3);
     const int below = task.number(0), diagonal = task.number(1), above = task.number(2);
     const auto strip = Strip::of(task.part, target.rows);
     FiniteCheck<T> finite;
+    RealOf<T> squares = 0;
     strip.transfer(
         target.columns,
         [&](int i, int j) {
@@ -32,14 +38,18 @@ struct Load : Kernel<Config, Load<Config>> {
           const int wanted = row > j ? below : row == j ? diagonal : above;
           return wanted >= entry ? source(row, j) : from_real<T>(wanted);
         },
-        [&](int i, int j, T x) { finite.add(x), target(i, j) = x; });
+        [&](int i, int j, T x) { finite.add(x), squares += squared_modulus(x), target(i, j) = x; });
+    if constexpr (Config::operands > 4) {
+      squares = Block::sum(squares, shared.sums);
+      if (Block::rank() == 0) task.template operand<RealOf<T>>(4)(0, task.part) = squares;
+    }
     if (!severities.rows) return;
     FailureCheck check(task.number(3));
     check.require_finite(finite.passed());
     if (diagonal == nonzero_entry) {
       Block::each(strip.begin, strip.end, [&](int k) { check.require_nonzero(source(k, k), k); });
     }
-    const int severity = maximum.of(check.severity);
+    const int severity = shared.maximum.of(check.severity);
     if (Block::rank() == 0) severities(0, task.part) = severity;
   }
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../block/lu.hpp"
+#include "../launch/strict.hpp"
 #include "task.hpp"
 
 namespace xla_linalg::grid {
@@ -121,7 +122,7 @@ struct LuPanel : Kernel<Config, LuPanel<Config>> {
 };
 
 // Ends lu_factor as the block tier does. The operands are the factors, the pivots, the input, the
-// severities and the failure codes.
+// severities and the failure codes. A strict call adds the sums of squares that `Load` has left.
 template <class Config>
 struct LuFinish : Kernel<Config, LuFinish<Config>> {
   using T = typename Config::T;
@@ -129,6 +130,7 @@ struct LuFinish : Kernel<Config, LuFinish<Config>> {
   struct Shared {
     BlockMaximum maximum;
     block::PivotSearch search;
+    RealOf<T> sums[block::most_warps];
   };
 
   static INLINE void compute(Task<Config> task, Shared& shared) {
@@ -138,6 +140,12 @@ struct LuFinish : Kernel<Config, LuFinish<Config>> {
     int* pivots = task.template operand<int>(1).entries;
     const int code = row_maximum(task.template operand<int>(3), 0, shared.maximum);
     task.report(4, code);
+    if constexpr (Config::operands > 5) {
+      const auto of_strips = task.template operand<RealOf<T>>(5);
+      RealOf<T> squares = 0;
+      Block::each(0, of_strips.columns, [&](int j) { squares += of_strips(0, j); });
+      if (!has_pivots<T>(lu, squares, shared.sums) && code == 0) return task.report(4, steps + 7);
+    }
     const bool is_checked = steps <= block::most_checked_pivots;
     if (code == 0 && !(is_checked && block::has_doubtful_pivot(a, lu, pivots))) return;
     Block::transfer(lu.rows, lu.columns, a,

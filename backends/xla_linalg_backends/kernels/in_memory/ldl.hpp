@@ -100,6 +100,18 @@ struct Ldl {
     return choose(is_finite, Int(0), Int(n + 1));
   }
 
+  // Whether every 1x1 block of D is above this share of the greatest diagonal entry. A 2x2 block
+  // cannot be singular.
+  INLINE Bool has_pivots(Real share) const {
+    Real least = infinity<Real>(), greatest = 0;
+    each_along(a.rows, [&](int k) {
+      const Real size = fabs(real_part(a(k, k)));
+      least = choose(pivots[k] > 0 && size < least, size, least);
+      greatest = choose(size > greatest, size, greatest);
+    });
+    return least > share * greatest;
+  }
+
   // Overwrites x with the solution.
   INLINE Int solve(View<T> x) const {
     using Warp = typename Threads::Warp;

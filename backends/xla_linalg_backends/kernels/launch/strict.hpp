@@ -6,12 +6,34 @@
 
 namespace xla_linalg {
 
+template <class Real>
+constexpr Real nearness = 10 * (is_single<Real> ? 0x1p-23 : 0x1p-52);
+
+template <class Real>
+constexpr Real largest_squared_ratio = 1 / (nearness<Real> * nearness<Real>);
+
+// Of a pivot of Cholesky's, and the diagonal entry that it came from.
+template <class Real>
+INLINE bool is_clear_of_zero(Real pivot, Real entry, int n) {
+  return pivot > nearness<Real> * n * entry;
+}
+
+// For a block. The threads' `squares` add up to those of the matrix.
+template <class T, class Factors>
+INLINE bool has_pivots(const Factors& lu, RealOf<T> squares, RealOf<T>* sum_of_each_warp) {
+  squares = Block::sum(squares, sum_of_each_warp);
+  bool passed = true;
+  Block::each(0, lu.rows, [&](int k) {
+    passed &= squared_modulus(lu(k, k)) * largest_squared_ratio<RealOf<T>> > squares;
+  });
+  return Block::all(passed);
+}
+
+// For the warp tier.
 template <class Config>
 struct Strict {
   using Real = RealOf<typename Config::T>;
   using Lanes = Group<Config::lanes>;
-  static constexpr Real nearness = 10 * (is_single<Real> ? 0x1p-23 : 0x1p-52);
-  static constexpr Real largest_squared_ratio = 1 / (nearness * nearness);
 
   // Call it once the matrix is loaded, and before it is overwritten.
   template <class Shared>
@@ -24,7 +46,7 @@ struct Strict {
     bool passed = true;
     if constexpr (Config::strict) {
       lu.matrix.slots_from(0, [&](int r) {
-        const Real scaled = squared_modulus(lu.pivots[r]) * largest_squared_ratio;
+        const Real scaled = squared_modulus(lu.pivots[r]) * largest_squared_ratio<Real>;
         passed &= scaled > squares_ || !lu.matrix.holds(r);
       });
       passed = Lanes::all(passed);
@@ -34,7 +56,9 @@ struct Strict {
 
   template <class Matrix>
   INLINE bool is_bounded(const Matrix& inverse) const {
-    if constexpr (Config::strict) return squares_ * sum_of_squares(inverse) < largest_squared_ratio;
+    if constexpr (Config::strict) {
+      return squares_ * sum_of_squares(inverse) < largest_squared_ratio<Real>;
+    }
     return true;
   }
 
@@ -44,7 +68,7 @@ struct Strict {
     if constexpr (Config::strict) {
       factor.slots_from(0, [&](int r) {
         const Real root = real_part(factor.diagonal(r)), before = real_part(a.diagonal(r));
-        passed &= root * root > nearness * Config::n * before || !factor.holds(r);
+        passed &= is_clear_of_zero(root * root, before, Config::n) || !factor.holds(r);
       });
       passed = Lanes::all(passed);
     }

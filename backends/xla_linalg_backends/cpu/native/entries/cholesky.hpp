@@ -13,7 +13,7 @@ class CholeskyFactor : public Kernel<T> {
   CholeskyFactor(const Task& task, int n)
       : input_(task, 0, resized(a_, n, n), {Part::lower, bool(task.job.upper)}),
         output_(task, 0, resized(a_, n, n), {Part::lower, bool(task.job.upper)}),
-        is_strict_(task.job.strict) {}
+        strict_(task.job.strict) {}
 
   ROUTINE Ints run(const TileOf<T>& tile) override {
     input_.load(tile);
@@ -27,8 +27,11 @@ class CholeskyFactor : public Kernel<T> {
     }
     const Ints info = cholesky_in_place(a_, diagonal, finite);
     output_.store(tile, info != 0);
-    if (!is_strict_) return info;
+    if (!strict_) return info;
     Mask passed = true;
+    if (strict_ == by_condition) {
+      passed = definite_condition(resized(a_, a_.rows, a_.rows), diagonal) < most_condition<T>;
+    }
     for (int k = 0; k < a_.rows; ++k) {
       const RealOf<T> root = real_part(a_.at[k][k]);
       passed = passed && root * root > diagonal[k] * (pivot_margin<T> * int(a_.rows));
@@ -40,7 +43,7 @@ class CholeskyFactor : public Kernel<T> {
   Fragment<T, N, N, Thread> a_;
   Input<T> input_;
   Output<T> output_;
-  bool is_strict_;
+  Index strict_;
 };
 
 }  // namespace xla_linalg

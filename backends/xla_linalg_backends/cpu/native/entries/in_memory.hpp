@@ -4,6 +4,7 @@
 #include "kernels/in_memory/cholesky_update.hpp"
 #include "kernels/in_memory/ldl.hpp"
 #include "kernels/in_memory/pivoted_qr.hpp"
+#include "../conditioning.hpp"
 #include "triangular.hpp"
 
 namespace xla_linalg {
@@ -70,7 +71,10 @@ class LdlFactor : public Kernel<T> {
  private:
   ROUTINE Ints factor() {
     const View<T> a{transposed_.entries, transposed_.rows, transposed_.rows, transposed_.across, 1};
-    return Ldl<T, Thread>{a, pivots_.data()}.factor(work_.entries);
+    const Ldl<T, Thread> ldl{a, pivots_.data()};
+    const Ints codes = ldl.factor(work_.entries);
+    if (!task_.job.strict) return codes;
+    return flagged_unless(ldl.has_pivots(pivot_margin<T>), codes, a.rows);
   }
 
   const Task& task_;

@@ -43,9 +43,12 @@ class Inverse : public Kernel<T> {
     }
     output_.store(tile, lu_.info != 0);
     if (slogdet_) slogdet_->store(tile, Determinant<T>(lu_), lu_.info != 0);
-    if (!lu_.is_strict) return lu_.info;
+    if (!lu_.strict) return lu_.info;
+    const int n = lu_.order();
     const RealOf<T> squared_condition = lu_.input_squared_norm * squared_norm(inverse_);
-    return flagged_unless(squared_condition < most_squared_condition<T>, lu_.info, inverse_.rows);
+    const Ints codes = flagged_unless(squared_condition < most_squared_condition<T>, lu_.info, n);
+    if (lu_.strict != by_condition) return codes;
+    return lu_.with_large_inverse(resized(inverse_, n, n), codes);
   }
 
  private:

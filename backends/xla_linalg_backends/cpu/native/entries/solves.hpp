@@ -65,10 +65,21 @@ class Solve : public Kernel<T> {
     if (lu_.update(tile)) lu_.prepare_divisors();
     x_.template solve<LuSweeps>(lu_, x_.template permute<false>(lu_.origins));
     x_.output.store(tile, lu_.info != 0);
-    return lu_.with_small_pivots(lu_.info);
+    const Ints codes = lu_.with_small_pivots(lu_.info);
+    return lu_.strict == by_condition ? with_large_inverse(codes) : codes;
   }
 
  private:
+  // The right-hand sides have left their first buffer, so the inverse can have it.
+  INLINE Ints with_large_inverse(Ints codes) {
+    const int n = lu_.order(), panel = x_.loaded.columns;
+    const View<T> inverse = resized(x_.loaded, n, n);
+    Thread::each_entry(n, n, [&](int i, int j) { inverse(i, j) = from_real<T>(i == j); });
+    x_.template solve<LuSweeps>(lu_, x_.loaded);
+    x_.loaded.resize(n, panel);
+    return lu_.with_large_inverse(inverse, codes);
+  }
+
   TileLu<T, N> lu_;
   RightHandSides<T, N> x_;
 };

@@ -3,6 +3,7 @@
 
 #include "../../block/cholesky.hpp"
 #include "../block_kernel.hpp"
+#include "../strict.hpp"
 
 namespace xla_linalg {
 
@@ -20,6 +21,13 @@ struct BlockCholesky : BlockKernel<Config, BlockCholesky<Config>> {
     const int info =
         finite ? cholesky.template factor<Config::upper>(a, input, task.workspace) : n + 1;
     task.write_back(output, info != 0, a);
+    if constexpr (Config::strict) {
+      bool passed = true;
+      Block::each(0, info ? 0 : n, [&](int k) {
+        passed &= is_clear_of_zero(squared_modulus(a(k, k)), real_part(input(k, k)), n);
+      });
+      if (!Block::all(passed)) return n + 7;
+    }
     return info;
   }
 };

@@ -3,6 +3,7 @@
 
 #include "../../block/lu.hpp"
 #include "../block_kernel.hpp"
+#include "../strict.hpp"
 
 namespace xla_linalg {
 
@@ -10,7 +11,11 @@ namespace xla_linalg {
 // marks their matrix or a pivot is doubtful.
 template <class Config>
 struct BlockLu : BlockKernel<Config, BlockLu<Config>> {
-  using Shared = block::Lu<typename Config::T, Config::width, Config::span, Config::in_registers>;
+  using T = typename Config::T;
+
+  struct Shared : block::Lu<T, Config::width, Config::span, Config::in_registers> {
+    RealOf<T> sums[block::most_warps];
+  };
 
   static INLINE int compute(BlockTask<Config> task, Shared& lu) {
     const int m = task.arguments.rows, n = task.arguments.columns, steps = min(m, n);
@@ -19,6 +24,7 @@ struct BlockLu : BlockKernel<Config, BlockLu<Config>> {
     bool given = false;
     if constexpr (Config::inputs == 2) given = task.template input<1>()(0, 0) == 0;
     const bool finite = given || task.load(a, task.template input<0>());
+    int code = finite ? 0 : n + 1;
     if (!finite) {
       Block::each(0, steps, [&](int k) { pivots[k] = k + 1; });
     } else {
@@ -31,9 +37,14 @@ struct BlockLu : BlockKernel<Config, BlockLu<Config>> {
         task.load(factors, original);
         block::factor_with_rounded_products(factors, pivots, lu.search);
       }
+      if constexpr (Config::strict) {
+        RealOf<T> squares = 0;
+        Block::transfer(m, n, original, [&](int, int, T x) { squares += squared_modulus(x); });
+        if (!has_pivots<T>(factors, squares, lu.sums)) code = n + 7;
+      }
     }
     if (!given) task.write_back(output, !finite, a);
-    return finite ? 0 : n + 1;
+    return code;
   }
 };
 

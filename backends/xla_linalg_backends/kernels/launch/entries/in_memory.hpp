@@ -6,6 +6,7 @@
 #include "../../in_memory/ldl.hpp"
 #include "../../in_memory/pivoted_qr.hpp"
 #include "../block_kernel.hpp"
+#include "../strict.hpp"
 
 namespace xla_linalg {
 
@@ -68,6 +69,7 @@ struct LdlFactor : InMemory<Config, LdlFactor<Config>> {
     const int code = ldl.factor(task.template allocate<T>(2 * n));
     Base::store_lower(task, a, code);
     Base::store_indices(task, 1, ldl.pivots, n);
+    if (Config::strict && !ldl.has_pivots(nearness<RealOf<T>>)) return n + 7;
     return code;
   }
 };
