@@ -127,8 +127,21 @@ def check(target, function, dtype, n):
         assert_close(np.delete(y, FAILED, 0), np.delete(reference, FAILED, 0))
 
 
-ROUTINES = [lu, cholesky, qr, eigh, pencil, svd, lstsq, eig, exponential, whitening]
-ON_A_GPU = [*ROUTINES, pivoted, banded, schur, sylvester, lyapunov]
+ROUTINES = [
+    lu,
+    cholesky,
+    qr,
+    eigh,
+    pencil,
+    svd,
+    lstsq,
+    eig,
+    exponential,
+    whitening,
+    pivoted,
+    banded,
+]
+ON_A_GPU = [*ROUTINES, schur, sylvester, lyapunov]
 
 
 @pytest.mark.parametrize(

@@ -41,13 +41,10 @@ class Job(ctypes.Structure):
         ("extents", Axes),
         ("tolerance", ctypes.c_double),
         ("output_bytes", Index * 3),
-        ("operands", _Operand * 3),
+        ("operands", _Operand * 4),
         ("strict", Index),
+        ("pool", ctypes.c_size_t),
     )
-
-
-class _WholeCall(Job):
-    _fields_ = (("fourth", _Operand), ("pool", ctypes.c_size_t))
 
 
 def plan_job(call: Call, primitive: Primitive, problem: Problem, layouts: Sequence[Layout]) -> Job:
@@ -57,7 +54,7 @@ def plan_job(call: Call, primitive: Primitive, problem: Problem, layouts: Sequen
         _Operand(layout.conjugated, *operand.strides, operand.batch_strides)
         for layout, operand in zip(layouts, operands, strict=True)
     ]
-    return _WholeCall(
+    return Job(
         routine=call.routine.encode(),
         inputs=len(operands),
         count=call.count,
@@ -75,8 +72,7 @@ def plan_job(call: Call, primitive: Primitive, problem: Problem, layouts: Sequen
             math.prod(problem.shape(y.core)) * ITEM_BYTES.get(y.dtype(call.dtype), _PIVOT_BYTES)
             for y in primitive.outputs
         ),
-        operands=tuple(described[:3]),
-        fourth=described[-1],
+        operands=tuple(described),
         **variant_constants(call),
     )
 

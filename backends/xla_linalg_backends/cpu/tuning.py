@@ -35,7 +35,6 @@ PARTS_NANOSECONDS = 100_000  # about what the Python between a composite's steps
 
 # Fused programs
 LARGEST_FUSED_ORDER = 32  # up to which every kernel beats the libraries
-LARGEST_FUSED_OBLONG_SVD = 64  # by its entries, if the shorter side is within that order
 MOST_FUSED_ENTRIES = 8320  # of an array in one problem, as in float32 on a GPU
 MOST_TABLE_ENTRIES = 2**21  # of a program. This also keeps the offsets of its slots within 31 bits.
 LONGEST_FUSED_SCAN = 128
@@ -92,7 +91,6 @@ class Family(NamedTuple):
     order: Callable[[Call], float] = _by_entries
     # The largest order, if the only other route is in Python. Up to it, even a lone matrix wins.
     unrivalled: int = 0
-    in_programs: bool = True  # Its entry can find all of its operands in slots.
     largest_lone: int = SAME_BITS_UP_TO  # Up to this order it runs however many lanes idle.
 
 
@@ -104,7 +102,7 @@ _LDL_LIMITS = _ALL, (96, 64, 96, 64), (64, 32, 64, 32)  # on a Zen 3, against a 
 PRODUCT = Family(("matmul",), 1.0, (8, 5, 8, 6), (8, 6, 8, 5), (8, 5, 8, 5), _longest_axis)
 FAMILIES = (
     Family(_LU, 1.0, *_LU_LIMITS),
-    Family(("lu",), 1.2, *_LU_LIMITS, in_programs=False),
+    Family(("lu",), 1.2, *_LU_LIMITS),
     Family(("cholesky",), 0.5, _ALL, (96, 48, 96, 96), (64, 32, 96, 32)),
     # On a Zen 5 EPYC, against torch's AVX-512 routines and their screening. NumPy has none.
     Family(SUBSTITUTIONS, 0.5, _ALL, _ALL, (64, 32, 48, 32)),
@@ -122,9 +120,9 @@ FAMILIES = (
     Family(TRIANGULAR[3:], 2.0, _ALL, _ALL, _ALL, unrivalled=256),
     Family(ITERATIONS, 3.0, _ALL, _ALL, _ALL, _longest_axis, unrivalled=LARGEST_ORDER),
     Family(UPDATES, 0.5, _ALL, _ALL, _ALL, _with_all_sides, unrivalled=1024),
-    Family(("ldl_factor", "ldl_solve"), 0.5, *_LDL_LIMITS, _with_all_sides, 1024, False),
-    Family(("qr_pivoted",), 2.0, _ALL, _ALL, _ALL, _by_entries, 1024, False),
-    Family(("solve_tridiagonal",), 3.0, _ALL, _ALL, _ALL, _longest_axis, 2**31 - 2, False),
+    Family(("ldl_factor", "ldl_solve"), 0.5, *_LDL_LIMITS, _with_all_sides, 1024),
+    Family(("qr_pivoted",), 2.0, _ALL, _ALL, _ALL, _by_entries, 1024),
+    Family(("solve_tridiagonal",), 3.0, _ALL, _ALL, _ALL, _longest_axis, 2**31 - 2),
     # They take the place of some dozens of array operations.
     Family(("sort_pencil", "take_rows"), 0.3, _ALL, _ALL, _ALL),
     PRODUCT,

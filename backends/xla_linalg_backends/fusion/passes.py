@@ -5,6 +5,7 @@ lies in memory anyway, between two steps, is free to keep, and may have cost an 
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
 from ..core.backend import Backend
@@ -47,7 +48,9 @@ class Passes:
         self._context: Sequence[Node] = ()
         self._backward: dict[Places, tuple[Places, Program]] = {}
         if stored := self.forward.intermediates():
-            self._keep(stored)
+            # A step without a derivative raises only in a backward pass that reaches it.
+            with suppress(NotImplementedError):
+                self._keep(stored)
 
     def reached(self, used: Places) -> Places:
         """Return the wanted inputs on which the outputs at these places depend."""

@@ -3,7 +3,6 @@
 import math
 
 from ...core.dtypes import INTEGERS, ITEM_BYTES
-from ...core.plan.call import SUBSTITUTIONS
 from ...fusion.graph import ORDERED, Node, problem_of
 from ...fusion.whole_calls import is_one_routine
 from .. import tuning
@@ -36,14 +35,11 @@ def why_not(node: Node) -> str:
     ):
         return ""
     family = tuning.FAMILY_OF.get(routine_of(node))
-    if not (family and family.in_programs):
+    if not family:
         return f"the CPU's programs have no {node.name} of shape {node.operands[0].shape}"
     call = describe(node)
-    order, largest = family.order(call), tuning.LARGEST_FUSED_ORDER
-    if call.routine in ("svd", "svdvals") and min(call.rows, call.columns) <= largest:
-        largest = tuning.LARGEST_FUSED_OBLONG_SVD
-    takes_any_columns = call.routine in ("solve", *SUBSTITUTIONS)
-    fits = order <= largest and (takes_any_columns or call.nrhs <= tuning.LARGEST_ORDER)
+    side = (min if call.routine in ("svd", "svdvals") else max)(call.rows, call.columns)
+    fits = min(side, family.order(call)) <= tuning.LARGEST_FUSED_ORDER
     if not fits or (call.routine == "lu_factor" and call.rows != call.columns):
         return f"{node.name} of shape {node.operands[0].shape[-2:]} is left to the ordinary call"
     return ""

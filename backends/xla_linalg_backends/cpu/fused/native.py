@@ -41,7 +41,7 @@ class Program(ctypes.Structure):
 class Site(ctypes.Structure):
     _fields_ = (
         ("job", Job),
-        ("input_columns", Index * 3),
+        ("input_columns", Index * 4),
         ("output_columns", Index * 3),
         ("code_column", Index),
         ("integer_input", Index * 2),

@@ -75,7 +75,7 @@ def _triangle_read(call: Call) -> np.ndarray | None:
     lower = np.tri(call.columns, dtype=bool)
     if call.routine in ("cholesky", "cholesky_solve", "solve_triangular"):
         return lower.T if call.options[0] else lower
-    return lower if call.routine in ("eigh", "eigvalsh") else None
+    return lower if call.routine in ("eigh", "eigvalsh", "ldl_factor", "ldl_solve") else None
 
 
 def write_call(

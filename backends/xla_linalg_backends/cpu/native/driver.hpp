@@ -25,8 +25,7 @@ class Driver {
   Status run(int threads) {
     std::vector<std::unique_ptr<Kernel<T>>> kernels;
     for (int i = 0; i < threads; ++i) kernels.emplace_back(new_kernel<T>(task_));
-    const Pool pool = static_cast<const WholeCall&>(task_.job).pool;
-    on_threads(pool, threads, [&](int i) { work(*kernels[i]); });
+    on_threads(task_.job.pool, threads, [&](int i) { work(*kernels[i]); });
     return failed_ ? some_failed : all_passed;
   }
 

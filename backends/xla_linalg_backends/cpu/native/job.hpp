@@ -6,7 +6,7 @@
 
 namespace xla_linalg {
 
-constexpr int most_batch_axes = 64;
+constexpr int most_batch_axes = 64, most_inputs = 4, most_outputs = 3;
 
 struct Operand {
   Index conjugated, row_stride, column_stride, batch_strides[most_batch_axes];
@@ -23,20 +23,11 @@ struct Job {
   Index with_det, with_slogdet, logarithmic;
   Index batch_rank, extents[most_batch_axes];
   double tolerance;  // of pinv
-  Index output_bytes[3];
-  Operand operands[3];
+  Index output_bytes[most_outputs];
+  Operand operands[most_inputs];
   Index strict;  // A matrix that is close to singular gets a code too: see conditioning.hpp.
-};
-
-// An ordinary call may have one operand more than a fused program's.
-struct WholeCall : Job {
-  Operand fourth;
   Pool pool;
 };
-
-inline const Operand& operand_of(const Job& job, int position) {
-  return position < 3 ? job.operands[position] : static_cast<const WholeCall&>(job).fourth;
-}
 
 // Where an operand's packs lie, in the order that its numbers would have in memory.
 struct SlotTable {
@@ -47,11 +38,11 @@ struct SlotTable {
 struct Task {
   const Job& job;
   int* codes;  // or null
-  void* inputs[4];
-  void* outputs[3];
+  void* inputs[most_inputs];
+  void* outputs[most_outputs];
   // Within a fused program, real and complex operands are packs already.
   bool has_slots = false;
-  SlotTable input_slots[3], output_slots[3];
+  SlotTable input_slots[most_inputs], output_slots[most_outputs];
 };
 
 }  // namespace xla_linalg

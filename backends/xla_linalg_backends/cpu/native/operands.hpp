@@ -51,7 +51,7 @@ class Input {
  public:
   SETUP Input(const Task& task, int position, View<T> view, Reading reading = {})
       : job_(task.job),
-        operand_(operand_of(job_, position)),
+        operand_(job_.operands[position]),
         data_(static_cast<Element*>(task.inputs[position])),
         slots_(task.has_slots ? &task.input_slots[position] : nullptr) {
     Index down = operand_.row_stride, across = operand_.column_stride;

@@ -115,7 +115,7 @@ class LongTridiagonal : public Kernel<T> {
 
  private:
   Source source(int position, Index matrix) const {
-    const Operand& operand = operand_of(task_.job, position);
+    const Operand& operand = task_.job.operands[position];
     const Index offset = batch_offset(task_.job, operand, matrix) * parts;
     return {static_cast<const Element*>(task_.inputs[position]) + offset, operand.row_stride,
             operand.column_stride, operand.conjugated != 0};
@@ -128,7 +128,8 @@ class LongTridiagonal : public Kernel<T> {
 template <class T>
 Kernel<T>* make_tridiagonal(const Task& task) {
   constexpr Index most_packs = 4096;
-  if (task.job.columns * (5 + task.job.nrhs) > most_packs) return new LongTridiagonal<T>(task);
+  const bool is_long = task.job.columns * (5 + task.job.nrhs) > most_packs;
+  if (is_long && !task.has_slots) return new LongTridiagonal<T>(task);
   return new ShortTridiagonal<T>(task);
 }
 

@@ -22,7 +22,8 @@ struct Integers {
 
 struct Site {
   Job job;
-  Index input_columns[3], output_columns[3], code_column;  // where each starts in a row
+  // Where each starts in a row
+  Index input_columns[most_inputs], output_columns[most_outputs], code_column;
   Integers integer_input, integer_output;
 };
 
@@ -45,8 +46,10 @@ class Routine : public State {
   void run(char* block, const int* row, Index problems) {
     for (int first = 0; first < block_size; first += lanes) {
       if (first >= problems) return repeat_last(block, row, first);
-      for (int k = 0; k < 3; ++k) {
+      for (int k = 0; k < most_inputs; ++k) {
         task_.input_slots[k] = {block + first * sizeof(E), row + site_.input_columns[k]};
+      }
+      for (int k = 0; k < most_outputs; ++k) {
         task_.output_slots[k] = {block + first * sizeof(E), row + site_.output_columns[k]};
       }
       char* whole = block + first * sizeof(Index);
