@@ -12,29 +12,45 @@ from ..support import targets
 from ..support.calls import outputs
 from ..support.families import gaussian
 
-# On the host each kernel is built at one size: these with several lanes, the others with one.
-WIDER = ("inv", "det", "cholesky")
+# On the host each kernel is built at one size, with several lanes or with one.
+ON_THE_HOST = {13: ("inv", "det", "cholesky"), 4: ("solve", "slogdet", "lu_factor")}
 
 
 @targets.only(["numpy-cpu-library", "torch-cpu-simd", "numpy-host-kernels", *targets.GPU])
 @pytest.mark.parametrize(("n", "dtype"), [(4, "complex64"), (13, "float64")])
 @pytest.mark.parametrize("name", STRICT)
-@targets.repeats(lambda target, name, n, **_: "host" in target and (n == 4) == (name in WIDER))
+@targets.repeats(lambda target, name, n, **_: "host" in target and name not in ON_THE_HOST[n])
 def test_only_the_doubtful_matrices_get_a_code(target, name, n, dtype):
-    a, limits = gaussian((37, n, n), dtype), np.finfo(dtype)
+    check_codes(target, name, 37, n, dtype)
+    if target.has_kernels:
+        assert len(target.launched) == 2
+
+
+@targets.only(["torch-cuda-kernels", "cupy-cuda-kernels"])
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+@pytest.mark.parametrize("n", [64, 120, 330])
+@pytest.mark.parametrize("name", sorted(STRICT.keys() - {"ldl_factor"}))
+def test_the_block_and_grid_tiers_find_them_in_the_launches_of_an_ordinary_call(
+    target, name, n, dtype
+):
+    check_codes(target, name, 12, n, dtype)
+
+
+def check_codes(target, name, count, n, dtype):
+    a, limits = gaussian((count, n, n), dtype), np.finfo(dtype)
     a = a @ a.conj().mT + n * np.eye(n, dtype=dtype)
     a[0, -1, -1], a[1, 1, 0], a[2] = np.nan, np.inf, 0
     a[3:6] = np.eye(n)
     # The last pivot is 4 epsilons, or else far from that.
-    a[3:6, -2:, -2:] = [[[1, 1], [1, 1 + gap * limits.eps]] for gap in (4, 4, 4000)]
+    a[3:6, -2:, -2:] = [[[1, 1], [1, 1 + gap * limits.eps]] for gap in (4, 4, 4e4)]
     a[4] *= limits.tiny**0.6
-    arrays = [a, gaussian((37, n, 1), dtype)] if name == "solve" else [a]
+    arrays = [a, gaussian((count, n, 1), dtype)] if name == "solve" else [a]
     placed, options = [*map(target.put, arrays)], (False,) * (name == "cholesky")
     results, codes = registry.find(type(placed[0])).run(STRICT[name], *placed, options=options)
-    if target.has_kernels:
-        assert len(target.launched) == 1
+    launches = len(target.launched) if target.has_kernels else 0
     assert np.flatnonzero(target.get(codes)).tolist() == [0, 1, 2, 3, 4]
     expected = outputs(target.run(getattr(linalg, name), *(x[6:] for x in arrays)))
+    assert not target.has_kernels or launches == len(target.launched) - launches
     for y, wanted in zip(results, expected, strict=True):
         np.testing.assert_allclose(
             target.get(y)[6:], wanted, rtol=1e3 * limits.eps, atol=1e2 * limits.eps

@@ -137,14 +137,14 @@ class Replacements:
         modules = sys.modules.copy()
         fresh = modules.keys() - self._searched
         self._searched |= fresh - {"__main__"}
-        known = {(id(names), name) for names, name, _ in self._imported}
+        known = {(id(names), name, id(x.__wrapped__)) for names, name, x in self._imported}
         for title in fresh:
             module = modules[title]
             if type(module) is not ModuleType or title.partition(".")[0] in self._skipped:
                 continue
             names = vars(module)
             for name, value in names.copy().items():
-                if id(value) in self._by_original and (id(names), name) not in known:
+                if id(value) in self._by_original and (id(names), name, id(value)) not in known:
                     self._imported.append((names, name, self._by_original[id(value)]))
 
 
