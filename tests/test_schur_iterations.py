@@ -113,27 +113,3 @@ def test_an_iteration_rounds_alike_in_any_units(target, name):
     changed += [q * (rows / columns.mT) for q in others[-1:]]
     x, expected = target.run(function, *changed), target.run(function, a, *others)
     assert abs(x * (columns.mT / rows) - expected).max() <= 4 * eps(a.dtype) * abs(expected).max()
-
-
-@targets.only(["numpy-cpu-library"])
-@pytest.mark.parametrize(("name", "dtype"), [*zip([*ROUTINES][1:] * 2, DTYPES, strict=False)])
-def test_lapack_solves_all_but_badly_scaled_and_singular_equations(target, name, dtype):
-    function, n = getattr(linalg, name), 19
-    a, q = gaussian((4, n, n), dtype), gaussian((4, n, n), dtype, seed=1)
-    a[1, 0], a[1, :, 0] = a[1, 0] * 64, a[1, :, 0] / 64
-    a[-1, :2], a[-1, :, :2] = 0, 0
-    a[-1, 0, 1], a[-1, 1, 0] = 1, -1  # Its eigenvalues make each equation singular.
-    operands = [a, adjoint(a), q] if name == "solve_sylvester" else [a, q]
-    routine = ROUTINES[name].replace("smith", "lapack")
-    assert f"numpy:{routine}" in explain(function, *operands).route
-    assert [*backend_of(target).run(DECLARED[f"{routine}/0"], *operands)[1]] == [0, 1, 0, 1]
-    with errstate("nan"):
-        assert_right(name, operands, target.run(function, *operands))
-
-
-@targets.only(["numpy-cpu-library"])
-def test_lapack_declines_an_eigenvalue_within_rounding_of_one(target):
-    """Cayley's transform makes it a tiny one, which alone would not look singular."""
-    a = np.diag(np.linspace(0.5, 1 - 4 * eps("float64"), 19))
-    with errstate("raise"), pytest.raises(LinAlgError, match="singular Lyapunov operator"):
-        target.run(linalg.solve_discrete_lyapunov, a, np.zeros_like(a))

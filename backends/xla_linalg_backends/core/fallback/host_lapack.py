@@ -11,7 +11,6 @@ from ..types import Array
 
 _LETTERS = {"f": "s", "d": "d", "F": "c", "D": "z"}
 _BLOCK = 64  # of gees's workspace, for each row
-_LEAST_BLOCK = 8  # of trsyl3
 
 
 @cache
@@ -41,13 +40,3 @@ def gees(a: Array) -> tuple[Array, Array, Array]:
     second, third = ([values[1]], []) if is_real else ([], [values[1]])
     _call("gees", t, b"V", b"N", 0, n, t, n, 0, values, *second, z, n, work, len(work), *third, 0)
     return t, z, values[0] + 1j * values[1] if is_real else values[0]
-
-
-def trsyl(r: Array, s: Array, c: Array) -> Array:
-    """Solve r X + X s^H = c, for two forms that `gees` gave."""
-    x, (m, n), scale = np.array(c, order="F"), c.shape, np.ones(1, c.real.dtype)
-    blocks = max(m, n) // _LEAST_BLOCK + 2
-    indices = [np.empty(3 * blocks, np.int64), 3 * blocks] * (c.dtype.kind == "f")
-    work = *indices, np.empty(3 * blocks**2, scale.dtype), blocks
-    _call("trsyl3", x, b"N", b"C", 1, m, n, r, m, s, n, x, m, scale, *work)
-    return x / scale[0]

@@ -6,12 +6,15 @@ from typing import NamedTuple
 
 from numpy.linalg import _umath_linalg
 
-from ...core.dtypes import real_of
+from ...core.dtypes import complex_of, real_of
 
 _LETTERS = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
 # `Library` of native/lapack/job.hpp. Only the first of these are always there.
 ROUTINES = ("gemm", "trsm", "getrf", "potrf", "geqrf", "orgqr", "ormqr", "syevd", "gesdd", "geev")
-ALL_ROUTINES = (*ROUTINES, "trsv", "sytrd", "sterf", "stein", "geqp3", "sytrf", "sytrs")
+ALL_ROUTINES = (
+    *ROUTINES,
+    *("trsv", "sytrd", "sterf", "stein", "geqp3", "sytrf", "sytrs", "gees", "complex_gemm"),
+)
 _COMPLEX_PREFIXES = {"or": "un", "sy": "he"}
 
 
@@ -29,8 +32,10 @@ NUMPYS = Lapack(_umath_linalg.__file__, "scipy_{}_64_", widens=True, has_openmp=
 
 def symbols(lapack: Lapack, dtype: str) -> list[str]:
     renamed = _COMPLEX_PREFIXES if dtype.startswith("complex") else {}
-    letters = (_LETTERS[real_of(dtype) if name == "sterf" else dtype] for name in ALL_ROUTINES)
-    stems = (renamed.get(name[:2], name[:2]) + name[2:] for name in ALL_ROUTINES)
+    dtypes = {"sterf": real_of(dtype), "complex_gemm": complex_of(dtype)}
+    letters = (_LETTERS[dtypes.get(name, dtype)] for name in ALL_ROUTINES)
+    plain = (name.removeprefix("complex_") for name in ALL_ROUTINES)
+    stems = (renamed.get(name[:2], name[:2]) + name[2:] for name in plain)
     names = map("".join, zip(letters, stems, strict=True))
     return [*map(lapack.symbol.format, names)]
 

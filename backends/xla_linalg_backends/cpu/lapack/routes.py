@@ -36,13 +36,15 @@ _SUBSETS = {
     "eigvalsh_subset": EIGVALSH_SUBSETS[0].portable,
 }
 _PIVOTED = {"qr_pivoted": ("geqp3",), "ldl_factor": ("sytrf",), "ldl_solve": ("sytrs",)}
+_ON_SCHUR_FORMS = ("sqrtm", "logm", "sylvester", "lyapunov", "stein")
 # The routines that a LAPACK may lack, for each of ours that needs one.
 _NEEDS = _PIVOTED | dict.fromkeys(_SUBSETS, ("sytrd", "stein"))
+_NEEDS |= dict.fromkeys(_ON_SCHUR_FORMS, ("gees", "complex_gemm"))
 # The extension's routine for each of ours.
 _ROUTINES = {
     **{name: name for name in ("matmul", "cholesky", "lu_factor", "pinv", "lstsq")},
     **{name: name for name in ("qr", "geqrf", "orgqr", "ormqr", "matrix_exp")},
-    **{name: name for name in ("lu", *_PIVOTED, *UPDATES)},
+    **{name: name for name in ("lu", *_PIVOTED, *UPDATES, *_ON_SCHUR_FORMS)},
     **dict.fromkeys((*SUBSTITUTIONS, "lu_inverse"), "sweeps"),
     **dict.fromkeys(("solve", "inv", "inv_slogdet"), "solve"),
     **dict.fromkeys(("det", "slogdet"), "det"),
@@ -57,11 +59,14 @@ _NEVER_WIDENED = (
     *("matmul", "matrix_exp", "lu_factor", "lu", "sweeps", "lu_det", "orgqr", "ormqr"),
     *_PIVOTED,
     *UPDATES,
+    *_ON_SCHUR_FORMS,
 )
 _BY_PARTS = {"lstsq": LSTSQ.portable, "matrix_exp": MATRIX_EXP.portable}  # They have no kernel.
 
 
 def serves(lapack: Lapack, call: Call, layouts: Sequence[Layout]) -> bool:
+    if call.routine in _ON_SCHUR_FORMS:  # Their composite has chosen them.
+        return has(lapack, call.dtype, *_NEEDS[call.routine])
     return has_routine(lapack, call, layouts) and _suits(call)
 
 
@@ -243,7 +248,8 @@ class Request:
 
     def _portably(self, arrays: Sequence[Array], with_codes: bool) -> Outcome:
         backend, routine, options = self.backend, self.call.routine, self.call.options
-        if parts := (_BY_PARTS | _SUBSETS | {"lu": LU.portable}).get(routine):
+        own = dict.fromkeys(_ON_SCHUR_FORMS, self.primitive.portable)
+        if parts := (_BY_PARTS | _SUBSETS | own | {"lu": LU.portable}).get(routine):
             return run_composite(backend, parts, False, "cpu", options, arrays, with_codes)
         operation = (
             PINV if routine == "pinv" else self.primitive

@@ -20,7 +20,7 @@ from ..exponential import size_of
 from . import sylvester
 from .balancing import balanced
 from .form import factors_of, first_failure, product, values_and_noise
-from .shortcuts import ByParts, with_iteration
+from .shortcuts import ByParts, with_iteration, with_lapack
 
 _COUPLED = 8  # A repeated zero gets errors from the other Schur vectors too.
 
@@ -92,7 +92,8 @@ def _declare(
         (f,), codes = backend.run(with_factors, x, t, z)
         return (f * (units / units.mT),), partial(first_failure, backend, of_factors, codes)
 
-    return Composite(name, SQUARE, whole, bad_pivot=bad_pivot, shortcut=ByParts())
+    careful = Composite(name, SQUARE, whole, bad_pivot=bad_pivot, shortcut=ByParts())
+    return with_lapack(careful, name, complex_of)
 
 
 def _root_along(on: Algebra, at: Point, direction: Array) -> Array:

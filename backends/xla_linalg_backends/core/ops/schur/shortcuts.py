@@ -3,11 +3,9 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 
 from ...arrays import device_of, overwrite_marked
 from ...backend import Backend
-from ...fallback import host_equations
 from ...operation import Composite, Decomposition, Operation, Output, Primitive
 from ...plan.call import SAME_BITS_UP_TO
 from ...shapes import Cores, Problem
@@ -16,7 +14,8 @@ from ..lu.factors import LARGEST_FUSED
 from .form import SCHUR
 
 _LEAST_ORDER = 3  # Below it, the Schur form needs no sweeps.
-_LARGEST_LONE_ITERATION = 64  # Above it, a pack's idle lanes use up the gain over LAPACK.
+# For so few matrices LAPACK is as quick as a pack, and an iteration that declines is a net loss.
+_FEW = 2
 # The batch times n^3. Up to this, the Python between two calls would cost more than either.
 _BRIEF = 2**15
 # Two forms in one kernel leave room for few warps. On an H200, Sylvester equations that need them
@@ -37,12 +36,10 @@ def with_iteration(
     return replace(careful, shortcut=shortcut, outputs=(output,))
 
 
-def with_lapack(careful: Composite, solve: Callable[..., Array]) -> Composite:
-    """The same for a function of fallback/host_equations.py."""
-    output, portable = Output(careful.cores[-1]), partial(_on_host, solve)
-    return replace(
-        careful, shortcut=_LapackFirst(careful, output, f"lapack_{solve.__name__}", portable)
-    )
+def with_lapack(careful: Composite, routine: str, dtype: Callable[[str], str] = str) -> Composite:
+    """The same for one of cpu/native/lapack/schur_functions.hpp."""
+    output = Output(careful.cores[-1], dtype)
+    return replace(careful, shortcut=_ByLapack(careful, output, routine))
 
 
 def where_marked(operation: Operation) -> Composite:
@@ -67,12 +64,6 @@ def _decline_all(backend: Backend, *operands: Array) -> Outcome:
     return (xp.broadcast_to(last, (*batch, *last.shape[-2:])),), codes
 
 
-def _on_host(solve: Callable[..., Array], backend: Backend, *operands: Array) -> Outcome:
-    found = host_equations.each(solve, *map(backend.to_numpy, operands))
-    x, codes = (backend.xp.asarray(y, device=device_of(operands[0])) for y in found)
-    return (x,), codes if found[1].any() else None
-
-
 def _distinct(x: Layout) -> int:
     return math.prod(x.distinct_shape(2)[:-2])
 
@@ -91,29 +82,27 @@ def _may_pay(problem: Problem, layouts: Sequence[Layout]) -> bool:
     return not is_shared or largest.shape[-1] <= SAME_BITS_UP_TO
 
 
-def _has_kernel(backend: Backend, primitive: Primitive, layouts: Sequence[Layout]) -> bool:
-    kernels, problem = (
-        backend.kernels(layouts[0].device),
-        primitive.shapes([x.shape for x in layouts], ()),
-    )
+def _kernel(backend: Backend, primitive: Primitive, layouts: Sequence[Layout]) -> Route | None:
+    kernels = backend.kernels(layouts[0].device)
     if isinstance(kernels, str):
-        return False
-    return isinstance(kernels.route(backend, primitive, problem, layouts, ()), Route)
+        return None
+    problem = primitive.shapes([x.shape for x in layouts], ())
+    route = kernels.route(backend, primitive, problem, layouts, ())
+    return route if isinstance(route, Route) else None
 
 
 def _is_readable(backend: Backend, x: Layout) -> bool:
     return x.device == "cpu" and not backend.is_lazy
 
 
-class _QuickFirst:
+class _IterationFirst:
     """The quick primitive's codes mark the matrices that it declines."""
 
-    def __init__(
-        self, careful: Composite, output: Output, routine: str, portable: Decomposition
-    ) -> None:
+    def __init__(self, careful: Composite, output: Output, routine: str, takes_marks: bool) -> None:
         self._careful, self._output, cores = careful, output, careful.cores
+        self._takes_marks = takes_marks
         self._quick = Primitive(
-            routine, Cores(cores), portable, promoted_operands=3, outputs=(Output(output.core),)
+            routine, Cores(cores), _decline_all, promoted_operands=3, outputs=(Output(output.core),)
         )
         # As a generated kernel, it skips the Schur form where no matrix in lockstep has a code.
         self._where_declined = Composite(
@@ -146,12 +135,6 @@ class _QuickFirst:
         y = xp.where(declined[..., None, None], y, xp.astype(x, y.dtype))
         return (y,), None if codes is None else xp.where(declined, codes, 0)
 
-
-class _IterationFirst(_QuickFirst):
-    def __init__(self, careful: Composite, output: Output, routine: str, takes_marks: bool) -> None:
-        super().__init__(careful, output, routine, _decline_all)
-        self._takes_marks = takes_marks
-
     def traced(self, problem: Problem, layouts: Sequence[Layout]) -> Decomposition | None:
         fits = max(problem.sizes.values()) <= LARGEST_FUSED
         return self._run if fits and _may_pay(problem, layouts) else None
@@ -162,9 +145,9 @@ class _IterationFirst(_QuickFirst):
         first, rest, other = layouts[0], self._where_declined, self._careful.shortcut
         order, count = _largest(layouts).shape[-1], math.prod(problem.batch)
         otherwise = other.planned(backend, composite, problem, layouts) if other else None
-        if not (_may_pay(problem, layouts) and _has_kernel(backend, self._quick, layouts)):
+        if not (_may_pay(problem, layouts) and _kernel(backend, self._quick, layouts)):
             return otherwise
-        if otherwise and count == 1 and order > _LARGEST_LONE_ITERATION:
+        if isinstance(otherwise, Route) and count <= _FEW:
             return otherwise
         if _is_readable(backend, first):
             is_brief = order <= SAME_BITS_UP_TO and count * order**3 <= _BRIEF
@@ -186,20 +169,34 @@ class _IterationFirst(_QuickFirst):
         return (backend.xp.where(marks[..., None, None], y, x),), failures
 
 
-class _LapackFirst(_QuickFirst):
+class _ByLapack:
+    """The matrices that its primitive declines take the composite's own steps."""
+
+    def __init__(self, careful: Composite, output: Output, routine: str) -> None:
+        self._other = careful.shortcut
+        self._whole = Primitive(
+            f"lapack_{routine}",
+            careful.shapes,
+            careful.portable,
+            routine=routine,
+            promoted_operands=3,
+            outputs=(output,),
+        )
+
     def traced(self, problem: Problem, layouts: Sequence[Layout]) -> None:
         return None
 
     def planned(
         self, backend: Backend, composite: Composite, problem: Problem, layouts: Sequence[Layout]
-    ) -> Decomposition | None:
-        """It serves a lone equation, and where LAPACK would have found the Schur form anyway."""
+    ) -> Route | Decomposition | None:
+        """It serves a very few matrices, and where LAPACK would find the Schur form anyway."""
         largest = _largest(layouts)
+        if not _is_readable(backend, largest):
+            return self._other and self._other.planned(backend, composite, problem, layouts)
         suits = largest.shape[-1] > SAME_BITS_UP_TO and _may_pay(problem, layouts)
-        suits = suits and _is_readable(backend, largest) and host_equations.is_available()
-        is_lone = math.prod(problem.batch) == 1
-        suits = suits and (is_lone or not _has_kernel(backend, SCHUR, [largest]))
-        return self._run if suits else None
+        is_few = math.prod(problem.batch) <= _FEW
+        suits = suits and (is_few or not _kernel(backend, SCHUR, [largest]))
+        return _kernel(backend, self._whole, layouts) if suits else None
 
 
 class ByParts:

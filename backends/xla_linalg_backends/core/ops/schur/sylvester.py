@@ -4,14 +4,13 @@ A derivative solves the same equation, or that of the adjoints, with the Schur f
 So it divides by no gap between the eigenvalues of one matrix.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from ...arrays import adjoint, is_complex, taxicab, without_repeats
 from ...backend import Backend
 from ...derivative import Derivative, Derivatives, Point
-from ...fallback import host_equations
 from ...operation import Composite, Decomposition, Output, Primitive
 from ...plan.runners import nan_where_failed
 from ...shapes import Cores
@@ -152,13 +151,13 @@ def _lyapunov(discrete: bool, backend: Backend, a: Array, q: Array) -> Outcome:
 
 
 def _declare(
-    name: str, shapes: Cores, portable: Decomposition, cause: str, by_lapack: Callable[..., Array]
+    name: str, shapes: Cores, portable: Decomposition, cause: str, routine: str
 ) -> Composite:
     careful = Composite(
         name, shapes, portable, bad_pivot=_SINGULAR.format(cause), promoted_operands=3
     )
-    routine, takes_marks = f"smith_{by_lapack.__name__}", portable is _sylvester
-    return with_iteration(with_lapack(careful, by_lapack), routine, takes_marks=takes_marks)
+    iteration, takes_marks = f"smith_{routine}", portable is _sylvester
+    return with_iteration(with_lapack(careful, routine), iteration, takes_marks=takes_marks)
 
 
 _LYAPUNOV = Cores(("nn", "nn"), names=("a", "q"))
@@ -167,19 +166,19 @@ SOLVE_SYLVESTER = _declare(
     Cores(("mm", "nn", "mn"), names=("a", "b", "q")),
     _sylvester,
     "Sylvester operator: a and -b share an eigenvalue",
-    host_equations.sylvester,
+    "sylvester",
 )
 SOLVE_CONTINUOUS_LYAPUNOV = _declare(
     "solve_continuous_lyapunov",
     _LYAPUNOV,
     partial(_lyapunov, False),
     "Lyapunov operator: an eigenvalue of a plus the conjugate of one is zero",
-    host_equations.lyapunov,
+    "lyapunov",
 )
 SOLVE_DISCRETE_LYAPUNOV = _declare(
     "solve_discrete_lyapunov",
     _LYAPUNOV,
     partial(_lyapunov, True),
     "Lyapunov operator: an eigenvalue of a times the conjugate of one is 1",
-    host_equations.stein,
+    "stein",
 )

@@ -10,6 +10,7 @@
 #include "norms.hpp"
 #include "pivoted.hpp"
 #include "program.hpp"
+#include "schur_functions.hpp"
 
 namespace xla_linalg::lapack {
 namespace {
@@ -42,6 +43,11 @@ Routine find(const char* wanted) {
       {"eigh_subset", eigh_subset<T>},
       {"svd", svd<T>},
       {"eig", eig<T>},
+      {"sqrtm", matrix_function<T, true>},
+      {"logm", matrix_function<T, false>},
+      {"sylvester", sylvester<T>},
+      {"lyapunov", lyapunov<T>},
+      {"stein", stein<T>},
       {"pinv", pinv<T>},
       {"lstsq", lstsq<T>},
       {"matrix_exp", matrix_exp<T>}};

@@ -23,6 +23,21 @@ RealOf<T> largest_part(T x) {
 }
 
 template <class T>
+RealOf<T> taxicab(T x) {
+  return std::abs(std::real(x)) + std::abs(std::imag(x));
+}
+
+// Unlike the operator, it makes no test for NaN.
+template <class T>
+INLINE T times(T x, T y) {
+  if constexpr (is_complex<T>) {
+    return {x.real() * y.real() - x.imag() * y.imag(), x.real() * y.imag() + x.imag() * y.real()};
+  } else {
+    return x * y;
+  }
+}
+
+template <class T>
 struct Matrix {
   T* data;
   Index rows, columns, row_stride, column_stride;
@@ -36,6 +51,9 @@ struct Matrix {
   }
   Matrix corner(Index m, Index n) const {
     return {data, m, n, row_stride, column_stride, conjugated};
+  }
+  Matrix from(Index i, Index j) const {
+    return {&(*this)(i, j), rows - i, columns - j, row_stride, column_stride, conjugated};
   }
 
   // Says whether LAPACK can take it as it lies, with `leading()` as its leading dimension.
@@ -157,9 +175,8 @@ __attribute__((noinline)) void keep_triangle(Matrix<T> a, bool upper) {
 template <class T>
 void copy_lower(Matrix<T> from, Matrix<T> to) {
   for (Index j = 0; j < to.rows; j += tile) {
-    Matrix<T> source = from.corner(to.rows - j, std::min(tile, to.rows - j));
-    Matrix<T> target = to.corner(source.rows, source.columns);
-    source.data = &from(j, j), target.data = &to(j, j);
+    const Matrix<T> source = from.from(j, j).corner(to.rows - j, std::min(tile, to.rows - j));
+    const Matrix<T> target = to.from(j, j).corner(source.rows, source.columns);
     copy(source, target), keep_triangle(target, false);
   }
 }

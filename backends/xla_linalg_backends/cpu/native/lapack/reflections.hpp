@@ -94,14 +94,6 @@ class Reflections {
     const Real both[] = {std::real(x), -std::imag(x)};
     return of_parts(both);
   }
-  // Unlike the operator, it makes no test for NaN.
-  static INLINE T times(T x, T y) {
-    if constexpr (is_complex<T>) {
-      return {x.real() * y.real() - x.imag() * y.imag(), x.real() * y.imag() + x.imag() * y.real()};
-    } else {
-      return x * y;
-    }
-  }
 
   // As `larfg` does, except that a first entry with nothing below it may stay complex.
   WITH_LANES static __attribute__((noinline)) T annihilate(T* x, Index count) {

@@ -14,7 +14,7 @@ template <class T>
 class Tridiagonalization : Reflections<T> {
   using Base = Reflections<T>;
   using Base::annihilate, Base::conjugate, Base::first_row, Base::lanes, Base::of_parts, Base::part;
-  using Base::parts, Base::times, Base::turn, Base::vectors_;
+  using Base::parts, Base::turn, Base::vectors_;
   using Real = RealOf<T>;
   using Lanes = typename LanesOf<Real>::Type;
 

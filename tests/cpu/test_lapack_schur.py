@@ -1,0 +1,112 @@
+"""Roots, logarithms and equations of a few larger matrices, in one call of the extension."""
+
+import numpy as np
+import pytest
+
+from xla_linalg import LinAlgError, errstate, explain, linalg
+from xla_linalg_backends.cpu.lapack.routes import Request
+
+from ..support import targets
+from ..support.calls import assert_failed_alone
+from ..support.families import DTYPES, adjoint, eps, gaussian
+from ..support.ratios import norm, wide
+from ..test_accuracy_schur import assert_logarithm, assert_root, assert_solves
+
+TARGETS = ["numpy-cpu-simd", "torch-cpu-simd"]
+N = 19
+EYE = np.eye(N)
+each_dtype = pytest.mark.parametrize(
+    ("target", "dtype"),
+    [targets.parameter(*case) for case in zip(TARGETS * 2, DTYPES, strict=True)],
+    indirect=["target"],
+)
+
+
+@pytest.fixture
+def native(target, monkeypatch):
+    """Return a way to call that route, which must not decline."""
+
+    def run(function, *arrays):
+        assert explain(function, *map(target.put, arrays)).route.startswith("lapack:")
+        return target.run(function, *arrays)
+
+    monkeypatch.delattr(Request, "_portably")
+    return run
+
+
+def assert_near(x, exact, dtype, roundings):
+    assert (norm(wide(x) - exact) <= roundings * eps(dtype) * norm(exact)).all()
+
+
+@each_dtype
+def test_with_and_without_negative_eigenvalues(native, dtype):
+    n = 70  # A product of triangles has two tiles.
+    a = (gaussian((2, n, n), dtype) / (3 * n**0.5) + np.eye(n)).astype(dtype)
+    a[1, :3] *= -1
+    root = native(linalg.sqrtm, a)
+    assert_root(a, root)
+    assert_logarithm(a, native(linalg.logm, a))
+    assert np.linalg.eigvals(root).real.min() > -n * eps(dtype)
+    assert root[0].imag.any() == np.iscomplexobj(a)
+
+
+@each_dtype
+def test_rounding_moves_no_eigenvalue_across_the_cut(native, dtype):
+    q = np.linalg.qr(gaussian((N, N), "complex128" if "complex" in dtype else "float64")).Q
+    values = np.repeat([-4.0, 0.0, 1.0], [6, 0, N - 6]), np.repeat([0.0, 1.0], [N - 1, 1])
+    a = (q * np.array(values)[:, None] @ adjoint(q)).astype(dtype)
+    exact = q * np.sqrt(np.array(values)[:, None] + 0j) @ adjoint(q)
+    assert_near(native(linalg.sqrtm, a), exact, dtype, np.array([30, N]) * [N, eps(dtype) ** -0.5])
+
+
+@each_dtype
+def test_equations(native, dtype):
+    a, q = gaussian((2, N, N), dtype) / 5, gaussian((2, N, N), dtype, seed=1)
+    b, c = a[::-1, :3, :3], q[..., :3]
+    assert_solves(a, b, c, native(linalg.solve_sylvester, a, b, c))
+    assert_solves(b, a, c.mT, native(linalg.solve_sylvester, b, a, c.mT))
+    assert_solves(a, adjoint(a), q, native(linalg.solve_continuous_lyapunov, a, q))
+    assert_solves(a, adjoint(a), q, native(linalg.solve_discrete_lyapunov, a, q), discrete=True)
+
+
+@pytest.mark.parametrize("name", ["sqrtm", "logm", "continuous", "discrete"])
+def test_mixed_units_cost_no_digits(native, name):
+    function = getattr(linalg, name, None) or getattr(linalg, f"solve_{name}_lyapunov")
+    a, q = (
+        (gaussian((N, N), "float32") / 16 + EYE / 2).astype("float32"),
+        gaussian((N, N), "float32"),
+    )
+    units = 2 ** np.arange(-9, N - 9, dtype="float32")[:, None]
+    scale, count = (units / units.T, 1) if name.endswith("m") else (units * units.T, 2)
+    exact = native(function, *[a.astype(float), q.astype(float)][:count])
+    ours = native(function, *[a * (units / units.T), q * scale][:count])
+    assert_near(ours / scale, exact, "float32", 300)
+
+
+def test_a_graded_matrix_keeps_its_small_eigenvalues(native):
+    g, units = gaussian((N, N), "float64"), np.geomspace(1e-4, 1, N)[:, None]
+    a = ((g @ g.T / N + EYE) * units * units.T).astype("float32")
+    trace = np.trace(native(linalg.logm, a))
+    assert abs(trace - np.linalg.slogdet(a.astype(float)).logabsdet) < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "cause"),
+    [
+        ("sqrtm", [0, 0], "has no principal square root"),
+        ("logm", [0, 1], "has no principal logarithm"),
+        ("logm", [np.nan, 1], "holds NaN or inf"),
+        ("solve_continuous_lyapunov", [1, -1], "gives a singular Lyapunov operator"),
+        ("solve_discrete_lyapunov", [0, 1], "gives a singular Lyapunov operator"),
+        ("solve_discrete_lyapunov", [0, -1], "gives a singular Lyapunov operator"),
+    ],
+)
+def test_a_matrix_fails_alone(target, name, values, cause):
+    function, a = getattr(linalg, name), np.stack([EYE / 2 + np.eye(N, k=1) / 4] * 2)
+    others = [] if name.endswith("m") else [EYE]
+    clean = target.run(function, a, *others)
+    a[1, [0, 1], [0, 1]] = values
+    with errstate("nan"):
+        assert_failed_alone(target.run(function, a, *others), clean, np.arange(2) == 1)
+    with errstate("raise"), pytest.raises(LinAlgError, match=rf"{name}: matrix \[1\] {cause}"):
+        target.run(function, a, *others)
