@@ -18,6 +18,7 @@ from ..core.ops.autodiff import pull_back
 from ..core.ops.lu.factors import LARGEST_FUSED, LU_FACTOR
 from ..core.ops.lu.solve import SOLVE, SOLVE_WITH_FACTORS
 from ..core.ops.matmul import EXACT_MATMUL
+from ..core.ops.norms.entrywise import POWER_NORM
 from ..core.types import Array, Shape
 from . import derivative_rules as rules
 from . import graph as ir
@@ -105,7 +106,8 @@ class _Sweep:
 
     def visit(self, node: Node) -> None:
         if node.kind == "call":
-            self._visit_call(node)
+            for incoming in self._incoming(node):
+                self._visit_call(node, incoming)
         elif node.kind not in ("input", "result"):
             terms = [*self._terms.get(node, {}).values()]
             terms = [g if _passes_unsummed(node, g) else _matrix_summed(g, node) for g in terms]
@@ -129,9 +131,15 @@ class _Sweep:
     def _axes(self) -> Identification:
         return Identification(ir.Graph((), self._outputs), lambda called: "")
 
-    def _visit_call(self, node: Node) -> None:
+    def _incoming(self, called: Node) -> list[list[Node | None]]:
+        """Return the gradients of the results. A small norm takes its terms, as a sum does."""
+        results = ir.results(called)
+        if called.params[0] is POWER_NORM and max(called.operands[0].shape[-2:]) <= LARGEST_FUSED:
+            return [[g, None, None] for g in self._terms.get(results[0], {}).values()]
+        return [[self.total(y) for y in results]]
+
+    def _visit_call(self, node: Node, totals: Sequence[Node | None]) -> None:
         (operation, options), results = node.params, ir.results(node)
-        totals = [self.total(y) for y in results]
         if not any(totals):
             return
         nodes = node.operands

@@ -18,7 +18,7 @@ from .backend import TracingBackend
 from .backpropagation import gradients, varying
 from .graph import Graph, Node
 from .loops import VIEWS, is_product
-from .lowering import lower
+from .lowering import INLINED, lower
 from .passes import Places, first_reached
 
 _WITHOUT_LAUNCH = ("input", "result", "reshape", "permute")  # in autograd's backward pass
@@ -71,8 +71,9 @@ class CompositePasses:
     @cached_property
     def has_several_steps(self) -> bool:
         """A lone call has a backward kernel of its own."""
-        steps = [x.kind for x in ir.ordered(self.outputs) if x in self._varying]
-        return [kind for kind in steps if kind not in _WITHOUT_LAUNCH] not in ([], ["call"])
+        steps = [x for x in ir.ordered(self.outputs) if x in self._varying]
+        steps = [x for x in steps if x.kind not in _WITHOUT_LAUNCH]
+        return len(steps) > 1 or any(x.kind != "call" or x.params[0] in INLINED for x in steps)
 
     def _of_shared_operands(self) -> Sequence[Node]:
         """Return what both passes read of the work on them alone, if that factors a matrix."""

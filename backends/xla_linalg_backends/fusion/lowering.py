@@ -13,6 +13,7 @@ from ..core.ops.lu.determinant import DET
 from ..core.ops.lu.factors import LARGEST_FUSED
 from ..core.ops.lu.inverse import INV, INV_SLOGDET, SLOGDET
 from ..core.ops.lu.solve import SOLVE, SOLVE_WITH_FACTORS
+from ..core.ops.norms.entrywise import POWER_NORM
 from ..core.ops.spectral.eig import EIG, EIGVALS
 from ..core.ops.spectral.eigh import EIGH, EIGVALSH
 from ..core.ops.spectral.gap_weights import COMPLEX_GAP_WEIGHTS, GAP_WEIGHTS
@@ -31,7 +32,8 @@ WITH_VECTORS: dict[Operation, Sequence[tuple[Operation, int]]] = {
     EIGVALS: [(EIG, 0)],
     SVDVALS: [(REDUCED_SVD, 1), (FULL_SVD, 1)],
 }
-_WRAPPERS = (SOLVE_WITH_FACTORS, SOLUTION)  # They only give another call's result its derivative.
+# They only give their parts a derivative, and so turn into those at any size.
+INLINED = (SOLVE_WITH_FACTORS, SOLUTION, POWER_NORM)
 _BY_LU = (SOLVE, INV, INV_SLOGDET, DET, SLOGDET)
 
 
@@ -80,7 +82,7 @@ def _decomposes(called: Node, has_batch: bool) -> bool:
     if operation in _BY_LU:  # A kernel shares the factors of small matrices by itself.
         return called.operands[0].shape[-1] > LARGEST_FUSED
     is_composite = isinstance(operation, Composite) and isinstance(operation.shapes, Cores)
-    return is_composite and (operation in _WRAPPERS or not (has_batch and _is_large(called)))
+    return is_composite and (operation in INLINED or not (has_batch and _is_large(called)))
 
 
 def _parts(on: TracingBackend, called: Node) -> Sequence[Node]:

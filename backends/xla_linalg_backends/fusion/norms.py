@@ -11,19 +11,8 @@ from ..core.dtypes import real_of
 from ..core.formula import Formula
 from ..core.operation import Composite
 from ..core.ops.norms.entrywise import norm_gradient, norm_with_residuals
-from ..core.types import Array, Axes, Layout, Outcome, Route, Shape, dense_strides
-from .loops import LARGEST_MATRIX
+from ..core.types import Array, Axes, Layout, Outcome, Route, dense_strides
 from .passes import Places
-
-
-def prefers_passes(shape: Shape, reduction: tuple[Axes, bool, float]) -> bool:
-    """Say whether a long norm is of an order whose traced gradient would pass through its scale.
-
-    Near the ends of the range that would overflow, or lose digits.
-    """
-    axes, _, order = reduction
-    is_long = math.prod(shape[axis] for axis in axes) > LARGEST_MATRIX
-    return is_long and math.isfinite(order) and order not in (0, 1, 2)
 
 
 class NormPasses:

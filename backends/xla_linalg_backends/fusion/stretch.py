@@ -43,7 +43,7 @@ class Stretch(NamedTuple):
                 extents = node.shape
             elif node.kind == "call" and node.params[0] is ADD_AT:
                 return False
-            elif node.kind == "call" and node.name != "matmul":
+            elif node.kind == "call" and node.name not in ("matmul", "power_norm"):
                 # The shapes of factors, and the rules of derivatives, depend on a matrix's sides.
                 sizes = ir.problem_of(node).sizes
                 extents = tuple(n for letter, n in sizes.items() if letter != _RIGHT_HAND_SIDES)

@@ -20,7 +20,7 @@ from ..core.shapes import broadcast
 from ..core.types import Array, Layout, Options, Outcome, Runner, Shape
 from ..fusion.composites import CompositePasses, composite_passes
 from ..fusion.loops import LARGEST_MATRIX
-from ..fusion.norms import NormPasses, prefers_passes
+from ..fusion.norms import NormPasses
 from ..fusion.passes import Places
 from . import BACKEND
 from ._compat import (
@@ -99,8 +99,7 @@ def _plan(
     layouts = [*map(BACKEND.describe, arrays)]
     shapes = [x.shape for x in layouts]
     reduction = entrywise_reduction(operation, shapes[0], options)
-    stackings = (False, operation.one_problem), (True, operation.summing)
-    for sums, stacking in () if reduction and prefers_passes(shapes[0], reduction) else stackings:
+    for sums, stacking in (False, operation.one_problem), (True, operation.summing):
         if stacked := stacking and stacking(shapes, options):
             ranks, own_options = stacked
             splits = [(x, len(x.shape) - rank) for x, rank in zip(layouts, ranks, strict=True)]

@@ -5,11 +5,13 @@ from typing import Any
 
 import torch
 
-from ..core.ops.norms.entrywise import PLAIN_RANGE
 from ..core.types import Array, Axes, Layout, Outcome, Runner, Shape
 from ..cpu.routing import CpuKernels
 from . import BACKEND
 from ._compat import direct_apply, saved_tensors_are_hooked
+
+# Within this factor of 1, a gradient that is divided by the norm stays in range.
+_PLAIN_RANGE = 2.0**20
 
 
 def norm_as_one_step(layout: Layout, axes: Axes, keepdims: bool, by_parts: Runner) -> Runner:
@@ -17,7 +19,7 @@ def norm_as_one_step(layout: Layout, axes: Axes, keepdims: bool, by_parts: Runne
     kernels = BACKEND.kernels("cpu") if layout.device == "cpu" else None
     if not isinstance(kernels, CpuKernels):
         return by_parts
-    route = kernels.norm_route(BACKEND, layout, axes, keepdims, 1 / PLAIN_RANGE)
+    route = kernels.norm_route(BACKEND, layout, axes, keepdims, 1 / _PLAIN_RANGE)
     if not route:
         return by_parts
     compute = route.prepare()

@@ -9,16 +9,18 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-from ...arrays import clipped, is_complex, overwrite_marked, power_of_two_below
+from ...arrays import is_complex, overwrite_marked, power_of_two_below
 from ...backend import Backend
+from ...derivative import Derivative, Derivatives, Point
+from ...dtypes import real_of
 from ...fallback.sums import LONGEST_RUNNING_SUM
-from ...types import Array, Axes
+from ...operation import Composite, Output
+from ...shapes import MATRIX
+from ...types import Array, Axes, Outcome
+from ..algebra import Algebra
 
 # For these the sum is a polynomial in the parts, whose derivatives at zero `abs` would lose.
 _EVEN_ORDERS = (2, 4, 6, 8)
-# A vector whose largest entry is within this factor of 1 is not scaled for its 2-norm, and another
-# only that far. A gradient is multiplied by the scale on its way back, and must stay in range.
-PLAIN_RANGE = 2.0**20
 
 
 def entrywise_norm(backend: Backend, x: Array, axes: Axes, order: float) -> Array:
@@ -33,9 +35,11 @@ def entrywise_norm(backend: Backend, x: Array, axes: Axes, order: float) -> Arra
         return total if order > 0 else total + math.inf
     if math.isinf(order):
         return _dominant(xp, xp.abs(x), axes, order)
+    if backend.records:
+        return _as_one_step(backend, x, axes, order)
     if order == 2 and backend.can_read(x) and 0 not in x.shape:
         return _unscaled_first(backend, x, axes)
-    return _power_norm(backend, x, axes, order)
+    return _power_norm(backend, x, axes, order)[0]
 
 
 def _dominant(xp: Any, magnitudes: Array, axes: Axes, order: float) -> Array:
@@ -55,7 +59,7 @@ def _unscaled_first(backend: Backend, x: Array, axes: Axes) -> Array:
     if math.prod(x.shape[axis] for axis in axes) <= LONGEST_RUNNING_SUM:
         norm = xp.linalg.vector_norm(x, axis=axes, keepdims=True)
     else:
-        norm = xp.sqrt(backend.sum(_squares(xp, x, lambda part: part), axes))
+        norm = xp.sqrt(backend.sum(_squares(xp, x), axes))
     least, (low, high) = _least_unscaled(xp.finfo, norm.dtype), backend.bounds(norm)
     if least < low <= high < math.inf:
         return norm
@@ -63,31 +67,19 @@ def _unscaled_first(backend: Backend, x: Array, axes: Axes) -> Array:
     last = tuple(range(-len(axes), 0))
     vectors, norm = xp.moveaxis(x, axes, last), xp.moveaxis(norm, axes, last)
     (norm,) = overwrite_marked(
-        xp, doubtful, [norm], lambda select: [_power_norm(backend, select(vectors), last, 2)]
+        xp, doubtful, [norm], lambda select: _power_norm(backend, select(vectors), last, 2)[:1]
     )
     return xp.moveaxis(norm, last, axes)
 
 
-def _power_norm(backend: Backend, x: Array, axes: Axes, order: float) -> Array:
-    """Scale, sum the powers and scale back. The scale is detached, as its derivative cancels."""
-    xp, differentiable = backend.xp, backend.records
-    by_parts = differentiable and order in _EVEN_ORDERS
-    magnitudes = xp.abs(backend.detach(x) if by_parts else x)
-    dominant = _dominant(xp, backend.detach(magnitudes), axes, order)
+def _power_norm(backend: Backend, x: Array, axes: Axes, order: float) -> list[Array]:
+    """Scale, sum the powers and scale back. Also return the dominant entry and that sum."""
+    xp, magnitudes = backend.xp, backend.xp.abs(x)
+    dominant = _dominant(xp, magnitudes, axes, order)
     scale = _scale(xp, dominant, order)
-    if differentiable and order == 2:
-        scale = scale / clipped(xp, scale, 1 / PLAIN_RANGE, PLAIN_RANGE)
     power, root = _exponents(xp, scale, order)
-    if not differentiable:
-        return scale * backend.sum((magnitudes / scale) ** power, axes) ** root
-    if by_parts:
-        terms = _squares(xp, x, lambda part: part / scale)
-        terms = terms if order == 2 else terms ** (int(order) // 2)
-    else:
-        terms = _powers(xp, magnitudes / scale, power)
-    vanishes = dominant == 0
-    total = xp.where(vanishes, 1, backend.sum(terms, axes))
-    return xp.where(vanishes, 0, scale * total**root)
+    total = backend.sum(_powers(xp, magnitudes, scale, power), axes)
+    return [scale * total**root, dominant, total]
 
 
 def _scale(xp: Any, dominant: Array, order: float) -> Array:
@@ -102,19 +94,99 @@ def _exponents(xp: Any, like: Array, order: float) -> list[float]:
     return [max(-edge, min(edge, exponent)) for exponent in (order, 1 / order)]
 
 
+def _powers(xp: Any, magnitudes: Array, scale: Array, power: float) -> Array:
+    if abs(power) < 1:  # A ratio may be out of range where such a power of it is not.
+        return (xp.sqrt(magnitudes) / xp.sqrt(scale)) ** (2 * power)
+    return (magnitudes / scale) ** power
+
+
+def _squares(xp: Any, x: Array) -> Array:
+    return xp.square(xp.real(x)) + xp.square(xp.imag(x)) if is_complex(xp, x) else xp.square(x)
+
+
+# Derivatives. A gradient that went back through the steps above would be multiplied by the scale
+# and then divided by it, and on the way overflow or lose digits.
+
+
+def _as_one_step(backend: Backend, x: Array, axes: Axes, order: float) -> Array:
+    xp, axes, count = backend.xp, tuple(axis % x.ndim for axis in axes), len(axes)
+    kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(x.shape))
+    x = xp.moveaxis(x, tuple(sorted(axes)), tuple(range(-count, 0)))
+    first, *others = x.shape[-count:] if count > 1 else (1, x.shape[-1])
+    x = xp.reshape(x, (*x.shape[:-count], first, math.prod(others)))
+    return xp.reshape(backend.run(POWER_NORM, x, options=(float(order),))[0][0], kept)
+
+
+def _of_matrices(backend: Backend, x: Array, order: float) -> Outcome:
+    return [y[..., 0, 0] for y in _power_norm(backend, x, (x.ndim - 2, x.ndim - 1), order)], None
+
+
+def _ratios(xp: Any, x: Array, scale: Array) -> Array:
+    """A complex division would overflow in the reciprocal of a subnormal scale."""
+    return xp.real(x) / scale + xp.imag(x) / scale * 1j if is_complex(xp, x) else x / scale
+
+
+def _smooth_powers(xp: Any, x: Array, scale: Array, power: float) -> Array:
+    """Return |x / scale| ** power, with every derivative that exists at zero."""
+    if power in _EVEN_ORDERS:
+        return _squares(xp, _ratios(xp, x, scale)) ** (int(power) // 2)
+    if power >= 1:
+        return _powers(xp, xp.abs(x), scale, power)
+    zero = x == 0  # Its slope is infinite. For a negative order the whole norm vanishes.
+    return xp.where(zero, 0, _powers(xp, xp.where(zero, scale, xp.abs(x)), scale, power))
+
+
+def _slopes(xp: Any, x: Array, dominant: Array, total: Array, order: float) -> Array:
+    scale, vanishes = _scale(xp, dominant, order), dominant == 0
+    power, root = _exponents(xp, scale, order)
+    if order not in _EVEN_ORDERS:
+        slopes = xp.sign(x) * _smooth_powers(xp, x, scale, power - 1)
+    elif order > 2:
+        slopes = _ratios(xp, x, scale) * _smooth_powers(xp, x, scale, power - 2)
+    else:
+        slopes = _ratios(xp, x, scale)
+    return xp.where(vanishes, 0, slopes * xp.where(vanishes, 1, total) ** (root - 1))
+
+
+def _slopes_at(on: Algebra, at: Point) -> Array:
+    xp, x, (order,) = on.xp, at.operands[0], at.options
+    assert isinstance(order, float)
+    dominant, total = (on.detach(y)[..., None, None] for y in at.results[1:])
+    if on.is_watched(x):  # The total may need a derivative. That of the scale cancels.
+        scale = _scale(xp, dominant, order)
+        terms = _smooth_powers(xp, x, scale, _exponents(xp, scale, order)[0])
+        total = xp.sum(terms, axis=(-2, -1), keepdims=True)
+    return _slopes(xp, x, dominant, total, order)
+
+
+def _jvp(on: Algebra, at: Point, dx: Array) -> Derivatives:
+    return (on.xp.real(on.xp.sum(on.xp.conj(_slopes_at(on, at)) * dx, axis=(-2, -1))),)
+
+
+def _vjp(on: Algebra, at: Point, gnorm: Array) -> Derivatives:
+    return (_slopes_at(on, at) * gnorm[..., None, None],)
+
+
+POWER_NORM = Composite(
+    "power_norm",
+    MATRIX,
+    _of_matrices,
+    can_fail=False,
+    outputs=(Output("", real_of),) * 3,
+    derivative=Derivative(_jvp, _vjp, options={"order": float}, saves_operands=(0,), residuals=2),
+)
+
+
 def norm_with_residuals(backend: Backend, x: Array, axes: Axes, order: float) -> list[Array]:
     """Also return the residuals with which its gradient is elementwise."""
+    if math.isfinite(order) and order != 1:
+        return _power_norm(backend, x, axes, order)
     xp, magnitudes = backend.xp, backend.xp.abs(x)
     if order == 1:
         return [backend.sum(magnitudes, axes)]
     dominant = _dominant(xp, magnitudes, axes, order)
-    if math.isinf(order):
-        marks = magnitudes == dominant  # Another kernel's complex modulus may round otherwise.
-        return [dominant, marks, xp.astype(xp.sum(marks, axis=axes, keepdims=True), dominant.dtype)]
-    scale = _scale(xp, dominant, order)
-    power, root = _exponents(xp, scale, order)
-    total = backend.sum((magnitudes / scale) ** power, axes)
-    return [scale * total**root, xp.where(dominant == 0, 0, scale), total]
+    marks = magnitudes == dominant  # Another kernel's complex modulus may round otherwise.
+    return [dominant, marks, xp.astype(xp.sum(marks, axis=axes, keepdims=True), dominant.dtype)]
 
 
 def norm_gradient(backend: Backend, arrays: Sequence[Array], order: float) -> list[Array]:
@@ -125,20 +197,5 @@ def norm_gradient(backend: Backend, arrays: Sequence[Array], order: float) -> li
     if math.isinf(order):
         marks, ties = residuals
         return [xp.sign(x) * (xp.astype(marks, ties.dtype) * (gnorm / ties))]
-    scale, total = residuals  # The scale is zero where the norm is.
-    power, root = _exponents(xp, scale, order)
-    slopes = x / scale if order == 2 else xp.sign(x) * _powers(xp, xp.abs(x) / scale, power - 1)
-    return [xp.where(scale == 0, 0, slopes * total ** (root - 1) * gnorm)]
-
-
-def _squares(xp: Any, x: Array, scaled: Callable[[Array], Array]) -> Array:
-    if not is_complex(xp, x):
-        return xp.square(scaled(x))
-    return xp.square(scaled(xp.real(x))) + xp.square(scaled(xp.imag(x)))
-
-
-def _powers(xp: Any, ratios: Array, power: float) -> Array:
-    if power > 1:
-        return ratios**power
-    zero = ratios == 0  # Its slope is infinite. For a negative order the whole norm vanishes.
-    return xp.where(zero, 0, xp.where(zero, 1, ratios) ** power)
+    dominant, total = residuals
+    return [_slopes(xp, x, dominant, total, order) * gnorm]
