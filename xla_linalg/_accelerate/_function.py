@@ -12,7 +12,7 @@ from xla_linalg_backends.core import errstate, reentrancy
 from xla_linalg_backends.core.errors import LinAlgError
 
 from . import _wins
-from ._gate import VALUES, Gate, Signs
+from ._gate import SEQUENCES, VALUES, Gate, Signs
 from ._limits import HAVE_FREE_SIGNS
 from ._refusals import SINGULAR, TRACING, NotCovered, NotThisTime, Singular
 from ._replacing import Replacement, original_at
@@ -52,9 +52,9 @@ class Function:
         self._verdicts: dict[Hashable, str] = {}  # the reason for a refusal, or "" if we win
         # For calls that ran twice: the length of the next pause, and what is left of this one.
         self.pauses: dict[Hashable, tuple[int, int]] = {}
-        self.gate = self._gate(not (any_size or returns_v))
+        self.gate = self._gate(not any_size, returns_v)
 
-    def _gate(self, has_bounds: bool) -> Gate:
+    def _gate(self, has_bounds: bool, returns_v: bool) -> Gate:
         target, original, is_compiling = self.target, self.original, self.target.is_compiling
         is_product = _wins.is_product(self.name)
         vectors = self.vectors
@@ -74,6 +74,8 @@ class Function:
         declined = guarded if target.calls_another and not is_product else original
         tests = [partial(len, _wins.SWITCHES), reentrancy.maybe_guarded, target.has_modes]
         usual, on_gpu = _wins.bounds(target.peer, self.name if has_bounds else "")
+        to_dlpack = None if returns_v else target.to_dlpack
+        most = vectors.most_entries.get("cpu", 0) if vectors else 0
         return Gate(
             declined=declined,
             closer_look=closer_look,
@@ -82,7 +84,11 @@ class Function:
             classes=target.classes - target.tracers,
             usual=tuple(usual),
             on_gpu=tuple(on_gpu),
-            signs=Signs(0, self.name == "svd", target.sign_tests, target.to_dlpack),
+            describe=target.describe,
+            mode=target.mode,
+            signs=Signs(
+                False, most, self.name == "svd", target.sign_tests, to_dlpack, self._signed
+            ),
         )
 
     def _looked_at(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -168,16 +174,12 @@ class Function:
             return self.vectors.with_signs(self.target, result, False)
         return result
 
-    def _key(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Hashable:
+    def _key(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Hashable, ...] | None:
         """Return all that a verdict may depend on, or None if an argument is unusual."""
         try:
-            return (
-                self._described(args),
-                (*kwargs, self._described(kwargs.values())) if kwargs else None,
-                errstate.was_chosen(),
-                _wins.FORCED in _wins.SWITCHES,
-                self.target.mode(),
-            )
+            described = self._described((*args, *kwargs.values()) if kwargs else args)
+            is_special = errstate.was_chosen(), _wins.FORCED in _wins.SWITCHES
+            return self.target.mode(), tuple(kwargs) or None, described, *is_special
         except (NotThisTime, RuntimeError):  # A nested tensor has no shape.
             return None
 
@@ -190,7 +192,7 @@ class Function:
                 described.append(describe(x))
             elif kind in VALUES:
                 described.append(x)
-            elif (kind is tuple or kind is list) and len(x) <= _LONGEST_LIST and depth < 2:
+            elif kind in SEQUENCES and len(x) <= _LONGEST_LIST and depth < 2:
                 described.append(self._described(x, depth + 1))
             elif issubclass(kind, _OPTIONS):
                 described.append((kind, x))
@@ -198,10 +200,13 @@ class Function:
                 raise NotThisTime(_UNUSUAL)
         return tuple(described)
 
-    def _remembered(self, key: Hashable, reason: str) -> str:
+    def _remembered(self, key: tuple[Hashable, ...], reason: str) -> str:
         if len(self._verdicts) >= _MOST_REMEMBERED:
             self._verdicts.clear()
+            self.gate.refusals.clear()
         self._verdicts[key] = reason
+        if reason and not any(key[3:]):
+            self.gate.refuse(key[:3], reason)
         return reason
 
     def _pause(self, key: Hashable) -> str:

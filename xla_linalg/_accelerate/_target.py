@@ -131,9 +131,7 @@ class Target:
 
     def _switch_signs(self, is_on: bool) -> None:
         for function in self.functions:
-            if vectors := function.vectors:
-                most_entries = vectors.most_entries.get("cpu", 0)
-                function.gate.signs.most_entries = most_entries if is_on else 0
+            function.gate.signs.are_wanted = is_on and bool(function.vectors)
 
     def _report_counts(self) -> None:
         with self._lock:

@@ -83,7 +83,7 @@ def bounds(peer: str, name: str) -> tuple[Bounds, Bounds]:
 @cache
 def _bounds(peer: str, name: str, on_gpu: bool) -> Bounds:
     row = (ON_CUDA if on_gpu else ON_CPU[peer]).get(_OTHER_NAMES.get(name, name))
-    if row is None or (on_gpu and name in HAVE_FREE_SIGNS):  # The gate cannot turn vectors there.
+    if row is None:
         return Bounds()
     if is_product(name):
         least = int(max(row.load, 4 * row.matrices))

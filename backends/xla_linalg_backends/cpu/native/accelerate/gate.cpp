@@ -8,19 +8,22 @@ namespace {
 
 enum Reason { lone, small, large, none };
 
+constexpr Index longest_list = 32;
+
 struct Bounds {
   Index least_lone, least_batched, per_matrix, longest;
 };
 
 struct Signs {
-  Index most_entries, is_svd;
-  PyObject *tests, *to_dlpack;
+  Index are_wanted, most_entries, is_svd;
+  PyObject *tests, *to_dlpack, *in_python;
 };
 
 struct Gate {
-  PyObject *declined, *closer_look, *shortcuts, *tests, *classes, *values;
+  PyObject *declined, *closer_look, *shortcuts, *tests, *classes, *values, *sequences;
   Bounds usual, on_gpu;
-  Index counts[none];
+  Index* counts[none];
+  PyObject *describe, *mode, *refusals;
   Signs signs;
 };
 
@@ -83,7 +86,6 @@ bool is_instance(PyObject* object, PyObject* classes) {
 }
 
 Reason why_not(const Gate& gate, PyObject* const* args, Index count, Arrays& arrays) {
-  if (any_is_true(gate.tests)) return none;
   for (Index i = 0; i < count; ++i) {
     if (is_instance(args[i], gate.classes)) {
       if (!arrays.add(args[i])) return none;
@@ -101,39 +103,82 @@ Reason why_not(const Gate& gate, PyObject* const* args, Index count, Arrays& arr
   return !answer ? none : PyObject_IsTrue(answer.get()) ? on_gpu : usual;
 }
 
-void give_signs(const Signs& signs, PyObject* result) {
+Owned described_sequence(const Gate& gate, PyObject* items, int depth);
+
+// `Function._described`, for items of the usual types. Returns null for any other.
+template <class Item>
+Owned described(const Gate& gate, Index count, Item item, int depth) {
+  Owned parts(PyTuple_New(count));
+  for (Index i = 0; parts && i < count; ++i) {
+    Owned part = item(i);
+    if (part && is_instance(part.get(), gate.classes)) {
+      part = called(gate.describe, part.get());
+    } else if (part && !is_instance(part.get(), gate.values)) {
+      part = depth < 2 ? described_sequence(gate, part.get(), depth + 1) : nullptr;
+    }
+    if (!part) return nullptr;
+    PyTuple_SetItem(parts.get(), i, part.release());
+  }
+  return parts;
+}
+
+Owned described_sequence(const Gate& gate, PyObject* items, int depth) {
+  if (!is_instance(items, gate.sequences) || PySequence_Size(items) > longest_list) return nullptr;
+  const auto item = [&](Index i) { return Owned(PySequence_GetItem(items, i)); };
+  return described(gate, PySequence_Size(items), item, depth);
+}
+
+// Returns the counter of the reason for which the closer look has declined such a call, or null.
+Index* remembered(const Gate& gate, PyObject* const* args, Index count, PyObject* names) {
+  const Owned arguments = described(gate, count, [&](Index i) { return shared(args[i]); }, 0);
+  const Owned mode = arguments ? called(gate.mode) : nullptr;
+  if (!mode) return nullptr;
+  const Owned key(PyTuple_Pack(3, mode.get(), names ? names : &_Py_NoneStruct, arguments.get()));
+  PyObject* address = key ? PyDict_GetItem(gate.refusals, key.get()) : nullptr;
+  return address ? static_cast<Index*>(PyLong_AsVoidPtr(address)) : nullptr;
+}
+
+// Returns false if the vectors need more than their capsules can do.
+bool give_signs(const Signs& signs, PyObject* result) {
+  if (signs.to_dlpack == &_Py_NoneStruct || any_is_true(signs.tests)) return false;
   const auto capsule = [&](Index place) {
     const Owned array(PySequence_GetItem(result, place));
     return array ? called(signs.to_dlpack, array.get()) : nullptr;
   };
-  if (const Owned last = capsule(-1); last && !signs.is_svd) {
-    turn_vectors(last.get(), nullptr);
-  } else if (const Owned first = last ? capsule(0) : nullptr) {
-    turn_vectors(first.get(), last.get());
-  }
-  PyErr_Clear();  // A tensor without memory has no capsule.
+  const Owned last = capsule(-1), first = last && signs.is_svd ? capsule(0) : nullptr;
+  if (!signs.is_svd) return last && turn_vectors(last.get(), nullptr, signs.most_entries);
+  return first && turn_vectors(first.get(), last.get(), signs.most_entries);
 }
 
 // `self` is the gate's address. The values of keywords follow the positional arguments.
 PyObject* call(PyObject* self, PyObject* const* args, Index positional, PyObject* names) {
-  Gate& gate = *static_cast<Gate*>(PyLong_AsVoidPtr(self));
+  const Gate& gate = *static_cast<Gate*>(PyLong_AsVoidPtr(self));
+  const Index count = positional + (names ? PyTuple_Size(names) : 0);
   Arrays arrays;
-  const Reason reason = why_not(gate, args, positional + (names ? PyTuple_Size(names) : 0), arrays);
-  const double entries = arrays.first.entries_of_each;
-  const bool needs_signs = 0 < entries && entries <= gate.signs.most_entries;
-  if (reason == none || (needs_signs && any_is_true(gate.signs.tests))) {
+  Reason reason = none;
+  Index* counter = nullptr;
+  if (!any_is_true(gate.tests)) {
+    reason = why_not(gate, args, count, arrays);
+    if (reason == none) PyErr_Clear();
+    counter = reason == none ? remembered(gate, args, count, names) : gate.counts[reason];
+  }
+  if (!counter) {
     PyErr_Clear();  // The library raises its own.
     return PyObject_Vectorcall(gate.closer_look, args, positional, names);
   }
-  ++gate.counts[reason];
+  ++*counter;
   const Index place = arrays.first.rank - 2;
-  const bool has_shortcut = arrays.are_alike && positional == 2 && !names && 0 <= place &&
-                            place < PyTuple_Size(gate.shortcuts);
+  const bool has_shortcut = reason != none && arrays.are_alike && positional == 2 && !names &&
+                            0 <= place && place < PyTuple_Size(gate.shortcuts);
   PyObject* function = has_shortcut ? PyTuple_GetItem(gate.shortcuts, place) : gate.declined;
-  PyObject* result = PyObject_Vectorcall(function, args, positional, names);
+  Owned result(PyObject_Vectorcall(function, args, positional, names));
   // A result that is one array has only values.
-  if (needs_signs && result && !is_instance(result, gate.classes)) give_signs(gate.signs, result);
-  return result;
+  if (!gate.signs.are_wanted || !result || is_instance(result.get(), gate.classes) ||
+      give_signs(gate.signs, result.get())) {
+    return result.release();
+  }
+  PyErr_Clear();  // A tensor without memory has no capsule.
+  return called(gate.signs.in_python, result.get()).release();
 }
 
 }  // namespace

@@ -23,6 +23,7 @@ struct PyMethodDef {
 extern PyObject _Py_NoneStruct;
 
 void Py_DecRef(PyObject*);
+void Py_IncRef(PyObject*);
 PyObject* PyBool_FromLong(long);
 void* PyCapsule_GetPointer(PyObject*, const char* name);
 PyObject* PyCFunction_NewEx(PyMethodDef*, PyObject* self, PyObject* module);
@@ -37,10 +38,14 @@ int PyObject_IsTrue(PyObject*);
 PyObject* PyObject_Type(PyObject*);
 PyObject* PyObject_Vectorcall(PyObject*, PyObject* const* args, std::size_t, PyObject* names);
 PyObject* PySequence_GetItem(PyObject*, Index);
+Index PySequence_Size(PyObject*);
 int PySet_Contains(PyObject*, PyObject* key);
 void* PyThreadState_Get();
 PyObject* PyThreadState_GetFrame(void* thread);
 PyObject* PyTuple_GetItem(PyObject*, Index);
+PyObject* PyTuple_New(Index);
+int PyTuple_SetItem(PyObject*, Index, PyObject* item);
+PyObject* PyTuple_Pack(Index count, ...);
 Index PyTuple_Size(PyObject*);
 PyObject* PyUnicode_InternFromString(const char*);
 }
@@ -49,6 +54,11 @@ struct Release {
   void operator()(PyObject* object) const { Py_DecRef(object); }
 };
 using Owned = std::unique_ptr<PyObject, Release>;
+
+inline Owned shared(PyObject* object) {
+  Py_IncRef(object);
+  return Owned(object);
+}
 
 inline Owned called(PyObject* function, PyObject* argument = nullptr) {
   return Owned(PyObject_Vectorcall(function, &argument, argument ? 1 : 0, nullptr));

@@ -122,22 +122,24 @@ void turn(const Tensor& u, const Tensor* vh) {
 }
 
 PyObject* call(PyObject*, PyObject* const* args, Index count, PyObject*) {
-  turn_vectors(args[0], count > 1 ? args[1] : nullptr);
-  return PyBool_FromLong(true);
+  return PyBool_FromLong(turn_vectors(args[0], count > 1 ? args[1] : nullptr, PTRDIFF_MAX));
 }
 
 }  // namespace
 
-void turn_vectors(PyObject* first, PyObject* second) {
+bool turn_vectors(PyObject* first, PyObject* second, Index most_entries) {
   const auto tensor = [](PyObject* capsule) {
     return static_cast<const Tensor*>(PyCapsule_GetPointer(capsule, "dltensor"));
   };
   const Tensor &u = *tensor(first), *vh = second ? tensor(second) : nullptr;
-  if (u.device_type != Tensor::cpu || u.rank < 2 || (vh && vh->rank != u.rank)) return;
-  if (u.code == Tensor::real && u.bits == 32) turn<float>(u, vh);
-  if (u.code == Tensor::real && u.bits == 64) turn<double>(u, vh);
-  if (u.code == Tensor::complex && u.bits == 64) turn<std::complex<float>>(u, vh);
-  if (u.code == Tensor::complex && u.bits == 128) turn<std::complex<double>>(u, vh);
+  if (u.device_type != Tensor::cpu || u.rank < 2 || (vh && vh->rank != u.rank)) return false;
+  const Index rows = u.shape[u.rank - 2], columns = vh ? vh->shape[u.rank - 1] : rows;
+  if (rows * columns == 0 || rows * columns > most_entries) return true;
+  if (u.code == Tensor::real && u.bits == 32) return turn<float>(u, vh), true;
+  if (u.code == Tensor::real && u.bits == 64) return turn<double>(u, vh), true;
+  if (u.code == Tensor::complex && u.bits == 64) return turn<std::complex<float>>(u, vh), true;
+  if (u.code == Tensor::complex && u.bits == 128) return turn<std::complex<double>>(u, vh), true;
+  return false;
 }
 
 EXPORT_BUILTIN(turn_capsules, call)

@@ -2,6 +2,7 @@
 
 #include "python.hpp"
 
-// Takes the DLPack capsules of U and V^H, or that of the eigenvectors and null. It leaves alone
-// any that are not on the CPU, or not in single or double precision.
-void turn_vectors(PyObject* first, PyObject* second);
+// Takes the DLPack capsules of U and V^H, or that of the eigenvectors and null. It leaves alone the
+// vectors of a matrix with more entries than given. Returns false, and does nothing, unless they
+// are on the CPU and in single or double precision.
+bool turn_vectors(PyObject* first, PyObject* second, Index most_entries);
