@@ -6,6 +6,8 @@ import scipy.linalg
 
 from xla_linalg import accelerate
 
+from ..support import ratios
+from ..support.hard_eigenproblems import hard_eigenproblems
 from .comparison import DTYPES, check, operands
 
 pytestmark = pytest.mark.usefixtures("any_size")
@@ -33,6 +35,7 @@ SERVED = {
     "qr(tall)": "qr",
     "qr(wide, mode='economic')": "qr",
     "qr(wide, pivoting=True)": "qr_pivoted",
+    "qr(tall[..., :2], False, None, 'full', True)": "qr_pivoted",
     "qr(tall, mode='economic', pivoting=True)": "qr_pivoted",
     "qr(tall, mode='r', pivoting=True)": "qr_pivoted",
     "lu(a)": "lu",
@@ -43,7 +46,7 @@ SERVED = {
     "solve_banded((1, 1), wide, b)": "solve_tridiagonal",
     "solve_banded((1, 1), a[..., 1:, :], v)": "solve_tridiagonal",
     "eigh(low)": "eigh",
-    "eigh(up, lower=False, subset_by_index=[1, 2])": "eigh",
+    "eigh(up, lower=False, subset_by_index=[1, 2], driver=None)": "eigh",
     "eigh(a + a.mT.conj(), low)": "eigh_generalized",
     "eigvalsh(low)": "eigvalsh",
     "eigvalsh(a + a.mT.conj(), up, lower=False)": "eigvalsh_generalized",
@@ -60,6 +63,7 @@ SERVED = {
     "polar(tall)": "polar",
     "expm(a / 8)": "matrix_exp",
     "schur(np.triu(a), 'complex')": "schur",
+    "schur(np.triu(a), sort=None)": "schur",
     "sqrtm(a)": "sqrtm",
     "sqrtm(np.triu(0 - p.real.astype(p.dtype)))": "sqrtm",
     "logm(a.astype(np.result_type(a, float)))": "logm",
@@ -84,7 +88,6 @@ NOT_SERVED = [
     "cholesky(-p)",
     "cholesky(p + np.tril(a * np.nan, -1))",
     "solve_triangular(0 * a, b)",
-    "qr(tall, pivoting=True)",
     "lu(a * np.nan)",
     "ldl(p, lower=False)",
     "ldl(p + 1j)",
@@ -101,12 +104,12 @@ NOT_SERVED = [
     "polar(a, 'left')",
     "det(1e200 * a)",
     "expm(1e3 * a)",
-    "schur(a)",
+    "schur(a * np.nan)",
+    "schur(a, 'any')",
     "sqrtm(-np.triu(p + 0j))",
     "schur(a, 'complex', sort='lhp')",
     "sqrtm(np.triu(a, 1))",
     "sqrtm(np.triu(a) * [0, 1, 1, 1])",
-    "logm(a.astype('float32'))",
     "solve_sylvester(a, -a, p)",
     "solve_continuous_lyapunov(a - a.mT, p)",
     "solve_discrete_lyapunov(a, p, 'any')",
@@ -143,3 +146,32 @@ def test_an_ill_conditioned_matrix_warns_though_no_pivot_is_small(expression):
     given = {"linalg": scipy.linalg, "a": a[None], "p": (a @ a.T)[None], "b": a[None]}
     with accelerate("scipy.linalg"), pytest.warns(scipy.linalg.LinAlgWarning):
         eval(qualified(expression), given)
+
+
+@pytest.mark.parametrize(("dtype", "n"), [("float32", 2), ("float32", 7), ("float64", 4)])
+def test_a_real_schur_form_has_lapacks_blocks(dtype, n):
+    a, labels = hard_eigenproblems(n, dtype, count=9)
+    with accelerate("scipy.linalg") as served:
+        t, z = scipy.linalg.schur(a)
+    assert [*served.calls] == ["schur"]
+    assert t.dtype == z.dtype == dtype
+    ratios.assert_small(ratios.orthonormality(z), labels)
+    ratios.assert_small(ratios.reconstruction(a, ratios.wide(z) @ ratios.wide(t), z.mT), labels)
+    below, diagonal, above = (np.linalg.diagonal(t, offset=k) for k in (-1, 0, 1))
+    is_pair = below != 0
+    assert is_pair.any()
+    assert not np.tril(t, -2).any()
+    assert not (is_pair[:, 1:] & is_pair[:, :-1]).any()
+    assert (diagonal[:, 1:] == diagonal[:, :-1])[is_pair].all()
+    assert (np.sign(below) == -np.sign(above))[is_pair].all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_a_logarithm_in_single_precision_earns_no_warning(dtype):
+    p = operands(dtype)["p"]
+    with pytest.warns(RuntimeWarning, match="may be inaccurate"):
+        theirs = scipy.linalg.logm(p)
+    with accelerate("scipy.linalg") as served:
+        ours = scipy.linalg.logm(p)
+    assert ([*served.calls], ours.dtype) == (["logm"], theirs.dtype)
+    np.testing.assert_allclose(scipy.linalg.expm(ours), p, atol=1e-12)

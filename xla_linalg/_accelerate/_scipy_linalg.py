@@ -192,19 +192,20 @@ def _qr(
     ours: Ours,
     a: Array,
     overwrite_a: bool = False,
-    *,
+    lwork: int | None = None,
     mode: str = "full",
     pivoting: bool = False,
     check_finite: bool = True,
 ) -> Any:
-    require(mode in ("full", "economic") or (pivoting and mode == "r"))
-    if pivoting and mode == "r":
-        _, r, pivots = _call(ours, linalg.qr_pivoted, a)
-        zeros = np.zeros_like(r, shape=a[..., r.shape[-2] :, :].shape)
-        return _results("qr", np.concatenate([r, zeros], axis=-2), pivots)
+    require(lwork is None and (mode in ("full", "economic") or (pivoting and mode == "r")))
     if pivoting:
-        require(mode == "economic" or a.shape[-2:-1] <= a.shape[-1:], "a complete Q with pivoting")
-        return _results("qr", *_call(ours, linalg.qr_pivoted, a))
+        q, r, pivots = _call(ours, linalg.qr_pivoted, a)
+        if mode != "economic" and (rank := r.shape[-2]) < a.shape[-2]:
+            r = np.concatenate([r, np.zeros_like(r, shape=a[..., rank:, :].shape)], axis=-2)
+            if mode == "full":  # Q has the same reflectors as the matrix.
+                thin, q = q, ours(linalg.qr, q, mode="complete").Q
+                q[..., :rank] = thin
+        return _results("qr", *[q] * (mode != "r"), r, pivots)
     factors = _call(ours, linalg.qr, a, mode="complete" if mode == "full" else "reduced")
     return _results("qr", *factors)
 
@@ -222,7 +223,10 @@ def _eigh(
     type: int = 1,
     check_finite: bool = True,
     subset_by_index: Sequence[int] | None = None,
+    subset_by_value: object = None,
+    driver: str | None = None,
 ) -> Any:
+    require(subset_by_value is None and driver is None)
     require(type == 1 and (b is None or b.shape[-2:] == a.shape[-2:]))
     first, last = (0, a.shape[-1] - 1) if subset_by_index is None else subset_by_index
     require(0 <= first <= last < a.shape[-1])

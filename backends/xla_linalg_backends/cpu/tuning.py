@@ -116,6 +116,7 @@ FAMILIES = (
     Family(("eigvals",), 5.0, _ALL, _ALL, _ALL),
     # One float64 matrix of order 48 takes 1.2 ms, and 2.4 by LAPACK. At 64 a complex one loses.
     Family(("schur",), 10.0, _ALL, _ALL, _ALL, largest_lone=48),
+    Family(("real_schur",), 10.0, _ALL, _ALL, _ALL, unrivalled=LARGEST_ORDER),
     Family(TRIANGULAR[:3], 0.5, _ALL, _ALL, _ALL, _longest_axis, unrivalled=256),
     Family(TRIANGULAR[3:], 2.0, _ALL, _ALL, _ALL, unrivalled=256),
     Family(ITERATIONS, 3.0, _ALL, _ALL, _ALL, _longest_axis, unrivalled=LARGEST_ORDER),

@@ -66,7 +66,7 @@ Status run(const Job& job, int threads, int* codes, void* const (&arrays)[5]) tr
   Task task{job, codes};
   std::copy_n(arrays, job.inputs, task.inputs);
   std::copy_n(arrays + job.inputs, std::min<Index>(3, 5 - job.inputs), task.outputs);
-  for (int i = 0; i < 3; ++i) prefer_huge_pages(task.outputs[i], job.output_bytes[i]);
+  for (int i = 0; i < 3; ++i) prefer_huge_pages(task.outputs[i], job.output_bytes[i], threads == 1);
   return Driver<T>(task, threads).run(threads);
 } catch (const std::bad_alloc&) {
   return out_of_memory;

@@ -29,10 +29,13 @@ inline void prefer_huge_pages([[maybe_unused]] void* start, [[maybe_unused]] std
                               [[maybe_unused]] bool has_one_writer = false) {
 #ifdef MADV_HUGEPAGE
   constexpr std::uintptr_t huge_page = 2 << 20;
-  if (bytes < 2 * huge_page) return;
+  char* first = static_cast<char*>(start);
+  if (bytes < 2 * huge_page) {
+    if (has_one_writer && bytes >= huge_page / 2) map_fresh_pages(first, first + bytes);
+    return;
+  }
   const std::uintptr_t skipped = -reinterpret_cast<std::uintptr_t>(start) % huge_page;
   const std::uintptr_t whole = (bytes - skipped) / huge_page * huge_page;
-  char* first = static_cast<char*>(start);
   madvise(first + skipped, whole, MADV_HUGEPAGE);
   if (!has_one_writer) return;
   map_fresh_pages(first, first + skipped);

@@ -86,6 +86,7 @@ constexpr std::pair<std::string_view, Maker<T>> makers[] = {
     {"eig", make<T, Eig<T>, true, false>},
     {"eigvals", make<T, Eig<T>, false, false>},
     {"schur", make<T, Eig<T>, true, true>},
+    {"real_schur", make<T, Eig<T>, true, true, true>},
     {"triangular_sylvester", make_if_complex<T, Sylvester<T>, false>},
     {"triangular_stein", make_if_complex<T, Sylvester<T>, true>},
     {"triangular_root", make_if_complex<T, RootOrLogarithm<T>, false>},

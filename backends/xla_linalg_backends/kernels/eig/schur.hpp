@@ -93,6 +93,26 @@ struct Schur {
     }
   }
 
+  // Gives each block of a conjugate pair equal entries on its diagonal, as LAPACK's real form has.
+  // Rounding may make the pair real, so `finish` must follow.
+  INLINE void standardize_pairs() const {
+    for (int k = 0; k + 1 < h.rows; ++k) {
+      const Real gap = h(k, k) - h(k + 1, k + 1), sum = h(k, k + 1) + h(k + 1, k);
+      const TwoByTwo<T> block(h(k, k), h(k, k + 1), h(k + 1, k), h(k + 1, k + 1));
+      const Bool wanted = block.offset.im != 0 && gap != 0;
+      if (!Threads::any_in_lockstep(wanted)) continue;
+      // The tangent of twice the angle is -gap / sum.
+      const Real factor = Split<Real>(fabs(gap) + fabs(sum)).factor;
+      const Real x = fabs(sum) * factor, y = choose(sum < 0, gap, -gap) * factor;
+      turn(k, x + sqrt(fma(x, x, y * y)), y, wanted);
+      if (Threads::rank() == 0) {
+        store_if(wanted, h(k, k), block.farther.re);
+        store_if(wanted, h(k + 1, k + 1), block.farther.re);
+      }
+      Threads::sync();
+    }
+  }
+
  private:
   static constexpr int shifts = is_complex<T> ? 1 : 2;
   static constexpr int most_sweeps = 30;  // for each row
@@ -199,12 +219,17 @@ struct Schur {
     }
   }
 
-  INLINE void split(int k, const TwoByTwo<T>& block, Bool wanted) const {
-    const auto reflector = ShortReflector<T>::of(choose(wanted, block.offset.re, T{}),
-                                                 choose(wanted, h(k + 1, k), T{}), T{});
+  // The first vector of block k's basis becomes a multiple of (x, y).
+  INLINE void turn(int k, T x, T y, Bool wanted) const {
+    const auto reflector =
+        ShortReflector<T>::of(choose(wanted, x, T{}), choose(wanted, y, T{}), T{});
     Threads::sync();
     transform(reflector, k, 0, h.rows);
     Threads::sync();
+  }
+
+  INLINE void split(int k, const TwoByTwo<T>& block, Bool wanted) const {
+    turn(k, block.offset.re, h(k + 1, k), wanted);
     if (Threads::rank() == 0) {
       store_if(wanted, h(k, k), block.farther.re);
       store_if(wanted, h(k + 1, k), T{});

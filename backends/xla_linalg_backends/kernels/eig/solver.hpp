@@ -63,6 +63,14 @@ class Solver {
     return add(complex_form().vector_entry(z_, i, j), Value{});
   }
 
+  // Collective. It leaves LAPACK's real Schur form in h, in place of the above.
+  INLINE void standardize() const {
+    const Schur<T, Threads> schur{h_, z_, Real(0)};
+    schur.standardize_pairs();
+    schur.finish(values_);
+    change_entries([&](T x) { return in_given_units(Value{x, Real(0)}).re; });
+  }
+
   // Entry i of vector j, from z or a copy of it. Adding zero clears the sign of a zero, which a
   // step that only another matrix in lockstep needs can change.
   INLINE Value vector_entry(View<T> z, int i, int j) const {

@@ -1,5 +1,7 @@
-// eig, eigvals and schur.
+// eig, eigvals, and the complex and real Schur forms.
 #pragma once
+
+#include <optional>
 
 #include "../operands.hpp"
 #include "kernels/eig/solver.hpp"
@@ -11,7 +13,7 @@ class Eig : public Kernel<T> {
   using Value = eig::ComplexOf<T>;
 
  public:
-  Eig(const Task& task, bool with_vectors, bool is_schur)
+  Eig(const Task& task, bool with_vectors, bool is_schur, bool is_real = false)
       : n_(task.job.columns),
         is_schur_(is_schur),
         a_(n_, n_),
@@ -23,13 +25,20 @@ class Eig : public Kernel<T> {
         scratch_(schur_vectors_.rows, is_complex<T> ? 0 : n_),
         input_(task, 0, a_),
         value_output_(task, 0, is_schur ? complex_form_ : values_),
-        vector_output_(task, 1, vectors_) {}
+        vector_output_(task, 1, vectors_) {
+    if (!is_real) return;
+    real_form_.emplace(task, 0, schur_form_.first_rows(n_));
+    real_vectors_.emplace(task, 1, schur_vectors_);
+  }
 
   Ints run(const TileOf<T>& tile) override {
     input_.load(tile);
     const Ints codes = solve();
-    value_output_.store(tile, codes != 0);
-    vector_output_.store(tile, codes != 0);
+    if (real_form_) {
+      real_form_->store(tile, codes != 0), real_vectors_->store(tile, codes != 0);
+    } else {
+      value_output_.store(tile, codes != 0), vector_output_.store(tile, codes != 0);
+    }
     return codes;
   }
 
@@ -38,6 +47,9 @@ class Eig : public Kernel<T> {
     eig::Solver<T, Thread> solver(schur_form_.first_rows(n_), schur_vectors_, &values_(0, 0),
                                   is_schur_);
     const Ints codes = solver.solve(View<T>(a_), [&] { return View<RealOf<T>>(scratch_); });
+    if constexpr (!is_complex<T>) {
+      if (real_form_) return solver.standardize(), codes;
+    }
     complex_form_.each([&](int i, int j) {
       complex_form_(i, j) = solver.schur_form_entry(i, j);
       vectors_(i, j) = solver.schur_vector_entry(i, j);
@@ -56,6 +68,7 @@ class Eig : public Kernel<T> {
   Matrix<RealOf<T>> scratch_;
   Input<T> input_;
   Output<Value> value_output_, vector_output_;
+  std::optional<Output<T>> real_form_, real_vectors_;  // in place of those two
 };
 
 }  // namespace xla_linalg
