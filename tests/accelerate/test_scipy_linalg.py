@@ -166,9 +166,11 @@ def test_a_real_schur_form_has_lapacks_blocks(dtype, n):
     assert (np.sign(below) == -np.sign(above))[is_pair].all()
 
 
-@pytest.mark.parametrize("dtype", ["float32", "complex64"])
-def test_a_logarithm_in_single_precision_earns_no_warning(dtype):
-    p = operands(dtype)["p"]
+@pytest.mark.parametrize(
+    ("dtype", "name"), [("float32", "p"), ("float32", "a"), ("complex64", "a")]
+)
+def test_a_logarithm_in_single_precision_earns_no_warning(dtype, name):
+    p = operands(dtype)[name]
     with pytest.warns(RuntimeWarning, match="may be inaccurate"):
         theirs = scipy.linalg.logm(p)
     with accelerate("scipy.linalg") as served:

@@ -85,15 +85,20 @@ def _sqrtm(ours: Ours, A: Array) -> Array:
 
 @_serves("logm")
 def _logm(ours: Ours, A: Array) -> Array:
-    """Its result is in double precision, and it warns unless that has kept all but three digits."""
-    (A,) = _in_double(A)
-    logarithm = _of_matrix(ours, linalg.logm, A)
-    if A.dtype.kind == "f" and not np.any(abs(logarithm.imag) > 1e6 * _EPS):
+    """Its result is in double precision, and it warns of an error of 1000 eps of that.
+
+    From single precision, rounding leaves it such an error, and complex if any eigenvalue is.
+    """
+    (wide,) = _in_double(A)
+    logarithm, is_single = _of_matrix(ours, linalg.logm, wide), A.dtype.char in "fF"
+    is_real = A.dtype.kind == "f" and not np.any(abs(logarithm.imag) > 1e6 * _EPS)
+    if is_real and not (is_single and ours(linalg.eigvals, wide).imag.any()):
         logarithm = logarithm.real.copy()
     if not errstate.was_chosen():
-        error = _norm(ours(linalg.matrix_exp, logarithm) - A)
-        _require_of_each(error < 1000 * _EPS * _norm(A), "the result is inaccurate")
-        _require_of_each(_norm(ours(linalg.inv, A)) < 1e20, "a matrix is nearly singular")
+        error = _norm(ours(linalg.matrix_exp, logarithm) - wide)
+        limit = np.finfo(A.dtype).eps if is_single else 1000 * _EPS
+        _require_of_each(error < limit * _norm(wide), "the result is inaccurate")
+        _require_of_each(_norm(ours(linalg.inv, wide)) < 1e20, "a matrix is nearly singular")
     return logarithm
 
 

@@ -43,7 +43,8 @@ class Ours:
 
     def well_conditioned(self, function: Callable[..., Any], /, *operands: Any) -> Any:
         """Run `inv`, `solve` or `cholesky`, unless SciPy would warn of the matrix's condition."""
-        self.check(function, *operands)
+        if not self.name:
+            self.check(function, *operands)
         return self._run(function, operands, {}, by_condition=True)
 
     def check(self, function: Callable[..., Any], /, *operands: Any, **options: Any) -> None:

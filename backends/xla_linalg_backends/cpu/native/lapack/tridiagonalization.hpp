@@ -19,7 +19,7 @@ class Tridiagonalization : Reflections<T> {
   using Lanes = typename LanesOf<Real>::Type;
 
  public:
-  Tridiagonalization(Operands& on, Matrix<T> a) : Base(on, a.rows, 4 * parts), a_(a) {}
+  Tridiagonalization(Operands& on, Matrix<T> a) : Base(on, a.rows, sums + 1), a_(a) {}
 
   // An entry below the diagonal may stay complex.
   WITH_LANES void reduce(Index n, T* tau) {
@@ -38,19 +38,27 @@ class Tridiagonalization : Reflections<T> {
       std::copy(column + k + 2, column + n, u + k + 2);
       v[k] = w[k] = u[k] = 0, u[k + 1] = 1;
       const Index top = first_row(k + 1);
-      for (const int vector : {old, update, next}) turn(vector, top, n);
-      for (int p = 0; p < parts; ++p) std::fill_n(&vectors_(top, sums + p), a_.rows - top, T(0));
+      for (const int vector : {old, update}) turn(vector, top, n);
+      std::fill_n(&vectors_(top, sums), a_.rows - top, T(0));
       update_and_multiply((k + 1) / together * together, n);
       find_update(k + 1, n, tau[k]);
     }
   }
 
  private:
-  // The columns of `vectors_` for v, w, u and B u. The last has one for each part of u.
-  static constexpr int old = 0, update = parts, next = 2 * parts, sums = 3 * parts;
+  // The columns of `vectors_` for v, w, u and B u. The first two have `turn`ed copies.
+  static constexpr int old = 0, update = parts, next = 2 * parts, sums = next + 1;
   static constexpr int together = 2 / parts;  // columns, as the registers allow
 
   const Matrix<T> a_;
+
+  // Exchanges the real and imaginary parts.
+  WITH_LANES static INLINE Lanes swapped(Lanes x) {
+    Lanes y;
+#pragma GCC unroll 8
+    for (int lane = 0; lane < entries_of_lanes<Real>; ++lane) y[lane] = x[lane ^ 1];
+    return y;
+  }
 
   // A store of lanes may alias anything, so the loop reads no member.
   WITH_LANES __attribute__((noinline)) void update_and_multiply(Index begin, Index n) {
@@ -68,14 +76,16 @@ class Tridiagonalization : Reflections<T> {
     const auto entry = [=](int vector, int c) {
       return reinterpret_cast<T*>(own + vector * end)[j + c];
     };
-    Lanes along[together][parts] = {};
-    Real of_v[together][parts], of_w[together][parts], of_u[together][parts];
-#pragma GCC unroll 2
+    Lanes along[together][parts] = {}, of_u[together][parts], signs;
+#pragma GCC unroll 8
+    for (int lane = 0; lane < entries_of_lanes<Real>; ++lane) signs[lane] = lane % 2 ? 1 : -1;
+    Real of_v[together][parts], of_w[together][parts];
+#pragma GCC unroll 4
     for (int k = 0; k < together * parts; ++k) {
       const int c = k / parts, p = k % parts;
       of_v[c][p] = part(conjugate(entry(update, c)), p);
       of_w[c][p] = part(conjugate(entry(old, c)), p);
-      of_u[c][p] = part(entry(next, c), p);
+      of_u[c][p] = (p ? signs : signs * signs) * part(entry(next, c), p);
     }
 #pragma GCC unroll 2
     for (int is_below = 0; is_below < 2; ++is_below) {  // the square on the diagonal
@@ -89,21 +99,22 @@ class Tridiagonalization : Reflections<T> {
 #pragma GCC unroll 2
           for (int c = 0; c < together; ++c) x[c] = x[c] - v * of_v[c][p] - w * of_w[c][p];
         }
-#pragma GCC unroll 2
-        for (int p = 0; p < parts; ++p) {
-          const Lanes u = own[(next + p) * end + i];
-          Lanes sum = own[(sums + p) * end + i];
-#pragma GCC unroll 2
-          for (int c = 0; c < together; ++c) along[c][p] += u * x[c], sum += x[c] * of_u[c][p];
-          if (is_below) own[(sums + p) * end + i] = sum;
+        const Lanes u = own[next * end + i];
+        Lanes sum = own[sums * end + i];
+#pragma GCC unroll 4
+        for (int k = 0; k < together * parts; ++k) {
+          const int c = k / parts, p = k % parts;
+          const Lanes y = p ? swapped(x[c]) : x[c];
+          along[c][p] += u * y, sum += y * of_u[c][p];
         }
+        if (is_below) own[sums * end + i] = sum;
 #pragma GCC unroll 2
         for (int c = 0; c < together; ++c) columns[c * end + i] = x[c];
       }
     }
 #pragma GCC unroll 2
     for (int c = 0; c < together; ++c) {
-      const Real both[] = {total<Real>(along[c][0]), total<Real>(along[c][parts - 1])};
+      const Real both[] = {total<Real>(along[c][0]), -total<Real>(along[c][parts - 1] * signs)};
       of_rows[j + c] = conjugate(of_parts(both));
     }
   }
@@ -112,10 +123,7 @@ class Tridiagonalization : Reflections<T> {
   WITH_LANES __attribute__((noinline)) void find_update(Index first, Index n, T tau) {
     T *v = &vectors_(0, old), *w = &vectors_(0, update);
     const T *u = &vectors_(0, next), *sum = &vectors_(0, sums), *of_rows = this->row_;
-    for (Index i = first; i < n; ++i) {
-      w[i] = sum[i] + of_rows[i];
-      if constexpr (is_complex<T>) w[i] += T(-sum[a_.rows + i].imag(), sum[a_.rows + i].real());
-    }
+    for (Index i = first; i < n; ++i) w[i] = sum[i] + of_rows[i];
     Lanes form = {};
     for (Index i = first / entries_of_lanes<T>; i < a_.rows / entries_of_lanes<T>; ++i) {
       form += lanes(vectors_, next)[i] * lanes(vectors_, update)[i];
