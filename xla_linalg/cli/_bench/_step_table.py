@@ -25,6 +25,7 @@ _LEGEND = (
 )
 _TOLERANCE = 1e-3  # of the median difference from the plain step, relative to the median entry
 _PEERS = ("jax.jit", "torch.compile", "torch.linalg")
+_REPLAYED = "fused.graph"
 _SHARE_ON_A_CPU = 5  # It takes a fifth of each batch.
 
 
@@ -59,6 +60,7 @@ def measure(step: Step, with_gradients: bool, libraries: Sequence[Library]) -> l
             cell = Cell("peer" if way in _PEERS else "ours", library.name, route=way)
             try:
                 function = library.trainer(make(), step.trained) if with_gradients else make()
+                function = library.replayer(function) if way == _REPLAYED else function
                 with errstate("nan"), warnings.catch_warnings(action="ignore"):
                     operands = [*map(library.put, inputs)]
                     seconds, peak = _timed(library, function, operands, expected, symmetrises)
@@ -85,8 +87,11 @@ def _ways(step: Step, library: Library) -> Iterator[tuple[str, Callable[[], Call
     if library.is_backend:
         yield "plain", lambda: plain
         yield "fused", lambda: fuse(plain)
-    if library.name == "torch":  # For a CPU, torch.compile would need a C++ compiler.
-        yield ("torch.linalg", by_torch) if library.device == "cpu" else ("torch.compile", compiled)
+    if library.name == "torch":
+        yield "torch.linalg", by_torch
+    if library.name == "torch" and library.device == "cuda":
+        yield _REPLAYED, lambda: fuse(plain)
+        yield "torch.compile", compiled  # For a CPU it would need a C++ compiler.
     if library.name == "jax":  # Its `blocking` compiles.
         yield "jax.jit", lambda: partial(step.function, library.module.numpy)
 

@@ -1,4 +1,7 @@
-"""Whole steps, as users write them around small matrices. Each takes a namespace and arrays."""
+"""Whole steps, as users write them around small matrices. Each takes a namespace and arrays.
+
+They spell out `matmul`, since without `fuse` the operator would be the library's own.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -15,10 +18,11 @@ def _kalman(
     xp: Any, state: Array, spread: Array, measured: Array, dynamics: Array, q: Array, r: Array
 ) -> tuple[Array, ...]:
     """One step of many filters that share their dynamics. They measure 3 of their 6 states."""
-    state, spread = dynamics @ state, dynamics @ spread @ dynamics.mT + q
+    state = xp.matmul(dynamics, state)
+    spread = xp.matmul(xp.matmul(dynamics, spread), dynamics.mT) + q
     observed = spread[..., :3, :]
     gain = xp.linalg.solve(observed[..., :3] + r, observed).mT
-    return state + gain @ (measured - state[..., :3, :]), spread - gain @ observed
+    return state + xp.matmul(gain, measured - state[..., :3, :]), spread - xp.matmul(gain, observed)
 
 
 def _gaussian_loss(xp: Any, covariance: Array, x: Array) -> Array:
@@ -39,33 +43,33 @@ def _mvdr(xp: Any, target: Array, interference: Array, mixture: Array) -> tuple[
     """The power that a beamformer of 8 microphones lets through."""
     filters = xp.linalg.solve(interference, target)
     first = filters[..., :1] / xp.linalg.trace(filters)[..., None, None]
-    return (xp.abs((xp.conj(first.mT) @ mixture)[..., 0, 0]) ** 2,)
+    return (xp.abs(xp.matmul(xp.conj(first.mT), mixture)[..., 0, 0]) ** 2,)
 
 
 def _kabsch(xp: Any, before: Array, after: Array) -> tuple[Array, ...]:
     """The rotation that takes 16 points nearest to 16 others."""
     before = before - xp.mean(before, axis=-2, keepdims=True)
     after = after - xp.mean(after, axis=-2, keepdims=True)
-    left, _, right = xp.linalg.svd(after.mT @ before)
-    handedness = xp.sign(xp.linalg.det(left @ right))
+    left, _, right = xp.linalg.svd(xp.matmul(after.mT, before))
+    handedness = xp.sign(xp.linalg.det(xp.matmul(left, right)))
     last = left[..., 2:] * handedness[..., None, None]
-    return (xp.concat([left[..., :2], last], axis=-1) @ right,)
+    return (xp.matmul(xp.concat([left[..., :2], last], axis=-1), right),)
 
 
 def _splat(
     xp: Any, axes: Array, lengths: Array, projection: Array, pixel: Array, low_pass: Array
 ) -> tuple[Array, ...]:
     """The density at a pixel of an ellipsoidal Gaussian, as a camera sees it."""
-    factor = projection @ (axes * lengths[..., None, :])
-    footprint = factor @ factor.mT + low_pass
-    exponent = (pixel.mT @ (xp.linalg.inv(footprint) @ pixel))[..., 0, 0]
+    factor = xp.matmul(projection, axes * lengths[..., None, :])
+    footprint = xp.matmul(factor, factor.mT) + low_pass
+    exponent = xp.matmul(pixel.mT, xp.matmul(xp.linalg.inv(footprint), pixel))[..., 0, 0]
     return (xp.exp(exponent * -0.5) / xp.sqrt(xp.linalg.det(footprint)),)
 
 
 def _riemannian_distance(xp: Any, first: Array, second: Array) -> tuple[Array, ...]:
     """The square of the geodesic distance between two positive definite 8x8 matrices."""
     inverse_root = xp.linalg.inv(xp.linalg.cholesky(first))
-    ratios = xp.linalg.eigvalsh(inverse_root @ second @ inverse_root.mT)
+    ratios = xp.linalg.eigvalsh(xp.matmul(xp.matmul(inverse_root, second), inverse_root.mT))
     return (xp.sum(xp.log(ratios) ** 2, axis=-1),)
 
 

@@ -70,6 +70,10 @@ class Library:
         """Return a function that differentiates the first result's sum by these operands."""
         raise TypeError(f"{self.name} has no gradients")
 
+    def replayer(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Return a function that captures its first call in a CUDA graph, and replays that."""
+        raise TypeError(f"the benchmark captures no graphs through {self.name}")
+
     def planned_bytes(self, function: Callable[..., Any], *operands: Array) -> int | None:
         """Return the memory that a compiler sets aside for a call, if there is one."""
         return None

@@ -72,6 +72,19 @@ class Torch(Library):
 
         return gradients
 
+    def replayer(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        graph, results = self.module.cuda.CUDAGraph(), list[Array]()
+
+        def replay(*operands: Array) -> list[Array]:
+            if not results:
+                function(*operands)
+                with self.module.cuda.graph(graph):
+                    results.extend(function(*operands))
+            graph.replay()
+            return results
+
+        return replay
+
     def peak_bytes(self, call: Callable[[], Any]) -> int | None:
         if not self._on_gpu:
             return None  # Its CPU allocator keeps no statistics.
