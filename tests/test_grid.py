@@ -8,7 +8,9 @@ import pytest
 import scipy.linalg
 
 from xla_linalg import errstate, linalg
+from xla_linalg_backends.cuda.grid.schedule import Schedule
 from xla_linalg_backends.cuda.specs import exponential
+from xla_linalg_backends.cuda.status import COOPERATIVE_LAUNCH_TOO_LARGE, DriverError
 from xla_linalg_backends.cuda.tuning import ByDtype
 from xla_linalg_backends.cuda.tuning import grid as tuning
 
@@ -165,10 +167,8 @@ def test_ldl(target, dtype, n, monkeypatch, host_launcher):
 
 @on_the_host_in("float32")
 def test_each_exponential_takes_its_own_squarings(target, dtype, n, monkeypatch):
-    # A block has one tile in the first launches, and several in the next.
-    for name in ("EXPONENTIAL_LAUNCHES", "TWICE_THE_LAUNCHES_FROM"):
-        monkeypatch.setattr(tuning, name, 5)
-    monkeypatch.setattr(tuning, "RESIDENT_TILES", 1)
+    # A block has one tile in the first launches, and several in the last.
+    monkeypatch.setattr(tuning, "EXPONENTIAL_LAUNCHES", 5)
     a, labels = test_matrix_exp.families(n, dtype)
     result = target.run(linalg.matrix_exp, a)
     ratios.assert_small(test_matrix_exp.forward_ratios(a, result), labels)
@@ -177,6 +177,25 @@ def test_each_exponential_takes_its_own_squarings(target, dtype, n, monkeypatch)
         assert_failed_alone(
             target.run(linalg.matrix_exp, a[:4])[1:], result[1:4], np.arange(3) == 0
         )
+
+
+@on_the_host_in("float32")
+def test_a_stream_with_few_multiprocessors(target, dtype, n, monkeypatch):
+    """As that of a green context does, it refuses a cooperative launch that it cannot hold."""
+    a, bind, refused = gaussian((n, n), dtype) / n, Schedule.bind, []
+
+    def refuse(stream, pointers):
+        refused.append(stream)
+        raise DriverError("too large", COOPERATIVE_LAUNCH_TOO_LARGE)
+
+    def bind_or_refuse(on, launcher):
+        return refuse if on.device.multiprocessors > 4 else bind(on, launcher)
+
+    monkeypatch.setattr(Schedule, "bind", bind_or_refuse)
+    result, count = target.run(linalg.matrix_exp, a), len(refused)
+    ratios.assert_small(test_matrix_exp.forward_ratios(a[None], result[None]))
+    np.testing.assert_array_equal(target.run(linalg.matrix_exp, a), result)
+    assert 0 < count == len(refused)
 
 
 @on_the_host_in("float32")

@@ -44,15 +44,19 @@ def share_among_blocks(monkeypatch):
     monkeypatch.setattr(tuning, "blocks_and_warps", lambda *arguments: (3, 3))
 
 
-def assert_eigh(target, a, labels=None):
+def assert_eigh(target, a, labels=None, graded=False):
+    """In a large batch, eigvalsh solves the matrices that are `graded` in another way."""
     lower = np.where(np.tri(a.shape[-1], dtype=bool), a, np.nan)
     values, vectors = target.run(linalg.eigh, lower)
     assert (np.diff(values) >= 0).all()
     ratios.assert_small(ratios.orthonormality(vectors), labels)
     left = ratios.wide(vectors) * values[:, None]
     ratios.assert_small(ratios.reconstruction(a, left, adjoint(vectors)), labels)
-    np.testing.assert_array_equal(target.run(linalg.eigvalsh, lower), values)
-    return values, vectors
+    alone = target.run(linalg.eigvalsh, lower)
+    ratios.assert_small(ratios.values(a, alone, values), labels)
+    same = ~np.broadcast_to(graded, len(a))
+    np.testing.assert_array_equal(alone[same], values[same])
+    return values, vectors, alone
 
 
 def launches_of(target, kernel, call=0):
@@ -69,7 +73,8 @@ def test_eigh(target, dtype, n, blocks, monkeypatch):
     if blocks:
         monkeypatch.setattr(tuning, "blocks_and_warps", lambda *arguments: (blocks, 3))
         monkeypatch.setattr(reduction, "fits_shared_memory", lambda on, order: order < n // 3)
-    assert_eigh(target, *one_of_each(families.hermitian(n, dtype)))
+    a, labels = one_of_each(families.hermitian(n, dtype))
+    assert_eigh(target, a, labels, graded=labels == "rank_one_over_14_decades")
     is_small = not blocks and n <= 128 and dtype != "complex128"
     assert bool(launches_of(target, "grid_reduction")) == bool(blocks)
     assert launches_of(target, "small_reduction" if is_small else "tridiagonalization")
@@ -162,8 +167,9 @@ def test_graded_definite_matrices(target, dtype, n, copies):
     smooth = np.random.default_rng(0).permutation(np.geomspace(1e3, 1e-3, n))
     units = np.stack([smooth, smooth, np.where(smooth > 1, 1e5, 1e-5)])
     a = (a * units[:, None] * units[..., None]).astype(dtype)
-    values, vectors = assert_eigh(target, a := np.tile(a, (copies, 1, 1)))
+    values, vectors, alone = assert_eigh(target, a := np.tile(a, (copies, 1, 1)), None, copies > 1)
     assert (values > 0).all()
+    np.testing.assert_allclose(alone, values, rtol=30 * eps(dtype))
     whitening = ratios.wide(vectors) / np.sqrt(values)[:, None]
     error = abs(adjoint(whitening) @ ratios.wide(a) @ whitening - np.eye(n))
     assert error.max() < 30 * n * eps(dtype)
@@ -175,8 +181,27 @@ def test_a_graded_indefinite_matrix(target, dtype, n):
     """In falling order, double precision has digits enough."""
     x, units = gaussian((n, n), dtype), np.geomspace(1e4, 1e-4, n)
     a, order = ((x + adjoint(x)) * units * units[:, None]).astype(dtype), np.arange(n)[::-1]
-    values, _ = assert_eigh(target, a[None, order][..., order])
+    values, *_ = assert_eigh(target, a[None, order][..., order])
     np.testing.assert_allclose(values[0], np.linalg.eigvalsh(ratios.wide(a)), 300 * n * eps(dtype))
+
+
+@on_the_host_in("float32")
+def test_jacobi_starts_afresh_if_reflections_lose_the_small_vectors(target, dtype, n):
+    """With a cluster of large values they do so after one step."""
+    a, units = well_conditioned((n, n), dtype), np.where(np.arange(n) < n // 2, 1e8, 1e-8)
+    a[: n // 2, : n // 2] = 1e-4 * a[: n // 2, : n // 2] + 4 * np.eye(n // 2)
+    a = (a * units * units[:, None]).astype(dtype)
+    values, *_ = assert_eigh(target, a[None])
+    small = 1 / np.linalg.eigvalsh(np.linalg.inv(ratios.wide(a))[n // 2 :, n // 2 :])[::-1]
+    np.testing.assert_allclose(values[0, : len(small)], small, rtol=30 * eps(dtype))
+
+
+@on_the_host_in("float32", ["float32", "complex64"])
+def test_eigenvectors_are_orthonormal_to_a_few_roundings(target, dtype, n, monkeypatch):
+    monkeypatch.setattr(tuning, "orthonormalizes", lambda call, device: True)
+    x = gaussian((n, n), dtype)
+    v = ratios.wide(assert_eigh(target, np.stack([x + adjoint(x), np.ones_like(x)]))[1])
+    assert (np.linalg.norm(adjoint(v) @ v - np.eye(n), 2, (1, 2)) < 3 * eps(dtype)).all()
 
 
 @on_the_host_in("float32", orders=[42])

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -72,6 +73,25 @@ def test_large_matrices_replay(target, gpu, n, dtype):
 @pytest.mark.parametrize(("count", "n"), [(3, 301), (2, 2048)])
 def test_a_batch_of_large_eigenproblems_replays(target, gpu, call, count, n):
     assert_replays(target, gpu, call, call.arrays((count,), n, "float32"))
+
+
+@targets.only(targets.GPU_KERNELS)
+@pytest.mark.parametrize("function", [linalg.inv, linalg.eigvalsh, linalg.svdvals])
+def test_a_call_that_recurs_becomes_a_graph_of_our_own(target, gpu, function, monkeypatch):
+    from xla_linalg_backends.cuda.replays import Replay
+
+    launch, streams = Replay.launch, []
+    monkeypatch.setattr(Replay, "launch", lambda *given: streams.append(given[1]) or launch(*given))
+    a = well_conditioned((2, 400, 400), "float32")
+    expected = [target.run(function, x) for x in a]
+    for stream in (nullcontext(), gpu.stream()):
+        with stream:
+            x = target.put(a[0])
+            for k in range(24):
+                x[...] = target.put(a[k % 2])
+                np.testing.assert_array_equal(target.get(function(x)), expected[k % 2])
+    assert len(set(streams)) == 2
+    assert_replays(target, gpu, Call(function.__name__, "h"), [a[0]])
 
 
 @targets.only(targets.GPU_KERNELS)

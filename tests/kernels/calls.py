@@ -13,6 +13,7 @@ from xla_linalg_backends.core.dtypes import complex_of
 from xla_linalg_backends.core.operation import DECLARED
 from xla_linalg_backends.core.ops.strict import STRICT
 from xla_linalg_backends.core.plan.call import ITERATIONS, TRIANGULAR
+from xla_linalg_backends.cuda.launch_plan import Launcher
 from xla_linalg_backends.torch import BACKEND
 
 from ..support import targets
@@ -90,7 +91,7 @@ class KernelCall(NamedTuple):
         return outputs(getattr(linalg, self.name)(*arrays, **(self.options or {})))
 
 
-class IdleLauncher:
+class IdleLauncher(Launcher):
     def bind(self, launch):
         return lambda stream, pointers: None
 

@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 
-from xla_linalg_backends.cuda import compiler, launcher
+from xla_linalg_backends.cuda import compiler, graphs, launcher, libcuda, replays
 from xla_linalg_backends.cuda.launch_plan import Launch
 from xla_linalg_backends.cuda.source import Source
 
@@ -18,6 +18,7 @@ def driver(monkeypatch):
     driver = mock.Mock()
     values = {"cuDeviceGetAttribute": 1024, "cuFuncGetAttribute": THREADS}
     values |= {"cuDriverGetVersion": 13000, "cuDevicePrimaryCtxRetain": 7, "cuCtxGetCurrent": 7}
+    values |= {"cuStreamGetCtx": 7}
     driver.configure_mock(**{f"{name}.return_value": (0, x) for name, x in values.items()})
     driver.cuModuleGetFunction = lambda module, name: (0, name)
     driver.cuLaunchKernel.return_value = (0,)
@@ -57,3 +58,38 @@ def test_an_error_of_the_compiler_reaches_the_caller_and_is_not_kept(driver, mon
     for start in starts:
         start(0, [0])
     assert driver.cuLaunchKernel.call_count == 2
+
+
+def test_a_series_becomes_a_graph_when_its_pointers_recur(driver, monkeypatch):
+    calls, on = [], launcher.CudaLauncher(0, 90)
+
+    def call(name, *arguments):
+        calls.append(name)
+        if name == "cuGraphAddKernelNode":
+            arguments[0]._obj.value = len(calls)
+
+    monkeypatch.setattr(compiler, "cubin", lambda *_: b"code")
+    monkeypatch.setattr(libcuda, "call", call)
+    monkeypatch.setattr(replays, "MOST_NODES", 10)
+    driver.cuModuleGetFunction = lambda module, name: (0, 1)
+    start = on.bind_series([(Launch(Source("a", ""), 9, 1, 0, 0, 1, ()), [1])] * 6)
+
+    def launches(pointer, times):
+        """Return the number of kernels and of graphs."""
+        calls.clear()
+        driver.cuLaunchKernel.reset_mock()
+        for _ in range(times):
+            start(0, [0, pointer])
+        return driver.cuLaunchKernel.call_count, calls.count("cuGraphLaunch")
+
+    assert launches(256, 7) == (24, 3)
+    assert (calls.count("cuGraphAddKernelNode"), calls.count("cuGraphAddDependencies_v2")) == (6, 5)
+    with monkeypatch.context() as capture:
+        capture.setattr(graphs, "being_captured", lambda stream: True)
+        assert launches(256, 1) == (6, 0)
+    assert launches(512, 5) == (24, 1)
+    assert calls.count("cuGraphExecDestroy") == 1
+    assert launches(256, 13) == (72, 1)
+    driver.cuStreamGetCtx.return_value = 0, 8
+    assert launches(768, 5) == (30, 0)
+    on.replays.kept.clear()

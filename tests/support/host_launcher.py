@@ -11,6 +11,7 @@ import numpy as np
 from numpy._core._multiarray_umath import __cpu_features__ as features
 
 from xla_linalg_backends.cuda.device import Device
+from xla_linalg_backends.cuda.launch_plan import Launcher
 from xla_linalg_backends.cuda.source import HEADERS
 
 FLAGS = [
@@ -36,7 +37,7 @@ IDLE_PASSES = """
 LEAN += [f"-fno-{name}" for name in IDLE_PASSES.split()]
 
 
-class HostLauncher:
+class HostLauncher(Launcher):
     name = "host"
     shared_bytes = 64 * 1024  # the least of any GPU that we support
 

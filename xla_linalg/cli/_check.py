@@ -17,7 +17,7 @@ from xla_linalg_backends.cpu import extension
 from xla_linalg_backends.cpu.availability import REMEDY
 from xla_linalg_backends.cuda import availability, libcuda, registry
 from xla_linalg_backends.cuda.device import Device
-from xla_linalg_backends.cuda.launch_plan import Launch, Start
+from xla_linalg_backends.cuda.launch_plan import Launch, Launcher, Start
 from xla_linalg_backends.cuda.routing import CudaKernels
 from xla_linalg_backends.cuda.spec import Fallback
 from xla_linalg_backends.cuda.vendor.routes import VendorRoutes
@@ -123,7 +123,7 @@ def _require(fault: object) -> None:
         raise _Fault(f"{fault.reason}. {fault.remedy}")
 
 
-class _CompilingLauncher:
+class _CompilingLauncher(Launcher):
     """Stands for a GPU up to the point where it would load a kernel."""
 
     name, device = "cuda", Device(_WITHOUT_A_GPU, 48 * 1024, 1, 2)

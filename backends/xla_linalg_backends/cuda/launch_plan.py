@@ -13,6 +13,7 @@ from ..core.types import Array, Layout, Outcome, Route, Runner, Shape, dense_str
 from .device import Device
 from .source import Access, Source, instantiate
 from .spec import Config, GridSpec, KernelSpec, Request, ceil_div
+from .status import COOPERATIVE_LAUNCH_TOO_LARGE, DriverError
 
 
 class Launch(NamedTuple):
@@ -28,6 +29,7 @@ class Launch(NamedTuple):
 
 
 Start = Callable[[int, Sequence[int]], None]  # launches on a stream, with these pointers
+Series = Sequence[tuple[Launch, Sequence[int]]]  # with the places of their pointers among a call's
 
 
 class Launcher(Protocol):
@@ -38,6 +40,15 @@ class Launcher(Protocol):
 
     def bind(self, launch: Launch) -> Start:
         """A kernel may be compiled only at the first launch, with the others that are bound."""
+
+    def bind_series(self, series: Series) -> Start:
+        steps = [(self.bind(launch), places) for launch, places in series]
+
+        def start(stream: int, pointers: Sequence[int]) -> None:
+            for step, places in steps:
+                step(stream, [pointers[k] for k in places])
+
+        return start
 
 
 def kernel_route(spec: KernelSpec | GridSpec, request: Request, launcher: Launcher) -> Route:
@@ -57,9 +68,32 @@ def kernel_route(spec: KernelSpec | GridSpec, request: Request, launcher: Launch
 
 
 def _grid_runner(spec: GridSpec, request: Request, launcher: Launcher) -> Runner:
-    schedule = spec.schedule(request, launcher.device)
-    # A schedule numbers the pointers as if there were always scratch memory.
-    return _runner(request, schedule.bind(launcher), max(1, schedule.scratch_bytes))
+    """A stream of a green context has only some of the multiprocessors.
+
+    If it refuses a cooperative launch, the call starts again as if the device had half as many.
+    """
+
+    def planned_for(device: Device) -> tuple[Device, Runner]:
+        schedule = spec.schedule(request, device)
+        # A schedule numbers the pointers as if there were always scratch memory.
+        return device, _runner(request, schedule.bind(launcher), max(1, schedule.scratch_bytes))
+
+    whole = planned_for(launcher.device)
+    stream = request.backend.stream_getter(request.layouts[0].device)
+    of_streams: dict[int, tuple[Device, Runner]] = {}
+
+    def run(arrays: Sequence[Array], with_codes: bool) -> Outcome:
+        device, runner = of_streams.get(stream(), whole) if of_streams else whole
+        try:
+            return runner(arrays, with_codes)
+        except DriverError as error:
+            if error.status != COOPERATIVE_LAUNCH_TOO_LARGE or device.multiprocessors == 1:
+                raise
+        half = device._replace(multiprocessors=device.multiprocessors // 2)
+        of_streams[stream()] = planned_for(half)
+        return run(arrays, with_codes)
+
+    return run
 
 
 def chunk_bytes(columns: int, item_bytes: int) -> int:

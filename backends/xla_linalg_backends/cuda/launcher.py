@@ -10,9 +10,10 @@ from typing import Any
 
 from cuda.bindings import driver
 
+from . import graphs, replays
 from .compiler import cubins
 from .device import Device
-from .launch_plan import Launch, Start
+from .launch_plan import Launch, Launcher, Series, Start
 from .source import Source
 from .status import checked
 
@@ -25,7 +26,7 @@ def compute_capability(index: int) -> int:
     return 10 * major + minor
 
 
-class CudaLauncher:
+class CudaLauncher(Launcher):
     name = "cuda"
 
     def __init__(self, index: int, architecture: int) -> None:
@@ -39,8 +40,10 @@ class CudaLauncher:
         self._loaded: dict[Source, tuple[Any, int]] = {}
         self._pending: list[Source] = []  # bound, but not yet loaded
         self._loading = threading.Lock()
-        # An older driver cannot capture launches that overlap.
-        self._can_overlap = architecture >= 90 and checked(driver.cuDriverGetVersion()) >= 12030
+        version = checked(driver.cuDriverGetVersion())
+        # An older driver cannot capture launches that overlap, and its graphs take much memory.
+        self._can_overlap = architecture >= 90 and version >= 12030
+        self._can_replay, self.replays = version >= 12040, replays.Replays()
 
     def bind(self, launch: Launch) -> Start:
         """The first launch loads all kernels that are bound by then, so they compile together."""
@@ -86,6 +89,39 @@ class CudaLauncher:
                 checked(result)
 
         return start
+
+    def bind_series(self, series: Series) -> Start:
+        in_turn = super().bind_series(series)
+        if not (self._can_replay and replays.LEAST_NODES <= len(series) <= replays.MOST_NODES):
+            return in_turn
+
+        def start(key: tuple[Any, ...]) -> None:
+            _, stream, pointers = key
+            if graphs.being_captured(stream):
+                in_turn(stream, pointers)
+            elif replay := self.replays.kept.get(key):
+                replay.launch(stream)
+            else:
+                in_turn(stream, pointers)
+                # A graph would run on all of the device, though a green context has only a part.
+                if self.replays.is_due(key) and self._is_in_our_context(stream):
+                    self.replays.add(key, self._nodes(series, pointers))
+
+        name = object()
+        return lambda stream, pointers: self.in_context(
+            start, (name, stream or LEGACY_STREAM, tuple(pointers))
+        )
+
+    def _is_in_our_context(self, stream: int) -> bool:
+        return int(checked(driver.cuStreamGetCtx(stream))) == int(self._context)
+
+    def _nodes(self, series: Series, pointers: Sequence[int]) -> Iterator[replays.Node]:
+        for launch, places in series:
+            buffer, address = _new_arguments(launch)
+            buffer[1 : 1 + len(places)] = [pointers[k] for k in places]
+            sizes = launch.tasks, 32 * launch.warps, launch.shared_bytes
+            kind = launch.cooperative, launch.begins_early and self._can_overlap
+            yield replays.Node(int(self._loaded[launch.source][0]), *sizes, address, *kind)
 
     def _load(self, source: Source) -> tuple[Any, int]:
         """Return a kernel and its largest block. It stays loaded, since a graph may refer to it."""

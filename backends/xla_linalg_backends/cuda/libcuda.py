@@ -4,6 +4,8 @@ import ctypes
 import sys
 from functools import cache
 
+from .status import DriverError
+
 NAME = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 
 
@@ -14,7 +16,8 @@ def _library() -> ctypes.CDLL:
 
 def call(function: str, *arguments: object) -> None:
     if status := getattr(_library(), function)(*arguments):
-        raise RuntimeError(f"xla_linalg: the CUDA driver reported error {status} in {function}.")
+        message = f"xla_linalg: the CUDA driver reported error {status} in {function}."
+        raise DriverError(message, status)
 
 
 def version() -> tuple[int, int] | None:

@@ -7,8 +7,15 @@ from .matrices import ABSENT, Matrices
 from .schedule import Schedule
 
 
-def solve_graded(on: Schedule, notes: Matrices, values: Matrices, vectors: Matrices) -> None:
-    """The vectors may be absent. A matrix that is not graded costs its blocks one load."""
+def solve_graded(
+    on: Schedule,
+    notes: Matrices,
+    origins: Matrices,
+    scales: Matrices,
+    values: Matrices,
+    vectors: Matrices,
+) -> None:
+    """The values and the vectors, which may be absent, hold those of the sorted matrix."""
     (given,), n = on.inputs, on.call.columns
 
     def square_bytes(order: int) -> int:
@@ -21,7 +28,8 @@ def solve_graded(on: Schedule, notes: Matrices, values: Matrices, vectors: Matri
     blocks = min(on.most_cooperating, pairs**2)
     on.launch(
         "block_jacobi:BlockJacobi",
-        (given, notes, values, vectors, on.codes, a, v, rotations, marks),
+        (given, notes, origins, scales, values, vectors, on.codes, a, v, rotations, marks),
+        (vectors in on.outputs,),
         warps=(order // 16) ** 2,
         parts=blocks,
         shared_bytes=max(square_bytes(order), 12 * n + 32),  # or a value and an index for each row

@@ -1,6 +1,5 @@
 """The matrix exponential: see kernels/grid/exponential.hpp."""
 
-from ..spec import ceil_div
 from ..tuning import grid as tuning
 from .copies import by_strips
 from .products import multiply, tiling
@@ -9,6 +8,7 @@ from .schedule import Schedule
 _NOTES = 6  # rows
 _BEFORE_POWERS, _AFTER_POWERS = range(4), range(4, 6)  # the passes
 _ALL = 2**30
+_RESERVED_BYTES = 2048  # of shared memory that a block takes beside its own, at most
 
 
 def matrix_exp(on: Schedule) -> None:
@@ -24,12 +24,14 @@ def matrix_exp(on: Schedule) -> None:
     for number in _AFTER_POWERS:
         on.launch("exponential:ExponentialPass", (*operands, a), (number,), **strips)
     kernel, how = "exponential:ExponentialProduct", tiling(on, result, result, result)
-    usual, tiles = tuning.EXPONENTIAL_LAUNCHES, how.pop("parts")
-    launches = usual * (2 if n >= tuning.TWICE_THE_LAUNCHES_FROM else 1)
-    # Few matrices need the later launches, which therefore get only blocks enough to fill the GPU.
-    few = min(tiles, ceil_div(tuning.RESIDENT_TILES * on.device.multiprocessors, on.call.count))
+    tiles, each_bytes = how.pop("parts"), how["shared_bytes"] + _RESERVED_BYTES
+    resident = min(
+        how["constants"]["resident_warps"] // how["warps"], on.device.shared_bytes // each_bytes
+    )
+    parts = min(tiles, max(1, resident * on.device.multiprocessors // on.call.count))
+    launches = tuning.EXPONENTIAL_LAUNCHES * (parts < tiles)
     for step in range(launches):
-        parts = tiles if step < usual else few
-        on.launch(kernel, (*operands, on.codes), (step, step + 1), parts=parts, **how)
-    how["parts"] = min(tiles, on.most_cooperating)
-    on.launch(kernel, (*operands, on.codes), (launches, _ALL), cooperative=how["parts"] > 1, **how)
+        on.launch(kernel, (*operands, on.codes), (step, step + 1), parts=tiles, **how)
+    on.launch(
+        kernel, (*operands, on.codes), (launches, _ALL), parts=parts, cooperative=parts > 1, **how
+    )

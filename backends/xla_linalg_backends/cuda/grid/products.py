@@ -59,6 +59,14 @@ def _product(on: Schedule, operands: Sequence[Matrices], subtracts: bool, triang
         on.launch("product:Product", (c, a, b, *d), numbers, **how)
 
 
+def orthonormalize(on: Schedule, result: Matrices, v: Matrices, spare: Matrices) -> None:
+    """All three are square, aligned and by rows: see kernels/grid/orthonormalization.hpp."""
+    square = tuning.TILES.at(on.call, on.device)[0].rows
+    for operands in (spare, v.adjoint(), v), (result, v, spare):
+        how = tiling(on, *operands)
+        on.launch("orthonormalization:Orthonormalization", operands, (square,), **how)
+
+
 def tiling(on: Schedule, c: Matrices, a: Matrices, b: Matrices) -> dict[str, Any]:
     """Return how to launch a kernel that has a block for each tile of c: see grid/tile.hpp."""
     call, device = on.call, on.device

@@ -19,7 +19,9 @@ def _results(on: Schedule, n: int) -> tuple[Matrices, Matrices]:
     return on.allocate(1, 2 * n, real_of(on.call.dtype)), on.allocate(2, n)
 
 
-def reduce_in_registers(on: Schedule, reflectors: Matrices) -> tuple[Matrices, Matrices] | None:
+def reduce_in_registers(
+    on: Schedule, to_reduce: Sequence[Matrices], reflectors: Matrices
+) -> tuple[Matrices, Matrices] | None:
     """As `reduce`, for a Hermitian input that fits them. It scales that for itself."""
     (a,), found = on.inputs, reduction_in_registers(on.call, on.device)
     staging_bytes = rounded_up(a.rows * (a.rows | 1) * a.item_bytes, 16)
@@ -28,7 +30,7 @@ def reduce_in_registers(on: Schedule, reflectors: Matrices) -> tuple[Matrices, M
     band, taus = _results(on, a.rows)
     on.launch(
         "small_reduction:SmallReduction",
-        (a, band, taus, reflectors),
+        (band, taus, reflectors, *to_reduce),
         warps=found[0]["warps"],
         shared_bytes=staging_bytes + found[1],
         constants={**found[0], "vectors": reflectors is not ABSENT},

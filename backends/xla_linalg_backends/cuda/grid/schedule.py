@@ -14,7 +14,7 @@ from ..launch_plan import Launch, Launcher, Start
 from ..source import TYPES, Source
 from ..spec import Request, rounded_up, snake_case
 from ..tuning.grid import overlaps_launches
-from .matrices import Matrices
+from .matrices import ABSENT, Matrices
 
 STATIC_BYTES = 10 * 1024  # of shared memory, at most
 _ITEM_BYTES = {**ITEM_BYTES, "int32": 4}
@@ -31,6 +31,7 @@ class Schedule:
         self._alignments = [x.alignment for x in layouts]
         self.free_bytes = device.shared_bytes - STATIC_BYTES  # of dynamic shared memory
         self.launches: list[tuple[Launch, list[int]]] = []  # with the buffer of each operand
+        self._condition = ABSENT
         self._extents, operands = batched(primitive, problem, layouts)
         self.inputs = [
             Matrices(
@@ -65,6 +66,13 @@ class Schedule:
         yield
         self._bytes_in_use = before
 
+    @contextmanager
+    def only_where(self, flags: Matrices) -> Iterator[None]:
+        """The launches within this pass over each matrix whose flag, if it has one, is zero."""
+        before, self._condition = self._condition, flags
+        yield
+        self._condition = before
+
     def reads_in_place(self, x: Matrices) -> bool:
         """Whether an input lies as our own matrices do, which are indexed in 32 bits."""
         is_aligned = x.is_aligned and self._alignments[x.buffer] >= 16
@@ -92,7 +100,8 @@ class Schedule:
         rank = max(len(x.batch) for x in operands)
         extents = self._extents if rank > 1 else (math.prod(self._extents),)
         tasks = self.call.count * parts
-        sizes = [tasks, parts, *numbers, *[0] * (4 - len(numbers)), *extents]
+        condition = self._condition.offset, self._condition.batch[0]
+        sizes = [tasks, parts, *condition, *numbers, *[0] * (4 - len(numbers)), *extents]
         for x in operands:
             batch = (
                 x.batch if len(x.batch) > 1 else [x.batch[0] * k for k in dense_strides(extents)]
@@ -100,21 +109,16 @@ class Schedule:
             sizes += x.offset, x.rows, x.columns, x.down, x.across, x.conjugated, *batch
         constants = {"operands": len(operands), "batch_rank": rank, **constants}
         source = _source(kernel, self.call.dtype, constants)
+        buffers = [*(x.buffer for x in operands), self._scratch]
         launch = Launch(
-            source, tasks, warps, shared_bytes, 0, len(operands), tuple(sizes), cooperative
+            source, tasks, warps, shared_bytes, 0, len(buffers), tuple(sizes), cooperative
         )
         if self.launches and not (cooperative or self.launches[-1][0].cooperative):
             launch = launch._replace(begins_early=overlaps_launches(self.call))
-        self.launches.append((launch, [x.buffer for x in operands]))
+        self.launches.append((launch, buffers))
 
     def bind(self, launcher: Launcher) -> Start:
-        steps = [(launcher.bind(launch), buffers) for launch, buffers in self.launches]
-
-        def start(stream: int, pointers: Sequence[int]) -> None:
-            for step, buffers in steps:
-                step(stream, [pointers[k] for k in buffers])
-
-        return start
+        return launcher.bind_series(self.launches)
 
 
 def _dense(buffer: int, item_bytes: int, rows: int, columns: int) -> Matrices:

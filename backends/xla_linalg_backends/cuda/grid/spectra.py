@@ -2,17 +2,19 @@
 
 from dataclasses import replace
 
-from ..spec import ceil_div
+from ...core.dtypes import real_of
+from ..spec import MOST_WARPS, ceil_div
 from ..tuning import grid_spectral as tuning
 from .block_jacobi import solve_graded
 from .copies import ZERO, Checks, by_strips, finish, load
 from .matrices import ABSENT, Matrices
 from .merges import find_vectors
+from .products import orthonormalize
 from .qr import factor_in_place, multiply_by_q
 from .reduction import reduce, reduce_in_registers
 from .schedule import Schedule
 
-_WARPS, _NOTES = 8, 3
+_WARPS, _NOTES, _IS_GRADED = 8, 3, 1
 
 
 def starts_with_qr(m: int, n: int) -> bool:
@@ -24,24 +26,27 @@ def _is_hermitian(on: Schedule) -> bool:
     return on.call.routine.startswith("eig")
 
 
-def _inspect(on: Schedule, a: Matrices, checks: Checks) -> Matrices:
+def _inspect(on: Schedule, a: Matrices, checks: Checks, *sorting: Matrices) -> Matrices:
     """Return the notes of kernels/grid/scales.hpp."""
     constants, strips = {"hermitian": _is_hermitian(on)}, by_strips(a)
     sizes, notes = on.allocate(1, strips["parts"], "int32"), on.allocate(1, _NOTES, "int32")
     on.launch("scales:Measure", (a, sizes), constants=constants, **strips)
     on.launch(
         "scales:Inspect",
-        (a, sizes, notes, checks.reserve(1)),
+        (a, sizes, notes, checks.reserve(1), *sorting),
         (on.call.columns,),
-        warps=_WARPS,
+        warps=_WARPS if a.rows < 512 else MOST_WARPS,
+        shared_bytes=(a.rows + 4) * sorting[-1].item_bytes if sorting else 0,
         constants=constants,
     )
     return notes
 
 
-def _scaled_transpose(on: Schedule, a: Matrices, notes: Matrices) -> Matrices:
+def _scaled_transpose(on: Schedule, a: Matrices, notes: Matrices, copy: Matrices) -> Matrices:
     result, constants = on.allocate(a.columns, a.rows), {"hermitian": _is_hermitian(on)}
-    on.launch("scales:LoadScaled", (result, a, notes), constants=constants, **by_strips(result))
+    on.launch(
+        "scales:LoadScaled", (result, a, notes, copy), constants=constants, **by_strips(result)
+    )
     return result
 
 
@@ -64,20 +69,41 @@ def _reflect(on: Schedule, vectors: Matrices, v: Matrices, taus: Matrices) -> No
 
 def eigh(on: Schedule) -> None:
     (a,), (values, *wanted), n, checks = on.inputs, on.outputs, on.call.columns, Checks(on)
-    vectors, notes = wanted[0] if wanted else ABSENT, _inspect(on, a, checks)
+    origins, scales = on.allocate(1, n, "int32"), on.allocate(3, n + 1, real_of(on.call.dtype))
+    notes, vectors = _inspect(on, a, checks, origins, scales), ABSENT
+    graded = notes[:, _IS_GRADED:]
+    if wanted or tuning.starts_jacobi_from_vectors(on.call):
+        vectors = wanted[0] if wanted else on.allocate(n, n)
+        with on.only_where(graded):  # The place of the vectors is free until they are found.
+            on.launch("scales:LoadSorted", (vectors, a, origins), **by_strips(a))
     with on.temporaries():
-        reflectors = on.allocate(n, n) if wanted else ABSENT
-        band, taus = reduce_in_registers(on, reflectors) or reduce(
-            on, _scaled_transpose(on, a, notes), [reflectors]
+        reflectors = on.allocate(n, n) if vectors.rows else ABSENT
+        band, taus = reduce_in_registers(on, (a, notes, vectors), reflectors) or reduce(
+            on, _scaled_transpose(on, a, notes, vectors), [reflectors]
         )
         _bisect(on, values, band, notes)
-        if wanted:
-            # Products are slower on rows that are not aligned.
-            found = vectors if vectors.is_aligned else on.allocate(n, n)
-            find_vectors(on, band, [found])
-            _reflect(on, found, reflectors.transposed(), taus[:1])
-            finish(on, vectors, checks, ABSENT if found is vectors else found)
-    solve_graded(on, notes, values, vectors)
+        if vectors.rows:
+            with on.only_where(ABSENT if wanted else graded):
+                found = _eigenvectors(on, band, reflectors, taus[:1], vectors)
+                finish(on, vectors, checks, ABSENT if found is vectors else found)
+    with on.only_where(graded):
+        solve_graded(on, notes, origins, scales, values, vectors)
+
+
+def _eigenvectors(
+    on: Schedule, band: Matrices, reflectors: Matrices, taus: Matrices, place: Matrices
+) -> Matrices:
+    """Return that place, unless its rows are not aligned, on which products are slower."""
+    n, is_refined = place.rows, tuning.orthonormalizes(on.call, on.device)
+    found = place if place.is_aligned and not is_refined else on.allocate(n, n)
+    with on.temporaries():
+        find_vectors(on, band, [found])
+        _reflect(on, found, reflectors.transposed(), taus)
+    if not is_refined:
+        return found
+    result = place if place.is_aligned else on.allocate(n, n)
+    orthonormalize(on, result, found, spare=reflectors)
+    return result
 
 
 def svd(on: Schedule) -> None:
@@ -89,7 +115,7 @@ def svd(on: Schedule) -> None:
     # QR takes a matrix by rows, and the reduction by columns.
     a = a.transposed() if is_tall else a
     notes = _inspect(on, a, checks)
-    work = _scaled_transpose(on, a, notes)
+    work = _scaled_transpose(on, a, notes, ABSENT)
     a, places = work if is_tall else work.transposed(), on.allocate(2, m, "int32")
     on.launch("scales:SortLines", (a, places), warps=_WARPS, shared_bytes=4 * (m + 3 * n + 8))
     if is_tall:

@@ -1,6 +1,7 @@
 """The small kernels that other routines call."""
 
 from ...core.plan.call import Call
+from ..device import Device
 from ..spec import MOST_WARPS, Config, KernelSpec, ceil_div
 from ..tuning import utility as tuning
 
@@ -21,6 +22,12 @@ def _staging(call: Call, least_columns: int) -> Config:
     )
 
 
+def _columns_to_unstage(call: Call, device: Device) -> int:
+    """A block writes whole sectors, unless a narrow matrix would then leave the GPU idle."""
+    for_each = ceil_div(call.count * call.nrhs, device.multiprocessors)
+    return min(_SECTOR_BYTES // call.item_bytes, max(1, for_each))
+
+
 CANDIDATES = [
     KernelSpec(
         name="LuDet",
@@ -39,6 +46,6 @@ CANDIDATES = [
         name="Unstage",
         routines=("unstage",),
         summary="cuSOLVER's results are copied back to C order",
-        configure=lambda call, device: _staging(call, _SECTOR_BYTES // call.item_bytes),
+        configure=lambda call, device: _staging(call, _columns_to_unstage(call, device)),
     ),
 ]

@@ -112,9 +112,9 @@ REFLECTORS_AT_ONCE = 64  # qr of 640x512: 10115, to 12368 for 32 and 11052 for 1
 # The largest triangle that is solved by substitution, and the width of Cholesky's panel.
 TRIANGLE = ByDtype(64, 32, 32, 16)  # Cholesky of 1x1024: 359 to 605 with half
 SUBSTITUTION_WARPS = 4  # inv of 640x512: 8483 to 8713 with 8
-# Horner's rule and the squarings get so many launches. One more makes any further products.
+# If its tiles do not all fit the GPU at once, Horner's rule and the squarings get so many launches.
+# A cooperative one makes any further products.
 EXPONENTIAL_LAUNCHES = 20
-TWICE_THE_LAUNCHES_FROM = 384  # the order at which one such product takes longer than they do
 RESIDENT_TILES = 4  # of a multiprocessor
 
 

@@ -4,6 +4,7 @@ from ...core.plan.call import Call
 from ..device import Device
 from ..spec import MOST_WARPS, ceil_div
 from . import ByDtype
+from .grid import uses_tensor_cores
 
 LARGEST = 2048
 JACOBI_ORDERS = 64, 32  # of a square. The first that fits shared memory is taken.
@@ -56,6 +57,16 @@ SHRINKING = 0.75  # A launch leaves at most so much of the order to the next.
 def is_faster(call: Call, device: Device) -> bool:
     least = _LEAST_ORDERS[call.routine][call.count > _LARGE_BATCH * device.multiprocessors]
     return min(call.rows, call.columns) >= least.at(call, device)
+
+
+def starts_jacobi_from_vectors(call: Call) -> bool:
+    """Whether eigvalsh finds those of a graded matrix, which takes seven matrices of scratch."""
+    return call.count <= 8 and 7 * call.count * call.columns**2 * call.item_bytes <= 2**28
+
+
+def orthonormalizes(call: Call, device: Device) -> bool:
+    """That needs products that are summed in a wider type."""
+    return call.dtype in ("float32", "complex64") and uses_tensor_cores(device)
 
 
 def bisection_lanes(call: Call, device: Device) -> int:

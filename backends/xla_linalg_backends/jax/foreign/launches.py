@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ...core.types import Array, Shape
 from ...cuda.device import Device
-from ...cuda.launch_plan import Launch, Start
+from ...cuda.launch_plan import Launch, Launcher, Start
 from ...cuda.source import Source
 from .call import Address, CustomCall, Token, Word, digest, word_tokens
 
@@ -18,7 +18,7 @@ class Gpu(NamedTuple):
     target: str  # of the custom call
 
 
-class Recording:
+class Recording(Launcher):
     """It stands in for a runner's `Launcher`, and for the memory and stream of its `Backend`."""
 
     def __init__(self, gpu: Gpu, custom: CustomCall) -> None:

@@ -2,9 +2,12 @@
 //
 // The rows are sorted by scale and cut into groups. A round pairs the groups, and rotates each
 // row of one against each of the other, in their own square. A group without a partner does so
-// within itself. Products then apply the rotations to the rest.
-// An entry of a product
-// has the scale of its own row and column, so the small eigenvalues keep their digits.
+// within itself. Products then apply the rotations to the rest. An entry of a product has the scale
+// of its own row and column, so the small eigenvalues keep their digits.
+//
+// It starts from V^H A V if reflections have found vectors V, and then needs few sweeps. For
+// A = D C D, an entry of that errs by eps times the sizes |D v| of its two vectors. So a matrix
+// starts from the identity instead if the errors of V have made one of those much larger.
 #pragma once
 
 #include "../spectral/jacobi.hpp"
@@ -15,26 +18,30 @@ namespace xla_linalg::grid {
 
 // A pair has `Config::order` rows, and a warp 16x16 entries of its square. A, V, the rotations of
 // the pairs one below another, and a mark for each pair that has any, are scratch memory.
+// Number 0 says whether the vectors are wanted.
 template <class Config>
 struct BlockJacobi : Kernel<Config, BlockJacobi<Config>> {
   using T = typename Config::T;
   using Real = RealOf<T>;
   using Shared = Nothing;
   using Scalar = Jacobi<T, Block>;
-  enum Operand { of_input, of_notes, of_values, of_vectors, of_codes, of_a, of_v, of_q, of_marks };
+  enum Operand { of_input, of_notes, of_origins, of_scales, of_values, of_vectors, of_codes };
+  enum Scratch { of_a = of_codes + 1, of_v, of_q, of_marks };
   static constexpr bool cooperates = true;
   static constexpr int order = Config::order, group = order / 2, pitch = order + 4;
   static constexpr int threads = order * order / 8;
 
   static INLINE void compute(Task<Config> task, Shared&) {
-    if (!task.template operand<int>(of_notes)(0, is_graded)) return;
     Solver solver{task, task.operand(of_a), task.operand(of_v)};
-    const Real largest = solver.load();
+    const Real largest = solver.scale_of(solver.a.rows);
+    solver.factor = Scalar::factor_for(largest);
+    solver.start();
     bool rotated = true;
 #pragma unroll 1
     for (int sweep = 0; sweep < Scalar::most_sweeps && rotated; ++sweep) {
       const Real floor = Scalar::floor_in(sweep, largest * solver.factor);
-      rotated = solver.sweep(sweep == 0, floor) || sweep == 0;
+      const bool is_first = sweep == 0 && !solver.has_guess;
+      rotated = solver.sweep(is_first, floor) || is_first;
     }
     solver.store(!rotated);
   }
@@ -44,6 +51,7 @@ struct BlockJacobi : Kernel<Config, BlockJacobi<Config>> {
   struct Pair {
     int first, second;
 
+    static INLINE Pair neighbours(int k) { return {2 * k, 2 * k + 1}; }
     INLINE int row(int i) const { return (i < group ? first : second - 1) * group + i; }
   };
 
@@ -56,11 +64,41 @@ struct BlockJacobi : Kernel<Config, BlockJacobi<Config>> {
     }
   };
 
+  // A warp's part of a square.
+  struct Sums {
+    decltype(zero_sums<Config::on_tensor_cores, T, 1, 2>()) of_warp;
+    int top = Block::warp_index() / (order / 16) * 16,
+        left = Block::warp_index() % (order / 16) * 16;
+
+    // Adds A B^T.
+    template <class A, class B>
+    INLINE void add(A a, B b) {
+#pragma unroll 2
+      for (int k = 0; k < order; k += 8) {
+        of_warp.add([&](int i, int l) { return a(top + i, k + l); },
+                    [&](int j, int l) { return b(left + j, k + l); });
+      }
+    }
+
+    // Collective, between barriers of its own.
+    INLINE void assign_to(Matrix<T> x) const {
+      Block::sync();
+#pragma unroll
+      for (int f = 0; f < 8; ++f) {
+        const int i = warp::lane() / 4 + f % 4 / 2 * 8,
+                  j = f / 4 * 8 + warp::lane() % 4 * 2 + f % 2;
+        x(top + i, left + j) = of_warp.value(0, f / 4, f % 4);
+      }
+      Block::sync();
+    }
+  };
+
   struct Solver {
     const Task<Config>& task;
     Matrix<T> a, v;
     Real factor = 1;
     int barriers = 0;
+    bool has_guess = false;
 
     INLINE Matrix<T> square(int index) const {
       return {
@@ -69,6 +107,12 @@ struct BlockJacobi : Kernel<Config, BlockJacobi<Config>> {
 
     INLINE Matrix<T> rotations(int k) const { return task.operand(of_q).from(k * order, 0); }
     INLINE int& mark(int k) const { return task.template operand<int>(of_marks)(0, k); }
+    INLINE int origin(int i) const { return task.template operand<int>(of_origins)(0, i); }
+    INLINE Real scale_of(int i) const { return task.template operand<Real>(of_scales)(0, i); }
+    INLINE Real& size(int j) const { return task.template operand<Real>(of_scales)(2, j); }
+
+    // With a guess, an entry under eps times these of its row and column is rounding noise.
+    INLINE Real& noise(int i) const { return task.template operand<Real>(of_scales)(1, i); }
 
     INLINE void wait_for_all() {
       task.wait_for_parts(&task.template operand<int>(of_notes)(0, arrivals), ++barriers);
@@ -84,22 +128,105 @@ struct BlockJacobi : Kernel<Config, BlockJacobi<Config>> {
       }
     }
 
-    // Returns the largest entry.
-    INLINE Real load() {
+    INLINE void start() {
+      const auto vectors = task.operand(of_vectors);
+      has_guess = v.rows != 0;
+#pragma unroll 1
+      for (int attempt = 0; attempt < 2; ++attempt) {
+        load();
+        if (!has_guess) break;
+#pragma unroll 1
+        for (int pass = 0; pass < 2; ++pass) {
+          multiply_adjoint(pass ? a : vectors, pass ? v : a, pass ? vectors : v, pass);
+        }
+        if ((has_guess = is_guess_good())) break;
+      }
+      if (!task.number(0)) v.rows = 0;
+    }
+
+    // The vectors of the largest values come first.
+    INLINE void load() {
       const auto input = task.input(of_input);
-      const auto entry = [&](int i, int j) { return hermitian_entry(input, i, j); };
-      char* free = task.workspace;
-      Real* scales = take<Real>(free, a.rows);
-      int* origins = take<int>(free, a.rows);
-      const Real largest = find_row_scales<Block>(entry, scales, a.rows);
-      argsort<Block>([&](int i) { return -scales[i]; }, origins, a.rows);
-      factor = Scalar::factor_for(largest);
+      const auto values = task.template operand<Real>(of_values);
+      const auto vectors = task.operand(of_vectors);
+      int* columns = reinterpret_cast<int*>(task.workspace);
+      argsort<Block>([&](int k) { return -fabs(values(0, k)); }, columns, has_guess * a.rows);
       each_own_entry([&](int i, int j) {
-        a(i, j) = scale(entry(origins[i], origins[j]), factor);
-        if (v.rows) v(i, j) = from_real<T>(i == origins[j]);
+        a(i, j) = scale(hermitian_entry(input, origin(i), origin(j)), factor);
+        if (v.rows) v(i, j) = has_guess ? vectors(i, columns[j]) : from_real<T>(i == j);
       });
       wait_for_all();
-      return largest;
+    }
+
+    // Sets c to x^H y, and waits for all the blocks.
+    INLINE void multiply_adjoint(Matrix<T> c, Matrix<T> x, Matrix<T> y, bool is_hermitian) {
+      const auto left = square(0), right = square(1);
+      const int count = ceil_div(a.rows, order);
+#pragma unroll 1
+      for (int tile = task.part; tile < count * count; tile += task.arguments.parts) {
+        const Pair rows = Pair::neighbours(tile / count), columns = Pair::neighbours(tile % count);
+        if (is_hermitian && rows.first < columns.first) continue;
+        Sums sums;
+#pragma unroll 1
+        for (int k = 0; k < count; ++k) {
+          Block::sync();
+          start_load(left, x, Pair::neighbours(k), rows);
+          start_load(right, y, Pair::neighbours(k), columns);
+          finish_copies();
+          sums.add([&](int i, int l) { return conjugate(left(l, i)); }, right.transposed());
+        }
+        sums.assign_to(left);
+        each_in_square([&](int k, int l) {
+          const int i = rows.row(k), j = columns.row(l);
+          if (max(i, j) >= a.rows || (is_hermitian && i < j)) return;
+          c(i, j) = is_hermitian && i == j ? from_real<T>(real_part(left(k, l))) : left(k, l);
+          if (is_hermitian && i > j) c(j, i) = conjugate(left(k, l));
+        });
+      }
+      wait_for_all();
+    }
+
+    template <class Visit>
+    INLINE void each_own_column(Visit visit) {
+#pragma unroll 1
+      for (int j = Block::global_index(task.part); j < a.rows; j += threads * task.arguments.parts)
+        visit(j);
+      wait_for_all();
+    }
+
+    INLINE bool is_guess_good() {
+      each_own_column([&](int j) {
+        Real sum = 0;
+#pragma unroll 8
+        for (int k = 0; k < a.rows; ++k) {
+          sum += real_part(multiply(conjugate(v(k, j)), scale(v(k, j), scale_of(k) * factor)));
+        }
+        size(j) = sqrt(sum);
+      });
+      each_own_column([&](int j) {
+        const Real value = fabs(real_part(a(j, j))), row = sqrt(scale_of(j) * factor);
+        if (value <= 256 * Scalar::epsilon * size(j) * size(j)) {
+          noise(j) = 3 * size(j);  // C is singular, and this value has no digits.
+        } else {
+          const bool is_good = size(j) <= 8 * row || error_size(j, value) <= size(j) / 2;
+          noise(j) = is_good ? min(size(j), row) : -1;
+        }
+      });
+      bool is_good = true;
+      Block::each(0, a.rows, [&](int j) { is_good &= noise(j) >= 0; });
+      return Block::all(is_good);
+    }
+
+    // That of what the vectors of larger values have left in vector j, to first order.
+    INLINE Real error_size(int j, Real value) const {
+      Real sum = 0;
+#pragma unroll 4
+      for (int k = 0; k < j; ++k) {
+        const Real other = fabs(real_part(a(k, k)));
+        const Real part = taxicab_norm(a(k, j)) * (size(k) / other);
+        sum += other > 2 * value ? part * part : 0;
+      }
+      return sqrt(sum);
     }
 
     INLINE void store(bool converged) const {
@@ -117,7 +244,7 @@ struct BlockJacobi : Kernel<Config, BlockJacobi<Config>> {
       });
       if (!v.rows) return;
       each_own_entry([&](int i, int j) {
-        vectors(i, j) = choose(converged, v(i, origins[j]), not_a_number<T>());
+        vectors(origin(i), j) = choose(converged, v(i, origins[j]), not_a_number<T>());
       });
     }
 
@@ -146,7 +273,7 @@ struct BlockJacobi : Kernel<Config, BlockJacobi<Config>> {
           while (k < count && above + k <= tile) above += k++;
           const int l = (tile - above) % count, strip = (tile - above) / count;
           const bool is_of_a = tile < of_matrix;
-          const Pair rows = is_of_a ? round[k] : Pair{2 * strip, 2 * strip + 1};
+          const Pair rows = is_of_a ? round[k] : Pair::neighbours(strip);
           rotate_tile(is_of_a ? a : v, rows, round[l], is_of_a ? k : -1, l);
         }
         wait_for_all();
@@ -175,21 +302,26 @@ struct BlockJacobi : Kernel<Config, BlockJacobi<Config>> {
       Block::sync();
       start_load(x, a, pair, pair);
       each_in_square([&](int j, int i) { product(i, j) = from_real<T>(i == j); });
-      finish_copies();
       // The scalar method sees the transpose, and so finds the conjugate of the product.
       const Scalar jacobi{{x.entries, order, order, 1, pitch},
                           {product.entries, order, order, 1, pitch},
                           nullptr,
                           reinterpret_cast<JacobiRotation<T>*>(square(2).entries)};
       // Summed apart, the many small moves of a diagonal entry are not lost to rounding one by one.
-      Real* moves = reinterpret_cast<Real*>(jacobi.rotations + order);
-      Block::each(0, order, [&](int i) { moves[i] = 0; });
+      Real *moves = reinterpret_cast<Real*>(jacobi.rotations + order), *noises = moves + order;
+      Block::each(0, order, [&](int i) {
+        moves[i] = 0, noises[i] = has_guess && pair.row(i) < a.rows ? noise(pair.row(i)) : 0;
+      });
+      finish_copies();
+      const auto floor_of = [=](int p, int q) {
+        return max(floor, Scalar::epsilon * noises[p] * noises[q]);
+      };
       bool coupled = false;
       each_in_square([&](int i, int j) {
-        coupled |= j < i && (is_alone || (i ^ j) >= group) && jacobi.couples(i, j, floor);
+        coupled |= j < i && (is_alone || (i ^ j) >= group) && jacobi.couples(i, j, floor_of(i, j));
       });
       if (!Block::any(coupled)) return false;
-      rotate(jacobi, is_alone, floor, moves);
+      rotate(jacobi, is_alone, floor_of, moves);
       Block::each(0, order, [&](int j) { normalize(product, j); });
       Block::sync();
       each_in_square([&](int i, int j) {
@@ -211,7 +343,8 @@ struct BlockJacobi : Kernel<Config, BlockJacobi<Config>> {
     // Collective, and ends with a barrier. While the first warp finds the rotations of a step, the
     // others apply those of the last to the vectors. Half of the pairs wait, to keep the order by
     // rows. In any other order the small entries of an indefinite matrix grow, and digits are lost.
-    static INLINE void rotate(const Scalar& jacobi, bool is_alone, Real floor, Real* moves) {
+    template <class Floor>
+    static INLINE void rotate(const Scalar& jacobi, bool is_alone, Floor floor_of, Real* moves) {
       const int k = unsigned(Block::rank()) % group, end = order - 1;
 #pragma unroll 1
       for (int step = 0; step <= end; ++step) {
@@ -220,7 +353,7 @@ struct BlockJacobi : Kernel<Config, BlockJacobi<Config>> {
         const auto [p, q] = rows_of(k, step, is_alone);
         if (Block::rank() < group && step < end) {
           const bool waits = p == q || p + q % group != step;
-          now[k] = waits ? JacobiRotation<T>{} : jacobi.annihilate(p, q, floor, moves);
+          now[k] = waits ? JacobiRotation<T>{} : jacobi.annihilate(p, q, floor_of(p, q), moves);
         }
         if (Block::rank() >= 32 && step > 0) {
 #pragma unroll 1
@@ -280,22 +413,9 @@ struct BlockJacobi : Kernel<Config, BlockJacobi<Config>> {
     // Collective, and ends with a barrier. x may be a factor of its own new value, A B^T.
     template <class A, class B>
     static INLINE void assign_product(Matrix<T> x, A a, B b) {
-      const int top = Block::warp_index() / (order / 16) * 16;
-      const int left = Block::warp_index() % (order / 16) * 16;
-      auto sums = zero_sums<Config::on_tensor_cores, T, 1, 2>();
-#pragma unroll 2
-      for (int k = 0; k < order; k += 8) {
-        sums.add([&](int i, int l) { return a(top + i, k + l); },
-                 [&](int j, int l) { return b(left + j, k + l); });
-      }
-      Block::sync();
-#pragma unroll
-      for (int f = 0; f < 8; ++f) {
-        const int i = warp::lane() / 4 + f % 4 / 2 * 8,
-                  j = f / 4 * 8 + warp::lane() % 4 * 2 + f % 2;
-        x(top + i, left + j) = sums.value(0, f / 4, f % 4);
-      }
-      Block::sync();
+      Sums sums;
+      sums.add(a, b);
+      sums.assign_to(x);
     }
   };
 };

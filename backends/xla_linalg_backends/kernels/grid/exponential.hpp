@@ -57,10 +57,13 @@ struct ExponentialPass : Kernel<Config, ExponentialPass<Config>>, ExponentialOpe
     if (pass < halve) {
       if (!halvings.wants_balancing()) return;
       Real* scales = reinterpret_cast<Real*>(task.operand(Of::diagonals).entries);
-      Block::each(strip.begin, strip.end, [&](int i) {
-        if (pass == balance) scales[i] = Balancing<T>::scale_of(n, i, a);
-        if (pass != balance)
-          bits = Balancing<T>::row_bits(n, i, a, [&](int k) { return scales[k]; });
+      using Rows = Balancing<T, Group<32, 4>>;
+      strip.each_row_by_warps([&](int i) {
+        if (pass == balanced_norm) {
+          bits = max(bits, Rows::row_bits(n, i, a, [&](int k) { return scales[k]; }));
+        } else if (const Real own = Rows::scale_of(n, i, a); warp::lane() == 0) {
+          scales[i] = own;
+        }
       });
       return note(Of::balanced, bits);
     }

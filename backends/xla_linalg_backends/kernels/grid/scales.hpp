@@ -37,6 +37,8 @@ struct Measure : Kernel<Config, Measure<Config>> {
 };
 
 // The operands are the matrix, its sizes, its notes and its severity, which counts from number 0.
+// If a Hermitian one is graded, the next gets its rows by falling scale, and the last those scales
+// and then its largest entry.
 template <class Config>
 struct Inspect : Kernel<Config, Inspect<Config>> {
   using T = typename Config::T;
@@ -56,11 +58,44 @@ struct Inspect : Kernel<Config, Inspect<Config>> {
       const Grading<T> grading(largest, binades_for_jacobi<T>(a.rows, false));
       const bool graded = grading.template has_small_row<Block>(entry, a.rows);
       if (Block::rank() == 0) notes(0, is_graded) = graded, notes(0, arrivals) = 0;
+      if (!graded) return;
+      const auto sorted = task.template operand<RealOf<T>>(5);
+      int* origins = task.template operand<int>(4).entries;
+      auto* scales = take<RealOf<T>>(task.workspace, a.rows);
+      const auto top = find_row_scales<Block, 8>(entry, scales, a.rows);
+      argsort<Block>([&](int i) { return -scales[i]; }, origins, a.rows);
+      Block::each(0, a.rows + 1,
+                  [&](int i) { sorted(0, i) = i < a.rows ? scales[origins[i]] : top; });
     }
   }
 };
 
-// Operand 0 gets the scaled transpose of operand 1, with zeros for padding. The last is the notes.
+// Operand 0 gets the Hermitian operand 1, with its rows and columns in the order of operand 2.
+template <class Config>
+struct LoadSorted : Kernel<Config, LoadSorted<Config>> {
+  using Shared = Nothing;
+
+  static INLINE void compute(Task<Config> task, Shared&) {
+    const auto target = task.operand(0);
+    const auto a = task.input(1);
+    const auto origins = task.template operand<int>(2);
+    const auto strip = Strip::of(task.part, a.rows);
+    strip.transfer(
+        strip.end, [&](int i, int j) { return hermitian_entry(a, origins(0, i), origins(0, j)); },
+        [&](int i, int j, auto x) { target(i, j) = x; });
+  }
+};
+
+// The operands from `first` on are a matrix, its notes, and its place if `LoadSorted` copies it.
+template <class Config>
+INLINE auto matrix_to_reduce(const Task<Config>& task, int first) {
+  auto a = task.input(first);
+  const auto sorted = task.input(first + 2);
+  if (sorted.rows && task.template operand<int>(first + 1)(0, is_graded)) a = sorted;
+  return a;
+}
+
+// Operand 0 gets the scaled transpose of the `matrix_to_reduce`, with zeros for padding.
 template <class Config>
 struct LoadScaled : Kernel<Config, LoadScaled<Config>> {
   using T = typename Config::T;
@@ -68,7 +103,7 @@ struct LoadScaled : Kernel<Config, LoadScaled<Config>> {
 
   static INLINE void compute(Task<Config> task, Shared&) {
     const auto target = task.operand(0);
-    const auto a = task.input(1);
+    const auto a = matrix_to_reduce(task, 1);
     const auto notes = task.template operand<int>(2);
     const auto normalization = Normalization<T>::for_exponent(notes(0, largest_bits));
     const auto load = [&](int j, int i) {

@@ -2,22 +2,22 @@
 #pragma once
 
 #include "../block/spectral/reduction_in_registers.hpp"
-#include "task.hpp"
+#include "scales.hpp"
 
 namespace xla_linalg::grid {
 
-// The operands are the matrix as it was given, and then the results that `Reduction` has.
+// The operands are the results that `Reduction` has, and then those of `matrix_to_reduce`.
 template <class Config>
 struct SmallReduction : Kernel<Config, SmallReduction<Config>> {
   using T = typename Config::T;
-  enum Operand { of_input, of_band, of_taus, of_reflectors };
+  enum Operand { of_band, of_taus, of_reflectors, of_input };
 
   struct Shared {
     BlockMaximum exponents;
   };
 
   static INLINE void compute(Task<Config> task, Shared& shared) {
-    const auto given = task.input(of_input);
+    const auto given = matrix_to_reduce(task, of_input);
     const auto kept = task.operand(of_reflectors);
     const int n = given.rows;
     T *staging = take<T>(task.workspace, n * (n | 1)), *taus = task.operand(of_taus).entries;

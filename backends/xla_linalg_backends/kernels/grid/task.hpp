@@ -20,8 +20,10 @@ struct Arguments {
   };
 
   char* buffers[Config::operands];
+  char* scratch;
   Index tasks, parts;
-  Index numbers[4];  // Each kernel says what they mean.
+  Index flags, flag_stride;  // With a stride, a matrix is passed over if its flag there is zero.
+  Index numbers[4];          // Each kernel says what they mean.
   Index extents[Config::batch_rank];
   Place places[Config::operands];
 };
@@ -84,9 +86,11 @@ struct Kernel : Config {
 
   template <class Shared>
   static INLINE void run(const Arguments& arguments, Shared& shared, char* workspace, int index) {
-    const int parts = arguments.parts;
+    const int parts = arguments.parts, matrix = index / parts;
     follow_last_launch();
-    Entry::compute(Task<Config>{arguments, index / parts, index % parts, workspace}, shared);
+    const int* flags = reinterpret_cast<int*>(arguments.scratch + arguments.flags);
+    if (arguments.flag_stride && !flags[matrix * arguments.flag_stride]) return;
+    Entry::compute(Task<Config>{arguments, matrix, index % parts, workspace}, shared);
   }
 };
 

@@ -84,11 +84,11 @@ INLINE RealOf<T> largest_part(T x) {
 
 // Collective, and ends with a barrier. Estimates each d[i]^2, which for a definite matrix is its
 // diagonal entry, from the row's largest entry. Returns the largest entry of all.
-template <class Threads, class Real, class Entry>
+template <class Threads, int Unroll = 1, class Real, class Entry>
 INLINE Real find_row_scales(const Entry& entry, Real* scales, int n) {
   Threads::each(0, n, [&](int i) {
     Real row = 0;
-#pragma unroll 1
+#pragma unroll Unroll
     for (int j = 0; j < n; ++j) row = max(row, largest_part(entry(i, j)));
     scales[i] = row;
   });

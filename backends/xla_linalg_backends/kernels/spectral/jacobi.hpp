@@ -61,6 +61,7 @@ struct Jacobi {
 
   // The rest of these also serve grid/block_jacobi.hpp.
   static constexpr int most_sweeps = 50;
+  static constexpr float epsilon = is_single<T> ? 0x1p-23f : 0x1p-52f;
 
   // Nothing is squared, so `a` is scaled as far up as its eigenvalues allow. That leaves the whole
   // exponent range to the small ones.
@@ -130,7 +131,6 @@ struct Jacobi {
 
  private:
   static constexpr int sweeps_until_stalled = 20;
-  static constexpr float epsilon = is_single<T> ? 0x1p-23f : 0x1p-52f;
 
   // By falling `values`.
   INLINE void sort_vectors() const {

@@ -6,6 +6,7 @@
 // core/fallback/scaling_and_squaring.py has the same constants.
 #pragma once
 
+#include "../../group.hpp"
 #include "../../scalar/division.hpp"
 
 namespace xla_linalg {
@@ -51,8 +52,9 @@ INLINE Real two_to_the(int exponent) {
 }
 
 // One step of Osborne's iteration, on all rows at once. It evens out a full matrix whose rows and
-// columns are in mixed units. Entries below 1 cost no squarings, and so count as 1.
-template <class T>
+// columns are in mixed units. Entries below 1 cost no squarings, and so count as 1. `Lanes` share
+// a row.
+template <class T, class Lanes = Group<1>>
 struct Balancing {
   using Real = RealOf<T>;
 
@@ -60,25 +62,24 @@ struct Balancing {
   template <class Matrix>
   static INLINE Real scale_of(int n, int i, const Matrix& a) {
     int row = exponent_bits(Real(1)), column = row;
-#pragma unroll 1
-    for (int k = 0; k < n; ++k) {
+    Lanes::each(0, n, [&](int k) {
       row = max(row, exponent_bits(a(i, k)));
       column = max(column, exponent_bits(a(k, i)));
-    }
+    });
+    row = Lanes::maximum(row), column = Lanes::maximum(column);
     return two_to_the<Real>((row - column) >> (Format<Real>::shift + 1));
   }
 
   // The `exponent_bits` of the sum of row i, once it is balanced.
   template <class Matrix, class Scales>
   static INLINE int row_bits(int n, int i, const Matrix& a, Scales scales) {
-    Real sum = 0, own = 1;
-#pragma unroll 1
-    for (int k = 0; k < n; ++k) {
+    Real sum = 0, own = 0;
+    Lanes::each(0, n, [&](int k) {
       const Real factor = scales(k);
       sum = fma(taxicab_norm(a(i, k)), factor, sum);
       if (k == i) own = factor;
-    }
-    return exponent_bits(sum * reciprocal(own));
+    });
+    return exponent_bits(Lanes::sum(sum) * reciprocal(Lanes::sum(own)));
   }
 };
 
