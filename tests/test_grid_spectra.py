@@ -74,7 +74,7 @@ def test_eigh(target, dtype, n, blocks, monkeypatch):
         monkeypatch.setattr(tuning, "blocks_and_warps", lambda *arguments: (blocks, 3))
         monkeypatch.setattr(reduction, "fits_shared_memory", lambda on, order: order < n // 3)
     a, labels = one_of_each(families.hermitian(n, dtype))
-    assert_eigh(target, a, labels, graded=labels == "rank_one_over_14_decades")
+    assert_eigh(target, a, labels, np.isin(labels, ["rank_one_over_14_decades", "values_to_1e-25"]))
     is_small = not blocks and n <= 128 and dtype != "complex128"
     assert bool(launches_of(target, "grid_reduction")) == bool(blocks)
     assert launches_of(target, "small_reduction" if is_small else "tridiagonalization")
@@ -200,7 +200,9 @@ def test_jacobi_starts_afresh_if_reflections_lose_the_small_vectors(target, dtyp
 def test_eigenvectors_are_orthonormal_to_a_few_roundings(target, dtype, n, monkeypatch):
     monkeypatch.setattr(tuning, "orthonormalizes", lambda call, device: True)
     x = gaussian((n, n), dtype)
-    v = ratios.wide(assert_eigh(target, np.stack([x + adjoint(x), np.ones_like(x)]))[1])
+    # The host sums in single precision here, in which the errors of equal terms add up.
+    a = np.stack([x + adjoint(x), *[np.ones_like(x)] * target.on_gpu])
+    v = ratios.wide(assert_eigh(target, a)[1])
     assert (np.linalg.norm(adjoint(v) @ v - np.eye(n), 2, (1, 2)) < 3 * eps(dtype)).all()
 
 
