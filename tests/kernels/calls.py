@@ -60,6 +60,7 @@ class KernelCall(NamedTuple):
     def run(self, target, patch, where):
         kernels = BACKEND.kernels(where)
         launcher = SimpleNamespace(name="sample", device=self.device, bind=kernels.launcher.bind)
+        launcher.bind_series = kernels.launcher.bind_series
         patch.setattr(BACKEND, "kernels", lambda device: replace(kernels, launcher=launcher))
         return self._outputs(target, self._operands(self.count, where))
 
