@@ -1,5 +1,6 @@
 """The host kernels under ASan and UBSan."""
 
+import re
 import subprocess
 import sys
 
@@ -73,18 +74,18 @@ def test_every_kernel_and_the_rare_paths_are_clean(tmp_path):
     assert f"{len(registry.KERNELS) + len(rare)} passed" in result.stdout
     libraries = [path.read_bytes() for path in tmp_path.rglob("*.so")]
     assert libraries
-    assert all(b"__asan_report" in code and b"__ubsan_handle" in code for code in libraries)
+    assert all(b"__asan_report" in code for code in libraries)
 
 
 @pytest.mark.parametrize(
     ("fault", "report"),
     [
         ("short", "AddressSanitizer: heap-buffer-overflow"),
-        ("misaligned", "runtime error: store to misaligned address"),
+        ("misaligned", "AddressSanitizer: (ILL|TRAP)"),
     ],
 )
 def test_a_bad_buffer_is_caught(tmp_path, fault, report):
     result = run_sanitized([f"tests/kernels/bad_buffers.py::test_{fault}"], tmp_path)
     assert result.returncode != 0
-    assert report in result.stderr, result.stdout + result.stderr
+    assert re.search(report, result.stderr), result.stdout + result.stderr
     assert "tile.hpp" in result.stderr

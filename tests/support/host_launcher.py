@@ -3,9 +3,12 @@
 import ctypes
 import hashlib
 import os
+import re
 import shutil
 import struct
 import subprocess
+import tempfile
+from pathlib import Path
 
 import numpy as np
 from numpy._core._multiarray_umath import __cpu_features__ as features
@@ -17,13 +20,15 @@ FLAGS = [
     *("-std=c++17", "-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-ffp-contract=off"),
     *("-Wall", "-Werror", "-Wno-unknown-pragmas", "-Wno-maybe-uninitialized", "-Wno-sign-compare"),
     *["-fuse-ld=gold"] * bool(shutil.which("ld.gold")),
-    *("-pipe", "-fno-use-linker-plugin"),
+    *("-pipe", "-fno-use-linker-plugin", "-fno-exceptions"),
 ]
 # Unoptimised code builds sooner, and keeps every access for them to check.
 SANITIZERS = ["-O0", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+# UBSan's messages take a quarter of a build. ASan reports the trap as ILL, with its file and line.
+SANITIZERS += ["-fsanitize-undefined-trap-on-error"]
 SANITIZERS += ["-fno-sanitize=null,pointer-overflow"]  # ASan reports an access through either.
 # The tests build some 1500 kernels, and these save a fifth of that time. Python has loaded libc.
-LEAN = ["-nostdlib", "-fno-exceptions", "-fno-asynchronous-unwind-tables"]
+LEAN = ["-nostdlib", "-fno-asynchronous-unwind-tables", "-fstack-reuse=none", "-fno-lifetime-dse"]
 # The same bits as from libm, without a call for each product and root.
 LEAN += ["-fno-math-errno", *["-mfma"] * features.get("FMA3", False)]
 # Without these passes, inlined code builds sooner than the many small functions of -O0.
@@ -47,6 +52,7 @@ class HostLauncher:
         self.digest = hashlib.sha256(sources).hexdigest()
         self.reverse_lanes = False
         self.fibers = None
+        self.precompiled, self.scratch = {}, tempfile.TemporaryDirectory()
         # Past the dynamic shared memory that a spec asks for. ASan needs none, and sees reads too.
         self.guard_bytes = 0 if sanitize else 4096
 
@@ -88,9 +94,27 @@ class HostLauncher:
         key = hashlib.sha256(f"{flags} {self.digest} {text}".encode()).hexdigest()
         path = self.directory / f"{key}.so"
         if not path.exists():
+            flags.append(f"-I{HEADERS}")
             draft = path.with_suffix(f".{os.getpid()}")
-            command = ["g++", *flags, f"-I{HEADERS}", "-xc++", "-", "-lgcc", "-o", draft]
-            environment = {**os.environ, "LD_PRELOAD": ""}
-            subprocess.run(command, input=text, text=True, check=True, env=environment)
+            flags += self._headers(text, flags)
+            _compile(*flags, "-xc++", "-", "-lgcc", "-o", draft, text=text)
             draft.replace(path)
         return str(path)
+
+    def _headers(self, text, flags):
+        """From the second kernel that starts with the same headers, include them precompiled."""
+        includes = "".join(re.findall(r"#include .*\n", text)[:3])
+        key = includes, *flags
+        if key not in self.precompiled:
+            self.precompiled[key] = []
+        elif not self.precompiled[key]:
+            header = Path(tempfile.mkdtemp(dir=self.scratch.name), "first.hpp")
+            header.write_text(includes)
+            _compile(*flags, "-c", header)
+            self.precompiled[key] = ["-include", header]
+        return self.precompiled[key]
+
+
+def _compile(*arguments, text=""):
+    environment = {**os.environ, "LD_PRELOAD": ""}
+    subprocess.run(["g++", *arguments], input=text, text=True, check=True, env=environment)

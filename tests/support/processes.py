@@ -19,8 +19,8 @@ def sanitized_environment():
         **ENVIRONMENT,
         "LD_PRELOAD": " ".join(libraries),
         # Python does not free everything at exit, and its allocations' stacks say nothing.
-        "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0",
+        "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0:handle_sigill=1:handle_sigtrap=1",
         "CUDA_VISIBLE_DEVICES": "",
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
-        "PYTEST_ADDOPTS": "",
+        "PYTEST_ADDOPTS": "-p no:faulthandler",  # It would take a trap before ASan does.
     }
