@@ -1,13 +1,14 @@
 // What the headers of kernels/ expect of a platform. Every source file gets it first.
 #pragma once
 
-#ifdef __OPTIMIZE__
-#define INLINE inline __attribute__((always_inline))
-#else  // Inlining would only slow down the tests' own builds.
+#ifdef QUICK_BUILD  // Forced inlining would take most of the time of the tests' own builds.
 #define INLINE inline
-#endif
+#define ROUTINE __attribute__((noinline))
+#else
+#define INLINE inline __attribute__((always_inline))
 // A function that is compiled once, with all that it calls inside it.
 #define ROUTINE __attribute__((noinline, flatten))
+#endif
 // One that runs only once in a call, and so is not worth the time to compile a copy for each
 // caller.
 #define SETUP __attribute__((noinline))
