@@ -23,6 +23,7 @@ from xla_linalg._accelerate import _signs, _wins
 
 from ..support import targets
 from ..support.families import gaussian
+from ..support.torchscript import needs_torchscript
 
 VECTORS = {
     "eigh": lambda x: la.eigh(x + x.mH)[1:],
@@ -259,8 +260,14 @@ WAYS = {
 }
 
 
+def each_way(ways):
+    scripted = ("script", "trace")
+    marked = [pytest.param(x, marks=[needs_torchscript] * x.startswith(scripted)) for x in ways]
+    return pytest.mark.parametrize("way", marked)
+
+
 @pytest.mark.filterwarnings("ignore:`torch.jit", "error::torch.jit.TracerWarning")
-@pytest.mark.parametrize("way", WAYS)
+@each_way(WAYS)
 def test_training_has_the_signs_of_inference_wherever_its_backward_pass_runs(way, device):
     """A GPU's runs in another thread, and any may run after the handle is restored."""
     x = tensor((5, 3, 3), device=device).requires_grad_()
@@ -316,7 +323,7 @@ GRAPHS = {
 
 @pytest.mark.filterwarnings("ignore:`torch.jit", "error:(?s).*Overriding")
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
-@pytest.mark.parametrize("way", GRAPHS)
+@each_way(GRAPHS)
 def test_a_graph_has_the_signs_of_the_time_at_which_it_runs(way, dtype, device):
     x, kept = tensor((5, 3, 3), dtype, device), [la.svd]
     graph, eager = GRAPHS[way](x)

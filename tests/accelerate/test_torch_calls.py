@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from xla_linalg import accelerate, errstate
-from xla_linalg._accelerate._torch._table import TARGET
+from xla_linalg._accelerate._torch._table import REMOVED, TARGET
 
-from .torch_calls import LEFT_TO_TORCH, SERVED, la, operand
+from .torch_calls import LEFT_TO_TORCH, SERVED, la, older, operand
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:.*is deprecated in favor of"),
@@ -78,6 +78,7 @@ def test_each_translation_is_tested(monkeypatch):
 
 
 REFUSED = {
+    **{f"removed-{name}": getattr(older, name) for name in REMOVED},
     "singular": lambda a: la.inv(a * 0),
     "equal-columns": lambda a: la.solve(torch.ones_like(a), a),
     "indefinite": lambda a: la.cholesky(-a.abs()),

@@ -14,6 +14,7 @@ from xla_linalg._accelerate import _wins
 
 from ..support import targets
 from ..support.gpu import TorchGpu
+from ..support.torchscript import needs_torchscript
 
 pytestmark = pytest.mark.usefixtures("any_size")
 
@@ -90,6 +91,7 @@ def test_a_replacement_passes_for_the_original():
     assert pickle.loads(pickled) == [*table, torch.einsum]
 
 
+@needs_torchscript
 @pytest.mark.filterwarnings("ignore:`torch.jit", "error::torch.jit.TracerWarning")
 def test_torchscript_records_torchs_operators():
     def step(x):

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import torch
 
+from xla_linalg._accelerate._torch._table import REMOVED
+
 
 class _Late:
     """Looks a function up when it is called, as a program does, and not when a table is made."""
@@ -217,6 +219,7 @@ SERVED = [
     Call("einsum-list", "einsum", lambda a: torch.einsum("bij,bkj", [a, a]), "many"),
     Call("bmm", "matmul", older.bmm, "many others"),
 ]
+SERVED = [call for call in SERVED if call.name not in REMOVED]
 
 LEFT_TO_TORCH = [
     Call("resized-out", None, lambda a: la.inv(a, out=a.new_empty(0)), "square"),

@@ -14,6 +14,7 @@ from xla_linalg import LinAlgError, errstate, linalg
 
 from ..support import targets
 from ..support.families import invertible
+from ..support.torchscript import HAS_TORCHSCRIPT
 
 pytestmark = targets.only(["torch-cpu-simd", "torch-cuda-kernels"])
 
@@ -83,8 +84,9 @@ def test_a_warm_call_on_a_constant_is_seen_by_a_mode_or_a_trace(x):
     with FlopCounterMode(display=False) as counter:
         linalg.matmul(a, b)
     assert counter.get_total_flops() == 2 * 6 * 4**3
-    traced = torch.jit.trace(lambda a: linalg.matmul(a, b), a, check_trace=False)
-    assert_close(traced(2 * a), 2 * expected)
+    if HAS_TORCHSCRIPT:
+        traced = torch.jit.trace(lambda a: linalg.matmul(a, b), a, check_trace=False)
+        assert_close(traced(2 * a), 2 * expected)
     assert_close(torch.func.grad(lambda s: (s * linalg.matmul(a, b)).sum())(a), expected)
 
 

@@ -21,6 +21,8 @@ result_types: Any = torch.return_types
 
 _WITHOUT_OUT = ("det", "logdet", "pinverse", "einsum", "matrix_exp", "linalg.matrix_exp")
 _UNSET_IS_COVERED = ("driver", "dtype")
+# The newest torch keeps these functions only to raise an error.
+REMOVED = [name for name in ("cholesky", "qr") if not hasattr(torch.ops.aten, name)]
 
 
 def serves(*names: str, **options: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -42,7 +44,7 @@ def serves(*names: str, **options: Any) -> Callable[[Callable[..., Any]], Callab
                 return getattr(result_types, f"{type(result).__name__}_out")(result)
             return result
 
-        for name in names:
+        for name in (name for name in names if name not in REMOVED):
             owners = [torch.linalg] if name.startswith("linalg.") else [torch, Tensor]
             for owner in owners:
                 takes_out = owner is not Tensor and name not in _WITHOUT_OUT
