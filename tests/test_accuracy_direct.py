@@ -72,11 +72,11 @@ def test_slogdet(target, dtype, n):
 @at_boundaries("det", borrowed=True)
 def test_det(target, dtype, n):
     a, labels = families.nonsingular(n, dtype)
-    sign, log = ratios.exact_slogdet(a)
+    _, log = ratios.exact_slogdet(a)
     det = target.run(linalg.det, a)
     limits = np.finfo(dtype)
     representable = (log > np.log(limits.tiny)) & (log < np.log(limits.max))
-    error = abs(det[representable] / (sign * np.exp(np.clip(log, -800, 800)))[representable] - 1)
+    error = abs(det[representable] / ratios.exact_det(a)[representable] - 1)
     ratios.assert_small(ratios.forward(a[representable], error), labels[representable])
     assert np.isinf(det[log > np.log(limits.max) + 2]).all()
     assert (det[log < np.log(limits.smallest_subnormal) - 20] == 0).all()

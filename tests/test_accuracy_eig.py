@@ -199,7 +199,8 @@ def test_the_ends_of_the_range(target, dtype, n):
     sizes = np.array([limits.max / 2, limits.tiny, limits.smallest_subnormal])
     a = (sizes[:, None, None] * np.array([[1, 1], [-1, 1]])).astype(dtype)
     values, vectors = solved(target, linalg.eig, a)
-    unit = (ratios.wide(values) / sizes[:, None]).astype(complex)
+    # A complex division would take the reciprocal of a subnormal number.
+    unit = (values.astype(complex).view(float) / sizes[:, None]).view(complex)
     ratios.assert_small(relative_errors(unit, np.array([[1 + 1j, 1 - 1j]])) / eps(dtype))
     np.testing.assert_allclose(abs(vectors), 0.5**0.5, rtol=30 * eps(dtype))
 

@@ -185,10 +185,9 @@ def test_cholesky_update(target, dtype, n):
     assert not np.triu(new, 1).any()
     assert (np.linalg.diagonal(new) == abs(np.linalg.diagonal(new))).all()
     both = wide(np.concat([factor, v], axis=-1))
-    ratios.assert_small(
-        norm(wide(new) @ adjoint(wide(new)) - both @ adjoint(both))
-        / (n * eps(dtype) * norm(both @ adjoint(both)))
-    )
+    scale = np.ldexp(1.0, -np.frexp(norm(both))[1])[:, None, None]  # for the squares' sake
+    found, expected = (x @ adjoint(x) for x in (wide(new) * scale, both * scale))
+    ratios.assert_small(norm(found - expected) / (n * eps(dtype) * norm(expected)))
 
     # The second leaves a matrix that is nearly singular.
     factor = np.linalg.cholesky(

@@ -63,7 +63,10 @@ def test_sums_are_accurate_and_do_not_depend_on_the_threads(target, monkeypatch,
         assert passes(target) == [threads]
     assert len({b"".join(y.tobytes() for y in results) for results in found}) == 1
     wide = "int64" if dtype == "int32" else np.result_type(dtype, np.longdouble)
-    for y, exact in zip(found[0], sums(x.astype(wide), weights.astype(wide)), strict=True):
+    terms = x.astype(wide) @ weights.astype(wide)
+    rows = terms.transpose(2, 3, 0, 1).copy()  # NumPy sums pairwise only along these.
+    expected = rows.sum(3).transpose(2, 0, 1), rows.sum((2, 3)), terms
+    for y, exact in zip(found[0], expected, strict=True):
         np.testing.assert_allclose(y, exact, 0 if dtype == "int32" else 4 * eps(dtype))
 
 

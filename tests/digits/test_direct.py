@@ -41,6 +41,22 @@ def lapack_failures(name, x):
     return sum(routine(y)[-1] > 0 for y in x), int((theirs(torch.from_numpy(x)).info > 0).sum())
 
 
+def failures_without_fma(x):
+    """Count the zero pivots of a left-looking LU that rounds each product.
+
+    That is OpenBLAS's on x86-64. On Arm it fuses its products, and so hardly ever finds a zero.
+    """
+    a, batch, failed = x.copy(), np.arange(len(x)), np.zeros(len(x), bool)
+    for k in range(a.shape[-1]):
+        for i in range(a.shape[-1]):
+            a[:, i, k] -= (a[:, i, : min(i, k)] * a[:, : min(i, k), k]).sum(axis=1)
+        chosen = k + abs(a[:, k:, k]).argmax(axis=1)
+        a[:, k], a[batch, chosen] = a[batch, chosen], a[:, k].copy()
+        failed |= a[:, k, k] == 0
+        a[:, k + 1 :, k] *= 1 / np.where(failed, 1, a[:, k, k])[:, None]
+    return failed.sum()
+
+
 def sampling_error(count):
     return 2 * np.sqrt(count) + 1
 
@@ -98,7 +114,7 @@ def test_inverse_iteration_still_works(target, dtype, n):
     start = vectors[..., -1:] * vectors[..., :1, -1:].conj() / abs(vectors[..., :1, -1:])
     start = (start if np.iscomplexobj(x) else start.real) + 0.1 * gaussian((n, 1), dtype) / n
     found, info = target.run(linalg.solve_ex, shifted, start.astype(dtype))
-    expected = max(lapack_failures("getrf", shifted))
+    expected = max(*lapack_failures("getrf", shifted), failures_without_fma(shifted))
     assert (info > 0).sum() <= expected + sampling_error(expected)
     found = found[info == 0] / np.linalg.norm(found[info == 0], axis=1, keepdims=True)
     assert abs(shifted[info == 0] @ found).max() < 30 * n * eps(dtype)

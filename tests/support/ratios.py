@@ -1,4 +1,4 @@
-"""LAPACK's test ratios, for each matrix, in extended precision and so free of overflow."""
+"""LAPACK's test ratios, for each matrix, in extended precision where the platform has it."""
 
 import copy
 import hashlib
@@ -50,8 +50,8 @@ def _remembered(function):
 
 def norm(x):
     x = wide(x)
-    # hypot is slow, and these squares are far within range.
-    moduli = np.sqrt(x.real**2 + x.imag**2) if x.dtype == np.clongdouble else abs(x)
+    # hypot is slow in a long double, and the squares are far within its range.
+    moduli = np.sqrt(x.real**2 + x.imag**2) if x.itemsize > 16 else abs(x)
     return moduli.sum(axis=-2).max(axis=-1).astype(np.longdouble)
 
 
@@ -111,18 +111,28 @@ def forward(a, relative_error):
 
 
 @_remembered
-def exact_slogdet(a):
+def _signed_pivots(a):
     """Eliminate in extended precision, which NumPy's own routines lack."""
     a, batch = wide(a), np.arange(len(a))
-    sign, log = np.ones(len(a), a.dtype), np.zeros(len(a), np.longdouble)
+    pivots = np.empty(a.shape[:2], a.dtype)
     for k in range(a.shape[-1]):
         chosen = k + abs(a[:, k:, k]).argmax(axis=1)
         row = a[batch, chosen]
         a[batch, chosen] = a[:, k]
         a[:, k + 1 :] -= a[:, k + 1 :, k, None] / row[:, k, None, None] * row[:, None]
-        sign *= np.where(chosen == k, 1, -1) * row[:, k] / abs(row[:, k])
-        log += np.log(abs(row[:, k]))
-    return sign, log
+        pivots[:, k] = np.where(chosen == k, 1, -1) * row[:, k]
+    return pivots
+
+
+def exact_slogdet(a):
+    pivots = _signed_pivots(a)
+    return (pivots / abs(pivots)).prod(axis=1), np.log(abs(pivots)).sum(axis=1, dtype=np.longdouble)
+
+
+def exact_det(a):
+    mantissas, exponents = np.frexp(abs(_signed_pivots(a)))
+    with np.errstate(over="ignore", invalid="ignore"):
+        return exact_slogdet(a)[0] * np.ldexp(mantissas.prod(axis=1), exponents.sum(axis=1))
 
 
 def exchanged(a, pivots):
