@@ -84,12 +84,13 @@ PROJECTS = {
             f"linalg/tests/test_{name}.py"
             for name in (
                 *("basic", "batch", "decomp", "decomp_cholesky", "decomp_lu", "decomp_polar"),
-                *("matfuncs", "procrustes", "solvers"),
+                *("decomp_ldl", "matfuncs", "procrustes", "solvers"),
             )
         ),
         targets="scipy.linalg numpy",
         served="cholesky cholesky_solve det eig eigh eigvals inv lu_factor lu_solve matrix_exp "
-        "pinv polar qr solve solve_triangular svd svdvals",
+        "pinv polar qr solve solve_triangular svd svdvals ldl_factor logm lu qr_pivoted schur sqrtm "
+        "solve_continuous_lyapunov solve_discrete_lyapunov solve_sylvester solve_tridiagonal",
     ),
 }
 # What CI has time for.
