@@ -110,3 +110,12 @@ def test_a_matrix_fails_alone(target, name, values, cause):
         assert_failed_alone(target.run(function, a, *others), clean, np.arange(2) == 1)
     with errstate("raise"), pytest.raises(LinAlgError, match=rf"{name}: matrix \[1\] {cause}"):
         target.run(function, a, *others)
+
+
+@pytest.mark.parametrize("largest", [0.5, 1000])
+def test_an_eigenvalue_within_rounding_of_one(target, largest):
+    """Cayley's transform makes it a tiny one, and hides the size of the others."""
+    q = np.linalg.qr(gaussian((N, N), "float64")).Q
+    a = q * np.linspace(1, largest, N) @ q.T
+    with errstate("raise"), pytest.raises(LinAlgError, match="singular Lyapunov operator"):
+        target.run(linalg.solve_discrete_lyapunov, a, EYE)

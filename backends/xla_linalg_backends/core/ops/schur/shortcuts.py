@@ -15,7 +15,7 @@ from .form import SCHUR
 
 _LEAST_ORDER = 3  # Below it, the Schur form needs no sweeps.
 # For so few matrices LAPACK is as quick as a pack, and an iteration that declines is a net loss.
-_FEW = 2
+_FEW = 4
 # The batch times n^3. Up to this, the Python between two calls would cost more than either.
 _BRIEF = 2**15
 # Two forms in one kernel leave room for few warps. On an H200, Sylvester equations that need them

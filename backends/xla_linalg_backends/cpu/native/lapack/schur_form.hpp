@@ -20,7 +20,7 @@ class Sizes {
     std::fill_n(units, 2 * n, 1);
   }
 
-  // These two are in balancing.py too.
+  // This and the next are the steps of balancing.py.
   __attribute__((noinline)) double least_norm() const {
     double most = 0;
     for (Index j = 0; j < n; ++j) {
@@ -66,7 +66,7 @@ class Sizes {
 
   // The `lines` of `values_and_noise` in form.py.
   __attribute__((noinline)) void find_lines() {
-    double largest = std::numeric_limits<double>::min();
+    double& largest = largest_line;
     for (Index k = 0; k < n; ++k) largest = std::max(largest, std::min(rows[k], columns[k]));
     for (Index k = 0; k < n; ++k) {
       const double line = std::min(rows[k], columns[k]);
@@ -77,6 +77,7 @@ class Sizes {
   const Index n;
   const Matrix<double> entries;
   double *const units = &entries(0, n), *const inverses = units + n, *const lines = inverses + n;
+  double largest_line = std::numeric_limits<double>::min();
 
  private:
   static constexpr double tolerated = 4, graded = 256;
@@ -166,6 +167,7 @@ struct Balanced {
   __attribute__((noinline)) bool balance(double harmless) {
     if (!is_ordinary(a)) return false;
     sizes.balance(std::max(harmless, least_norm), std::numeric_limits<RealOf<T>>::max_exponent);
+    sizes.find_lines();
     rescale(a, sizes.inverses, sizes.units);
     return true;
   }
@@ -189,7 +191,7 @@ struct SchurForm : Balanced<T>, ComplexForm<RealOf<T>> {
     if (!this->balance(harmless)) return false;
     const Index n = a.rows;
     Index* places = on.scratch<Index>(n).data;
-    sizes.find_places(places), sizes.find_lines();
+    sizes.find_places(places);
     const Matrix<T> form = z, vectors = a;
     for (Index j = 0; j < n; ++j) {
       for (Index i = 0; i < n; ++i) form(places[i], places[j]) = a(i, j);

@@ -6,8 +6,7 @@
 
 namespace xla_linalg::lapack {
 
-// `_without_noise` of functions.py. Returns whether an eigenvalue is negative, or lost in the
-// noise.
+// `_without_noise` of functions.py. Returns whether an eigenvalue is negative or mere noise.
 template <class Real>
 __attribute__((noinline)) bool remove_noise(const ComplexForm<Real>& form) {
   const auto& [t, rotations, noise] = form;
@@ -141,8 +140,7 @@ bool lyapunov(Operands& on) {
   return form.find(on) && solve_continuous(on, form, form);
 }
 
-// Writes W = (A + d I)^-1, and returns W (A - d I). The sign d keeps most eigenvalues from the
-// pole.
+// Writes W = (A + d I)^-1, and returns W (A - d I). The sign d puts the pole far from most values.
 template <class T>
 Matrix<T> cayley_transform(Operands& on, Matrix<T> a, Matrix<T> w) {
   const Index n = a.rows;
@@ -175,8 +173,9 @@ bool stein(Operands& on) {
   const Matrix<T> w = on.scratch<T>(n, n), x = on.scratch<T>(n, n);
   SchurForm<T> form(on, cayley_transform(on, a, w));
   if (!form.find(on)) return false;
+  const double size = std::max(1.0, given.sizes.largest_line);
   for (Index k = 0; k < n; ++k) {  // The rounding of A's eigenvalues passes to those of B.
-    form.noise[k] += std::norm(Real(1) - form.t(k, k)) * form.rounding();
+    form.noise[k] += std::norm(Real(1) - form.t(k, k)) * (size * form.rounding());
   }
   if (is_singular(form, form)) return false;
   rescale(q, given.sizes.inverses, given.sizes.inverses);
