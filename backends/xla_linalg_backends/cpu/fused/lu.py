@@ -43,7 +43,7 @@ class Factors:
             with_slogdet="slogdet" in uses or "inv_slogdet" in uses,
         )
         self._is_definite: Value | None = None
-        if parts_of(a.dtype) == 1 and self._order >= tuning.LEAST_ORDER_TRIED_AS_DEFINITE:
+        if self._order >= tuning.LEAST_ORDER_TRIED_AS_DEFINITE:
             self._is_definite, *results = either(steps, *self._both_ways(terms))
         else:
             results = self._with_pivoting(a)
@@ -62,7 +62,7 @@ class Factors:
         """
         steps, a = self._steps, self._a
         others = [x for x in terms if (x.labels != x.swapped().labels).any()]
-        if len(others) != 1:
+        if len(others) != 1 or parts_of(a.dtype) == 2:
             return partial(self._as_definite, a), partial(self._with_pivoting, a)
         (x,), (rows, columns) = others, np.tril_indices(self._order, -1)
         differ = apply(steps, "not_equal", x.at(..., rows, columns), x.at(..., columns, rows))
@@ -90,24 +90,26 @@ class Factors:
     def _as_definite(self, a: Value) -> list[Value]:
         """Return the marks of native/fused/definite.hpp, and then the same as `_with_pivoting`."""
         steps, job, n = self._steps, self._job, self._order
-        batch, one = a.shape[:-2], steps.constant(1, a.dtype)
-        matrix, inverses, det, log = (steps.new(batch + x, a.dtype) for x in ((n, n), (n,), (), ()))
-        marks = steps.new(batch, "bool")
-        results = [matrix, inverses, det, log, marks]
-        steps.write("factor_definite", a.dtype, math.prod(batch), results, [a], arguments=(n,))
+        batch, real, is_complex = a.shape[:-2], real_of(a.dtype), parts_of(a.dtype) == 2
+        matrix, inverses, det = (steps.new(batch + x, a.dtype) for x in ((n, n), (n,), ()))
+        one, log, marks = steps.constant(1, real), steps.new(batch, real), steps.new(batch, "bool")
+        sign = steps.new(batch, a.dtype) if is_complex else one
+        results = [matrix, inverses, det, *[sign] * is_complex, log, marks]
+        arguments = n, job.with_det or job.with_slogdet
+        steps.write("factor_definite", a.dtype, math.prod(batch), results, [a], arguments=arguments)
 
         def stacked(shape: tuple[int, ...], columns: list[Value]) -> Value:
-            labels = np.empty((*shape, len(columns), 1), np.int32)
-            for place, x in enumerate(columns):
-                labels[..., place, :] = x.labels
-            return Value(labels, a.dtype)
+            """Each part of a complex number is a column."""
+            empty = np.empty((*shape, 0), np.int32)
+            labels = np.concatenate([empty, *(x.broadcast(shape).labels for x in columns)], -1)
+            return Value(labels[..., None], real)
 
-        places = [steps.constant(np.arange(n), a.dtype)] * (1 + job.adjoint)
+        places = [steps.constant(np.arange(n), real)] * (1 + job.adjoint)
         matrices = matrix, stacked(inverses.shape, [inverses, one, *places])
         return [
             marks,
             *(x.at(..., slice(n * job.nrhs), _ALL) for x in matrices),
-            stacked(batch, [det] * job.with_det + [one, log] * job.with_slogdet),
+            stacked(batch, [det] * job.with_det + [sign, log] * job.with_slogdet),
             steps.constant(0, "int32"),
         ]
 
@@ -151,9 +153,9 @@ class Factors:
             )
             return [marks, x]
 
-        return (
-            general()[0] if marks is None else either(steps, partial(definite, marks), general)[1]
-        )
+        if marks is None or parts_of(a.dtype) == 2:
+            return general()[0]
+        return either(steps, partial(definite, marks), general)[1]
 
     def _solve(self, b: Value, transposes: bool, conjugates: bool) -> Value:
         def permuted(x: Value, column: int) -> Value:

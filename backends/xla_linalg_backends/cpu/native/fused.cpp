@@ -5,6 +5,7 @@
 #include "fused/contractions.hpp"
 #include "fused/definite.hpp"
 #include "fused/definite_inverse.hpp"
+#include "fused/hermitian.hpp"
 #include "fused/indexing.hpp"
 #include "fused/memory.hpp"
 #include "fused/permutation.hpp"
@@ -48,6 +49,11 @@ Function only_of_reals(std::string_view name) {
   return find(table, name);
 }
 
+template <class E>
+Function only_of_complex(std::string_view name) {
+  return name == "factor_definite" ? factor_hermitian<E> : nullptr;
+}
+
 template <class Key>
 Function sorts(std::string_view name) {
   return name == "exchange" ? exchange<Key> : nullptr;
@@ -59,7 +65,8 @@ constexpr Finder of_reals =
              only_of_reals<E>, routines<T>, sums<E>, sorts<E>>;
 
 template <class E, class T = Complex<Pack<E>>>
-constexpr Finder of_complex = first_of<complex_arithmetic<T>, elementary<T>, routines<T>>;
+constexpr Finder of_complex =
+    first_of<complex_arithmetic<T>, elementary<T>, only_of_complex<E>, routines<T>>;
 
 template <class T>
 constexpr Finder of_integers = first_of<any_integers, ordered_integers<T>, conversions<T>,

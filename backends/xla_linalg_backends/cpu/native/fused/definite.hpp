@@ -13,6 +13,16 @@
 namespace xla_linalg::fused {
 
 template <class E>
+constexpr E pivot_range = by_precision<E>(0x1p100, 0x1p900);
+
+// A pivot that is small beside the diagonal so far may be what rounding has left of a zero.
+// Pivoting then decides, so that the same matrices are singular as in the plain call.
+template <class E>
+INLINE Mask is_safe_pivot(Pack<E> pivot, Pack<E> largest) {
+  return pivot > largest * by_precision<E>(0x1p-12, 0x1p-26) && pivot < pivot_range<E>;
+}
+
+template <class E>
 class DefiniteLu {
   using Real = Pack<E>;
 
@@ -46,11 +56,6 @@ class DefiniteLu {
   Mask passed[packs_together] = {true, true};
 
  private:
-  // A pivot that is smaller beside the diagonal may be what rounding has left of a zero. Pivoting
-  // then decides, so that the same matrices are singular as in the plain call.
-  static constexpr E margin = by_precision<E>(0x1p-12, 0x1p-26);
-  static constexpr E range = by_precision<E>(0x1p100, 0x1p900);
-
   INLINE char* slot(const int* matrix, Index i, Index j) const {
     return packs_ + matrix[i * n_ + j];
   }
@@ -125,7 +130,7 @@ class DefiniteLu {
   // Returns its reciprocal. An entry that is not finite spoils some pivot.
   INLINE Real set_pivot(int k, int pack, Real pivot) {
     largest_[pack] = max(largest_[pack], get_pack<E>(slot(a_, k, k), pack));
-    passed[pack] = passed[pack] && pivot > largest_[pack] * margin && pivot < range;
+    passed[pack] = passed[pack] && is_safe_pivot(pivot, largest_[pack]);
     set_pack(slot(lu_, k, k), pack, pivot);
     set_pack(packs_ + inverses_[k], pack, 1 / pivot);
     return 1 / pivot;
@@ -141,9 +146,9 @@ class DefiniteLu {
   char* packs_;
   Index n_;
   const int *lu_, *inverses_, *a_;
-  Real first_[packs_together], second_[packs_together];    // the inverse pivots of two columns
-  Real above_[packs_together];                             // the entry of U between those
-  Real largest_[packs_together] = {1 / range, 1 / range};  // on the diagonal so far
+  Real first_[packs_together], second_[packs_together];  // the inverse pivots of two columns
+  Real above_[packs_together];                           // the entry of U between those
+  Real largest_[packs_together] = {1 / pivot_range<E>, 1 / pivot_range<E>};
 };
 
 template <class E>
