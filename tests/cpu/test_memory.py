@@ -83,7 +83,8 @@ def test_the_battery_is_clean_under_the_sanitizers(tmp_path):
         f"--override-ini=cache_dir={tmp_path}",
     ]
     command += [f"tests/test_{name}.py" for name in files]
-    command += ["tests/cpu/test_fused.py", "tests/fusion/test_kernels_elementwise.py"]
+    command += [f"tests/cpu/test_fused_{name}.py" for name in ("arithmetic", "factors")]
+    command += ["tests/fusion/test_kernels_elementwise.py"]
     result = subprocess.run(
         command, cwd=ROOT, env=sanitized_environment(), capture_output=True, text=True
     )

@@ -20,6 +20,7 @@ from .job import panel_count, plan_job, runner
 from .lapack.library import Lapack, pool
 from .lapack.norms import norm_route
 from .lapack.routes import Request, serves
+from .tuning import LARGEST_FUSED_ORDER
 
 if TYPE_CHECKING:
     from .fused.launch import FusedKernels
@@ -96,22 +97,24 @@ class CpuKernels:
         self, backend: Backend, formula: Formula, layouts: Sequence[Layout], batches: ResultBatches
     ) -> Route | None:
         ranks = zip(layouts, formula.core_ranks, strict=True)
-        order = max(min(x.shape[len(x.shape) - rank :], default=1) for x, rank in ranks)
-        entries = max(math.prod(x.shape) for x in layouts)
-        route = None
-        if order <= SAME_BITS_UP_TO or entries >= tuning.LEAST_GENERATED_ENTRIES:
+        cores = [x.shape[len(x.shape) - rank :] or (1,) for x, rank in ranks]
+        order, longest = max(map(min, cores)), max(map(max, cores))
+        first = layouts[0].shape
+        count = math.prod(first[: len(first) - formula.core_ranks[0]])
+        is_few = count <= tuning.MOST_SMALL_MATRICES
+        is_small = order <= SAME_BITS_UP_TO and not (is_few and longest > LARGEST_FUSED_ORDER)
+        fills_lanes = max(math.prod(x.shape) for x in layouts) >= tuning.LEAST_GENERATED_ENTRIES
+        # The library goes along a long vector at the speed of memory.
+        if (is_small or fills_lanes) and min(cores[0]) <= LARGEST_FUSED_ORDER:
             from ..fusion.formulas import generated_route
 
             small = formula._replace(any_size=False)
-            route = generated_route(backend, self.fused(), small, layouts, batches)
-        if route:
-            return route._replace(blocks_host=True)
+            if formula.name == "lstsq":  # It is one step of a graph, but has no kernel of its own.
+                small = small._replace(least_steps=1)
+            if route := generated_route(backend, self.fused(), small, layouts, batches):
+                return route._replace(blocks_host=True)
         # A long, thin matrix has as many entries as one of a greater order.
-        first = layouts[0].shape
-        count = math.prod(first[: len(first) - formula.core_ranks[0]])
-        is_long = (
-            count <= tuning.MOST_SMALL_MATRICES and math.prod(first) > count * SAME_BITS_UP_TO**2
-        )
+        is_long = is_few and math.prod(first) > count * SAME_BITS_UP_TO**2
         if order <= SAME_BITS_UP_TO and not is_long:
             return None
         return self.lapack_program(backend, formula, layouts, batches)

@@ -35,6 +35,10 @@ PARTS_NANOSECONDS = 100_000  # about what the Python between a composite's steps
 
 # Fused programs
 LARGEST_FUSED_ORDER = 32  # up to which every kernel beats the libraries
+# Of a thin matrix, in a single call. For 1000x100x10, `qr` with its gradient takes 6.6 ms so,
+# and 23 by parts.
+LONGEST_FUSED_SIDE = 128
+MOST_REPEATED_WORK = 2**18  # The batch times n^3, up to which parts cost more than repeated calls.
 MOST_FUSED_ENTRIES = 8320  # of an array in one problem, as in float32 on a GPU
 MOST_TABLE_ENTRIES = 2**21  # of a program. This also keeps the offsets of its slots within 31 bits.
 LONGEST_FUSED_SCAN = 128
@@ -47,7 +51,7 @@ ORDINARY_NANOSECONDS = 10_000  # that a call between programs takes beyond the p
 LEAST_DECLINED_NANOSECONDS = 10_000  # A smaller loss is within the estimates' error.
 LEAST_GAIN = 1.25  # of a program with full lanes, over its calls
 LIBRARY_NANOSECONDS_PER_PRODUCT = 0.05  # in large matrices
-# Of an operand above order 16. For fewer, LAPACK and the parts beat a program with idle lanes.
+# Of an operand that is thin or above order 16. For fewer, LAPACK and the parts beat idle lanes.
 LEAST_GENERATED_ENTRIES = 2**15
 TILE_BYTES = 36_000  # On a Zen 3, 16 kB is up to a tenth slower, and so is 100 kB.
 MOST_BLOCKS_IN_A_TILE = 64

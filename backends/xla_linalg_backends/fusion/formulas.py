@@ -4,8 +4,9 @@ Their batch axes are known, so one problem is traced, and a new batch only plans
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
+from itertools import takewhile
 from typing import NamedTuple
 
 from ..core import shapes
@@ -90,7 +91,7 @@ def _one_kernel(
     if is_thin and any(y.size > LARGEST_MATRIX**2 for y in traced.part.outputs):
         return None
     work = math.prod(shapes.broadcast(batches, batches)) * entries * longest
-    if not all(kernels.may_repeat(name, work) for name in _repeated_calls(traced, batches)):
+    if not all(kernels.may_repeat(name, work, run) for name, run in _repeats(traced, batches)):
         return None
     part = _over_batch(traced, batches, result_batches, kernels.compiles)
     if part is None or isinstance(code := kernels.emit(part), str):
@@ -153,11 +154,14 @@ def _trace(
     return _Traced(part, places, steps, {(x.name, sources[x]) for x in nodes if x.kind == "call"})
 
 
-def _repeated_calls(traced: _Traced, batches: Sequence[Shape]) -> list[str]:
-    """Name the calls that each problem would make on operands that several share."""
-    count = math.prod(shapes.broadcast(batches, batches))
-    calls = ((name, [batches[k] for k in operands]) for name, operands in traced.calls)
-    return [name for name, own in calls if math.prod(shapes.broadcast(own, own)) < count]
+def _repeats(traced: _Traced, batches: Sequence[Shape]) -> Iterator[tuple[str, float]]:
+    """Name the calls on operands that problems share, with how many in a row do, or inf for all."""
+    whole = shapes.broadcast(batches, batches)
+    for name, operands in traced.calls:
+        own = shapes.broadcast(*[[batches[k] for k in operands]] * 2)
+        if math.prod(own) < math.prod(whole):
+            shared = len([*takewhile(lambda extent: extent == 1, own[::-1])])
+            yield name, math.inf if shared == len(own) else math.prod(whole[::-1][:shared])
 
 
 def _over_batch(

@@ -46,8 +46,8 @@ class Kernels(Emitter, Protocol):
     def has_branches(self) -> bool:
         """See `Backend.has_branches`."""
 
-    def may_repeat(self, name: str, work: int) -> bool:
-        """Say whether it spares time if a batch of this n^3 repeats a call on shared operands."""
+    def may_repeat(self, name: str, work: int, run: float) -> bool:
+        """Say whether a batch of this n^3 gains by a call on operands that `run` in a row share."""
 
     def why_slower(self, partition: Partition) -> str:
         """Say why ordinary calls would be quicker than these steps, or return ""."""

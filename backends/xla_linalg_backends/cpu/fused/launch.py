@@ -67,7 +67,7 @@ class FusedKernels:
 
     why_not = staticmethod(coverage.why_not)
     keeps_iterations = has_branches = True
-    compiles, most_numbers, longest_side = False, 0, 32
+    compiles, most_numbers, longest_side = False, 0, tuning.LONGEST_FUSED_SIDE
 
     def emit(self, part: Part) -> Code | str:
         # Powers of two must be exact and quick, so that base is no number of the call's.
@@ -79,8 +79,10 @@ class FusedKernels:
             return "one program would need too many instructions"
         return code
 
-    def may_repeat(self, name: str, work: int) -> bool:
-        return False
+    def may_repeat(self, name: str, work: int, run: float) -> bool:
+        """A program makes the call once for each row of the batch, if the rows are long."""
+        least_row = tuning.LEAST_BLOCKS_IN_A_ROW * native.block_size(self.name)
+        return name == "matmul" or run >= least_row or work <= tuning.MOST_REPEATED_WORK
 
     def why_slower(self, partition: Partition) -> str:
         return costs.why_slower(partition, native.block_size(self.name))

@@ -49,7 +49,7 @@ class FusedKernels:
             return "one kernel would have more operands than a launch can take"
         return _emitted(part.body, self._device, part.repeated, part.can_split, tuning.FORCED_LANES)
 
-    def may_repeat(self, name: str, work: int) -> bool:
+    def may_repeat(self, name: str, work: int, run: float) -> bool:
         return name == "matmul" or work <= tuning.MOST_REPEATED_WORK
 
     def why_slower(self, partition: Partition) -> str:
