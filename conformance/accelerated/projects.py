@@ -89,8 +89,8 @@ PROJECTS = {
         ),
         targets="scipy.linalg numpy",
         served="cholesky cholesky_solve det eig eigh eigvals inv lu_factor lu_solve matrix_exp "
-        "pinv polar qr solve solve_triangular svd svdvals ldl_factor logm lu qr_pivoted schur sqrtm "
-        "solve_continuous_lyapunov solve_discrete_lyapunov solve_sylvester solve_tridiagonal",
+        "pinv polar qr solve solve_triangular svd svdvals ldl_factor logm lu qr_pivoted schur "
+        "sqrtm solve_continuous_lyapunov solve_discrete_lyapunov solve_sylvester solve_tridiagonal",
     ),
 }
 # What CI has time for.
