@@ -3,12 +3,14 @@
 from functools import partial
 
 import pytest
+import torch
 
 import xla_linalg
 from xla_linalg.cli._bench import _steps as benchmark
 from xla_linalg_backends.cuda.tuning import fused as tuning
 
 from ..support import targets
+from ..support.families import gaussian
 from .comparison import compare, generated_sources
 from .steps import STEPS
 
@@ -16,6 +18,7 @@ TARGETS = ["torch-cpu-simd", "torch-host-kernels", "torch-cuda-kernels"]
 WITH_A_SHARED_GRADIENT = ("kalman", "spatial_likelihood")
 # The gradient of the hexahedron's shared slopes has its points as a batch, and so its own kernel.
 BACKWARD_KERNELS = {"hexahedron": 2}
+REPEATED = [("complex128", 3), ("float32", 8), ("complex64", 13), ("float32", 32)]
 
 
 def on_its_namespace(function, *arrays):
@@ -56,3 +59,29 @@ def test_steps_of_other_fields_are_not_split(name):
     passes = generated_sources(step, step.arrays(), range(len(step.cores)))
     assert all(x.entry.startswith(("xla_linalg_fused", "xla_linalg_batch_sum")) for x in passes[1])
     assert [*map(len, passes)] == [1, BACKWARD_KERNELS.get(name, 1) + bool(step.shared)]
+
+
+def repeated_routines(a, b):
+    """The second of each takes the result of the first."""
+    linalg = xla_linalg.linalg
+    root = linalg.sqrtmh(a @ a.mH + torch.eye(a.shape[-1], device=a.device))
+    return (linalg.solve(linalg.expmh(root / 8), linalg.solve(root, b)),)
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "n"),
+    [
+        targets.parameter("torch-host-kernels", "float32", 2),
+        *targets.collected([targets.parameter("torch-cuda-kernels", *x) for x in REPEATED]),
+    ],
+    indirect=["target"],
+)
+def test_a_long_program_compiles_a_repeated_routine_once(target, monkeypatch, dtype, n):
+    monkeypatch.setattr(tuning, "OUTLINED_FROM_WORK", 0)
+    monkeypatch.setattr(tuning, "LEAST_WORK_OF_A_ROUTINE", 50)
+    arrays = [gaussian((37, n, n), dtype, seed) for seed in range(2)]
+    # On the host, a gradient by the first would take seconds to build.
+    compare(target, repeated_routines, arrays, [1] if target.device == "host" else [0, 1])
+    source = target.launched[0].source.body
+    assert source.count("eigh(") + source.count("run_block_entry(") == 1
+    assert source.count("= routine0(") >= 2

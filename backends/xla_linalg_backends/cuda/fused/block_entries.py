@@ -54,21 +54,19 @@ def _run(
     repeated_work: int,
 ) -> Sequence[Value]:
     writer, call, run = site.writer, site.call, Invocation(site.writer, "code")
-    config = writer.name("Config")
     counts = {
         "batch_rank": 1,
         "in_scratch": 0,
         "inputs": len(operands),
         "outputs": len(site.shapes),
     }
-    writer.configs += [
-        f"struct {config} {{",
+    members = [
         f"  using T = {TYPES[call.dtype]};",
         "  using A = Access<T, Order::by_rows, false>;",
         "  using B = A;",
         *(f"  static constexpr int {key} = {x:d};" for key, x in {**counts, **constants}.items()),
-        "};",
     ]
+    config = writer.configs.setdefault("\n".join(members), writer.name("Config"))
     writer.block_warps = int(writer.lanes == 32)
     stem = name.removeprefix("Block").lower()
     writer.includes |= {"fused/block_entry.hpp", f"launch/entries/block_{stem}.hpp"}

@@ -98,4 +98,5 @@ class Invocation:
             work=work,
             repeated_work=repeated_work,
             scratch_words=scratch_words,
+            call=expression,
         )

@@ -22,6 +22,7 @@ from .branch import Branch, branches_of
 from .calls import Site
 from .coverage import Routine, describe, routine_for, routine_name
 from .demands import Demands
+from .outlining import outline
 from .places import Global, Shared
 from .rolling import RollingWriter
 from .values import TYPES, ZERO, Indices, Value, item_bytes
@@ -125,6 +126,7 @@ class Program:
         self._load([x for x in inputs if x not in self._inside])
         self._add_outside(nodes)
         self._statements = places.needed(self._writer.statements, set())
+        self._routines = outline(self._statements)
         self._offsets = places.offsets(self._statements)
         moved = [x for x in nodes if x.kind == "input" and x.params[0] not in repeated]
         self.demands = Demands(
@@ -148,11 +150,12 @@ class Program:
             *(line for statement in self._statements for line in statement.lines),
         ]
         body = [
-            *self._writer.configs,
+            *(f"struct {name} {{\n{x}\n}};" for x, name in self._writer.configs.items()),
             "struct Program {",
             f"  using Lanes = Group<{self._writer.lanes}>;",
             f"  struct Shared {{ alignas(16) char bytes[{self.demands.shared_bytes}]; }};",
             "",
+            *(f"  {line}".rstrip() for line in self._routines),
             "  template <class Task>",
             "  static INLINE void compute(const Task& task, Shared& shared) {",
             *(f"    {line}" for line in lines),

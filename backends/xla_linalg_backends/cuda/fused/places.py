@@ -44,6 +44,7 @@ class Statement:
     work: int = 0  # roughly its instructions
     repeated_work: int = 0  # those that it runs beyond them, in loops that stay rolled
     scratch_words: int = 0  # the registers that it needs beside those of its results
+    call: str = ""  # the expression in its lines, if that calls a routine
     body: list["Statement"] | None = None  # if `lines` open a loop
     trips: int = 1  # of that loop
 

@@ -38,7 +38,7 @@ class Storage(ABC):
         self.lanes = lanes
         self.statements: list[Statement] = []
         self.includes: set[str] = set()
-        self.configs: list[str] = []  # the lines that declare those of block kernels
+        self.configs: dict[str, str] = {}  # the names of those of block kernels, by their members
         self.block_warps = 0  # See `Emitted`.
         self.active = "task.active()"  # whether the next statements' results matter to a problem
         self._reads = Reads()
@@ -90,13 +90,14 @@ class Storage(ABC):
         work: int = 1,
         repeated_work: int = 0,
         scratch_words: int = 0,
+        call: str = "",
     ) -> None:
         """Add a statement, which reads what has been asked for since the last one."""
         writes = [x.places[0] if isinstance(x, Value) else x for x in results]
         lines = [*self._reads.definitions, *lines]
         work += int(self._reads.cost)
         self.statements.append(
-            Statement([*lines], self._reads.places, writes, work, repeated_work, scratch_words)
+            Statement(lines, self._reads.places, writes, work, repeated_work, scratch_words, call)
         )
         self._reads = Reads()
 

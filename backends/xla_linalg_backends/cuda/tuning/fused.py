@@ -43,6 +43,9 @@ MOST_LANES_FOR_DIRECT_READS = 4  # of an input that neighbours share. More would
 # A sum of so many instructions stays a loop, which must then read its terms from shared memory.
 ROLLED_FROM_WORK, ROLLED_FROM_LANES = 700, 8
 
+# In a longer program, a routine of so many instructions is compiled once for all of its calls.
+OUTLINED_FROM_WORK, LEAST_WORK_OF_A_ROUTINE = 8000, 800
+
 # Beyond one of these, all loops over matrices stay rolled, if that leaves such a share of the work.
 HEAVY_WORK, HEAVY_WORDS, ROLLED_SHARE = 12000, 700, 0.8
 # Unrolled solves with square right-hand sides take longer to compile than their work suggests. On a

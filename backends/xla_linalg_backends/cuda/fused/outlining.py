@@ -1,0 +1,55 @@
+"""Compiles a routine once that a long program calls several times.
+
+Compile time follows a program's length after inlining. A call costs less than a hundredth of the
+instructions of such a routine.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ..tuning import fused as tuning
+from .places import Shared, Statement
+
+_VARIABLE = re.compile(r"\b[a-z]+\d+\b|task\.\w+(?:\(\))?")  # Each generated name ends in a number.
+
+
+def outline(statements: Sequence[Statement]) -> list[str]:
+    """Change the statements that make such calls, and return the lines that define the routines."""
+    if sum(x.work for x in statements) <= tuning.OUTLINED_FROM_WORK:
+        return []
+    alike = defaultdict[tuple[str, str, int], list[Statement]](list)
+    for statement in statements:
+        if statement.call and statement.work >= tuning.LEAST_WORK_OF_A_ROUTINE:
+            alike[*_as_function(statement), statement.work].append(statement)
+    lines: list[str] = []
+    repeated = ((key, sites) for key, sites in alike.items() if len(sites) > 1)
+    for number, ((parameters, body, work), sites) in enumerate(repeated):
+        types = ", ".join(f"class A{k}" for k in range(len(_arguments(sites[0]))))
+        lines += [
+            f"template <{types}>",
+            f"static OUT_OF_LINE auto routine{number}({parameters}) {{",
+            "  [[maybe_unused]] const int group = Lanes::index();",
+            f"  return {body};",
+            "}",
+            "",
+        ]
+        for site in sites:
+            call = f"routine{number}({', '.join(_arguments(site))})"
+            site.lines = [line.replace(site.call, call) for line in site.lines]
+        for site in sites[1:]:
+            site.work, site.repeated_work = site.scratch_words, site.repeated_work + work
+    return lines
+
+
+def _arguments(statement: Statement) -> list[str]:
+    return [*dict.fromkeys(_VARIABLE.findall(statement.call))]
+
+
+def _as_function(statement: Statement) -> tuple[str, str]:
+    """Return the parameters and the expression. What is in registers is passed by value."""
+    shared = {x.name for x in (*statement.reads, *statement.writes) if isinstance(x, Shared)}
+    arguments = _arguments(statement)
+    parameters = (f"A{k}{'&' * (x in shared)} a{k}" for k, x in enumerate(arguments))
+    body = _VARIABLE.sub(lambda found: f"a{arguments.index(found[0])}", statement.call)
+    return ", ".join(parameters), body
