@@ -36,4 +36,6 @@ def impatient_library(tmp_path):
         package / "kernels" / name for name in ("spectral/deflation.hpp", "eig/schur.hpp")
     ):
         header.write_text(header.read_text().replace("most_sweeps = 30", "most_sweeps = 0"))
-    return ctypes.CDLL(build_baseline(tmp_path / "impatient.so", ["single"], ["-O0"], package))
+    entry = '#include "driver.hpp"\nDEFINE_ENTRY(run_float32, Pack<float>)\n'
+    (package / "cpu" / "native" / "real.cpp").write_text(entry)
+    return ctypes.CDLL(build_baseline(tmp_path / "impatient.so", ["real"], ["-O0"], package))

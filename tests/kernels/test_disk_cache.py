@@ -13,20 +13,20 @@ from unittest import mock
 import pytest
 
 from xla_linalg_backends.cuda import compiler, disk_cache
+from xla_linalg_backends.cuda.source import Source
 
 from ..support.devices import first_choice, square_call
 from ..support.processes import ENVIRONMENT, ROOT
-from .calls import KernelCall
 
 
-def source_of_det(n):
-    (launch,) = KernelCall("det", "float32", [(n, n)]).launches()
-    return launch.source
+def storing(number):
+    """The cache does not care what a kernel does, and this one compiles soonest."""
+    return Source("store", f'extern "C" __global__ void ENTRY_NAME(int* x) {{ *x = {number}; }}')
 
 
 @pytest.fixture(scope="module")
 def source():
-    return source_of_det(2)
+    return storing(2)
 
 
 @pytest.fixture
@@ -95,7 +95,7 @@ def test_a_reader_never_sees_a_file_half_written():
 
 
 def test_the_key_has_the_source_and_the_architecture(source, compilations):
-    requests = [(source, 90), (source, 80), (source_of_det(3), 90)]
+    requests = [(source, 90), (source, 80), (storing(3), 90)]
     codes = [compiler.cubin(*request) for request in requests]
     assert len(set(codes)) == 3
     assert [compiler.cubin(*request) for request in requests] == codes
