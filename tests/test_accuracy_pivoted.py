@@ -177,6 +177,10 @@ def test_solve_tridiagonal(target, dtype, n):
 
 @at_sizes()
 def test_cholesky_update(target, dtype, n):
+    assert_updates(target, dtype, n)
+
+
+def assert_updates(target, dtype, n):
     factor, v = np.tril(hard((n, n), dtype)), gaussian((9, n, 2), dtype, 1)
     v *= abs(factor).max(axis=-1, keepdims=True)
     factor[6], v[7] = 0, 0

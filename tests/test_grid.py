@@ -165,6 +165,26 @@ def test_ldl(target, dtype, n, monkeypatch, host_launcher):
         test_accuracy_pivoted.assert_fails_alone(target, "holds NaN", function, clean, spoiled)
 
 
+@on_the_host_in("complex64")
+def test_cholesky_update(target, dtype, n):
+    n += 32 * (not target.on_gpu)  # Two blocks then share the first panel.
+    test_accuracy_pivoted.assert_updates(target, dtype, n)
+    clean = np.stack([np.eye(n, dtype=dtype)] * 3), gaussian((3, n, 19), dtype) / (4 * n)
+    new = target.run(linalg.cholesky_update, *clean)  # It has more columns than a block has warps.
+    ratios.assert_small(
+        ratios.reconstruction(clean[0] + clean[1] @ adjoint(clean[1]), new, adjoint(new))
+    )
+    for change, message in (
+        ((1, (n - 1, 18), np.inf), "holds NaN"),
+        ((0, (n - 1, 0), np.nan), "holds NaN"),
+        ((1, (34, 17), 1), r"is not positive .* downdate \(pivot 35"),
+    ):
+        spoiled = test_accuracy_pivoted.with_second(clean, *change)
+        test_accuracy_pivoted.assert_fails_alone(
+            target, message, linalg.cholesky_update, clean, spoiled, downdate=True
+        )
+
+
 @on_the_host_in("float32")
 def test_each_exponential_takes_its_own_squarings(target, dtype, n, monkeypatch):
     # A block has one tile in the first launches, and several in the last.

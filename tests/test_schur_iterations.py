@@ -1,11 +1,13 @@
 """The quick methods that spare easy matrices a complex Schur form."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from xla_linalg import LinAlgError, errstate, explain, fuse, linalg
 from xla_linalg_backends.core.operation import DECLARED
-from xla_linalg_backends.core.ops.schur import shortcuts
+from xla_linalg_backends.core.ops.schur import form, shortcuts
 from xla_linalg_backends.torch import BACKEND
 
 from .support import targets
@@ -78,10 +80,19 @@ def test_only_hard_matrices_are_left_to_the_schur_form(target, monkeypatch, name
 
 
 @targets.only(["torch-cpu-simd"])
-@pytest.mark.parametrize(("name", "n"), [("sqrtm", 4), ("solve_sylvester", 13)])
-def test_codes_that_cannot_be_read(target, monkeypatch, name, n):
+@pytest.mark.parametrize(("name", "by_stages"), [("sqrtm", False), ("solve_sylvester", True)])
+def test_codes_that_cannot_be_read(target, monkeypatch, name, by_stages):
     """As on a GPU, programs then choose between the two results."""
-    operands = problems(name, "float32", n)
+
+    def only_marked(backend, x, marks):
+        factors, codes = backend.run(form.SCHUR, x)
+        return [y.where(marks[..., None] != 0, np.nan) for y in factors], codes
+
+    if by_stages:
+        stand_in = replace(form.SCHUR_WHERE_MARKED, portable=only_marked)
+        monkeypatch.setattr(form, "SCHUR_WHERE_MARKED", stand_in)
+        monkeypatch.setattr(shortcuts._IterationFirst, "planned", lambda own, *_: own._by_stages)
+    operands = problems(name, "float32", 4)
     monkeypatch.setattr(BACKEND, "can_read", lambda x: False)
     monkeypatch.setattr(shortcuts, "_is_readable", lambda *_: False)
     with errstate("nan"):

@@ -216,3 +216,39 @@ def test_a_chain_costs_no_more_digits_than_in_scipy(target, monkeypatch):
     exact = scipy.linalg.solve_sylvester(*(x.astype(float) for x in (a, a.mT, q)))
     theirs = error(scipy.linalg.solve_sylvester(a, a.mT, q), exact)
     assert error(target.run(linalg.solve_sylvester, a, a.mT, q), exact) < 10 * theirs
+
+
+def near_the_unit_circle(n):
+    """Return slowly sampled systems, the same with the other sign, and lightly damped rotations."""
+    g, eye = gaussian((3, 1, n, n), "float64") / n**0.5, np.eye(n)
+    gaps = np.array([2e-3, 1e-4, 4e-6])[:, None, None]
+    slow, rotations = eye + gaps * (g - 2.5 * eye), scipy.linalg.expm(0.7 * (g - g.mT))
+    return np.concat([slow, -slow, rotations * (1 - gaps[:2])], axis=1).astype("float32")
+
+
+def by_cayleys_transform(a, q):
+    """It is SciPy's method from order 10, which SciPy would widen."""
+    eye = np.eye(a.shape[-1], dtype=a.dtype)
+    w = scipy.linalg.inv(a + eye, assume_a="general")
+    return scipy.linalg.solve_continuous_lyapunov(w @ (a - eye), -2 * w @ q @ w.mT)
+
+
+@targets.only([x for x in TARGETS if "host" not in x and "jax-cpu" not in x])
+@pytest.mark.parametrize("n", [10, 20])
+@pytest.mark.parametrize("way", ["batch", "lone", "gradient"])
+def test_eigenvalues_near_the_unit_circle_cost_no_more_digits_than_in_scipy(target, way, n):
+    a, q = near_the_unit_circle(n), gaussian((n, n), "float32", 1)
+    exact, theirs = (by_cayleys_transform(a.astype(x), q.astype(x)) for x in (float, a.dtype))
+    if way == "gradient" and target.library == "torch":  # That of q solves the adjoint equation.
+        side = target.put(np.zeros_like(a)).requires_grad_()
+        x = linalg.solve_discrete_lyapunov(target.put(a).mT, side)
+        x.backward(target.put(q).expand_as(x))
+        ours = target.get(side.grad)
+    elif way == "lone":
+        found = [target.run(linalg.solve_discrete_lyapunov, x, q) for x in a.reshape(-1, n, n)]
+        ours = np.reshape(found, a.shape)
+    else:
+        ours = target.run(linalg.solve_discrete_lyapunov, a, q)
+    scale = abs(exact).max(axis=(2, 3), keepdims=True)
+    errors = (relative_error(y, exact, scale).max(axis=(0, 2, 3)) for y in (ours, theirs))
+    assert_within_a_digit(*errors, "float32")

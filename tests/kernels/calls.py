@@ -78,6 +78,8 @@ class KernelCall(NamedTuple):
         if self.name in TRIANGULAR:  # They take Schur forms, which are complex.
             shifted = (np.triu(x + 3 * n * np.eye(*x.shape[1:])) for x in arrays)
             arrays = [x.astype(complex_of(self.dtype)) for x in shifted]
+        if self.name == "schur_where_marked":
+            arrays[1] = np.arange(count, dtype="int32")[:, None] + 1
         if self.name in ITERATIONS:  # They converge for these.
             arrays = [x / (8 * n) + np.eye(*x.shape[1:], dtype=x.dtype) / 2 for x in arrays]
         if self.name in ("lu_solve", "ldl_solve"):
@@ -87,7 +89,7 @@ class KernelCall(NamedTuple):
     def _outputs(self, target, arrays):
         if self.name.startswith("strict_"):  # Only `accelerate` calls these.
             return BACKEND.run(STRICT[self.name.removeprefix("strict_")], *arrays)[0]
-        if self.name in (*TRIANGULAR, *ITERATIONS):
+        if self.name in ("schur_where_marked", *TRIANGULAR, *ITERATIONS):
             return BACKEND.run(DECLARED[f"{self.name}/0"], *arrays)[0]
         return outputs(getattr(linalg, self.name)(*arrays, **(self.options or {})))
 

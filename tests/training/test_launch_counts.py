@@ -48,9 +48,10 @@ def test_generated_kernels_take_what_an_iteration_declines(planned, monkeypatch,
     monkeypatch.setattr(shortcuts, "_is_readable", lambda *_: False)
     call.on(directly, map(planned.put, call.arrays((5,), n, dtype)))
     expected = [f"fused_{call.name}_where_declined"]
-    if (call.name, n) == ("solve_sylvester", 32):  # Its two Schur forms get a launch each.
-        expected = ["fused_balancing_least_norm", "fused_balancing_units_beside"] * 2
-        expected += [f"eig_{dtype}"] * 2 + ["fused_sylvester_with_factors_where_marked"]
+    if n == 32:  # Its Schur forms get a launch each.
+        first, last = (f"fused_{call.name}_{x}_where_declined" for x in ("balancing", "with_forms"))
+        expected = [first, *[f"eig_{dtype}"] * (1 + (call.name == "solve_sylvester")), last]
+        assert "if (warp::ballot(" in planned.launched[1].source.body
     skipped = planned.launched[-1].source.body.split("if (warp::ballot(")[1].split("} else {")[0]
     assert "triangular_" in skipped
     assert launches(planned) == [f"iterate_{dtype}_{n}", *expected]
@@ -60,7 +61,7 @@ def test_generated_kernels_take_what_an_iteration_declines(planned, monkeypatch,
     ("call", "dtype", "n"),
     [(x, "complex64", 4) for x in ON_A_BATCH]
     + [(x, "complex128", 32) for x in ON_A_BATCH if x.name in HEAVIEST]
-    + [(Call("matrix_exp", "s"), "float32", 17)],
+    + [(Call("matrix_exp", "s"), "float32", 17), (Call("solve_sylvester", "pha"), "float32", 32)],
     ids=str,
 )
 def test_a_backward_pass_is_one_launch(planned, call, dtype, n):

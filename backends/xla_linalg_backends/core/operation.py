@@ -59,7 +59,7 @@ class Operation:
     bad_pivot: str = ""  # how an error describes a failing pivot, whose number fills the {}
     can_fail: bool = True
     promoted_operands: int = 2  # any further operands do not affect the dtype
-    unpromoted: Literal["tolerance", "pivots"] = "tolerance"  # what such an operand is
+    unpromoted: Literal["tolerance", "pivots", "factors"] = "tolerance"  # what such an operand is
     returns_view: bool = False
     # If its first operand is broadcast, each distinct matrix is computed once and not copied.
     skips_repeats: bool = False

@@ -18,8 +18,9 @@ class Problem(NamedTuple):
     core_ranks: tuple[int, ...] = ()
 
     def shape(self, core: str) -> Shape:
-        """Return the shape of an output with these core axes."""
-        return self.batch + tuple(self.sizes[axis] for axis in core if axis not in self.missing)
+        """Return the shape of an output with these core axes, of which "1" has that size."""
+        sizes = {"1": 1, **self.sizes}
+        return self.batch + tuple(sizes[axis] for axis in core if axis not in self.missing)
 
 
 @dataclass(frozen=True)

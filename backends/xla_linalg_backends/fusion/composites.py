@@ -71,7 +71,7 @@ class CompositePasses:
     @cached_property
     def has_several_steps(self) -> bool:
         """A lone call has a backward kernel of its own."""
-        steps = [x for x in ir.ordered(self.outputs) if x in self._varying]
+        steps = [x for x in ir.ordered(self.outputs) if x in self._varying or x.kind == "call"]
         steps = [x for x in steps if x.kind not in _WITHOUT_LAUNCH]
         return len(steps) > 1 or any(x.kind != "call" or x.params[0] in INLINED for x in steps)
 

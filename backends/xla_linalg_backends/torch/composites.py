@@ -16,6 +16,7 @@ from ..core.errstate import state
 from ..core.operation import Composite
 from ..core.ops.norms.norms import entrywise_reduction
 from ..core.plan.runners import run_composite
+from ..core.plan.tracing import prepare_parts
 from ..core.shapes import broadcast
 from ..core.types import Array, Layout, Options, Outcome, Runner, Shape
 from ..fusion.composites import CompositePasses, composite_passes
@@ -113,6 +114,8 @@ def _plan(
         norm = NormPasses(operation, layouts[0], *reduction)
         if forward := norm.forward_route(BACKEND):
             return _Call(norm, forward.prepare(), options, layouts, shapes)
+    if operation.shortcut:
+        prepare_parts(BACKEND, operation.portable, layouts)
     return None
 
 

@@ -26,28 +26,33 @@ def _size(x: Array) -> Array:
     return abs(x.real) + abs(x.imag)
 
 
+def discrete_pivots(left: Array, right: Array, d: Array) -> Array:
+    """Return 1 - (left + d)(right + d), for any library. A d of 1 or -1 costs it no digits."""
+    return (1 - d * d) - d * (left + right) - left * right
+
+
 def _solve(
-    r: Array, s: Array, y: Array, divide: Callable[[Array, Array], Array], discrete: bool = False
+    r: Array, s: Array, y: Array, divide: Callable[[Array, Array], Array], d: Array = None
 ) -> None:
-    """Replace y by the X for which r X + X s = y, or X - r X s = y."""
+    """Replace y by the X for which r X + X s = y, or given d, X - (r + d I) X (s + d I) = y."""
     m, n = y.shape[-2:]
     if m > max(n, _LARGEST_WHOLE):
         k = m // 2
-        _solve(r[..., k:, k:], s, y[..., k:, :], divide, discrete)
+        _solve(r[..., k:, k:], s, y[..., k:, :], divide, d)
         known = r[..., :k, k:] @ y[..., k:, :]
-        y[..., :k, :] += known @ s if discrete else -known
-        return _solve(r[..., :k, :k], s, y[..., :k, :], divide, discrete)
+        y[..., :k, :] += -known if d is None else known @ s + d * known
+        return _solve(r[..., :k, :k], s, y[..., :k, :], divide, d)
     if n > _LARGEST_WHOLE:
         k = n // 2
-        _solve(r, s[..., :k, :k], y[..., :k], divide, discrete)
+        _solve(r, s[..., :k, :k], y[..., :k], divide, d)
         known = y[..., :k] @ s[..., :k, k:]
-        y[..., k:] += r @ known if discrete else -known
-        return _solve(r, s[..., k:, k:], y[..., k:], divide, discrete)
-    _solve_by_antidiagonals(r, s, y, divide, discrete)
+        y[..., k:] += -known if d is None else r @ known + d * known
+        return _solve(r, s[..., k:, k:], y[..., k:], divide, d)
+    _solve_by_antidiagonals(r, s, y, divide, d)
 
 
 def _solve_by_antidiagonals(
-    r: Array, s: Array, y: Array, divide: Callable[[Array, Array], Array], discrete: bool
+    r: Array, s: Array, y: Array, divide: Callable[[Array, Array], Array], d: Array
 ) -> None:
     """Entries that are not known yet are zero, and add nothing to the sums."""
     m, n = y.shape[-2:]
@@ -60,26 +65,26 @@ def _solve_by_antidiagonals(
         across = np.vecdot(s[..., columns, : columns.stop], x[..., rows, : columns.stop])
         down = np.vecdot(r[..., rows, rows.start :], w[..., columns, rows.start :])
         left, right, given = lefts[..., rows], rights[..., columns], y.diagonal(offset, -2, -1)
-        if discrete:
-            entries = divide(given + down + left * across, 1 - left * right)
+        if d is None:
+            entries = products = divide(given - down - across, left + right)
         else:
-            entries = divide(given - down - across, left + right)
+            known = given + down + (left + (shift := d[..., 0])) * across
+            entries = divide(known, discrete_pivots(left, right, shift))
+            products = across + entries * (right + shift)
         # Unlike `diagonal`, `einsum` gives a view that can be written.
         np.einsum("...ii->...i", x[..., rows, columns])[...] = entries
-        np.einsum("...ii->...i", w[..., columns, rows])[...] = (
-            across + entries * right if discrete else entries
-        )
+        np.einsum("...ii->...i", w[..., columns, rows])[...] = products
     y[...] = x
 
 
 @_quietly
-def sylvester(r: Array, s: Array, c: Array, *, discrete: bool) -> Sequence[Array]:
+def sylvester(r: Array, s: Array, c: Array, d: Array = None) -> Sequence[Array]:
     batch = np.broadcast_shapes(r.shape[:-2], s.shape[:-2], c.shape[:-2])
     y = np.array(np.broadcast_to(c, (*batch, *c.shape[-2:])), order="C")
-    _solve(r, s, y, np.divide, discrete)
+    _solve(r, s, y, np.divide, d)
     left, right = _diagonal(r)[..., None], _diagonal(s)[..., None, :]
-    first, second = (np.ones_like(left), -left * right) if discrete else (left, right)
-    passed = _size(first + second) > _size(first) * (_CANCELLATION * np.finfo(c.dtype).eps)
+    first, pivots = (left, left + right) if d is None else (1, discrete_pivots(left, right, d))
+    passed = _size(pivots) > _size(first) * (_CANCELLATION * np.finfo(c.dtype).eps)
     return y, np.broadcast_to(~passed.all(axis=(-2, -1)), batch).astype(np.int32)
 
 

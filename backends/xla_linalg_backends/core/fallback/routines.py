@@ -1,6 +1,5 @@
 """The library's routines other than its factorisations, and what is known about all of them."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -55,8 +54,8 @@ class Routines:
     def triangular_log(self, t: Array) -> Outcome:
         return self._on_host(host_triangular.logarithm, t)
 
-    def triangular_sylvester(self, r: Array, s: Array, c: Array, discrete: bool) -> Outcome:
-        return self._on_host(partial(host_triangular.sylvester, discrete=discrete), r, s, c)
+    def triangular_sylvester(self, r: Array, s: Array, c: Array, *shift: Array) -> Outcome:
+        return self._on_host(host_triangular.sylvester, r, s, c, *shift)
 
     def _on_host(self, routine: host_schur.Routine, *arrays: Array) -> Outcome:
         backend = self._backend

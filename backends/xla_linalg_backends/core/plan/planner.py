@@ -111,6 +111,10 @@ class Planner:
         chosen = self.select(operation, problem, layouts, options)
         if isinstance(chosen, Route):
             return chosen.prepare()
+        if isinstance(operation, Composite) and operation.shortcut:  # Its kernels are long.
+            from .tracing import prepare_parts
+
+            prepare_parts(self._backend, chosen, layouts)
         is_view, device = operation.returns_view, layouts[0].device
         return partial(run_composite, self._backend, chosen, is_view, device, options)
 
@@ -293,7 +297,7 @@ def _require_dtypes(operation: Operation, names: Sequence[str]) -> None:
     for name in names[operation.promoted_operands :]:
         if operation.unpromoted == "pivots" and name not in dtypes.INTEGERS:
             raise TypeError(f"needs integer pivots, but got {name}.")
-        if name.startswith("complex"):
+        if operation.unpromoted == "tolerance" and name.startswith("complex"):
             raise TypeError("needs a real tolerance, but got a complex array.")
 
 

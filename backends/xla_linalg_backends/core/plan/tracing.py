@@ -3,7 +3,7 @@
 They have no values, so the trace holds every step that some values would need.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -11,11 +11,13 @@ from ...fusion.arrays import Traced
 from ...fusion.backend import TracingBackend
 from ...fusion.graph import Node, array_input
 from ..backend import Backend
-from ..operation import Composite, Operation
+from ..operation import Composite, Decomposition, Operation
 from ..shapes import Problem
 from ..types import Array, Layout, Options, Outcome, Route, Runner, Shape, Summary
 from .planner import Plan, Planner
 from .runners import run_composite
+
+_PREPARED: set[Hashable] = set()
 
 
 class Step(NamedTuple):
@@ -59,6 +61,18 @@ def summarize(
         or "it needs only views, elementwise functions and reductions",
         layouts[0].device == "cpu" or any(route.blocks_host for route in routes),
     )
+
+
+def prepare_parts(backend: Backend, parts: Decomposition, layouts: Sequence[Layout]) -> None:
+    """Bind the kernels of a decomposition's steps, so that a first call compiles them together."""
+    key = backend, parts, *((x.shape[-2:], x.dtype, x.device) for x in layouts)
+    if key not in _PREPARED and layouts[0].device != "cpu" and not backend.is_lazy:
+        _PREPARED.add(key)  # Another batch would mostly find the same kernels.
+        tracer = _Tracer(backend, layouts, routed=True)
+        parts(tracer, *tracer.operands)
+        for step in tracer.steps:
+            assert step.route
+            step.route.prepare()
 
 
 def waits_for_device(backend: Backend, operation: Operation, x: Array) -> bool:

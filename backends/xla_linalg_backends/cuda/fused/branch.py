@@ -46,7 +46,8 @@ def branches_of(graph: Graph) -> list[Branch]:
 
 def _may_be_rare(mark: Node, choices: list[Node]) -> bool:
     """A kernel that finds a mark only to put a constant elsewhere masks the odd failure."""
-    return mark.kind == "input" or any(viewed(x.operands[2]).kind not in _NUMBERS for x in choices)
+    is_given = all(x.kind in ("input", *_NUMBERS) for x in mark.operands)
+    return is_given or any(viewed(x.operands[2]).kind not in _NUMBERS for x in choices)
 
 
 def _steps(branch: Branch) -> int:

@@ -7,7 +7,7 @@ from ...core.plan.call import Call
 from ...core.types import Shape
 from ..spec import ceil_div
 from .places import Place, Registers, Shared
-from .values import Value
+from .values import Index, Value
 from .writer import SYNC, Writer
 
 ROWS, COLUMNS = 0, 1  # the axis along which the lanes take turns
@@ -49,6 +49,15 @@ class Invocation:
         self._writer.copied(x, tile)
         self._reads += tile.places
         return tile
+
+    def entries(self, x: Value) -> str:
+        """Return something with entries `x(i, j)` to read. A view of a tile needs no copy."""
+        if x.cost:
+            return self.object(self.tile(x))
+        index = tuple(Index(name, is_fixed=False) for name in "ij")
+        text, read = self._writer.read_later(x, index)
+        self._reads += read
+        return f"[&](int i, int j) {{ return {text}; }}"
 
     def scalar(self, x: Value) -> str:
         return x.at(()) if x.is_pattern else self.object(self._writer.computed(x))

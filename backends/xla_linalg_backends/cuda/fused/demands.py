@@ -19,6 +19,7 @@ class Demands(NamedTuple):
     moved_bytes: int  # of each problem, to and from global memory
     is_double: bool  # Its routines compute in double precision.
     has_large_pencil: bool  # It makes several long triangular solves beside an eigh.
+    has_schur_form: bool
 
     def excess(self, device: Device, is_last_resort: bool = False) -> str:
         """Name what it takes too much of, if anything."""
@@ -34,7 +35,8 @@ class Demands(NamedTuple):
     @property
     def is_heavy(self) -> bool:
         """Whether it would take the compiler too long."""
-        return self.work > tuning.HEAVY_WORK or self.words > tuning.HEAVY_WORDS
+        most = tuning.HEAVY_WORK_ON_SCHUR_FORMS if self.has_schur_form else tuning.HEAVY_WORK
+        return self.work > most or self.words > tuning.HEAVY_WORDS
 
     @property
     def may_roll(self) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from ...core.plan.call import Call
+from ...core.plan.call import TRIANGULAR, Call
 from ...core.types import Shape
 from ...fusion import graph as graphs
 from ...fusion.graph import Graph, Node
@@ -54,6 +54,9 @@ def emit(
         if excess := program.demands.excess(device):
             raise TooLarge(f"one kernel would need too {excess}")
         return program.emitted()
+    forms = (call.columns for call, _ in _routines(graph).values() if call.routine == "schur")
+    if not can_split and sum(forms) > tuning.MOST_ROWS_OF_SCHUR_FORMS:
+        raise TooLarge("its Schur forms are quicker in a kernel of their own")
     fewest = max((routine.lanes(call) for call, routine in _routines(graph).values()), default=1)
     if tuning.FORCED_LANES:
         return Program(graph, max(fewest, tuning.FORCED_LANES), repeated).emitted()
@@ -138,6 +141,7 @@ class Program:
             sum(math.prod(x.shape) * item_bytes(x.dtype) for x in (*moved, *graph.outputs)),
             any(call.dtype in ("float64", "complex128") for call, _ in self._calls.values()),
             _has_large_pencil([call for call, _ in self._calls.values()]),
+            any(call.routine in TRIANGULAR for call, _ in self._calls.values()),
         )
 
     def emitted(self) -> Emitted:

@@ -27,10 +27,11 @@ def schur(site: Site, a: Value) -> Sequence[Value]:
 
 
 def triangular(site: Site, *operands: Value) -> Sequence[Value]:
-    """The result replaces the last operand. That of the logarithm gets a tile of its own."""
+    """The result replaces the right-hand side, or the matrix. The logarithm gets a new tile."""
     routine, call = site.call.routine, Invocation(site.writer, "info")
-    tiles = [call.tile(x) for x in operands]
-    names, result, info = [*map(call.object, tiles)], tiles[-1], call.member("", (), "int32")
+    triangles, shift = operands[:2] if len(operands) > 1 else (), operands[3:]
+    result, info = call.tile(operands[len(triangles)]), call.member("", (), "int32")
+    names = [*map(call.entries, triangles), call.object(result), *map(call.scalar, shift)]
     call.also_writes(result)
     if routine in ("triangular_stein", "triangular_log"):
         second, name = call.new_tile(result.shape, result.dtype)

@@ -104,6 +104,13 @@ class Storage(ABC):
     def use(self, *places: Place) -> None:
         self._reads.places.update(places)
 
+    def read_later(self, x: Value, index: Indices) -> tuple[str, set[Place]]:
+        """Return the expression of an entry for a later statement, and the places that it reads."""
+        outer, self._reads = self._reads, Reads()
+        text = x.at(index)
+        reads, self._reads = self._reads, outer
+        return text, reads.places
+
     def tile_of(self, x: Value) -> Shared:
         """Return a tile that holds a value, which is stored from then on."""
         for place in x.places:

@@ -24,7 +24,7 @@ _PATCH_COLUMNS = 4
 
 def _configure(call: Call, device: Device) -> Config:
     lanes = lanes_for(call.columns, tuning.LANES.at(call, device))
-    with_vectors, schur_form = call.routine != "eigvals", call.routine == "schur"
+    with_vectors, schur_form = call.routine != "eigvals", call.routine.startswith("schur")
     blocks = device.shared_bytes // (_shared_bytes(call, 32, resident=True) + STATIC_BYTES)
     enough_blocks = blocks >= min(tuning.LEAST_RESIDENT_BLOCKS, call.count / device.multiprocessors)
     resident = lanes < 32 or not with_vectors or enough_blocks
@@ -120,7 +120,7 @@ def _iterate(call: Call, device: Device) -> Config | None:
 
 EIG = KernelSpec(
     name="Eig",
-    routines=("eig", "eigvals", "schur"),
+    routines=("eig", "eigvals", "schur", "schur_where_marked"),
     summary="our kernel runs the QR iteration on each matrix",
     largest=tuning.LARGEST,
     configure=_configure,

@@ -5,7 +5,7 @@ from dataclasses import replace
 from ...core.ops.qr import pivoted_after_qr
 from ...core.plan.call import UPDATES, Call
 from ..device import Device
-from ..grid import pivoted, tridiagonal
+from ..grid import cholesky_update, pivoted, tridiagonal
 from ..spec import (
     MOST_WARPS,
     STATIC_BYTES,
@@ -18,6 +18,7 @@ from ..spec import (
 )
 from ..tuning import in_memory as tuning
 from ..tuning import lanes_for
+from ..tuning.grid import PIVOTED
 from . import grid
 
 _MOST_BYTES = 2**31 - 16  # Kernels count a workspace in 32 bits.
@@ -89,6 +90,10 @@ def _repeats_large_factors(call: Call, device: Device) -> bool:
     return is_repeated and _overflows(call, device) and pivoted.fits(call, device, call.rows)
 
 
+def _is_large_update(call: Call, device: Device) -> bool:
+    return 0 < call.nrhs <= grid.MOST_NRHS and grid.is_faster(PIVOTED, call, device)
+
+
 CANDIDATES: list[Candidate] = [
     Fallback(
         routines=("qr_pivoted",),
@@ -99,6 +104,12 @@ CANDIDATES: list[Candidate] = [
     replace(
         grid.spec(("ldl_solve",), pivoted.ldl_solve, above=32, when=_repeats_large_factors),
         summary="our kernel reads the repeated factors where they lie",
+    ),
+    replace(
+        grid.spec(
+            UPDATES, cholesky_update.update, above=32, largest=grid.MOST_NRHS, when=_is_large_update
+        ),
+        summary="our kernels share each factor among blocks, a panel of columns at a time",
     ),
     *(
         KernelSpec(

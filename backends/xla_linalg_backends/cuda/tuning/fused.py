@@ -10,6 +10,9 @@ MOST_RESULT_BYTES = 400  # With one lane, the gradient of eigvalsh at 16x16 spil
 LEAST_RESIDENT_WARPS = 2  # that the shared memory must allow
 # Where the other way is a launch for each step, as for a single call, a warp may go this far.
 MOST_WORDS_IF_WHOLE, MOST_WORK_IF_WHOLE = 2600, 40000
+# In all, for a single call to be one kernel. Its other steps leave room for too few warps: on an
+# H200, logm takes 1540 us so and 1697 by stages for 20000x16x16, but 6195 and 5029 for 10000x32x32.
+MOST_ROWS_OF_SCHUR_FORMS = 16
 # The batch times n^3. Up to this, each problem factors a shared matrix for itself. That is a few
 # waves of a large card, where the parts of a composite would take tens of launches.
 MOST_REPEATED_WORK = 2**25
@@ -48,6 +51,9 @@ OUTLINED_FROM_WORK, LEAST_WORK_OF_A_ROUTINE = 8000, 800
 
 # Beyond one of these, all loops over matrices stay rolled, if that leaves such a share of the work.
 HEAVY_WORK, HEAVY_WORDS, ROLLED_SHARE = 12000, 700, 0.8
+# The complex products around a Schur form compile slowly. The gradient of a Sylvester equation
+# at 32x32 takes 2.7 s, and rolled 1.4.
+HEAVY_WORK_ON_SCHUR_FORMS = 2500
 # Unrolled solves with square right-hand sides take longer to compile than their work suggests. On a
 # busy core, eigh_generalized of 24x24 takes 7.1 s, and rolled 5.0; of 32x32, 7.2 and 3.8.
 HEAVY_WORK_OF_A_PENCIL, LARGE_PENCIL = 8500, 21

@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 
 from ...core.arrays import taxicab
+from ...core.fallback.host_triangular import discrete_pivots
 from ...core.types import Array, Outcome
 
 _CANCELLATION = 8  # in units of eps
@@ -40,8 +41,9 @@ def _with_diagonal(x: Array, offset: Array, entries: Array) -> Array:
     return jnp.where(_is_on(x, offset), entries[..., None], x)
 
 
-def sylvester(r: Array, s: Array, c: Array, discrete: bool) -> Outcome:
-    """Solve r X + X s = c, or X - r X s = c."""
+def sylvester(r: Array, s: Array, c: Array, d: Array = None) -> Outcome:
+    """Solve r X + X s = c, or given d, X - (r + d I) X (s + d I) = c."""
+    discrete = d is not None
     (m, n), lefts, rights = c.shape[-2:], jnp.linalg.diagonal(r), jnp.linalg.diagonal(s)
 
     def solve_diagonal(offset: Array, known: list[Array]) -> list[Array]:
@@ -49,8 +51,9 @@ def sylvester(r: Array, s: Array, c: Array, discrete: bool) -> Outcome:
         across, down = _products(known[0], s, offset), _products(r, known[-1], offset)
         given, right = _diagonal(c, offset), _paired(rights, m, offset, -1)
         if discrete:
-            entries = (given + down + lefts * across) / (1 - lefts * right)
-            found = [entries, across + entries * right]
+            pivots = discrete_pivots(lefts, right, shift := d[..., 0])
+            entries = (given + down + (lefts + shift) * across) / pivots
+            found = [entries, across + entries * (right + shift)]
         else:
             found = [(given - down - across) / (lefts + right)]
         return [_with_diagonal(x, offset, y) for x, y in zip(known, found, strict=True)]
@@ -58,9 +61,9 @@ def sylvester(r: Array, s: Array, c: Array, discrete: bool) -> Outcome:
     batch = jnp.broadcast_shapes(*(x.shape[:-2] for x in (r, s, c)))
     zeros = [jnp.zeros((*batch, m, n), c.dtype)] * (1 + discrete)
     left, right = lefts[..., None], rights[..., None, :]
-    first, second = (jnp.ones_like(left), -left * right) if discrete else (left, right)
-    least = taxicab(jnp, first) * (_CANCELLATION * jnp.finfo(c.dtype).eps)
-    passed = (taxicab(jnp, first + second) > least).all(axis=_MATRIX)
+    pivots = discrete_pivots(left, right, d) if discrete else left + right
+    least = (1 if discrete else taxicab(jnp, left)) * (_CANCELLATION * jnp.finfo(c.dtype).eps)
+    passed = (taxicab(jnp, pivots) > least).all(axis=_MATRIX)
     return lax.fori_loop(1 - m, n, solve_diagonal, zeros)[:1], jnp.broadcast_to(~passed, batch)
 
 

@@ -138,6 +138,11 @@ class Iterations : Padded<T, Threads, PatchRows> {
     Bool live = easy, is_sure = is_continuous ? Bool(false) : squared_norm(u) < n * Real(0.25);
 #pragma unroll 1
     for (int step = 0; step < most_steps && Threads::any_in_lockstep(live); ++step) {
+      if (!is_continuous && step == most_steps_near_identity) {
+        const Real mean = real_part(mean_eigenvalue(m_, a));
+        easy = easy && (!live || fabs(mean) < Real(0.75));
+        live = live && easy;
+      }
       if (!has_b) mirror();
       multiply(w, u, x_);
       add_product_if(live, x_, w, v, order_);
@@ -173,6 +178,8 @@ class Iterations : Padded<T, Threads, PatchRows> {
  private:
   // Slower convergence would cost a stiff continuous equation digits that a Schur form keeps.
   static constexpr int most_continuous_steps = is_single<T> ? 7 : 8;
+  // The same holds near I or -I, where each squaring doubles the rounding errors of the diagonal.
+  static constexpr int most_steps_near_identity = is_single<T> ? 10 : 11;
   static constexpr int most_discrete_steps = 13, most_sure_steps = 5, most_steps_of_root = 10;
   // A squared norm. It leaves room for mixed units, which change no rounding in these steps.
   static constexpr float diverged = 0x1p60f;

@@ -16,10 +16,10 @@ struct Triangular {
   using Bool = BoolOf<T>;
 
   // Replaces the m x n matrix y by the solution X of r X + X s = y, or if `Discrete` of
-  // X - r X s = y. Then w gets X s, and otherwise it must be y. An antidiagonal needs only those
-  // that are nearer the lower left corner.
+  // X - (r + d I) X (s + d I) = y. Then w gets X (s + d I), and otherwise it must be y. An
+  // antidiagonal needs only those that are nearer the lower left corner.
   template <bool Discrete, class Left, class Right, class Matrix>
-  static INLINE Bool sylvester(int m, int n, Left r, Right s, Matrix y, Matrix w) {
+  static INLINE Bool sylvester(int m, int n, Left r, Right s, Matrix y, Matrix w, T d = {}) {
     Bool singular = false;
 #pragma unroll 1
     for (int step = 0; step < m + n - 1; ++step) {
@@ -28,14 +28,17 @@ struct Triangular {
         const T across = dot(0, j, [&](int k) { return y(i, k); }, [&](int k) { return s(k, j); });
         const T down =
             dot(i + 1, m, [&](int k) { return r(i, k); }, [&](int k) { return w(k, j); });
-        const T first = Discrete ? one() : r(i, i);
-        const T second = Discrete ? negate(multiply(r(i, i), s(j, j))) : s(j, j);
-        const T known = Discrete ? add_product(down, r(i, i), across) : negate(add(down, across));
-        const T pivot = add(first, second);
+        const T left = r(i, i), right = s(j, j), first = Discrete ? one() : left;
+        T pivot = add(left, right), known = negate(add(down, across));
+        if constexpr (Discrete) {
+          pivot = subtract_product(subtract_product(one(), d, d), d, pivot);
+          pivot = subtract_product(pivot, left, right);
+          known = add_product(down, add(left, d), across);
+        }
         singular = singular || !(taxicab_norm(pivot) > taxicab_norm(first) * cancellation());
         const T entry = Divisor<T>::of(pivot).divide(add(y(i, j), known));
         y(i, j) = entry;
-        if constexpr (Discrete) w(i, j) = add_product(across, entry, s(j, j));
+        if constexpr (Discrete) w(i, j) = add_product(across, entry, add(right, d));
       });
       Threads::sync();
     }

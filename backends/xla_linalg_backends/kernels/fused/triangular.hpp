@@ -24,10 +24,10 @@ INLINE int triangular_sylvester(Left r, Right s, SharedFragment<T, M, N, Lanes> 
 }
 
 template <class Left, class Right, class T, int M, int N, class Lanes>
-INLINE int triangular_stein(Left r, Right s, SharedFragment<T, M, N, Lanes> y,
-                            SharedFragment<T, M, N, Lanes> scratch, bool) {
+INLINE int triangular_stein(Left r, Right s, SharedFragment<T, M, N, Lanes> y, T d,
+                            SharedFragment<T, M, N, Lanes> w, bool) {
   using Routines = eig::Triangular<T, Lanes>;
-  return finish_triangular<false>(y, Routines::template sylvester<true>(M, N, r, s, y, scratch));
+  return finish_triangular<false>(y, Routines::template sylvester<true>(M, N, r, s, y, w, d));
 }
 
 template <class T, int N, class Lanes>

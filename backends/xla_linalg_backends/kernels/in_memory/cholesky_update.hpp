@@ -8,6 +8,54 @@
 
 namespace xla_linalg {
 
+// A factor that comes from QR may have a diagonal that is not positive.
+template <class T>
+struct DiagonalEntry {
+  Split<T> split;
+  RealOf<T> modulus, pivot;
+  BoolOf<T> turns;
+
+  INLINE explicit DiagonalEntry(T entry)
+      : split(entry),
+        modulus(sqrt(squared_modulus(split.mantissa))),
+        pivot(modulus / split.factor),
+        turns(real_part(entry) != taxicab_norm(entry)) {}
+
+  INLINE T phase() const {
+    return choose(turns, quotient(split.mantissa, modulus), from_real<T>(1));
+  }
+};
+
+// Turns an entry of V into a pivot, which it replaces.
+template <class T>
+struct UpdateRotation {
+  using Real = RealOf<T>;
+
+  Real pivot, cosine, secant = 1;
+  T sine;
+
+  INLINE UpdateRotation(Real old, T entry, bool downdates) {
+    const Real factor = Scaling<Real>(max(exponent_bits(old), exponent_bits(entry))).factor;
+    const Real d = old * factor;
+    const T x = scale(entry, factor);
+    if (downdates) {
+      const Real size = sqrt(squared_modulus(x)), length = sqrt((d - size) * (d + size));
+      cosine = length / d, secant = d / length, sine = quotient(x, d), pivot = length / factor;
+    } else {
+      const Real length = sqrt(fma(d, d, squared_modulus(x)));
+      cosine = choose(length == 0, Real(1), d / length);
+      sine = choose(length == 0, T{}, quotient(x, length)), pivot = length / factor;
+    }
+  }
+
+  INLINE void apply(T& of_l, T& of_v, bool downdates) const {
+    const T old = of_l, other = of_v;
+    const T entry = downdates ? scale(subtract_product(old, conjugate(sine), other), secant)
+                              : add_product(scale(old, cosine), conjugate(sine), other);
+    of_l = entry, of_v = subtract_product(scale(other, cosine), sine, downdates ? entry : old);
+  }
+};
+
 // Collective, and ends with a barrier. It overwrites both matrices, and returns a failure code.
 template <class Threads, class T>
 INLINE IntOf<T> update_cholesky(View<T> l, View<T> v, bool downdates) {
@@ -20,39 +68,21 @@ INLINE IntOf<T> update_cholesky(View<T> l, View<T> v, bool downdates) {
   Threads::sync();
 #pragma unroll 1
   for (int j = 0; j < n; ++j) {
-    // A factor that comes from QR may have a diagonal that is not positive.
-    const Split<T> head(l(j, j));
-    const Real modulus = sqrt(squared_modulus(head.mantissa));
-    Real pivot = modulus / head.factor;
-    if (const auto turns = real_part(l(j, j)) != taxicab_norm(l(j, j)); any(turns)) {
-      const T phase = choose(turns, quotient(head.mantissa, modulus), from_real<T>(1));
+    const DiagonalEntry<T> head(l(j, j));
+    Real pivot = head.pivot;
+    if (any(head.turns)) {
+      const T phase = head.phase();
       Threads::each(j + 1, n, [&](int i) { l(i, j) = multiply(l(i, j), conjugate(phase)); });
     }
 #pragma unroll 1
     for (int c = 0; c < v.columns; ++c) {
-      const Real factor = Scaling<Real>(max(exponent_bits(pivot), exponent_bits(v(j, c)))).factor;
-      const Real d = pivot * factor;
-      const T x = scale(v(j, c), factor);
-      if (downdates) {
-        const Real size = sqrt(squared_modulus(x)), length = sqrt((d - size) * (d + size));
-        const Real cosine = length / d, secant = d / length;
-        const T sine = quotient(x, d);
-        Threads::each(j + 1, n, [&](int i) {
-          const T entry = scale(subtract_product(l(i, j), conjugate(sine), v(i, c)), secant);
-          l(i, j) = entry, v(i, c) = subtract_product(scale(v(i, c), cosine), sine, entry);
-        });
-        pivot = length / factor;
+      const UpdateRotation<T> rotation(pivot, v(j, c), downdates);
+      if (downdates) {  // The test stays outside the loops.
+        Threads::each(j + 1, n, [&](int i) { rotation.apply(l(i, j), v(i, c), true); });
       } else {
-        const Real length = sqrt(fma(d, d, squared_modulus(x)));
-        const Real cosine = choose(length == 0, Real(1), d / length);
-        const T sine = choose(length == 0, T{}, quotient(x, length));
-        Threads::each(j + 1, n, [&](int i) {
-          const T entry = l(i, j), other = v(i, c);
-          l(i, j) = add_product(scale(entry, cosine), conjugate(sine), other);
-          v(i, c) = subtract_product(scale(other, cosine), sine, entry);
-        });
-        pivot = length / factor;
+        Threads::each(j + 1, n, [&](int i) { rotation.apply(l(i, j), v(i, c), false); });
       }
+      pivot = rotation.pivot;
     }
     if (downdates) code = choose(code == 0 && !(pivot > 0), Int(j + 1), code);
     Threads::sync();

@@ -5,10 +5,9 @@ and conjugated. Unlike the derivative at A^H, this stays on one side of the bran
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
-from ...arrays import adjoint, identity_like, taxicab
+from ...arrays import adjoint, identity_like, is_complex, taxicab
 from ...backend import Backend
 from ...derivative import Derivative, Derivatives, Point, constant
 from ...dtypes import complex_of
@@ -18,9 +17,9 @@ from ...types import Array, Outcome
 from ..algebra import Algebra
 from ..exponential import size_of
 from . import sylvester
-from .balancing import balanced
-from .form import factors_of, first_failure, product, values_and_noise
-from .shortcuts import ByParts, with_iteration, with_lapack
+from .balancing import as_one_step, balanced
+from .form import ByForms, Form, cores_of_form, from_units, in_units, product, values_and_noise
+from .shortcuts import with_iteration, with_lapack
 
 _COUPLED = 8  # A repeated zero gets errors from the other Schur vectors too.
 
@@ -39,14 +38,14 @@ _LOGARITHM = Primitive(
 )
 
 
-def _without_noise(backend: Backend, a: Array, t: Array, z: Array) -> Outcome:
+def _without_noise(backend: Backend, a: Array, units: Array, t: Array, z: Array) -> Outcome:
     """Undo the rounding errors in T that would change a function of it by far more than their size.
 
     They may put a negative eigenvalue below the cut, or make a repeated zero defective.
     """
     if 0 in t.shape:
         return (t,), None
-    xp = backend.xp
+    xp, a = backend.xp, in_units(a, units, units)
     eps, (values, noise) = xp.finfo(t.dtype).eps, values_and_noise(xp, a, t, z)
     is_on_cut = xp.abs(xp.imag(values)) <= xp.minimum(noise, xp.real(values) * -(eps**0.5))
     limits = xp.where(taxicab(xp, values) <= _COUPLED * noise, xp.sqrt(_COUPLED * noise), 0.0)
@@ -55,52 +54,50 @@ def _without_noise(backend: Backend, a: Array, t: Array, z: Array) -> Outcome:
     return (xp.where(identity_like(xp, t) != 0, values, couplings),), None
 
 
-# As an operation, its many steps are one generated kernel.
-_WITHOUT_NOISE = Composite(
-    "schur_without_noise", Cores(("nn", "nn", "nn")), _without_noise, promoted_operands=3
+_WITHOUT_NOISE = as_one_step(
+    "schur_without_noise", _without_noise, cores_of_form("nn"), (Output("nn", complex_of),)
 )
 
 
 def _declare(
     name: str, triangular: Primitive, along: Callable[..., Array], bad_pivot: str
 ) -> Composite:
-    def by_factors(backend: Backend, a: Array, t: Array, z: Array) -> Outcome:
+    def by_form(backend: Backend, a: Array, units: Array, t: Array, z: Array) -> Outcome:
         (f,), codes = backend.run(triangular, t)
-        return (product(backend, z, f, adjoint(backend.xp, z)),), codes
+        return (from_units(product(backend, z, f, adjoint(backend.xp, z)), units, units),), codes
 
     def jvp(on: Algebra, at: Point, da: Array, *_: Array) -> Derivatives:
-        return (along(on, at, da),)
+        return (along(on, at, on.xp.astype(da, at.operands[2].dtype, copy=False)),)
 
     def vjp(on: Algebra, at: Point, g: Array) -> Derivatives:
-        return (on.adjoint(along(on, at, on.adjoint(g))),)
+        ga = on.adjoint(along(on, at, on.adjoint(g)))
+        return (ga if is_complex(on.xp, at.operands[0]) else on.xp.real(ga),)
 
-    # The Schur form and vectors only serve the computation.
-    with_factors = Composite(
-        f"{name}_with_factors",
-        Cores(("nn", "nn", "nn")),
-        by_factors,
+    with_form = Composite(
+        f"{name}_with_form",
+        Cores(cores_of_form("nn")),
+        by_form,
         bad_pivot=bad_pivot,
-        promoted_operands=3,
-        outputs=(Output("nn"),),
-        derivative=Derivative(jvp, vjp, saves_operands=(0, 1, 2)),
+        promoted_operands=1,
+        unpromoted="factors",
+        outputs=(Output("nn", complex_of),),
+        derivative=Derivative(jvp, vjp, saves_operands=(0, 1, 2, 3)),
     )
 
-    def whole(backend: Backend, x: Array) -> Outcome:
-        x, units = balanced(backend, x)
-        (t, z), of_factors = factors_of(backend, x)
-        (t,), _ = backend.run(_WITHOUT_NOISE, backend.detach(x) if backend.records else x, t, z)
-        (f,), codes = backend.run(with_factors, x, t, z)
-        return (f * (units / units.mT),), partial(first_failure, backend, of_factors, codes)
+    def finish(backend: Backend, a: Array, units: Array, t: Array, z: Array) -> Outcome:
+        fixed = backend.detach(a) if backend.records else a
+        (t,), _ = backend.run(_WITHOUT_NOISE, fixed, units, t, z)
+        return backend.run(with_form, a, units, t, z)
 
-    careful = Composite(name, SQUARE, whole, bad_pivot=bad_pivot, shortcut=ByParts())
+    careful = Composite(name, SQUARE, ByForms(balanced, finish), bad_pivot=bad_pivot)
     return with_lapack(careful, name, complex_of)
 
 
 def _root_along(on: Algebra, at: Point, direction: Array) -> Array:
     """X X = A gives X dX + dX X = dA."""
-    (_, t, z), (x,) = at.operands.values(), at.results
-    factors = *on.silently().run(_ROOT, t), z
-    return on.run(sylvester.WITH_FACTORS, x, x, direction, *factors, *factors, options=(False,))[0]
+    _, units, t, z = at.operands.values()
+    form = Form(*at.results, units, *on.silently().run(_ROOT, t), z)
+    return on.run(sylvester.WITH_FORMS, direction, *form, form.a, *form.transposed(on.xp)[1:])[0]
 
 
 def _blocks(xp: Any, diagonal: Array, corner: Array) -> Array:
@@ -120,18 +117,23 @@ LOGARITHM_ALONG = Composite(
 
 def _logarithm_along(on: Algebra, at: Point, direction: Array) -> Array:
     """It is the upper right block of log([[A, E], [0, A]]), whose Schur form follows from A's."""
-    xp, (a, t, z), n = on.xp, at.operands.values(), direction.shape[-1]
+    xp, (a, units, t, z), n = on.xp, at.operands.values(), direction.shape[-1]
     if n == 0:
         return direction + 0
 
     # It is linear in E, so a large E need not cost roots, nor a small one underflow.
+    direction = in_units(direction, units, units)
     size, unit = size_of(xp, direction), size_of(xp, t) / 16
     e = direction / size * unit
     inner = on.to_basis(z, e)
     if on.is_watched(a) or on.is_watched(e):  # Only the whole has a derivative.
-        operands = _blocks(xp, a, e), _blocks(xp, t, inner), _blocks(xp, z, xp.zeros_like(z))
-        return on.run(at.operation, *operands)[0][..., :n, n:] / unit * size
-    return on.from_basis(z, *on.silently().run(LOGARITHM_ALONG, t, inner)) / unit * size
+        whole = _blocks(xp, xp.astype(in_units(a, units, units), e.dtype), e)
+        ones = xp.ones_like(xp.concat([units, units], axis=-2))
+        form = whole, ones, _blocks(xp, t, inner), _blocks(xp, z, xp.zeros_like(z))
+        found = on.run(at.operation, *form)[0][..., :n, n:]
+    else:
+        found = on.from_basis(z, *on.silently().run(LOGARITHM_ALONG, t, inner))
+    return from_units(found / unit * size, units, units)
 
 
 _SQRTM = _declare(

@@ -6,34 +6,26 @@ from dataclasses import replace
 
 from ...arrays import device_of, overwrite_marked
 from ...backend import Backend
-from ...operation import Composite, Decomposition, Operation, Output, Primitive
+from ...operation import Composite, Decomposition, Output, Primitive
 from ...plan.call import SAME_BITS_UP_TO
 from ...shapes import Cores, Problem
 from ...types import Array, Layout, Outcome, Route, Select
 from ..lu.factors import LARGEST_FUSED
-from .form import SCHUR
+from .form import SCHUR, SCHUR_WHERE_MARKED, ByForms, coefficients, cores_of_form
 
 _LEAST_ORDER = 3  # Below it, the Schur form needs no sweeps.
 # For so few matrices LAPACK is as quick as a pack, and an iteration that declines is a net loss.
 _FEW = 4
 # The batch times n^3. Up to this, the Python between two calls would cost more than either.
 _BRIEF = 2**15
-# Two forms in one kernel leave room for few warps. On an H200, Sylvester equations that need them
-# take 3865 us so for 20000x16x16, and 24071 for 10000x32x32. By parts they take 1902 and 7238.
-_LARGEST_WITH_TWO_FORMS = 12
-_LARGEST_WITH_ONE_FORM = 16  # logm takes 1540 us to 1697 by parts there, and 6195 to 5029 at 32.
 
 
 def with_iteration(
-    careful: Composite, routine: str, dtype: Callable[[str], str] = str, takes_marks: bool = False
+    careful: Composite, routine: str, dtype: Callable[[str], str] = str
 ) -> Composite:
-    """Return a composite that starts with a routine of kernels/eig/iterations.hpp where it can.
-
-    If it `takes_marks` as a last argument, the careful decomposition skips the other problems.
-    """
+    """Return a composite that starts with a routine of kernels/eig/iterations.hpp where it can."""
     output = Output(careful.cores[-1], dtype)
-    shortcut = _IterationFirst(careful, output, routine, takes_marks)
-    return replace(careful, shortcut=shortcut, outputs=(output,))
+    return replace(careful, shortcut=_IterationFirst(careful, output, routine), outputs=(output,))
 
 
 def with_lapack(careful: Composite, routine: str, dtype: Callable[[str], str] = str) -> Composite:
@@ -42,18 +34,24 @@ def with_lapack(careful: Composite, routine: str, dtype: Callable[[str], str] = 
     return replace(careful, shortcut=_ByLapack(careful, output, routine))
 
 
-def where_marked(operation: Operation) -> Composite:
-    """Return a composite with a mark for each problem as its last operand. The others get zeros."""
-    count = len(operation.cores)
+def _where_declined(
+    name: str, steps: Decomposition, cores: Sequence[str], *quick: str
+) -> Composite:
+    """Return a composite that also takes the quick method's result, if any, and then its codes.
 
-    def portable(backend: Backend, *arguments: Array) -> Outcome:
-        xp, marks = backend.xp, arguments[count]
-        outputs, codes = backend.run(operation, *arguments[:count], options=arguments[count + 1 :])
-        outputs = [xp.where(marks[..., None, None], y, 0) for y in outputs]
-        return outputs, None if codes is None else xp.where(marks, codes, 0)
+    Problems without a code keep that result, or get zeros. A generated kernel skips their steps.
+    """
 
-    shapes = Cores((*operation.cores, ""))
-    return Composite(f"{operation.name}_where_marked", shapes, portable, promoted_operands=count)
+    def portable(backend: Backend, *arrays: Array) -> Outcome:
+        xp, declined = backend.xp, arrays[-1] != 0
+        outputs, codes = steps(backend, *arrays[: len(cores)])
+        codes = codes() if callable(codes) else codes
+        others = xp.astype(arrays[-2], outputs[0].dtype) if quick else 0
+        outputs = [xp.where(declined[..., None, None], y, others) for y in outputs]
+        return outputs, None if codes is None else xp.where(declined, codes, 0)
+
+    shapes, name = Cores((*cores, *quick, "")), f"{name}_where_declined"
+    return Composite(name, shapes, portable, promoted_operands=1, unpromoted="factors")
 
 
 def _decline_all(backend: Backend, *operands: Array) -> Outcome:
@@ -70,7 +68,7 @@ def _distinct(x: Layout) -> int:
 
 def _largest(layouts: Sequence[Layout]) -> Layout:
     """Return the coefficient whose Schur forms would cost the most."""
-    return max(layouts[:-1] or layouts, key=lambda x: (x.shape[-1], _distinct(x)))
+    return max(coefficients(layouts), key=lambda x: (x.shape[-1], _distinct(x)))
 
 
 def _may_pay(problem: Problem, layouts: Sequence[Layout]) -> bool:
@@ -98,24 +96,22 @@ def _is_readable(backend: Backend, x: Layout) -> bool:
 class _IterationFirst:
     """The quick primitive's codes mark the matrices that it declines."""
 
-    def __init__(self, careful: Composite, output: Output, routine: str, takes_marks: bool) -> None:
+    def __init__(self, careful: Composite, output: Output, routine: str) -> None:
         self._careful, self._output, cores = careful, output, careful.cores
-        self._takes_marks = takes_marks
         self._quick = Primitive(
             routine, Cores(cores), _decline_all, promoted_operands=3, outputs=(Output(output.core),)
         )
-        # As a generated kernel, it skips the Schur form where no matrix in lockstep has a code.
-        self._where_declined = Composite(
-            f"{careful.name}_where_declined",
-            Cores((output.core, *cores, "")),
-            self._chosen,
-            promoted_operands=1 + len(cores),
-        )
+        name, stages, of_matrices = careful.name, careful.portable, coefficients(cores)
+        assert isinstance(stages, ByForms)
+        self._rest = _where_declined(name, stages, cores, output.core)
+        self._balance = _where_declined(f"{name}_balancing", stages.balance, of_matrices)
+        cores += tuple(x for core in of_matrices for x in cores_of_form(core)[1:])
+        self._finish = _where_declined(f"{name}_with_forms", stages.finish, cores, output.core)
 
     def _run(self, backend: Backend, *operands: Array) -> Outcome:
         xp, ((x,), codes) = backend.xp, backend.run(self._quick, *operands)
         if codes is not None and not backend.can_read(x):
-            return backend.run(self._where_declined, x, *operands, codes)
+            return backend.run(self._rest, *operands, x, codes)
         if codes is not None and codes.all():  # What the batch shares then stays shared.
             return backend.run(self._careful, *operands)
 
@@ -129,12 +125,6 @@ class _IterationFirst:
             overwrite_marked(xp, codes != 0, (x, codes), again)
         return (x,), codes
 
-    def _chosen(self, backend: Backend, x: Array, *others: Array) -> Outcome:
-        xp, operands, declined = backend.xp, others[:-1], others[-1] != 0
-        (y,), codes = backend.run(self._careful, *operands)
-        y = xp.where(declined[..., None, None], y, xp.astype(x, y.dtype))
-        return (y,), None if codes is None else xp.where(declined, codes, 0)
-
     def traced(self, problem: Problem, layouts: Sequence[Layout]) -> Decomposition | None:
         fits = max(problem.sizes.values()) <= LARGEST_FUSED
         return self._run if fits and _may_pay(problem, layouts) else None
@@ -142,7 +132,7 @@ class _IterationFirst:
     def planned(
         self, backend: Backend, composite: Composite, problem: Problem, layouts: Sequence[Layout]
     ) -> Route | Decomposition | None:
-        first, rest, other = layouts[0], self._where_declined, self._careful.shortcut
+        first, rest, other = layouts[0], self._rest, self._careful.shortcut
         order, count = _largest(layouts).shape[-1], math.prod(problem.batch)
         otherwise = other.planned(backend, composite, problem, layouts) if other else None
         if not (_may_pay(problem, layouts) and _kernel(backend, self._quick, layouts)):
@@ -155,25 +145,27 @@ class _IterationFirst:
                 is_brief and backend.planner.whole(composite, problem, layouts, ())
             ) or self._run
         x = first.as_dense(problem.shape(self._output.core), first.dtype)
-        layouts = x, *layouts, first.as_dense(problem.batch, "int32")
-        problem = rest.shapes([y.shape for y in layouts], ())
-        if not backend.planner.whole(rest, problem, layouts, ()):
-            return otherwise
-        is_crowded = self._takes_marks and order > _LARGEST_WITH_TWO_FORMS
-        return self._run_by_parts if is_crowded else self._run
+        every = *layouts, x, first.as_dense(problem.batch, "int32")
+        if backend.planner.whole(rest, rest.shapes([y.shape for y in every], ()), every, ()):
+            return self._run
+        marked = _largest(layouts), first.as_dense((*problem.batch, 1), "int32")
+        return self._by_stages if _kernel(backend, SCHUR_WHERE_MARKED, marked) else otherwise
 
-    def _run_by_parts(self, backend: Backend, *operands: Array) -> Outcome:
+    def _by_stages(self, backend: Backend, *operands: Array) -> Outcome:
+        """Each is a kernel that skips the problems which the iteration has solved."""
         (x,), codes = backend.run(self._quick, *operands)
-        marks: Array = codes != 0
-        (y,), failures = self._careful.portable(backend, *operands, marks)
-        return (backend.xp.where(marks[..., None, None], y, x),), failures
+        assert codes is not None
+        return ByForms(
+            lambda backend, *arrays: backend.run(self._balance, *arrays, codes),
+            lambda backend, *arrays: backend.run(self._finish, *arrays, x, codes),
+            codes[..., None],
+        )(backend, *operands)
 
 
 class _ByLapack:
     """The matrices that its primitive declines take the composite's own steps."""
 
     def __init__(self, careful: Composite, output: Output, routine: str) -> None:
-        self._other = careful.shortcut
         self._whole = Primitive(
             f"lapack_{routine}",
             careful.shapes,
@@ -192,21 +184,8 @@ class _ByLapack:
         """It serves a very few matrices, and where LAPACK would find the Schur form anyway."""
         largest = _largest(layouts)
         if not _is_readable(backend, largest):
-            return self._other and self._other.planned(backend, composite, problem, layouts)
+            return None
         suits = largest.shape[-1] > SAME_BITS_UP_TO and _may_pay(problem, layouts)
         is_few = math.prod(problem.batch) <= _FEW
         suits = suits and (is_few or not _kernel(backend, SCHUR, [largest]))
         return _kernel(backend, self._whole, layouts) if suits else None
-
-
-class ByParts:
-    """A `Shortcut` that keeps a large Schur form out of the kernel of the steps after it."""
-
-    def traced(self, problem: Problem, layouts: Sequence[Layout]) -> None:
-        return None
-
-    def planned(
-        self, backend: Backend, composite: Composite, problem: Problem, layouts: Sequence[Layout]
-    ) -> Decomposition | None:
-        is_large = layouts[0].shape[-1] > _LARGEST_WITH_ONE_FORM
-        return composite.portable if is_large and layouts[0].device != "cpu" else None

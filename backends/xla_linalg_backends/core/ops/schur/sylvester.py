@@ -4,181 +4,182 @@ A derivative solves the same equation, or that of the adjoints, with the Schur f
 So it divides by no gap between the eigenvalues of one matrix.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from ...arrays import adjoint, is_complex, taxicab, without_repeats
+from ...arrays import adjoint, is_complex, taxicab
 from ...backend import Backend
 from ...derivative import Derivative, Derivatives, Point
-from ...operation import Composite, Decomposition, Output, Primitive
+from ...fallback.host_triangular import discrete_pivots
+from ...operation import Composite, Output, Primitive
 from ...plan.runners import nan_where_failed
 from ...shapes import Cores
 from ...types import Array, Outcome
 from ..algebra import Algebra
-from .balancing import balanced, balanced_beside
-from .form import factors_of, factors_of_adjoint, first_failure, product, values_and_noise
-from .shortcuts import where_marked, with_iteration, with_lapack
+from ..matmul import exact_product
+from .balancing import balanced, balanced_beside, shifted
+from .form import ByForms, Form, cores_of_form, from_units, in_units, product, values_and_noise
+from .shortcuts import with_iteration, with_lapack
 
 _SINGULAR = "gives a singular {}, to within rounding. Shift or scale a."
-# Up to this order SciPy solves a discrete equation as one linear system, which keeps more digits in
-# mixed units and near the unit circle. A step of iterative refinement does as well.
-_LARGEST_REFINED = 9
+# SciPy solves a discrete equation as one linear system up to this order, which keeps more digits in
+# mixed units, and above it by Cayley's transform, which keeps more near the unit circle. A step of
+# iterative refinement does as well.
+_LARGEST_ALWAYS_REFINED, _LARGEST_REFINED_PIVOT = 9, 1 / 8
+_WHOLE = {"axis": (-2, -1), "keepdims": True}
 
-
-def _triangular(discrete: bool, backend: Backend, r: Array, s: Array, c: Array) -> Outcome:
-    return backend.routines.triangular_sylvester(r, s, c, discrete)
-
-
+# The discrete routine also takes a shift d, and solves X - (R + d I) X (S + d I) = C.
 _SYLVESTER, _STEIN = (
     Primitive(
         name,
-        Cores(("mm", "nn", "mn")),
-        partial(_triangular, discrete),
-        promoted_operands=3,
+        Cores(("mm", "nn", "mn", *shift)),
+        lambda backend, *operands: backend.routines.triangular_sylvester(*operands),
+        promoted_operands=4,
         outputs=(Output("mn"),),
     )
-    for name, discrete in (("triangular_sylvester", False), ("triangular_stein", True))
+    for name, shift in (("triangular_sylvester", ()), ("triangular_stein", ("11",)))
 )
 
 
-def _solved(backend: Backend, q: Array, *others: Array) -> Outcome:
-    r, u, s, v, discrete = others
-    y, codes = product(backend, adjoint(backend.xp, u), q, v), None
-    if 0 not in y.shape:
-        (y,), codes = backend.run(_STEIN if discrete else _SYLVESTER, r, s, y)
-    return (product(backend, u, y, adjoint(backend.xp, v)),), codes
+def _solved(backend: Backend, q: Array, left: Form, right: Form, *shift: Array) -> Outcome:
+    xp, units = backend.xp, (left.units, right.units)
+    y = product(backend, adjoint(xp, left.z), in_units(q, *units), right.z)
+    (y,), codes = backend.run(_STEIN if shift else _SYLVESTER, left.t, right.t, y, *shift)
+    x = product(backend, left.z, y, adjoint(xp, right.z))
+    return (from_units(x if is_complex(xp, q) else xp.real(x), *units),), codes
 
 
-def _is_singular(xp: Any, a: Array, b: Array, *others: Array) -> Array:
-    """The triangular routine cannot tell a small eigenvalue from one that has cancelled."""
-    r, u, s, v, discrete = others
-    left, of_left = (y.mT for y in values_and_noise(xp, a, r, u))
-    right, of_right = values_and_noise(xp, b, s, v)
-    if discrete:
-        of_left, of_right = of_left * taxicab(xp, right), of_right * taxicab(xp, left)
-    gaps = 1 - left * right if discrete else left + right
-    return xp.any(taxicab(xp, gaps) < of_left + of_right, axis=(-2, -1))
+def _values_and_noise(xp: Any, form: Form) -> tuple[Array, Array]:
+    return values_and_noise(xp, in_units(form.a, form.units, form.units), form.t, form.z)
 
 
-def _by_factors(backend: Backend, a: Array, b: Array, q: Array, *others: Array) -> Outcome:
-    xp, ((x,), codes) = backend.xp, _solved(backend, q, *others)
-    if others[-1] and max(q.shape[-2:]) <= _LARGEST_REFINED:
-        (correction,), _ = _solved(backend, q - x + product(backend, a, x, b), *others)
-        x = x + correction
-    if 0 in x.shape:
-        return (x,), codes
-    own = xp.astype(xp.broadcast_to(_is_singular(xp, a, b, *others), x.shape[:-2]), xp.int32)
-    return (nan_where_failed(backend, x, own),), first_failure(backend, codes, own)
+def _checked(backend: Backend, solved: Outcome, sizes: Array, noise: Array) -> Outcome:
+    """The triangular routine cannot tell a small pivot from one that has cancelled."""
+    xp, ((x,), codes) = backend.xp, solved
+    own = xp.astype(xp.broadcast_to(xp.any(sizes < noise, axis=(-2, -1)), x.shape[:-2]), xp.int32)
+    return (nan_where_failed(backend, x, own),), own if codes is None else own | codes
 
 
-def _jvp(on: Algebra, at: Point, da: Array, db: Array, dq: Array, *_: Array) -> Derivatives:
-    (a, b, *factors), (x,), (discrete,) = at.operands.values(), at.results, at.options
-    if at.wanted[0]:
-        dq = dq + on.product(da, x, b) if discrete else dq - on.product(da, x)
-    if at.wanted[1]:
-        dq = dq + on.product(a, x, db) if discrete else dq - on.product(x, db)
-    return on.run(WITH_FACTORS, a, b, dq, *factors, options=at.options)
+def _continuous(backend: Backend, q: Array, *forms: Form) -> Outcome:
+    """With one form, B is A^H. A second has B itself, beside the units, T and Z of B^T."""
+    forms = forms[0], *(x._replace(a=x.a.mT).transposed(backend.xp) for x in forms[1:])
+    xp, found = backend.xp, [_values_and_noise(backend.xp, x) for x in forms]
+    (rows, of_rows), (columns, of_columns) = found[0], found[-1]
+    if len(forms) == 1:
+        forms, columns = (*forms, forms[0].adjoint(xp)), xp.conj(columns)
+    sizes = taxicab(xp, rows.mT + columns)
+    return _checked(backend, _solved(backend, q, *forms), sizes, of_rows.mT + of_columns)
 
 
-def _vjp(on: Algebra, at: Point, gx: Array) -> Derivatives:
-    (a, b, r, u, s, v), (x,), (discrete,) = at.operands.values(), at.results, at.options
-    factors = *factors_of_adjoint(on.xp, r, u), *factors_of_adjoint(on.xp, s, v)
-    (gq,) = on.run(WITH_FACTORS, on.adjoint(a), on.adjoint(b), gx, *factors, options=at.options)
-    ga = gb = None
-    if at.wanted[0]:
-        ga = on.product(gq, on.adjoint(on.product(x, b) if discrete else -x))
-    if at.wanted[1]:
-        gb = on.product(on.adjoint(on.product(a, x) if discrete else -x), gq)
-    return ga, gb, gq
+def _discrete(backend: Backend, q: Array, left: Form) -> Outcome:
+    """B is A^H, and T is that of the `shifted` A."""
+    xp, (e, d) = backend.xp, shifted(backend.xp, left.a)
+    values, noise = _values_and_noise(xp, left._replace(a=e))
+    sizes = taxicab(xp, discrete_pivots(values.mT, xp.conj(values), d))
+    noise, factors = noise.mT * taxicab(xp, values + d), (left, left.adjoint(xp), d)
+    (x,), codes = _solved(backend, q, *factors)
+    is_small = q.shape[-1] <= _LARGEST_ALWAYS_REFINED
+    is_near = xp.any(sizes < _LARGEST_REFINED_PIVOT, **_WHOLE)
+    if is_small or backend.may_hold(is_near):
+        w = exact_product(backend, x, adjoint(xp, e))
+        residual = q - (1 - d * d) * x + d * w + exact_product(backend, e, d * x + w)
+        (correction,), _ = _solved(backend, residual, *factors)
+        x = x + correction if is_small else xp.where(is_near, x + correction, x)
+    return _checked(backend, ((x,), codes), sizes, noise + noise.mT)
 
 
-# After A, B and Q come the Schur forms and vectors of A and of B, which only serve the computation.
-WITH_FACTORS = Composite(
-    "sylvester_with_factors",
-    Cores(("mm", "nn", "mn", "mm", "mm", "nn", "nn")),
-    _by_factors,
-    bad_pivot="has no derivative, since its Sylvester operator is singular.",
-    promoted_operands=7,
-    outputs=(Output("mn"),),
-    derivative=Derivative(
-        _jvp, _vjp, options={"discrete": bool}, saves_operands=(0, 1, 3, 4, 5, 6)
-    ),
-)
+def _forms(arrays: Sequence[Array]) -> list[Form]:
+    return [Form(*arrays[k : k + 4]) for k in range(0, len(arrays), 4)]
 
 
-def _like(backend: Backend, x: Array, q: Array) -> Array:
-    return x if is_complex(backend.xp, q) else backend.xp.real(x)
+def _with_forms(name: str, method: Callable[..., Outcome], *cores: str) -> Composite:
+    """Return a composite of Q and a `Form` for each of these cores."""
+    discrete, of_forms = method is _discrete, [x for core in cores for x in cores_of_form(core)]
+
+    def portable(backend: Backend, q: Array, *arrays: Array) -> Outcome:
+        if any(0 in x.shape for x in (q, *arrays)):
+            return (product(backend, arrays[0], q, arrays[-4]),), None
+        return method(backend, q, *_forms(arrays))
+
+    def jvp(on: Algebra, at: Point, dq: Array, da: Array, *others: Array) -> Derivatives:
+        (x,), a, is_paired = at.results, at.operands[1], len(cores) == 2
+        b, db = (at.operands[5], others[3]) if is_paired else (on.adjoint(a), on.adjoint(da))
+        if at.wanted[1]:
+            dq = dq + on.product(da, x, b) if discrete else dq - on.product(da, x)
+        if at.wanted[5 if is_paired else 1]:
+            dq = dq + on.product(a, x, db) if discrete else dq - on.product(x, db)
+        return on.run(at.operation, dq, *at.operands.values())
+
+    def vjp(on: Algebra, at: Point, gx: Array) -> Derivatives:
+        (x,), arrays, is_paired = at.results, [*at.operands.values()], len(cores) == 2
+        adjoints = [form.adjoint(on.xp) for form in _forms(arrays)]
+        (gq,) = on.run(at.operation, gx, *(y for form in adjoints for y in form))
+        ga = gb = None
+        if at.wanted[1]:
+            ga = on.product(gq, on.adjoint(on.product(x, adjoints[0].a) if discrete else -x))
+        if at.wanted[5 if is_paired else 1]:
+            gb = on.product(on.adjoint(on.product(arrays[0], x) if discrete else -x), gq)
+        if is_paired:
+            return gq, ga, None, None, None, gb
+        return gq, None if ga is None else ga + on.adjoint(gb)
+
+    return Composite(
+        f"{name}_with_forms",
+        Cores((result := cores[0][0] + cores[-1][0], *of_forms)),
+        portable,
+        bad_pivot="has no derivative, since its Sylvester operator is singular.",
+        promoted_operands=1,
+        unpromoted="factors",
+        outputs=(Output(result),),
+        derivative=Derivative(jvp, vjp, saves_operands=tuple(range(1, 1 + len(of_forms)))),
+    )
 
 
-def _factors_on_the_right(backend: Backend, b: Array) -> tuple[Sequence[Array], Array | None]:
-    """B^H has the units of X's columns, as A has those of its rows, so it is what we decompose."""
-    xp, distinct = backend.xp, without_repeats(backend, b, core_rank=2)
-    factors, codes = factors_of(backend, adjoint(xp, distinct))
-    return factors_of_adjoint(xp, *factors), codes
+WITH_FORMS = _with_forms("sylvester", _continuous, "mm", "nn")
 
 
-_MARKED_WITH_FACTORS = where_marked(WITH_FACTORS)
+def _balance_both(backend: Backend, a: Array, b: Array) -> Outcome:
+    """B^T has the units of X's columns, as A has those of its rows, so it is what we decompose."""
+    (of_a, _), ((b, units), _) = balanced_beside(backend, a, b), balanced_beside(backend, b, a)
+    return (*of_a, b.mT, 1 / units), None
 
 
-def _sylvester(backend: Backend, a: Array, b: Array, q: Array, marks: Array = None) -> Outcome:
-    """Given `marks`, it solves only the equations that have one."""
-    (a, of_rows), (b, of_columns) = balanced_beside(backend, a, b), balanced_beside(backend, b, a)
-    q = q * (of_columns.mT / of_rows)
-    if marks is not None:  # The Schur form of zeros takes no sweeps.
-        a, b = (backend.xp.where(marks[..., None, None], y, 0) for y in (a, b))
-    (of_a, a_codes), (of_b, b_codes) = factors_of(backend, a), _factors_on_the_right(backend, b)
-    last, others = (WITH_FACTORS, ()) if marks is None else (_MARKED_WITH_FACTORS, (marks,))
-    (x,), codes = backend.run(last, a, b, q, *of_a, *of_b, *others, options=(False,))
-
-    def all_codes() -> Array | None:
-        """They count from the order of b."""
-        shift = b.shape[-1] - a.shape[-1]
-        own = a_codes if a_codes is None else backend.xp.where(a_codes != 0, a_codes + shift, 0)
-        return first_failure(backend, own, first_failure(backend, b_codes, codes))
-
-    return (_like(backend, x, q) * (of_rows / of_columns.mT),), all_codes
+def _sylvester(backend: Backend, a: Array, b: Array, q: Array, *forms: Array) -> Outcome:
+    return backend.run(WITH_FORMS, q, a, *forms[:3], b, *forms[3:])
 
 
-def _lyapunov(discrete: bool, backend: Backend, a: Array, q: Array) -> Outcome:
-    a, units = balanced(backend, a, harmless=1.0 if discrete else 0.0)
-    q = q / (units * units.mT)
-    of_a, a_codes = factors_of(backend, a)
-    operands = a, adjoint(backend.xp, a), q, *of_a, *factors_of_adjoint(backend.xp, *of_a)
-    (x,), codes = backend.run(WITH_FACTORS, *operands, options=(discrete,))
-    x = _like(backend, x, q) * (units * units.mT)
-    return (x,), partial(first_failure, backend, a_codes, codes)
+def _lyapunov(name: str, method: Callable[..., Outcome]) -> ByForms:
+    first, last = partial(balanced, discrete=method is _discrete), _with_forms(name, method, "nn")
+    return ByForms(first, lambda backend, a, q, *form: backend.run(last, q, a, *form))
 
 
-def _declare(
-    name: str, shapes: Cores, portable: Decomposition, cause: str, routine: str
-) -> Composite:
+def _declare(name: str, shapes: Cores, portable: ByForms, cause: str, routine: str) -> Composite:
     careful = Composite(
         name, shapes, portable, bad_pivot=_SINGULAR.format(cause), promoted_operands=3
     )
-    iteration, takes_marks = f"smith_{routine}", portable is _sylvester
-    return with_iteration(with_lapack(careful, routine), iteration, takes_marks=takes_marks)
+    return with_iteration(with_lapack(careful, routine), f"smith_{routine}")
 
 
 _LYAPUNOV = Cores(("nn", "nn"), names=("a", "q"))
 SOLVE_SYLVESTER = _declare(
     "solve_sylvester",
     Cores(("mm", "nn", "mn"), names=("a", "b", "q")),
-    _sylvester,
+    ByForms(_balance_both, _sylvester),
     "Sylvester operator: a and -b share an eigenvalue",
     "sylvester",
 )
 SOLVE_CONTINUOUS_LYAPUNOV = _declare(
     "solve_continuous_lyapunov",
     _LYAPUNOV,
-    partial(_lyapunov, False),
+    _lyapunov("lyapunov", _continuous),
     "Lyapunov operator: an eigenvalue of a plus the conjugate of one is zero",
     "lyapunov",
 )
 SOLVE_DISCRETE_LYAPUNOV = _declare(
     "solve_discrete_lyapunov",
     _LYAPUNOV,
-    partial(_lyapunov, True),
+    _lyapunov("stein", _discrete),
     "Lyapunov operator: an eigenvalue of a times the conjugate of one is 1",
     "stein",
 )

@@ -28,6 +28,9 @@ struct Eig : GroupKernel<Config, Eig<Config>, LaunchArguments<Config>> {
   struct Shared {};
 
   static INLINE int compute(Task task, Shared&) {
+    if constexpr (Config::inputs == 2) {  // Only the marked matrices need results.
+      if (!Threads::any_in_lockstep(task.template input<1>()(0, 0) != 0)) return 0;
+    }
     const int n = task.arguments.columns;
     // With odd pitches, and groups an odd multiple of their size apart, banks do not conflict.
     const int pitch = n | 1, h_pitch = pitch + with_vectors * eig::spare_rows;

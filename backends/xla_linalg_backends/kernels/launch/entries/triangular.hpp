@@ -6,8 +6,8 @@
 
 namespace xla_linalg {
 
-// A group's memory holds a copy of each operand, and if `Config::needs_two` a second matrix like
-// the last. cuda/specs/eig.py has the same layout.
+// A group's memory holds a copy of each matrix, and if `Config::needs_two` a second one like the
+// last. cuda/specs/eig.py has the same layout.
 template <class Config>
 struct Triangular : GroupKernel<Config, Triangular<Config>> {
   using T = typename Config::T;
@@ -20,12 +20,14 @@ struct Triangular : GroupKernel<Config, Triangular<Config>> {
   static INLINE int compute(Task task, Shared&) {
     const int m = task.arguments.rows, n = task.arguments.columns;
     task.workspace += Threads::index() * int(task.arguments.shared_per_matrix);
-    const NarrowView<T> y = copied<Config::inputs - 1>(task, m, n);
+    const NarrowView<T> y = copied<Config::inputs == 1 ? 0 : 2>(task, m, n);
     const NarrowView<T> second = Config::needs_two ? new_matrix(task, m, n) : y;
     bool failed;
-    if constexpr (Config::inputs == 3) {
+    if constexpr (Config::inputs > 1) {
       const NarrowView<T> r = copied<0>(task, m, m), s = copied<1>(task, n, n);
-      failed = Routines::template sylvester<Config::needs_two != 0>(m, n, r, s, y, second);
+      T d{};
+      if constexpr (Config::needs_two) d = task.template input<3>()(0, 0);
+      failed = Routines::template sylvester<Config::needs_two != 0>(m, n, r, s, y, second, d);
       task.store(task.output(0, m, n), failed, y);
     } else {
       if constexpr (Config::needs_two) {
