@@ -30,6 +30,20 @@ def served(handle):
         yield served
 
 
+def test_a_backward_rule_has_the_signs_of_its_forward_pass():
+    """It comes before the tests that share a handle."""
+    vectors = jax.jit(lambda x: jnp.linalg.eigh(x).eigenvectors)
+    function = jax.custom_vjp(lambda x: vectors(x))
+    function.defvjp(lambda x: (vectors(x), x), lambda x, _: (vectors(x),))
+    x = jnp.asarray(gaussian((6, 6), "float32"))
+    before, pull_before = jax.vjp(function, x)
+    with accelerate("jax"):
+        within, pull_within = jax.vjp(function, x)
+        np.testing.assert_allclose(pull_before(x)[0], before, atol=1e-4)
+    np.testing.assert_allclose(pull_within(x)[0], within, atol=1e-4)
+    assert not np.allclose(before, within, atol=0.1)
+
+
 def theirs(name):
     return getattr(jnp.linalg, name).__wrapped__
 

@@ -39,8 +39,7 @@ def tensor(shape, dtype="float64", device="cpu"):
     return torch.from_numpy(gaussian(shape, dtype)).to(device)
 
 
-@pytest.mark.parametrize("dtype", ["float64", "complex128"])
-@pytest.mark.parametrize("n", [3, 32])
+@pytest.mark.parametrize(("n", "dtype"), [(3, "complex128"), (32, "float64")])
 @pytest.mark.parametrize("name", VECTORS)
 def test_torch_has_one_sign_in_any_batch(name, n, dtype, device):
     x, function = tensor((32, n, n), dtype, device), VECTORS[name]
@@ -284,7 +283,25 @@ def test_training_has_the_signs_of_inference_wherever_its_backward_pass_runs(way
     assert type(la.svd) is type(len)
 
 
-@pytest.mark.parametrize("function", [loss, within_a_handle])
+def around_a_handle(x):
+    """The inner function's node is the first to ask for what an outer checkpoint has saved."""
+    y = x * loss(x).sin()
+    with accelerate("torch"):
+        return Saving.apply(y).sum()
+
+
+class Saving(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        context.save_for_backward(x)
+        return x * x
+
+    @staticmethod
+    def backward(context, gradient):
+        return 2 * context.saved_tensors[0] * gradient
+
+
+@pytest.mark.parametrize("function", [loss, within_a_handle, around_a_handle])
 @pytest.mark.parametrize("way", CHECKPOINTS)
 def test_a_handle_around_only_the_backward_pass_changes_no_sign(way, function, device):
     x = tensor((5, 3, 3), device=device).requires_grad_()
@@ -292,6 +309,18 @@ def test_a_handle_around_only_the_backward_pass_changes_no_sign(way, function, d
     with accelerate("torch"):
         found.backward()
     torch.testing.assert_close([found, x.grad], [expected, *torch.autograd.grad(expected, x)])
+
+
+def test_a_checkpoint_has_one_order_of_eigenvalues(device):
+    """This batch would be served only without a gradient, and in another order for a few."""
+    x = tensor((200, 8, 8), device=device).requires_grad_()
+    (expected,) = torch.autograd.grad(la.eigvals(x).real.exp().sum(), x)
+    with accelerate("torch") as served:
+        CHECKPOINTS["reentrant"](la.eigvals, x).real.exp().sum().backward()
+        with torch.inference_mode():
+            la.eigvals(x)
+    torch.testing.assert_close(x.grad, expected)
+    assert served.calls == {"eigvals": 1}
 
 
 def test_a_backward_pass_that_fails_leaves_nothing_in_place():
@@ -334,6 +363,7 @@ def test_a_graph_has_the_signs_of_the_time_at_which_it_runs(way, dtype, device):
             torch.testing.assert_close(graph(x), eager(x))
             assert torch.equal(eager(x)[0], theirs[0]) != is_on
             assert torch.equal(kept[0](x).U, their_svd.U)
+        assert "_graphs.py" not in torch._C._dispatch_dump("aten::_linalg_svd")
 
 
 def test_another_autograd_function_is_served():

@@ -7,6 +7,7 @@ from torch.utils._device import DeviceContext
 
 from xla_linalg import accelerate, errstate
 from xla_linalg._accelerate import _wins
+from xla_linalg._accelerate._function import Function
 from xla_linalg._accelerate._wins import LARGE, LONE, SMALL
 from xla_linalg_backends.torch import BACKEND
 
@@ -59,6 +60,17 @@ def test_shapes_decide(name, shapes, reason):
             torch.testing.assert_close(CALLS[name](*arrays), expected)
         assert served.declined == ({(name, reason): 2} if reason else {})
     assert served.calls.total() == 2 * (reason is None)
+
+
+def test_the_gate_declines_without_python_what_has_been_declined_once(monkeypatch):
+    x, looks = identities(16, 33, 33), []
+    look = Function._looked_at
+    monkeypatch.setattr(Function, "_looked_at", lambda *args: looks.append(1) or look(*args))
+    with accelerate("torch") as served:
+        for _ in range(3):
+            la.svd(x, full_matrices=False), torch.einsum("ij,jk", [x[0], x[1]])
+    assert len(looks) <= 2
+    assert served.declined == {("svd", LARGE): 3, ("einsum", LONE): 3}
 
 
 def test_numpy_gains_on_a_matrix_that_a_batch_shares():

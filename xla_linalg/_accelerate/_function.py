@@ -1,7 +1,6 @@
 """Takes a call of one of a library's functions to our routine, or to the library's."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import partial
 from time import perf_counter
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -13,7 +12,7 @@ from xla_linalg_backends.core.errors import LinAlgError
 
 from . import _wins
 from ._gate import SEQUENCES, VALUES, Gate, Signs
-from ._limits import HAVE_FREE_SIGNS
+from ._limits import HAVE_FREE_ORDER, HAVE_FREE_SIGNS
 from ._refusals import SINGULAR, TRACING, NotCovered, NotThisTime, Singular
 from ._replacing import Replacement, original_at
 from ._serving import Ours
@@ -72,22 +71,29 @@ class Function:
                 return original(*args, **kwargs)
 
         declined = guarded if target.calls_another and not is_product else original
-        tests = [partial(len, _wins.SWITCHES), reentrancy.maybe_guarded, target.has_modes]
+        variables = reentrancy.context_variable, errstate.state.context_variable
         usual, on_gpu = _wins.bounds(target.peer, self.name if has_bounds else "")
-        to_dlpack = None if returns_v else target.to_dlpack
         most = vectors.most_entries.get("cpu", 0) if vectors else 0
         return Gate(
             declined=declined,
             closer_look=closer_look,
             shortcuts=target.shortcuts(original),
-            tests=tuple(tests if is_product else [*tests, errstate.state.maybe_set]),
+            switches=_wins.SWITCHES,
+            variables=variables[:1] if is_product else variables,
+            has_modes=None if target.has_modes is bool else target.has_modes,
             classes=target.classes - target.tracers,
             usual=tuple(usual),
             on_gpu=tuple(on_gpu),
             describe=target.describe,
             mode=target.mode,
             signs=Signs(
-                False, most, self.name == "svd", target.sign_tests, to_dlpack, self._signed
+                False,
+                most,
+                self.name == "svd",
+                returns_v,
+                target.sign_tests,
+                target.to_dlpack,
+                self._signed,
             ),
         )
 
@@ -116,6 +122,8 @@ class Function:
         """Return the result, and the reason if it is the library's."""
         target, vectors = self.target, self.vectors
         reason = TRACING if target.must_see_calls() else target.keeps_signs() if vectors else ""
+        if not reason and self.name in HAVE_FREE_ORDER and target.may_be_repeated():
+            reason = "a checkpoint needs one order of the values"
         if reason or (key := self._key(args, kwargs)) is None:
             self._declined(tallies, reason := reason or _UNUSUAL)
             return self._signed(self._in_the_open(args, kwargs)), reason

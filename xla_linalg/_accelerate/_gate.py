@@ -29,9 +29,10 @@ class Signs(ctypes.Structure):
         ("are_wanted", ctypes.c_ssize_t),
         ("most_entries", ctypes.c_ssize_t),  # of a matrix on the CPU that gets them
         ("is_svd", ctypes.c_ssize_t),
-        ("tests", ctypes.py_object),  # Each must return false for it to turn them itself,
-        ("to_dlpack", ctypes.py_object),  # and this must not be None.
-        ("in_python", ctypes.py_object),  # Otherwise this takes the result.
+        ("returns_v", ctypes.c_ssize_t),
+        ("tests", ctypes.py_object),  # Each must return false for it to turn them itself.
+        ("to_dlpack", ctypes.py_object),
+        ("in_python", ctypes.py_object),  # It takes any result that the gate cannot turn.
     )
 
 
@@ -40,7 +41,9 @@ class Gate(ctypes.Structure):
         ("declined", ctypes.py_object),  # It gets those out of bounds, or among the refusals.
         ("closer_look", ctypes.py_object),  # It gets all the others.
         ("shortcuts", ctypes.py_object),  # If any, for two matrices and for two equal stacks
-        ("tests", ctypes.py_object),  # Each must return false.
+        ("switches", ctypes.py_object),  # It must be empty,
+        ("variables", ctypes.py_object),  # these context variables must be None,
+        ("has_modes", ctypes.py_object),  # and this, unless it is None, must return false.
         ("classes", ctypes.py_object),  # Each argument must be one of these arrays,
         ("values", ctypes.py_object),  # or one of these values.
         ("sequences", ctypes.py_object),

@@ -5,7 +5,7 @@ A served call is one jitted function, which also gives the vectors their signs.
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache, partial
 from importlib import import_module
 from operator import mul
@@ -22,7 +22,7 @@ from xla_linalg_backends.core.dtypes import ITEM_BYTES
 from xla_linalg_backends.core.types import Array
 
 from .. import linalg
-from . import _signs, _wins
+from . import _jax_backward, _signs, _wins
 from ._limits import (
     ENTRIES_OF_A_MATRIX,
     HAVE_FREE_SIGNS,
@@ -30,7 +30,10 @@ from ._limits import (
     ON_CUDA,
     ORDER_IN_ANY_BATCH,
 )
+from ._refusals import TRACING
 from ._serving import NotCovered, Ours, require, require_a_failure
+from ._sharing import Shared
+from ._tally import Tally
 from ._target import Target
 
 # JAX has formulas for these orders, which XLA fuses with their neighbours.
@@ -54,6 +57,17 @@ def _subclasses(kind: Any) -> Iterator[type]:
         yield from _subclasses(subclass)
 
 
+@Shared
+@contextmanager
+def _traced_anew() -> Iterator[None]:
+    """A jitted function would go on calling whatever it was first traced with."""
+    jax.clear_caches()
+    try:
+        yield
+    finally:
+        jax.clear_caches()
+
+
 class _JaxTarget(Target):
     tracers = frozenset(_subclasses(jax.core.Tracer))
 
@@ -71,14 +85,16 @@ class _JaxTarget(Target):
     def device_type(x: Array) -> str:
         return str(_executor([x]).device)
 
+    def while_in_place(self) -> AbstractContextManager[object]:
+        return _jax_backward.followed(self)
+
     @contextmanager
-    def while_in_place(self) -> Iterator[None]:
-        """A jitted function would go on calling whatever it was first traced with."""
-        jax.clear_caches()
-        try:
+    def serving(self, tally: Tally) -> Iterator[None]:
+        with _traced_anew(), super().serving(tally):
             yield
-        finally:
-            jax.clear_caches()
+
+    def keeps_signs(self) -> str:
+        return TRACING if _jax_backward.came_late() else super().keeps_signs()
 
     def can_turn(self, vectors: Array) -> bool:
         return isinstance(vectors, jax.Array) and all(type(n) is int for n in vectors.shape)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 ENTRIES_OF_A_MATRIX = 16
 
 HAVE_FREE_SIGNS = ("eig", "eigh", "svd")
+HAVE_FREE_ORDER = ("eig", "eigvals")
 
 LARGEST_ON_GPU = 2048  # Beyond that order, our spectra wait for the device as the library's do.
 
@@ -85,10 +86,11 @@ _TORCH = _table(
         "matrix_exp": Row(0, (32, 32, 16), (32, 32, 16), matrices=1),
         "qr geqrf orgqr ormqr": Row(10_000, (64, 48, 48)),
         "eigvalsh svdvals pinv": Row(6_000, (64, 64, 64), _TO_32),
-        "matrix_rank matrix_norm cond eigvals": Row(12_000, (64, 48, 48), (16, 16, 16)),
+        "matrix_rank matrix_norm cond": Row(12_000, (64, 48, 48), (16, 16, 16)),
         # These would gain up to 64 too, but at any order that we serve a lone matrix changes sign.
         "eigh svd": Row(8_000, _TO_32, _TO_32),
-        "eig": Row(12_000, _TO_32, (16, 16, 16)),
+        # They are served together, so that their values are in the same order.
+        "eig eigvals": Row(12_000, _TO_32, (16, 16, 16)),
         "matmul": Row(12_000, (8, 6, 4), (8, 6, 4), 2),
     }
 )

@@ -86,13 +86,20 @@ class Replacements:
 
     def __init__(self) -> None:
         self.are_in_place = False
-        self._places: list[tuple[Any, str, Any]] = []
+        self._places: list[tuple[Any, str, Any, Any]] = []
         self._by_original: dict[int, Any] = {}
         self._skipped = {*_OURS}
         self._searched: set[str] = set()
         self._imported: list[tuple[dict[str, Any], str, Any]] = []
 
-    def add(self, owner: Any, name: str, call: Callable[..., Any], in_python: Any = None) -> Any:
+    def add(
+        self,
+        owner: Any,
+        name: str,
+        call: Callable[..., Any],
+        in_python: Any = None,
+        is_private: bool = False,
+    ) -> Any:
         original = original_at(owner, name)
         if id(original) not in self._by_original:
             made = Replacement() if type(original) is _DISPATCHER else _Compiled(call)
@@ -101,7 +108,11 @@ class Replacements:
         if isinstance(owner, ModuleType):
             self._skipped.add(owner.__name__.partition(".")[0])
         replacement = self._by_original[id(original)]
-        self._places.append((owner, name, replacement))
+        # Nothing inspects an operator or a private name, and a builtin is quicker to call.
+        is_bare = is_private or name.startswith("__")
+        self._places.append(
+            (owner, name, replacement, replacement.call if is_bare else replacement)
+        )
         return replacement
 
     @contextmanager
@@ -110,10 +121,9 @@ class Replacements:
             self._find_imported_names()
         # Where a program has put a function of its own, that one stays.
         places = [x for x in self._places if original_at(*x[:2]) is x[2].__wrapped__]
-        before = [(owner, name, vars(owner).get(name)) for owner, name, _ in places]
-        for owner, name, replacement in places:
-            # Nothing inspects an operator. `_method` binds without a call of Python.
-            function = replacement.call if name.startswith("__") else replacement
+        before = [(owner, name, vars(owner).get(name)) for owner, name, *_ in places]
+        for owner, name, _, function in places:
+            # `_method` binds without a call of Python.
             _set(owner, name, _method(function) if isinstance(owner, type) else function)
         for names, name, replacement in self._imported:
             if name in names and names[name] is replacement.__wrapped__:

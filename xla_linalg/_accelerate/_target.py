@@ -61,13 +61,14 @@ class Target:
         self._lock = threading.Lock()
 
     def serves(
-        self, owner: Any, *attributes: str, **options: Any
+        self, owner: Any, *attributes: str, is_private: bool = False, **options: Any
     ) -> Callable[[_Translation], _Translation]:
         """Declare `translation(ours, *args, **kwargs)` for these attributes of a module or class.
 
         The option `name` is for reports and limits, where users know the function by another.
         Unless it may be served at `any_size`, a call that is short of its limits is declined at
-        once. An SVD that `returns_v` has that in place of its adjoint.
+        once. An SVD that `returns_v` has that in place of its adjoint. Nothing inspects a name
+        that `is_private`, so it needs no disguise.
         """
 
         def declare(translation: _Translation) -> _Translation:
@@ -76,7 +77,7 @@ class Target:
                     function = Function(self, translation, owner, attribute, **options)
                     self.functions.append(function)
                     calls = function.gate.call, function.gate.closer_look
-                    self.replaced(self.replacements.add(owner, attribute, *calls))
+                    self.replaced(self.replacements.add(owner, attribute, *calls, is_private))
             return translation
 
         return declare
@@ -96,6 +97,10 @@ class Target:
 
     def must_see_calls(self) -> bool:
         """Say whether the library is tracing calls, or passing them to a user's code."""
+        return False
+
+    def may_be_repeated(self) -> bool:
+        """Say whether a backward pass may make this call again, or is doing so."""
         return False
 
     def fresh(self, result: Any) -> Any:

@@ -55,6 +55,9 @@ class TorchTarget(Target):
         has_modes = _compat.function_mode_is_on()
         return _compat.jit_is_tracing() or (has_modes and _compat.function_mode_watches())
 
+    def may_be_repeated(self) -> bool:
+        return _compat.in_a_step()
+
     def fresh(self, result: Any) -> Any:
         """torch restricts what may be done to a view in place."""
         if isinstance(result, tuple):

@@ -8,6 +8,7 @@ from .thread_variable import ThreadVariable
 
 _entered = ThreadVariable("xla_linalg_reentrancy_guard", False)
 is_guarded, maybe_guarded = _entered.get, _entered.maybe_set
+context_variable = _entered.context_variable
 guard = partial(_entered.set_to, True)
 
 _NO_GUARD = nullcontext()

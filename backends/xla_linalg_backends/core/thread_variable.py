@@ -27,6 +27,7 @@ class ThreadVariable(Generic[_Value]):
     def __init__(self, name: str, default: _Value) -> None:
         self._setting: ContextVar[_Setting[_Value]] = ContextVar(name, default=None)
         self._default = default
+        self.context_variable = self._setting  # It is None if no value is set.
         # A quicker test, which is false if no value is set, and may be true for another thread's.
         self.maybe_set = self._setting.get
 

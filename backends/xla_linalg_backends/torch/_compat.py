@@ -3,6 +3,7 @@
 Each has no public equivalent, or only one that takes longer than a launch.
 """
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
@@ -104,6 +105,17 @@ def operators() -> list[tuple[Any, str]]:
     return [(x, "_op") for x in (*packets, *overloads)]
 
 
+# The modules that Inductor generates. With `cpp_wrapper` they call the kernels from C++.
+GENERATED_MODULES = "torch._inductor.runtime.compile_tasks."
+
+
+def has_graphs_in_cpp() -> bool:
+    caches = sys.modules.get("torch._inductor.codecache")
+    return hasattr(caches, "CppWrapperCodeCache") and bool(
+        cast(Any, caches).CppWrapperCodeCache.cache
+    )
+
+
 def hidden_from_dynamo(function: _Function) -> _Function:
     """Unlike `torch.compiler.disable`, it adds no call, and does not import the compiler."""
     frames = _C._dynamo.eval_frame
@@ -153,7 +165,16 @@ def saved_tensors_are_hooked() -> bool:
 
 def in_a_step() -> bool:
     """Say whether a checkpoint may be running. A reentrant one turns forward mode off."""
-    return in_backward_pass() or saved_tensors_are_hooked() or not _C._is_fwd_grad_enabled()
+    is_reentrant = not (_C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+    return is_reentrant or in_backward_pass() or saved_tensors_are_hooked()
+
+
+def pop_hooks() -> tuple[Any, Any] | None:
+    """Remove and return this thread's innermost hooks for saved tensors, if it has any."""
+    hooks: tuple[Any, Any] | None = _C._autograd._top_saved_tensors_default_hooks(True)
+    if hooks:
+        _C._autograd._pop_saved_tensors_default_hooks()
+    return hooks
 
 
 def forward_mode_on() -> AbstractContextManager[object]:

@@ -42,10 +42,12 @@ class _NumpyTarget(Target):
 def target(numpy: ModuleType) -> Target:
     served = _NumpyTarget("numpy", np.ndarray)
     for gufuncs, (name, translation) in _GUFUNCS.items():
-        served.serves(_umath_linalg, *gufuncs.split(), name=name)(partial(_as_gufunc, translation))
+        served.serves(_umath_linalg, *gufuncs.split(), name=name, is_private=True)(
+            partial(_as_gufunc, translation)
+        )
     for owner, attribute in ((np, "matmul"), (einsumfunc, "matmul"), (_linalg, "_core_matmul")):
-        served.serves(owner, attribute, name="matmul")(_matmul)
-    served.serves(einsumfunc, "c_einsum", name="einsum")(_einsum)
+        served.serves(owner, attribute, name="matmul", is_private=owner is not np)(_matmul)
+    served.serves(einsumfunc, "c_einsum", name="einsum", is_private=True)(_einsum)
     served.serves(np.linalg, "pinv")(_pinv)
     return served
 

@@ -15,12 +15,13 @@ struct Bounds {
 };
 
 struct Signs {
-  Index are_wanted, most_entries, is_svd;
+  Index are_wanted, most_entries, is_svd, returns_v;
   PyObject *tests, *to_dlpack, *in_python;
 };
 
 struct Gate {
-  PyObject *declined, *closer_look, *shortcuts, *tests, *classes, *values, *sequences;
+  PyObject *declined, *closer_look, *shortcuts, *switches, *variables, *has_modes;
+  PyObject *classes, *values, *sequences;
   Bounds usual, on_gpu;
   Index* counts[none];
   PyObject *describe, *mode, *refusals;
@@ -73,12 +74,27 @@ struct Arrays {
 };
 
 // An error counts as true.
+bool is_true(PyObject* test) {
+  const Owned answer = called(test);
+  return !answer || PyObject_IsTrue(answer.get());
+}
+
 bool any_is_true(PyObject* tests) {
   for (Index i = 0, count = PyTuple_Size(tests); i < count; ++i) {
-    const Owned answer = called(PyTuple_GetItem(tests, i));
-    if (!answer || PyObject_IsTrue(answer.get())) return true;
+    if (is_true(PyTuple_GetItem(tests, i))) return true;
   }
   return false;
+}
+
+// Whether the state of the program leaves a call to its shapes.
+bool is_ordinary(const Gate& gate) {
+  for (Index i = 0, count = PyTuple_Size(gate.variables); i < count; ++i) {
+    PyObject* value = nullptr;
+    PyContextVar_Get(PyTuple_GetItem(gate.variables, i), nullptr, &value);
+    if (Owned(value).get() != &_Py_NoneStruct) return false;
+  }
+  if (PyObject_IsTrue(gate.switches)) return false;
+  return gate.has_modes == &_Py_NoneStruct || !is_true(gate.has_modes);
 }
 
 bool is_instance(PyObject* object, PyObject* classes) {
@@ -140,14 +156,14 @@ Index* remembered(const Gate& gate, PyObject* const* args, Index count, PyObject
 
 // Returns false if the vectors need more than their capsules can do.
 bool give_signs(const Signs& signs, PyObject* result) {
-  if (signs.to_dlpack == &_Py_NoneStruct || any_is_true(signs.tests)) return false;
+  if (any_is_true(signs.tests)) return false;
   const auto capsule = [&](Index place) {
     const Owned array(PySequence_GetItem(result, place));
     return array ? called(signs.to_dlpack, array.get()) : nullptr;
   };
   const Owned last = capsule(-1), first = last && signs.is_svd ? capsule(0) : nullptr;
   if (!signs.is_svd) return last && turn_vectors(last.get(), nullptr, signs.most_entries);
-  return first && turn_vectors(first.get(), last.get(), signs.most_entries);
+  return first && turn_vectors(first.get(), last.get(), signs.most_entries, signs.returns_v);
 }
 
 // `self` is the gate's address. The values of keywords follow the positional arguments.
@@ -157,7 +173,7 @@ PyObject* call(PyObject* self, PyObject* const* args, Index positional, PyObject
   Arrays arrays;
   Reason reason = none;
   Index* counter = nullptr;
-  if (!any_is_true(gate.tests)) {
+  if (is_ordinary(gate)) {
     reason = why_not(gate, args, count, arrays);
     if (reason == none) PyErr_Clear();
     counter = reason == none ? remembered(gate, args, count, names) : gate.counts[reason];

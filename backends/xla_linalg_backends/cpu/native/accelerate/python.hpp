@@ -27,6 +27,7 @@ void Py_IncRef(PyObject*);
 PyObject* PyBool_FromLong(long);
 void* PyCapsule_GetPointer(PyObject*, const char* name);
 PyObject* PyCFunction_NewEx(PyMethodDef*, PyObject* self, PyObject* module);
+int PyContextVar_Get(PyObject*, PyObject* otherwise, PyObject** value);
 PyObject* PyDict_GetItem(PyObject*, PyObject* key);
 void PyErr_Clear();
 PyObject* PyFrame_GetBack(PyObject*);

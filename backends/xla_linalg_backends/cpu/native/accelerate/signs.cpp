@@ -111,9 +111,9 @@ void turn_batch(const Tensor& u, const Tensor* vh, int axis, Vectors<T> columns,
 }
 
 template <class T>
-void turn(const Tensor& u, const Tensor* vh) {
+void turn(const Tensor& u, const Tensor* vh, int along = -1) {
   const auto columns = Vectors<T>::of(u, -2, -1);
-  const auto rows = vh ? Vectors<T>::of(*vh, -1, -2) : Vectors<T>{};
+  const auto rows = vh ? Vectors<T>::of(*vh, along, -3 - along) : Vectors<T>{};
   thread_local std::vector<double> weights;
   for (Index i = weights.size(); i < columns.length || i < rows.length; ++i) {
     weights.push_back(2 + std::cos(double(i) * i));
@@ -127,16 +127,18 @@ PyObject* call(PyObject*, PyObject* const* args, Index count, PyObject*) {
 
 }  // namespace
 
-bool turn_vectors(PyObject* first, PyObject* second, Index most_entries) {
+bool turn_vectors(PyObject* first, PyObject* second, Index most_entries, bool is_v) {
   const auto tensor = [](PyObject* capsule) {
     return static_cast<const Tensor*>(PyCapsule_GetPointer(capsule, "dltensor"));
   };
   const Tensor &u = *tensor(first), *vh = second ? tensor(second) : nullptr;
   if (u.device_type != Tensor::cpu || u.rank < 2 || (vh && vh->rank != u.rank)) return false;
-  const Index rows = u.shape[u.rank - 2], columns = vh ? vh->shape[u.rank - 1] : rows;
+  const int along = is_v ? -2 : -1;
+  const Index rows = u.shape[u.rank - 2], columns = vh ? vh->shape[u.rank + along] : rows;
   if (rows * columns == 0 || rows * columns > most_entries) return true;
-  if (u.code == Tensor::real && u.bits == 32) return turn<float>(u, vh), true;
-  if (u.code == Tensor::real && u.bits == 64) return turn<double>(u, vh), true;
+  if (u.code == Tensor::real && u.bits == 32) return turn<float>(u, vh, along), true;
+  if (u.code == Tensor::real && u.bits == 64) return turn<double>(u, vh, along), true;
+  if (is_v) return false;
   if (u.code == Tensor::complex && u.bits == 64) return turn<std::complex<float>>(u, vh), true;
   if (u.code == Tensor::complex && u.bits == 128) return turn<std::complex<double>>(u, vh), true;
   return false;
