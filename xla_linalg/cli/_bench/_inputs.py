@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...linalg import ldl_factor, lu_factor
+from ...linalg import geqrf, ldl_factor, lu_factor
 
 Matrices = NDArray[Any]
 
@@ -106,6 +106,31 @@ def tridiagonal_system(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
 
 def pair(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
     return *general(batch, n, dtype), _gaussian((batch, n, n), dtype, seed=1)
+
+
+def stack_and_matrix(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
+    return *general(batch, n, dtype), _gaussian((1, n, n), dtype, seed=1)[0]
+
+
+def vectors(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
+    """Their outer product has as many entries as the batch."""
+    return tuple(_gaussian((1, 1, k), dtype, seed)[0, 0] for seed, k in enumerate((batch * n, n)))
+
+
+def vectors_of_three(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
+    return tuple(_gaussian((batch, n, 3), dtype, seed) for seed in range(2))
+
+
+def cholesky_factor(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
+    return cholesky_system(batch, n, dtype)[1:]
+
+
+def reflectors(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
+    return tuple(geqrf(*general(batch, n, dtype)))
+
+
+def reflectors_and_matrix(batch: int, n: int, dtype: str) -> tuple[Matrices, ...]:
+    return *reflectors(batch, n, dtype), _gaussian((batch, n, n), dtype, seed=1)
 
 
 def _gaussian(shape: tuple[int, int, int], dtype: str, seed: int) -> Matrices:
