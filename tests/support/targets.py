@@ -14,7 +14,7 @@ import pytest
 from array_api_compat import device as device_of
 
 import xla_linalg
-from xla_linalg_backends.cpu import extension, routing
+from xla_linalg_backends.cpu import extension, library_calls, routing
 from xla_linalg_backends.cpu import tuning as cpu_tuning
 from xla_linalg_backends.cpu.fused import costs
 from xla_linalg_backends.cuda import registry
@@ -294,6 +294,7 @@ def activated(name, monkeypatch, host_launcher):
 
 def prefer_cpu_kernels(monkeypatch):
     monkeypatch.setattr(routing, "library_is_faster", lambda *arguments: False)
+    monkeypatch.setattr(library_calls, "kernels_are_quicker", lambda *arguments: True)
     monkeypatch.setattr(costs, "why_slower", lambda partition, block: "")
     monkeypatch.setattr(cpu_tuning, "LEAST_GENERATED_ENTRIES", 0)
     monkeypatch.setattr(cpu_tuning, "MOST_SMALL_MATRICES", 0)

@@ -12,7 +12,7 @@ from .types import Array, Select
 if TYPE_CHECKING:
     from .backend import Backend
 
-_PRODUCT_ELEMENTS = 2**23  # 128 MiB of complex128
+PRODUCT_ELEMENTS = 2**23  # 128 MiB of complex128
 
 
 def device_of(x: Array) -> Any:
@@ -180,9 +180,9 @@ def power_of_two_below(xp: Any, magnitude: Array) -> Array:
 def sum_of_products(xp: Any, a: Array, b: Array) -> Array:
     """Contract the last axes elementwise, a slice at a time so that broadcasting stays small."""
     outputs = math.prod(xp.broadcast_shapes(a.shape[:-1], b.shape[:-1]))
-    if outputs * a.shape[-1] <= _PRODUCT_ELEMENTS:  # A traced batch size stays symbolic.
+    if outputs * a.shape[-1] <= PRODUCT_ELEMENTS:  # A traced batch size stays symbolic.
         return xp.sum(a * b, axis=-1, dtype=a.dtype)
-    step = max(1, _PRODUCT_ELEMENTS // max(1, outputs))
+    step = max(1, PRODUCT_ELEMENTS // max(1, outputs))
     total = xp.sum(a[..., :step] * b[..., :step], axis=-1, dtype=a.dtype)
     for start in range(step, a.shape[-1], step):
         part = slice(start, start + step)

@@ -11,6 +11,7 @@ from ..core.dtypes import ITEM_BYTES, real_of
 from ..core.forks import is_forked
 from ..core.formula import Formula, ResultBatches
 from ..core.operation import Composite, Decomposition, Primitive
+from ..core.ops.norms.condition import COND
 from ..core.ops.norms.norms import euclidean_reduction
 from ..core.plan.call import SAME_BITS_UP_TO, SUBSTITUTIONS, Call, describe_call
 from ..core.shapes import Problem
@@ -20,10 +21,13 @@ from .job import panel_count, plan_job, runner
 from .lapack.library import Lapack, pool
 from .lapack.norms import norm_route
 from .lapack.routes import Request, serves
+from .library_calls import library_route
 from .tuning import LARGEST_FUSED_ORDER
 
 if TYPE_CHECKING:
     from .fused.launch import FusedKernels
+
+_PRODUCTS = ("matmul", "einsum", "multi_dot", "tensordot")
 
 
 @dataclass(frozen=True)
@@ -83,8 +87,12 @@ class CpuKernels:
     def composite_route(
         self, backend: Backend, composite: Composite, layouts: Sequence[Layout], options: Options
     ) -> Route | None:
-        reduction = euclidean_reduction(composite, layouts[0].shape, options)
-        return self.norm_route(backend, layouts[0], *reduction) if reduction else None
+        if reduction := euclidean_reduction(composite, layouts[0].shape, options):
+            return self.norm_route(backend, layouts[0], *reduction)
+        if composite is COND:  # Its shape rule is no `Cores`, so the planner would not ask.
+            problem = composite.shapes([layouts[0].shape], options)
+            return backend.planner.whole(composite, problem, layouts, options)
+        return library_route(backend, composite, layouts, options)
 
     def norm_route(
         self, backend: Backend, layout: Layout, axes: Axes, keepdims: bool, least: float = 0.0
@@ -104,8 +112,10 @@ class CpuKernels:
         is_few = count <= tuning.MOST_SMALL_MATRICES
         is_small = order <= SAME_BITS_UP_TO and not (is_few and longest > LARGEST_FUSED_ORDER)
         fills_lanes = max(math.prod(x.shape) for x in layouts) >= tuning.LEAST_GENERATED_ENTRIES
-        # The library goes along a long vector at the speed of memory.
-        if (is_small or fills_lanes) and min(cores[0]) <= LARGEST_FUSED_ORDER:
+        # The BLAS is the quicker for larger products, and a library goes along a long vector at the
+        # speed of memory.
+        is_product = formula.name.startswith(_PRODUCTS) and order > SAME_BITS_UP_TO
+        if (is_small or fills_lanes) and not is_product and min(cores[0]) <= LARGEST_FUSED_ORDER:
             from ..fusion.formulas import generated_route
 
             small = formula._replace(any_size=False)
@@ -186,6 +196,8 @@ def library_is_faster(
     # A kernel keeps more digits of a graded matrix's singular values, which is worth a little time.
     if has_lapack and call.routine != "svdvals":
         overhead = tuning.LAPACK_NANOSECONDS
+    if call.routine in ("solve", *SUBSTITUTIONS) and call.distinct < call.count:
+        overhead = tuning.PARTS_NANOSECONDS  # to fold the batch into columns
     if has_lapack and call.routine in SUBSTITUTIONS:
         limit = min(limit, tuning.substitution_limit(call))
     order, lanes = family.order(call), _lanes(call.dtype, instruction_set)

@@ -17,6 +17,12 @@ LAPACK_NANOSECONDS = 1_000  # the same for cpu/lapack, beyond what a kernel's ca
 THREAD_NANOSECONDS = 50_000  # to start and join a thread
 LEAST_PANEL = 16  # right-hand sides of a lane, which factors the matrix again for them
 LONGEST_PRODUCT_AXIS = 12
+LONGEST_BLAS_SUM = 8192  # A longer one drifts, and is added in blocks.
+
+# library_calls.py. With its gradient, vecdot of 24000x8 takes 0.7 of torch's time in our kernels,
+# and that of 16000x16 1.4 times.
+LONGEST_TINY_SIDE, LEAST_ENTRIES_OF_TINY_PROBLEMS = 8, 2**14
+MOST_PRODUCTS_IN_EINSUM = 2**15  # NumPy's own loop then takes less than our Python does.
 
 # cpu/lapack. A term is one multiply-add.
 LONGEST_LAPACK_SUM = 1024  # Along a thinner matrix MKL's running sums drift.

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 
 from ..core.operation import Composite, Operation
-from ..core.ops.matmul import MATMUL
 from ..core.ops.norms.norms import euclidean_reduction
 from ..core.plan.planner import Plan
 from ..core.plan.recording import Recorder, RecordingPlanner
@@ -21,7 +20,7 @@ from .guards import keep, recall
 from .namespaces import FOR_COMPOSITES
 from .norms import norm_as_one_step
 from .operators import OPERATORS
-from .products import by_torchs_product, suits_torchs_product
+from .products import by_torchs_function, torchs_function
 from .tracing import any_distributed, expects_a_derivative, only_autograd_may_watch, tangent
 
 
@@ -66,8 +65,8 @@ class _EagerPlanner(_Planner):
         self, operation: Operation, problem: Problem, layouts: Sequence[Layout], options: Options
     ) -> Runner:
         run = super()._runner(operation, problem, layouts, options)
-        if operation is MATMUL and suits_torchs_product(problem, layouts):
-            return by_torchs_product(run)
+        if function := torchs_function(operation, problem, layouts, options):
+            return by_torchs_function(function, operation.returns_view, run)
         if isinstance(operation, Composite) and (
             reduction := euclidean_reduction(operation, layouts[0].shape, options)
         ):

@@ -65,10 +65,10 @@ def _others() -> dict[str, Case]:
             inputs.unit_radius, lambda on, x: getattr(on, "linalg", on).matrix_power(x, 5)
         ),
         "multi_dot": Case(
-            lambda x, y: linalg.multi_dot([x, y, x]),
-            inputs.pair,
+            lambda *arrays: linalg.multi_dot(arrays),
+            inputs.sylvester,
             None,
-            dict.fromkeys(("numpy", "torch", "cupy"), lambda module: lambda x, y: x @ y @ x),
+            dict.fromkeys(("numpy", "torch", "cupy"), lambda module: lambda x, y, z: x @ y @ z),
         ),
     }
 

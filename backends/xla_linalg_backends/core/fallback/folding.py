@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from ..arrays import device_of, without_repeats
 from ..backend import Backend
+from ..shapes import broadcast
 from ..types import Array, Outcome
 
 _MOST_COLUMNS = 65535  # Past a grid axis's limit, cuBLAS and MAGMA leave columns unsolved.
@@ -25,12 +26,13 @@ def folded(
     xp = backend.xp
     ranks = [2] + [1] * len(vectors)
     factors = [a, *vectors]
-    batch = tuple(xp.broadcast_shapes(a.shape[:-2], b.shape[:-2], *(v.shape[:-1] for v in vectors)))
+    given = [a.shape[:-2], b.shape[:-2], *(v.shape[:-1] for v in vectors)]
+    batch = broadcast(given, given)
     factors = [
         without_repeats(backend, x, core_rank=rank) for x, rank in zip(factors, ranks, strict=True)
     ]
     batches = [x.shape[:-rank] for x, rank in zip(factors, ranks, strict=True)]
-    own = tuple(xp.broadcast_shapes((1,) * len(batch), *batches))
+    own = broadcast([(1,) * len(batch), *batches], batches)
     a, *others = (
         xp.broadcast_to(x, (*own, *x.shape[-rank:])) for x, rank in zip(factors, ranks, strict=True)
     )

@@ -7,6 +7,7 @@ from typing import Any
 from ..arrays import identity_like
 from ..backend import Backend
 from ..operation import Operation
+from ..shapes import broadcast
 from ..types import Array, Options, Shape
 from .matmul import EXACT_MATMUL
 from .triangular import SOLVE_TRIANGULAR
@@ -89,8 +90,8 @@ class Algebra:
         """Sum `a @ b` down to the batch of `shape`, without forming a product for each repeat."""
         xp = self.xp
         if not self.is_watched(a) and a.shape[:-2] == b.shape[:-2] == shape[:-2]:
-            return self.run(matmul, a, b)[0]  # torch's `broadcast_shapes` outlasts a small product.
-        batch = tuple(xp.broadcast_shapes(a.shape[:-2], b.shape[:-2]))
+            return self.run(matmul, a, b)[0]
+        batch = broadcast([a.shape[:-2], b.shape[:-2]], [a.shape, b.shape])
         if axes := broadcast_axes(batch, shape[:-2]):
             depth = math.prod([batch[axis] for axis in axes]) * a.shape[-1]
             kept = [axis for axis in range(len(batch)) if axis not in axes]

@@ -12,6 +12,8 @@ from ..shapes import Problem, broadcast, listed
 from ..types import Array, Outcome, Shape
 from .matmul import MATMUL
 
+Splits = dict[tuple[int, int], int]
+
 
 def _as_matrices(shapes: Sequence[Shape]) -> list[Shape]:
     first, *inner, last = map(tuple, shapes)
@@ -38,7 +40,7 @@ def _shapes(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Problem:
     return Problem(batch, {}, core_ranks=tuple(min(2, len(shape)) for shape in shapes))
 
 
-def _cheapest_splits(shapes: Sequence[Shape]) -> dict[tuple[int, int], int]:
+def cheapest_splits(shapes: Sequence[Shape]) -> Splits:
     """Return, for each part `[start:end]` of the chain, where its last product divides it."""
     matrices, count = _as_matrices(shapes), len(shapes)
     costs, splits = {(k, k + 1): 0 for k in range(count)}, {}
@@ -54,22 +56,26 @@ def _cheapest_splits(shapes: Sequence[Shape]) -> dict[tuple[int, int], int]:
     return splits
 
 
-def chain_product(multiply: Callable[[Array, Array], Array], arrays: Sequence[Array]) -> Array:
-    splits = _cheapest_splits([x.shape for x in arrays])
-    first, *inner, last = arrays
-    matrices = [
-        first[None, :] if first.ndim == 1 else first,
-        *inner,
-        last[:, None] if last.ndim == 1 else last,
-    ]
-
+def ordered_product(
+    multiply: Callable[[Array, Array], Array], matrices: Sequence[Array], splits: Splits
+) -> Array:
     def product(start: int, end: int) -> Array:
         if end == start + 1:
             return matrices[start]
         split = splits[start, end]
         return multiply(product(start, split), product(split, end))
 
-    y = product(0, len(arrays))
+    return product(0, len(matrices))
+
+
+def chain_product(multiply: Callable[[Array, Array], Array], arrays: Sequence[Array]) -> Array:
+    first, *inner, last = arrays
+    matrices = [
+        first[None, :] if first.ndim == 1 else first,
+        *inner,
+        last[:, None] if last.ndim == 1 else last,
+    ]
+    y = ordered_product(multiply, matrices, cheapest_splits([x.shape for x in arrays]))
     y = y[..., 0, :] if first.ndim == 1 else y
     return y[..., 0] if last.ndim == 1 else y
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..arrays import device_of, identity_like
 from ..backend import Backend
@@ -55,29 +55,28 @@ def _free_axes(shape: Shape, contracted: Axes) -> Axes:
     return tuple(axis for axis in range(len(shape)) if axis not in contracted)
 
 
-def _as_matrices(shapes: Sequence[Shape], options: tuple[Any, ...]) -> tuple[Shape, Shape]:
-    """Return the shapes of the matrix product that a tensordot is."""
-    contracted = contracted_axes(shapes, options[0])
-    m, n = (
-        math.prod(shape[axis] for axis in _free_axes(shape, axes))
-        for shape, axes in zip(shapes, contracted, strict=True)
-    )
-    k = math.prod(shapes[0][axis] for axis in contracted[0])
-    return (m, k), (k, n)
+class AsProduct(NamedTuple):
+    """The matrix product that a tensordot is."""
+
+    orders: tuple[Axes, Axes]  # of each operand's axes
+    matrices: tuple[Shape, Shape]
+    result: Shape
+
+
+def as_product(shapes: Sequence[Shape], axes: int | tuple[Axes, Axes]) -> AsProduct:
+    (a, b), (left, right) = shapes, contracted_axes(shapes, axes)
+    rows, columns = _free_axes(a, left), _free_axes(b, right)
+    down, across = [a[axis] for axis in rows], [b[axis] for axis in columns]
+    k = math.prod(a[axis] for axis in left)
+    matrices = (math.prod(down), k), (k, math.prod(across))
+    return AsProduct((rows + left, right + columns), matrices, (*down, *across))
 
 
 def _tensordot(backend: Backend, a: Array, b: Array, axes: int | tuple[Axes, Axes]) -> Outcome:
-    xp = backend.xp
-    left, right = contracted_axes((a.shape, b.shape), axes)
-    rows, columns = _free_axes(a.shape, left), _free_axes(b.shape, right)
-    a_shape, b_shape = _as_matrices((a.shape, b.shape), (axes,))
-    (product,), _ = backend.run(
-        MATMUL,
-        xp.reshape(xp.permute_dims(a, rows + left), a_shape),
-        xp.reshape(xp.permute_dims(b, right + columns), b_shape),
-    )
-    shape = [a.shape[axis] for axis in rows] + [b.shape[axis] for axis in columns]
-    return (xp.reshape(product, tuple(shape)),), None
+    xp, (orders, matrices, result) = backend.xp, as_product((a.shape, b.shape), axes)
+    permuted = map(xp.permute_dims, (a, b), orders)
+    (product,), _ = backend.run(MATMUL, *map(xp.reshape, permuted, matrices))
+    return (xp.reshape(product, result),), None
 
 
 def _stacked_tensors(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Stacked | None:
@@ -101,7 +100,7 @@ def _summed_tensors(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Stacke
 
 TENSORDOT = Composite(
     "tensordot",
-    lambda shapes, options: MATMUL.shapes(_as_matrices(shapes, options), ())._replace(
+    lambda shapes, options: MATMUL.shapes(as_product(shapes, *options).matrices, ())._replace(
         core_ranks=()
     ),
     _tensordot,
@@ -132,7 +131,8 @@ def _stacked_vectors(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Stack
 
 def _vecdot(backend: Backend, a: Array, b: Array, axis: int) -> Outcome:
     xp = backend.xp
-    a, b = xp.moveaxis(a, axis, -1), xp.moveaxis(b, axis, -1)
+    if axis != -1:
+        a, b = xp.moveaxis(a, axis, -1), xp.moveaxis(b, axis, -1)
     # Integers are exact, and half precision is added up in single.
     block = backend.longest_vecdot(a, b) if backend.dtype_name(a.dtype) in ITEM_BYTES else math.inf
     return (blocked_vecdot(xp, backend.routines.vecdot, a, b, block),), None

@@ -155,7 +155,7 @@ class Planner:
     def composite_route(
         self, composite: Composite, layouts: Sequence[Layout], options: Options
     ) -> Route | None:
-        if layouts[0].device != "cpu" or composite.domain is not Domain.FLOATING:
+        if layouts[0].device != "cpu":
             return None
         kernels = self._backend.kernels("cpu")
         if isinstance(kernels, str):

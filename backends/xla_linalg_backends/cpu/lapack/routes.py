@@ -75,7 +75,7 @@ def has_routine(lapack: Lapack, call: Call, layouts: Sequence[Layout]) -> bool:
     if call.routine not in _ROUTINES or call.dtype not in ITEM_BYTES or is_empty:
         return False
     if call.routine == "matmul":
-        adds_well = call.nrhs <= tuning.LONGEST_LAPACK_SUM * 8
+        adds_well = call.nrhs <= tuning.LONGEST_BLAS_SUM
     else:
         short, long = sorted((call.rows, call.columns))
         adds_well = long <= max(tuning.LONGEST_LAPACK_SUM, 16 * short)

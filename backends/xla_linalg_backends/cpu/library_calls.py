@@ -1,0 +1,108 @@
+"""The composites for which NumPy or torch has a function that already keeps our contract.
+
+Their steps would take several times as long in Python as that function does in a small call.
+"""
+
+import math
+import operator
+import sys
+from collections.abc import Callable, Sequence
+
+from ..core.arrays import PRODUCT_ELEMENTS
+from ..core.backend import Backend
+from ..core.dtypes import ITEM_BYTES
+from ..core.fallback.sums import LONGEST_RUNNING_SUM
+from ..core.operation import Composite
+from ..core.ops.einsum import EINSUM, contraction
+from ..core.ops.multi_dot import MULTI_DOT, cheapest_splits, ordered_product
+from ..core.ops.products import CROSS, OUTER, TENSORDOT, VECDOT, as_product
+from ..core.ops.structure import DIAGONAL, TRACE
+from ..core.types import Array, Layout, Options, Outcome, Route, Shape
+from . import tuning
+
+Function = Callable[..., Array]
+
+
+def library_route(
+    backend: Backend, composite: Composite, layouts: Sequence[Layout], options: Options
+) -> Route | None:
+    function = library_function(backend.name, composite, layouts, options)
+    if function is None:
+        return None
+    adopt, scope = backend.adopt, backend.scope
+    finish = adopt if composite.returns_view else backend.finish
+
+    def run(arrays: Sequence[Array], with_codes: bool) -> Outcome:
+        with scope("cpu"):
+            return (finish(function(*map(adopt, arrays))),), None
+
+    reason = "the library's own function is the quickest way"
+    return Route(f"{backend.name}:{composite.name}", reason, True, lambda: run)
+
+
+def library_function(
+    library: str, composite: Composite, layouts: Sequence[Layout], options: Options
+) -> Function | None:
+    """Return None if its sums could drift, it would copy a broadcast array, or we are quicker.
+
+    The function looks the library's up in each call, since `accelerate` may have replaced that.
+    """
+    for x in layouts:
+        is_plain = x.dtype in ITEM_BYTES and not x.autocast and x.shape and 0 not in x.shape
+        if not is_plain or any(
+            n > 1 and not step for n, step in zip(x.shape, x.strides, strict=True)
+        ):
+            return None
+    module, shapes, is_torch = sys.modules[library], [x.shape for x in layouts], library == "torch"
+    first = shapes[0]
+    if composite is VECDOT:
+        (axis,) = options
+        if not is_torch:
+            is_adjacent = all(x.strides[axis] == 1 for x in layouts)
+            adds_well = first[axis] <= LONGEST_RUNNING_SUM * (16 if is_adjacent else 1)
+            return (lambda a, b: module.vecdot(a, b, axis=axis)) if adds_well else None
+        products = math.prod(composite.shapes(shapes, options).batch) * first[axis]
+        adds_well = max(map(len, shapes)) > 1 or first[axis] <= tuning.LONGEST_BLAS_SUM
+        fits = products <= max(PRODUCT_ELEMENTS, math.prod(first))
+        return (lambda a, b: module.linalg.vecdot(a, b, dim=axis)) if adds_well and fits else None
+    if composite is CROSS and is_torch and len(first) == len(shapes[1]):
+        return lambda a, b: module.linalg.cross(a, b, dim=options[0])
+    if composite is OUTER:
+        return lambda a, b: (module if is_torch else module.multiply).outer(a, b)
+    if composite in (DIAGONAL, TRACE) and -first[-2] < options[0] < first[-1]:
+        diagonal = operator.methodcaller("diagonal", options[0], -2, -1)
+        if composite is DIAGONAL:
+            return diagonal
+        adds_well = is_torch or min(first[-2:]) <= LONGEST_RUNNING_SUM
+        return (lambda x: diagonal(x).sum(-1)) if adds_well and options[1] is None else None
+    if composite is TENSORDOT:
+        (left, right), ((m, k), (_, n)), result = as_product(shapes, *options)
+        if k > tuning.LONGEST_BLAS_SUM and (is_torch or m == n == 1):
+            return None
+        if is_torch:
+            return lambda a, b: module.tensordot(a, b, *options)
+        return lambda a, b: (  # NumPy's own works all this out in each call.
+            a.transpose(left).reshape(m, k) @ b.transpose(right).reshape(k, n)
+        ).reshape(result)
+    if composite is MULTI_DOT and all(len(x) > 1 and x[:-2] == first[:-2] for x in shapes):
+        adds_well = max(max(x[-2:]) for x in shapes) <= tuning.LONGEST_BLAS_SUM
+        if adds_well and not kernels_are_quicker(composite, shapes, options):
+            splits = cheapest_splits(shapes)
+            return lambda *arrays: ordered_product(operator.matmul, arrays, splits)
+    if composite is EINSUM and not is_torch and len(shapes) == 2:
+        plan = contraction(options[0], tuple(shapes))
+        products = math.prod(plan.sizes.values())
+        adds_well = products <= LONGEST_RUNNING_SUM * math.prod(plan.shapes[-1])
+        if adds_well and products <= tuning.MOST_PRODUCTS_IN_EINSUM:
+            return lambda a, b: module.einsum(options[0], a, b)
+    return None
+
+
+def kernels_are_quicker(composite: Composite, shapes: Sequence[Shape], options: Options) -> bool:
+    """They are for many tiny problems, over which a library's inner loops are too short."""
+    stacked = composite.one_problem(shapes, options)
+    cores = (
+        [x[len(x) - rank :] for x, rank in zip(shapes, stacked[0], strict=True)] if stacked else []
+    )
+    is_tiny = 0 < max((n for core in cores for n in core), default=0) <= tuning.LONGEST_TINY_SIDE
+    return is_tiny and max(map(math.prod, shapes)) >= tuning.LEAST_ENTRIES_OF_TINY_PROBLEMS
