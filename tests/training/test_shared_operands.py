@@ -8,7 +8,8 @@ from xla_linalg import errstate, linalg
 
 from ..fusion.reference import without_kernels
 from ..support import targets
-from ..support.families import gaussian
+from ..support.calls import assert_close
+from ..support.families import DTYPES, gaussian
 from .cases import on_kernels
 from .launches import launches, steps_of
 
@@ -58,6 +59,46 @@ def test_a_backward_pass_across_the_batch_is_one_launch(target, function, shapes
     assert steps_of([y]) == ["XlaLinalgCompositeBackward"]
     torch.testing.assert_close(y, expected)
     torch.testing.assert_close(found, torch.autograd.grad(expected, tensors, weights))
+
+
+def matmul(library, a, b):
+    return library.matmul(a, b)
+
+
+THIN_PRODUCTS = [
+    (einsum("bi,ij->bj"), [(1037, 32), (32, 32)]),
+    (einsum("bi,ji->bj"), [(77, 17), (30, 17)]),
+    (einsum("bi,ij,bj->b"), [(37, 31), (31, 19), (37, 19)]),
+    (einsum("bi,bj->ij"), [(300_000, 32), (300_000, 24)]),
+    (einsum("bij,jk->bik"), [(37, 3, 32), (32, 32)]),
+    (tensordot(1), [(37, 5, 100), (100, 10)]),
+    (tensordot(([0], [0])), [(37, 9), (37, 45)]),
+    (matmul, [(70, 1, 24, 20), (70, 3, 20, 1)]),
+    (matmul, [(3, 1, 20, 24), (3, 70, 24, 2)]),
+]
+
+
+@pytest.mark.parametrize(
+    ("target", "function", "shapes", "dtype"),
+    [
+        targets.parameter("torch-host-kernels", matmul, [(7, 1, 34, 8), (7, 3, 8, 2)], "float32"),
+        *targets.collected(
+            [targets.parameter("torch-cuda-kernels", *x, y) for x in THIN_PRODUCTS for y in DTYPES]
+        ),
+    ],
+    indirect=["target"],
+)
+def test_a_sum_of_thin_products_is_one_launch(target, function, shapes, dtype):
+    tensors = [target.put(gaussian(x, dtype, k)).requires_grad_() for k, x in enumerate(shapes)]
+    wide = [x.to(torch.promote_types(x.dtype, torch.float64)) for x in tensors]
+    y, expected = function(linalg, *tensors), function(torch, *wide)
+    weights, count = target.put(gaussian(tuple(y.shape), dtype, 9)), len(target.launched)
+    found = torch.autograd.grad(y, tensors, weights)
+    assert any("store_product" in x.source.body for x in target.launched)
+    assert len([x for x in launches(target)[count:] if not x.startswith("batch_sum")]) == 1
+    gradients = torch.autograd.grad(expected, tensors, weights.to(expected))
+    for x, reference in zip((y, *found), (expected.to(y), *gradients), strict=True):
+        assert_close(target.get(x), target.get(reference))
 
 
 @on_kernels

@@ -5,12 +5,14 @@ the factors that the backward one reads, so that no matrix is decomposed twice. 
 a matrix that is factored, a third formula does that once, ahead of both.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 
 from ..core.backend import Backend
 from ..core.formula import Formula
 from ..core.operation import Composite
+from ..core.ops.matmul import MOST_SHARED_ENTRIES
 from ..core.shapes import broadcast
 from ..core.types import Array, Layout, Options, Outcome, Route, Runner, Shape, dense_strides
 from . import graph as ir
@@ -120,6 +122,8 @@ class CompositePasses:
             shapes = ((batch + y.shape, y.dtype) for y in nodes)
             return [Layout(x, dense_strides(x), dtype, device) for x, dtype in shapes]
 
+        if self.operation.summing and self._suits_a_tall_product(batches, sums, device):
+            return None
         shared = [batches[place] for place in self._shared]
         hoisted = dense(self.hoisted, broadcast(shared, shared))
         forward = planner.generated(self.forward, [*layouts, *hoisted], [()] * sums)
@@ -132,6 +136,18 @@ class CompositePasses:
         if not planner.generated(self.backward(self.live), read, batches):
             return None
         return self._after_hoisted(forward, layouts) if self.hoisted else forward
+
+    def _suits_a_tall_product(self, batches: Sequence[Shape], sums: bool, device: str) -> bool:
+        """Say whether a contraction is quicker by parts, with the batch as the rows of a matrix."""
+        kernels, pairs = self._backend.kernels(device), [*zip(self._inputs, batches, strict=True)]
+        fused = kernels if isinstance(kernels, str) else kernels.fused()
+        if isinstance(fused, str) or (len(pairs) != 2 and any(x.ndim > 1 for x, y in pairs if y)):
+            return False
+        shared = [x for x, own in pairs if not own] + [*(self.outputs if sums else ())]
+        return any(
+            math.prod(x.shape) > (fused.most_shared_entries if x.ndim < 3 else MOST_SHARED_ENTRIES)
+            for x in shared
+        )
 
     def _after_hoisted(self, forward: Route, layouts: Sequence[Layout]) -> Route | None:
         """Return a route from the operands alone to the outputs, all residuals and the codes."""

@@ -43,6 +43,10 @@ class Kernels(Emitter, Protocol):
         """Of a thin matrix or a vector, for a single call to be one generated kernel."""
 
     @property
+    def most_shared_entries(self) -> int:
+        """Of a matrix by which a batch is multiplied. Beyond it, one tall product is quicker."""
+
+    @property
     def has_branches(self) -> bool:
         """See `Backend.has_branches`."""
 

@@ -13,7 +13,7 @@ from ..dtypes import Domain
 from ..operation import Composite, Stacked
 from ..shapes import Problem, listed
 from ..types import Array, Axes, Outcome, Shape
-from .matmul import MATMUL, MOST_SHARED_ENTRIES
+from .matmul import MATMUL
 
 _BROADCAST = 0x100  # The axes of an ellipsis are named by characters from here on, the last first.
 
@@ -221,20 +221,12 @@ def _einsum(backend: Backend, *arguments: Any) -> Outcome:
     return [*arrays.values()], None
 
 
-def _without_batch(
-    shapes: Sequence[Shape], terms: Sequence[str], result: str, batch: str
-) -> Stacked | None:
+def _without_batch(terms: Sequence[str], result: str, batch: str) -> Stacked | None:
     """Return one problem, if each operand starts with the last of these labels, or has none."""
     cores = ["".join(x for x in term if x not in batch) for term in terms]
     if not all((batch + core).endswith(term) for term, core in zip(terms, cores, strict=True)):
         return None
-    sizes, kept = _sizes(terms, shapes), result.removeprefix(batch)
-    shared = [term for term in (*terms, result) if not set(term) & set(batch)]
-    has_tall_product = len(terms) == 2 or all(len(core) < 2 for core in cores if core not in shared)
-    if has_tall_product and any(
-        math.prod(sizes[x] for x in term) > MOST_SHARED_ENTRIES for term in shared
-    ):
-        return None
+    kept = result.removeprefix(batch)
     letters = dict(zip(map(ord, dict.fromkeys("".join(cores))), ascii_letters, strict=False))
     return tuple(map(len, cores)), (f"{','.join(cores)}->{kept}".translate(letters),)
 
@@ -242,7 +234,7 @@ def _without_batch(
 def _stacking(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Stacked | None:
     """The batch is the fewest of the result's first labels that leave matrices, if any do."""
     terms, result = labelled(options[0], [*map(len, shapes)])
-    choices = (_without_batch(shapes, terms, result, result[: k + 1]) for k in range(len(result)))
+    choices = (_without_batch(terms, result, result[: k + 1]) for k in range(len(result)))
     return min(filter(None, choices), key=lambda x: max(2, *x[0]), default=None)
 
 
@@ -254,7 +246,7 @@ def _summing(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Stacked | Non
     whole = sum(term[:1] == batch and shape[:1] == (sizes.get(batch),) for term, shape in pairs)
     if whole < 2 or batch in result:
         return None
-    return _without_batch(shapes, terms, result, batch)
+    return _without_batch(terms, result, batch)
 
 
 EINSUM = Composite(

@@ -15,7 +15,8 @@ from ..types import Array
 if TYPE_CHECKING:
     from .algebra import Algebra
 
-# Of a matrix by which a batch of rows is multiplied. Beyond it, one tall product is quicker.
+# Of an array by which a batch of rows is multiplied. Beyond it, one tall product is quicker than
+# any device's fused code, but for a GPU's with a matrix.
 MOST_SHARED_ENTRIES = 256
 
 

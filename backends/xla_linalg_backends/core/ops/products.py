@@ -13,7 +13,7 @@ from ..operation import Composite, Stacked
 from ..shapes import SQUARE, Problem, broadcast, listed, normalized_axes
 from ..types import Array, Axes, Outcome, Shape
 from .lu.inverse import INV
-from .matmul import MATMUL, MOST_SHARED_ENTRIES, exact_product
+from .matmul import MATMUL, exact_product
 
 
 def _power(backend: Backend, x: Array, n: int) -> Outcome:
@@ -84,7 +84,7 @@ def _stacked_tensors(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Stack
     """The leading axes of the first operand are a batch, which shares the second."""
     left, right = contracted_axes(shapes, options[0])
     count = min(left, default=1)
-    if not 0 < count <= len(shapes[0]) or math.prod(shapes[1]) > MOST_SHARED_ENTRIES:
+    if not 0 < count <= len(shapes[0]):
         return None
     axes = tuple(axis - count for axis in left), right
     return (len(shapes[0]) - count, len(shapes[1])), (axes,)
@@ -93,7 +93,7 @@ def _stacked_tensors(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Stack
 def _summed_tensors(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Stacked | None:
     """The first axes are contracted with each other."""
     pairs = [*zip(*contracted_axes(shapes, options[0]), strict=True)]
-    if (0, 0) not in pairs or math.prod(shapes[0][1:] + shapes[1][1:]) > MOST_SHARED_ENTRIES:
+    if (0, 0) not in pairs:
         return None
     axes = tuple(tuple(pair[side] - 1 for pair in pairs if pair != (0, 0)) for side in (0, 1))
     return (len(shapes[0]) - 1, len(shapes[1]) - 1), (axes,)

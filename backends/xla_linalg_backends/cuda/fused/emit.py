@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -25,6 +25,7 @@ from .demands import Demands
 from .outlining import outline
 from .places import Global, Shared
 from .rolling import RollingWriter
+from .summed_products import SummedProduct, with_factors
 from .values import TYPES, ZERO, Indices, Value, item_bytes
 from .writer import Writer
 
@@ -46,27 +47,29 @@ class TooLarge(Exception):
 
 
 def emit(
-    graph: Graph, device: Device, repeated: frozenset[int] = frozenset(), can_split: bool = True
+    graph: Graph, device: Device, repeated: frozenset[int], summed: frozenset[int], can_split: bool
 ) -> Emitted:
-    """`repeated` has the labels of the inputs that neighbouring problems share."""
+    """Neighbouring problems share the `repeated` inputs, and add up the `summed` outputs."""
     if not can_split and any(math.prod(x.shape) > LARGEST_MATRIX**2 for x in graph.inputs):
-        program = Program(graph, 32, repeated, BlockWriter)
+        program = Program(graph, repeated, {}, 32, BlockWriter)
         if excess := program.demands.excess(device):
             raise TooLarge(f"one kernel would need too {excess}")
         return program.emitted()
+    graph, products = with_factors(graph, summed)
+    written = partial(Program, graph, repeated, products)
     fewest = max((routine.lanes(call) for call, routine in _routines(graph).values()), default=1)
     if tuning.FORCED_LANES:
-        return Program(graph, max(fewest, tuning.FORCED_LANES), repeated).emitted()
+        return written(max(fewest, tuning.FORCED_LANES)).emitted()
     largest = max((math.prod(x.shape) * item_bytes(x.dtype) for x in graph.outputs), default=0)
     fewest = max(fewest, min(32, math.ceil(largest / tuning.MOST_RESULT_BYTES)))
     choices = [lanes for lanes in (1, 2, 4, 8, 16, 32) if lanes >= fewest]
-    program = _quickest((Program(graph, lanes, repeated) for lanes in choices), device)
+    program = _quickest(map(written, choices), device)
     if program.demands.may_roll or program.demands.excess(device, is_last_resort=not can_split):
         longest = max(math.prod(x.shape) for x in graph.nodes())
         choices = [
             x for x in choices if tuning.ROLLED_FROM_LANES <= x <= longest / tuning.LONG_VALUE
         ]
-        others = (Program(graph, lanes, repeated, RollingWriter) for lanes in choices)
+        others = (written(lanes, RollingWriter) for lanes in choices)
         rolled = _quickest(others, device) if choices else program
         if rolled.demands.replaces(program.demands, device, can_split):
             program = rolled
@@ -105,8 +108,9 @@ class Program:
     def __init__(
         self,
         graph: Graph,
+        repeated: frozenset[int],
+        products: Mapping[int, SummedProduct],
         lanes: int,
-        repeated: frozenset[int] = frozenset(),
         kind: type[Writer] = Writer,
     ) -> None:
         self._writer, self._is_global, nodes = kind(lanes), kind is BlockWriter, graph.nodes()
@@ -117,7 +121,7 @@ class Program:
         self._tiled: set[int] = set()
         self._in_place: dict[int, Value] = {}  # the outputs that it writes without a tile
         self._added: set[Node] = set()
-        self._outputs = graph.outputs
+        self._outputs, self._products = graph.outputs, products
         self._uses = Counter([*graph.outputs, *(x for node in nodes for x in node.operands)])
         self._repeated, branches = repeated, branches_of(graph)
         self._branches = {choice: branch for branch in branches for choice in branch.choices}
@@ -263,6 +267,8 @@ class Program:
             if x is not (target := self._output(position)):  # Else a branch has written it.
                 self._writer.copied(x, target)
             return
+        if position in self._products:
+            return self._store_product(position, x, *self._products[position])
         if x.size == 1:
             line = f"store_scalar<{position}>({x.at((ZERO,) * len(x.shape))})"
         else:
@@ -270,6 +276,19 @@ class Program:
             self._writer.use(tile)
             line = f"store<{position}>({tile.name})"
         self._writer.write([f"task.template {line};"], work=10 + x.size // self._writer.lanes // 2)
+
+    def _store_product(self, position: int, x: Value, width: int, is_transposed: bool) -> None:
+        writer, (depth, both) = self._writer, x.shape
+        writer.copied(x, factors := writer.in_tile(x.shape, x.dtype, split=1))
+        writer.use(tile := writer.tile_of(factors))
+        options = f"{position}, {depth}, {width}, {str(is_transposed).lower()}"
+        step = width * (1 + direct.multiply_adds(x))
+        writer.write(
+            [f"task.template store_product<{options}>({tile.name});"],
+            work=40 + 4 * step,
+            repeated_work=step * depth * (both - width) // writer.lanes,
+            scratch_words=2 * width * values.words(x.dtype),
+        )
 
     def _value(self, node: Node) -> Value:
         if node.kind in ("input", "scalar"):

@@ -8,6 +8,7 @@ from typing import Any
 from ...core.backend import Backend
 from ...core.types import Array, Layout, Outcome, Runner, Shape, dense_strides
 from ...fusion.graph import Graph
+from ...fusion.loops import LARGEST_MATRIX
 from ...fusion.part import Part
 from ...fusion.partition import Kernel, Partition
 from ...fusion.schedule import Binding
@@ -31,7 +32,7 @@ class FusedKernels:
 
     keeps_iterations = has_branches = False
     most_numbers = 96  # of at most two words each, among a launch's arguments
-    compiles, longest_side = True, tuning.LONGEST_SIDE
+    compiles, longest_side, most_shared_entries = True, tuning.LONGEST_SIDE, LARGEST_MATRIX**2
 
     def __init__(self, launcher: Launcher) -> None:
         self._launcher, self._device = launcher, launcher.device
@@ -47,7 +48,10 @@ class FusedKernels:
         words = sum(1 + rank + max(1, count) for count in factors) + 2 * len(part.scalars) + rank
         if words > _MOST_WORDS:
             return "one kernel would have more operands than a launch can take"
-        return _emitted(part.body, self._device, part.repeated, part.can_split, tuning.FORCED_LANES)
+        summed = frozenset(place for place, y in enumerate(part.outputs) if y.summed)
+        return _emitted(
+            part.body, self._device, part.repeated, summed, part.can_split, tuning.FORCED_LANES
+        )
 
     def may_repeat(self, name: str, work: int, run: float) -> bool:
         return name == "matmul" or work <= tuning.MOST_REPEATED_WORK
@@ -156,11 +160,16 @@ class FusedKernels:
 
 @lru_cache(256)
 def _emitted(
-    body: Graph, device: Device, repeated: frozenset[int], can_split: bool, forced_lanes: int | None
+    body: Graph,
+    device: Device,
+    repeated: frozenset[int],
+    summed: frozenset[int],
+    can_split: bool,
+    forced_lanes: int | None,
 ) -> Emitted | str:
     """Each new batch size asks for the same again. The forced lanes are only part of the key."""
     try:
-        code = emit(body, device, repeated, can_split)
+        code = emit(body, device, repeated, summed, can_split)
     except TooLarge as error:
         return str(error)
     if code.shared_bytes * (code.block_warps or 1) > device.shared_bytes - STATIC_BYTES:

@@ -33,6 +33,7 @@ LARGEST_VALUE_BYTES = 33280  # of one problem: the table of a 32x32 SVD's gaps, 
 # Of a thin matrix, for a single call to be one generated kernel. On an H200, a product of 10000
 # matrices of 100x3 with its gradient takes 150 us so, and 354 by parts.
 LONGEST_SIDE = 128
+LEAST_SUMMED_PRODUCT = 257  # entries of a product that the warp forms only as it sums
 LARGEST_IN_MEMORY = 32  # the shorter side of a matrix that a program iterates on in shared memory
 FRECHET_BYTES_PER_LANE = (
     96  # of one matrix, for the exponential's derivative to keep ten in registers

@@ -167,6 +167,32 @@ struct FusedTask {
     }
   }
 
+  // For a summed output that is U^T V, or if `Transposed` V^T U. The tile has [U, V], of `Depth`
+  // rows, and U has M columns. Each lane sums some columns of U^T V over the problems of a segment.
+  template <int K, int Depth, int M, bool Transposed, class Tile>
+  INLINE void store_product(Tile& tile) const {
+    using Y = decltype(Config::result(Label<K>{}));
+    using T = typename Y::Element;
+    static_assert(Y::spacing == Spacing::summed);
+    constexpr unsigned n = Y::size / M;
+    const int length = problems_per_sum(), columns = count / length * n;
+#pragma unroll 1
+    for (unsigned column = warp::lane(); column < columns; column += 32) {
+      const unsigned segment = column / n, j = column % n;
+      T sums[M] = {};
+#pragma unroll 2
+      for (unsigned term = 0; term < length * Depth; ++term) {
+        const auto factors = tile[segment * length + term / Depth];
+        const T v = factors(term % Depth, M + j);
+#pragma unroll
+        for (int i = 0; i < M; ++i) sums[i] = add_product(sums[i], factors(term % Depth, i), v);
+      }
+      T* partials = output_data<K, T>() + (row + segment) * Y::size + j * (Transposed ? M : 1);
+#pragma unroll
+      for (int i = 0; i < M; ++i) accumulate(partials[i * (Transposed ? 1 : n)], sums[i]);
+    }
+  }
+
   // For an output of one entry, which every lane of a group has.
   template <int K, class Value>
   INLINE void store_scalar(Value value) const {
