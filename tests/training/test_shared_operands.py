@@ -26,6 +26,14 @@ def tensordot(axes):
     )
 
 
+def along_columns(name):
+    return lambda library, a, b: (
+        getattr(torch.linalg, name)(a, b, dim=-2)
+        if library is torch
+        else getattr(linalg, name)(a, b, axis=-2)
+    )
+
+
 def norm(order, axis=None):
     return lambda library, x: (
         torch.linalg.vector_norm(x, order, axis)
@@ -43,6 +51,8 @@ def norm(order, axis=None):
         (einsum("...ij,jk,...lk->...il"), [(5, 7, 2, 3), (3, 3), (7, 2, 3)]),
         (einsum("bi,ij,bj->"), [(37, 3), (3, 2), (37, 2)]),
         (einsum("bii,b->bi"), [(37, 3, 3), (1,)]),
+        (along_columns("vecdot"), [(37, 3, 2), (3, 1)]),
+        (along_columns("cross"), [(37, 3, 2), (37, 3, 2)]),
         (tensordot(2), [(37, 3, 2), (3, 2, 4)]),
         (tensordot(([2, 0], [1, 0])), [(37, 2, 3), (37, 3, 4)]),
         *((norm(order), [(37, 3, 2)]) for order in (4, 1, 0.5, -3, np.inf)),
@@ -136,6 +146,13 @@ def test_a_shared_matrix_is_not_factored_for_each_problem(planned):
     for count in (9, 600):
         linalg.lstsq(torch.ones(2, 32, 32), torch.ones(count, 2, 32, 1), rtol=torch.ones(2))
         assert ("fused_lstsq" in launches(planned)) == (count == 9)
+
+
+def test_the_largest_shared_least_squares_has_one_backward_kernel(planned):
+    a, b = (torch.ones(x, dtype=torch.complex128) for x in ((32, 32), (600, 32, 2)))
+    outputs = linalg.lstsq(a.requires_grad_(), b.requires_grad_())
+    sum(y.abs().sum() for y in outputs).backward()
+    assert launches(planned)[2:] == ["fused_lstsq_backward", "batch_sum_float64"]
 
 
 @on_kernels

@@ -127,7 +127,10 @@ def _vector_pair(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Problem:
 
 
 def _stacked_vectors(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Stacked | None:
-    return ((1, 1), (-1,)) if options[0] in (-1, len(shapes[0]) - 1) else None
+    """A problem is a pair of vectors, or of matrices whose columns they are."""
+    rank = -options[0] if options[0] < 0 else len(shapes[0]) - options[0]
+    has_columns = rank == 2 and max(map(len, shapes)) > 2
+    return ((rank, rank), (-rank,)) if rank == 1 or has_columns else None
 
 
 def _vecdot(backend: Backend, a: Array, b: Array, axis: int) -> Outcome:

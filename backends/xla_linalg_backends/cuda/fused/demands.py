@@ -17,7 +17,7 @@ class Demands(NamedTuple):
     repeated_work: int  # those that it runs beyond them, in loops
     shared_bytes: int  # for each warp
     moved_bytes: int  # of each problem, to and from global memory
-    is_double: bool  # Its routines compute in double precision.
+    is_double: bool  # Its routines or products compute in double precision.
     has_large_pencil: bool  # It makes several long triangular solves beside an eigh.
 
     def excess(self, device: Device, is_last_resort: bool = False) -> str:

@@ -140,7 +140,7 @@ class Program:
             sum(x.repeated_work for x in self._statements),
             places.total_bytes(self._offsets),
             sum(math.prod(x.shape) * item_bytes(x.dtype) for x in (*moved, *graph.outputs)),
-            any(call.dtype in ("float64", "complex128") for call, _ in self._calls.values()),
+            any(x.dtype in ("float64", "complex128") for x in nodes if x.kind == "call"),
             _has_large_pencil([call for call, _ in self._calls.values()]),
         )
 
