@@ -58,7 +58,8 @@ def values_and_noise(xp: Any, a: Array, t: Array, z: Array) -> tuple[Array, Arra
     lines = xp.maximum(lines * (lines / largest), xp.linalg.diagonal(sizes))
     weights, unit = xp.square(xp.real(z)) + xp.square(xp.imag(z)), _NOISE + t.shape[-1] / 4
     noise = xp.sum(weights * lines[..., None], **down) + taxicab(xp, values)
-    return values, xp.where(xp.sum(xp.sign(weights), **down) > 1, noise * (unit * limits.eps), 0.0)
+    mixes = xp.sum(xp.astype(weights > 0, weights.dtype), **down) > 1
+    return values, xp.where(mixes, noise * (unit * limits.eps), 0.0)
 
 
 def first_failure(backend: Backend, earlier: Array | None, later: Array | None) -> Array | None:

@@ -5,16 +5,6 @@
 
 namespace xla_linalg::lapack {
 
-// The operator of std::complex looks for NaN in each product, which keeps a loop from vectors.
-template <class T>
-INLINE T plain_product(T a, T b) {
-  if constexpr (is_complex<T>) {
-    return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
-  } else {
-    return a * b;
-  }
-}
-
 // Annihilates v[0] against the positive l[0]. Returns false if that leaves no positive pivot.
 template <class T, bool Downdates>
 bool rotate_into(T* __restrict l, T* __restrict v, Index count) {
@@ -30,9 +20,9 @@ bool rotate_into(T* __restrict l, T* __restrict v, Index count) {
   if constexpr (is_complex<T>) conjugated = std::conj(sine);
   l[0] = length;
   for (Index i = 1; i < count; ++i) {
-    const T old = l[i], taken = plain_product(conjugated, v[i]);
+    const T old = l[i], taken = times(conjugated, v[i]);
     l[i] = Downdates ? (old - taken) * secant : old * cosine + taken;
-    v[i] = v[i] * cosine - plain_product(sine, Downdates ? l[i] : old);
+    v[i] = v[i] * cosine - times(sine, Downdates ? l[i] : old);
   }
   return true;
 }
@@ -48,7 +38,7 @@ bool cholesky_update(Operands& on) {
     if (const RealOf<T> pivot = std::abs(*column); *column != pivot) {
       if (!is_within(pivot, least_pivot<T>)) return false;
       const T phase = pivot / *column;
-      for (Index i = 1; i < n - j; ++i) column[i] = plain_product(column[i], phase);
+      for (Index i = 1; i < n - j; ++i) column[i] = times(column[i], phase);
       *column = pivot;
     }
     for (Index c = 0; c < v.columns; ++c) {
