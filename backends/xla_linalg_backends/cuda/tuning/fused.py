@@ -33,6 +33,7 @@ LARGEST_VALUE_BYTES = 33280  # of one problem: the table of a 32x32 SVD's gaps, 
 # Of a thin matrix, for a single call to be one generated kernel. On an H200, a product of 10000
 # matrices of 100x3 with its gradient takes 150 us so, and 354 by parts.
 LONGEST_SIDE = 128
+LEAST_SUMMED_PRODUCT = 257  # entries of a product that the warp forms only as it sums
 LARGEST_IN_MEMORY = 32  # the shorter side of a matrix that a program iterates on in shared memory
 FRECHET_BYTES_PER_LANE = (
     96  # of one matrix, for the exponential's derivative to keep ten in registers
@@ -42,6 +43,9 @@ LONGEST_SORT = 32  # or scan. Both compare every pair of entries.
 MOST_LANES_FOR_DIRECT_READS = 4  # of an input that neighbours share. More would not be coalesced.
 # A sum of so many instructions stays a loop, which must then read its terms from shared memory.
 ROLLED_FROM_WORK, ROLLED_FROM_LANES = 700, 8
+
+# In a longer program, a routine of so many instructions is compiled once for all of its calls.
+OUTLINED_FROM_WORK, LEAST_WORK_OF_A_ROUTINE = 8000, 800
 
 # Beyond one of these, all loops over matrices stay rolled, if that leaves such a share of the work.
 HEAVY_WORK, HEAVY_WORDS, ROLLED_SHARE = 12000, 700, 0.8
