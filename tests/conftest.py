@@ -64,10 +64,9 @@ def target(request, monkeypatch, host_launcher):
 
 
 @pytest.fixture
-def impatient_kernels(monkeypatch, host_launcher, tmp_path):
+def impatient_kernels(monkeypatch, tmp_path):
     """No known input needs all the rounds of a QR iteration, so these host kernels allow none."""
     headers = shutil.copytree(host.HEADERS, tmp_path / "kernels")
     for header in (headers / "eig" / "schur.hpp", headers / "spectral/deflation.hpp"):
         header.write_text(header.read_text().replace("most_sweeps = 30", "most_sweeps = 0"))
     monkeypatch.setattr(host, "HEADERS", headers)
-    monkeypatch.setattr(host_launcher, "directory", tmp_path)

@@ -8,6 +8,7 @@ import shutil
 import struct
 import subprocess
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -49,8 +50,6 @@ class HostLauncher(Launcher):
     def __init__(self, directory, sanitize):
         self.directory = directory
         self.flags = FLAGS + (SANITIZERS if sanitize else LEAN)
-        sources = b"".join(path.read_bytes() for path in sorted(HEADERS.rglob("*.[ch]pp")))
-        self.digest = hashlib.sha256(sources).hexdigest()
         self.reverse_lanes = False
         self.fibers = None
         self.precompiled, self.scratch = {}, tempfile.TemporaryDirectory()
@@ -92,7 +91,7 @@ class HostLauncher(Launcher):
 
     def _library(self, text, *more_flags):
         flags = [*self.flags, *more_flags]
-        key = hashlib.sha256(f"{flags} {self.digest} {text}".encode()).hexdigest()
+        key = hashlib.sha256(f"{flags} {_digest(text, HEADERS)}".encode()).hexdigest()
         path = self.directory / f"{key}.so"
         if not path.exists():
             flags.append(f"-I{HEADERS}")
@@ -114,6 +113,14 @@ class HostLauncher(Launcher):
             _compile(*flags, "-c", header)
             self.precompiled[key] = ["-include", header]
         return self.precompiled[key]
+
+
+@cache
+def _digest(text, directory):
+    """It covers all that the text includes, so a header's edit rebuilds only its own kernels."""
+    paths = [(directory / name).resolve() for name in re.findall(r'#include "(.*)"', text)]
+    included = [_digest(path.read_text(), path.parent) for path in paths]
+    return hashlib.sha256(f"{text} {included}".encode()).hexdigest()
 
 
 def _compile(*arguments, text=""):
