@@ -119,3 +119,9 @@ def test_an_eigenvalue_within_rounding_of_one(target, largest):
     a = q * np.linspace(1, largest, N) @ q.T
     with errstate("raise"), pytest.raises(LinAlgError, match="singular Lyapunov operator"):
         target.run(linalg.solve_discrete_lyapunov, a, EYE)
+
+
+def test_a_small_matrix_goes_to_lapack_only_without_batch_axes(target, native):
+    a = gaussian((1, 3, 3), "float32")
+    assert_root(a, native(linalg.sqrtm, a[0])[None])
+    assert "lapack" not in explain(linalg.sqrtm, target.put(a)).route

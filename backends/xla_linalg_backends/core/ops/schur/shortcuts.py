@@ -16,6 +16,8 @@ from .form import SCHUR, SCHUR_WHERE_MARKED, ByForms, coefficients, cores_of_for
 _LEAST_ORDER = 3  # Below it, the Schur form needs no sweeps.
 # For so few matrices LAPACK is as quick as a pack, and an iteration that declines is a net loss.
 _FEW = 4
+# From these orders a matrix without batch axes goes there too, since a pack is slower than SciPy.
+_LEAST_LONE_ORDER, _LEAST_LONE_ORDERS = 10, {"sqrtm": 1, "logm": SAME_BITS_UP_TO + 1}
 # The batch times n^3. Up to this, the Python between two calls would cost more than either.
 _BRIEF = 2**15
 
@@ -166,6 +168,7 @@ class _ByLapack:
     """The matrices that its primitive declines take the composite's own steps."""
 
     def __init__(self, careful: Composite, output: Output, routine: str) -> None:
+        self._least_lone_order = _LEAST_LONE_ORDERS.get(routine, _LEAST_LONE_ORDER)
         self._whole = Primitive(
             f"lapack_{routine}",
             careful.shapes,
@@ -185,7 +188,10 @@ class _ByLapack:
         largest = _largest(layouts)
         if not _is_readable(backend, largest):
             return None
-        suits = largest.shape[-1] > SAME_BITS_UP_TO and _may_pay(problem, layouts)
-        is_few = math.prod(problem.batch) <= _FEW
-        suits = suits and (is_few or not _kernel(backend, SCHUR, [largest]))
+        if problem.batch:
+            suits = largest.shape[-1] > SAME_BITS_UP_TO and _may_pay(problem, layouts)
+            is_few = math.prod(problem.batch) <= _FEW
+            suits = suits and (is_few or not _kernel(backend, SCHUR, [largest]))
+        else:
+            suits = largest.shape[-1] >= self._least_lone_order and 0 not in layouts[-1].shape
         return _kernel(backend, self._whole, layouts) if suits else None
