@@ -8,7 +8,7 @@ from xla_linalg import explain, linalg
 from xla_linalg_backends.numpy import BACKEND as NUMPY
 
 from ..fusion.reference import without_kernels
-from ..support.calls import multi_dot
+from ..support.calls import assert_close, multi_dot
 from ..support.families import gaussian
 
 
@@ -25,6 +25,7 @@ CALLS = [
     (linalg.trace, [(4, 3)], {"offset": 1}),
     (linalg.tensordot, [(5, 4, 3), (3, 2, 5)], {"axes": ([2, 0], [0, 2])}),
     (linalg.tensordot, [(4, 3), (4, 3)], {}),
+    (linalg.tensordot, [(2, 100, 90), (90, 100)], {"axes": ([1, 2], [1, 0])}),
     (multi_dot, [(2, 5, 4), (2, 4, 5), (2, 5, 1)], {}),
     (einsum, [(5, 4, 3), (2, 3)], {}),
 ]
@@ -43,7 +44,9 @@ def test_it_gives_what_the_steps_give(function, shapes, options, dtype):
     found = results()
     with without_kernels(), without_kernels(NUMPY):
         expected = results()
-    torch.testing.assert_close(found, expected, check_stride=function is linalg.diagonal)
+    assert_close(found[0], expected[0])
+    for pair in zip(found[1:], expected[1:], strict=True):
+        assert_close(*(y.numpy(force=True) for y in pair))
     assert type(found[0]) is type(expected[0])
     if function is not linalg.diagonal:
         assert found[0].flags.c_contiguous
@@ -58,8 +61,8 @@ def test_it_gives_what_the_steps_give(function, shapes, options, dtype):
         (linalg.vecdot, [(2, 3000), (2, 3000)], {"torch"}),
         (linalg.vecdot, [(9000,), (9000,)], set()),
         (linalg.trace, [(200, 200)], {"torch"}),
-        (linalg.tensordot, [(2, 100, 100), (100, 100)], {"numpy"}),
-        (linalg.tensordot, [(100, 100), (100, 100)], set()),
+        (linalg.tensordot, [(20, 100, 100), (100, 100)], {"numpy"}),
+        (linalg.tensordot, [(400, 400), (400, 400)], set()),
     ],
 )
 def test_a_sum_that_could_drift_stays_ours(function, shapes, libraries):

@@ -7,6 +7,7 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from ..core.arrays import PRODUCT_ELEMENTS
 from ..core.backend import Backend
@@ -76,19 +77,13 @@ def library_function(
         adds_well = is_torch or min(first[-2:]) <= LONGEST_RUNNING_SUM
         return (lambda x: diagonal(x).sum(-1)) if adds_well and options[1] is None else None
     if composite is TENSORDOT:
-        (left, right), ((m, k), (_, n)), result = as_product(shapes, *options)
-        if k > tuning.LONGEST_BLAS_SUM and (is_torch or m == n == 1):
-            return None
-        if is_torch:
-            return lambda a, b: module.tensordot(a, b, *options)
-        return lambda a, b: (  # NumPy's own works all this out in each call.
-            a.transpose(left).reshape(m, k) @ b.transpose(right).reshape(k, n)
-        ).reshape(result)
+        return _tensordot(module, shapes, *options)
     if composite is MULTI_DOT and all(len(x) > 1 and x[:-2] == first[:-2] for x in shapes):
         adds_well = max(max(x[-2:]) for x in shapes) <= tuning.LONGEST_BLAS_SUM
         if adds_well and not kernels_are_quicker(composite, shapes, options):
-            splits = cheapest_splits(shapes)
-            return lambda *arrays: ordered_product(operator.matmul, arrays, splits)
+            operands = [*map(operator.itemgetter, range(len(shapes)))]
+            product = ordered_product(_multiplied, operands, cheapest_splits(shapes))
+            return lambda *arrays: product(arrays)
     if composite is EINSUM and not is_torch and len(shapes) == 2:
         plan = contraction(options[0], tuple(shapes))
         products = math.prod(plan.sizes.values())
@@ -96,6 +91,29 @@ def library_function(
         if adds_well and products <= tuning.MOST_PRODUCTS_IN_EINSUM:
             return lambda a, b: module.einsum(options[0], a, b)
     return None
+
+
+def _multiplied(left: Function, right: Function) -> Function:
+    return lambda arrays: left(arrays) @ right(arrays)
+
+
+def _tensordot(module: Any, shapes: Sequence[Shape], axes: Any) -> Function | None:
+    """NumPy's own works out the product's shapes in each call."""
+    (left, right), ((m, k), (_, n)), result = as_product(shapes, axes)
+    is_torch = module.__name__ == "torch"
+    permute = module.permute if is_torch else module.ndarray.transpose
+
+    def product(a: Array, b: Array) -> Array:
+        rows, columns = permute(a, left).reshape(m, k), permute(b, right).reshape(k, n)
+        return (rows @ columns).reshape(result)
+
+    def in_pairs(a: Array, b: Array) -> Array:
+        rows, columns = permute(a, left).reshape(m, 1, k), permute(b, right).reshape(k, n)
+        return (rows * columns.T).sum(-1).reshape(result)
+
+    if k > tuning.LONGEST_BLAS_SUM and (is_torch or m == n == 1):
+        return in_pairs if m * k * n <= tuning.MOST_PRODUCTS_STORED else None
+    return (lambda a, b: module.tensordot(a, b, axes)) if is_torch else product
 
 
 def kernels_are_quicker(composite: Composite, shapes: Sequence[Shape], options: Options) -> bool:

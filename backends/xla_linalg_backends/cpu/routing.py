@@ -109,8 +109,8 @@ class CpuKernels:
         order, longest = max(map(min, cores)), max(map(max, cores))
         first = layouts[0].shape
         count = math.prod(first[: len(first) - formula.core_ranks[0]])
-        is_few = count <= tuning.MOST_SMALL_MATRICES
-        is_small = order <= SAME_BITS_UP_TO and not (is_few and longest > LARGEST_FUSED_ORDER)
+        suits_lanes = longest <= LARGEST_FUSED_ORDER or count >= tuning.LEAST_THIN_MATRICES
+        is_small = order <= SAME_BITS_UP_TO and suits_lanes
         fills_lanes = max(math.prod(x.shape) for x in layouts) >= tuning.LEAST_GENERATED_ENTRIES
         # The BLAS is the quicker for larger products, and a library goes along a long vector at the
         # speed of memory.
@@ -124,6 +124,7 @@ class CpuKernels:
             if route := generated_route(backend, self.fused(), small, layouts, batches):
                 return route._replace(blocks_host=True)
         # A long, thin matrix has as many entries as one of a greater order.
+        is_few = count <= tuning.MOST_SMALL_MATRICES
         is_long = is_few and math.prod(first) > count * SAME_BITS_UP_TO**2
         if order <= SAME_BITS_UP_TO and not is_long:
             return None

@@ -22,14 +22,16 @@ LONGEST_BLAS_SUM = 8192  # A longer one drifts, and is added in blocks.
 # library_calls.py. With its gradient, vecdot of 24000x8 takes 0.7 of torch's time in our kernels,
 # and that of 16000x16 1.4 times.
 LONGEST_TINY_SIDE, LEAST_ENTRIES_OF_TINY_PROBLEMS = 8, 2**14
+MOST_PRODUCTS_STORED = 2**17  # of a long tensordot. For more, blocks in the BLAS are quicker.
 MOST_PRODUCTS_IN_EINSUM = 2**15  # NumPy's own loop then takes less than our Python does.
 
 # cpu/lapack. A term is one multiply-add.
 LONGEST_LAPACK_SUM = 1024  # Along a thinner matrix MKL's running sums drift.
 MOST_TERMS = 2**24  # of a product. Beside more, the Python around the library's own is nothing.
 TERMS_OF_A_CALL = 2**17  # are counted for each matrix, since the library has a batched product
-MOST_SMALL_MATRICES = 64  # of lstsq and matrix_exp. For more, their parts in SIMD are quicker.
-MOST_ROWS_IN_SIMD = 64  # of those parts. Beyond it they take 2.5 to 9 times as long.
+MOST_SMALL_MATRICES = 64  # of lstsq and matrix_exp. For more, a program is quicker.
+# Of that program. It ties with LAPACK at 40x12, and takes 1.6 times as long at 64x16.
+MOST_ROWS_IN_SIMD, MOST_ENTRIES_IN_SIMD = 64, 500
 LEAST_SHARED_TERMS = 2**17  # that are worth waking the library's threads for
 # The same for a norm or a substitution, which torch leaves to one thread. On a busy machine,
 # waiting for another can take milliseconds.
@@ -43,7 +45,7 @@ PARTS_NANOSECONDS = 100_000  # about what the Python between a composite's steps
 LARGEST_FUSED_ORDER = 32  # up to which every kernel beats the libraries
 # Of a thin matrix, in a single call. For 1000x100x10, `qr` with its gradient takes 6.6 ms so,
 # and 23 by parts.
-LONGEST_FUSED_SIDE = 128
+LONGEST_FUSED_SIDE, LEAST_THIN_MATRICES = 128, 8
 MOST_REPEATED_WORK = 2**18  # The batch times n^3, up to which parts cost more than repeated calls.
 MOST_FUSED_ENTRIES = 8320  # of an array in one problem, as in float32 on a GPU
 MOST_TABLE_ENTRIES = 2**21  # of a program. This also keeps the offsets of its slots within 31 bits.

@@ -29,7 +29,7 @@ def torchs_function(
     if function is None or operation.returns_view:
         return function
     # The backward pass sums along the other axes.
-    drifts = operation is TENSORDOT and max(problem.sizes.values()) > LONGEST_BLAS_SUM
+    drifts = operation is TENSORDOT and max(map(problem.sizes.__getitem__, "mn")) > LONGEST_BLAS_SUM
     is_slower = library_calls.kernels_are_quicker(operation, [x.shape for x in layouts], options)
     return None if drifts or is_slower else function
 

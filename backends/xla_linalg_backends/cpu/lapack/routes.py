@@ -97,7 +97,9 @@ def _suits(call: Call) -> bool:
         least = tuning.LARGEST_ORDER if call.count > 2 else tuning.LARGEST_FUSED_ORDER
         return call.columns > least and call.nrhs <= call.columns // 8
     if call.routine in _BY_PARTS:
-        return not is_many_small(call) or call.rows > tuning.MOST_ROWS_IN_SIMD
+        is_long = call.rows > tuning.MOST_ROWS_IN_SIMD
+        is_long |= call.rows * call.columns > tuning.MOST_ENTRIES_IN_SIMD
+        return is_long or not is_many_small(call)
     return call.rows * call.columns > SAME_BITS_UP_TO**2
 
 
