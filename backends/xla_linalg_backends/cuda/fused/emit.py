@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from ...core.plan.call import Call
+from ...core.plan.call import TRIANGULAR, Call
 from ...core.types import Shape
 from ...fusion import graph as graphs
 from ...fusion.graph import Graph, Node
@@ -55,6 +55,9 @@ def emit(
         if excess := program.demands.excess(device):
             raise TooLarge(f"one kernel would need too {excess}")
         return program.emitted()
+    forms = (call.columns for call, _ in _routines(graph).values() if call.routine == "schur")
+    if not can_split and sum(forms) > tuning.MOST_ROWS_OF_SCHUR_FORMS:
+        raise TooLarge("its Schur forms are quicker in a kernel of their own")
     graph, products = with_factors(graph, summed)
     written = partial(Program, graph, repeated, products)
     fewest = max((routine.lanes(call) for call, routine in _routines(graph).values()), default=1)
@@ -142,6 +145,7 @@ class Program:
             sum(math.prod(x.shape) * item_bytes(x.dtype) for x in (*moved, *graph.outputs)),
             any(x.dtype in ("float64", "complex128") for x in nodes if x.kind == "call"),
             _has_large_pencil([call for call, _ in self._calls.values()]),
+            any(call.routine in TRIANGULAR for call, _ in self._calls.values()),
         )
 
     def emitted(self) -> Emitted:
