@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 import scipy.linalg
 
-from xla_linalg import linalg
+from xla_linalg import errstate, linalg
 from xla_linalg_backends.core.ops.schur import shortcuts
 
 from ..support import targets
+from ..support.calls import assert_all_nan
 from ..support.families import eps, gaussian
 from ..support.hard_eigenproblems import graded
 from .reference import assert_within_a_digit, exactly, relative_error
@@ -219,11 +220,15 @@ def test_a_chain_costs_no_more_digits_than_in_scipy(target, monkeypatch):
 
 
 def near_the_unit_circle(n):
-    """Return slowly sampled systems, the same with the other sign, and lightly damped rotations."""
+    """Return slowly sampled systems, the same with the other sign, lightly damped rotations, and
+    a triple pole, which iterative refinement would spoil."""
     g, eye = gaussian((3, 1, n, n), "float64") / n**0.5, np.eye(n)
     gaps = np.array([2e-3, 1e-4, 4e-6])[:, None, None]
     slow, rotations = eye + gaps * (g - 2.5 * eye), scipy.linalg.expm(0.7 * (g - g.mT))
-    return np.concat([slow, -slow, rotations * (1 - gaps[:2])], axis=1).astype("float32")
+    poles, q = np.linspace(-0.3, 0.5, n), np.linalg.qr(g).Q
+    defective = np.diag([0.98] * 3 + [*poles[3:]]) + np.diag([1, 1] + [0] * (n - 3), k=1)
+    families = slow, -slow, rotations * (1 - gaps[:2]), q @ defective @ q.mT
+    return np.concat(families, axis=1).astype("float32")
 
 
 def by_cayleys_transform(a, q):
@@ -252,3 +257,15 @@ def test_eigenvalues_near_the_unit_circle_cost_no_more_digits_than_in_scipy(targ
     scale = abs(exact).max(axis=(2, 3), keepdims=True)
     errors = (relative_error(y, exact, scale).max(axis=(0, 2, 3)) for y in (ours, theirs))
     assert_within_a_digit(*errors, "float32")
+
+
+@targets.only(["torch-cpu-simd", "torch-cuda-kernels"])
+@pytest.mark.parametrize("function", [linalg.sqrtm, linalg.logm])
+def test_an_eigenvalue_that_is_zero_but_for_rounding_leaves_no_gradient(target, function):
+    q = np.linalg.qr(gaussian((6, N, N), "float64")).Q
+    values = np.array([[[1, 0.5, 0]], [[1, 0.5, 1e-4]]] * 3)
+    a = target.put((q * values @ q.mT).astype("float32")).requires_grad_()
+    with errstate("nan"):
+        function(a).real.sum().backward()
+    assert_all_nan(target.get(a.grad)[::2])
+    assert np.isfinite(target.get(a.grad)[1::2]).all()

@@ -93,9 +93,18 @@ def _declare(
     return with_lapack(careful, name, complex_of)
 
 
+def _saved_form(on: Algebra, at: Point) -> Form:
+    """An eigenvalue that is lost in the noise becomes zero, which leaves no derivative."""
+    xp, (a, units, t, z) = on.xp, at.operands.values()
+    if 0 not in t.shape:
+        values, noise = values_and_noise(xp, in_units(on.detach(a), units, units), t, z)
+        t = xp.where(taxicab(xp, values) < noise, 0, t)
+    return Form(a, units, t, z)
+
+
 def _root_along(on: Algebra, at: Point, direction: Array) -> Array:
     """X X = A gives X dX + dX X = dA."""
-    _, units, t, z = at.operands.values()
+    _, units, t, z = _saved_form(on, at)
     form = Form(*at.results, units, *on.silently().run(_ROOT, t), z)
     return on.run(sylvester.WITH_FORMS, direction, *form, form.a, *form.transposed(on.xp)[1:])[0]
 
@@ -117,7 +126,7 @@ LOGARITHM_ALONG = Composite(
 
 def _logarithm_along(on: Algebra, at: Point, direction: Array) -> Array:
     """It is the upper right block of log([[A, E], [0, A]]), whose Schur form follows from A's."""
-    xp, (a, units, t, z), n = on.xp, at.operands.values(), direction.shape[-1]
+    xp, (a, units, t, z), n = on.xp, _saved_form(on, at), direction.shape[-1]
     if n == 0:
         return direction + 0
 

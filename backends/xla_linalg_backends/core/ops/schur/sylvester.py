@@ -27,6 +27,9 @@ _SINGULAR = "gives a singular {}, to within rounding. Shift or scale a."
 # mixed units, and above it by Cayley's transform, which keeps more near the unit circle. A step of
 # iterative refinement does as well.
 _LARGEST_ALWAYS_REFINED, _LARGEST_REFINED_PIVOT = 9, 1 / 8
+# Of X, beyond Q over the least pivot. A matrix so far from normal would magnify the residual's own
+# rounding more than it does the errors of its Schur form.
+_LARGEST_REFINED_GROWTH = 32
 _WHOLE = {"axis": (-2, -1), "keepdims": True}
 
 # The discrete routine also takes a shift d, and solves X - (R + d I) X (S + d I) = C.
@@ -61,15 +64,16 @@ def _checked(backend: Backend, solved: Outcome, sizes: Array, noise: Array) -> O
     return (nan_where_failed(backend, x, own),), own if codes is None else own | codes
 
 
-def _continuous(backend: Backend, q: Array, *forms: Form) -> Outcome:
-    """With one form, B is A^H. A second has B itself, beside the units, T and Z of B^T."""
-    forms = forms[0], *(x._replace(a=x.a.mT).transposed(backend.xp) for x in forms[1:])
-    xp, found = backend.xp, [_values_and_noise(backend.xp, x) for x in forms]
-    (rows, of_rows), (columns, of_columns) = found[0], found[-1]
-    if len(forms) == 1:
-        forms, columns = (*forms, forms[0].adjoint(xp)), xp.conj(columns)
+def _continuous(backend: Backend, q: Array, left: Form, second: Form | None = None) -> Outcome:
+    """B is A^H, unless a second form has B itself beside the units, T and Z of B^T."""
+    xp, (rows, of_rows) = backend.xp, _values_and_noise(backend.xp, left)
+    if second:
+        right = second._replace(a=second.a.mT).transposed(xp)
+        columns, of_columns = _values_and_noise(xp, right)
+    else:
+        right, columns, of_columns = left.adjoint(xp), xp.conj(rows), of_rows
     sizes = taxicab(xp, rows.mT + columns)
-    return _checked(backend, _solved(backend, q, *forms), sizes, of_rows.mT + of_columns)
+    return _checked(backend, _solved(backend, q, left, right), sizes, of_rows.mT + of_columns)
 
 
 def _discrete(backend: Backend, q: Array, left: Form) -> Outcome:
@@ -77,15 +81,18 @@ def _discrete(backend: Backend, q: Array, left: Form) -> Outcome:
     xp, (e, d) = backend.xp, shifted(backend.xp, left.a)
     values, noise = _values_and_noise(xp, left._replace(a=e))
     sizes = taxicab(xp, discrete_pivots(values.mT, xp.conj(values), d))
-    noise, factors = noise.mT * taxicab(xp, values + d), (left, left.adjoint(xp), d)
-    (x,), codes = _solved(backend, q, *factors)
-    is_small = q.shape[-1] <= _LARGEST_ALWAYS_REFINED
-    is_near = xp.any(sizes < _LARGEST_REFINED_PIVOT, **_WHOLE)
-    if is_small or backend.may_hold(is_near):
+    noise, right = noise.mT * taxicab(xp, values + d), left.adjoint(xp)
+    (x,), codes = _solved(backend, q, left, right, d)
+    is_small, least = q.shape[-1] <= _LARGEST_ALWAYS_REFINED, xp.min(sizes, **_WHOLE)
+    of_x, of_q = (
+        xp.max(taxicab(xp, in_units(y, left.units, right.units)), **_WHOLE) for y in (x, q)
+    )
+    gains = (least < _LARGEST_REFINED_PIVOT) & (of_x * least < of_q * _LARGEST_REFINED_GROWTH)
+    if is_small or backend.may_hold(gains):
         w = exact_product(backend, x, adjoint(xp, e))
         residual = q - (1 - d * d) * x + d * w + exact_product(backend, e, d * x + w)
-        (correction,), _ = _solved(backend, residual, *factors)
-        x = x + correction if is_small else xp.where(is_near, x + correction, x)
+        (correction,), _ = _solved(backend, residual, left, right, d)
+        x = x + correction if is_small else xp.where(gains, x + correction, x)
     return _checked(backend, ((x,), codes), sizes, noise + noise.mT)
 
 
