@@ -419,3 +419,23 @@ def test_an_update_takes_any_phases_and_declines_a_zero_pivot(route, dtype):
     assert downdate.on(explain, [*map(route.put, arrays)]).route == "lapack:cholesky_downdate"
     assert route.declined == 1  # Only that zero factor was.
     assert_close(found, route.expected(downdate, arrays), ulps=1000)
+
+
+@pytest.mark.parametrize(
+    ("library", "dtype", "upper"),
+    [(np, "float32", True), (np, "complex128", True), (torch, "complex64", False)],
+)
+def test_a_large_cholesky_inverse_is_one_routine(library, dtype, upper):
+    """The second has a complex diagonal if it can, and the third is singular."""
+    n = 100
+    lower = np.tril(gaussian((3, n, n), dtype)) / n + np.eye(n, dtype=dtype)
+    lower[0, range(n), range(n)], lower[2, 5, 5] = np.geomspace(1, 9, n), 0
+    given = np.where(np.tri(n, dtype=bool), lower, np.nan)
+    given = library.asarray(given.mT.conj() if upper else given)
+    assert explain(linalg.cholesky_inverse, given, upper=upper).route == "lapack:cholesky_inverse"
+    with errstate("nan"):
+        found = np.asarray(linalg.cholesky_inverse(given, upper=upper))
+    assert_close(found[:2], np.linalg.inv(lower[:2] @ lower[:2].mT.conj()))
+    assert np.isnan(found[2]).all()
+    with pytest.raises(LinAlgError, match=r"cholesky_inverse: matrix \[2\] is singular \(pivot 6"):
+        linalg.cholesky_inverse(given, upper=upper)

@@ -22,7 +22,7 @@ from ..training.test_closed_forms import unitary
 from .test_lapack import VIEWS, N, has_lapack
 
 COMPOSITES = ("sqrtmh", "logmh", "expmh", "powmh", "polar", "nearest_rotation", "matrix_rank")
-COMPOSITES += ("eigvalsh_generalized", "cholesky_inverse", "matrix_power")
+COMPOSITES += ("eigvalsh_generalized", "matrix_power")
 RULES = named(
     *("inv", "inv_slogdet", "det", "slogdet", "lu_factor", "lu_factor-tall", "qr", "qr-wide"),
     *("solve", "solve_triangular", "cholesky", "cholesky_solve-upper", "eigh", "eig", "eigvals"),

@@ -11,6 +11,7 @@ from ..core.dtypes import ITEM_BYTES, real_of
 from ..core.forks import is_forked
 from ..core.formula import Formula, ResultBatches
 from ..core.operation import Composite, Decomposition, Primitive
+from ..core.ops.cholesky import CHOLESKY_INVERSE, WHOLE_CHOLESKY_INVERSE
 from ..core.ops.norms.condition import COND
 from ..core.ops.norms.norms import euclidean_reduction
 from ..core.plan.call import SAME_BITS_UP_TO, SUBSTITUTIONS, Call, describe_call
@@ -92,7 +93,17 @@ class CpuKernels:
         if composite is COND:  # Its shape rule is no `Cores`, so the planner would not ask.
             problem = composite.shapes([layouts[0].shape], options)
             return backend.planner.whole(composite, problem, layouts, options)
+        if composite is CHOLESKY_INVERSE and self._suits_potri(layouts[0]):
+            problem, whole = composite.shapes([layouts[0].shape], options), WHOLE_CHOLESKY_INVERSE
+            route = self.route(backend, whole, problem, layouts, options)
+            return route if isinstance(route, Route) else None
         return library_route(backend, composite, layouts, options)
+
+    def _suits_potri(self, x: Layout) -> bool:
+        """It does where no kernel would take the solve among its parts."""
+        n, count = x.shape[-1], math.prod(x.shape[:-2])
+        solve = Call("solve_triangular", x.dtype, (), {"n": n, "k": n}, n, count, count, 0)
+        return n > SAME_BITS_UP_TO and count > 0 and bool(self._why_not(solve, has_lapack=True))
 
     def norm_route(
         self, backend: Backend, layout: Layout, axes: Axes, keepdims: bool, least: float = 0.0

@@ -11,6 +11,7 @@ from ..operation import Composite, Output, Primitive
 from ..shapes import SQUARE, Cores
 from ..types import Array, Outcome
 from .algebra import Algebra
+from .declaring import kernel_for
 from .matmul import exact_product
 from .triangular import SINGULAR, SOLVE_TRIANGULAR, declare_substitution, matrix_gradient
 
@@ -84,6 +85,7 @@ def _inverse(backend: Backend, factor: Array, upper: bool) -> Outcome:
 
 
 CHOLESKY_INVERSE = Composite("cholesky_inverse", SQUARE, _inverse, bad_pivot=SINGULAR)
+WHOLE_CHOLESKY_INVERSE = kernel_for("cholesky_inverse", SQUARE, Output("nn"))  # for LAPACK's potri
 
 
 def _update_jvp(sign: int, on: Algebra, at: Point, dfactor: Array, dv: Array) -> Derivatives:

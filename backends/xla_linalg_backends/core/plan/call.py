@@ -95,7 +95,7 @@ def variant_constants(call: Call) -> dict[str, int]:
             return _system(sweeps, (adjoint, adjoint), pivoted=True)
         case "cholesky_solve", (upper,):
             return _system((_GENERAL, _GENERAL), (upper, not upper))
-        case "cholesky", (upper,):
+        case "cholesky" | "cholesky_inverse", (upper,):
             return {"upper": upper, "strict": call.strict}
         case "ormqr", (left, adjoint):
             return {"right": not left, "adjoint": adjoint}

@@ -13,7 +13,18 @@ _LETTERS = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
 ROUTINES = ("gemm", "trsm", "getrf", "potrf", "geqrf", "orgqr", "ormqr", "syevd", "gesdd", "geev")
 ALL_ROUTINES = (
     *ROUTINES,
-    *("trsv", "sytrd", "sterf", "stein", "geqp3", "sytrf", "sytrs", "gees", "complex_gemm"),
+    *(
+        "trsv",
+        "sytrd",
+        "sterf",
+        "stein",
+        "geqp3",
+        "sytrf",
+        "sytrs",
+        "gees",
+        "complex_gemm",
+        "potri",
+    ),
 )
 _COMPLEX_PREFIXES = {"or": "un", "sy": "he"}
 

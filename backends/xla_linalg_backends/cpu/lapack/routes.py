@@ -17,6 +17,7 @@ from ...core.dtypes import DOUBLE_OF_SINGLE, ITEM_BYTES
 from ...core.fallback.folding import folded
 from ...core.fallback.grading import grading_threshold
 from ...core.operation import Primitive
+from ...core.ops.cholesky import CHOLESKY_INVERSE
 from ...core.ops.exponential import MATRIX_EXP
 from ...core.ops.least_squares.lstsq import LSTSQ
 from ...core.ops.least_squares.pinv import PINV
@@ -38,11 +39,14 @@ _SUBSETS = {
 _PIVOTED = {"qr_pivoted": ("geqp3",), "ldl_factor": ("sytrf",), "ldl_solve": ("sytrs",)}
 _ON_SCHUR_FORMS = ("sqrtm", "logm", "sylvester", "lyapunov", "stein")
 # The routines that a LAPACK may lack, for each of ours that needs one.
-_NEEDS = _PIVOTED | dict.fromkeys(_SUBSETS, ("sytrd", "stein"))
+_NEEDS = _PIVOTED | {"cholesky_inverse": ("potri",)} | dict.fromkeys(_SUBSETS, ("sytrd", "stein"))
 _NEEDS |= dict.fromkeys(_ON_SCHUR_FORMS, ("gees", "complex_gemm"))
 # The extension's routine for each of ours.
 _ROUTINES = {
-    **{name: name for name in ("matmul", "cholesky", "lu_factor", "pinv", "lstsq")},
+    **{
+        name: name
+        for name in ("matmul", "cholesky", "cholesky_inverse", "lu_factor", "pinv", "lstsq")
+    },
     **{name: name for name in ("qr", "geqrf", "orgqr", "ormqr", "matrix_exp")},
     **{name: name for name in ("lu", *_PIVOTED, *UPDATES, *_ON_SCHUR_FORMS)},
     **dict.fromkeys((*SUBSTITUTIONS, "lu_inverse"), "sweeps"),
@@ -57,11 +61,12 @@ _ROUTINES = {
 # NumPy does not have these, or leaves them single.
 _NEVER_WIDENED = (
     *("matmul", "matrix_exp", "lu_factor", "lu", "sweeps", "lu_det", "orgqr", "ormqr"),
+    "cholesky_inverse",
     *_PIVOTED,
     *UPDATES,
     *_ON_SCHUR_FORMS,
 )
-_BY_PARTS = {"lstsq": LSTSQ.portable, "matrix_exp": MATRIX_EXP.portable}  # They have no kernel.
+_BY_PARTS = {x.name: x.portable for x in (LSTSQ, MATRIX_EXP, CHOLESKY_INVERSE)}  # with no kernel
 
 
 def serves(lapack: Lapack, call: Call, layouts: Sequence[Layout]) -> bool:

@@ -47,6 +47,32 @@ bool cholesky(Operands& on) {
   return true;
 }
 
+// It takes under a quarter of the products that a solve and a product would.
+template <class T>
+bool cholesky_inverse(Operands& on) {
+  const Matrix<T> a = on.input<T>(0), x = on.output<T>(0, a.rows, a.rows).transposed();
+  const Index n = a.rows;
+  copy_lower(on.job.upper ? a.transposed() : a, x);
+  keep_triangle(x, false);
+  if (!is_ordinary(x) || !has_pivots_within(x, least_pivot<T>)) return false;
+  for (Index k = 0; k < n; ++k) {
+    if (std::imag(x(k, k)) != 0) return false;  // LAPACK would drop it.
+  }
+  Index info;
+  call(on.job.library.potri, 'L', n, x.data, n, &info);
+  if (info != 0 || !is_finite(x)) return false;
+  for (Index j = 0; j < n; ++j) {
+    for (Index i = j + 1; i < n; ++i) {
+      T& below = x(i, j);
+      T mirrored = below;
+      if constexpr (is_complex<T>) mirrored = std::conj(below);
+      if (!on.job.upper) std::swap(below, mirrored);  // The result lies by rows.
+      x(j, i) = mirrored;
+    }
+  }
+  return true;
+}
+
 // Factors the first input into `lu`, and returns the pivots or null.
 template <class T>
 Index* factor(Operands& on, Matrix<T> lu) {

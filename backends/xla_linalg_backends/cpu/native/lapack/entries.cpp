@@ -25,6 +25,7 @@ Routine find(const char* wanted) {
       {"matmul", matmul<T>},
       {"sweeps", sweeps<T>},
       {"cholesky", cholesky<T>},
+      {"cholesky_inverse", cholesky_inverse<T>},
       {"cholesky_update", cholesky_update<T, false>},
       {"cholesky_downdate", cholesky_update<T, true>},
       {"lu_factor", lu_factor<T>},

@@ -13,7 +13,7 @@ constexpr int most_batch_axes = 64, most_inputs = 3, most_outputs = 4;
 // The routines of one dtype, whose integers have 64 bits. A library may lack the second row.
 struct Library {
   Function gemm, trsm, getrf, potrf, geqrf, orgqr, ormqr, syevd, gesdd, geev;
-  Function trsv, sytrd, sterf, stein, geqp3, sytrf, sytrs, gees, complex_gemm;
+  Function trsv, sytrd, sterf, stein, geqp3, sytrf, sytrs, gees, complex_gemm, potri;
 };
 
 // The library's threads.
