@@ -105,7 +105,7 @@ def _saved_form(on: Algebra, at: Point) -> Form:
 def _root_along(on: Algebra, at: Point, direction: Array) -> Array:
     """X X = A gives X dX + dX X = dA."""
     _, units, t, z = _saved_form(on, at)
-    form = Form(*at.results, units, *on.silently().run(_ROOT, t), z)
+    form = Form(at.results[0], units, on.silently().run(_ROOT, t)[0], z)
     return on.run(sylvester.WITH_FORMS, direction, *form, form.a, *form.transposed(on.xp)[1:])[0]
 
 
