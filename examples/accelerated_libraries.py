@@ -263,6 +263,40 @@ def discretisation(device: str) -> Work:
     return lambda: scipy.linalg.eigvals(scipy.linalg.expm(0.1 * systems))
 
 
+@program("filterpy", targets=("numpy", "scipy.linalg"))
+def one_track(device: str) -> Work:
+    """Filter one track in a plane, a measurement at a time."""
+    from filterpy.kalman import KalmanFilter
+
+    measures = np.random.default_rng(0).normal(size=(500, 2)).cumsum(0)
+
+    def work() -> object:
+        model = KalmanFilter(4, 2)
+        model.F, model.H = np.eye(4) + np.eye(4, k=2), np.eye(2, 4)
+        return model.batch_filter(measures)
+
+    return work
+
+
+@program("simdkalman", targets=("numpy",))
+def many_series(device: str) -> Work:
+    """Smooth 10,000 series of 10 measurements, with a level and a trend."""
+    from simdkalman import KalmanFilter
+
+    model = KalmanFilter(np.triu(np.ones((2, 2))), np.diag([0.1, 0.01]), np.eye(1, 2), 1.0)
+    measures = np.random.default_rng(0).normal(size=(10_000, 10))
+    return lambda: model.smooth(measures)
+
+
+@program("tensorly", targets=("numpy", "scipy.linalg"))
+def small_tensor(device: str) -> Work:
+    """Find the CP and Tucker decompositions of one 10x6x9 tensor."""
+    from tensorly.decomposition import parafac, tucker
+
+    x = np.random.default_rng(0).normal(size=(10, 6, 9))
+    return lambda: (parafac(x, 3, n_iter_max=50, tol=0), tucker(x, [3, 3, 3], n_iter_max=25, tol=0))
+
+
 def seconds_of(work: Work, device: str) -> float:
     is_alone = device == "cpu" and os.environ.get("OMP_NUM_THREADS") == "1"
     clock = time.process_time if is_alone else time.perf_counter

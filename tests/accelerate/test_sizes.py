@@ -81,6 +81,13 @@ def test_numpy_gains_on_a_matrix_that_a_batch_shares():
     assert (served.calls, served.declined) == ({"solve": 1}, {("solve", LONE): 1})
 
 
+@pytest.mark.parametrize(("n", "count"), [(2, 1), (12, 0)])
+def test_numpys_product_with_a_vector_is_served_if_it_is_tiny(n, count):
+    with accelerate("numpy") as served:
+        assert (np.matmul(np.ones((4000, n, n)), np.ones((n, 1))) == n).all()
+    assert served.calls["matmul"] == count
+
+
 @pytest.mark.parametrize(("dtype", "count"), [("float64", 0), ("complex128", 1)])
 def test_numpys_einsum_with_a_vector_is_served_if_it_is_complex(dtype, count):
     a, v = np.ones((150, 32, 32), dtype), np.ones((150, 32))

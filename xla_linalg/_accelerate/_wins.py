@@ -165,7 +165,9 @@ def _by_shapes(
         reasons = [_of_product(limits, *pair, takes_lone=False) for pair in planned.products]
         return max(reasons, default=NEVER)
     if name == "matmul":
-        return _of_product(limits, shapes[0], shapes[1], takes_lone=not (on_gpu or has_gradient))
+        return _of_product(
+            limits, shapes[0], shapes[1], not (on_gpu or has_gradient), peer == "numpy"
+        )
     *batch, rows, columns = (1, 1, *shapes[0])
     count = math.prod(batch)
     if name in _SOLVES and peer not in ("torch", "cupy"):  # These factor a shared matrix anew.
@@ -186,8 +188,13 @@ def _of_batch(limits: Limits, count: int, load: float) -> str:
     return SMALL if count < limits.matrices or count * load < limits.load else ""
 
 
-def _of_product(limits: Limits, a: Shape, b: Shape, takes_lone: bool) -> str:
-    """Against a lone matrix, a library may fold the batch into one large product."""
+def _of_product(
+    limits: Limits, a: Shape, b: Shape, takes_lone: bool, calls_blas: bool = False
+) -> str:
+    """Against a lone matrix, a library may fold the batch into one large product.
+
+    NumPy instead `calls_blas` for each matrix, which takes most of a tiny product's time.
+    """
     counts = math.prod(a[:-2]), math.prod(b[:-2])
     if min(len(a), len(b)) < 2 or max(counts) == 1 or (min(counts) == 1 and not takes_lone):
         return LONE
@@ -196,6 +203,10 @@ def _of_product(limits: Limits, a: Shape, b: Shape, takes_lone: bool) -> str:
         return LARGE
     if m * n == 1 or k == 1:
         return NEVER
+    if calls_blas and min(m, n) > 1:
+        return _of_batch(limits, _count_of(a, b), 8)
+    if calls_blas:  # With 5000 vectors in float64 we gain 2.2 x at order 2, and lose at 12.
+        return LARGE if m * k * n > limits.order**2 else _of_batch(limits, _count_of(a, b), 3)
     is_quick_for_them = min(m, n, counts[1]) == 1
     return _of_batch(limits, _count_of(a, b), m * n / (3 if is_quick_for_them else 1))
 
