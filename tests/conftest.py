@@ -1,4 +1,5 @@
 import gc
+import inspect
 import shutil
 
 import hypothesis
@@ -56,7 +57,8 @@ def target(request, monkeypatch, host_launcher):
     layout. For the SIMD kernels it costs a trace. So they run by parts on both, unless the module
     sets `GENERATES`.
     """
-    with targets.activated(request.param, monkeypatch, host_launcher) as active:
+    is_patched = "monkeypatch" in inspect.signature(request.function).parameters
+    with targets.activated(request.param, monkeypatch, host_launcher, is_patched) as active:
         is_costly = active.device == "host" or active.is_simd
         if is_costly and not getattr(request.module, "GENERATES", False):
             active.run_by_parts(monkeypatch)

@@ -48,7 +48,7 @@ def each_method(target, monkeypatch):
     if target.has_kernels and target.device != "host":
         yield
     monkeypatch.setattr(shortcuts, "_LEAST_ORDER", np.inf)
-    backend_of(target).planner.plans.clear()
+    target.forget_routes()
     yield
 
 

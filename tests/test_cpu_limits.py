@@ -14,7 +14,7 @@ from .support.calls import CALLS, assert_close, directly, outputs
 from .support.families import gaussian, invertible
 
 
-@targets.only(targets.CPU)
+@targets.only([*targets.CPU, "jax-cpu-simd"])
 @pytest.mark.parametrize("call", [c for c in CALLS if c.name in ("inv", "cholesky")], ids=str)
 def test_a_batch_that_is_cut_into_chunks(target, call):
     (few,) = call.arrays((7,), 3, "float64")
@@ -22,7 +22,7 @@ def test_a_batch_that_is_cut_into_chunks(target, call):
     assert_close(call.on(target.run, [few[picks]]), call.on(target.run, [few])[picks])
 
 
-@targets.only(targets.CPU)
+@targets.only([*targets.CPU, "jax-cpu-simd"])
 def test_600001_right_hand_sides(target):
     a, b = invertible((3, 3), "float32"), gaussian((3, 600_001), "float32")
     ratios.assert_small(ratios.solution(a, b, target.run(linalg.solve, a, b)))

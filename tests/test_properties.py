@@ -18,12 +18,14 @@ batches = array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=4)
 batch_pairs = mutually_broadcastable_shapes(num_shapes=2, max_dims=3, min_side=1, max_side=4).map(
     lambda drawn: drawn.input_shapes
 )
-with_kernels = targets.only(targets.without_jax(targets.ARITHMETIC))
-without_kernels = targets.only(targets.CPU + targets.GPU_KERNELS)
+with_kernels = targets.only([name for name in targets.ARITHMETIC if name != "jax-cpu-library"])
+without_kernels = targets.only(targets.CPU + targets.GPU_KERNELS + targets.JAX_KERNELS)
 
 
 def strided(data, target, x):
     """Place an array in memory with its axes in a random order, and random gaps."""
+    if target.library == "jax":  # Its arrays have no strides.
+        return target.put(x)
     order = data.draw(st.permutations(range(x.ndim)))
     steps = data.draw(st.lists(st.sampled_from([1, 1, 2]), min_size=x.ndim, max_size=x.ndim))
     inside = (..., *(slice(None, None, step) for step in steps))

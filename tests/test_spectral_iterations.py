@@ -16,7 +16,7 @@ def on_kernels(dtypes, simd_sizes, host_sizes, gpu_sizes):
     cases = [
         targets.parameter(name, dtype, n)
         for names, kinds, sizes in (
-            (targets.SIMD, dtypes, simd_sizes),
+            (targets.SIMD + targets.JAX_KERNELS, dtypes, simd_sizes),
             ([HOST], ["float32"], host_sizes),
             (targets.GPU_KERNELS, dtypes, gpu_sizes),
         )

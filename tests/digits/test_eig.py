@@ -18,7 +18,7 @@ from .reference import assert_within_a_digit, exactly, relative_error
 
 COUNT = 6
 ROOTS = np.array([[-0.1, -1e2, -1e3, -1e5, -1e6]])
-on_every_route = targets.only([name for name in targets.ARITHMETIC if name != "jax-cpu-library"])
+on_every_route = targets.only(targets.ARITHMETIC)
 on_kernels = targets.only([name for name in targets.ARITHMETIC if "library" not in name])
 # One thread, some lanes, and complex numbers.
 each_size = pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_eig_and_eigvals_agree(target):
     np.testing.assert_array_equal(values, target.run(linalg.eigvals, a))
 
 
-@targets.only([*targets.LIBRARY, "torch-cuda-library", "cupy-cuda-library"])
+@targets.only([*targets.LIBRARY, "torch-cuda-library", "cupy-cuda-library", *targets.JAX])
 @pytest.mark.parametrize(
     ("n", "kinds"),
     [

@@ -265,7 +265,7 @@ def test_other_arrays(convert):
     assert_relative(np.asarray(linalg.eigvalsh_generalized(a, b)), exact, "float64")
 
 
-@targets.only(targets.LIBRARY + targets.GPU)
+@targets.only(targets.LIBRARY + targets.GPU + targets.JAX)
 def test_rank_one_across_many_decades(target):
     """In single precision, MKL's eigh fails on some of these."""
     rows = []

@@ -79,7 +79,7 @@ def test_a_long_contraction_does_not_drift(target):
     assert_no_drift(target.get(linalg.tensordot(x, x)), -(TENTH**2) * LONG)
 
 
-@only(LIBRARY)
+@only([*LIBRARY, "jax-cpu-simd", "jax-cpu-library"])
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
 def test_the_qr_of_a_long_column_does_not_drift(target, dtype):
     x = np.full((LONG, 2), TENTH, dtype)

@@ -166,7 +166,7 @@ def test_eigenvalues_of_diagonal_and_block_diagonal_matrices(target, dtype, n):
         assert_keeps_digits(values, peer, exact, dtype)
 
 
-@targets.only([*targets.CPU, "numpy-host-kernels", *targets.GPU_KERNELS])
+@targets.only([*targets.CPU, "numpy-host-kernels", *targets.GPU_KERNELS, *targets.JAX_KERNELS])
 def test_three_blocks_joined_by_large_entries(target):
     n, dtype = 9, "float32"
     d, e = np.random.default_rng(0).uniform(0.5, 2, (2, 16, n)).astype(dtype)
@@ -197,7 +197,7 @@ def test_a_tall_matrix_whose_columns_fall_in_size(target, dtype, m, n):
     assert_singular_values(target, a.mT, exact)
 
 
-@targets.only(targets.LIBRARY)
+@targets.only([*targets.LIBRARY, "jax-cpu-simd"])
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("shape", [(100_000, 2), (2, 100_000)])
 def test_a_long_side_of_equal_entries(target, dtype, shape):
@@ -238,7 +238,7 @@ def test_an_elongated_matrix(target, wide):
     assert_singular_values(target, a.mT if wide else a, exact)
 
 
-@targets.only([*targets.LIBRARY, "torch-cpu-simd"])
+@targets.only([*targets.LIBRARY, "torch-cpu-simd", "jax-cpu-simd", "jax-cpu-library"])
 @pytest.mark.parametrize(
     ("dtype", "decades"), [("float32", 5), ("float32", 14), ("complex128", 30)]
 )

@@ -91,11 +91,15 @@ def test_the_modes_that_raise_work_eagerly_and_say_why_not_under_jit(target):
     x[1, 1, 1] = -1
     x = target.put(x)
     assert np.isnan(linalg.cholesky(x)).all(axis=(1, 2)).tolist() == [False, True, False]
+    traced_before = jax.jit(lambda x: linalg.cholesky(x))
+    assert np.isnan(traced_before(x)[1]).all()
     for mode in ("raise", "defer"):
         with pytest.raises(LinAlgError, match=r"^cholesky: matrix \[1\] .*pivot 2"), errstate(mode):
             linalg.cholesky(x)
         with pytest.raises(RuntimeError, match=r"^cholesky: .*under jit.*_ex"), errstate(mode):
-            jax.jit(lambda x: linalg.cholesky(x))(x)
+            traced_before(x)
+    with errstate("raise"), errstate("nan"):
+        assert np.isnan(traced_before(x)[1]).all()
     with errstate("raise"):
         assert jax.jit(linalg.cholesky_ex)(x).info.tolist() == [0, 2, 0]
 

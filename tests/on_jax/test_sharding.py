@@ -88,6 +88,31 @@ def test_shard_map(target, loss, plain):
     assert_sharded_and_right(on_shards, plain, mesh)
 
 
+@pytest.mark.parametrize(("loss", "plain"), [(_plain, _plain), (fuse(_fusible), _fusible)])
+def test_an_automatic_axis_within_a_shard_map_over_another(target, loss, plain):
+    mesh, total = mesh_of(AxisType.Auto), jax.lax.psum if plain is _plain else jax.lax.pmean
+    on_shards = jax.shard_map(
+        lambda *arrays: total(loss(*arrays), "rows"),
+        mesh=mesh,
+        in_specs=(PartitionSpec("rows"), PartitionSpec(), PartitionSpec("rows")),
+        out_specs=PartitionSpec(),
+        axis_names={"rows"},
+    )
+    assert_sharded_and_right(on_shards, plain, mesh)
+
+
+@pytest.mark.parametrize("spec", [(), ("rows",), ("columns",), ("columns", "rows")])
+def test_a_shared_gradient_is_summed_once_over_two_automatic_axes(target, spec):
+    mesh = jax.make_mesh(
+        (1, 2, 2), ("stages", *BATCH), (AxisType.Auto,) * 3, devices=jax.devices("cpu")
+    )
+    loss, arrays = fuse(_fusible), arguments()
+    specs = {"in_specs": PartitionSpec(), "out_specs": PartitionSpec(), "axis_names": {"stages"}}
+    gradient = jax.jit(jax.shard_map(jax.grad(loss, 1), mesh=mesh, **specs))
+    found, direction = gradient(*placed(mesh, arrays, PartitionSpec(*spec))), arrays[1]
+    assert_near(along([found], [direction]), difference(_fusible, arrays, [0, direction, 0]))
+
+
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
 def test_an_eager_call_gathers_only_the_axes_of_its_matrices(target, kind):
     x = well_conditioned((6, 4, 4), "float64")

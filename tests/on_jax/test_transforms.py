@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from xla_linalg import linalg
+from xla_linalg import fuse, linalg
 
 from ..support import targets
 from ..support.calls import CALLS, assert_close, directly, outputs
@@ -90,14 +90,47 @@ def test_control_flow_keeps_our_reverse_rules(target, function):
     assert_near(found, difference(jax.jit(function), [x], [np.tril(direction)]))
 
 
+LINEAR = {
+    "solve": lambda a, x: linalg.matmul(a, linalg.solve(a.mT, x)),
+    "cholesky_solve": lambda a, x: linalg.cholesky_solve(x, a),
+    "lstsq": lambda a, x: linalg.lstsq(a, x).solution,
+    "lyapunov": linalg.solve_continuous_lyapunov,
+    "fused": fuse(lambda a, x: linalg.solve(a @ a, 2 * x + x.mT)),
+    "gradient": lambda a, x: jax.vjp(linalg.inv, a)[1](x)[0],
+    "fused gradient": lambda a, x: jax.vjp(fuse(lambda a: linalg.inv(a @ a)), a)[1](x)[0],
+}
+
+
 @on_the_cpu
-def test_a_call_can_be_transposed_where_it_is_linear(target):
-    a, b = invertible((2, 3, 3), "complex128"), gaussian((2, 3, 1), "complex128")
+@pytest.mark.parametrize("name", LINEAR)
+def test_a_call_can_be_transposed_where_it_is_linear(target, name):
+    a = well_conditioned((2, 3, 3), "complex128")
+    x, weights = gaussian((2, *a.shape), a.dtype)
 
-    def transposed(a, b):
-        return jax.linear_transpose(lambda x: linalg.matmul(a, linalg.solve(a.mT, x)), b)(b)[0]
+    def both(a, x, weights):
+        function = partial(LINEAR[name], a)
+        return function(x), *jax.linear_transpose(function, x)(weights)
 
-    assert_near(jax.jit(transposed)(a, b), np.linalg.solve(a, a.mT @ b), 1e-12)
+    y, transposed = target.evaluate(both, a, x, weights)
+    assert_near(along([transposed], [x]), along([weights], [y]), 1e-12)
+
+
+@on_the_cpu
+def test_a_call_that_is_not_linear_has_no_transpose(target):
+    a = target.put(well_conditioned((2, 3, 3), "float64"))
+    for function in (
+        *(linalg.inv, linalg.det, linalg.cholesky, linalg.eigvalsh, linalg.sqrtmh, linalg.pinv),
+        *(linalg.matrix_norm, linalg.matrix_exp, linalg.sqrtm, lambda x: linalg.slogdet(x).sign),
+        lambda x: linalg.solve(x, a),
+        lambda x: linalg.matmul(x, x),
+        lambda x: linalg.lstsq(a, x).residuals,
+        lambda x: linalg.cholesky_update(a, x),
+        lambda x: jax.jvp(linalg.inv, (x,), (a,))[1],
+        lambda x: jax.vjp(linalg.inv, x)[1](a)[0],
+        fuse(lambda x: linalg.solve(a, x * x)),
+    ):
+        with pytest.raises(NotImplementedError, match="not linear in these operands"):
+            jax.jit(jax.linear_transpose(function, a)).trace(jax.eval_shape(function, a))
 
 
 @on_the_cpu
@@ -120,6 +153,17 @@ def test_an_exported_program_needs_only_jax(target):
         exported = jax.export.export(jax.jit(linalg.inv))(any_batch)
         assert_near(exported.call(x), np.linalg.inv(x), 1e-5)
     assert "custom_call @xla_linalg" not in exported.mlir_module()
+
+
+@on_the_cpu
+def test_an_exported_svd_keeps_small_values_in_single_precision(target):
+    """The platform's routine may lose them at any order, and there may be no double precision."""
+    x = gaussian((2, 6, 4), "float32") * np.float32([[[1, 1, 1, 1]], [[1e-12, 1e-4, 1, 1e-8]]])
+    any_batch = jax.ShapeDtypeStruct(jax.export.symbolic_shape("count, 6, 4"), x.dtype)
+    with jax.enable_x64(False):
+        values = jax.export.export(jax.jit(linalg.svdvals))(any_batch).call(x[:, ::-1])
+    exact = np.linalg.svdvals(x[..., [2, 1, 3, 0]].astype(float))
+    np.testing.assert_allclose(values, exact, rtol=1e-5)
 
 
 @on_the_cpu

@@ -1,19 +1,26 @@
 """The targets for JAX, whose routes are read from the programs that it lowers."""
 
+from collections.abc import Callable
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache, lru_cache
 
 import jax
 import numpy as np
 
 import xla_linalg
 from xla_linalg_backends.core.dtypes import ITEM_BYTES
+from xla_linalg_backends.core.errstate import state
 from xla_linalg_backends.jax import BACKEND, backend, executor, primitive
+from xla_linalg_backends.jax.arrays import is_traced
 from xla_linalg_backends.jax.foreign.call import CustomCall
 from xla_linalg_backends.jax.foreign.launches import Recording
 from xla_linalg_backends.jax.fused import function, graph_steps
 
 from . import targets
+
+_MOST_PROGRAMS = 512  # Each holds some of the mappings that a process may have.
+_jitted = backend._jitted
 
 
 def our_calls(traceable, *arrays):
@@ -22,11 +29,29 @@ def our_calls(traceable, *arrays):
     return text.count('custom_call_target="xla_linalg_')
 
 
+def forget_routes():
+    """JAX's own caches stay, but no program of ours is found in them."""
+    for platform in executor.WITH_KERNELS:
+        executor.executor(platform).planner.plans.clear()
+    BACKEND.planner.plans.clear()
+    primitive._compiled.cache_clear()
+    for cached in (_jitted, function._jitted, graph_steps.program, graph_steps._passes):
+        cached.cache_clear()
+
+
+def _new_programs():
+    """Return a cache of public calls' programs, each with its number of our custom calls."""
+    return lru_cache(_MOST_PROGRAMS)(lambda call, settings: (_jitted.__wrapped__(*call), []))
+
+
+_shared_programs = cache(lambda device, route: _new_programs())
+
+
 @dataclass
 class JaxTarget(targets.Target):
-    """`launched` grows when a program is lowered, and not when it runs."""
+    """`launched` grows when a public call runs, or when a test's own program is lowered."""
 
-    checked: set = field(default_factory=set)
+    programs: Callable = field(default_factory=_new_programs)
 
     def run_by_parts(self, monkeypatch):
         """The parts would take XLA longer to compile than their trace takes us."""
@@ -35,11 +60,32 @@ class JaxTarget(targets.Target):
         return jax.device_put(np.array(x, order="C"))
 
     def get(self, y):
-        return type(y)(*map(self.get, y)) if isinstance(y, tuple) else np.array(y)
+        return jax.tree.map(np.array, y)
+
+    def evaluate(self, function, *arrays):
+        """Failures can be reported only without `jit`."""
+        run = function if state.get().reports_in_backward else jax.jit(function)
+        return super().evaluate(run, *arrays)
+
+    def forget_routes(self):
+        forget_routes()
+        self.programs.cache_clear()
+
+    def jitted(self, *call):
+        def run(*arrays):
+            settings = *map(jax.typeof, arrays), jax.enable_x64.value
+            compiled, counts = self.programs(call, settings)
+            before, outcome = len(self.launched), compiled(*arrays)
+            if not is_traced(*jax.tree.leaves(outcome)):
+                counts.append(len(self.launched) - before)
+                self.launched[before:] = [1] * counts[0]
+            return outcome
+
+        return run
 
     def call(self, function, *args, **kwargs):
         before, result = len(self.launched), function(*args, **kwargs)
-        if function.__name__ in targets.LAUNCHES:
+        if function.__name__ in targets.LAUNCHES and not any(0 in x.shape for x in args):
             self._check_program(function, args, kwargs, len(self.launched) - before)
         for y in jax.tree.leaves(result):
             assert xla_linalg.namespace(y) is self.xp
@@ -47,20 +93,9 @@ class JaxTarget(targets.Target):
         return self.get(result)
 
     def _check_program(self, function, args, kwargs, count):
-        key = function, *map(jax.typeof, args), repr(kwargs)
-        first, is_product = (
-            args[function.__name__ == "cholesky_solve"],
-            function.__name__ == "matmul",
-        )
-        if key in self.checked or any(0 in x.shape for x in args):
-            return
-        self.checked.add(key)
-        before = len(self.launched)
-        with xla_linalg.errstate("nan"):
-            if self.has_kernels and not count:  # Another call may have lowered its program.
-                count = our_calls(lambda *arrays: function(*arrays, **kwargs), *args)
-            route = xla_linalg.explain(function, *args, **kwargs).route
-        del self.launched[before:]
+        first = args[function.__name__ == "cholesky_solve"]
+        is_product = function.__name__ == "matmul"
+        route = xla_linalg.explain(function, *args, **kwargs).route
         # On a GPU, a kernel may also repair the results of JAX's routine.
         assert count or all(x.startswith("jax:") for x in route.split(" + "))
         largest = max(size for x in (args if is_product else [first]) for size in x.shape[-2:])
@@ -73,18 +108,9 @@ class JaxTarget(targets.Target):
             assert route.startswith(self.route_prefix)
 
 
-def forget_routes():
-    """JAX's own caches stay, but no program of ours is found in them."""
-    for platform in executor.WITH_KERNELS:
-        executor.executor(platform).planner.plans.clear()
-    BACKEND.planner.plans.clear()
-    primitive._compiled.cache_clear()
-    for cached in (backend._jitted, function._jitted, graph_steps.program, graph_steps._passes):
-        cached.cache_clear()
-
-
 @contextmanager
-def activated_for_jax(device, route, monkeypatch):
+def activated_for_jax(device, route, monkeypatch, is_patched):
+    """Tests share their target's programs, unless one `is_patched`, which may change a route."""
     target, emit = JaxTarget("jax", device, route), CustomCall.emit
     if route == "library":
         reason = "a test forces the library"
@@ -94,7 +120,10 @@ def activated_for_jax(device, route, monkeypatch):
         monkeypatch.setattr(CustomCall, "emit", lambda *xs: target.launched.append(1) or emit(*xs))
     else:
         targets.record_launches(monkeypatch, Recording, target.launched)
+    monkeypatch.setattr(backend, "_jitted", target.jitted)
     forget_routes()
+    if not is_patched:
+        target.programs = _shared_programs(device, route)
     with (
         jax.enable_x64(True),
         jax.default_device(jax.devices(device)[0]),

@@ -212,6 +212,14 @@ class Target:
                 assert self.get(x).tobytes() == original.tobytes()
         return result
 
+    def evaluate(self, function, *arrays):
+        """Call a test's own function, such as a derivative, with NumPy arrays."""
+        found = function(*map(self.put, arrays))
+        return [*map(self.get, found)] if isinstance(found, tuple | list) else self.get(found)
+
+    def forget_routes(self):
+        import_module(f"xla_linalg_backends.{self.library}").BACKEND.planner.plans.clear()
+
     def _check_route(self, name, args, launched):
         shapes = [tuple(x.shape) for x in args][:: -1 if name == "cholesky_solve" else 1]
         if name in ("lu_solve", "orgqr", "ormqr"):  # Pivots and tau are batches of vectors.
@@ -254,12 +262,12 @@ class Target:
 
 
 @contextmanager
-def activated(name, monkeypatch, host_launcher):
+def activated(name, monkeypatch, host_launcher, is_patched=True):
     library, device, route = name.split("-")
     if library == "jax":
         from .jax_targets import activated_for_jax
 
-        with activated_for_jax(device, route, monkeypatch) as target:
+        with activated_for_jax(device, route, monkeypatch, is_patched) as target:
             yield target
         return
     target = Target(library, device, route)
@@ -287,9 +295,9 @@ def activated(name, monkeypatch, host_launcher):
             monkeypatch.setattr(module, "is_faster", lambda *arguments: route == "grid")
     if route in ("vendor", "blocks"):
         monkeypatch.setattr(block, "vendor_is_faster", lambda *arguments: route == "vendor")
-    backend.planner.plans.clear()
+    target.forget_routes()
     yield target
-    backend.planner.plans.clear()
+    target.forget_routes()
 
 
 def prefer_cpu_kernels(monkeypatch):

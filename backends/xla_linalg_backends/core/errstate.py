@@ -1,7 +1,7 @@
 """What happens when a matrix fails."""
 
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, get_args
 
@@ -80,6 +80,8 @@ class _State(NamedTuple):
 _AUTO = _State("auto", {})
 _RAISE_FORWARD = _State("raise", {})
 state = ThreadVariable("xla_linalg_errstate", _AUTO)
+# Each tells a library that caches its traces whether failures are now reported.
+trace_keys: list[Callable[[bool], AbstractContextManager[object]]] = []
 
 
 def errstate(mode: Mode) -> AbstractContextManager[None]:
@@ -108,8 +110,11 @@ def errstate(mode: Mode) -> AbstractContextManager[None]:
 
 @contextmanager
 def _entered(mode: Mode) -> Iterator[None]:
-    entered = _State(mode, {}, mode in ("raise", "defer"))
-    with state.set_to(entered):
+    entered = _State(mode, {}, reports := mode in ("raise", "defer"))
+    with ExitStack() as contexts:
+        for key in trace_keys if reports != state.get().reports_in_backward else ():
+            contexts.enter_context(key(reports))
+        contexts.enter_context(state.set_to(entered))
         yield
     _raise_deferred(list(entered.tallies.values()))
 

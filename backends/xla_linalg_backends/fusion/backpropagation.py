@@ -5,6 +5,7 @@ sum costs another kernel. So a gradient keeps those axes, unsummed, through the 
 meets, and is summed only at an input or where a step needs it.
 """
 
+import cmath
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property, reduce
@@ -43,6 +44,25 @@ def gradients(
     for node in reversed(ir.ordered(outputs)):
         sweep.visit(node)
     return tuple(sweep.total(x) or _zeros(x.shape, x.dtype) for x in inputs)
+
+
+def is_linear(backend: Backend, outputs: Sequence[Node], inputs: Sequence[Node]) -> bool:
+    """Say whether their gradients exist, and depend on these inputs only to handle failures."""
+    incoming = [ir.array_input(-1 - k, y.shape, y.dtype) for k, y in enumerate(outputs)]
+    found, reached = gradients(backend, outputs, incoming, inputs), {*inputs}
+    for x in (nodes := ir.ordered(found)):
+        if not _looks_for_a_failure(x) and not reached.isdisjoint(x.operands):
+            reached.add(x)
+    return reached.isdisjoint(found) and not {*incoming}.isdisjoint(nodes)
+
+
+def _looks_for_a_failure(node: Node) -> bool:
+    ends = (x.kind == "constant" and cmath.isinf(x.params[0]) for x in node.operands)
+    return (
+        node.kind == "codes"
+        or node.name in ("isnan", "isinf")
+        or (node.name == "equal" and any(ends))
+    )
 
 
 def varying(outputs: Sequence[Node], inputs: Sequence[Node]) -> set[Node]:

@@ -10,7 +10,7 @@ from jax.core import ShapedArray
 from jax.extend.core import Primitive
 
 # `trace_context` returns all the settings and named axes that a trace may depend on.
-__all__ = ["give_tracers", "jit_primitive", "lower_with_devices", "trace_context"]
+__all__ = ["give_tracers", "jit_primitive", "lower_with_devices", "tile_counts", "trace_context"]
 
 
 def lower_with_devices(primitive: Primitive) -> None:
@@ -24,6 +24,11 @@ def jit_primitive(function: Any, name: str) -> Callable[..., Any]:
     function._apply_primitive = True
     jitted: Callable[..., Any] = jax.jit(function)
     return jitted
+
+
+def tile_counts(x: Any) -> tuple[int, ...]:
+    """Return the number of shards along each axis, and then that of any replicas."""
+    return tuple(x.sharding._to_xla_hlo_sharding(x.ndim).tile_assignment_dimensions())
 
 
 def give_tracers(name: str, attribute: Any) -> None:

@@ -1,14 +1,14 @@
 """Takes the public calls, each of which is one jitted function."""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from ..core.backend import Backend
-from ..core.errstate import state
+from ..core.errstate import state, trace_keys
 from ..core.operation import Operation
 from ..core.plan.planner import Plan, Planner
 from ..core.types import Array, Options, Outcome
@@ -19,6 +19,12 @@ from .recorder import JaxRecorder, recorder_for
 
 class NeedsValues(RuntimeError):
     """A call that reports failures has been traced."""
+
+
+# Under a mode that reports, `jit` must not reuse a trace that gives NaN. A new context empties
+# JAX's caches, so it is made only for a program that enters such a mode.
+_mode_context = cache(partial(jax.make_user_context, False))
+trace_keys.append(lambda reports: _mode_context()(reports))
 
 
 def _recorded(

@@ -11,12 +11,15 @@ from ..core.operation import Composite, Operation
 from ..core.plan.runners import run_composite
 from ..core.plan.tracing import trace
 from ..core.types import Array, Options, Outcome, Shape
+from ..fusion.backend import TracingBackend
+from ..fusion.backpropagation import is_linear
+from ..fusion.graph import array_input
 from . import composites, rules
 from .executor import Executor, executor
 from .primitive import bind
 from .recorder import JaxRecorder, recorder_for
 from .routines import codes_are_read
-from .steps import Labels, Result, StackedStep, dense, jvp_of
+from .steps import Labels, Result, StackedStep, cores_of, dense, jvp_of
 
 _CODES = Result((), "int32")
 
@@ -70,6 +73,14 @@ class Call(StackedStep):
             )
         return found or jvp_of(self.recorded, arrays, tangents)
 
+    def is_linear(
+        self, arrays: Sequence[Array], places: Sequence[int], used: Sequence[int]
+    ) -> bool:
+        on, cores = TracingBackend(executor("cpu"), records=True), cores_of(arrays, self.ranks)
+        inputs = [array_input(k, *core) for k, core in enumerate(cores)]
+        outputs, _ = on.run(self.operation, *map(on.wrap, inputs), options=self.options)
+        return is_linear(on.target, [outputs[k].node for k in used], [inputs[k] for k in places])
+
     def _flat(self, arrays: Sequence[Array], outcome: Outcome) -> Sequence[Array]:
         outputs, codes = outcome
         if self.with_codes:
@@ -87,10 +98,7 @@ def record_call(
     with_codes: bool,
 ) -> Outcome:
     with_codes = with_codes and operation.can_fail
-    cores = tuple(
-        (x.shape[x.ndim - rank :], x.dtype.name) for x, rank in zip(arrays, ranks, strict=False)
-    )
-    results = _results(operation, options, cores) + (_CODES,) * with_codes
+    results = _results(operation, options, cores_of(arrays, ranks)) + (_CODES,) * with_codes
     call = Call(
         operation, options, ranks[: len(arrays)], results, with_codes, on.expects, on.caller
     )

@@ -25,7 +25,7 @@ from ..fusion.passes import Places
 from .executor import Executor, expected_executor
 from .primitive import bind
 from .recorder import recorder_for
-from .steps import Result, StackedStep, given, jvp_of, spread, summed_axes, vjp_of
+from .steps import Result, StackedStep, cores_of, given, jvp_of, spread, summed_axes, vjp_of
 from .tangents import linear
 
 if TYPE_CHECKING:
@@ -62,13 +62,13 @@ def _run(
     """Run a formula of stand-ins as one kernel, or else map its graph over the batch."""
     if route := on.planner.generated(formula, [*map(on.describe, arrays)], sums):
         return route.prepare()(arrays, False)[0]
-    cores = [x.shape[x.ndim - n :] for x, n in zip(arrays, formula.core_ranks, strict=True)]
-    kinds = [(core, x.dtype.name) for core, x in zip(cores, arrays, strict=True)]
-    graph, places = formula_graph(on, formula, kinds, False)
+    cores = cores_of(arrays, formula.core_ranks)
+    graph, places = formula_graph(on, formula, cores, False)
     run = Evaluator(recorder_for(False), graph, on.device)
     for _ in whole:
         run = jax.vmap(run)
-    found = run(*(jnp.broadcast_to(x, whole + core) for x, core in zip(arrays, cores, strict=True)))
+    pairs = zip(arrays, cores, strict=True)
+    found = run(*(jnp.broadcast_to(x, whole + core) for x, (core, _) in pairs))
     outputs = [None if place is None else found[place] for place in places]
     for k, batch in enumerate(sums):
         axes = [len(whole) + axis for axis in summed_axes(batch, whole)]
@@ -94,6 +94,11 @@ class _Forward(StackedStep):
         *found, codes = _run(on, self.passes.forward, arrays, whole, ())
         asked = [0 if codes is None else codes] * self.call.with_codes
         return *found[:count], *asked, *found[count:]
+
+    def is_linear(
+        self, arrays: Sequence[Array], places: Sequence[int], used: Sequence[int]
+    ) -> bool:
+        return max(used) < len(self.call.results) and self.call.is_linear(arrays, places, used)
 
     def recorded(self, *arrays: Array) -> Sequence[Array]:
         constants = bind(self, [*map(jax.lax.stop_gradient, arrays)])
@@ -169,6 +174,11 @@ class _Backward(StackedStep):
         taken = [*(arrays[k] for k in passes.saved), *residuals, *arrays[-len(self.used) :]]
         formula = backward._replace(function=_conjugated, options=options)
         return _run(on, formula, taken, whole, [y.batch(whole) for y in self.results])
+
+    def is_linear(
+        self, arrays: Sequence[Array], places: Sequence[int], used: Sequence[int]
+    ) -> bool:
+        return min(places) >= len(arrays) - len(self.used)
 
     def recorded(self, *arrays: Array) -> Sequence[Array]:
         call, whole = self.call, self.batch([x.shape for x in arrays])

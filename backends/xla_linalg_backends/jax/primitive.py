@@ -88,7 +88,8 @@ def _lower(platform: str, ctx: Any, *operands: Any, step: Step) -> Any:
         return [like(*pair) for pair in zip(made, step.compute(on, arrays), strict=True)]
 
     if sharding.is_left_to_xla(ctx) and not is_exported:
-        return mlir.lower_fun(partial(sharding.by_partitioner, bind, step))(plain, *operands)
+        divided = partial(sharding.by_partitioner, bind, step, sharding.mesh_around(ctx))
+        return mlir.lower_fun(divided)(plain, *operands)
     with on.lowering():
         return mlir.lower_fun(compute)(plain, *operands)
 
@@ -103,11 +104,22 @@ def _jvp(arrays: Sequence[Array], tangents: Sequence[Any], *, step: Step) -> Any
     return with_zeros(*step.jvp(arrays, derivatives))
 
 
+def not_linear(name: str) -> NotImplementedError:
+    return NotImplementedError(
+        f"{name}: it is not linear in these operands, and so has no transpose. Use jax.vjp."
+    )
+
+
 def _transpose(cotangents: Sequence[Any], *operands: Any, step: Step) -> Derivatives:
     """A step that is linear in some operands, as `solve` is in `b`, has one derivative anywhere."""
     linear = [place for place, x in enumerate(operands) if ad.is_undefined_primal(x)]
     arrays = [ad.zeros_like_aval(x.aval) if ad.is_undefined_primal(x) else x for x in operands]
-    found = vjp_of(lambda *xs: bind(step, xs), arrays, linear, without_zeros(cotangents))
+    incoming = without_zeros(cotangents)
+    if not given(incoming):
+        return [None] * len(operands)
+    if not step.is_linear(arrays, linear, given(incoming)):
+        raise not_linear(step.name)
+    found = vjp_of(lambda *xs: bind(step, xs), arrays, linear, incoming)
     return spread(linear, found, len(operands))
 
 

@@ -1,21 +1,38 @@
 """JAX's own routines, which run where we have no kernel."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from ..core.arrays import adjoint
+from ..core.arrays import adjoint, in_double
+from ..core.backend import Backend
 from ..core.dtypes import ITEM_BYTES
+from ..core.fallback.eigenvector_refinement import corrected
 from ..core.fallback.factors import Factors
+from ..core.fallback.graded_svd import LARGEST_BY_QR_ITERATION
 from ..core.fallback.routines import Routines
 from ..core.thread_variable import ThreadVariable
 from ..core.types import Array, Layout, Outcome
+from ..cpu.tuning import LONGEST_LAPACK_SUM
+from .eigenvectors import improved
+from .graded_svd import by_deflation
+from .marked import Index, amended
 from .schur import form, triangular
 
 # Looking for a failing pivot takes a branch, at which a GPU waits for the host.
 codes_are_read = ThreadVariable("xla_linalg_codes_are_read", True)
+
+
+def _without_drift(
+    backend: Backend, routine: Callable[[Array], Sequence[Array]], x: Array
+) -> list[Array]:
+    """LAPACK keeps running sums along a thin matrix, so a long one goes to double."""
+    short, long = sorted(x.shape[-2:])
+    drifts = long > max(LONGEST_LAPACK_SUM, 16 * short) and backend.describe(x).device != "cuda"
+    return in_double(backend, routine, x) if drifts and jax.enable_x64.value else [*routine(x)]
 
 
 class JaxFactors(Factors):
@@ -40,7 +57,7 @@ class JaxFactors(Factors):
         return (factor,), jnp.where(failed, pivots, 0)
 
     def geqrf(self, x: Array) -> Sequence[Array]:
-        transposed, tau = jnp.linalg.qr(x, mode="raw")
+        transposed, tau = _without_drift(self._backend, partial(jnp.linalg.qr, mode="raw"), x)
         return transposed.mT, tau
 
     def orgqr(self, vectors: Array, tau: Array) -> Array:
@@ -74,7 +91,33 @@ class JaxRoutines(Routines):
     def linalg(self, name: str, x: Array, **options: object) -> list[Array]:
         if name in ("eigh", "eigvalsh"):
             options["symmetrize_input"] = False
-        return super().linalg(name, x, **options)
+        return _without_drift(self._backend, partial(super().linalg, name, **options), x)
+
+    def loses_small_values(self, x: Array, with_vectors: bool) -> bool:
+        """A TPU's method, which an exported program may meet, loses them at any order."""
+        device, order = self._backend.describe(x).device, min(x.shape[-2:])
+        if device == "cpu":
+            return with_vectors and order > LARGEST_BY_QR_ITERATION
+        return device != "cuda" and order > 1
+
+    def graded_svd(self, x: Array, results: Sequence[Array], marks: Array) -> list[Array]:
+        has_vectors = len(results) > 1
+        is_complete = has_vectors and results[0].shape[-1] != results[2].shape[-2]
+        svd = partial(by_deflation, complete=is_complete)
+
+        def solve(index: Index) -> Sequence[Array]:
+            found = in_double(self._backend, svd, x[index]) if self.has_double(x) else svd(x[index])
+            return found if has_vectors else found[1:2]
+
+        return amended(marks, results, solve)
+
+    def corrected_vectors(self, a: Array, values: Array, vectors: Array, spoiled: Array) -> Array:
+        correct = partial(corrected, jnp, partial(improved, self._backend.describe(a).device))
+
+        def solve(index: Index) -> Sequence[Array]:
+            return [correct(*(y[index] for y in (a, values, vectors, spoiled)))]
+
+        return amended(spoiled.any(axis=-1), [vectors], solve)[0]
 
     def has_double(self, x: Array) -> bool:
         return bool(jax.enable_x64.value)

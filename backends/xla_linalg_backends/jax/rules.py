@@ -28,7 +28,17 @@ from .arrays import default_promotion, is_traced
 from .executor import Executor, executor
 from .primitive import bind
 from .recorder import recorder_for
-from .steps import Mapped, MappedAxes, Result, StackedStep, given, spread, summed_axes, vmap_of
+from .steps import (
+    Mapped,
+    MappedAxes,
+    Result,
+    StackedStep,
+    cores_of,
+    given,
+    spread,
+    summed_axes,
+    vmap_of,
+)
 from .tangents import linear
 
 if TYPE_CHECKING:
@@ -125,8 +135,8 @@ class _Linearization:
         result_ranks = [len(y.core) for y in operation.outputs]
         ranks = [len(rule.cores[place]) for place in rule.derivative.saves_operands]
         ranks += result_ranks[: len(saved) - len(ranks)] + [result_ranks[k] for k in used]
-        cores = ((x.shape[x.ndim - n :], x.dtype.name) for x, n in zip(arrays, ranks, strict=True))
-        reached, whole = _reached(rule, used, tuple(cores)), broadcast(self.batches, self.batches)
+        reached = _reached(rule, used, cores_of(arrays, ranks))
+        whole = broadcast(self.batches, self.batches)
         if not reached:
             return [None] * len(rule.wanted)
         results = tuple(
@@ -197,6 +207,11 @@ class _Gradient(StackedStep):
 
     def recorded(self, *arrays: Array) -> Sequence[Array]:
         return self.by_parts(Algebra(recorder_for(True)), arrays)
+
+    def is_linear(
+        self, arrays: Sequence[Array], places: Sequence[int], used: Sequence[int]
+    ) -> bool:
+        return min(places) >= len(arrays) - len(self.used)
 
     def by_parts(self, on: Algebra, arrays: Sequence[Array]) -> Sequence[Array]:
         """After a vmap, an array may lack batch axes that the formulas expect it to have."""

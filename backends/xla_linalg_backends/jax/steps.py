@@ -60,6 +60,12 @@ class Step(ABC):
     def mapped(self, arrays: Sequence[Array], axes: MappedAxes) -> Mapped:
         return vmap_of(self.recorded, arrays, axes)
 
+    @abstractmethod
+    def is_linear(
+        self, arrays: Sequence[Array], places: Sequence[int], used: Sequence[int]
+    ) -> bool:
+        """Say whether the outputs that are `used` are linear in these operands together."""
+
     def pruned(self, used: Sequence[bool]) -> Step | None:
         """Return a step with only these outputs, if that is less work."""
         return None
@@ -137,6 +143,12 @@ def summed_axes(batch: Shape, whole: Shape) -> Axes:
     return tuple(
         k for k in range(-len(whole), 0) if whole[k] != 1 and (-k > len(batch) or batch[k] == 1)
     )
+
+
+def cores_of(arrays: Sequence[Array], ranks: Sequence[int]) -> tuple[tuple[Shape, str], ...]:
+    """Return the shape and dtype of each array in one problem."""
+    pairs = zip(arrays, ranks, strict=False)
+    return tuple((x.shape[x.ndim - rank :], x.dtype.name) for x, rank in pairs)
 
 
 def dense(shape: Shape, dtype: str, on: Executor) -> Layout:

@@ -17,7 +17,7 @@ from ..core.derivative import Derivatives
 from ..core.types import Array
 from . import _compat
 from .arrays import default_promotion
-from .primitive import with_zeros, without_zeros
+from .primitive import not_linear, with_zeros, without_zeros
 from .steps import MappedAxes, given, jvp_of, like, vmap_of
 
 
@@ -59,6 +59,8 @@ def _transpose(
 ) -> Derivatives:
     if not given(incoming := without_zeros(cotangents)):
         return [None] * len(operands)
+    if any(map(ad.is_undefined_primal, operands[:count])):
+        raise not_linear(f"derivative of {rule}")
     pairs = zip(operands[count:], rule.pull(operands[:count], incoming), strict=True)
     return [None] * count + [
         like(x.aval, g.reshape(x.aval.shape))

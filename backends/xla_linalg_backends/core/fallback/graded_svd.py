@@ -2,7 +2,7 @@
 
 Above a certain order it makes errors of eps times the largest value, even in a diagonal matrix. So
 a graded matrix is decomposed again, the largest values first. Few need it, so that is done by NumPy
-on the host, where there is always double precision.
+on the host, where there is always double precision. jax/graded_svd.py has it for fixed shapes.
 """
 
 from collections.abc import Sequence
@@ -15,23 +15,29 @@ from ..backend import Backend
 from ..types import Array
 
 LARGEST_BY_QR_ITERATION = 25
-_RANGE_OF_A_STEP = 16  # A value this far below the largest still has nearly all of its digits.
+RANGE_OF_A_STEP = 16  # A value this far below the largest still has nearly all of its digits.
 
 
 def with_small_values(backend: Backend, x: Array, results: Sequence[Array]) -> list[Array]:
-    """Take finite matrices in a safe range, and the library's SVD of them."""
-    xp, values = backend.xp, results[1]
-    is_on_host = backend.describe(x).device == "cpu" and not backend.is_lazy
-    if values.shape[-1] <= LARGEST_BY_QR_ITERATION or not is_on_host:
+    """Take finite matrices in a safe range, and the library's SVD of them or just its values."""
+    xp, has_vectors = backend.xp, len(results) > 1
+    if not backend.routines.loses_small_values(x, has_vectors):
         return [*results]
-    eps = float(xp.finfo(values.dtype).eps)
-    marks = values[..., -1] < eps**0.5 * values[..., 0]
-    if not (xp.any(marks) and xp.any(marks := marks & _determines_small_values(xp, x, eps**0.5))):
+    values = results[has_vectors]
+    least = float(xp.finfo(values.dtype).eps) ** 0.5
+    marks = values[..., -1] < least * values[..., 0]
+    if not (backend.is_lazy or xp.any(marks)):
+        return [*results]
+    return backend.routines.graded_svd(x, results, marks & _determines_small_values(xp, x, least))
+
+
+def on_host(backend: Backend, x: Array, results: Sequence[Array], marks: Array) -> list[Array]:
+    if not backend.xp.any(marks):
         return [*results]
     a, u, s, vh = (np.array(backend.to_numpy(y)) for y in (x, *results))
     for k in map(tuple, np.argwhere(backend.to_numpy(marks))):
         u[k], s[k], vh[k] = _svd(a[k], complete=u.shape[-1] != vh.shape[-2])
-    return [xp.asarray(y, device=device_of(x)) for y in (u, s, vh)]
+    return [backend.xp.asarray(y, device=device_of(x)) for y in (u, s, vh)]
 
 
 def _determines_small_values(xp: Any, x: Array, least: float) -> Array:
@@ -70,7 +76,7 @@ def _by_deflation(a: Array, complete: bool) -> Sequence[Array]:
     rest, v, values, done = rest[:n], np.eye(n, dtype=a.dtype), np.empty(n), 0
     while done < n:
         _, found, right = np.linalg.svd(rest)
-        count = int(np.count_nonzero(found >= found[0] / _RANGE_OF_A_STEP))
+        count = int(np.count_nonzero(found >= found[0] / RANGE_OF_A_STEP))
         rest = rest @ adjoint(np, right)
         left, triangle = np.linalg.qr(rest[:, :count], mode="complete")
         left[:, :count] *= np.where(triangle.diagonal().real < 0, -1, 1)

@@ -1,5 +1,6 @@
 """The library's routines other than its factorisations, and what is known about all of them."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from ..arrays import device_of
 from ..backend import Backend
 from ..types import Array, Layout, Outcome
-from . import host_schur, host_triangular
+from . import eigenvector_refinement, graded_svd, host_schur, host_triangular
 
 
 class Routines:
@@ -43,6 +44,21 @@ class Routines:
         except np.linalg.LinAlgError as error:
             raise self.convergence_error(*error.args) from error
         return [self._backend.xp.asarray(y, device=device_of(x)) for y in results_of(returned)]
+
+    def loses_small_values(self, x: Array, with_vectors: bool) -> bool:
+        """Say whether its SVD of a graded matrix needs `graded_svd`."""
+        is_on_host = self._backend.describe(x).device == "cpu" and not self._backend.is_lazy
+        return (
+            is_on_host and with_vectors and min(x.shape[-2:]) > graded_svd.LARGEST_BY_QR_ITERATION
+        )
+
+    def graded_svd(self, x: Array, results: Sequence[Array], marks: Array) -> list[Array]:
+        """Decompose the marked matrices again, and put their results in place of these."""
+        return graded_svd.on_host(self._backend, x, results, marks)
+
+    def corrected_vectors(self, a: Array, values: Array, vectors: Array, spoiled: Array) -> Array:
+        """Return the vectors of `eig`, with the marked ones corrected."""
+        return eigenvector_refinement.on_host(self._backend, a, values, vectors, spoiled)
 
     # The standard has none of the next four, so NumPy computes them on the host.
 

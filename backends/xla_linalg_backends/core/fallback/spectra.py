@@ -60,7 +60,7 @@ class _Scaled:
         results = [
             backend.convert(y, of(dtype)) for y, of in zip(returned, self.dtypes, strict=True)
         ]
-        if self.refine and not backend.is_lazy:
+        if self.refine and (backend.has_loops or not backend.is_lazy):
             return self.refine(backend, x, results)
         return results
 
@@ -74,5 +74,5 @@ eigvalsh = _Scaled("eigvalsh", (real_of,), read="lower", graded=graded_eigh.solv
 eig = _Scaled("eig", (complex_of, complex_of), refine=_with_refined_vectors)
 eigvals = _Scaled("eigvals", (complex_of,))
 svd = _Scaled("svd", (str, real_of, str), grows=1, refine=with_small_values)
-svdvals = _Scaled("svdvals", (real_of,))
+svdvals = _Scaled("svdvals", (real_of,), refine=with_small_values)
 qr = _Scaled("qr", (str, str), grows=1, iterates=False)

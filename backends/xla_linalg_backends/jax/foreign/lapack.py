@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import jax
 import jax.numpy as jnp
 
 from ...core.plan.call import describe_call
@@ -12,6 +11,7 @@ from ...cpu import tuning
 from ...cpu.lapack.job import MOST_ARRAYS, Job
 from ...cpu.lapack.library import symbols
 from ...cpu.lapack.routes import Request
+from ..marked import Index, amended
 from .call import CustomCall, Word
 from .handlers import CPU_TARGET
 from .image import POINTER_BYTES, Image
@@ -19,8 +19,6 @@ from .image import POINTER_BYTES, Image
 _POOL = "run_on_threads", "leave_lapack_unlimited"  # of native/handlers.cpp
 _NANOSECONDS_PER_TERM = 0.2
 _MOST_THREADS = 32  # OpenBLAS has workspaces for only so many callers.
-
-_State = tuple[Array, list[Array]]  # the marks of declined matrices, and the outputs and codes
 
 
 @dataclass(frozen=True)
@@ -65,26 +63,15 @@ class ForeignRequest(Request):
     def _amended(
         self, arrays: Sequence[Array], with_codes: bool, outputs: Sequence[Array], marks: Array
     ) -> Outcome:
-        """The loop usually has no round. XLA runs it in place, as it would not a conditional."""
         batch, cores = self.problem.batch, self.primitive.cores
 
-        def amend_first(state: _State) -> _State:
-            marks, wholes = state
-            first = jax.lax.argmax(marks, 0, jnp.int32)
-            index = jnp.unravel_index(first, batch) if batch else ()
+        def solve(index: Index) -> list[Array]:
+            pairs = zip(arrays, cores, strict=True)
+            results, code = self._alone([_one_of(x, len(core), index) for x, core in pairs])
+            return [*results, jnp.int32(0) if code is None else code]
 
-            def solve() -> list[Array]:
-                pairs = zip(arrays, cores, strict=True)
-                results, code = self._alone([_one_of(x, len(core), index) for x, core in pairs])
-                return [*results, jnp.int32(0) if code is None else code]
-
-            # Without the branch, XLA would hoist the work on a lone matrix, and always do it.
-            parts = jax.lax.cond(marks[first], solve, lambda: [y[index] for y in wholes])
-            wholes = [y.at[index].set(part) for y, part in zip(wholes, parts, strict=True)]
-            return marks.at[first].set(False), wholes
-
-        start = marks, [*outputs, jnp.zeros(batch, jnp.int32)]
-        *results, codes = jax.lax.while_loop(lambda state: state[0].any(), amend_first, start)[1]
+        wholes = *outputs, jnp.zeros(batch, jnp.int32)
+        *results, codes = amended(marks.reshape(batch), wholes, solve)
         return results, codes if with_codes else None
 
     def _alone(self, arrays: Sequence[Array]) -> Outcome:

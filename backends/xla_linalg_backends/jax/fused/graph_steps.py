@@ -12,6 +12,7 @@ import jax
 from ...core.derivative import Derivatives
 from ...core.types import Array, Shape
 from ...fusion import graph as ir
+from ...fusion.backpropagation import is_linear
 from ...fusion.evaluate import Evaluator
 from ...fusion.graph import Graph, Node
 from ...fusion.long_batch import LongBatch, compiles, lengthened, suits_gradients
@@ -133,6 +134,12 @@ class Fused(_GraphStep):
         graph = Graph(whole.inputs, whole.outputs[:count])
         return replace(self, graph=graph, differentiable=whole.outputs[count:], long=None)
 
+    def is_linear(
+        self, arrays: Sequence[Array], places: Sequence[int], used: Sequence[int]
+    ) -> bool:
+        inputs, outputs = self.graph.inputs, self.differentiable
+        return is_linear(executor("cpu"), [outputs[k] for k in used], [inputs[k] for k in places])
+
     def pruned(self, used: Sequence[bool]) -> Self:
         def kept(whole: Graph) -> Graph:
             return whole._replace(outputs=tuple(compress(whole.outputs, [*used, *used])))
@@ -180,6 +187,12 @@ class _Pass(_GraphStep):
     """Its graph knows first derivatives only. Any more come from the `reference`."""
 
     reference: Function
+    cotangents: range = range(0)  # among the operands
+
+    def is_linear(
+        self, arrays: Sequence[Array], places: Sequence[int], used: Sequence[int]
+    ) -> bool:
+        return all(place in self.cotangents for place in places)
 
     def recorded(self, *arrays: Array) -> Sequence[Array]:
         return self.reference(*arrays)
@@ -252,8 +265,9 @@ class _Linearization:
         outputs = tuple(ir.elementwise("conj", g) for g in ir.substitute(gradients, incoming))
         long = backward.long and backward.long._replace(graph=Graph(inputs, outputs))
         graph = long.cut_back() if long else Graph(inputs, outputs)
+        reference, places = _Cotangents(step, reached, used), range(count, count + len(used))
         found = bind(
-            _Pass(f"{step.title}_backward", graph, _Cotangents(step, reached, used), long=long),
+            _Pass(f"{step.title}_backward", graph, reference, places, long=long),
             [*saved[:count], *(g for g in cotangents if g is not None), *saved[count:]],
         )
         return [*map(dict(zip(reached, found, strict=True)).get, self.wanted)]
