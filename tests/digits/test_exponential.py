@@ -14,6 +14,7 @@ from xla_linalg import accelerate, linalg
 
 from ..support import targets
 from ..support.families import gaussian
+from ..support.transforms import pulled_back
 from .reference import assert_within_a_digit, exactly, relative_error
 
 WITH_KERNELS = ["numpy-host-kernels", *targets.GPU_KERNELS]
@@ -138,13 +139,12 @@ def gradient_cases(dtype):
     return a, weights, exact, np.maximum(*peer_errors)
 
 
-@targets.only([name for name in targets.TORCH if "simd" not in name])
+@targets.only([name for name in targets.TORCH if "simd" not in name] + targets.JAX_KERNELS)
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_each_entry_of_the_gradient(target, dtype):
     a, weights, exact, peer_errors = gradient_cases(dtype)
-    x = target.put(a).requires_grad_()
-    (gradient,) = torch.autograd.grad(linalg.matrix_exp(x), x, target.put(weights))
-    assert_within_a_digit(errors(target.get(gradient), exact), peer_errors, dtype)
+    gradient = target.evaluate(pulled_back(linalg.matrix_exp), a, weights)
+    assert_within_a_digit(errors(gradient, exact), peer_errors, dtype)
 
 
 def test_a_derivative_through_a_gradient_of_zero():

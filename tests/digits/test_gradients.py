@@ -6,7 +6,6 @@ from itertools import product
 import numpy as np
 import pytest
 import torch
-from torch.func import grad, jacfwd, jacrev, jvp, vmap
 from torch.testing import assert_close
 
 from xla_linalg import LinAlgError, errstate, linalg
@@ -14,10 +13,29 @@ from xla_linalg_backends.torch import BACKEND
 
 from ..support import targets
 from ..support.families import adjoint, eps, gaussian
-from ..training.cases import traced_on_one_route
+from ..support.transforms import (
+    as_hermitian,
+    assert_tangents_within,
+    autograd,
+    double,
+    exp,
+    grad,
+    jacfwd,
+    jacrev,
+    jvp,
+    library_of,
+    like,
+    log,
+    sin,
+    symmetrised,
+    together,
+    torch_beside,
+    vmap,
+)
+from ..training.cases import ONE_ROUTE, WITH_DERIVATIVES
 from .reference import assert_within_a_digit
 
-pytestmark = targets.only(["torch-cpu-library", "torch-cpu-simd", "torch-cuda-kernels"])
+TARGETS = WITH_DERIVATIVES
 KINDS = ["eigh", "svd", "eig", "eigh_generalized"]
 
 
@@ -32,8 +50,7 @@ def hermitian(values, dtype, count=1, rotated=True):
     n = len(values)
     q = np.linalg.qr(gaussian((count, n, n), np.result_type(dtype, float))).Q
     q = q if rotated else np.broadcast_to(np.eye(n), q.shape)
-    a = (q * np.array(values) @ adjoint(q)).astype(dtype)
-    return (a + adjoint(a)) / 2
+    return symmetrised((q * np.array(values) @ adjoint(q)).astype(dtype))
 
 
 def factors(library, kind, x):
@@ -43,70 +60,72 @@ def factors(library, kind, x):
     if kind == "eig":
         w, v = library.eig(x)
         return v, w, library.inv(v)
-    identity = torch.eye(x.shape[-1]).to(x)
+    identity = like(x, np.eye(x.shape[-1]))
     w, v = library.eigh(x) if kind == "eigh" else library.eigh_generalized(x, identity)
-    return v, w, v.mH
+    return v, w, adjoint(v)
 
 
 def spelled_out(library, kind, f):
     def function(x):
-        left, w, right = factors(library, kind, (x + x.mH) / 2)
+        left, w, right = factors(library, kind, symmetrised(x))
         return left * f(w)[..., None, :] @ right
 
     return function
 
 
+def inverse_root(w):
+    return w**-0.5
+
+
 def weighted(function, weights=None):
     def loss(x):
-        y = function(x)
+        y = function(x).real
         given = gaussian(y.shape[-2:], "float32", seed=3) if weights is None else weights
-        return (y.real * torch.from_numpy(given).to(y.real)).sum()
+        return (y * like(y, given)).sum()
 
     return loss
 
 
 def errors(computed, exact):
-    return ((computed - exact).abs().square().sum((-2, -1)) ** 0.5 / exact.norm(dim=(-2, -1))).cpu()
+    return np.linalg.matrix_norm(computed - exact) / np.linalg.matrix_norm(exact)
 
 
-def wide(x):
-    return x.to(torch.complex128 if x.is_complex() else torch.float64)
+def in_double(target, function, *arrays):
+    return torch_beside(target).evaluate(function, *map(double, arrays))
 
 
-def compared(loss_of, x):
+def compared(target, loss_of, x):
     """Return our errors and torch's, against torch's gradient in double precision."""
-    exact = grad(loss_of(torch.linalg))(wide(x))
-    return [errors(grad(loss_of(library))(x), exact).numpy() for library in (linalg, torch.linalg)]
+    theirs = grad(loss_of(torch.linalg))
+    found = target.evaluate(grad(loss_of(linalg)), x), torch_beside(target).evaluate(theirs, x)
+    return [errors(y, in_double(target, theirs, x)) for y in found]
 
 
 @pytest.mark.parametrize("large", [1e6, 1e12])
 @pytest.mark.parametrize("kind", ["eigh", "svd", "eigh_generalized"])
 def test_a_large_value_hides_no_gap(target, kind, large):
-    x = target.put(np.array([[large, 0, 0], [0, 2, 0.5], [0, 0.5, 1]], "float32"))
+    x = np.array([[large, 0, 0], [0, 2, 0.5], [0, 0.5, 1]], "float32")
 
     def loss(x):
         return factors(linalg, kind, x)[0][1, -1 if kind == "svd" else 0] ** 2
 
-    for transform in (jacrev, jacfwd):
-        assert transform(loss)(x)[1, 1].item() == pytest.approx(-(2**0.5) / 8, rel=1e-5)
+    for found in target.evaluate(together(jacrev(loss), jacfwd(loss)), x):
+        assert found[1, 1] == pytest.approx(-(2**0.5) / 8, rel=1e-5)
 
 
 def test_a_large_value_hides_no_term_of_polar_or_eig(target):
-    x = target.put(np.array([[1e8, 0, 0], [0, 2, 0.5], [0, -0.3, 1]], "float32"))
-
-    def unitary(library):
-        return weighted(lambda x: library.svd(x)[0] @ library.svd(x)[2])
-
-    found = grad(weighted(lambda x: linalg.polar(x).unitary))(x)
-    assert errors(found, grad(unitary(torch.linalg))(wide(x))) < 10 * eps("float32")
-    ours, theirs = compared(lambda library: lambda x: library.eig(x)[1].abs().pow(4).sum(), x)
-    assert_within_a_digit(ours, theirs, "float32")
+    x = np.array([[1e8, 0, 0], [0, 2, 0.5], [0, -0.3, 1]], "float32")
+    unitary = weighted(lambda x: torch.linalg.svd(x)[0] @ torch.linalg.svd(x)[2])
+    found = target.evaluate(grad(weighted(lambda x: linalg.polar(x).unitary)), x)
+    assert errors(found, in_double(target, grad(unitary), x)) < 10 * eps("float32")
+    pair = compared(target, lambda library: lambda x: (abs(library.eig(x)[1]) ** 4).sum(), x)
+    assert_within_a_digit(*pair, "float32")
 
 
 @pytest.mark.parametrize("kind", ["eigh", "svd"])
 def test_whitening_by_hand(target, kind):
-    x = target.put(hermitian(np.geomspace(1, 5e-5, 128), "float32"))
-    ours, theirs = compared(lambda library: weighted(spelled_out(library, kind, torch.rsqrt)), x)
+    x = hermitian(np.geomspace(1, 5e-5, 128), "float32")
+    ours, theirs = compared(target, lambda of: weighted(spelled_out(of, kind, inverse_root)), x)
     assert ours < 0.01
     assert_within_a_digit(ours, theirs, "float32")
 
@@ -114,36 +133,37 @@ def test_whitening_by_hand(target, kind):
 @pytest.mark.parametrize("n", [8, 32, 64])
 def test_whitening_fewer_samples_than_features(target, n):
     """Half of the eigenvalues are the regulariser, to within rounding."""
-    samples, weights = (target.put(gaussian((10, n // 2, n), "float32", seed)) for seed in (0, 1))
+    arrays = [gaussian((10, n // 2, n), "float32", seed) for seed in (0, 1)]
 
-    def loss(inverse_root, x):
-        covariance = x.mT @ x / x.shape[-2] + 1e-5 * torch.eye(n).to(x)
-        return (x @ inverse_root(covariance) * weights).sum()
+    def loss(whitening, x, weights):
+        covariance = x.mT @ x / x.shape[-2] + like(x, 1e-5 * np.eye(n))
+        return (x @ whitening(covariance) * weights).sum()
 
     def by_hand(covariance):
         w, v = linalg.eigh(covariance)
-        return v * w[..., None, :].rsqrt() @ v.mT
+        return v * inverse_root(w)[..., None, :] @ v.mT
 
-    exact = grad(loss, 1)(lambda covariance: linalg.powmh(covariance, -0.5), samples.double())
-    (found,) = torch.autograd.grad(loss(by_hand, samples.requires_grad_()), samples)
-    assert ((found - exact).norm(dim=(-2, -1)) < 2e-3 * exact.norm(dim=(-2, -1))).all()
+    exact = in_double(target, grad(partial(loss, lambda x: linalg.powmh(x, -0.5))), *arrays)
+    assert (errors(target.evaluate(autograd(partial(loss, by_hand)), *arrays), exact) < 2e-3).all()
 
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
-    ("root", "third", "f"),
-    [(1.0, 5, torch.log), (0.0, 5, torch.sin), (3.0, 3, lambda w: w * w - 9)],
+    ("root", "third", "f", "slope"),
+    [(1.0, 5, log, 1), (0.0, 5, sin, 1), (3.0, 3, lambda w: w * w - 9, 6)],
 )
-def test_a_function_that_is_zero_at_a_repeated_value(target, kind, root, third, f):
+def test_a_function_that_is_zero_at_a_repeated_value(target, kind, root, third, f, slope):
     """The pair's vectors get no gradient, although the loss needs their term."""
-    x = target.put(np.array([np.diag([root, root, third]), np.eye(3) * root])).requires_grad_()
-    assert torch.autograd.grad(spelled_out(linalg, kind, f)(x).real.sum(), x)[0].isnan().all()
-    (exact,) = torch.autograd.grad(linalg.funmh(x, f).sum(), x)
-    assert_close(exact[:, :2, :2], grad(f)(x.new_tensor(root)).expand(2, 2, 2))
+    x = np.array([np.diag([root, root, third]), np.eye(3) * root])
+    by_hand = autograd(lambda x: spelled_out(linalg, kind, f)(x).real.sum())
+    by_funmh = autograd(lambda x: linalg.funmh(as_hermitian(x), f).sum())
+    unknown, exact = target.evaluate(together(by_hand, by_funmh), x)
+    assert np.isnan(unknown).all()
+    np.testing.assert_allclose(exact[:, :2, :2], slope)
 
 
+@targets.only(ONE_ROUTE)
 @pytest.mark.parametrize("kind", KINDS)
-@traced_on_one_route
 def test_a_compiled_function_that_is_zero_at_a_repeated_value(target, kind):
     def losses(x):
         return spelled_out(linalg, kind, torch.log)(x).real.sum(), linalg.eigh(x)[0].log().sum()
@@ -158,17 +178,20 @@ def test_a_compiled_function_that_is_zero_at_a_repeated_value(target, kind):
     assert_close(torch.autograd.grad(of_values(x), x)[0], torch.linalg.inv(x))
 
 
-@pytest.mark.parametrize("name", ["eigh", "svd", "eig", "eigh_generalized"])
-@traced_on_one_route
+@targets.only(ONE_ROUTE + targets.JAX_KERNELS)
+@pytest.mark.parametrize("name", KINDS)
 def test_compiled_code_that_returns_unused_vectors(target, name):
+    x = np.array([np.diag([1.0, 5, 5]), np.eye(3)])
+    others = [target.put(np.eye(3))] * (name == "eigh_generalized")
+
     def decompose(x):
-        others = [torch.eye(3, dtype=x.dtype, device=x.device)] * (name == "eigh_generalized")
         return getattr(linalg, name)(x, *others)
 
-    x = target.put(np.array([np.diag([1.0, 5, 5]), np.eye(3)])).requires_grad_()
-    torch.compiler.reset()
-    values = torch.compile(decompose, backend="aot_eager", fullgraph=True)(x)[name == "svd"]
-    assert_close(torch.autograd.grad(values.real.log().sum(), x)[0], torch.linalg.inv(x))
+    if target.library == "torch":
+        torch.compiler.reset()
+        decompose = torch.compile(decompose, backend="aot_eager", fullgraph=True)
+    found = target.evaluate(autograd(lambda x: log(decompose(x)[name == "svd"].real).sum()), x)
+    assert_close(found, np.linalg.inv(x))
 
 
 def test_the_eight_point_algorithm(target):
@@ -177,12 +200,12 @@ def test_the_eight_point_algorithm(target):
     moved = points @ (np.eye(3) + 0.1 * rng.standard_normal((2000, 3, 3))) + 0.5
     first, second = (p / p[..., 2:] * [500, 500, 1] + [300, 300, 0] for p in (points, moved))
     rows = (first[..., None] * second[..., None, :]).reshape(2000, 8, 9)
-    x = target.put(np.pad(rows, ((0, 0), (0, 1), (0, 0))).astype("float32"))
+    x = np.pad(rows, ((0, 0), (0, 1), (0, 0))).astype("float32")
 
     def loss_of(library):
-        return lambda x: (library.svd(x)[2][:, -1] @ torch.arange(9).to(x).cos()).square().sum()
+        return lambda x: ((library.svd(x)[2][:, -1] @ like(x, np.cos(np.arange(9)))) ** 2).sum()
 
-    ours, theirs = compared(loss_of, x)
+    ours, theirs = compared(target, loss_of, x)
     assert (~(ours < 0.5)).sum() <= max(5, 2 * (~(theirs < 0.5)).sum())
     assert_within_a_digit(np.median(ours), np.median(theirs), "float32")
 
@@ -190,90 +213,94 @@ def test_the_eight_point_algorithm(target):
 @pytest.mark.parametrize(
     ("kind", "f", "weights"),
     [
-        *product(KINDS, [torch.rsqrt, torch.log], [None, np.ones((3, 3))]),
-        *product(["eigh", "svd"], [torch.rsqrt], [1 - np.eye(3)]),
+        *product(KINDS, [inverse_root, log], [None, np.ones((3, 3))]),
+        *product(["eigh", "svd"], [inverse_root], [1 - np.eye(3)]),
     ],
 )
 def test_a_function_spelled_out_at_the_identity_is_nan_alone(target, kind, f, weights):
-    x = target.put(np.array([np.eye(3), np.diag([1, 2, 3])], "float32")).requires_grad_()
+    x = np.array([np.eye(3), np.diag([1, 2, 3])], "float32")
     loss = weighted(spelled_out(linalg, kind, f), weights)
-    (gradient,) = torch.autograd.grad(loss(x), x)
-    assert gradient[0].isnan().all()
-    assert_close(gradient[1], grad(loss)(x[1]))
+    gradient = target.evaluate(autograd(loss), x)
+    assert np.isnan(gradient[0]).all()
+    assert_close(gradient[1], torch_beside(target).evaluate(grad(loss), x[1]))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_unknown_derivative_names_the_remedy(target, kind):
+    x = np.array([np.eye(3), np.diag([1, 2, 3])], "float32")
+    loss = weighted(spelled_out(linalg, kind, log))
     with pytest.raises(LinAlgError, match=rf"of {kind}: matrix \[0\] .*funmh"), errstate("raise"):
-        loss(x).backward()
+        target.evaluate(autograd(loss), x)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("repeated", [0, 2])
 def test_the_inverse_of_the_vectors_in_place_of_their_adjoint(target, dtype, repeated):
     def by_hand(x):
-        w, v = linalg.eigh(x)
-        return v * w.exp()[..., None, :] @ linalg.inv(v)
+        w, v = linalg.eigh(as_hermitian(x))
+        return v * exp(w)[..., None, :] @ linalg.inv(v)
 
-    x = target.put(hermitian([repeated, repeated, 3], dtype, 200))
-    found = errors(grad(weighted(by_hand))(x), grad(weighted(linalg.expmh))(wide(x)))
+    x = hermitian([repeated, repeated, 3], dtype, 200)
+    exact = in_double(target, grad(weighted(linalg.expmh)), x)
+    found = errors(target.evaluate(grad(weighted(by_hand)), x), exact)
     assert not (found > (0.05 if dtype == "float32" else 1e-3)).any()
+
+
+def both_modes(function):
+    """The result takes a point and a direction."""
+    return lambda x, direction: (grad(weighted(function))(x), jvp(function)(x, direction))
+
+
+def errors_of_both_modes(target, function, exact, x):
+    arrays = x, gaussian(x.shape, x.dtype, seed=4)
+    found = target.evaluate(both_modes(function), *arrays)
+    return [*map(errors, found, in_double(target, both_modes(exact), *arrays))]
 
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
-@pytest.mark.parametrize("ulps", [0, 3, 100, 1e4])
-def test_a_function_spelled_out_near_a_repeated_value(target, kind, dtype, ulps):
-    x = target.put(hermitian([0.5, 1, 1 + ulps * eps(dtype)], dtype, 20))
-    direction = target.put(gaussian(x.shape, dtype, seed=4))
-    function = spelled_out(linalg, kind, torch.rsqrt)
-
-    def exact(x):
-        return linalg.powmh((x + x.mH) / 2, -0.5)
-
-    found = errors(grad(weighted(function))(x), grad(weighted(exact))(wide(x)))
-    tangent = jvp(function, (x,), (direction,))[1]
-    forward = errors(tangent, jvp(exact, (wide(x),), (wide(direction),))[1])
-    if ulps >= 100:
-        assert (torch.cat([found, forward]) < 10 / ulps).all()
-    else:
-        assert not (found > (0.25 if dtype == "float32" else 1e-3)).any()
-        assert (forward < 100 * eps(dtype)).all()
+def test_a_function_spelled_out_near_a_repeated_value(target, kind, dtype):
+    ulps = np.array([0, 3, 100, 1e4])
+    x = np.array([hermitian([0.5, 1, 1 + k * eps(dtype)], dtype, 20) for k in ulps])
+    functions = (
+        spelled_out(linalg, kind, inverse_root),
+        lambda x: linalg.powmh(symmetrised(x), -0.5),
+    )
+    reverse, forward = errors_of_both_modes(target, *functions, x)
+    assert (np.array([reverse, forward])[:, 2:] < 10 / ulps[2:, None]).all()
+    assert not (reverse[:2] > (0.25 if dtype == "float32" else 1e-3)).any()
+    assert_tangents_within(target, forward[:2], 100 * eps(dtype))
 
 
 @pytest.mark.parametrize("kind", ["eigh", "svd", "eigh_generalized"])
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
-@pytest.mark.parametrize("rotated", [False, True])
-def test_a_subspace_with_a_function_of_all_values(target, kind, dtype, rotated):
-    x = target.put(hermitian([1, 1, 1, 2, 2, 5], dtype, 10, rotated))
+def test_a_subspace_with_a_function_of_all_values(target, kind, dtype):
+    x = np.array([hermitian([1, 1, 1, 2, 2, 5], dtype, 10, rotated) for rotated in (False, True)])
 
-    def ours(x, apart=False):
-        left, w, right = factors(linalg, kind, (x + x.mH) / 2)
-        values = factors(linalg, kind, (x + x.mH) / 2)[1] if apart else w
-        return left * (w < 1.5)[..., None, :] @ right + values.log().sum(-1)[..., None, None]
+    def ours(x):
+        left, w, right = factors(linalg, kind, symmetrised(x))
+        return left * (w < 1.5)[..., None, :] @ right + log(w).sum(-1)[..., None, None]
 
     def exact(x):
-        x = (x + x.mH) / 2
+        x = symmetrised(x)
         return linalg.funmh(x, lambda w: w < 1.5) + torch.logdet(x).real[..., None, None]
 
-    expected = grad(weighted(exact))(wide(x))
-    found = grad(weighted(ours))(x)
-    if kind == "eig" and not rotated:  # V f(w) V^-1 can send back the very same gradients.
-        assert found.isnan().all()
-        found = grad(weighted(partial(ours, apart=True)))(x)
-    assert (errors(found, expected) < 100 * eps(dtype)).all()
-    direction = target.put(gaussian(x.shape, dtype, seed=4))
-    expected = jvp(exact, (wide(x),), (wide(direction),))[1]
-    assert (errors(jvp(ours, (x,), (direction,))[1], expected) < 100 * eps(dtype)).all()
+    reverse, forward = errors_of_both_modes(target, ours, exact, x)
+    assert (reverse < 100 * eps(dtype)).all()
+    assert_tangents_within(target, forward, 100 * eps(dtype))
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_forward_mode_through_a_map_at_a_repeated_value(target, kind):
-    x = target.put(hermitian([1, 1, 1, 2, 2, 5], "float64", 4)).movedim(0, 1)
-    direction = target.put(gaussian(x.shape, "float64", seed=4))
+    x = np.moveaxis(hermitian([1, 1, 1, 2, 2, 5], "float64", 4), 0, 1)
+    arrays = x, gaussian(x.shape, "float64", seed=4)
 
     def below(w):
         return w.real < 1.5
 
-    found = jvp(vmap(spelled_out(linalg, kind, below), 1), (x,), (direction,))[1]
-    expected = jvp(vmap(lambda x: linalg.funmh((x + x.mT) / 2, below), 1), (x,), (direction,))[1]
-    assert (errors(found, expected) < 100 * eps("float64")).all()
+    found = target.evaluate(jvp(vmap(spelled_out(linalg, kind, below), 1)), *arrays)
+    exact = in_double(target, jvp(vmap(lambda x: linalg.funmh(symmetrised(x), below), 1)), *arrays)
+    assert_tangents_within(target, errors(found, exact), 100 * eps("float64"))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
@@ -283,25 +310,31 @@ def test_forward_mode_through_eig_at_a_repeated_value(target, dtype):
     basis[-2:] = np.eye(4)
     a, direction = basis * [2, 1, 2, 2] @ np.linalg.inv(basis), gaussian(basis.shape, dtype, seed=4)
     direction[-2], a[-1, 2, 3] = np.eye(4, k=1), 1
-    x, direction = target.put(a.astype(dtype)), target.put(direction)
+    x = a.astype(dtype)
 
     def exponential(x):
         v, w, inverse = factors(linalg, "eig", x)
-        return v * w.exp()[..., None, :] @ inverse, w, v
+        return v * exp(w)[..., None, :] @ inverse, w, v
 
-    (_, w, v), (found, _, _) = jvp(exponential, (x,), (direction,))
-    assert ((x.to(v) @ v - v * w[..., None, :]).abs() < 100 * eps(dtype)).all()
-    assert_close(v.norm(dim=-2), torch.ones_like(w.real))
-    expected = jvp(torch.linalg.matrix_exp, (wide(x),), (wide(direction),))[1]
-    assert (errors(found, expected)[:-2] < 300 * eps(dtype)).all()
-    assert found[-2:].isnan().any((1, 2)).all()
+    def pushed(x, direction):
+        (_, w, v), (found, _, _) = library_of(x).jvp(exponential, (x,), (direction,))
+        return found, w, v
+
+    found, w, v = target.evaluate(pushed, x, direction)
+    assert (abs(x @ v - v * w[..., None, :]) < 100 * eps(dtype)).all()
+    assert_close(np.linalg.norm(v, axis=-2), np.ones_like(w.real))
+    exact = in_double(target, jvp(torch.linalg.matrix_exp), x, direction)
+    assert_tangents_within(target, errors(found, exact)[:-2], 300 * eps(dtype))
+    assert np.isnan(found[-2:]).any((1, 2)).all()
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_one_vector_of_a_repeated_value_has_nan_and_one_value_a_subgradient(target, kind):
-    x = target.put(hermitian([5, 5, 5], "float64", 5))
-    assert grad(lambda x: factors(linalg, kind, x)[0][..., 1].real.sum())(x).isnan().all()
-    assert grad(lambda x: factors(linalg, kind, x)[1][:, 1].real.sum())(x).isfinite().all()
+    of_vector = grad(lambda x: factors(linalg, kind, symmetrised(x))[0][..., 1].real.sum())
+    of_value = grad(lambda x: factors(linalg, kind, x)[1][:, 1].real.sum())
+    found = target.evaluate(together(of_vector, of_value), hermitian([5, 5, 5], "float64", 5))
+    assert np.isnan(found[0]).all()
+    assert np.isfinite(found[1]).all()
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -309,17 +342,17 @@ def test_one_vector_of_a_repeated_value_has_nan_and_one_value_a_subgradient(targ
 @pytest.mark.parametrize("rotated", [False, True])
 def test_eig_of_a_jordan_block(target, dtype, n, rotated):
     q = np.linalg.qr(gaussian((10, n, n), "float64")).Q if rotated else np.eye(n)[None]
-    x = target.put((q @ (np.eye(n) + np.eye(n, k=1)) @ q.mT).astype(dtype))
+    x = (q @ (np.eye(n) + np.eye(n, k=1)) @ q.mT).astype(dtype)
 
     def loss(x):
-        return linalg.eigvals(x).exp().sum().real
+        return exp(linalg.eigvals(x)).sum().real
 
-    expected = torch.linalg.matrix_exp(wide(x)).mT
-    for transform in (jacrev, jacfwd):
-        assert not (errors(transform(loss)(x), expected) > 0.05).any()
+    expected = in_double(target, torch.linalg.matrix_exp, x).mT
+    for found in target.evaluate(together(jacrev(loss), jacfwd(loss)), x):
+        assert not (errors(found, expected) > 0.05).any()
     if not rotated:
         with pytest.raises(LinAlgError, match="is defective"), errstate("raise"):
-            grad(loss)(x)
+            target.evaluate(grad(loss), x)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -329,78 +362,84 @@ def test_a_function_spelled_out_near_a_jordan_block(target, dtype):
         [[1, d], [0, 1 + gap]]
         for d, gap in ((3e3 * eps(dtype), 30 * eps(dtype)), (1, eps(dtype) ** 0.4), (1, 0.25))
     ]
-    x = target.put(np.array(blocks, dtype))
+    x = np.array(blocks, dtype)
 
+    @weighted
     def by_hand(x):
         v, w, inverse = factors(linalg, "eig", x)
-        return v * w.exp()[..., None, :] @ inverse
+        return v * exp(w)[..., None, :] @ inverse
 
-    expected = grad(weighted(torch.linalg.matrix_exp))(wide(x))
-    for transform in (jacrev, jacfwd):
-        found = errors(vmap(transform(weighted(by_hand)))(x), expected)
-        assert found[:2].isnan().all()
-        assert found[2] < 1000 * eps(dtype)
-
-
-def second_derivatives(loss, x):
-    for outer, inner in product((jacrev, jacfwd), repeat=2):
-        yield outer(inner(lambda x: loss((x + x.mT) / 2)))(x)
+    expected = in_double(target, grad(weighted(torch.linalg.matrix_exp)), x)
+    for found in target.evaluate(together(vmap(jacrev(by_hand)), vmap(jacfwd(by_hand))), x):
+        assert np.isnan(errors(found, expected)[:2]).all()
+        assert errors(found, expected)[2] < 1000 * eps(dtype)
 
 
-@pytest.mark.parametrize("rotated", [False, True])
+def second_derivative(loss, outer=jacrev, inner=jacrev):
+    return outer(inner(lambda x: loss(symmetrised(x))))
+
+
+each_outer_mode = pytest.mark.parametrize("outer", [jacrev, jacfwd])
+each_inner_mode = pytest.mark.parametrize("inner", [jacrev, jacfwd])
+
+
+def first_projector(x):
+    power = torch.linalg.matrix_power(torch.linalg.inv(x), 64)  # inverse iteration
+    return power[0, 0] / power.trace()
+
+
+@each_outer_mode
+@each_inner_mode
 @pytest.mark.parametrize(
     ("ours", "exact"),
     [
-        (lambda x: linalg.eigvalsh(x).exp().sum(), lambda x: linalg.matrix_exp(x).trace()),
-        (lambda x: linalg.svdvals(x).log().sum(), torch.logdet),
-        (lambda x: linalg.eigvals(x).log().sum().real, torch.logdet),
-        (lambda x: linalg.eigh(x)[1][0, 0] ** 2, None),
+        (lambda x: exp(linalg.eigvalsh(x)).sum(), lambda x: linalg.matrix_exp(x).trace()),
+        (lambda x: log(linalg.svdvals(x)).sum(), torch.logdet),
+        (lambda x: log(linalg.eigvals(x)).sum().real, torch.logdet),
+        (lambda x: linalg.eigh(x)[1][0, 0] ** 2, first_projector),
         (weighted(lambda x: linalg.svd(x)[0] @ linalg.svd(x)[2]), lambda x: x.square().sum() * 0),
-        (weighted(lambda x: linalg.funmh(x, torch.exp)), weighted(linalg.matrix_exp)),
+        (weighted(lambda x: linalg.funmh(x, exp)), weighted(linalg.matrix_exp)),
     ],
 )
-def test_second_derivatives_at_a_repeated_value(target, ours, exact, rotated):
-    x = target.put(hermitian([1, 2, 2], "float64", rotated=rotated)[0])
-
-    def first_projector(x):  # by inverse iteration
-        power = torch.linalg.matrix_power(torch.linalg.inv(x), 64)
-        return power[0, 0] / power.trace()
-
-    expected = next(second_derivatives(exact or first_projector, x))
-    for found in second_derivatives(ours, x):
-        assert found.isnan().any() or torch.allclose(found, expected, atol=1e-8)
+def test_second_derivatives_at_a_repeated_value(target, ours, exact, outer, inner):
+    ours = second_derivative(ours, outer, inner)
+    for rotated in (False, True):
+        (x,) = hermitian([1, 2, 2], "float64", rotated=rotated)
+        found, expected = target.evaluate(ours, x), in_double(target, second_derivative(exact), x)
+        assert np.isnan(found).any() or np.allclose(found, expected, atol=1e-8)
 
 
-@pytest.mark.parametrize("gap", [1e-5, 1e-1])
-def test_second_derivatives_near_a_repeated_value(target, gap):
-    x = target.put(hermitian([0.5, 1, 1 + gap], "float32")[0])
-    expected = next(second_derivatives(weighted(linalg.expmh), wide(x)))
-    by_hand, by_funmh = spelled_out(linalg, "eigh", torch.exp), lambda x: linalg.funmh(x, torch.exp)
-    for outer in (jacrev, jacfwd):
-        found = outer(jacrev(weighted(by_hand)))(x)
-        assert found.isnan().all() if gap < 1e-3 else (found - expected).abs().max() < 1e-3
-        found = outer(jacrev(lambda x: weighted(by_funmh)((x + x.mT) / 2)))(x)
-        assert (found - expected).abs().max() < 20 * eps("float32") / gap
+@each_outer_mode
+def test_second_derivatives_near_a_repeated_value(target, outer):
+    functions = spelled_out(linalg, "eigh", exp), lambda x: linalg.funmh(x, exp)
+    both = together(*(second_derivative(weighted(f), outer) for f in functions))
+    for gap in (1e-5, 1e-1):
+        (x,) = hermitian([0.5, 1, 1 + gap], "float32")
+        by_hand, by_funmh = target.evaluate(both, x)
+        expected = in_double(target, second_derivative(weighted(linalg.expmh)), x)
+        assert np.isnan(by_hand).all() if gap < 1e-3 else abs(by_hand - expected).max() < 1e-3
+        assert abs(by_funmh - expected).max() < 20 * eps("float32") / gap
 
 
+@each_outer_mode
+@each_inner_mode
 @pytest.mark.parametrize("length", [0, 1])
-def test_the_second_derivative_at_a_minimum(target, length):
-    x = target.put(np.diag([1.0, 2, 4]))
+def test_the_second_derivative_at_a_minimum(target, length, outer, inner):
+    x = np.diag([1.0, 2, 4])
 
     def loss_of(library):
         return lambda x: (library.eigh(x)[1][0, 0] ** 2 - length) ** 2
 
-    expected = next(second_derivatives(loss_of(torch.linalg), x))
-    for found in second_derivatives(loss_of(linalg), x):
-        assert_close(found, expected)
+    found = target.evaluate(second_derivative(loss_of(linalg), outer, inner), x)
+    assert_close(found, in_double(target, second_derivative(loss_of(torch.linalg)), x))
 
 
 @pytest.mark.parametrize("shape", [(5, 5), (6, 4), (4, 6), (4, 3)])
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 def test_the_svd_at_low_rank(target, shape, dtype):
-    (m, n), rank = shape, 2
-    x = target.put(gaussian((8, m, rank), dtype) @ gaussian((8, rank, n), dtype, seed=1))
-    direction = target.put(gaussian(x.shape, dtype, seed=2))
+    (m, n), rank, bound = shape, 2, 300 * eps(dtype)
+    x = gaussian((8, m, rank), dtype) @ gaussian((8, rank, n), dtype, seed=1)
+    direction = gaussian(x.shape, dtype, seed=2)
 
     def rebuilt(x):
         u, s, vh = linalg.svd(x, full_matrices=False)
@@ -408,36 +447,42 @@ def test_the_svd_at_low_rank(target, shape, dtype):
 
     def null_space(x):
         vh = linalg.svd(x)[2][..., rank:, :]
-        return vh.mH @ vh
+        return adjoint(vh) @ vh
 
     def exact(x):
         return linalg.funmh(x.mH @ x, lambda w: w < 1e-6)
 
-    bound = 300 * eps(dtype)
-    assert (errors(jvp(rebuilt, (x,), (direction,))[1], direction) < bound).all()
-    expected = jvp(exact, (wide(x),), (wide(direction),))[1]
-    assert (errors(jvp(null_space, (x,), (direction,))[1], expected) < bound).all()
-    assert (errors(grad(weighted(null_space))(x), grad(weighted(exact))(wide(x))) < bound).all()
+    found = target.evaluate(jvp(rebuilt), x, direction)
+    assert_tangents_within(target, errors(found, direction), bound)
+    reverse, forward = errors_of_both_modes(target, null_space, exact, x)
+    assert (reverse < bound).all()
+    assert_tangents_within(target, forward, bound)
 
 
-def test_the_second_derivative_of_an_isolated_value_beside_repeated_ones(target):
-    for x in target.put(hermitian([1, 1, 5], "float64", 4)):
+@each_outer_mode
+def test_the_second_derivative_of_an_isolated_value_beside_repeated_ones(target, outer):
+    def by_iteration(x):
+        power = torch.linalg.matrix_power(x / 5, 32)
+        return (power @ x).trace() / power.trace()
 
-        def by_iteration(x):
-            power = torch.linalg.matrix_power(x / 5, 32)
-            return (power @ x).trace() / power.trace()
-
-        expected = next(second_derivatives(by_iteration, x))
-        for outer in (jacrev, jacfwd):
-            assert_close(outer(jacrev(lambda x: linalg.eigvalsh((x + x.mT) / 2)[-1]))(x), expected)
+    ours = second_derivative(lambda x: linalg.eigvalsh(x)[-1], outer)
+    for x in hermitian([1, 1, 5], "float64", 4):
+        assert_close(
+            target.evaluate(ours, x), in_double(target, second_derivative(by_iteration), x)
+        )
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_a_semidefinite_matrix_in_half_precision_has_a_root(target, dtype):
-    factor = gaussian((20, 6, 2), "float32")
-    x, unit = target.put(factor @ factor.mT).to(dtype), torch.finfo(dtype).eps
+@pytest.mark.parametrize("name", ["float16", "bfloat16"])
+def test_a_semidefinite_matrix_in_half_precision_has_a_root(target, name):
+    factor, xp = gaussian((20, 6, 2), "float32"), target.xp
+    x, indefinite = (
+        xp.astype(target.put(a), getattr(xp, name))
+        for a in (factor @ factor.mT, np.diag([1, -0.1]))
+    )
     with errstate("raise"):
-        roots = wide(linalg.sqrtmh(x)), wide(linalg.powmh(x, 0.5))
+        found = x, linalg.sqrtmh(x), linalg.powmh(x, 0.5)
         with pytest.raises(LinAlgError, match="not positive semidefinite"):
-            linalg.sqrtmh(torch.tensor([1, -0.1]).diag().to(x))
-    assert all((errors(root @ root, wide(x)) < 2 * unit).all() for root in roots)
+            linalg.sqrtmh(indefinite)
+    x, *roots = (target.get(xp.astype(y, xp.float64)) for y in found)
+    unit = float(xp.finfo(indefinite.dtype).eps)
+    assert all((errors(root @ root, x) < 2 * unit).all() for root in roots)

@@ -13,11 +13,13 @@ from xla_linalg import linalg
 
 from ..support import targets
 from ..support.families import adjoint, eps, gaussian
+from ..support.transforms import autograd, double, grad, jvp, library_of
 from .nist import PROBLEMS
 from .reference import assert_within_a_digit, exactly, relative_error
 
 on_each_route = targets.only(targets.ARITHMETIC)
-with_torch = targets.only([name for name in targets.TORCH if "host" not in name])
+on_any_kernels = targets.only(targets.TORCH + targets.JAX_KERNELS)
+with_derivatives = targets.only([x for x in targets.TORCH if "host" not in x] + targets.JAX_KERNELS)
 
 # In registers, in a part of a warp, wide, and in a block.
 SHAPES = [("float32", 13, 3), ("complex128", 20, 5), ("complex128", 5, 20), ("float32", 150, 4)]
@@ -239,15 +241,27 @@ def through_lstsq(a, b):
     return linalg.lstsq(a, b).solution
 
 
-@with_torch
+def by_torch(derivative, *arrays):
+    """Return the derivative of torch's own solution, in double precision."""
+    return derivative(
+        lambda a, b: torch.linalg.pinv(a) @ b, *(torch.tensor(double(x)) for x in arrays)
+    )
+
+
+def assert_near(found, exact, bound):
+    exact = exact.numpy(force=True)
+    assert (np.linalg.matrix_norm(found - exact) < bound * np.linalg.matrix_norm(exact)).all()
+
+
+@with_derivatives
 @pytest.mark.parametrize("solve", [through_pinv, through_lstsq])
 def test_the_gradient_of_a_nearly_singular_system(target, solve):
-    a = target.put(np.array([[1, 1], [1, 1 + 2**-10]], "float32")).requires_grad_()
-    (gradient,) = torch.autograd.grad(solve(a, a.detach().sum(1, keepdim=True))[0, 0], a)
-    np.testing.assert_allclose(target.get(gradient), [[-1025, -1025], [1024, 1024]], rtol=2e-3)
+    a = np.array([[1, 1], [1, 1 + 2**-10]], "float32")
+    gradient = target.evaluate(autograd(lambda a, b: solve(a, b)[0, 0]), a, a.sum(1, keepdims=True))
+    np.testing.assert_allclose(gradient, [[-1025, -1025], [1024, 1024]], rtol=2e-3)
 
 
-@with_torch
+@with_derivatives
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
 @pytest.mark.parametrize("solve", [through_pinv, through_lstsq])
 @pytest.mark.parametrize(("m", "n"), [(4, 4), (9, 4), (4, 9), (70, 34)])
@@ -260,22 +274,16 @@ def test_derivatives_lose_eps_times_the_condition(target, solve, dtype, m, n):
     x, direction = v @ gaussian((3, rank, 1), dtype), gaussian(a.shape, dtype, 1)
 
     def derivatives(solve, a, b, direction, weights):
-        function = partial(solve, b=b)
-        return torch.func.jvp(function, (a,), (direction,))[1], *torch.func.vjp(function, a)[1](
-            weights
-        )
+        gradient = grad(lambda a: (solve(a, b) * weights.conj()).real.sum())(a)
+        return jvp(partial(solve, b=b))(a, direction), gradient
 
     arrays = [a, a @ x, direction, gaussian(x.shape, dtype, 2)]
-    wide = (torch.from_numpy(y.astype(np.promote_types(dtype, float))) for y in arrays)
-    exact = derivatives(lambda a, b: torch.linalg.pinv(a) @ b, *wide)
-    for ours, theirs in zip(derivatives(solve, *map(target.put, arrays)), exact, strict=True):
-        error = np.linalg.matrix_norm(target.get(ours) - theirs.numpy(force=True))
-        assert (
-            error < 10 * eps(dtype) * condition * np.linalg.matrix_norm(theirs.numpy(force=True))
-        ).all()
+    found = target.evaluate(partial(derivatives, solve), *arrays)
+    for ours, exact in zip(found, by_torch(derivatives, *arrays), strict=True):
+        assert_near(ours, exact, 10 * eps(dtype) * condition)
 
 
-@with_torch
+@with_derivatives
 @pytest.mark.parametrize("solve", [through_pinv, through_lstsq])
 @pytest.mark.parametrize(("m", "n"), [(20, 4), (4, 20)])
 def test_second_derivatives_lose_no_more(target, solve, m, n):
@@ -284,54 +292,60 @@ def test_second_derivatives_lose_no_more(target, solve, m, n):
     arrays = a, a @ gaussian((3, n, 1), "float32"), gaussian(a.shape, "float32", 1)
 
     def curvature(solve, a, b, direction):
-        return torch.func.jvp(torch.func.grad(lambda a: solve(a, b).sum()), (a,), (direction,))[1]
+        return jvp(grad(lambda a: solve(a, b).sum()))(a, direction)
 
-    wide = (torch.tensor(x).double() for x in arrays)
-    exact = curvature(lambda a, b: torch.linalg.pinv(a) @ b, *wide).numpy()
-    error = np.linalg.matrix_norm(target.get(curvature(solve, *map(target.put, arrays))) - exact)
-    assert (error < 10 * eps("float32") * 1e4 * np.linalg.matrix_norm(exact)).all()
+    found = target.evaluate(partial(curvature, solve), *arrays)
+    assert_near(found, by_torch(curvature, *arrays), 10 * eps("float32") * 1e4)
 
 
-@targets.only(targets.TORCH)
+def gradient_of_sum(solve, a, b, weights=1):
+    return autograd(lambda a: (solve(a, b) * weights).sum())(a)
+
+
+@on_any_kernels
 def test_gradients_at_a_deficient_rank(target):
     c, t, b = gaussian((3, 13), "float32")
     a = np.array([[c, t, 0 * c], [c, 64 * t, 2 * c], [c, t, c + t]]).mT.copy()
     a[2] = np.round(a[2, :, :2] * 64) @ [[1, 0, 1], [0, 1, 1]]
-    ours, wide = target.put(a).requires_grad_(), torch.tensor(a).double().requires_grad_()
-    through_lstsq(ours, target.put(b)).sum().backward()
-    (torch.linalg.pinv(wide) @ torch.tensor(b).double()).sum().backward()
-    error = np.linalg.matrix_norm(target.get(ours.grad) - wide.grad.numpy())
-    assert (error < 100 * eps("float32") * np.linalg.matrix_norm(wide.grad.numpy())).all()
+    found = target.evaluate(partial(gradient_of_sum, through_lstsq), a, b)
+    assert_near(found, by_torch(gradient_of_sum, a, b), 100 * eps("float32"))
 
 
-@targets.only(targets.TORCH)
+@on_any_kernels
 def test_gradients_in_mixed_units(target):
     a, b, _ = in_mixed_units(*SHAPES[0])
     norms = np.linalg.norm(a, axis=1, keepdims=True)
-    ours, unit = (
-        target.put(a).requires_grad_(),
-        torch.tensor(a.astype(float) / norms, requires_grad=True),
-    )
-    (through_lstsq(ours, target.put(b)) * target.put(norms.mT)).sum().backward()
-    (torch.linalg.pinv(unit) @ torch.tensor(b).double()).sum().backward()
-    error = np.linalg.matrix_norm(target.get(ours.grad) * norms - unit.grad.numpy())
-    assert (error < 30 * eps("float32") * np.linalg.matrix_norm(unit.grad.numpy())).all()
+    found = target.evaluate(partial(gradient_of_sum, through_lstsq), a, b, norms.mT)
+    assert_near(found * norms, by_torch(gradient_of_sum, double(a) / norms, b), 30 * eps("float32"))
 
 
-@targets.only(targets.TORCH)
-@pytest.mark.parametrize("half", [torch.float16, torch.bfloat16])
+@on_any_kernels
+@pytest.mark.parametrize("name", ["float16", "bfloat16"])
 @pytest.mark.parametrize("watched", [False, True])
 @pytest.mark.parametrize(("n", "rank"), [(6, 2), (6, 6), (20, 5), (130, 20), (130, 130)])
-def test_half_precision_has_its_own_cut_off(target, half, watched, n, rank):
-    u, v = np.linalg.qr(gaussian((2, n, rank), "float32")).Q
-    a = target.put((u * np.linspace(1, 3, rank, dtype="float32")) @ v.T).to(half)
-    a.requires_grad_(watched)
-    result = linalg.lstsq(a, torch.eye(n, dtype=half, device=a.device))
-    assert linalg.matrix_rank(a) == result.rank == rank
-    expected = (v / np.linspace(1, 3, rank)) @ u.T
-    for inverse in (linalg.pinv(a), result.solution):
-        assert inverse.dtype == half
-        assert np.linalg.norm(target.get(inverse.float()) - expected, 2) < torch.finfo(half).eps / 2
+def test_half_precision_has_its_own_cut_off(target, name, watched, n, rank):
+    (u, v), xp = np.linalg.qr(gaussian((2, n, rank), "float32")).Q, target.xp
+    half, values = getattr(xp, name), np.linspace(1, 3, rank, dtype="float32")
+
+    def results(a, identity):
+        def inverses(a):
+            result = linalg.lstsq(a, xp.astype(identity, half))
+            return (linalg.pinv(a), result.solution), (linalg.matrix_rank(a), result.rank)
+
+        a = xp.astype(a, half)
+        if target.library == "torch":
+            found, ranks = inverses(a.requires_grad_(watched))
+        else:
+            found, ranks = (
+                library_of(a).vjp(inverses, a, has_aux=True)[::2] if watched else inverses(a)
+            )
+        assert all(y.dtype == half for y in found)
+        return *(xp.astype(y, xp.float32) for y in found), *ranks
+
+    found = target.evaluate(results, u * values @ v.T, np.eye(n, dtype="float32"))
+    assert found[2:] == [rank, rank]
+    for inverse in found[:2]:
+        assert np.linalg.norm(inverse - v / values @ u.T, 2) < float(xp.finfo(half).eps) / 2
 
 
 def test_half_precision_in_numpy_and_dask():

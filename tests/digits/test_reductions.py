@@ -14,6 +14,7 @@ from xla_linalg import linalg
 
 from ..support.families import eps
 from ..support.targets import GPU_KERNELS, JAX_KERNELS, LIBRARY, only
+from ..support.transforms import autograd, hessian
 
 SIDE = 450
 LONG = SIDE * SIDE
@@ -137,14 +138,15 @@ def exact_hessian(function, x):
         return np.array([[entry(d, e) for d in moves] for e in moves]).reshape(x.shape * 2)
 
 
-@only(["torch-cpu-library", "torch-cpu-simd", "torch-cuda-kernels"])
+@only(["torch-cpu-library", "torch-cpu-simd", "torch-cuda-kernels", *JAX_KERNELS])
 @pytest.mark.parametrize("name", SMOOTH)
 def test_a_smooth_norm_has_its_second_derivative(target, name):
     function, exact, diagonal = SMOOTH[name]
     x = np.diag(diagonal).astype(float)
-    expected, x = exact_hessian(exact, x), target.put(x)
-    for found in torch.autograd.functional.hessian(function, x), torch.func.hessian(function)(x):
-        np.testing.assert_allclose(target.get(found), expected, atol=1e-13)
+    expected, ways = exact_hessian(exact, x), [hessian(function)]
+    ways += [partial(torch.autograd.functional.hessian, function)] * (target.library == "torch")
+    for way in ways:
+        np.testing.assert_allclose(target.evaluate(way, x), expected, atol=1e-13)
 
 
 @pytest.mark.parametrize("scale", [1e-25, 1, 1e25])
@@ -156,8 +158,8 @@ def test_it_has_it_at_any_scale_and_in_jax(scale):
     np.testing.assert_allclose(np.asarray(found) * scale, expected, atol=1e-6)
 
 
+@only(["torch-cpu-library", "torch-cpu-simd", "jax-cpu-simd"])
 @pytest.mark.parametrize("order", [2, 3, 4, 0.5])
-def test_the_gradient_at_zero_is_zero(order):
-    x = torch.zeros(2, 3, requires_grad=True)
-    linalg.vector_norm(x, axis=1, ord=order).sum().backward()
-    assert (x.grad == 0).all()
+def test_the_gradient_at_zero_is_zero(target, order):
+    gradient = autograd(lambda x: linalg.vector_norm(x, axis=1, ord=order).sum())
+    assert (target.evaluate(gradient, np.zeros((2, 3), "float32")) == 0).all()

@@ -14,6 +14,7 @@ from xla_linalg_backends.core.ops.schur import shortcuts
 from ..support import targets
 from ..support.families import eps, gaussian
 from ..support.hard_eigenproblems import graded
+from ..support.transforms import autograd, torch_beside
 from .reference import assert_within_a_digit, exactly, relative_error
 
 TARGETS = ["numpy-cpu-library", "torch-cpu-simd", "numpy-host-kernels", *targets.GPU_KERNELS]
@@ -167,7 +168,7 @@ def test_a_shared_matrix_is_balanced_as_its_copies_are(target, order):
     assert_within_a_digit(*(x.max(axis=(1, 2)) for x in errors), "float32")
 
 
-@targets.only(["torch-cpu-simd", "torch-cuda-kernels"])
+@targets.only(["torch-cpu-simd", "torch-cuda-kernels", *targets.JAX_KERNELS])
 @pytest.mark.parametrize(
     "name",
     ["sqrtm", "logm", "solve_sylvester", "solve_continuous_lyapunov", "solve_discrete_lyapunov"],
@@ -180,15 +181,15 @@ def test_mixed_units_cost_gradients_few_digits(target, name):
         a, columns = a / 12 + np.eye(N, dtype=a.dtype) / 2, rows if name.endswith("m") else 1 / rows
     places = {"solve_sylvester": (0, 1, 2), "sqrtm": (0,), "logm": (0,)}.get(name, (0, 2))
 
-    def gradients(dtype, *units):
-        rows, columns, *arrays = (target.put(x.astype(dtype)) for x in (*units, a, b, q))
-        changed = in_units([x.requires_grad_() for x in arrays], rows, columns)
+    def loss(a, b, q, rows, columns, weights):
+        changed = in_units([a, b, q], rows, columns)
         x = getattr(linalg, name)(*(changed[k] for k in places)) * (columns.mT / rows)
-        (x.real * arrays[2].detach().mT).sum().backward()
-        return [target.get(arrays[k].grad) for k in places]
+        return (x.real * weights).sum()
 
-    exact = gradients("float64", rows**0, columns**0)
-    for ours, expected in zip(gradients("float32", rows, columns), exact, strict=True):
+    plain = (x.astype(float) for x in (a, b, q, rows**0, columns**0, q.mT))
+    exact = torch_beside(target).evaluate(autograd(loss, places), *plain)
+    found = target.evaluate(autograd(loss, places), a, b, q, rows, columns, q.mT)
+    for ours, expected in zip(found, exact, strict=True):
         assert_keeps_digits(ours, expected, "float32")
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from xla_linalg import LinAlgError, errstate, linalg
+from xla_linalg import linalg
 
 from ..support import targets
 from ..support.calls import outputs
@@ -105,47 +105,6 @@ def test_matrix_functions_are_exact_at_the_identity(target, function, slope):
     with jax.enable_x64(False):
         gradient = jax.jit(jax.grad(lambda x: (function((x + x.mT) / 2) * weights).sum()))
         assert_near(gradient(jnp.eye(3)), slope * weights, 1e-6)
-
-
-def test_repeated_values_give_what_can_be_known(target):
-    x, weights = np.diag([1.0, 1.0, 3.0]), well_conditioned((3, 3), "float64")
-
-    def losses(x):
-        w, v = linalg.eigh((x + x.mT) / 2)
-        return w[0], (v[:, :2] @ v[:, :2].mT * weights).sum(), v[:, 0] @ weights @ v[:, 0]
-
-    gradients = jax.jit(lambda x: [jax.grad(lambda x, k=k: losses(x)[k])(x) for k in range(3)])
-    of_value, of_subspace, of_vector = map(np.asarray, gradients(x))
-    assert_near(np.trace(of_value), np.float64(1))
-    assert_near(along([of_subspace], [weights]), difference(losses, [x], [weights])[1])
-    assert np.isnan(of_vector).all()
-    with (
-        errstate("raise"),
-        pytest.raises(LinAlgError, match=r"^derivative of eigh: the matrix .*funmh"),
-    ):
-        jax.grad(lambda x: linalg.eigh(x).eigenvectors[:, 0] @ weights[0])(target.put(x))
-
-
-def test_funmh_differentiates_what_f_closes_over(target):
-    def loss(x, scales):
-        return linalg.funmh(x, lambda w: (scales * w) ** 3)[..., 0, :].sum()
-
-    arrays = [well_conditioned((2, 3, 3), "float64"), gaussian((2, 1), "float64")]
-    directions = [gaussian(x.shape, "float64", 5) for x in arrays]
-    assert_near(jax.jit(_reverse(loss, directions))(*arrays), difference(loss, arrays, directions))
-
-
-def test_a_failed_matrix_that_the_loss_masks_gets_zero(target):
-    x = invertible((3, 3, 3), "float32")
-    x[1] = 0
-
-    def loss(x):
-        inverse, info = linalg.inv_ex(x)
-        return jnp.where(info[:, None, None] == 0, inverse, 0).sum()
-
-    gradient = np.asarray(jax.jit(jax.grad(loss))(x))
-    assert np.isfinite(gradient).all()
-    assert gradient.any(axis=(1, 2)).tolist() == [True, False, True]
 
 
 @pytest.mark.parametrize("name", ["solve", "eigh", "eigvalsh", "svdvals", "cholesky_inverse"])

@@ -62,10 +62,9 @@ class JaxTarget(targets.Target):
     def get(self, y):
         return jax.tree.map(np.array, y)
 
-    def evaluate(self, function, *arrays):
+    def compiled(self, function):
         """Failures can be reported only without `jit`."""
-        run = function if state.get().reports_in_backward else jax.jit(function)
-        return super().evaluate(run, *arrays)
+        return function if state.get().reports_in_backward else jax.jit(function)
 
     def forget_routes(self):
         forget_routes()

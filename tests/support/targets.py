@@ -212,9 +212,12 @@ class Target:
                 assert self.get(x).tobytes() == original.tobytes()
         return result
 
+    def compiled(self, function):
+        return function
+
     def evaluate(self, function, *arrays):
         """Call a test's own function, such as a derivative, with NumPy arrays."""
-        found = function(*map(self.put, arrays))
+        found = self.compiled(function)(*map(self.put, arrays))
         return [*map(self.get, found)] if isinstance(found, tuple | list) else self.get(found)
 
     def forget_routes(self):

@@ -15,10 +15,11 @@ from ..support.calls import outputs
 from ..support.families import gaussian
 
 # The host kernels are compiled for each layout that they meet, so few tests can afford them.
-on_devices = targets.only(["torch-cpu-library", "torch-cpu-simd", "torch-cuda-kernels"])
+DEVICES = ["torch-cpu-library", "torch-cpu-simd", "torch-cuda-kernels"]
+WITH_DERIVATIVES = DEVICES + targets.JAX_KERNELS
+on_devices, in_torch_and_jax = targets.only(DEVICES), targets.only(WITH_DERIVATIVES)
 # Tracing sees our operators and not their routes, so one route on each device is enough.
 ONE_ROUTE = ["torch-cpu-simd", "torch-cuda-kernels"]
-traced_on_one_route = targets.repeats(lambda target, **_: target not in ONE_ROUTE)
 on_kernels = targets.only(["torch-host-kernels", "torch-cuda-kernels"])
 
 DOUBLES = ["float64", "complex128"]
@@ -35,7 +36,7 @@ class Case(NamedTuple):
     def __call__(self, *tensors):
         """Return the results that have a derivative."""
         results = outputs(self.function(*tensors))
-        return tuple(y for y in results if y.is_floating_point() or y.is_complex())
+        return tuple(y for y in results if "int" not in str(y.dtype))
 
     def loss(self, *tensors):
         return sum(y.real.sin().sum() + (y * 1j).real.cos().sum() for y in self(*tensors))

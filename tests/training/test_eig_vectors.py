@@ -4,32 +4,31 @@ import itertools
 
 import numpy as np
 import pytest
-import torch
 
 from xla_linalg import linalg
 
 from ..support import targets
 from ..support.families import gaussian
+from ..support.transforms import assert_differentiable, autograd, like
+from .cases import ONE_ROUTE
 
-pytestmark = targets.only(["torch-cpu-simd", "torch-cuda-kernels"])
+TARGETS = ONE_ROUTE + targets.JAX_KERNELS
 
 
 def test_a_repeated_zero_has_independent_vectors(target):
     v = np.array(list(itertools.product(range(1, 6), repeat=4)), float)
-    a = target.put(v[:, :, None] * v[:, None]).requires_grad_()
-    assert np.linalg.cond(target.get(linalg.eig(a).eigenvectors)).max() < 1e3
-    (gradient,) = torch.autograd.grad(linalg.eigvals(a).square().sum().real, a)
-    torch.testing.assert_close(gradient, 2 * a.detach())
+    a = v[:, :, None] * v[:, None]
+    assert np.linalg.cond(target.run(linalg.eig, a).eigenvectors).max() < 1e3
+    gradient = target.evaluate(autograd(lambda x: (linalg.eigvals(x) ** 2).sum().real), a)
+    np.testing.assert_allclose(gradient, 2 * a, rtol=1e-7, atol=1e-7)
 
 
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
 def test_a_loss_may_depend_on_the_phase(target, dtype):
-    a = target.put(gaussian((2, 4, 4), dtype)).requires_grad_()
-    weights = target.put(gaussian((4, 1), "complex128", seed=1))
+    weights = gaussian((4, 1), "complex128", seed=1)
 
     def loss(x):
         values, vectors = linalg.eig(x)
-        return (vectors * weights * values[..., None, :]).sum(-1)
+        return (vectors * like(vectors, weights) * values[..., None, :]).sum(-1)
 
-    assert torch.autograd.gradcheck(loss, a, check_forward_ad=True)
-    assert torch.autograd.gradgradcheck(loss, a, fast_mode=True)
+    assert_differentiable(target, loss, gaussian((2, 4, 4), dtype), twice=True)

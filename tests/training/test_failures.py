@@ -6,28 +6,35 @@ import torch
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
-from xla_linalg import LinAlgError, errstate, linalg
+from xla_linalg import LinAlgError, errstate, linalg, namespace
 
 from ..support.calls import FALLIBLE, ON_SCHUR_FORMS, Call, directly, outputs
-from .cases import on_devices
+from ..support.transforms import autograd, grad, like, vmap
+from .cases import DEVICES, in_torch_and_jax
 
-pytestmark = on_devices
+TARGETS = DEVICES
+SINGULAR = np.array([np.eye(2), np.ones((2, 2))])
 
 WITH_PIVOTS = [call for call in FALLIBLE if "solve" in call.name or "inv" in call.name]
 WITH_PIVOTS = [call for call in WITH_PIVOTS if call.name not in ON_SCHUR_FORMS]
 WITH_PIVOTS += [Call("cholesky", "h"), Call("slogdet"), Call("qr"), Call("cond", extra=(1,))]
 
 
-def gradients(target, call, arrays, used):
+def gradients(target, call, used, *points):
     """Differentiate a loss that masks, straight after the call, the matrices that it leaves out."""
-    tensors = [target.put(x).requires_grad_() for x in arrays]
-    with errstate("nan"):
-        results = [y for y in outputs(call.on(directly, tensors)) if y.requires_grad]
-    used = target.put(used)
-    masked = [torch.where(used.reshape(-1, *[1] * (y.ndim - 1)), y, 1) for y in results]
-    return torch.autograd.grad(sum((y * y.conj()).real.sum() for y in masked), tensors)
+
+    def loss(*arrays):
+        with errstate("nan"):
+            results = [y for y in outputs(call.on(directly, arrays)) if "int" not in str(y.dtype)]
+        xp, kept = namespace(*arrays), like(arrays[0], used) != 0
+        masked = [xp.where(kept.reshape(-1, *[1] * (y.ndim - 1)), y, 1) for y in results]
+        return sum((y * y.conj()).real.sum() for y in masked)
+
+    gradient = autograd(loss, tuple(range(len(call.operands))))
+    return [target.evaluate(gradient, *arrays) for arrays in points]
 
 
+@in_torch_and_jax
 @pytest.mark.parametrize("n", [3, 33])
 @pytest.mark.parametrize(
     ("call", "bad"),
@@ -43,36 +50,39 @@ def test_a_masked_failure_gets_zero_and_spoils_nothing(target, call, bad, n):
     good, *others = call.arrays((3,), n, "complex128")
     spoiled, used = good.copy(), np.array([True, False, True])
     spoiled[1] = bad
-    result = gradients(target, call, [spoiled, *others], used)
-    assert_close(result, gradients(target, call, [good, *others], used))
+    result, expected = gradients(target, call, used, [spoiled, *others], [good, *others])
+    assert_close(result, expected)
     assert not result[0][1].any()
 
 
+@in_torch_and_jax
 @pytest.mark.parametrize("name", ["inv", "det", "slogdet", "cholesky", "eigvalsh", "svd", "pinv"])
 def test_a_failure_that_the_loss_uses_gets_nan_alone(target, name):
     call = Call(name, "h")
     (a,) = call.arrays((3,), 3, "float64")
     a[1, 0, 0] = np.nan
-    (gradient,) = gradients(target, call, [a], np.ones(3, bool))
-    assert gradient[1].isnan().all()
-    assert gradient[::2].isfinite().all()
+    ((gradient,),) = gradients(target, call, np.ones(3, bool), [a])
+    is_read = np.tri(3, dtype=bool) | (target.library != "jax")
+    assert np.isnan(gradient[1, is_read]).all()
+    assert np.isfinite(gradient[::2]).all()
 
 
+@in_torch_and_jax
 def test_the_mask_works_under_transforms_and_compilation(target):
     def loss(x):
         inverse, info = linalg.inv_ex(x)
-        return torch.where((info == 0)[..., None, None], inverse, 0).sum()
+        return target.xp.where((info == 0)[..., None, None], inverse, 0).sum()
 
-    x = target.put(np.array([np.eye(2), np.zeros((2, 2))])).requires_grad_()
-    expected = torch.stack([-torch.ones_like(x[0]), torch.zeros_like(x[0])])
-    assert_close(torch.func.vmap(torch.func.grad(loss))(x), expected)
-    compiled = torch.compile(loss, fullgraph=True, backend="aot_eager")
-    assert_close(torch.autograd.grad(compiled(x), x)[0], expected)
+    ways, x = [vmap(grad(loss))], np.array([np.eye(2), np.zeros((2, 2))])
+    if target.library == "torch":
+        ways.append(autograd(torch.compile(loss, fullgraph=True, backend="aot_eager")))
+    for way in ways:
+        assert target.evaluate(way, x).tolist() == [[[-1, -1], [-1, -1]], [[0, 0], [0, 0]]]
 
 
 @pytest.fixture
 def singular(target):
-    return target.put(np.array([np.eye(2), np.ones((2, 2))])).requires_grad_()
+    return target.put(SINGULAR).requires_grad_()
 
 
 def test_a_failure_under_grad_is_reported_as_usual(target, singular):
@@ -103,10 +113,11 @@ def test_the_backward_pass_reports_if_its_call_would(singular):
     assert singular.grad[1].isnan().all()
 
 
-def test_the_backward_pass_of_an_ex_function_never_raises(singular):
+@in_torch_and_jax
+def test_the_backward_pass_of_an_ex_function_never_raises(target):
+    gradient = autograd(lambda a, b: linalg.solve_ex(a, b).result[0].sum())
     with errstate("raise"):
-        linalg.solve_ex(singular, singular.detach()).result[0].sum().backward()
-    assert singular.grad.isfinite().all()
+        assert np.isfinite(target.evaluate(gradient, SINGULAR, SINGULAR)).all()
 
 
 def test_a_checkpoint_repeats_a_failure_quietly(singular):

@@ -1,5 +1,8 @@
 """Every derivative against finite differences."""
 
+from functools import partial
+
+import numpy as np
 import pytest
 import torch
 from torch.autograd import gradcheck, gradgradcheck
@@ -8,6 +11,7 @@ from xla_linalg import linalg
 
 from ..support import targets
 from ..support.calls import IN_MEMORY
+from ..support.transforms import assert_differentiable, like
 from .cases import (
     CASES,
     DOUBLES,
@@ -15,9 +19,9 @@ from .cases import (
     ONE_ROUTE,
     PLAIN,
     SIBLINGS,
+    in_torch_and_jax,
     named,
     on_devices,
-    rules_on_one_route,
 )
 
 # A formula that holds for complex input holds for real, which only adds a few branches.
@@ -91,27 +95,33 @@ def test_third_derivatives(target, case, dtype):
     assert gradgradcheck(gradient, tensors, check_fwd_over_rev=True, fast_mode=True)
 
 
-@targets.only(ONE_ROUTE)
+@targets.only(targets.JAX_KERNELS)
+@pytest.mark.parametrize("case", PLAIN + SIBLINGS + LARGE, ids=str)
+def test_second_derivatives_in_jax(target, case):
+    assert_differentiable(target, case, *case.arrays("complex128"), twice=True)
+
+
+@targets.only(ONE_ROUTE + targets.JAX_KERNELS)
 @pytest.mark.parametrize("case", named("sqrtm", "logm", "solve_continuous_lyapunov"), ids=str)
 def test_derivatives_at_a_jordan_block_and_at_the_identity(target, case):
-    _, *others = case.tensors(target, "float64")
-    x = target.put([[[0, 1, 0], [0, 0, 1], [0, 0, 0.0]], [[0, 0, 0]] * 3]).requires_grad_()
-    assert gradcheck(case, (x, *others), check_forward_ad=True, fast_mode=True)
-    assert gradgradcheck(case, (x, *others), fast_mode=True)
+    x = np.array([np.eye(3, k=1), np.zeros((3, 3))])
+    assert_differentiable(target, case, x, *case.arrays("float64")[1:], twice=True)
 
 
-@targets.only(ONE_ROUTE)
+@targets.only(ONE_ROUTE + targets.JAX_KERNELS)
 @pytest.mark.parametrize("function", [linalg.sqrtm, linalg.logm])
 def test_derivatives_on_the_branch_cut(target, function):
-    x = target.put([[-2, 1, 3], [0.5, 1, 1], [0, -1, 1]]).requires_grad_()
-    assert gradcheck(function, x, check_forward_ad=True, fast_mode=True)
+    assert_differentiable(target, function, np.array([[-2, 1, 3], [0.5, 1, 1], [0, -1, 1]]))
 
 
-@on_devices
+@in_torch_and_jax
 @pytest.mark.parametrize("case", [case for case in PLAIN if len(case.shapes) > 1], ids=str)
-@rules_on_one_route
+@targets.repeats(lambda target, **_: "library" in target)
 def test_one_operand_at_a_time(target, case):
-    for position in range(len(case.shapes)):
-        tensors = case.tensors(target, "complex128", requires_grad=False)
-        tensors[position].requires_grad_()
-        assert gradcheck(case, tensors, check_forward_ad=True, fast_mode=True)
+    arrays = case.arrays("complex128")
+
+    def function(position, x):
+        return case(*(x if k == position else like(x, y) for k, y in enumerate(arrays)))
+
+    for position, x in enumerate(arrays):
+        assert_differentiable(target, partial(function, position), x)

@@ -6,9 +6,8 @@ from itertools import combinations_with_replacement
 import mpmath
 import numpy as np
 import pytest
+import scipy.linalg
 import torch
-from torch.autograd import grad, gradcheck, gradgradcheck
-from torch.func import jvp
 from torch.testing import assert_close
 
 from xla_linalg import LinAlgError, errstate, linalg
@@ -18,8 +17,20 @@ from xla_linalg_backends.core.ops.hermitian_functions.scalar_functions import sc
 
 from ..support import targets
 from ..support.families import adjoint, eps, gaussian
+from ..support.transforms import (
+    as_hermitian,
+    assert_differentiable,
+    autograd,
+    exp,
+    jvp,
+    like,
+    pulled_back,
+    symmetrised,
+    torch_beside,
+)
+from .cases import ONE_ROUTE
 
-on_devices = targets.only(["torch-cpu-simd", "torch-cuda-kernels"])
+TARGETS = ONE_ROUTE + targets.JAX_KERNELS
 
 
 @pytest.fixture(autouse=True)
@@ -32,16 +43,6 @@ def with_eigenvalues(rows, dtype="complex128"):
     return (q * np.array(rows)[:, None] @ adjoint(q)).astype(dtype)
 
 
-def symmetrised(x):
-    return (x + x.mH) / 2
-
-
-def assert_twice_differentiable(function, *tensors):
-    tensors = [x.requires_grad_() for x in tensors]
-    assert gradcheck(function, tensors, check_forward_ad=True, fast_mode=True)
-    assert gradgradcheck(function, tensors, check_fwd_over_rev=True, fast_mode=True)
-
-
 REPEATED = [[1, 1, 1], [1, 5, 5], [2, 2 + 1e-15, 2 + 1e-8], [1, 1.01, 1.3]]
 INDEFINITE = [[0, 0, 0], [-2, -2, 2], [-1, 0, 0]]
 FUNCTIONS = {
@@ -50,36 +51,33 @@ FUNCTIONS = {
     "expmh": (linalg.expmh, REPEATED + INDEFINITE),
     "inverse_root": (lambda x: linalg.powmh(x, -0.5), REPEATED),
     "square": (lambda x: linalg.powmh(x, 2), INDEFINITE),
-    "constant": (lambda x: linalg.powmh(x * torch.tensor([1, 0, 0]).diag().to(x), 0) * x, REPEATED),
+    "constant": (lambda x: linalg.powmh(x * like(x, np.diag([1, 0, 0])), 0) * x, REPEATED),
     "inverse": (lambda x: linalg.powmh(x, -1), [[-2, -2, 2], [-1, -1, -1]]),
     "positive_part": (lambda x: linalg.powmh(x, 1, floor=0), [[-2, -2, 2], [-1, 3, 3]]),
     "floored": (lambda x: linalg.powmh(x, -0.5, floor=1.2), [*REPEATED, *INDEFINITE]),
 }
 
 
-@on_devices
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_at_repeated_eigenvalues(target, name):
     function, rows = FUNCTIONS[name]
-    x = target.put(with_eigenvalues(rows))
-    assert_twice_differentiable(lambda x: function(symmetrised(x)), x)
+    x = with_eigenvalues(rows)
+    assert_differentiable(target, lambda x: function(symmetrised(x)), x, twice=True)
 
 
-@on_devices
 def test_a_third_derivative_made_in_parts(target, monkeypatch):
     monkeypatch.setattr(hermitian_functions, "_TABLE_ENTRIES", 1)
-    x, *directions = (target.put(with_eigenvalues(REPEATED)) for _ in range(4))
-    directions = [symmetrised(torch.randn_like(d)) for d in directions]
+    x = with_eigenvalues(REPEATED)
 
     def third(function):
-        for d in directions:
-            function = partial(lambda f, d, x: jvp(f, (x,), (d,))[1], function, d)
-        return function(x)
+        for d in symmetrised(gaussian((3, *x.shape), x.dtype)):
+            function = partial(lambda f, d, x: jvp(f)(x, like(x, d)), function, d)
+        return function
 
-    assert_close(third(linalg.expmh), third(linalg.matrix_exp), rtol=1e-11, atol=1e-11)
+    expected = torch_beside(target).evaluate(third(linalg.matrix_exp), x)
+    assert_close(target.evaluate(third(linalg.expmh), x), expected, rtol=1e-11, atol=1e-11)
 
 
-@on_devices
 @pytest.mark.parametrize(
     ("function", "values"),
     [
@@ -89,32 +87,28 @@ def test_a_third_derivative_made_in_parts(target, monkeypatch):
     ],
 )
 def test_at_repeated_singular_values(target, function, values):
-    rotation = torch.linalg.matrix_exp(
-        torch.tensor([[0, 1, 2], [-1, 0, 3], [-2, -3, 0.0]]).double()
-    )
-    x = target.put(rotation.numpy() @ with_eigenvalues(values, "float64"))
-    assert_twice_differentiable(function, x)
+    rotation = scipy.linalg.expm(np.array([[0, 1, 2], [-1, 0, 3], [-2, -3, 0.0]]))
+    x = rotation @ with_eigenvalues(values, "float64")
+    assert_differentiable(target, function, x, twice=True)
 
 
-@on_devices
 def test_matrix_exp_at_zero_and_at_a_jordan_block(target):
-    x = target.put(np.array([np.zeros((3, 3)), np.eye(3) + np.eye(3, k=1)], complex))
-    assert_twice_differentiable(linalg.matrix_exp, x)
+    x = np.array([np.zeros((3, 3)), np.eye(3) + np.eye(3, k=1)], complex)
+    assert_differentiable(target, linalg.matrix_exp, x, twice=True)
 
 
-@on_devices
 def test_a_repeated_generalized_eigenvalue(target):
     def loss(a, b):
         w, v = linalg.eigh_generalized(symmetrised(a), symmetrised(b))
-        return w.exp().sum(-1), v[..., 1:] @ v[..., 1:].mH
+        used = (
+            v[..., 1:] if target.library == "torch" else v[..., :1]
+        )  # See `assert_tangents_within`.
+        return exp(w).sum(-1), used @ adjoint(used)
 
     x = gaussian((3, 3), "complex128") + 3 * np.eye(3)
-    pencil = [target.put(x * w @ adjoint(x)).requires_grad_() for w in ([-1, 2, 2], 1)]
-    assert gradcheck(loss, pencil, check_forward_ad=True, fast_mode=True)
+    assert_differentiable(target, loss, *(x * w @ adjoint(x) for w in ([-1, 2, 2], 1)))
 
 
-@on_devices
-@pytest.mark.parametrize("scale", [1e-25, 1, 1e25])
 @pytest.mark.parametrize(
     ("function", "slope"),
     [
@@ -124,36 +118,44 @@ def test_a_repeated_generalized_eigenvalue(target):
         (lambda x: linalg.polar(x).hermitian, lambda w: 1),
     ],
 )
-def test_at_a_multiple_of_the_identity_in_single_precision(target, function, slope, scale):
-    x = target.put(4 * scale * np.eye(3, dtype=np.float32)).requires_grad_()
-    g = symmetrised(torch.randn_like(x))
-    assert_close(grad(function(x), x, g)[0] / slope(4 * scale), g)
+def test_at_a_multiple_of_the_identity_in_single_precision(target, function, slope):
+    gradient = pulled_back(lambda x: function(as_hermitian(x)))
+    g = symmetrised(gaussian((3, 3), "float32"))
+    for w in (4e-25, 4, 4e25):
+        assert_close(target.evaluate(gradient, w * np.eye(3, dtype=g.dtype), g) / slope(w), g)
 
 
-@on_devices
 def test_a_large_gradient_costs_matrix_exp_no_digits(target):
-    x = target.put(gaussian((3, 3), "float32")).requires_grad_()
-    g = torch.randn_like(x)
-    large, ordinary = (grad(linalg.matrix_exp(x), x, g * scale)[0] / scale for scale in (1e25, 1))
-    assert_close(large, ordinary, rtol=0, atol=30 * eps("float32") * ordinary.abs().max().item())
+    (x, g), gradient = gaussian((2, 3, 3), "float32"), pulled_back(linalg.matrix_exp)
+    large, ordinary = (target.evaluate(gradient, x, g * scale) / scale for scale in (1e25, 1))
+    assert abs(large - ordinary).max() <= 30 * eps("float32") * abs(ordinary).max()
 
 
-@on_devices
-def test_where_a_function_has_no_derivative_it_is_nan(target):
-    matrices = [np.diag([4.0, 0, 0]), np.zeros((3, 3)), np.eye(3)]
-    x = target.put(np.array(matrices)).requires_grad_()
-    for function in (linalg.sqrtmh, linalg.nearest_rotation, lambda x: linalg.polar(x).unitary):
-        (gradient,) = grad(function(x)[:, 1, 2].sum(), x)
-        assert gradient.isnan().any((1, 2)).tolist() == [True, True, False]
-        with pytest.raises(LinAlgError, match=r"^derivative of .*\[0\] has"), errstate("raise"):
-            function(x)[:, 1, 2].sum().backward()
-    # Along a path of constant rank it is exact, and a floor leaves out the null space.
-    expected = torch.tensor([[0.25, 0.5, 0.5], [0.5, 0, 0], [0.5, 0, 0]]).to(x)
-    assert_close(jvp(linalg.sqrtmh, (x[0],), ((expected != 0).to(x),))[1], expected)
-    assert_close(grad(linalg.powmh(x, 0.5, floor=0).sum(), x)[0][0], expected)
+DEFICIENT = np.array([np.diag([4.0, 0, 0]), np.zeros((3, 3)), np.eye(3)])
 
 
-@on_devices
+@pytest.mark.parametrize(
+    "function", [linalg.sqrtmh, linalg.nearest_rotation, lambda x: linalg.polar(x).unitary]
+)
+def test_where_a_function_has_no_derivative_it_is_nan(target, function):
+    gradient = autograd(lambda x: function(x)[:, 1, 2].sum())
+    assert np.isnan(target.evaluate(gradient, DEFICIENT)).any((1, 2)).tolist() == [
+        True,
+        True,
+        False,
+    ]
+    with pytest.raises(LinAlgError, match=r"^derivative of .*\[0\] has"), errstate("raise"):
+        target.evaluate(gradient, DEFICIENT)
+
+
+def test_a_root_is_exact_along_a_path_of_constant_rank_and_above_a_floor(target):
+    x, expected = DEFICIENT[0], np.array([[0.25, 0.5, 0.5], [0.5, 0, 0], [0.5, 0, 0]])
+    assert_close(target.evaluate(jvp(linalg.sqrtmh), x, np.sign(expected)), expected)
+    floored = autograd(lambda x: linalg.powmh(as_hermitian(x), 0.5, floor=0).sum())
+    assert_close(target.evaluate(floored, DEFICIENT)[0], expected)
+
+
+@targets.only(ONE_ROUTE)
 def test_a_compiled_power_follows_its_arguments(target):
     torch.compiler.reset()
     compiled = torch.compile(linalg.powmh, fullgraph=True, dynamic=True, backend="eager")
@@ -162,16 +164,17 @@ def test_a_compiled_power_follows_its_arguments(target):
         assert_close(compiled(x, p, floor=floor), linalg.powmh(x, p, floor=floor))
 
 
-@on_devices
 def test_a_matrix_outside_the_domain(target):
-    x = target.put(with_eigenvalues([[1, 2, 3], [-1, 2, 3]])).requires_grad_()
-    message = r"^logmh: matrix \[1\] is not positive definite"
+    x, message = (
+        with_eigenvalues([[1, 2, 3], [-1, 2, 3]]),
+        r"^logmh: matrix \[1\] is not positive d",
+    )
     with pytest.raises(LinAlgError, match=message), errstate("raise"):
-        linalg.logmh(x)
+        target.evaluate(autograd(lambda x: linalg.logmh(x).real.sum()), x)
+    gradient, first = pulled_back(lambda x: linalg.logmh(as_hermitian(x))), x * 0 + [[[1]], [[0]]]
     with errstate("nan"):
-        y = linalg.logmh(x).real
-    (used,), (masked,) = grad(y.sum(), x, retain_graph=True), grad(y[0].sum(), x)
-    assert used[1].isnan().all()
+        used, masked = (target.evaluate(gradient, x, g) for g in (np.ones_like(x), first))
+    assert np.isnan(used[1]).all()
     assert not masked[1].any()
     assert_close(used[0], masked[0])
 
