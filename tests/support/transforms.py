@@ -86,7 +86,7 @@ exp, log, sin = map(elementwise, ("exp", "log", "sin"))
 def like(x, values):
     """Return constants in the dtype of an array, and on its device."""
     return (
-        torch.tensor(values).to(x)
+        torch.as_tensor(values).to(x)
         if torch.is_tensor(x)
         else jax.numpy.asarray(np.asarray(values, x.dtype))
     )

@@ -5,7 +5,7 @@ from functools import cache, partial
 
 import jax.numpy as jnp
 
-from ..core.dtypes import Domain
+from ..core.dtypes import ITEM_BYTES, Domain
 from ..core.operation import Composite, Operation, Primitive
 from ..core.plan.recording import Recorder, RecordingPlanner
 from ..core.plan.runners import run_routine
@@ -22,8 +22,14 @@ class _Planner(RecordingPlanner):
         self, operation: Operation, problem: Problem, layouts: Sequence[Layout], options: Options
     ) -> Runner:
         recorder, first = self._recorder, layouts[0]
-        if isinstance(operation, Primitive) and is_xlas_product(
-            operation, problem, first.dtype, expected_executor().device
+        # Within a function, our rule keeps a failed matrix's NaN out of a gradient of zero.
+        needs_rule = (
+            recorder.expects and operation.domain is Domain.EXACT and first.dtype in ITEM_BYTES
+        )
+        if (
+            isinstance(operation, Primitive)
+            and not needs_rule
+            and is_xlas_product(operation, problem, first.dtype, expected_executor().device)
         ):
             precision = "highest" if operation.domain is Domain.EXACT else None
             return lambda arrays, with_codes: ((jnp.matmul(*arrays, precision=precision),), None)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
 
@@ -95,6 +95,12 @@ class _Rule:
             self.dtypes,
             [place in self.wanted for place in range(len(self.cores))],
         )
+
+
+class _Recording(Algebra):
+    def summed_product(self, *arguments: Any) -> Array:
+        """This one stays XLA's, which can divide the sum over a sharded batch."""
+        return Algebra(recorder_for(False)).summed_product(*arguments)
 
 
 class _Reporting(Algebra):
@@ -206,7 +212,7 @@ class _Gradient(StackedStep):
         )
 
     def recorded(self, *arrays: Array) -> Sequence[Array]:
-        return self.by_parts(Algebra(recorder_for(True)), arrays)
+        return self.by_parts(_Recording(recorder_for(True)), arrays)
 
     def is_linear(
         self, arrays: Sequence[Array], places: Sequence[int], used: Sequence[int]
