@@ -119,6 +119,17 @@ def test_each_pass_is_one_kernel(target, name):
     assert our_calls(both, *arrays) == 2
 
 
+def test_a_shared_matrix_is_factored_once_ahead_of_both_passes(target):
+    a, b = gaussian((6, 4), "float32"), gaussian((2**17, 6, 1), "float32", 1)
+    gradient = gradient_of(lambda a, b: (linalg.lstsq(a, b).solution ** 2).mean(), 2)
+    with jax.enable_x64(False):
+        assert "step=lstsq_shared" in str(jax.make_jaxpr(gradient)(a, b))
+        assert our_calls(gradient, a, b) == 3
+        found = target.evaluate(gradient, a, b)
+    exact = gradient_of(lambda a, b: ((jnp.linalg.pinv(a) @ b) ** 2).mean(), 2)
+    assert_near(found, target.evaluate(exact, a.astype(float), b.astype(float)), 1e-5)
+
+
 @targets.repeats(lambda name, **_: name == "slogdet")
 @pytest.mark.parametrize("name", ["solve", "slogdet"])
 def test_a_large_matrix_is_factored_once(target, name):

@@ -5,6 +5,7 @@ the factors that the backward one reads, so that no matrix is decomposed twice. 
 a matrix that is factored, a third formula does that once, ahead of both.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 
@@ -17,7 +18,7 @@ from . import graph as ir
 from .backend import TracingBackend
 from .backpropagation import gradients, varying
 from .graph import Graph, Node
-from .loops import VIEWS, is_product
+from .loops import LARGEST_MATRIX, VIEWS, is_product
 from .lowering import INLINED, lower
 from .passes import Places, first_reached
 
@@ -133,12 +134,16 @@ class CompositePasses:
             return None
         return self._after_hoisted(forward, layouts) if self.hoisted else forward
 
+    @property
+    def hoisting(self) -> Formula:
+        """It takes the shared operands, and returns what is `hoisted`."""
+        name, taken = f"{self.operation.name}_shared", tuple(self._inputs[k] for k in self._shared)
+        return self._formula(name, taken, _replayed, taken, *self.hoisted)
+
     def _after_hoisted(self, forward: Route, layouts: Sequence[Layout]) -> Route | None:
         """Return a route from the operands alone to the outputs, all residuals and the codes."""
-        shared, name = self._shared, f"{self.operation.name}_shared"
-        taken = tuple(self._inputs[place] for place in shared)
-        formula = self._formula(name, taken, _replayed, taken, *self.hoisted)
-        first = self._backend.planner.generated(formula, [layouts[place] for place in shared])
+        shared = self._shared
+        first = self._backend.planner.generated(self.hoisting, [layouts[k] for k in shared])
 
         def prepare() -> Runner:
             assert first
@@ -200,6 +205,17 @@ class CompositePasses:
 
 
 composite_passes = lru_cache(1024)(CompositePasses)
+
+
+def shared_operands(
+    backend: Backend, layouts: Sequence[Layout], batches: Sequence[Shape]
+) -> Places:
+    """Return the places of the operands that problems share, if a kernel could factor them once."""
+    kernels, whole = backend.kernels(layouts[0].device), broadcast(batches, batches)
+    sizes = [math.prod(x.shape[len(own) :]) for x, own in zip(layouts, batches, strict=True)]
+    if isinstance(kernels, str) or not all(0 < n <= LARGEST_MATRIX**2 for n in sizes):
+        return ()
+    return tuple(place for place, own in enumerate(batches) if own != whole)
 
 
 def _reached(nodes: Sequence[Node], sources: Sequence[Node]) -> set[Node]:

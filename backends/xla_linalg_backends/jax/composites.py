@@ -18,9 +18,10 @@ from ..core.operation import Composite
 from ..core.types import Array, Shape
 from ..fusion.arrays import Traced
 from ..fusion.backend import TracingBackend
-from ..fusion.composites import CompositePasses, composite_passes
+from ..fusion.composites import CompositePasses, composite_passes, shared_operands
 from ..fusion.evaluate import Evaluator
 from ..fusion.formulas import formula_graph
+from ..fusion.graph import Node
 from ..fusion.passes import Places
 from .executor import Executor, expected_executor
 from .primitive import bind
@@ -41,15 +42,24 @@ def jvp(
     layouts = [*map(on.describe, arrays)]
     batches = tuple(call.batches([x.shape for x in layouts]))
     cores = tuple((x.shape[len(y) :], x.dtype) for x, y in zip(layouts, batches, strict=True))
-    passes = composite_passes(on, operation, call.options, cores, wanted)
-    if call.caller or not passes.forward_route(layouts, batches):
+    for shared in () if call.caller else dict.fromkeys([shared_operands(on, layouts, batches), ()]):
+        passes = composite_passes(on, operation, call.options, cores, wanted, shared)
+        if passes.forward_route(layouts, batches):
+            break
+    else:
         return None
-    results = (*call.results, *(Result(y.shape, y.dtype) for y in passes.residuals))
-    found = bind(_Forward(call, passes, call.ranks, results), arrays)
+    kinds = tuple(Result(y.shape, y.dtype) for y in passes.residuals)
+    hoisted: Sequence[Array] = ()
+    own = len(kinds) - len(passes.hoisted)
+    if passes.hoisted:
+        step = _Hoisting(passes.hoisting, passes.hoisting.core_ranks, kinds[own:])
+        hoisted = step.recorded(*(arrays[place] for place in shared))
+    forward = _Forward(call, passes, passes.forward.core_ranks, (*call.results, *kinds[:own]))
+    found = bind(forward, [*arrays, *hoisted])
     outputs, residuals = found[: len(call.results)], found[len(call.results) :]
     pushed = linear(
         _Linearization(call, passes, wanted, batches),
-        [*arrays, *residuals],
+        [*arrays, *residuals, *hoisted],
         [tangents[place] for place in wanted],
         [outputs[place] for place in passes.live],
     )
@@ -76,9 +86,33 @@ def _run(
     return outputs
 
 
+def _as_traced(on: Executor, arrays: Sequence[Array], nodes: Sequence[Node]) -> list[Array]:
+    """Without 64 bits, JAX has narrowed any indices among the residuals."""
+    return [on.convert(x, y.dtype) for x, y in zip(arrays, nodes, strict=False)]
+
+
+@dataclass(frozen=True, repr=False)
+class _Hoisting(StackedStep):
+    """It factors a matrix that the batch shares. The factors are constants."""
+
+    formula: Formula
+    ranks: tuple[int, ...]
+    results: tuple[Result, ...]
+
+    @property
+    def name(self) -> str:
+        return self.formula.name
+
+    def compute(self, on: Executor, arrays: Sequence[Array]) -> Sequence[Array]:
+        return _run(on, self.formula, arrays, self.batch([x.shape for x in arrays]), ())
+
+    def recorded(self, *arrays: Array) -> Sequence[Array]:
+        return bind(self, [*map(jax.lax.stop_gradient, arrays)])
+
+
 @dataclass(frozen=True, repr=False)
 class _Forward(StackedStep):
-    """It returns what the call does, and then the residuals."""
+    """It takes the operands and what was hoisted. It returns the call's results, and residuals."""
 
     call: Call
     passes: CompositePasses
@@ -91,18 +125,23 @@ class _Forward(StackedStep):
 
     def compute(self, on: Executor, arrays: Sequence[Array]) -> Sequence[Array]:
         whole, count = self.batch([x.shape for x in arrays]), len(self.passes.outputs)
-        *found, codes = _run(on, self.passes.forward, arrays, whole, ())
+        first = len(self.call.ranks)
+        taken = [*arrays[:first], *_as_traced(on, arrays[first:], self.passes.hoisted)]
+        *found, codes = _run(on, self.passes.forward, taken, whole, ())
         asked = [0 if codes is None else codes] * self.call.with_codes
         return *found[:count], *asked, *found[count:]
 
     def is_linear(
         self, arrays: Sequence[Array], places: Sequence[int], used: Sequence[int]
     ) -> bool:
-        return max(used) < len(self.call.results) and self.call.is_linear(arrays, places, used)
+        is_own = max(places) < len(self.call.ranks) and max(used) < len(self.call.results)
+        return is_own and self.call.is_linear(arrays, places, used)
 
     def recorded(self, *arrays: Array) -> Sequence[Array]:
         constants = bind(self, [*map(jax.lax.stop_gradient, arrays)])
-        return *self.call.recorded(*arrays), *constants[len(self.call.results) :]
+        return *self.call.recorded(*arrays[: len(self.call.ranks)]), *constants[
+            len(self.call.results) :
+        ]
 
 
 @dataclass(frozen=True)
@@ -167,10 +206,7 @@ class _Backward(StackedStep):
         passes, whole = self.passes, self.batch([x.shape for x in arrays])
         backward, first = passes.backward(self.used), len(self.call.ranks)
         options = backward, self.wanted, len(self.used)
-        # Without 64 bits, JAX has narrowed any indices among the residuals.
-        residuals = (
-            on.convert(x, y.dtype) for x, y in zip(arrays[first:], passes.residuals, strict=False)
-        )
+        residuals = _as_traced(on, arrays[first:], passes.residuals)
         taken = [*(arrays[k] for k in passes.saved), *residuals, *arrays[-len(self.used) :]]
         formula = backward._replace(function=_conjugated, options=options)
         return _run(on, formula, taken, whole, [y.batch(whole) for y in self.results])

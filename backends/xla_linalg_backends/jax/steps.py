@@ -60,11 +60,11 @@ class Step(ABC):
     def mapped(self, arrays: Sequence[Array], axes: MappedAxes) -> Mapped:
         return vmap_of(self.recorded, arrays, axes)
 
-    @abstractmethod
     def is_linear(
         self, arrays: Sequence[Array], places: Sequence[int], used: Sequence[int]
     ) -> bool:
         """Say whether the outputs that are `used` are linear in these operands together."""
+        return False
 
     def pruned(self, used: Sequence[bool]) -> Step | None:
         """Return a step with only these outputs, if that is less work."""

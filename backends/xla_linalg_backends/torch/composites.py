@@ -3,7 +3,6 @@
 As with a fused call, anything beyond a first derivative goes through the composite's parts.
 """
 
-import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -16,10 +15,8 @@ from ..core.errstate import state
 from ..core.operation import Composite
 from ..core.ops.norms.norms import entrywise_reduction
 from ..core.plan.runners import run_composite
-from ..core.shapes import broadcast
 from ..core.types import Array, Layout, Options, Outcome, Runner, Shape
-from ..fusion.composites import CompositePasses, composite_passes
-from ..fusion.loops import LARGEST_MATRIX
+from ..fusion.composites import CompositePasses, composite_passes, shared_operands
 from ..fusion.norms import NormPasses
 from ..fusion.passes import Places
 from . import BACKEND
@@ -105,7 +102,7 @@ def _plan(
             splits = [(x, len(x.shape) - rank) for x, rank in zip(layouts, ranks, strict=True)]
             cores = tuple((x.shape[split:], x.dtype) for x, split in splits)
             batches = [x.shape[:split] for x, split in splits]
-            for shared in dict.fromkeys([_shared(layouts, batches), ()]):
+            for shared in dict.fromkeys([shared_operands(BACKEND, layouts, batches), ()]):
                 passes = composite_passes(BACKEND, operation, own_options, cores, wanted, shared)
                 if forward := passes.forward_route(layouts, batches, sums):
                     return _Call(passes, forward.prepare(), options, layouts, batches)
@@ -114,15 +111,6 @@ def _plan(
         if forward := norm.forward_route(BACKEND):
             return _Call(norm, forward.prepare(), options, layouts, shapes)
     return None
-
-
-def _shared(layouts: Sequence[Layout], batches: Sequence[Shape]) -> Places:
-    """Return the places of the operands that problems share, if a kernel could factor them once."""
-    kernels, whole = BACKEND.kernels(layouts[0].device), broadcast(batches, batches)
-    sizes = [math.prod(x.shape[len(own) :]) for x, own in zip(layouts, batches, strict=True)]
-    if isinstance(kernels, str) or not all(0 < n <= LARGEST_MATRIX**2 for n in sizes):
-        return ()
-    return tuple(place for place, own in enumerate(batches) if own != whole)
 
 
 def _observed(call: _Call, arrays: Sequence[Array]) -> Sequence[Array]:
