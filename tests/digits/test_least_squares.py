@@ -323,6 +323,7 @@ def test_gradients_in_mixed_units(target):
 @pytest.mark.parametrize("name", ["float16", "bfloat16"])
 @pytest.mark.parametrize("watched", [False, True])
 @pytest.mark.parametrize(("n", "rank"), [(6, 2), (6, 6), (20, 5), (130, 20), (130, 130)])
+@targets.repeats(lambda target, n, **_: target == "jax-cpu-simd" and n > 32)
 def test_half_precision_has_its_own_cut_off(target, name, watched, n, rank):
     (u, v), xp = np.linalg.qr(gaussian((2, n, rank), "float32")).Q, target.xp
     half, values = getattr(xp, name), np.linspace(1, 3, rank, dtype="float32")

@@ -121,6 +121,14 @@ def test_an_eager_call_gathers_only_the_axes_of_its_matrices(target, kind):
     assert_near(inverse, np.linalg.inv(x), 1e-12)
 
 
+def test_the_norm_of_a_whole_batch_gathers_nothing(target):
+    x = arguments()[0]
+    (sharded,) = placed(mesh_of(AxisType.Auto), [x])
+    compiled = jax.jit(jax.value_and_grad(linalg.vector_norm)).lower(sharded).compile()
+    assert "all-gather" not in compiled.as_text()
+    assert_near(compiled(sharded), (np.linalg.norm(x), x / np.linalg.norm(x)), 1e-12)
+
+
 def test_each_example_of_a_sharded_batch_gets_its_gradient(target):
     arrays, mesh = arguments(), mesh_of(AxisType.Explicit)
     each = jax.jit(jax.vmap(jax.grad(_fusible, 1), (0, None, 0)))

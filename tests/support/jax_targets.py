@@ -7,6 +7,7 @@ from functools import cache, lru_cache
 
 import jax
 import numpy as np
+from jax._src.interpreters import mlir
 
 import xla_linalg
 from xla_linalg_backends.core.dtypes import ITEM_BYTES
@@ -19,8 +20,9 @@ from xla_linalg_backends.jax.fused import function, graph_steps
 
 from . import targets
 
-_MOST_PROGRAMS = 512  # Each holds some of the mappings that a process may have.
+_MOST_PROGRAMS = 256
 _jitted = backend._jitted
+_shared_context = cache(mlir.make_ir_context)  # A new one is a fifth of a small program's cost.
 
 
 def our_calls(traceable, *arrays):
@@ -116,6 +118,7 @@ def activated_for_jax(device, route, monkeypatch, is_patched):
         monkeypatch.setattr(executor.executor(device), "kernels", lambda device: reason)
     if device == "cpu":
         targets.prefer_cpu_kernels(monkeypatch)
+        monkeypatch.setattr(mlir, "make_ir_context", _shared_context)
         monkeypatch.setattr(CustomCall, "emit", lambda *xs: target.launched.append(1) or emit(*xs))
     else:
         targets.record_launches(monkeypatch, Recording, target.launched)

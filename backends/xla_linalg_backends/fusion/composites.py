@@ -12,6 +12,7 @@ from functools import cached_property, lru_cache
 from ..core.backend import Backend
 from ..core.formula import Formula
 from ..core.operation import Composite
+from ..core.ops.matmul import MOST_SHARED_ENTRIES
 from ..core.shapes import broadcast
 from ..core.types import Array, Layout, Options, Outcome, Route, Runner, Shape, dense_strides
 from . import graph as ir
@@ -72,7 +73,7 @@ class CompositePasses:
     @cached_property
     def has_several_steps(self) -> bool:
         """A lone call has a backward kernel of its own."""
-        steps = [x for x in ir.ordered(self.outputs) if x in self._varying]
+        steps = [x for x in ir.ordered(self.outputs) if x in self._varying or x.kind == "call"]
         steps = [x for x in steps if x.kind not in _WITHOUT_LAUNCH]
         return len(steps) > 1 or any(x.kind != "call" or x.params[0] in INLINED for x in steps)
 
@@ -121,6 +122,8 @@ class CompositePasses:
             shapes = ((batch + y.shape, y.dtype) for y in nodes)
             return [Layout(x, dense_strides(x), dtype, device) for x, dtype in shapes]
 
+        if self.operation.summing and self._suits_a_tall_product(batches, sums, device):
+            return None
         shared = [batches[place] for place in self._shared]
         hoisted = dense(self.hoisted, broadcast(shared, shared))
         forward = planner.generated(self.forward, [*layouts, *hoisted], [()] * sums)
@@ -139,6 +142,18 @@ class CompositePasses:
         """It takes the shared operands, and returns what is `hoisted`."""
         name, taken = f"{self.operation.name}_shared", tuple(self._inputs[k] for k in self._shared)
         return self._formula(name, taken, _replayed, taken, *self.hoisted)
+
+    def _suits_a_tall_product(self, batches: Sequence[Shape], sums: bool, device: str) -> bool:
+        """Say whether a contraction is quicker by parts, with the batch as the rows of a matrix."""
+        kernels, pairs = self._backend.kernels(device), [*zip(self._inputs, batches, strict=True)]
+        fused = kernels if isinstance(kernels, str) else kernels.fused()
+        if isinstance(fused, str) or (len(pairs) != 2 and any(x.ndim > 1 for x, y in pairs if y)):
+            return False
+        shared = [x for x, own in pairs if not own] + [*(self.outputs if sums else ())]
+        return any(
+            math.prod(x.shape) > (fused.most_shared_entries if x.ndim < 3 else MOST_SHARED_ENTRIES)
+            for x in shared
+        )
 
     def _after_hoisted(self, forward: Route, layouts: Sequence[Layout]) -> Route | None:
         """Return a route from the operands alone to the outputs, all residuals and the codes."""

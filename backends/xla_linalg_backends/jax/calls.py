@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from ..core.derivative import Derivatives
 from ..core.operation import Composite, Operation
+from ..core.ops.norms.entrywise import POWER_NORM
 from ..core.plan.runners import run_composite
 from ..core.plan.tracing import trace
 from ..core.types import Array, Options, Outcome, Shape
@@ -46,17 +47,27 @@ class Call(StackedStep):
             super().labels(shapes) if self.operation.can_fail or self.operation.derivative else None
         )
 
+    @property
+    def is_a_reduction(self) -> bool:
+        return self.operation is POWER_NORM
+
+    def spread_out(self, *arrays: Array) -> Sequence[Array]:
+        return self._by_parts(arrays)
+
     def compute(self, on: Executor, arrays: Sequence[Array]) -> Sequence[Array]:
         plan = on.planner.plan(self.operation, arrays, self.options)
         with codes_are_read.set_to(self.with_codes):
             return self._flat(arrays, plan.run(arrays, self.with_codes))
 
     def recorded(self, *arrays: Array) -> Sequence[Array]:
-        on, operation = recorder_for(True, self.caller), self.operation
-        if operation.derivative:
-            run = on.planner.plan(operation, arrays, self.options).run
-            return self._flat(arrays, run(arrays, self.with_codes))
-        parts = on, operation.portable, False, on.device, self.options
+        if not self.operation.derivative:
+            return self._by_parts(arrays)
+        plan = recorder_for(True, self.caller).planner.plan(self.operation, arrays, self.options)
+        return self._flat(arrays, plan.run(arrays, self.with_codes))
+
+    def _by_parts(self, arrays: Sequence[Array]) -> Sequence[Array]:
+        on = recorder_for(True, self.caller)
+        parts = on, self.operation.portable, False, on.device, self.options
         return self._flat(arrays, run_composite(*parts, arrays, self.with_codes))
 
     def jvp(

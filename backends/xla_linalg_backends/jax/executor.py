@@ -9,6 +9,7 @@ import jax
 from ..core.backend import Kernels
 from ..core.dtypes import ITEM_BYTES, Domain
 from ..core.operation import Composite, Decomposition, Primitive
+from ..core.ops.norms.entrywise import POWER_NORM
 from ..core.plan.planner import Planner
 from ..core.shapes import Problem
 from ..core.types import Array, Layout, Options, Route
@@ -41,7 +42,7 @@ class _Planner(Planner):
     def _generated(
         self, operation: Composite, problem: Problem, layouts: Sequence[Layout], options: Options
     ) -> Route | None:
-        if is_xlas_composite(operation, layouts[0].dtype):
+        if operation is POWER_NORM or is_xlas_composite(operation, layouts[0].dtype):
             return None
         return super()._generated(operation, problem, layouts, options)
 

@@ -91,6 +91,8 @@ class JaxRoutines(Routines):
     def linalg(self, name: str, x: Array, **options: object) -> list[Array]:
         if name in ("eigh", "eigvalsh"):
             options["symmetrize_input"] = False
+        if name == "svdvals":  # JAX's own sets aside memory for all the vectors.
+            name, options = "svd", {"full_matrices": False, "compute_uv": False}
         return _without_drift(self._backend, partial(super().linalg, name, **options), x)
 
     def loses_small_values(self, x: Array, with_vectors: bool) -> bool:

@@ -19,6 +19,7 @@ from ..core.formula import Formula
 from ..core.operation import Operation, renamed
 from ..core.ops.algebra import Algebra, PlainAlgebra
 from ..core.ops.autodiff import pull_back, push_forward
+from ..core.ops.norms.entrywise import POWER_NORM
 from ..core.shapes import broadcast
 from ..core.types import Array, Options, Shape
 from ..fusion.backend import TracingBackend
@@ -200,6 +201,10 @@ class _Gradient(StackedStep):
     @property
     def name(self) -> str:
         return f"{self.rule.operation.name}_backward"
+
+    @property
+    def is_a_reduction(self) -> bool:
+        return self.rule.operation is POWER_NORM
 
     def compute(self, on: Executor, arrays: Sequence[Array]) -> Sequence[Array]:
         whole, route = self.batch([x.shape for x in arrays]), None

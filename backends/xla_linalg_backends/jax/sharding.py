@@ -127,7 +127,7 @@ def by_types(bind: Bind, step: Step, *arrays: Array) -> Sequence[Array]:
 
 def by_partitioner(bind: Bind, step: Step, around: Any, *arrays: Array) -> Sequence[Array]:
     """For a program whose shardings XLA chooses. It calls back with them while it compiles."""
-    if (labels := step.labels([x.shape for x in arrays])) is None:
+    if step.is_a_reduction or (labels := step.labels([x.shape for x in arrays])) is None:
         return step.spread_out(*arrays)
     has_64_bits = jax.enable_x64.value
 

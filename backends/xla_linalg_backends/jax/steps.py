@@ -74,6 +74,11 @@ class Step(ABC):
     def labels(self, shapes: Sequence[Shape]) -> Labels | None:
         """Return None if it is better `spread_out` than divided."""
 
+    @property
+    def is_a_reduction(self) -> bool:
+        """Say whether it is best `spread_out` wherever XLA chooses the shardings."""
+        return False
+
     def share(self, counts: Mapping[int, int]) -> Step:
         """Return the step for one device, if the axes with these labels are cut into so many."""
         return self
