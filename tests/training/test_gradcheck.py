@@ -97,6 +97,7 @@ def test_third_derivatives(target, case, dtype):
 
 @targets.only(targets.JAX_KERNELS)
 @pytest.mark.parametrize("case", PLAIN + SIBLINGS + LARGE, ids=str)
+@targets.repeats(lambda case, **_: case not in named("inv", "qr", "svd", "pinv", "slogdet-large"))
 def test_second_derivatives_in_jax(target, case):
     assert_differentiable(target, case, *case.arrays("complex128"), twice=True)
 
