@@ -11,7 +11,7 @@ from xla_linalg import linalg
 
 from ..support import targets
 from ..support.calls import IN_MEMORY
-from ..support.transforms import assert_differentiable, like
+from ..support.transforms import assert_differentiable, jacfwd, jacrev, like
 from .cases import (
     CASES,
     DOUBLES,
@@ -126,3 +126,14 @@ def test_one_operand_at_a_time(target, case):
 
     for position, x in enumerate(arrays):
         assert_differentiable(target, partial(function, position), x)
+
+
+@in_torch_and_jax
+def test_what_has_no_derivative_raises(target):
+    for function, message in (
+        (lambda x: linalg.geqrf(x).reflectors, "geqrf: it has no derivative"),
+        (lambda x: linalg.qr(x, mode="complete").Q, "qr: mode 'complete' has no derivative"),
+    ):
+        for transform in (jacrev, jacfwd):
+            with pytest.raises(NotImplementedError, match=message):
+                target.evaluate(transform(function), *named("qr-tall")[0].arrays("float64"))

@@ -139,9 +139,8 @@ class _Forward(StackedStep):
 
     def recorded(self, *arrays: Array) -> Sequence[Array]:
         constants = bind(self, [*map(jax.lax.stop_gradient, arrays)])
-        return *self.call.recorded(*arrays[: len(self.call.ranks)]), *constants[
-            len(self.call.results) :
-        ]
+        operands = arrays[: len(self.call.ranks)]
+        return *self.call.recorded(*operands), *constants[len(self.call.results) :]
 
 
 @dataclass(frozen=True)
