@@ -60,6 +60,12 @@ class Step(ABC):
     def mapped(self, arrays: Sequence[Array], axes: MappedAxes) -> Mapped:
         return vmap_of(self.recorded, arrays, axes)
 
+    def is_linear(
+        self, arrays: Sequence[Array], places: Sequence[int], used: Sequence[int]
+    ) -> bool:
+        """Say whether the outputs that are `used` are linear in these operands together."""
+        return False
+
     def pruned(self, used: Sequence[bool]) -> Step | None:
         """Return a step with only these outputs, if that is less work."""
         return None
@@ -67,6 +73,11 @@ class Step(ABC):
     @abstractmethod
     def labels(self, shapes: Sequence[Shape]) -> Labels | None:
         """Return None if it is better `spread_out` than divided."""
+
+    @property
+    def is_a_reduction(self) -> bool:
+        """Say whether it is best `spread_out` wherever XLA chooses the shardings."""
+        return False
 
     def share(self, counts: Mapping[int, int]) -> Step:
         """Return the step for one device, if the axes with these labels are cut into so many."""
@@ -137,6 +148,12 @@ def summed_axes(batch: Shape, whole: Shape) -> Axes:
     return tuple(
         k for k in range(-len(whole), 0) if whole[k] != 1 and (-k > len(batch) or batch[k] == 1)
     )
+
+
+def cores_of(arrays: Sequence[Array], ranks: Sequence[int]) -> tuple[tuple[Shape, str], ...]:
+    """Return the shape and dtype of each array in one problem."""
+    pairs = zip(arrays, ranks, strict=False)
+    return tuple((x.shape[x.ndim - rank :], x.dtype.name) for x, rank in pairs)
 
 
 def dense(shape: Shape, dtype: str, on: Executor) -> Layout:
