@@ -8,15 +8,19 @@ import jax.numpy as jnp
 
 from ..core.derivative import Derivatives
 from ..core.operation import Composite, Operation
+from ..core.ops.norms.entrywise import POWER_NORM
 from ..core.plan.runners import run_composite
 from ..core.plan.tracing import trace
 from ..core.types import Array, Options, Outcome, Shape
+from ..fusion.backend import TracingBackend
+from ..fusion.backpropagation import is_linear
+from ..fusion.graph import array_input
 from . import composites, rules
 from .executor import Executor, executor
 from .primitive import bind
 from .recorder import JaxRecorder, recorder_for
 from .routines import codes_are_read
-from .steps import Labels, Result, StackedStep, dense, jvp_of
+from .steps import Labels, Result, StackedStep, cores_of, dense, jvp_of
 
 _CODES = Result((), "int32")
 
@@ -43,17 +47,27 @@ class Call(StackedStep):
             super().labels(shapes) if self.operation.can_fail or self.operation.derivative else None
         )
 
+    @property
+    def is_a_reduction(self) -> bool:
+        return self.operation is POWER_NORM
+
+    def spread_out(self, *arrays: Array) -> Sequence[Array]:
+        return self._by_parts(arrays)
+
     def compute(self, on: Executor, arrays: Sequence[Array]) -> Sequence[Array]:
         plan = on.planner.plan(self.operation, arrays, self.options)
         with codes_are_read.set_to(self.with_codes):
             return self._flat(arrays, plan.run(arrays, self.with_codes))
 
     def recorded(self, *arrays: Array) -> Sequence[Array]:
-        on, operation = recorder_for(True, self.caller), self.operation
-        if operation.derivative:
-            run = on.planner.plan(operation, arrays, self.options).run
-            return self._flat(arrays, run(arrays, self.with_codes))
-        parts = on, operation.portable, False, on.device, self.options
+        if not self.operation.derivative:
+            return self._by_parts(arrays)
+        plan = recorder_for(True, self.caller).planner.plan(self.operation, arrays, self.options)
+        return self._flat(arrays, plan.run(arrays, self.with_codes))
+
+    def _by_parts(self, arrays: Sequence[Array]) -> Sequence[Array]:
+        on = recorder_for(True, self.caller)
+        parts = on, self.operation.portable, False, on.device, self.options
         return self._flat(arrays, run_composite(*parts, arrays, self.with_codes))
 
     def jvp(
@@ -69,6 +83,14 @@ class Call(StackedStep):
                 else rules.jvp(self, arrays, tangents)
             )
         return found or jvp_of(self.recorded, arrays, tangents)
+
+    def is_linear(
+        self, arrays: Sequence[Array], places: Sequence[int], used: Sequence[int]
+    ) -> bool:
+        on, cores = TracingBackend(executor("cpu"), records=True), cores_of(arrays, self.ranks)
+        inputs = [array_input(k, *core) for k, core in enumerate(cores)]
+        outputs, _ = on.run(self.operation, *map(on.wrap, inputs), options=self.options)
+        return is_linear(on.target, [outputs[k].node for k in used], [inputs[k] for k in places])
 
     def _flat(self, arrays: Sequence[Array], outcome: Outcome) -> Sequence[Array]:
         outputs, codes = outcome
@@ -87,10 +109,7 @@ def record_call(
     with_codes: bool,
 ) -> Outcome:
     with_codes = with_codes and operation.can_fail
-    cores = tuple(
-        (x.shape[x.ndim - rank :], x.dtype.name) for x, rank in zip(arrays, ranks, strict=False)
-    )
-    results = _results(operation, options, cores) + (_CODES,) * with_codes
+    results = _results(operation, options, cores_of(arrays, ranks)) + (_CODES,) * with_codes
     call = Call(
         operation, options, ranks[: len(arrays)], results, with_codes, on.expects, on.caller
     )
