@@ -75,3 +75,15 @@ def test_a_sum_that_could_drift_stays_ours(function, shapes, libraries):
 def test_many_tiny_problems_keep_our_kernels():
     x, y = (torch.ones(9000, 3, requires_grad=True) for _ in range(2))
     assert linalg.cross(x, y).grad_fn.name() == "XlaLinalgCompositeBackward"
+
+
+@pytest.mark.parametrize(("count", "is_ours"), [(9, False), (500, True)])
+def test_torch_records_a_product_with_a_shared_matrix_unless_its_gradient_could_drift(
+    count, is_ours
+):
+    stack, shared = (torch.ones(x, requires_grad=True) for x in [(count, 20, 20), (20, 20)])
+    for pair in [(stack, shared), (shared, stack)]:
+        y = linalg.matmul(*pair)
+        assert y.is_contiguous()
+        assert ("XlaLinalg" in y.grad_fn.name()) == is_ours
+        assert (torch.autograd.grad(y.sum(), shared)[0] == 20 * count).all()

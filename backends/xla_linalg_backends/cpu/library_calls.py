@@ -42,7 +42,7 @@ def library_route(
 
 
 def library_function(
-    library: str, composite: Composite, layouts: Sequence[Layout], options: Options
+    library: str, composite: Composite, layouts: Sequence[Layout], options: tuple[Any, ...]
 ) -> Function | None:
     """Return None if its sums could drift, it would copy a broadcast array, or we are quicker.
 
@@ -50,9 +50,8 @@ def library_function(
     """
     for x in layouts:
         is_plain = x.dtype in ITEM_BYTES and not x.autocast and x.shape and 0 not in x.shape
-        if not is_plain or any(
-            n > 1 and not step for n, step in zip(x.shape, x.strides, strict=True)
-        ):
+        repeats = any(n > 1 and not step for n, step in zip(x.shape, x.strides, strict=True))
+        if repeats or not is_plain:
             return None
     module, shapes, is_torch = sys.modules[library], [x.shape for x in layouts], library == "torch"
     first = shapes[0]
@@ -118,9 +117,7 @@ def _tensordot(module: Any, shapes: Sequence[Shape], axes: Any) -> Function | No
 
 def kernels_are_quicker(composite: Composite, shapes: Sequence[Shape], options: Options) -> bool:
     """They are for many tiny problems, over which a library's inner loops are too short."""
-    stacked = composite.one_problem(shapes, options)
-    cores = (
-        [x[len(x) - rank :] for x, rank in zip(shapes, stacked[0], strict=True)] if stacked else []
-    )
+    ranks, _ = composite.one_problem(shapes, options) or ((), ())
+    cores = [x[len(x) - rank :] for x, rank in zip(shapes, ranks, strict=False)]
     is_tiny = 0 < max((n for core in cores for n in core), default=0) <= tuning.LONGEST_TINY_SIDE
     return is_tiny and max(map(math.prod, shapes)) >= tuning.LEAST_ENTRIES_OF_TINY_PROBLEMS

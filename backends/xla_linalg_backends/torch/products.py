@@ -1,5 +1,6 @@
 """Lets torch record a product of CPU tensors as its own, where no kernel of ours is quicker."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import torch
@@ -35,13 +36,19 @@ def torchs_function(
 
 
 def _suits_torchs_product(problem: Problem, layouts: Sequence[Layout]) -> bool:
-    """Its backward pass would copy a broadcast operand for each repeat, and let long sums drift."""
-    is_whole = all(x.shape[:-2] == problem.batch and len(x.shape) > 1 for x in layouts)
+    """Its backward pass would copy a broadcast batch for each repeat, and let long sums drift.
+
+    A lone matrix's gradient is one product, whose sums run over the whole batch.
+    """
+    batches = [x.shape[:-2] for x in layouts]
+    is_whole = all(batch in (problem.batch, ()) for batch in batches) and not problem.missing
     if not is_whole or any(0 in x.strides for x in layouts):
         return False
     route = BACKEND.planner.select(MATMUL, problem, layouts, ())
     is_blas = isinstance(route, Route) and route.name in ("lapack:matmul", "torch:matmul")
-    return is_blas and max(problem.sizes.values()) <= LONGEST_BLAS_SUM
+    sizes, count = problem.sizes, math.prod(problem.batch)
+    sums = [count * sizes[side] for batch, side in zip(batches, "nm", strict=True) if not batch]
+    return is_blas and max(*sizes.values(), *sums) <= LONGEST_BLAS_SUM
 
 
 def by_torchs_function(function: Callable[..., Array], returns_view: bool, usual: Runner) -> Runner:

@@ -39,6 +39,10 @@ def _written(maker: Any, call: Callable[..., Any]) -> Case:
     return Case(partial(call, linalg), maker, None, peers)
 
 
+def _fifth_power(on: Any, x: Any) -> Any:
+    return (on if on is linalg else on.linalg).matrix_power(x, 5)
+
+
 def _others() -> dict[str, Case]:
     """Those that the plain bench does not time."""
     of_one_matrix = "det vector_norm matrix_norm norm svdvals eigvals cond matrix_rank diagonal"
@@ -61,9 +65,7 @@ def _others() -> dict[str, Case]:
         "outer": _written(inputs.vectors, lambda on, x, y: on.outer(x, y)),
         "einsum": _written(inputs.pair, lambda on, x, y: on.einsum(_SUBSCRIPTS, x, y)),
         "tensordot": _written(inputs.stack_and_matrix, lambda on, x, y: on.tensordot(x, y)),
-        "matrix_power": _written(
-            inputs.unit_radius, lambda on, x: getattr(on, "linalg", on).matrix_power(x, 5)
-        ),
+        "matrix_power": _written(inputs.unit_radius, _fifth_power),
         "multi_dot": Case(
             lambda *arrays: linalg.multi_dot(arrays),
             inputs.sylvester,

@@ -98,11 +98,13 @@ def _summed_tensors(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Stacke
     return (len(shapes[0]) - 1, len(shapes[1]) - 1), (axes,)
 
 
+def _tensordot_shapes(shapes: Sequence[Shape], options: tuple[Any, ...]) -> Problem:
+    return MATMUL.shapes(as_product(shapes, options[0]).matrices, ())._replace(core_ranks=())
+
+
 TENSORDOT = Composite(
     "tensordot",
-    lambda shapes, options: MATMUL.shapes(as_product(shapes, *options).matrices, ())._replace(
-        core_ranks=()
-    ),
+    _tensordot_shapes,
     _tensordot,
     Domain.PRODUCT,
     can_fail=False,
