@@ -92,7 +92,7 @@ def _declare(ordinary: Primitive, portable: Callable[..., Outcome], strict: int)
 
 
 # A kernel that holds the whole inverse judges that in place of the pivots.
-_PORTABLE = {
+_PORTABLE: dict[Primitive, Callable[..., Outcome]] = {
     INV: _after_factors(LU_INVERSE),
     SOLVE: _solve,
     DET: _after_factors(LU_DET),
