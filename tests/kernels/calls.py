@@ -14,6 +14,7 @@ from xla_linalg_backends.core.operation import DECLARED
 from xla_linalg_backends.core.ops.strict import STRICT
 from xla_linalg_backends.core.plan.call import ITERATIONS, TRIANGULAR
 from xla_linalg_backends.cuda.launch_plan import Launcher
+from xla_linalg_backends.cuda.tuning import eig
 from xla_linalg_backends.torch import BACKEND
 
 from ..support import targets
@@ -89,6 +90,8 @@ class KernelCall(NamedTuple):
     def _outputs(self, target, arrays):
         if self.name.startswith("strict_"):  # Only `accelerate` calls these.
             return BACKEND.run(STRICT[self.name.removeprefix("strict_")], *arrays)[0]
+        if self.name == "schur_where_marked" and arrays[0].shape[-1] > eig.LARGEST:
+            return []  # It exists only as a kernel.
         if self.name in ("schur_where_marked", *TRIANGULAR, *ITERATIONS):
             return BACKEND.run(DECLARED[f"{self.name}/0"], *arrays)[0]
         return outputs(getattr(linalg, self.name)(*arrays, **(self.options or {})))

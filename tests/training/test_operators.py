@@ -114,7 +114,7 @@ def test_opcheck(target, calls, name):
     checks = ["test_schema", "test_autograd_registration", "test_faketensor"]
     # Tracing sees no route, and test_compile.py traces these operators in both directions.
     has_a_twin = name.startswith("full_svd") or name in ("left_ormqr", "complete_qr")
-    has_a_twin |= name == "funmh_learned"
+    has_a_twin |= name.startswith(("funmh_learned", "lyapunov_", "stein_", "balancing_"))
     is_traced_elsewhere = not target.on_gpu and (name in map(str, PLAIN) or has_a_twin)
     checks += ["test_aot_dispatch_dynamic"] * (target.has_kernels and not is_traced_elsewhere)
     results = torch.library.opcheck(BY_NAME[name].overload, arguments, test_utils=checks)
