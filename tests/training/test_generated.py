@@ -99,7 +99,7 @@ def test_the_gradient_of_a_large_logarithm(target, dtype, n):
     again = y.detach().nan_to_num().requires_grad_()
     (incoming,) = torch.autograd.grad(again.matrix_exp(), again, target.put(weights).to(y.dtype))
     (gradient,) = torch.autograd.grad(y, x, incoming)
-    assert launches(target)[-1] == "fused_logm_backward"
+    assert launches(target)[-1] == "fused_logm_with_form_backward"
     assert_close(target.get(gradient), weights)
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from ...core.ops.schur.form import LARGEST_IN_ONE_KERNEL
 from ...core.plan.call import TRIANGULAR, Call
 from ...core.types import Shape
 from ...fusion import graph as graphs
@@ -55,8 +56,7 @@ def emit(
         if excess := program.demands.excess(device):
             raise TooLarge(f"one kernel would need too {excess}")
         return program.emitted()
-    forms = (call.columns for call, _ in _routines(graph).values() if call.routine == "schur")
-    if not can_split and sum(forms) > tuning.MOST_ROWS_OF_SCHUR_FORMS:
+    if not can_split and _takes_large_schur_form(graph):
         raise TooLarge("its Schur forms are quicker in a kernel of their own")
     graph, products = with_factors(graph, summed)
     written = partial(Program, graph, repeated, products)
@@ -79,6 +79,13 @@ def emit(
     if excess := program.demands.excess(device, is_last_resort=not can_split):
         raise TooLarge(f"one kernel would need too {excess}")
     return program.emitted()
+
+
+def _takes_large_schur_form(graph: Graph) -> bool:
+    """One in a branch does not count, since the branch's author has judged its cost."""
+    calls = _routines(graph).items()
+    large = {x for x, (y, _) in calls if y.routine == "schur" and y.columns > LARGEST_IN_ONE_KERNEL}
+    return bool(large and large.difference(*(branch.inside for branch in branches_of(graph))))
 
 
 def _quickest(programs: Iterable["Program"], device: Device) -> "Program":

@@ -18,7 +18,7 @@ from ..spec import (
 )
 from ..tuning import in_memory as tuning
 from ..tuning import lanes_for
-from ..tuning.grid import PIVOTED
+from ..tuning.grid import UPDATE
 from . import grid
 
 _MOST_BYTES = 2**31 - 16  # Kernels count a workspace in 32 bits.
@@ -91,7 +91,7 @@ def _repeats_large_factors(call: Call, device: Device) -> bool:
 
 
 def _is_large_update(call: Call, device: Device) -> bool:
-    return 0 < call.nrhs <= grid.MOST_NRHS and grid.is_faster(PIVOTED, call, device)
+    return 0 < call.nrhs <= grid.MOST_NRHS and grid.is_faster(UPDATE, call, device)
 
 
 CANDIDATES: list[Candidate] = [

@@ -10,9 +10,6 @@ MOST_RESULT_BYTES = 400  # With one lane, the gradient of eigvalsh at 16x16 spil
 LEAST_RESIDENT_WARPS = 2  # that the shared memory must allow
 # Where the other way is a launch for each step, as for a single call, a warp may go this far.
 MOST_WORDS_IF_WHOLE, MOST_WORK_IF_WHOLE = 2600, 40000
-# In all, for a single call to be one kernel. Its other steps leave room for too few warps: on an
-# H200, logm takes 1540 us so and 1697 by stages for 20000x16x16, but 6195 and 5029 for 10000x32x32.
-MOST_ROWS_OF_SCHUR_FORMS = 16
 # The batch times n^3. Up to this, each problem factors a shared matrix for itself. That is a few
 # waves of a large card, where the parts of a composite would take tens of launches.
 MOST_REPEATED_WORK = 2**25

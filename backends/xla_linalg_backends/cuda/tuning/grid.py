@@ -47,6 +47,9 @@ PIVOTED = Crossover(
 )
 # One matrix takes 1116 us in a block at 180 and 2033 at 236, and 1195 on the grid at 256.
 QR_PIVOTED = PIVOTED._replace(small_batch=ByDtype(168, 152, 152, 118))
+# cholesky_update of 1000x236 takes 1195 us in blocks, and of 1000x240 on the grid 725.
+_HALF_A_BLOCK = ByDtype(168, 118, 118, 84)
+UPDATE = Crossover(_HALF_A_BLOCK, _HALF_A_BLOCK, PIVOTED.vendor_from)
 GEQRF = Crossover(
     ByDtype(176, 176, 176, 160),  # 64x160: 215 to 206; 64x224: 325 to 419
     ByDtype(144, 144, 144, 128),  # 1000x128: 645 to 651; 1000x160: 947 to 1233

@@ -110,7 +110,7 @@ struct Triangular {
   template <class Left, class Right>
   static INLINE T dot(int begin, int end, Left left, Right right) {
     T by_re{}, by_im{};
-#pragma unroll 2
+#pragma unroll 4
     for (int k = end - 1; k >= begin; --k) {
       const T a = left(k), b = right(k);
       by_re = add_scaled(by_re, b, a.re);

@@ -15,6 +15,9 @@ from ...types import Array, Outcome
 from ..matmul import exact_product
 
 _T = TypeVar("_T")
+# The order up to which a call on a GPU is one kernel, in which few warps fit. On an H100, roots of
+# 20000x16x16 take 1421 us so and 913 by stages, and Sylvester equations of 50000x8x8 1452 and 929.
+LARGEST_IN_ONE_KERNEL = 4
 _NOISE = 12  # roundings in an eigenvalue of a small Schur form
 
 

@@ -11,7 +11,14 @@ from ...plan.call import SAME_BITS_UP_TO
 from ...shapes import Cores, Problem
 from ...types import Array, Layout, Outcome, Route, Select
 from ..lu.factors import LARGEST_FUSED
-from .form import SCHUR, SCHUR_WHERE_MARKED, ByForms, coefficients, cores_of_form
+from .form import (
+    LARGEST_IN_ONE_KERNEL,
+    SCHUR,
+    SCHUR_WHERE_MARKED,
+    ByForms,
+    coefficients,
+    cores_of_form,
+)
 
 _LEAST_ORDER = 3  # Below it, the Schur form needs no sweeps.
 # For so few matrices LAPACK is as quick as a pack, and an iteration that declines is a net loss.
@@ -23,11 +30,18 @@ _BRIEF = 2**15
 
 
 def with_iteration(
-    careful: Composite, routine: str, dtype: Callable[[str], str] = str
+    careful: Composite,
+    routine: str,
+    dtype: Callable[[str], str] = str,
+    largest_whole: int = LARGEST_IN_ONE_KERNEL,
 ) -> Composite:
-    """Return a composite that starts with a routine of kernels/eig/iterations.hpp where it can."""
+    """Return a composite that starts with a routine of kernels/eig/iterations.hpp where it can.
+
+    On a GPU, one kernel takes what that declines up to the order `largest_whole`.
+    """
     output = Output(careful.cores[-1], dtype)
-    return replace(careful, shortcut=_IterationFirst(careful, output, routine), outputs=(output,))
+    shortcut = _IterationFirst(careful, output, routine, largest_whole)
+    return replace(careful, shortcut=shortcut, outputs=(output,))
 
 
 def with_lapack(careful: Composite, routine: str, dtype: Callable[[str], str] = str) -> Composite:
@@ -98,8 +112,11 @@ def _is_readable(backend: Backend, x: Layout) -> bool:
 class _IterationFirst:
     """The quick primitive's codes mark the matrices that it declines."""
 
-    def __init__(self, careful: Composite, output: Output, routine: str) -> None:
+    def __init__(
+        self, careful: Composite, output: Output, routine: str, largest_whole: int
+    ) -> None:
         self._careful, self._output, cores = careful, output, careful.cores
+        self._largest_whole = largest_whole
         self._quick = Primitive(
             routine, Cores(cores), _decline_all, promoted_operands=3, outputs=(Output(output.core),)
         )
@@ -146,12 +163,14 @@ class _IterationFirst:
             return (
                 is_brief and backend.planner.whole(composite, problem, layouts, ())
             ) or self._run
+        marked = _largest(layouts), first.as_dense((*problem.batch, 1), "int32")
+        stages = self._by_stages if _kernel(backend, SCHUR_WHERE_MARKED, marked) else None
+        if stages and order > self._largest_whole:
+            return stages
         x = first.as_dense(problem.shape(self._output.core), first.dtype)
         every = *layouts, x, first.as_dense(problem.batch, "int32")
-        if backend.planner.whole(rest, rest.shapes([y.shape for y in every], ()), every, ()):
-            return self._run
-        marked = _largest(layouts), first.as_dense((*problem.batch, 1), "int32")
-        return self._by_stages if _kernel(backend, SCHUR_WHERE_MARKED, marked) else otherwise
+        is_whole = backend.planner.whole(rest, rest.shapes([y.shape for y in every], ()), every, ())
+        return self._run if is_whole else stages or otherwise
 
     def _by_stages(self, backend: Backend, *operands: Array) -> Outcome:
         """Each is a kernel that skips the problems which the iteration has solved."""

@@ -161,11 +161,13 @@ def _lyapunov(name: str, method: Callable[..., Outcome]) -> ByForms:
     return ByForms(first, lambda backend, a, q, *form: backend.run(last, q, a, *form))
 
 
-def _declare(name: str, shapes: Cores, portable: ByForms, cause: str, routine: str) -> Composite:
+def _declare(
+    name: str, shapes: Cores, portable: ByForms, cause: str, routine: str, **limits: Any
+) -> Composite:
     careful = Composite(
         name, shapes, portable, bad_pivot=_SINGULAR.format(cause), promoted_operands=3
     )
-    return with_iteration(with_lapack(careful, routine), f"smith_{routine}")
+    return with_iteration(with_lapack(careful, routine), f"smith_{routine}", **limits)
 
 
 _LYAPUNOV = Cores(("nn", "nn"), names=("a", "q"))
@@ -189,4 +191,5 @@ SOLVE_DISCRETE_LYAPUNOV = _declare(
     _lyapunov("stein", _discrete),
     "Lyapunov operator: an eigenvalue of a times the conjugate of one is 1",
     "stein",
+    largest_whole=16,  # Two more launches would add 13 % to its short iteration at 20000x16x16.
 )
