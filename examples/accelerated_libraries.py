@@ -268,7 +268,7 @@ def one_track(device: str) -> Work:
     """Filter one track in a plane, a measurement at a time."""
     from filterpy.kalman import KalmanFilter
 
-    measures = np.random.default_rng(0).normal(size=(500, 2)).cumsum(0)
+    measures = np.random.default_rng(0).normal(size=(500, 2, 1)).cumsum(0)
 
     def work() -> object:
         model = KalmanFilter(4, 2)
