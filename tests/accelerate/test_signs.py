@@ -120,6 +120,20 @@ def test_the_compiled_routine_gives_the_signs_of_the_array_operations(name, dtyp
     assert _signs._kept
 
 
+@targets.only(targets.GPU_KERNELS)
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+@pytest.mark.parametrize("shapes", ["33", "99", "55 33", "33 55", "53 33", "33 35", "99 99"])
+def test_one_launch_turns_vectors_as_the_cpu_does(target, shapes, dtype):
+    shapes = [(37, int(x[0]), int(x[-1])) for x in shapes.split()]
+    arrays = [gaussian(shape, dtype) for shape in shapes]
+    placed = [target.put(x.mT).swapaxes(-1, -2) for x in arrays]
+    _signs.turn_in_place(placed)
+    assert len(target.launched) == 1
+    _signs.turn_capsules(*(x.__dlpack__() for x in arrays))
+    for y, expected in zip(placed, arrays, strict=True):
+        np.testing.assert_allclose(target.get(y), expected, atol=1e-12)
+
+
 def test_at_an_order_that_we_never_serve_every_call_keeps_the_librarys_signs():
     x = tensor((16, 33, 33))
     expected = la.svd(x)

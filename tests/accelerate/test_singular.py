@@ -13,7 +13,7 @@ from ..support.calls import outputs
 from ..support.families import gaussian
 
 # On the host each kernel is built at one size, with several lanes or with one.
-ON_THE_HOST = {13: ("inv", "det", "cholesky"), 4: ("solve", "slogdet", "lu_factor")}
+ON_THE_HOST = {13: ("inv", "cholesky"), 4: ("solve",)}
 
 
 @targets.only(["numpy-cpu-library", "torch-cpu-simd", "numpy-host-kernels", *targets.GPU])

@@ -13,6 +13,7 @@ from xla_linalg_backends.core.dtypes import complex_of
 from xla_linalg_backends.core.operation import DECLARED
 from xla_linalg_backends.core.ops.strict import STRICT
 from xla_linalg_backends.core.plan.call import ITERATIONS, TRIANGULAR
+from xla_linalg_backends.cuda import turning
 from xla_linalg_backends.cuda.launch_plan import Launcher
 from xla_linalg_backends.cuda.tuning import eig
 from xla_linalg_backends.torch import BACKEND
@@ -90,6 +91,9 @@ class KernelCall(NamedTuple):
     def _outputs(self, target, arrays):
         if self.name.startswith("strict_"):  # Only `accelerate` calls these.
             return BACKEND.run(STRICT[self.name.removeprefix("strict_")], *arrays)[0]
+        if self.name == "turn_vectors":
+            turning.turn(BACKEND, arrays[:2], arrays[2].real.resolve_neg())
+            return arrays[:2]
         if self.name == "schur_where_marked" and arrays[0].shape[-1] > eig.LARGEST:
             return []  # It exists only as a kernel.
         if self.name in ("schur_where_marked", *TRIANGULAR, *ITERATIONS):

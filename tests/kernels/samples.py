@@ -62,6 +62,7 @@ RECIPES = {
     "svdvals": [_recipe("svdvals", "n3")],
     "pinv": [_recipe("pinv", "2n")],
     "lstsq": [_recipe("lstsq", "mn m1")],
+    "turn_vectors": [_recipe("turn_vectors", "mm nn m1")],
     "lstsq_factors": [_recipe("lstsq", "mn m9")],
     **dict.fromkeys(
         ("stage", "unstage"),

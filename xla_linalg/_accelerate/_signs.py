@@ -17,8 +17,10 @@ from typing import TYPE_CHECKING, Any
 from xla_linalg_backends import registry
 from xla_linalg_backends.core import errstate
 from xla_linalg_backends.core.backend import Backend
+from xla_linalg_backends.core.dtypes import ITEM_BYTES
 from xla_linalg_backends.core.types import Array, Outcome, Runner
 from xla_linalg_backends.cpu import extension
+from xla_linalg_backends.cuda import turning
 
 from . import _wins
 from ._serving import like
@@ -94,14 +96,21 @@ def turn_in_place(arrays: Sequence[Array]) -> None:
     assert backend
 
     def prepare() -> Runner:
-        device = backend.describe(arrays[0]).device
+        first = backend.describe(arrays[0])
+        device, longest = first.device, max(first.shape[-2], arrays[-1].shape[-1])
+        fits = longest <= turning.LONGEST and first.dtype in ITEM_BYTES and 0 not in first.shape
+        has_kernel = fits and device != "cpu" and not isinstance(backend.kernels(device), str)
+
+        def kept(xp: Any, vectors: Array) -> tuple[Array, Array]:
+            return _kept_constants(backend, device, vectors, vectors.shape[-2])
 
         def run(arrays: Sequence[Array], with_codes: bool) -> Outcome:
             with backend.scope(device):
-                return turned(backend.xp, arrays, arrays, imul, kept), None
-
-        def kept(xp: Any, vectors: Array) -> tuple[Array, Array]:
-            return _kept_constants(backend, device, vectors)
+                if not has_kernel:
+                    return turned(backend.xp, arrays, arrays, imul, kept), None
+                column, _ = _kept_constants(backend, device, arrays[0], longest)
+                turning.turn(backend, arrays, column)
+                return arrays, None
 
         return backend.safe_in_graphs(run, device)
 
@@ -115,18 +124,21 @@ def weights(xp: Any, steps: Array) -> Array:
     return 2 + xp.cos(steps * steps)
 
 
-def constants(xp: Any, vectors: Array) -> tuple[Array, Array]:
+def constants(xp: Any, vectors: Array, length: int = 0) -> tuple[Array, Array]:
     """Return a column of weights, and 1."""
     options = {"dtype": vectors.real.dtype, "device": vectors.device}
-    return weights(xp, xp.arange(vectors.shape[-2], **options)[:, None]), xp.ones((), **options)
+    steps = xp.arange(length or vectors.shape[-2], **options)
+    return weights(xp, steps[:, None]), xp.ones((), **options)
 
 
-def _kept_constants(backend: Backend, device: str, vectors: Array) -> tuple[Array, Array]:
+def _kept_constants(
+    backend: Backend, device: str, vectors: Array, length: int
+) -> tuple[Array, Array]:
     """They are kept for good, since a graph may read them."""
-    key = backend, device, vectors.dtype, vectors.shape[-2]
+    key = backend, device, vectors.dtype, length
     if key in _kept:
         return _kept[key]
-    made = constants(backend.xp, vectors)
+    made = constants(backend.xp, vectors, length)
     # During a capture nothing is computed yet. Otherwise we wait, as other streams may read them.
     if not (backend.is_capturing(device) or errstate.was_chosen()):
         backend.synchronize(device)

@@ -28,7 +28,19 @@ def _columns_to_unstage(call: Call, device: Device) -> int:
     return min(_SECTOR_BYTES // call.item_bytes, max(1, for_each))
 
 
+def _turning(call: Call, device: Device) -> Config:
+    """Two sizes of a task are enough to keep most threads busy."""
+    matrices = 32 if max(call.columns, call.sizes.get("t", 0)) <= 8 else 2
+    return Config({"matrices": matrices}, matrices_per_task=matrices, warps=4)
+
+
 CANDIDATES = [
+    KernelSpec(
+        name="TurnVectors",
+        routines=("turn_vectors",),
+        summary="a thread turns each vector",
+        configure=_turning,
+    ),
     KernelSpec(
         name="LuDet",
         file="lu",
