@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from ..tuning import fused as tuning
 from .places import Shared, Statement
 
-_VARIABLE = re.compile(r"\b[a-z]+\d+\b|task\.\w+(?:\(\))?")  # Each generated name ends in a number.
+# Each generated name ends in a number.
+_VARIABLE = re.compile(r"(?<!::)\b[a-z]+\d+\b|task\.\w+(?:\(\))?")
 
 
 def outline(statements: Sequence[Statement]) -> list[str]:
