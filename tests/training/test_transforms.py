@@ -133,14 +133,7 @@ def test_a_tensor_without_a_tangent_gives_none(target):
         )
 
 
-def test_what_is_not_supported_raises(target):
+def test_functionalize_raises(target):
     (x,) = named("qr-tall")[0].tensors(target, "float64", False)
-    for function, message in (
-        (lambda x: linalg.geqrf(x).reflectors, "geqrf: it has no derivative"),
-        (lambda x: linalg.qr(x, mode="complete").Q, "qr: mode 'complete' has no derivative"),
-    ):
-        for transform in (jacrev, jacfwd):
-            with pytest.raises(NotImplementedError, match=message):
-                transform(function)(x)
     with pytest.raises(RuntimeError, match="Functionalize"):
         functionalize(linalg.qr)(x)

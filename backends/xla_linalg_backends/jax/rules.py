@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
 
@@ -19,6 +19,7 @@ from ..core.formula import Formula
 from ..core.operation import Operation, renamed
 from ..core.ops.algebra import Algebra, PlainAlgebra
 from ..core.ops.autodiff import pull_back, push_forward
+from ..core.ops.norms.entrywise import POWER_NORM
 from ..core.shapes import broadcast
 from ..core.types import Array, Options, Shape
 from ..fusion.backend import TracingBackend
@@ -28,7 +29,17 @@ from .arrays import default_promotion, is_traced
 from .executor import Executor, executor
 from .primitive import bind
 from .recorder import recorder_for
-from .steps import Mapped, MappedAxes, Result, StackedStep, given, spread, summed_axes, vmap_of
+from .steps import (
+    Mapped,
+    MappedAxes,
+    Result,
+    StackedStep,
+    cores_of,
+    given,
+    spread,
+    summed_axes,
+    vmap_of,
+)
 from .tangents import linear
 
 if TYPE_CHECKING:
@@ -87,6 +98,12 @@ class _Rule:
         )
 
 
+class _Recording(Algebra):
+    def summed_product(self, *arguments: Any) -> Array:
+        """This one stays XLA's, which can divide the sum over a sharded batch."""
+        return Algebra(recorder_for(False)).summed_product(*arguments)
+
+
 class _Reporting(Algebra):
     """It reports as `errstate` says wherever it has values, as in `grad` without `jit`."""
 
@@ -125,8 +142,8 @@ class _Linearization:
         result_ranks = [len(y.core) for y in operation.outputs]
         ranks = [len(rule.cores[place]) for place in rule.derivative.saves_operands]
         ranks += result_ranks[: len(saved) - len(ranks)] + [result_ranks[k] for k in used]
-        cores = ((x.shape[x.ndim - n :], x.dtype.name) for x, n in zip(arrays, ranks, strict=True))
-        reached, whole = _reached(rule, used, tuple(cores)), broadcast(self.batches, self.batches)
+        reached = _reached(rule, used, cores_of(arrays, ranks))
+        whole = broadcast(self.batches, self.batches)
         if not reached:
             return [None] * len(rule.wanted)
         results = tuple(
@@ -185,6 +202,10 @@ class _Gradient(StackedStep):
     def name(self) -> str:
         return f"{self.rule.operation.name}_backward"
 
+    @property
+    def is_a_reduction(self) -> bool:
+        return self.rule.operation is POWER_NORM
+
     def compute(self, on: Executor, arrays: Sequence[Array]) -> Sequence[Array]:
         whole, route = self.batch([x.shape for x in arrays]), None
         if not any(0 in core for core in self.rule.cores):
@@ -196,7 +217,12 @@ class _Gradient(StackedStep):
         )
 
     def recorded(self, *arrays: Array) -> Sequence[Array]:
-        return self.by_parts(Algebra(recorder_for(True)), arrays)
+        return self.by_parts(_Recording(recorder_for(True)), arrays)
+
+    def is_linear(
+        self, arrays: Sequence[Array], places: Sequence[int], used: Sequence[int]
+    ) -> bool:
+        return min(places) >= len(arrays) - len(self.used)
 
     def by_parts(self, on: Algebra, arrays: Sequence[Array]) -> Sequence[Array]:
         """After a vmap, an array may lack batch axes that the formulas expect it to have."""
