@@ -25,7 +25,6 @@ CALLS = [
     (linalg.trace, [(4, 3)], {"offset": 1}),
     (linalg.tensordot, [(5, 4, 3), (3, 2, 5)], {"axes": ([2, 0], [0, 2])}),
     (linalg.tensordot, [(4, 3), (4, 3)], {}),
-    (linalg.tensordot, [(2, 100, 90), (90, 100)], {"axes": ([1, 2], [1, 0])}),
     (multi_dot, [(2, 5, 4), (2, 4, 5), (2, 5, 1)], {}),
     (einsum, [(5, 4, 3), (2, 3)], {}),
 ]
@@ -77,12 +76,14 @@ def test_many_tiny_problems_keep_our_kernels():
     assert linalg.cross(x, y).grad_fn.name() == "XlaLinalgCompositeBackward"
 
 
-@pytest.mark.parametrize(("count", "is_ours"), [(9, False), (500, True)])
+@pytest.mark.parametrize(
+    ("count", "n", "is_ours"), [(9, 8, False), (2000, 8, True), (500, 20, False)]
+)
 def test_torch_records_a_product_with_a_shared_matrix_unless_its_gradient_could_drift(
-    count, is_ours
+    count, n, is_ours
 ):
-    stack, shared = (torch.ones(x, requires_grad=True) for x in [(count, 20, 20), (20, 20)])
-    for pair in [(stack, shared), (shared, stack)]:
+    stack, shared = (torch.ones(x, requires_grad=True) for x in [(count, 20, 20), (20, n)])
+    for pair in [(stack, shared), (shared.T, stack)]:
         y = linalg.matmul(*pair)
         assert y.is_contiguous()
         assert ("XlaLinalg" in y.grad_fn.name()) == is_ours

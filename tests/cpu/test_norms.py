@@ -28,6 +28,8 @@ def test_every_length_at_every_scale(target, dtype, length):
     found = norms(target, target.put(x * scales[:, None]), axis=-1)
     assert found.dtype == scales.dtype
     np.testing.assert_allclose(found / scales, expected.astype(float), rtol=4 * eps(dtype))
+    found = norms(target, target.put((x * scales[:, None]).T.copy()), axis=0)
+    np.testing.assert_allclose(found / scales, expected.astype(float), rtol=4 * eps(dtype))
 
 
 @pytest.mark.parametrize("length", [2, 100, 40_000])
@@ -36,6 +38,15 @@ def test_zero_inf_nan_and_subnormal_numbers(target, length):
     x[1:, 0], x[1:, -1] = [3e-320, -np.inf, np.nan, np.inf], [4e-320, 1, 1, np.nan]
     expected = [0, 5e-320, np.inf, np.nan, np.nan]
     np.testing.assert_allclose(norms(target, target.put(x), axis=1), expected, rtol=1e-3)
+    np.testing.assert_allclose(norms(target, target.put(x.T + 0j), axis=0), expected, rtol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+@pytest.mark.parametrize("axis", [0, 2, (1, 2)])
+def test_the_columns_of_wide_matrices(target, dtype, axis):
+    x = gaussian((2, 3, 4, 700), dtype)[..., :600]
+    found = norms(target, target.put(np.pad(x, [(0, 0)] * 3 + [(1, 0)]))[..., 1:], axis=axis)
+    np.testing.assert_allclose(found, (abs(x) ** 2).sum(axis) ** 0.5, rtol=4 * eps(dtype))
 
 
 def test_axes_may_lie_in_any_order(target):
@@ -52,7 +63,7 @@ def test_axes_may_lie_in_any_order(target):
 @on_torch
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
 @pytest.mark.parametrize("keepdims", [False, True])
-@pytest.mark.parametrize("axis", [None, -1, (1, 2)])
+@pytest.mark.parametrize("axis", [None, -1, 1, (1, 2)])
 def test_the_gradient_is_one_node(target, dtype, axis, keepdims):
     def norm(x):
         return linalg.vector_norm(x, axis=axis, keepdims=keepdims)

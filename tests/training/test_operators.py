@@ -27,6 +27,7 @@ from ..support.families import gaussian
 from .cases import CASES, PLAIN, named, on_devices
 
 BY_NAME = {operator.name: operator for operator in OPERATORS.values()}
+ONLY_ON_THE_CPU = {"cholesky_inverse": True, "matrix_power": 5, "negative_matrix_power": -3}
 WITHOUT_DERIVATIVE = (
     "geqrf",
     "schur",
@@ -87,6 +88,8 @@ def first_calls(target):
         BY_NAME["full_rank_lstsq"].call(x, x[..., :1], "")  # Under a mode, lstsq takes other steps.
         w = x[..., 0].real
         BY_NAME["funmh_learned"].call(x, x, w, x.real, w, True, "")  # So does funmh.
+        for name, option in ONLY_ON_THE_CPU.items() if not target.on_gpu else ():
+            BY_NAME[name].call(x, option, "")
     return seen.arguments
 
 
@@ -97,6 +100,8 @@ def calls_by_device():
 
 @pytest.fixture
 def calls(target, calls_by_device, name):
+    if target.on_gpu and name in ONLY_ON_THE_CPU:
+        pytest.skip("a GPU differentiates its parts")
     if target.device not in calls_by_device:
         calls_by_device[target.device] = first_calls(target)
     return list(calls_by_device[target.device][name].values())
@@ -114,7 +119,9 @@ def test_opcheck(target, calls, name):
     checks = ["test_schema", "test_autograd_registration", "test_faketensor"]
     # Tracing sees no route, and test_compile.py traces these operators in both directions.
     has_a_twin = name.startswith("full_svd") or name in ("left_ormqr", "complete_qr")
-    has_a_twin |= name.startswith(("funmh_learned", "lyapunov_", "stein_", "balancing_"))
+    has_a_twin |= name.startswith(
+        ("funmh_learned", "lyapunov_", "stein_", "balancing_", "negative_")
+    )
     is_traced_elsewhere = not target.on_gpu and (name in map(str, PLAIN) or has_a_twin)
     checks += ["test_aot_dispatch_dynamic"] * (target.has_kernels and not is_traced_elsewhere)
     results = torch.library.opcheck(BY_NAME[name].overload, arguments, test_utils=checks)

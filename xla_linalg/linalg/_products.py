@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from xla_linalg_backends.core.ops.einsum import EINSUM
 from xla_linalg_backends.core.ops.matmul import MATMUL
 from xla_linalg_backends.core.ops.multi_dot import MULTI_DOT
+from xla_linalg_backends.core.ops.power import NEGATIVE_POWER, POWER
 from xla_linalg_backends.core.ops.products import (
     CROSS,
-    NEGATIVE_POWER,
     OUTER,
-    POWER,
     TENSORDOT,
     VECDOT,
 )

@@ -141,6 +141,10 @@ class Backend(ABC):
         """Say whether it is the library's own dense array, whose values are computed at once."""
         return False
 
+    def is_zero(self, codes: Array) -> bool:
+        """Say whether all of these integers on the host are."""
+        return not codes.any()
+
     def frobenius(self, x: Array) -> Array:
         """Return each matrix's norm in one fast pass, so that it may overflow or underflow."""
         return self.xp.linalg.vector_norm(x, axis=(-2, -1))

@@ -11,9 +11,11 @@ from ..core.dtypes import ITEM_BYTES, real_of
 from ..core.forks import is_forked
 from ..core.formula import Formula, ResultBatches
 from ..core.operation import Composite, Decomposition, Primitive
-from ..core.ops.cholesky import CHOLESKY_INVERSE, WHOLE_CHOLESKY_INVERSE
+from ..core.ops.cholesky import CHOLESKY_INVERSE, CHOLESKY_INVERSE_BY_RULE, WHOLE_CHOLESKY_INVERSE
+from ..core.ops.matmul import MATMUL
 from ..core.ops.norms.condition import COND
 from ..core.ops.norms.norms import euclidean_reduction
+from ..core.ops.products import TENSORDOT
 from ..core.plan.call import SAME_BITS_UP_TO, SUBSTITUTIONS, Call, describe_call
 from ..core.shapes import Problem
 from ..core.types import Axes, Layout, Options, Route, Runner
@@ -22,13 +24,13 @@ from .job import panel_count, plan_job, runner
 from .lapack.library import Lapack, pool
 from .lapack.norms import norm_route
 from .lapack.routes import Request, serves
-from .library_calls import library_route
+from .library_calls import library_route, long_tensordot
 from .tuning import LARGEST_FUSED_ORDER
 
 if TYPE_CHECKING:
     from .fused.launch import FusedKernels
 
-_PRODUCTS = ("matmul", "einsum", "multi_dot", "tensordot")
+_PRODUCTS = ("matmul", "einsum", "multi_dot", "tensordot", "matrix_power")
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ class CpuKernels:
             if call.routine == "matrix_exp":
                 whole = backend.planner.whole(primitive, problem, layouts, options)
                 return whole or primitive.decomposition or reason
+            if primitive is MATMUL and (route := library_route(backend, MATMUL, layouts, options)):
+                return route._replace(reason=reason)
             return reason if served else primitive.decomposition or reason
         lanes = _lanes(call.dtype, self.instruction_set)
         prepare = partial(self.kernel_runner, backend, primitive, problem, layouts, call)
@@ -93,10 +97,13 @@ class CpuKernels:
         if composite is COND:  # Its shape rule is no `Cores`, so the planner would not ask.
             problem = composite.shapes([layouts[0].shape], options)
             return backend.planner.whole(composite, problem, layouts, options)
-        if composite is CHOLESKY_INVERSE and self._suits_potri(layouts[0]):
+        inverts = composite in (CHOLESKY_INVERSE, CHOLESKY_INVERSE_BY_RULE)
+        if inverts and self._suits_potri(layouts[0]):
             problem, whole = composite.shapes([layouts[0].shape], options), WHOLE_CHOLESKY_INVERSE
             route = self.route(backend, whole, problem, layouts, options)
             return route if isinstance(route, Route) else None
+        if composite is TENSORDOT and (route := long_tensordot(backend, layouts, *options)):
+            return route
         return library_route(backend, composite, layouts, options)
 
     def _suits_potri(self, x: Layout) -> bool:
@@ -123,6 +130,8 @@ class CpuKernels:
         suits_lanes = longest <= LARGEST_FUSED_ORDER or count >= tuning.LEAST_THIN_MATRICES
         is_small = order <= SAME_BITS_UP_TO and suits_lanes
         fills_lanes = max(math.prod(x.shape) for x in layouts) >= tuning.LEAST_GENERATED_ENTRIES
+        if () in batches and len(first) == 2:  # The batch shares this matrix.
+            fills_lanes |= max(map(math.prod, batches)) >= tuning.LEAST_THIN_MATRICES
         # The BLAS is the quicker for larger products, and a library goes along a long vector at the
         # speed of memory.
         is_product = formula.name.startswith(_PRODUCTS) and order > SAME_BITS_UP_TO
@@ -136,7 +145,7 @@ class CpuKernels:
                 return route._replace(blocks_host=True)
         # A long, thin matrix has as many entries as one of a greater order.
         is_few = count <= tuning.MOST_SMALL_MATRICES
-        is_long = is_few and math.prod(first) > count * SAME_BITS_UP_TO**2
+        is_long = is_few and max(map(math.prod, cores[: 1 + len(batches)])) > SAME_BITS_UP_TO**2
         if order <= SAME_BITS_UP_TO and not is_long:
             return None
         return self.lapack_program(backend, formula, layouts, batches)
@@ -153,7 +162,8 @@ class CpuKernels:
 
     def _prefers_a_kernel(self, call: Call) -> bool:
         """Say whether a step's SIMD kernel saves more than the Python between the steps costs."""
-        if self._why_not(call, has_lapack=True):
+        has_many_sides = call.routine in SUBSTITUTIONS and call.nrhs > LARGEST_FUSED_ORDER
+        if has_many_sides or self._why_not(call, has_lapack=True):
             return False
         tiles = -(-call.count // _lanes(call.dtype, self.instruction_set))
         return tiles * tuning.pack_nanoseconds(call, call.nrhs) > tuning.PARTS_NANOSECONDS

@@ -22,7 +22,6 @@ LONGEST_BLAS_SUM = 8192  # A longer one drifts, and is added in blocks.
 # library_calls.py. With its gradient, vecdot of 24000x8 takes 0.7 of torch's time in our kernels,
 # and that of 16000x16 1.4 times.
 LONGEST_TINY_SIDE, LEAST_ENTRIES_OF_TINY_PROBLEMS = 8, 2**14
-MOST_PRODUCTS_STORED = 2**17  # of a long tensordot. For more, blocks in the BLAS are quicker.
 MOST_PRODUCTS_IN_EINSUM = 2**15  # NumPy's own loop then takes less than our Python does.
 
 # cpu/lapack. A term is one multiply-add.

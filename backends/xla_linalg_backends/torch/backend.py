@@ -1,6 +1,7 @@
 """Describes and allocates torch tensors."""
 
 import cmath
+import ctypes
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from functools import cache, partial
@@ -123,6 +124,11 @@ class TorchBackend(Backend):
         return bool(x.is_cpu)
 
     is_plain: Any = staticmethod(is_plain)
+
+    def is_zero(self, codes: Array) -> bool:
+        """For a few, torch's `any` takes as long as the kernel that wrote them."""
+        codes, size = codes.contiguous(), codes.nbytes
+        return ctypes.string_at(codes.data_ptr(), size) == bytes(size)
 
     def frobenius(self, x: Array) -> Array:
         if x.is_complex():  # The norm of complex entries takes a square root for each.

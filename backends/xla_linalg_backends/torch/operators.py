@@ -33,6 +33,7 @@ _LIBRARY = torch.library.Library("xla_linalg", "DEF")  # type: ignore[no-untyped
 
 _SCHEMA_TYPES: dict[object, str] = {
     bool: "bool",
+    int: "int",
     str: "str",
     float: "float",
     float | None: "float?",

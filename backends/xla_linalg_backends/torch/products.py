@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 
 from ..core.operation import Composite, Operation
 from ..core.ops.matmul import MATMUL
-from ..core.ops.products import TENSORDOT
+from ..core.ops.products import TENSORDOT, as_product
 from ..core.shapes import Problem
-from ..core.types import Array, Layout, Options, Outcome, Route, Runner
+from ..core.types import Array, Layout, Options, Outcome, Route, Runner, Shape
 from ..cpu import library_calls
 from ..cpu.routing import CpuKernels
-from ..cpu.tuning import LONGEST_BLAS_SUM
+from ..cpu.tuning import LONGEST_BLAS_SUM, LONGEST_TINY_SIDE
 from . import BACKEND
-from ._compat import saved_tensors_are_hooked
+from ._compat import direct_apply, saved_tensors_are_hooked
+from .routines import LONGEST_THIN_SIDE
 
 
 def torchs_function(
@@ -38,7 +40,8 @@ def torchs_function(
 def _suits_torchs_product(problem: Problem, layouts: Sequence[Layout]) -> bool:
     """Its backward pass would copy a broadcast batch for each repeat, and let long sums drift.
 
-    A lone matrix's gradient is one product, whose sums run over the whole batch.
+    A lone matrix's gradient is one product, whose sums run over the whole batch. Unless that is
+    thin, the BLAS adds them in blocks.
     """
     batches = [x.shape[:-2] for x in layouts]
     is_whole = all(batch in (problem.batch, ()) for batch in batches) and not problem.missing
@@ -47,8 +50,54 @@ def _suits_torchs_product(problem: Problem, layouts: Sequence[Layout]) -> bool:
     route = BACKEND.planner.select(MATMUL, problem, layouts, ())
     is_blas = isinstance(route, Route) and route.name in ("lapack:matmul", "torch:matmul")
     sizes, count = problem.sizes, math.prod(problem.batch)
-    sums = [count * sizes[side] for batch, side in zip(batches, "nm", strict=True) if not batch]
+    sides = zip(layouts, "nm", strict=True)
+    thin = [side for x, side in sides if len(x.shape) == 2 and min(x.shape) <= LONGEST_THIN_SIDE]
+    sums = [count * sizes[side] for side in thin]
     return is_blas and max(*sizes.values(), *sums) <= LONGEST_BLAS_SUM
+
+
+def is_quicker_by_parts(operation: Operation, problem: Problem, device: str) -> bool:
+    """The BLAS multiplies long rows by one vector sooner than a program can load them."""
+    if operation is not TENSORDOT or device != "cpu":
+        return False
+    suits = problem.sizes["n"] == 1 and problem.sizes["k"] > LONGEST_TINY_SIDE
+    return suits and isinstance(BACKEND.kernels("cpu"), CpuKernels)
+
+
+def tensordot_as_one_step(layouts: Sequence[Layout], axes: Any, usual: Runner) -> Runner:
+    """Only its forward pass has a sum that could drift."""
+    route = layouts[0].device == "cpu" and library_calls.long_tensordot(BACKEND, layouts, axes)
+    if not route:
+        return usual
+    call = route.prepare(), as_product([x.shape for x in layouts], axes).matrices
+
+    def run(arrays: Sequence[Array], with_codes: bool) -> Outcome:
+        if saved_tensors_are_hooked():
+            return usual(arrays, with_codes)
+        return (_apply(*arrays, call),), None
+
+    return run
+
+
+class XlaLinalgTensordot(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, a: Array, b: Array, call: tuple[Runner, tuple[Shape, Shape]]) -> Array:
+        multiply, ctx.matrices = call
+        ctx.save_for_backward(a, b)
+        return multiply((a, b), False)[0][0].detach()  # Autograd forbids writing to a view.
+
+    @staticmethod
+    def backward(ctx: Any, g: Array) -> tuple[Array | None, ...]:
+        (a, b), ((m, k), (_, n)) = ctx.saved_tensors, ctx.matrices
+        g, ga, gb = g.reshape(m, n), None, None
+        if ctx.needs_input_grad[0]:
+            ga = (torch.mul if n == 1 else torch.mm)(g, b.view(k, n).mH).view(a.shape)
+        if ctx.needs_input_grad[1]:
+            gb = (torch.mul if m == 1 else torch.mm)(a.view(m, k).mH, g).reshape(b.shape)
+        return ga, gb, None
+
+
+_apply = direct_apply(XlaLinalgTensordot)
 
 
 def by_torchs_function(function: Callable[..., Array], returns_view: bool, usual: Runner) -> Runner:
@@ -58,6 +107,6 @@ def by_torchs_function(function: Callable[..., Array], returns_view: bool, usual
             return usual(arrays, with_codes)
         with BACKEND.scope("cpu"):
             y = function(*arrays)
-            return (y if returns_view else y.contiguous(),), None
+            return (y if returns_view else BACKEND.finish(y),), None
 
     return run

@@ -6,12 +6,17 @@ from typing import Any
 
 import torch
 
+from ..core.dtypes import ITEM_BYTES
 from ..core.operation import Composite, Operation
+from ..core.ops.cholesky import CHOLESKY_INVERSE, CHOLESKY_INVERSE_BY_RULE
 from ..core.ops.norms.norms import euclidean_reduction
+from ..core.ops.power import NEGATIVE_POWER, NEGATIVE_POWER_BY_RULE, POWER, POWER_BY_RULE
+from ..core.ops.products import TENSORDOT
 from ..core.plan.planner import Plan
 from ..core.plan.recording import Recorder, RecordingPlanner
 from ..core.shapes import Problem
 from ..core.types import Array, Layout, Options, Outcome, Runner
+from ..cpu.routing import CpuKernels
 from . import BACKEND
 from ._compat import autocast_is_on
 from .backend import TorchBackend
@@ -20,8 +25,19 @@ from .guards import keep, recall
 from .namespaces import FOR_COMPOSITES
 from .norms import norm_as_one_step
 from .operators import OPERATORS
-from .products import by_torchs_function, torchs_function
+from .products import (
+    by_torchs_function,
+    is_quicker_by_parts,
+    tensordot_as_one_step,
+    torchs_function,
+)
 from .tracing import any_distributed, expects_a_derivative, only_autograd_may_watch, tangent
+
+_RULES = {
+    CHOLESKY_INVERSE: CHOLESKY_INVERSE_BY_RULE,
+    POWER: POWER_BY_RULE,
+    NEGATIVE_POWER: NEGATIVE_POWER_BY_RULE,
+}
 
 
 class _Planner(RecordingPlanner):
@@ -43,7 +59,25 @@ class _Planner(RecordingPlanner):
         if operation.derivative or operation.returns_view or not self._recorder.caller:
             return run
         assert isinstance(operation, Composite)
+        if is_quicker_by_parts(operation, problem, layouts[0].device):
+            return run
+        if whole := _with_a_rule(operation, layouts[0], options):
+            run = partial(_by_rule, self._step(whole, options), run)
         return as_one_step(operation, options, layouts[0].device, run, self._knows_layouts)
+
+
+def _with_a_rule(operation: Composite, x: Layout, options: tuple[Any, ...]) -> Composite | None:
+    """On the CPU, a node of autograd for each part would cost more than torch's whole call."""
+    if x.device != "cpu" or x.dtype not in ITEM_BYTES or 0 in x.shape:
+        return None
+    if operation in (POWER, NEGATIVE_POWER) and not 1 < abs(options[0]) < 2**63:
+        return None
+    return _RULES.get(operation) if isinstance(BACKEND.kernels("cpu"), CpuKernels) else None
+
+
+def _by_rule(step: Runner, by_parts: Runner, arrays: Sequence[Array], with_codes: bool) -> Outcome:
+    outputs, codes = (step if expects_a_derivative(arrays) else by_parts)(arrays, with_codes)
+    return outputs[:1], codes
 
 
 class _EagerPlanner(_Planner):
@@ -67,6 +101,8 @@ class _EagerPlanner(_Planner):
         run = super()._runner(operation, problem, layouts, options)
         if function := torchs_function(operation, problem, layouts, options):
             return by_torchs_function(function, operation.returns_view, run)
+        if operation is TENSORDOT:
+            return tensordot_as_one_step(layouts, options[0], run)
         if isinstance(operation, Composite) and (
             reduction := euclidean_reduction(operation, layouts[0].shape, options)
         ):

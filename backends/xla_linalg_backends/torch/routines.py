@@ -12,6 +12,7 @@ from ..core.types import Array, Layout
 from .captured_product import captured_product
 from .factors import guarded_qr, sums_drift
 
+LONGEST_THIN_SIDE = 16  # of a product whose long sums may drift. On a Zen 3, MKL's do up to 11.
 _BLOCK = 8192  # of the terms of a product whose sums would drift
 _BATCH_LIMITS = {
     # cuSOLVER wants about 550 kB of workspace for even the smallest matrix, in double.
@@ -63,6 +64,8 @@ class TorchRoutines(Routines):
             if a.is_cpu and sums_drift("matmul", a, a.size(-1), 1) and _is_thin_product(a, b):
                 pairs = zip(a.split(_BLOCK, -1), b.split(_BLOCK, -2), strict=True)
                 return torch.stack([torch.matmul(*pair) for pair in pairs]).sum(0)
+            if a.is_cpu and a.ndim == 2 < b.ndim and b.size(-1) == 1:  # One product, not a batch.
+                return torch.matmul(b.squeeze(-1), a.mT).unsqueeze(-1)
             # matmul reaches bmm through several views, which cost more than a launch.
             stacks = a.ndim == 3 == b.ndim and a.size(0) == b.size(0)
             return torch.bmm(a, b) if stacks else torch.matmul(a, b)
@@ -97,7 +100,7 @@ def _is_thin_product(a: Array, b: Array) -> bool:
     if not single or min(a.ndim, b.ndim) < 2:
         return False
     few, many = sorted((a.size(-2), b.size(-1)))
-    return bool(1 < few <= 8 and many <= _BLOCK)
+    return bool(few <= LONGEST_THIN_SIDE and many <= _BLOCK)
 
 
 def _is_graded(x: Array) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..arrays import identity_like
 from ..backend import Backend
+from ..dtypes import ITEM_BYTES
 from ..operation import Operation
 from ..shapes import broadcast
 from ..types import Array, Options, Shape
@@ -93,16 +94,28 @@ class Algebra:
             return self.run(matmul, a, b)[0]
         batch = broadcast([a.shape[:-2], b.shape[:-2]], [a.shape, b.shape])
         if axes := broadcast_axes(batch, shape[:-2]):
+            if self._is_quicker_in_a_batch(a, b):
+                total = xp.sum(self.run(matmul, a, b)[0], axis=axes)
+                return xp.reshape(total, (*shape[:-2], *total.shape[-2:]))
             depth = math.prod([batch[axis] for axis in axes]) * a.shape[-1]
             kept = [axis for axis in range(len(batch)) if axis not in axes]
             order = (*kept, *axes, len(batch), len(batch) + 1)
 
             def stacked(x: Array) -> Array:
-                x = xp.permute_dims(xp.broadcast_to(x, (*batch, *x.shape[-2:])), order)
+                if kept or x.shape[:-2] != batch:
+                    x = xp.permute_dims(xp.broadcast_to(x, (*batch, *x.shape[-2:])), order)
                 return xp.reshape(x, (*shape[:-2], depth, x.shape[-1]))
 
             a, b = stacked(a.mT).mT, stacked(b)
         return self.run(matmul, a, b)[0]
+
+    def _is_quicker_in_a_batch(self, a: Array, b: Array) -> bool:
+        """On the CPU it is, if the products take less memory than the copies for one tall one."""
+        backend, (m, k), n = self._backend, a.shape[-2:], b.shape[-1]
+        if not self.can_read(a) or backend.dtype_name(a.dtype) not in ITEM_BYTES:
+            return False
+        is_copied = k > 1 and backend.strides(a)[-1] == 1 and a.shape[:-2] == b.shape[:-2]
+        return is_copied and m * n < (m + n) * k
 
     def divide(
         self, a: Array, b: Array, *, upper: bool, unit: bool = False, adjoint: bool = False

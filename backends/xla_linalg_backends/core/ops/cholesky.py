@@ -88,6 +88,26 @@ CHOLESKY_INVERSE = Composite("cholesky_inverse", SQUARE, _inverse, bad_pivot=SIN
 WHOLE_CHOLESKY_INVERSE = kernel_for("cholesky_inverse", SQUARE, Output("nn"))  # for LAPACK's potri
 
 
+def _inverse_jvp(on: Algebra, at: Point, dfactor: Array) -> Derivatives:
+    """For the inverse Y, dY is minus the sum of Y dL L^-1 and its adjoint."""
+    lower, dlower = (_oriented(on, at, x) for x in (at.operands[0], dfactor))
+    half = on.product(*at.results, on.divide_right(on.xp.tril(dlower), lower, upper=False))
+    return (-(half + on.adjoint(half)),)
+
+
+def _inverse_vjp(on: Algebra, at: Point, g: Array) -> Derivatives:
+    lower = _oriented(on, at, at.operands[0])
+    inner = on.divide_right(g + on.adjoint(g), lower, upper=False, adjoint=True)
+    return (_oriented(on, at, on.xp.tril(-on.product(*at.results, inner))),)
+
+
+CHOLESKY_INVERSE_BY_RULE = replace(
+    CHOLESKY_INVERSE,
+    outputs=WHOLE_CHOLESKY_INVERSE.outputs,
+    derivative=Derivative(_inverse_jvp, _inverse_vjp, options={"upper": bool}, saves_operands=(0,)),
+)
+
+
 def _update_jvp(sign: int, on: Algebra, at: Point, dfactor: Array, dv: Array) -> Derivatives:
     """It is that of `cholesky`. Dividing before the products keeps the condition from squaring."""
     xp, (factor, v), (new,) = on.xp, at.operands.values(), at.results

@@ -1,38 +1,16 @@
-"""Products and powers."""
+"""Products of vectors and tensors."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ..arrays import device_of, identity_like
 from ..backend import Backend
 from ..dtypes import ITEM_BYTES, Domain
 from ..fallback.sums import blocked_vecdot
 from ..operation import Composite, Stacked
-from ..shapes import SQUARE, Problem, broadcast, listed, normalized_axes
+from ..shapes import Problem, broadcast, listed, normalized_axes
 from ..types import Array, Axes, Outcome, Shape
-from .lu.inverse import INV
-from .matmul import MATMUL, exact_product
-
-
-def _power(backend: Backend, x: Array, n: int) -> Outcome:
-    xp = backend.xp
-    if n in (0, 1):  # `where` makes a new array, and keeps a gradient's path to x.
-        return (xp.where(xp.full((), n == 1, device=device_of(x)), x, identity_like(xp, x)),), None
-    codes = None
-    if n < 0:
-        (x,), codes = backend.run(INV, x)
-    result = x
-    for bit in f"{abs(n):b}"[1:]:
-        result = exact_product(backend, result, result)
-        if bit == "1":
-            result = exact_product(backend, result, x)
-    return (result,), codes
-
-
-POWER = Composite("matrix_power", SQUARE, _power, Domain.EXACT, can_fail=False)
-NEGATIVE_POWER = replace(POWER, domain=Domain.FLOATING, can_fail=True, bad_pivot=INV.bad_pivot)
+from .matmul import MATMUL
 
 
 def contracted_axes(shapes: Sequence[Shape], axes: int | tuple[Axes, Axes]) -> tuple[Axes, Axes]:

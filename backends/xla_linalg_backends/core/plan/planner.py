@@ -200,6 +200,7 @@ class Planner:
             formula = formula._replace(by_parts=_by_parts)
         route = self.generated(formula._replace(any_size=any_size), layouts)
         on_host = layouts[0].device == "cpu" and not self._backend.is_lazy
+        is_zero = self._backend.is_zero
 
         def prepare() -> Runner:
             assert route
@@ -207,7 +208,7 @@ class Planner:
 
             def run(arrays: Sequence[Array], with_codes: bool) -> Outcome:
                 *outputs, codes = run_kernel(arrays, False)[0]
-                if on_host and codes is not None and not codes.any():
+                if on_host and codes is not None and is_zero(codes):
                     codes = None  # This spares the caller a closer look.
                 return outputs, codes
 

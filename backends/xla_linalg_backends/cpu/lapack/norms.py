@@ -1,4 +1,4 @@
-"""The route of a 2-norm over entries that are adjacent in memory."""
+"""The route of a 2-norm over adjacent entries, or down the columns of matrices."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -26,27 +26,31 @@ def norm_route(
     reduced = [(layout.strides[axis], layout.shape[axis]) for axis in axes]
     spans = sorted((span for span in reduced if span[1] != 1), reverse=True)
     lengths = tuple(extent for _, extent in spans)
-    is_dense = tuple(stride for stride, _ in spans) == dense_strides(lengths)
-    if layout.dtype not in ITEM_BYTES or 0 in layout.shape or not is_dense:
+    step = spans[-1][0] if spans else 1
+    is_even = [stride for stride, _ in spans] == [step * x for x in dense_strides(lengths)]
+    if layout.dtype not in ITEM_BYTES or 0 in layout.shape or not is_even:
         return None
+    others = [axis for axis in range(len(layout.shape)) if axis not in axes]
+    batch = tuple(layout.shape[axis] for axis in others)
+    count, dtype, length = math.prod(batch), real_of(layout.dtype), math.prod(lengths)
+    parts = 1 if dtype == layout.dtype else 2
+    vector = Operand(tuple(layout.strides[axis] for axis in others), (1, length * parts), (0, 1))
+    extents, (operand,) = merge_axes(batch, [vector])
+    if step != 1:
+        if operand.batch_strides[-1] != 1:
+            return None
+        columns = (length, extents[-1] * parts), (step * parts, 1)
+        extents, operand = (1, *extents[:-1]), Operand((0, *operand.batch_strides[:-1]), *columns)
 
     def prepare() -> Runner:
-        others = [axis for axis in range(len(layout.shape)) if axis not in axes]
-        batch = tuple(layout.shape[axis] for axis in others)
-        dtype = real_of(layout.dtype)
-        numbers = math.prod(lengths) * (1 if dtype == layout.dtype else 2)
-        operand = Operand(tuple(layout.strides[axis] for axis in others), (1, numbers), (0, 1))
-        count = math.prod(batch)
-        extents, operands = merge_axes(batch, [operand])
-        job = job_on(
-            lapack, dtype, extents, operands, [layout], count=count, output_count=1, tolerance=least
-        )
+        fields = {"count": count, "output_count": 1, "tolerance": least}
+        job = job_on(lapack, layout.dtype, extents, [operand], [layout], **fields)
         kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(layout.shape))
         shape = kept if keepdims else batch
         allocate, pointer = backend.allocator(shape, dtype, "cpu"), backend.pointer
         is_scalar = backend.has_scalars and not shape
         entry, pack = bound("norms", job)
-        is_shared = all(job.pool) and count * numbers >= tuning.LEAST_SHARED_ENTRIES
+        is_shared = all(job.pool) and count * length * parts >= tuning.LEAST_SHARED_ENTRIES
 
         def run(arrays: Sequence[Array], with_codes: bool) -> Outcome:
             norms: Any = allocate()
@@ -59,4 +63,4 @@ def norm_route(
 
         return run
 
-    return Route("cpu:norm", "one pass adds the squares of adjacent entries", True, prepare)
+    return Route("cpu:norm", "one pass adds the squares", True, prepare)

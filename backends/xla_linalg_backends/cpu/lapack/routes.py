@@ -80,7 +80,9 @@ def has_routine(lapack: Lapack, call: Call, layouts: Sequence[Layout]) -> bool:
     if call.routine not in _ROUTINES or call.dtype not in ITEM_BYTES or is_empty:
         return False
     if call.routine == "matmul":
-        adds_well = call.nrhs <= tuning.LONGEST_BLAS_SUM
+        # It adds a longer sum by halves. NumPy's own product is quicker, but for a lone sum.
+        is_dot = call.rows == call.columns == 1 and not call.dtype.startswith("complex")
+        adds_well = call.nrhs <= tuning.LONGEST_BLAS_SUM or lapack.has_openmp or is_dot
     else:
         short, long = sorted((call.rows, call.columns))
         adds_well = long <= max(tuning.LONGEST_LAPACK_SUM, 16 * short)
@@ -92,7 +94,7 @@ def _suits(call: Call) -> bool:
     if call.routine == "matmul":
         terms = call.rows * call.columns * call.nrhs
         return call.count * (terms + tuning.TERMS_OF_A_CALL) <= tuning.MOST_TERMS
-    if call.routine == "lstsq" and (call.rows < call.columns or call.distinct < call.count):
+    if call.routine == "lstsq" and call.distinct < call.count:
         return False
     # A kernel loads a shared factor once. With full lanes, it is also quicker for many vectors.
     is_shared = call.routine in ("ldl_solve", *UPDATES) and call.distinct < call.count
@@ -102,7 +104,7 @@ def _suits(call: Call) -> bool:
         least = tuning.LARGEST_ORDER if call.count > 2 else tuning.LARGEST_FUSED_ORDER
         return call.columns > least and call.nrhs <= call.columns // 8
     if call.routine in _BY_PARTS:
-        is_long = call.rows > tuning.MOST_ROWS_IN_SIMD
+        is_long = max(call.rows, call.columns) > tuning.MOST_ROWS_IN_SIMD
         is_long |= call.rows * call.columns > tuning.MOST_ENTRIES_IN_SIMD
         return is_long or not is_many_small(call)
     return call.rows * call.columns > SAME_BITS_UP_TO**2
@@ -175,7 +177,16 @@ class Request:
 
     def _folding(self) -> Runner:
         backend, primitive, options = self.backend, self.primitive, self.call.options
-        routine = partial(folded, backend, partial(backend.run, primitive, options=options))
+        solve = partial(backend.run, primitive, options=options)
+        batch, n, k = self.problem.batch, self.call.columns, self.call.nrhs
+
+        def with_one_matrix(a: Array, b: Array, *pivots: Array) -> Outcome:
+            (x,), codes = solve(a, b.mT.reshape(-1, n).T, *pivots)
+            codes = None if codes is None else backend.xp.broadcast_to(codes, batch)
+            return (x.T.reshape(*batch, k, n).mT,), codes
+
+        is_lone = all(len(x.shape) == r for x, r in zip(self.layouts[::2], (2, 1), strict=False))
+        routine = with_one_matrix if is_lone else partial(folded, backend, solve)
         return partial(run_routine, backend, primitive, "cpu", self.problem, routine, ())
 
     def _job(self) -> Job:

@@ -81,8 +81,8 @@ def _lstsq(backend: Backend, a: Array, b: Array, rtol: Tolerance) -> Outcome:
 
 def _is_well_conditioned(backend: Backend, a: Array, b: Array, rtol: Tolerance) -> bool:
     """Say True only if it is known that QR can differentiate the call. A failed matrix passes."""
-    on, (*batch, m, n) = Algebra(backend), a.shape
-    suits = m >= n and b.shape[:-2] == tuple(batch) and 0 not in (*a.shape, *b.shape)
+    on, suits = Algebra(backend), b.shape[:-2] == a.shape[:-2]
+    suits = suits and 0 not in (*a.shape, *b.shape)
     if not (suits and rtol is None and on.may_choose_steps(a) and on.may_choose_steps(b)):
         return False
     (values,) = on.run(SVDVALS, on.detach(a))

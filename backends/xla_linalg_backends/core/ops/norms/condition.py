@@ -9,6 +9,7 @@ from ...operation import Composite
 from ...plan.runners import nan_where_failed
 from ...shapes import MATRIX, SQUARE, Problem
 from ...types import Array, Options, Outcome, Shape
+from ..algebra import Algebra
 from ..least_squares.rank import in_range
 from ..lu.inverse import INV_OR_NAN
 from ..spectral.svd import SVDVALS
@@ -16,6 +17,7 @@ from .norms import ENTRYWISE_NORM, matrix_norm_for
 
 # The nuclear norm takes the inverse too: the derivatives of 1 / s lose terms where s repeats.
 _BY_SINGULAR_VALUES = (2, -2)
+_PLAIN_RANGE = 2.0**16  # of the norms that `in_range` would hardly change
 
 
 def _from_inverse(backend: Backend, x: Array, order: float | str) -> Outcome:
@@ -32,17 +34,32 @@ def _from_inverse(backend: Backend, x: Array, order: float | str) -> Outcome:
 
 def _from_values(backend: Backend, x: Array, order: float | str) -> Outcome:
     xp, ((s,), codes) = backend.xp, backend.run(SVDVALS, x)
-    finite = s[..., 0 if order == -2 else -1] > 0
+    above, below = (0, -1) if order == 2 else (-1, 0)
+    if _may_look(backend, s) and backend.bounds(backend.detach(s))[0] > 0:
+        return (s[..., above] / s[..., below],), None
+    finite = s[..., below] > 0
     s = xp.where(finite[..., None], s, 1)
-    ratio = s[..., 0] / s[..., -1] if order == 2 else s[..., -1] / s[..., 0]
-    return (xp.where(finite, ratio, math.inf),), codes
+    return (xp.where(finite, s[..., above] / s[..., below], math.inf),), codes
+
+
+def _may_look(backend: Backend, x: Array) -> bool:
+    """Say whether to read x, so as not to record the steps that only some matrices need."""
+    return backend.records and 0 not in x.shape and Algebra(backend).may_choose_steps(x)
+
+
+def _scaled(backend: Backend, x: Array) -> Array:
+    if _may_look(backend, x):
+        low, high = backend.norm_bounds(backend.detach(x))
+        if 1 / _PLAIN_RANGE < low <= high < _PLAIN_RANGE:
+            return x
+    return in_range(backend, x)[0]
 
 
 def _cond(backend: Backend, x: Array, order: float | str) -> Outcome:
     if 0 in x.shape[-2:]:
         return ENTRYWISE_NORM.portable(backend, x, False, 1)
     compute = _from_values if order in _BY_SINGULAR_VALUES else _from_inverse
-    (result,), codes = compute(backend, in_range(backend, x)[0], order)
+    (result,), codes = compute(backend, _scaled(backend, x), order)
     return (nan_where_failed(backend, result, codes),), codes
 
 

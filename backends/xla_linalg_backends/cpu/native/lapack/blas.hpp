@@ -69,10 +69,62 @@ __attribute__((noinline)) void substitute(const Job& job, Matrix<T> a, bool uppe
   if (passed.lacks_conjugation) conjugate(x);
 }
 
+constexpr Index longest_blas_sum = 8192;  // as in cpu/tuning.py
+constexpr Index most_dots = 16;           // For more, the BLAS is the quicker.
+
+// Not every BLAS has a quick product of one row and one column.
+template <class Real>
+WITH_LANES Real dot(const Real* x, const Real* y, Index count) {
+  using Lanes = typename LanesOf<Real>::Type;
+  constexpr Index lanes = entries_of_lanes<Real>;
+  Lanes sums[4] = {};
+  Index k = 0;
+  for (; count - k >= 4 * lanes; k += 4 * lanes) {
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; ++i) {
+      Lanes left, right;
+      std::memcpy(&left, x + k + i * lanes, lane_bytes);
+      std::memcpy(&right, y + k + i * lanes, lane_bytes);
+      sums[i] += left * right;
+    }
+  }
+  Real rest = 0;
+  for (; k < count; ++k) rest += x[k] * y[k];
+  return total<Real>((sums[0] + sums[1]) + (sums[2] + sums[3])) + rest;
+}
+
+// C = A B, from the two halves of the sum. C is dense, and `spare` has room for one at each
+// halving.
+template <class T>
+__attribute__((noinline)) void multiply_by_halves(Operands& on, Matrix<T> a, Matrix<T> b,
+                                                  Matrix<T> c, T* spare) {
+  if (a.columns > longest_blas_sum) {
+    const Index half = a.columns / 128 * 64;
+    const Matrix<T> rest{spare, c.rows, c.columns, 1, c.rows};
+    multiply_by_halves(on, a.corner(a.rows, half), b.corner(half, b.columns), c, spare);
+    multiply_by_halves(on, a.from(0, half), b.from(half, 0), rest, spare + c.size());
+    for (Index k = 0; k < c.size(); ++k) c.data[k] += spare[k];
+    return;
+  }
+  if constexpr (!is_complex<T>) {
+    const bool are_adjacent = a.column_stride == 1 && b.row_stride == 1;
+    if (has_lanes && are_adjacent && a.rows == 1 && b.columns <= most_dots) {
+      for (Index j = 0; j < b.columns; ++j) c.data[j] = dot(a.data, &b(0, j), a.columns);
+      return;
+    }
+  }
+  multiply(on, a, b, c);
+}
+
 template <class T>
 bool matmul(Operands& on) {
-  const Matrix<T> a = on.input<T>(0), b = on.input<T>(1);
-  multiply(on, b.transposed(), a.transposed(), on.output<T>(0, a.rows, b.columns).transposed());
+  const Matrix<T> a = on.input<T>(0), b = on.input<T>(1), c = on.output<T>(0, a.rows, b.columns);
+  if (a.columns <= longest_blas_sum) {
+    multiply(on, b.transposed(), a.transposed(), c.transposed());
+  } else {  // One running sum would drift.
+    T* spare = on.scratch<T>(c.size(), std::ilogb(a.columns / longest_blas_sum) + 2).data;
+    multiply_by_halves(on, b.transposed(), a.transposed(), c.transposed(), spare);
+  }
   return true;
 }
 

@@ -46,40 +46,49 @@ bool find_values(Operands& on, Matrix<T> packed, Reflections<T>* own, Matrix<Rea
   return bisect(on, diagonal, above, n, values.data);
 }
 
-// By QR, with one step of refinement. The matrix has at least as many rows as columns.
+// By QR, with one step of refinement. A wide matrix is R^H Q^H, and its shortest solution is
+// A^H R^-1 R^-H b. That is as accurate as with Q (Paige, 1973), and keeps a small column's digits.
 template <class T>
 bool lstsq(Operands& on) {
   using Real = RealOf<T>;
   const Matrix<T> a = on.input<T>(0), b = on.input<T>(1);
-  const Index m = a.rows, n = a.columns, nrhs = b.columns;
-  const Matrix<T> packed = padded(on, a), residual = padded(on, b);
+  const Index m = a.rows, n = a.columns, rank = std::min(m, n), nrhs = b.columns;
+  const Matrix<T> packed = padded(on, m < n ? a.adjoint() : a), residual = padded(on, b);
   const bool suits = has_lanes && is_moderate<T>(sum_of_squares(packed.data, packed.size()));
+  for (Index j = 0; m < n && j < nrhs; ++j) {  // It is divided by the squares of the values.
+    if (!suits || !is_moderate<T>(sum_of_squares(&residual(0, j), m))) return false;
+  }
   const bool is_small = (packed.size() + residual.size()) * sizeof(T) <= most_bytes_reflected;
   Reflections<T> own(on, packed.rows);
-  T* tau = on.scratch<T>(n).data;
+  T* tau = on.scratch<T>(rank).data;
   if (suits && is_small) {
     own.factor(packed, tau);
   } else if (!reflect(on, packed, tau)) {
     return false;
   }
 
-  const Matrix<Real> values = on.output<Real>(3, n);
-  if (!find_values(on, packed, suits && n <= largest_bisected ? &own : nullptr, values)) {
+  const Matrix<Real> values = on.output<Real>(3, rank);
+  if (!find_values(on, packed, suits && rank <= largest_bisected ? &own : nullptr, values)) {
     return false;
   }
   const double least = values.data[0] * std::max(1 / most_condition, on.job.tolerance);
-  if (!(values.data[n - 1] > least)) return false;
+  if (!(values.data[rank - 1] > least)) return false;
 
   const Matrix<T> x = on.output<T>(0, n, nrhs), step = on.scratch<T>(n, nrhs);
+  const Matrix<T> r = packed.corner(rank, rank), y = m < n ? on.scratch<T>(m, nrhs) : step;
   std::fill_n(x.data, x.size(), T(0));
   for (int pass = 0; pass < 2; ++pass) {
-    if (suits && (is_small || nrhs <= most_columns_reflected)) {
+    if (m < n) {
+      copy(residual.corner(m, nrhs), y);
+      substitute(on.job, r.adjoint(), false, false, y);
+    } else if (suits && (is_small || nrhs <= most_columns_reflected)) {
       own.apply_adjoint(packed, tau, residual);
     } else if (!apply_q(on, packed, tau, residual, false, true)) {
       return false;
     }
-    copy(residual.corner(n, nrhs), step);
-    substitute(on.job, packed.corner(n, n), true, false, step);
+    if (m >= n) copy(residual.corner(n, nrhs), y);
+    substitute(on.job, r, true, false, y);
+    if (m < n) multiply(on, a.adjoint(), y, step);
     for (Index i = 0; i < n; ++i) {
       for (Index j = 0; j < nrhs; ++j) x(i, j) += step(i, j);
     }
@@ -87,7 +96,7 @@ bool lstsq(Operands& on) {
     multiply<T>(on, a, x, residual.corner(m, nrhs), -1, 1);
   }
   for (Index j = 0; j < nrhs; ++j) on.output<Real>(1).data[j] = sum_of_squares(&residual(0, j), m);
-  *on.output<Index>(2).data = n;
+  *on.output<Index>(2).data = rank;
   return true;
 }
 

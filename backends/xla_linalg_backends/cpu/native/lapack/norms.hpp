@@ -1,4 +1,4 @@
-// The 2-norms of dense vectors, which neither overflow nor drift.
+// The 2-norms of dense vectors, or of the columns of matrices, which neither overflow nor drift.
 #pragma once
 
 #include <vector>
@@ -12,29 +12,34 @@ constexpr Index longest_piece = 1 << 15;  // of a vector, or of a thread's share
 
 // Scales the entries, and adds their squares in pairs.
 template <class Real>
-double scaled_squares(const Real* x, Index count, double scale) {
+double scaled_squares(const Real* x, Index count, Index stride, double scale) {
   if (count == 1) return (*x * scale) * (*x * scale);
   const Index half = count / 2;
-  return scaled_squares(x, half, scale) + scaled_squares(x + half, count - half, scale);
+  return scaled_squares(x, half, stride, scale) +
+         scaled_squares(x + half * stride, count - half, stride, scale);
 }
 
 // For a vector whose plain squares have overflowed or underflowed, or are not numbers.
 template <class Real>
-__attribute__((noinline)) Real scaled_norm(const Real* x, Index count, double total) {
+__attribute__((noinline)) Real scaled_norm(const Real* x, Index count, Index stride, double total) {
   if (std::isnan(total)) return total;
   Real largest = 0;
-  for (Index k = 0; k < count; ++k) largest = std::max(largest, std::abs(x[k]));
+  for (Index k = 0; k < count; ++k) largest = std::max(largest, std::abs(x[k * stride]));
   if (largest == 0 || std::isinf(largest)) return largest;
   const double scale = std::ldexp(1.0, std::clamp(-std::ilogb(largest), -1000, 1000));
-  return std::sqrt(scaled_squares(x, count, scale)) / scale;
+  return std::sqrt(scaled_squares(x, count, stride, scale)) / scale;
+}
+
+template <class Real>
+INLINE bool needs_no_scaling(double total) {
+  using Limits = std::numeric_limits<Real>;
+  constexpr double least = Limits::min() / (Limits::epsilon() * Limits::epsilon());
+  return total > least && total <= Limits::max();
 }
 
 template <class Real>
 INLINE Real norm_from(const Real* x, Index count, double total) {
-  using Limits = std::numeric_limits<Real>;
-  constexpr double least = Limits::min() / (Limits::epsilon() * Limits::epsilon());
-  return total > least && total <= Limits::max() ? std::sqrt(Real(total))
-                                                 : scaled_norm(x, count, total);
+  return needs_no_scaling<Real>(total) ? std::sqrt(Real(total)) : scaled_norm(x, count, 1, total);
 }
 
 // The pieces do not depend on the number of threads, and so neither does the sum.
@@ -51,9 +56,63 @@ Real long_norm(const Job& job, Index threads, const Real* x, Index count) {
   return norm_from(x, count, sums[0]);
 }
 
-// The input's columns count real numbers.
+constexpr Index widest_strip = 512, longest_running_sum = 32;
+
+// Adds the squares down each column of a strip, in blocks of rows and then in pairs.
+template <class Real>
+__attribute__((noinline)) void column_squares(Matrix<const Real> x, Real* __restrict sums) {
+  if (x.rows > longest_running_sum) {
+    Real rest[widest_strip];
+    column_squares(x.corner(x.rows / 2, x.columns), sums);
+    column_squares(x.from(x.rows / 2, 0), rest);
+    for (Index j = 0; j < x.columns; ++j) sums[j] += rest[j];
+    return;
+  }
+  for (Index j = 0; j < x.columns; ++j) sums[j] = x.data[j] * x.data[j];
+  for (Index i = 1; i < x.rows; ++i) {
+    const Real* row = &x(i, 0);
+    for (Index j = 0; j < x.columns; ++j) sums[j] += row[j] * row[j];
+  }
+}
+
+// A complex vector is two adjacent columns.
+template <class Real>
+void strip_norms(Matrix<const Real> x, bool is_complex, Real* results) {
+  Real sums[widest_strip];
+  column_squares(x, sums);
+  for (Index j = 0; j < x.columns; j += 1 + is_complex) {
+    const Real total = is_complex ? sums[j] + sums[j + 1] : sums[j];
+    const auto scaled = [&](Index k) { return scaled_norm(&x(0, k), x.rows, x.row_stride, total); };
+    if (needs_no_scaling<Real>(total)) {
+      *results++ = std::sqrt(total);
+    } else {
+      *results++ = is_complex ? std::hypot(scaled(j), scaled(j + 1)) : scaled(j);
+    }
+  }
+}
+
+template <class Real>
+void column_norms(const Job& job, const Arguments& arguments) {
+  const Input& input = job.inputs[0];
+  const Index parts = 1 + job.is_complex, width = input.columns / parts;
+  const Index strips = (input.columns - 1) / widest_strip + 1, count = job.count / width * strips;
+  const Index each = longest_piece / (input.rows * std::min(input.columns, widest_strip)) + 1;
+  share(job.pool, arguments.threads, (count - 1) / each + 1, [&](Index task) {
+    for (Index k = task * each; k < std::min((task + 1) * each, count); ++k) {
+      const Index matrix = k / strips, first = k % strips * widest_strip;
+      const Real* x = reinterpret_cast<Real*>(arguments.arrays[0] + job.offset(0, matrix)) + first;
+      strip_norms<Real>(
+          {x, input.rows, std::min(widest_strip, input.columns - first), input.row_stride, 1},
+          job.is_complex,
+          reinterpret_cast<Real*>(arguments.arrays[1]) + matrix * width + first / parts);
+    }
+  });
+}
+
+// The input's columns and strides count real numbers. If it has one row, that is a vector.
 template <class Real>
 void norms(const Job& job, const Arguments& arguments) {
+  if (job.inputs[0].rows > 1) return column_norms<Real>(job, arguments);
   const Index length = job.inputs[0].columns;
   Real* results = reinterpret_cast<Real*>(arguments.arrays[1]);
   const auto vector = [&](Index k) {
