@@ -1,4 +1,5 @@
 import gc
+import inspect
 import shutil
 
 import hypothesis
@@ -56,7 +57,8 @@ def target(request, monkeypatch, host_launcher):
     layout. For the SIMD kernels it costs a trace. So they run by parts on both, unless the module
     sets `GENERATES`.
     """
-    with targets.activated(request.param, monkeypatch, host_launcher) as active:
+    is_patched = "monkeypatch" in inspect.signature(request.function).parameters
+    with targets.activated(request.param, monkeypatch, host_launcher, is_patched) as active:
         is_costly = active.device == "host" or active.is_simd
         if is_costly and not getattr(request.module, "GENERATES", False):
             active.run_by_parts(monkeypatch)
@@ -64,10 +66,9 @@ def target(request, monkeypatch, host_launcher):
 
 
 @pytest.fixture
-def impatient_kernels(monkeypatch, host_launcher, tmp_path):
+def impatient_kernels(monkeypatch, tmp_path):
     """No known input needs all the rounds of a QR iteration, so these host kernels allow none."""
     headers = shutil.copytree(host.HEADERS, tmp_path / "kernels")
     for header in (headers / "eig" / "schur.hpp", headers / "spectral/deflation.hpp"):
         header.write_text(header.read_text().replace("most_sweeps = 30", "most_sweeps = 0"))
     monkeypatch.setattr(host, "HEADERS", headers)
-    monkeypatch.setattr(host_launcher, "directory", tmp_path)

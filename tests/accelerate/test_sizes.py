@@ -7,6 +7,7 @@ from torch.utils._device import DeviceContext
 
 from xla_linalg import accelerate, errstate
 from xla_linalg._accelerate import _wins
+from xla_linalg._accelerate._function import Function
 from xla_linalg._accelerate._wins import LARGE, LONE, SMALL
 from xla_linalg_backends.torch import BACKEND
 
@@ -61,12 +62,30 @@ def test_shapes_decide(name, shapes, reason):
     assert served.calls.total() == 2 * (reason is None)
 
 
+def test_the_gate_declines_without_python_what_has_been_declined_once(monkeypatch):
+    x, looks = identities(16, 33, 33), []
+    look = Function._looked_at
+    monkeypatch.setattr(Function, "_looked_at", lambda *args: looks.append(1) or look(*args))
+    with accelerate("torch") as served:
+        for _ in range(3):
+            la.svd(x, full_matrices=False), torch.einsum("ij,jk", [x[0], x[1]])
+    assert len(looks) <= 2
+    assert served.declined == {("svd", LARGE): 3, ("einsum", LONE): 3}
+
+
 def test_numpy_gains_on_a_matrix_that_a_batch_shares():
     a, b = 2 * np.eye(3), np.ones((1000, 3, 1))
     with accelerate("numpy") as served:
         assert (np.linalg.solve(a, b) == 0.5).all()
         np.linalg.solve(a, b[..., 0].T)
     assert (served.calls, served.declined) == ({"solve": 1}, {("solve", LONE): 1})
+
+
+@pytest.mark.parametrize(("n", "count"), [(2, 1), (12, 0)])
+def test_numpys_product_with_a_vector_is_served_if_it_is_tiny(n, count):
+    with accelerate("numpy") as served:
+        assert (np.matmul(np.ones((4000, n, n)), np.ones((n, 1))) == n).all()
+    assert served.calls["matmul"] == count
 
 
 @pytest.mark.parametrize(("dtype", "count"), [("float64", 0), ("complex128", 1)])

@@ -8,12 +8,14 @@ import numpy as np
 import pytest
 import scipy.linalg
 
-from xla_linalg import linalg
+from xla_linalg import errstate, linalg
 from xla_linalg_backends.core.ops.schur import shortcuts
 
 from ..support import targets
+from ..support.calls import assert_all_nan
 from ..support.families import eps, gaussian
 from ..support.hard_eigenproblems import graded
+from ..support.transforms import autograd, torch_beside
 from .reference import assert_within_a_digit, exactly, relative_error
 
 TARGETS = ["numpy-cpu-library", "torch-cpu-simd", "numpy-host-kernels", *targets.GPU_KERNELS]
@@ -167,7 +169,7 @@ def test_a_shared_matrix_is_balanced_as_its_copies_are(target, order):
     assert_within_a_digit(*(x.max(axis=(1, 2)) for x in errors), "float32")
 
 
-@targets.only(["torch-cpu-simd", "torch-cuda-kernels"])
+@targets.only(["torch-cpu-simd", "torch-cuda-kernels", *targets.JAX_KERNELS])
 @pytest.mark.parametrize(
     "name",
     ["sqrtm", "logm", "solve_sylvester", "solve_continuous_lyapunov", "solve_discrete_lyapunov"],
@@ -180,15 +182,15 @@ def test_mixed_units_cost_gradients_few_digits(target, name):
         a, columns = a / 12 + np.eye(N, dtype=a.dtype) / 2, rows if name.endswith("m") else 1 / rows
     places = {"solve_sylvester": (0, 1, 2), "sqrtm": (0,), "logm": (0,)}.get(name, (0, 2))
 
-    def gradients(dtype, *units):
-        rows, columns, *arrays = (target.put(x.astype(dtype)) for x in (*units, a, b, q))
-        changed = in_units([x.requires_grad_() for x in arrays], rows, columns)
+    def loss(a, b, q, rows, columns, weights):
+        changed = in_units([a, b, q], rows, columns)
         x = getattr(linalg, name)(*(changed[k] for k in places)) * (columns.mT / rows)
-        (x.real * arrays[2].detach().mT).sum().backward()
-        return [target.get(arrays[k].grad) for k in places]
+        return (x.real * weights).sum()
 
-    exact = gradients("float64", rows**0, columns**0)
-    for ours, expected in zip(gradients("float32", rows, columns), exact, strict=True):
+    plain = (x.astype(float) for x in (a, b, q, rows**0, columns**0, q.mT))
+    exact = torch_beside(target).evaluate(autograd(loss, places), *plain)
+    found = target.evaluate(autograd(loss, places), a, b, q, rows, columns, q.mT)
+    for ours, expected in zip(found, exact, strict=True):
         assert_keeps_digits(ours, expected, "float32")
 
 
@@ -216,3 +218,55 @@ def test_a_chain_costs_no_more_digits_than_in_scipy(target, monkeypatch):
     exact = scipy.linalg.solve_sylvester(*(x.astype(float) for x in (a, a.mT, q)))
     theirs = error(scipy.linalg.solve_sylvester(a, a.mT, q), exact)
     assert error(target.run(linalg.solve_sylvester, a, a.mT, q), exact) < 10 * theirs
+
+
+def near_the_unit_circle(n):
+    """Return slowly sampled systems, the same with the other sign, lightly damped rotations, and
+    a triple pole, which iterative refinement would spoil."""
+    g, eye = gaussian((3, 1, n, n), "float64") / n**0.5, np.eye(n)
+    gaps = np.array([2e-3, 1e-4, 4e-6])[:, None, None]
+    slow, rotations = eye + gaps * (g - 2.5 * eye), scipy.linalg.expm(0.7 * (g - g.mT))
+    poles, q = np.linspace(-0.3, 0.5, n), np.linalg.qr(g).Q
+    defective = np.diag([0.98] * 3 + [*poles[3:]]) + np.diag([1, 1] + [0] * (n - 3), k=1)
+    families = slow, -slow, rotations * (1 - gaps[:2]), q @ defective @ q.mT
+    return np.concat(families, axis=1).astype("float32")
+
+
+def by_cayleys_transform(a, q):
+    """It is SciPy's method from order 10, which SciPy would widen."""
+    eye = np.eye(a.shape[-1], dtype=a.dtype)
+    w = scipy.linalg.inv(a + eye, assume_a="general")
+    return scipy.linalg.solve_continuous_lyapunov(w @ (a - eye), -2 * w @ q @ w.mT)
+
+
+@targets.only([x for x in TARGETS if "host" not in x and "jax-cpu" not in x])
+@pytest.mark.parametrize("n", [10, 20])
+@pytest.mark.parametrize("way", ["batch", "lone", "gradient"])
+def test_eigenvalues_near_the_unit_circle_cost_no_more_digits_than_in_scipy(target, way, n):
+    a, q = near_the_unit_circle(n), gaussian((n, n), "float32", 1)
+    exact, theirs = (by_cayleys_transform(a.astype(x), q.astype(x)) for x in (float, a.dtype))
+    if way == "gradient" and target.library == "torch":  # That of q solves the adjoint equation.
+        side = target.put(np.zeros_like(a)).requires_grad_()
+        x = linalg.solve_discrete_lyapunov(target.put(a).mT, side)
+        x.backward(target.put(q).expand_as(x))
+        ours = target.get(side.grad)
+    elif way == "lone":
+        found = [target.run(linalg.solve_discrete_lyapunov, x, q) for x in a.reshape(-1, n, n)]
+        ours = np.reshape(found, a.shape)
+    else:
+        ours = target.run(linalg.solve_discrete_lyapunov, a, q)
+    scale = abs(exact).max(axis=(2, 3), keepdims=True)
+    errors = (relative_error(y, exact, scale).max(axis=(0, 2, 3)) for y in (ours, theirs))
+    assert_within_a_digit(*errors, "float32")
+
+
+@targets.only(["torch-cpu-simd", "torch-cuda-kernels"])
+@pytest.mark.parametrize("function", [linalg.sqrtm, linalg.logm])
+def test_an_eigenvalue_that_is_zero_but_for_rounding_leaves_no_gradient(target, function):
+    q = np.linalg.qr(gaussian((6, N, N), "float64")).Q
+    values = np.array([[[1, 0.5, 0]], [[1, 0.5, 1e-4]]] * 3)
+    a = target.put((q * values @ q.mT).astype("float32")).requires_grad_()
+    with errstate("nan"):
+        function(a).real.sum().backward()
+    assert_all_nan(target.get(a.grad)[::2])
+    assert np.isfinite(target.get(a.grad)[1::2]).all()

@@ -1,7 +1,6 @@
 """Takes a call of one of a library's functions to our routine, or to the library's."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import partial
 from time import perf_counter
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -12,8 +11,8 @@ from xla_linalg_backends.core import errstate, reentrancy
 from xla_linalg_backends.core.errors import LinAlgError
 
 from . import _wins
-from ._gate import VALUES, Gate, Signs
-from ._limits import HAVE_FREE_SIGNS
+from ._gate import SEQUENCES, VALUES, Gate, Signs
+from ._limits import HAVE_FREE_ORDER, HAVE_FREE_SIGNS
 from ._refusals import SINGULAR, TRACING, NotCovered, NotThisTime, Singular
 from ._replacing import Replacement, original_at
 from ._serving import Ours
@@ -52,9 +51,9 @@ class Function:
         self._verdicts: dict[Hashable, str] = {}  # the reason for a refusal, or "" if we win
         # For calls that ran twice: the length of the next pause, and what is left of this one.
         self.pauses: dict[Hashable, tuple[int, int]] = {}
-        self.gate = self._gate(not (any_size or returns_v))
+        self.gate = self._gate(not any_size, returns_v)
 
-    def _gate(self, has_bounds: bool) -> Gate:
+    def _gate(self, has_bounds: bool, returns_v: bool) -> Gate:
         target, original, is_compiling = self.target, self.original, self.target.is_compiling
         is_product = _wins.is_product(self.name)
         vectors = self.vectors
@@ -72,17 +71,30 @@ class Function:
                 return original(*args, **kwargs)
 
         declined = guarded if target.calls_another and not is_product else original
-        tests = [partial(len, _wins.SWITCHES), reentrancy.maybe_guarded, target.has_modes]
+        variables = reentrancy.context_variable, errstate.state.context_variable
         usual, on_gpu = _wins.bounds(target.peer, self.name if has_bounds else "")
+        most = vectors.most_entries.get("cpu", 0) if vectors else 0
         return Gate(
             declined=declined,
             closer_look=closer_look,
             shortcuts=target.shortcuts(original),
-            tests=tuple(tests if is_product else [*tests, errstate.state.maybe_set]),
+            switches=_wins.SWITCHES,
+            variables=variables[:1] if is_product else variables,
+            has_modes=None if target.has_modes is bool else target.has_modes,
             classes=target.classes - target.tracers,
             usual=tuple(usual),
             on_gpu=tuple(on_gpu),
-            signs=Signs(0, self.name == "svd", target.sign_tests, target.to_dlpack),
+            describe=target.describe,
+            mode=target.mode,
+            signs=Signs(
+                False,
+                most,
+                self.name == "svd",
+                returns_v,
+                target.sign_tests,
+                target.to_dlpack,
+                self._signed,
+            ),
         )
 
     def _looked_at(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -110,6 +122,8 @@ class Function:
         """Return the result, and the reason if it is the library's."""
         target, vectors = self.target, self.vectors
         reason = TRACING if target.must_see_calls() else target.keeps_signs() if vectors else ""
+        if not reason and self.name in HAVE_FREE_ORDER and target.may_be_repeated():
+            reason = "a checkpoint needs one order of the values"
         if reason or (key := self._key(args, kwargs)) is None:
             self._declined(tallies, reason := reason or _UNUSUAL)
             return self._signed(self._in_the_open(args, kwargs)), reason
@@ -168,16 +182,12 @@ class Function:
             return self.vectors.with_signs(self.target, result, False)
         return result
 
-    def _key(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Hashable:
+    def _key(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Hashable, ...] | None:
         """Return all that a verdict may depend on, or None if an argument is unusual."""
         try:
-            return (
-                self._described(args),
-                (*kwargs, self._described(kwargs.values())) if kwargs else None,
-                errstate.was_chosen(),
-                _wins.FORCED in _wins.SWITCHES,
-                self.target.mode(),
-            )
+            described = self._described((*args, *kwargs.values()) if kwargs else args)
+            is_special = errstate.was_chosen(), _wins.FORCED in _wins.SWITCHES
+            return self.target.mode(), tuple(kwargs) or None, described, *is_special
         except (NotThisTime, RuntimeError):  # A nested tensor has no shape.
             return None
 
@@ -190,7 +200,7 @@ class Function:
                 described.append(describe(x))
             elif kind in VALUES:
                 described.append(x)
-            elif (kind is tuple or kind is list) and len(x) <= _LONGEST_LIST and depth < 2:
+            elif kind in SEQUENCES and len(x) <= _LONGEST_LIST and depth < 2:
                 described.append(self._described(x, depth + 1))
             elif issubclass(kind, _OPTIONS):
                 described.append((kind, x))
@@ -198,10 +208,13 @@ class Function:
                 raise NotThisTime(_UNUSUAL)
         return tuple(described)
 
-    def _remembered(self, key: Hashable, reason: str) -> str:
+    def _remembered(self, key: tuple[Hashable, ...], reason: str) -> str:
         if len(self._verdicts) >= _MOST_REMEMBERED:
             self._verdicts.clear()
+            self.gate.refusals.clear()
         self._verdicts[key] = reason
+        if reason and not any(key[3:]):
+            self.gate.refuse(key[:3], reason)
         return reason
 
     def _pause(self, key: Hashable) -> str:

@@ -11,6 +11,8 @@ from ..core.dtypes import ITEM_BYTES, real_of
 from ..core.forks import is_forked
 from ..core.formula import Formula, ResultBatches
 from ..core.operation import Composite, Decomposition, Primitive
+from ..core.ops.cholesky import CHOLESKY_INVERSE, WHOLE_CHOLESKY_INVERSE
+from ..core.ops.norms.condition import COND
 from ..core.ops.norms.norms import euclidean_reduction
 from ..core.plan.call import SAME_BITS_UP_TO, SUBSTITUTIONS, Call, describe_call
 from ..core.shapes import Problem
@@ -20,9 +22,13 @@ from .job import panel_count, plan_job, runner
 from .lapack.library import Lapack, pool
 from .lapack.norms import norm_route
 from .lapack.routes import Request, serves
+from .library_calls import library_route
+from .tuning import LARGEST_FUSED_ORDER
 
 if TYPE_CHECKING:
     from .fused.launch import FusedKernels
+
+_PRODUCTS = ("matmul", "einsum", "multi_dot", "tensordot")
 
 
 @dataclass(frozen=True)
@@ -82,8 +88,22 @@ class CpuKernels:
     def composite_route(
         self, backend: Backend, composite: Composite, layouts: Sequence[Layout], options: Options
     ) -> Route | None:
-        reduction = euclidean_reduction(composite, layouts[0].shape, options)
-        return self.norm_route(backend, layouts[0], *reduction) if reduction else None
+        if reduction := euclidean_reduction(composite, layouts[0].shape, options):
+            return self.norm_route(backend, layouts[0], *reduction)
+        if composite is COND:  # Its shape rule is no `Cores`, so the planner would not ask.
+            problem = composite.shapes([layouts[0].shape], options)
+            return backend.planner.whole(composite, problem, layouts, options)
+        if composite is CHOLESKY_INVERSE and self._suits_potri(layouts[0]):
+            problem, whole = composite.shapes([layouts[0].shape], options), WHOLE_CHOLESKY_INVERSE
+            route = self.route(backend, whole, problem, layouts, options)
+            return route if isinstance(route, Route) else None
+        return library_route(backend, composite, layouts, options)
+
+    def _suits_potri(self, x: Layout) -> bool:
+        """It does where no kernel would take the solve among its parts."""
+        n, count = x.shape[-1], math.prod(x.shape[:-2])
+        solve = Call("solve_triangular", x.dtype, (), {"n": n, "k": n}, n, count, count, 0)
+        return n > SAME_BITS_UP_TO and count > 0 and bool(self._why_not(solve, has_lapack=True))
 
     def norm_route(
         self, backend: Backend, layout: Layout, axes: Axes, keepdims: bool, least: float = 0.0
@@ -96,22 +116,27 @@ class CpuKernels:
         self, backend: Backend, formula: Formula, layouts: Sequence[Layout], batches: ResultBatches
     ) -> Route | None:
         ranks = zip(layouts, formula.core_ranks, strict=True)
-        order = max(min(x.shape[len(x.shape) - rank :], default=1) for x, rank in ranks)
-        entries = max(math.prod(x.shape) for x in layouts)
-        route = None
-        if order <= SAME_BITS_UP_TO or entries >= tuning.LEAST_GENERATED_ENTRIES:
+        cores = [x.shape[len(x.shape) - rank :] or (1,) for x, rank in ranks]
+        order, longest = max(map(min, cores)), max(map(max, cores))
+        first = layouts[0].shape
+        count = math.prod(first[: len(first) - formula.core_ranks[0]])
+        suits_lanes = longest <= LARGEST_FUSED_ORDER or count >= tuning.LEAST_THIN_MATRICES
+        is_small = order <= SAME_BITS_UP_TO and suits_lanes
+        fills_lanes = max(math.prod(x.shape) for x in layouts) >= tuning.LEAST_GENERATED_ENTRIES
+        # The BLAS is the quicker for larger products, and a library goes along a long vector at the
+        # speed of memory.
+        is_product = formula.name.startswith(_PRODUCTS) and order > SAME_BITS_UP_TO
+        if (is_small or fills_lanes) and not is_product and min(cores[0]) <= LARGEST_FUSED_ORDER:
             from ..fusion.formulas import generated_route
 
             small = formula._replace(any_size=False)
-            route = generated_route(backend, self.fused(), small, layouts, batches)
-        if route:
-            return route._replace(blocks_host=True)
+            if formula.name == "lstsq":  # It is one step of a graph, but has no kernel of its own.
+                small = small._replace(least_steps=1)
+            if route := generated_route(backend, self.fused(), small, layouts, batches):
+                return route._replace(blocks_host=True)
         # A long, thin matrix has as many entries as one of a greater order.
-        first = layouts[0].shape
-        count = math.prod(first[: len(first) - formula.core_ranks[0]])
-        is_long = (
-            count <= tuning.MOST_SMALL_MATRICES and math.prod(first) > count * SAME_BITS_UP_TO**2
-        )
+        is_few = count <= tuning.MOST_SMALL_MATRICES
+        is_long = is_few and math.prod(first) > count * SAME_BITS_UP_TO**2
         if order <= SAME_BITS_UP_TO and not is_long:
             return None
         return self.lapack_program(backend, formula, layouts, batches)
@@ -183,6 +208,8 @@ def library_is_faster(
     # A kernel keeps more digits of a graded matrix's singular values, which is worth a little time.
     if has_lapack and call.routine != "svdvals":
         overhead = tuning.LAPACK_NANOSECONDS
+    if call.routine in ("solve", *SUBSTITUTIONS) and call.distinct < call.count:
+        overhead = tuning.PARTS_NANOSECONDS  # to fold the batch into columns
     if has_lapack and call.routine in SUBSTITUTIONS:
         limit = min(limit, tuning.substitution_limit(call))
     order, lanes = family.order(call), _lanes(call.dtype, instruction_set)

@@ -5,19 +5,21 @@ the factors that the backward one reads, so that no matrix is decomposed twice. 
 a matrix that is factored, a third formula does that once, ahead of both.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 
 from ..core.backend import Backend
 from ..core.formula import Formula
 from ..core.operation import Composite
+from ..core.ops.matmul import MOST_SHARED_ENTRIES
 from ..core.shapes import broadcast
 from ..core.types import Array, Layout, Options, Outcome, Route, Runner, Shape, dense_strides
 from . import graph as ir
 from .backend import TracingBackend
 from .backpropagation import gradients, varying
 from .graph import Graph, Node
-from .loops import VIEWS, is_product
+from .loops import LARGEST_MATRIX, VIEWS, is_product
 from .lowering import INLINED, lower
 from .passes import Places, first_reached
 
@@ -71,7 +73,7 @@ class CompositePasses:
     @cached_property
     def has_several_steps(self) -> bool:
         """A lone call has a backward kernel of its own."""
-        steps = [x for x in ir.ordered(self.outputs) if x in self._varying]
+        steps = [x for x in ir.ordered(self.outputs) if x in self._varying or x.kind == "call"]
         steps = [x for x in steps if x.kind not in _WITHOUT_LAUNCH]
         return len(steps) > 1 or any(x.kind != "call" or x.params[0] in INLINED for x in steps)
 
@@ -120,6 +122,8 @@ class CompositePasses:
             shapes = ((batch + y.shape, y.dtype) for y in nodes)
             return [Layout(x, dense_strides(x), dtype, device) for x, dtype in shapes]
 
+        if self.operation.summing and self._suits_a_tall_product(batches, sums, device):
+            return None
         shared = [batches[place] for place in self._shared]
         hoisted = dense(self.hoisted, broadcast(shared, shared))
         forward = planner.generated(self.forward, [*layouts, *hoisted], [()] * sums)
@@ -133,12 +137,28 @@ class CompositePasses:
             return None
         return self._after_hoisted(forward, layouts) if self.hoisted else forward
 
+    @property
+    def hoisting(self) -> Formula:
+        """It takes the shared operands, and returns what is `hoisted`."""
+        name, taken = f"{self.operation.name}_shared", tuple(self._inputs[k] for k in self._shared)
+        return self._formula(name, taken, _replayed, taken, *self.hoisted)
+
+    def _suits_a_tall_product(self, batches: Sequence[Shape], sums: bool, device: str) -> bool:
+        """Say whether a contraction is quicker by parts, with the batch as the rows of a matrix."""
+        kernels, pairs = self._backend.kernels(device), [*zip(self._inputs, batches, strict=True)]
+        fused = kernels if isinstance(kernels, str) else kernels.fused()
+        if isinstance(fused, str) or (len(pairs) != 2 and any(x.ndim > 1 for x, y in pairs if y)):
+            return False
+        shared = [x for x, own in pairs if not own] + [*(self.outputs if sums else ())]
+        return any(
+            math.prod(x.shape) > (fused.most_shared_entries if x.ndim < 3 else MOST_SHARED_ENTRIES)
+            for x in shared
+        )
+
     def _after_hoisted(self, forward: Route, layouts: Sequence[Layout]) -> Route | None:
         """Return a route from the operands alone to the outputs, all residuals and the codes."""
-        shared, name = self._shared, f"{self.operation.name}_shared"
-        taken = tuple(self._inputs[place] for place in shared)
-        formula = self._formula(name, taken, _replayed, taken, *self.hoisted)
-        first = self._backend.planner.generated(formula, [layouts[place] for place in shared])
+        shared = self._shared
+        first = self._backend.planner.generated(self.hoisting, [layouts[k] for k in shared])
 
         def prepare() -> Runner:
             assert first
@@ -200,6 +220,17 @@ class CompositePasses:
 
 
 composite_passes = lru_cache(1024)(CompositePasses)
+
+
+def shared_operands(
+    backend: Backend, layouts: Sequence[Layout], batches: Sequence[Shape]
+) -> Places:
+    """Return the places of the operands that problems share, if a kernel could factor them once."""
+    kernels, whole = backend.kernels(layouts[0].device), broadcast(batches, batches)
+    sizes = [math.prod(x.shape[len(own) :]) for x, own in zip(layouts, batches, strict=True)]
+    if isinstance(kernels, str) or not all(0 < n <= LARGEST_MATRIX**2 for n in sizes):
+        return ()
+    return tuple(place for place, own in enumerate(batches) if own != whole)
 
 
 def _reached(nodes: Sequence[Node], sources: Sequence[Node]) -> set[Node]:

@@ -43,11 +43,15 @@ class Kernels(Emitter, Protocol):
         """Of a thin matrix or a vector, for a single call to be one generated kernel."""
 
     @property
+    def most_shared_entries(self) -> int:
+        """Of a matrix by which a batch is multiplied. Beyond it, one tall product is quicker."""
+
+    @property
     def has_branches(self) -> bool:
         """See `Backend.has_branches`."""
 
-    def may_repeat(self, name: str, work: int) -> bool:
-        """Say whether it spares time if a batch of this n^3 repeats a call on shared operands."""
+    def may_repeat(self, name: str, work: int, run: float) -> bool:
+        """Say whether a batch of this n^3 gains by a call on operands that `run` in a row share."""
 
     def why_slower(self, partition: Partition) -> str:
         """Say why ordinary calls would be quicker than these steps, or return ""."""

@@ -1,5 +1,6 @@
 """What all of this adapter's backends know about JAX's arrays."""
 
+import math
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 
 from ..core import reentrancy
 from ..core.backend import Backend
+from ..core.fallback.sums import LONGEST_RUNNING_SUM
 from ..core.types import Array, Axes, Layout
 from .namespace import Namespace
 from .routines import JaxFactors, JaxRoutines
@@ -56,6 +58,10 @@ class JaxArrays(Backend):
 
     def adds_in_pairs(self, x: Array, axes: Axes) -> bool:
         return True
+
+    def longest_vecdot(self, a: Array, b: Array) -> float:
+        """XLA makes a matrix product of one that is broadcast, and keeps a running sum."""
+        return math.inf if a.shape == b.shape else LONGEST_RUNNING_SUM
 
     def detach(self, x: Array) -> Array:
         return jax.lax.stop_gradient(x)
