@@ -114,10 +114,13 @@ def test_errors_are_within_twice_the_vendors(target, function, dtype, n, copies,
     monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
     ours = errors(torch, linalg, function, target.put(np.tile(a, (copies, 1, 1))))
     assert any(isinstance(x, targets.GridCall) for x in target.launched)
+    # cuSOLVER's QR breaks down on the tiny and the huge matrix.
+    is_right = np.max([*theirs.values()], axis=0) < 30 * n
+    theirs = {measure: np.where(is_right, x, n) for measure, x in theirs.items()}
     worse = {
         (name, measure): (own, peer)
         for measure in theirs
         for name, own, peer in zip(names, ours[measure], theirs[measure], strict=False)
-        if not own <= 2 * np.fmax(peer, 1)
+        if not own <= 2 * max(peer, 1)
     }
     assert not worse

@@ -20,11 +20,12 @@ _LEAST_GROUPS = 4  # of a panel's block
 
 def panel(call: Call, device: Device, rows: int) -> dict[str, Any] | None:
     """Return how to launch the widest panel of so many rows that fits a block."""
-    slots = tuning.THREAD_BYTES // call.item_bytes
+    thread_bytes = tuning.qr_thread_bytes(call)
+    slots = thread_bytes // call.item_bytes
     for width in tuning.PANELS.at(call, device):
         warps = ceil_div(width * max(_LEAST_GROUPS, ceil_div(rows, slots)), 32)
         if warps <= MOST_WARPS:
-            shared_bytes = 32 * warps // width * (tuning.THREAD_BYTES + 16)
+            shared_bytes = 32 * warps // width * (thread_bytes + 16)
             constants = {"width": width, "slots": slots, "avoids_spills": True}
             return {"warps": warps, "shared_bytes": shared_bytes, "constants": constants}
     return None

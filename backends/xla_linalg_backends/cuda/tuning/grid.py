@@ -31,7 +31,7 @@ LU = Crossover(
     ByDtype(208, 208, 272, 304),  # 64x160: 185 to 142; 64x224: 235 to 281
     ByDtype(144, 144, 176, 128),  # 1000x128: 401 to 393; 1000x160: 635 to 735
     # 1x2048: 4368 to 4962; 1x4096: 14849 to 12437
-    ByDtype(3072, 1536, 1536, 640, slow=(1536, 192)),
+    ByDtype(3072, 1536, 1536, 896, slow=(1536, 192)),
     ByDtype(math.inf, 192, 192, 192, slow=_NEVER),  # complex64 inv of 1x256: 468 to 653
 )
 CHOLESKY = Crossover(
@@ -65,7 +65,7 @@ REFLECT = Crossover(
 SUBSTITUTE = Crossover(
     ByDtype(320, 352, 352, 384),  # 32x256: 82 to 74; 4x512: 136 to 182
     ByDtype(144, 128, 128, 128),  # 1000x128: 258 to 268; 1000x160: 427 to 526
-    ByDtype(math.inf, math.inf, math.inf, 640),  # complex128 1x2048: 2271 to 1777
+    ByDtype(math.inf, math.inf, math.inf, 896),  # complex128 1x2048: 2271 to 1777
     ByDtype(math.inf, 128, 128, 128, slow=_NEVER),  # with LU, complex64 1x256x64: 467 to 676
 )
 LEAST_NRHS = 32  # 8x1024 with one column: 391 to 307; with 32: 267 to 1223
@@ -123,6 +123,11 @@ def overlaps_launches(call: Call) -> bool:
     if call.routine.startswith(("eig", "svd")):
         return call.count == 1
     return call.count * call.rows * call.columns <= 2**23
+
+
+def qr_thread_bytes(call: Call) -> int:
+    """On an H100, qr of 1000x128: 952 to 1068; of 40x176: 312 to 341."""
+    return min(THREAD_BYTES, 128) if call.item_bytes == 4 and call.rows <= 256 else THREAD_BYTES
 
 
 def cholesky_warps(call: Call) -> int:

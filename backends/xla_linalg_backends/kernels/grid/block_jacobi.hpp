@@ -30,6 +30,8 @@ struct BlockJacobi : Kernel<Config, BlockJacobi<Config>> {
   static constexpr bool cooperates = true;
   static constexpr int order = Config::order, group = order / 2, pitch = order + 4;
   static constexpr int threads = order * order / 8;
+  // Products of such rotations are below rounding, so a square makes all of them at once.
+  static constexpr Real slight_angle = is_single<T> ? 0x1p-15 : 0x1p-30;
 
   static INLINE void compute(Task<Config> task, Shared&) {
     Solver solver{task, task.operand(of_a), task.operand(of_v)};
@@ -316,11 +318,30 @@ struct BlockJacobi : Kernel<Config, BlockJacobi<Config>> {
       const auto floor_of = [=](int p, int q) {
         return max(floor, Scalar::epsilon * noises[p] * noises[q]);
       };
-      bool coupled = false;
+      const auto couples = [&](int i, int j) {
+        return i != j && jacobi.couples(max(i, j), min(i, j), floor_of(i, j));
+      };
+      const auto gap = [&](int i, int j) { return real_part(x(j, j)) - real_part(x(i, i)); };
+      bool coupled = false, is_slight = true;
       each_in_square([&](int i, int j) {
-        coupled |= j < i && (is_alone || (i ^ j) >= group) && jacobi.couples(i, j, floor_of(i, j));
+        if (j > i || !couples(i, j)) return;
+        coupled |= is_alone || (i ^ j) >= group;
+        const Real mean = sqrt(fabs(real_part(x(i, i)))) * sqrt(fabs(real_part(x(j, j))));
+        const Real limit = min(fabs(gap(i, j)), max(mean, noises[i] * noises[j]));
+        is_slight &= largest_part(x(i, j)) <= slight_angle * limit;
       });
       if (!Block::any(coupled)) return false;
+      if (Block::all(is_slight)) {
+        each_in_square([&](int i, int j) {
+          T tangent = from_real<T>(i == j);
+          if (couples(i, j)) {
+            tangent = map_parts(hermitian_entry(x, i, j), [&](Real y) { return y / gap(i, j); });
+            a(pair.row(i), pair.row(j)) = T{};
+          }
+          q(i, j) = tangent;
+        });
+        return true;
+      }
       rotate(jacobi, is_alone, floor_of, moves);
       Block::each(0, order, [&](int j) { normalize(product, j); });
       Block::sync();

@@ -159,10 +159,11 @@ struct ExponentialProduct : Kernel<Config, ExponentialProduct<Config>> {
     const auto right = squares ? old : task.operand(Of::cube);
     tile.multiply(old, right, task.workspace, [&](const auto& stage, int first) {
       if (!on_diagonal || !advances) return;
-#pragma unroll 4
+#pragma unroll 8
       for (int l = 0; l < Config::depth; ++l) {
-        const int k = (l + i / 8) % Config::depth;  // so that banks do not conflict
-        if (first + k != i) cycles = add_product(cycles, stage.a(own, k), stage.b(own, k));
+        const int k = (l + i / 8) & (Config::depth - 1);  // so that banks do not conflict
+        // A branch would keep each pair of loads waiting for the last.
+        cycles = choose(first + k != i, add_product(cycles, stage.a(own, k), stage.b(own, k)), cycles);
       }
     });
     const auto notes = task.template operand<int>(Of::notes);
