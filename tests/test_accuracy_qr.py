@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from xla_linalg import linalg
+from xla_linalg import errstate, linalg
 
 from .support import families, ratios, targets
 from .support.boundaries import at_boundaries
@@ -100,3 +100,15 @@ def test_a_panel_too_tall_for_shared_memory(target, dtype):
         ratios.reconstruction(ratios.exchanged(a, pivots), lower, np.triu(lu[:, :n]))
     )
     assert all(launch.scratch_bytes for launch in target.launched)
+
+
+@targets.only(targets.VENDOR)
+def test_cusolver_forms_a_tall_q_in_the_same_call(target):
+    a = gaussian((3, 4100, 3), "float32") * np.float32([1e20, 1, 1e-20])
+    a[1, -1, 1] = np.nan
+    with errstate("nan"):
+        q, r = target.run(linalg.qr, a)
+    assert target.launched.count(targets.VENDOR_CALL) == 1
+    assert np.isnan(q[1]).all()
+    assert np.isnan(r[1]).all()
+    assert_factors(a[::2], None, q[::2], r[::2])

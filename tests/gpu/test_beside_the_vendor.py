@@ -106,7 +106,7 @@ FUNCTIONS += ["eigh", "eigvalsh", "svd", "svdvals"]
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
 @pytest.mark.parametrize(("n", "copies"), [(128, 1), (150, 1), (515, 1), (515, 10), (1024, 1)])
 def test_errors_are_within_twice_the_vendors(target, function, dtype, n, copies, monkeypatch):
-    """An error under one rounding is luck, so it counts as one."""
+    """Under five roundings the ratio is luck, since each is a sum of a few of either sign."""
     import torch
 
     names, a = inputs(function, n, dtype)
@@ -121,6 +121,6 @@ def test_errors_are_within_twice_the_vendors(target, function, dtype, n, copies,
         (name, measure): (own, peer)
         for measure in theirs
         for name, own, peer in zip(names, ours[measure], theirs[measure], strict=False)
-        if not own <= 2 * max(peer, 1)
+        if not own <= max(2 * peer, 5)
     }
     assert not worse

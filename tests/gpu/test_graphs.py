@@ -91,7 +91,7 @@ def test_a_call_that_recurs_becomes_a_graph_of_our_own(target, gpu, function, mo
                 x[...] = target.put(a[k % 2])
                 np.testing.assert_array_equal(target.get(function(x)), expected[k % 2])
     assert len(set(streams)) == 2
-    assert_replays(target, gpu, Call(function.__name__, "h"), [a[0]])
+    assert_replays(target, gpu, Call(function.__name__, "h"), [a[:1]])
 
 
 @targets.only(targets.GPU_KERNELS)

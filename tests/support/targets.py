@@ -258,6 +258,7 @@ class Target:
         # A block that has the matrix in registers forms Q as it goes.
         forms_q = any(x != VENDOR_CALL and "forms_q = 1" in x.source.body for x in launched)
         forms_q |= any(isinstance(x, GridCall) and x.routine == "qr" for x in launched)
+        forms_q |= name == "qr" and cores[0] > grid.LARGEST and launched == [VENDOR_CALL]
         assert len(launched) == LAUNCHES[name][large and not forms_q] * served
         if launched and large and self.route in ("vendor", "blocks"):
             has_vendor = name not in ("eig", "eigvals", *SPECTRA)

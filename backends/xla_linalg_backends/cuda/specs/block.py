@@ -1,5 +1,6 @@
 """The direct routines that give a matrix a whole block, and cuSOLVER where that is faster."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from ..spec import (
     rounded_up,
 )
 from ..tuning import block as tuning
+from . import grid
 
 MOST_ROWS, MOST_COLUMNS = 2**27, 2**30  # The kernels index them, and a panel, in 32 bits.
 _NARROWEST = 4  # columns of a panel
@@ -152,15 +154,24 @@ def _matrix_bytes(call: Call, columns: int) -> int:
     return rounded_up(call.rows * pitch * call.item_bytes, 16)
 
 
+def _is_tall_qr_for_vendor(call: Call, device: Device) -> bool:
+    """Up to the grid's limit, the steps of a QR may be faster on different routes."""
+    is_tall = call.rows > max(grid.LARGEST, call.columns) and call.nrhs == call.columns
+    return is_tall and all(_needs_vendor(x, call, device) for x in (tuning.QR, tuning.REFLECT))
+
+
+def _vendor(routines: tuple[str, ...], when: Callable[[Call, Device], bool]) -> Fallback:
+    return Fallback(
+        routines=routines,
+        summary="cuSOLVER gives each of a few large matrices the whole GPU in turn",
+        when=when,
+        find=lambda request, self: request.vendor.solver(request, self),
+    )
+
+
 def _vendor_or_kernel(
     name: str, table: tuning.Tuning, routines: tuple[str, ...], kernel_only: tuple[str, ...] = ()
 ) -> list[Candidate]:
-    vendor = Fallback(
-        routines=routines,
-        summary="cuSOLVER gives each of a few large matrices the whole GPU in turn",
-        when=partial(_needs_vendor, table),
-        find=lambda request, self: request.vendor.solver(request, self),
-    )
     kernel = KernelSpec(
         name=name,
         routines=routines + kernel_only,
@@ -170,12 +181,13 @@ def _vendor_or_kernel(
         static_bytes=_STATIC_BYTES,
         can_be_strict=name in ("BlockLu", "BlockCholesky"),
     )
-    return [vendor, kernel]
+    return [_vendor(routines, partial(_needs_vendor, table)), kernel]
 
 
 CANDIDATES = [
     *_vendor_or_kernel("BlockLu", tuning.LU, ("lu_factor",), ("lu_repair",)),
     *_vendor_or_kernel("BlockCholesky", tuning.CHOLESKY, ("cholesky",)),
+    _vendor(("qr",), _is_tall_qr_for_vendor),
     *_vendor_or_kernel("BlockQr", tuning.QR, ("geqrf",), ("qr",)),
     *_vendor_or_kernel("BlockReflect", tuning.REFLECT, REFLECTIONS),
     Fallback(

@@ -210,7 +210,7 @@ struct BlockJacobi : Kernel<Config, BlockJacobi<Config>> {
         if (value <= 256 * Scalar::epsilon * size(j) * size(j)) {
           noise(j) = 3 * size(j);  // C is singular, and this value has no digits.
         } else {
-          const bool is_good = size(j) <= 3 * row || error_size(j, value) <= size(j) / 2;
+          const bool is_good = size(j) <= 2 * row || error_size(j, value) <= size(j) / 2;
           noise(j) = is_good ? min(size(j), row) : -1;
         }
       });

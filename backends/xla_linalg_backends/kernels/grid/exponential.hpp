@@ -163,7 +163,8 @@ struct ExponentialProduct : Kernel<Config, ExponentialProduct<Config>> {
       for (int l = 0; l < Config::depth; ++l) {
         const int k = (l + i / 8) & (Config::depth - 1);  // so that banks do not conflict
         // A branch would keep each pair of loads waiting for the last.
-        cycles = choose(first + k != i, add_product(cycles, stage.a(own, k), stage.b(own, k)), cycles);
+        cycles =
+            choose(first + k != i, add_product(cycles, stage.a(own, k), stage.b(own, k)), cycles);
       }
     });
     const auto notes = task.template operand<int>(Of::notes);
