@@ -155,18 +155,22 @@ struct ExponentialProduct : Kernel<Config, ExponentialProduct<Config>> {
     const int own = Block::rank(), i = tile.top + own;
     const bool on_diagonal = tile.top == tile.left && own < Config::rows && i < sum.rows;
     const bool advances = squares && products - Of::horner_steps > most_plain_squarings;
-    T cycles{};  // as `cycles_through`, from the slabs as they pass
+    // The diagonal then needs `cycles_through`, which is what its sums are without it.
+    const bool leaves_out_diagonal = advances && tile.top == tile.left;
     const auto right = squares ? old : task.operand(Of::cube);
-    tile.multiply(old, right, task.workspace, [&](const auto& stage, int first) {
-      if (!on_diagonal || !advances) return;
-#pragma unroll 8
-      for (int l = 0; l < Config::depth; ++l) {
-        const int k = (l + i / 8) & (Config::depth - 1);  // so that banks do not conflict
-        // A branch would keep each pair of loads waiting for the last.
-        cycles =
-            choose(first + k != i, add_product(cycles, stage.a(own, k), stage.b(own, k)), cycles);
-      }
+    tile.multiply(old, right, task.workspace, [&](auto& stage, int first) {
+      if (!leaves_out_diagonal || unsigned(first - tile.top) >= Config::rows) return;
+      const int k = i - first;
+      if (unsigned(k) < Config::depth) stage.a(own, k) = stage.b(own, k) = T{};
+      Block::sync();
     });
+    if (leaves_out_diagonal) {
+      const auto diagonal = [&](int k) { return k = min(k, old.rows - 1), old(k, k); };
+      tile.update(old, [&](int i, int j, T entry, T x) {
+        return choose(i == j, entry,
+                      add_product(add_product(entry, diagonal(i), x), x, diagonal(j)));
+      });
+    }
     const auto notes = task.template operand<int>(Of::notes);
     const auto factor = two_to_the<RealOf<T>>(-notes(Of::choices, Of::last_halvings));
     if (!squares) {
@@ -181,7 +185,9 @@ struct ExponentialProduct : Kernel<Config, ExponentialProduct<Config>> {
     Block::sync();
     if (!on_diagonal) return;
     auto& diagonal = reinterpret_cast<Diagonal<T>*>(task.operand(Of::diagonals).entries)[i];
-    if (advances) sum(i, i) = diagonal.advance(sum(i, i), cycles);
+    if (advances) {
+      sum(i, i) = diagonal.advance(add_product(sum(i, i), old(i, i), old(i, i)), sum(i, i));
+    }
     if (step == Of::horner_steps - 1) {
       diagonal = {scale(task.operand(Of::x)(i, i), factor), sum(i, i)};
       sum(i, i) = add(sum(i, i), T{1});

@@ -18,7 +18,7 @@ struct Slab {
   // The padding puts the entries of a fragment in different banks.
   alignas(16) T at[lines][length + (ByRows ? 4 : 32 / sizeof(T))];
 
-  INLINE T operator()(int i, int k) const { return ByRows ? at[i][k] : at[k][i]; }
+  INLINE T& operator()(int i, int k) { return ByRows ? at[i][k] : at[k][i]; }
 
   // Past the edges of x it gets zeros.
   INLINE void start_load(Matrix<T> x) {
@@ -80,7 +80,7 @@ class Tile {
     column_ = warp % Config::warps_across * 8 * across;
   }
 
-  // Collective, with a barrier at its start. `inspect(stage, k)` sees each pair of slabs.
+  // Collective, with a barrier at its start. `inspect(stage, k)` may change each pair of slabs.
   template <class Inspect>
   INLINE void multiply(Matrix<T> a, Matrix<T> b, char* workspace, Inspect inspect) {
     constexpr int depth = Config::depth, ahead = Config::stages - 1;
@@ -98,7 +98,7 @@ class Tile {
       warp::commit_copies();
       free = free == ahead ? 0 : free + 1;
       if (k < 0) continue;
-      const Stage& stage = stages[free];
+      Stage& stage = stages[free];
       inspect(stage, k);
       if (!inside) continue;
 #pragma unroll
