@@ -72,6 +72,14 @@ def test_vector_norm_of_orders_beyond_the_range_of_the_dtype(target, dtype):
     assert target.run(linalg.vector_norm, x[:, 1:], axis=1, ord=1e-300).tolist() == [4, 5]
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_small_order_takes_a_norm_across_the_whole_range(target, dtype, sign):
+    """The norm of two equal entries is 2 ** (1 / order) of one, which the dtype cannot hold."""
+    half = np.finfo(dtype).maxexp * 3 // 4 * sign
+    found = target.run(linalg.vector_norm, np.full(2, 2.0**-half, dtype), ord=1 / (2 * half))
+    np.testing.assert_allclose(found, 2.0**half, rtol=4 * abs(half) * np.finfo(dtype).eps)
+
+
 def test_frobenius_norm_does_not_overflow(target, dtype):
     scales = np.array([1 / extreme_scale(dtype), extreme_scale(dtype) * 1e5])
     a = (np.ones((2, 2, 2)) * scales[:, None, None]).astype(dtype)

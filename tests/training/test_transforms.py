@@ -64,6 +64,17 @@ def test_both_modes_nest_in_any_order(target, case):
         assert_close(outer(inner(along_a_line))(zero), expected)
 
 
+@pytest.mark.parametrize("order", [0, 1, 3, 1.5, -1])
+def test_a_norm_of_any_order_maps_with_its_gradient(target, order):
+    x = target.put([[3.0, -4.0, 1.0], [2.0, 0.5, -1.0]])
+    for transform in (vmap, lambda f: vmap(grad(f))):
+        ours, theirs = (
+            transform(lambda x, f=f: f(x, ord=order))(x)
+            for f in (linalg.vector_norm, torch.linalg.vector_norm)
+        )
+        assert_close(ours, theirs)
+
+
 @pytest.mark.parametrize("name", ["inv", "det", "eigvalsh", "svdvals", "pinv", "cond"])
 def test_jacobians_and_hessians_are_torchs(target, name):
     (x,) = named(name)[0].tensors(target, "float64", False)

@@ -27,6 +27,11 @@ def _imag(x: Array) -> Array:
     return -x.conj().imag if x.is_conj() and not in_memory(x) else x.imag
 
 
+def _sign(x: Array) -> Array:
+    # vmap cannot batch the masked assignment with which array_api_compat keeps NaN.
+    return torch.where(x.isnan(), x, x.sgn())
+
+
 def _any(x: Array, axis: int | Axes | None = None, keepdims: bool = False) -> Array:
     return x.any() if axis is None else x.any(axis, keepdims)
 
@@ -52,6 +57,7 @@ FOR_COMPOSITES = _namespace(
     conj=_conj,
     eye=_eye,
     moveaxis=torch.movedim,
+    sign=_sign,
     linalg=_namespace(
         array_api_compat.torch.linalg, diagonal=lambda x, offset=0: x.diagonal(offset, -2, -1)
     ),

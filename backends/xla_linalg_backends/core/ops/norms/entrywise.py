@@ -79,6 +79,9 @@ def _power_norm(backend: Backend, x: Array, axes: Axes, order: float) -> list[Ar
     scale = _scale(xp, dominant, order)
     power, root = _exponents(xp, scale, order)
     total = backend.sum(_powers(xp, magnitudes, scale, power), axes)
+    if abs(root) > 1:  # The power alone may be out of range where the norm is not.
+        half = total ** (root / 2)
+        return [scale * half * half, dominant, total]
     return [scale * total**root, dominant, total]
 
 
