@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from xla_linalg import LinAlgError, errstate, explain, linalg
+from xla_linalg_backends.core.plan.planner import Planner
 from xla_linalg_backends.cpu.lapack.routes import Request
 
 from ..support import targets
@@ -121,7 +122,49 @@ def test_an_eigenvalue_within_rounding_of_one(target, largest):
         target.run(linalg.solve_discrete_lyapunov, a, EYE)
 
 
-def test_a_small_matrix_goes_to_lapack_only_without_batch_axes(target, native):
-    a = gaussian((1, 3, 3), "float32")
-    assert_root(a, native(linalg.sqrtm, a[0])[None])
+def test_only_a_short_batch_of_small_matrices_goes_to_lapack(target, native):
+    a = gaussian((9, 3, 3), "float32")
+    assert_root(a[:2], native(linalg.sqrtm, a[:2]))
     assert "lapack" not in explain(linalg.sqrtm, target.put(a)).route
+
+
+@each_dtype
+@pytest.mark.parametrize(("count", "n"), [(2, 3), (9, 7), (9, N)])
+def test_triangles_need_no_schur_form(target, monkeypatch, dtype, count, n):
+    a = np.triu(gaussian((count, n, n), dtype) / n) + np.diag(np.resize([1, -3], n)).astype(dtype)
+    if count > n:  # They have the same bits beside a matrix that needs one.
+        expected = target.run(linalg.sqrtm, np.concatenate([a, a[:1].mT]))[:-1]
+    plans, plan = set(), Planner.plan
+    monkeypatch.setattr(Planner, "plan", lambda *xs: plans.add(xs[1].name) or plan(*xs))
+    assert_root(a, root := target.run(linalg.sqrtm, a))
+    assert count < n or (root.tobytes() == expected.tobytes() and "triangular_root" in plans)
+    if n == N:
+        x = target.run(linalg.solve_sylvester, a, a[:, :2, :2], a[..., :2])
+        assert_solves(a, a[:, :2, :2], a[..., :2], x)
+        assert {"lapack_sqrtm", "lapack_sylvester"} <= plans
+    a[1, 0, -1] = np.nan
+    with errstate("raise"), pytest.raises(LinAlgError, match=r"matrix \[1\] holds NaN"):
+        target.run(linalg.sqrtm, a)
+
+
+@targets.only(TARGETS[:1])
+@pytest.mark.parametrize("name", ["sqrtm", "logm", "solve_continuous_lyapunov"])
+def test_lapack_leaves_a_singular_matrix_to_the_kernels(target, name):
+    """Rounding decides whether it fails, but its batch does not."""
+    entries = np.random.default_rng(0).integers(-2, 3, (40, N, N))
+    basis = np.eye(N) + np.tril(entries, -1) * (np.tri(N, k=-3) == 0)
+    basis = basis @ basis[::-1].mT
+    values = np.diag(np.r_[0, 0, np.arange(N - 2) % 3 + 1.0]) + np.eye(N, k=1) * EYE[0, :, None]
+    a = basis @ values @ np.linalg.inv(basis).round()
+    function, others = getattr(linalg, name), [] if name.endswith("m") else [EYE]
+    with errstate("nan"):
+        np.testing.assert_allclose(
+            [function(x, *others) for x in a], function(a, *others), 1e-6, 1e-9
+        )
+
+
+def test_the_root_of_rank_one(target):
+    """LAPACK gives each of its zeros as the rounding error of the last."""
+    v = np.float32([np.random.default_rng(k).integers(-3, 4, (50, 1)) for k in (19, 22, 112)])
+    exact = v @ v.mT / np.linalg.norm(v, axis=1, keepdims=True)
+    assert_near(target.run(linalg.sqrtm, v @ v.mT), exact, "float32", 30 * eps("float32") ** -0.5)

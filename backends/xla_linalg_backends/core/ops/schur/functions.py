@@ -38,7 +38,9 @@ _LOGARITHM = Primitive(
 )
 
 
-def _without_noise(backend: Backend, a: Array, units: Array, t: Array, z: Array) -> Outcome:
+def _without_noise(
+    backend: Backend, a: Array, units: Array, t: Array, z: Array, is_root: bool
+) -> Outcome:
     """Undo the rounding errors in T that would change a function of it by far more than their size.
 
     They may put a negative eigenvalue below the cut, or make a repeated zero defective.
@@ -51,11 +53,17 @@ def _without_noise(backend: Backend, a: Array, units: Array, t: Array, z: Array)
     limits = xp.where(taxicab(xp, values) <= _COUPLED * noise, xp.sqrt(_COUPLED * noise), 0.0)
     couplings = xp.where(taxicab(xp, t) < limits * limits.mT, 0, t)
     values = xp.where(is_on_cut, xp.astype(xp.real(values), t.dtype), values)
+    if is_root:  # It would divide the rounding errors between two such values by their roots.
+        values = xp.where(taxicab(xp, values) < noise * eps, 0, values)
     return (xp.where(identity_like(xp, t) != 0, values, couplings),), None
 
 
 _WITHOUT_NOISE = as_one_step(
-    "schur_without_noise", _without_noise, cores_of_form("nn"), (Output("nn", complex_of),)
+    "schur_without_noise",
+    _without_noise,
+    cores_of_form("nn"),
+    (Output("nn", complex_of),),
+    is_root=bool,
 )
 
 
@@ -86,7 +94,7 @@ def _declare(
 
     def finish(backend: Backend, a: Array, units: Array, t: Array, z: Array) -> Outcome:
         fixed = backend.detach(a) if backend.records else a
-        (t,), _ = backend.run(_WITHOUT_NOISE, fixed, units, t, z)
+        (t,), _ = backend.run(_WITHOUT_NOISE, fixed, units, t, z, options=(triangular is _ROOT,))
         return backend.run(with_form, a, units, t, z)
 
     careful = Composite(name, SQUARE, ByForms(balanced, finish), bad_pivot=bad_pivot)
@@ -152,7 +160,7 @@ _SQRTM = _declare(
     "has no principal square root: zero is a defective eigenvalue. Add a small multiple of the "
     "identity.",
 )
-SQRTM = with_iteration(_SQRTM, "denman_beavers", complex_of)
+SQRTM = with_iteration(_SQRTM, "denman_beavers", complex_of, triangular=_ROOT)
 LOGM = _declare(
     "logm",
     _LOGARITHM,

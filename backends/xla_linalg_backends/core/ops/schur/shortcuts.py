@@ -3,13 +3,17 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+
+import numpy as np
 
 from ...arrays import device_of, overwrite_marked
 from ...backend import Backend
+from ...dtypes import complex_of
 from ...operation import Composite, Decomposition, Output, Primitive
 from ...plan.call import SAME_BITS_UP_TO
 from ...shapes import Cores, Problem
-from ...types import Array, Layout, Outcome, Route, Select
+from ...types import Array, Layout, Outcome, Route, Runner, Select
 from ..lu.factors import LARGEST_FUSED
 from .form import (
     LARGEST_IN_ONE_KERNEL,
@@ -23,10 +27,12 @@ from .form import (
 _LEAST_ORDER = 3  # Below it, the Schur form needs no sweeps.
 # For so few matrices LAPACK is as quick as a pack, and an iteration that declines is a net loss.
 _FEW = 4
-# From these orders a matrix without batch axes goes there too, since a pack is slower than SciPy.
-_LEAST_LONE_ORDER, _LEAST_LONE_ORDERS = 10, {"sqrtm": 1, "logm": SAME_BITS_UP_TO + 1}
+# SciPy's loop for sqrtm is in C, so LAPACK takes more of those, unless they are of middling order.
+_FEW_ROOTS, _MIDDLING = 7, range(5, SAME_BITS_UP_TO + 1)
+# From this order LAPACK also takes so many small equations. SciPy has more digits below it.
+_LEAST_PAIRED_ORDER, _PAIR = 10, 2
 # The batch times n^3. Up to this, the Python between two calls would cost more than either.
-_BRIEF = 2**15
+_BRIEF, _BRIEF_TRIANGLES = 2**15, 2**11
 
 
 def with_iteration(
@@ -34,6 +40,7 @@ def with_iteration(
     routine: str,
     dtype: Callable[[str], str] = str,
     largest_whole: int = LARGEST_IN_ONE_KERNEL,
+    triangular: Primitive | None = None,
 ) -> Composite:
     """Return a composite that starts with a routine of kernels/eig/iterations.hpp where it can.
 
@@ -41,7 +48,8 @@ def with_iteration(
     """
     output = Output(careful.cores[-1], dtype)
     shortcut = _IterationFirst(careful, output, routine, largest_whole)
-    return replace(careful, shortcut=shortcut, outputs=(output,))
+    general = replace(careful, shortcut=shortcut, outputs=(output,))
+    return replace(general, shortcut=_TrianglesFirst(general, careful, triangular))
 
 
 def with_lapack(careful: Composite, routine: str, dtype: Callable[[str], str] = str) -> Composite:
@@ -109,6 +117,83 @@ def _is_readable(backend: Backend, x: Layout) -> bool:
     return x.device == "cpu" and not backend.is_lazy
 
 
+def _few(name: str, order: int) -> int:
+    """Return the longest batch that would leave too many of a pack's lanes idle."""
+    if name == "sqrtm":
+        return _FEW if order in _MIDDLING else _FEW_ROOTS
+    if order > SAME_BITS_UP_TO:
+        return _FEW
+    return _PAIR if name != "logm" and order >= _LEAST_PAIRED_ORDER else 0
+
+
+class _TrianglesFirst:
+    """Upper triangular coefficients are their own Schur forms, which LAPACK sees at once.
+
+    Small ones go to the `triangular` kernel, if any. It gives them the same bits as in any batch.
+    """
+
+    def __init__(
+        self, general: Composite, careful: Composite, triangular: Primitive | None
+    ) -> None:
+        assert general.shortcut
+        assert isinstance(careful.shortcut, _ByLapack)
+        self._general, self._whole, self._triangular = general, careful.shortcut.whole, triangular
+        self.traced, self._planned = general.shortcut.traced, general.shortcut.planned
+
+    def _for_triangles(
+        self, backend: Backend, problem: Problem, layouts: Sequence[Layout]
+    ) -> Callable[..., Outcome | None] | None:
+        a, triangular, xp = _largest(layouts), self._triangular, backend.xp
+        if a.shape[-1] > SAME_BITS_UP_TO:
+            suits = _may_pay(problem, layouts) and _kernel(backend, self._whole, layouts)
+            return partial(backend.run, self._whole) if suits else None
+        t = a.as_dense(a.shape, complex_of(a.dtype))
+        is_long = math.prod(a.shape) * a.shape[-1] > _BRIEF_TRIANGLES
+        if not (is_long and triangular and _kernel(backend, triangular, [t])):
+            return None
+        dtype = backend.dtype(t.dtype)
+
+        def run(x: Array) -> Outcome | None:
+            """Only the other route judges a zero eigenvalue, and names the cause of a failure."""
+            if not x.diagonal(0, -2, -1).all():
+                return None
+            outputs, codes = backend.run(triangular, xp.astype(x, dtype, copy=False))
+            return (outputs, None) if codes is None or not codes.any() else None
+
+        return run
+
+    def planned(
+        self, backend: Backend, composite: Composite, problem: Problem, layouts: Sequence[Layout]
+    ) -> Route | Decomposition | None:
+        quick = _is_readable(backend, layouts[0]) and self._for_triangles(backend, problem, layouts)
+        if not quick:
+            return self._planned(backend, self._general, problem, layouts)
+        usual, shapes = (
+            backend.planner.select(self._general, problem, layouts, ()),
+            [x.shape for x in coefficients(layouts)],
+        )
+        corners = [(0,) * (len(shape) - 2) + (-1, 0) for shape in shapes]
+        triangles = [(..., *np.tril_indices(shape[-1], -1)) for shape in shapes]
+
+        def attempt(arrays: Sequence[Array]) -> Outcome | None:
+            for x, corner, below in zip(arrays, corners, triangles, strict=False):
+                if x[corner] or x[below].any():  # One entry settles it for most batches.
+                    return None
+            return quick(*map(backend.adopt, arrays))
+
+        def prepare(route: Route) -> Runner:
+            run = route.prepare()
+            return lambda arrays, with_codes: attempt(arrays) or run(arrays, with_codes)
+
+        if not isinstance(usual, Route):
+            return lambda on, *xs: (on.can_read(xs[0]) and attempt(xs)) or usual(on, *xs)
+        return (
+            usual
+            if usual.name.startswith("lapack:")
+            else usual._replace(prepare=partial(prepare, usual))
+        )
+
+
 class _IterationFirst:
     """The quick primitive's codes mark the matrices that it declines."""
 
@@ -156,7 +241,7 @@ class _IterationFirst:
         otherwise = other.planned(backend, composite, problem, layouts) if other else None
         if not (_may_pay(problem, layouts) and _kernel(backend, self._quick, layouts)):
             return otherwise
-        if isinstance(otherwise, Route) and count <= _FEW:
+        if isinstance(otherwise, Route) and count <= _few(composite.name, order):
             return otherwise
         if _is_readable(backend, first):
             is_brief = order <= SAME_BITS_UP_TO and count * order**3 <= _BRIEF
@@ -187,8 +272,7 @@ class _ByLapack:
     """The matrices that its primitive declines take the composite's own steps."""
 
     def __init__(self, careful: Composite, output: Output, routine: str) -> None:
-        self._least_lone_order = _LEAST_LONE_ORDERS.get(routine, _LEAST_LONE_ORDER)
-        self._whole = Primitive(
+        self.whole = Primitive(
             f"lapack_{routine}",
             careful.shapes,
             careful.portable,
@@ -205,12 +289,12 @@ class _ByLapack:
     ) -> Route | Decomposition | None:
         """It serves a very few matrices, and where LAPACK would find the Schur form anyway."""
         largest = _largest(layouts)
-        if not _is_readable(backend, largest):
+        if not _is_readable(backend, largest) or any(0 in x.shape for x in layouts):
             return None
-        if problem.batch:
-            suits = largest.shape[-1] > SAME_BITS_UP_TO and _may_pay(problem, layouts)
-            is_few = math.prod(problem.batch) <= _FEW
-            suits = suits and (is_few or not _kernel(backend, SCHUR, [largest]))
-        else:
-            suits = largest.shape[-1] >= self._least_lone_order and 0 not in layouts[-1].shape
-        return _kernel(backend, self._whole, layouts) if suits else None
+        order = largest.shape[-1]
+        suits = math.prod(problem.batch) <= _few(composite.name, order)
+        if order > SAME_BITS_UP_TO:
+            suits = _may_pay(problem, layouts) and (suits or not _kernel(backend, SCHUR, [largest]))
+        elif composite.shortcut is self:  # These are the few that an iteration has left of many.
+            return None
+        return _kernel(backend, self.whole, layouts) if suits else None

@@ -11,7 +11,7 @@ class Triangular {
   using T = std::complex<Real>;
 
  public:
-  explicit Triangular(Operands& on) : on_(on) {}
+  explicit Triangular(Operands& on, Real noise = 0) : on_(on), noise_(noise) {}
 
   // Replaces y by the solution X of r X + X s = y. It reads a corner of each triangle.
   __attribute__((noinline)) void solve(Matrix<T> r, Matrix<T> s, Matrix<T> y) const {
@@ -78,6 +78,7 @@ class Triangular {
   static constexpr Real most_factor = 0x1p60;
 
   Operands& on_;
+  const Real noise_;
 
   // C += sign A B. The shape of A follows from the others.
   void add_product(Real sign, Matrix<T> a, Matrix<T> b, Matrix<T> c) const {
@@ -111,8 +112,8 @@ class Triangular {
     return true;
   }
 
-  // Zero over zero counts as zero, as between two zeros of a root.
-  static __attribute__((noinline)) void substitute(Matrix<T> r, Matrix<T> s, Matrix<T> y) {
+  // Noise over zero counts as zero, as between two zeros of a root.
+  __attribute__((noinline)) void substitute(Matrix<T> r, Matrix<T> s, Matrix<T> y) const {
     for (Index j = 0; j < y.columns; ++j) {
       for (Index i = y.rows - 1; i >= 0; --i) {
         const T pivot = r(i, i) + s(j, j);
@@ -121,7 +122,7 @@ class Triangular {
         for (Index k = y.rows - 1; k > i; --k) rest -= times(r(i, k), y(k, j));
         const Real scale = 1 / taxicab(pivot);  // It keeps the square in range.
         const T unit = pivot * scale, inverse = std::conj(unit) * (scale / std::norm(unit));
-        y(i, j) = rest == T(0) ? rest : times(rest, inverse);
+        y(i, j) = pivot == T(0) && taxicab(rest) <= noise_ ? 0 : times(rest, inverse);
       }
     }
   }
