@@ -78,7 +78,6 @@ def repeated_routines(a, b):
 )
 def test_a_long_program_compiles_a_repeated_routine_once(target, monkeypatch, dtype, n):
     monkeypatch.setattr(tuning, "OUTLINED_FROM_WORK", 0)
-    monkeypatch.setattr(tuning, "LEAST_WORK_OF_A_ROUTINE", 50)
     arrays = [gaussian((37, n, n), dtype, seed) for seed in range(2)]
     # On the host, a gradient by the first would take seconds to build.
     compare(target, repeated_routines, arrays, [1] if target.device == "host" else [0, 1])

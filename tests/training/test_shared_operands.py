@@ -93,7 +93,11 @@ THIN_PRODUCTS = [
     [
         targets.parameter("torch-host-kernels", matmul, [(7, 1, 34, 8), (7, 3, 8, 2)], "float32"),
         *targets.collected(
-            [targets.parameter("torch-cuda-kernels", *x, y) for x in THIN_PRODUCTS for y in DTYPES]
+            [
+                targets.parameter("torch-cuda-kernels", function, shapes, dtype)
+                for function, shapes in THIN_PRODUCTS
+                for dtype in (DTYPES if function is matmul else ["float32"])
+            ]
         ),
     ],
     indirect=["target"],

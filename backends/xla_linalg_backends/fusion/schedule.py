@@ -43,8 +43,8 @@ class Kernels(Emitter, Protocol):
         """Of a thin matrix or a vector, for a single call to be one generated kernel."""
 
     @property
-    def most_shared_entries(self) -> int:
-        """Of a matrix by which a batch is multiplied. Beyond it, one tall product is quicker."""
+    def quick_products(self) -> Sequence[str]:
+        """The dtypes in which a batch times any shared matrix is as quick as one tall product."""
 
     @property
     def has_branches(self) -> bool:

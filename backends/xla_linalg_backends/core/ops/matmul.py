@@ -15,8 +15,7 @@ from ..types import Array
 if TYPE_CHECKING:
     from .algebra import Algebra
 
-# Of an array by which a batch of rows is multiplied. Beyond it, one tall product is quicker than
-# any device's fused code, but for a GPU's with a matrix.
+# Of an array by which a batch of rows is multiplied. Beyond it, one tall product is mostly quicker.
 MOST_SHARED_ENTRIES = 256
 
 

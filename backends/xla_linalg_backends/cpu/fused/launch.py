@@ -12,7 +12,6 @@ import numpy as np
 
 from ...core.backend import Backend
 from ...core.dtypes import INTEGERS
-from ...core.ops.matmul import MOST_SHARED_ENTRIES
 from ...core.types import Array, Layout, Outcome, Runner, Shape, dense_strides
 from ...fusion.graph import Graph, substitute
 from ...fusion.part import Part
@@ -69,7 +68,7 @@ class FusedKernels:
     why_not = staticmethod(coverage.why_not)
     keeps_iterations = has_branches = True
     compiles, most_numbers, longest_side = False, 0, tuning.LONGEST_FUSED_SIDE
-    most_shared_entries = MOST_SHARED_ENTRIES
+    quick_products = ()
 
     def emit(self, part: Part) -> Code | str:
         # Powers of two must be exact and quick, so that base is no number of the call's.

@@ -18,8 +18,6 @@ class Demands(NamedTuple):
     shared_bytes: int  # for each warp
     moved_bytes: int  # of each problem, to and from global memory
     is_double: bool  # Its routines or products compute in double precision.
-    has_large_pencil: bool  # It makes several long triangular solves beside an eigh.
-    has_schur_form: bool
 
     def excess(self, device: Device, is_last_resort: bool = False) -> str:
         """Name what it takes too much of, if anything."""
@@ -33,24 +31,22 @@ class Demands(NamedTuple):
         return "much shared memory" * (self.shared_bytes * warps > device.shared_bytes)
 
     @property
-    def is_heavy(self) -> bool:
-        """Whether it would take the compiler too long."""
-        most = tuning.HEAVY_WORK_ON_SCHUR_FORMS if self.has_schur_form else tuning.HEAVY_WORK
-        return self.work > most or self.words > tuning.HEAVY_WORDS
-
-    @property
     def may_roll(self) -> bool:
-        return self.is_heavy or self.work > tuning.WORK_TO_ROLL_FOR_FREE
+        return self.work > tuning.LEAST_WORK_TO_ROLL or self.words > tuning.HEAVY_WORDS
 
     def replaces(self, unrolled: "Demands", device: Device, can_split: bool) -> bool:
         """Say whether a program whose loops stay rolled is the better one."""
         if self.excess(device, is_last_resort=not can_split):
             return False
-        is_only_way = bool(unrolled.excess(device, is_last_resort=not can_split))
-        is_slow = unrolled.has_large_pencil and unrolled.work > tuning.HEAVY_WORK_OF_A_PENCIL
-        is_free = self.shared_bytes <= tuning.FREE_SHARED_BYTES * unrolled.shared_bytes
-        is_shorter = self.work < tuning.ROLLED_SHARE * unrolled.work
-        return is_only_way or is_slow or (is_shorter and (unrolled.is_heavy or is_free))
+        if unrolled.excess(device, is_last_resort=not can_split):
+            return True
+        if unrolled.work > tuning.HEAVY_WORK or unrolled.words > tuning.HEAVY_WORDS:
+            return self.work < unrolled.work
+        return (
+            self.work < tuning.ROLLED_SHARE * unrolled.work
+            and self.shared_bytes <= tuning.ROLLED_BYTES * unrolled.shared_bytes
+            and self.cycles(device) <= tuning.ROLLED_CYCLES * unrolled.cycles(device)
+        )
 
     def cycles(self, device: Device) -> float:
         """Estimate a multiprocessor's time for 32 problems of a large batch.

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from ...core.plan.call import TRIANGULAR, Call
+from ...core.plan.call import Call
 from ...core.types import Shape
 from ...fusion import graph as graphs
 from ...fusion.graph import Graph, Node
@@ -99,12 +99,6 @@ def _routines(graph: Graph) -> dict[Node, tuple[Call, Routine]]:
     return {x: (call, routine) for x, call in calls.items() if (routine := routine_for(call))}
 
 
-def _has_large_pencil(calls: Sequence[Call]) -> bool:
-    solves = (x for x in calls if x.routine == "solve_triangular")
-    long = [x for x in solves if x.nrhs >= tuning.LARGE_PENCIL]
-    return len(long) > 1 and any(x.routine in ("eigh", "eigvalsh") for x in calls)
-
-
 class Program:
     """The statements of a graph, for a given number of lanes."""
 
@@ -144,8 +138,6 @@ class Program:
             places.total_bytes(self._offsets),
             sum(math.prod(x.shape) * item_bytes(x.dtype) for x in (*moved, *graph.outputs)),
             any(x.dtype in ("float64", "complex128") for x in nodes if x.kind == "call"),
-            _has_large_pencil([call for call, _ in self._calls.values()]),
-            any(call.routine in TRIANGULAR for call, _ in self._calls.values()),
         )
 
     def emitted(self) -> Emitted:

@@ -8,7 +8,6 @@ from typing import Any
 from ...core.backend import Backend
 from ...core.types import Array, Layout, Outcome, Runner, Shape, dense_strides
 from ...fusion.graph import Graph
-from ...fusion.loops import LARGEST_MATRIX
 from ...fusion.part import Part
 from ...fusion.partition import Kernel, Partition
 from ...fusion.schedule import Binding
@@ -32,7 +31,7 @@ class FusedKernels:
 
     keeps_iterations = has_branches = False
     most_numbers = 96  # of at most two words each, among a launch's arguments
-    compiles, longest_side, most_shared_entries = True, tuning.LONGEST_SIDE, LARGEST_MATRIX**2
+    compiles, longest_side, quick_products = True, tuning.LONGEST_SIDE, tuning.QUICK_PRODUCTS
 
     def __init__(self, launcher: Launcher) -> None:
         self._launcher, self._device = launcher, launcher.device

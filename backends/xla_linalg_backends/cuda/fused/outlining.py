@@ -1,7 +1,6 @@
 """Compiles a routine once that a long program calls several times.
 
-Compile time follows a program's length after inlining. A call costs less than a hundredth of the
-instructions of such a routine.
+Compile time follows a program's length after inlining, and the number of routines inlined.
 """
 
 import re
@@ -17,12 +16,15 @@ _VARIABLE = re.compile(r"(?<!::)\b[a-z]+\d+\b|task\.\w+(?:\(\))?")
 
 def outline(statements: Sequence[Statement]) -> list[str]:
     """Change the statements that make such calls, and return the lines that define the routines."""
-    if sum(x.work for x in statements) <= tuning.OUTLINED_FROM_WORK:
+    calls = [x for x in statements if x.call]
+    if (
+        sum(x.work for x in statements) + tuning.WORK_TO_INLINE * len(calls)
+        <= tuning.OUTLINED_FROM_WORK
+    ):
         return []
     alike = defaultdict[tuple[str, str, int], list[Statement]](list)
-    for statement in statements:
-        if statement.call and statement.work >= tuning.LEAST_WORK_OF_A_ROUTINE:
-            alike[*_as_function(statement), statement.work].append(statement)
+    for statement in calls:
+        alike[*_as_function(statement), statement.work].append(statement)
     lines: list[str] = []
     repeated = ((key, sites) for key, sites in alike.items() if len(sites) > 1)
     for number, ((parameters, body, work), sites) in enumerate(repeated):
@@ -39,7 +41,7 @@ def outline(statements: Sequence[Statement]) -> list[str]:
             call = f"routine{number}({', '.join(_arguments(site))})"
             site.lines = [line.replace(site.call, call) for line in site.lines]
         for site in sites[1:]:
-            site.work, site.repeated_work = site.scratch_words, site.repeated_work + work
+            site.work, site.repeated_work = min(work, site.scratch_words), site.repeated_work + work
     return lines
 
 

@@ -36,7 +36,11 @@ LARGEST_VALUE_BYTES = 33280  # of one problem: the table of a 32x32 SVD's gaps, 
 # Of a thin matrix, for a single call to be one generated kernel. On an H200, a product of 10000
 # matrices of 100x3 with its gradient takes 150 us so, and 354 by parts.
 LONGEST_SIDE = 128
-LEAST_SUMMED_PRODUCT = 257  # entries of a product that the warp forms only as it sums
+# The entries of a product that a warp forms only as it sums. On an H100, a 32x32 matrix times
+# 200000 vectors, with its gradient, takes 197 us so and 758 otherwise.
+LEAST_SUMMED_PRODUCT = 257
+# For doubles cuBLAS has tensor cores: 200000 rows of 32 in complex128 take it 358 us to our 1137.
+QUICK_PRODUCTS = ("float32",)
 LARGEST_IN_MEMORY = 32  # the shorter side of a matrix that a program iterates on in shared memory
 FRECHET_BYTES_PER_LANE = (
     96  # of one matrix, for the exponential's derivative to keep ten in registers
@@ -47,19 +51,16 @@ MOST_LANES_FOR_DIRECT_READS = 4  # of an input that neighbours share. More would
 # A sum of so many instructions stays a loop, which must then read its terms from shared memory.
 ROLLED_FROM_WORK, ROLLED_FROM_LANES = 700, 8
 
-# In a longer program, a routine of so many instructions is compiled once for all of its calls.
-OUTLINED_FROM_WORK, LEAST_WORK_OF_A_ROUTINE = 8000, 800
+# In a longer program, a routine is compiled once for all of its calls. A step with three eigh of
+# 16x16 then compiles in 4.0 s to 9.9. Here a call counts as so many more instructions, since even
+# one on a 3x3 matrix takes the compiler a tenth of a second.
+OUTLINED_FROM_WORK, WORK_TO_INLINE = 8000, 300
 
-# Beyond one of these, all loops over matrices stay rolled, if that leaves such a share of the work.
-HEAVY_WORK, HEAVY_WORDS, ROLLED_SHARE = 12000, 700, 0.8
-# The complex products around a Schur form compile slowly. The gradient of a Sylvester equation
-# at 32x32 takes 2.7 s, and rolled 1.4.
-HEAVY_WORK_ON_SCHUR_FORMS = 2500
-# Unrolled solves with square right-hand sides take longer to compile than their work suggests. On a
-# busy core, eigh_generalized of 24x24 takes 7.1 s, and rolled 5.0; of 32x32, 7.2 and 3.8.
-HEAVY_WORK_OF_A_PENCIL, LARGE_PENCIL = 8500, 21
-# A shorter program is rolled too, if that takes at most such a share of shared memory. On an H200,
-# the gradient of eigh for 10000x32x32 then takes 225 us to 292, and compiles in 1.0 s to 2.5.
-WORK_TO_ROLL_FOR_FREE, FREE_SHARED_BYTES = 7000, 1.05
+# Beyond one of these, all loops over matrices stay rolled. NVRTC takes up to 0.5 ms for each
+# instruction: 5.2 s for eigh_generalized at 32x32, and rolled 3.0.
+HEAVY_WORK, HEAVY_WORDS = 10000, 700
+# A shorter program is rolled too, within these ratios to the unrolled one. On an H200, the gradient
+# of eigh for 10000x32x32 then takes 225 us to 292, and compiles in 1.0 s to 2.5.
+LEAST_WORK_TO_ROLL, ROLLED_SHARE, ROLLED_BYTES, ROLLED_CYCLES = 2500, 0.8, 1.2, 1.1
 WARPS_PER_LARGE_PROBLEM = 8  # which take turns along the rows of a matrix above 32x32
 LONG_VALUE = 8  # entries for each lane, from which a value counts as such a matrix
