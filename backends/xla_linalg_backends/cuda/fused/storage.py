@@ -17,6 +17,7 @@ from .places import Global, Place, Registers, Shared, Statement
 from .values import TYPES, ZERO, Index, Indices, Loop, Value, flattened, item_bytes, words
 
 _BARRIERS = 12  # the cost of a trip through shared memory, beside its loads and stores
+_MOST_SINGLE_READS = 256  # of an input. A lone lane reads a larger one in chunks, and so in order.
 
 
 @dataclass
@@ -27,7 +28,7 @@ class Reads:
     places: set[Place] = field(default_factory=set)
     cost: float = 0
     converted: set[Value] = field(default_factory=set)  # in a trial, which converts nothing
-    contiguous: set[Loop] = field(default_factory=set)  # They run along rows of shared memory.
+    contiguous: set[Loop] = field(default_factory=set)  # They run along rows in memory.
     # The entries of values that it computes for itself: see rolling.py.
     names: dict[tuple[Value, Indices], str] = field(default_factory=dict)
     definitions: list[str] = field(default_factory=list)
@@ -132,7 +133,10 @@ class Storage(ABC):
         """Read from the cheapest place that can serve this index, or from a new tile."""
         reads, place = self._reads, x.places[0]
         times = values.trips(index) * words(x.dtype)
+        along_rows = [i.loops for i in index if i != ZERO][-1:]
         if isinstance(place, Global):
+            if self.lanes == 1 and x.size > _MOST_SINGLE_READS:
+                reads.contiguous.update(*along_rows)
             reads.places.add(place)
             reads.cost += times
             return f"{place.name}({flattened(index, x.shape).text})"
@@ -153,8 +157,8 @@ class Storage(ABC):
             return ""
         tile = self.tile_of(x)
         reads.places.add(tile)
-        if not any(i.slot for i in index):
-            reads.contiguous.update(*[i.loops for i in index if i != ZERO][-1:])
+        if self.lanes > 1 and not any(i.slot for i in index):
+            reads.contiguous.update(*along_rows)
         return tile_entry(tile, x.shape, index)
 
     def _from_registers(self, place: Registers, shape: Shape, index: Indices) -> tuple[float, str]:

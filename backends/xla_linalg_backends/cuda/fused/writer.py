@@ -237,8 +237,8 @@ class Writer(Storage):
             step = f"xp::where({' && '.join(conditions)}, {step}, {total})"
         summed = {loop for own in reduction.axes for loop in index[own].loops}
         kept = [loop for loop in loops if loop not in summed]
-        # Each chunk of shared memory is then used at once, by every slot.
-        contiguous = self._reads.contiguous if self.lanes > 1 else set()
+        # Each chunk of memory is then used at once, by every slot.
+        contiguous = self._reads.contiguous
         loops.sort(key=lambda x: (is_unrolled(x), x.name == "s", x in contiguous, x in summed))
         lines = [f"{declaration}{{}};"]
         if reduction.start != values.literal(0, x.dtype):

@@ -42,6 +42,11 @@ struct Operand {
   }
 };
 
+template <class T>
+constexpr bool is_float = false;
+template <>
+constexpr bool is_float<float> = true;
+
 template <int K>
 struct Label {};
 
@@ -115,10 +120,15 @@ struct FusedTask {
       constexpr int bytes = chunk_width<T>(X::size) * sizeof(T);
       data = static_cast<const T*>(__builtin_assume_aligned(data, bytes));
     }
+    constexpr bool in_chunks = Lanes::size == 1 && X::size > 256 && X::size % 4 == 0 && is_float<T>;
+    // Adding a zero that the optimiser cannot see keeps so many loads within a loop over rounds.
+    if constexpr (in_chunks) data += warp::opaque_lane() / 32;
     const Index* strides = core_strides<X>();
     return [=](int place) -> T {
       if constexpr (X::spacing == Spacing::strided) {
         return read<X>(data[X::offset(place, strides)]);
+      } else if constexpr (in_chunks) {
+        return read_one_of_four(data + place / 4 * 4, place % 4);
       } else {
         return data[place];
       }

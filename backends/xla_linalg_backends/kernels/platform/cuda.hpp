@@ -74,6 +74,16 @@ INLINE unsigned long long opaque(unsigned long long value) {
   return value;
 }
 
+// `four[k]`, in aligned global memory that no thread writes. The reads of all four become one
+// load, which the optimiser would not make of plain ones between our multiply-adds.
+INLINE float read_one_of_four(const float* four, int k) {
+  float a, b, c, d;
+  asm("ld.global.nc.v4.f32 {%0, %1, %2, %3}, [%4];"
+      : "=f"(a), "=f"(b), "=f"(c), "=f"(d)
+      : "l"(four));
+  return k == 0 ? a : k == 1 ? b : k == 2 ? c : d;
+}
+
 // Every lane of the warp must make the same calls, in the same order.
 namespace warp {
 

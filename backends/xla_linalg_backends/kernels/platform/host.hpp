@@ -28,6 +28,7 @@ inline double ldexp(double x, int exponent) { return __builtin_ldexp(x, exponent
 inline float copysign(float x, float sign) { return __builtin_copysignf(x, sign); }
 inline double copysign(double x, double sign) { return __builtin_copysign(x, sign); }
 inline unsigned long long opaque(unsigned long long value) { return value; }
+inline float read_one_of_four(const float* four, int k) { return four[k]; }
 inline int max(int a, int b) { return a > b ? a : b; }
 inline int min(int a, int b) { return a < b ? a : b; }
 inline float max(float a, float b) { return a > b ? a : b; }
