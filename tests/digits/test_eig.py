@@ -112,6 +112,7 @@ def test_eig_and_eigvals_agree(target):
         (260, ["nearly_nilpotent", "jordan_block_with_a_corner"]),
     ],
 )
+@targets.repeats(lambda target, n, **_: target == "jax-cpu-library" and n > 96)  # as with kernels
 def test_the_librarys_vectors_are_corrected(target, n, kinds):
     a, labels = hard_eigenproblems(n, "float64", count=1 + (n < 100))
     a = a[np.isin(labels, kinds)]

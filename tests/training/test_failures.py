@@ -8,6 +8,7 @@ from torch.utils.checkpoint import checkpoint
 
 from xla_linalg import LinAlgError, errstate, linalg, namespace
 
+from ..support import targets
 from ..support.calls import FALLIBLE, ON_SCHUR_FORMS, Call, directly, outputs
 from ..support.transforms import autograd, grad, like, vmap
 from .cases import DEVICES, in_torch_and_jax
@@ -18,6 +19,8 @@ SINGULAR = np.array([np.eye(2), np.ones((2, 2))])
 WITH_PIVOTS = [call for call in FALLIBLE if "solve" in call.name or "inv" in call.name]
 WITH_PIVOTS = [call for call in WITH_PIVOTS if call.name not in ON_SCHUR_FORMS]
 WITH_PIVOTS += [Call("cholesky", "h"), Call("slogdet"), Call("qr"), Call("cond", extra=(1,))]
+# These multiply a failed matrix, which at the larger order is left to XLA.
+MULTIPLY = ("cholesky_inverse", "lstsq", "matrix_power", "polar")
 
 
 def gradients(target, call, used, *points):
@@ -45,6 +48,9 @@ def gradients(target, call, used, *points):
     ]
     + [(call, 0) for call in WITH_PIVOTS],
     ids=str,
+)
+@targets.repeats(
+    lambda target, call, n, **_: "jax" in target and (n > 32) != (call.name in MULTIPLY)
 )
 def test_a_masked_failure_gets_zero_and_spoils_nothing(target, call, bad, n):
     good, *others = call.arrays((3,), n, "complex128")

@@ -118,6 +118,11 @@ def test_derivatives_on_the_branch_cut(target, function):
 @in_torch_and_jax
 @pytest.mark.parametrize("case", [case for case in PLAIN if len(case.shapes) > 1], ids=str)
 @targets.repeats(lambda target, **_: "library" in target)
+@targets.repeats(
+    lambda target, case: (
+        "jax" in target and case not in named("solve", "lstsq", "ormqr", "eigh_generalized")
+    )
+)
 def test_one_operand_at_a_time(target, case):
     arrays = case.arrays("complex128")
 

@@ -27,7 +27,9 @@ def refine(backend: Backend, a: Array, values: Array, vectors: Array) -> Array:
     xp, n, sizes = backend.xp, a.shape[-1], backend.xp.abs(a)
     row_sums, column_sums = xp.sum(sizes, axis=-1), xp.sum(sizes, axis=-2)
     # Balancing leaves a matrix alone if each row is within a factor of two of its column.
-    if not (backend.is_lazy or xp.any((row_sums > 2 * column_sums) | (column_sums > 2 * row_sums))):
+    unequal = (row_sums > 2 * column_sums) | (column_sums > 2 * row_sums)
+    was_balanced = xp.any(unequal, axis=-1, keepdims=True)
+    if not (backend.is_lazy or xp.any(was_balanced)):
         return vectors
     limits = xp.finfo(a.dtype)
     scale = 1 / (xp.max(sizes, axis=(-2, -1))[..., None] + float(limits.smallest_normal))
@@ -36,7 +38,7 @@ def refine(backend: Backend, a: Array, values: Array, vectors: Array) -> Array:
     bound = backend.frobenius(unit)[..., None] * float(
         limits.eps * _LARGEST_RESIDUAL * math.sqrt(n)
     )
-    spoiled = backend.frobenius(residuals.mT[..., None]) > bound
+    spoiled = was_balanced & (backend.frobenius(residuals.mT[..., None]) > bound)
     return backend.routines.corrected_vectors(a, values, vectors, spoiled)
 
 
