@@ -44,11 +44,12 @@ def fuse(function: Callable[_Parameters, _Result], /) -> Callable[_Parameters, _
     if isinstance(function, MethodType):  # A deep copy of its object then gets a method of its own.
         return MethodType(fuse(function.__func__), function.__self__)
     fusion = Fusion(function, Spellings())
+    call = fusion.__call__  # A bound method is quicker to call than its object.
 
     def fused(*args: Any, **kwargs: Any) -> Any:
         if torch_is_compiling():  # It fuses in its own way.
             return function(*args, **kwargs)
-        return fusion(args, kwargs)
+        return call(args, kwargs)
 
     update_wrapper(fused, function, updated=())
     vars(fused)["_fusion"] = fusion

@@ -3,8 +3,8 @@
 import cmath
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
-from functools import cache, partial
-from operator import attrgetter
+from functools import cache, partial, reduce
+from operator import attrgetter, or_
 from typing import Any
 
 import array_api_compat.torch
@@ -95,6 +95,8 @@ class TorchBackend(Backend):
             return lambda others: all(test([x]) for test, x in zip(each, others, strict=True))
         are_alike, pointer = _compat.tensor_guard(arrays), self.pointer
         offsets = [pointer(x) & 15 for x in arrays]
+        if arrays and not any(offsets):  # This usual case takes half as long.
+            return lambda others: are_alike(*others) and not reduce(or_, map(pointer, others)) & 15
         return lambda others: are_alike(*others) and [pointer(x) & 15 for x in others] == offsets
 
     def describe(self, x: Array) -> Layout:

@@ -19,14 +19,18 @@ from ..fusion.passes import Passes, Places
 from ..fusion.stretch import Stretch
 from . import BACKEND
 from ._compat import autocast_is_on, direct_apply, is_view, without_autocast
-from .tracing import in_memory, is_watched
+from .tracing import in_memory, is_watched, modes_are_on
 
 
 def needs_plain_function(arrays: Sequence[Array]) -> bool:
     """Say whether torch must see each step of a call, or a backward pass must report on each."""
-    if is_watched(()) or autocast_is_on() or not all(map(in_memory, arrays)):
+    if modes_are_on() or autocast_is_on():
         return True
-    return state.get().reports_in_backward and is_watched(arrays)
+    if not arrays:
+        return False
+    return not all(map(in_memory, arrays)) or (
+        state.get().reports_in_backward and is_watched(arrays)
+    )
 
 
 def by_ordinary_calls(graph: Graph, device: str) -> Callable[..., Sequence[Array]]:
