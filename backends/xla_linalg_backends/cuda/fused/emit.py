@@ -7,7 +7,8 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from ...core.plan.call import TRIANGULAR, Call
+from ...core.ops.schur.form import LARGEST_IN_ONE_KERNEL
+from ...core.plan.call import Call
 from ...core.types import Shape
 from ...fusion import graph as graphs
 from ...fusion.graph import Graph, Node
@@ -55,8 +56,7 @@ def emit(
         if excess := program.demands.excess(device):
             raise TooLarge(f"one kernel would need too {excess}")
         return program.emitted()
-    forms = (call.columns for call, _ in _routines(graph).values() if call.routine == "schur")
-    if not can_split and sum(forms) > tuning.MOST_ROWS_OF_SCHUR_FORMS:
+    if not can_split and _takes_large_schur_form(graph):
         raise TooLarge("its Schur forms are quicker in a kernel of their own")
     graph, products = with_factors(graph, summed)
     written = partial(Program, graph, repeated, products)
@@ -81,6 +81,13 @@ def emit(
     return program.emitted()
 
 
+def _takes_large_schur_form(graph: Graph) -> bool:
+    """One in a branch does not count, since the branch's author has judged its cost."""
+    calls = _routines(graph).items()
+    large = {x for x, (y, _) in calls if y.routine == "schur" and y.columns > LARGEST_IN_ONE_KERNEL}
+    return bool(large and large.difference(*(branch.inside for branch in branches_of(graph))))
+
+
 def _quickest(programs: Iterable["Program"], device: Device) -> "Program":
     """They come by rising lanes. If none fits, return the last."""
     fitting: dict[Program, float] = {}
@@ -97,12 +104,6 @@ def _routines(graph: Graph) -> dict[Node, tuple[Call, Routine]]:
         x: describe(x) for x in graph.nodes() if x.kind == "call" and routine_name(x) != "matmul"
     }
     return {x: (call, routine) for x, call in calls.items() if (routine := routine_for(call))}
-
-
-def _has_large_pencil(calls: Sequence[Call]) -> bool:
-    solves = (x for x in calls if x.routine == "solve_triangular")
-    long = [x for x in solves if x.nrhs >= tuning.LARGE_PENCIL]
-    return len(long) > 1 and any(x.routine in ("eigh", "eigvalsh") for x in calls)
 
 
 class Program:
@@ -144,8 +145,6 @@ class Program:
             places.total_bytes(self._offsets),
             sum(math.prod(x.shape) * item_bytes(x.dtype) for x in (*moved, *graph.outputs)),
             any(x.dtype in ("float64", "complex128") for x in nodes if x.kind == "call"),
-            _has_large_pencil([call for call, _ in self._calls.values()]),
-            any(call.routine in TRIANGULAR for call, _ in self._calls.values()),
         )
 
     def emitted(self) -> Emitted:
