@@ -8,6 +8,7 @@ import pytest
 from xla_linalg_backends.cuda import compiler, graphs, launcher, libcuda, replays
 from xla_linalg_backends.cuda.launch_plan import Launch
 from xla_linalg_backends.cuda.source import Source
+from xla_linalg_backends.cuda.status import OUT_OF_MEMORY, DriverError
 
 THREADS = 128  # of a kernel's largest block
 
@@ -61,9 +62,11 @@ def test_an_error_of_the_compiler_reaches_the_caller_and_is_not_kept(driver, mon
 
 
 def test_a_series_becomes_a_graph_when_its_pointers_recur(driver, monkeypatch):
-    calls, on = [], launcher.CudaLauncher(0, 90)
+    calls, refused, on = [], {}, launcher.CudaLauncher(0, 90)
 
     def call(name, *arguments):
+        if name in refused:
+            raise DriverError(name, refused[name])
         calls.append(name)
         if name == "cuGraphAddKernelNode":
             arguments[0]._obj.value = len(calls)
@@ -90,6 +93,12 @@ def test_a_series_becomes_a_graph_when_its_pointers_recur(driver, monkeypatch):
     assert launches(512, 5) == (24, 1)
     assert calls.count("cuGraphExecDestroy") == 1
     assert launches(256, 13) == (72, 1)
+    refused |= dict.fromkeys(("cuGraphLaunch", "cuGraphInstantiateWithFlags"), OUT_OF_MEMORY)
+    assert (launches(256, 1), launches(1024, 5)) == ((6, 0), (30, 0))
+    refused["cuGraphLaunch"] = 1
+    with pytest.raises(DriverError):
+        launches(256, 1)
+    refused.clear()
     driver.cuStreamGetCtx.return_value = 0, 8
     assert launches(768, 5) == (30, 0)
     on.replays.kept.clear()

@@ -99,9 +99,7 @@ class CudaLauncher(Launcher):
             _, stream, pointers = key
             if graphs.being_captured(stream):
                 in_turn(stream, pointers)
-            elif replay := self.replays.kept.get(key):
-                replay.launch(stream)
-            else:
+            elif not self.replays.launch(key, stream):
                 in_turn(stream, pointers)
                 # A graph would run on all of the device, though a green context has only a part.
                 if self.replays.is_due(key) and self._is_in_our_context(stream):

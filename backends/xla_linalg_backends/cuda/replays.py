@@ -9,7 +9,8 @@ The nodes are added one by one. A capture would make another thread's device syn
 import threading
 import weakref
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from ctypes import Structure, byref, c_int, c_size_t, c_ubyte, c_uint, c_ulonglong, c_void_p
 from typing import NamedTuple
 
@@ -82,6 +83,16 @@ def _destroy(handle: c_void_p) -> None:
         libcuda.call("cuGraphExecDestroy", handle)
 
 
+@contextmanager
+def _if_memory_allows() -> Iterator[None]:
+    """The pools may hold all of the device's memory, and single launches need none."""
+    try:
+        yield
+    except DriverError as error:
+        if error.status != OUT_OF_MEMORY:
+            raise
+
+
 class Replays:
     """Those of one device, the oldest first."""
 
@@ -89,6 +100,14 @@ class Replays:
         self.kept: dict[Hashable, Replay] = {}
         self._calls: Counter[Hashable] = Counter()
         self._changing = threading.Lock()
+
+    def launch(self, key: Hashable, stream: int) -> bool:
+        """Say whether a graph ran. Its first launch uploads it, which may take memory."""
+        if replay := self.kept.get(key):
+            with _if_memory_allows():
+                replay.launch(stream)
+                return True
+        return False
 
     def is_due(self, key: Hashable) -> bool:
         """Count a call that had no graph."""
@@ -98,11 +117,7 @@ class Replays:
         return self._calls[key] in _CALLS_FOR_A_GRAPH
 
     def add(self, key: Hashable, nodes: Iterable[Node]) -> None:
-        with self._changing, graphs.relaxed_capture():
-            try:
-                self.kept[key] = Replay(nodes)
-            except DriverError as error:  # The pools may hold all of the device's memory.
-                if error.status != OUT_OF_MEMORY:
-                    raise
+        with self._changing, graphs.relaxed_capture(), _if_memory_allows():
+            self.kept[key] = Replay(nodes)
             while sum(x.size for x in self.kept.values()) > MOST_NODES:
                 del self.kept[next(iter(self.kept))]
