@@ -76,7 +76,8 @@ def test_only_hard_matrices_are_left_to_the_schur_form(target, monkeypatch, name
         assert_right(name, operands, x)
         np.testing.assert_array_equal(x[:EASY], target.get(quick)[:EASY])
         # Its neighbours' further steps leave a matrix's bits alone.
-        assert target.run(function, *(y[:2] for y in operands)).tobytes() == x[:2].tobytes()
+        pair = np.arange(COUNT) % 2
+        assert target.run(function, *(y[pair] for y in operands)).tobytes() == x[pair].tobytes()
 
 
 @targets.only(["torch-cpu-simd"])
