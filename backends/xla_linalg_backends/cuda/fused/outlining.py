@@ -17,10 +17,8 @@ _VARIABLE = re.compile(r"(?<!::)\b[a-z]+\d+\b|task\.\w+(?:\(\))?")
 def outline(statements: Sequence[Statement]) -> list[str]:
     """Change the statements that make such calls, and return the lines that define the routines."""
     calls = [x for x in statements if x.call]
-    if (
-        sum(x.work for x in statements) + tuning.WORK_TO_INLINE * len(calls)
-        <= tuning.OUTLINED_FROM_WORK
-    ):
+    length = sum(x.work for x in statements) + tuning.WORK_TO_INLINE * len(calls)
+    if length <= tuning.OUTLINED_FROM_WORK:
         return []
     alike = defaultdict[tuple[str, str, int], list[Statement]](list)
     for statement in calls:
