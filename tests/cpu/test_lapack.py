@@ -383,7 +383,7 @@ def test_large_lus_on_several_threads(route, name):
 @pytest.mark.parametrize("route", ["torch"], indirect=True)
 def test_torch_records_a_product_unless_an_operand_is_broadcast(route):
     a, b = (route.put(gaussian((2, N, N), "float32", seed)).requires_grad_() for seed in (0, 1))
-    for other, is_ours in ((b, False), (b[0], True), (b[:1].expand(2, N, N), True)):
+    for other, is_ours in ((b, False), (b[:1], True), (b[:1].expand(2, N, N), True)):
         found, expected = linalg.matmul(a, other), a @ other
         assert found.grad_fn.name().startswith("XlaLinalg") == is_ours
         gradients = (torch.autograd.grad(y, (a, other), a) for y in (found, expected))

@@ -51,13 +51,16 @@ class CpuKernels:
         has_lapack = extension.has_lapack_entries() and serves(self.lapack, call, layouts)
         served = backend.routines.serves(primitive.routine, layouts[0])
         if reason := self._why_not(call, has_lapack, served):
+            # torch makes one tall product of a stack and a matrix.
+            is_tall = len(layouts[-1].shape) == 2 < len(layouts[0].shape)
+            suits_torch = primitive is MATMUL and (is_tall or not has_lapack)
+            if route := suits_torch and library_route(backend, MATMUL, layouts, options):
+                return route._replace(reason=reason)
             if has_lapack and not call.strict:  # Only a kernel makes that test as it factors.
                 return self.lapack_route(backend, primitive, problem, layouts, call, reason)
             if call.routine == "matrix_exp":
                 whole = backend.planner.whole(primitive, problem, layouts, options)
                 return whole or primitive.decomposition or reason
-            if primitive is MATMUL and (route := library_route(backend, MATMUL, layouts, options)):
-                return route._replace(reason=reason)
             return reason if served else primitive.decomposition or reason
         lanes = _lanes(call.dtype, self.instruction_set)
         prepare = partial(self.kernel_runner, backend, primitive, problem, layouts, call)

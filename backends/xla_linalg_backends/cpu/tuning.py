@@ -47,7 +47,7 @@ LARGEST_FUSED_ORDER = 32  # up to which every kernel beats the libraries
 LONGEST_FUSED_SIDE, LEAST_THIN_MATRICES = 128, 8
 MOST_REPEATED_WORK = 2**18  # The batch times n^3, up to which parts cost more than repeated calls.
 MOST_FUSED_ENTRIES = 8320  # of an array in one problem, as in float32 on a GPU
-MOST_TABLE_ENTRIES = 2**21  # of a program. This also keeps the offsets of its slots within 31 bits.
+MOST_TABLE_ENTRIES = 3 * 2**20  # of a program. This also keeps its slots' offsets within 31 bits.
 LONGEST_FUSED_SCAN = 128
 LONGEST_FUSED_SORT = 32
 # A smaller matrix gains little without pivoting, and may well be symmetric by chance.

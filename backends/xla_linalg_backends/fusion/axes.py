@@ -25,8 +25,12 @@ _SHORT = 4  # Such an axis may join the core even if it is the only one.
 class AxisAnalysis(Identification):
     """`refused` says why a node cannot run in a kernel, as far as its axes tell."""
 
-    def __init__(self, graph: Graph, why_not_call: Callable[[Node], str]) -> None:
+    def __init__(
+        self, graph: Graph, why_not_call: Callable[[Node], str], longest: int = LARGEST_MATRIX
+    ) -> None:
+        """The axes of stacked products are core axes up to the `longest`."""
         super().__init__(graph, why_not_call)
+        self._longest = longest
         self._factors = [*dict.fromkeys(f for x in self.loops for f in self.factors(x))]
         self._core_shapes: dict[Node, Shape] = {}
         self._short_batch = short_batch(self)
@@ -77,7 +81,7 @@ class AxisAnalysis(Identification):
         loops = self.loops[node]
         if is_product(node) and node.ndim > 2:
             factors = self.factors(node, [node.ndim - 2, node.ndim - 1, *loops.summed])
-            return [f for f in factors if f.extent <= LARGEST_MATRIX and not f.leads_call]
+            return [f for f in factors if f.extent <= self._longest and not f.leads_call]
         is_matrix = node.kind == "call" or (node.kind == "result" and not is_product(node))
         return self.factors(node, loops.core) if is_matrix else []
 

@@ -12,7 +12,7 @@ from ..core.dtypes import SINGLE_OF_HALF
 from ..core.shapes import listed
 from .axes import AxisAnalysis
 from .graph import Graph, Node
-from .loops import VIEWS, is_product, viewed
+from .loops import LARGEST_MATRIX, VIEWS, is_product, viewed
 from .part import Part, Variable, build_part, lone_call, own_labels, stand_in, variables
 
 # In arithmetic steps of one problem. A launch takes as long as this does for 100000 problems. The
@@ -26,6 +26,7 @@ _WORK_OF_ITERATING = 30  # relative to a direct factorisation
 MOST_STEPS = 1000  # No emitter takes more, and it would take seconds to find that out.
 _LONG_ARRAY = 2**18  # from which a library's kernel for a single step is quicker than ours
 _LONGEST_STRIDE_IN_A_SUM = 16
+_LEAST_THIN_MATRICES = 32
 _GIVEN = ("input", "scalar", "constant")  # An ordinary call takes the last two as Python numbers.
 _SUMMED = ("float32", "float64", "complex64", "complex128", "int32", "int64")
 
@@ -56,9 +57,21 @@ class Partition(NamedTuple):
     splits: list[str]  # what forced each step beyond one
 
 
-def partition(graph: Graph, emitter: Emitter) -> Partition:
-    partitioner = _Partitioner(graph, emitter)
+def partition(graph: Graph, emitter: Emitter, longest: int = LARGEST_MATRIX) -> Partition:
+    partitioner = _Partitioner(graph, emitter, longest)
     return Partition(partitioner.steps, [*dict.fromkeys(partitioner.splits)])
+
+
+def in_one_pass(graph: Graph, emitter: Emitter, parts: Partition, longest: int) -> Partition:
+    """Where a thin matrix's rows are problems, try it as one, if enough such fill the lanes."""
+    kernels = [x for x in parts.steps if isinstance(x, Kernel)]
+    rows = [x.part.batch[-1] for x in kernels if len(x.part.batch) > 1]
+    if len(kernels) < 2 or not any(LARGEST_MATRIX < n <= longest for n in rows):
+        return parts
+    whole = partition(graph, emitter, longest)
+    only, *others = (x for x in whole.steps if isinstance(x, Kernel) or not only_moves(x))
+    is_full = isinstance(only, Kernel) and math.prod(only.part.batch) >= _LEAST_THIN_MATRICES
+    return whole if is_full and not others else parts
 
 
 def is_strided_view(node: Node) -> bool:
@@ -78,9 +91,9 @@ def behind_strides(node: Node) -> Node:
 
 
 class _Partitioner:
-    def __init__(self, graph: Graph, emitter: Emitter) -> None:
+    def __init__(self, graph: Graph, emitter: Emitter, longest: int) -> None:
         self._emitter = emitter
-        self._axes = AxisAnalysis(graph, lambda called: emitter.why_not(lone_call(called)))
+        self._axes = AxisAnalysis(graph, lambda x: emitter.why_not(lone_call(x)), longest)
         self._order = {node: place for place, node in enumerate(self._axes.loops)}
         self.steps: list[Kernel | Node] = []
         self.splits: list[str] = []

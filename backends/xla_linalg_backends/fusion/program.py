@@ -13,7 +13,7 @@ from .graph import Graph, Node
 from .long_batch import LongBatch
 from .loops import VIEWS
 from .lowering import lower
-from .partition import ITERATIVE, Kernel, partition
+from .partition import ITERATIVE, Kernel, in_one_pass, partition
 from .scatter import ADD_AT
 from .schedule import Schedule
 from .solves import with_shared_solves
@@ -148,6 +148,8 @@ class Program:
             return kernels
         graph = with_distinct_outputs(with_shared_solves(lower(self._backend, self._planned)))
         parts = partition(graph, Stretchable(kernels, self._stretch) if self._stretch else kernels)
+        if not kernels.compiles:
+            parts = in_one_pass(graph, kernels, parts, kernels.longest_side)
         if reason := kernels.why_slower(parts):
             return _Declined(reason)
         return Schedule(self._backend, graph, self._device, kernels, parts)

@@ -93,7 +93,7 @@ class XlaLinalgTensordot(torch.autograd.Function):
         if ctx.needs_input_grad[0]:
             ga = (torch.mul if n == 1 else torch.mm)(g, b.view(k, n).mH).view(a.shape)
         if ctx.needs_input_grad[1]:
-            gb = (torch.mul if m == 1 else torch.mm)(a.view(m, k).mH, g).reshape(b.shape)
+            gb = (torch.mul if m == 1 else torch.mm)(g.mT, a.view(m, k).conj()).mT.reshape(b.shape)
         return ga, gb, None
 
 

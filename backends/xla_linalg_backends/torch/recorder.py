@@ -63,6 +63,8 @@ class _Planner(RecordingPlanner):
             return run
         if whole := _with_a_rule(operation, layouts[0], options):
             run = partial(_by_rule, self._step(whole, options), run)
+            if not whole.outputs[1:]:  # With no residuals to store, it is the quicker at any size.
+                return run
         return as_one_step(operation, options, layouts[0].device, run, self._knows_layouts)
 
 

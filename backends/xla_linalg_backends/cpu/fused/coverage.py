@@ -23,7 +23,8 @@ def why_not(node: Node) -> str:
         return f"the CPU's programs have no {node.name} of complex numbers"
     if node.kind in ("scan", "sort"):
         length = node.shape[node.params[0]]
-        longest = tuning.LONGEST_FUSED_SORT if node.kind == "sort" else tuning.LONGEST_FUSED_SCAN
+        is_brief = node.kind == "sort" and dtype != "int32"  # Pivots are sorted to invert them.
+        longest = tuning.LONGEST_FUSED_SORT if is_brief else tuning.LONGEST_FUSED_SCAN
         return f"this {node.kind} is fused only up to {longest} entries" if length > longest else ""
     if node.kind != "call" or node.name == "matmul":
         return ""

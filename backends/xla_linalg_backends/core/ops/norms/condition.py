@@ -32,34 +32,28 @@ def _from_inverse(backend: Backend, x: Array, order: float | str) -> Outcome:
     return (xp.where(finite, norm(x) * norm(inverse), math.inf),), codes
 
 
-def _from_values(backend: Backend, x: Array, order: float | str) -> Outcome:
+def _from_values(backend: Backend, x: Array, order: float | str, may_look: bool) -> Outcome:
     xp, ((s,), codes) = backend.xp, backend.run(SVDVALS, x)
     above, below = (0, -1) if order == 2 else (-1, 0)
-    if _may_look(backend, s) and backend.bounds(backend.detach(s))[0] > 0:
+    if may_look and backend.bounds(backend.detach(s))[0] > 0:
         return (s[..., above] / s[..., below],), None
     finite = s[..., below] > 0
     s = xp.where(finite[..., None], s, 1)
     return (xp.where(finite, s[..., above] / s[..., below], math.inf),), codes
 
 
-def _may_look(backend: Backend, x: Array) -> bool:
-    """Say whether to read x, so as not to record the steps that only some matrices need."""
-    return backend.records and 0 not in x.shape and Algebra(backend).may_choose_steps(x)
-
-
-def _scaled(backend: Backend, x: Array) -> Array:
-    if _may_look(backend, x):
-        low, high = backend.norm_bounds(backend.detach(x))
-        if 1 / _PLAIN_RANGE < low <= high < _PLAIN_RANGE:
-            return x
-    return in_range(backend, x)[0]
-
-
 def _cond(backend: Backend, x: Array, order: float | str) -> Outcome:
     if 0 in x.shape[-2:]:
         return ENTRYWISE_NORM.portable(backend, x, False, 1)
-    compute = _from_values if order in _BY_SINGULAR_VALUES else _from_inverse
-    (result,), codes = compute(backend, _scaled(backend, x), order)
+    # A look at the values spares autograd the steps that only some matrices need.
+    may_look = backend.records and 0 not in x.shape and Algebra(backend).may_choose_steps(x)
+    low, high = backend.norm_bounds(backend.detach(x)) if may_look else (0, 0)
+    if not 1 / _PLAIN_RANGE < low <= high < _PLAIN_RANGE:
+        x, _ = in_range(backend, x)
+    if order in _BY_SINGULAR_VALUES:
+        (result,), codes = _from_values(backend, x, order, may_look)
+    else:
+        (result,), codes = _from_inverse(backend, x, order)
     return (nan_where_failed(backend, result, codes),), codes
 
 

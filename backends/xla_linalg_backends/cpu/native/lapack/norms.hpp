@@ -68,6 +68,14 @@ __attribute__((noinline)) void column_squares(Matrix<const Real> x, Real* __rest
     for (Index j = 0; j < x.columns; ++j) sums[j] += rest[j];
     return;
   }
+  if (x.columns < lanes_of<float> * 2) {  // So few sums are quicker in registers.
+    for (Index j = 0; j < x.columns; ++j) {
+      Real sum = 0;
+      for (Index i = 0; i < x.rows; ++i) sum += x(i, j) * x(i, j);
+      sums[j] = sum;
+    }
+    return;
+  }
   for (Index j = 0; j < x.columns; ++j) sums[j] = x.data[j] * x.data[j];
   for (Index i = 1; i < x.rows; ++i) {
     const Real* row = &x(i, 0);
