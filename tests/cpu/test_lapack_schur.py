@@ -139,8 +139,8 @@ def test_triangles_need_no_schur_form(target, monkeypatch, dtype, count, n):
     assert_root(a, root := target.run(linalg.sqrtm, a))
     assert count < n or (root.tobytes() == expected.tobytes() and "triangular_root" in plans)
     if n == N:
-        x = target.run(linalg.solve_sylvester, a, a[:, :2, :2], a[..., :2])
-        assert_solves(a, a[:, :2, :2], a[..., :2], x)
+        x = target.run(linalg.solve_sylvester, a.mT, a[:, :2, :2], a[..., :2])
+        assert_solves(a.mT, a[:, :2, :2], a[..., :2], x)
         assert {"lapack_sqrtm", "lapack_sylvester"} <= plans
     a[1, 0, -1] = np.nan
     with errstate("raise"), pytest.raises(LinAlgError, match=r"matrix \[1\] holds NaN"):

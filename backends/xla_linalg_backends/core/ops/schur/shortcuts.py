@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import call
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from ...dtypes import complex_of
 from ...operation import Composite, Decomposition, Output, Primitive
 from ...plan.call import SAME_BITS_UP_TO
 from ...shapes import Cores, Problem
-from ...types import Array, Layout, Outcome, Route, Runner, Select
+from ...types import Array, Layout, Outcome, Route, Runner, Select, Shape
 from ..lu.factors import LARGEST_FUSED
 from .form import (
     LARGEST_IN_ONE_KERNEL,
@@ -126,10 +127,18 @@ def _few(name: str, order: int) -> int:
     return _PAIR if name != "logm" and order >= _LEAST_PAIRED_ORDER else 0
 
 
-class _TrianglesFirst:
-    """Upper triangular coefficients are their own Schur forms, which LAPACK sees at once.
+def _triangle_test(shape: Shape) -> Callable[[Array], bool]:
+    """One entry settles it for most batches. Only LAPACK takes lower triangles."""
+    first, (rows, columns) = (0,) * (len(shape) - 2), np.tril_indices(shape[-1], -1)
+    sides = [((*first, -1, 0), (..., rows, columns))]
+    sides += [((*first, 0, -1), (..., columns, rows))] * (shape[-1] > SAME_BITS_UP_TO)
+    return lambda x: any(not (x[corner] or x[side].any()) for corner, side in sides)
 
-    Small ones go to the `triangular` kernel, if any. It gives them the same bits as in any batch.
+
+class _TrianglesFirst:
+    """LAPACK finds the Schur form of a triangular coefficient at once, unlike our kernel.
+
+    Small upper triangles go to the `triangular` kernel, which gives them their bits in any batch.
     """
 
     def __init__(
@@ -168,30 +177,21 @@ class _TrianglesFirst:
         quick = _is_readable(backend, layouts[0]) and self._for_triangles(backend, problem, layouts)
         if not quick:
             return self._planned(backend, self._general, problem, layouts)
-        usual, shapes = (
-            backend.planner.select(self._general, problem, layouts, ()),
-            [x.shape for x in coefficients(layouts)],
-        )
-        corners = [(0,) * (len(shape) - 2) + (-1, 0) for shape in shapes]
-        triangles = [(..., *np.tril_indices(shape[-1], -1)) for shape in shapes]
+        usual = backend.planner.select(self._general, problem, layouts, ())
+        if isinstance(usual, Route) and usual.name.startswith("lapack:"):
+            return usual
+        tests = [_triangle_test(x.shape) for x in coefficients(layouts)]
 
         def attempt(arrays: Sequence[Array]) -> Outcome | None:
-            for x, corner, below in zip(arrays, corners, triangles, strict=False):
-                if x[corner] or x[below].any():  # One entry settles it for most batches.
-                    return None
-            return quick(*map(backend.adopt, arrays))
+            return quick(*map(backend.adopt, arrays)) if all(map(call, tests, arrays)) else None
 
         def prepare(route: Route) -> Runner:
             run = route.prepare()
             return lambda arrays, with_codes: attempt(arrays) or run(arrays, with_codes)
 
-        if not isinstance(usual, Route):
-            return lambda on, *xs: (on.can_read(xs[0]) and attempt(xs)) or usual(on, *xs)
-        return (
-            usual
-            if usual.name.startswith("lapack:")
-            else usual._replace(prepare=partial(prepare, usual))
-        )
+        if isinstance(usual, Route):
+            return usual._replace(prepare=partial(prepare, usual))
+        return lambda on, *xs: (on.can_read(xs[0]) and attempt(xs)) or usual(on, *xs)
 
 
 class _IterationFirst:
