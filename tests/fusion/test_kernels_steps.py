@@ -77,7 +77,7 @@ def repeated_routines(a, b):
     indirect=["target"],
 )
 def test_a_long_program_compiles_a_repeated_routine_once(target, monkeypatch, dtype, n):
-    monkeypatch.setattr(tuning, "OUTLINED_FROM_WORK", 0)
+    monkeypatch.setattr(tuning, "OUTLINED_FROM_LENGTH", 0)
     arrays = [gaussian((37, n, n), dtype, seed) for seed in range(2)]
     # On the host, a gradient by the first would take seconds to build.
     compare(target, repeated_routines, arrays, [1] if target.device == "host" else [0, 1])

@@ -118,8 +118,9 @@ def test_an_iteration_fuses_at_the_largest_size(planned, card, name):
     assert (plan.kernels, plan.splits) == (1, ())
 
 
-def test_a_large_pencil_keeps_its_loops_rolled(planned):
-    linalg.eigh_generalized(*torch.ones(2, 5, 24, 24))
+@pytest.mark.parametrize("n", [24, 32])
+def test_a_large_pencil_keeps_its_loops_rolled(planned, n):
+    linalg.eigh_generalized(*torch.ones(2, 5, n, n))
     assert "ROLLED(chunk" in planned.launched[-1].source.body
 
 

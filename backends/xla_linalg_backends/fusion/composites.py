@@ -150,8 +150,11 @@ class CompositePasses:
         if isinstance(fused, str) or (len(pairs) != 2 and any(x.ndim > 1 for x, y in pairs if y)):
             return False
         shared = [x for x, own in pairs if not own] + [*(self.outputs if sums else ())]
-        large = [x for x in shared if math.prod(x.shape) > MOST_SHARED_ENTRIES]
-        return any(x.ndim > 2 or x.dtype not in fused.quick_products for x in large)
+        return any(
+            x.ndim > 2 or max(x.shape) > LARGEST_MATRIX or x.dtype not in fused.quick_products
+            for x in shared
+            if math.prod(x.shape) > MOST_SHARED_ENTRIES
+        )
 
     def _after_hoisted(self, forward: Route, layouts: Sequence[Layout]) -> Route | None:
         """Return a route from the operands alone to the outputs, all residuals and the codes."""

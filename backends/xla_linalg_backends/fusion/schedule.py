@@ -44,7 +44,7 @@ class Kernels(Emitter, Protocol):
 
     @property
     def quick_products(self) -> Sequence[str]:
-        """The dtypes in which a batch times any shared matrix is as quick as one tall product."""
+        """The dtypes in which a batch times any small matrix is about as quick as one tall product."""
 
     @property
     def has_branches(self) -> bool:

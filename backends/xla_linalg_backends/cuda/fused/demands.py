@@ -14,7 +14,8 @@ class Demands(NamedTuple):
     lanes: int  # for each problem
     words: int  # of the values that are live at once in a lane
     work: int  # roughly its instructions
-    repeated_work: int  # those that it runs beyond them, in loops
+    length: int  # See outlining.py.
+    repeated_work: int  # the instructions that it runs beyond its work, in loops
     shared_bytes: int  # for each warp
     moved_bytes: int  # of each problem, to and from global memory
     is_double: bool  # Its routines or products compute in double precision.
@@ -40,8 +41,8 @@ class Demands(NamedTuple):
             return False
         if unrolled.excess(device, is_last_resort=not can_split):
             return True
-        if unrolled.work > tuning.HEAVY_WORK or unrolled.words > tuning.HEAVY_WORDS:
-            return self.work < unrolled.work
+        if unrolled.length > tuning.HEAVY_LENGTH or unrolled.words > tuning.HEAVY_WORDS:
+            return self.length < unrolled.length
         return (
             self.work < tuning.ROLLED_SHARE * unrolled.work
             and self.shared_bytes <= tuning.ROLLED_BYTES * unrolled.shared_bytes

@@ -23,7 +23,7 @@ from .branch import Branch, branches_of
 from .calls import Site
 from .coverage import Routine, describe, routine_for, routine_name
 from .demands import Demands
-from .outlining import outline
+from .outlining import length, outline
 from .places import Global, Shared
 from .rolling import RollingWriter
 from .summed_products import SummedProduct, with_factors
@@ -141,6 +141,7 @@ class Program:
             lanes,
             places.most_words(self._statements),
             sum(x.work for x in self._statements),
+            length(self._statements),
             sum(x.repeated_work for x in self._statements),
             places.total_bytes(self._offsets),
             sum(math.prod(x.shape) * item_bytes(x.dtype) for x in (*moved, *graph.outputs)),

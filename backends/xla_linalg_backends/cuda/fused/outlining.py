@@ -14,14 +14,17 @@ from .places import Shared, Statement
 _VARIABLE = re.compile(r"(?<!::)\b[a-z]+\d+\b|task\.\w+(?:\(\))?")
 
 
+def length(statements: Sequence[Statement]) -> int:
+    """Measure the compiler's task, in instructions."""
+    return sum(x.work + tuning.LENGTH_OF_A_CALL * bool(x.call) for x in statements)
+
+
 def outline(statements: Sequence[Statement]) -> list[str]:
     """Change the statements that make such calls, and return the lines that define the routines."""
-    calls = [x for x in statements if x.call]
-    length = sum(x.work for x in statements) + tuning.WORK_TO_INLINE * len(calls)
-    if length <= tuning.OUTLINED_FROM_WORK:
+    if length(statements) <= tuning.OUTLINED_FROM_LENGTH:
         return []
     alike = defaultdict[tuple[str, str, int], list[Statement]](list)
-    for statement in calls:
+    for statement in (x for x in statements if x.call):
         alike[*_as_function(statement), statement.work].append(statement)
     lines: list[str] = []
     repeated = ((key, sites) for key, sites in alike.items() if len(sites) > 1)
@@ -40,6 +43,7 @@ def outline(statements: Sequence[Statement]) -> list[str]:
             site.lines = [line.replace(site.call, call) for line in site.lines]
         for site in sites[1:]:
             site.work, site.repeated_work = min(work, site.scratch_words), site.repeated_work + work
+            site.call = ""
     return lines
 
 

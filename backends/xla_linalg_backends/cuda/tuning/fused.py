@@ -48,14 +48,16 @@ MOST_LANES_FOR_DIRECT_READS = 4  # of an input that neighbours share. More would
 # A sum of so many instructions stays a loop, which must then read its terms from shared memory.
 ROLLED_FROM_WORK, ROLLED_FROM_LANES = 700, 8
 
+# The instructions that a routine adds to a program's length beside its own. Even one on a 3x3
+# matrix takes the compiler a tenth of a second.
+LENGTH_OF_A_CALL = 300
 # In a longer program, a routine is compiled once for all of its calls. A step with three eigh of
-# 16x16 then compiles in 4.0 s to 9.9. Here a call counts as so many more instructions, since even
-# one on a 3x3 matrix takes the compiler a tenth of a second.
-OUTLINED_FROM_WORK, WORK_TO_INLINE = 8000, 300
+# 16x16 then compiles in 4.0 s to 9.9.
+OUTLINED_FROM_LENGTH = 8000
 
 # Beyond one of these, all loops over matrices stay rolled. NVRTC takes up to 0.5 ms for each
 # instruction: 5.2 s for eigh_generalized at 32x32, and rolled 3.0.
-HEAVY_WORK, HEAVY_WORDS = 10000, 700
+HEAVY_LENGTH, HEAVY_WORDS = 10000, 700
 # A shorter program is rolled too, within these ratios to the unrolled one. On an H200, the gradient
 # of eigh for 10000x32x32 then takes 225 us to 292, and compiles in 1.0 s to 2.5.
 LEAST_WORK_TO_ROLL, ROLLED_SHARE, ROLLED_BYTES, ROLLED_CYCLES = 2500, 0.8, 1.2, 1.1
