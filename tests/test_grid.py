@@ -192,11 +192,11 @@ def test_each_exponential_takes_its_own_squarings(target, dtype, n, monkeypatch)
     a, labels = test_matrix_exp.families(n, dtype)
     result = target.run(linalg.matrix_exp, a)
     ratios.assert_small(test_matrix_exp.forward_ratios(a, result), labels)
+    few = target.run(linalg.matrix_exp, a[:4])  # They take smaller tiles, and fewer launches.
+    ratios.assert_small(test_matrix_exp.forward_ratios(a[:4], few), labels[:4])
     a[1, -1, 0] = np.inf
     with errstate("nan"):
-        assert_failed_alone(
-            target.run(linalg.matrix_exp, a[:4])[1:], result[1:4], np.arange(3) == 0
-        )
+        assert_failed_alone(target.run(linalg.matrix_exp, a[:4]), few, np.arange(4) == 1)
 
 
 @on_the_host_in("float32")

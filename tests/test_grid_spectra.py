@@ -185,7 +185,7 @@ def test_a_graded_indefinite_matrix(target, dtype, n):
     np.testing.assert_allclose(values[0], np.linalg.eigvalsh(ratios.wide(a)), 300 * n * eps(dtype))
 
 
-@on_the_host_in("float32")
+@on_the_host_in("float32", ["float32", "complex64"])
 def test_jacobi_starts_afresh_if_reflections_lose_the_small_vectors(target, dtype, n):
     """With a cluster of large values they do so after one step."""
     a, units = well_conditioned((n, n), dtype), np.where(np.arange(n) < n // 2, 1e8, 1e-8)

@@ -72,7 +72,10 @@ def errors(torch, routines, function, given):
     """Return each measure of each matrix's error, in roundings."""
     a, eye = wide(given), torch.eye(given.shape[-1], device=given.device)
     operands = (given, given.flip(-1).cumsum(-1)[..., :40]) if function == "solve" else (given,)
-    result = getattr(routines, function)(*operands)
+    if function in ("inv", "solve"):  # torch takes a tiny complex matrix for a singular one.
+        result = getattr(routines, f"{function}_ex")(*operands)[0]
+    else:
+        result = getattr(routines, function)(*operands)
     match function, *map(wide, result if isinstance(result, tuple) else [result]):
         case "cholesky", lower:
             found = {"residual": norm(lower @ lower.mH - a) / norm(a)}
@@ -114,7 +117,7 @@ def test_errors_are_within_twice_the_vendors(target, function, dtype, n, copies,
     monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
     ours = errors(torch, linalg, function, target.put(np.tile(a, (copies, 1, 1))))
     assert any(isinstance(x, targets.GridCall) for x in target.launched)
-    # cuSOLVER's QR breaks down on the tiny and the huge matrix.
+    # Some of torch's routines break down on the tiny and the huge matrix.
     is_right = np.max([*theirs.values()], axis=0) < 30 * n
     theirs = {measure: np.where(is_right, x, n) for measure, x in theirs.items()}
     worse = {
