@@ -147,10 +147,12 @@ def test_a_composite_of_small_matrices_is_one_pass_each_way(
     ("function", "shapes"),
     [
         (linalg.qr, [(70, 40, 3)]),
+        (linalg.qr_pivoted, [(70, 3, 40)]),
+        (fuse(lambda x: linalg.cond(x).log()), [(70, 40, 3)]),
         (linalg.ormqr, [(4, 3), (3,), (5000, 4, 2)]),
         (linalg.ormqr, [(70, 1, 4, 3), (70, 1, 3), (70, 130, 4, 2)]),
     ],
-    ids=["thin", "shared", "shared-by-rows"],
+    ids=["thin", "pivoted", "fused", "shared", "shared-by-rows"],
 )
 def test_a_backward_pass_with_a_thin_or_a_shared_matrix_is_one_pass(target, function, shapes):
     def gradients():

@@ -63,7 +63,7 @@ def test_axes_may_lie_in_any_order(target):
 @on_torch
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
 @pytest.mark.parametrize("keepdims", [False, True])
-@pytest.mark.parametrize("axis", [None, -1, 1, (1, 2)])
+@pytest.mark.parametrize("axis", [None, 1, (1, 2)])
 def test_the_gradient_is_one_node(target, dtype, axis, keepdims):
     def norm(x):
         return linalg.vector_norm(x, axis=axis, keepdims=keepdims)

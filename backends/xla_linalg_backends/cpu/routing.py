@@ -105,8 +105,8 @@ class CpuKernels:
             problem, whole = composite.shapes([layouts[0].shape], options), WHOLE_CHOLESKY_INVERSE
             route = self.route(backend, whole, problem, layouts, options)
             return route if isinstance(route, Route) else None
-        if composite is TENSORDOT and (route := long_tensordot(backend, layouts, *options)):
-            return route
+        if composite is TENSORDOT and (product := long_tensordot(backend, layouts, *options)):
+            return product
         return library_route(backend, composite, layouts, options)
 
     def _suits_potri(self, x: Layout) -> bool:

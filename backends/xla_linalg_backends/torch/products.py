@@ -90,10 +90,11 @@ class XlaLinalgTensordot(torch.autograd.Function):
     def backward(ctx: Any, g: Array) -> tuple[Array | None, ...]:
         (a, b), ((m, k), (_, n)) = ctx.saved_tensors, ctx.matrices
         g, ga, gb = g.reshape(m, n), None, None
+        product = torch.mul if m == n == 1 else torch.mm
         if ctx.needs_input_grad[0]:
-            ga = (torch.mul if n == 1 else torch.mm)(g, b.view(k, n).mH).view(a.shape)
+            ga = product(g, b.view(k, n).mH).view(a.shape)
         if ctx.needs_input_grad[1]:
-            gb = (torch.mul if m == 1 else torch.mm)(g.mT, a.view(m, k).conj()).mT.reshape(b.shape)
+            gb = product(g.mT, a.view(m, k).conj()).mT.reshape(b.shape)
         return ga, gb, None
 
 

@@ -12,7 +12,7 @@ from ..core.types import Array, Layout
 from .captured_product import captured_product
 from .factors import guarded_qr, sums_drift
 
-LONGEST_THIN_SIDE = 16  # of a product whose long sums may drift. On a Zen 3, MKL's do up to 11.
+LONGEST_THIN_SIDE = 15  # of a product whose long sums may drift. On a Zen 3, MKL's do up to 11.
 _BLOCK = 8192  # of the terms of a product whose sums would drift
 _BATCH_LIMITS = {
     # cuSOLVER wants about 550 kB of workspace for even the smallest matrix, in double.

@@ -43,7 +43,7 @@ NEGATIVE_POWER = replace(POWER, domain=Domain.FLOATING, can_fail=True, bad_pivot
 class _CountingPowers(Cores):
     def __call__(self, shapes: Sequence[Shape], options: tuple[Any, ...]) -> Problem:
         problem = super().__call__(shapes, options)
-        return problem._replace(sizes={**problem.sizes, "p": len(_steps(*options))})
+        return problem._replace(sizes={**problem.sizes, "p": len(_steps(options[0]))})
 
 
 def _powers(

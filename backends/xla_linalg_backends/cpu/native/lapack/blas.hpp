@@ -69,29 +69,8 @@ __attribute__((noinline)) void substitute(const Job& job, Matrix<T> a, bool uppe
   if (passed.lacks_conjugation) conjugate(x);
 }
 
-constexpr Index longest_blas_sum = 8192;  // as in cpu/tuning.py
-constexpr Index most_dots = 16;           // For more, the BLAS is the quicker.
-
-// Not every BLAS has a quick product of one row and one column.
-template <class Real>
-WITH_LANES Real dot(const Real* x, const Real* y, Index count) {
-  using Lanes = typename LanesOf<Real>::Type;
-  constexpr Index lanes = entries_of_lanes<Real>;
-  Lanes sums[4] = {};
-  Index k = 0;
-  for (; count - k >= 4 * lanes; k += 4 * lanes) {
-#pragma GCC unroll 4
-    for (int i = 0; i < 4; ++i) {
-      Lanes left, right;
-      std::memcpy(&left, x + k + i * lanes, lane_bytes);
-      std::memcpy(&right, y + k + i * lanes, lane_bytes);
-      sums[i] += left * right;
-    }
-  }
-  Real rest = 0;
-  for (; k < count; ++k) rest += x[k] * y[k];
-  return total<Real>((sums[0] + sums[1]) + (sums[2] + sums[3])) + rest;
-}
+constexpr Index longest_blas_sum = 8192;       // as in cpu/tuning.py
+constexpr Index most_terms_by_dots = 1 << 18;  // For more, several rows are quicker in the BLAS.
 
 // C = A B, from the two halves of the sum. C is dense, and `spare` has room for one at each
 // halving.
@@ -107,8 +86,9 @@ __attribute__((noinline)) void multiply_by_halves(Operands& on, Matrix<T> a, Mat
     return;
   }
   if constexpr (!is_complex<T>) {
-    const bool are_adjacent = a.column_stride == 1 && b.row_stride == 1;
-    if (has_lanes && are_adjacent && a.rows == 1 && b.columns <= most_dots) {
+    const bool is_brief =
+        c.size() == 1 || c.size() * on.job.inputs[0].columns <= most_terms_by_dots;
+    if (has_lanes && is_brief && a.rows == 1 && a.column_stride == 1 && b.row_stride == 1) {
       for (Index j = 0; j < b.columns; ++j) c.data[j] = dot(a.data, &b(0, j), a.columns);
       return;
     }

@@ -44,6 +44,27 @@ WITH_LANES INLINE Real total(const typename LanesOf<Real>::Type& x) {
   return y[0];
 }
 
+// Not every BLAS has a quick product of one row and one column.
+template <class Real>
+WITH_LANES Real dot(const Real* x, const Real* y, Index count) {
+  using Lanes = typename LanesOf<Real>::Type;
+  constexpr Index lanes = entries_of_lanes<Real>;
+  Lanes sums[4] = {};
+  Index k = 0;
+  for (; count - k >= 4 * lanes; k += 4 * lanes) {
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; ++i) {
+      Lanes left, right;
+      std::memcpy(&left, x + k + i * lanes, lane_bytes);
+      std::memcpy(&right, y + k + i * lanes, lane_bytes);
+      sums[i] += left * right;
+    }
+  }
+  Real rest = 0;
+  for (; k < count; ++k) rest += x[k] * y[k];
+  return total<Real>((sums[0] + sums[1]) + (sums[2] + sums[3])) + rest;
+}
+
 // Copies a matrix, and fills up the last vector of each column with zeros.
 template <class T>
 __attribute__((noinline)) Matrix<T> padded(Operands& on, Matrix<T> a) {

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "squares.hpp"
+#include "lanes.hpp"
 #include "threads.hpp"
 
 namespace xla_linalg::lapack {
@@ -48,7 +48,11 @@ Real long_norm(const Job& job, Index threads, const Real* x, Index count) {
   std::vector<double> sums((count - 1) / longest_piece + 1);
   share(job.pool, threads, sums.size(), [&](Index piece) {
     const Index first = piece * longest_piece;
-    sums[piece] = sum_of_squares(x + first, std::min(longest_piece, count - first));
+    const Index end = std::min(first + longest_piece, count);
+    for (Index k = first; k < end; k += 2 * longest_block) {
+      const Index length = std::min(2 * longest_block, end - k);
+      sums[piece] += has_lanes ? dot(x + k, x + k, length) : sum_of_squares(x + k, length);
+    }
   });
   for (Index gap = 1; gap < Index(sums.size()); gap *= 2) {
     for (Index k = 0; k + gap < Index(sums.size()); k += 2 * gap) sums[k] += sums[k + gap];
