@@ -33,6 +33,8 @@ def solution(a, b):
         (power(6), [(2, N, N)], "MatrixPower"),
         (power(-3), [(N, N)], "NegativeMatrixPower"),
         (inverse(True), [(N, N)], "CholeskyInverse"),
+        (linalg.cond, [(2, N, 5)], "Cond"),
+        (lambda x: linalg.cond(x, -2), [(N, N)], "Cond"),
         (linalg.tensordot, [(100, 90), (100, 90)], "Tensordot"),
         (linalg.tensordot, [(2, 100, 90), (100, 90, 3)], "Tensordot"),
         (solution, [(2, 17, 70), (2, 17, 2)], "FullRankLstsq"),
@@ -41,15 +43,16 @@ def solution(a, b):
 def test_two_derivatives_are_those_of_the_parts(target, function, shapes, node):
     def results():
         y = function(*tensors)
-        first = torch.autograd.grad(y, tensors, y.detach() + 1j, retain_graph=True)
-        again = torch.autograd.grad(y, tensors, y + 1j, create_graph=True)
+        turn = 1 + 1j if y.is_complex() else 2
+        first = torch.autograd.grad(y, tensors, y.detach() * turn, retain_graph=True)
+        again = torch.autograd.grad(y, tensors, y * turn, create_graph=True)
         return y, *first, *torch.autograd.grad(again, tensors, first)
 
     arrays = [gaussian(shape, "complex128", seed) for seed, shape in enumerate(shapes)]
     tensors = [target.put(x).requires_grad_() for x in arrays]
     found = results()
     assert found[0].grad_fn.name() == f"XlaLinalg{node}Backward"
-    # Under these hooks, lstsq and tensordot take their parts.
+    # Under these hooks, lstsq takes its parts too.
     with without_kernels(), torch.autograd.graph.save_on_cpu():
         expected = results()
     assert expected[0].grad_fn.name() != found[0].grad_fn.name()

@@ -9,6 +9,7 @@ import torch
 from ..core.dtypes import ITEM_BYTES
 from ..core.operation import Composite, Operation
 from ..core.ops.cholesky import CHOLESKY_INVERSE, CHOLESKY_INVERSE_BY_RULE
+from ..core.ops.norms.condition import COND
 from ..core.ops.norms.norms import euclidean_reduction
 from ..core.ops.power import NEGATIVE_POWER, NEGATIVE_POWER_BY_RULE, POWER, POWER_BY_RULE
 from ..core.ops.products import TENSORDOT
@@ -21,6 +22,7 @@ from . import BACKEND
 from ._compat import autocast_is_on
 from .backend import TorchBackend
 from .composites import as_one_step
+from .condition import cond_as_one_step
 from .guards import keep, recall
 from .namespaces import FOR_COMPOSITES
 from .norms import norm_as_one_step
@@ -103,6 +105,8 @@ class _EagerPlanner(_Planner):
         run = super()._runner(operation, problem, layouts, options)
         if function := torchs_function(operation, problem, layouts, options):
             return by_torchs_function(function, operation.returns_view, run)
+        if operation is COND:
+            return cond_as_one_step(layouts[0], options[0], run)
         if operation is TENSORDOT:
             return tensordot_as_one_step(layouts, options[0], run)
         if isinstance(operation, Composite) and (
