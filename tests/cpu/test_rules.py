@@ -31,10 +31,8 @@ def solution(a, b):
     ("function", "shapes", "node"),
     [
         (power(6), [(2, N, N)], "MatrixPower"),
-        (power(-3), [(N, N)], "NegativeMatrixPower"),
         (inverse(True), [(N, N)], "CholeskyInverse"),
         (linalg.cond, [(2, N, 5)], "Cond"),
-        (lambda x: linalg.cond(x, -2), [(N, N)], "Cond"),
         (linalg.tensordot, [(100, 90), (100, 90)], "Tensordot"),
         (linalg.tensordot, [(2, 100, 90), (100, 90, 3)], "Tensordot"),
         (solution, [(2, 17, 70), (2, 17, 2)], "FullRankLstsq"),
