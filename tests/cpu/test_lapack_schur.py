@@ -130,8 +130,10 @@ def test_only_a_short_batch_of_small_matrices_goes_to_lapack(target, native):
 
 @each_dtype
 @pytest.mark.parametrize(("count", "n"), [(2, 3), (9, 7), (9, N)])
-def test_triangles_need_no_schur_form(target, monkeypatch, dtype, count, n):
+@pytest.mark.parametrize("is_lower", [False, True])
+def test_triangles_need_no_schur_form(target, monkeypatch, dtype, count, n, is_lower):
     a = np.triu(gaussian((count, n, n), dtype) / n) + np.diag(np.resize([1, -3], n)).astype(dtype)
+    a = a.mT if is_lower else a
     if count > n:  # They have the same bits beside a matrix that needs one.
         expected = target.run(linalg.sqrtm, np.concatenate([a, a[:1].mT]))[:-1]
     plans, plan = set(), Planner.plan
@@ -145,6 +147,35 @@ def test_triangles_need_no_schur_form(target, monkeypatch, dtype, count, n):
     a[1, 0, -1] = np.nan
     with errstate("raise"), pytest.raises(LinAlgError, match=r"matrix \[1\] holds NaN"):
         target.run(linalg.sqrtm, a)
+
+
+def test_a_sparse_lower_triangle_has_the_same_bits_in_any_batch(target):
+    g = gaussian((10, 7, 7), "float32")
+    a = np.tril(g * (abs(g) > 0.7), -1) + np.diag(np.arange(1, 8, dtype="float32"))
+    a = np.concatenate([a] * 4 + [g[:1]])
+    assert (target.run(linalg.sqrtm, a[:-1]) == target.run(linalg.sqrtm, a)[:-1]).all()
+
+
+@each_dtype
+@pytest.mark.parametrize("n", [N, 50])
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_triangle_is_its_own_schur_form(target, monkeypatch, dtype, n, step):
+    upper = np.triu(gaussian((2, n, n), dtype))
+    a = upper[:, ::step, ::step].copy()
+    spoiled = a.copy()
+    spoiled[1, 5, 5] = np.inf
+    with errstate("raise"), pytest.raises(LinAlgError, match=r"matrix \[1\] holds NaN"):
+        target.run(linalg.schur, spoiled)
+    spoiled[1, 4:6, 4:6] = [[1, 2], [3, 4]]
+    t, z = target.run(linalg.schur, spoiled)
+    assert not np.tril(t, -1).any()
+    assert_near(z @ t @ adjoint(z), spoiled, dtype, 30)
+    einsum, calls = np.einsum, []
+    monkeypatch.setattr(np, "einsum", lambda *xs: calls.append(xs) or einsum(*xs))
+    t, z = target.run(linalg.schur, a)
+    assert calls  # Only the route for triangles calls it.
+    assert (t == upper).all()
+    assert (z == np.eye(n)[::step]).all()
 
 
 @targets.only(TARGETS[:1])

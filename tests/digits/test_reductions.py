@@ -97,6 +97,20 @@ def test_a_thin_product_drifts_no_further_with_its_length(target, batch):
     np.testing.assert_allclose(target.run(linalg.matmul, x.mT, x), TENTH**2 * LONG, rtol=1e-4)
 
 
+@only(["numpy-cpu-library", "numpy-cpu-simd", "torch-cpu-simd"])
+@pytest.mark.parametrize("entry", [np.float32(TENTH), np.complex64(TENTH * 1j)])
+def test_a_product_with_a_long_vector_drifts_no_further(target, entry):
+    x, v = np.full((2, LONG, 5), entry), np.full(LONG, entry)
+    scales = np.float32([1, 2, 4, 8, 16])
+    x *= scales
+    for found in (
+        target.run(linalg.matmul, v, x),
+        target.run(linalg.matmul, x.mT, v),
+        target.run(linalg.tensordot, v, x[0], axes=1),
+    ):
+        np.testing.assert_allclose(found / scales, complex(entry) ** 2 * LONG, rtol=1e-4)
+
+
 def power_norm(order):
     return lambda a: mpmath.fsum(abs(entry) ** order for entry in a) ** (mpmath.mpf(1) / order)
 

@@ -21,6 +21,7 @@ from ..core.ops.products import CROSS, OUTER, TENSORDOT, VECDOT, as_product
 from ..core.ops.structure import DIAGONAL, TRACE
 from ..core.types import Array, Layout, Options, Outcome, Route, Runner, Shape, dense_strides
 from . import tuning
+from .long_products import numpy_product
 
 Function = Callable[..., Array]
 
@@ -109,7 +110,7 @@ def _tensordot(module: Any, shapes: Sequence[Shape], axes: Any) -> Function | No
 
     def product(a: Array, b: Array) -> Array:
         rows, columns = permute(a, left).reshape(m, k), permute(b, right).reshape(k, n)
-        return (rows @ columns).reshape(result)
+        return numpy_product(rows, columns).reshape(result)
 
     if k > tuning.LONGEST_BLAS_SUM and (is_torch or m == n == 1):
         return None

@@ -16,6 +16,7 @@ from ..core.ops.matmul import MATMUL
 from ..core.ops.norms.condition import COND
 from ..core.ops.norms.norms import euclidean_reduction
 from ..core.ops.products import TENSORDOT
+from ..core.ops.schur.form import SCHUR
 from ..core.plan.call import SAME_BITS_UP_TO, SUBSTITUTIONS, Call, describe_call
 from ..core.shapes import Problem
 from ..core.types import Axes, Layout, Options, Route, Runner
@@ -25,6 +26,7 @@ from .lapack.library import Lapack, pool
 from .lapack.norms import norm_route
 from .lapack.routes import Request, serves
 from .library_calls import library_route, long_tensordot
+from .triangles import with_triangles_first
 from .tuning import LARGEST_FUSED_ORDER
 
 if TYPE_CHECKING:
@@ -40,6 +42,23 @@ class CpuKernels:
     lapack: Lapack  # of the arrays' library
 
     def route(
+        self,
+        backend: Backend,
+        primitive: Primitive,
+        problem: Problem,
+        layouts: Sequence[Layout],
+        options: Options,
+    ) -> Route | Decomposition | str:
+        found, x = self._route(backend, primitive, problem, layouts, options), layouts[0]
+        if primitive is not SCHUR or x.shape[-1] <= SAME_BITS_UP_TO or backend.is_lazy:
+            return found
+        if not isinstance(found, Route):
+            usual = backend.without_kernels.planner.select(primitive, problem, layouts, options)
+            assert isinstance(usual, Route)
+            found = usual._replace(reason=str(found))
+        return found if 0 in x.shape else with_triangles_first(backend, x, found)
+
+    def _route(
         self,
         backend: Backend,
         primitive: Primitive,

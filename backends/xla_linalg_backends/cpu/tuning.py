@@ -18,6 +18,7 @@ THREAD_NANOSECONDS = 50_000  # to start and join a thread
 LEAST_PANEL = 16  # right-hand sides of a lane, which factors the matrix again for them
 LONGEST_PRODUCT_AXIS = 12
 LONGEST_BLAS_SUM = 8192  # A longer one drifts, and is added in blocks.
+LONGEST_VECTOR_SUM = 8 * LONGEST_BLAS_SUM  # the same for NumPy's product with a vector
 
 # library_calls.py. With its gradient, vecdot of 24000x8 takes 0.7 of torch's time in our kernels,
 # and that of 16000x16 1.4 times.

@@ -12,13 +12,12 @@ import numpy as np
 
 from ..core import reentrancy
 from ..core.backend import Backend, Kernels
-from ..core.fallback.routines import Routines
 from ..core.fallback.sums import LONGEST_RUNNING_SUM
 from ..core.types import Array, Axes, Layout, Shape, describe_strided
 from ..cpu import availability as cpu
 from ..cpu.lapack.library import NUMPYS
 from ..cpu.threads import default_thread_limit
-from .routines import NumpyDrivers, NumpyFactors
+from .routines import NumpyDrivers, NumpyFactors, NumpyRoutines
 
 # `PyArray_DATA`, which every extension module compiles in, reads the field after the object's
 # header. Each way to ask from Python takes a microsecond, and a small call asks five times.
@@ -33,7 +32,7 @@ class NumpyBackend(Backend):
 
     def __init__(self) -> None:
         super().__init__()
-        self.factors, self.routines = NumpyFactors(self), Routines(self, np)
+        self.factors, self.routines = NumpyFactors(self), NumpyRoutines(self, np)
         self.drivers = NumpyDrivers(self.factors)
 
     def signature(self, arrays: Sequence[Array]) -> Hashable:

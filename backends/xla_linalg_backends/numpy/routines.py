@@ -14,10 +14,17 @@ from numpy.linalg import _umath_linalg as ufuncs
 
 from ..core.arrays import largest_part, scaled
 from ..core.fallback.in_place_factors import InPlaceFactors
+from ..core.fallback.routines import Routines
 from ..core.types import Array, Outcome
+from ..cpu.long_products import numpy_product
 
 _PLAIN_EXPONENT = 8  # Rows within 2^±8 need no scaling for det.
 _EXPONENT_RANGE = 1000  # A row is never scaled so far down that its least entry underflows.
+
+
+class NumpyRoutines(Routines):
+    def matmul(self, a: Array, b: Array) -> Array:
+        return numpy_product(a, b)
 
 
 class NumpyFactors(InPlaceFactors):

@@ -127,18 +127,17 @@ def _few(name: str, order: int) -> int:
     return _PAIR if name != "logm" and order >= _LEAST_PAIRED_ORDER else 0
 
 
-def _triangle_test(shape: Shape) -> Callable[[Array], bool]:
-    """One entry settles it for most batches. Only LAPACK takes lower triangles."""
+def _triangle_test(shape: Shape) -> Callable[[Array], int]:
+    """The test gives 1 for upper triangles, -1 for lower, or 0. Two entries settle most batches."""
     first, (rows, columns) = (0,) * (len(shape) - 2), np.tril_indices(shape[-1], -1)
-    sides = [((*first, -1, 0), (..., rows, columns))]
-    sides += [((*first, 0, -1), (..., columns, rows))] * (shape[-1] > SAME_BITS_UP_TO)
-    return lambda x: any(not (x[corner] or x[side].any()) for corner, side in sides)
+    sides = (1, (*first, -1, 0), (..., rows, columns)), (-1, (*first, 0, -1), (..., columns, rows))
+    return lambda x: next((k for k, corner, side in sides if not (x[corner] or x[side].any())), 0)
 
 
 class _TrianglesFirst:
     """LAPACK finds the Schur form of a triangular coefficient at once, unlike our kernel.
 
-    Small upper triangles go to the `triangular` kernel, which gives them their bits in any batch.
+    Small triangles go to the `triangular` kernel, which gives them their bits in any batch.
     """
 
     def __init__(
@@ -155,19 +154,26 @@ class _TrianglesFirst:
         a, triangular, xp = _largest(layouts), self._triangular, backend.xp
         if a.shape[-1] > SAME_BITS_UP_TO:
             suits = _may_pay(problem, layouts) and _kernel(backend, self._whole, layouts)
-            return partial(backend.run, self._whole) if suits else None
+            return (lambda _, *xs: backend.run(self._whole, *xs)) if suits else None
         t = a.as_dense(a.shape, complex_of(a.dtype))
         is_long = math.prod(a.shape) * a.shape[-1] > _BRIEF_TRIANGLES
         if not (is_long and triangular and _kernel(backend, triangular, [t])):
             return None
         dtype = backend.dtype(t.dtype)
 
-        def run(x: Array) -> Outcome | None:
+        def upright(side: int, x: Array) -> Array:
+            """The Schur form reverses a lower triangle too, so the bits are the same."""
+            return x if side > 0 else xp.flip(x, axis=(-2, -1))
+
+        def run(side: int, x: Array) -> Outcome | None:
             """Only the other route judges a zero eigenvalue, and names the cause of a failure."""
             if not x.diagonal(0, -2, -1).all():
                 return None
-            outputs, codes = backend.run(triangular, xp.astype(x, dtype, copy=False))
-            return (outputs, None) if codes is None or not codes.any() else None
+            if side < 0 and not x.diagonal(-1, -2, -1).all():  # It may be ordered in other ways.
+                return None
+            (y,), codes = backend.run(triangular, xp.astype(upright(side, x), dtype, copy=False))
+            failed = codes is not None and codes.any()
+            return None if failed else ((backend.finish(upright(side, y)),), None)
 
         return run
 
@@ -183,7 +189,8 @@ class _TrianglesFirst:
         tests = [_triangle_test(x.shape) for x in coefficients(layouts)]
 
         def attempt(arrays: Sequence[Array]) -> Outcome | None:
-            return quick(*map(backend.adopt, arrays)) if all(map(call, tests, arrays)) else None
+            sides = [*map(call, tests, arrays)]
+            return quick(sides[0], *map(backend.adopt, arrays)) if all(sides) else None
 
         def prepare(route: Route) -> Runner:
             run = route.prepare()

@@ -91,19 +91,26 @@ __attribute__((noinline)) bool root_or_logarithm(Operands& on, bool is_root) {
   return is_finite(result);
 }
 
-// An upper triangular matrix is its own Schur form.
 template <class T>
-bool sqrtm(Operands& on) {
-  const Matrix<T> a = on.input<T>(0);
+bool is_upper_triangular(Matrix<T> a) {
   for (Index i = a.rows - 1; i > 0; --i) {
     for (Index j = 0; j < i; ++j) {
-      if (a(i, j) != T(0)) return root_or_logarithm<T>(on, true);
+      if (a(i, j) != T(0)) return false;
     }
   }
+  return true;
+}
+
+// An upper triangular matrix is its own Schur form, and the root of A^T is the transposed root.
+template <class T>
+bool sqrtm(Operands& on) {
+  const bool is_upper = is_upper_triangular(on.input<T>(0));
+  const Matrix<T> a = is_upper ? on.input<T>(0) : on.input<T>(0).transposed();
+  if (!is_upper && !is_upper_triangular(a)) return root_or_logarithm<T>(on, true);
   const auto root = on.output<std::complex<RealOf<T>>>(0, a.rows, a.rows);
   std::copy_n(on.copied(a).data, a.size(), root.data);
   Triangular<RealOf<T>>(on).take_root(root.transposed());
-  transpose_in_place(root.data, a.rows);
+  if (is_upper) transpose_in_place(root.data, a.rows);
   return is_finite(root);
 }
 
