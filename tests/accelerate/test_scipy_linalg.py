@@ -166,6 +166,16 @@ def test_a_real_schur_form_has_lapacks_blocks(dtype, n):
     assert (np.sign(below) == -np.sign(above))[is_pair].all()
 
 
+def test_a_discrete_equation_in_single_precision_is_solved_in_double():
+    rotations = np.linalg.qr(np.random.default_rng(0).standard_normal((3, 12, 12))).Q
+    a, q = (0.999 * rotations).astype("float32"), rotations.astype("float32")
+    theirs = scipy.linalg.solve_discrete_lyapunov(a, q)
+    with accelerate("scipy.linalg") as served:
+        ours = scipy.linalg.solve_discrete_lyapunov(a, q)
+    assert ([*served.calls], ours.dtype) == (["solve_discrete_lyapunov"], theirs.dtype)
+    np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-9 * abs(theirs).max())
+
+
 @pytest.mark.parametrize(
     ("dtype", "name"), [("float32", "p"), ("float32", "a"), ("complex64", "a")]
 )

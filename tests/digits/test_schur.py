@@ -194,6 +194,31 @@ def test_mixed_units_cost_gradients_few_digits(target, name):
         assert_keeps_digits(ours, expected, "float32")
 
 
+def graded_definite(n, decades):
+    """Return matrices D C D, with their eigenvalues and vectors from a factor's SVD in double."""
+    g, units = gaussian((8, n, n), "float64"), np.logspace(0, -decades, n)
+    a = ((g @ g.mT / n + np.eye(n)) * units * units[:, None]).astype("float32")
+    vectors, roots, _ = np.linalg.svd(np.linalg.cholesky(a.astype(float)))
+    return a, roots**2, vectors
+
+
+def assert_small_values_kept(a, found, exact):
+    theirs = scipy.linalg.schur(a)[0].diagonal(0, -2, -1)
+    errors = (relative_error(np.sort(x)[:, ::-1], exact).max() for x in (found, theirs))
+    assert_within_a_digit(*errors, a.dtype)
+
+
+@targets.only(["numpy-cpu-simd", *targets.GPU_KERNELS])
+@pytest.mark.parametrize(("n", "decades"), [(16, 9), (40, 8)])
+def test_graded_rows_and_columns_keep_their_small_eigenvalues(target, n, decades):
+    """They are far below the smallest row, and at order 40 the first takes many sweeps."""
+    a, values, v = graded_definite(n, decades)
+    assert_small_values_kept(a, target.run(linalg.eigvals, a), values)
+    assert_small_values_kept(a, target.run(linalg.schur, a)[0].diagonal(0, -2, -1), values)
+    exact = v * np.log(values)[:, None] @ v.mT
+    assert_keeps_digits(target.run(linalg.logm, a), exact, a.dtype)
+
+
 def chains_in_growing_units():
     """Return weakly coupled chains, right-hand sides, and units that balancing leaves alone."""
     links = np.triu(np.tril(gaussian((6, N, N), "float32"), 1), -1)

@@ -7,6 +7,7 @@ from xla_linalg import linalg
 from xla_linalg_backends.jax import foreign
 from xla_linalg_backends.jax.schur import form, qr_iteration
 
+from ..digits.test_schur import assert_small_values_kept, graded_definite
 from ..support import targets
 from ..support.hard_eigenproblems import hard_eigenproblems
 from ..test_accuracy_schur import assert_schur_form
@@ -24,3 +25,10 @@ def test_hard_matrices(target, monkeypatch, dtype, n):
     assert not values[labels == "nilpotent"].any()
     if dtype == "float32":
         assert (np.sort(values) == np.sort(values.conj())).all()
+
+
+@targets.only(["jax-cpu-library"])
+def test_graded_rows_and_columns_keep_their_small_eigenvalues(target):
+    a, values, _ = graded_definite(40, 8)
+    t, _ = qr_iteration.schur_form(target.put(a))
+    assert_small_values_kept(a, target.get(t).diagonal(0, -2, -1), values)

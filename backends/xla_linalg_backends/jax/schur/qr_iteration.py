@@ -15,8 +15,8 @@ from .two_by_two import offsets
 _MOST_SWEEPS = 30  # for each row
 _SWEEPS_UNTIL_STALLED, _SWEEPS_UNTIL_NORM_TEST, _EXCEPTIONAL_SHIFT_PERIOD = 6, 30, 8
 
-# The sweeps so far, the matrices, the last row of each active block, and the sweeps since it moved
-_State = tuple[Array, Array, Array, Array]
+# The sweeps so far, the matrices, the ends of each active block, and the sweeps since it shrank
+_State = tuple[Array, Array, tuple[Array, Array], Array]
 
 
 def schur_form(x: Array) -> tuple[Array, Array]:
@@ -32,21 +32,23 @@ def schur_form(x: Array) -> tuple[Array, Array]:
     # The last reflector of a real sweep reaches one row and one column too far.
     padding = [(0, 0)] * (x.ndim - 2) + [(0, 1)] * 2
     both = jnp.concat([jnp.pad(y, padding) for y in (x * (1 / scale), z)], axis=-2)
+    noise = _noise(x * (1 / scale))
     both = lax.fori_loop(0, n - 2, _reduce_column, both)
 
     def goes_on(state: _State) -> Array:
-        return (state[0] < _MOST_SWEEPS * max(n, 10)) & jnp.any(state[2] > 0)
+        return (state[0] < _MOST_SWEEPS * max(n, 10)) & jnp.any(state[2][1] > 0)
 
     def step(state: _State) -> _State:
         sweeps, both, earlier, stalled = state
-        both = _deflated(both, stalled)
+        both = _deflated(both, stalled, noise)
         first, last = _last_block(both, shifts)
-        stalled = jnp.where(last == earlier, stalled + 1, 0)
+        stalled = jnp.where((first == earlier[0]) & (last == earlier[1]), stalled + 1, 0)
         column = _first_column(both, first, _shift(both, last, stalled, sweeps), shifts)
-        return sweeps + 1, _swept(both, first, last, column), last, stalled
+        return sweeps + 1, _swept(both, first, last, column), (first, last), stalled
 
     zeros = jnp.zeros(x.shape[:-2], jnp.int32)
-    _, both, last, _ = lax.while_loop(goes_on, step, (jnp.int32(0), both, zeros + n, zeros))
+    start = jnp.int32(0), both, (zeros, zeros + n), zeros
+    _, both, (_, last), _ = lax.while_loop(goes_on, step, start)
     both = jnp.where(last[..., None, None] > 0, jnp.nan, both)
     return both[..., :n, :n] * scale, both[..., n + 1 : -1, :n]
 
@@ -96,7 +98,14 @@ def _reduce_column(k: Array, both: Array) -> Array:
     return _reflected(jnp.concat([h, z], axis=-2).mT, jnp.conj(v), tau).mT
 
 
-def _deflated(both: Array, stalled: Array) -> Array:
+def _noise(x: Array) -> Array:
+    """A graded matrix's eigenvalues can be as small as the square of its smallest row."""
+    limits, rows = jnp.finfo(x.dtype), jnp.max(largest_part(jnp, x), axis=-1)
+    least = jnp.min(jnp.where(rows > 0, rows, 1), axis=-1, keepdims=True)
+    return jnp.clip(limits.eps * least**2, limits.tiny / limits.eps, limits.eps**2)
+
+
+def _deflated(both: Array, stalled: Array, noise: Array) -> Array:
     """Zero the negligible entries of the subdiagonal, by the test of Ahues and Tisseur."""
     limits, stalled = jnp.finfo(both.dtype), stalled[..., None]
     h = jnp.split(both, 2, axis=-2)[0]
@@ -107,7 +116,7 @@ def _deflated(both: Array, stalled: Array) -> Array:
     is_small = below <= limits.eps * taxicab(jnp, top) + rounding
     is_harmless = below * above <= rounding * taxicab(jnp, top - bottom)
     is_stalled = stalled >= _SWEEPS_UNTIL_STALLED
-    floor = jnp.where(is_stalled, limits.eps**2, limits.tiny / limits.eps)
+    floor = jnp.where(is_stalled, noise, limits.tiny / limits.eps)
     floor = jnp.where(stalled >= _SWEEPS_UNTIL_NORM_TEST, limits.eps, floor)
     negligible = (below <= floor) | (is_small & (is_harmless | is_stalled))
     marks = jnp.concat([negligible, negligible[..., :1]], axis=-1)[..., None, :]

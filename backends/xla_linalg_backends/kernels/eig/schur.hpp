@@ -54,12 +54,12 @@ struct Schur {
   INLINE Bool iterate() const {
     const int n = h.rows;
     ActiveBlock block{0, n - 1};
-    Int stalled = 0;  // sweeps since an eigenvalue was found
+    Int stalled = 0;  // sweeps since the block shrank. A graded one does so at its top.
     int end = n;      // No block of the matrices in lockstep reaches this row.
     for (int sweeps = 0;; ++sweeps) {
       deflate(block.last, end, stalled);
       const ActiveBlock next = last_block(end);
-      stalled = choose(next.last == block.last, stalled + 1, Int(0));
+      stalled = choose(next.first == block.first && next.last == block.last, stalled + 1, Int(0));
       block = next;
       if (sweeps == most_sweeps * max(n, 10) || !Threads::any_in_lockstep(block.last > 0)) break;
       while (end > 1 && !Threads::any_in_lockstep(block.last == end - 1)) --end;

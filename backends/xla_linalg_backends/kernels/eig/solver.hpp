@@ -107,9 +107,11 @@ class Solver {
     INLINE Bool graded() const { return spread() > 8; }
 
     // The size of rounding errors, beside a largest entry near 1. A graded matrix has smaller ones
-    // in its small rows, and eigenvalues far below epsilon that are no noise.
+    // in its small rows, and eigenvalues far below epsilon that are no noise. Its columns may be
+    // graded too, so those can be as small as the square of its smallest row.
     INLINE Real noise() const {
-      const Int exponent = choose(graded(), max(-spread(), Int(1 - Format<Real>::bias)), Int(0));
+      const Int squared = max(-(spread() + spread()), Int(1 - Format<Real>::bias));
+      const Int exponent = choose(graded(), squared, Int(0));
       return max(epsilon<Real>() * power_of_two<Real>(exponent), tiny<Real>());
     }
   };
