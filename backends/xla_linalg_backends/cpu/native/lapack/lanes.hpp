@@ -52,9 +52,6 @@ WITH_LANES Real dot(const Real* x, const Real* y, Index count) {
   Lanes sums[4] = {};
   Index k = 0;
   for (; count - k >= 4 * lanes; k += 4 * lanes) {
-    for (const Real* ahead : {x + k + 64 * lanes, y + k + 64 * lanes}) {
-      __builtin_prefetch(ahead), __builtin_prefetch(ahead + 2 * lanes);
-    }
 #pragma GCC unroll 4
     for (int i = 0; i < 4; ++i) {
       Lanes left, right;
