@@ -156,8 +156,15 @@ def test_other_shapes(route, shape, dtype):
         ratios.assert_small(ratios.orthonormality(u) + ratios.orthonormality(vh.mT))
     packed, tau = route.found(Call("geqrf"), [a])
     route.check(Call("orgqr"), [packed, tau[..., :5]])
-    route.check(Call("matmul"), [a, gaussian((shape[1], 3), dtype)])
+    route.check(Call("matmul"), [a, gaussian((1, shape[1], 3), dtype)])
     route.check(Call("matmul"), [gaussian(shape[0], dtype), a])
+
+
+def test_a_stack_times_a_matrix_is_left_to_torchs_one_tall_product(route):
+    a, b = gaussian((2, 70, N), "float32"), gaussian((N, 3), "float32")
+    operands, owner = [route.put(a), route.put(b)], route.library.replace("numpy", "lapack")
+    assert explain(linalg.matmul, *operands).route == f"{owner}:matmul"
+    assert_close(route.get(linalg.matmul(*operands)), a @ b)
 
 
 @pytest.mark.parametrize("nrhs", [1, 5, N, 37])
