@@ -111,7 +111,9 @@ def _kernel(backend: Backend, primitive: Primitive, layouts: Sequence[Layout]) -
         return None
     problem = primitive.shapes([x.shape for x in layouts], ())
     route = kernels.route(backend, primitive, problem, layouts, ())
-    return route if isinstance(route, Route) else None
+    if not isinstance(route, Route) or route.name == f"{backend.name}:schur":  # It is on the host.
+        return None
+    return route
 
 
 def _is_readable(backend: Backend, x: Layout) -> bool:
