@@ -285,6 +285,21 @@ def test_eigenvalues_near_the_unit_circle_cost_no_more_digits_than_in_scipy(targ
     assert_within_a_digit(*errors, "float32")
 
 
+@targets.only(["numpy-cpu-library", "torch-cpu-simd", *targets.GPU_KERNELS])
+def test_eigenvalues_near_both_signs_cost_no_more_digits_than_in_scipy(target):
+    """Its direct method is the peer, which it would widen."""
+    a = np.diag([0.999, -0.999] * 2) + gaussian((200, 4, 4), "float64") / 1e5
+    a, q = a.astype("float32"), gaussian(a.shape, "float32", 1)
+
+    def directly(a):
+        products = np.einsum("bij,bkl->bikjl", a, a).reshape(-1, 16, 16)
+        return np.linalg.solve(np.eye(16, dtype=a.dtype) - products, q.reshape(-1, 16, 1))
+
+    exact, ours = directly(a.astype(float)), target.run(linalg.solve_discrete_lyapunov, a, q)
+    scale, found = abs(exact).max(axis=1, keepdims=True), (ours.reshape(exact.shape), directly(a))
+    assert_within_a_digit(*(relative_error(x, exact, scale).max() for x in found), a.dtype)
+
+
 @targets.only(["torch-cpu-simd", "torch-cuda-kernels"])
 @pytest.mark.parametrize("function", [linalg.sqrtm, linalg.logm])
 def test_an_eigenvalue_that_is_zero_but_for_rounding_leaves_no_gradient(target, function):

@@ -39,7 +39,7 @@ def balanced_beside(backend: Backend, a: Array, b: Array) -> Outcome:
 
 
 def shifted(xp: Any, a: Array) -> tuple[Array, Array]:
-    """Return A - d I and d, which is 1 or -1 if the diagonal ends near there, and otherwise 0.
+    """Return A - d I and d, which is 1 or -1 if the diagonal ends near that alone, or else 0.
 
     The eigenvalues of a slowly sampled system then keep the digits of their distance from 1.
     """
@@ -47,8 +47,10 @@ def shifted(xp: Any, a: Array) -> tuple[Array, Array]:
         return a, 0.0
     diagonal = xp.linalg.diagonal(a)[..., None]
     top, bottom = (f(xp.real(diagonal), **_WHOLE) for f in (xp.max, xp.min))
-    nearest = xp.round(xp.where(top + bottom < 0, bottom, top))
-    d = xp.where(xp.max(taxicab(xp, diagonal), **_WHOLE) < 1.5, nearest, 0.0)
+    end = xp.where(top + bottom < 0, bottom, top)
+    # If the other end is about as near the opposite sign, it would lose more than this one gains.
+    gains = xp.abs(top + bottom) > xp.abs(1 - xp.abs(end))
+    d = xp.where(gains & (xp.max(taxicab(xp, diagonal), **_WHOLE) < 1.5), xp.round(end), 0.0)
     return a - d * identity_like(xp, a), d
 
 
